@@ -1,0 +1,1 @@
+//! Skidway's broker: shards, connections and the Kafka APIs.

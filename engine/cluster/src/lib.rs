@@ -1,0 +1,1 @@
+//! The rules of a Skidway cluster: consensus, metadata and replication.

@@ -1,0 +1,170 @@
+//! The buffer that the disk, followers and readers share.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{BLOCK, Budget, Charge};
+
+/// An aligned, append-only buffer that lends what it holds as [`Bytes`] while it is still filling.
+///
+/// Its memory stays charged to a [`Budget`] until the chunk and everything it lent are gone.
+pub struct Chunk {
+    memory: Arc<Allocation>,
+    filled: usize,
+}
+
+impl Chunk {
+    /// An empty chunk with room for `capacity` bytes, rounded up to at least one whole [`BLOCK`].
+    pub fn new(capacity: usize, budget: &Budget) -> Self {
+        let capacity = capacity.max(1).next_multiple_of(BLOCK);
+        let layout = Layout::from_size_align(capacity, BLOCK).expect("a chunk fits in memory");
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) })
+            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        let memory = Arc::new(Allocation {
+            start,
+            layout,
+            _charge: budget.charge(capacity),
+        });
+        Self { memory, filled: 0 }
+    }
+
+    /// The bytes it can hold.
+    pub fn capacity(&self) -> usize {
+        self.memory.layout.size()
+    }
+
+    /// The bytes it holds.
+    pub fn len(&self) -> usize {
+        self.filled
+    }
+
+    /// Whether it holds nothing.
+    pub fn is_empty(&self) -> bool {
+        self.filled == 0
+    }
+
+    /// The bytes that still fit.
+    pub fn remaining(&self) -> usize {
+        self.capacity() - self.filled
+    }
+
+    /// Appends `bytes`, which must fit.
+    pub fn extend_from_slice(&mut self, bytes: &[u8]) {
+        self.spare()[..bytes.len()].write_copy_of_slice(bytes);
+        self.filled += bytes.len();
+    }
+
+    /// Appends `count` zeros, which must fit.
+    pub fn extend_with_zeros(&mut self, count: usize) {
+        self.spare()[..count].fill(MaybeUninit::new(0));
+        self.filled += count;
+    }
+
+    /// Appends zeros up to the next multiple of [`BLOCK`].
+    pub fn pad_to_block(&mut self) {
+        self.extend_with_zeros(self.filled.next_multiple_of(BLOCK) - self.filled);
+    }
+
+    /// What it holds.
+    pub fn as_slice(&self) -> &[u8] {
+        // SAFETY: the first `filled` bytes are initialised and never written again.
+        unsafe { self.memory.slice(0..self.filled) }
+    }
+
+    /// Lends all that it holds, without copying.
+    pub fn bytes(&self) -> Bytes {
+        self.slice(0..self.filled)
+    }
+
+    /// Lends part of what it holds, without copying.
+    pub fn slice(&self, range: Range<usize>) -> Bytes {
+        assert!(range.start <= range.end && range.end <= self.filled);
+        let memory = Arc::clone(&self.memory);
+        Bytes::from_owner(Loan { memory, range })
+    }
+
+    /// The room after what it holds, for the kernel to read into.
+    pub fn spare(&mut self) -> &mut [MaybeUninit<u8>] {
+        // SAFETY: the range is inside the allocation, and nothing past `filled` has been lent.
+        unsafe {
+            let start = self.memory.start.add(self.filled);
+            std::slice::from_raw_parts_mut(start.cast().as_ptr(), self.remaining())
+        }
+    }
+
+    /// Counts `count` more bytes as held.
+    ///
+    /// # Safety
+    /// The first `count` bytes of [`Chunk::spare`] have been initialised.
+    pub unsafe fn assume_filled(&mut self, count: usize) {
+        assert!(count <= self.remaining());
+        self.filled += count;
+    }
+}
+
+struct Allocation {
+    start: NonNull<u8>,
+    layout: Layout,
+    _charge: Charge,
+}
+
+// SAFETY: it is plain memory. Only the one `Chunk` writes, through `&mut`, and only past every loan.
+unsafe impl Send for Allocation {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// # Safety
+    /// `range` lies in the filled prefix.
+    unsafe fn slice(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: the filled prefix is inside the allocation, initialised and immutable.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start).as_ptr(), range.len()) }
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: `start` came from `alloc` with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+struct Loan {
+    memory: Arc<Allocation>,
+    range: Range<usize>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: `Chunk::slice` checked the range against the filled prefix.
+        unsafe { self.memory.slice(self.range.clone()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loan_shares_the_memory_and_outlives_the_chunk() {
+        let budget = Budget::new(1 << 20);
+        let mut chunk = Chunk::new(10, &budget);
+        chunk.extend_from_slice(b"first");
+        let loan = chunk.bytes();
+        chunk.extend_from_slice(b"second");
+        assert_eq!(loan.as_ptr(), chunk.as_slice().as_ptr());
+        assert_eq!(loan.as_ptr().addr() % BLOCK, 0);
+
+        drop(chunk);
+        assert_eq!((&loan[..], budget.used()), (&b"first"[..], BLOCK));
+        drop(loan);
+        assert_eq!(budget.used(), 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! Files under direct I/O.
+//!
+//! Every operation is submitted when it is called, owns its buffers until it completes, and is
+//! ordered with no other: await one before starting another that depends on it.
+
+use std::any::Any;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::{Chunk, IoFuture};
+
+/// The alignment of every position, length and buffer address in a read or a write.
+pub const BLOCK: usize = 4096;
+
+/// How to open a file. All modes allow both reading and writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpenMode {
+    /// Fail with `NotFound` unless it exists.
+    Existing,
+    /// Create it unless it exists.
+    Create,
+    /// Create it, or empty it if it exists.
+    Replace,
+}
+
+/// What the completion of a write promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteMode {
+    /// The bytes outlive the process, but not a loss of power.
+    Written,
+    /// These bytes, and the file's length up to them, outlive a loss of power. Other writes may not.
+    Flushed,
+}
+
+/// A name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DirEntry {
+    /// The name, with anything that isn't UTF-8 replaced.
+    pub name: String,
+    /// Whether it is a directory.
+    pub is_dir: bool,
+    /// A file's length in bytes; 0 for a directory.
+    pub len: u64,
+}
+
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space {
+    /// Its capacity.
+    pub total: u64,
+    /// What this process could still write.
+    pub available: u64,
+}
+
+/// Keeps other processes out until it is dropped or the process ends.
+pub type FileLock = Box<dyn Any + Send + Sync>;
+
+/// The file system. A created, renamed or removed name is durable only after [`Disk::flush_dir`].
+pub trait Disk {
+    /// Opens a file for direct I/O. It closes when its last handle and operation are gone.
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>>;
+
+    /// Creates a directory and any missing parents. It is no error if it exists.
+    fn create_dir(&self, path: &Path) -> IoFuture<()>;
+
+    /// The entries of a directory, sorted by name.
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>>;
+
+    /// Renames a file or a directory atomically, replacing a file at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()>;
+
+    /// Removes a file's name. Open handles keep working.
+    fn remove_file(&self, path: &Path) -> IoFuture<()>;
+
+    /// Removes an empty directory.
+    fn remove_dir(&self, path: &Path) -> IoFuture<()>;
+
+    /// Makes the names in a directory durable.
+    fn flush_dir(&self, dir: &Path) -> IoFuture<()>;
+
+    /// Creates and locks a file, or fails with `WouldBlock` if someone holds it.
+    fn lock(&self, path: &Path) -> IoFuture<FileLock>;
+
+    /// The size of the file system that holds `path`.
+    fn space(&self, path: &Path) -> IoFuture<Space>;
+}
+
+/// An open file.
+pub trait File {
+    /// Writes all of `buffers`, back to back, or fails (`StorageFull` on a full disk) having written
+    /// any part of them. Each buffer's address and length is aligned to [`BLOCK`], as is `position`.
+    fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()>;
+
+    /// Fills an empty chunk from an aligned `position`. It comes back short only at the file's end.
+    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk>;
+
+    /// Makes the length, and every write that completed before this call, durable.
+    fn flush(&self) -> IoFuture<()>;
+
+    /// The length in bytes.
+    fn size(&self) -> IoFuture<u64>;
+
+    /// Cuts the file, or extends it with zeros, to any length, aligned or not.
+    fn set_size(&self, size: u64) -> IoFuture<()>;
+
+    /// Reserves disk for a range, extending the file with zeros if it ends before the range does.
+    fn allocate(&self, position: u64, len: u64) -> IoFuture<()>;
+}

@@ -1,0 +1,62 @@
+//! Threads, tasks and the process.
+
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use crate::{Host, LocalFuture};
+
+/// What a thread is for. The machine picks its CPU by this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadRole {
+    /// The shard with this index.
+    Shard(usize),
+    /// The controller.
+    Controller,
+}
+
+/// A thread's first task. When it finishes, the thread drops its other tasks and ends.
+pub type ThreadMain = Box<dyn FnOnce(Host) -> LocalFuture<()> + Send>;
+
+/// What a node is started on.
+pub trait Machine {
+    /// Makes a bell.
+    fn bell(&self) -> io::Result<Arc<dyn Bell>>;
+
+    /// Starts a thread with an executor and a [`Host`] of its own.
+    fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()>;
+}
+
+/// Wakes one thread from any other. A task's `Waker` must never cross threads; this does instead.
+pub trait Bell: Send + Sync {
+    /// Wakes the listener, now or when it next waits. Rings that it hasn't heard yet merge.
+    fn ring(&self);
+
+    /// Called once, on the thread that is to be woken.
+    fn listen(self: Arc<Self>) -> Box<dyn BellListener>;
+}
+
+/// The receiving end of a [`Bell`].
+pub trait BellListener {
+    /// Ready if the bell has rung since this was last ready.
+    fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+/// A thread's executor, and the process around it.
+pub trait System {
+    /// Queues a task on this thread. It is first polled after the caller has yielded.
+    fn spawn(&self, task: LocalFuture<()>);
+
+    /// Completes after other runnable tasks, and finished I/O, have had a turn.
+    fn yield_now(&self) -> LocalFuture<()>;
+
+    /// Random bits, fit for identifiers.
+    fn random(&self) -> u64;
+
+    /// Identifies this boot of the kernel. While it is the same, no written byte has been lost.
+    fn boot_id(&self) -> u128;
+
+    /// Ends the node at once, as a crash would, because the machine can't be trusted. In a
+    /// simulation the call returns, and nothing that the node does afterwards has any effect.
+    fn halt(&self, reason: &str);
+}

@@ -1,0 +1,172 @@
+//! Mail between the threads of a node.
+//!
+//! Each ordered pair of threads has a bounded, lock-free ring, so mail from one thread to another
+//! keeps its order. A parked thread is woken through its [`Bell`]; a busy one costs no system call.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::task::{Context, Poll};
+
+use crate::{Bell, BellListener, Machine};
+
+/// Letters that fit between two threads. More wait at the sender, whose admission bounds them.
+const RING: usize = 256;
+
+/// Connects `threads` threads to each other and to themselves. Hand each thread the box at its index.
+pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<SealedMailbox<T>>> {
+    let door = |_| {
+        let (bell, parked) = (machine.bell()?, AtomicBool::new(false));
+        Ok(Door { bell, parked })
+    };
+    let doors: Arc<[Door]> = (0..threads).map(door).collect::<io::Result<_>>()?;
+    let mut boxes: Vec<_> = (0..threads)
+        .map(|index| SealedMailbox {
+            index,
+            doors: Arc::clone(&doors),
+            outgoing: Vec::new(),
+            incoming: Vec::new(),
+        })
+        .collect();
+    for from in 0..threads {
+        for to in 0..threads {
+            let (ring, consumer) = rtrb::RingBuffer::new(RING);
+            let backlog = VecDeque::new();
+            boxes[from].outgoing.push(Outgoing { ring, backlog });
+            boxes[to].incoming.push(consumer);
+        }
+    }
+    Ok(boxes)
+}
+
+/// Aligned so that one thread's flag shares no cache line with another's.
+#[repr(align(128))]
+struct Door {
+    bell: Arc<dyn Bell>,
+    parked: AtomicBool,
+}
+
+impl Door {
+    fn knock(&self) {
+        // Pairs with the fence in `poll_receive`: it sees our change, or we see that it parked.
+        fence(SeqCst);
+        if self.parked.load(Relaxed) && self.parked.swap(false, Relaxed) {
+            self.bell.ring();
+        }
+    }
+}
+
+struct Outgoing<T> {
+    ring: rtrb::Producer<T>,
+    backlog: VecDeque<T>,
+}
+
+impl<T> Outgoing<T> {
+    /// Moves what fits from the backlog to the ring, and says whether anything did.
+    fn advance(&mut self) -> bool {
+        let count = match self.backlog.len() {
+            0 => return false,
+            waiting => waiting.min(self.ring.slots()),
+        };
+        for letter in self.backlog.drain(..count) {
+            assert!(self.ring.push(letter).is_ok(), "the slot was free");
+        }
+        count > 0
+    }
+}
+
+/// A mailbox on its way to its thread.
+pub struct SealedMailbox<T> {
+    index: usize,
+    doors: Arc<[Door]>,
+    outgoing: Vec<Outgoing<T>>,
+    incoming: Vec<rtrb::Consumer<T>>,
+}
+
+impl<T> SealedMailbox<T> {
+    /// Opens it on the thread that will use it.
+    pub fn open(self) -> Mailbox<T> {
+        Mailbox {
+            index: self.index,
+            listener: Arc::clone(&self.doors[self.index].bell).listen(),
+            doors: self.doors,
+            outgoing: RefCell::new(self.outgoing),
+            incoming: RefCell::new(self.incoming),
+        }
+    }
+}
+
+/// One thread's end of the mail. Any task may send; one task must keep calling [`Mailbox::receive`].
+pub struct Mailbox<T> {
+    index: usize,
+    doors: Arc<[Door]>,
+    listener: Box<dyn BellListener>,
+    outgoing: RefCell<Vec<Outgoing<T>>>,
+    incoming: RefCell<Vec<rtrb::Consumer<T>>>,
+}
+
+impl<T> Mailbox<T> {
+    /// This thread's index.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Sends a letter to the thread at index `to`.
+    pub fn send(&self, to: usize, letter: T) {
+        let outgoing = &mut self.outgoing.borrow_mut()[to];
+        outgoing.backlog.push_back(letter);
+        // Pairs with the fence in `exchange`: we see the room that it made, or it sees a full ring.
+        fence(SeqCst);
+        if outgoing.advance() {
+            self.doors[to].knock();
+        }
+        if !outgoing.backlog.is_empty() {
+            self.doors[self.index].knock();
+        }
+    }
+
+    /// Waits for mail, and appends all that has come to `letters`.
+    pub async fn receive(&self, letters: &mut Vec<T>) {
+        poll_fn(|cx| self.poll_receive(cx, letters)).await;
+    }
+
+    fn poll_receive(&self, cx: &mut Context<'_>, letters: &mut Vec<T>) -> Poll<()> {
+        let parked = &self.doors[self.index].parked;
+        loop {
+            parked.store(true, Relaxed);
+            fence(SeqCst);
+            if self.exchange(letters) {
+                parked.store(false, Relaxed);
+                return Poll::Ready(());
+            }
+            std::task::ready!(self.listener.poll_rung(cx));
+        }
+    }
+
+    /// Sends backlogs on, takes in what has come, and says whether anything had.
+    fn exchange(&self, letters: &mut Vec<T>) -> bool {
+        for (outgoing, door) in self.outgoing.borrow_mut().iter_mut().zip(&*self.doors) {
+            if outgoing.advance() {
+                door.knock();
+            }
+        }
+        let before = letters.len();
+        for (ring, door) in self.incoming.borrow_mut().iter_mut().zip(&*self.doors) {
+            let count = ring.slots();
+            if count == 0 {
+                continue;
+            }
+            letters.extend(ring.read_chunk(count).expect("the slots were counted"));
+            // If the ring filled at any time, its sender may have a backlog and wait for this room.
+            fence(SeqCst);
+            if count + ring.slots() >= RING {
+                door.knock();
+            }
+        }
+        letters.len() > before
+    }
+}

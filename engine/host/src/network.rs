@@ -1,0 +1,65 @@
+//! TCP for clients and peers alike. Addresses to dial or bind are `host:port`.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+
+use bytes::{Bytes, BytesMut};
+
+use crate::IoFuture;
+
+/// Makes sockets.
+pub trait Network {
+    /// Binds an address, or fails with `AddrInUse` if anyone else listens on it.
+    fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>>;
+
+    /// Resolves and dials an address. It may never complete: put a deadline on it.
+    fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>>;
+
+    /// Takes in a socket that any thread of this node detached.
+    fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>>;
+}
+
+/// A bound port. Dropping it stops listening.
+pub trait Listener {
+    /// The address in use, with the real port if 0 was asked for.
+    fn local_address(&self) -> SocketAddr;
+
+    /// The next connection.
+    fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Socket>>>;
+}
+
+/// A connection, with Nagle's algorithm off. Dropping it closes it after what was sent.
+///
+/// One task may read while another sends; each direction remembers only its latest waker.
+pub trait Socket {
+    /// Ready when [`Socket::poll_recv`] probably has something to say. It makes no system call, and
+    /// lets an idle connection go without a buffer.
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Appends at most `limit` (above 0) bytes to `into`, which has room for them already.
+    /// 0 means that the other side closed.
+    fn poll_recv(
+        &self,
+        cx: &mut Context<'_>,
+        into: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>>;
+
+    /// Sends from the front of `queue` without copying, removing what the kernel took. Ready once
+    /// `queue` is empty.
+    fn poll_send(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>>;
+
+    /// This side's address.
+    fn local_address(&self) -> SocketAddr;
+
+    /// The other side's address.
+    fn peer_address(&self) -> SocketAddr;
+
+    /// Frees the connection from this thread, losing no unread byte.
+    fn detach(self: Box<Self>) -> DetachedSocket;
+}
+
+/// A connection on its way to another thread. Only the host that made it knows what is inside.
+pub struct DetachedSocket(pub Box<dyn std::any::Any + Send>);

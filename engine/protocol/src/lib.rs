@@ -1,0 +1,1 @@
+//! Framing, guarded decoding and zero-copy encoding of Kafka's protocol.

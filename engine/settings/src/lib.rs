@@ -1,0 +1,1 @@
+//! Skidway's settings: names, defaults and typed values.

@@ -1,0 +1,1 @@
+//! A simulated machine that runs Skidway's engine from a seed.

@@ -1,0 +1,1 @@
+//! Skidway's logs on disk: segments, journal, cache and recovery.

@@ -1,0 +1,3 @@
+//! Runs whole Skidway clusters from a seed, under faults.
+
+fn main() {}

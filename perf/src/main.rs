@@ -1,0 +1,3 @@
+//! Measures Skidway beside Apache Kafka.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A fast, durable log broker that speaks Kafka's protocol.
+
+fn main() {}
