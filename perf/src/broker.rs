@@ -1,0 +1,99 @@
+//! Runs Kafka or Skidway on loopback, as one node or several.
+
+mod cluster;
+mod kafka;
+mod node;
+mod skidway;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+pub use cluster::Cluster;
+pub use kafka::Kafka;
+pub use node::Node;
+pub use skidway::Skidway;
+
+use crate::system::Cpus;
+
+/// A broker that can be launched.
+pub trait Product {
+    /// The name to print.
+    fn name(&self) -> &'static str;
+
+    /// Readies the empty directory of node `id` for its first start.
+    fn prepare(&self, layout: &Layout, id: i32) -> Result<()>;
+
+    /// The command that starts node `id`.
+    fn command(&self, layout: &Layout, id: i32) -> Command;
+}
+
+/// Where and how the nodes of a cluster run. Each is both broker and controller; ids start at 1.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// How many nodes.
+    pub nodes: u16,
+    /// The first of `3 * nodes` loopback ports; the clients' ports come first.
+    pub first_port: u16,
+    /// Gets a directory for each node, with its data and its log.
+    pub directory: PathBuf,
+    /// Confines every node.
+    pub cpus: Option<Cpus>,
+    /// Broker settings, by Kafka's names.
+    pub settings: Vec<(String, String)>,
+}
+
+impl Layout {
+    /// Nodes at their default settings, on any CPU.
+    pub fn new(nodes: u16, first_port: u16, directory: impl Into<PathBuf>) -> Self {
+        Self {
+            nodes,
+            first_port,
+            directory: directory.into(),
+            cpus: None,
+            settings: Vec::new(),
+        }
+    }
+
+    /// Adds a broker setting.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.settings.push((key.into(), value.into()));
+        self
+    }
+
+    fn ids(&self) -> impl Iterator<Item = i32> + use<> {
+        1..=i32::from(self.nodes)
+    }
+
+    fn address(&self, group: u16, id: i32) -> SocketAddr {
+        let port = self.first_port + group * self.nodes + (id - 1) as u16;
+        (Ipv4Addr::LOCALHOST, port).into()
+    }
+
+    fn client_address(&self, id: i32) -> SocketAddr {
+        self.address(0, id)
+    }
+
+    fn peer_address(&self, id: i32) -> SocketAddr {
+        self.address(1, id)
+    }
+
+    fn http_address(&self, id: i32) -> SocketAddr {
+        self.address(2, id)
+    }
+
+    fn voters(&self) -> String {
+        let voter = |id| format!("{id}@{}", self.peer_address(id));
+        self.ids().map(voter).collect::<Vec<_>>().join(",")
+    }
+
+    fn node_directory(&self, id: i32) -> PathBuf {
+        self.directory.join(format!("node-{id}"))
+    }
+
+    fn data_directory(&self, id: i32) -> PathBuf {
+        self.node_directory(id).join("data")
+    }
+}

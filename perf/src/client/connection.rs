@@ -1,0 +1,122 @@
+//! One blocking connection.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+
+/// A longer frame is taken for garbage.
+pub(crate) const MAX_FRAME: usize = 256 << 20;
+
+/// A connection to one broker. [`call`](Self::call) is the usual way to use it; the other methods
+/// are its parts, for pipelining and for sending bad bytes.
+#[derive(Debug)]
+pub struct Connection {
+    stream: TcpStream,
+    sent: i32,
+}
+
+impl Connection {
+    /// Connects, with a minute's timeout on each operation.
+    pub fn open(address: SocketAddr) -> Result<Self> {
+        Self::open_with_timeout(address, Duration::from_secs(60))
+    }
+
+    /// Connects, with `timeout` on each operation.
+    pub fn open_with_timeout(address: SocketAddr, timeout: Duration) -> Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, timeout)
+            .with_context(|| format!("connecting to {address}"))?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(Self { stream, sent: 0 })
+    }
+
+    /// Sends a request and waits for its response.
+    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+        let correlation_id = self.send(version, request)?;
+        self.receive::<R>(version, correlation_id)
+    }
+
+    /// Sends a request and returns its correlation id.
+    pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<i32> {
+        self.sent = self.sent.wrapping_add(1);
+        self.send_bytes(&encode_request(version, self.sent, request)?)?;
+        Ok(self.sent)
+    }
+
+    /// Waits for the next response, which must be the one to this request.
+    pub fn receive<R: Request>(
+        &mut self,
+        version: i16,
+        correlation_id: i32,
+    ) -> Result<R::Response> {
+        let frame = self.receive_frame()?;
+        let frame = frame.context("the broker closed the connection")?;
+        decode_response::<R>(version, correlation_id, frame)
+    }
+
+    /// Sends bytes as they are.
+    pub fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes)
+    }
+
+    /// The next frame without its length, or `None` if the broker closed the connection instead.
+    pub fn receive_frame(&mut self) -> Result<Option<Bytes>> {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        let mut length = [0; 4];
+        match self.stream.read_exact(&mut length) {
+            Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
+                return Ok(None);
+            }
+            result => result.context("waiting for a response")?,
+        }
+        let length = u32::from_be_bytes(length) as usize;
+        ensure!(length <= MAX_FRAME, "a response claims {length} bytes");
+        let mut frame = Vec::with_capacity(length);
+        (&self.stream).take(length as u64).read_to_end(&mut frame)?;
+        ensure!(frame.len() == length, "a response was cut short");
+        Ok(Some(frame.into()))
+    }
+}
+
+/// A whole request frame, with its length.
+pub fn encode_request<R: Request>(
+    version: i16,
+    correlation_id: i32,
+    request: &R,
+) -> Result<BytesMut> {
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation_id)
+        .with_client_id(Some(StrBytes::from_static_str("skidway-perf")));
+    let mut frame = BytesMut::new();
+    frame.put_u32(0);
+    header.encode(&mut frame, R::header_version(version))?;
+    request.encode(&mut frame, version)?;
+    let length = u32::try_from(frame.len() - 4)?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    Ok(frame)
+}
+
+/// Decodes a frame, less its length, that must hold one response and nothing more.
+pub fn decode_response<R: Request>(
+    version: i16,
+    correlation_id: i32,
+    mut frame: Bytes,
+) -> Result<R::Response> {
+    let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+    ensure!(
+        header.correlation_id == correlation_id,
+        "expected the response to request {correlation_id}, got that to {}",
+        header.correlation_id
+    );
+    let response = R::Response::decode(&mut frame, version)?;
+    ensure!(frame.is_empty(), "{} bytes follow a response", frame.len());
+    Ok(response)
+}
