@@ -1,1 +1,29 @@
-//! Skidway's settings: names, defaults and typed values.
+//! Skidway's settings: names, defaults, validation and typed values, with no I/O.
+//!
+//! Read [`Settings`] first, then [`TopicConfig`]. Each is declared as a catalogue, in which one
+//! entry gives a field, its names, its rule and its default. A topic config's value is the first
+//! of: the topic's own, this broker's dynamic one, the cluster's dynamic one, the one that the node
+//! started with, the default.
+
+mod address;
+mod catalogue;
+mod definition;
+mod describe;
+mod error;
+mod kafka_keys;
+mod layers;
+mod listeners;
+mod node;
+mod topic;
+mod value;
+
+pub use address::{Address, Voter};
+pub use catalogue::{
+    check_broker_config, check_topic_config, is_list, node_definitions, topic_definitions,
+};
+pub use definition::{ConfigType, Definition};
+pub use describe::{Described, Synonym};
+pub use error::{ConfigError, SettingsError};
+pub use layers::Source;
+pub use node::{Roles, Settings};
+pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};

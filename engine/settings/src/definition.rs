@@ -1,0 +1,192 @@
+//! What an entry of a catalogue says.
+
+use crate::value::{Typed, Value};
+
+/// A setting's type, numbered as in DescribeConfigs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i8)]
+pub enum ConfigType {
+    /// `true` or `false`.
+    Boolean = 1,
+    /// Text.
+    String = 2,
+    /// 32 bits.
+    Int = 3,
+    /// 64 bits.
+    Long = 5,
+    /// A fraction.
+    Double = 6,
+    /// Text, split at commas.
+    List = 7,
+}
+
+/// Another name for a setting on a node, and how many of the setting's units one of its own is.
+pub(crate) type Alias = (&'static str, i64);
+
+pub(crate) const MINUTES: i64 = 60_000;
+pub(crate) const HOURS: i64 = 60 * MINUTES;
+
+/// One entry of a catalogue.
+#[derive(Clone, Copy, Debug)]
+pub struct Definition {
+    /// Its name: Kafka's, where Kafka has the setting.
+    pub name: &'static str,
+    /// Its type.
+    pub kind: ConfigType,
+    /// Its value when nothing sets it.
+    pub default: Option<&'static str>,
+    /// What happens when nothing sets it, where `default` doesn't say.
+    pub unset: Option<&'static str>,
+    /// Whether it can change while the node runs.
+    pub dynamic: bool,
+    /// Whether it is meant for tests, and so is described only when set.
+    pub internal: bool,
+    pub(crate) aliases: &'static [Alias],
+    doc: &'static str,
+    range: (i64, i64),
+    only: Option<(&'static str, &'static str)>,
+    check: fn(Value<'_>) -> Result<(), String>,
+}
+
+const fn entry(name: &'static str, kind: ConfigType, range: (i64, i64)) -> Definition {
+    Definition {
+        name,
+        kind,
+        default: None,
+        unset: None,
+        dynamic: false,
+        internal: false,
+        aliases: &[],
+        doc: "",
+        range,
+        only: None,
+        check: |_| Ok(()),
+    }
+}
+
+pub(crate) const fn boolean(name: &'static str) -> Definition {
+    entry(name, ConfigType::Boolean, (0, 0))
+}
+
+pub(crate) const fn string(name: &'static str) -> Definition {
+    entry(name, ConfigType::String, (0, 0))
+}
+
+pub(crate) const fn list(name: &'static str) -> Definition {
+    entry(name, ConfigType::List, (0, 0))
+}
+
+/// A number from 0 to 1.
+pub(crate) const fn ratio(name: &'static str) -> Definition {
+    entry(name, ConfigType::Double, (0, 1))
+}
+
+pub(crate) const fn int(name: &'static str, least: i64) -> Definition {
+    entry(name, ConfigType::Int, (least, i64::MAX))
+}
+
+pub(crate) const fn long(name: &'static str, least: i64) -> Definition {
+    entry(name, ConfigType::Long, (least, i64::MAX))
+}
+
+impl Definition {
+    pub(crate) const fn default(mut self, value: &'static str) -> Self {
+        self.default = Some(value);
+        self
+    }
+
+    pub(crate) const fn unset(mut self, meaning: &'static str) -> Self {
+        self.unset = Some(meaning);
+        self
+    }
+
+    pub(crate) const fn at_most(mut self, most: i64) -> Self {
+        self.range.1 = most;
+        self
+    }
+
+    pub(crate) const fn dynamic(mut self) -> Self {
+        self.dynamic = true;
+        self
+    }
+
+    pub(crate) const fn internal(mut self) -> Self {
+        self.internal = true;
+        self
+    }
+
+    /// Names that set it on a node, strongest first.
+    pub(crate) const fn or(mut self, aliases: &'static [Alias]) -> Self {
+        self.aliases = aliases;
+        self
+    }
+
+    /// Makes `value` the default and refuses any other, because of `reason`.
+    pub(crate) const fn only(mut self, value: &'static str, reason: &'static str) -> Self {
+        self.only = Some((value, reason));
+        self.default(value)
+    }
+
+    pub(crate) const fn documented(mut self, doc: &'static str) -> Self {
+        self.doc = doc;
+        self
+    }
+
+    pub(crate) const fn typed<T: Typed>(mut self) -> Self {
+        self.check = |value| T::read(value).map(drop);
+        self
+    }
+
+    /// What it does, in a sentence or two.
+    pub fn doc(&self) -> &'static str {
+        self.doc.trim()
+    }
+
+    /// Its other names on a node, strongest first.
+    pub fn synonyms(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.aliases.iter().map(|&(name, _)| name)
+    }
+
+    /// The value of `text` in units of `factor`, or the rule that it breaks.
+    pub(crate) fn parse<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
+        let value = self.parse_kind(text.trim(), factor)?;
+        (self.check)(value)?;
+        match self.only {
+            Some((only, reason)) if self.parse_kind(only, 1) != Ok(value) => {
+                Err(format!("Only {only} is supported: {reason}"))
+            }
+            _ => Ok(value),
+        }
+    }
+
+    fn parse_kind<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
+        let not_a = |kind| format!("Not a number of type {kind}");
+        let number = match self.kind {
+            ConfigType::String | ConfigType::List => return Ok(Value::Text(text)),
+            ConfigType::Boolean => {
+                let flag = text.to_ascii_lowercase().parse().map(Value::Flag);
+                return flag.map_err(|_| "Expected value to be either true or false".into());
+            }
+            ConfigType::Double => {
+                let ratio = text.parse().ok().filter(|ratio: &f64| !ratio.is_nan());
+                let ratio = ratio.ok_or_else(|| not_a("DOUBLE"))?;
+                self.check_range(ratio < 0.0, ratio > 1.0)?;
+                return Ok(Value::Ratio(ratio));
+            }
+            ConfigType::Int => text.parse::<i32>().map_err(|_| not_a("INT"))?.into(),
+            ConfigType::Long => text.parse::<i64>().map_err(|_| not_a("LONG"))?,
+        };
+        self.check_range(number < self.range.0, number > self.range.1)?;
+        // -1 means "no limit" in any unit.
+        let factor = if number < 0 { 1 } else { factor };
+        Ok(Value::Number(number.saturating_mul(factor)))
+    }
+
+    fn check_range(&self, below: bool, above: bool) -> Result<(), String> {
+        match (below, above) {
+            (true, _) => Err(format!("Value must be at least {}", self.range.0)),
+            (_, true) => Err(format!("Value must be no more than {}", self.range.1)),
+            _ => Ok(()),
+        }
+    }
+}

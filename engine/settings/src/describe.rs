@@ -1,0 +1,110 @@
+//! What DescribeConfigs reports.
+
+use crate::catalogue::NodeKey;
+use crate::layers::{Candidate, Pairs, View, collect};
+use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
+
+/// A setting and the value in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    /// Its name.
+    pub name: &'static str,
+    /// The value in force, if it has one.
+    pub value: Option<String>,
+    /// Where that comes from.
+    pub source: Source,
+    /// Its type.
+    pub kind: ConfigType,
+    /// Whether it takes a restart to change.
+    pub read_only: bool,
+    /// Every value that is set for it, strongest first.
+    pub synonyms: Vec<Synonym>,
+    /// What it does.
+    pub doc: &'static str,
+}
+
+/// One of the values that are set for a setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    /// The name that it is set under.
+    pub name: &'static str,
+    /// The value, in that name's unit.
+    pub value: String,
+    /// Where it is set.
+    pub source: Source,
+}
+
+impl Described {
+    fn new(definition: &Definition, candidates: &[Candidate<'_>]) -> Option<Self> {
+        let in_force = candidates.first();
+        let source = in_force.map_or(Source::Default, |candidate| candidate.source);
+        let synonym = |candidate: &Candidate<'_>| Synonym {
+            name: candidate.name,
+            value: candidate.text.into(),
+            source: candidate.source,
+        };
+        (!definition.internal || source != Source::Default).then(|| Self {
+            name: definition.name,
+            value: in_force.map(|candidate| candidate.value.to_string()),
+            source,
+            kind: definition.kind,
+            read_only: false,
+            synonyms: candidates.iter().map(synonym).collect(),
+            doc: definition.doc(),
+        })
+    }
+}
+
+impl Settings {
+    /// Every config of a topic that has these `overrides` and `replicas` replicas a partition.
+    pub fn describe_topic<K: AsRef<str>, V: AsRef<str>>(
+        &self,
+        overrides: impl IntoIterator<Item = (K, V)>,
+        replicas: usize,
+    ) -> Vec<Described> {
+        let overrides = collect(overrides);
+        let view = self.view(Some(&overrides));
+        let describe = |definition| Described::new(definition, &view.candidates(definition));
+        let mut all: Vec<_> = topic_definitions().iter().filter_map(describe).collect();
+        for described in &mut all {
+            if described.name == "min.insync.replicas" && described.value.is_none() {
+                let in_force = self.topic(&overrides).min_insync_replicas(replicas);
+                described.value = Some(in_force.to_string());
+            }
+        }
+        all
+    }
+
+    /// Every setting of this node.
+    pub fn describe_broker(&self) -> Vec<Described> {
+        let describe = |key| self.describe_key(key, |_| true);
+        NodeKey::all().filter_map(describe).collect()
+    }
+
+    /// The settings that were changed for all brokers: the broker resource with an empty name.
+    pub fn describe_cluster(&self) -> Vec<Described> {
+        let keys = NodeKey::all().filter(|key| self.layers.cluster.contains_key(key.name));
+        let describe = |key| self.describe_key(key, |source| source == Source::DynamicCluster);
+        keys.filter_map(describe).collect()
+    }
+
+    fn describe_key(&self, key: NodeKey, from: fn(Source) -> bool) -> Option<Described> {
+        let no_overrides = Pairs::new();
+        let view = self.view(key.for_topics.then_some(&no_overrides));
+        let mut candidates = view.candidates(key.definition);
+        candidates.retain(|found| from(found.source) && (key.first || found.name == key.name));
+        let mut described = Described::new(key.definition, &candidates)?;
+        if !key.first {
+            // A weaker name has a unit of its own, and a value only where it was given one.
+            described.value = candidates.first().map(|found| found.text.into());
+        }
+        described.name = key.name;
+        described.read_only = !key.is_dynamic();
+        Some(described)
+    }
+
+    pub(crate) fn view<'a>(&'a self, topic: Option<&'a Pairs>) -> View<'a> {
+        let layers = &self.layers;
+        View { layers, topic }
+    }
+}

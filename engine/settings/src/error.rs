@@ -1,0 +1,106 @@
+//! Why a setting is refused.
+
+use std::fmt::{self, Write};
+
+use crate::Address;
+
+/// One name or value is refused. The messages are Kafka's where it has one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ConfigError {
+    /// No topic config has this name.
+    #[error("Unknown topic config name: {}", Quoted(.0))]
+    UnknownTopicConfig(String),
+    /// No node setting has this name.
+    #[error("Unknown setting {}: the nearest known one is {nearest}", Quoted(.name))]
+    UnknownSetting {
+        /// What was given.
+        name: String,
+        /// What may have been meant.
+        nearest: &'static str,
+    },
+    /// The value breaks the setting's rule.
+    #[error("Invalid value {} for configuration {name}: {reason}", Quoted(.value))]
+    Invalid {
+        /// The setting.
+        name: &'static str,
+        /// What was given.
+        value: String,
+        /// The rule.
+        reason: String,
+    },
+    /// It takes a restart to change this setting. Kafka answers `INVALID_REQUEST` to this one, and
+    /// `INVALID_CONFIG` to the others.
+    #[error("Cannot update these configs dynamically: [{}]", Quoted(.0))]
+    ReadOnly(String),
+    /// It asks for protection that this release can't give. The value may be a secret.
+    #[error(
+        "{} is a security setting, and this release has no TLS, login or access control: \
+         remove it to serve without them, on a network that you trust",
+        Quoted(.0)
+    )]
+    Security(String),
+}
+
+/// Why a node can't start with these settings.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SettingsError {
+    /// One of them is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A voter that may not vote.
+    #[error(
+        "--voters lists node {0}, but its roles lack controller: \
+         add that role, or give it another --node-id"
+    )]
+    VoterNotController(i32),
+    /// A broker with no quorum to join.
+    #[error("a node that is only a broker needs a quorum to join: give --voters")]
+    NoVoters,
+    /// A node that peers couldn't call.
+    #[error(
+        "node {0} is not in --voters, so it has no address for its peers: give --peer-listen, \
+         or the --node-id of a voter"
+    )]
+    NoPeerAddress(i32),
+    /// A wildcard where others need an address.
+    #[error("nobody can connect to {address}: give {flag} with an address that reaches this node")]
+    Wildcard {
+        /// The wildcard.
+        address: Address,
+        /// What to set.
+        flag: &'static str,
+    },
+    /// Other machines would be told to call themselves.
+    #[error(
+        "this node would advertise {address}, which other machines can't reach, but the voter at \
+         {voter} is on one: give {flag} with an address that they can"
+    )]
+    Loopback {
+        /// The loopback address.
+        address: Address,
+        /// A voter elsewhere.
+        voter: Address,
+        /// What to set.
+        flag: &'static str,
+    },
+    /// Every broker would be fenced between two heartbeats.
+    #[error("broker.heartbeat.interval.ms must be less than broker.session.timeout.ms")]
+    SlowHeartbeat,
+}
+
+/// Someone else's text, made short and safe for a terminal.
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LONGEST: usize = 256;
+        let mut chars = self.0.chars();
+        for c in chars.by_ref().take(LONGEST) {
+            match c {
+                '"' | '\'' | '\\' => f.write_char(c)?,
+                _ => write!(f, "{}", c.escape_debug())?,
+            }
+        }
+        chars.next().map_or(Ok(()), |_| f.write_str("..."))
+    }
+}

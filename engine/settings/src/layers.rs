@@ -1,0 +1,103 @@
+//! The places that a value can come from, and which of them wins.
+
+use std::collections::BTreeMap;
+
+use crate::Definition;
+use crate::definition::Alias;
+use crate::value::{Typed, Value};
+
+pub(crate) type Pairs = BTreeMap<String, String>;
+
+pub(crate) fn collect<K: AsRef<str>, V: AsRef<str>>(
+    pairs: impl IntoIterator<Item = (K, V)>,
+) -> Pairs {
+    let own = |(name, value): (K, V)| (name.as_ref().into(), value.as_ref().into());
+    pairs.into_iter().map(own).collect()
+}
+
+/// Where a value comes from, numbered as in DescribeConfigs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i8)]
+pub enum Source {
+    /// Set on the topic.
+    Topic = 1,
+    /// Set on this broker while it ran.
+    DynamicBroker = 2,
+    /// Set for all brokers while they ran.
+    DynamicCluster = 3,
+    /// Given to the node when it started.
+    Static = 4,
+    /// Set nowhere.
+    Default = 5,
+}
+
+/// What has been set for a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Layers {
+    pub(crate) broker: Pairs,
+    pub(crate) cluster: Pairs,
+    pub(crate) fixed: Pairs,
+}
+
+/// A value that some layer holds for a setting.
+pub(crate) struct Candidate<'a> {
+    pub(crate) name: &'static str,
+    pub(crate) source: Source,
+    pub(crate) text: &'a str,
+    pub(crate) value: Value<'a>,
+}
+
+/// The layers as a node, or one topic on it, sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(crate) layers: &'a Layers,
+    pub(crate) topic: Option<&'a Pairs>,
+}
+
+impl<'a> View<'a> {
+    /// The values set for `definition`, strongest first, and then its default. Values are checked
+    /// before they are stored, so one that fails here came from another release and is passed over.
+    pub(crate) fn candidates(self, definition: &Definition) -> Vec<Candidate<'a>> {
+        let mut found = Vec::new();
+        let mut offer = |(name, factor): Alias, source, text: Option<&'a str>| {
+            if let Some(text) = text
+                && let Ok(value) = definition.parse(text, factor)
+            {
+                found.push(Candidate {
+                    name,
+                    source,
+                    text,
+                    value,
+                });
+            }
+        };
+        let get = |pairs: &'a Pairs, name| pairs.get(name).map(|text: &String| text.trim());
+        let own = (definition.name, 1);
+        let on_node = || {
+            let own = self.topic.is_none().then_some(own);
+            own.into_iter().chain(definition.aliases.iter().copied())
+        };
+        if let Some(topic) = self.topic {
+            offer(own, Source::Topic, get(topic, own.0));
+        }
+        for (source, pairs) in [
+            (Source::DynamicBroker, &self.layers.broker),
+            (Source::DynamicCluster, &self.layers.cluster),
+            (Source::Static, &self.layers.fixed),
+        ] {
+            if source == Source::Static || definition.dynamic || self.topic.is_some() {
+                on_node().for_each(|alias| offer(alias, source, get(pairs, alias.0)));
+            }
+        }
+        let name = on_node().next().unwrap_or(own);
+        offer(name, Source::Default, definition.default);
+        found
+    }
+
+    /// The value in force.
+    pub(crate) fn read<T: Typed>(self, definition: &Definition) -> T {
+        let candidates = self.candidates(definition);
+        let value = candidates.first().map_or(Value::Unset, |first| first.value);
+        T::read(value).expect("an entry has a default or an optional type")
+    }
+}

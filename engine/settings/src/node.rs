@@ -1,0 +1,241 @@
+//! The catalogue of a node's settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_records::NodeId;
+
+use crate::catalogue::{NodeKey, catalogue, unknown_setting};
+use crate::definition::{boolean, int, list, long, string};
+use crate::layers::{Layers, View, collect};
+use crate::value::{CpuList, ReplicaSelector, Size, Typed, Value, one_of};
+use crate::{Address, ConfigError, SettingsError, Voter, kafka_keys, listeners};
+
+const NO_LIMIT: &str = "9223372036854775807";
+
+catalogue! {
+    /// The settings of one node. Make it with [`Settings::from_pairs`], not by changing fields:
+    /// [`Settings::with_dynamic`] reads them all again.
+    pub struct Settings { layers: Arc<Layers>, ignored: Vec<String> }
+    entries {
+        /// The data directory. `--data-dir` sets it.
+        pub data_dir: PathBuf = string("log.dirs").default("./skidway-data").or(&[("log.dir", 1)]);
+        /// Where clients connect. `--listen` sets it.
+        pub listen: Address = string("listen").default("127.0.0.1:9092");
+        /// The address that clients are told to use. `--advertise` sets it.
+        pub(crate) advertise: Option<Address> = string("advertise").unset("`listen`");
+        /// Where metrics and health are served. `--http` sets it.
+        pub http: Address = string("http").default("127.0.0.1:9644");
+        /// The CPUs to run on, as in `0-3,8`. `--cpus` sets it.
+        pub cpus: Vec<usize> as CpuList = string("cpus")
+            .default("")
+            .unset("all that the process may use");
+        /// The threads that serve partitions and clients. `--shards` sets it.
+        pub shards: usize = int("shards", 1)
+            .at_most(1024)
+            .default("1")
+            .unset("one a CPU, less one from 4 CPUs up");
+        /// The budget for buffers and cache, for the whole node. `--memory` sets it.
+        pub memory: usize as Size = string("memory")
+            .default("256MiB")
+            .unset("a quarter of what the process may use");
+        /// Tells this node from the others of its cluster. `--node-id` sets it.
+        pub node_id: NodeId = int("node.id", 0).default("1").or(&[("broker.id", 1)]);
+        /// `broker`, `controller` or both. `--roles` sets it.
+        pub roles: Roles = list("process.roles").default("broker,controller");
+        /// The controller quorum, as `ID@HOST:PORT,...`. `--voters` sets it.
+        pub voters: Vec<Voter> = list("controller.quorum.voters")
+            .default("")
+            .unset("this node alone");
+        /// Where other nodes connect. `--peer-listen` sets it.
+        pub peer_listen: Option<Address> = string("peer.listen")
+            .unset("its entry among the voters; no peer port when alone");
+        /// The address that other nodes are told to use. `--peer-advertise` sets it.
+        pub(crate) peer_advertise: Option<Address> = string("peer.advertise").unset("`peer.listen`");
+        /// The node's rack. A partition's replicas are spread over racks.
+        pub rack: Option<String> = string("broker.rack");
+
+        /// Whether a topic is created when a client that allows it asks for its metadata.
+        pub auto_create_topics: bool = boolean("auto.create.topics.enable").default("true");
+        /// Whether topics can be deleted.
+        pub delete_topics: bool = boolean("delete.topic.enable").default("true");
+        /// The partitions of a topic that states no number.
+        pub num_partitions: i32 = int("num.partitions", 1).default("1");
+        /// The replicas of a topic that states no number.
+        pub default_replication_factor: Option<usize> = int("default.replication.factor", 1)
+            .at_most(i16::MAX as i64)
+            .unset("one a broker up to 3, growing as brokers join");
+
+        /// The largest request. A larger one closes its connection.
+        pub socket_request_max_bytes: usize = int("socket.request.max.bytes", 1).default("104857600");
+        /// The most that the records of one batch may inflate to.
+        pub max_inflated_bytes: usize = int("message.max.inflated.bytes", 1).default("67108864");
+        /// A client connection is closed after this long without a request; -1 leaves it open.
+        pub connections_max_idle: Option<Duration> =
+            long("connections.max.idle.ms", -1).default("600000");
+        /// The most bytes of records in a fetch reply, apart from a first batch that is larger.
+        pub fetch_max_bytes: usize = int("fetch.max.bytes", 1024).default("57671680");
+        /// The most fetch sessions that the node keeps.
+        pub fetch_session_slots: usize =
+            int("max.incremental.fetch.session.cache.slots", 0).default("1000");
+        /// The most partitions in one DescribeTopicPartitions reply.
+        pub describe_partitions_limit: usize =
+            int("max.request.partition.size.limit", 1).default("2000");
+        /// A partition forgets an idempotent producer that has been silent this long.
+        pub producer_id_expiration: Duration =
+            int("producer.id.expiration.ms", 1).default("86400000");
+
+        /// The size of each shard's journal.
+        pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("67108864");
+        /// How often a shard records how far its logs are flushed, which bounds recovery.
+        pub checkpoint_interval: Duration =
+            int("log.flush.offset.checkpoint.interval.ms", 1).default("60000");
+        /// How often logs are checked for segments to delete.
+        pub retention_check_interval: Duration =
+            long("log.retention.check.interval.ms", 1).default("300000");
+
+        /// How often a broker tells the voters that it is alive.
+        pub heartbeat_interval: Duration = int("broker.heartbeat.interval.ms", 1).default("250");
+        /// A broker that is silent this long is fenced, and loses its leaderships.
+        pub session_timeout: Duration = int("broker.session.timeout.ms", 1).default("1500");
+        /// A voter that hears from no active controller for between this and twice this stands
+        /// for election.
+        pub election_timeout: Duration =
+            int("controller.quorum.election.timeout.ms", 10).default("750");
+        /// A snapshot of the metadata is taken after this many bytes of its log.
+        pub snapshot_bytes: u64 =
+            long("metadata.log.max.record.bytes.between.snapshots", 1).default("20971520");
+        /// A snapshot of changed metadata is taken after this long; 0 goes by bytes alone.
+        pub snapshot_interval: Duration =
+            long("metadata.log.max.snapshot.interval.ms", 0).default("3600000");
+        /// Whether a partition's preferred leader gets it back once it is in sync.
+        pub auto_leader_rebalance: bool = boolean("auto.leader.rebalance.enable").default("true");
+        /// The replicas of a broker that has been gone this long are rebuilt on the others; -1
+        /// leaves them.
+        pub heal_after: Option<Duration> = long("replica.heal.after.ms", -1).default("900000");
+
+        /// A follower that has not caught up for this long leaves the in-sync replicas.
+        pub replica_lag_time_max: Duration = long("replica.lag.time.max.ms", 1).default("30000");
+        /// With `org.apache.kafka.common.replica.RackAwareReplicaSelector`, a consumer is sent to
+        /// a replica in its own rack.
+        pub fetch_from_followers: bool as ReplicaSelector = string("replica.selector.class");
+        /// The most bytes a second that a node sends to followers that are out of sync.
+        pub catch_up_rate: u64 = long("replica.catch.up.rate", 1).default("268435456").dynamic();
+        /// The most bytes a second that a node's throttled leaders send to followers that are out
+        /// of sync.
+        pub leader_throttled_rate: u64 =
+            long("leader.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
+        /// The most bytes a second that a node's throttled followers take in while out of sync.
+        pub follower_throttled_rate: u64 =
+            long("follower.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
+    }
+    fieldless {
+        /// Kafka's form of `listen` and `peer.listen`: one listener for clients and one named in
+        /// `controller.listener.names`.
+        _ = list("listeners");
+        /// Kafka's form of `advertise` and `peer.advertise`.
+        _ = list("advertised.listeners");
+        /// Which of the `listeners` is the peer port.
+        _ = list("controller.listener.names");
+        /// The protocol of each of the `listeners`, which must be `PLAINTEXT`.
+        _ = list("listener.security.protocol.map");
+        /// Has no effect: a replica never moves between directories.
+        _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
+    }
+}
+
+impl Settings {
+    /// Checks and reads a node's settings. Of two pairs with one name, the later wins.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, SettingsError> {
+        let mut layers = Layers::default();
+        let mut ignored = Vec::new();
+        for (name, value) in collect(pairs) {
+            if let Some(key) = NodeKey::find(&name) {
+                key.check(&value)?;
+                layers.fixed.insert(name, value);
+            } else if kafka_keys::asks_for_security(&name, &value) {
+                return Err(ConfigError::Security(name).into());
+            } else if kafka_keys::is_ignored(&name) {
+                ignored.push(name);
+            } else {
+                return Err(unknown_setting(&name).into());
+            }
+        }
+        listeners::translate(&mut layers.fixed)?;
+        let settings = Self::from_layers(layers, ignored);
+        settings.check_addresses()?;
+        if settings.heartbeat_interval >= settings.session_timeout {
+            return Err(SettingsError::SlowHeartbeat);
+        }
+        Ok(settings)
+    }
+
+    /// These settings under the dynamic configs of the whole `cluster` and of this `broker`, which
+    /// replace any earlier ones.
+    pub fn with_dynamic<K: AsRef<str>, V: AsRef<str>>(
+        &self,
+        cluster: impl IntoIterator<Item = (K, V)>,
+        broker: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        let layers = Layers {
+            broker: collect(broker),
+            cluster: collect(cluster),
+            fixed: self.layers.fixed.clone(),
+        };
+        Self::from_layers(layers, self.ignored.clone())
+    }
+
+    /// The Kafka settings that were given but have no meaning here.
+    pub fn ignored(&self) -> &[String] {
+        &self.ignored
+    }
+
+    /// Whether the setting called `name` was given when the node started.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.layers.fixed.contains_key(name)
+    }
+
+    fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
+        let layers = Arc::new(layers);
+        let view = View {
+            layers: &layers,
+            topic: None,
+        };
+        let mut settings = Self::read(view, Arc::clone(&layers), ignored);
+        if settings.peer_listen.is_none() {
+            settings.peer_listen = settings.own_voter().map(|voter| voter.address.clone());
+        }
+        settings
+    }
+}
+
+/// Every setting at its default.
+impl Default for Settings {
+    fn default() -> Self {
+        Self::from_layers(Layers::default(), Vec::new())
+    }
+}
+
+/// What a node does. At least one is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roles {
+    /// It holds partitions and serves clients.
+    pub broker: bool,
+    /// It may vote in the controller quorum.
+    pub controller: bool,
+}
+
+impl Typed for Roles {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let (mut broker, mut controller) = (false, false);
+        for item in value.text()?.split(',') {
+            let is_broker = one_of(item.trim(), &[("broker", true), ("controller", false)])?;
+            broker |= is_broker;
+            controller |= !is_broker;
+        }
+        Ok(Self { broker, controller })
+    }
+}

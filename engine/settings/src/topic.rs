@@ -1,0 +1,256 @@
+//! The catalogue of topic configs.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use skidway_records::{Codec, NodeId, TimestampType};
+
+use crate::Settings;
+use crate::catalogue::catalogue;
+use crate::definition::{HOURS, MINUTES, boolean, int, list, long, ratio, string};
+use crate::layers::collect;
+use crate::value::{GzipLevel, Typed, Value, one_of};
+
+const FOREVER: &str = "9223372036854775807";
+const WEEK: &str = "604800000";
+const NO_TIERS: &str = "there is no tiered storage";
+
+catalogue! {
+    /// The configs in force for one topic. [`Settings::topic`] makes it.
+    pub struct TopicConfig {}
+    entries {
+        /// What happens to old records: `delete` removes whole segments by age or size.
+        pub cleanup: CleanupPolicy = list("cleanup.policy")
+            .only("delete", "this release does not compact")
+            .or(&[("log.cleanup.policy", 1)]);
+        /// A segment is deleted once its newest record is this old; -1 keeps it.
+        pub retention: Option<Duration> = long("retention.ms", -1).default(WEEK).or(&[
+            ("log.retention.ms", 1),
+            ("log.retention.minutes", MINUTES),
+            ("log.retention.hours", HOURS),
+        ]);
+        /// A partition's oldest segments are deleted while it would keep this many bytes without
+        /// them; -1 is no limit.
+        pub retention_bytes: Option<u64> as Limit = long("retention.bytes", i64::MIN)
+            .default("-1")
+            .or(&[("log.retention.bytes", 1)]);
+        /// A new segment is started before one would grow past this size.
+        pub segment_bytes: u64 = int("segment.bytes", 1 << 20)
+            .default("1073741824")
+            .or(&[("log.segment.bytes", 1)]);
+        /// Takes the place of `segment.bytes`, and may be as small as a test needs.
+        internal_segment_bytes: Option<u64> = int("internal.segment.bytes", 1)
+            .internal()
+            .or(&[("internal.log.segment.bytes", 1)]);
+        /// A new segment is started once one spans this much time.
+        pub segment_age: Duration = long("segment.ms", 1)
+            .default(WEEK)
+            .or(&[("log.roll.ms", 1), ("log.roll.hours", HOURS)]);
+        /// The bytes of log between two entries of a segment's index.
+        pub index_interval_bytes: u64 = int("index.interval.bytes", 0)
+            .default("4096")
+            .or(&[("log.index.interval.bytes", 1)]);
+
+        /// Whether `acks=all` is answered once every in-sync replica has written the records,
+        /// before they are flushed.
+        pub write_caching: bool = boolean("write.caching")
+            .default("false")
+            .or(&[("log.write.caching", 1)]);
+        /// Records that were acknowledged unflushed are flushed within this time.
+        pub flush_interval: Duration = long("flush.ms", 0)
+            .default("1000")
+            .or(&[("log.flush.interval.ms", 1)]);
+        /// The fewest in-sync replicas with which `acks=all` is accepted and the high watermark
+        /// moves. It counts as no more than the partition has replicas.
+        stated_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
+            .unset("2 from three replicas up, else 1")
+            .or(&[("min.insync.replicas", 1)]);
+        /// Whether a replica that may lack acknowledged records leads when no other can.
+        pub unclean_leader_election: bool = boolean("unclean.leader.election.enable")
+            .default("false")
+            .or(&[("unclean.leader.election.enable", 1)]);
+        /// The leaders, as `PARTITION:NODE,...` or `*`, that
+        /// `leader.replication.throttled.rate` applies to.
+        pub leader_throttled_replicas: ThrottledReplicas =
+            list("leader.replication.throttled.replicas").default("");
+        /// The followers, as `PARTITION:NODE,...` or `*`, that
+        /// `follower.replication.throttled.rate` applies to.
+        pub follower_throttled_replicas: ThrottledReplicas =
+            list("follower.replication.throttled.replicas").default("");
+
+        /// The largest batch that is accepted, as compressed.
+        pub max_message_bytes: usize = int("max.message.bytes", 0)
+            .default("1048588")
+            .or(&[("message.max.bytes", 1)]);
+        /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4`, `zstd`, or as the
+        /// `producer` sent them.
+        pub compression: Option<Codec> = string("compression.type")
+            .default("producer")
+            .or(&[("compression.type", 1)]);
+        /// The level, from 1 to 9, at which the broker compresses with gzip; -1 is zlib's default.
+        pub gzip_level: i32 as GzipLevel = int("compression.gzip.level", i64::MIN)
+            .default("-1")
+            .or(&[("compression.gzip.level", 1)]);
+        /// The level, up to 22, at which the broker compresses with zstd.
+        pub zstd_level: i32 = int("compression.zstd.level", -131_072)
+            .at_most(22)
+            .default("3")
+            .or(&[("compression.zstd.level", 1)]);
+        /// Whether records keep the producer's timestamp, `CreateTime`, or get the leader's,
+        /// `LogAppendTime`.
+        pub timestamp_type: TimestampType = string("message.timestamp.type")
+            .default("CreateTime")
+            .or(&[("log.message.timestamp.type", 1)]);
+        /// How far a producer's timestamp may lie behind the leader's clock.
+        pub timestamp_before_max: Duration = long("message.timestamp.before.max.ms", 0)
+            .default(FOREVER)
+            .or(&[("log.message.timestamp.before.max.ms", 1)]);
+        /// How far a producer's timestamp may lie ahead of the leader's clock.
+        pub timestamp_after_max: Duration = long("message.timestamp.after.max.ms", 0)
+            .default("3600000")
+            .or(&[("log.message.timestamp.after.max.ms", 1)]);
+    }
+    fieldless {
+        /// Applies only to compacted topics.
+        _ = long("delete.retention.ms", 0)
+            .default("86400000")
+            .or(&[("log.cleaner.delete.retention.ms", 1)]);
+        /// Applies only to compacted topics.
+        _ = long("min.compaction.lag.ms", 0)
+            .default("0")
+            .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
+        /// Applies only to compacted topics.
+        _ = long("max.compaction.lag.ms", 1)
+            .default(FOREVER)
+            .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
+        /// Applies only to compacted topics.
+        _ = ratio("min.cleanable.dirty.ratio")
+            .default("0.5")
+            .or(&[("log.cleaner.min.cleanable.ratio", 1)]);
+        /// Has no effect: an index grows as its segment needs.
+        _ = int("segment.index.bytes", 4).default("10485760");
+        /// Has no effect: a deleted segment stays readable for as long as a read needs it.
+        _ = long("file.delete.delay.ms", 0).default("60000");
+        /// Fixed: flushing goes by `acks`, `write.caching` and `flush.ms`, not by a count.
+        _ = long("flush.messages", 1).only(FOREVER, "acks=all is flushed unless write.caching is on");
+        /// Fixed: segments roll on time exactly.
+        _ = long("segment.jitter.ms", 0).only("0", "segments roll on time exactly");
+        /// Fixed: a segment is not created at its full size.
+        _ = boolean("preallocate").only("false", "a segment is not created at its full size");
+        /// Fixed: lz4 has one level here.
+        _ = int("compression.lz4.level", 1).at_most(17).only("9", "lz4 has one level here");
+        /// Fixed: there is no tiered storage.
+        _ = boolean("remote.storage.enable").only("false", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = boolean("remote.log.copy.disable").only("false", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = boolean("remote.log.delete.on.disable").only("false", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = long("local.retention.ms", -2).only("-2", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = long("local.retention.bytes", -2).only("-2", NO_TIERS);
+    }
+}
+
+impl Settings {
+    /// The configs in force on this node for a topic that has these `overrides`.
+    pub fn topic<K: AsRef<str>, V: AsRef<str>>(
+        &self,
+        overrides: impl IntoIterator<Item = (K, V)>,
+    ) -> TopicConfig {
+        let mut config = TopicConfig::read(self.view(Some(&collect(overrides))));
+        config.segment_bytes = (config.internal_segment_bytes).unwrap_or(config.segment_bytes);
+        config
+    }
+}
+
+impl TopicConfig {
+    /// `min.insync.replicas` for a partition that has `replicas` replicas.
+    pub fn min_insync_replicas(&self, replicas: usize) -> usize {
+        let default = if replicas >= 3 { 2 } else { 1 };
+        let stated = self.stated_min_insync_replicas;
+        stated.unwrap_or(default).min(replicas.max(1))
+    }
+}
+
+/// Every config at its default.
+impl Default for TopicConfig {
+    fn default() -> Self {
+        Settings::default().topic::<&str, &str>([])
+    }
+}
+
+/// Bytes, where any negative number is no limit.
+struct Limit(Option<u64>);
+
+impl Typed for Limit {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        i64::read(value).map(|bytes| Self(bytes.try_into().ok()))
+    }
+}
+
+impl From<Limit> for Option<u64> {
+    fn from(limit: Limit) -> Self {
+        limit.0
+    }
+}
+
+/// What happens to old records. With neither, they stay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CleanupPolicy {
+    /// Segments go by age and size.
+    pub delete: bool,
+    /// A record goes when a later one has its key.
+    pub compact: bool,
+}
+
+impl Typed for CleanupPolicy {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let mut policy = Self::default();
+        for item in value.items()? {
+            let compact = one_of(item, &[("compact", true), ("delete", false)])?;
+            policy.compact |= compact;
+            policy.delete |= !compact;
+        }
+        Ok(policy)
+    }
+}
+
+/// The replicas of a topic that a replication throttle applies to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThrottledReplicas {
+    /// Every one.
+    All,
+    /// These, by partition and node.
+    Listed(BTreeSet<(i32, NodeId)>),
+}
+
+impl ThrottledReplicas {
+    /// Whether it applies to the replica of `partition` on `node`.
+    pub fn contains(&self, partition: i32, node: NodeId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Listed(replicas) => replicas.contains(&(partition, node)),
+        }
+    }
+}
+
+impl Typed for ThrottledReplicas {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        if value.text()? == "*" {
+            return Ok(Self::All);
+        }
+        let replica = |item: &str| {
+            let (partition, node) = item.split_once(':')?;
+            let partition = partition.parse().ok().filter(|&index| index >= 0)?;
+            Some((partition, NodeId::from_wire(node.parse().ok()?)?))
+        };
+        let items = value.items()?.filter(|item| !item.is_empty());
+        let replicas = items.map(replica).collect::<Option<_>>();
+        replicas.map(Self::Listed).ok_or_else(|| {
+            "Value must be the literal '*' or a list of replicas in the following format: \
+             [partitionId]:[brokerId],[partitionId]:[brokerId],..."
+                .into()
+        })
+    }
+}

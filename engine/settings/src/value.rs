@@ -1,0 +1,240 @@
+//! From a checked value to the type of its field.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use skidway_records::{Codec, NodeId, TimestampType};
+
+/// A value that has its setting's type and lies in its range.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Value<'a> {
+    Unset,
+    Flag(bool),
+    Number(i64),
+    Ratio(f64),
+    Text(&'a str),
+}
+
+impl<'a> Value<'a> {
+    pub(crate) fn text(self) -> Result<&'a str, String> {
+        match self {
+            Self::Text(text) => Ok(text),
+            _ => Err("Expected text".into()),
+        }
+    }
+
+    /// The items of a list, trimmed.
+    pub(crate) fn items(self) -> Result<impl Iterator<Item = &'a str>, String> {
+        let text = self.text()?;
+        Ok(text.split(',').map(str::trim).filter(|_| !text.is_empty()))
+    }
+
+    fn number<T: TryFrom<i64>>(self) -> Result<T, String> {
+        match self {
+            Self::Number(number) => T::try_from(number).map_err(|_| "Out of range".into()),
+            _ => Err("Expected a number".into()),
+        }
+    }
+}
+
+/// As Kafka prints it.
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unset => Ok(()),
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Ratio(ratio) => write!(f, "{ratio:?}"),
+            Self::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+/// The type of a field in a catalogue.
+pub(crate) trait Typed: Sized {
+    /// The typed value, or the rule that `value` breaks.
+    fn read(value: Value<'_>) -> Result<Self, String>;
+}
+
+/// The value that goes with `name`.
+pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|&&(known, _)| known == name);
+    chosen.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("String must be one of: {}", names.join(", "))
+    })
+}
+
+/// Unset, empty and -1 are all none.
+impl<T: Typed> Typed for Option<T> {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        match value {
+            Value::Unset | Value::Text("") | Value::Number(-1) => Ok(None),
+            value => T::read(value).map(Some),
+        }
+    }
+}
+
+impl Typed for bool {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        Ok(value == Value::Flag(true))
+    }
+}
+
+macro_rules! integers {
+    ($($integer:ty),*) => {$(
+        impl Typed for $integer {
+            fn read(value: Value<'_>) -> Result<Self, String> {
+                value.number()
+            }
+        }
+    )*};
+}
+
+integers!(i32, i64, u64, usize);
+
+impl Typed for NodeId {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        value.number().map(Self)
+    }
+}
+
+impl Typed for Duration {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        value.number().map(Self::from_millis)
+    }
+}
+
+impl Typed for String {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        value.text().map(Self::from)
+    }
+}
+
+impl Typed for PathBuf {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        match value.items()?.collect::<Vec<_>>()[..] {
+            [path] => Ok(path.into()),
+            _ => Err("Expected one directory, with no comma in its name".into()),
+        }
+    }
+}
+
+impl Typed for TimestampType {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let choices = [
+            ("CreateTime", Self::CreateTime),
+            ("LogAppendTime", Self::LogAppendTime),
+        ];
+        one_of(value.text()?, &choices)
+    }
+}
+
+/// None keeps the producer's.
+impl Typed for Option<Codec> {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let choices = [
+            ("uncompressed", Some(Codec::None)),
+            ("zstd", Some(Codec::Zstd)),
+            ("lz4", Some(Codec::Lz4)),
+            ("snappy", Some(Codec::Snappy)),
+            ("gzip", Some(Codec::Gzip)),
+            ("producer", None),
+        ];
+        one_of(value.text()?, &choices)
+    }
+}
+
+/// Bytes written with a unit, as in `512MiB`. `K`, `KB` and `KiB` all mean 1024.
+pub(crate) struct Size(usize);
+
+impl Typed for Size {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        const LEAST: usize = 1 << 20;
+        let text = value.text()?.to_ascii_lowercase();
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+        let shift = match unit.trim() {
+            "" | "b" => Some(0),
+            "k" | "kb" | "kib" => Some(10),
+            "m" | "mb" | "mib" => Some(20),
+            "g" | "gb" | "gib" => Some(30),
+            "t" | "tb" | "tib" => Some(40),
+            _ => None,
+        };
+        let count = text[..text.len() - unit.len()].parse::<usize>().ok();
+        let bytes = count.zip(shift).and_then(|(n, by)| n.checked_mul(1 << by));
+        match bytes {
+            Some(bytes) if bytes >= LEAST => Ok(Self(bytes)),
+            Some(_) => Err("Value must be at least 1MiB".into()),
+            None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
+        }
+    }
+}
+
+impl From<Size> for usize {
+    fn from(size: Size) -> Self {
+        size.0
+    }
+}
+
+/// CPU numbers and ranges, as in `0-3,8`.
+pub(crate) struct CpuList(Vec<usize>);
+
+impl Typed for CpuList {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let (first, last) = (first.parse::<u16>().ok()?, last.parse::<u16>().ok()?);
+            (first <= last).then_some(usize::from(first)..=usize::from(last))
+        };
+        let mut cpus = std::collections::BTreeSet::new();
+        for item in value.items()? {
+            cpus.extend(range(item).ok_or("Expected CPU numbers and ranges, such as 0-3,8")?);
+        }
+        Ok(Self(cpus.into_iter().collect()))
+    }
+}
+
+impl From<CpuList> for Vec<usize> {
+    fn from(list: CpuList) -> Self {
+        list.0
+    }
+}
+
+/// Whether `replica.selector.class` names the selector that goes by rack.
+pub(crate) struct ReplicaSelector(bool);
+
+impl Typed for ReplicaSelector {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+        match value {
+            Value::Unset | Value::Text("") => Ok(Self(false)),
+            value => one_of(value.text()?, &[(BY_RACK, true)]).map(Self),
+        }
+    }
+}
+
+impl From<ReplicaSelector> for bool {
+    fn from(selector: ReplicaSelector) -> Self {
+        selector.0
+    }
+}
+
+/// zlib's levels, less 0, which would not compress.
+pub(crate) struct GzipLevel(i32);
+
+impl Typed for GzipLevel {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        match value.number()? {
+            level @ (-1 | 1..=9) => Ok(Self(level)),
+            _ => Err("Value must be between 1 and 9 or equal to -1".into()),
+        }
+    }
+}
+
+impl From<GzipLevel> for i32 {
+    fn from(level: GzipLevel) -> Self {
+        level.0
+    }
+}
