@@ -69,8 +69,6 @@ catalogue! {
 
         /// The largest request. A larger one closes its connection.
         pub socket_request_max_bytes: usize = int("socket.request.max.bytes", 1).default("104857600");
-        /// The most that the records of one batch may inflate to.
-        pub max_inflated_bytes: usize = int("message.max.inflated.bytes", 1).default("67108864");
         /// A client connection is closed after this long without a request; -1 leaves it open.
         pub connections_max_idle: Option<Duration> =
             long("connections.max.idle.ms", -1).default("600000");

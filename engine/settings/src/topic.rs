@@ -82,6 +82,11 @@ catalogue! {
         pub max_message_bytes: usize = int("max.message.bytes", 0)
             .default("1048588")
             .or(&[("message.max.bytes", 1)]);
+        /// The most that the records of one compressed batch may inflate to.
+        pub max_inflated_bytes: usize = int("max.decompressed.message.bytes", 1)
+            .at_most(2_147_483_639)
+            .default("67108864")
+            .or(&[("max.decompressed.message.bytes", 1)]);
         /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4`, `zstd`, or as the
         /// `producer` sent them.
         pub compression: Option<Codec> = string("compression.type")
@@ -132,7 +137,9 @@ catalogue! {
         /// Has no effect: a deleted segment stays readable for as long as a read needs it.
         _ = long("file.delete.delay.ms", 0).default("60000");
         /// Fixed: flushing goes by `acks`, `write.caching` and `flush.ms`, not by a count.
-        _ = long("flush.messages", 1).only(FOREVER, "acks=all is flushed unless write.caching is on");
+        _ = long("flush.messages", 1)
+            .only(FOREVER, "acks=all is flushed unless write.caching is on")
+            .or(&[("log.flush.interval.messages", 1)]);
         /// Fixed: segments roll on time exactly.
         _ = long("segment.jitter.ms", 0).only("0", "segments roll on time exactly");
         /// Fixed: a segment is not created at its full size.
@@ -149,6 +156,12 @@ catalogue! {
         _ = long("local.retention.ms", -2).only("-2", NO_TIERS);
         /// Fixed: there is no tiered storage.
         _ = long("local.retention.bytes", -2).only("-2", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = long("remote.copy.lag.ms", -1).only("0", NO_TIERS);
+        /// Fixed: there is no tiered storage.
+        _ = long("remote.copy.lag.bytes", -1).only("-1", NO_TIERS);
+        /// Fixed: there are no share groups.
+        _ = boolean("errors.deadletterqueue.group.enable").only("false", "there are no share groups");
     }
 }
 
