@@ -1,31 +1,26 @@
 //! Kafka v2 record batches and their codecs.
+//!
+//! Bytes are checked once, and a type remembers it. Read them in this order:
+//!
+//! - [`BatchHeader`]: the 61 bytes that open a batch, enough to index a log.
+//! - [`CheckedBatch`]: a whole batch whose CRC holds. It can be read, searched and compacted.
+//! - [`ValidBatch`]: a producer's batch that passed a topic's [`Rules`], ready to append.
+//!
+//! [`BatchBuilder`] makes new batches. Whatever may compress or inflate borrows a [`Codecs`].
 
+mod batch;
+mod builder;
+mod codec;
+mod header;
 mod ids;
+mod record;
+mod validate;
+mod varint;
 
+pub use batch::{Batches, CheckedBatch, RecordTime, check_split};
+pub use builder::{BatchBuilder, Marker, Outcome};
+pub use codec::{Codec, Codecs, Compression, InflateError, MAX_INFLATED_SIZE};
+pub use header::{BatchError, BatchHeader, HEADER_SIZE, Producer, TimestampType};
 pub use ids::*;
-
-/// How the records of a batch are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Codec {
-    /// Not at all.
-    #[default]
-    None,
-    /// With gzip.
-    Gzip,
-    /// With snappy.
-    Snappy,
-    /// With LZ4.
-    Lz4,
-    /// With Zstandard.
-    Zstd,
-}
-
-/// Whose clock a batch's timestamps come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TimestampType {
-    /// The producer's.
-    #[default]
-    CreateTime,
-    /// The leader's.
-    LogAppendTime,
-}
+pub use record::{Header, Headers, ReadError, Record, Records};
+pub use validate::{InvalidBatch, RecordError, RecordFault, Rules, ValidBatch};

@@ -1,0 +1,208 @@
+//! The four codecs, behind contexts that are made once and reused.
+
+mod gzip;
+mod lz4;
+mod snappy;
+mod zstd;
+
+/// The most that the records of one batch may inflate to.
+pub const MAX_INFLATED_SIZE: usize = 64 << 20;
+
+/// The buffer's size between batches. A larger one is freed when the next batch is read.
+const KEPT_BUFFER_SIZE: usize = 4 << 20;
+
+/// How the records of a batch are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    /// Not at all.
+    #[default]
+    None = 0,
+    /// With gzip.
+    Gzip = 1,
+    /// With snappy.
+    Snappy = 2,
+    /// With LZ4.
+    Lz4 = 3,
+    /// With Zstandard.
+    Zstd = 4,
+}
+
+/// A codec and its level. [`From<Codec>`] gives Kafka's default level.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Compression {
+    /// None.
+    #[default]
+    None,
+    /// gzip at `compression.gzip.level`: 1 to 9, or -1 for zlib's default.
+    Gzip(i32),
+    /// snappy.
+    Snappy,
+    /// LZ4's fast compressor, which Kafka uses at its default level.
+    Lz4,
+    /// Zstandard at `compression.zstd.level`.
+    Zstd(i32),
+}
+
+impl Compression {
+    /// The codec alone.
+    pub fn codec(self) -> Codec {
+        match self {
+            Self::None => Codec::None,
+            Self::Gzip(_) => Codec::Gzip,
+            Self::Snappy => Codec::Snappy,
+            Self::Lz4 => Codec::Lz4,
+            Self::Zstd(_) => Codec::Zstd,
+        }
+    }
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::None => Self::None,
+            Codec::Gzip => Self::Gzip(-1),
+            Codec::Snappy => Self::Snappy,
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zstd => Self::Zstd(3),
+        }
+    }
+}
+
+/// Why compressed records did not inflate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InflateError {
+    /// The codec refused them.
+    #[error("the batch's records are not valid {0:?} data")]
+    Corrupt(Codec),
+    /// They come to more than [`MAX_INFLATED_SIZE`].
+    #[error("the batch's records inflate to more than {MAX_INFLATED_SIZE} bytes")]
+    TooLarge,
+}
+
+/// Codec contexts, and the buffer that records are inflated into. It allocates nothing until it
+/// meets compression; keep one a thread, since a context costs more to make than to use.
+#[derive(Default)]
+pub struct Codecs {
+    pub(crate) inflater: Inflater,
+    pub(crate) compressor: Compressor,
+}
+
+impl std::fmt::Debug for Codecs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Codecs").finish_non_exhaustive()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Inflater {
+    output: Output,
+    gzip: Option<flate2::Decompress>,
+    zstd: Option<::zstd::zstd_safe::DCtx<'static>>,
+}
+
+impl Inflater {
+    #[inline]
+    pub(crate) fn inflate<'a>(
+        &'a mut self,
+        codec: Codec,
+        input: &'a [u8],
+    ) -> Result<&'a [u8], InflateError> {
+        let output = &mut self.output;
+        output.clear();
+        match codec {
+            Codec::None => return Ok(input),
+            Codec::Gzip => {
+                let context = (self.gzip).get_or_insert_with(|| flate2::Decompress::new(false));
+                gzip::inflate(context, input, output)?;
+            }
+            Codec::Snappy => snappy::inflate(input, output)?,
+            Codec::Lz4 => lz4::inflate(input, output)?,
+            Codec::Zstd => zstd::inflate(self.zstd.get_or_insert_default(), input, output)?,
+        }
+        Ok(output.filled())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Compressor {
+    gzip: Option<gzip::Context>,
+    snappy: Option<Box<snap::raw::Encoder>>,
+    zstd: Option<::zstd::zstd_safe::CCtx<'static>>,
+}
+
+impl Compressor {
+    /// Appends `input`, compressed, to `out`.
+    pub(crate) fn compress(&mut self, compression: Compression, input: &[u8], out: &mut Vec<u8>) {
+        match compression {
+            Compression::None => out.extend_from_slice(input),
+            Compression::Gzip(level) => gzip::compress(&mut self.gzip, level, input, out),
+            Compression::Snappy => {
+                let new = || Box::new(snap::raw::Encoder::new());
+                snappy::compress(self.snappy.get_or_insert_with(new), input, out);
+            }
+            Compression::Lz4 => lz4::compress(input, out),
+            Compression::Zstd(level) => {
+                zstd::compress(self.zstd.get_or_insert_default(), level, input, out);
+            }
+        }
+    }
+}
+
+/// A buffer that never grows past [`MAX_INFLATED_SIZE`] and is zeroed only when it grows.
+#[derive(Default)]
+struct Output {
+    buffer: Vec<u8>,
+    filled: usize,
+}
+
+impl Output {
+    #[inline]
+    fn clear(&mut self) {
+        self.filled = 0;
+        if self.buffer.len() > KEPT_BUFFER_SIZE {
+            self.buffer = Vec::new();
+        }
+    }
+
+    fn filled(&self) -> &[u8] {
+        &self.buffer[..self.filled]
+    }
+
+    /// The room after what is filled: at least `wanted` bytes, or all that the limit leaves.
+    fn room(&mut self, wanted: usize) -> &mut [u8] {
+        let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
+        if size > self.buffer.len() {
+            self.buffer.resize(size.next_power_of_two(), 0);
+        }
+        &mut self.buffer[self.filled..]
+    }
+
+    /// Exactly `size` bytes of room, counted as filled.
+    fn claim(&mut self, size: usize) -> Result<&mut [u8], InflateError> {
+        if size > MAX_INFLATED_SIZE - self.filled {
+            return Err(InflateError::TooLarge);
+        }
+        self.room(size);
+        self.filled += size;
+        Ok(&mut self.buffer[self.filled - size..self.filled])
+    }
+
+    fn is_at_limit(&self) -> bool {
+        self.buffer.len() == MAX_INFLATED_SIZE
+    }
+}
+
+/// Takes `N` bytes off the front of `input`.
+fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    let (bytes, rest) = input.split_first_chunk()?;
+    *input = rest;
+    Some(*bytes)
+}
+
+/// Appends what `write` puts into a buffer of `bound` bytes. It returns how much that is.
+fn append_with(out: &mut Vec<u8>, bound: usize, write: impl FnOnce(&mut [u8]) -> usize) {
+    let start = out.len();
+    out.resize(start + bound, 0);
+    let size = write(&mut out[start..]);
+    out.truncate(start + size);
+}
