@@ -1,0 +1,103 @@
+//! The file system as a process sees it.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::rc::Rc;
+
+use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
+
+use super::file::OpenFile;
+use super::tree::Tree;
+use super::{Device, DiskOperation};
+use crate::process::Process;
+
+#[derive(Clone)]
+pub(super) struct Mount {
+    pub(super) device: Rc<Device>,
+    pub(super) process: Rc<Process>,
+}
+
+impl Mount {
+    fn on_tree<T: 'static>(
+        &self,
+        path: &Path,
+        operation: impl FnOnce(&mut Tree, &Path) -> io::Result<T> + 'static,
+    ) -> IoFuture<T> {
+        let path = path.to_owned();
+        self.device.submit(&self.process, move |device, _| {
+            operation(&mut device.tree.borrow_mut(), &path)
+        })
+    }
+}
+
+/// Refuses a new name on a full disk.
+fn make_room(device: &Device, path: &Path) -> io::Result<()> {
+    if device.room() == 0 && !device.tree.borrow().exists(path) {
+        return Err(ErrorKind::StorageFull.into());
+    }
+    Ok(())
+}
+
+impl Disk for Mount {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let (mount, path) = (self.clone(), path.to_owned());
+        self.device.submit(&self.process, move |device, _| {
+            if mode != OpenMode::Existing {
+                make_room(device, &path)?;
+            }
+            let inode = device.tree.borrow_mut().open(&path, mode)?;
+            Ok(Rc::new(OpenFile::new(mount, path, inode)) as Rc<dyn File>)
+        })
+    }
+
+    fn create_dir(&self, path: &Path) -> IoFuture<()> {
+        let path = path.to_owned();
+        self.device.submit(&self.process, move |device, _| {
+            make_room(device, &path)?;
+            device.tree.borrow_mut().create_dir(&path)
+        })
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        self.on_tree(dir, |tree, dir| tree.list(dir))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        let to = to.to_owned();
+        self.on_tree(from, move |tree, from| tree.rename(from, &to))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        self.on_tree(path, Tree::remove_file)
+    }
+
+    fn remove_dir(&self, path: &Path) -> IoFuture<()> {
+        self.on_tree(path, Tree::remove_dir)
+    }
+
+    fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
+        let (dir, changes) = (dir.to_owned(), self.device.tree.borrow().changes());
+        self.device.stats.borrow_mut().flushes += 1;
+        self.device.submit(&self.process, move |device, _| {
+            device.fail_if_asked(DiskOperation::FlushDir)?;
+            device.tree.borrow_mut().flush_dir(&dir, changes)
+        })
+    }
+
+    fn lock(&self, path: &Path) -> IoFuture<FileLock> {
+        self.on_tree(path, |tree, path| {
+            let token = tree.open(path, OpenMode::Create)?.try_lock();
+            Ok(Box::new(token.ok_or(ErrorKind::WouldBlock)?) as FileLock)
+        })
+    }
+
+    fn space(&self, path: &Path) -> IoFuture<Space> {
+        let path = path.to_owned();
+        self.device.submit(&self.process, move |device, _| {
+            if !device.tree.borrow().exists(&path) {
+                return Err(ErrorKind::NotFound.into());
+            }
+            Ok(device.space())
+        })
+    }
+}

@@ -1,0 +1,300 @@
+//! Names: what lookups see, what is durable, and the changes between the two.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use skidway_host::{DirEntry, OpenMode};
+
+use super::PowerLoss;
+use super::inode::Inode;
+use crate::world::World;
+
+#[derive(Clone)]
+enum Entry {
+    File(Rc<Inode>),
+    Dir(Rc<Dir>),
+}
+
+type Entries = RefCell<BTreeMap<String, Entry>>;
+
+#[derive(Default)]
+struct Dir {
+    id: u64,
+    current: Entries,
+    durable: Entries,
+}
+
+impl Dir {
+    fn get(&self, name: &str) -> Option<Entry> {
+        self.current.borrow().get(name).cloned()
+    }
+
+    fn used(&self) -> u64 {
+        let size = |entry: &Entry| match entry {
+            Entry::File(inode) => inode.allocated(),
+            Entry::Dir(dir) => dir.used(),
+        };
+        self.current.borrow().values().map(size).sum()
+    }
+
+    fn collect_files(&self, path: &Path, files: &mut Vec<(PathBuf, Rc<Inode>)>) {
+        for (name, entry) in self.current.borrow().iter() {
+            match entry {
+                Entry::File(inode) => files.push((path.join(name), Rc::clone(inode))),
+                Entry::Dir(dir) => dir.collect_files(&path.join(name), files),
+            }
+        }
+    }
+
+    fn revert(&self, loss: PowerLoss, world: &World) {
+        self.current.replace(self.durable.borrow().clone());
+        for entry in self.current.borrow().values() {
+            match entry {
+                Entry::File(inode) => inode.lose_unflushed(loss, world),
+                Entry::Dir(dir) => dir.revert(loss, world),
+            }
+        }
+    }
+}
+
+/// A place for an entry.
+struct Name {
+    dir: Rc<Dir>,
+    name: String,
+}
+
+impl Name {
+    fn get(&self) -> Option<Entry> {
+        self.dir.get(&self.name)
+    }
+
+    fn existing(&self) -> io::Result<Entry> {
+        self.get().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
+    fn set(&self, entries: &Entries, entry: Option<Entry>) {
+        match entry {
+            Some(entry) => entries.borrow_mut().insert(self.name.clone(), entry),
+            None => entries.borrow_mut().remove(&self.name),
+        };
+    }
+}
+
+/// One operation, which survives whole or not at all.
+struct Change {
+    number: u64,
+    edits: Vec<(Name, Option<Entry>)>,
+    /// The directory that it removed, which had to be emptied first.
+    emptied: Option<u64>,
+    flushed: bool,
+}
+
+impl Change {
+    fn make_durable(self) {
+        for (name, entry) in self.edits {
+            name.set(&name.dir.durable, entry);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    root: Rc<Dir>,
+    pending: VecDeque<Change>,
+    changes: u64,
+}
+
+/// There is no working directory: a relative path starts at the root.
+fn names(path: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => names.push(name.to_string_lossy().into_owned()),
+            Component::ParentDir => drop(names.pop()),
+            _ => {}
+        }
+    }
+    names
+}
+
+impl Tree {
+    fn dir(&self, names: &[String]) -> io::Result<Rc<Dir>> {
+        let descend = |dir: Rc<Dir>, name: &String| match dir.get(name) {
+            Some(Entry::Dir(dir)) => Ok(dir),
+            Some(Entry::File(_)) => Err(ErrorKind::NotADirectory.into()),
+            None => Err(ErrorKind::NotFound.into()),
+        };
+        names.iter().try_fold(Rc::clone(&self.root), descend)
+    }
+
+    fn name(&self, path: &Path) -> io::Result<Name> {
+        let mut names = names(path);
+        let name = names.pop().ok_or(ErrorKind::IsADirectory)?;
+        let dir = self.dir(&names)?;
+        Ok(Name { dir, name })
+    }
+
+    fn change(&mut self, edits: Vec<(Name, Option<Entry>)>, emptied: Option<u64>) {
+        for (name, entry) in &edits {
+            name.set(&name.dir.current, entry.clone());
+        }
+        self.pending.push_back(Change {
+            number: self.changes,
+            edits,
+            emptied,
+            flushed: false,
+        });
+        self.changes += 1;
+    }
+
+    /// How many changes have completed.
+    pub(super) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub(super) fn used(&self) -> u64 {
+        self.root.used()
+    }
+
+    pub(super) fn files(&self) -> Vec<(PathBuf, Rc<Inode>)> {
+        let mut files = Vec::new();
+        self.root.collect_files(Path::new("/"), &mut files);
+        files
+    }
+
+    pub(super) fn exists(&self, path: &Path) -> bool {
+        names(path).is_empty() || self.name(path).is_ok_and(|name| name.get().is_some())
+    }
+
+    pub(super) fn file(&self, path: &Path) -> io::Result<Rc<Inode>> {
+        match self.name(path)?.existing()? {
+            Entry::File(inode) => Ok(inode),
+            Entry::Dir(_) => Err(ErrorKind::IsADirectory.into()),
+        }
+    }
+
+    pub(super) fn open(&mut self, path: &Path, mode: OpenMode) -> io::Result<Rc<Inode>> {
+        let name = self.name(path)?;
+        if name.get().is_none() && mode != OpenMode::Existing {
+            let inode = Rc::<Inode>::default();
+            self.change(vec![(name, Some(Entry::File(Rc::clone(&inode))))], None);
+            return Ok(inode);
+        }
+        let inode = self.file(path)?;
+        if mode == OpenMode::Replace {
+            inode.set_len(0);
+        }
+        Ok(inode)
+    }
+
+    pub(super) fn create_dir(&mut self, path: &Path) -> io::Result<()> {
+        let names = names(path);
+        for (depth, name) in names.iter().enumerate() {
+            let (dir, name) = (self.dir(&names[..depth])?, name.clone());
+            if dir.get(&name).is_none() {
+                let new = Entry::Dir(Rc::new(Dir {
+                    id: self.changes + 1,
+                    ..Dir::default()
+                }));
+                self.change(vec![(Name { dir, name }, Some(new))], None);
+            }
+        }
+        let made = self.dir(&names).map(drop);
+        made.or(Err(ErrorKind::AlreadyExists.into()))
+    }
+
+    pub(super) fn list(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
+        let describe = |(name, entry): (&String, &Entry)| {
+            let (is_dir, len) = match entry {
+                Entry::File(inode) => (false, inode.len()),
+                Entry::Dir(_) => (true, 0),
+            };
+            let name = name.clone();
+            DirEntry { name, is_dir, len }
+        };
+        let dir = self.dir(&names(path))?;
+        Ok(dir.current.borrow().iter().map(describe).collect())
+    }
+
+    pub(super) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let (source, target) = (self.name(from)?, self.name(to)?);
+        let entry = source.existing()?;
+        let refusal = match (&entry, target.get()) {
+            _ if names(to) == names(from) => return Ok(()),
+            _ if names(to).starts_with(&names(from)) => ErrorKind::InvalidInput,
+            (Entry::File(_), Some(Entry::Dir(_))) => ErrorKind::IsADirectory,
+            (Entry::Dir(_), Some(Entry::File(_))) => ErrorKind::NotADirectory,
+            (_, Some(Entry::Dir(dir))) if !dir.current.borrow().is_empty() => {
+                ErrorKind::DirectoryNotEmpty
+            }
+            _ => {
+                self.change(vec![(source, None), (target, Some(entry))], None);
+                return Ok(());
+            }
+        };
+        Err(refusal.into())
+    }
+
+    pub(super) fn remove_file(&mut self, path: &Path) -> io::Result<()> {
+        self.file(path)?;
+        self.remove_all(path)
+    }
+
+    pub(super) fn remove_dir(&mut self, path: &Path) -> io::Result<()> {
+        let dir = self.dir(&names(path))?;
+        if !dir.current.borrow().is_empty() {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        self.change(vec![(self.name(path)?, None)], Some(dir.id));
+        Ok(())
+    }
+
+    pub(super) fn remove_all(&mut self, path: &Path) -> io::Result<()> {
+        let name = self.name(path)?;
+        name.existing()?;
+        self.change(vec![(name, None)], None);
+        Ok(())
+    }
+
+    /// Makes durable those of the first `changes` changes that touch the directory.
+    pub(super) fn flush_dir(&mut self, path: &Path, changes: u64) -> io::Result<()> {
+        let id = self.dir(&names(path))?.id;
+        for change in self.pending.iter_mut().take_while(|it| it.number < changes) {
+            change.flushed |= change.edits.iter().any(|(name, _)| name.dir.id == id);
+        }
+        while let Some(change) = self.pending.pop_front_if(|change| change.flushed) {
+            change.make_durable();
+        }
+        Ok(())
+    }
+
+    /// Flushes every directory on the way to `path`.
+    pub(super) fn flush_path(&mut self, path: &Path) {
+        for dir in path.ancestors().skip(1) {
+            let flushed = self.flush_dir(dir, self.changes);
+            flushed.expect("the path was just used");
+        }
+    }
+
+    /// Keeps any subset of the unflushed changes in which none lacks an earlier change of the same
+    /// name: no file system makes a name's second use durable before its first.
+    pub(super) fn lose_power(&mut self, loss: PowerLoss, world: &World) {
+        let (mut needed, mut emptied) = (BTreeSet::new(), BTreeSet::new());
+        let mut survivors = Vec::new();
+        while let Some(change) = self.pending.pop_back() {
+            let names = change.edits.iter();
+            let names = names.map(|(name, _)| (name.dir.id, name.name.clone()));
+            let is_needed = |name: (u64, _)| emptied.contains(&name.0) || needed.contains(&name);
+            if change.flushed || names.clone().any(is_needed) || loss.spares_one(world) {
+                needed.extend(names);
+                emptied.extend(change.emptied);
+                survivors.push(change);
+            }
+        }
+        survivors.into_iter().rev().for_each(Change::make_durable);
+        self.root.revert(loss, world);
+    }
+}

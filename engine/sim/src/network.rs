@@ -1,0 +1,234 @@
+//! The links between machines. `connection` is TCP over them; `stack` is what a process sees.
+
+mod connection;
+mod socket;
+mod stack;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use skidway_host::Network;
+
+use self::connection::Endpoint;
+use self::socket::Detached;
+use self::stack::{Port, Stack};
+use crate::SimMachine;
+use crate::process::Process;
+use crate::tap::Tap;
+use crate::world::{MICROSECOND, MILLISECOND, Nanos, World, nanos};
+
+/// A machine's place on the network.
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    pub(crate) ip: IpAddr,
+    tap: Rc<Tap>,
+    powered: Cell<bool>,
+    last_port: Cell<u16>,
+    ports: RefCell<BTreeMap<u16, Weak<Port>>>,
+    endpoints: RefCell<Vec<Weak<Endpoint>>>,
+    detached: Detached,
+}
+
+impl Interface {
+    /// The next ephemeral port on which nobody listens.
+    fn free_port(&self) -> u16 {
+        loop {
+            let port = self.last_port.get().wrapping_add(1).max(32768);
+            self.last_port.set(port);
+            if self.listener(port).is_none() {
+                return port;
+            }
+        }
+    }
+
+    fn listener(&self, port: u16) -> Option<Rc<Port>> {
+        self.ports.borrow().get(&port)?.upgrade()
+    }
+
+    fn open_endpoints(&self) -> Vec<Rc<Endpoint>> {
+        let mut endpoints = self.endpoints.borrow_mut();
+        endpoints.retain(|endpoint| endpoint.upgrade().is_some_and(|it| it.is_open()));
+        endpoints.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Forgets the process's ports and sockets, and passes its open connections to `end`.
+    fn abandon(&self, end: impl Fn(&Rc<Endpoint>)) {
+        self.ports.take();
+        self.open_endpoints().iter().for_each(end);
+        self.detached.clear();
+    }
+}
+
+/// A link has a direction: from, to.
+type Link = (IpAddr, IpAddr);
+
+struct Fabric {
+    world: Rc<World>,
+    interfaces: RefCell<Vec<Rc<Interface>>>,
+    latency: RefCell<Range<Nanos>>,
+    socket_buffer: Cell<Option<usize>>,
+    cut: RefCell<BTreeSet<Link>>,
+    delays: RefCell<BTreeMap<Link, Nanos>>,
+    /// Endpoints whose next segment could not get through.
+    stalled: RefCell<Vec<Rc<Endpoint>>>,
+}
+
+impl Fabric {
+    fn carries(&self, from: &Interface, to: &Interface) -> bool {
+        to.powered.get() && !self.cut.borrow().contains(&(from.ip, to.ip))
+    }
+
+    fn latency(&self, from: &Interface, to: &Interface) -> Nanos {
+        let delay = self.delays.borrow().get(&(from.ip, to.ip)).copied();
+        self.world.latency(self.latency.borrow().clone()) + delay.unwrap_or(0)
+    }
+
+    /// Has every stalled stream try again, each when its retransmission timer fires.
+    fn retransmit(&self) {
+        for endpoint in self.stalled.take() {
+            endpoint.deliver_at(self.world.now() + self.world.pick(0..50 * MILLISECOND));
+        }
+    }
+}
+
+/// A test's handle on the network. Clones are handles to the same one.
+///
+/// A machine is dialled by its name or its address, and reaches itself at `localhost` and 127.0.0.1.
+#[derive(Clone)]
+pub struct SimNetwork(Rc<Fabric>);
+
+impl SimNetwork {
+    pub(crate) fn new(world: &Rc<World>) -> Self {
+        Self(Rc::new(Fabric {
+            world: Rc::clone(world),
+            interfaces: RefCell::default(),
+            latency: RefCell::new(30 * MICROSECOND..300 * MICROSECOND),
+            socket_buffer: Cell::new(None),
+            cut: RefCell::default(),
+            delays: RefCell::default(),
+            stalled: RefCell::default(),
+        }))
+    }
+
+    pub(crate) fn add_interface(&self, name: &str, tap: &Rc<Tap>) -> Rc<Interface> {
+        let mut interfaces = self.0.interfaces.borrow_mut();
+        let ip = Ipv4Addr::new(10, 0, 0, 1).to_bits() + interfaces.len() as u32;
+        let interface = Rc::new(Interface {
+            name: name.into(),
+            ip: Ipv4Addr::from_bits(ip).into(),
+            tap: Rc::clone(tap),
+            powered: Cell::new(true),
+            last_port: Cell::new(0),
+            ports: RefCell::default(),
+            endpoints: RefCell::default(),
+            detached: Detached::default(),
+        });
+        interfaces.push(Rc::clone(&interface));
+        interface
+    }
+
+    pub(crate) fn plug_in(&self, at: &Rc<Interface>, process: &Rc<Process>) -> Rc<dyn Network> {
+        Rc::new(Stack {
+            fabric: Rc::clone(&self.0),
+            interface: Rc::clone(at),
+            process: Rc::clone(process),
+        })
+    }
+
+    /// Does what a kernel does for a dead process: it closes some connections and resets others.
+    pub(crate) fn close_all(&self, interface: &Interface) {
+        interface.abandon(|endpoint| {
+            if self.0.world.one_in(2) {
+                endpoint.close();
+            } else {
+                endpoint.abort();
+            }
+        });
+    }
+
+    pub(crate) fn power_off(&self, interface: &Interface) {
+        interface.powered.set(false);
+        interface.abandon(Endpoint::vanish);
+    }
+
+    pub(crate) fn power_on(&self, interface: &Interface) {
+        if !interface.powered.replace(true) {
+            self.0.retransmit();
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.stalled.take();
+    }
+
+    /// Makes a segment take about this long from now on. One in 64 takes up to ten times longer.
+    pub fn set_latency(&self, usual: Range<Duration>) {
+        let range = nanos(usual.start).max(MICROSECOND)..nanos(usual.end);
+        self.0.latency.replace(range);
+    }
+
+    /// Fixes how many unread bytes each direction of a new connection holds. Otherwise the seed
+    /// picks from 16 KiB to 512 KiB.
+    pub fn set_socket_buffer(&self, bytes: usize) {
+        self.0.socket_buffer.set(Some(bytes));
+    }
+
+    /// Stops what `from` sends to `to`. Streams stall and lose nothing; dialling either way waits.
+    pub fn cut_one_way(&self, from: &SimMachine, to: &SimMachine) {
+        self.0.cut.borrow_mut().insert((from.ip(), to.ip()));
+    }
+
+    /// Stops both directions between two machines.
+    pub fn cut(&self, one: &SimMachine, other: &SimMachine) {
+        self.cut_one_way(one, other);
+        self.cut_one_way(other, one);
+    }
+
+    /// Stops both directions between a machine and every other that exists now.
+    pub fn isolate(&self, machine: &SimMachine) {
+        let (ip, interfaces) = (machine.ip(), self.0.interfaces.borrow());
+        let others = interfaces.iter().filter(|other| other.ip != ip);
+        let links = others.flat_map(|other| [(ip, other.ip), (other.ip, ip)]);
+        self.0.cut.borrow_mut().extend(links);
+    }
+
+    /// Adds `extra` to the latency from `from` to `to`.
+    pub fn delay(&self, from: &SimMachine, to: &SimMachine, extra: Duration) {
+        let link = (from.ip(), to.ip());
+        self.0.delays.borrow_mut().insert(link, nanos(extra));
+    }
+
+    /// Undoes the cuts and delays between two machines. Stalled streams resume within 50 ms.
+    pub fn heal(&self, one: &SimMachine, other: &SimMachine) {
+        for link in [(one.ip(), other.ip()), (other.ip(), one.ip())] {
+            self.0.cut.borrow_mut().remove(&link);
+            self.0.delays.borrow_mut().remove(&link);
+        }
+        self.0.retransmit();
+    }
+
+    /// Undoes every cut and delay.
+    pub fn heal_all(&self) {
+        self.0.cut.take();
+        self.0.delays.take();
+        self.0.retransmit();
+    }
+
+    /// Resets every connection between two machines, losing a seeded part of what is on its way.
+    pub fn reset_connections(&self, one: &SimMachine, other: &SimMachine) {
+        for endpoint in one.interface().open_endpoints() {
+            if endpoint.remote_ip() == other.ip() {
+                endpoint.reset_both();
+            }
+        }
+    }
+
+    /// How many connections a machine holds open.
+    pub fn connections(&self, machine: &SimMachine) -> usize {
+        machine.interface().open_endpoints().len()
+    }
+}
