@@ -153,3 +153,9 @@ pub fn is_list(name: &str) -> bool {
     let definition = topic_definition(name).or_else(|| Some(NodeKey::find(name)?.definition));
     definition.is_some_and(|definition| definition.kind == ConfigType::List)
 }
+
+/// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours` do.
+pub fn same_setting(one: &str, other: &str) -> bool {
+    let setting = |name| NodeKey::find(name).map(|key| key.definition.name);
+    one == other || setting(one).is_some_and(|found| Some(found) == setting(other))
+}

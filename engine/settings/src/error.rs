@@ -41,6 +41,19 @@ pub enum ConfigError {
     Security(String),
 }
 
+impl ConfigError {
+    /// The name that was refused.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Invalid { name, .. } => name,
+            Self::UnknownTopicConfig(name)
+            | Self::UnknownSetting { name, .. }
+            | Self::ReadOnly(name)
+            | Self::Security(name) => name,
+        }
+    }
+}
+
 /// Why a node can't start with these settings.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingsError {

@@ -19,7 +19,8 @@ mod value;
 
 pub use address::{Address, Voter};
 pub use catalogue::{
-    check_broker_config, check_topic_config, is_list, node_definitions, topic_definitions,
+    check_broker_config, check_topic_config, is_list, node_definitions, same_setting,
+    topic_definitions,
 };
 pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};

@@ -1,0 +1,90 @@
+use skidway_settings::{ConfigError, SettingsError};
+
+use crate::{node, refusal};
+
+/// What is advertised to clients and to peers, when their ports are bound to 1 and 2.
+fn advertised(line: &str) -> String {
+    let settings = node(line).unwrap();
+    let both = [settings.advertised(1), settings.advertised_to_peers(2)];
+    both.map(|address| address.map_or("-".into(), |it| it.to_string()))
+        .join(" ")
+}
+
+#[test]
+fn a_node_advertises_the_ports_that_it_bound() {
+    assert_eq!(advertised("listen=[::1]:0"), "[::1]:1 -");
+    assert_eq!(advertised("listen=a:0 peer.listen=b:0"), "a:1 b:2");
+    assert_eq!(advertised("listen=a:0 advertise=b:7"), "b:7 -");
+}
+
+#[test]
+fn a_wildcard_advertises_the_address_by_which_the_node_is_reached() {
+    assert_eq!(advertised("listen=0.0.0.0:9092"), "- -");
+    let voter = "listen=0.0.0.0:9092 controller.quorum.voters=1@a:2,2@b:2";
+    assert_eq!(advertised(voter), "a:1 a:2");
+    assert_eq!(advertised(&format!("{voter} peer.listen=:5")), "a:1 a:2");
+}
+
+#[test]
+fn an_address_that_others_could_not_use_is_refused() {
+    let observer = "node.id=4 controller.quorum.voters=1@10.0.0.1:2";
+    for (line, cure) in [
+        ("advertise=0.0.0.0:1", "--advertise"),
+        ("controller.quorum.voters=1@a:1", "--advertise"),
+        (
+            "controller.quorum.voters=1@localhost:1,2@b:1",
+            "--peer-advertise",
+        ),
+        (observer, "--peer-listen"),
+        (
+            &format!("{observer} peer.listen=[::]:1"),
+            "--peer-advertise",
+        ),
+        ("process.roles=broker", "--voters"),
+        (
+            "process.roles=broker controller.quorum.voters=1@a:1",
+            "--node-id",
+        ),
+        ("controller.quorum.voters=1@a:1,1@b:1", "twice"),
+        ("controller.quorum.voters=1@a:0", "Nobody can connect"),
+        ("listen=::1:9092", "HOST:PORT"),
+    ] {
+        assert!(refusal(line).contains(cure), "{line}: {}", refusal(line));
+    }
+}
+
+#[test]
+fn a_controller_needs_no_address_for_clients() {
+    node("process.roles=controller controller.quorum.voters=1@a:1").unwrap();
+}
+
+#[test]
+fn kafkas_listeners_set_the_addresses_unless_ours_do() {
+    let kafka = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093 controller.listener.names=CONTROLLER \
+                 advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093 \
+                 listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL";
+    let settings = node(kafka).unwrap();
+    assert_eq!(settings.listen.to_string(), "0.0.0.0:9092");
+    assert_eq!(settings.peer_listen.unwrap().to_string(), "0.0.0.0:9093");
+    assert_eq!(advertised(kafka), "localhost:9092 localhost:9093");
+    let ours = node(&format!("{kafka} listen=a:5")).unwrap();
+    assert_eq!(ours.listen.to_string(), "a:5");
+    assert!(refusal("listeners=PLAINTEXT://a:1,PLAINTEXT://b:2").contains("Only one"));
+}
+
+#[test]
+fn a_listener_that_should_be_protected_is_never_opened_in_the_clear() {
+    for line in [
+        "listeners=SSL://:9093",
+        "listeners=sasl_ssl://:9093 listen=a:1",
+        "advertised.listeners=SASL_PLAINTEXT://a:9093",
+        "listeners=PLAINTEXT://:1 listener.security.protocol.map=PLAINTEXT:SSL",
+        "listeners=C://:1 controller.listener.names=C listener.security.protocol.map=C:SSL",
+    ] {
+        let refused = matches!(
+            node(line),
+            Err(SettingsError::Config(ConfigError::Security(_)))
+        );
+        assert!(refused, "{line}");
+    }
+}
