@@ -4,6 +4,8 @@
 //! runs on Linux and, from a seed, in the simulator. Read [`Host`] first, then [`Machine`].
 
 mod chunk;
+#[cfg(feature = "contract")]
+pub mod contract;
 mod disk;
 pub mod document;
 mod machine;
