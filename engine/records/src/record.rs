@@ -31,6 +31,8 @@ pub struct Record<'a> {
     pub headers: Headers<'a>,
     /// The encoded key, value and headers, which do not depend on the batch around them.
     pub(crate) payload: &'a [u8],
+    /// The length that the record states.
+    pub(crate) size: usize,
 }
 
 /// A record's header.
@@ -85,7 +87,8 @@ impl<'a> Records<'a> {
 
     #[inline(always)]
     fn take_record(&mut self) -> Option<Record<'a>> {
-        let (_attributes, mut fields) = take_nullable(&mut self.rest)??.split_first()?;
+        let whole = take_nullable(&mut self.rest)??;
+        let (_attributes, mut fields) = whole.split_first()?;
         let created = (self.base_timestamp.0).wrapping_add(varint::take_i64(&mut fields)?);
         let offset = self.base_offset + i64::from(varint::take_i32(&mut fields)?);
         let payload = fields;
@@ -104,6 +107,7 @@ impl<'a> Records<'a> {
             value,
             headers,
             payload,
+            size: whole.len(),
         })
     }
 

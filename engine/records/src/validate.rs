@@ -18,6 +18,9 @@ const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 pub struct Rules {
     /// `max.message.bytes`: the largest batch, both as sent and as stored.
     pub max_size: usize,
+    /// `max.decompressed.message.bytes`: the largest single record of a compressed batch. The
+    /// records together are limited by [`MAX_INFLATED_SIZE`].
+    pub max_inflated_record_size: usize,
     /// Whether `cleanup.policy` includes `compact`.
     pub require_keys: bool,
     /// `message.timestamp.type`.
@@ -36,6 +39,7 @@ impl Default for Rules {
     fn default() -> Self {
         Self {
             max_size: 1024 * 1024 + 12,
+            max_inflated_record_size: usize::MAX,
             require_keys: false,
             timestamp_type: TimestampType::CreateTime,
             max_before_ms: i64::MAX,
@@ -89,6 +93,9 @@ pub enum RecordFault {
     /// Its offset is not its index.
     #[error("a record's offset delta must equal its index in the batch")]
     OffsetDelta,
+    /// It is over [`Rules::max_inflated_record_size`], which is given.
+    #[error("a record inflates to more than max.decompressed.message.bytes, which is {0}")]
+    TooLarge(usize),
     /// It has no key.
     #[error("a compacted topic cannot accept a record without a key")]
     MissingKey,
@@ -298,6 +305,7 @@ fn check_records(
 
 /// The rules for one batch's records, worked out ahead of the loop over them.
 struct RecordCheck {
+    max_size: usize,
     require_key: bool,
     earliest: Timestamp,
     latest: Timestamp,
@@ -314,6 +322,10 @@ impl RecordCheck {
             TimestampType::LogAppendTime => (i64::MIN, i64::MAX),
         };
         Self {
+            max_size: match header.codec() {
+                Codec::None => usize::MAX,
+                _ => rules.max_inflated_record_size,
+            },
             require_key: rules.require_keys,
             earliest: Timestamp(earliest),
             latest: Timestamp(latest),
@@ -326,6 +338,8 @@ impl RecordCheck {
         let (earliest, latest, found) = (self.earliest, self.latest, record.timestamp);
         if record.offset != Offset(index.into()) {
             Some(RecordFault::OffsetDelta)
+        } else if record.size > self.max_size {
+            Some(RecordFault::TooLarge(self.max_size))
         } else if self.require_key && record.key.is_none() {
             Some(RecordFault::MissingKey)
         } else if self.claims_append_time {

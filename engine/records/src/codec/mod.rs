@@ -172,7 +172,10 @@ impl Output {
     fn room(&mut self, wanted: usize) -> &mut [u8] {
         let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
         if size > self.buffer.len() {
-            self.buffer.resize(size.next_power_of_two(), 0);
+            // Unlike `resize`, this leaves the pages untouched until they are needed.
+            let mut larger = vec![0; size.next_power_of_two()];
+            larger[..self.filled].copy_from_slice(self.filled());
+            self.buffer = larger;
         }
         &mut self.buffer[self.filled..]
     }
