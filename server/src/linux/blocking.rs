@@ -1,0 +1,128 @@
+//! Calls that would block a shard, run on helper threads.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+
+use futures::channel::oneshot;
+use skidway_host::{Bell, IoFuture};
+
+use super::bell::EventBell;
+use super::placement::CpuList;
+
+const MAX_WORKERS: usize = 4;
+
+/// Hands a result to the task that waits for it. That wakes the task, so it runs on its thread.
+type Delivery = Box<dyn FnOnce() + Send>;
+
+type Job = Box<dyn FnOnce() -> Delivery + Send>;
+
+/// One thread's helpers, which are started as they are needed.
+pub(super) struct Pool {
+    name: &'static str,
+    shared: Arc<Shared>,
+    jobs: RefCell<Option<mpsc::Sender<Job>>>,
+    deliveries: mpsc::Receiver<Delivery>,
+    workers: RefCell<Vec<JoinHandle<()>>>,
+    outstanding: Cell<usize>,
+}
+
+struct Shared {
+    cpus: CpuList,
+    jobs: Mutex<mpsc::Receiver<Job>>,
+    deliveries: mpsc::Sender<Delivery>,
+    bell: Arc<EventBell>,
+}
+
+impl Pool {
+    pub(super) fn new(name: &'static str, cpus: &CpuList) -> io::Result<Self> {
+        let (jobs, deliveries) = (mpsc::channel(), mpsc::channel());
+        let shared = Arc::new(Shared {
+            cpus: cpus.clone(),
+            jobs: Mutex::new(jobs.1),
+            deliveries: deliveries.0,
+            bell: Arc::new(EventBell::new()?),
+        });
+        Ok(Self {
+            name,
+            shared,
+            jobs: RefCell::new(Some(jobs.0)),
+            deliveries: deliveries.1,
+            workers: RefCell::default(),
+            outstanding: Cell::new(0),
+        })
+    }
+
+    /// Makes `call` on a helper, whatever becomes of the future.
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> IoFuture<T> {
+        let (reply, output) = oneshot::channel();
+        let queued = self.queue(Box::new(move || {
+            let result = call();
+            Box::new(move || drop(reply.send(result)))
+        }));
+        Box::pin(async {
+            queued?;
+            output.await.map_err(io::Error::other)?
+        })
+    }
+
+    /// The task that brings results back. It never ends.
+    pub(super) fn deliver_results(self: &Rc<Self>) -> impl Future<Output = ()> + use<> {
+        let (pool, listener) = (Rc::clone(self), Arc::clone(&self.shared.bell).listen());
+        async move {
+            loop {
+                poll_fn(|cx| listener.poll_rung(cx)).await;
+                for deliver in pool.deliveries.try_iter() {
+                    pool.outstanding.set(pool.outstanding.get() - 1);
+                    deliver();
+                }
+            }
+        }
+    }
+
+    /// Takes no more calls, and waits for those that it has.
+    pub(super) fn finish(&self) {
+        drop(self.jobs.take());
+        for worker in self.workers.take() {
+            worker.join().expect("a system call doesn't panic");
+        }
+        self.deliveries.try_iter().for_each(drop);
+    }
+
+    fn queue(&self, job: Job) -> io::Result<()> {
+        let (jobs, mut workers) = (self.jobs.borrow(), self.workers.borrow_mut());
+        let jobs = (jobs.as_ref()).ok_or_else(|| io::Error::other("the thread is ending"))?;
+        if workers.len() <= self.outstanding.get() && workers.len() < MAX_WORKERS {
+            let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
+            match builder.name(self.name.into()).spawn(move || shared.work()) {
+                Ok(worker) => workers.push(worker),
+                Err(error) if workers.is_empty() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        jobs.send(job).expect("the pool holds the receiver");
+        self.outstanding.set(self.outstanding.get() + 1);
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn work(&self) {
+        // It was born on its shard's one CPU, where it is only slower if this fails.
+        drop(self.cpus.confine_this_thread());
+        while let Some(job) = self.next_job() {
+            drop(self.deliveries.send(job()));
+            self.bell.ring();
+        }
+    }
+
+    fn next_job(&self) -> Option<Job> {
+        self.jobs.lock().ok()?.recv().ok()
+    }
+}

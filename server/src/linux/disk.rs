@@ -1,0 +1,168 @@
+//! Names and directories. Files are opened through the ring, since partitions reopen theirs all the
+//! time; the rest is rare, and goes to helper threads.
+
+use std::ffi::CString;
+use std::fs;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use io_uring::{opcode, types::Fd};
+use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
+
+use super::blocking::Pool;
+use super::checked;
+use super::file::DirectFile;
+use super::ring::Ring;
+
+pub(super) struct LinuxDisk {
+    ring: Rc<Ring>,
+    pool: Rc<Pool>,
+}
+
+impl LinuxDisk {
+    pub(super) fn new(ring: &Rc<Ring>, pool: &Rc<Pool>) -> Self {
+        let (ring, pool) = (Rc::clone(ring), Rc::clone(pool));
+        Self { ring, pool }
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        path: &Path,
+        call: fn(&Path) -> io::Result<T>,
+    ) -> IoFuture<T> {
+        let path = path.to_owned();
+        self.pool.run(move || call(&path))
+    }
+}
+
+impl Disk for LinuxDisk {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let path = match c_path(path) {
+            Ok(path) => path,
+            Err(error) => return Box::pin(async { Err(error) }),
+        };
+        let creation = match mode {
+            OpenMode::Existing => 0,
+            OpenMode::Create => libc::O_CREAT,
+            OpenMode::Replace => libc::O_CREAT | libc::O_TRUNC,
+        };
+        let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr())
+            .flags(libc::O_RDWR | libc::O_DIRECT | libc::O_CLOEXEC | creation)
+            .mode(0o666)
+            .build();
+        let (ring, pool) = (Rc::clone(&self.ring), Rc::clone(&self.pool));
+        let finish = move |fd| -> Rc<dyn File> {
+            drop(path);
+            // SAFETY: the descriptor is new, and nobody else's.
+            let file = unsafe { fs::File::from_raw_fd(fd as RawFd) };
+            Rc::new(DirectFile::new(file, ring, pool))
+        };
+        // SAFETY: `finish` owns the path, whose bytes are on the heap.
+        unsafe { self.ring.start_entry(entry, finish) }
+    }
+
+    fn create_dir(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, |path| fs::create_dir_all(path))
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        self.call(dir, list)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        self.pool.run(|| fs::rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, |path| fs::remove_file(path))
+    }
+
+    fn remove_dir(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, |path| fs::remove_dir(path))
+    }
+
+    fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
+        self.call(dir, flush_dir)
+    }
+
+    fn lock(&self, path: &Path) -> IoFuture<FileLock> {
+        self.call(path, |path| {
+            let file = fs::File::options().append(true).create(true).open(path)?;
+            file.try_lock()?;
+            Ok(Box::new(Lock(file)) as FileLock)
+        })
+    }
+
+    fn space(&self, path: &Path) -> IoFuture<Space> {
+        self.call(path, |path| {
+            let stats = file_system(path)?;
+            Ok(Space {
+                total: stats.f_blocks * stats.f_frsize as u64,
+                available: stats.f_bavail * stats.f_frsize as u64,
+            })
+        })
+    }
+}
+
+struct Lock(fs::File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing alone would leave it held by any child that is between `fork` and `exec`.
+        drop(self.0.unlock());
+    }
+}
+
+pub(super) fn flush_dir(dir: &Path) -> io::Result<()> {
+    fs::File::open(or_current_dir(dir))?.sync_all()
+}
+
+/// Describes the file system that holds `path`.
+pub(super) fn file_system(path: &Path) -> io::Result<libc::statfs> {
+    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
+    // SAFETY: the path ends in a zero, and there is room for one `statfs`.
+    checked(unsafe { libc::statfs(path.as_ptr(), stats.as_mut_ptr()) })?;
+    // SAFETY: the call succeeded, so it filled it.
+    Ok(unsafe { stats.assume_init() })
+}
+
+/// The parent of a bare relative name is the empty path, which the kernel doesn't know.
+fn or_current_dir(path: &Path) -> &Path {
+    match path.as_os_str().is_empty() {
+        true => Path::new("."),
+        false => path,
+    }
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+fn list(dir: &Path) -> io::Result<Vec<DirEntry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        // A link counts as what it points at, since that is what opening it gives.
+        let metadata = match fs::metadata(entry.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => entry.metadata(),
+            metadata => metadata,
+        };
+        let metadata = match metadata {
+            // Another thread removed it a moment ago.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            metadata => metadata?,
+        };
+        entries.push(DirEntry {
+            name: entry.file_name().to_string_lossy().into_owned(),
+            is_dir: metadata.is_dir(),
+            len: if metadata.is_dir() { 0 } else { metadata.len() },
+        });
+    }
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}

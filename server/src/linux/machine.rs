@@ -1,0 +1,78 @@
+//! Pinned threads, each with a host of its own.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use skidway_host::{Bell, Machine, ThreadMain, ThreadRole};
+
+use super::bell::EventBell;
+use super::checks::{StartError, check_io_uring, explain_ring_error};
+use super::executor::Executor;
+use super::placement::{CpuList, Placement};
+use super::system::boot_id;
+
+/// Unoptimised builds move large futures through the stack. Untouched pages cost nothing.
+const STACK_SIZE: usize = 8 << 20;
+
+/// This machine. Make it, start a node on it, and [`LinuxMachine::join`] it once that has stopped.
+pub(crate) struct LinuxMachine {
+    placement: Placement,
+    boot_id: u128,
+    threads: RefCell<Vec<JoinHandle<()>>>,
+}
+
+impl LinuxMachine {
+    /// Checks that the kernel will do, and confines the calling thread, and so any that it starts
+    /// later, to the node's CPUs.
+    pub(crate) fn new(placement: Placement) -> Result<Self, StartError> {
+        (placement.cpus.confine_this_thread()).map_err(StartError::Thread)?;
+        check_io_uring(&placement.cpus)?;
+        Ok(Self {
+            placement,
+            boot_id: boot_id(),
+            threads: RefCell::default(),
+        })
+    }
+
+    /// Waits for every thread to end.
+    pub(crate) fn join(self) {
+        for thread in self.threads.into_inner() {
+            if let Err(panic) = thread.join() {
+                std::panic::resume_unwind(panic);
+            }
+        }
+    }
+}
+
+impl Machine for LinuxMachine {
+    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
+        Ok(Arc::new(EventBell::new()?))
+    }
+
+    fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
+        let name = match role {
+            ThreadRole::Shard(index) => format!("shard-{index}"),
+            ThreadRole::Controller => "controller".into(),
+        };
+        let (own, all) = (self.placement.cpus_of(role), self.placement.cpus.clone());
+        let (boot_id, (report, reported)) = (self.boot_id, mpsc::channel());
+        let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
+        let thread = builder.spawn(move || match prepare(&own, &all) {
+            Ok(executor) => {
+                drop(report.send(Ok(())));
+                executor.run(boot_id, main);
+            }
+            Err(error) => drop(report.send(Err(io::Error::other(error)))),
+        })?;
+        self.threads.borrow_mut().push(thread);
+        reported.recv().map_err(io::Error::other)?
+    }
+}
+
+fn prepare(own: &CpuList, all: &CpuList) -> Result<Executor, StartError> {
+    // First, so that all the thread allocates is on its own NUMA node.
+    own.confine_this_thread().map_err(StartError::Thread)?;
+    Executor::new(all).map_err(explain_ring_error)
+}

@@ -1,0 +1,36 @@
+//! The engine's host on Linux. Read [`LinuxMachine`] first, then `executor` for a thread's loop.
+//!
+//! Each thread has one io_uring ring, and sleeps nowhere else. The ring carries file operations,
+//! and says which sockets and bells are ready; a ready socket is then read or written directly.
+#![allow(unsafe_code)]
+
+mod bell;
+mod blocking;
+mod cgroup;
+mod checks;
+mod clock;
+mod disk;
+mod executor;
+mod file;
+mod limits;
+mod machine;
+mod network;
+mod placement;
+mod readiness;
+mod ring;
+mod socket;
+mod system;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use checks::{StartError, check_data_dir};
+pub(crate) use limits::{raise_open_files_limit, usable_memory};
+pub(crate) use machine::LinuxMachine;
+pub(crate) use placement::{CpuList, Placement, PlacementError};
+
+/// The result of a system call that gives -1 and sets `errno` when it fails.
+fn checked(result: impl TryInto<usize>) -> std::io::Result<usize> {
+    result
+        .try_into()
+        .map_err(|_| std::io::Error::last_os_error())
+}

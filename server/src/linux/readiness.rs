@@ -1,0 +1,129 @@
+//! Whether a descriptor can be read or written, known without asking.
+//!
+//! One multishot poll lasts as long as the descriptor and reports each change, so waiting costs no
+//! system call and no allocation. Whoever finds a direction exhausted clears it.
+
+use std::cell::Cell;
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use io_uring::{opcode, squeue::Entry, types::Fd};
+
+use super::ring::Ring;
+
+const BROKEN: i16 = libc::POLLERR | libc::POLLHUP;
+const READABLE: i16 = libc::POLLIN | libc::POLLRDHUP;
+
+/// Reading, or writing.
+#[derive(Default)]
+pub(super) struct Direction {
+    ready: Cell<bool>,
+    waker: Cell<Option<Waker>>,
+}
+
+impl Direction {
+    pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<()> {
+        if self.ready.get() {
+            return Poll::Ready(());
+        }
+        let known = self.waker.take().filter(|it| it.will_wake(cx.waker()));
+        self.waker.set(known.or_else(|| Some(cx.waker().clone())));
+        Poll::Pending
+    }
+
+    pub(super) fn set(&self) {
+        self.ready.set(true);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    pub(super) fn clear(&self) {
+        self.ready.set(false);
+    }
+}
+
+/// The part of a [`Watch`] that the ring shares.
+pub(super) struct Readiness {
+    fd: RawFd,
+    events: i16,
+    read: Direction,
+    write: Direction,
+    abandoned: Cell<bool>,
+}
+
+impl Readiness {
+    pub(super) fn entry(&self) -> Entry {
+        let poll = opcode::PollAdd::new(Fd(self.fd), self.events as u32);
+        poll.multi(true).build()
+    }
+
+    /// Takes a result of the poll. If it failed, both directions are worth a try.
+    pub(super) fn report(&self, result: i32) {
+        let events = if result < 0 { BROKEN } else { result as i16 };
+        if events & (READABLE | BROKEN) != 0 {
+            self.read.set();
+        }
+        if events & (libc::POLLOUT | BROKEN) != 0 {
+            self.write.set();
+        }
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.abandoned.get()
+    }
+}
+
+/// Follows a descriptor, which must stay open for as long. It starts out ready for nothing, and
+/// learns the truth at the ring's next turn.
+pub(super) struct Watch {
+    ring: Rc<Ring>,
+    key: usize,
+    readiness: Rc<Readiness>,
+}
+
+impl Watch {
+    pub(super) fn reads(ring: &Rc<Ring>, fd: &impl AsRawFd) -> Self {
+        Self::new(ring, fd.as_raw_fd(), READABLE)
+    }
+
+    /// A socket reports room to write only after it ran out, so this adds no completions.
+    pub(super) fn reads_and_writes(ring: &Rc<Ring>, fd: &impl AsRawFd) -> Self {
+        Self::new(ring, fd.as_raw_fd(), READABLE | libc::POLLOUT)
+    }
+
+    fn new(ring: &Rc<Ring>, fd: RawFd, events: i16) -> Self {
+        let readiness = Rc::new(Readiness {
+            fd,
+            events,
+            read: Direction::default(),
+            write: Direction::default(),
+            abandoned: Cell::new(false),
+        });
+        Self {
+            ring: Rc::clone(ring),
+            key: ring.watch(Rc::clone(&readiness)),
+            readiness,
+        }
+    }
+
+    pub(super) fn ring(&self) -> &Rc<Ring> {
+        &self.ring
+    }
+
+    pub(super) fn read(&self) -> &Direction {
+        &self.readiness.read
+    }
+
+    pub(super) fn write(&self) -> &Direction {
+        &self.readiness.write
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.readiness.abandoned.set(true);
+        self.ring.cancel(self.key);
+    }
+}

@@ -1,0 +1,207 @@
+//! A TCP connection. A request costs one system call to receive and one to answer.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::mem::{self, MaybeUninit};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use skidway_host::{DetachedSocket, Socket};
+
+use super::checked;
+use super::readiness::Watch;
+use super::ring::Ring;
+
+/// The most buffers in one send.
+const MAX_IOVECS: usize = 256;
+
+/// The bytes that a socket may receive before its task must let the others, and the ring, run.
+const RATION: usize = 512 * 1024;
+
+/// What a call counts for at least, so that a stream of small requests also gives way.
+const CALL_COST: usize = RATION / 16;
+
+/// All of a connection that is not tied to a thread. Encryption belongs here, so that it moves too.
+pub(super) struct Stream {
+    socket: socket2::Socket,
+    local: SocketAddr,
+    peer: SocketAddr,
+}
+
+impl Stream {
+    /// Takes a connected, non-blocking socket.
+    pub(super) fn new(socket: socket2::Socket, peer: SocketAddr) -> io::Result<Self> {
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        let (fd, on) = (socket.as_raw_fd(), 1_i32);
+        let (value, len) = ((&raw const on).cast(), size_of_val(&on) as _);
+        // SAFETY: the option is an `int`, which outlives the call.
+        checked(unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_INQ, value, len) })?;
+        let local = ip_address(&socket.local_addr()?);
+        Ok(Self {
+            socket,
+            local,
+            peer,
+        })
+    }
+
+    /// Receives into `room`. Gives the count, and whether more bytes or the end are waiting:
+    /// `TCP_INQ` tells, which spares the call that would find nothing.
+    fn receive(&self, room: &mut [MaybeUninit<u8>]) -> io::Result<(usize, bool)> {
+        #[repr(C)]
+        struct Control {
+            header: libc::cmsghdr,
+            waiting: libc::c_int,
+        }
+        let mut buffer = libc::iovec {
+            iov_base: room.as_mut_ptr().cast(),
+            iov_len: room.len(),
+        };
+        // SAFETY: both are plain C structures, for which all zeros mean empty.
+        let (mut message, mut control): (libc::msghdr, Control) = unsafe { mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
+        message.msg_control = (&raw mut control).cast();
+        message.msg_controllen = size_of::<Control>() as _;
+        // SAFETY: the message points at `room` and `control`, with their lengths.
+        let count = checked(unsafe { libc::recvmsg(self.socket.as_raw_fd(), &mut message, 0) })?;
+        let drained = control.header.cmsg_type == libc::TCP_CM_INQ && control.waiting == 0;
+        Ok((count, count == 0 || !drained))
+    }
+
+    /// Sends from the front of `queue`, and says how many bytes the kernel took.
+    fn send(&self, queue: &VecDeque<Bytes>) -> io::Result<usize> {
+        if queue.len() == 1 {
+            return self.socket.send_with_flags(&queue[0], libc::MSG_NOSIGNAL);
+        }
+        let mut iovecs = [const { MaybeUninit::uninit() }; MAX_IOVECS];
+        for (slot, buffer) in iovecs.iter_mut().zip(queue) {
+            slot.write(iovec(buffer));
+        }
+        // SAFETY: it is a plain C structure, for which all zeros mean empty.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_iov = iovecs.as_mut_ptr().cast();
+        message.msg_iovlen = queue.len().min(MAX_IOVECS) as _;
+        // SAFETY: that many iovecs were filled, and point into `queue`.
+        checked(unsafe { libc::sendmsg(self.socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Closing with bytes unread resets the connection, and throws away what is still unsent.
+        let (fd, nowhere) = (self.socket.as_raw_fd(), std::ptr::null_mut());
+        // SAFETY: with `MSG_TRUNC`, TCP discards the bytes instead of writing them.
+        unsafe { libc::recv(fd, nowhere, i32::MAX as usize, libc::MSG_TRUNC) };
+    }
+}
+
+/// A [`Stream`] on the thread whose ring watches it.
+pub(super) struct TcpSocket {
+    watch: Watch,
+    stream: Stream,
+    /// A turn of the ring, and how much of the ration was used in it.
+    spent: Cell<(u64, usize)>,
+}
+
+impl TcpSocket {
+    pub(super) fn new(ring: &Rc<Ring>, stream: Stream) -> Self {
+        let watch = Watch::reads_and_writes(ring, &stream.socket);
+        watch.write().set();
+        let spent = Cell::default();
+        Self {
+            watch,
+            stream,
+            spent,
+        }
+    }
+}
+
+impl Socket for TcpSocket {
+    fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(self.watch.read().poll(cx));
+        let (turn, spent) = self.spent.get();
+        if spent >= RATION && turn == self.watch.ring().turns() {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
+    fn poll_recv(
+        &self,
+        cx: &mut Context<'_>,
+        into: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        let (count, more) = loop {
+            ready!(self.poll_readable(cx));
+            match self.stream.receive(&mut into.spare_capacity_mut()[..limit]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.read().clear(),
+                received => break received?,
+            }
+        };
+        // SAFETY: the kernel wrote that many bytes at the start of the spare room.
+        unsafe { into.set_len(into.len() + count) };
+        if !more {
+            self.watch.read().clear();
+        }
+        let (now, (turn, spent)) = (self.watch.ring().turns(), self.spent.get());
+        let spent = if turn == now { spent } else { 0 };
+        self.spent.set((now, spent + count.max(CALL_COST)));
+        Poll::Ready(Ok(count))
+    }
+
+    fn poll_send(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        consume(queue, 0);
+        while !queue.is_empty() {
+            ready!(self.watch.write().poll(cx));
+            match self.stream.send(queue) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.write().clear(),
+                sent => consume(queue, sent?),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn local_address(&self) -> SocketAddr {
+        self.stream.local
+    }
+
+    fn peer_address(&self) -> SocketAddr {
+        self.stream.peer
+    }
+
+    fn detach(self: Box<Self>) -> DetachedSocket {
+        DetachedSocket(Box::new(self.stream))
+    }
+}
+
+/// The address of a TCP socket. An IPv4 client of an IPv6 listener is given as IPv4.
+pub(super) fn ip_address(address: &socket2::SockAddr) -> SocketAddr {
+    let mut address = address.as_socket().expect("a TCP socket has an IP address");
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+/// Describes `buffer` for the kernel to read.
+pub(super) fn iovec(buffer: &Bytes) -> libc::iovec {
+    libc::iovec {
+        iov_base: buffer.as_ptr().cast_mut().cast(),
+        iov_len: buffer.len(),
+    }
+}
+
+/// Removes `count` bytes from the front of `queue`, and any empty buffers that follow them.
+pub(super) fn consume(queue: &mut VecDeque<Bytes>, mut count: usize) {
+    while let Some(front) = queue.front_mut() {
+        if front.len() > count {
+            return front.advance(count);
+        }
+        count -= front.len();
+        queue.pop_front();
+    }
+}

@@ -1,0 +1,163 @@
+//! Files and sockets, beyond the contract.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures::future::join;
+use skidway_host::contract::network::{pair, receive, send};
+use skidway_host::{BLOCK, Budget, Chunk, OpenMode, WriteMode};
+use socket2::{Domain, Type};
+
+use super::super::executor::current_ring;
+use super::{blocks, on_a_shard};
+
+/// The open flags of each descriptor that this process has for `path`.
+fn descriptors_for(path: &Path) -> Vec<i32> {
+    let flags = |entry: fs::DirEntry| {
+        fs::read_link(entry.path()).ok().filter(|it| it == path)?;
+        let info = Path::new("/proc/self/fdinfo").join(entry.file_name());
+        let info = fs::read_to_string(info).ok()?;
+        let octal = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        i32::from_str_radix(octal.trim(), 8).ok()
+    };
+    let entries = fs::read_dir("/proc/self/fd").unwrap();
+    entries.flatten().filter_map(flags).collect()
+}
+
+#[test]
+fn a_file_is_direct_and_closes_after_its_last_operation() {
+    on_a_shard!(async |host, site| {
+        let path = site.dir.canonicalize().unwrap().join("file");
+        let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
+        let write = file.write(0, vec![blocks(1).bytes()], WriteMode::Flushed);
+        drop(file);
+        assert_ne!(descriptors_for(&path)[0] & libc::O_DIRECT, 0);
+        write.await.unwrap();
+        while !descriptors_for(&path).is_empty() {
+            host.sleep(Duration::from_millis(1)).await;
+        }
+    });
+}
+
+#[test]
+fn what_only_some_disks_would_refuse_is_always_refused() {
+    on_a_shard!(async |host, site| {
+        let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
+        let (file, data) = (file.await.unwrap(), blocks(2));
+        for (position, range) in [(512, 0..BLOCK), (0, 0..512), (0, 512..512 + BLOCK)] {
+            let write = file.write(position, vec![data.slice(range)], WriteMode::Written);
+            assert_eq!(write.await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+        let read = file.read(512, Chunk::new(1, &Budget::new(BLOCK))).await;
+        assert_eq!(read.err().unwrap().kind(), ErrorKind::InvalidInput);
+        assert_eq!(file.size().await.unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
+    use skidway_host::contract::{Case, Site};
+    let (machine, scratch) = (super::machine(), super::scratch_dir());
+    let case = Case(|trial| {
+        trial.thread(async |host, site| {
+            let file = host.disk.open(&site.dir.join("draft"), OpenMode::Create);
+            let (file, buffers) = (file.await.unwrap(), vec![blocks(1).bytes(); 2000]);
+            drop(file.write(0, buffers, WriteMode::Flushed));
+            drop((host.disk).rename(&site.dir.join("draft"), &site.dir.join("file")));
+        });
+    });
+    let (dir, ip) = (scratch.path().into(), [127, 0, 0, 1].into());
+    let verdict = case.start(&machine, Site { dir, ip });
+    machine.join();
+    verdict.assert_passed();
+    let written = fs::read(scratch.path().join("file")).unwrap();
+    assert!(written == blocks(2000).as_slice());
+}
+
+#[test]
+fn a_port_is_not_shared_with_a_process_that_offers_to() {
+    on_a_shard!(async |host, _| {
+        let listener = host.network.listen("127.0.0.1:0").await.unwrap();
+        let other = socket2::Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        other.set_reuse_port(true).unwrap();
+        let refusal = other.bind(&listener.local_address().into()).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::AddrInUse);
+    });
+}
+
+#[test]
+fn a_name_is_resolved_to_listen_and_to_dial() {
+    on_a_shard!(async |host, _| {
+        let listener = host.network.listen("localhost:0").await.unwrap();
+        let address = listener.local_address();
+        let name = format!("localhost:{}", address.port());
+        let client = host.network.connect(&name).await.unwrap();
+        assert_eq!(client.peer_address(), address);
+    });
+}
+
+#[test]
+fn a_drained_socket_is_known_to_be_so_without_another_call() {
+    on_a_shard!(async |host, site| {
+        let (client, server) = pair(&host, &site).await;
+        let is_readable =
+            || (server.poll_readable(&mut Context::from_waker(Waker::noop()))).is_ready();
+        send(&*client, "one two").await.unwrap();
+        assert_eq!(receive(&*server, 4).await, "one ");
+        assert!(is_readable());
+        assert_eq!(receive(&*server, 3).await, "two");
+        assert!(!is_readable());
+    });
+}
+
+#[test]
+fn a_socket_that_always_has_more_lets_the_ring_turn() {
+    on_a_shard!(async |host, site| {
+        let (client, server) = pair(&host, &site).await;
+        send(&*client, vec![0; 1000]).await.unwrap();
+        receive(&*server, 1).await;
+        let before = current_ring().turns();
+        for _ in 0..100 {
+            receive(&*server, 1).await;
+        }
+        assert!(current_ring().turns() > before);
+    });
+}
+
+#[test]
+fn closing_with_a_request_unread_still_delivers_what_was_sent() {
+    on_a_shard!(async |host, site| {
+        let (client, server) = pair(&host, &site).await;
+        send(&*client, "never read").await.unwrap();
+        poll_fn(|cx| server.poll_readable(cx)).await;
+        let offered = 64 << 20;
+        let mut queue = VecDeque::from(vec![Bytes::from(vec![1; 1 << 20]); 64]);
+        let mut cx = Context::from_waker(Waker::noop());
+        assert!(server.poll_send(&mut cx, &mut queue).is_pending());
+        let sent = offered - queue.iter().map(Bytes::len).sum::<usize>();
+        drop(server);
+        assert_eq!(receive(&*client, sent + 1).await.len(), sent);
+    });
+}
+
+#[test]
+fn a_reset_wakes_the_reader_with_an_error() {
+    on_a_shard!(async |host, _| {
+        let listener = host.network.listen("127.0.0.1:0").await.unwrap();
+        let client = std::net::TcpStream::connect(listener.local_address()).unwrap();
+        let server = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        let reset = async move {
+            host.sleep(Duration::from_millis(1)).await;
+            socket2::Socket::from(client).set_linger(Some(Duration::ZERO))
+        };
+        let mut buffer = BytesMut::with_capacity(1);
+        let (received, _) = join(poll_fn(|cx| server.poll_recv(cx, &mut buffer, 1)), reset).await;
+        assert_eq!(received.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    });
+}
