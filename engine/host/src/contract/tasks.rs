@@ -99,8 +99,8 @@ pub async fn a_task_that_only_yields_starves_nothing(host: Host, site: Site) {
     assert!(turns.get() > 0);
 }
 
-pub async fn a_task_that_wakes_itself_runs_again(host: Host, _: Site) {
-    let (start, mut polls) = (host.now(), 0);
+pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: Site) {
+    let mut polls = 0;
     poll_fn(|cx| {
         polls += 1;
         cx.waker().wake_by_ref();
@@ -110,7 +110,7 @@ pub async fn a_task_that_wakes_itself_runs_again(host: Host, _: Site) {
         }
     })
     .await;
-    assert!(host.now() >= start);
+    assert_eq!(polls, 1000);
 }
 
 pub fn a_thread_drops_its_other_tasks_when_it_ends(trial: &Trial) {
