@@ -1,8 +1,12 @@
 //! What the harness needs from Linux.
 
+mod alarm;
 mod child;
 mod cpus;
+pub mod disk;
 pub mod interrupt;
+pub mod usage;
 
+pub(crate) use alarm::Alarm;
 pub use child::{Child, Signal};
 pub use cpus::Cpus;

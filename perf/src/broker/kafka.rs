@@ -61,6 +61,12 @@ impl Kafka {
         command
     }
 
+    /// The first line of `java -version`.
+    pub fn java_version(&self) -> Option<String> {
+        let output = self.java().arg("-version").output().ok()?;
+        Some(str::from_utf8(&output.stderr).ok()?.lines().next()?.into())
+    }
+
     fn java(&self) -> Command {
         let java = env::var_os("JAVA_HOME")
             .map_or("java".into(), |home| Path::new(&home).join("bin/java"));

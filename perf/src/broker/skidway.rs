@@ -14,6 +14,8 @@ pub struct Skidway {
     binary: PathBuf,
     /// More arguments for `skidway serve`.
     pub arguments: Vec<String>,
+    /// A hard limit on each node's open files.
+    pub open_files: Option<u32>,
 }
 
 impl Skidway {
@@ -22,6 +24,7 @@ impl Skidway {
         Self {
             binary: path.into(),
             arguments: Vec::new(),
+            open_files: None,
         }
     }
 
@@ -55,6 +58,13 @@ impl Product for Skidway {
 
     fn command(&self, layout: &Layout, id: i32) -> Command {
         let mut command = Command::new(&self.binary);
+        if let Some(limit) = self.open_files {
+            command = Command::new("prlimit");
+            command
+                .arg(format!("--nofile={limit}"))
+                .arg("--")
+                .arg(&self.binary);
+        }
         command.arg("serve");
         command.arg("--data-dir").arg(layout.data_directory(id));
         command.arg(format!("--node-id={id}"));

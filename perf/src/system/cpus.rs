@@ -30,9 +30,9 @@ impl Cpus {
         &self.0
     }
 
-    /// The lowest CPU alone.
-    pub fn first(&self) -> Self {
-        Self(self.0[..1].to_vec())
+    /// The highest CPU alone.
+    pub fn last(&self) -> Self {
+        Self(self.0[self.0.len() - 1..].to_vec())
     }
 
     /// These CPUs less `others`, if any are left.
@@ -45,13 +45,18 @@ impl Cpus {
     /// Confines the calling thread, and those it starts later. It allocates nothing, so a child
     /// may call it between fork and exec.
     pub fn pin_this_thread(&self) -> io::Result<()> {
+        self.pin_thread(0)
+    }
+
+    /// Confines the thread with this id.
+    pub fn pin_thread(&self, thread: libc::pid_t) -> io::Result<()> {
         let mut mask = empty_mask();
         for &cpu in &self.0 {
             // SAFETY: both constructors keep every number below the mask's size.
             unsafe { libc::CPU_SET(cpu, &mut mask) };
         }
         // SAFETY: the size is that of the mask.
-        match unsafe { libc::sched_setaffinity(0, mem::size_of_val(&mask), &mask) } {
+        match unsafe { libc::sched_setaffinity(thread, mem::size_of_val(&mask), &mask) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }

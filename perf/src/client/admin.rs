@@ -1,0 +1,279 @@
+//! The requests around a load: topics, leaders, offsets and producer ids.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteTopicsRequest, DescribeQuorumRequest, InitProducerIdRequest,
+    ListOffsetsRequest, MetadataRequest, TopicName, describe_quorum_request,
+};
+use kafka_protocol::protocol::Request;
+use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
+
+use super::{Connection, check, retry};
+
+const TIMEOUT_MS: i32 = 50_000;
+
+/// A topic to create.
+#[derive(Clone, Debug)]
+pub struct Topic {
+    /// Its name.
+    pub name: String,
+    /// How many partitions.
+    pub partitions: i32,
+    /// How many replicas of each.
+    pub replicas: i16,
+    /// Its settings.
+    pub settings: Vec<(String, String)>,
+}
+
+impl Topic {
+    /// A topic with default settings.
+    pub fn new(name: impl Into<String>, partitions: i32, replicas: i16) -> Self {
+        Self {
+            name: name.into(),
+            partitions,
+            replicas,
+            settings: Vec::new(),
+        }
+    }
+
+    /// Adds a setting.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.settings.push((key.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn wire_name(&self) -> TopicName {
+        TopicName(self.name.clone().into())
+    }
+}
+
+/// Where a topic's partitions are, according to one broker.
+#[derive(Clone, Debug)]
+pub struct Routes {
+    /// The live brokers, by id.
+    pub brokers: BTreeMap<i32, SocketAddr>,
+    /// The partitions, by number.
+    pub partitions: BTreeMap<i32, Partition>,
+}
+
+/// The state of one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Partition {
+    /// The leader's id, or -1.
+    pub leader: i32,
+    /// Counts changes of leader.
+    pub leader_epoch: i32,
+    /// Whether every replica is in sync.
+    pub is_whole: bool,
+}
+
+impl Routes {
+    /// The address of a partition's leader, if it has a live one.
+    pub fn leader(&self, partition: i32) -> Option<SocketAddr> {
+        let leader = self.partitions.get(&partition)?.leader;
+        self.brokers.get(&leader).copied()
+    }
+
+    /// Groups `partitions` by leader, or fails if one has none.
+    pub fn by_leader(
+        &self,
+        partitions: impl Iterator<Item = i32>,
+    ) -> Result<BTreeMap<SocketAddr, Vec<i32>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for partition in partitions {
+            let leader = self.leader(partition);
+            let leader = leader.with_context(|| format!("partition {partition} has no leader"))?;
+            groups.entry(leader).or_default().push(partition);
+        }
+        Ok(groups)
+    }
+}
+
+/// Sends each request to the first of some brokers that answers.
+#[derive(Clone, Debug)]
+pub struct Admin {
+    brokers: Vec<SocketAddr>,
+}
+
+impl Admin {
+    /// Uses these brokers, in this order.
+    pub fn new(brokers: Vec<SocketAddr>) -> Self {
+        Self { brokers }
+    }
+
+    pub(crate) fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
+        self.call_within(Duration::from_secs(60), version, request)
+    }
+
+    fn call_within<R: Request>(
+        &self,
+        timeout: Duration,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response> {
+        let mut result = Err(anyhow!("no broker was named"));
+        for &broker in &self.brokers {
+            result = Connection::open_with_timeout(broker, timeout)
+                .and_then(|mut connection| connection.call(version, request));
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
+    }
+
+    /// Creates a topic and waits until all its partitions serve.
+    pub fn create(&self, topic: &Topic) -> Result<()> {
+        let setting = |(key, value): &(String, String)| {
+            CreatableTopicConfig::default()
+                .with_name(key.clone().into())
+                .with_value(Some(value.clone().into()))
+        };
+        let new = CreatableTopic::default()
+            .with_name(topic.wire_name())
+            .with_num_partitions(topic.partitions)
+            .with_replication_factor(topic.replicas)
+            .with_configs(topic.settings.iter().map(setting).collect());
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![new])
+            .with_timeout_ms(TIMEOUT_MS);
+        for result in self.call(7, &request)?.topics {
+            let reason = result.error_message.unwrap_or_default();
+            check(result.error_code)
+                .with_context(|| format!("creating {:?}: {:?}", topic.name, reason.as_str()))?;
+        }
+        self.wait_until_whole(topic)?;
+        retry(|| self.end_offsets(topic)).map(drop)
+    }
+
+    /// Deletes a topic.
+    pub fn delete(&self, topic: &Topic) -> Result<()> {
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![topic.wire_name()])
+            .with_timeout_ms(TIMEOUT_MS);
+        for result in self.call(5, &request)?.responses {
+            check(result.error_code).with_context(|| format!("deleting {:?}", topic.name))?;
+        }
+        Ok(())
+    }
+
+    /// Asks where a topic's partitions are.
+    pub fn routes(&self, topic: &Topic) -> Result<Routes> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(topic.wire_name()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![wanted]))
+            .with_allow_auto_topic_creation(false);
+        // Short, so that a frozen broker does not hide the others for long.
+        let response = self.call_within(Duration::from_secs(2), 12, &request)?;
+        let found = response.topics.first().context("no topic in the reply")?;
+        check(found.error_code)?;
+        let mut brokers = BTreeMap::new();
+        for broker in &response.brokers {
+            brokers.insert(broker.node_id.0, resolve(&broker.host, broker.port)?);
+        }
+        let partitions = found.partitions.iter().map(|partition| {
+            let state = Partition {
+                leader: partition.leader_id.0,
+                leader_epoch: partition.leader_epoch,
+                is_whole: partition.isr_nodes.len() == partition.replica_nodes.len(),
+            };
+            (partition.partition_index, state)
+        });
+        let partitions = partitions.collect();
+        Ok(Routes {
+            brokers,
+            partitions,
+        })
+    }
+
+    /// Waits until every broker says that all of a topic's replicas are in sync.
+    pub fn wait_until_whole(&self, topic: &Topic) -> Result<()> {
+        self.brokers.iter().try_for_each(|&broker| {
+            retry(|| {
+                let routes = Self::new(vec![broker]).routes(topic)?;
+                routes.by_leader(0..topic.partitions)?;
+                let is_whole = routes.partitions.values().all(|state| state.is_whole);
+                ensure!(is_whole, "replicas of {:?} are out of sync", topic.name);
+                Ok(())
+            })
+        })
+    }
+
+    /// Each partition's first offset.
+    pub fn start_offsets(&self, topic: &Topic) -> Result<BTreeMap<i32, Offset>> {
+        self.offsets(topic, -2)
+    }
+
+    /// Each partition's high watermark.
+    pub fn end_offsets(&self, topic: &Topic) -> Result<BTreeMap<i32, Offset>> {
+        self.offsets(topic, -1)
+    }
+
+    fn offsets(&self, topic: &Topic, timestamp: i64) -> Result<BTreeMap<i32, Offset>> {
+        let query = |index| {
+            ListOffsetsPartition::default()
+                .with_partition_index(index)
+                .with_timestamp(timestamp)
+        };
+        let mut offsets = BTreeMap::new();
+        for (leader, partitions) in self.routes(topic)?.by_leader(0..topic.partitions)? {
+            let wanted = ListOffsetsTopic::default()
+                .with_name(topic.wire_name())
+                .with_partitions(partitions.into_iter().map(query).collect());
+            let request = ListOffsetsRequest::default()
+                .with_replica_id((-1).into())
+                .with_topics(vec![wanted]);
+            let response = Connection::open(leader)?.call(7, &request)?;
+            for found in response.topics.iter().flat_map(|topic| &topic.partitions) {
+                check(found.error_code)?;
+                offsets.insert(found.partition_index, Offset(found.offset));
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// Gets the id of a new idempotent producer.
+    pub fn new_producer(&self) -> Result<Producer> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        retry(|| {
+            let response = self.call(4, &request)?;
+            check(response.error_code)?;
+            Ok(Producer {
+                id: ProducerId(response.producer_id.0),
+                epoch: ProducerEpoch(response.producer_epoch),
+            })
+        })
+    }
+
+    /// The id of the active controller, and its epoch.
+    pub fn active_controller(&self) -> Result<(i32, i32)> {
+        let log = describe_quorum_request::TopicData::default()
+            .with_topic_name(TopicName("__cluster_metadata".into()))
+            .with_partitions(vec![Default::default()]);
+        let request = DescribeQuorumRequest::default().with_topics(vec![log]);
+        retry(|| {
+            let response = self.call(1, &request)?;
+            check(response.error_code)?;
+            let mut logs = response.topics.iter().flat_map(|topic| &topic.partitions);
+            let log = logs.next().context("no quorum in the reply")?;
+            check(log.error_code)?;
+            ensure!(log.leader_id.0 >= 0, ResponseError::LeaderNotAvailable);
+            Ok((log.leader_id.0, log.leader_epoch))
+        })
+    }
+}
+
+fn resolve(host: &str, port: i32) -> Result<SocketAddr> {
+    let mut addresses = (host, u16::try_from(port)?).to_socket_addrs()?;
+    addresses
+        .next()
+        .with_context(|| format!("{host:?} has no address"))
+}

@@ -1,0 +1,65 @@
+//! What the disk takes with no broker in the way.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::throughput::{BULK, DISK_RATE};
+use super::{Options, Tier};
+use crate::report::{Report, Subject, round};
+use crate::system::{Child, Cpus, disk, interrupt};
+
+/// Writes as the bulk workload does: as many files, writes as large and as many in flight.
+pub(super) fn measure(options: &Options, cpus: &Cpus, report: &mut Report) -> Result<()> {
+    for &tier in &options.tiers {
+        let case = tier.case(BULK.name);
+        for _ in 0..options.repeats {
+            interrupt::check()?;
+            let rate = run(tier, options, cpus)? / 1e6;
+            eprintln!("  {case}: {} MB/s by fio", round(rate));
+            report.add(&case, DISK_RATE, Subject::Fio, rate);
+        }
+    }
+    Ok(())
+}
+
+/// Returns bytes a second.
+fn run(tier: Tier, options: &Options, cpus: &Cpus) -> Result<f64> {
+    let directory = tempfile::tempdir_in(&options.dir)?;
+    disk::sync(directory.path())?;
+    let limit = options.limit();
+    let least = BULK.partitions as u64 * BULK.shape.batch_bytes();
+    let mut fio = Command::new("fio");
+    fio.current_dir(&directory).stdout(Stdio::null());
+    fio.args([
+        "--output-format=json",
+        "--output=result.json",
+        "--name=bulk",
+        "--thread",
+    ]);
+    fio.args([
+        "--rw=write",
+        "--ioengine=io_uring",
+        "--direct=1",
+        "--fallocate=native",
+    ]);
+    fio.arg(format!("--nrfiles={}", BULK.partitions));
+    fio.arg(format!("--bs={}", BULK.shape.batch_bytes()));
+    fio.arg(format!(
+        "--iodepth={}",
+        BULK.shape.producers * options.in_flight
+    ));
+    fio.arg(format!("--size={}", limit.bytes.max(least)));
+    fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
+    if tier == Tier::Flushed {
+        fio.arg("--sync=dsync");
+    }
+    let child = Child::spawn(fio, Some(cpus.clone()));
+    let status = child.context("starting fio; is it installed?")?.wait()?;
+    ensure!(status.success(), "fio ended with {status}");
+    let result = fs::read(directory.path().join("result.json"))?;
+    let result: serde_json::Value = serde_json::from_slice(&result)?;
+    let rate = result["jobs"][0]["write"]["bw_bytes"].as_f64();
+    rate.context("fio reported no bandwidth")
+}

@@ -1,0 +1,40 @@
+//! The file system under the brokers.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Waits until all that was written to the file system of `path` is on its disk.
+pub fn sync(path: &Path) -> io::Result<()> {
+    let file = File::open(path)?;
+    // SAFETY: the call takes no pointer.
+    match unsafe { libc::syncfs(file.as_raw_fd()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The bytes allocated to the files under `directory`. Files that vanish meanwhile count nothing.
+pub fn space_used(directory: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => space_used(&entry.path()),
+        Ok(metadata) => metadata.blocks() * 512,
+        Err(_) => 0,
+    };
+    fs::read_dir(directory).map_or(0, |entries| entries.flatten().map(size).sum())
+}
+
+/// The type of the file system that holds `path`.
+pub fn file_system(path: &Path) -> Option<String> {
+    let path = path.canonicalize().ok()?;
+    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
+    let holders = mounts.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(1);
+        let (point, kind) = (fields.next()?, fields.next()?);
+        path.starts_with(point).then_some((point.len(), kind))
+    });
+    Some(holders.max_by_key(|holder| holder.0)?.1.into())
+}
