@@ -20,7 +20,7 @@ use clap::ValueEnum;
 use crate::broker::{Kafka, Skidway};
 use crate::load::Limit;
 use crate::report::{Report, Subject};
-use crate::system::{Cpus, disk, interrupt, usage};
+use crate::system::{Cpus, WarmPages, disk, interrupt, usage};
 use stage::{Contender, Stage};
 use trial::Trial;
 
@@ -149,7 +149,7 @@ pub struct Options {
     #[arg(long, default_value = "3", value_parser = seconds)]
     seconds: Duration,
     /// End a run early once it has written this much
-    #[arg(long, default_value_t = 3000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
     megabytes: u32,
     /// The longest wait for Kafka's JIT compilers to settle, before each workload
     #[arg(long, default_value = "60", value_parser = seconds, value_name = "SECONDS")]
@@ -268,6 +268,7 @@ pub fn run(options: &Options) -> Result<Report> {
     report.conditions = describe(options, &placement, &contenders)?;
 
     let mut waiting = options.selected();
+    let _pages = warm_pages(options)?;
     while let Some(stage) = waiting.first().map(|first| first.stage()) {
         let workloads: Vec<_> = waiting.extract_if(.., |w| w.stage() == stage).collect();
         for contender in &contenders {
@@ -283,6 +284,18 @@ pub fn run(options: &Options) -> Result<Report> {
         }
     }
     Ok(report)
+}
+
+/// Enough for one run's writes and a JVM's heap.
+fn warm_pages(options: &Options) -> Result<Option<WarmPages>> {
+    let is_timed = |workload: &Workload| matches!(workload.stage(), Stage::Tuned { .. });
+    if options.only == Some(Broker::Skidway) || !options.selected().iter().any(is_timed) {
+        return Ok(None);
+    }
+    let bytes = (options.limit().bytes + (1536 << 20)).min(usage::machine_memory()? / 4);
+    Ok(Some(
+        WarmPages::new(bytes as usize).context("warming memory")?,
+    ))
 }
 
 fn describe(

@@ -5,8 +5,10 @@ mod child;
 mod cpus;
 pub mod disk;
 pub mod interrupt;
+mod pages;
 pub mod usage;
 
 pub(crate) use alarm::Alarm;
 pub use child::{Child, Signal};
 pub use cpus::Cpus;
+pub(crate) use pages::WarmPages;

@@ -116,6 +116,8 @@ impl<'a> Trial<'a> {
     /// Runs a load once, and notes anything that makes its figures doubtful.
     pub(super) fn sample(&mut self, case: &str, generator: &mut Generator) -> Result<Sample> {
         self.sync()?;
+        // Every run then starts alike, and uses the same warm pages again.
+        disk::evict(self.directory);
         let meter = CpuMeter::start(&self.process_ids())?;
         let outcome = generator.run(self.options.limit())?;
         let loaded = meter.read()?;

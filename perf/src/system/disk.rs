@@ -27,6 +27,24 @@ pub fn space_used(directory: &Path) -> u64 {
     fs::read_dir(directory).map_or(0, |entries| entries.flatten().map(size).sum())
 }
 
+/// Drops the clean cached pages of the large files under `directory`.
+pub fn evict(directory: &Path) {
+    const LARGE: u64 = 16 << 20;
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let Ok(metadata) = entry.metadata() else {
+            continue;
+        };
+        if metadata.is_dir() {
+            evict(&entry.path());
+        } else if metadata.len() >= LARGE
+            && let Ok(file) = File::open(entry.path())
+        {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        }
+    }
+}
+
 /// The type of the file system that holds `path`.
 pub fn file_system(path: &Path) -> Option<String> {
     let path = path.canonicalize().ok()?;
