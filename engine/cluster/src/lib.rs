@@ -1,1 +1,27 @@
-//! The rules of a Skidway cluster: consensus, metadata and replication.
+//! The rules of a Skidway cluster: consensus, metadata and replication. None of it does I/O.
+//!
+//! Read [`Image`] first: the metadata at one point of the log. Then [`Controller`], which turns
+//! [`Request`]s and the passing of time into the [`MetadataRecord`]s of a [`Draft`]. The log itself
+//! is [`quorum`]'s, and partitions' data is [`replication`]'s.
+
+mod codec;
+mod flat;
+mod ids;
+mod image;
+pub mod quorum;
+mod record;
+pub mod replication;
+mod request;
+
+pub use codec::{decode_entry, encode_entry};
+pub use flat::DecodeError;
+pub use ids::{BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Incarnation, PartitionEpoch};
+pub use image::{
+    Broker, BrokerState, ConfigResource, Configs, Endpoint, Image, Load, Nodes, Partition, Profile,
+    Topic,
+};
+pub use record::{Draft, MetadataRecord};
+pub use request::{
+    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Reply,
+    Request, Resignation, Sender,
+};

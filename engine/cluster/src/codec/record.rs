@@ -1,0 +1,270 @@
+//! Log entries and snapshots.
+
+use std::sync::Arc;
+
+use flatbuffers::{UnionWIPOffset, Vector, WIPOffset};
+use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
+
+use super::{
+    Builder, fb, get_id, get_partition_id, get_profile, get_state, member, put_id,
+    put_partition_id, put_profile, put_state,
+};
+use crate::{
+    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, MetadataRecord, Nodes,
+    Partition, PartitionEpoch, flat,
+};
+
+type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
+
+/// The bytes of a log entry that holds `records`.
+pub fn encode_entry(records: &[MetadataRecord]) -> Vec<u8> {
+    let builder = &mut Builder::new();
+    let mut tables = Vec::with_capacity(records.len());
+    for record in records {
+        let (change_type, change) = put_change(builder, record);
+        let args = fb::RecordArgs {
+            change_type,
+            change: Some(change),
+        };
+        tables.push(fb::Record::create(builder, &args));
+    }
+    let args = fb::RecordsArgs {
+        // The oldest format that can read the entry, which every record so far belongs to.
+        format: FormatVersion::OLDEST.0,
+        records: Some(builder.create_vector(&tables)),
+    };
+    let root = fb::Records::create(builder, &args);
+    builder.finish_minimal(root);
+    builder.finished_data().to_vec()
+}
+
+/// The records of a log entry.
+pub fn decode_entry(entry: &[u8]) -> Result<Vec<MetadataRecord>, DecodeError> {
+    let root = flat::verify::<fb::Records>(entry)?;
+    known_format(root.format())?;
+    root.records().iter().map(get_record).collect()
+}
+
+fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
+    let known = FormatVersion::NEWEST.0;
+    if found > known {
+        return Err(DecodeError::Newer { found, known });
+    }
+    Ok(FormatVersion(found))
+}
+
+fn put_change(b: &mut Builder, record: &MetadataRecord) -> Change {
+    match record {
+        MetadataRecord::ClusterSet(id) => member!(
+            b,
+            Change::ClusterSet,
+            ClusterSetArgs {
+                id: Some(&put_id(id.0)),
+            }
+        ),
+        MetadataRecord::FormatSet(version) => {
+            member!(b, Change::FormatSet, FormatSetArgs { version: version.0 })
+        }
+        MetadataRecord::BrokerRegistered { id, epoch, profile } => {
+            member!(
+                b,
+                Change::BrokerRegistered,
+                BrokerRegisteredArgs {
+                    node: id.0,
+                    epoch: epoch.0,
+                    profile: Some(put_profile(b, profile)),
+                }
+            )
+        }
+        MetadataRecord::BrokerChanged { id, state } => {
+            member!(
+                b,
+                Change::BrokerChanged,
+                BrokerChangedArgs {
+                    node: id.0,
+                    state: put_state(*state),
+                }
+            )
+        }
+        MetadataRecord::BrokerUnregistered(id) => {
+            member!(
+                b,
+                Change::BrokerUnregistered,
+                BrokerUnregisteredArgs { node: id.0 }
+            )
+        }
+        MetadataRecord::TopicCreated { id, name } => {
+            member!(
+                b,
+                Change::TopicCreated,
+                TopicCreatedArgs {
+                    id: Some(&put_id(id.0)),
+                    name: Some(b.create_string(name)),
+                }
+            )
+        }
+        MetadataRecord::TopicChanged {
+            id,
+            grows,
+            has_cached_writes,
+        } => {
+            member!(
+                b,
+                Change::TopicChanged,
+                TopicChangedArgs {
+                    id: Some(&put_id(id.0)),
+                    grows: *grows,
+                    has_cached_writes: *has_cached_writes,
+                }
+            )
+        }
+        MetadataRecord::TopicDeleted(id) => member!(
+            b,
+            Change::TopicDeleted,
+            TopicDeletedArgs {
+                id: Some(&put_id(id.0)),
+            }
+        ),
+        MetadataRecord::PartitionSet { id, partition } => put_partition(b, *id, partition),
+        MetadataRecord::ConfigSet {
+            resource,
+            name,
+            value,
+        } => put_config(b, *resource, name, value.as_deref()),
+        MetadataRecord::CountersSet {
+            next_producer_id,
+            next_broker_epoch,
+        } => {
+            member!(
+                b,
+                Change::CountersSet,
+                CountersSetArgs {
+                    next_producer_id: next_producer_id.0,
+                    next_broker_epoch: next_broker_epoch.0,
+                }
+            )
+        }
+    }
+}
+
+fn put_partition(b: &mut Builder, id: PartitionId, partition: &Partition) -> Change {
+    let mut nodes = |nodes: &Nodes| {
+        (!nodes.is_empty()).then(|| b.create_vector_from_iter(nodes.iter().map(|node| node.0)))
+    };
+    member!(
+        b,
+        Change::PartitionSet,
+        PartitionSetArgs {
+            id: Some(&put_partition_id(id)),
+            replicas: nodes(&partition.replicas),
+            isr: nodes(&partition.isr),
+            eligible: nodes(&partition.eligible),
+            last_known: nodes(&partition.last_known),
+            adding: nodes(&partition.adding),
+            removing: nodes(&partition.removing),
+            leader: NodeId::to_wire(partition.leader),
+            leader_epoch: partition.leader_epoch.0,
+            epoch: partition.epoch.0,
+            min_isr: partition.min_isr,
+        }
+    )
+}
+
+fn put_config(
+    b: &mut Builder,
+    resource: ConfigResource,
+    name: &str,
+    value: Option<&str>,
+) -> Change {
+    let (topic, broker) = match resource {
+        ConfigResource::Topic(id) => (Some(put_id(id.0)), None),
+        ConfigResource::Broker(id) => (None, Some(id)),
+        ConfigResource::AllBrokers => (None, None),
+    };
+    member!(
+        b,
+        Change::ConfigSet,
+        ConfigSetArgs {
+            topic: topic.as_ref(),
+            broker: NodeId::to_wire(broker),
+            name: Some(b.create_string(name)),
+            value: value.map(|value| b.create_string(value)),
+        }
+    )
+}
+
+fn get_record(record: fb::Record) -> Result<MetadataRecord, DecodeError> {
+    Ok(if let Some(change) = record.change_as_partition_set() {
+        get_partition(change)
+    } else if let Some(change) = record.change_as_cluster_set() {
+        MetadataRecord::ClusterSet(ClusterId(get_id(change.id())))
+    } else if let Some(change) = record.change_as_format_set() {
+        MetadataRecord::FormatSet(known_format(change.version())?)
+    } else if let Some(change) = record.change_as_broker_registered() {
+        MetadataRecord::BrokerRegistered {
+            id: NodeId(change.node()),
+            epoch: BrokerEpoch(change.epoch()),
+            profile: get_profile(change.profile()),
+        }
+    } else if let Some(change) = record.change_as_broker_changed() {
+        MetadataRecord::BrokerChanged {
+            id: NodeId(change.node()),
+            state: get_state(change.state())?,
+        }
+    } else if let Some(change) = record.change_as_broker_unregistered() {
+        MetadataRecord::BrokerUnregistered(NodeId(change.node()))
+    } else if let Some(change) = record.change_as_topic_created() {
+        MetadataRecord::TopicCreated {
+            id: TopicId(get_id(change.id())),
+            name: change.name().into(),
+        }
+    } else if let Some(change) = record.change_as_topic_changed() {
+        MetadataRecord::TopicChanged {
+            id: TopicId(get_id(change.id())),
+            grows: change.grows(),
+            has_cached_writes: change.has_cached_writes(),
+        }
+    } else if let Some(change) = record.change_as_topic_deleted() {
+        MetadataRecord::TopicDeleted(TopicId(get_id(change.id())))
+    } else if let Some(change) = record.change_as_config_set() {
+        get_config(change)
+    } else if let Some(change) = record.change_as_counters_set() {
+        MetadataRecord::CountersSet {
+            next_producer_id: ProducerId(change.next_producer_id()),
+            next_broker_epoch: BrokerEpoch(change.next_broker_epoch()),
+        }
+    } else {
+        return Err(DecodeError::Invalid("kind of metadata record"));
+    })
+}
+
+fn get_partition(change: fb::PartitionSet) -> MetadataRecord {
+    let nodes = |nodes: Option<Vector<i32>>| nodes.into_iter().flatten().map(NodeId).collect();
+    MetadataRecord::PartitionSet {
+        id: get_partition_id(change.id()),
+        partition: Arc::new(Partition {
+            replicas: nodes(change.replicas()),
+            isr: nodes(change.isr()),
+            eligible: nodes(change.eligible()),
+            last_known: nodes(change.last_known()),
+            adding: nodes(change.adding()),
+            removing: nodes(change.removing()),
+            leader: NodeId::from_wire(change.leader()),
+            leader_epoch: LeaderEpoch(change.leader_epoch()),
+            epoch: PartitionEpoch(change.epoch()),
+            min_isr: change.min_isr(),
+        }),
+    }
+}
+
+fn get_config(change: fb::ConfigSet) -> MetadataRecord {
+    MetadataRecord::ConfigSet {
+        resource: match (change.topic(), NodeId::from_wire(change.broker())) {
+            (Some(topic), _) => ConfigResource::Topic(TopicId(get_id(topic))),
+            (None, Some(broker)) => ConfigResource::Broker(broker),
+            (None, None) => ConfigResource::AllBrokers,
+        },
+        name: change.name().into(),
+        value: change.value().map(Into::into),
+    }
+}

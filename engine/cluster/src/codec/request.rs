@@ -1,0 +1,293 @@
+//! Requests to the controller, and its replies. The connection that carries them has the version.
+
+use flatbuffers::{UnionWIPOffset, WIPOffset};
+use skidway_records::{LeaderEpoch, NodeId, Offset, ProducerId};
+
+use super::{
+    Builder, fb, get_partition_id, get_profile, get_state, member, put_partition_id, put_profile,
+    put_state,
+};
+use crate::{
+    BrokerEpoch, DecodeError, EpochStart, FormatVersion, Heartbeat, IsrChange, IsrMember, LogEnd,
+    LogReport, PartitionEpoch, Refusal, Registration, Reply, Request, Resignation, Sender, flat,
+};
+
+type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
+
+impl Request {
+    /// Its bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let b = &mut Builder::new();
+        let (node, (ask_type, ask)) = match self {
+            Self::Register(registration) => (registration.node, put_registration(b, registration)),
+            Self::Heartbeat(from, heartbeat) => (from.node, put_heartbeat(b, from, heartbeat)),
+            Self::ChangeIsr(from, changes) => (from.node, put_isr_changes(b, from, changes)),
+            Self::Resign(from, partitions) => (from.node, put_resignations(b, from, partitions)),
+            Self::ReportLogEnds(from, logs) => (from.node, put_reports(b, from, logs)),
+            Self::AllocateProducerIds(from) => {
+                let epoch = from.epoch.0;
+                let ask = member!(
+                    b,
+                    Ask::AllocateProducerIds,
+                    AllocateProducerIdsArgs { epoch }
+                );
+                (from.node, ask)
+            }
+            Self::Gone(gone) => {
+                let epoch = gone.epoch.0;
+                (gone.node, member!(b, Ask::Gone, GoneArgs { epoch }))
+            }
+        };
+        let args = fb::RequestArgs {
+            node: node.0,
+            ask_type,
+            ask: Some(ask),
+        };
+        let root = fb::Request::create(b, &args);
+        b.finish_minimal(root);
+        b.finished_data().to_vec()
+    }
+
+    /// The request that `bytes` hold.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let root = flat::verify::<fb::Request>(bytes)?;
+        let node = NodeId(root.node());
+        let sender = |epoch| Sender {
+            node,
+            epoch: BrokerEpoch(epoch),
+        };
+        Ok(if let Some(ask) = root.ask_as_heartbeat() {
+            let heartbeat = Heartbeat {
+                wanted: get_state(ask.wanted())?,
+                progressing: ask.progressing(),
+                has_room: ask.has_room(),
+            };
+            Self::Heartbeat(sender(ask.epoch()), heartbeat)
+        } else if let Some(ask) = root.ask_as_register() {
+            Self::Register(Registration {
+                node,
+                profile: get_profile(ask.profile()),
+                intact: ask.intact(),
+                damaged: ask.damaged().iter().map(get_partition_id).collect(),
+            })
+        } else if let Some(ask) = root.ask_as_change_isr() {
+            let changes = ask.changes().iter().map(get_isr_change);
+            Self::ChangeIsr(sender(ask.epoch()), changes.collect())
+        } else if let Some(ask) = root.ask_as_resign() {
+            let partitions = ask.partitions().iter().map(get_resignation);
+            Self::Resign(sender(ask.epoch()), partitions.collect())
+        } else if let Some(ask) = root.ask_as_report_log_ends() {
+            let logs = ask.logs().iter().map(get_report);
+            Self::ReportLogEnds(sender(ask.epoch()), logs.collect())
+        } else if let Some(ask) = root.ask_as_allocate_producer_ids() {
+            Self::AllocateProducerIds(sender(ask.epoch()))
+        } else if let Some(ask) = root.ask_as_gone() {
+            Self::Gone(sender(ask.epoch()))
+        } else {
+            return Err(DecodeError::Invalid("kind of request"));
+        })
+    }
+}
+
+impl Reply {
+    /// Its bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let b = &mut Builder::new();
+        let (answer_type, answer) = match self {
+            Self::Done => member!(b, Answer::Done, DoneArgs {}),
+            Self::Registered(epoch) => {
+                member!(b, Answer::Registered, RegisteredArgs { epoch: epoch.0 })
+            }
+            Self::State(state) => member!(
+                b,
+                Answer::State,
+                StateArgs {
+                    state: put_state(*state),
+                }
+            ),
+            Self::ProducerIds(ids) => member!(
+                b,
+                Answer::ProducerIds,
+                ProducerIdsArgs {
+                    start: ids.start.0,
+                    end: ids.end.0,
+                }
+            ),
+            Self::Refused(Refusal::StaleEpoch) => member!(b, Answer::StaleEpoch, StaleEpochArgs {}),
+            Self::Refused(Refusal::DuplicateId { holder }) => {
+                let holder = Some(b.create_string(holder));
+                member!(b, Answer::DuplicateId, DuplicateIdArgs { holder })
+            }
+            Self::Refused(Refusal::UnsupportedFormat(FormatVersion(format))) => {
+                member!(
+                    b,
+                    Answer::UnsupportedFormat,
+                    UnsupportedFormatArgs { format: *format }
+                )
+            }
+            Self::Refused(Refusal::InvalidRegistration(reason)) => {
+                let reason = Some(b.create_string(reason));
+                member!(
+                    b,
+                    Answer::InvalidRegistration,
+                    InvalidRegistrationArgs { reason }
+                )
+            }
+        };
+        let args = fb::ReplyArgs {
+            answer_type,
+            answer: Some(answer),
+        };
+        let root = fb::Reply::create(b, &args);
+        b.finish_minimal(root);
+        b.finished_data().to_vec()
+    }
+
+    /// The reply that `bytes` hold.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let root = flat::verify::<fb::Reply>(bytes)?;
+        Ok(if root.answer_as_done().is_some() {
+            Self::Done
+        } else if let Some(answer) = root.answer_as_registered() {
+            Self::Registered(BrokerEpoch(answer.epoch()))
+        } else if let Some(answer) = root.answer_as_state() {
+            Self::State(get_state(answer.state())?)
+        } else if let Some(answer) = root.answer_as_producer_ids() {
+            Self::ProducerIds(ProducerId(answer.start())..ProducerId(answer.end()))
+        } else if root.answer_as_stale_epoch().is_some() {
+            Self::Refused(Refusal::StaleEpoch)
+        } else if let Some(answer) = root.answer_as_duplicate_id() {
+            let holder = answer.holder().into();
+            Self::Refused(Refusal::DuplicateId { holder })
+        } else if let Some(answer) = root.answer_as_unsupported_format() {
+            Self::Refused(Refusal::UnsupportedFormat(FormatVersion(answer.format())))
+        } else if let Some(answer) = root.answer_as_invalid_registration() {
+            Self::Refused(Refusal::InvalidRegistration(answer.reason().into()))
+        } else {
+            return Err(DecodeError::Invalid("kind of reply"));
+        })
+    }
+}
+
+fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
+    let damaged = registration.damaged.iter().copied().map(put_partition_id);
+    member!(
+        b,
+        Ask::Register,
+        RegisterArgs {
+            profile: Some(put_profile(b, &registration.profile)),
+            intact: registration.intact,
+            damaged: Some(b.create_vector_from_iter(damaged)),
+        }
+    )
+}
+
+fn put_heartbeat(b: &mut Builder, from: &Sender, heartbeat: &Heartbeat) -> Ask {
+    member!(
+        b,
+        Ask::Heartbeat,
+        HeartbeatArgs {
+            epoch: from.epoch.0,
+            wanted: put_state(heartbeat.wanted),
+            progressing: heartbeat.progressing,
+            has_room: heartbeat.has_room,
+        }
+    )
+}
+
+fn put_isr_changes(b: &mut Builder, from: &Sender, changes: &[IsrChange]) -> Ask {
+    let put_member = |m: &IsrMember| fb::IsrMember::new(m.node.0, m.epoch.map_or(-1, |e| e.0));
+    let mut tables = Vec::with_capacity(changes.len());
+    for change in changes {
+        let args = fb::IsrChangeArgs {
+            partition: Some(&put_partition_id(change.partition)),
+            leader_epoch: change.leader_epoch.0,
+            partition_epoch: change.partition_epoch.0,
+            isr: Some(b.create_vector_from_iter(change.isr.iter().map(put_member))),
+        };
+        tables.push(fb::IsrChange::create(b, &args));
+    }
+    member!(
+        b,
+        Ask::ChangeIsr,
+        ChangeIsrArgs {
+            epoch: from.epoch.0,
+            changes: Some(b.create_vector(&tables)),
+        }
+    )
+}
+
+fn get_isr_change(change: fb::IsrChange) -> IsrChange {
+    let get_member = |member: &fb::IsrMember| IsrMember {
+        node: NodeId(member.node()),
+        epoch: (member.epoch() >= 0).then_some(BrokerEpoch(member.epoch())),
+    };
+    IsrChange {
+        partition: get_partition_id(change.partition()),
+        leader_epoch: LeaderEpoch(change.leader_epoch()),
+        partition_epoch: PartitionEpoch(change.partition_epoch()),
+        isr: change.isr().iter().map(get_member).collect(),
+    }
+}
+
+fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]) -> Ask {
+    let partitions = resignations.iter().map(|resignation| {
+        let partition = put_partition_id(resignation.partition);
+        fb::Resignation::new(&partition, resignation.leader_epoch.0, resignation.complete)
+    });
+    member!(
+        b,
+        Ask::Resign,
+        ResignArgs {
+            epoch: from.epoch.0,
+            partitions: Some(b.create_vector_from_iter(partitions)),
+        }
+    )
+}
+
+fn get_resignation(resignation: &fb::Resignation) -> Resignation {
+    Resignation {
+        partition: get_partition_id(resignation.partition()),
+        leader_epoch: LeaderEpoch(resignation.leader_epoch()),
+        complete: resignation.complete(),
+    }
+}
+
+fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {
+    let mut tables = Vec::with_capacity(reports.len());
+    for report in reports {
+        let LogEnd { end, epochs } = &report.log;
+        let latest = epochs[epochs.len().saturating_sub(LogEnd::MAX_EPOCHS)..].iter();
+        let latest = latest.map(|entry| fb::EpochStart::new(entry.epoch.0, entry.start.0));
+        let args = fb::LogReportArgs {
+            partition: Some(&put_partition_id(report.partition)),
+            leader_epoch: report.leader_epoch.0,
+            end: end.0,
+            epochs: Some(b.create_vector_from_iter(latest)),
+        };
+        tables.push(fb::LogReport::create(b, &args));
+    }
+    member!(
+        b,
+        Ask::ReportLogEnds,
+        ReportLogEndsArgs {
+            epoch: from.epoch.0,
+            logs: Some(b.create_vector(&tables)),
+        }
+    )
+}
+
+fn get_report(report: fb::LogReport) -> LogReport {
+    let get_epoch = |entry: &fb::EpochStart| EpochStart {
+        epoch: LeaderEpoch(entry.epoch()),
+        start: Offset(entry.start()),
+    };
+    LogReport {
+        partition: get_partition_id(report.partition()),
+        leader_epoch: LeaderEpoch(report.leader_epoch()),
+        log: LogEnd {
+            end: Offset(report.end()),
+            epochs: report.epochs().iter().map(get_epoch).collect(),
+        },
+    }
+}

@@ -1,0 +1,59 @@
+//! The numbers and identifiers that only a cluster has.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use uuid::Uuid;
+
+/// Numbers a registration. A restarted broker gets a higher one, which fences its previous run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BrokerEpoch(pub i64);
+
+/// Counts every change to a partition's metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionEpoch(pub i32);
+
+/// The version of what a cluster's nodes may write for each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FormatVersion(pub u32);
+
+impl FormatVersion {
+    /// The oldest that this build works with.
+    pub const OLDEST: Self = Self(1);
+    /// The newest that this build works with.
+    pub const NEWEST: Self = Self(1);
+}
+
+impl Default for FormatVersion {
+    fn default() -> Self {
+        Self::OLDEST
+    }
+}
+
+macro_rules! identifier {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub Uuid);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&URL_SAFE_NO_PAD.encode(self.0))
+            }
+        }
+    };
+}
+
+identifier! {
+    /// Tells a cluster from every other. It prints as Kafka prints it.
+    ClusterId
+}
+identifier! {
+    /// Drawn when a data directory is first used, so a wiped disk has a new one.
+    DirectoryId
+}
+identifier! {
+    /// Drawn for each attempt to register, and kept for its retries.
+    Incarnation
+}

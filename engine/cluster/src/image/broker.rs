@@ -1,0 +1,74 @@
+//! A registered broker.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use skidway_records::NodeId;
+
+use crate::{BrokerEpoch, DirectoryId, FormatVersion, Incarnation};
+
+/// A broker as the metadata knows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    /// Its node id.
+    pub id: NodeId,
+    /// Its latest registration.
+    pub epoch: BrokerEpoch,
+    /// Whether it may lead and join ISRs.
+    pub state: BrokerState,
+    /// What it said of itself.
+    pub profile: Profile,
+}
+
+/// A registration starts fenced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokerState {
+    /// Starting or silent. It is in no ISR, and clients aren't told of it.
+    Fenced,
+    /// Serving.
+    Active,
+    /// It leads only what no other replica can, and joins no ISR.
+    ShuttingDown,
+}
+
+/// What a broker says of itself when it registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Profile {
+    /// Tells a retry from a new registration.
+    pub incarnation: Incarnation,
+    /// Its data directory.
+    pub directory: DirectoryId,
+    /// Where clients reach it.
+    pub client: Endpoint,
+    /// Where other nodes reach it, as `host:port`. Empty on a node without a peer port.
+    pub peer: String,
+    /// Its `broker.rack`.
+    pub rack: Option<String>,
+    /// The format versions that it works with.
+    pub formats: RangeInclusive<FormatVersion>,
+    /// The `min.insync.replicas` of its own settings, if they give one. The controller must know
+    /// this and the next, since its elections are only as safe as its idea of an acknowledgement.
+    pub min_isr: Option<u16>,
+    /// Whether its own settings turn `write.caching` on for topics that don't say.
+    pub write_caching: bool,
+}
+
+/// An address as clients are told it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
+    }
+}

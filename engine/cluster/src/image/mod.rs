@@ -1,0 +1,173 @@
+//! The cluster's metadata at one point of the log.
+
+mod apply;
+mod broker;
+mod topic;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
+
+pub use broker::{Broker, BrokerState, Endpoint, Profile};
+pub use topic::{Configs, Nodes, Partition, Topic};
+
+use crate::{BrokerEpoch, ClusterId, FormatVersion};
+
+/// Brokers, topics, partitions and configs. A clone costs next to nothing and may cross threads;
+/// only [`Image::apply`] changes one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    cluster_id: Option<ClusterId>,
+    format: FormatVersion,
+    brokers: OrdMap<NodeId, Arc<Broker>>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    names: OrdMap<Arc<str>, TopicId>,
+    deleted: OrdSet<TopicId>,
+    deleted_in_order: Vector<TopicId>,
+    /// Under `None`, those for all brokers.
+    broker_configs: OrdMap<Option<NodeId>, Arc<Configs>>,
+    next_producer_id: ProducerId,
+    next_broker_epoch: BrokerEpoch,
+    partition_count: usize,
+    loads: OrdMap<NodeId, Load>,
+}
+
+/// What a dynamic config belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfigResource {
+    /// One topic.
+    Topic(TopicId),
+    /// One broker.
+    Broker(NodeId),
+    /// Every broker that has no value of its own.
+    AllBrokers,
+}
+
+/// How much is assigned to a broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Its replicas.
+    pub replicas: usize,
+    /// Those that are preferred leaders.
+    pub preferred: usize,
+}
+
+impl Image {
+    /// The cluster's id, once it has had a controller.
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        self.cluster_id
+    }
+
+    /// The format version in force.
+    pub fn format(&self) -> FormatVersion {
+        self.format
+    }
+
+    /// The broker with this id, fenced or not.
+    pub fn broker(&self, id: NodeId) -> Option<&Broker> {
+        self.brokers.get(&id).map(Arc::as_ref)
+    }
+
+    /// Every registered broker, by id.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(Arc::as_ref)
+    }
+
+    /// Whether the broker may be elected and join ISRs.
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.state_of(id) == BrokerState::Active
+    }
+
+    /// The broker's state. One that isn't registered is as good as fenced.
+    pub fn state_of(&self, id: NodeId) -> BrokerState {
+        self.broker(id).map_or(BrokerState::Fenced, |b| b.state)
+    }
+
+    /// How much is assigned to the broker.
+    pub fn load(&self, id: NodeId) -> Load {
+        self.loads.get(&id).copied().unwrap_or_default()
+    }
+
+    /// The topic with this id. One that didn't change between two images is the same allocation.
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    /// The topic with this name.
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    /// Every topic, by name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.names.values().filter_map(|id| self.topic(*id))
+    }
+
+    /// The partition with this id.
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    /// Every partition of every topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.topics.values().flat_map(|topic| topic.iter())
+    }
+
+    /// How many partitions there are.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// Whether the metadata remembers deleting this topic. Only then may its files be deleted: a
+    /// topic that is merely unknown may be missing from damaged metadata.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    /// The topics that were created, changed or deleted since `earlier`.
+    pub fn topics_changed_since(&self, earlier: &Self) -> Vec<TopicId> {
+        if self.topics.ptr_eq(&earlier.topics) {
+            return Vec::new();
+        }
+        let mut changed = Vec::new();
+        let mut before = earlier.topics.iter().peekable();
+        for (id, topic) in &self.topics {
+            while let Some((gone, _)) = before.next_if(|(old, _)| *old < id) {
+                changed.push(*gone);
+            }
+            // Comparing two `Arc`s looks at the pointers first.
+            if before.next_if(|(old, _)| *old == id) != Some((id, topic)) {
+                changed.push(*id);
+            }
+        }
+        changed.extend(before.map(|(gone, _)| *gone));
+        changed
+    }
+
+    /// The dynamic configs of a topic or of brokers.
+    pub fn configs(&self, resource: ConfigResource) -> &Configs {
+        static NONE: Configs = Configs::new();
+        let configs = match resource {
+            ConfigResource::Topic(id) => self.topic(id).map(|topic| &topic.configs),
+            ConfigResource::Broker(id) => self.broker_configs.get(&Some(id)),
+            ConfigResource::AllBrokers => self.broker_configs.get(&None),
+        };
+        configs.map_or(&NONE, Arc::as_ref)
+    }
+
+    /// Whether a dynamic broker config, and so perhaps every topic's, changed since `earlier`.
+    pub fn broker_configs_changed_since(&self, earlier: &Self) -> bool {
+        !self.broker_configs.iter().eq(&earlier.broker_configs)
+    }
+
+    /// The first producer id that was never given out.
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// The first broker epoch that was never given out.
+    pub fn next_broker_epoch(&self) -> BrokerEpoch {
+        self.next_broker_epoch
+    }
+}

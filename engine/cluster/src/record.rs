@@ -1,0 +1,113 @@
+//! What the metadata log holds.
+
+use std::sync::Arc;
+
+use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
+
+use crate::{
+    BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Image, Partition, Profile,
+};
+
+/// One change to the metadata. A log entry holds a list of them, which takes effect as a whole.
+///
+/// A record states an outcome and never a rule, so that every release replays a log alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MetadataRecord {
+    /// The cluster got its id.
+    ClusterSet(ClusterId),
+    /// The format version was set.
+    FormatSet(FormatVersion),
+    /// A broker started, and is fenced.
+    BrokerRegistered {
+        /// The broker.
+        id: NodeId,
+        /// Its new epoch.
+        epoch: BrokerEpoch,
+        /// What it said of itself.
+        profile: Profile,
+    },
+    /// A broker's state changed.
+    BrokerChanged {
+        /// The broker.
+        id: NodeId,
+        /// Its new state.
+        state: BrokerState,
+    },
+    /// A broker and its configs were forgotten.
+    BrokerUnregistered(NodeId),
+    /// A topic was created. Its partitions follow.
+    TopicCreated {
+        /// Its id.
+        id: TopicId,
+        /// Its name.
+        name: Arc<str>,
+    },
+    /// A topic's flags were set.
+    TopicChanged {
+        /// The topic.
+        id: TopicId,
+        /// See [`Topic::grows`](crate::Topic::grows).
+        grows: bool,
+        /// See [`Topic::has_cached_writes`](crate::Topic::has_cached_writes).
+        has_cached_writes: bool,
+    },
+    /// A topic was deleted, with its partitions and configs.
+    TopicDeleted(TopicId),
+    /// A partition changed, or was added after its topic's last.
+    PartitionSet {
+        /// The partition.
+        id: PartitionId,
+        /// Its whole new state.
+        partition: Arc<Partition>,
+    },
+    /// A dynamic config was set or removed.
+    ConfigSet {
+        /// Whose it is.
+        resource: ConfigResource,
+        /// Its name.
+        name: String,
+        /// Its value, or `None` to remove it.
+        value: Option<String>,
+    },
+    /// Numbers were given out, never to be used again.
+    CountersSet {
+        /// The first unused producer id.
+        next_producer_id: ProducerId,
+        /// The first unused broker epoch.
+        next_broker_epoch: BrokerEpoch,
+    },
+}
+
+/// A log entry in the making: the records decided so far, and the image that they lead to, so that
+/// each decision sees the ones before it.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    image: Image,
+    records: Vec<MetadataRecord>,
+}
+
+impl Draft {
+    /// Starts the entry that follows `latest`, which has every entry proposed so far applied.
+    pub fn new(latest: &Image) -> Self {
+        Self {
+            image: latest.clone(),
+            records: Vec::new(),
+        }
+    }
+
+    /// The metadata as it will be once this entry is committed.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// That image, and the entry's records. With no record there is nothing to propose.
+    pub fn finish(self) -> (Image, Vec<MetadataRecord>) {
+        (self.image, self.records)
+    }
+
+    /// Adds a record.
+    pub fn push(&mut self, record: MetadataRecord) {
+        self.image.apply(&record);
+        self.records.push(record);
+    }
+}

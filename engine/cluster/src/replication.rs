@@ -1,0 +1,1 @@
+//! Replication of partitions from leaders to followers.
