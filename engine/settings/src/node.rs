@@ -9,7 +9,7 @@ use skidway_records::NodeId;
 use crate::catalogue::{NodeKey, catalogue, unknown_setting};
 use crate::definition::{boolean, int, list, long, string};
 use crate::layers::{Layers, View, collect};
-use crate::value::{CpuList, ReplicaSelector, Size, Typed, Value, one_of};
+use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
 use crate::{Address, ConfigError, SettingsError, Voter, kafka_keys, listeners};
 
 const NO_LIMIT: &str = "9223372036854775807";
@@ -28,9 +28,7 @@ catalogue! {
         /// Where metrics and health are served. `--http` sets it.
         pub http: Address = string("http").default("127.0.0.1:9644");
         /// The CPUs to run on, as in `0-3,8`. `--cpus` sets it.
-        pub cpus: Vec<usize> as CpuList = string("cpus")
-            .default("")
-            .unset("all that the process may use");
+        pub cpus: Option<String> = string("cpus").unset("all that the process may use");
         /// The threads that serve partitions and clients. `--shards` sets it.
         pub shards: usize = int("shards", 1)
             .at_most(1024)
@@ -104,11 +102,6 @@ catalogue! {
         /// A snapshot of the metadata is taken after this many bytes of its log.
         pub snapshot_bytes: u64 =
             long("metadata.log.max.record.bytes.between.snapshots", 1).default("20971520");
-        /// A snapshot of changed metadata is taken after this long; 0 goes by bytes alone.
-        pub snapshot_interval: Duration =
-            long("metadata.log.max.snapshot.interval.ms", 0).default("3600000");
-        /// Whether a partition's preferred leader gets it back once it is in sync.
-        pub auto_leader_rebalance: bool = boolean("auto.leader.rebalance.enable").default("true");
         /// The replicas of a broker that has been gone this long are rebuilt on the others; -1
         /// leaves them.
         pub heal_after: Option<Duration> = long("replica.heal.after.ms", -1).default("900000");

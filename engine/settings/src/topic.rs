@@ -82,10 +82,11 @@ catalogue! {
         pub max_message_bytes: usize = int("max.message.bytes", 0)
             .default("1048588")
             .or(&[("message.max.bytes", 1)]);
-        /// The most that the records of one compressed batch may inflate to.
-        pub max_inflated_bytes: usize = int("max.decompressed.message.bytes", 1)
+        /// The most that one record of a compressed batch may inflate to. A whole batch may inflate
+        /// to 64 MiB.
+        pub max_inflated_record_bytes: usize = int("max.decompressed.message.bytes", 1)
             .at_most(2_147_483_639)
-            .default("67108864")
+            .default("2147483639")
             .or(&[("max.decompressed.message.bytes", 1)]);
         /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4`, `zstd`, or as the
         /// `producer` sent them.

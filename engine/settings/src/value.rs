@@ -178,30 +178,6 @@ impl From<Size> for usize {
     }
 }
 
-/// CPU numbers and ranges, as in `0-3,8`.
-pub(crate) struct CpuList(Vec<usize>);
-
-impl Typed for CpuList {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        let range = |item: &str| {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            let (first, last) = (first.parse::<u16>().ok()?, last.parse::<u16>().ok()?);
-            (first <= last).then_some(usize::from(first)..=usize::from(last))
-        };
-        let mut cpus = std::collections::BTreeSet::new();
-        for item in value.items()? {
-            cpus.extend(range(item).ok_or("Expected CPU numbers and ranges, such as 0-3,8")?);
-        }
-        Ok(Self(cpus.into_iter().collect()))
-    }
-}
-
-impl From<CpuList> for Vec<usize> {
-    fn from(list: CpuList) -> Self {
-        list.0
-    }
-}
-
 /// Whether `replica.selector.class` names the selector that goes by rack.
 pub(crate) struct ReplicaSelector(bool);
 
