@@ -1,0 +1,72 @@
+//! The format of checkpoints.
+//!
+//! Recovery writes the *base*, which lists every log. Each shard then keeps a checkpoint of its
+//! own, which overrides the base for the logs that it has opened or deleted in the same run.
+
+use std::collections::BTreeSet;
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_host::document::Format;
+
+use crate::contents::{Contents, Malformed, decode_list};
+use crate::layout::LogId;
+
+pub(crate) const CHECKPOINT_FORMAT: Format = Format {
+    magic: *b"SKIDCKPT",
+    version: 1,
+};
+
+/// What comes before the logs in a checkpoint.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Preamble {
+    /// Counts the starts of the node.
+    pub(crate) run: u64,
+    pub(crate) shards: usize,
+    /// Whether the shard stopped cleanly, with everything in its segments.
+    pub(crate) closed: bool,
+    /// Marks the rounds that the shard's journal wrote in this run.
+    pub(crate) journal_salt: u64,
+    /// The first round that recovery needs.
+    pub(crate) journal_floor: u64,
+    /// Logs that are gone, whatever the base or the directory says.
+    pub(crate) deleted: BTreeSet<LogId>,
+}
+
+impl Preamble {
+    /// The start of a checkpoint. [`Contents::encode`] adds each log.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_u64_le(self.run);
+        out.put_u32_le(self.shards as u32);
+        out.put_u8(self.closed.into());
+        out.put_u64_le(self.journal_salt);
+        out.put_u64_le(self.journal_floor);
+        out.put_u32_le(self.deleted.len() as u32);
+        self.deleted.iter().for_each(|id| out.put_u64_le(id.0));
+        out
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Checkpoint {
+    pub(crate) preamble: Preamble,
+    pub(crate) logs: Vec<Contents>,
+}
+
+impl Checkpoint {
+    pub(crate) fn decode(mut bytes: Bytes) -> Result<Self, Malformed> {
+        let preamble = Preamble {
+            run: bytes.try_get_u64_le()?,
+            shards: bytes.try_get_u32_le()? as usize,
+            closed: bytes.try_get_u8()? != 0,
+            journal_salt: bytes.try_get_u64_le()?,
+            journal_floor: bytes.try_get_u64_le()?,
+            deleted: decode_list(&mut bytes, |bytes| Ok(LogId(bytes.try_get_u64_le()?)))?,
+        };
+        let mut logs = Vec::new();
+        while bytes.has_remaining() {
+            logs.push(Contents::decode(&mut bytes)?);
+        }
+        Ok(Self { preamble, logs })
+    }
+}

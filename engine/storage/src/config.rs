@@ -1,0 +1,115 @@
+//! What can be set for a store and for each of its logs.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The sizes and intervals of one shard's [`Store`](crate::Store).
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    /// The memory for unwritten data, the cache and read-ahead.
+    pub memory: usize,
+    /// The files that may be open at once.
+    pub open_files: usize,
+    /// The most that the journal grows to. Its partitions are drained when half of it is in use.
+    pub journal_bytes: u64,
+    /// A partition with this much pending writes straight to its segment.
+    pub direct_bytes: usize,
+    /// The size that a busy partition's chunks grow to.
+    pub chunk_bytes: usize,
+    /// The most that is kept in memory of what has reached the segments.
+    pub cache_bytes: usize,
+    /// The most that one read takes from disk, unless a batch is larger.
+    pub read_ahead_bytes: usize,
+    /// The most that a segment's file is allocated ahead of its data.
+    pub preallocate_bytes: u64,
+    /// The least distance between two entries of an index.
+    pub index_interval_bytes: u64,
+    /// A checkpoint follows this many appended bytes. It bounds what a start has to read.
+    pub checkpoint_bytes: u64,
+    /// A checkpoint follows any change within this time.
+    pub checkpoint_interval: Duration,
+    /// Appends are refused while the disk has less room than this, or than 5% if that is less.
+    pub reserve_bytes: u64,
+    /// `log.retention.check.interval.ms`.
+    pub retention_check_interval: Duration,
+    /// `producer.id.expiration.ms`.
+    pub producer_expiry: Duration,
+}
+
+impl StoreConfig {
+    /// The defaults for a shard with this share of memory and of open files.
+    pub fn new(memory: usize, open_files: usize) -> Self {
+        Self {
+            memory,
+            open_files,
+            journal_bytes: 256 << 20,
+            direct_bytes: 32 * KIB,
+            chunk_bytes: MIB,
+            cache_bytes: memory / 2,
+            read_ahead_bytes: 2 * MIB,
+            preallocate_bytes: 64 << 20,
+            index_interval_bytes: 64 << 10,
+            checkpoint_bytes: 512 << 20,
+            checkpoint_interval: Duration::from_secs(30),
+            reserve_bytes: 512 << 20,
+            retention_check_interval: Duration::from_secs(300),
+            producer_expiry: DAY,
+        }
+    }
+
+    /// Sizes so small that a few kilobytes of records go down every path, for simulations.
+    pub fn tiny(memory: usize, open_files: usize) -> Self {
+        Self {
+            journal_bytes: 128 << 10,
+            direct_bytes: 2 * KIB,
+            chunk_bytes: 8 * KIB,
+            cache_bytes: 32 * KIB,
+            read_ahead_bytes: 8 * KIB,
+            preallocate_bytes: 16 << 10,
+            index_interval_bytes: 256,
+            checkpoint_bytes: 64 << 10,
+            checkpoint_interval: Duration::from_secs(3),
+            reserve_bytes: 0,
+            retention_check_interval: Duration::from_secs(2),
+            ..Self::new(memory, open_files)
+        }
+    }
+}
+
+/// A topic's settings, as far as storage acts on them. The defaults are the product's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogConfig {
+    /// `segment.bytes`.
+    pub segment_bytes: u64,
+    /// `segment.ms`, counted on this node's clock from the segment's first append.
+    pub segment_age: Duration,
+    /// `retention.ms`; none also if `cleanup.policy` lacks `delete`.
+    pub retention: Option<Duration>,
+    /// `retention.bytes`; none also if `cleanup.policy` lacks `delete`.
+    pub retention_bytes: Option<u64>,
+    /// `flush.ms`.
+    pub flush_interval: Duration,
+    /// `flush.messages`.
+    pub flush_messages: u64,
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 1 << 30,
+            segment_age: 7 * DAY,
+            retention: Some(7 * DAY),
+            retention_bytes: None,
+            flush_interval: Duration::from_secs(1),
+            flush_messages: u64::MAX,
+        }
+    }
+}
+
+/// `duration` in the unit of timestamps.
+pub(crate) fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,151 @@
+//! A segment's sparse index, by offset and by time.
+//!
+//! It is only ever a set of hints: any subset of it is correct, and reading fills in what is missing.
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_host::document::Format;
+
+use super::{Malformed, Place, decode_list};
+
+pub(crate) const INDEX_FORMAT: Format = Format {
+    magic: *b"SKIDINDX",
+    version: 1,
+};
+
+/// The interval grows to this fraction of the position, so that a gibibyte takes under 100 KB.
+const THINNING: u64 = 1024;
+
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    places: Vec<Place>,
+    /// How many of the places its file lacks.
+    unsaved: usize,
+    /// Whether its file may hold places that are not here.
+    partial: bool,
+    used: bool,
+}
+
+impl Index {
+    /// The index of a segment from an earlier run.
+    pub(super) fn on_disk() -> Self {
+        Self {
+            partial: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_partial(&self) -> bool {
+        self.partial
+    }
+
+    pub(crate) fn unsaved(&self) -> usize {
+        self.unsaved
+    }
+
+    /// The places in order. Asking keeps them in memory for a while.
+    pub(crate) fn places(&mut self) -> &[Place] {
+        self.used = true;
+        &self.places
+    }
+
+    /// Adds `place` unless it is close to one already known.
+    #[inline]
+    pub(crate) fn note(&mut self, place: Place, least_interval: u64) {
+        let interval = least_interval.max(place.position / THINNING).max(1);
+        let at = match self.places.last() {
+            Some(last) if last.position > place.position => {
+                (self.places).partition_point(|known| known.position <= place.position)
+            }
+            _ => self.places.len(),
+        };
+        let before = at.checked_sub(1).map_or(0, |at| self.places[at].position);
+        let after = self.places.get(at).map_or(u64::MAX, |next| next.position);
+        if place.position - before >= interval && after - place.position >= interval {
+            self.places.insert(at, place);
+            self.unsaved += 1;
+        }
+    }
+
+    /// Forgets the places from `position` on. Its file no longer applies.
+    pub(super) fn cut(&mut self, position: u64) {
+        self.places.retain(|place| place.position < position);
+        self.unsaved = self.places.len();
+        self.partial = false;
+    }
+
+    /// Frees what the file holds, unless it was used since the last call.
+    pub(crate) fn shed(&mut self) {
+        if !std::mem::take(&mut self.used) && self.places.len() > self.unsaved {
+            self.places = self.places.split_off(self.places.len() - self.unsaved);
+            self.partial = true;
+        }
+    }
+
+    /// The body of its file, with the places up to `position`.
+    pub(crate) fn save(&mut self, version: u64, position: u64) -> Vec<u8> {
+        let count = (self.places).partition_point(|place| place.position <= position);
+        self.unsaved = self.places.len() - count;
+        let mut out = Vec::new();
+        out.put_u64_le(version);
+        out.put_u32_le(count as u32);
+        for place in &self.places[..count] {
+            place.encode(&mut out);
+        }
+        out
+    }
+
+    /// Takes in its file, if there is a good one for this `version` of the segment.
+    pub(crate) fn load(&mut self, version: u64, body: Option<Bytes>) {
+        let decode = |mut body: Bytes| -> Result<Vec<Place>, Malformed> {
+            if body.try_get_u64_le()? != version {
+                return Err(Malformed);
+            }
+            decode_list(&mut body, Place::decode)
+        };
+        self.places
+            .extend(body.and_then(|body| decode(body).ok()).unwrap_or_default());
+        self.places.sort_by_key(|place| place.position);
+        self.places.dedup_by_key(|place| place.position);
+        (self.partial, self.used) = (false, true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skidway_records::{Offset, Timestamp};
+
+    use super::*;
+
+    fn index_of(bytes: u64) -> Index {
+        let mut index = Index::default();
+        for batch in 0..bytes >> 14 {
+            let place = Place {
+                offset: Offset(batch as i64),
+                position: batch << 14,
+                max_timestamp: Timestamp(0),
+            };
+            index.note(place, 64 << 10);
+        }
+        index
+    }
+
+    #[test]
+    fn the_index_of_a_full_segment_is_small_and_has_no_wide_gap() {
+        let mut index = index_of(1 << 30);
+        assert!(index.save(1, u64::MAX).len() < 100_000);
+        let gaps = (index.places.windows(2)).map(|pair| pair[1].position - pair[0].position);
+        assert!(gaps.max().unwrap() <= (1 << 20) + (1 << 14));
+    }
+
+    #[test]
+    fn what_was_shed_comes_back_only_from_the_file_of_the_same_version() {
+        let mut index = index_of(1 << 20);
+        let all = index.places.clone();
+        let file = Bytes::from(index.save(1, 1 << 19));
+        index.shed();
+        index.load(2, Some(file.clone()));
+        assert_eq!(index.places, all[8..]);
+        index.load(1, Some(file));
+        assert_eq!(index.places, all);
+    }
+}

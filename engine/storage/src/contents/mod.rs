@@ -1,0 +1,234 @@
+//! What a log holds, as a checkpoint records it. Nothing here does I/O.
+
+mod epochs;
+mod index;
+mod producers;
+mod segment;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+use skidway_records::{BatchHeader, Offset, Timestamp};
+
+pub(crate) use epochs::Epochs;
+pub(crate) use index::{INDEX_FORMAT, Index};
+pub(crate) use producers::Producers;
+pub(crate) use segment::{Damage, Place, Segment};
+
+use crate::LogConfig;
+use crate::config::millis;
+use crate::layout::LogName;
+
+/// Bytes whose checksum holds do not have the shape that their version calls for.
+#[derive(Debug)]
+pub(crate) struct Malformed;
+
+impl From<TryGetError> for Malformed {
+    fn from(_: TryGetError) -> Self {
+        Self
+    }
+}
+
+/// Reads a count, then that many items.
+pub(crate) fn decode_list<T, List: FromIterator<T>>(
+    bytes: &mut Bytes,
+    mut item: impl FnMut(&mut Bytes) -> Result<T, Malformed>,
+) -> Result<List, Malformed> {
+    (0..bytes.try_get_u32_le()?).map(|_| item(bytes)).collect()
+}
+
+/// A log's end, and its producers as they were there. Recovery reads on from such a point.
+#[derive(Clone, Debug)]
+pub(crate) struct Snapshot {
+    pub(crate) segment: Offset,
+    pub(crate) end: Place,
+    producers: Bytes,
+}
+
+#[derive(Debug)]
+pub(crate) struct Contents {
+    pub(crate) name: LogName,
+    pub(crate) start: Offset,
+    pub(crate) high_watermark: Offset,
+    /// Compaction may have removed tombstones before this.
+    pub(crate) purged_below: Offset,
+    /// Never empty. Each begins where the one before it ends, and the last takes the appends.
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) epochs: Epochs,
+    pub(crate) producers: Producers,
+    /// Its entries in the journal's rounds before this one are void.
+    pub(crate) journal_floor: u64,
+    /// The latest snapshot up to which the segment files are flushed.
+    pub(crate) saved: Snapshot,
+}
+
+impl Contents {
+    /// An empty log that begins with `segment`.
+    pub(crate) fn new(name: LogName, segment: Segment) -> Self {
+        let producers = Producers::default();
+        Self {
+            name,
+            start: segment.base,
+            high_watermark: segment.base,
+            purged_below: Offset(0),
+            saved: Snapshot {
+                segment: segment.base,
+                end: segment.end,
+                producers: producers.encode(),
+            },
+            segments: vec![segment],
+            epochs: Epochs::default(),
+            producers,
+            journal_floor: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn active(&self) -> &Segment {
+        self.segments.last().expect("a log has a segment")
+    }
+
+    #[inline]
+    pub(crate) fn active_mut(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("a log has a segment")
+    }
+
+    #[inline]
+    pub(crate) fn end(&self) -> Offset {
+        self.active().end.offset
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.segments.iter().map(Segment::size).sum()
+    }
+
+    /// The number of the segment that holds `offset`, or of the nearest one.
+    pub(crate) fn locate(&self, offset: Offset) -> usize {
+        let after = (self.segments).partition_point(|segment| segment.base <= offset);
+        after.saturating_sub(1)
+    }
+
+    /// The segment that holds `offset`, or the nearest one.
+    pub(crate) fn segment(&self, offset: Offset) -> &Segment {
+        &self.segments[self.locate(offset)]
+    }
+
+    pub(crate) fn segment_mut(&mut self, offset: Offset) -> &mut Segment {
+        let number = self.locate(offset);
+        &mut self.segments[number]
+    }
+
+    /// The segment at `base`, if it still is that `version`.
+    pub(crate) fn unchanged(&mut self, base: Offset, version: u64) -> Option<&mut Segment> {
+        Some(self.segment_mut(base)).filter(|segment| segment.version == version)
+    }
+
+    pub(crate) fn damage(&self) -> impl Iterator<Item = &Damage> {
+        let all = self.segments.iter().flat_map(|segment| &segment.damage);
+        all.filter(|damage| damage.to.offset > self.start)
+    }
+
+    /// Whether the next `bytes` belong in a new segment.
+    #[inline]
+    pub(crate) fn is_due_to_roll(&self, bytes: usize, now: Timestamp, config: &LogConfig) -> bool {
+        let active = self.active();
+        let age = now.0.saturating_sub(active.first_append.0);
+        !active.is_empty()
+            && (active.size() + bytes as u64 > config.segment_bytes
+                || age >= millis(config.segment_age))
+    }
+
+    pub(crate) fn roll(&mut self, version: u64) {
+        self.segments.push(Segment::new(self.end(), version));
+    }
+
+    /// Counts in a batch that starts at the end.
+    #[inline]
+    pub(crate) fn push(&mut self, header: &BatchHeader, now: Timestamp, index_interval: u64) {
+        self.producers.record(header, now);
+        self.active_mut().push(header, now, index_interval);
+    }
+
+    /// Ends the log at `end` in the segment at `base`, and returns the segments after that one.
+    pub(crate) fn cut(&mut self, base: Offset, end: Place, version: u64) -> Vec<Segment> {
+        let removed = self.segments.split_off(self.locate(base) + 1);
+        self.active_mut().cut(end, version);
+        self.start = self.start.min(end.offset);
+        self.high_watermark = self.high_watermark.min(end.offset);
+        self.epochs.cut(end.offset);
+        self.producers.cut(end.offset);
+        removed
+    }
+
+    /// Where the log would start if retention took all that it may.
+    pub(crate) fn retained_from(&self, now: Timestamp, config: &LogConfig) -> Offset {
+        let mut size = self.size();
+        let expired = self.segments.iter().take_while(|segment| {
+            size -= segment.size();
+            let age = now.0.saturating_sub(segment.latest_time().0);
+            segment.end.offset <= self.start
+                || segment.end.offset <= self.high_watermark
+                    && (config.retention.is_some_and(|limit| age > millis(limit))
+                        || config.retention_bytes.is_some_and(|limit| size >= limit))
+        });
+        let end = expired.last().map(|segment| segment.end.offset);
+        end.unwrap_or(self.start).max(self.start)
+    }
+
+    /// How many segments lie wholly before both the start and the saved snapshot.
+    pub(crate) fn expired(&self) -> usize {
+        self.locate(self.start.min(self.saved.segment))
+    }
+
+    pub(crate) fn remove_expired(&mut self) -> Vec<Segment> {
+        let removed = self.segments.drain(..self.expired()).collect();
+        self.epochs.trim(self.segments[0].base);
+        removed
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            segment: self.active().base,
+            end: self.active().end,
+            producers: self.producers.encode(),
+        }
+    }
+
+    /// Writes the log as far as its saved snapshot, but with every epoch.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let directory = self.name.directory();
+        out.put_u8(directory.len() as u8);
+        out.put_slice(directory.as_bytes());
+        out.put_i64_le(self.start.0);
+        out.put_i64_le(self.high_watermark.0);
+        out.put_i64_le(self.purged_below.0);
+        out.put_u64_le(self.journal_floor);
+        self.epochs.encode(out);
+        let last = self.locate(self.saved.segment);
+        out.put_u32_le(last as u32 + 1);
+        for segment in &self.segments[..last] {
+            segment.encode(segment.end, out);
+        }
+        self.segments[last].encode(self.saved.end, out);
+        out.put_slice(&self.saved.producers);
+    }
+
+    pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        let mut directory = vec![0; bytes.try_get_u8()?.into()];
+        bytes.try_copy_to_slice(&mut directory)?;
+        let name = str::from_utf8(&directory).ok().and_then(LogName::parse);
+        let mut contents = Self {
+            start: Offset(bytes.try_get_i64_le()?),
+            high_watermark: Offset(bytes.try_get_i64_le()?),
+            purged_below: Offset(bytes.try_get_i64_le()?),
+            journal_floor: bytes.try_get_u64_le()?,
+            epochs: Epochs::decode(bytes)?,
+            segments: decode_list(bytes, Segment::decode)?,
+            producers: Producers::decode(bytes)?,
+            ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))
+        };
+        if contents.segments.is_empty() {
+            return Err(Malformed);
+        }
+        contents.saved = contents.snapshot();
+        Ok(contents)
+    }
+}

@@ -1,0 +1,200 @@
+//! What is known of one segment file without reading it.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_records::{BatchHeader, Offset, Timestamp};
+
+use super::{Index, Malformed, decode_list};
+
+/// A boundary between two batches of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// The base offset of the batch after it.
+    pub(crate) offset: Offset,
+    pub(crate) position: u64,
+    /// No batch before it in the segment has a later timestamp. Exact unless there was damage.
+    pub(crate) max_timestamp: Timestamp,
+}
+
+impl Place {
+    /// The start of the segment at `base`.
+    pub(crate) fn first(base: Offset) -> Self {
+        Self {
+            offset: base,
+            position: 0,
+            max_timestamp: Timestamp(-1),
+        }
+    }
+
+    /// The other end of the batch that starts here.
+    #[inline]
+    pub(crate) fn after(self, header: &BatchHeader) -> Self {
+        Self {
+            offset: header.end_offset(),
+            position: self.position + header.size() as u64,
+            max_timestamp: self.max_timestamp.max(header.max_timestamp()),
+        }
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        out.put_i64_le(self.offset.0);
+        out.put_u64_le(self.position);
+        out.put_i64_le(self.max_timestamp.0);
+    }
+
+    pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self {
+            offset: Offset(bytes.try_get_i64_le()?),
+            position: bytes.try_get_u64_le()?,
+            max_timestamp: Timestamp(bytes.try_get_i64_le()?),
+        })
+    }
+}
+
+/// Flushed batches that cannot be read back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Damage {
+    pub(crate) from: Place,
+    pub(crate) to: Place,
+}
+
+impl Damage {
+    pub(crate) fn offsets(&self) -> Range<Offset> {
+        self.from.offset..self.to.offset
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub(crate) base: Offset,
+    pub(crate) end: Place,
+    /// Random, and drawn anew when bytes are replaced, so that no stale index or handle is used.
+    pub(crate) version: u64,
+    /// By this node's clock.
+    pub(crate) first_append: Timestamp,
+    pub(crate) last_append: Timestamp,
+    /// In order, and not overlapping.
+    pub(crate) damage: Vec<Damage>,
+    pub(crate) index: Index,
+}
+
+impl Segment {
+    /// An empty one. It has no file yet.
+    pub(crate) fn new(base: Offset, version: u64) -> Self {
+        Self {
+            base,
+            end: Place::first(base),
+            version,
+            first_append: Timestamp(0),
+            last_append: Timestamp(0),
+            damage: Vec::new(),
+            index: Index::default(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.end.offset == self.base
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.end.position
+    }
+
+    /// The time that retention goes by.
+    pub(crate) fn latest_time(&self) -> Timestamp {
+        Timestamp::from_wire(self.end.max_timestamp.0).unwrap_or(self.last_append)
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, header: &BatchHeader, now: Timestamp, index_interval: u64) {
+        if self.is_empty() {
+            self.first_append = now;
+        }
+        self.last_append = now;
+        self.index.note(self.end, index_interval);
+        self.end = self.end.after(header);
+    }
+
+    /// Ends it at `end`, as a new `version`.
+    pub(crate) fn cut(&mut self, end: Place, version: u64) {
+        (self.end, self.version) = (end, version);
+        self.damage.retain(|damage| damage.from.offset < end.offset);
+        self.index.cut(end.position);
+    }
+
+    /// The first damage that ends after `offset`.
+    pub(crate) fn damage_from(&self, offset: Offset) -> Option<Damage> {
+        let mut damage = self.damage.iter();
+        damage.find(|damage| damage.to.offset > offset).copied()
+    }
+
+    pub(crate) fn add_damage(&mut self, damage: Damage) {
+        self.damage.push(damage);
+        self.damage.sort_by_key(|damage| damage.from.offset);
+    }
+
+    /// A segment for what follows `place`, if anything does.
+    pub(crate) fn rest_after(&self, place: Place, version: u64) -> Option<Self> {
+        let shift = |other: Place| Place {
+            position: other.position - place.position,
+            ..other
+        };
+        let later = (self.damage.iter()).filter(|damage| damage.from.offset >= place.offset);
+        (place.offset < self.end.offset).then(|| Self {
+            end: shift(self.end),
+            first_append: self.first_append,
+            last_append: self.last_append,
+            damage: later
+                .map(|damage| Damage {
+                    from: shift(damage.from),
+                    to: shift(damage.to),
+                })
+                .collect(),
+            ..Self::new(place.offset, version)
+        })
+    }
+
+    /// Ends its bytes at `good`, as `version`. The offsets from there up to `end` are lost.
+    pub(crate) fn end_with_loss(&mut self, good: Place, end: Offset, version: u64) {
+        let to = Place {
+            offset: end,
+            max_timestamp: good.max_timestamp.max(self.end.max_timestamp),
+            ..good
+        };
+        self.cut(to, version);
+        self.damage.retain(|damage| damage.to.offset < end);
+        self.damage
+            .extend((good.offset < end).then_some(Damage { from: good, to }));
+    }
+
+    /// Writes it as it was when it ended at `end`.
+    pub(super) fn encode(&self, end: Place, out: &mut Vec<u8>) {
+        out.put_i64_le(self.base.0);
+        end.encode(out);
+        out.put_u64_le(self.version);
+        out.put_i64_le(self.first_append.0);
+        out.put_i64_le(self.last_append.0);
+        let count = (self.damage).partition_point(|damage| damage.from.offset < end.offset);
+        out.put_u32_le(count as u32);
+        for &Damage { from, to } in &self.damage[..count] {
+            from.encode(out);
+            if to.offset < end.offset { to } else { end }.encode(out);
+        }
+    }
+
+    pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        Ok(Self {
+            base: Offset(bytes.try_get_i64_le()?),
+            end: Place::decode(bytes)?,
+            version: bytes.try_get_u64_le()?,
+            first_append: Timestamp(bytes.try_get_i64_le()?),
+            last_append: Timestamp(bytes.try_get_i64_le()?),
+            damage: decode_list(bytes, |bytes| {
+                let (from, to) = (Place::decode(bytes)?, Place::decode(bytes)?);
+                Ok(Damage { from, to })
+            })?,
+            index: Index::on_disk(),
+        })
+    }
+}

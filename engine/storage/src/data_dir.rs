@@ -1,0 +1,213 @@
+//! A node's data directory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use skidway_host::{FileLock, Host, document};
+use skidway_records::PartitionId;
+use uuid::Uuid;
+
+use crate::contents::Contents;
+use crate::layout::{Layout, LogId};
+use crate::recovery::{self, Status};
+use crate::store::{if_present, is_full};
+
+/// Why a data directory cannot be used. Each message gives the cause and the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// Another process holds it.
+    #[error(
+        "the data directory {0:?} is in use by another process: stop that one, or choose \
+         another --data-dir"
+    )]
+    Locked(PathBuf),
+    /// Apache Kafka made it.
+    #[error(
+        "{0:?} is a data directory of Apache Kafka, which Skidway cannot use and has not \
+         touched: choose another --data-dir"
+    )]
+    Kafka(PathBuf),
+    /// A later release wrote it.
+    #[error(
+        "{path:?} has format version {found}, but this build reads only up to {known}: run the \
+         newer Skidway that wrote it"
+    )]
+    Newer {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        found: u32,
+        /// Ours.
+        known: u32,
+    },
+    /// The disk refused.
+    #[error("cannot use {path:?}: {source}; {}", cure(.source))]
+    Io {
+        /// The file or directory.
+        path: PathBuf,
+        /// What the disk said.
+        source: io::Error,
+    },
+}
+
+fn cure(error: &io::Error) -> &'static str {
+    use io::ErrorKind::*;
+    match error.kind() {
+        _ if is_full(error) => "free some room on its disk and start again",
+        InvalidInput | Unsupported => {
+            "its file system must support direct I/O, as ext4 and XFS do: choose another --data-dir"
+        }
+        PermissionDenied | ReadOnlyFilesystem | NotADirectory | AlreadyExists => {
+            "make it a directory that this user can write to, or choose another --data-dir"
+        }
+        _ => "check the disk and the kernel's log",
+    }
+}
+
+impl From<document::ReadError> for OpenError {
+    fn from(error: document::ReadError) -> Self {
+        match error {
+            document::ReadError::Io(path, source) => Self::Io { path, source },
+            document::ReadError::Newer { path, found, known } => Self::Newer { path, found, known },
+            document::ReadError::Damaged(path) => {
+                Self::at(&path)(io::ErrorKind::InvalidData.into())
+            }
+        }
+    }
+}
+
+impl OpenError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io {
+            path: path.into(),
+            source,
+        }
+    }
+}
+
+/// A data directory that is locked and recovered. Clone it for each shard's [`Store`](crate::Store).
+///
+/// The lock is held until the last clone is dropped.
+#[derive(Clone)]
+pub struct DataDir(Arc<Shared>);
+
+struct Shared {
+    layout: Layout,
+    status: Status,
+    is_new: bool,
+    run: u64,
+    shards: usize,
+    /// The logs that no shard has opened.
+    unclaimed: Mutex<BTreeMap<PartitionId, Contents>>,
+    logs_made: AtomicU32,
+    _lock: FileLock,
+}
+
+impl DataDir {
+    /// Creates or opens the directory at `path`, for a node that now has `shards` shards.
+    ///
+    /// It replays and retires every journal, cuts torn tails and flushes what is left, however many
+    /// shards the last run had.
+    pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
+        let (disk, layout) = (&*host.disk, Layout(path.into()));
+        let entries = if_present(disk.list(path).await).map_err(OpenError::at(path))?;
+        if entries
+            .iter()
+            .flatten()
+            .any(|entry| entry.name == "meta.properties")
+        {
+            return Err(OpenError::Kafka(path.into()));
+        }
+        disk.create_dir(path).await.map_err(OpenError::at(path))?;
+        let lock = match disk.lock(&layout.lock()).await {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(OpenError::Locked(path.into()));
+            }
+            result => result.map_err(OpenError::at(path))?,
+        };
+        let recovered = recovery::recover(host, &layout, shards).await?;
+        Ok(Self(Arc::new(Shared {
+            layout,
+            status: recovered.status,
+            is_new: recovered.run == 1,
+            run: recovered.run,
+            shards,
+            unclaimed: Mutex::new(recovered.logs),
+            logs_made: AtomicU32::new(0),
+            _lock: lock,
+        })))
+    }
+
+    /// Its random id. A wiped disk gets another.
+    pub fn id(&self) -> Uuid {
+        self.0.status.id
+    }
+
+    /// Whether this is its first use.
+    pub fn is_new(&self) -> bool {
+        self.0.is_new
+    }
+
+    /// Whether all that earlier runs had *written* is still here, [`DataDir::lost`] aside: each
+    /// stopped cleanly, or else no I/O failed and the kernel was not rebooted. What they had
+    /// *flushed* is here either way.
+    ///
+    /// Bad news is repeated at every start until [`DataDir::acknowledge`].
+    pub fn is_intact(&self) -> bool {
+        self.0.status.intact
+    }
+
+    /// The partitions that may lack something even of what was flushed: a tail was cut, or a file
+    /// is missing or damaged. They are repeated at every start until [`DataDir::acknowledge`].
+    pub fn lost(&self) -> Vec<PartitionId> {
+        self.0.status.lost.iter().copied().collect()
+    }
+
+    /// Says that the controller has durably heard of [`DataDir::is_intact`] and [`DataDir::lost`].
+    /// If this fails, the next start merely reports them again.
+    pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
+        let status = &self.0.status;
+        if status.intact && status.lost.is_empty() {
+            return Ok(());
+        }
+        let heard = Status::sound(status.id, status.boot_id);
+        heard.write(&*host.disk, self.layout()).await
+    }
+
+    /// The partitions that earlier runs left and that no shard has opened, deleted or set aside.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        self.unclaimed().keys().copied().collect()
+    }
+
+    /// The subdirectory for the controller's files. It exists.
+    pub fn metadata_path(&self) -> PathBuf {
+        self.0.layout.metadata()
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    pub(crate) fn run(&self) -> u64 {
+        self.0.run
+    }
+
+    pub(crate) fn shards(&self) -> usize {
+        self.0.shards
+    }
+
+    pub(crate) fn claim(&self, partition: PartitionId) -> Option<Contents> {
+        self.unclaimed().remove(&partition)
+    }
+
+    pub(crate) fn new_log_id(&self) -> LogId {
+        LogId::new(self.0.run, self.0.logs_made.fetch_add(1, Relaxed))
+    }
+
+    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, Contents>> {
+        self.0.unclaimed.lock().expect("a panic ends the process")
+    }
+}

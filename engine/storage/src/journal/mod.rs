@@ -1,0 +1,272 @@
+//! A shard's journal: the small appends of all its partitions, in one write and one flush.
+//!
+//! One round is in flight at a time, and the next starts as soon as it completes. Whatever was
+//! appended meanwhile goes into that one.
+
+mod ring;
+pub(crate) mod round;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use futures::future::{join3, try_join_all};
+use skidway_host::{File, Signal, WriteMode};
+
+use self::ring::Ring;
+use self::round::{Entry, HEADER, ROW, Round};
+use crate::store::flush_file;
+use crate::{Log, Store};
+
+/// A longer queue is split, so that its first partitions are not kept waiting for its last.
+const LARGEST_ROUND: u64 = 2 << 20;
+
+/// The last round that is written, and the last that is flushed, each with all before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rounds {
+    pub(crate) written: u64,
+    pub(crate) flushed: u64,
+}
+
+/// A round while the logs add to it.
+pub(crate) struct Draft {
+    round: Round,
+    room: usize,
+    wants_flush: bool,
+}
+
+impl Draft {
+    pub(crate) fn number(&self) -> u64 {
+        self.round.number
+    }
+
+    /// Adds all of `entries`, or none if they don't fit.
+    pub(crate) fn add(&mut self, entries: impl Iterator<Item = Entry>, wants_flush: bool) -> bool {
+        let all = &mut self.round.entries;
+        let before = all.len();
+        all.extend(entries);
+        let added = all[before..].iter();
+        let size: usize = added.map(|entry| ROW + entry.batches.len()).sum();
+        if size > self.room {
+            all.truncate(before);
+            return false;
+        }
+        self.room -= size;
+        self.wants_flush |= wants_flush;
+        true
+    }
+}
+
+pub(crate) struct Journal {
+    pub(crate) salt: u64,
+    ring: Ring,
+    /// The logs that have something for the next round.
+    queue: RefCell<VecDeque<Weak<Log>>>,
+    queued: Signal,
+    begun: Cell<u64>,
+    done: Cell<Rounds>,
+    flush_wanted: Cell<u64>,
+    flush_due: Signal,
+    /// The files with unflushed rounds, each with its last.
+    unflushed: RefCell<VecDeque<(Rc<dyn File>, u64)>>,
+    /// The logs with entries in those rounds.
+    waiting: RefCell<Vec<Weak<Log>>>,
+}
+
+impl Journal {
+    pub(crate) fn new(total_bytes: u64, salt: u64) -> Self {
+        Self {
+            salt,
+            ring: Ring::new(total_bytes),
+            queue: RefCell::default(),
+            queued: Signal::default(),
+            begun: Cell::new(0),
+            done: Cell::default(),
+            flush_wanted: Cell::new(0),
+            flush_due: Signal::default(),
+            unflushed: RefCell::default(),
+            waiting: RefCell::default(),
+        }
+    }
+
+    /// The most that one log may have pending and still be sure to fit in a round.
+    pub(crate) fn largest_entry(&self) -> usize {
+        // A batch is larger than a row, so the rows take less than the batches do.
+        (self.ring.file_bytes.min(LARGEST_ROUND) as usize - HEADER) / 2
+    }
+
+    pub(crate) fn done(&self) -> Rounds {
+        self.done.get()
+    }
+
+    /// The number of the next round to begin.
+    pub(crate) fn next_round(&self) -> u64 {
+        self.begun.get() + 1
+    }
+
+    pub(crate) fn warm_up(&self) {
+        self.ring.warm_up();
+    }
+
+    /// Asks `log` for its entries when the next round begins.
+    pub(crate) fn enqueue(&self, log: Weak<Log>) {
+        let mut queue = self.queue.borrow_mut();
+        queue.push_back(log);
+        if queue.len() == 1 {
+            self.queued.raise();
+        }
+    }
+
+    /// Tells `log` of the next flush.
+    pub(crate) fn tell_of_flush(&self, log: Weak<Log>) {
+        self.waiting.borrow_mut().push(log);
+    }
+
+    pub(crate) fn flush_through(&self, round: u64) {
+        self.flush_wanted.set(self.flush_wanted.get().max(round));
+        if self.is_flush_due() {
+            self.flush_due.raise();
+        }
+    }
+
+    /// Lets go of the rounds before `floor`, which a durable checkpoint has replaced.
+    pub(crate) fn release(&self, store: &Store, floor: u64) {
+        let freed = self.ring.release(floor);
+        store.count(|counters| counters.journal_recycles += freed as u64);
+        self.note_flushed(floor - 1);
+    }
+
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.ring.is_half_full()
+    }
+
+    /// Does the journal's I/O, for as long as the thread lives.
+    pub(crate) async fn work(&self, store: &Store) {
+        join3(
+            self.write(store),
+            self.flush(store),
+            self.ring.supply(store),
+        )
+        .await;
+    }
+
+    async fn write(&self, store: &Store) {
+        loop {
+            let current = self.ring.take().await;
+            let path = store.layout().journal(store.shard, current.number);
+            let mut position = 0;
+            while position < self.ring.file_bytes {
+                self.queued.until(|| !self.queue.borrow().is_empty()).await;
+                let (draft, logs) = self.draft(self.ring.file_bytes - position);
+                if logs.is_empty() {
+                    if self.queue.borrow().is_empty() {
+                        continue;
+                    }
+                    break;
+                }
+                let mode = self.begin(&draft);
+                let bytes = draft.round.encode(self.salt, &store.cache.memory);
+                drop(draft);
+                let write = async || {
+                    current
+                        .file
+                        .write(position, vec![bytes.clone()], mode)
+                        .await
+                };
+                store.io.insist("write", &path, write).await;
+                position += bytes.len() as u64;
+                store.count(|counters| {
+                    counters.journal_rounds += 1;
+                    counters.journal_bytes += bytes.len() as u64;
+                });
+                self.finish(&current.file, mode);
+                logs.iter().for_each(|log| log.take_stock());
+            }
+            self.ring.retire(current.number, self.begun.get());
+            if self.is_half_full() {
+                store.drain.request();
+            }
+        }
+    }
+
+    /// Takes from the queue what fits in `room`.
+    fn draft(&self, room: u64) -> (Draft, Vec<Rc<Log>>) {
+        let mut draft = Draft {
+            round: Round {
+                number: self.next_round(),
+                flushed_through: self.done().flushed,
+                entries: Vec::new(),
+            },
+            room: room.min(LARGEST_ROUND) as usize - HEADER,
+            wants_flush: false,
+        };
+        let mut logs = Vec::new();
+        let mut queue = self.queue.borrow_mut();
+        while let Some(log) = queue.front().map(Weak::upgrade) {
+            let before = draft.round.entries.len();
+            if log.as_ref().is_some_and(|log| !log.contribute(&mut draft)) {
+                break;
+            }
+            logs.extend(log.filter(|_| draft.round.entries.len() > before));
+            queue.pop_front();
+        }
+        (draft, logs)
+    }
+
+    fn begin(&self, draft: &Draft) -> WriteMode {
+        self.begun.set(draft.number());
+        let Rounds { written, flushed } = self.done();
+        let only_marks = || (draft.round.entries.iter()).all(|entry| entry.batches.is_empty());
+        // A flushed write says nothing of the writes before it.
+        if flushed == written && (draft.wants_flush || only_marks()) {
+            return WriteMode::Flushed;
+        }
+        if draft.wants_flush {
+            self.flush_through(draft.number());
+        }
+        WriteMode::Written
+    }
+
+    fn finish(&self, file: &Rc<dyn File>, mode: WriteMode) {
+        let written = self.begun.get();
+        let mut flushed = written;
+        if mode == WriteMode::Written {
+            flushed = self.done().flushed;
+            let mut unflushed = self.unflushed.borrow_mut();
+            unflushed.pop_back_if(|(last, _)| Rc::ptr_eq(last, file));
+            unflushed.push_back((Rc::clone(file), written));
+        }
+        self.done.set(Rounds { written, flushed });
+        self.flush_through(0);
+    }
+
+    fn is_flush_due(&self) -> bool {
+        let Rounds { written, flushed } = self.done();
+        flushed < written.min(self.flush_wanted.get())
+    }
+
+    async fn flush(&self, store: &Store) {
+        let directory = store.layout().journals();
+        loop {
+            self.flush_due.until(|| self.is_flush_due()).await;
+            let through = self.done().written;
+            let files = self.unflushed.borrow().clone();
+            let flush =
+                async || try_join_all(files.iter().map(|(file, _)| flush_file(&**file))).await;
+            store.io.insist("flush", &directory, flush).await;
+            store.count(|counters| counters.flushes += 1);
+            self.note_flushed(through);
+        }
+    }
+
+    fn note_flushed(&self, round: u64) {
+        self.done.update(|done| Rounds {
+            flushed: done.flushed.max(round),
+            ..done
+        });
+        (self.unflushed.borrow_mut()).retain(|&(_, last)| last > round);
+        for log in self.waiting.take().iter().filter_map(Weak::upgrade) {
+            log.on_journal_flush();
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The names of everything in a data directory.
+
+use std::path::{Path, PathBuf};
+
+use skidway_records::{Offset, PartitionId};
+
+/// Leaves room for the rest of a directory's name within the 255 bytes that file systems allow.
+const LONGEST_TOPIC: usize = 190;
+
+/// Tells a log from any other that the node ever had, even of the same partition. Later logs have
+/// higher ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LogId(pub(crate) u64);
+
+impl LogId {
+    pub(crate) fn new(run: u64, serial: u32) -> Self {
+        Self(run << 32 | u64::from(serial))
+    }
+
+    /// The start of the node in which the log was made.
+    pub(crate) fn run(self) -> u64 {
+        self.0 >> 32
+    }
+}
+
+/// Which log a directory holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LogName {
+    pub(crate) id: LogId,
+    pub(crate) partition: PartitionId,
+    /// Only for people who look at the directory.
+    topic: String,
+}
+
+impl LogName {
+    pub(crate) fn new(id: LogId, partition: PartitionId, topic: &str) -> Self {
+        let safe = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let topic = topic.chars().take(LONGEST_TOPIC);
+        let topic = topic.map(|c| if safe(c) { c } else { '_' }).collect();
+        Self {
+            id,
+            partition,
+            topic,
+        }
+    }
+
+    pub(crate) fn directory(&self) -> String {
+        let PartitionId { topic, index } = self.partition;
+        let index = index.cast_unsigned();
+        format!("{}-{index}.{topic}.{:x}", self.topic, self.id.0)
+    }
+
+    pub(crate) fn parse(directory: &str) -> Option<Self> {
+        let (rest, id) = directory.rsplit_once('.')?;
+        let (rest, topic_id) = rest.rsplit_once('.')?;
+        let (topic, index) = rest.rsplit_once('-')?;
+        let partition = PartitionId {
+            topic: topic_id.parse().ok()?,
+            index: index.parse::<u32>().ok()?.cast_signed(),
+        };
+        let name = Self::new(LogId(u64::from_str_radix(id, 16).ok()?), partition, topic);
+        (name.directory() == directory).then_some(name)
+    }
+}
+
+/// The files that belong to one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SegmentFile {
+    /// The batches.
+    Log,
+    /// Where some of them are.
+    Index,
+}
+
+impl SegmentFile {
+    pub(crate) fn name(self, base: Offset) -> String {
+        match self {
+            Self::Log => format!("{:020}.log", base.0),
+            Self::Index => format!("{:020}.idx", base.0),
+        }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<(Offset, Self)> {
+        let (base, extension) = name.split_once('.')?;
+        let kind = match extension {
+            "log" => Self::Log,
+            "idx" => Self::Index,
+            _ => return None,
+        };
+        let base = Offset::from_wire(base.parse().ok()?)?;
+        (kind.name(base) == name).then_some((base, kind))
+    }
+}
+
+/// The paths under a data directory.
+#[derive(Debug)]
+pub(crate) struct Layout(pub(crate) PathBuf);
+
+impl Layout {
+    pub(crate) fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn lock(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+
+    pub(crate) fn status(&self) -> PathBuf {
+        self.0.join("status")
+    }
+
+    pub(crate) fn failure(&self) -> PathBuf {
+        self.0.join("io-failed")
+    }
+
+    pub(crate) fn metadata(&self) -> PathBuf {
+        self.0.join("metadata")
+    }
+
+    pub(crate) fn set_aside(&self) -> PathBuf {
+        self.0.join("set-aside")
+    }
+
+    pub(crate) fn checkpoints(&self) -> PathBuf {
+        self.0.join("checkpoints")
+    }
+
+    pub(crate) fn base_checkpoint(&self) -> PathBuf {
+        self.checkpoints().join("base")
+    }
+
+    pub(crate) fn shard_checkpoint(&self, shard: usize) -> PathBuf {
+        self.checkpoints().join(shard.to_string())
+    }
+
+    pub(crate) fn journals(&self) -> PathBuf {
+        self.0.join("journal")
+    }
+
+    pub(crate) fn journal(&self, shard: usize, number: usize) -> PathBuf {
+        self.journals().join(format!("{shard}-{number}"))
+    }
+
+    /// The shard and the number of a journal file.
+    pub(crate) fn parse_journal(name: &str) -> Option<(usize, usize)> {
+        let (shard, number) = name.split_once('-')?;
+        Some((shard.parse().ok()?, number.parse().ok()?))
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub(crate) fn log(&self, name: &LogName) -> PathBuf {
+        self.logs().join(name.directory())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use skidway_records::TopicId;
+    use uuid::Uuid;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_topic_gives_one_short_path_component_that_parses(
+            topic in ".{0,300}", uuid: u128, index: i32, id: u64,
+        ) {
+            let partition = PartitionId { topic: TopicId(Uuid::from_u128(uuid)), index };
+            let name = LogName::new(LogId(id), partition, &topic);
+            let directory = name.directory();
+            prop_assert!(directory.len() <= 255 && !directory.contains(['/', '\0']));
+            prop_assert_eq!(LogName::parse(&directory), Some(name));
+        }
+    }
+}

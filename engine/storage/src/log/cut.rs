@@ -1,0 +1,191 @@
+//! Taking records out of a log: from its end, from its start, or all of them.
+
+use std::cell::RefMut;
+
+use skidway_records::Offset;
+
+use super::progress::Progress;
+use super::tail::Tail;
+use super::write::{FileId, Writer};
+use super::{Log, Mode, ReadError, State};
+use crate::contents::{Contents, Place, Segment};
+use crate::layout::SegmentFile;
+use crate::store::{flush_dir, if_present};
+
+impl Log {
+    /// Durably removes the records from `to` on, and the leader epochs that begin there or later.
+    ///
+    /// Gives the new end, which is lower than `to` if that lies inside a batch or inside damage.
+    /// Below the start, it is a [`Log::reset`]. Appends are refused meanwhile.
+    pub async fn truncate(&self, to: Offset) -> Offset {
+        let _surgery = self.surgery.lock().await;
+        if to >= self.end() {
+            let state = &mut *self.state.borrow_mut();
+            if state.contents.epochs.cut(to) {
+                self.close_gate(state);
+            }
+        } else if self.begin_cut() {
+            // With everything in the segments, the cut has only them to deal with.
+            self.drain().await;
+            match self.boundary_before(to).await {
+                Ok((base, place)) => self.cut_at(base, place).await,
+                Err(_) => self.start_afresh(to).await,
+            }
+        }
+        self.end()
+    }
+
+    /// Durably removes everything, producers and epochs too. The log then starts and ends at `start`.
+    pub async fn reset(&self, start: Offset) {
+        let _surgery = self.surgery.lock().await;
+        if self.begin_cut() {
+            self.start_afresh(start).await;
+        }
+    }
+
+    /// Durably raises the start to `offset`, but not past the end. [`Log::start`] shows it from
+    /// the call on, whether or not the future is awaited; then it is durable after a checkpoint.
+    pub fn advance_start(&self, offset: Offset) -> impl Future<Output = ()> + '_ {
+        let state = &mut *self.state.borrow_mut();
+        let offset = offset.min(state.contents.end());
+        if offset > state.contents.start {
+            state.contents.start = offset;
+            self.note_change(state);
+        }
+        async move {
+            if self.flushed() < offset {
+                self.flush().await;
+            }
+            self.store.checkpointer.commit().await;
+            self.reap_if_due();
+        }
+    }
+
+    /// Deletes the log, durably. Its files go in the background, and the partition can be opened anew.
+    pub async fn delete(&self) {
+        let name = {
+            let state = &mut *self.state.borrow_mut();
+            if std::mem::replace(&mut state.mode, Mode::Deleted) == Mode::Deleted {
+                return;
+            }
+            state.cuts += 1;
+            state.contents.name.clone()
+        };
+        self.store.forget(&name);
+        self.stepped.raise();
+        let _surgery = self.surgery.lock().await;
+        self.until_idle().await;
+        {
+            let state = &mut *self.state.borrow_mut();
+            state.tail = Tail::default();
+            state.cold.clear();
+            state.expired.clear();
+            let segments = state.contents.segments.iter();
+            segments.for_each(|segment| self.store.files.close(segment.version));
+        }
+        self.store.cache.drained.raise();
+        self.store.bury(name).await;
+    }
+
+    fn begin_cut(&self) -> bool {
+        let mode = &mut self.state.borrow_mut().mode;
+        let is_open = *mode == Mode::Open;
+        if is_open {
+            *mode = Mode::Cutting;
+        }
+        is_open
+    }
+
+    /// The last boundary between batches up to `offset`, and the base of its segment.
+    async fn boundary_before(&self, offset: Offset) -> Result<(Offset, Place), ReadError> {
+        let found = self.with_run(offset, 0, |run| {
+            let mut places = run.headers().map(|(place, _)| place);
+            let place = places
+                .by_ref()
+                .take_while(|place| place.offset <= offset)
+                .last();
+            (run.segment, place.unwrap_or(run.first))
+        });
+        match found.await {
+            Err(ReadError::Damaged(_)) => {
+                let state = self.state.borrow();
+                let segment = state.contents.segment(offset);
+                let damage = segment.damage_from(offset).expect("it was just found");
+                Ok((segment.base, damage.from))
+            }
+            found => found,
+        }
+    }
+
+    async fn cut_at(&self, base: Offset, end: Place) {
+        let Some(mut removed) = self.when_idle().await.map(|mut state| {
+            self.store.files.close(state.contents.segment(base).version);
+            let removed = state.contents.cut(base, end, self.new_version());
+            self.restart(&mut state);
+            removed
+        }) else {
+            return;
+        };
+        let id = FileId::from(self.state.borrow().contents.active());
+        if end.position == 0 {
+            removed.insert(0, Segment::new(base, id.version));
+        }
+        self.remove(removed).await;
+        let trim = async || self.trim_file(id, end.position, true).await;
+        let path = self.path(base, SegmentFile::Log);
+        self.store.io.insist("truncate", &path, trim).await;
+        self.end_cut();
+    }
+
+    async fn start_afresh(&self, start: Offset) {
+        let Some(removed) = self.when_idle().await.map(|mut state| {
+            let name = state.contents.name.clone();
+            let empty = Contents::new(name, Segment::new(start, self.new_version()));
+            let mut removed = std::mem::take(&mut state.expired);
+            removed.extend(std::mem::replace(&mut state.contents, empty).segments);
+            self.restart(&mut state);
+            removed
+        }) else {
+            return;
+        };
+        self.remove(removed).await;
+        self.end_cut();
+    }
+
+    /// The state once no job is running, unless the log was deleted meanwhile.
+    async fn when_idle(&self) -> Option<RefMut<'_, State>> {
+        self.until_idle().await;
+        Some(self.state.borrow_mut()).filter(|state| state.mode != Mode::Deleted)
+    }
+
+    /// Starts over from the contents' new end.
+    fn restart(&self, state: &mut State) {
+        state.contents.saved = state.contents.snapshot();
+        state.contents.journal_floor = self.store.journal.next_round();
+        state.tail = Tail::default();
+        state.cold.clear();
+        state.progress = Progress::at(state.contents.end());
+        state.writer = Writer::at(state.contents.active());
+        state.cuts += 1;
+        self.store.count(|counters| counters.truncations += 1);
+        self.stepped.raise();
+        self.store.cache.drained.raise();
+    }
+
+    /// Commits the cut, then removes `segments`. Going from the last, a crash leaves no hole.
+    async fn remove(&self, segments: Vec<Segment>) {
+        self.store.checkpointer.commit().await;
+        for segment in segments.iter().rev() {
+            self.remove_files(segment).await;
+        }
+        let flush = async || if_present(flush_dir(&*self.store.host.disk, &self.directory).await);
+        self.store.io.insist("flush", &self.directory, flush).await;
+    }
+
+    fn end_cut(&self) {
+        let mode = &mut self.state.borrow_mut().mode;
+        if *mode == Mode::Cutting {
+            *mode = Mode::Open;
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! One partition's log.
+
+mod append;
+mod cold;
+mod cut;
+mod progress;
+mod read;
+mod repair;
+mod route;
+mod search;
+mod tail;
+mod upkeep;
+mod write;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+
+use futures::lock::Mutex;
+use skidway_host::{Instant, Signal};
+use skidway_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
+
+pub use self::append::{AppendError, Appended};
+pub use self::read::{Read, ReadError};
+pub use self::repair::RepairError;
+use crate::contents::{Contents, Segment};
+use crate::layout::{LogId, SegmentFile};
+use crate::store::Ticket;
+use crate::{LogConfig, Store};
+
+/// Hears what happens to a log. It is called from the store's own tasks with nothing borrowed, so
+/// it may use any log, but never from inside one of a log's synchronous methods.
+pub trait Observer {
+    /// [`Log::written`], [`Log::flushed`] or, by retention, [`Log::start`] has risen.
+    fn progressed(&self, partition: PartitionId);
+
+    /// A read found that the batches at `offsets` are damaged. See [`Log::repair`].
+    fn damaged(&self, partition: PartitionId, offsets: Range<Offset>);
+}
+
+/// A partition's batches, at offsets without a gap.
+///
+/// `start() <= end()`, and `flushed() <= written() <= end()`. Run each asynchronous method that
+/// changes the log to completion: a dropped one leaves it refusing appends.
+pub struct Log {
+    store: Rc<Store>,
+    this: Weak<Self>,
+    id: LogId,
+    partition: PartitionId,
+    directory: PathBuf,
+    observer: RefCell<Weak<dyn Observer>>,
+    state: RefCell<State>,
+    /// Raised when a write or a flush of a segment ends.
+    stepped: Signal,
+    /// Held while files are cut, replaced or removed.
+    surgery: Mutex<()>,
+}
+
+/// Whether a log takes appends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Open,
+    /// Being truncated or reset.
+    Cutting,
+    Closed,
+    Deleted,
+}
+
+/// Which of the store's lists the log is on, so that it joins each only once.
+#[derive(Default)]
+struct Listed {
+    journal: bool,
+    journal_flush: bool,
+    mark: bool,
+    drain: bool,
+    flush_timer: Option<Instant>,
+}
+
+struct State {
+    contents: Contents,
+    config: LogConfig,
+    mode: Mode,
+    tail: tail::Tail,
+    cold: cold::Cold,
+    progress: progress::Progress,
+    writer: write::Writer,
+    listed: Listed,
+    mark_wanted: bool,
+    /// Nothing is written before this checkpoint is durable. So recovery knows every log and every
+    /// leader epoch that it can meet, and can tell a flipped epoch, which no CRC covers.
+    gate: Ticket,
+    /// Counts the times that the end went back.
+    cuts: u64,
+    /// Segments that are out of the log, but whose files remain.
+    expired: Vec<Segment>,
+}
+
+impl Log {
+    pub(crate) fn new(
+        store: &Rc<Store>,
+        contents: Contents,
+        config: LogConfig,
+        observer: Weak<dyn Observer>,
+    ) -> Rc<Self> {
+        Rc::new_cyclic(|this| Self {
+            store: Rc::clone(store),
+            this: this.clone(),
+            id: contents.name.id,
+            partition: contents.name.partition,
+            directory: store.layout().log(&contents.name),
+            observer: RefCell::new(observer),
+            stepped: Signal::default(),
+            surgery: Mutex::new(()),
+            state: RefCell::new(State {
+                config,
+                mode: Mode::Open,
+                tail: tail::Tail::default(),
+                cold: cold::Cold::default(),
+                progress: progress::Progress::at(contents.end()),
+                writer: write::Writer::at(contents.active()),
+                listed: Listed::default(),
+                mark_wanted: false,
+                gate: store.checkpointer.request_for(this.clone()),
+                cuts: 0,
+                expired: Vec::new(),
+                contents,
+            }),
+        })
+    }
+
+    /// Whose log it is.
+    pub fn partition(&self) -> PartitionId {
+        self.partition
+    }
+
+    /// The first offset that may be read. It can lie inside a batch.
+    #[inline]
+    pub fn start(&self) -> Offset {
+        self.state.borrow().contents.start
+    }
+
+    /// The offset that the next record gets.
+    #[inline]
+    pub fn end(&self) -> Offset {
+        self.state.borrow().contents.end()
+    }
+
+    /// The end of what outlives the process.
+    #[inline]
+    pub fn written(&self) -> Offset {
+        self.state.borrow().progress.written
+    }
+
+    /// The end of what outlives a loss of power.
+    #[inline]
+    pub fn flushed(&self) -> Offset {
+        self.state.borrow().progress.flushed
+    }
+
+    /// The last high watermark that was set. After a restart it may be an earlier one.
+    pub fn high_watermark(&self) -> Offset {
+        let contents = &self.state.borrow().contents;
+        contents
+            .high_watermark
+            .max(contents.start)
+            .min(contents.end())
+    }
+
+    /// Lets retention and compaction work up to `offset`. Only a truncation lowers it.
+    #[inline]
+    pub fn set_high_watermark(&self, offset: Offset) {
+        let state = &mut *self.state.borrow_mut();
+        let offset = offset.min(state.contents.end());
+        if state.contents.high_watermark < offset {
+            state.contents.high_watermark = offset;
+            self.note_change(state);
+        }
+    }
+
+    /// The offset before which compaction, here or on a leader, may have removed tombstones.
+    pub fn purged_below(&self) -> Offset {
+        self.state.borrow().contents.purged_below
+    }
+
+    /// Raises [`Log::purged_below`] to the leader's. It is durable before any later append is.
+    pub fn set_purged_below(&self, offset: Offset) {
+        let state = &mut *self.state.borrow_mut();
+        if state.contents.purged_below < offset {
+            state.contents.purged_below = offset;
+            self.close_gate(state);
+        }
+    }
+
+    /// Replaces the settings. They apply from the next append or retention check.
+    pub fn set_config(&self, config: LogConfig) {
+        self.state.borrow_mut().config = config;
+    }
+
+    /// The bytes of its segments.
+    pub fn size(&self) -> u64 {
+        self.state.borrow().contents.size()
+    }
+
+    /// Whether the log remembers a batch of this producer.
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.state.borrow().contents.producers.knows(id)
+    }
+
+    /// Starts `epoch` at the end, so that it exists without a write. An older one is ignored.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        let state = &mut *self.state.borrow_mut();
+        if state.contents.epochs.last() < Some(epoch) {
+            self.enter_epoch(state, epoch);
+        }
+    }
+
+    /// Each leader epoch with its first offset, in order. The first may begin before the start.
+    pub fn epochs(&self) -> impl Iterator<Item = (LeaderEpoch, Offset)> + use<> {
+        Vec::from(self.state.borrow().contents.epochs.entries()).into_iter()
+    }
+
+    /// The latest leader epoch, even if it has no records.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().contents.epochs.last()
+    }
+
+    /// The answer to OffsetForLeaderEpoch: the latest epoch up to `epoch`, and its end. If all
+    /// known epochs are later, it is `epoch` and the start. None if all are earlier.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let contents = &self.state.borrow().contents;
+        let (epoch, end) = contents.epochs.end_of(epoch, contents.end())?;
+        Some((epoch, end.max(contents.start)))
+    }
+
+    /// The epoch of the record at `offset`, or from the end on, the last epoch.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.borrow().contents.epochs.at(offset)
+    }
+
+    /// The ranges known to be damaged, in order. They are remembered across restarts.
+    pub fn damage(&self) -> Vec<Range<Offset>> {
+        let contents = &self.state.borrow().contents;
+        let ranges = contents.damage().map(|damage| damage.offsets());
+        ranges.collect()
+    }
+
+    pub(crate) fn set_observer(&self, observer: Weak<dyn Observer>) {
+        self.observer.replace(observer);
+    }
+
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        self.state.borrow().contents.encode(out);
+    }
+
+    fn path(&self, base: Offset, kind: SegmentFile) -> PathBuf {
+        self.directory.join(kind.name(base))
+    }
+
+    fn observer(&self) -> Option<Rc<dyn Observer>> {
+        self.observer.borrow().upgrade()
+    }
+
+    fn report_progress(&self) {
+        if let Some(observer) = self.observer() {
+            observer.progressed(self.partition);
+        }
+    }
+
+    fn new_version(&self) -> u64 {
+        self.store.host.system.random()
+    }
+
+    /// Has the next drain take a snapshot of the log.
+    #[inline]
+    fn note_change(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.listed.drain, true) {
+            self.store.drain.add(self.this.clone());
+        }
+    }
+
+    #[inline]
+    fn enter_epoch(&self, state: &mut State, epoch: LeaderEpoch) {
+        let end = state.contents.end();
+        if state.contents.epochs.begin(epoch, end) {
+            self.close_gate(state);
+        }
+    }
+
+    fn close_gate(&self, state: &mut State) {
+        state.gate = self.store.checkpointer.request_for(self.this.clone());
+    }
+}

@@ -1,0 +1,113 @@
+//! The newest batches of a log, in the chunks that they were first copied into.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+use skidway_host::Charge;
+use skidway_records::{BatchHeader, Offset};
+
+use crate::contents::Segment;
+use crate::run::Run;
+use crate::store::Cache;
+
+/// No log's chunk takes more than this fraction of the dirty memory that is left, so that many
+/// partitions get small chunks.
+const SHARE: usize = 64;
+
+struct Held {
+    run: Run,
+    /// Counts it as dirty or as clean.
+    _charge: Charge,
+    dirty: bool,
+}
+
+/// Runs that follow each other up to the log's end. The clean ones come first.
+#[derive(Default)]
+pub(super) struct Tail(VecDeque<Held>);
+
+impl Tail {
+    /// Copies in the batch that follows `segment`'s end. Says whether that took a new chunk.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        segment: &Segment,
+        header: &BatchHeader,
+        body: &[u8],
+        cache: &Cache,
+        largest_chunk: usize,
+    ) -> bool {
+        let size = header.size();
+        let fits = |held: &&mut Held| held.run.segment == segment.base && held.run.room() >= size;
+        if let Some(held) = self.0.back_mut().filter(fits) {
+            if !held.dirty {
+                (held.dirty, held._charge) = (true, cache.dirty.charge(held.run.capacity()));
+            }
+            held.run.push(header, body);
+            return false;
+        }
+        let doubled = self.0.back().map_or(0, |held| 2 * held.run.capacity());
+        let wanted = doubled
+            .min(largest_chunk)
+            .min(cache.dirty.available() / SHARE);
+        // Batches tend to be of one size, and a whole number of them wastes least.
+        let room = (wanted - wanted % size).max(size);
+        let mut run = Run::with_room(segment.base, segment.end, room, &cache.memory);
+        run.push(header, body);
+        let _charge = cache.dirty.charge(run.capacity());
+        self.0.push_back(Held {
+            run,
+            _charge,
+            dirty: true,
+        });
+        true
+    }
+
+    /// The runs from the one that holds `offset` on; none if it is not here.
+    #[inline]
+    pub(super) fn runs_from(&self, offset: Offset) -> impl Iterator<Item = &Run> {
+        let first = match (self.0.front(), self.0.back()) {
+            (_, Some(last)) if last.run.holds(offset) => self.0.len() - 1,
+            (Some(first), _) if first.run.first.offset > offset => self.0.len(),
+            _ => self.0.partition_point(|held| held.run.end.offset <= offset),
+        };
+        self.0.range(first..).map(|held| &held.run)
+    }
+
+    /// The bytes of the segment at `base` at these `positions`, if they are all here.
+    pub(super) fn lend(&self, base: Offset, positions: Range<u64>) -> Option<Vec<Bytes>> {
+        let is_before =
+            |held: &Held| (held.run.segment, held.run.end.position) <= (base, positions.start);
+        let mut runs = self.0.range(self.0.partition_point(is_before)..);
+        let (mut pieces, mut next) = (Vec::new(), positions.start);
+        while next < positions.end {
+            let run = &runs.next()?.run;
+            if run.segment != base || run.first.position > next {
+                return None;
+            }
+            let end = run.end.position.min(positions.end);
+            pieces.push(run.lend(next..end));
+            next = end;
+        }
+        Some(pieces)
+    }
+
+    /// Counts the runs up to `stored` as clean, and reports the first offset of each.
+    pub(super) fn clean(&mut self, stored: Offset, cache: &Cache, mut report: impl FnMut(Offset)) {
+        let first = self.0.partition_point(|held| !held.dirty);
+        let runs = self.0.range_mut(first..);
+        for held in runs.take_while(|held| held.run.end.offset <= stored) {
+            (held.dirty, held._charge) = (false, cache.clean.charge(held.run.capacity()));
+            report(held.run.first.offset);
+        }
+    }
+
+    /// Drops the clean runs up to the one that starts at `first`.
+    pub(super) fn evict(&mut self, first: Offset) {
+        let is_due = |held: &mut Held| !held.dirty && held.run.first.offset <= first;
+        while self.0.pop_front_if(is_due).is_some() {}
+        if self.0.is_empty() {
+            self.0.shrink_to_fit();
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! A log's part in the store's background work: draining, retention and eviction.
+
+use std::io;
+
+use skidway_host::{BLOCK, OpenMode, WriteMode};
+use skidway_records::{Offset, Timestamp};
+
+use super::write::FileId;
+use super::{Log, Mode};
+use crate::config::millis;
+use crate::contents::{INDEX_FORMAT, Segment};
+use crate::layout::SegmentFile;
+use crate::store::{if_present, is_full};
+
+/// An active segment's index is saved when it has this many new places.
+const WORTH_SAVING: usize = 32;
+
+impl Log {
+    /// Puts all that is in the log into flushed segments, and makes that its saved snapshot.
+    pub(crate) async fn save(&self) {
+        self.state.borrow_mut().listed.drain = false;
+        self.drain().await;
+    }
+
+    pub(super) async fn drain(&self) {
+        let (snapshot, cuts) = {
+            let state = &mut *self.state.borrow_mut();
+            state.writer.drain_to(state.contents.end());
+            self.schedule(state);
+            (state.contents.snapshot(), state.cuts)
+        };
+        let is_done = || {
+            let state = self.state.borrow();
+            state.cuts != cuts
+                || state
+                    .writer
+                    .has_drained(snapshot.segment, snapshot.end.offset)
+        };
+        self.stepped.until(is_done).await;
+        let state = &mut *self.state.borrow_mut();
+        let saved = &mut state.contents.saved;
+        let is_current =
+            (snapshot.segment, snapshot.end.offset) >= (saved.segment, saved.end.offset);
+        if state.cuts == cuts && is_current {
+            *saved = snapshot;
+        }
+    }
+
+    /// Writes the indexes that are worth it. They cover only what a checkpoint does, which
+    /// recovery never cuts, and they need no flush.
+    pub(crate) async fn save_indexes(&self) {
+        let due: Vec<_> = {
+            let contents = &self.state.borrow().contents;
+            let is_due = |segment: &&Segment| {
+                let least = if segment.base < contents.saved.segment {
+                    1
+                } else {
+                    WORTH_SAVING
+                };
+                segment.base <= contents.saved.segment && segment.index.unsaved() >= least
+            };
+            contents
+                .segments
+                .iter()
+                .filter(is_due)
+                .map(FileId::from)
+                .collect()
+        };
+        for id in due {
+            // Whoever holds it may be waiting for a drain. The next one saves the index.
+            let Some(_surgery) = self.surgery.try_lock() else {
+                return;
+            };
+            self.load_index(id).await;
+            let Some(body) = self.index_body(id) else {
+                continue;
+            };
+            let path = self.path(id.base, SegmentFile::Index);
+            let write = async {
+                let file = self.store.host.disk.open(&path, OpenMode::Create).await?;
+                file.write(0, vec![INDEX_FORMAT.encode(&body)], WriteMode::Written)
+                    .await
+            };
+            let write = async {
+                match if_present(write.await) {
+                    Err(error) if !is_full(&error) => Err(error),
+                    _ => Ok(()),
+                }
+            };
+            self.store.io.attempt("write", &path, write).await;
+        }
+    }
+
+    fn index_body(&self, id: FileId) -> Option<Vec<u8>> {
+        let state = &mut *self.state.borrow_mut();
+        let saved = &state.contents.saved;
+        let limit = if saved.segment == id.base {
+            saved.end.position
+        } else {
+            u64::MAX
+        };
+        let segment = state.contents.unchanged(id.base, id.version)?;
+        (state.mode != Mode::Deleted).then(|| segment.index.save(id.version, limit))
+    }
+
+    /// Applies retention, rolls by age, and frees what an idle log holds.
+    pub(crate) fn sweep(&self, forget_producers_until: Timestamp) {
+        let mut borrowed = self.state.borrow_mut();
+        let (state, now) = (&mut *borrowed, self.store.now());
+        if state.mode != Mode::Open {
+            return;
+        }
+        let start = state.contents.retained_from(now, &state.config);
+        let moved = std::mem::replace(&mut state.contents.start, start) < start;
+        let active = state.contents.active();
+        let idle_for = now.0.saturating_sub(active.last_append.0);
+        let is_spent = !active.is_empty() && start == active.end.offset;
+        if is_spent || state.contents.is_due_to_roll(0, now, &state.config) {
+            self.roll(state);
+            if is_spent {
+                self.store.drain.request();
+            }
+        } else if idle_for >= millis(self.store.config.checkpoint_interval) {
+            state.writer.trim(BLOCK as u64);
+        }
+        if state.contents.producers.expire(forget_producers_until) || moved {
+            self.note_change(state);
+        }
+        (state.contents.segments.iter_mut()).for_each(|segment| segment.index.shed());
+        self.schedule(state);
+        drop(borrowed);
+        self.reap_if_due();
+        if moved {
+            self.report_progress();
+        }
+    }
+
+    pub(crate) fn producer_times(&self, times: &mut Vec<Timestamp>) {
+        times.extend(self.state.borrow().contents.producers.last_seen());
+    }
+
+    pub(crate) fn reap_if_due(&self) {
+        let state = self.state.borrow();
+        if state.contents.expired() > 0 || !state.expired.is_empty() {
+            self.store.reaper.add_expiring(self.this.clone());
+        }
+    }
+
+    /// Takes the segments before the start out of the log, and so out of the next checkpoint.
+    pub(crate) fn drop_expired(&self) {
+        let state = &mut *self.state.borrow_mut();
+        if state.mode == Mode::Open && self.surgery.try_lock().is_some() {
+            state.expired.extend(state.contents.remove_expired());
+        }
+    }
+
+    /// Removes the files of a segment that no checkpoint lists, and gives its size.
+    pub(crate) async fn remove_one_expired(&self) -> Option<u64> {
+        let _surgery = self.surgery.try_lock()?;
+        let segment = self.state.borrow_mut().expired.pop()?;
+        self.remove_files(&segment).await;
+        self.store.count(|counters| counters.segments_removed += 1);
+        Some(segment.size())
+    }
+
+    pub(super) async fn remove_files(&self, segment: &Segment) {
+        self.store.files.close(segment.version);
+        for kind in [SegmentFile::Index, SegmentFile::Log] {
+            let path = self.path(segment.base, kind);
+            let remove = async || -> io::Result<_> {
+                if_present(self.store.host.disk.remove_file(&path).await)
+            };
+            self.store.io.insist("remove", &path, remove).await;
+        }
+    }
+
+    pub(crate) fn evict_clean(&self, first: Offset) {
+        self.state.borrow_mut().tail.evict(first);
+    }
+
+    pub(crate) fn evict_cold(&self, first: Offset) {
+        self.state.borrow_mut().cold.evict(first);
+    }
+
+    /// Refuses appends from now on.
+    pub(crate) fn close(&self) {
+        let state = &mut *self.state.borrow_mut();
+        state.mode = Mode::Closed;
+        state.mark_wanted = false;
+    }
+
+    /// Completes once the drained log's files are at rest, each a valid Kafka `.log` file.
+    pub(crate) async fn settle(&self) {
+        let _surgery = self.surgery.lock().await;
+        {
+            let state = &mut *self.state.borrow_mut();
+            state.writer.trim(0);
+            self.schedule(state);
+        }
+        self.until_idle().await;
+    }
+
+    pub(super) async fn until_idle(&self) {
+        let is_idle = || {
+            let state = self.state.borrow();
+            state.writer.is_idle() && (state.mode == Mode::Deleted || self.is_ungated(&state))
+        };
+        self.stepped.until(is_idle).await;
+    }
+}

@@ -1,0 +1,64 @@
+//! A small document kept as two copies, which are overwritten in place, one after the other.
+//!
+//! A crash tears at most one, a flipped bit spoils only one, and a full disk is no obstacle unless
+//! the document grows. The first copy is never older than the second.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use skidway_host::document::{Format, ReadError};
+use skidway_host::{Disk, OpenMode, WriteMode};
+
+/// The two files of the document at `path`, in the order in which they are written.
+pub(crate) fn copies(path: &Path) -> [PathBuf; 2] {
+    ["a", "b"].map(|copy| path.with_extension(copy))
+}
+
+/// Overwrites one copy with what [`Format::encode`] made.
+pub(crate) async fn write_copy(disk: &dyn Disk, copy: &Path, encoded: &Bytes) -> io::Result<()> {
+    let file = disk.open(copy, OpenMode::Create).await?;
+    file.write(0, vec![encoded.clone()], WriteMode::Flushed)
+        .await
+}
+
+/// Replaces the document. If it is new, its directory still needs a flush.
+pub(crate) async fn write(
+    disk: &dyn Disk,
+    format: Format,
+    path: &Path,
+    body: &[u8],
+) -> io::Result<()> {
+    let encoded = format.encode(body);
+    for copy in copies(path) {
+        write_copy(disk, &copy, &encoded).await?;
+    }
+    Ok(())
+}
+
+/// Reads the document, unless neither copy is whole, and makes the other copy the same, so that
+/// the next write again has one to spare.
+pub(crate) async fn restore(
+    disk: &dyn Disk,
+    format: Format,
+    path: &Path,
+) -> Result<Option<Bytes>, ReadError> {
+    let [first, second] = copies(path);
+    for (source, other) in [(&first, &second), (&second, &first)] {
+        let body = match format.read(disk, source).await {
+            Ok(Some(document)) => document.body,
+            Ok(None) | Err(ReadError::Damaged(_)) => continue,
+            Err(error) => return Err(error),
+        };
+        let copied = async {
+            // After `kill -9` it may be readable without being durable.
+            disk.open(source, OpenMode::Existing).await?.flush().await?;
+            write_copy(disk, other, &format.encode(&body)).await
+        };
+        return match copied.await {
+            Ok(()) => Ok(Some(body)),
+            Err(error) => Err(ReadError::Io(other.clone(), error)),
+        };
+    }
+    Ok(None)
+}

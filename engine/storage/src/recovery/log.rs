@@ -1,0 +1,324 @@
+//! Recovering one log: from its record in a checkpoint, its journal entries and its files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use skidway_host::{Budget, Host, OpenMode};
+use skidway_records::{Offset, Timestamp};
+
+use super::log_damage;
+use crate::blocks::patch;
+use crate::contents::{Contents, Damage, Place, Segment};
+use crate::journal::round::Entry;
+use crate::layout::{LogName, SegmentFile};
+use crate::scan::{Found, Scanner};
+use crate::store::if_present;
+
+const WINDOW: usize = 1 << 20;
+const INDEX_INTERVAL: u64 = 64 << 10;
+
+/// One log on its way through recovery.
+///
+/// [`Recovery::inspect`] destroys nothing, so that a loss can be put on record before
+/// [`Recovery::conclude`] removes the evidence.
+pub(super) struct Recovery {
+    pub(super) contents: Contents,
+    /// Whether it may lack something that was flushed.
+    pub(super) lost: bool,
+    directory: PathBuf,
+    /// Whether no checkpoint knows it, so that its files are all there is to go by.
+    rebuilding: bool,
+    /// The lengths of its `.log` files.
+    files: BTreeMap<Offset, u64>,
+    indexes: BTreeSet<Offset>,
+    /// The segments that gained batches beyond the checkpoint.
+    unflushed: BTreeSet<Offset>,
+    /// The end of what is known to have been flushed.
+    flushed: Offset,
+    /// Positions at which the journal says that a batch starts, by segment.
+    boundaries: BTreeMap<Offset, Vec<u64>>,
+}
+
+impl Recovery {
+    pub(super) fn new(contents: Contents, directory: PathBuf) -> Self {
+        Self {
+            flushed: contents.end(),
+            contents,
+            lost: false,
+            directory,
+            rebuilding: false,
+            files: BTreeMap::new(),
+            indexes: BTreeSet::new(),
+            unflushed: BTreeSet::new(),
+            boundaries: BTreeMap::new(),
+        }
+    }
+
+    /// For a log of which no checkpoint is left.
+    pub(super) fn from_files(host: &Host, name: LogName, directory: PathBuf) -> Self {
+        let contents = Contents::new(name, Segment::new(Offset(0), host.system.random()));
+        Self {
+            lost: true,
+            rebuilding: true,
+            ..Self::new(contents, directory)
+        }
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Replays the log's journal `entries`, and finds out what it holds.
+    pub(super) async fn inspect(
+        &mut self,
+        host: &Host,
+        entries: Vec<(u64, Entry)>,
+    ) -> io::Result<()> {
+        self.list(host).await?;
+        for number in 0..self.contents.segments.len() {
+            self.verify(host, number).await?;
+        }
+        self.replay(host, entries).await?;
+        while self.read_on(host).await? {}
+
+        let contents = &mut self.contents;
+        if contents.end() < contents.start {
+            let segment = Segment::new(contents.start, host.system.random());
+            *contents = Contents::new(contents.name.clone(), segment);
+        }
+        contents.epochs.cut(contents.end() + 1);
+        contents.high_watermark = contents.high_watermark.min(contents.end());
+        contents.journal_floor = 0;
+        contents.saved = contents.snapshot();
+        for damage in contents.damage() {
+            let base = contents.segment(damage.from.offset).base;
+            log_damage(&self.directory.join(SegmentFile::Log.name(base)), damage);
+            self.lost = true;
+        }
+        Ok(())
+    }
+
+    /// Makes the files hold what [`Recovery::inspect`] found and no more, durably.
+    pub(super) async fn conclude(&self, host: &Host) -> io::Result<()> {
+        let disk = &*host.disk;
+        let segment = |base| {
+            Some(self.contents.segment(base))
+                .filter(|segment| segment.base == base && !segment.is_empty())
+        };
+        let mut changed = !self.unflushed.is_empty();
+        for &base in self.indexes.iter().filter(|&&base| segment(base).is_none()) {
+            disk.remove_file(&self.path(base, SegmentFile::Index))
+                .await?;
+        }
+        for (&base, &len) in self.files.iter().rev() {
+            let path = self.path(base, SegmentFile::Log);
+            match segment(base).map(Segment::size) {
+                None => {
+                    disk.remove_file(&path).await?;
+                    changed = true;
+                }
+                Some(size) if len > size || self.unflushed.contains(&base) => {
+                    let file = disk.open(&path, OpenMode::Existing).await?;
+                    file.set_size(size.min(len)).await?;
+                    file.flush().await?;
+                }
+                Some(_) => {}
+            }
+        }
+        if changed {
+            disk.flush_dir(&self.directory).await?;
+        }
+        Ok(())
+    }
+
+    fn path(&self, base: Offset, kind: SegmentFile) -> PathBuf {
+        self.directory.join(kind.name(base))
+    }
+
+    async fn list(&mut self, host: &Host) -> io::Result<()> {
+        let entries = if_present(host.disk.list(&self.directory).await)?;
+        for entry in entries.unwrap_or_default() {
+            match SegmentFile::parse(&entry.name).filter(|_| !entry.is_dir) {
+                Some((base, SegmentFile::Log)) => {
+                    self.files.insert(base, entry.len);
+                }
+                Some((base, SegmentFile::Index)) => {
+                    self.indexes.insert(base);
+                }
+                None => {}
+            }
+        }
+        if self.rebuilding
+            && let Some(&first) = self.files.keys().next()
+        {
+            let segment = Segment::new(first, host.system.random());
+            self.contents = Contents::new(self.contents.name.clone(), segment);
+            // A segment is flushed before the next is written.
+            self.flushed = *self.files.keys().next_back().unwrap_or(&first);
+        }
+        Ok(())
+    }
+
+    async fn scanner(&self, host: &Host, base: Offset, limit: u64) -> io::Result<Scanner> {
+        let path = self.path(base, SegmentFile::Log);
+        Ok(Scanner {
+            file: if_present(host.disk.open(&path, OpenMode::Existing).await)?,
+            segment: base,
+            limit,
+            epochs: (!self.rebuilding).then(|| self.contents.epochs.clone()),
+            budget: Budget::new(0),
+        })
+    }
+
+    /// Notices if a segment of the checkpoint is too short, or if its damage has been put right,
+    /// say from a backup. Other damage is found when it is read.
+    async fn verify(&mut self, host: &Host, number: usize) -> io::Result<()> {
+        let segment = &mut self.contents.segments[number];
+        let (base, mut suspects) = (segment.base, std::mem::take(&mut segment.damage));
+        let lost_end = suspects
+            .last()
+            .filter(|damage| damage.to.offset == segment.end.offset);
+        let needed = lost_end.map_or(segment.end, |damage| damage.from).position;
+        if self.files.get(&base).copied().unwrap_or(0) < needed {
+            let (from, to) = (Place::first(base), segment.end);
+            suspects = vec![Damage { from, to }];
+        }
+        for mut damage in suspects {
+            let scanner = self.scanner(host, base, damage.to.position).await?;
+            while let Found::Batches(run) = scanner.read(damage.from, WINDOW).await? {
+                damage.from = run.end;
+            }
+            if damage.from.offset < damage.to.offset {
+                self.contents.segments[number].add_damage(damage);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the entries' batches where they belong in the segments.
+    async fn replay(&mut self, host: &Host, entries: Vec<(u64, Entry)>) -> io::Result<()> {
+        let saved = (
+            self.contents.saved.segment,
+            self.contents.saved.end.position,
+        );
+        let mut extents: Vec<(Offset, std::ops::Range<u64>, Vec<Bytes>)> = Vec::new();
+        for (round, entry) in entries {
+            if round < self.contents.journal_floor {
+                continue;
+            }
+            // A log that was reset counts as flushed up to its start, with nothing there.
+            if entry.flushed > self.contents.start {
+                self.flushed = self.flushed.max(entry.flushed);
+            }
+            self.lost |= entry.spoiled;
+            let (base, end) = (entry.segment, entry.position + entry.batches.len() as u64);
+            if entry.batches.is_empty() || (base, end) <= saved {
+                continue;
+            }
+            self.boundaries
+                .entry(base)
+                .or_default()
+                .push(entry.position);
+            match extents.last_mut() {
+                Some((segment, extent, pieces))
+                    if (*segment, extent.end) == (base, entry.position) =>
+                {
+                    extent.end = end;
+                    pieces.push(entry.batches);
+                }
+                _ => extents.push((base, entry.position..end, vec![entry.batches])),
+            }
+        }
+        if !extents.is_empty() {
+            host.disk.create_dir(&self.directory).await?;
+        }
+        for (base, extent, pieces) in extents {
+            let path = self.path(base, SegmentFile::Log);
+            let file = host.disk.open(&path, OpenMode::Create).await?;
+            patch(&*file, extent.start, &pieces, &Budget::new(0)).await?;
+            self.files.insert(base, file.size().await?);
+        }
+        Ok(())
+    }
+
+    /// Takes in the batches that follow the last segment's end. Says whether there may be more.
+    async fn read_on(&mut self, host: &Host) -> io::Result<bool> {
+        let active = self.contents.active();
+        let (base, len) = (
+            active.base,
+            self.files.get(&active.base).copied().unwrap_or(0),
+        );
+        let mut garbage = false;
+        if len > active.size() {
+            let scanner = self.scanner(host, base, len).await?;
+            garbage = self.absorb(host, &scanner).await?;
+        }
+        let end = self.contents.active().end;
+        let next = self
+            .files
+            .range(end.offset.max(base + 1)..)
+            .next()
+            .map(|(&next, _)| next);
+        if next == Some(end.offset) {
+            self.contents.roll(host.system.random());
+            return Ok(true);
+        }
+        if end.offset >= self.flushed {
+            if garbage || next.is_some() {
+                let path = self.path(base, SegmentFile::Log);
+                tracing::warn!("cutting a torn tail from {path:?} at offset {}", end.offset);
+                self.lost = true;
+            }
+            return Ok(false);
+        }
+
+        // What was flushed is never cut. It stays, as damage, up to the next good batch.
+        let last = next.map_or(self.flushed, |next| next.min(self.flushed));
+        let known = self
+            .boundaries
+            .get(&base)
+            .map(Vec::as_slice)
+            .unwrap_or_default();
+        let resumed = self
+            .scanner(host, base, len)
+            .await?
+            .resume(end, last, known)
+            .await?;
+        let (offset, position) = (last, len.max(end.position));
+        let to = resumed.unwrap_or(Place {
+            offset,
+            position,
+            ..end
+        });
+        let active = self.contents.active_mut();
+        active.add_damage(Damage { from: end, to });
+        (active.end, active.last_append) = (to, Timestamp(host.clock.unix_millis()));
+        self.unflushed.insert(base);
+        if resumed.is_none() {
+            self.contents.roll(host.system.random());
+        }
+        Ok(true)
+    }
+
+    /// Takes in good batches, and says whether anything but zeros follows them.
+    async fn absorb(&mut self, host: &Host, scanner: &Scanner) -> io::Result<bool> {
+        let now = Timestamp(host.clock.unix_millis());
+        loop {
+            let run = match scanner.read(self.contents.active().end, WINDOW).await? {
+                Found::Batches(run) => run,
+                found => return Ok(matches!(found, Found::Garbage)),
+            };
+            self.unflushed.insert(scanner.segment);
+            for (place, header) in run.headers() {
+                if self.rebuilding {
+                    self.contents
+                        .epochs
+                        .begin(header.leader_epoch(), place.offset);
+                }
+                self.contents.push(&header, now, INDEX_INTERVAL);
+            }
+        }
+    }
+}

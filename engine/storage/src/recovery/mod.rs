@@ -1,0 +1,370 @@
+//! Bringing a data directory from wherever the last run left it to one checkpoint and no journal.
+//!
+//! Every step can be repeated, so a crash in here is one more crash. Writing the new base
+//! checkpoint is the last, and retires all journals and shard checkpoints at once.
+
+mod journal;
+mod log;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use skidway_host::{DirEntry, Disk, Host};
+use skidway_records::PartitionId;
+
+use self::log::Recovery;
+pub(crate) use self::status::Status;
+use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, Preamble};
+use crate::contents::{Contents, Damage};
+use crate::layout::{Layout, LogId, LogName};
+use crate::store::{flush_dir, if_present, remove_tree};
+use crate::{OpenError, mirror};
+
+/// Logs recovered at once.
+const WIDTH: usize = 16;
+/// A shard keeps this many journal files over a restart, and makes more when it is busy.
+const JOURNALS_KEPT: usize = 2;
+
+pub(crate) struct Recovered {
+    pub(crate) status: Status,
+    /// The number of the run that now begins.
+    pub(crate) run: u64,
+    pub(crate) logs: BTreeMap<PartitionId, Contents>,
+}
+
+/// The checkpoints of the last run.
+struct LastRun {
+    /// 0 if there was none.
+    number: u64,
+    base: Vec<Contents>,
+    shards: BTreeMap<usize, Checkpoint>,
+    /// The shards that have a readable checkpoint of any run.
+    readable: BTreeSet<usize>,
+    /// Whether none is missing, so that the base is right about logs that no shard lists.
+    is_whole: bool,
+}
+
+pub(crate) fn log_damage(file: &Path, damage: &Damage) {
+    let (first, last) = (damage.from.offset, damage.to.offset + -1);
+    tracing::error!(
+        "{file:?} is damaged from byte {}: offsets {first} to {last} cannot be read until they \
+         are repaired from a replica or the file is restored",
+        damage.from.position,
+    );
+}
+
+/// Moves a log's directory, if it has one, out of `logs/`.
+pub(crate) async fn set_aside(disk: &dyn Disk, layout: &Layout, name: &LogName) -> io::Result<()> {
+    let target = layout.set_aside().join(name.directory());
+    disk.create_dir(&layout.set_aside()).await?;
+    flush_dir(disk, layout.root()).await?;
+    if if_present(disk.rename(&layout.log(name), &target).await)?.is_some() {
+        tracing::warn!("the metadata does not know this partition, so it is set aside: {target:?}");
+    }
+    flush_dir(disk, &layout.set_aside()).await?;
+    flush_dir(disk, &layout.logs()).await
+}
+
+pub(crate) async fn recover(
+    host: &Host,
+    layout: &Layout,
+    shards: usize,
+) -> Result<Recovered, OpenError> {
+    let (disk, root) = (&*host.disk, layout.root());
+    let earlier = Status::read(disk, layout).await?;
+    create_directories(disk, layout)
+        .await
+        .map_err(OpenError::at(root))?;
+    let last = LastRun::read(disk, layout).await?;
+    let mut status = judge(host, layout, earlier, &last).await?;
+    let (readable, last_number) = (last.readable.clone(), last.number);
+
+    let (logs, deleted) = inspect(host, layout, last).await?;
+    let lost = logs.iter().filter(|log| log.lost);
+    status
+        .lost
+        .extend(lost.map(|log| log.contents.name.partition));
+    let noted = async {
+        status.write(disk, layout).await?;
+        if_present(disk.remove_file(&layout.failure()).await)?;
+        disk.flush_dir(root).await
+    };
+    noted.await.map_err(OpenError::at(root))?;
+
+    let newest = logs.iter().map(|log| log.contents.name.id.run()).max();
+    let run = last_number.max(newest.unwrap_or(0)) + 1;
+    let logs = conclude(host, layout, logs, &deleted).await?;
+    let mut body = Preamble {
+        run,
+        shards,
+        ..Preamble::default()
+    }
+    .encode();
+    logs.values().for_each(|log| log.encode(&mut body));
+    let committed = commit(disk, layout, &body, shards, &readable);
+    committed
+        .await
+        .map_err(OpenError::at(&layout.checkpoints()))?;
+    Ok(Recovered { status, run, logs })
+}
+
+async fn create_directories(disk: &dyn Disk, layout: &Layout) -> io::Result<()> {
+    for path in [
+        layout.checkpoints(),
+        layout.journals(),
+        layout.logs(),
+        layout.metadata(),
+    ] {
+        disk.create_dir(&path).await?;
+    }
+    // Any of its ancestors may be new too. One that this user cannot open is not.
+    for path in layout.root().ancestors() {
+        let path = if path.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            path
+        };
+        match disk.flush_dir(path).await {
+            Err(error) if path == layout.root() => return Err(error),
+            Err(_) => break,
+            Ok(()) => {}
+        }
+    }
+    Ok(())
+}
+
+async fn list(disk: &dyn Disk, path: &Path) -> Result<Vec<DirEntry>, OpenError> {
+    disk.list(path).await.map_err(OpenError::at(path))
+}
+
+impl LastRun {
+    async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Self, OpenError> {
+        let read = async |path: PathBuf| -> Result<_, OpenError> {
+            let body = mirror::restore(disk, CHECKPOINT_FORMAT, &path).await?;
+            Ok(body.and_then(|body| Checkpoint::decode(body).ok()))
+        };
+        let base = read(layout.base_checkpoint()).await?;
+        let names = list(disk, &layout.checkpoints()).await?;
+        let numbers: BTreeSet<_> = names
+            .iter()
+            .filter_map(|entry| shard_of(&entry.name))
+            .collect();
+        let mut shards = BTreeMap::new();
+        for shard in numbers {
+            shards.extend(
+                read(layout.shard_checkpoint(shard))
+                    .await?
+                    .map(|found| (shard, found)),
+            );
+        }
+        let readable: BTreeSet<_> = shards.keys().copied().collect();
+        let all = base.iter().chain(shards.values());
+        let number = all.map(|found| found.preamble.run).max().unwrap_or(0);
+        shards.retain(|_, found| number > 0 && found.preamble.run == number);
+        let base = base.filter(|base| base.preamble.run == number);
+        let has_all =
+            |base: &Checkpoint| (0..base.preamble.shards).all(|shard| readable.contains(&shard));
+        Ok(Self {
+            is_whole: base.as_ref().map_or(number == 0, has_all),
+            base: base.map(|base| base.logs).unwrap_or_default(),
+            number,
+            shards,
+            readable,
+        })
+    }
+}
+
+/// The shard whose checkpoint has this file name.
+fn shard_of(name: &str) -> Option<usize> {
+    name.split_once('.')?.0.parse().ok()
+}
+
+/// The directory's status, given how the last run ended.
+async fn judge(
+    host: &Host,
+    layout: &Layout,
+    earlier: Option<Status>,
+    last: &LastRun,
+) -> Result<Status, OpenError> {
+    let boot_id = host.system.boot_id();
+    let Some(earlier) = earlier else {
+        let random = || u128::from(host.system.random());
+        let id = uuid::Builder::from_random_bytes((random() << 64 | random()).to_le_bytes());
+        let intact = last.number == 0;
+        return Ok(Status {
+            intact,
+            ..Status::sound(id.into_uuid(), boot_id)
+        });
+    };
+    let names = list(&*host.disk, layout.root()).await?;
+    let failed = names
+        .iter()
+        .any(|entry| layout.failure().ends_with(&entry.name));
+    let closed = last.shards.values().all(|shard| shard.preamble.closed);
+    let survived = !failed && last.is_whole && (closed || earlier.boot_id == boot_id);
+    Ok(Status {
+        boot_id,
+        intact: earlier.intact && survived,
+        ..earlier
+    })
+}
+
+/// Replays the journals and looks at every log. Also gives the deleted logs whose files remain.
+async fn inspect(
+    host: &Host,
+    layout: &Layout,
+    last: LastRun,
+) -> Result<(Vec<Recovery>, Vec<LogName>), OpenError> {
+    let disk = &*host.disk;
+    let (directories, journals) = (
+        list(disk, &layout.logs()).await?,
+        list(disk, &layout.journals()).await?,
+    );
+    let begin = |contents: Contents| {
+        let directory = layout.log(&contents.name);
+        Recovery::new(contents, directory)
+    };
+    let (mut logs, mut deleted) = (Vec::new(), BTreeSet::new());
+    for (
+        shard,
+        Checkpoint {
+            preamble,
+            logs: listed,
+        },
+    ) in last.shards
+    {
+        let is_ours = |entry: &&DirEntry| {
+            Layout::parse_journal(&entry.name).is_some_and(|(owner, _)| owner == shard)
+        };
+        let files = journals.iter().filter(is_ours).filter(|_| !preamble.closed);
+        let files: Vec<_> = files
+            .map(|entry| (layout.journals().join(&entry.name), entry.len))
+            .collect();
+        let replay = journal::read(disk, &files, &preamble).await?;
+        if replay.has_hole {
+            tracing::warn!("the journal of shard {shard} has a torn or damaged round");
+        }
+        logs.extend(inspect_all(host, listed.into_iter().map(begin).collect(), replay).await?);
+        deleted.extend(preamble.deleted);
+    }
+
+    let mut seen: BTreeSet<LogId> = logs.iter().map(|log| log.contents.name.id).collect();
+    let mut is_news = |id: LogId| !deleted.contains(&id) && seen.insert(id);
+    let mut rest = Vec::new();
+    let from_files = |name: LogName| {
+        let directory = layout.log(&name);
+        tracing::warn!("no checkpoint covers {directory:?}, so all of it is read");
+        Recovery::from_files(host, name, directory)
+    };
+    for contents in last.base.into_iter().filter(|log| is_news(log.name.id)) {
+        rest.push(if last.is_whole {
+            begin(contents)
+        } else {
+            from_files(contents.name)
+        });
+    }
+    let names = directories.iter().filter(|entry| entry.is_dir);
+    let mut names: Vec<_> = names
+        .filter_map(|entry| LogName::parse(&entry.name))
+        .collect();
+    rest.extend(
+        names
+            .iter()
+            .filter(|name| is_news(name.id))
+            .cloned()
+            .map(from_files),
+    );
+    logs.extend(inspect_all(host, rest, journal::Replay::default()).await?);
+    names.retain(|name| deleted.contains(&name.id));
+    Ok((logs, names))
+}
+
+async fn inspect_all(
+    host: &Host,
+    mut logs: Vec<Recovery>,
+    mut replay: journal::Replay,
+) -> Result<Vec<Recovery>, OpenError> {
+    let inspections = logs.iter_mut().map(|log| {
+        let entries = replay.entries.remove(&log.contents.name.id);
+        log.lost |= replay.has_hole;
+        async move {
+            let result = log.inspect(host, entries.unwrap_or_default()).await;
+            result.map_err(OpenError::at(log.directory()))
+        }
+    });
+    stream::iter(inspections)
+        .buffer_unordered(WIDTH)
+        .try_collect::<()>()
+        .await?;
+    Ok(logs)
+}
+
+/// Cuts, flushes and removes files, and leaves one log for each partition.
+async fn conclude(
+    host: &Host,
+    layout: &Layout,
+    mut logs: Vec<Recovery>,
+    deleted: &[LogName],
+) -> Result<BTreeMap<PartitionId, Contents>, OpenError> {
+    let disk = &*host.disk;
+    let conclusions = (logs.iter()).map(async |log| {
+        log.conclude(host)
+            .await
+            .map_err(OpenError::at(log.directory()))
+    });
+    stream::iter(conclusions)
+        .buffer_unordered(WIDTH)
+        .try_collect::<()>()
+        .await?;
+    logs.sort_by_key(|log| log.contents.name.id);
+    let tidied = async {
+        let mut latest = BTreeMap::new();
+        for Recovery { contents, .. } in logs {
+            if let Some(Contents { name, .. }) = latest.insert(contents.name.partition, contents) {
+                set_aside(disk, layout, &name).await?;
+            }
+        }
+        for name in deleted {
+            remove_tree(disk, &layout.log(name)).await?;
+        }
+        disk.flush_dir(&layout.logs()).await?;
+        Ok(latest)
+    };
+    tidied.await.map_err(OpenError::at(&layout.logs()))
+}
+
+/// Writes the base checkpoint for `shards` shards, and removes the files that it retires.
+async fn commit(
+    disk: &dyn Disk,
+    layout: &Layout,
+    base: &[u8],
+    shards: usize,
+    readable: &BTreeSet<usize>,
+) -> io::Result<()> {
+    // Every shard has a checkpoint from the start, so that a missing one is known to be a loss.
+    for shard in (0..shards).filter(|shard| !readable.contains(shard)) {
+        let (path, blank) = (layout.shard_checkpoint(shard), Preamble::default().encode());
+        mirror::write(disk, CHECKPOINT_FORMAT, &path, &blank).await?;
+    }
+    disk.flush_dir(&layout.checkpoints()).await?;
+    mirror::write(disk, CHECKPOINT_FORMAT, &layout.base_checkpoint(), base).await?;
+    disk.flush_dir(&layout.checkpoints()).await?;
+
+    for entry in disk.list(&layout.checkpoints()).await? {
+        if shard_of(&entry.name).is_some_and(|shard| shard >= shards) {
+            disk.remove_file(&layout.checkpoints().join(entry.name))
+                .await?;
+        }
+    }
+    for entry in disk.list(&layout.journals()).await? {
+        let is_spare = |(shard, number)| shard >= shards || number >= JOURNALS_KEPT;
+        if Layout::parse_journal(&entry.name).is_some_and(is_spare) {
+            disk.remove_file(&layout.journals().join(entry.name))
+                .await?;
+        }
+    }
+    disk.flush_dir(&layout.checkpoints()).await
+}

@@ -1,0 +1,144 @@
+//! Reading batches from a segment file, trusting none of its bytes.
+
+use std::io;
+use std::rc::Rc;
+
+use crc_fast::{CrcAlgorithm, Digest};
+use skidway_host::{Budget, Chunk, File};
+use skidway_records::{BatchHeader, HEADER_SIZE, Offset, check_split};
+
+use crate::blocks::{block_offset, block_start, read_at};
+use crate::contents::{Epochs, Place};
+use crate::run::Run;
+
+/// A batch that claims more is checked piece by piece before memory is spent on it.
+const TRUSTED_SIZE: usize = 4 << 20;
+/// Where a batch's length lies, and where the bytes that it counts begin.
+const LENGTH: std::ops::Range<usize> = 8..12;
+/// Where the bytes that a batch's CRC covers begin.
+const CRC_COVERS: usize = 21;
+
+/// What lies at a place in a file.
+pub(crate) enum Found {
+    /// At least one good batch.
+    Batches(Run),
+    /// Zeros, or the end of the file.
+    Nothing,
+    /// Anything else.
+    Garbage,
+}
+
+/// Reads one segment.
+pub(crate) struct Scanner {
+    /// None if the file is missing.
+    pub(crate) file: Option<Rc<dyn File>>,
+    pub(crate) segment: Offset,
+    /// The position that no batch passes.
+    pub(crate) limit: u64,
+    /// The epochs that the batches must have, unless the history is being rebuilt from them.
+    pub(crate) epochs: Option<Epochs>,
+    pub(crate) budget: Budget,
+}
+
+impl Scanner {
+    /// The good batches in about `window` bytes from `at`.
+    pub(crate) async fn read(&self, at: Place, window: usize) -> io::Result<Found> {
+        let left = usize::try_from(self.limit.saturating_sub(at.position)).unwrap_or(usize::MAX);
+        let Some(file) = self.file.as_deref().filter(|_| left > 0) else {
+            return Ok(Found::Nothing);
+        };
+        let mut window = window.max(HEADER_SIZE).min(left);
+        loop {
+            let chunk = Chunk::new(block_offset(at.position) + window, &self.budget);
+            let chunk = file.read(block_start(at.position), chunk).await?;
+            let mut run = Run::over(chunk, self.segment, at);
+            let stopped_at = self.admit(&mut run);
+            if run.size() > 0 {
+                return Ok(Found::Batches(run));
+            }
+            match stopped_at {
+                Some(header) if header.size() > window.max(run.rest().len()) => {
+                    window = header.size();
+                    if window > TRUSTED_SIZE && !self.crc_holds(file, at, &header).await? {
+                        return Ok(Found::Garbage);
+                    }
+                }
+                _ if run.rest().iter().all(|&byte| byte == 0) => return Ok(Found::Nothing),
+                _ => return Ok(Found::Garbage),
+            }
+        }
+    }
+
+    /// The first place after the `bad` one, up to offset `last`, at which a good batch starts.
+    ///
+    /// Only the bad batch's own length and the positions in `known` are tried. Searching byte by
+    /// byte could mistake a record's value for a batch.
+    pub(crate) async fn resume(
+        &self,
+        bad: Place,
+        last: Offset,
+        known: &[u64],
+    ) -> io::Result<Option<Place>> {
+        let Some(file) = self.file.as_deref() else {
+            return Ok(None);
+        };
+        let head = read_at(file, bad.position, LENGTH.end, &self.budget).await?;
+        let length = u32::from_be_bytes(head[LENGTH].try_into().expect("four bytes"));
+        let declared = bad.position + LENGTH.end as u64 + u64::from(length);
+        let mut positions = [known, &[declared]].concat();
+        positions.retain(|&position| bad.position < position && position < self.limit);
+        positions.sort_unstable();
+        for position in positions {
+            let head = read_at(file, position, HEADER_SIZE, &self.budget).await?;
+            let Ok(offset) = BatchHeader::parse(&head).map(|header| header.base_offset()) else {
+                continue;
+            };
+            let place = Place {
+                offset,
+                position,
+                ..bad
+            };
+            let plausible = bad.offset < offset && offset <= last;
+            if plausible && matches!(self.read(place, 0).await?, Found::Batches(_)) {
+                return Ok(Some(place));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Admits batches while they are whole and good. Returns the next header if it is plausible.
+    fn admit(&self, run: &mut Run) -> Option<BatchHeader> {
+        loop {
+            let header = BatchHeader::parse(run.rest()).ok()?;
+            let end = run.end.after(&header);
+            let has_epoch =
+                |epochs: &Epochs| epochs.at(run.end.offset) == Some(header.leader_epoch());
+            let plausible = header.base_offset() == run.end.offset
+                && end.offset > run.end.offset
+                && end.position <= self.limit
+                && self.epochs.as_ref().is_none_or(has_epoch);
+            if !plausible {
+                return None;
+            }
+            let whole = run.rest().get(..header.size());
+            if whole.is_none_or(|batch| check_split([batch]).is_err()) {
+                return Some(header);
+            }
+            run.admit(&header);
+        }
+    }
+
+    async fn crc_holds(
+        &self,
+        file: &dyn File,
+        at: Place,
+        header: &BatchHeader,
+    ) -> io::Result<bool> {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        for start in (CRC_COVERS..header.size()).step_by(TRUSTED_SIZE) {
+            let len = TRUSTED_SIZE.min(header.size() - start);
+            digest.update(&read_at(file, at.position + start as u64, len, &self.budget).await?);
+        }
+        Ok(digest.finalize() as u32 == header.crc())
+    }
+}

@@ -1,0 +1,97 @@
+//! A store's memory: who holds how much, and what goes first.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Weak;
+use std::time::Duration;
+
+use skidway_host::{Budget, Instant, Signal};
+use skidway_records::Offset;
+
+use crate::{Log, StoreConfig};
+
+/// How long a run stays in memory once it is on disk, if nothing pushes it out.
+const LIFETIME: Duration = Duration::from_secs(10);
+const MOST_READ_AHEAD: usize = 128 << 20;
+
+/// A run that may be dropped.
+struct Candidate {
+    log: Weak<Log>,
+    first: Offset,
+    since: Instant,
+}
+
+pub(crate) struct Cache {
+    /// Every chunk that is alive, wherever it has been lent.
+    pub(crate) memory: Budget,
+    /// Runs with batches that are not in their segment yet.
+    pub(crate) dirty: Budget,
+    /// Runs that were appended and are in their segment.
+    pub(crate) clean: Budget,
+    /// Runs that were read from disk. They have a limit of their own, so they never push out the tails.
+    pub(crate) cold: Budget,
+    /// Raised when `dirty` shrinks.
+    pub(crate) drained: Signal,
+    clean_runs: RefCell<VecDeque<Candidate>>,
+    cold_runs: RefCell<VecDeque<Candidate>>,
+}
+
+impl Cache {
+    pub(super) fn new(config: &StoreConfig) -> Self {
+        Self {
+            memory: Budget::new(config.memory),
+            dirty: Budget::new(config.memory / 2),
+            clean: Budget::new(config.cache_bytes),
+            cold: Budget::new((config.memory / 8).min(MOST_READ_AHEAD)),
+            drained: Signal::default(),
+            clean_runs: RefCell::default(),
+            cold_runs: RefCell::default(),
+        }
+    }
+
+    /// Whether readers hold on to so many evicted chunks that they should be given copies. A slow
+    /// socket can keep a whole chunk alive for the sake of one small batch.
+    pub(crate) fn is_pinned(&self) -> bool {
+        let held = self.dirty.used() + self.clean.used() + self.cold.used();
+        self.memory.used().saturating_sub(held) > self.memory.limit() / 2
+    }
+
+    pub(crate) fn note_clean(&self, log: Weak<Log>, first: Offset, since: Instant) {
+        (self.clean_runs.borrow_mut()).push_back(Candidate { log, first, since });
+    }
+
+    pub(crate) fn note_cold(&self, log: Weak<Log>, first: Offset, since: Instant) {
+        (self.cold_runs.borrow_mut()).push_back(Candidate { log, first, since });
+    }
+
+    /// Evicts what is over a limit. No log may be borrowed.
+    pub(crate) fn shrink(&self) {
+        let is_over = |budget: &Budget| budget.used() > budget.limit();
+        evict(&self.cold_runs, Log::evict_cold, |_| is_over(&self.cold));
+        evict(&self.clean_runs, Log::evict_clean, |_| {
+            // Memory that sockets pin may empty most of the cache, but not all of it.
+            is_over(&self.clean)
+                || is_over(&self.memory) && self.clean.used() > self.clean.limit() / 8
+        });
+    }
+
+    /// Evicts what is old.
+    pub(super) fn expire(&self, now: Instant) {
+        let is_old = |candidate: &Candidate| now - candidate.since > LIFETIME;
+        evict(&self.cold_runs, Log::evict_cold, is_old);
+        evict(&self.clean_runs, Log::evict_clean, is_old);
+    }
+}
+
+fn evict(
+    queue: &RefCell<VecDeque<Candidate>>,
+    drop_run: fn(&Log, Offset),
+    is_due: impl Fn(&Candidate) -> bool,
+) {
+    let mut queue = queue.borrow_mut();
+    while let Some(candidate) = queue.pop_front_if(|candidate| is_due(candidate)) {
+        if let Some(log) = candidate.log.upgrade() {
+            drop_run(&log, candidate.first);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Moves what the journal holds into the segments, so that the journal and its memory can be reused.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+
+use futures::{StreamExt, stream};
+use skidway_host::{Instant, Signal};
+
+use crate::{Log, Store};
+
+/// Logs drained at once. More would finish sooner, but hold up the journal's rounds.
+const WIDTH: usize = 16;
+/// Checkpoints that only bound recovery may cost this fraction of what is appended.
+const OVERHEAD: u64 = 64;
+
+#[derive(Default)]
+pub(crate) struct Drain {
+    /// The logs that differ from their saved snapshots.
+    changed: RefCell<Vec<Weak<Log>>>,
+    /// When the first of them was noticed.
+    since: Cell<Option<Instant>>,
+    /// The bytes appended since the last drain began.
+    bytes: Cell<u64>,
+    wanted: Cell<bool>,
+    begun: Cell<u64>,
+    finished: Cell<u64>,
+    progress: Signal,
+}
+
+impl Drain {
+    pub(crate) fn add(&self, log: Weak<Log>) {
+        self.changed.borrow_mut().push(log);
+    }
+
+    /// Counts an append, and starts a drain if memory or the time of a recovery call for one.
+    #[inline]
+    pub(crate) fn on_append(&self, store: &Store, bytes: usize) {
+        self.bytes.update(|sum| sum + bytes as u64);
+        let worthwhile = OVERHEAD * store.checkpointer.size() as u64;
+        let is_idle = self.begun == self.finished;
+        if is_idle
+            && (self.bytes.get() >= store.config.checkpoint_bytes.max(worthwhile)
+                || needs_memory(store))
+        {
+            self.request();
+        }
+    }
+
+    pub(super) fn on_tick(&self, store: &Store, now: Instant) {
+        if !self.changed.borrow().is_empty() {
+            let since = self.since.get().unwrap_or(now);
+            self.since.set(Some(since));
+            if now - since >= store.config.checkpoint_interval {
+                self.request();
+            }
+        }
+    }
+
+    pub(crate) fn request(&self) {
+        if !self.wanted.replace(true) {
+            self.progress.raise();
+        }
+    }
+
+    /// Completes once all that is appended by now is in flushed segments and in a checkpoint.
+    pub(crate) async fn complete(&self) {
+        let number = self.begun.get() + 1;
+        self.request();
+        self.progress.until(|| self.finished.get() >= number).await;
+    }
+
+    /// Drains on request, for as long as the thread lives.
+    pub(super) async fn work(&self, store: &Store) {
+        loop {
+            self.progress.until(|| self.wanted.get()).await;
+            self.wanted.set(false);
+            self.begun.update(|count| count + 1);
+            self.since.set(None);
+            self.bytes.set(0);
+            let changed = self.changed.take();
+            let logs: Vec<_> = changed.iter().filter_map(Weak::upgrade).collect();
+            drain(store, &logs).await;
+            self.finished.set(self.begun.get());
+            self.progress.raise();
+            if store.journal.is_half_full() || needs_memory(store) {
+                self.request();
+            }
+        }
+    }
+}
+
+fn needs_memory(store: &Store) -> bool {
+    store.cache.dirty.used() > store.cache.dirty.limit() / 2
+}
+
+async fn drain(store: &Store, logs: &[Rc<Log>]) {
+    // Each log's snapshot is taken after this, so it covers the log's entries in earlier rounds.
+    let floor = store.journal.done().written + 1;
+    let saves = stream::iter(logs).for_each_concurrent(WIDTH, |log| log.save());
+    saves.await;
+    store.checkpointer.preamble.borrow_mut().journal_floor = floor;
+    store.checkpointer.commit().await;
+    store.journal.release(store, floor);
+    let indexes = stream::iter(logs).for_each_concurrent(WIDTH, |log| log.save_indexes());
+    indexes.await;
+    logs.iter().for_each(|log| log.reap_if_due());
+}

@@ -1,0 +1,83 @@
+//! Keeps recently used segment files open.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use skidway_host::{Disk, File, OpenMode};
+
+/// Handles by segment version. One that is in use when it is dropped here closes afterwards.
+pub(crate) struct OpenFiles {
+    limit: usize,
+    handles: RefCell<FxHashMap<u64, Handle>>,
+    /// The order in which to consider them for closing.
+    clock: RefCell<VecDeque<u64>>,
+}
+
+struct Handle {
+    file: Rc<dyn File>,
+    used: bool,
+}
+
+impl OpenFiles {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            handles: RefCell::default(),
+            clock: RefCell::default(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.handles.borrow().len()
+    }
+
+    pub(crate) async fn open(
+        &self,
+        disk: &dyn Disk,
+        path: &Path,
+        version: u64,
+        mode: OpenMode,
+    ) -> io::Result<Rc<dyn File>> {
+        if let Some(handle) = self.handles.borrow_mut().get_mut(&version) {
+            handle.used = true;
+            return Ok(Rc::clone(&handle.file));
+        }
+        let file = disk.open(path, mode).await?;
+        let handle = Handle {
+            file: Rc::clone(&file),
+            used: true,
+        };
+        if self.handles.borrow_mut().insert(version, handle).is_none() {
+            self.clock.borrow_mut().push_back(version);
+        }
+        while self.len() > self.limit {
+            self.consider_next();
+        }
+        Ok(file)
+    }
+
+    pub(crate) fn close(&self, version: u64) {
+        self.handles.borrow_mut().remove(&version);
+    }
+
+    /// Closes the files that were not used since the last call.
+    pub(super) fn close_idle(&self) {
+        let count = self.clock.borrow().len();
+        (0..count).for_each(|_| self.consider_next());
+    }
+
+    fn consider_next(&self) {
+        let (mut clock, mut handles) = (self.clock.borrow_mut(), self.handles.borrow_mut());
+        let version = clock.pop_front().expect("every handle is on the clock");
+        let handle = handles.get_mut(&version);
+        if handle.is_some_and(|handle| std::mem::take(&mut handle.used)) {
+            clock.push_back(version);
+        } else {
+            handles.remove(&version);
+        }
+    }
+}

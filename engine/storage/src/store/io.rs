@@ -1,0 +1,183 @@
+//! What a store does when the disk is slow, full or failing.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use skidway_host::{Disk, File, Host, Instant, OpenMode};
+use slab::Slab;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How long a failing disk gets to note its own failure.
+const NOTE_PATIENCE: Duration = Duration::from_secs(2);
+/// `ENFILE` and `EMFILE`, for which there is no `ErrorKind`.
+const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
+
+/// Flushes a file. No failure is passed off as a full disk, which would have it retried.
+pub(crate) async fn flush_file(file: &dyn File) -> io::Result<()> {
+    file.flush().await.map_err(io::Error::other)
+}
+
+/// As [`flush_file`], for a directory.
+pub(crate) async fn flush_dir(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
+    let keep_kind = |error: &io::Error| is_out_of_descriptors(error) || is_missing(error);
+    let result = disk.flush_dir(directory).await;
+    result.map_err(|error| {
+        if keep_kind(&error) {
+            error
+        } else {
+            io::Error::other(error)
+        }
+    })
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_missing(&error) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded)
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound
+}
+
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    (error.raw_os_error()).is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
+}
+
+/// Every disk operation of a running store passes through here.
+pub(crate) struct Io {
+    host: Host,
+    failure_note: PathBuf,
+    /// When each outstanding operation began.
+    outstanding: RefCell<Slab<Instant>>,
+    failed: Cell<bool>,
+    /// When the disk last refused a write for want of room.
+    refused: Cell<Option<Instant>>,
+    /// Whether less than the reserve is free.
+    low: Cell<bool>,
+}
+
+struct Outstanding<'a>(&'a Io, usize);
+
+impl Drop for Outstanding<'_> {
+    fn drop(&mut self) {
+        self.0.outstanding.borrow_mut().remove(self.1);
+    }
+}
+
+impl Io {
+    pub(super) fn new(host: Host, failure_note: PathBuf) -> Self {
+        Self {
+            host,
+            failure_note,
+            outstanding: RefCell::default(),
+            failed: Cell::new(false),
+            refused: Cell::new(None),
+            low: Cell::new(false),
+        }
+    }
+
+    /// Whether appends are to be refused.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.low.get() || self.refused.get().is_some()
+    }
+
+    pub(super) fn stalled_for(&self) -> Duration {
+        let oldest = (self.outstanding.borrow().iter())
+            .map(|(_, &began)| began)
+            .min();
+        oldest.map_or(Duration::ZERO, |began| self.host.now() - began)
+    }
+
+    /// Runs `operation`. If it found no room or no descriptor, this pauses and gives `None`, for
+    /// the caller to try again. Any other failure halts the node, and this never completes.
+    pub(crate) async fn attempt<T>(
+        &self,
+        action: &str,
+        path: &Path,
+        operation: impl Future<Output = io::Result<T>>,
+    ) -> Option<T> {
+        let key = self.outstanding.borrow_mut().insert(self.host.now());
+        let outstanding = Outstanding(self, key);
+        let result = operation.await;
+        if self.failed.get() {
+            // Nothing may be acknowledged between a failure and the end of the process.
+            return std::future::pending().await;
+        }
+        match result {
+            Ok(output) => return Some(output),
+            Err(error) if is_full(&error) => {
+                self.update(path, || self.refused.set(Some(self.host.now())))
+            }
+            Err(error) if is_out_of_descriptors(&error) => {
+                tracing::warn!("cannot {action} {path:?}: {error}; trying again");
+            }
+            Err(error) => {
+                self.halt(format!("cannot {action} {path:?}: {error}"))
+                    .await
+            }
+        }
+        drop(outstanding);
+        self.host.sleep(RETRY_PAUSE).await;
+        None
+    }
+
+    /// Attempts `operation` until it succeeds.
+    pub(crate) async fn insist<T>(
+        &self,
+        action: &str,
+        path: &Path,
+        operation: impl AsyncFn() -> io::Result<T>,
+    ) -> T {
+        loop {
+            if let Some(output) = self.attempt(action, path, operation()).await {
+                return output;
+            }
+        }
+    }
+
+    /// Looks at how much room the disk under `root` has.
+    pub(super) async fn check_room(&self, root: &Path, reserve: u64) {
+        let measure = async || self.host.disk.space(root).await;
+        let space = self.insist("measure", root, measure).await;
+        let now = self.host.now();
+        self.update(root, || {
+            self.low
+                .set(space.available < reserve.min(space.total / 20));
+            // Whoever was refused tries again after each pause, so silence means success.
+            self.refused
+                .update(|refused| refused.filter(|&at| now - at < 2 * RETRY_PAUSE));
+        });
+    }
+
+    fn update(&self, path: &Path, change: impl FnOnce()) {
+        let was_full = self.is_full();
+        change();
+        match (was_full, self.is_full()) {
+            (false, true) => tracing::warn!(
+                "the disk that holds {path:?} is full: appends are refused until there is room"
+            ),
+            (true, false) => tracing::info!("the disk that holds {path:?} has room again"),
+            _ => {}
+        }
+    }
+
+    async fn halt(&self, reason: String) {
+        self.failed.set(true);
+        // It needs no flush: after a reboot, unflushed data is distrusted anyway.
+        let note = self.host.disk.open(&self.failure_note, OpenMode::Create);
+        self.host.within(NOTE_PATIENCE, note).await;
+        self.host.system.halt(&reason);
+        std::future::pending().await
+    }
+}

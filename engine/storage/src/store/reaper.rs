@@ -1,0 +1,110 @@
+//! Removes files that no checkpoint needs any more, at a pace that leaves the disk to producers.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use skidway_host::{Disk, Signal};
+
+use super::{flush_dir, if_present};
+use crate::layout::LogName;
+use crate::{Log, Store};
+
+/// Several times what a disk can write, so that removal always keeps up.
+const BYTES_A_MICROSECOND: u64 = 8 << 10;
+
+#[derive(Default)]
+pub(crate) struct Reaper {
+    /// Logs with segments before their start.
+    expiring: RefCell<Vec<Weak<Log>>>,
+    /// Logs whose deletion is in a checkpoint.
+    deleted: RefCell<VecDeque<LogName>>,
+    added: Signal,
+}
+
+impl Reaper {
+    pub(crate) fn add_expiring(&self, log: Weak<Log>) {
+        self.expiring.borrow_mut().push(log);
+        self.added.raise();
+    }
+
+    pub(super) fn add_deleted(&self, name: LogName) {
+        self.deleted.borrow_mut().push_back(name);
+        self.added.raise();
+    }
+
+    /// Removes files, for as long as the thread lives.
+    pub(super) async fn work(&self, store: &Store) {
+        let has_work = || !self.expiring.borrow().is_empty() || !self.deleted.borrow().is_empty();
+        loop {
+            self.added.until(has_work).await;
+            let expiring = self.expiring.take();
+            let logs: Vec<_> = expiring.iter().filter_map(Weak::upgrade).collect();
+            if !logs.is_empty() {
+                remove_segments(store, &logs).await;
+            }
+            for name in self.deleted.take() {
+                remove_log(store, &name).await;
+            }
+        }
+    }
+}
+
+async fn remove_segments(store: &Store, logs: &[Rc<Log>]) {
+    logs.iter().for_each(|log| log.drop_expired());
+    store.checkpointer.commit().await;
+    for log in logs {
+        while let Some(bytes) = log.remove_one_expired().await {
+            pace(store, bytes).await;
+        }
+    }
+}
+
+async fn remove_log(store: &Store, name: &LogName) {
+    let (disk, path) = (&*store.host.disk, store.layout().log(name));
+    let list = async || if_present(disk.list(&path).await);
+    if let Some(entries) = store.io.insist("list", &path, list).await {
+        for entry in entries.iter().filter(|entry| !entry.is_dir) {
+            let file = path.join(&entry.name);
+            let remove = async || if_present(disk.remove_file(&file).await);
+            store.io.insist("remove", &file, remove).await;
+            pace(store, entry.len).await;
+        }
+        let remove = async || {
+            remove_tree(disk, &path).await?;
+            flush_dir(disk, &store.layout().logs()).await
+        };
+        store.io.insist("remove", &path, remove).await;
+    }
+    // The base checkpoint lists the logs of earlier runs until the next start.
+    if name.id.run() == store.directory.run() {
+        let mut preamble = store.checkpointer.preamble.borrow_mut();
+        preamble.deleted.remove(&name.id);
+    }
+}
+
+/// Removes a directory, if it exists, with all that is in it.
+pub(crate) async fn remove_tree(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let Some(entries) = if_present(disk.list(path).await)? else {
+        return Ok(());
+    };
+    for entry in entries {
+        let child = path.join(entry.name);
+        if entry.is_dir {
+            Box::pin(remove_tree(disk, &child)).await?;
+        } else {
+            disk.remove_file(&child).await?;
+        }
+    }
+    disk.remove_dir(path).await
+}
+
+async fn pace(store: &Store, bytes: u64) {
+    let pause = Duration::from_micros(bytes / BYTES_A_MICROSECOND);
+    if pause >= Duration::from_millis(1) {
+        store.host.sleep(pause).await;
+    }
+}

@@ -1,0 +1,141 @@
+//! What a store does by the clock.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures::future::join3;
+use skidway_host::{Instant, Signal};
+use skidway_records::Timestamp;
+
+use crate::config::millis;
+use crate::layout::LogId;
+use crate::{Log, Store};
+
+const TICK: Duration = Duration::from_millis(500);
+const TICKS_UNTIL_IDLE: u64 = 20;
+/// Logs visited between two turns for other tasks.
+const STRIDE: usize = 256;
+/// What one producer costs in one log, with its share of a snapshot, and 8 times over.
+const MEMORY_A_PRODUCER: usize = 8 * 256;
+const FEWEST_PRODUCERS: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Upkeep {
+    flush_timers: RefCell<BTreeMap<(Instant, LogId), Weak<Log>>>,
+    earlier_timer: Signal,
+    /// Logs that are flushed further than the journal says.
+    unmarked: RefCell<Vec<Weak<Log>>>,
+    /// Producers that logs have met since the last sweep.
+    new_producers: Cell<usize>,
+    sweep_wanted: Signal,
+}
+
+impl Upkeep {
+    pub(crate) fn flush_at(&self, deadline: Instant, id: LogId, log: Weak<Log>) {
+        if deadline < self.next_flush() {
+            self.earlier_timer.raise();
+        }
+        self.flush_timers.borrow_mut().insert((deadline, id), log);
+    }
+
+    pub(crate) fn cancel_flush(&self, deadline: Instant, id: LogId) {
+        self.flush_timers.borrow_mut().remove(&(deadline, id));
+    }
+
+    pub(crate) fn mark_soon(&self, log: Weak<Log>) {
+        self.unmarked.borrow_mut().push(log);
+    }
+
+    pub(crate) fn count_new_producers(&self, store: &Store, count: usize) {
+        self.new_producers.update(|sum| sum + count);
+        if self.new_producers.get() > producer_limit(store) / 4 {
+            self.sweep_wanted.raise();
+        }
+    }
+
+    /// Keeps the store's timers, for as long as the thread lives.
+    pub(super) async fn work(&self, store: &Store) {
+        join3(self.flush(store), self.tick(store), self.sweep(store)).await;
+    }
+
+    fn next_flush(&self) -> Instant {
+        let timers = self.flush_timers.borrow();
+        (timers.first_key_value()).map_or(Instant::NEVER, |(&(deadline, _), _)| deadline)
+    }
+
+    async fn flush(&self, store: &Store) {
+        loop {
+            let earlier = self.earlier_timer.next();
+            store.host.before(self.next_flush(), earlier).await;
+            let now = store.host.now();
+            while self.next_flush() <= now {
+                let timer = self.flush_timers.borrow_mut().pop_first();
+                if let Some(log) = timer.and_then(|(_, log)| log.upgrade()) {
+                    log.request_flush();
+                }
+            }
+        }
+    }
+
+    async fn tick(&self, store: &Store) {
+        let root = store.layout().root();
+        let mut appended = None;
+        for count in 1u64.. {
+            // An idle store leaves the disk alone.
+            let before = appended.replace(store.counters.borrow().appended_bytes);
+            if before != appended || store.io.is_full() {
+                store.io.check_room(root, store.config.reserve_bytes).await;
+                store.cache.drained.raise();
+            }
+            store.host.sleep(TICK).await;
+            let now = store.host.now();
+            for log in self.unmarked.take().iter().filter_map(Weak::upgrade) {
+                log.request_mark();
+            }
+            store.drain.on_tick(store, now);
+            store.cache.expire(now);
+            if count.is_multiple_of(TICKS_UNTIL_IDLE) {
+                store.files.close_idle();
+            }
+        }
+    }
+
+    async fn sweep(&self, store: &Store) {
+        loop {
+            let interval = store.config.retention_check_interval;
+            store.host.within(interval, self.sweep_wanted.next()).await;
+            self.new_producers.set(0);
+            let logs = store.all_logs();
+            let forget_until = producer_horizon(store, &logs);
+            for stride in logs.chunks(STRIDE) {
+                stride.iter().for_each(|log| log.sweep(forget_until));
+                store.host.system.yield_now().await;
+            }
+        }
+    }
+}
+
+fn producer_limit(store: &Store) -> usize {
+    (store.config.memory / MEMORY_A_PRODUCER).max(FEWEST_PRODUCERS)
+}
+
+/// Producers last seen at this time or earlier are forgotten: by age, or to stay within memory.
+fn producer_horizon(store: &Store, logs: &[Rc<Log>]) -> Timestamp {
+    let expiry = millis(store.config.producer_expiry);
+    let horizon = Timestamp(store.now().0.saturating_sub(expiry));
+    let mut times = Vec::new();
+    logs.iter().for_each(|log| log.producer_times(&mut times));
+    times.retain(|&time| time > horizon);
+    let Some(excess) = times.len().checked_sub(producer_limit(store) + 1) else {
+        return horizon;
+    };
+    tracing::warn!(
+        "shard {} forgets its {} longest idle producers before they expire: \
+         raise --memory, or lower producer.id.expiration.ms",
+        store.shard,
+        excess + 1,
+    );
+    *times.select_nth_unstable(excess).1
+}
