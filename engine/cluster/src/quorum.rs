@@ -1,1 +1,32 @@
-//! The Raft quorum that keeps the metadata log.
+//! The controller quorum: Raft's rules, and who takes part in them.
+//!
+//! Read [`Quorum`] first. It orders entries and snapshots whose contents it does not look into.
+//! [`Membership`] says who votes and who observes, and [`Hello`] and [`Letter`] are what nodes say
+//! to each other.
+
+mod codec;
+mod consensus;
+mod contacts;
+mod hello;
+mod letter;
+mod log;
+mod membership;
+mod message;
+mod node;
+mod roster;
+mod snapshot;
+mod status;
+mod unwritten;
+
+pub use codec::{Malformed, kafka_text};
+pub use hello::{Hello, Peer, Purpose, Refusal, RefusalKind, VERSIONS};
+pub use letter::{Letter, Question};
+pub use log::Log;
+pub use membership::{Member, Membership, Voters};
+pub use message::Message;
+pub use node::{Effect, Quorum, TICKS_TO_ELECTION};
+pub use roster::VoterError;
+pub use status::{MemberStatus, Status};
+pub use unwritten::Write;
+
+crate::flat::schema!("quorum");

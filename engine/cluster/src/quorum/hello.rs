@@ -1,0 +1,239 @@
+//! How two nodes introduce themselves.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use flatbuffers::FlatBufferBuilder;
+use skidway_records::NodeId;
+use uuid::Uuid;
+
+use super::codec::{self, Malformed};
+use super::fb::{self, Verdict};
+use super::membership::raft_id;
+use super::{Member, Voters};
+
+/// The versions of the peer protocol that this build speaks. Two nodes use the newest they share.
+pub const VERSIONS: RangeInclusive<u16> = 1..=1;
+
+/// A running node, as it describes itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// Its node id.
+    pub node: NodeId,
+    /// Names its copy of the metadata log.
+    pub directory: Uuid,
+    /// Differs with every start of its process.
+    pub incarnation: u64,
+    /// Its cluster, once it has one.
+    pub cluster: Option<Uuid>,
+    /// Whether its disk has never been part of a cluster.
+    pub blank: bool,
+    /// Whether it has the controller role.
+    pub controller: bool,
+    /// Its peer port; empty if it has none.
+    pub address: String,
+    /// The voters that its log names or, without a log, those that it was started with.
+    pub voters: Voters,
+}
+
+impl Peer {
+    pub(super) fn raft_id(&self) -> u64 {
+        raft_id(self.node, self.directory)
+    }
+
+    pub(super) fn as_member(&self, votes: bool) -> Member {
+        Member {
+            node: self.node,
+            directory: self.directory,
+            address: self.address.clone(),
+            votes,
+        }
+    }
+}
+
+/// What a connection will carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// [`Letter`](super::Letter)s between controller threads.
+    Control,
+    /// Partition data from one shard.
+    Replication,
+}
+
+/// The kinds of [`Refusal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// The two share no version of the protocol.
+    OtherVersion,
+    /// They belong to different clusters.
+    OtherCluster,
+    /// The address is not that of the node that was wanted.
+    OtherNode,
+    /// Another node has the caller's id.
+    Duplicate,
+    /// It may work later.
+    NotReady,
+}
+
+const VERDICTS: [(Verdict, RefusalKind); 5] = [
+    (Verdict::OtherVersion, RefusalKind::OtherVersion),
+    (Verdict::OtherCluster, RefusalKind::OtherCluster),
+    (Verdict::OtherNode, RefusalKind::OtherNode),
+    (Verdict::Duplicate, RefusalKind::Duplicate),
+    (Verdict::NotReady, RefusalKind::NotReady),
+];
+
+/// Why a node won't talk to another.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    /// For the program.
+    pub kind: RefusalKind,
+    /// For the operator: the cause and the cure, in printable ASCII.
+    pub reason: String,
+}
+
+/// The first frame in each direction of a peer connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// The versions that the sender speaks.
+    pub versions: RangeInclusive<u16>,
+    /// What the caller wants the connection for.
+    pub purpose: Purpose,
+    /// The sender.
+    pub from: Peer,
+    /// The node that the sender believes it is talking to.
+    pub to: NodeId,
+    /// Set in an answer that ends the connection.
+    pub refusal: Option<Refusal>,
+}
+
+impl Hello {
+    /// The hello of this build.
+    pub fn new(purpose: Purpose, from: Peer, to: NodeId) -> Self {
+        Self {
+            versions: VERSIONS,
+            purpose,
+            from,
+            to,
+            refusal: None,
+        }
+    }
+
+    /// The version in which `me` talks to its sender, unless they must not talk.
+    pub fn agree(&self, me: &Peer) -> Result<u16, Refusal> {
+        let refuse = |kind, reason| Err(Refusal { kind, reason });
+        let (theirs, ours) = (self.from.node, me.node);
+        let version = *self.versions.end().min(VERSIONS.end());
+        if !self.versions.contains(&version) || !VERSIONS.contains(&version) {
+            let reason = format!(
+                "node {theirs} speaks peer protocol versions {:?} and node {ours} speaks \
+                 {VERSIONS:?}: upgrade the older one",
+                self.versions
+            );
+            return refuse(RefusalKind::OtherVersion, reason);
+        }
+        match (self.from.cluster, me.cluster) {
+            (Some(their_cluster), Some(our_cluster)) if their_cluster != our_cluster => {
+                let reason = format!(
+                    "node {theirs} belongs to cluster {} and node {ours} to another cluster, {}: \
+                     correct --voters or --data-dir, or join with an empty data directory",
+                    codec::kafka_text(their_cluster),
+                    codec::kafka_text(our_cluster),
+                );
+                refuse(RefusalKind::OtherCluster, reason)
+            }
+            (None, _) | (_, None) if self.purpose == Purpose::Replication => {
+                let reason = format!("node {theirs} or node {ours} has not joined a cluster yet");
+                refuse(RefusalKind::NotReady, reason)
+            }
+            _ if self.to != ours => {
+                let (wanted, address) = (self.to, &me.address);
+                let reason =
+                    format!("{address} is node {ours}, not node {wanted}: correct --voters");
+                refuse(RefusalKind::OtherNode, reason)
+            }
+            _ if theirs == ours => Err(Refusal::duplicate(me)),
+            _ => Ok(version),
+        }
+    }
+
+    /// Its frame's header.
+    pub fn encode(&self) -> Bytes {
+        let (from, refusal) = (&self.from, self.refusal.as_ref());
+        let mut builder = FlatBufferBuilder::new();
+        let write = |(node, address): (&NodeId, &String)| {
+            let (node, address) = (node.0, Some(builder.create_string(address)));
+            fb::Voter::create(&mut builder, &fb::VoterArgs { node, address })
+        };
+        let voters: Vec<_> = from.voters.iter().map(write).collect();
+        let kind = refusal.map(|refusal| refusal.kind);
+        let verdict = VERDICTS.iter().find(|verdict| Some(verdict.1) == kind);
+        let cluster = from.cluster.map(fb::Id::from);
+        let args = fb::HelloArgs {
+            oldest_version: *self.versions.start(),
+            newest_version: *self.versions.end(),
+            replication: self.purpose == Purpose::Replication,
+            to: self.to.0,
+            node: from.node.0,
+            directory: Some(&from.directory.into()),
+            incarnation: from.incarnation,
+            cluster: cluster.as_ref(),
+            blank: from.blank,
+            controller: from.controller,
+            address: Some(builder.create_string(&from.address)),
+            voters: Some(builder.create_vector(&voters)),
+            verdict: verdict.map_or(Verdict::Welcome, |verdict| verdict.0),
+            reason: Some(builder.create_string(refusal.map_or("", |refusal| &refusal.reason))),
+        };
+        let root = fb::Hello::create(&mut builder, &args);
+        codec::finish(builder, root)
+    }
+
+    /// Reads a frame's header.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let table = crate::flat::verify::<fb::Hello>(bytes).or(Err(Malformed("hello")))?;
+        let read = |voter: fb::Voter<'_>| {
+            Ok((codec::node(voter.node())?, codec::address(voter.address())?))
+        };
+        let from = Peer {
+            node: codec::node(table.node())?,
+            directory: codec::uuid(table.directory()),
+            incarnation: table.incarnation(),
+            cluster: table.cluster().map(codec::uuid),
+            blank: table.blank(),
+            controller: table.controller(),
+            address: codec::address(table.address())?,
+            voters: table.voters().iter().map(read).collect::<Result<_, _>>()?,
+        };
+        let verdict = VERDICTS.iter().find(|verdict| verdict.0 == table.verdict());
+        let refusal = (table.verdict() != Verdict::Welcome).then(|| Refusal {
+            kind: verdict.map_or(RefusalKind::NotReady, |verdict| verdict.1),
+            reason: table.reason().replace(|c| !matches!(c, ' '..='~'), "?"),
+        });
+        Ok(Self {
+            versions: table.oldest_version()..=table.newest_version(),
+            purpose: match table.replication() {
+                true => Purpose::Replication,
+                false => Purpose::Control,
+            },
+            from,
+            to: codec::node(table.to())?,
+            refusal,
+        })
+    }
+}
+
+impl Refusal {
+    /// For a node that claims the id of `holder`, which is running.
+    pub fn duplicate(holder: &Peer) -> Self {
+        let Peer { node, address, .. } = holder;
+        Self {
+            kind: RefusalKind::Duplicate,
+            reason: format!(
+                "node id {node} is already in use by the node at {address}: \
+                 give each node a --node-id of its own"
+            ),
+        }
+    }
+}
