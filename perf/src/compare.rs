@@ -6,6 +6,7 @@
 mod faults;
 mod fio;
 mod footprint;
+mod lifecycle;
 mod stage;
 mod throughput;
 mod trial;
@@ -33,12 +34,18 @@ pub enum Workload {
     Bulk,
     /// 4 KiB batches over 1,000 partitions
     Wide,
+    /// Flushed offset commits from 64 groups
+    Commits,
     /// Memory and CPU of a node with nothing to do
     Idle,
     /// Memory and open files with 10,000 partitions (Skidway only)
     Partitions,
     /// Time to serve after kill -9, with 1 GB and with 10 GB stored (Skidway only)
     Recovery,
+    /// Memory and produce latency while 10 million keys are compacted (Skidway only)
+    Compaction,
+    /// Produce latency while retention deletes 4 GB (Skidway only)
+    Deletion,
     /// Bulk, with three replicas
     Replicated,
     /// The gap that a producer sees when a leader gets kill -9
@@ -56,13 +63,14 @@ pub enum Workload {
 impl Workload {
     fn stage(self) -> Stage {
         match self {
-            Self::Small | Self::Bulk | Self::Wide => Stage::Tuned { nodes: 1 },
+            Self::Small | Self::Bulk | Self::Wide | Self::Commits => Stage::Tuned { nodes: 1 },
             Self::Replicated => Stage::Tuned { nodes: 3 },
             Self::Idle | Self::Recovery => Stage::Stock { nodes: 1 },
             Self::Failover | Self::Freeze | Self::Rolling | Self::IdleCluster => {
                 Stage::Stock { nodes: 3 }
             }
             Self::Partitions => Stage::Confined,
+            Self::Compaction | Self::Deletion => Stage::Cleaning,
             Self::Soak => Stage::Trimming,
         }
     }
@@ -70,7 +78,12 @@ impl Workload {
     fn applies_to(self, subject: Subject) -> bool {
         let is_ours_alone = matches!(
             self,
-            Self::Partitions | Self::Recovery | Self::IdleCluster | Self::Soak
+            Self::Partitions
+                | Self::Recovery
+                | Self::Compaction
+                | Self::Deletion
+                | Self::IdleCluster
+                | Self::Soak
         );
         subject == Subject::Skidway || !is_ours_alone
     }
@@ -81,6 +94,9 @@ impl Workload {
             Self::Bulk => throughput::BULK.run(trial),
             Self::Wide => throughput::WIDE.run(trial),
             Self::Replicated => throughput::REPLICATED.run(trial),
+            Self::Commits => lifecycle::commits(trial),
+            Self::Compaction => lifecycle::compaction(trial),
+            Self::Deletion => lifecycle::deletion(trial),
             Self::Idle => footprint::idle(trial),
             Self::Partitions => footprint::partitions(trial),
             Self::Recovery => footprint::recovery(trial),
@@ -175,9 +191,10 @@ pub struct Options {
     /// One more setting for Kafka
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     kafka_set: Vec<(String, String)>,
-    /// Replaces the options of Kafka's JVM; repeat it for each
-    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
-    kafka_jvm: Vec<String>,
+    /// The options of Kafka's JVM in the throughput workloads
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    #[arg(default_value = "-Xms1G -Xmx1G -XX:+UseParallelGC")]
+    kafka_jvm: String,
 }
 
 /// Parses `KEY=VALUE`.
@@ -221,11 +238,7 @@ impl Options {
         }
         let is_compared = |workload: &Workload| workload.applies_to(Subject::Kafka);
         if self.only != Some(Broker::Skidway) && self.selected().iter().any(is_compared) {
-            let mut kafka = Kafka::fetch()?;
-            if !self.kafka_jvm.is_empty() {
-                kafka.jvm_options.clone_from(&self.kafka_jvm);
-            }
-            contenders.push(Contender::Kafka(kafka));
+            contenders.push(Contender::Kafka(Kafka::fetch()?));
         }
         ensure!(
             !contenders.is_empty(),
@@ -319,6 +332,6 @@ fn describe(
             options.repeats, options.seconds, options.megabytes, options.in_flight
         ),
     ];
-    lines.extend(contenders.iter().map(|one| one.describe(options)));
+    lines.extend(contenders.iter().map(|one| one.describe(options, brokers)));
     Ok(lines)
 }

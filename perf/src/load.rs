@@ -4,7 +4,9 @@
 //! partitions and a *link* to each leader. A batch is a function of its stream and sequence
 //! number, so none is kept for a retry or for the check.
 
+mod commits;
 mod generator;
+mod keys;
 mod link;
 mod payload;
 mod pipe;
@@ -16,7 +18,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 
+pub use commits::Committers;
 pub use generator::Generator;
+pub use keys::KeyedLog;
 
 /// The Java producer's `request.timeout.ms`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

@@ -7,11 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, DescribeQuorumRequest, InitProducerIdRequest,
-    ListOffsetsRequest, MetadataRequest, TopicName, describe_quorum_request,
+    CreateTopicsRequest, DeleteTopicsRequest, DescribeQuorumRequest, FindCoordinatorRequest,
+    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
+    TopicName, describe_quorum_request,
 };
 use kafka_protocol::protocol::Request;
 use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
@@ -109,7 +113,7 @@ impl Admin {
         Self { brokers }
     }
 
-    pub(crate) fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
+    fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
         self.call_within(Duration::from_secs(60), version, request)
     }
 
@@ -163,6 +167,35 @@ impl Admin {
             check(result.error_code).with_context(|| format!("deleting {:?}", topic.name))?;
         }
         Ok(())
+    }
+
+    /// Changes some of a topic's settings.
+    pub fn alter(&self, topic: &str, settings: &[(&str, &str)]) -> Result<()> {
+        const TOPIC: i8 = 2;
+        let change = |&(key, value): &(&str, &str)| {
+            AlterableConfig::default()
+                .with_name(key.to_owned().into())
+                .with_value(Some(value.to_owned().into()))
+        };
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC)
+            .with_resource_name(topic.to_owned().into())
+            .with_configs(settings.iter().map(change).collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        for result in self.call(1, &request)?.responses {
+            let reason = result.error_message.unwrap_or_default();
+            check(result.error_code)
+                .with_context(|| format!("altering {topic:?}: {:?}", reason.as_str()))?;
+        }
+        Ok(())
+    }
+
+    /// The address of a group's coordinator.
+    pub fn coordinator(&self, group: &str) -> Result<SocketAddr> {
+        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
+        let response = self.call(3, &request)?;
+        check(response.error_code)?;
+        resolve(&response.host, response.port)
     }
 
     /// Asks where a topic's partitions are.

@@ -1,21 +1,20 @@
 //! The clusters that workloads run on.
 
+use std::iter;
+
 use anyhow::Result;
 
 use super::trial::Trial;
 use super::{Options, Placement, Workload, throughput};
 use crate::broker::{Cluster, Kafka, Layout, Skidway};
 use crate::report::{Report, Subject};
-use crate::system::{interrupt, usage};
+use crate::system::{Cpus, interrupt, usage};
 
-/// What serves Kafka best on one CPU, of the values tried.
-const KAFKA_TUNING: [(&str, &str); 6] = [
-    ("num.network.threads", "3"),
-    ("num.io.threads", "8"),
+/// Leaves socket buffers to the kernel, which grows them well beyond Kafka's defaults.
+const KAFKA_SOCKETS: [(&str, &str); 3] = [
     ("socket.receive.buffer.bytes", "-1"),
     ("socket.send.buffer.bytes", "-1"),
     ("replica.socket.receive.buffer.bytes", "-1"),
-    ("replica.fetch.response.max.bytes", "10485760"),
 ];
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
@@ -26,6 +25,7 @@ const KAFKA_PROMPT_DELETION: [(&str, &str); 2] = [
 
 pub(super) const CONFINED_MEMORY_MIB: u32 = 256;
 pub(super) const CONFINED_OPEN_FILES: u32 = 1024;
+pub(super) const CLEANING_MEMORY_MIB: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -35,6 +35,8 @@ pub(super) enum Stage {
     Stock { nodes: u16 },
     /// One node with little memory and few open files.
     Confined,
+    /// One node on the brokers' CPUs, with little memory, that compacts and deletes promptly.
+    Cleaning,
     /// Three nodes on every CPU that apply retention promptly.
     Trimming,
 }
@@ -52,7 +54,7 @@ impl Contender {
         }
     }
 
-    pub(super) fn describe(&self, options: &Options) -> String {
+    pub(super) fn describe(&self, options: &Options, cpus: &Cpus) -> String {
         let list = |settings: &[(String, String)]| -> String {
             settings
                 .iter()
@@ -62,12 +64,12 @@ impl Contender {
         match self {
             Self::Skidway(_) => format!("Skidway: defaults{}", list(&options.skidway_set)),
             Self::Kafka(kafka) => format!(
-                "Kafka {} on {}: {}{}; for throughput{}",
+                "Kafka {} on {}: defaults{}; for throughput {}{}",
                 Kafka::VERSION,
                 kafka.java_version().unwrap_or("an unknown Java".into()),
-                kafka.jvm_options.join(" "),
                 list(&options.kafka_set),
-                list(&KAFKA_TUNING.map(owned)),
+                options.kafka_jvm,
+                list(&kafka_tuning(cpus)),
             ),
         }
     }
@@ -80,19 +82,36 @@ impl Contender {
                     (skidway.arguments).push(format!("--memory={CONFINED_MEMORY_MIB}MiB"));
                     skidway.open_files = Some(CONFINED_OPEN_FILES);
                 }
+                if stage == Stage::Cleaning {
+                    (skidway.arguments).push(format!("--memory={CLEANING_MEMORY_MIB}MiB"));
+                }
                 layout.settings.extend_from_slice(&options.skidway_set);
                 Cluster::start(&skidway, &layout)
             }
             Self::Kafka(kafka) => {
-                if let Stage::Tuned { .. } = stage {
-                    layout.settings.extend(KAFKA_TUNING.map(owned));
+                let mut kafka = kafka.clone();
+                if let (Stage::Tuned { .. }, Some(cpus)) = (stage, &layout.cpus) {
+                    let jvm = options.kafka_jvm.split_whitespace();
+                    kafka.jvm_options = jvm.map(String::from).collect();
+                    layout.settings.extend(kafka_tuning(cpus));
                     layout.settings.extend(KAFKA_PROMPT_DELETION.map(owned));
                 }
                 layout.settings.extend_from_slice(&options.kafka_set);
-                Cluster::start(kafka, &layout)
+                Cluster::start(&kafka, &layout)
             }
         }
     }
+}
+
+fn kafka_tuning(cpus: &Cpus) -> Vec<(String, String)> {
+    // More network threads than CPUs only add context switches.
+    let threads = (
+        "num.network.threads".into(),
+        cpus.numbers().len().to_string(),
+    );
+    iter::once(threads)
+        .chain(KAFKA_SOCKETS.map(owned))
+        .collect()
 }
 
 fn owned((key, value): (&str, &str)) -> (String, String) {
@@ -105,12 +124,16 @@ impl Stage {
             Self::Tuned { nodes } => (nodes, &placement.brokers),
             Self::Stock { nodes } => (nodes, &placement.all),
             Self::Confined => (1, &placement.all),
+            Self::Cleaning => (1, &placement.brokers),
             Self::Trimming => (3, &placement.all),
         };
         let mut layout = Layout::new(nodes, options.port, &options.dir);
         layout.cpus = Some(cpus.clone());
         match self {
             Self::Trimming => layout.set("log.retention.check.interval.ms", "2000"),
+            Self::Cleaning => layout
+                .set("log.retention.check.interval.ms", "500")
+                .set("log.cleaner.backoff.ms", "500"),
             _ => layout,
         }
     }

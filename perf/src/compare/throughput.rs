@@ -109,9 +109,9 @@ impl Throughput {
             };
             let topic = trial.topic_in(tier, self.partitions);
             let mut generator = trial.generator(topic, shape)?;
-            trial.warm(|limit| Ok(generator.run(limit)?.bytes))?;
+            trial.warm(|limit| generator.run(limit))?;
             for _ in 0..options.repeats {
-                let sample = trial.sample(&case, &mut generator)?;
+                let sample = trial.sample(&case, |limit| generator.run(limit))?;
                 for (metric, value) in figures {
                     trial.record(&case, *metric, value(&sample));
                 }
@@ -132,6 +132,6 @@ pub(super) fn warm_jvm(trial: &mut Trial<'_>) -> Result<()> {
         ..SMALL.shape
     };
     let mut generator = trial.generator(topic, shape)?;
-    trial.warm(|limit| Ok(generator.run(limit)?.bytes))?;
+    trial.warm(|limit| generator.run(limit))?;
     trial.delete(generator.topic())
 }

@@ -59,7 +59,7 @@ impl<'a> Trial<'a> {
         self.report.add(case, metric, self.subject, value);
     }
 
-    pub(super) fn note(&mut self, case: &str, text: &str) {
+    fn note(&mut self, case: &str, text: &str) {
         let note = format!("{case}, {}: {text}", self.subject);
         if !self.report.notes.contains(&note) {
             self.report.notes.push(note);
@@ -94,15 +94,15 @@ impl<'a> Trial<'a> {
         Generator::new(self.admin.clone(), topic, shape)
     }
 
-    /// Repeats a second's `load`, which returns the bytes that it wrote, until the JIT compilers
+    /// Repeats a second's `load` until the JIT compilers
     /// have settled or a limit is reached.
-    pub(super) fn warm(&self, mut load: impl FnMut(Limit) -> Result<u64>) -> Result<()> {
+    pub(super) fn warm(&self, mut load: impl FnMut(Limit) -> Result<Outcome>) -> Result<()> {
         let start = Instant::now();
         let mut limit = self.options.limit();
         limit.duration = limit.duration.min(Duration::from_secs(1));
         loop {
             let meter = CpuMeter::start(&self.process_ids())?;
-            limit.bytes = limit.bytes.saturating_sub(load(limit)?);
+            limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
             let cpu = meter.read()?;
             let compiling = cpu.share(cpu.compiling);
             let is_spent = limit.bytes == 0 || start.elapsed() >= self.options.warm_up;
@@ -114,12 +114,16 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs a load once, and notes anything that makes its figures doubtful.
-    pub(super) fn sample(&mut self, case: &str, generator: &mut Generator) -> Result<Sample> {
+    pub(super) fn sample(
+        &mut self,
+        case: &str,
+        load: impl FnOnce(Limit) -> Result<Outcome>,
+    ) -> Result<Sample> {
         self.sync()?;
         // Every run then starts alike, and uses the same warm pages again.
         disk::evict(self.directory);
         let meter = CpuMeter::start(&self.process_ids())?;
-        let outcome = generator.run(self.options.limit())?;
+        let outcome = load(self.options.limit())?;
         let loaded = meter.read()?;
         self.sync()?;
         let cpu = meter.read()?;
@@ -130,7 +134,7 @@ impl<'a> Trial<'a> {
         Ok(Sample { outcome, cpu })
     }
 
-    pub(super) fn note_doubts(&mut self, case: &str, cpu: &CpuUse) {
+    fn note_doubts(&mut self, case: &str, cpu: &CpuUse) {
         let parts = [
             cpu.processes,
             cpu.kernel,
@@ -157,12 +161,8 @@ impl<'a> Trial<'a> {
         }
     }
 
-    pub(super) fn sync(&self) -> Result<()> {
+    fn sync(&self) -> Result<()> {
         Ok(disk::sync(self.directory)?)
-    }
-
-    pub(super) fn space_used(&self) -> u64 {
-        disk::space_used(self.directory)
     }
 
     /// Deletes a topic, and waits for its files to go so that they disturb no later run.
@@ -177,7 +177,7 @@ impl<'a> Trial<'a> {
         let mut used = u64::MAX;
         loop {
             interrupt::sleep(Duration::from_millis(300))?;
-            let before = std::mem::replace(&mut used, self.space_used());
+            let before = std::mem::replace(&mut used, disk::space_used(self.directory));
             let is_going = used < before || self.cluster.nodes().iter().any(is_left);
             if !is_going || start.elapsed() > Duration::from_secs(60) {
                 return self.sync();

@@ -1,0 +1,173 @@
+//! What happens to records once they are written: offset commits, compaction and deletion.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::stage::CLEANING_MEMORY_MIB;
+use super::throughput::{BULK, WIDE};
+use super::trial::Trial;
+use crate::load::{Committers, Generator, KeyedLog, Limit, Outcome, Shape};
+use crate::report::Subject::Kafka;
+use crate::report::Target::{AtLeastTimes, AtMost};
+use crate::report::{Metric, median};
+use crate::system::{disk, interrupt, usage};
+
+const KEYS: u32 = 10_000_000;
+
+/// Flushed 4 KiB batches, well below what a broker can take.
+const BYSTANDER: Shape = Shape {
+    partitions_per_producer: 1,
+    batches_per_request: 1,
+    rate: Some(2000),
+    ..WIDE.shape
+};
+
+pub(super) fn commits(trial: &mut Trial<'_>) -> Result<()> {
+    const CASE: &str = "offset commits, flushed";
+    const RATE: Metric = Metric::new("commits/s", &[AtLeastTimes(3.0, Kafka)]);
+    let topic = trial.topic(1);
+    trial.admin.create(&topic)?;
+    let mut committers = Committers::new(&trial.admin, &topic, 64)?;
+    if trial.subject == Kafka {
+        // Unflushed commits come many times faster, and so warm the JVM sooner.
+        trial.warm(|limit| committers.run(limit.duration))?;
+        (trial.admin).alter("__consumer_offsets", &[("flush.messages", "1")])?;
+    }
+    trial.warm(|limit| committers.run(limit.duration))?;
+    for _ in 0..trial.options.repeats {
+        let outcome = trial
+            .sample(CASE, |limit| committers.run(limit.duration))?
+            .outcome;
+        trial.record(
+            CASE,
+            RATE,
+            outcome.requests as f64 / outcome.elapsed.as_secs_f64(),
+        );
+    }
+    committers.verify()?;
+    trial.delete(&topic)
+}
+
+pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
+    const CASE: &str = "compacting 10 million keys";
+    const TIME: Metric = Metric::new("s", &[]);
+    const MEMORY: Metric = Metric::new("peak MiB resident", &[AtMost(CLEANING_MEMORY_MIB as f64)]);
+    let mut bystander = Bystander::new(trial, CASE)?;
+    for _ in 0..trial.options.repeats {
+        let topic = trial.topic(1).set("segment.bytes", "134217728");
+        let mut log = KeyedLog::write(&trial.admin, topic, KEYS)?;
+        let (admin, name) = (trial.admin.clone(), log.topic().name.clone());
+        // The active segment is never compacted, so it must roll.
+        admin.alter(&name, &[("segment.ms", "1000")])?;
+        bystander.measure_quiet(trial)?;
+        interrupt::sleep(Duration::from_secs(1))?;
+        log.append_spare_key()?;
+        let policy = [
+            ("cleanup.policy", "compact"),
+            ("min.cleanable.dirty.ratio", "0"),
+        ];
+        admin.alter(&name, &policy)?;
+        let time = bystander.measure_until(trial, || log.is_compacted())?;
+        trial.record(CASE, TIME, time.as_secs_f64());
+        log.verify_compacted()?;
+        trial.delete(log.topic())?;
+    }
+    let peak = usage::peak_memory(trial.process_ids()[0])?;
+    trial.record(CASE, MEMORY, peak as f64 / f64::from(1 << 20));
+    bystander.finish(trial)
+}
+
+pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
+    const CASE: &str = "retention deleting 4 GB";
+    const TIME: Metric = Metric::new("s", &[]);
+    const BYTES: u64 = 4_000_000_000;
+    let mut bystander = Bystander::new(trial, CASE)?;
+    for _ in 0..trial.options.repeats {
+        let topic = trial.topic(BULK.partitions);
+        let mut backlog = trial.generator(topic, BULK.shape)?;
+        backlog.run(Limit {
+            bytes: BYTES,
+            ..Limit::NONE
+        })?;
+        bystander.measure_quiet(trial)?;
+        let data = trial.cluster.nodes()[0].data_directory().to_owned();
+        // Short of all of it, since the bystander's own topic grows meanwhile.
+        let goal = disk::space_used(&data) - BYTES * 9 / 10;
+        (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
+        let time = bystander.measure_until(trial, || Ok(disk::space_used(&data) <= goal))?;
+        trial.record(CASE, TIME, time.as_secs_f64());
+        trial.delete(backlog.topic())?;
+    }
+    bystander.finish(trial)
+}
+
+/// A steady load on a topic of its own, whose latency shows what background work costs others.
+struct Bystander {
+    case: &'static str,
+    generator: Generator,
+    quiet: Vec<f64>,
+    disturbed: Vec<f64>,
+}
+
+impl Bystander {
+    fn new(trial: &mut Trial<'_>, case: &'static str) -> Result<Self> {
+        let topic = trial.topic(BULK.partitions);
+        Ok(Self {
+            case,
+            generator: trial.generator(topic, BYSTANDER)?,
+            quiet: Vec::new(),
+            disturbed: Vec::new(),
+        })
+    }
+
+    fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
+        let outcome = trial
+            .sample(self.case, |limit| self.generator.run(limit))?
+            .outcome;
+        self.quiet.push(p99(&outcome));
+        trial.record(
+            self.case,
+            Metric::new("produce p99 before, ms", &[]),
+            p99(&outcome),
+        );
+        Ok(())
+    }
+
+    fn measure_until(
+        &mut self,
+        trial: &mut Trial<'_>,
+        mut is_done: impl FnMut() -> Result<bool>,
+    ) -> Result<Duration> {
+        let (outcome, time) = self.generator.run_during(|| {
+            let start = Instant::now();
+            while !is_done()? {
+                ensure!(start.elapsed().as_secs() < 300, "not done in five minutes");
+                interrupt::sleep(Duration::from_millis(500))?;
+            }
+            Ok(start.elapsed())
+        })?;
+        self.disturbed.push(p99(&outcome));
+        trial.record(
+            self.case,
+            Metric::new("produce p99 meanwhile, ms", &[]),
+            p99(&outcome),
+        );
+        Ok(time)
+    }
+
+    fn finish(self, trial: &mut Trial<'_>) -> Result<()> {
+        const GROWTH: Metric = Metric::new("p99 meanwhile against before", &[AtMost(2.0)]);
+        trial.record(
+            self.case,
+            GROWTH,
+            median(&self.disturbed) / median(&self.quiet),
+        );
+        self.generator.verify()?;
+        trial.delete(self.generator.topic())
+    }
+}
+
+fn p99(outcome: &Outcome) -> f64 {
+    outcome.latency_at(0.99).as_secs_f64() * 1e3
+}

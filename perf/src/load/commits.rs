@@ -1,0 +1,160 @@
+//! Consumers that do nothing but commit offsets, each waiting for one commit before the next.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::{
+    GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+};
+use mio::{Events, Poll, Token};
+
+use super::pipe::Pipe;
+use super::{Outcome, REQUEST_TIMEOUT};
+use crate::client::{Admin, Connection, Topic, check, decode_response, encode_request, retry};
+use crate::system::interrupt;
+
+const COMMIT_VERSION: i16 = 8;
+
+/// Groups of one consumer each, which commit ever higher offsets for a topic's first partition.
+pub struct Committers {
+    poll: Poll,
+    groups: Vec<Group>,
+}
+
+struct Group {
+    coordinator: SocketAddr,
+    pipe: Pipe,
+    request: OffsetCommitRequest,
+    offset: i64,
+    sent_at: Instant,
+}
+
+impl Committers {
+    /// Finds each group's coordinator and waits until it takes commits. The topic must exist.
+    pub fn new(admin: &Admin, topic: &Topic, groups: usize) -> Result<Self> {
+        let poll = Poll::new()?;
+        let join = |index| {
+            let name = format!("{}-group-{index}", topic.name);
+            let commits = OffsetCommitRequestTopic::default()
+                .with_name(topic.wire_name())
+                .with_partitions(vec![OffsetCommitRequestPartition::default()]);
+            let request = OffsetCommitRequest::default()
+                .with_group_id(GroupId(name.clone().into()))
+                .with_topics(vec![commits]);
+            let coordinator = retry(|| {
+                let coordinator = admin.coordinator(&name)?;
+                check_commit(&Connection::open(coordinator)?.call(COMMIT_VERSION, &request)?)?;
+                Ok(coordinator)
+            })?;
+            Ok(Group {
+                coordinator,
+                pipe: Pipe::open(coordinator, poll.registry(), Token(index))?,
+                request,
+                offset: 0,
+                sent_at: Instant::now(),
+            })
+        };
+        let groups = (0..groups).map(join).collect::<Result<_>>()?;
+        Ok(Self { poll, groups })
+    }
+
+    /// Commits for `duration`. Any error fails the run.
+    pub fn run(&mut self, duration: Duration) -> Result<Outcome> {
+        let (start, mut outcome) = (Instant::now(), Outcome::new());
+        let mut events = Events::with_capacity(256);
+        self.groups
+            .iter_mut()
+            .try_for_each(|group| group.commit(start))?;
+        let mut waiting = self.groups.len();
+        while waiting > 0 {
+            interrupt::check()?;
+            match self.poll.poll(&mut events, Some(REQUEST_TIMEOUT)) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                result => result?,
+            }
+            ensure!(
+                !events.is_empty(),
+                "no commit was answered in {REQUEST_TIMEOUT:?}"
+            );
+            let now = Instant::now();
+            for event in events.iter().filter(|event| event.is_readable()) {
+                let group = &mut self.groups[event.token().0];
+                if !group.receive()? {
+                    continue;
+                }
+                outcome.requests += 1;
+                (outcome.latency).saturating_record((now - group.sent_at).as_micros() as u64);
+                if now - start < duration {
+                    group.commit(now)?;
+                } else {
+                    waiting -= 1;
+                }
+            }
+        }
+        outcome.elapsed = start.elapsed();
+        Ok(outcome)
+    }
+
+    /// Fails unless each group's stored offset is the last that it committed.
+    pub fn verify(&self) -> Result<()> {
+        for group in &self.groups {
+            let wanted = OffsetFetchRequestTopic::default()
+                .with_name(group.request.topics[0].name.clone())
+                .with_partition_indexes(vec![0]);
+            let request = OffsetFetchRequest::default()
+                .with_group_id(group.request.group_id.clone())
+                .with_topics(Some(vec![wanted]));
+            let response = Connection::open(group.coordinator)?.call(7, &request)?;
+            check(response.error_code)?;
+            let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+            let stored = partitions
+                .next()
+                .context("no offset in the reply")?
+                .committed_offset;
+            let (name, committed) = (group.request.group_id.as_str(), group.offset);
+            ensure!(
+                stored == committed,
+                "{name:?} committed {committed}, but has {stored}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    fn commit(&mut self, now: Instant) -> Result<()> {
+        self.offset += 1;
+        self.sent_at = now;
+        self.request.topics[0].partitions[0].committed_offset = self.offset;
+        let frame = encode_request(COMMIT_VERSION, self.offset as i32, &self.request)?;
+        self.pipe.output.tail.unsplit(frame);
+        Ok(self.pipe.flush()?)
+    }
+
+    /// Whether the commit in flight has now succeeded.
+    fn receive(&mut self) -> Result<bool> {
+        self.pipe.fill().context("waiting for a commit")?;
+        let Some(frame) = self.pipe.next_frame()? else {
+            return Ok(false);
+        };
+        let id = self.offset as i32;
+        check_commit(&decode_response::<OffsetCommitRequest>(
+            COMMIT_VERSION,
+            id,
+            frame,
+        )?)?;
+        Ok(true)
+    }
+}
+
+fn check_commit(response: &OffsetCommitResponse) -> Result<()> {
+    let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+    let result = partitions.next().context("no partition in the reply")?;
+    check(result.error_code).context("committing an offset")
+}

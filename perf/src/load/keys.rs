@@ -1,0 +1,182 @@
+//! A partition in which every key is written twice, for compaction to halve.
+
+use std::ops::Range;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+use skidway_records::{BatchBuilder, BatchError, Batches, Codecs, Timestamp};
+
+use crate::client::{Admin, Connection, Topic, check};
+use crate::system::interrupt;
+
+const RECORDS_PER_BATCH: usize = 10_000;
+
+/// The first partition of a topic. Offsets `n` and `keys + n` have the same key, and each value
+/// is its offset.
+pub struct KeyedLog {
+    connection: Connection,
+    topic: Topic,
+    keys: i64,
+    end: i64,
+}
+
+impl KeyedLog {
+    /// Creates the topic and writes every key twice.
+    pub fn write(admin: &Admin, topic: Topic, keys: u32) -> Result<Self> {
+        admin.create(&topic)?;
+        let leader = admin.routes(&topic)?.leader(0).context("no leader")?;
+        let mut log = Self {
+            connection: Connection::open(leader)?,
+            topic,
+            keys: keys.into(),
+            end: 0,
+        };
+        let end = 2 * log.keys;
+        for start in (0..end).step_by(RECORDS_PER_BATCH) {
+            interrupt::check()?;
+            log.append(start..end.min(start + RECORDS_PER_BATCH as i64))?;
+        }
+        Ok(log)
+    }
+
+    /// The topic.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// Appends a key of its own, which lets a segment that is due to roll do so.
+    pub fn append_spare_key(&mut self) -> Result<()> {
+        self.append(self.end..self.end + 1)
+    }
+
+    /// Whether the first copy of every key is gone.
+    pub fn is_compacted(&mut self) -> Result<bool> {
+        // The last is tried first: it costs one small read, and is the last to go.
+        for from in [self.keys - 1, 0] {
+            if self.first_offset_from(from)? < self.keys {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Fails unless the partition holds each key's last value and nothing else.
+    pub fn verify_compacted(&mut self) -> Result<()> {
+        let (mut from, mut expected) = (0, self.keys);
+        while from < self.end {
+            interrupt::check()?;
+            from = self.read(from, 4 << 20, |offset| {
+                ensure!(
+                    offset == expected,
+                    "offset {offset} stands in place of {expected}"
+                );
+                expected += 1;
+                Ok(())
+            })?;
+        }
+        ensure!(
+            expected == self.end,
+            "the records from offset {expected} on are lost"
+        );
+        Ok(())
+    }
+
+    fn key(&self, offset: i64) -> [u8; 16] {
+        let is_second_copy = (self.keys..2 * self.keys).contains(&offset);
+        let number = if is_second_copy {
+            offset - self.keys
+        } else {
+            offset
+        };
+        // An odd multiplier keeps keys distinct, and takes them out of order.
+        (number as u128)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
+            .to_be_bytes()
+    }
+
+    fn append(&mut self, offsets: Range<i64>) -> Result<()> {
+        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as i64);
+        let mut batch = BatchBuilder::new();
+        for offset in offsets.clone() {
+            batch.push(
+                now,
+                Some(&self.key(offset)),
+                Some(&offset.to_be_bytes()),
+                &[],
+            );
+        }
+        let data = PartitionProduceData::default().with_records(Some(batch.finish().into_bytes()));
+        let topic = TopicProduceData::default()
+            .with_name(self.topic.wire_name())
+            .with_partition_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_acks(-1)
+            .with_timeout_ms(30_000)
+            .with_topic_data(vec![topic]);
+        let response = self.connection.call(12, &request)?;
+        let mut results = response
+            .responses
+            .iter()
+            .flat_map(|t| &t.partition_responses);
+        check(results.next().context("an empty response")?.error_code)?;
+        self.end = offsets.end;
+        Ok(())
+    }
+
+    fn first_offset_from(&mut self, mut from: i64) -> Result<i64> {
+        let mut first = None;
+        while first.is_none() {
+            from = self.read(from, 1, |offset| {
+                first.get_or_insert(offset);
+                Ok(())
+            })?;
+        }
+        Ok(first.unwrap_or(from))
+    }
+
+    /// Checks the records of one fetch, shows `visit` their offsets, and returns where to go on.
+    fn read(
+        &mut self,
+        from: i64,
+        max_bytes: i32,
+        mut visit: impl FnMut(i64) -> Result<()>,
+    ) -> Result<i64> {
+        let partition = FetchPartition::default()
+            .with_fetch_offset(from)
+            .with_partition_max_bytes(max_bytes);
+        let topic = FetchTopic::default()
+            .with_topic(self.topic.wire_name())
+            .with_partitions(vec![partition]);
+        let request = FetchRequest::default().with_topics(vec![topic]);
+        let response = self.connection.call(12, &request)?;
+        let mut partitions = response.responses.into_iter().flat_map(|t| t.partitions);
+        let data = partitions.next().context("an empty response")?;
+        check(data.error_code).with_context(|| format!("fetching from offset {from}"))?;
+        let (mut next, mut codecs) = (from, Codecs::default());
+        for batch in Batches::new(data.records.unwrap_or_default()) {
+            let batch = match batch {
+                Err(BatchError::Truncated { .. }) => break,
+                batch => batch?,
+            };
+            for record in batch.records(&mut codecs)? {
+                let record = record?;
+                let offset = record.offset.0;
+                let is_intact = record.key == Some(&self.key(offset))
+                    && record.value == Some(&offset.to_be_bytes());
+                ensure!(
+                    is_intact,
+                    "the record at offset {offset} is not the one sent"
+                );
+                if offset >= from {
+                    visit(offset)?;
+                }
+            }
+            next = batch.header().end_offset().0;
+        }
+        ensure!(next > from, "a fetch from offset {from} gives nothing");
+        Ok(next)
+    }
+}
