@@ -67,15 +67,23 @@ struct Outgoing<T> {
 
 impl<T> Outgoing<T> {
     /// Moves what fits from the backlog to the ring, and says whether anything did.
+    ///
+    /// It stops short only on seeing the ring full, since only then will the receiver knock. One
+    /// that keeps pace with a single pass takes every letter without the ring ever filling.
     fn advance(&mut self) -> bool {
-        let count = match self.backlog.len() {
-            0 => return false,
-            waiting => waiting.min(self.ring.slots()),
-        };
-        for letter in self.backlog.drain(..count) {
-            assert!(self.ring.push(letter).is_ok(), "the slot was free");
+        let waiting = self.backlog.len();
+        while !self.backlog.is_empty() {
+            // Pairs with the fence in `exchange`: we see the room that it made, or it sees a full ring.
+            fence(SeqCst);
+            let count = self.backlog.len().min(self.ring.slots());
+            if count == 0 {
+                break;
+            }
+            for letter in self.backlog.drain(..count) {
+                assert!(self.ring.push(letter).is_ok(), "the slot was free");
+            }
         }
-        count > 0
+        self.backlog.len() < waiting
     }
 }
 
@@ -119,8 +127,6 @@ impl<T> Mailbox<T> {
     pub fn send(&self, to: usize, letter: T) {
         let outgoing = &mut self.outgoing.borrow_mut()[to];
         outgoing.backlog.push_back(letter);
-        // Pairs with the fence in `exchange`: we see the room that it made, or it sees a full ring.
-        fence(SeqCst);
         if outgoing.advance() {
             self.doors[to].knock();
         }
