@@ -82,8 +82,8 @@ catalogue! {
         pub producer_id_expiration: Duration =
             int("producer.id.expiration.ms", 1).default("86400000");
 
-        /// The size of each shard's journal.
-        pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("67108864");
+        /// The most that each shard's journal grows to.
+        pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("268435456");
         /// How often a shard records how far its logs are flushed, which bounds recovery.
         pub checkpoint_interval: Duration =
             int("log.flush.offset.checkpoint.interval.ms", 1).default("60000");

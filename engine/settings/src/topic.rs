@@ -46,10 +46,6 @@ catalogue! {
         pub segment_age: Duration = long("segment.ms", 1)
             .default(WEEK)
             .or(&[("log.roll.ms", 1), ("log.roll.hours", HOURS)]);
-        /// The bytes of log between two entries of a segment's index.
-        pub index_interval_bytes: u64 = int("index.interval.bytes", 0)
-            .default("4096")
-            .or(&[("log.index.interval.bytes", 1)]);
 
         /// Whether `acks=all` is answered once every in-sync replica has written the records,
         /// before they are flushed.
@@ -60,6 +56,10 @@ catalogue! {
         pub flush_interval: Duration = long("flush.ms", 0)
             .default("1000")
             .or(&[("log.flush.interval.ms", 1)]);
+        /// A flush also starts once a partition has this many unflushed records.
+        pub flush_messages: u64 = long("flush.messages", 1)
+            .default(FOREVER)
+            .or(&[("log.flush.interval.messages", 1)]);
         /// The fewest in-sync replicas with which `acks=all` is accepted and the high watermark
         /// moves. It counts as no more than the partition has replicas.
         stated_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
@@ -137,10 +137,8 @@ catalogue! {
         _ = int("segment.index.bytes", 4).default("10485760");
         /// Has no effect: a deleted segment stays readable for as long as a read needs it.
         _ = long("file.delete.delay.ms", 0).default("60000");
-        /// Fixed: flushing goes by `acks`, `write.caching` and `flush.ms`, not by a count.
-        _ = long("flush.messages", 1)
-            .only(FOREVER, "acks=all is flushed unless write.caching is on")
-            .or(&[("log.flush.interval.messages", 1)]);
+        /// Has no effect: an index has an entry for about every 64 KiB.
+        _ = int("index.interval.bytes", 0).default("4096");
         /// Fixed: segments roll on time exactly.
         _ = long("segment.jitter.ms", 0).only("0", "segments roll on time exactly");
         /// Fixed: a segment is not created at its full size.
