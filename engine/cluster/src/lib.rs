@@ -4,7 +4,9 @@
 //! [`Request`]s and the passing of time into the [`MetadataRecord`]s of a [`Draft`]. The log itself
 //! is [`quorum`]'s, and partitions' data is [`replication`]'s.
 
+pub mod admin;
 mod codec;
+mod controller;
 mod flat;
 mod ids;
 mod image;
@@ -14,6 +16,7 @@ pub mod replication;
 mod request;
 
 pub use codec::{decode_entry, encode_entry};
+pub use controller::{Controller, Policy};
 pub use flat::DecodeError;
 pub use ids::{BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Incarnation, PartitionEpoch};
 pub use image::{

@@ -156,19 +156,7 @@ pub enum Refusal {
     /// The broker was unregistered, or a later registration took its id.
     #[error("this broker's registration was removed or replaced")]
     StaleEpoch,
-    /// It clears within a session timeout if the holder is in fact dead, so retry for that long.
-    #[error(
-        "a live broker at {holder:?} has the same node id: stop it, or give this node another \
-         --node-id"
-    )]
-    DuplicateId {
-        /// The other broker's address for clients.
-        holder: String,
-    },
     /// The broker is too old or too new for the cluster.
     #[error("the cluster has format version {}: run a Skidway release that supports it", .0.0)]
     UnsupportedFormat(FormatVersion),
-    /// The registration breaks a limit.
-    #[error("the controller refused this broker: {0}")]
-    InvalidRegistration(String),
 }

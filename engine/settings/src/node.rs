@@ -102,6 +102,8 @@ catalogue! {
         /// A snapshot of the metadata is taken after this many bytes of its log.
         pub snapshot_bytes: u64 =
             long("metadata.log.max.record.bytes.between.snapshots", 1).default("20971520");
+        /// Whether a partition's preferred leader gets it back once it is in sync.
+        pub auto_leader_rebalance: bool = boolean("auto.leader.rebalance.enable").default("true");
         /// The replicas of a broker that has been gone this long are rebuilt on the others; -1
         /// leaves them.
         pub heal_after: Option<Duration> = long("replica.heal.after.ms", -1).default("900000");

@@ -114,23 +114,11 @@ impl Reply {
                 }
             ),
             Self::Refused(Refusal::StaleEpoch) => member!(b, Answer::StaleEpoch, StaleEpochArgs {}),
-            Self::Refused(Refusal::DuplicateId { holder }) => {
-                let holder = Some(b.create_string(holder));
-                member!(b, Answer::DuplicateId, DuplicateIdArgs { holder })
-            }
             Self::Refused(Refusal::UnsupportedFormat(FormatVersion(format))) => {
                 member!(
                     b,
                     Answer::UnsupportedFormat,
                     UnsupportedFormatArgs { format: *format }
-                )
-            }
-            Self::Refused(Refusal::InvalidRegistration(reason)) => {
-                let reason = Some(b.create_string(reason));
-                member!(
-                    b,
-                    Answer::InvalidRegistration,
-                    InvalidRegistrationArgs { reason }
                 )
             }
         };
@@ -156,13 +144,8 @@ impl Reply {
             Self::ProducerIds(ProducerId(answer.start())..ProducerId(answer.end()))
         } else if root.answer_as_stale_epoch().is_some() {
             Self::Refused(Refusal::StaleEpoch)
-        } else if let Some(answer) = root.answer_as_duplicate_id() {
-            let holder = answer.holder().into();
-            Self::Refused(Refusal::DuplicateId { holder })
         } else if let Some(answer) = root.answer_as_unsupported_format() {
             Self::Refused(Refusal::UnsupportedFormat(FormatVersion(answer.format())))
-        } else if let Some(answer) = root.answer_as_invalid_registration() {
-            Self::Refused(Refusal::InvalidRegistration(answer.reason().into()))
         } else {
             return Err(DecodeError::Invalid("kind of reply"));
         })

@@ -330,19 +330,17 @@ pub struct AskUnionTableOffset {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ANSWER: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ANSWER: u8 = 8;
+pub const ENUM_MAX_ANSWER: u8 = 6;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ANSWER: [Answer; 9] = [
+pub const ENUM_VALUES_ANSWER: [Answer; 7] = [
   Answer::NONE,
   Answer::Done,
   Answer::Registered,
   Answer::State,
   Answer::ProducerIds,
   Answer::StaleEpoch,
-  Answer::DuplicateId,
   Answer::UnsupportedFormat,
-  Answer::InvalidRegistration,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -356,12 +354,10 @@ impl Answer {
   pub const State: Self = Self(3);
   pub const ProducerIds: Self = Self(4);
   pub const StaleEpoch: Self = Self(5);
-  pub const DuplicateId: Self = Self(6);
-  pub const UnsupportedFormat: Self = Self(7);
-  pub const InvalidRegistration: Self = Self(8);
+  pub const UnsupportedFormat: Self = Self(6);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 8;
+  pub const ENUM_MAX: u8 = 6;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Done,
@@ -369,9 +365,7 @@ impl Answer {
     Self::State,
     Self::ProducerIds,
     Self::StaleEpoch,
-    Self::DuplicateId,
     Self::UnsupportedFormat,
-    Self::InvalidRegistration,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -382,9 +376,7 @@ impl Answer {
       Self::State => Some("State"),
       Self::ProducerIds => Some("ProducerIds"),
       Self::StaleEpoch => Some("StaleEpoch"),
-      Self::DuplicateId => Some("DuplicateId"),
       Self::UnsupportedFormat => Some("UnsupportedFormat"),
-      Self::InvalidRegistration => Some("InvalidRegistration"),
       _ => None,
     }
   }
@@ -5074,103 +5066,6 @@ impl ::core::fmt::Debug for StaleEpoch<'_> {
       ds.finish()
   }
 }
-pub enum DuplicateIdOffset {}
-#[derive(Copy, Clone, PartialEq)]
-
-pub struct DuplicateId<'a> {
-  pub _tab: ::flatbuffers::Table<'a>,
-}
-
-impl<'a> ::flatbuffers::Follow<'a> for DuplicateId<'a> {
-  type Inner = DuplicateId<'a>;
-  #[inline]
-  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
-  }
-}
-
-impl<'a> DuplicateId<'a> {
-  pub const VT_HOLDER: ::flatbuffers::VOffsetT = 4;
-
-  #[inline]
-  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
-    DuplicateId { _tab: table }
-  }
-  #[allow(unused_mut)]
-  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
-    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args DuplicateIdArgs<'args>
-  ) -> ::flatbuffers::WIPOffset<DuplicateId<'bldr>> {
-    let mut builder = DuplicateIdBuilder::new(_fbb);
-    if let Some(x) = args.holder { builder.add_holder(x); }
-    builder.finish()
-  }
-
-
-  #[inline]
-  pub fn holder(&self) -> &'a str {
-    // Safety:
-    // Created from valid Table for this object
-    // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(DuplicateId::VT_HOLDER, None).unwrap()}
-  }
-}
-
-impl ::flatbuffers::Verifiable for DuplicateId<'_> {
-  #[inline]
-  fn run_verifier(
-    v: &mut ::flatbuffers::Verifier, pos: usize
-  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
-    v.visit_table(pos)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("holder", Self::VT_HOLDER, true)?
-     .finish();
-    Ok(())
-  }
-}
-pub struct DuplicateIdArgs<'a> {
-    pub holder: Option<::flatbuffers::WIPOffset<&'a str>>,
-}
-impl<'a> Default for DuplicateIdArgs<'a> {
-  #[inline]
-  fn default() -> Self {
-    DuplicateIdArgs {
-      holder: None, // required field
-    }
-  }
-}
-
-pub struct DuplicateIdBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
-  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
-  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
-}
-impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DuplicateIdBuilder<'a, 'b, A> {
-  #[inline]
-  pub fn add_holder(&mut self, holder: ::flatbuffers::WIPOffset<&'b  str>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DuplicateId::VT_HOLDER, holder);
-  }
-  #[inline]
-  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DuplicateIdBuilder<'a, 'b, A> {
-    let start = _fbb.start_table();
-    DuplicateIdBuilder {
-      fbb_: _fbb,
-      start_: start,
-    }
-  }
-  #[inline]
-  pub fn finish(self) -> ::flatbuffers::WIPOffset<DuplicateId<'a>> {
-    let o = self.fbb_.end_table(self.start_);
-    self.fbb_.required(o, DuplicateId::VT_HOLDER,"holder");
-    ::flatbuffers::WIPOffset::new(o.value())
-  }
-}
-
-impl ::core::fmt::Debug for DuplicateId<'_> {
-  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-    let mut ds = f.debug_struct("DuplicateId");
-      ds.field("holder", &self.holder());
-      ds.finish()
-  }
-}
 pub enum UnsupportedFormatOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -5264,103 +5159,6 @@ impl ::core::fmt::Debug for UnsupportedFormat<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("UnsupportedFormat");
       ds.field("format", &self.format());
-      ds.finish()
-  }
-}
-pub enum InvalidRegistrationOffset {}
-#[derive(Copy, Clone, PartialEq)]
-
-pub struct InvalidRegistration<'a> {
-  pub _tab: ::flatbuffers::Table<'a>,
-}
-
-impl<'a> ::flatbuffers::Follow<'a> for InvalidRegistration<'a> {
-  type Inner = InvalidRegistration<'a>;
-  #[inline]
-  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
-  }
-}
-
-impl<'a> InvalidRegistration<'a> {
-  pub const VT_REASON: ::flatbuffers::VOffsetT = 4;
-
-  #[inline]
-  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
-    InvalidRegistration { _tab: table }
-  }
-  #[allow(unused_mut)]
-  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
-    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args InvalidRegistrationArgs<'args>
-  ) -> ::flatbuffers::WIPOffset<InvalidRegistration<'bldr>> {
-    let mut builder = InvalidRegistrationBuilder::new(_fbb);
-    if let Some(x) = args.reason { builder.add_reason(x); }
-    builder.finish()
-  }
-
-
-  #[inline]
-  pub fn reason(&self) -> &'a str {
-    // Safety:
-    // Created from valid Table for this object
-    // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(InvalidRegistration::VT_REASON, None).unwrap()}
-  }
-}
-
-impl ::flatbuffers::Verifiable for InvalidRegistration<'_> {
-  #[inline]
-  fn run_verifier(
-    v: &mut ::flatbuffers::Verifier, pos: usize
-  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
-    v.visit_table(pos)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("reason", Self::VT_REASON, true)?
-     .finish();
-    Ok(())
-  }
-}
-pub struct InvalidRegistrationArgs<'a> {
-    pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
-}
-impl<'a> Default for InvalidRegistrationArgs<'a> {
-  #[inline]
-  fn default() -> Self {
-    InvalidRegistrationArgs {
-      reason: None, // required field
-    }
-  }
-}
-
-pub struct InvalidRegistrationBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
-  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
-  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
-}
-impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> InvalidRegistrationBuilder<'a, 'b, A> {
-  #[inline]
-  pub fn add_reason(&mut self, reason: ::flatbuffers::WIPOffset<&'b  str>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(InvalidRegistration::VT_REASON, reason);
-  }
-  #[inline]
-  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> InvalidRegistrationBuilder<'a, 'b, A> {
-    let start = _fbb.start_table();
-    InvalidRegistrationBuilder {
-      fbb_: _fbb,
-      start_: start,
-    }
-  }
-  #[inline]
-  pub fn finish(self) -> ::flatbuffers::WIPOffset<InvalidRegistration<'a>> {
-    let o = self.fbb_.end_table(self.start_);
-    self.fbb_.required(o, InvalidRegistration::VT_REASON,"reason");
-    ::flatbuffers::WIPOffset::new(o.value())
-  }
-}
-
-impl ::core::fmt::Debug for InvalidRegistration<'_> {
-  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-    let mut ds = f.debug_struct("InvalidRegistration");
-      ds.field("reason", &self.reason());
       ds.finish()
   }
 }
@@ -5485,20 +5283,6 @@ impl<'a> Reply<'a> {
 
   #[inline]
   #[allow(non_snake_case)]
-  pub fn answer_as_duplicate_id(&self) -> Option<DuplicateId<'a>> {
-    if self.answer_type() == Answer::DuplicateId {
-      let u = self.answer();
-      // Safety:
-      // Created from a valid Table for this object
-      // Which contains a valid union in this slot
-      Some(unsafe { DuplicateId::init_from_table(u) })
-    } else {
-      None
-    }
-  }
-
-  #[inline]
-  #[allow(non_snake_case)]
   pub fn answer_as_unsupported_format(&self) -> Option<UnsupportedFormat<'a>> {
     if self.answer_type() == Answer::UnsupportedFormat {
       let u = self.answer();
@@ -5506,20 +5290,6 @@ impl<'a> Reply<'a> {
       // Created from a valid Table for this object
       // Which contains a valid union in this slot
       Some(unsafe { UnsupportedFormat::init_from_table(u) })
-    } else {
-      None
-    }
-  }
-
-  #[inline]
-  #[allow(non_snake_case)]
-  pub fn answer_as_invalid_registration(&self) -> Option<InvalidRegistration<'a>> {
-    if self.answer_type() == Answer::InvalidRegistration {
-      let u = self.answer();
-      // Safety:
-      // Created from a valid Table for this object
-      // Which contains a valid union in this slot
-      Some(unsafe { InvalidRegistration::init_from_table(u) })
     } else {
       None
     }
@@ -5540,9 +5310,7 @@ impl ::flatbuffers::Verifiable for Reply<'_> {
           Answer::State => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<State>>("Answer::State", pos),
           Answer::ProducerIds => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ProducerIds>>("Answer::ProducerIds", pos),
           Answer::StaleEpoch => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StaleEpoch>>("Answer::StaleEpoch", pos),
-          Answer::DuplicateId => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DuplicateId>>("Answer::DuplicateId", pos),
           Answer::UnsupportedFormat => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<UnsupportedFormat>>("Answer::UnsupportedFormat", pos),
-          Answer::InvalidRegistration => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<InvalidRegistration>>("Answer::InvalidRegistration", pos),
           _ => Ok(()),
         }
      })?
@@ -5633,22 +5401,8 @@ impl ::core::fmt::Debug for Reply<'_> {
             ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")
           }
         },
-        Answer::DuplicateId => {
-          if let Some(x) = self.answer_as_duplicate_id() {
-            ds.field("answer", &x)
-          } else {
-            ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")
-          }
-        },
         Answer::UnsupportedFormat => {
           if let Some(x) = self.answer_as_unsupported_format() {
-            ds.field("answer", &x)
-          } else {
-            ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")
-          }
-        },
-        Answer::InvalidRegistration => {
-          if let Some(x) = self.answer_as_invalid_registration() {
             ds.field("answer", &x)
           } else {
             ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")

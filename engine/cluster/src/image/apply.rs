@@ -94,6 +94,9 @@ impl Image {
             grows: false,
             has_cached_writes: false,
         };
+        if name.contains('.') {
+            self.dotted_names.insert(name.replace('.', "_"), id);
+        }
         self.names.insert(name.clone(), id);
         self.topics.insert(id, Arc::new(topic));
     }
@@ -101,6 +104,7 @@ impl Image {
     fn delete_topic(&mut self, id: TopicId) {
         if let Some(topic) = self.topics.remove(&id) {
             self.names.remove(&topic.name);
+            self.dotted_names.remove(&topic.name.replace('.', "_"));
             for partition in &topic.partitions {
                 self.count(partition, |count| count - 1);
             }

@@ -4,7 +4,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use skidway_records::NodeId;
+use skidway_settings::Settings;
 
+use crate::controller::MIN_ISR;
 use crate::{BrokerEpoch, DirectoryId, FormatVersion, Incarnation};
 
 /// A broker as the metadata knows it.
@@ -51,6 +53,30 @@ pub struct Profile {
     pub min_isr: Option<u16>,
     /// Whether its own settings turn `write.caching` on for topics that don't say.
     pub write_caching: bool,
+}
+
+impl Profile {
+    /// The profile of a broker of this build that started with `settings`.
+    pub fn new(
+        settings: &Settings,
+        incarnation: Incarnation,
+        directory: DirectoryId,
+        client: Endpoint,
+        peer: String,
+    ) -> Self {
+        let defaults = settings.topic::<&str, &str>([]);
+        let min_isr = defaults.min_insync_replicas(u16::MAX.into()) as u16;
+        Self {
+            incarnation,
+            directory,
+            client,
+            peer,
+            rack: settings.rack.clone(),
+            formats: FormatVersion::OLDEST..=FormatVersion::NEWEST,
+            min_isr: settings.is_set(MIN_ISR).then_some(min_isr),
+            write_caching: defaults.write_caching,
+        }
+    }
 }
 
 /// An address as clients are told it.

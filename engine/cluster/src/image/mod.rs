@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
+use skidway_settings::Settings;
 
 pub use broker::{Broker, BrokerState, Endpoint, Profile};
 pub use topic::{Configs, Nodes, Partition, Topic};
@@ -23,6 +24,8 @@ pub struct Image {
     brokers: OrdMap<NodeId, Arc<Broker>>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     names: OrdMap<Arc<str>, TopicId>,
+    /// The names that have a dot, with each dot made an underscore.
+    dotted_names: OrdMap<String, TopicId>,
     deleted: OrdSet<TopicId>,
     deleted_in_order: Vector<TopicId>,
     /// Under `None`, those for all brokers.
@@ -99,6 +102,13 @@ impl Image {
         self.topic(*self.names.get(name)?)
     }
 
+    /// A topic whose name is this one but for dots and underscores, which metrics confuse.
+    pub(crate) fn topic_named_like(&self, name: &str) -> Option<&Arc<Topic>> {
+        let plain = name.replace('.', "_");
+        let dotted = || self.topic(*self.dotted_names.get(&plain)?);
+        self.topic_named(&plain).or_else(dotted)
+    }
+
     /// Every topic, by name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.names.values().filter_map(|id| self.topic(*id))
@@ -154,6 +164,13 @@ impl Image {
             ConfigResource::AllBrokers => self.broker_configs.get(&None),
         };
         configs.map_or(&NONE, Arc::as_ref)
+    }
+
+    /// The settings in force on a node that started with `settings`. A topic's configs are then
+    /// `.topic(&*topic.configs)`.
+    pub fn settings(&self, settings: &Settings) -> Settings {
+        let own = self.configs(ConfigResource::Broker(settings.node_id));
+        settings.with_dynamic(self.configs(ConfigResource::AllBrokers), own)
     }
 
     /// Whether a dynamic broker config, and so perhaps every topic's, changed since `earlier`.

@@ -107,6 +107,13 @@ impl Partition {
         self.leader.is_none() && self.eligible.is_empty()
     }
 
+    /// Whether the replica is, or may be, the only one that has some committed record.
+    pub(crate) fn counts_on(&self, node: NodeId) -> bool {
+        [&self.isr, &self.eligible, &self.last_known]
+            .iter()
+            .any(|nodes| nodes.contains(&node))
+    }
+
     /// The replicas that it will have once any reassignment is over.
     pub fn target(&self) -> Nodes {
         let stays = |node: &NodeId| !self.removing.contains(node);

@@ -1,0 +1,122 @@
+//! Choosing a leader by comparing logs, when no replica is known to be complete.
+
+use std::collections::BTreeMap;
+
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+
+use super::{Defaults, Policy, is_current, revise};
+use crate::{Draft, Image, LogEnd, LogReport, Nodes, Partition, Sender};
+
+/// What replicas have said about the partitions that await log ends.
+#[derive(Debug, Default)]
+pub(crate) struct Reports(BTreeMap<PartitionId, BTreeMap<NodeId, Report>>);
+
+#[derive(Debug)]
+struct Report {
+    from: Sender,
+    leader_epoch: LeaderEpoch,
+    log: LogEnd,
+}
+
+impl Reports {
+    pub(super) fn add(&mut self, image: &Image, from: Sender, logs: &[LogReport]) {
+        for report in logs {
+            let wanted = image.partition(report.partition).is_some_and(|partition| {
+                partition.leader_epoch == report.leader_epoch
+                    && partition.replicas.contains(&from.node)
+            });
+            if wanted {
+                let (leader_epoch, log) = (report.leader_epoch, report.log.clone());
+                let reports = self.0.entry(report.partition).or_default();
+                reports.insert(
+                    from.node,
+                    Report {
+                        from,
+                        leader_epoch,
+                        log,
+                    },
+                );
+            }
+        }
+    }
+
+    /// Elects a leader wherever every replica that matters has reported.
+    pub(super) fn elect(&mut self, draft: &mut Draft, policy: &Policy) {
+        let image = draft.image().clone();
+        (self.0).retain(|&id, _| image.partition(id).is_some_and(|it| it.awaits_log_ends()));
+        let defaults = Defaults::new(policy, &image);
+        for &id in self.0.keys() {
+            let (Some(topic), Some(partition)) = (image.topic(id.topic), image.partition(id))
+            else {
+                continue;
+            };
+            let candidates = candidates(&image, partition);
+            let logs = self.logs(&image, id, &candidates);
+            if logs.len() == candidates.len()
+                && let Some(best) = best(&logs).filter(|&node| image.is_active(node))
+            {
+                tracing::info!(
+                    "broker {best} has the best log of {}-{}",
+                    topic.name,
+                    id.index
+                );
+                revise(draft, &defaults, id, |it| it.elect(best));
+            }
+        }
+    }
+
+    /// The active replica that would lose the least, as far as is known.
+    pub(crate) fn best_active(&self, image: &Image, id: PartitionId) -> Option<NodeId> {
+        let mut candidates = candidates(image, image.partition(id)?);
+        candidates.retain(|node| image.is_active(*node));
+        best(&self.logs(image, id, &candidates)).or(candidates.first().copied())
+    }
+
+    /// The logs of those of `nodes` whose reports still hold.
+    fn logs(&self, image: &Image, id: PartitionId, nodes: &[NodeId]) -> Vec<(NodeId, &LogEnd)> {
+        let log_of = |node: &NodeId| {
+            let report = self.0.get(&id)?.get(node)?;
+            let holds = report.leader_epoch == image.partition(id)?.leader_epoch
+                && is_current(image, report.from);
+            holds.then_some((*node, &report.log))
+        };
+        nodes.iter().filter_map(log_of).collect()
+    }
+}
+
+/// The most recently complete first, then whoever else can be asked.
+fn candidates(image: &Image, partition: &Partition) -> Nodes {
+    let is_other = |node: &&NodeId| !partition.last_known.contains(node) && image.is_active(**node);
+    let others = partition.replicas.iter().filter(is_other);
+    partition.last_known.iter().chain(others).copied().collect()
+}
+
+/// The first log, or the longest that extends it.
+///
+/// The highest epoch is not enough. A deposed leader may hold a stray record of its own epoch,
+/// while its successor, which never saw that one, committed older records at the same offsets. The
+/// successor was complete more recently, so it comes first, and the stray log doesn't extend it.
+fn best(logs: &[(NodeId, &LogEnd)]) -> Option<NodeId> {
+    let better =
+        |best: (NodeId, _), next: (NodeId, _)| if extends(next.1, best.1) { next } else { best };
+    logs.iter().copied().reduce(better).map(|(node, _)| node)
+}
+
+/// Whether `longer` holds all of `shorter`, and more.
+fn extends(longer: &LogEnd, shorter: &LogEnd) -> bool {
+    if longer.end <= shorter.end {
+        return false;
+    }
+    // Logs that agree on the epoch of one offset agree on all before it. Where retention or the
+    // report's limit has cut the history off, the longer log has moved on long since.
+    let last = Offset(shorter.end.0.saturating_sub(1));
+    match (epoch_at(longer, last), epoch_at(shorter, last)) {
+        (Some(one), Some(other)) => one == other,
+        _ => true,
+    }
+}
+
+fn epoch_at(log: &LogEnd, offset: Offset) -> Option<LeaderEpoch> {
+    let entry = log.epochs.iter().rfind(|entry| entry.start <= offset);
+    entry.map(|entry| entry.epoch)
+}

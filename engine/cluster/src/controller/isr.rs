@@ -1,0 +1,66 @@
+//! Changes to an ISR that a replica asks for.
+
+use skidway_records::NodeId;
+
+use super::{Defaults, Policy, is_current, revise};
+use crate::{Draft, Image, IsrChange, IsrMember, Partition, Resignation, Sender};
+
+pub(super) fn change(draft: &mut Draft, policy: &Policy, leader: NodeId, changes: &[IsrChange]) {
+    let defaults = Defaults::new(policy, draft.image());
+    for change in changes {
+        let (image, id) = (draft.image(), change.partition);
+        let Some(old) = image.partition(id) else {
+            continue;
+        };
+        let proposed_to = (Some(leader), change.leader_epoch, change.partition_epoch);
+        if (old.leader, old.leader_epoch, old.epoch) != proposed_to {
+            continue;
+        }
+        let named = |node: NodeId| change.isr.iter().any(|member| member.node == node);
+        let valid = named(leader) && change.isr.iter().all(|it| may_be_in_isr(image, old, it));
+        revise(draft, &defaults, id, |revision| {
+            // A refusal uses the epoch up too. Otherwise a delayed copy of the request might pass
+            // later, when the leader no longer waits for the replicas that it adds.
+            revision.touch();
+            if valid {
+                for node in revision.partition().isr.clone() {
+                    if !named(node) {
+                        revision.withdraw(node);
+                    }
+                }
+                change.isr.iter().for_each(|it| revision.admit(it.node));
+            }
+        });
+    }
+}
+
+fn may_be_in_isr(image: &Image, partition: &Partition, member: &IsrMember) -> bool {
+    let node = member.node;
+    // A replica that restarted after it caught up may have lost what it caught up with.
+    let same_run = (member.epoch).is_some_and(|epoch| is_current(image, Sender { node, epoch }));
+    partition.isr.contains(&node)
+        || (partition.replicas.contains(&node) && image.is_active(node) && same_run)
+}
+
+pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas: &[Resignation]) {
+    let defaults = Defaults::new(policy, draft.image());
+    for resignation in replicas {
+        let (image, id) = (draft.image(), resignation.partition);
+        let Some(old) = image.partition(id) else {
+            continue;
+        };
+        // A new epoch doesn't bring lost records back, so a loss counts however late it is heard.
+        let believed = old.isr.contains(&node) || old.eligible.contains(&node);
+        let timely = old.leader_epoch == resignation.leader_epoch && old.replicas.contains(&node);
+        if timely || (believed && !resignation.complete) {
+            revise(draft, &defaults, id, |revision| {
+                revision.renew_leader_epoch();
+                if resignation.complete {
+                    revision.withdraw(node);
+                } else {
+                    revision.distrust(node);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! What the controller does unasked: it gives leadership back, rebuilds and adds replicas, and
+//! forgets replicas that no longer matter.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skidway_records::{NodeId, PartitionId};
+
+use super::sessions::Sessions;
+use super::{Defaults, Placement, Policy, numbers, revise};
+use crate::admin::AUTOMATIC_REPLICAS;
+use crate::{Draft, Image, Nodes, Partition, PartitionEpoch, Topic};
+
+/// Heartbeat intervals between two rounds.
+const HEARTBEATS_A_ROUND: u32 = 4;
+/// Clients must look up each new leader, so they are given a while between large changes.
+const HANDOVERS_A_ROUND: usize = 1000;
+/// How many replicas may be under construction on one broker before no more are started there.
+const BUILDS_A_BROKER: usize = 32;
+/// How much longer than `flush.ms` a broker that makes progress is given to flush.
+const FLUSH_MARGIN: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(super) struct Upkeep {
+    next_round: Duration,
+    /// Since when each healthy partition with last-known replicas has been in its present state.
+    settling: BTreeMap<PartitionId, (PartitionEpoch, Duration)>,
+}
+
+impl Upkeep {
+    pub(super) fn tick(
+        &mut self,
+        draft: &mut Draft,
+        policy: &Policy,
+        sessions: &Sessions,
+        rng: &mut fastrand::Rng,
+    ) {
+        let (now, settings) = (sessions.awake(), policy.settings());
+        if now < self.next_round {
+            return;
+        }
+        self.next_round = now + settings.heartbeat_interval * HEARTBEATS_A_ROUND;
+        // With one broker there is nothing to move, and an idle node is spared the scan.
+        if draft.image().brokers().nth(1).is_none() {
+            return;
+        }
+        let defaults = Defaults::new(policy, draft.image());
+        if settings.auto_leader_rebalance {
+            restore_preferred_leaders(draft, &defaults, sessions);
+        }
+        Builder::new(draft.image(), sessions, settings.heal_after).run(draft, &defaults, rng);
+        self.forget_last_known(draft, &defaults, now);
+    }
+
+    /// A replica that left the ISR matters until the others have surely flushed what it holds.
+    /// After that, a comparison of logs need not wait for it.
+    fn forget_last_known(&mut self, draft: &mut Draft, defaults: &Defaults, now: Duration) {
+        let earlier = std::mem::take(&mut self.settling);
+        for topic in draft.image().clone().topics() {
+            for (id, partition) in topic.iter() {
+                if partition.last_known.is_empty() || partition.is_under_min_isr() {
+                    continue;
+                }
+                let since = earlier.get(&id).filter(|it| it.0 == partition.epoch);
+                let since = since.map_or(now, |it| it.1);
+                let rules = defaults.for_topic(topic);
+                if now - since >= rules.flush_interval.saturating_add(FLUSH_MARGIN) {
+                    revise(draft, defaults, id, |it| it.forget_last_known());
+                } else {
+                    self.settling.insert(id, (partition.epoch, since));
+                }
+            }
+        }
+    }
+}
+
+fn restore_preferred_leaders(draft: &mut Draft, defaults: &Defaults, sessions: &Sessions) {
+    let image = draft.image().clone();
+    let due = image.partitions().filter_map(|(id, partition)| {
+        let preferred = *partition.replicas.first()?;
+        let due = partition.leader != Some(preferred)
+            && partition.isr.contains(&preferred)
+            && sessions.is_steady(preferred)
+            && sessions.has_room(preferred);
+        due.then_some((id, preferred))
+    });
+    for (id, preferred) in due.take(HANDOVERS_A_ROUND) {
+        revise(draft, defaults, id, |it| it.elect(preferred));
+    }
+}
+
+/// One round of starting new replicas, in place of lost ones or beside too few.
+struct Builder<'a> {
+    image: Image,
+    sessions: &'a Sessions,
+    heal_after: Option<Duration>,
+    building: BTreeMap<NodeId, usize>,
+    /// How many replicas a topic that grows can have now.
+    full_size: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn new(image: &Image, sessions: &'a Sessions, heal_after: Option<Duration>) -> Self {
+        let mut building = BTreeMap::new();
+        for &node in image.partitions().flat_map(|(_, it)| &it.adding) {
+            *building.entry(node).or_default() += 1;
+        }
+        Self {
+            image: image.clone(),
+            sessions,
+            heal_after,
+            building,
+            full_size: image.brokers().count().min(AUTOMATIC_REPLICAS),
+        }
+    }
+
+    fn run(mut self, draft: &mut Draft, defaults: &Defaults, rng: &mut fastrand::Rng) {
+        let image = self.image.clone();
+        let can_work = |this: &Self| image.brokers().any(|broker| this.can_take(broker.id));
+        for topic in image.topics() {
+            let wanting = topic
+                .iter()
+                .filter(|(_, it)| self.wants_replicas(topic, it));
+            let wanting: Vec<_> = wanting.collect();
+            if wanting.is_empty() || !can_work(&self) {
+                continue;
+            }
+            let before = draft.image().clone();
+            let mut placement = Placement::new(&before, Some(topic), rng);
+            for (id, partition) in wanting {
+                let target = self.choose(draft.image(), topic, partition, &mut placement);
+                if target != partition.target() {
+                    let (name, index, nodes) = (&topic.name, id.index, numbers(&target));
+                    tracing::info!("moving {name}-{index} to brokers {nodes:?}");
+                    revise(draft, defaults, id, |it| it.reassign(&target));
+                }
+            }
+        }
+    }
+
+    /// Only a live leader can vouch for what a new replica copies.
+    fn wants_replicas(&self, topic: &Topic, partition: &Partition) -> bool {
+        let is_whole = partition.isr.len() == partition.replicas.len();
+        let has_lost = || partition.target().iter().any(|&node| self.is_lost(node));
+        partition.leader.is_some() && (self.grows(topic, partition) || (!is_whole && has_lost()))
+    }
+
+    fn grows(&self, topic: &Topic, partition: &Partition) -> bool {
+        topic.grows && partition.replicas.len() < self.full_size && !partition.is_reassigning()
+    }
+
+    fn is_lost(&self, node: NodeId) -> bool {
+        self.heal_after.is_some_and(|patience| {
+            let unregistered = self.image.broker(node).is_none();
+            unregistered || (!self.image.is_active(node) && self.sessions.silence(node) >= patience)
+        })
+    }
+
+    fn can_take(&self, node: NodeId) -> bool {
+        self.image.is_active(node)
+            && self.sessions.has_room(node)
+            && self
+                .building
+                .get(&node)
+                .is_none_or(|&n| n < BUILDS_A_BROKER)
+    }
+
+    fn choose(
+        &mut self,
+        latest: &Image,
+        topic: &Topic,
+        partition: &Partition,
+        placement: &mut Placement,
+    ) -> Nodes {
+        let mut target = partition.target();
+        for position in 0..target.len() {
+            if self.is_lost(target[position]) {
+                let staying: Nodes = target
+                    .iter()
+                    .copied()
+                    .filter(|&it| !self.is_lost(it))
+                    .collect();
+                target[position] = self.pick(placement, &staying).unwrap_or(target[position]);
+            }
+        }
+        while self.grows(topic, partition)
+            && target.len() < self.full_size
+            && let Some(node) = self.pick(placement, &target)
+        {
+            // Or the first broker of a cluster that grew would lead everything for good.
+            let leads = latest.load(node).preferred + 1 < latest.load(target[0]).preferred;
+            target.insert(if leads { 0 } else { target.len() }, node);
+        }
+        target
+    }
+
+    fn pick(&mut self, placement: &mut Placement, beside: &[NodeId]) -> Option<NodeId> {
+        // The pace must not sway the choice, or a busy broker's rack would be passed over.
+        let fit = |node| self.image.is_active(node) && self.sessions.has_room(node);
+        let node = placement
+            .replica(beside, fit)
+            .filter(|&it| self.can_take(it))?;
+        *self.building.entry(node).or_default() += 1;
+        Some(node)
+    }
+}
