@@ -325,10 +325,14 @@ impl Quorum {
         self.contacts.keep(membership);
         let me = self.present.get_mut(&self.node).expect("it is present");
         (me.cluster, me.blank) = (self.consensus.cluster(), false);
-        me.voters = membership
+        let voters = membership
             .voters()
-            .map(|voter| (voter.node, voter.address.clone()))
-            .collect();
+            .map(|voter| (voter.node, voter.address.clone()));
+        let before = std::mem::replace(&mut me.voters, voters.collect());
+        if !before.keys().eq(me.voters.keys()) {
+            let ids: Vec<_> = me.voters.keys().map(|node| node.0).collect();
+            tracing::info!("the voters are nodes {ids:?}");
+        }
     }
 
     fn roster(&self) -> Roster<'_> {

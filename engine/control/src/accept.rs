@@ -1,0 +1,135 @@
+//! The peer port.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal, RefusalKind, TICKS_TO_ELECTION};
+use skidway_host::{Listener, Socket};
+
+use crate::driver::Driver;
+use crate::link::Link;
+use crate::links;
+use crate::peer::Accepted;
+use crate::peer::handshake::{read_hello, send_hello};
+
+/// Callers that have yet to be answered. One more is hung up on.
+const MAX_CALLERS: usize = 256;
+const MAX_NODES: usize = 1024;
+
+/// How long a caller has for its hello.
+const HELLO_TICKS: usize = 2 * TICKS_TO_ELECTION;
+
+#[derive(Default)]
+struct Door {
+    callers: Cell<usize>,
+    /// A refused node keeps calling, and once in the log is enough.
+    last_refusal: RefCell<Option<Refusal>>,
+}
+
+pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
+    let door = Rc::new(Door::default());
+    loop {
+        match poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok(socket) if door.callers.get() < MAX_CALLERS => {
+                door.callers.update(|callers| callers + 1);
+                driver.spawn(|driver| answer(driver, Rc::clone(&door), socket));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a peer: {error}");
+                driver.sleep(TICKS_TO_ELECTION).await;
+            }
+        }
+        driver.host.system.yield_now().await;
+    }
+}
+
+async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
+    let admitted = admit(&driver, &door, &*socket).await;
+    door.callers.update(|callers| callers - 1);
+    let (hello, unread, version) = match admitted {
+        Ok(admitted) => admitted,
+        Err(error) => return tracing::debug!("dropped {}: {error}", socket.peer_address()),
+    };
+    let node = hello.from.node;
+    match hello.purpose {
+        Purpose::Replication => driver.hooks.accept_replication(Accepted {
+            node,
+            socket: socket.detach(),
+            unread,
+            version,
+        }),
+        Purpose::Control => {
+            let link = Link::new(hello.from, false);
+            link.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
+            links::serve(&driver, link, socket, unread).await;
+        }
+    }
+}
+
+/// Reads the hello and answers it, except for the welcome to a control connection. That one is
+/// sent as the link is added, so that nothing changes between the checks and the adding.
+async fn admit(
+    driver: &Driver,
+    door: &Door,
+    socket: &dyn Socket,
+) -> io::Result<(Hello, BytesMut, u16)> {
+    let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
+    let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
+    let (hello, unread) = hello.ok_or_else(timed_out)??;
+    let verdict = judge(driver, &hello).await;
+    if verdict.is_err() || hello.purpose == Purpose::Replication {
+        let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
+        answer.refusal = verdict.clone().err();
+        let sent = driver
+            .within(HELLO_TICKS, send_hello(socket, &answer))
+            .await;
+        sent.ok_or_else(timed_out)??;
+    }
+    if let Err(refusal) = &verdict
+        && refusal.kind != RefusalKind::NotReady
+        && door.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
+    {
+        tracing::warn!(
+            "refused a node at {}: {refusal}",
+            socket.peer_address().ip()
+        );
+    }
+    Ok((hello, unread, verdict.map_err(io::Error::other)?))
+}
+
+async fn judge(driver: &Driver, hello: &Hello) -> Result<u16, Refusal> {
+    let version = hello.agree(&driver.me())?;
+    if hello.purpose == Purpose::Replication {
+        return Ok(version);
+    }
+    outlast_rivals(driver, &hello.from).await?;
+    if driver.links.nodes() >= MAX_NODES && driver.links.to(hello.from.node).is_none() {
+        let (kind, reason) = (RefusalKind::NotReady, "too many nodes are connected".into());
+        return Err(Refusal { kind, reason });
+    }
+    let refusal = driver.quorum.borrow().refusal(&hello.from);
+    // This node may have joined a cluster while it waited.
+    refusal.map_or_else(|| hello.agree(&driver.me()), Err)
+}
+
+/// Tells a restarted node from a second one with the same id: the earlier run's links fall silent,
+/// while a rival goes on speaking well after the newcomer has called.
+async fn outlast_rivals(driver: &Driver, peer: &Peer) -> Result<(), Refusal> {
+    let called = driver.ticks.get();
+    loop {
+        let rivals = driver.links.rivals(peer);
+        if rivals.is_empty() {
+            return Ok(());
+        }
+        let waited = driver.ticks.get() - called >= 2 * TICKS_TO_ELECTION;
+        let speaks = |rival: &&Rc<Link>| waited && rival.was_heard_within(TICKS_TO_ELECTION);
+        if let Some(rival) = rivals.iter().find(speaks) {
+            return Err(Refusal::duplicate(&rival.peer));
+        }
+        driver.sleep(1).await;
+    }
+}

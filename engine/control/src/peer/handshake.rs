@@ -1,0 +1,101 @@
+//! The exchange of hellos.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+
+use bytes::BytesMut;
+use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal};
+use skidway_host::{DetachedSocket, Host, Socket};
+use skidway_records::NodeId;
+
+use super::{FrameReader, Limits, push_frame};
+
+const HELLO: Limits = Limits {
+    header: 16 << 10,
+    payload: 0,
+};
+
+/// How a node introduces itself. It may cross threads.
+#[derive(Clone, Debug)]
+pub struct Identity(pub(crate) Peer);
+
+/// A connection that the other node has accepted.
+pub struct Dialed {
+    /// The connection.
+    pub socket: Box<dyn Socket>,
+    /// For [`FrameReader::new`].
+    pub unread: BytesMut,
+    /// The version of the peer protocol that both speak.
+    pub version: u16,
+}
+
+/// A replication connection from a node of this cluster, past its hello.
+pub struct Accepted {
+    /// The node that dialled.
+    pub node: NodeId,
+    /// The connection, for a shard to attach.
+    pub socket: DetachedSocket,
+    /// For [`FrameReader::new`].
+    pub unread: BytesMut,
+    /// The version of the peer protocol that both speak.
+    pub version: u16,
+}
+
+/// Why a call came to nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    /// The connection failed, or what answered is no peer port.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The two nodes must not talk.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// Opens a replication connection to `node`. It may never complete: put a deadline on it.
+pub async fn dial(
+    host: &Host,
+    me: &Identity,
+    node: NodeId,
+    address: &str,
+) -> Result<Dialed, DialError> {
+    let socket = host.network.connect(address).await?;
+    let hello = Hello::new(Purpose::Replication, me.0.clone(), node);
+    Ok(greet(socket, &hello).await?.0)
+}
+
+/// Says `hello`, and checks the answer.
+pub(crate) async fn greet(
+    socket: Box<dyn Socket>,
+    hello: &Hello,
+) -> Result<(Dialed, Peer), DialError> {
+    send_hello(&*socket, hello).await?;
+    let (answer, unread) = read_hello(&*socket).await?;
+    if let Some(refusal) = answer.refusal {
+        return Err(refusal.into());
+    }
+    let version = answer.agree(&hello.from)?;
+    if answer.from.node != hello.to {
+        return Err(io::Error::other("another node answered").into());
+    }
+    let dialed = Dialed {
+        socket,
+        unread,
+        version,
+    };
+    Ok((dialed, answer.from))
+}
+
+pub(crate) async fn send_hello(socket: &dyn Socket, hello: &Hello) -> io::Result<()> {
+    let mut queue = VecDeque::new();
+    push_frame(&mut queue, &hello.encode(), []);
+    poll_fn(|cx| socket.poll_send(cx, &mut queue)).await
+}
+
+pub(crate) async fn read_hello(socket: &dyn Socket) -> io::Result<(Hello, BytesMut)> {
+    let mut reader = FrameReader::new(HELLO, BytesMut::new());
+    let frame = reader.next(socket).await?;
+    let hello = Hello::decode(&frame.header).map_err(io::Error::other)?;
+    Ok((hello, reader.into_unread()))
+}

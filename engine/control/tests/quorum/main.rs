@@ -1,0 +1,10 @@
+//! Whole quorums on the simulated host, with a stand-in for the broker.
+
+mod alone;
+mod brokers;
+mod chaos;
+mod cluster;
+mod failover;
+mod forming;
+mod transport;
+mod voters;
