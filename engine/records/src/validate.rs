@@ -109,7 +109,7 @@ pub enum RecordFault {
         /// The latest accepted.
         latest: Timestamp,
     },
-    /// Its batch claims that the leader stamped it.
+    /// Its batch claims that the leader stamped it, on a topic where that matters.
     #[error("a producer must not set the timestamp type to LogAppendTime")]
     TimestampType,
 }
@@ -175,9 +175,13 @@ impl ValidBatch {
         records.advance(HEADER_SIZE);
         let inflated =
             (codecs.inflater.inflate(sent.codec(), &records)).map_err(ReadError::from)?;
-        let newest = check_records(&sent, inflated, rules, now)?;
 
         let mut header = sent;
+        if rules.timestamp_type == TimestampType::CreateTime {
+            // Whatever the batch claims, consumers will see the records' own timestamps.
+            header.set_max_timestamp(NO_TIMESTAMP, TimestampType::CreateTime);
+        }
+        let newest = check_records(&header, inflated, rules, now)?;
         match rules.timestamp_type {
             kind @ TimestampType::CreateTime => header.set_max_timestamp(newest, kind),
             kind @ TimestampType::LogAppendTime => header.set_max_timestamp(now, kind),

@@ -54,6 +54,19 @@ fn a_producer_cannot_set_a_delete_horizon() {
 }
 
 #[test]
+fn a_producer_cannot_pass_for_the_leaders_clock() {
+    let honest = at_times(&[3, 1]).finish();
+    let sent = forge(&honest, |bytes| bytes[22] |= 0x08);
+    let valid = validate(sent.clone(), &Rules::default()).unwrap();
+    assert_eq!(valid.header(), honest.header());
+    let rules = Rules {
+        timestamp_type: TimestampType::LogAppendTime,
+        ..Rules::default()
+    };
+    assert_eq!(code(sent, &rules), 32);
+}
+
+#[test]
 fn log_append_time_replaces_every_timestamp() {
     let rules = Rules {
         timestamp_type: TimestampType::LogAppendTime,
@@ -88,13 +101,12 @@ fn any_codec_becomes_the_topics() {
 #[test]
 fn each_forgery_gets_its_error_code() {
     type Edit = fn(&mut Vec<u8>);
-    let forgeries: [(&str, Edit, i16); 14] = [
+    let forgeries: [(&str, Edit, i16); 13] = [
         ("a base offset", |b| b[7] = 1, 87),
         ("an old format", |b| b[16] = 1, 87),
         ("a future format", |b| b[16] = 3, 2),
         ("a control batch", |b| b[22] = 0x20, 87),
         ("a transaction without a producer", |b| b[22] = 0x10, 87),
-        ("the leader's timestamp type", |b| b[22] = 0x08, 32),
         ("a producer without a sequence", |b| b[43..53].fill(0), 87),
         ("a count against the offsets", |b| b[60] = 3, 87),
         ("too high a count", |b| (b[26], b[60]) = (2, 3), 87),

@@ -1,0 +1,85 @@
+//! The Rust half of the interop tests. `../run` starts it; see `docs/compatibility.md`.
+//!
+//! The differential test starts in [`differential`]. What it sends is in [`scripts`], one file an
+//! API, and what it may find is in [`deliberate`].
+
+mod deliberate;
+mod differential;
+mod reply;
+mod scripts;
+mod session;
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use skidway_perf::broker::{Cluster, Kafka, Layout, Skidway};
+
+#[derive(Parser)]
+#[command(about)]
+struct Cli {
+    /// The first of the loopback ports to use.
+    #[arg(long)]
+    port: u16,
+    /// An empty directory for the brokers' data and logs.
+    #[arg(long)]
+    directory: PathBuf,
+    /// The skidway binary. Without it, only Kafka runs.
+    #[arg(long)]
+    skidway: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs a cluster, prints its bootstrap servers, and stops when standard input ends.
+    Brokers(Brokers),
+    /// Sends the same requests to Kafka and Skidway and compares the replies. With Kafka alone,
+    /// prints its replies.
+    Differential(differential::Selection),
+    /// Fetches Kafka's jars if need be, and prints their class path.
+    Classpath,
+}
+
+#[derive(Args)]
+struct Brokers {
+    /// How many nodes.
+    nodes: u16,
+    /// Broker settings, as KEY=VALUE.
+    settings: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let cli = Cli::parse();
+    let skidway = cli.skidway.map(Skidway::at);
+    match cli.command {
+        Command::Brokers(Brokers { nodes, settings }) => {
+            let layout = Layout::new(nodes, cli.port, cli.directory);
+            serve(skidway, layout, &settings)
+        }
+        Command::Differential(selection) => {
+            differential::run(skidway.as_ref(), cli.port, &cli.directory, &selection)
+        }
+        Command::Classpath => {
+            println!("{}", Kafka::fetch()?.classpath().display());
+            Ok(())
+        }
+    }
+}
+
+fn serve(skidway: Option<Skidway>, mut layout: Layout, settings: &[String]) -> Result<()> {
+    for setting in settings {
+        let (key, value) =
+            (setting.split_once('=')).with_context(|| format!("{setting:?} is not KEY=VALUE"))?;
+        layout = layout.set(key, value);
+    }
+    let mut cluster = match skidway {
+        Some(skidway) => Cluster::start(&skidway, &layout)?,
+        None => Cluster::start(&Kafka::fetch()?.for_tests(), &layout)?,
+    };
+    println!("{}", cluster.bootstrap_servers());
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    cluster.check()
+}

@@ -1,0 +1,317 @@
+//! Fetch.
+
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::Bytes;
+use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use skidway_protocol::messages::{FetchRequest, FetchResponse};
+use skidway_records::{BatchError, Batches, CheckedBatch, Codec, Codecs, ReadError};
+
+use super::produce::compressed;
+use super::setup::{EPOCH, Topic, batch, records};
+use crate::session::{Session, is_recent};
+
+fn at(partition: i32, offset: i64) -> FetchPartition {
+    FetchPartition::default()
+        .with_partition(partition)
+        .with_fetch_offset(offset)
+        .with_partition_max_bytes(1 << 20)
+}
+
+fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>) -> FetchRequest {
+    let topic = FetchTopic::default()
+        .with_topic(topic.name.clone())
+        .with_topic_id(topic.id)
+        .with_partitions(partitions.into());
+    FetchRequest::default()
+        .with_min_bytes(1)
+        .with_topics(vec![topic])
+}
+
+fn describe_batch(batch: &CheckedBatch) -> Result<String, ReadError> {
+    let time = |time: i64| match time {
+        -1 => "none".into(),
+        _ if is_recent(time) => "now".into(),
+        _ => (time - *EPOCH).to_string(),
+    };
+    let header = batch.header();
+    let mut text = format!(
+        "{}..{} epoch {} {:?} {:?} max {}",
+        header.base_offset(),
+        header.end_offset(),
+        header.leader_epoch(),
+        header.codec(),
+        header.timestamp_type(),
+        time(header.max_timestamp().0),
+    );
+    if let (Some(producer), Some(sequence)) = (header.producer(), header.base_sequence()) {
+        let _ = write!(text, " by {}.{}.{sequence}", producer.id, producer.epoch);
+    }
+    for record in batch.records(&mut Codecs::default())? {
+        let record = record?;
+        let contents = format!("{:?}", (record.key, record.value, record.headers));
+        let digest = crc_fast::crc32_iscsi(contents.as_bytes());
+        let _ = write!(
+            text,
+            " ({}@{} {digest:x})",
+            record.offset,
+            time(record.timestamp.0)
+        );
+    }
+    Ok(text)
+}
+
+/// What a consumer would make of `records`, as text. It ignores a last batch that is incomplete.
+fn describe(records: Bytes) -> Bytes {
+    let batches = Batches::new(records).filter_map(|batch| match batch {
+        Ok(batch) => Some(describe_batch(&batch).unwrap_or_else(|error| error.to_string())),
+        Err(BatchError::Truncated { .. }) => None,
+        Err(error) => Some(error.to_string()),
+    });
+    batches.collect::<Vec<_>>().join("; ").into()
+}
+
+fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
+    if reply.session_id != 0 {
+        s.alias("session_id", reply.session_id, "a session");
+    }
+    for partition in reply
+        .responses
+        .iter_mut()
+        .flat_map(|topic| &mut topic.partitions)
+    {
+        partition.records = partition.records.take().map(describe);
+    }
+}
+
+fn ask(s: &mut Session<'_>, step: &str, request: &FetchRequest) -> Result<()> {
+    s.ask_and(step, request, tidy)
+}
+
+/// Records all that a partition holds.
+pub(super) fn note_log(
+    s: &mut Session<'_>,
+    step: &str,
+    topic: &Topic,
+    partition: i32,
+) -> Result<()> {
+    let mut reply = s.call(12, &request(topic, [at(partition, 0)]))?;
+    s.note(
+        step,
+        &reply.responses[0].partitions[0]
+            .records
+            .take()
+            .map(describe),
+    );
+    Ok(())
+}
+
+pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+    let topic = &s.create("a", 4, &[])?;
+    for times in [&[0, 1, 2][..], &[3], &[4, 5]] {
+        s.append(topic, 0, batch(times))?;
+    }
+    s.append(topic, 1, compressed(records(&[0, 1]), Codec::Lz4))?;
+    s.append(topic, 3, compressed(records(&[0, 1]), Codec::Zstd))?;
+
+    for offset in [0, 1, 3, 6, 7, -1] {
+        ask(
+            s,
+            &format!("offset {offset}"),
+            &request(topic, [at(0, offset)]),
+        )?;
+    }
+    ask(
+        s,
+        "several partitions",
+        &request(topic, [at(1, 0), at(2, 0), at(0, 4), at(9, 0), at(-1, 0)]),
+    )?;
+    ask(
+        s,
+        "a partition twice",
+        &request(topic, [at(0, 0), at(0, 4)]),
+    )?;
+    ask(s, "zstd", &request(topic, [at(3, 0)]))?;
+    ask(
+        s,
+        "read committed",
+        &request(topic, [at(0, 4), at(2, 0), at(1, 9)]).with_isolation_level(1),
+    )?;
+    ask(s, "an unknown topic", &request(&s.missing(), [at(0, 0)]))?;
+    ask(s, "no topics", &FetchRequest::default())?;
+    limits(s, topic)?;
+    epochs(s, topic)?;
+    waiting(s, topic)
+}
+
+fn limits(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+    let two_batches = (batch(&[0, 1, 2]).len() + batch(&[3]).len()) as i32;
+    for limit in [0, 1, two_batches - 1, two_batches] {
+        let partitions = [at(2, 0), at(0, 0), at(1, 0)];
+        let limited = partitions
+            .clone()
+            .map(|it| it.with_partition_max_bytes(limit));
+        ask(
+            s,
+            &format!("{limit} bytes a partition"),
+            &request(topic, limited),
+        )?;
+        ask(
+            s,
+            &format!("{limit} bytes in all"),
+            &request(topic, partitions).with_max_bytes(limit),
+        )?;
+    }
+    Ok(())
+}
+
+fn epochs(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+    if s.version >= 9 {
+        for epoch in [0, 1] {
+            ask(
+                s,
+                &format!("leader epoch {epoch}"),
+                &request(topic, [at(0, 4).with_current_leader_epoch(epoch)]),
+            )?;
+        }
+    }
+    if s.version >= 12 {
+        for (epoch, offset) in [(0, 4), (0, 9), (3, 4)] {
+            let partition = at(0, offset).with_last_fetched_epoch(epoch);
+            ask(
+                s,
+                &format!("last fetched epoch {epoch} at {offset}"),
+                &request(topic, [partition]),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn waiting(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+    let start = Instant::now();
+    ask(
+        s,
+        "too few bytes",
+        &request(topic, [at(0, 4)])
+            .with_min_bytes(10_000)
+            .with_max_wait_ms(60),
+    )?;
+    s.note(
+        "too few bytes are waited on",
+        &(start.elapsed() >= Duration::from_millis(55)),
+    );
+
+    // These wait for longer than the session does, so only an early answer passes.
+    let patient = |partitions: &[_]| request(topic, partitions).with_max_wait_ms(600_000);
+    ask(
+        s,
+        "an error ends the wait",
+        &patient(&[at(2, 0), at(0, 99)]),
+    )?;
+    ask(
+        s,
+        "no bytes are needed",
+        &patient(&[at(2, 0)]).with_min_bytes(0),
+    )?;
+    let mut consumer = s.take_connection()?;
+    let id = consumer.send(s.version, &patient(&[at(2, 0)]))?;
+    s.append(topic, 2, batch(&[9]))?;
+    let mut reply = consumer.receive::<FetchRequest>(s.version, id)?;
+    tidy(s, &mut reply);
+    s.note("an append ends the wait", &reply);
+    Ok(())
+}
+
+pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
+    let topic = &s.create("a", 3, &[])?;
+    s.append(topic, 0, batch(&[0, 1]))?;
+    let mut id = 0;
+    s.ask_and(
+        "opening",
+        &request(topic, [at(0, 0), at(1, 0)]).with_session_epoch(0),
+        |s, reply| {
+            id = reply.session_id;
+            tidy(s, reply);
+        },
+    )?;
+    let unchanged = |epoch| {
+        FetchRequest::default()
+            .with_session_id(id)
+            .with_session_epoch(epoch)
+    };
+    let moved = |epoch, partitions: &[_]| {
+        request(topic, partitions)
+            .with_session_id(id)
+            .with_session_epoch(epoch)
+    };
+
+    ask(s, "the same offsets", &unchanged(1))?;
+    ask(s, "caught up", &moved(2, &[at(0, 2)]))?;
+    s.append(topic, 1, batch(&[2]))?;
+    ask(s, "new records", &unchanged(3))?;
+    ask(
+        s,
+        "adding partitions",
+        &moved(4, &[at(1, 1), at(2, 0), at(7, 0)]),
+    )?;
+    ask(s, "an error is repeated", &unchanged(5))?;
+
+    s.append(topic, 0, batch(&[3]))?;
+    let forgotten = ForgottenTopic::default()
+        .with_topic(topic.name.clone())
+        .with_topic_id(topic.id)
+        .with_partitions(vec![0, 7]);
+    ask(
+        s,
+        "forgetting partitions",
+        &unchanged(6).with_forgotten_topics_data(vec![forgotten]),
+    )?;
+
+    s.append(topic, 1, batch(&[4]))?;
+    s.append(topic, 2, batch(&[5]))?;
+    ask(s, "room for one partition", &unchanged(7).with_max_bytes(1))?;
+    ask(s, "the other's turn", &unchanged(8).with_max_bytes(1))?;
+
+    ask(s, "a wrong epoch", &unchanged(99))?;
+    ask(
+        s,
+        "an unknown session",
+        &unchanged(9).with_session_id(id ^ 0x1234),
+    )?;
+    ask(s, "closing", &moved(-1, &[at(0, 2)]))?;
+    ask(s, "after closing", &unchanged(9))?;
+    ask(
+        s,
+        "opening with no partitions",
+        &FetchRequest::default().with_session_epoch(0),
+    )
+}
+
+pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+    let topic = &s.create_on("a", &[&[1, 2]])?;
+    s.append(topic, 0, batch(&[0, 1]))?;
+    s.node = 2;
+    s.wait_until("the follower has the high watermark", |s| {
+        Ok(s.call(12, &request(topic, [at(0, 0)]))?.responses[0].partitions[0].high_watermark == 2)
+    })?;
+    for (node, role) in [(1, "the leader"), (2, "a follower"), (3, "no replica")] {
+        s.node = node;
+        ask(s, &format!("from {role}"), &request(topic, [at(0, 0)]))?;
+        ask(
+            s,
+            &format!("past the end from {role}"),
+            &request(topic, [at(0, 5)]),
+        )?;
+    }
+    s.node = 1;
+    super::elect_leaders::move_leader(s, topic, &[2, 1])?;
+    s.node = 2;
+    ask(
+        s,
+        "a stale leader epoch",
+        &request(topic, [at(0, 0).with_current_leader_epoch(0)]),
+    )
+}

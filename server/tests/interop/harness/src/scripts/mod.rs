@@ -1,0 +1,85 @@
+//! What the differential test sends, one file an API.
+//!
+//! A script runs once a version on each broker, and must not depend on which broker that is. To
+//! cover a new API or version, write or extend its script and list it in [`SCRIPTS`].
+
+mod alter_configs;
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod elect_leaders;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod reassignments;
+mod setup;
+mod unregister_broker;
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use skidway_protocol::ApiKey::{self, *};
+
+pub(crate) use setup::prepare;
+
+use crate::session::Session;
+
+pub(crate) struct Script {
+    pub(crate) name: &'static str,
+    pub(crate) api: ApiKey,
+    pub(crate) versions: RangeInclusive<i16>,
+    /// The size of the cluster that it needs: 1 or 3.
+    pub(crate) nodes: u16,
+    pub(crate) run: fn(&mut Session<'_>) -> Result<()>,
+}
+
+macro_rules! scripts {
+    ($($name:literal: $api:ident $versions:expr, $nodes:literal, $run:path;)*) => {
+        &[$(Script { name: $name, api: $api, versions: $versions, nodes: $nodes, run: $run }),*]
+    };
+}
+
+/// Each line gives a name, an API with its versions, a number of nodes and a function.
+pub(crate) const SCRIPTS: &[Script] = scripts! {
+    "api-versions": ApiVersions 0..=4, 1, api_versions::run;
+    "bad-frames": ApiVersions 3..=3, 1, api_versions::bad_frames;
+    "metadata": Metadata 0..=13, 1, metadata::run;
+    "produce-retired": Produce 0..=2, 1, produce::retired;
+    "produce": Produce 3..=13, 1, produce::run;
+    "fetch": Fetch 4..=18, 1, fetch::run;
+    "fetch-sessions": Fetch 7..=18, 1, fetch::sessions;
+    "list-offsets": ListOffsets 1..=10, 1, list_offsets::run;
+    "epoch-offsets": OffsetForLeaderEpoch 2..=4, 1, offset_for_leader_epoch::run;
+    "init-producer-id": InitProducerId 0..=5, 1, init_producer_id::run;
+    "delete-records": DeleteRecords 0..=2, 1, delete_records::run;
+    "create-topics": CreateTopics 2..=7, 1, create_topics::run;
+    "delete-topics": DeleteTopics 1..=6, 1, delete_topics::run;
+    "create-partitions": CreatePartitions 0..=3, 1, create_partitions::run;
+    "describe-configs": DescribeConfigs 1..=4, 1, describe_configs::run;
+    "alter-configs": AlterConfigs 0..=2, 1, alter_configs::whole;
+    "incremental-configs": IncrementalAlterConfigs 0..=1, 1, alter_configs::incremental;
+    "describe-partitions": DescribeTopicPartitions 0..=0, 1, describe_topic_partitions::run;
+    "describe-log-dirs": DescribeLogDirs 1..=4, 1, describe_log_dirs::run;
+
+    "describe-cluster": DescribeCluster 0..=2, 3, describe_cluster::run;
+    "describe-quorum": DescribeQuorum 0..=2, 3, describe_quorum::run;
+    "cluster-metadata": Metadata 0..=13, 3, metadata::cluster;
+    "cluster-produce": Produce 3..=13, 3, produce::cluster;
+    "cluster-fetch": Fetch 4..=18, 3, fetch::cluster;
+    "cluster-list-offsets": ListOffsets 1..=10, 3, list_offsets::cluster;
+    "cluster-epoch-offsets": OffsetForLeaderEpoch 2..=4, 3, offset_for_leader_epoch::cluster;
+    "elect-leaders": ElectLeaders 0..=2, 3, elect_leaders::run;
+    "alter-reassignments": AlterPartitionReassignments 0..=1, 3, reassignments::alter;
+    "list-reassignments": ListPartitionReassignments 0..=0, 3, reassignments::list;
+    "unregister-broker": UnregisterBroker 0..=0, 3, unregister_broker::run;
+};
