@@ -46,6 +46,7 @@ harness() {
 # $INTEROP_WORK/node-N/data. The suite fails if a node has died by the time it ends.
 start_brokers() {
   coproc brokers { harness brokers "$@"; }
+  # shellcheck disable=SC2034 # The trap uses it.
   brokers_process=$! brokers_input=${brokers[1]}
   read -r -u "${brokers[0]}" BOOTSTRAP || fail "the brokers did not start"
   export BOOTSTRAP
