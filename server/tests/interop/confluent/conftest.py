@@ -32,7 +32,9 @@ def create(admin: AdminClient, topic: str, partitions: int = 1, **config: str) -
     eventually(lambda: topic in admin.list_topics(timeout=PATIENCE).topics)
 
 
-def produce(topic: str, records: list[dict[str, Any]], extra: dict[str, Any] | None = None) -> list[Message]:
+def produce(
+    topic: str, records: list[dict[str, Any]], extra: dict[str, Any] | None = None
+) -> list[Message]:
     """Sends each record's keyword arguments, and returns the delivery reports."""
     reports: list[Message] = []
     producer = Producer(settings(extra))

@@ -19,7 +19,9 @@ HOUR_AGO = int(time.time() * 1000) - 3_600_000
 
 
 @pytest.mark.parametrize("codec", ["none", *CODECS])
-def test_records_come_back_in_order(admin: AdminClient, consumer: Consumer, topic: str, codec: str) -> None:
+def test_records_come_back_in_order(
+    admin: AdminClient, consumer: Consumer, topic: str, codec: str
+) -> None:
     create(admin, topic, 3)
     records = [{"value": value, "partition": n % 3} for n, value in enumerate(VALUES)]
     options = {"compression.type": codec, "enable.idempotence": True}
@@ -32,7 +34,9 @@ def test_records_come_back_in_order(admin: AdminClient, consumer: Consumer, topi
 
 
 @pytest.mark.parametrize("codec", CODECS)
-def test_the_brokers_compression_is_readable(admin: AdminClient, consumer: Consumer, topic: str, codec: str) -> None:
+def test_the_brokers_compression_is_readable(
+    admin: AdminClient, consumer: Consumer, topic: str, codec: str
+) -> None:
     create(admin, topic, compression_type=codec)
     produce(topic, [{"value": value} for value in VALUES])
     messages = consume(consumer, [TopicPartition(topic, 0, 1234)], len(VALUES) - 1234)

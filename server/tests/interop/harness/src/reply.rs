@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Display};
 
 /// The fields by which an array's elements are matched up. Their order in the array is ignored.
-const IDENTIFYING: [&str; 13] = [
+const IDENTIFYING: [&str; 14] = [
     "name",
     "topic",
     "topic_name",
@@ -19,6 +19,7 @@ const IDENTIFYING: [&str; 13] = [
     "index",
     "partition",
     "partition_index",
+    "partition_id",
     "batch_index",
 ];
 
