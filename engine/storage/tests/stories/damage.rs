@@ -1,0 +1,152 @@
+//! Flushed bytes that go bad are neither served nor cut, and a replica's can take their place.
+
+use skidway_records::{CheckedBatch, HEADER_SIZE, Offset};
+use skidway_sim::PowerLoss;
+use skidway_storage::{ReadError, RepairError};
+
+use crate::node::{LARGE, Node, SMALL, join, partition, record, seconds};
+
+fn damaged(from: i64, to: i64) -> Result<Vec<CheckedBatch>, ReadError> {
+    Err(ReadError::Damaged(Offset(from)..Offset(to)))
+}
+
+/// A stopped node with three segments of six batches or so.
+fn stopped_with_batches(seed: u64) -> (Node, Vec<CheckedBatch>) {
+    let mut node = Node::new(seed);
+    let batches = node.produce(&node.log(0), 15, LARGE);
+    node.stop();
+    (node, batches)
+}
+
+#[test]
+fn a_flip_in_any_byte_of_a_header_costs_only_that_batch() {
+    for byte in 0..=HEADER_SIZE {
+        let (mut node, batches) = stopped_with_batches(1);
+        let position = 2 * batches[0].bytes().len() + byte;
+        node.disk()
+            .flip_bit(&node.segments()[0], (position * 8 + byte % 8) as u64);
+        node.start();
+        let log = node.log(0);
+        assert_eq!(
+            node.read_from(&log, Offset(0)),
+            damaged(2, 3),
+            "byte {byte}"
+        );
+        assert_eq!(node.read_from(&log, Offset(3)).unwrap(), batches[3..]);
+        assert_eq!(*node.reports.0.borrow(), log.damage());
+    }
+}
+
+#[test]
+fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() {
+    let mut node = Node::new(2);
+    let batches = node.produce(&node.log(0), 3, LARGE);
+    node.sim.run_for(seconds(1));
+    node.lose_power(PowerLoss::LoseAll);
+    node.disk().flip_bit(&node.segments()[0], 8 * 8000);
+    node.start();
+    let log = node.log(0);
+    assert_eq!(node.directory().lost(), [partition(0)]);
+    assert_eq!(
+        (log.end(), node.read_from(&log, Offset(0))),
+        (Offset(3), damaged(2, 3))
+    );
+    node.sim.block_on(log.repair(join(&batches))).unwrap();
+    assert_eq!(node.contents(0), batches);
+}
+
+#[test]
+fn a_flip_in_the_journal_costs_only_that_entry() {
+    let mut node = Node::new(3);
+    let batches = node.produce(&node.log(0), 4, SMALL);
+    node.lose_power(PowerLoss::LoseAll);
+    node.disk()
+        .flip_bit(&node.files("journal", "")[0], 8 * (4096 + 200));
+    node.start();
+    let log = node.log(0);
+    assert_eq!(node.read_from(&log, Offset(0)), damaged(1, 2));
+    assert_eq!(node.read_from(&log, Offset(2)).unwrap(), batches[2..]);
+}
+
+#[test]
+fn either_copy_of_a_checkpoint_is_enough() {
+    for copy in [".a", ".b"] {
+        let (mut node, batches) = stopped_with_batches(4);
+        for file in node.files("", copy) {
+            node.disk().flip_bit(file, 8 * 30);
+        }
+        node.start();
+        assert!(node.directory().is_intact() && node.directory().lost().is_empty());
+        assert_eq!(node.contents(0), batches);
+    }
+}
+
+#[test]
+fn a_missing_or_short_segment_is_reported_at_the_start_and_repaired_piece_by_piece() {
+    let (mut node, batches) = stopped_with_batches(5);
+    let segments = node.segments();
+    node.disk().remove(&segments[0]);
+    node.disk().shorten(&segments[2], 4000);
+    node.start();
+    assert_eq!(node.directory().lost(), [partition(0)]);
+    assert_eq!(
+        node.log(0).damage(),
+        [Offset(0)..Offset(6), Offset(13)..Offset(15)]
+    );
+    for offset in [0, 1, 2, 3, 4, 5, 13, 14] {
+        let batch = batches[offset].bytes().clone();
+        node.sim.block_on(node.log(0).repair(batch)).unwrap();
+        node.reboot();
+    }
+    assert_eq!(node.contents(0), batches);
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_repair_leaves_the_damage_or_the_cure() {
+    for steps in 0.. {
+        let (mut node, batches) = stopped_with_batches(steps);
+        node.disk().flip_bit(&node.segments()[2], 8 * 4000);
+        node.start();
+        let (log, good) = (node.log(0), join(&batches[13..]));
+        assert_eq!(node.read_from(&log, Offset(0)), damaged(13, 14));
+        (node.host(0)).spawn(async move { log.repair(good).await.unwrap() });
+        (0..steps).for_each(|_| _ = node.sim.step());
+        let finished = node.store(0).counters().repairs == 1;
+        node.lose_power(PowerLoss::Tear);
+        node.start();
+        if let Err(error) = node.read_from(&node.log(0), Offset(0)) {
+            assert_eq!((Err(error), finished), (damaged(13, 14), false));
+            node.sim
+                .block_on(node.log(0).repair(join(&batches)))
+                .unwrap();
+        }
+        assert_eq!(node.contents(0), batches);
+        if finished {
+            break;
+        }
+    }
+}
+
+#[test]
+fn batches_of_a_log_that_has_diverged_repair_nothing() {
+    let (mut node, _) = stopped_with_batches(6);
+    node.disk().remove(&node.segments()[0]);
+    node.start();
+    let other = record(0, 1, SMALL).stamped(Offset(0), skidway_records::LeaderEpoch(3));
+    let repaired = node.sim.block_on(node.log(0).repair(other.into_bytes()));
+    assert_eq!(repaired, Err(RepairError::Mismatch(Offset(0))));
+}
+
+#[test]
+fn a_file_that_is_put_back_heals_at_the_next_start() {
+    let (mut node, batches) = stopped_with_batches(7);
+    let file = node.segments().remove(1);
+    let backup = node.disk().read(&file).unwrap();
+    node.disk().remove(&file);
+    node.start();
+    assert_eq!(node.read_from(&node.log(0), Offset(0)), damaged(6, 12));
+    node.stop();
+    node.disk().write(&file, &backup);
+    node.start();
+    assert_eq!(node.contents(0), batches);
+}

@@ -1,0 +1,98 @@
+//! Memory, open files, disk space and the time that a start takes.
+
+use skidway_records::{LeaderEpoch, Offset, ValidBatch};
+use skidway_storage::AppendError;
+
+use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
+
+#[test]
+fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
+    let node = Node::new(1);
+    let (store, logs) = (node.store(0), (0..500).map(|index| node.log(index)));
+    let logs: Vec<_> = logs.collect();
+    node.sim.run_for(seconds(1));
+    assert_eq!(
+        (store.counters().checkpoints, node.files("logs", "")),
+        (1, vec![])
+    );
+    for size in [SMALL, LARGE, SMALL] {
+        for log in &logs {
+            node.sim.block_on(store.room());
+            node.append(log, &record(0, 1, size), true);
+            assert!(store.counters().memory_bytes <= node.config.memory as u64);
+        }
+    }
+    node.sim.run_for(seconds(40));
+    assert!(logs.iter().all(|log| log.flushed() == Offset(3)));
+    assert!(node.disk().stats().peak_open_files <= node.config.open_files);
+    let idle = store.counters();
+    assert_eq!((idle.memory_bytes, idle.open_files), (0, 0));
+    let padded =
+        |(path, len): &(std::path::PathBuf, u64)| path.starts_with("/data/logs") && *len > 8192;
+    assert!(!node.disk().files().iter().any(padded));
+}
+
+#[test]
+fn a_slow_disk_takes_away_room_but_a_slow_reader_does_not() {
+    let node = Node::new(2);
+    let (log, store) = (node.log(0), node.store(0));
+    let mut held = Vec::new();
+    for offset in 0..1000 {
+        node.produce(&log, 1, LARGE);
+        held.push(log.read_cached(Offset(offset), EVERYTHING, 1, true));
+    }
+    assert!(store.has_room());
+    assert!(store.counters().memory_bytes <= node.config.memory as u64);
+
+    node.disk().stall(seconds(10));
+    while store.has_room() {
+        node.append(&log, &record(0, 1, LARGE), true);
+    }
+    node.sim.run_for(seconds(5));
+    assert!(!store.has_room() && store.stalled_for() >= seconds(4));
+    node.sim.block_on(store.room());
+}
+
+#[test]
+fn a_full_disk_refuses_appends_and_loses_nothing_and_deletion_frees_it() {
+    let mut node = Node::new(3);
+    node.produce(&node.log(1), 100, LARGE);
+    node.disk().set_capacity(Some(node.disk().used() + 50_000));
+    let (log, mut batches) = (node.log(0), Vec::new());
+    let refusal = loop {
+        let batch = record(0, batches.len() as u8, [SMALL, LARGE][batches.len() % 2]);
+        match log.append(
+            &ValidBatch::trusted(batch.clone()),
+            LeaderEpoch(0),
+            node.now(),
+            true,
+        ) {
+            Ok(appended) => batches.push(batch.stamped(appended.base, LeaderEpoch(0))),
+            Err(error) => break error,
+        }
+        node.sim
+            .run_until(seconds(1), || log.flushed() == log.end());
+    };
+    assert_eq!((refusal, node.machine.halted()), (AppendError::Full, None));
+
+    node.sim.block_on(node.log(1).delete());
+    assert!(node.sim.run_until(seconds(5), || !node.store(0).is_full()));
+    batches.extend(node.produce(&log, 1, LARGE));
+    drop(log);
+    node.reboot();
+    assert_eq!(node.contents(0), batches);
+}
+
+#[test]
+fn a_start_after_a_crash_reads_no_more_for_a_long_log_than_for_a_short_one() {
+    let cost = |count| {
+        let mut node = Node::new(4);
+        node.produce(&node.log(0), count, LARGE);
+        node.kill();
+        node.disk().reset_stats();
+        node.start();
+        node.disk().stats().bytes_read
+    };
+    let (short, long) = (cost(100), cost(1000));
+    assert!(long < short + 150_000, "{short} and {long} bytes");
+}

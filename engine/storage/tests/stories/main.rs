@@ -1,0 +1,10 @@
+//! Storage on the simulated host: stories for each promise, and a seeded model.
+
+mod damage;
+mod directory;
+mod durability;
+mod limits;
+mod model;
+mod node;
+mod reading;
+mod removal;

@@ -1,0 +1,222 @@
+//! One node's storage in a simulation.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skidway_host::Host;
+use skidway_records::{
+    BatchBuilder, Batches, CheckedBatch, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId,
+    ValidBatch,
+};
+use skidway_sim::{PowerLoss, Sim, SimDisk, SimMachine};
+use skidway_storage::{DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig};
+use uuid::Uuid;
+
+pub(crate) const ROOT: &str = "/data";
+pub(crate) const EVERYTHING: Offset = Offset(i64::MAX);
+/// Below and above the size from which the tiny configuration writes straight to a segment.
+pub(crate) const SMALL: usize = 100;
+pub(crate) const LARGE: usize = 3000;
+
+pub(crate) fn partition(index: i32) -> PartitionId {
+    let topic = TopicId(Uuid::from_u128(7));
+    PartitionId { topic, index }
+}
+
+pub(crate) fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// One record at `time`, whose value is `size` times `fill`.
+pub(crate) fn record(time: i64, fill: u8, size: usize) -> CheckedBatch {
+    let mut batch = BatchBuilder::new();
+    batch.push(Timestamp(time), None, Some(&vec![fill; size]), &[]);
+    batch.finish()
+}
+
+pub(crate) fn join(batches: &[CheckedBatch]) -> Bytes {
+    let bytes = batches.iter().flat_map(|batch| batch.bytes().to_vec());
+    bytes.collect()
+}
+
+#[derive(Default)]
+pub(crate) struct Reports(pub(crate) RefCell<Vec<Range<Offset>>>);
+
+impl Observer for Reports {
+    fn progressed(&self, _: PartitionId) {}
+
+    fn damaged(&self, _: PartitionId, offsets: Range<Offset>) {
+        self.0.borrow_mut().push(offsets);
+    }
+}
+
+struct Running {
+    directory: DataDir,
+    shards: Vec<(Host, Rc<Store>)>,
+}
+
+pub(crate) struct Node {
+    running: Option<Running>,
+    pub(crate) config: StoreConfig,
+    pub(crate) log_config: LogConfig,
+    pub(crate) shards: usize,
+    pub(crate) reports: Rc<Reports>,
+    pub(crate) machine: SimMachine,
+    pub(crate) sim: Sim,
+}
+
+impl Node {
+    /// A node that has never run.
+    pub(crate) fn stopped(seed: u64) -> Self {
+        let sim = Sim::new(seed);
+        Self {
+            running: None,
+            config: StoreConfig::tiny(1 << 20, 32),
+            log_config: LogConfig {
+                segment_bytes: 20_000,
+                retention: None,
+                ..LogConfig::default()
+            },
+            shards: 1,
+            reports: Rc::default(),
+            machine: sim.machine("node"),
+            sim,
+        }
+    }
+
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut node = Self::stopped(seed);
+        node.start();
+        node
+    }
+
+    pub(crate) fn start(&mut self) {
+        let host = self.machine.host();
+        let opened = DataDir::open(&host, Path::new(ROOT), self.shards);
+        let directory = self.sim.block_on(opened).unwrap();
+        let shards = (0..self.shards).map(|shard| {
+            let host = self.machine.host();
+            let store = Store::start(host.clone(), directory.clone(), shard, self.config.clone());
+            (host, store)
+        });
+        let shards = shards.collect();
+        self.running = Some(Running { directory, shards });
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.machine.crash();
+        self.running = None;
+    }
+
+    pub(crate) fn lose_power(&mut self, loss: PowerLoss) {
+        self.machine.lose_power_with(loss);
+        self.running = None;
+    }
+
+    /// Stops cleanly.
+    pub(crate) fn stop(&mut self) {
+        for (_, store) in &self.running().shards {
+            self.sim.block_on(store.close());
+        }
+        self.kill();
+    }
+
+    /// Loses all that is not flushed, and starts again.
+    pub(crate) fn reboot(&mut self) {
+        self.lose_power(PowerLoss::LoseAll);
+        self.start();
+    }
+
+    fn running(&self) -> &Running {
+        self.running.as_ref().unwrap()
+    }
+
+    pub(crate) fn directory(&self) -> &DataDir {
+        &self.running().directory
+    }
+
+    pub(crate) fn acknowledge(&self) {
+        let acknowledged = self.directory().acknowledge(self.host(0));
+        self.sim.block_on(acknowledged).unwrap();
+    }
+
+    pub(crate) fn disk(&self) -> &SimDisk {
+        self.machine.disk()
+    }
+
+    pub(crate) fn host(&self, index: i32) -> &Host {
+        &self.running().shards[index as usize % self.shards].0
+    }
+
+    pub(crate) fn store(&self, index: i32) -> &Rc<Store> {
+        &self.running().shards[index as usize % self.shards].1
+    }
+
+    pub(crate) fn log(&self, index: i32) -> Rc<Log> {
+        let (config, reports) = (self.log_config.clone(), Rc::downgrade(&self.reports));
+        (self.store(index)).open(partition(index), "orders", config, reports)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        Timestamp(self.host(0).clock.unix_millis())
+    }
+
+    /// Appends `batch` in the log's last epoch, and gives it as it is stored.
+    pub(crate) fn append(&self, log: &Log, batch: &CheckedBatch, flush: bool) -> CheckedBatch {
+        let epoch = log.last_epoch().unwrap_or(LeaderEpoch(0));
+        let valid = ValidBatch::trusted(batch.clone());
+        let appended = log.append(&valid, epoch, self.now(), flush).unwrap();
+        batch.stamped(appended.base, epoch)
+    }
+
+    /// Appends `count` records of `size` bytes, each flushed before the next.
+    pub(crate) fn produce(&self, log: &Log, count: usize, size: usize) -> Vec<CheckedBatch> {
+        let one = |_| {
+            let batch = record(self.now().0, log.end().0 as u8 | 1, size);
+            let batch = self.append(log, &batch, true);
+            self.sim.block_on(log.flush());
+            batch
+        };
+        (0..count).map(one).collect()
+    }
+
+    /// The batches from `from` to the end.
+    pub(crate) fn read_from(
+        &self,
+        log: &Log,
+        mut from: Offset,
+    ) -> Result<Vec<CheckedBatch>, ReadError> {
+        let mut batches = Vec::new();
+        while from < log.end() {
+            let read = self.sim.block_on(log.read(from, EVERYTHING, 5000, true))?;
+            let slices = read.slices.into_iter().flat_map(Batches::new);
+            batches.extend(slices.map(Result::unwrap));
+            from = read.end;
+        }
+        Ok(batches)
+    }
+
+    pub(crate) fn contents(&self, index: i32) -> Vec<CheckedBatch> {
+        let log = self.log(index);
+        self.read_from(&log, log.start()).unwrap()
+    }
+
+    /// The files under `directory` of the data directory whose names end in `suffix`, in order.
+    pub(crate) fn files(&self, directory: &str, suffix: &str) -> Vec<PathBuf> {
+        let files = self.disk().files().into_iter().map(|(path, _)| path);
+        let under = files.filter(|path| path.starts_with(Path::new(ROOT).join(directory)));
+        let mut files: Vec<_> = under
+            .filter(|path| path.to_string_lossy().ends_with(suffix))
+            .collect();
+        files.sort();
+        files
+    }
+
+    pub(crate) fn segments(&self) -> Vec<PathBuf> {
+        self.files("logs", ".log")
+    }
+}

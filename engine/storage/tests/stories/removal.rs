@@ -1,0 +1,117 @@
+//! Truncation, deletion and retention.
+
+use skidway_records::{BatchBuilder, LeaderEpoch, Offset, Timestamp};
+use skidway_storage::ReadError;
+
+use crate::node::{LARGE, Node, SMALL, join, partition, seconds};
+
+#[test]
+fn replay_does_not_revive_a_truncated_tail() {
+    let mut node = Node::new(1);
+    let mut batches = node.produce(&node.log(0), 5, SMALL);
+    assert_eq!(
+        node.sim.block_on(node.log(0).truncate(Offset(2))),
+        Offset(2)
+    );
+    batches.truncate(2);
+    batches.extend(node.produce(&node.log(0), 1, SMALL));
+    node.reboot();
+    assert_eq!(node.contents(0), batches);
+    assert_eq!(node.directory().lost(), []);
+}
+
+#[test]
+fn replay_does_not_revive_a_deleted_partition_in_its_successor() {
+    let mut node = Node::new(2);
+    node.produce(&node.log(0), 5, SMALL);
+    node.produce(&node.log(1), 5, LARGE);
+    for index in [0, 1] {
+        node.sim.block_on(node.log(index).delete());
+    }
+    let batches = node.produce(&node.log(0), 1, SMALL);
+    node.reboot();
+    assert_eq!(node.directory().partitions(), [partition(0)]);
+    assert_eq!((node.contents(0), node.segments().len()), (batches, 1));
+}
+
+#[test]
+fn a_partition_deleted_while_the_node_was_away_goes_without_being_opened() {
+    let mut node = Node::new(3);
+    node.produce(&node.log(0), 9, LARGE);
+    node.reboot();
+    node.sim.block_on(node.store(0).delete(partition(0)));
+    node.sim.run_for(seconds(1));
+    assert!(node.segments().is_empty());
+    node.reboot();
+    assert_eq!(node.directory().partitions(), []);
+}
+
+#[test]
+fn retention_by_time_can_empty_a_log_which_keeps_its_end() {
+    let mut node = Node::new(4);
+    node.log_config.retention = Some(seconds(60));
+    node.produce(&node.log(0), 15, LARGE);
+    node.log(0).set_high_watermark(Offset(15));
+    node.sim.run_for(seconds(50));
+    assert_eq!(node.log(0).start(), Offset(0));
+    node.sim.run_for(seconds(20));
+    assert!(node.files("logs", "").is_empty());
+    node.reboot();
+    let log = node.log(0);
+    assert_eq!(
+        (log.start(), log.end(), log.size()),
+        (Offset(15), Offset(15), 0)
+    );
+}
+
+#[test]
+fn retention_by_size_keeps_at_least_that_much_and_stops_at_the_high_watermark() {
+    let mut node = Node::new(5);
+    node.log_config.retention_bytes = Some(20_000);
+    let log = node.log(0);
+    node.produce(&log, 30, LARGE);
+    for (high_watermark, start, files) in [(11, 6, 4), (30, 18, 2)] {
+        log.set_high_watermark(Offset(high_watermark));
+        node.sim.run_for(seconds(10));
+        assert_eq!((log.start(), node.segments().len()), (Offset(start), files));
+    }
+    assert_eq!(node.read_from(&log, Offset(17)), Err(ReadError::OutOfRange));
+}
+
+#[test]
+fn an_idle_segment_is_rolled_by_its_age() {
+    let mut node = Node::new(6);
+    node.log_config.segment_age = seconds(30);
+    let batches = node.produce(&node.log(0), 2, SMALL);
+    node.sim.run_for(seconds(40));
+    assert_eq!(
+        node.disk().read(&node.segments()[0]).unwrap(),
+        join(&batches)
+    );
+    node.produce(&node.log(0), 1, LARGE);
+    assert_eq!(node.segments().len(), 2);
+}
+
+#[test]
+fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
+    let mut batch = BatchBuilder::new();
+    (0..10).for_each(|time| batch.push(Timestamp(time), None, None, &[]));
+    let batch = batch.finish().stamped(Offset(40), LeaderEpoch(2));
+    let mut node = Node::new(7);
+    node.produce(&node.log(0), 9, LARGE);
+    let log = node.log(0);
+    node.sim.block_on(log.reset(Offset(45)));
+    assert_eq!(
+        (log.end(), log.last_epoch(), node.segments()),
+        (Offset(45), None, vec![])
+    );
+    log.append_replicated(batch.bytes().clone(), node.now(), true)
+        .unwrap();
+    node.sim.block_on(log.flush());
+    drop(log);
+    node.reboot();
+    assert_eq!(
+        (node.log(0).start(), node.contents(0)),
+        (Offset(45), vec![batch])
+    );
+}
