@@ -1,1 +1,18 @@
-//! Skidway's broker: shards, connections and the Kafka APIs.
+//! A Skidway node: its shards, its connections, the Kafka APIs, and replication between brokers.
+//!
+//! This crate drives the rules of `skidway-cluster` and the logs of `skidway-storage` on whatever
+//! [`Machine`](skidway_host::Machine) it is given. Read [`start`] first. Inside, begin with
+//! `shard::Shard`, and follow a request from `connection` through `api` to `partition`.
+
+mod api;
+mod connection;
+mod metrics;
+mod node;
+mod partition;
+mod post;
+mod replication;
+mod shard;
+mod supervisor;
+
+pub use metrics::{Metric, MetricKind};
+pub use node::{Addresses, Event, Health, Node, NodeError, NotReady, Resources, start};

@@ -1,0 +1,61 @@
+//! ApiVersions: what this broker speaks.
+
+use std::ops::RangeInclusive;
+
+use bytes::BytesMut;
+use skidway_protocol::messages::api_versions_response::ApiVersion;
+use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use skidway_protocol::{ApiKey, RequestHeader, ResponseError, encode_response, produce};
+
+use super::{BadRequest, Call, Response, Route, routes};
+
+const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+pub(super) const ROUTE: Route = Route {
+    key: ApiKey::ApiVersions as i16,
+    versions: VERSIONS,
+    answer: |call| Box::pin(async move { answer(&call) }),
+};
+
+fn answer(call: &Call) -> Result<Response, BadRequest> {
+    let mut header = call.request.header();
+    let mut response = ApiVersionsResponse::default();
+    if !VERSIONS.contains(&call.version) {
+        // Every client can read version 0, and will then ask again in a version that we have.
+        header = RequestHeader {
+            version: 0,
+            ..header
+        };
+        response.error_code = ResponseError::UnsupportedVersion.code();
+        response.api_keys = vec![entry(ROUTE.key, &VERSIONS)];
+    } else if names_itself_properly(call.version, &call.request.decode()?) {
+        // Older librdkafka stops compressing unless Produce is listed from version 0.
+        let produce = entry(ApiKey::Produce as i16, &(0..=*produce::VERSIONS.end()));
+        let others = routes().map(|route| entry(route.key, &route.versions));
+        response.api_keys = others.chain([produce]).collect();
+        response.api_keys.sort_by_key(|entry| entry.api_key);
+    } else {
+        response.error_code = ResponseError::InvalidRequest.code();
+    }
+    let mut frame = BytesMut::new();
+    encode_response(&mut frame, header, &response)?;
+    Ok(frame.into())
+}
+
+fn entry(key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
+    ApiVersion::default()
+        .with_api_key(key)
+        .with_min_version(*versions.start())
+        .with_max_version(*versions.end())
+}
+
+fn names_itself_properly(version: i16, request: &ApiVersionsRequest) -> bool {
+    let is_proper = |text: &str| {
+        let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+        text.starts_with(alphanumeric)
+            && text.ends_with(alphanumeric)
+            && text.chars().all(|c| alphanumeric(c) || "-.".contains(c))
+    };
+    version < 3
+        || is_proper(&request.client_software_name) && is_proper(&request.client_software_version)
+}

@@ -1,0 +1,204 @@
+//! Fetch: each shard waits for, and reads, its own partitions; the replies are merged here.
+
+mod read;
+mod session;
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{MaybeDone, join_all, maybe_done, select_all};
+use skidway_host::Charge;
+use skidway_protocol::messages::FetchRequest;
+use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
+use skidway_records::PartitionId;
+
+pub(crate) use self::read::Watches;
+use self::read::{Share, Terms, Wanted};
+pub(crate) use self::session::FetchSession;
+use self::session::{Entry, Plan};
+use super::{BadRequest, Call, Response, Route, endpoints, redirection};
+use crate::shard::Shard;
+
+pub(super) const ROUTE: Route = Route {
+    key: ApiKey::Fetch as i16,
+    versions: fetch::VERSIONS,
+    answer: |call| Box::pin(answer(call)),
+};
+
+async fn answer(call: Call) -> Result<Response, BadRequest> {
+    let request: FetchRequest = call.request.decode()?;
+    let (shard, header) = (&call.shard, call.request.header());
+    shard.metrics().fetch_requests.add(1);
+    let terms = terms(&call, &request);
+    let mut plan = match Plan::new(&call, &request) {
+        Ok(plan) => plan,
+        Err(error) => {
+            let reply = fetch::Reply {
+                error_code: error.code(),
+                ..fetch::Reply::default()
+            };
+            let (pieces, charges) = (reply.encode(header), Vec::new());
+            return Ok(Response { pieces, charges });
+        }
+    };
+    drop(request);
+
+    let max_bytes = terms.max_bytes;
+    let (mut partitions, charges) = gather(shard, plan.entries(), terms).await;
+    trim(&mut partitions, plan.entries(), max_bytes);
+    let mut leaders = Vec::new();
+    for (entry, partition) in plan.entries().iter().zip(&mut partitions) {
+        if partition.error_code != 0
+            && let Ok(id) = partition_id(shard, entry)
+            && call.version >= 16
+        {
+            partition.current_leader = redirection(shard, id, partition.error_code);
+            leaders.extend(partition.current_leader);
+        }
+        // Before version 6 a consumer doesn't know the storage error, and would not retry it.
+        if partition.error_code == ResponseError::KafkaStorageError.code() && call.version < 6 {
+            partition.error_code = ResponseError::NotLeaderOrFollower.code();
+        }
+    }
+    let reply = fetch::Reply {
+        topics: by_topic(plan.conclude(partitions)),
+        session_id: plan.keep(&call.client),
+        endpoints: endpoints(shard, &call.client, leaders.into_iter()),
+        ..fetch::Reply::default()
+    };
+    let pieces = reply.encode(header);
+    Ok(Response { pieces, charges })
+}
+
+fn terms(call: &Call, request: &FetchRequest) -> Terms {
+    let settings = &call.shard.settings;
+    let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
+    let max_bytes = size(request.max_bytes).min(settings.fetch_max_bytes);
+    let wait = Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
+    let names_rack = settings.fetch_from_followers && !request.rack_id.is_empty();
+    Terms {
+        version: call.version,
+        min_bytes: size(request.min_bytes).min(max_bytes),
+        max_bytes,
+        deadline: call.shard.host.now() + wait,
+        read_committed: request.isolation_level == 1,
+        rack: names_rack.then(|| request.rack_id.as_str().into()),
+    }
+}
+
+fn partition_id(shard: &Shard, entry: &Entry) -> Result<PartitionId, ResponseError> {
+    Ok(shard.topics.find(&entry.topic)?.partition_id(entry.index))
+}
+
+/// The partitions of a fetch that one shard owns.
+struct Group {
+    owner: usize,
+    places: Vec<usize>,
+    wanted: Vec<(PartitionId, Wanted)>,
+    /// The bytes that it had when it last answered.
+    available: usize,
+}
+
+/// An answer for each entry, once they have enough bytes between them or time is up.
+async fn gather(
+    shard: &Rc<Shard>,
+    entries: &[Entry],
+    mut terms: Terms,
+) -> (Vec<fetch::Partition>, Vec<Charge>) {
+    let mut partitions = Vec::with_capacity(entries.len());
+    let mut groups: Vec<Group> = Vec::new();
+    for (place, entry) in entries.iter().enumerate() {
+        let routed = partition_id(shard, entry).and_then(|id| Ok((id, shard.topics.owner(id)?)));
+        let error_code = routed.err().map_or(0, |error| error.code());
+        partitions.push(fetch::Partition::empty(entry.index, error_code));
+        let Ok((id, owner)) = routed else {
+            terms.min_bytes = 0;
+            continue;
+        };
+        let known = groups.iter().position(|group| group.owner == owner);
+        let group = match known {
+            Some(known) => &mut groups[known],
+            None => groups.push_mut(Group {
+                owner,
+                places: Vec::new(),
+                wanted: Vec::new(),
+                available: 0,
+            }),
+        };
+        group.places.push(place);
+        group.wanted.push((id, entry.wanted));
+    }
+
+    let shares = loop {
+        let shares = ask_owners(shard, &groups, &terms).await;
+        for (group, share) in groups.iter_mut().zip(&shares) {
+            group.available = share.available;
+        }
+        let available = groups.iter().map(|group| group.available);
+        let enough = available.fold(0, usize::saturating_add) >= terms.min_bytes;
+        if enough || groups.len() <= 1 || shard.host.now() >= terms.deadline {
+            break shares;
+        }
+    };
+    let mut charges = Vec::new();
+    for (group, share) in groups.iter().zip(shares) {
+        charges.extend(share.charges);
+        for (&place, partition) in group.places.iter().zip(share.partitions) {
+            partitions[place] = partition;
+        }
+    }
+    (partitions, charges)
+}
+
+/// Has each shard wait for its part of the bytes still missing. When one has them, all answer.
+async fn ask_owners(shard: &Rc<Shard>, groups: &[Group], terms: &Terms) -> Vec<Share> {
+    if groups.is_empty() {
+        return Vec::new();
+    }
+    let partitions: usize = groups.iter().map(|group| group.places.len()).sum();
+    let available: usize = groups.iter().map(|group| group.available).sum();
+    let missing = terms.min_bytes.saturating_sub(available);
+    let ask = |group: &Group| {
+        let terms = Terms {
+            min_bytes: group.available + missing.div_ceil(groups.len()),
+            max_bytes: terms.max_bytes * group.places.len() / partitions,
+            ..terms.clone()
+        };
+        let (share, hurry) = read::ask(shard, group.owner, group.wanted.clone(), terms);
+        (maybe_done(share), hurry)
+    };
+    let (mut shares, hurries): (Vec<_>, Vec<_>) = groups.iter().map(ask).unzip();
+    select_all(&mut shares).await;
+    drop(hurries);
+    join_all(&mut shares).await;
+    let shares = shares.iter_mut().map(Pin::new);
+    shares.filter_map(MaybeDone::take_output).collect()
+}
+
+/// Each shard lets its first batch pass the limits, but only the reply's very first may.
+fn trim(partitions: &mut [fetch::Partition], entries: &[Entry], max_bytes: usize) {
+    let mut total = 0;
+    for (partition, entry) in partitions.iter_mut().zip(entries) {
+        let size = partition.records_size();
+        if total > 0 && (total + size > max_bytes || size > entry.wanted.max_bytes) {
+            partition.records.clear();
+        } else {
+            total += size;
+        }
+    }
+}
+
+fn by_topic(partitions: Vec<(TopicRef, fetch::Partition)>) -> Vec<fetch::Topic> {
+    let mut topics: Vec<fetch::Topic> = Vec::new();
+    for (topic, partition) in partitions {
+        match topics.last_mut() {
+            Some(last) if last.topic == topic => last.partitions.push(partition),
+            _ => topics.push(fetch::Topic {
+                topic,
+                partitions: vec![partition],
+            }),
+        }
+    }
+    topics
+}

@@ -1,0 +1,250 @@
+//! One shard's share of a fetch: waiting for records, then reading them.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use skidway_host::{Charge, Instant, LocalFuture, Signal};
+use skidway_protocol::ResponseError;
+use skidway_protocol::fetch::{self, EpochEnd};
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+
+use crate::partition::{Partition, read_error};
+use crate::post::Address;
+use crate::shard::Shard;
+
+/// What applies to every partition of a fetch.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub(super) version: i16,
+    pub(super) min_bytes: usize,
+    pub(super) max_bytes: usize,
+    pub(super) deadline: Instant,
+    pub(super) read_committed: bool,
+    /// The consumer's rack, if it should be sent to a replica there.
+    pub(super) rack: Option<Arc<str>>,
+}
+
+/// What a consumer asks of one partition.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub(super) offset: Offset,
+    pub(super) max_bytes: usize,
+    pub(super) current_epoch: Option<LeaderEpoch>,
+    pub(super) last_fetched_epoch: Option<LeaderEpoch>,
+}
+
+/// One shard's answers, in the order asked.
+pub(super) struct Share {
+    pub(super) partitions: Vec<fetch::Partition>,
+    /// About how many bytes there were to read; the maximum if something can't wait.
+    pub(super) available: usize,
+    pub(super) charges: Vec<Charge>,
+}
+
+/// The asking shard and its number for the fetch.
+type WatchId = (usize, u64);
+
+/// The fetches that wait on this shard.
+#[derive(Default)]
+pub(crate) struct Watches {
+    next: Cell<u64>,
+    waiting: RefCell<FxHashMap<WatchId, Rc<Signal>>>,
+}
+
+/// Dropping it ends the wait of a share that was asked for, which then answers with what it has.
+pub(super) struct Hurry {
+    shard: Rc<Shard>,
+    owner: usize,
+    id: WatchId,
+    answered: Rc<Cell<bool>>,
+}
+
+impl Drop for Hurry {
+    fn drop(&mut self) {
+        let id = self.id;
+        let hurry = move |shard: &Rc<Shard>| {
+            let watch = shard.watches.waiting.borrow_mut().remove(&id);
+            watch.inspect(|signal| signal.raise());
+        };
+        match self.owner == self.shard.index {
+            true => hurry(&self.shard),
+            false if self.answered.get() => {}
+            false => self.shard.post.tell(Address::new(self.owner), hurry),
+        }
+    }
+}
+
+/// Asks the shard at `owner` for its share.
+pub(super) fn ask(
+    shard: &Rc<Shard>,
+    owner: usize,
+    wanted: Vec<(PartitionId, Wanted)>,
+    terms: Terms,
+) -> (LocalFuture<Share>, Hurry) {
+    let number = shard.watches.next.replace(shard.watches.next.get() + 1);
+    let id = (shard.index, number);
+    let share = shard.on(owner, move |shard| {
+        let signal = Rc::<Signal>::default();
+        (shard.watches.waiting.borrow_mut()).insert(id, Rc::clone(&signal));
+        serve(shard, id, signal, wanted, terms)
+    });
+    let answered = Rc::<Cell<bool>>::default();
+    let hurry = Hurry {
+        shard: Rc::clone(shard),
+        owner,
+        id,
+        answered: Rc::clone(&answered),
+    };
+    let share = async move {
+        let share = share.await;
+        answered.set(true);
+        share
+    };
+    (Box::pin(share), hurry)
+}
+
+struct Source {
+    index: i32,
+    partition: Result<Rc<Partition>, ResponseError>,
+    wanted: Wanted,
+}
+
+/// What a partition has for a consumer.
+enum Offering {
+    Records,
+    Diverged(LeaderEpoch, Offset),
+    ReadFrom(NodeId),
+}
+
+async fn serve(
+    shard: Rc<Shard>,
+    id: WatchId,
+    signal: Rc<Signal>,
+    wanted: Vec<(PartitionId, Wanted)>,
+    terms: Terms,
+) -> Share {
+    let source = |(id, wanted): (PartitionId, _)| Source {
+        index: id.index,
+        partition: shard.topics.here(id),
+        wanted,
+    };
+    let sources: Vec<_> = wanted.into_iter().map(source).collect();
+    let mut available = 0;
+    let mut is_due = || {
+        let sizes = sources.iter().map(|s| s.available(&shard, &terms));
+        available = sizes.fold(0, usize::saturating_add);
+        available >= terms.min_bytes || !shard.watches.waiting.borrow().contains_key(&id)
+    };
+    if !is_due() && shard.host.now() < terms.deadline {
+        let partitions = sources.iter().flat_map(|source| &source.partition);
+        let _watching: Vec<_> = partitions.map(|p| p.watch(&signal)).collect();
+        shard
+            .host
+            .before(terms.deadline, signal.until(is_due))
+            .await;
+    }
+    shard.watches.waiting.borrow_mut().remove(&id);
+
+    let mut share = Share {
+        partitions: Vec::with_capacity(sources.len()),
+        available,
+        charges: Vec::new(),
+    };
+    let mut total = 0;
+    for source in &sources {
+        // Short of memory, consumers still advance, by a batch at a time.
+        let room = (terms.max_bytes.saturating_sub(total)).min(shard.reply_memory.available());
+        let read = source.read(&shard, &terms, room, total == 0).await;
+        let partition = read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
+        let size = partition.records_size();
+        if size > 0 {
+            share.charges.push(shard.reply_memory.charge(size));
+            total += size;
+        }
+        share.partitions.push(partition);
+    }
+    shard.metrics().fetched_bytes.add(total);
+    share
+}
+
+impl Source {
+    fn offering(
+        &self,
+        shard: &Shard,
+        terms: &Terms,
+    ) -> Result<(&Partition, Offering), ResponseError> {
+        let partition = self.partition.as_deref().map_err(|&error| error)?;
+        let (log, offset) = (&partition.log, self.wanted.offset);
+        partition.check_epoch(self.wanted.current_epoch)?;
+        // Older consumers know nothing of fetching from followers.
+        if partition.leadership().is_err() && !(terms.version >= 11 && partition.is_following()) {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        if offset < log.start() {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        if let Some(last) = self.wanted.last_fetched_epoch {
+            let (epoch, end) = log.end_of_epoch(last).ok_or(partition.past_the_end())?;
+            if (epoch < last || end < offset) && partition.leadership().is_ok() {
+                return Ok((partition, Offering::Diverged(epoch, end)));
+            }
+        }
+        if offset > log.end() {
+            return Err(partition.past_the_end());
+        }
+        let rack = terms.rack.as_deref();
+        let nearer = rack.and_then(|rack| partition.follower_in_rack(shard, rack, offset));
+        Ok((
+            partition,
+            nearer.map_or(Offering::Records, Offering::ReadFrom),
+        ))
+    }
+
+    fn available(&self, shard: &Shard, terms: &Terms) -> usize {
+        let Ok((partition, Offering::Records)) = self.offering(shard, terms) else {
+            return usize::MAX;
+        };
+        let (from, to) = (self.wanted.offset, partition.log.high_watermark());
+        if from >= to {
+            return 0;
+        }
+        let bytes = partition.log.bytes_between(from, to) as usize;
+        bytes.min(self.wanted.max_bytes).max(1)
+    }
+
+    async fn read(
+        &self,
+        shard: &Shard,
+        terms: &Terms,
+        room: usize,
+        at_least_one: bool,
+    ) -> Result<fetch::Partition, ResponseError> {
+        let (partition, offering) = self.offering(shard, terms)?;
+        let (log, high_watermark) = (&partition.log, partition.log.high_watermark());
+        let mut reply = fetch::Partition {
+            high_watermark: high_watermark.0,
+            last_stable_offset: high_watermark.0,
+            log_start_offset: log.start().0,
+            aborted: terms.read_committed.then(Vec::new),
+            ..fetch::Partition::empty(self.index, 0)
+        };
+        let (from, max_bytes) = (self.wanted.offset, room.min(self.wanted.max_bytes));
+        match offering {
+            Offering::ReadFrom(node) => reply.preferred_read_replica = Some(node.0),
+            Offering::Diverged(epoch, end) => {
+                let (epoch, end_offset) = (epoch.0, end.0);
+                reply.diverging_epoch = Some(EpochEnd { epoch, end_offset });
+            }
+            Offering::Records if from < high_watermark && (max_bytes > 0 || at_least_one) => {
+                let read = log
+                    .read(from, high_watermark, max_bytes, at_least_one)
+                    .await;
+                reply.records = read.map_err(read_error)?.slices.into_vec();
+            }
+            Offering::Records => {}
+        }
+        Ok(reply)
+    }
+}

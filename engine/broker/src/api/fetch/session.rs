@@ -1,0 +1,188 @@
+//! Fetch sessions, by which a consumer names, and hears of, only the partitions that changed.
+//!
+//! A session belongs to its connection, so it needs no eviction and costs nothing once the client
+//! is gone. A client that reconnects is told that it wasn't found, and starts another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_host::Charge;
+use skidway_protocol::messages::{FetchRequest, TopicName};
+use skidway_protocol::{ResponseError, StrBytes, TopicRef, Uuid, fetch};
+use skidway_records::{LeaderEpoch, Offset};
+
+use super::read::Wanted;
+use crate::api::Call;
+use crate::connection::Client;
+
+/// The session epoch that opens a session.
+const OPENING: i32 = 0;
+
+/// The session epoch of a fetch that wants none.
+const SESSIONLESS: i32 = -1;
+
+/// One partition of a fetch.
+pub(super) struct Entry {
+    pub(super) topic: TopicRef,
+    pub(super) index: i32,
+    pub(super) wanted: Wanted,
+    /// The high watermark and log start that the client last heard.
+    told: Option<(i64, i64)>,
+}
+
+pub(crate) struct FetchSession {
+    id: i32,
+    next_epoch: i32,
+    entries: Vec<Entry>,
+    _slot: Charge,
+    _memory: Charge,
+}
+
+/// The partitions to read for one request, and the session that they will be kept in.
+pub(super) struct Plan {
+    entries: Vec<Entry>,
+    incremental: bool,
+    session: Option<FetchSession>,
+}
+
+impl Plan {
+    pub(super) fn new(call: &Call, request: &FetchRequest) -> Result<Self, ResponseError> {
+        let (id, epoch) = (request.session_id, request.session_epoch);
+        let incremental = epoch != OPENING && epoch != SESSIONLESS;
+        let mut kept = call.client.fetch_session.borrow_mut();
+        let mut entries = Vec::new();
+        if incremental {
+            let session = kept.as_mut().filter(|session| session.id == id);
+            let session = session.ok_or(ResponseError::FetchSessionIdNotFound)?;
+            if session.next_epoch != epoch {
+                return Err(ResponseError::InvalidFetchSessionEpoch);
+            }
+            let by_id = |entry: &Entry| matches!(entry.topic, TopicRef::Id(_));
+            let wants_ids = call.version >= TopicRef::IDS_SINCE;
+            if session
+                .entries
+                .first()
+                .is_some_and(|e| by_id(e) != wants_ids)
+            {
+                return Err(ResponseError::FetchSessionTopicIdError);
+            }
+            entries = std::mem::take(&mut session.entries);
+        }
+        kept.take_if(|session| session.id == id || epoch == OPENING);
+        revise(&mut entries, request, call.version, incremental);
+
+        let shard = &call.shard;
+        let size = entries.iter().map(Entry::size).sum();
+        let fits = shard.session_slots.available() > 0 && shard.session_memory.available() >= size;
+        let session = (epoch != SESSIONLESS && fits).then(|| FetchSession {
+            id: match incremental {
+                true => id,
+                false => ((shard.host.system.random() >> 33) as i32).max(1),
+            },
+            next_epoch: epoch.checked_add(1).unwrap_or(1),
+            entries: Vec::new(),
+            _slot: shard.session_slots.charge(1),
+            _memory: shard.session_memory.charge(size),
+        });
+        if incremental && session.is_none() {
+            return Err(ResponseError::FetchSessionIdNotFound);
+        }
+        Ok(Self {
+            entries,
+            incremental,
+            session,
+        })
+    }
+
+    pub(super) fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Of the answers to its entries, those that the client needs to hear.
+    pub(super) fn conclude(
+        &mut self,
+        answers: Vec<fetch::Partition>,
+    ) -> Vec<(TopicRef, fetch::Partition)> {
+        let (mut news, mut served) = (Vec::new(), Vec::new());
+        for (mut entry, answer) in std::mem::take(&mut self.entries).into_iter().zip(answers) {
+            let state = (answer.high_watermark, answer.log_start_offset);
+            let ordinary = answer.error_code == 0
+                && answer.preferred_read_replica.is_none()
+                && answer.diverging_epoch.is_none();
+            let has_records = !answer.records.is_empty();
+            let unchanged = ordinary && !has_records && entry.told == Some(state);
+            entry.told = ordinary.then_some(state);
+            if !(self.incremental && unchanged) {
+                news.push((entry.topic.clone(), answer));
+            }
+            // Those that had records go last, so that a byte limit starves no partition.
+            match has_records {
+                true => served.push(entry),
+                false => self.entries.push(entry),
+            }
+        }
+        self.entries.append(&mut served);
+        news
+    }
+
+    /// Leaves the session with its connection, and returns its id, or 0 if there is none.
+    pub(super) fn keep(self, client: &Client) -> i32 {
+        let Some(session) = self.session.filter(|_| !self.entries.is_empty()) else {
+            return 0;
+        };
+        let (id, entries) = (session.id, self.entries);
+        let session = FetchSession { entries, ..session };
+        client.fetch_session.replace(Some(session));
+        id
+    }
+}
+
+impl Entry {
+    fn size(&self) -> usize {
+        match &self.topic {
+            TopicRef::Name(name) => size_of::<Self>() + name.len(),
+            TopicRef::Id(_) => size_of::<Self>(),
+        }
+    }
+}
+
+/// Adds, updates and forgets what the request names.
+fn revise(entries: &mut Vec<Entry>, request: &FetchRequest, version: i16, incremental: bool) {
+    // A name is copied, or the session would keep the request's whole buffer.
+    let topic_ref = |name: &TopicName, id: Uuid| match version >= TopicRef::IDS_SINCE {
+        true => TopicRef::Id(id),
+        false => TopicRef::Name(StrBytes::from_string(name.to_string())),
+    };
+    let mut named = Vec::new();
+    for topic in &request.topics {
+        let reference = topic_ref(&topic.topic, topic.topic_id);
+        named.extend(topic.partitions.iter().map(|partition| Entry {
+            topic: reference.clone(),
+            index: partition.partition,
+            wanted: Wanted {
+                offset: Offset(partition.fetch_offset),
+                max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
+                current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
+                last_fetched_epoch: LeaderEpoch::from_wire(partition.last_fetched_epoch),
+            },
+            told: None,
+        }));
+    }
+    // A partition that is named twice keeps its first place and its last terms.
+    let key = |entry: &Entry| (entry.index, entry.topic.clone());
+    let mut terms: BTreeMap<_, _> = named.iter().map(|e| (key(e), e.wanted)).collect();
+    for entry in entries.iter_mut() {
+        entry.wanted = terms.remove(&key(entry)).unwrap_or(entry.wanted);
+    }
+    for entry in named {
+        entries.extend((terms.remove(&key(&entry))).map(|wanted| Entry { wanted, ..entry }));
+    }
+
+    let mut forgotten = BTreeSet::new();
+    for topic in request.forgotten_topics_data.iter().filter(|_| incremental) {
+        let reference = topic_ref(&topic.topic, topic.topic_id);
+        forgotten.extend(topic.partitions.iter().map(|&i| (i, reference.clone())));
+    }
+    if !forgotten.is_empty() {
+        entries.retain(|entry| !forgotten.contains(&key(entry)));
+    }
+}

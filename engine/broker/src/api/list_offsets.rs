@@ -1,0 +1,162 @@
+//! ListOffsets: the offset at either end of a log, or at a time.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use skidway_records::{LeaderEpoch, Offset, RecordTime, Timestamp};
+
+use super::{Api, Call};
+use crate::partition::{Partition, read_error};
+use crate::shard::Shard;
+
+/// The replica id with which Kafka's tools may ask a follower.
+const DEBUGGING_REPLICA: i32 = -2;
+
+pub(super) struct ListOffsets;
+
+struct Question {
+    target: Target,
+    current_epoch: Option<LeaderEpoch>,
+    any_replica: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    Earliest,
+    Latest,
+    AtOrAfter(Timestamp),
+    LatestTimestamp,
+    LatestTiered,
+}
+
+#[derive(Clone, Copy)]
+struct Found {
+    offset: Offset,
+    timestamp: Option<Timestamp>,
+    epoch: Option<LeaderEpoch>,
+}
+
+impl Target {
+    fn from_wire(timestamp: i64, version: i16) -> Result<Self, ResponseError> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Self::AtOrAfter(Timestamp(timestamp))),
+            (-1, _) => Ok(Self::Latest),
+            // Without tiers, the earliest local offset is the earliest.
+            (-2, _) | (-4, 8..) => Ok(Self::Earliest),
+            (-3, 7..) => Ok(Self::LatestTimestamp),
+            (-5, 9..) => Ok(Self::LatestTiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+impl Api for ListOffsets {
+    type Request = ListOffsetsRequest;
+    const VERSIONS: RangeInclusive<i16> = 1..=10;
+
+    async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+        let asked = || {
+            let topics = request.topics.iter();
+            topics.flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)))
+        };
+        let mut mentions = BTreeMap::new();
+        for (name, partition) in asked() {
+            *mentions
+                .entry((name, partition.partition_index))
+                .or_insert(0) += 1;
+        }
+        let questions = asked().map(|(name, partition)| {
+            let index = partition.partition_index;
+            if mentions[&(name, index)] > 1 {
+                return Err(ResponseError::InvalidRequest);
+            }
+            let question = Question {
+                target: Target::from_wire(partition.timestamp, call.version)?,
+                current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
+                any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
+            };
+            Ok((call.shard.topics.named(name)?.partition_id(index), question))
+        });
+        let answers = call.shard.ask_partitions(questions.collect(), find).await;
+
+        let mut answers = answers.into_iter();
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers);
+            let reply = |(asked, answer)| reply(call.version, asked, answer);
+            let partitions = partitions.map(|(asked, answer)| (asked.partition_index, answer));
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.map(reply).collect())
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn find(
+    _: Rc<Shard>,
+    partition: Rc<Partition>,
+    question: Question,
+) -> Result<Option<Found>, ResponseError> {
+    partition.check_epoch(question.current_epoch)?;
+    // An earlier leader may have shown more than we yet know to be committed.
+    let end_is_known = match partition.leadership() {
+        Ok(leadership) => leadership.rules().knows_high_watermark(),
+        Err(_) if question.any_replica => true,
+        Err(error) => return Err(error),
+    };
+    let (log, high_watermark) = (&partition.log, partition.log.high_watermark());
+    let at = |offset, timestamp| Found {
+        offset,
+        timestamp,
+        epoch: log.epoch_at(offset),
+    };
+    let record = |found: RecordTime| at(found.offset, Some(found.timestamp));
+    let found = match question.target {
+        Target::Earliest => return Ok(Some(at(log.start(), None))),
+        Target::LatestTiered => return Ok(None),
+        Target::AtOrAfter(time) => {
+            let found = log.offset_at_time(time, high_watermark).await;
+            match found.map_err(read_error)? {
+                Some(found) => return Ok(Some(record(found))),
+                None => None,
+            }
+        }
+        Target::LatestTimestamp => {
+            let found = log.latest_record(high_watermark).await;
+            found.map_err(read_error)?.map(record)
+        }
+        Target::Latest => Some(Found {
+            epoch: Some(partition.leader_epoch()),
+            ..at(high_watermark, None)
+        }),
+    };
+    match end_is_known {
+        true => Ok(found),
+        false => Err(ResponseError::OffsetNotAvailable),
+    }
+}
+
+fn reply(
+    version: i16,
+    index: i32,
+    answer: Result<Option<Found>, ResponseError>,
+) -> ListOffsetsPartitionResponse {
+    let reply = ListOffsetsPartitionResponse::default().with_partition_index(index);
+    match answer {
+        Ok(None) => reply,
+        Ok(Some(found)) => reply
+            .with_offset(found.offset.0)
+            .with_timestamp(Timestamp::to_wire(found.timestamp))
+            .with_leader_epoch(LeaderEpoch::to_wire(found.epoch.filter(|_| version >= 4))),
+        Err(ResponseError::OffsetNotAvailable) if version < 5 => {
+            reply.with_error_code(ResponseError::LeaderNotAvailable.code())
+        }
+        Err(error) => reply.with_error_code(error.code()),
+    }
+}

@@ -1,0 +1,192 @@
+//! The Kafka APIs, one to a file. Each declares its versions, routes and translates; the rules live
+//! elsewhere.
+
+pub(crate) mod admin;
+mod api_versions;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use skidway_cluster::{Broker, Endpoint};
+use skidway_host::{Charge, LocalFuture};
+use skidway_protocol::{
+    ApiKey, ApiRequest, CurrentLeader, DecodeError, EncodeError, FrameError, Request,
+    ResponseError, encode_response,
+};
+use skidway_records::PartitionId;
+
+pub(crate) use self::fetch::{FetchSession, Watches};
+pub(crate) use self::produce::PendingProduce;
+use crate::connection::Client;
+use crate::shard::Shard;
+
+const ROUTES: &[Route] = &[
+    fetch::ROUTE,
+    Route::of::<list_offsets::ListOffsets>(),
+    api_versions::ROUTE,
+    Route::of::<init_producer_id::InitProducerId>(),
+    Route::of::<offset_for_leader_epoch::OffsetForLeaderEpoch>(),
+];
+
+/// Every API but Produce, which connections drive themselves so that requests can overlap.
+fn routes() -> impl Iterator<Item = &'static Route> {
+    ROUTES.iter().chain(admin::ROUTES)
+}
+
+/// One API's handler.
+pub(crate) trait Api: 'static {
+    type Request: ApiRequest;
+
+    /// What ApiVersions advertises.
+    const VERSIONS: RangeInclusive<i16>;
+
+    async fn handle(call: &Call, request: Self::Request) -> ResponseTo<Self>;
+}
+
+pub(crate) type ResponseTo<A> = <<A as Api>::Request as ApiRequest>::Response;
+
+/// What a handler is given beside its decoded request.
+pub(crate) struct Call {
+    pub(crate) shard: Rc<Shard>,
+    pub(crate) client: Rc<Client>,
+    pub(crate) version: i16,
+    /// The request as it came.
+    pub(crate) request: Request,
+}
+
+impl Call {
+    /// Where this client should look for `broker`.
+    pub(crate) fn address_of(&self, broker: &Broker) -> Endpoint {
+        address_of(&self.client, broker)
+    }
+}
+
+/// A reply as it is sent.
+pub(crate) struct Response {
+    pub(crate) pieces: Vec<Bytes>,
+    /// Held until the pieces are sent.
+    pub(crate) charges: Vec<Charge>,
+}
+
+/// A request that has no reply in the protocol. As in Kafka, its connection is closed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadRequest {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error("version {1} of {0:?} is not supported")]
+    Unsupported(ApiKey, i16),
+    #[error("a produce with acks=0 failed with error {0}")]
+    Unacknowledged(i16),
+    #[error(transparent)]
+    Encode(#[from] EncodeError),
+}
+
+/// An entry in the table of APIs.
+pub(crate) struct Route {
+    key: i16,
+    versions: RangeInclusive<i16>,
+    answer: fn(Call) -> LocalFuture<Result<Response, BadRequest>>,
+}
+
+impl Route {
+    pub(crate) const fn of<A: Api>() -> Self {
+        Self {
+            key: A::Request::KEY,
+            versions: A::VERSIONS,
+            answer: |call| {
+                Box::pin(async move {
+                    let response = A::handle(&call, call.request.decode()?).await;
+                    let mut frame = BytesMut::new();
+                    encode_response(&mut frame, call.request.header(), &response)?;
+                    Ok(frame.into())
+                })
+            },
+        }
+    }
+}
+
+impl From<BytesMut> for Response {
+    fn from(frame: BytesMut) -> Self {
+        Self {
+            pieces: vec![frame.freeze()],
+            charges: Vec::new(),
+        }
+    }
+}
+
+/// Starts on any request but a produce.
+pub(crate) fn answer(
+    shard: &Rc<Shard>,
+    client: &Rc<Client>,
+    request: Request,
+) -> Result<LocalFuture<Result<Response, BadRequest>>, BadRequest> {
+    let (api, version) = (request.header().api, request.header().version);
+    let route = routes()
+        .find(|route| route.key == api as i16)
+        // ApiVersions is how a client finds out that its version is wrong.
+        .filter(|route| route.versions.contains(&version) || api == ApiKey::ApiVersions)
+        .ok_or(BadRequest::Unsupported(api, version))?;
+    Ok((route.answer)(Call {
+        shard: Rc::clone(shard),
+        client: Rc::clone(client),
+        version,
+        request,
+    }))
+}
+
+/// A lone node that listens on every address registers none, and goes by the one it was reached at.
+fn address_of(client: &Client, broker: &Broker) -> Endpoint {
+    let mut endpoint = broker.profile.client.clone();
+    let ip = endpoint.host.parse::<std::net::IpAddr>();
+    if ip.is_ok_and(|ip| ip.is_unspecified()) {
+        endpoint.host = client.listener.ip().to_canonical().to_string();
+    }
+    endpoint
+}
+
+/// Whom to name in a reply that tells a client that it asked the wrong broker.
+fn redirection(shard: &Shard, partition: PartitionId, error_code: i16) -> Option<CurrentLeader> {
+    let misdirected = [
+        ResponseError::NotLeaderOrFollower.code(),
+        ResponseError::FencedLeaderEpoch.code(),
+    ];
+    if !misdirected.contains(&error_code) {
+        return None;
+    }
+    let view = shard.view();
+    let state = view.image.partition(partition)?;
+    Some(CurrentLeader {
+        id: state.leader?.0,
+        epoch: state.leader_epoch.0,
+    })
+}
+
+/// The addresses of the `leaders` that a reply names.
+fn endpoints(
+    shard: &Shard,
+    client: &Client,
+    leaders: impl Iterator<Item = CurrentLeader>,
+) -> Vec<skidway_protocol::Endpoint> {
+    let ids: std::collections::BTreeSet<_> = leaders.map(|leader| leader.id).collect();
+    let endpoint = |id| {
+        let view = shard.view();
+        let broker = view.image.broker(skidway_records::NodeId(id))?;
+        let Endpoint { host, port } = address_of(client, broker);
+        let rack = broker.profile.rack.clone();
+        Some(skidway_protocol::Endpoint {
+            id,
+            host,
+            port,
+            rack,
+        })
+    };
+    ids.into_iter().filter_map(endpoint).collect()
+}

@@ -1,0 +1,62 @@
+//! OffsetForLeaderEpoch: where an epoch ends, by which a consumer detects truncation.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
+use skidway_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use skidway_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use skidway_records::{LeaderEpoch, Offset};
+
+use super::{Api, Call};
+use crate::partition::Partition;
+use crate::shard::Shard;
+
+pub(super) struct OffsetForLeaderEpoch;
+
+impl Api for OffsetForLeaderEpoch {
+    type Request = OffsetForLeaderEpochRequest;
+    const VERSIONS: RangeInclusive<i16> = 2..=4;
+
+    async fn handle(call: &Call, request: Self::Request) -> OffsetForLeaderEpochResponse {
+        let mut questions = Vec::new();
+        for asked in &request.topics {
+            let topic = call.shard.topics.named(&asked.topic);
+            questions.extend(asked.partitions.iter().map(|asked| {
+                let id = topic.clone()?.partition_id(asked.partition);
+                Ok((id, asked.clone()))
+            }));
+        }
+        let answers = call.shard.ask_partitions(questions, end_of_epoch).await;
+        let mut answers = answers.into_iter();
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut answers);
+            let partitions = partitions.map(|(asked, answer)| {
+                let (epoch, end) = answer.unwrap_or_default().unzip();
+                EpochEndOffset::default()
+                    .with_partition(asked.partition)
+                    .with_error_code(answer.err().map_or(0, |error| error.code()))
+                    .with_leader_epoch(LeaderEpoch::to_wire(epoch))
+                    .with_end_offset(Offset::to_wire(end))
+            });
+            OffsetForLeaderTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_topic(topic.topic)
+        });
+        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn end_of_epoch(
+    _: Rc<Shard>,
+    partition: Rc<Partition>,
+    asked: OffsetForLeaderPartition,
+) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+    partition.check_epoch(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
+    partition.leadership()?;
+    let epoch = LeaderEpoch::from_wire(asked.leader_epoch);
+    Ok(epoch.and_then(|epoch| partition.log.end_of_epoch(epoch)))
+}

@@ -1,0 +1,295 @@
+//! A client's connection: frames in, replies out in the same order.
+//!
+//! Consecutive produces overlap, so that one flush serves many. Any other request runs alone, after
+//! all that came before it.
+
+mod accept;
+mod alarm;
+mod inbox;
+mod outbox;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use skidway_host::{Charge, Instant, LocalFuture, Socket};
+use skidway_protocol::{ApiKey, LENGTH_SIZE, Request, request_size};
+
+pub(crate) use self::accept::listen;
+use self::alarm::Alarm;
+use self::inbox::{Inbox, Received};
+pub(crate) use self::inbox::{Lease, RequestMemory};
+use self::outbox::Outbox;
+use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
+use crate::shard::Shard;
+
+/// Stock clients pipeline five.
+const MAX_PENDING_PRODUCES: usize = 64;
+
+/// Reads before other connections get a turn.
+const READS_PER_TURN: usize = 2;
+
+/// How long a client may sit on a half-sent request or a half-read reply while others lack memory.
+const HOGGING: Duration = Duration::from_secs(5);
+
+/// Who is at the other end. Every handler is given it.
+pub(crate) struct Client {
+    pub(crate) principal: Principal,
+    pub(crate) address: SocketAddr,
+    /// The address of ours that it connected to.
+    pub(crate) listener: SocketAddr,
+    pub(crate) fetch_session: RefCell<Option<FetchSession>>,
+}
+
+/// Whom a client has proved to be.
+#[derive(Debug)]
+pub(crate) enum Principal {
+    Anonymous,
+}
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+enum Closed {
+    #[error("the client left")]
+    Left,
+    #[error("it was idle")]
+    Idle,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    BadRequest(#[from] BadRequest),
+    #[error("it held memory that others needed, and made no progress")]
+    Hogging,
+}
+
+struct Connection {
+    shard: Rc<Shard>,
+    client: Rc<Client>,
+    socket: Box<dyn Socket>,
+    inbox: Inbox,
+    outbox: Outbox,
+    produces: VecDeque<PendingProduce>,
+    /// The request other than a produce that is being answered.
+    answering: Option<LocalFuture<Result<Response, BadRequest>>>,
+    /// Our place at the shard's gate, for the produce at the front of the inbox.
+    admission: Option<LocalFuture<()>>,
+    /// The client will send no more.
+    hung_up: bool,
+    /// When a request last began or ended.
+    active_at: Instant,
+    alarm: Alarm,
+}
+
+/// What keeps the next request from starting.
+enum Blocked {
+    /// Not all of it has come. Its size may be known.
+    OnBytes(Option<usize>),
+    /// Earlier requests, or the disk.
+    OnWork,
+}
+
+fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
+    let client = Rc::new(Client {
+        principal: Principal::Anonymous,
+        address: socket.peer_address(),
+        listener: socket.local_address(),
+        fetch_session: RefCell::default(),
+    });
+    let mut connection = Connection {
+        shard: Rc::clone(shard),
+        client,
+        socket,
+        inbox: Inbox::default(),
+        outbox: Outbox::default(),
+        produces: VecDeque::new(),
+        answering: None,
+        admission: None,
+        hung_up: false,
+        active_at: shard.host.now(),
+        alarm: Alarm::default(),
+    };
+    shard.metrics().connections.add(1);
+    shard.host.spawn(async move {
+        let closed = poll_fn(|cx| match connection.turn(cx) {
+            Ok(()) => Poll::Pending,
+            Err(closed) => Poll::Ready(closed),
+        });
+        let closed = closed.await;
+        connection.report(&closed);
+        drop(seat);
+    });
+}
+
+impl Connection {
+    /// Does what can be done now, and arranges to be woken for the rest.
+    fn turn(&mut self, cx: &mut Context<'_>) -> Result<(), Closed> {
+        let now = self.shard.host.now();
+        let mut reads = 0;
+        let blocked = loop {
+            let blocked = self.work(cx, now)?;
+            let was_full = self.outbox.is_full();
+            if self.outbox.poll_send(cx, &*self.socket)?.is_ready() && was_full {
+                continue;
+            }
+            let frame = match blocked {
+                // Its replies may still be wanted, but a long poll must not outlive its client.
+                _ if self.hung_up && self.has_nothing_to_finish(&blocked) => {
+                    return Err(Closed::Left);
+                }
+                Blocked::OnBytes(frame) if !self.hung_up => frame,
+                _ => break blocked,
+            };
+            if reads == READS_PER_TURN {
+                if self.socket.poll_readable(cx).is_ready() {
+                    cx.waker().wake_by_ref();
+                }
+                break blocked;
+            }
+            let memory = &self.shard.request_memory;
+            match self.inbox.poll_fill(cx, &*self.socket, memory, frame)? {
+                Poll::Ready(received) => self.hung_up = received == Received::End,
+                Poll::Pending => break blocked,
+            }
+            reads += 1;
+        };
+        self.keep_time(cx, now, &blocked)
+    }
+
+    fn has_nothing_to_finish(&self, blocked: &Blocked) -> bool {
+        matches!(blocked, Blocked::OnBytes(_)) && self.produces.is_empty() && self.outbox.is_empty()
+    }
+
+    /// Finishes and starts requests until one is blocked.
+    fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
+        loop {
+            self.finish_requests(cx, now)?;
+            let limit = self.shard.settings.socket_request_max_bytes;
+            let size = match request_size(self.inbox.bytes(), limit)? {
+                Some(size) if size <= self.inbox.bytes().len() => size,
+                size => return Ok(Blocked::OnBytes(size)),
+            };
+            let key = (ApiKey::Produce as i16).to_be_bytes();
+            let is_produce = self.inbox.bytes()[LENGTH_SIZE..].starts_with(&key);
+            if !self.may_start(cx, is_produce) {
+                return Ok(Blocked::OnWork);
+            }
+            let (frame, lease) = self.inbox.take(size);
+            let request = Request::parse(frame.slice(LENGTH_SIZE..))?;
+            self.shard.metrics().requests.add(1);
+            self.active_at = now;
+            if is_produce {
+                let produce = PendingProduce::start(&self.shard, &request, lease, now)?;
+                self.produces.push_back(produce);
+            } else {
+                self.answering = Some(api::answer(&self.shard, &self.client, request)?);
+            }
+        }
+    }
+
+    fn may_start(&mut self, cx: &mut Context<'_>, is_produce: bool) -> bool {
+        if self.answering.is_some() || self.outbox.is_full() {
+            return false;
+        }
+        if !is_produce {
+            return self.produces.is_empty();
+        }
+        // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
+        let shard = &self.shard;
+        let over_budget = shard.request_memory.is_short()
+            && self
+                .produces
+                .back()
+                .is_some_and(PendingProduce::holds_memory);
+        if over_budget || self.produces.len() == MAX_PENDING_PRODUCES {
+            return false;
+        }
+        if self.admission.is_none() && shard.gate.is_open(shard) {
+            return true;
+        }
+        let queue = || shard.gate.admit(shard, || ()).boxed_local();
+        let admitted = self.admission.get_or_insert_with(queue).poll_unpin(cx);
+        self.admission.take_if(|_| admitted.is_ready()).is_some()
+    }
+
+    fn finish_requests(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), BadRequest> {
+        while let Some(produce) = self.produces.front_mut()
+            && produce.poll(cx, now).is_ready()
+        {
+            produce.reply(&self.shard, &self.client, self.outbox.buffer())?;
+            self.produces.pop_front();
+            self.active_at = now;
+        }
+        if let Some(answering) = &mut self.answering
+            && let Poll::Ready(response) = answering.poll_unpin(cx)
+        {
+            self.answering = None;
+            self.outbox.push(response?);
+            self.active_at = now;
+        }
+        Ok(())
+    }
+
+    /// Enforces the deadlines that have passed, and sets the alarm for the next.
+    fn keep_time(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Instant,
+        blocked: &Blocked,
+    ) -> Result<(), Closed> {
+        let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
+        let working =
+            self.answering.is_some() || self.admission.is_some() || !self.produces.is_empty();
+        if let Some(limit) = self
+            .shard
+            .settings
+            .connections_max_idle
+            .filter(|_| !working)
+        {
+            next = self.active_at + limit;
+            if now >= next {
+                return Err(Closed::Idle);
+            }
+        }
+        let stall = if !self.outbox.is_empty() {
+            Some((self.active_at, self.shard.reply_memory.available() == 0))
+        } else if matches!(blocked, Blocked::OnBytes(_)) {
+            let since = self.inbox.awaits_client_since(now);
+            since.map(|since| (since, self.shard.request_memory.is_short()))
+        } else {
+            None
+        };
+        if let Some((since, others_wait)) = stall {
+            if others_wait && now >= since + HOGGING {
+                return Err(Closed::Hogging);
+            }
+            next = next.min(now + HOGGING / 5);
+        }
+        self.alarm.wake_by(cx, &self.shard.host, next);
+        Ok(())
+    }
+
+    fn report(&self, closed: &Closed) {
+        let Client {
+            address, principal, ..
+        } = &*self.client;
+        let metrics = self.shard.metrics();
+        metrics.connections.subtract(1);
+        if let Closed::BadRequest(_) | Closed::Hogging = closed {
+            metrics.dropped_connections.add(1);
+            // Any client can cause this, so it must not be able to fill the log.
+            let count = metrics.dropped_connections.get();
+            if count <= 100 || count.is_power_of_two() {
+                let cause = closed.to_string();
+                tracing::warn!(%address, ?principal, ?cause, "closed a client's connection");
+            }
+        } else {
+            tracing::debug!(%address, %closed, "a client's connection ended");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Replies on their way out.
+
+use std::collections::VecDeque;
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use skidway_host::{Charge, Socket};
+
+use crate::api::Response;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    queue: VecDeque<Bytes>,
+    /// Small replies, which follow the queue and are sent as one piece.
+    buffer: BytesMut,
+    /// For the records in the queue.
+    charges: Vec<Charge>,
+}
+
+impl Outbox {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.buffer.is_empty()
+    }
+
+    /// Whether to start no more requests until the socket has taken what is here.
+    pub(super) fn is_full(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// Where to write a small reply.
+    pub(super) fn buffer(&mut self) -> &mut BytesMut {
+        self.buffer.reserve(256);
+        &mut self.buffer
+    }
+
+    pub(super) fn push(&mut self, response: Response) {
+        self.seal();
+        self.queue.extend(response.pieces);
+        self.charges.extend(response.charges);
+    }
+
+    /// Ready once all is sent.
+    pub(super) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &dyn Socket,
+    ) -> Poll<io::Result<()>> {
+        self.seal();
+        if !self.queue.is_empty() {
+            ready!(socket.poll_send(cx, &mut self.queue))?;
+            self.charges.clear();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn seal(&mut self) {
+        if !self.buffer.is_empty() {
+            self.queue.push_back(self.buffer.split().freeze());
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Numbers that one thread writes and any may read.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// One reading.
+#[derive(Clone, Copy, Debug)]
+pub struct Metric {
+    /// Its name, without a prefix or a counter's `_total`.
+    pub name: &'static str,
+    /// What it counts, as a sentence without its full stop.
+    pub help: &'static str,
+    /// Whether it only rises.
+    pub kind: MetricKind,
+    /// The shard that it is about, unless it is about the whole node.
+    pub shard: Option<usize>,
+    /// The number.
+    pub value: u64,
+}
+
+/// How a [`Metric`] behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricKind {
+    /// It rises from 0 at start-up.
+    Counter,
+    /// It rises and falls.
+    Gauge,
+}
+
+/// A number with a single writer, which therefore needs no locked instruction.
+#[derive(Default)]
+pub(crate) struct Tally(AtomicU64);
+
+impl Tally {
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub(crate) fn add(&self, amount: usize) {
+        self.set(self.get() + amount as u64);
+    }
+
+    pub(crate) fn subtract(&self, amount: usize) {
+        self.set(self.get() - amount as u64);
+    }
+}
+
+macro_rules! metrics {
+    ($set:ident { $($kind:ident $name:ident $help:literal,)* }) => {
+        #[derive(Default)]
+        pub(crate) struct $set {
+            $(pub(crate) $name: Tally,)*
+        }
+
+        impl $set {
+            pub(crate) fn gather(&self, shard: Option<usize>, into: &mut Vec<Metric>) {
+                into.extend([$(Metric {
+                    name: stringify!($name),
+                    help: $help,
+                    kind: MetricKind::$kind,
+                    shard,
+                    value: self.$name.get(),
+                },)*]);
+            }
+        }
+    };
+}
+
+metrics!(ShardMetrics {
+    Gauge connections "Open client connections",
+    Counter dropped_connections "Client connections closed for a bad request or for hogging memory",
+    Counter requests "Requests from clients",
+    Counter produce_requests "Produce requests",
+    Counter fetch_requests "Fetch requests",
+    Counter forwarded_batches "Produced batches passed to the shard that owns their partition",
+    Counter produced_records "Records appended as leader",
+    Counter produced_bytes "Bytes of batches appended as leader",
+    Counter refused_batches "Produced batches answered with an error",
+    Counter fetched_bytes "Bytes of batches read for consumers",
+    Counter replicated_out_bytes "Bytes of batches sent to followers",
+    Counter replicated_in_bytes "Bytes of batches appended as follower",
+    Counter isr_changes "Changes to the in-sync replicas of partitions that it leads",
+    Counter truncations "Times that a follower cut its log back to match its leader's",
+    Counter damage_found "Times that flushed data was found damaged",
+    Counter repairs "Times that damaged data was replaced from another replica",
+    Counter journal_writes "Writes to the journal",
+    Counter journal_recycles "Journal files freed for reuse",
+    Counter segment_writes "Writes to segments",
+    Counter disk_written_bytes "Bytes written to the journal and to segments",
+    Counter disk_read_bytes "Bytes of batches read from disk",
+    Counter checkpoints "Checkpoints written",
+    Counter segments_removed "Segments removed from the start of a log",
+    Gauge partitions "Replicas that it holds",
+    Gauge leaders "Replicas that lead",
+    Gauge under_replicated_partitions "Partitions that it leads with a replica out of sync",
+    Gauge damaged_partitions "Replicas with damage that is not repaired yet",
+    Gauge log_bytes "Bytes in its logs",
+    Gauge log_memory_bytes "Memory held by batches, unwritten or cached",
+    Gauge request_memory_bytes "Memory held by requests",
+    Gauge reply_memory_bytes "Memory held by fetch replies",
+});
+
+metrics!(NodeMetrics {
+    Gauge active_controller "1 while this node is the active controller",
+    Counter controller_elections "Terms of the quorum in which it knew an active controller",
+    Counter metadata_snapshots "Snapshots of the metadata that it took",
+    Counter metadata_snapshots_installed "Snapshots of the metadata that it was sent",
+    Gauge metadata_index "The entry of the metadata log that its shards have applied",
+    Counter leader_changes "Times that it saw a partition get another leader",
+    Gauge offline_partitions "Partitions in the cluster that have no leader",
+    Gauge active_brokers "Brokers in the cluster that are not fenced",
+});

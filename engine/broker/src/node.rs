@@ -1,0 +1,222 @@
+//! Starting a node, and watching it from outside.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use skidway_cluster::replication::Pace;
+use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
+use skidway_settings::{Address, Settings};
+
+use crate::metrics::{Metric, NodeMetrics, ShardMetrics};
+use crate::post::Post;
+use crate::{shard, supervisor};
+
+/// How much of its machine a node may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    /// The threads that serve partitions and clients. A node that is only a controller has none.
+    pub shards: usize,
+    /// Bytes for buffers and cache, for all shards together.
+    pub memory: usize,
+    /// The process's limit on file descriptors, which logs and connections share.
+    pub open_files: usize,
+}
+
+/// The ports that a node has bound.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    /// For clients, unless the node is only a controller.
+    pub clients: Option<SocketAddr>,
+    /// For other nodes, unless it is alone.
+    pub peers: Option<SocketAddr>,
+}
+
+/// A step in a node's life, in this order.
+#[derive(Debug)]
+pub enum Event {
+    /// Its logs are recovered and its ports are bound. It may yet have to wait for its cluster.
+    Listening(Addresses),
+    /// It has joined its cluster, and answers clients.
+    Serving,
+    /// It has stopped or failed to start. Its threads are about to end.
+    Stopped(Result<(), NodeError>),
+}
+
+/// Why a node could not start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    /// The data directory is unusable.
+    #[error(transparent)]
+    DataDir(#[from] skidway_storage::OpenError),
+    /// The clients' port could not be bound.
+    #[error(
+        "cannot listen for clients on {address}: {error}; stop what holds that port, or choose \
+         another address with --listen"
+    )]
+    Listen {
+        /// The address asked for.
+        address: Address,
+        /// The system's answer.
+        error: io::Error,
+    },
+    /// The metadata or the peer port is unusable.
+    #[error(transparent)]
+    Control(#[from] skidway_control::StartError),
+    /// The cluster won't have this node.
+    #[error(transparent)]
+    Refused(#[from] skidway_control::Fatal),
+}
+
+/// Whether a node should be restarted, and whether it should be relied on.
+#[derive(Clone, Copy, Debug)]
+pub struct Health {
+    /// Its shards and its disk make progress.
+    pub live: bool,
+    /// It serves, and is in the ISR of all its partitions.
+    pub ready: Result<(), NotReady>,
+}
+
+/// What a node is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotReady {
+    /// It is reading what came after its last checkpoint.
+    #[error("recovering its logs")]
+    Recovering,
+    /// It has not registered, or has been fenced.
+    #[error("waiting for the controller")]
+    Joining,
+    /// Some of its replicas are out of sync.
+    #[error("catching up with its partitions' leaders")]
+    CatchingUp,
+    /// It has been asked to stop.
+    #[error("shutting down")]
+    Stopping,
+}
+
+const READINESS: [Result<(), NotReady>; 5] = [
+    Err(NotReady::Recovering),
+    Err(NotReady::Joining),
+    Err(NotReady::CatchingUp),
+    Err(NotReady::Stopping),
+    Ok(()),
+];
+
+/// All that a node's threads share. None of it is on the path of a record that is in sync.
+pub(crate) struct Shared {
+    pub(crate) resources: Resources,
+    pub(crate) metrics: NodeMetrics,
+    pub(crate) shards: Box<[ShardVitals]>,
+    /// For `replica.catch.up.rate`.
+    pub(crate) catch_up: Pace,
+    pub(crate) leader_throttle: Pace,
+    pub(crate) follower_throttle: Pace,
+    pub(crate) live: AtomicBool,
+    readiness: AtomicU8,
+}
+
+/// What one shard tells the rest. It is aligned so that shards share no cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct ShardVitals {
+    pub(crate) metrics: ShardMetrics,
+    /// The last instant, in nanoseconds, at which both the shard and its disk were working.
+    pub(crate) progressed_at: AtomicU64,
+    pub(crate) disk_full: AtomicBool,
+}
+
+impl Shared {
+    pub(crate) fn set_readiness(&self, readiness: Result<(), NotReady>) {
+        let index = READINESS.iter().position(|&known| known == readiness);
+        (self.readiness).store(index.expect("all are listed") as u8, Relaxed);
+    }
+}
+
+/// A running node. Dropping the handle leaves it running.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<Shared>,
+    stop: Arc<dyn Bell>,
+}
+
+/// Starts a node's threads on `machine`, and returns without waiting for them.
+///
+/// `on_event` is called on the controller's thread, and must not block.
+pub fn start(
+    machine: &dyn Machine,
+    settings: Settings,
+    mut resources: Resources,
+    on_event: impl Fn(Event) + Send + Sync + 'static,
+) -> io::Result<Node> {
+    resources.shards = match settings.roles.broker {
+        true => resources.shards.max(1),
+        false => 0,
+    };
+    let shared = Arc::new(Shared {
+        resources,
+        metrics: NodeMetrics::default(),
+        shards: (0..resources.shards).map(|_| <_>::default()).collect(),
+        catch_up: Pace::default(),
+        leader_throttle: Pace::default(),
+        follower_throttle: Pace::default(),
+        live: AtomicBool::new(true),
+        readiness: AtomicU8::new(0),
+    });
+    let node = Node {
+        shared: Arc::clone(&shared),
+        stop: machine.bell()?,
+    };
+
+    let mut mailboxes = mail::connect(machine, resources.shards + 1)?;
+    let last = mailboxes.pop().expect("the controller has a mailbox");
+    for (index, mailbox) in mailboxes.into_iter().enumerate() {
+        let (shared, settings) = (Arc::clone(&shared), settings.clone());
+        let main = move |host: Host| {
+            let post = Post::open(host.clone(), mailbox);
+            Box::pin(shard::run(host, post, index, shared, settings)) as _
+        };
+        machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
+    }
+    let stop = Arc::clone(&node.stop);
+    let main = move |host: Host| {
+        let post = Post::open(host.clone(), last);
+        Box::pin(supervisor::run(
+            host,
+            post,
+            shared,
+            settings,
+            stop.listen(),
+            Box::new(on_event),
+        )) as _
+    };
+    machine.spawn(ThreadRole::Controller, Box::new(main))?;
+    Ok(node)
+}
+
+impl Node {
+    /// Asks it to hand its leaderships over, flush and stop. [`Event::Stopped`] says when it has.
+    pub fn shut_down(&self) {
+        self.stop.ring();
+    }
+
+    /// How it is.
+    pub fn health(&self) -> Health {
+        Health {
+            live: self.shared.live.load(Relaxed),
+            ready: READINESS[usize::from(self.shared.readiness.load(Relaxed))],
+        }
+    }
+
+    /// Its counters and gauges, without disturbing a shard. Gauges may be half a second old.
+    pub fn metrics(&self) -> Vec<Metric> {
+        let mut all = Vec::new();
+        self.shared.metrics.gather(None, &mut all);
+        for (index, shard) in self.shared.shards.iter().enumerate() {
+            shard.metrics.gather(Some(index), &mut all);
+        }
+        all.sort_by_key(|metric| metric.name);
+        all
+    }
+}

@@ -1,0 +1,159 @@
+//! Following a leader: doing as it orders, and reporting what is stored.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use skidway_cluster::replication::{Action, Order, Position, Push, Report, Round, State};
+use skidway_records::{LeaderEpoch, NodeId, Offset};
+
+use super::{Partition, Role};
+use crate::replication::{FeedId, Feeds};
+use crate::shard::Shard;
+
+/// Following one leader in one epoch.
+pub(super) struct Following {
+    leader: NodeId,
+    pub(super) epoch: LeaderEpoch,
+    /// The connection and round that last asked us. Orders from any other are late, and refused.
+    obeying: Cell<Option<(FeedId, Round)>>,
+    /// The leader has pushed since it last asked, so our log is a prefix of its own.
+    matched: Cell<bool>,
+}
+
+impl Following {
+    pub(super) fn new(leader: NodeId, epoch: LeaderEpoch) -> Rc<Self> {
+        Rc::new(Self {
+            leader,
+            epoch,
+            obeying: Cell::new(None),
+            matched: Cell::new(false),
+        })
+    }
+
+    pub(super) fn on_progress(&self, partition: &Partition) {
+        self.report(partition, State::Stored(partition.stored()));
+    }
+
+    fn report(&self, partition: &Partition, state: State) {
+        if let (Some((feed, round)), Some(shard)) = (self.obeying.get(), partition.shard.upgrade())
+        {
+            let report = Report {
+                partition: partition.id,
+                round,
+                state,
+            };
+            Feeds::report(&shard, feed, report);
+        }
+    }
+
+    fn report_position(&self, shard: &Shard, partition: &Partition) {
+        let log = &partition.log;
+        // The leader may count only flushed records, and would otherwise wait out `flush.ms`.
+        log.request_flush();
+        let last = (log.start() < log.end()).then(|| log.end() + -1);
+        let position = Position {
+            broker_epoch: shard.sender().epoch,
+            last_epoch: last.and_then(|last| log.epoch_at(last)),
+            end: log.end(),
+            stored: partition.stored(),
+        };
+        self.report(partition, State::Position(position));
+    }
+}
+
+impl Partition {
+    /// Whether it follows a leader whose log it is known to share.
+    pub(crate) fn is_following(&self) -> bool {
+        matches!(&*self.role.borrow(), Role::Follower(following) if following.matched.get())
+    }
+
+    /// Carries out an order that came from `feed`, or says that it won't.
+    pub(crate) fn obey(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        feed: FeedId,
+        order: Order,
+        batches: Bytes,
+    ) -> bool {
+        let Role::Follower(following) = self.role() else {
+            return false;
+        };
+        match order.action {
+            Action::Ask(epoch) if (feed.node, epoch) == (following.leader, following.epoch) => {
+                following.obeying.set(Some((feed, order.round)));
+                following.report_position(shard, self);
+            }
+            _ if following.obeying.get() != Some((feed, order.round)) => return false,
+            Action::Ask(_) | Action::Lend(_) => return false,
+            Action::Truncate(epoch, end) => {
+                let ours = self.log.end_of_epoch(epoch).map_or(end, |(_, ours)| ours);
+                self.cut(shard, following, Cut::Tail(end.min(ours)));
+            }
+            Action::Reset(start) => self.cut(shard, following, Cut::All(start)),
+            Action::Append(push) => {
+                following
+                    .matched
+                    .set(self.append_pushed(shard, push, batches));
+                if !following.matched.get() {
+                    following.obeying.set(None);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    fn append_pushed(&self, shard: &Shard, push: Push, batches: Bytes) -> bool {
+        let log = &self.log;
+        if push.from != log.end() {
+            return false;
+        }
+        log.set_purged_below(push.purged_below);
+        if !batches.is_empty() {
+            if let Err(error) = log.append_replicated(batches, shard.wall_clock(), push.flush) {
+                tracing::debug!(partition = ?self.id, %error, "cannot append what the leader sent");
+                self.note_refusal(&error);
+                return false;
+            }
+            shard.metrics().replicated_in_bytes.add(push.size);
+        }
+        self.raise_high_watermark(push.high_watermark.min(log.end()));
+        let start = push.log_start.min(log.high_watermark());
+        if start > log.start() {
+            // The leader repeats it after a restart, so nothing waits for it to be durable.
+            drop(log.advance_start(start));
+        }
+        true
+    }
+
+    fn cut(self: &Rc<Self>, shard: &Rc<Shard>, following: Rc<Following>, cut: Cut) {
+        following.matched.set(false);
+        self.set_role(Role::Cutting);
+        let (owner, partition) = (Rc::clone(shard), Rc::clone(self));
+        shard.host.spawn(async move {
+            let (id, log) = (partition.id, &partition.log);
+            match cut {
+                Cut::Tail(end) => {
+                    if end < log.high_watermark() {
+                        tracing::error!(?id, %end, "the leader lacks committed records; cutting ours");
+                    }
+                    log.truncate(end).await;
+                }
+                Cut::All(start) => log.reset(start).await,
+            }
+            partition.role.replace(Role::Follower(Rc::clone(&following)));
+            partition.take_up_role(&owner);
+            if matches!(partition.role(), Role::Follower(now) if Rc::ptr_eq(&now, &following)) {
+                following.report_position(&owner, &partition);
+            }
+        });
+    }
+}
+
+enum Cut {
+    /// The records from this offset on.
+    Tail(Offset),
+    /// Everything, to begin again at this offset.
+    All(Offset),
+}

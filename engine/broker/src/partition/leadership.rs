@@ -1,0 +1,247 @@
+//! Leading a partition: the streams to its followers, and the producers that wait for them.
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use skidway_cluster::replication::{Leader, Membership};
+use skidway_cluster::{IsrChange, IsrMember, Nodes};
+use skidway_host::Instant;
+use skidway_protocol::ResponseError;
+use skidway_records::{LeaderEpoch, Offset};
+use slab::Slab;
+
+use super::{Assignment, Partition};
+use crate::replication::Stream;
+use crate::shard::Shard;
+
+/// What a producer waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acks {
+    None,
+    /// Our own write.
+    Leader,
+    /// The high watermark.
+    All,
+}
+
+impl Acks {
+    pub(crate) fn from_wire(acks: i16) -> Option<Self> {
+        match acks {
+            0 => Some(Self::None),
+            1 => Some(Self::Leader),
+            -1 => Some(Self::All),
+            _ => None,
+        }
+    }
+}
+
+/// Lasts for as long as this replica leads without a break, over any number of leader epochs.
+/// Its log only grows meanwhile, so an offset names the same record throughout.
+pub(crate) struct Leadership {
+    rules: RefCell<Leader>,
+    epoch: Cell<Option<LeaderEpoch>>,
+    isr: RefCell<Nodes>,
+    streams: RefCell<Vec<Rc<Stream>>>,
+    written: Cell<Offset>,
+    committed: Cell<Offset>,
+    ended: Cell<bool>,
+    waiting: RefCell<Slab<Waiter>>,
+}
+
+struct Waiter {
+    acks: Acks,
+    end: Offset,
+    waker: Waker,
+}
+
+fn membership(assignment: &Assignment) -> Membership<'_> {
+    Membership {
+        partition_epoch: assignment.epoch,
+        replicas: &assignment.replicas,
+        isr: &assignment.isr,
+        min_isr: assignment.min_isr.into(),
+    }
+}
+
+fn fresh_rules(shard: &Shard, partition: &Partition, assignment: &Assignment) -> Leader {
+    let (log, membership) = (&partition.log, membership(assignment));
+    Leader::new(shard.node_id(), membership, log.high_watermark(), log.end())
+}
+
+impl Leadership {
+    pub(super) fn new(shard: &Shard, partition: &Partition, assignment: &Assignment) -> Rc<Self> {
+        Rc::new(Self {
+            rules: RefCell::new(fresh_rules(shard, partition, assignment)),
+            epoch: Cell::new(None),
+            isr: RefCell::new(assignment.isr.clone()),
+            streams: RefCell::default(),
+            written: Cell::default(),
+            committed: Cell::default(),
+            ended: Cell::new(false),
+            waiting: RefCell::default(),
+        })
+    }
+
+    /// Takes in the controller's latest decision, which still has us lead.
+    pub(super) fn adopt(
+        &self,
+        shard: &Rc<Shard>,
+        partition: &Rc<Partition>,
+        assignment: &Assignment,
+    ) {
+        let epoch = assignment.leader_epoch;
+        if self.epoch.replace(Some(epoch)) != Some(epoch) {
+            // Another may have led in an epoch that we never saw, and cut the followers' logs.
+            self.rules
+                .replace(fresh_rules(shard, partition, assignment));
+            self.streams.take();
+            partition.log.begin_epoch(epoch);
+        }
+        self.rules_mut().on_membership(membership(assignment));
+        if self.isr.replace(assignment.isr.clone()) != assignment.isr {
+            shard.metrics().isr_changes.add(1);
+        }
+        let mut streams = self.streams.take();
+        streams.retain(|stream| assignment.replicas.contains(&stream.follower()));
+        for &node in &assignment.replicas {
+            if node != shard.node_id() && streams.iter().all(|stream| stream.follower() != node) {
+                streams.push(Stream::open(shard, partition, node));
+            }
+        }
+        self.streams.replace(streams);
+        self.on_progress(partition);
+    }
+
+    pub(super) fn end(&self) {
+        self.ended.set(true);
+        self.streams.take();
+        self.wake_settled();
+    }
+
+    pub(crate) fn rules(&self) -> Ref<'_, Leader> {
+        self.rules.borrow()
+    }
+
+    pub(crate) fn rules_mut(&self) -> RefMut<'_, Leader> {
+        self.rules.borrow_mut()
+    }
+
+    /// Has every follower sent whatever it hasn't heard yet.
+    pub(super) fn nudge_followers(&self) {
+        self.streams.borrow().iter().for_each(Stream::nudge);
+    }
+
+    /// Draws the consequences of any replica having stored more.
+    pub(crate) fn on_progress(&self, partition: &Partition) {
+        let stored = partition.stored();
+        let committed = self.rules_mut().advance(partition.durable(stored));
+        self.written.set(stored.written);
+        self.committed.set(committed);
+        self.wake_settled();
+        partition.raise_high_watermark(committed);
+        self.nudge_followers();
+    }
+
+    /// Proposes a new ISR, if it should change.
+    pub(crate) fn review(&self, shard: &Shard, partition: &Partition, now: Instant) {
+        if self.streams.borrow().is_empty() {
+            return;
+        }
+        let may_join = |node, epoch| {
+            let image = &shard.view().image;
+            image.is_active(node) && image.broker(node).is_some_and(|it| it.epoch == epoch)
+        };
+        let (end, max_lag) = (partition.log.end(), shard.settings.replica_lag_time_max);
+        if let Some(proposal) = self.rules_mut().review(now, end, max_lag, may_join) {
+            let members = proposal.isr.into_iter();
+            let members = members.map(|(node, epoch)| IsrMember { node, epoch });
+            shard.duties.change_isr(IsrChange {
+                partition: partition.id,
+                leader_epoch: partition.leader_epoch(),
+                partition_epoch: proposal.partition_epoch,
+                isr: members.collect(),
+            });
+        }
+    }
+
+    /// Completes when the records before `end` may be acknowledged, or never can be by us.
+    pub(crate) fn ticket(self: &Rc<Self>, acks: Acks, end: Offset) -> Ticket {
+        Ticket {
+            leadership: Rc::clone(self),
+            acks,
+            end,
+            key: None,
+        }
+    }
+
+    fn outcome(&self, acks: Acks, end: Offset) -> Option<Result<(), ResponseError>> {
+        let reached = match acks {
+            Acks::None => end,
+            Acks::Leader => self.written.get(),
+            Acks::All => self.committed.get(),
+        };
+        if reached >= end {
+            Some(Ok(()))
+        } else if self.ended.get() {
+            Some(Err(ResponseError::NotLeaderOrFollower))
+        } else if acks == Acks::All && !self.rules().has_min_isr() {
+            Some(Err(ResponseError::NotEnoughReplicasAfterAppend))
+        } else {
+            None
+        }
+    }
+
+    fn wake_settled(&self) {
+        let waiting = self.waiting.borrow();
+        for (_, waiter) in waiting.iter().take(waiting.len()) {
+            if self.outcome(waiter.acks, waiter.end).is_some() {
+                waiter.waker.wake_by_ref();
+            }
+        }
+    }
+}
+
+/// An acknowledgement to come.
+pub(crate) struct Ticket {
+    leadership: Rc<Leadership>,
+    acks: Acks,
+    end: Offset,
+    key: Option<usize>,
+}
+
+impl Ticket {
+    /// What has come of it, if anything yet.
+    pub(crate) fn outcome(&self) -> Option<Result<(), ResponseError>> {
+        self.leadership.outcome(self.acks, self.end)
+    }
+}
+
+impl Future for Ticket {
+    type Output = Result<(), ResponseError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        if let Some(outcome) = this.outcome() {
+            return Poll::Ready(outcome);
+        }
+        let mut waiting = this.leadership.waiting.borrow_mut();
+        match this.key {
+            Some(key) => waiting[key].waker.clone_from(cx.waker()),
+            None => {
+                let (acks, end, waker) = (this.acks, this.end, cx.waker().clone());
+                this.key = Some(waiting.insert(Waiter { acks, end, waker }));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.leadership.waiting.borrow_mut().remove(key);
+        }
+    }
+}

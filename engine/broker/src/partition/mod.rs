@@ -1,0 +1,355 @@
+//! One replica of a partition: its log, and its role as the metadata gives it.
+
+mod following;
+mod leadership;
+mod produce;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::ops::Range;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use skidway_cluster::replication::Stored;
+use skidway_cluster::{EpochStart, LogEnd, LogReport, Resignation};
+use skidway_host::{Instant, Signal};
+use skidway_protocol::ResponseError;
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+use skidway_settings::TopicConfig;
+use skidway_storage::{Log, LogConfig, Observer, ReadError};
+use slab::Slab;
+
+use self::following::Following;
+pub(crate) use self::leadership::{Acks, Leadership, Ticket};
+pub(crate) use self::produce::{Offer, Refusal};
+use crate::replication;
+use crate::shard::Shard;
+use crate::supervisor::PlacedTopic;
+
+/// What the controller has decided about a partition.
+pub(crate) type Assignment = Arc<skidway_cluster::Partition>;
+
+pub(crate) struct Partition {
+    pub(crate) id: PartitionId,
+    pub(crate) log: Rc<Log>,
+    shard: Weak<Shard>,
+    shard_index: usize,
+    /// Whether the topic is the brokers' own, which is flushed whatever its config says.
+    internal: bool,
+    config: RefCell<Arc<TopicConfig>>,
+    assignment: RefCell<Assignment>,
+    role: RefCell<Role>,
+    /// Raised when a consumer may have something to hear.
+    watchers: RefCell<Slab<Rc<Signal>>>,
+    /// The disk has refused an append since the last inspection.
+    found_disk_full: Cell<bool>,
+    repairing: Cell<bool>,
+}
+
+#[derive(Clone)]
+enum Role {
+    /// It has no leader, or has been deleted.
+    Idle,
+    Leader(Rc<Leadership>),
+    Follower(Rc<Following>),
+    /// Its log is being cut back. Whatever the metadata says meanwhile takes effect afterwards.
+    Cutting,
+}
+
+/// Keeps a signal among a partition's watchers.
+pub(crate) struct Watch<'a> {
+    partition: &'a Partition,
+    key: usize,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.partition.watchers.borrow_mut().remove(self.key);
+    }
+}
+
+impl Partition {
+    /// Opens its log. It has no role until it is [updated](Self::update).
+    pub(crate) fn open(
+        shard: &Rc<Shard>,
+        id: PartitionId,
+        topic: &PlacedTopic,
+        assignment: &Assignment,
+    ) -> Rc<Self> {
+        let config = log_config(&topic.config);
+        let partition = Rc::new_cyclic(|this: &Weak<Self>| Self {
+            id,
+            log: (shard.store).open(id, &topic.metadata.name, config, this.clone()),
+            shard: Rc::downgrade(shard),
+            shard_index: shard.index,
+            internal: topic.metadata.is_internal(),
+            config: RefCell::new(Arc::clone(&topic.config)),
+            assignment: RefCell::new(Arc::clone(assignment)),
+            role: RefCell::new(Role::Idle),
+            watchers: RefCell::default(),
+            found_disk_full: Cell::new(false),
+            repairing: Cell::new(false),
+        });
+        partition.repair_if_damaged(shard);
+        partition
+    }
+
+    /// Takes in the latest metadata.
+    pub(crate) fn update(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        config: &Arc<TopicConfig>,
+        assignment: &Assignment,
+    ) {
+        if !Arc::ptr_eq(config, &self.config.replace(Arc::clone(config))) {
+            self.log.set_config(log_config(config));
+            if self.awaits_flush() {
+                self.log.request_flush();
+            }
+        }
+        self.assignment.replace(Arc::clone(assignment));
+        if !matches!(self.role(), Role::Cutting) {
+            self.take_up_role(shard);
+        }
+    }
+
+    fn take_up_role(self: &Rc<Self>, shard: &Rc<Shard>) {
+        let assignment = self.assignment();
+        let role = match (assignment.leader, self.role()) {
+            (None, _) => Role::Idle,
+            (Some(leader), role) if leader == shard.node_id() => Role::Leader(match role {
+                Role::Leader(leadership) => leadership,
+                _ => Leadership::new(shard, self, &assignment),
+            }),
+            (Some(_), Role::Follower(following)) if following.epoch == assignment.leader_epoch => {
+                Role::Follower(following)
+            }
+            (Some(leader), _) => Role::Follower(Following::new(leader, assignment.leader_epoch)),
+        };
+        self.set_role(role.clone());
+        match role {
+            Role::Leader(leadership) => leadership.adopt(shard, self, &assignment),
+            _ => self.report_log_if_asked(shard),
+        }
+    }
+
+    fn set_role(&self, role: Role) {
+        let leads = matches!(role, Role::Leader(_));
+        if let Role::Leader(leadership) = self.role.replace(role)
+            && !leads
+        {
+            leadership.end();
+        }
+        self.wake_watchers();
+    }
+
+    fn role(&self) -> Role {
+        self.role.borrow().clone()
+    }
+
+    /// Gives up its role now, and its files when the future is awaited.
+    pub(crate) fn delete(self: Rc<Self>) -> impl Future<Output = ()> {
+        let gone = skidway_cluster::Partition {
+            leader: None,
+            replicas: Default::default(),
+            ..(*self.assignment()).clone()
+        };
+        self.assignment.replace(Arc::new(gone));
+        self.set_role(Role::Idle);
+        async move { self.log.delete().await }
+    }
+
+    pub(crate) fn shard_index(&self) -> usize {
+        self.shard_index
+    }
+
+    pub(crate) fn config(&self) -> Ref<'_, Arc<TopicConfig>> {
+        self.config.borrow()
+    }
+
+    pub(crate) fn assignment(&self) -> Assignment {
+        Arc::clone(&self.assignment.borrow())
+    }
+
+    pub(crate) fn leader_epoch(&self) -> LeaderEpoch {
+        self.assignment.borrow().leader_epoch
+    }
+
+    pub(crate) fn leadership(&self) -> Result<Rc<Leadership>, ResponseError> {
+        match &*self.role.borrow() {
+            Role::Leader(leadership) => Ok(Rc::clone(leadership)),
+            _ => Err(ResponseError::NotLeaderOrFollower),
+        }
+    }
+
+    /// Whether a record counts as stored only once it is flushed.
+    pub(crate) fn awaits_flush(&self) -> bool {
+        self.internal || !self.config().write_caching
+    }
+
+    pub(crate) fn stored(&self) -> Stored {
+        Stored {
+            written: self.log.written(),
+            flushed: self.log.flushed(),
+        }
+    }
+
+    /// How far a log that is `stored` so holds its records as durably as the topic promises.
+    pub(crate) fn durable(&self, stored: Stored) -> Offset {
+        match self.awaits_flush() {
+            true => stored.flushed,
+            false => stored.written,
+        }
+    }
+
+    /// Refuses a client that believes in another leader epoch than ours.
+    pub(crate) fn check_epoch(&self, theirs: Option<LeaderEpoch>) -> Result<(), ResponseError> {
+        match theirs {
+            Some(epoch) if epoch < self.leader_epoch() => Err(ResponseError::FencedLeaderEpoch),
+            Some(epoch) if epoch > self.leader_epoch() => Err(ResponseError::UnknownLeaderEpoch),
+            _ => Ok(()),
+        }
+    }
+
+    /// The error for an offset beyond this log. A follower may merely be behind, and must not make
+    /// a consumer reset its position.
+    pub(crate) fn past_the_end(&self) -> ResponseError {
+        (self.leadership().err()).unwrap_or(ResponseError::OffsetOutOfRange)
+    }
+
+    /// An in-sync follower in `rack` for a consumer at `offset`, if we lead from another rack.
+    pub(crate) fn follower_in_rack(
+        &self,
+        shard: &Shard,
+        rack: &str,
+        offset: Offset,
+    ) -> Option<NodeId> {
+        let (leadership, view) = (self.leadership().ok()?, shard.view());
+        let in_rack = |&node: &NodeId| {
+            let broker = view.image.broker(node);
+            broker.is_some_and(|broker| broker.profile.rack.as_deref() == Some(rack))
+        };
+        let nearer = leadership.rules().readable_followers(offset).find(in_rack);
+        nearer.filter(|_| !in_rack(&shard.node_id()))
+    }
+
+    /// Has `signal` raised whenever the high watermark, the log's start or the role changes.
+    pub(crate) fn watch(&self, signal: &Rc<Signal>) -> Watch<'_> {
+        Watch {
+            key: self.watchers.borrow_mut().insert(Rc::clone(signal)),
+            partition: self,
+        }
+    }
+
+    fn wake_watchers(&self) {
+        let watchers = self.watchers.borrow();
+        if !watchers.is_empty() {
+            watchers.iter().for_each(|(_, signal)| signal.raise());
+        }
+    }
+
+    /// Says whether that raised it.
+    fn raise_high_watermark(&self, offset: Offset) -> bool {
+        let rises = offset > self.log.high_watermark();
+        if rises {
+            self.log.set_high_watermark(offset);
+            self.wake_watchers();
+        }
+        rises
+    }
+
+    /// The regular check for what no event announces.
+    pub(crate) fn inspect(&self, shard: &Shard, now: Instant) {
+        if self.found_disk_full.take() {
+            self.resign(shard);
+        }
+        match self.leadership() {
+            Ok(leadership) => leadership.review(shard, self, now),
+            Err(_) => self.report_log_if_asked(shard),
+        }
+    }
+
+    /// Asks to leave the ISR, if that leaves anyone to carry on.
+    pub(crate) fn resign(&self, shard: &Shard) {
+        let assignment = self.assignment();
+        if assignment.isr.len() > 1 && assignment.isr.contains(&shard.node_id()) {
+            shard.duties.resign(Resignation {
+                partition: self.id,
+                leader_epoch: assignment.leader_epoch,
+                complete: !self.is_damaged(),
+            });
+        }
+    }
+
+    fn report_log_if_asked(&self, shard: &Shard) {
+        if !self.assignment.borrow().awaits_log_ends() || !matches!(self.role(), Role::Idle) {
+            return;
+        }
+        // The controller will rely on what it hears, so it must hear only of what can't be lost.
+        if self.log.flushed() < self.log.end() {
+            return self.log.request_flush();
+        }
+        let epochs = self.log.epochs();
+        let epochs = epochs.map(|(epoch, start)| EpochStart { epoch, start });
+        shard.duties.report_log(LogReport {
+            partition: self.id,
+            leader_epoch: self.leader_epoch(),
+            log: LogEnd {
+                end: self.log.end(),
+                epochs: epochs.collect(),
+            },
+        });
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.repairing.get()
+    }
+
+    fn repair_if_damaged(self: &Rc<Self>, shard: &Rc<Shard>) {
+        if self.log.damage().is_empty() || self.repairing.replace(true) {
+            return;
+        }
+        let (owner, partition) = (Rc::clone(shard), Rc::clone(self));
+        shard.host.spawn(async move {
+            replication::repair(&owner, &partition).await;
+            partition.repairing.set(false);
+        });
+    }
+}
+
+impl Observer for Partition {
+    fn progressed(&self, _: PartitionId) {
+        match self.role() {
+            Role::Leader(leadership) => leadership.on_progress(self),
+            Role::Follower(following) => following.on_progress(self),
+            Role::Idle | Role::Cutting => {}
+        }
+    }
+
+    fn damaged(&self, id: PartitionId, _: Range<Offset>) {
+        if let Some(shard) = self.shard.upgrade()
+            && let Ok(partition) = shard.topics.here(id)
+        {
+            partition.repair_if_damaged(&shard);
+        }
+    }
+}
+
+/// What a consumer is told when a read fails.
+pub(crate) fn read_error(error: ReadError) -> ResponseError {
+    match error {
+        ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
+        ReadError::Damaged(_) => ResponseError::KafkaStorageError,
+        ReadError::Deleted => ResponseError::NotLeaderOrFollower,
+    }
+}
+
+fn log_config(config: &TopicConfig) -> LogConfig {
+    LogConfig {
+        segment_bytes: config.segment_bytes,
+        segment_age: config.segment_age,
+        retention: config.retention.filter(|_| config.cleanup.delete),
+        retention_bytes: config.retention_bytes.filter(|_| config.cleanup.delete),
+        flush_interval: config.flush_interval,
+        flush_messages: config.flush_messages,
+    }
+}

@@ -1,0 +1,164 @@
+//! Appending a producer's batch as leader.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skidway_protocol::ResponseError;
+use skidway_records::{
+    Codec, Compression, InvalidBatch, Offset, Rules, Timestamp, TimestampType, ValidBatch,
+};
+use skidway_settings::TopicConfig;
+use skidway_storage::{AppendError, Appended};
+
+use super::{Acks, Leadership, Partition, Ticket};
+use crate::shard::Shard;
+
+/// One partition's part of a Produce request.
+pub(crate) struct Offer<'a> {
+    pub(crate) records: &'a Bytes,
+    pub(crate) acks: Acks,
+    pub(crate) allow_zstd: bool,
+    /// Its producer's first batch was lately turned away.
+    pub(crate) may_overtake: bool,
+}
+
+/// A batch that is in the log, but may not be acknowledged before its ticket says so.
+pub(crate) struct Accepted {
+    pub(crate) base: Offset,
+    pub(crate) append_time: Option<Timestamp>,
+    pub(crate) log_start: Offset,
+    pub(crate) ticket: Option<Ticket>,
+}
+
+/// Why a batch changed nothing.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error(transparent)]
+    Plain(#[from] ResponseError),
+    #[error(transparent)]
+    Invalid(#[from] InvalidBatch),
+    #[error(transparent)]
+    Log(#[from] AppendError),
+}
+
+impl Refusal {
+    pub(crate) fn code(&self) -> i16 {
+        match self {
+            Self::Plain(error) => error.code(),
+            Self::Invalid(invalid) => invalid.code(),
+            Self::Log(error) => append_error(error).code(),
+        }
+    }
+
+    /// Whether the same batch may well be accepted a moment later.
+    pub(crate) fn is_passing(&self) -> bool {
+        match self {
+            Self::Plain(error) => error.is_retriable(),
+            Self::Invalid(_) => false,
+            Self::Log(error) => append_error(error).is_retriable(),
+        }
+    }
+
+    /// Whether the fault lies with the batch, rather than with the choice of broker.
+    pub(crate) fn concerns_the_batch(&self) -> bool {
+        !matches!(self, Self::Plain(ResponseError::NotLeaderOrFollower))
+    }
+}
+
+fn append_error(error: &AppendError) -> ResponseError {
+    match error {
+        AppendError::Full => ResponseError::KafkaStorageError,
+        AppendError::FencedProducer { .. } => ResponseError::InvalidProducerEpoch,
+        AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::Damaged(_) => ResponseError::CorruptMessage,
+        AppendError::Unavailable
+        | AppendError::StaleLeaderEpoch { .. }
+        | AppendError::Gap { .. } => ResponseError::NotLeaderOrFollower,
+    }
+}
+
+impl Partition {
+    /// Checks a batch, appends it, and starts it towards the disk and the followers at once.
+    pub(crate) fn produce(
+        &self,
+        shard: &Shard,
+        offer: Offer<'_>,
+        now: Timestamp,
+    ) -> Result<Accepted, Refusal> {
+        let leadership = self.leadership_for(offer.acks)?;
+        let rules = batch_rules(&self.config(), offer.allow_zstd);
+        let codecs = &mut *shard.codecs.borrow_mut();
+        let batch = ValidBatch::validate(offer.records.clone(), &rules, now, codecs)?;
+        // Nothing could ever end its transaction.
+        if batch.header().is_transactional() {
+            return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
+        }
+        if offer.may_overtake
+            && let Some(producer) = batch.header().producer()
+            && !self.log.knows_producer(producer.id)
+        {
+            return Err(ResponseError::OutOfOrderSequenceNumber.into());
+        }
+        let appended = self.append(shard, &leadership, &batch, now)?;
+        let stamps = rules.timestamp_type == TimestampType::LogAppendTime;
+        Ok(Accepted {
+            base: appended.base,
+            append_time: (stamps || appended.duplicate).then_some(appended.timestamp),
+            log_start: self.log.start(),
+            ticket: (offer.acks != Acks::None).then(|| leadership.ticket(offer.acks, appended.end)),
+        })
+    }
+
+    fn leadership_for(&self, acks: Acks) -> Result<Rc<Leadership>, ResponseError> {
+        let leadership = self.leadership()?;
+        if acks == Acks::All && !leadership.rules().has_min_isr() {
+            return Err(ResponseError::NotEnoughReplicas);
+        }
+        Ok(leadership)
+    }
+
+    fn append(
+        &self,
+        shard: &Shard,
+        leadership: &Leadership,
+        batch: &ValidBatch,
+        now: Timestamp,
+    ) -> Result<Appended, AppendError> {
+        let appended = (self.log).append(batch, self.leader_epoch(), now, self.awaits_flush());
+        let appended = appended.inspect_err(|error| self.note_refusal(error))?;
+        if !appended.duplicate {
+            let records = appended.end - appended.base;
+            shard.metrics().produced_records.add(records as usize);
+            shard.metrics().produced_bytes.add(batch.size());
+            leadership.nudge_followers();
+        }
+        Ok(appended)
+    }
+
+    pub(super) fn note_refusal(&self, error: &AppendError) {
+        if matches!(error, AppendError::Full) {
+            self.found_disk_full.set(true);
+        }
+    }
+}
+
+fn batch_rules(config: &TopicConfig, allow_zstd: bool) -> Rules {
+    let millis = |duration: Duration| i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
+    Rules {
+        max_size: config.max_message_bytes,
+        max_inflated_record_size: config.max_inflated_record_bytes,
+        require_keys: config.cleanup.compact,
+        timestamp_type: config.timestamp_type,
+        max_before_ms: millis(config.timestamp_before_max),
+        max_after_ms: millis(config.timestamp_after_max),
+        compression: config.compression.map(|codec| match codec {
+            Codec::None => Compression::None,
+            Codec::Gzip => Compression::Gzip(config.gzip_level),
+            Codec::Snappy => Compression::Snappy,
+            Codec::Lz4 => Compression::Lz4,
+            Codec::Zstd => Compression::Zstd(config.zstd_level),
+        }),
+        allow_zstd,
+    }
+}

@@ -1,0 +1,194 @@
+//! A follower's end of a link: it passes orders to the shards that own their partitions, and sends
+//! their reports back.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::join_all;
+use skidway_cluster::replication::{Action, Order, Report, State};
+use skidway_control::peer::{Accepted, Frame};
+use skidway_host::{Instant, Signal};
+use skidway_records::NodeId;
+
+use super::repair;
+use super::wire::{Broken, MAX_ENTRIES, Wire, until_broken};
+use crate::post::Address;
+use crate::shard::Shard;
+
+/// Names a feed to any shard of this node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FeedId {
+    /// The broker at the other end.
+    pub(crate) node: NodeId,
+    shard: usize,
+    serial: u64,
+}
+
+/// The feeds that a shard holds, and its partitions' reports to feeds that other shards hold.
+#[derive(Default)]
+pub(crate) struct Feeds {
+    open: RefCell<BTreeMap<u64, Rc<Feed>>>,
+    serials: Cell<u64>,
+    outbound: RefCell<BTreeMap<usize, Vec<(FeedId, Report)>>>,
+    reported: Signal,
+}
+
+#[derive(Default)]
+struct Feed {
+    reports: RefCell<Vec<Report>>,
+    /// A `Resume` that the throttle holds back, and until when.
+    held: Cell<Option<(Instant, Report)>>,
+    work: Signal,
+    holding: Signal,
+}
+
+impl Feeds {
+    /// Serves a connection that a leader, or a damaged replica, has opened.
+    pub(crate) fn accept(shard: &Rc<Shard>, accepted: Accepted) {
+        let wire = match shard.host.network.attach(accepted.socket) {
+            Ok(socket) => Wire::new(&shard.host, socket, accepted.unread),
+            Err(error) => return tracing::warn!(%error, "cannot take in a peer"),
+        };
+        let id = FeedId {
+            node: accepted.node,
+            shard: shard.index,
+            serial: shard.feeds.serials.replace(shard.feeds.serials.get() + 1),
+        };
+        let (owner, feed) = (Rc::clone(shard), Rc::<Feed>::default());
+        (shard.feeds.open.borrow_mut()).insert(id.serial, Rc::clone(&feed));
+        shard.host.spawn(async move {
+            let cause = feed.serve(&owner, id, &wire).await;
+            tracing::debug!(leader = %id.node, %cause, "lost the link from a leader");
+            owner.feeds.open.borrow_mut().remove(&id.serial);
+        });
+    }
+
+    /// Sends a report back down a feed, unless that has closed.
+    pub(crate) fn report(shard: &Shard, to: FeedId, report: Report) {
+        let feeds = &shard.feeds;
+        if to.shard != shard.index {
+            let mut outbound = feeds.outbound.borrow_mut();
+            outbound.entry(to.shard).or_default().push((to, report));
+            feeds.reported.raise();
+        } else if let Some(feed) = feeds.open.borrow().get(&to.serial) {
+            feed.reports.borrow_mut().push(report);
+            feed.work.raise();
+        }
+    }
+
+    /// Mails reports to the shards that hold their feeds, many to a letter.
+    pub(crate) async fn carry_reports(shard: Rc<Shard>) {
+        let feeds = &shard.feeds;
+        loop {
+            let any = || !feeds.outbound.borrow().is_empty();
+            feeds.reported.until(any).await;
+            for (holder, reports) in feeds.outbound.take() {
+                let deliver = move |shard: &Rc<Shard>| {
+                    for (to, report) in reports {
+                        Self::report(shard, to, report);
+                    }
+                };
+                shard.post.tell(Address::new(holder), deliver);
+            }
+        }
+    }
+}
+
+impl Feed {
+    async fn serve(&self, shard: &Rc<Shard>, id: FeedId, wire: &Wire) -> Broken {
+        let send_reports = || {
+            for reports in self.reports.take().chunks(MAX_ENTRIES) {
+                wire.queue(&Report::encode_all(reports), []);
+            }
+        };
+        until_broken(vec![
+            self.hear_orders(shard, id, wire).boxed_local(),
+            self.release_held(shard, id).boxed_local(),
+            (wire.keep_alive(&self.work, Report::encode_all(&[]))).boxed_local(),
+            wire.send_until_broken(&self.work, send_reports)
+                .boxed_local(),
+        ])
+        .await
+    }
+
+    /// The next frame isn't read until the logs have taken this one, which is what slows a leader.
+    async fn hear_orders(
+        &self,
+        shard: &Rc<Shard>,
+        id: FeedId,
+        wire: &Wire,
+    ) -> Result<Infallible, Broken> {
+        loop {
+            let Frame {
+                header,
+                mut payload,
+            } = wire.receive().await?;
+            let mut by_shard = BTreeMap::<usize, Vec<(Order, Bytes)>>::new();
+            for order in Order::decode_all(&header, payload.len())? {
+                let batches = payload.split_to(order.payload_size());
+                match order.action {
+                    Action::Append(push) if push.throttled => self.hold(shard, order),
+                    Action::Lend(from) => {
+                        let lent = repair::lend(shard, order.partition, from).await;
+                        wire.queue(&Report::encode_all(&[reply(order, State::Lent)]), lent);
+                        self.work.raise();
+                        wire.drained().await;
+                        continue;
+                    }
+                    _ => {}
+                }
+                match shard.topics.owner(order.partition) {
+                    Ok(owner) => by_shard.entry(owner).or_default().push((order, batches)),
+                    Err(_) => Feeds::report(shard, id, reply(order, State::Refused)),
+                }
+            }
+            let pass_on = |(owner, orders)| shard.on(owner, move |shard| obey(shard, id, orders));
+            join_all(by_shard.into_iter().map(pass_on)).await;
+        }
+    }
+
+    fn hold(&self, shard: &Shard, order: Order) {
+        let (now, rate) = (
+            shard.host.now(),
+            shard.view().settings.follower_throttled_rate,
+        );
+        let until = (shard.node.follower_throttle).spend(now, order.payload_size(), rate);
+        self.held.set(Some((until, reply(order, State::Resume))));
+        self.holding.raise();
+    }
+
+    async fn release_held(&self, shard: &Shard, id: FeedId) -> Result<Infallible, Broken> {
+        loop {
+            let Some((until, resume)) = self.held.take() else {
+                self.holding.next().await;
+                continue;
+            };
+            shard.host.clock.sleep_until(until).await;
+            Feeds::report(shard, id, resume);
+        }
+    }
+}
+
+fn obey(shard: Rc<Shard>, feed: FeedId, orders: Vec<(Order, Bytes)>) -> impl Future<Output = ()> {
+    let owner = Rc::clone(&shard);
+    shard.gate.admit(&shard, move || {
+        for (order, batches) in orders {
+            let partition = owner.topics.here(order.partition);
+            if !partition.is_ok_and(|partition| partition.obey(&owner, feed, order, batches)) {
+                Feeds::report(&owner, feed, reply(order, State::Refused));
+            }
+        }
+    })
+}
+
+fn reply(order: Order, state: State) -> Report {
+    Report {
+        partition: order.partition,
+        round: order.round,
+        state,
+    }
+}

@@ -1,0 +1,99 @@
+//! Replacing damaged batches with another replica's.
+//!
+//! The damage is mended in place. Cutting the log back and copying it again would lose records if
+//! the other replica turned out to be damaged further on.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skidway_cluster::replication::{Action, Order, Report, Round};
+use skidway_records::{NodeId, Offset, PartitionId};
+
+use super::wire::{Broken, FULL_PAYLOAD, Wire};
+use crate::partition::{Partition, read_error};
+use crate::shard::Shard;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Keeps trying the other replicas until the log has no damage left, or is no longer ours.
+pub(crate) async fn repair(shard: &Rc<Shard>, partition: &Partition) {
+    let mut failures = 0;
+    loop {
+        let replicas = &partition.assignment().replicas;
+        if partition.log.damage().is_empty() || !replicas.contains(&shard.node_id()) {
+            return;
+        }
+        for &node in replicas.iter().filter(|&&node| node != shard.node_id()) {
+            if let Err(cause) = borrow_from(shard, partition, node).await {
+                tracing::debug!(%node, %cause, "cannot borrow batches");
+            }
+        }
+        let Some(damage) = partition.log.damage().pop() else {
+            return tracing::info!(partition = ?partition.id, "repaired from another replica");
+        };
+        // Nobody can lend what isn't committed, and followers can't get past it while we lead.
+        failures += 1;
+        let uncommitted = damage.end > partition.log.high_watermark();
+        if failures > 2 && uncommitted && partition.leadership().is_ok() {
+            partition.resign(shard);
+        }
+        shard.host.sleep(RETRY).await;
+    }
+}
+
+async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Result<(), Broken> {
+    // Only committed records are sure to be the same on every replica.
+    let next_after = |tried: Option<Offset>| {
+        let mut starts = partition
+            .log
+            .damage()
+            .into_iter()
+            .map(|damage| damage.start);
+        let committed = partition.log.high_watermark();
+        starts.find(|&start| Some(start) > tried && start < committed)
+    };
+    if next_after(None).is_none() {
+        return Ok(());
+    }
+    let ((wire, _), mut tried) = (Wire::dial(shard, node).await?, None);
+    while let Some(from) = next_after(tried) {
+        tried = Some(from);
+        let order = Order {
+            partition: partition.id,
+            round: Round::default(),
+            action: Action::Lend(from),
+        };
+        wire.queue(&Order::encode_all(&[order]), []);
+        wire.flush().await?;
+        let batches = loop {
+            let frame = wire.receive().await?;
+            if !Report::decode_all(&frame.header)?.is_empty() {
+                break frame.payload;
+            }
+        };
+        let size = batches.len();
+        if size > 0
+            && let Err(error) = partition.log.repair(batches).await
+        {
+            tracing::warn!(partition = ?partition.id, %node, %error, "cannot use borrowed batches");
+        }
+        let rate = shard.view().settings.catch_up_rate;
+        let due = shard.node.catch_up.spend(shard.host.now(), size, rate);
+        shard.host.clock.sleep_until(due).await;
+    }
+    Ok(())
+}
+
+/// Our committed batches from `from` on, for a replica that has lost them. None if we can't.
+pub(super) async fn lend(shard: &Rc<Shard>, partition: PartitionId, from: Offset) -> Vec<Bytes> {
+    let read = |_, partition: Rc<Partition>, from| async move {
+        let log = &partition.log;
+        let read = log.read(from, log.high_watermark(), FULL_PAYLOAD, true);
+        Ok(read.await.map_err(read_error)?.slices)
+    };
+    let lent = shard
+        .ask_partitions(vec![Ok((partition, from))], read)
+        .await;
+    lent.into_iter().flatten().flatten().collect()
+}

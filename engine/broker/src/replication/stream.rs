@@ -1,0 +1,312 @@
+//! One partition's batches on their way to one follower.
+
+use std::cell::Cell;
+use std::rc::{Rc, Weak};
+
+use skidway_cluster::replication::{
+    Action, Epochs, Order, Position, Push, Round, State, Step, reconcile,
+};
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+use skidway_storage::{Log, Read};
+
+use super::link::Link;
+use crate::partition::Partition;
+use crate::shard::Shard;
+
+/// Lives for one leader epoch. Dropping it ends it.
+pub(crate) struct Stream {
+    id: PartitionId,
+    partition: Weak<Partition>,
+    link: Rc<Link>,
+    round: Cell<Round>,
+    phase: Cell<Phase>,
+    /// Whether it is in its link's queue.
+    queued: Cell<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The follower is yet to be asked where its log ends.
+    Unasked,
+    /// It must cut its log, and hasn't been told yet.
+    Diverged(Action),
+    /// We wait for its position.
+    Asked,
+    /// It won't follow, or we can't read what it needs. The link will try again later.
+    Stuck,
+    /// It gets batches from memory, as they come.
+    Flowing(Cursor),
+    /// One of the link's lanes will send its next batches.
+    InLane(Cursor),
+}
+
+/// What the follower has been sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Cursor {
+    pub(super) next: Offset,
+    /// The high watermark and the log start.
+    told: Option<(Offset, Offset)>,
+    /// Ours when the logs were compared.
+    purged_below: Offset,
+}
+
+/// What a stream has for its link.
+pub(super) enum Outgoing {
+    Nothing,
+    Order(Order, Option<Read>),
+    /// Its batches must come from disk, or wait their turn under a limit.
+    Slow {
+        in_sync: bool,
+    },
+}
+
+/// Which of Kafka's replication throttles bind a follower.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Throttles {
+    pub(super) leader: bool,
+    pub(super) follower: bool,
+}
+
+impl Stream {
+    pub(crate) fn open(shard: &Rc<Shard>, partition: &Rc<Partition>, follower: NodeId) -> Rc<Self> {
+        let stream = Rc::new(Self {
+            id: partition.id,
+            partition: Rc::downgrade(partition),
+            link: shard.links.to(shard, follower),
+            round: Cell::default(),
+            phase: Cell::new(Phase::Unasked),
+            queued: Cell::new(false),
+        });
+        stream.link.add(partition.id, &stream);
+        stream.nudge();
+        stream
+    }
+
+    pub(crate) fn follower(&self) -> NodeId {
+        self.link.follower
+    }
+
+    /// Has the link look at it, if it may have something to send.
+    pub(crate) fn nudge(self: &Rc<Self>) {
+        let waits = matches!(
+            self.phase.get(),
+            Phase::Asked | Phase::Stuck | Phase::InLane(_)
+        );
+        if !waits && !self.queued.replace(true) {
+            self.link.enqueue(self);
+        }
+    }
+
+    fn enter(self: &Rc<Self>, phase: Phase) {
+        self.phase.set(phase);
+        match phase {
+            Phase::Stuck => self.link.retry_later(self),
+            _ => self.nudge(),
+        }
+    }
+
+    /// Goes back to comparing logs, in a new round.
+    pub(super) fn restart(self: &Rc<Self>) {
+        self.disconnect(Phase::Unasked);
+    }
+
+    /// Gives up for now.
+    pub(super) fn get_stuck(self: &Rc<Self>) {
+        self.disconnect(Phase::Stuck);
+    }
+
+    fn disconnect(self: &Rc<Self>, phase: Phase) {
+        if let Some(Ok(leadership)) = self.partition.upgrade().map(|it| it.leadership()) {
+            leadership.rules_mut().on_disconnected(self.follower());
+        }
+        self.round.set(self.link.next_round());
+        self.enter(phase);
+    }
+
+    /// The next thing to send, with batches up to about `room` bytes.
+    pub(super) fn take_outgoing(self: &Rc<Self>, shard: &Shard, room: usize) -> Outgoing {
+        self.queued.set(false);
+        let Some(partition) = self.partition.upgrade() else {
+            return Outgoing::Nothing;
+        };
+        let action = match self.phase.get() {
+            Phase::Flowing(cursor) => return self.push_cached(shard, &partition, cursor, room),
+            Phase::Asked | Phase::Stuck | Phase::InLane(_) => return Outgoing::Nothing,
+            Phase::Diverged(action) => action,
+            Phase::Unasked => {
+                self.round.set(self.link.next_round());
+                Action::Ask(partition.leader_epoch())
+            }
+        };
+        self.phase.set(Phase::Asked);
+        Outgoing::Order(self.order(action), None)
+    }
+
+    fn push_cached(
+        self: &Rc<Self>,
+        shard: &Shard,
+        partition: &Partition,
+        cursor: Cursor,
+        room: usize,
+    ) -> Outgoing {
+        let log = &partition.log;
+        if cursor.next == log.end() {
+            return match cursor.told == Some((log.high_watermark(), log.start())) {
+                true => Outgoing::Nothing,
+                false => Outgoing::Order(self.push(partition, cursor, None, false), None),
+            };
+        }
+        let in_sync = self.is_in_sync(partition);
+        if in_sync || self.throttles(shard, partition) == Throttles::default() {
+            let cached = log.read_cached(cursor.next, log.end(), room, true);
+            if let Ok(Some(read)) = cached
+                && !self.missed_tombstones(log, cursor)
+            {
+                return Outgoing::Order(
+                    self.push(partition, cursor, Some(&read), false),
+                    Some(read),
+                );
+            }
+        }
+        self.phase.set(Phase::InLane(cursor));
+        Outgoing::Slow { in_sync }
+    }
+
+    /// The order that carries `read`. The stream moves on past it.
+    pub(super) fn push(
+        self: &Rc<Self>,
+        partition: &Partition,
+        cursor: Cursor,
+        read: Option<&Read>,
+        throttled: bool,
+    ) -> Order {
+        let log = &partition.log;
+        let next = read.map_or(cursor.next, |read| read.end);
+        self.phase.set(Phase::Flowing(Cursor {
+            next,
+            told: Some((log.high_watermark(), log.start())),
+            ..cursor
+        }));
+        if next < log.end() {
+            self.nudge();
+        }
+        self.order(Action::Append(Push {
+            from: cursor.next,
+            size: read.map_or(0, |read| read.size),
+            high_watermark: log.high_watermark(),
+            log_start: log.start(),
+            purged_below: log.purged_below(),
+            flush: partition.awaits_flush(),
+            throttled,
+        }))
+    }
+
+    fn order(&self, action: Action) -> Order {
+        Order {
+            partition: self.id,
+            round: self.round.get(),
+            action,
+        }
+    }
+
+    /// What a lane needs, if the stream still waits for one. The round tells if that changes.
+    pub(super) fn in_lane(&self) -> Option<(Rc<Partition>, Cursor, Round)> {
+        match self.phase.get() {
+            Phase::InLane(cursor) => Some((self.partition.upgrade()?, cursor, self.round.get())),
+            _ => None,
+        }
+    }
+
+    /// Whether compaction has dropped tombstones that the follower had yet to be sent.
+    pub(super) fn missed_tombstones(&self, log: &Log, cursor: Cursor) -> bool {
+        log.purged_below() > cursor.purged_below.max(cursor.next)
+    }
+
+    fn is_in_sync(&self, partition: &Partition) -> bool {
+        let leadership = partition.leadership();
+        leadership.is_ok_and(|leadership| leadership.rules().waits_for(self.follower()))
+    }
+
+    pub(super) fn throttles(&self, shard: &Shard, partition: &Partition) -> Throttles {
+        let (config, index) = (partition.config(), self.id.index);
+        Throttles {
+            leader: (config.leader_throttled_replicas).contains(index, shard.node_id()),
+            follower: (config.follower_throttled_replicas).contains(index, self.follower()),
+        }
+    }
+
+    /// Hears what the follower said in `round`.
+    pub(super) fn on_report(self: &Rc<Self>, shard: &Shard, round: Round, state: State) {
+        let Some(partition) = self
+            .partition
+            .upgrade()
+            .filter(|_| round == self.round.get())
+        else {
+            return;
+        };
+        let Ok(leadership) = partition.leadership() else {
+            return;
+        };
+        match (state, self.phase.get()) {
+            (State::Refused, _) => return self.get_stuck(),
+            (State::Position(position), Phase::Asked) => {
+                let phase = compare(&partition.log, position);
+                self.enter(phase);
+                if !matches!(phase, Phase::Flowing(_)) {
+                    return;
+                }
+                let (node, durable) = (self.follower(), partition.durable(position.stored));
+                (leadership.rules_mut()).on_matched(node, position.broker_epoch, durable);
+            }
+            (State::Stored(stored), Phase::Flowing(cursor) | Phase::InLane(cursor)) => {
+                let durable = partition.durable(stored).min(cursor.next);
+                (leadership.rules_mut()).on_acknowledged(self.follower(), durable);
+            }
+            _ => return,
+        }
+        leadership.on_progress(&partition);
+        if !self.is_in_sync(&partition) {
+            leadership.review(shard, &partition, shard.host.now());
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.link.remove(self.id, self);
+    }
+}
+
+fn compare(log: &Log, position: Position) -> Phase {
+    match reconcile(&History(log), position.last_epoch, position.end) {
+        Step::Truncate { epoch, end } => Phase::Diverged(Action::Truncate(epoch, end)),
+        Step::Reset => Phase::Diverged(Action::Reset(log.start())),
+        Step::Stream => Phase::Flowing(Cursor {
+            next: position.end,
+            told: None,
+            purged_below: log.purged_below(),
+        }),
+    }
+}
+
+struct History<'a>(&'a Log);
+
+impl Epochs for History<'_> {
+    fn start(&self) -> Offset {
+        self.0.start()
+    }
+
+    fn end(&self) -> Offset {
+        self.0.end()
+    }
+
+    fn purged_below(&self) -> Offset {
+        self.0.purged_below()
+    }
+
+    fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
+        // Only a follower with records from after our own epoch would find none.
+        let ours = self.0.last_epoch().unwrap_or_default();
+        self.0.end_of_epoch(epoch).unwrap_or((ours, self.0.end()))
+    }
+}

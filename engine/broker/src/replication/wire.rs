@@ -1,0 +1,158 @@
+//! A connection between brokers, which notices when the other side has gone silent.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use skidway_cluster::{BrokerEpoch, DecodeError};
+use skidway_control::peer::{self, DialError, Frame, FrameReader, Limits};
+use skidway_host::{Host, Signal, Socket};
+use skidway_records::NodeId;
+
+use crate::shard::Shard;
+
+/// Each side sends at least this often, if only an empty frame.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// TCP would take minutes to give up, and as long to recover once a partition of the network heals.
+const SILENCE: Duration = Duration::from_secs(5);
+
+/// The most entries in one frame.
+pub(super) const MAX_ENTRIES: usize = 4096;
+
+/// A frame's payload stops growing here, so that a partition waits for at most this much of others.
+pub(super) const FULL_PAYLOAD: usize = 1 << 20;
+
+const LIMITS: Limits = Limits {
+    header: 1 << 20,
+    // One batch may be as large as a topic allows.
+    payload: i32::MAX as usize,
+};
+
+/// Why a connection is of no more use.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Broken {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error(transparent)]
+    Malformed(#[from] DecodeError),
+    #[error("the other side is silent")]
+    Silent,
+    #[error("the other broker is not registered, or has started again")]
+    Replaced,
+    #[error("there is nothing left to send")]
+    Unused,
+}
+
+pub(super) struct Wire {
+    host: Host,
+    socket: Box<dyn Socket>,
+    reader: RefCell<FrameReader>,
+    queue: RefCell<VecDeque<Bytes>>,
+    /// Whether anything was queued since the last keep-alive was due.
+    used: Cell<bool>,
+    /// Raised when the queue has emptied.
+    drained: Signal,
+}
+
+impl Wire {
+    pub(super) fn new(host: &Host, socket: Box<dyn Socket>, unread: BytesMut) -> Self {
+        Self {
+            host: host.clone(),
+            socket,
+            reader: RefCell::new(FrameReader::new(LIMITS, unread)),
+            queue: RefCell::default(),
+            used: Cell::new(false),
+            drained: Signal::default(),
+        }
+    }
+
+    /// Connects to the run of `node` that is registered, and says which that is.
+    pub(super) async fn dial(shard: &Shard, node: NodeId) -> Result<(Self, BrokerEpoch), Broken> {
+        let view = shard.view();
+        let (broker, me) =
+            (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
+        let dialing = peer::dial(&shard.host, me, node, &broker.profile.peer);
+        let dialed = shard.host.within(SILENCE / 2, dialing).await;
+        let dialed = dialed.ok_or(Broken::Silent)??;
+        let wire = Self::new(&shard.host, dialed.socket, dialed.unread);
+        Ok((wire, broker.epoch))
+    }
+
+    /// Queues a frame. Whoever is in [`Wire::send_until_broken`] must then be woken.
+    pub(super) fn queue(&self, header: &[u8], payload: impl IntoIterator<Item = Bytes>) {
+        peer::push_frame(&mut self.queue.borrow_mut(), header, payload);
+        self.used.set(true);
+    }
+
+    /// Completes when the socket has taken all that was queued.
+    pub(super) async fn drained(&self) {
+        self.drained.until(|| self.queue.borrow().is_empty()).await;
+    }
+
+    pub(super) async fn flush(&self) -> io::Result<()> {
+        poll_fn(|cx| self.socket.poll_send(cx, &mut self.queue.borrow_mut())).await?;
+        self.drained.raise();
+        Ok(())
+    }
+
+    /// Whenever the socket is free and `work` was raised, lets `fill` queue more.
+    pub(super) async fn send_until_broken(
+        &self,
+        work: &Signal,
+        mut fill: impl FnMut(),
+    ) -> Result<Infallible, Broken> {
+        loop {
+            let more = work.next();
+            fill();
+            if self.queue.borrow().is_empty() {
+                more.await;
+            } else {
+                self.flush().await?;
+                self.host.system.yield_now().await;
+            }
+        }
+    }
+
+    /// Queues `empty` whenever nothing else has been for a while.
+    pub(super) async fn keep_alive(
+        &self,
+        work: &Signal,
+        empty: Vec<u8>,
+    ) -> Result<Infallible, Broken> {
+        loop {
+            self.host.sleep(KEEP_ALIVE).await;
+            if !self.used.take() && self.queue.borrow().is_empty() {
+                self.queue(&empty, []);
+                self.used.set(false);
+                work.raise();
+            }
+        }
+    }
+
+    pub(super) async fn receive(&self) -> Result<Frame, Broken> {
+        loop {
+            let before = self.reader.borrow().received();
+            let frame = poll_fn(|cx| self.reader.borrow_mut().poll_next(cx, &*self.socket));
+            match self.host.within(SILENCE, frame).await {
+                Some(frame) => return Ok(frame?),
+                None if self.reader.borrow().received() == before => return Err(Broken::Silent),
+                None => {}
+            }
+        }
+    }
+}
+
+/// Runs the parts of a connection together until one of them fails.
+pub(super) async fn until_broken(
+    parts: Vec<futures::future::LocalBoxFuture<'_, Result<Infallible, Broken>>>,
+) -> Broken {
+    let Err(broken) = futures::future::select_all(parts).await.0;
+    broken
+}

@@ -1,0 +1,133 @@
+//! What a shard does unasked: it watches its replicas, and tells the controller what they need.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use skidway_cluster::{IsrChange, LogReport, Request, Resignation};
+use skidway_host::Signal;
+use skidway_records::PartitionId;
+
+use super::Shard;
+
+const ROUND: Duration = Duration::from_millis(500);
+
+/// A disk that sits on one operation for this long is not making progress.
+const DISK_STALL: Duration = Duration::from_secs(10);
+
+/// Whatever is lost is noticed again by a later round.
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What is yet to be said to the controller: the latest word on each partition.
+#[derive(Default)]
+pub(crate) struct Duties {
+    unsent: RefCell<Unsent>,
+    added: Signal,
+}
+
+#[derive(Default)]
+struct Unsent {
+    isr_changes: BTreeMap<PartitionId, IsrChange>,
+    log_reports: BTreeMap<PartitionId, LogReport>,
+    resignations: BTreeMap<PartitionId, Resignation>,
+}
+
+impl Duties {
+    pub(super) fn start(shard: &Rc<Shard>) {
+        shard.host.spawn(make_rounds(Rc::clone(shard)));
+        shard.host.spawn(tell_controller(Rc::clone(shard)));
+    }
+
+    pub(crate) fn change_isr(&self, change: IsrChange) {
+        (self.unsent.borrow_mut().isr_changes).insert(change.partition, change);
+        self.added.raise();
+    }
+
+    pub(crate) fn report_log(&self, report: LogReport) {
+        (self.unsent.borrow_mut().log_reports).insert(report.partition, report);
+        self.added.raise();
+    }
+
+    pub(crate) fn resign(&self, resignation: Resignation) {
+        (self.unsent.borrow_mut().resignations).insert(resignation.partition, resignation);
+        self.added.raise();
+    }
+}
+
+async fn tell_controller(shard: Rc<Shard>) {
+    fn values<T>(map: BTreeMap<PartitionId, T>) -> Option<Vec<T>> {
+        (!map.is_empty()).then(|| map.into_values().collect())
+    }
+    loop {
+        let added = shard.duties.added.next();
+        let (unsent, sender) = (shard.duties.unsent.take(), shard.sender());
+        let requests = [
+            values(unsent.resignations).map(|all| Request::Resign(sender, all)),
+            values(unsent.log_reports).map(|all| Request::ReportLogEnds(sender, all)),
+            values(unsent.isr_changes).map(|all| Request::ChangeIsr(sender, all)),
+        ];
+        for request in requests.into_iter().flatten() {
+            let deadline = shard.host.now() + ASK_TIMEOUT;
+            // The metadata shows what came of it, so the reply doesn't matter.
+            let ask = move |control: Rc<skidway_control::Control>| async move {
+                drop(control.ask(&request, deadline).await);
+            };
+            shard.on_controller(ask).await;
+        }
+        added.await;
+    }
+}
+
+async fn make_rounds(shard: Rc<Shard>) {
+    let interval = ROUND.min(shard.settings.replica_lag_time_max / 2);
+    loop {
+        let now = shard.host.now();
+        if shard.store.stalled_for() < DISK_STALL {
+            shard.vitals().progressed_at.store(now.as_nanos(), Relaxed);
+        }
+        (shard.vitals().disk_full).store(shard.store.is_full(), Relaxed);
+        shard.first_batches.expire(now);
+        inspect_partitions(&shard);
+        measure(&shard);
+        shard.host.sleep(interval).await;
+    }
+}
+
+fn inspect_partitions(shard: &Rc<Shard>) {
+    let (partitions, now) = (shard.topics.local(), shard.host.now());
+    let [mut leaders, mut under_replicated, mut damaged, mut bytes] = [0; 4];
+    for partition in &partitions {
+        partition.inspect(shard, now);
+        if let Ok(leadership) = partition.leadership() {
+            leaders += 1;
+            under_replicated += u64::from(leadership.rules().is_under_replicated());
+        }
+        damaged += u64::from(partition.is_damaged());
+        bytes += partition.log.size();
+    }
+    let metrics = shard.metrics();
+    metrics.partitions.set(partitions.len() as u64);
+    metrics.leaders.set(leaders);
+    metrics.under_replicated_partitions.set(under_replicated);
+    metrics.damaged_partitions.set(damaged);
+    metrics.log_bytes.set(bytes);
+}
+
+fn measure(shard: &Shard) {
+    let (metrics, store) = (shard.metrics(), shard.store.counters());
+    metrics.truncations.set(store.truncations);
+    metrics.damage_found.set(store.damage_found);
+    metrics.repairs.set(store.repairs);
+    metrics.journal_writes.set(store.journal_rounds);
+    metrics.journal_recycles.set(store.journal_recycles);
+    metrics.segment_writes.set(store.segment_writes);
+    (metrics.disk_written_bytes).set(store.journal_bytes + store.segment_bytes);
+    metrics.disk_read_bytes.set(store.disk_read_bytes);
+    metrics.checkpoints.set(store.checkpoints);
+    metrics.segments_removed.set(store.segments_removed);
+    metrics.log_memory_bytes.set(store.memory_bytes);
+    (metrics.request_memory_bytes).set(shard.request_memory.used() as u64);
+    (metrics.reply_memory_bytes).set(shard.reply_memory.used() as u64);
+}

@@ -1,0 +1,322 @@
+//! A shard: one thread that alone owns some partitions, some connections and its share of memory.
+
+mod duties;
+mod first_batches;
+mod gate;
+mod topics;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{Either, join_all};
+use skidway_cluster::{BrokerEpoch, Image, Sender};
+use skidway_control::Control;
+use skidway_host::{Budget, Host, Instant, Signal};
+use skidway_protocol::ResponseError;
+use skidway_records::{Codecs, NodeId, Offset, PartitionId, Timestamp};
+use skidway_settings::Settings;
+use skidway_storage::{DataDir, Store, StoreConfig};
+
+pub(crate) use self::duties::Duties;
+pub(crate) use self::first_batches::FirstBatches;
+use self::gate::Gate;
+pub(crate) use self::topics::{Home, Topic, Topics};
+use crate::api::Watches;
+use crate::connection::RequestMemory;
+use crate::metrics::ShardMetrics;
+use crate::node::{ShardVitals, Shared};
+use crate::partition::Partition;
+use crate::post::{Address, Addressee, Post};
+use crate::replication::{Feeds, Links};
+use crate::supervisor::{Supervisor, Update};
+
+/// Long enough for connections to send the acknowledgements that the last flush released.
+const LAST_WORDS: Duration = Duration::from_millis(10);
+
+/// The parts of a shard. Each keeps its own state; this only holds them together.
+pub(crate) struct Shard {
+    pub(crate) index: usize,
+    pub(crate) host: Host,
+    pub(crate) post: Rc<Post>,
+    pub(crate) node: Arc<Shared>,
+    /// As the node started. [`Shard::view`] has them under the dynamic configs.
+    pub(crate) settings: Settings,
+    pub(crate) store: Rc<Store>,
+    pub(crate) topics: Topics,
+    /// Appends pass through it, so that they wait while the disk is behind.
+    pub(crate) gate: Gate,
+    pub(crate) codecs: RefCell<Codecs>,
+    pub(crate) first_batches: FirstBatches,
+    pub(crate) request_memory: Rc<RequestMemory>,
+    pub(crate) reply_memory: Budget,
+    pub(crate) session_memory: Budget,
+    pub(crate) session_slots: Budget,
+    pub(crate) watches: Watches,
+    pub(crate) links: Links,
+    pub(crate) feeds: Feeds,
+    pub(crate) duties: Duties,
+    view: RefCell<Rc<View>>,
+    published: RefCell<Image>,
+    /// Raised whenever the view or the published image changes.
+    pub(crate) view_changed: Signal,
+    stopped: Cell<bool>,
+}
+
+/// The metadata that a shard acts on.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub(crate) image: Image,
+    /// With the dynamic configs applied.
+    pub(crate) settings: Arc<Settings>,
+    /// Our registration, which `image` holds. Until there is one the view is empty.
+    pub(crate) broker_epoch: BrokerEpoch,
+    pub(crate) identity: Option<skidway_control::peer::Identity>,
+}
+
+/// How much of a replica there is, for DescribeLogDirs.
+pub(crate) struct ReplicaSize {
+    pub(crate) partition: PartitionId,
+    pub(crate) bytes: u64,
+    pub(crate) end: Offset,
+    pub(crate) high_watermark: Offset,
+}
+
+/// The life of a shard's thread.
+pub(crate) async fn run(
+    host: Host,
+    post: Rc<Post>,
+    index: usize,
+    node: Arc<Shared>,
+    settings: Settings,
+) {
+    let Some((dir, letters)) = post.started().await else {
+        return;
+    };
+    let shard = Shard::new(host.clone(), post, index, node, settings, dir);
+    host.spawn(Post::deliver(Rc::clone(&shard), letters));
+    host.spawn(Gate::run(Rc::clone(&shard)));
+    host.spawn(Feeds::carry_reports(Rc::clone(&shard)));
+    Duties::start(&shard);
+    shard.view_changed.until(|| shard.stopped.get()).await;
+}
+
+impl Addressee for Shard {
+    fn post(&self) -> &Rc<Post> {
+        &self.post
+    }
+}
+
+impl Shard {
+    fn new(
+        host: Host,
+        post: Rc<Post>,
+        index: usize,
+        node: Arc<Shared>,
+        settings: Settings,
+        dir: DataDir,
+    ) -> Rc<Self> {
+        let resources = node.resources;
+        let sixteenth = resources.memory / resources.shards / 16;
+        // Half of the descriptors are left for connections.
+        let open_files = resources.open_files / 2 / resources.shards;
+        // A journal this small is a test's, which wants a few records to go down every path.
+        let sizes = match settings.journal_bytes < 1 << 20 {
+            true => StoreConfig::tiny,
+            false => StoreConfig::new,
+        };
+        let store = StoreConfig {
+            journal_bytes: settings.journal_bytes,
+            checkpoint_interval: settings.checkpoint_interval,
+            retention_check_interval: settings.retention_check_interval,
+            producer_expiry: settings.producer_id_expiration,
+            ..sizes(10 * sixteenth, open_files)
+        };
+        Rc::new(Self {
+            index,
+            store: Store::start(host.clone(), dir, index, store),
+            topics: Topics::default(),
+            gate: Gate::default(),
+            codecs: RefCell::default(),
+            first_batches: FirstBatches::default(),
+            request_memory: RequestMemory::new(2 * sixteenth),
+            reply_memory: Budget::new(2 * sixteenth),
+            session_memory: Budget::new(sixteenth),
+            session_slots: Budget::new(settings.fetch_session_slots.div_ceil(resources.shards)),
+            watches: Watches::default(),
+            links: Links::default(),
+            feeds: Feeds::default(),
+            duties: Duties::default(),
+            view: RefCell::default(),
+            published: RefCell::default(),
+            view_changed: Signal::default(),
+            stopped: Cell::new(false),
+            host,
+            post,
+            node,
+            settings,
+        })
+    }
+
+    pub(crate) fn node_id(&self) -> NodeId {
+        self.settings.node_id
+    }
+
+    pub(crate) fn vitals(&self) -> &ShardVitals {
+        &self.node.shards[self.index]
+    }
+
+    pub(crate) fn metrics(&self) -> &ShardMetrics {
+        &self.vitals().metrics
+    }
+
+    pub(crate) fn wall_clock(&self) -> Timestamp {
+        Timestamp(self.host.clock.unix_millis())
+    }
+
+    /// The newest metadata that this shard has applied.
+    pub(crate) fn view(&self) -> Rc<View> {
+        Rc::clone(&self.view.borrow())
+    }
+
+    /// The metadata to tell clients. Every shard has applied it, so acting on it works at once.
+    pub(crate) fn image(&self) -> Image {
+        self.published.borrow().clone()
+    }
+
+    /// This run of the broker, as the controller knows it.
+    pub(crate) fn sender(&self) -> Sender {
+        Sender {
+            node: self.node_id(),
+            epoch: self.view.borrow().broker_epoch,
+        }
+    }
+
+    /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
+    pub(crate) fn apply(self: &Rc<Self>, update: &Update) -> impl Future<Output = ()> + use<> {
+        self.view.replace(Rc::new(update.view.clone()));
+        let leaving = self.topics.apply(self, update);
+        self.view_changed.raise();
+        leaving
+    }
+
+    pub(crate) fn publish(&self, image: Image) {
+        self.published.replace(image);
+        self.view_changed.raise();
+    }
+
+    /// Flushes everything. Appends fail from here on.
+    pub(crate) async fn close(self: Rc<Self>) {
+        self.store.close().await;
+        self.host.sleep(LAST_WORDS).await;
+    }
+
+    /// Ends the thread.
+    pub(crate) fn stop(&self) {
+        self.stopped.set(true);
+        self.view_changed.raise();
+    }
+
+    /// Runs `job` on the shard at `index`, which may be this one.
+    pub(crate) fn on<F, J>(
+        self: &Rc<Self>,
+        index: usize,
+        job: J,
+    ) -> impl Future<Output = F::Output> + use<F, J>
+    where
+        J: FnOnce(Rc<Self>) -> F + Send + 'static,
+        F: Future<Output: Send> + 'static,
+    {
+        match index == self.index {
+            true => Either::Left(job(Rc::clone(self))),
+            false => Either::Right(self.post.call(Address::new(index), job)),
+        }
+    }
+
+    /// Runs `job` on the controller's thread.
+    pub(crate) fn on_supervisor<F, J>(&self, job: J) -> impl Future<Output = F::Output> + use<F, J>
+    where
+        J: FnOnce(Rc<Supervisor>) -> F + Send + 'static,
+        F: Future<Output: Send> + 'static,
+    {
+        let supervisor = Address::new(self.node.resources.shards);
+        self.post.call(supervisor, job)
+    }
+
+    /// Runs `job` with this node's link to the controller quorum.
+    pub(crate) async fn on_controller<F>(
+        &self,
+        job: impl FnOnce(Rc<Control>) -> F + Send + 'static,
+    ) -> F::Output
+    where
+        F: Future<Output: Send> + 'static,
+    {
+        let job = |supervisor: Rc<Supervisor>| job(Rc::clone(supervisor.control()));
+        self.on_supervisor(job).await
+    }
+
+    /// Has the active controller decide an admin request, and waits until we show the outcome.
+    pub(crate) async fn forward(
+        &self,
+        frame: Bytes,
+        deadline: Instant,
+    ) -> Result<Bytes, skidway_control::AskError> {
+        let job = move |supervisor: Rc<Supervisor>| supervisor.forward(frame, deadline);
+        self.on_supervisor(job).await
+    }
+
+    /// Puts each question to its partition, with one letter a shard, and keeps their order.
+    pub(crate) async fn ask_partitions<Q, R, F>(
+        self: &Rc<Self>,
+        questions: Vec<Result<(PartitionId, Q), ResponseError>>,
+        answer: fn(Rc<Self>, Rc<Partition>, Q) -> F,
+    ) -> Vec<Result<R, ResponseError>>
+    where
+        Q: Send + 'static,
+        R: Send + 'static,
+        F: Future<Output = Result<R, ResponseError>> + 'static,
+    {
+        let mut answers = Vec::with_capacity(questions.len());
+        let mut by_shard: Vec<Vec<_>> = self.node.shards.iter().map(|_| Vec::new()).collect();
+        for (place, question) in questions.into_iter().enumerate() {
+            match question.and_then(|(id, q)| Ok((self.topics.owner(id)?, id, q))) {
+                Ok((owner, id, question)) => by_shard[owner].push((place, id, question)),
+                Err(error) => answers.push((place, Err(error))),
+            }
+        }
+        let asked = by_shard.into_iter().enumerate();
+        let calls = asked.filter(|(_, q)| !q.is_empty()).map(|(owner, asked)| {
+            self.on(owner, move |shard| async move {
+                let mut answers = Vec::with_capacity(asked.len());
+                for (place, id, question) in asked {
+                    let answered = match shard.topics.here(id) {
+                        Ok(partition) => answer(Rc::clone(&shard), partition, question).await,
+                        Err(error) => Err(error),
+                    };
+                    answers.push((place, answered));
+                }
+                answers
+            })
+        });
+        answers.extend(join_all(calls).await.into_iter().flatten());
+        answers.sort_by_key(|&(place, _)| place);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// Every replica on this node.
+    pub(crate) async fn replica_sizes(self: &Rc<Self>) -> Vec<ReplicaSize> {
+        let measure = |shard: Rc<Self>| async move {
+            let size = |partition: Rc<Partition>| ReplicaSize {
+                partition: partition.id,
+                bytes: partition.log.size(),
+                end: partition.log.end(),
+                high_watermark: partition.log.high_watermark(),
+            };
+            Vec::from_iter(shard.topics.local().into_iter().map(size))
+        };
+        let calls = (0..self.node.shards.len()).map(|index| self.on(index, measure));
+        join_all(calls).await.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! A shard's table of topics: where each partition lives, and the replicas that live here.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use rustc_hash::FxHashMap;
+use skidway_protocol::{ResponseError, StrBytes, TopicRef};
+use skidway_records::{PartitionId, TopicId};
+
+use super::Shard;
+use crate::partition::Partition;
+use crate::supervisor::{PlacedTopic, Update};
+
+/// Where this node keeps its replica of a partition.
+pub(crate) enum Home {
+    Here(Rc<Partition>),
+    Shard(usize),
+    /// It has none.
+    Elsewhere,
+}
+
+pub(crate) struct Topic {
+    pub(crate) metadata: Arc<skidway_cluster::Topic>,
+    /// For replies to name it by, rather than keep their request's buffer alive.
+    pub(crate) name: StrBytes,
+    homes: Vec<Home>,
+}
+
+impl Topic {
+    pub(crate) fn home(&self, index: i32) -> Option<&Home> {
+        self.homes.get(usize::try_from(index).ok()?)
+    }
+
+    pub(crate) fn partition_id(&self, index: i32) -> PartitionId {
+        let topic = self.metadata.id;
+        PartitionId { topic, index }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Topics {
+    by_id: RefCell<FxHashMap<TopicId, Rc<Topic>>>,
+    by_name: RefCell<FxHashMap<Arc<str>, Rc<Topic>>>,
+    local: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+}
+
+impl Topics {
+    /// The topic that a request names.
+    pub(crate) fn find(&self, topic: &TopicRef) -> Result<Rc<Topic>, ResponseError> {
+        match topic {
+            TopicRef::Name(name) => self.named(name),
+            TopicRef::Id(id) => (self.by_id.borrow().get(&TopicId(*id)).cloned())
+                .ok_or(ResponseError::UnknownTopicId),
+        }
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Rc<Topic>, ResponseError> {
+        (self.by_name.borrow().get(name).cloned()).ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    fn with_home<R>(
+        &self,
+        id: PartitionId,
+        look: impl FnOnce(&Home) -> Option<R>,
+    ) -> Result<R, ResponseError> {
+        let by_id = self.by_id.borrow();
+        let home = by_id.get(&id.topic).and_then(|topic| topic.home(id.index));
+        let home = home.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        look(home).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// The shard that has this node's replica of a partition.
+    pub(crate) fn owner(&self, id: PartitionId) -> Result<usize, ResponseError> {
+        self.with_home(id, |home| match home {
+            Home::Here(partition) => Some(partition.shard_index()),
+            Home::Shard(index) => Some(*index),
+            Home::Elsewhere => None,
+        })
+    }
+
+    /// This shard's replica of a partition.
+    pub(crate) fn here(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
+        self.with_home(id, |home| match home {
+            Home::Here(partition) => Some(Rc::clone(partition)),
+            Home::Shard(_) | Home::Elsewhere => None,
+        })
+    }
+
+    /// All of this shard's replicas.
+    pub(crate) fn local(&self) -> Vec<Rc<Partition>> {
+        self.local.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn apply(
+        &self,
+        shard: &Rc<Shard>,
+        update: &Update,
+    ) -> impl Future<Output = ()> + use<> {
+        // Deletions come first, since a new topic may have taken the name of a deleted one.
+        for id in &update.deleted {
+            let Some(topic) = self.by_id.borrow_mut().remove(id) else {
+                continue;
+            };
+            self.by_name.borrow_mut().remove(&topic.metadata.name);
+            for (id, _) in topic.metadata.iter() {
+                if let Some(partition) = self.local.borrow_mut().remove(&id) {
+                    shard.host.spawn(partition.delete());
+                }
+            }
+        }
+        let mut moved_away = Vec::new();
+        for placed in &update.changed {
+            let topic = Rc::new(self.house(shard, placed, &mut moved_away));
+            let (id, name) = (topic.metadata.id, Arc::clone(&topic.metadata.name));
+            self.by_id.borrow_mut().insert(id, Rc::clone(&topic));
+            self.by_name.borrow_mut().insert(name, topic);
+        }
+        let deletions = join_all(moved_away.into_iter().map(Partition::delete));
+        async move { drop(deletions.await) }
+    }
+
+    /// Opens or updates the replicas of a topic that belong here.
+    fn house(
+        &self,
+        shard: &Rc<Shard>,
+        placed: &PlacedTopic,
+        moved_away: &mut Vec<Rc<Partition>>,
+    ) -> Topic {
+        let mut homes = Vec::with_capacity(placed.owners.len());
+        for ((id, state), &owner) in placed.metadata.iter().zip(&placed.owners) {
+            if owner != Some(shard.index) {
+                moved_away.extend(self.local.borrow_mut().remove(&id));
+                homes.push(owner.map_or(Home::Elsewhere, Home::Shard));
+                continue;
+            }
+            let open = || Partition::open(shard, id, placed, state);
+            let partition = Rc::clone(self.local.borrow_mut().entry(id).or_insert_with(open));
+            partition.update(shard, &placed.config, state);
+            homes.push(Home::Here(partition));
+        }
+        Topic {
+            metadata: Arc::clone(&placed.metadata),
+            name: StrBytes::from_string(placed.metadata.name.to_string()),
+            homes,
+        }
+    }
+}

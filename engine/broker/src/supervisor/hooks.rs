@@ -1,0 +1,56 @@
+//! What the controller quorum asks of its node.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skidway_cluster::{Controller, Draft};
+use skidway_control::Hooks;
+use skidway_control::peer::Accepted;
+use skidway_host::{Host, Instant};
+
+use crate::api::admin;
+use crate::node::Shared;
+use crate::post::{Address, Post};
+use crate::replication::Feeds;
+use crate::shard::Shard;
+
+/// A shard that hasn't made its round for this long is stuck, not merely busy.
+const STUCK: Duration = Duration::from_secs(5);
+
+pub(super) struct BrokerHooks {
+    pub(super) host: Host,
+    pub(super) post: Rc<Post>,
+    pub(super) node: Arc<Shared>,
+    pub(super) peers_accepted: Cell<usize>,
+}
+
+pub(super) fn shards_make_progress(node: &Shared, now: Instant) -> bool {
+    let mut instants = node.shards.iter().map(|it| it.progressed_at.load(Relaxed));
+    instants.all(|at| now - Instant::from_nanos(at) < STUCK)
+}
+
+impl Hooks for BrokerHooks {
+    fn decide(&self, controller: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes {
+        admin::decide(controller, draft, request)
+    }
+
+    fn makes_progress(&self) -> bool {
+        shards_make_progress(&self.node, self.host.now())
+    }
+
+    fn has_room(&self) -> bool {
+        !(self.node.shards.iter()).any(|shard| shard.disk_full.load(Relaxed))
+    }
+
+    fn accept_replication(&self, connection: Accepted) {
+        let count = self.peers_accepted.replace(self.peers_accepted.get() + 1);
+        if let Some(shard) = count.checked_rem(self.node.shards.len()) {
+            let accept = |shard: &Rc<Shard>| Feeds::accept(shard, connection);
+            self.post.tell(Address::new(shard), accept);
+        }
+    }
+}

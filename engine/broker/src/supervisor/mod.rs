@@ -1,0 +1,249 @@
+//! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
+//! informed of the metadata, and takes their questions to the active controller.
+
+mod hooks;
+mod life;
+mod placement;
+mod publisher;
+
+use std::cell::{Cell, OnceCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use futures::lock::Mutex;
+use skidway_cluster::{Image, Reply, Request, Sender};
+use skidway_control::{AskError, Control};
+use skidway_host::{Host, Instant, Signal};
+use skidway_records::{PartitionId, ProducerId};
+use skidway_settings::Settings;
+use skidway_storage::DataDir;
+
+pub(crate) use self::life::run;
+use self::publisher::Publisher;
+pub(crate) use self::publisher::{PlacedTopic, Update};
+use crate::node::{NotReady, Shared};
+use crate::post::{Address, Addressee, Post};
+use crate::shard::{Shard, View};
+
+const PRODUCER_IDS_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Supervisor {
+    host: Host,
+    post: Rc<Post>,
+    node: Arc<Shared>,
+    settings: Settings,
+    control: OnceCell<Rc<Control>>,
+    /// The index of the metadata that every shard shows to clients.
+    published: Cell<u64>,
+    /// Whether that metadata has this run of the broker unfenced.
+    active: Cell<bool>,
+    /// Whether it has the broker in the ISR of all its partitions.
+    in_sync: Cell<bool>,
+    /// Raised when those change.
+    changed: Signal,
+    stopping: Cell<bool>,
+    producer_ids: Mutex<Range<i64>>,
+}
+
+impl Addressee for Supervisor {
+    fn post(&self) -> &Rc<Post> {
+        &self.post
+    }
+}
+
+impl Supervisor {
+    fn new(host: Host, post: Rc<Post>, node: Arc<Shared>, settings: Settings) -> Rc<Self> {
+        Rc::new(Self {
+            host,
+            post,
+            node,
+            settings,
+            control: OnceCell::new(),
+            published: Cell::new(0),
+            active: Cell::new(false),
+            in_sync: Cell::new(false),
+            changed: Signal::default(),
+            stopping: Cell::new(false),
+            producer_ids: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn control(&self) -> &Rc<Control> {
+        (self.control.get()).expect("shards have nothing to ask until they have metadata")
+    }
+
+    /// Has the active controller decide an admin request, and waits until our shards show it.
+    pub(crate) async fn forward(
+        self: Rc<Self>,
+        frame: Bytes,
+        deadline: Instant,
+    ) -> Result<Bytes, AskError> {
+        let (reply, index) = self.control().forward(frame, deadline).await?;
+        self.host.before(deadline, self.shards_have(index)).await;
+        Ok(reply)
+    }
+
+    /// A producer id that nobody has had, unless we have none left and no controller answers.
+    pub(crate) async fn producer_id(self: Rc<Self>) -> Option<ProducerId> {
+        let deadline = self.host.now() + PRODUCER_IDS_TIMEOUT;
+        let mut ids = self.producer_ids.lock().await;
+        if ids.is_empty() {
+            let request = Request::AllocateProducerIds(Sender {
+                node: self.settings.node_id,
+                epoch: self.control().broker_epoch()?,
+            });
+            if let Ok((Reply::ProducerIds(block), _)) = self.control().ask(&request, deadline).await
+            {
+                *ids = block.start.0..block.end.0;
+            }
+        }
+        ids.next().map(ProducerId)
+    }
+
+    async fn shards_have(&self, index: u64) {
+        let have = || self.node.shards.is_empty() || self.published.get() >= index;
+        self.changed.until(have).await;
+    }
+
+    /// Completes once the node has a part in its cluster.
+    async fn joined(&self) {
+        match self.settings.roles.broker {
+            true => self.changed.until(|| self.active.get()).await,
+            false => {
+                let control = self.control();
+                control.changed().until(|| control.leader().is_some()).await;
+            }
+        }
+    }
+
+    async fn keep_shards_informed(self: Rc<Self>, dir: DataDir) {
+        let control = self.control();
+        // Older metadata could have us resume an epoch whose offsets we may have given out and lost.
+        let broker_epoch = loop {
+            match control.broker_epoch() {
+                Some(epoch) => break epoch,
+                None => control.changed().next().await,
+            }
+        };
+        if let Err(error) = dir.acknowledge(&self.host).await {
+            tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
+        }
+        self.clear_strays(&dir, &control.image()).await;
+        let view = View {
+            image: Image::default(),
+            settings: Arc::new(self.settings.clone()),
+            broker_epoch,
+            identity: Some(control.identity()),
+        };
+        let mut publisher = Publisher::new(view, self.node.shards.len());
+        loop {
+            let (image, index) = (control.image(), control.index());
+            // Another process has taken our id, and with it our partitions. The quorum will end us.
+            let own = image.broker(self.settings.node_id);
+            if own.is_some_and(|own| own.epoch != broker_epoch) {
+                return;
+            }
+            self.publish(publisher.advance(image), index).await;
+            control.shards_applied(index);
+            control.changed().until(|| control.index() > index).await;
+        }
+    }
+
+    /// Shards act on new metadata first, and show it to clients only once all of them have.
+    async fn publish(&self, update: Update, index: u64) {
+        let image = update.view.image.clone();
+        self.node.metrics.leader_changes.add(update.leader_changes);
+        let update = Arc::new(update);
+        on_every_shard(self, move |shard| shard.apply(&update)).await;
+        for shard in 0..self.node.shards.len() {
+            let image = image.clone();
+            let publish = move |shard: &Rc<Shard>| shard.publish(image);
+            self.post.tell(Address::new(shard), publish);
+        }
+        self.published.set(index);
+        self.take_stock(&image);
+        self.changed.raise();
+        self.report_health();
+    }
+
+    fn take_stock(&self, image: &Image) {
+        let (me, metrics) = (self.settings.node_id, &self.node.metrics);
+        let (mut in_sync, mut offline) = (true, 0);
+        for (_, partition) in image.partitions() {
+            // A replica that is still being built has never been in sync, so a restart costs nothing.
+            let owed = partition.replicas.contains(&me) && !partition.adding.contains(&me);
+            in_sync &= !owed || partition.isr.contains(&me);
+            offline += u64::from(partition.leader.is_none());
+        }
+        self.active.set(image.is_active(me));
+        self.in_sync.set(in_sync);
+        let active = image.brokers().filter(|broker| image.is_active(broker.id));
+        metrics.active_brokers.set(active.count() as u64);
+        metrics.offline_partitions.set(offline);
+        metrics.metadata_index.set(self.published.get());
+    }
+
+    /// Removes the logs on disk that are no longer ours, and sets aside those that nobody knows.
+    async fn clear_strays(&self, dir: &DataDir, image: &Image) {
+        let fate = |id: PartitionId| match image.partition(id) {
+            Some(partition) if partition.replicas.contains(&self.settings.node_id) => None,
+            known => Some((id, known.is_some() || image.was_deleted(id.topic))),
+        };
+        let strays: Vec<_> = dir.partitions().into_iter().filter_map(fate).collect();
+        let clear = |shard: Rc<Shard>| async move {
+            let store = &shard.store;
+            let clear = |(id, is_known)| async move {
+                match is_known {
+                    true => store.delete(id).await,
+                    false => store.set_aside(id).await,
+                }
+            };
+            join_all(strays.into_iter().map(clear)).await;
+        };
+        self.post.call(Address::new(0), clear).await;
+    }
+
+    async fn watch_health(self: Rc<Self>) {
+        loop {
+            self.report_health();
+            let changed = self.control().changed().next();
+            self.host.within(Duration::from_secs(1), changed).await;
+        }
+    }
+
+    fn report_health(&self) {
+        let (control, node) = (self.control(), &self.node);
+        let is_broker = self.settings.roles.broker;
+        node.set_readiness(if self.stopping.get() {
+            Err(NotReady::Stopping)
+        } else if is_broker && !self.active.get() || !is_broker && control.leader().is_none() {
+            Err(NotReady::Joining)
+        } else if is_broker && !self.in_sync.get() {
+            Err(NotReady::CatchingUp)
+        } else {
+            Ok(())
+        });
+        let live = hooks::shards_make_progress(node, self.host.now());
+        node.live.store(live, Relaxed);
+        let (counters, metrics) = (control.counters(), &node.metrics);
+        metrics.active_controller.set(control.is_active().into());
+        metrics.controller_elections.set(counters.elections);
+        metrics.metadata_snapshots.set(counters.snapshots);
+        (metrics.metadata_snapshots_installed).set(counters.snapshots_installed);
+    }
+}
+
+async fn on_every_shard<F>(
+    supervisor: &Supervisor,
+    job: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+) where
+    F: Future<Output = ()> + 'static,
+{
+    let call = |shard| supervisor.post.call(Address::new(shard), job.clone());
+    join_all((0..supervisor.node.shards.len()).map(call)).await;
+}
