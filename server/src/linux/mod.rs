@@ -24,7 +24,7 @@ mod system;
 mod tests;
 
 pub(crate) use checks::{StartError, check_data_dir};
-pub(crate) use limits::{raise_open_files_limit, usable_memory};
+pub(crate) use limits::{raise_open_files_limit, refuse_huge_pages, usable_memory};
 pub(crate) use machine::LinuxMachine;
 pub(crate) use placement::{CpuList, Placement, PlacementError};
 

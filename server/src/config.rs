@@ -1,0 +1,235 @@
+//! Gathers a node's settings from the file, the environment and the command line.
+
+mod properties;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use skidway_settings::{Settings, SettingsError, same_setting};
+
+use crate::cli::ServeArguments;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error("cannot read the --config file {0:?}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error("the --config file {0:?} is over 1 MiB: give a server.properties file")]
+    TooLarge(PathBuf),
+    #[error("{0:?}, {1}")]
+    Syntax(PathBuf, properties::SyntaxError),
+    #[error("the variable {0:?} is not UTF-8")]
+    NotText(OsString),
+    #[error("{origin}{error}")]
+    Refused {
+        origin: String,
+        error: Box<SettingsError>,
+    },
+}
+
+/// One setting, and where the operator wrote it.
+struct Entry {
+    key: String,
+    value: String,
+    origin: String,
+}
+
+/// What the operator asked for, before it is checked.
+#[derive(Default)]
+pub(crate) struct Config {
+    entries: Vec<Entry>,
+}
+
+impl Config {
+    pub(crate) fn gather(
+        arguments: &ServeArguments,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        if let Some(path) = &arguments.config {
+            config.overlay(from_file(path)?);
+        }
+        config.overlay(from_environment(environment)?);
+        let set = arguments.set.iter().map(|(key, value)| Entry {
+            key: key.clone(),
+            value: value.clone(),
+            origin: "--set".into(),
+        });
+        config.overlay(set.collect());
+        let flags = arguments.flags().map(|(flag, value)| Entry {
+            key: key_of(flag),
+            value: value.into(),
+            origin: format!("--{flag}"),
+        });
+        config.overlay(flags.collect());
+        Ok(config)
+    }
+
+    /// A stronger source wins under any of a setting's names, so `--set log.retention.hours` beats
+    /// the file's `log.retention.ms`.
+    fn overlay(&mut self, stronger: Vec<Entry>) {
+        let replaced = |old: &Entry| stronger.iter().any(|new| same_setting(&old.key, &new.key));
+        self.entries.retain(|old| !replaced(old));
+        self.entries.extend(stronger);
+    }
+
+    /// The settings, with `found` for what is worked out from the machine.
+    pub(crate) fn settings(&self, found: &[(&str, String)]) -> Result<Settings, ConfigError> {
+        let given = self.entries.iter().map(|entry| (&*entry.key, &entry.value));
+        let found = found.iter().map(|(key, value)| (*key, value));
+        Settings::from_pairs(given.chain(found)).map_err(|error| {
+            let at_fault = |entry: &&Entry| match &error {
+                SettingsError::Config(error) => error.name() == entry.key,
+                _ => false,
+            };
+            let entry = self.entries.iter().rfind(at_fault);
+            let origin = entry.map_or(String::new(), |entry| format!("{}: ", entry.origin));
+            let error = Box::new(error);
+            ConfigError::Refused { origin, error }
+        })
+    }
+}
+
+/// The setting that a flag or a variable stands for.
+fn key_of(name: &str) -> String {
+    let key = name.to_ascii_lowercase().replace(['-', '_'], ".");
+    match key.as_str() {
+        "data.dir" => "log.dirs".into(),
+        "roles" => "process.roles".into(),
+        "voters" => "controller.quorum.voters".into(),
+        _ => key,
+    }
+}
+
+fn from_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError::Unreadable(path.into(), error))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(ConfigError::TooLarge(path.into()));
+    }
+    let found = properties::parse(&bytes).map_err(|it| ConfigError::Syntax(path.into(), it))?;
+    let entry = |property: properties::Property| Entry {
+        key: property.key,
+        value: property.value,
+        origin: format!("{path:?}, line {}", property.line),
+    };
+    Ok(found.into_iter().map(entry).collect())
+}
+
+fn from_environment(
+    environment: impl Iterator<Item = (OsString, OsString)>,
+) -> Result<Vec<Entry>, ConfigError> {
+    let mut entries = Vec::new();
+    for (variable, value) in environment {
+        let name = variable.to_string_lossy();
+        let key = name.strip_prefix("SKIDWAY_").map(key_of);
+        let Some(key) = key.filter(|key| !is_service_link(key)) else {
+            continue;
+        };
+        let origin = format!("the variable {}", name.escape_debug());
+        let value = (value.into_string()).map_err(|_| ConfigError::NotText(variable.clone()))?;
+        entries.push(Entry { key, value, origin });
+    }
+    Ok(entries)
+}
+
+/// Kubernetes gives every pod variables such as `SKIDWAY_PORT_9092_TCP` and `SKIDWAY_SERVICE_HOST`
+/// for each service whose name starts with `skidway`. No setting has the word `port` in it.
+fn is_service_link(key: &str) -> bool {
+    key.ends_with("service.host") || key.split('.').any(|word| word == "port")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use clap::Parser;
+
+    use super::*;
+    use crate::cli::Command;
+
+    fn settings(file: &str, variables: &[(&str, &str)], line: &str) -> Result<Settings, String> {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&config, file).unwrap();
+        let start = [
+            "skidway",
+            "serve",
+            "--config",
+            config.path().to_str().unwrap(),
+        ];
+        let words = start.into_iter().chain(line.split_whitespace());
+        let Command::Serve(arguments) = Command::parse_from(words);
+        let variables = variables.iter().map(|&(k, v)| (k.into(), v.into()));
+        let config = Config::gather(&arguments, variables);
+        (config.and_then(|config| config.settings(&[]))).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn flags_beat_variables_which_beat_the_file() {
+        let file = "node.id=1\nnum.partitions=1\nbroker.rack=file";
+        let variables = [("SKIDWAY_NODE_ID", "2"), ("SKIDWAY_NUM_PARTITIONS", "2")];
+        let settings = settings(file, &variables, "--node-id 4 --set node.id=3").unwrap();
+        assert_eq!((settings.node_id.0, settings.num_partitions), (4, 2));
+        assert_eq!(settings.rack.as_deref(), Some("file"));
+    }
+
+    #[test]
+    fn a_stronger_source_wins_under_a_weaker_name() {
+        let file = "log.retention.ms=5\nlog.dirs=/file";
+        let variables = [("SKIDWAY_LOG_DIR", "/variable")];
+        let settings = settings(file, &variables, "--set log.retention.minutes=1").unwrap();
+        let topic = settings.topic::<&str, &str>([]);
+        assert_eq!(topic.retention, Some(Duration::from_secs(60)));
+        assert_eq!(settings.data_dir, Path::new("/variable"));
+    }
+
+    #[test]
+    fn every_flag_reaches_its_setting() {
+        let line = "--data-dir d --listen 0.0.0.0:1 --advertise a:2 --http h:3 --cpus 4-5,1 \
+                    --shards 6 --memory 7MiB --node-id 8 --roles broker --voters 9@v:10 \
+                    --peer-listen 0.0.0.0:11 --peer-advertise p:12";
+        let it = settings("", &[], line).unwrap();
+        let addresses = [
+            Some(it.listen.clone()),
+            it.advertised(1),
+            Some(it.http.clone()),
+            Some(it.voters[0].address.clone()),
+            it.peer_listen.clone(),
+            it.advertised_to_peers(11),
+        ];
+        assert_eq!(
+            addresses.map(|address| address.unwrap().to_string()),
+            ["0.0.0.0:1", "a:2", "h:3", "v:10", "0.0.0.0:11", "p:12"]
+        );
+        assert_eq!(it.data_dir, Path::new("d"));
+        assert_eq!(it.cpus.as_deref(), Some("4-5,1"));
+        assert_eq!((it.shards, it.memory, it.node_id.0), (6, 7 << 20, 8));
+        assert!(it.roles.broker && !it.roles.controller);
+    }
+
+    #[test]
+    fn an_error_says_where_the_setting_was_written() {
+        let error = settings("\n# x\nnum.partitions=many", &[], "").unwrap_err();
+        assert!(error.contains("line 3: Invalid value many"), "{error}");
+        let error = settings("", &[("SKIDWAY_SHARD", "1")], "").unwrap_err();
+        assert!(error.starts_with("the variable SKIDWAY_SHARD: "), "{error}");
+        let error = settings("", &[], "--memory lots").unwrap_err();
+        assert!(error.starts_with("--memory: "), "{error}");
+    }
+
+    #[test]
+    fn the_variables_that_kubernetes_adds_are_not_settings() {
+        let variables = [
+            ("SKIDWAY_PORT", "tcp://10.0.0.1:9092"),
+            ("SKIDWAY_PORT_9092_TCP_ADDR", "10.0.0.1"),
+            ("SKIDWAY_HEADLESS_SERVICE_HOST", "10.0.0.1"),
+            ("SKIDWAY_SERVICE_PORT_KAFKA", "9092"),
+        ];
+        assert_eq!(settings("", &variables, ""), Ok(Settings::default()));
+    }
+}

@@ -1,0 +1,176 @@
+//! `skidway serve`: the life of the process, from reading its settings to its exit.
+
+use std::net::TcpListener;
+use std::process::{self, ExitCode};
+use std::str::FromStr;
+use std::sync::mpsc;
+use std::{env, io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use skidway_broker::{Event, Node, NodeError, Resources};
+use skidway_settings::{Address, Settings};
+use tracing::{error, info, warn};
+
+use crate::cli::ServeArguments;
+use crate::config::{Config, ConfigError};
+use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
+use crate::{http, routes};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServeError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Placement(#[from] PlacementError),
+    #[error(
+        "--memory is {asked} MiB, but this process may use only {usable} MiB: \
+         give less, or raise its limit"
+    )]
+    TooMuchMemory { asked: u64, usable: u64 },
+    #[error("the limit on open files is {limit}: raise it to {least} or more with `ulimit -n`")]
+    TooFewFiles { limit: usize, least: usize },
+    #[error(transparent)]
+    Machine(#[from] StartError),
+    #[error(
+        "cannot serve HTTP on {0}: {1}: free that port, or give --http another address of this machine"
+    )]
+    Http(Address, io::Error),
+    #[error("cannot start the node's threads: {0}: raise the limits on processes and open files")]
+    Threads(#[from] io::Error),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+}
+
+impl ServeError {
+    /// Like a wrong flag, a wrong setting is 2: starting again will not help.
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Config(_) | Self::Placement(_) | Self::TooMuchMemory { .. } => ExitCode::from(2),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}
+
+/// Runs a node until it is told to stop, or fails.
+pub(crate) fn run(arguments: &ServeArguments) -> Result<(), ServeError> {
+    // From here on a signal waits for the node, instead of killing it half started.
+    let signals = Signals::new([SIGTERM, SIGINT])?;
+    let (settings, placement) = configure(arguments)?;
+    linux::refuse_huge_pages();
+    let resources = Resources {
+        shards: settings.shards,
+        memory: settings.memory,
+        open_files: open_files(settings.shards)?,
+    };
+    let http = TcpListener::bind(settings.http.to_string());
+    let http = http.map_err(|error| ServeError::Http(settings.http.clone(), error))?;
+    let machine = LinuxMachine::new(placement.clone())?;
+    linux::check_data_dir(&settings.data_dir)?;
+    announce(&settings, &placement);
+
+    let (sender, events) = mpsc::channel();
+    // The receiver goes only when the process is about to exit.
+    let report = move |event| drop(sender.send(event));
+    let node = skidway_broker::start(&machine, settings, resources, report)?;
+    serve_http(http, node.clone())?;
+    stop_on_signal(signals, node)?;
+    follow(&events)?;
+    machine.join();
+    info!("stopped");
+    Ok(())
+}
+
+/// The settings, with those that depend on the machine filled in, and the CPUs for its threads.
+fn configure(arguments: &ServeArguments) -> Result<(Settings, Placement), ServeError> {
+    let config = Config::gather(arguments, env::vars_os())?;
+    let given = config.settings(&[])?;
+    let shards = given.is_set("shards").then_some(given.shards);
+    let cpus = given.cpus.as_deref().map(CpuList::from_str).transpose()?;
+    let placement = Placement::detect(cpus.as_ref(), shards)?;
+    let mut found = vec![("shards", placement.shards.len().to_string())];
+    let usable = linux::usable_memory() >> 20;
+    let asked = given.memory as u64 >> 20;
+    if !given.is_set("memory") {
+        found.push(("memory", format!("{}MiB", usable / 4)));
+    } else if asked > usable {
+        return Err(ServeError::TooMuchMemory { asked, usable });
+    }
+    Ok((config.settings(&found)?, placement))
+}
+
+/// The descriptors that are left for logs and connections.
+fn open_files(shards: usize) -> Result<usize, ServeError> {
+    const FOR_EACH_THREAD: usize = 8;
+    const FOR_THE_PROCESS: usize = 16 + http::MOST_CONNECTIONS;
+    const FOR_EACH_SHARD_AT_LEAST: usize = 32;
+    let limit = linux::raise_open_files_limit() as usize;
+    let taken = FOR_THE_PROCESS + FOR_EACH_THREAD * (shards + 1);
+    match taken + FOR_EACH_SHARD_AT_LEAST * shards {
+        least if limit < least => Err(ServeError::TooFewFiles { limit, least }),
+        _ => Ok(limit - taken),
+    }
+}
+
+fn announce(settings: &Settings, placement: &Placement) {
+    let version = env!("CARGO_PKG_VERSION");
+    info!("Skidway {version}, node {}", settings.node_id);
+    if !settings.ignored().is_empty() {
+        let names = settings.ignored().join(", ");
+        warn!("ignoring Kafka settings that have no meaning here: {names}");
+    }
+    let data_dir = std::path::absolute(&settings.data_dir);
+    info!(
+        "data in {:?}",
+        data_dir.as_ref().unwrap_or(&settings.data_dir)
+    );
+    if settings.roles.broker {
+        info!("{placement}");
+        info!("{} MiB for buffers and cache", settings.memory >> 20);
+    } else {
+        info!("no shards, controller on CPUs {}", placement.controller);
+    }
+}
+
+fn serve_http(listener: TcpListener, node: Node) -> io::Result<()> {
+    let address = listener.local_addr()?;
+    let server = http::Server::new(listener)?;
+    thread::Builder::new().name("http".into()).spawn(move || {
+        let error = server.run(&|path| routes::answer(&node, path));
+        error!("the HTTP port has closed: {error}");
+    })?;
+    info!("listening for HTTP on {address}");
+    Ok(())
+}
+
+fn stop_on_signal(mut signals: Signals, node: Node) -> io::Result<()> {
+    let wait = move || {
+        let mut signals = signals.forever();
+        signals.next();
+        info!("stopping; a second signal ends the process at once");
+        node.shut_down();
+        if let Some(signal) = signals.next() {
+            process::exit(128 + signal);
+        }
+    };
+    let thread = thread::Builder::new().name("signals".into());
+    thread.spawn(wait).map(drop)
+}
+
+/// Logs the node's progress until it stops.
+fn follow(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
+    loop {
+        match events.recv().expect("a node reports that it has stopped") {
+            Event::Listening(addresses) => {
+                for (whom, address) in [("peers", addresses.peers), ("clients", addresses.clients)]
+                {
+                    if let Some(address) = address {
+                        info!("listening for {whom} on {address}");
+                    }
+                }
+            }
+            Event::Serving => info!("serving"),
+            Event::Stopped(outcome) => return outcome,
+        }
+    }
+}
