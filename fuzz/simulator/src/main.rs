@@ -1,3 +1,197 @@
-//! Runs whole Skidway clusters from a seed, under faults.
+//! Runs a range of seeds on several threads, or one seed with its logs.
 
-fn main() {}
+use std::cell::Cell;
+use std::ops::Range;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use clap::Parser;
+use skidway_simulator::{Counts, Report, Size, run};
+use tracing::Level;
+
+/// Runs whole Skidway clusters from seeds, under faults, and checks what their clients saw.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// One seed, or a range such as 0..10000, which leaves out its end.
+    #[arg(default_value = "0..100", value_parser = parse_seeds)]
+    seeds: Range<u64>,
+    /// Runs a single node instead of a cluster.
+    #[arg(long)]
+    one_node: bool,
+    /// How many seeds run at once [default: one a CPU].
+    #[arg(long, short)]
+    jobs: Option<std::num::NonZeroUsize>,
+    /// Prints logs down to this level (error, warn, info, debug or trace), one seed at a time.
+    #[arg(long, value_name = "LEVEL", conflicts_with = "jobs")]
+    log: Option<Level>,
+    /// Runs each seed twice, and fails it unless both runs are the same to the last byte.
+    #[arg(long)]
+    twice: bool,
+    /// Stops after this many seeds have failed.
+    #[arg(long, value_name = "N", default_value = "10")]
+    max_failures: std::num::NonZeroUsize,
+}
+
+fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
+    let number = |text: &str| {
+        text.parse::<u64>()
+            .map_err(|error| format!("{text:?}: {error}"))
+    };
+    let seeds = match text.split_once("..") {
+        Some((start, end)) => number(start)?..number(end)?,
+        None => number(text)?..number(text)?.saturating_add(1),
+    };
+    if seeds.is_empty() {
+        return Err("the range holds no seed".into());
+    }
+    Ok(seeds)
+}
+
+enum Outcome {
+    Ran(Report),
+    Diverged,
+    Panicked(String),
+}
+
+thread_local! {
+    /// The seed that this thread is running.
+    static SEED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+#[derive(Clone)]
+struct Worker {
+    options: Arc<Options>,
+    seeds: Arc<Mutex<Range<u64>>>,
+    outcomes: Sender<(u64, Outcome)>,
+}
+
+impl Worker {
+    fn spawn(&self) {
+        let worker = self.clone();
+        thread::spawn(move || {
+            while let Some(seed) = worker.next_seed() {
+                SEED.set(Some(seed));
+                drop(worker.outcomes.send((seed, worker.run(seed))));
+            }
+        });
+    }
+
+    fn next_seed(&self) -> Option<u64> {
+        self.seeds.lock().ok()?.next()
+    }
+
+    fn run(&self, seed: u64) -> Outcome {
+        let Options {
+            one_node,
+            log,
+            twice,
+            ..
+        } = *self.options;
+        let size = if one_node {
+            Size::OneNode
+        } else {
+            Size::Cluster
+        };
+        let report = run(seed, size, log);
+        if twice && run(seed, size, None) != report {
+            return Outcome::Diverged;
+        }
+        Outcome::Ran(report)
+    }
+
+    /// A release build aborts once the panic hook returns. So the hook reports the seed, starts
+    /// another worker and never returns.
+    fn survive_panics(&self) {
+        let (worker, usual) = (self.clone(), panic::take_hook());
+        panic::set_hook(Box::new(move |panic| {
+            let Some(seed) = SEED.get() else {
+                return usual(panic);
+            };
+            if worker.options.log.is_some() {
+                usual(panic);
+            }
+            drop(
+                worker
+                    .outcomes
+                    .send((seed, Outcome::Panicked(panic.to_string()))),
+            );
+            worker.spawn();
+            loop {
+                thread::park();
+            }
+        }));
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    seeds: u64,
+    failures: usize,
+    counts: Counts,
+    virtual_time: Duration,
+    /// The same whatever the order in which seeds finish.
+    digest: u64,
+}
+
+impl Tally {
+    /// Counts an outcome, and gives what was wrong with it, if anything.
+    fn add(&mut self, outcome: Outcome) -> Option<String> {
+        self.seeds += 1;
+        let failure = match outcome {
+            Outcome::Ran(report) => {
+                self.counts.merge(&report.counts);
+                self.virtual_time += report.elapsed;
+                self.digest = self.digest.wrapping_add(report.digest);
+                report.verdict.err()?.to_string()
+            }
+            Outcome::Diverged => "its second run differed from its first".into(),
+            Outcome::Panicked(message) => message,
+        };
+        self.failures += 1;
+        Some(failure)
+    }
+}
+
+fn main() -> ExitCode {
+    let (options, start) = (Arc::new(Options::parse()), Instant::now());
+    let (outcomes, finished) = mpsc::channel();
+    let worker = Worker {
+        seeds: Arc::new(Mutex::new(options.seeds.clone())),
+        options: Arc::clone(&options),
+        outcomes,
+    };
+    worker.survive_panics();
+    let jobs = options.jobs.or(thread::available_parallelism().ok());
+    let jobs = jobs
+        .filter(|_| options.log.is_none())
+        .map_or(1, usize::from);
+    (0..jobs).for_each(|_| worker.spawn());
+
+    let mut tally = Tally::default();
+    for (_, (seed, outcome)) in options.seeds.clone().zip(finished) {
+        if let Some(failure) = tally.add(outcome) {
+            let size = if options.one_node { " --one-node" } else { "" };
+            println!("seed {seed} failed: {failure}");
+            println!(
+                "  replay: cargo run --release -p skidway-simulator -- {seed}{size} --log debug"
+            );
+        }
+        if tally.failures == options.max_failures.get() {
+            break;
+        }
+    }
+    println!(
+        "{}{} seeds, {} failed; {:.0?} of virtual time in {:.1?}; digest {:016x}",
+        tally.counts,
+        tally.seeds,
+        tally.failures,
+        tally.virtual_time,
+        start.elapsed(),
+        tally.digest
+    );
+    ExitCode::from(u8::from(tally.failures > 0))
+}

@@ -1,0 +1,253 @@
+//! Holds one partition's final replicas against what its clients were told.
+
+use std::collections::BTreeMap;
+
+use skidway_records::{NodeId, Offset, PartitionId};
+
+use super::{Check, Violation, require};
+use crate::Log;
+use crate::history::{Fate, History, Read, RecordId, SentRecord, Time, TopicHistory};
+use crate::plan::Retention;
+
+/// A replica as it ended.
+pub(super) struct Replica {
+    pub(super) node: NodeId,
+    pub(super) log: Log,
+    pub(super) records: BTreeMap<Offset, RecordId>,
+}
+
+impl Replica {
+    pub(super) fn new(
+        history: &mut History,
+        partition: PartitionId,
+        node: NodeId,
+        log: Log,
+    ) -> Result<Self, Violation> {
+        let mut records = Vec::new();
+        for batch in &log.batches {
+            records.extend(history.identify(partition, batch)?);
+        }
+        for pair in log.batches.windows(2) {
+            let (one, next) = (pair[0].header(), pair[1].header());
+            let describe = || format!("{} on {node}: {one:?}, {next:?}", history.name(partition));
+            require!(
+                Check::PollOrder,
+                one.end_offset() <= next.base_offset(),
+                "{}",
+                describe()
+            );
+            let in_order = one.leader_epoch() <= next.leader_epoch();
+            require!(Check::OneLeaderPerEpoch, in_order, "{}", describe());
+        }
+        let records = records.into_iter().filter(|it| it.0 >= log.start).collect();
+        Ok(Self { node, log, records })
+    }
+}
+
+/// A client was told that a record is at an offset, and a promise covers that.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub(super) offset: Offset,
+    pub(super) record: RecordId,
+    promise: Check,
+}
+
+/// What the history says of one partition.
+pub(super) struct Witness<'a> {
+    pub(super) history: &'a History,
+    pub(super) partition: PartitionId,
+    pub(super) topic: &'a TopicHistory,
+    pub(super) name: String,
+    /// Acknowledgements first, so that a loss is reported as the promise that it broke.
+    pub(super) claims: Vec<Claim>,
+}
+
+impl<'a> Witness<'a> {
+    pub(super) fn new(history: &'a History, partition: PartitionId) -> Self {
+        let topic = &history.topics[&partition.topic];
+        let (mut claims, mut reads) = (Vec::new(), Vec::new());
+        let records = history.records.iter().enumerate();
+        for (record, sent) in records.filter(|(_, it)| it.partition == partition) {
+            let claim = |offset, promise| Claim {
+                offset,
+                record,
+                promise,
+            };
+            if let Fate::Acknowledged {
+                offset, acks, sent, ..
+            } = sent.fate
+            {
+                claims.extend(
+                    topic
+                        .promise(acks, sent)
+                        .map(|promise| claim(offset, promise)),
+                );
+            }
+            if topic.keeps_committed_from(sent.created) {
+                reads.extend(
+                    sent.reads
+                        .iter()
+                        .map(|it| claim(it.offset, Check::CommittedRead)),
+                );
+            }
+        }
+        claims.append(&mut reads);
+        let name = history.name(partition);
+        Self {
+            history,
+            partition,
+            topic,
+            name,
+            claims,
+        }
+    }
+
+    pub(super) fn sent(&self, record: RecordId) -> &'a SentRecord {
+        &self.history.records[record]
+    }
+
+    pub(super) fn describe(&self, record: RecordId) -> String {
+        let SentRecord {
+            payload,
+            created,
+            fate,
+            reads,
+            ..
+        } = self.sent(record);
+        let read = |it: &Read| format!(", read at {} from {} at {:?}", it.offset, it.node, it.time);
+        let reads: String = reads.iter().map(read).collect();
+        format!("record {record} ({payload:?}, created at {created:?}, {fate:?}{reads})")
+    }
+
+    pub(super) fn check(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
+        self.check_claims(replica)?;
+        self.check_retention(replica, now)?;
+        let claimed = self.claims.iter().map(|claim| (claim.offset, claim.record));
+        let held = replica
+            .records
+            .iter()
+            .map(|(&offset, &record)| (offset, record));
+        let mut placed: Vec<_> = claimed.chain(held).collect();
+        placed.sort_unstable();
+        placed.dedup();
+        self.check_placement(&placed)
+    }
+
+    fn check_claims(&self, replica: &Replica) -> Result<(), Violation> {
+        let Replica { node, log, records } = replica;
+        for claim in self.claims.iter().filter(|claim| claim.offset >= log.start) {
+            let found = records.get(&claim.offset);
+            let compacted = found.is_none() && self.topic.plan.compact && claim.offset < log.end;
+            require!(
+                claim.promise,
+                found == Some(&claim.record) || compacted,
+                "{} on node {node} is {}..{} with {} at {}, not {}",
+                self.name,
+                log.start,
+                log.end,
+                found.map_or("nothing".into(), |&other| self.describe(other)),
+                claim.offset,
+                self.describe(claim.record)
+            );
+        }
+        Ok(())
+    }
+
+    fn check_retention(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
+        let Replica { node, log, .. } = replica;
+        let deleted = self.claims.iter().filter(|claim| claim.offset < log.start);
+        let Some(last) = deleted.max_by_key(|claim| claim.offset) else {
+            return Ok(());
+        };
+        let may_go = match self.topic.plan.retention {
+            None => false,
+            Some(Retention::Time(time)) => {
+                self.sent(last.record).created + time
+                    <= now + self.history.clock_skew + Time::from_millis(1)
+            }
+            Some(Retention::Bytes(bytes)) => self.most_bytes_after(last) >= bytes,
+        };
+        require!(
+            Check::Retention,
+            may_go,
+            "{} on node {node} starts at {} under {:?}, without {}",
+            self.name,
+            log.start,
+            self.topic.plan.retention,
+            self.describe(last.record)
+        );
+        Ok(())
+    }
+
+    /// The most that a log can ever have held after this record. A leader also counts records that
+    /// it later loses, so this goes by what was sent.
+    fn most_bytes_after(&self, claim: &Claim) -> usize {
+        const MOST_OVERHEAD: usize = 150;
+        let is_before = |sent: &SentRecord| match sent.fate {
+            Fate::Acknowledged {
+                offset, acks, sent, ..
+            } => offset <= claim.offset && self.topic.promise(acks, sent).is_some(),
+            _ => false,
+        };
+        let records = self.history.records.iter();
+        let after = records.filter(|it| it.partition == self.partition && !is_before(it));
+        after
+            .map(|it| it.payload.len.unwrap_or(0) + MOST_OVERHEAD)
+            .sum()
+    }
+
+    /// Checks every known place of every record, in order of offset.
+    fn check_placement(&self, placed: &[(Offset, RecordId)]) -> Result<(), Violation> {
+        let (name, mut previous) = (&self.name, None);
+        let (mut offsets, mut last_of_stream) = (BTreeMap::new(), BTreeMap::new());
+        for &(offset, record) in placed {
+            let (sent, this) = (self.sent(record), || self.describe(record));
+            let clash = |check: Check, other| {
+                check.fails(format!(
+                    "{name} has {} at {offset}, after {}",
+                    this(),
+                    self.describe(other)
+                ))
+            };
+            if let Some((_, other)) = previous
+                .replace((offset, record))
+                .filter(|it| it.0 == offset)
+            {
+                return Err(clash(Check::OneValuePerOffset, other));
+            }
+            if let Some(first) = offsets.insert(record, offset) {
+                return Err(Check::NoDuplicate
+                    .fails(format!("{name} has {} at {first} and {offset}", this())));
+            }
+            if let Some(later) = last_of_stream
+                .insert(sent.stream, record)
+                .filter(|&it| it > record)
+            {
+                return Err(clash(Check::SendOrder, later));
+            }
+            require!(
+                Check::OnlyWhatWasSent,
+                sent.fate != Fate::Refused,
+                "{name} has {}",
+                this()
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks that the replicas hold the very same bytes, as far back as retention left them all.
+    pub(super) fn check_agreement(&self, replicas: &[Replica]) -> Result<(), Violation> {
+        for pair in replicas.windows(2) {
+            let (one, other) = (
+                pair[0].log.batches.iter().rev(),
+                pair[1].log.batches.iter().rev(),
+            );
+            if let Some((one, other)) = one.zip(other).find(|(one, other)| one != other) {
+                let (name, nodes) = (&self.name, (pair[0].node, pair[1].node));
+                let batches = (one.header(), other.header());
+                return Err(Check::ReplicasAgree.fails(format!("{name} on {nodes:?}: {batches:?}")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads every replica of a settled cluster, and has each partition judged.
+
+use skidway_records::{NodeId, PartitionId};
+
+use super::partition::{Replica, Witness};
+use super::{Check, Violation, compaction, topics};
+use crate::client::LATEST;
+use crate::history::Life;
+use crate::workload::Stage;
+use crate::{Cluster, Log, Metadata, TopicPartition};
+
+/// Makes every check that needs the faults to be over and the writers to have finished.
+pub(crate) fn check_cluster(
+    cluster: &Cluster,
+    stage: &Stage,
+    metadata: &Metadata,
+) -> Result<(), Violation> {
+    topics::check(&stage.history.borrow(), metadata)?;
+    for (id, _) in metadata.partitions() {
+        let history = stage.history.borrow();
+        let Some(topic) = history
+            .topics
+            .get(&id.topic)
+            .filter(|it| it.life == Life::Created)
+        else {
+            continue;
+        };
+        let name = topic.plan.name.clone();
+        drop(history);
+        let logs = cluster.eventually(|| read_replicas(cluster, (&name, id.index)));
+        let unreadable = |why| Check::Recovers.fails(format!("{name}-{}: {why}", id.index));
+        check_partition(stage, id, logs.map_err(unreadable)?)?;
+    }
+    Ok(())
+}
+
+/// Every replica's log, the leader's first, once all have the leader's high watermark.
+fn read_replicas(
+    cluster: &Cluster,
+    (topic, index): TopicPartition<'_>,
+) -> Result<Vec<(NodeId, Log)>, String> {
+    let (sim, client, named) = (cluster.sim(), cluster.client(), (topic, index));
+    let metadata = sim.block_on(client.metadata(cluster.running_brokers()[0]));
+    let metadata = metadata.map_err(|error| error.to_string())?;
+    let state = metadata
+        .topics
+        .get(topic)
+        .and_then(|it| it.partitions.get(index as usize));
+    let state = state
+        .filter(|it| it.is_whole())
+        .ok_or(format!("it is {state:?}"))?;
+    let leader = state.leader.expect("it is whole");
+    let end = sim.block_on(client.list_offset(leader, named, None, LATEST));
+    let end = end.map_err(|error| format!("leader {leader}: {error}"))?;
+    let mut replicas = state.replicas.clone();
+    replicas.sort_by_key(|&node| node != leader);
+
+    let read = async |node| {
+        // Only a leader answers ListOffsets, but an empty fetch reply carries the start too.
+        let start = client.fetch(node, named, end).await?.start;
+        client.read_log(node, named, start).await
+    };
+    let read = |node| match sim.block_on(read(node)) {
+        Ok(log) if log.end == end => Ok((node, log)),
+        Ok(log) => Err(format!("node {node} ends at {}, not {end}", log.end)),
+        Err(error) => Err(format!("node {node}, up to {end}: {error}")),
+    };
+    replicas.into_iter().map(read).collect()
+}
+
+fn check_partition(
+    stage: &Stage,
+    id: PartitionId,
+    logs: Vec<(NodeId, Log)>,
+) -> Result<(), Violation> {
+    let mut history = stage.history.borrow_mut();
+    let replicas = logs
+        .into_iter()
+        .map(|(node, log)| Replica::new(&mut history, id, node, log));
+    let replicas: Vec<_> = replicas.collect::<Result<_, _>>()?;
+    let witness = Witness::new(&history, id);
+    for replica in &replicas {
+        witness.check(replica, stage.now())?;
+    }
+    stage.count(
+        "check: acknowledgements and reads verified",
+        witness.claims.len(),
+    );
+    match witness.topic.plan.compact {
+        true => compaction::check(&witness, &replicas),
+        false => witness.check_agreement(&replicas),
+    }
+}

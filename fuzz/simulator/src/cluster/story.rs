@@ -1,0 +1,122 @@
+//! What a story's client does. Each call finds its own way, and runs the world until it is done.
+
+use skidway_protocol::ApiRequest;
+use skidway_records::{BatchBuilder, NodeId, Offset, Timestamp, TopicId};
+
+use super::{Cluster, TopicPartition};
+use crate::client::EARLIEST;
+use crate::{Acks, ClientError, Log, NewTopic, PartitionState};
+
+impl Cluster {
+    /// Sends one request to one node.
+    pub fn call<R: ApiRequest>(
+        &self,
+        node: NodeId,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        self.sim.block_on(self.client.call(node, version, request))
+    }
+
+    /// Creates a topic through the first running broker, and waits until every broker knows it.
+    #[track_caller]
+    pub fn create_topic(&self, topic: NewTopic) -> Result<TopicId, ClientError> {
+        let via = self.running_brokers()[0];
+        let id = self.sim.block_on(self.client.create_topic(via, &topic))?;
+        self.settle();
+        Ok(id)
+    }
+
+    /// A partition, as told by the running broker that has its latest leader epoch.
+    #[track_caller]
+    pub fn partition(&self, (topic, index): TopicPartition<'_>) -> PartitionState {
+        let ask = |node| {
+            let metadata = self.sim.block_on(self.client.metadata(node)).ok()?;
+            let partitions = &metadata.topics.get(topic)?.partitions;
+            partitions.get(index as usize).cloned()
+        };
+        let latest = || {
+            let answers = self.running_brokers().into_iter().filter_map(ask);
+            answers.max_by_key(|partition| partition.epoch).ok_or(())
+        };
+        self.eventually(latest)
+            .expect("a broker knows the partition")
+    }
+
+    /// Waits until a running broker leads the partition.
+    #[track_caller]
+    pub fn leader_of(&self, partition: TopicPartition<'_>) -> NodeId {
+        let leader = self.eventually(|| {
+            let state = self.partition(partition);
+            let runs = |leader: &NodeId| self.running_brokers().contains(leader);
+            state.leader.filter(runs).ok_or(state)
+        });
+        leader.expect("the partition gets a leader")
+    }
+
+    /// Waits until a running broker knows the active controller, and gives it and the voters.
+    #[track_caller]
+    pub fn quorum(&self) -> (NodeId, Vec<NodeId>) {
+        let ask = |node| self.sim.block_on(self.client.quorum(node)).ok();
+        let quorum = self.eventually(|| self.running_brokers().into_iter().find_map(ask).ok_or(()));
+        quorum.expect("the quorum gets a leader")
+    }
+
+    /// Sends one record to the partition's leader, once.
+    #[track_caller]
+    pub fn produce(
+        &self,
+        partition: TopicPartition<'_>,
+        value: &str,
+        acks: Acks,
+    ) -> Result<Offset, ClientError> {
+        self.produce_at(self.leader_of(partition), partition, value, acks)
+    }
+
+    /// Sends one record to `node`, once.
+    pub fn produce_at(
+        &self,
+        node: NodeId,
+        partition: TopicPartition<'_>,
+        value: &str,
+        acks: Acks,
+    ) -> Result<Offset, ClientError> {
+        let mut batch = BatchBuilder::new();
+        let now = Timestamp(self.client.host().clock.unix_millis());
+        batch.push(now, None, Some(value.as_bytes()), &[]);
+        self.sim
+            .block_on(self.client.produce(node, partition, &batch.finish(), acks))
+    }
+
+    /// Reads one replica from the leader's log start, once.
+    pub fn log_at(&self, node: NodeId, partition: TopicPartition<'_>) -> Result<Log, ClientError> {
+        let leader = self.leader_of(partition);
+        self.sim.block_on(async {
+            let start = self
+                .client
+                .list_offset(leader, partition, None, EARLIEST)
+                .await?;
+            self.client.read_log(node, partition, start).await
+        })
+    }
+
+    /// Every value that the partition's leader serves.
+    #[track_caller]
+    pub fn read_all(&self, partition: TopicPartition<'_>) -> Vec<String> {
+        let log = self.eventually(|| self.log_at(self.leader_of(partition), partition));
+        let values = log.expect("the leader serves").values();
+        values.into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// Waits until the leader serves `offset`, and gives the value there.
+    #[track_caller]
+    pub fn read(&self, partition: TopicPartition<'_>, offset: Offset) -> String {
+        let value = self.eventually(|| {
+            let log = self.log_at(self.leader_of(partition), partition);
+            let log = log.map_err(|error| error.to_string())?;
+            let found = log.values().into_iter().find(|(at, _)| *at == offset);
+            found.ok_or_else(|| format!("the log is {}..{}", log.start, log.end))
+        });
+        value.expect("the leader serves the offset").1
+    }
+}

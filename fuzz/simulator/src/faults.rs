@@ -1,0 +1,126 @@
+//! The faults of a run. Each seed enables some kinds, and lets them overlap.
+//!
+//! One limit keeps a run within the promises: only one node's files are ever destroyed or damaged,
+//! and only if everything has a second copy. `exposure` accounts for unflushed records.
+
+mod exposure;
+mod repair;
+mod strike;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use skidway_records::NodeId;
+
+use self::exposure::Exposure;
+use self::repair::{Repair, Repairs};
+use self::strike::Fault;
+use crate::plan::{one_in, one_of, up_to};
+use crate::workload::Stage;
+use crate::{Check, Cluster, Metadata, Violation};
+
+/// Breaks a cluster, and mends it again.
+pub(crate) struct Nemesis<'a> {
+    cluster: &'a mut Cluster,
+    stage: &'a Stage,
+    rng: Rng,
+    /// The one node whose files may be destroyed.
+    victim: NodeId,
+    repairs: Repairs,
+    exposure: Exposure,
+}
+
+impl<'a> Nemesis<'a> {
+    pub(crate) fn new(cluster: &'a mut Cluster, stage: &'a Stage, mut rng: Rng) -> Self {
+        Self {
+            victim: one_of(&mut rng, &cluster.ids()),
+            cluster,
+            stage,
+            rng,
+            repairs: Repairs::default(),
+            exposure: Exposure::default(),
+        }
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        self.cluster
+    }
+
+    /// Strikes a seeded number of times, and then ends every fault.
+    pub(crate) fn rage(&mut self) -> Result<(), Violation> {
+        let (plan, rng) = (&self.stage.plan, &mut self.rng);
+        let mut faults: Vec<_> = Fault::ALL
+            .iter()
+            .copied()
+            .filter(|it| it.suits(plan))
+            .collect();
+        rng.shuffle(&mut faults);
+        faults.truncate(rng.usize(2..=10));
+        for _ in 0..self.rng.usize(3..=14) {
+            let lull = self.draw_length();
+            self.wait(lull)?;
+            if one_in(&mut self.rng, 10) {
+                self.recover()?;
+            }
+            let fault = one_of(&mut self.rng, &faults);
+            self.strike(fault)?;
+        }
+        let lull = self.draw_length();
+        self.wait(lull)?;
+        self.stage.end_faults();
+        self.repairs.hurry();
+        Ok(())
+    }
+
+    /// How long a fault or a lull lasts: a blink, or long enough for failures to be detected.
+    fn draw_length(&mut self) -> Duration {
+        let session = self.stage.plan.session;
+        match self.rng.u32(..4) {
+            0 => up_to(&mut self.rng, session / 4),
+            1 | 2 => session * self.rng.u32(..100) / 100,
+            _ => session * self.rng.u32(100..300) / 100,
+        }
+    }
+
+    pub(crate) fn wait(&mut self, duration: Duration) -> Result<(), Violation> {
+        self.repairs
+            .run_for(duration, self.cluster, self.stage, &mut self.rng)
+    }
+
+    /// Waits until `condition` holds, as it must when no fault is in force.
+    pub(crate) fn expect<T>(
+        &mut self,
+        mut condition: impl FnMut(&Self) -> Result<T, String>,
+    ) -> Result<T, Violation> {
+        let deadline = self.stage.now() + Cluster::PATIENCE;
+        loop {
+            match condition(self) {
+                Ok(value) => return Ok(value),
+                Err(why) if self.stage.now() > deadline => return Err(Check::Recovers.fails(why)),
+                Err(_) => self.wait(self.stage.plan.session / 6)?,
+            }
+        }
+    }
+
+    /// Ends every fault, and waits until every node is up and every replica in sync.
+    pub(crate) fn recover(&mut self) -> Result<Metadata, Violation> {
+        self.repairs.hurry();
+        let metadata = self.expect(|nemesis| match nemesis.repairs.are_done() {
+            true => nemesis.cluster.settled(),
+            false => Err("a node that was asked to stop goes on, or one keeps failing".into()),
+        })?;
+        self.exposure.all_in_sync();
+        Ok(metadata)
+    }
+
+    /// Lets `flush.ms` pass, after which nothing is unflushed, and then cuts the power everywhere.
+    pub(crate) fn black_out_at_rest(&mut self) -> Result<(), Violation> {
+        self.wait(self.stage.plan.flush_interval + Duration::from_millis(200))?;
+        tracing::info!("fault: power loss on all nodes at rest");
+        for node in self.cluster.ids() {
+            self.cluster.lose_power(node);
+            self.repairs.at(self.stage.now(), Repair::Start(node));
+        }
+        Ok(())
+    }
+}

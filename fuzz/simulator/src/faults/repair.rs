@@ -1,0 +1,172 @@
+//! Ends faults when their time is up, and restarts nodes as a supervisor would.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use skidway_records::NodeId;
+use skidway_sim::SimMachine;
+
+use crate::check::require;
+use crate::history::Time;
+use crate::workload::Stage;
+use crate::{Check, Cluster, Status, Violation};
+
+/// How often nodes are looked at.
+const ROUND: Duration = Duration::from_millis(100);
+
+pub(super) enum Repair {
+    Start(NodeId),
+    Resume(NodeId),
+    MendDisk(NodeId),
+    Heal(SimMachine, SimMachine),
+}
+
+#[derive(Default)]
+pub(super) struct Repairs {
+    due: Vec<(Time, Repair)>,
+    /// Nodes whose disk is failing now.
+    failing: BTreeSet<NodeId>,
+    /// Nodes whose disk has failed during their present run.
+    excused: BTreeSet<NodeId>,
+    /// For the node whose files were damaged, how often it has failed on a sound disk since.
+    damaged: BTreeMap<NodeId, u32>,
+    /// How long a node that was asked to stop will stay away.
+    stopping: BTreeMap<NodeId, Duration>,
+}
+
+impl Repairs {
+    pub(super) fn at(&mut self, time: Time, repair: Repair) {
+        self.due.push((time, repair));
+    }
+
+    pub(super) fn disk_fails(&mut self, node: NodeId) {
+        self.failing.insert(node);
+        self.excused.insert(node);
+    }
+
+    pub(super) fn files_damaged(&mut self, node: NodeId) {
+        self.damaged.entry(node).or_default();
+    }
+
+    pub(super) fn stops(&mut self, node: NodeId, absence: Duration) {
+        self.stopping.insert(node, absence);
+    }
+
+    /// Whether no fault is in force.
+    pub(super) fn are_done(&self) -> bool {
+        self.due.is_empty() && self.stopping.is_empty()
+    }
+
+    /// Makes every repair due now.
+    pub(super) fn hurry(&mut self) {
+        self.due.iter_mut().for_each(|(time, _)| *time = Time::ZERO);
+    }
+
+    /// Runs the cluster for `duration`, repairing as it goes.
+    pub(super) fn run_for(
+        &mut self,
+        duration: Duration,
+        cluster: &mut Cluster,
+        stage: &Stage,
+        rng: &mut Rng,
+    ) -> Result<(), Violation> {
+        let end = stage.now() + duration;
+        loop {
+            self.supervise(cluster, stage, rng)?;
+            let now = stage.now();
+            while let Some(next) = self.due.iter().position(|(time, _)| *time <= now) {
+                let (_, repair) = self.due.remove(next);
+                self.make(repair, cluster, rng);
+            }
+            if now >= end {
+                return stage.verdict();
+            }
+            let next = self.due.iter().map(|(time, _)| *time).fold(end, Time::min);
+            cluster.run_for((next - now).min(ROUND));
+            stage.verdict()?;
+        }
+    }
+
+    fn make(&mut self, repair: Repair, cluster: &mut Cluster, rng: &mut Rng) {
+        match repair {
+            Repair::Start(node) if cluster.node(node).status() == Status::Down => {
+                let shards = rng.usize(1..=3);
+                tracing::info!("repair: start node {node} with {shards} shards");
+                if !self.failing.contains(&node) {
+                    self.excused.remove(&node);
+                }
+                cluster.node_mut(node).spec.shards = shards;
+                cluster.restart(node);
+            }
+            Repair::Start(_) => {}
+            Repair::Resume(node) => {
+                tracing::info!("repair: resume node {node}");
+                cluster.machine(node).resume();
+            }
+            Repair::MendDisk(node) => {
+                tracing::info!("repair: mend the disk of node {node}");
+                self.failing.remove(&node);
+                cluster.machine(node).disk().mend();
+            }
+            Repair::Heal(one, other) => {
+                tracing::info!("repair: heal {} and {}", one.name(), other.name());
+                cluster.sim().network().heal(&one, &other);
+            }
+        }
+    }
+
+    fn supervise(
+        &mut self,
+        cluster: &mut Cluster,
+        stage: &Stage,
+        rng: &mut Rng,
+    ) -> Result<(), Violation> {
+        for node in cluster.ids() {
+            match cluster.node(node).status() {
+                Status::Running => continue,
+                Status::Down => {
+                    self.stopping.remove(&node);
+                    continue;
+                }
+                Status::Stopped => {
+                    let asked = self.stopping.contains_key(&node);
+                    require!(Check::NodeStaysUp, asked, "node {node} stopped unasked");
+                }
+                Status::Failed(why) => self.judge_failure(node, &why, cluster, stage)?,
+            }
+            cluster.crash(node);
+            let absence = self.stopping.remove(&node).filter(|_| stage.has_faults());
+            let absence = absence.unwrap_or(Duration::from_millis(rng.u64(..400)));
+            self.at(stage.now() + absence, Repair::Start(node));
+        }
+        Ok(())
+    }
+
+    /// A node may give up on a failing disk or on damaged files. One that can't get past its
+    /// damage is given an empty disk, as its operator would.
+    fn judge_failure(
+        &mut self,
+        node: NodeId,
+        why: &str,
+        cluster: &mut Cluster,
+        stage: &Stage,
+    ) -> Result<(), Violation> {
+        tracing::info!("node {node} failed: {why}");
+        if self.excused.contains(&node) {
+            stage.count("node: ended by a failing disk", 1);
+            return Ok(());
+        }
+        let Some(failures) = self.damaged.get_mut(&node) else {
+            return Err(Check::NodeStaysUp.fails(format!("node {node} ended: {why}")));
+        };
+        *failures += 1;
+        if *failures == 2 {
+            tracing::info!("repair: wipe node {node}");
+            stage.count("node: wiped after refusing damaged files", 1);
+            self.damaged.remove(&node);
+            cluster.wipe(node);
+        }
+        Ok(())
+    }
+}

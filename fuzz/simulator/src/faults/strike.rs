@@ -1,0 +1,263 @@
+//! Each kind of fault.
+
+use std::time::Duration;
+
+use skidway_records::NodeId;
+use skidway_sim::{DiskOperation, SimMachine};
+
+use super::{Nemesis, Repair};
+use crate::Violation;
+use crate::history::Time;
+use crate::plan::{Plan, one_in, one_of, up_to};
+use crate::workload::Stage;
+
+macro_rules! faults {
+    ($($variant:ident = $name:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Fault {
+            $($variant,)+
+        }
+
+        impl Fault {
+            pub(super) const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!("fault: ", $name),)+
+                }
+            }
+        }
+    };
+}
+
+faults! {
+    Crash = "crash",
+    CrashAll = "crash of all nodes",
+    PowerLoss = "power loss",
+    PowerLossOnAll = "power loss on all nodes",
+    PowerLossOnAllButOne = "power loss on all but one broker",
+    InterruptedRecovery = "crash or power loss during recovery",
+    ShutDown = "orderly shutdown",
+    LongAbsence = "long absence",
+    Pause = "pause",
+    ClockJump = "clock jump",
+    Isolate = "node cut off from its peers",
+    CutOneWay = "one-way partition",
+    CutLinks = "partition of some links",
+    Delay = "network delay",
+    Reset = "connection reset",
+    SlowDisk = "slow disk",
+    StalledDisk = "stalled disk",
+    FullDisk = "full disk",
+    FailedOperation = "failed read, write or flush",
+    FlippedBit = "flipped bit",
+    ShortenedFile = "shortened file",
+    WipedDisk = "wiped disk",
+}
+
+impl Fault {
+    pub(super) fn suits(self, plan: &Plan) -> bool {
+        match self {
+            Self::FlippedBit | Self::ShortenedFile | Self::WipedDisk => plan.redundant,
+            Self::PowerLossOnAllButOne | Self::LongAbsence | Self::Isolate => plan.nodes.len() > 1,
+            _ => true,
+        }
+    }
+}
+
+impl Nemesis<'_> {
+    pub(super) fn strike(&mut self, fault: Fault) -> Result<(), Violation> {
+        if fault == Fault::PowerLossOnAllButOne {
+            self.recover()?;
+        }
+        let node = match fault {
+            Fault::FlippedBit | Fault::ShortenedFile | Fault::WipedDisk => self.victim,
+            _ => one_of(&mut self.rng, &self.cluster.ids()),
+        };
+        let length = self.draw_length();
+        self.stage.rush.raise();
+        let head_start = up_to(&mut self.rng, Duration::from_millis(20));
+        self.wait(head_start)?;
+
+        tracing::info!("{} (node {node}, {length:?})", fault.name());
+        self.stage.count(fault.name(), 1);
+        let until = self.stage.now() + length;
+        match fault {
+            Fault::InterruptedRecovery => return self.interrupt_recovery(node, until),
+            Fault::Crash => self.crash(&[node], until),
+            Fault::CrashAll => self.crash(&self.cluster.ids(), until),
+            Fault::LongAbsence => self.crash(&[node], until + 4 * self.stage.plan.session),
+            Fault::PowerLoss => self.cut_power(&[node], until, false),
+            Fault::PowerLossOnAll => self.cut_power(&self.cluster.ids(), until, false),
+            Fault::PowerLossOnAllButOne => self.cut_power_but_for_one(until),
+            Fault::ShutDown => {
+                self.cluster.node(node).ask_to_stop();
+                self.repairs.stops(node, length);
+            }
+            Fault::Pause => {
+                self.cluster.machine(node).pause();
+                self.repairs.at(until, Repair::Resume(node));
+            }
+            Fault::ClockJump => self.jump_clock(node),
+            Fault::Isolate | Fault::CutOneWay | Fault::CutLinks | Fault::Delay | Fault::Reset => {
+                self.upset_network(fault, node, until);
+            }
+            Fault::SlowDisk | Fault::StalledDisk | Fault::FullDisk | Fault::FailedOperation => {
+                self.upset_disk(fault, node, until);
+            }
+            Fault::FlippedBit | Fault::ShortenedFile => self.damage_file(fault, until),
+            Fault::WipedDisk => {
+                self.crash(&[node], until);
+                self.cluster.wipe(node);
+                self.exposure
+                    .lose(self.stage, &[node], self.stage.now(), false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Nodes come back one by one, the last of them by `until`.
+    fn start_by(&mut self, nodes: &[NodeId], until: Time) {
+        for &node in nodes {
+            let early = (until - self.stage.now()) * self.rng.u32(..50) / 100;
+            self.repairs.at(until - early, Repair::Start(node));
+        }
+    }
+
+    fn crash(&mut self, nodes: &[NodeId], until: Time) {
+        nodes.iter().for_each(|&node| self.cluster.crash(node));
+        self.start_by(nodes, until);
+    }
+
+    fn cut_power(&mut self, nodes: &[NodeId], until: Time, in_sync: bool) {
+        self.exposure
+            .lose(self.stage, nodes, self.stage.now(), in_sync);
+        nodes.iter().for_each(|&node| self.cluster.lose_power(node));
+        self.start_by(nodes, until);
+    }
+
+    fn cut_power_but_for_one(&mut self, until: Time) {
+        let spared = one_of(&mut self.rng, &self.stage.brokers);
+        let mut nodes = self.cluster.ids();
+        nodes.retain(|&node| node != spared);
+        tracing::info!("node {spared} keeps its power");
+        self.cut_power(&nodes, until, true);
+    }
+
+    fn interrupt_recovery(&mut self, node: NodeId, until: Time) -> Result<(), Violation> {
+        let again = self.rng.u32(1..=3);
+        for remaining in (0..=again).rev() {
+            let now = self.stage.now();
+            let until = if remaining == 0 { until.max(now) } else { now };
+            match self.rng.bool() {
+                true => self.crash(&[node], until),
+                false => self.cut_power(&[node], until, false),
+            }
+            let progress = Duration::from_micros(self.rng.u64(..15_000));
+            self.wait(progress)?;
+        }
+        Ok(())
+    }
+
+    /// Jumps stay far below the hour by which a producer's timestamps may lead a broker's clock.
+    fn jump_clock(&mut self, node: NodeId) {
+        let jump = up_to(&mut self.rng, Duration::from_secs(120));
+        self.stage.history.borrow_mut().clock_skew += jump;
+        let sign = if self.rng.bool() { 1 } else { -1 };
+        self.cluster
+            .machine(node)
+            .jump_clock(sign * jump.as_millis() as i64);
+    }
+
+    fn upset_network(&mut self, fault: Fault, node: NodeId, until: Time) {
+        let (sim, here) = (self.cluster.sim(), self.cluster.machine(node));
+        let peers = self.cluster.nodes().filter(|peer| peer.spec.id != node);
+        let mut others: Vec<SimMachine> = peers.map(|peer| peer.machine.clone()).collect();
+        if fault != Fault::Isolate {
+            others.extend(Stage::MACHINES.map(|name| sim.machine(name)));
+            self.rng.shuffle(&mut others);
+            others.truncate(self.rng.usize(1..=others.len()));
+        }
+        let (network, outbound) = (sim.network(), self.rng.bool());
+        let delay = up_to(&mut self.rng, 2 * self.stage.plan.session);
+        for other in others {
+            let (from, to) = if outbound {
+                (here, &other)
+            } else {
+                (&other, here)
+            };
+            tracing::info!("  from {} to {}", from.name(), to.name());
+            match fault {
+                Fault::CutOneWay => network.cut_one_way(from, to),
+                Fault::Delay => network.delay(from, to, delay),
+                Fault::Reset => network.reset_connections(from, to),
+                _ => network.cut(from, to),
+            }
+            if fault != Fault::Reset {
+                self.repairs.at(until, Repair::Heal(here.clone(), other));
+            }
+        }
+    }
+
+    fn upset_disk(&mut self, fault: Fault, node: NodeId, until: Time) {
+        let disk = self.cluster.machine(node).disk();
+        match fault {
+            Fault::SlowDisk => {
+                disk.set_latency(Duration::ZERO..up_to(&mut self.rng, Duration::from_millis(300)))
+            }
+            Fault::StalledDisk => disk.stall(until - self.stage.now()),
+            Fault::FullDisk => {
+                disk.set_capacity(Some(
+                    disk.used() + one_of(&mut self.rng, &[0, 4096, 40_000]),
+                ));
+                self.repairs.disk_fails(node);
+            }
+            _ => {
+                use DiskOperation::{Flush, FlushDir, Read, Write};
+                let operation = one_of(&mut self.rng, &[Read, Write, Write, Flush, FlushDir]);
+                tracing::info!("  the next {operation:?}");
+                disk.fail_next(operation);
+                self.repairs.disk_fails(node);
+                if operation == Flush {
+                    self.exposure.lose(
+                        self.stage,
+                        &[node],
+                        until + Duration::from_millis(1),
+                        false,
+                    );
+                }
+            }
+        }
+        self.repairs.at(until, Repair::MendDisk(node));
+    }
+
+    /// Damages one of the victim's files, under its feet or while it is down.
+    fn damage_file(&mut self, fault: Fault, until: Time) {
+        let node = self.victim;
+        if !one_in(&mut self.rng, 3) {
+            self.crash(&[node], until);
+        }
+        let disk = self.cluster.machine(node).disk();
+        let mut files = disk.files();
+        let wants_log = self.rng.bool();
+        files.retain(|(path, len)| {
+            *len > 0 && (!wants_log || path.extension() == Some("log".as_ref()))
+        });
+        let Some((path, _)) = self.rng.choice(files) else {
+            return;
+        };
+        // The zeros that pad or preallocate a file are not worth damaging.
+        let contents = disk.read(&path).expect("it was listed");
+        let used = contents.iter().rposition(|&byte| byte != 0).unwrap_or(0) as u64 + 1;
+        let at = self.rng.u64(..used);
+        tracing::info!("  {path:?} at byte {at} of {used}");
+        match fault {
+            Fault::FlippedBit => disk.flip_bit(&path, at * 8 + self.rng.u64(..8)),
+            _ => disk.shorten(&path, at),
+        }
+        self.exposure.damage(node);
+        self.exposure
+            .lose(self.stage, &[node], self.stage.now(), false);
+        self.repairs.files_damaged(node);
+    }
+}

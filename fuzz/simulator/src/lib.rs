@@ -1,0 +1,20 @@
+//! Whole clusters of the shipped broker, with clients that speak Kafka's protocol, from one seed.
+//!
+//! [`Cluster`] is for stories: a test says what happens. [`run`] lets the seed say: it draws a
+//! cluster, workloads and faults, and then holds what the clients saw against each [`Check`].
+
+mod check;
+mod client;
+mod cluster;
+mod faults;
+mod history;
+mod plan;
+mod run;
+mod workload;
+
+pub use check::{Check, Violation};
+pub use client::{Acks, Client, ClientError, Log, Metadata, NewTopic, PartitionState, TopicState};
+pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
+pub use plan::Size;
+pub use run::{Report, run};
+pub use skidway_records::{NodeId, Offset};

@@ -1,0 +1,219 @@
+//! What a seed decides before anything runs: the nodes, their settings and the topics.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::{NewTopic, NodeSpec};
+
+/// How many nodes a run has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// One, on its own.
+    OneNode,
+    /// From three to six, in one of several layouts.
+    Cluster,
+}
+
+/// One of `choices`, each as likely as the next.
+pub(crate) fn one_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+pub(crate) fn one_in(rng: &mut Rng, odds: u32) -> bool {
+    rng.u32(..odds) == 0
+}
+
+/// A duration up to `longest`, as likely to be in any of the ten octaves below it.
+pub(crate) fn up_to(rng: &mut Rng, longest: Duration) -> Duration {
+    let ceiling = (longest.as_nanos() as u64) >> rng.u32(..10);
+    Duration::from_nanos(rng.u64(ceiling / 2..=ceiling))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TopicPlan {
+    pub(crate) name: String,
+    pub(crate) partitions: i32,
+    pub(crate) replicas: usize,
+    pub(crate) min_isr: usize,
+    pub(crate) write_caching: bool,
+    pub(crate) retention: Option<Retention>,
+    pub(crate) compact: bool,
+    /// The admin deletes it and creates it again, so only its id names it for sure.
+    pub(crate) passing: bool,
+    other_configs: Vec<(&'static str, &'static str)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Retention {
+    Time(Duration),
+    Bytes(usize),
+}
+
+impl TopicPlan {
+    fn draw(rng: &mut Rng, name: String, brokers: usize, redundant: bool) -> Self {
+        let fewest = if redundant { 2 } else { 1 };
+        let replicas = one_of(rng, &[1, 2, 3, 3, 3, 3]).clamp(fewest, brokers);
+        let retention = match rng.u32(..8) {
+            0 => Some(Retention::Time(Duration::from_millis(rng.u64(200..3000)))),
+            1 => Some(Retention::Bytes(rng.usize(1..40_000))),
+            _ => None,
+        };
+        let other_configs = [
+            ("message.timestamp.type", "LogAppendTime"),
+            (
+                "compression.type",
+                one_of(rng, &["uncompressed", "lz4", "snappy"]),
+            ),
+            ("segment.ms", "700"),
+            ("index.interval.bytes", "256"),
+        ];
+        Self {
+            name,
+            partitions: rng.i32(1..=3),
+            replicas,
+            min_isr: one_of(rng, &[1, 2, 2, 2, 2, 3]).clamp(fewest, replicas),
+            write_caching: one_in(rng, 3),
+            retention,
+            compact: false,
+            passing: false,
+            other_configs: other_configs
+                .into_iter()
+                .filter(|_| one_in(rng, 6))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn to_new_topic(&self) -> NewTopic {
+        let mut topic = NewTopic::named(&self.name)
+            .partitions(self.partitions)
+            .replicas(self.replicas)
+            .config("min.insync.replicas", self.min_isr)
+            .config("write.caching", self.write_caching);
+        for (name, value) in &self.other_configs {
+            topic = topic.config(name, value);
+        }
+        match self.retention {
+            Some(Retention::Time(time)) => topic.config("retention.ms", time.as_millis()),
+            Some(Retention::Bytes(bytes)) => topic.config("retention.bytes", bytes),
+            None => topic,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) nodes: Vec<NodeSpec>,
+    /// The topics that last the whole run.
+    pub(crate) topics: Vec<TopicPlan>,
+    pub(crate) passing_topic: TopicPlan,
+    /// Every acknowledged record and every vote has a second copy, so one disk may be destroyed.
+    pub(crate) redundant: bool,
+    /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
+    pub(crate) session: Duration,
+    pub(crate) flush_interval: Duration,
+}
+
+impl Plan {
+    pub(crate) fn draw(rng: &mut Rng, size: Size) -> Self {
+        let nodes = match size {
+            Size::OneNode => vec![NodeSpec::alone(1)],
+            Size::Cluster => draw_layout(rng),
+        };
+        let brokers = nodes.iter().filter(|node| node.is_broker()).count();
+        let redundant = brokers >= 3 && rng.bool();
+        let topic = |rng: &mut Rng, name| TopicPlan::draw(rng, name, brokers, redundant);
+        let names = (0..rng.usize(1..=3)).map(|index| format!("topic{index}"));
+        let mut plan = Self {
+            nodes: Vec::new(),
+            topics: names.map(|name| topic(rng, name)).collect(),
+            passing_topic: TopicPlan {
+                passing: true,
+                ..topic(rng, "passing".into())
+            },
+            redundant,
+            session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
+            flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
+        };
+        let settings = plan.draw_settings(rng);
+        for mut node in nodes {
+            for (name, value) in &settings {
+                node = node.set(name, value);
+            }
+            node.shards = rng.usize(1..=3);
+            node.memory = one_of(rng, &[8 << 20, 64 << 20]);
+            let rack = format!("rack{}", node.id.0 % 3);
+            plan.nodes.push(node.set("broker.rack", rack));
+        }
+        plan
+    }
+
+    fn draw_settings(&self, rng: &mut Rng) -> Vec<(&'static str, String)> {
+        let session = self.session.as_millis() as u64;
+        let mut pick = |choices: &[u64]| one_of(rng, choices).to_string();
+        let mut settings = vec![
+            ("broker.session.timeout.ms", pick(&[session])),
+            ("broker.heartbeat.interval.ms", pick(&[session / 4])),
+            (
+                "controller.quorum.election.timeout.ms",
+                pick(&[session / 2]),
+            ),
+            (
+                "replica.lag.time.max.ms",
+                pick(&[session / 3, session, 3 * session]),
+            ),
+            (
+                "replica.heal.after.ms",
+                pick(&[session, 2 * session, 900_000]),
+            ),
+            ("replica.catch.up.rate", pick(&[200_000, 1 << 28, 1 << 28])),
+            (
+                "internal.log.segment.bytes",
+                pick(&[2000, 10_000, 60_000, 1 << 30]),
+            ),
+            ("journal.bytes", pick(&[16 << 10, 64 << 10, 512 << 10])),
+            (
+                "log.flush.interval.ms",
+                self.flush_interval.as_millis().to_string(),
+            ),
+            (
+                "log.flush.offset.checkpoint.interval.ms",
+                pick(&[300, 2000, 60_000]),
+            ),
+            ("log.retention.check.interval.ms", pick(&[300, 1000])),
+            (
+                "metadata.log.max.record.bytes.between.snapshots",
+                pick(&[500, 4000, 1 << 20]),
+            ),
+            (
+                "max.incremental.fetch.session.cache.slots",
+                pick(&[1, 1000, 1000]),
+            ),
+            (
+                "auto.leader.rebalance.enable",
+                (!one_in(rng, 4)).to_string(),
+            ),
+        ];
+        if rng.bool() {
+            let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+            settings.push(("replica.selector.class", selector.into()));
+        }
+        settings
+    }
+}
+
+fn draw_layout(rng: &mut Rng) -> Vec<NodeSpec> {
+    let (brokers, voters): (i32, &[i32]) = match rng.u32(..16) {
+        0..8 => (3, &[1, 2, 3]),
+        8..12 => (4, &[1, 2, 3]),
+        12 | 13 => (2, &[1, 2, 3]),
+        14 => (5, &[1, 2, 3, 4, 5]),
+        _ => (3, &[4, 5, 6]),
+    };
+    let last = voters.iter().copied().fold(brokers, i32::max);
+    let node = |id| match NodeSpec::member(id, voters) {
+        broker if id <= brokers => broker,
+        voter => voter.set("process.roles", "controller"),
+    };
+    (1..=last).map(node).collect()
+}

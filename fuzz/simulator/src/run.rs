@@ -1,0 +1,102 @@
+//! One seed, from start to verdict.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tracing::Level;
+
+use crate::check::check_cluster;
+use crate::faults::Nemesis;
+use crate::plan::Plan;
+use crate::workload::{self, Stage};
+use crate::{Check, Cluster, Counts, Size, Violation};
+
+/// How a run went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The first check that failed, if any did.
+    pub verdict: Result<(), Violation>,
+    /// The nodes' counters, and how often clients and faults did what.
+    pub counts: Counts,
+    /// Sums up every event, so that two runs can be shown to be the same.
+    pub digest: u64,
+    /// The virtual time that it took.
+    pub elapsed: Duration,
+}
+
+/// Runs one seed, printing logs down to `logs`. A panic in the broker passes through.
+pub fn run(seed: u64, size: Size, logs: Option<Level>) -> Report {
+    let mut cluster = Cluster::new(seed);
+    if let Some(level) = logs {
+        cluster.sim().show_logs(level);
+    }
+    let mut rng = cluster.sim().rng();
+    let plan = Plan::draw(&mut rng, size);
+    tracing::info!("{plan:?}");
+    let stage = Rc::new(Stage::new(cluster.sim(), plan));
+    let verdict =
+        set_up(&mut cluster, &stage, &mut rng).and_then(|()| play(&mut cluster, &stage, rng));
+    let mut counts = cluster.counts();
+    counts.merge(&stage.counts.borrow());
+    Report {
+        verdict,
+        counts,
+        digest: cluster.sim().digest(),
+        elapsed: cluster.sim().elapsed(),
+    }
+}
+
+/// Starts the nodes in a seeded order, and creates the topics.
+fn set_up(cluster: &mut Cluster, stage: &Stage, rng: &mut Rng) -> Result<(), Violation> {
+    let mut nodes = stage.plan.nodes.clone();
+    rng.shuffle(&mut nodes);
+    for node in nodes {
+        cluster.add(node);
+        cluster.run_for(Duration::from_millis(rng.u64(..100)));
+    }
+    cluster
+        .eventually(|| cluster.settled())
+        .map_err(|why| Check::Recovers.fails(why))?;
+    for topic in &stage.plan.topics {
+        let new = topic.to_new_topic();
+        let created = cluster
+            .sim()
+            .block_on(cluster.client().create_topic(stage.brokers[0], &new));
+        let id = created.map_err(|error| Check::Recovers.fails(format!("{new:?}: {error}")))?;
+        tracing::info!("{} is {id} ({})", topic.name, id.0);
+        stage.history.borrow_mut().add_topic(id, topic, None);
+    }
+    Ok(())
+}
+
+fn play(cluster: &mut Cluster, stage: &Rc<Stage>, mut rng: Rng) -> Result<(), Violation> {
+    workload::start(stage, &mut rng);
+    let mut nemesis = Nemesis::new(cluster, stage, rng.fork());
+    nemesis.rage()?;
+    tracing::info!("faults are over");
+    nemesis.recover()?;
+    nemesis.expect(|_| match stage.unfinished() {
+        stuck if stuck.is_empty() => Ok(()),
+        stuck => Err(format!("{stuck:?} never finished")),
+    })?;
+    stage.verdict()?;
+    nemesis.expect(|nemesis| {
+        let cluster = nemesis.cluster();
+        match cluster
+            .sim()
+            .block_on(cluster.client().is_reassigning(stage.brokers[0]))
+        {
+            Ok(false) => Ok(()),
+            other => Err(format!("a reassignment never ends: {other:?}")),
+        }
+    })?;
+    // Otherwise the survey would often read caches, and learn nothing of the disks.
+    if rng.bool() {
+        nemesis.recover()?;
+        nemesis.black_out_at_rest()?;
+    }
+    let metadata = nemesis.recover()?;
+    tracing::info!("surveying {metadata:?}");
+    check_cluster(nemesis.cluster(), stage, &metadata)
+}

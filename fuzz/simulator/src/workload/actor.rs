@@ -1,0 +1,112 @@
+//! What every workload has: a client, chance, and its own idea of who leads what.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use skidway_host::Host;
+use skidway_records::{LeaderEpoch, NodeId, PartitionId};
+
+use super::Stage;
+use crate::check::require;
+use crate::history::Life;
+use crate::plan::{TopicPlan, one_of, up_to};
+use crate::{Check, Client, Metadata, Violation};
+
+pub(super) struct Actor {
+    pub(super) name: String,
+    pub(super) stage: Rc<Stage>,
+    pub(super) client: Client,
+    pub(super) rng: Rng,
+    /// Like a stock client, it ignores metadata older than what it has.
+    leaders: BTreeMap<PartitionId, (LeaderEpoch, Option<NodeId>)>,
+    epochs_told: BTreeMap<(NodeId, PartitionId), LeaderEpoch>,
+}
+
+impl Actor {
+    pub(super) fn new(name: String, stage: &Rc<Stage>, host: &Host, mut rng: Rng) -> Self {
+        let timeout = stage.plan.session * one_of(&mut rng, &[1, 1, 2, 4]) / 2;
+        Self {
+            name,
+            stage: Rc::clone(stage),
+            client: Client::new(host.clone(), timeout),
+            rng,
+            leaders: BTreeMap::new(),
+            epochs_told: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn any_broker(&mut self) -> NodeId {
+        one_of(&mut self.rng, &self.stage.brokers)
+    }
+
+    /// The leader that it last heard of, and its epoch.
+    pub(super) fn leader(&self, partition: PartitionId) -> Option<(NodeId, LeaderEpoch)> {
+        let &(epoch, leader) = self.leaders.get(&partition)?;
+        Some((leader?, epoch))
+    }
+
+    /// The partitions that are known to exist, of the topics that `wanted` picks.
+    pub(super) fn partitions(&self, wanted: impl Fn(&TopicPlan) -> bool) -> Vec<PartitionId> {
+        let (history, mut partitions) = (self.stage.history.borrow(), Vec::new());
+        for (&topic, known) in &history.topics {
+            if known.life == Life::Created && wanted(&known.plan) {
+                partitions.extend((0..known.partitions).map(|index| PartitionId { topic, index }));
+            }
+        }
+        partitions
+    }
+
+    pub(super) fn topic_name(&self, partition: PartitionId) -> String {
+        self.stage.history.borrow().topics[&partition.topic]
+            .plan
+            .name
+            .clone()
+    }
+
+    /// Asks any one broker for metadata, and gives its answer if there was one.
+    pub(super) async fn refresh(&mut self) -> Result<Option<Metadata>, Violation> {
+        let node = self.any_broker();
+        let Ok(metadata) = self.client.metadata(node).await else {
+            return Ok(None);
+        };
+        self.stage.history.borrow_mut().saw_metadata(&metadata)?;
+        for (id, state) in metadata.partitions() {
+            let earlier = self.epochs_told.insert((node, id), state.epoch);
+            require!(
+                Check::OneLeaderPerEpoch,
+                earlier <= Some(state.epoch),
+                "node {node} went back from epoch {earlier:?} to {} of {id:?}",
+                state.epoch
+            );
+            if self
+                .leaders
+                .get(&id)
+                .is_none_or(|known| known.0 <= state.epoch)
+            {
+                self.leaders.insert(id, (state.epoch, state.leader));
+            }
+        }
+        Ok(Some(metadata))
+    }
+
+    /// Waits a little after a failure, and then refreshes.
+    pub(super) async fn back_off(&mut self) -> Result<(), Violation> {
+        let pause = Duration::from_millis(self.rng.u64(1..200));
+        self.think(pause).await;
+        self.refresh().await.map(drop)
+    }
+
+    /// Waits for `duration`, or until a fault is about to strike, and says whether one is.
+    pub(super) async fn think(&self, duration: Duration) -> bool {
+        let rush = self.stage.rush.next();
+        self.client.host().within(duration, rush).await.is_some()
+    }
+
+    /// As `think`, for a seeded time that is often far shorter than `longest`.
+    pub(super) async fn think_up_to(&mut self, longest: Duration) -> bool {
+        let duration = up_to(&mut self.rng, longest);
+        self.think(duration).await
+    }
+}

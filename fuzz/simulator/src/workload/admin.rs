@@ -1,0 +1,113 @@
+//! An operator who creates and deletes a topic, adds partitions, moves replicas and elects leaders.
+
+use std::time::Duration;
+
+use skidway_protocol::ResponseError;
+use skidway_records::TopicId;
+
+use super::Actor;
+use crate::check::require;
+use crate::history::Life;
+use crate::plan::{one_in, one_of};
+use crate::{Check, ClientError, Violation};
+
+/// A topic gets no more partitions than this.
+const MOST_PARTITIONS: i32 = 4;
+
+pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
+    while actor.stage.has_faults() {
+        let (name, result) = match actor.rng.u32(..8) {
+            0..3 => match passing_topic(&actor) {
+                Some(topic) => ("admin: topics deleted", delete(&mut actor, topic).await),
+                None => ("admin: topics created", create(&mut actor).await),
+            },
+            3 => ("admin: partitions added", add_partition(&mut actor).await),
+            4 => ("admin: preferred elections", elect(&mut actor).await),
+            _ => ("admin: reassignments", reassign(&mut actor).await),
+        };
+        tracing::debug!(actor.name, ?result, "{name}");
+        match result {
+            Ok(()) => actor.stage.count(name, 1),
+            Err(error) => {
+                let is_known = error.code() != Some(ResponseError::UnknownServerError);
+                require!(Check::KnownErrors, is_known, "{name}: {error}");
+            }
+        }
+        let pause = Duration::from_millis(actor.rng.u64(..1500));
+        actor.think(pause).await;
+    }
+    Ok(())
+}
+
+/// The incarnation of the passing topic that is not known to be deleted.
+fn passing_topic(actor: &Actor) -> Option<TopicId> {
+    let history = actor.stage.history.borrow();
+    let mut topics = history.topics.iter();
+    let found = topics.find(|(_, it)| it.plan.passing && it.life != Life::Deleted);
+    found.map(|(&id, _)| id)
+}
+
+async fn create(actor: &mut Actor) -> Result<(), ClientError> {
+    let (via, stage) = (actor.any_broker(), &actor.stage);
+    let plan = &stage.plan.passing_topic;
+    let id = match actor.client.create_topic(via, &plan.to_new_topic()).await {
+        Ok(id) => id,
+        // An earlier attempt got through unseen.
+        Err(error) if error.code() == Some(ResponseError::TopicAlreadyExists) => {
+            let metadata = actor.client.metadata(via).await?;
+            metadata.topics.get(&plan.name).ok_or(error)?.id
+        }
+        Err(error) => return Err(error),
+    };
+    stage
+        .history
+        .borrow_mut()
+        .add_topic(id, plan, stage.exposed_until.get());
+    Ok(())
+}
+
+async fn delete(actor: &mut Actor, topic: TopicId) -> Result<(), ClientError> {
+    let via = actor.any_broker();
+    let set_life = |life| actor.stage.history.borrow_mut().topic_mut(topic).life = life;
+    set_life(Life::Doomed);
+    match actor.client.delete_topic(via, topic).await {
+        Err(error) if error.code() != Some(ResponseError::UnknownTopicId) => return Err(error),
+        _ => set_life(Life::Deleted),
+    }
+    Ok(())
+}
+
+async fn add_partition(actor: &mut Actor) -> Result<(), ClientError> {
+    let partitions = actor.partitions(|topic| !topic.passing);
+    let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
+    let history = &actor.stage.history;
+    let count = (history.borrow().topics[&partition.topic].partitions + 1).min(MOST_PARTITIONS);
+    actor
+        .client
+        .add_partitions(via, &actor.topic_name(partition), count)
+        .await?;
+    history.borrow_mut().topic_mut(partition.topic).partitions = count;
+    Ok(())
+}
+
+async fn elect(actor: &mut Actor) -> Result<(), ClientError> {
+    let via = actor.any_broker();
+    actor.client.elect_preferred_leaders(via).await
+}
+
+/// Moves a partition to as many other replicas, or cancels its move.
+async fn reassign(actor: &mut Actor) -> Result<(), ClientError> {
+    let partitions = actor.partitions(|topic| !topic.passing);
+    let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
+    let mut replicas = actor.stage.brokers.clone();
+    actor.rng.shuffle(&mut replicas);
+    {
+        let mut history = actor.stage.history.borrow_mut();
+        let topic = history.topic_mut(partition.topic);
+        topic.moved |= replicas.len() > 1;
+        replicas.truncate(topic.plan.replicas);
+    }
+    let target = (!one_in(&mut actor.rng, 6)).then_some(&replicas[..]);
+    let named = (&*actor.topic_name(partition), partition.index);
+    actor.client.reassign(via, named, target).await
+}

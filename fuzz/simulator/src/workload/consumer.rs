@@ -1,0 +1,332 @@
+//! A consumer of every lasting partition, with or without fetch sessions and a rack.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use skidway_protocol::messages::fetch_response::PartitionData;
+use skidway_protocol::messages::{FetchRequest, FetchResponse};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_records::{BatchError, Batches, CheckedBatch, NodeId, Offset, PartitionId};
+
+use super::Actor;
+use super::fetch_session::{FetchSession, Wants};
+use crate::check::require;
+use crate::client::{EARLIEST, LATEST, topic_name};
+use crate::history::{Read, Time};
+use crate::plan::{one_in, one_of};
+use crate::{Check, Violation};
+
+/// From this version on, a request names topics by id.
+const BY_ID: i16 = 13;
+
+/// The partition errors that Java's consumer retries. On most others it throws.
+const RETRIED: [i16; 9] = [3, 6, 9, 56, 74, 75, 78, 100, 103];
+
+pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
+    let (rng, timeout) = (&mut actor.rng, actor.client.timeout_ms());
+    let version = one_of(rng, &[10, 11, 12, BY_ID, 16, 17]);
+    let mut template = FetchRequest::default()
+        .with_max_wait_ms(rng.i32(timeout / 2..=timeout))
+        .with_min_bytes(one_of(rng, &[1, 1, 1, 2000]))
+        .with_max_bytes(one_of(rng, &[5000, 1 << 20, 1 << 20]));
+    if version >= 11 && rng.bool() {
+        template.rack_id = StrBytes::from_string(format!("rack{}", rng.u32(..3)));
+    }
+    let mut consumer = Consumer {
+        version,
+        template,
+        partition_max_bytes: one_of(rng, &[2000, 20_000, 1 << 20]),
+        sessions: rng.bool().then(BTreeMap::new),
+        cursors: BTreeMap::new(),
+        actor,
+    };
+    while consumer.actor.stage.has_writers() {
+        consumer.poll().await?;
+        if one_in(&mut consumer.actor.rng, 4) {
+            consumer.actor.think_up_to(Duration::from_secs(3)).await;
+        }
+        if one_in(&mut consumer.actor.rng, 40) {
+            consumer.cursors.pop_first();
+        }
+    }
+    consumer.read_to_the_end().await
+}
+
+struct Consumer {
+    actor: Actor,
+    version: i16,
+    template: FetchRequest,
+    partition_max_bytes: i32,
+    sessions: Option<BTreeMap<NodeId, FetchSession>>,
+    cursors: BTreeMap<PartitionId, Cursor>,
+}
+
+struct Cursor {
+    position: Offset,
+    /// The replica that the leader sent it to.
+    follower: Option<NodeId>,
+}
+
+impl Consumer {
+    async fn read_to_the_end(&mut self) -> Result<(), Violation> {
+        for partition in self.actor.partitions(|topic| !topic.passing) {
+            let mut end = self.list_offset(partition, LATEST).await;
+            while end.is_none() || self.cursors.get(&partition).map(|it| it.position) < end {
+                if end.is_none() {
+                    self.actor.back_off().await?;
+                    end = self.list_offset(partition, LATEST).await;
+                } else {
+                    self.poll().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn list_offset(&self, partition: PartitionId, time: i64) -> Option<Offset> {
+        let (leader, epoch) = self.actor.leader(partition)?;
+        let named = (&*self.actor.topic_name(partition), partition.index);
+        self.actor
+            .client
+            .list_offset(leader, named, Some(epoch), time)
+            .await
+            .ok()
+    }
+
+    /// Fetches once from every broker that has something for it.
+    async fn poll(&mut self) -> Result<(), Violation> {
+        let (routes, mut succeeded) = self.route().await;
+        let fetches = routes.iter().map(|(&node, wants)| {
+            let (client, version, request) =
+                (&self.actor.client, self.version, self.request(node, wants));
+            async move { client.call(node, version, &request).await }
+        });
+        let replies = join_all(fetches).await;
+        for ((node, wants), reply) in routes.iter().zip(replies) {
+            succeeded &= self.take_reply(*node, wants, reply.ok())?;
+        }
+        if !succeeded {
+            self.actor.back_off().await?;
+        }
+        Ok(())
+    }
+
+    /// What to ask of each broker, and whether that covers every partition.
+    async fn route(&mut self) -> (BTreeMap<NodeId, Wants>, bool) {
+        let (mut routes, mut all_routed) = (BTreeMap::<_, Wants>::new(), true);
+        for partition in self.actor.partitions(|topic| !topic.passing) {
+            if !self.cursors.contains_key(&partition)
+                && let Some(position) = self.list_offset(partition, EARLIEST).await
+            {
+                let follower = None;
+                self.cursors
+                    .insert(partition, Cursor { position, follower });
+            }
+            match self
+                .cursors
+                .get(&partition)
+                .zip(self.actor.leader(partition))
+            {
+                Some((cursor, (leader, epoch))) => {
+                    let wants = routes.entry(cursor.follower.unwrap_or(leader)).or_default();
+                    wants.insert(partition, (cursor.position, epoch));
+                }
+                None => all_routed = false,
+            }
+        }
+        (routes, all_routed)
+    }
+
+    fn request(&self, node: NodeId, wants: &Wants) -> FetchRequest {
+        let mut request = self.template.clone();
+        let none_yet = FetchSession::default();
+        let session = self
+            .sessions
+            .as_ref()
+            .map(|it| it.get(&node).unwrap_or(&none_yet));
+        (request.session_id, request.session_epoch) =
+            session.map_or((0, -1), |it| (it.id, it.epoch));
+        let (changed, forgotten) = session.unwrap_or(&none_yet).changes(wants);
+        let name = |partition: PartitionId| match self.version {
+            BY_ID.. => (Default::default(), partition.topic.0),
+            _ => (
+                topic_name(&self.actor.topic_name(partition)),
+                Default::default(),
+            ),
+        };
+        for (partition, (position, epoch)) in changed {
+            let (topic, topic_id) = name(partition);
+            let topics = &mut request.topics;
+            if topics
+                .last()
+                .is_none_or(|last| (&last.topic, last.topic_id) != (&topic, topic_id))
+            {
+                topics.push(
+                    FetchTopic::default()
+                        .with_topic(topic)
+                        .with_topic_id(topic_id),
+                );
+            }
+            let wanted = FetchPartition::default()
+                .with_partition(partition.index)
+                .with_current_leader_epoch(epoch.0)
+                .with_fetch_offset(position.0)
+                .with_partition_max_bytes(self.partition_max_bytes);
+            topics
+                .last_mut()
+                .expect("one was pushed")
+                .partitions
+                .push(wanted);
+        }
+        for partition in forgotten {
+            let (topic, topic_id) = name(partition);
+            let topic = ForgottenTopic::default()
+                .with_topic(topic)
+                .with_topic_id(topic_id);
+            request
+                .forgotten_topics_data
+                .push(topic.with_partitions(vec![partition.index]));
+        }
+        request
+    }
+
+    /// Takes in a broker's reply or silence, and says whether all went well.
+    fn take_reply(
+        &mut self,
+        node: NodeId,
+        wants: &Wants,
+        reply: Option<FetchResponse>,
+    ) -> Result<bool, Violation> {
+        let reply = reply.filter(|reply| reply.error_code == 0);
+        if let Some(sessions) = &mut self.sessions {
+            let id = reply.as_ref().map_or(0, |reply| reply.session_id);
+            sessions.entry(node).or_default().advance(id, wants);
+        }
+        let Some(reply) = reply else {
+            let cursors = self.cursors.values_mut();
+            cursors
+                .filter(|it| it.follower == Some(node))
+                .for_each(|it| it.follower = None);
+            return Ok(false);
+        };
+        let mut succeeded = true;
+        for topic in reply.responses {
+            for data in topic.partitions {
+                let partition = wants.keys().find(|it| {
+                    it.index == data.partition_index
+                        && (it.topic.0 == topic.topic_id
+                            || self.actor.topic_name(**it) == topic.topic.as_str())
+                });
+                let &partition =
+                    partition.expect("a reply has only partitions that were asked for");
+                succeeded &= data.error_code == 0;
+                match ResponseError::try_from_code(data.error_code) {
+                    None => self.take_records(node, partition, data)?,
+                    Some(error) => self.take_error(node, partition, error)?,
+                }
+            }
+        }
+        Ok(succeeded)
+    }
+
+    fn take_error(
+        &mut self,
+        node: NodeId,
+        partition: PartitionId,
+        error: ResponseError,
+    ) -> Result<(), Violation> {
+        tracing::debug!(self.actor.name, ?partition, %node, ?error, "fetch refused");
+        let history = self.actor.stage.history.borrow();
+        let (topic, name) = (&history.topics[&partition.topic], history.name(partition));
+        let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
+        let from_leader = cursor.follower.take().is_none();
+        if error != ResponseError::OffsetOutOfRange {
+            let retried = RETRIED.contains(&error.code());
+            require!(
+                Check::KnownErrors,
+                retried,
+                "node {node} answered a fetch of {name} with {error:?}"
+            );
+        } else if from_leader {
+            require!(
+                Check::CommittedRead,
+                topic.plan.retention.is_some() || !topic.keeps_committed_from(Time::ZERO),
+                "{name} was read up to {}, which leader {node} says is out of range",
+                cursor.position
+            );
+            self.cursors.remove(&partition);
+        }
+        Ok(())
+    }
+
+    fn take_records(
+        &mut self,
+        node: NodeId,
+        partition: PartitionId,
+        data: PartitionData,
+    ) -> Result<(), Violation> {
+        if let Some(follower) = NodeId::from_wire(data.preferred_read_replica.0) {
+            self.cursors
+                .entry(partition)
+                .and_modify(|it| it.follower = Some(follower));
+        }
+        for batch in Batches::new(data.records.unwrap_or_default()) {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(BatchError::Truncated { .. }) => break,
+                Err(error) => {
+                    let detail = format!("node {node} served {partition:?} damaged: {error}");
+                    return Err(Check::OnlyWhatWasSent.fails(detail));
+                }
+            };
+            require!(
+                Check::CommittedRead,
+                batch.header().end_offset().0 <= data.high_watermark,
+                "node {node} served {:?} of {partition:?}, past its high watermark {}",
+                batch.header(),
+                data.high_watermark
+            );
+            self.take_batch(node, partition, &batch)?;
+        }
+        Ok(())
+    }
+
+    fn take_batch(
+        &mut self,
+        node: NodeId,
+        partition: PartitionId,
+        batch: &CheckedBatch,
+    ) -> Result<(), Violation> {
+        let (stage, header) = (&self.actor.stage, batch.header());
+        let (mut history, time) = (stage.history.borrow_mut(), stage.now());
+        let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
+        let compact = history.topics[&partition.topic].plan.compact;
+        require!(
+            Check::PollOrder,
+            cursor.position < header.end_offset()
+                && (compact || header.base_offset() <= cursor.position),
+            "node {node} answered position {} of {} with {header:?}",
+            cursor.position,
+            history.name(partition)
+        );
+        let records = history.identify(partition, batch)?;
+        for &(offset, id) in &records {
+            history.saw_record(id, Read { offset, node, time });
+        }
+        if compact {
+            let offsets = (cursor.position.0..header.end_offset().0).map(Offset);
+            let missing = offsets.filter(|&offset| records.iter().all(|it| it.0 != offset));
+            history
+                .passed_over
+                .extend(missing.map(|offset| (partition, offset)));
+        }
+        cursor.position = header.end_offset();
+        match cursor.follower {
+            Some(_) => stage.count("client: records read from followers", records.len()),
+            None => stage.count("client: records read from leaders", records.len()),
+        }
+        Ok(())
+    }
+}

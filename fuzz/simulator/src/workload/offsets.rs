@@ -1,0 +1,42 @@
+//! Watches the latest offset of each partition, as a lag monitor does.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Actor;
+use crate::check::require;
+use crate::client::LATEST;
+use crate::history::Time;
+use crate::plan::one_of;
+use crate::{Check, Violation};
+
+pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
+    let mut latest = BTreeMap::new();
+    while actor.stage.has_writers() {
+        let partitions = actor.partitions(|topic| !topic.passing);
+        let partition = one_of(&mut actor.rng, &partitions);
+        let named = (&*actor.topic_name(partition), partition.index);
+        // The epoch keeps a deposed leader from answering once a later one has.
+        let answer = match actor.leader(partition) {
+            Some((leader, epoch)) => {
+                let answer = actor.client.list_offset(leader, named, Some(epoch), LATEST);
+                answer.await.ok().map(|offset| (offset, leader, epoch))
+            }
+            None => None,
+        };
+        let Some(answer) = answer else {
+            actor.back_off().await?;
+            continue;
+        };
+        let earlier = latest.insert(partition, answer).unwrap_or(answer);
+        let is_promised =
+            actor.stage.history.borrow().topics[&partition.topic].keeps_committed_from(Time::ZERO);
+        require!(
+            Check::WatermarkAdvances,
+            earlier.0 <= answer.0 || !is_promised,
+            "the end of {named:?} went from {earlier:?} to {answer:?}"
+        );
+        actor.think_up_to(Duration::from_secs(2)).await;
+    }
+    Ok(())
+}

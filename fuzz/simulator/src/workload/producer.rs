@@ -1,0 +1,316 @@
+//! A producer that pipelines batches for many partitions to all their leaders at once.
+//!
+//! An idempotent one retries until it is acknowledged. Any other sends each batch once, so that a
+//! duplicate is always the broker's doing.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use skidway_protocol::messages::{ProduceRequest, ProduceResponse};
+use skidway_records::{NodeId, Offset, PartitionId};
+
+use super::Actor;
+use super::lane::{Lane, WINDOW};
+use crate::check::require;
+use crate::client::topic_name;
+use crate::history::{Fate, Life, Time};
+use crate::plan::{one_in, one_of, up_to};
+use crate::{Acks, Check, Client, ClientError, Violation};
+
+/// From this version on, a request names topics by id.
+const BY_ID: i16 = 13;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Style {
+    pub(super) acks: Acks,
+    pub(super) idempotent: bool,
+}
+
+pub(super) async fn run(mut actor: Actor, style: Style) -> Result<(), Violation> {
+    let longest_pause = Duration::from_secs(one_of(&mut actor.rng, &[1, 3, 8]));
+    let mut producer = Producer {
+        version: one_of(&mut actor.rng, &[7, 9, 12, BY_ID, BY_ID, BY_ID]),
+        actor,
+        style,
+        identity: None,
+        identified_at: Time::ZERO,
+        lanes: BTreeMap::new(),
+    };
+    let mut rushed = false;
+    while producer.actor.stage.has_faults() {
+        producer.identify().await?;
+        producer.make_batches(if rushed { 2 } else { 4 });
+        rushed = if producer.send_round().await? {
+            producer.actor.think_up_to(longest_pause).await
+        } else {
+            producer.actor.back_off().await?;
+            false
+        };
+    }
+    producer.finish().await
+}
+
+struct Producer {
+    actor: Actor,
+    style: Style,
+    version: i16,
+    identity: Option<skidway_records::Producer>,
+    identified_at: Time,
+    lanes: BTreeMap<PartitionId, Lane>,
+}
+
+/// The batches of one request, each by its partition and its place in that lane.
+type Contents = Vec<(PartitionId, usize)>;
+
+impl Producer {
+    /// Shows that every partition serves again, by getting a new batch into each.
+    async fn finish(mut self) -> Result<(), Violation> {
+        if self.style.idempotent {
+            self.identify().await?;
+            self.make_batches(1);
+        }
+        while !self.send_round().await? || self.lanes.values().any(|it| !it.batches.is_empty()) {
+            self.actor.back_off().await?;
+        }
+        Ok(())
+    }
+
+    async fn identify(&mut self) -> Result<(), Violation> {
+        while self.style.idempotent && self.identity.is_none() {
+            let via = self.actor.any_broker();
+            let Ok(identity) = self.actor.client.new_producer(via).await else {
+                self.actor.back_off().await?;
+                continue;
+            };
+            self.actor
+                .stage
+                .history
+                .borrow_mut()
+                .saw_producer_id(identity.id)?;
+            (self.identity, self.identified_at) = (Some(identity), self.actor.stage.now());
+        }
+        Ok(())
+    }
+
+    /// Adds batches for one in `odds` of the partitions that have room.
+    fn make_batches(&mut self, odds: u32) {
+        let (actor, by_id) = (&mut self.actor, self.version >= BY_ID);
+        // The model of a compacted topic is tight only if the fate of each tombstone is known.
+        let is_safe = self.style.acks == Acks::All && self.style.idempotent;
+        let partitions = actor.partitions(|it| (by_id || !it.passing) && (is_safe || !it.compact));
+        let surely = actor.rng.usize(..partitions.len().max(1));
+        for (place, partition) in partitions.into_iter().enumerate() {
+            if place != surely && !one_in(&mut actor.rng, odds) {
+                continue;
+            }
+            let lane = self
+                .lanes
+                .entry(partition)
+                .or_insert_with(|| Lane::new(&mut actor.rng));
+            let room = WINDOW.saturating_sub(lane.batches.len());
+            for _ in 0..one_of(&mut actor.rng, &[1, 1, 1, 2, 3, WINDOW]).min(room) {
+                lane.extend(actor, partition, self.identity);
+            }
+        }
+    }
+
+    /// Sends all that may be sent, and says whether all of it succeeded.
+    async fn send_round(&mut self) -> Result<bool, Violation> {
+        let (routes, all_routed) = self.route();
+        let (sent, gap) = (self.actor.stage.now(), Duration::from_millis(2));
+        let gap = up_to(&mut self.actor.rng, gap);
+        let exchanges = routes.iter().map(|(&node, contents)| {
+            let requests = contents.iter().map(|it| self.request(it)).collect();
+            exchange(&self.actor.client, node, self.version, requests, gap)
+        });
+        let replies = join_all(exchanges).await;
+
+        let mut succeeded = all_routed;
+        for ((node, contents), replies) in routes.into_iter().zip(replies) {
+            succeeded &= replies.is_ok();
+            let (Ok(replies) | Err(replies)) = replies;
+            for (contents, reply) in contents.iter().zip(&replies) {
+                for &(partition, place) in contents {
+                    let result = self.result_for(partition, reply);
+                    succeeded &= result.is_ok();
+                    self.settle(partition, place, result.map(|offset| (node, offset)), sent)?;
+                }
+            }
+        }
+        self.lanes.values_mut().for_each(Lane::forget_settled);
+        if self.identity.is_none() {
+            self.lanes.clear();
+        }
+        Ok(succeeded)
+    }
+
+    /// The requests for each leader, and whether every batch has one.
+    fn route(&mut self) -> (BTreeMap<NodeId, Vec<Contents>>, bool) {
+        let history = self.actor.stage.history.borrow();
+        self.lanes
+            .retain(|id, _| history.topics[&id.topic].life == Life::Created);
+        let (mut routes, mut all_routed) = (BTreeMap::<_, Vec<Contents>>::new(), true);
+        for (&partition, lane) in &self.lanes {
+            for (depth, place) in lane.sendable(self.style.idempotent).enumerate() {
+                let Some((leader, _)) = self.actor.leader(partition) else {
+                    all_routed = false;
+                    break;
+                };
+                let requests = routes.entry(leader).or_default();
+                requests.resize(requests.len().max(depth + 1), Contents::new());
+                requests[depth].push((partition, place));
+            }
+        }
+        (routes, all_routed)
+    }
+
+    fn request(&self, contents: &Contents) -> ProduceRequest {
+        let data = |&(partition, place): &(PartitionId, usize)| {
+            PartitionProduceData::default()
+                .with_index(partition.index)
+                .with_records(Some(self.lanes[&partition].batches[place].bytes.clone()))
+        };
+        let topic = |batches: &[(PartitionId, usize)]| {
+            let topic =
+                TopicProduceData::default().with_partition_data(batches.iter().map(data).collect());
+            match self.version {
+                BY_ID.. => topic.with_topic_id(batches[0].0.topic.0),
+                _ => topic.with_name(topic_name(&self.actor.topic_name(batches[0].0))),
+            }
+        };
+        let topics = contents.chunk_by(|one, next| one.0.topic == next.0.topic);
+        ProduceRequest::default()
+            .with_acks(self.style.acks as i16)
+            .with_timeout_ms(self.actor.client.timeout_ms())
+            .with_topic_data(topics.map(topic).collect())
+    }
+
+    fn result_for(
+        &self,
+        id: PartitionId,
+        reply: &ProduceResponse,
+    ) -> Result<Offset, ResponseError> {
+        let name = self.actor.topic_name(id);
+        let mut topics = reply.responses.iter();
+        let topic = topics.find(|it| it.topic_id == id.topic.0 || it.name.as_str() == name);
+        let mut partitions = topic
+            .into_iter()
+            .flat_map(|topic| &topic.partition_responses);
+        let result = partitions.find(|it| it.index == id.index);
+        let result = result.expect("a reply covers every partition of its request");
+        ResponseError::try_from_code(result.error_code).map_or(Ok(Offset(result.base_offset)), Err)
+    }
+
+    fn settle(
+        &mut self,
+        partition: PartitionId,
+        place: usize,
+        result: Result<(NodeId, Offset), ResponseError>,
+        sent: Time,
+    ) -> Result<(), Violation> {
+        tracing::debug!(self.actor.name, ?partition, place, ?result, "produced");
+        let (node, base) = match result {
+            Ok(acknowledged) => acknowledged,
+            Err(error) => return self.note_refusal(partition, place, error),
+        };
+        let lane = self
+            .lanes
+            .get_mut(&partition)
+            .expect("it sent from this lane");
+        let (batch, acks) = (&mut lane.batches[place], self.style.acks);
+        (batch.settled, lane.known) = (true, true);
+        let records = &mut self.actor.stage.history.borrow_mut().records[batch.records.clone()];
+        self.actor
+            .stage
+            .count("client: records acknowledged", records.len());
+        for (record, offset) in records.iter_mut().zip((base.0..).map(Offset)) {
+            record.fate = Fate::Acknowledged {
+                offset,
+                acks,
+                node,
+                sent,
+            };
+        }
+        Ok(())
+    }
+
+    fn note_refusal(
+        &mut self,
+        partition: PartitionId,
+        place: usize,
+        error: ResponseError,
+    ) -> Result<(), Violation> {
+        let (batches, stage) = (&self.lanes[&partition].batches, &self.actor.stage);
+        let mut history = stage.history.borrow_mut();
+        stage.count("client: batches refused", 1);
+        match error {
+            ResponseError::NotEnoughReplicas if !self.style.idempotent => {
+                let records = &mut history.records[batches[place].records.clone()];
+                records
+                    .iter_mut()
+                    .for_each(|record| record.fate = Fate::Refused);
+            }
+            // It merely follows a batch that failed.
+            ResponseError::OutOfOrderSequenceNumber
+                if batches.range(..place).any(|it| !it.settled) => {}
+            ResponseError::OutOfOrderSequenceNumber => {
+                let topic = &history.topics[&partition.topic];
+                require!(
+                    Check::Idempotence,
+                    topic.promise(self.style.acks, self.identified_at).is_none(),
+                    "{} refused records {:?} of {:?} as out of order",
+                    history.name(partition),
+                    batches[place].records,
+                    self.identity
+                );
+                // Acknowledged batches were lost, as was allowed. Start afresh, as Java does.
+                self.identity = None;
+            }
+            _ => require!(
+                Check::KnownErrors,
+                error.is_retriable() && error != ResponseError::CorruptMessage,
+                "a produce to {} got {error:?}",
+                history.name(partition)
+            ),
+        }
+        Ok(())
+    }
+}
+
+/// Sends `requests` on one connection, `gap` apart. The error holds the replies that did come.
+async fn exchange(
+    client: &Client,
+    node: NodeId,
+    version: i16,
+    requests: Vec<ProduceRequest>,
+    gap: Duration,
+) -> Result<Vec<ProduceResponse>, Vec<ProduceResponse>> {
+    let mut replies = Vec::new();
+    let talk = async {
+        let mut connection = client.connect(node).await?;
+        for request in &requests {
+            match request.acks {
+                0 => connection.tell(version, request),
+                _ => connection.ask(version, request),
+            }
+            client.in_time(connection.flush()).await?;
+            client.host().sleep(gap).await;
+        }
+        for _ in requests.iter().filter(|request| request.acks != 0) {
+            replies.push(
+                client
+                    .in_time(connection.receive::<ProduceRequest>(version))
+                    .await?,
+            );
+        }
+        client.keep(node, connection);
+        Ok::<_, ClientError>(())
+    };
+    match talk.await {
+        Ok(()) => Ok(replies),
+        Err(_) => Err(replies),
+    }
+}

@@ -1,0 +1,43 @@
+//! As many seeds as a build without optimisation runs quickly. The binary runs thousands.
+
+use skidway_simulator::{Counts, Size, run};
+
+fn pass(seeds: u64, size: Size) -> Counts {
+    let mut counts = Counts::default();
+    for seed in 0..seeds {
+        let report = run(seed, size, None);
+        assert_eq!(report.verdict, Ok(()), "seed {seed} of {size:?}");
+        counts.merge(&report.counts);
+    }
+    counts
+}
+
+#[test]
+fn one_node_keeps_its_promises() {
+    let counts = pass(20, Size::OneNode);
+    assert!(counts.get("fault: power loss") > 0, "{counts}");
+    assert!(
+        counts.get("check: acknowledgements and reads verified") > 1000,
+        "{counts}"
+    );
+}
+
+#[test]
+fn clusters_keep_their_promises() {
+    let counts = pass(20, Size::Cluster);
+    for name in [
+        "controller_elections",
+        "isr_changes",
+        "metadata_snapshots",
+        "truncations",
+    ] {
+        assert!(counts.get(name) > 0, "no {name} in\n{counts}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for size in [Size::OneNode, Size::Cluster] {
+        assert_eq!(run(100, size, None), run(100, size, None));
+    }
+}
