@@ -333,6 +333,11 @@ impl Consensus {
             changed.expect("a voter is left at every step");
         }
         (self.membership, self.members_changed) = (next, true);
+        if self.can_propose() {
+            // That a change is committed reaches the disks only with the next entry. Without one, a
+            // loss of power would bring back the old voters, of which there may be no majority left.
+            self.propose(Vec::new());
+        }
         self.effects.push(Effect::Apply(entry.index, Bytes::new()));
     }
 

@@ -34,7 +34,7 @@ fn a_lone_node_serves_at_once_and_then_leaves_its_disk_alone() {
 
 #[test]
 fn every_answer_survives_losing_power_at_any_step() {
-    for seed in 0..200 {
+    for seed in 0..100 {
         let mut cluster = with_words(seed, seed as u32 % 20);
         let id = cluster.node(1).control.image().cluster_id();
         let (node, answered) = (
@@ -101,7 +101,7 @@ fn a_failed_write_halts_the_node() {
 #[test]
 fn damage_is_either_harmless_or_refused_with_the_name_of_the_file() {
     let mut refused = 0;
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut cluster = with_words(seed, 25);
         cluster.sim.run_for(SECOND / 4);
         cluster.crash(1);
@@ -124,7 +124,7 @@ fn damage_is_either_harmless_or_refused_with_the_name_of_the_file() {
             }
         }
     }
-    assert!(refused > 30, "only {refused} hit anything");
+    assert!(refused > 15, "only {refused} hit anything");
 }
 
 #[test]

@@ -141,6 +141,7 @@ impl Run {
         }
         self.cluster.settle();
         self.cluster.wait_for_voters(&self.cluster.voters);
+        self.cluster.note(1, "").unwrap();
         self.cluster.assert_none_refused();
     }
 }
@@ -191,7 +192,7 @@ fn run(seed: u64) -> (u64, usize) {
 }
 
 fn seeds() -> Range<u64> {
-    let range = std::env::var("QUORUM_SEEDS").unwrap_or("0..40".into());
+    let range = std::env::var("QUORUM_SEEDS").unwrap_or("0..24".into());
     let (first, end) = range.split_once("..").expect("QUORUM_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }

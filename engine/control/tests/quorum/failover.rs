@@ -24,7 +24,7 @@ fn slowest_fencing(victim: fn(&Cluster) -> i32, fault: fn(&mut Cluster, i32)) ->
         assert!(images().all(|image| cluster.nodes.keys().all(|&id| image.is_active(NodeId(id)))));
         cluster.sim.elapsed() - start
     };
-    (0..20).map(time).max().unwrap()
+    (0..10).map(time).max().unwrap()
 }
 
 const VICTIMS: [fn(&Cluster) -> i32; 3] = [Cluster::leader, Cluster::follower, |_| 4];

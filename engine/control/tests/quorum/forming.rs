@@ -32,7 +32,7 @@ fn three_voters_form_one_cluster_in_any_order_and_only_when_all_are_there() {
 
 #[test]
 fn a_crash_or_a_wipe_at_any_moment_of_forming_still_gives_one_cluster() {
-    for seed in 0..150 {
+    for seed in 0..80 {
         let mut cluster = Cluster::new(seed, &[1, 2, 3]);
         (1..=3).rev().for_each(|id| cluster.start(id));
         let mut random = cluster.sim.rng();

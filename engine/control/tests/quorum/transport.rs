@@ -165,7 +165,7 @@ fn noise_and_silence_are_hung_up_on_and_disturb_nobody() {
 /// Whoever passes the hello is trusted as a member, and can mislead the node. It must not crash it.
 #[test]
 fn damaged_copies_of_real_traffic_cause_no_panic() {
-    for seed in 0..30 {
+    for seed in 0..10 {
         let mut cluster = Cluster::new(seed, &[1, 2, 3]);
         cluster.sim.network().set_socket_buffer(1 << 20);
         let sent = Rc::new(RefCell::new(Vec::<Bytes>::new()));

@@ -181,3 +181,14 @@ fn the_status_shows_who_lags_and_forgets_an_observer_that_stays_away() {
     cluster.start(5);
     cluster.settle();
 }
+
+#[test]
+fn a_new_voter_counts_even_if_all_lose_power_before_anything_else_changes() {
+    let mut cluster = Cluster::formed(10, 4);
+    assert_eq!(remove(&cluster, 1, 3), Ok(()));
+    assert_eq!(add(&cluster, 1, 4), Ok(()));
+    cluster.sim.run_for(SECOND);
+    (1..=4).for_each(|id| cluster.lose_power(id));
+    [2, 4].into_iter().for_each(|id| cluster.start(id));
+    assert_eq!(cluster.note(4, "after"), Ok(0));
+}
