@@ -100,7 +100,7 @@ metrics!(ShardMetrics {
     Gauge log_bytes "Bytes in its logs",
     Gauge log_memory_bytes "Memory held by batches, unwritten or cached",
     Gauge request_memory_bytes "Memory held by requests",
-    Gauge reply_memory_bytes "Memory held by fetch replies",
+    Gauge reply_memory_bytes "Memory held by replies",
 });
 
 metrics!(NodeMetrics {

@@ -2,10 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::BytesMut;
 use skidway_protocol::messages::api_versions_response::ApiVersion;
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use skidway_protocol::{ApiKey, RequestHeader, ResponseError, encode_response, produce};
+use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce};
 
 use super::{BadRequest, Call, Response, Route, routes};
 
@@ -37,9 +36,7 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
     } else {
         response.error_code = ResponseError::InvalidRequest.code();
     }
-    let mut frame = BytesMut::new();
-    encode_response(&mut frame, header, &response)?;
-    Ok(frame.into())
+    Response::encode(&call.shard, header, &response)
 }
 
 fn entry(key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {

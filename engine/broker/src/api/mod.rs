@@ -16,8 +16,8 @@ use bytes::{Bytes, BytesMut};
 use skidway_cluster::{Broker, Endpoint};
 use skidway_host::{Charge, LocalFuture};
 use skidway_protocol::{
-    ApiKey, ApiRequest, CurrentLeader, DecodeError, EncodeError, FrameError, Request,
-    ResponseError, encode_response,
+    ApiKey, ApiRequest, CurrentLeader, DecodeError, Encodable, EncodeError, FrameError,
+    HeaderVersion, Request, RequestHeader, ResponseError, encode_response,
 };
 use skidway_records::PartitionId;
 
@@ -104,21 +104,25 @@ impl Route {
             answer: |call| {
                 Box::pin(async move {
                     let response = A::handle(&call, call.request.decode()?).await;
-                    let mut frame = BytesMut::new();
-                    encode_response(&mut frame, call.request.header(), &response)?;
-                    Ok(frame.into())
+                    Response::encode(&call.shard, call.request.header(), &response)
                 })
             },
         }
     }
 }
 
-impl From<BytesMut> for Response {
-    fn from(frame: BytesMut) -> Self {
-        Self {
+impl Response {
+    fn encode(
+        shard: &Shard,
+        header: RequestHeader,
+        response: &(impl Encodable + HeaderVersion),
+    ) -> Result<Self, BadRequest> {
+        let mut frame = BytesMut::new();
+        encode_response(&mut frame, header, response)?;
+        Ok(Self {
+            charges: vec![shard.reply_memory.charge(frame.capacity())],
             pieces: vec![frame.freeze()],
-            charges: Vec::new(),
-        }
+        })
     }
 }
 

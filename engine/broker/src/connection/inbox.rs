@@ -13,7 +13,7 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::{Budget, Charge, Instant, Signal, Socket};
 
 /// A buffer that any connection may have, whatever the budget says.
-const SMALL: usize = 4 << 10;
+pub(super) const SMALL: usize = 4 << 10;
 
 /// The least that is read at once while memory lasts: several pipelined small requests.
 const USUAL: usize = 32 << 10;

@@ -17,13 +17,14 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::FutureExt;
 use skidway_host::{Charge, Instant, LocalFuture, Socket};
 use skidway_protocol::{ApiKey, LENGTH_SIZE, Request, request_size};
 
 pub(crate) use self::accept::listen;
 use self::alarm::Alarm;
-use self::inbox::{Inbox, Received};
+use self::inbox::{Inbox, Received, SMALL};
 pub(crate) use self::inbox::{Lease, RequestMemory};
 use self::outbox::Outbox;
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
@@ -35,7 +36,7 @@ const MAX_PENDING_PRODUCES: usize = 64;
 /// Reads before other connections get a turn.
 const READS_PER_TURN: usize = 2;
 
-/// How long a client may sit on a half-sent request or a half-read reply while others lack memory.
+/// How long a client may sit on a request's or a reply's memory while others lack it.
 const HOGGING: Duration = Duration::from_secs(5);
 
 /// Who is at the other end. Every handler is given it.
@@ -77,6 +78,8 @@ struct Connection {
     produces: VecDeque<PendingProduce>,
     /// The request other than a produce that is being answered.
     answering: Option<LocalFuture<Result<Response, BadRequest>>>,
+    /// Keeps that request charged, if it is a large one.
+    answering_lease: Option<Rc<Lease>>,
     /// Our place at the shard's gate, for the produce at the front of the inbox.
     admission: Option<LocalFuture<()>>,
     /// The client will send no more.
@@ -109,6 +112,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
         outbox: Outbox::default(),
         produces: VecDeque::new(),
         answering: None,
+        answering_lease: None,
         admission: None,
         hung_up: false,
         active_at: shard.host.now(),
@@ -180,13 +184,20 @@ impl Connection {
                 return Ok(Blocked::OnWork);
             }
             let (frame, lease) = self.inbox.take(size);
-            let request = Request::parse(frame.slice(LENGTH_SIZE..))?;
+            let frame = frame.slice(LENGTH_SIZE..);
             self.shard.metrics().requests.add(1);
             self.active_at = now;
             if is_produce {
+                let request = Request::parse(frame)?;
                 let produce = PendingProduce::start(&self.shard, &request, lease, now)?;
                 self.produces.push_back(produce);
             } else {
+                // It may wait for long, so a small one lets go of the buffer that it came in.
+                self.answering_lease = (size > SMALL).then_some(lease);
+                let request = Request::parse(match self.answering_lease {
+                    Some(_) => frame,
+                    None => Bytes::copy_from_slice(&frame),
+                })?;
                 self.answering = Some(api::answer(&self.shard, &self.client, request)?);
             }
         }
@@ -228,7 +239,7 @@ impl Connection {
         if let Some(answering) = &mut self.answering
             && let Poll::Ready(response) = answering.poll_unpin(cx)
         {
-            self.answering = None;
+            (self.answering, self.answering_lease) = (None, None);
             self.outbox.push(response?);
             self.active_at = now;
         }
@@ -258,6 +269,8 @@ impl Connection {
         }
         let stall = if !self.outbox.is_empty() {
             Some((self.active_at, self.shard.reply_memory.available() == 0))
+        } else if self.answering_lease.is_some() {
+            Some((self.active_at, self.shard.request_memory.is_short()))
         } else if matches!(blocked, Blocked::OnBytes(_)) {
             let since = self.inbox.awaits_client_since(now);
             since.map(|since| (since, self.shard.request_memory.is_short()))

@@ -14,7 +14,7 @@ pub(super) struct Outbox {
     queue: VecDeque<Bytes>,
     /// Small replies, which follow the queue and are sent as one piece.
     buffer: BytesMut,
-    /// For the records in the queue.
+    /// For the replies in the queue.
     charges: Vec<Charge>,
 }
 
