@@ -3,6 +3,7 @@
 
 pub(crate) mod admin;
 mod api_versions;
+mod delete_records;
 mod fetch;
 mod init_producer_id;
 mod list_offsets;
@@ -30,6 +31,7 @@ const ROUTES: &[Route] = &[
     fetch::ROUTE,
     Route::of::<list_offsets::ListOffsets>(),
     api_versions::ROUTE,
+    Route::of::<delete_records::DeleteRecords>(),
     Route::of::<init_producer_id::InitProducerId>(),
     Route::of::<offset_for_leader_epoch::OffsetForLeaderEpoch>(),
 ];

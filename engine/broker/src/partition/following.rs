@@ -104,7 +104,7 @@ impl Partition {
         true
     }
 
-    fn append_pushed(&self, shard: &Shard, push: Push, batches: Bytes) -> bool {
+    fn append_pushed(self: &Rc<Self>, shard: &Shard, push: Push, batches: Bytes) -> bool {
         let log = &self.log;
         if push.from != log.end() {
             return false;
@@ -119,11 +119,7 @@ impl Partition {
             shard.metrics().replicated_in_bytes.add(push.size);
         }
         self.raise_high_watermark(push.high_watermark.min(log.end()));
-        let start = push.log_start.min(log.high_watermark());
-        if start > log.start() {
-            // The leader repeats it after a restart, so nothing waits for it to be durable.
-            drop(log.advance_start(start));
-        }
+        self.advance_start(shard, push.log_start.min(log.high_watermark()));
         true
     }
 
@@ -142,6 +138,7 @@ impl Partition {
                 }
                 Cut::All(start) => log.reset(start).await,
             }
+            partition.note_start_stored();
             partition.role.replace(Role::Follower(Rc::clone(&following)));
             partition.take_up_role(&owner);
             if matches!(partition.role(), Role::Follower(now) if Rc::ptr_eq(&now, &following)) {

@@ -144,6 +144,16 @@ impl Leadership {
         self.nudge_followers();
     }
 
+    /// The lowest start of any replica that could take over.
+    pub(crate) fn low_watermark(&self, partition: &Partition) -> Offset {
+        let streams = self.streams.borrow();
+        let counted = streams
+            .iter()
+            .filter(|it| self.rules().waits_for(it.follower()));
+        let starts = counted.map(|stream| stream.follower_start());
+        starts.fold(partition.stored().start, Offset::min)
+    }
+
     /// Proposes a new ISR, if it should change.
     pub(crate) fn review(&self, shard: &Shard, partition: &Partition, now: Instant) {
         if self.streams.borrow().is_empty() {

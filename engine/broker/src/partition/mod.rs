@@ -40,6 +40,9 @@ pub(crate) struct Partition {
     role: RefCell<Role>,
     /// Raised when a consumer may have something to hear.
     watchers: RefCell<Slab<Rc<Signal>>>,
+    /// The start that the log has been told to move to, and the one that it durably has.
+    start_wanted: Cell<Offset>,
+    start_stored: Cell<Offset>,
     /// The disk has refused an append since the last inspection.
     found_disk_full: Cell<bool>,
     repairing: Cell<bool>,
@@ -86,9 +89,12 @@ impl Partition {
             assignment: RefCell::new(Arc::clone(assignment)),
             role: RefCell::new(Role::Idle),
             watchers: RefCell::default(),
+            start_wanted: Cell::default(),
+            start_stored: Cell::default(),
             found_disk_full: Cell::new(false),
             repairing: Cell::new(false),
         });
+        partition.note_start_stored();
         partition.repair_if_damaged(shard);
         partition
     }
@@ -188,6 +194,7 @@ impl Partition {
 
     pub(crate) fn stored(&self) -> Stored {
         Stored {
+            start: self.start_stored.get(),
             written: self.log.written(),
             flushed: self.log.flushed(),
         }
@@ -199,6 +206,29 @@ impl Partition {
             true => stored.flushed,
             false => stored.written,
         }
+    }
+
+    /// Deletes the records before `start`. [`Partition::stored`] shows when that is durable.
+    pub(crate) fn advance_start(self: &Rc<Self>, shard: &Shard, start: Offset) {
+        if start <= self.start_wanted.get() {
+            return;
+        }
+        self.start_wanted.set(start);
+        drop(self.log.advance_start(start));
+        let partition = Rc::clone(self);
+        shard.host.spawn(async move {
+            partition.log.advance_start(start).await;
+            let stored = partition.start_stored.get().max(start);
+            (partition.start_stored).set(stored.min(partition.log.start()));
+            partition.progressed(partition.id);
+            partition.wake_watchers();
+        });
+    }
+
+    /// For a log that was just opened or cut, whose start is therefore durable.
+    fn note_start_stored(&self) {
+        self.start_wanted.set(self.log.start());
+        self.start_stored.set(self.log.start());
     }
 
     /// Refuses a client that believes in another leader epoch than ours.
@@ -232,7 +262,7 @@ impl Partition {
         nearer.filter(|_| !in_rack(&shard.node_id()))
     }
 
-    /// Has `signal` raised whenever the high watermark, the log's start or the role changes.
+    /// Has `signal` raised whenever the high watermark, a replica's start or the role changes.
     pub(crate) fn watch(&self, signal: &Rc<Signal>) -> Watch<'_> {
         Watch {
             key: self.watchers.borrow_mut().insert(Rc::clone(signal)),
@@ -240,7 +270,7 @@ impl Partition {
         }
     }
 
-    fn wake_watchers(&self) {
+    pub(crate) fn wake_watchers(&self) {
         let watchers = self.watchers.borrow();
         if !watchers.is_empty() {
             watchers.iter().for_each(|(_, signal)| signal.raise());

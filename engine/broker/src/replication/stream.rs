@@ -20,6 +20,8 @@ pub(crate) struct Stream {
     link: Rc<Link>,
     round: Cell<Round>,
     phase: Cell<Phase>,
+    /// Where the follower's log durably starts.
+    start: Cell<Offset>,
     /// Whether it is in its link's queue.
     queued: Cell<bool>,
 }
@@ -75,6 +77,7 @@ impl Stream {
             link: shard.links.to(shard, follower),
             round: Cell::default(),
             phase: Cell::new(Phase::Unasked),
+            start: Cell::default(),
             queued: Cell::new(false),
         });
         stream.link.add(partition.id, &stream);
@@ -84,6 +87,10 @@ impl Stream {
 
     pub(crate) fn follower(&self) -> NodeId {
         self.link.follower
+    }
+
+    pub(crate) fn follower_start(&self) -> Offset {
+        self.start.get()
     }
 
     /// Has the link look at it, if it may have something to send.
@@ -247,7 +254,7 @@ impl Stream {
         let Ok(leadership) = partition.leadership() else {
             return;
         };
-        match (state, self.phase.get()) {
+        let stored = match (state, self.phase.get()) {
             (State::Refused, _) => return self.get_stuck(),
             (State::Position(position), Phase::Asked) => {
                 let phase = compare(&partition.log, position);
@@ -257,12 +264,17 @@ impl Stream {
                 }
                 let (node, durable) = (self.follower(), partition.durable(position.stored));
                 (leadership.rules_mut()).on_matched(node, position.broker_epoch, durable);
+                position.stored
             }
             (State::Stored(stored), Phase::Flowing(cursor) | Phase::InLane(cursor)) => {
                 let durable = partition.durable(stored).min(cursor.next);
                 (leadership.rules_mut()).on_acknowledged(self.follower(), durable);
+                stored
             }
             _ => return,
+        };
+        if self.start.replace(stored.start) != stored.start {
+            partition.wake_watchers();
         }
         leadership.on_progress(&partition);
         if !self.is_in_sync(&partition) {

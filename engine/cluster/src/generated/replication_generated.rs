@@ -755,16 +755,17 @@ impl<'a> Order {
 // struct Report, aligned to 8
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
-pub struct Report(pub [u8; 64]);
+pub struct Report(pub [u8; 72]);
 impl Default for Report { 
   fn default() -> Self { 
-    Self([0; 64])
+    Self([0; 72])
   }
 }
 impl ::core::fmt::Debug for Report {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
     f.debug_struct("Report")
       .field("partition", &self.partition())
+      .field("start", &self.start())
       .field("end", &self.end())
       .field("written", &self.written())
       .field("flushed", &self.flushed())
@@ -816,6 +817,7 @@ impl<'a> Report {
   #[allow(clippy::too_many_arguments)]
   pub fn new(
     partition: &Partition,
+    start: i64,
     end: i64,
     written: i64,
     flushed: i64,
@@ -823,8 +825,9 @@ impl<'a> Report {
     last_epoch: i32,
     kind: ReportKind,
   ) -> Self {
-    let mut s = Self([0; 64]);
+    let mut s = Self([0; 72]);
     s.set_partition(partition);
+    s.set_start(start);
     s.set_end(end);
     s.set_written(written);
     s.set_flushed(flushed);
@@ -846,7 +849,7 @@ impl<'a> Report {
     self.0[0..0 + 24].copy_from_slice(&x.0)
   }
 
-  pub fn end(&self) -> i64 {
+  pub fn start(&self) -> i64 {
     let mut mem = ::core::mem::MaybeUninit::<<i64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
     // Safety:
     // Created from a valid Table for this object
@@ -854,6 +857,35 @@ impl<'a> Report {
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
         self.0[24..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_start(&mut self, x: i64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[24..].as_mut_ptr(),
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn end(&self) -> i64 {
+    let mut mem = ::core::mem::MaybeUninit::<<i64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[32..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -869,7 +901,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[24..].as_mut_ptr(),
+        self.0[32..].as_mut_ptr(),
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
@@ -882,7 +914,7 @@ impl<'a> Report {
     // Which contains a valid value in this slot
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
-        self.0[32..].as_ptr(),
+        self.0[40..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -898,7 +930,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[32..].as_mut_ptr(),
+        self.0[40..].as_mut_ptr(),
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
@@ -911,7 +943,7 @@ impl<'a> Report {
     // Which contains a valid value in this slot
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
-        self.0[40..].as_ptr(),
+        self.0[48..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -927,7 +959,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[40..].as_mut_ptr(),
+        self.0[48..].as_mut_ptr(),
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
@@ -940,7 +972,7 @@ impl<'a> Report {
     // Which contains a valid value in this slot
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
-        self.0[48..].as_ptr(),
+        self.0[56..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -956,7 +988,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[48..].as_mut_ptr(),
+        self.0[56..].as_mut_ptr(),
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
@@ -969,7 +1001,7 @@ impl<'a> Report {
     // Which contains a valid value in this slot
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
-        self.0[56..].as_ptr(),
+        self.0[64..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<i32 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -985,7 +1017,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[56..].as_mut_ptr(),
+        self.0[64..].as_mut_ptr(),
         ::core::mem::size_of::<<i32 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
@@ -998,7 +1030,7 @@ impl<'a> Report {
     // Which contains a valid value in this slot
     ::flatbuffers::EndianScalar::from_little_endian(unsafe {
       ::core::ptr::copy_nonoverlapping(
-        self.0[60..].as_ptr(),
+        self.0[68..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
         ::core::mem::size_of::<<ReportKind as ::flatbuffers::EndianScalar>::Scalar>(),
       );
@@ -1014,7 +1046,7 @@ impl<'a> Report {
     unsafe {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
-        self.0[60..].as_mut_ptr(),
+        self.0[68..].as_mut_ptr(),
         ::core::mem::size_of::<<ReportKind as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }

@@ -101,6 +101,8 @@ pub struct Position {
 /// How much of a log is on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
+    /// Records before this stay deleted, even after a loss of power.
+    pub start: Offset,
     /// The end of what outlives the process.
     pub written: Offset,
     /// The end of what outlives a loss of power.
@@ -219,6 +221,7 @@ impl Report {
         };
         report.set_kind(kind);
         if let Some(stored) = stored {
+            report.set_start(stored.start.0);
             report.set_written(stored.written.0);
             report.set_flushed(stored.flushed.0);
         }
@@ -227,6 +230,7 @@ impl Report {
 
     fn get(report: &fb::Report) -> Result<Self, DecodeError> {
         let stored = Stored {
+            start: get_offset(report.start())?,
             written: get_offset(report.written())?,
             flushed: get_offset(report.flushed())?,
         };
@@ -305,8 +309,12 @@ mod tests {
     }
 
     fn reports() -> [Report; 5] {
-        let (written, flushed) = (Offset(8), Offset(7));
-        let stored = Stored { written, flushed };
+        let [start, flushed, written] = [1, 7, 8].map(Offset);
+        let stored = Stored {
+            start,
+            written,
+            flushed,
+        };
         let position = State::Position(Position {
             broker_epoch: BrokerEpoch(2),
             last_epoch: None,
