@@ -35,6 +35,10 @@ pub struct StoreConfig {
     pub reserve_bytes: u64,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
+    /// `log.cleaner.backoff.ms`: the pause between two looks for logs to compact.
+    pub compaction_interval: Duration,
+    /// The memory for the keys of one pass of compaction. With less, it takes more passes.
+    pub compaction_bytes: usize,
     /// `producer.id.expiration.ms`.
     pub producer_expiry: Duration,
 }
@@ -56,6 +60,8 @@ impl StoreConfig {
             checkpoint_interval: Duration::from_secs(30),
             reserve_bytes: 512 << 20,
             retention_check_interval: Duration::from_secs(300),
+            compaction_interval: Duration::from_secs(15),
+            compaction_bytes: (memory / 4).min(256 * MIB),
             producer_expiry: DAY,
         }
     }
@@ -74,6 +80,8 @@ impl StoreConfig {
             checkpoint_interval: Duration::from_secs(3),
             reserve_bytes: 0,
             retention_check_interval: Duration::from_secs(2),
+            compaction_interval: Duration::from_secs(1),
+            compaction_bytes: KIB,
             ..Self::new(memory, open_files)
         }
     }
@@ -94,6 +102,32 @@ pub struct LogConfig {
     pub flush_interval: Duration,
     /// `flush.messages`.
     pub flush_messages: u64,
+    /// None unless `cleanup.policy` has `compact`.
+    pub compaction: Option<Compaction>,
+}
+
+/// When a topic is compacted. The defaults are Kafka's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compaction {
+    /// `delete.retention.ms`: how long a tombstone stays after the pass that first sees it.
+    pub delete_retention: Duration,
+    /// `min.compaction.lag.ms`.
+    pub min_lag: Duration,
+    /// `max.compaction.lag.ms`, counted on this node's clock.
+    pub max_lag: Duration,
+    /// `min.cleanable.dirty.ratio`.
+    pub min_dirty_ratio: f64,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self {
+            delete_retention: DAY,
+            min_lag: Duration::ZERO,
+            max_lag: Duration::MAX,
+            min_dirty_ratio: 0.5,
+        }
+    }
 }
 
 impl Default for LogConfig {
@@ -105,6 +139,7 @@ impl Default for LogConfig {
             retention_bytes: None,
             flush_interval: Duration::from_secs(1),
             flush_messages: u64::MAX,
+            compaction: None,
         }
     }
 }

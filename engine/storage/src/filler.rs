@@ -8,6 +8,9 @@ use std::ops::Range;
 use bytes::BufMut;
 use skidway_records::{BatchHeader, CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset};
 
+/// The most offsets that a filler spans, unless one batch had more.
+pub(crate) const WIDEST: i64 = i32::MAX as i64;
+
 /// An empty batch over `offsets`, of which there are from 1 to 2^31.
 pub(crate) fn filler(offsets: Range<Offset>, epoch: LeaderEpoch) -> CheckedBatch {
     let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("it fits one batch");

@@ -70,6 +70,8 @@ pub(crate) enum SegmentFile {
     Log,
     /// Where some of them are.
     Index,
+    /// The batches of this version of it, which compaction is writing.
+    Draft(u64),
 }
 
 impl SegmentFile {
@@ -77,6 +79,7 @@ impl SegmentFile {
         match self {
             Self::Log => format!("{:020}.log", base.0),
             Self::Index => format!("{:020}.idx", base.0),
+            Self::Draft(version) => format!("{:020}.{version:x}.new", base.0),
         }
     }
 
@@ -85,7 +88,7 @@ impl SegmentFile {
         let kind = match extension {
             "log" => Self::Log,
             "idx" => Self::Index,
-            _ => return None,
+            other => Self::Draft(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
         };
         let base = Offset::from_wire(base.parse().ok()?)?;
         (kind.name(base) == name).then_some((base, kind))

@@ -1,4 +1,4 @@
-//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery and retention.
+//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention and compaction.
 //!
 //! Read these in order:
 //!
@@ -12,6 +12,7 @@
 
 mod blocks;
 mod checkpoint;
+mod compaction;
 mod config;
 mod contents;
 mod data_dir;
@@ -25,7 +26,7 @@ mod run;
 mod scan;
 mod store;
 
-pub use config::{LogConfig, StoreConfig};
+pub use config::{Compaction, LogConfig, StoreConfig};
 pub use data_dir::{DataDir, OpenError};
 pub use log::{AppendError, Appended, Log, Observer, Read, ReadError, RepairError};
 pub use store::{Counters, Store};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use skidway_host::{Budget, Chunk};
-use skidway_records::{BatchHeader, Offset};
+use skidway_records::{BatchHeader, Batches, CheckedBatch, Offset};
 
 use crate::blocks::{block_offset, block_start};
 use crate::contents::Place;
@@ -97,6 +97,11 @@ impl Run {
             next = place.after(&header);
             Some((place, header))
         })
+    }
+
+    /// Its batches, lent.
+    pub(crate) fn batches(&self) -> impl Iterator<Item = CheckedBatch> + use<> {
+        Batches::new(self.lend(self.first.position..self.end.position)).map_while(Result::ok)
     }
 
     /// The position in the file of the batch that holds `offset`, or of the nearer end of the run.

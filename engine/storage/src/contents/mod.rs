@@ -14,6 +14,7 @@ pub(crate) use producers::Producers;
 pub(crate) use segment::{Damage, Place, Segment};
 
 use crate::LogConfig;
+use crate::compaction::Cleaned;
 use crate::config::millis;
 use crate::layout::LogName;
 
@@ -48,8 +49,7 @@ pub(crate) struct Contents {
     pub(crate) name: LogName,
     pub(crate) start: Offset,
     pub(crate) high_watermark: Offset,
-    /// Compaction may have removed tombstones before this.
-    pub(crate) purged_below: Offset,
+    pub(crate) cleaned: Cleaned,
     /// Never empty. Each begins where the one before it ends, and the last takes the appends.
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
@@ -68,7 +68,7 @@ impl Contents {
             name,
             start: segment.base,
             high_watermark: segment.base,
-            purged_below: Offset(0),
+            cleaned: Cleaned::default(),
             saved: Snapshot {
                 segment: segment.base,
                 end: segment.end,
@@ -131,9 +131,13 @@ impl Contents {
     pub(crate) fn is_due_to_roll(&self, bytes: usize, now: Timestamp, config: &LogConfig) -> bool {
         let active = self.active();
         let age = now.0.saturating_sub(active.first_append.0);
+        // Only sealed segments are compacted.
+        let max_lag = config.compaction.as_ref().map(|settings| settings.max_lag);
+        let max_age = config
+            .segment_age
+            .min(max_lag.unwrap_or(config.segment_age));
         !active.is_empty()
-            && (active.size() + bytes as u64 > config.segment_bytes
-                || age >= millis(config.segment_age))
+            && (active.size() + bytes as u64 > config.segment_bytes || age >= millis(max_age))
     }
 
     pub(crate) fn roll(&mut self, version: u64) {
@@ -153,6 +157,7 @@ impl Contents {
         self.active_mut().cut(end, version);
         self.start = self.start.min(end.offset);
         self.high_watermark = self.high_watermark.min(end.offset);
+        self.cleaned.to = self.cleaned.to.min(end.offset);
         self.epochs.cut(end.offset);
         self.producers.cut(end.offset);
         removed
@@ -199,7 +204,9 @@ impl Contents {
         out.put_slice(directory.as_bytes());
         out.put_i64_le(self.start.0);
         out.put_i64_le(self.high_watermark.0);
-        out.put_i64_le(self.purged_below.0);
+        out.put_i64_le(self.cleaned.to.0);
+        out.put_i64_le(self.cleaned.purged_below.0);
+        out.put_i64_le(Timestamp::to_wire(self.cleaned.purge_at));
         out.put_u64_le(self.journal_floor);
         self.epochs.encode(out);
         let last = self.locate(self.saved.segment);
@@ -218,7 +225,11 @@ impl Contents {
         let mut contents = Self {
             start: Offset(bytes.try_get_i64_le()?),
             high_watermark: Offset(bytes.try_get_i64_le()?),
-            purged_below: Offset(bytes.try_get_i64_le()?),
+            cleaned: Cleaned {
+                to: Offset(bytes.try_get_i64_le()?),
+                purged_below: Offset(bytes.try_get_i64_le()?),
+                purge_at: Timestamp::from_wire(bytes.try_get_i64_le()?),
+            },
             journal_floor: bytes.try_get_u64_le()?,
             epochs: Epochs::decode(bytes)?,
             segments: decode_list(bytes, Segment::decode)?,

@@ -39,6 +39,18 @@ impl Producers {
         self.0.contains_key(&id)
     }
 
+    /// Whether this is the last batch of a producer that is remembered.
+    pub(crate) fn is_latest(&self, header: &BatchHeader) -> bool {
+        let producer = header.producer().and_then(|sender| self.0.get(&sender.id));
+        // After a truncation its last batch may be unknown, and then any may be the last.
+        producer.is_some_and(|known| {
+            known
+                .recent
+                .last()
+                .is_none_or(|last| last.base == header.base_offset())
+        })
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

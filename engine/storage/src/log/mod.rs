@@ -2,6 +2,7 @@
 
 mod append;
 mod cold;
+mod compact;
 mod cut;
 mod progress;
 mod read;
@@ -180,14 +181,14 @@ impl Log {
 
     /// The offset before which compaction, here or on a leader, may have removed tombstones.
     pub fn purged_below(&self) -> Offset {
-        self.state.borrow().contents.purged_below
+        self.state.borrow().contents.cleaned.purged_below
     }
 
     /// Raises [`Log::purged_below`] to the leader's. It is durable before any later append is.
     pub fn set_purged_below(&self, offset: Offset) {
         let state = &mut *self.state.borrow_mut();
-        if state.contents.purged_below < offset {
-            state.contents.purged_below = offset;
+        if state.contents.cleaned.purged_below < offset {
+            state.contents.cleaned.purged_below = offset;
             self.close_gate(state);
         }
     }

@@ -46,11 +46,11 @@ pub enum ReadError {
 }
 
 /// A read from a segment's file.
-struct Plan {
-    id: FileId,
-    from: Place,
+pub(super) struct Plan {
+    pub(super) id: FileId,
+    pub(super) from: Place,
     /// The end of the segment, of what is in its file, or of what is not known to be damaged.
-    limit: Place,
+    pub(super) limit: Place,
 }
 
 impl Log {
@@ -250,7 +250,7 @@ impl Log {
     }
 
     /// The batches where `plan` starts, or the extent of the damage there.
-    async fn scan(&self, plan: &Plan, window: usize) -> io::Result<Result<Run, Damage>> {
+    pub(super) async fn scan(&self, plan: &Plan, window: usize) -> io::Result<Result<Run, Damage>> {
         let file = if_present(self.open(plan.id, OpenMode::Existing).await)?;
         let scanner = Scanner {
             file,

@@ -169,6 +169,8 @@ impl Log {
             let (state, now) = (&mut *self.state.borrow_mut(), self.store.now());
             let segment = state.contents.segment_mut(base);
             segment.end_with_loss(end, damage.to.offset, id.version);
+            // The replica may not have compacted them yet.
+            state.contents.cleaned.to = state.contents.cleaned.to.min(damage.from.offset);
             for batch in batches {
                 state.contents.producers.record(batch.header(), now);
             }

@@ -118,7 +118,7 @@ impl Log {
     }
 
     /// The last known place of a segment that is `within` some limit.
-    async fn last_place(&self, id: FileId, within: impl Fn(&Place) -> bool) -> Place {
+    pub(super) async fn last_place(&self, id: FileId, within: impl Fn(&Place) -> bool) -> Place {
         self.load_index(id).await;
         let mut state = self.state.borrow_mut();
         let found = state

@@ -10,7 +10,7 @@ use super::{Log, Mode};
 use crate::config::millis;
 use crate::contents::{INDEX_FORMAT, Segment};
 use crate::layout::SegmentFile;
-use crate::store::{if_present, is_full};
+use crate::store::if_present;
 
 /// An active segment's index is saved when it has this many new places.
 const WORTH_SAVING: usize = 32;
@@ -81,13 +81,10 @@ impl Log {
                 file.write(0, vec![INDEX_FORMAT.encode(&body)], WriteMode::Written)
                     .await
             };
-            let write = async {
-                match if_present(write.await) {
-                    Err(error) if !is_full(&error) => Err(error),
-                    _ => Ok(()),
-                }
-            };
-            self.store.io.attempt("write", &path, write).await;
+            self.store
+                .io
+                .unless_full(&path, async { if_present(write.await) })
+                .await;
         }
     }
 

@@ -198,7 +198,11 @@ impl Log {
             (id, state.writer)
         };
         if writer.flushed < writer.stored {
-            let flush = async || flush_file(&*self.open(id, OpenMode::Existing).await?).await;
+            // It may have been sealed, and removed since.
+            let flush = async || match if_present(self.open(id, OpenMode::Existing).await)? {
+                Some(file) => flush_file(&*file).await,
+                None => Ok(()),
+            };
             let path = self.path(id.base, SegmentFile::Log);
             self.store.io.insist("flush", &path, flush).await;
             self.store.count(|counters| counters.flushes += 1);

@@ -139,6 +139,7 @@ impl Recovery {
 
     async fn list(&mut self, host: &Host) -> io::Result<()> {
         let entries = if_present(host.disk.list(&self.directory).await)?;
+        let mut drafts = Vec::new();
         for entry in entries.unwrap_or_default() {
             match SegmentFile::parse(&entry.name).filter(|_| !entry.is_dir) {
                 Some((base, SegmentFile::Log)) => {
@@ -147,7 +148,23 @@ impl Recovery {
                 Some((base, SegmentFile::Index)) => {
                     self.indexes.insert(base);
                 }
+                Some((base, SegmentFile::Draft(version))) => {
+                    drafts.push((base, version, entry.len))
+                }
                 None => {}
+            }
+        }
+        // A compaction that is in the checkpoint is finished, and any other is dropped.
+        for (base, version, len) in drafts {
+            let draft = self.path(base, SegmentFile::Draft(version));
+            if self.contents.unchanged(base, version).is_some() {
+                host.disk
+                    .rename(&draft, &self.path(base, SegmentFile::Log))
+                    .await?;
+                self.files.insert(base, len);
+                self.unflushed.insert(base);
+            } else {
+                host.disk.remove_file(&draft).await?;
             }
         }
         if self.rebuilding

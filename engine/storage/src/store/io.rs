@@ -132,6 +132,21 @@ impl Io {
         None
     }
 
+    /// Attempts a write that can be done without. If it finds no room, appends go on all the same.
+    pub(crate) async fn unless_full<T>(
+        &self,
+        path: &Path,
+        write: impl Future<Output = io::Result<T>>,
+    ) -> Option<T> {
+        let write = async {
+            match write.await {
+                Err(error) if is_full(&error) => Ok(None),
+                result => result.map(Some),
+            }
+        };
+        self.attempt("write", path, write).await?
+    }
+
     /// Attempts `operation` until it succeeds.
     pub(crate) async fn insist<T>(
         &self,

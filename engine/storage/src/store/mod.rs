@@ -2,6 +2,7 @@
 
 mod cache;
 mod checkpointer;
+mod compactor;
 mod drain;
 mod files;
 mod io;
@@ -59,6 +60,10 @@ pub struct Counters {
     pub damage_found: u64,
     /// Pieces of damage repaired.
     pub repairs: u64,
+    /// Passes of compaction.
+    pub compactions: u64,
+    /// Bytes that they removed.
+    pub compacted_bytes: u64,
     /// Truncations and resets.
     pub truncations: u64,
     /// Now: bytes of chunks alive, lent ones included.
@@ -115,6 +120,7 @@ impl Store {
         store.spawn(async |store| store.drain.work(store).await);
         store.spawn(async |store| store.reaper.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
+        store.spawn(compactor::work);
         store
     }
 

@@ -96,7 +96,7 @@ pub(crate) async fn remove_tree(disk: &dyn Disk, path: &Path) -> io::Result<()> 
         if entry.is_dir {
             Box::pin(remove_tree(disk, &child)).await?;
         } else {
-            disk.remove_file(&child).await?;
+            if_present(disk.remove_file(&child).await)?;
         }
     }
     disk.remove_dir(path).await

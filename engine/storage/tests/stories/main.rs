@@ -1,5 +1,6 @@
 //! Storage on the simulated host: stories for each promise, and a seeded model.
 
+mod compaction;
 mod damage;
 mod directory;
 mod durability;

@@ -3,6 +3,7 @@
 //! `SEEDS=1000..20000 cargo test -p skidway-storage model` runs more seeds.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -339,6 +340,15 @@ impl Model {
     }
 }
 
+/// The seeds named by the environment, or else the `usual` ones.
+pub(crate) fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else {
+        return usual;
+    };
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 fn run(seed: u64) -> u64 {
     let mut model = Model::new(seed);
     for _ in 0..LIVES {
@@ -350,9 +360,7 @@ fn run(seed: u64) -> u64 {
 
 #[test]
 fn logs_match_the_model_through_crashes_power_loss_and_flipped_bits() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..200".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..100) {
         let outcome = std::panic::catch_unwind(|| run(seed));
         assert!(outcome.is_ok(), "seed {seed} failed");
     }

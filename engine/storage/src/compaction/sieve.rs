@@ -1,0 +1,139 @@
+//! What compaction makes of each batch.
+
+use std::ops::Range;
+
+use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, Record, Timestamp};
+
+use super::KeyMap;
+use crate::contents::Producers;
+use crate::filler::{WIDEST, filler, span};
+
+/// Decides on the batches of one pass, which it is shown in order.
+pub(crate) struct Sieve {
+    keys: KeyMap,
+    /// Every record before this is in `keys`, or was in an earlier pass's.
+    pub(crate) mapped_to: Offset,
+    now: Timestamp,
+    /// Until when a tombstone that is first seen in this pass stays.
+    horizon: Timestamp,
+    /// Offsets whose batches were removed, and that no filler stands for yet.
+    hole: Option<(Range<Offset>, LeaderEpoch)>,
+    /// One past the last tombstone removed for its age.
+    pub(crate) purged_below: Offset,
+    /// When all the tombstones that were kept may go.
+    pub(crate) purge_at: Option<Timestamp>,
+}
+
+impl Sieve {
+    pub(crate) fn new(keys: KeyMap, mapped_to: Offset, now: Timestamp, retention_ms: i64) -> Self {
+        Self {
+            keys,
+            mapped_to,
+            now,
+            horizon: Timestamp(now.0.saturating_add(retention_ms)),
+            hole: None,
+            purged_below: Offset(0),
+            purge_at: None,
+        }
+    }
+
+    /// Adds to `out` what takes the place of `batch`, which may be nothing yet. Says whether that
+    /// differs from it.
+    pub(crate) fn sift(
+        &mut self,
+        batch: CheckedBatch,
+        producers: &Producers,
+        codecs: &mut Codecs,
+        out: &mut Vec<CheckedBatch>,
+    ) -> bool {
+        let header = *batch.header();
+        if let Some(kept) = self.keep(&batch, producers.is_latest(&header), codecs) {
+            self.finish(out);
+            out.push(kept);
+            return out.last().map(CheckedBatch::header) != Some(&header);
+        }
+        let (offsets, epoch) = (span(&header), header.leader_epoch());
+        match &mut self.hole {
+            // A filler lies in one epoch, so that followers still learn where each begins.
+            Some((hole, of)) if *of == epoch && offsets.end - hole.start <= WIDEST => {
+                hole.end = offsets.end;
+                true
+            }
+            _ => {
+                self.finish(out);
+                self.hole = Some((offsets, epoch));
+                header.count() > 0
+            }
+        }
+    }
+
+    /// Adds the filler for the batches last removed.
+    pub(crate) fn finish(&mut self, out: &mut Vec<CheckedBatch>) {
+        out.extend(
+            self.hole
+                .take()
+                .map(|(offsets, epoch)| filler(offsets, epoch)),
+        );
+    }
+
+    /// What is left of `batch`. A producer's latest stays even if it is empty, because that is
+    /// where a new replica learns the producer's sequence.
+    fn keep(
+        &mut self,
+        batch: &CheckedBatch,
+        is_latest: bool,
+        codecs: &mut Codecs,
+    ) -> Option<CheckedBatch> {
+        let header = batch.header();
+        if header.is_control() || header.base_offset() >= self.mapped_to {
+            return Some(batch.clone());
+        }
+        let Some((verdicts, has_tombstone)) = self.judge(batch, codecs) else {
+            return Some(batch.clone());
+        };
+        if !is_latest && !verdicts.contains(&true) {
+            return None;
+        }
+        // A horizon holds for the whole batch, so it waits until the whole batch has been mapped.
+        let is_mapped = header.end_offset() <= self.mapped_to;
+        let horizon =
+            (has_tombstone && is_mapped).then(|| header.delete_horizon().unwrap_or(self.horizon));
+        self.purge_at = self.purge_at.max(horizon);
+        if !verdicts.contains(&false) && horizon.is_none_or(|_| header.delete_horizon().is_some()) {
+            return Some(batch.clone());
+        }
+        let mut verdicts = verdicts.into_iter();
+        let kept = batch.retain(horizon, codecs, |_| verdicts.next().unwrap_or(true));
+        Some(kept.unwrap_or_else(|_| batch.clone()))
+    }
+
+    /// Whether each record stays, and whether a tombstone does. None if they cannot be read.
+    fn judge(&mut self, batch: &CheckedBatch, codecs: &mut Codecs) -> Option<(Vec<bool>, bool)> {
+        let is_expired =
+            (batch.header().delete_horizon()).is_some_and(|horizon| horizon <= self.now);
+        let (mut verdicts, mut has_tombstone) = (Vec::new(), false);
+        for record in batch.records(codecs).ok()? {
+            let record = record.ok()?;
+            let mut stays = self.is_current(&record);
+            if stays && record.value.is_none() && record.offset < self.mapped_to {
+                stays = !is_expired;
+                has_tombstone |= stays;
+                if is_expired {
+                    self.purged_below = self.purged_below.max(record.offset + 1);
+                }
+            }
+            verdicts.push(stays);
+        }
+        Some((verdicts, has_tombstone))
+    }
+
+    /// A record without a key, from before the topic was compacted, goes as it does in Kafka.
+    fn is_current(&self, record: &Record<'_>) -> bool {
+        let is_latest = |key| {
+            self.keys
+                .get(key)
+                .is_none_or(|latest| latest <= record.offset)
+        };
+        record.key.is_some_and(is_latest)
+    }
+}
