@@ -93,6 +93,8 @@ metrics!(ShardMetrics {
     Counter disk_read_bytes "Bytes of batches read from disk",
     Counter checkpoints "Checkpoints written",
     Counter segments_removed "Segments removed from the start of a log",
+    Counter compactions "Passes of compaction",
+    Counter compacted_bytes "Bytes that compaction removed",
     Gauge partitions "Replicas that it holds",
     Gauge leaders "Replicas that lead",
     Gauge under_replicated_partitions "Partitions that it leads with a replica out of sync",

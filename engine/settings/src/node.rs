@@ -90,6 +90,8 @@ catalogue! {
         /// How often logs are checked for segments to delete.
         pub retention_check_interval: Duration =
             long("log.retention.check.interval.ms", 1).default("300000");
+        /// How often logs are checked for something to compact.
+        pub compaction_interval: Duration = long("log.cleaner.backoff.ms", 0).default("15000");
 
         /// How often a broker tells the voters that it is alive.
         pub heartbeat_interval: Duration = int("broker.heartbeat.interval.ms", 1).default("250");

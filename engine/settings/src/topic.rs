@@ -19,9 +19,10 @@ catalogue! {
     /// The configs in force for one topic. [`Settings::topic`] makes it.
     pub struct TopicConfig {}
     entries {
-        /// What happens to old records: `delete` removes whole segments by age or size.
+        /// What happens to old records: `delete` removes whole segments by age or size, and
+        /// `compact` keeps each key's last record. A topic may have both.
         pub cleanup: CleanupPolicy = list("cleanup.policy")
-            .only("delete", "this release does not compact")
+            .default("delete")
             .or(&[("log.cleanup.policy", 1)]);
         /// A segment is deleted once its newest record is this old; -1 keeps it.
         pub retention: Option<Duration> = long("retention.ms", -1).default(WEEK).or(&[
@@ -46,6 +47,22 @@ catalogue! {
         pub segment_age: Duration = long("segment.ms", 1)
             .default(WEEK)
             .or(&[("log.roll.ms", 1), ("log.roll.hours", HOURS)]);
+        /// A tombstone stays this long after the compaction that first sees it.
+        pub delete_retention: Duration = long("delete.retention.ms", 0)
+            .default("86400000")
+            .or(&[("log.cleaner.delete.retention.ms", 1)]);
+        /// A segment is not compacted until its newest record is this old.
+        pub min_compaction_lag: Duration = long("min.compaction.lag.ms", 0)
+            .default("0")
+            .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
+        /// A record that has waited this long is compacted, however few others are new.
+        pub max_compaction_lag: Duration = long("max.compaction.lag.ms", 1)
+            .default(FOREVER)
+            .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
+        /// A partition is compacted once this share of its sealed bytes is new.
+        pub min_dirty_ratio: f64 = ratio("min.cleanable.dirty.ratio")
+            .default("0.5")
+            .or(&[("log.cleaner.min.cleanable.ratio", 1)]);
 
         /// Whether `acks=all` is answered once every in-sync replica has written the records,
         /// before they are flushed.
@@ -117,22 +134,6 @@ catalogue! {
             .or(&[("log.message.timestamp.after.max.ms", 1)]);
     }
     fieldless {
-        /// Applies only to compacted topics.
-        _ = long("delete.retention.ms", 0)
-            .default("86400000")
-            .or(&[("log.cleaner.delete.retention.ms", 1)]);
-        /// Applies only to compacted topics.
-        _ = long("min.compaction.lag.ms", 0)
-            .default("0")
-            .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
-        /// Applies only to compacted topics.
-        _ = long("max.compaction.lag.ms", 1)
-            .default(FOREVER)
-            .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
-        /// Applies only to compacted topics.
-        _ = ratio("min.cleanable.dirty.ratio")
-            .default("0.5")
-            .or(&[("log.cleaner.min.cleanable.ratio", 1)]);
         /// Has no effect: an index grows as its segment needs.
         _ = int("segment.index.bytes", 4).default("10485760");
         /// Has no effect: a deleted segment stays readable for as long as a read needs it.

@@ -94,6 +94,15 @@ macro_rules! integers {
 
 integers!(i32, i64, u64, usize);
 
+impl Typed for f64 {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        match value {
+            Value::Ratio(ratio) => Ok(ratio),
+            _ => Err("Expected a ratio".into()),
+        }
+    }
+}
+
 impl Typed for NodeId {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.number().map(Self)

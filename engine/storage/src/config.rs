@@ -57,7 +57,7 @@ impl StoreConfig {
             preallocate_bytes: 64 << 20,
             index_interval_bytes: 64 << 10,
             checkpoint_bytes: 512 << 20,
-            checkpoint_interval: Duration::from_secs(30),
+            checkpoint_interval: Duration::from_secs(60),
             reserve_bytes: 512 << 20,
             retention_check_interval: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(15),

@@ -15,7 +15,7 @@ use skidway_host::{Instant, Signal};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 use skidway_settings::TopicConfig;
-use skidway_storage::{Log, LogConfig, Observer, ReadError};
+use skidway_storage::{Compaction, Log, LogConfig, Observer, ReadError};
 use slab::Slab;
 
 use self::following::Following;
@@ -381,5 +381,11 @@ fn log_config(config: &TopicConfig) -> LogConfig {
         retention_bytes: config.retention_bytes.filter(|_| config.cleanup.delete),
         flush_interval: config.flush_interval,
         flush_messages: config.flush_messages,
+        compaction: config.cleanup.compact.then_some(Compaction {
+            delete_retention: config.delete_retention,
+            min_lag: config.min_compaction_lag,
+            max_lag: config.max_compaction_lag,
+            min_dirty_ratio: config.min_dirty_ratio,
+        }),
     }
 }

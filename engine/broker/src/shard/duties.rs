@@ -127,6 +127,8 @@ fn measure(shard: &Shard) {
     metrics.disk_read_bytes.set(store.disk_read_bytes);
     metrics.checkpoints.set(store.checkpoints);
     metrics.segments_removed.set(store.segments_removed);
+    metrics.compactions.set(store.compactions);
+    metrics.compacted_bytes.set(store.compacted_bytes);
     metrics.log_memory_bytes.set(store.memory_bytes);
     (metrics.request_memory_bytes).set(shard.request_memory.used() as u64);
     (metrics.reply_memory_bytes).set(shard.reply_memory.used() as u64);

@@ -131,6 +131,7 @@ impl Shard {
             journal_bytes: settings.journal_bytes,
             checkpoint_interval: settings.checkpoint_interval,
             retention_check_interval: settings.retention_check_interval,
+            compaction_interval: settings.compaction_interval,
             producer_expiry: settings.producer_id_expiration,
             ..sizes(10 * sixteenth, open_files)
         };
