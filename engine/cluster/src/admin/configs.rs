@@ -1,6 +1,6 @@
 //! Dynamic configs of topics and brokers.
 
-use skidway_settings::{ConfigError, check_broker_config, check_topic_config};
+use skidway_settings::{check_broker_config, check_topic_config};
 
 use super::Refused;
 use super::RefusedKind::{BrokerIdNotRegistered, InvalidConfig, InvalidRequest, UnknownTopicId};
@@ -78,8 +78,9 @@ fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), Refuse
         }
         _ => check_broker_config(name, value),
     };
-    checked.map_err(|error| match error {
-        ConfigError::ReadOnly(_) => InvalidRequest.because(error.to_string()),
-        _ => InvalidConfig.because(error.to_string()),
-    })
+    let kind = match resource {
+        ConfigResource::Topic(_) => InvalidConfig,
+        _ => InvalidRequest,
+    };
+    checked.map_err(|error| kind.because(error.to_string()))
 }

@@ -23,8 +23,6 @@ pub const MAX_NEW_PARTITIONS: usize = 10_000;
 pub(crate) const AUTOMATIC_REPLICAS: usize = 3;
 
 const MAX_NAME_LENGTH: usize = 249;
-/// Kafka's tools take this name for the metadata log.
-const METADATA_TOPIC: &str = "__cluster_metadata";
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -189,7 +187,7 @@ fn positive(number: Option<i32>) -> Option<Option<usize>> {
 }
 
 fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refused> {
-    if name == METADATA_TOPIC {
+    if name == Topic::METADATA_LOG {
         let message = format!("Creation of internal topic {name} is prohibited.");
         return Err(InvalidRequest.because(message));
     }

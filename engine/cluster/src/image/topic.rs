@@ -37,6 +37,8 @@ impl Topic {
     pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
     /// Holds the state of transactions.
     pub const TRANSACTION_STATE: &str = "__transaction_state";
+    /// Kafka's tools call the metadata log by this name, so no topic has it.
+    pub const METADATA_LOG: &str = "__cluster_metadata";
 
     /// Whether a topic of this name is written by brokers rather than by clients.
     pub fn is_internal_name(name: &str) -> bool {

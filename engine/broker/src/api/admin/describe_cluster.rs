@@ -1,0 +1,54 @@
+//! DescribeCluster.
+
+use std::ops::RangeInclusive;
+
+use skidway_cluster::Broker;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+
+use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed, text};
+use crate::api::{Api, Call};
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+pub(super) struct DescribeCluster;
+
+impl Api for DescribeCluster {
+    type Request = DescribeClusterRequest;
+
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(call: &Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
+        let mut response = DescribeClusterResponse::default();
+        if request.endpoint_type != BROKERS {
+            let error = match request.endpoint_type {
+                CONTROLLERS => ResponseError::MismatchedEndpointType,
+                _ => ResponseError::UnsupportedEndpointType,
+            };
+            let message = text("This is a broker's endpoint, and it describes only brokers.");
+            return (response.with_error_code(error.code())).with_error_message(Some(message));
+        }
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        let image = call.shard.image();
+        let brokers =
+            (image.brokers()).filter(|it| request.include_fenced_brokers || is_listed(it));
+        response
+            .with_cluster_id(cluster_id(&image).unwrap_or_default())
+            .with_controller_id(controller_id(&image, call.shard.node_id()))
+            .with_brokers(brokers.map(|broker| describe(call, broker)).collect())
+    }
+}
+
+fn describe(call: &Call, broker: &Broker) -> DescribeClusterBroker {
+    let address = call.address_of(broker);
+    DescribeClusterBroker::default()
+        .with_broker_id(broker.id.0.into())
+        .with_host(address.host.into())
+        .with_port(address.port.into())
+        .with_rack(broker.profile.rack.as_deref().map(text))
+        .with_is_fenced(!is_listed(broker))
+}

@@ -1,0 +1,95 @@
+//! DescribeConfigs.
+
+use std::ops::RangeInclusive;
+
+use skidway_cluster::{ConfigResource, Image, admin};
+use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use skidway_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use skidway_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_settings::{Described, Settings, Synonym};
+
+use super::config_resource::{TOPIC, resolve};
+use super::failure::Failure;
+use super::fields::distinct;
+use crate::api::{Api, Call};
+
+pub(super) struct DescribeConfigs;
+
+impl Api for DescribeConfigs {
+    type Request = DescribeConfigsRequest;
+
+    const VERSIONS: RangeInclusive<i16> = 1..=4;
+
+    async fn handle(call: &Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+        let image = call.shard.image();
+        let settings = image.settings(&call.shard.settings);
+        let mut results = Vec::new();
+        // Answering each once keeps the reply in proportion to the metadata.
+        for resource in distinct(&request.resources, |it| {
+            (it.resource_type, &it.resource_name)
+        }) {
+            let mut described = describe(&image, &settings, resource);
+            let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+            let wanted =
+                |it: &Described| keys.is_empty() || keys.iter().any(|key| **key == *it.name);
+            let configs = described.iter_mut().flat_map(std::mem::take).filter(wanted);
+            let configs = configs.map(|config| entry(&request, config)).collect();
+            let (code, message) = Failure::fields(described);
+            results.push(
+                DescribeConfigsResult::default()
+                    .with_resource_type(resource.resource_type)
+                    .with_resource_name(resource.resource_name.clone())
+                    .with_configs(configs)
+                    .with_error_code(code)
+                    .with_error_message(message),
+            );
+            call.shard.host.system.yield_now().await;
+        }
+        DescribeConfigsResponse::default().with_results(results)
+    }
+}
+
+fn describe(
+    image: &Image,
+    settings: &Settings,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Failure> {
+    let name = resource.resource_name.as_str();
+    if resource.resource_type == TOPIC {
+        admin::check_topic_name(name)?;
+        let unknown = Failure::bare(ResponseError::UnknownTopicOrPartition);
+        let topic = image.topic_named(name).ok_or(unknown)?;
+        let replicas = topic.partitions.first().map_or(1, |it| it.target().len());
+        return Ok(settings.describe_topic(&*topic.configs, replicas));
+    }
+    match resolve(image, (resource.resource_type, name))? {
+        ConfigResource::AllBrokers => Ok(settings.describe_cluster()),
+        ConfigResource::Broker(id) if id == settings.node_id => Ok(settings.describe_broker()),
+        _ => Err(Failure::invalid(format!(
+            "Only broker {name} knows its own settings, and this is broker {}.",
+            settings.node_id
+        ))),
+    }
+}
+
+fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {
+    let synonym = |synonym: Synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_value(Some(synonym.value.into()))
+            .with_source(synonym.source as i8)
+    };
+    let synonyms = (config.synonyms.into_iter()).filter(|_| request.include_synonyms);
+    let doc = StrBytes::from_static_str(config.doc);
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(config.name))
+        .with_value(config.value.map(Into::into))
+        .with_read_only(config.read_only)
+        .with_config_source(config.source as i8)
+        .with_config_type(config.kind as i8)
+        .with_synonyms(synonyms.map(synonym).collect())
+        .with_documentation(request.include_documentation.then_some(doc))
+}

@@ -1,0 +1,90 @@
+//! DescribeTopicPartitions, a page at a time.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use skidway_cluster::{Image, Partition};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition as PartitionEntry,
+    DescribeTopicPartitionsResponseTopic as TopicEntry,
+};
+use skidway_protocol::messages::{
+    DescribeTopicPartitionsRequest as Request, DescribeTopicPartitionsResponse as Response,
+};
+use skidway_records::NodeId;
+
+use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas, topic_name};
+use crate::api::{Api, Call};
+
+pub(super) struct DescribeTopicPartitions;
+
+impl Api for DescribeTopicPartitions {
+    type Request = Request;
+
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(call: &Call, request: Request) -> Response {
+        let image = call.shard.image();
+        let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
+        let cursor =
+            (request.cursor.as_ref()).map(|it| (it.topic_name.as_str(), it.partition_index));
+        let is_astray = |(name, index)| index < 0 || !(names.is_empty() || names.contains(name));
+        if cursor.is_some_and(is_astray) {
+            let code = ResponseError::InvalidRequest.code();
+            let topics = names.iter().map(|name| entry(name).with_error_code(code));
+            return Response::default().with_topics(topics.collect());
+        }
+        if names.is_empty() {
+            names = image.topics().map(|topic| &*topic.name).collect();
+        }
+        let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
+        let limit = asked.clamp(1, call.shard.settings.describe_partitions_limit);
+        page(&image, &names, cursor.unwrap_or_default(), limit)
+    }
+}
+
+fn page(image: &Image, names: &BTreeSet<&str>, from: (&str, i32), mut room: usize) -> Response {
+    let mut response = Response::default();
+    for &name in names.range(from.0..) {
+        let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+        let Some(topic) = image.topic_named(name) else {
+            response.topics.push(entry.with_error_code(absence(name)));
+            continue;
+        };
+        let first = if name == from.0 { from.1 as usize } else { 0 };
+        let mut rest = topic.iter().skip(first);
+        if room > 0 {
+            let partitions = rest.by_ref().take(room);
+            let partitions = partitions.map(|(id, it)| partition(image, id.index, it));
+            let entry = (entry.with_topic_id(topic.id.0))
+                .with_is_internal(topic.is_internal())
+                .with_partitions(partitions.collect());
+            room -= entry.partitions.len();
+            response.topics.push(entry);
+        }
+        if let Some((next, _)) = rest.next() {
+            let cursor = Cursor::default().with_topic_name(topic_name(name));
+            return response.with_next_cursor(Some(cursor.with_partition_index(next.index)));
+        }
+    }
+    response
+}
+
+fn entry(name: &str) -> TopicEntry {
+    TopicEntry::default().with_name(Some(topic_name(name)))
+}
+
+fn partition(image: &Image, index: i32, partition: &Partition) -> PartitionEntry {
+    // Under a leader they are bookkeeping; without one, they are whom the partition waits for.
+    let last_known = partition.leader.map_or(&partition.last_known[..], |_| &[]);
+    PartitionEntry::default()
+        .with_partition_index(index)
+        .with_leader_id(NodeId::to_wire(partition.leader).into())
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(broker_ids(&partition.replicas))
+        .with_isr_nodes(broker_ids(&partition.isr))
+        .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+        .with_last_known_elr(Some(broker_ids(last_known)))
+        .with_offline_replicas(offline_replicas(image, partition))
+}

@@ -1,0 +1,63 @@
+//! An error as an admin reply states it.
+
+use skidway_cluster::admin::Refused;
+use skidway_control::AskError;
+use skidway_protocol::{ResponseError, StrBytes};
+
+/// Old versions give a message 16 bits of length, and some messages quote the client.
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+/// An error code and what to tell the operator.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub(super) code: i16,
+    pub(super) message: Option<StrBytes>,
+}
+
+impl Failure {
+    pub(super) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+        Self::with_code(error.code(), message.into())
+    }
+
+    /// One that the client has its own words for.
+    pub(super) fn bare(error: ResponseError) -> Self {
+        let (code, message) = (error.code(), None);
+        Self { code, message }
+    }
+
+    pub(super) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ResponseError::InvalidRequest, message)
+    }
+
+    pub(super) fn unknown_topic(name: &str) -> Self {
+        let message = format!("The topic {name:?} does not exist.");
+        Self::new(ResponseError::UnknownTopicOrPartition, message)
+    }
+
+    /// The error code and message of a reply, for success too.
+    pub(super) fn fields<T>(outcome: Result<T, Self>) -> (i16, Option<StrBytes>) {
+        outcome.err().map_or((0, None), |it| (it.code, it.message))
+    }
+
+    fn with_code(code: i16, mut message: String) -> Self {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let message = Some(message.into());
+        Self { code, message }
+    }
+}
+
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Self {
+        Self::with_code(refused.kind as i16, refused.message)
+    }
+}
+
+impl From<AskError> for Failure {
+    fn from(error: AskError) -> Self {
+        let code = match error {
+            AskError::NoMajority | AskError::TimedOut => ResponseError::RequestTimedOut,
+            AskError::Malformed => ResponseError::UnknownServerError,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,74 @@
+//! The metadata's values as the wire has them.
+
+use std::collections::BTreeSet;
+
+use skidway_cluster::{Broker, BrokerState, Image, Nodes, Partition};
+use skidway_protocol::messages::{BrokerId, TopicName};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_records::NodeId;
+
+/// What anyone may do to a topic, there being no access control: a bit for each ACL operation.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// The same for the cluster.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub(super) fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+pub(super) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub(super) fn nodes(ids: &[BrokerId]) -> Nodes {
+    ids.iter().map(|id| NodeId(id.0)).collect()
+}
+
+pub(super) fn cluster_id(image: &Image) -> Option<StrBytes> {
+    image.cluster_id().map(|id| id.to_string().into())
+}
+
+pub(super) fn is_listed(broker: &Broker) -> bool {
+    broker.state != BrokerState::Fenced
+}
+
+/// Whom clients should send changes to. Any broker forwards them, and this one is known to answer.
+pub(super) fn controller_id(image: &Image, this: NodeId) -> BrokerId {
+    let mut candidates = image.broker(this).into_iter().chain(image.brokers());
+    let broker = candidates.find(|broker| is_listed(broker));
+    BrokerId(NodeId::to_wire(broker.map(|broker| broker.id)))
+}
+
+pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<BrokerId> {
+    let is_offline = |node: &&NodeId| image.state_of(**node) == BrokerState::Fenced;
+    let offline = partition.replicas.iter().filter(is_offline);
+    offline.map(|node| BrokerId(node.0)).collect()
+}
+
+/// The error code for a topic that doesn't exist.
+pub(super) fn absence(name: &str) -> i16 {
+    match skidway_cluster::admin::check_topic_name(name) {
+        Ok(()) => ResponseError::UnknownTopicOrPartition.code(),
+        Err(_) => ResponseError::InvalidTopicException.code(),
+    }
+}
+
+/// The keys that a request names more than once.
+pub(super) fn repeated<K: Ord + Clone>(keys: impl IntoIterator<Item = K>) -> BTreeSet<K> {
+    let mut seen = BTreeSet::new();
+    let again = keys.into_iter().filter(|key| !seen.insert(key.clone()));
+    again.collect()
+}
+
+/// The first of the `items` with each key, in their order.
+pub(super) fn distinct<'a, T, K: Ord>(
+    items: &'a [T],
+    key: impl Fn(&'a T) -> K,
+) -> impl Iterator<Item = &'a T> {
+    let mut seen = BTreeSet::new();
+    items.iter().filter(move |item| seen.insert(key(item)))
+}

@@ -1,0 +1,90 @@
+//! The way of a change: whole to the active controller, and its reply back.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use skidway_cluster::{Controller, Draft};
+use skidway_control::AskError;
+use skidway_host::Instant;
+use skidway_protocol::{LENGTH_SIZE, Request, ResponseError, decode_response, encode_response};
+
+use super::failure::Failure;
+use crate::api::{Api, Call, ResponseTo};
+use crate::shard::Shard;
+
+/// The controller does nothing else while it decides a request, so each must be short.
+pub(super) const MAX_ITEMS: usize = 10_000;
+
+/// How long to wait for the controller: enough for several elections, and less than clients do.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// An API that the active controller decides.
+pub(super) trait Change: Api {
+    /// How many topics, partitions or resources the request names.
+    fn items(request: &Self::Request) -> usize;
+
+    /// Whether the client asks only what would happen.
+    fn is_trial(_request: &Self::Request) -> bool {
+        false
+    }
+
+    fn decide(
+        controller: &mut Controller,
+        draft: &mut Draft,
+        request: &Self::Request,
+    ) -> ResponseTo<Self>;
+
+    /// The reply in which everything that the request names has failed.
+    fn fail(request: &Self::Request, failure: &Failure) -> ResponseTo<Self>;
+}
+
+/// When to give up on a request whose client waits `timeout_ms`, if it says. That is a little early,
+/// so that the client hears the reason.
+pub(super) fn deadline(shard: &Shard, timeout_ms: Option<i32>) -> Instant {
+    let stated = timeout_ms.and_then(|ms| u64::try_from(ms).ok().filter(|&ms| ms > 0));
+    let stated = stated.map(|ms| Duration::from_millis(ms) * 9 / 10);
+    shard.host.now() + stated.map_or(PATIENCE, |stated| stated.min(PATIENCE))
+}
+
+/// Has the controller decide the call. Once this returns, this node's image shows the outcome.
+pub(super) async fn forward<C: Change>(
+    call: &Call,
+    request: &C::Request,
+    timeout_ms: Option<i32>,
+) -> ResponseTo<C> {
+    if C::items(request) > MAX_ITEMS {
+        return C::fail(request, &too_large());
+    }
+    let (frame, deadline) = (
+        call.request.frame().clone(),
+        deadline(&call.shard, timeout_ms),
+    );
+    let reply = call.shard.forward(frame, deadline).await;
+    match reply.and_then(|reply| decode_response(reply, call.version).or(Err(AskError::Malformed)))
+    {
+        Ok((_, response)) => response,
+        Err(error) => C::fail(request, &error.into()),
+    }
+}
+
+pub(super) fn too_large() -> Failure {
+    let message = format!("One request changes at most {MAX_ITEMS} topics, partitions or brokers.");
+    Failure::new(ResponseError::PolicyViolation, message)
+}
+
+pub(super) fn decide_as<C: Change>(
+    controller: &mut Controller,
+    draft: &mut Draft,
+    forwarded: &Request,
+) -> Option<Bytes> {
+    let header = forwarded.header();
+    let request = (C::VERSIONS.contains(&header.version)).then(|| forwarded.decode().ok())??;
+    let mut changed = draft.clone();
+    let response = C::decide(controller, &mut changed, &request);
+    let mut reply = BytesMut::new();
+    encode_response(&mut reply, header, &response).ok()?;
+    if !C::is_trial(&request) {
+        *draft = changed;
+    }
+    Some(reply.freeze().slice(LENGTH_SIZE..))
+}

@@ -1,0 +1,56 @@
+//! ListPartitionReassignments. Healing and growth are reassignments too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use skidway_cluster::Topic;
+use skidway_protocol::messages::list_partition_reassignments_response::{
+    OngoingPartitionReassignment, OngoingTopicReassignment,
+};
+use skidway_protocol::messages::{
+    ListPartitionReassignmentsRequest as Request, ListPartitionReassignmentsResponse as Response,
+};
+
+use super::fields::{broker_ids, topic_name};
+use crate::api::{Api, Call};
+
+pub(super) struct ListPartitionReassignments;
+
+impl Api for ListPartitionReassignments {
+    type Request = Request;
+
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(call: &Call, request: Request) -> Response {
+        let mut asked: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
+        for topic in request.topics.iter().flatten() {
+            asked
+                .entry(&topic.name)
+                .or_default()
+                .extend(&topic.partition_indexes);
+        }
+        let wanted = |name: &str, index| {
+            request.topics.is_none() || asked.get(name).is_some_and(|it| it.contains(&index))
+        };
+        let image = call.shard.image();
+        let topics = (image.topics()).filter_map(|it| moves(it, |index| wanted(&it.name, index)));
+        (Response::default().with_error_message(None)).with_topics(topics.collect())
+    }
+}
+
+fn moves(topic: &Topic, wanted: impl Fn(i32) -> bool) -> Option<OngoingTopicReassignment> {
+    let moving = (topic.iter()).filter(|(id, it)| it.is_reassigning() && wanted(id.index));
+    let partitions = moving.map(|(id, partition)| {
+        OngoingPartitionReassignment::default()
+            .with_partition_index(id.index)
+            .with_replicas(broker_ids(&partition.replicas))
+            .with_adding_replicas(broker_ids(&partition.adding))
+            .with_removing_replicas(broker_ids(&partition.removing))
+    });
+    let partitions: Vec<_> = partitions.collect();
+    (!partitions.is_empty()).then(|| {
+        OngoingTopicReassignment::default()
+            .with_name(topic_name(&topic.name))
+            .with_partitions(partitions)
+    })
+}

@@ -1,0 +1,158 @@
+//! Metadata, which also creates topics on first use.
+
+use std::ops::RangeInclusive;
+
+use skidway_cluster::admin::{MAX_NEW_PARTITIONS, check_topic_name};
+use skidway_cluster::{Broker, Image, Partition, Topic};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::create_topics_request::CreatableTopic;
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use skidway_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use skidway_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
+use skidway_records::{NodeId, TopicId};
+
+use super::create_topics::create_implicitly;
+use super::fields::{
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id, distinct,
+    is_listed, offline_replicas, text, topic_name,
+};
+use crate::api::{Api, Call};
+use crate::shard::Shard;
+
+/// Earlier versions have the field, but Kafka refuses its use.
+const FIRST_WITH_IDS: i16 = 12;
+
+pub(super) struct Metadata;
+
+impl Api for Metadata {
+    type Request = MetadataRequest;
+
+    const VERSIONS: RangeInclusive<i16> = 0..=13;
+
+    async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
+        let image = call.shard.image();
+        // Version 0 has no null, and asks for all topics with an empty list.
+        let asked = (request.topics).filter(|topics| call.version > 0 || !topics.is_empty());
+        let mut topics: Vec<_> = match &asked {
+            None => image.topics().map(|it| describe(&image, it)).collect(),
+            Some(asked) if !asked.iter().all(|it| is_well_formed(it, call.version)) => {
+                return refuse(asked);
+            }
+            Some(asked) => look_up(&image, asked),
+        };
+        if request.allow_auto_topic_creation && call.shard.settings.auto_create_topics {
+            create_missing(&call.shard, &topics).await;
+        }
+        if request.include_topic_authorized_operations {
+            for topic in &mut topics {
+                topic.topic_authorized_operations = TOPIC_OPERATIONS;
+            }
+        }
+        let brokers = image.brokers().filter(|broker| is_listed(broker));
+        let mut response = MetadataResponse::default()
+            .with_brokers(brokers.map(|broker| address(call, broker)).collect())
+            .with_cluster_id(cluster_id(&image))
+            .with_controller_id(controller_id(&image, call.shard.node_id()))
+            .with_topics(topics);
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        response
+    }
+}
+
+fn is_well_formed(topic: &MetadataRequestTopic, version: i16) -> bool {
+    match topic.topic_id.is_nil() {
+        true => topic.name.is_some(),
+        false => version >= FIRST_WITH_IDS,
+    }
+}
+
+fn refuse(asked: &[MetadataRequestTopic]) -> MetadataResponse {
+    let topics = asked.iter().map(|topic| {
+        MetadataResponseTopic::default()
+            .with_name(Some(topic.name.clone().unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+            .with_error_code(ResponseError::InvalidRequest.code())
+    });
+    MetadataResponse::default().with_topics(topics.collect())
+}
+
+fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+    let by_id = |id| match image.topic(TopicId(id)) {
+        Some(topic) => describe(image, topic),
+        None => MetadataResponseTopic::default()
+            .with_name(None)
+            .with_topic_id(id)
+            .with_error_code(ResponseError::UnknownTopicId.code()),
+    };
+    let by_name = |name: &TopicName| match image.topic_named(name) {
+        Some(topic) => describe(image, topic),
+        None => MetadataResponseTopic::default()
+            .with_name(Some(name.clone()))
+            .with_is_internal(Topic::is_internal_name(name))
+            .with_error_code(absence(name)),
+    };
+    let keys = asked.iter().map(|topic| {
+        let name = topic.name.as_ref().filter(|_| topic.topic_id.is_nil());
+        (name, topic.topic_id)
+    });
+    let keys: Vec<_> = keys.collect();
+    let answers =
+        distinct(&keys, |key| key).map(|(name, id)| name.map_or_else(|| by_id(*id), by_name));
+    answers.collect()
+}
+
+/// As in Kafka, the reply still calls them unknown, and the client asks again.
+async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) {
+    let settings = &shard.settings;
+    // What this broker was not told is left to the controller's settings.
+    let partitions = (settings.is_set("num.partitions")).then_some(settings.num_partitions);
+    let replicas = (settings.default_replication_factor).map(|count| count as i16);
+    let missing = (answers.iter().filter(|topic| topic.error_code != 0))
+        .filter_map(|topic| topic.name.as_ref())
+        .filter(|name| check_topic_name(name).is_ok() && !Topic::is_internal_name(name));
+    let topics = missing.map(|name| {
+        CreatableTopic::default()
+            .with_name(name.clone())
+            .with_num_partitions(partitions.unwrap_or(-1))
+            .with_replication_factor(replicas.unwrap_or(-1))
+    });
+    let at_once = MAX_NEW_PARTITIONS / settings.num_partitions as usize;
+    let topics: Vec<_> = topics.take(at_once).collect();
+    if !topics.is_empty() {
+        create_implicitly(shard, topics).await;
+    }
+}
+
+fn address(call: &Call, broker: &Broker) -> MetadataResponseBroker {
+    let address = call.address_of(broker);
+    MetadataResponseBroker::default()
+        .with_node_id(broker.id.0.into())
+        .with_host(address.host.into())
+        .with_port(address.port.into())
+        .with_rack(broker.profile.rack.as_deref().map(text))
+}
+
+fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.iter().map(|(id, it)| partition(image, id.index, it));
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn partition(image: &Image, index: i32, partition: &Partition) -> MetadataResponsePartition {
+    let leaderless = ResponseError::LeaderNotAvailable.code();
+    MetadataResponsePartition::default()
+        .with_error_code(partition.leader.map_or(leaderless, |_| 0))
+        .with_partition_index(index)
+        .with_leader_id(NodeId::to_wire(partition.leader).into())
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(broker_ids(&partition.replicas))
+        .with_isr_nodes(broker_ids(&partition.isr))
+        .with_offline_replicas(offline_replicas(image, partition))
+}
