@@ -25,6 +25,8 @@ pub(super) struct Consensus {
     confirmations: u64,
     random: fastrand::Rng,
     patience: usize,
+    /// A leader has counted on entries that are not here.
+    rolled_back: bool,
     /// Messages that may leave now.
     pub(super) outbox: Vec<eraftpb::Message>,
     pub(super) effects: Vec<Effect>,
@@ -42,6 +44,7 @@ impl Consensus {
             confirmations: 0,
             random: fastrand::Rng::with_seed(seed),
             patience: PATIENCE.start,
+            rolled_back: false,
             outbox: Vec::new(),
             effects: Vec::new(),
         };
@@ -125,6 +128,17 @@ impl Consensus {
     /// Takes in a message from the member with Raft id `from`, if it makes sense here.
     pub(super) fn step(&mut self, from: u64, mut message: eraftpb::Message) {
         (message.from, message.to) = (from, self.raft.raft.id);
+        let expects_more =
+            message.msg_type == MessageType::MsgHeartbeat && message.commit > self.last_index();
+        if expects_more
+            && message.term >= self.term()
+            && !std::mem::replace(&mut self.rolled_back, true)
+        {
+            tracing::error!(
+                "this node lacks metadata that it once acknowledged, as if an older copy of its \
+                 data directory had been put back: restart it with an empty one"
+            );
+        }
         if from == message.to || !self.is_plausible(&message) {
             return;
         }

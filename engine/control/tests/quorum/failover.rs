@@ -70,18 +70,11 @@ fn slow_disks_short_pauses_and_reset_connections_cause_no_failover() {
 #[test]
 fn a_deposed_controller_answers_nothing_from_what_it_last_knew() {
     let cluster = Cluster::formed(2, 3);
+    cluster.sim.run_for(SECOND);
     let (old, other) = (cluster.leader(), cluster.follower());
+    cluster.sim.network().isolate(&cluster.machine(old));
     cluster.machine(old).pause();
     cluster.fill(other, 3);
-    cluster.sim.network().isolate(&cluster.machine(old));
-    cluster
-        .sim
-        .network()
-        .reset_connections(&cluster.machine(old), &cluster.machine(other));
-    cluster
-        .sim
-        .network()
-        .reset_connections(&cluster.machine(old), &cluster.machine(6 - old - other));
     cluster.machine(old).resume();
     assert!(cluster.node(old).control.is_active());
     assert_eq!(cluster.note(old, ""), Err(AskError::NoMajority));
