@@ -159,7 +159,8 @@ impl SimMachine {
     fn kill_process(&self) {
         if let Some(process) = self.0.process.take() {
             process.kill(&self.0.world);
-            self.0.disk.interrupt();
+            let switchboard = &self.0.world.scheduler.switchboard;
+            switchboard.as_kernel(|| self.0.disk.interrupt());
         }
     }
 

@@ -46,12 +46,18 @@ impl Switchboard {
         Some(lock(&self.threads)[self.running()?].name.clone())
     }
 
-    /// Wakes a task on the kernel's behalf, which unlike a thread may wake anyone.
-    pub(crate) fn wake(&self, waker: Option<Waker>) {
-        let Some(waker) = waker else { return };
-        let running = self.running.swap(0, Relaxed);
-        waker.wake();
+    /// Does something on the kernel's behalf, which unlike a thread may wake anyone.
+    pub(crate) fn as_kernel(&self, action: impl FnOnce()) {
+        let running = self.running.load(Relaxed);
+        self.running.store(0, Relaxed);
+        action();
         self.running.store(running, Relaxed);
+    }
+
+    pub(crate) fn wake(&self, waker: Option<Waker>) {
+        if let Some(waker) = waker {
+            self.as_kernel(|| waker.wake());
+        }
     }
 
     fn forbid_crossing(&self, to: usize) {

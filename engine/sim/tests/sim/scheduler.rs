@@ -53,6 +53,18 @@ fn a_pause_holds_tasks_and_a_crash_drops_them() {
 }
 
 #[test]
+fn a_halt_ends_another_thread_that_waits_for_the_disk() {
+    let sim = Sim::new(0);
+    let machine = sim.machine("node");
+    let (count, host) = (keep_busy(machine.host()), machine.host());
+    sim.run_for(SECOND / 100);
+    host.clone()
+        .spawn(async move { host.system.halt("no reason") });
+    sim.run_for(SECOND);
+    assert_eq!(Rc::strong_count(&count), 1);
+}
+
+#[test]
 fn the_wall_clock_jumps_alone() {
     let sim = Sim::new(0);
     let machine = sim.machine("node");
