@@ -170,7 +170,10 @@ impl Plan {
                 "internal.log.segment.bytes",
                 pick(&[2000, 10_000, 60_000, 1 << 30]),
             ),
-            ("journal.bytes", pick(&[16 << 10, 64 << 10, 512 << 10, 2 << 20])),
+            (
+                "journal.bytes",
+                pick(&[16 << 10, 64 << 10, 512 << 10, 2 << 20]),
+            ),
             (
                 "log.flush.interval.ms",
                 self.flush_interval.as_millis().to_string(),

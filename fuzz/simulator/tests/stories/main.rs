@@ -1,13 +1,24 @@
 //! Stories of whole clusters, one subject a file, and a few seeds of the simulator.
 
+mod catching_up;
 mod damage;
+mod fetching;
 mod growth;
 mod healing;
 mod no_majority;
+mod producing;
 mod promises;
 mod seeds;
 mod zero_copy;
 
+use skidway_records::{BatchBuilder, Timestamp};
 use skidway_simulator::TopicPartition;
 
 const ORDERS: TopicPartition<'_> = ("orders", 0);
+
+/// A batch of one record whose value has `size` bytes.
+fn batch_of(size: usize) -> BatchBuilder {
+    let mut batch = BatchBuilder::new();
+    batch.push(Timestamp(-1), None, Some(&vec![b'x'; size]), &[]);
+    batch
+}
