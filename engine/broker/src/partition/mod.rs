@@ -301,7 +301,10 @@ impl Partition {
     /// Asks to leave the ISR, if that leaves anyone to carry on.
     pub(crate) fn resign(&self, shard: &Shard) {
         let assignment = self.assignment();
-        if assignment.isr.len() > 1 && assignment.isr.contains(&shard.node_id()) {
+        // A last replica that is merely full can still serve reads, which an election would interrupt.
+        let has_successor =
+            assignment.isr.len() > 1 || self.is_damaged() && !assignment.eligible.is_empty();
+        if has_successor && assignment.isr.contains(&shard.node_id()) {
             shard.duties.resign(Resignation {
                 partition: self.id,
                 leader_epoch: assignment.leader_epoch,
