@@ -165,3 +165,6 @@ fn allocate_producer_ids(draft: &mut Draft) -> Reply {
 fn numbers(nodes: &[NodeId]) -> Vec<i32> {
     nodes.iter().map(|node| node.0).collect()
 }
+
+#[cfg(test)]
+mod tests;
