@@ -45,10 +45,10 @@ struct Model {
 #[test]
 fn no_leader_lacks_a_committed_record() {
     let (mut comparisons, mut committed) = (0, 0);
-    for seed in 0..60 {
+    for seed in 0..40 {
         println!("seed {seed}");
         let mut model = Model::new(seed);
-        for _ in 0..250 {
+        for _ in 0..120 {
             model.step();
             model.check();
         }
@@ -99,16 +99,39 @@ impl Model {
             28 => self.rig.run(SESSION),
             29 => self.stop(node, Loss::Nothing),
             30 => self.stop(node, Loss::Power),
-            31 => (1..=BROKERS)
-                .filter(|&it| it != node)
-                .for_each(|it| self.stop(it, Loss::Power)),
+            31 | 37 => self.black_out(node),
             32 => self.stop(node, Loss::Cut),
             33 => self.stop(node, Loss::Wiped),
             34 if running => self.rig.resign(node, self.id, self.rng.bool()),
             35 => self.configure(),
             36 => self.reassign(),
-            _ => self.append(),
+            _ => self.work(),
         }
+    }
+
+    /// A spell without faults, which leaves the next ones something to lose.
+    fn work(&mut self) {
+        for _ in 0..2 {
+            self.append();
+            for node in 1..=BROKERS {
+                self.replicate(node);
+                self.change_isr(node);
+            }
+            self.commit();
+            self.check();
+        }
+    }
+
+    /// One broker crashes and stays away. The others lose power, and are soon back.
+    fn black_out(&mut self, spared: i32) {
+        self.work();
+        let others = || (1..=BROKERS).filter(move |&node| node != spared);
+        self.stop(spared, Loss::Nothing);
+        others().for_each(|node| self.stop(node, Loss::Power));
+        self.start(spared);
+        self.stop(spared, Loss::Nothing);
+        others().for_each(|node| self.start(node));
+        others().for_each(|node| self.report(node));
     }
 
     fn check(&mut self) {
