@@ -71,7 +71,7 @@ fn describe(status: &Status, now: Timestamp, version: i16) -> DescribeQuorumResp
             .iter()
             .filter(move |it| it.member.votes == votes)
     };
-    let replicas = |votes| members(votes).map(|it| replica(it, now)).collect();
+    let replicas = |votes| members(votes).map(|it| replica(it, now, version)).collect();
     let partition = PartitionData::default()
         .with_leader_id(status.leader.0.into())
         .with_leader_epoch(status.term.try_into().unwrap_or(i32::MAX))
@@ -85,12 +85,13 @@ fn describe(status: &Status, now: Timestamp, version: i16) -> DescribeQuorumResp
     (DescribeQuorumResponse::default().with_topics(vec![topic])).with_nodes(nodes.collect())
 }
 
-fn replica(status: &MemberStatus, now: Timestamp) -> ReplicaState {
+fn replica(status: &MemberStatus, now: Timestamp, version: i16) -> ReplicaState {
+    let directory = (version >= 2).then_some(status.member.directory);
     let when =
         |ago: Option<Duration>| ago.map_or(-1, |ago| now.0.saturating_sub(ago.as_millis() as i64));
     ReplicaState::default()
         .with_replica_id(status.member.node.0.into())
-        .with_replica_directory_id(status.member.directory)
+        .with_replica_directory_id(directory.unwrap_or_default())
         .with_log_end_offset(status.end as i64)
         .with_last_fetch_timestamp(when(status.heard))
         .with_last_caught_up_timestamp(when(status.caught_up))
