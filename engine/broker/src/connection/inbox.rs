@@ -1,8 +1,9 @@
 //! Reading a client's frames within the shard's budget for requests.
 //!
 //! A buffer grows with the bytes that have really come, never with the length that a frame claims.
-//! When the budget is spent, small frames still pass, and one large frame at a time may overdraw
-//! it, so that frames which are all half read cannot wait for each other for ever.
+//! When the budget is spent, small frames still pass, and one larger frame of each order of size may
+//! overdraw it. So frames that are all half read cannot wait for each other for ever, and large
+//! ones whose senders have stalled don't hold up smaller ones.
 
 use std::cell::Cell;
 use std::io;
@@ -24,7 +25,8 @@ const LOOKAHEAD: usize = 256;
 /// A shard's memory for requests that are being read, or whose batches aren't in a log yet.
 pub(crate) struct RequestMemory {
     budget: Budget,
-    overdrawn: Cell<bool>,
+    /// The classes of size in which a frame overdraws the budget, a bit for each.
+    overdrawn: Cell<u32>,
     released: Signal,
 }
 
@@ -32,7 +34,7 @@ impl RequestMemory {
     pub(crate) fn new(limit: usize) -> Rc<Self> {
         Rc::new(Self {
             budget: Budget::new(limit),
-            overdrawn: Cell::new(false),
+            overdrawn: Cell::new(0),
             released: Signal::default(),
         })
     }
@@ -43,11 +45,11 @@ impl RequestMemory {
 
     /// Whether frames have to wait for memory.
     pub(super) fn is_short(&self) -> bool {
-        self.overdrawn.get() || self.budget.available() == 0
+        self.overdrawn.get() != 0 || self.budget.available() == 0
     }
 
-    fn lease(self: &Rc<Self>, bytes: usize, overdraft: bool) -> Rc<Lease> {
-        self.overdrawn.set(self.overdrawn.get() || overdraft);
+    fn lease(self: &Rc<Self>, bytes: usize, overdraft: u32) -> Rc<Lease> {
+        self.overdrawn.set(self.overdrawn.get() | overdraft);
         Rc::new(Lease {
             _charge: self.budget.charge(bytes),
             memory: Rc::clone(self),
@@ -60,16 +62,20 @@ impl RequestMemory {
 pub(crate) struct Lease {
     _charge: Charge,
     memory: Rc<RequestMemory>,
-    overdraft: bool,
+    /// The class of size that it overdraws in, or 0.
+    overdraft: u32,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.overdraft {
-            self.memory.overdrawn.set(false);
-        }
+        (self.memory.overdrawn).update(|classes| classes & !self.overdraft);
         self.memory.released.raise();
     }
+}
+
+/// One bit for each power of four, so all overdrafts together are under 2⅓ times the largest.
+fn size_class(frame: usize) -> u32 {
+    1 << (frame.ilog2() / 2)
 }
 
 /// What a read came to.
@@ -151,12 +157,17 @@ impl Inbox {
             return true;
         }
         let size = (needed + LOOKAHEAD).clamp(USUAL, earned);
-        let overdrawing = self.lease.as_ref().is_some_and(|lease| lease.overdraft);
+        let overdrawing = self
+            .lease
+            .as_ref()
+            .is_some_and(|lease| lease.overdraft != 0);
         let (size, overdraft) = match frame {
-            _ if !overdrawing && memory.budget.available() >= size => (size, false),
-            None | Some(..=SMALL) => (SMALL, false),
+            _ if !overdrawing && memory.budget.available() >= size => (size, 0),
+            None | Some(..=SMALL) => (SMALL, 0),
             // With nothing read past its end, the overdraft ends with the frame.
-            Some(frame) if overdrawing || !memory.overdrawn.get() => (size.min(frame), true),
+            Some(frame) if overdrawing || memory.overdrawn.get() & size_class(frame) == 0 => {
+                (size.min(frame), size_class(frame))
+            }
             Some(_) => return false,
         };
         let mut buffer = BytesMut::with_capacity(size);
