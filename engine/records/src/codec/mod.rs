@@ -109,16 +109,17 @@ impl Inflater {
     ) -> Result<&'a [u8], InflateError> {
         let output = &mut self.output;
         output.clear();
-        match codec {
+        let inflated = match codec {
             Codec::None => return Ok(input),
             Codec::Gzip => {
                 let context = (self.gzip).get_or_insert_with(|| flate2::Decompress::new(false));
-                gzip::inflate(context, input, output)?;
+                gzip::inflate(context, input, output)
             }
-            Codec::Snappy => snappy::inflate(input, output)?,
-            Codec::Lz4 => lz4::inflate(input, output)?,
-            Codec::Zstd => zstd::inflate(self.zstd.get_or_insert_default(), input, output)?,
-        }
+            Codec::Snappy => snappy::inflate(input, output),
+            Codec::Lz4 => lz4::inflate(input, output),
+            Codec::Zstd => zstd::inflate(self.zstd.get_or_insert_default(), input, output),
+        };
+        inflated.inspect_err(|_| output.clear())?;
         Ok(output.filled())
     }
 }
@@ -172,8 +173,13 @@ impl Output {
     fn room(&mut self, wanted: usize) -> &mut [u8] {
         let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
         if size > self.buffer.len() {
-            // Unlike `resize`, this leaves the pages untouched until they are needed.
-            let mut larger = vec![0; size.next_power_of_two()];
+            // Unlike `resize`, this leaves the pages untouched until they are needed. A buffer that
+            // won't be kept goes straight to the limit, or its smaller selves would double its cost.
+            let size = match size {
+                ..=KEPT_BUFFER_SIZE => size.next_power_of_two(),
+                _ => MAX_INFLATED_SIZE,
+            };
+            let mut larger = vec![0; size];
             larger[..self.filled].copy_from_slice(self.filled());
             self.buffer = larger;
         }
