@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::process::{self, ExitCode};
 use std::str::FromStr;
 use std::sync::mpsc;
-use std::{env, io, thread};
+use std::{env, io, path, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -89,6 +89,11 @@ fn configure(arguments: &ServeArguments) -> Result<(Settings, Placement), ServeE
     let cpus = given.cpus.as_deref().map(CpuList::from_str).transpose()?;
     let placement = Placement::detect(cpus.as_ref(), shards)?;
     let mut found = vec![("shards", placement.shards.len().to_string())];
+    // DescribeLogDirs reports it, to someone who doesn't know our working directory.
+    if let Ok(whole) = path::absolute(&given.data_dir) {
+        let whole = whole.to_str().filter(|text| !text.contains(','));
+        found.extend(whole.map(|text| ("log.dirs", text.into())));
+    }
     let usable = linux::usable_memory() >> 20;
     let asked = given.memory as u64 >> 20;
     if !given.is_set("memory") {
@@ -119,11 +124,7 @@ fn announce(settings: &Settings, placement: &Placement) {
         let names = settings.ignored().join(", ");
         warn!("ignoring Kafka settings that have no meaning here: {names}");
     }
-    let data_dir = std::path::absolute(&settings.data_dir);
-    info!(
-        "data in {:?}",
-        data_dir.as_ref().unwrap_or(&settings.data_dir)
-    );
+    info!("data in {:?}", settings.data_dir);
     if settings.roles.broker {
         info!("{placement}");
         info!("{} MiB for buffers and cache", settings.memory >> 20);
