@@ -1,5 +1,6 @@
 //! Stories of whole clusters, one subject a file, and a few seeds of the simulator.
 
+mod administering;
 mod catching_up;
 mod damage;
 mod fetching;

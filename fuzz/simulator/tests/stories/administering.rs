@@ -1,0 +1,159 @@
+//! The admin APIs, asked of brokers that must forward them.
+
+use std::time::Duration;
+
+use skidway_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use skidway_protocol::messages::describe_topic_partitions_request::Cursor;
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use skidway_protocol::messages::*;
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+
+use crate::ORDERS;
+
+const TOPIC: i8 = 2;
+
+fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+/// Three brokers with the topic `orders`, and a controller apart from them.
+fn cluster() -> Cluster {
+    let controller = NodeSpec::member(9, &[9]).set("process.roles", "controller");
+    let brokers = (1..=3).map(|id| NodeSpec::member(id, &[9]));
+    let cluster = Cluster::with_nodes(brokers.chain([controller]), 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    cluster
+}
+
+/// The configs that are set on `orders`, as `name=value`.
+fn own_configs(cluster: &Cluster, via: NodeId) -> Vec<String> {
+    let orders = DescribeConfigsResource::default()
+        .with_resource_type(TOPIC)
+        .with_resource_name(text("orders"));
+    let request = DescribeConfigsRequest::default().with_resources(vec![orders]);
+    let configs = cluster
+        .call(via, 4, &request)
+        .unwrap()
+        .results
+        .remove(0)
+        .configs;
+    let own = configs
+        .into_iter()
+        .filter(|config| config.config_source == 1);
+    own.map(|it| format!("{}={}", it.name, it.value.unwrap()))
+        .collect()
+}
+
+fn alter(cluster: &Cluster, via: NodeId, operations: &[(i8, &str, &str)], trial: bool) -> i16 {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    let config = |&(operation, name, value)| {
+        AlterableConfig::default()
+            .with_config_operation(operation)
+            .with_name(text(name))
+            .with_value(Some(text(value)))
+    };
+    let orders = AlterConfigsResource::default()
+        .with_resource_type(TOPIC)
+        .with_resource_name(text("orders"))
+        .with_configs(operations.iter().map(config).collect());
+    let request = IncrementalAlterConfigsRequest::default()
+        .with_resources(vec![orders])
+        .with_validate_only(trial);
+    cluster.call(via, 1, &request).unwrap().responses[0].error_code
+}
+
+#[test]
+fn a_config_change_is_whole_or_nothing_and_shows_at_once_where_it_was_asked() {
+    let (cluster, via) = (cluster(), NodeId(2));
+    let (set, append) = ((0, "retention.ms", "5"), (2, "cleanup.policy", "compact"));
+    let refused = alter(&cluster, via, &[set, (0, "segment.ms", "soon")], false);
+    assert_eq!(refused, ResponseError::InvalidConfig.code());
+    assert_eq!(alter(&cluster, via, &[set], true), 0);
+    assert_eq!(own_configs(&cluster, via), [""; 0]);
+    assert_eq!(alter(&cluster, via, &[set, append], false), 0);
+    let expected = ["cleanup.policy=delete,compact", "retention.ms=5"];
+    assert_eq!(own_configs(&cluster, via), expected);
+}
+
+#[test]
+fn asking_about_a_topic_creates_it_unless_it_is_internal_or_the_client_declines() {
+    let cluster = cluster();
+    let exists = |name: &str, create| {
+        let topic = MetadataRequestTopic::default().with_name(Some(text(name).into()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![topic]))
+            .with_allow_auto_topic_creation(create);
+        let ask = || cluster.call(NodeId(3), 12, &request).unwrap().topics[0].error_code;
+        assert_eq!(ask(), ResponseError::UnknownTopicOrPartition.code());
+        ask() == 0
+    };
+    assert!(!exists("refunds", false));
+    assert!(!exists("__consumer_offsets", true));
+    assert!(exists("refunds", true));
+}
+
+#[test]
+fn pages_of_any_size_list_every_partition_once() {
+    let cluster = cluster();
+    cluster
+        .create_topic(NewTopic::named("refunds").partitions(3))
+        .unwrap();
+    for limit in 1..=5 {
+        let (mut seen, mut request) = (Vec::new(), DescribeTopicPartitionsRequest::default());
+        request.response_partition_limit = limit;
+        loop {
+            let page = cluster.call(NodeId(1), 0, &request).unwrap();
+            let partitions = page.topics.iter().flat_map(|topic| &topic.partitions);
+            assert!(partitions.clone().count() <= limit as usize);
+            seen.extend(partitions.map(|partition| partition.partition_index));
+            let Some(next) = page.next_cursor else { break };
+            let cursor = Cursor::default().with_topic_name(next.topic_name);
+            request.cursor = Some(cursor.with_partition_index(next.partition_index));
+        }
+        assert_eq!(seen, [0, 0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_partition_moves_with_its_records_and_leaves_nothing_behind() {
+    let cluster = cluster();
+    let offset = cluster.produce(ORDERS, "paid", Acks::All).unwrap();
+    for target in 1..=3 {
+        let partition = ReassignablePartition::default().with_replicas(Some(vec![target.into()]));
+        let orders = ReassignableTopic::default()
+            .with_name(text("orders").into())
+            .with_partitions(vec![partition]);
+        let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![orders]);
+        let response = cluster.call(NodeId(1), 1, &request).unwrap();
+        assert_eq!(response.responses[0].partitions[0].error_code, 0);
+        cluster.run_for(Duration::from_secs(3));
+        assert_eq!(cluster.read(ORDERS, offset), "paid");
+        let holds = |&node: &i32| {
+            let all = DescribeLogDirsRequest::default().with_topics(None);
+            !cluster.call(NodeId(node), 4, &all).unwrap().results[0]
+                .topics
+                .is_empty()
+        };
+        assert_eq!(Vec::from_iter((1..=3).filter(holds)), [target]);
+    }
+}
+
+#[test]
+fn every_version_of_describe_quorum_names_the_voter_and_the_observers() {
+    use describe_quorum_request::{PartitionData, TopicData};
+    let cluster = cluster();
+    let log = TopicData::default()
+        .with_topic_name(text("__cluster_metadata").into())
+        .with_partitions(vec![PartitionData::default()]);
+    let request = DescribeQuorumRequest::default().with_topics(vec![log]);
+    for version in 0..=2 {
+        let response = cluster.call(NodeId(1), version, &request).unwrap();
+        let quorum = &response.topics[0].partitions[0];
+        let sizes = (quorum.current_voters.len(), quorum.observers.len());
+        assert_eq!((quorum.leader_id.0, sizes), (9, (1, 3)));
+    }
+}
