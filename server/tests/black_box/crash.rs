@@ -1,0 +1,74 @@
+//! One node, killed under load.
+
+use crate::load::Load;
+use crate::node::Node;
+
+const PARTITIONS: i32 = 7;
+
+fn kill_repeatedly(write_caching: &str) {
+    let mut node = Node::new().started();
+    let mut client = node.client();
+    let configs = [
+        ("write.caching", write_caching),
+        ("internal.segment.bytes", "300000"),
+    ];
+    client.create(PARTITIONS, 1, &configs);
+    let load = Load::start(&client, PARTITIONS);
+    for (shards, records) in [(1, 40), (3, 1), (2, 100), (4, 10), (1, 60), (3, 25)] {
+        load.advance(records);
+        node.kill();
+        node.change("--shards", shards);
+        node.start();
+    }
+    load.advance(10);
+    let written = load.stop();
+    written.assert_kept(&mut client);
+
+    node.kill();
+    node.change("--shards", 2);
+    node.start();
+    written.assert_kept(&mut client);
+}
+
+#[test]
+fn flushed_records_survive_kills_and_changes_of_shards() {
+    kill_repeatedly("false");
+}
+
+#[test]
+fn records_that_were_only_written_survive_them_too() {
+    kill_repeatedly("true");
+}
+
+#[test]
+fn records_survive_kills_during_recovery() {
+    let mut node = Node::new().started();
+    let mut client = node.client();
+    client.create(PARTITIONS, 1, &[]);
+    let load = Load::start(&client, PARTITIONS);
+    load.advance(100);
+    for round in 0..12 {
+        node.kill();
+        node.change("--shards", 1 + round % 3);
+        node.spawn();
+        // The delay only varies where the kill lands: any place must do.
+        std::thread::sleep(std::time::Duration::from_millis(round * round));
+    }
+    node.await_ready();
+    load.stop().assert_kept(&mut client);
+}
+
+#[test]
+fn a_clean_stop_under_load_keeps_every_record() {
+    let mut node = Node::new().started();
+    let mut client = node.client();
+    client.create(PARTITIONS, 1, &[("write.caching", "true")]);
+    let load = Load::start(&client, PARTITIONS);
+    for shards in [3, 1] {
+        load.advance(30);
+        node.stop();
+        node.change("--shards", shards);
+        node.start();
+    }
+    load.stop().assert_kept(&mut client);
+}

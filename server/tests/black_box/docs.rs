@@ -1,0 +1,74 @@
+//! The manual says what the code does.
+
+use std::fs;
+use std::path::Path;
+
+use skidway_settings::{Definition, node_definitions, topic_definitions};
+
+use crate::node::{Node, get};
+
+fn page(name: &str) -> String {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+    fs::read_to_string(docs.join(name)).unwrap()
+}
+
+/// The rows of the table under `heading`, without its head.
+fn table(page: &str, heading: &str) -> String {
+    let lines = page.lines().skip_while(|&line| line != heading);
+    let rows = lines.skip_while(|line| !line.starts_with('|')).skip(2);
+    let rows = rows.take_while(|line| line.starts_with('|'));
+    Vec::from_iter(rows).join("\n")
+}
+
+fn row(entry: &Definition) -> String {
+    let default = match (entry.unset, entry.default) {
+        (Some(meaning), _) => meaning.into(),
+        (None, None | Some("")) => "none".into(),
+        (None, Some("9223372036854775807")) => "no limit".into(),
+        (None, Some(value)) => format!("`{value}`"),
+    };
+    let synonyms = Vec::from_iter(entry.synonyms().map(|name| format!("`{name}`"))).join(", ");
+    let dynamic = if entry.dynamic { " Dynamic." } else { "" };
+    let (name, doc) = (entry.name, entry.doc());
+    format!("| `{name}` | {default} | {doc}{dynamic} | {synonyms} |")
+}
+
+#[test]
+fn the_tables_of_settings_are_the_catalogues() {
+    let page = page("configuration.md");
+    for (heading, catalogue) in [
+        ("## Node settings", node_definitions()),
+        ("## Topic configs", topic_definitions()),
+    ] {
+        let rows = Vec::from_iter(catalogue.iter().map(row)).join("\n");
+        assert!(
+            table(&page, heading) == rows,
+            "the rows under {heading} should be:\n{rows}\n"
+        );
+    }
+}
+
+#[test]
+fn the_table_of_metrics_is_what_a_node_serves() {
+    let node = Node::new().started();
+    let (_, served) = get(node.http_address(), "/metrics").unwrap();
+    let row = |family: &str| {
+        let mut lines = family.lines();
+        let (_, help) = lines.next()?.split_once(' ')?;
+        let sample = lines.nth(1)?;
+        let name = sample.split(['{', ' ']).next()?;
+        let scope = if sample.contains('{') {
+            "shard"
+        } else {
+            "node"
+        };
+        Some(format!("| `{name}` | {scope} | {help} |"))
+    };
+    let families = served.split("# HELP ").skip(1);
+    let rows = Vec::from_iter(families.map(|family| row(family).unwrap())).join("\n");
+    let listed = table(&page("operations.md"), "## Metrics");
+    assert!(
+        listed == rows,
+        "the rows under ## Metrics should be:\n{rows}\n"
+    );
+}

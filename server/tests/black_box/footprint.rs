@@ -1,0 +1,78 @@
+//! What a node takes from its machine.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::client::{Client, PRODUCE_VERSION, batch_of, produce_request, succeeded};
+use crate::eventually;
+use crate::node::Node;
+
+const PARTITIONS: i32 = 10_000;
+
+/// Sets a limit, such as `RLIMIT_NOFILE`, that the process can't raise again.
+#[allow(unsafe_code)]
+pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, most: u64) {
+    let limit = libc::rlimit {
+        rlim_cur: most,
+        rlim_max: most,
+    };
+    // SAFETY: the pointer is to a live value.
+    let set = move || match unsafe { libc::setrlimit(resource, &limit) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    };
+    // SAFETY: `set` makes one system call; it neither allocates nor locks.
+    unsafe { command.pre_exec(set) };
+}
+
+#[test]
+fn an_idle_node_takes_under_64_mb() {
+    let mut node = Node::new().with("--memory", "1GiB").started();
+    node.client().create(1, 1, &[]);
+    node.client().produce(0, &batch_of(b"one").finish());
+    let peak = node.peak_memory();
+    assert!(peak << 20 < 64_000_000, "it took {peak} MiB");
+}
+
+fn write_to_every_partition(client: &mut Client) {
+    let batch = |index: i32| batch_of(&index.to_be_bytes()).finish().into_bytes();
+    for first in (0..PARTITIONS).step_by(500) {
+        let mut left = Vec::from_iter(first..first + 500);
+        eventually(|| {
+            let request = produce_request(left.iter().map(|&index| (index, batch(index))));
+            let response = client.ask_any(PRODUCE_VERSION, &request)?;
+            let results = &response.responses[0].partition_responses;
+            let failed = || results.iter().filter(|it| it.error_code != 0);
+            left = failed().map(|it| it.index).collect();
+            failed().try_for_each(|it| succeeded(it.error_code))
+        });
+    }
+}
+
+#[test]
+fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
+    let mut node = Node::new().with("--memory", "256MiB");
+    let start = |node: &mut Node| {
+        node.spawn_with(|command| limit(command, libc::RLIMIT_NOFILE, 1024));
+        node.await_ready();
+    };
+    let assert_within_limits = |node: &mut Node| {
+        let peak = node.peak_memory();
+        assert!(peak < 256, "it took {peak} MiB");
+        assert!(!node.log().contains("Too many open files"));
+    };
+    start(&mut node);
+    let mut client = node.client();
+    client.create(PARTITIONS, 1, &[]);
+    write_to_every_partition(&mut client);
+    assert_within_limits(&mut node);
+
+    node.kill();
+    start(&mut node);
+    for index in 0..PARTITIONS {
+        assert_eq!(client.read(index, 1)[0], index.to_be_bytes());
+    }
+    assert_within_limits(&mut node);
+    node.stop();
+}

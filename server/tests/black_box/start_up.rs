@@ -1,0 +1,173 @@
+//! Starting and stopping, and each reason for which a node refuses to start.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+
+use skidway_host::document::Format;
+use skidway_perf::system::Signal;
+
+use crate::client::{Client, batch_of};
+use crate::footprint::limit;
+use crate::node::{Node, files_under, get};
+
+#[track_caller]
+fn assert_refuses(mut node: Node, words: &[&str]) {
+    node.spawn();
+    node.assert_refuses(words);
+}
+
+#[test]
+fn the_first_lines_say_where_the_node_really_is() {
+    let mut node = (Node::new().with("--listen", "127.0.0.1:0")).with("--http", "127.0.0.1:0");
+    node.spawn();
+    node.await_line("serving");
+    let bound = |whom| -> SocketAddr {
+        let address = node.await_line(&format!("listening for {whom} on "));
+        address.parse().unwrap()
+    };
+    assert_eq!(get(bound("HTTP"), "/health/live").unwrap().0, 200);
+    let broker = &Client::new(vec![bound("clients")])
+        .metadata()
+        .unwrap()
+        .brokers[0];
+    assert_eq!(broker.port, i32::from(bound("clients").port()));
+    assert_eq!(
+        node.await_line("data in "),
+        format!("{:?}", node.data_dir())
+    );
+    node.await_line("2 shards on CPU");
+    node.stop();
+}
+
+#[test]
+fn a_kafka_file_starts_a_node_with_one_warning() {
+    let node = Node::new();
+    let file = node.scratch().join("server.properties");
+    let text =
+        "\u{feff}# Ours\r\nnode.id = 7\r\nnum.io.threads=8\r\nnum.network.\\\r\n  threads=3\r\n";
+    fs::write(&file, text).unwrap();
+    let node = node.with("--config", file.display()).started();
+    assert_eq!(node.client().metadata().unwrap().brokers[0].node_id, 7);
+    assert_eq!(node.log().matches("WARN").count(), 1);
+    node.await_line("num.io.threads, num.network.threads");
+}
+
+#[test]
+fn a_wrong_setting_stops_the_node_before_it_touches_the_disk() {
+    for (flag, value, cure) in [
+        ("--set", "log.retension.ms=1", "log.retention.ms"),
+        ("--set", "ssl.keystore.location=x", "security setting"),
+        ("--config", "no-such-file", "no-such-file"),
+        ("--shards", "0", "at least 1"),
+        ("--cpus", "1023", "choose among"),
+        ("--memory", "1000TiB", "give less"),
+        ("--voters", "1@host.invalid:1", "--advertise"),
+    ] {
+        let mut node = Node::new().with(flag, value);
+        node.spawn();
+        node.assert_refuses(&[cure]);
+        assert_eq!(node.await_exit().code(), Some(2));
+        assert!(!node.data_dir().exists());
+    }
+}
+
+#[test]
+fn a_busy_port_is_named_with_its_flag() {
+    for flag in ["--listen", "--http", "--peer-listen"] {
+        let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = holder.local_addr().unwrap().to_string();
+        assert_refuses(
+            Node::new().with(flag, &address),
+            &[&address, "in use", flag],
+        );
+    }
+}
+
+#[test]
+fn a_second_node_can_share_neither_the_port_nor_the_data() {
+    let first = Node::new().started();
+    first.client().create(1, 1, &[]);
+    assert_refuses(Node::new().with("--listen", first.address()), &["in use"]);
+    let data = first.data_dir().display().to_string();
+    assert_refuses(Node::new().with("--data-dir", &data), &[&data, "another"]);
+    assert_eq!(
+        first.client().produce(0, &batch_of(b"unharmed").finish()),
+        0
+    );
+}
+
+#[test]
+fn a_data_directory_that_cannot_be_written_is_refused() {
+    let node = Node::new();
+    fs::write(node.data_dir(), "a file").unwrap();
+    assert_refuses(node, &["cannot write", "--data-dir"]);
+}
+
+#[test]
+fn a_file_system_without_direct_io_is_refused() {
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let node = Node::new().with("--data-dir", memory.path().display());
+    assert_refuses(node, &["direct I/O", "--data-dir"]);
+}
+
+#[test]
+fn too_little_locked_memory_is_refused() {
+    let mut node = Node::new();
+    node.spawn_with(|command| limit(command, libc::RLIMIT_MEMLOCK, 64 << 10));
+    node.assert_refuses(&["memlock", "ulimit -l"]);
+}
+
+#[test]
+fn too_few_open_files_are_refused() {
+    for most in (8..64).step_by(4) {
+        let mut node = Node::new();
+        node.spawn_with(|command| limit(command, libc::RLIMIT_NOFILE, most));
+        node.assert_refuses(&["open files", "ulimit -n"]);
+    }
+}
+
+#[test]
+fn the_data_of_another_node_is_refused() {
+    let mut node = Node::new().started();
+    node.stop();
+    assert_refuses(node.with("--node-id", 2), &["--node-id 1"]);
+}
+
+#[test]
+fn data_in_a_newer_format_is_refused_and_left_alone() {
+    let mut node = Node::new().started();
+    node.client().create(1, 1, &[]);
+    node.client().produce(0, &batch_of(b"kept").finish());
+    node.stop();
+    let mut changed = Vec::new();
+    for path in files_under(&node.data_dir()) {
+        let ours = fs::read(&path).unwrap();
+        let newer = ours.first_chunk().map(|&magic| Format {
+            magic,
+            version: 999,
+        });
+        if let Some(newer) =
+            newer.and_then(|it| Some(it.encode(&it.decode(ours.clone().into())?.body)))
+        {
+            fs::write(&path, &newer).unwrap();
+            changed.push((path, ours, newer));
+        }
+    }
+    node.spawn();
+    node.assert_refuses(&["version 999", "newer Skidway"]);
+    for (path, ours, newer) in changed {
+        assert_eq!(fs::read(&path).unwrap(), newer);
+        fs::write(path, ours).unwrap();
+    }
+    assert_eq!(node.started().client().read(0, 1), [b"kept"]);
+}
+
+#[test]
+fn a_signal_during_start_up_stops_the_node_cleanly() {
+    let mut node = Node::new();
+    node.spawn();
+    node.await_line("Skidway ");
+    node.signal(Signal::Terminate);
+    assert!(node.await_exit().success());
+    node.start();
+}
