@@ -3,7 +3,106 @@
 use wildmatch::WildMatch;
 
 /// A row of the table in the docs, and patterns for the lines of the report that it explains.
-const DIFFERENCES: &[(&str, &[&str])] = &[];
+const DIFFERENCES: &[(&str, &[&str])] = &[
+    (
+        "APIs and versions",
+        &[
+            "api-versions: all.api_keys[*]: Kafka *, Skidway absent",
+            "api-versions: all.api_keys[2].max_version: Kafka 11, Skidway 10",
+            "api-versions: all.api_keys[18].max_version: Kafka 5, Skidway 4",
+            "api-versions: all.api_keys[35].max_version: Kafka 5, Skidway 4",
+            "api-versions: all.api_keys[80].max_version: Kafka 1, Skidway 0",
+        ],
+    ),
+    (
+        "Feature flags",
+        &[
+            "api-versions: all.*_features[*]: Kafka *, Skidway absent",
+            "api-versions: all.finalized_features_epoch: Kafka <an epoch>, Skidway -1",
+        ],
+    ),
+    (
+        "A request that makes Kafka throw",
+        &[
+            "produce: false *.error_code: Kafka -1, Skidway 87",
+            "produce: an unknown codec.*.error_code: Kafka -1, Skidway 76",
+            "metadata: no name or id.topics[].error_code: Kafka -1, Skidway 42",
+            "metadata: no name or id.error_code: Kafka -1, Skidway 0",
+            "incremental-configs: an unknown operation.*.error_code: Kafka -1, Skidway 42",
+        ],
+    ),
+    (
+        "Wrong offset deltas in a batch",
+        &[
+            "produce: a wrong offset delta.*.error_code: Kafka 0, Skidway 87",
+            "produce: a wrong offset delta.*.base_offset: Kafka 0, Skidway -1",
+            "produce: a wrong offset delta.*.record_errors[0]: Kafka absent, *",
+            "produce: a wrong offset delta, stored: *, Skidway b\"\"",
+        ],
+    ),
+    (
+        "Stray bytes after a batch",
+        &[
+            "produce: a byte after the batch.*.error_code: Kafka 0, Skidway 87",
+            "produce: a byte after the batch.*.base_offset: Kafka 0, Skidway -1",
+            "produce: a byte after the batch, stored: *, Skidway b\"\"",
+        ],
+    ),
+    (
+        "A partition twice in one Produce",
+        &["produce: a partition twice.*[1]+: Kafka absent, Skidway {* error_code=0 *"],
+    ),
+    (
+        "The shape of a reply",
+        &[
+            "produce: no partitions.responses[*]: Kafka absent, *",
+            "list-offsets: a partition twice.*[0]+: Kafka absent, Skidway {error_code=42 *",
+        ],
+    ),
+    (
+        "Fields beside an error",
+        &[
+            "produce: *.log_start_offset: Kafka -1, Skidway 0",
+            "produce: too large a record when inflated.*.record_errors[0]: Kafka absent, *",
+            "fetch: an unknown topic.*.aborted_transactions: Kafka {}, Skidway None",
+            "fetch: several partitions.*[-1].aborted_transactions: Kafka {}, Skidway None",
+            "fetch: several partitions.*[9].aborted_transactions: Kafka {}, Skidway None",
+            "fetch-sessions: *[7].aborted_transactions: Kafka {}, Skidway None",
+        ],
+    ),
+    (
+        "A Fetch's `max_bytes`",
+        &["fetch: 194 bytes in all.*[0].records: Kafka b\"0..3 *; 3..4 *, Skidway b\"0..3 *"],
+    ),
+    (
+        "A Fetch past the end of a follower",
+        &[
+            "cluster-fetch: past the end from a follower.*.error_code: Kafka 1, Skidway 6",
+            "cluster-fetch: past the end from a follower.*.current_leader.*",
+            "cluster-fetch: past the end from a follower.node_endpoints[1]: Kafka absent, *",
+        ],
+    ),
+    (
+        "A fetch session of no partitions",
+        &["fetch-sessions: opening with no partitions.session_id: Kafka <a session>, Skidway 0"],
+    ),
+    (
+        "Settings and their defaults",
+        &[
+            "describe-configs: *[write.caching]: Kafka absent, *",
+            "describe-configs: *[flush.ms].value: *, Skidway \"1000\"",
+            "describe-configs: *[min.insync.replicas].config_source: Kafka 3, Skidway 5",
+        ],
+    ),
+    (
+        "Where a default is listed",
+        &[
+            "*.synonyms[*: Kafka absent, Skidway {name=* source=5 *",
+            "describe-configs: this broker.*[log.retention.hours].*",
+            "describe-configs: this broker.*[log.retention.ms].value: Kafka None, Skidway \"604800000\"",
+        ],
+    ),
+];
 
 /// The patterns, and whether each has matched.
 pub(crate) struct Deliberate(Vec<(WildMatch, bool)>);
@@ -25,5 +124,18 @@ impl Deliberate {
 
     pub(crate) fn unused(&self) -> impl Iterator<Item = String> {
         (self.0.iter().filter(|(_, used)| !used)).map(|(pattern, _)| pattern.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_docs_list_exactly_these_differences() {
+        let docs = include_str!("../../../../../docs/compatibility.md");
+        let (_, section) = docs.split_once("## Deliberate differences").unwrap();
+        let section = section.lines().take_while(|line| !line.starts_with('#'));
+        let rows = section.filter_map(|line| Some(line.strip_prefix("| ")?.split_once(" |")?.0));
+        let names: Vec<_> = super::DIFFERENCES.iter().map(|(name, _)| *name).collect();
+        assert_eq!(rows.skip(1).collect::<Vec<_>>(), names);
     }
 }

@@ -69,10 +69,11 @@ pub(crate) fn run(
         }
         let start = |product: &dyn Product, port| {
             let directory = directory.join(format!("{}-{nodes}", product.name()));
-            let cluster = Cluster::start(
-                product,
-                &Layout::new(nodes, port + 3 * (nodes / 3), directory),
-            )?;
+            // Kafka's last sockets may linger, so each cluster has ports of its own.
+            let layout = Layout::new(nodes, port + 3 * (nodes / 3), directory);
+            // Scripts move leaders about, and the controller must not move them back meanwhile.
+            let layout = layout.set("auto.leader.rebalance.enable", "false");
+            let cluster = Cluster::start(product, &layout)?;
             scripts::prepare(&mut Session::new(&cluster.addresses(), "setup", 0))?;
             anyhow::Ok(cluster)
         };

@@ -53,7 +53,11 @@ struct Brokers {
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
-    let skidway = cli.skidway.map(Skidway::at);
+    let mut skidway = cli.skidway.map(Skidway::at);
+    if let Some(skidway) = &mut skidway {
+        // Whatever the machine, some requests must cross from one shard to another.
+        skidway.arguments.push("--shards=2".into());
+    }
     match cli.command {
         Command::Brokers(Brokers { nodes, settings }) => {
             let layout = Layout::new(nodes, cli.port, cli.directory);

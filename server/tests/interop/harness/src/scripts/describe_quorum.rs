@@ -17,6 +17,10 @@ fn request(name: &str, partition: i32) -> DescribeQuorumRequest {
     DescribeQuorumRequest::default().with_topics(vec![topic])
 }
 
+pub(super) fn of_metadata() -> DescribeQuorumRequest {
+    request(METADATA, 0)
+}
+
 /// Who leads, and how long the log is, are each cluster's own affair.
 fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
     let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
@@ -34,9 +38,14 @@ fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
 }
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+    s.wait_until("every voter has caught up once", |s| {
+        let reply = s.call(1, &of_metadata())?;
+        let mut voters = reply.topics[0].partitions[0].current_voters.iter();
+        Ok(voters.all(|voter| voter.last_caught_up_timestamp > 0))
+    })?;
     for node in s.nodes() {
         s.node = node;
-        s.ask_and(&format!("from node {node}"), &request(METADATA, 0), tidy)?;
+        s.ask_and(&format!("from node {node}"), &of_metadata(), tidy)?;
     }
     s.ask("another partition", &request(METADATA, 1))?;
     s.ask("another topic", &request("barrier", 0))?;

@@ -150,6 +150,11 @@ fn limits(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     let two_batches = (batch(&[0, 1, 2]).len() + batch(&[3]).len()) as i32;
     for limit in [0, 1, two_batches - 1, two_batches] {
         let partitions = [at(2, 0), at(0, 0), at(1, 0)];
+        ask(
+            s,
+            &format!("{limit} bytes of one partition"),
+            &request(topic, [at(0, 0)]).with_max_bytes(limit),
+        )?;
         let limited = partitions
             .clone()
             .map(|it| it.with_partition_max_bytes(limit));

@@ -21,6 +21,7 @@ mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
+mod raft_voters;
 mod reassignments;
 mod setup;
 mod unregister_broker;
@@ -81,5 +82,7 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "elect-leaders": ElectLeaders 0..=2, 3, elect_leaders::run;
     "alter-reassignments": AlterPartitionReassignments 0..=1, 3, reassignments::alter;
     "list-reassignments": ListPartitionReassignments 0..=0, 3, reassignments::list;
+    "remove-voter": RemoveRaftVoter 0..=0, 3, raft_voters::remove;
+    "add-voter": AddRaftVoter 0..=0, 3, raft_voters::add;
     "unregister-broker": UnregisterBroker 0..=0, 3, unregister_broker::run;
 };

@@ -249,6 +249,12 @@ fn topic_rules(s: &mut Session<'_>) -> Result<()> {
     }
     note_log(s, "the strict log", &strict, 0)?;
 
+    let compacted = s.create("compacted", 1, &[("cleanup.policy", "compact")])?;
+    s.ask(
+        "no key, on a compacted topic",
+        &request(&compacted, [(0, sized(1, Codec::None))]),
+    )?;
+
     let target = ["uncompressed", "gzip", "snappy", "lz4", "zstd"][s.version as usize % 5];
     let configs = [
         ("message.timestamp.type", "LogAppendTime"),

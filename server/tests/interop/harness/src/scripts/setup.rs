@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use skidway_protocol::messages::{CreateTopicsRequest, TopicName};
+use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
+use skidway_protocol::messages::{
+    ApiVersionsRequest, CreateTopicsRequest, TopicName, UpdateFeaturesRequest,
+};
 use skidway_protocol::{StrBytes, Uuid};
 use skidway_records::{BatchBuilder, Header, Timestamp};
 
@@ -31,7 +34,27 @@ pub(crate) fn prepare(s: &mut Session<'_>) -> Result<()> {
     let barrier = create_topics::topic(text(BARRIER).into(), 1, 1);
     let reply = s.call(7, &create_topics::request([barrier]))?;
     ensure!(reply.topics[0].error_code == 0, "{reply:?}");
+    make_quorum_dynamic(s)?;
     s.settle()
+}
+
+/// Kafka starts with a quorum that cannot change, and whose voters have no directory ids.
+fn make_quorum_dynamic(s: &mut Session<'_>) -> Result<()> {
+    let name = text("kraft.version");
+    let hello = ApiVersionsRequest::default()
+        .with_client_software_name(text("a"))
+        .with_client_software_version(text("1"));
+    let features = s.call(4, &hello)?.supported_features;
+    if s.nodes().count() == 1 || features.iter().all(|feature| feature.name != name) {
+        return Ok(());
+    }
+    let feature = FeatureUpdateKey::default()
+        .with_feature(name)
+        .with_max_version_level(1);
+    let upgrade = UpdateFeaturesRequest::default().with_feature_updates(vec![feature]);
+    s.wait_until("the quorum is dynamic", |s| {
+        Ok(s.call(2, &upgrade)?.error_code == 0)
+    })
 }
 
 impl Session<'_> {
