@@ -83,8 +83,11 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "A fetch session of no partitions",
-        &["fetch-sessions: opening with no partitions.session_id: Kafka <a session>, Skidway 0"],
+        "Fetch sessions",
+        &[
+            "fetch-sessions: a wrong epoch on another connection.error_code: Kafka 71, Skidway 70",
+            "fetch-sessions: opening with no partitions.session_id: Kafka <a session>, Skidway 0",
+        ],
     ),
     (
         "Settings and their defaults",

@@ -90,6 +90,11 @@ impl<'a> Session<'a> {
         self.connections.remove(&self.node).map_or_else(open, Ok)
     }
 
+    /// Undoes [`take_connection`](Self::take_connection).
+    pub(crate) fn give_connection(&mut self, connection: Connection) {
+        self.connections.insert(self.node, connection);
+    }
+
     /// Sends a request whose reply is not compared.
     pub(crate) fn call<R: ApiRequest>(&mut self, version: i16, request: &R) -> Result<R::Response> {
         self.connection()?.call(version, request)

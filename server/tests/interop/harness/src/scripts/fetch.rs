@@ -280,6 +280,9 @@ pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
     ask(s, "room for one partition", &unchanged(7).with_max_bytes(1))?;
     ask(s, "the other's turn", &unchanged(8).with_max_bytes(1))?;
 
+    let home = s.take_connection()?;
+    ask(s, "a wrong epoch on another connection", &unchanged(99))?;
+    s.give_connection(home);
     ask(s, "a wrong epoch", &unchanged(99))?;
     ask(
         s,
