@@ -20,9 +20,8 @@ impl Log {
     pub async fn truncate(&self, to: Offset) -> Offset {
         let _surgery = self.surgery.lock().await;
         if to >= self.end() {
-            let state = &mut *self.state.borrow_mut();
-            if state.contents.epochs.cut(to) {
-                self.close_gate(state);
+            if self.state.borrow_mut().contents.epochs.cut(to) {
+                self.store.checkpointer.commit().await;
             }
         } else if self.begin_cut() {
             // With everything in the segments, the cut has only them to deal with.

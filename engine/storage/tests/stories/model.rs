@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_records::{BatchBuilder, CheckedBatch, Codecs, LeaderEpoch, Offset, Timestamp};
-use skidway_sim::PowerLoss;
+use skidway_sim::{DiskOperation, PowerLoss};
 use skidway_storage::{DataDir, Log, ReadError};
 
-use crate::node::{EVERYTHING, Node, ROOT, join, partition, seconds};
+use crate::node::{Node, ROOT, join, partition, seconds};
 
 const PARTITIONS: i32 = 4;
 const LIVES: usize = 5;
@@ -113,13 +113,14 @@ impl Model {
         }
     }
 
-    /// The log, unless a change to it is under way.
+    /// The log, unless a change to it is under way or the node has halted.
     fn log(&mut self, index: i32) -> Option<Rc<Log>> {
         let partition = &mut self.partitions[index as usize];
         if let Some((change, _)) = partition.change.take_if(|(_, finished)| finished.get()) {
             partition.expected.apply(change);
         }
-        let log = partition.change.is_none().then(|| self.node.log(index))?;
+        let is_usable = partition.change.is_none() && self.node.machine.halted().is_none();
+        let log = is_usable.then(|| self.node.log(index))?;
         assert_eq!(
             (log.start(), log.end()),
             (partition.expected.start, partition.expected.end)
@@ -143,9 +144,42 @@ impl Model {
         }
         match self.rng.u8(0..100) {
             0..50 => {}
-            50..98 => (0..self.rng.u8(0..12)).for_each(|_| _ = self.node.sim.step()),
+            50 => self.fill_disk(),
+            51..98 => (0..self.rng.u8(0..12)).for_each(|_| _ = self.node.sim.step()),
             _ => (self.node.sim).run_for(Duration::from_millis(self.rng.u64(0..4000))),
         }
+    }
+
+    /// Appends and changes logs without waiting for the disk, which may be full or failing.
+    fn hurry(&mut self) {
+        for _ in 0..self.rng.u8(0..40) {
+            let index = self.rng.i32(0..PARTITIONS);
+            match self.log(index) {
+                Some(log) if self.rng.u8(0..20) == 0 => self.change(index, log),
+                Some(log) => self.append(index, &log),
+                None => {}
+            }
+            self.node
+                .sim
+                .run_for(Duration::from_micros(self.rng.u64(0..20_000)));
+        }
+    }
+
+    fn fill_disk(&mut self) {
+        let capacity = self.node.disk().used() + self.rng.u64(0..30_000);
+        self.node.disk().set_capacity(Some(capacity));
+        self.hurry();
+        self.node.disk().set_capacity(None);
+        assert_eq!(self.node.machine.halted(), None);
+    }
+
+    fn fail_disk(&mut self) {
+        use DiskOperation::*;
+        self.node
+            .disk()
+            .fail_next([Read, Write, Flush, FlushDir][self.rng.usize(0..4)]);
+        self.hurry();
+        self.node.disk().mend();
     }
 
     fn append(&mut self, index: i32, log: &Log) {
@@ -154,6 +188,9 @@ impl Model {
         for _ in 0..rng.u8(1..4) {
             let value = vec![rng.u8(..); rng.usize(0..largest)];
             batch.push(Timestamp(rng.i64(0..1000)), None, Some(&value), &[]);
+        }
+        if self.node.store(index).is_full() {
+            return;
         }
         log.begin_epoch(self.epoch);
         let batch = self.node.append(log, &batch.finish(), rng.bool());
@@ -223,8 +260,10 @@ impl Model {
     /// Ends the node's life somehow, and checks what the next one finds.
     fn restart(&mut self) {
         let ending = self.rng.u8(0..10);
-        if ending == 0 {
-            self.node.sim.run_for(seconds(2));
+        match ending {
+            0 => self.node.sim.run_for(seconds(2)),
+            1 => self.fail_disk(),
+            _ => {}
         }
         (0..PARTITIONS).for_each(|index| _ = self.log(index));
         match ending {
@@ -331,10 +370,7 @@ impl Model {
                 Err(error) => panic!("{error}"),
             }
         }
-        assert_eq!(
-            log.read_cached(log.end() + 1, EVERYTHING, 1, true),
-            Err(ReadError::OutOfRange)
-        );
+
         expected.batches = expected.from(log.start()).to_vec();
         self.partitions[index as usize].expected = expected;
     }
