@@ -23,7 +23,7 @@ use tracing_subscriber::prelude::*;
 use crate::cli::Command;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: linux::Allocator = linux::Allocator;
 
 fn main() -> ExitCode {
     abort_on_panic();

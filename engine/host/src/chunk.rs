@@ -1,7 +1,6 @@
 //! The buffer that the disk, followers and readers share.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::pool::{Region, Spot};
 use crate::{BLOCK, Budget, Charge};
 
 /// An aligned, append-only buffer that lends what it holds as [`Bytes`] while it is still filling.
@@ -16,6 +16,7 @@ use crate::{BLOCK, Budget, Charge};
 /// Its memory stays charged to a [`Budget`] until the chunk and everything it lent are gone.
 pub struct Chunk {
     memory: Arc<Allocation>,
+    capacity: usize,
     filled: usize,
 }
 
@@ -23,24 +24,34 @@ impl Chunk {
     /// An empty chunk with room for `capacity` bytes, rounded up to at least one whole [`BLOCK`].
     pub fn new(capacity: usize, budget: &Budget) -> Self {
         let capacity = capacity.max(1).next_multiple_of(BLOCK);
-        let layout = Layout::from_size_align(capacity, BLOCK).expect("a chunk fits in memory");
-        // SAFETY: the layout's size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) })
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        let memory = Arc::new(Allocation {
-            start,
-            layout,
-            _charge: budget.charge(capacity),
-        });
-        Self { memory, filled: 0 }
+        let pooled = (budget.pool()).and_then(|mut pool| pool.take(capacity, budget.used()));
+        let (start, source) = match pooled {
+            Some((spot, start)) => (start, Source::Pool(spot)),
+            None => {
+                let region = Region::new(capacity, BLOCK);
+                (region.start, Source::Own { _region: region })
+            }
+        };
+        let charge = budget.charge(capacity);
+        Self {
+            memory: Arc::new(Allocation {
+                start,
+                source,
+                charge,
+            }),
+            capacity,
+            filled: 0,
+        }
     }
 
     /// The bytes it can hold.
+    #[inline]
     pub fn capacity(&self) -> usize {
-        self.memory.layout.size()
+        self.capacity
     }
 
     /// The bytes it holds.
+    #[inline]
     pub fn len(&self) -> usize {
         self.filled
     }
@@ -51,11 +62,13 @@ impl Chunk {
     }
 
     /// The bytes that still fit.
+    #[inline]
     pub fn remaining(&self) -> usize {
         self.capacity() - self.filled
     }
 
     /// Appends `bytes`, which must fit.
+    #[inline]
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
         self.spare()[..bytes.len()].write_copy_of_slice(bytes);
         self.filled += bytes.len();
@@ -73,6 +86,7 @@ impl Chunk {
     }
 
     /// What it holds.
+    #[inline]
     pub fn as_slice(&self) -> &[u8] {
         // SAFETY: the first `filled` bytes are initialised and never written again.
         unsafe { self.memory.slice(0..self.filled) }
@@ -91,6 +105,7 @@ impl Chunk {
     }
 
     /// The room after what it holds, for the kernel to read into.
+    #[inline]
     pub fn spare(&mut self) -> &mut [MaybeUninit<u8>] {
         // SAFETY: the range is inside the allocation, and nothing past `filled` has been lent.
         unsafe {
@@ -111,8 +126,14 @@ impl Chunk {
 
 struct Allocation {
     start: NonNull<u8>,
-    layout: Layout,
-    _charge: Charge,
+    source: Source,
+    /// It also keeps the budget's pool alive.
+    charge: Charge,
+}
+
+enum Source {
+    Pool(Spot),
+    Own { _region: Region },
 }
 
 // SAFETY: it is plain memory. Only the one `Chunk` writes, through `&mut`, and only past every loan.
@@ -131,8 +152,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: `start` came from `alloc` with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        if let (Source::Pool(spot), Some(mut pool)) = (&self.source, self.charge.budget.pool()) {
+            pool.give_back(*spot, self.charge.bytes);
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod machine;
 pub mod mail;
 mod memory;
 mod network;
+mod pool;
 mod signal;
 mod time;
 
@@ -26,6 +27,7 @@ pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode
 pub use machine::{Bell, BellListener, Machine, System, ThreadMain, ThreadRole};
 pub use memory::{Budget, Charge};
 pub use network::{DetachedSocket, Listener, Network, Socket};
+pub use pool::HUGE_PAGE;
 pub use signal::Signal;
 pub use time::{Clock, Instant};
 

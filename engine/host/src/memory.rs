@@ -1,7 +1,9 @@
 //! Accounting for buffers.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::pool::Pool;
 
 /// A share of a shard's memory. It only counts: its owner looks before it allocates, and waits or
 /// evicts. The count is atomic because a buffer may be dropped by another shard.
@@ -12,13 +14,41 @@ pub struct Budget(Arc<Ledger>);
 struct Ledger {
     limit: usize,
     used: AtomicUsize,
+    /// Only another shard that drops the last loan of a chunk ever contends for it.
+    pool: Option<Mutex<Pool>>,
 }
 
 impl Budget {
     /// A budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
+        Self::with(limit, None)
+    }
+
+    /// A budget whose chunks reuse each other's memory, for a shard's logs.
+    pub fn pooled(limit: usize) -> Self {
+        Self::with(limit, Some(Mutex::new(Pool::new(limit))))
+    }
+
+    fn with(limit: usize, pool: Option<Mutex<Pool>>) -> Self {
         let used = AtomicUsize::new(0);
-        Self(Arc::new(Ledger { limit, used }))
+        Self(Arc::new(Ledger { limit, used, pool }))
+    }
+
+    /// Gives some of a pooled budget's unused memory back to the machine.
+    pub fn shrink(&self) {
+        if let Some(mut pool) = self.pool() {
+            pool.shrink();
+        }
+    }
+
+    pub(crate) fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
+        Some(
+            self.0
+                .pool
+                .as_ref()?
+                .lock()
+                .expect("a panic ends the process"),
+        )
     }
 
     /// The bytes that may be in use.
@@ -47,8 +77,8 @@ impl Budget {
 /// Bytes counted against a [`Budget`].
 #[derive(Debug)]
 pub struct Charge {
-    budget: Budget,
-    bytes: usize,
+    pub(crate) budget: Budget,
+    pub(crate) bytes: usize,
 }
 
 impl Drop for Charge {

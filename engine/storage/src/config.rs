@@ -52,7 +52,7 @@ impl StoreConfig {
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
             chunk_bytes: MIB,
-            cache_bytes: memory / 2,
+            cache_bytes: (memory / 2).min(256 * MIB),
             read_ahead_bytes: 2 * MIB,
             preallocate_bytes: 64 << 20,
             index_interval_bytes: 64 << 10,

@@ -140,14 +140,19 @@ impl Run {
         }
         let after = self.marks.partition_point(|&mark| within(mark));
         let mut found = (after.checked_sub(1)).map_or(self.mark(self.first), |at| self.marks[at]);
-        loop {
+        // Reading a header is often a cache miss, so first see whether any batch could fit.
+        while within(Mark {
+            offset: found.offset + 1,
+            at: found.at + 1,
+        }) {
             let header = self.header(found.at);
             let (offset, at) = (header.end_offset(), found.at + header.size());
             if !within(Mark { offset, at }) {
-                return found;
+                break;
             }
             found = Mark { offset, at };
         }
+        found
     }
 
     #[inline]

@@ -11,13 +11,6 @@ pub(crate) fn usable_memory() -> u64 {
     limit.map_or(ram, |limit| limit.min(ram))
 }
 
-/// Turns transparent huge pages off for this process. With them each thread's first allocations
-/// take several MiB, and an idle node with 16 shards holds 100 MB instead of 13.
-pub(crate) fn refuse_huge_pages() {
-    // SAFETY: the call takes no pointer. If it fails, the node only takes more memory.
-    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64) };
-}
-
 /// Raises the soft limit on open files to the hard one, and returns the limit now in force.
 pub(crate) fn raise_open_files_limit() -> u64 {
     raise(libc::RLIMIT_NOFILE as _)

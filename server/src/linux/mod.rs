@@ -4,6 +4,7 @@
 //! and says which sockets and bells are ready; a ready socket is then read or written directly.
 #![allow(unsafe_code)]
 
+mod allocator;
 mod bell;
 mod blocking;
 mod cgroup;
@@ -23,8 +24,9 @@ mod system;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use allocator::{Allocator, refuse_huge_pages};
 pub(crate) use checks::{StartError, check_data_dir};
-pub(crate) use limits::{raise_open_files_limit, refuse_huge_pages, usable_memory};
+pub(crate) use limits::{raise_open_files_limit, usable_memory};
 pub(crate) use machine::LinuxMachine;
 pub(crate) use placement::{CpuList, Placement, PlacementError};
 

@@ -39,7 +39,7 @@ pub(crate) struct Cache {
 impl Cache {
     pub(super) fn new(config: &StoreConfig) -> Self {
         Self {
-            memory: Budget::new(config.memory),
+            memory: Budget::pooled(config.memory),
             dirty: Budget::new(config.memory / 2),
             clean: Budget::new(config.cache_bytes),
             cold: Budget::new((config.memory / 8).min(MOST_READ_AHEAD)),
@@ -80,6 +80,7 @@ impl Cache {
         let is_old = |candidate: &Candidate| now - candidate.since > LIFETIME;
         evict(&self.cold_runs, Log::evict_cold, is_old);
         evict(&self.clean_runs, Log::evict_clean, is_old);
+        self.memory.shrink();
     }
 }
 

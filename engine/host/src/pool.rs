@@ -1,0 +1,168 @@
+//! Memory for a busy shard's chunks, cut from large slabs.
+//!
+//! The kernel faults in and pins a huge page at a fraction of the cost of 512 small ones, and a
+//! block that is reused costs no fault at all. A machine that has huge pages backs every
+//! allocation aligned to [`HUGE_PAGE`] with them.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ptr::NonNull;
+
+use crate::BLOCK;
+
+/// The alignment of a slab that is worth huge pages.
+pub const HUGE_PAGE: usize = 2 << 20;
+const LARGEST_SLAB: usize = 16 << 20;
+
+/// Uninitialised memory from the global allocator.
+#[derive(Debug)]
+pub(crate) struct Region {
+    pub(crate) start: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it is plain memory, and gives no access to it by itself.
+unsafe impl Send for Region {}
+
+impl Region {
+    pub(crate) fn new(size: usize, align: usize) -> Self {
+        assert!(size > 0);
+        let layout = Layout::from_size_align(size, align).expect("it fits in memory");
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) });
+        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        Self { start, layout }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: `start` came from `alloc` with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+/// A slab's number, and a position in it.
+pub(crate) type Spot = (usize, usize);
+
+/// Hands out ranges of slabs by best fit, and joins those that come back.
+#[derive(Debug)]
+pub(crate) struct Pool {
+    slab_size: usize,
+    slabs: BTreeMap<usize, Region>,
+    /// The length of each free range.
+    free: BTreeMap<Spot, usize>,
+    by_length: BTreeSet<(usize, Spot)>,
+}
+
+impl Pool {
+    /// For a budget of `limit` bytes.
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            slab_size: (limit / 16).next_power_of_two().clamp(BLOCK, LARGEST_SLAB),
+            slabs: BTreeMap::new(),
+            free: BTreeMap::new(),
+            by_length: BTreeSet::new(),
+        }
+    }
+
+    /// A range of `len` bytes, a multiple of [`BLOCK`], unless it is too large for a slab. A shard
+    /// that has little memory `in_use` gets no new slab, so that a quiet node stays small.
+    pub(crate) fn take(&mut self, len: usize, in_use: usize) -> Option<(Spot, NonNull<u8>)> {
+        let (room, spot) = match self.by_length.range((len, (0, 0))..).next() {
+            Some(&found) => found,
+            None if len <= self.slab_size / 2 && in_use >= self.slab_size / 4 => self.grow(),
+            None => return None,
+        };
+        self.remove(spot, room);
+        if room > len {
+            self.insert((spot.0, spot.1 + len), room - len);
+        }
+        // SAFETY: every free range lies inside its slab.
+        Some((spot, unsafe { self.slabs[&spot.0].start.add(spot.1) }))
+    }
+
+    /// Takes back a range that [`Pool::take`] gave.
+    pub(crate) fn give_back(&mut self, mut spot: Spot, mut len: usize) {
+        let next = (spot.0, spot.1 + len);
+        if let Some(&after) = self.free.get(&next) {
+            self.remove(next, after);
+            len += after;
+        }
+        if let Some((&previous, &before)) = self.free.range(..spot).next_back()
+            && (previous.0, previous.1 + before) == spot
+        {
+            self.remove(previous, before);
+            (spot, len) = (previous, before + len);
+        }
+        self.insert(spot, len);
+    }
+
+    /// Frees a slab of which nothing is in use, if there is one.
+    pub(crate) fn shrink(&mut self) {
+        if let Some(&(len, spot)) =
+            (self.by_length.last()).filter(|(len, _)| *len == self.slab_size)
+        {
+            self.remove(spot, len);
+            self.slabs.remove(&spot.0);
+        }
+    }
+
+    fn grow(&mut self) -> (usize, Spot) {
+        let number = self.slabs.last_key_value().map_or(0, |(last, _)| last + 1);
+        let align = if self.slab_size >= HUGE_PAGE {
+            HUGE_PAGE
+        } else {
+            BLOCK
+        };
+        self.slabs
+            .insert(number, Region::new(self.slab_size, align));
+        self.insert((number, 0), self.slab_size);
+        (self.slab_size, (number, 0))
+    }
+
+    fn insert(&mut self, spot: Spot, len: usize) {
+        self.free.insert(spot, len);
+        self.by_length.insert((len, spot));
+    }
+
+    fn remove(&mut self, spot: Spot, len: usize) {
+        self.free.remove(&spot);
+        self.by_length.remove(&(len, spot));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn ranges_never_overlap_and_every_slab_is_freed_in_the_end(
+            steps in prop::collection::vec((1..=8usize, any::<Option<prop::sample::Index>>()), 0..200),
+        ) {
+            let (mut pool, mut taken) = (Pool::new(256 * BLOCK), Vec::new());
+            for (blocks, to_free) in steps {
+                let len = blocks * BLOCK;
+                let (spot, start) = pool.take(len, usize::MAX).unwrap();
+                let start = start.as_ptr().addr();
+                prop_assert!(start % BLOCK == 0 && spot.1 + len <= pool.slab_size);
+                for &(_, other, other_len) in &taken {
+                    prop_assert!(start + len <= other || other + other_len <= start);
+                }
+                taken.push((spot, start, len));
+                if let Some(index) = to_free {
+                    let (spot, _, len) = taken.swap_remove(index.index(taken.len()));
+                    pool.give_back(spot, len);
+                    pool.shrink();
+                }
+            }
+            taken.into_iter().for_each(|(spot, _, len)| pool.give_back(spot, len));
+            (0..pool.slabs.len()).for_each(|_| pool.shrink());
+            prop_assert!(pool.slabs.is_empty() && pool.free.is_empty());
+        }
+    }
+}
