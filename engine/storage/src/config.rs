@@ -52,7 +52,8 @@ impl StoreConfig {
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
             chunk_bytes: MIB,
-            cache_bytes: (memory / 2).min(256 * MIB),
+            // Readers that keep up need little, and memory that is reused soon is the fastest.
+            cache_bytes: (memory / 2).min(64 * MIB),
             read_ahead_bytes: 2 * MIB,
             preallocate_bytes: 64 << 20,
             index_interval_bytes: 64 << 10,

@@ -24,6 +24,8 @@ pub(crate) struct Cleaned {
     pub(crate) purged_below: Offset,
     /// When all the tombstones before `to` may go.
     pub(crate) purge_at: Option<Timestamp>,
+    /// Tombstones from here on stay, expired or not. A restart forgets it.
+    pub(crate) held_from: Option<Offset>,
 }
 
 /// The segments that a pass may change: sealed, committed, and old enough.
@@ -54,8 +56,9 @@ pub(crate) fn urgency(contents: &Contents, settings: &Compaction, now: Timestamp
     let ratio = bytes(dirty) / bytes(segments);
     let is_late =
         |first: &Segment| now.0.saturating_sub(first.first_append.0) >= millis(settings.max_lag);
-    let may_purge =
-        cleaned.purge_at.is_some_and(|time| time <= now) && cleaned.to <= last.end.offset;
+    let may_purge = cleaned.purge_at.is_some_and(|time| time <= now)
+        && cleaned.to <= last.end.offset
+        && cleaned.held_from.is_none_or(|held| held >= cleaned.to);
     if may_purge || dirty.first().is_some_and(is_late) {
         return Some(1.0);
     }

@@ -14,6 +14,8 @@ pub(crate) struct Sieve {
     /// Every record before this is in `keys`, or was in an earlier pass's.
     pub(crate) mapped_to: Offset,
     now: Timestamp,
+    /// Tombstones from here on stay, expired or not.
+    pub(crate) held_from: Option<Offset>,
     /// Until when a tombstone that is first seen in this pass stays.
     horizon: Timestamp,
     /// Offsets whose batches were removed, and that no filler stands for yet.
@@ -31,6 +33,7 @@ impl Sieve {
             mapped_to,
             now,
             horizon: Timestamp(now.0.saturating_add(retention_ms)),
+            held_from: None,
             hole: None,
             purged_below: Offset(0),
             purge_at: None,
@@ -116,9 +119,9 @@ impl Sieve {
             let record = record.ok()?;
             let mut stays = self.is_current(&record);
             if stays && record.value.is_none() && record.offset < self.mapped_to {
-                stays = !is_expired;
+                stays = !is_expired || self.held_from.is_some_and(|held| held <= record.offset);
                 has_tombstone |= stays;
-                if is_expired {
+                if !stays {
                     self.purged_below = self.purged_below.max(record.offset + 1);
                 }
             }

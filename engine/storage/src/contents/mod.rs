@@ -229,6 +229,7 @@ impl Contents {
                 to: Offset(bytes.try_get_i64_le()?),
                 purged_below: Offset(bytes.try_get_i64_le()?),
                 purge_at: Timestamp::from_wire(bytes.try_get_i64_le()?),
+                held_from: None,
             },
             journal_floor: bytes.try_get_u64_le()?,
             epochs: Epochs::decode(bytes)?,

@@ -101,7 +101,7 @@ impl Log {
             }
         }
         let state = &mut *self.state.borrow_mut();
-        if state.cuts != cuts {
+        if state.has_lost(cuts) {
             return None;
         }
         let cleaned = &mut state.contents.cleaned;
@@ -165,7 +165,9 @@ impl Log {
     }
 
     fn sift(&self, batch: &CheckedBatch, sieve: &mut Sieve, out: &mut Vec<CheckedBatch>) -> bool {
-        let producers = &self.state.borrow().contents.producers;
+        let contents = &self.state.borrow().contents;
+        sieve.held_from = contents.cleaned.held_from;
+        let producers = &contents.producers;
         sieve.sift(
             batch.clone(),
             producers,

@@ -67,7 +67,6 @@ impl Log {
             if std::mem::replace(&mut state.mode, Mode::Deleted) == Mode::Deleted {
                 return;
             }
-            state.cuts += 1;
             state.contents.name.clone()
         };
         self.store.forget(&name);

@@ -97,6 +97,13 @@ struct State {
     expired: Vec<Segment>,
 }
 
+impl State {
+    /// Whether what the log held after so many `cuts` may never reach the disk.
+    fn has_lost(&self, cuts: u64) -> bool {
+        self.cuts != cuts || self.mode == Mode::Deleted
+    }
+}
+
 impl Log {
     pub(crate) fn new(
         store: &Rc<Store>,
@@ -191,6 +198,12 @@ impl Log {
             state.contents.cleaned.purged_below = offset;
             self.close_gate(state);
         }
+    }
+
+    /// Keeps compaction from removing the tombstones at `offset` and later, for a follower that has
+    /// yet to copy them. What a running pass has already sifted may still go.
+    pub fn keep_tombstones_from(&self, offset: Option<Offset>) {
+        self.state.borrow_mut().contents.cleaned.held_from = offset;
     }
 
     /// Replaces the settings. They apply from the next append or retention check.

@@ -18,7 +18,7 @@ impl Log {
     pub async fn flush(&self) {
         self.request_flush();
         let (end, cuts) = (self.end(), self.state.borrow().cuts);
-        let is_done = || self.flushed() >= end || self.state.borrow().cuts != cuts;
+        let is_done = || self.flushed() >= end || self.state.borrow().has_lost(cuts);
         self.stepped.until(is_done).await;
     }
 

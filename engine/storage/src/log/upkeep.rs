@@ -31,18 +31,18 @@ impl Log {
         };
         let is_done = || {
             let state = self.state.borrow();
-            state.cuts != cuts
+            state.has_lost(cuts)
                 || state
                     .writer
                     .has_drained(snapshot.segment, snapshot.end.offset)
         };
         self.stepped.until(is_done).await;
         let state = &mut *self.state.borrow_mut();
-        let saved = &mut state.contents.saved;
+        let saved = &state.contents.saved;
         let is_current =
             (snapshot.segment, snapshot.end.offset) >= (saved.segment, saved.end.offset);
-        if state.cuts == cuts && is_current {
-            *saved = snapshot;
+        if !state.has_lost(cuts) && is_current {
+            state.contents.saved = snapshot;
         }
     }
 

@@ -80,7 +80,6 @@ impl Cache {
         let is_old = |candidate: &Candidate| now - candidate.since > LIFETIME;
         evict(&self.cold_runs, Log::evict_cold, is_old);
         evict(&self.clean_runs, Log::evict_clean, is_old);
-        self.memory.shrink();
     }
 }
 

@@ -99,6 +99,10 @@ impl Upkeep {
             if count.is_multiple_of(TICKS_UNTIL_IDLE) {
                 store.files.close_idle();
             }
+            // Memory is slow to get back, so a store that is at work parts with it slowly.
+            if count.is_multiple_of(TICKS_UNTIL_IDLE) || store.cache.memory.used() == 0 {
+                store.cache.memory.shrink();
+            }
         }
     }
 

@@ -283,3 +283,25 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
     }
     assert!(interrupted > 10);
 }
+
+#[test]
+fn an_expired_tombstone_stays_while_a_follower_needs_it() {
+    let node = compacting(8, eager());
+    put(&node, &[(1, None), (2, None)]);
+    node.log(0).keep_tombstones_from(Some(Offset(0)));
+    commit_and_wait(&node, 100);
+    assert_eq!(
+        (
+            records(&node, 0).len(),
+            node.store(0).counters().compactions
+        ),
+        (2, 1)
+    );
+    node.log(0).keep_tombstones_from(Some(Offset(1)));
+    put(&node, &[(3, Some(3))]);
+    commit_and_wait(&node, 5);
+    assert_eq!(records(&node, 0), [(1, (2, None)), (2, (3, Some(3)))]);
+    node.log(0).keep_tombstones_from(None);
+    node.sim.run_for(seconds(5));
+    assert_eq!(records(&node, 0), [(2, (3, Some(3)))]);
+}

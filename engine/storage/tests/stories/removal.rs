@@ -3,7 +3,7 @@
 use skidway_records::{BatchBuilder, LeaderEpoch, Offset, Timestamp};
 use skidway_storage::ReadError;
 
-use crate::node::{LARGE, Node, SMALL, join, partition, seconds};
+use crate::node::{LARGE, Node, SMALL, join, partition, record, seconds};
 
 #[test]
 fn replay_does_not_revive_a_truncated_tail() {
@@ -114,4 +114,16 @@ fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
         (node.log(0).start(), node.contents(0)),
         (Offset(45), vec![batch])
     );
+}
+
+#[test]
+fn a_deleted_log_that_is_still_held_keeps_nobody_waiting() {
+    let mut node = Node::new(8);
+    let log = node.log(0);
+    node.produce(&log, 1, SMALL);
+    node.append(&log, &record(0, 1, SMALL), false);
+    node.sim.block_on(log.delete());
+    node.sim.block_on(log.flush());
+    node.produce(&node.log(1), 100, SMALL);
+    node.stop();
 }
