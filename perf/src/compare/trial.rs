@@ -15,6 +15,7 @@ use crate::system::{disk, interrupt};
 
 /// A JVM counts as warm once its compilers take less than this share of a CPU.
 const SETTLED_COMPILERS: f64 = 0.04;
+const DELETION_LIMIT: Duration = Duration::from_secs(60);
 const BUSY: f64 = 0.9;
 const NOISY: f64 = 0.15;
 
@@ -168,21 +169,13 @@ impl<'a> Trial<'a> {
     /// Deletes a topic, and waits for its files to go so that they disturb no later run.
     pub(super) fn delete(&self, topic: &Topic) -> Result<()> {
         self.admin.delete(topic)?;
-        let holds_topic = |name: &str| name.starts_with(&format!("{}-", topic.name));
-        let is_left = |node: &Node| {
-            let entries = node.data_directory().read_dir().into_iter().flatten();
-            (entries.flatten()).any(|entry| holds_topic(&entry.file_name().to_string_lossy()))
-        };
+        // Both brokers name a partition's directory after its topic and number.
+        let prefix = format!("{}-", topic.name);
         let start = Instant::now();
-        let mut used = u64::MAX;
-        loop {
-            interrupt::sleep(Duration::from_millis(300))?;
-            let before = std::mem::replace(&mut used, disk::space_used(self.directory));
-            let is_going = used < before || self.cluster.nodes().iter().any(is_left);
-            if !is_going || start.elapsed() > Duration::from_secs(60) {
-                return self.sync();
-            }
+        while disk::holds_name(self.directory, &prefix) && start.elapsed() < DELETION_LIMIT {
+            interrupt::sleep(Duration::from_millis(200))?;
         }
+        self.sync()
     }
 
     pub(super) fn with_logs(&self, error: anyhow::Error) -> anyhow::Error {

@@ -27,6 +27,14 @@ pub fn space_used(directory: &Path) -> u64 {
     fs::read_dir(directory).map_or(0, |entries| entries.flatten().map(size).sum())
 }
 
+/// Whether the name of anything under `directory` starts with `prefix`.
+pub fn holds_name(directory: &Path, prefix: &str) -> bool {
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.any(|entry| {
+        entry.file_name().to_string_lossy().starts_with(prefix) || holds_name(&entry.path(), prefix)
+    })
+}
+
 /// Drops the clean cached pages of the large files under `directory`.
 pub fn evict(directory: &Path) {
     const LARGE: u64 = 16 << 20;
