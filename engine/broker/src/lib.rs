@@ -6,6 +6,7 @@
 
 mod api;
 mod connection;
+mod groups;
 mod metrics;
 mod node;
 mod partition;

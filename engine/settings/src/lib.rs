@@ -26,5 +26,5 @@ pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use layers::Source;
-pub use node::{Roles, Settings};
+pub use node::{AssignorNames, Roles, Settings};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};

@@ -124,6 +124,52 @@ catalogue! {
         /// The most bytes a second that a node's throttled followers take in while out of sync.
         pub follower_throttled_rate: u64 =
             long("follower.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
+
+        /// The most memory that groups and their offsets take, on top of `memory`. It is shared
+        /// evenly among the shards.
+        pub group_memory: usize as Size = string("group.memory").default("256MiB");
+        /// The shortest session timeout that a classic member may ask for.
+        pub group_min_session_timeout: Duration =
+            int("group.min.session.timeout.ms", 0).default("6000");
+        /// The longest session timeout that a classic member may ask for.
+        pub group_max_session_timeout: Duration =
+            int("group.max.session.timeout.ms", 1).default("1800000");
+        /// How long an empty classic group waits for more members before its first rebalance.
+        pub group_initial_rebalance_delay: Duration =
+            int("group.initial.rebalance.delay.ms", 0).default("0");
+        /// The most members of a classic group.
+        pub group_max_size: usize = int("group.max.size", 1).default("2147483647");
+        /// A member in the consumer protocol that is silent this long is removed.
+        pub consumer_session_timeout: Duration =
+            int("group.consumer.session.timeout.ms", 1).default("45000");
+        /// How often members in the consumer protocol send heartbeats.
+        pub consumer_heartbeat_interval: Duration =
+            int("group.consumer.heartbeat.interval.ms", 1).default("5000");
+        /// The most members of a group in the consumer protocol.
+        pub consumer_max_size: usize = int("group.consumer.max.size", 1).default("2147483647");
+        /// The assignors that members in the consumer protocol may ask for: `uniform`, `range` or
+        /// both. The first is the default.
+        pub consumer_assignors: AssignorNames =
+            list("group.consumer.assignors").default("uniform,range");
+        /// The longest metadata that is committed with an offset.
+        pub offset_metadata_max_bytes: usize =
+            int("offset.metadata.max.bytes", 0).at_most(i16::MAX as i64).default("4096");
+        /// How long a group's request waits for its records to be replicated.
+        pub offsets_commit_timeout: Duration = int("offsets.commit.timeout.ms", 1).default("5000");
+        /// How long offsets are kept after their last commit, once no member subscribes to them.
+        pub offsets_retention_minutes: u64 = int("offsets.retention.minutes", 1).default("10080");
+        /// How often offsets are checked for expiry.
+        pub offsets_retention_check_interval: Duration =
+            long("offsets.retention.check.interval.ms", 1).default("600000");
+        /// The partitions that `__consumer_offsets` is created with.
+        pub offsets_topic_partitions: i32 = int("offsets.topic.num.partitions", 1).default("50");
+        /// The replicas that `__consumer_offsets` is created with.
+        pub offsets_topic_replicas: Option<usize> = int("offsets.topic.replication.factor", 1)
+            .at_most(i16::MAX as i64)
+            .unset("one a broker up to 3, growing as brokers join");
+        /// The segment size that `__consumer_offsets` is created with.
+        pub offsets_topic_segment_bytes: u64 =
+            int("offsets.topic.segment.bytes", 1 << 20).default("104857600");
     }
     fieldless {
         /// Kafka's form of `listen` and `peer.listen`: one listener for clients and one named in
@@ -232,5 +278,17 @@ impl Typed for Roles {
             controller |= !is_broker;
         }
         Ok(Self { broker, controller })
+    }
+}
+
+/// The names of the assignors that a coordinator offers. There is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AssignorNames(pub Vec<&'static str>);
+
+impl Typed for AssignorNames {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let known = [("uniform", "uniform"), ("range", "range")];
+        let names = value.text()?.split(',').map(|name| one_of(name.trim(), &known));
+        names.collect::<Result<_, _>>().map(Self)
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod admin;
 mod api_versions;
 mod delete_records;
 mod fetch;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod offset_for_leader_epoch;
@@ -38,7 +39,7 @@ const ROUTES: &[Route] = &[
 
 /// Every API but Produce, which connections drive themselves so that requests can overlap.
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(admin::ROUTES)
+    ROUTES.iter().chain(admin::ROUTES).chain(groups::ROUTES)
 }
 
 /// One API's handler.

@@ -120,6 +120,10 @@ impl Leadership {
         self.wake_settled();
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.get()
+    }
+
     pub(crate) fn rules(&self) -> Ref<'_, Leader> {
         self.rules.borrow()
     }

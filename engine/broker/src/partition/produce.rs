@@ -110,6 +110,21 @@ impl Partition {
         })
     }
 
+    /// Appends a batch of the broker's own during `leadership`, and returns the log's new end.
+    pub(crate) fn append_internal(
+        &self,
+        shard: &Shard,
+        leadership: &Leadership,
+        batch: &ValidBatch,
+    ) -> Result<Offset, AppendError> {
+        if leadership.has_ended() {
+            return Err(AppendError::Unavailable);
+        }
+        Ok(self
+            .append(shard, leadership, batch, shard.wall_clock())?
+            .end)
+    }
+
     fn leadership_for(&self, acks: Acks) -> Result<Rc<Leadership>, ResponseError> {
         let leadership = self.leadership()?;
         if acks == Acks::All && !leadership.rules().has_min_isr() {

@@ -90,6 +90,7 @@ async fn make_rounds(shard: Rc<Shard>) {
         (shard.vitals().disk_full).store(shard.store.is_full(), Relaxed);
         shard.first_batches.expire(now);
         inspect_partitions(&shard);
+        shard.groups.review(&shard);
         measure(&shard);
         shard.host.sleep(interval).await;
     }

@@ -26,6 +26,7 @@ use self::gate::Gate;
 pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::Watches;
 use crate::connection::RequestMemory;
+use crate::groups::Groups;
 use crate::metrics::ShardMetrics;
 use crate::node::{ShardVitals, Shared};
 use crate::partition::Partition;
@@ -58,6 +59,7 @@ pub(crate) struct Shard {
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
     pub(crate) duties: Duties,
+    pub(crate) groups: Groups,
     view: RefCell<Rc<View>>,
     published: RefCell<Image>,
     /// Raised whenever the view or the published image changes.
@@ -150,6 +152,7 @@ impl Shard {
             links: Links::default(),
             feeds: Feeds::default(),
             duties: Duties::default(),
+            groups: Groups::new(settings.group_memory / resources.shards),
             view: RefCell::default(),
             published: RefCell::default(),
             view_changed: Signal::default(),
@@ -197,8 +200,9 @@ impl Shard {
 
     /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
     pub(crate) fn apply(self: &Rc<Self>, update: &Update) -> impl Future<Output = ()> + use<> {
-        self.view.replace(Rc::new(update.view.clone()));
+        let earlier = self.view.replace(Rc::new(update.view.clone()));
         let leaving = self.topics.apply(self, update);
+        self.groups.apply(self, &earlier.image, update);
         self.view_changed.raise();
         leaving
     }

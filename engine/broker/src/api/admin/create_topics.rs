@@ -81,7 +81,7 @@ impl Change for CreateTopics {
 }
 
 /// Creates topics that this broker wants of its own accord. The image shows whether it worked.
-pub(super) async fn create_implicitly(shard: &Shard, topics: Vec<CreatableTopic>) {
+pub(in crate::api) async fn create_implicitly(shard: &Shard, topics: Vec<CreatableTopic>) {
     let request = CreateTopicsRequest::default().with_topics(topics);
     let mut frame = BytesMut::new();
     let version = *CreateTopics::VERSIONS.end();

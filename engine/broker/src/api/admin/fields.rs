@@ -12,11 +12,11 @@ pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// The same for the cluster.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
-pub(super) fn text(text: &str) -> StrBytes {
+pub(in crate::api) fn text(text: &str) -> StrBytes {
     text.to_owned().into()
 }
 
-pub(super) fn topic_name(name: &str) -> TopicName {
+pub(in crate::api) fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
 }
 
@@ -65,7 +65,7 @@ pub(super) fn repeated<K: Ord + Clone>(keys: impl IntoIterator<Item = K>) -> BTr
 }
 
 /// The first of the `items` with each key, in their order.
-pub(super) fn distinct<'a, T, K: Ord>(
+pub(in crate::api) fn distinct<'a, T, K: Ord>(
     items: &'a [T],
     key: impl Fn(&'a T) -> K,
 ) -> impl Iterator<Item = &'a T> {

@@ -73,6 +73,11 @@ pub(crate) fn run(
             let layout = Layout::new(nodes, port + 3 * (nodes / 3), directory);
             // Scripts move leaders about, and the controller must not move them back meanwhile.
             let layout = layout.set("auto.leader.rebalance.enable", "false");
+            // Kafka would otherwise put off assigning a group's partitions.
+            let layout = layout
+                .set("group.initial.rebalance.delay.ms", "0")
+                .set("group.consumer.assignment.interval.ms", "0")
+                .set("group.consumer.assignor.offload.enable", "false");
             let cluster = Cluster::start(product, &layout)?;
             scripts::prepare(&mut Session::new(&cluster.addresses(), "setup", 0))?;
             anyhow::Ok(cluster)

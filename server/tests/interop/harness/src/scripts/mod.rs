@@ -16,6 +16,7 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -71,6 +72,20 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "incremental-configs": IncrementalAlterConfigs 0..=1, 1, alter_configs::incremental;
     "describe-partitions": DescribeTopicPartitions 0..=0, 1, describe_topic_partitions::run;
     "describe-log-dirs": DescribeLogDirs 1..=4, 1, describe_log_dirs::run;
+
+    "find-coordinator": FindCoordinator 0..=6, 1, groups::tools::find_coordinator;
+    "join-group": JoinGroup 0..=9, 1, groups::classic::joins;
+    "sync-group": SyncGroup 0..=5, 1, groups::classic::syncs;
+    "heartbeat": Heartbeat 0..=4, 1, groups::classic::heartbeats;
+    "leave-group": LeaveGroup 0..=5, 1, groups::classic::leaves;
+    "consumer-heartbeat": ConsumerGroupHeartbeat 0..=1, 1, groups::consumer::heartbeats;
+    "offset-commit": OffsetCommit 2..=9, 1, groups::offsets::commits;
+    "offset-fetch": OffsetFetch 1..=9, 1, groups::offsets::fetches;
+    "offset-delete": OffsetDelete 0..=0, 1, groups::offsets::deletes;
+    "list-groups": ListGroups 0..=5, 1, groups::tools::list;
+    "describe-groups": DescribeGroups 0..=6, 1, groups::tools::describe_classic;
+    "consumer-describe": ConsumerGroupDescribe 0..=1, 1, groups::tools::describe_consumer;
+    "delete-groups": DeleteGroups 0..=2, 1, groups::tools::delete;
 
     "describe-cluster": DescribeCluster 0..=2, 3, describe_cluster::run;
     "describe-quorum": DescribeQuorum 0..=2, 3, describe_quorum::run;

@@ -1,0 +1,80 @@
+//! ConsumerGroupHeartbeat: the one request of a member in the consumer protocol.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::Client;
+use skidway_coordinator::consumer::{Heartbeat, Partitions, Refusal, Standing};
+use skidway_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use skidway_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_records::{PartitionId, TopicId};
+
+use super::fields::{by_topic, client, duration, text};
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct ConsumerGroupHeartbeat;
+
+impl Api for ConsumerGroupHeartbeat {
+    type Request = ConsumerGroupHeartbeatRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+
+    async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupHeartbeatResponse {
+        if call.version >= 1 && request.member_id.trim().is_empty() {
+            let why = "From version 1 a member must choose its id.";
+            return failure(Refusal::new(ResponseError::InvalidRequest, why));
+        }
+        let (group, client) = (request.group_id.0.clone(), client(call));
+        let standing = ask(
+            &call.shard,
+            group,
+            Access::Upkeep,
+            move |rules, cx, group| {
+                rules.consumer_heartbeat(cx, group, &heartbeat(&request, client))
+            },
+        );
+        (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
+    }
+}
+
+fn heartbeat(request: &ConsumerGroupHeartbeatRequest, client: Client) -> Heartbeat<'_> {
+    let owned = request.topic_partitions.as_ref().map(|topics| {
+        Partitions::from_iter(topics.iter().flat_map(|owned| {
+            let topic = TopicId(owned.topic_id);
+            (owned.partitions.iter()).map(move |&index| PartitionId { topic, index })
+        }))
+    });
+    let topics = request.subscribed_topic_names.as_ref();
+    Heartbeat {
+        member: &request.member_id,
+        epoch: request.member_epoch,
+        instance: request.instance_id.as_deref(),
+        rack: request.rack_id.as_deref(),
+        client,
+        rebalance_timeout: duration(request.rebalance_timeout_ms),
+        topics: topics.map(|names| names.iter().map(|name| name.as_str().into()).collect()),
+        pattern: request.subscribed_topic_regex.as_deref(),
+        assignor: request.server_assignor.as_deref(),
+        owned,
+    }
+}
+
+fn success(standing: Standing) -> ConsumerGroupHeartbeatResponse {
+    let assignment = standing.assignment.map(|partitions| {
+        let topics = by_topic(&partitions).into_iter().map(|(id, partitions)| {
+            (TopicPartitions::default().with_topic_id(id.0)).with_partitions(partitions)
+        });
+        Assignment::default().with_topic_partitions(topics.collect())
+    });
+    ConsumerGroupHeartbeatResponse::default()
+        .with_member_id(Some(text(&standing.member)))
+        .with_member_epoch(standing.epoch)
+        .with_heartbeat_interval_ms(standing.interval.as_millis() as i32)
+        .with_assignment(assignment)
+}
+
+fn failure(refusal: Refusal) -> ConsumerGroupHeartbeatResponse {
+    ConsumerGroupHeartbeatResponse::default()
+        .with_error_code(refusal.error.code())
+        .with_error_message(refusal.message.map(StrBytes::from))
+}

@@ -1,0 +1,32 @@
+//! DeleteGroups: forgets empty groups and their offsets.
+
+use std::ops::RangeInclusive;
+
+use skidway_protocol::messages::delete_groups_response::DeletableGroupResult;
+use skidway_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+
+use super::fields::{code, distinct};
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct DeleteGroups;
+
+impl Api for DeleteGroups {
+    type Request = DeleteGroupsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(call: &Call, request: Self::Request) -> DeleteGroupsResponse {
+        let mut results = Vec::new();
+        for group in distinct(&request.groups_names, |group| group) {
+            let deleted = ask(
+                &call.shard,
+                group.0.clone(),
+                Access::Write,
+                |rules, cx, group| rules.delete(cx, group),
+            );
+            let result = DeletableGroupResult::default().with_group_id(group.clone());
+            results.push(result.with_error_code(code(&deleted.await.flatten())));
+        }
+        DeleteGroupsResponse::default().with_results(results)
+    }
+}

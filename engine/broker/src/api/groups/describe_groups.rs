@@ -1,0 +1,64 @@
+//! DescribeGroups: classic groups and their members.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::{Description, classic};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use skidway_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+
+use super::fields::{distinct, operations, text};
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct DescribeGroups;
+
+impl Api for DescribeGroups {
+    type Request = DescribeGroupsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=6;
+
+    async fn handle(call: &Call, request: Self::Request) -> DescribeGroupsResponse {
+        let mut groups = Vec::new();
+        for id in distinct(&request.groups, |id| id) {
+            let found = ask(&call.shard, id.0.clone(), Access::Read, |rules, _, id| {
+                rules.describe(id)
+            });
+            let group = match found.await {
+                Ok(Some(Description::Classic(group))) => describe(group),
+                Ok(Some(Description::Consumer(_))) => dead(call, id, "is not a classic group"),
+                Ok(None) => dead(call, id, "not found"),
+                Err(error) => DescribedGroup::default().with_error_code(error.code()),
+            };
+            let operations =
+                operations(request.include_authorized_operations && group.error_code == 0);
+            groups.push((group.with_group_id(id.clone())).with_authorized_operations(operations));
+        }
+        DescribeGroupsResponse::default().with_groups(groups)
+    }
+}
+
+fn dead(call: &Call, id: &str, why: &str) -> DescribedGroup {
+    let group = DescribedGroup::default().with_group_state("Dead".into());
+    match call.version {
+        ..6 => group,
+        _ => (group.with_error_code(ResponseError::GroupIdNotFound.code()))
+            .with_error_message(Some(format!("Group {id} {why}.").into())),
+    }
+}
+
+fn describe(group: classic::Description) -> DescribedGroup {
+    let members = group.members.into_iter().map(|member| {
+        DescribedGroupMember::default()
+            .with_member_id(text(&member.id))
+            .with_group_instance_id(member.instance.as_deref().map(text))
+            .with_client_id(text(&member.client.id))
+            .with_client_host(text(&member.client.host))
+            .with_member_metadata(member.metadata)
+            .with_member_assignment(member.assignment)
+    });
+    DescribedGroup::default()
+        .with_group_state(group.state.into())
+        .with_protocol_type(text(&group.protocol_type))
+        .with_protocol_data(text(&group.protocol))
+        .with_members(members.collect())
+}

@@ -1,0 +1,44 @@
+//! A group's values as the wire has them.
+
+use std::time::Duration;
+
+use skidway_coordinator::Client;
+use skidway_coordinator::consumer::Partitions;
+use skidway_protocol::ResponseError;
+use skidway_records::TopicId;
+
+use crate::api::Call;
+pub(super) use crate::api::admin::fields::{distinct, text, topic_name};
+
+/// What anyone may do to a group, there being no access control: a bit for each ACL operation.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+/// The field of authorized operations, which has its lowest value unless they are `wanted`.
+pub(super) fn operations(wanted: bool) -> i32 {
+    if wanted { GROUP_OPERATIONS } else { i32::MIN }
+}
+
+pub(super) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
+    result.as_ref().err().map_or(0, |error| error.code())
+}
+
+pub(super) fn duration(millis: impl Into<i64>) -> Option<Duration> {
+    u64::try_from(millis.into()).ok().map(Duration::from_millis)
+}
+
+/// The caller, with its address as Java prints one.
+pub(super) fn client(call: &Call) -> Client {
+    let host = format!("/{}", call.client.address.ip().to_canonical());
+    Client::new(&call.request.client_id(), &host)
+}
+
+pub(super) fn by_topic(partitions: &Partitions) -> Vec<(TopicId, Vec<i32>)> {
+    let mut topics: Vec<(TopicId, Vec<i32>)> = Vec::new();
+    for id in partitions {
+        match topics.last_mut() {
+            Some((topic, indexes)) if *topic == id.topic => indexes.push(id.index),
+            _ => topics.push((id.topic, vec![id.index])),
+        }
+    }
+    topics
+}

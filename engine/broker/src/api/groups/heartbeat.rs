@@ -1,0 +1,41 @@
+//! Heartbeat: a classic member is alive, and asks whether to join again.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::Claim;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+
+use super::fields::code;
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct Heartbeat;
+
+impl Api for Heartbeat {
+    type Request = HeartbeatRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+    async fn handle(call: &Call, request: Self::Request) -> HeartbeatResponse {
+        let group = request.group_id.0.clone();
+        let result = ask(
+            &call.shard,
+            group,
+            Access::Session,
+            move |rules, cx, group| {
+                let claim = Claim {
+                    member: &request.member_id,
+                    instance: request.group_instance_id.as_deref(),
+                    generation: request.generation_id,
+                };
+                rules.heartbeat(cx, group, claim)
+            },
+        );
+        let result = match result.await {
+            // Clients don't expect that error here, and sessions start anew once it has loaded.
+            Err(ResponseError::CoordinatorLoadInProgress) => Ok(()),
+            result => result.flatten(),
+        };
+        HeartbeatResponse::default().with_error_code(code(&result))
+    }
+}

@@ -1,0 +1,56 @@
+//! LeaveGroup: members leave, or a tool removes them.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use skidway_coordinator::Claim;
+use skidway_protocol::messages::leave_group_request::MemberIdentity;
+use skidway_protocol::messages::leave_group_response::MemberResponse;
+use skidway_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+
+use super::fields::code;
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct LeaveGroup;
+
+impl Api for LeaveGroup {
+    type Request = LeaveGroupRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> LeaveGroupResponse {
+        let names_one = call.version < 3;
+        let members = Arc::new(match names_one {
+            true => vec![MemberIdentity::default().with_member_id(request.member_id)],
+            false => request.members,
+        });
+        let (group, leaving) = (request.group_id.0, Arc::clone(&members));
+        let results = ask(
+            &call.shard,
+            group,
+            Access::Write,
+            move |rules, cx, group| {
+                let claims = leaving.iter().map(|member| Claim {
+                    member: &member.member_id,
+                    instance: member.group_instance_id.as_deref(),
+                    ..Claim::OUTSIDER
+                });
+                rules.leave(cx, group, &Vec::from_iter(claims))
+            },
+        );
+        let response = LeaveGroupResponse::default();
+        match results.await.flatten() {
+            Err(error) => response.with_error_code(error.code()),
+            Ok(results) if names_one => response.with_error_code(code(&results[0])),
+            Ok(results) => {
+                let members = members.iter().zip(results).map(|(member, result)| {
+                    MemberResponse::default()
+                        .with_member_id(member.member_id.clone())
+                        .with_group_instance_id(member.group_instance_id.clone())
+                        .with_error_code(code(&result))
+                });
+                response.with_members(members.collect())
+            }
+        }
+    }
+}

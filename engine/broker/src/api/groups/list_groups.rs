@@ -1,0 +1,46 @@
+//! ListGroups: the groups that this broker coordinates.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use skidway_protocol::StrBytes;
+use skidway_protocol::messages::list_groups_response::ListedGroup;
+use skidway_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
+
+use super::fields::text;
+use crate::api::{Api, Call};
+use crate::groups;
+
+pub(super) struct ListGroups;
+
+impl Api for ListGroups {
+    type Request = ListGroupsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> ListGroupsResponse {
+        let groups = match groups::list(&call.shard).await {
+            Ok(groups) => groups.into_iter(),
+            Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
+        };
+        let (state, kind) = (
+            filter(&request.states_filter),
+            filter(&request.types_filter),
+        );
+        let groups = groups
+            .filter(|it| state(it.state) && kind(it.kind))
+            .map(|group| {
+                ListedGroup::default()
+                    .with_group_id(GroupId(text(&group.id)))
+                    .with_protocol_type(text(&group.protocol_type))
+                    .with_group_state(group.state.into())
+                    .with_group_type(group.kind.into())
+            });
+        ListGroupsResponse::default().with_groups(groups.collect())
+    }
+}
+
+/// Passes the `wanted` names in any case, or all if none is wanted.
+fn filter(wanted: &[StrBytes]) -> impl Fn(&str) -> bool {
+    let wanted = BTreeSet::from_iter(wanted.iter().map(|name| name.trim().to_lowercase()));
+    move |name| wanted.is_empty() || wanted.contains(&name.to_lowercase())
+}

@@ -1,0 +1,52 @@
+//! OffsetDelete: forgets a group's offsets in topics that it no longer reads.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use skidway_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use skidway_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+
+use super::fields::code;
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct OffsetDelete;
+
+impl Api for OffsetDelete {
+    type Request = OffsetDeleteRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(call: &Call, request: Self::Request) -> OffsetDeleteResponse {
+        let (group, topics) = (request.group_id.0, Arc::new(request.topics));
+        let asked = Arc::clone(&topics);
+        let results = ask(
+            &call.shard,
+            group,
+            Access::Write,
+            move |rules, cx, group| {
+                let partitions = asked.iter().flat_map(|topic| {
+                    (topic.partitions.iter()).map(|it| (topic.name.as_str(), it.partition_index))
+                });
+                rules.delete_offsets(cx, group, &Vec::from_iter(partitions))
+            },
+        );
+        let mut results = match results.await.flatten() {
+            Ok(results) => results.into_iter(),
+            Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
+        };
+        let topics = topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut results);
+            let partitions = partitions.map(|(partition, result)| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(partition.partition_index)
+                    .with_error_code(code(&result))
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        OffsetDeleteResponse::default().with_topics(topics.collect())
+    }
+}

@@ -1,0 +1,127 @@
+//! OffsetFetch: a group's committed offsets.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::{Claim, Committed, Offsets};
+use skidway_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+};
+use skidway_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use skidway_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+use skidway_records::{LeaderEpoch, Offset};
+
+use super::fields::{distinct, text, topic_name};
+use crate::api::{Api, Call};
+use crate::groups::{Access, ask};
+
+pub(super) struct OffsetFetch;
+
+impl Api for OffsetFetch {
+    type Request = OffsetFetchRequest;
+    const VERSIONS: RangeInclusive<i16> = 1..=9;
+
+    async fn handle(call: &Call, request: Self::Request) -> OffsetFetchResponse {
+        if call.version < 8 {
+            return fetch_one_group(call, request).await;
+        }
+        let mut groups = Vec::new();
+        for group in distinct(&request.groups, |group| &group.group_id) {
+            groups.push(fetch(call, group.clone()).await);
+        }
+        OffsetFetchResponse::default().with_groups(groups)
+    }
+}
+
+async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+    let group = asked.group_id.0.clone();
+    let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
+    let topics = ask(&call.shard, group, Access::Read, move |rules, _, group| {
+        let claim = Claim {
+            member: asked.member_id.as_deref().unwrap_or_default(),
+            instance: None,
+            generation: asked.member_epoch,
+        };
+        (rules.offsets(group, claim)).map(|offsets| match &asked.topics {
+            Some(topics) => chosen(offsets, topics),
+            None => all(offsets),
+        })
+    });
+    match topics.await.flatten() {
+        Ok(topics) => response.with_topics(topics),
+        Err(error) => response.with_error_code(error.code()),
+    }
+}
+
+/// Each partition is answered once, so that a reply is no larger than its request and the group.
+fn chosen(
+    offsets: &Offsets,
+    topics: &[OffsetFetchRequestTopics],
+) -> Vec<OffsetFetchResponseTopics> {
+    let mut seen = BTreeSet::new();
+    let answers = topics.iter().map(|asked| {
+        let indexes = asked.partition_indexes.iter().copied();
+        let partitions = indexes.filter(|&index| seen.insert((&asked.name, index)));
+        let found = partitions.map(|index| partition(index, offsets.get(&asked.name, index)));
+        topic(asked.name.clone(), found)
+    });
+    answers.collect()
+}
+
+fn all(offsets: &Offsets) -> Vec<OffsetFetchResponseTopics> {
+    let topics = offsets.topics().map(|(name, partitions)| {
+        let partitions = partitions.iter();
+        let found = partitions.map(|(&index, committed)| partition(index, Some(committed)));
+        topic(topic_name(name), found)
+    });
+    topics.collect()
+}
+
+fn topic(
+    name: TopicName,
+    partitions: impl Iterator<Item = OffsetFetchResponsePartitions>,
+) -> OffsetFetchResponseTopics {
+    (OffsetFetchResponseTopics::default().with_name(name)).with_partitions(partitions.collect())
+}
+
+fn partition(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_committed_offset(Offset::to_wire(committed.map(|it| it.offset)))
+        .with_committed_leader_epoch(LeaderEpoch::to_wire(
+            committed.and_then(|it| it.leader_epoch),
+        ))
+        .with_metadata(Some(text(committed.map_or("", |it| &it.metadata))))
+}
+
+/// The versions from before a request could name several groups.
+async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let topics = request.topics.map(|topics| {
+        Vec::from_iter(topics.into_iter().map(|topic| {
+            (OffsetFetchRequestTopics::default().with_name(topic.name))
+                .with_partition_indexes(topic.partition_indexes)
+        }))
+    });
+    let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
+    let mut group = fetch(call, asked.with_topics(topics.clone())).await;
+    if group.error_code != 0 && call.version < 2 {
+        // It has no field for the group's error, so every partition carries it.
+        group.topics = chosen(&Offsets::default(), &topics.unwrap_or_default());
+    }
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(group.error_code)
+        });
+        (OffsetFetchResponseTopic::default().with_name(topic.name))
+            .with_partitions(partitions.collect())
+    });
+    (OffsetFetchResponse::default().with_topics(topics.collect())).with_error_code(group.error_code)
+}

@@ -1,0 +1,57 @@
+//! SyncGroup: a classic group's leader gives the assignment, and every member gets its part.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::classic::Sync;
+use skidway_coordinator::{Answer, Claim};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+
+use super::fields::text;
+use crate::api::{Api, Call};
+use crate::groups::ask_and_wait;
+
+pub(super) struct SyncGroup;
+
+impl Api for SyncGroup {
+    type Request = SyncGroupRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> SyncGroupResponse {
+        let (response, group) = (SyncGroupResponse::default(), request.group_id.clone());
+        if call.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none())
+        {
+            return response.with_error_code(ResponseError::InconsistentGroupProtocol.code());
+        }
+        let answer = ask_and_wait(&call.shard, &group, move |rules, cx, group, waiter| {
+            let assignments = request.assignments.iter();
+            let sync = Sync {
+                claim: Claim {
+                    member: &request.member_id,
+                    instance: request.group_instance_id.as_deref(),
+                    generation: request.generation_id,
+                },
+                protocol_type: request.protocol_type.as_deref(),
+                protocol: request.protocol_name.as_deref(),
+                assignments: assignments
+                    .map(|it| (&*it.member_id, &*it.assignment))
+                    .collect(),
+            };
+            rules.sync(cx, group, &sync, waiter);
+        });
+        match answer.await {
+            Answer::Synced(synced) => response
+                .with_protocol_type(Some(text(&synced.protocol_type)))
+                .with_protocol_name(Some(text(&synced.protocol)))
+                .with_assignment(synced.assignment),
+            // Clients don't expect to hear of a load here. This has them join again, which is safe.
+            Answer::Refused(ResponseError::CoordinatorLoadInProgress) => {
+                response.with_error_code(ResponseError::RebalanceInProgress.code())
+            }
+            Answer::Refused(error) => response.with_error_code(error.code()),
+            Answer::Joined(_) | Answer::MemberIdRequired(_) => {
+                unreachable!("a sync is answered as one")
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Joining: who is let in, and when the next generation begins.
+
+use std::collections::BTreeSet;
+
+use skidway_protocol::ResponseError;
+
+use super::members::Member;
+use super::phase::{Joining, Phase, Waiting};
+use super::{ClassicGroup, Join, Joined, MemberView};
+use crate::config::names_fit;
+use crate::turn::Turn;
+use crate::{Answer, MAX_GROUP_BYTES, Text, Waiter};
+
+impl ClassicGroup {
+    /// On success, `waiter` is answered now or later. On an error nothing has changed.
+    pub(crate) fn join(
+        &mut self,
+        mut join: Join,
+        waiter: Waiter,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        let mut names = BTreeSet::new();
+        join.protocols.retain(|it| names.insert(it.name.clone()));
+        self.check_terms(&join, turn)?;
+        let earlier = self.earlier_self(&join)?;
+        let member = self.candidate(&join, earlier, turn);
+        self.check_room(&member, earlier, turn)?;
+        let Some(earlier) = earlier else {
+            self.admit(member, &join, waiter, turn);
+            return Ok(());
+        };
+
+        let (old_id, is_unchanged) = (earlier.id.clone(), earlier.protocols == member.protocols);
+        let id = member.id.clone();
+        self.members.remove(&old_id);
+        self.members.insert(member);
+        match self.phase {
+            _ if id != old_id => self.succeed(old_id, id, &join, waiter, turn),
+            // It missed our reply. In a stable group, though, that is how a leader asks to assign again.
+            Phase::Syncing(_) if is_unchanged => turn.answer(waiter, self.joined(id).into()),
+            Phase::Stable if is_unchanged && id != self.leader => {
+                turn.answer(waiter, self.joined(id).into());
+            }
+            _ => self.await_generation(id, waiter, turn),
+        }
+        Ok(())
+    }
+
+    fn check_terms(&self, join: &Join, turn: &Turn) -> Result<(), ResponseError> {
+        let protocols = join.protocols.iter().map(|protocol| &*protocol.name);
+        if !(turn.config.classic_session_timeouts).contains(&join.session_timeout) {
+            Err(ResponseError::InvalidSessionTimeout)
+        } else if !names_fit(protocols.chain(join.instance).chain([join.protocol_type])) {
+            Err(ResponseError::InvalidRequest)
+        } else if self.is_blank() && !join.member.is_empty() {
+            Err(ResponseError::UnknownMemberId)
+        } else if join.protocol_type.is_empty()
+            || !self.is_empty() && join.protocol_type != &*self.protocol_type
+            || !self.members.share_one_of(&join.protocols)
+        {
+            Err(ResponseError::InconsistentGroupProtocol)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The member that `join` renews or, if it is static and has restarted, replaces.
+    fn earlier_self(&self, join: &Join) -> Result<Option<&Member>, ResponseError> {
+        match join.instance {
+            Some(instance) if join.member.is_empty() => Ok(self.members.of_instance(instance)),
+            None if join.member.is_empty() || self.invited.contains_key(join.member) => Ok(None),
+            instance => self.members.find(join.member, instance).map(Some),
+        }
+    }
+
+    fn candidate(&self, join: &Join, earlier: Option<&Member>, turn: &mut Turn) -> Member {
+        Member {
+            id: match join.member {
+                "" => turn.member_id(join.instance.unwrap_or(&join.client.id)),
+                id => id.into(),
+            },
+            instance: earlier.map_or(join.instance.map(Text::from), |it| it.instance.clone()),
+            client: join.client.clone(),
+            session_timeout: join.session_timeout,
+            rebalance_timeout: join.rebalance_timeout,
+            protocols: join.protocols.clone(),
+            assignment: earlier.map(|it| it.assignment.clone()).unwrap_or_default(),
+            expires: turn.deadline(join.session_timeout),
+        }
+    }
+
+    fn check_room(
+        &self,
+        member: &Member,
+        earlier: Option<&Member>,
+        turn: &Turn,
+    ) -> Result<(), ResponseError> {
+        let (old, new) = (earlier.map_or(0, Member::weight), member.weight());
+        let fits = match earlier {
+            Some(_) => turn.has_room_to_grow(old, new),
+            None => turn.has_room_for_new(new) && self.members.len() < turn.config.classic_max_size,
+        };
+        let fits = fits && (new <= old || self.weight() - old + new <= MAX_GROUP_BYTES);
+        fits.then_some(()).ok_or(ResponseError::GroupMaxSizeReached)
+    }
+
+    fn admit(&mut self, member: Member, join: &Join, waiter: Waiter, turn: &mut Turn) {
+        let id = member.id.clone();
+        if join.member.is_empty() && join.instance.is_none() && join.takes_id_first {
+            self.invited.insert(id.clone(), member.expires);
+            return turn.answer(waiter, Answer::MemberIdRequired(id));
+        }
+        self.invited.remove(&id);
+        if self.is_empty() {
+            self.protocol_type = join.protocol_type.into();
+            self.leader = id.clone();
+        }
+        self.members.insert(member);
+        if let Phase::Joining(joining) = &mut self.phase
+            && let Some(not_before) = &mut joining.not_before
+        {
+            *not_before = turn.deadline(turn.config.initial_rebalance_delay);
+        }
+        self.await_generation(id, waiter, turn);
+    }
+
+    /// Puts a static member that restarted in the place of its old id, with no rebalance if it can.
+    fn succeed(&mut self, old: Text, id: Text, join: &Join, waiter: Waiter, turn: &mut Turn) {
+        (self.phase).refuse(&old, ResponseError::FencedInstanceId, turn);
+        self.unsynced.remove(&old);
+        let leads = self.leader == old;
+        if leads {
+            self.leader = id.clone();
+        }
+        // A leader that is assigning now knows only the old id.
+        if !matches!(self.phase, Phase::Stable) || self.members.vote() != self.protocol {
+            return self.await_generation(id, waiter, turn);
+        }
+        self.record(turn);
+        let mut joined = self.joined(id);
+        joined.skip_assignment = leads && join.can_skip_assignment;
+        if leads && !join.can_skip_assignment {
+            // A stable group would ignore its assignment, so it must not think that it leads.
+            (joined.leader, joined.members) = (old, Vec::new());
+        }
+        turn.answer(waiter, joined.into());
+    }
+
+    fn await_generation(&mut self, id: Text, waiter: Waiter, turn: &mut Turn) {
+        self.begin_joining(turn);
+        if let Phase::Joining(joining) = &mut self.phase {
+            joining.joined.add(id, waiter, turn);
+        }
+        self.finish_joining_if_due(turn);
+    }
+
+    /// Starts a rebalance, unless joins are being collected already.
+    pub(super) fn begin_joining(&mut self, turn: &mut Turn) {
+        if let Phase::Joining(_) = self.phase {
+            return;
+        }
+        let was_empty = matches!(self.phase, Phase::Empty);
+        let joining = Phase::Joining(Joining {
+            joined: Waiting::default(),
+            not_before: was_empty.then(|| turn.now + turn.config.initial_rebalance_delay),
+            deadline: turn.now + self.members.rebalance_timeout(),
+        });
+        if let Phase::Syncing(waiting) = std::mem::replace(&mut self.phase, joining) {
+            for (id, waiter) in waiting.0 {
+                self.members.hear_from(&id, turn);
+                turn.answer(waiter, Answer::Refused(ResponseError::RebalanceInProgress));
+            }
+        }
+        self.unsynced.clear();
+    }
+
+    pub(super) fn finish_joining_if_due(&mut self, turn: &mut Turn) {
+        let Phase::Joining(joining) = &mut self.phase else {
+            return;
+        };
+        joining.not_before.take_if(|time| turn.is_due(*time));
+        let all_joined = joining.joined.0.len() == self.members.len() && self.invited.is_empty();
+        if !(all_joined && joining.not_before.is_none() || turn.is_due(joining.deadline)) {
+            return;
+        }
+        // A static member keeps its place until its session ends.
+        let joined = std::mem::take(&mut joining.joined.0);
+        let is_late = |it: &&Member| it.instance.is_none() && !joined.contains_key(&it.id);
+        for id in Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone())) {
+            self.members.remove(&id);
+            turn.output.counters.members_expired += 1;
+        }
+        if joined.is_empty() && !self.members.is_empty() {
+            // Nobody could lead. The next join, or the last session's end, ends the rebalance.
+            return;
+        }
+        self.generation = self.generation.checked_add(1).unwrap_or(1);
+        self.protocol = self.members.vote();
+        let Some(first) = joined.keys().next() else {
+            self.phase = Phase::Empty;
+            return self.record(turn);
+        };
+        if !joined.contains_key(&self.leader) {
+            self.leader = first.clone();
+        }
+        self.phase = Phase::Syncing(Waiting::default());
+        self.sync_deadline = turn.deadline(self.members.rebalance_timeout());
+        self.unsynced = joined.keys().cloned().collect();
+        for (id, waiter) in joined {
+            self.members.hear_from(&id, turn);
+            turn.answer(waiter, self.joined(id).into());
+        }
+    }
+
+    fn joined(&self, member: Text) -> Joined {
+        let view = |member: &Member| MemberView {
+            metadata: member.metadata(&self.protocol),
+            ..member.view()
+        };
+        Joined {
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            members: match member == self.leader {
+                true => self.members.iter().map(view).collect(),
+                false => Vec::new(),
+            },
+            member,
+            skip_assignment: false,
+        }
+    }
+}
+
+impl From<Joined> for Answer {
+    fn from(joined: Joined) -> Self {
+        Self::Joined(joined)
+    }
+}

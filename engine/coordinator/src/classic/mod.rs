@@ -1,0 +1,299 @@
+//! The classic protocol: members join a generation together, and their leader assigns.
+//!
+//! Only a stable or an empty group is recorded. A rebalance that loses its coordinator starts again
+//! from the last of those, and no assignment leaves before its record is committed.
+
+mod join;
+mod members;
+mod messages;
+mod phase;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_host::Instant;
+use skidway_protocol::ResponseError;
+use skidway_records::Timestamp;
+
+use self::members::{MEMBER_WEIGHT, Member, Members};
+pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, Synced};
+use self::phase::Phase;
+use crate::record::{ClassicRecord, Snapshot, StoredMember};
+use crate::turn::Turn;
+use crate::{Answer, Claim, MAX_GROUP_BYTES, Text, Waiter};
+
+/// The one protocol type whose metadata a coordinator can read.
+const CONSUMER: &str = "consumer";
+
+#[derive(Debug, Default)]
+pub(crate) struct ClassicGroup {
+    phase: Phase,
+    generation: i32,
+    protocol_type: Text,
+    protocol: Text,
+    leader: Text,
+    members: Members,
+    /// Ids that were given out, and until when they may be used to join.
+    invited: BTreeMap<Text, Instant>,
+    /// Members of this generation that have not asked for their assignment, and by when they must.
+    unsynced: BTreeSet<Text>,
+    sync_deadline: Instant,
+    /// When it was last recorded.
+    since: Option<Timestamp>,
+}
+
+impl ClassicGroup {
+    pub(crate) fn restore(snapshot: Snapshot) -> Self {
+        let protocol = snapshot.protocol.unwrap_or_default();
+        let mut members = Members::default();
+        for stored in snapshot.members {
+            members.insert(Member {
+                id: stored.id,
+                instance: stored.instance,
+                client: stored.client,
+                session_timeout: stored.session_timeout,
+                rebalance_timeout: stored.rebalance_timeout,
+                protocols: vec![Protocol {
+                    name: protocol.clone(),
+                    metadata: stored.subscription,
+                }],
+                assignment: stored.assignment,
+                expires: Instant::NEVER,
+            });
+        }
+        Self {
+            phase: match members.is_empty() {
+                true => Phase::Empty,
+                false => Phase::Stable,
+            },
+            generation: snapshot.generation,
+            protocol_type: snapshot.protocol_type,
+            protocol,
+            leader: snapshot.leader.unwrap_or_default(),
+            members,
+            since: snapshot.since,
+            ..Self::default()
+        }
+    }
+
+    fn record(&mut self, turn: &mut Turn) {
+        self.since = Some(turn.wall);
+        let store = |member: &Member| StoredMember {
+            id: member.id.clone(),
+            instance: member.instance.clone(),
+            client: member.client.clone(),
+            rebalance_timeout: member.rebalance_timeout,
+            session_timeout: member.session_timeout,
+            subscription: member.metadata(&self.protocol),
+            assignment: member.assignment.clone(),
+        };
+        turn.write(&ClassicRecord(Some(Snapshot {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: (!self.is_empty()).then(|| self.protocol.clone()),
+            leader: (!self.is_empty()).then(|| self.leader.clone()),
+            since: self.since,
+            members: self.members.iter().map(store).collect(),
+        })));
+    }
+
+    /// Gives the members of a loaded group a whole session to find their new coordinator.
+    pub(crate) fn resume(&mut self, turn: &mut Turn) {
+        self.members.hear_from_all(turn);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Whether nobody has joined it or is about to.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.is_empty() && self.protocol_type.is_empty() && !self.expects_members()
+    }
+
+    pub(crate) fn expects_members(&self) -> bool {
+        !self.invited.is_empty()
+    }
+
+    pub(crate) fn empty_since(&self) -> Timestamp {
+        self.since.filter(|_| self.is_empty()).unwrap_or_default()
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.members.weight() + self.invited.len() * (MEMBER_WEIGHT + crate::MAX_NAME_BYTES)
+    }
+
+    pub(crate) fn state(&self) -> &'static str {
+        self.phase.name()
+    }
+
+    pub(crate) fn protocol_type(&self) -> &Text {
+        &self.protocol_type
+    }
+
+    /// Whether its members are known to be something other than consumers.
+    pub(crate) fn is_foreign(&self) -> bool {
+        !self.is_empty() && &*self.protocol_type != CONSUMER
+    }
+
+    /// The topics that its members read, unless that is not known.
+    pub(crate) fn subscribed_topics(&self) -> Option<BTreeSet<Text>> {
+        (!self.is_foreign()).then(|| self.members.subscribed_topics(&self.protocol))?
+    }
+
+    pub(crate) fn describe(&self) -> Description {
+        let is_stable = matches!(self.phase, Phase::Stable);
+        let view = |member: &Member| match is_stable {
+            true => MemberView {
+                metadata: member.metadata(&self.protocol),
+                ..member.view()
+            },
+            false => member.view(),
+        };
+        Description {
+            state: self.state(),
+            protocol_type: self.protocol_type.clone(),
+            protocol: is_stable.then(|| self.protocol.clone()).unwrap_or_default(),
+            members: self.members.iter().map(view).collect(),
+        }
+    }
+
+    /// The id of the member that makes `claim`, if it is of this generation.
+    fn check(&self, claim: Claim) -> Result<Text, ResponseError> {
+        let member = self.members.find(claim.member, claim.instance)?;
+        match claim.generation == self.generation {
+            true => Ok(member.id.clone()),
+            false => Err(ResponseError::IllegalGeneration),
+        }
+    }
+
+    pub(crate) fn heartbeat(&mut self, claim: Claim, turn: &mut Turn) -> Result<(), ResponseError> {
+        self.check(claim)?;
+        self.members.hear_from(claim.member, turn);
+        match self.phase {
+            Phase::Joining(_) => Err(ResponseError::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    /// Members may commit while joins are collected, as they give up their partitions, but not once
+    /// the next generation has begun and its assignment is unknown.
+    pub(crate) fn admit_commit(
+        &mut self,
+        claim: Claim,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        if claim.generation < 0 && self.is_empty() {
+            return Ok(());
+        }
+        self.check(claim)?;
+        if let Phase::Syncing(_) = self.phase {
+            return Err(ResponseError::RebalanceInProgress);
+        }
+        self.members.hear_from(claim.member, turn);
+        Ok(())
+    }
+
+    /// On success, `waiter` is answered now or later.
+    pub(crate) fn sync(
+        &mut self,
+        sync: &Sync,
+        waiter: Waiter,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        let id = self.check(sync.claim)?;
+        let differs = |theirs: Option<&str>, ours: &str| theirs.is_some_and(|it| it != ours);
+        if differs(sync.protocol_type, &self.protocol_type)
+            || differs(sync.protocol, &self.protocol)
+        {
+            return Err(ResponseError::InconsistentGroupProtocol);
+        }
+        match &mut self.phase {
+            Phase::Empty | Phase::Joining(_) => return Err(ResponseError::RebalanceInProgress),
+            Phase::Syncing(waiting) if id != self.leader => waiting.add(id.clone(), waiter, turn),
+            Phase::Syncing(_) => {
+                self.stabilize(&sync.assignments, turn)?;
+                self.hand_assignment(&id, waiter, turn);
+            }
+            Phase::Stable => self.hand_assignment(&id, waiter, turn),
+        }
+        self.unsynced.remove(&id);
+        Ok(())
+    }
+
+    fn stabilize(
+        &mut self,
+        assignments: &[(&str, &[u8])],
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        let assignments = assignments.iter().copied().collect();
+        let weight = self.members.weight_with(&assignments);
+        if weight > MAX_GROUP_BYTES || !turn.has_room_to_grow(self.members.weight(), weight) {
+            return Err(ResponseError::GroupMaxSizeReached);
+        }
+        self.members.assign(&assignments);
+        if let Phase::Syncing(waiting) = std::mem::replace(&mut self.phase, Phase::Stable) {
+            for (id, waiter) in waiting.0 {
+                self.hand_assignment(&id, waiter, turn);
+            }
+        }
+        self.record(turn);
+        turn.output.counters.rebalances += 1;
+        Ok(())
+    }
+
+    fn hand_assignment(&mut self, id: &str, waiter: Waiter, turn: &mut Turn) {
+        self.members.hear_from(id, turn);
+        let assignment = self.members.get(id).map(|it| it.assignment.clone());
+        let synced = Synced {
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            assignment: assignment.unwrap_or_default(),
+        };
+        turn.answer(waiter, Answer::Synced(synced));
+    }
+
+    /// Removes members, each named by its id, its instance or both.
+    pub(crate) fn leave(
+        &mut self,
+        leaving: &[Claim],
+        turn: &mut Turn,
+    ) -> Vec<Result<(), ResponseError>> {
+        let mut leave = |claim: &Claim| {
+            if self.invited.remove(claim.member).is_some() {
+                return Ok(());
+            }
+            let member = match claim.instance {
+                Some(instance) if claim.member.is_empty() => {
+                    (self.members.of_instance(instance)).ok_or(ResponseError::UnknownMemberId)
+                }
+                instance => self.members.find(claim.member, instance),
+            };
+            self.expel(&member?.id.clone(), turn);
+            Ok(())
+        };
+        let results = leaving.iter().map(&mut leave).collect();
+        self.finish_joining_if_due(turn);
+        results
+    }
+
+    fn expel(&mut self, id: &str, turn: &mut Turn) {
+        self.phase.refuse(id, ResponseError::UnknownMemberId, turn);
+        self.members.remove(id);
+        self.begin_joining(turn);
+    }
+
+    pub(crate) fn on_deadline(&mut self, turn: &mut Turn) {
+        self.invited.retain(|_, expires| !turn.is_due(*expires));
+        let sync_is_due = !self.unsynced.is_empty() && turn.is_due(self.sync_deadline);
+        let is_late = |member: &&Member| {
+            sync_is_due && self.unsynced.contains(&member.id)
+                || !self.phase.holds_request_of(&member.id) && turn.is_due(member.expires)
+        };
+        let late = Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone()));
+        turn.output.counters.members_expired += late.len();
+        for id in late {
+            self.expel(&id, turn);
+        }
+        self.finish_joining_if_due(turn);
+    }
+}

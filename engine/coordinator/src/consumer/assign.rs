@@ -1,0 +1,191 @@
+//! The assignors that run on the coordinator.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_records::{PartitionId, TopicId};
+
+use super::Partitions;
+
+/// Evening out differing subscriptions could take long, and nearly all of the gain comes early.
+const MAX_PASSES: usize = 16;
+
+/// A way to share partitions among members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Assignor {
+    /// As evenly as subscriptions allow, moving as few partitions as it can.
+    Uniform,
+    /// Each topic in consecutive runs, so that topics of one size are split alike.
+    Range,
+}
+
+/// A member as an assignor sees it.
+pub(super) struct Subscriber<'a> {
+    pub(super) topics: BTreeSet<TopicId>,
+    pub(super) target: &'a Partitions,
+}
+
+impl Assignor {
+    /// The assignor that clients call `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        ([Self::Uniform, Self::Range].into_iter()).find(|assignor| assignor.name() == name)
+    }
+
+    /// What clients call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+
+    /// A new target for each of `members`. `sizes` has the partition count of all their topics.
+    pub(super) fn assign(
+        self,
+        members: &[Subscriber],
+        sizes: &BTreeMap<TopicId, i32>,
+    ) -> Vec<Partitions> {
+        match self {
+            Self::Uniform => uniform(members, sizes),
+            Self::Range => range(members, sizes),
+        }
+    }
+}
+
+fn range(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partitions> {
+    let mut subscribers = BTreeMap::<TopicId, Vec<usize>>::new();
+    for (place, member) in members.iter().enumerate() {
+        for &topic in &member.topics {
+            subscribers.entry(topic).or_default().push(place);
+        }
+    }
+    let mut shares = vec![Partitions::new(); members.len()];
+    for (topic, subscribers) in subscribers {
+        let (size, count) = (sizes[&topic] as usize, subscribers.len());
+        let mut partitions = (0..).map(|index| PartitionId { topic, index });
+        for (rank, place) in subscribers.into_iter().enumerate() {
+            let share = size / count + usize::from(rank < size % count);
+            shares[place].extend(partitions.by_ref().take(share));
+        }
+    }
+    shares
+}
+
+fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partitions> {
+    let mut taken = Partitions::new();
+    let keep = |member: &Subscriber| {
+        let exists =
+            |id: &PartitionId| member.topics.contains(&id.topic) && id.index < sizes[&id.topic];
+        (member.target.iter().copied())
+            .filter(|id| exists(id) && taken.insert(*id))
+            .collect()
+    };
+    let mut scales = Scales::new(members, members.iter().map(keep).collect());
+
+    // Topics with few takers go first, so that the others can make up for them.
+    let takers = |&topic: &TopicId| (scales.classes_taking(topic), topic);
+    let mut topics = Vec::from_iter(sizes.keys().map(takers));
+    topics.sort_by_key(|(classes, _)| classes.len());
+    for (classes, topic) in topics {
+        let partitions = (0..sizes[&topic]).map(|index| PartitionId { topic, index });
+        for id in partitions.filter(|id| !taken.contains(id)) {
+            let lightest = classes
+                .iter()
+                .map(|&class| scales.classes[class].lightest());
+            if let Some((_, member)) = lightest.min() {
+                scales.change(member, |share| share.insert(id));
+            }
+        }
+    }
+    for _ in 0..MAX_PASSES {
+        if !scales.even_out() {
+            break;
+        }
+    }
+    scales.shares
+}
+
+/// Shares in the making, with their members ordered by load.
+struct Scales<'a> {
+    shares: Vec<Partitions>,
+    classes: Vec<Class<'a>>,
+    class_of: Vec<usize>,
+}
+
+/// Members with one subscription. Most groups have a single class.
+struct Class<'a> {
+    topics: &'a BTreeSet<TopicId>,
+    /// Each member's load and place.
+    members: BTreeSet<(usize, usize)>,
+}
+
+impl Class<'_> {
+    fn lightest(&self) -> (usize, usize) {
+        *self.members.first().expect("a class has a member")
+    }
+}
+
+impl<'a> Scales<'a> {
+    fn new(members: &'a [Subscriber], shares: Vec<Partitions>) -> Self {
+        let (mut known, mut classes, mut class_of) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (place, Subscriber { topics, .. }) in members.iter().enumerate() {
+            let class = *known.entry(topics).or_insert_with(|| {
+                let members = BTreeSet::new();
+                classes.push(Class { topics, members });
+                classes.len() - 1
+            });
+            classes[class].members.insert((shares[place].len(), place));
+            class_of.push(class);
+        }
+        Self {
+            shares,
+            classes,
+            class_of,
+        }
+    }
+
+    fn classes_taking(&self, topic: TopicId) -> Vec<usize> {
+        let takes = |&class: &usize| self.classes[class].topics.contains(&topic);
+        (0..self.classes.len()).filter(takes).collect()
+    }
+
+    fn change(&mut self, member: usize, change: impl FnOnce(&mut Partitions) -> bool) {
+        let (class, share) = (
+            &mut self.classes[self.class_of[member]],
+            &mut self.shares[member],
+        );
+        class.members.remove(&(share.len(), member));
+        change(share);
+        class.members.insert((share.len(), member));
+    }
+
+    /// Moves partitions from the heaviest members down, and tells whether it moved any.
+    fn even_out(&mut self) -> bool {
+        let mut donors = BTreeSet::from_iter(self.shares.iter().map(Partitions::len).zip(0..));
+        let mut moved = false;
+        while let Some((load, donor)) = donors.pop_last() {
+            if let Some((receiver, id)) = self.best_move(donor) {
+                self.change(donor, |share| share.remove(&id));
+                self.change(receiver, |share| share.insert(id));
+                donors.insert((load - 1, donor));
+                let load = self.shares[receiver].len();
+                if donors.remove(&(load - 1, receiver)) {
+                    donors.insert((load, receiver));
+                }
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    /// The lightest member that would gain by one of the donor's partitions, and that partition.
+    fn best_move(&self, donor: usize) -> Option<(usize, PartitionId)> {
+        let share = &self.shares[donor];
+        let offer = |class: &Class| {
+            let lightest = Some(class.lightest()).filter(|(load, _)| load + 1 < share.len())?;
+            let id = share.iter().rfind(|id| class.topics.contains(&id.topic))?;
+            Some((lightest, *id))
+        };
+        let ((_, receiver), id) = self.classes.iter().filter_map(offer).min()?;
+        Some((receiver, id))
+    }
+}

@@ -1,0 +1,160 @@
+//! One member: what it wants, what it is meant to get, and how it gets there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_host::Instant;
+use skidway_records::PartitionId;
+
+use super::{Assignor, Partitions};
+use crate::{Client, Text};
+
+/// About what the trees spend on a member, on a name, and on a partition.
+const MEMBER_WEIGHT: usize = 1024;
+pub(super) const NAME_WEIGHT: usize = 32;
+const PARTITION_WEIGHT: usize = 48;
+
+/// What a member says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    /// Its name, if it is static.
+    pub instance: Option<Text>,
+    /// Its rack.
+    pub rack: Option<Text>,
+    /// Its program.
+    pub client: Client,
+    /// The topics that it subscribes to by name, in order.
+    pub topics: Arc<[Text]>,
+    /// Its regular expression; empty for none.
+    pub pattern: Text,
+    /// How long it may take to give up partitions.
+    pub rebalance_timeout: Duration,
+    /// The assignor that it would like.
+    pub assignor: Option<Assignor>,
+}
+
+impl Profile {
+    pub(super) fn weight(&self) -> usize {
+        let names = self.topics.iter().chain(&self.instance).chain(&self.rack);
+        let names: usize = names.map(|name| NAME_WEIGHT + name.len()).sum();
+        MEMBER_WEIGHT + names + self.client.weight() + self.pattern.len()
+    }
+
+    /// Whether an assignor would treat the two alike.
+    pub(super) fn wants_the_same_as(&self, other: &Self) -> bool {
+        (&self.topics, &self.pattern, self.assignor)
+            == (&other.topics, &other.pattern, other.assignor)
+    }
+}
+
+/// How far a member is from its target, numbered as in the records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Progress {
+    #[default]
+    Stable = 0,
+    /// It must give up partitions before it moves to the next epoch.
+    Revoking = 1,
+    /// Others still have partitions that are meant for it.
+    Waiting = 2,
+}
+
+/// The partitions that a member has, each with the epoch at which it got them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Holding {
+    pub(crate) epoch: i32,
+    pub(crate) previous_epoch: i32,
+    pub(crate) progress: Progress,
+    pub(crate) assigned: BTreeMap<PartitionId, i32>,
+    pub(crate) revoking: BTreeMap<PartitionId, i32>,
+}
+
+impl Holding {
+    pub(super) fn partitions(&self) -> impl Iterator<Item = &PartitionId> {
+        self.assigned.keys().chain(self.revoking.keys())
+    }
+
+    pub(super) fn has_reached(&self, target_epoch: i32) -> bool {
+        self.progress == Progress::Stable && self.epoch == target_epoch
+    }
+
+    /// Whether a heartbeat of `epoch` is from this member, perhaps after a reply that was lost.
+    pub(super) fn accepts(&self, epoch: i32, owned: Option<&Partitions>) -> bool {
+        let owns_no_more =
+            |owned: &Partitions| owned.iter().all(|id| self.assigned.contains_key(id));
+        epoch == self.epoch
+            || epoch < self.epoch && epoch == self.previous_epoch && owned.is_some_and(owns_no_more)
+    }
+
+    /// Whether the member has had `partition` without a break since `epoch`.
+    pub(super) fn has_had(&self, partition: PartitionId, epoch: i32) -> bool {
+        let since = (self.assigned.get(&partition)).or_else(|| self.revoking.get(&partition));
+        since.is_some_and(|&since| (since..=self.epoch).contains(&epoch))
+    }
+
+    /// The next step to `target`, if one can be taken: first give up, then take what is free.
+    pub(super) fn step(
+        &self,
+        target: &Partitions,
+        target_epoch: i32,
+        owned: Option<&Partitions>,
+        is_held: impl Fn(&PartitionId) -> bool,
+    ) -> Option<Self> {
+        let may_own = |id: &PartitionId| owned.is_none_or(|owned| owned.contains(id));
+        if self.has_reached(target_epoch) || self.revoking.keys().any(may_own) {
+            return None;
+        }
+        let (assigned, revoking): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            (self.assigned.clone().into_iter()).partition(|(id, _)| target.contains(id));
+        if revoking.keys().any(may_own) {
+            return Some(Self {
+                progress: Progress::Revoking,
+                assigned,
+                revoking,
+                ..*self
+            });
+        }
+        let mut next = Self {
+            epoch: target_epoch,
+            previous_epoch: match target_epoch == self.epoch {
+                true => self.previous_epoch,
+                false => self.epoch,
+            },
+            progress: Progress::Stable,
+            assigned,
+            revoking: BTreeMap::new(),
+        };
+        for id in target.iter().filter(|id| !self.assigned.contains_key(id)) {
+            if is_held(id) && !self.revoking.contains_key(id) {
+                next.progress = Progress::Waiting;
+            } else {
+                next.assigned.insert(*id, target_epoch);
+            }
+        }
+        (next != *self).then_some(next)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Member {
+    pub(super) profile: Profile,
+    pub(super) target: Partitions,
+    pub(super) holding: Holding,
+    pub(super) expires: Instant,
+    /// While it is revoking, by when it must have done.
+    pub(super) revoke_by: Instant,
+}
+
+impl Member {
+    pub(super) fn weight(&self) -> usize {
+        let held = self.holding.assigned.len() + self.holding.revoking.len();
+        self.profile.weight() + (self.target.len() + 2 * held) * PARTITION_WEIGHT
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        match self.holding.progress {
+            Progress::Revoking => self.expires.min(self.revoke_by),
+            Progress::Stable | Progress::Waiting => self.expires,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What members of a group in the consumer protocol say, and what they are told.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use skidway_protocol::ResponseError;
+
+use super::{Assignor, Partitions, Profile};
+use crate::config::names_fit;
+use crate::{Client, Config, MAX_NAME_BYTES, Text};
+
+/// The epoch with which a member joins.
+pub(super) const JOINING: i32 = 0;
+/// The epoch with which it leaves.
+pub(super) const LEAVING: i32 = -1;
+/// The epoch of a static member that has left and means to return.
+pub(super) const AWAY: i32 = -2;
+
+/// A member's heartbeat. What is `None` has not changed since its last.
+#[derive(Clone, Debug, Default)]
+pub struct Heartbeat<'a> {
+    /// Chosen by the member; or empty on joining, for the coordinator to choose.
+    pub member: &'a str,
+    /// Its epoch; 0 to join, -1 to leave, -2 for a static member to leave for a while.
+    pub epoch: i32,
+    /// A static member's name.
+    pub instance: Option<&'a str>,
+    /// Its rack.
+    pub rack: Option<&'a str>,
+    /// Its program.
+    pub client: Client,
+    /// How long it may take to give up partitions.
+    pub rebalance_timeout: Option<Duration>,
+    /// The topics that it subscribes to by name.
+    pub topics: Option<BTreeSet<Text>>,
+    /// It also subscribes to the topics that this matches. Empty for none.
+    pub pattern: Option<&'a str>,
+    /// The assignor that it would like.
+    pub assignor: Option<&'a str>,
+    /// The partitions that it has.
+    pub owned: Option<Partitions>,
+}
+
+impl Heartbeat<'_> {
+    /// Checks what can be checked without the group.
+    pub(crate) fn check(&self, config: &Config) -> Result<(), Refusal> {
+        let invalid = |why: &str| Err(Refusal::new(ResponseError::InvalidRequest, why));
+        let topics = self.topics.iter().flatten().map(|topic| &**topic);
+        let names = [self.member]
+            .into_iter()
+            .chain(self.instance)
+            .chain(self.rack);
+        let is_blank = |name: Option<&str>| name.is_some_and(|name| name.trim().is_empty());
+        if !names_fit(names.chain(topics)) {
+            return invalid(&format!("A name is longer than {MAX_NAME_BYTES} bytes."));
+        } else if is_blank(self.instance) || is_blank(self.rack) {
+            return invalid("The instance id and the rack may be null, but not empty.");
+        }
+        match self.epoch {
+            JOINING if self.rebalance_timeout.is_none() => {
+                return invalid("A member that joins must give its rebalance timeout.");
+            }
+            JOINING if !self.owned.as_ref().is_some_and(Partitions::is_empty) => {
+                return invalid("A member that joins must give an empty list of partitions.");
+            }
+            JOINING if self.topics.is_none() && self.pattern.is_none() => {
+                return invalid("A member that joins must give topics or a regular expression.");
+            }
+            JOINING => {}
+            _ if self.member.is_empty() => return invalid("The member id is empty."),
+            AWAY if self.instance.is_none() => return invalid("Epoch -2 needs an instance id."),
+            ..AWAY => return invalid("The member epoch is below -2."),
+            _ => {}
+        }
+        let offered = Vec::from_iter(config.assignors.iter().map(|it| it.name()));
+        if self.assignor.is_some_and(|name| !offered.contains(&name)) {
+            let why = format!("The assignor is not one of: {}.", offered.join(", "));
+            return Err(Refusal::new(ResponseError::UnsupportedAssignor, why));
+        }
+        Ok(())
+    }
+
+    /// Clients say everything again after an error, when they may have missed an assignment.
+    pub(super) fn says_everything(&self) -> bool {
+        self.rebalance_timeout.is_some()
+            && self.owned.is_some()
+            && (self.topics.is_some() || self.pattern.is_some())
+    }
+
+    /// The profile that this makes of `old`, if it is another.
+    pub(super) fn changes(&self, old: &Profile) -> Option<Profile> {
+        let text = |new: Option<&str>, old: &Option<Text>| new.map(Text::from).or(old.clone());
+        let mut new = Profile {
+            instance: text(self.instance, &old.instance),
+            rack: text(self.rack, &old.rack),
+            client: self.client.clone(),
+            topics: old.topics.clone(),
+            pattern: self.pattern.map_or(old.pattern.clone(), Text::from),
+            rebalance_timeout: self.rebalance_timeout.unwrap_or(old.rebalance_timeout),
+            assignor: self.assignor.map_or(old.assignor, Assignor::named),
+        };
+        if let Some(topics) = &self.topics {
+            new.topics = topics.iter().cloned().collect();
+        }
+        (new != *old).then_some(new)
+    }
+}
+
+/// The reply to a heartbeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// The member's id.
+    pub member: Text,
+    /// Its epoch from now on.
+    pub epoch: i32,
+    /// When to send the next heartbeat; zero once it has left.
+    pub interval: Duration,
+    /// The partitions that it is to have, unless it knows.
+    pub assignment: Option<Partitions>,
+}
+
+/// Why a heartbeat was refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Kafka's code.
+    pub error: ResponseError,
+    /// For people to read.
+    pub message: Option<String>,
+}
+
+impl Refusal {
+    /// A refusal that says `why`.
+    pub fn new(error: ResponseError, why: impl Into<String>) -> Self {
+        let message = Some(why.into());
+        Self { error, message }
+    }
+}
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        let message = None;
+        Self { error, message }
+    }
+}
+
+/// A group in the consumer protocol, as tools see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// Kafka's name for its state.
+    pub state: &'static str,
+    /// Rises when members, subscriptions or topics change.
+    pub epoch: i32,
+    /// The epoch for which targets were last computed.
+    pub target_epoch: i32,
+    /// The assignor in force.
+    pub assignor: Assignor,
+    /// Its members.
+    pub members: Vec<MemberView>,
+}
+
+/// A member as tools see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberView {
+    /// Its id.
+    pub id: Text,
+    /// Its epoch.
+    pub epoch: i32,
+    /// What it said of itself.
+    pub profile: Profile,
+    /// The partitions that it was told to have.
+    pub assigned: Partitions,
+    /// Those that it will have in the end.
+    pub target: Partitions,
+}

@@ -1,0 +1,119 @@
+//! The members of a group in the consumer protocol, as its records make them.
+
+use std::collections::BTreeMap;
+
+use skidway_protocol::ResponseError;
+use skidway_records::PartitionId;
+
+use super::member::Member;
+use super::{Holding, Partitions, Profile};
+use crate::Text;
+use crate::turn::Turn;
+
+/// Compaction can leave a member's records in any order, so any of them makes it.
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    by_id: BTreeMap<Text, Member>,
+    by_instance: BTreeMap<Text, Text>,
+    /// How many members have each partition: one, except part of the way through a compacted log.
+    holders: BTreeMap<PartitionId, u32>,
+    weight: usize,
+}
+
+impl Roster {
+    pub(super) fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// The part of the weight that members choose.
+    pub(super) fn profiles_weight(&self) -> usize {
+        self.by_id.values().map(|it| it.profile.weight()).sum()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Text, &Member)> {
+        self.by_id.iter()
+    }
+
+    pub(super) fn get(&self, id: &str) -> Result<(&Text, &Member), ResponseError> {
+        (self.by_id.get_key_value(id)).ok_or(ResponseError::UnknownMemberId)
+    }
+
+    pub(super) fn of_instance(&self, instance: &str) -> Result<(&Text, &Member), ResponseError> {
+        self.get((self.by_instance.get(instance)).ok_or(ResponseError::UnknownMemberId)?)
+    }
+
+    /// The member that a request names, unless a newer one has taken its instance.
+    pub(super) fn find(
+        &self,
+        id: &str,
+        instance: Option<&str>,
+    ) -> Result<(&Text, &Member), ResponseError> {
+        let found = instance.map_or_else(|| self.get(id), |it| self.of_instance(it))?;
+        ((**found.0 == *id).then_some(found)).ok_or(ResponseError::FencedInstanceId)
+    }
+
+    pub(super) fn is_held(&self, partition: &PartitionId) -> bool {
+        self.holders.contains_key(partition)
+    }
+
+    /// Starts the member's session anew.
+    pub(super) fn hear_from(&mut self, id: &str, turn: &mut Turn) {
+        if let Some(member) = self.by_id.get_mut(id) {
+            member.expires = turn.deadline(turn.config.consumer_session_timeout);
+        }
+    }
+
+    /// Starts the time that the member has to give up partitions.
+    pub(super) fn time_revocation(&mut self, id: &str, turn: &mut Turn) {
+        if let Some(member) = self.by_id.get_mut(id) {
+            member.revoke_by = turn.deadline(member.profile.rebalance_timeout);
+        }
+    }
+
+    fn edit<R>(&mut self, id: &Text, edit: impl FnOnce(&mut Member) -> R) -> R {
+        self.weight -= self.by_id.get(id).map_or(0, |it| id.len() + it.weight());
+        let member = self.by_id.entry(id.clone()).or_default();
+        let result = edit(member);
+        self.weight += id.len() + member.weight();
+        result
+    }
+
+    pub(super) fn set_profile(&mut self, id: &Text, profile: Profile) {
+        let instance = profile.instance.clone();
+        let old = self.edit(id, |it| std::mem::replace(&mut it.profile, profile));
+        if let Some(old) = old
+            .instance
+            .filter(|old| self.by_instance.get(old) == Some(id))
+        {
+            self.by_instance.remove(&old);
+        }
+        (self.by_instance).extend(instance.map(|instance| (instance, id.clone())));
+    }
+
+    pub(super) fn set_target(&mut self, id: &Text, target: Partitions) {
+        self.edit(id, |member| member.target = target);
+    }
+
+    pub(super) fn set_holding(&mut self, id: &Text, holding: Holding) {
+        for partition in holding.partitions() {
+            *self.holders.entry(*partition).or_default() += 1;
+        }
+        let old = self.edit(id, |it| std::mem::replace(&mut it.holding, holding));
+        for partition in old.partitions() {
+            match self.holders.get_mut(partition) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.holders.remove(partition)),
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: &Text) {
+        self.set_holding(id, Holding::default());
+        self.set_profile(id, Profile::default());
+        self.weight -= self.by_id.remove(id).map_or(0, |it| id.len() + it.weight());
+    }
+}

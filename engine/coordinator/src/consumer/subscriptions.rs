@@ -1,0 +1,118 @@
+//! What the members' subscriptions come to among the topics that exist.
+//!
+//! It follows from the records and the metadata, so it is worked out anew rather than recorded.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+
+use regex_lite::{Regex, RegexBuilder};
+use rustc_hash::FxHasher;
+use skidway_protocol::ResponseError;
+use skidway_records::TopicId;
+
+use super::member::NAME_WEIGHT;
+use super::roster::Roster;
+use super::{Profile, Refusal};
+use crate::{Text, Topic, Topics};
+
+/// Matching takes time in proportion to the compiled size, on a thread that serves partitions.
+const MAX_COMPILED_BYTES: usize = 128 << 10;
+const MAX_PATTERN_BYTES: usize = 4096;
+
+/// Compiles `pattern` to match whole names.
+pub(super) fn compile(pattern: &str) -> Result<Regex, Refusal> {
+    let refuse = |why: String| {
+        let why = format!("The regular expression is not valid: {why}.");
+        Refusal::new(ResponseError::InvalidRegularExpression, why)
+    };
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(refuse(format!("it is over {MAX_PATTERN_BYTES} bytes")));
+    }
+    let build = |text: &str| {
+        RegexBuilder::new(text)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()
+    };
+    // Alone first, since one such as `a)(b` would pass inside the brackets.
+    let whole = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
+    whole.map_err(|error| refuse(error.to_string()))
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Subscriptions {
+    /// The topics that each regular expression in use matches.
+    matches: BTreeMap<Text, BTreeSet<Text>>,
+    topics: BTreeMap<Text, Topic>,
+    hash: i64,
+    weight: usize,
+    /// Whether nothing has changed since they were worked out.
+    is_current: bool,
+}
+
+impl Subscriptions {
+    pub(super) fn on_members_changed(&mut self) {
+        self.is_current = false;
+    }
+
+    /// Takes note that the topics called `names` were created, deleted or resized.
+    pub(super) fn on_topics_changed(&mut self, names: &[Text]) {
+        self.is_current = false;
+        for (pattern, matches) in &mut self.matches {
+            matches.extend(matching(pattern, names));
+        }
+    }
+
+    pub(super) fn refresh(&mut self, roster: &Roster, topics: &dyn Topics) {
+        if std::mem::replace(&mut self.is_current, true) {
+            return;
+        }
+        let profiles = || roster.iter().map(|(_, member)| &member.profile);
+        let patterns = BTreeSet::from_iter(profiles().map(|it| &it.pattern));
+        self.matches.retain(|pattern, _| patterns.contains(pattern));
+        for pattern in patterns.into_iter().filter(|pattern| !pattern.is_empty()) {
+            let search = || matching(pattern, &topics.names());
+            let matches = self.matches.entry(pattern.clone()).or_insert_with(search);
+            matches.retain(|name| topics.named(name).is_some());
+        }
+        let named = profiles().flat_map(|profile| profile.topics.iter());
+        let names = BTreeSet::from_iter(named.chain(self.matches.values().flatten()));
+        let found = names.into_iter().filter_map(|name| topics.named(name));
+        self.topics = found.map(|topic| (topic.name.clone(), topic)).collect();
+
+        let mut hasher = FxHasher::default();
+        self.topics.hash(&mut hasher);
+        self.hash = hasher.finish() as i64;
+        let matched: usize = self.matches.values().map(BTreeSet::len).sum();
+        self.weight = (matched + 4 * self.topics.len()) * NAME_WEIGHT;
+    }
+
+    pub(super) fn hash(&self) -> i64 {
+        self.hash
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub(super) fn names(&self) -> BTreeSet<Text> {
+        self.topics.keys().cloned().collect()
+    }
+
+    pub(super) fn sizes(&self) -> BTreeMap<TopicId, i32> {
+        (self.topics.values().map(|it| (it.id, it.partitions))).collect()
+    }
+
+    pub(super) fn topics_of(&self, profile: &Profile) -> BTreeSet<TopicId> {
+        let matched = self.matches.get(&profile.pattern).into_iter().flatten();
+        let names = profile.topics.iter().chain(matched);
+        (names.filter_map(|name| Some(self.topics.get(name)?.id))).collect()
+    }
+}
+
+fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
+    let Ok(regex) = compile(pattern) else {
+        return BTreeSet::new();
+    };
+    let matching = names.iter().filter(|name| regex.is_match(name));
+    matching.cloned().collect()
+}

@@ -1,0 +1,331 @@
+//! The groups of one partition of `__consumer_offsets`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_host::{Budget, Charge, Instant};
+use skidway_protocol::ResponseError;
+use skidway_records::{CheckedBatch, Timestamp};
+
+use crate::classic::{Join, Sync};
+use crate::config::names_fit;
+use crate::consumer::{Heartbeat, Refusal, Standing};
+use crate::group::Group;
+use crate::output::Output;
+use crate::record::Record;
+use crate::turn::Turn;
+use crate::{
+    Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, RecordError,
+    Round, Text, Waiter,
+};
+
+/// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
+/// [`finish`](Self::finish).
+#[derive(Default)]
+pub struct Loader {
+    groups: BTreeMap<Text, Group>,
+}
+
+impl Loader {
+    /// Takes in the next record, whose timestamp is `time`.
+    pub fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        time: Timestamp,
+    ) -> Result<(), RecordError> {
+        if let Some((id, record)) = Record::decode(key, value)? {
+            let group = self.groups.entry(id.clone()).or_default();
+            group.replay(record, time);
+            if group.is_blank() {
+                self.groups.remove(&id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to coordinate. Groups are charged to `memory`, and those loaded may overdraw it.
+    /// `seed` must differ from run to run, since member ids come from it.
+    pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
+        let seat = |(id, group): (Text, Group)| (id.clone(), Seat::new(id, group));
+        let mut coordinator = Coordinator {
+            seats: self.groups.into_iter().map(seat).collect(),
+            alarms: BTreeSet::new(),
+            next_expiry: cx.now + config.retention_check_interval,
+            last_removal: Round::default(),
+            output: Output::default(),
+            rng: fastrand::Rng::with_seed(seed),
+            config,
+            memory,
+        };
+        coordinator.visit_all(cx, Group::resume);
+        coordinator
+    }
+}
+
+/// A group, and what the coordinator keeps track of for it.
+struct Seat {
+    id: Text,
+    group: Group,
+    wake_at: Instant,
+    last_write: Round,
+    /// The group's weight, and the charge for it.
+    charge: Option<(usize, Charge)>,
+}
+
+impl Seat {
+    fn new(id: Text, group: Group) -> Self {
+        Self {
+            id,
+            group,
+            wake_at: Instant::NEVER,
+            last_write: Round::default(),
+            charge: None,
+        }
+    }
+}
+
+/// The groups of one partition of `__consumer_offsets`. A [`Loader`] makes it.
+///
+/// A request takes effect at once, before its records are safe. So the driver appends what
+/// [`take_batches`](Self::take_batches) gives it, in order; holds back any reply about a group until
+/// that group's [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch
+/// is lost. After each call it also looks at [`take_answers`](Self::take_answers) and
+/// [`next_deadline`](Self::next_deadline).
+pub struct Coordinator {
+    seats: BTreeMap<Text, Seat>,
+    alarms: BTreeSet<(Instant, Text)>,
+    next_expiry: Instant,
+    /// The last write of any group that is gone.
+    last_removal: Round,
+    output: Output,
+    rng: fastrand::Rng,
+    config: Config,
+    memory: Budget,
+}
+
+impl Coordinator {
+    /// JoinGroup. The reply is an [`Answer`] to `waiter`.
+    pub fn join(&mut self, cx: Context, group: &str, join: Join, waiter: Waiter) {
+        let join = |group: &mut Group, turn: &mut Turn| group.join(join, waiter, turn);
+        let result = check_id(group).and_then(|()| self.visit(cx, group, join));
+        self.refuse_on(result, waiter);
+    }
+
+    /// SyncGroup. The reply is an [`Answer`] to `waiter`.
+    pub fn sync(&mut self, cx: Context, group: &str, sync: &Sync, waiter: Waiter) {
+        let sync = |group: &mut Group, turn: &mut Turn| group.sync(sync, waiter, turn);
+        let result = check_id(group).and_then(|()| self.visit(cx, group, sync));
+        self.refuse_on(result, waiter);
+    }
+
+    fn refuse_on(&mut self, result: Result<(), ResponseError>, waiter: Waiter) {
+        let refusal = result.err().map(|error| (waiter, Answer::Refused(error)));
+        self.output.answers.extend(refusal);
+    }
+
+    /// A classic member's Heartbeat. It writes nothing, and its reply need wait for nothing.
+    pub fn heartbeat(
+        &mut self,
+        cx: Context,
+        group: &str,
+        claim: Claim,
+    ) -> Result<(), ResponseError> {
+        check_id(group)?;
+        self.visit(cx, group, |group, turn| group.heartbeat(claim, turn))
+    }
+
+    /// LeaveGroup, with a result for each of `leaving`, whose generations don't matter.
+    pub fn leave(
+        &mut self,
+        cx: Context,
+        group: &str,
+        leaving: &[Claim],
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        check_id(group)?;
+        Ok(self.visit(cx, group, |group, turn| group.leave(leaving, turn)))
+    }
+
+    /// ConsumerGroupHeartbeat.
+    pub fn consumer_heartbeat(
+        &mut self,
+        cx: Context,
+        group: &str,
+        beat: &Heartbeat,
+    ) -> Result<Standing, Refusal> {
+        let invalid = |_| {
+            Refusal::new(
+                ResponseError::InvalidRequest,
+                "The group id is empty or too long.",
+            )
+        };
+        check_id(group.trim())
+            .and(check_id(group))
+            .map_err(invalid)?;
+        beat.check(&self.config)?;
+        self.visit(cx, group, |group, turn| {
+            group.consumer_heartbeat(beat, turn)
+        })
+    }
+
+    /// OffsetCommit, with a result for each offset. As in Kafka, the group's id may be empty.
+    pub fn commit(
+        &mut self,
+        cx: Context,
+        group: &str,
+        commit: &Commit,
+    ) -> Vec<Result<(), ResponseError>> {
+        match names_fit([group]) {
+            true => self.visit(cx, group, |group, turn| group.commit(commit, turn)),
+            false => vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()],
+        }
+    }
+
+    /// OffsetFetch. A group that doesn't exist has no offsets.
+    pub fn offsets(&self, group: &str, claim: Claim) -> Result<&Offsets, ResponseError> {
+        (self.seats.get(group)).map_or(Ok(Offsets::NONE), |seat| seat.group.offsets(claim))
+    }
+
+    /// OffsetDelete, with a result for each of `partitions`.
+    pub fn delete_offsets(
+        &mut self,
+        cx: Context,
+        group: &str,
+        partitions: &[(&str, i32)],
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        check_id(group)?;
+        self.visit(cx, group, |it, turn| it.delete_offsets(partitions, turn))
+    }
+
+    /// Deletes an empty group and its offsets.
+    pub fn delete(&mut self, cx: Context, group: &str) -> Result<(), ResponseError> {
+        self.visit(cx, group, Group::delete)
+    }
+
+    /// Every group, by id.
+    pub fn list(&self) -> impl ExactSizeIterator<Item = Listing> {
+        (self.seats.values()).map(|seat| seat.group.list(seat.id.clone()))
+    }
+
+    /// The group, if it exists.
+    pub fn describe(&self, group: &str) -> Option<Description> {
+        Some(self.seats.get(group)?.group.describe(&self.config))
+    }
+
+    /// To be called when topics were created, deleted or resized, with their `names` in order.
+    pub fn on_topics_changed(&mut self, cx: Context, names: &[Text]) {
+        self.visit_all(cx, |group, turn| group.on_topics_changed(names, turn));
+    }
+
+    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    pub fn next_deadline(&self) -> Instant {
+        match self.alarms.first() {
+            Some(&(alarm, _)) => alarm.min(self.next_expiry),
+            None if self.seats.is_empty() => Instant::NEVER,
+            None => self.next_expiry,
+        }
+    }
+
+    /// Ends the sessions, rebalances and offsets whose time is up.
+    pub fn on_deadline(&mut self, cx: Context) {
+        let due = self.alarms.iter().take_while(|(at, _)| *at <= cx.now);
+        for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
+            self.visit(cx, &id, |group, turn| {
+                turn.wake_at = Instant::NEVER;
+                group.on_deadline(turn);
+            });
+        }
+        if cx.now >= self.next_expiry {
+            self.next_expiry = cx.now + self.config.retention_check_interval;
+            self.visit_all(cx, Group::expire);
+        }
+    }
+
+    /// The bytes that [`take_batches`](Self::take_batches) would give.
+    pub fn backlog(&self) -> usize {
+        self.output.unwritten.size()
+    }
+
+    /// The records written since the last call, and the round that they make up.
+    pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
+        self.output.unwritten.take()
+    }
+
+    /// The round that must be committed before anyone is told anything of `group`.
+    pub fn last_write(&self, group: &str) -> Round {
+        (self.seats.get(group)).map_or(self.last_removal, |seat| seat.last_write)
+    }
+
+    /// The replies that have become due.
+    pub fn take_answers(&mut self) -> Vec<(Waiter, Answer)> {
+        std::mem::take(&mut self.output.answers)
+    }
+
+    /// What has happened since the last call.
+    pub fn take_counters(&mut self) -> Counters {
+        std::mem::take(&mut self.output.counters)
+    }
+
+    fn visit_all(&mut self, cx: Context, mut act: impl FnMut(&mut Group, &mut Turn)) {
+        for id in Vec::from_iter(self.seats.keys().cloned()) {
+            self.visit(cx, &id, &mut act);
+        }
+    }
+
+    /// Gives a group its turn. One that doesn't exist is blank, and one that ends up blank is gone.
+    fn visit<R>(
+        &mut self,
+        cx: Context,
+        id: &str,
+        act: impl FnOnce(&mut Group, &mut Turn) -> R,
+    ) -> R {
+        let seat = match self.seats.get_mut(id) {
+            Some(seat) => seat,
+            None => self.seats.entry(id.into()).or_insert_with_key(|id| Seat {
+                last_write: self.last_removal,
+                ..Seat::new(id.clone(), Group::default())
+            }),
+        };
+        let mut turn = Turn {
+            group: id,
+            now: cx.now,
+            wall: cx.wall,
+            topics: cx.topics,
+            config: &self.config,
+            memory: &self.memory,
+            rng: &mut self.rng,
+            output: &mut self.output,
+            wake_at: seat.wake_at,
+            last_write: seat.last_write,
+        };
+        let result = act(&mut seat.group, &mut turn);
+        let is_gone = seat.group.is_blank();
+        let wake_at = if is_gone {
+            Instant::NEVER
+        } else {
+            turn.wake_at
+        };
+        seat.last_write = turn.last_write;
+        self.output.unwritten.allow_cut();
+
+        if wake_at != seat.wake_at {
+            self.alarms.remove(&(seat.wake_at, seat.id.clone()));
+            seat.wake_at = wake_at;
+            if wake_at != Instant::NEVER {
+                self.alarms.insert((wake_at, seat.id.clone()));
+            }
+        }
+        let weight = id.len() + seat.group.weight();
+        if is_gone {
+            self.last_removal = self.last_removal.max(seat.last_write);
+            self.seats.remove(id);
+        } else if seat.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
+            seat.charge = Some((weight, self.memory.charge(weight)));
+        }
+        result
+    }
+}
+
+fn check_id(group: &str) -> Result<(), ResponseError> {
+    let is_valid = !group.is_empty() && names_fit([group]);
+    is_valid.then_some(()).ok_or(ResponseError::InvalidGroupId)
+}

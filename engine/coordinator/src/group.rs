@@ -1,0 +1,351 @@
+//! A group: its offsets, and its members in one protocol or the other.
+
+use std::collections::BTreeSet;
+
+use skidway_protocol::ResponseError;
+use skidway_records::Timestamp;
+
+use crate::classic::{self, ClassicGroup, Join, Sync};
+use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
+use crate::record::{ClassicRecord, Record};
+use crate::turn::Turn;
+use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
+
+/// About what a group takes with no members and no offsets.
+const GROUP_WEIGHT: usize = 1024;
+
+/// A line in the list of groups.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    /// The group's id.
+    pub id: Text,
+    /// Its protocol: `classic` or `consumer`.
+    pub kind: &'static str,
+    /// What its members are. Empty if it only holds offsets.
+    pub protocol_type: Text,
+    /// Kafka's name for its state.
+    pub state: &'static str,
+}
+
+/// A group as tools see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Description {
+    /// In the classic protocol, or with nothing but offsets.
+    Classic(classic::Description),
+    /// In the consumer protocol.
+    Consumer(consumer::Description),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    offsets: Offsets,
+    membership: Membership,
+}
+
+/// A group that only holds offsets is a blank classic one, as in Kafka.
+#[derive(Debug)]
+enum Membership {
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+impl Membership {
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.is_empty(),
+            Self::Consumer(group) => group.is_empty(),
+        }
+    }
+
+    /// Records the end of one that is empty.
+    fn erase(&mut self, turn: &mut Turn) {
+        match std::mem::take(self) {
+            Self::Classic(group) if group.is_blank() => {}
+            Self::Classic(_) => turn.write(&ClassicRecord(None)),
+            Self::Consumer(mut group) => group.erase(turn),
+        }
+    }
+
+    /// The topics that its members read, unless that is not known.
+    fn subscribed_topics(&mut self, turn: &Turn) -> Option<BTreeSet<Text>> {
+        match self {
+            Self::Classic(group) => group.subscribed_topics(),
+            Self::Consumer(group) => Some(group.subscribed_topics(turn.topics)),
+        }
+    }
+}
+
+impl Group {
+    /// Whether there is nothing to it, so that it does not exist.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.offsets.is_empty()
+            && matches!(&self.membership, Membership::Classic(it) if it.is_blank())
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        let members = match &self.membership {
+            Membership::Classic(group) => group.weight(),
+            Membership::Consumer(group) => group.weight(),
+        };
+        GROUP_WEIGHT + members + self.offsets.weight()
+    }
+
+    /// A tombstone of the protocol that the group has since left changes nothing.
+    pub(crate) fn replay(&mut self, record: Record, time: Timestamp) {
+        match (record, &mut self.membership) {
+            (Record::Offset(record), _) => self.offsets.apply(record),
+            (Record::Classic(ClassicRecord(None)), Membership::Consumer(_)) => {}
+            (Record::Classic(ClassicRecord(snapshot)), membership) => {
+                let group = snapshot.map(ClassicGroup::restore).unwrap_or_default();
+                *membership = Membership::Classic(group);
+            }
+            (Record::Consumer(record), Membership::Consumer(group)) => {
+                group.apply(record, time);
+                if group.is_blank() {
+                    self.membership = Membership::default();
+                }
+            }
+            (Record::Consumer(record), membership) => {
+                let mut group = ConsumerGroup::default();
+                group.apply(record, time);
+                if !group.is_blank() {
+                    *membership = Membership::Consumer(group);
+                }
+            }
+        }
+    }
+
+    /// Starts the clocks of a loaded group, and catches up with topics deleted meanwhile.
+    pub(crate) fn resume(&mut self, turn: &mut Turn) {
+        match &mut self.membership {
+            Membership::Classic(group) => group.resume(turn),
+            Membership::Consumer(group) => group.resume(turn),
+        }
+        self.forget_deleted_topics(turn);
+    }
+
+    pub(crate) fn on_deadline(&mut self, turn: &mut Turn) {
+        match &mut self.membership {
+            Membership::Classic(group) => group.on_deadline(turn),
+            Membership::Consumer(group) => group.on_deadline(turn),
+        }
+    }
+
+    /// `names` are in order.
+    pub(crate) fn on_topics_changed(&mut self, names: &[Text], turn: &mut Turn) {
+        if let Membership::Consumer(group) = &mut self.membership {
+            group.on_topics_changed(names);
+        }
+        if (self.offsets.topics()).any(|(name, _)| names.binary_search(name).is_ok()) {
+            self.forget_deleted_topics(turn);
+        }
+    }
+
+    fn forget_deleted_topics(&mut self, turn: &mut Turn) {
+        self.offsets.delete_if(turn, |name, committed, turn| {
+            let is_another = |topic: Topic| committed.topic_id.is_some_and(|id| id != topic.id);
+            turn.topics.named(name).is_none_or(is_another)
+        });
+    }
+
+    pub(crate) fn join(
+        &mut self,
+        join: Join,
+        waiter: Waiter,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        match &mut self.membership {
+            Membership::Classic(group) => group.join(join, waiter, turn),
+            Membership::Consumer(group) if group.is_empty() => {
+                let mut group = ClassicGroup::default();
+                group.join(join, waiter, turn)?;
+                self.membership.erase(turn);
+                self.membership = Membership::Classic(group);
+                Ok(())
+            }
+            Membership::Consumer(_) => Err(ResponseError::InconsistentGroupProtocol),
+        }
+    }
+
+    fn classic(&mut self) -> Result<&mut ClassicGroup, ResponseError> {
+        match &mut self.membership {
+            Membership::Classic(group) => Ok(group),
+            Membership::Consumer(_) => Err(ResponseError::UnknownMemberId),
+        }
+    }
+
+    pub(crate) fn sync(
+        &mut self,
+        sync: &Sync,
+        waiter: Waiter,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        self.classic()?.sync(sync, waiter, turn)
+    }
+
+    pub(crate) fn heartbeat(&mut self, claim: Claim, turn: &mut Turn) -> Result<(), ResponseError> {
+        self.classic()?.heartbeat(claim, turn)
+    }
+
+    pub(crate) fn leave(
+        &mut self,
+        leaving: &[Claim],
+        turn: &mut Turn,
+    ) -> Vec<Result<(), ResponseError>> {
+        match &mut self.membership {
+            Membership::Classic(group) => group.leave(leaving, turn),
+            Membership::Consumer(group) => group.leave(leaving, turn),
+        }
+    }
+
+    pub(crate) fn consumer_heartbeat(
+        &mut self,
+        beat: &Heartbeat,
+        turn: &mut Turn,
+    ) -> Result<Standing, Refusal> {
+        let not_found = |why| Err(Refusal::new(ResponseError::GroupIdNotFound, why));
+        match &mut self.membership {
+            Membership::Consumer(group) => {
+                let admitted = group.admit(beat, turn)?;
+                Ok(group.heartbeat(admitted, beat, turn))
+            }
+            Membership::Classic(group) if !group.is_empty() => {
+                not_found("The group has classic members. It can change protocol once it is empty.")
+            }
+            Membership::Classic(_) if beat.epoch != 0 => {
+                not_found("There is no such group in the consumer protocol.")
+            }
+            Membership::Classic(_) => {
+                let mut group = ConsumerGroup::default();
+                let admitted = group.admit(beat, turn)?;
+                self.membership.erase(turn);
+                let standing = group.heartbeat(admitted, beat, turn);
+                self.membership = Membership::Consumer(group);
+                Ok(standing)
+            }
+        }
+    }
+
+    /// One result for each offset.
+    pub(crate) fn commit(
+        &mut self,
+        commit: &Commit,
+        turn: &mut Turn,
+    ) -> Vec<Result<(), ResponseError>> {
+        let admitted = (self.admit_commit(commit, turn))
+            .and_then(|()| self.offsets.check_room(commit.offsets.iter(), turn));
+        let commit_one = |new: &NewOffset| {
+            let topic = find_partition(new.topic, new.partition, turn)?;
+            admitted?;
+            if new.metadata.len() > turn.config.offset_metadata_max_bytes {
+                return Err(ResponseError::OffsetMetadataTooLarge);
+            }
+            self.offsets.commit(topic, new, commit.retention, turn);
+            Ok(())
+        };
+        commit.offsets.iter().map(commit_one).collect()
+    }
+
+    fn admit_commit(&mut self, commit: &Commit, turn: &mut Turn) -> Result<(), ResponseError> {
+        if commit.claim.generation >= 0 && self.is_blank() {
+            return Err(match commit.knows_epochs {
+                true => ResponseError::GroupIdNotFound,
+                false => ResponseError::IllegalGeneration,
+            });
+        }
+        match &mut self.membership {
+            Membership::Classic(group) => group.admit_commit(commit.claim, turn),
+            Membership::Consumer(group) => group.admit_commit(commit, turn),
+        }
+    }
+
+    pub(crate) fn offsets(&self, claim: Claim) -> Result<&Offsets, ResponseError> {
+        if let Membership::Consumer(group) = &self.membership {
+            group.admit_fetch(claim)?;
+        }
+        Ok(&self.offsets)
+    }
+
+    pub(crate) fn delete_offsets(
+        &mut self,
+        partitions: &[(&str, i32)],
+        turn: &mut Turn,
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        if self.is_blank() {
+            return Err(ResponseError::GroupIdNotFound);
+        } else if matches!(&self.membership, Membership::Classic(group) if group.is_foreign()) {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        let subscribed = self.membership.subscribed_topics(turn);
+        let delete = |&(name, partition): &(&str, i32)| {
+            let topic = find_partition(name, partition, turn)?;
+            if subscribed.as_ref().is_none_or(|it| it.contains(name)) {
+                return Err(ResponseError::GroupSubscribedToTopic);
+            }
+            if self.offsets.get(name, partition).is_some() {
+                self.offsets.delete(topic.name, partition, turn);
+            }
+            Ok(())
+        };
+        Ok(partitions.iter().map(delete).collect())
+    }
+
+    pub(crate) fn delete(&mut self, turn: &mut Turn) -> Result<(), ResponseError> {
+        if self.is_blank() {
+            return Err(ResponseError::GroupIdNotFound);
+        } else if !self.membership.is_empty() {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        self.offsets.delete_if(turn, |_, _, _| true);
+        self.membership.erase(turn);
+        Ok(())
+    }
+
+    /// Deletes offsets that nobody has used for their retention, and the group if that leaves nothing.
+    pub(crate) fn expire(&mut self, turn: &mut Turn) {
+        let Some(subscribed) = self.membership.subscribed_topics(turn) else {
+            return;
+        };
+        let (empty_since, expects_members) = match &self.membership {
+            Membership::Classic(group) => (group.empty_since(), group.expects_members()),
+            Membership::Consumer(group) => (group.empty_since(), false),
+        };
+        self.offsets.delete_if(turn, |topic, committed, turn| {
+            !subscribed.contains(topic) && committed.has_expired(empty_since, turn)
+        });
+        if self.offsets.is_empty() && self.membership.is_empty() && !expects_members {
+            self.membership.erase(turn);
+        }
+    }
+
+    pub(crate) fn list(&self, id: Text) -> Listing {
+        let (kind, protocol_type, state) = match &self.membership {
+            Membership::Classic(it) => ("classic", it.protocol_type().clone(), it.state()),
+            Membership::Consumer(it) => ("consumer", "consumer".into(), it.state()),
+        };
+        Listing {
+            id,
+            kind,
+            protocol_type,
+            state,
+        }
+    }
+
+    pub(crate) fn describe(&self, config: &Config) -> Description {
+        match &self.membership {
+            Membership::Classic(group) => Description::Classic(group.describe()),
+            Membership::Consumer(group) => Description::Consumer(group.describe(config)),
+        }
+    }
+}
+
+fn find_partition(topic: &str, partition: i32, turn: &Turn) -> Result<Topic, ResponseError> {
+    let topic = turn.topics.named(topic).filter(|it| it.has(partition));
+    topic.ok_or(ResponseError::UnknownTopicOrPartition)
+}

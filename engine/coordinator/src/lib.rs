@@ -1,0 +1,23 @@
+//! The rules of consumer groups: membership in both of Kafka's protocols, and committed offsets.
+//!
+//! Read [`Coordinator`] first. It holds the groups of one partition of `__consumer_offsets` and does
+//! no I/O: requests and the time go in; replies, and batches in Kafka's record format, come out.
+
+pub mod classic;
+mod config;
+pub mod consumer;
+mod context;
+mod coordinator;
+mod group;
+mod offsets;
+mod output;
+mod record;
+mod turn;
+
+pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
+pub use context::{Claim, Client, Context, Text, Topic, Topics};
+pub use coordinator::{Coordinator, Loader};
+pub use group::{Description, Listing};
+pub use offsets::{Commit, Committed, NewOffset, Offsets};
+pub use output::{Answer, Counters, Round, Waiter};
+pub use record::RecordError;

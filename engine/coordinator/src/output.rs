@@ -1,0 +1,91 @@
+//! What the rules leave for their driver: batches to append, and replies that had to wait.
+
+use skidway_protocol::ResponseError;
+use skidway_records::{BatchBuilder, CheckedBatch, Timestamp};
+
+use crate::classic::{Joined, Synced};
+use crate::record::Encode;
+
+/// A batch that has reached this size is closed at the next point where that is safe.
+const FULL_BATCH: usize = 256 << 10;
+
+/// Numbers the takings of [`Coordinator::take_batches`](crate::Coordinator::take_batches). What
+/// was loaded is round 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Round(u64);
+
+/// The driver's number for a request whose reply may have to wait. Each gets one [`Answer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Waiter(pub usize);
+
+/// The reply to a [`Waiter`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The member is in a generation.
+    Joined(Joined),
+    /// It is to join again with this member id.
+    MemberIdRequired(crate::Text),
+    /// It has its assignment.
+    Synced(Synced),
+    /// The request failed.
+    Refused(ResponseError),
+}
+
+/// What has happened since they were last taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Offsets committed, one a partition.
+    pub offsets_committed: usize,
+    /// New assignments, in either protocol.
+    pub rebalances: usize,
+    /// Members removed for missing a deadline.
+    pub members_expired: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) unwritten: Unwritten,
+    pub(crate) answers: Vec<(Waiter, Answer)>,
+    pub(crate) counters: Counters,
+}
+
+/// Records that the driver has yet to take.
+#[derive(Default)]
+pub(crate) struct Unwritten {
+    closed: Vec<CheckedBatch>,
+    open: Option<BatchBuilder>,
+    taken: Round,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl Unwritten {
+    /// Adds a record, and returns the round that will carry it.
+    pub(crate) fn push(&mut self, group: &str, record: &impl Encode, wall: Timestamp) -> Round {
+        self.key.clear();
+        self.value.clear();
+        record.encode(group, &mut self.key, &mut self.value);
+        let value = Some(&self.value[..]).filter(|value| !value.is_empty());
+        (self.open.get_or_insert_default()).push(wall, Some(&self.key), value, &[]);
+        Round(self.taken.0 + 1)
+    }
+
+    /// Marks a point at which a crash may cut the log: only a batch survives whole or not at all.
+    pub(crate) fn allow_cut(&mut self) {
+        if let Some(full) = self.open.take_if(|open| open.size() >= FULL_BATCH) {
+            self.closed.push(full.finish());
+            self.value = Vec::new();
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        let closed: usize = self.closed.iter().map(|batch| batch.bytes().len()).sum();
+        closed + self.open.as_ref().map_or(0, BatchBuilder::size)
+    }
+
+    pub(crate) fn take(&mut self) -> (Round, Vec<CheckedBatch>) {
+        (self.closed).extend(self.open.take().map(BatchBuilder::finish));
+        self.taken.0 += 1;
+        (self.taken, std::mem::take(&mut self.closed))
+    }
+}

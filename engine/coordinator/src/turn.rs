@@ -1,0 +1,73 @@
+//! One group's turn: what its rules may look at, and where their effects go.
+
+use std::time::Duration;
+
+use skidway_host::{Budget, Instant};
+use skidway_records::Timestamp;
+use uuid::Uuid;
+
+use crate::output::Output;
+use crate::record::Encode;
+use crate::{Answer, Config, Round, Text, Topics, Waiter};
+
+pub(crate) struct Turn<'a> {
+    pub(crate) group: &'a str,
+    pub(crate) now: Instant,
+    pub(crate) wall: Timestamp,
+    pub(crate) topics: &'a dyn Topics,
+    pub(crate) config: &'a Config,
+    pub(crate) memory: &'a Budget,
+    pub(crate) rng: &'a mut fastrand::Rng,
+    pub(crate) output: &'a mut Output,
+    /// No deadline of the group is earlier. Most move later before they come, which costs nothing.
+    pub(crate) wake_at: Instant,
+    /// The round that carries the group's latest record.
+    pub(crate) last_write: Round,
+}
+
+impl Turn<'_> {
+    pub(crate) fn write(&mut self, record: &impl Encode) {
+        self.last_write = self.output.unwritten.push(self.group, record, self.wall);
+    }
+
+    pub(crate) fn answer(&mut self, waiter: Waiter, answer: Answer) {
+        self.output.answers.push((waiter, answer));
+    }
+
+    /// A deadline `timeout` from now, for which the group will be woken.
+    pub(crate) fn deadline(&mut self, timeout: Duration) -> Instant {
+        let deadline = self.now + timeout;
+        self.wake_at = self.wake_at.min(deadline);
+        deadline
+    }
+
+    /// Whether `deadline` has come. If not, the group will be woken for it.
+    pub(crate) fn is_due(&mut self, deadline: Instant) -> bool {
+        if deadline > self.now {
+            self.wake_at = self.wake_at.min(deadline);
+        }
+        deadline <= self.now
+    }
+
+    /// Whether there is memory for a new member or offset. A quarter is kept for those that exist,
+    /// so that a flood of new groups doesn't stop the old ones.
+    pub(crate) fn has_room_for_new(&self, bytes: usize) -> bool {
+        bytes + self.memory.limit() / 4 <= self.memory.available()
+    }
+
+    /// Whether there is memory for something of `old` bytes to have `new`.
+    pub(crate) fn has_room_to_grow(&self, old: usize, new: usize) -> bool {
+        new.saturating_sub(old) <= self.memory.available()
+    }
+
+    pub(crate) fn random_id(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid()
+    }
+
+    /// A member id that begins with as much of `name` as fits.
+    pub(crate) fn member_id(&mut self, name: &str) -> Text {
+        let room = crate::MAX_NAME_BYTES - uuid::fmt::Hyphenated::LENGTH - 1;
+        let prefix = &name[..name.floor_char_boundary(room)];
+        format!("{prefix}-{}", self.random_id()).into()
+    }
+}
