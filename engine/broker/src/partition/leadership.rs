@@ -148,6 +148,12 @@ impl Leadership {
         self.nudge_followers();
     }
 
+    /// The first offset that a connected follower is yet to be sent.
+    pub(super) fn least_sent(&self) -> Option<Offset> {
+        let streams = self.streams.borrow();
+        streams.iter().filter_map(|it| it.next_offset()).min()
+    }
+
     /// The lowest start of any replica that could take over.
     pub(crate) fn low_watermark(&self, partition: &Partition) -> Offset {
         let streams = self.streams.borrow();

@@ -292,9 +292,13 @@ impl Partition {
         if self.found_disk_full.take() {
             self.resign(shard);
         }
-        match self.leadership() {
-            Ok(leadership) => leadership.review(shard, self, now),
-            Err(_) => self.report_log_if_asked(shard),
+        let leadership = self.leadership().ok();
+        // A follower that misses a tombstone must start again, and might otherwise never finish.
+        let unsent = leadership.as_ref().and_then(|it| it.least_sent());
+        self.log.keep_tombstones_from(unsent);
+        match leadership {
+            Some(leadership) => leadership.review(shard, self, now),
+            None => self.report_log_if_asked(shard),
         }
     }
 

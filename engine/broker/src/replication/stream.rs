@@ -93,6 +93,14 @@ impl Stream {
         self.start.get()
     }
 
+    /// The next offset to be sent, once the logs have been compared.
+    pub(crate) fn next_offset(&self) -> Option<Offset> {
+        match self.phase.get() {
+            Phase::Flowing(cursor) | Phase::InLane(cursor) => Some(cursor.next),
+            _ => None,
+        }
+    }
+
     /// Has the link look at it, if it may have something to send.
     pub(crate) fn nudge(self: &Rc<Self>) {
         let waits = matches!(

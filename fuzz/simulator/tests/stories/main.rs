@@ -10,6 +10,7 @@ mod no_majority;
 mod producing;
 mod promises;
 mod seeds;
+mod tombstones;
 mod zero_copy;
 
 use skidway_records::{BatchBuilder, Timestamp};

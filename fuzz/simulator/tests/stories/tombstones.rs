@@ -1,0 +1,61 @@
+//! A replica that was away for longer than a tombstone lives.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use skidway_records::{BatchBuilder, Codecs, Timestamp};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+
+use crate::ORDERS;
+
+fn put(cluster: &Cluster, key: &str, value: Option<&[u8]>) {
+    let client = cluster.client();
+    let now = Timestamp(client.host().clock.unix_millis());
+    let mut batch = BatchBuilder::new();
+    batch.push(now, Some(key.as_bytes()), value, &[]);
+    let batch = batch.finish();
+    let sent = client.produce(cluster.leader_of(ORDERS), ORDERS, &batch, Acks::All);
+    cluster.sim().block_on(sent).unwrap();
+}
+
+/// Seals the segment that holds what came before, so that it can be compacted.
+fn roll(cluster: &Cluster) {
+    for _ in 0..2 {
+        put(cluster, "filler", Some(&[0; 20_000]));
+    }
+}
+
+fn keys_at(cluster: &Cluster, node: NodeId) -> BTreeSet<String> {
+    let (mut keys, mut codecs) = (BTreeSet::new(), Codecs::default());
+    for batch in cluster.log_at(node, ORDERS).unwrap().batches {
+        let records = batch.records(&mut codecs).unwrap();
+        let key = |key| String::from_utf8_lossy(key).into_owned();
+        keys.extend(records.map(|record| key(record.unwrap().key.unwrap())));
+    }
+    keys
+}
+
+#[test]
+fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
+    let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("log.cleaner.backoff.ms", 200);
+    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
+    let orders = NewTopic::named("orders")
+        .config("cleanup.policy", "compact")
+        .config("delete.retention.ms", 1000)
+        .config("min.cleanable.dirty.ratio", 0.01);
+    cluster.create_topic(orders).unwrap();
+    put(&cluster, "kept", Some(b"paid"));
+    put(&cluster, "deleted", Some(b"paid"));
+
+    let away = cluster.partition(ORDERS).replicas[2];
+    cluster.shut_down(away);
+    put(&cluster, "deleted", None);
+    roll(&cluster);
+    cluster.run_for(Duration::from_secs(10));
+    let remaining = BTreeSet::from(["filler", "kept"].map(String::from));
+    assert_eq!(keys_at(&cluster, cluster.leader_of(ORDERS)), remaining);
+
+    cluster.restart(away);
+    cluster.settle();
+    assert_eq!(keys_at(&cluster, away), remaining);
+}
