@@ -74,7 +74,7 @@ impl TopicPlan {
             min_isr: one_of(rng, &[1, 2, 2, 2, 2, 3]).clamp(fewest, replicas),
             write_caching: one_in(rng, 3),
             retention,
-            compact: false,
+            compact: one_in(rng, 4),
             passing: false,
             other_configs: other_configs
                 .into_iter()
@@ -91,6 +91,11 @@ impl TopicPlan {
             .config("write.caching", self.write_caching);
         for (name, value) in &self.other_configs {
             topic = topic.config(name, value);
+        }
+        match (self.compact, self.retention) {
+            (true, Some(_)) => topic = topic.config("cleanup.policy", "compact,delete"),
+            (true, None) => topic = topic.config("cleanup.policy", "compact"),
+            (false, _) => {}
         }
         match self.retention {
             Some(Retention::Time(time)) => topic.config("retention.ms", time.as_millis()),
@@ -181,6 +186,15 @@ impl Plan {
             (
                 "log.flush.offset.checkpoint.interval.ms",
                 pick(&[300, 2000, 60_000]),
+            ),
+            ("log.cleaner.backoff.ms", pick(&[200, 1000])),
+            (
+                "log.cleaner.delete.retention.ms",
+                pick(&[100, 1000, 86_400_000]),
+            ),
+            (
+                "log.cleaner.max.compaction.lag.ms",
+                pick(&[500, 86_400_000]),
             ),
             ("log.retention.check.interval.ms", pick(&[300, 1000])),
             (
