@@ -50,6 +50,8 @@ fn revise_under(
     };
     change(&mut revision);
     if let Some(partition) = revision.finish(old) {
+        let topic = image.topic(id.topic).map_or("", |topic| &topic.name);
+        tracing::debug!("{topic}-{} becomes {partition:?}", id.index);
         let partition = Arc::new(partition);
         draft.push(MetadataRecord::PartitionSet { id, partition });
     }

@@ -25,7 +25,7 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
             4 => ("admin: preferred elections", elect(&mut actor).await),
             _ => ("admin: reassignments", reassign(&mut actor).await),
         };
-        tracing::debug!(actor.name, ?result, "{name}");
+        tracing::debug!("{name}: {result:?}");
         match result {
             Ok(()) => actor.stage.count(name, 1),
             Err(error) => {

@@ -237,9 +237,9 @@ impl Consumer {
         partition: PartitionId,
         error: ResponseError,
     ) -> Result<(), Violation> {
-        tracing::debug!(self.actor.name, ?partition, %node, ?error, "fetch refused");
         let history = self.actor.stage.history.borrow();
         let (topic, name) = (&history.topics[&partition.topic], history.name(partition));
+        tracing::debug!("{} got {error:?} for {name} from node {node}", self.actor.name);
         let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
         let from_leader = cursor.follower.take().is_none();
         if error != ResponseError::OffsetOutOfRange {
@@ -267,6 +267,15 @@ impl Consumer {
         partition: PartitionId,
         data: PartitionData,
     ) -> Result<(), Violation> {
+        tracing::debug!(
+            "{} fetched {} bytes of {} at {} from node {node}: high watermark {}, read from {}",
+            self.actor.name,
+            data.records.as_ref().map_or(0, |records| records.len()),
+            self.actor.stage.history.borrow().name(partition),
+            self.cursors[&partition].position,
+            data.high_watermark,
+            data.preferred_read_replica.0
+        );
         if let Some(follower) = NodeId::from_wire(data.preferred_read_replica.0) {
             self.cursors
                 .entry(partition)

@@ -211,7 +211,12 @@ impl Producer {
         result: Result<(NodeId, Offset), ResponseError>,
         sent: Time,
     ) -> Result<(), Violation> {
-        tracing::debug!(self.actor.name, ?partition, place, ?result, "produced");
+        tracing::debug!(
+            "{} sent records {:?} to {}: {result:?}",
+            self.actor.name,
+            self.lanes[&partition].batches[place].records,
+            self.actor.stage.history.borrow().name(partition)
+        );
         let (node, base) = match result {
             Ok(acknowledged) => acknowledged,
             Err(error) => return self.note_refusal(partition, place, error),
