@@ -12,6 +12,10 @@ use clap::Parser;
 use skidway_simulator::{Counts, Report, Size, run};
 use tracing::Level;
 
+/// A run makes millions of small allocations, on which the system's allocator spends a quarter of it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs whole Skidway clusters from seeds, under faults, and checks what their clients saw.
 #[derive(Parser)]
 #[command(version)]

@@ -177,6 +177,7 @@ fn obey(shard: Rc<Shard>, feed: FeedId, orders: Vec<(Order, Bytes)>) -> impl Fut
     let owner = Rc::clone(&shard);
     shard.gate.admit(&shard, move || {
         for (order, batches) in orders {
+            tracing::trace!(leader = %feed.node, ?order);
             let partition = owner.topics.here(order.partition);
             if !partition.is_ok_and(|partition| partition.obey(&owner, feed, order, batches)) {
                 Feeds::report(&owner, feed, reply(order, State::Refused));

@@ -132,6 +132,7 @@ impl Link {
     async fn hear_reports(&self, shard: &Shard, wire: &Wire) -> Result<Infallible, Broken> {
         loop {
             for report in Report::decode_all(&wire.receive().await?.header)? {
+                tracing::trace!(follower = %self.follower, ?report);
                 let stream = self
                     .streams
                     .borrow()

@@ -71,6 +71,9 @@ struct Cursor {
 
 impl Consumer {
     async fn read_to_the_end(&mut self) -> Result<(), Violation> {
+        // A poll lasts as long as its slowest fetch, and most brokers now have nothing to say.
+        self.template.max_wait_ms = 10;
+        self.template.max_bytes = 1 << 20;
         for partition in self.actor.partitions(|topic| !topic.passing) {
             let mut end = self.list_offset(partition, LATEST).await;
             while end.is_none() || self.cursors.get(&partition).map(|it| it.position) < end {
