@@ -192,3 +192,38 @@ fn a_new_voter_counts_even_if_all_lose_power_before_anything_else_changes() {
     [2, 4].into_iter().for_each(|id| cluster.start(id));
     assert_eq!(cluster.note(4, "after"), Ok(0));
 }
+
+#[test]
+fn growing_and_shrinking_survive_losing_power_at_any_moment() {
+    for seed in 0..30 {
+        let mut cluster = Cluster::new(seed, &[1]);
+        let mut random = cluster.sim.rng();
+        let mut strike = |cluster: &mut Cluster, steps: usize| {
+            (0..random.usize(..steps)).for_each(|_| _ = cluster.sim.step());
+            let victims: Vec<_> = (1..=3).filter(|_| random.bool()).collect();
+            victims.iter().for_each(|&id| cluster.lose_power(id));
+            victims.iter().for_each(|&id| cluster.start(id));
+        };
+        cluster.start(1);
+        cluster.fill(1, 3);
+        cluster.crash(1);
+        cluster.voters = vec![1, 2, 3];
+        (1..=3).for_each(|id| cluster.start(id));
+        strike(&mut cluster, 1200);
+        cluster.wait_for_voters(&[1, 2, 3]);
+        cluster.settle();
+
+        let (leader, node) = (cluster.leader(), cluster.node(cluster.follower()).clone());
+        let directory = directory(&cluster, leader, leader);
+        node.host.clone().spawn(async move {
+            let removal = node
+                .control
+                .remove_voter(NodeId(leader), directory, node.deadline());
+            removal.await.ok();
+        });
+        strike(&mut cluster, 150);
+        cluster.settle();
+        assert_eq!(cluster.note(3, "after"), Ok(3), "seed {seed}");
+        cluster.assert_none_refused();
+    }
+}
