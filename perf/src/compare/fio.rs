@@ -10,7 +10,8 @@ use super::{Options, Tier};
 use crate::report::{Report, Subject, round};
 use crate::system::{Child, Cpus, disk, interrupt};
 
-/// Writes as the bulk workload does: as many files, writes as large and as many in flight.
+/// Writes as well as a broker could under the bulk workload: to as many files, with all that a
+/// partition has in flight joined into one write, from huge pages.
 pub(super) fn measure(options: &Options, cpus: &Cpus, report: &mut Report) -> Result<()> {
     for &tier in &options.tiers {
         let case = tier.case(BULK.name);
@@ -29,8 +30,10 @@ fn run(tier: Tier, options: &Options, cpus: &Cpus) -> Result<f64> {
     let directory = tempfile::tempdir_in(&options.dir)?;
     disk::sync(directory.path())?;
     let limit = options.limit();
-    let least = BULK.partitions as u64 * BULK.shape.batch_bytes();
+    let write = BULK.shape.batch_bytes() * options.in_flight as u64;
+    let least = BULK.partitions as u64 * write;
     let mut fio = Command::new("fio");
+    fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
     fio.current_dir(&directory).stdout(Stdio::null());
     fio.args([
         "--output-format=json",
@@ -45,11 +48,8 @@ fn run(tier: Tier, options: &Options, cpus: &Cpus) -> Result<f64> {
         "--fallocate=native",
     ]);
     fio.arg(format!("--nrfiles={}", BULK.partitions));
-    fio.arg(format!("--bs={}", BULK.shape.batch_bytes()));
-    fio.arg(format!(
-        "--iodepth={}",
-        BULK.shape.producers * options.in_flight
-    ));
+    fio.arg(format!("--bs={write}"));
+    fio.arg(format!("--iodepth={}", BULK.partitions));
     fio.arg(format!("--size={}", limit.bytes.max(least)));
     fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
     if tier == Tier::Flushed {
