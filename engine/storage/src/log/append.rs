@@ -151,8 +151,7 @@ impl Log {
             self.roll(state);
         }
         let State { contents, tail, .. } = state;
-        let largest_chunk = store.config.chunk_bytes;
-        let allocated = tail.push(contents.active(), header, body, &store.cache, largest_chunk);
+        let allocated = tail.push(contents.active(), header, body, store);
         let producers = contents.producers.len();
         contents.push(header, now, store.config.index_interval_bytes);
         if contents.producers.len() > producers {

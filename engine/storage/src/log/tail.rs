@@ -7,13 +7,14 @@ use bytes::Bytes;
 use skidway_host::Charge;
 use skidway_records::{BatchHeader, Offset};
 
+use crate::Store;
 use crate::contents::Segment;
 use crate::run::Run;
 use crate::store::Cache;
 
-/// No log's chunk takes more than this fraction of the dirty memory that is left, so that many
-/// partitions get small chunks.
-const SHARE: usize = 64;
+/// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
+/// memory. So many partitions get small chunks, and little memory waits unused.
+const FILLING: usize = 32 << 20;
 
 struct Held {
     run: Run,
@@ -34,10 +35,9 @@ impl Tail {
         segment: &Segment,
         header: &BatchHeader,
         body: &[u8],
-        cache: &Cache,
-        largest_chunk: usize,
+        store: &Store,
     ) -> bool {
-        let size = header.size();
+        let (size, cache) = (header.size(), &store.cache);
         let fits = |held: &&mut Held| held.run.segment == segment.base && held.run.room() >= size;
         if let Some(held) = self.0.back_mut().filter(fits) {
             if !held.dirty {
@@ -47,9 +47,8 @@ impl Tail {
             return false;
         }
         let doubled = self.0.back().map_or(0, |held| 2 * held.run.capacity());
-        let wanted = doubled
-            .min(largest_chunk)
-            .min(cache.dirty.available() / SHARE);
+        let share = FILLING.min(cache.dirty.limit() / 8) / store.drain.busy_logs();
+        let wanted = doubled.min(share).min(store.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let room = (wanted - wanted % size).max(size);
         let mut run = Run::with_room(segment.base, segment.end, room, &cache.memory);

@@ -17,6 +17,8 @@ const OVERHEAD: u64 = 64;
 pub(crate) struct Drain {
     /// The logs that differ from their saved snapshots.
     changed: RefCell<Vec<Weak<Log>>>,
+    /// How many the last drain had.
+    last_width: Cell<usize>,
     /// When the first of them was noticed.
     since: Cell<Option<Instant>>,
     /// The bytes appended since the last drain began.
@@ -30,6 +32,15 @@ pub(crate) struct Drain {
 impl Drain {
     pub(crate) fn add(&self, log: Weak<Log>) {
         self.changed.borrow_mut().push(log);
+    }
+
+    /// About how many logs are being appended to.
+    pub(crate) fn busy_logs(&self) -> usize {
+        self.changed
+            .borrow()
+            .len()
+            .max(self.last_width.get())
+            .max(1)
     }
 
     /// Counts an append, and starts a drain if memory or the time of a recovery call for one.
@@ -78,6 +89,7 @@ impl Drain {
             self.since.set(None);
             self.bytes.set(0);
             let changed = self.changed.take();
+            self.last_width.set(changed.len());
             let logs: Vec<_> = changed.iter().filter_map(Weak::upgrade).collect();
             drain(store, &logs).await;
             self.finished.set(self.begun.get());
