@@ -69,6 +69,12 @@ pub enum SettingsError {
     /// A broker with no quorum to join.
     #[error("a node that is only a broker needs a quorum to join: give --voters")]
     NoVoters,
+    /// A node that would found a cluster of its own, when it was meant to join one.
+    #[error(
+        "controller.quorum.bootstrap.servers does not give the controllers' ids: list them as \
+         ID@HOST:PORT in controller.quorum.voters or --voters"
+    )]
+    VotersWithoutIds,
     /// A node that peers couldn't call.
     #[error(
         "node {0} is not in --voters, so it has no address for its peers: give --peer-listen, \

@@ -126,7 +126,12 @@ impl Settings {
 
     fn check_roles(&self) -> Result<(), SettingsError> {
         let id = self.node_id.0;
+        let is_local = |text: &str| text.parse().is_ok_and(|it: Address| it.is_loopback());
+        let bootstrap = self.layers.fixed.get("controller.quorum.bootstrap.servers");
+        let names_others =
+            bootstrap.is_some_and(|it| !it.trim().is_empty() && !is_local(it.trim()));
         match (self.voters.is_empty(), self.own_voter().is_some()) {
+            (true, _) if names_others => Err(SettingsError::VotersWithoutIds),
             (true, _) if !self.roles.controller => Err(SettingsError::NoVoters),
             (false, true) if !self.roles.controller => Err(SettingsError::VoterNotController(id)),
             (false, false) if self.peer_listen.is_none() => Err(SettingsError::NoPeerAddress(id)),

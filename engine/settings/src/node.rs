@@ -181,6 +181,9 @@ catalogue! {
         _ = list("controller.listener.names");
         /// The protocol of each of the `listeners`, which must be `PLAINTEXT`.
         _ = list("listener.security.protocol.map");
+        /// Cannot take the place of `controller.quorum.voters`, which has the ids. Without that, it
+        /// may name only one loopback address, as in Kafka's sample file.
+        _ = list("controller.quorum.bootstrap.servers");
         /// Has no effect: a replica never moves between directories.
         _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
     }

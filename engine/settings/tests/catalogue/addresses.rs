@@ -88,3 +88,16 @@ fn a_listener_that_should_be_protected_is_never_opened_in_the_clear() {
         assert!(refused, "{line}");
     }
 }
+
+#[test]
+fn a_node_that_was_meant_to_join_a_quorum_does_not_found_its_own() {
+    let servers = |list| format!("controller.quorum.bootstrap.servers={list}");
+    for list in ["a:9093", "localhost:9093,localhost:9094"] {
+        assert_eq!(node(&servers(list)), Err(SettingsError::VotersWithoutIds));
+    }
+    node(&servers("localhost:9093")).unwrap();
+    node(&servers(
+        "a:9093 listen=b:1 controller.quorum.voters=1@a:9093",
+    ))
+    .unwrap();
+}
