@@ -13,6 +13,7 @@ mod footprint;
 mod http;
 mod load;
 mod node;
+mod settings;
 mod start_up;
 
 use std::thread;

@@ -1,0 +1,76 @@
+//! Settings that are given at the start reach what they govern.
+
+use anyhow::ensure;
+use skidway_perf::client::Connection;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::ApiVersionsRequest;
+
+use crate::client::{batch_of, records_in};
+use crate::eventually;
+use crate::node::Node;
+
+fn node_with(settings: &[&str]) -> Node {
+    let set = |node: Node, setting| node.with("--set", setting);
+    settings.iter().fold(Node::new(), set).started()
+}
+
+/// Writes twenty records of 1,000 bytes.
+fn fill(node: &Node) {
+    let mut client = node.client();
+    client.create(1, 1, &[]);
+    for _ in 0..20 {
+        client.produce(0, &batch_of(&[7; 1000]).finish());
+    }
+}
+
+#[test]
+fn an_idle_connection_is_closed() {
+    let node = node_with(&["connections.max.idle.ms=500"]);
+    let mut connection = Connection::open(node.address()).unwrap();
+    assert_eq!(connection.receive_frame().unwrap(), None);
+    let mut connection = Connection::open(node.address()).unwrap();
+    connection.call(3, &ApiVersionsRequest::default()).unwrap();
+}
+
+#[test]
+fn batches_requests_and_fetches_keep_to_their_limits() {
+    let node = node_with(&[
+        "message.max.bytes=2000",
+        "socket.request.max.bytes=4000",
+        "fetch.max.bytes=3500",
+    ]);
+    fill(&node);
+    let mut client = node.client();
+    let mut produce = |size| client.try_produce(0, &batch_of(&vec![7; size]).finish());
+    let too_large = ResponseError::MessageTooLarge.code();
+    assert_eq!(produce(3000).unwrap().error_code, too_large);
+    assert!(produce(5000).is_err(), "the connection stayed open");
+    assert_eq!(
+        records_in(client.fetch(0, 0).unwrap().records.unwrap()).len(),
+        3
+    );
+}
+
+#[test]
+fn retention_deletes_segments_and_keeps_the_end_offset() {
+    for (limit, starts) in [
+        ("log.retention.bytes=8000", 8..=12),
+        ("log.retention.ms=1", 20..=20),
+    ] {
+        let often = "log.retention.check.interval.ms=100";
+        let mut node = node_with(&[limit, often, "internal.log.segment.bytes=4500"]);
+        fill(&node);
+        let mut client = node.client();
+        eventually(|| {
+            let start = client.fetch(0, 20)?.log_start_offset;
+            ensure!(
+                starts.contains(&start),
+                "{limit}: the log starts at {start}"
+            );
+            Ok(())
+        });
+        node.kill();
+        node.start();
+        assert_eq!(client.produce(0, &batch_of(b"next").finish()), 20);
+    }
+}
