@@ -1,0 +1,223 @@
+//! The classic protocol.
+
+use skidway_coordinator::classic::{Join, Protocol};
+use skidway_coordinator::{Answer, Claim, MAX_GROUP_BYTES, MAX_NAME_BYTES};
+use skidway_protocol::ResponseError::*;
+
+use crate::bench::*;
+
+#[test]
+fn only_the_leader_sees_the_members_and_each_gets_its_part() {
+    let mut bench = Bench::new();
+    let [leader, follower] = bench.pair([None, None]);
+    assert_eq!((leader.members.len(), follower.members.len()), (2, 0));
+    assert_eq!((follower.generation, &follower.leader), (2, &leader.member));
+    let again = bench.sync(&follower, &[]);
+    assert_eq!(bench.assignment(again).unwrap(), "right");
+}
+
+#[test]
+fn a_rebalance_waits_for_a_member_that_was_given_an_id_but_only_for_its_session() {
+    let mut bench = Bench::new();
+    let asked = bench.join(Join {
+        takes_id_first: true,
+        ..join("")
+    });
+    assert!(
+        matches!(bench.answer(asked), Some(Answer::MemberIdRequired(id)) if id.starts_with("app-"))
+    );
+    let other = bench.join(join(""));
+    bench.pass(SESSION - SECOND);
+    assert_eq!(bench.answer(other), None);
+    bench.pass(SECOND);
+    assert_eq!(bench.joined(other).unwrap().members.len(), 1);
+}
+
+#[test]
+fn heartbeats_and_commits_follow_the_phase() {
+    let mut bench = Bench::new();
+    let [leader, follower] = bench.pair([None, None]);
+    let rejoined = bench.join(join(&leader.member));
+    assert_eq!(bench.heartbeat(claim(&follower)), Err(RebalanceInProgress));
+    assert_eq!(bench.commit(claim(&follower), "a", 0, 5), Ok(()));
+
+    let next = bench.join_now(join(&follower.member)).unwrap();
+    assert_eq!(bench.heartbeat(claim(&next)), Ok(()));
+    assert_eq!(
+        bench.commit(claim(&next), "a", 0, 6),
+        Err(RebalanceInProgress)
+    );
+
+    let leader = bench.joined(rejoined).unwrap();
+    bench.sync(&leader, &[]);
+    assert_eq!(
+        bench.commit(claim(&follower), "a", 0, 7),
+        Err(IllegalGeneration)
+    );
+    assert_eq!(
+        bench.commit(Claim::OUTSIDER, "a", 0, 8),
+        Err(UnknownMemberId)
+    );
+    assert_eq!(bench.offset("a", 0), Some(5));
+}
+
+#[test]
+fn a_member_that_leaves_or_expires_during_a_rebalance_releases_the_others() {
+    for leaves in [true, false] {
+        let mut bench = Bench::new();
+        let [leader, follower] = bench.pair([None, None]);
+        let waiting = bench.join(join(&leader.member));
+        match leaves {
+            true => bench.leave(claim(&follower)).unwrap(),
+            false => bench.pass(SESSION),
+        }
+        assert_eq!(bench.joined(waiting).unwrap().members.len(), 1);
+    }
+}
+
+#[test]
+fn a_member_that_only_sends_heartbeats_is_left_out_at_the_rebalance_timeout() {
+    let mut bench = Bench::new();
+    let [leader, follower] = bench.pair([None, None]);
+    let changed = Join {
+        protocols: vec![protocol("range", "b")],
+        ..join(&follower.member)
+    };
+    let waiting = bench.join(changed);
+    for _ in 0..REBALANCE.as_secs() {
+        assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+        bench.pass(SECOND);
+    }
+    assert_eq!(bench.joined(waiting).unwrap().leader, follower.member);
+    assert_eq!(bench.heartbeat(claim(&leader)), Err(UnknownMemberId));
+}
+
+#[test]
+fn a_leader_that_never_assigns_is_removed() {
+    let mut bench = Bench::new();
+    let [leader, follower] = bench.pair([None, None]);
+    let leader = bench.join(join(&leader.member));
+    let follower = bench.join_now(join(&follower.member)).unwrap();
+    let (leader, waiting) = (bench.joined(leader).unwrap(), bench.sync(&follower, &[]));
+    for _ in 0..REBALANCE.as_secs() {
+        bench.heartbeat(claim(&leader)).unwrap();
+        bench.pass(SECOND);
+    }
+    assert_eq!(bench.assignment(waiting), Err(RebalanceInProgress));
+    assert_eq!(
+        bench.join_now(join(&follower.member)).unwrap().leader,
+        follower.member
+    );
+}
+
+#[test]
+fn a_static_member_returns_without_a_rebalance_and_its_old_id_is_fenced() {
+    for can_skip_assignment in [true, false] {
+        let mut bench = Bench::new();
+        let [old, follower] = bench.pair([Some("one"), Some("two")]);
+        let instance = Some("one");
+        let new = bench
+            .join_now(Join {
+                instance,
+                can_skip_assignment,
+                ..join("")
+            })
+            .unwrap();
+        assert_eq!(
+            (new.generation, new.skip_assignment),
+            (2, can_skip_assignment)
+        );
+        assert_eq!(new.leader == new.member, can_skip_assignment);
+
+        bench.fail_over();
+        let synced = bench.sync(&new, &[]);
+        assert_eq!(bench.assignment(synced).unwrap(), "left");
+        assert_eq!(bench.heartbeat(claim(&follower)), Ok(()));
+        assert_eq!(
+            bench.heartbeat(Claim {
+                instance,
+                ..claim(&old)
+            }),
+            Err(FencedInstanceId)
+        );
+    }
+}
+
+#[test]
+fn a_stable_group_survives_its_coordinator_and_its_sessions_start_anew() {
+    let mut bench = Bench::new();
+    let [leader, follower] = bench.pair([None, None]);
+    bench.pass(SESSION - SECOND);
+    bench.fail_over();
+    bench.pass(SESSION - SECOND);
+    assert_eq!(bench.heartbeat(claim(&leader)), Ok(()));
+    bench.pass(SECOND);
+    assert_eq!(bench.heartbeat(claim(&follower)), Err(UnknownMemberId));
+    assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+}
+
+#[test]
+fn members_vote_among_the_protocols_that_all_support() {
+    let mut bench = Bench::with(1 << 20, |config| config.initial_rebalance_delay = SECOND);
+    let mut join_with = |names: &[&str]| {
+        let protocols = names.iter().map(|name| protocol(name, "a")).collect();
+        bench.join(Join {
+            protocols,
+            ..join("")
+        })
+    };
+    let first = join_with(&["rare", "range", "sticky", "range"]);
+    join_with(&["rare", "sticky", "range"]);
+    join_with(&["sticky", "range"]);
+    let odd = join_with(&["rare"]);
+    bench.pass(SECOND);
+    assert_eq!(&*bench.joined(first).unwrap().protocol, "sticky");
+    assert_eq!(bench.joined(odd), Err(InconsistentGroupProtocol));
+}
+
+#[test]
+fn a_refused_join_changes_nothing() {
+    let mut bench = Bench::with(1 << 30, |config| config.classic_max_size = 2);
+    let [leader, _] = bench.pair([None, None]);
+    let long = "x".repeat(MAX_NAME_BYTES + 1);
+    let huge = Protocol {
+        metadata: vec![0; MAX_GROUP_BYTES].into(),
+        ..protocol("range", "a")
+    };
+    let before = (bench.rules.describe(GROUP), bench.log().len());
+    for (request, error) in [
+        (join(""), GroupMaxSizeReached),
+        (join("stranger"), UnknownMemberId),
+        (
+            Join {
+                session_timeout: RETENTION,
+                ..join("")
+            },
+            InvalidSessionTimeout,
+        ),
+        (
+            Join {
+                protocol_type: "connect",
+                ..join("")
+            },
+            InconsistentGroupProtocol,
+        ),
+        (
+            Join {
+                instance: Some(&long),
+                ..join("")
+            },
+            InvalidRequest,
+        ),
+        (
+            Join {
+                protocols: vec![huge],
+                ..join(&leader.member)
+            },
+            GroupMaxSizeReached,
+        ),
+    ] {
+        assert_eq!(bench.join_now(request), Err(error));
+        assert_eq!((bench.rules.describe(GROUP), bench.log().len()), before);
+    }
+}

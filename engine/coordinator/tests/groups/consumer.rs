@@ -1,0 +1,247 @@
+//! The consumer protocol.
+
+use skidway_coordinator::consumer::{Heartbeat, Partitions};
+use skidway_coordinator::{Claim, Description};
+use skidway_protocol::ResponseError::*;
+
+use crate::bench::*;
+
+/// "x" has all of "a" at epoch 2, and has just been told to give half of it up to "y".
+fn handover() -> Bench {
+    let mut bench = Bench::new();
+    assert_eq!(
+        bench.beat(enter("x")).unwrap().assignment,
+        Some(bench.partitions("a", 0..4))
+    );
+    assert_eq!(
+        bench.beat(enter("y")).unwrap().assignment,
+        Some(Partitions::new())
+    );
+    let told = bench.beat(beat("x", 2)).unwrap();
+    assert_eq!(
+        (told.epoch, told.assignment),
+        (2, Some(bench.partitions("a", 0..2)))
+    );
+    bench
+}
+
+#[test]
+fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_failover() {
+    let mut bench = handover();
+    bench.fail_over();
+    assert_eq!(bench.beat(beat("y", 3)).unwrap().assignment, None);
+    assert_eq!(bench.state(), "Reconciling");
+    assert_eq!(
+        bench
+            .beat(owning("x", 2, bench.partitions("a", 0..2)))
+            .unwrap()
+            .epoch,
+        3
+    );
+    assert_eq!(
+        bench.beat(beat("y", 3)).unwrap().assignment,
+        Some(bench.partitions("a", 2..4))
+    );
+    assert_eq!(bench.state(), "Stable");
+}
+
+#[test]
+fn a_member_that_will_not_let_go_is_removed_at_its_rebalance_timeout() {
+    let mut bench = handover();
+    for _ in 0..REBALANCE.as_secs() {
+        bench.beat(beat("x", 2)).unwrap();
+        bench.beat(beat("y", 3)).unwrap();
+        bench.pass(SECOND);
+    }
+    assert_eq!(bench.beat(beat("x", 2)), Err(UnknownMemberId));
+    assert_eq!(
+        bench.beat(beat("y", 3)).unwrap().assignment,
+        Some(bench.partitions("a", 0..4))
+    );
+}
+
+#[test]
+fn a_member_an_epoch_behind_may_go_on_only_with_what_it_still_has() {
+    let mut bench = handover();
+    let kept = bench.partitions("a", 0..2);
+    bench.beat(owning("x", 2, kept.clone())).unwrap();
+    assert_eq!(bench.commit(at("x", 2), "a", 1, 5), Ok(()));
+    assert_eq!(bench.commit(at("x", 2), "a", 2, 5), Err(StaleMemberEpoch));
+    assert_eq!(bench.commit(at("x", 4), "a", 1, 5), Err(StaleMemberEpoch));
+    assert_eq!(
+        bench.beat(owning("x", 2, bench.partitions("a", 0..3))),
+        Err(FencedMemberEpoch)
+    );
+    assert_eq!(bench.beat(owning("x", 2, kept)).unwrap().epoch, 3);
+}
+
+#[test]
+fn a_pattern_follows_topics_as_they_come_grow_and_go() {
+    let mut bench = Bench::new();
+    let joined = bench.beat(Heartbeat {
+        topics: None,
+        pattern: Some("log|log-.*"),
+        ..enter("x")
+    });
+    let mut epoch = joined.unwrap().epoch;
+    bench.set_topic("catalog", 1);
+    bench.set_topic("logs", 1);
+    for size in [1, 3, 0] {
+        bench.set_topic("log-eu", size);
+        let standing = bench.beat(owning("x", epoch, Partitions::new())).unwrap();
+        assert_eq!(standing.assignment.unwrap().len(), size as usize);
+        epoch = standing.epoch;
+    }
+}
+
+#[test]
+fn a_new_coordinator_notices_partitions_added_while_there_was_none() {
+    let mut bench = Bench::new();
+    bench.beat(enter("x")).unwrap();
+    bench.fail_over();
+    assert_eq!(bench.beat(beat("x", 2)).unwrap().epoch, 2);
+    bench.world.set("a", 5);
+    bench.fail_over();
+    assert_eq!(
+        bench.beat(beat("x", 2)).unwrap().assignment,
+        Some(bench.partitions("a", 0..5))
+    );
+}
+
+#[test]
+fn range_splits_topics_of_one_size_alike() {
+    let mut bench = Bench::new();
+    bench.set_topic("b", 4);
+    for member in ["z", "x", "y"] {
+        let topics = Some(["a".into(), "b".into()].into());
+        bench
+            .beat(Heartbeat {
+                topics,
+                assignor: Some("range"),
+                ..enter(member)
+            })
+            .unwrap();
+    }
+    let Some(Description::Consumer(group)) = bench.rules.describe(GROUP) else {
+        panic!()
+    };
+    let both = |run: std::ops::Range<i32>| {
+        &bench.partitions("a", run.clone()) | &bench.partitions("b", run)
+    };
+    let targets = Vec::from_iter(group.members.into_iter().map(|member| member.target));
+    assert_eq!(targets, [0..2, 2..3, 3..4].map(both));
+}
+
+#[test]
+fn a_static_member_that_steps_away_keeps_its_partitions_for_a_session() {
+    let (mut bench, instance) = (Bench::new(), Some("one"));
+    let first = bench
+        .beat(Heartbeat {
+            instance,
+            ..enter("old")
+        })
+        .unwrap();
+    assert_eq!(
+        bench.beat(Heartbeat {
+            instance,
+            ..enter("new")
+        }),
+        Err(UnreleasedInstanceId)
+    );
+    bench
+        .beat(Heartbeat {
+            instance,
+            ..beat("old", -2)
+        })
+        .unwrap();
+    let second = bench
+        .beat(Heartbeat {
+            instance,
+            ..enter("new")
+        })
+        .unwrap();
+    assert_eq!(
+        (second.epoch, second.assignment),
+        (first.epoch, first.assignment)
+    );
+    assert_eq!(
+        bench.beat(Heartbeat {
+            instance,
+            ..beat("old", 2)
+        }),
+        Err(FencedInstanceId)
+    );
+    bench
+        .beat(Heartbeat {
+            instance,
+            ..beat("new", -2)
+        })
+        .unwrap();
+    bench.pass(SESSION);
+    assert_eq!(bench.state(), "Empty");
+}
+
+#[test]
+fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
+    let mut bench = Bench::new();
+    let members = bench.pair([None, None]);
+    bench.commit(claim(&members[0]), "a", 0, 5).unwrap();
+    assert_eq!(bench.beat(enter("x")), Err(GroupIdNotFound));
+    members
+        .iter()
+        .for_each(|member| bench.leave(claim(member)).unwrap());
+
+    bench.beat(enter("x")).unwrap();
+    assert_eq!(bench.join_now(join("")), Err(InconsistentGroupProtocol));
+    assert_eq!(
+        bench.commit(Claim::OUTSIDER, "a", 0, 6),
+        Err(UnknownMemberId)
+    );
+    bench.beat(beat("x", -1)).unwrap();
+
+    let joined = bench.join_now(join("")).unwrap();
+    bench.sync(&joined, &[]);
+    bench.fail_over();
+    assert_eq!(
+        (bench.heartbeat(claim(&joined)), bench.offset("a", 0)),
+        (Ok(()), Some(5))
+    );
+}
+
+#[test]
+fn a_refused_heartbeat_changes_nothing() {
+    let mut bench = Bench::with(1 << 20, |config| config.consumer_max_size = 1);
+    bench.beat(enter("x")).unwrap();
+    let before = (bench.rules.describe(GROUP), bench.log().len());
+    let with_pattern = |pattern| Heartbeat {
+        pattern: Some(pattern),
+        ..beat("x", 2)
+    };
+    let many = Some((0..50_000).map(|n| n.to_string().into()).collect());
+    for (request, error) in [
+        (enter("y"), GroupMaxSizeReached),
+        (
+            Heartbeat {
+                topics: many,
+                ..beat("x", 2)
+            },
+            GroupMaxSizeReached,
+        ),
+        (beat("x", 3), FencedMemberEpoch),
+        (beat("y", 2), UnknownMemberId),
+        (beat("x", 0), InvalidRequest),
+        (beat("x", -2), InvalidRequest),
+        (
+            Heartbeat {
+                assignor: Some("best"),
+                ..beat("x", 2)
+            },
+            UnsupportedAssignor,
+        ),
+        (with_pattern("a)(b"), InvalidRegularExpression),
+        (with_pattern("(a{1000}){1000}"), InvalidRegularExpression),
+    ] {
+        assert_eq!(bench.beat(request), Err(error));
+        assert_eq!((bench.rules.describe(GROUP), bench.log().len()), before);
+    }
+}

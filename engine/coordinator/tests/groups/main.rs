@@ -1,0 +1,8 @@
+//! Stories and seeded properties of the coordinator, told through its public API.
+
+mod bench;
+mod classic;
+mod consumer;
+mod offsets;
+mod properties;
+mod records;
