@@ -104,7 +104,9 @@ pub fn create_topic(
                 InvalidPartitions
                     .because("Number of partitions was set to an invalid non-positive value.")
             })?;
-            let stated = replicas.or(settings.default_replication_factor);
+            // A default of 1 is common, and is not meant for the brokers' own topics.
+            let default = settings.default_replication_factor;
+            let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
             let automatic = image.brokers().count().clamp(1, AUTOMATIC_REPLICAS);
             let replicas = stated.unwrap_or(automatic);
             (
@@ -136,6 +138,8 @@ pub fn add_partitions(
         .and_then(|it| it.checked_sub(present))
     {
         Some(0) => Err(format!("Topic already has {present} partition(s).")),
+        // Groups go by a hash modulo this number, and would be looked for where they are not.
+        Some(_) if topic.is_internal() => Err(format!("The partitions of {name} are fixed.")),
         Some(more) => Ok(more),
         None => Err(format!(
             "The topic {name} currently has {present} partition(s); {total} would not be an increase."
