@@ -63,6 +63,10 @@ checks! {
     Retention = "retention",
     /// Every replica of a compacted topic has each key's last value, and no deleted key.
     LastValue = "last-value",
+    /// A partition has one owner in a generation of its group, and no former owner can commit.
+    OneOwner = "one-owner",
+    /// A group's offset is its last acknowledged commit or a later one, and never a refused one.
+    CommittedOffsets = "committed-offsets",
     /// Clients get only errors that they can handle.
     KnownErrors = "known-errors",
     /// A node ends only when it is told to, or when its disk has failed it.

@@ -210,6 +210,13 @@ impl Plan {
                 (!one_in(rng, 4)).to_string(),
             ),
         ];
+        let group_settings = [
+            ("offsets.topic.num.partitions", 2),
+            ("offsets.commit.timeout.ms", session),
+            ("group.min.session.timeout.ms", session),
+            ("group.consumer.session.timeout.ms", 2 * session),
+        ];
+        settings.extend(group_settings.map(|(name, value)| (name, value.to_string())));
         if rng.bool() {
             let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
             settings.push(("replica.selector.class", selector.into()));

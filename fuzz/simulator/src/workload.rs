@@ -7,6 +7,7 @@ mod actor;
 mod admin;
 mod consumer;
 mod fetch_session;
+mod groups;
 mod lane;
 mod offsets;
 mod producer;
@@ -50,5 +51,8 @@ pub(crate) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
     }
     if !one_in(rng, 3) {
         stage.spawn("admin", Role::Writer, rng, admin::run);
+    }
+    if one_in(rng, 3) {
+        groups::start(stage, rng);
     }
 }

@@ -4,6 +4,7 @@ mod administering;
 mod catching_up;
 mod damage;
 mod fetching;
+mod groups;
 mod growth;
 mod healing;
 mod no_majority;

@@ -1,0 +1,171 @@
+//! A client's link to its group's coordinator.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use skidway_protocol::ResponseError::{self, *};
+use skidway_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use skidway_protocol::messages::{
+    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetCommitResponse,
+};
+use skidway_protocol::{ApiRequest, StrBytes};
+use skidway_records::NodeId;
+
+use super::GROUP;
+use super::ledger::{Ledger, Slot};
+use crate::check::require;
+use crate::client::topic_name;
+use crate::plan::{one_in, one_of};
+use crate::workload::Actor;
+use crate::{Check, ClientError, Violation};
+
+/// What came of a request, unless it broke a promise.
+pub(super) type Attempt<T> = Result<Result<T, ClientError>, Violation>;
+
+pub(super) fn group_id(name: &'static str) -> GroupId {
+    GroupId(name.into())
+}
+
+/// A member's own idea of its place. The default is an outsider's.
+#[derive(Clone, Default)]
+pub(super) struct Membership {
+    pub(super) id: StrBytes,
+    pub(super) generation: Option<i32>,
+    pub(super) slots: Vec<Slot>,
+}
+
+pub(super) struct Link {
+    pub(super) actor: Actor,
+    pub(super) ledger: Rc<RefCell<Ledger>>,
+    /// The brokers' session timeout, which the group's own timeouts go by.
+    pub(super) session: Duration,
+    /// Its name, if it is a static member.
+    pub(super) instance: Option<StrBytes>,
+    coordinator: Option<NodeId>,
+}
+
+impl Link {
+    pub(super) fn new(mut actor: Actor, ledger: Rc<RefCell<Ledger>>) -> Self {
+        Self {
+            instance: one_in(&mut actor.rng, 3).then(|| actor.name.clone().into()),
+            session: actor.stage.plan.session,
+            coordinator: None,
+            actor,
+            ledger,
+        }
+    }
+
+    /// Sends a request to the coordinator. Its error must be about finding that, or be `expected`.
+    pub(super) async fn call<R: ApiRequest>(
+        &mut self,
+        version: i16,
+        request: &R,
+        code: fn(&R::Response) -> i16,
+        expected: &[ResponseError],
+    ) -> Attempt<R::Response> {
+        let node = self.find_coordinator().await;
+        let outcome = async {
+            let reply = self.actor.client.call(node?, version, request).await?;
+            ClientError::check(code(&reply), None).map(|()| reply)
+        };
+        let outcome = outcome.await;
+        match outcome.as_ref().map_err(ClientError::code) {
+            Ok(_) => {}
+            Err(
+                None | Some(NotCoordinator | CoordinatorNotAvailable | CoordinatorLoadInProgress),
+            ) => {
+                self.coordinator = None;
+                self.actor.think(self.session / 8).await;
+            }
+            Err(Some(error)) => require!(
+                Check::KnownErrors,
+                expected.contains(&error),
+                "request {} got {error:?}",
+                R::KEY
+            ),
+        }
+        Ok(outcome)
+    }
+
+    async fn find_coordinator(&mut self) -> Result<NodeId, ClientError> {
+        if let Some(node) = self.coordinator {
+            return Ok(node);
+        }
+        let request = FindCoordinatorRequest::default().with_key(GROUP.into());
+        let node = self.actor.any_broker();
+        let reply = self.actor.client.call(node, 3, &request).await?;
+        ClientError::check(reply.error_code, None)?;
+        Ok(*self.coordinator.insert(NodeId(reply.node_id.0)))
+    }
+
+    pub(super) async fn send_commit(
+        &mut self,
+        group: &'static str,
+        member: &Membership,
+        slot: Slot,
+        offset: usize,
+    ) -> Attempt<()> {
+        let (name, id) = self.ledger.borrow().partitions[slot].clone();
+        let partition = OffsetCommitRequestPartition::default()
+            .with_partition_index(id.index)
+            .with_committed_offset(offset as i64);
+        let topic = OffsetCommitRequestTopic::default().with_name(topic_name(&name));
+        let request = OffsetCommitRequest::default()
+            .with_group_id(group_id(group))
+            .with_member_id(member.id.clone())
+            .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1))
+            .with_topics(vec![topic.with_partitions(vec![partition])]);
+        let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
+        let expected = [
+            UnknownMemberId,
+            IllegalGeneration,
+            RebalanceInProgress,
+            StaleMemberEpoch,
+        ];
+        Ok(self.call(9, &request, code, &expected).await?.map(drop))
+    }
+
+    /// Notes the partitions that the member has been given.
+    pub(super) fn own(&self, member: &Membership) -> Result<(), Violation> {
+        let (mut ledger, generation) = (self.ledger.borrow_mut(), member.generation.unwrap_or(-1));
+        (self.actor.stage).count("check: partition owners verified", member.slots.len());
+        (member.slots.iter()).try_for_each(|&slot| ledger.grant(slot, generation, &self.actor.name))
+    }
+
+    /// Commits for one of the member's partitions. It tells whether that worked, or there is none.
+    pub(super) async fn commit(&mut self, member: &Membership) -> Result<bool, Violation> {
+        let Some(generation) = member.generation.filter(|_| !member.slots.is_empty()) else {
+            return Ok(true);
+        };
+        let slot = one_of(&mut self.actor.rng, &member.slots);
+        let successor = (self.ledger.borrow()).successor(slot, generation, &self.actor.name);
+        let offset = self.ledger.borrow_mut().begin_commit(slot);
+        let outcome = self.send_commit(GROUP, member, slot, offset).await?;
+        self.ledger.borrow_mut().end_commit(offset, &outcome);
+        require!(
+            Check::OneOwner,
+            outcome.is_err() || successor.is_none(),
+            "a commit of generation {generation} was taken after {successor:?} got the partition"
+        );
+        Ok(outcome.is_ok())
+    }
+
+    /// Pauses between requests; now and then, while faults last, for longer than a session.
+    pub(super) async fn dawdle(&mut self) {
+        let stalls = self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 50);
+        let pause = if stalls {
+            self.session * 3
+        } else {
+            self.session / self.actor.rng.u32(3..8)
+        };
+        self.actor.think(pause).await;
+    }
+
+    /// Whether the member's process is to end now, for another to take its place.
+    pub(super) fn restarts(&mut self) -> bool {
+        self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 25)
+    }
+}

@@ -1,0 +1,140 @@
+//! What a group's coordinator promises, at the edges.
+
+use std::time::Duration;
+
+use skidway_protocol::ResponseError::{self, *};
+use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use skidway_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use skidway_protocol::messages::{
+    DeleteTopicsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId, JoinGroupRequest,
+    OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest, TopicName,
+};
+use skidway_sim::PowerLoss;
+use skidway_simulator::{ClientError, Cluster, NewTopic, NodeId, NodeSpec};
+
+const LOG: (&str, i32) = ("__consumer_offsets", 0);
+
+/// Three nodes, and a group that has committed offset 1 at the node returned.
+fn cluster(settings: &[(&str, &str)]) -> (Cluster, NodeId) {
+    let node = |id| {
+        let spec = NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
+        (settings.iter()).fold(spec, |spec, (name, value)| spec.set(name, value))
+    };
+    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let find = FindCoordinatorRequest::default().with_key("shop".into());
+    let coordinator = NodeId(cluster.call(NodeId(1), 3, &find).unwrap().node_id.0);
+    cluster
+        .eventually(|| commit(&cluster, coordinator, 1))
+        .unwrap();
+    (cluster, coordinator)
+}
+
+fn commit(cluster: &Cluster, node: NodeId, offset: i64) -> Result<(), Option<ResponseError>> {
+    let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(TopicName("orders".into()));
+    let request = OffsetCommitRequest::default()
+        .with_group_id(GroupId("shop".into()))
+        .with_topics(vec![topic.with_partitions(vec![partition])]);
+    let reply = cluster.call(node, 9, &request).or(Err(None))?;
+    ClientError::check(reply.topics[0].partitions[0].error_code, None).map_err(|it| it.code())
+}
+
+fn fetch(cluster: &Cluster, node: NodeId) -> Result<Option<i64>, Option<ResponseError>> {
+    let request = OffsetFetchRequest::default().with_group_id(GroupId("shop".into()));
+    let reply = cluster
+        .call(node, 7, &request.with_topics(None))
+        .or(Err(None))?;
+    ClientError::check(reply.error_code, None).map_err(|it| it.code())?;
+    Ok(reply
+        .topics
+        .first()
+        .map(|it| it.partitions[0].committed_offset))
+}
+
+fn stored(cluster: &Cluster) -> Option<i64> {
+    (cluster.eventually(|| fetch(cluster, cluster.leader_of(LOG)))).unwrap()
+}
+
+#[test]
+fn a_commit_survives_power_loss_on_every_node_even_where_topics_cache_writes() {
+    let (mut cluster, coordinator) = cluster(&[("log.write.caching", "true")]);
+    commit(&cluster, coordinator, 2).unwrap();
+    for node in cluster.ids() {
+        cluster.machine(node).lose_power_with(PowerLoss::LoseAll);
+        cluster.restart(node);
+    }
+    cluster.settle();
+    assert_eq!(stored(&cluster), Some(2));
+}
+
+#[test]
+fn offsets_have_three_replicas_whatever_the_default_for_topics() {
+    let (cluster, _) = cluster(&[("default.replication.factor", "1")]);
+    assert_eq!(cluster.partition(LOG).replicas.len(), 3);
+}
+
+#[test]
+fn a_coordinator_that_is_cut_off_neither_acknowledges_nor_shows_a_commit() {
+    let (cluster, old) = cluster(&[("offsets.commit.timeout.ms", "200")]);
+    cluster.isolate(old);
+    assert_eq!(commit(&cluster, old, 2), Err(Some(CoordinatorNotAvailable)));
+    assert_eq!(fetch(&cluster, old), Err(Some(CoordinatorNotAvailable)));
+    cluster.run_for(Duration::from_secs(5));
+    cluster.heal();
+    cluster.settle();
+    assert_eq!(stored(&cluster), Some(1));
+}
+
+#[test]
+fn a_node_that_does_not_coordinate_says_so() {
+    let (cluster, coordinator) = cluster(&[]);
+    let other = NodeId(coordinator.0 % 3 + 1);
+    assert_eq!(commit(&cluster, other, 2), Err(Some(NotCoordinator)));
+    assert_eq!(fetch(&cluster, other), Err(Some(NotCoordinator)));
+}
+
+#[test]
+fn the_log_is_compacted_and_the_next_coordinator_has_the_last_commit() {
+    let (mut cluster, coordinator) = cluster(&[("internal.log.segment.bytes", "2000")]);
+    (2..=200).for_each(|offset| commit(&cluster, coordinator, offset).unwrap());
+    cluster.run_for(Duration::from_secs(40));
+    assert!(cluster.counts().get("compactions") >= 3);
+    cluster.crash(coordinator);
+    cluster.settle();
+    assert_eq!(stored(&cluster), Some(200));
+}
+
+#[test]
+fn a_topics_offsets_go_with_it() {
+    let (cluster, coordinator) = cluster(&[]);
+    let delete = DeleteTopicsRequest::default().with_topic_names(vec![TopicName("orders".into())]);
+    cluster.call(coordinator, 5, &delete).unwrap();
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    assert_eq!(stored(&cluster), None);
+}
+
+#[test]
+fn the_largest_group_is_replicated_and_loaded() {
+    let (mut cluster, coordinator) = cluster(&[]);
+    let (group, size) = (GroupId("large".into()), (8 << 20) - 1000);
+    let protocol = JoinGroupRequestProtocol::default().with_metadata(vec![7; size].into());
+    let join = JoinGroupRequest::default()
+        .with_group_id(group.clone())
+        .with_session_timeout_ms(60_000)
+        .with_protocol_type("bulky".into())
+        .with_protocols(vec![protocol]);
+    let member = cluster.call(coordinator, 0, &join).unwrap().member_id;
+    let sync = SyncGroupRequest::default().with_group_id(group.clone());
+    let sync = sync.with_member_id(member).with_generation_id(1);
+    assert_eq!(cluster.call(coordinator, 0, &sync).unwrap().error_code, 0);
+
+    cluster.crash(coordinator);
+    cluster.settle();
+    assert_eq!(stored(&cluster), Some(1));
+    let describe = DescribeGroupsRequest::default().with_groups(vec![group]);
+    let described = cluster.call(cluster.leader_of(LOG), 0, &describe).unwrap();
+    assert_eq!(described.groups[0].members[0].member_metadata.len(), size);
+}
