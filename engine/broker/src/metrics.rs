@@ -116,6 +116,7 @@ metrics!(NodeMetrics {
     Counter controller_elections "Terms of the quorum in which it knew an active controller",
     Counter metadata_snapshots "Snapshots of the metadata that it took",
     Counter metadata_snapshots_installed "Snapshots of the metadata that it was sent",
+    Counter heals "Times that it began to rebuild a partition's lost replicas on other brokers",
     Gauge metadata_index "The entry of the metadata log that its shards have applied",
     Counter leader_changes "Times that it saw a partition get another leader",
     Gauge offline_partitions "Partitions in the cluster that have no leader",

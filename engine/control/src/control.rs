@@ -60,6 +60,8 @@ pub struct Counters {
     pub snapshots: u64,
     /// Snapshots that a leader sent it.
     pub snapshots_installed: u64,
+    /// Times that it began to rebuild a partition's lost replicas, as the active controller.
+    pub heals: u64,
 }
 
 /// A node's part in the controller quorum, on the controller thread.
@@ -161,7 +163,10 @@ impl Control {
 
     /// Figures for metrics.
     pub fn counters(&self) -> Counters {
-        self.driver.counters.get()
+        Counters {
+            heals: self.driver.office.borrow().heals(),
+            ..self.driver.counters.get()
+        }
     }
 
     /// Registers this node's broker, however long that takes, and then keeps up its heartbeats.

@@ -40,6 +40,10 @@ impl Office {
         Self { controller, tenure }
     }
 
+    pub(crate) fn heals(&self) -> u64 {
+        self.controller.heals()
+    }
+
     pub(crate) fn is_active(&self) -> bool {
         self.tenure.is_some()
     }

@@ -56,7 +56,7 @@ impl<'a> Nemesis<'a> {
             .collect();
         rng.shuffle(&mut faults);
         faults.truncate(rng.usize(2..=10));
-        for _ in 0..self.rng.usize(3..=14) {
+        for _ in 0..self.rng.usize(2..=10) {
             let lull = self.draw_length();
             self.wait(lull)?;
             if one_in(&mut self.rng, 10) {

@@ -233,6 +233,7 @@ impl Supervisor {
         let (counters, metrics) = (control.counters(), &node.metrics);
         metrics.active_controller.set(control.is_active().into());
         metrics.controller_elections.set(counters.elections);
+        metrics.heals.set(counters.heals);
         metrics.metadata_snapshots.set(counters.snapshots);
         (metrics.metadata_snapshots_installed).set(counters.snapshots_installed);
     }

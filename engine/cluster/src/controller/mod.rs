@@ -42,6 +42,7 @@ pub struct Controller {
     pub(crate) reports: Reports,
     sessions: Sessions,
     upkeep: Upkeep,
+    heals: u64,
 }
 
 impl Controller {
@@ -53,6 +54,7 @@ impl Controller {
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),
             upkeep: Upkeep::default(),
+            heals: 0,
         }
     }
 
@@ -129,7 +131,12 @@ impl Controller {
             tracing::warn!("fencing silent brokers {:?}", numbers(&silent));
             brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
         }
-        (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
+        self.heals += (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
+    }
+
+    /// How often it has begun to rebuild a partition's lost replicas on other brokers.
+    pub fn heals(&self) -> u64 {
+        self.heals
     }
 
     fn follow_wish(&mut self, draft: &mut Draft, node: NodeId, beat: &Heartbeat) -> BrokerState {

@@ -28,28 +28,31 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
+    /// Gives the number of partitions that it began to heal.
     pub(super) fn tick(
         &mut self,
         draft: &mut Draft,
         policy: &Policy,
         sessions: &Sessions,
         rng: &mut fastrand::Rng,
-    ) {
+    ) -> u64 {
         let (now, settings) = (sessions.awake(), policy.settings());
         if now < self.next_round {
-            return;
+            return 0;
         }
         self.next_round = now + settings.heartbeat_interval * HEARTBEATS_A_ROUND;
         // With one broker there is nothing to move, and an idle node is spared the scan.
         if draft.image().brokers().nth(1).is_none() {
-            return;
+            return 0;
         }
         let defaults = Defaults::new(policy, draft.image());
         if settings.auto_leader_rebalance {
             restore_preferred_leaders(draft, &defaults, sessions);
         }
-        Builder::new(draft.image(), sessions, settings.heal_after).run(draft, &defaults, rng);
+        let builder = Builder::new(draft.image(), sessions, settings.heal_after);
+        let heals = builder.run(draft, &defaults, rng);
         self.forget_last_known(draft, &defaults, now);
+        heals
     }
 
     /// A replica that left the ISR matters until the others have surely flushed what it holds.
@@ -114,8 +117,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn run(mut self, draft: &mut Draft, defaults: &Defaults, rng: &mut fastrand::Rng) {
-        let image = self.image.clone();
+    fn run(mut self, draft: &mut Draft, defaults: &Defaults, rng: &mut fastrand::Rng) -> u64 {
+        let (image, mut heals) = (self.image.clone(), 0);
         let can_work = |this: &Self| image.brokers().any(|broker| this.can_take(broker.id));
         for topic in image.topics() {
             let wanting = topic
@@ -133,9 +136,11 @@ impl<'a> Builder<'a> {
                     let (name, index, nodes) = (&topic.name, id.index, numbers(&target));
                     tracing::info!("moving {name}-{index} to brokers {nodes:?}");
                     revise(draft, defaults, id, |it| it.reassign(&target));
+                    heals += u64::from(partition.target().iter().any(|&node| self.is_lost(node)));
                 }
             }
         }
+        heals
     }
 
     /// Only a live leader can vouch for what a new replica copies.

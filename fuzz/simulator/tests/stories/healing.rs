@@ -70,6 +70,7 @@ fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
 
     cluster.run_for(Duration::from_secs(20));
     assert_every_replica_holds(&cluster, 3, &["before", "meanwhile"]);
+    assert!(cluster.counts().get("heals") > 0);
 }
 
 #[test]
