@@ -152,7 +152,10 @@ impl ClassicGroup {
         Description {
             state: self.state(),
             protocol_type: self.protocol_type.clone(),
-            protocol: is_stable.then(|| self.protocol.clone()).unwrap_or_default(),
+            protocol: match is_stable {
+                true => self.protocol.clone(),
+                false => Text::default(),
+            },
             members: self.members.iter().map(view).collect(),
         }
     }

@@ -96,7 +96,10 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn empty_since(&self) -> Timestamp {
-        self.is_empty().then_some(self.since).unwrap_or_default()
+        match self.is_empty() {
+            true => self.since,
+            false => Timestamp::default(),
+        }
     }
 
     pub(crate) fn weight(&self) -> usize {

@@ -68,6 +68,11 @@ class Group:
         self.members[name].process.kill()
         self.members[name].process.wait()
 
+    def kill_all(self) -> None:
+        """SIGKILL to whoever is left."""
+        for name in self.members:
+            self.kill(name)
+
     def committed(self) -> dict[int, int]:
         """Each partition's highest acknowledged commit."""
         for name in self._present:

@@ -146,7 +146,8 @@ def test_groups_read_every_record_whoever_dies(client: str, nodes: Nodes, tmp_pa
     feed = Feed(nodes.bootstrap)
     with ExitStack() as cleanup:
         cleanup.callback(feed.stop)
-        cleanup.callback(lambda: [group.kill(name) for group in groups for name in group.members])
+        for group in groups:
+            cleanup.callback(group.kill_all)
         add(groups, "first", "second")
         for group in groups:
             group.kill("first")
