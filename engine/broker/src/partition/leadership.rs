@@ -184,6 +184,9 @@ impl Leadership {
                 isr: members.collect(),
             });
         }
+        if self.rules().is_under_replicated() {
+            self.on_progress(partition);
+        }
     }
 
     /// Completes when the records before `end` may be acknowledged, or never can be by us.

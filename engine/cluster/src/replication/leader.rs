@@ -10,6 +10,9 @@ use crate::{BrokerEpoch, PartitionEpoch};
 /// How long to wait for a proposal to show in the metadata before making another.
 const PROPOSAL_PATIENCE: Duration = Duration::from_millis(500);
 
+/// A follower that trails by no more than this is waited for, and for no longer than this.
+const NEARLY_IN_SYNC: Duration = Duration::from_secs(1);
+
 /// What the controller has decided about a partition's replicas.
 #[derive(Clone, Copy, Debug)]
 pub struct Membership<'a> {
@@ -35,6 +38,9 @@ pub struct Proposal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
     Outside,
+    /// Outside, but the high watermark waits for it until then. In a busy partition the watermark
+    /// has always moved on by the time that an acknowledgement comes, so it could never join.
+    Closing(Instant),
     /// Proposed for the ISR. The controller may have agreed already, so it counts as a member.
     Joining,
     InSync,
@@ -55,6 +61,11 @@ struct Follower {
 impl Follower {
     fn holds(&self, end: Offset) -> bool {
         self.acknowledged.is_some_and(|held| held >= end)
+    }
+
+    /// Whether it has just reached where our log ended a moment ago.
+    fn is_near(&self, now: Instant) -> bool {
+        (self.owed).is_some_and(|(end, since)| self.holds(end) && now - since <= NEARLY_IN_SYNC)
     }
 
     fn is_lagging(&mut self, now: Instant, log_end: Offset, max_lag: Duration) -> bool {
@@ -181,10 +192,11 @@ impl Leader {
         followers.any(|follower| follower.standing != Standing::InSync)
     }
 
-    /// Whether the high watermark waits for this follower.
+    /// Whether this follower is in the ISR, or may be by now.
     pub fn waits_for(&self, node: NodeId) -> bool {
         let mut followers = self.followers.iter();
-        followers.any(|follower| follower.node == node && follower.standing != Standing::Outside)
+        followers
+            .any(|f| f.node == node && matches!(f.standing, Standing::Joining | Standing::InSync))
     }
 
     /// The in-sync followers that could serve a consumer from `offset`.
@@ -198,6 +210,7 @@ impl Leader {
 
     /// Decides whether the ISR should change. Call it regularly, and when a follower outside the
     /// ISR makes progress. `may_join` says whether that life of a broker is current and unfenced.
+    /// It may stop waiting for a follower, so [`Leader::advance`] afterwards.
     pub fn review(
         &mut self,
         now: Instant,
@@ -209,6 +222,7 @@ impl Leader {
         let mut isr = vec![(self.node, None)];
         let mut unsettled = false;
         for follower in &mut self.followers {
+            let is_near = follower.is_near(now);
             let keeps_up = !follower.is_lagging(now, log_end, max_lag);
             if follower.standing == Standing::InSync {
                 // Holding less than is committed means that it has lost data.
@@ -220,13 +234,16 @@ impl Leader {
                 continue;
             }
             let life = follower.streaming_to;
-            if keeps_up
-                && follower.holds(committed)
-                && life.is_some_and(|epoch| may_join(follower.node, epoch))
-            {
-                follower.standing = Standing::Joining;
-                isr.push((follower.node, life));
-            }
+            let is_fit = keeps_up && life.is_some_and(|epoch| may_join(follower.node, epoch));
+            follower.standing = match follower.standing {
+                _ if is_fit && follower.holds(committed) => {
+                    isr.push((follower.node, life));
+                    Standing::Joining
+                }
+                Standing::Outside if is_fit && is_near => Standing::Closing(now + NEARLY_IN_SYNC),
+                Standing::Closing(until) if !is_fit || now >= until => Standing::Outside,
+                unchanged => unchanged,
+            };
             // Only a decision of the controller, even one that changes nothing, ends a `Joining`.
             unsettled |= follower.standing == Standing::Joining;
         }

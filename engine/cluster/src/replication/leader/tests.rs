@@ -69,6 +69,35 @@ fn a_follower_that_is_always_a_little_behind_is_not_lagging() {
     }
 }
 
+/// C is outside the ISR of a busy partition, and has just acknowledged what was the end a second ago.
+fn trailed_by_a_second() -> Leader {
+    let mut leader = leading(&[A, B]);
+    leader.on_matched(B, LIFE, Offset(9));
+    leader.on_matched(C, LIFE, Offset(0));
+    for second in 1..=2 {
+        leader.advance(Offset(second));
+        leader.on_acknowledged(C, Offset(second - 1));
+        assert_eq!(proposed(&mut leader, second as u64, second), None);
+    }
+    assert_eq!(leader.advance(Offset(3)), Offset(2));
+    leader
+}
+
+#[test]
+fn a_follower_that_always_trails_a_busy_partition_is_waited_for_and_joins() {
+    let mut leader = trailed_by_a_second();
+    leader.on_acknowledged(C, Offset(2));
+    assert_eq!(leader.advance(Offset(3)), Offset(2));
+    assert_eq!(proposed(&mut leader, 2, 3), Some(vec![A, B, C]));
+}
+
+#[test]
+fn a_follower_that_does_not_close_the_gap_holds_the_watermark_only_briefly() {
+    let mut leader = trailed_by_a_second();
+    assert_eq!(proposed(&mut leader, 3, 3), None);
+    assert_eq!(leader.advance(Offset(3)), Offset(3));
+}
+
 #[test]
 fn a_joining_replica_counts_until_a_decision_says_otherwise() {
     let mut leader = leading(&[A, B]);
