@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
 
 use crate::broker::{Kafka, Skidway};
 use crate::load::Limit;
@@ -162,7 +163,7 @@ pub struct Options {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
     /// The length of a run
-    #[arg(long, default_value = "3", value_parser = seconds)]
+    #[arg(long, default_value = "2", value_parser = seconds)]
     seconds: Duration,
     /// End a run early once it has written this much
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
@@ -175,6 +176,7 @@ pub struct Options {
     soak_seconds: Duration,
     /// Unanswered requests on each connection in the throughput workloads
     #[arg(long, default_value_t = 5)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1000))]
     in_flight: usize,
     /// The brokers' CPUs; the load comes from the others [default: the last one]
     #[arg(long, value_name = "LIST")]

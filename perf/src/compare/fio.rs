@@ -7,33 +7,49 @@ use anyhow::{Context, Result, ensure};
 
 use super::throughput::{BULK, DISK_RATE};
 use super::{Options, Tier};
-use crate::report::{Report, Subject, round};
+use crate::report::{Metric, Report, Subject, round};
 use crate::system::{Child, Cpus, disk, interrupt};
 
-/// Writes as well as a broker could under the bulk workload: to as many files, with all that a
-/// partition has in flight joined into one write, from huge pages.
+/// How fio writes the bulk workload's bytes, to as many files and with as many in flight.
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// As well as a broker could: all that a partition has in flight in one write, from huge pages.
+    Joined,
+    /// Each batch in a write of its own.
+    Plain,
+}
+
 pub(super) fn measure(options: &Options, cpus: &Cpus, report: &mut Report) -> Result<()> {
+    const PLAIN_RATE: Metric = Metric::new("MB/s, a write for each batch", &[]);
     for &tier in &options.tiers {
         let case = tier.case(BULK.name);
-        for _ in 0..options.repeats {
-            interrupt::check()?;
-            let rate = run(tier, options, cpus)? / 1e6;
-            eprintln!("  {case}: {} MB/s by fio", round(rate));
-            report.add(&case, DISK_RATE, Subject::Fio, rate);
+        for (manner, metric) in [(Manner::Joined, DISK_RATE), (Manner::Plain, PLAIN_RATE)] {
+            for _ in 0..options.repeats {
+                interrupt::check()?;
+                let rate = run(tier, manner, options, cpus)? / 1e6;
+                eprintln!("  {case}, fio: {} {}", round(rate), metric.name);
+                report.add(&case, metric, Subject::Fio, rate);
+            }
         }
     }
     Ok(())
 }
 
 /// Returns bytes a second.
-fn run(tier: Tier, options: &Options, cpus: &Cpus) -> Result<f64> {
+fn run(tier: Tier, manner: Manner, options: &Options, cpus: &Cpus) -> Result<f64> {
     let directory = tempfile::tempdir_in(&options.dir)?;
     disk::sync(directory.path())?;
     let limit = options.limit();
-    let write = BULK.shape.batch_bytes() * options.in_flight as u64;
+    let (batches, depth) = match manner {
+        Manner::Joined => (options.in_flight, BULK.shape.producers),
+        Manner::Plain => (1, BULK.shape.producers * options.in_flight),
+    };
+    let write = BULK.shape.batch_bytes() * batches as u64;
     let least = BULK.partitions as u64 * write;
     let mut fio = Command::new("fio");
-    fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+    if manner == Manner::Joined {
+        fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+    }
     fio.current_dir(&directory).stdout(Stdio::null());
     fio.args([
         "--output-format=json",
@@ -49,7 +65,7 @@ fn run(tier: Tier, options: &Options, cpus: &Cpus) -> Result<f64> {
     ]);
     fio.arg(format!("--nrfiles={}", BULK.partitions));
     fio.arg(format!("--bs={write}"));
-    fio.arg(format!("--iodepth={}", BULK.partitions));
+    fio.arg(format!("--iodepth={depth}"));
     fio.arg(format!("--size={}", limit.bytes.max(least)));
     fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
     if tier == Tier::Flushed {
