@@ -101,7 +101,9 @@ impl Model {
         let mut node = Node::stopped(seed);
         let mut rng = Rng::with_seed(seed);
         node.log_config.segment_bytes = rng.u64(2000..60_000);
-        node.config.journal_bytes = rng.u64(32..200) << 10;
+        node.config.journal_bytes = rng.u64(16..100) << 10;
+        // A drain by the clock would hide a stall.
+        node.config.checkpoint_interval = seconds([3, 100_000][rng.usize(0..2)]);
         node.config.cache_bytes = rng.usize(0..100_000);
         node.config.open_files = rng.usize(4..40);
         node.start();
@@ -138,7 +140,7 @@ impl Model {
                 75..84 => self.read(index, &log),
                 84..88 => self.search(index, &log),
                 88..92 => self.epoch.0 += 1,
-                92..95 => self.node.sim.block_on(log.flush()),
+                92..95 => self.flush(&log),
                 _ => self.change(index, log),
             }
         }
@@ -197,6 +199,12 @@ impl Model {
         let expected = &mut self.partitions[index as usize].expected;
         expected.end = batch.header().end_offset();
         expected.batches.push(batch);
+    }
+
+    fn flush(&self, log: &Log) {
+        log.request_flush();
+        let is_flushed = || log.flushed() == log.end();
+        assert!(self.node.sim.run_until(seconds(2), is_flushed), "it stalled");
     }
 
     fn any_offset(&mut self, log: &Log) -> Offset {
