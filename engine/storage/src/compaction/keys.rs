@@ -10,13 +10,11 @@ const LONGEST_KEPT: usize = 32;
 /// A length, then a key or its digest.
 const LONGEST_NAME: usize = 1 + LONGEST_KEPT;
 
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    /// One more than where its name starts; 0 if the slot is free.
-    name: u32,
-    /// From the map's base.
-    offset: u32,
-}
+/// One more than where a name starts, or 0 if the slot is free; and an offset from the map's base.
+/// A table of plain zeros comes from the allocator untouched, so making one stalls nobody.
+type Slot = [u32; 2];
+const NAME: usize = 0;
+const OFFSET: usize = 1;
 
 /// A table with linear probing over one buffer of names. Neither ever grows.
 pub(crate) struct KeyMap {
@@ -56,7 +54,7 @@ impl KeyMap {
         let keys = records.min(memory / 4 / size_of::<Slot>()).max(1);
         let names = (memory / 3 * 2).clamp(LONGEST_NAME, keys * LONGEST_NAME);
         Self {
-            slots: vec![Slot::default(); keys + keys / 3 + 1],
+            slots: vec![[0; 2]; keys + keys / 3 + 1],
             names: Vec::with_capacity(names),
             free: keys,
             base,
@@ -75,21 +73,21 @@ impl KeyMap {
         };
         let name = Name::of(key);
         let at = self.probe(&name);
-        if self.slots[at].name == 0 {
+        if self.slots[at][NAME] == 0 {
             if self.free == 0 || self.names.spare_capacity_mut().len() < name.bytes().len() {
                 return false;
             }
             self.free -= 1;
-            self.slots[at].name = self.names.len() as u32 + 1;
+            self.slots[at][NAME] = self.names.len() as u32 + 1;
             self.names.extend_from_slice(name.bytes());
         }
-        self.slots[at].offset = offset;
+        self.slots[at][OFFSET] = offset;
         true
     }
 
     pub(crate) fn get(&self, key: &[u8]) -> Option<Offset> {
         let slot = self.slots[self.probe(&Name::of(key))];
-        (slot.name != 0).then(|| self.base + i64::from(slot.offset))
+        (slot[NAME] != 0).then(|| self.base + i64::from(slot[OFFSET]))
     }
 
     /// The slot that has `name`, or the free one where it belongs.
@@ -98,7 +96,7 @@ impl KeyMap {
         hasher.write_u64(self.seed);
         hasher.write(name.bytes());
         let mut at = ((u128::from(hasher.finish()) * self.slots.len() as u128) >> 64) as usize;
-        while let Some(start) = (self.slots[at].name as usize).checked_sub(1) {
+        while let Some(start) = (self.slots[at][NAME] as usize).checked_sub(1) {
             if self.names[start..].starts_with(name.bytes()) {
                 break;
             }

@@ -50,7 +50,11 @@ pub(super) async fn read(
         while position < bytes.len() {
             let mut size = BLOCK;
             match Round::decode(&bytes.slice(position..), salt) {
-                Block::Round(round, len) if round.number >= floor => {
+                Block::Round(mut round, len) if round.number >= floor => {
+                    // A file can be mostly padding, which is not worth keeping in memory.
+                    for entry in &mut round.entries {
+                        entry.batches = Bytes::copy_from_slice(&entry.batches);
+                    }
                     size = len.next_multiple_of(BLOCK);
                     rounds.insert(round.number, round);
                 }
