@@ -15,6 +15,15 @@ use crate::{Decodable, Message};
 /// up to about 100 bytes once decoded. This allows a Fetch of 70,000 partitions.
 pub const MAX_REQUEST_FIELDS: usize = 500_000;
 
+/// How much a message may ask of its reader.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) fields: usize,
+    /// Its fields times its longest string. A handler may compare, hash or quote a topic's name once
+    /// for each of its partitions, whether or not the name is legal.
+    pub(crate) weight: usize,
+}
+
 /// Varints up to this pass unchanged, since they may be tags, which choose how to read on.
 const MAX_TAG: usize = 16_383;
 
@@ -42,14 +51,15 @@ pub enum DecodeError {
 pub(crate) fn decode<M: Decodable + Message>(
     bytes: &mut Bytes,
     version: i16,
-    max_fields: usize,
+    limits: Limits,
 ) -> Result<M, DecodeError> {
     if !(M::VERSIONS.min..=M::VERSIONS.max).contains(&version) {
         return Err(DecodeError::Version(version));
     }
     let mut guard = Guard {
         bytes: bytes.clone(),
-        fields_left: max_fields,
+        fields_left: limits.fields,
+        longest: 0,
         lie: None,
         clamped: false,
         refusal: None,
@@ -60,6 +70,10 @@ pub(crate) fn decode<M: Decodable + Message>(
     })?;
     if let Some(Lie::Varint { hidden }) = guard.lie {
         return Err(guard.blame_count(hidden));
+    }
+    let weight = (limits.fields - guard.fields_left).saturating_mul(guard.longest);
+    if weight > limits.weight {
+        return Err(DecodeError::TooManyFields);
     }
     if !guard.clamped {
         *bytes = guard.bytes;
@@ -82,6 +96,8 @@ enum Lie {
 struct Guard {
     bytes: Bytes,
     fields_left: usize,
+    /// The length of the longest string or run of bytes so far.
+    longest: usize,
     lie: Option<Lie>,
     /// Whether the decoded message may hold an understated field.
     clamped: bool,
@@ -203,6 +219,7 @@ impl ByteBuf for Guard {
             Some(Lie::Int32 { hidden } | Lie::Varint { hidden }) => size + hidden,
             None => size,
         };
+        self.longest = self.longest.max(size);
         let bytes = self.bytes.try_get_bytes(size);
         bytes.inspect_err(|_| self.refusal = Some(DecodeError::Truncated))
     }

@@ -81,7 +81,12 @@ impl Request {
     pub fn decode<R: ApiRequest>(&self) -> Result<R, DecodeError> {
         assert_eq!(R::KEY, self.header.api as i16);
         let mut body = self.frame.slice(self.body_start..);
-        guard::decode(&mut body, self.header.version, MAX_REQUEST_FIELDS)
+        let limits = guard::Limits {
+            fields: MAX_REQUEST_FIELDS,
+            // The second term lets through any number of long values of like size.
+            weight: (1 << 28) + 8 * body.len(),
+        };
+        guard::decode(&mut body, self.header.version, limits)
     }
 
     #[inline]

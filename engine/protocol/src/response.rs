@@ -42,7 +42,11 @@ pub fn decode_response<M: Decodable + Message + HeaderVersion>(
     let correlation_id = reader.i32()?;
     reader.skip_tags()?;
     frame.advance(frame.len() - reader.rest.len());
-    let message = guard::decode(&mut frame, version, MAX_RESPONSE_FIELDS)?;
+    let limits = guard::Limits {
+        fields: MAX_RESPONSE_FIELDS,
+        weight: usize::MAX,
+    };
+    let message = guard::decode(&mut frame, version, limits)?;
     Ok((correlation_id, message))
 }
 

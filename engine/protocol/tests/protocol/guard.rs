@@ -118,3 +118,19 @@ fn mutated_requests_are_refused_or_decoded_faithfully() {
     // A boolean stands right before a tag count here, and the guard cannot tell them apart.
     check_mutations(&MetadataRequest::default().with_topics(Some(vec![Default::default(); 3])));
 }
+
+#[test]
+fn a_long_name_may_not_stand_before_many_partitions() {
+    let list = |name: usize, partitions: usize| {
+        let topic = list_offsets_request::ListOffsetsTopic::default()
+            .with_name(StrBytes::from_string("x".repeat(name)).into())
+            .with_partitions(vec![Default::default(); partitions]);
+        let request = ListOffsetsRequest::default().with_topics(vec![topic]);
+        let mut frame = bytes::BytesMut::new();
+        encode_request(&mut frame, 6, 0, None, &request).unwrap();
+        decode::<ListOffsetsRequest>(frame.split_off(LENGTH_SIZE)).map(drop)
+    };
+    assert_eq!(list(1 << 20, 1), Ok(()));
+    assert_eq!(list(249, 10_000), Ok(()));
+    assert_eq!(list(1 << 20, 10_000), Err(DecodeError::TooManyFields));
+}

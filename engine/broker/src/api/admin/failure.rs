@@ -41,6 +41,7 @@ impl Failure {
 
     fn with_code(code: i16, mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        message.shrink_to_fit();
         let message = Some(message.into());
         Self { code, message }
     }
