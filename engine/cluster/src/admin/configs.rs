@@ -3,12 +3,18 @@
 use skidway_settings::{check_broker_config, check_topic_config};
 
 use super::Refused;
-use super::RefusedKind::{BrokerIdNotRegistered, InvalidConfig, InvalidRequest, UnknownTopicId};
+use super::RefusedKind::{
+    BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
+};
 use crate::controller::{Defaults, MIN_ISR, reconcile, reconcile_all};
-use crate::{ConfigResource, Configs, Controller, Draft, MetadataRecord};
+use crate::image::size_of_configs;
+use crate::{ConfigResource, Configs, Controller, Draft, Image, MetadataRecord};
 
 /// What the oldest versions of DescribeConfigs can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
+/// A snapshot of the metadata has to fit in one frame between nodes.
+const MAX_TOPIC_CONFIG_BYTES: usize = 32 << 20;
 
 /// Makes `wanted` the whole of a resource's dynamic configs.
 pub fn set_configs(
@@ -27,7 +33,7 @@ pub fn set_configs(
         }
         _ => {}
     }
-    let records = changes(resource, image.configs(resource), wanted)?;
+    let records = changes(image, resource, wanted)?;
     records.into_iter().for_each(|record| draft.push(record));
     if let ConfigResource::Topic(id) = resource {
         let defaults = Defaults::new(&controller.policy, draft.image());
@@ -38,13 +44,21 @@ pub fn set_configs(
     Ok(())
 }
 
-/// The records that lead from `old` to `wanted`. Only what changes is checked, so that a value from
+/// The records that lead to `wanted`. Only what changes is checked, so that a value from
 /// another release doesn't stand in the way of changing the rest.
 pub(super) fn changes(
+    image: &Image,
     resource: ConfigResource,
-    old: &Configs,
     wanted: &Configs,
 ) -> Result<Vec<MetadataRecord>, Refused> {
+    let old = image.configs(resource);
+    let growth = size_of_configs(wanted).saturating_sub(size_of_configs(old));
+    let is_topic = matches!(resource, ConfigResource::Topic(_));
+    if is_topic && growth > 0 && image.topic_config_bytes() + growth > MAX_TOPIC_CONFIG_BYTES {
+        return Err(PolicyViolation.because(format!(
+            "The configs of all topics together may not exceed {MAX_TOPIC_CONFIG_BYTES} bytes."
+        )));
+    }
     let record = |name: &String, value: Option<&String>| MetadataRecord::ConfigSet {
         resource,
         name: name.clone(),

@@ -83,7 +83,7 @@ pub fn create_topic(
     let image = draft.image();
     check_name_is_free(image, topic.name)?;
     let id = draw_id(&mut controller.rng, image);
-    let configs = configs::changes(ConfigResource::Topic(id), &Configs::new(), &topic.configs)?;
+    let configs = configs::changes(draft.image(), ConfigResource::Topic(id), &topic.configs)?;
     let (assignments, grows) = match topic.layout {
         Layout::Assigned(assignments) => {
             check_assignments(image, &assignments, None)?;

@@ -104,6 +104,7 @@ impl Image {
     fn delete_topic(&mut self, id: TopicId) {
         if let Some(topic) = self.topics.remove(&id) {
             self.names.remove(&topic.name);
+            self.topic_config_bytes -= size_of_configs(&topic.configs);
             self.dotted_names.remove(&topic.name.replace('.', "_"));
             for partition in &topic.partitions {
                 self.count(partition, |count| count - 1);
@@ -159,7 +160,10 @@ impl Image {
         let broker = match resource {
             ConfigResource::Topic(id) => {
                 if let Some(topic) = self.topic_mut(id) {
+                    let before = size_of_configs(&topic.configs);
                     set(&mut topic.configs);
+                    let after = size_of_configs(&topic.configs);
+                    self.topic_config_bytes = self.topic_config_bytes + after - before;
                 }
                 return;
             }
@@ -218,6 +222,11 @@ fn push_topic(topic: &Topic, records: &mut Vec<MetadataRecord>) {
         let partition = partition.clone();
         records.push(MetadataRecord::PartitionSet { id, partition });
     }
+}
+
+pub(crate) fn size_of_configs(configs: &Configs) -> usize {
+    let sizes = configs.iter().map(|(name, value)| name.len() + value.len());
+    sizes.sum()
 }
 
 fn config_records(

@@ -10,6 +10,7 @@ use imbl::{OrdMap, OrdSet, Vector};
 use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
 use skidway_settings::Settings;
 
+pub(crate) use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, Profile};
 pub use topic::{Configs, Nodes, Partition, Topic};
 
@@ -33,6 +34,7 @@ pub struct Image {
     next_producer_id: ProducerId,
     next_broker_epoch: BrokerEpoch,
     partition_count: usize,
+    topic_config_bytes: usize,
     loads: OrdMap<NodeId, Load>,
 }
 
@@ -127,6 +129,11 @@ impl Image {
     /// How many partitions there are.
     pub fn partition_count(&self) -> usize {
         self.partition_count
+    }
+
+    /// The size of all topics' own configs.
+    pub fn topic_config_bytes(&self) -> usize {
+        self.topic_config_bytes
     }
 
     /// Whether the metadata remembers deleting this topic. Only then may its files be deleted: a
