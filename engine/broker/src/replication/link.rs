@@ -75,6 +75,11 @@ impl Link {
         self.work.raise();
     }
 
+    /// Whichever lane reads for the stream first sends; the other finds that it has moved on.
+    pub(super) fn hurry(&self, stream: &Rc<Stream>) {
+        self.urgent.add(stream);
+    }
+
     pub(super) fn retry_later(&self, stream: &Rc<Stream>) {
         self.stuck.borrow_mut().push(Rc::downgrade(stream));
         self.got_stuck.raise();

@@ -22,6 +22,8 @@ pub(crate) struct Stream {
     phase: Cell<Phase>,
     /// Where the follower's log durably starts.
     start: Cell<Offset>,
+    /// Whether it waits in the lane for followers that nobody waits for.
+    paced: Cell<bool>,
     /// Whether it is in its link's queue.
     queued: Cell<bool>,
 }
@@ -78,6 +80,7 @@ impl Stream {
             round: Cell::default(),
             phase: Cell::new(Phase::Unasked),
             start: Cell::default(),
+            paced: Cell::new(false),
             queued: Cell::new(false),
         });
         stream.link.add(partition.id, &stream);
@@ -103,6 +106,16 @@ impl Stream {
 
     /// Has the link look at it, if it may have something to send.
     pub(crate) fn nudge(self: &Rc<Self>) {
+        // Once the high watermark waits for its follower, it must not wait behind throttled others.
+        if self.paced.get()
+            && self
+                .partition
+                .upgrade()
+                .is_some_and(|it| self.is_in_sync(&it))
+        {
+            self.paced.set(false);
+            self.link.hurry(self);
+        }
         let waits = matches!(
             self.phase.get(),
             Phase::Asked | Phase::Stuck | Phase::InLane(_)
@@ -184,6 +197,7 @@ impl Stream {
             }
         }
         self.phase.set(Phase::InLane(cursor));
+        self.paced.set(!in_sync);
         Outgoing::Slow { in_sync }
     }
 
@@ -196,6 +210,7 @@ impl Stream {
         throttled: bool,
     ) -> Order {
         let log = &partition.log;
+        self.paced.set(false);
         let next = read.map_or(cursor.next, |read| read.end);
         self.phase.set(Phase::Flowing(Cursor {
             next,
@@ -287,6 +302,7 @@ impl Stream {
         leadership.on_progress(&partition);
         if !self.is_in_sync(&partition) {
             leadership.review(shard, &partition, shard.host.now());
+            self.nudge();
         }
     }
 }
