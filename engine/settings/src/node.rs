@@ -291,7 +291,10 @@ pub struct AssignorNames(pub Vec<&'static str>);
 impl Typed for AssignorNames {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let known = [("uniform", "uniform"), ("range", "range")];
-        let names = value.text()?.split(',').map(|name| one_of(name.trim(), &known));
+        let names = value
+            .text()?
+            .split(',')
+            .map(|name| one_of(name.trim(), &known));
         names.collect::<Result<_, _>>().map(Self)
     }
 }

@@ -79,7 +79,7 @@ struct Connection {
     /// The request other than a produce that is being answered.
     answering: Option<LocalFuture<Result<Response, BadRequest>>>,
     /// Keeps that request charged, if it is a large one.
-    answering_lease: Option<Rc<Lease>>,
+    answering_charge: Option<Charge>,
     /// Our place at the shard's gate, for the produce at the front of the inbox.
     admission: Option<LocalFuture<()>>,
     /// The client will send no more.
@@ -112,7 +112,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
         outbox: Outbox::default(),
         produces: VecDeque::new(),
         answering: None,
-        answering_lease: None,
+        answering_charge: None,
         admission: None,
         hung_up: false,
         active_at: shard.host.now(),
@@ -180,7 +180,7 @@ impl Connection {
             };
             let key = (ApiKey::Produce as i16).to_be_bytes();
             let is_produce = self.inbox.bytes()[LENGTH_SIZE..].starts_with(&key);
-            if !self.may_start(cx, is_produce) {
+            if !self.may_start(cx, is_produce, size) {
                 return Ok(Blocked::OnWork);
             }
             let (frame, lease) = self.inbox.take(size);
@@ -192,23 +192,23 @@ impl Connection {
                 let produce = PendingProduce::start(&self.shard, &request, lease, now)?;
                 self.produces.push_back(produce);
             } else {
-                // It may wait for long, so a small one lets go of the buffer that it came in.
-                self.answering_lease = (size > SMALL).then_some(lease);
-                let request = Request::parse(match self.answering_lease {
-                    Some(_) => frame,
-                    None => Bytes::copy_from_slice(&frame),
-                })?;
+                // It may wait for long, and must not keep producers' memory from them meanwhile.
+                let memory = &self.shard.reply_memory;
+                self.answering_charge = (size > SMALL).then(|| memory.charge(size));
+                let request = Request::parse(Bytes::copy_from_slice(&frame))?;
                 self.answering = Some(api::answer(&self.shard, &self.client, request)?);
             }
         }
     }
 
-    fn may_start(&mut self, cx: &mut Context<'_>, is_produce: bool) -> bool {
+    fn may_start(&mut self, cx: &mut Context<'_>, is_produce: bool, size: usize) -> bool {
         if self.answering.is_some() || self.outbox.is_full() {
             return false;
         }
         if !is_produce {
-            return self.produces.is_empty();
+            // If memory is what it waits for, the alarm has it try again.
+            let fits = size <= SMALL || self.shard.reply_memory.available() > 0;
+            return fits && self.produces.is_empty();
         }
         // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
         let shard = &self.shard;
@@ -233,13 +233,14 @@ impl Connection {
             && produce.poll(cx, now).is_ready()
         {
             produce.reply(&self.shard, &self.client, self.outbox.buffer())?;
+            self.outbox.charge_buffer(&self.shard.reply_memory);
             self.produces.pop_front();
             self.active_at = now;
         }
         if let Some(answering) = &mut self.answering
             && let Poll::Ready(response) = answering.poll_unpin(cx)
         {
-            (self.answering, self.answering_lease) = (None, None);
+            (self.answering, self.answering_charge) = (None, None);
             self.outbox.push(response?);
             self.active_at = now;
         }
@@ -254,34 +255,27 @@ impl Connection {
         blocked: &Blocked,
     ) -> Result<(), Closed> {
         let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
-        let working =
-            self.answering.is_some() || self.admission.is_some() || !self.produces.is_empty();
-        if let Some(limit) = self
-            .shard
-            .settings
-            .connections_max_idle
-            .filter(|_| !working)
-        {
-            next = self.active_at + limit;
-            if now >= next {
+        // As in Kafka, this also ends a long poll, whose client may have left without our noticing.
+        if let Some(limit) = self.shard.settings.connections_max_idle {
+            if now >= self.active_at + limit {
                 return Err(Closed::Idle);
             }
+            next = next.min(self.active_at + limit);
         }
-        let stall = if !self.outbox.is_empty() {
-            Some((self.active_at, self.shard.reply_memory.available() == 0))
-        } else if self.answering_lease.is_some() {
-            Some((self.active_at, self.shard.request_memory.is_short()))
-        } else if matches!(blocked, Blocked::OnBytes(_)) {
-            let since = self.inbox.awaits_client_since(now);
-            since.map(|since| (since, self.shard.request_memory.is_short()))
-        } else {
-            None
+        let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();
+        let holds_request_memory_since = match blocked {
+            Blocked::OnBytes(_) => self.inbox.awaits_client_since(now),
+            Blocked::OnWork => (!waits_for_disk).then_some(self.active_at),
         };
-        if let Some((since, others_wait)) = stall {
-            if others_wait && now >= since + HOGGING {
-                return Err(Closed::Hogging);
-            }
-            next = next.min(now + HOGGING / 5);
+        if !self.outbox.is_empty() || self.answering_charge.is_some() {
+            next = next.min(hogging(
+                now,
+                self.active_at,
+                self.shard.reply_memory.available() == 0,
+            )?);
+        }
+        if let Some(since) = holds_request_memory_since {
+            next = next.min(hogging(now, since, self.shard.request_memory.is_short())?);
         }
         self.alarm.wake_by(cx, &self.shard.host, next);
         Ok(())
@@ -304,5 +298,13 @@ impl Connection {
         } else {
             tracing::debug!(%address, %closed, "a client's connection ended");
         }
+    }
+}
+
+/// Closes a connection that has held memory `since` too long ago, or says when to look again.
+fn hogging(now: Instant, since: Instant, others_need_it: bool) -> Result<Instant, Closed> {
+    match others_need_it && now >= since + HOGGING {
+        true => Err(Closed::Hogging),
+        false => Ok(now + HOGGING / 5),
     }
 }

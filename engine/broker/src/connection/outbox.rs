@@ -5,8 +5,9 @@ use std::io;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use skidway_host::{Charge, Socket};
+use skidway_host::{Budget, Charge, Socket};
 
+use super::inbox::SMALL;
 use crate::api::Response;
 
 #[derive(Default)]
@@ -32,6 +33,15 @@ impl Outbox {
     pub(super) fn buffer(&mut self) -> &mut BytesMut {
         self.buffer.reserve(256);
         &mut self.buffer
+    }
+
+    /// Charges what has been written to [`Outbox::buffer`], unless it is as small as it should be.
+    pub(super) fn charge_buffer(&mut self, budget: &Budget) {
+        if self.buffer.len() > SMALL {
+            self.charges.push(budget.charge(self.buffer.capacity()));
+            self.seal();
+            self.buffer = BytesMut::new();
+        }
     }
 
     pub(super) fn push(&mut self, response: Response) {

@@ -26,6 +26,8 @@ pub(crate) struct Offer<'a> {
 /// A batch that is in the log, but may not be acknowledged before its ticket says so.
 pub(crate) struct Accepted {
     pub(crate) base: Offset,
+    /// As stored, which may be far more than was sent.
+    pub(crate) size: usize,
     pub(crate) append_time: Option<Timestamp>,
     pub(crate) log_start: Offset,
     pub(crate) ticket: Option<Ticket>,
@@ -104,6 +106,7 @@ impl Partition {
         let stamps = rules.timestamp_type == TimestampType::LogAppendTime;
         Ok(Accepted {
             base: appended.base,
+            size: batch.size(),
             append_time: (stamps || appended.duplicate).then_some(appended.timestamp),
             log_start: self.log.start(),
             ticket: (offer.acks != Acks::None).then(|| leadership.ticket(offer.acks, appended.end)),

@@ -1,6 +1,6 @@
-//! Where appends wait while the disk is behind.
+//! Where appends wait while the disk is behind, or while other tasks are owed a turn.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::ready;
 use std::rc::Rc;
@@ -12,18 +12,27 @@ use skidway_host::Signal;
 
 use super::Shard;
 
+/// A few bytes from a client can inflate to this much. It is then the turn of everything else.
+const INFLATED_PER_TURN: u64 = 16 << 20;
+
 /// Lets jobs through in the order of their coming, all that wait at once, so that a bulk producer
 /// can starve neither a small one nor a leader. Their bytes are in memory already, and charged.
 #[derive(Default)]
 pub(crate) struct Gate {
     waiting: RefCell<VecDeque<Box<dyn FnOnce()>>>,
     arrived: Signal,
+    /// How much the shard had inflated when the gate last gave way.
+    rested_at: Cell<u64>,
 }
 
 impl Gate {
     /// Whether an append may go ahead without queueing.
     pub(crate) fn is_open(&self, shard: &Shard) -> bool {
-        self.waiting.borrow().is_empty() && shard.store.has_room()
+        self.waiting.borrow().is_empty() && shard.store.has_room() && !self.must_rest(shard)
+    }
+
+    fn must_rest(&self, shard: &Shard) -> bool {
+        shard.inflated_bytes() - self.rested_at.get() > INFLATED_PER_TURN
     }
 
     /// Runs `job` now, or when its turn comes, whether or not its result is awaited.
@@ -47,8 +56,17 @@ impl Gate {
         loop {
             let someone_waits = || !gate.waiting.borrow().is_empty();
             gate.arrived.until(someone_waits).await;
+            if gate.must_rest(&shard) {
+                shard.host.system.yield_now().await;
+                gate.rested_at.set(shard.inflated_bytes());
+            }
             shard.store.room().await;
-            gate.waiting.take().into_iter().for_each(|job| job());
+            let next = || gate.waiting.borrow_mut().pop_front();
+            while !gate.must_rest(&shard)
+                && let Some(job) = next()
+            {
+                job();
+            }
         }
     }
 }

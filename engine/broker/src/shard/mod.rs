@@ -180,6 +180,10 @@ impl Shard {
         Timestamp(self.host.clock.unix_millis())
     }
 
+    pub(crate) fn inflated_bytes(&self) -> u64 {
+        self.codecs.borrow().inflated_bytes()
+    }
+
     /// The newest metadata that this shard has applied.
     pub(crate) fn view(&self) -> Rc<View> {
         Rc::clone(&self.view.borrow())

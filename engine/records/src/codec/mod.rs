@@ -87,6 +87,13 @@ pub struct Codecs {
     pub(crate) compressor: Compressor,
 }
 
+impl Codecs {
+    /// The bytes that it has ever inflated, in failed attempts too: a measure of time spent.
+    pub fn inflated_bytes(&self) -> u64 {
+        self.inflater.total
+    }
+}
+
 impl std::fmt::Debug for Codecs {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Codecs").finish_non_exhaustive()
@@ -96,6 +103,7 @@ impl std::fmt::Debug for Codecs {
 #[derive(Default)]
 pub(crate) struct Inflater {
     output: Output,
+    total: u64,
     gzip: Option<flate2::Decompress>,
     zstd: Option<::zstd::zstd_safe::DCtx<'static>>,
 }
@@ -119,6 +127,7 @@ impl Inflater {
             Codec::Lz4 => lz4::inflate(input, output),
             Codec::Zstd => zstd::inflate(self.zstd.get_or_insert_default(), input, output),
         };
+        self.total += inflated.map_or(output.buffer.len(), |()| output.filled) as u64;
         inflated.inspect_err(|_| output.clear())?;
         Ok(output.filled())
     }

@@ -242,7 +242,10 @@ impl Consumer {
     ) -> Result<(), Violation> {
         let history = self.actor.stage.history.borrow();
         let (topic, name) = (&history.topics[&partition.topic], history.name(partition));
-        tracing::debug!("{} got {error:?} for {name} from node {node}", self.actor.name);
+        tracing::debug!(
+            "{} got {error:?} for {name} from node {node}",
+            self.actor.name
+        );
         let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
         let from_leader = cursor.follower.take().is_none();
         if error != ResponseError::OffsetOutOfRange {

@@ -1,4 +1,4 @@
-//! Producers that come too early, and clients that hold memory without using it.
+//! Producers that come too early or ask too much, and clients that hold on to what others need.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use skidway_host::Socket;
-use skidway_protocol::ResponseError;
-use skidway_records::Sequence;
+use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use skidway_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
+use skidway_protocol::{ResponseError, StrBytes, encode_request};
+use skidway_records::{Codecs, Compression, Sequence};
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset};
 
 use crate::{ORDERS, batch_of};
@@ -39,11 +42,15 @@ fn a_second_batch_does_not_overtake_a_first_that_came_before_its_topic() {
 
 /// Claims a Produce request of 50 MB, sends up to `size` bytes of it, and falls silent.
 fn send_part_of_a_frame(cluster: &Cluster, size: usize) -> Box<dyn Socket> {
-    let host = cluster.client().host();
     let mut frame = BytesMut::new();
     frame.put_i32(50_000_000);
     frame.resize(size, 0);
-    let mut queue = VecDeque::<Bytes>::from([frame.freeze()]);
+    send_and_fall_silent(cluster, frame)
+}
+
+fn send_and_fall_silent(cluster: &Cluster, bytes: BytesMut) -> Box<dyn Socket> {
+    let host = cluster.client().host();
+    let mut queue = VecDeque::<Bytes>::from([bytes.freeze()]);
     cluster.sim().block_on(async {
         let address = &cluster.node(ONLY).spec.settings["listen"];
         let socket = host.network.connect(address).await.unwrap();
@@ -79,4 +86,77 @@ fn a_slow_client_is_left_alone_while_memory_lasts() {
     let _stalled = send_part_of_a_frame(&cluster, 400_000);
     cluster.run_for(Duration::from_secs(60));
     assert_eq!(cluster.counts().get("dropped_connections"), 0);
+}
+
+fn orders() -> TopicName {
+    TopicName(StrBytes::from_static_str("orders"))
+}
+
+/// A request that gives the first partition of `orders` the same `records`, `count` times.
+fn produce_repeatedly(records: Bytes, count: usize) -> ProduceRequest {
+    let partition = PartitionProduceData::default().with_records(Some(records));
+    let topic = TopicProduceData::default()
+        .with_name(orders())
+        .with_partition_data(vec![partition; count]);
+    (ProduceRequest::default().with_acks(-1)).with_topic_data(vec![topic])
+}
+
+#[test]
+fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let bomb = batch_of(24 << 20).compress(Compression::Zstd(1), &mut Codecs::default());
+    let reply = cluster.call(ONLY, 9, &produce_repeatedly(bomb.into_bytes(), 1000));
+
+    let partitions = &reply.unwrap().responses[0].partition_responses;
+    let codes: Vec<_> = partitions.iter().map(|it| it.error_code).collect();
+    assert_eq!(codes[..3], [0; 3]);
+    assert_eq!(codes[3..], [ResponseError::RequestTimedOut.code(); 997]);
+    assert_eq!(
+        cluster.produce(ORDERS, "paid", Acks::All).unwrap(),
+        Offset(3)
+    );
+}
+
+#[test]
+fn only_the_first_refusals_of_a_request_are_explained() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut damaged = batch_of(10).finish().bytes().to_vec();
+    *damaged.last_mut().unwrap() ^= 1;
+    let reply = cluster.call(ONLY, 9, &produce_repeatedly(damaged.into(), 1000));
+
+    let partitions = &reply.unwrap().responses[0].partition_responses;
+    let corrupt = ResponseError::CorruptMessage.code();
+    assert!(partitions.iter().all(|it| it.error_code == corrupt));
+    let explained = partitions.iter().filter(|it| it.error_message.is_some());
+    assert_eq!(explained.count(), 16);
+}
+
+#[test]
+fn a_produce_that_waits_behind_an_endless_fetch_does_not_keep_its_memory() {
+    let spec = NodeSpec {
+        shards: 1,
+        memory: 8 << 20,
+        ..NodeSpec::alone(1)
+    };
+    let cluster = Cluster::with_nodes([spec], 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let topic = FetchTopic::default()
+        .with_topic(orders())
+        .with_partitions(vec![FetchPartition::default()]);
+    let endless = FetchRequest::default()
+        .with_topics(vec![topic])
+        .with_min_bytes(i32::MAX)
+        .with_max_wait_ms(i32::MAX);
+    let behind = produce_repeatedly(vec![0; 900_000].into(), 1);
+    let mut frames = BytesMut::new();
+    encode_request(&mut frames, 12, 0, None, &endless).unwrap();
+    encode_request(&mut frames, 9, 1, None, &behind).unwrap();
+    let _stalled = [(); 2].map(|()| send_and_fall_silent(&cluster, frames.clone()));
+
+    let large = "x".repeat(900_000);
+    let offset = cluster.eventually(|| cluster.produce(ORDERS, &large, Acks::All));
+    assert_eq!(cluster.read(ORDERS, offset.unwrap()), large);
+    assert_ne!(cluster.counts().get("dropped_connections"), 0);
 }

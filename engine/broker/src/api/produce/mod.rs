@@ -1,21 +1,24 @@
 //! Produce: each batch goes to the shard that owns its partition, and the reply waits for them all.
 
+mod appends;
+
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures::FutureExt;
 use skidway_host::Instant;
-use skidway_protocol::produce::{self, ErrorDetail, PartitionReply, Produce};
+use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
-use skidway_records::{PartitionId, Timestamp};
+use skidway_records::PartitionId;
 use smallvec::SmallVec;
 
+use self::appends::{Appends, Part, Terms};
 use super::{BadRequest, endpoints, redirection};
 use crate::connection::{Client, Lease};
-use crate::partition::{Acks, Offer, Partition, Refusal, Ticket};
+use crate::partition::Acks;
 use crate::post::{Address, Answer};
 use crate::shard::{Home, Shard, Topic};
 
@@ -28,36 +31,15 @@ pub(crate) struct PendingProduce {
     topics: SmallVec<[produce::Topic; 1]>,
     here: Appends,
     elsewhere: Vec<Errand>,
-    /// Keeps the request's buffer charged while other shards have yet to copy from it.
+    /// Keeps the request's buffer charged while other shards have yet to copy from it, or while
+    /// refusals, which take more memory than the entries that caused them, wait their turn.
     lease: Option<Rc<Lease>>,
-}
-
-/// What applies to every batch of a request.
-#[derive(Clone, Copy)]
-struct Terms {
-    acks: Acks,
-    version: i16,
-    deadline: Instant,
 }
 
 /// The batches that went to another shard.
 struct Errand {
     places: Vec<usize>,
     replies: Answer<SmallVec<[PartitionReply; 1]>>,
-}
-
-/// One partition's part of a request.
-struct Part {
-    index: i32,
-    records: Bytes,
-    may_overtake: bool,
-}
-
-/// The replies to some batches, and the acknowledgements that they still wait for.
-struct Appends {
-    terms: Terms,
-    replies: SmallVec<[PartitionReply; 1]>,
-    tickets: SmallVec<[(usize, Ticket); 1]>,
 }
 
 impl PendingProduce {
@@ -71,11 +53,14 @@ impl PendingProduce {
         shard.metrics().produce_requests.add(1);
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
         let timeout = Duration::from_millis(produce.timeout_ms.try_into().unwrap_or(0));
-        let mut here = Appends::new(Terms {
-            acks: acks.unwrap_or(Acks::Leader),
-            version: header.version,
-            deadline: now + timeout.max(MIN_TIMEOUT),
-        });
+        let mut here = Appends::new(
+            shard,
+            Terms {
+                acks: acks.unwrap_or(Acks::Leader),
+                version: header.version,
+                deadline: now + timeout.max(MIN_TIMEOUT),
+            },
+        );
         let mut by_shard: Vec<Vec<(usize, PartitionId, Part)>> = Vec::new();
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
         let wall_clock = shard.wall_clock();
@@ -116,11 +101,12 @@ impl PendingProduce {
             .filter(|(_, parts)| !parts.is_empty())
             .map(|(owner, parts)| Errand::send(shard, owner, parts, here.terms))
             .collect();
+        let refused = here.replies.iter().any(|reply| reply.error_code != 0);
         Ok(Self {
             header,
             topics,
             here,
-            lease: (!elsewhere.is_empty()).then_some(lease),
+            lease: (refused || !elsewhere.is_empty()).then_some(lease),
             elsewhere,
         })
     }
@@ -240,7 +226,8 @@ impl Errand {
             .call(Address::new(owner), move |shard: Rc<Shard>| {
                 let owner = Rc::clone(&shard);
                 let appended = shard.gate.admit(&shard, move || {
-                    let (mut appends, wall_clock) = (Appends::new(terms), owner.wall_clock());
+                    let (mut appends, wall_clock) =
+                        (Appends::new(&owner, terms), owner.wall_clock());
                     for (_, id, mut part) in parts {
                         part.may_overtake |=
                             owner.first_batches.may_overtake(id.index, &part.records);
@@ -269,94 +256,5 @@ impl Errand {
                 }
             });
         Self { places, replies }
-    }
-}
-
-impl Appends {
-    fn new(terms: Terms) -> Self {
-        Self {
-            terms,
-            replies: SmallVec::new(),
-            tickets: SmallVec::new(),
-        }
-    }
-
-    fn append(
-        &mut self,
-        shard: &Shard,
-        partition: Result<&Rc<Partition>, ResponseError>,
-        part: Part,
-        now: Timestamp,
-    ) {
-        let offer = Offer {
-            records: &part.records,
-            acks: self.terms.acks,
-            allow_zstd: self.terms.version >= 7,
-            may_overtake: part.may_overtake,
-        };
-        let accepted = (partition.map_err(Refusal::from))
-            .and_then(|partition| partition.produce(shard, offer, now));
-        let reply = match accepted {
-            Ok(accepted) => {
-                let place = self.replies.len();
-                (self.tickets).extend(accepted.ticket.map(|ticket| (place, ticket)));
-                PartitionReply {
-                    base_offset: accepted.base.0,
-                    log_append_time: Timestamp::to_wire(accepted.append_time),
-                    log_start_offset: accepted.log_start.0,
-                    ..PartitionReply::error(part.index, 0)
-                }
-            }
-            Err(refusal) => {
-                if refusal.is_passing() {
-                    (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
-                }
-                let log_start = partition.ok().filter(|_| refusal.concerns_the_batch());
-                let log_start = log_start.map_or(-1, |partition| partition.log.start().0);
-                PartitionReply {
-                    log_start_offset: log_start,
-                    ..refused(part.index, &refusal)
-                }
-            }
-        };
-        self.replies.push(reply);
-    }
-
-    /// One partition is waited for at a time: the reply needs them all anyway.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while let Some((place, ticket)) = self.tickets.last_mut() {
-            if let Err(error) = ready!(ticket.poll_unpin(cx)) {
-                self.replies[*place].error_code = error.code();
-            }
-            self.tickets.pop();
-        }
-        Poll::Ready(())
-    }
-
-    fn time_out(&mut self) {
-        for (place, ticket) in self.tickets.drain(..) {
-            let outcome = ticket.outcome();
-            if let Err(error) = outcome.unwrap_or(Err(ResponseError::RequestTimedOut)) {
-                self.replies[place].error_code = error.code();
-            }
-        }
-    }
-}
-
-fn refused(index: i32, refusal: &Refusal) -> PartitionReply {
-    let records = match refusal {
-        Refusal::Plain(error) => return PartitionReply::error(index, error.code()),
-        Refusal::Invalid(invalid) => invalid.record_errors(),
-        Refusal::Log(_) => &[],
-    };
-    let records = records.iter().map(|bad| (bad.index, bad.fault.to_string()));
-    let detail = ErrorDetail {
-        message: Some(refusal.to_string()),
-        records: records.collect(),
-        current_leader: None,
-    };
-    PartitionReply {
-        detail: Some(Box::new(detail)),
-        ..PartitionReply::error(index, refusal.code())
     }
 }

@@ -1,0 +1,156 @@
+//! Appending one request's batches on one shard, within limits on what a request may cost.
+
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use skidway_host::Instant;
+use skidway_protocol::ResponseError;
+use skidway_protocol::produce::{ErrorDetail, PartitionReply};
+use skidway_records::Timestamp;
+use smallvec::SmallVec;
+
+use crate::partition::{Acks, Offer, Partition, Refusal, Ticket};
+use crate::shard::Shard;
+
+/// Once a request's batches have inflated to this much, the rest of them must be sent again.
+const MAX_INFLATED: u64 = 64 << 20;
+
+/// Likewise once recompression has added this much to them, if the disk is behind.
+const MAX_GROWTH: usize = 1 << 20;
+
+/// Refusals after this many get their error code alone.
+const MAX_EXPLAINED: usize = 16;
+
+/// What applies to every batch of a request.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) acks: Acks,
+    pub(super) version: i16,
+    pub(super) deadline: Instant,
+}
+
+/// One partition's part of a request.
+pub(super) struct Part {
+    pub(super) index: i32,
+    pub(super) records: Bytes,
+    pub(super) may_overtake: bool,
+}
+
+/// The replies to some batches, and the acknowledgements that they still wait for.
+pub(super) struct Appends {
+    pub(super) terms: Terms,
+    pub(super) replies: SmallVec<[PartitionReply; 1]>,
+    pub(super) tickets: SmallVec<[(usize, Ticket); 1]>,
+    inflated_before: u64,
+    growth: usize,
+    explained: usize,
+}
+
+impl Appends {
+    pub(super) fn new(shard: &Shard, terms: Terms) -> Self {
+        Self {
+            terms,
+            replies: SmallVec::new(),
+            tickets: SmallVec::new(),
+            inflated_before: shard.inflated_bytes(),
+            growth: 0,
+            explained: 0,
+        }
+    }
+
+    /// The first batch always passes, so a producer that retries gets everything through.
+    fn has_cost_enough(&self, shard: &Shard) -> bool {
+        shard.inflated_bytes() - self.inflated_before > MAX_INFLATED
+            || self.growth > MAX_GROWTH && !shard.store.has_room()
+    }
+
+    pub(super) fn append(
+        &mut self,
+        shard: &Shard,
+        partition: Result<&Rc<Partition>, ResponseError>,
+        part: Part,
+        now: Timestamp,
+    ) {
+        let partition = match self.has_cost_enough(shard) {
+            true => partition.and(Err(ResponseError::RequestTimedOut)),
+            false => partition,
+        };
+        let offer = Offer {
+            records: &part.records,
+            acks: self.terms.acks,
+            allow_zstd: self.terms.version >= 7,
+            may_overtake: part.may_overtake,
+        };
+        let accepted = (partition.map_err(Refusal::from))
+            .and_then(|partition| partition.produce(shard, offer, now));
+        let reply = match accepted {
+            Ok(accepted) => {
+                self.growth += accepted.size.saturating_sub(part.records.len());
+                let place = self.replies.len();
+                (self.tickets).extend(accepted.ticket.map(|ticket| (place, ticket)));
+                PartitionReply {
+                    base_offset: accepted.base.0,
+                    log_append_time: Timestamp::to_wire(accepted.append_time),
+                    log_start_offset: accepted.log_start.0,
+                    ..PartitionReply::error(part.index, 0)
+                }
+            }
+            Err(refusal) => {
+                if refusal.is_passing() {
+                    (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
+                }
+                let log_start = partition.ok().filter(|_| refusal.concerns_the_batch());
+                let log_start = log_start.map_or(-1, |partition| partition.log.start().0);
+                PartitionReply {
+                    log_start_offset: log_start,
+                    ..self.refuse(part.index, &refusal)
+                }
+            }
+        };
+        self.replies.push(reply);
+    }
+
+    /// One partition is waited for at a time: the reply needs them all anyway.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some((place, ticket)) = self.tickets.last_mut() {
+            if let Err(error) = ready!(ticket.poll_unpin(cx)) {
+                self.replies[*place].error_code = error.code();
+            }
+            self.tickets.pop();
+        }
+        Poll::Ready(())
+    }
+
+    pub(super) fn time_out(&mut self) {
+        for (place, ticket) in self.tickets.drain(..) {
+            let outcome = ticket.outcome();
+            if let Err(error) = outcome.unwrap_or(Err(ResponseError::RequestTimedOut)) {
+                self.replies[place].error_code = error.code();
+            }
+        }
+    }
+
+    fn refuse(&mut self, index: i32, refusal: &Refusal) -> PartitionReply {
+        let records = match refusal {
+            Refusal::Plain(error) => return PartitionReply::error(index, error.code()),
+            _ if self.explained == MAX_EXPLAINED => {
+                return PartitionReply::error(index, refusal.code());
+            }
+            Refusal::Invalid(invalid) => invalid.record_errors(),
+            Refusal::Log(_) => &[],
+        };
+        self.explained += 1;
+        let records = records.iter().map(|bad| (bad.index, bad.fault.to_string()));
+        let detail = ErrorDetail {
+            message: Some(refusal.to_string()),
+            records: records.collect(),
+            current_leader: None,
+        };
+        PartitionReply {
+            detail: Some(Box::new(detail)),
+            ..PartitionReply::error(index, refusal.code())
+        }
+    }
+}
