@@ -163,9 +163,10 @@ impl Group {
         match &mut self.membership {
             Membership::Classic(group) => group.join(join, waiter, turn),
             Membership::Consumer(group) if group.is_empty() => {
-                let mut group = ClassicGroup::default();
+                let (mut group, protocol_type) = (ClassicGroup::default(), join.protocol_type);
                 group.join(join, waiter, turn)?;
                 self.membership.erase(turn);
+                group.record_beginning(protocol_type, turn);
                 self.membership = Membership::Classic(group);
                 Ok(())
             }

@@ -105,6 +105,14 @@ pub enum SettingsError {
     /// Every broker would be fenced between two heartbeats.
     #[error("broker.heartbeat.interval.ms must be less than broker.session.timeout.ms")]
     SlowHeartbeat,
+    /// Every member in the consumer protocol would be removed between two heartbeats.
+    #[error(
+        "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms"
+    )]
+    SlowConsumerHeartbeat,
+    /// No classic member could join.
+    #[error("group.min.session.timeout.ms must not be more than group.max.session.timeout.ms")]
+    NoSessionTimeout,
 }
 
 /// Someone else's text, made short and safe for a terminal.

@@ -214,6 +214,12 @@ impl Settings {
         if settings.heartbeat_interval >= settings.session_timeout {
             return Err(SettingsError::SlowHeartbeat);
         }
+        if settings.consumer_heartbeat_interval >= settings.consumer_session_timeout {
+            return Err(SettingsError::SlowConsumerHeartbeat);
+        }
+        if settings.group_min_session_timeout > settings.group_max_session_timeout {
+            return Err(SettingsError::NoSessionTimeout);
+        }
         Ok(settings)
     }
 

@@ -215,6 +215,7 @@ impl Plan {
             ("offsets.commit.timeout.ms", session),
             ("group.min.session.timeout.ms", session),
             ("group.consumer.session.timeout.ms", 2 * session),
+            ("group.consumer.heartbeat.interval.ms", session / 4),
         ];
         settings.extend(group_settings.map(|(name, value)| (name, value.to_string())));
         if rng.bool() {

@@ -7,7 +7,7 @@ mod load;
 mod term;
 mod writer;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -27,6 +27,8 @@ use crate::supervisor::Update;
 pub(crate) struct Groups {
     terms: RefCell<BTreeMap<PartitionId, Rc<Term>>>,
     memory: Budget,
+    /// The log has said why `__consumer_offsets` could not be created.
+    pub(crate) warned_of_refusal: Cell<bool>,
 }
 
 impl Groups {
@@ -34,6 +36,7 @@ impl Groups {
         Self {
             terms: RefCell::default(),
             memory: Budget::new(memory),
+            warned_of_refusal: Cell::new(false),
         }
     }
 

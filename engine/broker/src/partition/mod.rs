@@ -78,7 +78,7 @@ impl Partition {
         topic: &PlacedTopic,
         assignment: &Assignment,
     ) -> Rc<Self> {
-        let config = log_config(&topic.config);
+        let config = log_config(&topic.config, topic.metadata.is_internal());
         let partition = Rc::new_cyclic(|this: &Weak<Self>| Self {
             id,
             log: (shard.store).open(id, &topic.metadata.name, config, this.clone()),
@@ -107,7 +107,7 @@ impl Partition {
         assignment: &Assignment,
     ) {
         if !Arc::ptr_eq(config, &self.config.replace(Arc::clone(config))) {
-            self.log.set_config(log_config(config));
+            self.log.set_config(log_config(config, self.internal));
             if self.awaits_flush() {
                 self.log.request_flush();
             }
@@ -380,15 +380,17 @@ pub(crate) fn read_error(error: ReadError) -> ResponseError {
     }
 }
 
-fn log_config(config: &TopicConfig) -> LogConfig {
+/// An `internal` topic is compacted and nothing else, whatever its config says: it holds state.
+fn log_config(config: &TopicConfig, internal: bool) -> LogConfig {
+    let deletes = config.cleanup.delete && !internal;
     LogConfig {
         segment_bytes: config.segment_bytes,
         segment_age: config.segment_age,
-        retention: config.retention.filter(|_| config.cleanup.delete),
-        retention_bytes: config.retention_bytes.filter(|_| config.cleanup.delete),
+        retention: config.retention.filter(|_| deletes),
+        retention_bytes: config.retention_bytes.filter(|_| deletes),
         flush_interval: config.flush_interval,
         flush_messages: config.flush_messages,
-        compaction: config.cleanup.compact.then_some(Compaction {
+        compaction: (config.cleanup.compact || internal).then_some(Compaction {
             delete_retention: config.delete_retention,
             min_lag: config.min_compaction_lag,
             max_lag: config.max_compaction_lag,

@@ -96,6 +96,17 @@ impl ClassicGroup {
         })));
     }
 
+    /// Records a new group as empty since now, so that offsets that it inherits keep their time
+    /// even if nobody finishes joining.
+    pub(crate) fn record_beginning(&mut self, protocol_type: &str, turn: &mut Turn) {
+        let mut empty = Self {
+            protocol_type: protocol_type.into(),
+            ..Self::default()
+        };
+        empty.record(turn);
+        (self.protocol_type, self.since) = (empty.protocol_type, empty.since);
+    }
+
     /// Gives the members of a loaded group a whole session to find their new coordinator.
     pub(crate) fn resume(&mut self, turn: &mut Turn) {
         self.members.hear_from_all(turn);

@@ -20,7 +20,7 @@ pub enum Assignor {
 
 /// A member as an assignor sees it.
 pub(super) struct Subscriber<'a> {
-    pub(super) topics: BTreeSet<TopicId>,
+    pub(super) topics: &'a BTreeSet<TopicId>,
     pub(super) target: &'a Partitions,
 }
 
@@ -54,7 +54,7 @@ impl Assignor {
 fn range(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partitions> {
     let mut subscribers = BTreeMap::<TopicId, Vec<usize>>::new();
     for (place, member) in members.iter().enumerate() {
-        for &topic in &member.topics {
+        for &topic in member.topics {
             subscribers.entry(topic).or_default().push(place);
         }
     }
@@ -127,7 +127,7 @@ impl Class<'_> {
 impl<'a> Scales<'a> {
     fn new(members: &'a [Subscriber], shares: Vec<Partitions>) -> Self {
         let (mut known, mut classes, mut class_of) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (place, Subscriber { topics, .. }) in members.iter().enumerate() {
+        for (place, &Subscriber { topics, .. }) in members.iter().enumerate() {
             let class = *known.entry(topics).or_insert_with(|| {
                 let members = BTreeSet::new();
                 classes.push(Class { topics, members });
@@ -182,10 +182,17 @@ impl<'a> Scales<'a> {
         let share = &self.shares[donor];
         let offer = |class: &Class| {
             let lightest = Some(class.lightest()).filter(|(load, _)| load + 1 < share.len())?;
-            let id = share.iter().rfind(|id| class.topics.contains(&id.topic))?;
+            let id = last_of_each_topic(share).find(|id| class.topics.contains(&id.topic))?;
             Some((lightest, *id))
         };
         let ((_, receiver), id) = self.classes.iter().filter_map(offer).min()?;
         Some((receiver, id))
     }
+}
+
+fn last_of_each_topic(share: &Partitions) -> impl Iterator<Item = &PartitionId> {
+    std::iter::successors(share.last(), |&&PartitionId { topic, .. }| {
+        let index = i32::MIN;
+        share.range(..PartitionId { topic, index }).next_back()
+    })
 }

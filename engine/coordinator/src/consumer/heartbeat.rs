@@ -1,15 +1,14 @@
 //! A heartbeat, which is how a member joins, follows its target, and leaves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skidway_protocol::ResponseError;
 
 use super::member::Member;
 use super::messages::{AWAY, JOINING, LEAVING};
-use super::{
-    ConsumerGroup, Heartbeat, Holding, Profile, Progress, Refusal, Standing, subscriptions,
-};
+use super::subscriptions::{MAX_PATTERNS, check_pattern};
+use super::{ConsumerGroup, Heartbeat, Holding, Profile, Progress, Refusal, Standing};
 use crate::record::ConsumerRecord;
 use crate::turn::Turn;
 use crate::{MAX_GROUP_BYTES, Text};
@@ -83,20 +82,36 @@ impl ConsumerGroup {
         Ok(Some((id, member)))
     }
 
+    /// The most weight that subscribing to `pattern` can add.
+    fn check_pattern(&self, pattern: &Text, turn: &Turn) -> Result<usize, Refusal> {
+        let patterns = self.roster.iter().map(|(_, it)| &it.profile.pattern);
+        let patterns = BTreeSet::from_iter(patterns.filter(|it| !it.is_empty()));
+        if patterns.contains(pattern) {
+            Ok(0)
+        } else if patterns.len() < MAX_PATTERNS {
+            check_pattern(pattern, turn.topics)
+        } else {
+            let why = format!("The group has its limit of {MAX_PATTERNS} regular expressions.");
+            Err(Refusal::new(ResponseError::GroupMaxSizeReached, why))
+        }
+    }
+
     fn check_profile(
         &self,
         old: Option<&Profile>,
         new: &Profile,
         turn: &Turn,
     ) -> Result<(), Refusal> {
-        if !new.pattern.is_empty() && old.is_none_or(|old| old.pattern != new.pattern) {
-            subscriptions::compile(&new.pattern)?;
-        }
+        let is_new = !new.pattern.is_empty() && old.is_none_or(|old| old.pattern != new.pattern);
+        let matches = match is_new {
+            true => self.check_pattern(&new.pattern, turn)?,
+            false => 0,
+        };
         let full = |why: String| Err(Refusal::new(ResponseError::GroupMaxSizeReached, why));
         let (before, after) = (old.map_or(0, Profile::weight), new.weight());
         let has_memory = match old {
-            Some(_) => turn.has_room_to_grow(before, after),
-            None => turn.has_room_for_new(after),
+            Some(_) => turn.has_room_to_grow(before, after + matches),
+            None => turn.has_room_for_new(after + matches),
         };
         let most = turn.config.consumer_max_size;
         if old.is_none() && self.roster.len() >= most {

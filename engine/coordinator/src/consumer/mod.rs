@@ -19,6 +19,7 @@ use skidway_records::{PartitionId, Timestamp};
 
 pub use self::assign::Assignor;
 use self::assign::Subscriber;
+use self::member::Member;
 pub use self::member::Profile;
 pub(crate) use self::member::{Holding, Progress};
 pub use self::messages::{Description, Heartbeat, MemberView, Refusal, Standing};
@@ -249,8 +250,16 @@ impl ConsumerGroup {
         // By instance, so that a static member keeps its range when it comes back with a new id.
         let mut members = Vec::from_iter(self.roster.iter());
         members.sort_by_key(|(_, member)| &member.profile.instance);
+        // Most members subscribe alike.
+        let mut resolved = BTreeMap::new();
+        for (_, Member { profile, .. }) in &members {
+            let resolve = || self.subscriptions.topics_of(profile);
+            resolved
+                .entry((&profile.topics, &profile.pattern))
+                .or_insert_with(resolve);
+        }
         let subscribers = Vec::from_iter(members.iter().map(|(_, member)| Subscriber {
-            topics: self.subscriptions.topics_of(&member.profile),
+            topics: &resolved[&(&member.profile.topics, &member.profile.pattern)],
             target: &member.target,
         }));
         let targets =

@@ -15,12 +15,29 @@ use super::roster::Roster;
 use super::{Profile, Refusal};
 use crate::{Text, Topic, Topics};
 
-/// Matching takes time in proportion to the compiled size, on a thread that serves partitions.
-const MAX_COMPILED_BYTES: usize = 128 << 10;
 const MAX_PATTERN_BYTES: usize = 4096;
+pub(super) const MAX_PATTERNS: usize = 32;
 
-/// Compiles `pattern` to match whole names.
-pub(super) fn compile(pattern: &str) -> Result<Regex, Refusal> {
+/// Matching runs on a thread that serves partitions, and at worst takes time in proportion to the
+/// compiled size times the bytes of all topics' names. So the more topics, the smaller the pattern.
+const MAX_MATCHING_WORK: usize = 1 << 32;
+const MAX_COMPILED_BYTES: usize = 128 << 10;
+const ALWAYS_COMPILED_BYTES: usize = 4 << 10;
+
+/// Checks a new pattern, and gives the most weight that its matches can add.
+pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize, Refusal> {
+    let names = topics.names();
+    let bytes: usize = names.iter().map(|name| name.len()).sum();
+    let limit = (MAX_MATCHING_WORK / bytes.max(1)).clamp(ALWAYS_COMPILED_BYTES, MAX_COMPILED_BYTES);
+    compile(pattern, limit).map(|_| weigh(names.len(), names.len()))
+}
+
+fn weigh(matches: usize, topics: usize) -> usize {
+    (matches + 4 * topics) * NAME_WEIGHT
+}
+
+/// Compiles `pattern` to match whole names, into `limit` bytes at most.
+fn compile(pattern: &str, limit: usize) -> Result<Regex, Refusal> {
     let refuse = |why: String| {
         let why = format!("The regular expression is not valid: {why}.");
         Refusal::new(ResponseError::InvalidRegularExpression, why)
@@ -28,11 +45,7 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, Refusal> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(refuse(format!("it is over {MAX_PATTERN_BYTES} bytes")));
     }
-    let build = |text: &str| {
-        RegexBuilder::new(text)
-            .size_limit(MAX_COMPILED_BYTES)
-            .build()
-    };
+    let build = |text: &str| RegexBuilder::new(text).size_limit(limit).build();
     // Alone first, since one such as `a)(b` would pass inside the brackets.
     let whole = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
     whole.map_err(|error| refuse(error.to_string()))
@@ -83,7 +96,7 @@ impl Subscriptions {
         self.topics.hash(&mut hasher);
         self.hash = hasher.finish() as i64;
         let matched: usize = self.matches.values().map(BTreeSet::len).sum();
-        self.weight = (matched + 4 * self.topics.len()) * NAME_WEIGHT;
+        self.weight = weigh(matched, self.topics.len());
     }
 
     pub(super) fn hash(&self) -> i64 {
@@ -110,7 +123,7 @@ impl Subscriptions {
 }
 
 fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
-    let Ok(regex) = compile(pattern) else {
+    let Ok(regex) = compile(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
     let matching = names.iter().filter(|name| regex.is_match(name));

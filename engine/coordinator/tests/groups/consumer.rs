@@ -245,3 +245,32 @@ fn a_refused_heartbeat_changes_nothing() {
         assert_eq!((bench.rules.describe(GROUP), bench.log().len()), before);
     }
 }
+
+#[test]
+fn patterns_are_limited_in_number_and_by_the_names_that_they_must_be_matched_against() {
+    let mut bench = Bench::new();
+    let join_with = |bench: &mut Bench, member: &str, pattern: &str| {
+        bench
+            .beat(Heartbeat {
+                pattern: Some(pattern),
+                ..enter(member)
+            })
+            .map(drop)
+    };
+    assert_eq!(join_with(&mut bench, "x", "a{1000}"), Ok(()));
+    (0..2000).for_each(|number| bench.world.set(&format!("{number:0200}"), 1));
+    assert_eq!(
+        join_with(&mut bench, "y", "b{1000}"),
+        Err(InvalidRegularExpression)
+    );
+
+    let mut bench = Bench::new();
+    for name in (0..32).map(|number| number.to_string()) {
+        join_with(&mut bench, &name, &name).unwrap();
+    }
+    assert_eq!(
+        join_with(&mut bench, "x", "another"),
+        Err(GroupMaxSizeReached)
+    );
+    assert_eq!(join_with(&mut bench, "x", "0"), Ok(()));
+}

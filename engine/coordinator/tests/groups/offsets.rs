@@ -1,5 +1,6 @@
 //! Offsets: their limits, their expiry and their deletion.
 
+use skidway_coordinator::classic::Join;
 use skidway_coordinator::{Claim, Commit, NewOffset, Round};
 use skidway_protocol::ResponseError::*;
 
@@ -151,4 +152,21 @@ fn a_commit_that_would_write_too_much_writes_nothing() {
         (results[0], bench.log().len()),
         (Err(InvalidCommitOffsetSize), 0)
     );
+}
+
+#[test]
+fn a_join_that_is_abandoned_does_not_shorten_the_retention_of_a_group_that_changed_protocol() {
+    let mut bench = Bench::new();
+    bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
+    bench.pass(RETENTION * 3 / 4);
+    bench.beat(enter("x")).unwrap();
+    bench.beat(beat("x", -1)).unwrap();
+    bench.join(Join {
+        takes_id_first: true,
+        ..join("")
+    });
+    bench.pass(RETENTION / 3);
+    bench.fail_over();
+    bench.pass(RETENTION / 3);
+    assert_eq!(bench.offset("a", 0), Some(5));
 }

@@ -143,3 +143,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn group_timeouts_that_no_member_could_meet_are_refused() {
+    for name in [
+        "group.consumer.session.timeout.ms",
+        "group.max.session.timeout.ms",
+    ] {
+        let error = Settings::from_pairs([(name, "5000")]).err().unwrap();
+        assert!(error.to_string().contains(name), "{error}");
+    }
+}

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use skidway_protocol::ResponseError::{self, *};
+use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use skidway_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use skidway_protocol::messages::{
-    DeleteTopicsRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId, JoinGroupRequest,
-    OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest, TopicName,
+    AlterConfigsRequest, DeleteTopicsRequest, DescribeGroupsRequest, FindCoordinatorRequest,
+    GroupId, JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
+    TopicName,
 };
 use skidway_sim::PowerLoss;
 use skidway_simulator::{ClientError, Cluster, NewTopic, NodeId, NodeSpec};
@@ -137,4 +139,24 @@ fn the_largest_group_is_replicated_and_loaded() {
     let describe = DescribeGroupsRequest::default().with_groups(vec![group]);
     let described = cluster.call(cluster.leader_of(LOG), 0, &describe).unwrap();
     assert_eq!(described.groups[0].members[0].member_metadata.len(), size);
+}
+
+#[test]
+fn retention_never_takes_offsets_even_if_their_topics_config_is_reset() {
+    let settings = [
+        ("log.retention.ms", "100"),
+        ("log.retention.check.interval.ms", "100"),
+    ];
+    let (mut cluster, coordinator) = cluster(&settings);
+    let topic = AlterConfigsResource::default().with_resource_type(2);
+    let reset =
+        AlterConfigsRequest::default().with_resources(vec![topic.with_resource_name(LOG.0.into())]);
+    assert_eq!(
+        cluster.call(coordinator, 2, &reset).unwrap().responses[0].error_code,
+        0
+    );
+    cluster.run_for(Duration::from_secs(5));
+    cluster.crash(coordinator);
+    cluster.settle();
+    assert_eq!(stored(&cluster), Some(1));
 }

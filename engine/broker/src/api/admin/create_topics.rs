@@ -12,7 +12,7 @@ use skidway_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use skidway_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
-use skidway_protocol::{LENGTH_SIZE, ResponseError, StrBytes, encode_request};
+use skidway_protocol::{LENGTH_SIZE, ResponseError, StrBytes, decode_response, encode_request};
 use skidway_settings::Described;
 
 use super::failure::Failure;
@@ -80,18 +80,21 @@ impl Change for CreateTopics {
     }
 }
 
-/// Creates topics that this broker wants of its own accord. The image shows whether it worked.
-pub(in crate::api) async fn create_implicitly(shard: &Shard, topics: Vec<CreatableTopic>) {
+/// Creates topics that this broker wants of its own accord. The image shows whether it worked, and
+/// the controller's reply, if one came, why not.
+pub(in crate::api) async fn create_implicitly(
+    shard: &Shard,
+    topics: Vec<CreatableTopic>,
+) -> Option<CreateTopicsResponse> {
     let request = CreateTopicsRequest::default().with_topics(topics);
     let mut frame = BytesMut::new();
     let version = *CreateTopics::VERSIONS.end();
-    if encode_request(&mut frame, version, 0, None, &request).is_ok() {
-        let frame = frame.freeze().slice(LENGTH_SIZE..);
-        let deadline = shard.host.now() + IMPLICIT_PATIENCE;
-        if let Err(error) = shard.forward(frame, deadline).await {
-            tracing::debug!("topics were not created yet: {error}");
-        }
-    }
+    encode_request(&mut frame, version, 0, None, &request).ok()?;
+    let frame = frame.freeze().slice(LENGTH_SIZE..);
+    let deadline = shard.host.now() + IMPLICIT_PATIENCE;
+    let reply = shard.forward(frame, deadline).await;
+    let reply = reply.inspect_err(|error| tracing::debug!("topics were not created yet: {error}"));
+    Some(decode_response(reply.ok()?, version).ok()?.1)
 }
 
 fn create(

@@ -25,14 +25,13 @@ impl Api for ConsumerGroupHeartbeat {
             return failure(Refusal::new(ResponseError::InvalidRequest, why));
         }
         let (group, client) = (request.group_id.0.clone(), client(call));
-        let standing = ask(
-            &call.shard,
-            group,
-            Access::Upkeep,
-            move |rules, cx, group| {
-                rules.consumer_heartbeat(cx, group, &heartbeat(&request, client))
-            },
-        );
+        let access = match request.member_epoch {
+            0 => Access::Write,
+            _ => Access::Upkeep,
+        };
+        let standing = ask(&call.shard, group, access, move |rules, cx, group| {
+            rules.consumer_heartbeat(cx, group, &heartbeat(&request, client))
+        });
         (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
     }
 }

@@ -13,6 +13,7 @@ use super::fields::{text, topic_name};
 use crate::api::admin::create_implicitly;
 use crate::api::{Api, Call};
 use crate::groups::partition_of;
+use crate::shard::Shard;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -27,7 +28,7 @@ impl Api for FindCoordinator {
         let shard = &call.shard;
         let is_missing = shard.image().topic_named(Topic::CONSUMER_OFFSETS).is_none();
         if is_missing && request.key_type == GROUP {
-            create_implicitly(shard, vec![offsets_topic(&shard.settings)]).await;
+            create_offsets_topic(shard).await;
         }
         let image = shard.image();
         let find = |key: StrBytes| match request.key_type {
@@ -79,6 +80,21 @@ fn nobody(error: ResponseError, why: &str) -> Coordinator {
         .with_error_code(error.code())
         .with_node_id((-1).into())
         .with_port(-1)
+}
+
+async fn create_offsets_topic(shard: &Shard) {
+    let reply = create_implicitly(shard, vec![offsets_topic(&shard.settings)]).await;
+    let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
+    if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
+        // Clients ask several times a second.
+        && !shard.groups.warned_of_refusal.replace(true)
+    {
+        let cause = result.error_message.as_deref().unwrap_or_default();
+        tracing::warn!(
+            ?cause,
+            "groups must wait, since __consumer_offsets cannot be created"
+        );
+    }
 }
 
 fn offsets_topic(settings: &Settings) -> CreatableTopic {
