@@ -9,8 +9,11 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &[
             "api-versions: all.api_keys[*]: Kafka *, Skidway absent",
             "api-versions: all.api_keys[2].max_version: Kafka 11, Skidway 10",
+            "api-versions: all.api_keys[8].max_version: Kafka 10, Skidway 9",
+            "api-versions: all.api_keys[9].max_version: Kafka 10, Skidway 9",
             "api-versions: all.api_keys[18].max_version: Kafka 5, Skidway 4",
             "api-versions: all.api_keys[35].max_version: Kafka 5, Skidway 4",
+            "api-versions: all.api_keys[42].max_version: Kafka 3, Skidway 2",
             "api-versions: all.api_keys[80].max_version: Kafka 1, Skidway 0",
         ],
     ),

@@ -73,8 +73,10 @@ pub(in crate::scripts) fn describe_classic(s: &mut Session<'_>) -> Result<()> {
             .with_groups(vec![group])
             .with_include_authorized_operations(s.version >= 4);
         s.ask_and(step, &request, |_, reply| {
-            let members = reply.groups.iter_mut().flat_map(|group| &mut group.members);
-            members.for_each(|member| member.member_id = text("any"));
+            for members in reply.groups.iter_mut().map(|group| &mut group.members) {
+                members.sort_by_key(|it| it.member_assignment.len());
+                members.iter_mut().for_each(|it| it.member_id = text("any"));
+            }
         })?;
     }
     Ok(())
