@@ -61,7 +61,7 @@ fn send_and_fall_silent(cluster: &Cluster, bytes: BytesMut) -> Box<dyn Socket> {
 }
 
 #[test]
-fn frames_left_half_sent_starve_nobody_for_long() {
+fn frames_left_half_sent_starve_nobody_and_are_then_dropped() {
     let spec = NodeSpec {
         shards: 1,
         memory: 8 << 20,
@@ -71,12 +71,13 @@ fn frames_left_half_sent_starve_nobody_for_long() {
     cluster.create_topic(NewTopic::named("orders")).unwrap();
     let _stalled = [(); 6].map(|()| send_part_of_a_frame(&cluster, 400_000));
 
-    cluster.produce(ORDERS, "small", Acks::All).unwrap();
+    for value in ["small".into(), "x".repeat(900_000)] {
+        let offset = cluster.produce(ORDERS, &value, Acks::All).unwrap();
+        assert_eq!(cluster.read(ORDERS, offset), value);
+    }
     assert_eq!(cluster.counts().get("dropped_connections"), 0);
 
-    let large = "x".repeat(900_000);
-    let offset = cluster.eventually(|| cluster.produce(ORDERS, &large, Acks::All));
-    assert_eq!(cluster.read(ORDERS, offset.unwrap()), large);
+    cluster.run_for(Duration::from_secs(7));
     assert_ne!(cluster.counts().get("dropped_connections"), 0);
 }
 

@@ -147,14 +147,18 @@ fn a_brokers_dynamic_config_beats_the_clusters_and_a_bad_one_changes_nothing() {
 #[test]
 fn configs_cannot_grow_past_what_a_snapshot_can_carry() {
     let mut rig = Rig::new(1);
-    let long = format!("{}1", "0".repeat(32_000));
-    let pairs = [("retention.ms", long.as_str())];
-    let mut create = |number| rig.create(&format!("t{number}"), counted(1, 1), &pairs);
-    let refused = (0..2000).find_map(|number| create(number).err());
-    assert_eq!(refused.unwrap().kind, PolicyViolation);
-    assert_eq!(rig.image.topics().count(), (32 << 20) / 32_013);
+    rig.create("huge", counted(1, 1), &[]).unwrap();
+    let huge = rig.image.topic_named("huge").unwrap().id;
+    rig.image.apply(&MetadataRecord::ConfigSet {
+        resource: ConfigResource::Topic(huge),
+        name: "retention.ms".into(),
+        value: Some("0".repeat((32 << 20) - 20)),
+    });
+    let pairs = [("retention.ms", "1")];
+    let refused = rig.create("small", counted(1, 1), &pairs);
+    assert_eq!(refused.unwrap_err().kind, PolicyViolation);
 
-    let first = rig.image.topic_named("t0").unwrap().id;
-    rig.image.apply(&MetadataRecord::TopicDeleted(first));
-    rig.create("another", counted(1, 1), &pairs).unwrap();
+    rig.image.apply(&MetadataRecord::TopicDeleted(huge));
+    rig.create("small", counted(1, 1), &pairs).unwrap();
+    assert_eq!(rig.image.topic_config_bytes(), 13);
 }
