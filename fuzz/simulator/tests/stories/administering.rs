@@ -157,3 +157,23 @@ fn every_version_of_describe_quorum_names_the_voter_and_the_observers() {
         assert_eq!((quorum.leader_id.0, sizes), (9, (1, 3)));
     }
 }
+
+#[test]
+fn an_operator_can_turn_off_auto_creation_and_deletion() {
+    let node = NodeSpec::alone(1)
+        .set("auto.create.topics.enable", false)
+        .set("delete.topic.enable", false);
+    let (cluster, only) = (Cluster::with_nodes([node], 7), NodeId(1));
+    let orders = cluster.create_topic(NewTopic::named("orders")).unwrap();
+
+    let other = MetadataRequestTopic::default().with_name(Some(text("other").into()));
+    let request = MetadataRequest::default().with_topics(Some(vec![other]));
+    cluster.call(only, 12, &request).unwrap();
+    let deleted = (cluster.sim()).block_on(cluster.client().delete_topic(only, orders));
+    let refusal = deleted.unwrap_err().code();
+    assert_eq!(refusal, Some(ResponseError::TopicDeletionDisabled));
+
+    cluster.run_for(Duration::from_secs(1));
+    let topics = cluster.settled().unwrap().topics;
+    assert_eq!(Vec::from_iter(topics.keys()), ["orders"]);
+}
