@@ -4,7 +4,11 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::client::{Client, PRODUCE_VERSION, batch_of, produce_request, succeeded};
+use anyhow::ensure;
+
+use crate::client::{
+    Client, PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in, succeeded,
+};
 use crate::eventually;
 use crate::node::Node;
 
@@ -50,6 +54,25 @@ fn write_to_every_partition(client: &mut Client) {
     }
 }
 
+fn read_from_every_partition(client: &mut Client) {
+    for first in (0..PARTITIONS).step_by(500) {
+        let one = |index| fetch_request(index, 0).topics.remove(0).partitions;
+        let mut request = fetch_request(first, 0);
+        request.topics[0].partitions = (first..first + 500).flat_map(one).collect();
+        eventually(|| {
+            let mut response = client.ask_any(12, &request)?;
+            let partitions = response.responses.remove(0).partitions;
+            assert_eq!(partitions.len(), 500);
+            for data in partitions {
+                succeeded(data.error_code)?;
+                let written = (0, data.partition_index.to_be_bytes().into());
+                ensure!(records_in(data.records.unwrap()).first() == Some(&written));
+            }
+            Ok(())
+        });
+    }
+}
+
 #[test]
 fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
     let mut node = Node::new().with("--memory", "256MiB");
@@ -59,6 +82,7 @@ fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
     };
     let assert_within_limits = |node: &mut Node| {
         let peak = node.peak_memory();
+        eprintln!("peak memory: {peak} MiB");
         assert!(peak < 256, "it took {peak} MiB");
         assert!(!node.log().contains("Too many open files"));
     };
@@ -70,9 +94,7 @@ fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
 
     node.kill();
     start(&mut node);
-    for index in 0..PARTITIONS {
-        assert_eq!(client.read(index, 1)[0], index.to_be_bytes());
-    }
+    read_from_every_partition(&mut client);
     assert_within_limits(&mut node);
     node.stop();
 }
