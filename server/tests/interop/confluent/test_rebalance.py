@@ -1,5 +1,7 @@
 """A group with more members than partitions."""
 
+from functools import partial
+from threading import Thread
 from typing import Any
 
 import pytest
@@ -24,16 +26,19 @@ def test_idle_members_take_new_and_abandoned_partitions(
     for member in members:
         member.subscribe([topic])
 
-    def shares() -> list[list[int]]:
+    def shares_are(expected: list[list[int]]) -> bool:
         for member in members:
             member.poll(0.01)
-        return sorted([it.partition for it in member.assignment()] for member in members)
+        shares = ([it.partition for it in member.assignment()] for member in members)
+        return sorted(shares) == expected
 
-    eventually(lambda: shares() == [[], [], [0]])
+    eventually(lambda: shares_are([[], [], [0]]))
     admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
-    eventually(lambda: shares() == [[], [0], [1]])
+    eventually(lambda: shares_are([[], [0], [1]]))
     members.sort(key=lambda member: len(member.assignment()))
-    members.pop().close()
-    eventually(lambda: shares() == [[0], [1]])
-    for member in members:
-        member.close()
+    # A member that closes may be in a rebalance, which ends only if the others go on polling.
+    for left in ([[0], [1]], [[0, 1]], []):
+        leaving = Thread(target=members.pop().close)
+        leaving.start()
+        eventually(partial(shares_are, left))
+        leaving.join()
