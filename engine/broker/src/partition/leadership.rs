@@ -9,7 +9,7 @@ use skidway_cluster::replication::{Leader, Membership};
 use skidway_cluster::{IsrChange, IsrMember, Nodes};
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
-use skidway_records::{LeaderEpoch, Offset};
+use skidway_records::{LeaderEpoch, NodeId, Offset};
 use slab::Slab;
 
 use super::{Assignment, Partition};
@@ -146,6 +146,20 @@ impl Leadership {
         self.wake_settled();
         partition.raise_high_watermark(committed);
         self.nudge_followers();
+    }
+
+    /// An in-sync follower that is `suitable`, and whose log has `offset` or ends there.
+    pub(super) fn follower_serving(
+        &self,
+        offset: Offset,
+        suitable: impl Fn(&NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let (rules, streams) = (self.rules(), self.streams.borrow());
+        let has_kept = |&node: &NodeId| {
+            (streams.iter()).any(|it| it.follower() == node && it.follower_start() <= offset)
+        };
+        let mut followers = rules.readable_followers(offset);
+        followers.find(|node| suitable(node) && has_kept(node))
     }
 
     /// The first offset that a connected follower is yet to be sent.

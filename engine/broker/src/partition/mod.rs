@@ -258,7 +258,7 @@ impl Partition {
             let broker = view.image.broker(node);
             broker.is_some_and(|broker| broker.profile.rack.as_deref() == Some(rack))
         };
-        let nearer = leadership.rules().readable_followers(offset).find(in_rack);
+        let nearer = leadership.follower_serving(offset, in_rack);
         nearer.filter(|_| !in_rack(&shard.node_id()))
     }
 
@@ -288,11 +288,15 @@ impl Partition {
     }
 
     /// The regular check for what no event announces.
-    pub(crate) fn inspect(&self, shard: &Shard, now: Instant) {
+    pub(crate) fn inspect(self: &Rc<Self>, shard: &Shard, now: Instant) {
         if self.found_disk_full.take() {
             self.resign(shard);
         }
         let leadership = self.leadership().ok();
+        if self.is_following() {
+            // Our own retention may be ahead of the leader's, which must not send consumers here.
+            self.advance_start(shard, self.log.start());
+        }
         // A follower that misses a tombstone must start again, and might otherwise never finish.
         let unsent = leadership.as_ref().and_then(|it| it.least_sent());
         self.log.keep_tombstones_from(unsent);

@@ -104,15 +104,16 @@ fn only_the_first_batch_of_a_reply_may_pass_its_limit() {
     assert!(matches!(sizes(&response)[..], [(1..), 0]), "{response:?}");
 }
 
+fn in_own_rack(id: i32) -> NodeSpec {
+    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    NodeSpec::member(id, &[1, 2, 3])
+        .set("broker.rack", format!("rack-{id}"))
+        .set("replica.selector.class", selector)
+}
+
 #[test]
 fn a_consumer_is_sent_to_the_replica_in_its_rack() {
-    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-    let node = |id| {
-        NodeSpec::member(id, &[1, 2, 3])
-            .set("broker.rack", format!("rack-{id}"))
-            .set("replica.selector.class", selector)
-    };
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
+    let cluster = Cluster::with_nodes([1, 2, 3].map(in_own_rack), 7);
     cluster.create_topic(NewTopic::named("orders")).unwrap();
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     cluster.run_for(Duration::from_millis(100));
@@ -125,4 +126,21 @@ fn a_consumer_is_sent_to_the_replica_in_its_rack() {
         assert_eq!(sent_to, if near == leader { -1 } else { near.0 });
         assert_ne!(sizes(&cluster.call(near, 12, &request).unwrap()), [0]);
     }
+}
+
+#[test]
+fn a_consumer_is_not_sent_to_a_follower_that_has_deleted_its_offset() {
+    let node = |id| in_own_rack(id).set("log.retention.check.interval.ms", 100);
+    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
+    let orders = NewTopic::named("orders").config("retention.ms", 3_600_000);
+    cluster.create_topic(orders).unwrap();
+    cluster.produce(ORDERS, "paid", Acks::All).unwrap();
+    let replicas = cluster.partition(ORDERS).replicas;
+    let (leader, hasty) = (replicas[0], replicas[1]);
+    cluster.machine(hasty).jump_clock(7_200_000);
+    cluster.run_for(Duration::from_secs(2));
+
+    let request = fetch(1).with_rack_id(StrBytes::from_string(format!("rack-{hasty}")));
+    assert_eq!(sizes(&cluster.call(hasty, 12, &request).unwrap()), [0]);
+    assert_ne!(sizes(&cluster.call(leader, 12, &request).unwrap()), [0]);
 }
