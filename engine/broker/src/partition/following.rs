@@ -74,7 +74,7 @@ impl Partition {
         shard: &Rc<Shard>,
         feed: FeedId,
         order: Order,
-        batches: Bytes,
+        payload: Bytes,
     ) -> bool {
         let Role::Follower(following) = self.role() else {
             return false;
@@ -90,11 +90,11 @@ impl Partition {
                 let ours = self.log.end_of_epoch(epoch).map_or(end, |(_, ours)| ours);
                 self.cut(shard, following, Cut::Tail(end.min(ours)));
             }
-            Action::Reset(start) => self.cut(shard, following, Cut::All(start)),
+            Action::Reset(start, _) => self.cut(shard, following, Cut::All(start, payload)),
             Action::Append(push) => {
                 following
                     .matched
-                    .set(self.append_pushed(shard, push, batches));
+                    .set(self.append_pushed(shard, push, payload));
                 if !following.matched.get() {
                     following.obeying.set(None);
                     return false;
@@ -136,7 +136,7 @@ impl Partition {
                     }
                     log.truncate(end).await;
                 }
-                Cut::All(start) => log.reset(start).await,
+                Cut::All(start, producers) => log.reset(start, producers).await,
             }
             partition.note_start_stored();
             partition.role.replace(Role::Follower(Rc::clone(&following)));
@@ -151,6 +151,6 @@ impl Partition {
 enum Cut {
     /// The records from this offset on.
     Tail(Offset),
-    /// Everything, to begin again at this offset.
-    All(Offset),
+    /// Everything, to begin again at this offset with these producers.
+    All(Offset, Bytes),
 }

@@ -121,10 +121,10 @@ impl Link {
                 Outgoing::Nothing => {}
                 Outgoing::Slow { in_sync: true } => self.urgent.add(&stream),
                 Outgoing::Slow { in_sync: false } => self.paced.add(&stream),
-                Outgoing::Order(order, read) => {
+                Outgoing::Order(order, slices) => {
                     size += order.payload_size();
                     orders.push(order);
-                    payload.extend(read.into_iter().flat_map(|read| read.slices));
+                    payload.extend(slices);
                 }
             }
         }

@@ -3,11 +3,13 @@
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
+use bytes::Bytes;
 use skidway_cluster::replication::{
     Action, Epochs, Order, Position, Push, Round, State, Step, reconcile,
 };
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 use skidway_storage::{Log, Read};
+use smallvec::SmallVec;
 
 use super::link::Link;
 use crate::partition::Partition;
@@ -34,6 +36,8 @@ enum Phase {
     Unasked,
     /// It must cut its log, and hasn't been told yet.
     Diverged(Action),
+    /// Likewise, but it must drop all of it.
+    Stranded,
     /// We wait for its position.
     Asked,
     /// It won't follow, or we can't read what it needs. The link will try again later.
@@ -57,7 +61,7 @@ pub(super) struct Cursor {
 /// What a stream has for its link.
 pub(super) enum Outgoing {
     Nothing,
-    Order(Order, Option<Read>),
+    Order(Order, SmallVec<[Bytes; 2]>),
     /// Its batches must come from disk, or wait their turn under a limit.
     Slow {
         in_sync: bool,
@@ -157,17 +161,23 @@ impl Stream {
         let Some(partition) = self.partition.upgrade() else {
             return Outgoing::Nothing;
         };
+        let mut payload = SmallVec::<[Bytes; 2]>::new();
         let action = match self.phase.get() {
             Phase::Flowing(cursor) => return self.push_cached(shard, &partition, cursor, room),
             Phase::Asked | Phase::Stuck | Phase::InLane(_) => return Outgoing::Nothing,
             Phase::Diverged(action) => action,
+            Phase::Stranded => {
+                // It will never see the batches that retention took, yet must know their retries.
+                payload.push(partition.log.producers_before_start());
+                Action::Reset(partition.log.start(), payload[0].len())
+            }
             Phase::Unasked => {
                 self.round.set(self.link.next_round());
                 Action::Ask(partition.leader_epoch())
             }
         };
         self.phase.set(Phase::Asked);
-        Outgoing::Order(self.order(action), None)
+        Outgoing::Order(self.order(action), payload)
     }
 
     fn push_cached(
@@ -181,7 +191,9 @@ impl Stream {
         if cursor.next == log.end() {
             return match cursor.told == Some((log.high_watermark(), log.start())) {
                 true => Outgoing::Nothing,
-                false => Outgoing::Order(self.push(partition, cursor, None, false), None),
+                false => {
+                    Outgoing::Order(self.push(partition, cursor, None, false), SmallVec::new())
+                }
             };
         }
         let in_sync = self.is_in_sync(partition);
@@ -192,7 +204,7 @@ impl Stream {
             {
                 return Outgoing::Order(
                     self.push(partition, cursor, Some(&read), false),
-                    Some(read),
+                    read.slices,
                 );
             }
         }
@@ -316,7 +328,7 @@ impl Drop for Stream {
 fn compare(log: &Log, position: Position) -> Phase {
     match reconcile(&History(log), position.last_epoch, position.end) {
         Step::Truncate { epoch, end } => Phase::Diverged(Action::Truncate(epoch, end)),
-        Step::Reset => Phase::Diverged(Action::Reset(log.start())),
+        Step::Reset => Phase::Stranded,
         Step::Stream => Phase::Flowing(Cursor {
             next: position.end,
             told: None,

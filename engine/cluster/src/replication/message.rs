@@ -32,8 +32,9 @@ pub enum Action {
     Ask(LeaderEpoch),
     /// Cut your log at this offset, or where this epoch ends in it if earlier; then report again.
     Truncate(LeaderEpoch, Offset),
-    /// Drop your log, begin at this offset, and report again.
-    Reset(Offset),
+    /// Drop your log, begin at this offset, and report again. This many bytes of the payload say
+    /// what producers wrote before it, in the form of a checkpoint.
+    Reset(Offset, usize),
     /// Append the next part of the payload.
     Append(Push),
     /// Lend me your committed batches from this offset, to mend mine. Any replica may ask any other.
@@ -133,6 +134,7 @@ impl Order {
     pub fn payload_size(&self) -> usize {
         match self.action {
             Action::Append(push) => push.size,
+            Action::Reset(_, size) => size,
             _ => 0,
         }
     }
@@ -143,10 +145,9 @@ impl Order {
         let (kind, epoch, offset) = match self.action {
             Action::Ask(epoch) => (fb::OrderKind::Ask, Some(epoch), Offset(0)),
             Action::Truncate(epoch, end) => (fb::OrderKind::Truncate, Some(epoch), end),
-            Action::Reset(start) => (fb::OrderKind::Reset, None, start),
+            Action::Reset(start, _) => (fb::OrderKind::Reset, None, start),
             Action::Lend(from) => (fb::OrderKind::Lend, None, from),
             Action::Append(push) => {
-                order.set_size(u32::try_from(push.size).expect("a batch's length is 31 bits"));
                 order.set_high_watermark(push.high_watermark.0);
                 order.set_log_start(push.log_start.0);
                 order.set_purged_below(push.purged_below.0);
@@ -155,6 +156,7 @@ impl Order {
                 (fb::OrderKind::Append, None, push.from)
             }
         };
+        order.set_size(u32::try_from(self.payload_size()).expect("a payload's length is 31 bits"));
         order.set_kind(kind);
         order.set_epoch(LeaderEpoch::to_wire(epoch));
         order.set_offset(offset.0);
@@ -166,7 +168,7 @@ impl Order {
         let action = match order.kind() {
             fb::OrderKind::Ask => Action::Ask(epoch),
             fb::OrderKind::Truncate => Action::Truncate(epoch, offset),
-            fb::OrderKind::Reset => Action::Reset(offset),
+            fb::OrderKind::Reset => Action::Reset(offset, order.size() as usize),
             fb::OrderKind::Lend => Action::Lend(offset),
             fb::OrderKind::Append => Action::Append(Push {
                 from: offset,
@@ -287,7 +289,7 @@ mod tests {
     fn orders() -> [Order; 5] {
         let push = Push {
             from: Offset(4),
-            size: 100,
+            size: 70,
             high_watermark: Offset(3),
             log_start: Offset(1),
             purged_below: Offset(2),
@@ -297,7 +299,7 @@ mod tests {
         let actions = [
             Action::Ask(LeaderEpoch(7)),
             Action::Truncate(LeaderEpoch(6), Offset(9)),
-            Action::Reset(Offset(8)),
+            Action::Reset(Offset(8), 30),
             Action::Append(push),
             Action::Lend(Offset(11)),
         ];

@@ -143,6 +143,14 @@ impl Producers {
         }
     }
 
+    /// What reading the log from `start` on would not tell: the remembered batches before it.
+    pub(crate) fn before(&self, start: Offset) -> Self {
+        let mut earlier = self.clone();
+        earlier.cut(start);
+        earlier.0.retain(|_, producer| !producer.recent.is_empty());
+        earlier
+    }
+
     /// When each producer last wrote.
     pub(crate) fn last_seen(&self) -> impl Iterator<Item = Timestamp> {
         self.0.values().map(|producer| producer.last_seen)
@@ -155,7 +163,7 @@ impl Producers {
         self.0.len() < before
     }
 
-    pub(super) fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         out.put_u32_le(self.0.len() as u32);
         for (id, producer) in &self.0 {
@@ -174,7 +182,7 @@ impl Producers {
         out.into_boxed_slice().into()
     }
 
-    pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+    pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
         let recent = |bytes: &mut Bytes| {
             Ok(Recent {
                 first: Sequence(bytes.try_get_i32_le()?),

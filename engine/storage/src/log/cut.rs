@@ -2,13 +2,14 @@
 
 use std::cell::RefMut;
 
+use bytes::Bytes;
 use skidway_records::Offset;
 
 use super::progress::Progress;
 use super::tail::Tail;
 use super::write::{FileId, Writer};
 use super::{Log, Mode, ReadError, State};
-use crate::contents::{Contents, Place, Segment};
+use crate::contents::{Contents, Place, Producers, Segment};
 use crate::layout::SegmentFile;
 use crate::store::{flush_dir, if_present};
 
@@ -28,17 +29,25 @@ impl Log {
             self.drain().await;
             match self.boundary_before(to).await {
                 Ok((base, place)) => self.cut_at(base, place).await,
-                Err(_) => self.start_afresh(to).await,
+                Err(_) => self.start_afresh(to, Producers::default()).await,
             }
         }
         self.end()
     }
 
-    /// Durably removes everything, producers and epochs too. The log then starts and ends at `start`.
-    pub async fn reset(&self, start: Offset) {
+    /// What it remembers of batches before its start, which their producers may still retry.
+    pub fn producers_before_start(&self) -> Bytes {
+        let contents = &self.state.borrow().contents;
+        contents.producers.before(contents.start).encode()
+    }
+
+    /// Durably removes everything, epochs too. The log then starts and ends at `start`, and knows
+    /// only `producers`: the leader's [`Log::producers_before_start`], or none if that is malformed.
+    pub async fn reset(&self, start: Offset, mut producers: Bytes) {
+        let producers = Producers::decode(&mut producers).unwrap_or_default();
         let _surgery = self.surgery.lock().await;
         if self.begin_cut() {
-            self.start_afresh(start).await;
+            self.start_afresh(start, producers).await;
         }
     }
 
@@ -135,10 +144,11 @@ impl Log {
         self.end_cut();
     }
 
-    async fn start_afresh(&self, start: Offset) {
+    async fn start_afresh(&self, start: Offset, producers: Producers) {
         let Some(removed) = self.when_idle().await.map(|mut state| {
             let name = state.contents.name.clone();
-            let empty = Contents::new(name, Segment::new(start, self.new_version()));
+            let mut empty = Contents::new(name, Segment::new(start, self.new_version()));
+            empty.producers = producers;
             let mut removed = std::mem::take(&mut state.expired);
             removed.extend(std::mem::replace(&mut state.contents, empty).segments);
             self.restart(&mut state);

@@ -7,10 +7,11 @@ use skidway_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 use skidway_protocol::messages::{DeleteRecordsRequest, TopicName};
+use skidway_records::Sequence;
 use skidway_sim::PowerLoss;
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset};
 
-use crate::ORDERS;
+use crate::{ORDERS, batch_of};
 
 const BACKLOG: usize = 1 << 20;
 const SECONDS: u64 = 8;
@@ -60,19 +61,23 @@ fn a_throttle_binds_only_the_replicas_that_it_lists() {
     assert!(seconds_to_catch_up("leader.replication.throttled.rate", topic) <= 2);
 }
 
+fn delete_records_before(cluster: &Cluster, offset: i64) {
+    let topic = DeleteRecordsTopic::default()
+        .with_name(TopicName(StrBytes::from_static_str("orders")))
+        .with_partitions(vec![DeleteRecordsPartition::default().with_offset(offset)]);
+    let request = DeleteRecordsRequest::default().with_timeout_ms(1000);
+    let leader = cluster.leader_of(ORDERS);
+    let reply = cluster.call(leader, 2, &request.with_topics(vec![topic]));
+    assert_eq!(reply.unwrap().topics[0].partitions[0].low_watermark, offset);
+}
+
 #[test]
 fn deleted_records_stay_deleted_on_every_replica() {
     let (mut cluster, behind) = cluster_with_backlog(
         "leader.replication.throttled.rate",
         NewTopic::named("orders"),
     );
-    let topic = DeleteRecordsTopic::default()
-        .with_name(TopicName(StrBytes::from_static_str("orders")))
-        .with_partitions(vec![DeleteRecordsPartition::default().with_offset(60)]);
-    let request = DeleteRecordsRequest::default().with_timeout_ms(1000);
-    let leader = cluster.leader_of(ORDERS);
-    let reply = cluster.call(leader, 2, &request.with_topics(vec![topic]));
-    assert_eq!(reply.unwrap().topics[0].partitions[0].low_watermark, 60);
+    delete_records_before(&cluster, 60);
 
     for node in cluster.running_brokers() {
         cluster.machine(node).lose_power_with(PowerLoss::LoseAll);
@@ -86,4 +91,23 @@ fn deleted_records_stay_deleted_on_every_replica() {
         let fetched = cluster.client().fetch(node, ORDERS, Offset(59));
         assert!(cluster.sim().block_on(fetched).is_err());
     }
+}
+
+#[test]
+fn a_new_replica_knows_the_retry_of_a_batch_that_was_deleted_before_it_came() {
+    let cluster = Cluster::with_brokers(3, 7);
+    let orders = NewTopic::named("orders").replicas(1);
+    cluster.create_topic(orders).unwrap();
+    let (sim, client) = (cluster.sim(), cluster.client());
+    let old = cluster.leader_of(ORDERS);
+    let new = cluster.ids().into_iter().find(|&id| id != old).unwrap();
+    let producer = sim.block_on(client.new_producer(old)).unwrap();
+    let batch = batch_of(10).producer(producer, Sequence(0)).finish();
+    let send = |to| sim.block_on(client.produce(to, ORDERS, &batch, Acks::All));
+    assert_eq!(send(old).unwrap(), Offset(0));
+
+    delete_records_before(&cluster, 1);
+    sim.block_on(client.reassign(old, ORDERS, Some(&[new])))
+        .unwrap();
+    assert_eq!(cluster.eventually(|| send(new)).unwrap(), Offset(0));
 }
