@@ -2,7 +2,7 @@
 //! their reports back.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -18,6 +18,13 @@ use super::repair;
 use super::wire::{Broken, MAX_ENTRIES, Wire, until_broken};
 use crate::post::Address;
 use crate::shard::Shard;
+
+/// The bytes of frames that may be on their way into logs. Waiting for each would limit a feed to
+/// one frame for every trip to another shard, and a busy leader sends more than that.
+const WINDOW: usize = 4 << 20;
+
+/// What a frame counts for at least, since a small one keeps a larger buffer alive.
+const FRAME_COST: usize = 32 << 10;
 
 /// Names a feed to any shard of this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,18 +122,20 @@ impl Feed {
         .await
     }
 
-    /// The next frame isn't read until the logs have taken this one, which is what slows a leader.
+    /// It stops reading while the logs are a window behind, which is what slows a leader.
     async fn hear_orders(
         &self,
         shard: &Rc<Shard>,
         id: FeedId,
         wire: &Wire,
     ) -> Result<Infallible, Broken> {
+        let (mut passed_on, mut in_window) = (VecDeque::new(), 0);
         loop {
             let Frame {
                 header,
                 mut payload,
             } = wire.receive().await?;
+            let cost = FRAME_COST.max(header.len() + payload.len());
             let mut by_shard = BTreeMap::<usize, Vec<(Order, Bytes)>>::new();
             for order in Order::decode_all(&header, payload.len())? {
                 let batches = payload.split_to(order.payload_size());
@@ -147,7 +156,14 @@ impl Feed {
                 }
             }
             let pass_on = |(owner, orders)| shard.on(owner, move |shard| obey(shard, id, orders));
-            join_all(by_shard.into_iter().map(pass_on)).await;
+            passed_on.push_back((cost, join_all(by_shard.into_iter().map(pass_on))));
+            in_window += cost;
+            while in_window > WINDOW
+                && let Some((cost, obeyed)) = passed_on.pop_front()
+            {
+                obeyed.await;
+                in_window -= cost;
+            }
         }
     }
 
