@@ -259,7 +259,8 @@ fn a_damaged_replica_repairs_itself_from_a_peer() {
     flip(&cluster.node(preferred).segments()[0], 4, VALUE);
     cluster.node(preferred).start();
     eventually(|| {
-        assert!(cluster.client.read(0, values.len()) == values);
+        // Damage is found by reading it, and an old client would stay with the interim leader.
+        assert!(cluster.client.another().read(0, values.len()) == values);
         let repaired = batches_on_disk(cluster.node(preferred)) == whole;
         ensure!(repaired, "still damaged");
         Ok(())
