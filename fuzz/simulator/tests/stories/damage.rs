@@ -1,5 +1,7 @@
 //! A bit that flips in flushed data.
 
+use std::time::Duration;
+
 use skidway_protocol::ResponseError;
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Offset};
 
@@ -60,5 +62,7 @@ fn a_replica_repairs_itself_from_a_peer() {
     let log = cluster.eventually(|| cluster.log_at(node, ORDERS)).unwrap();
     let values: Vec<_> = log.values().into_iter().map(|(_, value)| value).collect();
     assert_eq!(values, VALUES);
+    // A shard copies its storage's counters twice a second.
+    cluster.run_for(Duration::from_secs(1));
     assert!(cluster.node(node).counts().get("repairs") > 0);
 }
