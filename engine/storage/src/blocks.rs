@@ -79,7 +79,10 @@ pub(crate) async fn patch(
     let before = read_at(file, start, block_offset(position), budget).await?;
     let after = read_at(file, end, (BLOCK - block_offset(end)) % BLOCK, budget).await?;
     let pieces = [before].into_iter().chain(pieces.to_vec()).chain([after]);
-    file.write(start, gather(pieces, budget), WriteMode::Written)
+    // These pieces aren't cut from chunks. Lending those that the allocator happened to align would
+    // make a simulated run depend on addresses.
+    let buffer = join(&mut pieces.collect(), budget);
+    file.write(start, Vec::from_iter(buffer), WriteMode::Written)
         .await
 }
 
