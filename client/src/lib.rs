@@ -1,0 +1,1 @@
+//! A client for Skidway and Apache Kafka.
