@@ -5,6 +5,8 @@
 //! `shard::Shard`, and follow a request from `connection` through `api` to `partition`.
 
 mod api;
+#[allow(dead_code, reason = "transactions are its first user")]
+mod calls;
 mod connection;
 mod groups;
 mod metrics;
@@ -14,6 +16,7 @@ mod post;
 mod replication;
 mod shard;
 mod supervisor;
+mod wire;
 
 pub use metrics::{Metric, MetricKind};
 pub use node::{Addresses, Event, Health, Node, NodeError, NotReady, Resources, start};

@@ -56,8 +56,9 @@ async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
     };
     let node = hello.from.node;
     match hello.purpose {
-        Purpose::Replication => driver.hooks.accept_replication(Accepted {
+        Purpose::Replication | Purpose::Calls => driver.hooks.accept_broker(Accepted {
             node,
+            purpose: hello.purpose,
             socket: socket.detach(),
             unread,
             version,
@@ -81,7 +82,7 @@ async fn admit(
     let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
     let (hello, unread) = hello.ok_or_else(timed_out)??;
     let verdict = judge(driver, &hello).await;
-    if verdict.is_err() || hello.purpose == Purpose::Replication {
+    if verdict.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
         answer.refusal = verdict.clone().err();
         let sent = driver
@@ -103,7 +104,7 @@ async fn admit(
 
 async fn judge(driver: &Driver, hello: &Hello) -> Result<u16, Refusal> {
     let version = hello.agree(&driver.me())?;
-    if hello.purpose == Purpose::Replication {
+    if hello.purpose != Purpose::Control {
         return Ok(version);
     }
     outlast_rivals(driver, &hello.from).await?;

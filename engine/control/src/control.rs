@@ -47,8 +47,8 @@ pub trait Hooks {
     /// Whether the disk has room for more replicas.
     fn has_room(&self) -> bool;
 
-    /// Takes a replication connection.
-    fn accept_replication(&self, connection: Accepted);
+    /// Takes a connection from a shard of another broker.
+    fn accept_broker(&self, connection: Accepted);
 }
 
 /// Figures for metrics, as this node has seen them since it started.

@@ -11,8 +11,8 @@ use skidway_storage::ReadError;
 
 use super::link::Link;
 use super::stream::{Stream, Throttles};
-use super::wire::{Broken, FULL_PAYLOAD, Wire};
 use crate::shard::Shard;
+use crate::wire::{Broken, FULL_PAYLOAD, Wire};
 
 /// Streams that take turns at one read each.
 #[derive(Default)]

@@ -10,14 +10,14 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::join_all;
 use skidway_cluster::replication::{Action, Order, Report, State};
-use skidway_control::peer::{Accepted, Frame};
+use skidway_control::peer::Frame;
 use skidway_host::{Instant, Signal};
 use skidway_records::NodeId;
 
 use super::repair;
-use super::wire::{Broken, MAX_ENTRIES, Wire, until_broken};
 use crate::post::Address;
 use crate::shard::Shard;
+use crate::wire::{Broken, MAX_ENTRIES, Wire, until_broken};
 
 /// The bytes of frames that may be on their way into logs. Waiting for each would limit a feed to
 /// one frame for every trip to another shard, and a busy leader sends more than that.
@@ -55,13 +55,9 @@ struct Feed {
 
 impl Feeds {
     /// Serves a connection that a leader, or a damaged replica, has opened.
-    pub(crate) fn accept(shard: &Rc<Shard>, accepted: Accepted) {
-        let wire = match shard.host.network.attach(accepted.socket) {
-            Ok(socket) => Wire::new(&shard.host, socket, accepted.unread),
-            Err(error) => return tracing::warn!(%error, "cannot take in a peer"),
-        };
+    pub(crate) fn accept(shard: &Rc<Shard>, node: NodeId, wire: Wire) {
         let id = FeedId {
-            node: accepted.node,
+            node,
             shard: shard.index,
             serial: shard.feeds.serials.replace(shard.feeds.serials.get() + 1),
         };

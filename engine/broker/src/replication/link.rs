@@ -9,14 +9,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use rustc_hash::FxHashMap;
 use skidway_cluster::BrokerEpoch;
+use skidway_cluster::quorum::Purpose;
 use skidway_cluster::replication::{Order, Report, Round, State};
 use skidway_host::Signal;
 use skidway_records::{NodeId, PartitionId};
 
 use super::catch_up::Lane;
 use super::stream::{Outgoing, Stream};
-use super::wire::{Broken, FULL_PAYLOAD, MAX_ENTRIES, Wire, until_broken};
 use crate::shard::Shard;
+use crate::wire::{Broken, FULL_PAYLOAD, MAX_ENTRIES, Wire, until_broken};
 
 /// A follower that refuses has usually just not seen the newest metadata yet.
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -200,7 +201,7 @@ async fn maintain(shard: Rc<Shard>, link: Rc<Link>) {
     let (follower, mut delay) = (link.follower, FIRST_RETRY);
     while !link.is_unused() {
         let known = registration(&shard, follower);
-        match Wire::dial(&shard, follower).await {
+        match Wire::dial(&shard, Purpose::Replication, follower).await {
             Ok((wire, life)) => {
                 let connected_at = shard.host.now();
                 let cause = link.serve(&shard, &wire, life).await;

@@ -9,7 +9,6 @@ mod feed;
 mod link;
 mod repair;
 mod stream;
-mod wire;
 
 pub(crate) use self::feed::{FeedId, Feeds};
 pub(crate) use self::link::Links;

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use skidway_cluster::quorum::Purpose;
 use skidway_cluster::replication::{Action, Order, Report, Round};
 use skidway_records::{NodeId, Offset, PartitionId};
 
-use super::wire::{Broken, FULL_PAYLOAD, Wire};
 use crate::partition::{Partition, read_error};
 use crate::shard::Shard;
+use crate::wire::{Broken, FULL_PAYLOAD, Wire};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -56,7 +57,7 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
     if next_after(None).is_none() {
         return Ok(());
     }
-    let ((wire, _), mut tried) = (Wire::dial(shard, node).await?, None);
+    let ((wire, _), mut tried) = (Wire::dial(shard, Purpose::Replication, node).await?, None);
     while let Some(from) = next_after(tried) {
         tried = Some(from);
         let order = Order {

@@ -25,6 +25,7 @@ pub(crate) use self::first_batches::FirstBatches;
 use self::gate::Gate;
 pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::Watches;
+use crate::calls::Lines;
 use crate::connection::RequestMemory;
 use crate::groups::Groups;
 use crate::metrics::ShardMetrics;
@@ -58,6 +59,7 @@ pub(crate) struct Shard {
     pub(crate) watches: Watches,
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
+    pub(crate) lines: Lines,
     pub(crate) duties: Duties,
     pub(crate) groups: Groups,
     view: RefCell<Rc<View>>,
@@ -151,6 +153,7 @@ impl Shard {
             watches: Watches::default(),
             links: Links::default(),
             feeds: Feeds::default(),
+            lines: Lines::default(),
             duties: Duties::default(),
             groups: Groups::new(settings.group_memory / resources.shards),
             view: RefCell::default(),

@@ -7,16 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use skidway_cluster::quorum::Purpose;
 use skidway_cluster::{Controller, Draft};
 use skidway_control::Hooks;
 use skidway_control::peer::Accepted;
 use skidway_host::{Host, Instant};
 
 use crate::api::admin;
+use crate::calls;
 use crate::node::Shared;
 use crate::post::{Address, Post};
 use crate::replication::Feeds;
 use crate::shard::Shard;
+use crate::wire::Wire;
 
 /// A shard that hasn't made its round for this long is stuck, not merely busy.
 const STUCK: Duration = Duration::from_secs(5);
@@ -46,11 +49,22 @@ impl Hooks for BrokerHooks {
         !(self.node.shards.iter()).any(|shard| shard.disk_full.load(Relaxed))
     }
 
-    fn accept_replication(&self, connection: Accepted) {
+    fn accept_broker(&self, connection: Accepted) {
         let count = self.peers_accepted.replace(self.peers_accepted.get() + 1);
         if let Some(shard) = count.checked_rem(self.node.shards.len()) {
-            let accept = |shard: &Rc<Shard>| Feeds::accept(shard, connection);
+            let accept = |shard: &Rc<Shard>| serve_broker(shard, connection);
             self.post.tell(Address::new(shard), accept);
         }
+    }
+}
+
+fn serve_broker(shard: &Rc<Shard>, connection: Accepted) {
+    let wire = match shard.host.network.attach(connection.socket) {
+        Ok(socket) => Wire::new(&shard.host, socket, connection.unread),
+        Err(error) => return tracing::warn!(%error, "cannot take in a peer"),
+    };
+    match connection.purpose {
+        Purpose::Calls => calls::accept(shard, connection.node, wire),
+        _ => Feeds::accept(shard, connection.node, wire),
     }
 }

@@ -220,6 +220,94 @@ impl<'a> ::flatbuffers::Verifiable for Verdict {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for Verdict {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_PURPOSE: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_PURPOSE: u8 = 2;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_PURPOSE: [Purpose; 3] = [
+  Purpose::Control,
+  Purpose::Replication,
+  Purpose::Calls,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Purpose(pub u8);
+#[allow(non_upper_case_globals)]
+impl Purpose {
+  pub const Control: Self = Self(0);
+  pub const Replication: Self = Self(1);
+  pub const Calls: Self = Self(2);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Control,
+    Self::Replication,
+    Self::Calls,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Control => Some("Control"),
+      Self::Replication => Some("Replication"),
+      Self::Calls => Some("Calls"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Purpose {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Purpose {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Purpose {
+    type Output = Purpose;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Purpose {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Purpose {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Purpose {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_LETTER_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MAX_LETTER_KIND: u8 = 9;
@@ -1624,7 +1712,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Hello<'a> {
 impl<'a> Hello<'a> {
   pub const VT_OLDEST_VERSION: ::flatbuffers::VOffsetT = 4;
   pub const VT_NEWEST_VERSION: ::flatbuffers::VOffsetT = 6;
-  pub const VT_REPLICATION: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PURPOSE: ::flatbuffers::VOffsetT = 8;
   pub const VT_TO: ::flatbuffers::VOffsetT = 10;
   pub const VT_NODE: ::flatbuffers::VOffsetT = 12;
   pub const VT_DIRECTORY: ::flatbuffers::VOffsetT = 14;
@@ -1660,7 +1748,7 @@ impl<'a> Hello<'a> {
     builder.add_verdict(args.verdict);
     builder.add_controller(args.controller);
     builder.add_blank(args.blank);
-    builder.add_replication(args.replication);
+    builder.add_purpose(args.purpose);
     builder.finish()
   }
 
@@ -1680,11 +1768,11 @@ impl<'a> Hello<'a> {
     unsafe { self._tab.get::<u16>(Hello::VT_NEWEST_VERSION, Some(0)).unwrap()}
   }
   #[inline]
-  pub fn replication(&self) -> bool {
+  pub fn purpose(&self) -> Purpose {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<bool>(Hello::VT_REPLICATION, Some(false)).unwrap()}
+    unsafe { self._tab.get::<Purpose>(Hello::VT_PURPOSE, Some(Purpose::Control)).unwrap()}
   }
   #[inline]
   pub fn to(&self) -> i32 {
@@ -1773,7 +1861,7 @@ impl ::flatbuffers::Verifiable for Hello<'_> {
     v.visit_table(pos)?
      .visit_field::<u16>("oldest_version", Self::VT_OLDEST_VERSION, false)?
      .visit_field::<u16>("newest_version", Self::VT_NEWEST_VERSION, false)?
-     .visit_field::<bool>("replication", Self::VT_REPLICATION, false)?
+     .visit_field::<Purpose>("purpose", Self::VT_PURPOSE, false)?
      .visit_field::<i32>("to", Self::VT_TO, false)?
      .visit_field::<i32>("node", Self::VT_NODE, false)?
      .visit_field::<Id>("directory", Self::VT_DIRECTORY, true)?
@@ -1792,7 +1880,7 @@ impl ::flatbuffers::Verifiable for Hello<'_> {
 pub struct HelloArgs<'a> {
     pub oldest_version: u16,
     pub newest_version: u16,
-    pub replication: bool,
+    pub purpose: Purpose,
     pub to: i32,
     pub node: i32,
     pub directory: Option<&'a Id>,
@@ -1811,7 +1899,7 @@ impl<'a> Default for HelloArgs<'a> {
     HelloArgs {
       oldest_version: 0,
       newest_version: 0,
-      replication: false,
+      purpose: Purpose::Control,
       to: 0,
       node: 0,
       directory: None, // required field
@@ -1841,8 +1929,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HelloBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u16>(Hello::VT_NEWEST_VERSION, newest_version, 0);
   }
   #[inline]
-  pub fn add_replication(&mut self, replication: bool) {
-    self.fbb_.push_slot::<bool>(Hello::VT_REPLICATION, replication, false);
+  pub fn add_purpose(&mut self, purpose: Purpose) {
+    self.fbb_.push_slot::<Purpose>(Hello::VT_PURPOSE, purpose, Purpose::Control);
   }
   #[inline]
   pub fn add_to(&mut self, to: i32) {
@@ -1912,7 +2000,7 @@ impl ::core::fmt::Debug for Hello<'_> {
     let mut ds = f.debug_struct("Hello");
       ds.field("oldest_version", &self.oldest_version());
       ds.field("newest_version", &self.newest_version());
-      ds.field("replication", &self.replication());
+      ds.field("purpose", &self.purpose());
       ds.field("to", &self.to());
       ds.field("node", &self.node());
       ds.field("directory", &self.directory());

@@ -58,6 +58,8 @@ pub enum Purpose {
     Control,
     /// Partition data from one shard.
     Replication,
+    /// Requests from one shard, such as for the markers of a transaction, and their answers.
+    Calls,
 }
 
 /// The kinds of [`Refusal`].
@@ -143,7 +145,7 @@ impl Hello {
                 );
                 refuse(RefusalKind::OtherCluster, reason)
             }
-            (None, _) | (_, None) if self.purpose == Purpose::Replication => {
+            (None, _) | (_, None) if self.purpose != Purpose::Control => {
                 let reason = format!("node {theirs} or node {ours} has not joined a cluster yet");
                 refuse(RefusalKind::NotReady, reason)
             }
@@ -173,7 +175,11 @@ impl Hello {
         let args = fb::HelloArgs {
             oldest_version: *self.versions.start(),
             newest_version: *self.versions.end(),
-            replication: self.purpose == Purpose::Replication,
+            purpose: match self.purpose {
+                Purpose::Control => fb::Purpose::Control,
+                Purpose::Replication => fb::Purpose::Replication,
+                Purpose::Calls => fb::Purpose::Calls,
+            },
             to: self.to.0,
             node: from.node.0,
             directory: Some(&from.directory.into()),
@@ -213,9 +219,11 @@ impl Hello {
         });
         Ok(Self {
             versions: table.oldest_version()..=table.newest_version(),
-            purpose: match table.replication() {
-                true => Purpose::Replication,
-                false => Purpose::Control,
+            purpose: match table.purpose() {
+                fb::Purpose::Control => Purpose::Control,
+                fb::Purpose::Replication => Purpose::Replication,
+                fb::Purpose::Calls => Purpose::Calls,
+                _ => return Err(Malformed("purpose")),
             },
             from,
             to: codec::node(table.to())?,

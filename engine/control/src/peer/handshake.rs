@@ -30,10 +30,12 @@ pub struct Dialed {
     pub version: u16,
 }
 
-/// A replication connection from a node of this cluster, past its hello.
+/// A connection from a shard of another node of this cluster, past its hello.
 pub struct Accepted {
     /// The node that dialled.
     pub node: NodeId,
+    /// What it wants the connection for.
+    pub purpose: Purpose,
     /// The connection, for a shard to attach.
     pub socket: DetachedSocket,
     /// For [`FrameReader::new`].
@@ -53,15 +55,16 @@ pub enum DialError {
     Refused(#[from] Refusal),
 }
 
-/// Opens a replication connection to `node`. It may never complete: put a deadline on it.
+/// Connects a shard to `node`. It may never complete: put a deadline on it.
 pub async fn dial(
     host: &Host,
     me: &Identity,
+    purpose: Purpose,
     node: NodeId,
     address: &str,
 ) -> Result<Dialed, DialError> {
     let socket = host.network.connect(address).await?;
-    let hello = Hello::new(Purpose::Replication, me.0.clone(), node);
+    let hello = Hello::new(purpose, me.0.clone(), node);
     Ok(greet(socket, &hello).await?.0)
 }
 

@@ -65,7 +65,7 @@ impl Hooks for Broker {
         true
     }
 
-    fn accept_replication(&self, connection: Accepted) {
+    fn accept_broker(&self, connection: Accepted) {
         self.accepted.borrow_mut().push(connection);
     }
 }

@@ -65,9 +65,15 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
         cluster.node(1).control.identity(),
     );
     shard.clone().spawn(async move {
-        let dialed = peer::dial(&shard, &identity, NodeId(2), "n2:9093")
-            .await
-            .unwrap();
+        let dialed = peer::dial(
+            &shard,
+            &identity,
+            Purpose::Replication,
+            NodeId(2),
+            "n2:9093",
+        )
+        .await
+        .unwrap();
         assert!(send(&*dialed.socket, queue).await);
     });
 
@@ -93,9 +99,15 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
 fn dialling_the_wrong_node_is_refused() {
     let cluster = Cluster::formed(2, 3);
     let error = cluster.on(1, async |node| {
-        peer::dial(&node.host, &node.control.identity(), NodeId(3), "n2:9093")
-            .await
-            .err()
+        peer::dial(
+            &node.host,
+            &node.control.identity(),
+            Purpose::Calls,
+            NodeId(3),
+            "n2:9093",
+        )
+        .await
+        .err()
     });
     assert!(matches!(error, Some(DialError::Refused(it)) if it.kind == RefusalKind::OtherNode));
     assert!(cluster.node(2).broker.accepted.borrow().is_empty());

@@ -8,6 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use skidway_cluster::quorum::Purpose;
 use skidway_cluster::{BrokerEpoch, DecodeError};
 use skidway_control::peer::{self, DialError, Frame, FrameReader, Limits};
 use skidway_host::{Host, Signal, Socket};
@@ -22,10 +23,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(5);
 
 /// The most entries in one frame.
-pub(super) const MAX_ENTRIES: usize = 4096;
+pub(crate) const MAX_ENTRIES: usize = 4096;
 
 /// A frame's payload stops growing here, so that a partition waits for at most this much of others.
-pub(super) const FULL_PAYLOAD: usize = 1 << 20;
+pub(crate) const FULL_PAYLOAD: usize = 1 << 20;
 
 const LIMITS: Limits = Limits {
     header: 1 << 20,
@@ -35,22 +36,26 @@ const LIMITS: Limits = Limits {
 
 /// Why a connection is of no more use.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Broken {
+pub(crate) enum Broken {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Dial(#[from] DialError),
     #[error(transparent)]
     Malformed(#[from] DecodeError),
+    #[error(transparent)]
+    Undecodable(#[from] skidway_protocol::DecodeError),
+    #[error("it sent a request that brokers don't serve")]
+    Unserved,
     #[error("the other side is silent")]
     Silent,
-    #[error("the other broker is not registered, or has started again")]
+    #[error("the other broker is gone, or has started again")]
     Replaced,
     #[error("there is nothing left to send")]
     Unused,
 }
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     host: Host,
     socket: Box<dyn Socket>,
     reader: RefCell<FrameReader>,
@@ -62,7 +67,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub(super) fn new(host: &Host, socket: Box<dyn Socket>, unread: BytesMut) -> Self {
+    pub(crate) fn new(host: &Host, socket: Box<dyn Socket>, unread: BytesMut) -> Self {
         Self {
             host: host.clone(),
             socket,
@@ -74,11 +79,15 @@ impl Wire {
     }
 
     /// Connects to the run of `node` that is registered, and says which that is.
-    pub(super) async fn dial(shard: &Shard, node: NodeId) -> Result<(Self, BrokerEpoch), Broken> {
+    pub(crate) async fn dial(
+        shard: &Shard,
+        purpose: Purpose,
+        node: NodeId,
+    ) -> Result<(Self, BrokerEpoch), Broken> {
         let view = shard.view();
         let (broker, me) =
             (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
-        let dialing = peer::dial(&shard.host, me, node, &broker.profile.peer);
+        let dialing = peer::dial(&shard.host, me, purpose, node, &broker.profile.peer);
         let dialed = shard.host.within(SILENCE / 2, dialing).await;
         let dialed = dialed.ok_or(Broken::Silent)??;
         let wire = Self::new(&shard.host, dialed.socket, dialed.unread);
@@ -86,24 +95,24 @@ impl Wire {
     }
 
     /// Queues a frame. Whoever is in [`Wire::send_until_broken`] must then be woken.
-    pub(super) fn queue(&self, header: &[u8], payload: impl IntoIterator<Item = Bytes>) {
+    pub(crate) fn queue(&self, header: &[u8], payload: impl IntoIterator<Item = Bytes>) {
         peer::push_frame(&mut self.queue.borrow_mut(), header, payload);
         self.used.set(true);
     }
 
     /// Completes when the socket has taken all that was queued.
-    pub(super) async fn drained(&self) {
+    pub(crate) async fn drained(&self) {
         self.drained.until(|| self.queue.borrow().is_empty()).await;
     }
 
-    pub(super) async fn flush(&self) -> io::Result<()> {
+    pub(crate) async fn flush(&self) -> io::Result<()> {
         poll_fn(|cx| self.socket.poll_send(cx, &mut self.queue.borrow_mut())).await?;
         self.drained.raise();
         Ok(())
     }
 
     /// Whenever the socket is free and `work` was raised, lets `fill` queue more.
-    pub(super) async fn send_until_broken(
+    pub(crate) async fn send_until_broken(
         &self,
         work: &Signal,
         mut fill: impl FnMut(),
@@ -121,7 +130,7 @@ impl Wire {
     }
 
     /// Queues `empty` whenever nothing else has been for a while.
-    pub(super) async fn keep_alive(
+    pub(crate) async fn keep_alive(
         &self,
         work: &Signal,
         empty: Vec<u8>,
@@ -136,7 +145,7 @@ impl Wire {
         }
     }
 
-    pub(super) async fn receive(&self) -> Result<Frame, Broken> {
+    pub(crate) async fn receive(&self) -> Result<Frame, Broken> {
         loop {
             let before = self.reader.borrow().received();
             let frame = poll_fn(|cx| self.reader.borrow_mut().poll_next(cx, &*self.socket));
@@ -150,7 +159,7 @@ impl Wire {
 }
 
 /// Runs the parts of a connection together until one of them fails.
-pub(super) async fn until_broken(
+pub(crate) async fn until_broken(
     parts: Vec<futures::future::LocalBoxFuture<'_, Result<Infallible, Broken>>>,
 ) -> Broken {
     let Err(broken) = futures::future::select_all(parts).await.0;
