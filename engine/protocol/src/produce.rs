@@ -1,5 +1,7 @@
 //! Produce, read and answered by hand. A request for one partition allocates nothing.
 
+pub mod client;
+
 use std::ops::RangeInclusive;
 
 use bytes::{BufMut, Bytes, BytesMut};

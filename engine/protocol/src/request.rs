@@ -103,13 +103,27 @@ pub fn encode_request<R: ApiRequest>(
     client_id: Option<&str>,
     request: &R,
 ) -> Result<(), EncodeError> {
+    let flexible = R::header_version(version) >= 2;
+    let writer = &mut Writer { out, flexible };
+    let frame = begin_request(writer, R::KEY, version, correlation_id, client_id);
+    response::finish_frame(frame, out, request, version)
+}
+
+#[inline]
+pub(crate) fn begin_request(
+    writer: &mut Writer<'_>,
+    api: i16,
+    version: i16,
+    correlation_id: i32,
+    client_id: Option<&str>,
+) -> OpenFrame {
+    let out = &mut *writer.out;
     let frame = OpenFrame::begin(out);
-    out.put_i16(R::KEY);
+    out.put_i16(api);
     out.put_i16(version);
     out.put_i32(correlation_id);
     let flexible = false;
     Writer { out, flexible }.string(client_id);
-    let flexible = R::header_version(version) >= 2;
-    Writer { out, flexible }.no_tags();
-    response::finish_frame(frame, out, request, version)
+    writer.no_tags();
+    frame
 }

@@ -25,10 +25,15 @@ impl Default for BatchBuilder {
 impl BatchBuilder {
     /// A batch with no records and no producer.
     pub fn new() -> Self {
-        Self {
-            header: BatchHeader::blank(),
-            bytes: vec![0; HEADER_SIZE],
-        }
+        Self::reusing(Vec::new())
+    }
+
+    /// As [`new`](Self::new), in the memory of an earlier batch.
+    pub fn reusing(mut bytes: Vec<u8>) -> Self {
+        bytes.clear();
+        bytes.resize(HEADER_SIZE, 0);
+        let header = BatchHeader::blank();
+        Self { header, bytes }
     }
 
     /// Names the idempotent producer and the first record's sequence number.
@@ -53,6 +58,18 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[Header<'_>],
     ) {
+        self.push_with(timestamp, key, value, headers.iter().copied());
+    }
+
+    /// As [`push`](Self::push), for headers that are not in a slice.
+    #[inline]
+    pub fn push_with<'h>(
+        &mut self,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'h>> + Clone,
+    ) {
         let index = self.header.count();
         if index == 0 {
             self.header.set_base_timestamp(timestamp, false);
@@ -62,25 +79,37 @@ impl BatchBuilder {
         self.header.set_last_offset_delta(index);
         self.header.set_count(index + 1);
 
-        let header_fields = headers.iter().flat_map(|it| [Some(it.key), it.value]);
-        let payload = nullable_size(key)
-            + nullable_size(value)
-            + varint::size(headers.len() as i64)
-            + header_fields.clone().map(nullable_size).sum::<usize>();
+        let payload = payload_size(key, value, headers.clone());
         let time_delta = timestamp.0.wrapping_sub(self.header.base_timestamp().0);
         put_prefix(&mut self.bytes, time_delta, index.into(), payload);
         put_nullable(&mut self.bytes, key);
         put_nullable(&mut self.bytes, value);
-        varint::put(&mut self.bytes, headers.len() as i64);
-        header_fields.for_each(|field| put_nullable(&mut self.bytes, field));
+        varint::put(&mut self.bytes, headers.clone().count() as i64);
+        for header in headers {
+            put_nullable(&mut self.bytes, Some(header.key));
+            put_nullable(&mut self.bytes, header.value);
+        }
+    }
+
+    /// The most that a record adds to the size of any batch.
+    #[inline]
+    pub fn bound<'h>(
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'h>>,
+    ) -> usize {
+        // A length, the attributes, a timestamp delta and an offset delta.
+        5 + 1 + 10 + 5 + payload_size(key, value, headers)
     }
 
     /// How many records were pushed.
+    #[inline]
     pub fn count(&self) -> i32 {
         self.header.count()
     }
 
     /// The batch's size so far, without compression.
+    #[inline]
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -96,6 +125,81 @@ impl BatchBuilder {
     /// As [`finish`](Self::finish), with compression.
     pub fn compress(self, compression: Compression, codecs: &mut Codecs) -> CheckedBatch {
         CheckedBatch::seal(self.header, self.bytes, compression, codecs)
+    }
+
+    /// Compresses the batch, and leaves its producer to be named later. The records pass through
+    /// `scratch`, so that nothing is allocated once that and the batch's memory are large enough.
+    pub fn close(
+        self,
+        compression: Compression,
+        codecs: &mut Codecs,
+        scratch: &mut Vec<u8>,
+    ) -> OutgoingBatch {
+        let Self {
+            mut header,
+            mut bytes,
+        } = self;
+        if compression != Compression::None {
+            scratch.clear();
+            (codecs.compressor).compress(compression, &bytes[HEADER_SIZE..], scratch);
+            // Records that compression would enlarge go as they are.
+            if HEADER_SIZE + scratch.len() < bytes.len() {
+                bytes.truncate(HEADER_SIZE);
+                bytes.extend_from_slice(scratch);
+                header.set_codec(compression.codec());
+            }
+        }
+        OutgoingBatch { header, bytes }
+    }
+
+    /// Its memory, for [`reusing`](Self::reusing).
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+#[inline]
+fn payload_size<'h>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = Header<'h>>,
+) -> usize {
+    let (count, size) = headers.fold((0, 0), |(count, size), it| {
+        (
+            count + 1,
+            size + nullable_size(Some(it.key)) + nullable_size(it.value),
+        )
+    });
+    nullable_size(key) + nullable_size(value) + varint::size(count) + size
+}
+
+/// A producer's finished batch. It is stamped each time it is sent, since its producer's epoch and
+/// its sequence can change between attempts.
+#[derive(Debug)]
+pub struct OutgoingBatch {
+    header: BatchHeader,
+    bytes: Vec<u8>,
+}
+
+impl OutgoingBatch {
+    /// Names its producer and first sequence number, if it has any, and sets its CRC.
+    pub fn stamp(&mut self, producer: Option<(Producer, Sequence)>, transactional: bool) {
+        if let Some((producer, base_sequence)) = producer {
+            self.header.set_producer(producer, Some(base_sequence));
+        }
+        self.header.set_flag(TRANSACTIONAL, transactional);
+        self.header.seal(&self.bytes[HEADER_SIZE..]);
+        self.bytes[..HEADER_SIZE].copy_from_slice(self.header.as_bytes());
+    }
+
+    /// The whole batch, as it was last stamped.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Its memory, for [`BatchBuilder::reusing`].
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.bytes
     }
 }
 

@@ -279,6 +279,7 @@ impl BatchHeader {
         header
     }
 
+    #[inline]
     pub(crate) fn set_flag(&mut self, flag: u8, on: bool) {
         self.0[FLAGS] = self.0[FLAGS] & !flag | if on { flag } else { 0 };
     }
@@ -287,20 +288,24 @@ impl BatchHeader {
         self.0[FLAGS] = self.0[FLAGS] & !CODEC_MASK | codec as u8;
     }
 
+    #[inline]
     pub(crate) fn set_count(&mut self, count: i32) {
         self.set(COUNT, count.to_be_bytes());
     }
 
+    #[inline]
     pub(crate) fn set_last_offset_delta(&mut self, delta: i32) {
         self.set(LAST_OFFSET_DELTA, delta.to_be_bytes());
     }
 
     /// The delete horizon has no field of its own: it takes the base timestamp's place.
+    #[inline]
     pub(crate) fn set_base_timestamp(&mut self, base: Timestamp, is_delete_horizon: bool) {
         self.set(BASE_TIMESTAMP, base.0.to_be_bytes());
         self.set_flag(DELETE_HORIZON, is_delete_horizon);
     }
 
+    #[inline]
     pub(crate) fn set_max_timestamp(&mut self, max: Timestamp, kind: TimestampType) {
         self.set(MAX_TIMESTAMP, max.0.to_be_bytes());
         self.set_flag(LOG_APPEND_TIME, kind == TimestampType::LogAppendTime);

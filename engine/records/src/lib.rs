@@ -18,7 +18,7 @@ mod validate;
 mod varint;
 
 pub use batch::{Batches, CheckedBatch, RecordTime, check_split};
-pub use builder::{BatchBuilder, Marker, Outcome};
+pub use builder::{BatchBuilder, Marker, Outcome, OutgoingBatch};
 pub use codec::{Codec, Codecs, Compression, InflateError, MAX_INFLATED_SIZE};
 pub use header::{BatchError, BatchHeader, HEADER_SIZE, Producer, TimestampType};
 pub use ids::*;

@@ -147,6 +147,7 @@ fn take_nullable<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 /// Writes what comes before a record's payload.
+#[inline]
 pub(crate) fn put_prefix(out: &mut Vec<u8>, time_delta: i64, offset_delta: i64, payload: usize) {
     let length = 1 + varint::size(time_delta) + varint::size(offset_delta) + payload;
     varint::put(out, length as i64);
@@ -155,12 +156,14 @@ pub(crate) fn put_prefix(out: &mut Vec<u8>, time_delta: i64, offset_delta: i64, 
     varint::put(out, offset_delta);
 }
 
+#[inline]
 pub(crate) fn put_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     varint::put(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 /// How many bytes [`put_nullable`] writes.
+#[inline]
 pub(crate) fn nullable_size(bytes: Option<&[u8]>) -> usize {
     bytes.map_or(1, |bytes| varint::size(bytes.len() as i64) + bytes.len())
 }

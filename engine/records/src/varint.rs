@@ -28,6 +28,7 @@ fn take_unsigned<const MAX_BYTES: usize>(input: &mut &[u8]) -> Option<u64> {
     None
 }
 
+#[inline]
 pub(crate) fn put(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
@@ -38,10 +39,12 @@ pub(crate) fn put(out: &mut Vec<u8>, value: i64) {
 }
 
 /// How many bytes [`put`] writes.
+#[inline]
 pub(crate) fn size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
+#[inline]
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }

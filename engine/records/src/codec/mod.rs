@@ -1,8 +1,23 @@
-//! The four codecs, behind contexts that are made once and reused.
+//! The four codecs, behind contexts that are made once and reused. Each is a cargo feature.
 
+// What the codecs share is not all used unless they are all there.
+#![cfg_attr(
+    not(all(
+        feature = "gzip",
+        feature = "lz4",
+        feature = "snappy",
+        feature = "zstd"
+    )),
+    allow(unused)
+)]
+
+#[cfg(feature = "gzip")]
 mod gzip;
+#[cfg(feature = "lz4")]
 mod lz4;
+#[cfg(feature = "snappy")]
 mod snappy;
+#[cfg(feature = "zstd")]
 mod zstd;
 
 /// The most that the records of one batch may inflate to.
@@ -77,6 +92,9 @@ pub enum InflateError {
     /// They come to more than [`MAX_INFLATED_SIZE`].
     #[error("the batch's records inflate to more than {MAX_INFLATED_SIZE} bytes")]
     TooLarge,
+    /// The codec's feature is off.
+    #[error("the batch is compressed with {0:?}, whose cargo feature this build lacks")]
+    Missing(Codec),
 }
 
 /// Codec contexts, and the buffer that records are inflated into. It allocates nothing until it
@@ -104,7 +122,9 @@ impl std::fmt::Debug for Codecs {
 pub(crate) struct Inflater {
     output: Output,
     total: u64,
+    #[cfg(feature = "gzip")]
     gzip: Option<flate2::Decompress>,
+    #[cfg(feature = "zstd")]
     zstd: Option<::zstd::zstd_safe::DCtx<'static>>,
 }
 
@@ -119,13 +139,19 @@ impl Inflater {
         output.clear();
         let inflated = match codec {
             Codec::None => return Ok(input),
+            #[cfg(feature = "gzip")]
             Codec::Gzip => {
                 let context = (self.gzip).get_or_insert_with(|| flate2::Decompress::new(false));
                 gzip::inflate(context, input, output)
             }
+            #[cfg(feature = "snappy")]
             Codec::Snappy => snappy::inflate(input, output),
+            #[cfg(feature = "lz4")]
             Codec::Lz4 => lz4::inflate(input, output),
+            #[cfg(feature = "zstd")]
             Codec::Zstd => zstd::inflate(self.zstd.get_or_insert_default(), input, output),
+            #[allow(unreachable_patterns)]
+            missing => Err(InflateError::Missing(missing)),
         };
         self.total += inflated.map_or(output.buffer.len(), |()| output.filled) as u64;
         inflated.inspect_err(|_| output.clear())?;
@@ -135,8 +161,11 @@ impl Inflater {
 
 #[derive(Default)]
 pub(crate) struct Compressor {
+    #[cfg(feature = "gzip")]
     gzip: Option<gzip::Context>,
+    #[cfg(feature = "snappy")]
     snappy: Option<Box<snap::raw::Encoder>>,
+    #[cfg(feature = "zstd")]
     zstd: Option<::zstd::zstd_safe::CCtx<'static>>,
 }
 
@@ -145,15 +174,21 @@ impl Compressor {
     pub(crate) fn compress(&mut self, compression: Compression, input: &[u8], out: &mut Vec<u8>) {
         match compression {
             Compression::None => out.extend_from_slice(input),
+            #[cfg(feature = "gzip")]
             Compression::Gzip(level) => gzip::compress(&mut self.gzip, level, input, out),
+            #[cfg(feature = "snappy")]
             Compression::Snappy => {
                 let new = || Box::new(snap::raw::Encoder::new());
                 snappy::compress(self.snappy.get_or_insert_with(new), input, out);
             }
+            #[cfg(feature = "lz4")]
             Compression::Lz4 => lz4::compress(input, out),
+            #[cfg(feature = "zstd")]
             Compression::Zstd(level) => {
                 zstd::compress(self.zstd.get_or_insert_default(), level, input, out);
             }
+            #[allow(unreachable_patterns)]
+            missing => panic!("this build lacks the cargo feature for {missing:?}"),
         }
     }
 }
