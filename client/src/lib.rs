@@ -1,1 +1,29 @@
 //! A client for Skidway and Apache Kafka.
+
+// Until the producer, the consumer and the administrator all use the core.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+#[cfg(feature = "tokio")]
+pub mod blocking;
+mod client;
+mod cluster;
+mod config;
+mod error;
+mod network;
+mod retry;
+mod runtime;
+mod sync;
+mod time;
+mod types;
+
+pub use error::{Error, ErrorKind, Result};
+pub use runtime::Executor;
+pub use types::{Commit, GroupMetadata, TopicPartition};
+
+/// How the project's simulator gives a client its time, randomness and sockets. It is no part of
+/// the public API, and may change in any release.
+#[doc(hidden)]
+pub mod __driver {
+    pub use crate::runtime::{Core, Runtime, Socket, executor};
+    pub use crate::time::Clock;
+}

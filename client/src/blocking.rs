@@ -1,0 +1,35 @@
+//! The same clients for programs without an async runtime. Each owns a thread that does its I/O.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+thread_local! {
+    static UNPARK: Waker = unpark_this_thread();
+}
+
+fn unpark_this_thread() -> Waker {
+    Arc::new(Unpark(thread::current())).into()
+}
+
+/// Parks this thread until `future` is done.
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    // The thread's locals may be gone already, if one of them holds a client.
+    let waker = (UNPARK.try_with(Waker::clone)).unwrap_or_else(|_| unpark_this_thread());
+    let mut future = pin!(future);
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! An immutable picture of the cluster, and how a reply makes the next one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skidway_protocol::messages::MetadataResponse;
+use skidway_protocol::messages::metadata_response::MetadataResponseTopic;
+use skidway_protocol::{ResponseError, Uuid};
+
+use crate::network::{Lane, Route};
+use crate::{Error, ErrorKind, TopicPartition, config};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Metadata {
+    /// Counts the attempts to refresh it, failed ones too.
+    pub(crate) version: u64,
+    pub(crate) cluster_id: Option<String>,
+    pub(crate) controller: Option<i32>,
+    pub(crate) brokers: BTreeMap<i32, Broker>,
+    /// The watched topics that have been asked about.
+    pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    /// Why the last attempt failed, if it did. The rest is then from an earlier one.
+    pub(crate) failure: Option<Error>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Broker {
+    pub(crate) address: Arc<str>,
+    pub(crate) rack: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    /// Nil if the broker is too old to say.
+    pub(crate) id: Uuid,
+    /// With an error it has no partitions, and otherwise at least one.
+    pub(crate) error: Option<Error>,
+    pub(crate) partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Partition {
+    pub(crate) leader: Option<i32>,
+    /// The leader epoch, or -1.
+    pub(crate) epoch: i32,
+    /// Which of the leader's shards owns it, if the leader has said.
+    pub(crate) shard: Option<u32>,
+}
+
+impl Partition {
+    /// The connection for its records.
+    pub(crate) fn route(&self) -> Option<Route> {
+        let lane = Lane::Data(self.shard);
+        self.leader.map(|node| Route { node, lane })
+    }
+}
+
+impl Metadata {
+    pub(crate) fn partition(&self, partition: &TopicPartition) -> Option<&Partition> {
+        let index = usize::try_from(partition.partition).ok()?;
+        self.topics.get(&partition.topic)?.partitions.get(index)
+    }
+
+    /// What is known after `response`, which answers for the topics `asked`.
+    pub(super) fn updated(&self, asked: &[Arc<str>], response: &MetadataResponse) -> Self {
+        let brokers = response.brokers.iter().filter(|it| it.node_id.0 >= 0);
+        let brokers = brokers.map(|broker| {
+            let address = config::address(&broker.host, broker.port);
+            let rack = broker.rack.as_ref().map(ToString::to_string);
+            (broker.node_id.0, Broker { address, rack })
+        });
+        let answers: BTreeMap<&str, _> = (response.topics.iter())
+            .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
+            .collect();
+        let topics = asked.iter().map(|name| {
+            let earlier = self.topics.get(name).map(Arc::as_ref);
+            let topic = Topic::read(name, answers.get(&**name).copied(), earlier);
+            (name.clone(), Arc::new(topic))
+        });
+        Self {
+            version: self.version,
+            cluster_id: response.cluster_id.as_ref().map(ToString::to_string),
+            controller: Some(response.controller_id.0).filter(|id| *id >= 0),
+            brokers: brokers.collect(),
+            topics: topics.collect(),
+            failure: None,
+        }
+    }
+}
+
+impl Topic {
+    fn read(name: &str, answer: Option<&MetadataResponseTopic>, earlier: Option<&Self>) -> Self {
+        let failed = |error: Error| Self {
+            id: Uuid::nil(),
+            error: Some(error.context(format_args!("topic {name:?}"))),
+            partitions: Vec::new(),
+        };
+        let refused = |code| failed(Error::broker(code, None));
+        let answer = match answer {
+            None => return refused(ResponseError::UnknownTopicOrPartition.code()),
+            Some(answer) if answer.error_code != 0 => return refused(answer.error_code),
+            Some(answer) if answer.partitions.is_empty() => {
+                return refused(ResponseError::LeaderNotAvailable.code());
+            }
+            Some(answer) => answer,
+        };
+        let mut listed: Vec<_> = answer.partitions.iter().collect();
+        listed.sort_by_key(|partition| partition.partition_index);
+        if !(listed.iter().map(|it| it.partition_index as usize)).eq(0..listed.len()) {
+            let complaint = "the broker does not number its partitions from 0 without gaps";
+            return failed(Error::new(ErrorKind::Protocol, complaint));
+        }
+        let mut partitions: Vec<_> = (listed.iter())
+            .map(|partition| Partition {
+                leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
+                epoch: partition.leader_epoch,
+                shard: None,
+            })
+            .collect();
+        // A broker may lag behind the one asked before, but within a topic's life neither an epoch
+        // nor the number of partitions goes back.
+        if let Some(earlier) = earlier.filter(|it| it.id == answer.topic_id && !it.id.is_nil()) {
+            for (new, old) in partitions.iter_mut().zip(&earlier.partitions) {
+                let same = (new.epoch, new.leader) == (old.epoch, old.leader);
+                if same || (0..old.epoch).contains(&new.epoch) {
+                    *new = *old;
+                }
+            }
+            partitions.extend(earlier.partitions.iter().skip(listed.len()));
+        }
+        Self {
+            id: answer.topic_id,
+            error: None,
+            partitions,
+        }
+    }
+}

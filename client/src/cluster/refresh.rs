@@ -1,0 +1,196 @@
+//! Keeping the metadata of the watched topics fresh, one request at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use skidway_protocol::messages::{MetadataRequest, MetadataResponse};
+
+use super::{Coordinated, Metadata, Topic};
+use crate::client::Client;
+use crate::network::Link;
+use crate::sync::{Waiters, lock};
+use crate::time::Instant;
+use crate::types::text;
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(crate) struct Cluster {
+    metadata: Arc<Metadata>,
+    watched: BTreeSet<Arc<str>>,
+    need: Need,
+    /// How many refreshes have begun. Each gives its number to the metadata when it ends.
+    begun: u64,
+    refresher: Waiters,
+    readers: Waiters,
+    pub(super) coordinators: BTreeMap<Coordinated, i32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    #[default]
+    None,
+    /// After the pause that follows every refresh.
+    Soon,
+    Now,
+}
+
+impl Cluster {
+    pub(crate) fn close(&mut self) {
+        self.readers.wake();
+    }
+
+    fn raise(&mut self, need: Need) {
+        if need > self.need {
+            self.need = need;
+            self.refresher.wake();
+        }
+    }
+}
+
+impl Client {
+    pub(crate) fn metadata(&self) -> Arc<Metadata> {
+        lock(&self.0.cluster).metadata.clone()
+    }
+
+    /// Includes `topic` in the metadata from now on.
+    pub(crate) fn watch(&self, topic: &str) {
+        let mut cluster = lock(&self.0.cluster);
+        if !cluster.watched.contains(topic) {
+            cluster.watched.insert(topic.into());
+            cluster.raise(Need::Now);
+        }
+    }
+
+    pub(crate) fn unwatch(&self, topic: &str) {
+        lock(&self.0.cluster).watched.remove(topic);
+    }
+
+    /// Asks for a refresh. It may be called as often as anything fails.
+    pub(crate) fn refresh(&self) {
+        lock(&self.0.cluster).raise(Need::Soon);
+    }
+
+    /// Ready when the metadata's version is past `seen`. Never ready once the client has stopped.
+    pub(crate) fn poll_metadata(&self, cx: &Context<'_>, seen: u64) -> Poll<Arc<Metadata>> {
+        let mut cluster = lock(&self.0.cluster);
+        if cluster.metadata.version > seen {
+            return Poll::Ready(cluster.metadata.clone());
+        }
+        cluster.readers.add(cx);
+        Poll::Pending
+    }
+
+    /// The outcome of a refresh that begins after this call.
+    pub(crate) async fn refreshed(&self) -> Result<Arc<Metadata>> {
+        let begun = {
+            let mut cluster = lock(&self.0.cluster);
+            cluster.raise(Need::Soon);
+            cluster.begun
+        };
+        let metadata = poll_fn(|cx| match self.poll_metadata(cx, begun) {
+            Poll::Pending if self.is_stopped() => Poll::Ready(Err(Error::closed())),
+            newer => newer.map(Ok),
+        });
+        let metadata = metadata.await?;
+        metadata.failure.clone().map_or(Ok(metadata), Err)
+    }
+
+    /// Watches a topic, and returns it from the cache or after one refresh.
+    pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
+        let find = |metadata: Arc<Metadata>| match metadata.topics.get(name) {
+            Some(topic) => topic.error.clone().map_or_else(|| Ok(topic.clone()), Err),
+            None => Err(Error::new(ErrorKind::TimedOut, "the topic is not watched")),
+        };
+        self.watch(name);
+        match find(self.metadata()) {
+            Ok(topic) => Ok(topic),
+            Err(_) => find(self.refreshed().await?),
+        }
+    }
+}
+
+/// The task that does the refreshing.
+pub(crate) async fn keep_fresh(client: Client) {
+    let (mut earliest, mut latest) = (Instant::default(), Instant::NEVER);
+    let mut failures = 0_u32;
+    while !client.is_stopped() {
+        let mut timer = client.sleep_until(latest);
+        let due = poll_fn(|cx| {
+            let mut cluster = lock(&client.0.cluster);
+            cluster.refresher.add(cx);
+            timer.reset(match cluster.need {
+                Need::None => latest,
+                Need::Soon => earliest,
+                Need::Now => Instant::default(),
+            });
+            Pin::new(&mut timer).poll(cx).map(|()| {
+                cluster.need = Need::None;
+                cluster.begun += 1;
+                Vec::from_iter(cluster.watched.iter().cloned())
+            })
+        });
+        let topics = due.await;
+        let metadata = fetch(&client, &topics)
+            .await
+            .unwrap_or_else(|failure| Metadata {
+                failure: Some(failure),
+                ..Metadata::clone(&client.metadata())
+            });
+        failures = match metadata.failure {
+            Some(_) => failures.saturating_add(1),
+            None => 0,
+        };
+        earliest = client.now() + client.backoff(failures);
+        latest = match failures {
+            _ if topics.is_empty() => Instant::NEVER,
+            0 => client.now() + client.settings().metadata_max_age,
+            _ => earliest,
+        };
+        let mut cluster = lock(&client.0.cluster);
+        let version = cluster.begun;
+        cluster.metadata = Arc::new(Metadata {
+            version,
+            ..metadata
+        });
+        cluster.readers.wake();
+    }
+}
+
+async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<Metadata> {
+    let link = client.random_link().await?;
+    let auto_create = client.settings().auto_create_topics;
+    let response = ask(client, &link, topics, auto_create).await?;
+    let metadata = client.metadata().updated(topics, &response);
+    if metadata.brokers.is_empty() {
+        let message = format_args!("{link} lists no broker; it may be starting");
+        return Err(Error::new(ErrorKind::Unreachable, message));
+    }
+    for (&node, broker) in &metadata.brokers {
+        lock(&client.0.pool).learn(node, &broker.address);
+    }
+    Ok(metadata)
+}
+
+pub(super) async fn ask(
+    client: &Client,
+    link: &Link,
+    topics: &[Arc<str>],
+    auto_create: bool,
+) -> Result<MetadataResponse> {
+    let version = link.version::<MetadataRequest>(4..=13)?;
+    let topic =
+        |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(text(name).into()));
+    let request = MetadataRequest::default()
+        .with_topics(Some(topics.iter().map(topic).collect()))
+        .with_allow_auto_topic_creation(auto_create);
+    // A broker that hangs must not keep the client from learning who has taken over from it.
+    let settings = client.settings();
+    let timeout = settings.request_timeout.min(settings.connect_timeout);
+    let response = link.send_within(version, &request, timeout).await?;
+    Error::check(response.error_code, None)?;
+    Ok(response)
+}

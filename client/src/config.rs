@@ -1,0 +1,196 @@
+//! The settings that every builder has.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Error, ErrorKind, Executor, Result};
+
+const DEFAULT_PORT: u16 = 9092;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) bootstrap: String,
+    pub(crate) client_id: String,
+    pub(crate) request_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) retry_backoff: Duration,
+    pub(crate) retry_backoff_max: Duration,
+    pub(crate) metadata_max_age: Duration,
+    pub(crate) max_response_size: usize,
+    pub(crate) shard_aware: bool,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) executor: Option<Executor>,
+}
+
+impl Settings {
+    pub(crate) fn new(bootstrap: &str) -> Self {
+        Self {
+            bootstrap: bootstrap.to_owned(),
+            client_id: "skidway-client".to_owned(),
+            request_timeout: Duration::from_secs(30),
+            connect_timeout: Duration::from_secs(5),
+            retry_backoff: Duration::from_millis(100),
+            retry_backoff_max: Duration::from_secs(1),
+            metadata_max_age: Duration::from_secs(300),
+            max_response_size: 128 << 20,
+            shard_aware: true,
+            auto_create_topics: false,
+            executor: None,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        for (name, duration) in [
+            ("request_timeout", self.request_timeout),
+            ("connect_timeout", self.connect_timeout),
+            ("retry_backoff", self.retry_backoff),
+            ("metadata_max_age", self.metadata_max_age),
+        ] {
+            require(!duration.is_zero(), format_args!("{name} cannot be zero"))?;
+        }
+        let fits = self.client_id.len() <= i16::MAX as usize;
+        require(fits, "client_id is over 32,767 bytes")
+    }
+
+    /// The bootstrap list, each as `host:port`.
+    pub(crate) fn seeds(&self) -> Result<Vec<Arc<str>>> {
+        let entries = self.bootstrap.split(',').map(str::trim);
+        let seeds = entries.filter(|entry| !entry.is_empty()).map(|entry| {
+            let complaint = format!("the bootstrap address {entry:?} is not HOST:PORT");
+            parse_address(entry).ok_or_else(|| Error::new(ErrorKind::InvalidInput, complaint))
+        });
+        let seeds = seeds.collect::<Result<Vec<_>>>()?;
+        require(!seeds.is_empty(), "the bootstrap list is empty")?;
+        Ok(seeds)
+    }
+}
+
+/// Refuses a setting or an argument unless it is `valid`.
+pub(crate) fn require(valid: bool, complaint: impl std::fmt::Display) -> Result<()> {
+    match valid {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::InvalidInput, complaint)),
+    }
+}
+
+fn parse_address(entry: &str) -> Option<Arc<str>> {
+    let entry = entry.strip_prefix("PLAINTEXT://").unwrap_or(entry);
+    let (host, port) = match entry.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?,
+        None => entry.split_at(entry.find(':').unwrap_or(entry.len())),
+    };
+    let port = match port {
+        "" => DEFAULT_PORT,
+        _ => port.strip_prefix(':')?.parse().ok()?,
+    };
+    let legal = |letter: char| letter.is_alphanumeric() || "-._:%".contains(letter);
+    (port != 0 && !host.is_empty() && host.chars().all(legal)).then(|| address(host, port.into()))
+}
+
+/// A host and a port as they are dialled.
+pub(crate) fn address(host: &str, port: i32) -> Arc<str> {
+    match host.contains(':') && !host.starts_with('[') {
+        true => format!("[{host}]:{port}").into(),
+        false => format!("{host}:{port}").into(),
+    }
+}
+
+/// The methods for [`Settings`], in a builder that keeps them in a field called `settings`.
+macro_rules! shared_settings {
+    () => {
+        /// `client.id`: the name in the broker's logs and quotas. The default is `skidway-client`.
+        #[must_use]
+        pub fn client_id(mut self, id: impl Into<String>) -> Self {
+            self.settings.client_id = id.into();
+            self
+        }
+
+        /// `request.timeout.ms`: how long a broker may take to reply before its connection is
+        /// given up. The default is 30 seconds.
+        #[must_use]
+        pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.settings.request_timeout = timeout;
+            self
+        }
+
+        /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
+        /// and say what it supports. The default is 5 seconds.
+        #[must_use]
+        pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.settings.connect_timeout = timeout;
+            self
+        }
+
+        /// `retry.backoff.ms`: the pause after a failure, which doubles with each further one. The
+        /// default is 100 milliseconds.
+        #[must_use]
+        pub fn retry_backoff(mut self, pause: std::time::Duration) -> Self {
+            self.settings.retry_backoff = pause;
+            self
+        }
+
+        /// `retry.backoff.max.ms`: the longest such pause. The default is 1 second.
+        #[must_use]
+        pub fn retry_backoff_max(mut self, pause: std::time::Duration) -> Self {
+            self.settings.retry_backoff_max = pause;
+            self
+        }
+
+        /// `metadata.max.age.ms`: how often to look for new partitions while nothing fails. The
+        /// default is 5 minutes.
+        #[must_use]
+        pub fn metadata_max_age(mut self, age: std::time::Duration) -> Self {
+            self.settings.metadata_max_age = age;
+            self
+        }
+
+        /// The most bytes that a reply may have; a larger one is an error. The default is 128 MiB.
+        #[must_use]
+        pub fn max_response_size(mut self, bytes: usize) -> Self {
+            self.settings.max_response_size = bytes;
+            self
+        }
+
+        /// Whether to connect to the very shard of a Skidway broker that owns a partition, at the
+        /// cost of a connection for each shard in use. It is on by default, and Kafka ignores it.
+        #[must_use]
+        pub fn shard_aware(mut self, on: bool) -> Self {
+            self.settings.shard_aware = on;
+            self
+        }
+
+        /// Where the client's background task runs. The default is the current tokio runtime.
+        #[must_use]
+        pub fn executor(mut self, executor: $crate::Executor) -> Self {
+            self.settings.executor = Some(executor);
+            self
+        }
+    };
+}
+pub(crate) use shared_settings;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bootstrap_lists_are_read_as_people_write_them() {
+        let seeds = Settings::new(" a:1, b ,PLAINTEXT://c:3,[::1]:4,[::1],").seeds();
+        let expected = ["a:1", "b:9092", "c:3", "[::1]:4", "[::1]:9092"];
+        assert_eq!(seeds.unwrap(), expected.map(Arc::from));
+        for bad in [
+            "",
+            ",",
+            ":1",
+            "a:",
+            "a:0",
+            "a:65536",
+            "::1",
+            "a b",
+            "SSL://a:1",
+        ] {
+            let error = Settings::new(bad).seeds().expect_err(bad);
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What is said on a new connection before anyone may use it.
+
+use std::ops::RangeInclusive;
+
+use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use skidway_protocol::{ResponseError, StrBytes};
+
+use super::Link;
+use crate::client::Client;
+use crate::sync::lock;
+use crate::time::Instant;
+use crate::{Error, Result};
+
+/// The first with tagged fields and features. Kafka has had it since 2.4.
+const VERSION: i16 = 3;
+
+/// What a broker says that it can do.
+pub(super) struct Abilities {
+    apis: Vec<(i16, RangeInclusive<i16>)>,
+    features: Vec<(String, i16)>,
+}
+
+impl Abilities {
+    fn new(response: &ApiVersionsResponse) -> Self {
+        let apis = response.api_keys.iter();
+        let features = response.finalized_features.iter();
+        Self {
+            apis: (apis.map(|api| (api.api_key, api.min_version..=api.max_version))).collect(),
+            features: (features.map(|it| (it.name.to_string(), it.max_version_level))).collect(),
+        }
+    }
+
+    pub(super) fn version(&self, api: i16, ours: &RangeInclusive<i16>) -> Option<i16> {
+        let (_, its) = self.apis.iter().find(|(key, _)| *key == api)?;
+        let newest = *ours.end().min(its.end());
+        (ours.contains(&newest) && its.contains(&newest)).then_some(newest)
+    }
+
+    pub(super) fn feature(&self, name: &str) -> i16 {
+        let found = self.features.iter().find(|(feature, _)| feature == name);
+        found.map_or(0, |(_, level)| *level)
+    }
+}
+
+/// Has `link` dialled at `start`, and opens or closes it.
+pub(super) async fn establish(client: Client, link: Link, start: Instant) {
+    client.sleep_until(start).await;
+    lock(&client.0.pool).dial(link.clone());
+    match greet(&client, &link).await {
+        Ok(abilities) => link.open(abilities),
+        Err(cause) => link.close(cause),
+    }
+    lock(&client.0.pool).settle(&client, &link);
+}
+
+/// A login belongs after this, and before the link is opened.
+async fn greet(client: &Client, link: &Link) -> Result<Abilities> {
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))
+        .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
+    let reply = link.send_within(VERSION, &request, client.settings().connect_timeout);
+    // A refusal comes in version 0, which agrees with ours only as far as the code.
+    let frame = reply.frame.await?;
+    let too_old = ResponseError::UnsupportedVersion.code();
+    if frame.get(4..6) == Some(&too_old.to_be_bytes()) {
+        let complaint = format!("{link} is older than Kafka 2.4");
+        return Err(Error::broker(too_old, Some(&complaint)));
+    }
+    let decoded = skidway_protocol::decode_response::<ApiVersionsResponse>(frame, VERSION);
+    let (_, response) = decoded.map_err(|cause| link.malformed(cause))?;
+    Error::check(response.error_code, None).map_err(|error| error.context(link))?;
+    Ok(Abilities::new(&response))
+}

@@ -1,0 +1,305 @@
+//! One connection to one broker.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io;
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request};
+
+use super::handshake::Abilities;
+use super::wire::{Expect, Wire};
+use super::{Frame, Reply, Route};
+use crate::client::Client;
+use crate::config::Settings;
+use crate::runtime::Scheduler;
+use crate::sync::{Waiters, lock};
+use crate::time::Instant;
+use crate::{Error, ErrorKind, Result};
+
+/// The most that a server may send before it has shown itself to be a broker.
+const HANDSHAKE_FRAME_LIMIT: usize = 1 << 20;
+
+/// A connection. Requests leave in the order in which they are queued. Once closed it stays
+/// closed, and [`Client::link`] gives a new one.
+#[derive(Clone)]
+pub(crate) struct Link(Arc<Inner>);
+
+struct Inner {
+    route: Route,
+    address: Arc<str>,
+    settings: Arc<Settings>,
+    scheduler: Arc<Scheduler>,
+    connected: AtomicBool,
+    closed: AtomicBool,
+    /// Set when the handshake has succeeded.
+    abilities: OnceLock<Abilities>,
+    awaiting_handshake: Mutex<Waiters>,
+    wire: Mutex<Wire>,
+}
+
+/// For those who send requests.
+impl Link {
+    pub(crate) fn node(&self) -> i32 {
+        self.0.route.node
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.0.address
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.closed.load(Ordering::Acquire)
+    }
+
+    /// Whether the handshake has succeeded, though it may have been closed since.
+    pub(crate) fn was_opened(&self) -> bool {
+        self.0.abilities.get().is_some()
+    }
+
+    /// The newest version of `R` among `ours` that the broker has too.
+    pub(crate) fn version<R: ApiRequest>(&self, ours: RangeInclusive<i16>) -> Result<i16> {
+        let ours = *ours.start()..=R::VERSIONS.max.min(*ours.end());
+        let shared = (self.0.abilities.get()).and_then(|its| its.version(R::KEY, &ours));
+        shared.ok_or_else(|| {
+            let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
+            let (oldest, newest) = ours.into_inner();
+            let message = format!("{self} does not support {api} in versions {oldest} to {newest}");
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    /// The cluster's level of a feature such as `transaction.version`, or 0.
+    pub(crate) fn feature(&self, name: &str) -> i16 {
+        self.0.abilities.get().map_or(0, |its| its.feature(name))
+    }
+
+    /// Sends the request that `build` makes for the version agreed on.
+    pub(crate) async fn call<R: ApiRequest>(
+        &self,
+        versions: RangeInclusive<i16>,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response> {
+        let version = self.version::<R>(versions)?;
+        let reply = self.send(version, &build(version));
+        reply.await
+    }
+
+    /// Queues a request at once.
+    pub(crate) fn send<R: ApiRequest>(&self, version: i16, request: &R) -> Reply<R> {
+        self.send_waiting(version, request, Duration::ZERO)
+    }
+
+    /// Queues a request that the broker may hold for `wait` on purpose.
+    pub(crate) fn send_waiting<R: ApiRequest>(
+        &self,
+        version: i16,
+        request: &R,
+        wait: Duration,
+    ) -> Reply<R> {
+        let timeout = self.0.settings.request_timeout.saturating_add(wait);
+        self.send_within(version, request, timeout)
+    }
+
+    pub(crate) fn send_within<R: ApiRequest>(
+        &self,
+        version: i16,
+        request: &R,
+        timeout: Duration,
+    ) -> Reply<R> {
+        let frame = self.send_frame(Expect::Reply, timeout, |out, correlation_id| {
+            let client_id = Some(self.0.settings.client_id.as_str());
+            encode_request(out, version, correlation_id, client_id, request)
+                .map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))
+        });
+        Reply {
+            frame,
+            version,
+            request: PhantomData,
+        }
+    }
+
+    /// Queues the frame that `encode` appends for a correlation id.
+    pub(crate) fn send_frame(
+        &self,
+        expect: Expect,
+        timeout: Duration,
+        encode: impl FnOnce(&mut BytesMut, i32) -> Result<()>,
+    ) -> Frame {
+        let key = Some(self.wire().call(expect, timeout, encode));
+        self.0.scheduler.ring();
+        let link = self.clone();
+        Frame { link, key }
+    }
+
+    /// Fails the requests on it with `cause`, and has the driver close the socket.
+    pub(crate) fn close(&self, cause: Error) {
+        // Whoever sees a request fail must find the link closed, and then find its cause.
+        let mut wire = self.wire();
+        if !self.0.closed.swap(true, Ordering::AcqRel) {
+            tracing::debug!(%cause, "connection closed");
+            wire.fail(cause);
+            drop(wire);
+            lock(&self.0.awaiting_handshake).wake();
+            self.0.scheduler.ring();
+        }
+    }
+
+    /// Closes it because a reply makes no sense, and returns the error to report.
+    pub(crate) fn malformed(&self, cause: impl fmt::Display) -> Error {
+        let message = format_args!("{self} sent a bad reply: {cause}");
+        let error = Error::new(ErrorKind::Protocol, message);
+        self.close(error.clone());
+        error
+    }
+
+    /// Ready once the handshake has succeeded or failed.
+    pub(crate) fn poll_opened(&self, cx: &Context<'_>) -> Poll<Result<()>> {
+        let mut waiters = lock(&self.0.awaiting_handshake);
+        if self.was_opened() {
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(failure) = self.wire().failure() {
+            return Poll::Ready(Err(failure.clone()));
+        }
+        waiters.add(cx);
+        Poll::Pending
+    }
+
+    pub(super) async fn opened(self) -> Result<Self> {
+        poll_fn(|cx| self.poll_opened(cx)).await.map(|()| self)
+    }
+}
+
+/// For the pool and the driver.
+impl Link {
+    pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
+        Self(Arc::new(Inner {
+            route,
+            address,
+            settings: client.0.settings.clone(),
+            scheduler: client.0.scheduler.clone(),
+            connected: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+            abilities: OnceLock::new(),
+            awaiting_handshake: Mutex::default(),
+            wire: Mutex::default(),
+        }))
+    }
+
+    pub(super) fn route(&self) -> Route {
+        self.0.route
+    }
+
+    pub(super) fn wire(&self) -> MutexGuard<'_, Wire> {
+        lock(&self.0.wire)
+    }
+
+    pub(super) fn open(&self, abilities: Abilities) {
+        self.0.abilities.get_or_init(|| abilities);
+        lock(&self.0.awaiting_handshake).wake();
+    }
+
+    pub(crate) fn connected(&self) {
+        self.0.connected.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn frame_limit(&self) -> usize {
+        match self.was_opened() {
+            true => self.0.settings.max_response_size,
+            false => HANDSHAKE_FRAME_LIMIT,
+        }
+    }
+
+    pub(crate) fn deliver(&self, frame: Bytes) {
+        let was_due = self.wire().receive(frame);
+        if !was_due {
+            self.malformed("it answers no request that is due");
+        }
+    }
+
+    /// The stream, which goes on with `start`, cannot be cut into frames.
+    pub(crate) fn unframed(&self, cause: FrameError, start: &[u8]) {
+        let complaint = match start {
+            _ if self.was_opened() => return drop(self.malformed(cause)),
+            [0x15 | 0x16, 3, ..] => "expects TLS",
+            [b'H', b'T', b'T', b'P', ..] => "is an HTTP server, not a broker",
+            _ => "does not speak Kafka's protocol",
+        };
+        let message = format_args!("{self} {complaint}");
+        self.close(Error::new(ErrorKind::Protocol, message));
+    }
+
+    /// Offers what is queued to `send` until it takes no more.
+    pub(crate) fn drain(
+        &self,
+        mut send: impl FnMut(&[u8]) -> Poll<io::Result<usize>>,
+    ) -> io::Result<()> {
+        let mut wire = self.wire();
+        while !wire.unsent().is_empty() {
+            match send(wire.unsent())? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(size) => wire.sent(size),
+                Poll::Pending => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes it if a reply is late. Returns when to ask again.
+    pub(crate) fn expire(&self, now: Instant) -> Instant {
+        let due = self.wire().deadline(now);
+        match due {
+            Some((deadline, _)) if now < deadline => return deadline,
+            Some((_, timeout)) => {
+                self.lost(
+                    ErrorKind::TimedOut,
+                    format_args!("no answer in {timeout:?}"),
+                );
+            }
+            None => {}
+        }
+        Instant::NEVER
+    }
+
+    pub(crate) fn broke(&self, cause: &io::Error) {
+        match cause.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                self.lost(ErrorKind::Disconnected, "it closed the connection");
+            }
+            _ => self.lost(ErrorKind::Disconnected, cause),
+        }
+    }
+
+    /// Until the handshake is through, any failure means that the broker was not reached.
+    fn lost(&self, kind: ErrorKind, cause: impl fmt::Display) {
+        if self.was_opened() {
+            return self.close(Error::new(kind, format_args!("lost {self}: {cause}")));
+        }
+        let hint = match self.0.connected.load(Ordering::Relaxed) {
+            true => " (it accepted the connection; is this a broker's plaintext port for clients?)",
+            false => "",
+        };
+        let message = format_args!("cannot reach {self}: {cause}{hint}");
+        self.close(Error::new(ErrorKind::Unreachable, message));
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.node() {
+            ..0 => f.write_str(self.address()),
+            node => write!(
+                f,
+                "broker {node} at its advertised address {}",
+                self.address()
+            ),
+        }
+    }
+}

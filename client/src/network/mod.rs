@@ -1,0 +1,12 @@
+//! Connections to brokers, as queues of bytes. Read [`Link`] first.
+
+mod handshake;
+mod link;
+mod pool;
+mod reply;
+mod wire;
+
+pub(crate) use link::Link;
+pub(crate) use pool::{Lane, Pool, Route};
+pub(crate) use reply::{Frame, Reply};
+pub(crate) use wire::Expect;

@@ -1,0 +1,61 @@
+//! The futures of requests that have been queued.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use skidway_protocol::{ApiRequest, decode_response};
+
+use super::Link;
+use crate::Result;
+
+/// A reply's bytes, without their length. Dropping it does not recall the request.
+pub(crate) struct Frame {
+    pub(super) link: Link,
+    pub(super) key: Option<usize>,
+}
+
+impl Frame {
+    pub(crate) fn link(&self) -> &Link {
+        &self.link
+    }
+}
+
+impl Future for Frame {
+    type Output = Result<Bytes>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let key = self.key.expect("a reply is not polled once it is ready");
+        let answer = ready!(self.link.wire().poll_answer(cx, key));
+        self.key = None;
+        Poll::Ready(answer)
+    }
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.link.wire().abandon(key);
+        }
+    }
+}
+
+/// The decoded reply to an `R`. One that is malformed closes its connection.
+pub(crate) struct Reply<R> {
+    pub(super) frame: Frame,
+    pub(super) version: i16,
+    pub(super) request: PhantomData<fn() -> R>,
+}
+
+impl<R: ApiRequest> Future for Reply<R> {
+    type Output = Result<R::Response>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let frame = ready!(Pin::new(&mut self.frame).poll(cx))?;
+        Poll::Ready(match decode_response(frame, self.version) {
+            Ok((_, response)) => Ok(response),
+            Err(cause) => Err(self.frame.link.malformed(cause)),
+        })
+    }
+}

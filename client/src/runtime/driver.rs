@@ -1,0 +1,216 @@
+//! The one task that does a client's I/O, on whatever runtime it is given.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+
+use super::inbox::Inbox;
+use crate::client::Client;
+use crate::network::Link;
+use crate::sync::lock;
+use crate::time::Instant;
+
+/// How often any of the driver's loops may go round before the executor's other tasks get a turn.
+const ROUNDS: usize = 16;
+
+/// Sockets and one timer. Encryption belongs behind [`dial`](Self::dial).
+pub trait Runtime {
+    /// A connection.
+    type Socket: Socket;
+    /// A connection being made. It is dropped if it takes too long.
+    type Dial: Future<Output = io::Result<Self::Socket>> + Unpin;
+
+    /// Resolves and dials `host:port`.
+    fn dial(&mut self, address: &str) -> Self::Dial;
+
+    /// Ready once the clock has reached `deadline`, which replaces any earlier one. It may be
+    /// ready early.
+    fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()>;
+}
+
+/// A connection, with Nagle's algorithm off.
+pub trait Socket {
+    /// Appends to `into`, which has room. 0 means that the other side closed.
+    fn poll_recv(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>>;
+
+    /// Takes some of `bytes`, and says how many.
+    fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// Passes on what [`poll_send`](Self::poll_send) has only buffered.
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// A client that waits to be driven. Dropping it stops the client.
+#[derive(Debug)]
+pub struct Core(Client);
+
+impl Core {
+    pub(crate) fn new(client: Client) -> Self {
+        Self(client)
+    }
+
+    /// Runs the client until it stops. The future is `Send` if the runtime and its types are.
+    pub async fn drive<R: Runtime>(self, runtime: R) {
+        let mut driver = Driver {
+            bell: self.0.0.scheduler.bell.clone().into(),
+            core: self,
+            runtime,
+            tasks: FuturesUnordered::new(),
+            lines: Vec::new(),
+            armed: Instant::NEVER,
+        };
+        poll_fn(|cx| driver.poll(cx)).await;
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.0.stop();
+        drop(self.0.0.scheduler.take_spawned());
+    }
+}
+
+struct Driver<R: Runtime> {
+    core: Core,
+    runtime: R,
+    bell: Waker,
+    tasks: FuturesUnordered<BoxFuture<'static, ()>>,
+    lines: Vec<Line<R>>,
+    /// What the timer is set for. Deadlines mostly move away, and it is left to fire for nothing.
+    armed: Instant,
+}
+
+impl<R: Runtime> Driver<R> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..ROUNDS {
+            let busy = self.turn(cx);
+            let scheduler = &self.core.0.0.scheduler;
+            if scheduler.is_stopped() {
+                return Poll::Ready(());
+            }
+            if !busy && scheduler.bell.park(cx.waker()) {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Reads, runs the tasks, and writes what they queued. Returns whether there is more to do.
+    fn turn(&mut self, cx: &mut Context<'_>) -> bool {
+        let shared = &self.core.0.0;
+        let scheduler = &shared.scheduler;
+        scheduler.bell.take();
+        // The time is taken before reading, so that a reply which came while the process was
+        // paused does not count as late.
+        let now = scheduler.now();
+        let mut busy = false;
+        for line in &mut self.lines {
+            busy |= line.receive(cx);
+        }
+        scheduler.fire(now);
+
+        let mut rung = true;
+        for _ in 0..ROUNDS {
+            self.tasks.extend(scheduler.take_spawned());
+            let mut inner = Context::from_waker(&self.bell);
+            while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(&mut inner) {}
+            rung = scheduler.bell.take();
+            if !rung {
+                break;
+            }
+        }
+        busy |= rung;
+
+        let to_dial = lock(&shared.pool).take_undialled();
+        for link in to_dial {
+            self.lines.push(Line {
+                stage: Stage::Dialling(self.runtime.dial(link.address())),
+                inbox: Inbox::default(),
+                link,
+            });
+            busy = true;
+        }
+        let mut deadline = scheduler.earliest();
+        self.lines.retain_mut(|line| {
+            line.send(cx);
+            deadline = deadline.min(line.link.expire(now));
+            !line.link.is_closed()
+        });
+
+        self.armed = self.armed.min(deadline);
+        if self.armed != Instant::NEVER && self.runtime.poll_timer(cx, self.armed.0).is_ready() {
+            self.armed = Instant::NEVER;
+            busy = true;
+        }
+        busy
+    }
+}
+
+/// The socket of a [`Link`].
+struct Line<R: Runtime> {
+    link: Link,
+    stage: Stage<R>,
+    inbox: Inbox,
+}
+
+enum Stage<R: Runtime> {
+    Dialling(R::Dial),
+    Open(R::Socket),
+}
+
+impl<R: Runtime> Line<R> {
+    /// Returns whether there may be more to read.
+    fn receive(&mut self, cx: &mut Context<'_>) -> bool {
+        for _ in 0..ROUNDS {
+            if self.link.is_closed() {
+                return false;
+            }
+            let step = match &mut self.stage {
+                Stage::Dialling(dial) => Pin::new(dial).poll(cx).map_ok(|socket| {
+                    self.link.connected();
+                    self.stage = Stage::Open(socket);
+                }),
+                Stage::Open(socket) => match socket.poll_recv(cx, self.inbox.room()) {
+                    Poll::Ready(Ok(0)) => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+                    received => received.map_ok(|_| self.deliver()),
+                },
+            };
+            match step {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(cause)) => self.link.broke(&cause),
+                Poll::Pending => return false,
+            }
+        }
+        true
+    }
+
+    fn deliver(&mut self) {
+        loop {
+            match self.inbox.next_frame(self.link.frame_limit()) {
+                Ok(Some(frame)) => self.link.deliver(frame),
+                Ok(None) => return,
+                Err(cause) => return self.link.unframed(cause, self.inbox.partial()),
+            }
+        }
+    }
+
+    fn send(&mut self, cx: &mut Context<'_>) {
+        if let Stage::Open(socket) = &mut self.stage {
+            let sent = self.link.drain(|bytes| socket.poll_send(cx, bytes));
+            let flushed = socket.poll_flush(cx);
+            if let (Err(cause), _) | (_, Poll::Ready(Err(cause))) = (sent, flushed) {
+                self.link.broke(&cause);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What makes a client run: its tasks and timers, and the executors that can drive it.
+
+mod driver;
+#[cfg(feature = "glommio-ng")]
+mod glommio;
+mod inbox;
+mod scheduler;
+#[cfg(any(feature = "tokio", feature = "glommio-ng"))]
+mod system;
+#[cfg(feature = "tokio")]
+mod tokio;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use driver::{Core, Runtime, Socket};
+pub(crate) use scheduler::{Scheduler, Sleep};
+
+use crate::Result;
+use crate::time::Clock;
+
+/// Where a client's background task runs. That one task does all of the client's I/O.
+///
+/// The futures that a client returns can be awaited anywhere, whichever this is.
+#[derive(Clone)]
+pub struct Executor {
+    clock: Arc<dyn Clock>,
+    seed: Arc<dyn Fn() -> u64 + Send + Sync>,
+    start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
+}
+
+impl Executor {
+    /// What a builder uses unless it is told otherwise.
+    pub(crate) fn ambient() -> Result<Self> {
+        #[cfg(feature = "tokio")]
+        return Ok(Self::tokio());
+        #[cfg(not(feature = "tokio"))]
+        Err(crate::Error::new(
+            crate::ErrorKind::InvalidInput,
+            "without the `tokio` feature, the builder must be given an executor",
+        ))
+    }
+
+    pub(crate) fn clock(&self) -> Arc<dyn Clock> {
+        self.clock.clone()
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        (self.seed)()
+    }
+
+    pub(crate) fn start(&self, core: Core) -> Result<()> {
+        (self.start)(core)
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executor").finish_non_exhaustive()
+    }
+}
+
+/// An executor that hands each client's [`Core`] to `start`, to be driven from outside.
+pub fn executor(
+    clock: Arc<dyn Clock>,
+    seed: u64,
+    start: impl Fn(Core) + Send + Sync + 'static,
+) -> Executor {
+    let seeds = std::sync::Mutex::new(fastrand::Rng::with_seed(seed));
+    Executor {
+        clock,
+        seed: Arc::new(move || crate::sync::lock(&seeds).u64(..)),
+        start: Arc::new(move |core| {
+            start(core);
+            Ok(())
+        }),
+    }
+}

@@ -1,0 +1,93 @@
+//! The values that producers, consumers and administrators have in common.
+
+use std::fmt;
+use std::sync::Arc;
+
+use skidway_protocol::StrBytes;
+
+/// One partition of one topic. It is cheap to clone, and prints as `orders-3`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    pub(crate) topic: Arc<str>,
+    pub(crate) partition: i32,
+}
+
+impl TopicPartition {
+    /// The partition of `topic` with this number. The first is 0.
+    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
+        let topic = topic.into();
+        Self { topic, partition }
+    }
+
+    /// The topic's name.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The partition's number.
+    pub fn partition(&self) -> i32 {
+        self.partition
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+/// Where a group is to resume in a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The offset of the next record to process: one past the last that was.
+    pub offset: i64,
+    /// The leader epoch of the last record processed, by which a later reader detects truncation.
+    pub leader_epoch: Option<i32>,
+    /// Any text that the application wants to keep with the offset.
+    pub metadata: String,
+}
+
+impl Commit {
+    /// Resume at `offset`.
+    pub fn new(offset: i64) -> Self {
+        Self {
+            offset,
+            leader_epoch: None,
+            metadata: String::new(),
+        }
+    }
+}
+
+/// A consumer's standing in its group at one moment. A transaction presents it with the offsets
+/// that it commits, and is refused if the consumer has lost its partitions since.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupMetadata {
+    pub(crate) group_id: String,
+    /// The generation or the member epoch; -1 for one who is no member.
+    pub(crate) generation: i32,
+    pub(crate) member_id: String,
+    pub(crate) instance_id: Option<String>,
+}
+
+impl GroupMetadata {
+    /// For committing to a group without being a member of it.
+    pub fn new(group_id: impl Into<String>) -> Self {
+        Self {
+            group_id: group_id.into(),
+            generation: -1,
+            member_id: String::new(),
+            instance_id: None,
+        }
+    }
+
+    /// The group's name.
+    pub fn group_id(&self) -> &str {
+        &self.group_id
+    }
+}
+
+/// A string as a request holds it.
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
