@@ -8,6 +8,7 @@ mod api;
 #[allow(dead_code, reason = "transactions are its first user")]
 mod calls;
 mod connection;
+mod coordination;
 mod groups;
 mod metrics;
 mod node;

@@ -1,49 +1,44 @@
-//! Drives the rules of `skidway-coordinator`.
+//! Drives the rules of consumer groups, whose records are in `__consumer_offsets`.
 //!
-//! A group belongs to a partition of `__consumer_offsets`, and is coordinated on the shard that leads
-//! that partition, for one [`Term`]. A request goes there with [`ask`] or [`ask_and_wait`].
+//! A request goes to its group's coordinator with [`ask`] or [`ask_and_wait`].
 
 mod load;
 mod term;
-mod writer;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use futures::future::join_all;
 use skidway_cluster::{Image, Topic};
-use skidway_coordinator::{Answer, Context, Coordinator, Listing, Text, Waiter, partition_for};
+use skidway_coordinator::{Answer, Context, Coordinator, Listing, Text, Waiter};
 use skidway_host::Budget;
 use skidway_protocol::{ResponseError, StrBytes};
-use skidway_records::PartitionId;
 
-pub(crate) use self::term::Access;
-use self::term::Term;
-use crate::shard::{Home, Shard};
+pub(crate) use self::term::GroupRules;
+pub(crate) use crate::coordination::Access;
+use crate::coordination::{self, Terms, visit};
+use crate::shard::Shard;
 use crate::supervisor::Update;
 
-/// The coordinators on one shard.
+type Term = Rc<coordination::Term<GroupRules>>;
+
+/// The coordinators of groups on one shard.
 pub(crate) struct Groups {
-    terms: RefCell<BTreeMap<PartitionId, Rc<Term>>>,
+    terms: Terms<GroupRules>,
     memory: Budget,
-    /// The log has said why `__consumer_offsets` could not be created.
-    pub(crate) warned_of_refusal: Cell<bool>,
 }
 
 impl Groups {
     pub(crate) fn new(memory: usize) -> Self {
         Self {
-            terms: RefCell::default(),
+            terms: Terms::new(),
             memory: Budget::new(memory),
-            warned_of_refusal: Cell::new(false),
         }
     }
 
     /// Follows an `update` of the metadata, before any request can see it.
     pub(crate) fn apply(&self, shard: &Rc<Shard>, earlier: &Image, update: &Update) {
         self.review(shard);
-        if self.terms.borrow().is_empty() {
+        let terms = self.terms.all();
+        if terms.is_empty() {
             return;
         }
         let is_resized = |topic: &&Topic| {
@@ -59,55 +54,19 @@ impl Groups {
         let mut names: Vec<Text> = resized.chain(deleted).map(|it| it.name.clone()).collect();
         names.sort();
         if !names.is_empty() {
-            for term in self.terms.borrow().values() {
+            for term in terms {
                 // One that is still loading will start from the topics as they are then.
-                let _ = term.with(shard, |rules, cx| rules.on_topics_changed(cx, &names));
+                let _ = term.with(shard, |it, cx| it.rules.on_topics_changed(cx, &names));
             }
         }
     }
 
     /// Begins and ends terms as partitions of `__consumer_offsets` gain and lose their leadership.
     pub(crate) fn review(&self, shard: &Rc<Shard>) {
-        let mut terms = self.terms.borrow_mut();
-        terms.retain(|_, term| term.continues());
-        if let Ok(topic) = shard.topics.named(Topic::CONSUMER_OFFSETS) {
-            for (id, _) in topic.metadata.iter() {
-                if let Some(Home::Here(partition)) = topic.home(id.index)
-                    && let Ok(leadership) = partition.leadership()
-                {
-                    let begin = || Term::begin(shard, Rc::clone(partition), leadership);
-                    terms.entry(id).or_insert_with(begin);
-                }
-            }
-        }
-        let groups: usize = terms.values().map(|term| term.group_count()).sum();
-        shard.metrics().groups.set(groups as u64);
+        self.terms.review(shard);
+        (shard.metrics().groups).set(self.terms.sum(|it| it.rules.list().len()));
         (shard.metrics().group_memory_bytes).set(self.memory.used() as u64);
     }
-
-    fn term(&self, partition: PartitionId) -> Result<Rc<Term>, ResponseError> {
-        (self.terms.borrow().get(&partition).cloned()).ok_or(ResponseError::NotCoordinator)
-    }
-}
-
-/// The partition of `offsets`, which is `__consumer_offsets`, that holds `group`.
-pub(crate) fn partition_of(offsets: &Topic, group: &str) -> PartitionId {
-    PartitionId {
-        topic: offsets.id,
-        index: partition_for(group, offsets.partitions.len()),
-    }
-}
-
-/// The group's partition, and the shard that has this node's replica of it.
-fn locate(shard: &Shard, group: &str) -> Result<(PartitionId, usize), ResponseError> {
-    let found = shard
-        .topics
-        .named(Topic::CONSUMER_OFFSETS)
-        .and_then(|offsets| {
-            let partition = partition_of(&offsets.metadata, group);
-            Ok((partition, shard.topics.owner(partition)?))
-        });
-    found.or(Err(ResponseError::NotCoordinator))
 }
 
 /// Runs `job` on the coordinator of `group`, and gives its result once that may be told.
@@ -117,17 +76,15 @@ pub(crate) async fn ask<R: Send + 'static>(
     access: Access,
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
-    let (partition, owner) = locate(shard, &group)?;
-    let visit = move |shard: Rc<Shard>| async move {
-        let term = shard.groups.term(partition)?;
+    let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
         term.admit(access)?;
-        let result = term.with(&shard, |rules, cx| job(rules, cx, &group))?;
+        let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
         if access != Access::Session {
             term.committed(&group).await?;
         }
         Ok(result)
     };
-    shard.on(owner, visit).await
+    visit(shard, group, ask).await
 }
 
 /// As [`ask`], for a request that is answered when other members have done their part.
@@ -136,34 +93,24 @@ pub(crate) async fn ask_and_wait(
     group: &str,
     job: impl FnOnce(&mut Coordinator, Context, &str, Waiter) + Send + 'static,
 ) -> Answer {
-    // A copy, so that a long wait doesn't keep the request's buffer.
-    let group = group.to_owned();
-    let asked = async {
-        let (partition, owner) = locate(shard, &group)?;
-        let visit = move |shard: Rc<Shard>| async move {
-            let term = shard.groups.term(partition)?;
-            term.admit(Access::Write)?;
-            let answer = term.wait(&shard, |rules, cx, waiter| job(rules, cx, &group, waiter));
-            let answer = answer.await?;
-            term.committed(&group).await?;
-            Ok(answer)
-        };
-        shard.on(owner, visit).await
+    let ask = move |shard: Rc<Shard>, term: Term, group: String| async move {
+        term.admit(Access::Write)?;
+        let answer = term.with(&shard, |it, cx| {
+            let (waiter, answer) = it.waiter();
+            job(&mut it.rules, cx, &group, waiter);
+            answer
+        })?;
+        let answer = answer.await.or(Err(ResponseError::NotCoordinator))?;
+        term.committed(&group).await?;
+        Ok(answer)
     };
+    // A copy, so that a long wait doesn't keep the request's buffer.
+    let asked = visit(shard, group.to_owned(), ask);
     asked.await.unwrap_or_else(Answer::Refused)
 }
 
 /// Every group that this node coordinates.
 pub(crate) async fn list(shard: &Rc<Shard>) -> Result<Vec<Listing>, ResponseError> {
-    let list_here = |shard: Rc<Shard>| async move {
-        shard.groups.review(&shard);
-        let mut groups = Vec::new();
-        for term in shard.groups.terms.borrow().values() {
-            term.with(&shard, |rules, _| groups.extend(rules.list()))?;
-        }
-        Ok(groups)
-    };
-    let calls = (0..shard.node.shards.len()).map(|index| shard.on(index, list_here));
-    let lists: Result<Vec<_>, ResponseError> = join_all(calls).await.into_iter().collect();
-    Ok(lists?.into_iter().flatten().collect())
+    let list = |it: &GroupRules, groups: &mut Vec<_>| groups.extend(it.rules.list());
+    coordination::list(shard, list).await
 }

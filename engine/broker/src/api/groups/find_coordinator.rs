@@ -12,7 +12,8 @@ use skidway_settings::Settings;
 use super::fields::{text, topic_name};
 use crate::api::admin::create_implicitly;
 use crate::api::{Api, Call};
-use crate::groups::partition_of;
+use crate::coordination::{Rules, coordinator_of};
+use crate::groups::GroupRules;
 use crate::shard::Shard;
 
 const GROUP: i8 = 0;
@@ -59,9 +60,7 @@ impl Api for FindCoordinator {
 }
 
 fn of_group(call: &Call, image: &Image, group: &str) -> Coordinator {
-    let offsets = image.topic_named(Topic::CONSUMER_OFFSETS);
-    let partition = offsets.and_then(|offsets| image.partition(partition_of(offsets, group)));
-    let Some(leader) = partition.and_then(|partition| image.broker(partition.leader?)) else {
+    let Some(leader) = coordinator_of::<GroupRules>(image, group) else {
         return nobody(
             ResponseError::CoordinatorNotAvailable,
             "The group's partition has no leader.",
@@ -87,7 +86,7 @@ async fn create_offsets_topic(shard: &Shard) {
     let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
     if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
         // Clients ask several times a second.
-        && !shard.groups.warned_of_refusal.replace(true)
+        && !GroupRules::terms(shard).warned_of_refusal.replace(true)
     {
         let cause = result.error_message.as_deref().unwrap_or_default();
         tracing::warn!(

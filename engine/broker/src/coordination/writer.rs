@@ -19,9 +19,9 @@ use crate::shard::Shard;
 /// How often to look whether a full disk has room, or replicas are back.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 
-pub(super) struct Writer {
-    pub(super) partition: Rc<Partition>,
-    leadership: Rc<Leadership>,
+pub(crate) struct Writer {
+    pub(crate) partition: Rc<Partition>,
+    pub(crate) leadership: Rc<Leadership>,
     committed: Cell<Round>,
     /// The round in flight has taken longer than a request may wait.
     is_stalled: Cell<bool>,

@@ -1,0 +1,184 @@
+//! What the coordinators of groups and of transactions have in common.
+//!
+//! Each keeps its state in an internal topic. A key, which is a group or a transactional id, belongs to
+//! one of its partitions, and is coordinated on the shard that leads that partition, for one [`Term`].
+//! A request goes there with [`visit`].
+
+mod load;
+mod term;
+mod writer;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use futures::future::join_all;
+use skidway_cluster::{Broker, Image};
+use skidway_coordinator::{Context, Round, Text, Topic, Topics, partition_for};
+use skidway_host::Instant;
+use skidway_protocol::ResponseError;
+use skidway_records::{CheckedBatch, PartitionId};
+
+pub(crate) use self::load::{each_record, read_log};
+pub(crate) use self::term::{Access, Term};
+pub(crate) use self::writer::Writer;
+use crate::shard::{Home, Shard};
+
+/// The state of one partition. A request changes it at once, and is answered when the records that
+/// say so are committed.
+pub(crate) trait Rules: Sized + 'static {
+    /// The topic that holds its records.
+    const TOPIC: &str;
+
+    fn terms(shard: &Shard) -> &Terms<Self>;
+
+    /// The state as of the log's end, or `None` if it cannot be served.
+    async fn load(shard: &Shard, writer: &Writer) -> Option<Self>;
+
+    fn next_deadline(&self) -> Instant;
+
+    fn on_deadline(&mut self, cx: Context);
+
+    /// The bytes of records that are due to be written.
+    fn backlog(&self) -> usize;
+
+    fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>);
+
+    fn on_committed(&mut self, _round: Round) {}
+
+    /// The round that must be committed before anyone is told anything of `key`.
+    fn last_write(&self, key: &str) -> Round;
+
+    /// Acts on whatever the last call has left to do.
+    fn follow_up(&mut self, shard: &Rc<Shard>, term: &Rc<Term<Self>>);
+}
+
+/// One shard's coordinators of one kind.
+pub(crate) struct Terms<R> {
+    terms: RefCell<BTreeMap<PartitionId, Rc<Term<R>>>>,
+    /// The log has said why their topic could not be created.
+    pub(crate) warned_of_refusal: Cell<bool>,
+}
+
+impl<R: Rules> Terms<R> {
+    pub(crate) fn new() -> Self {
+        Self {
+            terms: RefCell::default(),
+            warned_of_refusal: Cell::new(false),
+        }
+    }
+
+    /// Begins and ends terms as the partitions of their topic gain and lose their leadership.
+    pub(crate) fn review(&self, shard: &Rc<Shard>) {
+        let mut terms = self.terms.borrow_mut();
+        terms.retain(|_, term| term.continues());
+        let Ok(topic) = shard.topics.named(R::TOPIC) else {
+            return;
+        };
+        for (id, _) in topic.metadata.iter() {
+            if let Some(Home::Here(partition)) = topic.home(id.index)
+                && let Ok(leadership) = partition.leadership()
+            {
+                let begin = || Term::begin(shard, Rc::clone(partition), leadership);
+                terms.entry(id).or_insert_with(begin);
+            }
+        }
+    }
+
+    pub(crate) fn get(&self, partition: PartitionId) -> Result<Rc<Term<R>>, ResponseError> {
+        (self.terms.borrow().get(&partition).cloned()).ok_or(ResponseError::NotCoordinator)
+    }
+
+    pub(crate) fn all(&self) -> Vec<Rc<Term<R>>> {
+        self.terms.borrow().values().cloned().collect()
+    }
+
+    /// The sum of `count` over those that have loaded.
+    pub(crate) fn sum(&self, count: impl Fn(&R) -> usize) -> u64 {
+        let terms = self.terms.borrow();
+        let counts = terms.values().filter_map(|term| term.look(&count).ok());
+        counts.sum::<usize>() as u64
+    }
+}
+
+/// The partition that holds `key`, once its topic exists.
+pub(crate) fn partition_of<R: Rules>(image: &Image, key: &str) -> Option<PartitionId> {
+    let topic = image.topic_named(R::TOPIC)?;
+    Some(PartitionId {
+        topic: topic.id,
+        index: partition_for(key, topic.partitions.len()),
+    })
+}
+
+/// The broker that coordinates `key`.
+pub(crate) fn coordinator_of<'a, R: Rules>(image: &'a Image, key: &str) -> Option<&'a Broker> {
+    image.broker(image.partition(partition_of::<R>(image, key)?)?.leader?)
+}
+
+/// Runs `job` on the shard that coordinates `key`, if this node has one.
+pub(crate) async fn visit<R, K, T, F>(
+    shard: &Rc<Shard>,
+    key: K,
+    job: impl FnOnce(Rc<Shard>, Rc<Term<R>>, K) -> F + Send + 'static,
+) -> Result<T, ResponseError>
+where
+    R: Rules,
+    K: Deref<Target = str> + Send + 'static,
+    T: Send + 'static,
+    F: Future<Output = Result<T, ResponseError>> + 'static,
+{
+    let partition = partition_of::<R>(&shard.view().image, &key);
+    let partition = partition.ok_or(ResponseError::NotCoordinator)?;
+    let owner = (shard.topics.owner(partition)).or(Err(ResponseError::NotCoordinator))?;
+    let visit = move |shard: Rc<Shard>| async move {
+        let term = R::terms(&shard).get(partition)?;
+        job(shard, term, key).await
+    };
+    shard.on(owner, visit).await
+}
+
+/// What `list` finds in every coordinator of this node.
+pub(crate) async fn list<R: Rules, T: Send + 'static>(
+    shard: &Rc<Shard>,
+    list: impl Fn(&R, &mut Vec<T>) + Clone + Send + 'static,
+) -> Result<Vec<T>, ResponseError> {
+    let list_here = |shard: Rc<Shard>| async move {
+        R::terms(&shard).review(&shard);
+        let mut found = Vec::new();
+        for term in R::terms(&shard).all() {
+            if !term.writer.is_deposed() {
+                term.look(|rules| list(rules, &mut found))?;
+            }
+            shard.host.system.yield_now().await;
+        }
+        Ok(found)
+    };
+    let calls = (0..shard.node.shards.len()).map(|index| shard.on(index, list_here.clone()));
+    let lists: Result<Vec<_>, ResponseError> = join_all(calls).await.into_iter().collect();
+    Ok(lists?.into_iter().flatten().collect())
+}
+
+pub(crate) fn in_context<R>(shard: &Shard, job: impl FnOnce(Context) -> R) -> R {
+    job(Context {
+        now: shard.host.now(),
+        wall: shard.wall_clock(),
+        topics: &TopicsIn(&shard.view().image),
+    })
+}
+
+struct TopicsIn<'a>(&'a Image);
+
+impl Topics for TopicsIn<'_> {
+    fn named(&self, name: &str) -> Option<Topic> {
+        self.0.topic_named(name).map(|topic| Topic {
+            id: topic.id,
+            name: topic.name.clone(),
+            partitions: topic.partitions.len() as i32,
+        })
+    }
+
+    fn names(&self) -> Vec<Text> {
+        self.0.topics().map(|topic| topic.name.clone()).collect()
+    }
+}

@@ -1,0 +1,152 @@
+//! One partition's coordinator, for as long as this shard leads the partition.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures::future::{join, select};
+use skidway_coordinator::Context;
+use skidway_host::{Instant, Signal};
+use skidway_protocol::ResponseError;
+
+use super::{Rules, Writer, in_context};
+use crate::partition::{Leadership, Partition};
+use crate::shard::Shard;
+
+/// With this much waiting for the log, nothing more is taken on.
+const MAX_BACKLOG: usize = 4 << 20;
+
+/// What a request does to its coordinator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It renews a session, and tells nothing that a crash could take back.
+    Session,
+    /// It looks.
+    Read,
+    /// It seldom writes, so it is worth trying while the log takes nothing.
+    Upkeep,
+    /// It writes.
+    Write,
+}
+
+pub(crate) struct Term<R> {
+    /// `None` while it loads, and once it is over.
+    rules: RefCell<Option<R>>,
+    pub(crate) writer: Writer,
+    /// When the rules will next be woken.
+    alarm: Cell<Instant>,
+    alarm_moved: Signal,
+    has_batches: Signal,
+    ended: Signal,
+}
+
+impl<R: Rules> Term<R> {
+    pub(super) fn begin(
+        shard: &Rc<Shard>,
+        partition: Rc<Partition>,
+        leadership: Rc<Leadership>,
+    ) -> Rc<Self> {
+        let term = Rc::new(Self {
+            rules: RefCell::default(),
+            writer: Writer::new(partition, leadership),
+            alarm: Cell::new(Instant::NEVER),
+            alarm_moved: Signal::default(),
+            has_batches: Signal::default(),
+            ended: Signal::default(),
+        });
+        let (this, owner) = (Rc::clone(&term), Rc::clone(shard));
+        shard.host.spawn(async move {
+            let ended = this.ended.until(|| this.writer.is_deposed());
+            select(ended, pin!(this.serve(&owner))).await;
+        });
+        term
+    }
+
+    /// Whether its leadership lasts. If not, it ends, and all who wait are sent elsewhere.
+    pub(super) fn continues(&self) -> bool {
+        if self.writer.is_deposed() {
+            self.rules.take();
+            self.writer.release_all();
+            self.ended.raise();
+        }
+        !self.writer.is_deposed()
+    }
+
+    async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) {
+        if let Some(rules) = R::load(shard, &self.writer).await {
+            self.rules.replace(Some(rules));
+            join(self.keep_time(shard), self.keep_log(shard)).await;
+        }
+    }
+
+    async fn keep_time(self: &Rc<Self>, shard: &Rc<Shard>) {
+        while self.with(shard, R::on_deadline).is_ok() {
+            let alarm = self.look(R::next_deadline).unwrap_or(Instant::NEVER);
+            self.alarm.set(alarm);
+            shard.host.before(alarm, self.alarm_moved.next()).await;
+        }
+    }
+
+    /// One round is in flight at a time. What comes meanwhile, for any key, shares the next.
+    async fn keep_log(self: &Rc<Self>, shard: &Rc<Shard>) {
+        loop {
+            let has_batches = || self.look(R::backlog).is_ok_and(|bytes| bytes > 0);
+            self.has_batches.until(has_batches).await;
+            let Ok((round, batches)) = self.with(shard, |rules, _| rules.take_batches()) else {
+                return;
+            };
+            self.writer.write(shard, round, batches).await;
+            let _ = self.with(shard, |rules, _| rules.on_committed(round));
+        }
+    }
+
+    fn absence(&self) -> ResponseError {
+        match self.writer.is_deposed() {
+            true => ResponseError::NotCoordinator,
+            false => ResponseError::CoordinatorLoadInProgress,
+        }
+    }
+
+    pub(crate) fn look<T>(&self, look: impl FnOnce(&R) -> T) -> Result<T, ResponseError> {
+        let rules = self.rules.borrow();
+        let rules = rules.as_ref().filter(|_| !self.writer.is_deposed());
+        rules.map(look).ok_or_else(|| self.absence())
+    }
+
+    /// Refuses a request whose records could not be committed, before it changes anything.
+    pub(crate) fn admit(&self, access: Access) -> Result<(), ResponseError> {
+        let backlog = self.look(R::backlog)?;
+        let is_possible = match access {
+            Access::Session | Access::Read => true,
+            Access::Upkeep => backlog < MAX_BACKLOG,
+            Access::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
+        };
+        (is_possible.then_some(())).ok_or(ResponseError::CoordinatorNotAvailable)
+    }
+
+    /// Runs `job` on the rules, and sets in motion whatever follows from it.
+    pub(crate) fn with<T>(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        job: impl FnOnce(&mut R, Context) -> T,
+    ) -> Result<T, ResponseError> {
+        let mut rules = self.rules.borrow_mut();
+        let rules = rules.as_mut().filter(|_| !self.writer.is_deposed());
+        let rules = rules.ok_or_else(|| self.absence())?;
+        let result = in_context(shard, |cx| job(rules, cx));
+        rules.follow_up(shard, self);
+        if rules.backlog() > 0 {
+            self.has_batches.raise();
+        }
+        if rules.next_deadline() < self.alarm.get() {
+            self.alarm_moved.raise();
+        }
+        Ok(result)
+    }
+
+    /// Completes when all that has been written of `key` so far is committed.
+    pub(crate) async fn committed(&self, key: &str) -> Result<(), ResponseError> {
+        let round = self.look(|rules| rules.last_write(key))?;
+        self.writer.committed(round).await
+    }
+}
