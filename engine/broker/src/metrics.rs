@@ -76,6 +76,8 @@ metrics!(ShardMetrics {
     Counter produce_requests "Produce requests",
     Counter fetch_requests "Fetch requests",
     Counter forwarded_batches "Produced batches passed to the shard that owns their partition",
+    Counter forwarded_fetches "Partitions of fetches passed to the shard that owns them",
+    Counter moved_connections "Client connections passed to the shard that they asked for",
     Counter produced_records "Records appended as leader",
     Counter produced_bytes "Bytes of batches appended as leader",
     Counter refused_batches "Produced batches answered with an error",

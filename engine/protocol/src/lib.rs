@@ -16,6 +16,7 @@ pub mod produce;
 mod request;
 mod response;
 mod routing;
+pub mod shards;
 
 pub use frame::{
     FrameError, LENGTH_SIZE, request_limit, request_size, split_request, split_response,

@@ -13,6 +13,7 @@ mod footprint;
 mod http;
 mod load;
 mod node;
+mod routing;
 mod settings;
 mod start_up;
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use skidway_protocol::messages::api_versions_response::ApiVersion;
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce};
+use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, shards};
 
 use super::{BadRequest, Call, Response, Route, routes};
 
@@ -27,12 +27,18 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         };
         response.error_code = ResponseError::UnsupportedVersion.code();
         response.api_keys = vec![entry(ROUTE.key, &VERSIONS)];
-    } else if names_itself_properly(call.version, &call.request.decode()?) {
+    } else if let request = call.request.decode()?
+        && names_itself_properly(call.version, &request)
+    {
         // Older librdkafka stops compressing unless Produce is listed from version 0.
         let produce = entry(ApiKey::Produce as i16, &(0..=*produce::VERSIONS.end()));
         let others = routes().map(|route| entry(route.key, &route.versions));
         response.api_keys = others.chain([produce]).collect();
         response.api_keys.sort_by_key(|entry| entry.api_key);
+        if let Some(wish) = shards::asked_for(&request) {
+            let seat = call.client.routing.seat(&call.shard, wish);
+            seat.write(&mut response);
+        }
     } else {
         response.error_code = ResponseError::InvalidRequest.code();
     }

@@ -6,9 +6,9 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use skidway_host::{Budget, Charge, Listener, Socket};
+use skidway_host::{Budget, Listener};
 
-use crate::post::Address;
+use super::routing::{Luggage, hand_to};
 use crate::shard::Shard;
 
 /// Descriptors that neither logs nor clients may take: rings, peers, the metadata, HTTP.
@@ -47,18 +47,6 @@ async fn accept(shard: Rc<Shard>, listener: Box<dyn Listener>) {
             shard.host.sleep(RETRY).await;
             continue;
         }
-        hand_to(&shard, next, socket, seats.charge(1));
+        hand_to(&shard, next, socket, Luggage::new(seats.charge(1)));
     }
-}
-
-fn hand_to(shard: &Rc<Shard>, index: usize, socket: Box<dyn Socket>, seat: Charge) {
-    if index == shard.index {
-        return super::serve(shard, socket, seat);
-    }
-    let socket = socket.detach();
-    let take_in = move |shard: &Rc<Shard>| match shard.host.network.attach(socket) {
-        Ok(socket) => super::serve(shard, socket, seat),
-        Err(error) => tracing::warn!(%error, "cannot take in a client"),
-    };
-    shard.post.tell(Address::new(index), take_in);
 }

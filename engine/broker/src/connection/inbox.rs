@@ -99,6 +99,15 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    /// For a connection that brings `unread` bytes, at most [`SMALL`], from another shard.
+    pub(super) fn holding(unread: &[u8], memory: &Rc<RequestMemory>) -> Self {
+        Self {
+            buffer: unread.into(),
+            lease: (!unread.is_empty()).then(|| memory.lease(unread.len(), 0)),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn bytes(&self) -> &[u8] {
         &self.buffer
     }

@@ -7,6 +7,7 @@ mod accept;
 mod alarm;
 mod inbox;
 mod outbox;
+mod routing;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -27,6 +28,7 @@ use self::alarm::Alarm;
 use self::inbox::{Inbox, Received, SMALL};
 pub(crate) use self::inbox::{Lease, RequestMemory};
 use self::outbox::Outbox;
+use self::routing::{Luggage, Routing};
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
 use crate::shard::Shard;
 
@@ -46,10 +48,11 @@ pub(crate) struct Client {
     /// The address of ours that it connected to.
     pub(crate) listener: SocketAddr,
     pub(crate) fetch_session: RefCell<Option<FetchSession>>,
+    pub(crate) routing: Routing,
 }
 
 /// Whom a client has proved to be.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Principal {
     Anonymous,
 }
@@ -67,6 +70,8 @@ enum Closed {
     BadRequest(#[from] BadRequest),
     #[error("it held memory that others needed, and made no progress")]
     Hogging,
+    #[error("it moved to shard {0}")]
+    Moved(usize),
 }
 
 struct Connection {
@@ -97,18 +102,19 @@ enum Blocked {
     OnWork,
 }
 
-fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
+fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
     let client = Rc::new(Client {
-        principal: Principal::Anonymous,
+        principal: luggage.principal,
         address: socket.peer_address(),
         listener: socket.local_address(),
         fetch_session: RefCell::default(),
+        routing: Routing::new(luggage.shard_aware),
     });
     let mut connection = Connection {
         shard: Rc::clone(shard),
         client,
         socket,
-        inbox: Inbox::default(),
+        inbox: Inbox::holding(&luggage.unread, &shard.request_memory),
         outbox: Outbox::default(),
         produces: VecDeque::new(),
         answering: None,
@@ -118,6 +124,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
         active_at: shard.host.now(),
         alarm: Alarm::default(),
     };
+    let seat = luggage.seat;
     shard.metrics().connections.add(1);
     shard.host.spawn(async move {
         let closed = poll_fn(|cx| match connection.turn(cx) {
@@ -126,7 +133,9 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, seat: Charge) {
         });
         let closed = closed.await;
         connection.report(&closed);
-        drop(seat);
+        if let Closed::Moved(destination) = closed {
+            connection.move_to(destination, seat);
+        }
     });
 }
 
@@ -140,6 +149,11 @@ impl Connection {
             let was_full = self.outbox.is_full();
             if self.outbox.poll_send(cx, &*self.socket)?.is_ready() && was_full {
                 continue;
+            }
+            if let Some(destination) = self.destination()
+                && self.is_at_rest()
+            {
+                return Err(Closed::Moved(destination));
             }
             let frame = match blocked {
                 // Its replies may still be wanted, but a long poll must not outlive its client.
@@ -169,10 +183,34 @@ impl Connection {
         matches!(blocked, Blocked::OnBytes(_)) && self.produces.is_empty() && self.outbox.is_empty()
     }
 
+    /// The shard that it is leaving for. It takes along no more than any connection may hold
+    /// unasked, or clients could pile requests on one shard past its budget.
+    fn destination(&self) -> Option<usize> {
+        (self.client.routing.destination()).filter(|_| self.inbox.bytes().len() <= SMALL)
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.answering.is_none() && self.produces.is_empty() && self.outbox.is_empty()
+    }
+
+    fn move_to(self, destination: usize, seat: Charge) {
+        let luggage = Luggage {
+            seat,
+            principal: self.client.principal.clone(),
+            shard_aware: self.client.routing.is_aware(),
+            unread: self.inbox.bytes().into(),
+        };
+        self.shard.metrics().moved_connections.add(1);
+        routing::hand_to(&self.shard, destination, self.socket, luggage);
+    }
+
     /// Finishes and starts requests until one is blocked.
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
         loop {
             self.finish_requests(cx, now)?;
+            if self.destination().is_some() {
+                return Ok(Blocked::OnWork);
+            }
             let limit = self.shard.settings.socket_request_max_bytes;
             let size = match request_size(self.inbox.bytes(), limit)? {
                 Some(size) if size <= self.inbox.bytes().len() => size,

@@ -4,14 +4,14 @@ use std::ops::RangeInclusive;
 
 use skidway_cluster::admin::{MAX_NEW_PARTITIONS, check_topic_name};
 use skidway_cluster::{Broker, Image, Partition, Topic};
-use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
-use skidway_records::{NodeId, TopicId};
+use skidway_protocol::{ResponseError, shards};
+use skidway_records::{NodeId, PartitionId, TopicId};
 
 use super::create_topics::create_implicitly;
 use super::fields::{
@@ -33,6 +33,7 @@ impl Api for Metadata {
 
     async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
         let image = call.shard.image();
+        let wants_owners = shards::asks_owners(&request);
         // Version 0 has no null, and asks for all topics with an empty list.
         let asked = (request.topics).filter(|topics| call.version > 0 || !topics.is_empty());
         let mut topics: Vec<_> = match &asked {
@@ -49,6 +50,9 @@ impl Api for Metadata {
             for topic in &mut topics {
                 topic.topic_authorized_operations = TOPIC_OPERATIONS;
             }
+        }
+        if wants_owners {
+            topics.iter_mut().for_each(|it| add_owners(&call.shard, it));
         }
         let brokers = image.brokers().filter(|broker| is_listed(broker));
         let mut response = MetadataResponse::default()
@@ -125,6 +129,12 @@ async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) {
     if !topics.is_empty() {
         create_implicitly(shard, topics).await;
     }
+}
+
+fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {
+    let topic = TopicId(answer.topic_id);
+    let owner = |index| shard.topics.owner(PartitionId { topic, index }).ok();
+    shards::write_owners(answer, |index| owner(index).map(|shard| shard as u16));
 }
 
 fn address(call: &Call, broker: &Broker) -> MetadataResponseBroker {

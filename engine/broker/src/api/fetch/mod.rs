@@ -45,7 +45,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     drop(request);
 
     let max_bytes = terms.max_bytes;
-    let (mut partitions, charges) = gather(shard, plan.entries(), terms).await;
+    let (mut partitions, charges, forwarded) = gather(shard, plan.entries(), terms).await;
     trim(&mut partitions, plan.entries(), max_bytes);
     let mut leaders = Vec::new();
     for (entry, partition) in plan.entries().iter().zip(&mut partitions) {
@@ -67,7 +67,12 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
         endpoints: endpoints(shard, &call.client, leaders.into_iter()),
         ..fetch::Reply::default()
     };
-    let pieces = reply.encode(header);
+    let mut pieces = reply.encode(header);
+    if forwarded > 0 && call.client.routing.is_aware() {
+        let mut head = pieces[0][..].into();
+        call.client.routing.mark_misplaced(&mut head, 0, header);
+        pieces[0] = head.freeze();
+    }
     Ok(Response { pieces, charges })
 }
 
@@ -100,12 +105,13 @@ struct Group {
     available: usize,
 }
 
-/// An answer for each entry, once they have enough bytes between them or time is up.
+/// An answer for each entry, once they have enough bytes between them or time is up; and
+/// how many of them other shards own.
 async fn gather(
     shard: &Rc<Shard>,
     entries: &[Entry],
     mut terms: Terms,
-) -> (Vec<fetch::Partition>, Vec<Charge>) {
+) -> (Vec<fetch::Partition>, Vec<Charge>, usize) {
     let mut partitions = Vec::with_capacity(entries.len());
     let mut groups: Vec<Group> = Vec::new();
     for (place, entry) in entries.iter().enumerate() {
@@ -129,6 +135,9 @@ async fn gather(
         group.places.push(place);
         group.wanted.push((id, entry.wanted));
     }
+    let elsewhere = groups.iter().filter(|group| group.owner != shard.index);
+    let forwarded = elsewhere.map(|group| group.places.len()).sum();
+    shard.metrics().forwarded_fetches.add(forwarded);
 
     let shares = loop {
         let shares = ask_owners(shard, &groups, &terms).await;
@@ -148,7 +157,7 @@ async fn gather(
             partitions[place] = partition;
         }
     }
-    (partitions, charges)
+    (partitions, charges, forwarded)
 }
 
 /// Has each shard wait for its part of the bytes still missing. When one has them, all answer.

@@ -31,6 +31,7 @@ pub(crate) struct PendingProduce {
     topics: SmallVec<[produce::Topic; 1]>,
     here: Appends,
     elsewhere: Vec<Errand>,
+    crosses_shards: bool,
     /// Keeps the request's buffer charged while other shards have yet to copy from it, or while
     /// refusals, which take more memory than the entries that caused them, wait their turn.
     lease: Option<Rc<Lease>>,
@@ -107,6 +108,7 @@ impl PendingProduce {
             topics,
             here,
             lease: (refused || !elsewhere.is_empty()).then_some(lease),
+            crosses_shards: !elsewhere.is_empty(),
             elsewhere,
         })
     }
@@ -162,7 +164,11 @@ impl PendingProduce {
             endpoints: &endpoints,
             throttle_ms: 0,
         };
+        let start = out.len();
         reply.encode(out, self.header);
+        if self.crosses_shards {
+            client.routing.mark_misplaced(out, start, self.header);
+        }
         Ok(())
     }
 

@@ -1,0 +1,92 @@
+//! Moving a connection to the shard that its client asks for.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use skidway_host::{Charge, Socket};
+use skidway_protocol::RequestHeader;
+use skidway_protocol::shards::{self, Seat};
+
+use super::Principal;
+use crate::post::Address;
+use crate::shard::Shard;
+
+/// What a client has asked of shard-aware routing. A stock client asks nothing.
+#[derive(Default)]
+pub(crate) struct Routing {
+    aware: Cell<bool>,
+    destination: Cell<Option<usize>>,
+}
+
+impl Routing {
+    pub(super) fn new(aware: bool) -> Self {
+        Self {
+            aware: Cell::new(aware),
+            destination: Cell::new(None),
+        }
+    }
+
+    pub(crate) fn is_aware(&self) -> bool {
+        self.aware.get()
+    }
+
+    /// The other shard that the connection is to go to.
+    pub(super) fn destination(&self) -> Option<usize> {
+        self.destination.get()
+    }
+
+    /// Grants a `wish` for any shard that there is.
+    pub(crate) fn seat(&self, here: &Shard, wish: Option<u16>) -> Seat {
+        let shards = here.node.resources.shards;
+        let granted = wish.map(usize::from).filter(|&wish| wish < shards);
+        self.aware.set(true);
+        self.destination.set(granted.filter(|&it| it != here.index));
+        Seat {
+            shard: granted.unwrap_or(here.index) as u16,
+            shards: shards as u16,
+        }
+    }
+
+    /// Has the reply at `start` tell a client that cares that its request crossed shards.
+    pub(crate) fn mark_misplaced(&self, out: &mut BytesMut, start: usize, request: RequestHeader) {
+        if self.is_aware() {
+            shards::mark_misplaced(out, start, request);
+        }
+    }
+}
+
+/// All that a connection takes from shard to shard, beside its socket.
+pub(super) struct Luggage {
+    /// Its place among the clients that the node has descriptors for.
+    pub(super) seat: Charge,
+    pub(super) principal: Principal,
+    pub(super) shard_aware: bool,
+    /// What was read of its next requests.
+    pub(super) unread: Vec<u8>,
+}
+
+impl Luggage {
+    /// A new connection's.
+    pub(super) fn new(seat: Charge) -> Self {
+        Self {
+            seat,
+            principal: Principal::Anonymous,
+            shard_aware: false,
+            unread: Vec::new(),
+        }
+    }
+}
+
+/// Has the shard at `index`, which may be this one, serve a connection.
+pub(super) fn hand_to(shard: &Rc<Shard>, index: usize, socket: Box<dyn Socket>, luggage: Luggage) {
+    if index == shard.index {
+        return super::serve(shard, socket, luggage);
+    }
+    let socket = socket.detach();
+    let take_in = move |shard: &Rc<Shard>| match shard.host.network.attach(socket) {
+        Ok(socket) => super::serve(shard, socket, luggage),
+        Err(error) => tracing::warn!(%error, "cannot take in a client"),
+    };
+    shard.post.tell(Address::new(index), take_in);
+}

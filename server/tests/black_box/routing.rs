@@ -1,0 +1,160 @@
+//! Shard-aware routing, as a client of any make could use it.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use bytes::{Bytes, BytesMut};
+use skidway_protocol::messages::*;
+use skidway_protocol::shards::{self, Seat};
+use skidway_protocol::{ApiRequest, decode_response, encode_request};
+
+use crate::PATIENCE;
+use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in};
+use crate::node::{Node, get};
+
+/// Sends requests together, so that they arrive before the first is answered.
+struct Wire {
+    stream: TcpStream,
+    unsent: BytesMut,
+}
+
+impl Wire {
+    fn to(node: &Node) -> Self {
+        let stream = TcpStream::connect(node.address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let unsent = BytesMut::new();
+        Self { stream, unsent }
+    }
+
+    fn queue<R: ApiRequest>(&mut self, version: i16, request: &R) {
+        encode_request(&mut self.unsent, version, 1, None, request).unwrap();
+    }
+
+    fn next_frame(&mut self) -> Bytes {
+        self.stream.write_all(&self.unsent.split()).unwrap();
+        let mut length = [0; 4];
+        self.stream.read_exact(&mut length).unwrap();
+        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+        self.stream.read_exact(&mut frame).unwrap();
+        frame.into()
+    }
+
+    fn queue_wish(&mut self, shard: Option<u16>) {
+        let mut request = ApiVersionsRequest::default()
+            .with_client_software_name("test".into())
+            .with_client_software_version("1".into());
+        shards::ask_for(&mut request, shard);
+        self.queue(3, &request);
+    }
+
+    fn next_seat(&mut self) -> Seat {
+        Seat::read(&decode_response(self.next_frame(), 3).unwrap().1).unwrap()
+    }
+
+    fn sit(&mut self, shard: Option<u16>) -> Seat {
+        self.queue_wish(shard);
+        self.next_seat()
+    }
+
+    fn owners(&mut self, ask: bool) -> Vec<(i32, u16)> {
+        let mut request = MetadataRequest::default().with_topics(None);
+        if ask {
+            shards::ask_owners(&mut request);
+        }
+        self.queue(12, &request);
+        let (_, response): (_, MetadataResponse) = decode_response(self.next_frame(), 12).unwrap();
+        response.topics.iter().flat_map(shards::owners).collect()
+    }
+
+    fn queue_produce(&mut self, partition: i32, value: &[u8]) {
+        let batch = batch_of(value).finish().bytes().clone();
+        self.queue(PRODUCE_VERSION, &produce_request([(partition, batch)]));
+    }
+
+    /// The record's offset, and whether it was misplaced.
+    fn next_produced(&mut self) -> (i64, bool) {
+        let frame = self.next_frame();
+        let (_, response): (_, ProduceResponse) =
+            decode_response(frame.clone(), PRODUCE_VERSION).unwrap();
+        let offset = response.responses[0].partition_responses[0].base_offset;
+        (offset, shards::is_misplaced(&frame))
+    }
+
+    /// The number of records, and whether the fetch was misplaced.
+    fn fetch(&mut self, partition: i32) -> (usize, bool) {
+        self.queue(12, &fetch_request(partition, 0));
+        let frame = self.next_frame();
+        let (_, mut response): (_, FetchResponse) = decode_response(frame.clone(), 12).unwrap();
+        let records = response.responses[0].partitions.remove(0).records.unwrap();
+        (records_in(records).len(), shards::is_misplaced(&frame))
+    }
+}
+
+/// Produced batches, then fetched partitions.
+fn crossings(node: &Node) -> [u64; 2] {
+    let (_, page) = get(node.http_address(), "/metrics").unwrap();
+    ["skidway_forwarded_batches", "skidway_forwarded_fetches"].map(|name| {
+        let samples = page.lines().filter(|line| line.starts_with(name));
+        let values = samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        values.sum()
+    })
+}
+
+fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
+    let node = Node::new().started();
+    node.client().create(2, 1, &[]);
+    let owners = Wire::to(&node).owners(true);
+    assert!(
+        owners.len() == 2 && owners[0].1 != owners[1].1,
+        "{owners:?}"
+    );
+    (node, owners)
+}
+
+#[test]
+fn traffic_on_the_owning_shard_crosses_none_and_other_traffic_is_told_so() {
+    let (node, owners) = node_with_a_partition_a_shard();
+    let mut wire = Wire::to(&node);
+    for &(partition, shard) in &owners {
+        assert_eq!(wire.sit(Some(shard)), Seat { shard, shards: 2 });
+        wire.queue_produce(partition, &[1; 5000]);
+        assert_eq!(wire.next_produced(), (0, false));
+        assert_eq!(wire.fetch(partition), (1, false));
+    }
+    assert_eq!(crossings(&node), [0, 0]);
+
+    assert_eq!(wire.sit(Some(2)).shard, owners[1].1);
+    assert_eq!(wire.sit(None).shard, owners[1].1);
+    wire.queue_produce(owners[0].0, b"astray");
+    assert_eq!(wire.next_produced(), (1, true));
+    assert_eq!(wire.fetch(owners[0].0), (2, true));
+    assert_eq!(crossings(&node), [1, 1]);
+}
+
+#[test]
+fn requests_sent_around_a_move_are_answered_in_order() {
+    let (node, _) = node_with_a_partition_a_shard();
+    let mut wire = Wire::to(&node);
+    let sizes = [10, 10, 3000, 10, 70_000, 10, 5000, 10];
+    for (turn, size) in sizes.into_iter().enumerate() {
+        wire.queue_wish(Some(turn as u16 % 2));
+        wire.queue_produce(0, &vec![0; size]);
+    }
+    for turn in 0..sizes.len() {
+        assert_eq!(wire.next_seat().shard, turn as u16 % 2);
+        assert_eq!(wire.next_produced().0, turn as i64);
+    }
+}
+
+#[test]
+fn a_stock_client_is_told_nothing_about_shards() {
+    let (node, _) = node_with_a_partition_a_shard();
+    let mut wire = Wire::to(&node);
+    assert_eq!(wire.owners(false), []);
+    for partition in 0..2 {
+        wire.queue_produce(partition, b"plain");
+        assert_eq!(wire.next_produced(), (0, false));
+        assert_eq!(wire.fetch(partition), (1, false));
+    }
+    assert_eq!(crossings(&node), [1, 1]);
+}
