@@ -81,9 +81,13 @@ impl CheckedBatch {
 
     /// Its records, inflated into `codecs` if they are compressed.
     pub fn records<'a>(&'a self, codecs: &'a mut Codecs) -> Result<Records<'a>, ReadError> {
-        let inflated =
-            (codecs.inflater).inflate(self.header.codec(), &self.bytes[HEADER_SIZE..])?;
+        let inflated = self.inflated(codecs)?;
         Ok(Records::new(&self.header, inflated))
+    }
+
+    /// Its encoded records, inflated into `codecs` if they are compressed.
+    pub fn inflated<'a>(&'a self, codecs: &'a mut Codecs) -> Result<&'a [u8], ReadError> {
+        Ok((codecs.inflater).inflate(self.header.codec(), &self.bytes[HEADER_SIZE..])?)
     }
 
     /// The first record from offset `start` on whose timestamp is `time` or later.

@@ -74,15 +74,27 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     #[inline]
     pub(crate) fn new(header: &BatchHeader, inflated: &'a [u8]) -> Self {
+        Self::counted(header, inflated, header.count())
+    }
+
+    /// Reads `count` of a batch's records from `inflated`, which starts at one and ends at one.
+    #[inline]
+    pub fn counted(header: &BatchHeader, inflated: &'a [u8], count: i32) -> Self {
         let by_leader = header.timestamp_type() == TimestampType::LogAppendTime;
         Self {
             rest: inflated,
             index: 0,
-            count: header.count(),
+            count,
             base_offset: header.base_offset(),
             base_timestamp: header.base_timestamp(),
             append_time: by_leader.then(|| header.max_timestamp()),
         }
+    }
+
+    /// The bytes after the last record read.
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
     }
 
     #[inline(always)]
