@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
-use skidway_records::{CheckedBatch, Timestamp};
+use skidway_records::{CheckedBatch, Marker, Outcome, Producer, ProducerId, Timestamp};
 
 use crate::classic::{Join, Sync};
 use crate::config::names_fit;
 use crate::consumer::{Heartbeat, Refusal, Standing};
 use crate::group::Group;
 use crate::output::Output;
+use crate::pending::Touched;
 use crate::record::Record;
 use crate::turn::Turn;
 use crate::{
@@ -23,6 +24,7 @@ use crate::{
 #[derive(Default)]
 pub struct Loader {
     groups: BTreeMap<Text, Group>,
+    touched: Touched,
 }
 
 impl Loader {
@@ -43,12 +45,39 @@ impl Loader {
         Ok(())
     }
 
+    /// Takes in the next record, which is part of the transaction of `producer`.
+    pub fn replay_pending(
+        &mut self,
+        producer: ProducerId,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), RecordError> {
+        if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
+            (self.groups.entry(id.clone()).or_default()).replay_pending(producer, record);
+            self.touched.add(producer, id);
+        }
+        Ok(())
+    }
+
+    /// Takes in the next record, which is the marker that ends the transaction of `producer`.
+    pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+        for id in self.touched.take(producer) {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.end_transaction(producer, outcome);
+                if group.is_blank() {
+                    self.groups.remove(&id);
+                }
+            }
+        }
+    }
+
     /// Starts to coordinate. Groups are charged to `memory`, and those loaded may overdraw it.
     /// `seed` must differ from run to run, since member ids come from it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
         let seat = |(id, group): (Text, Group)| (id.clone(), Seat::new(id, group));
         let mut coordinator = Coordinator {
             seats: self.groups.into_iter().map(seat).collect(),
+            touched: self.touched,
             alarms: BTreeSet::new(),
             next_expiry: cx.now + config.retention_check_interval,
             last_removal: Round::default(),
@@ -93,6 +122,7 @@ impl Seat {
 /// [`next_deadline`](Self::next_deadline).
 pub struct Coordinator {
     seats: BTreeMap<Text, Seat>,
+    touched: Touched,
     alarms: BTreeSet<(Instant, Text)>,
     next_expiry: Instant,
     /// The last write of any group that is gone.
@@ -167,17 +197,39 @@ impl Coordinator {
         })
     }
 
-    /// OffsetCommit, with a result for each offset. As in Kafka, the group's id may be empty.
+    /// OffsetCommit and TxnOffsetCommit, with a result for each offset. As in Kafka, the group's id
+    /// may be empty.
     pub fn commit(
         &mut self,
         cx: Context,
         group: &str,
         commit: &Commit,
     ) -> Vec<Result<(), ResponseError>> {
-        match names_fit([group]) {
-            true => self.visit(cx, group, |group, turn| group.commit(commit, turn)),
-            false => vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()],
+        if !names_fit([group]) {
+            return vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()];
         }
+        let Some(producer) = commit.producer else {
+            return self.visit(cx, group, |group, turn| group.commit(commit, turn));
+        };
+        self.output.unwritten.open_for(producer);
+        let results = self.visit(cx, group, |group, turn| group.commit(commit, turn));
+        self.output.unwritten.close();
+        if results.iter().any(Result::is_ok) {
+            self.touched.add(producer.id, group.into());
+        }
+        results
+    }
+
+    /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
+    pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
+        let round = (self.output.unwritten).push_batch(marker.to_batch(producer, cx.wall));
+        for id in self.touched.take(producer.id) {
+            self.visit(cx, &id, |group, turn| {
+                group.end_transaction(producer.id, marker.outcome);
+                turn.last_write = round;
+            });
+        }
+        round
     }
 
     /// OffsetFetch. A group that doesn't exist has no offsets.

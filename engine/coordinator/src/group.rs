@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use skidway_protocol::ResponseError;
-use skidway_records::Timestamp;
+use skidway_records::{Outcome, ProducerId, Timestamp};
 
 use crate::classic::{self, ClassicGroup, Join, Sync};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
-use crate::record::{ClassicRecord, Record};
+use crate::record::{ClassicRecord, OffsetRecord, Record};
 use crate::turn::Turn;
 use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
 
@@ -121,6 +121,14 @@ impl Group {
         }
     }
 
+    pub(crate) fn replay_pending(&mut self, producer: ProducerId, record: OffsetRecord) {
+        self.offsets.add_pending(producer, record);
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+        self.offsets.end_transaction(producer, outcome);
+    }
+
     /// Starts the clocks of a loaded group, and catches up with topics deleted meanwhile.
     pub(crate) fn resume(&mut self, turn: &mut Turn) {
         match &mut self.membership {
@@ -142,7 +150,7 @@ impl Group {
         if let Membership::Consumer(group) = &mut self.membership {
             group.on_topics_changed(names);
         }
-        if (self.offsets.topics()).any(|(name, _)| names.binary_search(name).is_ok()) {
+        if self.offsets.mentions_any(names) {
             self.forget_deleted_topics(turn);
         }
     }
@@ -239,22 +247,24 @@ impl Group {
         commit: &Commit,
         turn: &mut Turn,
     ) -> Vec<Result<(), ResponseError>> {
-        let admitted = (self.admit_commit(commit, turn))
-            .and_then(|()| self.offsets.check_room(commit.offsets.iter(), turn));
+        let admitted =
+            (self.admit_commit(commit, turn)).and_then(|()| self.offsets.check_room(commit, turn));
         let commit_one = |new: &NewOffset| {
             let topic = find_partition(new.topic, new.partition, turn)?;
             admitted?;
             if new.metadata.len() > turn.config.offset_metadata_max_bytes {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
-            self.offsets.commit(topic, new, commit.retention, turn);
+            self.offsets.commit(topic, new, commit, turn);
             Ok(())
         };
         commit.offsets.iter().map(commit_one).collect()
     }
 
     fn admit_commit(&mut self, commit: &Commit, turn: &mut Turn) -> Result<(), ResponseError> {
-        if commit.claim.generation >= 0 && self.is_blank() {
+        if commit.producer.is_some() {
+            return self.admit_transactional_commit(commit, turn);
+        } else if commit.claim.generation >= 0 && self.is_blank() {
             return Err(match commit.knows_epochs {
                 true => ResponseError::GroupIdNotFound,
                 false => ResponseError::IllegalGeneration,
@@ -263,6 +273,29 @@ impl Group {
         match &mut self.membership {
             Membership::Classic(group) => group.admit_commit(commit.claim, turn),
             Membership::Consumer(group) => group.admit_commit(commit, turn),
+        }
+    }
+
+    /// Old producers cannot say which member they work for, and rely on their own fencing. A
+    /// rebalance refuses nothing, since the next owner waits for pending offsets.
+    fn admit_transactional_commit(
+        &mut self,
+        commit: &Commit,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        let claim = commit.claim;
+        let is_anonymous = claim.member.is_empty() && claim.instance.is_none();
+        if claim.generation < 0 && (is_anonymous || self.membership.is_empty()) {
+            return Ok(());
+        } else if self.is_blank() {
+            return Err(ResponseError::IllegalGeneration);
+        }
+        match &mut self.membership {
+            Membership::Classic(group) => group.check(claim).map(drop),
+            Membership::Consumer(group) => match group.admit_commit(commit, turn) {
+                Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
+                verdict => verdict,
+            },
         }
     }
 
@@ -289,7 +322,9 @@ impl Group {
             if subscribed.as_ref().is_none_or(|it| it.contains(name)) {
                 return Err(ResponseError::GroupSubscribedToTopic);
             }
-            if self.offsets.get(name, partition).is_some() {
+            if self.offsets.get(name, partition).is_some()
+                || self.offsets.is_pending(name, partition)
+            {
                 self.offsets.delete(topic.name, partition, turn);
             }
             Ok(())
@@ -317,7 +352,7 @@ impl Group {
             Membership::Classic(group) => (group.empty_since(), group.expects_members()),
             Membership::Consumer(group) => (group.empty_since(), false),
         };
-        self.offsets.delete_if(turn, |topic, committed, turn| {
+        self.offsets.expire(turn, |topic, committed, turn| {
             !subscribed.contains(topic) && committed.has_expired(empty_since, turn)
         });
         if self.offsets.is_empty() && self.membership.is_empty() && !expects_members {

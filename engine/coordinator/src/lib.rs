@@ -11,6 +11,7 @@ mod coordinator;
 mod group;
 mod offsets;
 mod output;
+mod pending;
 mod record;
 mod turn;
 

@@ -1,11 +1,12 @@
 //! One group's committed offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skidway_protocol::ResponseError;
-use skidway_records::{LeaderEpoch, Offset, Timestamp, TopicId};
+use skidway_records::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp, TopicId};
 
+use crate::pending::Pending;
 use crate::record::OffsetRecord;
 use crate::turn::Turn;
 use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
@@ -23,6 +24,8 @@ pub struct Commit<'a> {
     pub knows_epochs: bool,
     /// How long to keep these offsets, which only old clients say.
     pub retention: Option<Duration>,
+    /// Whose open transaction they are part of, if any.
+    pub producer: Option<Producer>,
     /// The offsets.
     pub offsets: &'a [NewOffset<'a>],
 }
@@ -77,17 +80,24 @@ impl Committed {
 pub struct Offsets {
     topics: BTreeMap<Text, BTreeMap<i32, Committed>>,
     weight: usize,
+    pending: Pending,
 }
 
 impl Offsets {
     pub(crate) const NONE: &Self = &Self {
         topics: BTreeMap::new(),
         weight: 0,
+        pending: Pending::NONE,
     };
 
     /// The offset of one partition.
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.topics.get(topic)?.get(&partition)
+    }
+
+    /// Whether a transaction that has not ended may yet change the partition's offset.
+    pub fn is_pending(&self, topic: &str, partition: i32) -> bool {
+        self.pending.contains(topic, partition)
     }
 
     /// Every topic that has offsets, and those by partition.
@@ -96,23 +106,20 @@ impl Offsets {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.topics.is_empty()
+        self.topics.is_empty() && self.pending.is_empty()
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.weight
+        self.weight + self.pending.weight()
     }
 
-    /// Whether the `offsets` fit in one batch and in memory.
-    pub(crate) fn check_room<'a>(
-        &self,
-        offsets: impl Iterator<Item = &'a NewOffset<'a>>,
-        turn: &Turn,
-    ) -> Result<(), ResponseError> {
+    /// Whether `commit` fits in one batch and in memory.
+    pub(crate) fn check_room(&self, commit: &Commit, turn: &Turn) -> Result<(), ResponseError> {
         let [mut written, mut added, mut grown] = [0; 3];
-        for new in offsets {
+        for new in commit.offsets {
             written += turn.group.len() + new.topic.len() + new.metadata.len() + 64;
             match self.get(new.topic, new.partition) {
+                Some(_) if commit.producer.is_some() => grown += Pending::weight_of(new.metadata),
                 Some(old) => grown += new.metadata.len().saturating_sub(old.metadata.len()),
                 None => added += OFFSET_WEIGHT + new.metadata.len(),
             }
@@ -127,11 +134,12 @@ impl Offsets {
         &mut self,
         topic: Topic,
         new: &NewOffset,
-        retention: Option<Duration>,
+        commit: &Commit,
         turn: &mut Turn,
     ) {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
-        let expires = retention.map(|time| Timestamp(turn.wall.0.saturating_add(millis(time))));
+        let expires =
+            (commit.retention).map(|time| Timestamp(turn.wall.0.saturating_add(millis(time))));
         // The format that has an expiry time has neither of these.
         let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
         let topic_id = expires.is_none().then_some(topic.id);
@@ -148,7 +156,10 @@ impl Offsets {
             }),
         };
         turn.write(&record);
-        self.apply(record);
+        match commit.producer {
+            Some(producer) => self.pending.add(producer.id, record),
+            None => self.apply(record),
+        }
         turn.output.counters.offsets_committed += 1;
     }
 
@@ -163,23 +174,65 @@ impl Offsets {
         self.apply(record);
     }
 
-    /// Deletes the offsets that are `doomed`, which is given their topic.
+    /// Deletes the offsets that are `doomed`, which is given their topic, pending or not.
     pub(crate) fn delete_if(
         &mut self,
         turn: &mut Turn,
         doomed: impl Fn(&str, &Committed, &Turn) -> bool,
     ) {
-        let mut chosen = Vec::new();
-        for (topic, partitions) in &self.topics {
-            let partitions = partitions.iter().filter(|(_, it)| doomed(topic, it, turn));
-            chosen.extend(partitions.map(|(&partition, _)| (topic.clone(), partition)));
-        }
+        let mut chosen = self.choose(|topic, it| doomed(topic, it, turn));
+        let pending = (self.pending.iter()).filter(|((topic, _), it)| doomed(topic, it, turn));
+        chosen.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in chosen {
             self.delete(topic, partition, turn);
         }
     }
 
+    /// Deletes the offsets that are `unused`, unless a transaction is about to replace them.
+    pub(crate) fn expire(
+        &mut self,
+        turn: &mut Turn,
+        unused: impl Fn(&str, &Committed, &Turn) -> bool,
+    ) {
+        for (topic, partition) in self.choose(|topic, it| unused(topic, it, turn)) {
+            if !self.is_pending(&topic, partition) {
+                self.delete(topic, partition, turn);
+            }
+        }
+    }
+
+    fn choose(&self, wanted: impl Fn(&str, &Committed) -> bool) -> BTreeSet<(Text, i32)> {
+        let mut chosen = BTreeSet::new();
+        for (topic, partitions) in &self.topics {
+            let partitions = partitions.iter().filter(|(_, it)| wanted(topic, it));
+            chosen.extend(partitions.map(|(&partition, _)| (topic.clone(), partition)));
+        }
+        chosen
+    }
+
+    /// Whether any offset, pending or not, is of one of the topics, whose `names` are in order.
+    pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
+        let pending = self.pending.iter().map(|((topic, _), _)| topic);
+        (self.topics.keys().chain(pending)).any(|name| names.binary_search(name).is_ok())
+    }
+
+    pub(crate) fn add_pending(&mut self, producer: ProducerId, record: OffsetRecord) {
+        self.pending.add(producer, record);
+    }
+
+    pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+        for record in self.pending.end(producer, outcome) {
+            self.set(record);
+        }
+    }
+
+    /// Takes in a record that is part of no transaction.
     pub(crate) fn apply(&mut self, record: OffsetRecord) {
+        self.pending.overtake(&record);
+        self.set(record);
+    }
+
+    fn set(&mut self, record: OffsetRecord) {
         let partitions = self.topics.entry(record.topic.clone()).or_insert_with(|| {
             self.weight += TOPIC_WEIGHT;
             BTreeMap::new()

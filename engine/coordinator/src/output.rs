@@ -1,7 +1,7 @@
 //! What the rules leave for their driver: batches to append, and replies that had to wait.
 
 use skidway_protocol::ResponseError;
-use skidway_records::{BatchBuilder, CheckedBatch, Timestamp};
+use skidway_records::{BatchBuilder, CheckedBatch, Producer, Sequence, Timestamp};
 
 use crate::classic::{Joined, Synced};
 use crate::record::Encode;
@@ -78,13 +78,31 @@ impl Unwritten {
         }
     }
 
+    /// Makes the records up to the next [`close`](Self::close) part of a transaction.
+    pub(crate) fn open_for(&mut self, producer: Producer) {
+        self.close();
+        self.open = Some((BatchBuilder::new().producer(producer, Sequence(-1))).transactional());
+    }
+
+    pub(crate) fn close(&mut self) {
+        let filled = self.open.take().filter(|open| open.count() > 0);
+        self.closed.extend(filled.map(BatchBuilder::finish));
+    }
+
+    /// Adds a whole batch, and returns the round that will carry it.
+    pub(crate) fn push_batch(&mut self, batch: CheckedBatch) -> Round {
+        self.close();
+        self.closed.push(batch);
+        Round(self.taken.0 + 1)
+    }
+
     pub(crate) fn size(&self) -> usize {
         let closed: usize = self.closed.iter().map(|batch| batch.bytes().len()).sum();
         closed + self.open.as_ref().map_or(0, BatchBuilder::size)
     }
 
     pub(crate) fn take(&mut self) -> (Round, Vec<CheckedBatch>) {
-        (self.closed).extend(self.open.take().map(BatchBuilder::finish));
+        self.close();
         self.taken.0 += 1;
         (self.taken, std::mem::take(&mut self.closed))
     }

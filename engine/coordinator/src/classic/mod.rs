@@ -172,7 +172,7 @@ impl ClassicGroup {
     }
 
     /// The id of the member that makes `claim`, if it is of this generation.
-    fn check(&self, claim: Claim) -> Result<Text, ResponseError> {
+    pub(crate) fn check(&self, claim: Claim) -> Result<Text, ResponseError> {
         let member = self.members.find(claim.member, claim.instance)?;
         match claim.generation == self.generation {
             true => Ok(member.id.clone()),

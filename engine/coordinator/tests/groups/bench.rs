@@ -9,7 +9,7 @@ use skidway_coordinator::consumer::{Assignor, Heartbeat, Partitions, Standing};
 use skidway_coordinator::*;
 use skidway_host::{Budget, Instant};
 use skidway_protocol::{ResponseError, Uuid};
-use skidway_records::{Codecs, Offset, PartitionId, Timestamp, TopicId};
+use skidway_records::{Codecs, Marker, Offset, PartitionId, ProducerId, Timestamp, TopicId};
 
 pub(crate) const GROUP: &str = "g";
 pub(crate) const SESSION: Duration = Duration::from_secs(10);
@@ -18,7 +18,15 @@ pub(crate) const RETENTION: Duration = Duration::from_secs(3600);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
 pub(crate) type Outcome<T = ()> = Result<T, ResponseError>;
-pub(crate) type Entry = (Vec<u8>, Option<Vec<u8>>, Timestamp);
+pub(crate) type Entry = (Vec<u8>, Option<Vec<u8>>, Timestamp, Kind);
+
+/// What a record has to do with transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    Pending(ProducerId),
+    Marker(ProducerId, skidway_records::Outcome),
+}
 
 #[derive(Default)]
 pub(crate) struct World {
@@ -117,7 +125,12 @@ impl Bench {
                 .map(Result::unwrap)
             {
                 let (key, value) = (record.key.unwrap().into(), record.value.map(Vec::from));
-                self.log.push((key, value, record.timestamp));
+                let kind = match batch.header().producer() {
+                    None => Kind::Plain,
+                    Some(it) if !batch.header().is_control() => Kind::Pending(it.id),
+                    Some(it) => Kind::Marker(it.id, Marker::parse(&record).unwrap().outcome),
+                };
+                self.log.push((key, value, record.timestamp, kind));
             }
         }
         &self.log
@@ -129,7 +142,7 @@ impl Bench {
         let rest = self.log.split_off(count);
         let last = BTreeMap::from_iter(self.log.iter().map(|it| it.0.clone()).zip(0..));
         let mut places = 0..;
-        self.log.retain(|(key, value, _)| {
+        self.log.retain(|(key, value, ..)| {
             places.next() == Some(last[key]) && (value.is_some() || !drop_tombstones)
         });
         self.log.extend(rest);
@@ -138,8 +151,12 @@ impl Bench {
     /// The coordinator that would follow this one.
     pub(crate) fn successor(&mut self) -> Coordinator {
         let mut loader = Loader::default();
-        for (key, value, time) in self.log() {
-            loader.replay(key, value.as_deref(), *time).unwrap();
+        for (key, value, time, kind) in self.log() {
+            match *kind {
+                Kind::Plain => loader.replay(key, value.as_deref(), *time).unwrap(),
+                Kind::Pending(id) => loader.replay_pending(id, key, value.as_deref()).unwrap(),
+                Kind::Marker(id, outcome) => loader.replay_marker(id, outcome),
+            }
         }
         self.waiters += 1;
         let (config, seed) = (self.config.clone(), self.waiters as u64);
@@ -297,6 +314,7 @@ pub(crate) fn commit<'a>(claim: Claim<'a>, offsets: &'a [NewOffset]) -> Commit<'
         claim,
         knows_epochs: true,
         retention: None,
+        producer: None,
         offsets,
     }
 }

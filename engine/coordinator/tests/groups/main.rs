@@ -6,3 +6,4 @@ mod consumer;
 mod offsets;
 mod properties;
 mod records;
+mod transactions;

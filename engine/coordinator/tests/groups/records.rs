@@ -31,7 +31,12 @@ fn an_offset_is_written_in_version_4() {
     ];
     assert_eq!(
         bench.log(),
-        [(KEY.into(), Some(value.concat()), Timestamp(1000))]
+        [(
+            KEY.into(),
+            Some(value.concat()),
+            Timestamp(1000),
+            Kind::Plain
+        )]
     );
 }
 
@@ -54,7 +59,7 @@ fn damaged_records_are_refused_or_loaded_but_never_panic() {
     let (log, mut refused) = (bench.log().to_vec(), 0);
     for seed in 0..500 {
         let (mut rng, mut loader) = (Rng::with_seed(seed), Loader::default());
-        for (mut key, mut value, time) in log.clone() {
+        for (mut key, mut value, time, _) in log.clone() {
             let bytes = value.as_mut().filter(|_| rng.bool()).unwrap_or(&mut key);
             let place = rng.usize(..bytes.len());
             match rng.u8(..8) {

@@ -37,6 +37,7 @@ impl Api for OffsetCommit {
                     },
                     knows_epochs: version >= 9,
                     retention: duration(asked.retention_time_ms),
+                    producer: None,
                     offsets: &Vec::from_iter(asked.topics.iter().flat_map(offsets)),
                 };
                 rules.commit(cx, group, &commit)

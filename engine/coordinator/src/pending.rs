@@ -1,0 +1,128 @@
+//! Offsets that were committed in transactions which have not ended.
+//!
+//! The later record of a key wins, whenever its transaction ends, since that is the one that
+//! compaction keeps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_records::{Outcome, ProducerId};
+
+use crate::record::OffsetRecord;
+use crate::{Committed, Text};
+
+/// About what the tree and the index by producer spend on an entry.
+const ENTRY_WEIGHT: usize = 256;
+
+/// One group's pending offsets by topic and partition, in the order of the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pending {
+    keys: BTreeMap<(Text, i32), Vec<Entry>>,
+    weight: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Entry {
+    producer: ProducerId,
+    offset: Committed,
+    /// A later record stands already, so this one never will.
+    is_overtaken: bool,
+}
+
+impl Entry {
+    fn weight(&self) -> usize {
+        Pending::weight_of(&self.offset.metadata)
+    }
+}
+
+impl Pending {
+    pub(crate) const NONE: Self = Self {
+        keys: BTreeMap::new(),
+        weight: 0,
+    };
+
+    pub(crate) fn weight_of(metadata: &str) -> usize {
+        ENTRY_WEIGHT + metadata.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub(crate) fn contains(&self, topic: &str, partition: i32) -> bool {
+        !self.is_empty() && self.keys.contains_key(&(topic.into(), partition))
+    }
+
+    /// Each pending offset with its topic and partition.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&(Text, i32), &Committed)> {
+        (self.keys.iter())
+            .flat_map(|(key, entries)| entries.iter().map(move |it| (key, &it.offset)))
+    }
+
+    pub(crate) fn add(&mut self, producer: ProducerId, record: OffsetRecord) {
+        let Some(offset) = record.committed else {
+            return;
+        };
+        let entries = (self.keys.entry((record.topic, record.partition))).or_default();
+        let earlier = entries.extract_if(.., |it| it.producer == producer);
+        self.weight -= earlier.map(|it| it.weight()).sum::<usize>();
+        self.weight += Self::weight_of(&offset.metadata);
+        entries.push(Entry {
+            producer,
+            offset,
+            is_overtaken: false,
+        });
+    }
+
+    /// Takes note of a `record` that is part of no transaction.
+    pub(crate) fn overtake(&mut self, record: &OffsetRecord) {
+        if self.is_empty() {
+            return;
+        }
+        let key = (record.topic.clone(), record.partition);
+        if record.committed.is_some() {
+            let entries = self.keys.get_mut(&key).into_iter().flatten();
+            entries.for_each(|it| it.is_overtaken = true);
+        } else if let Some(entries) = self.keys.remove(&key) {
+            self.weight -= entries.iter().map(Entry::weight).sum::<usize>();
+        }
+    }
+
+    /// Ends the transaction of `producer`, and gives the offsets that stand because of it.
+    pub(crate) fn end(&mut self, producer: ProducerId, outcome: Outcome) -> Vec<OffsetRecord> {
+        let mut standing = Vec::new();
+        self.keys.retain(|(topic, partition), entries| {
+            if let Some(place) = entries.iter().position(|it| it.producer == producer) {
+                let entry = entries.remove(place);
+                self.weight -= entry.weight();
+                if outcome == Outcome::Commit && !entry.is_overtaken {
+                    (entries[..place].iter_mut()).for_each(|it| it.is_overtaken = true);
+                    standing.push(OffsetRecord {
+                        topic: topic.clone(),
+                        partition: *partition,
+                        committed: Some(entry.offset),
+                    });
+                }
+            }
+            !entries.is_empty()
+        });
+        standing
+    }
+}
+
+/// The groups in which each producer's open transaction has offsets.
+#[derive(Default)]
+pub(crate) struct Touched(BTreeMap<ProducerId, BTreeSet<Text>>);
+
+impl Touched {
+    pub(crate) fn add(&mut self, producer: ProducerId, group: Text) {
+        self.0.entry(producer).or_default().insert(group);
+    }
+
+    pub(crate) fn take(&mut self, producer: ProducerId) -> BTreeSet<Text> {
+        self.0.remove(&producer).unwrap_or_default()
+    }
+}
