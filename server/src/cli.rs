@@ -1,89 +1,12 @@
 //! The command line.
 
-use std::path::PathBuf;
+use clap::Parser;
 
-use clap::{Args, Parser};
+use crate::serve::ServeArguments;
 
 #[derive(Debug, Parser)]
 #[command(name = "skidway", version, about, long_about = None)]
 pub(crate) enum Command {
     /// Run a node
-    #[command(
-        after_help = "Flags and --set beat SKIDWAY_* variables, which beat the file. \
-                            SKIDWAY_LOG_RETENTION_MS sets log.retention.ms."
-    )]
     Serve(ServeArguments),
-}
-
-/// Each flag is a short way to write one setting, so the catalogue checks its value.
-#[derive(Debug, Args)]
-pub(crate) struct ServeArguments {
-    /// A Kafka server.properties file
-    #[arg(long, value_name = "FILE")]
-    pub(crate) config: Option<PathBuf>,
-    /// A setting, by its name in server.properties; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    pub(crate) set: Vec<(String, String)>,
-    /// Where records and metadata are kept [default: ./skidway-data]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<String>,
-    /// Where clients connect [default: 127.0.0.1:9092]
-    #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<String>,
-    /// The address that clients are told to use [default: --listen]
-    #[arg(long, value_name = "HOST:PORT")]
-    advertise: Option<String>,
-    /// Where /metrics, /health/live and /health/ready are served [default: 127.0.0.1:9644]
-    #[arg(long, value_name = "HOST:PORT")]
-    http: Option<String>,
-    /// The CPUs to run on, as in 0-3,8 [default: all that the process may use]
-    #[arg(long, value_name = "LIST")]
-    cpus: Option<String>,
-    /// Threads that serve partitions [default: one a CPU, less one from 4 CPUs up]
-    #[arg(long, value_name = "N")]
-    shards: Option<String>,
-    /// The budget for buffers and cache, as in 4GiB [default: a quarter of what the process may use]
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<String>,
-    /// Tells this node from the others of its cluster [default: 1]
-    #[arg(long, value_name = "N")]
-    node_id: Option<String>,
-    /// broker, controller or both [default: broker,controller]
-    #[arg(long, value_name = "LIST")]
-    roles: Option<String>,
-    /// The controller quorum [default: this node alone]
-    #[arg(long, value_name = "ID@HOST:PORT,...")]
-    voters: Option<String>,
-    /// Where other nodes connect [default: this node's entry in --voters]
-    #[arg(long, value_name = "HOST:PORT")]
-    peer_listen: Option<String>,
-    /// The address that other nodes are told to use [default: --peer-listen]
-    #[arg(long, value_name = "HOST:PORT")]
-    peer_advertise: Option<String>,
-}
-
-impl ServeArguments {
-    /// Each flag that was given, and its value.
-    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let flags = [
-            ("data-dir", &self.data_dir),
-            ("listen", &self.listen),
-            ("advertise", &self.advertise),
-            ("http", &self.http),
-            ("cpus", &self.cpus),
-            ("shards", &self.shards),
-            ("memory", &self.memory),
-            ("node-id", &self.node_id),
-            ("roles", &self.roles),
-            ("voters", &self.voters),
-            ("peer-listen", &self.peer_listen),
-            ("peer-advertise", &self.peer_advertise),
-        ];
-        (flags.into_iter()).filter_map(|(flag, value)| Some((flag, value.as_deref()?)))
-    }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().into(), value.into()))
 }

@@ -1,15 +1,17 @@
 //! Gathers a node's settings from the file, the environment and the command line.
 
+mod kafka_dir;
 mod properties;
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use skidway_settings::{Settings, SettingsError, same_setting};
+use skidway_settings::{Settings, same_setting};
 
-use crate::cli::ServeArguments;
+use crate::serve::ServeArguments;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -23,11 +25,26 @@ pub(crate) enum ConfigError {
     Syntax(PathBuf, properties::SyntaxError),
     #[error("the variable {0:?} is not UTF-8")]
     NotText(OsString),
-    #[error("{origin}{error}")]
-    Refused {
-        origin: String,
-        error: Box<SettingsError>,
-    },
+    #[error("{0}")]
+    Refused(Problems),
+}
+
+/// All that is wrong with the settings, each with where it was written.
+#[derive(Debug)]
+pub(crate) struct Problems(Vec<String>);
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0[..] {
+            [one] => f.write_str(one),
+            all => write!(
+                f,
+                "{} settings need attention:\n  {}",
+                all.len(),
+                all.join("\n  ")
+            ),
+        }
+    }
 }
 
 /// One setting, and where the operator wrote it.
@@ -80,16 +97,50 @@ impl Config {
     pub(crate) fn settings(&self, found: &[(&str, String)]) -> Result<Settings, ConfigError> {
         let given = self.entries.iter().map(|entry| (&*entry.key, &entry.value));
         let found = found.iter().map(|(key, value)| (*key, value));
-        Settings::from_pairs(given.chain(found)).map_err(|error| {
-            let at_fault = |entry: &&Entry| match &error {
-                SettingsError::Config(error) => error.name() == entry.key,
-                _ => false,
-            };
-            let entry = self.entries.iter().rfind(at_fault);
-            let origin = entry.map_or(String::new(), |entry| format!("{}: ", entry.origin));
-            let error = Box::new(error);
-            ConfigError::Refused { origin, error }
-        })
+        let reviewed = Settings::review(given.chain(found));
+        let errors = reviewed.as_ref().err().into_iter().flatten();
+        let errors = errors.map(|error| {
+            (
+                error.name().and_then(|it| self.place_of(it)),
+                error.to_string(),
+            )
+        });
+        let mut problems: Vec<_> = errors.chain(self.kafka_directories()).collect();
+        problems.sort_by_key(|&(place, _)| place.unwrap_or(usize::MAX));
+        let locate = |(place, message): (Option<usize>, String)| match place {
+            Some(place) => format!("{}: {message}", self.entries[place].origin),
+            None => message,
+        };
+        let problems: Vec<_> = problems.into_iter().map(locate).collect();
+        let settings = reviewed.ok().filter(|_| problems.is_empty());
+        settings.ok_or(ConfigError::Refused(Problems(problems)))
+    }
+
+    /// The index of the entry that is in force for `key`.
+    fn place_of(&self, key: &str) -> Option<usize> {
+        self.entries.iter().rposition(|entry| entry.key == key)
+    }
+
+    /// A file that was copied from a Kafka node names that node's data.
+    fn kafka_directories(&self) -> Vec<(Option<usize>, String)> {
+        let place = self.place_of("log.dirs").or(self.place_of("log.dir"));
+        let paths: Vec<PathBuf> = match place {
+            Some(place) => (self.entries[place]
+                .value
+                .split(',')
+                .map(|it| it.trim().into()))
+            .collect(),
+            None => vec![Settings::default().data_dir],
+        };
+        let refusal = |theirs: PathBuf| {
+            let message = format!(
+                "{theirs:?} is a data directory of Apache Kafka, which Skidway cannot use and has \
+                 not touched: choose a --data-dir or log.dirs apart from it"
+            );
+            (place, message)
+        };
+        let found = paths.iter().filter_map(|path| kafka_dir::overlapping(path));
+        found.map(refusal).collect()
     }
 }
 
@@ -98,6 +149,7 @@ fn key_of(name: &str) -> String {
     let key = name.to_ascii_lowercase().replace(['-', '_'], ".");
     match key.as_str() {
         "data.dir" => "log.dirs".into(),
+        "log.format" => "logging.format".into(),
         "roles" => "process.roles".into(),
         "voters" => "controller.quorum.voters".into(),
         _ => key,
@@ -151,19 +203,19 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::cli::Command;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        arguments: ServeArguments,
+    }
 
     fn settings(file: &str, variables: &[(&str, &str)], line: &str) -> Result<Settings, String> {
         let config = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&config, file).unwrap();
-        let start = [
-            "skidway",
-            "serve",
-            "--config",
-            config.path().to_str().unwrap(),
-        ];
+        let start = ["serve", "--config", config.path().to_str().unwrap()];
         let words = start.into_iter().chain(line.split_whitespace());
-        let Command::Serve(arguments) = Command::parse_from(words);
+        let Line { arguments } = Line::parse_from(words);
         let variables = variables.iter().map(|&(k, v)| (k.into(), v.into()));
         let config = Config::gather(&arguments, variables);
         (config.and_then(|config| config.settings(&[]))).map_err(|error| error.to_string())

@@ -1,5 +1,8 @@
 //! `skidway serve`: the life of the process, from reading its settings to its exit.
 
+mod arguments;
+
+use std::io::Write;
 use std::net::TcpListener;
 use std::process::{self, ExitCode};
 use std::str::FromStr;
@@ -9,16 +12,16 @@ use std::{env, io, path, thread};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
-use skidway_settings::{Address, Settings};
+use skidway_settings::{Address, LogFormat, Settings};
 use tracing::{error, info, warn};
 
-use crate::cli::ServeArguments;
+pub(crate) use self::arguments::ServeArguments;
 use crate::config::{Config, ConfigError};
 use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
-use crate::{http, routes};
+use crate::{http, logging, routes};
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ServeError {
+enum ServeError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -44,7 +47,7 @@ pub(crate) enum ServeError {
 
 impl ServeError {
     /// Like a wrong flag, a wrong setting is 2: starting again will not help.
-    pub(crate) fn exit_code(&self) -> ExitCode {
+    fn exit_code(&self) -> ExitCode {
         match self {
             Self::Config(_) | Self::Placement(_) | Self::TooMuchMemory { .. } => ExitCode::from(2),
             _ => ExitCode::FAILURE,
@@ -52,11 +55,47 @@ impl ServeError {
     }
 }
 
+/// The whole command.
+pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
+    let mut format = LogFormat::Text;
+    let outcome = configure(arguments).and_then(|(settings, placement)| {
+        if arguments.check {
+            approve(&settings, &placement);
+            return Ok(());
+        }
+        format = settings.log_format;
+        logging::start(format);
+        run(settings, placement)
+    });
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    match format {
+        // `eprintln!` would panic if nobody reads the log any more.
+        LogFormat::Text => drop(writeln!(io::stderr(), "error: {error}")),
+        LogFormat::Json => error!("{error}"),
+    }
+    error.exit_code()
+}
+
+/// What `--check` says when it finds nothing.
+fn approve(settings: &Settings, placement: &Placement) {
+    let (id, dir) = (settings.node_id, &settings.data_dir);
+    let mut report =
+        format!("No setting needs attention: node {id}, data in {dir:?}, {placement}.\n");
+    for name in settings.ignored() {
+        report += &format!(
+            "Ignored, as it has no meaning here: {}\n",
+            name.escape_debug()
+        );
+    }
+    drop(io::stdout().write_all(report.as_bytes()));
+}
+
 /// Runs a node until it is told to stop, or fails.
-pub(crate) fn run(arguments: &ServeArguments) -> Result<(), ServeError> {
+fn run(settings: Settings, placement: Placement) -> Result<(), ServeError> {
     // From here on a signal waits for the node, instead of killing it half started.
     let signals = Signals::new([SIGTERM, SIGINT])?;
-    let (settings, placement) = configure(arguments)?;
     linux::refuse_huge_pages();
     let resources = Resources {
         shards: settings.shards,

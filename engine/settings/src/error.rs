@@ -32,6 +32,30 @@ pub enum ConfigError {
     /// `INVALID_CONFIG` to the others.
     #[error("Cannot update these configs dynamically: [{}]", Quoted(.0))]
     ReadOnly(String),
+    /// It names a key store in one of Java's formats.
+    #[error(
+        "{} names a Java key store, but Skidway reads PEM. Convert the store with `keytool \
+         -importkeystore -srckeystore STORE -destkeystore node.p12 -deststoretype PKCS12` and \
+         `openssl pkcs12 -in node.p12 -nodes -out node.pem`, then set ssl.keystore.type=PEM and \
+         ssl.keystore.location=node.pem, with no passwords",
+        Quoted(.0)
+    )]
+    JavaKeyStore(String),
+    /// It names a trust store in one of Java's formats.
+    #[error(
+        "{} names a Java trust store, but Skidway reads PEM. Convert the store with `keytool \
+         -list -rfc -keystore STORE > ca.pem`, then set ssl.truststore.type=PEM and \
+         ssl.truststore.location=ca.pem, with no password",
+        Quoted(.0)
+    )]
+    JavaTrustStore(String),
+    /// Its value is one that Kafka would fetch from elsewhere.
+    #[error(
+        "{} takes its value from a config provider, and Skidway has none: write the value here, \
+         or give it in a SKIDWAY_* variable",
+        Quoted(.0)
+    )]
+    Placeholder(String),
     /// It asks for protection that this release can't give. The value may be a secret.
     #[error(
         "{} is a security setting, and this release has no TLS, login or access control: \
@@ -49,6 +73,9 @@ impl ConfigError {
             Self::UnknownTopicConfig(name)
             | Self::UnknownSetting { name, .. }
             | Self::ReadOnly(name)
+            | Self::JavaKeyStore(name)
+            | Self::JavaTrustStore(name)
+            | Self::Placeholder(name)
             | Self::Security(name) => name,
         }
     }
@@ -113,6 +140,17 @@ pub enum SettingsError {
     /// No classic member could join.
     #[error("group.min.session.timeout.ms must not be more than group.max.session.timeout.ms")]
     NoSessionTimeout,
+}
+
+impl SettingsError {
+    /// The setting to look at first, if one stands out.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Config(error) => Some(error.name()),
+            Self::VotersWithoutIds => Some("controller.quorum.bootstrap.servers"),
+            _ => None,
+        }
+    }
 }
 
 /// Someone else's text, made short and safe for a terminal.

@@ -14,6 +14,7 @@ mod kafka_keys;
 mod layers;
 mod listeners;
 mod node;
+mod review;
 mod topic;
 mod value;
 
@@ -26,5 +27,5 @@ pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use layers::Source;
-pub use node::{AssignorNames, Roles, Settings};
+pub use node::{AssignorNames, LogFormat, Roles, Settings};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};

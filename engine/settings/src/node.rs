@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use skidway_records::NodeId;
 
-use crate::catalogue::{NodeKey, catalogue, unknown_setting};
+use crate::catalogue::catalogue;
 use crate::definition::{boolean, int, list, long, string};
 use crate::layers::{Layers, View, collect};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
-use crate::{Address, ConfigError, SettingsError, Voter, kafka_keys, listeners};
+use crate::{Address, Voter};
 
 const NO_LIMIT: &str = "9223372036854775807";
 
@@ -27,6 +27,8 @@ catalogue! {
         pub(crate) advertise: Option<Address> = string("advertise").unset("`listen`");
         /// Where metrics and health are served. `--http` sets it.
         pub http: Address = string("http").default("127.0.0.1:9644");
+        /// How the node's own log is written: `text` or `json`. `--log-format` sets it.
+        pub log_format: LogFormat = string("logging.format").default("text");
         /// The CPUs to run on, as in `0-3,8`. `--cpus` sets it.
         pub cpus: Option<String> = string("cpus").unset("all that the process may use");
         /// The threads that serve partitions and clients. `--shards` sets it.
@@ -190,39 +192,6 @@ catalogue! {
 }
 
 impl Settings {
-    /// Checks and reads a node's settings. Of two pairs with one name, the later wins.
-    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
-        pairs: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<Self, SettingsError> {
-        let mut layers = Layers::default();
-        let mut ignored = Vec::new();
-        for (name, value) in collect(pairs) {
-            if let Some(key) = NodeKey::find(&name) {
-                key.check(&value)?;
-                layers.fixed.insert(name, value);
-            } else if kafka_keys::asks_for_security(&name, &value) {
-                return Err(ConfigError::Security(name).into());
-            } else if kafka_keys::is_ignored(&name) {
-                ignored.push(name);
-            } else {
-                return Err(unknown_setting(&name).into());
-            }
-        }
-        listeners::translate(&mut layers.fixed)?;
-        let settings = Self::from_layers(layers, ignored);
-        settings.check_addresses()?;
-        if settings.heartbeat_interval >= settings.session_timeout {
-            return Err(SettingsError::SlowHeartbeat);
-        }
-        if settings.consumer_heartbeat_interval >= settings.consumer_session_timeout {
-            return Err(SettingsError::SlowConsumerHeartbeat);
-        }
-        if settings.group_min_session_timeout > settings.group_max_session_timeout {
-            return Err(SettingsError::NoSessionTimeout);
-        }
-        Ok(settings)
-    }
-
     /// These settings under the dynamic configs of the whole `cluster` and of this `broker`, which
     /// replace any earlier ones.
     pub fn with_dynamic<K: AsRef<str>, V: AsRef<str>>(
@@ -248,7 +217,7 @@ impl Settings {
         self.layers.fixed.contains_key(name)
     }
 
-    fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
+    pub(crate) fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
         let layers = Arc::new(layers);
         let view = View {
             layers: &layers,
@@ -302,5 +271,20 @@ impl Typed for AssignorNames {
             .split(',')
             .map(|name| one_of(name.trim(), &known));
         names.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// How a node's own log is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// One object a line.
+    Json,
+}
+
+impl Typed for LogFormat {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        one_of(value.text()?, &[("text", Self::Text), ("json", Self::Json)])
     }
 }

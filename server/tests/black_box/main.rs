@@ -12,6 +12,7 @@ mod docs;
 mod footprint;
 mod http;
 mod load;
+mod migration;
 mod node;
 mod routing;
 mod settings;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod node;
+mod review;
 mod topic;
 
 use skidway_settings::{Settings, SettingsError};

@@ -1,0 +1,126 @@
+//! Checking a node's settings, so that one attempt shows all that is wrong with them.
+
+use crate::catalogue::{NodeKey, unknown_setting};
+use crate::layers::{Layers, Pairs, collect};
+use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners};
+
+/// While one of these is refused, the node's addresses can't be judged.
+const ADDRESSING: &[&str] = &[
+    "advertise",
+    "controller.quorum.voters",
+    "listen",
+    "node.id",
+    "peer.advertise",
+    "peer.listen",
+    "process.roles",
+];
+
+const JAVA_STORES: &[&str] = &["jks", "keystore", "p12", "pfx", "pkcs12", "truststore"];
+
+impl Settings {
+    /// As [`Settings::review`], with only the first problem.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, SettingsError> {
+        Self::review(pairs).map_err(|mut problems| problems.swap_remove(0))
+    }
+
+    /// Reads a node's settings, or gives every problem with them. Of two pairs with one name, the
+    /// later wins.
+    pub fn review<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, Vec<SettingsError>> {
+        let pairs = collect(pairs);
+        let (mut layers, mut ignored, mut problems) = (Layers::default(), Vec::new(), Vec::new());
+        let mut knows_addresses = true;
+        for (name, value) in &pairs {
+            match check(name, value, &pairs) {
+                Ok(Use::Kept) => drop(layers.fixed.insert(name.clone(), value.clone())),
+                Ok(Use::Ignored) => ignored.push(name.clone()),
+                Err(error) => {
+                    let key = NodeKey::find(name);
+                    knows_addresses &=
+                        key.is_none_or(|it| !ADDRESSING.contains(&it.definition.name));
+                    problems.push(error.into());
+                }
+            }
+        }
+        if let Err(error) = listeners::translate(&mut layers.fixed) {
+            knows_addresses = false;
+            problems.push(error.into());
+        }
+        let settings = Self::from_layers(layers, ignored);
+        let is_sure = |error: &_| knows_addresses || *error == SettingsError::VotersWithoutIds;
+        problems.extend(settings.check_addresses().err().filter(is_sure));
+        problems.extend(settings.conflicts());
+        match problems.is_empty() {
+            true => Ok(settings),
+            false => Err(problems),
+        }
+    }
+
+    /// The rules that take two settings to break.
+    fn conflicts(&self) -> impl Iterator<Item = SettingsError> + use<> {
+        let rules = [
+            (
+                self.heartbeat_interval >= self.session_timeout,
+                SettingsError::SlowHeartbeat,
+            ),
+            (
+                self.consumer_heartbeat_interval >= self.consumer_session_timeout,
+                SettingsError::SlowConsumerHeartbeat,
+            ),
+            (
+                self.group_min_session_timeout > self.group_max_session_timeout,
+                SettingsError::NoSessionTimeout,
+            ),
+        ];
+        (rules.into_iter()).filter_map(|(is_broken, error)| is_broken.then_some(error))
+    }
+}
+
+/// What becomes of a pair that is not refused.
+enum Use {
+    Kept,
+    Ignored,
+}
+
+fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
+    if let Some(error) = java_store(name, value) {
+        Err(error)
+    } else if let Some(key) = NodeKey::find(name) {
+        match has_placeholder(value, all) {
+            true => Err(ConfigError::Placeholder(name.into())),
+            false => key.check(value).map(|()| Use::Kept),
+        }
+    } else if kafka_keys::asks_for_security(name, value) {
+        Err(ConfigError::Security(name.into()))
+    } else if kafka_keys::is_ignored(name) || name.starts_with("config.providers.") {
+        Ok(Use::Ignored)
+    } else {
+        Err(unknown_setting(name))
+    }
+}
+
+/// The refusal of a pair that names a key store or a trust store in one of Java's formats.
+fn java_store(name: &str, value: &str) -> Option<ConfigError> {
+    let value = value.trim().to_ascii_lowercase();
+    let (store, is_java) = match name.rsplit_once('.')? {
+        (store, "type") => (store, value != "pem"),
+        (store, "location") => (store, JAVA_STORES.contains(&value.rsplit_once('.')?.1)),
+        _ => return None,
+    };
+    if is_java && store.ends_with("ssl.keystore") {
+        Some(ConfigError::JavaKeyStore(name.into()))
+    } else if is_java && store.ends_with("ssl.truststore") {
+        Some(ConfigError::JavaTrustStore(name.into()))
+    } else {
+        None
+    }
+}
+
+/// Whether Kafka would have one of its config providers fill in a part of `value`.
+fn has_placeholder(value: &str, all: &Pairs) -> bool {
+    let providers = all.get("config.providers").map_or("", String::as_str);
+    (providers.split(',')).any(|provider| value.contains(&format!("${{{}:", provider.trim())))
+}

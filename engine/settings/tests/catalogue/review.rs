@@ -1,0 +1,61 @@
+use skidway_settings::Settings;
+
+use crate::{node, refusal};
+
+fn problems(line: &str) -> Vec<String> {
+    let pairs = line
+        .split_whitespace()
+        .map(|it| it.split_once('=').unwrap());
+    let problems = Settings::review(pairs).unwrap_err();
+    let name = |error: &skidway_settings::SettingsError| error.name().unwrap_or("-").to_owned();
+    problems.iter().map(name).collect()
+}
+
+#[test]
+fn every_problem_is_listed() {
+    let line = "log.dirs=/a,/b num.partitions=many plug.in=1 num.io.threads=8 listeners=nonsense \
+                controller.quorum.bootstrap.servers=a:1,b:1 broker.session.timeout.ms=1";
+    let expected = [
+        "log.dirs",
+        "num.partitions",
+        "plug.in",
+        "listeners",
+        "controller.quorum.bootstrap.servers",
+        "-",
+    ];
+    assert_eq!(problems(line), expected);
+}
+
+#[test]
+fn a_refused_setting_causes_no_complaint_about_others() {
+    let line = "process.roles=broker controller.quorum.voters=nonsense";
+    assert_eq!(problems(line), ["controller.quorum.voters"]);
+}
+
+#[test]
+fn a_java_store_is_refused_with_the_way_to_pem() {
+    for (pair, command) in [
+        ("ssl.keystore.type=JKS", "openssl pkcs12"),
+        ("ssl.keystore.location=/etc/a.JKS", "openssl pkcs12"),
+        (
+            "listener.name.a.ssl.keystore.location=a.p12",
+            "openssl pkcs12",
+        ),
+        ("ssl.truststore.type=PKCS12", "keytool -list -rfc"),
+        ("ssl.truststore.location=ca.jks", "keytool -list -rfc"),
+    ] {
+        assert!(refusal(pair).contains(command), "{pair}");
+    }
+}
+
+#[test]
+fn a_config_providers_placeholder_is_never_taken_as_the_value() {
+    let providers = "config.providers=file,env config.providers.env.class=Env";
+    let message = refusal(&format!("{providers} broker.rack=${{env:RACK}}"));
+    assert!(
+        message.starts_with("broker.rack takes its value"),
+        "{message}"
+    );
+    node(providers).unwrap();
+    node("broker.rack=${env:RACK}").unwrap();
+}

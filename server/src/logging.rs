@@ -1,0 +1,201 @@
+//! The node's own log: one line an event, on standard error.
+//!
+//! Clients choose many of the names in it. Escaping happens here, so that no call site can let one
+//! start a line of its own or reach a terminal as a command.
+
+use std::backtrace::Backtrace;
+use std::fmt::{self, Write};
+use std::{env, io, panic, process};
+
+use serde_json::Value;
+use skidway_settings::LogFormat;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+pub(crate) fn start(format: LogFormat) {
+    let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
+    let filter = stated.and_then(|text| text.parse::<Targets>().ok());
+    let usual = || {
+        let others = Targets::new().with_default(Level::WARN);
+        others.with_target("skidway", Level::INFO)
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .event_format(Lines(format));
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter.unwrap_or_else(usual))
+        .init();
+    if format == LogFormat::Json {
+        // The last line is the one that a collector must not fail to read.
+        panic::set_hook(Box::new(|panic| {
+            tracing::error!(backtrace = %Backtrace::capture(), "{panic}");
+            process::abort();
+        }));
+    }
+}
+
+/// Whether a character breaks a line, commands a terminal or reorders the text around it.
+pub(crate) fn is_disruptive(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+struct Lines(LogFormat);
+
+impl<S, N> FormatEvent<S, N> for Lines
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut entry = Entry::default();
+        SystemTime.format_time(&mut Writer::new(&mut entry.time))?;
+        entry.level = event.metadata().level().as_str();
+        event.record(&mut entry);
+        match self.0 {
+            LogFormat::Text => writeln!(out, "{}", entry.text()),
+            LogFormat::Json => writeln!(out, "{}", entry.json()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    time: String,
+    level: &'static str,
+    message: String,
+    fields: Vec<(&'static str, Value)>,
+}
+
+impl Entry {
+    fn text(&self) -> String {
+        let mut line = format!("{} {:>5} {}", self.time, self.level, self.message);
+        for (name, value) in &self.fields {
+            // Quotes keep a value from passing for further fields.
+            let is_word = |text: &&str| !text.is_empty() && !text.contains([' ', '=', '"']);
+            let _ = match value.as_str().filter(is_word) {
+                Some(word) => write!(line, " {name}={word}"),
+                None => write!(line, " {name}={value}"),
+            };
+        }
+        escaped(&line)
+    }
+
+    fn json(&self) -> String {
+        let (time, level, message) = (&self.time, self.level, Value::from(&*self.message));
+        let mut line = format!(r#"{{"time":"{time}","level":"{level}","message":{message}"#);
+        for (name, value) in &self.fields {
+            let _ = write!(line, ",{}:{value}", Value::from(*name));
+        }
+        escaped(&(line + "}"))
+    }
+
+    fn add(&mut self, field: &Field, value: impl Into<Value>) {
+        match (field.name(), value.into()) {
+            ("message", Value::String(message)) => self.message = message,
+            (name, value) => self.fields.push((name, value)),
+        }
+    }
+}
+
+/// The escapes are JSON's, so a line of JSON keeps its meaning.
+fn escaped(line: &str) -> String {
+    let mut out = String::with_capacity(line.len());
+    for c in line.chars() {
+        match c {
+            '\n' => out.push_str("\\n"),
+            c if is_disruptive(c) => out.push_str(&format!("\\u{:04x}", u32::from(c))),
+            c => out.push(c),
+        }
+    }
+    out
+}
+
+impl Visit for Entry {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let text = format!("{value:?}");
+        // A string that was logged with `?` would otherwise be quoted twice.
+        let unquoted = serde_json::from_str::<String>(&text).ok();
+        self.add(
+            field,
+            unquoted
+                .filter(|_| field.name() != "message")
+                .unwrap_or(text),
+        );
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.add(field, value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.add(field, value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.add(field, value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.add(field, value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// What is logged of an event that has `name` in its message and in a field.
+    fn logged(format: LogFormat, name: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(file.reopen().unwrap())
+            .event_format(Lines(format));
+        tracing::subscriber::with_default(tracing_subscriber::registry().with(lines), || {
+            tracing::warn!(group = name, count = 3, "joined {name}");
+        });
+        fs::read_to_string(file).unwrap()
+    }
+
+    #[test]
+    fn a_name_forges_neither_a_line_nor_a_field() {
+        let line = logged(LogFormat::Text, "a\n\x1b[2J b=1");
+        let expected = r#"  WARN joined a\n\u001b[2J b=1 group="a\n\u001b[2J b=1" count=3"#;
+        assert!(line.trim_end().ends_with(expected), "{line}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_name_stays_text_on_one_line(name in "(?s)(.|[\\x00-\\x9f\u{2028}\u{202e}\"\\\\]){0,20}") {
+            let (text, json) = (logged(LogFormat::Text, &name), logged(LogFormat::Json, &name));
+            for line in [&text, &json] {
+                prop_assert!(!line.strip_suffix('\n').unwrap().contains(is_disruptive));
+            }
+            let json: Value = serde_json::from_str(&json).unwrap();
+            prop_assert_eq!(&json["message"], &format!("joined {name}"));
+            prop_assert_eq!(&json["group"], &name);
+            prop_assert!(json["count"] == 3 && json["level"] == "WARN");
+        }
+    }
+}
