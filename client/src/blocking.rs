@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
+pub use crate::admin::blocking::Admin;
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {

@@ -3,6 +3,7 @@
 // Until the producer, the consumer and the administrator all use the core.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+pub mod admin;
 #[cfg(feature = "tokio")]
 pub mod blocking;
 mod client;
@@ -16,6 +17,7 @@ mod sync;
 mod time;
 mod types;
 
+pub use admin::{Admin, AdminBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use runtime::Executor;
 pub use types::{Commit, GroupMetadata, TopicPartition};

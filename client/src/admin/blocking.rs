@@ -1,0 +1,75 @@
+//! [`Admin`](crate::Admin) for programs without an executor.
+
+use std::collections::BTreeMap;
+
+use super::{
+    AdminBuilder, Cluster, Config, ConfigChange, Election, Group, GroupListing, LogDir, NewTopic,
+    PerPartition, Quorum, Reassignment, Resource, Topic,
+};
+use crate::blocking::block_on;
+use crate::{Commit, Executor, Result, TopicPartition};
+
+/// An [`Admin`](crate::Admin) whose calls block. [`AdminBuilder::build_blocking`] makes one.
+#[derive(Clone, Debug)]
+pub struct Admin(super::Admin);
+
+impl AdminBuilder {
+    /// Makes a client that blocks, and owns a thread for its connections.
+    pub fn build_blocking(self) -> Result<Admin> {
+        self.executor(Executor::thread()).build().map(Admin)
+    }
+}
+
+macro_rules! calls {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+        impl Admin {
+            $(
+                #[doc = concat!("See [`Admin::", stringify!($name), "`](crate::Admin::", stringify!($name), ").")]
+                pub fn $name(&self, $($argument: $type),*) -> $output {
+                    block_on(self.0.$name($($argument),*))
+                }
+            )*
+        }
+    };
+}
+
+calls! {
+    fn cluster() -> Result<Cluster>;
+    fn quorum() -> Result<Quorum>;
+    fn log_dirs(broker: i32) -> Result<Vec<LogDir>>;
+    fn unregister_broker(broker: i32) -> Result<()>;
+
+    fn topics() -> Result<Vec<Topic>>;
+    fn topic(name: &str) -> Result<Topic>;
+    fn create_topic(topic: &NewTopic) -> Result<Topic>;
+    fn grow_topic(name: &str, total: i32) -> Result<Topic>;
+    fn delete_topic(name: &str) -> Result<()>;
+
+    fn configs(resource: &Resource) -> Result<Vec<Config>>;
+    fn alter_configs(resource: &Resource, changes: impl IntoIterator<Item = ConfigChange>)
+        -> Result<()>;
+
+    fn start_offsets(partitions: impl IntoIterator<Item = TopicPartition>) -> PerPartition<i64>;
+    fn end_offsets(partitions: impl IntoIterator<Item = TopicPartition>) -> PerPartition<i64>;
+    fn offsets_at(partitions: impl IntoIterator<Item = TopicPartition>, unix_millis: i64)
+        -> PerPartition<Option<i64>>;
+    fn delete_records(before: impl IntoIterator<Item = (TopicPartition, i64)>)
+        -> PerPartition<i64>;
+
+    fn groups() -> Result<Vec<GroupListing>>;
+    fn group(id: &str) -> Result<Group>;
+    fn delete_group(id: &str) -> Result<()>;
+    fn group_offsets(group: &str) -> Result<BTreeMap<TopicPartition, Commit>>;
+    fn set_group_offsets(group: &str, commits: impl IntoIterator<Item = (TopicPartition, Commit)>)
+        -> Result<PerPartition<()>>;
+    fn delete_group_offsets(group: &str, partitions: impl IntoIterator<Item = TopicPartition>)
+        -> Result<PerPartition<()>>;
+
+    fn reassignments() -> Result<Vec<Reassignment>>;
+    fn reassign(targets: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>)
+        -> Result<PerPartition<()>>;
+    fn cancel_reassignments(partitions: impl IntoIterator<Item = TopicPartition>)
+        -> Result<PerPartition<()>>;
+    fn elect_leaders(election: Election, partitions: impl IntoIterator<Item = TopicPartition>)
+        -> Result<PerPartition<()>>;
+}

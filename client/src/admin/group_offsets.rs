@@ -1,0 +1,125 @@
+//! The offsets that groups have committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use skidway_protocol::messages::offset_delete_request::{
+    OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
+use skidway_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetFetchRequest,
+};
+
+use super::groups::{about, group_id};
+use super::{Admin, PerPartition, by_topic};
+use crate::types::text;
+use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
+
+impl Admin {
+    /// What a group has committed, which is nothing if it doesn't exist.
+    pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Commit>> {
+        let attempt = || async {
+            let request =
+                (OffsetFetchRequest::default().with_group_id(group_id(group))).with_topics(None);
+            let response = (self.call_group(group, 2..=7, request, |it| it.error_code)).await?;
+            Error::check(response.error_code, None)?;
+            let mut commits = BTreeMap::new();
+            for topic in &response.topics {
+                for it in &topic.partitions {
+                    Error::check(it.error_code, None)?;
+                    let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+                    let commit = Commit {
+                        offset: it.committed_offset,
+                        leader_epoch: Some(it.committed_leader_epoch).filter(|&it| it >= 0),
+                        metadata: it.metadata.as_deref().unwrap_or_default().into(),
+                    };
+                    commits.extend((commit.offset >= 0).then_some((id, commit)));
+                }
+            }
+            Ok(commits)
+        };
+        self.persist(attempt).await.map_err(|it| about(group, it))
+    }
+
+    /// Commits offsets for a group, which this creates if need be. While the group has members,
+    /// it fails with [`ErrorKind::InvalidState`].
+    pub async fn set_group_offsets(
+        &self,
+        group: &str,
+        commits: impl IntoIterator<Item = (TopicPartition, Commit)>,
+    ) -> Result<PerPartition<()>> {
+        let commits = BTreeMap::from_iter(commits);
+        let entries = commits.iter().map(|(id, commit)| {
+            let entry = OffsetCommitRequestPartition::default()
+                .with_partition_index(id.partition())
+                .with_committed_offset(commit.offset)
+                .with_committed_leader_epoch(commit.leader_epoch.unwrap_or(-1))
+                .with_committed_metadata(Some(text(&commit.metadata)));
+            (id, entry)
+        });
+        let topics = by_topic(entries, |name, entries| {
+            (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(entries)
+        });
+        let request =
+            (OffsetCommitRequest::default().with_group_id(group_id(group))).with_topics(topics);
+        let attempt = || self.call_group(group, 6..=9, request.clone(), verdict);
+        let response = self.persist(attempt).await.map_err(|it| about(group, it))?;
+        if verdict(&response) == ResponseError::UnknownMemberId.code() {
+            let message = "its offsets can't be set while it has members";
+            return Err(about(group, Error::new(ErrorKind::InvalidState, message)));
+        }
+        let outcomes = response.topics.iter().flat_map(|topic| {
+            (topic.partitions.iter())
+                .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
+        });
+        Ok(outcomes.collect())
+    }
+
+    /// Has a group forget its offsets in partitions whose topics no member subscribes to.
+    pub async fn delete_group_offsets(
+        &self,
+        group: &str,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<PerPartition<()>> {
+        let partitions = BTreeSet::from_iter(partitions);
+        let entry = OffsetDeleteRequestPartition::default;
+        let entries =
+            (partitions.iter()).map(|id| (id, entry().with_partition_index(id.partition())));
+        let topics = by_topic(entries, |name, entries| {
+            (OffsetDeleteRequestTopic::default().with_name(name)).with_partitions(entries)
+        });
+        let request =
+            (OffsetDeleteRequest::default().with_group_id(group_id(group))).with_topics(topics);
+        let attempt = || async {
+            let called = self.call_group(group, 0..=0, request.clone(), |it| it.error_code);
+            let response = called.await?;
+            Error::check(response.error_code, None).map(|()| response.topics)
+        };
+        let topics = self.persist(attempt).await.map_err(|it| about(group, it))?;
+        let outcomes = topics.iter().flat_map(|topic| {
+            (topic.partitions.iter())
+                .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
+        });
+        Ok(outcomes.collect())
+    }
+}
+
+/// The error that concerns the group. The reply repeats it for each partition that exists.
+fn verdict(response: &OffsetCommitResponse) -> i16 {
+    let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+    let mut codes = partitions.map(|partition| partition.error_code);
+    let unknown = ResponseError::UnknownTopicOrPartition.code();
+    codes
+        .find(|&code| code != 0 && code != unknown)
+        .unwrap_or(0)
+}
+
+fn outcome(topic: &str, partition: i32, code: i16) -> (TopicPartition, Result<()>) {
+    (
+        TopicPartition::new(topic, partition),
+        Error::check(code, None),
+    )
+}

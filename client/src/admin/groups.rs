@@ -1,0 +1,270 @@
+//! Groups and their members.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Buf;
+use futures::future::try_join_all;
+use skidway_protocol::messages::{
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
+    ListGroupsRequest, consumer_group_describe_response, describe_groups_response,
+};
+use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
+
+use super::{Admin, check, only};
+use crate::cluster::Coordinated;
+use crate::network::{Lane, Route};
+use crate::types::text;
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+/// A group, in brief.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupListing {
+    /// Its name.
+    pub id: String,
+    /// As the broker words it: `Stable`, `Empty`, `PreparingRebalance`, `Reconciling` and so on.
+    pub state: String,
+    /// The protocol that its members join by: `classic` or `consumer`, or one of Kafka's others.
+    pub protocol: String,
+    /// The broker that coordinates it.
+    pub coordinator: i32,
+}
+
+/// A group and its members.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its name.
+    pub id: String,
+    /// As in [`GroupListing::state`].
+    pub state: String,
+    /// As in [`GroupListing::protocol`].
+    pub protocol: String,
+    /// What shares the partitions out, such as `range`.
+    pub assignor: Option<String>,
+    /// The broker that coordinates it.
+    pub coordinator: i32,
+    /// In order of id.
+    pub members: Vec<Member>,
+}
+
+/// A member of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Member {
+    /// What the group knows it by.
+    pub id: String,
+    /// Its `group.instance.id`.
+    pub instance_id: Option<String>,
+    /// Its `client.id`.
+    pub client_id: String,
+    /// Where it connects from.
+    pub host: String,
+    /// What it is assigned, in order. Empty unless it is a consumer.
+    pub partitions: Vec<TopicPartition>,
+}
+
+impl Member {
+    fn new(
+        id: &str,
+        instance_id: &Option<StrBytes>,
+        client_id: &str,
+        host: &str,
+        mut partitions: Vec<TopicPartition>,
+    ) -> Self {
+        partitions.sort();
+        Self {
+            id: id.into(),
+            instance_id: instance_id.as_deref().map(String::from),
+            client_id: client_id.into(),
+            // It is written as Java prints an address that has no name.
+            host: host.trim_start_matches('/').into(),
+            partitions,
+        }
+    }
+
+    fn classic(it: &describe_groups_response::DescribedGroupMember, is_consumer: bool) -> Self {
+        let assignment = is_consumer.then(|| read_assignment(&it.member_assignment));
+        let partitions = assignment.flatten().unwrap_or_default();
+        Self::new(
+            &it.member_id,
+            &it.group_instance_id,
+            &it.client_id,
+            &it.client_host,
+            partitions,
+        )
+    }
+
+    fn consumer(it: &consumer_group_describe_response::Member) -> Self {
+        let partitions = it.assignment.topic_partitions.iter().flat_map(|topic| {
+            let name = topic.topic_name.as_str();
+            (topic.partitions.iter()).map(move |&index| TopicPartition::new(name, index))
+        });
+        let partitions = partitions.collect();
+        Self::new(
+            &it.member_id,
+            &it.instance_id,
+            &it.client_id,
+            &it.client_host,
+            partitions,
+        )
+    }
+}
+
+impl Group {
+    fn new(id: &str, state: &str, protocol: &str, assignor: &str, coordinator: i32) -> Self {
+        Self {
+            id: id.into(),
+            state: state.into(),
+            protocol: protocol.into(),
+            assignor: (!assignor.is_empty()).then(|| assignor.into()),
+            coordinator,
+            members: Vec::new(),
+        }
+    }
+}
+
+/// The partitions in a classic consumer's assignment, after its version.
+fn read_assignment(bytes: &[u8]) -> Option<Vec<TopicPartition>> {
+    let (mut bytes, mut partitions) = (bytes.get(2..)?, Vec::new());
+    for _ in 0..bytes.try_get_i32().ok()? {
+        let size = bytes.try_get_u16().ok()?.into();
+        let topic = Arc::<str>::from(str::from_utf8(bytes.split_off(..size)?).ok()?);
+        for _ in 0..bytes.try_get_i32().ok()? {
+            partitions.push(TopicPartition::new(
+                topic.clone(),
+                bytes.try_get_i32().ok()?,
+            ));
+        }
+    }
+    Some(partitions)
+}
+
+pub(super) fn group_id(id: &str) -> GroupId {
+    GroupId(text(id))
+}
+
+pub(super) fn about(group: &str, error: Error) -> Error {
+    error.context(format!("group {group:?}"))
+}
+
+impl Admin {
+    /// Every group, in order of name. It fails unless every live broker answers.
+    pub async fn groups(&self) -> Result<Vec<GroupListing>> {
+        let attempt = || async {
+            let brokers = Vec::from_iter(self.client.refreshed().await?.brokers.keys().copied());
+            try_join_all(brokers.into_iter().map(|id| self.groups_at(id))).await
+        };
+        let groups = self.persist(attempt).await?.into_iter().flatten();
+        // Two brokers may list one whose coordinator is changing.
+        let groups = BTreeMap::from_iter(groups.map(|group| (group.id.clone(), group)));
+        Ok(groups.into_values().collect())
+    }
+
+    async fn groups_at(&self, coordinator: i32) -> Result<Vec<GroupListing>> {
+        let (route, request) = (Route::general(coordinator), ListGroupsRequest::default());
+        let response = self.client.call(route, 4..=5, |_| request).await?;
+        Error::check(response.error_code, None)?;
+        let groups = response.groups.iter().map(|group| GroupListing {
+            id: group.group_id.as_str().into(),
+            state: group.group_state.to_string(),
+            protocol: match group.group_type.as_str() {
+                "" => "classic".into(),
+                other => other.to_lowercase(),
+            },
+            coordinator,
+        });
+        Ok(groups.collect())
+    }
+
+    /// One group, or [`ErrorKind::NotFound`].
+    pub async fn group(&self, id: &str) -> Result<Group> {
+        let attempt = || async {
+            let coordinator = (self.client.coordinator(&Coordinated::Group(id.into()))).await?;
+            match self.consumer_group(id, coordinator).await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) =>
+                {
+                    self.classic_group(id, coordinator).await
+                }
+                outcome => outcome,
+            }
+        };
+        let mut group = self.persist(attempt).await.map_err(|it| about(id, it))?;
+        group.members.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(group)
+    }
+
+    async fn consumer_group(&self, id: &str, coordinator: i32) -> Result<Group> {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(id)]);
+        let called = self.call_group(id, 0..=1, request, |response| {
+            response.groups.first().map_or(0, |it| it.error_code)
+        });
+        let it = only(called.await?.groups)?;
+        check(it.error_code, &it.error_message)?;
+        Ok(Group {
+            members: it.members.iter().map(Member::consumer).collect(),
+            ..Group::new(
+                id,
+                &it.group_state,
+                "consumer",
+                &it.assignor_name,
+                coordinator,
+            )
+        })
+    }
+
+    async fn classic_group(&self, id: &str, coordinator: i32) -> Result<Group> {
+        let request = DescribeGroupsRequest::default().with_groups(vec![group_id(id)]);
+        let called = self.call_group(id, 0..=6, request, |response| {
+            response.groups.first().map_or(0, |it| it.error_code)
+        });
+        let it = only(called.await?.groups)?;
+        check(it.error_code, &it.error_message)?;
+        // Before version 6, this is all that is said of a group that doesn't exist.
+        if it.group_state.as_str() == "Dead" {
+            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
+        }
+        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
+        Ok(Group {
+            members: it.members.iter().map(member).collect(),
+            ..Group::new(
+                id,
+                &it.group_state,
+                "classic",
+                &it.protocol_data,
+                coordinator,
+            )
+        })
+    }
+
+    /// Deletes a group that has no members, with its offsets.
+    pub async fn delete_group(&self, id: &str) -> Result<()> {
+        let attempt = || async {
+            let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(id)]);
+            let called = self.call_group(id, 0..=2, request, |response| {
+                response.results.first().map_or(0, |it| it.error_code)
+            });
+            Error::check(only(called.await?.results)?.error_code, None)
+        };
+        self.persist(attempt).await.map_err(|it| about(id, it))
+    }
+
+    /// Asks a group's coordinator once. `code` finds the error that may say that it no longer is.
+    pub(super) async fn call_group<R: ApiRequest + Send>(
+        &self,
+        id: &str,
+        versions: RangeInclusive<i16>,
+        request: R,
+        code: fn(&R::Response) -> i16,
+    ) -> Result<R::Response> {
+        let (key, wait) = (Coordinated::Group(id.into()), Duration::ZERO);
+        (self
+            .client
+            .call_coordinator(&key, Lane::General, wait, versions, |_| request, code))
+        .await
+    }
+}

@@ -1,0 +1,168 @@
+//! Managing a cluster: topics, settings, offsets, groups and replicas. Start with [`Admin`].
+//!
+//! What a call returns is a plain description, with public fields. Brokers go by their node ids.
+
+mod cluster;
+mod configs;
+mod group_offsets;
+mod groups;
+mod offsets;
+mod replicas;
+mod topics;
+
+#[cfg(feature = "tokio")]
+pub(crate) mod blocking;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_protocol::StrBytes;
+use skidway_protocol::messages::{BrokerId, TopicName};
+
+pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
+pub use self::configs::{Config, ConfigChange, ConfigSource, Resource};
+pub use self::groups::{Group, GroupListing, Member};
+pub use self::replicas::{Election, Reassignment};
+pub use self::topics::{NewTopic, Partition, Topic};
+use crate::client::{Client, Stopper};
+use crate::config::Settings;
+use crate::types::text;
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+/// The outcome for each partition of a call in which some may fail and others succeed.
+pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
+
+/// Manages a cluster of Skidway, or of Apache Kafka in KRaft mode. Clones share their connections.
+///
+/// A call is retried until [`AdminBuilder::timeout`] while it fails for a passing reason. A change
+/// that timed out may still take effect, and one whose first reply was lost may report
+/// [`ErrorKind::AlreadyExists`] or [`ErrorKind::NotFound`] about its own work.
+///
+/// ```no_run
+/// use skidway_client::Admin;
+/// use skidway_client::admin::NewTopic;
+///
+/// # async fn example() -> skidway_client::Result<()> {
+/// let admin = Admin::builder("127.0.0.1:9092").connect().await?;
+/// let orders = NewTopic::new("orders").partitions(6).config("retention.ms", "86400000");
+/// for partition in admin.create_topic(&orders).await?.partitions {
+///     println!("{} is on brokers {:?}", partition.id, partition.replicas);
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Admin {
+    client: Client,
+    timeout: Duration,
+    _stopper: Arc<Stopper>,
+}
+
+/// Sets up an [`Admin`].
+#[derive(Clone, Debug)]
+pub struct AdminBuilder {
+    settings: Settings,
+    timeout: Duration,
+}
+
+impl AdminBuilder {
+    crate::config::shared_settings!();
+
+    /// How long a call is retried. The default is 30 seconds.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Makes the client, which connects when it is first used.
+    pub fn build(self) -> Result<Admin> {
+        let client = Client::start(self.settings)?;
+        Ok(Admin {
+            _stopper: Arc::new(client.stop_on_drop()),
+            client,
+            timeout: self.timeout,
+        })
+    }
+
+    /// Makes the client, and checks that the cluster can be reached.
+    pub async fn connect(self) -> Result<Admin> {
+        let admin = self.build()?;
+        admin.client.verify().await?;
+        Ok(admin)
+    }
+}
+
+impl Admin {
+    /// Starts on a client for the cluster at `bootstrap`: one or more `HOST:PORT`, with commas.
+    pub fn builder(bootstrap: &str) -> AdminBuilder {
+        AdminBuilder {
+            settings: Settings::new(bootstrap),
+            timeout: Duration::from_secs(30),
+        }
+    }
+
+    /// The first outcome of `attempt` that trying again would not change.
+    async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut retry = self.client.retry(self.timeout).impatient();
+        loop {
+            match attempt().await {
+                // Producers and consumers wait for a topic to appear, but an operator made a typo.
+                Err(error) if error.kind() != ErrorKind::NotFound => retry.after(error).await?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// How long a broker may work on a request: short enough for its own verdict to reach us.
+    fn broker_timeout_ms(&self) -> i32 {
+        let limit = self.timeout.min(self.client.settings().request_timeout);
+        (limit / 4 * 3).as_millis().try_into().unwrap_or(i32::MAX)
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+/// The entry in a reply to a request that named one thing.
+fn only<T>(entries: Vec<T>) -> Result<T> {
+    entries.into_iter().next().ok_or_else(left_out)
+}
+
+fn left_out() -> Error {
+    let message = "the broker's reply leaves out what was asked for";
+    Error::new(ErrorKind::Protocol, message)
+}
+
+fn check(code: i16, message: &Option<StrBytes>) -> Result<()> {
+    Error::check(code, message.as_deref())
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+fn ids(brokers: &[BrokerId]) -> Vec<i32> {
+    brokers.iter().map(|id| id.0).collect()
+}
+
+/// Gathers an entry for each partition under its topic, as most requests want them.
+fn by_topic<'a, E, T>(
+    entries: impl IntoIterator<Item = (&'a TopicPartition, E)>,
+    topic: impl Fn(TopicName, Vec<E>) -> T,
+) -> Vec<T> {
+    let mut topics = BTreeMap::<&str, Vec<E>>::new();
+    for (partition, entry) in entries {
+        topics.entry(partition.topic()).or_default().push(entry);
+    }
+    let named = |(name, entries)| topic(topic_name(name), entries);
+    topics.into_iter().map(named).collect()
+}

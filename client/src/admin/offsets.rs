@@ -1,0 +1,190 @@
+//! Questions for the leaders of partitions: where their logs start and end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
+use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use skidway_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
+
+use super::topics::no_leader;
+use super::{Admin, PerPartition, by_topic, left_out};
+use crate::network::Route;
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+const END: i64 = -1;
+const START: i64 = -2;
+
+/// A number to send with each partition: a time or an offset.
+type Questions = BTreeMap<TopicPartition, i64>;
+
+#[derive(Clone, Copy)]
+enum Errand {
+    List,
+    Delete,
+}
+
+impl Admin {
+    /// The first offset that each partition still has.
+    pub async fn start_offsets(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> PerPartition<i64> {
+        self.ask_leaders(Errand::List, all(partitions, START)).await
+    }
+
+    /// Each partition's high watermark: one past the last offset that consumers can read.
+    pub async fn end_offsets(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> PerPartition<i64> {
+        self.ask_leaders(Errand::List, all(partitions, END)).await
+    }
+
+    /// The offset of each partition's first record from `unix_millis` on, if it has one.
+    pub async fn offsets_at(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+        unix_millis: i64,
+    ) -> PerPartition<Option<i64>> {
+        let questions = all(partitions, unix_millis.max(0));
+        let answers = self.ask_leaders(Errand::List, questions).await.into_iter();
+        let found = |offset: i64| (offset >= 0).then_some(offset);
+        answers
+            .map(|(id, answer)| (id, answer.map(found)))
+            .collect()
+    }
+
+    /// Deletes each partition's records before the given offset, and says where it starts now.
+    pub async fn delete_records(
+        &self,
+        before: impl IntoIterator<Item = (TopicPartition, i64)>,
+    ) -> PerPartition<i64> {
+        // On the wire -1 means all of them, which no slip in a caller's arithmetic should.
+        let before = Questions::from_iter(before.into_iter().map(|(id, it)| (id, it.max(0))));
+        self.ask_leaders(Errand::Delete, before).await
+    }
+
+    /// Asks again about the partitions that fail for a passing reason, and only about them.
+    async fn ask_leaders(&self, errand: Errand, mut questions: Questions) -> PerPartition<i64> {
+        let mut retry = self.client.retry(self.timeout).impatient();
+        let mut answers = PerPartition::new();
+        while !questions.is_empty() {
+            let mut round = match self.ask_leaders_once(errand, &questions).await {
+                Ok(round) => round,
+                Err(error) => fail_all(&questions, &error),
+            };
+            let mut passing = None;
+            questions.retain(|id, _| {
+                let answer = round.remove(id).unwrap_or_else(|| Err(left_out()));
+                let answer = answer.map_err(|error| error.context(id.to_string()));
+                let again = (answer.as_ref().err())
+                    .filter(|error| error.is_retriable() && error.kind() != ErrorKind::NotFound)
+                    .inspect(|&error| passing = Some(error.clone()))
+                    .is_some();
+                answers.insert(id.clone(), answer);
+                again
+            });
+            if let Some(error) = passing
+                && retry.after(error).await.is_err()
+            {
+                break;
+            }
+        }
+        answers
+    }
+
+    async fn ask_leaders_once(
+        &self,
+        errand: Errand,
+        questions: &Questions,
+    ) -> Result<PerPartition<i64>> {
+        let names = BTreeSet::from_iter(questions.keys().map(TopicPartition::topic));
+        let topics = self.describe_once(Some(Vec::from_iter(names))).await?;
+        let topics = BTreeMap::from_iter(topics);
+        let leader_of = |id: &TopicPartition| {
+            let topic = topics.get(id.topic()).ok_or_else(left_out)?;
+            let partitions = &topic.as_ref().map_err(Error::clone)?.partitions;
+            let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition.code(), None);
+            let partition = partitions
+                .get(id.partition() as usize)
+                .ok_or_else(unknown)?;
+            partition.leader.ok_or_else(no_leader)
+        };
+        let (mut answers, mut shares) = (PerPartition::new(), BTreeMap::<i32, Questions>::new());
+        for (id, &question) in questions {
+            match leader_of(id) {
+                Ok(leader) => shares
+                    .entry(leader)
+                    .or_default()
+                    .extend([(id.clone(), question)]),
+                Err(error) => answers.extend([(id.clone(), Err(error))]),
+            }
+        }
+        let calls = shares.into_iter().map(|(leader, share)| async move {
+            let answered = match errand {
+                Errand::List => self.list_at(leader, &share).await,
+                Errand::Delete => self.delete_at(leader, &share).await,
+            };
+            answered.unwrap_or_else(|error| fail_all(&share, &error))
+        });
+        answers.extend(join_all(calls).await.into_iter().flatten());
+        Ok(answers)
+    }
+
+    async fn list_at(&self, leader: i32, times: &Questions) -> Result<PerPartition<i64>> {
+        let entries = times.iter().map(|(id, &time)| {
+            let entry = ListOffsetsPartition::default().with_partition_index(id.partition());
+            (id, entry.with_timestamp(time))
+        });
+        let topics = by_topic(entries, |name, entries| {
+            (ListOffsetsTopic::default().with_name(name)).with_partitions(entries)
+        });
+        let request =
+            (ListOffsetsRequest::default().with_replica_id((-1).into())).with_topics(topics);
+        let response = (self.client.call(Route::general(leader), 1..=9, |_| request)).await?;
+        let answers = response.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| {
+                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+                (id, Error::check(it.error_code, None).map(|()| it.offset))
+            })
+        });
+        Ok(answers.collect())
+    }
+
+    async fn delete_at(&self, leader: i32, offsets: &Questions) -> Result<PerPartition<i64>> {
+        let entries = offsets.iter().map(|(id, &offset)| {
+            let entry = DeleteRecordsPartition::default().with_partition_index(id.partition());
+            (id, entry.with_offset(offset))
+        });
+        let topics = by_topic(entries, |name, entries| {
+            (DeleteRecordsTopic::default().with_name(name)).with_partitions(entries)
+        });
+        let request = DeleteRecordsRequest::default()
+            .with_topics(topics)
+            .with_timeout_ms(self.broker_timeout_ms());
+        let response = (self.client.call(Route::general(leader), 0..=2, |_| request)).await?;
+        let answers = response.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| {
+                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+                (
+                    id,
+                    Error::check(it.error_code, None).map(|()| it.low_watermark),
+                )
+            })
+        });
+        Ok(answers.collect())
+    }
+}
+
+fn all(partitions: impl IntoIterator<Item = TopicPartition>, question: i64) -> Questions {
+    partitions.into_iter().map(|id| (id, question)).collect()
+}
+
+fn fail_all(questions: &Questions, error: &Error) -> PerPartition<i64> {
+    let failed = |id: &TopicPartition| (id.clone(), Err(error.clone()));
+    questions.keys().map(failed).collect()
+}

@@ -1,0 +1,143 @@
+//! Moving replicas, and electing leaders.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
+use skidway_protocol::messages::{
+    AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest,
+    ListPartitionReassignmentsRequest,
+};
+
+use super::{Admin, PerPartition, by_topic, check, ids};
+use crate::{Error, Result, TopicPartition};
+
+/// A partition that is moving to other brokers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reassignment {
+    /// Which one.
+    pub partition: TopicPartition,
+    /// All the brokers that hold it for now.
+    pub replicas: Vec<i32>,
+    /// Those of them that are new.
+    pub adding: Vec<i32>,
+    /// Those that will drop it once the new ones are in sync.
+    pub removing: Vec<i32>,
+}
+
+/// How to choose a partition's leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Election {
+    /// Its first replica, if that is in sync.
+    Preferred,
+    /// Any live replica, if it has no leader. This can lose acknowledged records.
+    Unclean,
+}
+
+impl Admin {
+    /// The moves that are under way, in order of partition.
+    pub async fn reassignments(&self) -> Result<Vec<Reassignment>> {
+        let attempt = || async {
+            let request = (ListPartitionReassignmentsRequest::default().with_topics(None))
+                .with_timeout_ms(self.broker_timeout_ms());
+            let response = self.client.call_any(0..=0, |_| request).await?;
+            check(response.error_code, &response.error_message).map(|()| response.topics)
+        };
+        let topics = self.persist(attempt).await?;
+        let mut moves = Vec::from_iter(topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| Reassignment {
+                partition: TopicPartition::new(topic.name.as_str(), it.partition_index),
+                replicas: ids(&it.replicas),
+                adding: ids(&it.adding_replicas),
+                removing: ids(&it.removing_replicas),
+            })
+        }));
+        moves.sort_by(|a, b| a.partition.cmp(&b.partition));
+        Ok(moves)
+    }
+
+    /// Starts moving each partition to the given brokers, the preferred leader first. The moves
+    /// are over when they have left [`Admin::reassignments`].
+    pub async fn reassign(
+        &self,
+        targets: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
+    ) -> Result<PerPartition<()>> {
+        let targets = BTreeMap::from_iter(targets.into_iter().map(|(id, to)| (id, Some(to))));
+        self.alter_reassignments(targets).await
+    }
+
+    /// Stops moves, and returns their partitions to the brokers that they had.
+    pub async fn cancel_reassignments(
+        &self,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<PerPartition<()>> {
+        let targets = BTreeMap::from_iter(partitions.into_iter().map(|id| (id, None)));
+        self.alter_reassignments(targets).await
+    }
+
+    async fn alter_reassignments(
+        &self,
+        targets: BTreeMap<TopicPartition, Option<Vec<i32>>>,
+    ) -> Result<PerPartition<()>> {
+        let entries = targets.iter().map(|(id, brokers)| {
+            let brokers = (brokers.as_ref()).map(|it| it.iter().copied().map(BrokerId).collect());
+            let entry = ReassignablePartition::default().with_partition_index(id.partition());
+            (id, entry.with_replicas(brokers))
+        });
+        let topics = by_topic(entries, |name, entries| {
+            (ReassignableTopic::default().with_name(name)).with_partitions(entries)
+        });
+        let request = AlterPartitionReassignmentsRequest::default()
+            .with_topics(topics)
+            .with_timeout_ms(self.broker_timeout_ms());
+        let attempt = || async {
+            let response = self.client.call_any(0..=1, |_| request.clone()).await?;
+            check(response.error_code, &response.error_message).map(|()| response.responses)
+        };
+        let topics = self.persist(attempt).await?;
+        let outcomes = topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| {
+                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+                (id, check(it.error_code, &it.error_message))
+            })
+        });
+        Ok(outcomes.collect())
+    }
+
+    /// Holds an election for each partition. One that needs none counts as a success.
+    pub async fn elect_leaders(
+        &self,
+        election: Election,
+        partitions: impl IntoIterator<Item = TopicPartition>,
+    ) -> Result<PerPartition<()>> {
+        let partitions = BTreeSet::from_iter(partitions);
+        let entries = partitions.iter().map(|id| (id, id.partition()));
+        let topics = by_topic(entries, |name, entries| {
+            (TopicPartitions::default().with_topic(name)).with_partitions(entries)
+        });
+        let request = ElectLeadersRequest::default()
+            .with_election_type(i8::from(election == Election::Unclean))
+            .with_topic_partitions(Some(topics))
+            .with_timeout_ms(self.broker_timeout_ms());
+        let attempt = || async {
+            let response = self.client.call_any(1..=2, |_| request.clone()).await?;
+            Error::check(response.error_code, None).map(|()| response.replica_election_results)
+        };
+        let topics = self.persist(attempt).await?;
+        let outcomes = topics.iter().flat_map(|topic| {
+            topic.partition_result.iter().map(|it| {
+                let id = TopicPartition::new(topic.topic.as_str(), it.partition_id);
+                match it.error_code == ResponseError::ElectionNotNeeded.code() {
+                    true => (id, Ok(())),
+                    false => (id, check(it.error_code, &it.error_message)),
+                }
+            })
+        });
+        Ok(outcomes.collect())
+    }
+}
