@@ -3,8 +3,8 @@
 use crate::header::{CONTROL, TRANSACTIONAL};
 use crate::record::{nullable_size, put_nullable, put_prefix};
 use crate::{
-    BatchHeader, CheckedBatch, Codecs, Compression, HEADER_SIZE, Header, Producer, Record,
-    Sequence, Timestamp, TimestampType, varint,
+    BatchHeader, CheckedBatch, Codec, Codecs, Compression, HEADER_SIZE, Header, Producer, Record,
+    Records, Sequence, Timestamp, TimestampType, varint,
 };
 
 /// Builds a batch as a producer would: [`push`](Self::push) records, then
@@ -235,6 +235,16 @@ impl Marker {
             outcome,
             coordinator_epoch: i32::from_be_bytes(*epoch),
         })
+    }
+
+    /// The marker in the batch that has this `header` and `body`, if it holds one.
+    #[inline]
+    pub fn in_batch(header: &BatchHeader, body: &[u8]) -> Option<Self> {
+        // No broker compresses a control batch.
+        if !header.is_control() || header.codec() != Codec::None {
+            return None;
+        }
+        Self::parse(&Records::new(header, body).next()?.ok()?)
     }
 
     /// The control batch that ends the transaction of `producer`.

@@ -41,6 +41,8 @@ pub struct StoreConfig {
     pub compaction_bytes: usize,
     /// `producer.id.expiration.ms`.
     pub producer_expiry: Duration,
+    /// The most aborted transactions in one file of their index.
+    pub aborts_a_file: usize,
 }
 
 impl StoreConfig {
@@ -64,6 +66,7 @@ impl StoreConfig {
             compaction_interval: Duration::from_secs(15),
             compaction_bytes: (memory / 4).min(256 * MIB),
             producer_expiry: DAY,
+            aborts_a_file: 8192,
         }
     }
 
@@ -83,6 +86,7 @@ impl StoreConfig {
             retention_check_interval: Duration::from_secs(2),
             compaction_interval: Duration::from_secs(1),
             compaction_bytes: KIB,
+            aborts_a_file: 8,
             ..Self::new(memory, open_files)
         }
     }

@@ -63,7 +63,7 @@ impl LogName {
     }
 }
 
-/// The files that belong to one segment.
+/// The files of a log, each named for an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SegmentFile {
     /// The batches.
@@ -72,6 +72,10 @@ pub(crate) enum SegmentFile {
     Index,
     /// The batches of this version of it, which compaction is writing.
     Draft(u64),
+    /// A chapter of the index of aborted transactions.
+    Aborted,
+    /// One that is being written.
+    AbortedDraft,
 }
 
 impl SegmentFile {
@@ -80,6 +84,8 @@ impl SegmentFile {
             Self::Log => format!("{:020}.log", base.0),
             Self::Index => format!("{:020}.idx", base.0),
             Self::Draft(version) => format!("{:020}.{version:x}.new", base.0),
+            Self::Aborted => format!("{:020}.txn", base.0),
+            Self::AbortedDraft => format!("{:020}.txn.tmp", base.0),
         }
     }
 
@@ -88,6 +94,8 @@ impl SegmentFile {
         let kind = match extension {
             "log" => Self::Log,
             "idx" => Self::Index,
+            "txn" => Self::Aborted,
+            "txn.tmp" => Self::AbortedDraft,
             other => Self::Draft(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
         };
         let base = Offset::from_wire(base.parse().ok()?)?;

@@ -1,4 +1,5 @@
-//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention and compaction.
+//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention, compaction
+//! and what they know of transactions.
 //!
 //! Read these in order:
 //!
@@ -27,6 +28,7 @@ mod scan;
 mod store;
 
 pub use config::{Compaction, LogConfig, StoreConfig};
+pub use contents::{Aborted, OpenTransaction, ProducerState};
 pub use data_dir::{DataDir, OpenError};
 pub use log::{AppendError, Appended, Log, Observer, Read, ReadError, RepairError};
 pub use store::{Counters, Store};

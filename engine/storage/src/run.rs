@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use skidway_host::{Budget, Chunk};
-use skidway_records::{BatchHeader, Batches, CheckedBatch, Offset};
+use skidway_records::{BatchHeader, Batches, CheckedBatch, HEADER_SIZE, Marker, Offset};
 
 use crate::blocks::{block_offset, block_start};
 use crate::contents::Place;
@@ -97,6 +97,15 @@ impl Run {
             next = place.after(&header);
             Some((place, header))
         })
+    }
+
+    /// The marker in the batch with this `header` at `place`, if it holds one.
+    pub(crate) fn marker(&self, place: Place, header: &BatchHeader) -> Option<Marker> {
+        let at = self.index(place.position);
+        Marker::in_batch(
+            header,
+            &self.chunk.as_slice()[at + HEADER_SIZE..at + header.size()],
+        )
     }
 
     /// Its batches, lent.

@@ -24,6 +24,7 @@ struct Question {
     target: Target,
     current_epoch: Option<LeaderEpoch>,
     any_replica: bool,
+    read_committed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +81,7 @@ impl Api for ListOffsets {
                 target: Target::from_wire(partition.timestamp, call.version)?,
                 current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
                 any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
+                read_committed: request.isolation_level == 1,
             };
             Ok((call.shard.topics.named(name)?.partition_id(index), question))
         });
@@ -110,7 +112,7 @@ async fn find(
         Err(_) if question.any_replica => true,
         Err(error) => return Err(error),
     };
-    let (log, high_watermark) = (&partition.log, partition.log.high_watermark());
+    let (log, end) = (&partition.log, partition.readable(question.read_committed));
     let at = |offset, timestamp| Found {
         offset,
         timestamp,
@@ -121,19 +123,19 @@ async fn find(
         Target::Earliest => return Ok(Some(at(log.start(), None))),
         Target::LatestTiered => return Ok(None),
         Target::AtOrAfter(time) => {
-            let found = log.offset_at_time(time, high_watermark).await;
+            let found = log.offset_at_time(time, end).await;
             match found.map_err(read_error)? {
                 Some(found) => return Ok(Some(record(found))),
                 None => None,
             }
         }
         Target::LatestTimestamp => {
-            let found = log.latest_record(high_watermark).await;
+            let found = log.latest_record(end).await;
             found.map_err(read_error)?.map(record)
         }
         Target::Latest => Some(Found {
             epoch: Some(partition.leader_epoch()),
-            ..at(high_watermark, None)
+            ..at(end, None)
         }),
     };
     match end_is_known {

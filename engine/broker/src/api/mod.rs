@@ -4,12 +4,14 @@
 pub(crate) mod admin;
 mod api_versions;
 mod delete_records;
+mod describe_producers;
 mod fetch;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
+mod write_txn_markers;
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -35,6 +37,8 @@ const ROUTES: &[Route] = &[
     Route::of::<delete_records::DeleteRecords>(),
     Route::of::<init_producer_id::InitProducerId>(),
     Route::of::<offset_for_leader_epoch::OffsetForLeaderEpoch>(),
+    Route::of::<write_txn_markers::WriteTxnMarkers>(),
+    Route::of::<describe_producers::DescribeProducers>(),
 ];
 
 /// Every API but Produce, which connections drive themselves so that requests can overlap.

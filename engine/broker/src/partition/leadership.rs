@@ -12,6 +12,7 @@ use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset};
 use slab::Slab;
 
+use super::fences::Fences;
 use super::{Assignment, Partition};
 use crate::replication::Stream;
 use crate::shard::Shard;
@@ -48,6 +49,7 @@ pub(crate) struct Leadership {
     committed: Cell<Offset>,
     ended: Cell<bool>,
     waiting: RefCell<Slab<Waiter>>,
+    fences: Rc<Fences>,
 }
 
 struct Waiter {
@@ -81,6 +83,7 @@ impl Leadership {
             committed: Cell::default(),
             ended: Cell::new(false),
             waiting: RefCell::default(),
+            fences: Rc::default(),
         })
     }
 
@@ -122,6 +125,10 @@ impl Leadership {
 
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.get()
+    }
+
+    pub(crate) fn fences(&self) -> &Rc<Fences> {
+        &self.fences
     }
 
     pub(crate) fn rules(&self) -> Ref<'_, Leader> {

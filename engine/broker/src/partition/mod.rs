@@ -1,7 +1,11 @@
 //! One replica of a partition: its log, and its role as the metadata gives it.
 
+#[allow(dead_code, reason = "Produce is its first user")]
+mod fences;
 mod following;
 mod leadership;
+#[allow(dead_code, reason = "Produce is its first user")]
+mod markers;
 mod produce;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -18,8 +22,10 @@ use skidway_settings::TopicConfig;
 use skidway_storage::{Compaction, Log, LogConfig, Observer, ReadError};
 use slab::Slab;
 
+pub(crate) use self::fences::{Pass, Stamp};
 use self::following::Following;
 pub(crate) use self::leadership::{Acks, Leadership, Ticket};
+pub(crate) use self::markers::{Ending, write_markers};
 pub(crate) use self::produce::{Offer, Refusal};
 use crate::replication;
 use crate::shard::Shard;
@@ -205,6 +211,14 @@ impl Partition {
         match self.awaits_flush() {
             true => stored.flushed,
             false => stored.written,
+        }
+    }
+
+    /// The end of what a consumer may read.
+    pub(crate) fn readable(&self, read_committed: bool) -> Offset {
+        match read_committed {
+            true => self.log.last_stable_offset(),
+            false => self.log.high_watermark(),
         }
     }
 

@@ -68,11 +68,12 @@ impl Refusal {
     }
 }
 
-fn append_error(error: &AppendError) -> ResponseError {
+pub(super) fn append_error(error: &AppendError) -> ResponseError {
     match error {
         AppendError::Full => ResponseError::KafkaStorageError,
         AppendError::FencedProducer { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::InsideTransaction => ResponseError::InvalidTxnState,
         AppendError::Damaged(_) => ResponseError::CorruptMessage,
         AppendError::Unavailable
         | AppendError::StaleLeaderEpoch { .. }
@@ -128,7 +129,7 @@ impl Partition {
             .end)
     }
 
-    fn leadership_for(&self, acks: Acks) -> Result<Rc<Leadership>, ResponseError> {
+    pub(super) fn leadership_for(&self, acks: Acks) -> Result<Rc<Leadership>, ResponseError> {
         let leadership = self.leadership()?;
         if acks == Acks::All && !leadership.rules().has_min_isr() {
             return Err(ResponseError::NotEnoughReplicas);

@@ -89,9 +89,11 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
 /// Our committed batches from `from` on, for a replica that has lost them. None if we can't.
 pub(super) async fn lend(shard: &Rc<Shard>, partition: PartitionId, from: Offset) -> Vec<Bytes> {
     let read = |_, partition: Rc<Partition>, from| async move {
-        let log = &partition.log;
-        let read = log.read(from, log.high_watermark(), FULL_PAYLOAD, true);
-        Ok(read.await.map_err(read_error)?.slices)
+        partition
+            .log
+            .lend(from, FULL_PAYLOAD)
+            .await
+            .map_err(read_error)
     };
     let lent = shard
         .ask_partitions(vec![Ok((partition, from))], read)

@@ -2,7 +2,7 @@
 //!
 //! A pass maps the keys of the *dirty* records, those that no pass has seen, as far as memory
 //! allows. It then sifts the log from its start to there, oldest segments first, so that a
-//! tombstone never goes before the records that it deletes.
+//! tombstone never goes before the records that it deletes, nor a marker before those that it ends.
 
 mod keys;
 mod sieve;
@@ -20,15 +20,15 @@ use crate::contents::{Contents, Segment};
 pub(crate) struct Cleaned {
     /// The first dirty offset.
     pub(crate) to: Offset,
-    /// Tombstones before this may have been removed.
+    /// Tombstones and markers before this may have been removed.
     pub(crate) purged_below: Offset,
-    /// When all the tombstones before `to` may go.
+    /// When all the tombstones and markers before `to` may go.
     pub(crate) purge_at: Option<Timestamp>,
-    /// Tombstones from here on stay, expired or not. A restart forgets it.
+    /// Tombstones and markers from here on stay, expired or not. A restart forgets it.
     pub(crate) held_from: Option<Offset>,
 }
 
-/// The segments that a pass may change: sealed, committed, and old enough.
+/// The segments that a pass may change: sealed, stable, and old enough.
 pub(crate) fn cleanable<'a>(
     contents: &'a Contents,
     settings: &Compaction,
@@ -36,9 +36,12 @@ pub(crate) fn cleanable<'a>(
 ) -> &'a [Segment] {
     let sealed = &contents.segments[..contents.segments.len() - 1];
     let sealed = &sealed[contents.locate(contents.start)..];
+    // Unlike a reader, it also waits for a doubt that has met no transaction yet.
+    let stable = contents.transactions.stable_at(contents.high_watermark);
+    let stable = stable.max(contents.start.min(contents.high_watermark));
     let is_ready = |segment: &&Segment| {
         let age = now.0.saturating_sub(segment.latest_time().0);
-        segment.end.offset <= contents.high_watermark
+        segment.end.offset <= stable
             && segment.damage.is_empty()
             && (settings.min_lag.is_zero() || age >= millis(settings.min_lag))
     };

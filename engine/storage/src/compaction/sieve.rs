@@ -1,8 +1,9 @@
 //! What compaction makes of each batch.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, Record, Timestamp};
+use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Record, Timestamp};
 
 use super::KeyMap;
 use crate::contents::Producers;
@@ -14,13 +15,15 @@ pub(crate) struct Sieve {
     /// Every record before this is in `keys`, or was in an earlier pass's.
     pub(crate) mapped_to: Offset,
     now: Timestamp,
-    /// Tombstones from here on stay, expired or not.
+    /// Tombstones and markers from here on stay, expired or not.
     pub(crate) held_from: Option<Offset>,
     /// Until when a tombstone that is first seen in this pass stays.
     horizon: Timestamp,
     /// Offsets whose batches were removed, and that no filler stands for yet.
     hole: Option<(Range<Offset>, LeaderEpoch)>,
-    /// One past the last tombstone removed for its age.
+    /// The producers of whose current transaction some record stays.
+    pub(crate) surviving: BTreeSet<ProducerId>,
+    /// One past the last tombstone or marker removed for its age.
     pub(crate) purged_below: Offset,
     /// When all the tombstones that were kept may go.
     pub(crate) purge_at: Option<Timestamp>,
@@ -35,6 +38,7 @@ impl Sieve {
             horizon: Timestamp(now.0.saturating_add(retention_ms)),
             held_from: None,
             hole: None,
+            surviving: BTreeSet::new(),
             purged_below: Offset(0),
             purge_at: None,
         }
@@ -45,12 +49,28 @@ impl Sieve {
     pub(crate) fn sift(
         &mut self,
         batch: CheckedBatch,
+        is_aborted: bool,
         producers: &Producers,
         codecs: &mut Codecs,
         out: &mut Vec<CheckedBatch>,
     ) -> bool {
         let header = *batch.header();
-        if let Some(kept) = self.keep(&batch, producers.is_latest(&header), codecs) {
+        let is_latest = producers.is_latest(&header);
+        let kept = if header.base_offset() >= self.mapped_to {
+            Some(batch)
+        } else if header.is_control() {
+            self.keep_marker(batch, codecs)
+        } else if is_aborted {
+            is_latest
+                .then(|| batch.retain(None, codecs, |_| false).ok())
+                .flatten()
+        } else {
+            self.keep(&batch, is_latest, codecs)
+        };
+        if let Some(kept) = kept {
+            if header.is_transactional() && !header.is_control() && kept.header().count() > 0 {
+                self.surviving.extend(header.producer().map(|it| it.id));
+            }
             self.finish(out);
             out.push(kept);
             return out.last().map(CheckedBatch::header) != Some(&header);
@@ -79,6 +99,31 @@ impl Sieve {
         );
     }
 
+    /// A marker stays while any record of its transaction does, and then for as long as a tombstone.
+    fn keep_marker(&mut self, batch: CheckedBatch, codecs: &mut Codecs) -> Option<CheckedBatch> {
+        let header = *batch.header();
+        if header
+            .producer()
+            .is_none_or(|it| self.surviving.remove(&it.id))
+        {
+            return Some(batch);
+        }
+        let is_held = self
+            .held_from
+            .is_some_and(|held| held <= header.base_offset());
+        if header.delete_horizon().is_some_and(|it| it <= self.now) && !is_held {
+            self.purged_below = self.purged_below.max(header.end_offset());
+            return None;
+        }
+        let horizon = header.delete_horizon().unwrap_or(self.horizon);
+        self.purge_at = self.purge_at.max(Some(horizon));
+        Some(
+            batch
+                .retain(Some(horizon), codecs, |_| true)
+                .unwrap_or(batch),
+        )
+    }
+
     /// What is left of `batch`. A producer's latest stays even if it is empty, because that is
     /// where a new replica learns the producer's sequence.
     fn keep(
@@ -88,9 +133,6 @@ impl Sieve {
         codecs: &mut Codecs,
     ) -> Option<CheckedBatch> {
         let header = batch.header();
-        if header.is_control() || header.base_offset() >= self.mapped_to {
-            return Some(batch.clone());
-        }
         let Some((verdicts, has_tombstone)) = self.judge(batch, codecs) else {
             return Some(batch.clone());
         };

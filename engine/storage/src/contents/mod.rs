@@ -1,17 +1,24 @@
 //! What a log holds, as a checkpoint records it. Nothing here does I/O.
 
+mod aborted;
 mod epochs;
 mod index;
 mod producers;
 mod segment;
+mod transactions;
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use skidway_records::{BatchHeader, Offset, Timestamp};
+use skidway_records::{BatchHeader, Marker, Offset, Timestamp};
 
+pub use aborted::Aborted;
+pub(crate) use aborted::{AbortedIndex, CHAPTER_FORMAT, Chapter};
 pub(crate) use epochs::Epochs;
 pub(crate) use index::{INDEX_FORMAT, Index};
+pub use producers::ProducerState;
 pub(crate) use producers::Producers;
 pub(crate) use segment::{Damage, Place, Segment};
+pub use transactions::OpenTransaction;
+pub(crate) use transactions::{Doubt, Transactions};
 
 use crate::LogConfig;
 use crate::compaction::Cleaned;
@@ -36,7 +43,15 @@ pub(crate) fn decode_list<T, List: FromIterator<T>>(
     (0..bytes.try_get_u32_le()?).map(|_| item(bytes)).collect()
 }
 
-/// A log's end, and its producers as they were there. Recovery reads on from such a point.
+/// What [`Producers::decode`] and then [`Transactions::decode`] read.
+pub(crate) fn encode_producers(producers: &Producers, transactions: &Transactions) -> Bytes {
+    let mut out = Vec::new();
+    producers.encode(&mut out);
+    transactions.encode(&mut out);
+    out.into_boxed_slice().into()
+}
+
+/// A log's end, and its producers and transactions as they were there. Recovery reads on from such a point.
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) segment: Offset,
@@ -54,6 +69,8 @@ pub(crate) struct Contents {
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
+    pub(crate) aborted: AbortedIndex,
     /// Its entries in the journal's rounds before this one are void.
     pub(crate) journal_floor: u64,
     /// The latest snapshot up to which the segment files are flushed.
@@ -63,7 +80,7 @@ pub(crate) struct Contents {
 impl Contents {
     /// An empty log that begins with `segment`.
     pub(crate) fn new(name: LogName, segment: Segment) -> Self {
-        let producers = Producers::default();
+        let (producers, transactions) = Default::default();
         Self {
             name,
             start: segment.base,
@@ -72,11 +89,13 @@ impl Contents {
             saved: Snapshot {
                 segment: segment.base,
                 end: segment.end,
-                producers: producers.encode(),
+                producers: encode_producers(&producers, &transactions),
             },
             segments: vec![segment],
             epochs: Epochs::default(),
             producers,
+            transactions,
+            aborted: AbortedIndex::default(),
             journal_floor: 0,
         }
     }
@@ -94,6 +113,19 @@ impl Contents {
     #[inline]
     pub(crate) fn end(&self) -> Offset {
         self.active().end.offset
+    }
+
+    /// The high watermark, within the log.
+    #[inline]
+    pub(crate) fn committed(&self) -> Offset {
+        self.high_watermark.max(self.start).min(self.end())
+    }
+
+    pub(crate) fn last_stable_offset(&self) -> Offset {
+        let undecided = self.transactions.first_undecided();
+        undecided.map_or(self.committed(), |first| {
+            first.max(self.start).min(self.committed())
+        })
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -141,13 +173,25 @@ impl Contents {
     }
 
     pub(crate) fn roll(&mut self, version: u64) {
-        self.segments.push(Segment::new(self.end(), version));
+        self.segments.push(Segment {
+            stable: self.transactions.stable_at(self.end()),
+            ..Segment::new(self.end(), version)
+        });
     }
 
-    /// Counts in a batch that starts at the end.
+    /// Counts in a batch that starts at the end, and the `marker` that it holds.
     #[inline]
-    pub(crate) fn push(&mut self, header: &BatchHeader, now: Timestamp, index_interval: u64) {
-        self.producers.record(header, now);
+    pub(crate) fn push(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        now: Timestamp,
+        index_interval: u64,
+    ) {
+        self.producers.record(header, marker, now);
+        if header.is_transactional() {
+            (self.aborted.recent).extend(self.transactions.record(header, marker));
+        }
         self.active_mut().push(header, now, index_interval);
     }
 
@@ -160,6 +204,8 @@ impl Contents {
         self.cleaned.to = self.cleaned.to.min(end.offset);
         self.epochs.cut(end.offset);
         self.producers.cut(end.offset);
+        self.transactions.cut(end.offset, self.active().stable);
+        self.aborted.cut(end.offset);
         removed
     }
 
@@ -193,7 +239,7 @@ impl Contents {
         Snapshot {
             segment: self.active().base,
             end: self.active().end,
-            producers: self.producers.encode(),
+            producers: encode_producers(&self.producers, &self.transactions),
         }
     }
 
@@ -216,6 +262,7 @@ impl Contents {
         }
         self.segments[last].encode(self.saved.end, out);
         out.put_slice(&self.saved.producers);
+        self.aborted.encode(self.saved.end.offset, out);
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -235,6 +282,8 @@ impl Contents {
             epochs: Epochs::decode(bytes)?,
             segments: decode_list(bytes, Segment::decode)?,
             producers: Producers::decode(bytes)?,
+            transactions: Transactions::decode(bytes)?,
+            aborted: AbortedIndex::decode(bytes)?,
             ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))
         };
         if contents.segments.is_empty() {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut, Bytes};
-use skidway_records::{BatchHeader, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp};
+use skidway_records::{
+    BatchHeader, Marker, Offset, ProducerEpoch, ProducerId, Sequence, Timestamp,
+};
 use smallvec::SmallVec;
 
 use super::{Malformed, decode_list};
@@ -26,8 +28,27 @@ struct Producer {
     next: Sequence,
     /// By this node's clock, so that records with old timestamps don't expire their producer.
     last_seen: Timestamp,
+    /// Of its last batch or marker.
+    timestamp: Timestamp,
+    /// The latest to have written a marker for it.
+    coordinator_epoch: Option<i32>,
     /// Its last batches in this epoch, oldest first.
     recent: SmallVec<[Recent; REMEMBERED]>,
+}
+
+/// What a log remembers of a producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerState {
+    /// Its id.
+    pub id: ProducerId,
+    /// Its latest epoch.
+    pub epoch: ProducerEpoch,
+    /// That of its last record in this epoch.
+    pub last_sequence: Option<Sequence>,
+    /// That of its last batch or marker.
+    pub last_timestamp: Timestamp,
+    /// The latest coordinator to have written a marker for it.
+    pub coordinator_epoch: Option<i32>,
 }
 
 /// The producers of one log.
@@ -39,9 +60,32 @@ impl Producers {
         self.0.contains_key(&id)
     }
 
+    pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
+        let known = self.0.get(&id)?;
+        let last = Sequence(known.next.0.wrapping_sub(1) & i32::MAX);
+        Some(ProducerState {
+            id,
+            epoch: known.epoch,
+            last_sequence: known.recent.last().map(|_| last),
+            last_timestamp: known.timestamp,
+            coordinator_epoch: known.coordinator_epoch,
+        })
+    }
+
+    pub(crate) fn states(&self) -> impl Iterator<Item = ProducerState> {
+        self.0.keys().filter_map(|&id| self.state(id))
+    }
+
     /// Whether this is the last batch of a producer that is remembered.
     pub(crate) fn is_latest(&self, header: &BatchHeader) -> bool {
-        let producer = header.producer().and_then(|sender| self.0.get(&sender.id));
+        let sender = header
+            .producer()
+            .filter(|_| header.base_sequence().is_some());
+        let producer = sender.and_then(|sender| {
+            self.0
+                .get(&sender.id)
+                .filter(|known| known.epoch == sender.epoch)
+        });
         // After a truncation its last batch may be unknown, and then any may be the last.
         producer.is_some_and(|known| {
             known
@@ -55,10 +99,11 @@ impl Producers {
         self.0.len()
     }
 
-    /// Decides on a batch from a client: refused, new, or the retry of the one returned.
+    /// Decides on a batch from a client: refused, new, or the retry of the one returned. A batch
+    /// without a sequence is the broker's own, and always new.
     #[inline]
     pub(crate) fn check(&self, header: &BatchHeader) -> Result<Option<Appended>, AppendError> {
-        let Some(sender) = header.producer() else {
+        let (Some(sender), Some(found)) = (header.producer(), header.base_sequence()) else {
             return Ok(None);
         };
         let Some(known) = self.0.get(&sender.id) else {
@@ -70,9 +115,6 @@ impl Producers {
                 found: sender.epoch,
             });
         }
-        let Some(found) = header.base_sequence() else {
-            return Ok(None);
-        };
         let mut expected = Sequence(0);
         if sender.epoch == known.epoch {
             expected = known.next;
@@ -95,26 +137,32 @@ impl Producers {
 
     /// Remembers a batch that is in the log, unless a later one of its producer is known.
     #[inline]
-    pub(crate) fn record(&mut self, header: &BatchHeader, now: Timestamp) {
+    pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now: Timestamp) {
         let Some(sender) = header.producer() else {
             return;
         };
-        let fresh = || Producer {
+        let producer = self.0.entry(sender.id).or_insert_with(|| Producer {
             epoch: sender.epoch,
             next: Sequence(0),
             last_seen: now,
+            timestamp: header.max_timestamp(),
+            coordinator_epoch: None,
             recent: SmallVec::new(),
-        };
-        let producer = self.0.entry(sender.id).or_insert_with(fresh);
+        });
         let base = header.base_offset();
         if producer.recent.last().is_some_and(|last| last.base >= base) {
             return;
         }
-        if producer.epoch != sender.epoch {
-            *producer = fresh();
+        let first = header.base_sequence();
+        // A leader accepts an older epoch only if the batches of the newer one were cut.
+        if producer.epoch < sender.epoch || producer.epoch > sender.epoch && first.is_some() {
+            (producer.epoch, producer.next) = (sender.epoch, Sequence(0));
+            producer.recent.clear();
         }
-        producer.last_seen = now;
-        let Some(first) = header.base_sequence() else {
+        (producer.last_seen, producer.timestamp) = (now, header.max_timestamp());
+        let Some(first) = first else {
+            let coordinator_epoch = marker.map(|marker| marker.coordinator_epoch);
+            producer.coordinator_epoch = producer.coordinator_epoch.max(coordinator_epoch);
             return;
         };
         if producer.recent.len() == REMEMBERED {
@@ -130,10 +178,26 @@ impl Producers {
         });
     }
 
+    /// Remembers a batch that a repair has put in the middle of the log.
+    pub(crate) fn record_repaired(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        now: Timestamp,
+    ) {
+        let known = header
+            .producer()
+            .and_then(|sender| Some((self.0.get(&sender.id)?, sender)));
+        if known.is_none_or(|(known, sender)| known.epoch <= sender.epoch) {
+            self.record(header, marker, now);
+        }
+    }
+
     /// Undoes the batches from `end` on, so that their producers can send them again.
     ///
     /// The older batches that they pushed out are not brought back: a producer sends a sixth batch
-    /// only once the first is acknowledged, so it never retries those.
+    /// only once the first is acknowledged, so it never retries those. Nor is the epoch that a
+    /// marker raised: the coordinator has fenced the old one, whatever becomes of the marker.
     pub(crate) fn cut(&mut self, end: Offset) {
         for producer in self.0.values_mut() {
             while let Some(cut) = producer.recent.last().filter(|last| last.base >= end) {
@@ -147,7 +211,9 @@ impl Producers {
     pub(crate) fn before(&self, start: Offset) -> Self {
         let mut earlier = self.clone();
         earlier.cut(start);
-        earlier.0.retain(|_, producer| !producer.recent.is_empty());
+        earlier
+            .0
+            .retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
         earlier
     }
 
@@ -156,21 +222,24 @@ impl Producers {
         self.0.values().map(|producer| producer.last_seen)
     }
 
-    /// Forgets the producers last seen at `time` or earlier. Says whether there were any.
-    pub(crate) fn expire(&mut self, time: Timestamp) -> bool {
+    /// Forgets the producers last seen at `time` or earlier, unless they are `busy`. Says whether
+    /// there were any.
+    pub(crate) fn expire(&mut self, time: Timestamp, busy: impl Fn(ProducerId) -> bool) -> bool {
         let before = self.0.len();
-        self.0.retain(|_, producer| producer.last_seen > time);
+        self.0
+            .retain(|&id, producer| producer.last_seen > time || busy(id));
         self.0.len() < before
     }
 
-    pub(crate) fn encode(&self) -> Bytes {
-        let mut out = Vec::new();
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32_le(self.0.len() as u32);
         for (id, producer) in &self.0 {
             out.put_i64_le(id.0);
             out.put_i16_le(producer.epoch.0);
             out.put_i32_le(producer.next.0);
             out.put_i64_le(producer.last_seen.0);
+            out.put_i64_le(producer.timestamp.0);
+            out.put_i32_le(producer.coordinator_epoch.unwrap_or(i32::MIN));
             out.put_u32_le(producer.recent.len() as u32);
             for batch in &producer.recent {
                 out.put_i32_le(batch.first.0);
@@ -179,7 +248,6 @@ impl Producers {
                 out.put_i64_le(batch.timestamp.0);
             }
         }
-        out.into_boxed_slice().into()
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -197,6 +265,8 @@ impl Producers {
                 epoch: ProducerEpoch(bytes.try_get_i16_le()?),
                 next: Sequence(bytes.try_get_i32_le()?),
                 last_seen: Timestamp(bytes.try_get_i64_le()?),
+                timestamp: Timestamp(bytes.try_get_i64_le()?),
+                coordinator_epoch: Some(bytes.try_get_i32_le()?).filter(|&it| it != i32::MIN),
                 recent: decode_list(bytes, recent)?,
             };
             Ok((id, producer))
@@ -232,7 +302,7 @@ mod tests {
             if let Some(original) = self.producers.check(&header)? {
                 return Ok(original.base.0);
             }
-            self.producers.record(&header, Timestamp(100));
+            self.producers.record(&header, None, Timestamp(100));
             self.end = header.end_offset();
             Ok(header.base_offset().0)
         }
@@ -289,8 +359,9 @@ mod tests {
     fn an_expired_producer_may_start_anywhere() {
         let mut partition = Partition::default();
         partition.send(0, 0).unwrap();
-        assert!(!partition.producers.expire(Timestamp(99)));
-        assert!(partition.producers.expire(Timestamp(100)));
+        assert!(!partition.producers.expire(Timestamp(99), |_| false));
+        assert!(!partition.producers.expire(Timestamp(100), |_| true));
+        assert!(partition.producers.expire(Timestamp(100), |_| false));
         assert_eq!(partition.send(0, 90), Ok(2));
     }
 }

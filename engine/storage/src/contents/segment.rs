@@ -74,6 +74,8 @@ pub(crate) struct Segment {
     /// By this node's clock.
     pub(crate) first_append: Timestamp,
     pub(crate) last_append: Timestamp,
+    /// No transaction that was undecided at its base began before this.
+    pub(crate) stable: Offset,
     /// In order, and not overlapping.
     pub(crate) damage: Vec<Damage>,
     pub(crate) index: Index,
@@ -88,6 +90,7 @@ impl Segment {
             version,
             first_append: Timestamp(0),
             last_append: Timestamp(0),
+            stable: base,
             damage: Vec::new(),
             index: Index::default(),
         }
@@ -145,6 +148,7 @@ impl Segment {
             end: shift(self.end),
             first_append: self.first_append,
             last_append: self.last_append,
+            stable: self.stable,
             damage: later
                 .map(|damage| Damage {
                     from: shift(damage.from),
@@ -175,6 +179,7 @@ impl Segment {
         out.put_u64_le(self.version);
         out.put_i64_le(self.first_append.0);
         out.put_i64_le(self.last_append.0);
+        out.put_i64_le(self.stable.0);
         let count = (self.damage).partition_point(|damage| damage.from.offset < end.offset);
         out.put_u32_le(count as u32);
         for &Damage { from, to } in &self.damage[..count] {
@@ -190,6 +195,7 @@ impl Segment {
             version: bytes.try_get_u64_le()?,
             first_append: Timestamp(bytes.try_get_i64_le()?),
             last_append: Timestamp(bytes.try_get_i64_le()?),
+            stable: Offset(bytes.try_get_i64_le()?),
             damage: decode_list(bytes, |bytes| {
                 let (from, to) = (Place::decode(bytes)?, Place::decode(bytes)?);
                 Ok(Damage { from, to })

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use skidway_records::{
-    BatchError, BatchHeader, Batches, CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset,
+    BatchError, BatchHeader, Batches, CheckedBatch, HEADER_SIZE, LeaderEpoch, Marker, Offset,
     ProducerEpoch, Sequence, Timestamp, ValidBatch,
 };
 use smallvec::SmallVec;
@@ -57,6 +57,9 @@ pub enum AppendError {
         /// The batch's first.
         found: Sequence,
     },
+    /// The batch is not transactional, but its producer's transaction is open.
+    #[error("the batch is not transactional, but its producer has an open transaction")]
+    InsideTransaction,
     /// A replicated batch does not start where the one before it ends.
     #[error("a batch at offset {found} does not follow offset {expected}")]
     Gap {
@@ -72,7 +75,8 @@ pub enum AppendError {
 
 impl Log {
     /// Gives a producer's batch its offsets and `epoch`, and starts it on its way to disk. It is
-    /// flushed at once if `flush` is set, and otherwise as the topic's settings say.
+    /// flushed at once if `flush` is set or it is transactional, and otherwise as the topic's
+    /// settings say.
     pub fn append(
         &self,
         batch: &ValidBatch,
@@ -84,6 +88,12 @@ impl Log {
         if let Some(original) = state.contents.producers.check(batch.header())? {
             self.after_append(&mut state, flush);
             return Ok(original);
+        }
+        if let Some(producer) = batch.header().producer()
+            && !batch.header().is_transactional()
+            && state.contents.transactions.open(producer.id).is_some()
+        {
+            return Err(AppendError::InsideTransaction);
         }
         self.check_open(&state)?;
         check_epoch(state.contents.epochs.last(), epoch)?;
@@ -153,9 +163,21 @@ impl Log {
         let State { contents, tail, .. } = state;
         let allocated = tail.push(contents.active(), header, body, store);
         let producers = contents.producers.len();
-        contents.push(header, now, store.config.index_interval_bytes);
+        let marker = Marker::in_batch(header, body);
+        contents.push(header, marker, now, store.config.index_interval_bytes);
         if contents.producers.len() > producers {
             store.upkeep.count_new_producers(store, 1);
+        }
+        if header.is_transactional() {
+            // A drain moves them to a file.
+            let aborted = contents.aborted.recent.len();
+            if marker.is_some()
+                && aborted >= store.config.aborts_a_file
+                && aborted.is_power_of_two()
+            {
+                store.drain.request();
+            }
+            state.progress.note_transactional(span(header));
         }
         state.progress.pending += size;
         self.note_change(state);

@@ -11,6 +11,7 @@ use skidway_host::{BLOCK, Chunk, File, OpenMode, WriteMode};
 use skidway_records::{CheckedBatch, Offset, Timestamp};
 
 use super::read::Plan;
+use super::transactions::AbortedBatches;
 use super::write::FileId;
 use super::{Log, Mode, State};
 use crate::compaction::{self, KeyMap, Sieve};
@@ -33,6 +34,7 @@ struct Source {
     id: FileId,
     end: Place,
     appended: (Timestamp, Timestamp),
+    stable: Offset,
 }
 
 /// A segment that is being written under a name of its own.
@@ -82,6 +84,7 @@ impl Log {
                     id: segment.into(),
                     end: segment.end,
                     appended: (segment.first_append, segment.last_append),
+                    stable: segment.stable,
                 })
                 .collect();
             let dirty = contents.cleaned.to.max(contents.start)..sources.last()?.end.offset;
@@ -127,15 +130,17 @@ impl Log {
                 .last_place(source.id, |place| place.offset <= from)
                 .await;
             let mut full_at = None;
-            self.walk(source, start, async |batch| {
+            self.walk(source, start, async |batch, is_aborted| {
+                if is_aborted || batch.header().is_control() {
+                    return Some(true);
+                }
                 let codecs = &mut *self.store.codecs.borrow_mut();
                 let records = batch
                     .records(codecs)
                     .into_iter()
                     .flatten()
                     .map_while(Result::ok);
-                let mut records =
-                    records.filter(|record| record.offset >= from && !batch.header().is_control());
+                let mut records = records.filter(|record| record.offset >= from);
                 let refused = records.find(|record| {
                     record
                         .key
@@ -154,22 +159,38 @@ impl Log {
 
     async fn would_change(&self, source: Source, sieve: &mut Sieve) -> Option<bool> {
         let (mut changed, mut out) = (false, Vec::new());
-        self.walk(source, Place::first(source.id.base), async |batch| {
-            changed = self.sift(batch, sieve, &mut out);
-            out.clear();
-            Some(!changed && batch.header().end_offset() < sieve.mapped_to)
-        })
+        let surviving = sieve.surviving.clone();
+        self.walk(
+            source,
+            Place::first(source.id.base),
+            async |batch, is_aborted| {
+                changed = self.sift(batch, is_aborted, sieve, &mut out);
+                out.clear();
+                Some(!changed && batch.header().end_offset() < sieve.mapped_to)
+            },
+        )
         .await?;
         sieve.finish(&mut out);
+        if changed {
+            // It will be sifted again.
+            sieve.surviving = surviving;
+        }
         Some(changed)
     }
 
-    fn sift(&self, batch: &CheckedBatch, sieve: &mut Sieve, out: &mut Vec<CheckedBatch>) -> bool {
+    fn sift(
+        &self,
+        batch: &CheckedBatch,
+        is_aborted: bool,
+        sieve: &mut Sieve,
+        out: &mut Vec<CheckedBatch>,
+    ) -> bool {
         let contents = &self.state.borrow().contents;
         sieve.held_from = contents.cleaned.held_from;
         let producers = &contents.producers;
         sieve.sift(
             batch.clone(),
+            is_aborted,
             producers,
             &mut self.store.codecs.borrow_mut(),
             out,
@@ -183,10 +204,14 @@ impl Log {
         let done = async {
             let mut out = Vec::new();
             for &source in group {
-                self.walk(source, Place::first(source.id.base), async |batch| {
-                    self.sift(batch, sieve, &mut out);
-                    self.extend_draft(&mut draft, &mut out).await.map(|()| true)
-                })
+                self.walk(
+                    source,
+                    Place::first(source.id.base),
+                    async |batch, is_aborted| {
+                        self.sift(batch, is_aborted, sieve, &mut out);
+                        self.extend_draft(&mut draft, &mut out).await.map(|()| true)
+                    },
+                )
                 .await?;
             }
             sieve.finish(&mut out);
@@ -269,6 +294,7 @@ impl Log {
         let lane = self.lane().await;
         self.is_unchanged(group).then_some(())?;
         let (base, size) = (draft.segment.base, draft.segment.size());
+        draft.segment.stable = group[0].stable;
         draft.segment.first_append = group[0].appended.0;
         draft.segment.last_append = group[group.len() - 1].appended.1;
         let replaced: Vec<_> = {
@@ -313,21 +339,23 @@ impl Log {
         state.mode == Mode::Open && group.iter().all(is_same)
     }
 
-    /// Shows `look` the batches of `source` from `at` on, while it gives true. While producers are
-    /// at work, it rests for as long as it has worked.
+    /// Shows `look` the batches of `source` from `at` on, and whether each is aborted, while it gives
+    /// true. While producers are at work, it rests for as long as it has worked.
     async fn walk(
         &self,
         source: Source,
         mut at: Place,
-        mut look: impl AsyncFnMut(&CheckedBatch) -> Option<bool>,
+        mut look: impl AsyncFnMut(&CheckedBatch, bool) -> Option<bool>,
     ) -> Option<()> {
         let (store, mut work) = (&self.store, 0);
         let mut appended = store.counters().appended_bytes;
         while at.offset < source.end.offset {
             let began = store.host.now();
             let run = self.read_source(source, at).await?;
+            let aborted = self.aborted_in(at.offset..run.end.offset).await.ok()??;
+            let aborted = AbortedBatches::new(aborted);
             for batch in run.batches() {
-                if !look(&batch).await? {
+                if !look(&batch, aborted.include(batch.header())).await? {
                     return Some(());
                 }
                 work += batch.bytes().len() + RECORD_COST * batch.header().count().max(0) as usize;

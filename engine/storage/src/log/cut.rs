@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::tail::Tail;
 use super::write::{FileId, Writer};
 use super::{Log, Mode, ReadError, State};
-use crate::contents::{Contents, Place, Producers, Segment};
+use crate::contents::{Contents, Place, Producers, Segment, Transactions, encode_producers};
 use crate::layout::SegmentFile;
 use crate::store::{flush_dir, if_present};
 
@@ -29,25 +29,35 @@ impl Log {
             self.drain().await;
             match self.boundary_before(to).await {
                 Ok((base, place)) => self.cut_at(base, place).await,
-                Err(_) => self.start_afresh(to, Producers::default()).await,
+                Err(_) => self.start_afresh(to, Default::default()).await,
             }
         }
         self.end()
     }
 
-    /// What it remembers of batches before its start, which their producers may still retry.
+    /// What it remembers of batches before its start, which their producers may still retry, and
+    /// the transactions that they have left open.
     pub fn producers_before_start(&self) -> Bytes {
         let contents = &self.state.borrow().contents;
-        contents.producers.before(contents.start).encode()
+        let Contents {
+            producers,
+            transactions,
+            start,
+            ..
+        } = contents;
+        encode_producers(&producers.before(*start), &transactions.before(*start))
     }
 
     /// Durably removes everything, epochs too. The log then starts and ends at `start`, and knows
     /// only `producers`: the leader's [`Log::producers_before_start`], or none if that is malformed.
     pub async fn reset(&self, start: Offset, mut producers: Bytes) {
-        let producers = Producers::decode(&mut producers).unwrap_or_default();
+        let bytes = &mut producers;
+        let producers =
+            Producers::decode(bytes).and_then(|it| Ok((it, Transactions::decode(bytes)?)));
         let _surgery = self.surgery.lock().await;
         if self.begin_cut() {
-            self.start_afresh(start, producers).await;
+            self.start_afresh(start, producers.unwrap_or_default())
+                .await;
         }
     }
 
@@ -141,14 +151,17 @@ impl Log {
         let trim = async || self.trim_file(id, end.position, true).await;
         let path = self.path(base, SegmentFile::Log);
         self.store.io.insist("truncate", &path, trim).await;
+        self.reread().await;
         self.end_cut();
     }
 
-    async fn start_afresh(&self, start: Offset, producers: Producers) {
+    async fn start_afresh(&self, start: Offset, producers: (Producers, Transactions)) {
         let Some(removed) = self.when_idle().await.map(|mut state| {
             let name = state.contents.name.clone();
             let mut empty = Contents::new(name, Segment::new(start, self.new_version()));
-            empty.producers = producers;
+            (empty.producers, empty.transactions) = producers;
+            state.contents.aborted.cut(Offset(0));
+            empty.aborted = std::mem::take(&mut state.contents.aborted);
             let mut removed = std::mem::take(&mut state.expired);
             removed.extend(std::mem::replace(&mut state.contents, empty).segments);
             self.restart(&mut state);
@@ -175,6 +188,9 @@ impl Log {
         state.progress = Progress::at(state.contents.end());
         state.writer = Writer::at(state.contents.active());
         state.cuts += 1;
+        if !state.contents.aborted.dropped.is_empty() {
+            self.note_change(state);
+        }
         self.store.count(|counters| counters.truncations += 1);
         self.stepped.raise();
         self.store.cache.drained.raise();

@@ -1,5 +1,6 @@
 //! One partition's log.
 
+mod aborted;
 mod append;
 mod cold;
 mod compact;
@@ -10,6 +11,7 @@ mod repair;
 mod route;
 mod search;
 mod tail;
+mod transactions;
 mod upkeep;
 mod write;
 
@@ -93,6 +95,9 @@ struct State {
     gate: Ticket,
     /// Counts the times that the end went back.
     cuts: u64,
+    /// Counts the times that its transactions were read again.
+    rereads: u64,
+    rereading: bool,
     /// Segments that are out of the log, but whose files remain.
     expired: Vec<Segment>,
 }
@@ -131,6 +136,8 @@ impl Log {
                 mark_wanted: false,
                 gate: store.checkpointer.request_for(this.clone()),
                 cuts: 0,
+                rereads: 0,
+                rereading: false,
                 expired: Vec::new(),
                 contents,
             }),
@@ -154,10 +161,10 @@ impl Log {
         self.state.borrow().contents.end()
     }
 
-    /// The end of what outlives the process.
+    /// The end of what outlives the process. A transaction's batches count only once flushed.
     #[inline]
     pub fn written(&self) -> Offset {
-        self.state.borrow().progress.written
+        self.state.borrow().progress.counts_as_written()
     }
 
     /// The end of what outlives a loss of power.
@@ -168,11 +175,7 @@ impl Log {
 
     /// The last high watermark that was set. After a restart it may be an earlier one.
     pub fn high_watermark(&self) -> Offset {
-        let contents = &self.state.borrow().contents;
-        contents
-            .high_watermark
-            .max(contents.start)
-            .min(contents.end())
+        self.state.borrow().contents.committed()
     }
 
     /// Lets retention and compaction work up to `offset`. Only a truncation lowers it.
@@ -182,11 +185,13 @@ impl Log {
         let offset = offset.min(state.contents.end());
         if state.contents.high_watermark < offset {
             state.contents.high_watermark = offset;
+            state.contents.transactions.decide(offset);
             self.note_change(state);
         }
     }
 
-    /// The offset before which compaction, here or on a leader, may have removed tombstones.
+    /// The offset before which compaction, here or on a leader, may have removed tombstones or
+    /// markers.
     pub fn purged_below(&self) -> Offset {
         self.state.borrow().contents.cleaned.purged_below
     }
@@ -200,8 +205,8 @@ impl Log {
         }
     }
 
-    /// Keeps compaction from removing the tombstones at `offset` and later, for a follower that has
-    /// yet to copy them. What a running pass has already sifted may still go.
+    /// Keeps compaction from removing the tombstones and markers at `offset` and later, for a follower
+    /// that has yet to copy them. What a running pass has already sifted may still go.
     pub fn keep_tombstones_from(&self, offset: Option<Offset>) {
         self.state.borrow_mut().contents.cleaned.held_from = offset;
     }

@@ -1,6 +1,7 @@
 //! How far a log is written and flushed, when its bytes take two routes that complete in any order.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use skidway_records::Offset;
 
@@ -27,6 +28,8 @@ pub(super) struct Progress {
     pub(super) flush_wanted: Offset,
     /// What the journal has been told of `flushed`.
     pub(super) marked: Offset,
+    /// Covers the transactional batches that are not flushed.
+    pub(super) transactional: Range<Offset>,
     spans: VecDeque<Span>,
 }
 
@@ -40,7 +43,24 @@ impl Progress {
             pending: 0,
             flush_wanted: end,
             marked: end,
+            transactional: end..end,
             spans: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn note_transactional(&mut self, offsets: Range<Offset>) {
+        if self.flushed >= self.transactional.end {
+            self.transactional.start = offsets.start;
+        }
+        self.transactional.end = offsets.end;
+    }
+
+    /// `written`, short of any transactional batch that is not flushed.
+    #[inline]
+    pub(super) fn counts_as_written(&self) -> Offset {
+        match self.flushed < self.transactional.end {
+            true => self.written.min(self.transactional.start.max(self.flushed)),
+            false => self.written,
         }
     }
 

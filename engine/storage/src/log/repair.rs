@@ -8,7 +8,7 @@ use std::io;
 
 use bytes::Bytes;
 use skidway_host::{OpenMode, WriteMode};
-use skidway_records::{BatchError, Batches, CheckedBatch, Offset};
+use skidway_records::{BatchError, Batches, CheckedBatch, HEADER_SIZE, Marker, Offset};
 
 use super::write::FileId;
 use super::{Log, Mode};
@@ -58,6 +58,7 @@ impl Log {
         self.isolate(base, damage).await;
         self.refill(base, damage, &batches).await;
         self.store.count(|counters| counters.repairs += 1);
+        self.reread_if_due();
         Ok(())
     }
 
@@ -172,7 +173,13 @@ impl Log {
             // The replica may not have compacted them yet.
             state.contents.cleaned.to = state.contents.cleaned.to.min(damage.from.offset);
             for batch in batches {
-                state.contents.producers.record(batch.header(), now);
+                let header = batch.header();
+                let marker = Marker::in_batch(header, &batch.bytes()[HEADER_SIZE..]);
+                state
+                    .contents
+                    .producers
+                    .record_repaired(header, marker, now);
+                state.contents.transactions.used |= header.is_transactional();
             }
             self.note_change(state);
         }

@@ -27,6 +27,7 @@ impl Log {
         let (store, end) = (&self.store, state.contents.end());
         let unflushed = (end - state.progress.flush_wanted).unsigned_abs();
         let interval = state.config.flush_interval;
+        let flush = flush || state.progress.flush_wanted < state.progress.transactional.end;
         if flush || unflushed >= state.config.flush_messages || interval.is_zero() {
             state.progress.flush_wanted = end;
             if let Some(deadline) = state.listed.flush_timer.take() {

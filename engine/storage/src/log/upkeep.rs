@@ -1,14 +1,12 @@
 //! A log's part in the store's background work: draining, retention and eviction.
 
-use std::io;
-
 use skidway_host::{BLOCK, OpenMode, WriteMode};
 use skidway_records::{Offset, Timestamp};
 
 use super::write::FileId;
 use super::{Log, Mode};
 use crate::config::millis;
-use crate::contents::{INDEX_FORMAT, Segment};
+use crate::contents::{Contents, INDEX_FORMAT, Segment};
 use crate::layout::SegmentFile;
 use crate::store::if_present;
 
@@ -120,13 +118,20 @@ impl Log {
         } else if idle_for >= millis(self.store.config.checkpoint_interval) {
             state.writer.trim(BLOCK as u64);
         }
-        if state.contents.producers.expire(forget_producers_until) || moved {
+        let Contents {
+            producers,
+            transactions,
+            ..
+        } = &mut state.contents;
+        let is_busy = |producer| transactions.open(producer).is_some();
+        if producers.expire(forget_producers_until, is_busy) || moved {
             self.note_change(state);
         }
         (state.contents.segments.iter_mut()).for_each(|segment| segment.index.shed());
         self.schedule(state);
         drop(borrowed);
         self.reap_if_due();
+        self.reread_if_due();
         if moved {
             self.report_progress();
         }
@@ -163,12 +168,14 @@ impl Log {
     pub(super) async fn remove_files(&self, segment: &Segment) {
         self.store.files.close(segment.version);
         for kind in [SegmentFile::Index, SegmentFile::Log] {
-            let path = self.path(segment.base, kind);
-            let remove = async || -> io::Result<_> {
-                if_present(self.store.host.disk.remove_file(&path).await)
-            };
-            self.store.io.insist("remove", &path, remove).await;
+            self.remove_file(segment.base, kind).await;
         }
+    }
+
+    pub(super) async fn remove_file(&self, base: Offset, kind: SegmentFile) {
+        let path = self.path(base, kind);
+        let remove = async || if_present(self.store.host.disk.remove_file(&path).await);
+        self.store.io.insist("remove", &path, remove).await;
     }
 
     pub(crate) fn evict_clean(&self, first: Offset) {

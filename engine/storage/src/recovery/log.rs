@@ -33,6 +33,8 @@ pub(super) struct Recovery {
     /// The lengths of its `.log` files.
     files: BTreeMap<Offset, u64>,
     indexes: BTreeSet<Offset>,
+    /// The files of the index of aborted transactions.
+    chapters: Vec<(Offset, SegmentFile)>,
     /// The segments that gained batches beyond the checkpoint.
     unflushed: BTreeSet<Offset>,
     /// The end of what is known to have been flushed.
@@ -51,6 +53,7 @@ impl Recovery {
             rebuilding: false,
             files: BTreeMap::new(),
             indexes: BTreeSet::new(),
+            chapters: Vec::new(),
             unflushed: BTreeSet::new(),
             boundaries: BTreeMap::new(),
         }
@@ -90,6 +93,7 @@ impl Recovery {
         }
         contents.epochs.cut(contents.end() + 1);
         contents.high_watermark = contents.high_watermark.min(contents.end());
+        contents.transactions.decide(contents.high_watermark);
         contents.journal_floor = 0;
         contents.saved = contents.snapshot();
         for damage in contents.damage() {
@@ -111,6 +115,13 @@ impl Recovery {
         for &base in self.indexes.iter().filter(|&&base| segment(base).is_none()) {
             disk.remove_file(&self.path(base, SegmentFile::Index))
                 .await?;
+        }
+        let listed = &self.contents.aborted.chapters;
+        for &(base, kind) in &self.chapters {
+            let is_listed = listed.binary_search_by_key(&base, |it| it.base).is_ok();
+            if !is_listed || kind != SegmentFile::Aborted {
+                disk.remove_file(&self.path(base, kind)).await?;
+            }
         }
         for (&base, &len) in self.files.iter().rev() {
             let path = self.path(base, SegmentFile::Log);
@@ -151,6 +162,7 @@ impl Recovery {
                 Some((base, SegmentFile::Draft(version))) => {
                     drafts.push((base, version, entry.len))
                 }
+                Some(chapter) => self.chapters.push(chapter),
                 None => {}
             }
         }
@@ -309,6 +321,7 @@ impl Recovery {
             position,
             ..end
         });
+        self.contents.transactions.miss(end.offset);
         let active = self.contents.active_mut();
         active.add_damage(Damage { from: end, to });
         (active.end, active.last_append) = (to, Timestamp(host.clock.unix_millis()));
@@ -334,7 +347,8 @@ impl Recovery {
                         .epochs
                         .begin(header.leader_epoch(), place.offset);
                 }
-                self.contents.push(&header, now, INDEX_INTERVAL);
+                let marker = run.marker(place, &header);
+                self.contents.push(&header, marker, now, INDEX_INTERVAL);
             }
         }
     }

@@ -113,7 +113,10 @@ async fn drain(store: &Store, logs: &[Rc<Log>]) {
     store.checkpointer.preamble.borrow_mut().journal_floor = floor;
     store.checkpointer.commit().await;
     store.journal.release(store, floor);
-    let indexes = stream::iter(logs).for_each_concurrent(WIDTH, |log| log.save_indexes());
+    let indexes = stream::iter(logs).for_each_concurrent(WIDTH, async |log| {
+        log.save_indexes().await;
+        log.file_aborted().await;
+    });
     indexes.await;
     logs.iter().for_each(|log| log.reap_if_due());
 }

@@ -1,6 +1,7 @@
 //! One shard's storage.
 
 mod cache;
+mod chapters;
 mod checkpointer;
 mod compactor;
 mod drain;
@@ -66,6 +67,8 @@ pub struct Counters {
     pub compacted_bytes: u64,
     /// Truncations and resets.
     pub truncations: u64,
+    /// Times that part of a log was read again to learn of its transactions.
+    pub rereads: u64,
     /// Now: bytes of chunks alive, lent ones included.
     pub memory_bytes: u64,
     /// Now: bytes of chunks that wait to be written to segments.
@@ -88,6 +91,7 @@ pub struct Store {
     pub(crate) io: io::Io,
     pub(crate) files: files::OpenFiles,
     pub(crate) cache: Cache,
+    pub(crate) chapters: chapters::Chapters,
     pub(crate) journal: Journal,
     pub(crate) checkpointer: checkpointer::Checkpointer,
     pub(crate) drain: drain::Drain,
@@ -143,6 +147,7 @@ impl Store {
                 journal_floor: journal.next_round(),
                 ..Preamble::default()
             }),
+            chapters: chapters::Chapters::default(),
             drain: drain::Drain::default(),
             workers: workers::Workers::new(writers),
             reaper: reaper::Reaper::default(),
@@ -192,6 +197,7 @@ impl Store {
         self.journal.warm_up();
         let log = Log::new(self, contents, config, observer);
         self.logs.borrow_mut().insert(partition, Rc::clone(&log));
+        log.reread_if_due();
         log
     }
 

@@ -111,6 +111,7 @@ impl Upkeep {
             let interval = store.config.retention_check_interval;
             store.host.within(interval, self.sweep_wanted.next()).await;
             self.new_producers.set(0);
+            store.chapters.clear();
             let logs = store.all_logs();
             let forget_until = producer_horizon(store, &logs);
             for stride in logs.chunks(STRIDE) {

@@ -192,6 +192,7 @@ fn trim(partitions: &mut [fetch::Partition], entries: &[Entry], max_bytes: usize
         let size = partition.records_size();
         if total > 0 && (total + size > max_bytes || size > entry.wanted.max_bytes) {
             partition.records.clear();
+            partition.aborted.iter_mut().for_each(Vec::clear);
         } else {
             total += size;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use skidway_host::{Charge, Instant, LocalFuture, Signal};
 use skidway_protocol::ResponseError;
-use skidway_protocol::fetch::{self, EpochEnd};
+use skidway_protocol::fetch::{self, AbortedTransaction, EpochEnd};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use crate::partition::{Partition, read_error};
@@ -206,7 +206,7 @@ impl Source {
         let Ok((partition, Offering::Records)) = self.offering(shard, terms) else {
             return usize::MAX;
         };
-        let (from, to) = (self.wanted.offset, partition.log.high_watermark());
+        let (from, to) = (self.wanted.offset, partition.readable(terms.read_committed));
         if from >= to {
             return 0;
         }
@@ -222,10 +222,8 @@ impl Source {
         at_least_one: bool,
     ) -> Result<fetch::Partition, ResponseError> {
         let (partition, offering) = self.offering(shard, terms)?;
-        let (log, high_watermark) = (&partition.log, partition.log.high_watermark());
+        let (log, below) = (&partition.log, partition.readable(terms.read_committed));
         let mut reply = fetch::Partition {
-            high_watermark: high_watermark.0,
-            last_stable_offset: high_watermark.0,
             log_start_offset: log.start().0,
             aborted: terms.read_committed.then(Vec::new),
             ..fetch::Partition::empty(self.index, 0)
@@ -237,14 +235,24 @@ impl Source {
                 let (epoch, end_offset) = (epoch.0, end.0);
                 reply.diverging_epoch = Some(EpochEnd { epoch, end_offset });
             }
-            Offering::Records if from < high_watermark && (max_bytes > 0 || at_least_one) => {
-                let read = log
-                    .read(from, high_watermark, max_bytes, at_least_one)
-                    .await;
+            Offering::Records if from >= below || max_bytes == 0 && !at_least_one => {}
+            Offering::Records if terms.read_committed => {
+                let read = log.read_committed(from, max_bytes, at_least_one).await;
+                let (read, aborted) = read.map_err(read_error)?;
+                let aborted = aborted.into_iter().map(|it| AbortedTransaction {
+                    producer_id: it.producer.0,
+                    first_offset: it.first.0,
+                });
+                (reply.records, reply.aborted) = (read.slices.into_vec(), Some(aborted.collect()));
+            }
+            Offering::Records => {
+                let read = log.read(from, below, max_bytes, at_least_one).await;
                 reply.records = read.map_err(read_error)?.slices.into_vec();
             }
-            Offering::Records => {}
         }
+        // Taken last, so that they cover the records even if the read had to wait.
+        reply.high_watermark = log.high_watermark().0;
+        reply.last_stable_offset = log.last_stable_offset().0;
         Ok(reply)
     }
 }

@@ -25,8 +25,8 @@ pub(super) struct Entry {
     pub(super) topic: TopicRef,
     pub(super) index: i32,
     pub(super) wanted: Wanted,
-    /// The high watermark and log start that the client last heard.
-    told: Option<(i64, i64)>,
+    /// The high watermark, last stable offset and log start that the client last heard.
+    told: Option<[i64; 3]>,
 }
 
 pub(crate) struct FetchSession {
@@ -104,7 +104,11 @@ impl Plan {
     ) -> Vec<(TopicRef, fetch::Partition)> {
         let (mut news, mut served) = (Vec::new(), Vec::new());
         for (mut entry, answer) in std::mem::take(&mut self.entries).into_iter().zip(answers) {
-            let state = (answer.high_watermark, answer.log_start_offset);
+            let state = [
+                answer.high_watermark,
+                answer.last_stable_offset,
+                answer.log_start_offset,
+            ];
             let ordinary = answer.error_code == 0
                 && answer.preferred_read_replica.is_none()
                 && answer.diverging_epoch.is_none();

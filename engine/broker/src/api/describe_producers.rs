@@ -1,0 +1,75 @@
+//! DescribeProducers: what a replica remembers of each producer, and where its transaction began.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_producers_response::{
+    PartitionResponse, ProducerState, TopicResponse,
+};
+use skidway_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use skidway_records::{Offset, Sequence};
+
+use super::{Api, Call};
+use crate::partition::Partition;
+use crate::shard::Shard;
+
+pub(super) struct DescribeProducers;
+
+impl Api for DescribeProducers {
+    type Request = DescribeProducersRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(
+        call: &Call,
+        mut request: DescribeProducersRequest,
+    ) -> DescribeProducersResponse {
+        // A partition is answered once, or a short request could ask for a reply of any size.
+        let (mut seen, mut questions) = (BTreeSet::new(), Vec::new());
+        for asked in &mut request.topics {
+            let topic = call.shard.topics.named(&asked.name);
+            (asked.partition_indexes).retain(|&index| seen.insert((asked.name.clone(), index)));
+            let question = |&index| Ok((topic.clone()?.partition_id(index), ()));
+            questions.extend(asked.partition_indexes.iter().map(question));
+        }
+        let mut answers = call
+            .shard
+            .ask_partitions(questions, describe)
+            .await
+            .into_iter();
+
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().zip(&mut answers);
+            let partitions = partitions.map(|(&index, answer)| {
+                PartitionResponse::default()
+                    .with_partition_index(index)
+                    .with_error_code(answer.as_ref().err().map_or(0, ResponseError::code))
+                    .with_active_producers(answer.unwrap_or_default())
+            });
+            TopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        DescribeProducersResponse::default().with_topics(topics.collect())
+    }
+}
+
+/// As in Kafka, a follower answers too.
+async fn describe(
+    _: Rc<Shard>,
+    partition: Rc<Partition>,
+    (): (),
+) -> Result<Vec<ProducerState>, ResponseError> {
+    let states = partition.log.producers().into_iter().map(|producer| {
+        let open = partition.log.open_transaction(producer.id);
+        ProducerState::default()
+            .with_producer_id(producer.id.0.into())
+            .with_producer_epoch(producer.epoch.0.into())
+            .with_last_sequence(Sequence::to_wire(producer.last_sequence))
+            .with_last_timestamp(producer.last_timestamp.0)
+            .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(-1))
+            .with_current_txn_start_offset(Offset::to_wire(open.map(|open| open.first)))
+    });
+    Ok(states.collect())
+}

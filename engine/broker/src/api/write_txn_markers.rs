@@ -1,0 +1,95 @@
+//! WriteTxnMarkers: how an operator's tool aborts a transaction that hangs. Coordinators do not use it.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use skidway_host::Instant;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::write_txn_markers_request::WritableTxnMarker;
+use skidway_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use skidway_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use skidway_records::{Marker, Outcome, Producer, ProducerEpoch, ProducerId};
+
+use super::{Api, Call};
+use crate::partition::{Ending, write_markers};
+
+/// The request has no timeout of its own. This is within the 30 seconds that clients wait.
+const PATIENCE: Duration = Duration::from_secs(25);
+
+pub(super) struct WriteTxnMarkers;
+
+impl Api for WriteTxnMarkers {
+    type Request = WriteTxnMarkersRequest;
+    const VERSIONS: RangeInclusive<i16> = 1..=1;
+
+    async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+        let (deadline, mut results) = (call.shard.host.now() + PATIENCE, Vec::new());
+        for marker in request.markers {
+            results.push(write(call, marker, deadline).await);
+        }
+        WriteTxnMarkersResponse::default().with_markers(results)
+    }
+}
+
+fn ending(asked: &WritableTxnMarker) -> Option<Ending> {
+    Some(Ending {
+        producer: Producer {
+            id: ProducerId::from_wire(asked.producer_id.0)?,
+            epoch: ProducerEpoch::from_wire(asked.producer_epoch)?,
+        },
+        marker: Marker {
+            outcome: match asked.transaction_result {
+                true => Outcome::Commit,
+                false => Outcome::Abort,
+            },
+            coordinator_epoch: asked.coordinator_epoch,
+        },
+        bumped: false,
+        serial: None,
+    })
+}
+
+async fn write(
+    call: &Call,
+    asked: WritableTxnMarker,
+    deadline: Instant,
+) -> WritableTxnMarkerResult {
+    let (shard, ending) = (&call.shard, ending(&asked));
+    let topics = asked
+        .topics
+        .iter()
+        .map(|it| (shard.topics.named(&it.name), it));
+    let topics: Vec<_> = topics.collect();
+    let partitions = topics.iter().flat_map(|(topic, asked)| {
+        let indexes = asked.partition_indexes.iter();
+        indexes.filter_map(|&index| Some((topic.as_ref().ok()?.partition_id(index), None)))
+    });
+    let mut answers = match ending {
+        Some(ending) => write_markers(shard, ending, partitions.collect(), deadline).await,
+        None => Vec::new(),
+    }
+    .into_iter();
+
+    let results = topics.iter().map(|(topic, asked)| {
+        let partitions = asked.partition_indexes.iter().map(|&index| {
+            let error = match topic {
+                Ok(_) => answers
+                    .next()
+                    .unwrap_or(Err(ResponseError::InvalidRequest))
+                    .err(),
+                Err(error) => Some(*error),
+            };
+            WritableTxnMarkerPartitionResult::default()
+                .with_partition_index(index)
+                .with_error_code(error.map_or(0, |error| error.code()))
+        });
+        WritableTxnMarkerTopicResult::default()
+            .with_name(asked.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    WritableTxnMarkerResult::default()
+        .with_producer_id(asked.producer_id)
+        .with_topics(results.collect())
+}

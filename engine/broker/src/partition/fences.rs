@@ -1,0 +1,171 @@
+//! Putting a producer's markers and verifications in the order in which its coordinator issued them.
+//!
+//! They come by different routes, and either may be delayed. A marker that is late must not end the
+//! next transaction, and a verification that is late must not open one that nothing would end.
+
+use std::cell::{Cell, RefCell};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use skidway_host::Signal;
+use skidway_records::ProducerId;
+
+/// When a coordinator said something about a producer. The verifications of a transaction are no
+/// later than its markers, and those are earlier than the verifications of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp {
+    pub(crate) coordinator_epoch: i32,
+    pub(crate) serial: u64,
+}
+
+#[derive(Default)]
+struct Fence {
+    /// The numbers of the passes that are out.
+    passes: BTreeSet<u64>,
+    /// The latest marker that came while any was.
+    ended: Option<Stamp>,
+    /// The latest verification since the last marker.
+    verified: Option<Stamp>,
+}
+
+/// Lasts for one leadership. A marker names the leader epoch, so none outlives it.
+#[derive(Default)]
+pub(crate) struct Fences {
+    producers: RefCell<BTreeMap<ProducerId, Fence>>,
+    issued: Cell<u64>,
+    returned: Signal,
+}
+
+impl Fences {
+    /// Call it before asking the coordinator, and keep the pass until the batch is appended.
+    pub(crate) fn ask(self: &Rc<Self>, producer: ProducerId) -> Pass {
+        let number = self.issued.replace(self.issued.get() + 1);
+        let mut producers = self.producers.borrow_mut();
+        producers.entry(producer).or_default().passes.insert(number);
+        Pass {
+            fences: Rc::clone(self),
+            producer,
+            number,
+        }
+    }
+
+    /// Notes a marker, unless a later transaction has been verified. Says whether it did.
+    pub(super) fn end(&self, producer: ProducerId, stamp: Stamp) -> bool {
+        self.change(producer, |fence| {
+            let is_current = fence.verified.is_none_or(|verified| verified <= stamp);
+            if is_current {
+                (fence.ended, fence.verified) = (fence.ended.max(Some(stamp)), None);
+            }
+            is_current
+        })
+    }
+
+    fn change<R>(&self, producer: ProducerId, change: impl FnOnce(&mut Fence) -> R) -> R {
+        let mut producers = self.producers.borrow_mut();
+        let mut entry = match producers.entry(producer) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(Fence::default()),
+        };
+        let result = change(entry.get_mut());
+        if entry.get().passes.is_empty() && entry.get().verified.is_none() {
+            entry.remove();
+        }
+        result
+    }
+}
+
+/// A transactional batch's place in line.
+pub(crate) struct Pass {
+    fences: Rc<Fences>,
+    producer: ProducerId,
+    number: u64,
+}
+
+impl Pass {
+    pub(super) fn producer(&self) -> ProducerId {
+        self.producer
+    }
+
+    pub(super) fn is_from(&self, fences: &Rc<Fences>) -> bool {
+        Rc::ptr_eq(&self.fences, fences)
+    }
+
+    /// Completes once the producer's earlier passes have been dropped.
+    pub(crate) async fn turn(&self) {
+        let is_first = |fence: &mut Fence| fence.passes.first() == Some(&self.number);
+        let is_due = || self.fences.change(self.producer, is_first);
+        self.fences.returned.until(is_due).await;
+    }
+
+    /// Notes a verification, unless its transaction has ended since. Says whether it did.
+    pub(super) fn verify(&self, stamp: Stamp) -> bool {
+        self.fences.change(self.producer, |fence| {
+            let is_current = fence.ended < Some(stamp);
+            if is_current {
+                fence.verified = fence.verified.max(Some(stamp));
+            }
+            is_current
+        })
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let others_wait = self.fences.change(self.producer, |fence| {
+            fence.passes.remove(&self.number);
+            !fence.passes.is_empty()
+        });
+        if others_wait {
+            self.fences.returned.raise();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const PRODUCER: ProducerId = ProducerId(7);
+
+    fn stamp(coordinator_epoch: i32, serial: u64) -> Stamp {
+        Stamp {
+            coordinator_epoch,
+            serial,
+        }
+    }
+
+    #[test]
+    fn a_verification_that_its_marker_overtook_opens_nothing() {
+        let fences = Rc::<Fences>::default();
+        let pass = fences.ask(PRODUCER);
+        assert!(fences.end(PRODUCER, stamp(0, 1)));
+        assert!(!pass.verify(stamp(0, 1)));
+        assert!(
+            pass.verify(stamp(0, 2)),
+            "the marker was the last transaction's"
+        );
+    }
+
+    #[test]
+    fn a_late_marker_does_not_end_the_next_transaction() {
+        let fences = Rc::<Fences>::default();
+        assert!(fences.ask(PRODUCER).verify(stamp(3, 1)));
+        assert!(!fences.end(PRODUCER, stamp(2, 9)));
+        assert!(!fences.end(PRODUCER, stamp(3, 0)));
+        assert!(fences.end(PRODUCER, stamp(3, 1)));
+        assert!(fences.producers.borrow().is_empty());
+    }
+
+    #[test]
+    fn passes_take_turns_within_one_producer() {
+        let fences = Rc::<Fences>::default();
+        let [first, second, other] = [PRODUCER, PRODUCER, ProducerId(8)].map(|id| fences.ask(id));
+        let is_due = |pass: &Pass| pass.turn().now_or_never().is_some();
+        assert_eq!([&first, &second, &other].map(is_due), [true, false, true]);
+        drop(first);
+        assert!(is_due(&second));
+    }
+}

@@ -1,0 +1,157 @@
+//! The index of a log's aborted transactions, in the order of their markers.
+//!
+//! The latest are in memory and in the checkpoint. Older ones are in files, the *chapters*, of which
+//! only a summary is kept. A chapter that is lost is made again by reading the log.
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_host::document::Format;
+use skidway_records::{Offset, ProducerId};
+
+use super::{Malformed, decode_list};
+
+pub(crate) const CHAPTER_FORMAT: Format = Format {
+    magic: *b"SKIDABRT",
+    version: 1,
+};
+
+/// A transaction whose records a reader of committed data must skip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    /// Its producer.
+    pub producer: ProducerId,
+    /// Where its first batch begins.
+    pub first: Offset,
+    /// Where its marker is.
+    pub marker: Offset,
+}
+
+impl Aborted {
+    /// Those of `all` that reach into the offsets from `from` up to `to`.
+    pub(crate) fn between(all: &[Self], from: Offset, to: Offset) -> impl Iterator<Item = Self> {
+        let later = &all[all.partition_point(|it| it.marker < from)..];
+        later.iter().copied().filter(move |it| it.first < to)
+    }
+
+    pub(crate) fn encode_all(all: &[Self], out: &mut Vec<u8>) {
+        out.put_u32_le(all.len() as u32);
+        for aborted in all {
+            out.put_i64_le(aborted.producer.0);
+            out.put_i64_le(aborted.first.0);
+            out.put_i64_le(aborted.marker.0);
+        }
+    }
+
+    pub(crate) fn decode_all(bytes: &mut Bytes) -> Result<Vec<Self>, Malformed> {
+        decode_list(bytes, |bytes| {
+            Ok(Self {
+                producer: ProducerId(bytes.try_get_i64_le()?),
+                first: Offset(bytes.try_get_i64_le()?),
+                marker: Offset(bytes.try_get_i64_le()?),
+            })
+        })
+    }
+}
+
+/// The transactions whose markers lie from `base` up to `end`. Its file may hold later ones too,
+/// which were cut, or written just before a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Chapter {
+    pub(crate) base: Offset,
+    pub(crate) end: Offset,
+    /// None of them began before this.
+    pub(crate) earliest: Offset,
+}
+
+impl Chapter {
+    /// The chapter that holds `all`, if there are any.
+    pub(crate) fn of(all: &[Aborted]) -> Option<Self> {
+        Some(Self {
+            base: all.first()?.marker,
+            end: all.last()?.marker + 1,
+            earliest: all.iter().map(|aborted| aborted.first).min()?,
+        })
+    }
+
+    pub(crate) fn holds(&self, aborted: &Aborted) -> bool {
+        (self.base..self.end).contains(&aborted.marker)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct AbortedIndex {
+    pub(crate) chapters: Vec<Chapter>,
+    /// Those after the last chapter.
+    pub(crate) recent: Vec<Aborted>,
+    /// The bases of chapters that are gone, but whose files remain.
+    pub(crate) dropped: Vec<Offset>,
+    /// Those whose markers lie before this may have been forgotten, since their records are gone.
+    pub(crate) forgotten_below: Offset,
+}
+
+impl AbortedIndex {
+    /// The first chapter with a marker from `from` on and a transaction that began before `to`.
+    pub(crate) fn chapter_between(&self, from: Offset, to: Offset) -> Option<Chapter> {
+        let later = &self.chapters[self.chapters.partition_point(|it| it.end <= from)..];
+        later.iter().find(|chapter| chapter.earliest < to).copied()
+    }
+
+    /// Makes `chapter` the last one, in place of any with its base and of the recent that it holds.
+    pub(crate) fn add(&mut self, chapter: Chapter) {
+        self.chapters.pop_if(|last| last.base == chapter.base);
+        self.chapters.push(chapter);
+        self.drop_recent(chapter.end);
+    }
+
+    /// Forgets those whose markers lie at `end` or later.
+    pub(crate) fn cut(&mut self, end: Offset) {
+        self.recent.retain(|aborted| aborted.marker < end);
+        let kept = self.chapters.partition_point(|chapter| chapter.base < end);
+        (self.dropped).extend(self.chapters.drain(kept..).map(|chapter| chapter.base));
+        if let Some(last) = self.chapters.last_mut() {
+            last.end = last.end.min(end);
+        }
+        self.forgotten_below = self.forgotten_below.min(end);
+    }
+
+    /// Forgets those whose markers lie before `offset`, as far as that needs no file to be read.
+    pub(crate) fn forget(&mut self, offset: Offset) {
+        let gone = self.chapters.partition_point(|it| it.end <= offset);
+        (self.dropped).extend(self.chapters.drain(..gone).map(|chapter| chapter.base));
+        self.drop_recent(offset);
+        self.forgotten_below = self.forgotten_below.max(offset);
+    }
+
+    fn drop_recent(&mut self, below: Offset) {
+        let count = self.recent.partition_point(|it| it.marker < below);
+        if count > 0 {
+            self.recent = self.recent.split_off(count);
+        }
+    }
+
+    /// Writes it as it was when the log ended at `end`.
+    pub(super) fn encode(&self, end: Offset, out: &mut Vec<u8>) {
+        out.put_u32_le(self.chapters.len() as u32);
+        for chapter in &self.chapters {
+            out.put_i64_le(chapter.base.0);
+            out.put_i64_le(chapter.end.0);
+            out.put_i64_le(chapter.earliest.0);
+        }
+        let count = self.recent.partition_point(|it| it.marker < end);
+        Aborted::encode_all(&self.recent[..count], out);
+    }
+
+    pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        let chapter = |bytes: &mut Bytes| {
+            Ok(Chapter {
+                base: Offset(bytes.try_get_i64_le()?),
+                end: Offset(bytes.try_get_i64_le()?),
+                earliest: Offset(bytes.try_get_i64_le()?),
+            })
+        };
+        Ok(Self {
+            chapters: decode_list(bytes, chapter)?,
+            recent: Aborted::decode_all(bytes)?,
+            ..Self::default()
+        })
+    }
+}
