@@ -78,6 +78,8 @@ pub(crate) fn run(
                 .set("group.initial.rebalance.delay.ms", "0")
                 .set("group.consumer.assignment.interval.ms", "0")
                 .set("group.consumer.assignor.offload.enable", "false");
+            let timeouts = "transaction.abort.timed.out.transaction.cleanup.interval.ms";
+            let layout = layout.set(timeouts, "20");
             let cluster = Cluster::start(product, &layout)?;
             scripts::prepare(&mut Session::new(&cluster.addresses(), "setup", 0))?;
             anyhow::Ok(cluster)

@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Display};
 
 /// The fields by which an array's elements are matched up. Their order in the array is ignored.
-const IDENTIFYING: [&str; 14] = [
+const IDENTIFYING: [&str; 15] = [
     "name",
     "topic",
     "topic_name",
     "topic_id",
     "resource_name",
+    "transactional_id",
     "api_key",
     "node_id",
     "broker_id",

@@ -175,7 +175,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn mask(&self, field: &str, text: &str) -> String {
+    /// What is compared when `field` prints as `text`.
+    pub(crate) fn mask(&self, field: &str, text: &str) -> String {
         let is_prose = field.ends_with("error_message") || field == "documentation";
         let mut aliases = self.aliases.iter();
         if let Some((_, alias)) = aliases.find(|((name, value), _)| *name == field && value == text)

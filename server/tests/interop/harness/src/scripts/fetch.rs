@@ -7,20 +7,20 @@ use anyhow::Result;
 use bytes::Bytes;
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use skidway_protocol::messages::{FetchRequest, FetchResponse};
-use skidway_records::{BatchError, Batches, CheckedBatch, Codec, Codecs, ReadError};
+use skidway_records::{BatchError, Batches, CheckedBatch, Codec, Codecs, Marker, ReadError};
 
 use super::produce::compressed;
 use super::setup::{EPOCH, Topic, batch, records};
 use crate::session::{Session, is_recent};
 
-fn at(partition: i32, offset: i64) -> FetchPartition {
+pub(super) fn at(partition: i32, offset: i64) -> FetchPartition {
     FetchPartition::default()
         .with_partition(partition)
         .with_fetch_offset(offset)
         .with_partition_max_bytes(1 << 20)
 }
 
-fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>) -> FetchRequest {
+pub(super) fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>) -> FetchRequest {
     let topic = FetchTopic::default()
         .with_topic(topic.name.clone())
         .with_topic_id(topic.id)
@@ -30,7 +30,7 @@ fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>) -> FetchRe
         .with_topics(vec![topic])
 }
 
-fn describe_batch(batch: &CheckedBatch) -> Result<String, ReadError> {
+fn describe_batch(s: &Session<'_>, batch: &CheckedBatch) -> Result<String, ReadError> {
     let time = |time: i64| match time {
         -1 => "none".into(),
         _ if is_recent(time) => "now".into(),
@@ -46,11 +46,19 @@ fn describe_batch(batch: &CheckedBatch) -> Result<String, ReadError> {
         header.timestamp_type(),
         time(header.max_timestamp().0),
     );
-    if let (Some(producer), Some(sequence)) = (header.producer(), header.base_sequence()) {
-        let _ = write!(text, " by {}.{}.{sequence}", producer.id, producer.epoch);
+    if let Some(producer) = header.producer() {
+        let id = s.mask("producer_id", &producer.id.to_string());
+        let sequence = header.base_sequence().map_or(-1, |it| it.0);
+        let _ = write!(text, " by {id}.{}.{sequence}", producer.epoch);
+    }
+    if header.is_transactional() {
+        text += " in a transaction";
     }
     for record in batch.records(&mut Codecs::default())? {
         let record = record?;
+        if let Some(marker) = Marker::parse(&record).filter(|_| header.is_control()) {
+            let _ = write!(text, " {:?}", marker.outcome);
+        }
         let contents = format!("{:?}", (record.key, record.value, record.headers));
         let digest = crc_fast::crc32_iscsi(contents.as_bytes());
         let _ = write!(
@@ -64,16 +72,16 @@ fn describe_batch(batch: &CheckedBatch) -> Result<String, ReadError> {
 }
 
 /// What a consumer would make of `records`, as text. It ignores a last batch that is incomplete.
-fn describe(records: Bytes) -> Bytes {
+fn describe(s: &Session<'_>, records: Bytes) -> Bytes {
     let batches = Batches::new(records).filter_map(|batch| match batch {
-        Ok(batch) => Some(describe_batch(&batch).unwrap_or_else(|error| error.to_string())),
+        Ok(batch) => Some(describe_batch(s, &batch).unwrap_or_else(|error| error.to_string())),
         Err(BatchError::Truncated { .. }) => None,
         Err(error) => Some(error.to_string()),
     });
     batches.collect::<Vec<_>>().join("; ").into()
 }
 
-fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
+pub(super) fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
     if reply.session_id != 0 {
         s.alias("session_id", reply.session_id, "a session");
     }
@@ -82,11 +90,11 @@ fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
         .iter_mut()
         .flat_map(|topic| &mut topic.partitions)
     {
-        partition.records = partition.records.take().map(describe);
+        partition.records = partition.records.take().map(|it| describe(s, it));
     }
 }
 
-fn ask(s: &mut Session<'_>, step: &str, request: &FetchRequest) -> Result<()> {
+pub(super) fn ask(s: &mut Session<'_>, step: &str, request: &FetchRequest) -> Result<()> {
     s.ask_and(step, request, tidy)
 }
 
@@ -98,13 +106,8 @@ pub(super) fn note_log(
     partition: i32,
 ) -> Result<()> {
     let mut reply = s.call(12, &request(topic, [at(partition, 0)]))?;
-    s.note(
-        step,
-        &reply.responses[0].partitions[0]
-            .records
-            .take()
-            .map(describe),
-    );
+    let records = reply.responses[0].partitions[0].records.take();
+    s.note(step, &records.map(|it| describe(s, it)));
     Ok(())
 }
 

@@ -25,6 +25,7 @@ mod produce;
 mod raft_voters;
 mod reassignments;
 mod setup;
+mod transactions;
 mod unregister_broker;
 
 use std::ops::RangeInclusive;
@@ -87,6 +88,21 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "consumer-describe": ConsumerGroupDescribe 0..=1, 1, groups::tools::describe_consumer;
     "delete-groups": DeleteGroups 0..=2, 1, groups::tools::delete;
 
+    "txn-find": FindCoordinator 1..=6, 1, transactions::coordinator::finds;
+    "txn-init": InitProducerId 0..=5, 1, transactions::coordinator::inits;
+    "txn-add-partitions": AddPartitionsToTxn 0..=5, 1, transactions::coordinator::adds_partitions;
+    "txn-add-offsets": AddOffsetsToTxn 0..=4, 1, transactions::coordinator::adds_offsets;
+    "txn-end": EndTxn 0..=5, 1, transactions::coordinator::ends;
+    "txn-produce": Produce 3..=13, 1, transactions::records::produces;
+    "txn-fetch": Fetch 4..=18, 1, transactions::records::fetches;
+    "txn-list-offsets": ListOffsets 2..=10, 1, transactions::records::lists_offsets;
+    "txn-offset-commit": TxnOffsetCommit 0..=5, 1, transactions::offsets::commits;
+    "txn-offset-fetch": OffsetFetch 7..=9, 1, transactions::offsets::fetches;
+    "txn-describe": DescribeTransactions 0..=0, 1, transactions::tools::describes;
+    "txn-list": ListTransactions 0..=2, 1, transactions::tools::lists;
+    "txn-producers": DescribeProducers 0..=0, 1, transactions::tools::describes_producers;
+    "txn-markers": WriteTxnMarkers 1..=1, 1, transactions::tools::writes_markers;
+
     "describe-cluster": DescribeCluster 0..=2, 3, describe_cluster::run;
     "describe-quorum": DescribeQuorum 0..=2, 3, describe_quorum::run;
     "cluster-metadata": Metadata 0..=13, 3, metadata::cluster;
@@ -94,6 +110,7 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "cluster-fetch": Fetch 4..=18, 3, fetch::cluster;
     "cluster-list-offsets": ListOffsets 1..=10, 3, list_offsets::cluster;
     "cluster-epoch-offsets": OffsetForLeaderEpoch 2..=4, 3, offset_for_leader_epoch::cluster;
+    "txn-cluster": EndTxn 4..=5, 3, transactions::coordinator::cluster;
     "elect-leaders": ElectLeaders 0..=2, 3, elect_leaders::run;
     "alter-reassignments": AlterPartitionReassignments 0..=1, 3, reassignments::alter;
     "list-reassignments": ListPartitionReassignments 0..=0, 3, reassignments::list;

@@ -29,7 +29,7 @@ fn owning(beat: Beat, topic: &Topic, partitions: &[i32]) -> Beat {
 }
 
 /// The only member of a new group.
-pub(super) fn member(s: &mut Session<'_>, name: &str) -> Result<Member> {
+pub(in crate::scripts) fn member(s: &mut Session<'_>, name: &str) -> Result<Member> {
     let group = s.group(name)?;
     let joined = s.call(1, &join(s, &group, "m"))?;
     ensure!(joined.error_code == 0, "{joined:?}");

@@ -13,15 +13,15 @@ use crate::session::Session;
 
 /// A classic member that has joined.
 #[derive(Clone)]
-struct Member {
-    group: GroupId,
-    id: StrBytes,
-    generation: i32,
+pub(super) struct Member {
+    pub(super) group: GroupId,
+    pub(super) id: StrBytes,
+    pub(super) generation: i32,
 }
 
 impl Session<'_> {
     /// The name of a group that doesn't exist yet, and whose coordinator is ready.
-    fn group(&mut self, name: &str) -> Result<GroupId> {
+    pub(super) fn group(&mut self, name: &str) -> Result<GroupId> {
         let group = GroupId(self.name(name).0);
         let find = FindCoordinatorRequest::default().with_key(group.0.clone());
         let fetch = OffsetFetchRequest::default().with_group_id(group.clone());
@@ -47,7 +47,7 @@ impl Session<'_> {
     }
 
     /// The only member of a new, stable group.
-    fn stable(&mut self, name: &str, instance: Option<&'static str>) -> Result<Member> {
+    pub(super) fn stable(&mut self, name: &str, instance: Option<&'static str>) -> Result<Member> {
         let member = self.joined(name, instance)?;
         let synced = self.call(3, &classic::sync(&member))?;
         ensure!(synced.error_code == 0, "{synced:?}");
@@ -82,12 +82,12 @@ impl Session<'_> {
 }
 
 impl Member {
-    fn with_id(&self, id: &'static str) -> Self {
+    pub(super) fn with_id(&self, id: &'static str) -> Self {
         let id = id.into();
         Self { id, ..self.clone() }
     }
 
-    fn at(&self, generation: i32) -> Self {
+    pub(super) fn at(&self, generation: i32) -> Self {
         Self {
             generation,
             ..self.clone()
@@ -102,7 +102,7 @@ impl Member {
     }
 
     /// Someone outside `group`.
-    fn outsider(group: GroupId) -> Self {
+    pub(super) fn outsider(group: GroupId) -> Self {
         Self {
             group,
             id: StrBytes::default(),
@@ -112,7 +112,7 @@ impl Member {
 }
 
 /// Members in every standing that a request can come from.
-fn standings(s: &mut Session<'_>) -> Result<Vec<(&'static str, Member)>> {
+pub(super) fn standings(s: &mut Session<'_>) -> Result<Vec<(&'static str, Member)>> {
     let stable = s.stable("stable", None)?;
     let modern = consumer::member(s, "modern")?;
     Ok(vec![

@@ -41,14 +41,18 @@ fn commit(
 }
 
 /// Commits an offset for the topic's first partition.
-pub(super) fn store(s: &mut Session<'_>, member: &Member, topic: &Topic) -> Result<()> {
+pub(in crate::scripts) fn store(s: &mut Session<'_>, member: &Member, topic: &Topic) -> Result<()> {
     let reply = s.call(9, &commit(member, topic, &[(0, 7, Some("note"))]))?;
     ensure!(reply.topics[0].partitions[0].error_code == 0, "{reply:?}");
     Ok(())
 }
 
 /// Asks for some partitions of a topic, or for everything.
-fn fetch(version: i16, member: &Member, wanted: Option<(&Topic, &[i32])>) -> OffsetFetchRequest {
+pub(in crate::scripts) fn fetch(
+    version: i16,
+    member: &Member,
+    wanted: Option<(&Topic, &[i32])>,
+) -> OffsetFetchRequest {
     let (request, group) = (OffsetFetchRequest::default(), member.group.clone());
     if version < 8 {
         let topics = wanted.map(|(topic, indexes)| {
@@ -69,7 +73,7 @@ fn fetch(version: i16, member: &Member, wanted: Option<(&Topic, &[i32])>) -> Off
 }
 
 /// Records every offset that the group has.
-pub(super) fn note_all(s: &mut Session<'_>, step: &str, group: &GroupId) -> Result<()> {
+pub(in crate::scripts) fn note_all(s: &mut Session<'_>, step: &str, group: &GroupId) -> Result<()> {
     let reply = s.call(7, &fetch(7, &Member::outsider(group.clone()), None))?;
     s.note(step, &reply);
     Ok(())
