@@ -34,7 +34,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Runs a cluster, prints its bootstrap servers, and stops when standard input ends.
+    /// Runs a cluster, prints its bootstrap servers, and stops when standard input ends. A line of
+    /// node ids kills those nodes, and an empty one starts them again; each is answered when done.
     Brokers(Brokers),
     /// Sends the same requests to Kafka and Skidway and compares the replies. With Kafka alone,
     /// prints its replies.
@@ -84,6 +85,21 @@ fn serve(skidway: Option<Skidway>, mut layout: Layout, settings: &[String]) -> R
         None => Cluster::start(&Kafka::fetch()?.for_tests(), &layout)?,
     };
     println!("{}", cluster.bootstrap_servers());
-    io::copy(&mut io::stdin(), &mut io::sink())?;
+    let mut killed = Vec::new();
+    for line in io::stdin().lines() {
+        let line = line?;
+        for id in line.split_whitespace() {
+            let id = id.parse().with_context(|| format!("{id:?} is no node"))?;
+            // Killing a node must not hide that it had died already.
+            cluster.check()?;
+            cluster.node(id)?.kill();
+            killed.push(id);
+        }
+        if line.is_empty() {
+            (killed.drain(..)).try_for_each(|id| cluster.node(id)?.start())?;
+            cluster.wait_until_serving()?;
+        }
+        println!("done");
+    }
     cluster.check()
 }
