@@ -1,4 +1,4 @@
-<!-- Names the reference broker and its tools, so that Maven can fetch them. Nothing is built. -->
+<!-- Names the reference broker, its tools and Streams, so that Maven can fetch them. Nothing is built. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>skidway</groupId>
@@ -14,6 +14,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Layout, Product};
 
 const CLUSTER_ID: &str = "cmVmZXJlbmNlLWthZmthIQ";
+const POM: &str = include_str!("kafka-pom.xml");
 const COPY_JARS: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies";
 
 /// Kafka's jars, in the user's cache directory.
@@ -28,7 +29,8 @@ impl Kafka {
     /// Finds Kafka and its tools in the cache, or has Maven fetch them into it.
     pub fn fetch() -> Result<Self> {
         let cache = cache_directory()?;
-        let jars = cache.join(format!("kafka-{}", Self::VERSION));
+        let contents = crc_fast::crc32_iscsi(POM.as_bytes());
+        let jars = cache.join(format!("kafka-{}-{contents:08x}", Self::VERSION));
         fs::create_dir_all(&cache).with_context(|| format!("creating {cache:?}"))?;
         let lock = File::create(cache.join("lock"))?;
         lock.lock()?;
@@ -150,10 +152,7 @@ fn download(cache: &Path, jars: &Path) -> Result<()> {
     // An interrupted download must not look like a whole one.
     let staging = tempfile::tempdir_in(cache)?;
     let fetched = staging.path().join("jars");
-    fs::write(
-        staging.path().join("pom.xml"),
-        include_str!("kafka-pom.xml"),
-    )?;
+    fs::write(staging.path().join("pom.xml"), POM)?;
     let mut destination = OsString::from("-DoutputDirectory=");
     destination.push(&fetched);
     let mut maven = Command::new("mvn");
