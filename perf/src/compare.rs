@@ -9,6 +9,7 @@ mod footprint;
 mod lifecycle;
 mod stage;
 mod throughput;
+mod transactions;
 mod trial;
 
 use std::fs;
@@ -37,6 +38,8 @@ pub enum Workload {
     Wide,
     /// Flushed offset commits from 64 groups
     Commits,
+    /// Flushed transactions of two 200-byte records from 64 producers
+    Transactions,
     /// Memory and CPU of a node with nothing to do
     Idle,
     /// Memory and open files with 10,000 partitions (Skidway only)
@@ -64,7 +67,9 @@ pub enum Workload {
 impl Workload {
     fn stage(self) -> Stage {
         match self {
-            Self::Small | Self::Bulk | Self::Wide | Self::Commits => Stage::Tuned { nodes: 1 },
+            Self::Small | Self::Bulk | Self::Wide | Self::Commits | Self::Transactions => {
+                Stage::Tuned { nodes: 1 }
+            }
             Self::Replicated => Stage::Tuned { nodes: 3 },
             Self::Idle | Self::Recovery => Stage::Stock { nodes: 1 },
             Self::Failover | Self::Freeze | Self::Rolling | Self::IdleCluster => {
@@ -96,6 +101,7 @@ impl Workload {
             Self::Wide => throughput::WIDE.run(trial),
             Self::Replicated => throughput::REPLICATED.run(trial),
             Self::Commits => lifecycle::commits(trial),
+            Self::Transactions => transactions::run(trial),
             Self::Compaction => lifecycle::compaction(trial),
             Self::Deletion => lifecycle::deletion(trial),
             Self::Idle => footprint::idle(trial),

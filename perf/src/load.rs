@@ -4,6 +4,7 @@
 //! partitions and a *link* to each leader. A batch is a function of its stream and sequence
 //! number, so none is kept for a retry or for the check.
 
+mod closed_loop;
 mod commits;
 mod generator;
 mod keys;
@@ -12,6 +13,7 @@ mod payload;
 mod pipe;
 mod read_back;
 mod stream;
+mod transactions;
 
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use hdrhistogram::Histogram;
 pub use commits::Committers;
 pub use generator::Generator;
 pub use keys::KeyedLog;
+pub use transactions::Transactors;
 
 /// The Java producer's `request.timeout.ms`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,8 +1,7 @@
 //! Consumers that do nothing but commit offsets, each waiting for one commit before the next.
 
-use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::offset_commit_request::{
@@ -12,12 +11,12 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
 };
-use mio::{Events, Poll, Token};
+use mio::{Poll, Token};
 
+use super::Outcome;
+use super::closed_loop::{self, Client};
 use super::pipe::Pipe;
-use super::{Outcome, REQUEST_TIMEOUT};
 use crate::client::{Admin, Connection, Topic, check, decode_response, encode_request, retry};
-use crate::system::interrupt;
 
 const COMMIT_VERSION: i16 = 8;
 
@@ -32,7 +31,6 @@ struct Group {
     pipe: Pipe,
     request: OffsetCommitRequest,
     offset: i64,
-    sent_at: Instant,
 }
 
 impl Committers {
@@ -57,7 +55,6 @@ impl Committers {
                 pipe: Pipe::open(coordinator, poll.registry(), Token(index))?,
                 request,
                 offset: 0,
-                sent_at: Instant::now(),
             })
         };
         let groups = (0..groups).map(join).collect::<Result<_>>()?;
@@ -66,39 +63,7 @@ impl Committers {
 
     /// Commits for `duration`. Any error fails the run.
     pub fn run(&mut self, duration: Duration) -> Result<Outcome> {
-        let (start, mut outcome) = (Instant::now(), Outcome::new());
-        let mut events = Events::with_capacity(256);
-        self.groups
-            .iter_mut()
-            .try_for_each(|group| group.commit(start))?;
-        let mut waiting = self.groups.len();
-        while waiting > 0 {
-            interrupt::check()?;
-            match self.poll.poll(&mut events, Some(REQUEST_TIMEOUT)) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                result => result?,
-            }
-            ensure!(
-                !events.is_empty(),
-                "no commit was answered in {REQUEST_TIMEOUT:?}"
-            );
-            let now = Instant::now();
-            for event in events.iter().filter(|event| event.is_readable()) {
-                let group = &mut self.groups[event.token().0];
-                if !group.receive()? {
-                    continue;
-                }
-                outcome.requests += 1;
-                (outcome.latency).saturating_record((now - group.sent_at).as_micros() as u64);
-                if now - start < duration {
-                    group.commit(now)?;
-                } else {
-                    waiting -= 1;
-                }
-            }
-        }
-        outcome.elapsed = start.elapsed();
-        Ok(outcome)
+        closed_loop::run(&mut self.poll, &mut self.groups, duration)
     }
 
     /// Fails unless each group's stored offset is the last that it committed.
@@ -127,17 +92,15 @@ impl Committers {
     }
 }
 
-impl Group {
-    fn commit(&mut self, now: Instant) -> Result<()> {
+impl Client for Group {
+    fn begin(&mut self) -> Result<()> {
         self.offset += 1;
-        self.sent_at = now;
         self.request.topics[0].partitions[0].committed_offset = self.offset;
         let frame = encode_request(COMMIT_VERSION, self.offset as i32, &self.request)?;
         self.pipe.output.tail.unsplit(frame);
         Ok(self.pipe.flush()?)
     }
 
-    /// Whether the commit in flight has now succeeded.
     fn receive(&mut self) -> Result<bool> {
         self.pipe.fill().context("waiting for a commit")?;
         let Some(frame) = self.pipe.next_frame()? else {
