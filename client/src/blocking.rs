@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
 pub use crate::admin::blocking::Admin;
+pub use crate::consumer::blocking::Consumer;
 
 struct Unpark(Thread);
 

@@ -9,6 +9,7 @@ pub mod blocking;
 mod client;
 mod cluster;
 mod config;
+pub mod consumer;
 mod error;
 mod network;
 mod retry;
@@ -18,6 +19,7 @@ mod time;
 mod types;
 
 pub use admin::{Admin, AdminBuilder};
+pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use runtime::Executor;
 pub use types::{Commit, GroupMetadata, TopicPartition};

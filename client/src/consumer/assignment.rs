@@ -1,0 +1,167 @@
+//! The assigned partitions, which take turns to give what they have fetched.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::backlog::{Gatherer, Position};
+use super::cursor::Cursor;
+use super::{Event, Offsets, Seek};
+use crate::time::Instant;
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+pub(super) struct Assignment {
+    cursors: BTreeMap<TopicPartition, Cursor>,
+    /// Those that may have news. A turn lasts for one reply's share, so that a busy partition
+    /// starves no other and only one batch lies inflated at a time.
+    turns: VecDeque<TopicPartition>,
+    gatherer: Gatherer,
+    max_records: usize,
+    report_ends: bool,
+    /// The number of the latest poll.
+    poll: u64,
+}
+
+impl Assignment {
+    pub(super) fn new(max_records: usize, report_ends: bool) -> Self {
+        Self {
+            cursors: BTreeMap::new(),
+            turns: VecDeque::new(),
+            gatherer: Gatherer::default(),
+            max_records,
+            report_ends,
+            poll: 0,
+        }
+    }
+
+    pub(super) fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.cursors.keys()
+    }
+
+    pub(super) fn get(&self, partition: &TopicPartition) -> Result<&Cursor> {
+        let cursor = self.cursors.get(partition);
+        cursor.ok_or_else(|| not_assigned(partition))
+    }
+
+    /// Adds a partition, or seeks if it is there already.
+    pub(super) fn add(&mut self, partition: TopicPartition, start: Seek) {
+        (self.cursors.entry(partition))
+            .and_modify(|cursor| cursor.seek(start))
+            .or_insert_with(|| Cursor::new(start));
+    }
+
+    pub(super) fn remove(&mut self, partitions: &[TopicPartition]) {
+        for partition in partitions {
+            self.cursors.remove(partition);
+        }
+        (self.turns).retain(|partition| self.cursors.contains_key(partition));
+    }
+
+    /// Changes a cursor, and gives it a turn if it then has news.
+    pub(super) fn edit<T>(
+        &mut self,
+        partition: &TopicPartition,
+        change: impl FnOnce(&mut Cursor) -> T,
+    ) -> Option<T> {
+        let cursor = self.cursors.get_mut(partition)?;
+        let result = change(cursor);
+        enqueue(&mut self.turns, partition, cursor, self.report_ends);
+        Some(result)
+    }
+
+    /// As [`edit`](Self::edit), for all.
+    pub(super) fn edit_all(&mut self, mut change: impl FnMut(&TopicPartition, &mut Cursor)) {
+        for (partition, cursor) in &mut self.cursors {
+            change(partition, cursor);
+            enqueue(&mut self.turns, partition, cursor, self.report_ends);
+        }
+    }
+
+    pub(super) fn may_have_news(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    /// From now on, all that earlier polls gave counts as processed.
+    pub(super) fn begin_poll(&mut self) {
+        self.poll += 1;
+    }
+
+    /// The next records, error or end. A partition that gives an error rests until `retry_at`.
+    pub(super) fn take(&mut self, retry_at: Instant) -> Option<Result<Event>> {
+        self.gatherer.begin(self.max_records);
+        // An error or an end waits for a poll of its own, after the records that came before it.
+        let mut has_records = false;
+        while !self.gatherer.is_full()
+            && let Some(partition) = self.turns.pop_front()
+        {
+            let cursor = self.cursors.get_mut(&partition).expect("it has a turn");
+            let has_news = cursor.has_news(self.report_ends);
+            let keeps_turn = match cursor.backlog.is_empty() {
+                _ if !has_news => false,
+                true => has_records,
+                false => !cursor.give(&partition, self.poll, &mut self.gatherer),
+            };
+            if keeps_turn {
+                self.turns.push_front(partition);
+                break;
+            }
+            has_records = self.gatherer.has_records();
+            let mut other = None;
+            if has_news && !has_records && cursor.backlog.is_empty() {
+                other = match cursor.take_failure() {
+                    Some(error) => {
+                        cursor.resting_until = Some(retry_at);
+                        Some(Err(error.context(format!("reading {partition}"))))
+                    }
+                    None if self.report_ends => cursor.take_end(&partition).map(Ok),
+                    None => None,
+                };
+            }
+            cursor.queued = false;
+            enqueue(&mut self.turns, &partition, cursor, self.report_ends);
+            if other.is_some() {
+                return other;
+            }
+        }
+        let records = self.gatherer.finish();
+        (!records.is_empty()).then_some(Ok(Event::Records(records)))
+    }
+
+    /// The position after all that was polled, of each partition that has one.
+    pub(super) fn positions(&self) -> Offsets {
+        self.collect(|_, cursor| cursor.position())
+    }
+
+    /// What an automatic commit should say of the partitions that `wanted` picks.
+    pub(super) fn uncommitted(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Offsets {
+        self.collect(|partition, cursor| {
+            let processed = cursor.processed(self.poll)?;
+            (wanted(partition) && cursor.committed != Some(processed.offset)).then_some(processed)
+        })
+    }
+
+    fn collect(&self, pick: impl Fn(&TopicPartition, &Cursor) -> Option<Position>) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (partition, cursor) in &self.cursors {
+            if let Some(Position { offset, epoch }) = pick(partition, cursor) {
+                offsets.advance(partition, offset, epoch);
+            }
+        }
+        offsets
+    }
+}
+
+fn enqueue(
+    turns: &mut VecDeque<TopicPartition>,
+    partition: &TopicPartition,
+    cursor: &mut Cursor,
+    report_ends: bool,
+) {
+    if !cursor.queued && cursor.has_news(report_ends) {
+        cursor.queued = true;
+        turns.push_back(partition.clone());
+    }
+}
+
+pub(super) fn not_assigned(partition: &TopicPartition) -> Error {
+    let why = format!("{partition} is not assigned to this consumer");
+    Error::new(ErrorKind::InvalidState, why)
+}

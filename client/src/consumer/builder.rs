@@ -1,0 +1,280 @@
+//! A consumer's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lifetime::Owner;
+use super::state::Shared;
+use super::{Assignor, Consumer, GroupProtocol, Isolation, OffsetReset};
+use crate::Result;
+use crate::client::Client;
+use crate::config::{Settings, require};
+
+/// Makes a [`Consumer`]. Each setting that Java's consumer has keeps its default.
+#[derive(Clone, Debug)]
+pub struct ConsumerBuilder {
+    settings: Settings,
+    options: Options,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub(super) group: Option<String>,
+    pub(super) protocol: GroupProtocol,
+    pub(super) assignors: Vec<Assignor>,
+    pub(super) remote_assignor: Option<String>,
+    pub(super) instance_id: Option<String>,
+    pub(super) session_timeout: Duration,
+    pub(super) heartbeat_interval: Duration,
+    pub(super) max_poll_interval: Duration,
+    pub(super) auto_commit: Option<Duration>,
+    pub(super) call_timeout: Duration,
+    pub(super) offset_reset: OffsetReset,
+    pub(super) isolation: Isolation,
+    pub(super) fetch_min_bytes: i32,
+    pub(super) fetch_max_bytes: i32,
+    pub(super) max_partition_fetch_bytes: i32,
+    pub(super) fetch_max_wait: Duration,
+    pub(super) max_poll_records: usize,
+    pub(super) prefetch_bytes: usize,
+    pub(super) report_ends: bool,
+}
+
+impl ConsumerBuilder {
+    pub(super) fn new(bootstrap: &str) -> Self {
+        let options = Options {
+            group: None,
+            protocol: GroupProtocol::default(),
+            assignors: vec![Assignor::Range, Assignor::CooperativeSticky],
+            remote_assignor: None,
+            instance_id: None,
+            session_timeout: Duration::from_secs(45),
+            heartbeat_interval: Duration::from_secs(3),
+            max_poll_interval: Duration::from_secs(300),
+            auto_commit: Some(Duration::from_secs(5)),
+            call_timeout: Duration::from_secs(60),
+            offset_reset: OffsetReset::default(),
+            isolation: Isolation::default(),
+            fetch_min_bytes: 1,
+            fetch_max_bytes: 50 << 20,
+            max_partition_fetch_bytes: 1 << 20,
+            fetch_max_wait: Duration::from_millis(500),
+            max_poll_records: 500,
+            prefetch_bytes: 64 << 20,
+            report_ends: false,
+        };
+        let settings = Settings::new(bootstrap);
+        Self { settings, options }
+    }
+
+    crate::config::shared_settings!();
+
+    /// `group.id`: the group whose offsets it uses, and which it joins if it subscribes.
+    #[must_use]
+    pub fn group(mut self, id: impl Into<String>) -> Self {
+        self.options.group = Some(id.into());
+        self
+    }
+
+    /// `group.protocol`. The default is [`GroupProtocol::Classic`].
+    #[must_use]
+    pub fn group_protocol(mut self, protocol: GroupProtocol) -> Self {
+        self.options.protocol = protocol;
+        self
+    }
+
+    /// `partition.assignment.strategy`: what it offers a classic group, best first. The default is
+    /// [`Range`](Assignor::Range), then [`CooperativeSticky`](Assignor::CooperativeSticky). Unless
+    /// that is the only one, every rebalance begins by revoking all its partitions.
+    #[must_use]
+    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
+        self.options.assignors = assignors.into_iter().collect();
+        self
+    }
+
+    /// `group.remote.assignor`: in [`GroupProtocol::Consumer`], the coordinator's assignor to ask
+    /// for, such as `uniform` or `range`. By default the coordinator chooses.
+    #[must_use]
+    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
+        self.options.remote_assignor = Some(name.into());
+        self
+    }
+
+    /// `group.instance.id`: makes it a static member. If it restarts within its session's timeout
+    /// it gets the same partitions, and the group does not rebalance.
+    #[must_use]
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.options.instance_id = Some(id.into());
+        self
+    }
+
+    /// `session.timeout.ms`: how long a classic group waits for a silent member. The default is 45
+    /// seconds. In the other protocol the coordinator decides.
+    #[must_use]
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.options.session_timeout = timeout;
+        self
+    }
+
+    /// `heartbeat.interval.ms`: how often a classic member reports, and so how soon it hears of a
+    /// rebalance. The default is 3 seconds. In the other protocol the coordinator decides.
+    #[must_use]
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.options.heartbeat_interval = interval;
+        self
+    }
+
+    /// `max.poll.interval.ms`: a member whose program takes longer over an event, or leaves one
+    /// waiting for longer, gives up its partitions. The default is 5 minutes.
+    #[must_use]
+    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
+        self.options.max_poll_interval = interval;
+        self
+    }
+
+    /// `auto.commit.interval.ms`, or `None` for `enable.auto.commit=false`. The default is 5
+    /// seconds, if there is a group.
+    ///
+    /// A poll's records count as processed once the next poll begins, or the consumer is
+    /// [closed](Consumer::close). They are committed this often, and before a partition is given
+    /// up. So each record is processed at least once, if the program is done with it by then.
+    #[must_use]
+    pub fn auto_commit(mut self, interval: Option<Duration>) -> Self {
+        self.options.auto_commit = interval;
+        self
+    }
+
+    /// `default.api.timeout.ms`: how long a commit, or a question about offsets or partitions, is
+    /// tried for. The default is 1 minute.
+    #[must_use]
+    pub fn call_timeout(mut self, timeout: Duration) -> Self {
+        self.options.call_timeout = timeout;
+        self
+    }
+
+    /// `auto.offset.reset`. The default is [`OffsetReset::Latest`].
+    #[must_use]
+    pub fn offset_reset(mut self, reset: OffsetReset) -> Self {
+        self.options.offset_reset = reset;
+        self
+    }
+
+    /// `isolation.level`. The default is [`Isolation::ReadUncommitted`].
+    #[must_use]
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.options.isolation = isolation;
+        self
+    }
+
+    /// `fetch.min.bytes`: how much a broker waits for before it replies. The default is 1.
+    #[must_use]
+    pub fn fetch_min_bytes(mut self, bytes: usize) -> Self {
+        self.options.fetch_min_bytes = saturate(bytes);
+        self
+    }
+
+    /// `fetch.max.wait.ms`: how long it waits for that. The default is 500 milliseconds. A seek
+    /// or a resumed partition may have to wait as long for the fetch in flight.
+    #[must_use]
+    pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
+        self.options.fetch_max_wait = wait;
+        self
+    }
+
+    /// `fetch.max.bytes`: the most records in a reply, though its first batch comes whatever its
+    /// size. The default is 50 MiB.
+    #[must_use]
+    pub fn fetch_max_bytes(mut self, bytes: usize) -> Self {
+        self.options.fetch_max_bytes = saturate(bytes);
+        self
+    }
+
+    /// `max.partition.fetch.bytes`: the same for one partition. The default is 1 MiB.
+    #[must_use]
+    pub fn max_partition_fetch_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_partition_fetch_bytes = saturate(bytes);
+        self
+    }
+
+    /// `max.poll.records`: the most records in one poll. The default is 500.
+    #[must_use]
+    pub fn max_poll_records(mut self, count: usize) -> Self {
+        self.options.max_poll_records = count;
+        self
+    }
+
+    /// No fetch is sent while unread replies hold this much, nor on a connection that has two of
+    /// them. So they hold at most this, and one more reply a connection. The default is 64 MiB.
+    #[must_use]
+    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
+        self.options.prefetch_bytes = bytes;
+        self
+    }
+
+    /// Whether polls give [`Event::End`](super::Event::End). By default they do not.
+    #[must_use]
+    pub fn report_ends(mut self, on: bool) -> Self {
+        self.options.report_ends = on;
+        self
+    }
+
+    /// Makes the consumer, which connects when it has something to do.
+    pub fn build(self) -> Result<Consumer> {
+        let (settings, mut options) = (self.settings, self.options);
+        options.check(&settings)?;
+        options.auto_commit.take_if(|_| options.group.is_none());
+        let shared = Shared::new(Client::start(settings)?, options);
+        Ok(Consumer(Arc::new(Owner::start(shared))))
+    }
+
+    /// Makes the consumer, and fails if the cluster cannot be reached.
+    pub async fn connect(self) -> Result<Consumer> {
+        let consumer = self.build()?;
+        consumer.shared().client.verify().await?;
+        Ok(consumer)
+    }
+}
+
+impl Options {
+    fn check(&self, settings: &Settings) -> Result<()> {
+        for (name, text) in [
+            ("group", &self.group),
+            ("instance_id", &self.instance_id),
+            ("remote_assignor", &self.remote_assignor),
+        ] {
+            let fits = |text: &String| (1..=i16::MAX as usize).contains(&text.len());
+            let complaint = format_args!("{name} must have 1 to 32,767 bytes");
+            require(text.as_ref().is_none_or(fits), complaint)?;
+        }
+        for (name, is_zero) in [
+            ("heartbeat_interval", self.heartbeat_interval.is_zero()),
+            ("max_poll_interval", self.max_poll_interval.is_zero()),
+            ("auto_commit", self.auto_commit == Some(Duration::ZERO)),
+            ("max_poll_records", self.max_poll_records == 0),
+            ("prefetch_bytes", self.prefetch_bytes == 0),
+        ] {
+            require(!is_zero, format_args!("{name} cannot be zero"))?;
+        }
+        require(!self.assignors.is_empty(), "there must be an assignor")?;
+        require(
+            self.heartbeat_interval < self.session_timeout,
+            "heartbeat_interval must be less than session_timeout",
+        )?;
+        require(
+            self.remote_assignor.is_none() || self.protocol == GroupProtocol::Consumer,
+            "remote_assignor needs GroupProtocol::Consumer",
+        )?;
+        require(
+            self.instance_id.is_none() || self.group.is_some(),
+            "instance_id needs a group",
+        )?;
+        require(
+            (self.fetch_max_bytes as usize) < settings.max_response_size,
+            "fetch_max_bytes must be less than max_response_size",
+        )
+    }
+}
+
+fn saturate(bytes: usize) -> i32 {
+    bytes.try_into().unwrap_or(i32::MAX)
+}

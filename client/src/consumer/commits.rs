@@ -1,0 +1,189 @@
+//! Commits. They are sent one at a time, so a retry never overtakes a later one.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use skidway_protocol::ResponseError;
+
+use super::state::{Mode, Shared, State, lost};
+use super::{MAX_MISSES, Offsets, race, wire};
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+/// The commits that wait, behind the one being sent.
+#[derive(Default)]
+pub(super) struct Commits {
+    /// All that wait are sent as one, so they take no more memory than one.
+    next: Option<Job>,
+    /// Who waits for the one being sent, unless that has been refused.
+    sending: Option<Vec<Outcome>>,
+}
+
+type Outcome = oneshot::Sender<Result<()>>;
+
+#[derive(Default)]
+struct Job {
+    offsets: Offsets,
+    waiters: Vec<Outcome>,
+}
+
+/// The outcome of a commit that has been queued.
+pub(super) struct Committing(oneshot::Receiver<Result<()>>);
+
+impl Committing {
+    pub(super) fn done(outcome: Result<()>) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        _ = sender.send(outcome);
+        Self(receiver)
+    }
+}
+
+impl Future for Committing {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let outcome = Pin::new(&mut self.0).poll(cx);
+        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(Error::closed())))
+    }
+}
+
+impl Commits {
+    /// Queues a commit, which goes on whether or not its outcome is awaited.
+    pub(super) fn add(&mut self, offsets: Offsets) -> Committing {
+        if offsets.is_empty() {
+            return Committing::done(Ok(()));
+        }
+        let (sender, outcome) = oneshot::channel();
+        let job = self.next.get_or_insert_default();
+        job.offsets.extend(offsets);
+        job.waiters.retain(|waiter| !waiter.is_canceled());
+        job.waiters.push(sender);
+        Committing(outcome)
+    }
+
+    /// Completes once all commits queued so far have succeeded or failed.
+    pub(super) fn flushed(&mut self) -> impl Future<Output = ()> + use<> {
+        let (sender, outcome) = oneshot::channel();
+        let next = self.next.as_mut().map(|job| &mut job.waiters);
+        if let Some(waiters) = next.or(self.sending.as_mut()) {
+            waiters.push(sender);
+        }
+        async { _ = outcome.await }
+    }
+
+    pub(super) fn refuse_all(&mut self, why: &Error) {
+        self.finish(&Err(why.clone()));
+        self.begin();
+        self.finish(&Err(why.clone()));
+    }
+
+    fn begin(&mut self) -> Option<Offsets> {
+        let job = self.next.take()?;
+        self.sending = Some(job.waiters);
+        Some(job.offsets)
+    }
+
+    fn finish(&mut self, outcome: &Result<()>) {
+        for waiter in self.sending.take().into_iter().flatten() {
+            _ = waiter.send(outcome.clone());
+        }
+    }
+}
+
+impl State {
+    /// Queues a commit of what has been processed in the partitions that `wanted` picks.
+    pub(super) fn commit_processed(
+        &mut self,
+        wanted: impl Fn(&TopicPartition) -> bool,
+    ) -> Committing {
+        let offsets = self.assignment.uncommitted(wanted);
+        match self.is_lost && !offsets.is_empty() {
+            true => Committing::done(Err(lost())),
+            false => self.commits.add(offsets),
+        }
+    }
+}
+
+/// Sends the commits that are queued.
+pub(super) async fn send_queued(shared: Arc<Shared>) {
+    loop {
+        let offsets = shared.find(|state| state.commits.begin()).await;
+        let refused = async {
+            shared.until(|state| state.commits.sending.is_none()).await;
+            None
+        };
+        let sent = async { Some(send(&shared, &offsets).await) };
+        let Some(outcome) = race(refused, sent).await else {
+            continue;
+        };
+        shared.update(|state| {
+            for (partition, commit) in &offsets {
+                let committed = outcome.is_ok().then_some(commit.offset);
+                (state.assignment).edit(partition, |cursor| cursor.committed = committed);
+            }
+            let outcome = outcome.map_err(|error| error.context("committing offsets"));
+            state.commits.finish(&outcome);
+        });
+    }
+}
+
+async fn send(shared: &Shared, offsets: &Offsets) -> Result<()> {
+    use ResponseError::*;
+    let (client, limit) = (&shared.client, shared.options.call_timeout);
+    let (mut retry, deadline) = (client.retry(limit), client.now() + limit);
+    let mut misses = 0;
+    loop {
+        let (identity, is_member) = {
+            let state = shared.lock();
+            let identity = state.identity.clone().ok_or_else(super::no_group)?;
+            (identity, matches!(state.mode, Mode::Subscribed(_)))
+        };
+        let Err(error) = wire::commit(client, &identity, offsets).await else {
+            return Ok(());
+        };
+        match error.response() {
+            Some(RebalanceInProgress | IllegalGeneration | StaleMemberEpoch | UnknownMemberId) => {
+                if !is_member {
+                    let why = "the group has members, and only they may commit";
+                    return Err(error.context(why).with_kind(ErrorKind::Rebalanced));
+                }
+                // The partitions are still this member's, unless it has been expelled. The task
+                // that keeps it in the group will find a newer identity, or refuse the commit.
+                if client.now() >= deadline {
+                    return Err(error.with_kind(ErrorKind::Rebalanced));
+                }
+                let renewed = shared.until(|state| state.identity.as_ref() != Some(&identity));
+                race(renewed, client.sleep(client.settings().retry_backoff)).await;
+            }
+            // The topic was deleted, most likely, and later commits must not wait for it.
+            Some(UnknownTopicOrPartition) if misses == MAX_MISSES => return Err(error),
+            code => {
+                misses += u32::from(code == Some(UnknownTopicOrPartition));
+                retry.after(error).await?;
+            }
+        }
+    }
+}
+
+/// Commits what has been processed, every so often.
+pub(super) async fn commit_every(shared: Arc<Shared>, interval: Duration) {
+    loop {
+        shared.client.sleep(interval).await;
+        let outcome = shared.update(|state| state.commit_processed(|_| true));
+        if let Err(error) = outcome.await {
+            note_failure(&shared, error);
+        }
+    }
+}
+
+/// Nobody awaits an automatic commit, so a poll gives its error unless a later one may succeed.
+pub(super) fn note_failure(shared: &Shared, error: Error) {
+    tracing::warn!("an automatic commit failed: {error}");
+    let is_member = matches!(shared.lock().mode, Mode::Subscribed(_));
+    let is_told = is_member && error.kind() == ErrorKind::Rebalanced;
+    if !error.is_retriable() && !is_told {
+        shared.update(|state| state.report(error));
+    }
+}

@@ -1,0 +1,356 @@
+//! One assigned partition: where reading has got to, and what must be asked next.
+
+use std::time::Duration;
+
+use skidway_protocol::Uuid;
+
+use super::backlog::{Backlog, Gatherer, Position};
+use super::{Event, OffsetReset, Seek};
+use crate::network::Route;
+use crate::time::Instant;
+use crate::{Error, ErrorKind, TopicPartition};
+
+/// ListOffsets' timestamp for the first offset.
+pub(super) const EARLIEST: i64 = -2;
+/// ListOffsets' timestamp for the end.
+pub(super) const LATEST: i64 = -1;
+
+/// How long to wait for a leader as recent as a committed offset's epoch. After that, the epoch is
+/// taken to be of another cluster, or of an earlier topic of the same name.
+const EPOCH_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Leader {
+    pub(super) route: Route,
+    pub(super) epoch: i32,
+    pub(super) topic_id: Uuid,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Seeking(Seek),
+    /// The second step of a seek by time. The end was asked for first, so that if no record is
+    /// late enough, none that arrives between the two questions is missed.
+    Searching {
+        time: i64,
+        end: i64,
+    },
+    /// There is no committed offset, or it is out of range.
+    Resetting,
+    At {
+        position: Position,
+        /// Whether the present leader is known to have the record before it.
+        checked: bool,
+    },
+}
+
+/// What a cursor needs from the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    Metadata,
+    Committed,
+    /// ListOffsets for this timestamp.
+    Offset(Leader, i64),
+    /// Where this leader epoch ends.
+    EpochEnd(Leader, i32),
+    /// Records from this offset.
+    Fetch(Leader, i64),
+}
+
+pub(super) struct Cursor {
+    place: Place,
+    leader: Option<Leader>,
+    /// The topic's id and the highest epoch heard of, which outlast a spell with no leader.
+    term: Option<(Uuid, i32)>,
+    /// Since when the position's epoch has been ahead of the leader's.
+    ahead_since: Option<Instant>,
+    pub(super) backlog: Backlog,
+    /// The lookup in flight. Whatever outdates it clears this, and its answer is then ignored.
+    pub(super) asking: Option<u64>,
+    /// It asks nothing before then.
+    pub(super) resting_until: Option<Instant>,
+    pub(super) failures: u32,
+    /// It asks nothing until the program has been given this.
+    failure: Option<Error>,
+    /// The end of what may be read, as of the last fetch.
+    pub(super) end: Option<i64>,
+    end_reported: Option<i64>,
+    /// The last poll that moved the position, and where it was before.
+    lent: Option<(u64, Position)>,
+    /// The offset that this consumer last committed or read from the coordinator.
+    pub(super) committed: Option<i64>,
+    pub(super) paused: bool,
+    /// It is being taken away, so it gives no more.
+    frozen: bool,
+    /// Whether it is in the queue of those with something to give.
+    pub(super) queued: bool,
+}
+
+impl Cursor {
+    pub(super) fn new(start: Seek) -> Self {
+        let mut cursor = Self {
+            place: Place::Resetting,
+            leader: None,
+            term: None,
+            ahead_since: None,
+            backlog: Backlog::default(),
+            asking: None,
+            resting_until: None,
+            failures: 0,
+            failure: None,
+            end: None,
+            end_reported: None,
+            lent: None,
+            committed: None,
+            paused: false,
+            frozen: false,
+            queued: false,
+        };
+        cursor.seek(start);
+        cursor
+    }
+
+    pub(super) fn position(&self) -> Option<Position> {
+        match self.place {
+            Place::At { position, .. } => Some(position),
+            _ => None,
+        }
+    }
+
+    /// The position without what the poll numbered `latest` gave, which may still be in hand.
+    pub(super) fn processed(&self, latest: u64) -> Option<Position> {
+        match self.lent {
+            Some((poll, before)) if poll == latest => Some(before),
+            _ => self.position(),
+        }
+    }
+
+    pub(super) fn seek(&mut self, to: Seek) {
+        match to {
+            Seek::Offset(offset) => self.settle(Position::at(offset)),
+            _ => self.go(Place::Seeking(to)),
+        }
+        (self.lent, self.end_reported, self.failure) = (None, None, None);
+    }
+
+    pub(super) fn freeze(&mut self) {
+        self.frozen = true;
+        self.backlog.clear();
+    }
+
+    fn settle(&mut self, position: Position) {
+        let checked = position.epoch.is_none();
+        self.go(Place::At { position, checked });
+    }
+
+    fn go(&mut self, place: Place) {
+        self.place = place;
+        self.backlog.clear();
+        (self.asking, self.resting_until, self.ahead_since) = (None, None, None);
+        (self.end, self.failures) = (None, 0);
+    }
+
+    /// Takes in what the latest metadata says.
+    pub(super) fn follow(&mut self, leader: Option<Leader>) {
+        let Some(new) = leader else {
+            self.leader = None;
+            return;
+        };
+        match self.term {
+            // The topic was deleted and made again, so the position means nothing.
+            Some((id, _)) if id != new.topic_id && !id.is_nil() && !new.topic_id.is_nil() => {
+                if let Place::At { .. } = self.place {
+                    self.go(Place::Resetting);
+                    (self.lent, self.committed, self.end_reported) = (None, None, None);
+                }
+            }
+            Some((_, epoch)) if (0..epoch).contains(&new.epoch) => return,
+            Some((_, epoch)) if new.epoch > epoch => {
+                if let Some(position) = self.position() {
+                    self.settle(position);
+                }
+            }
+            _ => {}
+        }
+        if self.leader != leader && !matches!(self.place, Place::Seeking(Seek::Committed)) {
+            (self.asking, self.resting_until, self.failures) = (None, None, 0);
+        }
+        self.term = Some((new.topic_id, new.epoch));
+        self.leader = leader;
+    }
+
+    /// What it needs now, if it is free to ask. With no offset and no policy it fails instead.
+    pub(super) fn need(&mut self, now: Instant, reset: OffsetReset) -> Option<Need> {
+        self.resting_until.take_if(|until| *until <= now);
+        let busy = self.asking.is_some() || self.resting_until.is_some();
+        if busy || self.frozen || self.failure.is_some() {
+            return None;
+        }
+        let Some(leader) = self.leader else {
+            return Some(match self.place {
+                Place::Seeking(Seek::Committed) => Need::Committed,
+                _ => Need::Metadata,
+            });
+        };
+        let timestamp = match (self.place, reset) {
+            (Place::Seeking(Seek::Committed), _) => return Some(Need::Committed),
+            (Place::At { position, checked }, _) => {
+                return self.need_at(position, checked, leader, now);
+            }
+            (Place::Resetting, OffsetReset::Fail) => {
+                let why = "it has no committed offset, and the offset reset policy is to fail";
+                self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
+                return None;
+            }
+            (Place::Searching { time, .. }, _) => time,
+            (Place::Seeking(Seek::Beginning), _) | (Place::Resetting, OffsetReset::Earliest) => {
+                EARLIEST
+            }
+            (Place::Seeking(_) | Place::Resetting, _) => LATEST,
+        };
+        Some(Need::Offset(leader, timestamp))
+    }
+
+    fn need_at(
+        &mut self,
+        position: Position,
+        checked: bool,
+        leader: Leader,
+        now: Instant,
+    ) -> Option<Need> {
+        match position.epoch {
+            Some(epoch) if !checked && epoch <= leader.epoch => {
+                return Some(Need::EpochEnd(leader, epoch));
+            }
+            // A leader that has not yet heard of its successor would call the position truncated.
+            Some(_) if !checked && leader.epoch >= 0 => {
+                if now < *self.ahead_since.get_or_insert(now) + EPOCH_PATIENCE {
+                    return Some(Need::Metadata);
+                }
+                self.settle(Position::at(position.offset));
+            }
+            _ => {}
+        }
+        let offset = self.backlog.end().unwrap_or(position.offset);
+        (!self.paused).then_some(Need::Fetch(leader, offset))
+    }
+
+    pub(super) fn has_leader(&self) -> bool {
+        self.leader.is_some()
+    }
+
+    /// Whether the answer to this [`Need::Fetch`] is still what comes next.
+    pub(super) fn awaits_records(&self, leader: Leader, offset: i64) -> bool {
+        let Place::At { position, checked } = self.place else {
+            return false;
+        };
+        let is_next = self.backlog.end().unwrap_or(position.offset) == offset;
+        let is_trusted = (checked || leader.epoch < 0) && self.leader == Some(leader);
+        is_next && is_trusted && !self.frozen && self.failure.is_none()
+    }
+
+    /// The answer to [`Need::Committed`].
+    pub(super) fn on_committed(&mut self, committed: Option<Position>) {
+        self.committed = committed.map(|position| position.offset);
+        match committed {
+            Some(position) => self.settle(position),
+            None => self.go(Place::Resetting),
+        }
+    }
+
+    /// The answer to [`Need::Offset`].
+    pub(super) fn on_offset(&mut self, found: Option<i64>) {
+        match (self.place, found) {
+            (Place::Seeking(Seek::Time(time)), Some(end)) => {
+                self.go(Place::Searching { time, end });
+            }
+            (_, Some(offset)) | (Place::Searching { end: offset, .. }, None) => {
+                self.settle(Position::at(offset));
+            }
+            (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader gave no offset")),
+        }
+    }
+
+    /// The answer to [`Need::EpochEnd`]: the leader's last epoch up to the position's, and its end.
+    /// If records that were read are gone, it gives the position before and after.
+    pub(super) fn on_epoch_end(
+        &mut self,
+        end: Option<Position>,
+        reset: OffsetReset,
+    ) -> Option<(i64, i64)> {
+        let position = self.position()?;
+        let at = |position| Place::At {
+            position,
+            checked: true,
+        };
+        // With no answer the position's epoch is older than the log, and a fetch will tell.
+        let Some(end) = end.filter(|end| end.offset < position.offset) else {
+            self.go(at(position));
+            return None;
+        };
+        if reset == OffsetReset::Fail {
+            let (kept, read) = (end.offset, position.offset);
+            let why = format!("its log was truncated to offset {kept}, after {read} was reached");
+            self.fail(Error::new(ErrorKind::Truncated, why));
+            return None;
+        }
+        self.go(at(end));
+        self.lent = (self.lent).filter(|(_, before)| before.offset < end.offset);
+        Some((position.offset, end.offset))
+    }
+
+    /// The leader does not have `offset`, which is the position.
+    pub(super) fn on_out_of_range(&mut self, offset: i64, reset: OffsetReset) {
+        if reset != OffsetReset::Fail {
+            return self.go(Place::Resetting);
+        }
+        let why =
+            format!("offset {offset} is out of range, and the offset reset policy is to fail");
+        self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
+    }
+
+    /// Asks no more until the program has been told.
+    pub(super) fn fail(&mut self, error: Error) {
+        self.backlog.clear();
+        self.failure = Some(error);
+    }
+
+    /// Whether a poll would get records, an error or, if they are wanted, word of the end.
+    pub(super) fn has_news(&self, report_ends: bool) -> bool {
+        let has_end = report_ends && self.unreported_end().is_some();
+        let has_any = !self.backlog.is_empty() || self.failure.is_some() || has_end;
+        has_any && !self.paused && !self.frozen
+    }
+
+    fn unreported_end(&self) -> Option<i64> {
+        let offset = self.position()?.offset;
+        (offset >= self.end? && self.end_reported != Some(offset)).then_some(offset)
+    }
+
+    /// Gives records to the poll with this number, and says whether its turn is over.
+    pub(super) fn give(
+        &mut self,
+        partition: &TopicPartition,
+        poll: u64,
+        into: &mut Gatherer,
+    ) -> bool {
+        let Place::At { position, .. } = &mut self.place else {
+            return true;
+        };
+        if self.lent.is_none_or(|(last, _)| last != poll) {
+            self.lent = Some((poll, *position));
+        }
+        let given = self.backlog.give(partition, position, into);
+        given.map_err(|error| self.fail(error)).unwrap_or(true)
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+
+    pub(super) fn take_end(&mut self, partition: &TopicPartition) -> Option<Event> {
+        let (partition, offset) = (partition.clone(), self.unreported_end()?);
+        self.end_reported = Some(offset);
+        Some(Event::End { partition, offset })
+    }
+}

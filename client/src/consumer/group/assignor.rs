@@ -1,0 +1,104 @@
+//! How the leader of a classic group shares out the partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::sticky;
+use crate::TopicPartition;
+
+/// `partition.assignment.strategy`: how a classic group shares out its partitions. Each has the
+/// name and the guarantees of Java's, so that the two clients can share a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Assignor {
+    /// Each topic in consecutive runs, so that topics of one size are split alike.
+    Range,
+    /// All partitions dealt out in turn.
+    RoundRobin,
+    /// As even as the subscriptions allow, moving as few as it can. If it is the consumer's only
+    /// assignor, the partitions that stay are read all through a rebalance.
+    CooperativeSticky,
+}
+
+/// What the leader knows of a member.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Candidate {
+    pub(super) member_id: String,
+    pub(super) instance_id: Option<String>,
+    pub(super) topics: BTreeSet<Arc<str>>,
+    pub(super) owned: Vec<TopicPartition>,
+    /// The generation in which it was given what it owns.
+    pub(super) generation: i32,
+}
+
+/// How many partitions each topic has.
+pub(super) type Layout = BTreeMap<Arc<str>, i32>;
+
+impl Assignor {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Range => "range",
+            Self::RoundRobin => "roundrobin",
+            Self::CooperativeSticky => "cooperative-sticky",
+        }
+    }
+
+    /// Sorts the members, and gives each one's partitions in that order.
+    pub(super) fn assign(
+        self,
+        members: &mut [Candidate],
+        layout: &Layout,
+    ) -> Vec<Vec<TopicPartition>> {
+        // A static member's id changes when it restarts, and its partitions should not.
+        members.sort_by_cached_key(|member| {
+            let instance = member.instance_id.clone();
+            (instance.is_none(), instance, member.member_id.clone())
+        });
+        match self {
+            Self::Range => range(members, layout),
+            Self::RoundRobin => round_robin(members, layout),
+            Self::CooperativeSticky => sticky::assign(members, layout),
+        }
+    }
+}
+
+/// The indexes of the members that subscribe to a topic.
+pub(super) fn subscribers(members: &[Candidate], topic: &str) -> Vec<usize> {
+    let subscribes = |&index: &usize| members[index].topics.contains(topic);
+    (0..members.len()).filter(subscribes).collect()
+}
+
+pub(super) fn partitions_of(topic: &Arc<str>, count: i32) -> impl Iterator<Item = TopicPartition> {
+    (0..count).map(|index| TopicPartition::new(Arc::clone(topic), index))
+}
+
+fn range(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+    let mut shares = vec![Vec::new(); members.len()];
+    for (topic, &count) in layout {
+        let takers = subscribers(members, topic);
+        let mut partitions = partitions_of(topic, count);
+        for (rank, &taker) in takers.iter().enumerate() {
+            let (each, extra) = (count as usize / takers.len(), count as usize % takers.len());
+            shares[taker].extend(partitions.by_ref().take(each + usize::from(rank < extra)));
+        }
+    }
+    shares
+}
+
+fn round_robin(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+    let mut shares = vec![Vec::new(); members.len()];
+    let mut next = 0;
+    for (topic, &count) in layout {
+        let takers = subscribers(members, topic);
+        let first = takers.partition_point(|&taker| taker < next);
+        let turns = takers.iter().cycle().skip(first);
+        for (partition, &taker) in partitions_of(topic, count).zip(turns) {
+            shares[taker].push(partition);
+            next = taker + 1;
+        }
+    }
+    shares
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,311 @@
+//! The classic protocol: all join, the leader assigns, all sync.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use skidway_protocol::messages::leave_group_request::MemberIdentity;
+use skidway_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use skidway_protocol::messages::{
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+    SyncGroupResponse,
+};
+use skidway_protocol::{ResponseError, StrBytes};
+
+use super::assignor::{Candidate, Layout};
+use super::{Assignor, Protocol, Seat, embedded};
+use crate::cluster::Metadata;
+use crate::consumer::race;
+use crate::consumer::state::Topics;
+use crate::network::Lane;
+use crate::time::millis;
+use crate::types::text;
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+pub(in crate::consumer) struct Classic {
+    seat: Seat,
+    /// Empty until the coordinator gives one.
+    member_id: String,
+    generation: i32,
+    /// What it assigned from, if it leads this generation.
+    layout: Option<Layout>,
+}
+
+impl Protocol for Classic {
+    async fn take_part(&mut self) -> Result<()> {
+        let shared = Arc::clone(&self.seat.shared);
+        let mut assignors = shared.options.assignors.iter();
+        let is_cooperative = assignors.all(|&it| it == Assignor::CooperativeSticky);
+        let mut retry = shared.client.retry(Duration::MAX);
+        loop {
+            let topics = self.seat.subscription().unwrap_or_default();
+            self.release(|it| !is_cooperative || !topics.contains(it.topic()))
+                .await?;
+            if topics.is_empty() {
+                return Ok(());
+            }
+            let mut assigned = match self.rebalance(&topics).await {
+                Ok(assigned) => assigned,
+                Err(error) if error.is(ResponseError::RebalanceInProgress) => continue,
+                Err(error) => {
+                    retry.after(error).await?;
+                    continue;
+                }
+            };
+            retry.reset();
+            assigned.retain(|partition| topics.contains(partition.topic()));
+            let has_let_go = self.release(|it| !assigned.contains(it)).await?;
+            shared.update(|state| state.gain(&assigned));
+            // What it let go of is given out only in another round.
+            if !has_let_go {
+                let outdated = async {
+                    race(self.seat.resubscribed(&topics), self.layout_changed()).await;
+                    Ok(())
+                };
+                race(self.beat_until_rebalance(), outdated).await?;
+            }
+        }
+    }
+
+    async fn leave(&mut self) -> Result<()> {
+        // A static member keeps its place for as long as its session lasts.
+        if self.member_id.is_empty() || self.seat.shared.options.instance_id.is_some() {
+            return Ok(());
+        }
+        let request = |version| {
+            let request = LeaveGroupRequest::default().with_group_id(text(&self.seat.group).into());
+            let member_id = text(&self.member_id);
+            match version {
+                ..3 => request.with_member_id(member_id),
+                _ => {
+                    request.with_members(vec![MemberIdentity::default().with_member_id(member_id)])
+                }
+            }
+        };
+        let patience = self.seat.shared.options.session_timeout / 2;
+        let response = self.seat.ask(patience, 0..=5, request, |it| it.error_code);
+        Error::check(response.await?.error_code, None)
+    }
+
+    fn forget(&mut self) {
+        *self = Self::new(self.seat.clone());
+    }
+}
+
+impl Classic {
+    pub(in crate::consumer) fn new(seat: Seat) -> Self {
+        Self {
+            seat,
+            member_id: String::new(),
+            generation: -1,
+            layout: None,
+        }
+    }
+
+    fn instance_id(&self) -> Option<StrBytes> {
+        self.seat.shared.options.instance_id.as_deref().map(text)
+    }
+
+    /// Lets go of the partitions that `going` picks, and says whether there were any.
+    async fn release(&self, going: impl Fn(&TopicPartition) -> bool) -> Result<bool> {
+        let partitions = self.seat.owned(going);
+        let any = !partitions.is_empty();
+        let released = async {
+            self.seat.release(partitions).await;
+            Ok(any)
+        };
+        let beating = async {
+            loop {
+                self.beat_until_rebalance().await?;
+            }
+        };
+        race(released, beating).await
+    }
+
+    async fn beat_until_rebalance(&self) -> Result<()> {
+        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let request = |_| {
+            HeartbeatRequest::default()
+                .with_group_id(text(&self.seat.group).into())
+                .with_generation_id(self.generation)
+                .with_member_id(text(&self.member_id))
+                .with_group_instance_id(self.instance_id())
+        };
+        loop {
+            client.sleep(options.heartbeat_interval).await;
+            let mut retry = client.retry(Duration::MAX);
+            loop {
+                let patience = options.session_timeout / 2;
+                let answer = self.seat.ask(patience, 0..=4, request, |it| it.error_code);
+                match answer
+                    .await
+                    .and_then(|it| Error::check(it.error_code, None))
+                {
+                    Ok(()) => break,
+                    Err(error) if error.is(ResponseError::RebalanceInProgress) => return Ok(()),
+                    Err(error) => retry.after(error).await?,
+                }
+            }
+        }
+    }
+
+    /// One attempt at a round, which gives this member's share.
+    async fn rebalance(&mut self, topics: &Topics) -> Result<BTreeSet<TopicPartition>> {
+        let joined = loop {
+            let joined = self.unless_moved(self.join(topics)).await?;
+            match Error::check(joined.error_code, None) {
+                Err(error) if error.is(ResponseError::MemberIdRequired) => {
+                    if !self.member_id.is_empty() || joined.member_id.is_empty() {
+                        return Err(error);
+                    }
+                    self.member_id = joined.member_id.to_string();
+                }
+                checked => break checked.map(|()| joined)?,
+            }
+        };
+        (self.member_id, self.generation) = (joined.member_id.to_string(), joined.generation_id);
+        self.seat.identify(&self.member_id, self.generation);
+        self.layout = None;
+        let assignments = match joined.leader == joined.member_id {
+            true => self.lead(&joined).await?,
+            false => Vec::new(),
+        };
+        let synced = self.unless_moved(self.sync(&joined, assignments)).await?;
+        Error::check(synced.error_code, None)?;
+        Ok(BTreeSet::from_iter(embedded::decode_assignment(
+            &synced.assignment,
+        )?))
+    }
+
+    async fn join(&self, topics: &Topics) -> Result<JoinGroupResponse> {
+        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let member = Candidate {
+            topics: topics.clone(),
+            owned: self.seat.owned(|_| true),
+            generation: self.generation,
+            ..Candidate::default()
+        };
+        let protocols = options.assignors.iter().map(|&assignor| {
+            JoinGroupRequestProtocol::default()
+                .with_name(text(assignor.name()))
+                .with_metadata(embedded::encode_subscription(&member, assignor))
+        });
+        let request = JoinGroupRequest::default()
+            .with_group_id(text(&self.seat.group).into())
+            .with_session_timeout_ms(millis(options.session_timeout))
+            .with_rebalance_timeout_ms(millis(options.max_poll_interval))
+            .with_member_id(text(&self.member_id))
+            .with_group_instance_id(self.instance_id())
+            .with_protocol_type(text("consumer"))
+            .with_protocols(protocols.collect());
+        let oldest = if options.instance_id.is_some() { 5 } else { 1 };
+        let (key, wait) = (&self.seat.coordinator, options.max_poll_interval);
+        let code = |response: &JoinGroupResponse| response.error_code;
+        (client.call_coordinator(key, Lane::Waiting, wait, oldest..=9, |_| request, code)).await
+    }
+
+    async fn sync(
+        &self,
+        joined: &JoinGroupResponse,
+        assignments: Vec<SyncGroupRequestAssignment>,
+    ) -> Result<SyncGroupResponse> {
+        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let request = |version| {
+            SyncGroupRequest::default()
+                .with_group_id(text(&self.seat.group).into())
+                .with_generation_id(self.generation)
+                .with_member_id(text(&self.member_id))
+                .with_group_instance_id(self.instance_id())
+                .with_protocol_type((version >= 5).then(|| text("consumer")))
+                .with_protocol_name(joined.protocol_name.clone().filter(|_| version >= 5))
+                .with_assignments(assignments)
+        };
+        let (key, wait) = (&self.seat.coordinator, options.max_poll_interval);
+        let code = |response: &SyncGroupResponse| response.error_code;
+        (client.call_coordinator(key, Lane::Waiting, wait, 0..=5, request, code)).await
+    }
+
+    /// A round may rightly take minutes, so a dead coordinator is noticed only by asking others.
+    async fn unless_moved<T>(&self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
+        let (client, key) = (&self.seat.shared.client, &self.seat.coordinator);
+        let asked = client.coordinator(key).await?;
+        let moved = async {
+            loop {
+                client
+                    .sleep(self.seat.shared.options.session_timeout / 2)
+                    .await;
+                client.forget_coordinator(key);
+                if client.coordinator(key).await.is_ok_and(|it| it != asked) {
+                    return Err(Error::broker(ResponseError::NotCoordinator.code(), None));
+                }
+            }
+        };
+        race(waiting, moved).await
+    }
+
+    /// Works out every member's share.
+    async fn lead(
+        &mut self,
+        joined: &JoinGroupResponse,
+    ) -> Result<Vec<SyncGroupRequestAssignment>> {
+        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let name = joined.protocol_name.as_deref().unwrap_or_default();
+        let Some(assignor) = options.assignors.iter().find(|it| it.name() == name) else {
+            let why = format!("the coordinator chose {name:?}, an assignor that was not offered");
+            return Err(Error::new(ErrorKind::Protocol, why));
+        };
+        let mut members = Vec::new();
+        for member in &joined.members {
+            // One broken member gets nothing, rather than stop the group.
+            let subscription = embedded::decode_subscription(&member.metadata);
+            let warn = |error: &Error| tracing::warn!("{:?}: {error}", member.member_id);
+            members.push(Candidate {
+                member_id: member.member_id.to_string(),
+                instance_id: member.group_instance_id.as_deref().map(str::to_owned),
+                ..subscription.inspect_err(warn).unwrap_or_default()
+            });
+        }
+        let topics: Topics = members.iter().flat_map(|it| it.topics.clone()).collect();
+        topics.iter().for_each(|topic| client.watch(topic));
+        let metadata = client.refreshed().await?;
+        let count = |topic| (Arc::clone(topic), partition_count(&metadata, topic));
+        let layout = self.layout.insert(topics.iter().map(count).collect());
+        // A static leader that returns to a stable group only takes up watching the topics.
+        if joined.skip_assignment {
+            return Ok(Vec::new());
+        }
+        let shares = assignor.assign(&mut members, layout);
+        let assignments = members.iter().zip(shares).map(|(member, share)| {
+            SyncGroupRequestAssignment::default()
+                .with_member_id(text(&member.member_id))
+                .with_assignment(embedded::encode_assignment(&share))
+        });
+        Ok(assignments.collect())
+    }
+
+    /// Waits until the leader sees partitions come or go.
+    async fn layout_changed(&self) {
+        let Some(layout) = &self.layout else {
+            return std::future::pending().await;
+        };
+        let client = &self.seat.shared.client;
+        loop {
+            let metadata = client.metadata();
+            if (layout.iter()).any(|(topic, &count)| partition_count(&metadata, topic) != count) {
+                return;
+            }
+            // A topic that is awaited should not take `metadata.max.age.ms` to be noticed.
+            if layout.values().any(|&count| count == 0) {
+                client.sleep(client.settings().retry_backoff_max).await;
+                client.refresh();
+            }
+            self.seat.newer_metadata(&metadata).await;
+        }
+    }
+}
+
+fn partition_count(metadata: &Metadata, topic: &str) -> i32 {
+    let topic = metadata.topics.get(topic);
+    topic.map_or(0, |topic| topic.partitions.len() as i32)
+}

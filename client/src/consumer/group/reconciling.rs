@@ -1,0 +1,224 @@
+//! The consumer protocol (KIP-848). The coordinator names a target in its answers to heartbeats,
+//! and each heartbeat says what the member has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use skidway_protocol::Uuid;
+use skidway_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
+use skidway_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicName,
+};
+
+use super::{Protocol, Seat};
+use crate::cluster::Metadata;
+use crate::consumer::race;
+use crate::consumer::state::Topics;
+use crate::time::millis;
+use crate::types::text;
+use crate::{Error, Result, TopicPartition};
+
+const JOINING: i32 = 0;
+const LEAVING: i32 = -1;
+/// A static member that means to return.
+const LEAVING_FOR_NOW: i32 = -2;
+
+/// Whatever a coordinator asks for, heartbeats are no more frequent.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(in crate::consumer) struct Reconciling {
+    seat: Seat,
+    member_id: String,
+    epoch: i32,
+    /// Whether the coordinator may know of it.
+    has_spoken: bool,
+    interval: Duration,
+    target: BTreeSet<(Uuid, i32)>,
+    /// The names of the topics in the target.
+    names: BTreeMap<Uuid, Arc<str>>,
+    /// What it has, as the coordinator names it.
+    held: BTreeMap<(Uuid, i32), TopicPartition>,
+}
+
+impl Protocol for Reconciling {
+    async fn take_part(&mut self) -> Result<()> {
+        let seat = self.seat.clone();
+        let client = &seat.shared.client;
+        let mut releasing: Option<BoxFuture<'_, ()>> = None;
+        let mut next_beat = client.now();
+        // The subscription that the coordinator was last told, and whether it must hear of more.
+        let (mut told, mut owes_report) = (None, false);
+        loop {
+            let subscription = seat.subscription();
+            let is_due = client.now() >= next_beat || (owes_report && releasing.is_none());
+            if is_due || (subscription.is_some() && subscription != told) {
+                // While it lets go of everything, it goes on under its last subscription.
+                told = subscription.clone().or(told);
+                let Some(topics) = &told else { return Ok(()) };
+                owes_report = self.beat(topics).await?;
+                next_beat = client.now() + self.interval;
+            }
+            let metadata = client.metadata();
+            let topics = subscription.clone().unwrap_or_default();
+            let wanted = self.resolve(&metadata, &topics);
+            if releasing.is_none() {
+                // A partition is taken only against the latest target, and before the next report:
+                // a report without it tells the coordinator that it may be given to another.
+                let partitions = wanted.values().cloned().collect::<BTreeSet<_>>();
+                let going = seat.owned(|it| !partitions.contains(it));
+                if !going.is_empty() {
+                    releasing = Some(Box::pin(seat.release(going)));
+                } else if subscription.is_none() {
+                    return Ok(());
+                } else if self.held != wanted || owes_report {
+                    seat.shared.update(|state| state.gain(&partitions));
+                    (self.held, owes_report) = (wanted, true);
+                    continue;
+                }
+            }
+            let is_unknown = |(id, _): &(Uuid, i32)| !self.names.contains_key(id);
+            if self.target.iter().any(is_unknown) {
+                client.refresh();
+            }
+            let released = async {
+                match &mut releasing {
+                    Some(release) => release.await,
+                    None => pending().await,
+                }
+                let state = seat.shared.lock();
+                self.held.retain(|_, it| state.assignment.get(it).is_ok());
+                (releasing, owes_report) = (None, true);
+            };
+            let changed = race(
+                (seat.shared).until(|state| state.subscription() != subscription.as_ref()),
+                seat.newer_metadata(&metadata),
+            );
+            race(race(released, changed), client.sleep_until(next_beat)).await;
+        }
+    }
+
+    async fn leave(&mut self) -> Result<()> {
+        if !self.has_spoken {
+            return Ok(());
+        }
+        let epoch = match self.seat.shared.options.instance_id {
+            Some(_) => LEAVING_FOR_NOW,
+            None => LEAVING,
+        };
+        self.send(self.request(epoch)).await.map(drop)
+    }
+
+    /// The id stays. If the coordinator still has it, joining takes its place.
+    fn forget(&mut self) {
+        let member_id = std::mem::take(&mut self.member_id);
+        *self = Self {
+            member_id,
+            ..Self::new(self.seat.clone())
+        };
+    }
+}
+
+impl Reconciling {
+    pub(in crate::consumer) fn new(seat: Seat) -> Self {
+        let client = &seat.shared.client;
+        Self {
+            member_id: Uuid::from_u64_pair(client.random(), client.random()).to_string(),
+            epoch: JOINING,
+            has_spoken: false,
+            interval: seat.shared.options.heartbeat_interval,
+            target: BTreeSet::new(),
+            names: BTreeMap::new(),
+            held: BTreeMap::new(),
+            seat,
+        }
+    }
+
+    /// The partitions of the target whose topics are known and subscribed to.
+    fn resolve(
+        &mut self,
+        metadata: &Metadata,
+        topics: &Topics,
+    ) -> BTreeMap<(Uuid, i32), TopicPartition> {
+        let ids: BTreeSet<_> = self.target.iter().map(|&(id, _)| id).collect();
+        self.names.retain(|id, _| ids.contains(id));
+        for (name, topic) in &metadata.topics {
+            if ids.contains(&topic.id) {
+                self.names.insert(topic.id, Arc::clone(name));
+            }
+        }
+        let named = self.target.iter().filter_map(|&(id, index)| {
+            let name = self.names.get(&id).filter(|name| topics.contains(*name))?;
+            Some(((id, index), TopicPartition::new(Arc::clone(name), index)))
+        });
+        named.collect()
+    }
+
+    /// Sends a heartbeat until one is answered, and says whether the target changed. Each says all
+    /// that there is to say, so a lost one needs no making up for.
+    async fn beat(&mut self, topics: &Topics) -> Result<bool> {
+        let shared = Arc::clone(&self.seat.shared);
+        let (client, options) = (&shared.client, &shared.options);
+        let mut held: Vec<TopicPartitions> = Vec::new();
+        for &(id, index) in self.held.keys() {
+            if held.last().is_none_or(|last| last.topic_id != id) {
+                held.push(TopicPartitions::default().with_topic_id(id));
+            }
+            held.last_mut().expect("it has one").partitions.push(index);
+        }
+        let names = topics.iter().map(|topic| TopicName(text(topic)));
+        let request = (self.request(self.epoch))
+            .with_rebalance_timeout_ms(millis(options.max_poll_interval))
+            .with_subscribed_topic_names(Some(names.collect()))
+            .with_server_assignor(options.remote_assignor.as_deref().map(text))
+            .with_topic_partitions(Some(held));
+        self.has_spoken = true;
+        let mut retry = client.retry(Duration::MAX);
+        let response = loop {
+            match self.send(request.clone()).await {
+                Ok(response) => break response,
+                Err(error) => retry.after(error).await?,
+            }
+        };
+        if let Some(member_id) = response.member_id.filter(|id| !id.is_empty()) {
+            self.member_id = member_id.to_string();
+        }
+        self.epoch = response.member_epoch;
+        self.seat.identify(&self.member_id, self.epoch);
+        let interval = response.heartbeat_interval_ms.try_into().unwrap_or(0);
+        self.interval = Duration::from_millis(interval).max(MIN_INTERVAL);
+        let Some(assignment) = response.assignment else {
+            return Ok(false);
+        };
+        let mut target = BTreeSet::new();
+        for topic in &assignment.topic_partitions {
+            target.extend((topic.partitions.iter()).map(|&index| (topic.topic_id, index)));
+        }
+        let changed = self.target != target;
+        self.target = target;
+        Ok(changed)
+    }
+
+    fn request(&self, epoch: i32) -> ConsumerGroupHeartbeatRequest {
+        let instance_id = self.seat.shared.options.instance_id.as_deref();
+        ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text(&self.seat.group).into())
+            .with_member_id(text(&self.member_id))
+            .with_member_epoch(epoch)
+            .with_instance_id(instance_id.map(text))
+    }
+
+    async fn send(
+        &self,
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse> {
+        // The session's timeout is the coordinator's secret, but it is several intervals.
+        let patience = (self.interval * 3).max(self.seat.shared.client.settings().connect_timeout);
+        let response = (self.seat).ask(patience, 0..=1, |_| request, |it| it.error_code);
+        let response = response.await?;
+        Error::check(response.error_code, response.error_message.as_deref())?;
+        Ok(response)
+    }
+}

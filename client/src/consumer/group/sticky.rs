@@ -1,0 +1,114 @@
+//! The cooperative sticky assignor. A partition that must move is given to no one in this round:
+//! its owner lets go of it and joins again, and the next round gives it out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::assignor::{Candidate, Layout, partitions_of, subscribers};
+use crate::TopicPartition;
+
+/// Who says that a partition is theirs.
+struct Claim {
+    /// The latest generation that anyone names.
+    generation: i32,
+    /// The member that names it, unless several do.
+    owner: Option<usize>,
+}
+
+struct Plan<'a> {
+    members: &'a [Candidate],
+    /// Each member's partitions. Those it already owns come first, so they are the last to go.
+    shares: Vec<Vec<TopicPartition>>,
+    /// Each member's number of partitions, and its index.
+    loads: BTreeSet<(usize, usize)>,
+}
+
+pub(super) fn assign(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+    let claims = claims(members);
+    let mut plan = Plan {
+        members,
+        shares: vec![Vec::new(); members.len()],
+        loads: (0..members.len()).map(|member| (0, member)).collect(),
+    };
+    // Topics with few subscribers go first, while those subscribers have room.
+    let mut topics: Vec<_> = layout.iter().collect();
+    topics.sort_by_cached_key(|(topic, _)| subscribers(members, topic).len());
+    let mut free = Vec::new();
+    for partition in (topics.into_iter()).flat_map(|(topic, &count)| partitions_of(topic, count)) {
+        let owner = claims.get(&partition).and_then(|claim| claim.owner);
+        match owner.filter(|&owner| plan.may_have(owner, &partition)) {
+            Some(owner) => plan.give(owner, partition),
+            None => free.push(partition),
+        }
+    }
+    for partition in free {
+        let mut by_load = plan.loads.iter().map(|&(_, member)| member);
+        if let Some(member) = by_load.find(|&member| plan.may_have(member, &partition)) {
+            plan.give(member, partition);
+        }
+    }
+    while plan.even_out() {}
+
+    for (member, share) in plan.shares.iter_mut().enumerate() {
+        let is_free_to_take = |claim: &Claim| claim.owner == Some(member);
+        share.retain(|partition| claims.get(partition).is_none_or(is_free_to_take));
+        share.sort();
+    }
+    plan.shares
+}
+
+fn claims(members: &[Candidate]) -> BTreeMap<&TopicPartition, Claim> {
+    let mut claims = BTreeMap::new();
+    for (index, member) in members.iter().enumerate() {
+        let (generation, owner) = (member.generation, Some(index));
+        for partition in &member.owned {
+            let claim = (claims.entry(partition)).or_insert(Claim { generation, owner });
+            if generation > claim.generation {
+                *claim = Claim { generation, owner };
+            } else if generation == claim.generation && claim.owner != owner {
+                claim.owner = None;
+            }
+        }
+    }
+    claims
+}
+
+impl Plan<'_> {
+    fn may_have(&self, member: usize, partition: &TopicPartition) -> bool {
+        self.members[member].topics.contains(partition.topic())
+    }
+
+    fn give(&mut self, member: usize, partition: TopicPartition) {
+        self.edit(member, |share| share.push(partition));
+    }
+
+    fn edit<T>(&mut self, member: usize, change: impl FnOnce(&mut Vec<TopicPartition>) -> T) -> T {
+        let share = &mut self.shares[member];
+        self.loads.remove(&(share.len(), member));
+        let result = change(share);
+        self.loads.insert((share.len(), member));
+        result
+    }
+
+    /// Moves partitions from the most loaded members to the least, and says whether any moved.
+    fn even_out(&mut self) -> bool {
+        let (mut stuck, mut moved) = (BTreeSet::new(), false);
+        loop {
+            let mut donors = self.loads.iter().rev();
+            let Some(&(load, donor)) = donors.find(|(_, member)| !stuck.contains(member)) else {
+                return moved;
+            };
+            let mut takers = self.loads.iter().take_while(|(less, _)| less + 1 < load);
+            let found = takers.find_map(|&(_, taker)| {
+                let mut offered = self.shares[donor].iter();
+                Some((taker, offered.rposition(|it| self.may_have(taker, it))?))
+            });
+            let Some((taker, place)) = found else {
+                stuck.insert(donor);
+                continue;
+            };
+            let partition = self.edit(donor, |share| share.remove(place));
+            self.give(taker, partition);
+            moved = true;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The questions that a program may ask of any partition, assigned or not.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use skidway_protocol::ResponseError;
+
+use super::state::Shared;
+use super::wire::{self, Question};
+use super::{MAX_MISSES, Offsets, no_group};
+use crate::{Error, ErrorKind, Result, TopicPartition};
+
+impl Shared {
+    pub(super) async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
+        let count = self.persist(|| async {
+            self.client.watch(topic);
+            self.client.refreshed().await?;
+            Ok(self.client.topic(topic).await?.partitions.len() as i32)
+        });
+        let (count, name) = (count.await?, std::sync::Arc::<str>::from(topic));
+        let partitions = (0..count).map(|index| TopicPartition::new(name.clone(), index));
+        Ok(partitions.collect())
+    }
+
+    pub(super) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let group = self.options.group.as_ref().ok_or_else(no_group)?;
+        let partitions = distinct(partitions);
+        self.persist(|| async {
+            let mut answers = wire::fetch_committed(&self.client, group, &partitions).await?;
+            let mut offsets = Offsets::new();
+            for partition in &partitions {
+                let commit = answers
+                    .take(partition)
+                    .map_err(|it| it.context(partition))?;
+                offsets.extend(commit.map(|commit| (partition.clone(), commit)));
+            }
+            Ok(offsets)
+        })
+        .await
+    }
+
+    /// ListOffsets for one timestamp.
+    pub(super) async fn offsets(
+        &self,
+        partitions: &[TopicPartition],
+        time: i64,
+    ) -> Result<Offsets> {
+        let partitions = distinct(partitions);
+        self.persist(|| async {
+            let offsets = self.try_offsets(&partitions, time).await;
+            offsets.inspect_err(|_| self.client.refresh())
+        })
+        .await
+    }
+
+    async fn try_offsets(&self, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
+        let (client, isolation) = (&self.client, self.options.isolation);
+        (partitions.iter()).for_each(|partition| client.watch(partition.topic()));
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for partition in partitions {
+            let refuse =
+                |error: ResponseError| Error::broker(error.code(), None).context(partition);
+            let topic = client.topic(partition.topic()).await?;
+            let known = topic.partitions.get(partition.partition() as usize);
+            let known = known.ok_or_else(|| refuse(ResponseError::UnknownTopicOrPartition))?;
+            let leader = (known.leader).ok_or_else(|| refuse(ResponseError::LeaderNotAvailable))?;
+            let question = Question::new(partition.clone(), known.epoch, time);
+            by_leader.entry(leader).or_default().push(question);
+        }
+        let asking = (by_leader.iter())
+            .map(|(&leader, questions)| wire::list_offsets(client, leader, isolation, questions));
+        let replies = try_join_all(asking.collect::<Vec<_>>()).await?;
+        let mut offsets = Offsets::new();
+        for (questions, mut answers) in by_leader.into_values().zip(replies) {
+            for Question { partition, .. } in questions {
+                let answer = answers.take(&partition);
+                if let Some(offset) = answer.map_err(|error| error.context(&partition))? {
+                    offsets.insert(partition, offset);
+                }
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// Tries until the call's time is up.
+    async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        self.lock().check_open()?;
+        let mut retry = self.client.retry(self.options.call_timeout).impatient();
+        let mut misses = 0;
+        loop {
+            let error = match attempt().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            misses += u32::from(error.kind() == ErrorKind::NotFound);
+            if misses > MAX_MISSES {
+                return Err(error);
+            }
+            retry.after(error).await?;
+        }
+    }
+}
+
+/// A broker refuses a request that names a partition twice.
+fn distinct(partitions: &[TopicPartition]) -> Vec<TopicPartition> {
+    let mut partitions = partitions.to_vec();
+    partitions.sort();
+    partitions.dedup();
+    partitions
+}

@@ -1,0 +1,248 @@
+//! The questions that a consumer asks about offsets. Each function makes one attempt.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use skidway_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use skidway_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use skidway_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use skidway_protocol::messages::{
+    ListOffsetsRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+    OffsetFetchResponse, OffsetForLeaderEpochRequest, TopicName,
+};
+use skidway_protocol::{ResponseError, StrBytes};
+
+use super::backlog::Position;
+use super::{Isolation, Offsets};
+use crate::client::Client;
+use crate::cluster::Coordinated;
+use crate::network::{Lane, Route};
+use crate::types::text;
+use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
+
+/// What a leader is asked about a partition: a timestamp, or a leader epoch.
+pub(super) struct Question<T> {
+    pub(super) partition: TopicPartition,
+    /// The epoch in which it is thought to lead.
+    leader_epoch: i32,
+    about: T,
+}
+
+impl<T> Question<T> {
+    pub(super) fn new(partition: TopicPartition, leader_epoch: i32, about: T) -> Self {
+        Self {
+            partition,
+            leader_epoch,
+            about,
+        }
+    }
+}
+
+/// A reply's answers, by partition.
+pub(super) struct Answers<T>(BTreeMap<(StrBytes, i32), Result<T>>);
+
+impl<T> Answers<T> {
+    fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    /// The same answer for all.
+    pub(super) fn all(partitions: &[TopicPartition], answer: T) -> Self
+    where
+        T: Clone,
+    {
+        let keys = partitions
+            .iter()
+            .map(|it| (text(it.topic()), it.partition()));
+        Self(keys.map(|key| (key, Ok(answer.clone()))).collect())
+    }
+
+    fn add(&mut self, topic: &TopicName, partition: i32, code: i16, answer: T) {
+        let answer = Error::check(code, None).map(|()| answer);
+        self.0.insert((topic.0.clone(), partition), answer);
+    }
+
+    pub(super) fn take(&mut self, partition: &TopicPartition) -> Result<T> {
+        let key = (text(partition.topic()), partition.partition());
+        self.0.remove(&key).unwrap_or_else(|| {
+            let why = format!("the reply says nothing of {partition}");
+            Err(Error::new(ErrorKind::Protocol, why))
+        })
+    }
+}
+
+/// Gathers consecutive entries of one topic, as requests list them.
+pub(super) fn by_topic<'a, T>(
+    entries: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+) -> Vec<(TopicName, Vec<T>)> {
+    let mut topics: Vec<(TopicName, Vec<T>)> = Vec::new();
+    for (partition, entry) in entries {
+        match topics.last_mut() {
+            Some((name, entries)) if name.as_str() == partition.topic() => entries.push(entry),
+            _ => topics.push((TopicName(text(partition.topic())), vec![entry])),
+        }
+    }
+    topics
+}
+
+/// The first offset at or after each timestamp, if there is one.
+pub(super) async fn list_offsets(
+    client: &Client,
+    leader: i32,
+    isolation: Isolation,
+    questions: &[Question<i64>],
+) -> Result<Answers<Option<i64>>> {
+    let request = |version| {
+        let entries = questions.iter().map(|question| {
+            let epoch = (version >= 4).then_some(question.leader_epoch);
+            let entry = ListOffsetsPartition::default()
+                .with_partition_index(question.partition.partition())
+                .with_current_leader_epoch(epoch.unwrap_or(-1))
+                .with_timestamp(question.about);
+            (&question.partition, entry)
+        });
+        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+            (ListOffsetsTopic::default().with_name(name)).with_partitions(partitions)
+        });
+        ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_isolation_level(isolation as i8)
+            .with_topics(topics.collect())
+    };
+    let response = client.call(Route::general(leader), 2..=9, request).await?;
+    let mut answers = Answers::new();
+    for topic in &response.topics {
+        for it in &topic.partitions {
+            let offset = (it.offset >= 0).then_some(it.offset);
+            answers.add(&topic.name, it.partition_index, it.error_code, offset);
+        }
+    }
+    Ok(answers)
+}
+
+/// The end of each leader epoch, or of the last before it, if the leader knows.
+pub(super) async fn epoch_ends(
+    client: &Client,
+    leader: i32,
+    questions: &[Question<i32>],
+) -> Result<Answers<Option<Position>>> {
+    let request = |_| {
+        let entries = questions.iter().map(|question| {
+            let entry = OffsetForLeaderPartition::default()
+                .with_partition(question.partition.partition())
+                .with_current_leader_epoch(question.leader_epoch)
+                .with_leader_epoch(question.about);
+            (&question.partition, entry)
+        });
+        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+            (OffsetForLeaderTopic::default().with_topic(name)).with_partitions(partitions)
+        });
+        OffsetForLeaderEpochRequest::default()
+            .with_replica_id((-1).into())
+            .with_topics(topics.collect())
+    };
+    // Before version 3 only brokers may ask.
+    let response = client.call(Route::general(leader), 3..=4, request).await?;
+    let mut answers = Answers::new();
+    for topic in &response.topics {
+        for it in &topic.partitions {
+            let end = (it.end_offset >= 0 && it.leader_epoch >= 0).then_some(Position {
+                offset: it.end_offset,
+                epoch: Some(it.leader_epoch),
+            });
+            answers.add(&topic.topic, it.partition, it.error_code, end);
+        }
+    }
+    Ok(answers)
+}
+
+/// What a group has committed. A commit that waits on a transaction is an error to retry.
+pub(super) async fn fetch_committed(
+    client: &Client,
+    group: &str,
+    partitions: &[TopicPartition],
+) -> Result<Answers<Option<Commit>>> {
+    let request = |version| {
+        let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
+        let topics = topics.into_iter().map(|(name, indexes)| {
+            (OffsetFetchRequestTopic::default().with_name(name)).with_partition_indexes(indexes)
+        });
+        OffsetFetchRequest::default()
+            .with_group_id(text(group).into())
+            .with_topics(Some(topics.collect()))
+            .with_require_stable(version >= 7)
+    };
+    let key = Coordinated::Group(group.to_owned());
+    let code = |response: &OffsetFetchResponse| response.error_code;
+    let call = client.call_coordinator(&key, Lane::General, Duration::ZERO, 2..=7, request, code);
+    let response = call.await?;
+    Error::check(response.error_code, None)?;
+    let mut answers = Answers::new();
+    for topic in &response.topics {
+        for it in &topic.partitions {
+            let commit = (it.committed_offset >= 0).then(|| Commit {
+                offset: it.committed_offset,
+                leader_epoch: Some(it.committed_leader_epoch).filter(|&epoch| epoch >= 0),
+                metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
+            });
+            answers.add(&topic.name, it.partition_index, it.error_code, commit);
+        }
+    }
+    Ok(answers)
+}
+
+/// Commits as `member`. If partitions fail, the error is of one that it is no use to retry, if any.
+pub(super) async fn commit(
+    client: &Client,
+    member: &GroupMetadata,
+    offsets: &Offsets,
+) -> Result<()> {
+    let request = |version| {
+        let entries = offsets.iter().map(|(partition, commit)| {
+            let epoch = commit.leader_epoch.filter(|_| version >= 6);
+            let entry = OffsetCommitRequestPartition::default()
+                .with_partition_index(partition.partition())
+                .with_committed_offset(commit.offset)
+                .with_committed_leader_epoch(epoch.unwrap_or(-1))
+                .with_committed_metadata(Some(text(&commit.metadata)));
+            (partition, entry)
+        });
+        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+            (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(partitions)
+        });
+        OffsetCommitRequest::default()
+            .with_group_id(text(&member.group_id).into())
+            .with_generation_id_or_member_epoch(member.generation)
+            .with_member_id(text(&member.member_id))
+            .with_group_instance_id(member.instance_id.as_deref().map(text))
+            .with_topics(topics.collect())
+    };
+    let code = |response: &OffsetCommitResponse| {
+        let entries = response.topics.iter().flat_map(|topic| &topic.partitions);
+        let mut codes = entries.map(|entry| entry.error_code);
+        let moved = [
+            ResponseError::CoordinatorNotAvailable.code(),
+            ResponseError::NotCoordinator.code(),
+        ];
+        codes.find(|code| moved.contains(code)).unwrap_or(0)
+    };
+    let key = Coordinated::Group(member.group_id.clone());
+    let call = client.call_coordinator(&key, Lane::General, Duration::ZERO, 2..=9, request, code);
+    let response = call.await?;
+    let mut answers = Answers::new();
+    for topic in &response.topics {
+        for it in &topic.partitions {
+            answers.add(&topic.name, it.partition_index, it.error_code, ());
+        }
+    }
+    let errors = offsets.iter().filter_map(|(partition, _)| {
+        let error = answers.take(partition).err()?;
+        Some(error.context(partition.to_string()))
+    });
+    errors.min_by_key(Error::is_retriable).map_or(Ok(()), Err)
+}
