@@ -102,6 +102,9 @@ pub trait File {
     /// The length in bytes.
     fn size(&self) -> IoFuture<u64>;
 
+    /// Whether there is more than one hard link to it.
+    fn has_several_names(&self) -> IoFuture<bool>;
+
     /// Cuts the file, or extends it with zeros, to any length, aligned or not.
     fn set_size(&self, size: u64) -> IoFuture<()>;
 

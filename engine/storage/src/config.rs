@@ -33,6 +33,8 @@ pub struct StoreConfig {
     pub checkpoint_interval: Duration,
     /// Appends are refused while the disk has less room than this, or than 5% if that is less.
     pub reserve_bytes: u64,
+    /// The least that a removed file is shortened by at a time.
+    pub removal_step_bytes: u64,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
     /// `log.cleaner.backoff.ms`: the pause between two looks for logs to compact.
@@ -62,6 +64,7 @@ impl StoreConfig {
             checkpoint_bytes: 512 << 20,
             checkpoint_interval: Duration::from_secs(60),
             reserve_bytes: 512 << 20,
+            removal_step_bytes: 256 << 10,
             retention_check_interval: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(15),
             compaction_bytes: (memory / 4).min(256 * MIB),
@@ -83,6 +86,7 @@ impl StoreConfig {
             checkpoint_bytes: 64 << 10,
             checkpoint_interval: Duration::from_secs(3),
             reserve_bytes: 0,
+            removal_step_bytes: 8 << 10,
             retention_check_interval: Duration::from_secs(2),
             compaction_interval: Duration::from_secs(1),
             compaction_bytes: KIB,

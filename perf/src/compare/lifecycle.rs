@@ -15,6 +15,9 @@ use crate::system::{disk, interrupt, usage};
 
 const KEYS: u32 = 10_000_000;
 
+const SETTLING: Duration = Duration::from_secs(5);
+const QUIET: Duration = Duration::from_secs(10);
+
 /// Flushed 4 KiB batches, well below what a broker can take.
 const BYSTANDER: Shape = Shape {
     partitions_per_producer: 1,
@@ -93,9 +96,9 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
         bystander.measure_quiet(trial)?;
         let data = trial.cluster.nodes()[0].data_directory().to_owned();
         // Short of all of it, since the bystander's own topic grows meanwhile.
-        let goal = disk::space_used(&data) - BYTES * 9 / 10;
+        let goal = disk::space_free(&data)? + BYTES * 9 / 10;
         (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
-        let time = bystander.measure_until(trial, || Ok(disk::space_used(&data) <= goal))?;
+        let time = bystander.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
         trial.record(CASE, TIME, time.as_secs_f64());
         trial.delete(backlog.topic())?;
     }
@@ -122,8 +125,14 @@ impl Bystander {
     }
 
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
+        // What was just written disturbs the disk for a while, which would flatter the ratio.
+        let lasting = |duration| Limit {
+            duration,
+            ..Limit::NONE
+        };
+        self.generator.run(lasting(SETTLING))?;
         let outcome = trial
-            .sample(self.case, |limit| self.generator.run(limit))?
+            .sample(self.case, |_| self.generator.run(lasting(QUIET)))?
             .outcome;
         self.quiet.push(p99(&outcome));
         trial.record(

@@ -3,8 +3,8 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// Waits until all that was written to the file system of `path` is on its disk.
@@ -17,14 +17,18 @@ pub fn sync(path: &Path) -> io::Result<()> {
     }
 }
 
-/// The bytes allocated to the files under `directory`. Files that vanish meanwhile count nothing.
-pub fn space_used(directory: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => space_used(&entry.path()),
-        Ok(metadata) => metadata.blocks() * 512,
-        Err(_) => 0,
+/// The free bytes of the file system of `path`. A removed file counts once it is closed or cut.
+pub fn space_free(path: &Path) -> io::Result<u64> {
+    let file = File::open(path)?;
+    let mut space = MaybeUninit::<libc::statvfs>::uninit();
+    // SAFETY: the pointer is to room for the struct, which is read only if the call has filled it.
+    let space = unsafe {
+        match libc::fstatvfs(file.as_raw_fd(), space.as_mut_ptr()) {
+            0 => space.assume_init(),
+            _ => return Err(io::Error::last_os_error()),
+        }
     };
-    fs::read_dir(directory).map_or(0, |entries| entries.flatten().map(size).sum())
+    Ok(space.f_bfree * space.f_frsize)
 }
 
 /// Whether the name of anything under `directory` starts with `prefix`.

@@ -6,6 +6,7 @@ use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -110,6 +111,11 @@ impl File for DirectFile {
     fn size(&self) -> IoFuture<u64> {
         // An open file's inode is in memory, so this waits for nothing.
         Box::pin(ready(self.descriptor.file().metadata().map(|it| it.len())))
+    }
+
+    fn has_several_names(&self) -> IoFuture<bool> {
+        let metadata = self.descriptor.file().metadata();
+        Box::pin(ready(metadata.map(|it| it.nlink() > 1)))
     }
 
     fn set_size(&self, size: u64) -> IoFuture<()> {

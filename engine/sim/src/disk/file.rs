@@ -137,6 +137,11 @@ impl File for OpenFile {
         self.submit(|inode, _, _| Ok(inode.len()))
     }
 
+    /// This file system has no hard links.
+    fn has_several_names(&self) -> IoFuture<bool> {
+        self.submit(|_, _, _| Ok(false))
+    }
+
     fn set_size(&self, size: u64) -> IoFuture<()> {
         self.submit(move |inode, _, _| {
             inode.set_len(size);

@@ -27,6 +27,8 @@ const PIECES: usize = 8;
 /// The work between two turns for other tasks, in bytes. A record counts as `RECORD_COST` more.
 const TURN: usize = 64 << 10;
 const RECORD_COST: usize = 256;
+/// How many replaced files are kept open to be freed gently. In a larger group they are small.
+const MOST_REMAINS: usize = 8;
 
 /// A segment as the pass found it.
 #[derive(Clone, Copy)]
@@ -289,7 +291,7 @@ impl Log {
     async fn swap(&self, group: &[Source], mut draft: Draft, purged_below: Offset) -> Option<()> {
         let (disk, io) = (&*self.store.host.disk, &self.store.io);
         let flush = async || if_present(flush_dir(disk, &self.directory).await);
-        let _surgery = self.surgery.lock().await;
+        let surgery = self.surgery.lock().await;
         io.insist("flush", &self.directory, flush).await;
         let lane = self.lane().await;
         self.is_unchanged(group).then_some(())?;
@@ -310,6 +312,10 @@ impl Log {
         };
         self.store.checkpointer.commit().await;
         self.store.files.close(replaced[0].version);
+        let mut remains = Vec::new();
+        for segment in replaced.iter().take(MOST_REMAINS) {
+            remains.extend(self.hold_remains(segment).await);
+        }
         let target = self.path(base, SegmentFile::Log);
         io.insist("rename", &draft.path, async || {
             disk.rename(&draft.path, &target).await
@@ -327,6 +333,10 @@ impl Log {
             .saturating_sub(size);
         self.store
             .count(|counters| counters.compacted_bytes += saved);
+        drop(surgery);
+        for file in remains {
+            file.release(&self.store).await;
+        }
         Some(())
     }
 

@@ -8,7 +8,7 @@ use super::{Log, Mode};
 use crate::config::millis;
 use crate::contents::{Contents, INDEX_FORMAT, Segment};
 use crate::layout::SegmentFile;
-use crate::store::if_present;
+use crate::store::{Remains, if_present};
 
 /// An active segment's index is saved when it has this many new places.
 const WORTH_SAVING: usize = 32;
@@ -156,13 +156,19 @@ impl Log {
         }
     }
 
-    /// Removes the files of a segment that no checkpoint lists, and gives its size.
-    pub(crate) async fn remove_one_expired(&self) -> Option<u64> {
+    /// Removes the files of a segment that no checkpoint lists, if there is one.
+    pub(crate) async fn remove_one_expired(&self) -> Option<Option<Remains>> {
         let _surgery = self.surgery.try_lock()?;
         let segment = self.state.borrow_mut().expired.pop()?;
+        let remains = self.hold_remains(&segment).await;
         self.remove_files(&segment).await;
         self.store.count(|counters| counters.segments_removed += 1);
-        Some(segment.size())
+        Some(remains)
+    }
+
+    pub(super) async fn hold_remains(&self, segment: &Segment) -> Option<Remains> {
+        let path = self.path(segment.base, SegmentFile::Log);
+        Remains::hold(&self.store, &path, segment.size()).await
     }
 
     pub(super) async fn remove_files(&self, segment: &Segment) {

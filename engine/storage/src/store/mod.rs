@@ -8,6 +8,7 @@ mod drain;
 mod files;
 mod io;
 mod reaper;
+mod remains;
 mod upkeep;
 mod workers;
 
@@ -24,6 +25,7 @@ pub(crate) use self::cache::Cache;
 pub(crate) use self::checkpointer::Ticket;
 pub(crate) use self::io::{flush_dir, flush_file, if_present, is_full};
 pub(crate) use self::reaper::remove_tree;
+pub(crate) use self::remains::Remains;
 pub(crate) use self::workers::Job;
 use crate::checkpoint::Preamble;
 use crate::contents::{Contents, Segment};

@@ -5,16 +5,12 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use skidway_host::{Disk, Signal};
 
-use super::{flush_dir, if_present};
+use super::{Remains, flush_dir, if_present};
 use crate::layout::LogName;
 use crate::{Log, Store};
-
-/// Several times what a disk can write, so that removal always keeps up.
-const BYTES_A_MICROSECOND: u64 = 8 << 10;
 
 #[derive(Default)]
 pub(crate) struct Reaper {
@@ -57,8 +53,10 @@ async fn remove_segments(store: &Store, logs: &[Rc<Log>]) {
     logs.iter().for_each(|log| log.drop_expired());
     store.checkpointer.commit().await;
     for log in logs {
-        while let Some(bytes) = log.remove_one_expired().await {
-            pace(store, bytes).await;
+        while let Some(remains) = log.remove_one_expired().await {
+            if let Some(remains) = remains {
+                remains.release(store).await;
+            }
         }
     }
 }
@@ -69,9 +67,12 @@ async fn remove_log(store: &Store, name: &LogName) {
     if let Some(entries) = store.io.insist("list", &path, list).await {
         for entry in entries.iter().filter(|entry| !entry.is_dir) {
             let file = path.join(&entry.name);
+            let remains = Remains::hold(store, &file, entry.len).await;
             let remove = async || if_present(disk.remove_file(&file).await);
             store.io.insist("remove", &file, remove).await;
-            pace(store, entry.len).await;
+            if let Some(remains) = remains {
+                remains.release(store).await;
+            }
         }
         let remove = async || {
             remove_tree(disk, &path).await?;
@@ -100,11 +101,4 @@ pub(crate) async fn remove_tree(disk: &dyn Disk, path: &Path) -> io::Result<()> 
         }
     }
     disk.remove_dir(path).await
-}
-
-async fn pace(store: &Store, bytes: u64) {
-    let pause = Duration::from_micros(bytes / BYTES_A_MICROSECOND);
-    if pause >= Duration::from_millis(1) {
-        store.host.sleep(pause).await;
-    }
 }

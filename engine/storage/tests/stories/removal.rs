@@ -1,5 +1,6 @@
 //! Truncation, deletion and retention.
 
+use skidway_host::OpenMode;
 use skidway_records::{BatchBuilder, LeaderEpoch, Offset, Timestamp};
 use skidway_storage::ReadError;
 
@@ -76,6 +77,22 @@ fn retention_by_size_keeps_at_least_that_much_and_stops_at_the_high_watermark() 
         assert_eq!((log.start(), node.segments().len()), (Offset(start), files));
     }
     assert_eq!(node.read_from(&log, Offset(17)), Err(ReadError::OutOfRange));
+}
+
+#[test]
+fn a_removed_segment_gives_its_blocks_back_a_little_at_a_time() {
+    let mut node = Node::new(9);
+    node.log_config.segment_bytes = 100_000;
+    node.produce(&node.log(0), 30, LARGE);
+    let open = (node.host(0).disk).open(&node.segments()[0], OpenMode::Existing);
+    let file = node.sim.block_on(open).unwrap();
+    let slow = seconds(1) / 1000;
+    node.disk().set_latency(slow..2 * slow);
+    node.sim.block_on(node.log(0).delete());
+    let mut sizes = Vec::from_iter((0..200).map(|_| node.sim.block_on(file.size()).unwrap()));
+    sizes.dedup();
+    assert!(sizes.len() > 8 && sizes.ends_with(&[0]), "{sizes:?}");
+    assert!(node.segments().is_empty());
 }
 
 #[test]

@@ -46,6 +46,17 @@ fn a_file_is_direct_and_closes_after_its_last_operation() {
 }
 
 #[test]
+fn a_file_knows_that_a_backup_is_linked_to_it() {
+    on_a_shard!(async |host, site| {
+        let path = site.dir.join("file");
+        let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
+        assert!(!file.has_several_names().await.unwrap());
+        fs::hard_link(&path, site.dir.join("backup")).unwrap();
+        assert!(file.has_several_names().await.unwrap());
+    });
+}
+
+#[test]
 fn what_only_some_disks_would_refuse_is_always_refused() {
     on_a_shard!(async |host, site| {
         let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
