@@ -167,12 +167,15 @@ impl Journal {
                 let mode = self.begin(&draft);
                 let bytes = draft.round.encode(self.salt, &store.cache.memory);
                 drop(draft);
-                let write = async || {
-                    current
-                        .file
-                        .write(position, vec![bytes.clone()], mode)
-                        .await
+                // Recovery tells a spent file by its first round, so that one must not be lost
+                // while a later one survives.
+                let safe = if position == 0 {
+                    WriteMode::Flushed
+                } else {
+                    mode
                 };
+                let write =
+                    async || (current.file.write(position, vec![bytes.clone()], safe)).await;
                 store.io.insist("write", &path, write).await;
                 position += bytes.len() as u64;
                 store.count(|counters| {

@@ -213,3 +213,22 @@ fn a_follower_takes_all_of_a_frame_or_none_of_it() {
         .collect();
     assert_eq!(epochs, [(1, 0), (2, 1), (3, 2)]);
 }
+
+/// A checkpoint makes an unflushed round needless, and the next is flushed alone. If the needless
+/// one opened a recycled file, recovery must not take that file for a spent one.
+#[test]
+fn a_flushed_round_survives_although_the_round_before_it_was_never_flushed() {
+    for rounds in 8..28 {
+        let mut node = Node::stopped(rounds as u64);
+        node.config.journal_bytes = 64 << 10;
+        node.log_config.flush_interval = seconds(3600);
+        node.start();
+        let mut batches = node.produce(&node.log(0), rounds, SMALL);
+        batches.push(node.append(&node.log(0), &record(0, 1, SMALL), false));
+        node.sim.run_for(node.config.checkpoint_interval * 2);
+        batches.extend(node.produce(&node.log(0), 1, SMALL));
+        node.lose_power(PowerLoss::LoseAll);
+        node.start();
+        assert!(node.contents(0) == batches, "after {rounds} rounds");
+    }
+}
