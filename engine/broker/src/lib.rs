@@ -5,7 +5,6 @@
 //! `shard::Shard`, and follow a request from `connection` through `api` to `partition`.
 
 mod api;
-#[allow(dead_code, reason = "transactions are its first user")]
 mod calls;
 mod connection;
 mod coordination;
@@ -17,6 +16,7 @@ mod post;
 mod replication;
 mod shard;
 mod supervisor;
+mod transactions;
 mod wire;
 
 pub use metrics::{Metric, MetricKind};

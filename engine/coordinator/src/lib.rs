@@ -1,4 +1,4 @@
-//! The rules of consumer groups: membership in both of Kafka's protocols, and committed offsets.
+//! The rules of consumer groups, in both of Kafka's protocols, of their offsets, and of [`transaction`]s.
 //!
 //! Read [`Coordinator`] first. It holds the groups of one partition of `__consumer_offsets` and does
 //! no I/O: requests and the time go in; replies, and batches in Kafka's record format, come out.
@@ -11,8 +11,10 @@ mod coordinator;
 mod group;
 mod offsets;
 mod output;
+mod pattern;
 mod pending;
 mod record;
+pub mod transaction;
 mod turn;
 
 pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
@@ -21,4 +23,5 @@ pub use coordinator::{Coordinator, Loader};
 pub use group::{Description, Listing};
 pub use offsets::{Commit, Committed, NewOffset, Offsets};
 pub use output::{Answer, Counters, Round, Waiter};
+pub use pattern::Pattern;
 pub use record::RecordError;

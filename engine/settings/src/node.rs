@@ -156,7 +156,7 @@ catalogue! {
         /// The longest metadata that is committed with an offset.
         pub offset_metadata_max_bytes: usize =
             int("offset.metadata.max.bytes", 0).at_most(i16::MAX as i64).default("4096");
-        /// How long a group's request waits for its records to be replicated.
+        /// How long a request to a coordinator waits for its records to be replicated.
         pub offsets_commit_timeout: Duration = int("offsets.commit.timeout.ms", 1).default("5000");
         /// How long offsets are kept after their last commit, once no member subscribes to them.
         pub offsets_retention_minutes: u64 = int("offsets.retention.minutes", 1).default("10080");
@@ -172,6 +172,37 @@ catalogue! {
         /// The segment size that `__consumer_offsets` is created with.
         pub offsets_topic_segment_bytes: u64 =
             int("offsets.topic.segment.bytes", 1 << 20).default("104857600");
+
+        /// The most memory that transactional ids and their open transactions take, on top of
+        /// `memory`. It is shared evenly among the shards.
+        pub transaction_memory: usize as Size = string("transaction.memory").default("256MiB");
+        /// The longest transaction timeout that a producer may ask for.
+        pub transaction_max_timeout: Duration =
+            int("transaction.max.timeout.ms", 1).default("900000");
+        /// Whether a partition asks the coordinator before it takes the first batch of a
+        /// transaction in the old protocol.
+        pub transaction_verification: bool =
+            boolean("transaction.partition.verification.enable").default("true");
+        /// A transactional id is forgotten this long after its last transaction.
+        pub transactional_id_expiration: Duration =
+            int("transactional.id.expiration.ms", 1).default("604800000");
+        /// How often transactional ids are checked for expiry.
+        pub transactional_id_check_interval: Duration =
+            int("transaction.remove.expired.transaction.cleanup.interval.ms", 1).default("3600000");
+        /// The partitions that `__transaction_state` is created with.
+        pub transaction_topic_partitions: i32 =
+            int("transaction.state.log.num.partitions", 1).default("50");
+        /// The replicas that `__transaction_state` is created with.
+        pub transaction_topic_replicas: Option<usize> =
+            int("transaction.state.log.replication.factor", 1)
+                .at_most(i16::MAX as i64)
+                .unset("one a broker up to 3, growing as brokers join");
+        /// The `min.insync.replicas` that `__transaction_state` is created with.
+        pub transaction_topic_min_isr: Option<usize> =
+            int("transaction.state.log.min.isr", 1).unset("as for any topic");
+        /// The segment size that `__transaction_state` is created with.
+        pub transaction_topic_segment_bytes: u64 =
+            int("transaction.state.log.segment.bytes", 1 << 20).default("104857600");
     }
     fieldless {
         /// Kafka's form of `listen` and `peer.listen`: one listener for clients and one named in

@@ -2,13 +2,19 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_protocol::messages::api_versions_response::ApiVersion;
+use skidway_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, shards};
 
 use super::{BadRequest, Call, Response, Route, routes};
 
 const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+/// Clients choose the newer protocols of groups (KIP-848) and transactions (KIP-890) by these. They
+/// have one level each, which cannot be changed, and the older protocols are served beside them.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::ApiVersions as i16,
@@ -35,6 +41,9 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         let others = routes().map(|route| entry(route.key, &route.versions));
         response.api_keys = others.chain([produce]).collect();
         response.api_keys.sort_by_key(|entry| entry.api_key);
+        if call.version >= 3 {
+            list_features(&mut response);
+        }
         if let Some(wish) = shards::asked_for(&request) {
             let seat = call.client.routing.seat(&call.shard, wish);
             seat.write(&mut response);
@@ -43,6 +52,19 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         response.error_code = ResponseError::InvalidRequest.code();
     }
     Response::encode(&call.shard, header, &response)
+}
+
+fn list_features(response: &mut ApiVersionsResponse) {
+    // Java heeds the features only under an epoch, and reads them again only if that rises.
+    response.finalized_features_epoch = 0;
+    for (name, level) in FEATURES {
+        let supported = SupportedFeatureKey::default().with_name(name.into());
+        (response.supported_features)
+            .push(supported.with_min_version(level).with_max_version(level));
+        let finalized = FinalizedFeatureKey::default().with_name(name.into());
+        let finalized = finalized.with_min_version_level(level);
+        (response.finalized_features).push(finalized.with_max_version_level(level));
+    }
 }
 
 fn entry(key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {

@@ -1,12 +1,17 @@
-//! InitProducerId: an identity for an idempotent producer.
+//! InitProducerId: an identity for an idempotent producer, or a new owner for a transactional id.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use skidway_coordinator::transaction::Coordinator;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use skidway_records::{Producer, ProducerEpoch};
 
+use super::transactions::{error_code, producer};
 use super::{Api, Call};
-use crate::supervisor::Supervisor;
+use crate::coordination::Access;
+use crate::transactions::{Turn, ask, config, producer_id};
 
 pub(super) struct InitProducerId;
 
@@ -15,22 +20,32 @@ impl Api for InitProducerId {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
-        let half_resumed = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
-        let id = if request.transactional_id.is_some() || half_resumed {
-            Err(ResponseError::InvalidRequest)
-        } else {
-            let id = call.shard.on_supervisor(Supervisor::producer_id).await;
-            // Clients retry this one, as they would while Kafka waits for a block of ids.
-            id.ok_or(ResponseError::CoordinatorLoadInProgress)
-        };
         let response = InitProducerIdResponse::default();
-        match id {
-            Ok(id) => response
-                .with_producer_id(id.0.into())
-                .with_producer_epoch(0),
+        match init(call, request).await {
+            Ok(producer) => response
+                .with_producer_id(producer.id.0.into())
+                .with_producer_epoch(producer.epoch.0),
             Err(error) => response
-                .with_error_code(error.code())
+                .with_error_code(error_code(error, call.version >= 4))
                 .with_producer_epoch(-1),
         }
     }
+}
+
+async fn init(call: &Call, request: InitProducerIdRequest) -> Result<Producer, ResponseError> {
+    let claimed = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
+        _ => Some(producer(request.producer_id, request.producer_epoch)),
+    };
+    let Some(id) = request.transactional_id else {
+        let (id, epoch) = (producer_id(&call.shard).await?, ProducerEpoch(0));
+        return Ok(Producer { id, epoch });
+    };
+    // Any broker can tell these, which spares the client a search for the coordinator.
+    let timeout = Duration::from_millis(request.transaction_timeout_ms.max(0) as u64);
+    Coordinator::check_id(&id)?;
+    config(&call.shard.settings).check_timeout(timeout)?;
+    let init = move |it: Turn| it.rules.init(it.cx, it.id, claimed, timeout, it.fresh);
+    ask(&call.shard, &id, Access::Write, init).await
 }

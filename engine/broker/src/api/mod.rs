@@ -8,9 +8,11 @@ mod describe_producers;
 mod fetch;
 mod groups;
 mod init_producer_id;
+mod internal_topics;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
+mod transactions;
 mod write_txn_markers;
 
 use std::ops::RangeInclusive;
@@ -43,7 +45,11 @@ const ROUTES: &[Route] = &[
 
 /// Every API but Produce, which connections drive themselves so that requests can overlap.
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES.iter().chain(admin::ROUTES).chain(groups::ROUTES)
+    ROUTES
+        .iter()
+        .chain(admin::ROUTES)
+        .chain(groups::ROUTES)
+        .chain(transactions::ROUTES)
 }
 
 /// One API's handler.

@@ -39,7 +39,7 @@ impl Writer {
         }
     }
 
-    pub(super) fn is_deposed(&self) -> bool {
+    pub(crate) fn is_deposed(&self) -> bool {
         self.leadership.has_ended()
     }
 

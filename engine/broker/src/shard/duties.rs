@@ -91,6 +91,7 @@ async fn make_rounds(shard: Rc<Shard>) {
         shard.first_batches.expire(now);
         inspect_partitions(&shard);
         shard.groups.review(&shard);
+        shard.transactions.review(&shard);
         measure(&shard);
         shard.host.sleep(interval).await;
     }

@@ -34,6 +34,7 @@ use crate::partition::Partition;
 use crate::post::{Address, Addressee, Post};
 use crate::replication::{Feeds, Links};
 use crate::supervisor::{Supervisor, Update};
+use crate::transactions::Transactions;
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
 const LAST_WORDS: Duration = Duration::from_millis(10);
@@ -62,6 +63,7 @@ pub(crate) struct Shard {
     pub(crate) lines: Lines,
     pub(crate) duties: Duties,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     view: RefCell<Rc<View>>,
     published: RefCell<Image>,
     /// Raised whenever the view or the published image changes.
@@ -156,6 +158,7 @@ impl Shard {
             lines: Lines::default(),
             duties: Duties::default(),
             groups: Groups::new(settings.group_memory / resources.shards),
+            transactions: Transactions::new(settings.transaction_memory / resources.shards),
             view: RefCell::default(),
             published: RefCell::default(),
             view_changed: Signal::default(),
@@ -210,6 +213,7 @@ impl Shard {
         let earlier = self.view.replace(Rc::new(update.view.clone()));
         let leaving = self.topics.apply(self, update);
         self.groups.apply(self, &earlier.image, update);
+        self.transactions.review(self);
         self.view_changed.raise();
         leaving
     }

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
-use regex_lite::{Regex, RegexBuilder};
 use rustc_hash::FxHasher;
 use skidway_protocol::ResponseError;
 use skidway_records::TopicId;
@@ -13,9 +12,8 @@ use skidway_records::TopicId;
 use super::member::NAME_WEIGHT;
 use super::roster::Roster;
 use super::{Profile, Refusal};
-use crate::{Text, Topic, Topics};
+use crate::{Pattern, Text, Topic, Topics};
 
-const MAX_PATTERN_BYTES: usize = 4096;
 pub(super) const MAX_PATTERNS: usize = 32;
 
 /// Matching runs on a thread that serves partitions, and at worst takes time in proportion to the
@@ -29,26 +27,17 @@ pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize,
     let names = topics.names();
     let bytes: usize = names.iter().map(|name| name.len()).sum();
     let limit = (MAX_MATCHING_WORK / bytes.max(1)).clamp(ALWAYS_COMPILED_BYTES, MAX_COMPILED_BYTES);
-    compile(pattern, limit).map(|_| weigh(names.len(), names.len()))
+    match Pattern::new(pattern, limit) {
+        Ok(_) => Ok(weigh(names.len(), names.len())),
+        Err(why) => Err(Refusal::new(
+            ResponseError::InvalidRegularExpression,
+            format!("The regular expression is not valid: {why}."),
+        )),
+    }
 }
 
 fn weigh(matches: usize, topics: usize) -> usize {
     (matches + 4 * topics) * NAME_WEIGHT
-}
-
-/// Compiles `pattern` to match whole names, into `limit` bytes at most.
-fn compile(pattern: &str, limit: usize) -> Result<Regex, Refusal> {
-    let refuse = |why: String| {
-        let why = format!("The regular expression is not valid: {why}.");
-        Refusal::new(ResponseError::InvalidRegularExpression, why)
-    };
-    if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(refuse(format!("it is over {MAX_PATTERN_BYTES} bytes")));
-    }
-    let build = |text: &str| RegexBuilder::new(text).size_limit(limit).build();
-    // Alone first, since one such as `a)(b` would pass inside the brackets.
-    let whole = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
-    whole.map_err(|error| refuse(error.to_string()))
 }
 
 #[derive(Debug, Default)]
@@ -123,9 +112,9 @@ impl Subscriptions {
 }
 
 fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
-    let Ok(regex) = compile(pattern, MAX_COMPILED_BYTES) else {
+    let Ok(compiled) = Pattern::new(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
-    let matching = names.iter().filter(|name| regex.is_match(name));
+    let matching = names.iter().filter(|name| compiled.matches(name));
     matching.cloned().collect()
 }

@@ -87,7 +87,17 @@ impl<'a> Writer<'a> {
 
     /// Ends a flexible struct with the field of tag 0.
     pub(super) fn end_with(&mut self, write: impl FnOnce(&mut Self)) {
-        self.out.put_slice(&[1, 0]);
+        self.tags(1);
+        self.tagged(0, write);
+    }
+
+    /// Begins the end of a flexible struct, which is `count` [`tagged`](Self::tagged) fields.
+    pub(super) fn tags(&mut self, count: usize) {
+        self.varint(count);
+    }
+
+    pub(super) fn tagged(&mut self, tag: usize, write: impl FnOnce(&mut Self)) {
+        self.varint(tag);
         let start = self.out.len();
         write(self);
         // The size goes before the field, and is only known after it.
@@ -201,15 +211,20 @@ impl<'a> Reader<'a> {
 
     /// Ends a struct, and returns its field of tag 0.
     pub(super) fn end(&mut self) -> Read<Option<Self>> {
-        let mut first = None;
+        self.end_with_tags().map(|[first]| first)
+    }
+
+    /// Ends a struct, and returns its fields of the first `N` tags.
+    pub(super) fn end_with_tags<const N: usize>(&mut self) -> Read<[Option<Self>; N]> {
+        let mut known = [const { None }; N];
         let fields = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..fields {
             let (tag, size) = (self.varint()?, self.varint()?);
             let (rest, flexible) = (self.take(size)?, true);
-            if tag == 0 {
-                first = Some(Self { rest, flexible });
+            if let Some(field) = known.get_mut(tag) {
+                *field = Some(Self { rest, flexible });
             }
         }
-        Ok(first)
+        Ok(known)
     }
 }

@@ -1,17 +1,20 @@
-//! The records of `__consumer_offsets`, in Kafka's formats, since lag monitors read them.
+//! The records of the internal topics, in Kafka's formats, since lag monitors and tools read them.
 //!
-//! A key is a type, a group and what the record is about. A value is a version and fields; a record
-//! without one deletes its key. Each record says all about its key, so compaction loses nothing.
+//! A key is a type, a group or transactional id, and what the record is about. A value is a version
+//! and fields; a record without one deletes its key. Each record says all about its key, so
+//! compaction loses nothing.
 
 mod classic;
 mod consumer;
 mod fields;
 mod offset;
+mod transaction;
 
 pub(crate) use self::classic::{ClassicRecord, Snapshot, StoredMember};
 pub(crate) use self::consumer::{ConsumerRecord, GroupEpoch};
 pub(crate) use self::fields::Reader;
 pub(crate) use self::offset::OffsetRecord;
+pub(crate) use self::transaction::TransactionRecord;
 use crate::Text;
 
 /// Why a record cannot be loaded.

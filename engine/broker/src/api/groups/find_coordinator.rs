@@ -1,20 +1,18 @@
-//! FindCoordinator: the broker that leads a group's partition of `__consumer_offsets`.
+//! FindCoordinator: the broker that leads the partition of a group, or of a transactional id.
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Image, Topic};
-use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use skidway_cluster::Broker;
 use skidway_protocol::messages::find_coordinator_response::Coordinator;
 use skidway_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use skidway_protocol::{ResponseError, StrBytes};
-use skidway_settings::Settings;
 
-use super::fields::{text, topic_name};
-use crate::api::admin::create_implicitly;
+use super::fields::text;
+use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
 use crate::api::{Api, Call};
-use crate::coordination::{Rules, coordinator_of};
+use crate::coordination::coordinator_of;
 use crate::groups::GroupRules;
-use crate::shard::Shard;
+use crate::transactions::TransactionRules;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -27,20 +25,19 @@ impl Api for FindCoordinator {
 
     async fn handle(call: &Call, request: Self::Request) -> FindCoordinatorResponse {
         let shard = &call.shard;
-        let is_missing = shard.image().topic_named(Topic::CONSUMER_OFFSETS).is_none();
-        if is_missing && request.key_type == GROUP {
-            create_offsets_topic(shard).await;
+        match request.key_type {
+            GROUP => create_offsets_topic(shard).await,
+            TRANSACTION => create_transaction_topic(shard).await,
+            _ => {}
         }
         let image = shard.image();
-        let find = |key: StrBytes| match request.key_type {
-            GROUP => of_group(call, &image, &key).with_key(key),
-            // An error that clients don't retry.
-            TRANSACTION => nobody(
-                ResponseError::TransactionalIdAuthorizationFailed,
-                "This broker has no transactions.",
-            )
-            .with_key(key),
-            _ => nobody(ResponseError::InvalidRequest, "The key type is unknown.").with_key(key),
+        let find = |key: StrBytes| {
+            let found = match request.key_type {
+                GROUP => at(call, coordinator_of::<GroupRules>(&image, &key)),
+                TRANSACTION => at(call, coordinator_of::<TransactionRules>(&image, &key)),
+                _ => nobody(ResponseError::InvalidRequest, "The key type is unknown."),
+            };
+            found.with_key(key)
         };
         let response = FindCoordinatorResponse::default();
         if call.version >= 4 {
@@ -59,11 +56,11 @@ impl Api for FindCoordinator {
     }
 }
 
-fn of_group(call: &Call, image: &Image, group: &str) -> Coordinator {
-    let Some(leader) = coordinator_of::<GroupRules>(image, group) else {
+fn at(call: &Call, leader: Option<&Broker>) -> Coordinator {
+    let Some(leader) = leader else {
         return nobody(
             ResponseError::CoordinatorNotAvailable,
-            "The group's partition has no leader.",
+            "The key's partition has no leader.",
         );
     };
     let address = call.address_of(leader);
@@ -79,36 +76,4 @@ fn nobody(error: ResponseError, why: &str) -> Coordinator {
         .with_error_code(error.code())
         .with_node_id((-1).into())
         .with_port(-1)
-}
-
-async fn create_offsets_topic(shard: &Shard) {
-    let reply = create_implicitly(shard, vec![offsets_topic(&shard.settings)]).await;
-    let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
-    if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
-        // Clients ask several times a second.
-        && !GroupRules::terms(shard).warned_of_refusal.replace(true)
-    {
-        let cause = result.error_message.as_deref().unwrap_or_default();
-        tracing::warn!(
-            ?cause,
-            "groups must wait, since __consumer_offsets cannot be created"
-        );
-    }
-}
-
-fn offsets_topic(settings: &Settings) -> CreatableTopic {
-    let segment_bytes = settings.offsets_topic_segment_bytes.to_string();
-    let configs = [
-        ("cleanup.policy", "compact"),
-        ("compression.type", "producer"),
-        ("segment.bytes", &segment_bytes),
-    ];
-    let config = |(name, value)| {
-        (CreatableTopicConfig::default().with_name(text(name))).with_value(Some(text(value)))
-    };
-    CreatableTopic::default()
-        .with_name(topic_name(Topic::CONSUMER_OFFSETS))
-        .with_num_partitions(settings.offsets_topic_partitions)
-        .with_replication_factor(settings.offsets_topic_replicas.map_or(-1, |n| n as i16))
-        .with_configs(configs.map(config).into())
 }

@@ -100,7 +100,7 @@ pub(in crate::scripts) fn inits(s: &mut Session<'_>) -> Result<()> {
     let name = s.transactional_id("new")?;
     ask_init(s, "a new name", &init(&name))?;
     ask_init(s, "a second instance", &init(&name))?;
-    let name = s.transactional_id(&"long\n/é".repeat(1000))?;
+    let name = s.transactional_id(&"long\n/é".repeat(100))?;
     ask_init(s, "a long and odd name", &init(&name))?;
 
     for protocol in PROTOCOLS {

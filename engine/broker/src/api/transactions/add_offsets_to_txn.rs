@@ -1,0 +1,40 @@
+//! AddOffsetsToTxn: adds a group's partition of `__consumer_offsets` to a transaction.
+
+use std::ops::RangeInclusive;
+
+use skidway_cluster::Topic;
+use skidway_coordinator::transaction::Protocol;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+
+use super::{error_code, producer};
+use crate::api::internal_topics::create_offsets_topic;
+use crate::api::{Api, Call};
+use crate::coordination::{Access, partition_of};
+use crate::groups::GroupRules;
+use crate::transactions::{Turn, ask};
+
+pub(super) struct AddOffsetsToTxn;
+
+impl Api for AddOffsetsToTxn {
+    type Request = AddOffsetsToTxnRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=4;
+
+    async fn handle(call: &Call, request: Self::Request) -> AddOffsetsToTxnResponse {
+        let added = add(call, &request).await;
+        let code = (added.err()).map_or(0, |error| error_code(error, call.version >= 2));
+        AddOffsetsToTxnResponse::default().with_error_code(code)
+    }
+}
+
+async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), ResponseError> {
+    let shard = &call.shard;
+    // A producer looks for the group's coordinator only after this.
+    create_offsets_topic(shard).await;
+    let partition = partition_of::<GroupRules>(&shard.image(), &request.group_id);
+    let partition = partition.ok_or(ResponseError::CoordinatorNotAvailable)?;
+    let partitions = [(Topic::CONSUMER_OFFSETS.into(), partition.index)];
+    let producer = producer(request.producer_id, request.producer_epoch);
+    let add = move |it: Turn| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
+    ask(shard, &request.transactional_id, Access::Write, add).await
+}

@@ -1,0 +1,109 @@
+//! AddPartitionsToTxn: names partitions that a transaction is about to write to.
+//!
+//! From version 4 it is what Kafka's brokers send each other: it takes several transactions, and may
+//! only ask whether their partitions were added.
+
+use std::ops::RangeInclusive;
+
+use skidway_cluster::{Image, Topic};
+use skidway_coordinator::Text;
+use skidway_coordinator::transaction::Protocol;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
+use skidway_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
+};
+use skidway_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+
+use super::{error_code, producer};
+use crate::api::{Api, Call};
+use crate::coordination::Access;
+use crate::transactions::{Turn, ask};
+
+pub(super) struct AddPartitionsToTxn;
+
+impl Api for AddPartitionsToTxn {
+    type Request = AddPartitionsToTxnRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> AddPartitionsToTxnResponse {
+        let mut response = AddPartitionsToTxnResponse::default();
+        if call.version < 4 {
+            let transaction = AddPartitionsToTxnTransaction::default()
+                .with_transactional_id(request.v3_and_below_transactional_id)
+                .with_producer_id(request.v3_and_below_producer_id)
+                .with_producer_epoch(request.v3_and_below_producer_epoch)
+                .with_topics(request.v3_and_below_topics);
+            response.results_by_topic_v3_and_below = answer(call, &transaction).await;
+        }
+        for transaction in request.transactions {
+            let result = AddPartitionsToTxnResult::default()
+                .with_topic_results(answer(call, &transaction).await)
+                .with_transactional_id(transaction.transactional_id);
+            response.results_by_transaction.push(result);
+        }
+        response
+    }
+}
+
+async fn answer(
+    call: &Call,
+    asked: &AddPartitionsToTxnTransaction,
+) -> Vec<AddPartitionsToTxnTopicResult> {
+    let mut errors = add(call, asked).await.into_iter();
+    let topics = asked.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|&index| {
+            let error = errors.next().flatten();
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(index)
+                .with_partition_error_code(error.map_or(0, |it| error_code(it, call.version >= 2)))
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_results_by_partition(partitions.collect())
+    });
+    topics.collect()
+}
+
+/// The error of each partition, if any.
+async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<ResponseError>> {
+    // Every shard has applied this image, so the coordinator's will know where the markers go.
+    let image = &call.shard.image();
+    let found = asked.topics.iter().flat_map(|topic| {
+        (topic.partitions.iter()).map(move |&index| find(image, &topic.name, index))
+    });
+    let found: Vec<_> = found.collect();
+    let count = found.len();
+    if found.iter().any(Result::is_err) {
+        let errors = found.into_iter().map(Result::err);
+        return Vec::from_iter(errors.map(|it| it.or(Some(ResponseError::OperationNotAttempted))));
+    }
+    let partitions: Vec<_> = found.into_iter().flatten().collect();
+    let producer = producer(asked.producer_id, asked.producer_epoch);
+    let (protocol, adds) = match call.version {
+        ..4 => (Protocol::Old, true),
+        _ => (Protocol::Bumping, !asked.verify_only),
+    };
+    let job = move |it: Turn| {
+        if adds {
+            (it.rules).add(it.cx, it.id, producer, &partitions, protocol)?;
+        }
+        it.rules.verify(it.id, producer, &partitions)
+    };
+    let access = if adds { Access::Write } else { Access::Read };
+    match ask(&call.shard, &asked.transactional_id, access, job).await {
+        Ok((_, included)) => (included.into_iter())
+            .map(|included| (!included).then_some(ResponseError::TransactionAbortable))
+            .collect(),
+        Err(error) => vec![Some(error); count],
+    }
+}
+
+fn find(image: &Image, name: &str, index: i32) -> Result<(Text, i32), ResponseError> {
+    let topic = image.topic_named(name);
+    match topic.filter(|topic| topic.partition(index).is_some()) {
+        Some(_) if name == Topic::TRANSACTION_STATE => Err(ResponseError::InvalidTopicException),
+        Some(topic) => Ok((topic.name.clone(), index)),
+        None => Err(ResponseError::UnknownTopicOrPartition),
+    }
+}

@@ -1,0 +1,51 @@
+//! DescribeTransactions: the state of transactional ids.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::transaction::Transactor;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use skidway_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
+use skidway_records::Timestamp;
+
+use crate::api::admin::fields::{distinct, topic_name};
+use crate::api::{Api, Call};
+use crate::coordination::Access;
+use crate::transactions::{Turn, ask};
+
+pub(super) struct DescribeTransactions;
+
+impl Api for DescribeTransactions {
+    type Request = DescribeTransactionsRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    async fn handle(call: &Call, request: Self::Request) -> DescribeTransactionsResponse {
+        let mut states = Vec::new();
+        for id in distinct(&request.transactional_ids, |id| id) {
+            let look = |it: Turn| {
+                let found = it.rules.describe(it.id).map(describe);
+                found.ok_or(ResponseError::TransactionalIdNotFound.into())
+            };
+            let state = ask(&call.shard, id, Access::Read, look).await;
+            let state = state
+                .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
+            states.push(state.with_transactional_id(id.clone()));
+        }
+        DescribeTransactionsResponse::default().with_transaction_states(states)
+    }
+}
+
+fn describe(it: &Transactor) -> TransactionState {
+    let topics = it.partitions.topics().map(|(topic, indexes)| {
+        TopicData::default()
+            .with_topic(topic_name(topic))
+            .with_partitions(indexes.iter().copied().collect())
+    });
+    TransactionState::default()
+        .with_transaction_state(it.state.name().into())
+        .with_transaction_timeout_ms(it.timeout.as_millis() as i32)
+        .with_transaction_start_time_ms(Timestamp::to_wire(it.started))
+        .with_producer_id(it.producer.id.0.into())
+        .with_producer_epoch(it.producer.epoch.0)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,42 @@
+//! EndTxn: commits or aborts. It is answered once the outcome is flushed on every in-sync replica of
+//! the coordinator's partition; the markers follow.
+
+use std::ops::RangeInclusive;
+
+use skidway_coordinator::transaction::Protocol;
+use skidway_protocol::messages::{EndTxnRequest, EndTxnResponse};
+use skidway_records::Outcome;
+
+use super::{error_code, producer};
+use crate::api::{Api, Call};
+use crate::coordination::Access;
+use crate::transactions::{Turn, ask};
+
+pub(super) struct EndTxn;
+
+impl Api for EndTxn {
+    type Request = EndTxnRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> EndTxnResponse {
+        let producer = producer(request.producer_id, request.producer_epoch);
+        let outcome = match request.committed {
+            true => Outcome::Commit,
+            false => Outcome::Abort,
+        };
+        let protocol = match call.version {
+            ..5 => Protocol::Old,
+            _ => Protocol::Bumping,
+        };
+        let end =
+            move |it: Turn| (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh);
+        let response = EndTxnResponse::default();
+        match ask(&call.shard, &request.transactional_id, Access::Write, end).await {
+            Ok(_) if protocol == Protocol::Old => response,
+            Ok(next) => response
+                .with_producer_id(next.id.0.into())
+                .with_producer_epoch(next.epoch.0),
+            Err(error) => response.with_error_code(error_code(error, call.version >= 2)),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The APIs of the transaction coordinator. Each translates, and [asks](crate::transactions::ask) it.
+
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod describe_transactions;
+mod end_txn;
+mod list_transactions;
+
+use skidway_protocol::{ResponseError, messages};
+use skidway_records::{Producer, ProducerEpoch, ProducerId};
+
+use super::Route;
+
+pub(super) const ROUTES: &[Route] = &[
+    Route::of::<end_txn::EndTxn>(),
+    Route::of::<add_partitions_to_txn::AddPartitionsToTxn>(),
+    Route::of::<add_offsets_to_txn::AddOffsetsToTxn>(),
+    Route::of::<describe_transactions::DescribeTransactions>(),
+    Route::of::<list_transactions::ListTransactions>(),
+];
+
+pub(super) fn producer(id: messages::ProducerId, epoch: i16) -> Producer {
+    Producer {
+        id: ProducerId(id.0),
+        epoch: ProducerEpoch(epoch),
+    }
+}
+
+/// The code of `error` for a client that may be too old to know of `ProducerFenced`.
+pub(super) fn error_code(error: ResponseError, knows_fencing: bool) -> i16 {
+    match error {
+        ResponseError::ProducerFenced if !knows_fencing => ResponseError::InvalidProducerEpoch,
+        error => error,
+    }
+    .code()
+}

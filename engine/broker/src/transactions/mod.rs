@@ -1,0 +1,146 @@
+//! Drives the rules of transactions, whose records are in `__transaction_state`.
+//!
+//! A client's request goes to its id's coordinator on this node with [`ask`]. A partition asks the
+//! coordinator, on any node, with [`enlist`]. What a coordinator decides is carried out by [`markers`].
+
+#[allow(dead_code, reason = "Produce is its first user")]
+mod enlist;
+mod markers;
+mod term;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use skidway_coordinator::transaction::{Config, Coordinator, Refusal};
+use skidway_coordinator::{Context, Text};
+use skidway_host::{Budget, Instant};
+use skidway_protocol::ResponseError;
+use skidway_records::{LeaderEpoch, ProducerId};
+use skidway_settings::Settings;
+
+pub(crate) use self::enlist::Enlisting;
+#[allow(unused_imports, reason = "Produce is its first user")]
+pub(crate) use self::enlist::enlist;
+pub(crate) use self::markers::Marking;
+pub(crate) use self::term::TransactionRules;
+use crate::coordination::{self, Access, Terms, visit};
+use crate::shard::Shard;
+use crate::supervisor::Supervisor;
+
+type Term = Rc<coordination::Term<TransactionRules>>;
+
+/// How long a request waits for the last transaction's markers. They usually take one flush, while a
+/// client that is turned away backs off for 20 ms or more.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Clients at a limit keep coming, and the log need not say so each time.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The coordinators of transactions on one shard.
+pub(crate) struct Transactions {
+    terms: Terms<TransactionRules>,
+    memory: Budget,
+    next_warning: Cell<Instant>,
+}
+
+impl Transactions {
+    pub(crate) fn new(memory: usize) -> Self {
+        Self {
+            terms: Terms::new(),
+            memory: Budget::new(memory),
+            next_warning: Cell::default(),
+        }
+    }
+
+    /// Begins and ends terms as partitions of `__transaction_state` gain and lose their leadership.
+    pub(crate) fn review(&self, shard: &Rc<Shard>) {
+        let (terms, metrics) = (&self.terms, shard.metrics());
+        terms.review(shard);
+        (metrics.transactional_ids).set(terms.sum(|it| it.rules.list().len()));
+        (metrics.open_transactions).set(terms.sum(|it| it.rules.open()));
+        (metrics.completing_transactions).set(terms.sum(|it| it.rules.completing()));
+        (metrics.transaction_memory_bytes).set(self.memory.used() as u64);
+    }
+
+    /// The replies have no field for the cause.
+    fn warn_of_limit(&self, now: Instant, id: &str) {
+        if now >= self.next_warning.get() {
+            self.next_warning.set(now + WARNING_INTERVAL);
+            tracing::warn!(
+                ?id,
+                used = self.memory.used(),
+                share = self.memory.limit(),
+                "refused a transactional producer: the shard's share of transaction.memory is \
+                 spent, or the transaction has too many partitions"
+            );
+        }
+    }
+}
+
+/// One try at a request, on its coordinator.
+pub(crate) struct Turn<'a> {
+    pub(crate) rules: &'a mut Coordinator,
+    pub(crate) cx: Context<'a>,
+    pub(crate) id: &'a str,
+    /// A new producer id, if the last try needed one.
+    pub(crate) fresh: Option<ProducerId>,
+    shard: &'a Shard,
+    epoch: LeaderEpoch,
+}
+
+/// Runs `job` on the coordinator of `id` until it has a result, and gives that once it may be told.
+pub(crate) async fn ask<T: Send + 'static>(
+    shard: &Rc<Shard>,
+    id: &str,
+    access: Access,
+    job: impl Fn(Turn) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, ResponseError> {
+    Coordinator::check_id(id)?;
+    let ask = move |shard: Rc<Shard>, term: Term, id: Text| async move {
+        let (deadline, mut fresh) = (shard.host.now() + PATIENCE, None);
+        let result = loop {
+            term.admit(access)?;
+            let turn = |it: &mut TransactionRules, cx: Context| {
+                job(Turn {
+                    rules: &mut it.rules,
+                    cx,
+                    id: &id,
+                    fresh,
+                    shard: &shard,
+                    epoch: term.writer.partition.leader_epoch(),
+                })
+            };
+            match term.with(&shard, turn)? {
+                Ok(value) => break Ok(value),
+                Err(Refusal::Error(error)) => break Err(error),
+                Err(Refusal::NeedsProducerId) => fresh = Some(producer_id(&shard).await?),
+                Err(Refusal::Completing) => {
+                    let completion = term.with(&shard, |it, _| it.completion(&id))?;
+                    let waited = shard.host.before(deadline, completion).await;
+                    let _ = waited.ok_or(ResponseError::ConcurrentTransactions)?;
+                }
+            }
+        };
+        if matches!(result, Err(ResponseError::PolicyViolation)) {
+            shard.transactions.warn_of_limit(shard.host.now(), &id);
+        }
+        term.committed(&id).await.and(result)
+    };
+    visit(shard, Text::from(id), ask).await
+}
+
+/// A producer id that nobody has had.
+pub(crate) async fn producer_id(shard: &Shard) -> Result<ProducerId, ResponseError> {
+    let id = shard.on_supervisor(Supervisor::producer_id).await;
+    // Clients retry this one, as they would while Kafka waits for a block of ids.
+    id.ok_or(ResponseError::CoordinatorLoadInProgress)
+}
+
+pub(crate) fn config(settings: &Settings) -> Config {
+    Config {
+        max_timeout: settings.transaction_max_timeout,
+        id_expiration: settings.transactional_id_expiration,
+        expiration_check_interval: settings.transactional_id_check_interval,
+    }
+}

@@ -1,0 +1,107 @@
+//! Kafka's `TransactionLogKey` and `TransactionLogValue`.
+
+use bytes::BufMut;
+use skidway_records::{Producer, ProducerEpoch, ProducerId, Timestamp};
+
+use super::fields::{Reader, Writer};
+use super::{Encode, RecordError};
+use crate::Text;
+use crate::transaction::{Protocol, State, Transactor};
+
+const KIND: i16 = 0;
+const NEWEST: i16 = 1;
+
+/// The value of `ClientTransactionVersion` from which every end bumps the epoch.
+const BUMPING: i16 = 2;
+
+/// The state of a transactional id, or its removal.
+pub(crate) struct TransactionRecord<'a>(pub(crate) Option<&'a Transactor>);
+
+impl Encode for TransactionRecord<'_> {
+    fn encode(&self, id: &str, key: &mut Vec<u8>, value: &mut Vec<u8>) {
+        Writer::key(key, KIND, id);
+        let Some(it) = self.0 else {
+            return;
+        };
+        let mut value = Writer::begin(value, NEWEST, true);
+        value.out.put_i64(it.producer.id.0);
+        value.out.put_i16(it.producer.epoch.0);
+        value.millis(it.timeout);
+        let status = State::ALL.iter().position(|&state| state == it.state);
+        (value.out).put_u8(status.expect("every state is listed") as u8);
+        value.array(it.partitions.topics(), |value, (topic, indexes)| {
+            value.text(topic);
+            value.array(indexes, |value, &index| value.out.put_i32(index));
+            value.end();
+        });
+        value.out.put_i64(it.updated.0);
+        value.out.put_i64(Timestamp::to_wire(it.started));
+
+        let bumps = it.protocol == Protocol::Bumping;
+        let (former, successor) = (it.former.is_some(), it.successor.is_some());
+        value.tags(2 * usize::from(former) + usize::from(successor) + usize::from(bumps));
+        if let Some(former) = it.former {
+            value.tagged(0, |field| field.out.put_i64(former.id.0));
+        }
+        if let Some(successor) = it.successor {
+            value.tagged(1, |field| field.out.put_i64(successor.0));
+        }
+        if bumps {
+            value.tagged(2, |field| field.out.put_i16(BUMPING));
+        }
+        // Kafka 4.4 keeps this in memory alone, and its tools pass over the tag.
+        if let Some(former) = it.former {
+            value.tagged(4, |field| field.out.put_i16(former.epoch.0));
+        }
+    }
+}
+
+impl TransactionRecord<'_> {
+    /// The id and its state. As in Kafka, a record of an unknown type is passed over.
+    pub(crate) fn decode(
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<Option<(Text, Option<Transactor>)>, RecordError> {
+        let mut key = Reader::new(key);
+        if key.i16()? != KIND {
+            return Ok(None);
+        }
+        let state = value.map(Reader::new).map(decode_value).transpose()?;
+        Ok(Some((key.text()?, state)))
+    }
+}
+
+fn decode_value(mut value: Reader) -> Result<Transactor, RecordError> {
+    value.version(NEWEST)?;
+    let producer = Producer {
+        id: ProducerId(value.i64()?),
+        epoch: ProducerEpoch(value.i16()?),
+    };
+    let timeout = value.millis()?;
+    let state = *(State::ALL.get(usize::from(value.u8()?))).ok_or(RecordError::Malformed)?;
+    let topics: Vec<_> = value.array(|value| {
+        let (topic, indexes): (_, Vec<_>) = (value.text()?, value.array(Reader::i32)?);
+        value.end()?;
+        Ok((indexes.into_iter()).map(move |index| (topic.clone(), index)))
+    })?;
+    let (updated, started) = (Timestamp(value.i64()?), Timestamp::from_wire(value.i64()?));
+    let [former_id, successor, version, _, former_epoch] = value.end_with_tags()?;
+    let id = |field: Option<Reader>| field.map_or(Ok(-1), |mut it| it.i64());
+    let short = |field: Option<Reader>| field.map_or(Ok(-1), |mut it| it.i16());
+    let former = ProducerId::from_wire(id(former_id)?);
+    let former = former.zip(ProducerEpoch::from_wire(short(former_epoch)?));
+    Ok(Transactor {
+        producer,
+        timeout,
+        state,
+        partitions: topics.into_iter().flatten().collect(),
+        started,
+        updated,
+        former: former.map(|(id, epoch)| Producer { id, epoch }),
+        successor: ProducerId::from_wire(id(successor)?),
+        protocol: match short(version)? >= BUMPING {
+            true => Protocol::Bumping,
+            false => Protocol::Old,
+        },
+    })
+}

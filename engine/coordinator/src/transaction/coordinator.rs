@@ -1,0 +1,383 @@
+//! The transactional ids of one partition of `__transaction_state`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use skidway_host::{Budget, Charge, Instant};
+use skidway_protocol::ResponseError;
+use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId, Timestamp};
+
+use super::transactor::Init;
+use super::{
+    Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
+};
+use crate::output::Unwritten;
+use crate::record::TransactionRecord;
+use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
+
+/// About what an id takes in memory, without its name and partitions.
+const ID_WEIGHT: usize = 512;
+
+/// How long the record of a completion waits for another to share its flush, which is most often the
+/// first of the same producer's next transaction. If it is lost, the markers are written again.
+const LINGER: Duration = Duration::from_millis(25);
+
+/// Rebuilds the ids from a partition's records: [`replay`](Self::replay) each, then
+/// [`finish`](Self::finish).
+#[derive(Default)]
+pub struct Loader {
+    transactors: BTreeMap<Text, Transactor>,
+}
+
+impl Loader {
+    /// Takes in the next record.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        match TransactionRecord::decode(key, value)? {
+            Some((id, Some(transactor))) => self.transactors.insert(id, transactor),
+            Some((id, None)) => self.transactors.remove(&id),
+            None => None,
+        };
+        Ok(())
+    }
+
+    /// Starts to coordinate. Ids are charged to `memory`, and those loaded may overdraw it.
+    pub fn finish(self, cx: Context, config: Config, memory: Budget) -> Coordinator {
+        let mut coordinator = Coordinator {
+            seats: BTreeMap::new(),
+            timeouts: BTreeSet::new(),
+            decided: VecDeque::new(),
+            completing: 0,
+            next_expiry: cx.now + config.expiration_check_interval,
+            unwritten: Unwritten::default(),
+            write_by: WriteBy::Deadline(Instant::NEVER),
+            committed: Round::default(),
+            last_removal: Round::default(),
+            serial: 0,
+            counters: Counters::default(),
+            config,
+            memory,
+        };
+        for (id, transactor) in self.transactors {
+            coordinator.seat(cx, &id, transactor, Some(Round::default()));
+        }
+        coordinator
+    }
+}
+
+/// An id's state, and what the coordinator keeps track of for it.
+struct Seat {
+    id: Text,
+    transactor: Transactor,
+    /// When its open transaction times out.
+    deadline: Option<Instant>,
+    last_write: Round,
+    _charge: Charge,
+}
+
+/// When the unwritten records are due.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum WriteBy {
+    Now,
+    Deadline(Instant),
+}
+
+/// The transactional ids of one partition of `__transaction_state`. A [`Loader`] makes it.
+///
+/// A request takes effect at once, before its record is safe. So the driver appends what
+/// [`take_batches`](Self::take_batches) gives it, in order, and reports that to
+/// [`on_committed`](Self::on_committed); holds back any reply about an id until that id's
+/// [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch is lost. After
+/// each call it looks at [`next_deadline`](Self::next_deadline), and writes the markers of any
+/// [`next_decision`](Self::next_decision).
+///
+/// `fresh` is a producer id that nobody has had, if the last try was refused for want of one.
+pub struct Coordinator {
+    seats: BTreeMap<Text, Seat>,
+    timeouts: BTreeSet<(Instant, Text)>,
+    /// Prepared transactions that the driver has yet to take, and the rounds that hold their outcomes.
+    decided: VecDeque<(Round, Decision)>,
+    completing: usize,
+    next_expiry: Instant,
+    unwritten: Unwritten,
+    write_by: WriteBy,
+    committed: Round,
+    /// The last write of any id that is gone.
+    last_removal: Round,
+    serial: u64,
+    counters: Counters,
+    config: Config,
+    memory: Budget,
+}
+
+impl Coordinator {
+    /// InitProducerId. An open transaction is aborted, and the producer told to ask again.
+    pub fn init(
+        &mut self,
+        cx: Context,
+        id: &str,
+        claimed: Option<Producer>,
+        timeout: Duration,
+        fresh: Option<ProducerId>,
+    ) -> Result<Producer, Refusal> {
+        Self::check_id(id)?;
+        self.config.check_timeout(timeout)?;
+        let init = match self.describe(id) {
+            Some(known) => known.init(claimed, timeout, fresh, cx.wall)?,
+            // A quarter is kept for the partitions of those that exist, so that they can go on.
+            None if ID_WEIGHT + id.len() + self.memory.limit() / 4 > self.memory.available() => {
+                return Err(ResponseError::PolicyViolation.into());
+            }
+            None => Init::Granted(Transactor::new(claimed, timeout, fresh, cx.wall)?),
+        };
+        match init {
+            Init::Granted(next) => Ok(self.advance(cx, id, next)),
+            Init::Aborting(next) => {
+                self.advance(cx, id, next);
+                Err(ResponseError::ConcurrentTransactions.into())
+            }
+        }
+    }
+
+    /// AddPartitionsToTxn, of partitions that exist. It adds all of them or none.
+    pub fn add(
+        &mut self,
+        cx: Context,
+        id: &str,
+        producer: Producer,
+        partitions: &[(Text, i32)],
+        protocol: Protocol,
+    ) -> Result<(), Refusal> {
+        let known = self.known(id)?;
+        known.check(producer)?;
+        let Some(next) = known.add(partitions, protocol, cx.wall) else {
+            return Ok(());
+        };
+        let growth = next.partitions.weight() - known.partitions.weight();
+        if next.partitions.encoded_size() > MAX_PARTITION_BYTES || growth > self.memory.available()
+        {
+            return Err(ResponseError::PolicyViolation.into());
+        }
+        self.advance(cx, id, next);
+        Ok(())
+    }
+
+    /// A serial that places this moment among the id's [`Decision`]s, and whether each of `partitions`
+    /// is in the open transaction of `producer`.
+    pub fn verify(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        partitions: &[(Text, i32)],
+    ) -> Result<(u64, Vec<bool>), Refusal> {
+        self.serial += 1;
+        let known = self.known(id)?;
+        known.check(producer)?;
+        let has = |(topic, index): &(Text, i32)| known.partitions.contains(topic, *index);
+        Ok((self.serial, partitions.iter().map(has).collect()))
+    }
+
+    /// EndTxn. It gives the producer of the next transaction.
+    pub fn end(
+        &mut self,
+        cx: Context,
+        id: &str,
+        producer: Producer,
+        outcome: Outcome,
+        protocol: Protocol,
+        fresh: Option<ProducerId>,
+    ) -> Result<Producer, Refusal> {
+        let known = self.known(id)?;
+        Ok(
+            match known.end(producer, outcome, protocol, fresh, cx.wall)? {
+                Some(next) => self.advance(cx, id, next),
+                None => known.next_owner(),
+            },
+        )
+    }
+
+    /// The id's state, if it has one.
+    pub fn describe(&self, id: &str) -> Option<&Transactor> {
+        Some(&self.seats.get(id)?.transactor)
+    }
+
+    /// Every id, in order.
+    pub fn list(&self) -> impl ExactSizeIterator<Item = (&Text, &Transactor)> {
+        self.seats.iter().map(|(id, seat)| (id, &seat.transactor))
+    }
+
+    /// How many transactions are open.
+    pub fn open(&self) -> usize {
+        self.timeouts.len()
+    }
+
+    /// How many are decided but not complete.
+    pub fn completing(&self) -> usize {
+        self.completing
+    }
+
+    /// Refuses what cannot be a transactional id.
+    pub fn check_id(id: &str) -> Result<(), ResponseError> {
+        let is_valid = (1..=MAX_NAME_BYTES).contains(&id.len());
+        is_valid.then_some(()).ok_or(ResponseError::InvalidRequest)
+    }
+
+    /// The next transaction whose markers are to be written. Each is given once.
+    pub fn next_decision(&mut self) -> Option<Decision> {
+        let (round, _) = self.decided.front()?;
+        // An outcome that is not committed may yet be replaced with the other one.
+        (*round <= self.committed).then(|| self.decided.pop_front().map(|(_, it)| it))?
+    }
+
+    /// Every partition of the [`Decision`] for `id` has its marker.
+    pub fn on_marked(&mut self, cx: Context, id: &str) {
+        let transactor = self.describe(id).expect("a prepared id does not expire");
+        let State::Prepared(outcome) = transactor.state else {
+            unreachable!("nothing else completes a transaction");
+        };
+        let next = transactor.complete(outcome, cx.wall);
+        self.completing -= 1;
+        match outcome {
+            Outcome::Commit => self.counters.committed += 1,
+            Outcome::Abort => self.counters.aborted += 1,
+        }
+        self.write(cx, id, Some(&next), WriteBy::Deadline(cx.now + LINGER));
+        self.seat(cx, id, next, None);
+    }
+
+    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    pub fn next_deadline(&self) -> Instant {
+        let timeout = self.timeouts.first().map(|&(deadline, _)| deadline);
+        let expiry = (!self.seats.is_empty()).then_some(self.next_expiry);
+        let write = match self.write_by {
+            WriteBy::Deadline(deadline) => Some(deadline),
+            WriteBy::Now => None,
+        };
+        let earliest = [timeout, expiry, write].into_iter().flatten().min();
+        earliest.unwrap_or(Instant::NEVER)
+    }
+
+    /// Aborts the transactions, and forgets the ids, whose time is up. It names the former.
+    pub fn on_deadline(&mut self, cx: Context) -> Vec<Text> {
+        let mut timed_out = Vec::new();
+        while let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
+            let next = self.seats[&id].transactor.fence(true, cx.wall);
+            self.advance(cx, &id, next);
+            timed_out.push(id);
+        }
+        if cx.now >= self.next_expiry {
+            self.next_expiry = cx.now + self.config.expiration_check_interval;
+            self.expire(cx);
+        }
+        if self.write_by <= WriteBy::Deadline(cx.now) {
+            self.write_by = WriteBy::Now;
+        }
+        timed_out
+    }
+
+    fn expire(&mut self, cx: Context) {
+        let is_expired = |it: &Transactor| {
+            matches!(it.state, State::Empty | State::Complete(_))
+                && since(it.updated, cx.wall) >= self.config.id_expiration
+        };
+        let expired = self.list().filter(|(_, it)| is_expired(it));
+        for id in Vec::from_iter(expired.map(|(id, _)| id.clone())) {
+            self.seats.remove(&id);
+            self.last_removal = self.write(cx, &id, None, WriteBy::Now);
+        }
+    }
+
+    /// The bytes that are due to be taken with [`take_batches`](Self::take_batches).
+    pub fn backlog(&self) -> usize {
+        match self.write_by {
+            WriteBy::Now => self.unwritten.size(),
+            WriteBy::Deadline(_) => 0,
+        }
+    }
+
+    /// The records written since the last call, and the round that they make up.
+    pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
+        self.write_by = WriteBy::Deadline(Instant::NEVER);
+        self.unwritten.take()
+    }
+
+    /// The batches of `round` are committed.
+    pub fn on_committed(&mut self, round: Round) {
+        self.committed = round;
+    }
+
+    /// The round that must be committed before anyone is told anything of `id`.
+    pub fn last_write(&self, id: &str) -> Round {
+        (self.seats.get(id)).map_or(self.last_removal, |seat| seat.last_write)
+    }
+
+    /// What has happened since the last call.
+    pub fn take_counters(&mut self) -> Counters {
+        std::mem::take(&mut self.counters)
+    }
+
+    fn known(&self, id: &str) -> Result<&Transactor, ResponseError> {
+        Self::check_id(id)?;
+        (self.describe(id)).ok_or(ResponseError::InvalidProducerIdMapping)
+    }
+
+    /// Records the id's next state, and gives its owner.
+    fn advance(&mut self, cx: Context, id: &str, next: Transactor) -> Producer {
+        let (owner, round) = (
+            next.next_owner(),
+            self.write(cx, id, Some(&next), WriteBy::Now),
+        );
+        self.seat(cx, id, next, Some(round));
+        owner
+    }
+
+    fn write(&mut self, cx: Context, id: &str, state: Option<&Transactor>, by: WriteBy) -> Round {
+        self.write_by = self.write_by.min(by);
+        let round = self.unwritten.push(id, &TransactionRecord(state), cx.wall);
+        self.unwritten.allow_cut();
+        round
+    }
+
+    /// Puts a state in force, live and on loading alike. Replies are to wait for `round`, if any.
+    fn seat(&mut self, cx: Context, id: &str, transactor: Transactor, round: Option<Round>) {
+        let old = self.seats.get(id);
+        let id = old.map_or_else(|| id.into(), |old| old.id.clone());
+        let last_write = round.or(old.map(|old| old.last_write)).unwrap_or_default();
+        let old_deadline = old.and_then(|old| old.deadline);
+        let deadline = (transactor.state == State::Ongoing).then(|| {
+            let age = transactor.started.map(|started| since(started, cx.wall));
+            old_deadline
+                .unwrap_or(cx.now + (transactor.timeout).saturating_sub(age.unwrap_or_default()))
+        });
+        match (old_deadline, deadline) {
+            (Some(old), None) => drop(self.timeouts.remove(&(old, id.clone()))),
+            (None, Some(new)) => drop(self.timeouts.insert((new, id.clone()))),
+            _ => {}
+        }
+        if let State::Prepared(outcome) = transactor.state {
+            let decision = Decision {
+                id: id.clone(),
+                producer: transactor.producer,
+                outcome,
+                bumped: transactor.protocol == Protocol::Bumping,
+                serial: self.serial,
+                partitions: transactor.partitions.clone(),
+            };
+            self.decided.push_back((last_write, decision));
+            self.completing += 1;
+        }
+        let weight = ID_WEIGHT + id.len() + transactor.partitions.weight();
+        let seat = Seat {
+            id: id.clone(),
+            transactor,
+            deadline,
+            last_write,
+            _charge: self.memory.charge(weight),
+        };
+        self.seats.insert(id, seat);
+    }
+}
+
+/// Zero if the clock has gone back.
+fn since(then: Timestamp, wall: Timestamp) -> Duration {
+    Duration::from_millis(wall.0.saturating_sub(then.0).max(0) as u64)
+}

@@ -1,0 +1,281 @@
+//! The state of one transactional id, and the steps from one state to the next.
+//!
+//! Each step makes a new state and leaves the old one alone, so a refused request changes nothing.
+
+use std::time::Duration;
+
+use skidway_protocol::ResponseError::{InvalidProducerIdMapping, InvalidTxnState, ProducerFenced};
+use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId, Timestamp};
+
+use super::{Partitions, Refusal};
+use crate::Text;
+
+/// The last epoch that a producer is given. The one after it is for the markers that fence this one.
+const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
+
+/// The two generations of the protocol. Each request shows by its version which one it follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// A producer keeps its epoch from one transaction to the next.
+    Old,
+    /// Every end bumps the epoch, so a late request cannot touch the next transaction (KIP-890).
+    Bumping,
+}
+
+/// How far an id's latest transaction has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The producer has begun none.
+    Empty,
+    /// It is open.
+    Ongoing,
+    /// Its outcome is decided, and its markers are being written.
+    Prepared(Outcome),
+    /// Every one of its partitions has the marker.
+    Complete(Outcome),
+}
+
+impl State {
+    /// Every state, each at the number that it has in Kafka's records.
+    pub const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::Ongoing,
+        Self::Prepared(Outcome::Commit),
+        Self::Prepared(Outcome::Abort),
+        Self::Complete(Outcome::Commit),
+        Self::Complete(Outcome::Abort),
+    ];
+
+    /// As Kafka calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Ongoing => "Ongoing",
+            Self::Prepared(Outcome::Commit) => "PrepareCommit",
+            Self::Prepared(Outcome::Abort) => "PrepareAbort",
+            Self::Complete(Outcome::Commit) => "CompleteCommit",
+            Self::Complete(Outcome::Abort) => "CompleteAbort",
+        }
+    }
+}
+
+/// All that is known of a transactional id. Each of its records holds the whole of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transactor {
+    /// The id's owner, or while a transaction is prepared, the producer that its markers name.
+    pub producer: Producer,
+    /// How long its transactions may stay open.
+    pub timeout: Duration,
+    /// How far the latest has come.
+    pub state: State,
+    /// Those that are yet to get its marker.
+    pub partitions: Partitions,
+    /// When it began.
+    pub started: Option<Timestamp>,
+    pub(crate) updated: Timestamp,
+    /// What the owner was before the last bump, which it may not have heard of. A bump that gave the
+    /// id to another leaves none.
+    pub(crate) former: Option<Producer>,
+    /// The producer id that takes over on completion, since the epochs of this one are used up.
+    pub(crate) successor: Option<ProducerId>,
+    /// That of the last step of the latest transaction.
+    pub(crate) protocol: Protocol,
+}
+
+/// What comes of an InitProducerId.
+pub(super) enum Init {
+    Granted(Transactor),
+    /// The open transaction has to be aborted first.
+    Aborting(Transactor),
+}
+
+fn first_epoch(fresh: Option<ProducerId>) -> Result<Producer, Refusal> {
+    Ok(Producer {
+        id: fresh.ok_or(Refusal::NeedsProducerId)?,
+        epoch: ProducerEpoch(0),
+    })
+}
+
+fn bumped(producer: Producer) -> Producer {
+    let epoch = ProducerEpoch(producer.epoch.0.saturating_add(1));
+    Producer { epoch, ..producer }
+}
+
+impl Transactor {
+    /// An id that is new, or was forgotten. A producer that held it before is `claimed`.
+    pub(super) fn new(
+        claimed: Option<Producer>,
+        timeout: Duration,
+        fresh: Option<ProducerId>,
+        wall: Timestamp,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            producer: first_epoch(fresh)?,
+            timeout,
+            state: State::Empty,
+            partitions: Partitions::default(),
+            started: None,
+            updated: wall,
+            former: claimed,
+            successor: None,
+            protocol: Protocol::Old,
+        })
+    }
+
+    /// Gives the id to a new producer, or a new epoch to the one that is `claimed` (KIP-360).
+    pub(super) fn init(
+        &self,
+        claimed: Option<Producer>,
+        timeout: Duration,
+        fresh: Option<ProducerId>,
+        wall: Timestamp,
+    ) -> Result<Init, Refusal> {
+        let is_owner = claimed.is_none_or(|claimed| claimed == self.producer);
+        let producer = match self.state {
+            State::Prepared(_) => return Err(Refusal::Completing),
+            State::Ongoing if is_owner => {
+                return Ok(Init::Aborting(self.fence(claimed.is_some(), wall)));
+            }
+            State::Empty | State::Complete(_) if is_owner => bumped(self.producer),
+            State::Empty | State::Complete(_) if claimed == self.former => self.producer,
+            _ => return Err(ProducerFenced.into()),
+        };
+        Ok(Init::Granted(Self {
+            producer: match producer.epoch > LAST_EPOCH {
+                true => first_epoch(fresh)?,
+                false => producer,
+            },
+            timeout,
+            state: State::Empty,
+            started: None,
+            updated: wall,
+            former: claimed,
+            ..self.clone()
+        }))
+    }
+
+    /// Refuses any but the owner, and everyone until the last transaction is complete.
+    pub(super) fn check(&self, producer: Producer) -> Result<(), Refusal> {
+        if matches!(self.state, State::Prepared(_)) {
+            Err(Refusal::Completing)
+        } else if producer.id != self.producer.id {
+            Err(InvalidProducerIdMapping.into())
+        } else if producer.epoch != self.producer.epoch || producer.epoch > LAST_EPOCH {
+            Err(ProducerFenced.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Adds partitions to the open transaction, or opens one. `None` if it has them all.
+    pub(super) fn add(
+        &self,
+        partitions: &[(Text, i32)],
+        protocol: Protocol,
+        wall: Timestamp,
+    ) -> Option<Self> {
+        let is_open = self.state == State::Ongoing;
+        let has = |(topic, index): &(Text, i32)| self.partitions.contains(topic, *index);
+        if is_open && partitions.iter().all(has) {
+            return None;
+        }
+        let mut next = Self {
+            state: State::Ongoing,
+            started: if is_open { self.started } else { Some(wall) },
+            updated: wall,
+            protocol,
+            ..self.clone()
+        };
+        next.partitions.extend(partitions.iter().cloned());
+        Some(next)
+    }
+
+    /// Decides the transaction. `None` if the request repeats the one that did, to no effect.
+    pub(super) fn end(
+        &self,
+        producer: Producer,
+        outcome: Outcome,
+        protocol: Protocol,
+        fresh: Option<ProducerId>,
+        wall: Timestamp,
+    ) -> Result<Option<Self>, Refusal> {
+        if let State::Complete(decided) = self.state
+            && [protocol, self.protocol] == [Protocol::Bumping; 2]
+            && self.former == Some(producer)
+        {
+            return self.end_again(decided, outcome, fresh, wall);
+        }
+        self.check(producer)?;
+        let started = match (self.state, outcome, protocol) {
+            (State::Ongoing, ..) => self.started,
+            // The producer cannot know whether a partition was added, or is about to be.
+            (_, Outcome::Abort, Protocol::Bumping) => Some(wall),
+            (State::Complete(decided), _, Protocol::Old) if decided == outcome => return Ok(None),
+            _ => return Err(InvalidTxnState.into()),
+        };
+        let mut next = Self {
+            state: State::Prepared(outcome),
+            started,
+            updated: wall,
+            protocol,
+            ..self.clone()
+        };
+        if protocol == Protocol::Bumping {
+            (next.producer, next.former) = (bumped(producer), Some(producer));
+            if next.producer.epoch > LAST_EPOCH {
+                next.successor = Some(first_epoch(fresh)?.id);
+            }
+        }
+        Ok(Some(next))
+    }
+
+    /// The producer asks to end a transaction that an earlier request ended, or its timeout.
+    fn end_again(
+        &self,
+        decided: Outcome,
+        asked: Outcome,
+        fresh: Option<ProducerId>,
+        wall: Timestamp,
+    ) -> Result<Option<Self>, Refusal> {
+        if asked != decided {
+            Err(InvalidTxnState.into())
+        } else if self.producer.epoch > LAST_EPOCH {
+            Ok(Some(Self {
+                producer: first_epoch(fresh)?,
+                updated: wall,
+                ..self.clone()
+            }))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Aborts the open transaction under a new epoch. If its producer `may_resume`, it can ask for that.
+    pub(super) fn fence(&self, may_resume: bool, wall: Timestamp) -> Self {
+        Self {
+            producer: bumped(self.producer),
+            state: State::Prepared(Outcome::Abort),
+            updated: wall,
+            former: may_resume.then_some(self.producer),
+            protocol: Protocol::Bumping,
+            ..self.clone()
+        }
+    }
+
+    /// The markers of `outcome` are written.
+    pub(super) fn complete(&self, outcome: Outcome, wall: Timestamp) -> Self {
+        Self {
+            producer: self.next_owner(),
+            state: State::Complete(outcome),
+            partitions: Partitions::default(),
+            updated: wall,
+            successor: None,
+            ..*self
+        }
+    }
+
+    /// Who may begin the next transaction.
+    pub(super) fn next_owner(&self) -> Producer {
+        first_epoch(self.successor).unwrap_or(self.producer)
+    }
+}
