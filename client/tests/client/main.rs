@@ -1,0 +1,17 @@
+//! The client against real brokers: Skidway, or Apache Kafka in the `rust-client` interop suite.
+#![cfg(feature = "tokio")]
+// Until the tests of all three clients are here.
+#![allow(dead_code)]
+
+mod cluster;
+
+use std::time::Duration;
+
+/// Only a hang takes this long, however busy the machine is.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// The output of `future`, which must not hang.
+async fn patiently<F: Future>(future: F) -> F::Output {
+    let output = tokio::time::timeout(PATIENCE, future).await;
+    output.expect("it should have ended long ago")
+}
