@@ -54,7 +54,7 @@ impl Writer {
     }
 
     /// Completes when `round` is committed, or when that is in doubt.
-    pub(super) async fn committed(&self, round: Round) -> Result<(), ResponseError> {
+    pub(crate) async fn committed(&self, round: Round) -> Result<(), ResponseError> {
         if round > self.committed.get() && !self.is_stalled.get() {
             let (sender, receiver) = oneshot::channel();
             self.waiting.borrow_mut().push((round, sender));

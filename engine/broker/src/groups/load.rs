@@ -1,6 +1,7 @@
 //! Reads a partition of `__consumer_offsets` into a new coordinator.
 
 use skidway_coordinator::Loader;
+use skidway_records::Marker;
 
 use crate::coordination::{Writer, each_record, read_log};
 use crate::shard::Shard;
@@ -9,8 +10,17 @@ use crate::shard::Shard;
 pub(super) async fn load(shard: &Shard, writer: &Writer) -> Option<Loader> {
     let mut loader = Loader::default();
     read_log(shard, writer, |batch, codecs| {
-        each_record(batch, codecs, |key, record| {
-            loader.replay(key, record.value, record.timestamp)
+        let header = batch.header();
+        let producer = header.producer().filter(|_| header.is_transactional());
+        each_record(batch, codecs, |key, record| match producer {
+            None => loader.replay(key, record.value, record.timestamp),
+            Some(producer) if header.is_control() => {
+                if let Some(marker) = Marker::parse(record) {
+                    loader.replay_marker(producer.id, marker.outcome);
+                }
+                Ok(())
+            }
+            Some(producer) => loader.replay_pending(producer.id, key, record.value),
         })
     })
     .await?;

@@ -4,6 +4,7 @@
 
 mod load;
 mod term;
+mod transactions;
 
 use std::rc::Rc;
 
@@ -13,6 +14,7 @@ use skidway_host::Budget;
 use skidway_protocol::{ResponseError, StrBytes};
 
 pub(crate) use self::term::GroupRules;
+pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
 pub(crate) use crate::coordination::Access;
 use crate::coordination::{self, Terms, visit};
 use crate::shard::Shard;

@@ -19,6 +19,8 @@ use crate::shard::Shard;
 /// A coordinator, and the requests that wait for its answers.
 pub(crate) struct GroupRules {
     pub(super) rules: Coordinator,
+    /// The round that carries the latest marker of a transaction.
+    pub(super) last_marker: Round,
     waiters: Slab<oneshot::Sender<Answer>>,
 }
 
@@ -44,6 +46,7 @@ impl Rules for GroupRules {
         shard.metrics().coordinator_loads.add(1);
         Some(Self {
             rules: in_context(shard, finish),
+            last_marker: Round::default(),
             waiters: Slab::new(),
         })
     }

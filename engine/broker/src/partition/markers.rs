@@ -129,8 +129,11 @@ async fn write_marker(
     ending: Ending,
 ) -> Result<(), ResponseError> {
     if partition.internal {
-        let states = shard.topics.named(Topic::TRANSACTION_STATE);
-        if states.is_ok_and(|topic| topic.metadata.id == partition.id.topic) {
+        let is =
+            |name| (shard.topics.named(name)).is_ok_and(|it| it.metadata.id == partition.id.topic);
+        if is(Topic::CONSUMER_OFFSETS) {
+            return crate::groups::write_marker(shard, partition.id, ending).await;
+        } else if is(Topic::TRANSACTION_STATE) {
             return Err(ResponseError::InvalidTopicException);
         }
     }

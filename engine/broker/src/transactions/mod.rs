@@ -3,7 +3,6 @@
 //! A client's request goes to its id's coordinator on this node with [`ask`]. A partition asks the
 //! coordinator, on any node, with [`enlist`]. What a coordinator decides is carried out by [`markers`].
 
-#[allow(dead_code, reason = "Produce is its first user")]
 mod enlist;
 mod markers;
 mod term;
@@ -20,7 +19,6 @@ use skidway_records::{LeaderEpoch, ProducerId};
 use skidway_settings::Settings;
 
 pub(crate) use self::enlist::Enlisting;
-#[allow(unused_imports, reason = "Produce is its first user")]
 pub(crate) use self::enlist::enlist;
 pub(crate) use self::markers::Marking;
 pub(crate) use self::term::TransactionRules;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use skidway_coordinator::Client;
 use skidway_coordinator::consumer::Partitions;
-use skidway_protocol::ResponseError;
-use skidway_records::TopicId;
+use skidway_coordinator::{Client, NewOffset};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_records::{LeaderEpoch, Offset, TopicId};
 
 use crate::api::Call;
 pub(super) use crate::api::admin::fields::{distinct, text, topic_name};
@@ -20,6 +20,28 @@ pub(super) fn operations(wanted: bool) -> i32 {
 
 pub(super) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
     result.as_ref().err().map_or(0, |error| error.code())
+}
+
+/// The error code of each of `results` in turn, or for ever the one that they share.
+pub(super) fn codes(
+    results: &Result<Vec<Result<(), ResponseError>>, ResponseError>,
+) -> impl Iterator<Item = i16> {
+    (results.iter().flatten().map(code)).chain(std::iter::repeat(code(results)))
+}
+
+pub(super) fn new_offset<'a>(
+    topic: &'a str,
+    partition: i32,
+    (offset, leader_epoch): (i64, i32),
+    metadata: &'a Option<StrBytes>,
+) -> NewOffset<'a> {
+    NewOffset {
+        topic,
+        partition,
+        offset: Offset(offset),
+        leader_epoch: LeaderEpoch::from_wire(leader_epoch),
+        metadata: metadata.as_deref().unwrap_or_default(),
+    }
 }
 
 pub(super) fn duration(millis: impl Into<i64>) -> Option<Duration> {

@@ -14,11 +14,13 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod sync_group;
+mod txn_offset_commit;
 
 use super::Route;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::of::<offset_commit::OffsetCommit>(),
+    Route::of::<txn_offset_commit::TxnOffsetCommit>(),
     Route::of::<heartbeat::Heartbeat>(),
     Route::of::<consumer_group_heartbeat::ConsumerGroupHeartbeat>(),
     Route::of::<offset_fetch::OffsetFetch>(),

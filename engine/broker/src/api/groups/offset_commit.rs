@@ -9,9 +9,8 @@ use skidway_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use skidway_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use skidway_records::{LeaderEpoch, Offset};
 
-use super::fields::{code, duration};
+use super::fields::{codes, duration, new_offset};
 use crate::api::{Api, Call};
 use crate::groups::{Access, ask};
 
@@ -44,12 +43,12 @@ impl Api for OffsetCommit {
             },
         );
         let results = results.await;
-        let mut each = results.iter().flatten();
+        let mut codes = codes(&results);
         let topics = request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|partition| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
                 OffsetCommitResponsePartition::default()
-                    .with_partition_index(partition.partition_index)
-                    .with_error_code(each.next().map_or(code(&results), code))
+                    .with_partition_index(it.partition_index)
+                    .with_error_code(code)
             });
             OffsetCommitResponseTopic::default()
                 .with_name(topic.name.clone())
@@ -60,11 +59,13 @@ impl Api for OffsetCommit {
 }
 
 fn offsets(topic: &OffsetCommitRequestTopic) -> impl Iterator<Item = NewOffset<'_>> {
-    topic.partitions.iter().map(|partition| NewOffset {
-        topic: &topic.name,
-        partition: partition.partition_index,
-        offset: Offset(partition.committed_offset),
-        leader_epoch: LeaderEpoch::from_wire(partition.committed_leader_epoch),
-        metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
+    topic.partitions.iter().map(|it| {
+        let position = (it.committed_offset, it.committed_leader_epoch);
+        new_offset(
+            &topic.name,
+            it.partition_index,
+            position,
+            &it.committed_metadata,
+        )
     })
 }

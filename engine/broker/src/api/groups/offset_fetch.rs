@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_coordinator::{Claim, Committed, Offsets};
+use skidway_coordinator::{Claim, Offsets};
+use skidway_protocol::ResponseError;
 use skidway_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopics,
 };
@@ -30,13 +31,18 @@ impl Api for OffsetFetch {
         }
         let mut groups = Vec::new();
         for group in distinct(&request.groups, |group| &group.group_id) {
-            groups.push(fetch(call, group.clone()).await);
+            groups.push(fetch(call, group.clone(), request.require_stable).await);
         }
         OffsetFetchResponse::default().with_groups(groups)
     }
 }
 
-async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+/// If only `stable` offsets will do, one that a transaction may yet change is an error.
+async fn fetch(
+    call: &Call,
+    asked: OffsetFetchRequestGroup,
+    stable: bool,
+) -> OffsetFetchResponseGroup {
     let group = asked.group_id.0.clone();
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
     let topics = ask(&call.shard, group, Access::Read, move |rules, _, group| {
@@ -46,8 +52,8 @@ async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchRespon
             generation: asked.member_epoch,
         };
         (rules.offsets(group, claim)).map(|offsets| match &asked.topics {
-            Some(topics) => chosen(offsets, topics),
-            None => all(offsets),
+            Some(topics) => chosen(offsets, topics, stable),
+            None => all(offsets, stable),
         })
     });
     match topics.await.flatten() {
@@ -60,21 +66,21 @@ async fn fetch(call: &Call, asked: OffsetFetchRequestGroup) -> OffsetFetchRespon
 fn chosen(
     offsets: &Offsets,
     topics: &[OffsetFetchRequestTopics],
+    stable: bool,
 ) -> Vec<OffsetFetchResponseTopics> {
     let mut seen = BTreeSet::new();
     let answers = topics.iter().map(|asked| {
         let indexes = asked.partition_indexes.iter().copied();
         let partitions = indexes.filter(|&index| seen.insert((&asked.name, index)));
-        let found = partitions.map(|index| partition(index, offsets.get(&asked.name, index)));
+        let found = partitions.map(|index| partition(offsets, &asked.name, index, stable));
         topic(asked.name.clone(), found)
     });
     answers.collect()
 }
 
-fn all(offsets: &Offsets) -> Vec<OffsetFetchResponseTopics> {
+fn all(offsets: &Offsets, stable: bool) -> Vec<OffsetFetchResponseTopics> {
     let topics = offsets.topics().map(|(name, partitions)| {
-        let partitions = partitions.iter();
-        let found = partitions.map(|(&index, committed)| partition(index, Some(committed)));
+        let found = (partitions.keys()).map(|&index| partition(offsets, name, index, stable));
         topic(topic_name(name), found)
     });
     topics.collect()
@@ -87,8 +93,20 @@ fn topic(
     (OffsetFetchResponseTopics::default().with_name(name)).with_partitions(partitions.collect())
 }
 
-fn partition(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {
+fn partition(
+    offsets: &Offsets,
+    topic: &str,
+    index: i32,
+    stable: bool,
+) -> OffsetFetchResponsePartitions {
+    let is_unstable = stable && offsets.is_pending(topic, index);
+    let committed = offsets.get(topic, index).filter(|_| !is_unstable);
     OffsetFetchResponsePartitions::default()
+        .with_error_code(if is_unstable {
+            ResponseError::UnstableOffsetCommit.code()
+        } else {
+            0
+        })
         .with_partition_index(index)
         .with_committed_offset(Offset::to_wire(committed.map(|it| it.offset)))
         .with_committed_leader_epoch(LeaderEpoch::to_wire(
@@ -106,10 +124,15 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
         }))
     });
     let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
-    let mut group = fetch(call, asked.with_topics(topics.clone())).await;
+    let mut group = fetch(
+        call,
+        asked.with_topics(topics.clone()),
+        request.require_stable,
+    )
+    .await;
     if group.error_code != 0 && call.version < 2 {
         // It has no field for the group's error, so every partition carries it.
-        group.topics = chosen(&Offsets::default(), &topics.unwrap_or_default());
+        group.topics = chosen(&Offsets::default(), &topics.unwrap_or_default(), false);
     }
     let topics = group.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
@@ -118,7 +141,10 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
                 .with_committed_offset(partition.committed_offset)
                 .with_committed_leader_epoch(partition.committed_leader_epoch)
                 .with_metadata(partition.metadata)
-                .with_error_code(group.error_code)
+                .with_error_code(match group.error_code {
+                    0 => partition.error_code,
+                    code => code,
+                })
         });
         (OffsetFetchResponseTopic::default().with_name(topic.name))
             .with_partitions(partitions.collect())

@@ -1,0 +1,101 @@
+//! TxnOffsetCommit: offsets that stand only if their transaction commits.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use skidway_coordinator::{Claim, Commit, NewOffset};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
+use skidway_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use skidway_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use skidway_records::{Producer, ProducerEpoch, ProducerId};
+
+use super::fields::{codes, new_offset};
+use crate::api::{Api, Call};
+use crate::groups::{Transaction, ask_in};
+
+pub(super) struct TxnOffsetCommit;
+
+impl Api for TxnOffsetCommit {
+    type Request = TxnOffsetCommitRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+    async fn handle(call: &Call, request: Self::Request) -> TxnOffsetCommitResponse {
+        let request = Arc::new(request);
+        let results = commit(call, Arc::clone(&request)).await;
+        let results = results.map_err(|error| spoken(error, call.version));
+        let mut codes = codes(&results);
+        let topics = request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+                TxnOffsetCommitResponsePartition::default()
+                    .with_partition_index(it.partition_index)
+                    .with_error_code(code)
+            });
+            TxnOffsetCommitResponseTopic::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect())
+        });
+        TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    }
+}
+
+async fn commit(
+    call: &Call,
+    request: Arc<TxnOffsetCommitRequest>,
+) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    if request.group_id.is_empty() {
+        return Err(ResponseError::InvalidGroupId);
+    }
+    let producer = Producer {
+        id: ProducerId(request.producer_id.0),
+        epoch: ProducerEpoch(request.producer_epoch),
+    };
+    let transaction = Transaction {
+        id: request.transactional_id.0.clone(),
+        producer,
+        adds_partition: call.version >= 5,
+    };
+    let group = request.group_id.0.clone();
+    let results = ask_in(&call.shard, group, transaction, move |rules, cx, group| {
+        let commit = Commit {
+            claim: Claim {
+                member: &request.member_id,
+                instance: request.group_instance_id.as_deref(),
+                generation: request.generation_id,
+            },
+            knows_epochs: true,
+            retention: None,
+            producer: Some(producer),
+            offsets: &Vec::from_iter(request.topics.iter().flat_map(offsets)),
+        };
+        rules.commit(cx, group, &commit)
+    });
+    results.await
+}
+
+fn offsets(topic: &TxnOffsetCommitRequestTopic) -> impl Iterator<Item = NewOffset<'_>> {
+    topic.partitions.iter().map(|it| {
+        let position = (it.committed_offset, it.committed_leader_epoch);
+        new_offset(
+            &topic.name,
+            it.partition_index,
+            position,
+            &it.committed_metadata,
+        )
+    })
+}
+
+/// What a client of `version` understands by `error`.
+fn spoken(error: ResponseError, version: i16) -> ResponseError {
+    use ResponseError::*;
+    match error {
+        ProducerFenced => InvalidProducerEpoch,
+        TransactionAbortable | InvalidTxnState if version < 4 => InvalidTxnState,
+        InvalidTxnState => TransactionAbortable,
+        NotLeaderOrFollower => NotCoordinator,
+        ConcurrentTransactions => CoordinatorLoadInProgress,
+        error => error,
+    }
+}

@@ -1,0 +1,84 @@
+//! Offsets that are committed in transactions, and the markers that decide them.
+//!
+//! Both go through the group coordinator's writer, so that the log has them in the order in which the
+//! rules saw them.
+
+use std::rc::Rc;
+
+use futures::future::join;
+use skidway_coordinator::{Context, Coordinator};
+use skidway_protocol::{ResponseError, StrBytes};
+use skidway_records::{PartitionId, Producer};
+
+use super::{Access, Term};
+use crate::coordination::visit;
+use crate::partition::Ending;
+use crate::shard::Shard;
+use crate::transactions::enlist;
+
+/// The transaction that offsets are part of.
+pub(crate) struct Transaction {
+    pub(crate) id: StrBytes,
+    pub(crate) producer: Producer,
+    /// Whether the group's partition joins it by itself, as in KIP-890.
+    pub(crate) adds_partition: bool,
+}
+
+/// As [`ask`](super::ask), once the group's partition is known to be in `transaction`.
+pub(crate) async fn ask_in<R: Send + 'static>(
+    shard: &Rc<Shard>,
+    group: StrBytes,
+    transaction: Transaction,
+    job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
+) -> Result<R, ResponseError> {
+    let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
+        term.admit(Access::Write)?;
+        let (partition, producer) = (&term.writer.partition, transaction.producer);
+        let pass = term.writer.leadership.fences().ask(producer.id);
+        let deadline = shard.host.now() + shard.settings.offsets_commit_timeout;
+        let (id, add) = (&transaction.id, transaction.adds_partition);
+        let enlisted = enlist(&shard, id, producer, vec![partition.id], add, deadline);
+        // The pass hears of later markers, and the log must know of the earlier ones.
+        let logged = term.writer.committed(term.look(|it| it.last_marker)?);
+        let (mut stamps, logged) = join(enlisted, logged).await;
+        let stamp = stamps.remove(0)?;
+        logged?;
+        term.admit(Access::Write)?;
+        if partition.has_fenced(producer) {
+            return Err(ResponseError::ProducerFenced);
+        }
+        partition.admit(&pass, stamp)?;
+        let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
+        drop(pass);
+        term.committed(&group).await?;
+        Ok(result)
+    };
+    visit(shard, group, ask).await
+}
+
+/// Writes a marker to `partition` of `__consumer_offsets`, and completes once it is committed.
+pub(crate) async fn write_marker(
+    shard: &Rc<Shard>,
+    partition: PartitionId,
+    ending: Ending,
+) -> Result<(), ResponseError> {
+    let write = async {
+        let term = shard.groups.terms.get(partition)?;
+        term.admit(Access::Write)?;
+        let writer = &term.writer;
+        if !(writer.partition).judge_marker(&writer.leadership, &ending)? {
+            return Ok(());
+        }
+        let round = term.with(shard, |it, cx| {
+            it.last_marker = it.rules.end_transaction(cx, ending.producer, ending.marker);
+            it.last_marker
+        })?;
+        writer.committed(round).await
+    };
+    write.await.map_err(|error| match error {
+        ResponseError::NotCoordinator
+        | ResponseError::CoordinatorNotAvailable
+        | ResponseError::CoordinatorLoadInProgress => ResponseError::NotLeaderOrFollower,
+        error => error,
+    })
+}
