@@ -50,12 +50,12 @@ impl Fences {
         }
     }
 
-    /// Notes a marker, unless a later transaction has been verified. Says whether it did.
+    /// Notes a marker, unless a later transaction is known. Says whether it did.
     pub(super) fn end(&self, producer: ProducerId, stamp: Stamp) -> bool {
         self.change(producer, |fence| {
-            let is_current = fence.verified.is_none_or(|verified| verified <= stamp);
+            let is_current = fence.verified.max(fence.ended) <= Some(stamp);
             if is_current {
-                (fence.ended, fence.verified) = (fence.ended.max(Some(stamp)), None);
+                (fence.ended, fence.verified) = (Some(stamp), None);
             }
             is_current
         })

@@ -1,10 +1,8 @@
 //! One replica of a partition: its log, and its role as the metadata gives it.
 
-#[allow(dead_code, reason = "Produce is its first user")]
 mod fences;
 mod following;
 mod leadership;
-#[allow(dead_code, reason = "Produce is its first user")]
 mod markers;
 mod produce;
 

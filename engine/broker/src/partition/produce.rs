@@ -19,6 +19,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) records: &'a Bytes,
     pub(crate) acks: Acks,
     pub(crate) allow_zstd: bool,
+    /// If it is transactional, its transaction is known to include this partition.
+    pub(crate) allow_transactional: bool,
     /// Its producer's first batch was lately turned away.
     pub(crate) may_overtake: bool,
 }
@@ -38,6 +40,8 @@ pub(crate) struct Accepted {
 pub(crate) enum Refusal {
     #[error(transparent)]
     Plain(#[from] ResponseError),
+    #[error("{1}")]
+    Explained(ResponseError, &'static str),
     #[error(transparent)]
     Invalid(#[from] InvalidBatch),
     #[error(transparent)]
@@ -47,7 +51,7 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub(crate) fn code(&self) -> i16 {
         match self {
-            Self::Plain(error) => error.code(),
+            Self::Plain(error) | Self::Explained(error, _) => error.code(),
             Self::Invalid(invalid) => invalid.code(),
             Self::Log(error) => append_error(error).code(),
         }
@@ -56,7 +60,7 @@ impl Refusal {
     /// Whether the same batch may well be accepted a moment later.
     pub(crate) fn is_passing(&self) -> bool {
         match self {
-            Self::Plain(error) => error.is_retriable(),
+            Self::Plain(error) | Self::Explained(error, _) => error.is_retriable(),
             Self::Invalid(_) => false,
             Self::Log(error) => append_error(error).is_retriable(),
         }
@@ -94,7 +98,7 @@ impl Partition {
         let codecs = &mut *shard.codecs.borrow_mut();
         let batch = ValidBatch::validate(offer.records.clone(), &rules, now, codecs)?;
         // Nothing could ever end its transaction.
-        if batch.header().is_transactional() {
+        if batch.header().is_transactional() && !offer.allow_transactional {
             return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
         }
         if offer.may_overtake

@@ -263,6 +263,14 @@ impl Contents {
         self.segments[last].encode(self.saved.end, out);
         out.put_slice(&self.saved.producers);
         self.aborted.encode(self.saved.end.offset, out);
+        let straddled = self.segments[..=last]
+            .iter()
+            .filter(|it| it.stable < it.base);
+        out.put_u32_le(straddled.clone().count() as u32);
+        for segment in straddled {
+            out.put_i64_le(segment.base.0);
+            out.put_i64_le(segment.stable.0);
+        }
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -288,6 +296,10 @@ impl Contents {
         };
         if contents.segments.is_empty() {
             return Err(Malformed);
+        }
+        for _ in 0..bytes.try_get_u32_le()? {
+            let segment = contents.segment_mut(Offset(bytes.try_get_i64_le()?));
+            segment.stable = Offset(bytes.try_get_i64_le()?);
         }
         contents.saved = contents.snapshot();
         Ok(contents)

@@ -25,7 +25,8 @@ struct Recent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Producer {
     epoch: ProducerEpoch,
-    next: Sequence,
+    /// Unknown if only a marker has shown this epoch: its batches may have been removed.
+    next: Option<Sequence>,
     /// By this node's clock, so that records with old timestamps don't expire their producer.
     last_seen: Timestamp,
     /// Of its last batch or marker.
@@ -57,16 +58,18 @@ pub(crate) struct Producers(BTreeMap<ProducerId, Producer>);
 
 impl Producers {
     pub(crate) fn knows(&self, id: ProducerId) -> bool {
-        self.0.contains_key(&id)
+        self.0.get(&id).is_some_and(|known| known.next.is_some())
     }
 
     pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
         let known = self.0.get(&id)?;
-        let last = Sequence(known.next.0.wrapping_sub(1) & i32::MAX);
+        let last = known
+            .next
+            .map(|next| Sequence(next.0.wrapping_sub(1) & i32::MAX));
         Some(ProducerState {
             id,
             epoch: known.epoch,
-            last_sequence: known.recent.last().map(|_| last),
+            last_sequence: known.recent.last().and(last),
             last_timestamp: known.timestamp,
             coordinator_epoch: known.coordinator_epoch,
         })
@@ -117,7 +120,7 @@ impl Producers {
         }
         let mut expected = Sequence(0);
         if sender.epoch == known.epoch {
-            expected = known.next;
+            expected = known.next.unwrap_or(found);
             let identity = (found, header.last_offset_delta());
             let is_same = |batch: &&Recent| (batch.first, batch.last_delta) == identity;
             if let Some(original) = known.recent.iter().find(is_same) {
@@ -143,7 +146,7 @@ impl Producers {
         };
         let producer = self.0.entry(sender.id).or_insert_with(|| Producer {
             epoch: sender.epoch,
-            next: Sequence(0),
+            next: None,
             last_seen: now,
             timestamp: header.max_timestamp(),
             coordinator_epoch: None,
@@ -156,7 +159,7 @@ impl Producers {
         let first = header.base_sequence();
         // A leader accepts an older epoch only if the batches of the newer one were cut.
         if producer.epoch < sender.epoch || producer.epoch > sender.epoch && first.is_some() {
-            (producer.epoch, producer.next) = (sender.epoch, Sequence(0));
+            (producer.epoch, producer.next) = (sender.epoch, None);
             producer.recent.clear();
         }
         (producer.last_seen, producer.timestamp) = (now, header.max_timestamp());
@@ -169,7 +172,9 @@ impl Producers {
             producer.recent.remove(0);
         }
         let last_delta = header.last_offset_delta();
-        producer.next = Sequence(first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX);
+        producer.next = Some(Sequence(
+            first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX,
+        ));
         producer.recent.push(Recent {
             first,
             last_delta,
@@ -201,7 +206,7 @@ impl Producers {
     pub(crate) fn cut(&mut self, end: Offset) {
         for producer in self.0.values_mut() {
             while let Some(cut) = producer.recent.last().filter(|last| last.base >= end) {
-                producer.next = cut.first;
+                producer.next = Some(cut.first);
                 producer.recent.pop();
             }
         }
@@ -236,7 +241,7 @@ impl Producers {
         for (id, producer) in &self.0 {
             out.put_i64_le(id.0);
             out.put_i16_le(producer.epoch.0);
-            out.put_i32_le(producer.next.0);
+            out.put_i32_le(Sequence::to_wire(producer.next));
             out.put_i64_le(producer.last_seen.0);
             out.put_i64_le(producer.timestamp.0);
             out.put_i32_le(producer.coordinator_epoch.unwrap_or(i32::MIN));
@@ -263,7 +268,7 @@ impl Producers {
             let id = ProducerId(bytes.try_get_i64_le()?);
             let producer = Producer {
                 epoch: ProducerEpoch(bytes.try_get_i16_le()?),
-                next: Sequence(bytes.try_get_i32_le()?),
+                next: Sequence::from_wire(bytes.try_get_i32_le()?),
                 last_seen: Timestamp(bytes.try_get_i64_le()?),
                 timestamp: Timestamp(bytes.try_get_i64_le()?),
                 coordinator_epoch: Some(bytes.try_get_i32_le()?).filter(|&it| it != i32::MIN),

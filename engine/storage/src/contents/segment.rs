@@ -172,14 +172,13 @@ impl Segment {
             .extend((good.offset < end).then_some(Damage { from: good, to }));
     }
 
-    /// Writes it as it was when it ended at `end`.
+    /// Writes it as it was when it ended at `end`, but for `stable`, which is seldom worth it.
     pub(super) fn encode(&self, end: Place, out: &mut Vec<u8>) {
         out.put_i64_le(self.base.0);
         end.encode(out);
         out.put_u64_le(self.version);
         out.put_i64_le(self.first_append.0);
         out.put_i64_le(self.last_append.0);
-        out.put_i64_le(self.stable.0);
         let count = (self.damage).partition_point(|damage| damage.from.offset < end.offset);
         out.put_u32_le(count as u32);
         for &Damage { from, to } in &self.damage[..count] {
@@ -189,13 +188,14 @@ impl Segment {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        let base = Offset(bytes.try_get_i64_le()?);
         Ok(Self {
-            base: Offset(bytes.try_get_i64_le()?),
+            base,
             end: Place::decode(bytes)?,
             version: bytes.try_get_u64_le()?,
             first_append: Timestamp(bytes.try_get_i64_le()?),
             last_append: Timestamp(bytes.try_get_i64_le()?),
-            stable: Offset(bytes.try_get_i64_le()?),
+            stable: base,
             damage: decode_list(bytes, |bytes| {
                 let (from, to) = (Place::decode(bytes)?, Place::decode(bytes)?);
                 Ok(Damage { from, to })

@@ -221,7 +221,7 @@ impl Log {
         self.state.borrow().contents.size()
     }
 
-    /// Whether the log remembers a batch of this producer.
+    /// Whether the log knows which sequence this producer must send next.
     pub fn knows_producer(&self, id: ProducerId) -> bool {
         self.state.borrow().contents.producers.knows(id)
     }

@@ -9,3 +9,4 @@ mod model;
 mod node;
 mod reading;
 mod removal;
+mod transactions;

@@ -28,6 +28,8 @@ const MAX_EXPLAINED: usize = 16;
 pub(super) struct Terms {
     pub(super) acks: Acks,
     pub(super) version: i16,
+    /// Whether its transactional batches go past their coordinator.
+    pub(super) is_transactional: bool,
     pub(super) deadline: Instant,
 }
 
@@ -82,32 +84,40 @@ impl Appends {
             acks: self.terms.acks,
             allow_zstd: self.terms.version >= 7,
             may_overtake: part.may_overtake,
+            allow_transactional: self.terms.is_transactional,
         };
         let accepted = (partition.map_err(Refusal::from))
             .and_then(|partition| partition.produce(shard, offer, now));
-        let reply = match accepted {
+        match accepted {
             Ok(accepted) => {
                 self.growth += accepted.size.saturating_sub(part.records.len());
                 let place = self.replies.len();
                 (self.tickets).extend(accepted.ticket.map(|ticket| (place, ticket)));
-                PartitionReply {
+                self.replies.push(PartitionReply {
                     base_offset: accepted.base.0,
                     log_append_time: Timestamp::to_wire(accepted.append_time),
                     log_start_offset: accepted.log_start.0,
                     ..PartitionReply::error(part.index, 0)
-                }
+                });
             }
-            Err(refusal) => {
-                if refusal.is_passing() {
-                    (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
-                }
-                let log_start = partition.ok().filter(|_| refusal.concerns_the_batch());
-                let log_start = log_start.map_or(-1, |partition| partition.log.start().0);
-                PartitionReply {
-                    log_start_offset: log_start,
-                    ..self.refuse(part.index, &refusal)
-                }
-            }
+            Err(refusal) => self.turn_away(shard, partition.ok(), &part, &refusal),
+        }
+    }
+
+    pub(super) fn turn_away(
+        &mut self,
+        shard: &Shard,
+        partition: Option<&Rc<Partition>>,
+        part: &Part,
+        refusal: &Refusal,
+    ) {
+        if refusal.is_passing() {
+            (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
+        }
+        let partition = partition.filter(|_| refusal.concerns_the_batch());
+        let reply = PartitionReply {
+            log_start_offset: partition.map_or(-1, |partition| partition.log.start().0),
+            ..self.refuse(part.index, refusal)
         };
         self.replies.push(reply);
     }
@@ -139,7 +149,7 @@ impl Appends {
                 return PartitionReply::error(index, refusal.code());
             }
             Refusal::Invalid(invalid) => invalid.record_errors(),
-            Refusal::Log(_) => &[],
+            Refusal::Log(_) | Refusal::Explained(..) => &[],
         };
         self.explained += 1;
         let records = records.iter().map(|bad| (bad.index, bad.fault.to_string()));

@@ -1,14 +1,16 @@
 //! Produce: each batch goes to the shard that owns its partition, and the reply waits for them all.
 
 mod appends;
+mod errand;
+mod transactional;
 
-use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::FutureExt;
+use futures::future::Either;
 use skidway_host::Instant;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
@@ -16,10 +18,11 @@ use skidway_records::PartitionId;
 use smallvec::SmallVec;
 
 use self::appends::{Appends, Part, Terms};
+use self::errand::{Errand, Parcel};
+use self::transactional::Transaction;
 use super::{BadRequest, endpoints, redirection};
 use crate::connection::{Client, Lease};
 use crate::partition::Acks;
-use crate::post::{Address, Answer};
 use crate::shard::{Home, Shard, Topic};
 
 /// Kafka's timeout covers only the followers. Ours covers the disk too, so it has a floor.
@@ -32,15 +35,9 @@ pub(crate) struct PendingProduce {
     here: Appends,
     elsewhere: Vec<Errand>,
     crosses_shards: bool,
-    /// Keeps the request's buffer charged while other shards have yet to copy from it, or while
+    /// Keeps the request's buffer charged while errands have yet to copy from it, or while
     /// refusals, which take more memory than the entries that caused them, wait their turn.
     lease: Option<Rc<Lease>>,
-}
-
-/// The batches that went to another shard.
-struct Errand {
-    places: Vec<usize>,
-    replies: Answer<SmallVec<[PartitionReply; 1]>>,
 }
 
 impl PendingProduce {
@@ -53,18 +50,23 @@ impl PendingProduce {
         let (header, produce) = (request.header(), Produce::read(request)?);
         shard.metrics().produce_requests.add(1);
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
+        let (transaction, refusal) = match Transaction::of(&produce) {
+            Ok(transaction) => (transaction, acks.err()),
+            Err(error) => (None, acks.err().or(Some(error))),
+        };
         let timeout = Duration::from_millis(produce.timeout_ms.try_into().unwrap_or(0));
         let mut here = Appends::new(
             shard,
             Terms {
                 acks: acks.unwrap_or(Acks::Leader),
                 version: header.version,
+                is_transactional: transaction.is_some(),
                 deadline: now + timeout.max(MIN_TIMEOUT),
             },
         );
-        let mut by_shard: Vec<Vec<(usize, PartitionId, Part)>> = Vec::new();
+        let mut by_shard: Vec<Parcel> = Vec::new();
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
-        let wall_clock = shard.wall_clock();
+        let (wall_clock, mut crosses_shards) = (shard.wall_clock(), false);
         for named in &mut topics {
             let topic = shard.topics.find(&named.topic);
             if let (Ok(topic), TopicRef::Name(name)) = (&topic, &mut named.topic) {
@@ -77,30 +79,38 @@ impl PendingProduce {
                     index,
                     records,
                 };
-                match topic
+                let routed = topic
                     .as_deref()
                     .map_err(|&e| e)
-                    .and_then(|t| route(t, index, acks))
-                {
-                    Ok((_, Home::Here(partition))) => {
-                        here.append(shard, Ok(partition), part, wall_clock);
+                    .and_then(|t| route(t, index, refusal));
+                let routed = match routed {
+                    Ok((_, Home::Here(partition))) if transaction.is_none() => {
+                        Either::Left(Ok(partition))
                     }
-                    Ok((id, &Home::Shard(owner))) => {
-                        by_shard.resize_with(shard.node.shards.len(), Vec::new);
-                        by_shard[owner].push((here.replies.len(), id, part));
+                    Ok((id, Home::Here(_))) => Either::Right((id, shard.index)),
+                    Ok((id, &Home::Shard(owner))) => Either::Right((id, owner)),
+                    Ok((_, Home::Elsewhere)) => {
+                        Either::Left(Err(ResponseError::NotLeaderOrFollower))
+                    }
+                    Err(error) => Either::Left(Err(error)),
+                };
+                match routed {
+                    Either::Left(partition) => here.append(shard, partition, part, wall_clock),
+                    Either::Right((id, owner)) => {
+                        crosses_shards |= owner != shard.index;
+                        by_shard.resize_with(shard.node.shards.len(), Parcel::default);
+                        by_shard[owner].places.push(here.replies.len());
+                        by_shard[owner].parts.push((id, part));
                         here.replies.push(PartitionReply::error(index, 0));
                     }
-                    Ok((_, Home::Elsewhere)) => {
-                        let error = ResponseError::NotLeaderOrFollower;
-                        here.append(shard, Err(error), part, wall_clock);
-                    }
-                    Err(error) => here.append(shard, Err(error), part, wall_clock),
                 }
             }
         }
         let elsewhere: Vec<_> = (by_shard.into_iter().enumerate())
-            .filter(|(_, parts)| !parts.is_empty())
-            .map(|(owner, parts)| Errand::send(shard, owner, parts, here.terms))
+            .filter(|(_, parcel)| !parcel.parts.is_empty())
+            .map(|(owner, parcel)| {
+                Errand::send(shard, owner, parcel, transaction.clone(), here.terms)
+            })
             .collect();
         let refused = here.replies.iter().any(|reply| reply.error_code != 0);
         Ok(Self {
@@ -108,7 +118,7 @@ impl PendingProduce {
             topics,
             here,
             lease: (refused || !elsewhere.is_empty()).then_some(lease),
-            crosses_shards: !elsewhere.is_empty(),
+            crosses_shards,
             elsewhere,
         })
     }
@@ -207,60 +217,13 @@ impl PendingProduce {
 fn route(
     topic: &Topic,
     index: i32,
-    acks: Result<Acks, ResponseError>,
+    refusal: Option<ResponseError>,
 ) -> Result<(PartitionId, &Home), ResponseError> {
     let home = topic.home(index);
     let home = home.ok_or(ResponseError::UnknownTopicOrPartition)?;
-    acks?;
+    refusal.map_or(Ok(()), Err)?;
     match topic.metadata.is_internal() {
         true => Err(ResponseError::InvalidTopicException),
         false => Ok((topic.partition_id(index), home)),
-    }
-}
-
-impl Errand {
-    fn send(
-        shard: &Shard,
-        owner: usize,
-        parts: Vec<(usize, PartitionId, Part)>,
-        terms: Terms,
-    ) -> Self {
-        shard.metrics().forwarded_batches.add(parts.len());
-        let places = parts.iter().map(|&(place, ..)| place).collect();
-        let replies = shard
-            .post
-            .call(Address::new(owner), move |shard: Rc<Shard>| {
-                let owner = Rc::clone(&shard);
-                let appended = shard.gate.admit(&shard, move || {
-                    let (mut appends, wall_clock) =
-                        (Appends::new(&owner, terms), owner.wall_clock());
-                    for (_, id, mut part) in parts {
-                        part.may_overtake |=
-                            owner.first_batches.may_overtake(id.index, &part.records);
-                        let partition = owner.topics.here(id);
-                        appends.append(
-                            &owner,
-                            partition.as_ref().map_err(|&e| e),
-                            part,
-                            wall_clock,
-                        );
-                    }
-                    appends
-                });
-                async move {
-                    let mut appends = appended.await;
-                    let acknowledged = poll_fn(|cx| appends.poll(cx));
-                    if shard
-                        .host
-                        .before(terms.deadline, acknowledged)
-                        .await
-                        .is_none()
-                    {
-                        appends.time_out();
-                    }
-                    appends.replies
-                }
-            });
-        Self { places, replies }
     }
 }

@@ -1,0 +1,99 @@
+//! Batches that are not appended on the spot: another shard's, and those of a transaction.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::Either;
+use skidway_protocol::produce::PartitionReply;
+use skidway_records::PartitionId;
+use smallvec::SmallVec;
+
+use super::appends::{Appends, Part, Terms};
+use super::transactional::{self, Transaction};
+use crate::post::{Address, Answer};
+use crate::shard::Shard;
+
+type Replies = SmallVec<[PartitionReply; 1]>;
+
+/// The batches of one request that one shard owns.
+#[derive(Default)]
+pub(super) struct Parcel {
+    /// Where their replies belong among the request's.
+    pub(super) places: Vec<usize>,
+    pub(super) parts: Vec<(PartitionId, Part)>,
+}
+
+/// A parcel on its way. Dropping it cancels nothing.
+pub(super) struct Errand {
+    pub(super) places: Vec<usize>,
+    pub(super) replies: Either<Answer<Replies>, skidway_host::LocalFuture<Replies>>,
+}
+
+impl Errand {
+    pub(super) fn send(
+        shard: &Rc<Shard>,
+        owner: usize,
+        Parcel { places, parts }: Parcel,
+        transaction: Option<Transaction>,
+        terms: Terms,
+    ) -> Self {
+        let job = move |shard| run(shard, transaction, parts, terms);
+        if owner != shard.index {
+            shard.metrics().forwarded_batches.add(places.len());
+            let replies = Either::Left(shard.post.call(Address::new(owner), job));
+            return Self { places, replies };
+        }
+        let ((sender, receiver), work) = (oneshot::channel(), job(Rc::clone(shard)));
+        let mut task = Box::pin(async move { drop(sender.send(work.await)) });
+        // As with mail, the first poll happens at once, which keeps the order of requests.
+        if task.as_mut().now_or_never().is_none() {
+            shard.host.system.spawn(task);
+        }
+        let replies = receiver.map(|replies| replies.expect("its task runs to the end"));
+        let replies = Either::Right(replies.boxed_local());
+        Self { places, replies }
+    }
+}
+
+async fn run(
+    shard: Rc<Shard>,
+    transaction: Option<Transaction>,
+    parts: Vec<(PartitionId, Part)>,
+    terms: Terms,
+) -> Replies {
+    let owner = Rc::clone(&shard);
+    let mut appends = match transaction {
+        // Boxed, so that the future of every other errand stays small.
+        Some(transaction) => {
+            Box::pin(transactional::append(owner, transaction, parts, terms)).await
+        }
+        None => {
+            shard
+                .gate
+                .admit(&shard, move || append(&owner, parts, terms))
+                .await
+        }
+    };
+    let acknowledged = poll_fn(|cx| appends.poll(cx));
+    if shard
+        .host
+        .before(terms.deadline, acknowledged)
+        .await
+        .is_none()
+    {
+        appends.time_out();
+    }
+    appends.replies
+}
+
+fn append(shard: &Shard, parts: Vec<(PartitionId, Part)>, terms: Terms) -> Appends {
+    let (mut appends, wall_clock) = (Appends::new(shard, terms), shard.wall_clock());
+    for (id, mut part) in parts {
+        part.may_overtake |= shard.first_batches.may_overtake(id.index, &part.records);
+        let partition = shard.topics.here(id);
+        appends.append(shard, partition.as_ref().map_err(|&e| e), part, wall_clock);
+    }
+    appends
+}

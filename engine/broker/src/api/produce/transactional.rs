@@ -1,0 +1,168 @@
+//! A transaction's batches on the shard that owns their partitions.
+//!
+//! A batch that would open a transaction in a partition waits for the coordinator's word that the
+//! partition is in that transaction. Without it, no marker would ever come. The producer's later
+//! batches for the partition wait behind it.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::produce::Produce;
+use skidway_records::{BatchHeader, PartitionId, Producer, Sequence};
+
+use super::appends::{Appends, Part, Terms};
+use crate::partition::{Partition, Pass, Refusal, Stamp};
+use crate::shard::Shard;
+use crate::transactions;
+
+/// From this version on, a producer leaves it to the broker to add its partitions (KIP-890).
+const ADDS_SINCE: i16 = 12;
+/// From this version on, it knows `TRANSACTION_ABORTABLE`.
+const ABORTABLE_SINCE: i16 = 11;
+
+/// After this long without the coordinator's word, the producer is told to try again.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The transaction that a request's batches claim to be part of.
+#[derive(Clone)]
+pub(super) struct Transaction {
+    id: Arc<str>,
+    producer: Producer,
+}
+
+impl Transaction {
+    /// That of a request, unless it names none or has no transactional batch.
+    #[inline]
+    pub(super) fn of(produce: &Produce) -> Result<Option<Self>, ResponseError> {
+        let Some(id) = &produce.transactional_id else {
+            return Ok(None);
+        };
+        let batches = produce.partitions.iter();
+        let mut producers = batches.filter_map(|it| transactional_header(&it.records)?.producer());
+        let Some(producer) = producers.next() else {
+            return Ok(None);
+        };
+        if producers.any(|other| other != producer) {
+            return Err(ResponseError::InvalidProducerIdMapping);
+        }
+        let id = id.as_str().into();
+        Ok(Some(Self { id, producer }))
+    }
+}
+
+fn transactional_header(records: &[u8]) -> Option<BatchHeader> {
+    let header = BatchHeader::parse(records).ok();
+    header.filter(|header| header.is_transactional() && header.producer().is_some())
+}
+
+/// A request's standing in one partition that we led when it came.
+struct Entry {
+    pass: Pass,
+    /// What the coordinator said, if it was asked.
+    word: Option<Result<Stamp, ResponseError>>,
+}
+
+/// Appends `parts`, in the order of the calls once each has been polled.
+pub(super) async fn append(
+    shard: Rc<Shard>,
+    transaction: Transaction,
+    parts: Vec<(PartitionId, Part)>,
+    terms: Terms,
+) -> Appends {
+    let (producer, adds) = (transaction.producer, terms.version >= ADDS_SINCE);
+    let asks = adds || shard.settings.transaction_verification;
+    let (mut entries, mut opening) = (BTreeMap::new(), Vec::new());
+    for (id, part) in &parts {
+        if transactional_header(&part.records).is_some()
+            && !entries.contains_key(id)
+            && let Ok(partition) = shard.topics.here(*id)
+            && let Ok(leadership) = partition.leadership()
+        {
+            let pass = leadership.fences().ask(producer.id);
+            entries.insert(*id, Entry { pass, word: None });
+            if asks && !partition.continues_transaction(producer) && !partition.has_fenced(producer)
+            {
+                opening.push(*id);
+            }
+        }
+    }
+    if !opening.is_empty() {
+        let (name, deadline) = (
+            &transaction.id,
+            terms.deadline.min(shard.host.now() + PATIENCE),
+        );
+        let words = transactions::enlist(&shard, name, producer, opening.clone(), adds, deadline);
+        for (id, word) in opening.into_iter().zip(words.await) {
+            entries
+                .entry(id)
+                .and_modify(|entry| entry.word = Some(word));
+        }
+    }
+    for entry in entries.values() {
+        entry.pass.turn().await;
+    }
+
+    let owner = Rc::clone(&shard);
+    let appended = shard.gate.admit(&shard, move || {
+        let (mut appends, wall_clock) = (Appends::new(&owner, terms), owner.wall_clock());
+        for (id, mut part) in parts {
+            let (partition, header) = (owner.topics.here(id), transactional_header(&part.records));
+            if let (Ok(partition), Some(header)) = (&partition, header) {
+                if let Err(refusal) =
+                    clear(partition, entries.get(&id), producer, asks, terms.version)
+                {
+                    appends.turn_away(&owner, None, &part, &refusal);
+                    continue;
+                }
+                // Each such transaction has a new epoch, so a later sequence has overtaken the first.
+                part.may_overtake |= adds && header.base_sequence() != Some(Sequence(0));
+            }
+            part.may_overtake |= owner.first_batches.may_overtake(id.index, &part.records);
+            appends.append(&owner, partition.as_ref().map_err(|&e| e), part, wall_clock);
+        }
+        appends
+    });
+    appended.await
+}
+
+/// Decides whether a batch of `producer` may be appended now.
+fn clear(
+    partition: &Partition,
+    entry: Option<&Entry>,
+    producer: Producer,
+    asks: bool,
+    version: i16,
+) -> Result<(), Refusal> {
+    partition.leadership()?;
+    let entry = entry.ok_or(ResponseError::NotLeaderOrFollower)?;
+    // The log itself refuses one that is fenced.
+    if !asks || partition.continues_transaction(producer) || partition.has_fenced(producer) {
+        return Ok(());
+    }
+    // If nobody was asked, the transaction was open when the batch came, and has ended since.
+    let word = entry.word.unwrap_or(Err(ResponseError::InvalidTxnState));
+    let admitted = word.and_then(|stamp| partition.admit(&entry.pass, stamp));
+    admitted.map_err(|error| explain(error, version))
+}
+
+/// Puts the coordinator's error in terms that a producer at `version` handles.
+fn explain(error: ResponseError, version: i16) -> Refusal {
+    use ResponseError::*;
+    const OUTSIDE: &str = "the partition is not in the producer's transaction, or that has ended";
+    const UNREACHED: &str =
+        "the transaction's coordinator cannot say whether the partition is in it";
+    match error {
+        ProducerFenced => InvalidProducerEpoch.into(),
+        TransactionAbortable if version >= ABORTABLE_SINCE => error.into(),
+        TransactionAbortable | InvalidTxnState => Refusal::Explained(InvalidTxnState, OUTSIDE),
+        ConcurrentTransactions if version >= ADDS_SINCE => error.into(),
+        // Producers retry this one, and would give up on any that names a coordinator.
+        ConcurrentTransactions | CoordinatorNotAvailable => {
+            Refusal::Explained(NotEnoughReplicas, UNREACHED)
+        }
+        _ => error.into(),
+    }
+}
