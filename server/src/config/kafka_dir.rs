@@ -9,7 +9,10 @@ pub(super) fn overlapping(ours: &Path) -> Option<PathBuf> {
     let ours = path::absolute(ours).ok()?;
     let existing = ours.ancestors().find_map(|it| it.canonicalize().ok())?;
     let around = existing.ancestors().map(Path::to_path_buf);
-    let within = ["logs", "metadata"].map(|name| ours.join(name));
+    // Our own metadata has a `meta.properties` too, for Kafka's tools.
+    let metadata =
+        Some(ours.join("metadata")).filter(|it| it.join("__cluster_metadata-0").exists());
+    let within = metadata.into_iter().chain([ours.join("logs")]);
     (around.chain(within)).find(|dir| dir.join("meta.properties").exists())
 }
 
@@ -35,6 +38,11 @@ mod tests {
                 "{ours}"
             );
         }
-        assert_eq!(overlapping(&root.join("kafka/skidway")), None);
+        let ours = root.join("kafka/skidway");
+        fs::create_dir_all(ours.join("metadata")).unwrap();
+        fs::write(ours.join("metadata/meta.properties"), "version=1").unwrap();
+        assert_eq!(overlapping(&ours), None);
+        fs::create_dir(ours.join("metadata/__cluster_metadata-0")).unwrap();
+        assert_eq!(overlapping(&ours), Some(ours.join("metadata")));
     }
 }
