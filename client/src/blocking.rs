@@ -7,6 +7,7 @@ use std::thread::{self, Thread};
 
 pub use crate::admin::blocking::Admin;
 pub use crate::consumer::blocking::Consumer;
+pub use crate::producer::blocking::Producer;
 
 struct Unpark(Thread);
 

@@ -1,8 +1,10 @@
 //! What a producer, a consumer and an administrator each stand on.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::{Either, select};
@@ -52,7 +54,16 @@ impl Client {
 
     /// Runs `task` within the driver. It is dropped when the client stops, finished or not.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.scheduler.spawn(Box::pin(task));
+        let scheduler = self.0.scheduler.clone();
+        self.0.scheduler.spawn(Box::pin(async move {
+            let mut task = pin!(task);
+            // Once the client has stopped every sleep ends at once, and a loop would never yield.
+            let until_stopped = poll_fn(|cx| match scheduler.is_stopped() {
+                true => Poll::Ready(()),
+                false => task.as_mut().poll(cx),
+            });
+            until_stopped.await;
+        }));
     }
 
     /// Fails every request, ends every sleep, and ends the driver.

@@ -1,7 +1,7 @@
 //! A client for Skidway and Apache Kafka.
 
-// Until the producer, the consumer and the administrator all use the core.
-#![allow(dead_code, unused_imports, unused_macros)]
+// Until the administrator uses the consumer's assignment parser.
+#![allow(unused_imports)]
 
 pub mod admin;
 #[cfg(feature = "tokio")]
@@ -12,6 +12,7 @@ mod config;
 pub mod consumer;
 mod error;
 mod network;
+pub mod producer;
 mod retry;
 mod runtime;
 mod sync;
@@ -21,6 +22,7 @@ mod types;
 pub use admin::{Admin, AdminBuilder};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorKind, Result};
+pub use producer::{Producer, ProducerBuilder, Record};
 pub use runtime::Executor;
 pub use types::{Commit, GroupMetadata, TopicPartition};
 

@@ -48,10 +48,6 @@ impl Retry {
         self
     }
 
-    pub(crate) fn deadline(&self) -> Instant {
-        self.deadline
-    }
-
     /// Starts afresh.
     pub(crate) fn reset(&mut self) {
         self.reached = self.client.now();

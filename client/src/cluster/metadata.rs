@@ -14,19 +14,12 @@ use crate::{Error, ErrorKind, TopicPartition, config};
 pub(crate) struct Metadata {
     /// Counts the attempts to refresh it, failed ones too.
     pub(crate) version: u64,
-    pub(crate) cluster_id: Option<String>,
-    pub(crate) controller: Option<i32>,
-    pub(crate) brokers: BTreeMap<i32, Broker>,
+    /// The address of each live broker.
+    pub(crate) brokers: BTreeMap<i32, Arc<str>>,
     /// The watched topics that have been asked about.
     pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
     /// Why the last attempt failed, if it did. The rest is then from an earlier one.
     pub(crate) failure: Option<Error>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Broker {
-    pub(crate) address: Arc<str>,
-    pub(crate) rack: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +37,7 @@ pub(crate) struct Partition {
     /// The leader epoch, or -1.
     pub(crate) epoch: i32,
     /// Which of the leader's shards owns it, if the leader has said.
-    pub(crate) shard: Option<u32>,
+    pub(crate) shard: Option<u16>,
 }
 
 impl Partition {
@@ -66,8 +59,7 @@ impl Metadata {
         let brokers = response.brokers.iter().filter(|it| it.node_id.0 >= 0);
         let brokers = brokers.map(|broker| {
             let address = config::address(&broker.host, broker.port);
-            let rack = broker.rack.as_ref().map(ToString::to_string);
-            (broker.node_id.0, Broker { address, rack })
+            (broker.node_id.0, address)
         });
         let answers: BTreeMap<&str, _> = (response.topics.iter())
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
@@ -79,8 +71,6 @@ impl Metadata {
         });
         Self {
             version: self.version,
-            cluster_id: response.cluster_id.as_ref().map(ToString::to_string),
-            controller: Some(response.controller_id.0).filter(|id| *id >= 0),
             brokers: brokers.collect(),
             topics: topics.collect(),
             failure: None,

@@ -3,7 +3,8 @@
 mod coordinator;
 mod metadata;
 mod refresh;
+mod shards;
 
 pub(crate) use coordinator::Coordinated;
-pub(crate) use metadata::{Metadata, Partition, Topic};
+pub(crate) use metadata::{Metadata, Topic};
 pub(crate) use refresh::{Cluster, keep_fresh};

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use super::{Coordinated, Metadata, Topic};
+use super::{Coordinated, Metadata, Topic, shards};
 use crate::client::Client;
 use crate::network::Link;
 use crate::sync::{Waiters, lock};
@@ -26,6 +26,8 @@ pub(crate) struct Cluster {
     begun: u64,
     refresher: Waiters,
     readers: Waiters,
+    /// The brokers whose shards are to be asked about again.
+    pub(super) misplaced: BTreeSet<i32>,
     pub(super) coordinators: BTreeMap<Coordinated, i32>,
 }
 
@@ -134,12 +136,11 @@ pub(crate) async fn keep_fresh(client: Client) {
             })
         });
         let topics = due.await;
-        let metadata = fetch(&client, &topics)
-            .await
-            .unwrap_or_else(|failure| Metadata {
-                failure: Some(failure),
-                ..Metadata::clone(&client.metadata())
-            });
+        let (metadata, complete) = fetch(&client, &topics).await.unwrap_or_else(|failure| {
+            let mut unchanged = Metadata::clone(&client.metadata());
+            unchanged.failure = Some(failure);
+            (unchanged, false)
+        });
         failures = match metadata.failure {
             Some(_) => failures.saturating_add(1),
             None => 0,
@@ -147,7 +148,8 @@ pub(crate) async fn keep_fresh(client: Client) {
         earliest = client.now() + client.backoff(failures);
         latest = match failures {
             _ if topics.is_empty() => Instant::NEVER,
-            0 => client.now() + client.settings().metadata_max_age,
+            0 if complete => client.now() + client.settings().metadata_max_age,
+            0 => client.now() + client.backoff(u32::MAX),
             _ => earliest,
         };
         let mut cluster = lock(&client.0.cluster);
@@ -160,19 +162,22 @@ pub(crate) async fn keep_fresh(client: Client) {
     }
 }
 
-async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<Metadata> {
+/// Also says whether every broker that was asked about its shards answered.
+async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<(Metadata, bool)> {
     let link = client.random_link().await?;
     let auto_create = client.settings().auto_create_topics;
     let response = ask(client, &link, topics, auto_create).await?;
-    let metadata = client.metadata().updated(topics, &response);
+    let mut metadata = client.metadata().updated(topics, &response);
     if metadata.brokers.is_empty() {
         let message = format_args!("{link} lists no broker; it may be starting");
         return Err(Error::new(ErrorKind::Unreachable, message));
     }
-    for (&node, broker) in &metadata.brokers {
-        lock(&client.0.pool).learn(node, &broker.address);
+    for (&node, address) in &metadata.brokers {
+        lock(&client.0.pool).learn(node, address);
     }
-    Ok(metadata)
+    let complete =
+        !link.has_shards() || shards::locate(client, &mut metadata, (&link, &response)).await;
+    Ok((metadata, complete))
 }
 
 pub(super) async fn ask(
@@ -184,9 +189,12 @@ pub(super) async fn ask(
     let version = link.version::<MetadataRequest>(4..=13)?;
     let topic =
         |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(text(name).into()));
-    let request = MetadataRequest::default()
+    let mut request = MetadataRequest::default()
         .with_topics(Some(topics.iter().map(topic).collect()))
         .with_allow_auto_topic_creation(auto_create);
+    if link.has_shards() {
+        skidway_protocol::shards::ask_owners(&mut request);
+    }
     // A broker that hangs must not keep the client from learning who has taken over from it.
     let settings = client.settings();
     let timeout = settings.request_timeout.min(settings.connect_timeout);

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use skidway_protocol::{ResponseError, StrBytes};
+use skidway_protocol::{ResponseError, StrBytes, shards};
 
-use super::Link;
+use super::{Lane, Link};
 use crate::client::Client;
 use crate::sync::lock;
 use crate::time::Instant;
@@ -18,6 +18,8 @@ const VERSION: i16 = 3;
 pub(super) struct Abilities {
     apis: Vec<(i16, RangeInclusive<i16>)>,
     features: Vec<(String, i16)>,
+    /// Whether it was asked about shards, and is a Skidway broker.
+    pub(super) has_shards: bool,
 }
 
 impl Abilities {
@@ -27,6 +29,7 @@ impl Abilities {
         Self {
             apis: (apis.map(|api| (api.api_key, api.min_version..=api.max_version))).collect(),
             features: (features.map(|it| (it.name.to_string(), it.max_version_level))).collect(),
+            has_shards: shards::Seat::read(response).is_some(),
         }
     }
 
@@ -55,9 +58,14 @@ pub(super) async fn establish(client: Client, link: Link, start: Instant) {
 
 /// A login belongs after this, and before the link is opened.
 async fn greet(client: &Client, link: &Link) -> Result<Abilities> {
-    let request = ApiVersionsRequest::default()
+    let mut request = ApiVersionsRequest::default()
         .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))
         .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
+    match link.route().lane {
+        Lane::General if client.settings().shard_aware => shards::ask_for(&mut request, None),
+        Lane::Data(shard @ Some(_)) => shards::ask_for(&mut request, shard),
+        _ => {}
+    }
     let reply = link.send_within(VERSION, &request, client.settings().connect_timeout);
     // A refusal comes in version 0, which agrees with ours only as far as the code.
     let frame = reply.frame.await?;

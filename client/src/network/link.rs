@@ -11,11 +11,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request};
+use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request, shards};
 
 use super::handshake::Abilities;
 use super::wire::{Expect, Wire};
-use super::{Frame, Reply, Route};
+use super::{Frame, Lane, Reply, Route};
 use crate::client::Client;
 use crate::config::Settings;
 use crate::runtime::Scheduler;
@@ -78,6 +78,10 @@ impl Link {
     /// The cluster's level of a feature such as `transaction.version`, or 0.
     pub(crate) fn feature(&self, name: &str) -> i16 {
         self.0.abilities.get().map_or(0, |its| its.feature(name))
+    }
+
+    pub(crate) fn has_shards(&self) -> bool {
+        self.0.abilities.get().is_some_and(|its| its.has_shards)
     }
 
     /// Sends the request that `build` makes for the version agreed on.
@@ -172,7 +176,7 @@ impl Link {
         Poll::Pending
     }
 
-    pub(super) async fn opened(self) -> Result<Self> {
+    pub(crate) async fn opened(self) -> Result<Self> {
         poll_fn(|cx| self.poll_opened(cx)).await.map(|()| self)
     }
 }
@@ -217,7 +221,11 @@ impl Link {
         }
     }
 
-    pub(crate) fn deliver(&self, frame: Bytes) {
+    pub(crate) fn deliver(&self, frame: Bytes, client: &Client) {
+        let is_routed = matches!(self.route().lane, Lane::Data(Some(_))) && self.has_shards();
+        if is_routed && shards::is_misplaced(&frame) {
+            client.misplaced(self.node());
+        }
         let was_due = self.wire().receive(frame);
         if !was_due {
             self.malformed("it answers no request that is due");

@@ -35,7 +35,7 @@ pub(crate) enum Lane {
     /// For requests that wait for other clients.
     Waiting,
     /// For records, on the shard that owns them if that is known.
-    Data(Option<u32>),
+    Data(Option<u16>),
 }
 
 impl Route {

@@ -115,7 +115,7 @@ impl<R: Runtime> Driver<R> {
         let now = scheduler.now();
         let mut busy = false;
         for line in &mut self.lines {
-            busy |= line.receive(cx);
+            busy |= line.receive(cx, &self.core.0);
         }
         scheduler.fire(now);
 
@@ -170,7 +170,7 @@ enum Stage<R: Runtime> {
 
 impl<R: Runtime> Line<R> {
     /// Returns whether there may be more to read.
-    fn receive(&mut self, cx: &mut Context<'_>) -> bool {
+    fn receive(&mut self, cx: &mut Context<'_>, client: &Client) -> bool {
         for _ in 0..ROUNDS {
             if self.link.is_closed() {
                 return false;
@@ -182,7 +182,7 @@ impl<R: Runtime> Line<R> {
                 }),
                 Stage::Open(socket) => match socket.poll_recv(cx, self.inbox.room()) {
                     Poll::Ready(Ok(0)) => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
-                    received => received.map_ok(|_| self.deliver()),
+                    received => received.map_ok(|_| self.deliver(client)),
                 },
             };
             match step {
@@ -194,10 +194,10 @@ impl<R: Runtime> Line<R> {
         true
     }
 
-    fn deliver(&mut self) {
+    fn deliver(&mut self, client: &Client) {
         loop {
             match self.inbox.next_frame(self.link.frame_limit()) {
-                Ok(Some(frame)) => self.link.deliver(frame),
+                Ok(Some(frame)) => self.link.deliver(frame, client),
                 Ok(None) => return,
                 Err(cause) => return self.link.unframed(cause, self.inbox.partial()),
             }

@@ -1,0 +1,326 @@
+//! A producer's settings.
+
+use std::time::Duration;
+
+use super::Producer;
+use crate::Result;
+use crate::client::Client;
+use crate::config::{Settings, require, shared_settings};
+
+/// How many of a producer's batches a broker remembers, to tell a retry from a new one.
+const REMEMBERED_BATCHES: usize = 5;
+/// A batch or a frame states its length in 31 bits.
+const MAX_BYTES: usize = 1 << 30;
+
+/// `acks`: who must have a record before it is acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Acks {
+    /// Nobody. A record counts as delivered once the socket has taken it.
+    None,
+    /// The leader. A change of leader may lose the record.
+    Leader,
+    /// Every in-sync replica.
+    #[default]
+    All,
+}
+
+impl Acks {
+    pub(super) fn to_wire(self) -> i16 {
+        match self {
+            Self::None => 0,
+            Self::Leader => 1,
+            Self::All => -1,
+        }
+    }
+}
+
+/// `compression.type`. Each codec is there with the cargo feature of its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// None.
+    #[default]
+    None,
+    /// gzip, the slowest.
+    #[cfg(feature = "gzip")]
+    Gzip,
+    /// Snappy.
+    #[cfg(feature = "snappy")]
+    Snappy,
+    /// LZ4, the fastest.
+    #[cfg(feature = "lz4")]
+    Lz4,
+    /// Zstandard, usually the smallest.
+    #[cfg(feature = "zstd")]
+    Zstd,
+}
+
+/// Where records go that have neither a key nor a partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keyless {
+    /// To one partition until its batch is full or sent, then to another. Partitions that have no
+    /// leader are passed over, and those that are backed up get less.
+    #[default]
+    ByBatch,
+    /// To each partition in turn, strictly, at the cost of smaller batches.
+    RoundRobin,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Config {
+    pub(super) acks: Acks,
+    pub(super) batch_size: usize,
+    pub(super) linger: Duration,
+    pub(super) retries: u32,
+    pub(super) max_in_flight: usize,
+    pub(super) delivery_timeout: Duration,
+    pub(super) unknown_topic_timeout: Duration,
+    pub(super) max_block: Duration,
+    pub(super) buffer_memory: usize,
+    pub(super) max_request_size: usize,
+    pub(super) compression: skidway_records::Compression,
+    pub(super) keyless: Keyless,
+    pub(super) idempotent: bool,
+    pub(super) transactional_id: Option<String>,
+    pub(super) transaction_timeout: Duration,
+    /// Whether to follow KIP-890 where the cluster does.
+    pub(super) second_generation: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            acks: Acks::All,
+            batch_size: 256 << 10,
+            linger: Duration::ZERO,
+            retries: u32::MAX,
+            max_in_flight: REMEMBERED_BATCHES,
+            delivery_timeout: Duration::from_secs(120),
+            unknown_topic_timeout: Duration::from_secs(10),
+            max_block: Duration::from_secs(60),
+            buffer_memory: 32 << 20,
+            max_request_size: 1 << 20,
+            compression: skidway_records::Compression::None,
+            keyless: Keyless::ByBatch,
+            idempotent: true,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
+            second_generation: true,
+        }
+    }
+}
+
+/// Makes a [`Producer`]. Each method names the Kafka setting that it stands for.
+#[derive(Clone, Debug)]
+pub struct ProducerBuilder {
+    settings: Settings,
+    config: Config,
+    compression: Compression,
+    compression_level: Option<i32>,
+    idempotent: Option<bool>,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty);)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(mut self, $value: $type) -> Self {
+            self.config.$name = $value;
+            self
+        }
+    )*};
+}
+
+impl ProducerBuilder {
+    pub(super) fn new(bootstrap: &str) -> Self {
+        Self {
+            settings: Settings {
+                auto_create_topics: true,
+                ..Settings::new(bootstrap)
+            },
+            config: Config::default(),
+            compression: Compression::None,
+            compression_level: None,
+            idempotent: None,
+        }
+    }
+
+    setters! {
+        /// `acks`. The default is [`Acks::All`].
+        acks(acks: Acks);
+        /// `batch.size`: the bytes, before compression, at which a batch is full. A batch that the
+        /// broker finds too large is split. The default is 256 KiB.
+        batch_size(bytes: usize);
+        /// `linger.ms`: how long a batch that is not full waits for more records. The default is
+        /// zero: records gather only while the connection is busy.
+        linger(time: Duration);
+        /// `retries`: how often a batch is sent again after a passing failure. By default only
+        /// [`delivery_timeout`](Self::delivery_timeout) limits that.
+        retries(count: u32);
+        /// `max.in.flight.requests.per.connection`. The default is 5, the most that idempotence
+        /// allows. Without idempotence, only 1 keeps records in order through retries.
+        max_in_flight(requests: usize);
+        /// `delivery.timeout.ms`: the time from a record's being sent until it is given up,
+        /// lingering and retries included. The default is 2 minutes.
+        delivery_timeout(timeout: Duration);
+        /// How long records wait for a topic that the cluster says does not exist. The default is
+        /// 10 seconds.
+        unknown_topic_timeout(timeout: Duration);
+        /// `max.block.ms`: how long a call waits for room in the buffer, or for the transaction's
+        /// coordinator. The default is 1 minute.
+        max_block(timeout: Duration);
+        /// `buffer.memory`: the bytes of records that may await acknowledgement. The default is
+        /// 32 MiB.
+        buffer_memory(bytes: usize);
+        /// `max.request.size`: the bytes of records in a request, before compression, and so the
+        /// largest record. The default is 1 MiB.
+        max_request_size(bytes: usize);
+        /// Where records without a key go. The default is [`Keyless::ByBatch`].
+        keyless(spread: Keyless);
+        /// `transaction.timeout.ms`: how long the coordinator lets a transaction stay open. The
+        /// default is 1 minute.
+        transaction_timeout(timeout: Duration);
+    }
+
+    /// `compression.type`. It is done on the [`executor`](Self::executor). The default is none.
+    #[must_use]
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = compression;
+        self
+    }
+
+    /// `compression.gzip.level`, 1 to 9, or `compression.zstd.level`, up to 22. The defaults are
+    /// 6 and 3, and the other codecs have no levels.
+    #[must_use]
+    pub fn compression_level(mut self, level: i32) -> Self {
+        self.compression_level = Some(level);
+        self
+    }
+
+    /// `enable.idempotence`: whether retries can neither repeat nor reorder records. It needs
+    /// [`Acks::All`], some retries and at most 5 requests in flight, and is on whenever those hold.
+    #[must_use]
+    pub fn idempotent(mut self, on: bool) -> Self {
+        self.idempotent = Some(on);
+        self
+    }
+
+    /// `transactional.id`: makes every record part of a transaction. A producer that starts with
+    /// this id fences any earlier one, and aborts the transaction that it left open.
+    #[must_use]
+    pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
+        self.config.transactional_id = Some(id.into());
+        self
+    }
+
+    /// Whether to ask for topics that do not exist to be created, which the broker's
+    /// `auto.create.topics.enable` must allow too. It is on by default.
+    #[must_use]
+    pub fn auto_create_topics(mut self, on: bool) -> Self {
+        self.settings.auto_create_topics = on;
+        self
+    }
+
+    /// Lets the project's tests use the first generation of transactions on a cluster that has the
+    /// second. It is no part of the public API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn __second_generation(mut self, on: bool) -> Self {
+        self.config.second_generation = on;
+        self
+    }
+
+    shared_settings!();
+
+    /// Checks the settings and starts the producer, which connects in the background. Records
+    /// that are sent before a broker can be reached wait for one.
+    pub fn build(self) -> Result<Producer> {
+        let config = self.config()?;
+        Ok(Producer::start(Client::start(self.settings)?, config))
+    }
+
+    /// As [`build`](Self::build), but waits until a broker has answered at the address that it
+    /// advertises, and says at once or within `connect_timeout` why none does. A transactional
+    /// producer has fenced its predecessors by the time this returns.
+    pub async fn connect(self) -> Result<Producer> {
+        let producer = self.build()?;
+        producer.ready().await.map(|()| producer)
+    }
+
+    /// As [`connect`](Self::connect), for a program without an async runtime.
+    #[cfg(feature = "tokio")]
+    pub fn connect_blocking(self) -> Result<crate::blocking::Producer> {
+        let connecting = self.executor(crate::Executor::thread()).connect();
+        crate::blocking::block_on(connecting).map(crate::blocking::Producer::new)
+    }
+
+    /// As [`build`](Self::build), for a program without an async runtime.
+    #[cfg(feature = "tokio")]
+    pub fn build_blocking(self) -> Result<crate::blocking::Producer> {
+        let built = self.executor(crate::Executor::thread()).build();
+        built.map(crate::blocking::Producer::new)
+    }
+
+    fn config(&self) -> Result<Config> {
+        let mut config = self.config.clone();
+        require(config.max_in_flight > 0, "max_in_flight cannot be zero")?;
+        require(
+            config.linger < config.delivery_timeout,
+            "delivery_timeout must be longer than linger",
+        )?;
+        for (name, bytes) in [
+            ("buffer_memory", config.buffer_memory),
+            ("max_request_size", config.max_request_size),
+        ] {
+            let valid = (1024..=MAX_BYTES).contains(&bytes);
+            require(valid, format_args!("{name} must be from 1 KiB to 1 GiB"))?;
+        }
+        config.batch_size = config.batch_size.min(config.max_request_size);
+
+        let transactional = config.transactional_id.as_ref();
+        let fits = |id: &String| (1..=i16::MAX as usize).contains(&id.len());
+        require(
+            transactional.is_none_or(fits),
+            "transactional_id must be 1 to 32,767 bytes",
+        )?;
+        let possible = config.acks == Acks::All
+            && config.retries > 0
+            && config.max_in_flight <= REMEMBERED_BATCHES;
+        config.idempotent = self
+            .idempotent
+            .unwrap_or(possible || transactional.is_some());
+        require(
+            possible || !config.idempotent,
+            "idempotence and transactions need Acks::All, retries, and max_in_flight of 5 or less",
+        )?;
+        require(
+            config.idempotent || transactional.is_none(),
+            "transactions need idempotence",
+        )?;
+        config.compression = self.codec()?;
+        Ok(config)
+    }
+
+    fn codec(&self) -> Result<skidway_records::Compression> {
+        use skidway_records::Compression as Codec;
+        let codec = match (self.compression, self.compression_level) {
+            (Compression::None, None) => Some(Codec::None),
+            #[cfg(feature = "gzip")]
+            (Compression::Gzip, level @ (None | Some(1..=9))) => {
+                Some(Codec::Gzip(level.unwrap_or(6)))
+            }
+            #[cfg(feature = "snappy")]
+            (Compression::Snappy, None) => Some(Codec::Snappy),
+            #[cfg(feature = "lz4")]
+            (Compression::Lz4, None) => Some(Codec::Lz4),
+            #[cfg(feature = "zstd")]
+            (Compression::Zstd, level @ (None | Some(-131_072..=22))) => {
+                Some(Codec::Zstd(level.unwrap_or(3)))
+            }
+            _ => None,
+        };
+        let complaint = format_args!("{:?} has no such compression_level", self.compression);
+        require(codec.is_some(), complaint).map(|()| codec.unwrap_or_default())
+    }
+}

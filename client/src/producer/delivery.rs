@@ -1,0 +1,113 @@
+//! Telling the sender of a record what became of it.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use crate::Result;
+use crate::sync::{Waiters, lock};
+
+/// Where a record was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The partition's number.
+    pub partition: i32,
+    /// The record's offset. With [`Acks::None`](super::Acks::None) the broker does not say.
+    pub offset: Option<i64>,
+    /// The record's time in milliseconds since the Unix epoch: the broker's, if the topic says so.
+    pub timestamp: i64,
+}
+
+/// Completes once the broker has acknowledged a record, or the producer has given it up.
+///
+/// The record is sent whether or not this is awaited. If it is dropped, a failure still shows in
+/// the next [`flush`](super::Producer::flush).
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub(super) slot: Arc<Slot>,
+    /// Which of the batch's records this is.
+    pub(super) index: u32,
+    pub(super) timestamp: i64,
+}
+
+impl Future for Delivery {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            let mut slot = lock(&self.slot.0);
+            let moved = match &slot.fate {
+                None => {
+                    slot.waiters.add(cx);
+                    return Poll::Pending;
+                }
+                Some(Fate::Settled(outcome)) => {
+                    return Poll::Ready(outcome.clone().map(|stored| Receipt {
+                        partition: stored.partition,
+                        offset: (stored.base_offset).map(|it| it.saturating_add(self.index.into())),
+                        timestamp: stored.append_time.unwrap_or(self.timestamp),
+                    }));
+                }
+                Some(Fate::Moved(deliveries)) => deliveries[self.index as usize].clone(),
+            };
+            drop(slot);
+            *self = moved;
+        }
+    }
+}
+
+impl Delivery {
+    /// Parks this thread until the delivery completes. Never call it from an async task.
+    #[cfg(feature = "tokio")]
+    pub fn wait(self) -> Result<Receipt> {
+        crate::blocking::block_on(self)
+    }
+
+    pub(super) fn failed(error: crate::Error) -> Self {
+        let slot = Arc::new(Slot::default());
+        slot.fill(Fate::Settled(Err(error)));
+        Self {
+            slot,
+            index: 0,
+            timestamp: 0,
+        }
+    }
+}
+
+/// What became of a batch. All its records share it, so none of them needs an allocation.
+#[derive(Debug, Default)]
+pub(super) struct Slot(Mutex<SlotState>);
+
+#[derive(Debug, Default)]
+struct SlotState {
+    fate: Option<Fate>,
+    waiters: Waiters,
+}
+
+#[derive(Debug)]
+pub(super) enum Fate {
+    Settled(Result<Stored>),
+    /// Its records were put into other batches. There is one for each, in order.
+    Moved(Vec<Delivery>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stored {
+    pub(super) partition: i32,
+    pub(super) base_offset: Option<i64>,
+    pub(super) append_time: Option<i64>,
+}
+
+impl Slot {
+    pub(super) fn fill(&self, fate: Fate) {
+        let mut slot = lock(&self.0);
+        slot.fate = Some(fate);
+        slot.waiters.wake();
+    }
+
+    /// Readies it for another batch, once no delivery refers to it.
+    pub(super) fn clear(&mut self) {
+        lock(&self.0).fate = None;
+    }
+}

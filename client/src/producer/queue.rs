@@ -1,0 +1,318 @@
+//! One partition's batches: their order, their sequence numbers, and what each reply means.
+//!
+//! Batches are pipelined on one connection while all goes well. After any failure the queue waits
+//! for the rest of its requests to end, and then sends from the front, one batch at a time, until
+//! one succeeds. A batch keeps its stamp through all this, so the broker stores it only once.
+
+use std::collections::VecDeque;
+
+use skidway_protocol::ResponseError;
+use skidway_records::{Producer, ProducerEpoch, ProducerId, Sequence};
+
+use super::batch::{Batch, Birth, Body, Ledger, Stamp};
+use super::builder::Config;
+use super::delivery::Stored;
+use super::{Delivery, Record};
+use crate::network::Route;
+use crate::time::Instant;
+use crate::{Error, Result};
+
+/// However often the broker finds batches too large, they may grow to this.
+const SMALLEST_LIMIT: usize = 1024;
+
+pub(super) struct Queue {
+    batches: VecDeque<Batch>,
+    /// The size at which a batch is full.
+    limit: usize,
+    /// The size of the last batch sent, as a guess at the next.
+    last_size: usize,
+    /// Where its leader is.
+    route: Option<Route>,
+    /// The requests that hold one of its batches, or held one that has since expired.
+    in_flight: usize,
+    in_flight_on: Option<Route>,
+    /// Whether the broker has accepted the batch before those that are left. One that does not
+    /// know the producer accepts any sequence, and would let a second batch overtake the first.
+    proven: bool,
+    pub(super) retry_at: Instant,
+    /// How many attempts in a row have failed.
+    pub(super) setbacks: u32,
+    /// The last thing that went wrong, to explain a timeout.
+    pub(super) trouble: Option<Error>,
+    /// The stamp of the next batch that has none.
+    next_stamp: Option<Stamp>,
+    /// Why the broker will accept none of the stamps that were given out.
+    out_of_step: Option<Error>,
+    /// The producer id whose epochs it has used up.
+    pub(super) exhausted: Option<ProducerId>,
+    /// Whether the coordinator has it in the current transaction.
+    pub(super) enlisted: bool,
+    /// Whether it is in the producer's list of queues to look at.
+    pub(super) listed: bool,
+}
+
+/// A batch's bytes, lent to a request.
+pub(super) struct Loan {
+    pub(super) id: u64,
+    pub(super) body: Body,
+    pub(super) stamp: Option<Stamp>,
+}
+
+impl Queue {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            batches: VecDeque::new(),
+            limit,
+            last_size: 0,
+            route: None,
+            in_flight: 0,
+            in_flight_on: None,
+            proven: false,
+            retry_at: Instant::default(),
+            setbacks: 0,
+            trouble: None,
+            next_stamp: None,
+            out_of_step: None,
+            exhausted: None,
+            enlisted: false,
+            listed: false,
+        }
+    }
+
+    pub(super) fn route(&self) -> Option<Route> {
+        self.route
+    }
+
+    /// A new leader need not wait out the old one's backoff.
+    pub(super) fn set_route(&mut self, route: Option<Route>) {
+        if route != self.route {
+            self.route = route;
+            self.retry_at = Instant::default();
+        }
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.batches.len()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.batches.is_empty() && self.in_flight == 0
+    }
+
+    pub(super) fn oldest(&self) -> Option<&Batch> {
+        self.batches.front()
+    }
+
+    /// Whether a record of at most `bound` bytes would join the last batch.
+    #[inline]
+    pub(super) fn has_room(&self, bound: usize) -> bool {
+        (self.batches.back()).is_some_and(|it| !it.full && it.size + bound <= self.limit)
+    }
+
+    /// Adds a record to the last batch, or else to a new one.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        record: &Record<'_>,
+        bound: usize,
+        birth: impl FnOnce(&Ledger) -> Birth,
+        ledger: &mut Ledger,
+    ) -> Delivery {
+        if !self.has_room(bound) {
+            self.fill_last();
+            let batch = ledger.open(birth(ledger), self.last_size.min(self.limit));
+            self.batches.push_back(batch);
+        }
+        let last = self.batches.back_mut().expect("one has room");
+        let delivery = last.push(record, ledger);
+        last.full = last.count == 1 && last.size >= self.limit;
+        delivery
+    }
+
+    /// Ends the last batch's lingering. Returns whether it was still taking records.
+    pub(super) fn fill_last(&mut self) -> bool {
+        let open = self.batches.back_mut().filter(|it| !it.full);
+        open.map(|batch| batch.full = true).is_some()
+    }
+
+    /// The batch to send next, unless its turn has yet to come.
+    pub(super) fn next(&self, config: &Config) -> Option<&Batch> {
+        let may_pipeline = self.proven && self.in_flight_on == self.route;
+        let limit = if may_pipeline {
+            config.max_in_flight
+        } else {
+            1
+        };
+        let unsent = self.batches.iter().find(|it| it.body.is_some());
+        unsent.filter(|_| self.in_flight < limit)
+    }
+
+    /// Whether it cannot go on until it is given a producer.
+    pub(super) fn lacks_producer(&self) -> bool {
+        self.next_stamp.is_none()
+    }
+
+    /// Numbers the batches that have not been sent from 0, under `producer`.
+    pub(super) fn adopt(&mut self, producer: Option<Producer>) {
+        self.next_stamp = producer.map(|producer| (producer, Sequence(0)));
+        self.proven = false;
+    }
+
+    /// Lends the [`next`](Self::next) batch to a request.
+    pub(super) fn lend(&mut self) -> Option<Loan> {
+        let batch = self.batches.iter_mut().find(|it| it.body.is_some())?;
+        if batch.stamp.is_none() {
+            batch.stamp = self.next_stamp;
+            self.next_stamp = self.next_stamp.map(|stamp| advanced(stamp, batch.count));
+        }
+        batch.full = true;
+        self.last_size = batch.size;
+        self.in_flight += 1;
+        self.in_flight_on = self.route;
+        Some(Loan {
+            id: batch.id,
+            body: batch.body.take()?,
+            stamp: batch.stamp,
+        })
+    }
+
+    /// Takes back a loan with its request's outcome. Returns whether to pause and find the leader.
+    pub(super) fn answer(
+        &mut self,
+        loan: Loan,
+        outcome: Result<Stored>,
+        config: &Config,
+        ledger: &mut Ledger,
+    ) -> bool {
+        self.in_flight -= 1;
+        self.proven &= outcome.is_ok();
+        let Some(index) = self.batches.iter().position(|it| it.id == loan.id) else {
+            ledger.recycle(loan.body);
+            return outcome.is_err();
+        };
+        self.batches[index].body = Some(loan.body);
+        match outcome {
+            Ok(stored) => {
+                if index == 0 && self.out_of_step.is_none() {
+                    (self.proven, self.setbacks, self.trouble) = (true, 0, None);
+                }
+                self.settle(index, Ok(stored), ledger);
+                false
+            }
+            Err(error) => self.refused(index, error, config, ledger),
+        }
+    }
+
+    fn refused(
+        &mut self,
+        index: usize,
+        error: Error,
+        config: &Config,
+        ledger: &mut Ledger,
+    ) -> bool {
+        use ResponseError::*;
+        let batch = &mut self.batches[index];
+        self.trouble = Some(error.clone());
+        match error.response() {
+            // A batch before it failed, and that is all that is wrong.
+            Some(OutOfOrderSequenceNumber) if index > 0 && config.idempotent => return false,
+            Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch)
+                if config.idempotent && config.transactional_id.is_none() =>
+            {
+                if index == 0 {
+                    self.out_of_step = Some(error);
+                }
+                return true;
+            }
+            Some(MessageTooLarge | RecordListTooLarge) if batch.count > 1 && !batch.in_doubt => {
+                self.split(index, ledger);
+                return false;
+            }
+            _ => {}
+        }
+        batch.failures = batch.failures.saturating_add(1);
+        if error.is_retriable() && batch.failures <= config.retries {
+            batch.in_doubt |= !error.is(NotEnoughReplicas);
+            return true;
+        }
+        let pause = error.is_retriable();
+        self.settle(index, Err(error), ledger);
+        pause
+    }
+
+    /// Starts a new epoch if the broker expects a sequence that will never come, as it does after a
+    /// batch has been given up. Epochs count for each partition by itself.
+    pub(super) fn get_in_step(&mut self, ledger: &mut Ledger) {
+        let Some(cause) = self.out_of_step.take_if(|_| self.in_flight == 0) else {
+            return;
+        };
+        // Under a new stamp, one that is in the log after all would be stored twice.
+        while let Some(index) = self.batches.iter().position(|it| it.in_doubt) {
+            let error = (cause.clone()).context("the records may or may not have been stored");
+            self.settle(index, Err(error), ledger);
+        }
+        self.batches.iter_mut().for_each(|it| it.stamp = None);
+        let bumped = self.next_stamp.and_then(|(Producer { id, epoch }, _)| {
+            let epoch = ProducerEpoch(epoch.0.checked_add(1).filter(|it| *it < i16::MAX)?);
+            Some(Producer { id, epoch })
+        });
+        if bumped.is_none() {
+            self.exhausted = self.next_stamp.map(|(producer, _)| producer.id);
+        }
+        self.adopt(bumped);
+        if self.setbacks <= 1 {
+            self.retry_at = Instant::default();
+        }
+    }
+
+    /// Gives up the oldest batch, even if a request has it.
+    pub(super) fn fail_oldest(&mut self, error: Error, ledger: &mut Ledger) {
+        self.proven = false;
+        self.settle(0, Err(error), ledger);
+    }
+
+    /// Gives up the batches that no request has.
+    pub(super) fn fail_unsent(&mut self, error: &Error, ledger: &mut Ledger) {
+        while let Some(index) = self.batches.iter().position(|it| it.body.is_some()) {
+            self.settle(index, Err(error.clone()), ledger);
+        }
+    }
+
+    fn settle(&mut self, index: usize, outcome: Result<Stored>, ledger: &mut Ledger) {
+        if let Some(batch) = self.batches.remove(index) {
+            ledger.settle(batch, outcome);
+        }
+    }
+
+    /// Replaces a batch with its halves, which between them have its sequence numbers.
+    fn split(&mut self, index: usize, ledger: &mut Ledger) {
+        let Some(batch) = self.batches.remove(index) else {
+            return;
+        };
+        self.limit = self.limit.min((batch.size / 2).max(SMALLEST_LIMIT));
+        let (birth, stamp, half) = (batch.birth, batch.stamp, batch.count / 2);
+        let mut halves: Vec<Batch> = Vec::new();
+        let mut position = 0;
+        ledger.scatter(batch, |ledger, record| {
+            if position == 0 || position == half {
+                let mut batch = ledger.open(birth, 0);
+                batch.full = true;
+                batch.stamp = stamp.map(|stamp| advanced(stamp, position));
+                halves.push(batch);
+            }
+            position += 1;
+            Ok(halves
+                .last_mut()
+                .expect("one is open")
+                .push(&record, ledger))
+        });
+        for batch in halves.into_iter().rev() {
+            self.batches.insert(index, batch);
+        }
+    }
+}
+
+fn advanced((producer, sequence): Stamp, records: u32) -> Stamp {
+    let next = sequence.0.wrapping_add_unsigned(records) & i32::MAX;
+    (producer, Sequence(next))
+}

@@ -1,0 +1,220 @@
+//! The requests about a producer's id and transactions, in both generations of the protocol.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use skidway_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use skidway_protocol::messages::{
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest,
+    InitProducerIdResponse, ProduceRequest, TransactionalId, TxnOffsetCommitRequest,
+};
+use skidway_protocol::{ApiRequest, ResponseError};
+use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId};
+
+use super::Shared;
+use super::outlet::ENLISTS_SINCE;
+use super::state::Place;
+use super::transaction::GroupOffsets;
+use crate::cluster::Coordinated;
+use crate::network::{Lane, Route};
+use crate::time::millis;
+use crate::types::text;
+use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
+
+/// Each method makes one attempt.
+pub(super) struct Requests<'a> {
+    shared: &'a Shared,
+    id: &'a str,
+    second_generation: bool,
+}
+
+impl<'a> Requests<'a> {
+    pub(super) fn new(shared: &'a Shared, second_generation: bool) -> Self {
+        Self {
+            shared,
+            id: shared
+                .config
+                .transactional_id
+                .as_deref()
+                .unwrap_or_default(),
+            second_generation,
+        }
+    }
+
+    /// A new producer or the next epoch of `previous`, and whether to use the second generation.
+    pub(super) async fn identify(&self, previous: Option<Producer>) -> Result<(Producer, bool)> {
+        let Shared { client, config, .. } = self.shared;
+        let mut request = InitProducerIdRequest::default()
+            .with_transactional_id(None)
+            .with_transaction_timeout_ms(millis(config.transaction_timeout));
+        let read = |response: InitProducerIdResponse| {
+            Error::check(response.error_code, None)?;
+            producer(response.producer_id.0, response.producer_epoch)
+        };
+        let explain = |error: Error| error.context("getting a producer id");
+        if config.transactional_id.is_none() {
+            let response = client.call_any(0..=5, |_| request).await;
+            return Ok((response.and_then(read).map_err(explain)?, false));
+        }
+        request.transactional_id = Some(self.id());
+        if let Some(previous) = previous {
+            request.producer_id = previous.id.0.into();
+            request.producer_epoch = previous.epoch.0;
+        }
+        let node = client.coordinator(&self.key()).await?;
+        let link = client.link(Route::general(node)).await;
+        let link = link.inspect_err(|_| client.forget_coordinator(&self.key()))?;
+        let second_generation = config.second_generation
+            && link.feature("transaction.version") >= 2
+            && (link.version::<ProduceRequest>(ENLISTS_SINCE..=ENLISTS_SINCE)).is_ok();
+        let response = self
+            .call(&self.key(), 3..=5, request, |it| it.error_code)
+            .await;
+        Ok((response.and_then(read).map_err(explain)?, second_generation))
+    }
+
+    /// Adds partitions, which come in order of topic, to a transaction of the first generation.
+    pub(super) async fn enlist(
+        &self,
+        producer: Producer,
+        places: &[(Arc<str>, Place)],
+    ) -> Result<()> {
+        let topics = places.chunk_by(|a, b| a.0 == b.0).map(|places| {
+            AddPartitionsToTxnTopic::default()
+                .with_name(text(&places[0].0).into())
+                .with_partitions(places.iter().map(|it| it.1.partition as i32).collect())
+        });
+        let request = AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(self.id())
+            .with_v3_and_below_producer_id(producer.id.0.into())
+            .with_v3_and_below_producer_epoch(producer.epoch.0)
+            .with_v3_and_below_topics(topics.collect());
+        let key = self.key();
+        let call = self.call(&key, 0..=3, request, |response| {
+            let topics = response.results_by_topic_v3_and_below.iter();
+            let partitions = topics.flat_map(|topic| &topic.results_by_partition);
+            worst(partitions.map(|partition| partition.partition_error_code))
+        });
+        let outcome = call.await.map(drop);
+        outcome.map_err(|error| error.context("adding partitions to the transaction"))
+    }
+
+    pub(super) async fn commit_offsets(
+        &self,
+        producer: Producer,
+        offsets: &GroupOffsets,
+    ) -> Result<()> {
+        let GroupOffsets { group, commits } = offsets;
+        let group_key = Coordinated::Group(group.group_id.clone());
+        let explain = |error: Error| error.context(format!("committing offsets of {group_key}"));
+        if !self.second_generation {
+            let request = AddOffsetsToTxnRequest::default()
+                .with_transactional_id(self.id())
+                .with_producer_id(producer.id.0.into())
+                .with_producer_epoch(producer.epoch.0)
+                .with_group_id(text(&group.group_id).into());
+            let added = self
+                .call(&self.key(), 0..=4, request, |it| it.error_code)
+                .await;
+            added.map_err(explain)?;
+        }
+        let partition = |(partition, commit): &(TopicPartition, Commit)| {
+            TxnOffsetCommitRequestPartition::default()
+                .with_partition_index(partition.partition)
+                .with_committed_offset(commit.offset)
+                .with_committed_leader_epoch(commit.leader_epoch.unwrap_or(-1))
+                .with_committed_metadata(Some(text(&commit.metadata)))
+        };
+        let topics = commits
+            .chunk_by(|a, b| a.0.topic == b.0.topic)
+            .map(|commits| {
+                TxnOffsetCommitRequestTopic::default()
+                    .with_name(text(&commits[0].0.topic).into())
+                    .with_partitions(commits.iter().map(partition).collect())
+            });
+        let request = TxnOffsetCommitRequest::default()
+            .with_transactional_id(self.id())
+            .with_producer_id(producer.id.0.into())
+            .with_producer_epoch(producer.epoch.0)
+            .with_group_id(text(&group.group_id).into())
+            .with_generation_id(group.generation)
+            .with_member_id(text(&group.member_id))
+            .with_group_instance_id(group.instance_id.as_deref().map(text))
+            .with_topics(topics.collect());
+        let versions = if self.second_generation { 5..=5 } else { 3..=4 };
+        let call = self.call(&group_key, versions, request, |response| {
+            let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+            worst(partitions.map(|partition| partition.error_code))
+        });
+        call.await.map(drop).map_err(explain)
+    }
+
+    /// In the second generation, returns the producer of the next transaction.
+    pub(super) async fn end(
+        &self,
+        current: Producer,
+        outcome: Outcome,
+    ) -> Result<Option<Producer>> {
+        let request = EndTxnRequest::default()
+            .with_transactional_id(self.id())
+            .with_producer_id(current.id.0.into())
+            .with_producer_epoch(current.epoch.0)
+            .with_committed(outcome == Outcome::Commit);
+        let versions = if self.second_generation { 5..=5 } else { 0..=4 };
+        let response = self
+            .call(&self.key(), versions, request, |it| it.error_code)
+            .await;
+        let response = response.map_err(|error| error.context("ending the transaction"))?;
+        let next = || producer(response.producer_id.0, response.producer_epoch);
+        self.second_generation.then(next).transpose()
+    }
+
+    /// Fails unless the reply's `code` is 0.
+    async fn call<R: ApiRequest>(
+        &self,
+        key: &Coordinated,
+        versions: RangeInclusive<i16>,
+        request: R,
+        code: impl Fn(&R::Response) -> i16,
+    ) -> Result<R::Response> {
+        let (client, wait) = (&self.shared.client, Duration::ZERO);
+        let call = client.call_coordinator(key, Lane::General, wait, versions, |_| request, &code);
+        let response = call.await?;
+        Error::check(code(&response), None).map(|()| response)
+    }
+
+    fn id(&self) -> TransactionalId {
+        text(self.id).into()
+    }
+
+    fn key(&self) -> Coordinated {
+        Coordinated::Transaction(self.id.to_owned())
+    }
+}
+
+fn producer(id: i64, epoch: i16) -> Result<Producer> {
+    let both = ProducerId::from_wire(id).zip(ProducerEpoch::from_wire(epoch));
+    let complaint = || {
+        Error::new(
+            ErrorKind::Protocol,
+            "the broker gave a negative producer id",
+        )
+    };
+    both.map(|(id, epoch)| Producer { id, epoch })
+        .ok_or_else(complaint)
+}
+
+/// Of a reply's codes, the one that explains the others.
+fn worst(codes: impl Iterator<Item = i16>) -> i16 {
+    let weight = |code: &i16| match ResponseError::try_from_code(*code) {
+        None => 0,
+        Some(ResponseError::OperationNotAttempted) => 1,
+        Some(error) if error.is_retriable() => 2,
+        Some(_) => 3,
+    };
+    codes.max_by_key(weight).unwrap_or(0)
+}

@@ -1,0 +1,312 @@
+//! Everything that a producer's handles and tasks share, and the rules for taking records in.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use rustc_hash::FxHashMap;
+use skidway_records::{HEADER_SIZE, Outcome, Producer};
+
+use super::batch::{BATCH_OVERHEAD, Ledger};
+use super::builder::Config;
+use super::queue::Queue;
+use super::topic::Topic;
+use super::transaction::{Phase, Transaction};
+use super::{Delivery, Record};
+use crate::client::Client;
+use crate::config::require;
+use crate::sync::Waiters;
+use crate::time::Instant;
+use crate::{Error, ErrorKind, Result};
+
+const MAX_TOPIC_NAME: usize = 249;
+
+/// How much may be sent before a task that sends in a loop lets the others on its thread run.
+const YIELD_AFTER: usize = 256 << 10;
+
+/// Names a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) topic: usize,
+    pub(super) partition: usize,
+}
+
+/// Who the producer is to the brokers.
+#[derive(Default)]
+pub(super) struct Identity {
+    /// `None` until a broker has given one, and while it is being replaced.
+    pub(super) producer: Option<Producer>,
+    /// The one whose epoch is to be bumped.
+    pub(super) previous: Option<Producer>,
+    /// Whether transactions follow KIP-890: brokers enlist partitions, and each ends an epoch.
+    pub(super) second_generation: bool,
+    /// What last went wrong with the coordinator.
+    pub(super) trouble: Option<Error>,
+}
+
+pub(super) struct State {
+    pub(super) topics: Vec<Topic>,
+    by_name: FxHashMap<Arc<str>, usize>,
+    last_topic: usize,
+    /// The queues that are not idle, those served longest ago first.
+    pub(super) active: Vec<Place>,
+    /// The topics that hold records until they are known.
+    pub(super) holding: Vec<usize>,
+    pub(super) ledger: Ledger,
+    pub(super) identity: Identity,
+    pub(super) transaction: Option<Transaction>,
+    /// Batches with a lower serial do not linger.
+    pub(super) flushed_below: u64,
+    /// How many failed records a flush has told of.
+    pub(super) reported: u64,
+    /// How many had failed when the last transaction ended, which is all the telling they need.
+    pub(super) aborted: u64,
+    /// The bytes taken in since the sender last ran.
+    pub(super) unseen: usize,
+    /// When to stop waiting for brokers, once the producer is closing.
+    pub(super) closing: Option<Instant>,
+    /// Why the producer can do nothing more.
+    pub(super) fatal: Option<Error>,
+    pub(super) stopped: bool,
+    pub(super) sender: Waiters,
+    pub(super) coordinator: Waiters,
+}
+
+impl State {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            topics: Vec::new(),
+            by_name: FxHashMap::default(),
+            last_topic: 0,
+            active: Vec::new(),
+            holding: Vec::new(),
+            ledger: Ledger::new(config.buffer_memory.saturating_mul(2)),
+            identity: Identity::default(),
+            transaction: (config.transactional_id.as_ref()).map(|_| Transaction::default()),
+            flushed_below: 0,
+            reported: 0,
+            aborted: 0,
+            unseen: 0,
+            closing: None,
+            fatal: None,
+            stopped: false,
+            sender: Waiters::default(),
+            coordinator: Waiters::default(),
+        }
+    }
+
+    pub(super) fn queue(&mut self, place: Place) -> &mut Queue {
+        &mut self.topics[place.topic].queues[place.partition]
+    }
+
+    /// Refuses new work once the producer has failed or is closing.
+    #[inline]
+    pub(super) fn check_open(&self) -> Result<()> {
+        match &self.fatal {
+            Some(error) => Err(error.clone()),
+            None if self.closing.is_some() => Err(Error::closed()),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the caller should yield before it sends more.
+    #[inline]
+    pub(super) fn take_turn_is_over(&mut self) -> bool {
+        let over = self.unseen >= YIELD_AFTER;
+        if over {
+            self.unseen = 0;
+        }
+        over
+    }
+
+    /// Takes in a record that has its timestamp, or gives `None` if there is no room for it now.
+    #[inline]
+    pub(super) fn accept(
+        &mut self,
+        record: &Record<'_>,
+        config: &Config,
+        client: &Client,
+    ) -> Result<Option<Delivery>> {
+        self.check_open()?;
+        self.transaction
+            .as_ref()
+            .map_or(Ok(()), Transaction::admit)?;
+        let bound = record.bound();
+        let alone = HEADER_SIZE + bound;
+        if alone > config.max_request_size || alone + BATCH_OVERHEAD > config.buffer_memory {
+            return Err(too_large(alone, config));
+        }
+        if self.ledger.used + alone + BATCH_OVERHEAD > config.buffer_memory {
+            // A batch that lingers would keep its room from those who wait for it.
+            self.hurry();
+            return Ok(None);
+        }
+        let index = self.find_topic(record.topic, config, client)?;
+        let (topic, ledger) = (&mut self.topics[index], &mut self.ledger);
+        let batches_before = ledger.next_id;
+        let delivery = if topic.is_known() {
+            let birth = |ledger: &Ledger| ledger.birth(client.now());
+            let pushed = topic.push(record, bound, config.keyless, birth, ledger);
+            let (partition, delivery) = pushed.inspect_err(|_| client.refresh())?;
+            self.list(index, partition);
+            delivery
+        } else {
+            if topic.held.is_none() {
+                self.holding.push(index);
+            }
+            topic.hold(record, client.now(), ledger)
+        };
+        self.unseen += bound;
+        if self.ledger.next_id != batches_before {
+            self.sender.wake();
+        }
+        Ok(Some(delivery))
+    }
+
+    #[inline]
+    pub(super) fn list(&mut self, topic: usize, partition: usize) {
+        let place = Place { topic, partition };
+        if !std::mem::replace(&mut self.queue(place).listed, true) {
+            self.active.push(place);
+        }
+    }
+
+    #[inline]
+    fn find_topic(&mut self, name: &str, config: &Config, client: &Client) -> Result<usize> {
+        let is_it = |topic: &Topic| topic.watched && *topic.name == *name;
+        if !self.topics.get(self.last_topic).is_some_and(is_it) {
+            self.last_topic = self.look_up_topic(name, config, client)?;
+        }
+        Ok(self.last_topic)
+    }
+
+    fn look_up_topic(&mut self, name: &str, config: &Config, client: &Client) -> Result<usize> {
+        let index = match self.by_name.get(name) {
+            Some(&index) => index,
+            None => {
+                check_topic_name(name)?;
+                let topic = Topic::new(name, client.random());
+                self.by_name.insert(topic.name.clone(), self.topics.len());
+                self.topics.push(topic);
+                self.topics.len() - 1
+            }
+        };
+        let topic = &mut self.topics[index];
+        if !topic.watched {
+            topic.watched = true;
+            topic.last_used = client.now();
+            client.watch(name);
+            // It may be known already. An error is not believed until it has been asked about again.
+            topic.update(
+                &client.metadata(),
+                topic.last_used,
+                config,
+                &mut self.ledger,
+            );
+            topic.absence = None;
+        }
+        Ok(index)
+    }
+
+    /// Ends the lingering of every batch so far, and returns a mark that comes after them.
+    pub(super) fn hurry(&mut self) -> u64 {
+        if self.flushed_below != self.ledger.next_id {
+            self.flushed_below = self.ledger.next_id;
+            self.sender.wake();
+        }
+        self.flushed_below
+    }
+
+    /// Ready once every batch before `mark` is settled. It is an error if more records have failed
+    /// by then than were `reported` when the wait began.
+    pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
+        let queued = (self.active.iter())
+            .filter_map(|place| self.topics[place.topic].queues[place.partition].oldest());
+        let held = (self.holding.iter()).filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
+        if queued.chain(held).any(|batch| batch.birth.serial < mark) {
+            return Poll::Pending;
+        }
+        self.reported = self.ledger.failed;
+        Poll::Ready(
+            match (
+                self.ledger.failed - reported,
+                self.ledger.last_failure.clone(),
+            ) {
+                (0, _) | (_, None) => Ok(()),
+                (1, Some(error)) => Err(error.context("a record was not delivered")),
+                (count, Some(error)) => {
+                    Err(error.context(format!("{count} records were not delivered")))
+                }
+            },
+        )
+    }
+
+    pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {
+        self.fatal.clone().map_or(Ok(()), Err)?;
+        let complaint = "the producer was built without a transactional_id";
+        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, complaint))
+    }
+
+    /// Refuses further records, and aborts the transaction if one is open.
+    pub(super) fn close(&mut self, deadline: Instant) {
+        self.closing = Some(self.closing.map_or(deadline, |it| it.min(deadline)));
+        self.abort_if_open();
+        self.hurry();
+        self.wake_all();
+    }
+
+    pub(super) fn abort_if_open(&mut self) {
+        if let Some(transaction) = self
+            .transaction
+            .as_mut()
+            .filter(|it| it.phase == Phase::Open)
+        {
+            transaction.phase = Phase::Ending(Outcome::Abort);
+        }
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.active.is_empty() && self.holding.is_empty()
+    }
+
+    /// Fails every record, now and from now on.
+    pub(super) fn halt(&mut self, cause: Error) {
+        let error = self.fatal.get_or_insert(cause).clone();
+        for topic in &mut self.topics {
+            if let Some((batch, _)) = topic.held.take() {
+                self.ledger.settle(batch, Err(error.clone()));
+            }
+            for queue in &mut topic.queues {
+                while queue.oldest().is_some() {
+                    queue.fail_oldest(error.clone(), &mut self.ledger);
+                }
+            }
+        }
+        self.ledger.unheard = None;
+        self.wake_all();
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        self.sender.wake();
+        self.coordinator.wake();
+        self.ledger.callers.wake();
+    }
+}
+
+pub(super) fn check_topic_name(name: &str) -> Result<()> {
+    let legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    let shown = &name[..name.floor_char_boundary(MAX_TOPIC_NAME)];
+    require(
+        (1..=MAX_TOPIC_NAME).contains(&name.len()) && name.chars().all(legal),
+        format_args!("{shown:?} is no topic's name: use 1 to 249 of a-z, A-Z, 0-9, '.', '_', '-'"),
+    )
+}
+
+#[cold]
+fn too_large(size: usize, config: &Config) -> Error {
+    let (setting, limit) = match size > config.max_request_size {
+        true => ("max_request_size", config.max_request_size),
+        false => ("buffer_memory", config.buffer_memory),
+    };
+    let message = format_args!("a record of {size} bytes does not fit in {setting}, {limit}");
+    Error::new(ErrorKind::TooLarge, message)
+}

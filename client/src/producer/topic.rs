@@ -1,0 +1,168 @@
+//! One topic's queues, and the choice among them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_protocol::ResponseError;
+
+use super::batch::{Batch, Birth, Ledger};
+use super::builder::Config;
+use super::partitioner::partition_of;
+use super::queue::Queue;
+use super::{Delivery, Keyless, Record};
+use crate::cluster::Metadata;
+use crate::time::Instant;
+use crate::{Error, ErrorKind, Result};
+
+/// After this long without records, a topic is left out of metadata requests.
+const MAX_IDLE: Duration = Duration::from_secs(300);
+
+pub(super) struct Topic {
+    pub(super) name: Arc<str>,
+    /// They outlive their partitions, since a sequence must never start again within an epoch.
+    pub(super) queues: Vec<Queue>,
+    /// How many partitions it has, or 0 until that is known.
+    partitions: usize,
+    /// The records sent before then, and the partition that each asked for.
+    pub(super) held: Option<(Batch, Vec<Option<i32>>)>,
+    /// Where the last record without a key went.
+    cursor: usize,
+    /// Why the cluster does not describe it, and since when.
+    pub(super) absence: Option<(Error, Instant)>,
+    pub(super) watched: bool,
+    pub(super) last_used: Instant,
+}
+
+impl Topic {
+    pub(super) fn new(name: &str, random: u64) -> Self {
+        Self {
+            name: name.into(),
+            queues: Vec::new(),
+            partitions: 0,
+            held: None,
+            cursor: random as u16 as usize,
+            absence: None,
+            watched: false,
+            last_used: Instant::default(),
+        }
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        self.partitions > 0
+    }
+
+    /// Queues a record of a topic that [`is_known`](Self::is_known), and says in which partition.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        record: &Record<'_>,
+        bound: usize,
+        keyless: Keyless,
+        birth: impl FnOnce(&Ledger) -> Birth,
+        ledger: &mut Ledger,
+    ) -> Result<(usize, Delivery)> {
+        let index = match (record.partition, record.key) {
+            (Some(index), _) if index as usize >= self.partitions => return Err(self.lacks(index)),
+            (Some(index), _) => index as usize,
+            (None, Some(key)) => partition_of(key, self.partitions),
+            (None, None) => self.spread(keyless, bound),
+        };
+        Ok((index, self.queues[index].push(record, bound, birth, ledger)))
+    }
+
+    /// Keeps a record until the topic is known.
+    pub(super) fn hold(
+        &mut self,
+        record: &Record<'_>,
+        now: Instant,
+        ledger: &mut Ledger,
+    ) -> Delivery {
+        let open = || (ledger.open(ledger.birth(now), 0), Vec::new());
+        let (batch, partitions) = self.held.get_or_insert_with(open);
+        partitions.push(record.partition);
+        batch.push(record, ledger)
+    }
+
+    #[inline]
+    fn spread(&mut self, keyless: Keyless, bound: usize) -> usize {
+        let count = self.partitions;
+        if keyless == Keyless::RoundRobin {
+            self.cursor = (self.cursor + 1) % count;
+        } else if !self.queues[self.cursor].has_room(bound) {
+            self.queues[self.cursor].fill_last();
+            // Of the next two that have a leader, take the less backed up, so that a slow broker
+            // is given less.
+            let turns = (1..=count).map(|step| (self.cursor + step) % count);
+            let led = turns.filter(|&index| self.queues[index].route().is_some());
+            let best = led
+                .take(2)
+                .min_by_key(|&index| self.queues[index].backlog());
+            self.cursor = best.unwrap_or(self.cursor);
+        }
+        self.cursor
+    }
+
+    #[cold]
+    fn lacks(&self, partition: i32) -> Error {
+        let (name, count) = (&self.name, self.partitions);
+        let detail =
+            format!("topic {name:?} has {count} partitions, so none is number {partition}");
+        Error::broker(ResponseError::UnknownTopicOrPartition.code(), Some(&detail))
+    }
+
+    /// Takes in what `metadata` says of it, and queues the records that waited for that.
+    pub(super) fn update(
+        &mut self,
+        metadata: &Metadata,
+        now: Instant,
+        config: &Config,
+        ledger: &mut Ledger,
+    ) {
+        let described = metadata.topics.get(&self.name);
+        let hopeless = metadata.failure.as_ref().filter(|it| !it.is_retriable());
+        let error = match described {
+            Some(topic) => topic.error.as_ref(),
+            None => hopeless,
+        };
+        let since = self.absence.take().map_or(now, |(_, since)| since);
+        self.absence = error.map(|error| (error.clone(), since));
+        let Some(topic) = described else {
+            return;
+        };
+        if !topic.partitions.is_empty() {
+            self.partitions = topic.partitions.len();
+            self.cursor %= self.partitions;
+        }
+        let count = self.partitions.max(self.queues.len());
+        (self.queues).resize_with(count, || Queue::new(config.batch_size));
+        for (index, queue) in self.queues.iter_mut().enumerate() {
+            queue.set_route(topic.partitions.get(index).and_then(|it| it.route()));
+        }
+        if let Some((batch, partitions)) = self.held.take_if(|_| self.partitions > 0) {
+            let (birth, mut partitions) = (batch.birth, partitions.into_iter());
+            ledger.scatter(batch, |ledger, mut record| {
+                record.partition = partitions.next().flatten();
+                let pushed = self.push(&record, record.bound(), config.keyless, |_| birth, ledger);
+                pushed.map(|(_, delivery)| delivery)
+            });
+        }
+    }
+
+    pub(super) fn is_dormant(&self, now: Instant) -> bool {
+        let quiet = self.held.is_none() && self.queues.iter().all(Queue::is_idle);
+        quiet && (self.absence.is_some() || now - self.last_used > MAX_IDLE)
+    }
+
+    /// When to give up a batch, and the error for that if it is not a plain timeout.
+    pub(super) fn deadline(&self, born: Instant, config: &Config) -> (Instant, Option<&Error>) {
+        let timeout = born + config.delivery_timeout;
+        match &self.absence {
+            Some((error, _)) if !error.is_retriable() => (born, Some(error)),
+            Some((error, since)) if error.kind() == ErrorKind::NotFound => {
+                let patience = born.max(*since) + config.unknown_topic_timeout;
+                (timeout.min(patience), Some(error))
+            }
+            _ => (timeout, None),
+        }
+    }
+}
