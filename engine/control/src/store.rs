@@ -4,6 +4,7 @@
 //! the other one, and the head then points there. All three keep their disk for good, so that a
 //! file system filled by partitions doesn't stop Raft.
 
+pub(crate) mod examine;
 mod frames;
 mod head;
 mod recover;

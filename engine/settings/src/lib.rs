@@ -29,3 +29,4 @@ pub use error::{ConfigError, SettingsError};
 pub use layers::Source;
 pub use node::{AssignorNames, LogFormat, Roles, Settings};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
+pub use value::parse_size;

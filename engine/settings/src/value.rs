@@ -155,25 +155,29 @@ impl Typed for Option<Codec> {
     }
 }
 
-/// Bytes written with a unit, as in `512MiB`. `K`, `KB` and `KiB` all mean 1024.
+/// Reads bytes written with a unit, as in `512MiB`. `K`, `KB` and `KiB` all mean 1024.
+pub fn parse_size(text: &str) -> Option<usize> {
+    let text = text.to_ascii_lowercase();
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let shift = match unit.trim() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
+        _ => None,
+    };
+    let count = text[..text.len() - unit.len()].parse::<usize>().ok();
+    count.zip(shift).and_then(|(n, by)| n.checked_mul(1 << by))
+}
+
+/// A setting that [`parse_size`] reads.
 pub(crate) struct Size(usize);
 
 impl Typed for Size {
     fn read(value: Value<'_>) -> Result<Self, String> {
         const LEAST: usize = 1 << 20;
-        let text = value.text()?.to_ascii_lowercase();
-        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
-        let shift = match unit.trim() {
-            "" | "b" => Some(0),
-            "k" | "kb" | "kib" => Some(10),
-            "m" | "mb" | "mib" => Some(20),
-            "g" | "gb" | "gib" => Some(30),
-            "t" | "tb" | "tib" => Some(40),
-            _ => None,
-        };
-        let count = text[..text.len() - unit.len()].parse::<usize>().ok();
-        let bytes = count.zip(shift).and_then(|(n, by)| n.checked_mul(1 << by));
-        match bytes {
+        match parse_size(value.text()?) {
             Some(bytes) if bytes >= LEAST => Ok(Self(bytes)),
             Some(_) => Err("Value must be at least 1MiB".into()),
             None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),

@@ -44,6 +44,10 @@ impl LogName {
         }
     }
 
+    pub(crate) fn topic(&self) -> &str {
+        &self.topic
+    }
+
     pub(crate) fn directory(&self) -> String {
         let PartitionId { topic, index } = self.partition;
         let index = index.cast_unsigned();

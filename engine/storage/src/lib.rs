@@ -31,4 +31,5 @@ pub use config::{Compaction, LogConfig, StoreConfig};
 pub use contents::{Aborted, OpenTransaction, ProducerState};
 pub use data_dir::{DataDir, OpenError};
 pub use log::{AppendError, Appended, Log, Observer, Read, ReadError, RepairError};
+pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
 pub use store::{Counters, Store};

@@ -31,16 +31,12 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
             let (dir, stored, given) = (dir.clone(), head.node, node);
             return Err(StartError::OtherNode { dir, stored, given });
         }
-        Some(head) if head.flushed == 0 => return Ok((head, Log::default())),
         Some(head) => {
-            let path = dir.join(LOGS[head.file]);
-            let contents = read(host, &path).await?.unwrap_or_default();
-            let writes = frames::decode(&head, &contents);
-            if let Some(log) = writes.and_then(|writes| Log::replay(&writes).ok()) {
+            if let Some(log) = read_log(host, dir, &head).await? {
                 return Ok((head, log));
             }
             standing = head.standing;
-            path
+            dir.join(LOGS[head.file])
         }
         None if contents.is_none() && !was_used(host, config).await? => {
             standing.blank = true;
@@ -60,7 +56,21 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
     Ok((head, Log::default()))
 }
 
-async fn read(host: &Host, path: &Path) -> Result<Option<Bytes>, StartError> {
+/// The log that `head` points to, unless something that was flushed is missing from it.
+pub(super) async fn read_log(
+    host: &Host,
+    dir: &Path,
+    head: &Head,
+) -> Result<Option<Log>, StartError> {
+    if head.flushed == 0 {
+        return Ok(Some(Log::default()));
+    }
+    let contents = read(host, &dir.join(LOGS[head.file])).await?;
+    let writes = frames::decode(head, &contents.unwrap_or_default());
+    Ok(writes.and_then(|writes| Log::replay(&writes).ok()))
+}
+
+pub(super) async fn read(host: &Host, path: &Path) -> Result<Option<Bytes>, StartError> {
     let contents = async {
         let file = host.disk.open(path, OpenMode::Existing).await?;
         let size = usize::try_from(file.size().await?).map_err(io::Error::other)?;

@@ -3,6 +3,7 @@
 //! Every step can be repeated, so a crash in here is one more crash. Writing the new base
 //! checkpoint is the last, and retires all journals and shard checkpoints at once.
 
+pub(crate) mod examine;
 mod journal;
 mod log;
 mod status;

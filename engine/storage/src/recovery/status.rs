@@ -14,7 +14,7 @@ use crate::layout::Layout;
 use crate::{OpenError, mirror};
 
 /// Its version is that of the whole directory.
-const FORMAT: Format = Format {
+pub(super) const FORMAT: Format = Format {
     magic: *b"SKIDDATA",
     version: 1,
 };
