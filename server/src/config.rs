@@ -180,7 +180,7 @@ fn from_environment(
     for (variable, value) in environment {
         let name = variable.to_string_lossy();
         let key = name.strip_prefix("SKIDWAY_").map(key_of);
-        let Some(key) = key.filter(|key| !is_service_link(key)) else {
+        let Some(key) = key.filter(|key| !is_service_link(key) && key != FOR_COMMANDS) else {
             continue;
         };
         let origin = format!("the variable {}", name.escape_debug());
@@ -189,6 +189,9 @@ fn from_environment(
     }
     Ok(entries)
 }
+
+/// `SKIDWAY_BOOTSTRAP` is for the other commands, which often run where a node does.
+const FOR_COMMANDS: &str = "bootstrap";
 
 /// Kubernetes gives every pod variables such as `SKIDWAY_PORT_9092_TCP` and `SKIDWAY_SERVICE_HOST`
 /// for each service whose name starts with `skidway`. No setting has the word `port` in it.

@@ -41,6 +41,7 @@ calls! {
 
     fn topics() -> Result<Vec<Topic>>;
     fn topic(name: &str) -> Result<Topic>;
+    fn await_topic(name: &str) -> Result<Topic>;
     fn create_topic(topic: &NewTopic) -> Result<Topic>;
     fn grow_topic(name: &str, total: i32) -> Result<Topic>;
     fn delete_topic(name: &str) -> Result<()>;

@@ -118,8 +118,7 @@ fn verdict(response: &OffsetCommitResponse) -> i16 {
 }
 
 fn outcome(topic: &str, partition: i32, code: i16) -> (TopicPartition, Result<()>) {
-    (
-        TopicPartition::new(topic, partition),
-        Error::check(code, None),
-    )
+    let id = TopicPartition::new(topic, partition);
+    let outcome = Error::check(code, None).map_err(|error| error.context(&id));
+    (id, outcome)
 }

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Buf;
 use futures::future::try_join_all;
 use skidway_protocol::messages::{
     ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
@@ -15,6 +13,7 @@ use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 
 use super::{Admin, check, only};
 use crate::cluster::Coordinated;
+use crate::consumer::decode_assignment;
 use crate::network::{Lane, Route};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -87,7 +86,7 @@ impl Member {
     }
 
     fn classic(it: &describe_groups_response::DescribedGroupMember, is_consumer: bool) -> Self {
-        let assignment = is_consumer.then(|| read_assignment(&it.member_assignment));
+        let assignment = is_consumer.then(|| decode_assignment(&it.member_assignment).ok());
         let partitions = assignment.flatten().unwrap_or_default();
         Self::new(
             &it.member_id,
@@ -125,22 +124,6 @@ impl Group {
             members: Vec::new(),
         }
     }
-}
-
-/// The partitions in a classic consumer's assignment, after its version.
-fn read_assignment(bytes: &[u8]) -> Option<Vec<TopicPartition>> {
-    let (mut bytes, mut partitions) = (bytes.get(2..)?, Vec::new());
-    for _ in 0..bytes.try_get_i32().ok()? {
-        let size = bytes.try_get_u16().ok()?.into();
-        let topic = Arc::<str>::from(str::from_utf8(bytes.split_off(..size)?).ok()?);
-        for _ in 0..bytes.try_get_i32().ok()? {
-            partitions.push(TopicPartition::new(
-                topic.clone(),
-                bytes.try_get_i32().ok()?,
-            ));
-        }
-    }
-    Some(partitions)
 }
 
 pub(super) fn group_id(id: &str) -> GroupId {

@@ -155,6 +155,11 @@ impl Admin {
         self.persist(|| self.topic_once(name)).await
     }
 
+    /// A topic that somebody else is creating, once it exists and each partition has a leader.
+    pub async fn await_topic(&self, name: &str) -> Result<Topic> {
+        self.await_partitions(name, 0).await
+    }
+
     /// Creates a topic, and describes it once each partition has a leader.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<Topic> {
         let attempt = || async {
@@ -167,7 +172,7 @@ impl Admin {
         };
         let created = self.persist(attempt).await;
         created.map_err(|error| about(&topic.name, error))?;
-        self.await_partitions(&topic.name, 0).await
+        self.await_topic(&topic.name).await
     }
 
     /// Adds partitions until the topic has `total`, and describes it once the new ones have
