@@ -1,4 +1,4 @@
-//! Just enough HTTP for probes and scrapers: one `GET` a connection, on one thread that never
+//! Just enough HTTP for probes, scrapers and one page: one `GET` a connection, on one thread that never
 //! waits for any one client.
 
 use std::collections::BTreeMap;
@@ -13,6 +13,34 @@ pub(crate) const MOST_CONNECTIONS: usize = 32;
 const LARGEST_REQUEST: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 const LISTENER: Token = Token(0);
+
+/// A page may load only this port's own files, so a name that got into its markup could run nothing.
+const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
+
+type Route<'a> = dyn FnMut(Target<'_>) -> Response + 'a;
+
+/// What a request asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub(crate) path: &'a str,
+    query: &'a str,
+}
+
+impl Target<'_> {
+    /// The value of a parameter, which is encoded as browsers encode a form.
+    pub(crate) fn parameter(&self, name: &str) -> Option<String> {
+        let mut pairs = self.query.split('&').filter_map(|it| it.split_once('='));
+        let value = pairs.find(|&(key, _)| key == name)?.1.replace('+', " ");
+        let mut pieces = value.split('%');
+        let mut bytes = Vec::from(pieces.next()?);
+        for piece in pieces {
+            let (hex, rest) = piece.split_at_checked(2)?;
+            bytes.push(u8::from_str_radix(hex, 16).ok()?);
+            bytes.extend(rest.bytes());
+        }
+        String::from_utf8(bytes).ok()
+    }
+}
 
 pub(crate) struct Response {
     pub(crate) status: &'static str,
@@ -34,7 +62,8 @@ impl Response {
         let body = if with_body { &self.body } else { "" };
         format!(
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
-             Allow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
+             Content-Security-Policy: {POLICY}\r\nX-Content-Type-Options: nosniff\r\n\
+             Cache-Control: no-store\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
         )
         .into()
     }
@@ -62,8 +91,8 @@ impl Server {
         })
     }
 
-    /// Answers each request with what `route` makes of its path. It returns only if epoll fails.
-    pub(crate) fn run(mut self, route: &dyn Fn(&str) -> Response) -> io::Error {
+    /// Answers each request with what `route` makes of its target. It returns only if epoll fails.
+    pub(crate) fn run(mut self, route: &mut Route<'_>) -> io::Error {
         let mut events = Events::with_capacity(MOST_CONNECTIONS + 1);
         let mut backlog = false;
         loop {
@@ -81,7 +110,7 @@ impl Server {
         }
     }
 
-    fn accept_all(&mut self, route: &dyn Fn(&str) -> Response) -> io::Error {
+    fn accept_all(&mut self, route: &mut Route<'_>) -> io::Error {
         loop {
             if let Err(error) = self.accept() {
                 return error;
@@ -107,7 +136,7 @@ impl Server {
         Ok(())
     }
 
-    fn advance(&mut self, token: Token, route: &dyn Fn(&str) -> Response) {
+    fn advance(&mut self, token: Token, route: &mut Route<'_>) {
         let Some(exchange) = self.exchanges.get_mut(&token) else {
             return;
         };
@@ -130,7 +159,7 @@ enum Stage {
 
 impl Exchange {
     /// Goes on until the response is sent or the socket fails or would block.
-    fn advance(&mut self, route: &dyn Fn(&str) -> Response) -> io::Result<()> {
+    fn advance(&mut self, route: &mut Route<'_>) -> io::Result<()> {
         loop {
             match &mut self.stage {
                 Stage::Reading(request) => {
@@ -151,13 +180,14 @@ impl Exchange {
 }
 
 /// The response, once enough of the request has come.
-fn respond(bytes: &[u8], route: &dyn Fn(&str) -> Response) -> Option<Vec<u8>> {
+fn respond(bytes: &[u8], route: &mut Route<'_>) -> Option<Vec<u8>> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut request = httparse::Request::new(&mut headers);
     let response = match (request.parse(bytes), request.method, request.path) {
         (Ok(httparse::Status::Partial), ..) if bytes.len() < LARGEST_REQUEST => return None,
         (Ok(httparse::Status::Complete(_)), Some("GET" | "HEAD"), Some(target)) => {
-            route(target.split_once('?').map_or(target, |(path, _)| path))
+            let (path, query) = target.split_once('?').unwrap_or((target, ""));
+            route(Target { path, query })
         }
         (Ok(httparse::Status::Complete(_)), ..) => {
             Response::text("405 Method Not Allowed", "only GET and HEAD are served")
@@ -165,4 +195,20 @@ fn respond(bytes: &[u8], route: &dyn Fn(&str) -> Response) -> Option<Vec<u8>> {
         _ => Response::text("400 Bad Request", "not an HTTP request, or one over 16 KiB"),
     };
     Some(response.encode(request.method != Some("HEAD")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parameter_is_decoded_and_a_broken_one_is_absent() {
+        let (path, query) = ("/", "xa=0&a=%C3%A9+%2B%26b&b=%&c=%é1&d=%ff&e=%zz");
+        let target = Target { path, query };
+        assert_eq!(target.parameter("a").as_deref(), Some("é +&b"));
+        assert_eq!(
+            ["b", "c", "d", "e", "f"].map(|it| target.parameter(it)),
+            [const { None }; 5]
+        );
+    }
 }

@@ -9,8 +9,10 @@ mod http;
 mod linux;
 mod logging;
 mod metrics;
+mod monitor;
 mod routes;
 mod serve;
+mod status;
 
 use std::panic;
 use std::process::{self, ExitCode};

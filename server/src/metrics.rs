@@ -1,54 +1,194 @@
-//! The node's counters in Prometheus's text format.
+//! What `/metrics` reports.
 
-use std::fmt;
+mod page;
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, text};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
-use skidway_broker::{Metric, MetricKind};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
-pub(crate) fn encode(mut metrics: Vec<Metric>) -> String {
-    metrics.sort_by_key(|metric| (metric.name, metric.shard));
-    let mut registry = Registry::with_prefix("skidway");
-    registry.register_collector(Box::new(Scrape(metrics)));
-    let mut page = String::new();
-    text::encode(&mut page, &registry).expect("a string takes any text");
-    page
+use skidway_broker::{MetricKind, Survey};
+use skidway_host::{Histogram, ThreadRole};
+
+use self::page::Page;
+use crate::linux::ProcessUsage;
+use crate::monitor::{Monitor, groups_by_lag, topic_totals};
+
+/// Clients decide how many topics and groups there are, but not how many series we have.
+const MOST_TOPICS: usize = 1000;
+const MOST_GROUP_TOPICS: usize = 1000;
+
+pub(crate) fn encode(monitor: &Monitor) -> String {
+    let mut page = Page::default();
+    counted(&mut page, monitor);
+    threads(&mut page, monitor);
+    process(&mut page, monitor);
+    if let Some((_, survey)) = &monitor.survey {
+        latencies(&mut page, survey);
+        disk(&mut page, survey);
+        topics(&mut page, survey);
+        groups(&mut page, survey);
+    }
+    page.into_text()
 }
 
-/// The values at one moment, sorted by name. Shards count by themselves, so that no lock of the
-/// registry's is ever taken on the data path.
-#[derive(Debug)]
-struct Scrape(Vec<Metric>);
-
-impl Collector for Scrape {
-    fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
-        for family in self.0.chunk_by(|one, next| one.name == next.name) {
-            let kind = match family[0].kind {
-                MetricKind::Counter => MetricType::Counter,
-                MetricKind::Gauge => MetricType::Gauge,
-            };
-            let mut samples = page.encode_descriptor(family[0].name, family[0].help, None, kind)?;
-            match family {
-                [whole_node] if whole_node.shard.is_none() => sample(whole_node, samples)?,
-                shards => {
-                    for metric in shards {
-                        let labels = [("shard", metric.shard)];
-                        sample(metric, samples.encode_family(&labels)?)?;
-                    }
-                }
-            }
+fn counted(page: &mut Page, monitor: &Monitor) {
+    for metric in monitor.node.metrics() {
+        let family = match metric.kind {
+            MetricKind::Counter => page.counter(metric.name, metric.help),
+            MetricKind::Gauge => page.gauge(metric.name, metric.help),
+        };
+        match metric.shard {
+            Some(shard) => family.add(&[("shard", &shard.to_string())], metric.value),
+            None => family.set(metric.value),
         }
-        Ok(())
+    }
+    let is_ready = monitor.node.health().ready.is_ok();
+    (page.gauge("ready", "1 while /health/ready answers 200")).set(u64::from(is_ready));
+}
+
+fn threads(page: &mut Page, monitor: &Monitor) {
+    for (role, load) in &monitor.facts.threads {
+        let shard = match role {
+            ThreadRole::Shard(index) => index.to_string(),
+            ThreadRole::Controller => "controller".into(),
+        };
+        let labels = &[("shard", shard.as_str())];
+        page.counter(
+            "busy_seconds",
+            "Time that it had work; its rate is the load",
+        )
+        .add(labels, load.busy());
+        page.counter(
+            "stalls",
+            "Times that it went 10 ms or more without a look at its sockets and disk",
+        )
+        .add(labels, load.stalls());
+        page.counter("stalled_seconds", "Time that it spent in stalls")
+            .add(labels, load.stalled());
     }
 }
 
-fn sample(metric: &Metric, encoder: MetricEncoder<'_>) -> fmt::Result {
-    match metric.kind {
-        MetricKind::Counter => ConstCounter::new(metric.value).encode(encoder),
-        MetricKind::Gauge => ConstGauge::new(metric.value).encode(encoder),
+fn process(page: &mut Page, monitor: &Monitor) {
+    let (usage, facts) = (ProcessUsage::read(), &monitor.facts);
+    let started = monitor.started_at.duration_since(UNIX_EPOCH);
+    page.counter("process_cpu_seconds", "CPU time of all its threads")
+        .set(usage.cpu);
+    page.gauge("process_resident_memory_bytes", "Resident memory")
+        .set(usage.resident_bytes);
+    page.gauge("process_open_fds", "Open files and sockets")
+        .set(usage.open_files);
+    page.gauge("process_max_fds", "The limit on open files and sockets")
+        .set(facts.open_files_limit);
+    page.gauge(
+        "process_start_time_seconds",
+        "When it started, in Unix time",
+    )
+    .set(started.unwrap_or_default());
+    page.gauge("memory_budget_bytes", "The budget for buffers and cache")
+        .set(facts.memory as u64);
+    page.gauge("build_info", "Always 1")
+        .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+}
+
+fn latencies(page: &mut Page, survey: &Survey) {
+    let mut requests = BTreeMap::<_, Histogram>::new();
+    let mut operations = BTreeMap::<_, Histogram>::new();
+    for shard in &survey.shards {
+        for (api, times) in &shard.requests {
+            *requests.entry(format!("{api:?}")).or_default() += times;
+        }
+        for (operation, times) in &shard.disk {
+            *operations.entry(*operation).or_default() += times;
+        }
+    }
+    for (api, times) in requests {
+        let help =
+            "Histogram of the time from starting on a request to having its reply, waits included";
+        (page.histogram("request_duration_seconds", help)).add(&[("api", &api)], times);
+    }
+    for (operation, times) in operations {
+        let help = "Histogram of the time that the disk took; most writes include their flush";
+        (page.histogram("disk_duration_seconds", help)).add(&[("operation", operation)], times);
+    }
+}
+
+fn disk(page: &mut Page, survey: &Survey) {
+    if let Some(space) = survey.disk {
+        page.gauge(
+            "disk_size_bytes",
+            "The size of the data directory's file system",
+        )
+        .set(space.total);
+        page.gauge(
+            "disk_available_bytes",
+            "What is free of the data directory's file system",
+        )
+        .set(space.available);
+    }
+}
+
+fn topics(page: &mut Page, survey: &Survey) {
+    let named = |(id, totals)| Some((&*survey.image.topic(id)?.name, totals));
+    let mut all: Vec<_> = topic_totals(survey).into_iter().filter_map(named).collect();
+    all.sort_by_key(|&(name, totals)| (Reverse(totals.bytes), name));
+    page.gauge(
+        "topics_omitted",
+        "Topics with no series, as only the 1,000 largest have them",
+    )
+    .set(all.len().saturating_sub(MOST_TOPICS) as u64);
+    for (name, totals) in all.into_iter().take(MOST_TOPICS) {
+        let (labels, traffic) = (&[("topic", name)], totals.traffic);
+        page.counter("topic_produced_records", "Records appended as leader")
+            .add(labels, traffic.produced_records);
+        page.counter(
+            "topic_produced_bytes",
+            "Bytes of batches appended as leader",
+        )
+        .add(labels, traffic.produced_bytes);
+        page.counter("topic_fetched_bytes", "Bytes of batches read for consumers")
+            .add(labels, traffic.fetched_bytes);
+        page.gauge("topic_log_bytes", "Bytes in the node's replicas")
+            .add(labels, totals.bytes);
+    }
+}
+
+fn groups(page: &mut Page, survey: &Survey) {
+    let groups = groups_by_lag(survey);
+    let pairs = groups
+        .iter()
+        .flat_map(|group| group.topics.iter().map(move |it| (group, it)));
+    let mut pairs: Vec<_> = pairs.collect();
+    pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
+    pairs.truncate(MOST_GROUP_TOPICS);
+    let all: usize = survey.shards.iter().map(|shard| shard.groups.pairs).sum();
+    page.gauge(
+        "group_topics_omitted",
+        "Pairs of group and topic with no series, as only the 1,000 that lag most have them",
+    )
+    .set((all - pairs.len()) as u64);
+    for (group, topic) in pairs {
+        let labels = &[("group", &*group.id), ("topic", &*topic.topic)];
+        page.gauge(
+            "group_lag",
+            "Offsets from the committed ones to the high watermarks",
+        )
+        .add(labels, topic.lag);
+        page.gauge(
+            "group_unseen_partitions",
+            "Partitions that the lag leaves out, as no leader of theirs answered",
+        )
+        .add(labels, topic.unseen);
+        page.gauge(
+            "group_committed_offsets",
+            "The sum of the committed offsets, which rises as the group reads",
+        )
+        .add(labels, topic.committed);
+    }
+    for group in groups.iter().take(MOST_GROUP_TOPICS) {
+        page.gauge(
+            "group_members",
+            "Members, for the 1,000 groups that lag most",
+        )
+        .add(&[("group", &group.id)], group.members as u64);
     }
 }

@@ -18,6 +18,7 @@ use tracing::{error, info, warn};
 pub(crate) use self::arguments::ServeArguments;
 use crate::config::{Config, ConfigError};
 use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
+use crate::monitor::{Facts, Monitor};
 use crate::{http, logging, routes};
 
 #[derive(Debug, thiserror::Error)]
@@ -111,8 +112,15 @@ fn run(settings: Settings, placement: Placement) -> Result<(), ServeError> {
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.
     let report = move |event| drop(sender.send(event));
+    let (node_id, memory) = (settings.node_id, settings.memory);
     let node = skidway_broker::start(&machine, settings, resources, report)?;
-    serve_http(http, node.clone())?;
+    let facts = Facts {
+        node_id,
+        memory,
+        open_files_limit: linux::raise_open_files_limit(),
+        threads: machine.loads(),
+    };
+    serve_http(http, Monitor::new(node.clone(), facts))?;
     stop_on_signal(signals, node)?;
     follow(&events)?;
     machine.join();
@@ -172,11 +180,11 @@ fn announce(settings: &Settings, placement: &Placement) {
     }
 }
 
-fn serve_http(listener: TcpListener, node: Node) -> io::Result<()> {
+fn serve_http(listener: TcpListener, mut monitor: Monitor) -> io::Result<()> {
     let address = listener.local_addr()?;
     let server = http::Server::new(listener)?;
     thread::Builder::new().name("http".into()).spawn(move || {
-        let error = server.run(&|path| routes::answer(&node, path));
+        let error = server.run(&mut |target| routes::answer(&mut monitor, target));
         error!("the HTTP port has closed: {error}");
     })?;
     info!("listening for HTTP on {address}");

@@ -16,8 +16,11 @@ mod post;
 mod replication;
 mod shard;
 mod supervisor;
+mod survey;
 mod transactions;
 mod wire;
 
+pub use groups::{GroupLag, GroupSurvey, TopicLag};
 pub use metrics::{Metric, MetricKind};
 pub use node::{Addresses, Event, Health, Node, NodeError, NotReady, Resources, start};
+pub use survey::{Replica, ShardSurvey, Survey, Traffic};

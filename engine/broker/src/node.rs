@@ -12,6 +12,7 @@ use skidway_settings::{Address, Settings};
 
 use crate::metrics::{Metric, NodeMetrics, ShardMetrics};
 use crate::post::Post;
+use crate::survey::{Desk, Survey};
 use crate::{shard, supervisor};
 
 /// How much of its machine a node may use.
@@ -113,6 +114,7 @@ pub(crate) struct Shared {
     pub(crate) catch_up: Pace,
     pub(crate) leader_throttle: Pace,
     pub(crate) follower_throttle: Pace,
+    pub(crate) surveys: Desk,
     pub(crate) live: AtomicBool,
     readiness: AtomicU8,
 }
@@ -161,6 +163,7 @@ pub fn start(
         catch_up: Pace::default(),
         leader_throttle: Pace::default(),
         follower_throttle: Pace::default(),
+        surveys: Desk::new(machine.bell()?),
         live: AtomicBool::new(true),
         readiness: AtomicU8::new(0),
     });
@@ -207,6 +210,12 @@ impl Node {
             live: self.shared.live.load(Relaxed),
             ready: READINESS[usize::from(self.shared.readiness.load(Relaxed))],
         }
+    }
+
+    /// Has `recipient` called on the controller's thread, where it must not block, once the node
+    /// has recovered and every shard has answered. It replaces one whose survey has not begun.
+    pub fn survey(&self, recipient: impl FnOnce(Survey) + Send + 'static) {
+        self.shared.surveys.ask(Box::new(recipient));
     }
 
     /// Its counters and gauges, without disturbing a shard. Gauges may be half a second old.

@@ -8,6 +8,7 @@ mod chunk;
 pub mod contract;
 mod disk;
 pub mod document;
+mod histogram;
 mod machine;
 pub mod mail;
 mod memory;
@@ -24,6 +25,7 @@ use futures::future::{Either, select};
 
 pub use chunk::Chunk;
 pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode};
+pub use histogram::Histogram;
 pub use machine::{Bell, BellListener, Machine, System, ThreadMain, ThreadRole};
 pub use memory::{Budget, Charge};
 pub use network::{DetachedSocket, Listener, Network, Socket};

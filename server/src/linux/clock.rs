@@ -29,11 +29,13 @@ impl LinuxClock {
         Some(deadline - now())
     }
 
-    pub(super) fn wake_due(&self) {
+    /// Also gives the time.
+    pub(super) fn wake_due(&self) -> Instant {
         let (mut deadlines, now) = (self.deadlines.borrow_mut(), now());
         while let Some(due) = deadlines.first_entry().filter(|first| first.key().0 <= now) {
             due.remove().wake();
         }
+        now
     }
 }
 
@@ -95,7 +97,7 @@ fn now() -> Instant {
     Instant::from_nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-fn read(clock: libc::clockid_t) -> libc::timespec {
+pub(super) fn read(clock: libc::clockid_t) -> libc::timespec {
     let mut time = libc::timespec::default();
     // SAFETY: it writes one `timespec`. It can't fail for a clock that every kernel has.
     unsafe { libc::clock_gettime(clock, &mut time) };

@@ -23,6 +23,7 @@ use super::network::LinuxNetwork;
 use super::placement::CpuList;
 use super::ring::Ring;
 use super::system::LinuxSystem;
+use super::usage::ThreadLoad;
 
 /// Preemption is the only way into glommio's reactor while a task is runnable.
 const NEVER_PREEMPT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -64,7 +65,7 @@ impl Executor {
     }
 
     /// Runs `main` to its end, drops the other tasks, and waits for the disk operations they left.
-    pub(super) fn run(self, boot_id: u128, main: ThreadMain) {
+    pub(super) fn run(self, boot_id: u128, load: &ThreadLoad, main: ThreadMain) {
         RING.with(|ring| drop(ring.set(Rc::clone(&self.ring))));
         let (tasks, clock) = (Rc::<Tasks>::default(), Rc::<LinuxClock>::default());
         let (ring, disk_calls, lookups) = (&self.ring, &self.disk_calls, &self.lookups);
@@ -82,7 +83,7 @@ impl Executor {
                 main.await;
                 ending.stopped.set(true);
             });
-            drive(&tasks, ring, &clock).await;
+            drive(&tasks, ring, &clock, load).await;
             tasks.drop_all().await;
             drop(host);
             disk_calls.finish();
@@ -91,7 +92,8 @@ impl Executor {
     }
 }
 
-async fn drive(tasks: &Tasks, ring: &Ring, clock: &LinuxClock) {
+async fn drive(tasks: &Tasks, ring: &Ring, clock: &LinuxClock, load: &ThreadLoad) {
+    let mut round_began = clock.wake_due();
     loop {
         glommio::executor().yield_now().await;
         if tasks.stopped.get() {
@@ -103,7 +105,11 @@ async fn drive(tasks: &Tasks, ring: &Ring, clock: &LinuxClock) {
             true => Some(Duration::ZERO),
             false => clock.time_to_next_deadline(),
         });
-        clock.wake_due();
+        let now = clock.wake_due();
+        if busy {
+            load.add_round(now - round_began);
+        }
+        round_began = now;
         tasks.end_round();
     }
 }

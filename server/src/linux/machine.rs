@@ -12,6 +12,7 @@ use super::checks::{StartError, check_io_uring, explain_ring_error};
 use super::executor::Executor;
 use super::placement::{CpuList, Placement};
 use super::system::boot_id;
+use super::usage::ThreadLoad;
 
 /// Unoptimised builds move large futures through the stack. Untouched pages cost nothing.
 const STACK_SIZE: usize = 8 << 20;
@@ -21,6 +22,7 @@ pub(crate) struct LinuxMachine {
     placement: Placement,
     boot_id: u128,
     threads: RefCell<Vec<JoinHandle<()>>>,
+    loads: RefCell<Vec<(ThreadRole, Arc<ThreadLoad>)>>,
 }
 
 impl LinuxMachine {
@@ -33,7 +35,13 @@ impl LinuxMachine {
             placement,
             boot_id: boot_id(),
             threads: RefCell::default(),
+            loads: RefCell::default(),
         })
+    }
+
+    /// How busy each thread is that it has started.
+    pub(crate) fn loads(&self) -> Vec<(ThreadRole, Arc<ThreadLoad>)> {
+        self.loads.borrow().clone()
     }
 
     /// Waits for every thread to end.
@@ -58,11 +66,13 @@ impl Machine for LinuxMachine {
         };
         let (own, all) = (self.placement.cpus_of(role), self.placement.cpus.clone());
         let (boot_id, (report, reported)) = (self.boot_id, mpsc::channel());
+        let load = Arc::<ThreadLoad>::default();
+        self.loads.borrow_mut().push((role, Arc::clone(&load)));
         let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
         let thread = builder.spawn(move || match prepare(&own, &all) {
             Ok(executor) => {
                 drop(report.send(Ok(())));
-                executor.run(boot_id, main);
+                executor.run(boot_id, &load, main);
             }
             Err(error) => drop(report.send(Err(io::Error::other(error)))),
         })?;

@@ -213,6 +213,27 @@ impl Client {
         Ok(data)
     }
 
+    /// Commits an offset for a group that has no members.
+    pub(crate) fn commit(&mut self, group: &str, partition: i32, offset: i64) {
+        let group = StrBytes::from_string(group.into());
+        let partition = offset_commit_request::OffsetCommitRequestPartition::default()
+            .with_partition_index(partition)
+            .with_committed_offset(offset);
+        let topic = offset_commit_request::OffsetCommitRequestTopic::default()
+            .with_name(topic())
+            .with_partitions(vec![partition]);
+        let find = FindCoordinatorRequest::default().with_key(group.clone());
+        let commit = OffsetCommitRequest::default()
+            .with_group_id(GroupId(group))
+            .with_topics(vec![topic]);
+        eventually(|| {
+            let found = self.ask_any(3, &find)?;
+            succeeded(found.error_code)?;
+            let coordinator = SocketAddr::new(found.host.parse()?, found.port as u16);
+            succeeded(self.ask(coordinator, 8, &commit)?.topics[0].partitions[0].error_code)
+        });
+    }
+
     /// The values of a partition from offset 0, once it holds at least `count`.
     pub(crate) fn read(&mut self, partition: i32, count: usize) -> Vec<Vec<u8>> {
         let mut values = Vec::new();

@@ -3,8 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use anyhow::ensure;
 use skidway_settings::{Definition, node_definitions, topic_definitions};
 
+use crate::eventually;
 use crate::node::{Node, get};
 
 fn page(name: &str) -> String {
@@ -51,16 +53,28 @@ fn the_tables_of_settings_are_the_catalogues() {
 #[test]
 fn the_table_of_metrics_is_what_a_node_serves() {
     let node = Node::new().started();
-    let (_, served) = get(node.http_address(), "/metrics").unwrap();
+    node.client().create(1, 1, &[]);
+    node.client().commit("readers", 0, 0);
+    let served = eventually(|| {
+        let (_, served) = get(node.http_address(), "/metrics")?;
+        ensure!(served.contains("readers") && served.contains("skidway_disk_size_bytes"));
+        Ok(served)
+    });
     let row = |family: &str| {
         let mut lines = family.lines();
-        let (_, help) = lines.next()?.split_once(' ')?;
-        let sample = lines.nth(1)?;
-        let name = sample.split(['{', ' ']).next()?;
-        let scope = if sample.contains('{') {
-            "shard"
+        let (name, help) = lines.next()?.split_once(' ')?;
+        let suffix = if lines.next()?.ends_with(" counter") {
+            "_total"
         } else {
-            "node"
+            ""
+        };
+        let name = format!("{name}{suffix}");
+        let labels = lines.next()?.split(['{', ',']).skip(1);
+        let labels = Vec::from_iter(labels.filter_map(|it| Some(it.split_once('=')?.0)));
+        let scope = if labels.is_empty() {
+            "node".into()
+        } else {
+            labels.join(", ")
         };
         Some(format!("| `{name}` | {scope} | {help} |"))
     };

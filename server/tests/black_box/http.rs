@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use anyhow::ensure;
 
-use crate::client::batch_of;
+use crate::client::{Client, batch_of};
 use crate::eventually;
 use crate::node::{Node, exchange, get};
 
@@ -29,6 +29,132 @@ fn metrics_count_what_each_shard_did() {
     });
 }
 
+/// Waits until `/metrics` has all of these lines.
+fn await_samples(node: &Node, samples: &[&str]) -> String {
+    eventually(|| {
+        let (_, page) = get(node.http_address(), "/metrics")?;
+        for sample in samples {
+            ensure!(
+                page.lines().any(|it| it == *sample),
+                "no {sample} in {page}"
+            );
+        }
+        Ok(page)
+    })
+}
+
+#[test]
+fn metrics_give_latencies_traffic_and_lag() {
+    let node = Node::new().started();
+    let mut client = node.client();
+    client.create(2, 1, &[]);
+    let batch = batch_of(b"counted").finish();
+    for partition in [0, 0, 0, 1, 1] {
+        client.produce(partition, &batch);
+    }
+    client.fetch(1, 0).unwrap();
+    client.commit("readers", 0, 1);
+    client.commit("readers", 1, 1);
+    let size = batch.bytes().len();
+    let page = await_samples(
+        &node,
+        &[
+            r#"skidway_group_lag{group="readers",topic="orders"} 3"#,
+            r#"skidway_group_committed_offsets{group="readers",topic="orders"} 2"#,
+            r#"skidway_topic_produced_records_total{topic="orders"} 5"#,
+            &format!(
+                r#"skidway_topic_fetched_bytes_total{{topic="orders"}} {}"#,
+                2 * size
+            ),
+            r#"skidway_request_duration_seconds_count{api="Fetch"} 1"#,
+            r#"skidway_request_duration_seconds_bucket{le="+Inf",api="Fetch"} 1"#,
+        ],
+    );
+    for series in [
+        r#"skidway_request_duration_seconds_sum{api="Produce"} "#,
+        r#"skidway_disk_duration_seconds_sum{operation="write"} "#,
+        r#"skidway_busy_seconds_total{shard="1"} "#,
+        "process_resident_memory_bytes ",
+        "skidway_disk_available_bytes ",
+    ] {
+        let value = page.lines().find_map(|line| line.strip_prefix(series));
+        assert!(value.unwrap().parse::<f64>().unwrap() > 0.0, "{series}");
+    }
+}
+
+#[test]
+fn lag_includes_the_partitions_of_other_nodes() {
+    let nodes = [Node::new(), Node::new()];
+    let voters = format!(
+        "1@{},2@{}",
+        nodes[0].peer_address(),
+        nodes[1].peer_address()
+    );
+    let mut ids = 1..;
+    let mut nodes =
+        nodes.map(|it| (it.with("--voters", &voters)).with("--node-id", ids.next().unwrap()));
+    nodes.iter_mut().for_each(Node::spawn);
+    nodes.iter_mut().for_each(Node::await_ready);
+    let mut client = Client::new(nodes.iter().map(Node::address).collect());
+    client.create(2, 1, &[]);
+    let leaders = client.partitions().unwrap();
+    assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
+    for partition in [0, 0, 1, 1, 1] {
+        client.produce(partition, &batch_of(b"unread").finish());
+        client.commit("readers", partition, 1);
+    }
+    eventually(|| {
+        let pages = nodes
+            .each_ref()
+            .map(|it| get(it.http_address(), "/metrics").unwrap().1);
+        let lag = "skidway_group_lag{group=\"readers\",topic=\"orders\"} 3\n";
+        ensure!(pages.concat().matches(lag).count() == 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn no_group_can_forge_a_sample_or_spoil_a_scrape() {
+    let node = Node::new().started();
+    let mut client = node.client();
+    client.create(3, 1, &[]);
+    for partition in 0..3 {
+        client.commit(r#"a"} 1\"#, partition, i64::MAX);
+    }
+    client.commit("b\nskidway_forged 1\x1b[2J", 0, 0);
+    client.commit(&"c".repeat(1000), 0, -1);
+    let huge =
+        r#"skidway_group_committed_offsets{group="a\"} 1\\",topic="orders"} 9223372036854775807"#;
+    let page = eventually(|| {
+        let page = await_samples(&node, &[huge]);
+        ensure!(page.matches("skidway_group_lag{").count() == 3);
+        Ok(page)
+    });
+    for line in page.lines() {
+        let is_harmless = line.len() < 500 && !line.contains(char::is_control);
+        assert!(is_harmless && !line.starts_with("skidway_forged"), "{line}");
+    }
+}
+
+#[test]
+fn series_stay_bounded_however_many_groups_there_are() {
+    let node = Node::new().started();
+    let mut client = node.client();
+    client.create(1, 1, &[]);
+    client.produce(0, &batch_of(b"unread").finish());
+    std::thread::scope(|scope| {
+        for first in 0..20 {
+            let mut client = client.another();
+            let groups = (first..1020).step_by(20);
+            scope.spawn(move || groups.for_each(|it| client.commit(&it.to_string(), 0, 1)));
+        }
+    });
+    client.commit("slow", 0, 0);
+    let slow = r#"skidway_group_lag{group="slow",topic="orders"} 1"#;
+    let page = await_samples(&node, &[slow, "skidway_group_topics_omitted 21"]);
+    assert_eq!(page.matches("skidway_group_lag{").count(), 1000);
+}
+
 #[test]
 fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
     let (node, absent) = (Node::new(), Node::new());
@@ -41,6 +167,7 @@ fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
         (status("/health/live"), status("/health/ready")),
         (200, 503)
     );
+    assert_eq!((status("/metrics"), status("/status.json")), (200, 200));
     node.stop();
 }
 

@@ -20,9 +20,14 @@ use skidway_records::NodeId;
 pub(crate) use self::desk::accept;
 pub(crate) use self::line::Lines;
 use crate::shard::Shard;
+use crate::survey::Watermarks;
 use crate::transactions::{Enlisting, Marking};
 
-const SERVICES: &[Entry] = &[Entry::of::<Enlisting>(), Entry::of::<Marking>()];
+const SERVICES: &[Entry] = &[
+    Entry::of::<Enlisting>(),
+    Entry::of::<Marking>(),
+    Entry::of::<Watermarks>(),
+];
 
 /// A request that brokers serve for each other. It runs on any shard of the node that is called.
 pub(crate) trait Service: 'static {

@@ -81,6 +81,8 @@ struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     produces: VecDeque<PendingProduce>,
+    /// When each unanswered request was started. They finish in this order.
+    started: VecDeque<(ApiKey, Instant)>,
     /// The request other than a produce that is being answered.
     answering: Option<LocalFuture<Result<Response, BadRequest>>>,
     /// Keeps that request charged, if it is a large one.
@@ -117,6 +119,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         inbox: Inbox::holding(&luggage.unread, &shard.request_memory),
         outbox: Outbox::default(),
         produces: VecDeque::new(),
+        started: VecDeque::new(),
         answering: None,
         answering_charge: None,
         admission: None,
@@ -229,11 +232,13 @@ impl Connection {
                 let request = Request::parse(frame)?;
                 let produce = PendingProduce::start(&self.shard, &request, lease, now)?;
                 self.produces.push_back(produce);
+                self.started.push_back((ApiKey::Produce, now));
             } else {
                 // It may wait for long, and must not keep producers' memory from them meanwhile.
                 let memory = &self.shard.reply_memory;
                 self.answering_charge = (size > SMALL).then(|| memory.charge(size));
                 let request = Request::parse(Bytes::copy_from_slice(&frame))?;
+                self.started.push_back((request.header().api, now));
                 self.answering = Some(api::answer(&self.shard, &self.client, request)?);
             }
         }
@@ -273,6 +278,7 @@ impl Connection {
             produce.reply(&self.shard, &self.client, self.outbox.buffer())?;
             self.outbox.charge_buffer(&self.shard.reply_memory);
             self.produces.pop_front();
+            self.time_request(now);
             self.active_at = now;
         }
         if let Some(answering) = &mut self.answering
@@ -280,9 +286,17 @@ impl Connection {
         {
             (self.answering, self.answering_charge) = (None, None);
             self.outbox.push(response?);
+            // Many are answered within the turn in which they start.
+            self.time_request(self.shard.host.now());
             self.active_at = now;
         }
         Ok(())
+    }
+
+    fn time_request(&mut self, now: Instant) {
+        if let Some((api, started)) = self.started.pop_front() {
+            self.shard.meters.time_request(api, now - started);
+        }
     }
 
     /// Enforces the deadlines that have passed, and sets the alarm for the next.

@@ -2,6 +2,7 @@
 //!
 //! A request goes to its group's coordinator with [`ask`] or [`ask_and_wait`].
 
+mod lag;
 mod load;
 mod term;
 mod transactions;
@@ -13,6 +14,8 @@ use skidway_coordinator::{Answer, Context, Coordinator, Listing, Text, Waiter};
 use skidway_host::Budget;
 use skidway_protocol::{ResponseError, StrBytes};
 
+pub(crate) use self::lag::survey;
+pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
 pub(crate) use self::term::GroupRules;
 pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
 pub(crate) use crate::coordination::Access;

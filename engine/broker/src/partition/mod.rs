@@ -28,6 +28,7 @@ pub(crate) use self::produce::{Offer, Refusal};
 use crate::replication;
 use crate::shard::Shard;
 use crate::supervisor::PlacedTopic;
+use crate::survey::Traffic;
 
 /// What the controller has decided about a partition.
 pub(crate) type Assignment = Arc<skidway_cluster::Partition>;
@@ -35,6 +36,8 @@ pub(crate) type Assignment = Arc<skidway_cluster::Partition>;
 pub(crate) struct Partition {
     pub(crate) id: PartitionId,
     pub(crate) log: Rc<Log>,
+    /// Its topic's, on this shard.
+    pub(crate) traffic: Rc<RefCell<Traffic>>,
     shard: Weak<Shard>,
     shard_index: usize,
     /// Whether the topic is the brokers' own, which is flushed whatever its config says.
@@ -86,6 +89,7 @@ impl Partition {
         let partition = Rc::new_cyclic(|this: &Weak<Self>| Self {
             id,
             log: (shard.store).open(id, &topic.metadata.name, config, this.clone()),
+            traffic: shard.meters.traffic_of(id.topic),
             shard: Rc::downgrade(shard),
             shard_index: shard.index,
             internal: topic.metadata.is_internal(),

@@ -154,6 +154,7 @@ impl Partition {
             let records = appended.end - appended.base;
             shard.metrics().produced_records.add(records as usize);
             shard.metrics().produced_bytes.add(batch.size());
+            (self.traffic.borrow_mut()).add_produced(records as u64, batch.size());
             leadership.nudge_followers();
         }
         Ok(appended)

@@ -91,6 +91,7 @@ async fn make_rounds(shard: Rc<Shard>) {
         shard.first_batches.expire(now);
         inspect_partitions(&shard);
         shard.groups.review(&shard);
+        shard.meters.forget_deleted_topics(&shard.view().image);
         shard.transactions.review(&shard);
         measure(&shard);
         shard.host.sleep(interval).await;
@@ -100,11 +101,15 @@ async fn make_rounds(shard: Rc<Shard>) {
 fn inspect_partitions(shard: &Rc<Shard>) {
     let (partitions, now) = (shard.topics.local(), shard.host.now());
     let [mut leaders, mut under_replicated, mut damaged, mut bytes] = [0; 4];
+    let (mut under_min_isr, mut follower_lag) = (0, 0);
     for partition in &partitions {
         partition.inspect(shard, now);
         if let Ok(leadership) = partition.leadership() {
             leaders += 1;
             under_replicated += u64::from(leadership.rules().is_under_replicated());
+            under_min_isr += u64::from(!leadership.rules().has_min_isr());
+            let least = leadership.rules().least_acknowledged();
+            follower_lag = follower_lag.max(least.map_or(0, |held| partition.log.end() - held));
         }
         damaged += u64::from(partition.is_damaged());
         bytes += partition.log.size();
@@ -113,6 +118,8 @@ fn inspect_partitions(shard: &Rc<Shard>) {
     metrics.partitions.set(partitions.len() as u64);
     metrics.leaders.set(leaders);
     metrics.under_replicated_partitions.set(under_replicated);
+    metrics.under_min_isr_partitions.set(under_min_isr);
+    metrics.follower_lag.set(follower_lag as u64);
     metrics.damaged_partitions.set(damaged);
     metrics.log_bytes.set(bytes);
 }
@@ -131,6 +138,8 @@ fn measure(shard: &Shard) {
     metrics.segments_removed.set(store.segments_removed);
     metrics.compactions.set(store.compactions);
     metrics.compacted_bytes.set(store.compacted_bytes);
+    metrics.disk_full.set(store.disk_full.into());
+    metrics.unwritten_bytes.set(store.dirty_bytes);
     metrics.log_memory_bytes.set(store.memory_bytes);
     (metrics.request_memory_bytes).set(shard.request_memory.used() as u64);
     (metrics.reply_memory_bytes).set(shard.reply_memory.used() as u64);

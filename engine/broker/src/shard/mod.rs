@@ -34,6 +34,7 @@ use crate::partition::Partition;
 use crate::post::{Address, Addressee, Post};
 use crate::replication::{Feeds, Links};
 use crate::supervisor::{Supervisor, Update};
+use crate::survey::Meters;
 use crate::transactions::Transactions;
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
@@ -57,6 +58,7 @@ pub(crate) struct Shard {
     pub(crate) reply_memory: Budget,
     pub(crate) session_memory: Budget,
     pub(crate) session_slots: Budget,
+    pub(crate) meters: Meters,
     pub(crate) watches: Watches,
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
@@ -152,6 +154,7 @@ impl Shard {
             reply_memory: Budget::new(2 * sixteenth),
             session_memory: Budget::new(sixteenth),
             session_slots: Budget::new(settings.fetch_session_slots.div_ceil(resources.shards)),
+            meters: Meters::default(),
             watches: Watches::default(),
             links: Links::default(),
             feeds: Feeds::default(),

@@ -83,6 +83,7 @@ async fn live(
         host.spawn(Rc::clone(supervisor).keep_shards_informed(dir.clone()));
     }
     host.spawn(Rc::clone(supervisor).watch_health());
+    host.spawn(Rc::clone(supervisor).answer_surveys());
     let announce = async {
         supervisor.joined().await;
         on_event(Event::Serving);

@@ -208,6 +208,11 @@ impl Supervisor {
         self.post.call(Address::new(0), clear).await;
     }
 
+    async fn answer_surveys(self: Rc<Self>) {
+        let data_dir = &self.settings.data_dir;
+        crate::survey::attend(&self.host, &self.post, &self.node, data_dir, self.control()).await;
+    }
+
     async fn watch_health(self: Rc<Self>) {
         loop {
             self.report_health();

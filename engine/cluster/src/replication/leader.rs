@@ -192,6 +192,11 @@ impl Leader {
         followers.any(|follower| follower.standing != Standing::InSync)
     }
 
+    /// The least that any follower is known to hold.
+    pub fn least_acknowledged(&self) -> Option<Offset> {
+        self.followers.iter().filter_map(|it| it.acknowledged).min()
+    }
+
     /// Whether this follower is in the ISR, or may be by now.
     pub fn waits_for(&self, node: NodeId) -> bool {
         let mut followers = self.followers.iter();

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use skidway_host::{Disk, File, Host, Instant, OpenMode};
+use skidway_host::{Disk, File, Histogram, Host, Instant, OpenMode};
 use slab::Slab;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -59,6 +59,8 @@ pub(crate) struct Io {
     failure_note: PathBuf,
     /// When each outstanding operation began.
     outstanding: RefCell<Slab<Instant>>,
+    /// How long the operations with these names took.
+    latencies: RefCell<[(&'static str, Histogram); 3]>,
     failed: Cell<bool>,
     /// When the disk last refused a write for want of room.
     refused: Cell<Option<Instant>>,
@@ -80,6 +82,9 @@ impl Io {
             host,
             failure_note,
             outstanding: RefCell::default(),
+            latencies: RefCell::new(
+                ["read", "write", "flush"].map(|it| (it, Histogram::default())),
+            ),
             failed: Cell::new(false),
             refused: Cell::new(None),
             low: Cell::new(false),
@@ -99,6 +104,17 @@ impl Io {
         oldest.map_or(Duration::ZERO, |began| self.host.now() - began)
     }
 
+    pub(super) fn latencies(&self) -> [(&'static str, Histogram); 3] {
+        *self.latencies.borrow()
+    }
+
+    fn time(&self, action: &str, began: Instant) {
+        let mut latencies = self.latencies.borrow_mut();
+        if let Some((_, times)) = latencies.iter_mut().find(|(name, _)| *name == action) {
+            times.record(self.host.now() - began);
+        }
+    }
+
     /// Runs `operation`. If it found no room or no descriptor, this pauses and gives `None`, for
     /// the caller to try again. Any other failure halts the node, and this never completes.
     pub(crate) async fn attempt<T>(
@@ -107,9 +123,11 @@ impl Io {
         path: &Path,
         operation: impl Future<Output = io::Result<T>>,
     ) -> Option<T> {
-        let key = self.outstanding.borrow_mut().insert(self.host.now());
+        let began = self.host.now();
+        let key = self.outstanding.borrow_mut().insert(began);
         let outstanding = Outstanding(self, key);
         let result = operation.await;
+        self.time(action, began);
         if self.failed.get() {
             // Nothing may be acknowledged between a failure and the end of the process.
             return std::future::pending().await;

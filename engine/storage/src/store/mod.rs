@@ -18,7 +18,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use futures::lock::Mutex;
-use skidway_host::Host;
+use skidway_host::{Histogram, Host};
 use skidway_records::{Codecs, Offset, PartitionId, Timestamp};
 
 pub(crate) use self::cache::Cache;
@@ -240,6 +240,11 @@ impl Store {
     /// How long the oldest outstanding disk operation has taken.
     pub fn stalled_for(&self) -> Duration {
         self.io.stalled_for()
+    }
+
+    /// How long the disk took for its reads, its writes and its flushes.
+    pub fn disk_latencies(&self) -> [(&'static str, Histogram); 3] {
+        self.io.latencies()
     }
 
     /// Its counters.

@@ -159,7 +159,8 @@ async fn serve(
         let read = source.read(&shard, &terms, room, total == 0).await;
         let partition = read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
         let size = partition.records_size();
-        if size > 0 {
+        if let (1.., Ok(replica)) = (size, &source.partition) {
+            replica.traffic.borrow_mut().fetched_bytes += size as u64;
             share.charges.push(shard.reply_memory.charge(size));
             total += size;
         }

@@ -1,0 +1,145 @@
+//! A look at a node's replicas, groups and latencies, taken only when someone outside asks.
+//!
+//! Between two surveys a shard pays nothing but a few additions to memory of its own.
+
+mod meters;
+mod replicas;
+mod watermarks;
+
+use std::future::poll_fn;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::{join, join_all};
+use skidway_cluster::Image;
+use skidway_control::Control;
+use skidway_host::{Bell, Histogram, Host, Space};
+use skidway_protocol::ApiKey;
+use skidway_records::{NodeId, PartitionId, TopicId};
+
+pub(crate) use self::meters::Meters;
+pub use self::meters::Traffic;
+pub use self::replicas::Replica;
+pub(crate) use self::replicas::Replicas;
+pub(crate) use self::watermarks::{Watermarks, ask_leaders};
+use crate::groups::{self, GroupSurvey};
+use crate::node::Shared;
+use crate::post::{Address, Post};
+use crate::shard::Shard;
+
+/// A disk that hangs must not hide everything else.
+const DISK_PATIENCE: Duration = Duration::from_millis(200);
+
+/// A node at about one moment.
+pub struct Survey {
+    /// How long it took to make.
+    pub took: Duration,
+    /// The cluster's metadata.
+    pub image: Image,
+    /// The active controller, if the node knows one.
+    pub controller: Option<NodeId>,
+    /// The controller quorum.
+    pub voters: Vec<NodeId>,
+    /// The file system of the data directory, unless it did not answer.
+    pub disk: Option<Space>,
+    /// By index.
+    pub shards: Vec<ShardSurvey>,
+    replicas: Replicas,
+}
+
+/// What one shard has done, and the groups that it coordinates.
+pub struct ShardSurvey {
+    /// For each API that it was asked, the time from starting on a request to having its reply.
+    pub requests: Vec<(ApiKey, Histogram)>,
+    /// The time that the disk took for each kind of operation.
+    pub disk: [(&'static str, Histogram); 3],
+    /// By topic.
+    pub traffic: Vec<(TopicId, Traffic)>,
+    /// Its groups.
+    pub groups: GroupSurvey,
+}
+
+impl Survey {
+    /// Every replica on the node.
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter()
+    }
+
+    /// The node's replica of a partition, if it has one.
+    pub fn replica(&self, id: PartitionId) -> Option<&Replica> {
+        self.replicas.find(id)
+    }
+}
+
+type Recipient = Box<dyn FnOnce(Survey) + Send>;
+
+/// Where any thread may ask for a survey.
+pub(crate) struct Desk {
+    bell: Arc<dyn Bell>,
+    recipient: Mutex<Option<Recipient>>,
+}
+
+impl Desk {
+    pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
+        let recipient = Mutex::default();
+        Self { bell, recipient }
+    }
+
+    pub(crate) fn ask(&self, recipient: Recipient) {
+        self.swap(Some(recipient));
+        self.bell.ring();
+    }
+
+    fn swap(&self, with: Option<Recipient>) -> Option<Recipient> {
+        let mut recipient = self.recipient.lock().expect("a panic ends the process");
+        std::mem::replace(&mut recipient, with)
+    }
+}
+
+/// Answers the desk, on the controller's thread. All the work is the shards'.
+pub(crate) async fn attend(
+    host: &Host,
+    post: &Rc<Post>,
+    node: &Shared,
+    data_dir: &Path,
+    control: &Control,
+) {
+    let bell = Arc::clone(&node.surveys.bell).listen();
+    let shards = || (0..node.shards.len()).map(Address::<Shard>::new);
+    loop {
+        poll_fn(|cx| bell.poll_rung(cx)).await;
+        let Some(recipient) = node.surveys.swap(None) else {
+            continue;
+        };
+        let began = host.now();
+        let replicas = join_all(shards().map(|shard| post.call(shard, replicas::list)));
+        let disk = host.within(DISK_PATIENCE, host.disk.space(data_dir));
+        let (replicas, disk) = join(replicas, disk).await;
+        let replicas = Replicas::new(replicas);
+        let surveys = shards().map(|shard| {
+            let replicas = replicas.clone();
+            post.call(shard, |shard| survey_shard(shard, replicas))
+        });
+        let shards = join_all(surveys).await;
+        recipient(Survey {
+            took: host.now() - began,
+            image: control.image(),
+            controller: control.leader(),
+            voters: control.membership().voters().map(|it| it.node).collect(),
+            disk: disk.and_then(Result::ok),
+            shards,
+            replicas,
+        });
+    }
+}
+
+async fn survey_shard(shard: Rc<Shard>, replicas: Replicas) -> ShardSurvey {
+    ShardSurvey {
+        groups: groups::survey(&shard, &replicas).await,
+        requests: shard.meters.requests(),
+        disk: shard.store.disk_latencies(),
+        traffic: shard.meters.traffic(),
+    }
+}

@@ -1,0 +1,66 @@
+//! A node's replicas, as a survey finds them.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use skidway_records::{Offset, PartitionId};
+
+use crate::shard::Shard;
+
+/// Replicas visited between two turns for other tasks.
+const STRIDE: usize = 1024;
+
+/// This node's copy of a partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Replica {
+    /// The partition.
+    pub id: PartitionId,
+    /// The shard that holds it.
+    pub shard: usize,
+    /// Whether it is in the ISR, so that its high watermark is at most a moment old.
+    pub in_sync: bool,
+    /// Its first offset.
+    pub start: Offset,
+    /// The end of what consumers may read.
+    pub high_watermark: Offset,
+    /// The size of its log.
+    pub bytes: u64,
+}
+
+/// Each shard's, in order of id.
+#[derive(Clone)]
+pub(crate) struct Replicas(Arc<[Vec<Replica>]>);
+
+impl Replicas {
+    pub(super) fn new(by_shard: Vec<Vec<Replica>>) -> Self {
+        Self(by_shard.into())
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Replica> {
+        self.0.iter().flatten()
+    }
+
+    pub(crate) fn find(&self, id: PartitionId) -> Option<&Replica> {
+        self.0.iter().find_map(|shard| {
+            let place = shard.binary_search_by_key(&id, |replica| replica.id);
+            Some(&shard[place.ok()?])
+        })
+    }
+}
+
+pub(super) async fn list(shard: Rc<Shard>) -> Vec<Replica> {
+    let partitions = shard.topics.local();
+    let mut replicas = Vec::with_capacity(partitions.len());
+    for stride in partitions.chunks(STRIDE) {
+        replicas.extend(stride.iter().map(|partition| Replica {
+            id: partition.id,
+            shard: shard.index,
+            in_sync: partition.assignment().isr.contains(&shard.node_id()),
+            start: partition.log.start(),
+            high_watermark: partition.log.high_watermark(),
+            bytes: partition.log.size(),
+        }));
+        shard.host.system.yield_now().await;
+    }
+    replicas
+}

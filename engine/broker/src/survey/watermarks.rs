@@ -1,0 +1,85 @@
+//! Asking other brokers for the high watermarks of partitions that this node has no replica of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use skidway_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
+use skidway_records::{NodeId, Offset, PartitionId};
+
+use crate::calls::{self, Service};
+use crate::partition::Partition;
+use crate::shard::Shard;
+
+/// A broker that is slow must not hide everything else.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// Within what one request may hold.
+const MOST_ASKED: usize = 50_000;
+
+/// ListOffsets for the latest offset, with only the fields that this needs.
+pub(crate) struct Watermarks;
+
+impl Service for Watermarks {
+    type Request = ListOffsetsRequest;
+
+    const VERSION: i16 = 6;
+
+    async fn serve(shard: &Rc<Shard>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+        let questions = request.topics.iter().flat_map(|asked| {
+            let topic = shard.topics.named(&asked.name);
+            (asked.partitions.iter())
+                .map(move |it| Ok((topic.clone()?.partition_id(it.partition_index), ())))
+        });
+        let answer = |_, partition: Rc<Partition>, ()| async move {
+            (partition.leadership()).map(|_| partition.log.high_watermark())
+        };
+        let answers = shard.ask_partitions(questions.collect(), answer).await;
+        let offsets = answers.into_iter().map(|answer| {
+            ListOffsetsPartitionResponse::default().with_offset(answer.map_or(-1, |it| it.0))
+        });
+        let all = ListOffsetsTopicResponse::default().with_partitions(offsets.collect());
+        ListOffsetsResponse::default().with_topics(vec![all])
+    }
+}
+
+/// The high watermarks of those `partitions` whose leaders answer soon.
+pub(crate) async fn ask_leaders(
+    shard: &Rc<Shard>,
+    partitions: BTreeSet<PartitionId>,
+) -> BTreeMap<PartitionId, Offset> {
+    let (image, mut by_leader) = (shard.image(), BTreeMap::<_, Vec<_>>::new());
+    for id in partitions.into_iter().take(MOST_ASKED) {
+        if let Some(leader) = image.partition(id).and_then(|it| it.leader) {
+            by_leader.entry(leader).or_default().push(id);
+        }
+    }
+    let topic = |ids: &[PartitionId]| {
+        let name = image.topic(ids[0].topic).map(|it| it.name.to_string());
+        let partition =
+            |id: &PartitionId| ListOffsetsPartition::default().with_partition_index(id.index);
+        ListOffsetsTopic::default()
+            .with_name(TopicName(name.unwrap_or_default().into()))
+            .with_partitions(ids.iter().map(partition).collect())
+    };
+    let ask = |(leader, ids): (NodeId, Vec<PartitionId>)| {
+        let topics = ids.chunk_by(|a, b| a.topic == b.topic).map(topic);
+        let request = ListOffsetsRequest::default().with_topics(topics.collect());
+        async move {
+            let call = calls::call::<Watermarks>(shard, leader, request);
+            let answer = shard.host.within(PATIENCE, call).await?.ok()?;
+            let offsets = answer.topics.into_iter().flat_map(|it| it.partitions);
+            Some(ids.into_iter().zip(offsets))
+        }
+    };
+    let answers = join_all(by_leader.into_iter().map(ask)).await;
+    let answers = answers.into_iter().flatten().flatten();
+    answers
+        .filter_map(|(id, it)| Some((id, Offset::from_wire(it.offset)?)))
+        .collect()
+}

@@ -1,0 +1,241 @@
+//! The status page, and the JSON that it polls. `status/page.js` has that JSON's types.
+//!
+//! Tables are filtered and cut into pages here, so a poll stays small however large the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use skidway_broker::Survey;
+use skidway_cluster::{BrokerState, Nodes, Partition};
+
+use crate::http::Target;
+use crate::linux::ProcessUsage;
+use crate::monitor::{Monitor, groups_by_lag, shown, topic_totals};
+
+pub(crate) const HTML: &str = include_str!("status/page.html");
+pub(crate) const STYLE: &str = include_str!("status/page.css");
+pub(crate) const SCRIPT: &str = include_str!("status/page.js");
+
+const ROWS: usize = 15;
+
+pub(crate) fn encode(monitor: &Monitor, target: Target<'_>) -> String {
+    let (health, facts) = (monitor.node.health(), &monitor.facts);
+    let seconds = |at: Instant| (at - monitor.started).as_secs_f64();
+    let filter = Filter(
+        target
+            .parameter("filter")
+            .unwrap_or_default()
+            .to_lowercase(),
+    );
+    let page = |table| {
+        target
+            .parameter(table)
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(0)
+    };
+    let cluster = monitor.survey.as_ref().map(|(asked, survey)| {
+        let conditions = || survey.image.partitions().map(|(_, it)| Condition::of(it));
+        json!({
+            "at": seconds(*asked),
+            "id": survey.image.cluster_id().map(|id| id.to_string()),
+            "controller": survey.controller.map(|id| id.0),
+            "disk": survey.disk.map(|it| json!({ "size": it.total, "available": it.available })),
+            "partitionCount": survey.image.partition_count(),
+            "offline": conditions().filter(|&it| it == Condition::Offline).count(),
+            "underReplicated": conditions().filter(|it| it.is_under_replicated()).count(),
+            "brokers": brokers(survey),
+            "topics": topics(survey, &filter, page("topics")),
+            "partitions": partitions(survey, &filter, page("partitions")),
+            "groups": groups(survey, &filter, page("groups")),
+        })
+    });
+    let status = json!({
+        "at": seconds(Instant::now()),
+        "node": facts.node_id.0,
+        "version": env!("CARGO_PKG_VERSION"),
+        "live": health.live,
+        "waitingFor": health.ready.err().map(|reason| reason.to_string()),
+        "residentBytes": ProcessUsage::read().resident_bytes,
+        "memoryBudget": facts.memory,
+        "shards": shards(monitor),
+        "cluster": cluster,
+    });
+    status.to_string()
+}
+
+/// In lower case.
+struct Filter(String);
+
+impl Filter {
+    fn admits(&self, name: &str) -> bool {
+        self.0.is_empty() || shown(name).to_lowercase().contains(&self.0)
+    }
+}
+
+/// How a partition is, from the worst to the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Condition {
+    Offline,
+    BelowMinIsr,
+    UnderReplicated,
+    Moving,
+    Healthy,
+}
+
+impl Condition {
+    fn of(partition: &Partition) -> Self {
+        let is_missed = |node| !partition.isr.contains(node) && !partition.adding.contains(node);
+        match partition {
+            it if it.leader.is_none() => Self::Offline,
+            it if it.is_under_min_isr() => Self::BelowMinIsr,
+            it if it.replicas.iter().any(is_missed) => Self::UnderReplicated,
+            it if it.is_reassigning() => Self::Moving,
+            _ => Self::Healthy,
+        }
+    }
+
+    fn is_under_replicated(self) -> bool {
+        matches!(self, Self::BelowMinIsr | Self::UnderReplicated)
+    }
+}
+
+/// The page with this number, or the last.
+fn paged<T>(all: Vec<T>, page: usize, row: impl FnMut(T) -> Value) -> Value {
+    let (total, last) = (all.len(), all.len().saturating_sub(1) / ROWS);
+    let page = page.min(last);
+    let rows: Vec<_> = all
+        .into_iter()
+        .skip(page * ROWS)
+        .take(ROWS)
+        .map(row)
+        .collect();
+    json!({ "total": total, "page": page, "last": last, "first": page * ROWS, "rows": rows })
+}
+
+/// Each shard's metrics, by their names.
+fn shards(monitor: &Monitor) -> Vec<BTreeMap<&'static str, Value>> {
+    let loads = monitor.shard_loads().map(|(_, load)| {
+        let busy = ("busy_seconds", load.busy().as_secs_f64().into());
+        BTreeMap::from([busy, ("stalls", load.stalls().into())])
+    });
+    let mut shards: Vec<_> = loads.collect();
+    for metric in monitor.node.metrics() {
+        if let Some(shard) = metric.shard.and_then(|index| shards.get_mut(index)) {
+            shard.insert(metric.name, metric.value.into());
+        }
+    }
+    shards
+}
+
+/// Brokers, and voters that are none.
+fn brokers(survey: &Survey) -> Vec<Value> {
+    let image = &survey.image;
+    let mut leaders = BTreeMap::<_, usize>::new();
+    for leader in image.partitions().filter_map(|(_, it)| it.leader) {
+        *leaders.entry(leader).or_default() += 1;
+    }
+    let mut ids: Vec<_> = image
+        .brokers()
+        .map(|it| it.id)
+        .chain(survey.voters.iter().copied())
+        .collect();
+    ids.sort();
+    ids.dedup();
+    let row = |id| {
+        let broker = image.broker(id);
+        json!({
+            "id": id.0,
+            "address": broker.map(|it| it.profile.client.to_string()),
+            "rack": broker.and_then(|it| it.profile.rack.as_deref()).map(shown),
+            "state": broker.map(|it| match it.state {
+                BrokerState::Active => "active",
+                BrokerState::Fenced => "fenced",
+                BrokerState::ShuttingDown => "stopping",
+            }),
+            "votes": survey.voters.contains(&id),
+            "replicas": image.load(id).replicas,
+            "leaders": leaders.get(&id).copied().unwrap_or(0),
+        })
+    };
+    ids.into_iter().map(row).collect()
+}
+
+fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
+    let totals = topic_totals(survey);
+    let topics = survey
+        .image
+        .topics()
+        .filter(|topic| filter.admits(&topic.name));
+    let judged = topics.map(|topic| {
+        let worst = topic.partitions.iter().map(|it| Condition::of(it)).min();
+        (worst.unwrap_or(Condition::Healthy), topic)
+    });
+    let mut all: Vec<_> = judged.collect();
+    all.sort_by_key(|(condition, topic)| (*condition, topic.is_internal()));
+    paged(all, page, |(condition, topic)| {
+        let totals = totals.get(&topic.id).copied().unwrap_or_default();
+        json!({
+            "name": &*topic.name,
+            "condition": condition,
+            "affected": topic.partitions.iter().filter(|it| Condition::of(it) == condition).count(),
+            "partitions": topic.partitions.len(),
+            "replicas": topic.partitions.first().map_or(0, |it| it.target().len()),
+            "bytes": totals.bytes,
+            "producedRecords": totals.traffic.produced_records,
+            "producedBytes": totals.traffic.produced_bytes,
+            "fetchedBytes": totals.traffic.fetched_bytes,
+        })
+    })
+}
+
+fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
+    let topics = survey
+        .image
+        .topics()
+        .filter(|topic| filter.admits(&topic.name));
+    let judged = topics.flat_map(|topic| {
+        (topic.iter()).map(move |(id, partition)| (Condition::of(partition), topic, id, partition))
+    });
+    let mut all: Vec<_> = judged.collect();
+    all.sort_by_key(|(condition, topic, ..)| (*condition, topic.is_internal()));
+    let ids = |nodes: &Nodes| Vec::from_iter(nodes.iter().map(|node| node.0));
+    paged(all, page, |(condition, topic, id, partition)| {
+        let here = survey.replica(id).map(|it| {
+            json!({ "shard": it.shard, "start": it.start.0, "highWatermark": it.high_watermark.0, "bytes": it.bytes })
+        });
+        json!({
+            "topic": &*topic.name,
+            "index": id.index,
+            "condition": condition,
+            "leader": partition.leader.map(|node| node.0),
+            "replicas": ids(&partition.replicas),
+            "isr": ids(&partition.isr),
+            "here": here,
+        })
+    })
+}
+
+/// A row for each topic of a group, and one for a group with none.
+fn groups(survey: &Survey, filter: &Filter, page: usize) -> Value {
+    let mut all = Vec::new();
+    for group in groups_by_lag(survey) {
+        let is_named = filter.admits(&group.id);
+        let topics = group
+            .topics
+            .iter()
+            .filter(|it| is_named || filter.admits(&it.topic));
+        all.extend(topics.map(|topic| (group, Some(topic))));
+        all.extend((is_named && group.topics.is_empty()).then_some((group, None)));
+    }
+    paged(all, page, |(group, topic)| {
+        json!({
+            "id": shown(&group.id),
+            "protocol": group.kind,
+            "state": group.state,
+            "members": group.members,
+            "offsets": topic.map(|it| json!({ "topic": &*it.topic, "lag": it.lag, "unseen": it.unseen })),
+        })
+    })
+}
