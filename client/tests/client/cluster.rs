@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use skidway_perf::broker::{self, Kafka, Layout, Node, Skidway};
 use skidway_perf::client::{Admin, Topic};
+use skidway_perf::system::Signal;
 
 /// Three ports for each of up to five nodes, and one that is held to reserve them all.
 const PORTS_A_CLUSTER: u16 = 16;
@@ -108,6 +110,26 @@ impl Cluster {
     /// The node with this id, to kill, signal or start again. The first is 1.
     pub(crate) fn node(&mut self, id: i32) -> &mut Node {
         self.brokers.node(id).unwrap()
+    }
+
+    /// Kills a node, starts it again, and waits until it serves.
+    pub(crate) fn restart(&mut self, id: i32) {
+        self.node(id).kill();
+        self.node(id).start().unwrap();
+        self.brokers.wait_until_serving().unwrap();
+    }
+
+    /// Sends SIGSTOP to a node, and waits until all of its threads have obeyed.
+    pub(crate) fn freeze(&mut self, id: i32) {
+        self.node(id).signal(Signal::Stop).unwrap();
+        let threads = format!("/proc/{}/task", self.node(id).process_id().unwrap());
+        let runs = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status"));
+            status.is_ok_and(|it| !it.contains("State:\tT") && !it.contains("Name:\tiou-"))
+        };
+        while fs::read_dir(&threads).unwrap().flatten().any(runs) {
+            thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// The sum of all series of a metric on Skidway's first node.

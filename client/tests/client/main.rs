@@ -1,9 +1,15 @@
 //! The client against real brokers: Skidway, or Apache Kafka in the `rust-client` interop suite.
 #![cfg(feature = "tokio")]
-// Until the tests of all three clients are here.
-#![allow(dead_code)]
 
+mod allocations;
 mod cluster;
+mod connecting;
+mod executors;
+mod outages;
+mod producing;
+mod reading;
+mod routing;
+mod transactions;
 
 use std::time::Duration;
 

@@ -1,0 +1,75 @@
+//! A producer whose brokers die or hang.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use skidway_client::{ErrorKind, Producer, Record};
+use skidway_perf::client::Topic;
+use skidway_perf::system::Signal;
+
+use crate::cluster::Cluster;
+use crate::reading::{numbers, read_texts};
+use crate::{PATIENCE, patiently};
+
+#[tokio::test]
+async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
+    let mut cluster = Cluster::start(3, &[]);
+    let (topic, values) = (cluster.topic(1), numbers(6000));
+    let routes = cluster.admin().routes(&Topic::new(&topic, 1, 3)).unwrap();
+    let builder = Producer::builder(&cluster.bootstrap()).batch_size(500);
+    let producer = builder.delivery_timeout(PATIENCE).build().unwrap();
+    let send = |value| producer.try_send(Record::to(&topic).value(value)).unwrap();
+    let deliveries = Vec::from_iter(values.iter().map(send));
+
+    patiently(deliveries[1000].clone()).await.unwrap();
+    cluster.node(routes.partitions[&0].leader).kill();
+    let receipts = patiently(try_join_all(deliveries)).await.unwrap();
+    assert!(
+        receipts
+            .iter()
+            .zip(0..)
+            .all(|(it, offset)| it.offset == Some(offset))
+    );
+    assert_eq!(read_texts(&cluster, &topic, values.len()).await, values);
+}
+
+#[tokio::test]
+async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
+    let mut cluster = Cluster::start(1, &[]);
+    let topic = cluster.topic(1);
+    let record = |value| Record::to(&topic).value(value);
+    let builder = Producer::builder(&cluster.bootstrap());
+    let hasty = builder
+        .clone()
+        .delivery_timeout(Duration::from_millis(500))
+        .build()
+        .unwrap();
+    let patient = builder.delivery_timeout(10 * PATIENCE).build().unwrap();
+    // On a busy machine the hasty one may need many attempts.
+    let insist = async |value| while hasty.try_send(record(value)).unwrap().await.is_err() {};
+    patiently(insist("before")).await;
+    let _ = hasty.flush().await;
+
+    cluster.freeze(1);
+    let error = patiently(hasty.try_send(record("in doubt")).unwrap())
+        .await
+        .unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::TimedOut && error.is_retriable(),
+        "{error:?}"
+    );
+    assert_eq!(hasty.flush().await.unwrap_err().kind(), ErrorKind::TimedOut);
+    let abandoned = patient.try_send(record("abandoned")).unwrap();
+    let error = patiently(patient.close_within(Duration::from_millis(50)))
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Closed);
+    assert_eq!(abandoned.await.unwrap_err().kind(), ErrorKind::Closed);
+
+    cluster.node(1).signal(Signal::Continue).unwrap();
+    patiently(insist("after")).await;
+    let mut stored = read_texts(&cluster, &topic, 2).await;
+    stored.retain(|value| value != "in doubt");
+    stored.dedup();
+    assert_eq!(stored, ["before", "after"]);
+}
