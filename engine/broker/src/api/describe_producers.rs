@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use skidway_cluster::admin::check_topic_name;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -29,6 +30,10 @@ impl Api for DescribeProducers {
         let (mut seen, mut questions) = (BTreeSet::new(), Vec::new());
         for asked in &mut request.topics {
             let topic = call.shard.topics.named(&asked.name);
+            let topic = topic.map_err(|unknown| match check_topic_name(&asked.name) {
+                Ok(()) => unknown,
+                Err(_) => ResponseError::InvalidTopicException,
+            });
             (asked.partition_indexes).retain(|&index| seen.insert((asked.name.clone(), index)));
             let question = |&index| Ok((topic.clone()?.partition_id(index), ()));
             questions.extend(asked.partition_indexes.iter().map(question));
@@ -45,6 +50,7 @@ impl Api for DescribeProducers {
                 PartitionResponse::default()
                     .with_partition_index(index)
                     .with_error_code(answer.as_ref().err().map_or(0, ResponseError::code))
+                    .with_error_message(answer.as_ref().err().map(|it| cause(*it).into()))
                     .with_active_producers(answer.unwrap_or_default())
             });
             TopicResponse::default()
@@ -52,6 +58,14 @@ impl Api for DescribeProducers {
                 .with_name(topic.name)
         });
         DescribeProducersResponse::default().with_topics(topics.collect())
+    }
+}
+
+fn cause(error: ResponseError) -> &'static str {
+    match error {
+        ResponseError::InvalidTopicException => "No topic can have this name.",
+        ResponseError::NotLeaderOrFollower => "This broker has no replica of the partition.",
+        _ => "The topic or the partition does not exist.",
     }
 }
 

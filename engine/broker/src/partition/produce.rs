@@ -104,6 +104,7 @@ impl Partition {
         if offer.may_overtake
             && let Some(producer) = batch.header().producer()
             && !self.log.knows_producer(producer.id)
+            && !self.has_fenced(producer)
         {
             return Err(ResponseError::OutOfOrderSequenceNumber.into());
         }

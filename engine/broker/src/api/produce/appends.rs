@@ -144,6 +144,10 @@ impl Appends {
 
     fn refuse(&mut self, index: i32, refusal: &Refusal) -> PartitionReply {
         let records = match refusal {
+            &Refusal::Plain(error @ ResponseError::InvalidProducerIdMapping) => {
+                let cause = "a batch is not from the producer that holds the transactional id";
+                return self.refuse(index, &Refusal::Explained(error, cause));
+            }
             Refusal::Plain(error) => return PartitionReply::error(index, error.code()),
             _ if self.explained == MAX_EXPLAINED => {
                 return PartitionReply::error(index, refusal.code());

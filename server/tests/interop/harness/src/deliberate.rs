@@ -12,6 +12,8 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "api-versions: all.api_keys[8].max_version: Kafka 10, Skidway 9",
             "api-versions: all.api_keys[9].max_version: Kafka 10, Skidway 9",
             "api-versions: all.api_keys[18].max_version: Kafka 5, Skidway 4",
+            "api-versions: all.api_keys[27].max_version: Kafka 2, Skidway 1",
+            "api-versions: all.api_keys[28].max_version: Kafka 6, Skidway 5",
             "api-versions: all.api_keys[35].max_version: Kafka 5, Skidway 4",
             "api-versions: all.api_keys[42].max_version: Kafka 3, Skidway 2",
             "api-versions: all.api_keys[80].max_version: Kafka 1, Skidway 0",
@@ -21,7 +23,10 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         "Feature flags",
         &[
             "api-versions: all.*_features[*]: Kafka *, Skidway absent",
-            "api-versions: all.finalized_features_epoch: Kafka <an epoch>, Skidway -1",
+            "api-versions: all.supported_features[*].min_version: Kafka 0, *",
+            // Version 3 cannot list a feature whose levels start at 0.
+            "api-versions: all.supported_features[group.version]: Kafka absent, *",
+            "api-versions: all.supported_features[transaction.version]: Kafka absent, *",
         ],
     ),
     (
@@ -60,12 +65,14 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &[
             "produce: no partitions.responses[*]: Kafka absent, *",
             "list-offsets: a partition twice.*[0]+: Kafka absent, Skidway {error_code=42 *",
+            "txn-describe: a name twice.transaction_states[empty]+: *, Skidway absent",
         ],
     ),
     (
         "Fields beside an error",
         &[
             "produce: *.log_start_offset: Kafka -1, Skidway 0",
+            "txn-produce: *.log_start_offset: Kafka -1, Skidway 0",
             "produce: too large a record when inflated.*.record_errors[0]: Kafka absent, *",
             "fetch: an unknown topic.*.aborted_transactions: Kafka {}, Skidway None",
             "fetch: several partitions.*[-1].aborted_transactions: Kafka {}, Skidway None",
@@ -91,6 +98,38 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "fetch-sessions: a wrong epoch on another connection.error_code: Kafka 71, Skidway 70",
             "fetch-sessions: opening with no partitions.session_id: Kafka <a session>, Skidway 0",
         ],
+    ),
+    (
+        "Aborted transactions in a Fetch",
+        &["txn-fetch: one batch from *.aborted_transactions[]*"],
+    ),
+    (
+        "InitProducerId with a wrong epoch, over an open transaction",
+        &[
+            "txn-init: a bump when Ongoing(*), as the * epoch.error_code: Kafka 51, Skidway 47",
+            "txn-init: a bump when Ongoing(*), as the * epoch.error_code: Kafka 51, Skidway 90",
+            "txn-init: a bump when Ongoing(*), as the * epoch, *, Skidway absent",
+            "txn-init: a bump when InItsSecond, as the * epoch.error_code: Kafka 51, Skidway 90",
+            "txn-init: a bump when InItsSecond, as the * epoch, *, Skidway absent",
+        ],
+    ),
+    (
+        "InitProducerId repeated for a forgotten id",
+        &[
+            "txn-init: a bump when Unknown, *, again.error_code: Kafka 90, Skidway 0",
+            "txn-init: a bump when Unknown, *, again.producer_*: Kafka -1, *",
+        ],
+    ),
+    (
+        "EndTxn 5 from a fenced producer",
+        &[
+            "txn-end: * when *ed(Old), as the last epoch.error_code: *, Skidway 90",
+            "txn-end: * when *ed(Old), as the last epoch.producer_*, Skidway -1",
+        ],
+    ),
+    (
+        "TxnOffsetCommit with an empty transactional id",
+        &["txn-offset-commit: no name.*.error_code: Kafka 0, Skidway 42"],
     ),
     (
         "Settings and their defaults",

@@ -70,7 +70,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
     s.ask("an unknown topic", &request)?;
     s.ask("no topics", &request.with_topics(Vec::new()))?;
     let nameless = &producer.named(TransactionalId::default());
-    s.ask("no name", &commit(nameless, outsider, topic, &one))?;
+    s.ask("no name", &commit(nameless, outsider, topic, &mixed[..1]))?;
     s.note_state("before the end", producer)?;
     offsets::note_all(s, "what shows before the end", &outsider.group)?;
     s.end(producer, protocol, true)?;
