@@ -14,7 +14,9 @@ use std::time::Duration;
 use skidway_coordinator::transaction::{Config, Coordinator, Refusal};
 use skidway_coordinator::{Context, Text};
 use skidway_host::{Budget, Instant};
-use skidway_protocol::ResponseError;
+use skidway_protocol::ResponseError::{
+    self, InvalidProducerIdMapping, InvalidTxnState, PolicyViolation, ProducerFenced,
+};
 use skidway_records::{LeaderEpoch, ProducerId};
 use skidway_settings::Settings;
 
@@ -120,8 +122,14 @@ pub(crate) async fn ask<T: Send + 'static>(
                 }
             }
         };
-        if matches!(result, Err(ResponseError::PolicyViolation)) {
-            shard.transactions.warn_of_limit(shard.host.now(), &id);
+        match result {
+            // Clients give up on these, so they must not come from a coordinator that was replaced.
+            Err(ProducerFenced | InvalidProducerIdMapping | InvalidTxnState) => {
+                term.admit(Access::Write)?;
+                term.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
+            }
+            Err(PolicyViolation) => shard.transactions.warn_of_limit(shard.host.now(), &id),
+            _ => {}
         }
         term.committed(&id).await.and(result)
     };

@@ -186,13 +186,18 @@ impl Coordinator {
         protocol: Protocol,
         fresh: Option<ProducerId>,
     ) -> Result<Producer, Refusal> {
-        let known = self.known(id)?;
-        Ok(
-            match known.end(producer, outcome, protocol, fresh, cx.wall)? {
-                Some(next) => self.advance(cx, id, next),
-                None => known.next_owner(),
-            },
-        )
+        let next = (self.known(id)?).end(producer, outcome, protocol, fresh, cx.wall)?;
+        Ok(self.advance(cx, id, next))
+    }
+
+    /// Writes what is known of `id` again. Once that is committed, no other coordinator knew better.
+    pub fn restate(&mut self, cx: Context, id: &str) {
+        let state = self.describe(id).cloned();
+        let round = self.write(cx, id, state.as_ref(), WriteBy::Now);
+        match self.seats.get_mut(id) {
+            Some(seat) => seat.last_write = round,
+            None => self.last_removal = round,
+        }
     }
 
     /// The id's state, if it has one.

@@ -190,7 +190,8 @@ impl Transactor {
         Some(next)
     }
 
-    /// Decides the transaction. `None` if the request repeats the one that did, to no effect.
+    /// Decides the transaction. A request that repeats the one that did gets the same state, which is
+    /// still to be written: a deposed coordinator would take the next transaction's end for a repeat.
     pub(super) fn end(
         &self,
         producer: Producer,
@@ -198,7 +199,7 @@ impl Transactor {
         protocol: Protocol,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Option<Self>, Refusal> {
+    ) -> Result<Self, Refusal> {
         if let State::Complete(decided) = self.state
             && [protocol, self.protocol] == [Protocol::Bumping; 2]
             && self.former == Some(producer)
@@ -210,7 +211,9 @@ impl Transactor {
             (State::Ongoing, ..) => self.started,
             // The producer cannot know whether a partition was added, or is about to be.
             (_, Outcome::Abort, Protocol::Bumping) => Some(wall),
-            (State::Complete(decided), _, Protocol::Old) if decided == outcome => return Ok(None),
+            (State::Complete(decided), _, Protocol::Old) if decided == outcome => {
+                return Ok(self.clone());
+            }
             _ => return Err(InvalidTxnState.into()),
         };
         let mut next = Self {
@@ -226,7 +229,7 @@ impl Transactor {
                 next.successor = Some(first_epoch(fresh)?.id);
             }
         }
-        Ok(Some(next))
+        Ok(next)
     }
 
     /// The producer asks to end a transaction that an earlier request ended, or its timeout.
@@ -236,17 +239,17 @@ impl Transactor {
         asked: Outcome,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Option<Self>, Refusal> {
+    ) -> Result<Self, Refusal> {
         if asked != decided {
             Err(InvalidTxnState.into())
         } else if self.producer.epoch > LAST_EPOCH {
-            Ok(Some(Self {
+            Ok(Self {
                 producer: first_epoch(fresh)?,
                 updated: wall,
                 ..self.clone()
-            }))
+            })
         } else {
-            Ok(None)
+            Ok(self.clone())
         }
     }
 

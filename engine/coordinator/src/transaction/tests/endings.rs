@@ -34,7 +34,26 @@ fn the_old_protocol_repeats_an_end_but_does_not_reverse_it() {
     bench.complete();
     assert_eq!(bench.end(producer, Commit, Old), Ok(producer));
     assert_eq!(bench.end(producer, Abort, Old), refused(InvalidTxnState));
-    assert_eq!(bench.rules.backlog(), 0);
+    assert_eq!(bench.rules.next_decision(), None);
+}
+
+#[test]
+fn a_repeated_end_and_a_restatement_wait_for_a_write_of_their_own() {
+    let mut bench = Bench::new();
+    let producer = bench.begin();
+    bench.end(producer, Commit, Old).unwrap();
+    bench.complete();
+    let (state, decided) = (bench.state().clone(), bench.rules.last_write(ID));
+    bench.end(producer, Commit, Old).unwrap();
+    let repeated = bench.rules.last_write(ID);
+    bench.flush();
+    for id in [ID, "unknown"] {
+        bench.rules.restate(bench.cx(), id);
+        assert!(decided < repeated && repeated < bench.rules.last_write(id));
+    }
+    bench.flush();
+    bench.fail_over();
+    assert_eq!(Vec::from_iter(bench.rules.list()), [(&ID.into(), &state)]);
 }
 
 #[test]
