@@ -53,7 +53,7 @@ start_brokers() {
   trap 'exec {brokers_input}>&-; wait "$brokers_process" || exit 1' EXIT
 }
 
-# Puts the pinned Python packages on the path.
+# Puts the pinned Python packages, and the modules in python/, on the path.
 use_python() {
   local venv
   venv=${XDG_CACHE_HOME:-$HOME/.cache}/skidway/python-$(sha256sum <"$interop/requirements.txt" | head -c 12)
@@ -62,6 +62,7 @@ use_python() {
     "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$interop/requirements.txt"
     touch "$venv/complete"
   fi
+  export PYTHONPATH=$interop/python
   export PATH=$venv/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider'
 }
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from nodes import PATIENCE
+from processes import PATIENCE
 
 WORK = os.environ["INTEROP_WORK"]
 JAVA = ["java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]

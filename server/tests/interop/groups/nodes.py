@@ -2,21 +2,10 @@
 
 import os
 import subprocess
-import time
 import urllib.request
-from collections.abc import Callable
 from pathlib import Path
 
-PATIENCE = 120
 IDS = (1, 2, 3)
-
-
-def wait_until(condition: Callable[[], bool], what: str) -> None:
-    """Fails if `condition` does not come to hold."""
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.2)
 
 
 def address(node: int, kind: int) -> str:

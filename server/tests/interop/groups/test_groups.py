@@ -11,7 +11,8 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, Message, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 from members import PROGRAMS, Group
-from nodes import IDS, PATIENCE, Nodes, wait_until
+from nodes import IDS, Nodes
+from processes import PATIENCE, wait_until
 
 TOPIC = "orders"
 PARTITIONS = range(6)

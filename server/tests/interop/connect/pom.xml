@@ -1,0 +1,28 @@
+<!-- Names Kafka Connect, its file connectors and MirrorMaker 2, for Maven to fetch. Nothing is built. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>skidway</groupId>
+  <artifactId>kafka-connect</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <properties>
+    <connect.version>4.3.1</connect.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-file</artifactId>
+      <version>${connect.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
+      <version>${connect.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
