@@ -1,5 +1,6 @@
 //! The named checks. Workloads make some as they go; the rest judge the settled cluster.
 
+mod bank;
 mod compaction;
 mod partition;
 mod survey;
@@ -67,6 +68,20 @@ checks! {
     OneOwner = "one-owner",
     /// A group's offset is its last acknowledged commit or a later one, and never a refused one.
     CommittedOffsets = "committed-offsets",
+    /// The accounts add up to what they began with.
+    SumHolds = "sum-holds",
+    /// A reader of committed data gets no record of a transaction that is open, or that aborts.
+    OnlyCommitted = "only-committed",
+    /// A transaction commits in all of its partitions or in none.
+    WholeTransactions = "whole-transactions",
+    /// A commit that was acknowledged survives every fault, on any topic.
+    CommitAck = "commit-ack",
+    /// Records and offsets commit together, so no order is done twice or left out.
+    ExactlyOnce = "exactly-once",
+    /// A producer that has a successor can neither write nor commit.
+    Fencing = "fencing",
+    /// No transaction stays open for good, on any replica or in any group.
+    TransactionsEnd = "transactions-end",
     /// Clients get only errors that they can handle.
     KnownErrors = "known-errors",
     /// A node ends only when it is told to, or when its disk has failed it.

@@ -1,9 +1,11 @@
 //! A small Kafka client. Each call is one attempt: its callers decide what to retry.
 
 mod admin;
+mod committed;
 mod connection;
 mod metadata;
 mod records;
+mod transactions;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -16,10 +18,12 @@ use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 use skidway_records::NodeId;
 
 pub use self::admin::NewTopic;
+pub use self::committed::Committed;
 pub(crate) use self::connection::Connection;
 pub use self::metadata::{Metadata, PartitionState, TopicState};
 pub use self::records::{Acks, Log};
 pub(crate) use self::records::{EARLIEST, LATEST};
+pub use self::transactions::{Coordinator, Protocol, Transactor};
 use crate::cluster::client_address;
 
 /// Why a call failed.

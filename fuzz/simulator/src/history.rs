@@ -1,5 +1,6 @@
 //! What the clients sent and saw, and which of it the broker has promised to keep.
 
+mod bank;
 mod payload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,6 +10,7 @@ use skidway_records::{
     CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId,
 };
 
+pub(crate) use self::bank::{Bank, LEDGER, Leg, Progress, RECEIPTS, Transfer, TransferId};
 pub(crate) use self::payload::Payload;
 use crate::check::require;
 use crate::plan::TopicPlan;
@@ -98,6 +100,7 @@ impl TopicHistory {
 pub(crate) struct History {
     pub(crate) topics: BTreeMap<TopicId, TopicHistory>,
     pub(crate) records: Vec<SentRecord>,
+    pub(crate) bank: Bank,
     /// Offsets that a consumer of a compacted topic passed without getting a record.
     pub(crate) passed_over: BTreeSet<(PartitionId, Offset)>,
     /// How far apart two wall clocks may have been.

@@ -13,7 +13,10 @@ mod run;
 mod workload;
 
 pub use check::{Check, Violation};
-pub use client::{Acks, Client, ClientError, Log, Metadata, NewTopic, PartitionState, TopicState};
+pub use client::{
+    Acks, Client, ClientError, Committed, Coordinator, Log, Metadata, NewTopic, PartitionState,
+    Protocol, TopicState, Transactor,
+};
 pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
 pub use plan::Size;
 pub use run::{Report, run};

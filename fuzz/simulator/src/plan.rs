@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::history::{LEDGER, RECEIPTS};
 use crate::{NewTopic, NodeSpec};
 
 /// How many nodes a run has.
@@ -41,6 +42,8 @@ pub(crate) struct TopicPlan {
     pub(crate) compact: bool,
     /// The admin deletes it and creates it again, so only its id names it for sure.
     pub(crate) passing: bool,
+    /// It is the bank's, and other clients leave it alone.
+    pub(crate) transactional: bool,
     other_configs: Vec<(&'static str, &'static str)>,
 }
 
@@ -76,6 +79,7 @@ impl TopicPlan {
             retention,
             compact: one_in(rng, 4),
             passing: false,
+            transactional: false,
             other_configs: other_configs
                 .into_iter()
                 .filter(|_| one_in(rng, 6))
@@ -139,6 +143,19 @@ impl Plan {
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
         };
+        plan.topics.push(TopicPlan {
+            partitions: 2,
+            retention: None,
+            compact: false,
+            transactional: true,
+            ..topic(rng, LEDGER.into())
+        });
+        plan.topics.push(TopicPlan {
+            partitions: 1,
+            compact: !one_in(rng, 3),
+            transactional: true,
+            ..topic(rng, RECEIPTS.into())
+        });
         let settings = plan.draw_settings(rng);
         for mut node in nodes {
             for (name, value) in &settings {
@@ -211,7 +228,8 @@ impl Plan {
             ),
         ];
         let group_settings = [
-            ("offsets.topic.num.partitions", 2),
+            ("offsets.topic.num.partitions", rng.u64(1..=2)),
+            ("transaction.state.log.num.partitions", rng.u64(1..=2)),
             ("offsets.commit.timeout.ms", session),
             ("group.min.session.timeout.ms", session),
             ("group.consumer.session.timeout.ms", 2 * session),

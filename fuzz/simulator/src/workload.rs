@@ -5,6 +5,7 @@
 
 mod actor;
 mod admin;
+mod bank;
 mod consumer;
 mod fetch_session;
 mod groups;
@@ -55,4 +56,5 @@ pub(crate) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
     if one_in(rng, 3) {
         groups::start(stage, rng);
     }
+    bank::start(stage, rng);
 }

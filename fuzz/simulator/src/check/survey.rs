@@ -1,9 +1,9 @@
 //! Reads every replica of a settled cluster, and has each partition judged.
 
-use skidway_records::{NodeId, PartitionId};
+use skidway_records::{NodeId, Offset, PartitionId};
 
 use super::partition::{Replica, Witness};
-use super::{Check, Violation, compaction, topics};
+use super::{Check, Violation, bank, compaction, topics};
 use crate::client::LATEST;
 use crate::history::Life;
 use crate::workload::Stage;
@@ -21,7 +21,7 @@ pub(crate) fn check_cluster(
         let Some(topic) = history
             .topics
             .get(&id.topic)
-            .filter(|it| it.life == Life::Created)
+            .filter(|it| it.life == Life::Created && !it.plan.transactional)
         else {
             continue;
         };
@@ -31,14 +31,14 @@ pub(crate) fn check_cluster(
         let unreadable = |why| Check::Recovers.fails(format!("{name}-{}: {why}", id.index));
         check_partition(stage, id, logs.map_err(unreadable)?)?;
     }
-    Ok(())
+    bank::check(cluster, stage, metadata)
 }
 
-/// Every replica's log, the leader's first, once all have the leader's high watermark.
-fn read_replicas(
+/// A partition's replicas, the leader first, and its high watermark, if all are in sync.
+pub(super) fn replicas_of(
     cluster: &Cluster,
     (topic, index): TopicPartition<'_>,
-) -> Result<Vec<(NodeId, Log)>, String> {
+) -> Result<(Vec<NodeId>, Offset), String> {
     let (sim, client, named) = (cluster.sim(), cluster.client(), (topic, index));
     let metadata = sim.block_on(client.metadata(cluster.running_brokers()[0]));
     let metadata = metadata.map_err(|error| error.to_string())?;
@@ -54,7 +54,16 @@ fn read_replicas(
     let end = end.map_err(|error| format!("leader {leader}: {error}"))?;
     let mut replicas = state.replicas.clone();
     replicas.sort_by_key(|&node| node != leader);
+    Ok((replicas, end))
+}
 
+/// Every replica's log, the leader's first, once all have the leader's high watermark.
+fn read_replicas(
+    cluster: &Cluster,
+    named: TopicPartition<'_>,
+) -> Result<Vec<(NodeId, Log)>, String> {
+    let (sim, client) = (cluster.sim(), cluster.client());
+    let (replicas, end) = replicas_of(cluster, named)?;
     let read = async |node| {
         // Only a leader answers ListOffsets, but an empty fetch reply carries the start too.
         let start = client.fetch(node, named, end).await?.start;

@@ -1,9 +1,13 @@
 //! Writing and reading one partition at one broker.
 
+use bytes::Bytes;
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use skidway_protocol::messages::fetch_response::PartitionData;
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use skidway_protocol::messages::{BrokerId, FetchRequest, ListOffsetsRequest, ProduceRequest};
+use skidway_protocol::messages::{
+    BrokerId, FetchRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse,
+};
 use skidway_records::{BatchError, Batches, CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset};
 
 use super::{Client, ClientError, topic_name};
@@ -50,29 +54,62 @@ impl Log {
     }
 }
 
+pub(super) fn base_offset(response: &ProduceResponse) -> Result<Offset, ClientError> {
+    let result = &response.responses[0].partition_responses[0];
+    ClientError::check(result.error_code, result.error_message.as_ref())?;
+    Ok(Offset(result.base_offset))
+}
+
+pub(super) fn fetch_request(
+    (topic, index): TopicPartition<'_>,
+    from: Offset,
+    max_bytes: i32,
+) -> FetchRequest {
+    let partition = FetchPartition::default()
+        .with_partition(index)
+        .with_fetch_offset(from.0)
+        .with_partition_max_bytes(max_bytes);
+    let topic = FetchTopic::default()
+        .with_topic(topic_name(topic))
+        .with_partitions(vec![partition]);
+    FetchRequest::default().with_topics(vec![topic])
+}
+
+pub(super) fn whole_batches(records: Option<Bytes>) -> impl Iterator<Item = CheckedBatch> {
+    let batches = Batches::new(records.unwrap_or_default());
+    let whole = batches.filter(|batch| !matches!(batch, Err(BatchError::Truncated { .. })));
+    whole.map(|batch| batch.expect("no damaged batch is served"))
+}
+
 impl Client {
     /// Sends one batch and waits for its base offset. With [`Acks::None`] no reply will come.
     pub async fn produce(
         &self,
         node: NodeId,
-        (topic, index): TopicPartition<'_>,
+        partition: TopicPartition<'_>,
         batch: &CheckedBatch,
         acks: Acks,
     ) -> Result<Offset, ClientError> {
+        let request = self.produce_request(partition, batch, acks);
+        base_offset(&self.call(node, 12, &request).await?)
+    }
+
+    pub(super) fn produce_request(
+        &self,
+        (topic, index): TopicPartition<'_>,
+        batch: &CheckedBatch,
+        acks: Acks,
+    ) -> ProduceRequest {
         let partition = PartitionProduceData::default()
             .with_index(index)
             .with_records(Some(batch.bytes().clone()));
         let topic = TopicProduceData::default()
             .with_name(topic_name(topic))
             .with_partition_data(vec![partition]);
-        let request = ProduceRequest::default()
+        ProduceRequest::default()
             .with_acks(acks as i16)
             .with_timeout_ms(self.timeout_ms())
-            .with_topic_data(vec![topic]);
-        let response = self.call(node, 12, &request).await?;
-        let result = &response.responses[0].partition_responses[0];
-        ClientError::check(result.error_code, result.error_message.as_ref())?;
-        Ok(Offset(result.base_offset))
+            .with_topic_data(vec![topic])
     }
 
     /// Asks a leader for the first offset at or after `time`: -1 is the end and -2 the start.
@@ -102,30 +139,28 @@ impl Client {
     pub async fn fetch(
         &self,
         node: NodeId,
-        (topic, index): TopicPartition<'_>,
+        partition: TopicPartition<'_>,
         from: Offset,
     ) -> Result<Log, ClientError> {
-        let partition = FetchPartition::default()
-            .with_partition(index)
-            .with_fetch_offset(from.0)
-            .with_partition_max_bytes(1 << 20);
-        let topic = FetchTopic::default()
-            .with_topic(topic_name(topic))
-            .with_partitions(vec![partition]);
-        let request = FetchRequest::default().with_topics(vec![topic]);
-        let mut response = self.call(node, 12, &request).await?;
-        ClientError::check(response.error_code, None)?;
-        let result = response.responses[0].partitions.remove(0);
-        ClientError::check(result.error_code, None)?;
-        let batches = Batches::new(result.records.unwrap_or_default());
-        let whole = batches.filter(|batch| !matches!(batch, Err(BatchError::Truncated { .. })));
+        let result = self
+            .fetch_one(node, &fetch_request(partition, from, 1 << 20))
+            .await?;
         Ok(Log {
             start: Offset(result.log_start_offset),
             end: Offset(result.high_watermark),
-            batches: whole
-                .map(|batch| batch.expect("no damaged batch is served"))
-                .collect(),
+            batches: whole_batches(result.records).collect(),
         })
+    }
+
+    pub(super) async fn fetch_one(
+        &self,
+        node: NodeId,
+        request: &FetchRequest,
+    ) -> Result<PartitionData, ClientError> {
+        let mut response = self.call(node, 12, request).await?;
+        ClientError::check(response.error_code, None)?;
+        let result = response.responses[0].partitions.remove(0);
+        ClientError::check(result.error_code, None).map(|()| result)
     }
 
     /// Reads a replica from offset `from` to its high watermark.

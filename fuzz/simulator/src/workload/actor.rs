@@ -47,8 +47,16 @@ impl Actor {
         Some((leader?, epoch))
     }
 
-    /// The partitions that are known to exist, of the topics that `wanted` picks.
+    /// The partitions that are known to exist, of the topics that `wanted` picks, but for the bank's.
     pub(super) fn partitions(&self, wanted: impl Fn(&TopicPlan) -> bool) -> Vec<PartitionId> {
+        self.all_partitions(|topic| !topic.transactional && wanted(topic))
+    }
+
+    pub(super) fn bank_partitions(&self) -> Vec<PartitionId> {
+        self.all_partitions(|topic| topic.transactional)
+    }
+
+    pub(super) fn all_partitions(&self, wanted: impl Fn(&TopicPlan) -> bool) -> Vec<PartitionId> {
         let (history, mut partitions) = (self.stage.history.borrow(), Vec::new());
         for (&topic, known) in &history.topics {
             if known.life == Life::Created && wanted(&known.plan) {

@@ -97,7 +97,7 @@ async fn elect(actor: &mut Actor) -> Result<(), ClientError> {
 
 /// Moves a partition to as many other replicas, or cancels its move.
 async fn reassign(actor: &mut Actor) -> Result<(), ClientError> {
-    let partitions = actor.partitions(|topic| !topic.passing);
+    let partitions = actor.all_partitions(|topic| !topic.passing);
     let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
     let mut replicas = actor.stage.brokers.clone();
     actor.rng.shuffle(&mut replicas);

@@ -10,6 +10,7 @@ mod healing;
 mod no_majority;
 mod producing;
 mod promises;
+mod read_committed;
 mod seeds;
 mod tombstones;
 mod zero_copy;

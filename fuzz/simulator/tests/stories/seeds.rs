@@ -30,6 +30,11 @@ fn clusters_keep_their_promises() {
         "isr_changes",
         "metadata_snapshots",
         "truncations",
+        "transactions_timed_out",
+        "bank: aborted records skipped",
+        "bank: delayed EndTxn",
+        "bank: zombies",
+        "check: committed transfers verified",
     ] {
         assert!(counts.get(name) > 0, "no {name} in\n{counts}");
     }

@@ -35,7 +35,8 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn new(stage: &Stage) -> Self {
         let mut partitions = Vec::new();
-        for (&topic, known) in &stage.history.borrow().topics {
+        let topics = &stage.history.borrow().topics;
+        for (&topic, known) in topics.iter().filter(|(_, it)| !it.plan.transactional) {
             let ids = (0..known.partitions).map(|index| PartitionId { topic, index });
             partitions.extend(ids.map(|id| (known.plan.name.clone(), id)));
         }

@@ -8,9 +8,7 @@ use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use skidway_protocol::messages::{
-    FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetCommitResponse,
-};
+use skidway_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
 use skidway_protocol::{ApiRequest, StrBytes};
 use skidway_records::NodeId;
 
@@ -20,7 +18,7 @@ use crate::check::require;
 use crate::client::topic_name;
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
-use crate::{Check, ClientError, Violation};
+use crate::{Check, ClientError, Coordinator, Violation};
 
 /// What came of a request, unless it broke a promise.
 pub(super) type Attempt<T> = Result<Result<T, ClientError>, Violation>;
@@ -94,11 +92,12 @@ impl Link {
         if let Some(node) = self.coordinator {
             return Ok(node);
         }
-        let request = FindCoordinatorRequest::default().with_key(GROUP.into());
-        let node = self.actor.any_broker();
-        let reply = self.actor.client.call(node, 3, &request).await?;
-        ClientError::check(reply.error_code, None)?;
-        Ok(*self.coordinator.insert(NodeId(reply.node_id.0)))
+        let (via, group) = (self.actor.any_broker(), GROUP.into());
+        let node = self
+            .actor
+            .client
+            .coordinator(via, Coordinator::Group, &group);
+        Ok(*self.coordinator.insert(node.await?))
     }
 
     pub(super) async fn send_commit(
