@@ -29,6 +29,11 @@ impl ConsumerBuilder {
     pub fn build_blocking(self) -> Result<Consumer> {
         self.executor(Executor::thread()).build().map(Consumer)
     }
+
+    /// As [`build_blocking`](Self::build_blocking), but fails if the cluster cannot be reached.
+    pub fn connect_blocking(self) -> Result<Consumer> {
+        block_on(self.executor(Executor::thread()).connect()).map(Consumer)
+    }
 }
 
 /// Methods that are the async consumer's own, with `$wait` around each call.

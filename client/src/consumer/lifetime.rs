@@ -1,9 +1,6 @@
 //! Starting a consumer's tasks, and ending them in good order.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use super::group::{Classic, Protocol, Reconciling, Seat};
 use super::state::Shared;
@@ -17,13 +14,15 @@ impl Owner {
     pub(super) fn start(shared: Shared) -> Self {
         let shared = Arc::new(shared);
         let share = || Arc::clone(&shared);
-        spawn(&shared, reading::run(share()));
-        spawn(&shared, live(Finisher(share())));
+        shared.client.spawn(reading::run(share()));
+        shared.client.spawn(live(Finisher(share())));
         if shared.options.group.is_some() {
-            spawn(&shared, commits::send_queued(share()));
+            shared.client.spawn(commits::send_queued(share()));
         }
         if let Some(interval) = shared.options.auto_commit {
-            spawn(&shared, commits::commit_every(share(), interval));
+            shared
+                .client
+                .spawn(commits::commit_every(share(), interval));
         }
         Self(shared)
     }
@@ -59,19 +58,6 @@ impl Drop for Finisher {
             state.commits.refuse_all(&Error::closed());
         });
     }
-}
-
-/// Once the client has stopped its sleeps end at once, so no task may be polled after that.
-fn spawn(shared: &Shared, task: impl Future<Output = ()> + Send + 'static) {
-    let client = shared.client.clone();
-    shared.client.spawn(async move {
-        let mut task = pin!(task);
-        poll_fn(|cx| match client.is_stopped() {
-            true => Poll::Ready(()),
-            false => task.as_mut().poll(cx),
-        })
-        .await;
-    });
 }
 
 async fn live(finisher: Finisher) {

@@ -53,6 +53,8 @@ impl Cluster {
 
         let mut layout = Layout::new(nodes, port + 1, directory)
             .set("offsets.topic.num.partitions", "3")
+            .set("group.consumer.min.heartbeat.interval.ms", "100")
+            .set("group.consumer.heartbeat.interval.ms", "100")
             .set("group.initial.rebalance.delay.ms", "0");
         if !is_skidway() {
             layout = layout.set("transaction.state.log.num.partitions", "3");

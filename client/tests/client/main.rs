@@ -10,6 +10,7 @@ mod producing;
 mod reading;
 mod routing;
 mod transactions;
+mod consumer;
 
 use std::time::Duration;
 
