@@ -9,6 +9,7 @@ mod cluster;
 mod faults;
 mod history;
 mod plan;
+mod program;
 mod run;
 mod workload;
 
@@ -19,5 +20,6 @@ pub use client::{
 };
 pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
 pub use plan::Size;
-pub use run::{Report, run};
+pub use program::Program;
+pub use run::{Report, run, run_library};
 pub use skidway_records::{NodeId, Offset};

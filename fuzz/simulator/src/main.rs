@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use clap::Parser;
-use skidway_simulator::{Counts, Report, Size, run};
+use skidway_simulator::{Counts, Report, Size, run, run_library};
 use tracing::Level;
 
 /// A run makes millions of small allocations, on which the system's allocator spends a quarter of it.
@@ -26,6 +26,9 @@ struct Options {
     /// Runs a single node instead of a cluster.
     #[arg(long)]
     one_node: bool,
+    /// Has the clients use skidway-client, instead of speaking the protocol themselves.
+    #[arg(long)]
+    library: bool,
     /// How many seeds run at once [default: one a CPU].
     #[arg(long, short)]
     jobs: Option<std::num::NonZeroUsize>,
@@ -91,6 +94,7 @@ impl Worker {
     fn run(&self, seed: u64) -> Outcome {
         let Options {
             one_node,
+            library,
             log,
             twice,
             ..
@@ -100,6 +104,7 @@ impl Worker {
         } else {
             Size::Cluster
         };
+        let run = if library { run_library } else { run };
         let report = run(seed, size, log);
         if twice && run(seed, size, None) != report {
             return Outcome::Diverged;
@@ -179,9 +184,10 @@ fn main() -> ExitCode {
     for (_, (seed, outcome)) in options.seeds.clone().zip(finished) {
         if let Some(failure) = tally.add(outcome) {
             let size = if options.one_node { " --one-node" } else { "" };
+            let library = if options.library { " --library" } else { "" };
             println!("seed {seed} failed: {failure}");
             println!(
-                "  replay: cargo run --release -p skidway-simulator -- {seed}{size} --log debug"
+                "  replay: cargo run --release -p skidway-simulator -- {seed}{size}{library} --log debug"
             );
         }
         if tally.failures == options.max_failures.get() {

@@ -27,6 +27,15 @@ pub struct Report {
 
 /// Runs one seed, printing logs down to `logs`. A panic in the broker passes through.
 pub fn run(seed: u64, size: Size, logs: Option<Level>) -> Report {
+    run_with(workload::start, seed, size, logs)
+}
+
+/// As [`run`], but the clients are programs that use `skidway-client`.
+pub fn run_library(seed: u64, size: Size, logs: Option<Level>) -> Report {
+    run_with(workload::library::start, seed, size, logs)
+}
+
+fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option<Level>) -> Report {
     let mut cluster = Cluster::new(seed);
     if let Some(level) = logs {
         cluster.sim().show_logs(level);
@@ -35,8 +44,10 @@ pub fn run(seed: u64, size: Size, logs: Option<Level>) -> Report {
     let plan = Plan::draw(&mut rng, size);
     tracing::info!("{plan:?}");
     let stage = Rc::new(Stage::new(cluster.sim(), plan));
-    let verdict =
-        set_up(&mut cluster, &stage, &mut rng).and_then(|()| play(&mut cluster, &stage, rng));
+    let verdict = set_up(&mut cluster, &stage, &mut rng).and_then(|()| {
+        start(&stage, &mut rng);
+        play(&mut cluster, &stage, rng)
+    });
     let mut counts = cluster.counts();
     counts.merge(&stage.counts.borrow());
     Report {
@@ -71,7 +82,6 @@ fn set_up(cluster: &mut Cluster, stage: &Stage, rng: &mut Rng) -> Result<(), Vio
 }
 
 fn play(cluster: &mut Cluster, stage: &Rc<Stage>, mut rng: Rng) -> Result<(), Violation> {
-    workload::start(stage, &mut rng);
     let mut nemesis = Nemesis::new(cluster, stage, rng.fork());
     nemesis.rage()?;
     tracing::info!("faults are over");

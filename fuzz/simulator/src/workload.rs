@@ -10,6 +10,7 @@ mod consumer;
 mod fetch_session;
 mod groups;
 mod lane;
+pub(crate) mod library;
 mod offsets;
 mod producer;
 mod stage;

@@ -7,6 +7,7 @@ mod fetching;
 mod groups;
 mod growth;
 mod healing;
+mod library;
 mod no_majority;
 mod producing;
 mod promises;

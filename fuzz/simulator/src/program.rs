@@ -1,0 +1,178 @@
+//! Runs `skidway-client` on the simulated host: its clock, its sockets and its one task.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use fastrand::Rng;
+use futures::future::{AbortHandle, abortable};
+use futures::{FutureExt, TryFutureExt};
+use skidway_client::__driver::{self as driver, Clock, Core, Runtime, Socket};
+use skidway_client::Executor;
+use skidway_host::{Host, Instant, IoFuture, LocalFuture};
+use skidway_records::NodeId;
+
+use crate::cluster::client_address;
+
+/// Changes the bytes that a socket has just received.
+type Garble = Rc<dyn Fn(&mut [u8])>;
+
+/// A process that uses the client library. Dropping it is a crash: its clients stop at once, and
+/// say nothing more to any broker.
+pub struct Program {
+    executor: Executor,
+    place: Rc<Place>,
+}
+
+struct Place {
+    host: Host,
+    garble: RefCell<Option<Garble>>,
+    drivers: RefCell<Vec<AbortHandle>>,
+}
+
+thread_local! {
+    /// The library wants a clock that any thread may read, so it is given a key to this.
+    static PLACES: RefCell<BTreeMap<u64, Rc<Place>>> = RefCell::default();
+}
+
+struct Key(u64);
+
+impl Program {
+    /// A program on `host`, whose clients draw their chances from `rng`.
+    pub fn new(host: &Host, rng: &mut Rng) -> Self {
+        static KEYS: AtomicU64 = AtomicU64::new(0);
+        let key = Arc::new(Key(KEYS.fetch_add(1, Ordering::Relaxed)));
+        let place = Rc::new(Place {
+            host: host.clone(),
+            garble: RefCell::default(),
+            drivers: RefCell::default(),
+        });
+        PLACES.with_borrow_mut(|places| places.insert(key.0, Rc::clone(&place)));
+        let start = Arc::clone(&key);
+        let executor = driver::executor(key, rng.u64(..), move |core| start.drive(core));
+        Self { executor, place }
+    }
+
+    /// What to give a client's builder.
+    pub fn executor(&self) -> Executor {
+        self.executor.clone()
+    }
+
+    /// The bootstrap list of these brokers.
+    pub fn bootstrap(brokers: &[NodeId]) -> String {
+        Vec::from_iter(brokers.iter().copied().map(client_address)).join(",")
+    }
+
+    /// Passes all that its clients receive from now on through `garble`.
+    pub fn garble(&self, garble: impl Fn(&mut [u8]) + 'static) {
+        self.place.garble.replace(Some(Rc::new(garble)));
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.place
+            .drivers
+            .take()
+            .iter()
+            .for_each(AbortHandle::abort);
+    }
+}
+
+impl Key {
+    fn place(&self) -> Rc<Place> {
+        PLACES.with_borrow(|places| Rc::clone(&places[&self.0]))
+    }
+
+    fn drive(&self, core: Core) {
+        let place = self.place();
+        let (driving, handle) = abortable(core.drive(Driver {
+            place: Rc::clone(&place),
+            timer: None,
+        }));
+        place.drivers.borrow_mut().push(handle);
+        place.host.spawn(driving.map(drop));
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        drop(PLACES.try_with(|places| places.borrow_mut().remove(&self.0)));
+    }
+}
+
+impl Clock for Key {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.place().host.now().as_nanos())
+    }
+
+    fn unix_millis(&self) -> i64 {
+        self.place().host.clock.unix_millis()
+    }
+}
+
+struct Driver {
+    place: Rc<Place>,
+    timer: Option<(Duration, LocalFuture<()>)>,
+}
+
+impl Runtime for Driver {
+    type Socket = Connection;
+    type Dial = IoFuture<Connection>;
+
+    fn dial(&mut self, address: &str) -> Self::Dial {
+        let place = Rc::clone(&self.place);
+        let dialled = place.host.network.connect(address);
+        Box::pin(dialled.map_ok(|socket| Connection {
+            socket,
+            place,
+            unsent: VecDeque::new(),
+        }))
+    }
+
+    fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
+        self.timer.take_if(|(set, _)| *set != deadline);
+        let (_, sleep) = self.timer.get_or_insert_with(|| {
+            let nanos = deadline.as_nanos().try_into().unwrap_or(u64::MAX);
+            let clock = &self.place.host.clock;
+            (deadline, clock.sleep_until(Instant::from_nanos(nanos)))
+        });
+        sleep.poll_unpin(cx).map(|()| self.timer = None)
+    }
+}
+
+struct Connection {
+    socket: Box<dyn skidway_host::Socket>,
+    place: Rc<Place>,
+    unsent: VecDeque<Bytes>,
+}
+
+impl Socket for Connection {
+    fn poll_recv(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
+        let (start, room) = (into.len(), into.capacity() - into.len());
+        let size = ready!(self.socket.poll_recv(cx, into, room))?;
+        if let Some(garble) = &*self.place.garble.borrow() {
+            garble(&mut into[start..]);
+        }
+        Poll::Ready(Ok(size))
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        ready!(self.poll_flush(cx))?;
+        self.unsent.push_back(Bytes::copy_from_slice(bytes));
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.unsent.is_empty() {
+            true => Poll::Ready(Ok(())),
+            false => self.socket.poll_send(cx, &mut self.unsent),
+        }
+    }
+}

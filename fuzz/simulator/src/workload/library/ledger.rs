@@ -1,0 +1,125 @@
+//! What the library's users sent and saw.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_client::consumer::ConsumedRecord;
+
+use crate::check::require;
+use crate::{Check, Violation};
+
+/// A partition of the input, and an offset in it.
+pub(super) type Spot = (i32, i64);
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// How many records were made. Each value holds its record's number.
+    made: usize,
+    /// Where each record was acknowledged or read, and the other way round.
+    spots: BTreeMap<usize, Spot>,
+    records: BTreeMap<Spot, usize>,
+    acknowledged: BTreeSet<usize>,
+    /// How far the group has processed each partition.
+    processed: BTreeMap<i32, i64>,
+    /// The records whose processing an acknowledged commit has covered.
+    committed: BTreeSet<Spot>,
+    /// The records that have been read, as committed, from the output.
+    copied: BTreeSet<usize>,
+    /// How many copiers still run.
+    pub(super) copiers: usize,
+}
+
+fn value(number: usize) -> Vec<u8> {
+    (number as u32).to_be_bytes().repeat(1 + number * 37 % 60)
+}
+
+impl Ledger {
+    /// A new record's number and value.
+    pub(super) fn make(&mut self) -> (usize, Vec<u8>) {
+        self.made += 1;
+        (self.made - 1, value(self.made - 1))
+    }
+
+    fn identify(&self, record: &ConsumedRecord<'_>) -> Result<usize, Violation> {
+        let bytes = record.value().unwrap_or_default();
+        let number = bytes
+            .first_chunk()
+            .map(|it| u32::from_be_bytes(*it) as usize);
+        let number = number.filter(|&number| number < self.made && value(number) == bytes);
+        number.ok_or_else(|| Check::OnlyWhatWasSent.fails(format!("{record:?}")))
+    }
+
+    fn place(&mut self, number: usize, spot: Spot) -> Result<(), Violation> {
+        let first = *self.spots.entry(number).or_insert(spot);
+        require!(
+            Check::NoDuplicate,
+            first == spot,
+            "record {number} is at {first:?} and {spot:?}"
+        );
+        let first = *self.records.entry(spot).or_insert(number);
+        require!(
+            Check::OneValuePerOffset,
+            first == number,
+            "records {first} and {number} are both at {spot:?}"
+        );
+        Ok(())
+    }
+
+    pub(super) fn acknowledge(&mut self, number: usize, spot: Spot) -> Result<(), Violation> {
+        self.acknowledged.insert(number);
+        self.place(number, spot)
+    }
+
+    /// Checks a record of the input against all that anyone has been told.
+    pub(super) fn read(&mut self, record: &ConsumedRecord<'_>) -> Result<Spot, Violation> {
+        let spot = (record.partition(), record.offset());
+        self.place(self.identify(record)?, spot).map(|()| spot)
+    }
+
+    /// Whether every record known is below its partition's `position`.
+    pub(super) fn is_covered(&self, position: impl Fn(i32) -> Option<i64>) -> bool {
+        (0..super::PARTITIONS).all(|index| {
+            let last = self.records.range((index, 0)..(index + 1, 0)).next_back();
+            last.is_none_or(|(&(_, offset), _)| position(index) > Some(offset))
+        })
+    }
+
+    /// A member may begin where the group has been, and no later.
+    pub(super) fn process(&mut self, (index, offset): Spot) -> Result<(), Violation> {
+        let end = self.processed.entry(index).or_default();
+        require!(
+            Check::PollOrder,
+            offset <= *end,
+            "the group went from {end} to {offset} in partition {index}"
+        );
+        *end = (*end).max(offset + 1);
+        Ok(())
+    }
+
+    pub(super) fn is_all_processed(&self) -> bool {
+        self.is_covered(|index| self.processed.get(&index).copied())
+    }
+
+    pub(super) fn commit(&mut self, spot: Spot) -> Result<(), Violation> {
+        require!(
+            Check::OneOwner,
+            self.committed.insert(spot),
+            "{spot:?} was processed and committed twice"
+        );
+        Ok(())
+    }
+
+    pub(super) fn read_copy(&mut self, record: &ConsumedRecord<'_>) -> Result<(), Violation> {
+        let number = self.identify(record)?;
+        require!(
+            Check::NoDuplicate,
+            self.copied.insert(number),
+            "record {number} of {:?} was copied twice, now as {record:?}",
+            self.spots.get(&number)
+        );
+        Ok(())
+    }
+
+    pub(super) fn is_all_copied(&self) -> bool {
+        self.acknowledged.is_subset(&self.copied)
+    }
+}

@@ -1,0 +1,225 @@
+//! The client library, in stories of its own and under the seeded faults.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use fastrand::Rng;
+use skidway_client::consumer::{Assignor, Event, GroupProtocol, OffsetReset, Seek};
+use skidway_client::{Consumer, ConsumerBuilder, ErrorKind, TopicPartition};
+use skidway_sim::PowerLoss;
+use skidway_simulator::{Acks, Cluster, Counts, NewTopic, NodeId, Program, Size, run_library};
+
+use crate::ORDERS;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn program(cluster: &Cluster) -> Program {
+    Program::new(cluster.client().host(), &mut cluster.sim().rng())
+}
+
+fn builder(cluster: &Cluster, program: &Program) -> ConsumerBuilder {
+    Consumer::builder(&Program::bootstrap(&cluster.ids()))
+        .executor(program.executor())
+        .offset_reset(OffsetReset::Earliest)
+}
+
+fn orders() -> TopicPartition {
+    TopicPartition::new(ORDERS.0, ORDERS.1)
+}
+
+fn produce(cluster: &Cluster, values: &[&str]) {
+    for value in values {
+        cluster.produce(ORDERS, value, Acks::All).unwrap();
+    }
+}
+
+fn poll(cluster: &Cluster, consumer: &Consumer) -> skidway_client::Result<Event> {
+    let polled = cluster.sim().block_on(consumer.poll_timeout(MINUTE));
+    polled.map(|event| event.expect("an event within a minute"))
+}
+
+fn read(cluster: &Cluster, consumer: &Consumer, count: usize) -> Vec<String> {
+    let mut values = Vec::new();
+    while values.len() < count {
+        if let Event::Records(records) = poll(cluster, consumer).unwrap() {
+            let text = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+            values.extend(records.iter().filter_map(|it| it.value().map(text)));
+        }
+    }
+    values
+}
+
+#[test]
+fn its_producers_and_consumers_lose_and_repeat_nothing() {
+    let mut counts = Counts::default();
+    for (seed, size) in (0..8).zip([Size::OneNode, Size::Cluster].into_iter().cycle()) {
+        let report = run_library(seed, size, None);
+        assert_eq!(report.verdict, Ok(()), "seed {seed} of {size:?}");
+        counts.merge(&report.counts);
+    }
+    assert!(counts.get("client: records read") > 500, "{counts}");
+    assert!(counts.get("client: assignments") > 0, "{counts}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let run = || run_library(100, Size::OneNode, None);
+    assert_eq!(run(), run());
+}
+
+#[test]
+fn a_consumer_notices_that_records_it_read_were_replaced() {
+    let mut cluster = Cluster::with_brokers(1, 7);
+    let topic = NewTopic::named("orders").config("write.caching", true);
+    cluster.create_topic(topic).unwrap();
+    produce(&cluster, &["flushed"]);
+    cluster.run_for(Duration::from_secs(2));
+    let program = program(&cluster);
+    let consumers = [OffsetReset::Latest, OffsetReset::Fail].map(|reset| {
+        let consumer = builder(&cluster, &program).offset_reset(reset);
+        let consumer = consumer.build().unwrap();
+        consumer.assign([(orders(), Seek::Beginning)]).unwrap();
+        consumer
+    });
+    produce(&cluster, &["cached"]);
+    for consumer in &consumers {
+        assert_eq!(read(&cluster, consumer, 2), ["flushed", "cached"]);
+        consumer.pause(&orders()).unwrap();
+    }
+
+    // By the time they look again, the log is longer than it was, so no offset is out of range.
+    cluster
+        .machine(NodeId(1))
+        .lose_power_with(PowerLoss::LoseAll);
+    cluster.restart(NodeId(1));
+    cluster.settle();
+    produce(&cluster, &["new", "newer"]);
+    consumers
+        .iter()
+        .for_each(|it| it.resume(&orders()).unwrap());
+
+    let [following, failing] = &consumers;
+    let event = poll(&cluster, following).unwrap();
+    let is_right = matches!(
+        event,
+        Event::Truncated {
+            offset: 1,
+            previous: 2,
+            ..
+        }
+    );
+    assert!(is_right, "{event:?}");
+    assert_eq!(read(&cluster, following, 2), ["new", "newer"]);
+    let error = poll(&cluster, failing).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Truncated);
+    failing.seek(&orders(), Seek::Offset(2)).unwrap();
+    assert_eq!(read(&cluster, failing, 1), ["newer"]);
+}
+
+#[test]
+fn a_topic_that_is_made_again_is_read_anew() {
+    let cluster = Cluster::with_brokers(1, 7);
+    let id = cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let program = program(&cluster);
+    let consumer = builder(&cluster, &program).build().unwrap();
+    consumer.assign([(orders(), Seek::Beginning)]).unwrap();
+    produce(&cluster, &["old"]);
+    assert_eq!(read(&cluster, &consumer, 1), ["old"]);
+
+    let deletion = cluster.client().delete_topic(NodeId(1), id);
+    cluster.sim().block_on(deletion).unwrap();
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    produce(&cluster, &["new", "newer"]);
+    assert_eq!(read(&cluster, &consumer, 2), ["new", "newer"]);
+}
+
+#[test]
+fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
+    for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
+        let cluster = Cluster::with_brokers(1, 7);
+        cluster.create_topic(NewTopic::named("orders")).unwrap();
+        produce(&cluster, &["first", "second", "third"]);
+        let program = program(&cluster);
+        let builder = builder(&cluster, &program)
+            .group("slow")
+            .group_protocol(protocol);
+        let builder = builder.max_poll_records(1).max_poll_interval(2 * MINUTE);
+        let consumer = builder.build().unwrap();
+        consumer.subscribe(["orders"]).unwrap();
+        assert_eq!(read(&cluster, &consumer, 1), ["first"]);
+
+        cluster.run_for(2 * MINUTE - Duration::from_secs(1));
+        assert!(matches!(poll(&cluster, &consumer), Ok(Event::Records(_))));
+        cluster.run_for(2 * MINUTE + Duration::from_secs(1));
+        assert!(matches!(poll(&cluster, &consumer), Ok(Event::Lost(_))));
+        // The record that it had in hand was never committed.
+        assert_eq!(read(&cluster, &consumer, 2), ["second", "third"]);
+    }
+}
+
+#[test]
+fn a_program_that_does_not_poll_is_sent_a_bounded_amount() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let value = "x".repeat(10_000);
+    produce(&cluster, &[value.as_str(); 20]);
+    let (program, received) = (program(&cluster), std::rc::Rc::new(RefCell::new(0)));
+    let counter = received.clone();
+    program.garble(move |bytes| *counter.borrow_mut() += bytes.len());
+    let consumer = builder(&cluster, &program).max_partition_fetch_bytes(15_000);
+    let consumer = consumer.build().unwrap();
+    consumer.assign([(orders(), Seek::Beginning)]).unwrap();
+    cluster.run_for(MINUTE);
+    assert!((20_000..45_000).contains(&received.take()), "two replies");
+    assert_eq!(read(&cluster, &consumer, 20).len(), 20);
+}
+
+#[test]
+fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
+    let cluster = Cluster::with_brokers(1, 7);
+    let topic = NewTopic::named("orders").partitions(2);
+    cluster.create_topic(topic).unwrap();
+    produce(&cluster, &["intact"; 5]);
+    let (mut errors, mut records) = (0, 0);
+    for seed in 0..150 {
+        let (program, mut rng) = (program(&cluster), Rng::with_seed(seed));
+        let (noise, odds) = (RefCell::new(rng.fork()), rng.u32(3..20));
+        program.garble(move |bytes| {
+            let mut rng = noise.borrow_mut();
+            // Nearly any other length or correlation id only closes the connection.
+            if bytes.len() > 8 && rng.u32(..odds) == 0 {
+                let (start, byte) = (rng.usize(8..bytes.len()), rng.u8(..));
+                let fill = [0, 1, 0x7f, 0xff, byte][rng.usize(..5)];
+                let run = bytes[start..].iter_mut().take(1 << rng.usize(..4));
+                run.for_each(|byte| *byte = fill);
+            }
+        });
+        let builder = builder(&cluster, &program).group(format!("group-{seed}"));
+        let builder = match seed % 3 {
+            0 => builder,
+            1 => builder.assignors([Assignor::CooperativeSticky]),
+            _ => builder.group_protocol(GroupProtocol::Consumer),
+        };
+        let builder = builder.heartbeat_interval(Duration::from_millis(200));
+        let consumer = builder.report_ends(true).build().unwrap();
+        consumer.subscribe(["orders"]).unwrap();
+        for _ in 0..20 {
+            let polled = consumer.poll_timeout(Duration::from_millis(150));
+            match cluster.sim().block_on(polled) {
+                Ok(Some(Event::Records(polled))) => {
+                    assert!(polled.iter().all(|it| it.value() == Some(b"intact")));
+                    records += polled.len();
+                    drop(consumer.commit());
+                    _ = consumer.seek(&orders(), Seek::Time(0));
+                }
+                Ok(_) => {}
+                Err(_) => errors += 1,
+            }
+        }
+        _ = cluster.sim().block_on(consumer.close());
+    }
+    assert!(
+        errors > 20 && records > 500,
+        "{errors} errors, {records} records"
+    );
+}
