@@ -1,9 +1,10 @@
 //! A fast, durable log broker that speaks Kafka's protocol.
 //!
 //! This binary is everything around the engine: the command line, the Linux host, signals and the
-//! HTTP port. Read [`serve::main`] first.
+//! HTTP port. Read [`serve::main`] first, or [`commands`] for those that act as a client.
 
 mod cli;
+mod commands;
 mod config;
 mod http;
 mod linux;
@@ -26,8 +27,7 @@ static ALLOCATOR: linux::Allocator = linux::Allocator;
 
 fn main() -> ExitCode {
     abort_on_panic();
-    let Command::Serve(arguments) = Command::parse();
-    serve::main(&arguments)
+    Command::parse().main()
 }
 
 /// A node that lost one thread would keep its leaderships and serve none of them.

@@ -2,6 +2,7 @@
 #![cfg(feature = "tokio")]
 
 mod allocations;
+mod admin;
 mod cluster;
 mod connecting;
 mod executors;

@@ -17,11 +17,11 @@ use crate::eventually;
 use crate::load::Load;
 use crate::node::Node;
 
-const BOTH: &str = "broker,controller";
+pub(crate) const BOTH: &str = "broker,controller";
 const PARTITIONS: i32 = 6;
 
 /// Node `n` is at index `n - 1`.
-struct Cluster {
+pub(crate) struct Cluster {
     nodes: Vec<Node>,
     voters: String,
     client: Client,
@@ -29,7 +29,7 @@ struct Cluster {
 
 impl Cluster {
     /// Nodes with these roles, not yet running. Every controller is a voter.
-    fn new(roles: &[&str]) -> Self {
+    pub(crate) fn new(roles: &[&str]) -> Self {
         let nodes = Vec::from_iter(roles.iter().map(|_| Node::new()));
         let with_role = |role| {
             (1..)
@@ -56,7 +56,7 @@ impl Cluster {
             .with("--peer-listen", peers)
     }
 
-    fn started(mut self) -> Self {
+    pub(crate) fn started(mut self) -> Self {
         self.nodes.iter_mut().for_each(Node::spawn);
         self.nodes.iter_mut().for_each(Node::await_ready);
         self
@@ -71,7 +71,7 @@ impl Cluster {
         (cluster, load)
     }
 
-    fn node(&mut self, id: i32) -> &mut Node {
+    pub(crate) fn node(&mut self, id: i32) -> &mut Node {
         &mut self.nodes[id as usize - 1]
     }
 

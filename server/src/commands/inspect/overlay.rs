@@ -1,0 +1,182 @@
+//! A disk that opens files only to read them, and keeps in memory whatever is written.
+//!
+//! It does as much as recovery needs before it starts to destroy things. Listings are the real
+//! disk's, since recovery lists each directory before it changes anything there.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{fs, io};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use skidway_host::{
+    BLOCK, Chunk, DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space, WriteMode,
+};
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    /// The names that have been opened or changed; `None` for those that were removed.
+    files: RefCell<BTreeMap<PathBuf, Option<Rc<Shadow>>>>,
+}
+
+/// A file as it would be.
+#[derive(Default)]
+struct Shadow {
+    /// Opened for each read, since there may be more segments than descriptors.
+    real: Option<PathBuf>,
+    size: Cell<u64>,
+    /// The blocks that were written, by position.
+    written: RefCell<BTreeMap<u64, Bytes>>,
+}
+
+fn done<T: 'static>(outcome: io::Result<T>) -> IoFuture<T> {
+    futures::future::ready(outcome).boxed_local()
+}
+
+fn unsupported<T: 'static>() -> IoFuture<T> {
+    done(Err(io::ErrorKind::Unsupported.into()))
+}
+
+impl Overlay {
+    fn find(&self, path: &Path) -> io::Result<Rc<Shadow>> {
+        match self.files.borrow().get(path) {
+            Some(known) => known.clone().ok_or(io::ErrorKind::NotFound.into()),
+            None => Ok(Rc::new(Shadow {
+                size: fs::metadata(path)?.len().into(),
+                real: Some(path.into()),
+                written: RefCell::default(),
+            })),
+        }
+    }
+
+    fn name(&self, path: &Path, file: Option<Rc<Shadow>>) {
+        self.files.borrow_mut().insert(path.into(), file);
+    }
+}
+
+impl Disk for Overlay {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let file = match (mode, self.find(path)) {
+            (OpenMode::Replace, _) => Ok(Rc::default()),
+            (OpenMode::Create, Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Rc::default())
+            }
+            (_, found) => found,
+        };
+        let file = file.inspect(|file| self.name(path, Some(Rc::clone(file))));
+        done(file.map(|file| file as _))
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        let read = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            let metadata = fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
+            Ok(DirEntry {
+                name: entry.file_name().to_string_lossy().into(),
+                is_dir: metadata.is_dir(),
+                len: if metadata.is_dir() { 0 } else { metadata.len() },
+            })
+        };
+        let entries: io::Result<Vec<_>> = match fs::read_dir(dir) {
+            // Recovery would have made it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            listing => listing.and_then(|entries| entries.map(read).collect()),
+        };
+        done(entries.map(|mut entries| {
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            entries
+        }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        done(self.find(from).map(|file| {
+            self.name(from, None);
+            self.name(to, Some(file));
+        }))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        done(self.find(path).map(|_| self.name(path, None)))
+    }
+
+    fn create_dir(&self, _: &Path) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn flush_dir(&self, _: &Path) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn remove_dir(&self, _: &Path) -> IoFuture<()> {
+        unsupported()
+    }
+
+    fn lock(&self, _: &Path) -> IoFuture<FileLock> {
+        unsupported()
+    }
+
+    fn space(&self, _: &Path) -> IoFuture<Space> {
+        unsupported()
+    }
+}
+
+impl Shadow {
+    fn read_into(&self, position: u64, chunk: &mut Chunk) -> io::Result<()> {
+        let len = (self.size.get().saturating_sub(position)).min(chunk.remaining() as u64);
+        let mut bytes = vec![0; len as usize];
+        if let Some(path) = &self.real {
+            let file = fs::File::open(path)?;
+            let real = file.metadata()?.len().saturating_sub(position).min(len);
+            file.read_exact_at(&mut bytes[..real as usize], position)?;
+        }
+        for (&start, block) in self.written.borrow().range(position..position + len) {
+            let place = &mut bytes[(start - position) as usize..];
+            let fits = place.len().min(block.len());
+            place[..fits].copy_from_slice(&block[..fits]);
+        }
+        chunk.extend_from_slice(&bytes);
+        Ok(())
+    }
+}
+
+impl File for Shadow {
+    fn read(&self, position: u64, mut into: Chunk) -> IoFuture<Chunk> {
+        done(self.read_into(position, &mut into).map(|()| into))
+    }
+
+    fn write(&self, mut position: u64, buffers: Vec<Bytes>, _: WriteMode) -> IoFuture<()> {
+        for buffer in &buffers {
+            for block in buffer.chunks(BLOCK) {
+                self.written
+                    .borrow_mut()
+                    .insert(position, buffer.slice_ref(block));
+                position += BLOCK as u64;
+            }
+        }
+        self.size.update(|size| size.max(position));
+        done(Ok(()))
+    }
+
+    fn flush(&self) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn size(&self) -> IoFuture<u64> {
+        done(Ok(self.size.get()))
+    }
+
+    fn has_several_names(&self) -> IoFuture<bool> {
+        unsupported()
+    }
+
+    fn set_size(&self, _: u64) -> IoFuture<()> {
+        unsupported()
+    }
+
+    fn allocate(&self, _: u64, _: u64) -> IoFuture<()> {
+        unsupported()
+    }
+}

@@ -1,0 +1,120 @@
+//! The commands that act as a client of a cluster, and `inspect`. Read [`ClientCommand`] first.
+//!
+//! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
+//! error. Whatever a cluster or a file says passes through [`text`] on its way to a terminal.
+
+mod cluster;
+mod consume;
+mod failure;
+mod format;
+mod group;
+pub(crate) mod inspect;
+mod interrupt;
+mod json_record;
+mod moves;
+mod output;
+mod produce;
+mod table;
+mod target;
+mod text;
+mod topic;
+mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use self::failure::{Failure, Result};
+use self::output::Output;
+use self::target::Target;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Create, list, describe, alter and delete topics
+    Topic(Family<topic::Command>),
+    /// Send lines, or JSON Lines, to a topic
+    #[command(after_help = produce::EXAMPLES)]
+    Produce(Single<produce::Arguments>),
+    /// Print a topic's records
+    #[command(after_help = consume::EXAMPLES)]
+    Consume(Single<consume::Arguments>),
+    /// List, describe, reset and delete consumer groups
+    Group(Family<group::Command>),
+    /// See how a cluster is, and move replicas between its brokers
+    Cluster(Family<cluster::Command>),
+}
+
+/// A command with commands under it.
+#[derive(Debug, Args)]
+pub(crate) struct Family<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Single<A: Args> {
+    #[command(flatten)]
+    command: A,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+/// The flags that every client command takes.
+#[derive(Debug, Args)]
+struct Shared {
+    /// Use JSON, for scripts
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Shared {
+    fn run(self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
+        conclude(self.json, async |out| command(&self.target, out).await)
+    }
+}
+
+impl ClientCommand {
+    pub(crate) fn main(self) -> ExitCode {
+        match self {
+            Self::Topic(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Produce(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Consume(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Group(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Cluster(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+        }
+    }
+}
+
+/// Prints a script that completes `command` in `shell`.
+pub(crate) fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> ExitCode {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "skidway", &mut script);
+    conclude(false, async |out| out.bytes(&script))
+}
+
+/// Runs a command to its end, and reports how that was.
+fn conclude(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
+    let mut out = Output::new(json);
+    let outcome = match tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+    {
+        Ok(runtime) => runtime.block_on(command(&mut out)),
+        Err(error) => Err(Failure::failed(format!("cannot start: {error}"))),
+    };
+    let flushed = out.flush();
+    match outcome.and(flushed) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            // `eprintln!` would panic if nobody reads it.
+            let _ = write!(io::stderr(), "{failure}");
+            failure.exit_code()
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! `cluster`.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use super::{numbers, skidway};
+use crate::cluster::{BOTH, Cluster};
+use crate::eventually;
+use crate::node::Node;
+
+/// Brokers in these racks. The first is the only voter, and none is fenced for being slow.
+fn cluster_in(racks: &[&str]) -> Cluster {
+    let mut roles = vec!["broker"; racks.len()];
+    roles[0] = BOTH;
+    let mut cluster = Cluster::new(&roles);
+    for (id, rack) in (1..).zip(racks) {
+        cluster
+            .node(id)
+            .change("--set", format!("broker.rack={rack}"));
+        cluster
+            .node(id)
+            .change("--set", "broker.session.timeout.ms=100000");
+    }
+    let mut cluster = cluster.started();
+    await_status(cluster.node(1), |it| {
+        column(it, "state") == json!(vec!["up"; racks.len()])
+    });
+    cluster
+}
+
+fn await_status(node: &Node, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(|| {
+        let status = skidway(node, "cluster status").json();
+        ensure!(holds(&status), "{status}");
+        Ok(status)
+    })
+}
+
+/// One field of every broker.
+fn column(status: &Value, name: &str) -> Value {
+    status["brokers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it[name].clone())
+        .collect()
+}
+
+fn assert_unthrottled(node: &Node) {
+    assert_eq!(
+        skidway(node, "cluster unthrottle").json(),
+        json!({ "unthrottled": [] })
+    );
+}
+
+#[test]
+fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
+    let mut cluster = cluster_in(&["a", "b"]);
+    skidway(cluster.node(1), "topic create both -r 2").text();
+    skidway(cluster.node(1), "topic create each -r 1 -p 2").text();
+    let status = skidway(cluster.node(1), "cluster status --check").json();
+    assert_eq!(
+        (&status["controller"], &status["partitions"]),
+        (&json!(1), &json!([]))
+    );
+    assert_eq!(
+        (column(&status, "rack"), column(&status, "replicas")),
+        (json!(["a", "b"]), json!([2, 2]))
+    );
+
+    cluster.node(2).stop();
+    let node = cluster.node(1);
+    let problems = json!([
+        "broker 2 is down",
+        "1 offline partition",
+        "1 under-replicated partition"
+    ]);
+    await_status(node, |status| status["problems"] == problems);
+    let shown = skidway(node, "cluster status --check")
+        .fails(4, &["broker 2 is down"])
+        .stdout;
+    assert!(String::from_utf8(shown).unwrap().contains("  offline\n"));
+    assert!(
+        skidway(node, "topic list")
+            .rows()
+            .contains(&"each 2 1 1 offline".into())
+    );
+    assert!(
+        skidway(node, "topic describe each")
+            .text()
+            .contains("1 offline")
+    );
+    skidway(node, "cluster drain 2").fails(1, &["has no leader to copy it from"]);
+}
+
+#[test]
+fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
+    let mut cluster = cluster_in(&["a", "b", "b"]);
+    let node = cluster.node(1);
+    skidway(node, "topic create t -p 6 -r 2").text();
+    skidway(node, "produce t --round-robin")
+        .fed(numbers(0..600))
+        .text();
+    let replicas = || column(&skidway(node, "cluster status").json(), "replicas");
+    assert_eq!(replicas(), json!([6, 3, 3]));
+
+    skidway(node, "cluster drain 2 3").fails(1, &["has 2 replicas", "add a broker"]);
+    skidway(node, "cluster drain 9").fails(1, &["no broker 9", "1,2,3"]);
+    let plan = skidway(node, "cluster drain 3 --dry-run").json();
+    assert_eq!(plan["moves"].as_array().unwrap().len(), 3);
+    assert_eq!(replicas(), json!([6, 3, 3]));
+
+    let drained = skidway(node, "cluster drain 3 --parallel 2").text();
+    assert!(
+        drained.ends_with("Moved 3 partitions. No replica is left on broker 3.\n"),
+        "{drained}"
+    );
+    assert_eq!(replicas(), json!([6, 6, 0]));
+    assert_unthrottled(node);
+
+    skidway(node, "cluster rebalance").text();
+    assert_eq!(replicas(), json!([6, 3, 3]));
+    await_status(node, |status| column(status, "leaders") == json!([2, 2, 2]));
+    assert_eq!(
+        skidway(node, "cluster rebalance").json()["moves"],
+        json!([])
+    );
+    assert_unthrottled(node);
+
+    let mut records = skidway(node, "consume t --from-beginning").rows();
+    records.sort_by_key(|it| it.parse::<usize>().unwrap());
+    assert_eq!(records.join("\n") + "\n", numbers(0..600));
+}
+
+#[test]
+fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied_up() {
+    let mut cluster = cluster_in(&["a", "a"]);
+    let node = cluster.node(1);
+    skidway(
+        node,
+        "topic create t -r 1 -c max.message.bytes=40000 -c leader.replication.throttled.replicas=7:7",
+    )
+    .text();
+    // At the throttle, this takes far longer than the test may.
+    skidway(node, "produce t")
+        .fed(format!("{}\n", "x".repeat(30_000)).repeat(250))
+        .text();
+    let describe = || skidway(node, "topic describe t").json();
+    let before = describe();
+    let drain = format!(
+        "cluster drain {} --throttle 32KiB",
+        before["partitions"][0]["leader"]
+    );
+    let is_moving = |status: &Value| status["partitions"][0]["state"] == "moving";
+
+    let draining = skidway(node, &drain).start();
+    assert_eq!(await_status(node, is_moving)["healthy"], true);
+    skidway(node, "cluster rebalance").fails(1, &["moving 1 partition already"]);
+    let ran = draining.interrupt();
+    assert!(
+        ran.code == Some(130) && ran.stderr.contains("0 of 1 partition"),
+        "{ran:?}"
+    );
+    let after = describe();
+    assert_eq!(
+        after["partitions"][0]["replicas"],
+        before["partitions"][0]["replicas"]
+    );
+    assert_eq!(after["configs"], before["configs"]);
+    assert_eq!(
+        skidway(node, "cluster unthrottle").json()["unthrottled"],
+        json!(["topic \"t\""])
+    );
+
+    let draining = skidway(node, &drain).start();
+    await_status(node, is_moving);
+    drop(draining);
+    let cleared = skidway(node, "cluster unthrottle").text();
+    assert_eq!(
+        cleared,
+        "Removed the throttles of broker 1, broker 2, topic \"t\".\n"
+    );
+    await_status(node, |status| status["partitions"] == json!([]));
+    assert_ne!(
+        describe()["partitions"][0]["replicas"],
+        before["partitions"][0]["replicas"]
+    );
+}

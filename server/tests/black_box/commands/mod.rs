@@ -1,0 +1,204 @@
+//! The commands other than `serve`, as a person or a script runs them.
+
+mod cluster;
+mod groups;
+mod inspect;
+mod reaching;
+mod records;
+mod topics;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use skidway_perf::system::{Child, Signal};
+use tempfile::TempDir;
+
+use crate::eventually;
+use crate::node::Node;
+
+/// A command that is about to run.
+struct Skidway {
+    command: Command,
+    /// Holds its input and its output.
+    dir: TempDir,
+}
+
+struct Running {
+    child: Child,
+    dir: TempDir,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+struct Ran {
+    code: Option<i32>,
+    stdout: Vec<u8>,
+    stderr: String,
+}
+
+/// A client command for the cluster of `node`. Its arguments have no spaces in them.
+fn skidway(node: &Node, line: &str) -> Skidway {
+    Skidway::new(&format!(
+        "{line} --bootstrap {} --timeout 2m",
+        node.address()
+    ))
+}
+
+impl Skidway {
+    fn new(line: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        let file = |name| File::create(dir.path().join(name)).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
+        command.env_clear().current_dir(&dir).args(line.split(' '));
+        command
+            .stdin(Stdio::null())
+            .stdout(file("stdout"))
+            .stderr(file("stderr"));
+        Self { command, dir }
+    }
+
+    /// Gives it `bytes` on standard input, and in a file called `input`.
+    fn fed(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        let path = self.dir.path().join("input");
+        fs::write(&path, bytes).unwrap();
+        self.command.stdin(File::open(path).unwrap());
+        self
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        change(&mut self.command);
+        self
+    }
+
+    fn start(self) -> Running {
+        let (child, dir) = (Child::spawn(self.command, None).unwrap(), self.dir);
+        Running { child, dir }
+    }
+
+    fn run(self) -> Ran {
+        self.start().finish()
+    }
+
+    /// What it prints. It must succeed.
+    #[track_caller]
+    fn bytes(self) -> Vec<u8> {
+        let ran = self.run();
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+        ran.stdout
+    }
+
+    #[track_caller]
+    fn text(self) -> String {
+        String::from_utf8(self.bytes()).unwrap()
+    }
+
+    /// Its lines, with one space between columns.
+    #[track_caller]
+    fn rows(self) -> Vec<String> {
+        let row = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        self.text().lines().map(row).collect()
+    }
+
+    #[track_caller]
+    fn json(self) -> Value {
+        serde_json::from_slice(&self.with(|it| it.arg("--json")).bytes()).unwrap()
+    }
+
+    /// It must exit with `code`, having said all of `words`.
+    #[track_caller]
+    fn fails(self, code: i32, words: &[&str]) -> Ran {
+        let ran = self.run();
+        let said = words.iter().all(|word| ran.stderr.contains(word));
+        assert!(
+            ran.code == Some(code) && said,
+            "{:?}: {}",
+            ran.code,
+            ran.stderr
+        );
+        ran
+    }
+
+    /// What it shows on a terminal, which must fit the terminal's buffer.
+    fn on_a_terminal(self) -> Vec<u8> {
+        let (mut screen, terminal) = terminal();
+        let ran = self.with(|it| it.stdout(terminal)).run();
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+        let mut shown = Vec::new();
+        // It ends with an error, once the other side is closed.
+        let _ = screen.read_to_end(&mut shown);
+        shown.retain(|&byte| byte != b'\r');
+        shown
+    }
+}
+
+impl Running {
+    fn await_output(&self, text: &str) {
+        eventually(|| {
+            let printed = fs::read_to_string(self.dir.path().join("stdout"))?;
+            ensure!(printed.contains(text), "no {text:?} in {printed:?}");
+            Ok(())
+        });
+    }
+
+    fn interrupt(mut self) -> Ran {
+        self.child.signal(Signal::Terminate).unwrap();
+        self.finish()
+    }
+
+    fn finish(mut self) -> Ran {
+        let status = eventually(|| self.child.exit_status()?.context("it still runs"));
+        let read = |name| fs::read(self.dir.path().join(name)).unwrap();
+        Ran {
+            code: status.code(),
+            stdout: read("stdout"),
+            stderr: String::from_utf8(read("stderr")).unwrap(),
+        }
+    }
+}
+
+/// What a terminal shows, and the terminal.
+fn terminal() -> (File, File) {
+    let open = |path: &str| {
+        let mut options = File::options();
+        options
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NOCTTY)
+            .open(path)
+            .unwrap()
+    };
+    let screen = open("/dev/ptmx");
+    let mut number: libc::c_uint = 0;
+    #[allow(unsafe_code)]
+    // SAFETY: the descriptor is open, and TIOCGPTN writes one unsigned integer.
+    let outcomes = unsafe {
+        let descriptor = screen.as_raw_fd();
+        [
+            libc::unlockpt(descriptor),
+            libc::ioctl(descriptor, libc::TIOCGPTN, &raw mut number),
+        ]
+    };
+    assert_eq!(outcomes, [0, 0]);
+    (screen, open(&format!("/dev/pts/{number}")))
+}
+
+/// The lines "0", "1" and so on.
+fn numbers(range: std::ops::Range<usize>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn each_shell_gets_a_script_that_knows_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Skidway::new(&format!("completions {shell}")).text();
+        assert!(
+            script.contains("rebalance") && script.contains("from-beginning"),
+            "{shell}"
+        );
+    }
+}
