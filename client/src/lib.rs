@@ -1,4 +1,34 @@
-//! A client for Skidway and Apache Kafka.
+//! A client for Skidway and Apache Kafka, made for services that count microseconds.
+//!
+//! Start with [`Producer`], [`Consumer`] or [`Admin`]. Each has a builder, is cheap to clone, and
+//! does its I/O in one background task, on the [`Executor`] of your choice. Every future is safe to
+//! drop, and every [`Error`] says whether to retry.
+//!
+//! ```no_run
+//! use skidway_client::consumer::{Event, OffsetReset};
+//! use skidway_client::{Consumer, Producer, Record};
+//!
+//! # async fn example() -> skidway_client::Result<()> {
+//! let producer = Producer::builder("127.0.0.1:9092").connect().await?;
+//! producer.send(Record::to("greetings").value("hello")).await?;
+//! producer.close().await?;
+//!
+//! let consumer = Consumer::builder("127.0.0.1:9092").group("readers");
+//! let consumer = consumer.offset_reset(OffsetReset::Earliest).connect().await?;
+//! consumer.subscribe(["greetings"])?;
+//! loop {
+//!     if let Event::Records(records) = consumer.poll().await? {
+//!         records.iter().for_each(|record| println!("{:?}", record.value()));
+//!     }
+//! }
+//! # }
+//! ```
+//!
+//! | Cargo feature | Default | Gives |
+//! |---|---|---|
+//! | `tokio` | on | `Executor::tokio`, `Executor::thread` and the `blocking` module |
+//! | `glommio-ng` | off | `Executor::glommio`, which needs io_uring |
+//! | `gzip`, `lz4`, `snappy`, `zstd` | on | That codec, for writing and reading |
 
 // Until the administrator uses the consumer's assignment parser.
 #![allow(unused_imports)]

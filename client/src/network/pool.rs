@@ -1,6 +1,6 @@
 //! Which connections there are, and when to make another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -18,6 +18,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// When any broker will do, how long one is waited for before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// A broker that has owed a reply for this long may be hung, so it is tried last.
+const SUSPECT_AFTER: Duration = Duration::from_millis(400);
 /// How many of a large cluster's brokers are tried before the bootstrap list.
 const MAX_CANDIDATES: usize = 5;
 
@@ -178,6 +180,13 @@ impl Client {
     pub(crate) async fn random_link(&self) -> Result<Link> {
         let seeds = (lock(&self.0.pool).addresses.range(..0).map(|it| *it.0)).collect();
         let mut nodes = self.shuffled(self.metadata().brokers.keys().copied().collect());
+        let (now, mut silent) = (self.now(), BTreeSet::new());
+        for (route, slot) in &lock(&self.0.pool).slots {
+            if slot.link.wire().silence(now) > SUSPECT_AFTER {
+                silent.insert(route.node);
+            }
+        }
+        nodes.sort_by_key(|node| silent.contains(node));
         nodes.truncate(MAX_CANDIDATES);
         nodes.extend(self.shuffled(seeds));
         self.first_to_open(nodes).await

@@ -107,6 +107,14 @@ impl Wire {
         Some((*self.deadline.get_or_insert(now + timeout), timeout))
     }
 
+    /// For how long the first call has been waiting.
+    pub(super) fn silence(&self, now: Instant) -> Duration {
+        let first = self.calls.front().zip(self.deadline);
+        first.map_or(Duration::ZERO, |(call, deadline)| {
+            call.timeout.saturating_sub(deadline - now)
+        })
+    }
+
     pub(super) fn pending(&self) -> usize {
         self.calls.len()
     }

@@ -20,7 +20,7 @@ pub(super) struct Outlook {
 }
 
 impl Outlook {
-    fn at(&mut self, deadline: Instant) {
+    pub(super) fn at(&mut self, deadline: Instant) {
         self.deadline = self.deadline.min(deadline);
     }
 }

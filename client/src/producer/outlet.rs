@@ -5,6 +5,7 @@ use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::ProduceRequest;
@@ -16,15 +17,19 @@ use super::Acks;
 use super::batch::{Body, Stamp};
 use super::builder::Config;
 use super::delivery::Stored;
+use super::dispatch::Outlook;
 use super::queue::Loan;
 use super::state::Place;
 use crate::client::Client;
 use crate::network::{Expect, Frame, Link, Route};
-use crate::time::millis;
-use crate::{Error, Result};
+use crate::time::{Instant, millis};
+use crate::{Error, ErrorKind, Result};
 
 /// From this version on, a broker adds the partition to the producer's transaction by itself.
 pub(super) const ENLISTS_SINCE: i16 = 12;
+
+/// How long a broker may be silent before the others are asked whether it still leads.
+const PROBE_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct Outlet {
     pub(super) route: Route,
@@ -36,6 +41,8 @@ pub(super) struct Outlet {
     loaded_size: usize,
     requests: VecDeque<Request>,
     spare_parts: Vec<Vec<Part>>,
+    /// When the broker will have been silent for too long, and whether it has been already.
+    probe: Option<(Instant, bool)>,
 }
 
 struct Request {
@@ -71,6 +78,7 @@ impl Outlet {
             loaded_size: 0,
             requests: VecDeque::new(),
             spare_parts: Vec::new(),
+            probe: None,
         }
     }
 
@@ -107,6 +115,33 @@ impl Outlet {
         };
         let opened = ready!(link.poll_opened(cx));
         Poll::Ready(opened.inspect_err(|_| self.link = None))
+    }
+
+    /// While the broker keeps it waiting, asks for metadata, and gives the connection up once that
+    /// names another leader. `route_of` says where a queue's records should go now.
+    pub(super) fn watch(
+        &mut self,
+        now: Instant,
+        outlook: &mut Outlook,
+        route_of: impl Fn(Place) -> Option<Route>,
+    ) {
+        let is_waiting =
+            |link: &&Link| !self.requests.is_empty() || !(link.was_opened() || link.is_closed());
+        let Some(link) = self.link.as_ref().filter(is_waiting) else {
+            self.probe = None;
+            return;
+        };
+        let (due, overdue) = self.probe.get_or_insert((now + PROBE_AFTER, false));
+        if now >= *due {
+            (*due, *overdue) = (now + PROBE_AFTER, true);
+            outlook.needs_metadata = true;
+        }
+        outlook.at(*due);
+        let has_moved = |part: &Part| route_of(part.place).is_some_and(|it| it.node != link.node());
+        if *overdue && self.requests.iter().flat_map(|it| &it.parts).any(has_moved) {
+            let message = format_args!("{link} has not answered, and no longer leads");
+            link.close(Error::new(ErrorKind::Disconnected, message));
+        }
     }
 
     /// Sends what has been loaded. Returns whether there was anything.
@@ -196,6 +231,7 @@ impl Outlet {
                 settle(part.place, loan, outcome);
             }
             self.spare_parts.push(request.parts);
+            self.probe = None;
         }
     }
 }

@@ -316,3 +316,6 @@ fn advanced((producer, sequence): Stamp, records: u32) -> Stamp {
     let next = sequence.0.wrapping_add_unsigned(records) & i32::MAX;
     (producer, Sequence(next))
 }
+
+#[cfg(test)]
+mod tests;

@@ -146,6 +146,11 @@ impl Future for Sender {
             }
             this.load(shared, &mut state, now, &mut outlook);
             let mut busy = this.connect(cx, shared, &mut state, now);
+            for outlet in &mut this.outlets {
+                outlet.watch(now, &mut outlook, |it| {
+                    state.topics[it.topic].queues[it.partition].route()
+                });
+            }
             let second_generation = state.identity.second_generation;
             if state.transaction.is_some() {
                 state.coordinator.wake();

@@ -7,22 +7,38 @@ use skidway_client::{ErrorKind, Producer, Record};
 use skidway_perf::client::Topic;
 use skidway_perf::system::Signal;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, is_skidway};
 use crate::reading::{numbers, read_texts};
 use crate::{PATIENCE, patiently};
 
 #[tokio::test]
 async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
+    fail_over(|cluster, leader| cluster.node(leader).kill()).await;
+}
+
+#[tokio::test]
+async fn a_hung_leader_is_left_before_its_requests_time_out() {
+    // Kafka's other brokers wait for a hung one as well, for longer than this is worth.
+    if is_skidway() {
+        fail_over(Cluster::freeze).await;
+    }
+}
+
+async fn fail_over(strike: impl FnOnce(&mut Cluster, i32)) {
     let mut cluster = Cluster::start(3, &[]);
     let (topic, values) = (cluster.topic(1), numbers(6000));
     let routes = cluster.admin().routes(&Topic::new(&topic, 1, 3)).unwrap();
     let builder = Producer::builder(&cluster.bootstrap()).batch_size(500);
-    let producer = builder.delivery_timeout(PATIENCE).build().unwrap();
+    let producer = builder
+        .request_timeout(10 * PATIENCE)
+        .delivery_timeout(PATIENCE)
+        .build()
+        .unwrap();
     let send = |value| producer.try_send(Record::to(&topic).value(value)).unwrap();
     let deliveries = Vec::from_iter(values.iter().map(send));
 
     patiently(deliveries[1000].clone()).await.unwrap();
-    cluster.node(routes.partitions[&0].leader).kill();
+    strike(&mut cluster, routes.partitions[&0].leader);
     let receipts = patiently(try_join_all(deliveries)).await.unwrap();
     assert!(
         receipts

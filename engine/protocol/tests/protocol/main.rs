@@ -4,6 +4,7 @@ mod fetch;
 mod frames;
 mod guard;
 mod produce;
+mod produce_client;
 mod shards;
 
 use bytes::{Bytes, BytesMut};

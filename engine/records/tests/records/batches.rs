@@ -164,3 +164,24 @@ fn a_marker_is_a_control_batch_without_a_sequence() {
         assert_eq!(Marker::parse(&record), Some(marker));
     }
 }
+
+#[test]
+fn an_outgoing_batch_can_be_stamped_again_and_its_memory_reused() {
+    let (codecs, scratch) = (&mut Codecs::default(), &mut Vec::new());
+    for seed in 0..30 {
+        let samples = random_samples(&mut Rng::with_seed(seed));
+        for codec in CODECS {
+            let mut outgoing = builder(&samples).close(codec.into(), codecs, scratch);
+            assert!(outgoing.bytes().len() <= builder(&samples).size());
+            for (sequence, transactional) in [(Sequence(40), true), (Sequence(0), false)] {
+                outgoing.stamp(Some((PRODUCER, sequence)), transactional);
+                let batch = CheckedBatch::parse(outgoing.bytes().to_vec().into()).unwrap();
+                assert_eq!(batch.header().base_sequence(), Some(sequence));
+                assert_eq!(batch.header().is_transactional(), transactional);
+                assert_eq!(read(&batch, codecs).unwrap(), samples, "seed {seed}");
+            }
+            let reused = BatchBuilder::reusing(outgoing.into_buffer());
+            assert_eq!(reused.finish(), BatchBuilder::new().finish());
+        }
+    }
+}
