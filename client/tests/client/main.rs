@@ -1,17 +1,17 @@
 //! The client against real brokers: Skidway, or Apache Kafka in the `rust-client` interop suite.
 #![cfg(feature = "tokio")]
 
-mod allocations;
 mod admin;
+mod allocations;
 mod cluster;
 mod connecting;
+mod consumer;
 mod executors;
 mod outages;
 mod producing;
 mod reading;
 mod routing;
 mod transactions;
-mod consumer;
 
 use std::time::Duration;
 

@@ -63,7 +63,7 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
         let order = Order {
             partition: partition.id,
             round: Round::default(),
-            action: Action::Lend(from),
+            action: Action::Lend(from.max(partition.log.start())),
         };
         wire.queue(&Order::encode_all(&[order]), []);
         wire.flush().await?;

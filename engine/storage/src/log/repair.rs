@@ -13,8 +13,8 @@ use skidway_records::{BatchError, Batches, CheckedBatch, HEADER_SIZE, Marker, Of
 use super::write::FileId;
 use super::{Log, Mode};
 use crate::blocks::{gather, patch, read_at};
-use crate::contents::{Damage, Place, Segment};
-use crate::filler::{clip, span};
+use crate::contents::{Contents, Damage, Place, Segment};
+use crate::filler::{WIDEST, clip, filler, span};
 use crate::layout::SegmentFile;
 use crate::store::{flush_file, if_present};
 
@@ -37,7 +37,7 @@ pub enum RepairError {
 impl Log {
     /// Durably repairs the front of one of the ranges in [`Log::damage`], as far as `batches` go.
     ///
-    /// They are what a replica read from the range's start; any after the range are ignored. Call it
+    /// They are what a replica read from the range's start, or the log's if that is later; any after the range are ignored. Call it
     /// again while some of the range is left.
     pub async fn repair(&self, batches: Bytes) -> Result<(), RepairError> {
         let batches = Batches::new(batches).collect::<Result<Vec<_>, _>>()?;
@@ -69,6 +69,7 @@ impl Log {
     ) -> Result<(Offset, Damage, Vec<CheckedBatch>), RepairError> {
         let state = self.state.borrow();
         let contents = &state.contents;
+        let batches = [&stand_ins(contents, batches), batches].concat();
         let starts_here = |damage: &&Damage| {
             let mut spans = batches.iter().map(|batch| span(batch.header()));
             spans.any(|span| span.contains(&damage.from.offset))
@@ -79,7 +80,7 @@ impl Log {
             .filter(|_| state.mode == Mode::Open);
         let damage = *damage.ok_or(RepairError::NotDamaged)?;
         let (mut next, mut chosen) = (damage.from.offset, Vec::new());
-        for batch in batches {
+        for batch in &batches {
             if next == damage.to.offset || batch.header().end_offset() <= next {
                 continue;
             }
@@ -185,4 +186,23 @@ impl Log {
         }
         self.store.checkpointer.commit().await;
     }
+}
+
+/// Empty batches for damage before the start of the log, which no replica lends, up to `lent`.
+fn stand_ins(contents: &Contents, lent: &[CheckedBatch]) -> Vec<CheckedBatch> {
+    let first = lent.first().map(|batch| batch.header().base_offset());
+    let (Some(damage), Some(end)) = (contents.damage().next(), first) else {
+        return Vec::new();
+    };
+    let (mut next, mut fillers) = (damage.from.offset, Vec::new());
+    while next < end
+        && end <= contents.start
+        && let Some(epoch) = contents.epochs.at(next)
+        && let Some((_, epoch_end)) = contents.epochs.end_of(epoch, end)
+    {
+        let until = epoch_end.min(end).min(next + WIDEST);
+        fillers.push(filler(next..until, epoch));
+        next = until;
+    }
+    fillers
 }

@@ -56,6 +56,24 @@ fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() 
 }
 
 #[test]
+fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
+    for start in [3, 5] {
+        let (mut node, batches) = stopped_with_batches(1);
+        for batch in [2, 3] {
+            let position = batch * batches[0].bytes().len() + 100;
+            (node.disk()).flip_bit(&node.segments()[0], 8 * position as u64);
+        }
+        node.start();
+        let (log, kept) = (node.log(0), &batches[start..]);
+        assert_eq!(node.read_from(&log, Offset(0)), damaged(2, 4));
+        log.set_high_watermark(log.end());
+        node.sim.block_on(log.advance_start(Offset(start as i64)));
+        node.sim.block_on(log.repair(join(kept))).unwrap();
+        assert_eq!((log.damage(), node.contents(0)), (vec![], kept.to_vec()));
+    }
+}
+
+#[test]
 fn a_flip_in_the_journal_costs_only_that_entry() {
     let mut node = Node::new(3);
     let batches = node.produce(&node.log(0), 4, SMALL);
