@@ -30,9 +30,6 @@
 //! | `glommio-ng` | off | `Executor::glommio`, which needs io_uring |
 //! | `gzip`, `lz4`, `snappy`, `zstd` | on | That codec, for writing and reading |
 
-// Until the administrator uses the consumer's assignment parser.
-#![allow(unused_imports)]
-
 pub mod admin;
 #[cfg(feature = "tokio")]
 pub mod blocking;
