@@ -251,7 +251,7 @@ mod tests {
         let it = settings("", &[], line).unwrap();
         let addresses = [
             Some(it.listen.clone()),
-            it.advertised(1),
+            it.advertised(&it.listeners()[0], 1),
             Some(it.http.clone()),
             Some(it.voters[0].address.clone()),
             it.peer_listen.clone(),

@@ -12,8 +12,10 @@ mod logging;
 mod metrics;
 mod monitor;
 mod routes;
+mod secrets;
 mod serve;
 mod status;
+mod tls;
 
 use std::panic;
 use std::process::{self, ExitCode};

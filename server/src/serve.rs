@@ -1,12 +1,13 @@
 //! `skidway serve`: the life of the process, from reading its settings to its exit.
 
 mod arguments;
+mod protection;
 
 use std::io::Write;
 use std::net::TcpListener;
 use std::process::{self, ExitCode};
 use std::str::FromStr;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::{env, io, path, thread};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -16,15 +17,19 @@ use skidway_settings::{Address, LogFormat, Settings};
 use tracing::{error, info, warn};
 
 pub(crate) use self::arguments::ServeArguments;
+use self::protection::{Protection, ProtectionError};
 use crate::config::{Config, ConfigError};
 use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
 use crate::monitor::{Facts, Monitor};
+use crate::tls::{Keyring, TlsMachine};
 use crate::{http, logging, routes};
 
 #[derive(Debug, thiserror::Error)]
 enum ServeError {
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Protection(#[from] ProtectionError),
     #[error(transparent)]
     Placement(#[from] PlacementError),
     #[error(
@@ -50,7 +55,10 @@ impl ServeError {
     /// Like a wrong flag, a wrong setting is 2: starting again will not help.
     fn exit_code(&self) -> ExitCode {
         match self {
-            Self::Config(_) | Self::Placement(_) | Self::TooMuchMemory { .. } => ExitCode::from(2),
+            Self::Config(_)
+            | Self::Protection(_)
+            | Self::Placement(_)
+            | Self::TooMuchMemory { .. } => ExitCode::from(2),
             _ => ExitCode::FAILURE,
         }
     }
@@ -60,13 +68,14 @@ impl ServeError {
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     let mut format = LogFormat::Text;
     let outcome = configure(arguments).and_then(|(settings, placement)| {
+        let Protection { secrets, keyring } = Protection::load(&settings)?;
         if arguments.check {
             approve(&settings, &placement);
             return Ok(());
         }
         format = settings.log_format;
         logging::start(format);
-        run(settings, placement)
+        run(settings.with_secrets(secrets), placement, keyring)
     });
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
@@ -94,7 +103,7 @@ fn approve(settings: &Settings, placement: &Placement) {
 }
 
 /// Runs a node until it is told to stop, or fails.
-fn run(settings: Settings, placement: Placement) -> Result<(), ServeError> {
+fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     // From here on a signal waits for the node, instead of killing it half started.
     let signals = Signals::new([SIGTERM, SIGINT])?;
     linux::refuse_huge_pages();
@@ -108,12 +117,15 @@ fn run(settings: Settings, placement: Placement) -> Result<(), ServeError> {
     let machine = LinuxMachine::new(placement.clone())?;
     linux::check_data_dir(&settings.data_dir)?;
     announce(&settings, &placement);
+    protection::announce(&settings);
+    Arc::clone(&keyring).keep_fresh()?;
 
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.
     let report = move |event| drop(sender.send(event));
     let (node_id, memory) = (settings.node_id, settings.memory);
-    let node = skidway_broker::start(&machine, settings, resources, report)?;
+    let plain = &machine;
+    let node = skidway_broker::start(&TlsMachine { plain, keyring }, settings, resources, report)?;
     let facts = Facts {
         node_id,
         memory,
@@ -210,11 +222,11 @@ fn follow(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
     loop {
         match events.recv().expect("a node reports that it has stopped") {
             Event::Listening(addresses) => {
-                for (whom, address) in [("peers", addresses.peers), ("clients", addresses.clients)]
-                {
-                    if let Some(address) = address {
-                        info!("listening for {whom} on {address}");
-                    }
+                if let Some(address) = addresses.peers {
+                    info!("listening for peers on {address}");
+                }
+                for address in addresses.clients {
+                    info!("listening for clients on {address}");
                 }
             }
             Event::Serving => info!("serving"),

@@ -143,11 +143,15 @@ fn brokers(survey: &Survey) -> Vec<Value> {
         .collect();
     ids.sort();
     ids.dedup();
+    let addresses = |broker: &skidway_cluster::Broker| {
+        let endpoints = broker.profile.listeners.values();
+        Vec::from_iter(endpoints.map(ToString::to_string)).join(", ")
+    };
     let row = |id| {
         let broker = image.broker(id);
         json!({
             "id": id.0,
-            "address": broker.map(|it| it.profile.client.to_string()),
+            "address": broker.map(addresses),
             "rack": broker.and_then(|it| it.profile.rack.as_deref()).map(shown),
             "state": broker.map(|it| match it.state {
                 BrokerState::Active => "active",

@@ -72,6 +72,9 @@ macro_rules! metrics {
 metrics!(ShardMetrics {
     Gauge connections "Open client connections",
     Counter dropped_connections "Client connections closed for a bad request or for hogging memory",
+    Counter logins "SASL logins that succeeded",
+    Counter failed_logins "Client connections closed for a failed SASL login or TLS handshake",
+    Counter denied_operations "Operations that ACLs did not allow",
     Counter requests "Requests from clients",
     Counter produce_requests "Produce requests",
     Counter fetch_requests "Fetch requests",

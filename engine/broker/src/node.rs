@@ -27,10 +27,10 @@ pub struct Resources {
 }
 
 /// The ports that a node has bound.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Addresses {
-    /// For clients, unless the node is only a controller.
-    pub clients: Option<SocketAddr>,
+    /// For clients, in the order of [`Settings::listeners`].
+    pub clients: Vec<SocketAddr>,
     /// For other nodes, unless it is alone.
     pub peers: Option<SocketAddr>,
 }
@@ -52,7 +52,7 @@ pub enum NodeError {
     /// The data directory is unusable.
     #[error(transparent)]
     DataDir(#[from] skidway_storage::OpenError),
-    /// The clients' port could not be bound.
+    /// A port for clients could not be bound.
     #[error(
         "cannot listen for clients on {address}: {error}; stop what holds that port, or choose \
          another address with --listen"

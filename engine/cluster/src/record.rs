@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
+use skidway_security::acl::Acl;
+use skidway_security::scram::{Credential, Hash};
 
 use crate::{
     BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Image, Partition, Profile,
@@ -68,6 +70,27 @@ pub enum MetadataRecord {
         name: String,
         /// Its value, or `None` to remove it.
         value: Option<String>,
+    },
+    /// A user got a password for one mechanism.
+    CredentialSet {
+        /// The user's name.
+        user: Arc<str>,
+        /// What is kept of the password.
+        credential: Credential,
+    },
+    /// A user lost the password for one mechanism.
+    CredentialDeleted {
+        /// The user's name.
+        user: Arc<str>,
+        /// The mechanism.
+        hash: Hash,
+    },
+    /// An ACL was created or deleted.
+    AclSet {
+        /// The ACL.
+        acl: Acl,
+        /// Whether it is in force from now on.
+        present: bool,
     },
     /// Numbers were given out, never to be used again.
     CountersSet {

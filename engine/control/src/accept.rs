@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal, RefusalKind, TICKS_TO_ELECTION};
-use skidway_host::{Listener, Socket};
+use skidway_host::{Instant, Listener, Socket};
 
 use crate::driver::Driver;
 use crate::link::Link;
@@ -27,6 +28,19 @@ struct Door {
     callers: Cell<usize>,
     /// A refused node keeps calling, and once in the log is enough.
     last_refusal: RefCell<Option<Refusal>>,
+    quiet_until: Cell<Option<Instant>>,
+}
+
+impl Door {
+    /// Anyone can give cause, and must not be able to fill the log.
+    fn may_complain(&self, driver: &Driver) -> bool {
+        let now = driver.host.now();
+        let may = self.quiet_until.get().is_none_or(|until| now >= until);
+        if may {
+            self.quiet_until.set(Some(now + Duration::from_secs(10)));
+        }
+        may
+    }
 }
 
 pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
@@ -48,11 +62,20 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
 }
 
 async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
-    let admitted = admit(&driver, &door, &*socket).await;
+    let address = socket.peer_address();
+    let admitted = async {
+        let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
+        let socket = socket.await.ok_or(io::ErrorKind::TimedOut)??;
+        io::Result::Ok((admit(&driver, &door, &*socket).await?, socket))
+    };
+    let admitted = admitted.await;
     door.callers.update(|callers| callers - 1);
-    let (hello, unread, version) = match admitted {
+    let ((hello, unread, version), socket) = match admitted {
         Ok(admitted) => admitted,
-        Err(error) => return tracing::debug!("dropped {}: {error}", socket.peer_address()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData && door.may_complain(&driver) => {
+            return tracing::warn!("refused a caller at {}: {error}", address.ip());
+        }
+        Err(error) => return tracing::debug!("dropped {address}: {error}"),
     };
     let node = hello.from.node;
     match hello.purpose {

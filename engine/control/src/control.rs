@@ -128,7 +128,7 @@ impl Control {
 
     /// For [`peer::dial`](crate::peer::dial). Take it once there is a [`Control::broker_epoch`].
     pub fn identity(&self) -> Identity {
-        Identity(self.driver.me())
+        Identity(self.driver.me(), self.driver.trust.clone())
     }
 
     /// The committed metadata. Until there is a [`Control::broker_epoch`], it may be from long ago.
@@ -322,6 +322,7 @@ async fn listen(
     };
     let listener = host.network.listen(&address).await;
     let listener = listener.map_err(|error| StartError::Listen(address.clone(), error))?;
+    settings.check_peer_port(&listener.local_address().into())?;
     let advertised = settings.advertised_to_peers(listener.local_address().port());
     Ok(Some((
         listener,

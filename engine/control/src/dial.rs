@@ -117,6 +117,9 @@ async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, P
     let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
     let socket = driver.within(CONNECT_TICKS, driver.host.network.connect(address));
     let socket = socket.await.ok_or_else(timed_out)??;
+    let socket = driver.trust.call(&driver.host, socket, address);
+    let socket = driver.within(ANSWER_TICKS, socket).await;
+    let socket = socket.ok_or_else(timed_out)??;
     let hello = Hello::new(Purpose::Control, driver.me(), node);
     let answer = driver.within(ANSWER_TICKS, greet(socket, &hello)).await;
     let answer = answer.ok_or_else(timed_out)??;

@@ -16,6 +16,7 @@ use crate::dial::{BACK_OFF_TICKS, Directory};
 use crate::link::Link;
 use crate::links::Links;
 use crate::office::Office;
+use crate::peer::trust::Trust;
 use crate::questions::{Answer, Asker};
 use crate::session::Session;
 use crate::store::{Standing, random_id};
@@ -27,6 +28,7 @@ pub(crate) struct Driver {
     pub(crate) host: Host,
     pub(crate) hooks: Rc<dyn Hooks>,
     pub(crate) settings: Settings,
+    pub(crate) trust: Trust,
     pub(crate) node: NodeId,
     pub(crate) has_peer_port: bool,
     /// The time between ticks, and how many there have been.
@@ -65,6 +67,7 @@ impl Driver {
         let has_peer_port = !quorum.me().address.is_empty();
         let controller = Controller::new(Policy::from(&settings), host.system.random(), host.now());
         Self {
+            trust: Trust::new(&settings),
             node: settings.node_id,
             has_peer_port,
             // With no peer to hear from, only the controller's slow duties are left.

@@ -7,6 +7,7 @@ use skidway_cluster::quorum::{self, VoterError};
 use skidway_cluster::{DecodeError, Refusal};
 use skidway_host::document::ReadError;
 use skidway_records::NodeId;
+use skidway_settings::SettingsError;
 
 /// Why the controller thread can't start.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +37,9 @@ pub enum StartError {
         /// The id in the settings.
         given: NodeId,
     },
+    /// The peer port would let anyone in.
+    #[error(transparent)]
+    Unprotected(#[from] SettingsError),
     /// The peer port can't be bound.
     #[error(
         "cannot listen for peers on {0}: {1}; free that address or choose another --peer-listen"

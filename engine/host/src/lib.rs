@@ -28,7 +28,7 @@ pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode
 pub use histogram::Histogram;
 pub use machine::{Bell, BellListener, Machine, System, ThreadMain, ThreadRole};
 pub use memory::{Budget, Charge};
-pub use network::{DetachedSocket, Listener, Network, Socket};
+pub use network::{DetachedSocket, Listener, Network, Secured, Socket, TlsEnd};
 pub use pool::HUGE_PAGE;
 pub use signal::Signal;
 pub use time::{Clock, Instant};

@@ -50,7 +50,7 @@ pub trait System {
     /// Completes after other runnable tasks, and finished I/O, have had a turn.
     fn yield_now(&self) -> LocalFuture<()>;
 
-    /// Random bits, fit for identifiers.
+    /// Random bits, fit for identifiers. Outside a simulation nobody can predict them.
     fn random(&self) -> u64;
 
     /// Identifies this boot of the kernel. While it is the same, no written byte has been lost.

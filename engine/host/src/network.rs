@@ -19,6 +19,31 @@ pub trait Network {
 
     /// Takes in a socket that any thread of this node detached.
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>>;
+
+    /// Does the TLS handshake on a new connection. It may never complete: put a deadline on it.
+    /// A certificate that won't do is `InvalidData`.
+    fn secure(&self, _socket: Box<dyn Socket>, _end: TlsEnd<'_>) -> IoFuture<Secured> {
+        Box::pin(std::future::ready(Err(io::ErrorKind::Unsupported.into())))
+    }
+}
+
+/// Which end of a TLS connection this is. The host has the certificates for each.
+#[derive(Clone, Copy, Debug)]
+pub enum TlsEnd<'a> {
+    /// The clients' listener with this name.
+    Listener(&'a str),
+    /// The peer port.
+    PeerPort,
+    /// The caller of the peer port on this host, whose certificate must name it.
+    CallerOf(&'a str),
+}
+
+/// A connection past its TLS handshake.
+pub struct Secured {
+    /// It encrypts, and goes on doing so if it moves to another thread.
+    pub socket: Box<dyn Socket>,
+    /// The other side's certificate in DER, if it showed one. It has been verified.
+    pub certificate: Option<Vec<u8>>,
 }
 
 /// A bound port. Dropping it stops listening.
@@ -48,7 +73,7 @@ pub trait Socket {
     ) -> Poll<io::Result<usize>>;
 
     /// Sends from the front of `queue` without copying, removing what the kernel took. Ready once
-    /// `queue` is empty.
+    /// `queue` is empty; until then, pass the same queue, and only add to its back.
     fn poll_send(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>>;
 
     /// This side's address.

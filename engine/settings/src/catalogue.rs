@@ -1,7 +1,7 @@
 //! Declaring a catalogue, and finding a name in one.
 
 use crate::definition::Alias;
-use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys};
+use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys, security};
 
 /// Declares a struct with a field for each entry, its `DEFINITIONS`, and `read` to fill it.
 ///
@@ -142,6 +142,7 @@ pub fn check_broker_config(name: &str, value: &str) -> Result<(), ConfigError> {
     match NodeKey::find(name) {
         Some(key) if key.is_dynamic() => key.check(value),
         Some(_) => Err(ConfigError::ReadOnly(name.into())),
+        None if security::for_listener(name).is_some() => Err(ConfigError::ReadOnly(name.into())),
         None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
         None if kafka_keys::is_ignored(name) => Err(ConfigError::ReadOnly(name.into())),
         None => Err(unknown_setting(name)),

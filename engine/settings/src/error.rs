@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::Address;
+use crate::{Address, kafka_keys};
 
 /// One name or value is refused. The messages are Kafka's where it has one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,9 +58,9 @@ pub enum ConfigError {
     Placeholder(String),
     /// It asks for protection that this release can't give. The value may be a secret.
     #[error(
-        "{} is a security setting, and this release has no TLS, login or access control: \
-         remove it to serve without them, on a network that you trust",
-        Quoted(.0)
+        "{} is a security setting that Skidway does not have: {}",
+        Quoted(.0),
+        kafka_keys::cure(.0)
     )]
     Security(String),
 }
@@ -129,6 +129,20 @@ pub enum SettingsError {
         /// What to set.
         flag: &'static str,
     },
+    /// The node would be less protected than a setting suggests.
+    #[error("{} {problem}", Quoted(.name))]
+    Protection {
+        /// The setting.
+        name: String,
+        /// The rest of the sentence.
+        problem: String,
+    },
+    /// Anyone on the network could pass for a node.
+    #[error(
+        "the peer port at {0} would take anyone who reaches it for a node of the cluster: set \
+         peer.secret.file, give it TLS, or accept that with --peer-allow-unauthenticated"
+    )]
+    OpenPeerPort(Address),
     /// Every broker would be fenced between two heartbeats.
     #[error("broker.heartbeat.interval.ms must be less than broker.session.timeout.ms")]
     SlowHeartbeat,
@@ -147,6 +161,7 @@ impl SettingsError {
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Config(error) => Some(error.name()),
+            Self::Protection { name, .. } => Some(name),
             Self::VotersWithoutIds => Some("controller.quorum.bootstrap.servers"),
             _ => None,
         }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::Definition;
 use crate::definition::Alias;
 use crate::value::{Typed, Value};
+use crate::{Definition, Secrets};
 
 pub(crate) type Pairs = BTreeMap<String, String>;
 
@@ -37,6 +37,7 @@ pub(crate) struct Layers {
     pub(crate) broker: Pairs,
     pub(crate) cluster: Pairs,
     pub(crate) fixed: Pairs,
+    pub(crate) secrets: Secrets,
 }
 
 /// A value that some layer holds for a setting.

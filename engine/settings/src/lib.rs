@@ -15,6 +15,7 @@ mod layers;
 mod listeners;
 mod node;
 mod review;
+mod security;
 mod topic;
 mod value;
 
@@ -27,6 +28,8 @@ pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use layers::Source;
+pub use listeners::Listener;
 pub use node::{AssignorNames, LogFormat, Roles, Settings};
+pub use security::{ClientAuth, Sasl, Secrets, Tls, TlsVersions};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 pub use value::parse_size;

@@ -1,82 +1,209 @@
 //! A node's addresses: Kafka's way to write them, their defaults, and which of them go together.
 
 use crate::layers::Pairs;
-use crate::{Address, ConfigError, Settings, SettingsError, Voter};
+use crate::{Address, ConfigError, Sasl, Settings, SettingsError, Tls, Voter};
 
-/// Sets `listen`, `advertise` and their peer twins, where unset, from Kafka's lists of listeners.
+/// The names of the ports that `listeners` and `controller.listener.names` don't give.
+const CLIENTS: &str = "PLAINTEXT";
+const PEERS: &str = "CONTROLLER";
+
+/// A port for clients.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    /// In capitals. A client is told the addresses of the listeners that share its own one's name.
+    pub name: String,
+    /// What to bind.
+    pub address: Address,
+    /// How it encrypts, if it does.
+    pub tls: Option<Tls>,
+    /// How clients log in, if they do.
+    pub sasl: Option<Sasl>,
+    advertise: Option<Address>,
+}
+
+/// One of Kafka's four security protocols.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Protocol {
+    pub(crate) tls: bool,
+    pub(crate) sasl: bool,
+}
+
+/// A variable's name can't tell an underscore from a dot, and Kafka ignores case.
+pub(crate) fn same_listener(one: &str, other: &str) -> bool {
+    (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
+}
+
+/// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and their peer twins, where
+/// unset, from them.
 pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
-    for (name, for_clients, for_peers) in [
-        ("listeners", "listen", "peer.listen"),
-        ("advertised.listeners", "advertise", "peer.advertise"),
+    let (bound, advertised) = (
+        list(pairs, "listeners")?,
+        list(pairs, "advertised.listeners")?,
+    );
+    let peers = peer_name(pairs);
+    let names = client_names(pairs, &bound);
+    let invalid = |name: &'static str, reason: String| ConfigError::Invalid {
+        value: pairs.get(name).cloned().unwrap_or_default(),
+        name,
+        reason,
+    };
+    let map = "listener.security.protocol.map";
+    if let Some(name) = (names.iter().chain([&peers])).find(|it| protocol(pairs, it).is_none()) {
+        let reason = format!("Map {name} to PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
+        return Err(invalid(map, reason));
+    }
+    if protocol(pairs, &peers).is_some_and(|it| it.sasl) {
+        let reason = format!("Nodes do not use SASL: map {peers} to SSL, or set peer.secret.file");
+        return Err(invalid(map, reason));
+    }
+    let is_known = |name: &String| *name == peers || names.contains(name);
+    if let Some((name, _)) = advertised.iter().find(|(name, _)| !is_known(name)) {
+        let reason = format!("{name} is not among the listeners");
+        return Err(invalid("advertised.listeners", reason));
+    }
+    for (key, list, name) in [
+        ("listen", &bound, &names[0]),
+        ("peer.listen", &bound, &peers),
+        ("advertise", &advertised, &names[0]),
+        ("peer.advertise", &advertised, &peers),
     ] {
-        let (clients, peers) = split(pairs, name)?;
-        for (key, address) in [(for_clients, clients), (for_peers, peers)] {
-            // An advertised listener with no host leaves the choice to the broker.
-            if let Some(address) = address.filter(|it| name == "listeners" || !it.is_wildcard()) {
-                pairs.entry(key.into()).or_insert(address.to_string());
-            }
+        // An advertised listener with no host leaves the choice to the broker.
+        let address =
+            address_in(list, name).filter(|it| key.ends_with("listen") || !it.is_wildcard());
+        if let Some(address) = address {
+            pairs.entry(key.into()).or_insert(address.to_string());
         }
     }
     Ok(())
 }
 
-/// The addresses for clients and for peers in the list of listeners called `name`.
-fn split(
-    pairs: &Pairs,
-    name: &'static str,
-) -> Result<(Option<Address>, Option<Address>), ConfigError> {
-    let items = |name| {
-        let list = pairs.get(name).map_or("", String::as_str);
-        list.split(',').map(str::trim).filter(|it| !it.is_empty())
-    };
+fn items<'a>(pairs: &'a Pairs, name: &str) -> impl Iterator<Item = &'a str> {
+    let list = pairs.get(name).map_or("", String::as_str);
+    list.split(',').map(str::trim).filter(|it| !it.is_empty())
+}
+
+/// The names and addresses in the list of listeners called `name`.
+fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, ConfigError> {
     let invalid = |reason: &str| ConfigError::Invalid {
         name,
         value: pairs[name].clone(),
         reason: reason.into(),
     };
-    let (mut clients, mut peers) = (None, None);
-    for item in items(name) {
-        let parts = item.split_once("://");
+    let is_name = |it: &str| {
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        (1..=100).contains(&it.len()) && it.chars().all(in_name)
+    };
+    let mut found = Vec::new();
+    for item in items(pairs, name) {
+        let parts = item.split_once("://").filter(|(name, _)| is_name(name));
         let (listener, address) = parts.ok_or_else(|| invalid("Expected NAME://HOST:PORT,..."))?;
-        let is_this = |name: &str| name.trim().eq_ignore_ascii_case(listener);
-        let for_peers = items("controller.listener.names").any(is_this);
-        let protocol = items("listener.security.protocol.map")
-            .filter_map(|entry| entry.split_once(':'))
-            .find_map(|(name, protocol)| is_this(name).then_some(protocol.trim()))
-            .unwrap_or(listener)
-            .to_ascii_uppercase();
-        match protocol.as_str() {
-            "PLAINTEXT" => {}
-            "SSL" | "SASL_PLAINTEXT" | "SASL_SSL" => {
-                return Err(ConfigError::Security(format!("The listener {item}")));
-            }
-            unmapped if for_peers && is_this(unmapped) => {}
-            _ => return Err(invalid("Map each name in listener.security.protocol.map")),
-        }
-        let address = address.parse().map_err(|why: String| invalid(&why))?;
-        let slot = if for_peers { &mut peers } else { &mut clients };
-        if slot.replace(address).is_some() {
+        let listener = listener.to_ascii_uppercase();
+        let mut spare_controllers = items(pairs, "controller.listener.names").skip(1);
+        if spare_controllers.any(|it| same_listener(it, &listener)) {
             return Err(invalid(
-                "Only one listener for clients and one in controller.listener.names are supported",
+                "Only the first of controller.listener.names is supported",
             ));
         }
+        if address_in(&found, &listener).is_some() {
+            return Err(invalid("Each listener must have a different name"));
+        }
+        found.push((
+            listener,
+            address.parse().map_err(|why: String| invalid(&why))?,
+        ));
     }
-    Ok((clients, peers))
+    Ok(found)
+}
+
+fn address_in<'a>(list: &'a [(String, Address)], name: &str) -> Option<&'a Address> {
+    list.iter().find(|it| it.0 == name).map(|it| &it.1)
+}
+
+fn peer_name(pairs: &Pairs) -> String {
+    let stated = items(pairs, "controller.listener.names").next();
+    stated.unwrap_or(PEERS).to_ascii_uppercase()
+}
+
+/// There is at least one.
+fn client_names(pairs: &Pairs, bound: &[(String, Address)]) -> Vec<String> {
+    let peers = peer_name(pairs);
+    let names = bound
+        .iter()
+        .map(|it| it.0.clone())
+        .filter(|it| *it != peers);
+    match Vec::from_iter(names) {
+        names if names.is_empty() => vec![CLIENTS.into()],
+        names => names,
+    }
+}
+
+fn protocol(pairs: &Pairs, listener: &str) -> Option<Protocol> {
+    let mapped = items(pairs, "listener.security.protocol.map")
+        .filter_map(|entry| entry.split_once(':'))
+        .find_map(|(name, protocol)| same_listener(name.trim(), listener).then_some(protocol));
+    let name = mapped.unwrap_or(listener).trim().to_ascii_uppercase();
+    let (tls, sasl) = match name.as_str() {
+        "PLAINTEXT" => (false, false),
+        "SSL" => (true, false),
+        "SASL_PLAINTEXT" => (false, true),
+        "SASL_SSL" => (true, true),
+        _ if mapped.is_none() && name == peer_name(pairs) => (false, false),
+        _ => return None,
+    };
+    Some(Protocol { tls, sasl })
 }
 
 impl Settings {
-    /// The address to tell clients, given the `port` that `listen` was bound to. With none, a lone
-    /// node listens on every address: tell each client the one that it connected to.
-    pub fn advertised(&self, port: u16) -> Option<Address> {
-        if self.advertise.is_some() {
-            return self.advertise.clone();
+    /// The ports for clients. The first is `listen`; a node that is only a controller has none.
+    pub fn listeners(&self) -> Vec<Listener> {
+        let pairs = &self.layers.fixed;
+        let [bound, advertised] =
+            ["listeners", "advertised.listeners"].map(|name| list(pairs, name).unwrap_or_default());
+        let names = client_names(pairs, &bound).into_iter();
+        let listener = |(index, name): (usize, String)| {
+            let protocol = self.protocol_of(&name)?;
+            let (address, advertise) = match index {
+                0 => (&self.listen, self.advertise.as_ref()),
+                _ => {
+                    let advertise = address_in(&advertised, &name).filter(|it| !it.is_wildcard());
+                    (address_in(&bound, &name)?, advertise)
+                }
+            };
+            Some(Listener {
+                address: address.clone(),
+                advertise: advertise.cloned(),
+                tls: self.tls_of(&name, protocol),
+                sasl: self.sasl_of(&name, protocol),
+                name,
+            })
+        };
+        let listeners = names.enumerate().filter_map(listener);
+        listeners.filter(|_| self.roles.broker).collect()
+    }
+
+    /// The address to tell a listener's clients, given the `port` that it was bound to. With none,
+    /// a lone node listens on every address: tell each client the one that it connected to.
+    pub fn advertised(&self, listener: &Listener, port: u16) -> Option<Address> {
+        if listener.advertise.is_some() {
+            return listener.advertise.clone();
         }
-        let host = match (self.listen.is_wildcard(), self.voters.is_empty()) {
-            (false, _) => self.listen.host.clone(),
+        let host = match (listener.address.is_wildcard(), self.voters.is_empty()) {
+            (false, _) => listener.address.host.clone(),
             (true, false) => self.advertised_to_peers(0)?.host,
             (true, true) => return None,
         };
         Some(Address { host, port })
+    }
+
+    pub(crate) fn protocol_of(&self, listener: &str) -> Option<Protocol> {
+        protocol(&self.layers.fixed, listener)
+    }
+
+    /// The peer port's name and protocol.
+    pub(crate) fn peer_listener(&self) -> (String, Protocol) {
+        let name = peer_name(&self.layers.fixed);
+        let protocol = self.protocol_of(&name).unwrap_or_default();
+        (name, protocol)
     }
 
     /// The address to tell peers, given the `port` that `peer_listen` was bound to. There is none
@@ -98,12 +225,12 @@ impl Settings {
     pub(crate) fn check_addresses(&self) -> Result<(), SettingsError> {
         self.check_roles()?;
         let to_peers = self.advertised_to_peers(self.peer_listen.as_ref().map_or(0, |it| it.port));
-        let to_clients = self.advertised(self.listen.port);
+        // One listener may well be for this machine alone, if another is for the rest.
+        let listeners = self.listeners();
+        let to_clients = (listeners.iter()).filter_map(|it| self.advertised(it, it.address.port));
+        let to_clients = to_clients.min_by_key(|it| (!it.is_wildcard(), it.is_loopback()));
         let remote = (self.voters.iter()).find(|voter| !voter.address.is_loopback());
-        for (address, flag) in [
-            (to_peers, "--peer-advertise"),
-            (to_clients.filter(|_| self.roles.broker), "--advertise"),
-        ] {
+        for (address, flag) in [(to_peers, "--peer-advertise"), (to_clients, "--advertise")] {
             match (address, remote) {
                 (Some(address), _) if address.is_wildcard() => {
                     return Err(SettingsError::Wildcard { address, flag });

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skidway_records::NodeId;
+use skidway_security::{Mechanism, PrincipalRules};
 
 use crate::catalogue::catalogue;
 use crate::definition::{boolean, int, list, long, string};
 use crate::layers::{Layers, View, collect};
+use crate::security::{Authorizer, ClientAuth, Principals, TlsVersions};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
 use crate::{Address, Voter};
 
@@ -55,6 +57,44 @@ catalogue! {
         pub(crate) peer_advertise: Option<Address> = string("peer.advertise").unset("`peer.listen`");
         /// The node's rack. A partition's replicas are spread over racks.
         pub rack: Option<String> = string("broker.rack");
+
+        /// A PEM file with the node's certificate chain and, unless `ssl.key.location` is set, its
+        /// private key.
+        pub(crate) keystore: Option<String> = string("ssl.keystore.location");
+        /// A PEM file with the private key.
+        pub(crate) key: Option<String> = string("ssl.key.location").unset("the key store");
+        /// A PEM file with the authorities that vouch for clients.
+        pub(crate) truststore: Option<String> = string("ssl.truststore.location");
+        /// Whether a client's certificate is `required`, `requested` or `none`.
+        pub(crate) client_auth: ClientAuth = string("ssl.client.auth").default("none");
+        /// `TLSv1.2`, `TLSv1.3` or both.
+        pub(crate) tls_versions: TlsVersions =
+            list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3");
+        /// How the subject of a client's certificate becomes its user name.
+        pub(crate) principal_rules: PrincipalRules =
+            string("ssl.principal.mapping.rules").default("DEFAULT");
+        /// Any of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`.
+        pub(crate) mechanisms: Vec<Mechanism> =
+            list("sasl.enabled.mechanisms").default("SCRAM-SHA-256,SCRAM-SHA-512");
+        /// A file of `NAME=PASSWORD` lines: the users to create if the cluster has none.
+        pub first_users_file: Option<String> = string("sasl.first.users.file");
+        /// The largest request of a client that has yet to log in.
+        pub login_max_bytes: usize = int("sasl.server.max.receive.size", 1024).default("16384");
+        /// How soon a client must log in again on its connection; 0 is never.
+        pub(crate) login_lifetime: Duration = long("connections.max.reauth.ms", 0).default("0");
+        /// How long a client waits to hear that its login failed.
+        pub failed_login_delay: Duration =
+            int("connection.failed.authentication.delay.ms", 0).default("100");
+        /// `org.apache.kafka.metadata.authorizer.StandardAuthorizer` puts ACLs in force.
+        pub authorizes: bool as Authorizer = string("authorizer.class.name").default("");
+        /// Those whom no ACL binds, as in `User:admin;User:CN=ops`.
+        pub super_users: Vec<String> as Principals = string("super.users").default("");
+        /// Whether a resource that no ACL covers is open to all, rather than to super users alone.
+        pub allow_without_acls: bool = boolean("allow.everyone.if.no.acl.found").default("false");
+        /// A file with the secret by which the cluster's nodes know each other.
+        pub peer_secret_file: Option<String> = string("peer.secret.file");
+        /// Whether a peer port off loopback may go without both TLS and a secret.
+        pub(crate) open_peer_port: bool = boolean("peer.allow.unauthenticated").default("false");
 
         /// Whether a topic is created when a client that allows it asks for its metadata.
         pub auto_create_topics: bool = boolean("auto.create.topics.enable").default("true");
@@ -205,15 +245,19 @@ catalogue! {
             int("transaction.state.log.segment.bytes", 1 << 20).default("104857600");
     }
     fieldless {
-        /// Kafka's form of `listen` and `peer.listen`: one listener for clients and one named in
-        /// `controller.listener.names`.
+        /// The node's ports, as `NAME://HOST:PORT,...`. The first for clients is `listen`, and the
+        /// one in `controller.listener.names` is `peer.listen`.
         _ = list("listeners");
-        /// Kafka's form of `advertise` and `peer.advertise`.
+        /// The addresses by which others reach the `listeners`, in the same form.
         _ = list("advertised.listeners");
         /// Which of the `listeners` is the peer port.
         _ = list("controller.listener.names");
-        /// The protocol of each of the `listeners`, which must be `PLAINTEXT`.
-        _ = list("listener.security.protocol.map");
+        /// For each listener, `NAME:` and one of `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` and `SASL_SSL`.
+        _ = list("listener.security.protocol.map").unset("the protocol that it is named after");
+        /// Must be `PEM`.
+        _ = string("ssl.keystore.type").default("PEM");
+        /// Must be `PEM`.
+        _ = string("ssl.truststore.type").default("PEM");
         /// Cannot take the place of `controller.quorum.voters`, which has the ids. Without that, it
         /// may name only one loopback address, as in Kafka's sample file.
         _ = list("controller.quorum.bootstrap.servers");
@@ -234,6 +278,7 @@ impl Settings {
             broker: collect(broker),
             cluster: collect(cluster),
             fixed: self.layers.fixed.clone(),
+            secrets: self.layers.secrets.clone(),
         };
         Self::from_layers(layers, self.ignored.clone())
     }

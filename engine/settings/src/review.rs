@@ -2,7 +2,7 @@
 
 use crate::catalogue::{NodeKey, unknown_setting};
 use crate::layers::{Layers, Pairs, collect};
-use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners};
+use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners, security};
 
 /// While one of these is refused, the node's addresses can't be judged.
 const ADDRESSING: &[&str] = &[
@@ -36,7 +36,12 @@ impl Settings {
         for (name, value) in &pairs {
             match check(name, value, &pairs) {
                 Ok(Use::Kept) => drop(layers.fixed.insert(name.clone(), value.clone())),
-                Ok(Use::Ignored) => ignored.push(name.clone()),
+                Ok(Use::Ignored) => {
+                    ignored.push(name.clone());
+                    if kafka_keys::is_inter_broker(name) {
+                        layers.fixed.insert(name.clone(), value.clone());
+                    }
+                }
                 Err(error) => {
                     let key = NodeKey::find(name);
                     knows_addresses &=
@@ -53,6 +58,12 @@ impl Settings {
         let is_sure = |error: &_| knows_addresses || *error == SettingsError::VotersWithoutIds;
         problems.extend(settings.check_addresses().err().filter(is_sure));
         problems.extend(settings.conflicts());
+        // A setting that was refused must not also be reported as missing.
+        let is_sure = |it: &SettingsError| {
+            let name = it.name().unwrap_or_default();
+            knows_addresses && pairs.contains_key(name) == settings.is_set(name)
+        };
+        problems.extend(settings.security_problems().into_iter().filter(is_sure));
         match problems.is_empty() {
             true => Ok(settings),
             false => Err(problems),
@@ -86,14 +97,15 @@ enum Use {
 }
 
 fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
+    let for_listener = || Some(security::for_listener(name)?.1);
     if let Some(error) = java_store(name, value) {
         Err(error)
-    } else if let Some(key) = NodeKey::find(name) {
+    } else if let Some(key) = NodeKey::find(name).or_else(for_listener) {
         match has_placeholder(value, all) {
             true => Err(ConfigError::Placeholder(name.into())),
             false => key.check(value).map(|()| Use::Kept),
         }
-    } else if kafka_keys::asks_for_security(name, value) {
+    } else if kafka_keys::is_security(name) && !kafka_keys::is_inter_broker(name) {
         Err(ConfigError::Security(name.into()))
     } else if kafka_keys::is_ignored(name) || name.starts_with("config.providers.") {
         Ok(Use::Ignored)

@@ -30,6 +30,7 @@ pub(crate) use checks::{StartError, check_data_dir};
 pub(crate) use limits::{raise_open_files_limit, usable_memory};
 pub(crate) use machine::LinuxMachine;
 pub(crate) use placement::{CpuList, Placement, PlacementError};
+pub(crate) use socket::consume;
 pub(crate) use usage::{ProcessUsage, ThreadLoad};
 
 /// The result of a system call that gives -1 and sets `errno` when it fails.

@@ -25,7 +25,7 @@ const RATION: usize = 512 * 1024;
 /// What a call counts for at least, so that a stream of small requests also gives way.
 const CALL_COST: usize = RATION / 16;
 
-/// All of a connection that is not tied to a thread. Encryption belongs here, so that it moves too.
+/// All of a connection that is not tied to a thread.
 pub(super) struct Stream {
     socket: socket2::Socket,
     local: SocketAddr,
@@ -196,7 +196,7 @@ pub(super) fn iovec(buffer: &Bytes) -> libc::iovec {
 }
 
 /// Removes `count` bytes from the front of `queue`, and any empty buffers that follow them.
-pub(super) fn consume(queue: &mut VecDeque<Bytes>, mut count: usize) {
+pub(crate) fn consume(queue: &mut VecDeque<Bytes>, mut count: usize) {
     while let Some(front) = queue.front_mut() {
         if front.len() > count {
             return front.advance(count);

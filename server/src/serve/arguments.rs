@@ -60,6 +60,12 @@ pub(crate) struct ServeArguments {
     /// The address that other nodes are told to use [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     peer_advertise: Option<String>,
+    /// A file with the secret by which the cluster's nodes know each other
+    #[arg(long, value_name = "FILE")]
+    peer_secret_file: Option<String>,
+    /// Let the peer port be reached from other machines without TLS or a secret
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    peer_allow_unauthenticated: Option<String>,
 }
 
 impl ServeArguments {
@@ -79,6 +85,11 @@ impl ServeArguments {
             ("voters", &self.voters),
             ("peer-listen", &self.peer_listen),
             ("peer-advertise", &self.peer_advertise),
+            ("peer-secret-file", &self.peer_secret_file),
+            (
+                "peer-allow-unauthenticated",
+                &self.peer_allow_unauthenticated,
+            ),
         ];
         (flags.into_iter()).filter_map(|(flag, value)| Some((flag, value.as_deref()?)))
     }

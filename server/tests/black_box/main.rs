@@ -16,6 +16,7 @@ mod load;
 mod migration;
 mod node;
 mod routing;
+mod security;
 mod settings;
 mod start_up;
 

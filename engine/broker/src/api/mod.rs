@@ -1,6 +1,7 @@
 //! The Kafka APIs, one to a file. Each declares its versions, routes and translates; the rules live
 //! elsewhere.
 
+mod access;
 pub(crate) mod admin;
 mod api_versions;
 mod delete_records;
@@ -12,6 +13,7 @@ mod internal_topics;
 mod list_offsets;
 mod offset_for_leader_epoch;
 mod produce;
+mod sasl;
 mod transactions;
 mod write_txn_markers;
 
@@ -27,8 +29,10 @@ use skidway_protocol::{
 };
 use skidway_records::PartitionId;
 
+use self::access::{Access, Guarded, Verdict};
 pub(crate) use self::fetch::{FetchSession, Watches};
 pub(crate) use self::produce::PendingProduce;
+pub(crate) use self::sasl::{Salting, answer_bare_token};
 use crate::connection::Client;
 use crate::shard::Shard;
 
@@ -36,6 +40,8 @@ const ROUTES: &[Route] = &[
     fetch::ROUTE,
     Route::of::<list_offsets::ListOffsets>(),
     api_versions::ROUTE,
+    Route::of::<sasl::SaslHandshake>(),
+    Route::of::<sasl::SaslAuthenticate>(),
     Route::of::<delete_records::DeleteRecords>(),
     Route::of::<init_producer_id::InitProducerId>(),
     Route::of::<offset_for_leader_epoch::OffsetForLeaderEpoch>(),
@@ -54,7 +60,7 @@ fn routes() -> impl Iterator<Item = &'static Route> {
 
 /// One API's handler.
 pub(crate) trait Api: 'static {
-    type Request: ApiRequest;
+    type Request: Guarded;
 
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
@@ -74,8 +80,8 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Where this client should look for `broker`.
-    pub(crate) fn address_of(&self, broker: &Broker) -> Endpoint {
+    /// Where this client should look for `broker`, if that has the client's listener.
+    pub(crate) fn address_of(&self, broker: &Broker) -> Option<Endpoint> {
         address_of(&self.client, broker)
     }
 }
@@ -96,6 +102,10 @@ pub(crate) enum BadRequest {
     Decode(#[from] DecodeError),
     #[error("version {1} of {0:?} is not supported")]
     Unsupported(ApiKey, i16),
+    #[error("it sent {0:?} before it had logged in")]
+    NotLoggedIn(ApiKey),
+    #[error("its session expired, and it did not log in again")]
+    SessionExpired,
     #[error("a produce with acks=0 failed with error {0}")]
     Unacknowledged(i16),
     #[error(transparent)]
@@ -116,7 +126,13 @@ impl Route {
             versions: A::VERSIONS,
             answer: |call| {
                 Box::pin(async move {
-                    let response = A::handle(&call, call.request.decode()?).await;
+                    let mut request: A::Request = call.request.decode()?;
+                    let verdict = Access::of(&call.shard, &call.client)
+                        .map_or(Verdict::Pass, |access| request.vet(&access, call.version));
+                    let response = match verdict {
+                        Verdict::Refuse(response) => response,
+                        verdict => verdict.finish(A::handle(&call, request).await),
+                    };
                     Response::encode(&call.shard, call.request.header(), &response)
                 })
             },
@@ -160,13 +176,14 @@ pub(crate) fn answer(
 }
 
 /// A lone node that listens on every address registers none, and goes by the one it was reached at.
-fn address_of(client: &Client, broker: &Broker) -> Endpoint {
-    let mut endpoint = broker.profile.client.clone();
+fn address_of(client: &Client, broker: &Broker) -> Option<Endpoint> {
+    let listeners = &broker.profile.listeners;
+    let mut endpoint = listeners.get(&client.login.borrow().listener.name)?.clone();
     let ip = endpoint.host.parse::<std::net::IpAddr>();
     if ip.is_ok_and(|ip| ip.is_unspecified()) {
-        endpoint.host = client.listener.ip().to_canonical().to_string();
+        endpoint.host = client.local_address.ip().to_canonical().to_string();
     }
-    endpoint
+    Some(endpoint)
 }
 
 /// Whom to name in a reply that tells a client that it asked the wrong broker.
@@ -196,7 +213,7 @@ fn endpoints(
     let endpoint = |id| {
         let view = shard.view();
         let broker = view.image.broker(skidway_records::NodeId(id))?;
-        let Endpoint { host, port } = address_of(client, broker);
+        let Endpoint { host, port } = address_of(client, broker)?;
         let rack = broker.profile.rack.clone();
         Some(skidway_protocol::Endpoint {
             id,

@@ -6,6 +6,7 @@
 mod accept;
 mod alarm;
 mod inbox;
+mod login;
 mod outbox;
 mod routing;
 
@@ -21,12 +22,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use skidway_host::{Charge, Instant, LocalFuture, Socket};
-use skidway_protocol::{ApiKey, LENGTH_SIZE, Request, request_size};
+use skidway_protocol::{ApiKey, LENGTH_SIZE, Request};
 
 pub(crate) use self::accept::listen;
 use self::alarm::Alarm;
 use self::inbox::{Inbox, Received, SMALL};
 pub(crate) use self::inbox::{Lease, RequestMemory};
+pub(crate) use self::login::{Exchange, Login, Stage};
 use self::outbox::Outbox;
 use self::routing::{Luggage, Routing};
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
@@ -43,18 +45,12 @@ const HOGGING: Duration = Duration::from_secs(5);
 
 /// Who is at the other end. Every handler is given it.
 pub(crate) struct Client {
-    pub(crate) principal: Principal,
+    pub(crate) login: RefCell<Login>,
     pub(crate) address: SocketAddr,
     /// The address of ours that it connected to.
-    pub(crate) listener: SocketAddr,
+    pub(crate) local_address: SocketAddr,
     pub(crate) fetch_session: RefCell<Option<FetchSession>>,
     pub(crate) routing: Routing,
-}
-
-/// Whom a client has proved to be.
-#[derive(Clone, Debug)]
-pub(crate) enum Principal {
-    Anonymous,
 }
 
 /// Why a connection ends.
@@ -70,6 +66,10 @@ enum Closed {
     BadRequest(#[from] BadRequest),
     #[error("it held memory that others needed, and made no progress")]
     Hogging,
+    #[error("{0}")]
+    LoginFailed(String),
+    #[error("it did not log in in time")]
+    SlowLogin,
     #[error("it moved to shard {0}")]
     Moved(usize),
 }
@@ -106,9 +106,9 @@ enum Blocked {
 
 fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
     let client = Rc::new(Client {
-        principal: luggage.principal,
+        login: RefCell::new(luggage.login),
         address: socket.peer_address(),
-        listener: socket.local_address(),
+        local_address: socket.local_address(),
         fetch_session: RefCell::default(),
         routing: Routing::new(luggage.shard_aware),
     });
@@ -158,6 +158,11 @@ impl Connection {
             {
                 return Err(Closed::Moved(destination));
             }
+            if let Stage::Failed(cause) = &self.client.login.borrow().stage
+                && self.is_at_rest()
+            {
+                return Err(Closed::LoginFailed(cause.clone()));
+            }
             let frame = match blocked {
                 // Its replies may still be wanted, but a long poll must not outlive its client.
                 _ if self.hung_up && self.has_nothing_to_finish(&blocked) => {
@@ -199,7 +204,7 @@ impl Connection {
     fn move_to(self, destination: usize, seat: Charge) {
         let luggage = Luggage {
             seat,
-            principal: self.client.principal.clone(),
+            login: self.client.login.borrow().clone(),
             shard_aware: self.client.routing.is_aware(),
             unread: self.inbox.bytes().into(),
         };
@@ -211,16 +216,19 @@ impl Connection {
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
         loop {
             self.finish_requests(cx, now)?;
-            if self.destination().is_some() {
+            if self.destination().is_some() || self.awaits_login() {
                 return Ok(Blocked::OnWork);
             }
-            let limit = self.shard.settings.socket_request_max_bytes;
-            let size = match request_size(self.inbox.bytes(), limit)? {
+            let login = self.client.login.borrow();
+            let size = login.frame_size(&self.shard.settings, self.inbox.bytes());
+            let is_token = login.expects_bare_token();
+            drop(login);
+            let size = match size? {
                 Some(size) if size <= self.inbox.bytes().len() => size,
                 size => return Ok(Blocked::OnBytes(size)),
             };
             let key = (ApiKey::Produce as i16).to_be_bytes();
-            let is_produce = self.inbox.bytes()[LENGTH_SIZE..].starts_with(&key);
+            let is_produce = !is_token && self.inbox.bytes()[LENGTH_SIZE..].starts_with(&key);
             if !self.may_start(cx, is_produce, size) {
                 return Ok(Blocked::OnWork);
             }
@@ -228,20 +236,43 @@ impl Connection {
             let frame = frame.slice(LENGTH_SIZE..);
             self.shard.metrics().requests.add(1);
             self.active_at = now;
-            if is_produce {
-                let request = Request::parse(frame)?;
-                let produce = PendingProduce::start(&self.shard, &request, lease, now)?;
+            if is_token {
+                self.started.push_back((ApiKey::SaslAuthenticate, now));
+                let (shard, client) = (Rc::clone(&self.shard), Rc::clone(&self.client));
+                self.answering =
+                    Some(api::answer_bare_token(shard, client, frame.into()).boxed_local());
+            } else if is_produce {
+                let request = self.admit(frame, now)?;
+                let produce =
+                    PendingProduce::start(&self.shard, &self.client, &request, lease, now)?;
                 self.produces.push_back(produce);
                 self.started.push_back((ApiKey::Produce, now));
             } else {
                 // It may wait for long, and must not keep producers' memory from them meanwhile.
                 let memory = &self.shard.reply_memory;
                 self.answering_charge = (size > SMALL).then(|| memory.charge(size));
-                let request = Request::parse(Bytes::copy_from_slice(&frame))?;
+                let request = self.admit(Bytes::copy_from_slice(&frame), now)?;
                 self.started.push_back((request.header().api, now));
                 self.answering = Some(api::answer(&self.shard, &self.client, request)?);
             }
         }
+    }
+
+    /// Whether a step of its login has yet to say what it may send next, or has said: nothing.
+    fn awaits_login(&self) -> bool {
+        match self.client.login.borrow().stage {
+            Stage::In => false,
+            Stage::Failed(_) => true,
+            _ => self.answering.is_some(),
+        }
+    }
+
+    /// The only way from a frame to a request.
+    #[inline]
+    fn admit(&self, frame: Bytes, now: Instant) -> Result<Request, BadRequest> {
+        let request = Request::parse(frame)?;
+        (self.client.login.borrow()).admit(request.header().api, now)?;
+        Ok(request)
     }
 
     fn may_start(&mut self, cx: &mut Context<'_>, is_produce: bool, size: usize) -> bool {
@@ -307,6 +338,10 @@ impl Connection {
         blocked: &Blocked,
     ) -> Result<(), Closed> {
         let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
+        match self.client.login.borrow().must_be_in_by() {
+            deadline if now >= deadline => return Err(Closed::SlowLogin),
+            deadline => next = next.min(deadline),
+        }
         // As in Kafka, this also ends a long poll, whose client may have left without our noticing.
         if let Some(limit) = self.shard.settings.connections_max_idle {
             if now >= self.active_at + limit {
@@ -334,21 +369,17 @@ impl Connection {
     }
 
     fn report(&self, closed: &Closed) {
-        let Client {
-            address, principal, ..
-        } = &*self.client;
+        let (address, login) = (self.client.address, self.client.login.borrow());
         let metrics = self.shard.metrics();
         metrics.connections.subtract(1);
-        if let Closed::BadRequest(_) | Closed::Hogging = closed {
-            metrics.dropped_connections.add(1);
-            // Any client can cause this, so it must not be able to fill the log.
-            let count = metrics.dropped_connections.get();
-            if count <= 100 || count.is_power_of_two() {
-                let cause = closed.to_string();
-                tracing::warn!(%address, ?principal, ?cause, "closed a client's connection");
-            }
-        } else {
-            tracing::debug!(%address, %closed, "a client's connection ended");
+        match closed {
+            Closed::BadRequest(_) | Closed::Hogging => metrics.dropped_connections.add(1),
+            Closed::LoginFailed(_) => metrics.failed_logins.add(1),
+            _ => return tracing::debug!(%address, %closed, "a client's connection ended"),
+        }
+        if self.shard.complaints.has_room(self.shard.host.now()) {
+            let (principal, cause) = (login.principal(), closed.to_string());
+            tracing::warn!(%address, %principal, ?cause, "closed a client's connection");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Moving a connection to the shard that its client asks for.
 
 use std::cell::Cell;
+use std::io;
 use std::rc::Rc;
 
 use bytes::BytesMut;
@@ -8,7 +9,7 @@ use skidway_host::{Charge, Socket};
 use skidway_protocol::RequestHeader;
 use skidway_protocol::shards::{self, Seat};
 
-use super::Principal;
+use super::{Login, Stage};
 use crate::post::Address;
 use crate::shard::Shard;
 
@@ -60,7 +61,7 @@ impl Routing {
 pub(super) struct Luggage {
     /// Its place among the clients that the node has descriptors for.
     pub(super) seat: Charge,
-    pub(super) principal: Principal,
+    pub(super) login: Login,
     pub(super) shard_aware: bool,
     /// What was read of its next requests.
     pub(super) unread: Vec<u8>,
@@ -68,10 +69,10 @@ pub(super) struct Luggage {
 
 impl Luggage {
     /// A new connection's.
-    pub(super) fn new(seat: Charge) -> Self {
+    pub(super) fn new(seat: Charge, login: Login) -> Self {
         Self {
             seat,
-            principal: Principal::Anonymous,
+            login,
             shard_aware: false,
             unread: Vec::new(),
         }
@@ -81,12 +82,34 @@ impl Luggage {
 /// Has the shard at `index`, which may be this one, serve a connection.
 pub(super) fn hand_to(shard: &Rc<Shard>, index: usize, socket: Box<dyn Socket>, luggage: Luggage) {
     if index == shard.index {
-        return super::serve(shard, socket, luggage);
+        return welcome(shard, socket, luggage);
     }
     let socket = socket.detach();
     let take_in = move |shard: &Rc<Shard>| match shard.host.network.attach(socket) {
-        Ok(socket) => super::serve(shard, socket, luggage),
+        Ok(socket) => welcome(shard, socket, luggage),
         Err(error) => tracing::warn!(%error, "cannot take in a client"),
     };
     shard.post.tell(Address::new(index), take_in);
+}
+
+/// Serves a connection, after its TLS handshake if that is yet to come.
+fn welcome(shard: &Rc<Shard>, socket: Box<dyn Socket>, mut luggage: Luggage) {
+    if !matches!(luggage.login.stage, Stage::Exposed) {
+        return super::serve(shard, socket, luggage);
+    }
+    let (host, shard, address) = (&shard.host, Rc::clone(shard), socket.peer_address());
+    host.spawn(async move {
+        match luggage.login.encrypt(&shard, socket).await {
+            Ok(socket) => super::serve(&shard, socket, luggage),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                shard.metrics().failed_logins.add(1);
+                if shard.complaints.has_room(shard.host.now()) {
+                    let cause = error.to_string();
+                    tracing::warn!(%address, ?cause, "a client's TLS handshake failed");
+                }
+            }
+            // A health check connects and leaves.
+            Err(error) => tracing::debug!(%address, %error, "a client left before its handshake"),
+        }
+    });
 }

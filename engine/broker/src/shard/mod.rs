@@ -1,5 +1,6 @@
 //! A shard: one thread that alone owns some partitions, some connections and its share of memory.
 
+mod complaints;
 mod duties;
 mod first_batches;
 mod gate;
@@ -20,11 +21,12 @@ use skidway_records::{Codecs, NodeId, Offset, PartitionId, Timestamp};
 use skidway_settings::Settings;
 use skidway_storage::{DataDir, Store, StoreConfig};
 
+use self::complaints::Complaints;
 pub(crate) use self::duties::Duties;
 pub(crate) use self::first_batches::FirstBatches;
 use self::gate::Gate;
 pub(crate) use self::topics::{Home, Topic, Topics};
-use crate::api::Watches;
+use crate::api::{Salting, Watches};
 use crate::calls::Lines;
 use crate::connection::RequestMemory;
 use crate::groups::Groups;
@@ -60,6 +62,8 @@ pub(crate) struct Shard {
     pub(crate) session_slots: Budget,
     pub(crate) meters: Meters,
     pub(crate) watches: Watches,
+    pub(crate) salting: Salting,
+    pub(crate) complaints: Complaints,
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
     pub(crate) lines: Lines,
@@ -156,6 +160,8 @@ impl Shard {
             session_slots: Budget::new(settings.fetch_session_slots.div_ceil(resources.shards)),
             meters: Meters::default(),
             watches: Watches::default(),
+            salting: Salting::default(),
+            complaints: Complaints::default(),
             links: Links::default(),
             feeds: Feeds::default(),
             lines: Lines::default(),

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -65,21 +66,18 @@ async fn live(
     on_event: &dyn Fn(Event),
 ) -> Result<(), NodeError> {
     let (host, settings) = (&supervisor.host, &supervisor.settings);
-    let mut clients = None;
+    let mut clients = Vec::new();
     if settings.roles.broker {
-        let bound = supervisor
-            .post
-            .call(post::Address::new(0), connection::listen);
-        let address = settings.listen.clone();
-        let refused = |error| NodeError::Listen { address, error };
-        clients = Some(bound.await.map_err(refused)?);
+        let first_shard = post::Address::new(0);
+        clients = (supervisor.post.call(first_shard, connection::listen)).await?;
     }
     let control = start_control(supervisor, dir).await?;
     let peers = control.bound_address();
+    let registration = registration(supervisor, dir, &clients);
     on_event(Event::Listening(Addresses { clients, peers }));
 
-    if let Some(clients) = clients {
-        control.register(registration(supervisor, dir, clients.port()));
+    if settings.roles.broker {
+        control.register(registration);
         host.spawn(Rc::clone(supervisor).keep_shards_informed(dir.clone()));
     }
     host.spawn(Rc::clone(supervisor).watch_health());
@@ -120,17 +118,22 @@ async fn start_control(supervisor: &Supervisor, dir: &DataDir) -> Result<Rc<Cont
     Ok(Rc::clone(supervisor.control.get_or_init(|| control)))
 }
 
-fn registration(supervisor: &Supervisor, dir: &DataDir, port: u16) -> Registration {
+fn registration(supervisor: &Supervisor, dir: &DataDir, bound: &[SocketAddr]) -> Registration {
     let (settings, system) = (&supervisor.settings, &supervisor.host.system);
-    let Address { host, port } = settings.advertised(port).unwrap_or(Address {
-        host: settings.listen.host.clone(),
-        port,
+    let listeners = settings.listeners().into_iter().zip(bound);
+    let listeners = listeners.map(|(listener, bound)| {
+        let advertised = settings.advertised(&listener, bound.port());
+        let Address { host, port } = advertised.unwrap_or(Address {
+            host: listener.address.host,
+            port: bound.port(),
+        });
+        (listener.name, Endpoint { host, port })
     });
     let profile = Profile::new(
         settings,
         Incarnation(Uuid::from_u64_pair(system.random(), system.random())),
         DirectoryId(dir.id()),
-        Endpoint { host, port },
+        listeners.collect(),
         supervisor.control().peer_address(),
     );
     Registration {

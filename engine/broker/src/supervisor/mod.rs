@@ -1,6 +1,7 @@
 //! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
 //! informed of the metadata, and takes their questions to the active controller.
 
+mod first_users;
 mod hooks;
 mod life;
 mod placement;
@@ -133,6 +134,7 @@ impl Supervisor {
         if let Err(error) = dir.acknowledge(&self.host).await {
             tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
         }
+        first_users::create(&self).await;
         self.clear_strays(&dir, &control.image()).await;
         let view = View {
             image: Image::default(),

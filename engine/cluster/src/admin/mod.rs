@@ -4,11 +4,13 @@
 mod cluster;
 mod configs;
 mod replicas;
+mod security;
 mod topics;
 
 pub use cluster::{raise_format, unregister_broker};
 pub use configs::set_configs;
 pub use replicas::{Election, cancel_reassignment, elect_leader, reassign};
+pub use security::{create_acl, delete_acls, delete_credential, set_credential};
 pub(crate) use topics::AUTOMATIC_REPLICAS;
 pub use topics::{
     Layout, MAX_NEW_PARTITIONS, MAX_PARTITIONS, NewTopic, add_partitions, check_topic_name,
@@ -57,6 +59,10 @@ pub enum RefusedKind {
     ElectionNotNeeded = 84,
     /// There is nothing to cancel.
     NoReassignmentInProgress = 85,
+    /// There is no such credential.
+    ResourceNotFound = 91,
+    /// A user's name, salt or iterations won't do.
+    UnacceptableCredential = 93,
     /// Some node doesn't support the format version.
     InvalidUpdateVersion = 95,
     /// No such topic id.

@@ -2,6 +2,7 @@
 
 mod record;
 mod request;
+mod security;
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use skidway_records::{PartitionId, TopicId};
@@ -62,11 +63,18 @@ fn get_state(state: fb::BrokerState) -> Result<BrokerState, DecodeError> {
 }
 
 fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profile<'static>> {
+    let listeners = Vec::from_iter(profile.listeners.iter().map(|(name, endpoint)| {
+        let args = fb::ListenerArgs {
+            name: Some(builder.create_string(name)),
+            host: Some(builder.create_string(&endpoint.host)),
+            port: endpoint.port,
+        };
+        fb::Listener::create(builder, &args)
+    }));
     let args = fb::ProfileArgs {
         incarnation: Some(&put_id(profile.incarnation.0)),
         directory: Some(&put_id(profile.directory.0)),
-        host: Some(builder.create_string(&profile.client.host)),
-        port: profile.client.port,
+        listeners: Some(builder.create_vector(&listeners)),
         peer_address: Some(builder.create_string(&profile.peer)),
         rack: profile.rack.as_ref().map(|r| builder.create_string(r)),
         oldest_format: profile.formats.start().0,
@@ -78,13 +86,14 @@ fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profil
 }
 
 fn get_profile(profile: fb::Profile) -> Profile {
+    let listener = |it: fb::Listener| {
+        let (host, port) = (it.host().into(), it.port());
+        (it.name().into(), Endpoint { host, port })
+    };
     Profile {
         incarnation: Incarnation(get_id(profile.incarnation())),
         directory: DirectoryId(get_id(profile.directory())),
-        client: Endpoint {
-            host: profile.host().into(),
-            port: profile.port(),
-        },
+        listeners: profile.listeners().iter().map(listener).collect(),
         peer: profile.peer_address().into(),
         rack: profile.rack().map(Into::into),
         formats: FormatVersion(profile.oldest_format())..=FormatVersion(profile.newest_format()),

@@ -7,14 +7,14 @@ use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
     Builder, fb, get_id, get_partition_id, get_profile, get_state, member, put_id,
-    put_partition_id, put_profile, put_state,
+    put_partition_id, put_profile, put_state, security,
 };
 use crate::{
     BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, MetadataRecord, Nodes,
     Partition, PartitionEpoch, flat,
 };
 
-type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
+pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
 
 /// The bytes of a log entry that holds `records`.
 pub fn encode_entry(records: &[MetadataRecord]) -> Vec<u8> {
@@ -131,6 +131,18 @@ fn put_change(b: &mut Builder, record: &MetadataRecord) -> Change {
             name,
             value,
         } => put_config(b, *resource, name, value.as_deref()),
+        MetadataRecord::CredentialSet { user, credential } => {
+            security::put_credential(b, user, credential)
+        }
+        MetadataRecord::CredentialDeleted { user, hash } => member!(
+            b,
+            Change::CredentialDeleted,
+            CredentialDeletedArgs {
+                user: Some(b.create_string(user)),
+                mechanism: *hash as i8,
+            }
+        ),
+        MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
         MetadataRecord::CountersSet {
             next_producer_id,
             next_broker_epoch,
@@ -233,6 +245,15 @@ fn get_record(record: fb::Record) -> Result<MetadataRecord, DecodeError> {
             next_producer_id: ProducerId(change.next_producer_id()),
             next_broker_epoch: BrokerEpoch(change.next_broker_epoch()),
         }
+    } else if let Some(change) = record.change_as_credential_set() {
+        security::get_credential(change)?
+    } else if let Some(change) = record.change_as_credential_deleted() {
+        MetadataRecord::CredentialDeleted {
+            user: change.user().into(),
+            hash: security::get_hash(change.mechanism())?,
+        }
+    } else if let Some(change) = record.change_as_acl_set() {
+        security::get_acl(change).ok_or(DecodeError::Invalid("ACL"))?
     } else {
         return Err(DecodeError::Invalid("kind of metadata record"));
     })

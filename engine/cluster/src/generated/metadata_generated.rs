@@ -94,10 +94,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for BrokerState {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CHANGE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CHANGE: u8 = 11;
+pub const ENUM_MAX_CHANGE: u8 = 14;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CHANGE: [Change; 12] = [
+pub const ENUM_VALUES_CHANGE: [Change; 15] = [
   Change::NONE,
   Change::ClusterSet,
   Change::FormatSet,
@@ -110,6 +110,9 @@ pub const ENUM_VALUES_CHANGE: [Change; 12] = [
   Change::PartitionSet,
   Change::ConfigSet,
   Change::CountersSet,
+  Change::CredentialSet,
+  Change::CredentialDeleted,
+  Change::AclSet,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -129,9 +132,12 @@ impl Change {
   pub const PartitionSet: Self = Self(9);
   pub const ConfigSet: Self = Self(10);
   pub const CountersSet: Self = Self(11);
+  pub const CredentialSet: Self = Self(12);
+  pub const CredentialDeleted: Self = Self(13);
+  pub const AclSet: Self = Self(14);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 11;
+  pub const ENUM_MAX: u8 = 14;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::ClusterSet,
@@ -145,6 +151,9 @@ impl Change {
     Self::PartitionSet,
     Self::ConfigSet,
     Self::CountersSet,
+    Self::CredentialSet,
+    Self::CredentialDeleted,
+    Self::AclSet,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -161,6 +170,9 @@ impl Change {
       Self::PartitionSet => Some("PartitionSet"),
       Self::ConfigSet => Some("ConfigSet"),
       Self::CountersSet => Some("CountersSet"),
+      Self::CredentialSet => Some("CredentialSet"),
+      Self::CredentialDeleted => Some("CredentialDeleted"),
+      Self::AclSet => Some("AclSet"),
       _ => None,
     }
   }
@@ -1066,6 +1078,138 @@ impl<'a> EpochStart {
 
 }
 
+pub enum ListenerOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Listener<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Listener<'a> {
+  type Inner = Listener<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Listener<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PORT: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Listener { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ListenerArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Listener<'bldr>> {
+    let mut builder = ListenerBuilder::new(_fbb);
+    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.add_port(args.port);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Listener::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn host(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Listener::VT_HOST, None).unwrap()}
+  }
+  #[inline]
+  pub fn port(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Listener::VT_PORT, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Listener<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
+     .visit_field::<u16>("port", Self::VT_PORT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListenerArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub port: u16,
+}
+impl<'a> Default for ListenerArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ListenerArgs {
+      name: None, // required field
+      host: None, // required field
+      port: 0,
+    }
+  }
+}
+
+pub struct ListenerBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListenerBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Listener::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Listener::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_port(&mut self, port: u16) {
+    self.fbb_.push_slot::<u16>(Listener::VT_PORT, port, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListenerBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListenerBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Listener<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Listener::VT_NAME,"name");
+    self.fbb_.required(o, Listener::VT_HOST,"host");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Listener<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Listener");
+      ds.field("name", &self.name());
+      ds.field("host", &self.host());
+      ds.field("port", &self.port());
+      ds.finish()
+  }
+}
 pub enum ProfileOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -1084,14 +1228,13 @@ impl<'a> ::flatbuffers::Follow<'a> for Profile<'a> {
 impl<'a> Profile<'a> {
   pub const VT_INCARNATION: ::flatbuffers::VOffsetT = 4;
   pub const VT_DIRECTORY: ::flatbuffers::VOffsetT = 6;
-  pub const VT_HOST: ::flatbuffers::VOffsetT = 8;
-  pub const VT_PORT: ::flatbuffers::VOffsetT = 10;
-  pub const VT_PEER_ADDRESS: ::flatbuffers::VOffsetT = 12;
-  pub const VT_RACK: ::flatbuffers::VOffsetT = 14;
-  pub const VT_OLDEST_FORMAT: ::flatbuffers::VOffsetT = 16;
-  pub const VT_NEWEST_FORMAT: ::flatbuffers::VOffsetT = 18;
-  pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 20;
-  pub const VT_WRITE_CACHING: ::flatbuffers::VOffsetT = 22;
+  pub const VT_LISTENERS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PEER_ADDRESS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_RACK: ::flatbuffers::VOffsetT = 12;
+  pub const VT_OLDEST_FORMAT: ::flatbuffers::VOffsetT = 14;
+  pub const VT_NEWEST_FORMAT: ::flatbuffers::VOffsetT = 16;
+  pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 18;
+  pub const VT_WRITE_CACHING: ::flatbuffers::VOffsetT = 20;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1107,11 +1250,10 @@ impl<'a> Profile<'a> {
     builder.add_oldest_format(args.oldest_format);
     if let Some(x) = args.rack { builder.add_rack(x); }
     if let Some(x) = args.peer_address { builder.add_peer_address(x); }
-    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.listeners { builder.add_listeners(x); }
     if let Some(x) = args.directory { builder.add_directory(x); }
     if let Some(x) = args.incarnation { builder.add_incarnation(x); }
     if let Some(x) = args.min_isr { builder.add_min_isr(x); }
-    builder.add_port(args.port);
     builder.add_write_caching(args.write_caching);
     builder.finish()
   }
@@ -1132,18 +1274,11 @@ impl<'a> Profile<'a> {
     unsafe { self._tab.get::<Id>(Profile::VT_DIRECTORY, None).unwrap()}
   }
   #[inline]
-  pub fn host(&self) -> &'a str {
+  pub fn listeners(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Listener<'a>>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Profile::VT_HOST, None).unwrap()}
-  }
-  #[inline]
-  pub fn port(&self) -> u16 {
-    // Safety:
-    // Created from valid Table for this object
-    // which contains a valid value in this slot
-    unsafe { self._tab.get::<u16>(Profile::VT_PORT, Some(0)).unwrap()}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Listener>>>>(Profile::VT_LISTENERS, None).unwrap()}
   }
   #[inline]
   pub fn peer_address(&self) -> &'a str {
@@ -1197,8 +1332,7 @@ impl ::flatbuffers::Verifiable for Profile<'_> {
     v.visit_table(pos)?
      .visit_field::<Id>("incarnation", Self::VT_INCARNATION, true)?
      .visit_field::<Id>("directory", Self::VT_DIRECTORY, true)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
-     .visit_field::<u16>("port", Self::VT_PORT, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Listener>>>>("listeners", Self::VT_LISTENERS, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("peer_address", Self::VT_PEER_ADDRESS, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("rack", Self::VT_RACK, false)?
      .visit_field::<u32>("oldest_format", Self::VT_OLDEST_FORMAT, false)?
@@ -1212,8 +1346,7 @@ impl ::flatbuffers::Verifiable for Profile<'_> {
 pub struct ProfileArgs<'a> {
     pub incarnation: Option<&'a Id>,
     pub directory: Option<&'a Id>,
-    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
-    pub port: u16,
+    pub listeners: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Listener<'a>>>>>,
     pub peer_address: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub rack: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub oldest_format: u32,
@@ -1227,8 +1360,7 @@ impl<'a> Default for ProfileArgs<'a> {
     ProfileArgs {
       incarnation: None, // required field
       directory: None, // required field
-      host: None, // required field
-      port: 0,
+      listeners: None, // required field
       peer_address: None, // required field
       rack: None,
       oldest_format: 0,
@@ -1253,12 +1385,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ProfileBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<&Id>(Profile::VT_DIRECTORY, directory);
   }
   #[inline]
-  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_HOST, host);
-  }
-  #[inline]
-  pub fn add_port(&mut self, port: u16) {
-    self.fbb_.push_slot::<u16>(Profile::VT_PORT, port, 0);
+  pub fn add_listeners(&mut self, listeners: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Listener<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_LISTENERS, listeners);
   }
   #[inline]
   pub fn add_peer_address(&mut self, peer_address: ::flatbuffers::WIPOffset<&'b  str>) {
@@ -1297,7 +1425,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ProfileBuilder<'a, 'b, A> {
     let o = self.fbb_.end_table(self.start_);
     self.fbb_.required(o, Profile::VT_INCARNATION,"incarnation");
     self.fbb_.required(o, Profile::VT_DIRECTORY,"directory");
-    self.fbb_.required(o, Profile::VT_HOST,"host");
+    self.fbb_.required(o, Profile::VT_LISTENERS,"listeners");
     self.fbb_.required(o, Profile::VT_PEER_ADDRESS,"peer_address");
     ::flatbuffers::WIPOffset::new(o.value())
   }
@@ -1308,8 +1436,7 @@ impl ::core::fmt::Debug for Profile<'_> {
     let mut ds = f.debug_struct("Profile");
       ds.field("incarnation", &self.incarnation());
       ds.field("directory", &self.directory());
-      ds.field("host", &self.host());
-      ds.field("port", &self.port());
+      ds.field("listeners", &self.listeners());
       ds.field("peer_address", &self.peer_address());
       ds.field("rack", &self.rack());
       ds.field("oldest_format", &self.oldest_format());
@@ -2723,6 +2850,523 @@ impl ::core::fmt::Debug for CountersSet<'_> {
       ds.finish()
   }
 }
+pub enum CredentialSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct CredentialSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for CredentialSet<'a> {
+  type Inner = CredentialSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> CredentialSet<'a> {
+  pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_MECHANISM: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SALT: ::flatbuffers::VOffsetT = 8;
+  pub const VT_ITERATIONS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_STORED_KEY: ::flatbuffers::VOffsetT = 12;
+  pub const VT_SERVER_KEY: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    CredentialSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CredentialSetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<CredentialSet<'bldr>> {
+    let mut builder = CredentialSetBuilder::new(_fbb);
+    if let Some(x) = args.server_key { builder.add_server_key(x); }
+    if let Some(x) = args.stored_key { builder.add_stored_key(x); }
+    builder.add_iterations(args.iterations);
+    if let Some(x) = args.salt { builder.add_salt(x); }
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.add_mechanism(args.mechanism);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn user(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(CredentialSet::VT_USER, None).unwrap()}
+  }
+  #[inline]
+  pub fn mechanism(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(CredentialSet::VT_MECHANISM, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn salt(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(CredentialSet::VT_SALT, None).unwrap()}
+  }
+  #[inline]
+  pub fn iterations(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(CredentialSet::VT_ITERATIONS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn stored_key(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(CredentialSet::VT_STORED_KEY, None).unwrap()}
+  }
+  #[inline]
+  pub fn server_key(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(CredentialSet::VT_SERVER_KEY, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for CredentialSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, true)?
+     .visit_field::<i8>("mechanism", Self::VT_MECHANISM, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("salt", Self::VT_SALT, true)?
+     .visit_field::<u32>("iterations", Self::VT_ITERATIONS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("stored_key", Self::VT_STORED_KEY, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("server_key", Self::VT_SERVER_KEY, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CredentialSetArgs<'a> {
+    pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub mechanism: i8,
+    pub salt: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub iterations: u32,
+    pub stored_key: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub server_key: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+}
+impl<'a> Default for CredentialSetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CredentialSetArgs {
+      user: None, // required field
+      mechanism: 0,
+      salt: None, // required field
+      iterations: 0,
+      stored_key: None, // required field
+      server_key: None, // required field
+    }
+  }
+}
+
+pub struct CredentialSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CredentialSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CredentialSet::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_mechanism(&mut self, mechanism: i8) {
+    self.fbb_.push_slot::<i8>(CredentialSet::VT_MECHANISM, mechanism, 0);
+  }
+  #[inline]
+  pub fn add_salt(&mut self, salt: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CredentialSet::VT_SALT, salt);
+  }
+  #[inline]
+  pub fn add_iterations(&mut self, iterations: u32) {
+    self.fbb_.push_slot::<u32>(CredentialSet::VT_ITERATIONS, iterations, 0);
+  }
+  #[inline]
+  pub fn add_stored_key(&mut self, stored_key: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CredentialSet::VT_STORED_KEY, stored_key);
+  }
+  #[inline]
+  pub fn add_server_key(&mut self, server_key: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CredentialSet::VT_SERVER_KEY, server_key);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CredentialSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CredentialSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<CredentialSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, CredentialSet::VT_USER,"user");
+    self.fbb_.required(o, CredentialSet::VT_SALT,"salt");
+    self.fbb_.required(o, CredentialSet::VT_STORED_KEY,"stored_key");
+    self.fbb_.required(o, CredentialSet::VT_SERVER_KEY,"server_key");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for CredentialSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("CredentialSet");
+      ds.field("user", &self.user());
+      ds.field("mechanism", &self.mechanism());
+      ds.field("salt", &self.salt());
+      ds.field("iterations", &self.iterations());
+      ds.field("stored_key", &self.stored_key());
+      ds.field("server_key", &self.server_key());
+      ds.finish()
+  }
+}
+pub enum CredentialDeletedOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct CredentialDeleted<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for CredentialDeleted<'a> {
+  type Inner = CredentialDeleted<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> CredentialDeleted<'a> {
+  pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_MECHANISM: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    CredentialDeleted { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CredentialDeletedArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<CredentialDeleted<'bldr>> {
+    let mut builder = CredentialDeletedBuilder::new(_fbb);
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.add_mechanism(args.mechanism);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn user(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(CredentialDeleted::VT_USER, None).unwrap()}
+  }
+  #[inline]
+  pub fn mechanism(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(CredentialDeleted::VT_MECHANISM, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for CredentialDeleted<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, true)?
+     .visit_field::<i8>("mechanism", Self::VT_MECHANISM, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CredentialDeletedArgs<'a> {
+    pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub mechanism: i8,
+}
+impl<'a> Default for CredentialDeletedArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CredentialDeletedArgs {
+      user: None, // required field
+      mechanism: 0,
+    }
+  }
+}
+
+pub struct CredentialDeletedBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CredentialDeletedBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CredentialDeleted::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_mechanism(&mut self, mechanism: i8) {
+    self.fbb_.push_slot::<i8>(CredentialDeleted::VT_MECHANISM, mechanism, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CredentialDeletedBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CredentialDeletedBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<CredentialDeleted<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, CredentialDeleted::VT_USER,"user");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for CredentialDeleted<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("CredentialDeleted");
+      ds.field("user", &self.user());
+      ds.field("mechanism", &self.mechanism());
+      ds.finish()
+  }
+}
+pub enum AclSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct AclSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for AclSet<'a> {
+  type Inner = AclSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> AclSet<'a> {
+  pub const VT_RESOURCE_TYPE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PATTERN_TYPE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PRINCIPAL: ::flatbuffers::VOffsetT = 10;
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 12;
+  pub const VT_OPERATION: ::flatbuffers::VOffsetT = 14;
+  pub const VT_PERMISSION: ::flatbuffers::VOffsetT = 16;
+  pub const VT_PRESENT: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    AclSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AclSetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<AclSet<'bldr>> {
+    let mut builder = AclSetBuilder::new(_fbb);
+    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.principal { builder.add_principal(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.add_present(args.present);
+    builder.add_permission(args.permission);
+    builder.add_operation(args.operation);
+    builder.add_pattern_type(args.pattern_type);
+    builder.add_resource_type(args.resource_type);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn resource_type(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(AclSet::VT_RESOURCE_TYPE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn pattern_type(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(AclSet::VT_PATTERN_TYPE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AclSet::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn principal(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AclSet::VT_PRINCIPAL, None).unwrap()}
+  }
+  #[inline]
+  pub fn host(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AclSet::VT_HOST, None).unwrap()}
+  }
+  #[inline]
+  pub fn operation(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(AclSet::VT_OPERATION, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn permission(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(AclSet::VT_PERMISSION, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn present(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(AclSet::VT_PRESENT, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for AclSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i8>("resource_type", Self::VT_RESOURCE_TYPE, false)?
+     .visit_field::<i8>("pattern_type", Self::VT_PATTERN_TYPE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("principal", Self::VT_PRINCIPAL, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
+     .visit_field::<i8>("operation", Self::VT_OPERATION, false)?
+     .visit_field::<i8>("permission", Self::VT_PERMISSION, false)?
+     .visit_field::<bool>("present", Self::VT_PRESENT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AclSetArgs<'a> {
+    pub resource_type: i8,
+    pub pattern_type: i8,
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub principal: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub operation: i8,
+    pub permission: i8,
+    pub present: bool,
+}
+impl<'a> Default for AclSetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AclSetArgs {
+      resource_type: 0,
+      pattern_type: 0,
+      name: None, // required field
+      principal: None, // required field
+      host: None, // required field
+      operation: 0,
+      permission: 0,
+      present: false,
+    }
+  }
+}
+
+pub struct AclSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AclSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_resource_type(&mut self, resource_type: i8) {
+    self.fbb_.push_slot::<i8>(AclSet::VT_RESOURCE_TYPE, resource_type, 0);
+  }
+  #[inline]
+  pub fn add_pattern_type(&mut self, pattern_type: i8) {
+    self.fbb_.push_slot::<i8>(AclSet::VT_PATTERN_TYPE, pattern_type, 0);
+  }
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AclSet::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_principal(&mut self, principal: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AclSet::VT_PRINCIPAL, principal);
+  }
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AclSet::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_operation(&mut self, operation: i8) {
+    self.fbb_.push_slot::<i8>(AclSet::VT_OPERATION, operation, 0);
+  }
+  #[inline]
+  pub fn add_permission(&mut self, permission: i8) {
+    self.fbb_.push_slot::<i8>(AclSet::VT_PERMISSION, permission, 0);
+  }
+  #[inline]
+  pub fn add_present(&mut self, present: bool) {
+    self.fbb_.push_slot::<bool>(AclSet::VT_PRESENT, present, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AclSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AclSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<AclSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, AclSet::VT_NAME,"name");
+    self.fbb_.required(o, AclSet::VT_PRINCIPAL,"principal");
+    self.fbb_.required(o, AclSet::VT_HOST,"host");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for AclSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("AclSet");
+      ds.field("resource_type", &self.resource_type());
+      ds.field("pattern_type", &self.pattern_type());
+      ds.field("name", &self.name());
+      ds.field("principal", &self.principal());
+      ds.field("host", &self.host());
+      ds.field("operation", &self.operation());
+      ds.field("permission", &self.permission());
+      ds.field("present", &self.present());
+      ds.finish()
+  }
+}
 pub enum RecordOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -2926,6 +3570,48 @@ impl<'a> Record<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_credential_set(&self) -> Option<CredentialSet<'a>> {
+    if self.change_type() == Change::CredentialSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { CredentialSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_credential_deleted(&self) -> Option<CredentialDeleted<'a>> {
+    if self.change_type() == Change::CredentialDeleted {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { CredentialDeleted::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_acl_set(&self) -> Option<AclSet<'a>> {
+    if self.change_type() == Change::AclSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { AclSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Record<'_> {
@@ -2947,6 +3633,9 @@ impl ::flatbuffers::Verifiable for Record<'_> {
           Change::PartitionSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<PartitionSet>>("Change::PartitionSet", pos),
           Change::ConfigSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ConfigSet>>("Change::ConfigSet", pos),
           Change::CountersSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CountersSet>>("Change::CountersSet", pos),
+          Change::CredentialSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CredentialSet>>("Change::CredentialSet", pos),
+          Change::CredentialDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CredentialDeleted>>("Change::CredentialDeleted", pos),
+          Change::AclSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AclSet>>("Change::AclSet", pos),
           _ => Ok(()),
         }
      })?
@@ -3074,6 +3763,27 @@ impl ::core::fmt::Debug for Record<'_> {
         },
         Change::CountersSet => {
           if let Some(x) = self.change_as_counters_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::CredentialSet => {
+          if let Some(x) = self.change_as_credential_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::CredentialDeleted => {
+          if let Some(x) = self.change_as_credential_deleted() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::AclSet => {
+          if let Some(x) = self.change_as_acl_set() {
             ds.field("change", &x)
           } else {
             ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use skidway_records::{PartitionId, TopicId};
+use skidway_security::scram::{Credential, Hash};
 
 use super::{Broker, BrokerState, ConfigResource, Configs, Image, Load, Partition, Topic};
 use crate::{BrokerEpoch, DecodeError, MetadataRecord, decode_entry, encode_entry};
@@ -54,6 +55,13 @@ impl Image {
                 name,
                 value,
             } => self.set_config(*resource, name, value.as_deref()),
+            MetadataRecord::CredentialSet { user, credential } => {
+                self.set_credential(user, credential.hash, Some(credential));
+            }
+            MetadataRecord::CredentialDeleted { user, hash } => {
+                self.set_credential(user, *hash, None);
+            }
+            MetadataRecord::AclSet { acl, present } => self.acls.set(acl, *present),
             MetadataRecord::CountersSet {
                 next_producer_id,
                 next_broker_epoch,
@@ -177,6 +185,16 @@ impl Image {
         }
     }
 
+    fn set_credential(&mut self, user: &Arc<str>, hash: Hash, credential: Option<&Credential>) {
+        let others = self.credentials(user).iter().filter(|it| it.hash != hash);
+        let mut all = Vec::from_iter(others.chain(credential).cloned());
+        all.sort_by_key(|it| it.hash);
+        match all.is_empty() {
+            true => self.users.remove(user),
+            false => self.users.insert(Arc::clone(user), all.into()),
+        };
+    }
+
     /// The records that rebuild it from nothing.
     fn records(&self) -> Vec<MetadataRecord> {
         let mut records = vec![MetadataRecord::FormatSet(self.format)];
@@ -195,6 +213,14 @@ impl Image {
             let resource = broker.map_or(ConfigResource::AllBrokers, ConfigResource::Broker);
             records.extend(config_records(resource, configs));
         }
+        for (user, credentials) in &self.users {
+            records.extend(credentials.iter().cloned().map(|credential| {
+                let user = Arc::clone(user);
+                MetadataRecord::CredentialSet { user, credential }
+            }));
+        }
+        let in_force = |acl| MetadataRecord::AclSet { acl, present: true };
+        records.extend(self.acls.iter().map(in_force));
         let deleted = self.deleted_in_order.iter().copied();
         records.extend(deleted.map(MetadataRecord::TopicDeleted));
         for topic in self.topics.values() {

@@ -1,5 +1,6 @@
 //! A registered broker.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -40,8 +41,8 @@ pub struct Profile {
     pub incarnation: Incarnation,
     /// Its data directory.
     pub directory: DirectoryId,
-    /// Where clients reach it.
-    pub client: Endpoint,
+    /// Where clients reach it, by the name of their listener.
+    pub listeners: BTreeMap<String, Endpoint>,
     /// Where other nodes reach it, as `host:port`. Empty on a node without a peer port.
     pub peer: String,
     /// Its `broker.rack`.
@@ -61,7 +62,7 @@ impl Profile {
         settings: &Settings,
         incarnation: Incarnation,
         directory: DirectoryId,
-        client: Endpoint,
+        listeners: BTreeMap<String, Endpoint>,
         peer: String,
     ) -> Self {
         let defaults = settings.topic::<&str, &str>([]);
@@ -69,7 +70,7 @@ impl Profile {
         Self {
             incarnation,
             directory,
-            client,
+            listeners,
             peer,
             rack: settings.rack.clone(),
             formats: FormatVersion::OLDEST..=FormatVersion::NEWEST,

@@ -1,5 +1,6 @@
 //! The cluster's metadata at one point of the log.
 
+mod acls;
 mod apply;
 mod broker;
 mod topic;
@@ -8,16 +9,18 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
+use skidway_security::scram::{Credential, Hash};
 use skidway_settings::Settings;
 
+pub use acls::Acls;
 pub(crate) use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, Profile};
 pub use topic::{Configs, Nodes, Partition, Topic};
 
 use crate::{BrokerEpoch, ClusterId, FormatVersion};
 
-/// Brokers, topics, partitions and configs. A clone costs next to nothing and may cross threads;
-/// only [`Image::apply`] changes one.
+/// Brokers, topics, partitions, configs, users and ACLs. A clone costs next to nothing and may
+/// cross threads; only [`Image::apply`] changes one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     cluster_id: Option<ClusterId>,
@@ -31,6 +34,9 @@ pub struct Image {
     deleted_in_order: Vector<TopicId>,
     /// Under `None`, those for all brokers.
     broker_configs: OrdMap<Option<NodeId>, Arc<Configs>>,
+    /// Each has one or two credentials, in the order of their mechanisms.
+    users: OrdMap<Arc<str>, Arc<[Credential]>>,
+    acls: Acls,
     next_producer_id: ProducerId,
     next_broker_epoch: BrokerEpoch,
     partition_count: usize,
@@ -183,6 +189,31 @@ impl Image {
     /// Whether a dynamic broker config, and so perhaps every topic's, changed since `earlier`.
     pub fn broker_configs_changed_since(&self, earlier: &Self) -> bool {
         !self.broker_configs.iter().eq(&earlier.broker_configs)
+    }
+
+    /// The names of all users, in order.
+    pub fn users(&self) -> impl Iterator<Item = &str> {
+        self.users.keys().map(Arc::as_ref)
+    }
+
+    /// How many users there are.
+    pub fn user_count(&self) -> usize {
+        self.users.len()
+    }
+
+    /// A user's credentials. With none, there is no such user.
+    pub fn credentials(&self, user: &str) -> &[Credential] {
+        self.users.get(user).map_or(&[], |all| all)
+    }
+
+    /// A user's credential for one mechanism.
+    pub fn credential(&self, user: &str, hash: Hash) -> Option<&Credential> {
+        self.credentials(user).iter().find(|it| it.hash == hash)
+    }
+
+    /// Who may do what.
+    pub fn acls(&self) -> &Acls {
+        &self.acls
     }
 
     /// The first producer id that was never given out.

@@ -1,7 +1,5 @@
 //! The exchange of hellos.
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::io;
 
 use bytes::BytesMut;
@@ -9,16 +7,12 @@ use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal};
 use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_records::NodeId;
 
-use super::{FrameReader, Limits, push_frame};
-
-const HELLO: Limits = Limits {
-    header: 16 << 10,
-    payload: 0,
-};
+use super::FrameReader;
+use super::trust::{OPENING, Trust, is_challenge, refusal, send_header};
 
 /// How a node introduces itself. It may cross threads.
 #[derive(Clone, Debug)]
-pub struct Identity(pub(crate) Peer);
+pub struct Identity(pub(crate) Peer, pub(crate) Trust);
 
 /// A connection that the other node has accepted.
 pub struct Dialed {
@@ -64,6 +58,7 @@ pub async fn dial(
     address: &str,
 ) -> Result<Dialed, DialError> {
     let socket = host.network.connect(address).await?;
+    let socket = me.1.call(host, socket, address).await?;
     let hello = Hello::new(purpose, me.0.clone(), node);
     Ok(greet(socket, &hello).await?.0)
 }
@@ -91,14 +86,15 @@ pub(crate) async fn greet(
 }
 
 pub(crate) async fn send_hello(socket: &dyn Socket, hello: &Hello) -> io::Result<()> {
-    let mut queue = VecDeque::new();
-    push_frame(&mut queue, &hello.encode(), []);
-    poll_fn(|cx| socket.poll_send(cx, &mut queue)).await
+    send_header(socket, &hello.encode()).await
 }
 
 pub(crate) async fn read_hello(socket: &dyn Socket) -> io::Result<(Hello, BytesMut)> {
-    let mut reader = FrameReader::new(HELLO, BytesMut::new());
+    let mut reader = FrameReader::new(OPENING, BytesMut::new());
     let frame = reader.next(socket).await?;
+    if is_challenge(&frame.header) {
+        return Err(refusal("it has a peer.secret.file, but this node has none"));
+    }
     let hello = Hello::decode(&frame.header).map_err(io::Error::other)?;
     Ok((hello, reader.into_unread()))
 }

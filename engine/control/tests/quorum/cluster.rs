@@ -8,14 +8,15 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use skidway_cluster::quorum::kafka_text;
 use skidway_cluster::{
-    ConfigResource, Controller, DirectoryId, Draft, Endpoint, FormatVersion, Image, Incarnation,
+    ConfigResource, Controller, DirectoryId, Draft, FormatVersion, Image, Incarnation,
     MetadataRecord, Profile, Registration,
 };
 use skidway_control::peer::Accepted;
 use skidway_control::{AskError, Config, Control, Fatal, Hooks, StartError};
 use skidway_host::{Host, Instant};
 use skidway_records::NodeId;
-use skidway_settings::Settings;
+use skidway_security::Secret;
+use skidway_settings::{Secrets, Settings};
 use skidway_sim::{Sim, SimMachine};
 use uuid::Uuid;
 
@@ -100,10 +101,7 @@ impl Node {
         let profile = Profile {
             incarnation: Incarnation(random()),
             directory: DirectoryId(Uuid::from_u128(id.0 as u128)),
-            client: Endpoint {
-                host: format!("n{id}"),
-                port: 9092,
-            },
+            listeners: BTreeMap::new(),
             peer: self.control.peer_address(),
             rack: None,
             formats: FormatVersion::OLDEST..=FormatVersion::NEWEST,
@@ -175,6 +173,7 @@ impl Cluster {
         let mut pairs = vec![
             ("node.id", id.to_string()),
             ("listen", format!("n{id}:9092")),
+            ("peer.allow.unauthenticated", "true".into()),
         ];
         if !voters.is_empty() {
             pairs.push(("controller.quorum.voters", voters.join(",")));
@@ -187,6 +186,12 @@ impl Cluster {
                 .map(|&(key, value)| (key, value.into())),
         );
         let settings = Settings::from_pairs(pairs).unwrap();
+        // A file's name stands for what it holds.
+        let peer = (settings.peer_secret_file.as_ref()).map(Secret::new);
+        let settings = settings.with_secrets(Secrets {
+            peer,
+            ..Secrets::default()
+        });
         let config = Config {
             settings: settings.clone(),
             dir: DIR.into(),

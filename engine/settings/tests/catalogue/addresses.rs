@@ -1,11 +1,14 @@
-use skidway_settings::{ConfigError, SettingsError};
+use skidway_settings::SettingsError;
 
 use crate::{node, refusal};
 
 /// What is advertised to clients and to peers, when their ports are bound to 1 and 2.
 fn advertised(line: &str) -> String {
     let settings = node(line).unwrap();
-    let both = [settings.advertised(1), settings.advertised_to_peers(2)];
+    let both = [
+        settings.advertised(&settings.listeners()[0], 1),
+        settings.advertised_to_peers(2),
+    ];
     both.map(|address| address.map_or("-".into(), |it| it.to_string()))
         .join(" ")
 }
@@ -69,24 +72,7 @@ fn kafkas_listeners_set_the_addresses_unless_ours_do() {
     assert_eq!(advertised(kafka), "localhost:9092 localhost:9093");
     let ours = node(&format!("{kafka} listen=a:5")).unwrap();
     assert_eq!(ours.listen.to_string(), "a:5");
-    assert!(refusal("listeners=PLAINTEXT://a:1,PLAINTEXT://b:2").contains("Only one"));
-}
-
-#[test]
-fn a_listener_that_should_be_protected_is_never_opened_in_the_clear() {
-    for line in [
-        "listeners=SSL://:9093",
-        "listeners=sasl_ssl://:9093 listen=a:1",
-        "advertised.listeners=SASL_PLAINTEXT://a:9093",
-        "listeners=PLAINTEXT://:1 listener.security.protocol.map=PLAINTEXT:SSL",
-        "listeners=C://:1 controller.listener.names=C listener.security.protocol.map=C:SSL",
-    ] {
-        let refused = matches!(
-            node(line),
-            Err(SettingsError::Config(ConfigError::Security(_)))
-        );
-        assert!(refused, "{line}");
-    }
+    assert!(refusal("listeners=PLAINTEXT://a:1,PLAINTEXT://b:2").contains("different name"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod addresses;
 mod node;
 mod review;
+mod security;
 mod topic;
 
 use skidway_settings::{Settings, SettingsError};

@@ -55,8 +55,8 @@ fn a_security_setting_is_refused_without_showing_its_value() {
     for name in [
         "ssl.keystore.password",
         "listener.name.a.plain.sasl.jaas.config",
-        "authorizer.class.name",
-        "security.inter.broker.protocol",
+        "principal.builder.class",
+        "listener.name.a.ssl.keystore.key",
     ] {
         let message = refusal(&format!("{name}=hunter2"));
         assert!(message.contains("security setting") && !message.contains("hunter2"));

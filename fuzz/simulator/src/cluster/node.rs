@@ -60,6 +60,7 @@ impl NodeSpec {
         let list: Vec<_> = voters.iter().map(voter).collect();
         let spec = Self::alone(id)
             .set("controller.quorum.voters", list.join(","))
+            .set("peer.allow.unauthenticated", "true")
             .set("peer.listen", peer_address(NodeId(id)));
         if voters.contains(&id) {
             spec

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import secrets
 import signal
 import struct
 import subprocess
@@ -24,6 +25,7 @@ class Node:
             f"--node-id={node_id}",
             f"--voters={voters}",
             f"--data-dir={self._data}",
+            f"--peer-secret-file={directory / 'secret'}",
             "--listen=0.0.0.0:9092",
             "--http=0.0.0.0:9644",
             "--shards=2",
@@ -85,6 +87,7 @@ class Cluster:
     def __init__(self, hosts: list[Host], directory: Path) -> None:
         numbered = list(enumerate(hosts, start=1))
         voters = ",".join(f"{node_id}@{host.address}:9093" for node_id, host in numbered)
+        (directory / "secret").write_text(secrets.token_hex())
         self.nodes = [Node(node_id, host, voters, directory) for node_id, host in numbered]
         self.bootstrap = ",".join(f"{host.address}:9092" for host in hosts)
 

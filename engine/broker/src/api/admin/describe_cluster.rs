@@ -39,16 +39,21 @@ impl Api for DescribeCluster {
         response
             .with_cluster_id(cluster_id(&image).unwrap_or_default())
             .with_controller_id(controller_id(&image, call.shard.node_id()))
-            .with_brokers(brokers.map(|broker| describe(call, broker)).collect())
+            .with_brokers(
+                brokers
+                    .filter_map(|broker| describe(call, broker))
+                    .collect(),
+            )
     }
 }
 
-fn describe(call: &Call, broker: &Broker) -> DescribeClusterBroker {
-    let address = call.address_of(broker);
-    DescribeClusterBroker::default()
+fn describe(call: &Call, broker: &Broker) -> Option<DescribeClusterBroker> {
+    let address = call.address_of(broker)?;
+    let described = DescribeClusterBroker::default()
         .with_broker_id(broker.id.0.into())
         .with_host(address.host.into())
         .with_port(address.port.into())
         .with_rack(broker.profile.rack.as_deref().map(text))
-        .with_is_fenced(!is_listed(broker))
+        .with_is_fenced(!is_listed(broker));
+    Some(described)
 }

@@ -1,4 +1,4 @@
-//! The way of a change: whole to the active controller, and its reply back.
+//! The way of a change: as its guard left it to the active controller, and its reply back.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use bytes::{Bytes, BytesMut};
 use skidway_cluster::{Controller, Draft};
 use skidway_control::AskError;
 use skidway_host::Instant;
-use skidway_protocol::{LENGTH_SIZE, Request, ResponseError, decode_response, encode_response};
+use skidway_protocol::{
+    LENGTH_SIZE, Request, ResponseError, decode_response, encode_request, encode_response,
+};
 
 use super::failure::Failure;
 use crate::api::{Api, Call, ResponseTo};
@@ -55,10 +57,13 @@ pub(super) async fn forward<C: Change>(
     if C::items(request) > MAX_ITEMS {
         return C::fail(request, &too_large());
     }
-    let (frame, deadline) = (
-        call.request.frame().clone(),
-        deadline(&call.shard, timeout_ms),
-    );
+    // Not the client's own frame, which may also hold what it has no permission for.
+    let mut frame = BytesMut::new();
+    if let Err(error) = encode_request(&mut frame, call.version, 0, None, request) {
+        return C::fail(request, &Failure::invalid(error.to_string()));
+    }
+    let frame = frame.freeze().slice(LENGTH_SIZE..);
+    let deadline = deadline(&call.shard, timeout_ms);
     let reply = call.shard.forward(frame, deadline).await;
     match reply.and_then(|reply| decode_response(reply, call.version).or(Err(AskError::Malformed)))
     {

@@ -51,12 +51,13 @@ impl Api for Metadata {
                 topic.topic_authorized_operations = TOPIC_OPERATIONS;
             }
         }
+        hide_unreachable_leaders(call, &image, &mut topics);
         if wants_owners {
             topics.iter_mut().for_each(|it| add_owners(&call.shard, it));
         }
         let brokers = image.brokers().filter(|broker| is_listed(broker));
         let mut response = MetadataResponse::default()
-            .with_brokers(brokers.map(|broker| address(call, broker)).collect())
+            .with_brokers(brokers.filter_map(|broker| address(call, broker)).collect())
             .with_cluster_id(cluster_id(&image))
             .with_controller_id(controller_id(&image, call.shard.node_id()))
             .with_topics(topics);
@@ -137,13 +138,28 @@ fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {
     shards::write_owners(answer, |index| owner(index).map(|shard| shard as u16));
 }
 
-fn address(call: &Call, broker: &Broker) -> MetadataResponseBroker {
-    let address = call.address_of(broker);
-    MetadataResponseBroker::default()
+fn address(call: &Call, broker: &Broker) -> Option<MetadataResponseBroker> {
+    let address = call.address_of(broker)?;
+    let entry = MetadataResponseBroker::default()
         .with_node_id(broker.id.0.into())
         .with_host(address.host.into())
         .with_port(address.port.into())
-        .with_rack(broker.profile.rack.as_deref().map(text))
+        .with_rack(broker.profile.rack.as_deref().map(text));
+    Some(entry)
+}
+
+/// A broker that lacks the client's listener is no leader that the client could use.
+fn hide_unreachable_leaders(call: &Call, image: &Image, topics: &mut [MetadataResponseTopic]) {
+    let error = match call.version {
+        ..6 => ResponseError::LeaderNotAvailable,
+        _ => ResponseError::ListenerNotFound,
+    };
+    for broker in image.brokers().filter(|it| call.address_of(it).is_none()) {
+        let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        for partition in partitions.filter(|it| it.leader_id == broker.id.0) {
+            (partition.error_code, partition.leader_id) = (error.code(), (-1).into());
+        }
+    }
 }
 
 fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {

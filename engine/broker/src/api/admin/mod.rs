@@ -1,6 +1,8 @@
 //! The APIs that read and change metadata. A read is answered from this node's image; a change is
 //! [forwarded](forward) to the active controller.
 
+mod access;
+mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod config_resource;
@@ -20,12 +22,14 @@ mod incremental_alter_configs;
 mod list_partition_reassignments;
 mod metadata;
 mod raft_voters;
+mod scram_credentials;
 mod unregister_broker;
 
 use bytes::Bytes;
 use skidway_cluster::{Controller, Draft};
 use skidway_protocol::{ApiKey, Request};
 
+use self::acls::{CreateAcls, DeleteAcls};
 use self::alter_configs::AlterConfigs;
 use self::alter_partition_reassignments::AlterPartitionReassignments;
 use self::create_partitions::CreatePartitions;
@@ -35,6 +39,7 @@ use self::delete_topics::DeleteTopics;
 use self::elect_leaders::ElectLeaders;
 use self::forward::decide_as;
 use self::incremental_alter_configs::IncrementalAlterConfigs;
+use self::scram_credentials::AlterUserScramCredentials;
 use self::unregister_broker::UnregisterBroker;
 use super::Route;
 
@@ -56,6 +61,11 @@ pub(super) const ROUTES: &[Route] = &[
     Route::of::<describe_quorum::DescribeQuorum>(),
     Route::of::<raft_voters::AddRaftVoter>(),
     Route::of::<raft_voters::RemoveRaftVoter>(),
+    Route::of::<acls::DescribeAcls>(),
+    Route::of::<CreateAcls>(),
+    Route::of::<DeleteAcls>(),
+    Route::of::<scram_credentials::DescribeUserScramCredentials>(),
+    Route::of::<AlterUserScramCredentials>(),
 ];
 
 /// On the active controller: decides a forwarded request, and gives its reply. A frame that can't
@@ -71,6 +81,9 @@ pub(crate) fn decide(controller: &mut Controller, draft: &mut Draft, frame: Byte
             ApiKey::ElectLeaders => decide_as::<ElectLeaders>,
             ApiKey::AlterPartitionReassignments => decide_as::<AlterPartitionReassignments>,
             ApiKey::UnregisterBroker => decide_as::<UnregisterBroker>,
+            ApiKey::CreateAcls => decide_as::<CreateAcls>,
+            ApiKey::DeleteAcls => decide_as::<DeleteAcls>,
+            ApiKey::AlterUserScramCredentials => decide_as::<AlterUserScramCredentials>,
             _ => return None,
         };
         decide(controller, draft, &request)

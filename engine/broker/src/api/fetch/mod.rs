@@ -12,11 +12,13 @@ use skidway_host::Charge;
 use skidway_protocol::messages::FetchRequest;
 use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
 use skidway_records::PartitionId;
+use skidway_security::acl::Operation;
 
 pub(crate) use self::read::Watches;
 use self::read::{Share, Terms, Wanted};
 pub(crate) use self::session::FetchSession;
 use self::session::{Entry, Plan};
+use super::access::{Access, find_topic};
 use super::{BadRequest, Call, Response, Route, endpoints, redirection};
 use crate::shard::Shard;
 
@@ -45,7 +47,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     drop(request);
 
     let max_bytes = terms.max_bytes;
-    let (mut partitions, charges, forwarded) = gather(shard, plan.entries(), terms).await;
+    let (mut partitions, charges, forwarded) = gather(&call, plan.entries(), terms).await;
     trim(&mut partitions, plan.entries(), max_bytes);
     let mut leaders = Vec::new();
     for (entry, partition) in plan.entries().iter().zip(&mut partitions) {
@@ -108,14 +110,18 @@ struct Group {
 /// An answer for each entry, once they have enough bytes between them or time is up; and
 /// how many of them other shards own.
 async fn gather(
-    shard: &Rc<Shard>,
+    call: &Call,
     entries: &[Entry],
     mut terms: Terms,
 ) -> (Vec<fetch::Partition>, Vec<Charge>, usize) {
+    let (shard, access) = (&call.shard, Access::of(&call.shard, &call.client));
     let mut partitions = Vec::with_capacity(entries.len());
     let mut groups: Vec<Group> = Vec::new();
     for (place, entry) in entries.iter().enumerate() {
-        let routed = partition_id(shard, entry).and_then(|id| Ok((id, shard.topics.owner(id)?)));
+        // A session's partitions are checked anew on every fetch, so a revoked permission ends it.
+        let topic = find_topic(shard, access.as_ref(), Operation::Read, &entry.topic);
+        let id = topic.map(|topic| topic.partition_id(entry.index));
+        let routed = id.and_then(|id| Ok((id, shard.topics.owner(id)?)));
         let error_code = routed.err().map_or(0, |error| error.code());
         partitions.push(fetch::Partition::empty(entry.index, error_code));
         let Ok((id, owner)) = routed else {

@@ -10,7 +10,7 @@ use skidway_records::{LeaderEpoch, Offset, TopicId};
 use crate::api::Call;
 pub(super) use crate::api::admin::fields::{distinct, text, topic_name};
 
-/// What anyone may do to a group, there being no access control: a bit for each ACL operation.
+/// What can be done to a group: a bit for each ACL operation. A request's guard narrows it.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 /// The field of authorized operations, which has its lowest value unless they are `wanted`.

@@ -57,13 +57,12 @@ impl Api for FindCoordinator {
 }
 
 fn at(call: &Call, leader: Option<&Broker>) -> Coordinator {
-    let Some(leader) = leader else {
+    let Some((leader, address)) = leader.and_then(|it| Some((it, call.address_of(it)?))) else {
         return nobody(
             ResponseError::CoordinatorNotAvailable,
-            "The key's partition has no leader.",
+            "The key's partition has no leader on this listener.",
         );
     };
-    let address = call.address_of(leader);
     Coordinator::default()
         .with_node_id(leader.id.0.into())
         .with_host(address.host.into())

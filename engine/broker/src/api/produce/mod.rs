@@ -15,11 +15,13 @@ use skidway_host::Instant;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
 use skidway_records::PartitionId;
+use skidway_security::acl::Operation;
 use smallvec::SmallVec;
 
 use self::appends::{Appends, Part, Terms};
 use self::errand::{Errand, Parcel};
 use self::transactional::Transaction;
+use super::access::{Access, Resource, find_topic};
 use super::{BadRequest, endpoints, redirection};
 use crate::connection::{Client, Lease};
 use crate::partition::Acks;
@@ -43,6 +45,7 @@ pub(crate) struct PendingProduce {
 impl PendingProduce {
     pub(crate) fn start(
         shard: &Rc<Shard>,
+        client: &Client,
         request: &Request,
         lease: Rc<Lease>,
         now: Instant,
@@ -53,6 +56,13 @@ impl PendingProduce {
         let (transaction, refusal) = match Transaction::of(&produce) {
             Ok(transaction) => (transaction, acks.err()),
             Err(error) => (None, acks.err().or(Some(error))),
+        };
+        let access = Access::of(shard, client);
+        let allowed = match (&access, &transaction, &produce.transactional_id) {
+            (Some(access), Some(_), Some(id)) => {
+                access.check(Operation::Write, Resource::TransactionalId(id))
+            }
+            _ => Ok(()),
         };
         let timeout = Duration::from_millis(produce.timeout_ms.try_into().unwrap_or(0));
         let mut here = Appends::new(
@@ -68,7 +78,8 @@ impl PendingProduce {
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
         let (wall_clock, mut crosses_shards) = (shard.wall_clock(), false);
         for named in &mut topics {
-            let topic = shard.topics.find(&named.topic);
+            let topic = allowed
+                .and_then(|()| find_topic(shard, access.as_ref(), Operation::Write, &named.topic));
             if let (Ok(topic), TopicRef::Name(name)) = (&topic, &mut named.topic) {
                 name.clone_from(&topic.name);
             }

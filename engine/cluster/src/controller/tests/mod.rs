@@ -125,7 +125,7 @@ impl Rig {
                 &settings(&[]),
                 incarnation,
                 directory,
-                client,
+                [("PLAINTEXT".into(), client)].into(),
                 String::new(),
             ),
             intact: true,

@@ -31,12 +31,14 @@ impl Selection {
         self.scripts.is_empty() && self.only_version.is_none()
     }
 
-    fn runs(&self, nodes: u16) -> Vec<(&'static Script, i16)> {
+    fn runs(&self, nodes: u16, secure: bool) -> Vec<(&'static Script, i16)> {
         let is_named = |script: &Script| {
             self.scripts.is_empty() || self.scripts.iter().any(|name| name == script.name)
         };
         (SCRIPTS.iter())
-            .filter(|script| script.nodes == nodes && is_named(script))
+            .filter(|script| {
+                script.nodes == nodes && script.is_secure() == secure && is_named(script)
+            })
             .flat_map(|script| {
                 script
                     .versions
@@ -62,15 +64,18 @@ pub(crate) fn run(
     }
     let kafka = Kafka::fetch()?.for_tests();
     let mut findings = Findings::default();
-    for nodes in [1, 3] {
-        let runs = selection.runs(nodes);
+    // Kafka's last sockets may linger, so each cluster has ports of its own.
+    for (nodes, secure, offset) in [(1, false, 0), (3, false, 3), (1, true, 12)] {
+        let runs = selection.runs(nodes, secure);
         if runs.is_empty() {
             continue;
         }
         let start = |product: &dyn Product, port| {
-            let directory = directory.join(format!("{}-{nodes}", product.name()));
-            // Kafka's last sockets may linger, so each cluster has ports of its own.
-            let layout = Layout::new(nodes, port + 3 * (nodes / 3), directory);
+            let directory = directory.join(format!("{}-{offset}", product.name()));
+            let mut layout = Layout::new(nodes, port + offset, directory);
+            if secure {
+                layout = scripts::secure(layout, product);
+            }
             // Scripts move leaders about, and the controller must not move them back meanwhile.
             let layout = layout.set("auto.leader.rebalance.enable", "false");
             // Kafka would otherwise put off assigning a group's partitions.
@@ -136,8 +141,7 @@ impl Findings {
                 .ok()
                 .context("an unknown API is advertised")?;
             for version in range.min_version..=range.max_version {
-                let covers =
-                    |script: &Script| script.api == api && script.versions.contains(&version);
+                let covers = |script: &Script| script.covers(api, version);
                 let failure = format!("{api:?} v{version} is advertised but has no script");
                 if !SCRIPTS.iter().any(covers) && !self.failures.contains(&failure) {
                     self.failures.push(failure);

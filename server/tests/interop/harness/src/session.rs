@@ -78,6 +78,11 @@ impl<'a> Session<'a> {
             .insert((field, format!("{value:?}")), format!("<{alias}>"));
     }
 
+    /// That of the node that requests go to.
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.addresses[self.node as usize - 1]
+    }
+
     pub(crate) fn connection(&mut self) -> Result<&mut Connection> {
         let connection = self.take_connection()?;
         Ok(self.connections.entry(self.node).or_insert(connection))
@@ -85,7 +90,7 @@ impl<'a> Session<'a> {
 
     /// Gives the script the connection for its own use; later requests get a new one.
     pub(crate) fn take_connection(&mut self) -> Result<Connection> {
-        let address = self.addresses[self.node as usize - 1];
+        let address = self.address();
         let open = || Connection::open_with_timeout(address, PATIENCE);
         self.connections.remove(&self.node).map_or_else(open, Ok)
     }

@@ -24,6 +24,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod raft_voters;
 mod reassignments;
+mod security;
 mod setup;
 mod transactions;
 mod unregister_broker;
@@ -33,26 +34,38 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use skidway_protocol::ApiKey::{self, *};
 
+pub(crate) use security::secure;
 pub(crate) use setup::prepare;
 
 use crate::session::Session;
 
 pub(crate) struct Script {
     pub(crate) name: &'static str,
-    pub(crate) api: ApiKey,
+    apis: &'static [ApiKey],
     pub(crate) versions: RangeInclusive<i16>,
     /// The size of the cluster that it needs: 1 or 3.
     pub(crate) nodes: u16,
     pub(crate) run: fn(&mut Session<'_>) -> Result<()>,
 }
 
+impl Script {
+    pub(crate) fn covers(&self, api: ApiKey, version: i16) -> bool {
+        self.apis.contains(&api) && self.versions.contains(&version)
+    }
+
+    /// Whether its node has logins and ACLs.
+    pub(crate) fn is_secure(&self) -> bool {
+        self.name.starts_with("secure-")
+    }
+}
+
 macro_rules! scripts {
-    ($($name:literal: $api:ident $versions:expr, $nodes:literal, $run:path;)*) => {
-        &[$(Script { name: $name, api: $api, versions: $versions, nodes: $nodes, run: $run }),*]
+    ($($name:literal: $($api:ident)|+ $versions:expr, $nodes:literal, $run:path;)*) => {
+        &[$(Script { name: $name, apis: &[$($api),+], versions: $versions, nodes: $nodes, run: $run }),*]
     };
 }
 
-/// Each line gives a name, an API with its versions, a number of nodes and a function.
+/// Each line gives a name, one or more APIs with their versions, a number of nodes and a function.
 pub(crate) const SCRIPTS: &[Script] = scripts! {
     "api-versions": ApiVersions 0..=4, 1, api_versions::run;
     "bad-frames": ApiVersions 3..=3, 1, api_versions::bad_frames;
@@ -102,6 +115,12 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "txn-list": ListTransactions 0..=2, 1, transactions::tools::lists;
     "txn-producers": DescribeProducers 0..=0, 1, transactions::tools::describes_producers;
     "txn-markers": WriteTxnMarkers 1..=1, 1, transactions::tools::writes_markers;
+
+    "secure-handshake": SaslHandshake 0..=1, 1, security::logins::handshakes;
+    "secure-authenticate": SaslAuthenticate 0..=2, 1, security::logins::authentications;
+    "secure-credentials": AlterUserScramCredentials | DescribeUserScramCredentials 0..=0, 1, security::logins::credentials;
+    "secure-acls": CreateAcls | DescribeAcls | DeleteAcls 1..=3, 1, security::acls::run;
+    "secure-refusals": ApiVersions 0..=0, 1, security::refusals::run;
 
     "describe-cluster": DescribeCluster 0..=2, 3, describe_cluster::run;
     "describe-quorum": DescribeQuorum 0..=2, 3, describe_quorum::run;

@@ -1,0 +1,202 @@
+//! What a client may do.
+//!
+//! An API can't be routed until its request is [`Guarded`], and a handler sees only what the guard
+//! left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
+//! controller. Produce and Fetch, whose routes are their own, ask [`Access`] as they go.
+
+mod groups;
+mod records;
+mod transactions;
+
+use std::rc::Rc;
+
+use skidway_cluster::Image;
+use skidway_protocol::{ApiRequest, ResponseError, TopicRef};
+use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
+
+use crate::connection::Client;
+use crate::shard::{Shard, Topic, View};
+
+/// A request that says which permissions it takes.
+pub(crate) trait Guarded: ApiRequest {
+    /// Takes out the parts that `access` doesn't allow.
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self>;
+}
+
+/// What becomes of a request.
+pub(crate) enum Verdict<R: ApiRequest> {
+    /// The handler's reply is sent as it is.
+    Pass,
+    /// This is sent, and no handler runs.
+    Refuse(R::Response),
+    /// The handler answers what is left. This then adds the refusals, and hides what must be.
+    Amend(Amendment<R::Response>),
+}
+
+type Amendment<T> = Box<dyn FnOnce(&mut T)>;
+
+impl<R: ApiRequest> Verdict<R> {
+    pub(super) fn amend(amendment: impl FnOnce(&mut R::Response) + 'static) -> Self {
+        Self::Amend(Box::new(amendment))
+    }
+
+    /// Makes the handler's reply the client's.
+    pub(super) fn finish(self, mut response: R::Response) -> R::Response {
+        if let Self::Amend(amend) = self {
+            amend(&mut response);
+        }
+        response
+    }
+
+    /// For a request that is allowed or refused as a whole. `refusal` is given the error code.
+    pub(super) fn whole(
+        allowed: Result<(), ResponseError>,
+        refusal: impl FnOnce(i16) -> R::Response,
+    ) -> Self {
+        allowed.map_or_else(|error| Self::Refuse(refusal(error.code())), |()| Self::Pass)
+    }
+}
+
+/// Something that ACLs protect.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Resource<'a> {
+    Topic(&'a str),
+    Group(&'a str),
+    TransactionalId(&'a str),
+    Cluster,
+}
+
+impl<'a> Resource<'a> {
+    fn in_acls(self) -> (ResourceType, &'a str) {
+        match self {
+            Self::Topic(name) => (ResourceType::Topic, name),
+            Self::Group(name) => (ResourceType::Group, name),
+            Self::TransactionalId(name) => (ResourceType::TransactionalId, name),
+            Self::Cluster => (ResourceType::Cluster, CLUSTER),
+        }
+    }
+
+    /// What a client is told that may not do something to it.
+    pub(super) fn denial(self) -> ResponseError {
+        match self {
+            Self::Topic(_) => ResponseError::TopicAuthorizationFailed,
+            Self::Group(_) => ResponseError::GroupAuthorizationFailed,
+            Self::TransactionalId(_) => ResponseError::TransactionalIdAuthorizationFailed,
+            Self::Cluster => ResponseError::ClusterAuthorizationFailed,
+        }
+    }
+}
+
+pub(super) const TOPIC_DENIED: i16 = 29;
+const GROUP_DENIED: i16 = 30;
+
+/// The ACLs as they bind one client when its request starts.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(super) shard: Rc<Shard>,
+    view: Rc<View>,
+    caller: Caller,
+}
+
+impl Access {
+    /// There is none if the client may do everything: no authorizer is set, or it is a super user.
+    #[inline]
+    pub(crate) fn of(shard: &Rc<Shard>, client: &Client) -> Option<Self> {
+        let caller = client.login.borrow().restricted()?.clone();
+        Some(Self {
+            shard: Rc::clone(shard),
+            view: shard.view(),
+            caller,
+        })
+    }
+
+    pub(super) fn image(&self) -> &Image {
+        &self.view.image
+    }
+
+    /// For what the client did not name, or has another way to: a no leaves no trace.
+    pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
+        let (kind, name) = resource.in_acls();
+        let verdict = (self.image().acls()).verdict(&self.caller, operation, kind, name);
+        verdict.unwrap_or(self.shard.settings.allow_without_acls)
+    }
+
+    /// For what the client asked to do: a refusal is counted and logged.
+    pub(crate) fn check(
+        &self,
+        operation: Operation,
+        resource: Resource,
+    ) -> Result<(), ResponseError> {
+        if self.allows(operation, resource) {
+            return Ok(());
+        }
+        self.shard.metrics().denied_operations.add(1);
+        if self.shard.complaints.has_room(self.shard.host.now()) {
+            let (Caller { principal, ip }, (kind, name)) = (&self.caller, resource.in_acls());
+            let name = &name[..name.floor_char_boundary(256)];
+            tracing::info!("{principal} at {ip} is denied {operation:?} on {kind:?} {name:?}");
+        }
+        Err(resource.denial())
+    }
+
+    /// Takes out the `items` to whose resource the client may not do `operation`, and gives them.
+    pub(super) fn sift<T>(
+        &self,
+        items: &mut Vec<T>,
+        operation: Operation,
+        resource: impl Fn(&T) -> Resource<'_>,
+    ) -> Vec<T> {
+        let is_denied = |item: &mut T| self.check(operation, resource(item)).is_err();
+        items.extract_if(.., is_denied).collect()
+    }
+
+    /// Narrows a field of authorized operations, unless it says that nobody asked.
+    pub(super) fn narrow(&self, operations: &mut i32, resource: Resource) {
+        for &operation in Operation::ALL {
+            let bit = 1 << operation as i8;
+            if *operations & bit != 0 && !self.allows(operation, resource) {
+                *operations &= !bit;
+            }
+        }
+    }
+
+    fn may_write_some_topic(&self) -> bool {
+        let (acls, write) = (self.image().acls(), Operation::Write);
+        // No topic has this name, so it stands for those that no ACL singles out.
+        self.allows(write, Resource::Topic("\0"))
+            || acls.allow_any(&self.caller, write, ResourceType::Topic)
+    }
+}
+
+/// The topic that a Produce or a Fetch names. A client without the permission doesn't learn whether
+/// a name exists.
+#[inline]
+pub(super) fn find_topic(
+    shard: &Shard,
+    access: Option<&Access>,
+    operation: Operation,
+    topic: &TopicRef,
+) -> Result<Rc<Topic>, ResponseError> {
+    let found = shard.topics.find(topic);
+    if let Some(access) = access {
+        let name = match topic {
+            TopicRef::Name(name) => name,
+            TopicRef::Id(_) => &found.as_ref().map_err(|&error| error)?.name,
+        };
+        access.check(operation, Resource::Topic(name))?;
+    }
+    found
+}
+
+/// Guards requests that take one permission, and whose replies have one error code.
+macro_rules! guard_whole {
+    ($($request:ty: $operation:ident $resource:ident $(($field:ident))?;)*) => {$(
+        impl $crate::api::access::Guarded for $request {
+            fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+                let allowed = access.check($operation, $resource$((&self.$field))?);
+                Verdict::whole(allowed, |code| Self::Response::default().with_error_code(code))
+            }
+        }
+    )*};
+}
+pub(super) use guard_whole;

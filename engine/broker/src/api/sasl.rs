@@ -1,0 +1,196 @@
+//! SaslHandshake and SaslAuthenticate: a client chooses a mechanism, and then logs in with it.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::lock::Mutex;
+use skidway_host::Host;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
+use skidway_security::scram::{Claim, Derivation};
+use skidway_security::{LoginError, Mechanism, Plain, Secret};
+
+use super::access::{Access, Guarded, Verdict};
+use super::{Api, BadRequest, Call, Response};
+use crate::connection::{Client, Exchange, Stage};
+use crate::shard::Shard;
+
+/// Some tens of microseconds of work.
+const ITERATIONS_PER_TURN: u32 = 128;
+
+pub(super) struct SaslHandshake;
+
+impl Api for SaslHandshake {
+    type Request = SaslHandshakeRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=1;
+
+    async fn handle(call: &Call, request: Self::Request) -> SaslHandshakeResponse {
+        let mut login = call.client.login.borrow_mut();
+        let offered = login.mechanisms();
+        let names = offered.iter().map(|it| it.name().into());
+        let response = SaslHandshakeResponse::default().with_mechanisms(names.collect());
+        if offered.is_empty() {
+            return response.with_error_code(ResponseError::IllegalSaslState.code());
+        }
+        let chosen = Mechanism::named(&request.mechanism).filter(|it| offered.contains(it));
+        let Some(mechanism) = chosen else {
+            login.stage = Stage::Failed("its SASL mechanism is not enabled".into());
+            return response.with_error_code(ResponseError::UnsupportedSaslMechanism.code());
+        };
+        let exchange = Exchange {
+            mechanism,
+            is_bare: call.version == 0,
+            challenge: None,
+        };
+        login.begin(exchange, call.shard.host.now());
+        response
+    }
+}
+
+pub(super) struct SaslAuthenticate;
+
+impl Api for SaslAuthenticate {
+    type Request = SaslAuthenticateRequest;
+    const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+    async fn handle(call: &Call, request: Self::Request) -> SaslAuthenticateResponse {
+        let response = SaslAuthenticateResponse::default();
+        match take_token(&call.shard, &call.client, &request.auth_bytes).await {
+            Ok(token) => {
+                let login = call.client.login.borrow();
+                let has_begun = call.version >= 1 && matches!(login.stage, Stage::In);
+                let session = login.session().filter(|_| has_begun).unwrap_or_default();
+                (response.with_auth_bytes(token))
+                    .with_session_lifetime_ms(session.as_millis() as i64)
+            }
+            Err((error, why)) => {
+                (response.with_error_code(error.code())).with_error_message(Some(why.into()))
+            }
+        }
+    }
+}
+
+/// Anyone may try to log in.
+impl Guarded for SaslHandshakeRequest {
+    fn vet(&mut self, _: &Access, _: i16) -> Verdict<Self> {
+        Verdict::Pass
+    }
+}
+
+impl Guarded for SaslAuthenticateRequest {
+    fn vet(&mut self, _: &Access, _: i16) -> Verdict<Self> {
+        Verdict::Pass
+    }
+}
+
+/// Answers a token that came as a frame of its own. A failure has no reply.
+pub(crate) async fn answer_bare_token(
+    shard: Rc<Shard>,
+    client: Rc<Client>,
+    token: Vec<u8>,
+) -> Result<Response, BadRequest> {
+    let reply = take_token(&shard, &client, &token).await;
+    let frame = |token: Bytes| [&(token.len() as u32).to_be_bytes()[..], &token].concat();
+    Ok(Response {
+        pieces: Vec::from_iter(reply.map(frame).map(Bytes::from)),
+        charges: Vec::new(),
+    })
+}
+
+/// Takes the client's login one step on, and gives the token to send back.
+async fn take_token(
+    shard: &Shard,
+    client: &Client,
+    token: &[u8],
+) -> Result<Bytes, (ResponseError, String)> {
+    let Stage::Exchanging(exchange) = client.login.borrow().stage.clone() else {
+        let why = "No login is under way on this connection.";
+        return Err((ResponseError::IllegalSaslState, why.into()));
+    };
+    let (mechanism, started) = (exchange.mechanism, shard.host.now());
+    let mut known_user = None;
+    let why = match step(shard, exchange, token, &mut known_user).await {
+        Ok((Step::Continue(exchange), reply)) => {
+            client.login.borrow_mut().stage = Stage::Exchanging(exchange);
+            return Ok(reply.into());
+        }
+        Ok((Step::Proved(user), reply)) => {
+            if client.login.borrow_mut().conclude(shard, mechanism, &user) {
+                shard.metrics().logins.add(1);
+                return Ok(reply.into());
+            }
+            "a connection can't change its user".into()
+        }
+        Err(error) => error.to_string(),
+    };
+    // A name that is nobody's may be a password in the wrong place, so it stays out of the log.
+    let whose = known_user.map_or(String::new(), |user| format!(" as {user:?}"));
+    let cause = format!("its {mechanism} login{whose} failed: {why}");
+    client.login.borrow_mut().stage = Stage::Failed(cause);
+    let delay = shard.settings.failed_login_delay;
+    shard.host.clock.sleep_until(started + delay).await;
+    let why = format!("Authentication failed: {why} (SASL mechanism {mechanism})");
+    Err((ResponseError::SaslAuthenticationFailed, why))
+}
+
+enum Step {
+    Continue(Exchange),
+    Proved(String),
+}
+
+async fn step(
+    shard: &Shard,
+    mut exchange: Exchange,
+    token: &[u8],
+    known_user: &mut Option<String>,
+) -> Result<(Step, Vec<u8>), LoginError> {
+    let (image, unknown) = (shard.image(), LoginError::WrongCredentials);
+    match (exchange.mechanism, &exchange.challenge) {
+        (Mechanism::Plain, _) => {
+            let Plain { user, password } = Plain::parse(token)?;
+            *known_user = image.credentials(&user).first().map(|_| user.clone());
+            // Each of a user's credentials may have a password of its own.
+            for credential in image.credentials(&user) {
+                let salted = shard
+                    .salting
+                    .salt(&shard.host, credential.derive(&password));
+                if credential.matches(&salted.await) {
+                    return Ok((Step::Proved(user), Vec::new()));
+                }
+            }
+            Err(unknown)
+        }
+        (Mechanism::Scram(hash), None) => {
+            let claim = Claim::parse(token)?;
+            let credential = image.credential(&claim.user, hash).ok_or(unknown)?;
+            let nonce = std::array::from_fn(|_| shard.host.system.random() as u8);
+            let (challenge, reply) = claim.challenge(credential.clone(), &nonce);
+            exchange.challenge = Some(Arc::new(challenge));
+            Ok((Step::Continue(exchange), reply))
+        }
+        (Mechanism::Scram(_), Some(challenge)) => {
+            let user = known_user.insert(challenge.user.clone());
+            Ok((Step::Proved(user.clone()), challenge.verify(token)?))
+        }
+    }
+}
+
+/// Salts passwords one at a time and a little each turn, so that no number of logins stalls a thread.
+#[derive(Default)]
+pub(crate) struct Salting(Mutex<()>);
+
+impl Salting {
+    pub(crate) async fn salt(&self, host: &Host, mut derivation: Derivation) -> Secret {
+        let _turn = self.0.lock().await;
+        loop {
+            host.system.yield_now().await;
+            if let Some(salted) = derivation.advance(ITERATIONS_PER_TURN) {
+                return salted;
+            }
+        }
+    }
+}

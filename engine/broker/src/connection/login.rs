@@ -1,0 +1,199 @@
+//! Who a client is: its certificate, its SASL exchange, and what it may send meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_host::{Instant, Socket, TlsEnd};
+use skidway_protocol::{ApiKey, FrameError, LENGTH_SIZE, request_size};
+use skidway_security::acl::Caller;
+use skidway_security::scram::Challenge;
+use skidway_security::{Mechanism, Principal, subject_of};
+use skidway_settings::{Listener, Settings};
+
+use crate::api::BadRequest;
+use crate::shard::Shard;
+
+/// How long a client has for its TLS handshake and its login together.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a client has proved. It moves with its connection.
+#[derive(Clone)]
+pub(crate) struct Login {
+    pub(crate) listener: Arc<Listener>,
+    pub(crate) stage: Stage,
+    caller: Caller,
+    /// Whether ACLs bind it.
+    is_restricted: bool,
+    /// The mechanism of its last login, which any later one must use too.
+    mechanism: Option<Mechanism>,
+    /// When its session ends or, unless it is in, when it must be.
+    deadline: Instant,
+}
+
+#[derive(Clone)]
+pub(crate) enum Stage {
+    /// The TLS handshake is yet to come.
+    Exposed,
+    /// It has chosen no mechanism yet.
+    Out,
+    Exchanging(Exchange),
+    In,
+    /// The connection is closed once the client has been told.
+    Failed(String),
+}
+
+/// A SASL login under way.
+#[derive(Clone)]
+pub(crate) struct Exchange {
+    pub(crate) mechanism: Mechanism,
+    /// After version 0 of SaslHandshake, a token is a frame of its own.
+    pub(crate) is_bare: bool,
+    pub(crate) challenge: Option<Arc<Challenge>>,
+}
+
+impl Login {
+    /// For a connection that has just been accepted.
+    pub(super) fn new(shard: &Shard, listener: &Arc<Listener>, socket: &dyn Socket) -> Self {
+        let (principal, ip) = (Principal::anonymous(), socket.peer_address().ip());
+        let mut login = Self {
+            listener: Arc::clone(listener),
+            stage: Stage::Exposed,
+            caller: Caller { principal, ip },
+            is_restricted: true,
+            mechanism: None,
+            deadline: shard.host.now() + PATIENCE,
+        };
+        if listener.tls.is_none() {
+            login.connected(&shard.settings, Principal::anonymous());
+        }
+        login
+    }
+
+    /// Does the TLS handshake, or says what was wrong with it.
+    pub(super) async fn encrypt(
+        &mut self,
+        shard: &Shard,
+        socket: Box<dyn Socket>,
+    ) -> std::io::Result<Box<dyn Socket>> {
+        use std::io::{Error, ErrorKind};
+        let listener = Arc::clone(&self.listener);
+        let secured = (shard.host.network).secure(socket, TlsEnd::Listener(&listener.name));
+        let secured = shard.host.before(self.deadline, secured).await;
+        let secured = secured.ok_or(ErrorKind::TimedOut)??;
+        let mut principal = Principal::anonymous();
+        if let (Some(tls), None, Some(shown)) = (&listener.tls, &listener.sasl, secured.certificate)
+        {
+            let refuse = |why: String| Error::new(ErrorKind::InvalidData, why);
+            let subject = subject_of(&shown).ok_or(refuse("its subject is unreadable".into()))?;
+            let unmatched = || refuse(format!("no principal mapping rule matches {subject}"));
+            principal = tls.principals.apply(&subject).ok_or_else(unmatched)?;
+        }
+        self.connected(&shard.settings, principal);
+        Ok(secured.socket)
+    }
+
+    fn connected(&mut self, settings: &Settings, principal: Principal) {
+        match self.listener.sasl {
+            Some(_) => self.stage = Stage::Out,
+            None => self.enter(settings, principal, Instant::NEVER),
+        }
+    }
+
+    fn enter(&mut self, settings: &Settings, principal: Principal, until: Instant) {
+        let is_super = (settings.super_users.iter()).any(|name| name == principal.as_str());
+        self.is_restricted = settings.authorizes && !is_super;
+        (self.caller.principal, self.stage, self.deadline) = (principal, Stage::In, until);
+    }
+
+    pub(crate) fn principal(&self) -> &Principal {
+        &self.caller.principal
+    }
+
+    /// Whom to look up in the ACLs, unless the client may do everything.
+    pub(crate) fn restricted(&self) -> Option<&Caller> {
+        self.is_restricted.then_some(&self.caller)
+    }
+
+    fn is_in(&self) -> bool {
+        matches!(self.stage, Stage::In)
+    }
+
+    /// When to close the connection if it is still not in.
+    pub(super) fn must_be_in_by(&self) -> Instant {
+        match self.is_in() {
+            true => Instant::NEVER,
+            false => self.deadline,
+        }
+    }
+
+    /// The mechanisms that it may start a login with now. As in Kafka, only a session that ends
+    /// can be renewed.
+    pub(crate) fn mechanisms(&self) -> &[Mechanism] {
+        match (&self.stage, &self.listener.sasl) {
+            (Stage::Out, Some(sasl)) => &sasl.mechanisms,
+            (Stage::In, Some(sasl)) if sasl.session.is_some() => self.mechanism.as_slice(),
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn begin(&mut self, exchange: Exchange, now: Instant) {
+        if self.is_in() {
+            self.deadline = now + PATIENCE;
+        }
+        self.stage = Stage::Exchanging(exchange);
+    }
+
+    /// Lets it in as the `user` that it has proved to be, unless it was in as another before.
+    pub(crate) fn conclude(&mut self, shard: &Shard, mechanism: Mechanism, user: &str) -> bool {
+        let principal = Principal::user(user);
+        if self.mechanism.is_some() && principal != self.caller.principal {
+            return false;
+        }
+        let until = (self.session()).map_or(Instant::NEVER, |session| shard.host.now() + session);
+        self.mechanism = Some(mechanism);
+        self.enter(&shard.settings, principal, until);
+        true
+    }
+
+    /// How long a login lasts, if not for ever.
+    pub(crate) fn session(&self) -> Option<Duration> {
+        self.listener.sasl.as_ref()?.session
+    }
+
+    pub(super) fn expects_bare_token(&self) -> bool {
+        matches!(&self.stage, Stage::Exchanging(exchange) if exchange.is_bare)
+    }
+
+    /// As [`request_size`], within the limit that holds for this client now.
+    #[inline]
+    pub(super) fn frame_size(
+        &self,
+        settings: &Settings,
+        buffered: &[u8],
+    ) -> Result<Option<usize>, FrameError> {
+        if self.is_in() {
+            return request_size(buffered, settings.socket_request_max_bytes);
+        }
+        let limit = settings.login_max_bytes;
+        if !self.expects_bare_token() {
+            return request_size(buffered, limit);
+        }
+        match (buffered.first_chunk()).map(|&length| u32::from_be_bytes(length) as usize) {
+            Some(size) if size > limit => Err(FrameError::TooLong { size, limit }),
+            size => Ok(size.map(|size| LENGTH_SIZE + size)),
+        }
+    }
+
+    /// Every request passes here before its handler sees it.
+    #[inline]
+    pub(super) fn admit(&self, api: ApiKey, now: Instant) -> Result<(), BadRequest> {
+        match (&self.stage, api) {
+            (Stage::In, _) if now < self.deadline => Ok(()),
+            (Stage::In | Stage::Out, ApiKey::SaslHandshake)
+            | (Stage::Out, ApiKey::ApiVersions)
+            | (Stage::Exchanging(_), ApiKey::SaslAuthenticate) => Ok(()),
+            (Stage::In, _) => Err(BadRequest::SessionExpired),
+            _ => Err(BadRequest::NotLoggedIn(api)),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The name that ACLs know a client by.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use regex_lite::Regex;
+
+/// Whom a client has proved to be, as in `User:alice`. It prints escaped, since others choose it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Principal(Arc<str>);
+
+impl Principal {
+    /// The user with this name.
+    pub fn user(name: &str) -> Self {
+        Self(format!("User:{name}").into())
+    }
+
+    /// A client that has proved nothing.
+    pub fn anonymous() -> Self {
+        Self::user("ANONYMOUS")
+    }
+
+    /// As an ACL names it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_debug().fmt(f)
+    }
+}
+
+/// How the subject of a certificate becomes a principal: Kafka's `ssl.principal.mapping.rules`.
+#[derive(Clone, Debug)]
+pub struct PrincipalRules {
+    text: String,
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug)]
+enum Rule {
+    WholeSubject,
+    Rewrite {
+        pattern: Regex,
+        replacement: String,
+        case: fn(&str) -> String,
+    },
+}
+
+impl PrincipalRules {
+    /// What the first rule that matches the whole of `subject` makes of it.
+    pub fn apply(&self, subject: &str) -> Option<Principal> {
+        let name = self.rules.iter().find_map(|rule| match rule {
+            Rule::WholeSubject => Some(subject.into()),
+            Rule::Rewrite {
+                pattern,
+                replacement,
+                case,
+            } => {
+                let mut name = String::new();
+                pattern.captures(subject)?.expand(replacement, &mut name);
+                Some(case(&name))
+            }
+        });
+        (name.filter(|name| !name.is_empty())).map(|name| Principal::user(&name))
+    }
+}
+
+impl FromStr for PrincipalRules {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mut rules, mut rest) = (Vec::new(), text.trim());
+        loop {
+            let rule = Rule::take(&mut rest);
+            rules.push(rule.ok_or("Expected DEFAULT or RULE:PATTERN/REPLACEMENT/[L|U],...")??);
+            rest = rest.trim_start();
+            if rest.is_empty() {
+                let text = text.into();
+                return Ok(Self { text, rules });
+            }
+            let next = rest.strip_prefix(',');
+            rest = next.ok_or("Expected a comma after a rule")?.trim_start();
+        }
+    }
+}
+
+impl PartialEq for PrincipalRules {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Rule {
+    fn take(text: &mut &str) -> Option<Result<Self, String>> {
+        if let Some(rest) = text.strip_prefix("DEFAULT") {
+            *text = rest;
+            return Some(Ok(Self::WholeSubject));
+        }
+        let (pattern, rest) = until_slash(text.strip_prefix("RULE:")?)?;
+        let (replacement, rest) = until_slash(rest)?;
+        let case: fn(&str) -> String;
+        (case, *text) = match rest.split_at_checked(1) {
+            Some(("L", rest)) => (str::to_lowercase as fn(&str) -> String, rest),
+            Some(("U", rest)) => (str::to_uppercase as _, rest),
+            _ => (str::to_owned as _, rest),
+        };
+        // Compiled alone first, so that a stray parenthesis can't get out of the anchors.
+        let anchored = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+        let rule = anchored.map(|pattern| Self::Rewrite {
+            pattern,
+            replacement: from_java(replacement),
+            case,
+        });
+        Some(rule.map_err(|error| format!("A pattern is not a regular expression: {error}")))
+    }
+}
+
+/// Splits at the first slash that no backslash protects.
+fn until_slash(text: &str) -> Option<(&str, &str)> {
+    let mut escaped = false;
+    text.split_once(|c| {
+        let ends = c == '/' && !escaped;
+        escaped = c == '\\' && !escaped;
+        ends
+    })
+}
+
+/// In Java, `$1a` is a group and a letter, and a backslash makes the next character plain.
+fn from_java(replacement: &str) -> String {
+    let (mut ours, mut chars) = (String::new(), replacement.chars().peekable());
+    while let Some(c) = chars.next() {
+        match c {
+            '$' if chars.peek().is_some_and(char::is_ascii_digit) => {
+                ours.extend(['$', '{'].into_iter().chain(chars.next()).chain(['}']));
+            }
+            '\\' if chars.next_if_eq(&'$').is_some() => ours.push_str("$$"),
+            '\\' => ours.extend(chars.next()),
+            c => ours.push(c),
+        }
+    }
+    ours
+}

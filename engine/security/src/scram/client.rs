@@ -1,0 +1,96 @@
+//! The client's side.
+
+use super::{Attributes, Credential, Derivation, Hash, ITERATIONS, Nonce, base64, text, xor};
+use crate::{LoginError, Secret};
+
+/// No channel binding, and nobody else to act as.
+const HEADER: &str = "n,,";
+
+/// A server that asks for more would keep the client busy for seconds.
+const MOST_ITERATIONS: u32 = 1_000_000;
+
+/// A login that waits for the server's challenge.
+pub struct Greeting {
+    hash: Hash,
+    message: String,
+    nonce: String,
+}
+
+impl Greeting {
+    /// Starts a login, and gives the message to send.
+    pub fn new(hash: Hash, user: &str, nonce: &Nonce) -> (Self, Vec<u8>) {
+        let (user, nonce) = (user.replace('=', "=3D").replace(',', "=2C"), base64(nonce));
+        let message = format!("n={user},r={nonce}");
+        let token = format!("{HEADER}{message}").into();
+        let greeting = Self {
+            hash,
+            message,
+            nonce,
+        };
+        (greeting, token)
+    }
+
+    /// Reads the server's first message.
+    pub fn read_challenge(self, token: &[u8]) -> Result<Task, LoginError> {
+        let challenge = text(token)?;
+        let mut attributes = Attributes::new(challenge);
+        let nonce = attributes.text("r=", "nonce")?;
+        if (nonce.strip_prefix(&self.nonce)).is_none_or(str::is_empty) {
+            return Err(LoginError::Malformed("nonce"));
+        }
+        let salt = attributes.bytes("s=", "salt")?;
+        // With too few, an impostor could guess the password cheaply from our proof.
+        let iterations = (attributes.text("i=", "iteration count")?.parse().ok())
+            .filter(|count| (*ITERATIONS.start()..=MOST_ITERATIONS).contains(count))
+            .ok_or(LoginError::Malformed("iteration count"))?;
+        Ok(Task {
+            hash: self.hash,
+            salt,
+            iterations,
+            transcript: format!("{},{challenge}", self.message),
+            nonce: nonce.into(),
+        })
+    }
+}
+
+/// What the server has asked the client to prove.
+pub struct Task {
+    hash: Hash,
+    salt: Vec<u8>,
+    iterations: u32,
+    transcript: String,
+    nonce: String,
+}
+
+impl Task {
+    /// Starts to salt `password` as the server's credential was.
+    pub fn derive(&self, password: &Secret) -> Derivation {
+        Derivation::new(self.hash, password, &self.salt, self.iterations)
+    }
+
+    /// The client's final message, given the outcome of [`Task::derive`].
+    pub fn prove(self, salted_password: &Secret) -> (Expectation, Vec<u8>) {
+        let hash = self.hash;
+        let credential = Credential::new(hash, &self.salt, self.iterations, salted_password);
+        let signed = format!("c={},r={}", base64(HEADER), self.nonce);
+        let transcript = format!("{},{signed}", self.transcript);
+        let signature = hash.sign(&credential.stored_key, &transcript);
+        let client_key = hash.client_key(salted_password);
+        let proof = base64(xor(client_key.expose(), signature.expose()));
+        let expectation = Expectation(hash.sign(&credential.server_key, &transcript));
+        (expectation, format!("{signed},p={proof}").into())
+    }
+}
+
+/// The signature that a genuine server sends last.
+pub struct Expectation(Secret);
+
+impl Expectation {
+    /// Checks the server's final message.
+    pub fn verify(&self, token: &[u8]) -> Result<(), LoginError> {
+        let signature = Attributes::new(text(token)?).bytes("v=", "signature")?;
+        (Secret::new(signature) == self.0)
+            .then_some(())
+            .ok_or(LoginError::WrongServer)
+    }
+}

@@ -1,0 +1,82 @@
+use proptest::prelude::*;
+use skidway_security::{PrincipalRules, subject_of};
+
+const CN: &[u8] = &[0x55, 4, 3];
+const ORGANIZATION: &[u8] = &[0x55, 4, 10];
+const EMAIL: &[u8] = &[0x2a, 0x86, 0x48, 0x86, 0xf7, 0x0d, 1, 9, 1];
+
+fn der(tag: u8, contents: &[u8]) -> Vec<u8> {
+    let length = match u8::try_from(contents.len()).unwrap() {
+        short @ ..0x80 => vec![short],
+        long => vec![0x81, long],
+    };
+    [&[tag], &length[..], contents].concat()
+}
+
+/// As much of a certificate as comes before the end of its subject.
+fn certificate(subject: &[(&[u8], &str)]) -> Vec<u8> {
+    let part = |(kind, value): &(&[u8], &str)| {
+        let pair = [der(6, kind), der(0x0c, value.as_bytes())].concat();
+        der(0x31, &der(0x30, &pair))
+    };
+    let mut fields = [0xa0, 2, 0x30, 0x30, 0x30]
+        .map(|tag| der(tag, &[]))
+        .concat();
+    fields.extend(der(0x30, &Vec::from_iter(subject.iter().flat_map(part))));
+    der(0x30, &der(0x30, &fields))
+}
+
+#[test]
+fn a_subject_is_spelled_as_in_java() {
+    for (subject, expected) in [
+        (&[(ORGANIZATION, "Shop"), (CN, "é")][..], "CN=é,O=Shop"),
+        (&[(CN, "a,O=Shop")], r"CN=a\,O\=Shop"),
+        (&[(CN, " a b\0 ")], r"CN=\ a b\00\ "),
+        (&[(EMAIL, "a@b")], "1.2.840.113549.1.9.1=#0c03614062"),
+    ] {
+        assert_eq!(subject_of(&certificate(subject)).unwrap(), expected);
+    }
+}
+
+#[test]
+fn the_first_rule_that_matches_the_whole_subject_names_the_user() {
+    let rules = r"RULE:CN=(.*?),OU=a\/b/$1x/U, RULE:^CN=([^,]*),O=(.*)$/$1@$2/L,RULE:CN=c/\$1/";
+    let name = |rules: &str, subject| {
+        let principal = rules.parse::<PrincipalRules>().unwrap().apply(subject);
+        principal.map(|it| it.to_string())
+    };
+    assert_eq!(name(rules, "CN=bob,OU=a/b").unwrap(), "User:BOBX");
+    assert_eq!(name(rules, "CN=Bob,O=Shop").unwrap(), "User:bob@shop");
+    assert_eq!(name(rules, "CN=c").unwrap(), "User:$1");
+    assert_eq!(name(rules, "CN=cd"), None);
+    let with_default = name(&format!("{rules},DEFAULT"), "CN=cd");
+    assert_eq!(with_default.unwrap(), "User:CN=cd");
+    for bad in [
+        "",
+        "RULE:a/b",
+        "RULE:a)|(b/c/",
+        "DEFAULT DEFAULT",
+        "DEFAULT,",
+    ] {
+        assert!(bad.parse::<PrincipalRules>().is_err(), "{bad}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn two_subjects_never_share_a_spelling(one in r"[ ,=\\OaN]{0,5}", other in r"[ ,=\\OaN]{0,5}") {
+        let split = subject_of(&certificate(&[(ORGANIZATION, &other), (CN, &one)]));
+        let joined = subject_of(&certificate(&[(CN, &format!("{one},O={other}"))]));
+        prop_assert!(split.is_some() && joined.is_some() && split != joined);
+    }
+
+    #[test]
+    fn a_damaged_certificate_has_no_subject_or_another(at in 0..30_usize, byte: u8, end in 0..40_usize) {
+        let mut damaged = certificate(&[(EMAIL, "a@b"), (CN, "alice")]);
+        damaged[at] = byte;
+        subject_of(&damaged);
+        prop_assert_eq!(subject_of(&certificate(&[(EMAIL, "a@b"), (CN, "alice")])[..end]), None);
+    }
+}

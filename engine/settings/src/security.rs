@@ -1,0 +1,355 @@
+//! How a port is protected: the settings' values, and which of them go together.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skidway_security::{Mechanism, PrincipalRules, Secret};
+
+use crate::catalogue::NodeKey;
+use crate::listeners::{Protocol, same_listener};
+use crate::value::{Typed, Value, one_of};
+use crate::{Address, Settings, SettingsError};
+
+const PREFIX: &str = "listener.name.";
+
+const TLS_KEYS: &[&str] = &[
+    "ssl.client.auth",
+    "ssl.enabled.protocols",
+    "ssl.key.location",
+    "ssl.keystore.location",
+    "ssl.keystore.type",
+    "ssl.principal.mapping.rules",
+    "ssl.truststore.location",
+    "ssl.truststore.type",
+];
+const SASL_KEYS: &[&str] = &["connections.max.reauth.ms", "sasl.enabled.mechanisms"];
+
+/// How a port encrypts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    /// The file with its certificate chain.
+    pub keystore: PathBuf,
+    /// The file with its private key, which may be the same.
+    pub key: PathBuf,
+    /// The file with the authorities that vouch for the other side.
+    pub truststore: Option<PathBuf>,
+    /// Whether the other side must show a certificate.
+    pub client_auth: ClientAuth,
+    /// The versions that it speaks.
+    pub versions: TlsVersions,
+    /// How a certificate names a user.
+    pub principals: PrincipalRules,
+}
+
+/// Whether a client must show a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuth {
+    /// It isn't asked.
+    None,
+    /// If it shows one, that must be valid.
+    Requested,
+    /// It must.
+    Required,
+}
+
+/// At least one is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TlsVersions {
+    /// TLS 1.2.
+    pub tls12: bool,
+    /// TLS 1.3.
+    pub tls13: bool,
+}
+
+/// How a listener's clients log in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sasl {
+    /// There is at least one.
+    pub mechanisms: Vec<Mechanism>,
+    /// How long a login lasts, if not for the whole connection.
+    pub session: Option<Duration>,
+}
+
+/// What the files of secrets hold. The engine reads no files, so it is [given](Settings::with_secrets) them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Secrets {
+    /// From `peer.secret.file`.
+    pub peer: Option<Secret>,
+    /// From `sasl.first.users.file`: each user's password.
+    pub first_users: BTreeMap<String, Secret>,
+}
+
+/// For `listener.name.NAME.KEY`: the listener's name and the setting.
+pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
+    let rest = name.strip_prefix(PREFIX)?;
+    TLS_KEYS.iter().chain(SASL_KEYS).find_map(|key| {
+        let listener = rest.strip_suffix(key)?.strip_suffix('.')?;
+        Some((listener, NodeKey::find(key)?))
+    })
+}
+
+impl Settings {
+    /// These settings, and what the files that they name hold.
+    pub fn with_secrets(mut self, secrets: Secrets) -> Self {
+        Arc::make_mut(&mut self.layers).secrets = secrets;
+        self
+    }
+
+    /// What [`Settings::with_secrets`] was given.
+    pub fn secrets(&self) -> &Secrets {
+        &self.layers.secrets
+    }
+
+    /// How nodes encrypt what they say to each other, if they do.
+    pub fn peer_tls(&self) -> Option<Tls> {
+        let (name, protocol) = self.peer_listener();
+        let client_auth = ClientAuth::Required;
+        (self.tls_of(&name, protocol)).map(|tls| Tls { client_auth, ..tls })
+    }
+
+    /// Refuses a peer port at `address` through which other machines could pass for nodes.
+    pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
+        match self.authenticates_peers() || self.open_peer_port || address.is_loopback() {
+            true => Ok(()),
+            false => Err(SettingsError::OpenPeerPort(address.clone())),
+        }
+    }
+
+    fn authenticates_peers(&self) -> bool {
+        self.peer_secret_file.is_some() || self.peer_listener().1.tls
+    }
+
+    pub(crate) fn tls_of(&self, listener: &str, protocol: Protocol) -> Option<Tls> {
+        let own = protocol.tls.then(|| self.as_seen_by(listener))?;
+        let keystore = own.keystore.unwrap_or_default();
+        // As in Kafka, clients that log in are asked for a certificate only if their listener says.
+        let is_asked = !protocol.sasl || self.has_own(listener, "ssl.client.auth");
+        Some(Tls {
+            key: own.key.as_ref().unwrap_or(&keystore).into(),
+            keystore: keystore.into(),
+            truststore: own.truststore.map(Into::into),
+            client_auth: match is_asked {
+                true => own.client_auth,
+                false => ClientAuth::None,
+            },
+            versions: own.tls_versions,
+            principals: own.principal_rules,
+        })
+    }
+
+    pub(crate) fn sasl_of(&self, listener: &str, protocol: Protocol) -> Option<Sasl> {
+        let own = protocol.sasl.then(|| self.as_seen_by(listener))?;
+        Some(Sasl {
+            mechanisms: own.mechanisms,
+            session: Some(own.login_lifetime).filter(|it| !it.is_zero()),
+        })
+    }
+
+    /// Each `listener.name.NAME.KEY` that is set: all of it, the listener's name, and the key.
+    fn overrides(&self) -> impl Iterator<Item = (&str, &str, &'static str)> {
+        self.layers.fixed.keys().filter_map(|name| {
+            for_listener(name).map(|(listener, key)| (name.as_str(), listener, key.name))
+        })
+    }
+
+    fn has_own(&self, listener: &str, key: &str) -> bool {
+        (self.overrides()).any(|(_, of, found)| same_listener(of, listener) && found == key)
+    }
+
+    fn as_seen_by(&self, listener: &str) -> Self {
+        let mut layers = (*self.layers).clone();
+        // A key file goes with one certificate, so a listener with its own doesn't inherit it.
+        if self.has_own(listener, "ssl.keystore.location") {
+            layers.fixed.remove("ssl.key.location");
+        }
+        for (name, _, key) in (self.overrides()).filter(|it| same_listener(it.1, listener)) {
+            (layers.fixed).insert(key.into(), self.layers.fixed[name].clone());
+        }
+        Self::from_layers(layers, Vec::new())
+    }
+
+    /// Each way in which the node would be less protected than its settings suggest.
+    pub(crate) fn security_problems(&self) -> Vec<SettingsError> {
+        let problems = [self.missing_files(), self.idle_settings()].concat();
+        let problems = problems.into_iter().chain(self.weaker_replication());
+        (problems.map(|(name, problem)| SettingsError::Protection { name, problem })).collect()
+    }
+
+    fn missing_files(&self) -> Vec<(String, String)> {
+        let mut problems = Vec::new();
+        let mut need = |key: &str, why: String| {
+            problems.push((key.into(), format!("must name a PEM file, since {why}")));
+        };
+        let peers = self.peer_listener().0;
+        let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
+        for (name, tls) in listeners.chain([(peers.clone(), self.peer_tls())]) {
+            let Some(tls) = tls else { continue };
+            if tls.keystore.as_os_str().is_empty() {
+                need("ssl.keystore.location", format!("{name} uses TLS"));
+            }
+            let key = "ssl.truststore.location";
+            if name == peers && !(self.has_own(&name, key) && tls.truststore.is_some()) {
+                let why = "any certificate that the peer port trusts passes for a node's: \
+                           give it an authority that signs none for clients";
+                need(
+                    &format!("{PREFIX}{}.{key}", name.to_lowercase()),
+                    why.into(),
+                );
+            } else if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
+                need(key, format!("{name} asks clients for certificates"));
+            }
+        }
+        problems
+    }
+
+    fn idle_settings(&self) -> Vec<(String, String)> {
+        let (listeners, (peers, peer_protocol)) = (self.listeners(), self.peer_listener());
+        let mut idle = Vec::new();
+        for (name, listener, key) in self.overrides() {
+            let found = (listeners.iter()).find(|it| same_listener(&it.name, listener));
+            let protocol = match found {
+                Some(found) => Some((found.tls.is_some(), found.sasl.is_some())),
+                None => same_listener(&peers, listener).then_some((peer_protocol.tls, false)),
+            };
+            let why = match protocol {
+                None if self.roles.broker => "there is no such listener",
+                Some((false, _)) if TLS_KEYS.contains(&key) => "that listener does not use TLS",
+                Some((_, false)) if SASL_KEYS.contains(&key) => "that listener does not use SASL",
+                _ => continue,
+            };
+            idle.push((name, why));
+        }
+        let any = |tls: bool, sasl: Option<bool>| {
+            let mut all = listeners.iter();
+            all.any(|it| (!tls || it.tls.is_some()) && sasl.is_none_or(|s| s == it.sasl.is_some()))
+        };
+        let no_tls = !any(true, None) && !peer_protocol.tls;
+        let no_sasl = !any(false, Some(true));
+        let rules: [(&[&str], bool, &str); 5] = [
+            (TLS_KEYS, no_tls, "no listener uses TLS"),
+            (SASL_KEYS, no_sasl, "no listener uses SASL"),
+            (&["sasl.first.users.file"], no_sasl, "no listener uses SASL"),
+            (
+                &["ssl.client.auth"],
+                !no_tls && !any(true, Some(false)),
+                "it governs only SSL listeners; for SASL_SSL, set listener.name.NAME.ssl.client.auth",
+            ),
+            (
+                &["super.users", "allow.everyone.if.no.acl.found"],
+                !self.authorizes,
+                "without authorizer.class.name everyone may do everything",
+            ),
+        ];
+        // A node that is only a controller may share its file with brokers.
+        for (keys, _, why) in rules.into_iter().filter(|it| it.1 && self.roles.broker) {
+            let changed = keys.iter().filter(|key| self.departs_from_default(key));
+            idle.extend(changed.map(|&key| (key, why)));
+        }
+        let problem =
+            |(name, why): (&str, _)| (name.into(), format!("would have no effect: {why}"));
+        idle.into_iter().map(problem).collect()
+    }
+
+    fn departs_from_default(&self, name: &str) -> bool {
+        let default = NodeKey::find(name).and_then(|key| key.definition.default);
+        let given = self.layers.fixed.get(name);
+        given.is_some_and(|it| !it.trim().eq_ignore_ascii_case(default.unwrap_or_default()))
+    }
+
+    /// Kafka's brokers replicate through a listener, and ours through the peer port.
+    fn weaker_replication(&self) -> Option<(String, String)> {
+        let keys = [
+            "inter.broker.listener.name",
+            "security.inter.broker.protocol",
+        ];
+        let (key, name) =
+            (keys.iter()).find_map(|&key| Some((key, self.layers.fixed.get(key)?)))?;
+        let asked = self.protocol_of(name.trim());
+        let asked = asked.filter(|_| !self.voters.is_empty())?;
+        let problem = if asked.tls && !self.peer_listener().1.tls {
+            "asks for encrypted replication, but replicas use the peer port: \
+             map the listener in controller.listener.names to SSL"
+        } else if asked.sasl && !self.authenticates_peers() {
+            "asks brokers to log in to each other, but replicas use the peer port: \
+             set peer.secret.file"
+        } else {
+            return None;
+        };
+        Some((key.into(), problem.into()))
+    }
+}
+
+impl Typed for ClientAuth {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let choices = [
+            ("required", Self::Required),
+            ("requested", Self::Requested),
+            ("none", Self::None),
+        ];
+        one_of(&value.text()?.to_ascii_lowercase(), &choices)
+    }
+}
+
+impl Typed for TlsVersions {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let (mut tls12, mut tls13) = (false, false);
+        for item in value.text()?.split(',') {
+            let is_older = one_of(item.trim(), &[("TLSv1.2", true), ("TLSv1.3", false)])?;
+            tls12 |= is_older;
+            tls13 |= !is_older;
+        }
+        Ok(Self { tls12, tls13 })
+    }
+}
+
+impl Typed for PrincipalRules {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        value.text()?.parse()
+    }
+}
+
+impl Typed for Vec<Mechanism> {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let known = Mechanism::ALL.map(|it| (it.name(), it));
+        let names = value.text()?.split(',');
+        (names.map(|name| one_of(&name.trim().to_ascii_uppercase(), &known))).collect()
+    }
+}
+
+/// Whether `authorizer.class.name` names Kafka's own authorizer.
+pub(crate) struct Authorizer(bool);
+
+impl Typed for Authorizer {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+        one_of(value.text()?, &[(STANDARD, true), ("", false)]).map(Self)
+    }
+}
+
+impl From<Authorizer> for bool {
+    fn from(authorizer: Authorizer) -> Self {
+        authorizer.0
+    }
+}
+
+/// Principals between semicolons, since a certificate's subject has commas.
+pub(crate) struct Principals(Vec<String>);
+
+impl Typed for Principals {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let names = value.text()?.split(';').map(str::trim);
+        let names = Vec::from_iter(names.filter(|it| !it.is_empty()).map(String::from));
+        match names.iter().all(|name| name.starts_with("User:")) {
+            true => Ok(Self(names)),
+            false => Err("Expected User:NAME;User:NAME...".into()),
+        }
+    }
+}
+
+impl From<Principals> for Vec<String> {
+    fn from(principals: Principals) -> Self {
+        principals.0
+    }
+}

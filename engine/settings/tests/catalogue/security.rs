@@ -1,0 +1,135 @@
+use std::path::Path;
+
+use skidway_security::{Mechanism, Secret};
+use skidway_settings::{ClientAuth, Secrets, Settings};
+
+use crate::{NONE, node, refusal};
+
+const KEYS: &str = "ssl.keystore.location=node.pem ssl.truststore.location=ca.pem";
+
+#[test]
+fn each_listener_has_its_own_address_and_protection() {
+    let settings = node(&format!(
+        "listeners=inside://a:1,SSL://:2,SASL_SSL://a:3,CONTROLLER://localhost:4 listen=a:9 {KEYS} \
+         advertised.listeners=SSL://b:20 listener.security.protocol.map=INSIDE:sasl_plaintext \
+         ssl.key.location=node.key ssl.client.auth=required \
+         listener.name.inside.sasl.enabled.mechanisms=plain \
+         listener.name.sasl.ssl.ssl.keystore.location=other.pem"
+    ));
+    let settings = settings.unwrap();
+    let listeners = settings.listeners();
+    let told = listeners.iter().map(|it| {
+        let address = settings.advertised(it, it.address.port).unwrap();
+        format!("{}://{address}", it.name)
+    });
+    let expected = ["INSIDE://a:9", "SSL://b:20", "SASL_SSL://a:3"];
+    assert_eq!(Vec::from_iter(told), expected);
+
+    let [inside, ssl, both] = listeners.try_into().unwrap();
+    assert_eq!(inside.sasl.unwrap().mechanisms, [Mechanism::Plain]);
+    assert_eq!(both.sasl.unwrap().mechanisms, Mechanism::ALL[1..]);
+    assert!(inside.tls.is_none() && ssl.sasl.is_none() && settings.peer_tls().is_none());
+    let (ssl, both) = (ssl.tls.unwrap(), both.tls.unwrap());
+    assert_eq!(ssl.client_auth, ClientAuth::Required);
+    assert_eq!(both.client_auth, ClientAuth::None);
+    assert_eq!(ssl.key, Path::new("node.key"));
+    assert_eq!(both.key, Path::new("other.pem"));
+}
+
+#[test]
+fn a_listener_that_should_be_protected_is_never_opened_in_the_clear() {
+    for line in [
+        "listeners=SSL://:9093",
+        "listeners=sasl_ssl://:9093 listen=a:1",
+        "listener.security.protocol.map=PLAINTEXT:SSL",
+        "listeners=PLAINTEXT://:1 listener.security.protocol.map=PLAINTEXT:SSL",
+    ] {
+        assert!(refusal(line).starts_with("ssl.keystore.location must"));
+        let settings = node(&format!("{line} {KEYS}")).unwrap();
+        assert!(settings.listeners()[0].tls.is_some(), "{line}");
+    }
+}
+
+#[test]
+fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
+    let cluster = "controller.quorum.voters=1@localhost:1";
+    let peer_tls = format!("{KEYS} listener.security.protocol.map=CONTROLLER:SSL");
+    for (line, words) in [
+        (KEYS, "no listener uses TLS"),
+        ("sasl.first.users.file=a", "no listener uses SASL"),
+        ("super.users=User:a", "without authorizer.class.name"),
+        ("super.users=admin", "User:NAME"),
+        (
+            "authorizer.class.name=com.example.Ranger",
+            "StandardAuthorizer",
+        ),
+        ("sasl.enabled.mechanisms=GSSAPI", "SCRAM-SHA-256"),
+        ("ssl.enabled.protocols=TLSv1.1", "TLSv1.2"),
+        ("listeners=OTHER://:1", "Map OTHER"),
+        ("advertised.listeners=SASL_PLAINTEXT://a:1", "not among"),
+        (
+            "listener.name.typo.ssl.client.auth=required",
+            "no such listener",
+        ),
+        (
+            "listener.name.plaintext.ssl.client.auth=required",
+            "does not use TLS",
+        ),
+        (
+            "listener.security.protocol.map=CONTROLLER:SASL_SSL",
+            "peer.secret.file",
+        ),
+        (
+            "listeners=SSL://:1 ssl.keystore.location=a ssl.client.auth=requested",
+            "truststore",
+        ),
+        (
+            &format!("listeners=SASL_SSL://:1 {KEYS} ssl.client.auth=required"),
+            "only SSL",
+        ),
+        (
+            &peer_tls,
+            "listener.name.controller.ssl.truststore.location",
+        ),
+        (
+            &format!("{cluster} security.inter.broker.protocol=SSL"),
+            "encrypted",
+        ),
+        (
+            &format!("{cluster} inter.broker.listener.name=SASL_PLAINTEXT"),
+            "peer.secret.file",
+        ),
+    ] {
+        assert!(refusal(line).contains(words), "{line}: {}", refusal(line));
+    }
+    let trusting = format!("{peer_tls} listener.name.controller.ssl.truststore.location=nodes.pem");
+    let tls = node(&trusting).unwrap().peer_tls().unwrap();
+    assert_eq!(tls.client_auth, ClientAuth::Required);
+    assert_eq!(tls.truststore.unwrap(), Path::new("nodes.pem"));
+}
+
+#[test]
+fn a_peer_port_off_loopback_needs_protection_or_consent() {
+    let check = |line, address: &str| {
+        node(line)
+            .unwrap()
+            .check_peer_port(&address.parse().unwrap())
+    };
+    assert!(check("", "0.0.0.0:1").is_err() && check("", "a:1").is_err());
+    check("", "127.0.0.1:1").unwrap();
+    check("peer.secret.file=a", "a:1").unwrap();
+    check("peer.allow.unauthenticated=true", "a:1").unwrap();
+}
+
+#[test]
+fn secrets_outlast_dynamic_configs_and_are_never_shown() {
+    let secrets = Secrets {
+        peer: Some(Secret::new("hunter2")),
+        first_users: [("admin".into(), Secret::new("hunter2"))].into(),
+    };
+    let settings = Settings::default().with_secrets(secrets.clone());
+    let settings = settings.with_dynamic(NONE, NONE);
+    assert_eq!(*settings.secrets(), secrets);
+    let shown = format!("{settings:?} {:?}", settings.describe_broker());
+    assert!(!shown.contains("hunter2") && !shown.contains("104, 117"));
+}

@@ -1,0 +1,67 @@
+//! What protects the node's ports: reading its files, and saying what is left open.
+
+use std::sync::Arc;
+
+use skidway_settings::{ClientAuth, Listener, Secrets, Settings, SettingsError};
+use tracing::{info, warn};
+
+use crate::secrets::{self, SecretError};
+use crate::tls::{Keyring, TlsError};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ProtectionError {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+pub(super) struct Protection {
+    pub(super) secrets: Secrets,
+    pub(super) keyring: Arc<Keyring>,
+}
+
+impl Protection {
+    pub(super) fn load(settings: &Settings) -> Result<Self, ProtectionError> {
+        if let Some(address) = &settings.peer_listen {
+            settings.check_peer_port(address)?;
+        }
+        Ok(Self {
+            secrets: secrets::load(settings)?,
+            keyring: Keyring::load(settings)?,
+        })
+    }
+}
+
+pub(super) fn announce(settings: &Settings) {
+    for listener in settings.listeners() {
+        let Listener { name, address, .. } = &listener;
+        let (tls, sasl) = (listener.tls.as_ref(), listener.sasl.as_ref());
+        let wants_certificate = tls.is_some_and(|it| it.client_auth == ClientAuth::Required);
+        let mechanisms = sasl.iter().flat_map(|it| &it.mechanisms);
+        let mechanisms = Vec::from_iter(mechanisms.map(|it| it.name()));
+        let kind = if wants_certificate {
+            "mutual TLS"
+        } else {
+            "TLS"
+        };
+        let protections = [tls.map(|_| kind).as_slice(), &mechanisms].concat();
+        if !protections.is_empty() {
+            info!("the listener {name} has {}", protections.join(", "));
+        }
+        if address.is_loopback() {
+            continue;
+        }
+        if sasl.is_none() && !wants_certificate {
+            let may = match settings.authorizes {
+                true => "do what User:ANONYMOUS may",
+                false => "read, write and delete everything",
+            };
+            warn!("the listener {name} is open: anyone who reaches {address} can {may}");
+        } else if tls.is_none() && mechanisms.contains(&"PLAIN") {
+            warn!("the listener {name} has PLAIN without TLS: passwords travel in the clear");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! TLS for any machine's sockets. Read [`TlsMachine`] first.
+//!
+//! A secured socket wraps a plain one, so a connection without TLS runs none of this code.
+
+mod keyring;
+mod socket;
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use skidway_host::{
+    Bell, DetachedSocket, Host, IoFuture, Listener, Machine, Network, Secured, Socket, ThreadMain,
+    ThreadRole, TlsEnd,
+};
+
+pub(crate) use self::keyring::{Keyring, TlsError};
+use self::socket::TlsSocket;
+
+/// A machine whose threads can [secure](Network::secure) their sockets.
+pub(crate) struct TlsMachine<'a> {
+    pub(crate) plain: &'a dyn Machine,
+    pub(crate) keyring: Arc<Keyring>,
+}
+
+impl Machine for TlsMachine<'_> {
+    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
+        self.plain.bell()
+    }
+
+    fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
+        let keyring = Arc::clone(&self.keyring);
+        let main = move |mut host: Host| {
+            let plain = host.network;
+            host.network = Rc::new(TlsNetwork { plain, keyring });
+            main(host)
+        };
+        self.plain.spawn(role, Box::new(main))
+    }
+}
+
+struct TlsNetwork {
+    plain: Rc<dyn Network>,
+    keyring: Arc<Keyring>,
+}
+
+impl Network for TlsNetwork {
+    fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
+        self.plain.listen(address)
+    }
+
+    fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {
+        self.plain.connect(address)
+    }
+
+    fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
+        TlsSocket::attach(&*self.plain, socket)
+    }
+
+    fn secure(&self, socket: Box<dyn Socket>, end: TlsEnd<'_>) -> IoFuture<Secured> {
+        let connection = self.keyring.begin(end);
+        Box::pin(async move { TlsSocket::shake_hands(socket, connection?).await })
+    }
+}

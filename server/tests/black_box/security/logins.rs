@@ -1,0 +1,152 @@
+//! SASL, and the users that it knows.
+
+use anyhow::ensure;
+use skidway_protocol::ResponseError::{self, SaslAuthenticationFailed, UnsupportedSaslMechanism};
+use skidway_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
+use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use skidway_protocol::messages::*;
+use skidway_security::scram::{Derivation, Hash};
+use skidway_security::{Mechanism, Secret};
+
+use super::{PASSWORD, connect, guarded, set, with_listener};
+use crate::eventually;
+use crate::node::{Node, files_under, get};
+
+const EVERY_MECHANISM: &str = "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+const SCRAM: Mechanism = Mechanism::Scram(Hash::Sha256);
+
+fn node(settings: &[&str]) -> Node {
+    set(with_listener(Node::new(), "SASL_PLAINTEXT"), settings)
+}
+
+fn error_of(login: anyhow::Result<i64>) -> ResponseError {
+    login.unwrap_err().downcast().unwrap()
+}
+
+#[test]
+fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
+    let mut node = node(&[EVERY_MECHANISM]);
+    node.spawn_with(|command| {
+        command.env("RUST_LOG", "skidway=trace");
+    });
+    node.await_ready();
+    for (version, mechanism) in [0, 1]
+        .into_iter()
+        .flat_map(|v| Mechanism::ALL.map(|it| (v, it)))
+    {
+        let mut wire = connect(guarded(&node));
+        assert_eq!(
+            wire.log_in(version, mechanism, "alice", PASSWORD).unwrap(),
+            0
+        );
+        let port = wire.metadata().unwrap().brokers[0].port;
+        assert_eq!(port, i32::from(guarded(&node).port()));
+        for (user, password) in [("alice", "hunter2"), ("hunter2", PASSWORD)] {
+            let mut wire = connect(guarded(&node));
+            let login = wire.log_in(version, mechanism, user, password);
+            match version {
+                0 => assert!(login.is_err()),
+                _ => assert_eq!(error_of(login), SaslAuthenticationFailed),
+            }
+            assert!(wire.is_closed());
+        }
+    }
+    let broker = DescribeConfigsResource::default().with_resource_type(4);
+    let broker = (broker.with_resource_name("1".into())).with_configuration_keys(None);
+    let request = DescribeConfigsRequest::default().with_resources(vec![broker]);
+    let configs = format!("{:?}", connect(node.address()).call(4, &request).unwrap());
+    let (_, metrics) = get(node.http_address(), "/metrics").unwrap();
+    assert!(configs.contains("sasl.first.users.file") && metrics.contains("failed_logins"));
+    node.await_line("SCRAM-SHA-512 login as");
+    let files = files_under(&node.data_dir().join("metadata")).into_iter();
+    let stored = Vec::from_iter(files.flat_map(|path| std::fs::read(path).unwrap()));
+    for shown in [
+        configs,
+        metrics,
+        node.log(),
+        String::from_utf8_lossy(&stored).into(),
+    ] {
+        assert!(!shown.contains("hunter2"));
+    }
+}
+
+#[test]
+fn before_its_login_a_client_may_send_little_and_only_in_order() {
+    let node = node(&[]).started();
+    let mut wire = connect(guarded(&node));
+    wire.call(0, &ApiVersionsRequest::default()).unwrap();
+    let login = wire.log_in(1, Mechanism::Plain, "alice", PASSWORD);
+    assert_eq!(error_of(login), UnsupportedSaslMechanism);
+    assert!(wire.is_closed());
+
+    let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
+    for version in [None, Some(0), Some(1)] {
+        let mut wire = connect(guarded(&node));
+        version.inspect(|&version| drop(wire.call(version, &handshake).unwrap()));
+        wire.send(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
+        assert!(wire.is_closed());
+    }
+    let mut wire = connect(guarded(&node));
+    wire.call(1, &handshake).unwrap();
+    assert!(wire.metadata().is_err());
+    let unannounced = connect(guarded(&node)).call(2, &SaslAuthenticateRequest::default());
+    assert!(unannounced.is_err());
+}
+
+#[test]
+fn a_session_ends_unless_the_same_user_logs_in_again() {
+    let lasting = node(&["connections.max.reauth.ms=3600000"]).started();
+    let mut wire = connect(guarded(&lasting)).logged_in_as("alice");
+    assert_eq!(wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap(), 3_600_000);
+    wire.metadata().unwrap();
+    assert_eq!(
+        error_of(wire.log_in(1, SCRAM, "bob", PASSWORD)),
+        SaslAuthenticationFailed
+    );
+    assert!(wire.is_closed());
+
+    let brief = node(&["connections.max.reauth.ms=1"]).started();
+    let mut wire = connect(guarded(&brief)).logged_in_as("alice");
+    wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap();
+    eventually(|| {
+        ensure!(wire.metadata().is_err(), "the session goes on");
+        Ok(())
+    });
+    brief.await_line("its session expired");
+}
+
+#[test]
+fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
+    let mut node = node(&[]).started();
+    let salted = Derivation::new(Hash::Sha256, &Secret::new("new"), b"salt", 4096).finish();
+    let upsertion = ScramCredentialUpsertion::default()
+        .with_name("alice".into())
+        .with_mechanism(1)
+        .with_iterations(4096)
+        .with_salt("salt".into())
+        .with_salted_password(salted.expose().to_vec().into());
+    let delete = |user: &'static str, mechanism| {
+        (ScramCredentialDeletion::default().with_name(user.into())).with_mechanism(mechanism)
+    };
+    let alter = |deletions, upsertions| {
+        let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
+        let response = connect(node.address()).call(0, &request.with_upsertions(upsertions));
+        Vec::from_iter(response.unwrap().results.iter().map(|it| it.error_code))
+    };
+    let weak = upsertion.clone().with_iterations(1);
+    assert_eq!(alter(vec![delete("alice", 2)], vec![weak]), [93]);
+    assert_eq!(
+        alter(vec![delete("bob", 1), delete("bob", 2)], vec![upsertion]),
+        [0, 0]
+    );
+    node.kill();
+    node.start();
+    let works = |mechanism, user, password| {
+        (connect(guarded(&node)).log_in(1, mechanism, user, password)).is_ok()
+    };
+    assert!(works(SCRAM, "alice", "new") && !works(SCRAM, "alice", PASSWORD));
+    assert!(works(Mechanism::Scram(Hash::Sha512), "alice", PASSWORD));
+    assert!(!works(SCRAM, "bob", PASSWORD));
+}

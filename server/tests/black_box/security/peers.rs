@@ -1,0 +1,111 @@
+//! Clusters whose nodes make sure of each other.
+
+use anyhow::ensure;
+use skidway_protocol::ResponseError;
+
+use super::authority::Authority;
+use super::{connect, guarded, set, with_listener, write};
+use crate::client::{Client, batch_of};
+use crate::eventually;
+use crate::node::Node;
+
+/// Two voters and a third node, none of them running.
+fn three_nodes() -> [Node; 3] {
+    let mut nodes = [(); 3].map(|()| Node::new());
+    let voters = format!(
+        "1@{},2@{}",
+        nodes[0].peer_address(),
+        nodes[1].peer_address()
+    );
+    for (id, node) in (1..).zip(&mut nodes) {
+        node.change("--node-id", id);
+        node.change("--voters", &voters);
+        node.change("--peer-listen", node.peer_address());
+    }
+    nodes
+}
+
+/// Starts all three, and checks that the first two replicate and keep the third out.
+fn assert_third_is_kept_out(nodes: &mut [Node; 3], cause: &str) {
+    nodes.iter_mut().for_each(Node::spawn);
+    nodes[..2].iter_mut().for_each(Node::await_ready);
+    let mut client = Client::new(vec![nodes[0].address()]);
+    client.create(2, 2, &[("min.insync.replicas", "2")]);
+    for partition in 0..2 {
+        client.produce(partition, &batch_of(&[7; 500_000]).finish());
+    }
+    eventually(|| {
+        ensure!(nodes[0].log().contains(cause), "no complaint yet");
+        Ok(())
+    });
+    assert_eq!(client.metadata().unwrap().brokers.len(), 2);
+}
+
+#[test]
+fn nodes_that_share_a_secret_keep_others_out() {
+    let mut nodes = three_nodes();
+    for (node, secret) in nodes.iter_mut().zip(["1", "1", "2"]) {
+        let file = write(node, "secret", &secret.repeat(16));
+        node.change("--peer-secret-file", file);
+    }
+    assert_third_is_kept_out(&mut nodes, "holds another secret");
+}
+
+#[test]
+fn nodes_with_certificates_keep_out_one_that_has_only_a_clients() {
+    let (for_nodes, for_clients) = (Authority::new(), Authority::new());
+    let mut issuers = [&for_nodes, &for_nodes, &for_clients].into_iter();
+    let mut nodes = three_nodes().map(|node| {
+        let identity = issuers.next().unwrap().issue("node", node.address().ip());
+        let file = |key: &str, pem: String| format!("{key}={}", write(&node, key, &pem));
+        let files = [
+            file("ssl.keystore.location", identity),
+            file("ssl.truststore.location", for_clients.certificate()),
+            file(
+                "listener.name.controller.ssl.truststore.location",
+                for_nodes.certificate(),
+            ),
+        ];
+        let node = set(node, &files.each_ref().map(String::as_str));
+        node.with("--set", "listener.security.protocol.map=CONTROLLER:SSL")
+    });
+    assert_third_is_kept_out(&mut nodes, "invalid peer certificate");
+}
+
+#[test]
+fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
+    let [first, mut second, _] = three_nodes();
+    second.spawn();
+    let first = with_listener(first, "SASL_PLAINTEXT").started();
+    second.await_ready();
+    first.client().create(2, 1, &[]);
+    let metadata = connect(guarded(&first))
+        .logged_in_as("bob")
+        .metadata()
+        .unwrap();
+    let brokers = metadata
+        .brokers
+        .iter()
+        .map(|it| (it.node_id.0, it.port as u16));
+    assert_eq!(Vec::from_iter(brokers), [(1, guarded(&first).port())]);
+    let partitions = metadata.topics[0].partitions.iter();
+    let mut leaders = Vec::from_iter(partitions.map(|it| (it.leader_id.0, it.error_code)));
+    leaders.sort();
+    assert_eq!(
+        leaders,
+        [(-1, ResponseError::ListenerNotFound.code()), (1, 0)]
+    );
+}
+
+#[test]
+fn an_open_port_for_peers_is_refused_and_one_for_clients_is_warned_of() {
+    // An address that no machine has, so that the test opens nothing.
+    let mut node = Node::new().with("--peer-listen", "192.0.2.1:0");
+    node.change("--listen", "192.0.2.1:0");
+    node.spawn();
+    node.assert_refuses(&["peer.secret.file", "--peer-allow-unauthenticated"]);
+    node.spawn_with(|command| {
+        command.arg("--peer-allow-unauthenticated");
+    });
+    node.await_line("the listener PLAINTEXT is open");
+}

@@ -1,0 +1,315 @@
+//! ACLs, in every API.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use anyhow::ensure;
+use skidway_perf::client::encode_request;
+use skidway_protocol::messages::create_topics_request::CreatableTopic;
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use skidway_protocol::messages::*;
+use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
+use skidway_records::{Producer, ProducerEpoch, ProducerId, Sequence};
+use skidway_security::acl::Operation::*;
+use skidway_security::acl::ResourceType::{self, Cluster, Group, Topic};
+
+use super::samples::{self, Need, Visitor, grant, revoke};
+use super::wire::Wire;
+use super::{connect, guarded, set, with_acls, with_listener};
+use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request, succeeded};
+use crate::eventually;
+use crate::node::Node;
+
+const ALICE: &str = "User:alice";
+const ORDERS: &str = "orders";
+
+/// A node that has the topic, a super user's connection, and alice's.
+struct Scene {
+    node: Node,
+    admin: Wire,
+    alice: Wire,
+}
+
+impl Scene {
+    fn new(settings: &[&str]) -> Self {
+        let node = set(
+            with_acls(with_listener(Node::new(), "SASL_PLAINTEXT")),
+            settings,
+        );
+        let small = [
+            "offsets.topic.num.partitions=1",
+            "transaction.state.log.num.partitions=1",
+        ];
+        let node = set(node, &small).started();
+        node.client().create(1, 1, &[]);
+        Self {
+            admin: connect(node.address()),
+            alice: connect(guarded(&node)).logged_in_as("alice"),
+            node,
+        }
+    }
+
+    /// Leaves alice with exactly these permissions on what is called `name`.
+    fn allow(&mut self, name: &str, needs: &[Need]) {
+        let revoked = self.admin.call(3, &revoke(ALICE)).unwrap();
+        succeeded(revoked.filter_results[0].error_code).unwrap();
+        let granted = self.admin.call(3, &grant(ALICE, name, needs)).unwrap();
+        assert!(granted.results.iter().all(|it| it.error_code == 0));
+    }
+
+    /// Makes a group and a transactional id that have the topic's name.
+    fn populate(&mut self) {
+        let mut commit = offset_commit_request::OffsetCommitRequestTopic::default();
+        (commit.name, commit.partitions) = (text(ORDERS), vec![<_>::default()]);
+        let commit =
+            (OffsetCommitRequest::default().with_group_id(text(ORDERS))).with_topics(vec![commit]);
+        let init = InitProducerIdRequest::default().with_transactional_id(Some(text(ORDERS)));
+        let init = init.with_transaction_timeout_ms(60_000);
+        eventually(|| {
+            for kind in [0, 1] {
+                let find = FindCoordinatorRequest::default().with_key(text(ORDERS));
+                self.admin.call(3, &find.with_key_type(kind))?;
+            }
+            succeeded(self.admin.call(8, &commit)?.topics[0].partitions[0].error_code)?;
+            succeeded(self.admin.call(4, &init)?.error_code)
+        });
+    }
+
+    fn topics_of(wire: &mut Wire) -> Vec<String> {
+        let topics = wire.metadata().unwrap().topics.into_iter();
+        topics.map(|it| it.name.unwrap().to_string()).collect()
+    }
+}
+
+fn text<T: From<StrBytes>>(text: &'static str) -> T {
+    StrBytes::from(text).into()
+}
+
+/// Whether any error code of a reply says that a permission is missing.
+fn is_denial(response: &impl Debug) -> bool {
+    let text = format!("{response:?}");
+    let mut codes =
+        (text.split("error_code: ").skip(1)).filter_map(|it| it.split([',', ' ']).next());
+    codes.any(|code| ["29", "30", "31", "53"].contains(&code))
+}
+
+struct Walk {
+    scene: Scene,
+    advertised: BTreeMap<i16, RangeInclusive<i16>>,
+    visited: BTreeSet<i16>,
+}
+
+impl Visitor for Walk {
+    fn visit<R: ApiRequest<Response: Debug>>(
+        &mut self,
+        needs: &[Need],
+        request: &dyn Fn(i16) -> R,
+    ) {
+        let (scene, api) = (&mut self.scene, ApiKey::try_from(R::KEY).unwrap());
+        self.visited.insert(R::KEY);
+        let advertised = &self.advertised[&R::KEY];
+        let versions = R::VERSIONS.min.max(*advertised.start())..=*advertised.end();
+        scene.allow(ORDERS, &[]);
+        for version in versions.clone() {
+            let mut stranger = connect(guarded(&scene.node));
+            (stranger.send(&encode_request(version, 0, &request(version)).unwrap())).unwrap();
+            assert!(stranger.is_closed(), "{api:?} v{version} without a login");
+
+            let response = scene.alice.call(version, &request(version)).unwrap();
+            let has_no_code = api == ApiKey::DescribeLogDirs && version < 3;
+            let is_refused = is_denial(&response) || has_no_code;
+            assert_eq!(
+                is_refused,
+                !needs.is_empty(),
+                "{api:?} v{version}: {response:?}"
+            );
+            assert!(!format!("{response:?}").contains("log_dir"));
+        }
+        // Its later versions are only for Kafka's brokers.
+        let version = if api == ApiKey::AddPartitionsToTxn {
+            3
+        } else {
+            *versions.end()
+        };
+        for missing in (0..needs.len()).map(Some).chain([None]) {
+            let held = (0..)
+                .zip(needs)
+                .filter(|(index, _)| Some(*index) != missing);
+            let held = Vec::from_iter(held.map(|(_, &need)| need));
+            scene.allow(ORDERS, &held);
+            let response = scene.alice.call(version, &request(version)).unwrap();
+            assert_eq!(
+                is_denial(&response),
+                missing.is_some(),
+                "{api:?} with {held:?}: {response:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_advertised_api_refuses_a_stranger_and_a_user_without_the_permission() {
+    let mut scene = Scene::new(&[]);
+    scene.populate();
+    let versions = scene.admin.call(0, &ApiVersionsRequest::default()).unwrap();
+    let advertised =
+        (versions.api_keys.iter()).map(|it| (it.api_key, it.min_version..=it.max_version));
+    let id = scene.node.client().metadata().unwrap().topics[0].topic_id;
+    let open = [
+        ApiKey::ApiVersions,
+        ApiKey::SaslHandshake,
+        ApiKey::SaslAuthenticate,
+    ];
+    let mut walk = Walk {
+        scene,
+        advertised: advertised.collect(),
+        visited: open.map(|api| api as i16).into(),
+    };
+    samples::walk(ORDERS, id, &mut walk);
+    let unvisited = walk
+        .advertised
+        .keys()
+        .filter(|key| !walk.visited.contains(key));
+    let unvisited = Vec::from_iter(unvisited.map(|&key| ApiKey::try_from(key)));
+    assert!(unvisited.is_empty(), "add {unvisited:?} to samples.rs");
+}
+
+#[test]
+fn lists_leave_out_what_a_user_may_not_describe() {
+    let mut scene = Scene::new(&[]);
+    scene.populate();
+    let listed = |scene: &mut Scene, needs: &[Need]| {
+        scene.allow(ORDERS, needs);
+        let alice = &mut scene.alice;
+        let offsets = OffsetFetchRequest::default().with_group_id(text(ORDERS));
+        let partitions = DescribeTopicPartitionsRequest::default();
+        [
+            alice.metadata().unwrap().topics.len(),
+            alice
+                .call(0, &MetadataRequest::default())
+                .unwrap()
+                .topics
+                .len(),
+            alice.call(0, &partitions).unwrap().topics.len(),
+            alice
+                .call(7, &offsets.with_topics(None))
+                .unwrap()
+                .topics
+                .len(),
+            alice
+                .call(5, &ListGroupsRequest::default())
+                .unwrap()
+                .groups
+                .len(),
+            (alice
+                .call(0, &ListTransactionsRequest::default())
+                .unwrap()
+                .transaction_states)
+                .len(),
+        ]
+    };
+    assert_eq!(listed(&mut scene, &[]), [0; 6]);
+    assert_eq!(listed(&mut scene, &[(Read, Group)]), [0, 0, 0, 0, 1, 0]);
+    let all = [
+        (Read, Group),
+        (Read, Topic),
+        (Write, ResourceType::TransactionalId),
+    ];
+    assert_eq!(listed(&mut scene, &all), [1; 6]);
+}
+
+#[test]
+fn the_controller_gets_only_the_part_of_a_request_that_is_allowed() {
+    let mut scene = Scene::new(&[]);
+    scene.allow("mine", &[(Create, Topic), (Delete, Topic)]);
+    let topic = |name| {
+        CreatableTopic::default()
+            .with_name(text(name))
+            .with_num_partitions(1)
+    };
+    let topics = ["theirs", "mine"].map(|name| topic(name).with_replication_factor(1));
+    let request = CreateTopicsRequest::default().with_topics(topics.into());
+    let created = scene.alice.call(7, &request).unwrap().topics;
+    let codes = created
+        .iter()
+        .map(|it| (it.name.as_str(), it.error_code, it.topic_config_error_code));
+    assert_eq!(Vec::from_iter(codes), [("mine", 0, 29), ("theirs", 29, 0)]);
+    assert_eq!(Scene::topics_of(&mut scene.admin), ["mine", ORDERS]);
+
+    let request = DeleteTopicsRequest::default().with_topic_names(vec![text(ORDERS), text("mine")]);
+    scene.alice.call(5, &request).unwrap();
+    assert_eq!(Scene::topics_of(&mut scene.admin), [ORDERS]);
+}
+
+#[test]
+fn asking_for_a_topic_creates_it_only_with_the_permission_to() {
+    let mut scene = Scene::new(&[]);
+    let topic = MetadataRequestTopic::default().with_name(Some(text("new")));
+    let request = MetadataRequest::default().with_topics(Some(vec![topic]));
+    scene.allow("new", &[(Write, Topic)]);
+    assert!(is_denial(&scene.alice.call(12, &request).unwrap()));
+    assert_eq!(Scene::topics_of(&mut scene.admin), [ORDERS]);
+    scene.allow("new", &[(Write, Topic), (Create, Cluster)]);
+    eventually(|| succeeded(scene.alice.call(12, &request)?.topics[0].error_code));
+}
+
+#[test]
+fn a_revoked_permission_reaches_into_a_fetch_session() {
+    let mut scene = Scene::new(&[]);
+    scene.allow(ORDERS, &[(Read, Topic)]);
+    let opened = scene
+        .alice
+        .call(12, &fetch_request(0, 0).with_session_epoch(0));
+    let next = FetchRequest::default().with_session_id(opened.unwrap().session_id);
+    scene.allow(ORDERS, &[]);
+    scene
+        .node
+        .client()
+        .produce(0, &batch_of(b"private").finish());
+    let response = scene.alice.call(12, &next.with_session_epoch(1)).unwrap();
+    let partition = &response.responses[0].partitions[0];
+    assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
+    let log = scene.node.await_line("User:alice at");
+    assert!(log.contains("is denied Read on Topic"), "{log}");
+}
+
+#[test]
+fn a_transactional_batch_takes_the_permission_for_its_id() {
+    let mut scene = Scene::new(&[]);
+    scene.allow(ORDERS, &[(Write, Topic)]);
+    let (id, epoch) = (ProducerId(0), ProducerEpoch(0));
+    let batch = batch_of(b"x").producer(Producer { id, epoch }, Sequence(0));
+    let request = produce_request([(0, batch.transactional().finish().into_bytes())]);
+    let request = request.with_transactional_id(Some(text("theirs")));
+    let response = scene.alice.call(PRODUCE_VERSION, &request).unwrap();
+    let denied = ResponseError::TransactionalIdAuthorizationFailed.code();
+    assert_eq!(
+        response.responses[0].partition_responses[0].error_code,
+        denied
+    );
+}
+
+#[test]
+fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
+    let mut scene = Scene::new(&["allow.everyone.if.no.acl.found=true"]);
+    let bob = |node: &Node| Scene::topics_of(&mut connect(guarded(node)).logged_in_as("bob"));
+    assert_eq!(bob(&scene.node), [ORDERS]);
+    scene.allow(ORDERS, &[(Read, Topic)]);
+    scene.node.kill();
+    scene.node.start();
+    assert!(bob(&scene.node).is_empty());
+    let mut alice = connect(guarded(&scene.node)).logged_in_as("alice");
+    eventually(|| {
+        ensure!(Scene::topics_of(&mut alice) == [ORDERS]);
+        Ok(())
+    });
+}
+
+#[test]
+fn acls_are_not_stored_where_they_would_bind_nobody() {
+    let node = Node::new().started();
+    let response = connect(node.address()).call(3, &grant(ALICE, ORDERS, &[(Read, Topic)]));
+    let disabled = ResponseError::SecurityDisabled.code();
+    assert_eq!(response.unwrap().results[0].error_code, disabled);
+}

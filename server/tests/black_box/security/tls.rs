@@ -1,0 +1,132 @@
+//! TLS on a listener.
+
+use skidway_perf::client::{decode_response, encode_request};
+use skidway_protocol::messages::{ApiVersionsRequest, FetchRequest};
+use skidway_protocol::shards::{self, Seat};
+use skidway_security::acl::Operation::Describe;
+use skidway_security::acl::ResourceType::Topic;
+
+use super::authority::Authority;
+use super::samples::grant;
+use super::wire::Wire;
+use super::{connect, guarded, set, with_acls, with_listener, write};
+use crate::client::{
+    PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in, succeeded,
+};
+use crate::eventually;
+use crate::node::Node;
+
+/// Gives the node a certificate of `authority`, and has it trust those.
+fn equip(node: &mut Node, authority: &Authority) {
+    let keys = write(
+        node,
+        "node.pem",
+        &authority.issue("node", node.address().ip()),
+    );
+    let trusted = write(node, "ca.pem", &authority.certificate());
+    node.change("--set", format!("ssl.keystore.location={keys}"));
+    node.change("--set", format!("ssl.truststore.location={trusted}"));
+}
+
+fn node(protocol: &str, authority: &Authority) -> Node {
+    let mut node = with_listener(Node::new(), protocol);
+    equip(&mut node, authority);
+    node
+}
+
+#[test]
+fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
+    let authority = Authority::new();
+    let node = node("SASL_SSL", &authority).started();
+    node.client().create(1, 1, &[]);
+    let mut wire = (Wire::tls(guarded(&node), &authority, None).unwrap()).logged_in_as("alice");
+    let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
+    let sizes = [1, 16_384, 900_000, 70_000];
+    for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
+        let mut request = ApiVersionsRequest::default()
+            .with_client_software_name("a".into())
+            .with_client_software_version("1".into());
+        shards::ask_for(&mut request, Some(shard));
+        assert_eq!(
+            Seat::read(&wire.call(3, &request).unwrap()).unwrap().shard,
+            shard
+        );
+        let request = produce_request([(0, batch_of(&value(size)).finish().into_bytes())]);
+        eventually(|| {
+            let response = wire.call(PRODUCE_VERSION, &request)?;
+            succeeded(response.responses[0].partition_responses[0].error_code)
+        });
+    }
+    // Far more than the kernel holds, so the node must stop in the middle of a record.
+    let fetches = 20;
+    let fetch = encode_request(12, 0, &fetch_request(0, 0)).unwrap();
+    wire.send(&fetch.repeat(fetches)).unwrap();
+    for _ in 0..fetches {
+        let mut response = decode_response::<FetchRequest>(12, 0, wire.receive().unwrap()).unwrap();
+        let records = response.responses[0].partitions[0].records.take().unwrap();
+        assert!(records_in(records) == Vec::from_iter((0..).zip(sizes.map(value))));
+    }
+    assert!(connect(guarded(&node)).metadata().is_err());
+    node.await_line("a client's TLS handshake failed");
+}
+
+#[test]
+fn a_certificate_of_the_right_authority_names_its_user() {
+    let (authority, impostor) = (Authority::new(), Authority::new());
+    let rules = "ssl.principal.mapping.rules=RULE:CN=app-(.*)/$1/L";
+    let node = with_acls(node("SSL", &authority));
+    let node = set(node, &["ssl.client.auth=required", rules]).started();
+    node.client().create(1, 1, &[]);
+    let describe = grant("User:alice", "orders", &[(Describe, Topic)]);
+    connect(node.address()).call(3, &describe).unwrap();
+    let topics = |issuer: Option<&Authority>, name| {
+        let identity = issuer.map(|it| it.issue(name, node.address().ip()));
+        let wire = Wire::tls(guarded(&node), &authority, identity.as_deref());
+        wire.and_then(|mut wire| Ok(wire.metadata()?.topics.len()))
+            .ok()
+    };
+    assert_eq!(topics(Some(&authority), "app-Alice"), Some(1));
+    assert_eq!(topics(Some(&authority), "app-bob"), Some(0));
+    assert_eq!(topics(Some(&authority), "alice"), None);
+    assert_eq!(topics(Some(&impostor), "app-alice"), None);
+    assert_eq!(topics(None, ""), None);
+}
+
+#[test]
+fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let mut node = set(node("SSL", &old), &["ssl.client.auth=required"]).started();
+    let (address, ip) = (guarded(&node), node.address().ip());
+    let open =
+        |trusted, issuer: &Authority| Wire::tls(address, trusted, Some(&issuer.issue("a", ip)));
+    let mut early = open(&old, &old).unwrap();
+
+    write(&node, "node.pem", "half written");
+    node.await_line("keeping the earlier certificates");
+    open(&old, &old).unwrap();
+
+    equip(&mut node, &new);
+    eventually(|| open(&new, &new));
+    assert!(open(&old, &new).is_err() && open(&new, &old).is_err());
+    early.metadata().unwrap();
+}
+
+#[test]
+fn a_file_that_will_not_do_is_named_with_its_fault() {
+    let authority = Authority::new();
+    let mut node = node("SSL", &authority);
+    let [one, other] = ["a", "b"].map(|name| authority.issue(name, node.address().ip()));
+    let split = |pem: &str| pem.find("-----BEGIN CERT").unwrap();
+    let (key, certificate) = (&one[..split(&one)], &other[split(&other)..]);
+    for (contents, fault) in [
+        (key.into(), "no certificate"),
+        (certificate.into(), "ssl.key.location"),
+        ([key, certificate].concat(), "not the private key's"),
+        (one.replace("PRIVATE", "ENCRYPTED PRIVATE"), "openssl pkey"),
+    ] {
+        write(&node, "node.pem", &contents);
+        node.spawn();
+        node.assert_refuses(&["node.pem", fault]);
+        assert!(!node.log().contains("BEGIN"));
+    }
+}

@@ -1,0 +1,153 @@
+//! SaslHandshake, SaslAuthenticate, and the APIs of credentials.
+
+use anyhow::{Context, Result};
+use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
+use skidway_protocol::messages::describe_user_scram_credentials_request::UserName;
+use skidway_protocol::messages::*;
+use skidway_security::scram::{Greeting, Hash};
+
+use super::{HASH, PASSWORD, handshake, prove, text, token, upsertion};
+use crate::session::Session;
+
+const SCRAM: &str = "SCRAM-SHA-256";
+
+/// Notes whether the connection still serves, and gives it up.
+fn note_served(s: &mut Session<'_>, step: &str) -> Result<()> {
+    let served = (s.take_connection()?.call(0, &ApiVersionsRequest::default())).is_ok();
+    s.note(&format!("{step}, served"), &served);
+    Ok(())
+}
+
+pub(crate) fn handshakes(s: &mut Session<'_>) -> Result<()> {
+    let user = s.create_user("alice")?;
+    s.ask("a port without logins", &handshake(SCRAM))?;
+    for mechanism in ["PLAIN", "scram-sha-256", ""] {
+        s.knock()?;
+        s.ask(&format!("mechanism {mechanism:?}"), &handshake(mechanism))?;
+        note_served(s, &format!("after {mechanism:?}"))?;
+    }
+    for (step, password) in [("right", PASSWORD), ("wrong", "pen")] {
+        s.knock()?;
+        s.ask(&format!("before the {step} password"), &handshake(SCRAM))?;
+        let (version, connection) = (s.version, s.connection()?);
+        let mut say = |bytes: Vec<u8>| {
+            if version == 1 {
+                return Ok(connection.call(2, &token(bytes))?.auth_bytes);
+            }
+            connection.send_bytes(&[&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat())?;
+            connection.receive_frame()?.context("closed")
+        };
+        let proof = prove(&user, password, &mut say)?;
+        let last = say(proof).map(|token| token.len()).ok();
+        s.note(&format!("the {step} password"), &last);
+        note_served(s, step)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn authentications(s: &mut Session<'_>) -> Result<()> {
+    let (alice, bob) = (s.create_user("alice")?, s.create_user("bob")?);
+    let ask = |s: &mut Session<'_>, step: &str, request: SaslAuthenticateRequest| {
+        s.ask_and(step, &request, |_, reply| {
+            reply.auth_bytes.truncate("v=".len());
+            // Kafka counts down from the moment of the proof.
+            reply.session_lifetime_ms = (reply.session_lifetime_ms + 30_000) / 60_000;
+        })?;
+        note_served(s, step)
+    };
+    ask(s, "a port without logins", token(Vec::new()))?;
+    for (step, password) in [
+        ("the right password", PASSWORD),
+        ("a wrong password", "pen"),
+    ] {
+        s.knock()?;
+        let proof = s.begin_login(&alice, password)?;
+        ask(s, step, proof)?;
+    }
+    let unknown = Greeting::new(HASH, "nobody", &[7; 24]).1;
+    for (step, first) in [("an unknown user", unknown), ("nonsense", b"n,,".into())] {
+        s.knock()?;
+        s.call(1, &handshake(SCRAM))?;
+        ask(s, step, token(first))?;
+    }
+    s.knock()?;
+    s.ask("no handshake", &token(Vec::new()))?;
+    s.log_in(&alice)?;
+    ask(s, "once logged in", token(Vec::new()))?;
+    for (step, user) in [("again", &alice), ("again, as another", &bob)] {
+        s.log_in(&alice)?;
+        let proof = s.begin_login(user, PASSWORD)?;
+        ask(s, step, proof)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn credentials(s: &mut Session<'_>) -> Result<()> {
+    let (alice, bob) = (s.create_user("alice")?, s.name("bob").to_string());
+    let deletion = |user: &str, mechanism| {
+        (ScramCredentialDeletion::default().with_name(text(user))).with_mechanism(mechanism)
+    };
+    let good = upsertion(&bob, Hash::Sha512);
+    for (step, deletions, upsertions) in [
+        ("nothing", vec![], vec![]),
+        ("no name", vec![], vec![upsertion("", HASH)]),
+        (
+            "few iterations",
+            vec![],
+            vec![good.clone().with_iterations(4095)],
+        ),
+        (
+            "many iterations",
+            vec![],
+            vec![good.clone().with_iterations(16385)],
+        ),
+        (
+            "an unknown mechanism",
+            vec![],
+            vec![good.clone().with_mechanism(3)],
+        ),
+        ("twice", vec![], vec![good.clone(), good.clone()]),
+        (
+            "set and deleted",
+            vec![deletion(&alice, 1)],
+            vec![upsertion(&alice, HASH)],
+        ),
+        (
+            "deleting what is not there",
+            vec![deletion(&alice, 2)],
+            vec![],
+        ),
+        ("a new user", vec![], vec![good.clone()]),
+        ("a second mechanism", vec![], vec![upsertion(&bob, HASH)]),
+        ("deleting", vec![deletion(&alice, 1)], vec![]),
+        (
+            "both mechanisms at once",
+            vec![],
+            Hash::ALL.map(|it| upsertion(&s.name("carol"), it)).into(),
+        ),
+    ] {
+        let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
+        s.ask(step, &request.with_upsertions(upsertions))?;
+    }
+    s.settle()?;
+    for (step, users) in [
+        ("describing one", Some(vec![&bob])),
+        ("describing one twice", Some(vec![&bob, &bob])),
+        ("describing a deleted one", Some(vec![&alice])),
+        ("describing null", None),
+        ("describing none", Some(vec![])),
+    ] {
+        let named = |user: &String| UserName::default().with_name(text(user));
+        let users = users.map(|users| users.into_iter().map(named).collect());
+        let request = DescribeUserScramCredentialsRequest::default().with_users(users);
+        s.ask_and(step, &request, |_, reply| {
+            reply
+                .results
+                .retain(|it| *it.user == *alice || *it.user == *bob);
+            for result in &mut reply.results {
+                result.credential_infos.sort_by_key(|it| it.mechanism);
+            }
+        })?;
+    }
+    Ok(())
+}

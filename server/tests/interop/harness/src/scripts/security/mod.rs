@@ -1,0 +1,119 @@
+//! Logins, users and ACLs. These scripts have a node to themselves, on whose usual port every
+//! client is a super user, and on whose second port clients log in.
+
+pub(super) mod acls;
+pub(super) mod logins;
+pub(super) mod refusals;
+#[path = "../../../../../black_box/security/samples.rs"]
+mod samples;
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use skidway_perf::broker::{Layout, Product};
+use skidway_perf::client::Connection;
+use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
+use skidway_protocol::messages::{
+    AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
+use skidway_security::scram::{Derivation, Greeting, Hash};
+use skidway_security::{Mechanism, Secret};
+
+use super::setup::text;
+use crate::session::Session;
+
+const HASH: Hash = Hash::Sha256;
+const PASSWORD: &str = "pencil";
+
+/// A lone node's own ports come first.
+const LOGIN_PORT: u16 = 3;
+
+/// Gives a lone node its second port, and ACLs.
+pub(crate) fn secure(layout: Layout, product: &dyn Product) -> Layout {
+    let at = |offset| format!("127.0.0.1:{}", layout.first_port + offset);
+    let for_clients = format!("PLAINTEXT://{},SASL_PLAINTEXT://{}", at(0), at(LOGIN_PORT));
+    let listeners = format!("{for_clients},CONTROLLER://{}", at(1));
+    let protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT";
+    let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let layout = (layout.set("listeners", &listeners))
+        .set("advertised.listeners", &for_clients)
+        .set("listener.security.protocol.map", protocols)
+        .set("sasl.enabled.mechanisms", Mechanism::Scram(HASH).name())
+        .set("connections.max.reauth.ms", "3600000")
+        .set("authorizer.class.name", authorizer)
+        .set("super.users", "User:ANONYMOUS");
+    match product.name() {
+        "Kafka" => layout.set(
+            "listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config",
+            "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+        ),
+        _ => layout,
+    }
+}
+
+fn upsertion(user: &str, hash: Hash) -> ScramCredentialUpsertion {
+    let salted = Derivation::new(hash, &Secret::new(PASSWORD), b"salt", 4096).finish();
+    ScramCredentialUpsertion::default()
+        .with_name(text(user))
+        .with_mechanism(hash as i8)
+        .with_iterations(4096)
+        .with_salt("salt".into())
+        .with_salted_password(salted.expose().to_vec().into())
+}
+
+fn handshake(mechanism: &str) -> SaslHandshakeRequest {
+    SaslHandshakeRequest::default().with_mechanism(text(mechanism))
+}
+
+fn token(bytes: Vec<u8>) -> SaslAuthenticateRequest {
+    SaslAuthenticateRequest::default().with_auth_bytes(bytes.into())
+}
+
+/// Goes through SCRAM as far as the client's proof, which it gives. `say` sends a token.
+fn prove(
+    user: &str,
+    password: &str,
+    say: impl FnOnce(Vec<u8>) -> Result<bytes::Bytes>,
+) -> Result<Vec<u8>> {
+    let (greeting, first) = Greeting::new(HASH, user, &[7; 24]);
+    let task = greeting.read_challenge(&say(first)?)?;
+    let salted = task.derive(&Secret::new(password)).finish();
+    Ok(task.prove(&salted).1)
+}
+
+impl Session<'_> {
+    /// A user of this run's own.
+    fn create_user(&mut self, name: &str) -> Result<String> {
+        let user = self.name(name).to_string();
+        let request = AlterUserScramCredentialsRequest::default();
+        let reply = self.call(0, &request.with_upsertions(vec![upsertion(&user, HASH)]))?;
+        ensure!(reply.results[0].error_code == 0, "{reply:?}");
+        self.settle()?;
+        Ok(user)
+    }
+
+    /// Later requests go to the second port, on a new connection.
+    fn knock(&mut self) -> Result<()> {
+        let address = self.address();
+        let port = address.port() + LOGIN_PORT;
+        self.alias("port", port, "the port for logins");
+        self.give_connection(Connection::open(SocketAddr::new(address.ip(), port))?);
+        Ok(())
+    }
+
+    /// Chooses SCRAM on the present connection, and gives the proof that would end the login.
+    fn begin_login(&mut self, user: &str, password: &str) -> Result<SaslAuthenticateRequest> {
+        self.call(1, &handshake(Mechanism::Scram(HASH).name()))?;
+        let say = |first| Ok(self.call(2, &token(first))?.auth_bytes);
+        prove(user, password, say).map(token)
+    }
+
+    /// Later requests are `user`'s, until [`Session::take_connection`].
+    fn log_in(&mut self, user: &str) -> Result<()> {
+        self.knock()?;
+        let proof = self.begin_login(user, PASSWORD)?;
+        let reply = self.call(2, &proof)?;
+        ensure!(reply.error_code == 0, "{reply:?}");
+        Ok(())
+    }
+}
