@@ -32,6 +32,7 @@ pub struct StoreConfig {
     /// A checkpoint follows any change within this time.
     pub checkpoint_interval: Duration,
     /// Appends are refused while the disk has less room than this, or than 5% if that is less.
+    /// With 0 there is no spare file either.
     pub reserve_bytes: u64,
     /// The least that a removed file is shortened by at a time.
     pub removal_step_bytes: u64,
@@ -113,6 +114,8 @@ pub struct LogConfig {
     pub flush_messages: u64,
     /// None unless `cleanup.policy` has `compact`.
     pub compaction: Option<Compaction>,
+    /// Whether it may use the reserve. Groups could not read from a full disk without theirs.
+    pub is_vital: bool,
 }
 
 /// When a topic is compacted. The defaults are Kafka's.
@@ -149,6 +152,7 @@ impl Default for LogConfig {
             flush_interval: Duration::from_secs(1),
             flush_messages: u64::MAX,
             compaction: None,
+            is_vital: false,
         }
     }
 }

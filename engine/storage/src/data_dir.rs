@@ -128,6 +128,15 @@ impl DataDir {
             }
             result => result.map_err(OpenError::at(path))?,
         };
+        // The last run kept this room for recovery, in case the disk has no other.
+        for spare in entries
+            .iter()
+            .flatten()
+            .filter(|it| Layout::is_spare(&it.name))
+        {
+            let removed = disk.remove_file(&path.join(&spare.name)).await;
+            if_present(removed).map_err(OpenError::at(path))?;
+        }
         let recovered = recovery::recover(host, &layout, shards).await?;
         Ok(Self(Arc::new(Shared {
             layout,

@@ -128,6 +128,15 @@ impl Layout {
         self.0.join("io-failed")
     }
 
+    pub(crate) fn spare(&self, shard: usize) -> PathBuf {
+        self.0.join(format!("spare-{shard}"))
+    }
+
+    /// Whether this is the name of a shard's spare file.
+    pub(crate) fn is_spare(name: &str) -> bool {
+        (name.strip_prefix("spare-")).is_some_and(|shard| shard.parse::<usize>().is_ok())
+    }
+
     pub(crate) fn metadata(&self) -> PathBuf {
         self.0.join("metadata")
     }

@@ -95,6 +95,11 @@ impl Journal {
         (self.ring.file_bytes.min(LARGEST_ROUND) as usize - HEADER) / 2
     }
 
+    /// How much it takes of the disk when it grows.
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.ring.file_bytes
+    }
+
     pub(crate) fn done(&self) -> Rounds {
         self.done.get()
     }

@@ -95,7 +95,8 @@ impl Log {
         {
             return Err(AppendError::InsideTransaction);
         }
-        self.check_open(&state)?;
+        // Readers of committed records wait for a transaction's marker.
+        self.check_open(&state, batch.header().is_control())?;
         check_epoch(state.contents.epochs.last(), epoch)?;
         let header = batch.stamped_header(state.contents.end(), epoch);
         let allocated = self.push(&mut state, &header, batch.body(), now);
@@ -122,7 +123,7 @@ impl Log {
         flush: bool,
     ) -> Result<(), AppendError> {
         let mut state = self.state.borrow_mut();
-        self.check_open(&state)?;
+        self.check_open(&state, false)?;
         let batches = follow(&state, batches)?;
         if let Some(first) = batches.first()
             && first.header().base_offset() < state.contents.end()
@@ -144,9 +145,14 @@ impl Log {
     }
 
     #[inline]
-    fn check_open(&self, state: &State) -> Result<(), AppendError> {
+    fn check_open(&self, state: &State, is_vital: bool) -> Result<(), AppendError> {
+        let io = &self.store.io;
         match state.mode {
-            Mode::Open if self.store.io.is_full() => Err(AppendError::Full),
+            Mode::Open
+                if io.is_full() && (io.is_refused() || !(is_vital || state.config.is_vital)) =>
+            {
+                Err(AppendError::Full)
+            }
             Mode::Open => Ok(()),
             _ => Err(AppendError::Unavailable),
         }
@@ -183,6 +189,7 @@ impl Log {
         self.note_change(state);
         store.count(|counters| counters.appended_bytes += size as u64);
         store.drain.on_append(store, size);
+        store.room.on_append(store, size);
         allocated
     }
 

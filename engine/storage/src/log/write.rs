@@ -319,7 +319,7 @@ impl Log {
         if end <= writer.allocated || !is_busy || self.store.io.is_full() {
             return writer.allocated;
         }
-        let ahead = end + end.min(config.preallocate_bytes);
+        let ahead = end + (self.store.room).allocate_ahead(end.min(config.preallocate_bytes));
         let length = ahead.min(state.config.segment_bytes).max(end);
         length.next_multiple_of(BLOCK as u64)
     }

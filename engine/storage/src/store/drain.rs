@@ -43,6 +43,18 @@ impl Drain {
             .max(1)
     }
 
+    /// The logs that have changes which are not in their segments yet, at most.
+    pub(super) fn unsaved_logs(&self) -> usize {
+        let draining = usize::from(self.begun != self.finished) * self.last_width.get();
+        self.changed.borrow().len() + draining
+    }
+
+    pub(super) fn request_if_any(&self) {
+        if !self.changed.borrow().is_empty() {
+            self.request();
+        }
+    }
+
     /// Counts an append, and starts a drain if memory or the time of a recovery call for one.
     #[inline]
     pub(crate) fn on_append(&self, store: &Store, bytes: usize) {
@@ -102,7 +114,7 @@ impl Drain {
 }
 
 fn needs_memory(store: &Store) -> bool {
-    store.cache.dirty.used() > store.cache.dirty.limit() / 2
+    store.cache.dirty.used() > store.room.dirty_limit(store) / 2
 }
 
 async fn drain(store: &Store, logs: &[Rc<Log>]) {

@@ -94,7 +94,13 @@ impl Io {
     /// Whether appends are to be refused.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.low.get() || self.refused.get().is_some()
+        self.low.get() || self.is_refused()
+    }
+
+    /// Whether even the reserve is gone, so that a write waits for room.
+    #[inline]
+    pub(crate) fn is_refused(&self) -> bool {
+        self.refused.get().is_some()
     }
 
     pub(super) fn stalled_for(&self) -> Duration {
@@ -179,14 +185,11 @@ impl Io {
         }
     }
 
-    /// Looks at how much room the disk under `root` has.
-    pub(super) async fn check_room(&self, root: &Path, reserve: u64) {
-        let measure = async || self.host.disk.space(root).await;
-        let space = self.insist("measure", root, measure).await;
+    /// Takes in whether the disk under `root` is `low` on room.
+    pub(super) fn note_room(&self, root: &Path, low: bool) {
         let now = self.host.now();
         self.update(root, || {
-            self.low
-                .set(space.available < reserve.min(space.total / 20));
+            self.low.set(low);
             // Whoever was refused tries again after each pause, so silence means success.
             self.refused
                 .update(|refused| refused.filter(|&at| now - at < 2 * RETRY_PAUSE));

@@ -9,6 +9,7 @@ mod files;
 mod io;
 mod reaper;
 mod remains;
+mod room;
 mod upkeep;
 mod workers;
 
@@ -99,6 +100,7 @@ pub struct Store {
     pub(crate) drain: drain::Drain,
     pub(crate) workers: workers::Workers,
     pub(crate) reaper: reaper::Reaper,
+    pub(crate) room: room::Room,
     pub(crate) upkeep: upkeep::Upkeep,
     /// A log reads the disk only while it holds its lane, which bounds memory and open files.
     pub(crate) read_lanes: Vec<Mutex<()>>,
@@ -126,6 +128,7 @@ impl Store {
         store.spawn(async |store| store.drain.work(store).await);
         store.spawn(async |store| store.reaper.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
+        store.spawn(async |store| store.room.work(store).await);
         store.spawn(compactor::work);
         store
     }
@@ -153,6 +156,7 @@ impl Store {
             drain: drain::Drain::default(),
             workers: workers::Workers::new(writers),
             reaper: reaper::Reaper::default(),
+            room: room::Room::default(),
             upkeep: upkeep::Upkeep::default(),
             read_lanes: (0..readers).map(|_| Mutex::new(())).collect(),
             codecs: RefCell::default(),
@@ -224,7 +228,7 @@ impl Store {
     /// A full disk counts as room, so that producers are refused instead of left waiting.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.cache.dirty.available() > 0 || self.io.is_full()
+        self.cache.dirty.used() < self.room.dirty_limit(self) || self.io.is_full()
     }
 
     /// Completes once the store [has room](Self::has_room).

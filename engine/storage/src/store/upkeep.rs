@@ -80,15 +80,7 @@ impl Upkeep {
     }
 
     async fn tick(&self, store: &Store) {
-        let root = store.layout().root();
-        let mut appended = None;
         for count in 1u64.. {
-            // An idle store leaves the disk alone.
-            let before = appended.replace(store.counters.borrow().appended_bytes);
-            if before != appended || store.io.is_full() {
-                store.io.check_room(root, store.config.reserve_bytes).await;
-                store.cache.drained.raise();
-            }
             store.host.sleep(TICK).await;
             let now = store.host.now();
             for log in self.unmarked.take().iter().filter_map(Weak::upgrade) {

@@ -87,12 +87,16 @@ fn a_full_disk_refuses_appends_and_loses_nothing_and_deletion_frees_it() {
 fn a_start_after_a_crash_reads_no_more_for_a_long_log_than_for_a_short_one() {
     let cost = |count| {
         let mut node = Node::new(4);
+        // Checkpoints are spaced by their size, which hundreds of segments would double.
+        node.log_config.segment_bytes = 200_000;
         node.produce(&node.log(0), count, LARGE);
         node.kill();
         node.disk().reset_stats();
         node.start();
         node.disk().stats().bytes_read
     };
-    let (short, long) = (cost(100), cost(1000));
+    // The cost rises from one checkpoint to the next, which is about 85 records later.
+    let worst = |count| cost(count).max(cost(count + 30)).max(cost(count + 60));
+    let (short, long) = (worst(100), worst(1000));
     assert!(long < short + 150_000, "{short} and {long} bytes");
 }

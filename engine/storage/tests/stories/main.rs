@@ -4,6 +4,7 @@ mod compaction;
 mod damage;
 mod directory;
 mod durability;
+mod full_disk;
 mod limits;
 mod model;
 mod node;
