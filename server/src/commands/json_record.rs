@@ -12,6 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 use skidway_client::consumer::ConsumedRecord;
 
+/// A name and its value.
+pub(super) type OwnedHeader = (String, Option<Vec<u8>>);
+
 pub(super) struct JsonRecord<'a>(pub(super) &'a ConsumedRecord<'a>);
 
 struct JsonHeader<'a>(&'a [u8], Option<&'a [u8]>);
@@ -64,7 +67,7 @@ fn write_bytes<M: SerializeMap>(
 pub(super) struct Draft {
     pub(super) key: Option<Vec<u8>>,
     pub(super) value: Option<Vec<u8>>,
-    pub(super) headers: Vec<(String, Option<Vec<u8>>)>,
+    pub(super) headers: Vec<OwnedHeader>,
     pub(super) partition: Option<i32>,
     pub(super) timestamp: Option<i64>,
 }
@@ -180,7 +183,7 @@ fn read_number<N: TryFrom<u64>>(name: &str, field: Field<'_>) -> Result<Option<N
     field.map(|field| read(field.get())).transpose()
 }
 
-fn read_headers(json: &RawValue) -> Result<Vec<(String, Option<Vec<u8>>)>, String> {
+fn read_headers(json: &RawValue) -> Result<Vec<OwnedHeader>, String> {
     let headers = match serde_json::from_str::<BTreeMap<String, Field<'_>>>(json.get()) {
         Ok(map) => Vec::from_iter(map.into_iter().map(|(key, value)| Header {
             key,

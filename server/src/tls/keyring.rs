@@ -5,7 +5,6 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 use std::{io, thread};
 
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -158,7 +157,8 @@ impl Configs {
             tls.versions.tls12.then_some(&version::TLS12),
         ];
         let versions = Vec::from_iter(versions.into_iter().flatten());
-        let provider = Arc::new(default_provider());
+        #[allow(deprecated, reason = "the other provider needs cmake to build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut roots = Arc::new(RootCertStore::empty());
         let mut verifier = WebPkiClientVerifier::no_client_auth();
         if let Some(path) = &tls.truststore {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -48,7 +47,9 @@ impl Wire {
         let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes());
         let mut roots = RootCertStore::empty();
         roots.add(certificate(&authority.certificate())?)?;
-        let config = ClientConfig::builder_with_provider(Arc::new(default_provider()));
+        #[allow(deprecated, reason = "the other provider needs cmake to build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ClientConfig::builder_with_provider(provider);
         let config = config
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);

@@ -60,8 +60,8 @@ impl Script {
 }
 
 macro_rules! scripts {
-    ($($name:literal: $($api:ident)|+ $versions:expr, $nodes:literal, $run:path;)*) => {
-        &[$(Script { name: $name, apis: &[$($api),+], versions: $versions, nodes: $nodes, run: $run }),*]
+    ($($name:literal: $($api:ident)|+ $first:literal..=$last:literal, $nodes:literal, $run:path;)*) => {
+        &[$(Script { name: $name, apis: &[$($api),+], versions: $first..=$last, nodes: $nodes, run: $run }),*]
     };
 }
 
