@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use skidway_protocol::ResponseError;
 
+use super::backlog::Position;
 use super::state::{Mode, Shared, State, lost};
 use super::{MAX_MISSES, Offsets, race, wire};
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -51,7 +52,7 @@ impl Future for Committing {
 
 impl Commits {
     /// Queues a commit, which goes on whether or not its outcome is awaited.
-    pub(super) fn add(&mut self, offsets: Offsets) -> Committing {
+    fn add(&mut self, offsets: Offsets) -> Committing {
         if offsets.is_empty() {
             return Committing::done(Ok(()));
         }
@@ -93,6 +94,16 @@ impl Commits {
 }
 
 impl State {
+    /// Queues a commit, which no automatic one will take back.
+    pub(super) fn commit(&mut self, offsets: Offsets) -> Committing {
+        for (partition, commit) in &offsets {
+            let (offset, epoch) = (commit.offset, commit.leader_epoch);
+            let position = Position { offset, epoch };
+            (self.assignment).edit(partition, |cursor| cursor.on_commit_queued(position));
+        }
+        self.commits.add(offsets)
+    }
+
     /// Queues a commit of what has been processed in the partitions that `wanted` picks.
     pub(super) fn commit_processed(
         &mut self,
@@ -101,8 +112,15 @@ impl State {
         let offsets = self.assignment.uncommitted(wanted);
         match self.is_lost && !offsets.is_empty() {
             true => Committing::done(Err(lost())),
-            false => self.commits.add(offsets),
+            false => self.commit(offsets),
         }
+    }
+}
+
+impl Shared {
+    /// Waits for the commits so far, which a question about the group's offsets would overtake.
+    pub(super) fn earlier_commits(&self) -> impl Future<Output = ()> + use<> {
+        self.lock().commits.flushed()
     }
 }
 
@@ -120,7 +138,9 @@ pub(super) async fn send_queued(shared: Arc<Shared>) {
         };
         shared.update(|state| {
             for (partition, commit) in &offsets {
-                let committed = outcome.is_ok().then_some(commit.offset);
+                let next = state.commits.next.as_ref();
+                let is_last = next.is_none_or(|job| job.offsets.get(partition).is_none());
+                let committed = (outcome.is_ok() && is_last).then_some(commit.offset);
                 (state.assignment).edit(partition, |cursor| cursor.committed = committed);
             }
             let outcome = outcome.map_err(|error| error.context("committing offsets"));

@@ -77,7 +77,8 @@ pub(super) struct Cursor {
     end_reported: Option<i64>,
     /// The last poll that moved the position, and where it was before.
     lent: Option<(u64, Position)>,
-    /// The offset that this consumer last committed or read from the coordinator.
+    /// The offset that this consumer last committed or read from the coordinator, unless another
+    /// commit is under way.
     pub(super) committed: Option<i64>,
     pub(super) paused: bool,
     /// It is being taken away, so it gives no more.
@@ -122,6 +123,16 @@ impl Cursor {
         match self.lent {
             Some((poll, before)) if poll == latest => Some(before),
             _ => self.position(),
+        }
+    }
+
+    /// What the program commits counts as processed, even if the latest poll gave it.
+    pub(super) fn on_commit_queued(&mut self, commit: Position) {
+        self.committed = None;
+        if let (Some(position), Some((_, before))) = (self.position(), &mut self.lent)
+            && commit.offset > before.offset
+        {
+            *before = std::cmp::min_by_key(position, commit, |it| it.offset);
         }
     }
 

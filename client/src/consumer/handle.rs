@@ -249,7 +249,7 @@ impl Consumer {
                 require(commit.offset >= 0, "a committed offset cannot be negative")?;
             }
             state.check_may_commit(&offsets)?;
-            Ok(state.commits.add(offsets))
+            Ok(state.commit(offsets))
         });
         queued.unwrap_or_else(|error| Committing::done(Err(error)))
     }

@@ -25,6 +25,7 @@ impl Shared {
     pub(super) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
         let group = self.options.group.as_ref().ok_or_else(no_group)?;
         let partitions = distinct(partitions);
+        self.earlier_commits().await;
         self.persist(|| async {
             let mut answers = wire::fetch_committed(&self.client, group, &partitions).await?;
             let mut offsets = Offsets::new();

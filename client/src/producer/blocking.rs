@@ -21,15 +21,19 @@ use crate::{Commit, GroupMetadata, Result, TopicPartition};
 ///
 /// Dropping the last clone closes the producer, and so waits for the records in its buffer.
 #[derive(Clone, Debug)]
-pub struct Producer(Arc<Closer>);
+pub struct Producer {
+    handle: super::Producer,
+    _closer: Arc<Closer>,
+}
 
 #[derive(Debug)]
 struct Closer(super::Producer);
 
 impl Drop for Closer {
     fn drop(&mut self) {
+        // A new handle is told only of the failures that no other has heard of.
         if !std::thread::panicking()
-            && let Err(error) = block_on(self.0.close())
+            && let Err(error) = block_on(self.0.clone().close())
         {
             tracing::warn!("{error}");
         }
@@ -38,42 +42,45 @@ impl Drop for Closer {
 
 impl Producer {
     pub(super) fn new(producer: super::Producer) -> Self {
-        Self(Arc::new(Closer(producer)))
+        Self {
+            _closer: Arc::new(Closer(producer.clone())),
+            handle: producer,
+        }
     }
 
     /// Puts a record into the buffer, waiting for room.
     pub fn send(&self, record: Record<'_>) -> Result<Delivery> {
-        block_on(self.0.0.send(record))
+        block_on(self.handle.send(record))
     }
 
     /// Puts a record into the buffer if there is room.
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
-        self.0.0.try_send(record)
+        self.handle.try_send(record)
     }
 
     /// Waits for the records in the buffer, and fails if any was given up since the last flush.
     pub fn flush(&self) -> Result<()> {
-        block_on(self.0.0.flush())
+        block_on(self.handle.flush())
     }
 
     /// Flushes and disconnects.
     pub fn close(&self) -> Result<()> {
-        block_on(self.0.0.close())
+        block_on(self.handle.close())
     }
 
     /// Flushes for up to `limit`, and disconnects.
     pub fn close_within(&self, limit: Duration) -> Result<()> {
-        block_on(self.0.0.close_within(limit))
+        block_on(self.handle.close_within(limit))
     }
 
     /// How many partitions a topic has.
     pub fn partition_count(&self, topic: &str) -> Result<i32> {
-        block_on(self.0.0.partition_count(topic))
+        block_on(self.handle.partition_count(topic))
     }
 
     /// Opens a transaction.
     pub fn begin_transaction(&self) -> Result<()> {
-        block_on(self.0.0.begin_transaction())
+        block_on(self.handle.begin_transaction())
     }
 
     /// Makes a consumer's offsets part of the transaction.
@@ -82,16 +89,16 @@ impl Producer {
         group: &GroupMetadata,
         offsets: impl IntoIterator<Item = (TopicPartition, Commit)>,
     ) -> Result<()> {
-        block_on(self.0.0.send_offsets(group, offsets))
+        block_on(self.handle.send_offsets(group, offsets))
     }
 
     /// Commits the transaction.
     pub fn commit_transaction(&self) -> Result<()> {
-        block_on(self.0.0.commit_transaction())
+        block_on(self.handle.commit_transaction())
     }
 
     /// Aborts the transaction.
     pub fn abort_transaction(&self) -> Result<()> {
-        block_on(self.0.0.abort_transaction())
+        block_on(self.handle.abort_transaction())
     }
 }

@@ -41,7 +41,7 @@ impl State {
             }
             topic.update(metadata, now, config, &mut self.ledger);
             if topic.is_dormant(now) {
-                topic.watched = false;
+                topic.rest();
                 forget(&topic.name);
             }
             for partition in 0..topic.queues.len() {

@@ -7,6 +7,7 @@ mod builder;
 mod coordinator;
 mod delivery;
 mod dispatch;
+mod line;
 mod outlet;
 mod partitioner;
 mod queue;
@@ -19,6 +20,7 @@ mod transaction;
 
 use std::fmt;
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -30,6 +32,7 @@ pub use delivery::{Delivery, Receipt};
 pub use record::Record;
 
 use self::builder::Config;
+use self::line::Line;
 use self::sender::Sender;
 use self::state::State;
 use self::transaction::GroupOffsets;
@@ -58,9 +61,19 @@ use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 ///
 /// Clones share one buffer and one set of connections. When the last is dropped, the records in the
 /// buffer are still sent for as long as the executor runs, but nobody hears of a failure: prefer
-/// [`close`](Self::close).
-#[derive(Clone)]
-pub struct Producer(Arc<Owner>);
+/// [`close`](Self::close). Give each task a clone, so that its sends never wait for another's.
+pub struct Producer {
+    owner: Arc<Owner>,
+    line: Line,
+    /// How many failed records this handle has been told of.
+    told: AtomicU64,
+}
+
+impl Clone for Producer {
+    fn clone(&self) -> Self {
+        Self::handle(Arc::clone(&self.owner))
+    }
+}
 
 struct Owner(Arc<Shared>);
 
@@ -92,12 +105,23 @@ impl Producer {
         if shared.config.idempotent {
             shared.client.spawn(coordinator::run(shared.clone()));
         }
-        Self(Arc::new(Owner(shared)))
+        Self::handle(Arc::new(Owner(shared)))
+    }
+
+    fn handle(owner: Arc<Owner>) -> Self {
+        let told = AtomicU64::new(lock(&owner.0.state).reported);
+        let line = Line::default();
+        Self { owner, line, told }
+    }
+
+    #[inline]
+    fn shared(&self) -> &Shared {
+        &self.owner.0
     }
 
     async fn ready(&self) -> Result<()> {
-        self.0.0.client.verify().await?;
-        if self.0.0.config.transactional_id.is_none() {
+        self.shared().client.verify().await?;
+        if self.shared().config.transactional_id.is_none() {
             return Ok(());
         }
         let identified = self.wait_for_coordinator("getting a producer id", |state| {
@@ -109,15 +133,16 @@ impl Producer {
 
     /// Puts a record into the buffer, waiting up to `max_block` for room.
     ///
-    /// If this fails or is dropped, the record was not taken and will not be sent.
+    /// If this fails or is dropped, the record was not taken and will not be sent. One handle's
+    /// records are taken in the order in which their sends were first polled.
     pub async fn send(&self, mut record: Record<'_>) -> Result<Delivery> {
         let Shared {
             client,
             config,
             state,
-        } = &*self.0.0;
+        } = self.shared();
         self.prepare(&mut record)?;
-        {
+        if self.line.is_empty() {
             let mut state = lock(state);
             if !state.take_turn_is_over()
                 && let Some(delivery) = state.accept(&record, config, client)?
@@ -125,8 +150,10 @@ impl Producer {
                 return Ok(delivery);
             }
         }
+        let (ticket, deadline) = (self.line.join(), client.now() + config.max_block);
         yield_now().await;
-        let accepted = self.wait(config.max_block, |state| {
+        client.before(deadline, ticket.turn()).await;
+        let accepted = self.wait(deadline, |state| {
             (state.accept(&record, config, client).transpose()).map_or(Poll::Pending, Poll::Ready)
         });
         accepted.await.unwrap_or_else(|| Err(self.buffer_full()))
@@ -139,7 +166,7 @@ impl Producer {
             client,
             config,
             state,
-        } = &*self.0.0;
+        } = self.shared();
         self.prepare(&mut record)?;
         let accepted = lock(state).accept(&record, config, client)?;
         accepted.ok_or_else(|| self.buffer_full())
@@ -148,13 +175,13 @@ impl Producer {
     /// Sends what is in the buffer without lingering, and waits until each of those records has
     /// been acknowledged or given up, which takes no longer than `delivery_timeout`.
     ///
-    /// It fails if any record has been given up since the last flush.
+    /// It fails if a record of any clone has been given up since this handle's last flush.
     pub async fn flush(&self) -> Result<()> {
-        let (mark, reported) = {
-            let mut state = lock(&self.0.0.state);
-            (state.hurry(), state.reported)
+        let (mark, told) = {
+            let mut state = lock(&self.shared().state);
+            (state.hurry(), self.told.load(Relaxed).max(state.aborted))
         };
-        self.wait_for_ever(|state| state.poll_flushed(mark, reported))
+        self.wait_for_ever(|state| self.poll_flushed(state, mark, told))
             .await
     }
 
@@ -167,21 +194,24 @@ impl Producer {
     /// As [`close`](Self::close), but after `limit` the records that are left fail with
     /// [`ErrorKind::Closed`]. Those that were in flight may have been stored.
     pub async fn close_within(&self, limit: Duration) -> Result<()> {
-        let reported = {
-            let mut state = lock(&self.0.0.state);
-            state.close(self.0.0.client.now() + limit);
-            state.reported
-        };
+        let told = self.told.load(Relaxed);
+        lock(&self.shared().state).close(self.shared().client.now() + limit);
         let stopped = self.wait_for_ever(|state| match state.stopped {
-            true => state.poll_flushed(u64::MAX, reported.max(state.aborted)),
+            true => self.poll_flushed(state, u64::MAX, told.max(state.aborted)),
             false => Poll::Pending,
         });
         stopped.await
     }
 
+    fn poll_flushed(&self, state: &mut State, mark: u64, told: u64) -> Poll<Result<()>> {
+        let outcome = std::task::ready!(state.poll_flushed(mark, told));
+        self.told.store(state.reported, Relaxed);
+        Poll::Ready(outcome)
+    }
+
     /// How many partitions a topic has.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
-        let Shared { client, config, .. } = &*self.0.0;
+        let Shared { client, config, .. } = self.shared();
         state::check_topic_name(topic)?;
         let mut retry = client.retry(config.max_block).impatient();
         let patience = client.now() + config.unknown_topic_timeout;
@@ -198,7 +228,7 @@ impl Producer {
 
     #[inline]
     fn prepare(&self, record: &mut Record<'_>) -> Result<()> {
-        let now = || self.0.0.client.unix_millis();
+        let now = || self.shared().client.unix_millis();
         let timestamp = *record.timestamp.get_or_insert_with(now);
         require(timestamp >= 0, "a record's timestamp cannot be negative")?;
         require(
@@ -219,7 +249,7 @@ impl Producer {
     /// For what the sender settles in bounded time, as it does everything when it is dropped.
     async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut State) -> Poll<T>) -> T {
         let checked = poll_fn(|cx| {
-            let mut state = lock(&self.0.0.state);
+            let mut state = lock(&self.shared().state);
             let outcome = check(&mut state);
             if outcome.is_pending() {
                 state.ledger.callers.add(cx);
@@ -231,13 +261,11 @@ impl Producer {
 
     async fn wait<T>(
         &self,
-        limit: Duration,
+        deadline: Instant,
         check: impl FnMut(&mut State) -> Poll<Result<T>>,
     ) -> Option<Result<T>> {
-        let client = &self.0.0.client;
-        let outcome = client
-            .before(client.now() + limit, self.wait_for_ever(check))
-            .await;
+        let client = &self.shared().client;
+        let outcome = client.before(deadline, self.wait_for_ever(check)).await;
         outcome.or_else(|| client.is_stopped().then(|| Err(Error::closed())))
     }
 
@@ -246,9 +274,10 @@ impl Producer {
         doing: &str,
         check: impl FnMut(&mut State) -> Poll<Result<()>>,
     ) -> Result<()> {
-        let limit = self.0.0.config.max_block;
-        self.wait(limit, check).await.unwrap_or_else(|| {
-            let trouble = lock(&self.0.0.state).identity.trouble.clone();
+        let limit = self.shared().config.max_block;
+        let deadline = self.shared().client.now() + limit;
+        self.wait(deadline, check).await.unwrap_or_else(|| {
+            let trouble = lock(&self.shared().state).identity.trouble.clone();
             let cause = trouble.unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "no answer yet"));
             let error = cause.context(format_args!("still {doing} after {limit:?}"));
             Err(error.with_kind(ErrorKind::TimedOut))
@@ -304,7 +333,7 @@ impl Producer {
     ) -> Result<()> {
         let commits = Vec::from_iter(std::collections::BTreeMap::from_iter(offsets));
         let number = {
-            let mut state = lock(&self.0.0.state);
+            let mut state = lock(&self.shared().state);
             state.coordinator.wake();
             let transaction = state.transaction()?;
             transaction.admit()?;
@@ -330,7 +359,7 @@ impl Producer {
 
     async fn end_transaction(&self, outcome: Outcome, doing: &str) -> Result<()> {
         let number = {
-            let mut state = lock(&self.0.0.state);
+            let mut state = lock(&self.shared().state);
             state.transaction()?.end(outcome)?;
             state.hurry();
             state.sender.wake();
@@ -353,7 +382,9 @@ impl Producer {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Producer").field(&self.0.0.client).finish()
+        f.debug_tuple("Producer")
+            .field(&self.shared().client)
+            .finish()
     }
 }
 

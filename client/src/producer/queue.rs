@@ -224,7 +224,7 @@ impl Queue {
                 }
                 return true;
             }
-            Some(MessageTooLarge | RecordListTooLarge) if batch.count > 1 && !batch.in_doubt => {
+            Some(MessageTooLarge | RecordListTooLarge) if batch.count > 1 => {
                 self.split(index, ledger);
                 return false;
             }
@@ -291,12 +291,12 @@ impl Queue {
         };
         self.limit = self.limit.min((batch.size / 2).max(SMALLEST_LIMIT));
         let (birth, stamp, half) = (batch.birth, batch.stamp, batch.count / 2);
-        let mut halves: Vec<Batch> = Vec::new();
+        let (in_doubt, mut halves) = (batch.in_doubt, Vec::<Batch>::new());
         let mut position = 0;
         ledger.scatter(batch, |ledger, record| {
             if position == 0 || position == half {
                 let mut batch = ledger.open(birth, 0);
-                batch.full = true;
+                (batch.full, batch.in_doubt) = (true, in_doubt);
                 batch.stamp = stamp.map(|stamp| advanced(stamp, position));
                 halves.push(batch);
             }

@@ -56,7 +56,7 @@ pub(super) struct State {
     pub(super) transaction: Option<Transaction>,
     /// Batches with a lower serial do not linger.
     pub(super) flushed_below: u64,
-    /// How many failed records a flush has told of.
+    /// How many failed records some handle has been told of.
     pub(super) reported: u64,
     /// How many had failed when the last transaction ended, which is all the telling they need.
     pub(super) aborted: u64,

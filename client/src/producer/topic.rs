@@ -153,6 +153,12 @@ impl Topic {
         quiet && (self.absence.is_some() || now - self.last_used > MAX_IDLE)
     }
 
+    /// Nothing will tell of partitions that are added from now on, so the next record must wait
+    /// for a new count.
+    pub(super) fn rest(&mut self) {
+        (self.watched, self.partitions) = (false, 0);
+    }
+
     /// When to give up a batch, and the error for that if it is not a plain timeout.
     pub(super) fn deadline(&self, born: Instant, config: &Config) -> (Instant, Option<&Error>) {
         let timeout = born + config.delivery_timeout;

@@ -73,6 +73,7 @@ struct Asker {
 
 impl Asker {
     async fn committed(self, partitions: Vec<TopicPartition>) {
+        self.shared.earlier_commits().await;
         let answers = match &self.shared.options.group {
             Some(group) => wire::fetch_committed(&self.shared.client, group, &partitions).await,
             None => Ok(Answers::all(&partitions, None)),

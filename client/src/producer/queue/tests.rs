@@ -69,7 +69,7 @@ fn put_on_the_wire(loan: Loan) -> (Loan, Sent) {
     (Loan { body, ..loan }, (loan.stamp.unwrap(), values))
 }
 
-/// With `gives_up`, batches also expire or are too large. Without, every record must be stored.
+/// With `gives_up`, batches also expire. Without, every record must be stored.
 fn run(seed: u64, gives_up: bool) {
     let (random, config) = (&mut fastrand::Rng::with_seed(seed), Config::default());
     let (mut queue, ledger) = (Queue::new(120), &mut Ledger::new(1 << 20));
@@ -78,7 +78,7 @@ fn run(seed: u64, gives_up: bool) {
         queue.next_stamp = Some((PRODUCER, Sequence(i32::MAX - 20)));
     }
     let mut broker = Broker {
-        max_records: if gives_up {
+        max_records: if random.bool() {
             random.usize(1..8)
         } else {
             usize::MAX

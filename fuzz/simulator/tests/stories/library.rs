@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::future::join_all;
 use skidway_client::consumer::{Assignor, Event, GroupProtocol, OffsetReset, Seek};
-use skidway_client::{Consumer, ConsumerBuilder, ErrorKind, TopicPartition};
+use skidway_client::{
+    Admin, Consumer, ConsumerBuilder, ErrorKind, Producer, ProducerBuilder, Record, TopicPartition,
+};
 use skidway_sim::PowerLoss;
 use skidway_simulator::{Acks, Cluster, Counts, NewTopic, NodeId, Program, Size, run_library};
 
@@ -155,6 +158,109 @@ fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
         // The record that it had in hand was never committed.
         assert_eq!(read(&cluster, &consumer, 2), ["second", "third"]);
     }
+}
+
+fn committed(cluster: &Cluster, program: &Program, group: &str) -> Option<i64> {
+    let (consumer, partitions) = (builder(cluster, program).group(group), [orders()]);
+    let offsets = cluster
+        .sim()
+        .block_on(consumer.build().unwrap().committed(&partitions));
+    offsets.unwrap().get(&orders())
+}
+
+/// A consumer with automatic commits that has two records in hand.
+fn holding_two(cluster: &Cluster, program: &Program) -> Consumer {
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    produce(cluster, &["first", "second"]);
+    let consumer = builder(cluster, program).group("readers").build().unwrap();
+    consumer.assign([(orders(), Seek::Committed)]).unwrap();
+    assert_eq!(read(cluster, &consumer, 2), ["first", "second"]);
+    consumer
+}
+
+#[test]
+fn an_automatic_commit_never_takes_back_the_programs_own() {
+    let cluster = Cluster::with_brokers(1, 7);
+    let program = program(&cluster);
+    let consumer = holding_two(&cluster, &program);
+    cluster.sim().block_on(consumer.commit()).unwrap();
+    cluster.run_for(MINUTE);
+    drop(consumer);
+    cluster.run_for(MINUTE);
+    assert_eq!(committed(&cluster, &program, "readers"), Some(2));
+}
+
+#[test]
+fn commits_that_are_still_queued_are_neither_overtaken_nor_overlooked() {
+    let cluster = Cluster::with_brokers(1, 7);
+    let program = program(&cluster);
+    let consumer = holding_two(&cluster, &program);
+    drop(consumer.commit());
+    consumer.seek(&orders(), Seek::Committed).unwrap();
+    produce(&cluster, &["third"]);
+    assert_eq!(read(&cluster, &consumer, 1), ["third"]);
+
+    drop(consumer.commit());
+    consumer.seek(&orders(), Seek::Offset(2)).unwrap();
+    cluster.sim().block_on(consumer.close()).unwrap();
+    assert_eq!(committed(&cluster, &program, "readers"), Some(2));
+}
+
+fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
+    Producer::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor())
+}
+
+#[test]
+fn sends_that_are_awaited_together_keep_their_order() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let program = program(&cluster);
+    let values = Vec::from_iter((0..100).map(|it| vec![0; 1 + it % 7 * 2000]));
+    for buffer in [1 << 20, 30_000] {
+        let producer = producer(&cluster, &program).buffer_memory(buffer);
+        let producer = producer.build().unwrap();
+        let send = async |value| {
+            producer
+                .send(Record::to("orders").value(value))
+                .await?
+                .await
+        };
+        let receipts = cluster.sim().block_on(join_all(values.iter().map(send)));
+        let offsets = Vec::from_iter(receipts.into_iter().map(|it| it.unwrap().offset));
+        assert!(offsets.is_sorted(), "{offsets:?}");
+    }
+}
+
+#[test]
+fn a_flush_does_not_hide_a_failure_from_another_clone() {
+    let cluster = Cluster::with_brokers(1, 7);
+    let program = program(&cluster);
+    let builder = producer(&cluster, &program).auto_create_topics(false);
+    let first = builder.build().unwrap();
+    let second = first.clone();
+    second.try_send(Record::to("missing").value("")).unwrap();
+    let flush = |producer: &Producer| cluster.sim().block_on(producer.flush()).is_ok();
+    let outcomes = [flush(&first), flush(&second.clone()), flush(&second)];
+    assert_eq!(outcomes, [false, true, false]);
+    assert!(flush(&first) && flush(&second));
+}
+
+#[test]
+fn a_producer_that_was_idle_counts_the_partitions_again() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let program = program(&cluster);
+    let producer = producer(&cluster, &program).build().unwrap();
+    let send = async |index| {
+        let record = Record::to("orders").partition(index).value("");
+        producer.send(record).await?.await
+    };
+    cluster.sim().block_on(send(0)).unwrap();
+    cluster.run_for(16 * MINUTE);
+    let admin = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
+    let admin = admin.build().unwrap();
+    (cluster.sim().block_on(admin.grow_topic("orders", 2))).unwrap();
+    assert_eq!(cluster.sim().block_on(send(1)).unwrap().partition, 1);
 }
 
 #[test]
