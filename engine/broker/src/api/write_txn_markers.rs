@@ -1,5 +1,6 @@
 //! WriteTxnMarkers: how an operator's tool aborts a transaction that hangs. Coordinators do not use it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -64,21 +65,23 @@ async fn write(
     let topics: Vec<_> = topics.collect();
     let partitions = topics.iter().flat_map(|(topic, asked)| {
         let indexes = asked.partition_indexes.iter();
-        indexes.filter_map(|&index| Some((topic.as_ref().ok()?.partition_id(index), None)))
+        indexes.filter_map(|&index| Some(topic.as_ref().ok()?.partition_id(index)))
     });
-    let mut answers = match ending {
-        Some(ending) => write_markers(shard, ending, partitions.collect(), deadline).await,
-        None => Vec::new(),
-    }
-    .into_iter();
+    // However often it is named, a partition gets one marker.
+    let partitions = BTreeSet::from_iter(partitions);
+    let answers = match ending {
+        Some(ending) => {
+            let in_any_epoch = partitions.iter().map(|&id| (id, None));
+            write_markers(shard, ending, in_any_epoch.collect(), deadline).await
+        }
+        None => vec![Err(ResponseError::InvalidRequest); partitions.len()],
+    };
+    let answers = BTreeMap::from_iter(partitions.into_iter().zip(answers));
 
     let results = topics.iter().map(|(topic, asked)| {
         let partitions = asked.partition_indexes.iter().map(|&index| {
             let error = match topic {
-                Ok(_) => answers
-                    .next()
-                    .unwrap_or(Err(ResponseError::InvalidRequest))
-                    .err(),
+                Ok(topic) => answers[&topic.partition_id(index)].err(),
                 Err(error) => Some(*error),
             };
             WritableTxnMarkerPartitionResult::default()

@@ -85,7 +85,7 @@ impl Partition {
                 following.report_position(shard, self);
             }
             _ if following.obeying.get() != Some((feed, order.round)) => return false,
-            Action::Ask(_) | Action::Lend(_) => return false,
+            Action::Ask(_) | Action::Lend(..) => return false,
             Action::Truncate(epoch, end) => {
                 let ours = self.log.end_of_epoch(epoch).map_or(end, |(_, ours)| ours);
                 self.cut(shard, following, Cut::Tail(end.min(ours)));

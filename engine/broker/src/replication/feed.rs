@@ -137,8 +137,8 @@ impl Feed {
                 let batches = payload.split_to(order.payload_size());
                 match order.action {
                     Action::Append(push) if push.throttled => self.hold(shard, order),
-                    Action::Lend(from) => {
-                        let lent = repair::lend(shard, order.partition, from).await;
+                    Action::Lend(from, purged_below) => {
+                        let lent = repair::lend(shard, order.partition, from, purged_below).await;
                         wire.queue(&Report::encode_all(&[reply(order, State::Lent)]), lent);
                         self.work.raise();
                         wire.drained().await;

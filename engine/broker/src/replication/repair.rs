@@ -63,7 +63,10 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
         let order = Order {
             partition: partition.id,
             round: Round::default(),
-            action: Action::Lend(from.max(partition.log.start())),
+            action: Action::Lend(
+                from.max(partition.log.start()),
+                partition.log.purged_below(),
+            ),
         };
         wire.queue(&Order::encode_all(&[order]), []);
         wire.flush().await?;
@@ -87,16 +90,21 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
 }
 
 /// Our committed batches from `from` on, for a replica that has lost them. None if we can't.
-pub(super) async fn lend(shard: &Rc<Shard>, partition: PartitionId, from: Offset) -> Vec<Bytes> {
-    let read = |_, partition: Rc<Partition>, from| async move {
+pub(super) async fn lend(
+    shard: &Rc<Shard>,
+    partition: PartitionId,
+    from: Offset,
+    purged_below: Offset,
+) -> Vec<Bytes> {
+    let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
         partition
             .log
-            .lend(from, FULL_PAYLOAD)
+            .lend(from, purged_below, FULL_PAYLOAD)
             .await
             .map_err(read_error)
     };
     let lent = shard
-        .ask_partitions(vec![Ok((partition, from))], read)
+        .ask_partitions(vec![Ok((partition, (from, purged_below)))], read)
         .await;
     lent.into_iter().flatten().flatten().collect()
 }

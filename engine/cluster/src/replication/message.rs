@@ -38,7 +38,8 @@ pub enum Action {
     /// Append the next part of the payload.
     Append(Push),
     /// Lend me your committed batches from this offset, to mend mine. Any replica may ask any other.
-    Lend(Offset),
+    /// The second offset is that below which I may have dropped markers.
+    Lend(Offset, Offset),
 }
 
 /// Batches, perhaps none, and news of the leader's log.
@@ -146,7 +147,10 @@ impl Order {
             Action::Ask(epoch) => (fb::OrderKind::Ask, Some(epoch), Offset(0)),
             Action::Truncate(epoch, end) => (fb::OrderKind::Truncate, Some(epoch), end),
             Action::Reset(start, _) => (fb::OrderKind::Reset, None, start),
-            Action::Lend(from) => (fb::OrderKind::Lend, None, from),
+            Action::Lend(from, purged_below) => {
+                order.set_purged_below(purged_below.0);
+                (fb::OrderKind::Lend, None, from)
+            }
             Action::Append(push) => {
                 order.set_high_watermark(push.high_watermark.0);
                 order.set_log_start(push.log_start.0);
@@ -169,7 +173,7 @@ impl Order {
             fb::OrderKind::Ask => Action::Ask(epoch),
             fb::OrderKind::Truncate => Action::Truncate(epoch, offset),
             fb::OrderKind::Reset => Action::Reset(offset, order.size() as usize),
-            fb::OrderKind::Lend => Action::Lend(offset),
+            fb::OrderKind::Lend => Action::Lend(offset, get_offset(order.purged_below())?),
             fb::OrderKind::Append => Action::Append(Push {
                 from: offset,
                 size: order.size() as usize,
@@ -301,7 +305,7 @@ mod tests {
             Action::Truncate(LeaderEpoch(6), Offset(9)),
             Action::Reset(Offset(8), 30),
             Action::Append(push),
-            Action::Lend(Offset(11)),
+            Action::Lend(Offset(11), Offset(5)),
         ];
         actions.map(|action| Order {
             partition: PARTITION,

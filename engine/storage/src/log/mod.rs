@@ -198,9 +198,15 @@ impl Log {
 
     /// Raises [`Log::purged_below`] to the leader's. It is durable before any later append is.
     pub fn set_purged_below(&self, offset: Offset) {
+        let (is_empty, end) = (self.start() == self.end(), self.end());
         let state = &mut *self.state.borrow_mut();
         if state.contents.cleaned.purged_below < offset {
             state.contents.cleaned.purged_below = offset;
+            // Only an empty log may follow on from below it. What was open there has since been
+            // decided, and its marker may be gone.
+            if is_empty && end < offset {
+                state.contents.transactions.replace(Default::default());
+            }
             self.close_gate(state);
         }
     }

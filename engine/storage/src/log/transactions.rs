@@ -86,8 +86,17 @@ impl Log {
     /// Committed batches from `from` on, for a replica that has lost them.
     ///
     /// If the topic is compacted, aborted ones are emptied: the borrower may have removed them, and
-    /// forgotten that they were aborted.
-    pub async fn lend(&self, from: Offset, max_bytes: usize) -> Result<Vec<Bytes>, ReadError> {
+    /// forgotten that they were aborted. That may be so below its `purged_below`, so a log that does
+    /// not know the outcomes that far lends nothing.
+    pub async fn lend(
+        &self,
+        from: Offset,
+        purged_below: Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Bytes>, ReadError> {
+        if from < purged_below && self.last_stable_offset() < purged_below {
+            return Ok(Vec::new());
+        }
         let (read, aborted) = loop {
             let read = self
                 .read(from, self.high_watermark(), max_bytes, true)

@@ -283,11 +283,40 @@ fn a_compacted_log_lends_no_aborted_record() {
     replicate(&node);
     let lent = node
         .sim
-        .block_on(node.log(0).lend(Offset(0), 1 << 20))
+        .block_on(node.log(0).lend(Offset(0), Offset(0), 1 << 20))
         .unwrap();
     let counts = lent
         .into_iter()
         .flat_map(Batches::new)
         .map(|it| it.unwrap().header().count());
     assert_eq!(Vec::from_iter(counts), [0, 1, 1, 1]);
+}
+
+#[test]
+fn a_log_lends_nothing_whose_outcome_the_borrower_may_have_forgotten_and_it_lacks() {
+    let node = compacting(1, 60);
+    write(&node, Some(7), 1);
+    replicate(&node);
+    let log = node.log(0);
+    let lend = |purged_below| {
+        node.sim
+            .block_on(log.lend(Offset(0), purged_below, 1 << 20))
+    };
+    assert_eq!(lend(Offset(0)).unwrap().len(), 1);
+    assert_eq!(lend(Offset(2)).unwrap().len(), 0);
+}
+
+#[test]
+fn an_empty_replica_forgets_a_transaction_whose_marker_its_leader_has_dropped() {
+    let node = Node::new(1);
+    let log = node.log(0);
+    write(&node, Some(7), 1);
+    replicate(&node);
+    node.sim.block_on(log.advance_start(Offset(1)));
+    log.set_purged_below(Offset(1));
+    assert!(log.open_transaction(ProducerId(7)).is_some());
+    log.set_purged_below(Offset(2));
+    write(&node, None, 2);
+    replicate(&node);
+    assert_eq!(log.last_stable_offset(), Offset(2));
 }

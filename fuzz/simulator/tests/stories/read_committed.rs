@@ -213,7 +213,7 @@ fn an_operator_finds_a_hung_transaction_and_aborts_it() {
     assert_eq!(hung.current_txn_start_offset, 0);
     let topic = WritableTxnMarkerTopic::default()
         .with_name(orders())
-        .with_partition_indexes(vec![0]);
+        .with_partition_indexes(vec![0; 100]);
     let marker = WritableTxnMarker::default()
         .with_producer_id(hung.producer_id)
         .with_producer_epoch(hung.producer_epoch as i16)
@@ -222,4 +222,5 @@ fn an_operator_finds_a_hung_transaction_and_aborts_it() {
     let reply = cluster.call(node, 1, &request).unwrap();
     assert_eq!(reply.markers[0].topics[0].partitions[0].error_code, 0);
     assert_eq!(committed(&cluster, node), ["plain"]);
+    assert_eq!(latest(&cluster, 1), 3, "one marker was written");
 }
