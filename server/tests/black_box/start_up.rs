@@ -56,7 +56,8 @@ fn a_kafka_file_starts_a_node_with_one_warning() {
 fn a_wrong_setting_stops_the_node_before_it_touches_the_disk() {
     for (flag, value, cure) in [
         ("--set", "log.retension.ms=1", "log.retention.ms"),
-        ("--set", "ssl.keystore.location=x", "security setting"),
+        ("--set", "sasl.kerberos.service.name=x", "security setting"),
+        ("--set", "ssl.keystore.location=x", "no listener uses TLS"),
         ("--config", "no-such-file", "no-such-file"),
         ("--shards", "0", "at least 1"),
         ("--cpus", "1023", "choose among"),
