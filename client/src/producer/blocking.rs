@@ -16,7 +16,7 @@ use crate::{Commit, GroupMetadata, Result, TopicPartition};
 /// let receipt = producer.send(Record::to("orders").value("paid"))?.wait()?;
 /// println!("stored in partition {}", receipt.partition);
 /// producer.close()?;
-/// # skidway_client::Result::Ok(())
+/// # Ok::<(), skidway_client::Error>(())
 /// ```
 ///
 /// Dropping the last clone closes the producer, and so waits for the records in its buffer.

@@ -37,8 +37,8 @@ pub enum RepairError {
 impl Log {
     /// Durably repairs the front of one of the ranges in [`Log::damage`], as far as `batches` go.
     ///
-    /// They are what a replica read from the range's start, or the log's if that is later; any after the range are ignored. Call it
-    /// again while some of the range is left.
+    /// They are what a replica read from the range's start, or the log's if that is later; any
+    /// after the range are ignored. Call it again while some of the range is left.
     pub async fn repair(&self, batches: Bytes) -> Result<(), RepairError> {
         let batches = Batches::new(batches).collect::<Result<Vec<_>, _>>()?;
         let _surgery = self.surgery.lock().await;

@@ -14,9 +14,17 @@ const NOTE_PATIENCE: Duration = Duration::from_secs(2);
 /// `ENFILE` and `EMFILE`, for which there is no `ErrorKind`.
 const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
-/// Flushes a file. No failure is passed off as a full disk, which would have it retried.
+/// No failed flush is passed off as a full disk, which would have it retried.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct FailedFlush(io::Error);
+
+fn failed_flush(error: io::Error) -> io::Error {
+    io::Error::other(FailedFlush(error))
+}
+
 pub(crate) async fn flush_file(file: &dyn File) -> io::Result<()> {
-    file.flush().await.map_err(io::Error::other)
+    file.flush().await.map_err(failed_flush)
 }
 
 /// As [`flush_file`], for a directory.
@@ -27,7 +35,7 @@ pub(crate) async fn flush_dir(disk: &dyn Disk, directory: &Path) -> io::Result<(
         if keep_kind(&error) {
             error
         } else {
-            io::Error::other(error)
+            failed_flush(error)
         }
     })
 }
@@ -147,6 +155,8 @@ impl Io {
                 tracing::warn!("cannot {action} {path:?}: {error}; trying again");
             }
             Err(error) => {
+                let is_flush = error.get_ref().is_some_and(|it| it.is::<FailedFlush>());
+                let action = if is_flush { "flush" } else { action };
                 self.halt(format!("cannot {action} {path:?}: {error}"))
                     .await
             }

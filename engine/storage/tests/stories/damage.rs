@@ -68,7 +68,9 @@ fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
         assert_eq!(node.read_from(&log, Offset(0)), damaged(2, 4));
         log.set_high_watermark(log.end());
         node.sim.block_on(log.advance_start(Offset(start as i64)));
-        node.sim.block_on(log.repair(join(kept))).unwrap();
+        // Damage that ends among them needs no repair.
+        let repaired = node.sim.block_on(log.repair(join(kept)));
+        assert_eq!(repaired.is_ok(), start == 3);
         assert_eq!((log.damage(), node.contents(0)), (vec![], kept.to_vec()));
     }
 }
