@@ -206,12 +206,14 @@ impl State {
             self.assignment.add(partition.clone(), Seek::Committed);
         }
         if !new.is_empty() {
+            tracing::debug!(partitions = ?new, "assigned");
             self.tell(Event::Assigned(new));
         }
     }
 
     /// Stops reading some partitions, and tells the program to finish with them.
     pub(super) fn revoke(&mut self, partitions: &[TopicPartition]) {
+        tracing::debug!(?partitions, "revoking");
         for partition in partitions {
             self.assignment.edit(partition, |cursor| cursor.freeze());
         }

@@ -15,7 +15,7 @@ use super::delivery::Stored;
 use super::{Delivery, Record};
 use crate::network::Route;
 use crate::time::Instant;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// However often the broker finds batches too large, they may grow to this.
 const SMALLEST_LIMIT: usize = 1024;
@@ -249,7 +249,7 @@ impl Queue {
         // Under a new stamp, one that is in the log after all would be stored twice.
         while let Some(index) = self.batches.iter().position(|it| it.in_doubt) {
             let error = (cause.clone()).context("the records may or may not have been stored");
-            self.settle(index, Err(error), ledger);
+            self.settle(index, Err(error.with_kind(ErrorKind::TimedOut)), ledger);
         }
         self.batches.iter_mut().for_each(|it| it.stamp = None);
         let bumped = self.next_stamp.and_then(|(Producer { id, epoch }, _)| {

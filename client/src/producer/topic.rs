@@ -166,7 +166,10 @@ impl Topic {
             Some((error, _)) if !error.is_retriable() => (born, Some(error)),
             Some((error, since)) if error.kind() == ErrorKind::NotFound => {
                 let patience = born.max(*since) + config.unknown_topic_timeout;
-                (timeout.min(patience), Some(error))
+                (
+                    timeout.min(patience),
+                    (patience <= timeout).then_some(error),
+                )
             }
             _ => (timeout, None),
         }

@@ -8,8 +8,8 @@ use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use skidway_protocol::messages::leave_group_request::MemberIdentity;
 use skidway_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use skidway_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
-    SyncGroupResponse,
+    DescribeGroupsRequest, DescribeGroupsResponse, HeartbeatRequest, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest, SyncGroupResponse,
 };
 use skidway_protocol::{ResponseError, StrBytes};
 
@@ -269,12 +269,14 @@ impl Classic {
         let topics: Topics = members.iter().flat_map(|it| it.topics.clone()).collect();
         topics.iter().for_each(|topic| client.watch(topic));
         let metadata = client.refreshed().await?;
-        let count = |topic| (Arc::clone(topic), partition_count(&metadata, topic));
-        let layout = self.layout.insert(topics.iter().map(count).collect());
         // A static leader that returns to a stable group only takes up watching the topics.
         if joined.skip_assignment {
+            self.layout = Some(self.standing_layout(topics).await?);
             return Ok(Vec::new());
         }
+        let count = |topic| (Arc::clone(topic), partition_count(&metadata, topic));
+        let layout = self.layout.insert(topics.iter().map(count).collect());
+        tracing::debug!(self.generation, ?layout, "assigning");
         let shares = assignor.assign(&mut members, layout);
         let assignments = members.iter().zip(shares).map(|(member, share)| {
             SyncGroupRequestAssignment::default()
@@ -282,6 +284,27 @@ impl Classic {
                 .with_assignment(embedded::encode_assignment(&share))
         });
         Ok(assignments.collect())
+    }
+
+    /// What the group's assignment was made from. Nobody has watched for new partitions since this
+    /// leader went away.
+    async fn standing_layout(&self, topics: Topics) -> Result<Layout> {
+        let groups = vec![text(&self.seat.group).into()];
+        let request = |_| DescribeGroupsRequest::default().with_groups(groups);
+        let code = |it: &DescribeGroupsResponse| it.groups.first().map_or(0, |it| it.error_code);
+        let patience = self.seat.shared.options.session_timeout / 2;
+        let described = self.seat.ask(patience, 0..=6, request, code).await?;
+        Error::check(code(&described), None)?;
+        let mut layout = Layout::from_iter(topics.into_iter().map(|topic| (topic, 0)));
+        for member in described.groups.iter().flat_map(|group| &group.members) {
+            let share = embedded::decode_assignment(&member.member_assignment);
+            for partition in share.unwrap_or_default() {
+                if let Some(count) = layout.get_mut(partition.topic()) {
+                    *count = partition.partition().saturating_add(1).max(*count);
+                }
+            }
+        }
+        Ok(layout)
     }
 
     /// Waits until the leader sees partitions come or go.

@@ -4,7 +4,6 @@ use futures::FutureExt;
 use skidway_records::{CheckedBatch, Codecs, Compression, ProducerId};
 
 use super::*;
-use crate::ErrorKind;
 
 const PRODUCER: Producer = Producer {
     id: ProducerId(7),

@@ -206,6 +206,31 @@ fn commits_that_are_still_queued_are_neither_overtaken_nor_overlooked() {
     assert_eq!(committed(&cluster, &program, "readers"), Some(2));
 }
 
+#[test]
+fn a_static_leader_notices_partitions_that_were_added_while_it_was_away() {
+    let cluster = Cluster::with_brokers(1, 7);
+    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    for count in 1..=2 {
+        let program = program(&cluster);
+        let builder = builder(&cluster, &program).group("readers");
+        let consumer = builder.instance_id("only").build().unwrap();
+        consumer.subscribe(["orders"]).unwrap();
+        while consumer.assignment().len() < count {
+            poll(&cluster, &consumer).unwrap();
+        }
+        grow(&cluster, &program, count as i32 + 1);
+    }
+}
+
+fn grow(cluster: &Cluster, program: &Program, partitions: i32) {
+    let admin = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
+    let admin = admin.build().unwrap();
+    (cluster
+        .sim()
+        .block_on(admin.grow_topic("orders", partitions)))
+    .unwrap();
+}
+
 fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
     Producer::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor())
 }
@@ -257,9 +282,7 @@ fn a_producer_that_was_idle_counts_the_partitions_again() {
     };
     cluster.sim().block_on(send(0)).unwrap();
     cluster.run_for(16 * MINUTE);
-    let admin = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
-    let admin = admin.build().unwrap();
-    (cluster.sim().block_on(admin.grow_topic("orders", 2))).unwrap();
+    grow(&cluster, &program, 2);
     assert_eq!(cluster.sim().block_on(send(1)).unwrap().partition, 1);
 }
 
