@@ -78,6 +78,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "fetch: several partitions.*[-1].aborted_transactions: Kafka {}, Skidway None",
             "fetch: several partitions.*[9].aborted_transactions: Kafka {}, Skidway None",
             "fetch-sessions: *[7].aborted_transactions: Kafka {}, Skidway None",
+            "secure-refusals: *, Fetch v*.aborted_transactions: Kafka {}, Skidway None",
         ],
     ),
     (
@@ -130,6 +131,13 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     (
         "TxnOffsetCommit with an empty transactional id",
         &["txn-offset-commit: no name.*.error_code: Kafka 0, Skidway 42"],
+    ),
+    (
+        "A user's two SCRAM mechanisms in one request",
+        &[
+            "secure-credentials: both mechanisms at once.*.error_code: Kafka 92, Skidway 0",
+            "secure-credentials: both mechanisms at once.*.error_message: Kafka <text>, *",
+        ],
     ),
     (
         "Settings and their defaults",
