@@ -126,8 +126,9 @@ async fn configs_are_changed_one_by_one_and_say_where_they_come_from() {
     ] {
         let rate = ConfigChange::set("leader.replication.throttled.rate", "5000");
         admin.alter_configs(&resource, [rate]).await.unwrap();
-        let expected = ["leader.replication.throttled.rate=5000"];
-        until(async || set_on(&resource, source).await == expected).await;
+        // Kafka sets `min.insync.replicas` for all brokers by itself.
+        let expected = "leader.replication.throttled.rate=5000".to_owned();
+        until(async || set_on(&resource, source).await.contains(&expected)).await;
     }
 }
 

@@ -156,6 +156,7 @@ impl<'a> Witness<'a> {
     fn check_retention(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
         let Replica { node, log, .. } = replica;
         let deleted = self.claims.iter().filter(|claim| claim.offset < log.start);
+        let deleted = deleted.filter(|claim| !self.may_be_compacted(replica, claim));
         let Some(last) = deleted.max_by_key(|claim| claim.offset) else {
             return Ok(());
         };
@@ -177,6 +178,17 @@ impl<'a> Witness<'a> {
             self.describe(last.record)
         );
         Ok(())
+    }
+
+    /// Whether compaction may have taken it first, so that it no longer held its segment back.
+    fn may_be_compacted(&self, replica: &Replica, claim: &Claim) -> bool {
+        let payload = &self.sent(claim.record).payload;
+        let claimed = self.claims.iter().map(|it| (&it.offset, &it.record));
+        let is_newer = |(&offset, &record)| {
+            offset > claim.offset && self.sent(record).payload.key == payload.key
+        };
+        self.topic.plan.compact
+            && (payload.len.is_none() || claimed.chain(&replica.records).any(is_newer))
     }
 
     /// The most that a log can ever have held after this record. A leader also counts records that
