@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use crate::peer::handshake::{read_hello, send_hello};
 
 /// Callers that have yet to be answered. One more is hung up on.
 const MAX_CALLERS: usize = 256;
+/// So that one machine, which needs no secret to call, cannot keep the others out.
+const MAX_CALLERS_AN_ADDRESS: usize = MAX_CALLERS / 2;
 const MAX_NODES: usize = 1024;
 
 /// How long a caller has for its hello.
@@ -25,13 +28,28 @@ const HELLO_TICKS: usize = 2 * TICKS_TO_ELECTION;
 
 #[derive(Default)]
 struct Door {
-    callers: Cell<usize>,
+    /// The addresses of those that have yet to be admitted.
+    callers: RefCell<Vec<IpAddr>>,
     /// A refused node keeps calling, and once in the log is enough.
     last_refusal: RefCell<Option<Refusal>>,
     quiet_until: Cell<Option<Instant>>,
 }
 
 impl Door {
+    fn enter(&self, ip: IpAddr) -> bool {
+        let mut callers = self.callers.borrow_mut();
+        let alike = callers.iter().filter(|&&other| other == ip).count();
+        let has_room = callers.len() < MAX_CALLERS && alike < MAX_CALLERS_AN_ADDRESS;
+        callers.extend(has_room.then_some(ip));
+        has_room
+    }
+
+    fn leave(&self, ip: IpAddr) {
+        let mut callers = self.callers.borrow_mut();
+        let place = callers.iter().position(|&other| other == ip);
+        callers.swap_remove(place.expect("it has entered"));
+    }
+
     /// Anyone can give cause, and must not be able to fill the log.
     fn may_complain(&self, driver: &Driver) -> bool {
         let now = driver.host.now();
@@ -47,9 +65,12 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
     let door = Rc::new(Door::default());
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
-            Ok(socket) if door.callers.get() < MAX_CALLERS => {
-                door.callers.update(|callers| callers + 1);
+            Ok(socket) if door.enter(socket.peer_address().ip()) => {
                 driver.spawn(|driver| answer(driver, Rc::clone(&door), socket));
+            }
+            Ok(socket) if door.may_complain(&driver) => {
+                let ip = socket.peer_address().ip();
+                tracing::warn!("refused a caller at {ip}: too many have yet to say who they are");
             }
             Ok(_) => {}
             Err(error) => {
@@ -69,7 +90,7 @@ async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
         io::Result::Ok((admit(&driver, &door, &*socket).await?, socket))
     };
     let admitted = admitted.await;
-    door.callers.update(|callers| callers - 1);
+    door.leave(address.ip());
     let ((hello, unread, version), socket) = match admitted {
         Ok(admitted) => admitted,
         Err(error) if error.kind() == io::ErrorKind::InvalidData && door.may_complain(&driver) => {
@@ -155,5 +176,20 @@ async fn outlast_rivals(driver: &Driver, peer: &Peer) -> Result<(), Refusal> {
             return Err(Refusal::duplicate(&rival.peer));
         }
         driver.sleep(1).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silent_callers_from_one_address_leave_room_for_others() {
+        let (door, [noisy, node]) = (Door::default(), [[127, 0, 0, 1], [127, 0, 0, 2]]);
+        let entered = (0..1000).filter(|_| door.enter(noisy.into())).count();
+        assert_eq!(entered, MAX_CALLERS_AN_ADDRESS);
+        assert!(door.enter(node.into()));
+        door.leave(noisy.into());
+        assert!(door.enter(noisy.into()));
     }
 }

@@ -158,5 +158,7 @@ pub fn is_list(name: &str) -> bool {
 /// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours` do.
 pub fn same_setting(one: &str, other: &str) -> bool {
     let setting = |name| NodeKey::find(name).map(|key| key.definition.name);
-    one == other || setting(one).is_some_and(|found| Some(found) == setting(other))
+    one == other
+        || setting(one).is_some_and(|found| Some(found) == setting(other))
+        || security::same_override(one, other)
 }

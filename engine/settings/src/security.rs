@@ -90,6 +90,12 @@ pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
     })
 }
 
+/// Whether both are spellings of one listener's own value for one key.
+pub(crate) fn same_override(one: &str, other: &str) -> bool {
+    let both = for_listener(one).zip(for_listener(other));
+    both.is_some_and(|(one, other)| same_listener(one.0, other.0) && one.1.name == other.1.name)
+}
+
 impl Settings {
     /// These settings, and what the files that they name hold.
     pub fn with_secrets(mut self, secrets: Secrets) -> Self {
@@ -190,7 +196,11 @@ impl Settings {
                 need("ssl.keystore.location", format!("{name} uses TLS"));
             }
             let key = "ssl.truststore.location";
-            if name == peers && !(self.has_own(&name, key) && tls.truststore.is_some()) {
+            let mut for_clients = self.listeners().into_iter().filter_map(|it| it.tls);
+            let is_shared = for_clients
+                .any(|it| it.client_auth != ClientAuth::None && it.truststore == tls.truststore);
+            let has_own = self.has_own(&name, key) && tls.truststore.is_some() && !is_shared;
+            if name == peers && !has_own {
                 let why = "any certificate that the peer port trusts passes for a node's: \
                            give it an authority that signs none for clients";
                 need(
@@ -213,7 +223,9 @@ impl Settings {
                 Some(found) => Some((found.tls.is_some(), found.sasl.is_some())),
                 None => same_listener(&peers, listener).then_some((peer_protocol.tls, false)),
             };
+            let is_twin = |(other, ..): (&str, _, _)| other > name && same_override(name, other);
             let why = match protocol {
+                _ if self.overrides().any(is_twin) => "it is also set under another spelling",
                 None if self.roles.broker => "there is no such listener",
                 Some((false, _)) if TLS_KEYS.contains(&key) => "that listener does not use TLS",
                 Some((_, false)) if SASL_KEYS.contains(&key) => "that listener does not use SASL",
@@ -227,7 +239,15 @@ impl Settings {
         };
         let no_tls = !any(true, None) && !peer_protocol.tls;
         let no_sasl = !any(false, Some(true));
-        let rules: [(&[&str], bool, &str); 5] = [
+        let mut without_login = listeners.iter().filter(|it| it.sasl.is_none());
+        let no_subjects = without_login
+            .all(|it| (it.tls.as_ref()).is_none_or(|tls| tls.client_auth == ClientAuth::None));
+        let rules: [(&[&str], bool, &str); 6] = [
+            (
+                &["ssl.principal.mapping.rules"],
+                !no_tls && no_subjects,
+                "no SSL listener asks clients for certificates; set ssl.client.auth",
+            ),
             (TLS_KEYS, no_tls, "no listener uses TLS"),
             (SASL_KEYS, no_sasl, "no listener uses SASL"),
             (&["sasl.first.users.file"], no_sasl, "no listener uses SASL"),

@@ -1,7 +1,9 @@
 //! Changes to users and ACLs.
 
+use std::net::IpAddr;
+
 use skidway_security::Secret;
-use skidway_security::acl::{Acl, CLUSTER, Filter, ResourceType};
+use skidway_security::acl::{Acl, CLUSTER, Filter, Permission, ResourceType};
 use skidway_security::scram::{Credential, Hash, ITERATIONS};
 
 use super::Refused;
@@ -87,6 +89,12 @@ pub fn create_acl(draft: &mut Draft, acl: Acl) -> Result<(), Refused> {
     }
     if !rule.principal.contains(':') {
         let message = "A principal has a type and a name, as in User:alice.";
+        return Err(InvalidRequest.because(message));
+    }
+    let is_host = &*rule.host == "*" || rule.host.parse::<IpAddr>().is_ok();
+    if rule.permission == Permission::Deny && !(is_host && rule.principal.starts_with("User:")) {
+        let message =
+            "It would deny nobody: a principal is User:NAME, and a host an IP address or *.";
         return Err(InvalidRequest.because(message));
     }
     if draft.image().acls().contains(&acl) {

@@ -3,6 +3,10 @@
 use super::{Attributes, Credential, Nonce, base64, text, xor};
 use crate::LoginError;
 
+/// It is kept, several times over, for a client that has yet to prove anything. This holds the
+/// longest name twice.
+const MAX_CLAIM: usize = 2560;
+
 /// A client's first message.
 pub struct Claim {
     /// Whom it claims to be.
@@ -16,6 +20,9 @@ pub struct Claim {
 impl Claim {
     /// Reads it. Extensions are passed over, except the mandatory kind.
     pub fn parse(token: &[u8]) -> Result<Self, LoginError> {
+        if token.len() > MAX_CLAIM {
+            return Err(LoginError::Malformed("length"));
+        }
         let parts: Vec<_> = text(token)?.splitn(3, ',').collect();
         // With `y`, the client could bind to the channel but believes, rightly, that we can't.
         let [binding @ ("n" | "y"), acting_as, rest] = parts[..] else {

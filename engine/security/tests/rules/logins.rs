@@ -74,6 +74,8 @@ fn a_first_message_may_have_extensions_but_no_other_identity() {
         assert_eq!(user(good), Ok("a".into()));
     }
     assert_eq!(user("n,a=root,n=a,r=x"), Err(LoginError::OtherIdentity));
+    let long = format!("n,,n=a,r={}", "x".repeat(3000));
+    assert_eq!(user(&long), Err(LoginError::Malformed("length")));
     for bad in ["p=x,,n=a,r=x", "n,,m=1,n=a,r=x", "n,,n=a=,r=x", "n,,n=a"] {
         assert!(matches!(user(bad), Err(LoginError::Malformed(_))), "{bad}");
     }

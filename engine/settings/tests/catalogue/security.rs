@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use skidway_security::{Mechanism, Secret};
-use skidway_settings::{ClientAuth, Secrets, Settings};
+use skidway_settings::{ClientAuth, Secrets, Settings, same_setting};
 
 use crate::{NONE, node, refusal};
 
@@ -92,6 +92,24 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
             "listener.name.controller.ssl.truststore.location",
         ),
         (
+            &format!(
+                "{peer_tls} listeners=SSL://:1 ssl.client.auth=required \
+                 listener.name.controller.ssl.truststore.location=ca.pem"
+            ),
+            "signs none for clients",
+        ),
+        (
+            &format!("listeners=SSL://:1 {KEYS} ssl.principal.mapping.rules=RULE:^a$/b/"),
+            "set ssl.client.auth",
+        ),
+        (
+            &format!(
+                "listeners=SSL://:1 {KEYS} listener.name.SSL.ssl.client.auth=required \
+                 listener.name.ssl.ssl.client.auth=none"
+            ),
+            "another spelling",
+        ),
+        (
             &format!("{cluster} security.inter.broker.protocol=SSL"),
             "encrypted",
         ),
@@ -132,4 +150,12 @@ fn secrets_outlast_dynamic_configs_and_are_never_shown() {
     assert_eq!(*settings.secrets(), secrets);
     let shown = format!("{settings:?} {:?}", settings.describe_broker());
     assert!(!shown.contains("hunter2") && !shown.contains("104, 117"));
+}
+
+#[test]
+fn a_stronger_source_replaces_a_listeners_setting_however_it_is_spelled() {
+    let is_same = |other| same_setting("listener.name.sasl_ssl.ssl.client.auth", other);
+    assert!(is_same("listener.name.SASL.SSL.ssl.client.auth"));
+    assert!(!is_same("listener.name.sasl_ssl.ssl.key.location"));
+    assert!(!is_same("listener.name.ssl.ssl.client.auth") && !is_same("ssl.client.auth"));
 }

@@ -21,7 +21,11 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("creating", &grant(&user, &name, &needs))?;
     let acl = || grant(&user, &name, &needs).creations.remove(0);
     let prefixed = acl().with_resource_name(s.name("").0);
-    let others: [(_, AclCreation); 7] = [
+    let others: [(_, AclCreation); 8] = [
+        (
+            "a denial of nobody",
+            (acl().with_permission_type(2)).with_principal(text("user:nobody")),
+        ),
         ("again", acl()),
         ("a prefix", prefixed.with_resource_pattern_type(PREFIXED)),
         ("a wildcard", acl().with_resource_name(text("*"))),
