@@ -1,6 +1,7 @@
 //! Gathers a node's settings from the file, the environment and the command line.
 
 mod kafka_dir;
+mod overlap;
 mod properties;
 
 use std::ffi::OsString;
@@ -78,7 +79,7 @@ impl Config {
         config.overlay(set.collect());
         let flags = arguments.flags().map(|(flag, value)| Entry {
             key: key_of(flag),
-            value: value.into(),
+            value,
             origin: format!("--{flag}"),
         });
         config.overlay(flags.collect());
@@ -105,7 +106,7 @@ impl Config {
                 error.to_string(),
             )
         });
-        let mut problems: Vec<_> = errors.chain(self.kafka_directories()).collect();
+        let mut problems: Vec<_> = errors.chain(self.directory_problems()).collect();
         problems.sort_by_key(|&(place, _)| place.unwrap_or(usize::MAX));
         let locate = |(place, message): (Option<usize>, String)| match place {
             Some(place) => format!("{}: {message}", self.entries[place].origin),
@@ -121,8 +122,8 @@ impl Config {
         self.entries.iter().rposition(|entry| entry.key == key)
     }
 
-    /// A file that was copied from a Kafka node names that node's data.
-    fn kafka_directories(&self) -> Vec<(Option<usize>, String)> {
+    /// What only the file system shows. A file that was copied from a Kafka node names its data.
+    fn directory_problems(&self) -> Vec<(Option<usize>, String)> {
         let place = self.place_of("log.dirs").or(self.place_of("log.dir"));
         let paths: Vec<PathBuf> = match place {
             Some(place) => (self.entries[place]
@@ -130,7 +131,7 @@ impl Config {
                 .split(',')
                 .map(|it| it.trim().into()))
             .collect(),
-            None => vec![Settings::default().data_dir],
+            None => Settings::default().data_dirs,
         };
         let refusal = |theirs: PathBuf| {
             let message = format!(
@@ -140,7 +141,8 @@ impl Config {
             (place, message)
         };
         let found = paths.iter().filter_map(|path| kafka_dir::overlapping(path));
-        found.map(refusal).collect()
+        let overlap = overlap::find(&paths).map(|message| (place, message));
+        found.map(refusal).chain(overlap).collect()
     }
 }
 
@@ -240,14 +242,14 @@ mod tests {
         let settings = settings(file, &variables, "--set log.retention.minutes=1").unwrap();
         let topic = settings.topic::<&str, &str>([]);
         assert_eq!(topic.retention, Some(Duration::from_secs(60)));
-        assert_eq!(settings.data_dir, Path::new("/variable"));
+        assert_eq!(settings.data_dirs, [Path::new("/variable")]);
     }
 
     #[test]
     fn every_flag_reaches_its_setting() {
         let line = "--data-dir d --listen 0.0.0.0:1 --advertise a:2 --http h:3 --cpus 4-5,1 \
                     --shards 6 --memory 7MiB --node-id 8 --roles broker --voters 9@v:10 \
-                    --peer-listen 0.0.0.0:11 --peer-advertise p:12";
+                    --peer-listen 0.0.0.0:11 --peer-advertise p:12 --data-dir e";
         let it = settings("", &[], line).unwrap();
         let addresses = [
             Some(it.listen.clone()),
@@ -261,7 +263,7 @@ mod tests {
             addresses.map(|address| address.unwrap().to_string()),
             ["0.0.0.0:1", "a:2", "h:3", "v:10", "0.0.0.0:11", "p:12"]
         );
-        assert_eq!(it.data_dir, Path::new("d"));
+        assert_eq!(it.data_dirs, [Path::new("d"), Path::new("e")]);
         assert_eq!(it.cpus.as_deref(), Some("4-5,1"));
         assert_eq!((it.shards, it.memory, it.node_id.0), (6, 7 << 20, 8));
         assert!(it.roles.broker && !it.roles.controller);

@@ -113,17 +113,16 @@ fn latencies(page: &mut Page, survey: &Survey) {
 }
 
 fn disk(page: &mut Page, survey: &Survey) {
-    if let Some(space) = survey.disk {
-        page.gauge(
-            "disk_size_bytes",
-            "The size of the data directory's file system",
-        )
-        .set(space.total);
-        page.gauge(
-            "disk_available_bytes",
-            "What is free of the data directory's file system",
-        )
-        .set(space.available);
+    for disk in &survey.disks {
+        let labels = [("directory", &*disk.path.to_string_lossy())];
+        let help = "1 unless the data directory has failed or could not be opened";
+        (page.gauge("disk_online", help)).add(&labels, u64::from(disk.is_online));
+        if let Some(space) = disk.space {
+            let help = "The size of the data directory's file system";
+            (page.gauge("disk_size_bytes", help)).add(&labels, space.total);
+            let help = "What is free of the data directory's file system";
+            (page.gauge("disk_available_bytes", help)).add(&labels, space.available);
+        }
     }
 }
 

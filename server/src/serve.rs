@@ -90,9 +90,9 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
 
 /// What `--check` says when it finds nothing.
 fn approve(settings: &Settings, placement: &Placement) {
-    let (id, dir) = (settings.node_id, &settings.data_dir);
+    let (id, dirs) = (settings.node_id, data_dirs(settings));
     let mut report =
-        format!("No setting needs attention: node {id}, data in {dir:?}, {placement}.\n");
+        format!("No setting needs attention: node {id}, data in {dirs}, {placement}.\n");
     for name in settings.ignored() {
         report += &format!(
             "Ignored, as it has no meaning here: {}\n",
@@ -110,12 +110,18 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     let resources = Resources {
         shards: settings.shards,
         memory: settings.memory,
-        open_files: open_files(settings.shards)?,
+        open_files: open_files(settings.shards, settings.data_dirs.len())?,
     };
     let http = TcpListener::bind(settings.http.to_string());
     let http = http.map_err(|error| ServeError::Http(settings.http.clone(), error))?;
     let machine = LinuxMachine::new(placement.clone())?;
-    linux::check_data_dir(&settings.data_dir)?;
+    for dir in &settings.data_dirs {
+        match linux::check_data_dir(dir) {
+            // The node finds that too, and knows whether it can do without this one.
+            Err(StartError::Unwritable(..)) if settings.data_dirs.len() > 1 => {}
+            checked => checked?,
+        }
+    }
     announce(&settings, &placement);
     protection::announce(&settings);
     Arc::clone(&keyring).keep_fresh()?;
@@ -148,11 +154,13 @@ fn configure(arguments: &ServeArguments) -> Result<(Settings, Placement), ServeE
     let cpus = given.cpus.as_deref().map(CpuList::from_str).transpose()?;
     let placement = Placement::detect(cpus.as_ref(), shards)?;
     let mut found = vec![("shards", placement.shards.len().to_string())];
-    // DescribeLogDirs reports it, to someone who doesn't know our working directory.
-    if let Ok(whole) = path::absolute(&given.data_dir) {
-        let whole = whole.to_str().filter(|text| !text.contains(','));
-        found.extend(whole.map(|text| ("log.dirs", text.into())));
-    }
+    // DescribeLogDirs reports them, to someone who doesn't know our working directory.
+    let whole = |dir| {
+        let text = path::absolute(dir).ok()?.into_os_string().into_string();
+        text.ok().filter(|text| !text.contains(','))
+    };
+    let dirs: Option<Vec<_>> = given.data_dirs.iter().map(whole).collect();
+    found.extend(dirs.map(|dirs| ("log.dirs", dirs.join(","))));
     let usable = linux::usable_memory() >> 20;
     let asked = given.memory as u64 >> 20;
     if !given.is_set("memory") {
@@ -164,16 +172,20 @@ fn configure(arguments: &ServeArguments) -> Result<(Settings, Placement), ServeE
 }
 
 /// The descriptors that are left for logs and connections.
-fn open_files(shards: usize) -> Result<usize, ServeError> {
+fn open_files(shards: usize, dirs: usize) -> Result<usize, ServeError> {
     const FOR_EACH_THREAD: usize = 8;
     const FOR_THE_PROCESS: usize = 16 + http::MOST_CONNECTIONS;
-    const FOR_EACH_SHARD_AT_LEAST: usize = 32;
+    const FOR_EACH_STORE_AT_LEAST: usize = 32;
     let limit = linux::raise_open_files_limit() as usize;
     let taken = FOR_THE_PROCESS + FOR_EACH_THREAD * (shards + 1);
-    match taken + FOR_EACH_SHARD_AT_LEAST * shards {
+    match taken + FOR_EACH_STORE_AT_LEAST * shards * dirs {
         least if limit < least => Err(ServeError::TooFewFiles { limit, least }),
         _ => Ok(limit - taken),
     }
+}
+
+fn data_dirs(settings: &Settings) -> String {
+    Vec::from_iter(settings.data_dirs.iter().map(|dir| format!("{dir:?}"))).join(" and ")
 }
 
 fn announce(settings: &Settings, placement: &Placement) {
@@ -183,7 +195,7 @@ fn announce(settings: &Settings, placement: &Placement) {
         let names = settings.ignored().join(", ");
         warn!("ignoring Kafka settings that have no meaning here: {names}");
     }
-    info!("data in {:?}", settings.data_dir);
+    info!("data in {}", data_dirs(settings));
     if settings.roles.broker {
         info!("{placement}");
         info!("{} MiB for buffers and cache", settings.memory >> 20);

@@ -36,11 +36,14 @@ pub(crate) fn encode(monitor: &Monitor, target: Target<'_>) -> String {
     };
     let cluster = monitor.survey.as_ref().map(|(asked, survey)| {
         let conditions = || survey.image.partitions().map(|(_, it)| Condition::of(it));
+        // The first to fill is the one that matters, and several may share a file system.
+        let fullest = (survey.disks.iter().filter_map(|it| it.space)).min_by_key(|it| it.available);
         json!({
             "at": seconds(*asked),
             "id": survey.image.cluster_id().map(|id| id.to_string()),
             "controller": survey.controller.map(|id| id.0),
-            "disk": survey.disk.map(|it| json!({ "size": it.total, "available": it.available })),
+            "disk": fullest.map(|it| json!({ "size": it.total, "available": it.available })),
+            "failedDisks": survey.disks.iter().filter(|it| !it.is_online).count(),
             "partitionCount": survey.image.partition_count(),
             "offline": conditions().filter(|&it| it == Condition::Offline).count(),
             "underReplicated": conditions().filter(|it| it.is_under_replicated()).count(),

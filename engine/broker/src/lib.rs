@@ -23,4 +23,4 @@ mod wire;
 pub use groups::{GroupLag, GroupSurvey, TopicLag};
 pub use metrics::{Metric, MetricKind};
 pub use node::{Addresses, Event, Health, Node, NodeError, NotReady, Resources, start};
-pub use survey::{Replica, ShardSurvey, Survey, Traffic};
+pub use survey::{DiskSurvey, Replica, ShardSurvey, Survey, Traffic};

@@ -137,5 +137,8 @@ metrics!(NodeMetrics {
     Gauge metadata_index "The entry of the metadata log that its shards have applied",
     Counter leader_changes "Times that it saw a partition get another leader",
     Gauge offline_partitions "Partitions in the cluster that have no leader",
+    Gauge offline_directories "Data directories that have failed or could not be opened",
+    Gauge offline_replicas "Its replicas that are on a failed or missing disk and are not being rebuilt",
+    Counter replica_rebuilds "Replicas of a failed or missing disk that it began again in another directory",
     Gauge active_brokers "Brokers in the cluster that are not fenced",
 });

@@ -49,7 +49,7 @@ pub enum Event {
 /// Why a node could not start or go on.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
-    /// The data directory is unusable.
+    /// A data directory is unusable.
     #[error(transparent)]
     DataDir(#[from] skidway_storage::OpenError),
     /// A port for clients could not be bound.
@@ -126,10 +126,17 @@ pub(crate) struct ShardVitals {
     pub(crate) metrics: ShardMetrics,
     /// The last instant, in nanoseconds, at which both the shard and its disk were working.
     pub(crate) progressed_at: AtomicU64,
-    pub(crate) disk_full: AtomicBool,
+    /// A bit for each data directory, by index, which is clear if it can take more replicas.
+    pub(crate) without_room: AtomicU64,
 }
 
 impl Shared {
+    /// [`ShardVitals::without_room`] by the word of any shard, since an idle one doesn't look.
+    pub(crate) fn without_room(&self) -> u64 {
+        let each = self.shards.iter().map(|it| it.without_room.load(Relaxed));
+        each.fold(0, |all, bits| all | bits)
+    }
+
     pub(crate) fn set_readiness(&self, readiness: Result<(), NotReady>) {
         let index = READINESS.iter().position(|&known| known == readiness);
         (self.readiness).store(index.expect("all are listed") as u8, Relaxed);

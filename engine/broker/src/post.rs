@@ -5,20 +5,21 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::FutureExt;
 use skidway_host::Host;
 use skidway_host::mail::{Mailbox, SealedMailbox};
-use skidway_storage::DataDir;
+use skidway_storage::DataDirs;
 use slab::Slab;
 
 type Job = Box<dyn FnOnce(&dyn Any) + Send>;
 
 /// What travels between threads.
 pub(crate) enum Letter {
-    /// The first letter to a shard: the recovered data directory, unless the node failed to start.
-    Start(Option<DataDir>),
+    /// The first letter to a shard: the recovered data directories, unless the node failed to start.
+    Start(Option<Arc<DataDirs>>),
     /// Work for the receiving thread, which passes in its own state.
     Job(Job),
     /// The result of a call.
@@ -111,16 +112,16 @@ impl Post {
     }
 
     /// Lets a shard start, or tells it not to.
-    pub(crate) fn start(&self, shard: usize, dir: Option<DataDir>) {
-        self.mailbox.send(shard, Letter::Start(dir));
+    pub(crate) fn start(&self, shard: usize, dirs: Option<Arc<DataDirs>>) {
+        self.mailbox.send(shard, Letter::Start(dirs));
     }
 
     /// Waits for [`Post::start`]. Pass the letters that came with it on to [`Post::deliver`].
-    pub(crate) async fn started(&self) -> Option<(DataDir, Vec<Letter>)> {
+    pub(crate) async fn started(&self) -> Option<(Arc<DataDirs>, Vec<Letter>)> {
         let mut letters = Vec::new();
         self.mailbox.receive(&mut letters).await;
         match letters.remove(0) {
-            Letter::Start(dir) => Some((dir?, letters)),
+            Letter::Start(dirs) => Some((dirs?, letters)),
             _ => unreachable!("nobody writes to a shard before it has started"),
         }
     }

@@ -21,8 +21,10 @@ catalogue! {
     /// [`Settings::with_dynamic`] reads them all again.
     pub struct Settings { layers: Arc<Layers>, ignored: Vec<String> }
     entries {
-        /// The data directory. `--data-dir` sets it.
-        pub data_dir: PathBuf = string("log.dirs").default("./skidway-data").or(&[("log.dir", 1)]);
+        /// The data directories, one for each disk. `--data-dir` sets it, and may be repeated.
+        pub data_dirs: Vec<PathBuf> = string("log.dirs")
+            .default("./skidway-data")
+            .or(&[("log.dir", 1)]);
         /// Where clients connect. `--listen` sets it.
         pub listen: Address = string("listen").default("127.0.0.1:9092");
         /// The address that clients are told to use. `--advertise` sets it.

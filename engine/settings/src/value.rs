@@ -121,11 +121,20 @@ impl Typed for String {
     }
 }
 
-impl Typed for PathBuf {
+/// Data directories.
+impl Typed for Vec<PathBuf> {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        match value.items()?.collect::<Vec<_>>()[..] {
-            [path] => Ok(path.into()),
-            _ => Err("Expected one directory, with no comma in its name".into()),
+        /// Shards tell each other of them in the bits of a word.
+        const MOST: usize = u64::BITS as usize;
+        let paths = Self::from_iter(value.items()?.map(PathBuf::from));
+        if !(1..=MOST).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
+            return Err(format!(
+                "Expected 1 to {MOST} directories, with commas between them"
+            ));
+        }
+        match (1..paths.len()).find(|&index| paths[..index].contains(&paths[index])) {
+            Some(index) => Err(format!("The directory {:?} is listed twice", paths[index])),
+            None => Ok(paths),
         }
     }
 }

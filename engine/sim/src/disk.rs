@@ -71,6 +71,15 @@ pub enum DiskOperation {
     FlushDir,
 }
 
+/// How a directory that stands for a device of its own goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    /// Every operation fails.
+    Errors,
+    /// No operation completes.
+    Silence,
+}
+
 /// What a disk has been asked to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskStats {
@@ -114,6 +123,7 @@ struct Device {
     stalled_until: Cell<Nanos>,
     capacity: Cell<Option<u64>>,
     failures: RefCell<Vec<DiskOperation>>,
+    outages: RefCell<Vec<(PathBuf, Outage)>>,
     stats: RefCell<DiskStats>,
 }
 
@@ -124,12 +134,17 @@ impl Device {
     fn submit<T: 'static>(
         self: &Rc<Self>,
         process: &Process,
+        path: Rc<Path>,
         operation: impl FnOnce(&Self, Ending) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (done, result) = oneshot::channel();
         if process.is_alive() {
             self.enqueue(Box::new(move |device, ending| {
-                let result = operation(device, ending);
+                let result = match device.outage_at(&path) {
+                    None => operation(device, ending),
+                    Some(Outage::Errors) => Err(io::Error::other("input/output error")),
+                    Some(Outage::Silence) => return,
+                };
                 if ending == Ending::Completed {
                     drop(done.send(result));
                 }
@@ -155,6 +170,12 @@ impl Device {
                 operation(&device, Ending::Completed);
             }
         });
+    }
+
+    fn outage_at(&self, path: &Path) -> Option<Outage> {
+        let outages = self.outages.borrow();
+        let found = outages.iter().find(|(dir, _)| path.starts_with(dir));
+        found.map(|&(_, outage)| outage)
     }
 
     fn fail_if_asked(&self, operation: DiskOperation) -> io::Result<()> {
@@ -197,6 +218,7 @@ impl SimDisk {
             stalled_until: Cell::new(0),
             capacity: Cell::new(None),
             failures: RefCell::default(),
+            outages: RefCell::default(),
             stats: RefCell::default(),
         }));
         disk.set_latency(Self::USUAL_LATENCY);
@@ -252,6 +274,22 @@ impl SimDisk {
     /// Makes the next operation of this kind fail. Each call adds one failure.
     pub fn fail_next(&self, operation: DiskOperation) {
         self.0.failures.borrow_mut().push(operation);
+    }
+
+    /// Cuts off all that is under the absolute path `dir`. Its files lose what was not flushed as
+    /// in a loss of power.
+    pub fn cut_off(&self, dir: impl AsRef<Path>, outage: Outage) {
+        let (dir, world) = (dir.as_ref(), &self.0.world);
+        self.0.outages.borrow_mut().push((dir.into(), outage));
+        let (loss, files) = (PowerLoss::random(world), self.0.tree.borrow().files());
+        for (_, inode) in files.iter().filter(|(path, _)| path.starts_with(dir)) {
+            inode.lose_unflushed(loss, world);
+        }
+    }
+
+    /// Ends every outage, for operations to come.
+    pub fn reconnect(&self) {
+        self.0.outages.take();
     }
 
     /// Undoes `fail_next`, `set_capacity`, `set_latency` and `stall` for operations to come.
@@ -323,6 +361,15 @@ impl SimDisk {
         let (path, mut tree) = (path.as_ref(), self.0.tree.borrow_mut());
         tree.remove_all(path).expect("the path exists");
         tree.flush_path(path);
+    }
+
+    /// Renames a file or a directory.
+    #[track_caller]
+    pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
+        let (from, to, mut tree) = (from.as_ref(), to.as_ref(), self.0.tree.borrow_mut());
+        tree.rename(from, to).expect("it can be renamed");
+        tree.flush_path(from);
+        tree.flush_path(to);
     }
 
     /// Removes everything.

@@ -1,17 +1,19 @@
-//! A node's data directory.
+//! One data directory.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use skidway_host::{FileLock, Host, document};
+use skidway_host::{DirEntry, FileLock, Host, document};
 use skidway_records::PartitionId;
 use uuid::Uuid;
 
 use crate::contents::Contents;
 use crate::layout::{Layout, LogId};
+use crate::mirror;
 use crate::recovery::{self, Status};
 use crate::store::{if_present, is_full};
 
@@ -24,6 +26,39 @@ pub enum OpenError {
          another --data-dir"
     )]
     Locked(PathBuf),
+    /// Another process holds it, or this one does under another name.
+    #[error(
+        "the data directory {0:?} is listed twice under different names, or is in use by another \
+         process: give each --data-dir once, and to one node"
+    )]
+    LockedOrRepeated(PathBuf),
+    /// Two have the same id.
+    #[error("the data directories {0:?} and {1:?} are copies of one: give only the current one")]
+    Copy(PathBuf, PathBuf),
+    /// Two are main directories.
+    #[error(
+        "the data directories {0:?} and {1:?} each hold a node's metadata, so one of them is \
+         another node's, or a copy: leave that one out, or empty it"
+    )]
+    TwoNodes(PathBuf, PathBuf),
+    /// The first does not belong with the second, which is the main one.
+    #[error(
+        "the data directory {0:?} belongs to another node than {1:?} does: leave it out, or empty it"
+    )]
+    Foreign(PathBuf, PathBuf),
+    /// The first is here without its main directory, which was at the second path.
+    #[error(
+        "the data directory {0:?} cannot be used without the one that holds its node's metadata, \
+         which was {1:?} and is missing or empty: mount and list that one, or empty them all to \
+         start as a new disk does"
+    )]
+    NoMain(PathBuf, PathBuf),
+    /// Nothing says any more which replica is in which directory.
+    #[error(
+        "both copies of {0:?}, which says what each data directory holds, are damaged or missing: \
+         empty all of this node's data directories, to have their replicas copied from other nodes"
+    )]
+    RosterLost(PathBuf),
     /// Apache Kafka made it.
     #[error(
         "{0:?} is a data directory of Apache Kafka, which Skidway cannot use and has not \
@@ -72,14 +107,16 @@ impl From<document::ReadError> for OpenError {
         match error {
             document::ReadError::Io(path, source) => Self::Io { path, source },
             document::ReadError::Newer { path, found, known } => Self::Newer { path, found, known },
-            document::ReadError::Damaged(path) => {
-                Self::at(&path)(io::ErrorKind::InvalidData.into())
-            }
+            document::ReadError::Damaged(path) => Self::damaged(&path),
         }
     }
 }
 
 impl OpenError {
+    pub(crate) fn damaged(path: &Path) -> Self {
+        Self::at(path)(io::ErrorKind::InvalidData.into())
+    }
+
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io {
             path: path.into(),
@@ -98,6 +135,8 @@ struct Shared {
     layout: Layout,
     status: Status,
     is_new: bool,
+    is_main: bool,
+    failed: AtomicBool,
     run: u64,
     shards: usize,
     /// The logs that no shard has opened.
@@ -106,19 +145,20 @@ struct Shared {
     _lock: FileLock,
 }
 
-impl DataDir {
-    /// Creates or opens the directory at `path`, for a node that now has `shards` shards.
-    ///
-    /// It replays and retires every journal, cuts torn tails and flushes what is left, however many
-    /// shards the last run had.
-    pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
+/// A directory that is locked, and not read yet.
+pub(crate) struct Locked {
+    pub(crate) layout: Layout,
+    entries: Vec<DirEntry>,
+    lock: FileLock,
+}
+
+impl Locked {
+    /// Creates the directory if it is missing.
+    pub(crate) async fn take(host: &Host, path: &Path) -> Result<Self, OpenError> {
         let (disk, layout) = (&*host.disk, Layout(path.into()));
         let entries = if_present(disk.list(path).await).map_err(OpenError::at(path))?;
-        if entries
-            .iter()
-            .flatten()
-            .any(|entry| entry.name == "meta.properties")
-        {
+        let entries = entries.unwrap_or_default();
+        if entries.iter().any(|entry| entry.name == "meta.properties") {
             return Err(OpenError::Kafka(path.into()));
         }
         disk.create_dir(path).await.map_err(OpenError::at(path))?;
@@ -128,26 +168,94 @@ impl DataDir {
             }
             result => result.map_err(OpenError::at(path))?,
         };
+        Ok(Self {
+            layout,
+            entries,
+            lock,
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.layout.root()
+    }
+
+    /// Whether it has `path`, which lies directly in it.
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.entries.iter().any(|entry| path.ends_with(&entry.name))
+    }
+
+    /// Whether a node has begun to keep data in it.
+    pub(crate) fn is_used(&self) -> bool {
+        let layout = &self.layout;
+        let mut signs = mirror::copies(&layout.status()).into_iter();
+        signs.any(|it| self.has(&it))
+            || self.has(&layout.checkpoints())
+            || self.has(&layout.metadata())
+    }
+
+    /// Whether it has been taken in beside a main directory.
+    pub(crate) fn has_owner(&self) -> bool {
+        let copies = mirror::copies(&self.layout.owner());
+        copies.iter().any(|copy| self.has(copy))
+    }
+
+    pub(crate) async fn recover(
+        self,
+        host: &Host,
+        shards: usize,
+        is_main: bool,
+    ) -> Result<DataDir, OpenError> {
+        let path = self.path();
         // The last run kept this room for recovery, in case the disk has no other.
-        for spare in entries
-            .iter()
-            .flatten()
-            .filter(|it| Layout::is_spare(&it.name))
-        {
-            let removed = disk.remove_file(&path.join(&spare.name)).await;
+        for spare in self.entries.iter().filter(|it| Layout::is_spare(&it.name)) {
+            let removed = host.disk.remove_file(&path.join(&spare.name)).await;
             if_present(removed).map_err(OpenError::at(path))?;
         }
-        let recovered = recovery::recover(host, &layout, shards).await?;
-        Ok(Self(Arc::new(Shared {
-            layout,
+        let recovered = recovery::recover(host, &self.layout, shards, is_main).await?;
+        Ok(DataDir(Arc::new(Shared {
+            layout: self.layout,
             status: recovered.status,
             is_new: recovered.run == 1,
+            is_main,
+            failed: AtomicBool::new(false),
             run: recovered.run,
             shards,
             unclaimed: Mutex::new(recovered.logs),
             logs_made: AtomicU32::new(0),
-            _lock: lock,
+            _lock: self.lock,
         })))
+    }
+}
+
+impl DataDir {
+    /// Creates or opens the directory at `path` as the only one of a node that now has `shards`
+    /// shards.
+    ///
+    /// It replays and retires every journal, cuts torn tails and flushes what is left, however many
+    /// shards the last run had.
+    pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
+        let locked = Locked::take(host, path).await?;
+        locked.recover(host, shards, true).await
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.layout.root()
+    }
+
+    /// Whether it holds the metadata, so that the node can't go on without it.
+    pub fn is_main(&self) -> bool {
+        self.0.is_main
+    }
+
+    /// Whether any shard's store has given it up. That lasts until the next start.
+    pub fn has_failed(&self) -> bool {
+        self.0.failed.load(SeqCst)
+    }
+
+    /// Says whether that is news.
+    pub(crate) fn fail(&self) -> bool {
+        !self.0.failed.swap(true, SeqCst)
     }
 
     /// Its random id. A wiped disk gets another.
@@ -186,12 +294,13 @@ impl DataDir {
         heard.write(&*host.disk, self.layout()).await
     }
 
-    /// The partitions that earlier runs left and that no shard has opened, deleted or set aside.
+    /// The partitions that earlier runs left and that no shard has opened, deleted or set aside,
+    /// in order.
     pub fn partitions(&self) -> Vec<PartitionId> {
         self.unclaimed().keys().copied().collect()
     }
 
-    /// The subdirectory for the controller's files. It exists.
+    /// The subdirectory for the controller's files. The main directory has it.
     pub fn metadata_path(&self) -> PathBuf {
         self.0.layout.metadata()
     }

@@ -124,6 +124,14 @@ impl Layout {
         self.0.join("status")
     }
 
+    pub(crate) fn roster(&self) -> PathBuf {
+        self.0.join("roster")
+    }
+
+    pub(crate) fn owner(&self) -> PathBuf {
+        self.0.join("owner")
+    }
+
     pub(crate) fn failure(&self) -> PathBuf {
         self.0.join("io-failed")
     }

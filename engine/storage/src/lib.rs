@@ -3,8 +3,9 @@
 //!
 //! Read these in order:
 //!
-//! - [`DataDir`]: one a node. Opening it recovers whatever the last run left.
-//! - [`Store`]: one a shard. It owns the shard's journal, cache and checkpoint.
+//! - [`DataDir`]: one a disk. Opening it recovers whatever the last run left. [`DataDirs`] opens
+//!   all of a node's.
+//! - [`Store`]: one a shard in each directory. It owns a journal, a cache and a checkpoint.
 //! - [`Log`]: one a partition. Appends and reads of recent data are synchronous; an [`Observer`]
 //!   hears when the disk has caught up.
 //!
@@ -17,12 +18,14 @@ mod compaction;
 mod config;
 mod contents;
 mod data_dir;
+mod data_dirs;
 mod filler;
 mod journal;
 mod layout;
 mod log;
 mod mirror;
 mod recovery;
+mod roster;
 mod run;
 mod scan;
 mod store;
@@ -30,6 +33,8 @@ mod store;
 pub use config::{Compaction, LogConfig, StoreConfig};
 pub use contents::{Aborted, OpenTransaction, ProducerState};
 pub use data_dir::{DataDir, OpenError};
+pub use data_dirs::DataDirs;
 pub use log::{AppendError, Appended, Log, Observer, Read, ReadError, RepairError};
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
+pub use roster::{Holdings, Roster};
 pub use store::{Counters, Store};

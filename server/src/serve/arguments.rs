@@ -21,9 +21,9 @@ pub(crate) struct ServeArguments {
     /// List every setting that needs attention, and exit without binding or writing anything
     #[arg(long)]
     pub(crate) check: bool,
-    /// Where records and metadata are kept [default: ./skidway-data]
+    /// Where records and metadata are kept; repeat it for each disk [default: ./skidway-data]
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<String>,
+    data_dir: Vec<String>,
     /// Where clients connect [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -70,9 +70,10 @@ pub(crate) struct ServeArguments {
 
 impl ServeArguments {
     /// Each flag that was given, and its value.
-    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    pub(crate) fn flags(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let data_dirs = (!self.data_dir.is_empty()).then(|| self.data_dir.join(","));
         let flags = [
-            ("data-dir", &self.data_dir),
+            ("data-dir", &data_dirs),
             ("listen", &self.listen),
             ("advertise", &self.advertise),
             ("http", &self.http),
@@ -91,7 +92,8 @@ impl ServeArguments {
                 &self.peer_allow_unauthenticated,
             ),
         ];
-        (flags.into_iter()).filter_map(|(flag, value)| Some((flag, value.as_deref()?)))
+        let given = flags.map(|(flag, value)| Some((flag, value.clone()?)));
+        given.into_iter().flatten()
     }
 }
 

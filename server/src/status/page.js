@@ -12,7 +12,7 @@
  * @typedef {{id: string, protocol: string, state: string, members: number,
  *   offsets: ?{topic: string, lag: number, unseen: number}}} Group
  * @typedef {{at: number, id: ?string, controller: ?number, disk: ?{size: number, available: number},
- *   partitionCount: number, offline: number, underReplicated: number, brokers: Broker[],
+ *   failedDisks: number, partitionCount: number, offline: number, underReplicated: number, brokers: Broker[],
  *   topics: Page<Topic>, partitions: Page<Partition>, groups: Page<Group>}} Cluster
  * @typedef {{at: number, node: number, version: string, live: boolean, waitingFor: ?string,
  *   residentBytes: number, memoryBudget: number, shards: Shard[], cluster: ?Cluster}} Status
@@ -165,7 +165,7 @@ const nodeRate = (status, metric) => rates.of(metric, status.at, sum(status, met
 function drawHeader(status) {
   document.title = `Skidway node ${status.node}`;
   find("#node").textContent = `node ${status.node}`;
-  const trouble = !status.live ? "stuck" : sum(status, "disk_full") ? "disk full: refusing records" : null;
+  const trouble = !status.live ? "stuck" : sum(status, "disk_full") ? "disk full: refusing records" : status.cluster?.failedDisks ? "a disk has failed" : null;
   update(find("#health"), [trouble ? pill("bad", trouble) : status.waitingFor ? pill("warn", status.waitingFor) : pill("good", "ready")]);
   const about = [`version ${status.version}`, `up ${age(status.at)}`, status.cluster?.id && `cluster ${status.cluster.id}`];
   update(find("#about"), [new Text(about.filter(Boolean).join(" · "))]);

@@ -75,7 +75,10 @@ fn metrics_give_latencies_traffic_and_lag() {
         r#"skidway_disk_duration_seconds_sum{operation="write"} "#,
         r#"skidway_busy_seconds_total{shard="1"} "#,
         "process_resident_memory_bytes ",
-        "skidway_disk_available_bytes ",
+        &format!(
+            "skidway_disk_available_bytes{{directory={:?}}} ",
+            node.data_dir()
+        ),
     ] {
         let value = page.lines().find_map(|line| line.strip_prefix(series));
         assert!(value.unwrap().parse::<f64>().unwrap() > 0.0, "{series}");

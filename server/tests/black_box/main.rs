@@ -9,6 +9,7 @@ mod cluster;
 mod commands;
 mod crash;
 mod damage;
+mod disks;
 mod docs;
 mod footprint;
 mod http;

@@ -36,6 +36,8 @@ pub(crate) type Assignment = Arc<skidway_cluster::Partition>;
 pub(crate) struct Partition {
     pub(crate) id: PartitionId,
     pub(crate) log: Rc<Log>,
+    /// The index of the store that has the log.
+    pub(crate) directory: usize,
     /// Its topic's, on this shard.
     pub(crate) traffic: Rc<RefCell<Traffic>>,
     shard: Weak<Shard>,
@@ -82,13 +84,15 @@ impl Partition {
     pub(crate) fn open(
         shard: &Rc<Shard>,
         id: PartitionId,
+        directory: usize,
         topic: &PlacedTopic,
         assignment: &Assignment,
     ) -> Rc<Self> {
         let config = log_config(&topic.config, topic.metadata.is_internal());
         let partition = Rc::new_cyclic(|this: &Weak<Self>| Self {
             id,
-            log: (shard.store).open(id, &topic.metadata.name, config, this.clone()),
+            log: (shard.stores.get(directory)).open(id, &topic.metadata.name, config, this.clone()),
+            directory,
             traffic: shard.meters.traffic_of(id.topic),
             shard: Rc::downgrade(shard),
             shard_index: shard.index,
@@ -160,7 +164,7 @@ impl Partition {
         self.role.borrow().clone()
     }
 
-    /// Gives up its role now, and its files when the future is awaited.
+    /// Gives up its role now, and its files when the future is awaited, unless their disk has failed.
     pub(crate) fn delete(self: Rc<Self>) -> impl Future<Output = ()> {
         let gone = skidway_cluster::Partition {
             leader: None,

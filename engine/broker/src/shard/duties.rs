@@ -14,9 +14,6 @@ use super::Shard;
 
 const ROUND: Duration = Duration::from_millis(500);
 
-/// A disk that sits on one operation for this long is not making progress.
-const DISK_STALL: Duration = Duration::from_secs(10);
-
 /// Whatever is lost is noticed again by a later round.
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -84,10 +81,11 @@ async fn make_rounds(shard: Rc<Shard>) {
     let interval = ROUND.min(shard.settings.replica_lag_time_max / 2);
     loop {
         let now = shard.host.now();
-        if shard.store.stalled_for() < DISK_STALL {
+        if shard.stores.main_makes_progress() {
             shard.vitals().progressed_at.store(now.as_nanos(), Relaxed);
         }
-        (shard.vitals().disk_full).store(shard.store.is_full(), Relaxed);
+        shard.stores.watch_for_hangs(interval);
+        (shard.vitals().without_room).store(shard.stores.without_room(), Relaxed);
         shard.first_batches.expire(now);
         inspect_partitions(&shard);
         shard.groups.review(&shard);
@@ -125,22 +123,36 @@ fn inspect_partitions(shard: &Rc<Shard>) {
 }
 
 fn measure(shard: &Shard) {
-    let (metrics, store) = (shard.metrics(), shard.store.counters());
-    metrics.truncations.set(store.truncations);
-    metrics.damage_found.set(store.damage_found);
-    metrics.repairs.set(store.repairs);
-    metrics.journal_writes.set(store.journal_rounds);
-    metrics.journal_recycles.set(store.journal_recycles);
-    metrics.segment_writes.set(store.segment_writes);
-    (metrics.disk_written_bytes).set(store.journal_bytes + store.segment_bytes);
-    metrics.disk_read_bytes.set(store.disk_read_bytes);
-    metrics.checkpoints.set(store.checkpoints);
-    metrics.segments_removed.set(store.segments_removed);
-    metrics.compactions.set(store.compactions);
-    metrics.compacted_bytes.set(store.compacted_bytes);
-    metrics.disk_full.set(store.disk_full.into());
-    metrics.unwritten_bytes.set(store.dirty_bytes);
-    metrics.log_memory_bytes.set(store.memory_bytes);
+    let (metrics, stores) = (shard.metrics(), &shard.stores);
+    metrics.truncations.set(stores.sum(|it| it.truncations));
+    metrics.damage_found.set(stores.sum(|it| it.damage_found));
+    metrics.repairs.set(stores.sum(|it| it.repairs));
+    metrics
+        .journal_writes
+        .set(stores.sum(|it| it.journal_rounds));
+    metrics
+        .journal_recycles
+        .set(stores.sum(|it| it.journal_recycles));
+    metrics
+        .segment_writes
+        .set(stores.sum(|it| it.segment_writes));
+    (metrics.disk_written_bytes).set(stores.sum(|it| it.journal_bytes + it.segment_bytes));
+    metrics
+        .disk_read_bytes
+        .set(stores.sum(|it| it.disk_read_bytes));
+    metrics.checkpoints.set(stores.sum(|it| it.checkpoints));
+    metrics
+        .segments_removed
+        .set(stores.sum(|it| it.segments_removed));
+    metrics.compactions.set(stores.sum(|it| it.compactions));
+    metrics
+        .compacted_bytes
+        .set(stores.sum(|it| it.compacted_bytes));
+    metrics.disk_full.set(stores.is_any_full().into());
+    metrics.unwritten_bytes.set(stores.sum(|it| it.dirty_bytes));
+    metrics
+        .log_memory_bytes
+        .set(stores.sum(|it| it.memory_bytes));
     (metrics.request_memory_bytes).set(shard.request_memory.used() as u64);
     (metrics.reply_memory_bytes).set(shard.reply_memory.used() as u64);
 }

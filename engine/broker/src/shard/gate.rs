@@ -28,7 +28,7 @@ pub(crate) struct Gate {
 impl Gate {
     /// Whether an append may go ahead without queueing.
     pub(crate) fn is_open(&self, shard: &Shard) -> bool {
-        self.waiting.borrow().is_empty() && shard.store.has_room() && !self.must_rest(shard)
+        self.waiting.borrow().is_empty() && shard.stores.have_room() && !self.must_rest(shard)
     }
 
     fn must_rest(&self, shard: &Shard) -> bool {
@@ -60,7 +60,7 @@ impl Gate {
                 shard.host.system.yield_now().await;
                 gate.rested_at.set(shard.inflated_bytes());
             }
-            shard.store.room().await;
+            shard.stores.room().await;
             let next = || gate.waiting.borrow_mut().pop_front();
             while !gate.must_rest(&shard)
                 && let Some(job) = next()

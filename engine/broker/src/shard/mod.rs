@@ -4,6 +4,7 @@ mod complaints;
 mod duties;
 mod first_batches;
 mod gate;
+mod stores;
 mod topics;
 
 use std::cell::{Cell, RefCell};
@@ -19,12 +20,13 @@ use skidway_host::{Budget, Host, Instant, Signal};
 use skidway_protocol::ResponseError;
 use skidway_records::{Codecs, NodeId, Offset, PartitionId, Timestamp};
 use skidway_settings::Settings;
-use skidway_storage::{DataDir, Store, StoreConfig};
+use skidway_storage::DataDirs;
 
 use self::complaints::Complaints;
 pub(crate) use self::duties::Duties;
 pub(crate) use self::first_batches::FirstBatches;
 use self::gate::Gate;
+use self::stores::Stores;
 pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::{Salting, Watches};
 use crate::calls::Lines;
@@ -50,7 +52,7 @@ pub(crate) struct Shard {
     pub(crate) node: Arc<Shared>,
     /// As the node started. [`Shard::view`] has them under the dynamic configs.
     pub(crate) settings: Settings,
-    pub(crate) store: Rc<Store>,
+    pub(crate) stores: Stores,
     pub(crate) topics: Topics,
     /// Appends pass through it, so that they wait while the disk is behind.
     pub(crate) gate: Gate,
@@ -91,6 +93,8 @@ pub(crate) struct View {
 /// How much of a replica there is, for DescribeLogDirs.
 pub(crate) struct ReplicaSize {
     pub(crate) partition: PartitionId,
+    /// The index of its store.
+    pub(crate) directory: usize,
     pub(crate) bytes: u64,
     pub(crate) end: Offset,
     pub(crate) high_watermark: Offset,
@@ -104,14 +108,15 @@ pub(crate) async fn run(
     node: Arc<Shared>,
     settings: Settings,
 ) {
-    let Some((dir, letters)) = post.started().await else {
+    let Some((dirs, letters)) = post.started().await else {
         return;
     };
-    let shard = Shard::new(host.clone(), post, index, node, settings, dir);
+    let shard = Shard::new(host.clone(), post, index, node, settings, &dirs);
     host.spawn(Post::deliver(Rc::clone(&shard), letters));
     host.spawn(Gate::run(Rc::clone(&shard)));
     host.spawn(Feeds::carry_reports(Rc::clone(&shard)));
     Duties::start(&shard);
+    Stores::report_failures(&shard);
     shard.view_changed.until(|| shard.stopped.get()).await;
 }
 
@@ -128,28 +133,16 @@ impl Shard {
         index: usize,
         node: Arc<Shared>,
         settings: Settings,
-        dir: DataDir,
+        dirs: &DataDirs,
     ) -> Rc<Self> {
         let resources = node.resources;
         let sixteenth = resources.memory / resources.shards / 16;
         // Half of the descriptors are left for connections.
         let open_files = resources.open_files / 2 / resources.shards;
-        // A journal this small is a test's, which wants a few records to go down every path.
-        let sizes = match settings.journal_bytes < 1 << 20 {
-            true => StoreConfig::tiny,
-            false => StoreConfig::new,
-        };
-        let store = StoreConfig {
-            journal_bytes: settings.journal_bytes,
-            checkpoint_interval: settings.checkpoint_interval,
-            retention_check_interval: settings.retention_check_interval,
-            compaction_interval: settings.compaction_interval,
-            producer_expiry: settings.producer_id_expiration,
-            ..sizes(10 * sixteenth, open_files)
-        };
+        let for_logs = (10 * sixteenth, open_files);
         Rc::new(Self {
             index,
-            store: Store::start(host.clone(), dir, index, store),
+            stores: Stores::start(&host, dirs, index, &settings, for_logs),
             topics: Topics::default(),
             gate: Gate::default(),
             codecs: RefCell::default(),
@@ -220,6 +213,10 @@ impl Shard {
     /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
     pub(crate) fn apply(self: &Rc<Self>, update: &Update) -> impl Future<Output = ()> + use<> {
         let earlier = self.view.replace(Rc::new(update.view.clone()));
+        // First, so that the replicas which they held are closed without being deleted.
+        for &directory in &update.failed {
+            (self.stores.get(directory)).fail("another shard has met an error");
+        }
         let leaving = self.topics.apply(self, update);
         self.groups.apply(self, &earlier.image, update);
         self.transactions.review(self);
@@ -234,7 +231,7 @@ impl Shard {
 
     /// Flushes everything. Appends fail from here on.
     pub(crate) async fn close(self: Rc<Self>) {
-        self.store.close().await;
+        self.stores.close().await;
         self.host.sleep(LAST_WORDS).await;
     }
 
@@ -335,6 +332,7 @@ impl Shard {
         let measure = |shard: Rc<Self>| async move {
             let size = |partition: Rc<Partition>| ReplicaSize {
                 partition: partition.id,
+                directory: partition.directory,
                 bytes: partition.log.size(),
                 end: partition.log.end(),
                 high_watermark: partition.log.high_watermark(),

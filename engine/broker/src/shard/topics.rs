@@ -18,7 +18,7 @@ use crate::supervisor::{PlacedTopic, Update};
 pub(crate) enum Home {
     Here(Rc<Partition>),
     Shard(usize),
-    /// It has none.
+    /// It has none, or that is offline.
     Elsewhere,
 }
 
@@ -129,14 +129,14 @@ impl Topics {
         placed: &PlacedTopic,
         moved_away: &mut Vec<Rc<Partition>>,
     ) -> Topic {
-        let mut homes = Vec::with_capacity(placed.owners.len());
-        for ((id, state), &owner) in placed.metadata.iter().zip(&placed.owners) {
-            if owner != Some(shard.index) {
+        let mut homes = Vec::with_capacity(placed.sites.len());
+        for ((id, state), &site) in placed.metadata.iter().zip(&placed.sites) {
+            let Some(site) = site.filter(|site| site.shard == shard.index) else {
                 moved_away.extend(self.local.borrow_mut().remove(&id));
-                homes.push(owner.map_or(Home::Elsewhere, Home::Shard));
+                homes.push(site.map_or(Home::Elsewhere, |site| Home::Shard(site.shard)));
                 continue;
-            }
-            let open = || Partition::open(shard, id, placed, state);
+            };
+            let open = || Partition::open(shard, id, site.directory, placed, state);
             let partition = Rc::clone(self.local.borrow_mut().entry(id).or_insert_with(open));
             partition.update(shard, &placed.config, state);
             homes.push(Home::Here(partition));

@@ -46,7 +46,7 @@ impl Hooks for BrokerHooks {
     }
 
     fn has_room(&self) -> bool {
-        !(self.node.shards.iter()).any(|shard| shard.disk_full.load(Relaxed))
+        self.node.without_room() != u64::MAX
     }
 
     fn accept_broker(&self, connection: Accepted) {

@@ -1,4 +1,4 @@
-//! A node's life, from opening its data directory to its last flush.
+//! A node's life, from opening its data directories to its last flush.
 
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
@@ -13,7 +13,7 @@ use skidway_cluster::{DirectoryId, Endpoint, Incarnation, Profile, Registration}
 use skidway_control::{Config, Control};
 use skidway_host::{BellListener, Host};
 use skidway_settings::{Address, Settings};
-use skidway_storage::DataDir;
+use skidway_storage::DataDirs;
 use uuid::Uuid;
 
 use super::hooks::BrokerHooks;
@@ -38,13 +38,14 @@ pub(crate) async fn run(
     let supervisor = Supervisor::new(host.clone(), Rc::clone(&post), node, settings);
     host.spawn(Post::deliver(Rc::clone(&supervisor), Vec::new()));
     let shards = supervisor.node.shards.len();
-    let opened = DataDir::open(&host, &supervisor.settings.data_dir, shards).await;
+    let opened = DataDirs::open(&host, &supervisor.settings.data_dirs, shards).await;
+    let opened = opened.map(Arc::new);
     for shard in 0..shards {
         post.start(shard, opened.as_ref().ok().cloned());
     }
     let outcome = match opened {
-        Ok(dir) => {
-            let outcome = live(&supervisor, &dir, &*stop, &*on_event).await;
+        Ok(dirs) => {
+            let outcome = live(&supervisor, &dirs, &*stop, &*on_event).await;
             let closed = on_every_shard(&supervisor, Shard::close);
             host.within(CLOSE_TIMEOUT, closed).await;
             if let Some(control) = supervisor.control.get() {
@@ -61,7 +62,7 @@ pub(crate) async fn run(
 /// Serves until it is told to stop, or can't go on.
 async fn live(
     supervisor: &Rc<Supervisor>,
-    dir: &DataDir,
+    dirs: &Arc<DataDirs>,
     stop: &dyn BellListener,
     on_event: &dyn Fn(Event),
 ) -> Result<(), NodeError> {
@@ -71,17 +72,18 @@ async fn live(
         let first_shard = post::Address::new(0);
         clients = (supervisor.post.call(first_shard, connection::listen)).await?;
     }
-    let control = start_control(supervisor, dir).await?;
+    let control = start_control(supervisor, dirs).await?;
     let peers = control.bound_address();
-    let registration = registration(supervisor, dir, &clients);
+    let registration = registration(supervisor, dirs, &clients);
     on_event(Event::Listening(Addresses { clients, peers }));
 
     if settings.roles.broker {
         control.register(registration);
-        host.spawn(Rc::clone(supervisor).keep_shards_informed(dir.clone()));
+        host.spawn(Rc::clone(supervisor).keep_shards_informed(Arc::clone(dirs)));
+        host.spawn(Rc::clone(supervisor).resign_offline_replicas());
     }
     host.spawn(Rc::clone(supervisor).watch_health());
-    host.spawn(Rc::clone(supervisor).answer_surveys());
+    host.spawn(Rc::clone(supervisor).answer_surveys(Arc::clone(dirs)));
     let announce = async {
         supervisor.joined().await;
         on_event(Event::Serving);
@@ -102,11 +104,11 @@ async fn live(
     outcome
 }
 
-async fn start_control(supervisor: &Supervisor, dir: &DataDir) -> Result<Rc<Control>, NodeError> {
+async fn start_control(supervisor: &Supervisor, dirs: &DataDirs) -> Result<Rc<Control>, NodeError> {
     let config = Config {
         settings: supervisor.settings.clone(),
-        dir: dir.metadata_path(),
-        holds_partitions: !dir.partitions().is_empty(),
+        dir: dirs.main().metadata_path(),
+        holds_partitions: !dirs.main().partitions().is_empty() || !dirs.roster().0.is_empty(),
     };
     let hooks = Rc::new(BrokerHooks {
         host: supervisor.host.clone(),
@@ -118,7 +120,7 @@ async fn start_control(supervisor: &Supervisor, dir: &DataDir) -> Result<Rc<Cont
     Ok(Rc::clone(supervisor.control.get_or_init(|| control)))
 }
 
-fn registration(supervisor: &Supervisor, dir: &DataDir, bound: &[SocketAddr]) -> Registration {
+fn registration(supervisor: &Supervisor, dirs: &DataDirs, bound: &[SocketAddr]) -> Registration {
     let (settings, system) = (&supervisor.settings, &supervisor.host.system);
     let listeners = settings.listeners().into_iter().zip(bound);
     let listeners = listeners.map(|(listener, bound)| {
@@ -132,14 +134,14 @@ fn registration(supervisor: &Supervisor, dir: &DataDir, bound: &[SocketAddr]) ->
     let profile = Profile::new(
         settings,
         Incarnation(Uuid::from_u64_pair(system.random(), system.random())),
-        DirectoryId(dir.id()),
+        DirectoryId(dirs.main().id()),
         listeners.collect(),
         supervisor.control().peer_address(),
     );
     Registration {
         node: settings.node_id,
         profile,
-        intact: dir.is_intact(),
-        damaged: dir.lost(),
+        intact: dirs.is_intact(),
+        damaged: dirs.lost(),
     }
 }

@@ -1,13 +1,15 @@
 //! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
 //! informed of the metadata, and takes their questions to the active controller.
 
+mod disks;
 mod first_users;
+mod homes;
 mod hooks;
 mod life;
 mod placement;
 mod publisher;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,13 +19,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::lock::Mutex;
-use skidway_cluster::{Image, Reply, Request, Sender};
+use skidway_cluster::{Image, Reply, Request, Resignation, Sender};
 use skidway_control::{AskError, Control};
 use skidway_host::{Host, Instant, Signal};
-use skidway_records::{PartitionId, ProducerId};
+use skidway_records::ProducerId;
 use skidway_settings::Settings;
-use skidway_storage::DataDir;
+use skidway_storage::DataDirs;
 
+use self::homes::Homes;
 pub(crate) use self::life::run;
 use self::publisher::Publisher;
 pub(crate) use self::publisher::{PlacedTopic, Update};
@@ -49,6 +52,8 @@ pub(crate) struct Supervisor {
     changed: Signal,
     stopping: Cell<bool>,
     producer_ids: Mutex<Range<i64>>,
+    /// The offline replicas that the controller may still take for complete.
+    resignations: RefCell<Vec<Resignation>>,
 }
 
 impl Addressee for Supervisor {
@@ -71,6 +76,7 @@ impl Supervisor {
             changed: Signal::default(),
             stopping: Cell::new(false),
             producer_ids: Mutex::default(),
+            resignations: RefCell::default(),
         })
     }
 
@@ -122,7 +128,7 @@ impl Supervisor {
         }
     }
 
-    async fn keep_shards_informed(self: Rc<Self>, dir: DataDir) {
+    async fn keep_shards_informed(self: Rc<Self>, dirs: Arc<DataDirs>) {
         let control = self.control();
         // Older metadata could have us resume an epoch whose offsets we may have given out and lost.
         let broker_epoch = loop {
@@ -131,18 +137,18 @@ impl Supervisor {
                 None => control.changed().next().await,
             }
         };
-        if let Err(error) = dir.acknowledge(&self.host).await {
+        if let Err(error) = dirs.acknowledge(&self.host).await {
             tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
         }
         first_users::create(&self).await;
-        self.clear_strays(&dir, &control.image()).await;
+        let homes = self.find_homes(&dirs, &control.image()).await;
         let view = View {
             image: Image::default(),
             settings: Arc::new(self.settings.clone()),
             broker_epoch,
             identity: Some(control.identity()),
         };
-        let mut publisher = Publisher::new(view, self.node.shards.len());
+        let mut publisher = Publisher::new(view, self.node.shards.len(), homes);
         loop {
             let (image, index) = (control.image(), control.index());
             // Another process has taken our id, and with it our partitions. The quorum will end us.
@@ -150,14 +156,17 @@ impl Supervisor {
             if own.is_some_and(|own| own.epoch != broker_epoch) {
                 return;
             }
-            self.publish(publisher.advance(image), index).await;
+            let failed = disks::failed(&dirs);
+            let update = self.place(&dirs, &mut publisher, image, &failed).await;
+            self.publish(update, index, &publisher.homes).await;
             control.shards_applied(index);
-            control.changed().until(|| control.index() > index).await;
+            let has_news = || control.index() > index || disks::failed(&dirs) != failed;
+            control.changed().until(has_news).await;
         }
     }
 
     /// Shards act on new metadata first, and show it to clients only once all of them have.
-    async fn publish(&self, update: Update, index: u64) {
+    async fn publish(&self, update: Update, index: u64, homes: &Homes) {
         let image = update.view.image.clone();
         self.node.metrics.leader_changes.add(update.leader_changes);
         let update = Arc::new(update);
@@ -168,18 +177,20 @@ impl Supervisor {
             self.post.tell(Address::new(shard), publish);
         }
         self.published.set(index);
-        self.take_stock(&image);
+        self.take_stock(&image, homes);
+        self.resignations.replace(homes.resignations(&image));
         self.changed.raise();
         self.report_health();
     }
 
-    fn take_stock(&self, image: &Image) {
+    fn take_stock(&self, image: &Image, homes: &Homes) {
         let (me, metrics) = (self.settings.node_id, &self.node.metrics);
         let (mut in_sync, mut offline) = (true, 0);
-        for (_, partition) in image.partitions() {
+        for (id, partition) in image.partitions() {
             // A replica that is still being built has never been in sync, so a restart costs nothing.
             let owed = partition.replicas.contains(&me) && !partition.adding.contains(&me);
-            in_sync &= !owed || partition.isr.contains(&me);
+            // Waiting would not help one that is offline, and the node's others are served.
+            in_sync &= !owed || partition.isr.contains(&me) || homes.is_offline(id);
             offline += u64::from(partition.leader.is_none());
         }
         self.active.set(image.is_active(me));
@@ -187,32 +198,14 @@ impl Supervisor {
         let active = image.brokers().filter(|broker| image.is_active(broker.id));
         metrics.active_brokers.set(active.count() as u64);
         metrics.offline_partitions.set(offline);
+        (metrics.offline_replicas).set(homes.offline_replicas() as u64);
+        metrics.replica_rebuilds.set(homes.rebuilds());
         metrics.metadata_index.set(self.published.get());
     }
 
-    /// Removes the logs on disk that are no longer ours, and sets aside those that nobody knows.
-    async fn clear_strays(&self, dir: &DataDir, image: &Image) {
-        let fate = |id: PartitionId| match image.partition(id) {
-            Some(partition) if partition.replicas.contains(&self.settings.node_id) => None,
-            known => Some((id, known.is_some() || image.was_deleted(id.topic))),
-        };
-        let strays: Vec<_> = dir.partitions().into_iter().filter_map(fate).collect();
-        let clear = |shard: Rc<Shard>| async move {
-            let store = &shard.store;
-            let clear = |(id, is_known)| async move {
-                match is_known {
-                    true => store.delete(id).await,
-                    false => store.set_aside(id).await,
-                }
-            };
-            join_all(strays.into_iter().map(clear)).await;
-        };
-        self.post.call(Address::new(0), clear).await;
-    }
-
-    async fn answer_surveys(self: Rc<Self>) {
-        let data_dir = &self.settings.data_dir;
-        crate::survey::attend(&self.host, &self.post, &self.node, data_dir, self.control()).await;
+    async fn answer_surveys(self: Rc<Self>, dirs: Arc<DataDirs>) {
+        let disks = (&self.settings.data_dirs[..], &*dirs);
+        crate::survey::attend(&self.host, &self.post, &self.node, disks, self.control()).await;
     }
 
     async fn watch_health(self: Rc<Self>) {

@@ -7,7 +7,7 @@ mod replicas;
 mod watermarks;
 
 use std::future::poll_fn;
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,6 +18,7 @@ use skidway_control::Control;
 use skidway_host::{Bell, Histogram, Host, Space};
 use skidway_protocol::ApiKey;
 use skidway_records::{NodeId, PartitionId, TopicId};
+use skidway_storage::{DataDir, DataDirs};
 
 pub(crate) use self::meters::Meters;
 pub use self::meters::Traffic;
@@ -42,11 +43,21 @@ pub struct Survey {
     pub controller: Option<NodeId>,
     /// The controller quorum.
     pub voters: Vec<NodeId>,
-    /// The file system of the data directory, unless it did not answer.
-    pub disk: Option<Space>,
+    /// The data directories, in the order in which they were given.
+    pub disks: Vec<DiskSurvey>,
     /// By index.
     pub shards: Vec<ShardSurvey>,
     replicas: Replicas,
+}
+
+/// One data directory.
+pub struct DiskSurvey {
+    /// Where it is.
+    pub path: PathBuf,
+    /// Whether it was opened, and has not failed.
+    pub is_online: bool,
+    /// Its file system, unless it is offline or did not answer.
+    pub space: Option<Space>,
 }
 
 /// What one shard has done, and the groups that it coordinates.
@@ -103,7 +114,7 @@ pub(crate) async fn attend(
     host: &Host,
     post: &Rc<Post>,
     node: &Shared,
-    data_dir: &Path,
+    (paths, dirs): (&[PathBuf], &DataDirs),
     control: &Control,
 ) {
     let bell = Arc::clone(&node.surveys.bell).listen();
@@ -115,8 +126,12 @@ pub(crate) async fn attend(
         };
         let began = host.now();
         let replicas = join_all(shards().map(|shard| post.call(shard, replicas::list)));
-        let disk = host.within(DISK_PATIENCE, host.disk.space(data_dir));
-        let (replicas, disk) = join(replicas, disk).await;
+        let disks = join_all(
+            paths
+                .iter()
+                .map(|path| survey_disk(host, path.clone(), dirs)),
+        );
+        let (replicas, disks) = join(replicas, disks).await;
         let replicas = Replicas::new(replicas);
         let surveys = shards().map(|shard| {
             let replicas = replicas.clone();
@@ -128,10 +143,24 @@ pub(crate) async fn attend(
             image: control.image(),
             controller: control.leader(),
             voters: control.membership().voters().map(|it| it.node).collect(),
-            disk: disk.and_then(Result::ok),
+            disks,
             shards,
             replicas,
         });
+    }
+}
+
+async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskSurvey {
+    let works = |dir: &DataDir| dir.path() == path && !dir.has_failed();
+    let is_online = dirs.opened().iter().any(works);
+    let space = match is_online {
+        true => host.within(DISK_PATIENCE, host.disk.space(&path)).await,
+        false => None,
+    };
+    DiskSurvey {
+        space: space.and_then(Result::ok),
+        path,
+        is_online,
     }
 }
 
@@ -139,7 +168,7 @@ async fn survey_shard(shard: Rc<Shard>, replicas: Replicas) -> ShardSurvey {
     ShardSurvey {
         groups: groups::survey(&shard, &replicas).await,
         requests: shard.meters.requests(),
-        disk: shard.store.disk_latencies(),
+        disk: shard.stores.disk_latencies(),
         traffic: shard.meters.traffic(),
     }
 }

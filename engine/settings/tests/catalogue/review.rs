@@ -13,7 +13,7 @@ fn problems(line: &str) -> Vec<String> {
 
 #[test]
 fn every_problem_is_listed() {
-    let line = "log.dirs=/a,/b num.partitions=many plug.in=1 num.io.threads=8 listeners=nonsense \
+    let line = "log.dirs=/a,/a/ num.partitions=many plug.in=1 num.io.threads=8 listeners=nonsense \
                 controller.quorum.bootstrap.servers=a:1,b:1 broker.session.timeout.ms=1";
     let expected = [
         "log.dirs",

@@ -1,7 +1,7 @@
 //! An open file.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use crate::Tapped;
 /// Counts as an open file until the handle and every operation on it are gone.
 struct Descriptor {
     mount: Mount,
-    path: PathBuf,
+    path: Rc<Path>,
     inode: Rc<Inode>,
 }
 
@@ -28,7 +28,7 @@ impl Drop for Descriptor {
 pub(super) struct OpenFile(Rc<Descriptor>);
 
 impl OpenFile {
-    pub(super) fn new(mount: Mount, path: PathBuf, inode: Rc<Inode>) -> Self {
+    pub(super) fn new(mount: Mount, path: Rc<Path>, inode: Rc<Inode>) -> Self {
         let mut stats = mount.device.stats.borrow_mut();
         stats.open_files += 1;
         stats.peak_open_files = stats.peak_open_files.max(stats.open_files);
@@ -41,7 +41,7 @@ impl OpenFile {
         operation: impl FnOnce(&Inode, &Device, Ending) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (descriptor, Mount { device, process }) = (Rc::clone(&self.0), &self.0.mount);
-        device.submit(process, move |device, ending| {
+        device.submit(process, Rc::clone(&self.0.path), move |device, ending| {
             operation(&descriptor.inode, device, ending)
         })
     }

@@ -23,10 +23,11 @@ impl Mount {
         path: &Path,
         operation: impl FnOnce(&mut Tree, &Path) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
-        let path = path.to_owned();
-        self.device.submit(&self.process, move |device, _| {
-            operation(&mut device.tree.borrow_mut(), &path)
-        })
+        let path = Rc::<Path>::from(path);
+        self.device
+            .submit(&self.process, Rc::clone(&path), move |device, _| {
+                operation(&mut device.tree.borrow_mut(), &path)
+            })
     }
 }
 
@@ -40,22 +41,24 @@ fn make_room(device: &Device, path: &Path) -> io::Result<()> {
 
 impl Disk for Mount {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
-        let (mount, path) = (self.clone(), path.to_owned());
-        self.device.submit(&self.process, move |device, _| {
-            if mode != OpenMode::Existing {
-                make_room(device, &path)?;
-            }
-            let inode = device.tree.borrow_mut().open(&path, mode)?;
-            Ok(Rc::new(OpenFile::new(mount, path, inode)) as Rc<dyn File>)
-        })
+        let (mount, path) = (self.clone(), Rc::<Path>::from(path));
+        self.device
+            .submit(&self.process, Rc::clone(&path), move |device, _| {
+                if mode != OpenMode::Existing {
+                    make_room(device, &path)?;
+                }
+                let inode = device.tree.borrow_mut().open(&path, mode)?;
+                Ok(Rc::new(OpenFile::new(mount, path, inode)) as Rc<dyn File>)
+            })
     }
 
     fn create_dir(&self, path: &Path) -> IoFuture<()> {
-        let path = path.to_owned();
-        self.device.submit(&self.process, move |device, _| {
-            make_room(device, &path)?;
-            device.tree.borrow_mut().create_dir(&path)
-        })
+        let path = Rc::<Path>::from(path);
+        self.device
+            .submit(&self.process, Rc::clone(&path), move |device, _| {
+                make_room(device, &path)?;
+                device.tree.borrow_mut().create_dir(&path)
+            })
     }
 
     fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
@@ -76,12 +79,13 @@ impl Disk for Mount {
     }
 
     fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
-        let (dir, changes) = (dir.to_owned(), self.device.tree.borrow().changes());
+        let (dir, changes) = (Rc::<Path>::from(dir), self.device.tree.borrow().changes());
         self.device.stats.borrow_mut().flushes += 1;
-        self.device.submit(&self.process, move |device, _| {
-            device.fail_if_asked(DiskOperation::FlushDir)?;
-            device.tree.borrow_mut().flush_dir(&dir, changes)
-        })
+        self.device
+            .submit(&self.process, Rc::clone(&dir), move |device, _| {
+                device.fail_if_asked(DiskOperation::FlushDir)?;
+                device.tree.borrow_mut().flush_dir(&dir, changes)
+            })
     }
 
     fn lock(&self, path: &Path) -> IoFuture<FileLock> {
@@ -92,12 +96,13 @@ impl Disk for Mount {
     }
 
     fn space(&self, path: &Path) -> IoFuture<Space> {
-        let path = path.to_owned();
-        self.device.submit(&self.process, move |device, _| {
-            if !device.tree.borrow().exists(&path) {
-                return Err(ErrorKind::NotFound.into());
-            }
-            Ok(device.space())
-        })
+        let path = Rc::<Path>::from(path);
+        self.device
+            .submit(&self.process, Rc::clone(&path), move |device, _| {
+                if !device.tree.borrow().exists(&path) {
+                    return Err(ErrorKind::NotFound.into());
+                }
+                Ok(device.space())
+            })
     }
 }

@@ -1,6 +1,7 @@
 //! Taking records out of a log: from its end, from its start, or all of them.
 
 use std::cell::RefMut;
+use std::pin::pin;
 
 use bytes::Bytes;
 use skidway_records::Offset;
@@ -80,7 +81,13 @@ impl Log {
     }
 
     /// Deletes the log, durably. Its files go in the background, and the partition can be opened anew.
+    ///
+    /// If its store has failed, the files stay as they are.
     pub async fn delete(&self) {
+        self.store.unless_failed(pin!(self.erase())).await;
+    }
+
+    async fn erase(&self) {
         let name = {
             let state = &mut *self.state.borrow_mut();
             if std::mem::replace(&mut state.mode, Mode::Deleted) == Mode::Deleted {

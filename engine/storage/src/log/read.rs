@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::pin::pin;
 
 use bytes::Bytes;
 use futures::lock::MutexGuard;
@@ -40,7 +41,7 @@ pub enum ReadError {
     /// The batches at these offsets are damaged.
     #[error("offsets {} to {} are damaged on disk", .0.start, .0.end + -1)]
     Damaged(Range<Offset>),
-    /// The log was deleted.
+    /// The log was deleted, or its store has failed.
     #[error("the partition was deleted")]
     Deleted,
 }
@@ -116,8 +117,17 @@ impl Log {
                 self.store.cache.shrink();
                 return Ok(read);
             }
-            self.load(from, max_bytes).await?;
+            self.while_sound(pin!(self.load(from, max_bytes))).await?;
         }
+    }
+
+    /// Ends a `read` from disk with an error if the store fails.
+    pub(super) async fn while_sound<T>(
+        &self,
+        read: impl Future<Output = Result<T, ReadError>> + Unpin,
+    ) -> Result<T, ReadError> {
+        let outcome = self.store.unless_failed(read).await;
+        outcome.unwrap_or(Err(ReadError::Deleted))
     }
 
     /// About how many bytes the batches from `from` up to `to` have. It is exact in the tail.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::pin::pin;
 
 use skidway_records::{CheckedBatch, Offset, RecordTime, Timestamp};
 
@@ -19,7 +20,8 @@ impl Log {
         time: Timestamp,
         below: Offset,
     ) -> Result<Option<RecordTime>, ReadError> {
-        self.first_in(time, self.start()..below).await
+        let search = pin!(self.first_in(time, self.start()..below));
+        self.while_sound(search).await
     }
 
     /// The first record before `below` that has the largest timestamp of those.
@@ -40,7 +42,8 @@ impl Log {
             if best.is_some_and(|best| best.timestamp > bound) {
                 break;
             }
-            best = later(best, self.latest_in(id, offsets).await?);
+            let search = pin!(self.latest_in(id, offsets));
+            best = later(best, self.while_sound(search).await?);
         }
         Ok(best)
     }

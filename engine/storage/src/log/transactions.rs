@@ -1,6 +1,7 @@
 //! What a log knows of transactions, and reading only what they committed.
 
 use std::ops::Range;
+use std::pin::pin;
 
 use bytes::Bytes;
 use skidway_records::{BatchHeader, Batches, Offset, ProducerId};
@@ -55,7 +56,8 @@ impl Log {
             if read.end > self.last_stable_offset() {
                 continue;
             }
-            if let Some(mut aborted) = self.aborted_in(from..read.end).await? {
+            let aborted = pin!(self.aborted_in(from..read.end));
+            if let Some(mut aborted) = self.while_sound(aborted).await? {
                 self.drop_purged(&mut aborted, &read);
                 return Ok((read, aborted));
             }
@@ -105,7 +107,8 @@ impl Log {
             if self.state.borrow().config.compaction.is_none() || decided.is_empty() {
                 return Ok(read.slices.into_vec());
             }
-            if let Some(aborted) = self.aborted_in(decided.clone()).await? {
+            let aborted = pin!(self.aborted_in(decided.clone()));
+            if let Some(aborted) = self.while_sound(aborted).await? {
                 break (read, AbortedBatches::new(aborted));
             }
         };

@@ -13,6 +13,7 @@ use super::{LastRun, inspect, list, shard_of, status};
 use crate::checkpoint::CHECKPOINT_FORMAT;
 use crate::contents::{Contents, Damage, Place, Segment};
 use crate::layout::{Layout, SegmentFile};
+use crate::roster::{OWNER_FORMAT, Owner, ROSTER_FORMAT};
 use crate::scan::{Found, Scanner};
 use crate::store::if_present;
 use crate::{OpenError, mirror};
@@ -24,14 +25,16 @@ const WINDOW: usize = 1 << 20;
 pub struct Examination {
     /// Whether the last run left everything in its segments.
     pub stopped_cleanly: bool,
-    /// Copies of the status or of a checkpoint that are bad, while the other copy is whole.
+    /// Copies of the status, a checkpoint or the like that are bad, while the other copy is whole.
     pub spoiled_copies: Vec<PathBuf>,
     /// Those of which no copy is whole.
     pub lost_documents: Vec<PathBuf>,
     /// In order of topic and partition.
     pub logs: Vec<ExaminedLog>,
-    /// Where the controller's files are.
-    pub metadata_path: PathBuf,
+    /// Where the controller's files are, unless they are in another of the node's directories.
+    pub metadata_path: Option<PathBuf>,
+    /// Where that other directory was when this one was added to the node.
+    pub main_path: Option<PathBuf>,
 }
 
 /// One partition, as a start would leave it.
@@ -75,10 +78,8 @@ pub async fn examine(
     progress: impl Fn(u64, u64),
 ) -> Result<Examination, OpenError> {
     let (disk, layout) = (&*host.disk, &Layout(path.into()));
-    let mut found = Examination {
-        metadata_path: layout.metadata(),
-        ..Examination::default()
-    };
+    let mut found = Examination::default();
+    found.check_ties(disk, layout).await?;
     found.check_documents(disk, layout).await?;
     let last = LastRun::read(disk, layout).await?;
     found.stopped_cleanly = last.is_whole && last.shards.values().all(|it| it.preamble.closed);
@@ -102,6 +103,25 @@ pub async fn examine(
 }
 
 impl Examination {
+    /// The files that only a node with several directories has.
+    async fn check_ties(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
+        let entries = list(disk, layout.root()).await?;
+        let has = |path: &Path| {
+            let is_listed = |copy: &PathBuf| entries.iter().any(|it| copy.ends_with(&it.name));
+            mirror::copies(path).iter().any(is_listed)
+        };
+        if has(&layout.roster()) {
+            self.check(disk, ROSTER_FORMAT, layout.roster()).await?;
+        }
+        if has(&layout.owner()) {
+            self.check(disk, OWNER_FORMAT, layout.owner()).await?;
+            self.main_path = Owner::read(disk, layout).await?.map(|owner| owner.path);
+        } else {
+            self.metadata_path = Some(layout.metadata());
+        }
+        Ok(())
+    }
+
     async fn check_documents(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
         self.check(disk, status::FORMAT, layout.status()).await?;
         self.check(disk, CHECKPOINT_FORMAT, layout.base_checkpoint())

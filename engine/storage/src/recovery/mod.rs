@@ -63,7 +63,9 @@ pub(crate) async fn set_aside(disk: &dyn Disk, layout: &Layout, name: &LogName) 
     disk.create_dir(&layout.set_aside()).await?;
     flush_dir(disk, layout.root()).await?;
     if if_present(disk.rename(&layout.log(name), &target).await)?.is_some() {
-        tracing::warn!("the metadata does not know this partition, so it is set aside: {target:?}");
+        tracing::warn!(
+            "this is not a replica that the node has now, so it is set aside: {target:?}"
+        );
     }
     flush_dir(disk, &layout.set_aside()).await?;
     flush_dir(disk, &layout.logs()).await
@@ -73,10 +75,11 @@ pub(crate) async fn recover(
     host: &Host,
     layout: &Layout,
     shards: usize,
+    is_main: bool,
 ) -> Result<Recovered, OpenError> {
     let (disk, root) = (&*host.disk, layout.root());
     let earlier = Status::read(disk, layout).await?;
-    create_directories(disk, layout)
+    create_directories(disk, layout, is_main)
         .await
         .map_err(OpenError::at(root))?;
     let last = LastRun::read(disk, layout).await?;
@@ -112,13 +115,9 @@ pub(crate) async fn recover(
     Ok(Recovered { status, run, logs })
 }
 
-async fn create_directories(disk: &dyn Disk, layout: &Layout) -> io::Result<()> {
-    for path in [
-        layout.checkpoints(),
-        layout.journals(),
-        layout.logs(),
-        layout.metadata(),
-    ] {
+async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> io::Result<()> {
+    let common = [layout.checkpoints(), layout.journals(), layout.logs()];
+    for path in common.into_iter().chain(is_main.then(|| layout.metadata())) {
         disk.create_dir(&path).await?;
     }
     // Any of its ancestors may be new too. One that this user cannot open is not.

@@ -39,7 +39,7 @@ impl Status {
         }
     }
 
-    pub(super) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
+    pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
         let body = mirror::restore(disk, FORMAT, &layout.status()).await?;
         Ok(body.and_then(|body| Self::decode(body).ok()))
     }

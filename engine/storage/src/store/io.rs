@@ -2,11 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use skidway_host::{Disk, File, Histogram, Host, Instant, OpenMode};
 use slab::Slab;
+
+use super::failure::Failure;
+use crate::DataDir;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a failing disk gets to note its own failure.
@@ -64,12 +67,12 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
 /// Every disk operation of a running store passes through here.
 pub(crate) struct Io {
     host: Host,
-    failure_note: PathBuf,
+    directory: DataDir,
     /// When each outstanding operation began.
     outstanding: RefCell<Slab<Instant>>,
     /// How long the operations with these names took.
     latencies: RefCell<[(&'static str, Histogram); 3]>,
-    failed: Cell<bool>,
+    pub(crate) failure: Failure,
     /// When the disk last refused a write for want of room.
     refused: Cell<Option<Instant>>,
     /// Whether less than the reserve is free.
@@ -85,15 +88,15 @@ impl Drop for Outstanding<'_> {
 }
 
 impl Io {
-    pub(super) fn new(host: Host, failure_note: PathBuf) -> Self {
+    pub(crate) fn new(host: Host, directory: DataDir) -> Self {
         Self {
             host,
-            failure_note,
+            directory,
             outstanding: RefCell::default(),
             latencies: RefCell::new(
                 ["read", "write", "flush"].map(|it| (it, Histogram::default())),
             ),
-            failed: Cell::new(false),
+            failure: Failure::default(),
             refused: Cell::new(None),
             low: Cell::new(false),
         }
@@ -130,20 +133,24 @@ impl Io {
     }
 
     /// Runs `operation`. If it found no room or no descriptor, this pauses and gives `None`, for
-    /// the caller to try again. Any other failure halts the node, and this never completes.
+    /// the caller to try again. Any other failure is the end of the store, and this never completes.
     pub(crate) async fn attempt<T>(
         &self,
         action: &str,
         path: &Path,
         operation: impl Future<Output = io::Result<T>>,
     ) -> Option<T> {
+        if self.failure.has_happened() {
+            // The disk may work again, and what it holds must stay as it was for the next start.
+            return std::future::pending().await;
+        }
         let began = self.host.now();
         let key = self.outstanding.borrow_mut().insert(began);
         let outstanding = Outstanding(self, key);
         let result = operation.await;
         self.time(action, began);
-        if self.failed.get() {
-            // Nothing may be acknowledged between a failure and the end of the process.
+        if self.failure.has_happened() {
+            // Nothing may be acknowledged after a failure.
             return std::future::pending().await;
         }
         match result {
@@ -157,8 +164,8 @@ impl Io {
             Err(error) => {
                 let is_flush = error.get_ref().is_some_and(|it| it.is::<FailedFlush>());
                 let action = if is_flush { "flush" } else { action };
-                self.halt(format!("cannot {action} {path:?}: {error}"))
-                    .await
+                self.fail(&format!("cannot {action} {path:?}: {error}"));
+                return std::future::pending().await;
             }
         }
         drop(outstanding);
@@ -218,12 +225,26 @@ impl Io {
         }
     }
 
-    async fn halt(&self, reason: String) {
-        self.failed.set(true);
+    /// Gives the directory up, and with the main one the node.
+    pub(super) fn fail(&self, reason: &str) {
+        let (host, directory) = (self.host.clone(), &self.directory);
+        if directory.fail() && !directory.is_main() {
+            tracing::error!(
+                "the data directory {:?} has failed, and is not used again before a restart: {reason}",
+                directory.path()
+            );
+        }
+        self.failure.announce();
         // It needs no flush: after a reboot, unflushed data is distrusted anyway.
-        let note = self.host.disk.open(&self.failure_note, OpenMode::Create);
-        self.host.within(NOTE_PATIENCE, note).await;
-        self.host.system.halt(&reason);
-        std::future::pending().await
+        let note = host
+            .disk
+            .open(&directory.layout().failure(), OpenMode::Create);
+        let last_words = directory.is_main().then(|| reason.to_owned());
+        self.host.spawn(async move {
+            host.within(NOTE_PATIENCE, note).await;
+            if let Some(reason) = last_words {
+                host.system.halt(&reason);
+            }
+        });
     }
 }

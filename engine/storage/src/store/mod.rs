@@ -5,6 +5,7 @@ mod chapters;
 mod checkpointer;
 mod compactor;
 mod drain;
+mod failure;
 mod files;
 mod io;
 mod reaper;
@@ -15,6 +16,8 @@ mod workers;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::future::pending;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -24,7 +27,7 @@ use skidway_records::{Codecs, Offset, PartitionId, Timestamp};
 
 pub(crate) use self::cache::Cache;
 pub(crate) use self::checkpointer::Ticket;
-pub(crate) use self::io::{flush_dir, flush_file, if_present, is_full};
+pub(crate) use self::io::{Io, flush_dir, flush_file, if_present, is_full};
 pub(crate) use self::reaper::remove_tree;
 pub(crate) use self::remains::Remains;
 pub(crate) use self::workers::Job;
@@ -82,16 +85,18 @@ pub struct Counters {
     pub disk_full: bool,
 }
 
-/// A shard's logs, with the journal, cache and checkpoint that they share.
+/// A shard's logs in one directory, with the journal, cache and checkpoint that they share.
 ///
 /// [`Store::start`] it, [`Store::open`] logs, append while it [`Store::has_room`], and
-/// [`Store::close`] it last. An I/O error other than a full disk halts the node.
+/// [`Store::close`] it last. An I/O error other than a full disk halts the node if the directory
+/// is the main one. In another the store has then [failed](Store::failed): it never touches the disk
+/// again, so nothing more is written or flushed, and reads from disk end in an error.
 pub struct Store {
     pub(crate) host: Host,
     pub(crate) directory: DataDir,
     pub(crate) shard: usize,
     pub(crate) config: StoreConfig,
-    pub(crate) io: io::Io,
+    pub(crate) io: Io,
     pub(crate) files: files::OpenFiles,
     pub(crate) cache: Cache,
     pub(crate) chapters: chapters::Chapters,
@@ -143,7 +148,7 @@ impl Store {
         // The rest is for the journal, checkpoints, indexes and directories.
         let kept_open = (config.open_files * 3 / 4).saturating_sub(writers + readers);
         Self {
-            io: io::Io::new(host.clone(), directory.layout().failure()),
+            io: Io::new(host.clone(), directory.clone()),
             files: files::OpenFiles::new(kept_open),
             checkpointer: checkpointer::Checkpointer::new(Preamble {
                 run: directory.run(),
@@ -210,7 +215,7 @@ impl Store {
     /// Deletes one of [`DataDir::partitions`], durably. Its files go in the background.
     pub async fn delete(&self, partition: PartitionId) {
         if let Some(contents) = self.directory.claim(partition) {
-            self.bury(contents.name).await;
+            self.unless_failed(pin!(self.bury(contents.name))).await;
         }
     }
 
@@ -219,21 +224,52 @@ impl Store {
         if let Some(Contents { name, .. }) = self.directory.claim(partition) {
             let layout = self.layout();
             let moved = async || crate::recovery::set_aside(&*self.host.disk, layout, &name).await;
-            self.io.insist("set aside", &layout.log(&name), moved).await;
-            self.bury(name).await;
+            let work = async {
+                self.io.insist("set aside", &layout.log(&name), moved).await;
+                self.bury(name.clone()).await;
+            };
+            self.unless_failed(pin!(work)).await;
+        }
+    }
+
+    /// Its directory.
+    pub fn directory(&self) -> &DataDir {
+        &self.directory
+    }
+
+    /// Gives up on a disk that has reported no error to this store, as if it had.
+    pub fn fail(&self, reason: &str) {
+        if !self.io.failure.has_happened() {
+            self.io.fail(reason);
+        }
+    }
+
+    /// Completes once it has failed.
+    pub async fn failed(&self) {
+        self.io.failure.unless(pending::<()>()).await;
+    }
+
+    /// Runs `work`, which would wait for ever on a failed disk, unless the node goes on without it.
+    pub(crate) async fn unless_failed<F: Future + Unpin>(&self, work: F) -> Option<F::Output> {
+        match self.directory.is_main() {
+            true => Some(work.await),
+            false => self.io.failure.unless(work).await,
         }
     }
 
     /// Whether to take more appends. It depends only on this node's own disk, never on readers.
-    /// A full disk counts as room, so that producers are refused instead of left waiting.
+    /// A full or failed disk counts as room, so that producers are refused instead of left waiting.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.cache.dirty.used() < self.room.dirty_limit(self) || self.io.is_full()
+        self.cache.dirty.used() < self.room.dirty_limit(self)
+            || self.io.is_full()
+            || self.io.failure.has_happened()
     }
 
     /// Completes once the store [has room](Self::has_room).
-    pub fn room(&self) -> impl Future<Output = ()> + Unpin + '_ {
-        self.cache.drained.until(|| self.has_room())
+    pub async fn room(&self) {
+        let drained = self.cache.drained.until(|| self.has_room());
+        self.unless_failed(drained).await;
     }
 
     /// Whether appends are refused for want of disk.
@@ -265,6 +301,10 @@ impl Store {
     /// Stops cleanly: refuses appends, and puts everything in flushed segments. Open no log after
     /// this. On a full disk it waits for room; giving up on it is as safe as a crash.
     pub async fn close(&self) {
+        self.unless_failed(pin!(self.put_all_away())).await;
+    }
+
+    async fn put_all_away(&self) {
         let logs = self.all_logs();
         logs.iter().for_each(|log| log.close());
         self.drain.complete().await;

@@ -183,6 +183,15 @@ impl SimNode {
         }
     }
 
+    /// A gauge or a counter of its present run, summed over its shards.
+    pub fn metric(&self, name: &str) -> u64 {
+        let metrics = self.run.iter().flat_map(|run| run.node.metrics());
+        metrics
+            .filter(|it| it.name == name)
+            .map(|it| it.value)
+            .sum()
+    }
+
     /// Its counters, summed over its shards and over all its runs.
     pub fn counts(&self) -> Counts {
         let mut counts = self.earlier_counts.clone();

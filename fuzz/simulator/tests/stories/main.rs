@@ -3,6 +3,7 @@
 mod administering;
 mod catching_up;
 mod damage;
+mod disks;
 mod fetching;
 mod groups;
 mod growth;

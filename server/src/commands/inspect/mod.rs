@@ -22,7 +22,7 @@ use super::text::count;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
-    /// The node's --data-dir
+    /// The node's --data-dir, or one of them
     dir: PathBuf,
     /// Use JSON, for scripts
     #[arg(long)]
@@ -56,9 +56,14 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
     let examined = skidway_storage::examine(&host, dir, report)
         .await
         .map_err(Failure::failed)?;
-    let metadata = skidway_control::examine(&host, &examined.metadata_path)
-        .await
-        .map_err(Failure::failed)?;
+    let metadata = match &examined.metadata_path {
+        Some(path) => (skidway_control::examine(&host, path).await).map_err(Failure::failed)?,
+        None => ExaminedMetadata {
+            node: None,
+            cluster: None,
+            damaged: None,
+        },
+    };
     bar.finish_and_clear();
 
     let mut findings = findings(&examined, &metadata);
@@ -180,6 +185,7 @@ fn to_json(examined: &Examination, metadata: &ExaminedMetadata, findings: &[Find
     });
     json!({
         "node": metadata.node.map(|it| it.0), "cluster": metadata.cluster,
+        "metadata_in": examined.main_path.as_deref().map(Path::to_string_lossy),
         "clean_stop": examined.stopped_cleanly, "sound": !findings.iter().any(|it| it.is_damage),
         "partitions": Vec::from_iter(partitions), "findings": Vec::from_iter(listed),
     })
@@ -195,11 +201,17 @@ fn show(
         true => "clean",
         false => "not clean; this is how the files will be once the journal is replayed",
     };
-    out.table(&Table::of_facts([
-        ("Node", metadata.node.map(|it| it.0).into()),
-        ("Cluster", metadata.cluster.as_ref().into()),
-        ("Last stop", stop.into()),
-    ]))?;
+    out.table(&match &examined.main_path {
+        Some(main) => Table::of_facts([
+            ("Metadata in", (&*main.to_string_lossy()).into()),
+            ("Last stop", stop.into()),
+        ]),
+        None => Table::of_facts([
+            ("Node", metadata.node.map(|it| it.0).into()),
+            ("Cluster", metadata.cluster.as_ref().into()),
+            ("Last stop", stop.into()),
+        ]),
+    })?;
     if !examined.logs.is_empty() {
         let mut table = Table::new(&[
             "TOPIC",

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
 
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_log_dirs_response::{
@@ -11,6 +13,10 @@ use skidway_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse
 
 use super::fields::{text, topic_name};
 use crate::api::{Api, Call};
+use crate::shard::ReplicaSize;
+
+/// A disk that hangs must not hide the others.
+const DISK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct DescribeLogDirs;
 
@@ -20,28 +26,52 @@ impl Api for DescribeLogDirs {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-        let dir = &call.shard.settings.data_dir;
-        let result = DescribeLogDirsResult::default().with_log_dir(text(&dir.to_string_lossy()));
-        let bytes = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
-        let result = match call.shard.host.disk.space(dir).await {
-            Ok(space) => result
-                .with_total_bytes(bytes(space.total))
-                .with_usable_bytes(bytes(space.available))
-                .with_topics(topics(call, &request).await),
-            Err(_) => result.with_error_code(ResponseError::KafkaStorageError.code()),
-        };
-        DescribeLogDirsResponse::default().with_results(vec![result])
+        let mut replicas = call.shard.replica_sizes().await;
+        replicas.sort_by_key(|replica| replica.partition);
+        let mut results = Vec::new();
+        for path in &call.shard.settings.data_dirs {
+            let result = describe(call, &request, path, &replicas).await;
+            let error = ResponseError::KafkaStorageError.code();
+            let result = result.unwrap_or(DescribeLogDirsResult::default().with_error_code(error));
+            results.push(result.with_log_dir(text(&path.to_string_lossy())));
+        }
+        DescribeLogDirsResponse::default().with_results(results)
     }
 }
 
-async fn topics(call: &Call, request: &DescribeLogDirsRequest) -> Vec<DescribeLogDirsTopic> {
+/// None if the directory is offline.
+async fn describe(
+    call: &Call,
+    request: &DescribeLogDirsRequest,
+    path: &Path,
+    replicas: &[ReplicaSize],
+) -> Option<DescribeLogDirsResult> {
+    let mut directories = call.shard.stores.iter().map(|store| store.directory());
+    let index = directories.position(|dir| dir.path() == path && !dir.has_failed())?;
+    let host = &call.shard.host;
+    let space = host
+        .within(DISK_PATIENCE, host.disk.space(path))
+        .await?
+        .ok()?;
+    let bytes = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+    let held = replicas.iter().filter(|replica| replica.directory == index);
+    let result = DescribeLogDirsResult::default()
+        .with_total_bytes(bytes(space.total))
+        .with_usable_bytes(bytes(space.available))
+        .with_topics(topics(call, request, held));
+    Some(result)
+}
+
+fn topics<'a>(
+    call: &Call,
+    request: &DescribeLogDirsRequest,
+    replicas: impl Iterator<Item = &'a ReplicaSize>,
+) -> Vec<DescribeLogDirsTopic> {
     let asked: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
         let all =
             (topics.iter()).flat_map(|it| it.partitions.iter().map(|&i| (it.topic.as_str(), i)));
         all.collect()
     });
-    let mut replicas = call.shard.replica_sizes().await;
-    replicas.sort_by_key(|replica| replica.partition);
     let image = call.shard.image();
     let mut topics: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for replica in replicas {

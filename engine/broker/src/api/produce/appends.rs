@@ -65,7 +65,7 @@ impl Appends {
     /// The first batch always passes, so a producer that retries gets everything through.
     fn has_cost_enough(&self, shard: &Shard) -> bool {
         shard.inflated_bytes() - self.inflated_before > MAX_INFLATED
-            || self.growth > MAX_GROWTH && !shard.store.has_room()
+            || self.growth > MAX_GROWTH && !shard.stores.have_room()
     }
 
     pub(super) fn append(

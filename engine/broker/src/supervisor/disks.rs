@@ -1,0 +1,115 @@
+//! What the supervisor does about the data directories. The rules are in `homes`.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_cluster::{Image, Request, Sender};
+use skidway_records::PartitionId;
+use skidway_storage::{DataDir, DataDirs};
+
+use super::homes::Homes;
+use super::publisher::Publisher;
+use super::{Supervisor, Update};
+use crate::post::Address;
+use crate::shard::Shard;
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for the metadata to show what came of a request.
+const ASK_PAUSE: Duration = Duration::from_millis(250);
+const RESIGNATIONS_AT_ONCE: usize = 10_000;
+
+/// The indexes of the directories that a shard has given up.
+pub(super) fn failed(dirs: &DataDirs) -> Vec<usize> {
+    let opened = dirs.opened();
+    // The failure of the main one, which is the first, ends the process.
+    Vec::from_iter((1..opened.len()).filter(|&index| opened[index].has_failed()))
+}
+
+impl Supervisor {
+    /// Where the replicas that `image` gives this node are. All other logs are cleared away.
+    pub(super) async fn find_homes(&self, dirs: &DataDirs, image: &Image) -> Homes {
+        let (me, ids) = (self.settings.node_id, dirs.opened().iter().map(DataDir::id));
+        let in_main = dirs.main().partitions();
+        let homes = Homes::new(me, &Vec::from_iter(ids), in_main, dirs.roster(), image);
+        if homes.offline_replicas() > 0 {
+            tracing::error!(
+                "{} replicas are offline: a data directory that held them is not listed, is \
+                 empty or cannot be read",
+                homes.offline_replicas()
+            );
+        }
+        let mut strays = Vec::new();
+        for (index, dir) in dirs.opened().iter().enumerate() {
+            let is_stray = |&id: &PartitionId| homes.of(id) != Some(index);
+            for id in dir.partitions().into_iter().filter(is_stray) {
+                // A copy that was replaced may have what an unclean election gave up, so it is kept.
+                let is_needless = match image.partition(id) {
+                    Some(partition) => !partition.replicas.contains(&me),
+                    None => image.was_deleted(id.topic),
+                };
+                strays.push((index, id, is_needless));
+            }
+        }
+        let clear = |shard: Rc<Shard>| async move {
+            let stores = &shard.stores;
+            let clear = |(index, id, is_needless)| async move {
+                match is_needless {
+                    true => stores.get(index).delete(id).await,
+                    false => stores.get(index).set_aside(id).await,
+                }
+            };
+            join_all(strays.into_iter().map(clear)).await;
+        };
+        self.post.call(Address::new(0), clear).await;
+        homes
+    }
+
+    /// The next update for the shards, once the roster has what it puts in which directory.
+    pub(super) async fn place(
+        &self,
+        dirs: &DataDirs,
+        publisher: &mut Publisher,
+        image: Image,
+        failed: &[usize],
+    ) -> Update {
+        let (opened, without_room) = (dirs.opened().len(), self.node.without_room());
+        for index in 0..opened {
+            (publisher.homes).set_full(index, without_room >> index & 1 == 1);
+        }
+        let offline = self.settings.data_dirs.len() - opened + failed.len();
+        self.node.metrics.offline_directories.set(offline as u64);
+        let update = publisher.advance(image, failed.into());
+        if let Some(roster) = publisher.homes.take_roster() {
+            dirs.save_roster(&self.host, &roster).await;
+        }
+        update
+    }
+
+    /// Has [`failed`] looked at again.
+    pub(crate) fn on_disk_failure(&self) {
+        if let Some(control) = self.control.get() {
+            control.changed().raise();
+        }
+    }
+
+    /// Tells the controller of offline replicas, until the metadata shows that it has heard.
+    pub(super) async fn resign_offline_replicas(self: Rc<Self>) {
+        loop {
+            let any = || !self.resignations.borrow().is_empty();
+            self.changed.until(any).await;
+            let sender = Sender {
+                node: self.settings.node_id,
+                epoch: (self.control().broker_epoch()).expect("metadata has been published"),
+            };
+            let some = {
+                let all = self.resignations.borrow();
+                all[..all.len().min(RESIGNATIONS_AT_ONCE)].to_vec()
+            };
+            let (request, deadline) =
+                (Request::Resign(sender, some), self.host.now() + ASK_TIMEOUT);
+            drop(self.control().ask(&request, deadline).await);
+            self.host.sleep(ASK_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,346 @@
+//! Which data directory holds which replica, and what becomes of those whose directory has failed.
+//!
+//! Such a replica is *offline*: no shard has it, and the controller is told to stop believing in it.
+//! It starts again, empty, in another directory only when that can lose nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skidway_cluster::{Image, Partition, Resignation};
+use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
+use skidway_storage::{Holdings, Roster};
+use uuid::Uuid;
+
+/// The index of the directory that holds the metadata.
+const MAIN: usize = 0;
+
+pub(super) struct Homes {
+    node: NodeId,
+    /// Those that were opened.
+    directories: Vec<Directory>,
+    online: BTreeMap<PartitionId, usize>,
+    offline: BTreeMap<PartitionId, Offline>,
+    /// Whether the roster on disk is behind.
+    unsaved: bool,
+    rebuilds: u64,
+}
+
+struct Directory {
+    id: Uuid,
+    replicas: usize,
+    has_failed: bool,
+    is_full: bool,
+}
+
+struct Offline {
+    directory: Uuid,
+    standing: Standing,
+}
+
+/// What the controller makes of an offline replica.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// No metadata has been seen since it went offline.
+    Unknown,
+    /// It may be taken for complete. Even outside the ISR: the leader of this epoch may have seen
+    /// it catch up, and have a proposal on its way.
+    BelievedIn(LeaderEpoch),
+    /// It was outside the ISR and not eligible in a later epoch, in which it has spoken to no
+    /// leader and reported no log. So only an unclean election can make it lead.
+    Disowned,
+}
+
+impl Homes {
+    /// `opened` has the ids of the directories, the main one's first, and `in_main` what was found in
+    /// that. Whatever `image` does not assign to `node` is left out.
+    pub(super) fn new(
+        node: NodeId,
+        opened: &[Uuid],
+        in_main: Vec<PartitionId>,
+        roster: &Roster,
+        image: &Image,
+    ) -> Self {
+        let directory = |&id: &Uuid| Directory {
+            id,
+            replicas: 0,
+            has_failed: false,
+            is_full: false,
+        };
+        let mut homes = Self {
+            node,
+            directories: opened.iter().map(directory).collect(),
+            online: BTreeMap::new(),
+            offline: BTreeMap::new(),
+            unsaved: !roster.0.is_empty(),
+            rebuilds: 0,
+        };
+        let mut found = BTreeMap::from_iter(in_main.into_iter().map(|id| (id, opened[MAIN])));
+        for (&directory, holdings) in &roster.0 {
+            found.extend(holdings.partitions.iter().map(|&id| (id, directory)));
+        }
+        found.retain(|&id, _| (image.partition(id)).is_some_and(|it| it.replicas.contains(&node)));
+        for (id, directory) in found {
+            match opened.iter().position(|&it| it == directory) {
+                Some(index) => homes.settle(id, index),
+                None => homes.take_offline(id, directory),
+            }
+        }
+        homes
+    }
+
+    /// The directory whose log of the partition is the replica. Any other's is stale.
+    pub(super) fn of(&self, id: PartitionId) -> Option<usize> {
+        self.online.get(&id).copied()
+    }
+
+    pub(super) fn is_offline(&self, id: PartitionId) -> bool {
+        self.offline.contains_key(&id)
+    }
+
+    pub(super) fn offline_replicas(&self) -> usize {
+        self.offline.len()
+    }
+
+    pub(super) fn rebuilds(&self) -> u64 {
+        self.rebuilds
+    }
+
+    pub(super) fn set_full(&mut self, directory: usize, is_full: bool) {
+        self.directories[directory].is_full = is_full;
+    }
+
+    /// Takes a directory's replicas offline, and gives their topics, which must be placed again.
+    pub(super) fn fail(&mut self, directory: usize) -> BTreeSet<TopicId> {
+        if std::mem::replace(&mut self.directories[directory].has_failed, true) {
+            return BTreeSet::new();
+        }
+        let held = self.online.iter().filter(|&(_, &home)| home == directory);
+        let held: Vec<_> = held.map(|(&id, _)| id).collect();
+        for &id in &held {
+            self.remove(id);
+            self.take_offline(id, self.directories[directory].id);
+        }
+        held.into_iter().map(|id| id.topic).collect()
+    }
+
+    /// The directory for this node's replica of a partition, unless it has none or that is offline.
+    /// `may_lose` is the topic's `unclean.leader.election.enable`.
+    pub(super) fn place(
+        &mut self,
+        id: PartitionId,
+        partition: &Partition,
+        may_lose: bool,
+    ) -> Option<usize> {
+        if !partition.replicas.contains(&self.node) {
+            self.remove(id);
+            return None;
+        }
+        if let Some(directory) = self.of(id) {
+            return Some(directory);
+        }
+        if let Some(offline) = self.offline.get_mut(&id) {
+            if !offline.may_start_again(self.node, partition, may_lose) {
+                return None;
+            }
+            self.remove(id);
+            self.rebuilds += 1;
+        }
+        let working = self.directories.iter().enumerate();
+        let working = working.filter(|(_, it)| !it.has_failed);
+        let emptiest = working.min_by_key(|(_, it)| (it.is_full, it.replicas));
+        let directory = emptiest.map_or(MAIN, |(index, _)| index);
+        self.settle(id, directory);
+        Some(directory)
+    }
+
+    pub(super) fn forget(&mut self, topic: TopicId) {
+        let all = [0, i32::MAX].map(|index| PartitionId { topic, index });
+        let online = self.online.range(all[0]..=all[1]).map(|(&id, _)| id);
+        let offline = self.offline.range(all[0]..=all[1]).map(|(&id, _)| id);
+        for id in Vec::from_iter(online.chain(offline)) {
+            self.remove(id);
+        }
+    }
+
+    /// What the controller has yet to hear, as far as `image` shows.
+    pub(super) fn resignations(&self, image: &Image) -> Vec<Resignation> {
+        let believed = self.offline.iter();
+        let believed = believed.filter(|(_, it)| it.standing != Standing::Disowned);
+        let resign = |(&partition, _)| {
+            Some(Resignation {
+                partition,
+                leader_epoch: image.partition(partition)?.leader_epoch,
+                complete: false,
+            })
+        };
+        believed.filter_map(resign).collect()
+    }
+
+    /// The roster, if it has changed. It must be durable before a shard acts on what was placed.
+    pub(super) fn take_roster(&mut self) -> Option<Roster> {
+        if !std::mem::take(&mut self.unsaved) {
+            return None;
+        }
+        let mut roster = BTreeMap::<Uuid, Holdings>::new();
+        for (&id, &directory) in self.online.iter().filter(|&(_, &home)| home != MAIN) {
+            let holdings = roster.entry(self.directories[directory].id).or_default();
+            holdings.partitions.push(id);
+        }
+        for (&id, offline) in &self.offline {
+            let holdings = roster.entry(offline.directory).or_default();
+            holdings.has_failed = true;
+            holdings.partitions.push(id);
+        }
+        Some(Roster(roster))
+    }
+
+    fn settle(&mut self, id: PartitionId, directory: usize) {
+        self.online.insert(id, directory);
+        self.directories[directory].replicas += 1;
+        self.unsaved |= directory != MAIN;
+    }
+
+    fn take_offline(&mut self, id: PartitionId, directory: Uuid) {
+        let standing = Standing::Unknown;
+        self.offline.insert(
+            id,
+            Offline {
+                directory,
+                standing,
+            },
+        );
+        self.unsaved = true;
+    }
+
+    fn remove(&mut self, id: PartitionId) {
+        if let Some(directory) = self.online.remove(&id) {
+            self.directories[directory].replicas -= 1;
+            self.unsaved |= directory != MAIN;
+        }
+        self.unsaved |= self.offline.remove(&id).is_some();
+    }
+}
+
+impl Offline {
+    /// Takes in the latest metadata, and says whether an empty log may replace the replica.
+    fn may_start_again(&mut self, node: NodeId, partition: &Partition, may_lose: bool) -> bool {
+        // A lone replica is all that there is, so only an operator may give it up.
+        let may_lose = may_lose && partition.replicas.len() > 1;
+        match self.standing {
+            Standing::Unknown => self.standing = Standing::BelievedIn(partition.leader_epoch),
+            Standing::BelievedIn(epoch) if partition.leader_epoch > epoch => {
+                let is_believed =
+                    partition.isr.contains(&node) || partition.eligible.contains(&node);
+                // Where the controller elects uncleanly, that may be its answer to a resignation.
+                let is_last_resort = may_lose
+                    && partition.isr[..] == [node]
+                    && partition.eligible.is_empty()
+                    && partition.last_known.is_empty();
+                if !is_believed || is_last_resort {
+                    self.standing = Standing::Disowned;
+                }
+            }
+            Standing::BelievedIn(_) | Standing::Disowned => {}
+        }
+        // Without a leader, the failed disk may hold the only copy of acknowledged records. So long
+        // as the replica reports no log, the controller waits for it.
+        self.standing == Standing::Disowned && (partition.leader.is_some() || may_lose)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ME: NodeId = NodeId(1);
+    const DISKS: [Uuid; 3] = [Uuid::from_u128(1), Uuid::from_u128(2), Uuid::from_u128(3)];
+
+    fn id(index: i32) -> PartitionId {
+        let topic = TopicId(Uuid::max());
+        PartitionId { topic, index }
+    }
+
+    /// On brokers 1 and 2, and led by the first of `isr`.
+    fn partition(epoch: i32, isr: &[i32]) -> Partition {
+        Partition {
+            replicas: [ME, NodeId(2)].into_iter().collect(),
+            isr: isr.iter().copied().map(NodeId).collect(),
+            leader: isr.first().copied().map(NodeId),
+            leader_epoch: LeaderEpoch(epoch),
+            ..Partition::default()
+        }
+    }
+
+    fn homes(disks: usize) -> Homes {
+        let (roster, image) = (Roster::default(), Image::default());
+        Homes::new(ME, &DISKS[..disks], Vec::new(), &roster, &image)
+    }
+
+    /// Partition 1 was on the second of two disks, which failed while the metadata was `then`.
+    fn after_a_failure(then: &Partition) -> Homes {
+        let mut homes = homes(2);
+        homes.place(id(0), then, false);
+        assert_eq!(homes.place(id(1), then, false), Some(1));
+        assert_eq!(homes.fail(1), [id(1).topic].into());
+        assert_eq!(homes.place(id(1), then, false), None);
+        homes
+    }
+
+    #[test]
+    fn a_new_replica_goes_to_the_working_directory_with_room_that_has_the_fewest() {
+        let (mut homes, state) = (homes(3), partition(0, &[1]));
+        let place = |homes: &mut Homes, index| homes.place(id(index), &state, false).unwrap();
+        assert_eq!([0, 1, 2, 3].map(|it| place(&mut homes, it)), [0, 1, 2, 0]);
+        homes.set_full(1, true);
+        assert_eq!([1, 4, 5].map(|it| place(&mut homes, it)), [1, 2, 0]);
+        homes.fail(2);
+        assert_eq!(place(&mut homes, 6), 0);
+    }
+
+    #[test]
+    fn one_directory_needs_no_roster() {
+        let mut homes = homes(1);
+        homes.place(id(0), &partition(0, &[1]), false);
+        homes.forget(id(0).topic);
+        assert_eq!((homes.of(id(0)), homes.take_roster()), (None, None));
+    }
+
+    #[test]
+    fn a_replica_outside_the_isr_is_not_emptied_while_a_proposal_could_admit_it() {
+        let mut homes = after_a_failure(&partition(5, &[2]));
+        for unsafe_yet in [
+            partition(5, &[2]),
+            partition(5, &[2, 1]),
+            partition(6, &[1]),
+        ] {
+            assert_eq!(homes.place(id(1), &unsafe_yet, false), None);
+        }
+        assert_eq!(homes.place(id(1), &partition(7, &[2]), false), Some(0));
+        assert_eq!(homes.take_roster(), Some(Roster::default()));
+    }
+
+    #[test]
+    fn a_replica_stays_offline_and_on_the_roster_until_its_partition_has_a_leader() {
+        let mut homes = after_a_failure(&partition(5, &[1]));
+        assert_eq!(homes.place(id(1), &partition(6, &[]), false), None);
+        let holdings = Holdings {
+            has_failed: true,
+            partitions: vec![id(1)],
+        };
+        let roster = Roster([(DISKS[1], holdings)].into());
+        assert_eq!(homes.take_roster(), Some(roster));
+        assert_eq!(homes.place(id(1), &partition(7, &[1]), false), Some(0));
+    }
+
+    #[test]
+    fn a_topic_that_prefers_availability_does_not_wait_unless_its_replica_is_alone() {
+        for next in [partition(6, &[]), partition(6, &[1])] {
+            let mut homes = after_a_failure(&partition(5, &[1]));
+            let lone = Partition {
+                replicas: [ME].into_iter().collect(),
+                ..next.clone()
+            };
+            assert_eq!(homes.place(id(1), &lone, true), None);
+            assert_eq!(homes.place(id(1), &next, true), Some(0));
+        }
+    }
+}

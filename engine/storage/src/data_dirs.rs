@@ -1,0 +1,200 @@
+//! All of a node's data directories: which is the main one, which belong to it, and which work.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+
+use futures::future::join_all;
+use skidway_host::Host;
+use skidway_records::PartitionId;
+
+use crate::data_dir::Locked;
+use crate::roster::{Owner, Roster};
+use crate::store::Io;
+use crate::{DataDir, OpenError, mirror};
+
+/// The directories that a node was given, told apart by what they hold and not by their order.
+pub struct DataDirs {
+    /// The main one first.
+    opened: Vec<DataDir>,
+    roster: Roster,
+}
+
+impl DataDirs {
+    /// Opens each of `paths` as [`DataDir::open`] does. One that the disk refuses is left out, with
+    /// an error in the log, unless it may be the main one. A new node's main one is the first.
+    pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
+        let (mut others, mut unusable) = (Vec::new(), Vec::new());
+        for path in paths {
+            match Locked::take(host, path).await {
+                Ok(locked) => others.push(locked),
+                Err(error @ OpenError::Io { .. }) => unusable.push(error),
+                Err(OpenError::Locked(path)) if !others.is_empty() => {
+                    return Err(OpenError::LockedOrRepeated(path));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let main = others.remove(find_main(host, &others, &mut unusable).await?);
+        let roster = read_roster(host, &main, &others).await?;
+        let main = main.recover(host, shards, true).await?;
+        if roster.is_none() && !others.is_empty() {
+            Roster::create(&*host.disk, main.layout()).await?;
+        }
+
+        // No directory is taken in until all are known not to be somebody else's.
+        let mut admitted = Vec::new();
+        for other in others {
+            match is_ours_already(host, &main, &other).await {
+                Ok(is_ours) => admitted.push((other, is_ours)),
+                Err(error @ OpenError::Io { .. }) => unusable.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        let owner = Owner {
+            id: main.id(),
+            path: main.path().into(),
+        };
+        let recover = async |(other, is_ours): (Locked, bool)| {
+            if !is_ours {
+                owner.create(&*host.disk, &other.layout).await?;
+            }
+            other.recover(host, shards, false).await
+        };
+        let mut opened = vec![main];
+        for outcome in join_all(admitted.into_iter().map(recover)).await {
+            match outcome {
+                Ok(dir) => {
+                    if let Some(same) = opened.iter().find(|it| it.id() == dir.id()) {
+                        return Err(OpenError::Copy(same.path().into(), dir.path().into()));
+                    }
+                    opened.push(dir);
+                }
+                Err(error @ OpenError::Io { .. }) => unusable.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        for error in unusable {
+            tracing::error!("going on without a data directory: {error}");
+        }
+        let roster = roster.unwrap_or_default();
+        Ok(Self { opened, roster })
+    }
+
+    /// The one that holds the metadata. The node ends if it fails.
+    pub fn main(&self) -> &DataDir {
+        &self.opened[0]
+    }
+
+    /// Those that could be opened, the main one first. Some may have failed since.
+    pub fn opened(&self) -> &[DataDir] {
+        &self.opened
+    }
+
+    /// The roster as the last run left it.
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    /// Durably replaces the roster. It waits for room on a full disk. Calls must not overlap.
+    pub async fn save_roster(&self, host: &Host, roster: &Roster) {
+        let (io, encoded) = (Io::new(host.clone(), self.main().clone()), roster.encode());
+        for copy in &mirror::copies(&self.main().layout().roster()) {
+            let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
+            io.insist("write", copy, write).await;
+        }
+    }
+
+    /// Whether [`DataDir::is_intact`] holds for all that are open.
+    pub fn is_intact(&self) -> bool {
+        self.opened.iter().all(DataDir::is_intact)
+    }
+
+    /// The partitions of each [`DataDir::lost`], and all that the roster has in a directory which
+    /// is not here, has failed or lacks them. Ask before any log is opened.
+    pub fn lost(&self) -> Vec<PartitionId> {
+        let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
+        for (&id, holdings) in &self.roster.0 {
+            let dir = self.opened.iter().find(|dir| dir.id() == id);
+            let sound = dir.filter(|_| !holdings.has_failed);
+            let found = sound.map(DataDir::partitions).unwrap_or_default();
+            let is_lost = |partition: &&PartitionId| found.binary_search(partition).is_err();
+            lost.extend(holdings.partitions.iter().filter(is_lost));
+        }
+        lost.into_iter().collect()
+    }
+
+    /// [`DataDir::acknowledge`] for each. It gives the first failure.
+    pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
+        let each = self.opened.iter().map(|dir| dir.acknowledge(host));
+        join_all(each).await.into_iter().collect()
+    }
+}
+
+/// Which of `locked` is the main directory, or is to become it.
+async fn find_main(
+    host: &Host,
+    locked: &[Locked],
+    unusable: &mut Vec<OpenError>,
+) -> Result<usize, OpenError> {
+    let is_main = |(_, it): &(usize, &Locked)| it.is_used() && !it.has_owner();
+    let mut mains = locked.iter().enumerate().filter(is_main);
+    match (mains.next(), mains.next()) {
+        (Some((_, one)), Some((_, other))) => {
+            return Err(OpenError::TwoNodes(one.path().into(), other.path().into()));
+        }
+        (Some((index, _)), None) => return Ok(index),
+        (None, _) => {}
+    }
+    // The metadata may be in the one that can't be read, so another must not take its place.
+    if !unusable.is_empty() {
+        return Err(unusable.remove(0));
+    }
+    match locked.iter().find(|it| it.has_owner()) {
+        None => Ok(0),
+        Some(orphan) => Err(match Owner::read(&*host.disk, &orphan.layout).await? {
+            Some(owner) => OpenError::NoMain(orphan.path().into(), owner.path),
+            None => OpenError::damaged(&orphan.layout.owner()),
+        }),
+    }
+}
+
+/// None if the node has never had a second directory.
+async fn read_roster(
+    host: &Host,
+    main: &Locked,
+    others: &[Locked],
+) -> Result<Option<Roster>, OpenError> {
+    let [first, second] = mirror::copies(&main.layout.roster());
+    if main.has(&first) || main.has(&second) {
+        let roster = Roster::read(&*host.disk, &main.layout).await?;
+        if roster.is_some() {
+            return Ok(roster);
+        }
+    }
+    if main.has(&second) {
+        return Err(OpenError::RosterLost(main.layout.roster()));
+    }
+    // Each of the others got its owner after the roster was made.
+    let Some(other) = others.iter().find(|it| it.has_owner()) else {
+        return Ok(None);
+    };
+    let owner = Owner::read(&*host.disk, &other.layout).await?;
+    let id = crate::recovery::Status::read(&*host.disk, &main.layout).await?;
+    match owner.zip(id) {
+        Some((owner, status)) if owner.id == status.id => {
+            Err(OpenError::RosterLost(main.layout.roster()))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// False if `other` is new, and an error if it is another node's.
+async fn is_ours_already(host: &Host, main: &DataDir, other: &Locked) -> Result<bool, OpenError> {
+    match Owner::read(&*host.disk, &other.layout).await? {
+        Some(owner) if owner.id == main.id() => Ok(true),
+        Some(_) => Err(OpenError::Foreign(other.path().into(), main.path().into())),
+        None if other.is_used() => Err(OpenError::damaged(&other.layout.owner())),
+        None => Ok(false),
+    }
+}

@@ -1,0 +1,125 @@
+//! The files that tie a node's data directories together.
+//!
+//! The *main* directory holds the metadata, and a roster of the replicas in all the others. Each
+//! other one names the main one as its owner. A node that has only ever had one has neither file.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_host::Disk;
+use skidway_host::document::Format;
+use skidway_records::{PartitionId, TopicId};
+use uuid::Uuid;
+
+use crate::contents::{Malformed, decode_list};
+use crate::layout::Layout;
+use crate::{OpenError, mirror};
+
+pub(crate) const ROSTER_FORMAT: Format = Format {
+    magic: *b"SKIDROST",
+    version: 1,
+};
+
+pub(crate) const OWNER_FORMAT: Format = Format {
+    magic: *b"SKIDOWNR",
+    version: 1,
+};
+
+/// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
+///
+/// It alone says which of two copies of a partition is the replica, and what a missing disk held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster(pub BTreeMap<Uuid, Holdings>);
+
+/// What one directory holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holdings {
+    /// It failed or was missing. A disk that fails may be unable to note that itself.
+    pub has_failed: bool,
+    /// Its replicas.
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Roster {
+    pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
+        let body = mirror::restore(disk, ROSTER_FORMAT, &main.roster()).await?;
+        Ok(body.and_then(|body| Self::decode(body).ok()))
+    }
+
+    /// Writes an empty one.
+    pub(crate) async fn create(disk: &dyn Disk, main: &Layout) -> Result<(), OpenError> {
+        let (path, encoded) = (main.roster(), Self::default().encode());
+        let created = create(disk, &path, &encoded).await;
+        created.map_err(OpenError::at(&path))
+    }
+
+    /// The bytes of each of its copies.
+    pub(crate) fn encode(&self) -> Bytes {
+        let mut out = Vec::new();
+        out.put_u32_le(self.0.len() as u32);
+        for (directory, holdings) in &self.0 {
+            out.put_u128(directory.as_u128());
+            out.put_u8(holdings.has_failed.into());
+            out.put_u32_le(holdings.partitions.len() as u32);
+            for partition in &holdings.partitions {
+                out.put_u128(partition.topic.0.as_u128());
+                out.put_i32_le(partition.index);
+            }
+        }
+        ROSTER_FORMAT.encode(&out)
+    }
+
+    fn decode(mut bytes: Bytes) -> Result<Self, Malformed> {
+        let partition = |bytes: &mut Bytes| {
+            let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
+            let index = bytes.try_get_i32_le()?;
+            Ok(PartitionId { topic, index })
+        };
+        let directories = decode_list(&mut bytes, |bytes| {
+            let directory = Uuid::from_u128(bytes.try_get_u128()?);
+            let holdings = Holdings {
+                has_failed: bytes.try_get_u8()? != 0,
+                partitions: decode_list(bytes, partition)?,
+            };
+            Ok((directory, holdings))
+        });
+        directories.map(Self)
+    }
+}
+
+/// The main directory, as another one knows it.
+pub(crate) struct Owner {
+    pub(crate) id: Uuid,
+    /// Where it was when the other was added. Only for messages.
+    pub(crate) path: PathBuf,
+}
+
+impl Owner {
+    pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
+        let body = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
+        Ok(body.and_then(|mut body| {
+            let id = Uuid::from_u128(body.try_get_u128().ok()?);
+            let path = String::from_utf8_lossy(&body).into_owned().into();
+            Some(Self { id, path })
+        }))
+    }
+
+    pub(crate) async fn create(&self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
+        let mut body = self.id.as_u128().to_be_bytes().to_vec();
+        body.put_slice(self.path.to_string_lossy().as_bytes());
+        let path = layout.owner();
+        let created = create(disk, &path, &OWNER_FORMAT.encode(&body)).await;
+        created.map_err(OpenError::at(&path))
+    }
+}
+
+/// The second copy is begun once the first is durable, so it proves that the document was whole.
+async fn create(disk: &dyn Disk, path: &Path, encoded: &Bytes) -> io::Result<()> {
+    for copy in mirror::copies(path) {
+        mirror::write_copy(disk, &copy, encoded).await?;
+        disk.flush_dir(path.parent().unwrap_or(path)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,402 @@
+//! Nodes with several data directories, of which one fails, goes missing or comes back.
+
+use std::time::Duration;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
+use skidway_protocol::messages::{DescribeLogDirsRequest, ElectLeadersRequest, TopicName};
+use skidway_sim::Outage;
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Status};
+
+const MAIN: &str = NodeSpec::DATA_DIR;
+const SECOND: &str = "/second";
+const ONE: NodeId = NodeId(1);
+const ALL: [i32; 4] = [0, 1, 2, 3];
+/// Where the partitions of the first topic go, on a node that has a replica of each.
+const ON_MAIN: [i32; 2] = [0, 2];
+const ON_SECOND: [i32; 2] = [1, 3];
+
+/// Brokers with two directories each, and a topic with "before" in every replica.
+fn cluster(brokers: i32, topic: impl FnOnce(NewTopic) -> NewTopic) -> Cluster {
+    let voters = Vec::from_iter(1..=brokers);
+    let spec = |id| match brokers {
+        1 => NodeSpec::alone(id),
+        _ => NodeSpec::member(id, &voters),
+    };
+    let nodes = (1..=brokers).map(|id| spec(id).set("log.dirs", [MAIN, SECOND].join(",")));
+    let cluster = Cluster::with_nodes(nodes, 7);
+    let orders = NewTopic::named("orders").partitions(4);
+    (cluster.create_topic(topic(orders.replicas(brokers as usize)))).unwrap();
+    produce(&cluster, &ALL, "before");
+    cluster
+}
+
+fn restart_with(cluster: &mut Cluster, node: NodeId, dirs: &[&str]) {
+    let spec = cluster.node(node).spec.clone();
+    cluster.add(spec.set("log.dirs", dirs.join(",")));
+}
+
+#[track_caller]
+fn produce(cluster: &Cluster, partitions: &[i32], value: &str) {
+    for &index in partitions {
+        let attempt = || cluster.produce(("orders", index), value, Acks::All);
+        cluster.eventually(attempt).unwrap();
+    }
+}
+
+/// Has the node write to each partition's directory, whatever comes of it.
+fn touch(cluster: &Cluster, node: NodeId, partitions: &[i32]) -> Vec<bool> {
+    let attempt = |&index| cluster.produce_at(node, ("orders", index), "doubtful", Acks::All);
+    partitions.iter().map(|it| attempt(it).is_ok()).collect()
+}
+
+/// A produce that was retried may be there twice.
+#[track_caller]
+fn assert_holds(cluster: &Cluster, node: NodeId, partitions: &[i32], expected: &[&str]) {
+    for &index in partitions {
+        let held = cluster.eventually(|| {
+            let log = cluster.log_at(node, ("orders", index));
+            let values = log.map_err(|error| error.to_string())?.values();
+            let mut values = Vec::from_iter(values.into_iter().map(|(_, value)| value));
+            values.dedup();
+            (values == expected)
+                .then_some(())
+                .ok_or(format!("{values:?}"))
+        });
+        assert_eq!(held, Ok(()), "orders-{index} on node {node}");
+    }
+}
+
+#[track_caller]
+fn assert_offline(cluster: &Cluster, partitions: &[i32]) {
+    cluster.run_for(Duration::from_secs(10));
+    for &index in partitions {
+        let state = cluster.partition(("orders", index));
+        assert_eq!((state.leader, state.isr), (None, vec![]), "orders-{index}");
+    }
+}
+
+/// The partitions in each directory as DescribeLogDirs lists them; `None` for one that is offline.
+fn directories(cluster: &Cluster, node: NodeId) -> Vec<(String, Option<Vec<i32>>)> {
+    let request = DescribeLogDirsRequest::default().with_topics(None);
+    let results = cluster.call(node, 4, &request).unwrap().results.into_iter();
+    let described = results.map(|dir| {
+        let partitions = dir.topics.iter().flat_map(|topic| &topic.partitions);
+        let indexes = partitions.map(|it| it.partition_index).collect();
+        let is_offline = dir.error_code == ResponseError::KafkaStorageError.code();
+        (dir.log_dir.to_string(), (!is_offline).then_some(indexes))
+    });
+    described.collect()
+}
+
+fn listed(dir: &str, partitions: &[i32]) -> (String, Option<Vec<i32>>) {
+    (dir.into(), Some(partitions.into()))
+}
+
+fn files_under(cluster: &Cluster, node: NodeId, dir: &str) -> usize {
+    let files = cluster.machine(node).disk().files().into_iter();
+    files.filter(|(path, _)| path.starts_with(dir)).count()
+}
+
+fn elect_uncleanly(cluster: &Cluster, via: NodeId, index: i32) {
+    let partition = TopicPartitions::default()
+        .with_topic(TopicName("orders".into()))
+        .with_partitions(vec![index]);
+    let request = ElectLeadersRequest::default()
+        .with_election_type(1)
+        .with_topic_partitions(Some(vec![partition]))
+        .with_timeout_ms(2000);
+    let response = cluster.call(via, 2, &request).unwrap();
+    let result = &response.replica_election_results[0].partition_result[0];
+    assert_eq!(result.error_code, 0, "{result:?}");
+}
+
+#[track_caller]
+fn assert_ends(cluster: &Cluster, words: &[&str]) {
+    let ended = cluster.eventually(|| match cluster.node(ONE).status() {
+        Status::Failed(message) => Ok(message),
+        status => Err(status),
+    });
+    let message = ended.unwrap();
+    assert!(words.iter().all(|it| message.contains(it)), "{message}");
+}
+
+#[test]
+fn replicas_are_spread_and_stay_put_whatever_the_order_of_the_list() {
+    let mut cluster = cluster(1, |it| it);
+    let (main, second) = (listed(MAIN, &ON_MAIN), listed(SECOND, &ON_SECOND));
+    assert_eq!(directories(&cluster, ONE), [main.clone(), second.clone()]);
+
+    cluster.lose_power(ONE);
+    cluster.node_mut(ONE).spec.shards = 3;
+    restart_with(&mut cluster, ONE, &["/third", SECOND, MAIN]);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ALL, &["before"]);
+    (cluster.create_topic(NewTopic::named("later").partitions(2))).unwrap();
+    let third = listed("/third", &[0, 1]);
+    assert_eq!(directories(&cluster, ONE), [third, second, main]);
+}
+
+#[test]
+fn a_node_with_one_directory_takes_a_second_and_both_may_move() {
+    let mut cluster = Cluster::with_brokers(1, 7);
+    (cluster.create_topic(NewTopic::named("orders").partitions(2))).unwrap();
+    produce(&cluster, &[0, 1], "before");
+    assert_eq!(files_under(&cluster, ONE, "/data/roster.a"), 0);
+
+    restart_with(&mut cluster, ONE, &[SECOND, MAIN]);
+    cluster.settle();
+    let grown = cluster.client().add_partitions(ONE, "orders", 4);
+    cluster.sim().block_on(grown).unwrap();
+    produce(&cluster, &[2, 3], "before");
+
+    cluster.crash(ONE);
+    for (from, to) in [(MAIN, "/swap"), (SECOND, MAIN), ("/swap", SECOND)] {
+        cluster.machine(ONE).disk().rename(from, to);
+    }
+    cluster.restart(ONE);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ALL, &["before"]);
+    let expected = [listed(SECOND, &[0, 1]), listed(MAIN, &[2, 3])];
+    assert_eq!(directories(&cluster, ONE), expected);
+}
+
+#[test]
+fn a_failed_disk_costs_only_its_own_replicas_which_are_rebuilt_on_the_other() {
+    for outage in [Outage::Errors, Outage::Silence] {
+        let cluster = cluster(3, |it| it);
+        let epochs = |all: [i32; 2]| all.map(|it| cluster.partition(("orders", it)).epoch);
+        let (spared, struck) = (epochs(ON_MAIN), epochs(ON_SECOND));
+        let node = cluster.leader_of(("orders", 1));
+
+        cluster.machine(node).disk().cut_off(SECOND, outage);
+        produce(&cluster, &ALL, "after");
+        cluster.settle();
+
+        assert_eq!(cluster.node(node).status(), Status::Running);
+        assert_eq!(epochs(ON_MAIN), spared, "{outage:?}");
+        assert!(epochs(ON_SECOND).iter().zip(struck).all(|(a, b)| *a > b));
+        assert_holds(&cluster, node, &ALL, &["before", "after"]);
+        let expected = [listed(MAIN, &ALL), (SECOND.into(), None)];
+        assert_eq!(directories(&cluster, node), expected);
+        let gauges = [
+            "offline_directories",
+            "offline_replicas",
+            "replica_rebuilds",
+        ];
+        assert_eq!(gauges.map(|it| cluster.node(node).metric(it)), [1, 0, 2]);
+    }
+}
+
+#[test]
+fn a_lone_replica_on_a_failed_disk_is_offline_until_the_disk_is_back() {
+    let mut cluster = cluster(1, |it| it.config("unclean.leader.election.enable", true));
+    cluster.machine(ONE).disk().cut_off(SECOND, Outage::Errors);
+    assert_eq!(touch(&cluster, ONE, &ON_SECOND), [false, false]);
+    // The other shard must not take the disk's recovery for leave to delete anything.
+    cluster.machine(ONE).disk().reconnect();
+    assert_offline(&cluster, &ON_SECOND);
+    produce(&cluster, &ON_MAIN, "meanwhile");
+    assert_eq!(cluster.node(ONE).readiness(), Ok(()));
+    assert_eq!(cluster.node(ONE).metric("offline_replicas"), 2);
+
+    cluster.shut_down(ONE);
+    cluster.restart(ONE);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ON_MAIN, &["before", "meanwhile"]);
+    assert_holds(&cluster, ONE, &ON_SECOND, &["before"]);
+}
+
+#[test]
+fn a_read_that_meets_the_failure_is_answered() {
+    let mut cluster = cluster(1, |it| it);
+    cluster.shut_down(ONE);
+    cluster.restart(ONE);
+    cluster.settle();
+    cluster.run_for(Duration::from_secs(1));
+    cluster.machine(ONE).disk().cut_off(SECOND, Outage::Errors);
+    let error = cluster.log_at(ONE, ("orders", 1)).unwrap_err();
+    assert_eq!(error.code(), Some(ResponseError::NotLeaderOrFollower));
+}
+
+#[test]
+fn a_directory_that_is_unlisted_empty_or_unreadable_at_a_start_leaves_lone_replicas_offline() {
+    let mut cluster = cluster(1, |it| it);
+    let disk = cluster.machine(ONE).disk().clone();
+    let mut start_without_it = |dirs: &[&str], prepare: &dyn Fn()| {
+        cluster.lose_power(ONE);
+        prepare();
+        restart_with(&mut cluster, ONE, dirs);
+        assert_offline(&cluster, &ON_SECOND);
+        assert_eq!(touch(&cluster, ONE, &ON_SECOND), [false, false]);
+        assert_holds(&cluster, ONE, &ON_MAIN, &["before"]);
+    };
+    start_without_it(&[MAIN], &|| ());
+    start_without_it(&[SECOND, MAIN], &|| disk.cut_off(SECOND, Outage::Errors));
+    disk.reconnect();
+    start_without_it(&[SECOND, MAIN], &|| disk.rename(SECOND, "/unmounted"));
+
+    restart_with(&mut cluster, ONE, &[SECOND, MAIN, "/unmounted"]);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ALL, &["before"]);
+}
+
+#[test]
+fn the_last_complete_replica_is_waited_for_although_a_stale_one_is_at_hand() {
+    let mut cluster = cluster(3, |it| it.config("min.insync.replicas", 1));
+    let others = [NodeId(2), NodeId(3)];
+    // Taken out of the assignment, the third stays a voter without holding the partition.
+    let kept = cluster
+        .client()
+        .reassign(ONE, ("orders", 1), Some(&[ONE, NodeId(2)]));
+    cluster.sim().block_on(kept).unwrap();
+    cluster.crash(others[0]);
+    cluster.settle();
+    produce(&cluster, &[1], "only on one");
+
+    cluster.crash(ONE);
+    cluster.machine(ONE).disk().rename(SECOND, "/unmounted");
+    cluster.restart(ONE);
+    cluster.restart(others[0]);
+    assert_offline(&cluster, &[1]);
+    assert_holds(&cluster, ONE, &[3], &["before"]);
+
+    restart_with(&mut cluster, ONE, &[MAIN, SECOND, "/unmounted"]);
+    cluster.settle();
+    assert_holds(&cluster, others[0], &[1], &["before", "only on one"]);
+}
+
+#[test]
+fn a_replaced_disk_is_filled_again_and_the_old_one_brings_nothing_back() {
+    let mut cluster = cluster(3, |it| it);
+    cluster.shut_down(ONE);
+    cluster.machine(ONE).disk().rename(SECOND, "/old");
+    cluster.restart(ONE);
+    cluster.settle();
+    produce(&cluster, &ALL, "after");
+    let (main, second) = (listed(MAIN, &ON_MAIN), listed(SECOND, &ON_SECOND));
+    assert_eq!(directories(&cluster, ONE), [main.clone(), second.clone()]);
+
+    restart_with(&mut cluster, ONE, &["/old", MAIN, SECOND]);
+    cluster.settle();
+    assert_eq!(
+        directories(&cluster, ONE),
+        [listed("/old", &[]), main, second]
+    );
+    assert_holds(&cluster, ONE, &ALL, &["before", "after"]);
+    assert_eq!(files_under(&cluster, ONE, "/old/logs"), 0);
+    assert!(files_under(&cluster, ONE, "/old/set-aside") >= 2);
+}
+
+#[test]
+fn an_unclean_election_accepts_the_loss_and_the_old_copy_never_stands_in_for_the_new() {
+    let mut cluster = cluster(1, |it| it);
+    restart_with(&mut cluster, ONE, &[MAIN, "/new"]);
+    assert_offline(&cluster, &ON_SECOND);
+    elect_uncleanly(&cluster, ONE, 1);
+    produce(&cluster, &[1], "afresh");
+    assert_holds(&cluster, ONE, &[1], &["afresh"]);
+    assert_offline(&cluster, &[3]);
+
+    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
+    assert_offline(&cluster, &[1]);
+    assert_holds(&cluster, ONE, &[3], &["before"]);
+
+    restart_with(&mut cluster, ONE, &[MAIN, SECOND, "/new"]);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &[1], &["afresh"]);
+}
+
+#[test]
+fn a_topic_that_was_deleted_while_its_disk_was_away_stays_deleted() {
+    let mut cluster = cluster(1, |it| it);
+    let old = cluster.settled().unwrap().topics["orders"].id;
+    restart_with(&mut cluster, ONE, &[MAIN]);
+    assert_offline(&cluster, &ON_SECOND);
+    (cluster
+        .sim()
+        .block_on(cluster.client().delete_topic(ONE, old)))
+    .unwrap();
+    (cluster.create_topic(NewTopic::named("orders").partitions(4))).unwrap();
+    assert_eq!(cluster.node(ONE).metric("offline_replicas"), 0);
+    produce(&cluster, &ALL, "new");
+
+    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
+    cluster.settle();
+    cluster.run_for(Duration::from_secs(1));
+    assert_holds(&cluster, ONE, &ALL, &["new"]);
+    assert_eq!(files_under(&cluster, ONE, "/second/logs"), 0);
+}
+
+#[test]
+fn the_failure_of_the_main_directory_ends_the_node() {
+    let cluster = cluster(1, |it| it);
+    cluster.machine(ONE).disk().cut_off(MAIN, Outage::Errors);
+    assert_eq!(touch(&cluster, ONE, &[0]), [false]);
+    assert_ends(&cluster, &[MAIN, "input/output error"]);
+}
+
+#[test]
+fn directories_that_do_not_belong_together_are_refused_and_lose_nothing() {
+    let mut cluster = cluster(1, |it| it);
+    restart_with(&mut cluster, ONE, &["/theirs", "/their-second"]);
+    cluster.settle();
+    let disk = cluster.machine(ONE).disk().clone();
+    for (path, _) in disk.files() {
+        if let Ok(name) = path.strip_prefix(SECOND) {
+            disk.write(
+                format!("/copy/{}", name.display()),
+                &disk.read(&path).unwrap(),
+            );
+        }
+    }
+    let refusals: [(&[&str], &[&str]); 6] = [
+        (&[MAIN, "/theirs"], &["/theirs", "another node's"]),
+        (&["/their-second", MAIN], &["/their-second", "another node"]),
+        (&[SECOND], &[MAIN, "metadata", "missing"]),
+        (&["/empty", SECOND], &[MAIN, "metadata", "missing"]),
+        (&[MAIN, SECOND, "/copy"], &["/copy", "copies of one"]),
+        (&[MAIN, SECOND, "second"], &["listed twice"]),
+    ];
+    for (dirs, words) in refusals {
+        restart_with(&mut cluster, ONE, dirs);
+        assert_ends(&cluster, words);
+    }
+    disk.cut_off(MAIN, Outage::Errors);
+    restart_with(&mut cluster, ONE, &["/empty", MAIN]);
+    assert_ends(&cluster, &[MAIN, "input/output error"]);
+    disk.reconnect();
+
+    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ALL, &["before"]);
+}
+
+#[test]
+fn one_copy_of_the_roster_is_enough_and_none_is_refused() {
+    let mut cluster = cluster(1, |it| it);
+    let disk = cluster.machine(ONE).disk().clone();
+    disk.flip_bit("/data/roster.a", 300);
+    cluster.restart(ONE);
+    cluster.settle();
+    assert_holds(&cluster, ONE, &ALL, &["before"]);
+
+    for copy in ["/data/roster.a", "/data/roster.b"] {
+        disk.remove(copy);
+    }
+    cluster.restart(ONE);
+    assert_ends(&cluster, &["roster", "damaged or missing"]);
+}
+
+#[test]
+fn power_may_fail_at_any_moment_of_a_first_start() {
+    for step in 0..60 {
+        let mut cluster = Cluster::new(step);
+        cluster.add(NodeSpec::alone(1).set("log.dirs", "/data,/second,/third"));
+        cluster.run_for(Duration::from_micros(300 * step));
+        cluster.lose_power(ONE);
+        restart_with(&mut cluster, ONE, &["/third", SECOND, MAIN]);
+        cluster.settle();
+        assert_eq!(cluster.node(ONE).metric("offline_directories"), 0);
+    }
+}
