@@ -114,7 +114,7 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     };
     let http = TcpListener::bind(settings.http.to_string());
     let http = http.map_err(|error| ServeError::Http(settings.http.clone(), error))?;
-    let machine = LinuxMachine::new(placement.clone())?;
+    let machine = LinuxMachine::new(placement.clone())?.with_data_dirs(settings.data_dirs.clone());
     for dir in &settings.data_dirs {
         match linux::check_data_dir(dir) {
             // The node finds that too, and knows whether it can do without this one.
@@ -141,7 +141,10 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     serve_http(http, Monitor::new(node.clone(), facts))?;
     stop_on_signal(signals, node)?;
     follow(&events)?;
-    machine.join();
+    // All that can be flushed is. What is left are calls to a disk that has been given up.
+    if !machine.join_within(std::time::Duration::from_secs(30)) {
+        tracing::warn!("a disk has still not answered; not waiting for it");
+    }
     info!("stopped");
     Ok(())
 }

@@ -13,20 +13,20 @@ use std::rc::Rc;
 use io_uring::{opcode, types::Fd};
 use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
 
-use super::blocking::Pool;
 use super::checked;
+use super::disk_calls::DiskCalls;
 use super::file::DirectFile;
 use super::ring::Ring;
 
 pub(super) struct LinuxDisk {
     ring: Rc<Ring>,
-    pool: Rc<Pool>,
+    calls: Rc<DiskCalls>,
 }
 
 impl LinuxDisk {
-    pub(super) fn new(ring: &Rc<Ring>, pool: &Rc<Pool>) -> Self {
-        let (ring, pool) = (Rc::clone(ring), Rc::clone(pool));
-        Self { ring, pool }
+    pub(super) fn new(ring: &Rc<Ring>, calls: &Rc<DiskCalls>) -> Self {
+        let (ring, calls) = (Rc::clone(ring), Rc::clone(calls));
+        Self { ring, calls }
     }
 
     fn call<T: Send + 'static>(
@@ -34,13 +34,14 @@ impl LinuxDisk {
         path: &Path,
         call: fn(&Path) -> io::Result<T>,
     ) -> IoFuture<T> {
-        let path = path.to_owned();
-        self.pool.run(move || call(&path))
+        let (pool, path) = (self.calls.pool_for(path), path.to_owned());
+        pool.run(move || call(&path))
     }
 }
 
 impl Disk for LinuxDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let (ring, pool) = (Rc::clone(&self.ring), Rc::clone(self.calls.pool_for(path)));
         let path = match c_path(path) {
             Ok(path) => path,
             Err(error) => return Box::pin(async { Err(error) }),
@@ -54,7 +55,6 @@ impl Disk for LinuxDisk {
             .flags(libc::O_RDWR | libc::O_DIRECT | libc::O_CLOEXEC | creation)
             .mode(0o666)
             .build();
-        let (ring, pool) = (Rc::clone(&self.ring), Rc::clone(&self.pool));
         let finish = move |fd| -> Rc<dyn File> {
             drop(path);
             // SAFETY: the descriptor is new, and nobody else's.
@@ -75,7 +75,7 @@ impl Disk for LinuxDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        self.pool.run(|| fs::rename(from, to))
+        self.calls.pool_for(&to).run(|| fs::rename(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> IoFuture<()> {

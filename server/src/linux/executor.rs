@@ -8,6 +8,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use slab::Slab;
 use super::blocking::Pool;
 use super::clock::LinuxClock;
 use super::disk::LinuxDisk;
+use super::disk_calls::DiskCalls;
 use super::network::LinuxNetwork;
 use super::placement::CpuList;
 use super::ring::Ring;
@@ -41,13 +43,13 @@ pub(super) fn current_ring() -> Rc<Ring> {
 pub(super) struct Executor {
     glommio: LocalExecutor,
     ring: Rc<Ring>,
-    disk_calls: Rc<Pool>,
+    disk_calls: Rc<DiskCalls>,
     lookups: Rc<Pool>,
 }
 
 impl Executor {
     /// Prepares the calling thread. What would block it runs elsewhere on `cpus`.
-    pub(super) fn new(cpus: &CpuList) -> io::Result<Self> {
+    pub(super) fn new(cpus: &CpuList, data_dirs: &[PathBuf]) -> io::Result<Self> {
         let ring = Rc::new(Ring::new(cpus)?);
         // Its rings and buffers go unused, but count as locked memory.
         let glommio = LocalExecutorBuilder::new(glommio::Placement::Unbound)
@@ -58,7 +60,7 @@ impl Executor {
         Ok(Self {
             glommio,
             ring,
-            disk_calls: Rc::new(Pool::new("disk-call", cpus)?),
+            disk_calls: Rc::new(DiskCalls::new(cpus, data_dirs)?),
             // Apart, so that a dead name server can't hold up the disk.
             lookups: Rc::new(Pool::new("name-lookup", cpus)?),
         })
@@ -76,8 +78,9 @@ impl Executor {
             system: Rc::new(LinuxSystem::new(&tasks, boot_id)),
         };
         self.glommio.run(async {
-            host.spawn(disk_calls.deliver_results());
-            host.spawn(lookups.deliver_results());
+            for pool in disk_calls.pools().chain([lookups]) {
+                host.spawn(pool.deliver_results());
+            }
             let (main, ending) = (main(host.clone()), Rc::clone(&tasks));
             host.spawn(async move {
                 main.await;
@@ -86,7 +89,7 @@ impl Executor {
             drive(&tasks, ring, &clock, load).await;
             tasks.drop_all().await;
             drop(host);
-            disk_calls.finish();
+            disk_calls.pools().for_each(|pool| pool.finish());
             ring.settle();
         });
     }

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use skidway_host::{Bell, Machine, ThreadMain, ThreadRole};
 
@@ -20,6 +22,7 @@ const STACK_SIZE: usize = 8 << 20;
 /// This machine. Make it, start a node on it, and [`LinuxMachine::join`] it once that has stopped.
 pub(crate) struct LinuxMachine {
     placement: Placement,
+    data_dirs: Vec<PathBuf>,
     boot_id: u128,
     threads: RefCell<Vec<JoinHandle<()>>>,
     loads: RefCell<Vec<(ThreadRole, Arc<ThreadLoad>)>>,
@@ -33,15 +36,34 @@ impl LinuxMachine {
         check_io_uring(&placement.cpus)?;
         Ok(Self {
             placement,
+            data_dirs: Vec::new(),
             boot_id: boot_id(),
             threads: RefCell::default(),
             loads: RefCell::default(),
         })
     }
 
+    /// Keeps a disk that hangs under one of these from holding up calls for the others.
+    pub(crate) fn with_data_dirs(self, data_dirs: Vec<PathBuf>) -> Self {
+        Self { data_dirs, ..self }
+    }
+
     /// How busy each thread is that it has started.
     pub(crate) fn loads(&self) -> Vec<(ThreadRole, Arc<ThreadLoad>)> {
         self.loads.borrow().clone()
+    }
+
+    /// As [`join`](Self::join), but says whether that took less than `limit`, and waits no longer.
+    pub(crate) fn join_within(self, limit: Duration) -> bool {
+        let deadline = Instant::now() + limit;
+        while !self.threads.borrow().iter().all(JoinHandle::is_finished) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.join();
+        true
     }
 
     /// Waits for every thread to end.
@@ -66,10 +88,11 @@ impl Machine for LinuxMachine {
         };
         let (own, all) = (self.placement.cpus_of(role), self.placement.cpus.clone());
         let (boot_id, (report, reported)) = (self.boot_id, mpsc::channel());
+        let data_dirs = self.data_dirs.clone();
         let load = Arc::<ThreadLoad>::default();
         self.loads.borrow_mut().push((role, Arc::clone(&load)));
         let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
-        let thread = builder.spawn(move || match prepare(&own, &all) {
+        let thread = builder.spawn(move || match prepare(&own, &all, &data_dirs) {
             Ok(executor) => {
                 drop(report.send(Ok(())));
                 executor.run(boot_id, &load, main);
@@ -81,8 +104,8 @@ impl Machine for LinuxMachine {
     }
 }
 
-fn prepare(own: &CpuList, all: &CpuList) -> Result<Executor, StartError> {
+fn prepare(own: &CpuList, all: &CpuList, data_dirs: &[PathBuf]) -> Result<Executor, StartError> {
     // First, so that all the thread allocates is on its own NUMA node.
     own.confine_this_thread().map_err(StartError::Thread)?;
-    Executor::new(all).map_err(explain_ring_error)
+    Executor::new(all, data_dirs).map_err(explain_ring_error)
 }

@@ -11,6 +11,7 @@ mod cgroup;
 mod checks;
 mod clock;
 mod disk;
+mod disk_calls;
 mod executor;
 mod file;
 mod limits;

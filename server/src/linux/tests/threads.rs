@@ -1,7 +1,7 @@
 //! Threads and their loop.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -94,4 +94,27 @@ fn usable_memory_is_at_most_what_the_machine_has() {
     let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
     let kib: u64 = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
     assert!((1 << 20..=kib * 1024).contains(&usable_memory()));
+}
+
+#[test]
+fn calls_that_hang_in_one_data_directory_hold_up_no_other_and_no_exit() {
+    let dirs = [super::scratch_dir(), super::scratch_dir()];
+    let [working, hung] = [0, 1].map(|index| dirs[index].path().to_owned());
+    // Opening a pipe blocks until somebody opens its other end.
+    let pipe = hung.join("pipe");
+    let made = std::process::Command::new("mkfifo").arg(&pipe).status();
+    assert!(made.unwrap().success());
+    let machine = super::machine().with_data_dirs(vec![working.clone(), hung]);
+    let ((report, listed), path) = (mpsc::channel(), pipe.clone());
+    let main = move |host: Host| -> LocalFuture<()> {
+        Box::pin(async move {
+            (0..20).for_each(|_| drop(host.disk.lock(&path)));
+            report.send(host.disk.list(&working).await.is_ok()).unwrap();
+        })
+    };
+    machine.spawn(ThreadRole::Shard(0), Box::new(main)).unwrap();
+    assert_eq!(listed.recv_timeout(Duration::from_secs(60)), Ok(true));
+    assert!(!machine.join_within(Duration::from_millis(10)));
+    // It stays open, so that all of them get through.
+    std::mem::forget(std::fs::File::open(pipe).unwrap());
 }
