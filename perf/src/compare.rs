@@ -3,6 +3,7 @@
 //! A [`Workload`] names the *stage* that it needs: a cluster set up in some way. Workloads on one
 //! stage share its cluster, so that Kafka starts and warms only once for them.
 
+mod crowd;
 mod faults;
 mod fio;
 mod footprint;
@@ -44,6 +45,8 @@ pub enum Workload {
     Idle,
     /// Memory and open files with 10,000 partitions (Skidway only)
     Partitions,
+    /// Memory, and a client that behaves, among 5,000 that idle, stall or flood (Skidway only)
+    Crowd,
     /// Time to serve after kill -9, with 1 GB and with 10 GB stored (Skidway only)
     Recovery,
     /// Memory and produce latency while 10 million keys are compacted (Skidway only)
@@ -76,6 +79,7 @@ impl Workload {
                 Stage::Stock { nodes: 3 }
             }
             Self::Partitions => Stage::Confined,
+            Self::Crowd => Stage::Crowded,
             Self::Compaction | Self::Deletion => Stage::Cleaning,
             Self::Soak => Stage::Trimming,
         }
@@ -85,6 +89,7 @@ impl Workload {
         let is_ours_alone = matches!(
             self,
             Self::Partitions
+                | Self::Crowd
                 | Self::Recovery
                 | Self::Compaction
                 | Self::Deletion
@@ -106,6 +111,7 @@ impl Workload {
             Self::Deletion => lifecycle::deletion(trial),
             Self::Idle => footprint::idle(trial),
             Self::Partitions => footprint::partitions(trial),
+            Self::Crowd => crowd::run(trial),
             Self::Recovery => footprint::recovery(trial),
             Self::IdleCluster => footprint::idle_cluster(trial),
             Self::Failover => faults::failover(trial),

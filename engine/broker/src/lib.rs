@@ -13,6 +13,7 @@ mod metrics;
 mod node;
 mod partition;
 mod post;
+mod quota;
 mod replication;
 mod shard;
 mod supervisor;

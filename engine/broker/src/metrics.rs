@@ -72,6 +72,10 @@ macro_rules! metrics {
 metrics!(ShardMetrics {
     Gauge connections "Open client connections",
     Counter dropped_connections "Client connections closed for a bad request or for hogging memory",
+    Counter refused_connections "Clients turned away for a limit on connections",
+    Counter throttled_requests "Produces and fetches that went over a quota",
+    Counter throttled_milliseconds "Time for which connections were not read because of a quota",
+    Counter starved_fetches "Times that a fetch was denied records for want of memory",
     Counter logins "SASL logins that succeeded",
     Counter failed_logins "Client connections closed for a failed SASL login or TLS handshake",
     Counter denied_operations "Operations that ACLs did not allow",

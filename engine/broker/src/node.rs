@@ -10,8 +10,10 @@ use skidway_cluster::replication::Pace;
 use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
 use skidway_settings::{Address, Settings};
 
+use crate::connection::ReplyMemory;
 use crate::metrics::{Metric, NodeMetrics, ShardMetrics};
 use crate::post::Post;
+use crate::quota::Accounts;
 use crate::survey::{Desk, Survey};
 use crate::{shard, supervisor};
 
@@ -114,6 +116,9 @@ pub(crate) struct Shared {
     pub(crate) catch_up: Pace,
     pub(crate) leader_throttle: Pace,
     pub(crate) follower_throttle: Pace,
+    pub(crate) accounts: Accounts,
+    /// Each shard's. A reply is charged where its records are read, but held where it is sent.
+    pub(crate) reply_memory: Box<[ReplyMemory]>,
     pub(crate) surveys: Desk,
     pub(crate) live: AtomicBool,
     readiness: AtomicU8,
@@ -170,6 +175,10 @@ pub fn start(
         catch_up: Pace::default(),
         leader_throttle: Pace::default(),
         follower_throttle: Pace::default(),
+        accounts: Accounts::default(),
+        reply_memory: (0..resources.shards)
+            .map(|_| ReplyMemory::new(resources.memory / resources.shards / 8))
+            .collect(),
         surveys: Desk::new(machine.bell()?),
         live: AtomicBool::new(true),
         readiness: AtomicU8::new(0),

@@ -20,8 +20,8 @@ pub use controller::{Controller, Policy};
 pub use flat::DecodeError;
 pub use ids::{BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Incarnation, PartitionEpoch};
 pub use image::{
-    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Image, Load, Nodes, Partition,
-    Profile, Topic,
+    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, Nodes,
+    Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic,
 };
 pub use record::{Draft, MetadataRecord};
 pub use request::{

@@ -8,6 +8,7 @@ use skidway_security::scram::{Credential, Hash};
 
 use crate::{
     BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Image, Partition, Profile,
+    Quota, QuotaEntity,
 };
 
 /// One change to the metadata. A log entry holds a list of them, which takes effect as a whole.
@@ -91,6 +92,13 @@ pub enum MetadataRecord {
         acl: Acl,
         /// Whether it is in force from now on.
         present: bool,
+    },
+    /// A user's or a client's quota was set or removed.
+    QuotaSet {
+        /// Whom it binds.
+        entity: QuotaEntity,
+        /// Its whole new state.
+        quota: Quota,
     },
     /// Numbers were given out, never to be used again.
     CountersSet {

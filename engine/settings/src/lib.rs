@@ -7,6 +7,7 @@
 
 mod address;
 mod catalogue;
+mod connections;
 mod definition;
 mod describe;
 mod error;

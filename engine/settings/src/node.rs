@@ -8,6 +8,7 @@ use skidway_records::NodeId;
 use skidway_security::{Mechanism, PrincipalRules};
 
 use crate::catalogue::catalogue;
+use crate::connections::ConnectionOverrides;
 use crate::definition::{boolean, int, list, long, string};
 use crate::layers::{Layers, View, collect};
 use crate::security::{Authorizer, ClientAuth, Principals, TlsVersions};
@@ -114,6 +115,20 @@ catalogue! {
         /// A client connection is closed after this long without a request; -1 leaves it open.
         pub connections_max_idle: Option<Duration> =
             long("connections.max.idle.ms", -1).default("600000");
+        /// The most clients that are connected at once, if open files and `memory` allow as many.
+        pub max_connections: usize = int("max.connections", 1).default("2147483647").dynamic();
+        /// The most connections from one address. 0 admits only the addresses that have an
+        /// override, and counts as 1 while none has.
+        pub(crate) max_connections_per_ip: usize =
+            int("max.connections.per.ip", 0).default("2147483647").dynamic();
+        /// Other limits for some addresses, as in `10.0.0.7:500,[::1]:0`.
+        pub(crate) connection_overrides: ConnectionOverrides =
+            string("max.connections.per.ip.overrides").default("").dynamic();
+        /// A client that has been quiet may use up its quota for all but one of this many windows
+        /// at once.
+        pub quota_windows: u64 = int("quota.window.num", 1).default("11");
+        /// The length of those windows. A fetch gets at most one window's quota.
+        pub quota_window_seconds: u64 = int("quota.window.size.seconds", 1).default("1");
         /// The most bytes of records in a fetch reply, apart from a first batch that is larger.
         pub fetch_max_bytes: usize = int("fetch.max.bytes", 1024).default("57671680");
         /// The most fetch sessions that the node keeps.

@@ -25,6 +25,7 @@ const KAFKA_PROMPT_DELETION: [(&str, &str); 2] = [
 
 pub(super) const CONFINED_MEMORY_MIB: u32 = 256;
 pub(super) const CONFINED_OPEN_FILES: u32 = 1024;
+pub(super) const CROWDED_MEMORY_MIB: u32 = 512;
 pub(super) const CLEANING_MEMORY_MIB: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub(super) enum Stage {
     Stock { nodes: u16 },
     /// One node with little memory and few open files.
     Confined,
+    /// One node with little memory, that applies retention promptly.
+    Crowded,
     /// One node on the brokers' CPUs, with little memory, that compacts and deletes promptly.
     Cleaning,
     /// Three nodes on every CPU that apply retention promptly.
@@ -82,6 +85,9 @@ impl Contender {
                     (skidway.arguments).push(format!("--memory={CONFINED_MEMORY_MIB}MiB"));
                     skidway.open_files = Some(CONFINED_OPEN_FILES);
                 }
+                if stage == Stage::Crowded {
+                    (skidway.arguments).push(format!("--memory={CROWDED_MEMORY_MIB}MiB"));
+                }
                 if stage == Stage::Cleaning {
                     (skidway.arguments).push(format!("--memory={CLEANING_MEMORY_MIB}MiB"));
                 }
@@ -123,14 +129,14 @@ impl Stage {
         let (nodes, cpus) = match self {
             Self::Tuned { nodes } => (nodes, &placement.brokers),
             Self::Stock { nodes } => (nodes, &placement.all),
-            Self::Confined => (1, &placement.all),
+            Self::Confined | Self::Crowded => (1, &placement.all),
             Self::Cleaning => (1, &placement.brokers),
             Self::Trimming => (3, &placement.all),
         };
         let mut layout = Layout::new(nodes, options.port, &options.dir);
         layout.cpus = Some(cpus.clone());
         match self {
-            Self::Trimming => layout.set("log.retention.check.interval.ms", "2000"),
+            Self::Trimming | Self::Crowded => layout.set("log.retention.check.interval.ms", "2000"),
             Self::Cleaning => layout
                 .set("log.retention.check.interval.ms", "500")
                 .set("log.cleaner.backoff.ms", "500"),

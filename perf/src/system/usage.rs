@@ -182,6 +182,27 @@ pub fn open_files(process: u32) -> io::Result<usize> {
     Ok(fs::read_dir(format!("/proc/{process}/fd"))?.count())
 }
 
+/// Raises this process's limit on descriptors as far as it may, and gives the new one.
+pub fn raise_open_files_limit() -> Result<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: each call reads or writes one `rlimit`.
+    let is_raised = unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 && {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0
+        }
+    };
+    ensure!(
+        is_raised,
+        "raising `ulimit -n`: {}",
+        io::Error::last_os_error()
+    );
+    Ok(limit.rlim_cur)
+}
+
 /// The value on the first `name: value` line of a file under `/proc`.
 pub fn field(file: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(file).with_context(|| format!("reading {file}"))?;

@@ -6,22 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_host::{Budget, Listener};
+use skidway_host::Listener;
 
 use super::Login;
 use super::routing::{Luggage, hand_to};
+use super::seats::Seats;
 use crate::node::NodeError;
 use crate::shard::Shard;
-
-/// Descriptors that neither logs nor clients may take: rings, peers, the metadata, HTTP.
-const RESERVED_FILES: usize = 64;
 
 const RETRY: Duration = Duration::from_millis(50);
 
 /// Binds the listeners. Clients queue at them until the node has joined its cluster.
 pub(crate) async fn listen(shard: Rc<Shard>) -> Result<Vec<SocketAddr>, NodeError> {
-    let open_files = shard.node.resources.open_files;
-    let seats = Budget::new((open_files / 2).max(2 * RESERVED_FILES) - RESERVED_FILES);
+    let seats = Seats::new(shard.node.resources);
     let mut bound = Vec::new();
     for listener in shard.settings.listeners() {
         let address = listener.address.clone();
@@ -38,12 +35,12 @@ async fn accept(
     shard: Rc<Shard>,
     listener: Arc<skidway_settings::Listener>,
     port: Box<dyn Listener>,
-    seats: Budget,
+    seats: Seats,
 ) {
     let joined = || shard.image().is_active(shard.node_id());
     shard.view_changed.until(joined).await;
-    let (resources, limit) = (shard.node.resources, seats.limit());
-    for next in (0..resources.shards).cycle() {
+    let mut next = 0;
+    loop {
         let socket = match poll_fn(|cx| port.poll_accept(cx)).await {
             Ok(socket) => socket,
             Err(error) => {
@@ -52,14 +49,20 @@ async fn accept(
                 continue;
             }
         };
-        // A log that can't open its file would cost far more than a client that must wait.
-        if seats.available() == 0 {
-            tracing::warn!(limit, "turned a client away: raise the limit on open files");
-            drop(socket);
-            shard.host.sleep(RETRY).await;
-            continue;
+        let address = socket.peer_address();
+        match seats.take(address.ip(), &shard.view().settings) {
+            Ok(seat) => {
+                let login = Login::new(&shard, &listener, &*socket);
+                hand_to(&shard, next, socket, Luggage::new(seat, login));
+                next = (next + 1) % shard.node.resources.shards;
+            }
+            // With no pause, or one address could keep all others waiting in the backlog.
+            Err(cause) => {
+                shard.metrics().refused_connections.add(1);
+                if shard.complaints.has_room(shard.host.now()) {
+                    tracing::warn!(%address, %cause, "turned a client away");
+                }
+            }
         }
-        let login = Login::new(&shard, &listener, &*socket);
-        hand_to(&shard, next, socket, Luggage::new(seats.charge(1), login));
     }
 }

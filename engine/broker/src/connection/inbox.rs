@@ -1,17 +1,17 @@
 //! Reading a client's frames within the shard's budget for requests.
 //!
-//! A buffer grows with the bytes that have really come, never with the length that a frame claims.
-//! When the budget is spent, small frames still pass, and one larger frame of each order of size may
-//! overdraw it. So frames that are all half read cannot wait for each other for ever, and large
-//! ones whose senders have stalled don't hold up smaller ones.
+//! A buffer grows with the bytes that have really come, not with the length that a frame claims.
+//! When the budget is spent, small frames still pass, and larger ones queue for it.
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use skidway_host::{Budget, Charge, Instant, Signal, Socket};
+use skidway_host::{Instant, Socket};
+
+use super::hogging::Hold;
+use super::request_memory::{Lease, Place, RequestMemory, size_class};
 
 /// A buffer that any connection may have, whatever the budget says.
 pub(super) const SMALL: usize = 4 << 10;
@@ -21,62 +21,6 @@ const USUAL: usize = 32 << 10;
 
 /// Read past the end of a large frame, to learn the next one's size at the cost of a tiny copy.
 const LOOKAHEAD: usize = 256;
-
-/// A shard's memory for requests that are being read, or whose batches aren't in a log yet.
-pub(crate) struct RequestMemory {
-    budget: Budget,
-    /// The classes of size in which a frame overdraws the budget, a bit for each.
-    overdrawn: Cell<u32>,
-    released: Signal,
-}
-
-impl RequestMemory {
-    pub(crate) fn new(limit: usize) -> Rc<Self> {
-        Rc::new(Self {
-            budget: Budget::new(limit),
-            overdrawn: Cell::new(0),
-            released: Signal::default(),
-        })
-    }
-
-    pub(crate) fn used(&self) -> usize {
-        self.budget.used()
-    }
-
-    /// Whether frames have to wait for memory.
-    pub(super) fn is_short(&self) -> bool {
-        self.overdrawn.get() != 0 || self.budget.available() == 0
-    }
-
-    fn lease(self: &Rc<Self>, bytes: usize, overdraft: u32) -> Rc<Lease> {
-        self.overdrawn.set(self.overdrawn.get() | overdraft);
-        Rc::new(Lease {
-            _charge: self.budget.charge(bytes),
-            memory: Rc::clone(self),
-            overdraft,
-        })
-    }
-}
-
-/// Keeps a buffer charged for as long as a frame in it is in use.
-pub(crate) struct Lease {
-    _charge: Charge,
-    memory: Rc<RequestMemory>,
-    /// The class of size that it overdraws in, or 0.
-    overdraft: u32,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        (self.memory.overdrawn).update(|classes| classes & !self.overdraft);
-        self.memory.released.raise();
-    }
-}
-
-/// One bit for each power of four, so all overdrafts together are under 2⅓ times the largest.
-fn size_class(frame: usize) -> u32 {
-    1 << (frame.ilog2() / 2)
-}
 
 /// What a read came to.
 #[derive(Debug, PartialEq, Eq)]
@@ -92,10 +36,12 @@ pub(super) struct Inbox {
     lease: Option<Rc<Lease>>,
     /// Clients tend to repeat themselves, so this sizes the next buffer.
     last_frame: usize,
-    /// Whether the last read waited for memory rather than for the client.
-    starved: bool,
-    /// When the first frame's sender was first waited for.
-    waiting_since: Option<Instant>,
+    /// Held while it waits for memory rather than for the client.
+    place: Option<Place>,
+    /// The first frame's number in that queue, which it keeps from one wait to the next.
+    number: Option<u64>,
+    /// The wait for the first frame, and how much of that had come when it last moved.
+    hold: Option<(Hold, usize)>,
 }
 
 impl Inbox {
@@ -112,18 +58,50 @@ impl Inbox {
         &self.buffer
     }
 
-    /// Since when it has held part of a frame, with the rest up to the client.
-    pub(super) fn awaits_client_since(&mut self, now: Instant) -> Option<Instant> {
-        let awaits = !self.buffer.is_empty() && !self.starved;
-        self.waiting_since = awaits.then(|| self.waiting_since.unwrap_or(now));
-        self.waiting_since
+    /// How long it has held part of a frame, with the rest up to the client.
+    pub(super) fn awaits_client(&mut self, now: Instant) -> Option<Hold> {
+        self.hold_if(!self.buffer.is_empty() && self.place.is_none(), now)
+    }
+
+    /// For when nothing is read. Gives how long it has held more than any connection may, unless
+    /// that `is_our_fault`.
+    pub(super) fn pause(
+        &mut self,
+        memory: &Rc<RequestMemory>,
+        is_our_fault: bool,
+        now: Instant,
+    ) -> Option<Hold> {
+        self.place = None;
+        let is_small = self.buffer.len() <= SMALL;
+        // A few bytes of the next frame would keep all of the last one's buffer.
+        if !is_our_fault && is_small && self.lease.as_ref().is_some_and(|it| it.bytes > SMALL) {
+            self.buffer = self.buffer[..].into();
+            self.lease = Some(memory.lease(self.buffer.len(), 0));
+        }
+        self.hold_if(!is_our_fault && !is_small, now)?;
+        let (hold, _) = self.hold.as_mut()?;
+        hold.moved_at = now;
+        Some(*hold)
+    }
+
+    fn hold_if(&mut self, holds: bool, now: Instant) -> Option<Hold> {
+        if !holds {
+            self.hold = None;
+            return None;
+        }
+        let (held, since, moved_at) = (self.buffer.len(), now, now);
+        let (hold, before) = self.hold.get_or_insert((Hold { since, moved_at }, held));
+        if *before != held {
+            (hold.moved_at, *before) = (now, held);
+        }
+        Some(*hold)
     }
 
     /// Takes the first `size` bytes, which have all come.
     pub(super) fn take(&mut self, size: usize) -> (Bytes, Rc<Lease>) {
         let frame = self.buffer.split_to(size).freeze();
         let lease = self.lease.clone().expect("a buffer has a lease");
-        (self.last_frame, self.waiting_since) = (size, None);
+        (self.last_frame, self.hold, self.number) = (size, None, None);
         self.release_if_empty();
         (frame, lease)
     }
@@ -137,11 +115,15 @@ impl Inbox {
         frame: Option<usize>,
     ) -> Poll<io::Result<Received>> {
         ready!(socket.poll_readable(cx));
-        self.starved = !self.make_room(memory, frame);
-        if self.starved {
-            memory.released.register(cx.waker());
+        if let Err(class) = self.make_room(memory, frame) {
+            let turn = (
+                class,
+                *self.number.get_or_insert_with(|| memory.take_number()),
+            );
+            (self.place).get_or_insert_with(|| memory.enqueue(turn, cx.waker()));
             return Poll::Pending;
         }
+        self.place = None;
         let room = self.buffer.capacity() - self.buffer.len();
         let read = socket.poll_recv(cx, &mut self.buffer, room);
         self.release_if_empty();
@@ -157,32 +139,57 @@ impl Inbox {
         }
     }
 
-    fn make_room(&mut self, memory: &Rc<RequestMemory>, frame: Option<usize>) -> bool {
+    /// Fails with the class of size in which the frame must wait.
+    fn make_room(&mut self, memory: &Rc<RequestMemory>, frame: Option<usize>) -> Result<(), u32> {
         let (held, capacity) = (self.buffer.len(), self.buffer.capacity());
         let needed = frame.unwrap_or(self.last_frame);
         let earned = USUAL.max(4 * held).max(2 * self.last_frame);
         // Move early if we must move at all: there is less to copy.
         if capacity > held && capacity >= needed.min(earned / 4) {
-            return true;
+            return Ok(());
         }
         let size = (needed + LOOKAHEAD).clamp(USUAL, earned);
-        let overdrawing = self
-            .lease
-            .as_ref()
-            .is_some_and(|lease| lease.overdraft != 0);
+        let overdrawing = self.lease.as_ref().is_some_and(|it| it.overdraft != 0);
         let (size, overdraft) = match frame {
-            _ if !overdrawing && memory.budget.available() >= size => (size, 0),
-            None | Some(..=SMALL) => (SMALL, 0),
-            // With nothing read past its end, the overdraft ends with the frame.
-            Some(frame) if overdrawing || memory.overdrawn.get() & size_class(frame) == 0 => {
-                (size.min(frame), size_class(frame))
+            Some(frame) if frame > SMALL => self.grant(memory, frame, size, overdrawing)?,
+            _ if overdrawing || memory.has_queue() || memory.budget.available() < size => {
+                (SMALL, 0)
             }
-            Some(_) => return false,
+            _ => (size, 0),
         };
         let mut buffer = BytesMut::with_capacity(size);
         buffer.extend_from_slice(&self.buffer);
         (self.buffer, self.lease) = (buffer, None);
         self.lease = Some(memory.lease(size, overdraft));
-        true
+        Ok(())
+    }
+
+    /// The buffer that a large `frame` gets when it has earned `size`, and its overdraft.
+    fn grant(
+        &self,
+        memory: &RequestMemory,
+        frame: usize,
+        mut size: usize,
+        overdrawing: bool,
+    ) -> Result<(usize, u32), u32> {
+        let class = size_class(frame);
+        // With nothing read past its end, the overdraft ends with the frame.
+        let overdraft = Ok((size.min(frame), class));
+        if overdrawing {
+            return overdraft;
+        }
+        if !memory.is_next(class, self.number) {
+            return Err(class);
+        }
+        // If all of the budget went to parts of frames, they could finish only one at a time.
+        let (available, limit) = (memory.budget.available(), memory.budget.limit());
+        if available < size + limit / 2 && frame <= limit / 16 {
+            size = size.max(frame);
+        }
+        match available >= size {
+            true => Ok((size, 0)),
+            false if memory.is_overdrawn(class) => Err(class),
+            false => overdraft,
+        }
     }
 }

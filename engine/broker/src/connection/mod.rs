@@ -5,10 +5,14 @@
 
 mod accept;
 mod alarm;
+mod hogging;
 mod inbox;
 mod login;
 mod outbox;
+mod reply_memory;
+mod request_memory;
 mod routing;
+mod seats;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -17,7 +21,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -26,22 +29,26 @@ use skidway_protocol::{ApiKey, LENGTH_SIZE, Request};
 
 pub(crate) use self::accept::listen;
 use self::alarm::Alarm;
+use self::hogging::{CHECK_INTERVAL, Hold};
 use self::inbox::{Inbox, Received, SMALL};
-pub(crate) use self::inbox::{Lease, RequestMemory};
 pub(crate) use self::login::{Exchange, Login, Stage};
 use self::outbox::Outbox;
+pub(crate) use self::reply_memory::ReplyMemory;
+pub(crate) use self::request_memory::{Lease, RequestMemory};
 use self::routing::{Luggage, Routing};
+use self::seats::Seat;
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
+use crate::quota::Throttle;
 use crate::shard::Shard;
 
-/// Stock clients pipeline five.
+/// The produces that a connection may always have pending. Stock clients pipeline five.
+const USUAL_PENDING_PRODUCES: usize = 8;
+/// It may have up to this many, while that makes no more than the next for all of the shard's.
 const MAX_PENDING_PRODUCES: usize = 64;
+const PENDING_PRODUCES_A_SHARD: usize = 16 << 10;
 
 /// Reads before other connections get a turn.
 const READS_PER_TURN: usize = 2;
-
-/// How long a client may sit on a request's or a reply's memory while others lack it.
-const HOGGING: Duration = Duration::from_secs(5);
 
 /// Who is at the other end. Every handler is given it.
 pub(crate) struct Client {
@@ -51,6 +58,7 @@ pub(crate) struct Client {
     pub(crate) local_address: SocketAddr,
     pub(crate) fetch_session: RefCell<Option<FetchSession>>,
     pub(crate) routing: Routing,
+    pub(crate) throttle: Throttle,
 }
 
 /// Why a connection ends.
@@ -100,7 +108,7 @@ struct Connection {
 enum Blocked {
     /// Not all of it has come. Its size may be known.
     OnBytes(Option<usize>),
-    /// Earlier requests, or the disk.
+    /// Earlier requests, the disk, memory for its reply, or a quota.
     OnWork,
 }
 
@@ -111,6 +119,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         local_address: socket.local_address(),
         fetch_session: RefCell::default(),
         routing: Routing::new(luggage.shard_aware),
+        throttle: Throttle::default(),
     });
     let mut connection = Connection {
         shard: Rc::clone(shard),
@@ -201,7 +210,7 @@ impl Connection {
         self.answering.is_none() && self.produces.is_empty() && self.outbox.is_empty()
     }
 
-    fn move_to(self, destination: usize, seat: Charge) {
+    fn move_to(self, destination: usize, seat: Seat) {
         let luggage = Luggage {
             seat,
             login: self.client.login.borrow().clone(),
@@ -216,7 +225,8 @@ impl Connection {
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
         loop {
             self.finish_requests(cx, now)?;
-            if self.destination().is_some() || self.awaits_login() {
+            let is_muted = self.client.muted_until(&self.shard, now).is_some();
+            if is_muted || self.destination().is_some() || self.awaits_login() {
                 return Ok(Blocked::OnWork);
             }
             let login = self.client.login.borrow();
@@ -281,7 +291,10 @@ impl Connection {
         }
         if !is_produce {
             // If memory is what it waits for, the alarm has it try again.
-            let fits = size <= SMALL || self.shard.reply_memory.available() > 0;
+            let memory = &self.shard.reply_memory;
+            let key = self.inbox.bytes()[LENGTH_SIZE..].first_chunk();
+            let api = || ApiKey::try_from(i16::from_be_bytes(*key?)).ok();
+            let fits = (size <= SMALL || !memory.is_spent()) && memory.admits_request(api);
             return fits && self.produces.is_empty();
         }
         // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
@@ -291,7 +304,7 @@ impl Connection {
                 .produces
                 .back()
                 .is_some_and(PendingProduce::holds_memory);
-        if over_budget || self.produces.len() == MAX_PENDING_PRODUCES {
+        if over_budget || self.has_enough_pending() {
             return false;
         }
         if self.admission.is_none() && shard.gate.is_open(shard) {
@@ -300,6 +313,13 @@ impl Connection {
         let queue = || shard.gate.admit(shard, || ()).boxed_local();
         let admitted = self.admission.get_or_insert_with(queue).poll_unpin(cx);
         self.admission.take_if(|_| admitted.is_ready()).is_some()
+    }
+
+    fn has_enough_pending(&self) -> bool {
+        let (pending, connections) = (self.produces.len(), &self.shard.metrics().connections);
+        pending >= USUAL_PENDING_PRODUCES
+            && (pending == MAX_PENDING_PRODUCES
+                || pending * connections.get() as usize > PENDING_PRODUCES_A_SHARD)
     }
 
     fn finish_requests(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), BadRequest> {
@@ -349,23 +369,40 @@ impl Connection {
             }
             next = next.min(self.active_at + limit);
         }
-        let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();
-        let holds_request_memory_since = match blocked {
-            Blocked::OnBytes(_) => self.inbox.awaits_client_since(now),
-            Blocked::OnWork => (!waits_for_disk).then_some(self.active_at),
-        };
-        if !self.outbox.is_empty() || self.answering_charge.is_some() {
-            next = next.min(hogging(
-                now,
-                self.active_at,
-                self.shard.reply_memory.available() == 0,
-            )?);
+        if let Some(until) = self.client.muted_until(&self.shard, now) {
+            // Its quota may be lifted meanwhile.
+            next = next.min(until).min(now + CHECK_INTERVAL);
         }
-        if let Some(since) = holds_request_memory_since {
-            next = next.min(hogging(now, since, self.shard.request_memory.is_short())?);
+        if self.check_memory(now, blocked)? {
+            next = next.min(now + CHECK_INTERVAL);
         }
         self.alarm.wake_by(cx, &self.shard.host, next);
         Ok(())
+    }
+
+    /// Closes it if it hogs memory, or says whether it holds or awaits any and must look again.
+    fn check_memory(&mut self, now: Instant, blocked: &Blocked) -> Result<bool, Closed> {
+        let memory = &self.shard.request_memory;
+        let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();
+        let (request, may_await_memory) = match blocked {
+            Blocked::OnBytes(_) => (self.inbox.awaits_client(now), false),
+            Blocked::OnWork => (
+                self.inbox.pause(memory, waits_for_disk, now),
+                !waits_for_disk,
+            ),
+        };
+        let moved_at = match self.outbox.is_empty() {
+            true => self.answering_charge.is_some().then_some(now),
+            false => Some(self.outbox.moved_at(now)),
+        };
+        let since = self.active_at;
+        let reply = moved_at.map(|moved_at| Hold { since, moved_at });
+        if request.is_some_and(|hold| hold.hogs_requests(now, memory))
+            || reply.is_some_and(|hold| hold.hogs_replies(now, &self.shard.node.reply_memory))
+        {
+            return Err(Closed::Hogging);
+        }
+        Ok(request.is_some() || reply.is_some() || may_await_memory)
     }
 
     fn report(&self, closed: &Closed) {
@@ -381,13 +418,5 @@ impl Connection {
             let (principal, cause) = (login.principal(), closed.to_string());
             tracing::warn!(%address, %principal, ?cause, "closed a client's connection");
         }
-    }
-}
-
-/// Closes a connection that has held memory `since` too long ago, or says when to look again.
-fn hogging(now: Instant, since: Instant, others_need_it: bool) -> Result<Instant, Closed> {
-    match others_need_it && now >= since + HOGGING {
-        true => Err(Closed::Hogging),
-        false => Ok(now + HOGGING / 5),
     }
 }

@@ -5,8 +5,9 @@ use std::io;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use skidway_host::{Budget, Charge, Socket};
+use skidway_host::{Charge, Instant, Socket};
 
+use super::ReplyMemory;
 use super::inbox::SMALL;
 use crate::api::Response;
 
@@ -17,6 +18,9 @@ pub(super) struct Outbox {
     buffer: BytesMut,
     /// For the replies in the queue.
     charges: Vec<Charge>,
+    /// Since when the socket has taken nothing, and what was left then: the pieces, and the bytes
+    /// of the first.
+    stall: Option<(Instant, (usize, usize))>,
 }
 
 impl Outbox {
@@ -36,7 +40,7 @@ impl Outbox {
     }
 
     /// Charges what has been written to [`Outbox::buffer`], unless it is as small as it should be.
-    pub(super) fn charge_buffer(&mut self, budget: &Budget) {
+    pub(super) fn charge_buffer(&mut self, budget: &ReplyMemory) {
         if self.buffer.len() > SMALL {
             self.charges.push(budget.charge(self.buffer.capacity()));
             self.seal();
@@ -60,8 +64,16 @@ impl Outbox {
         if !self.queue.is_empty() {
             ready!(socket.poll_send(cx, &mut self.queue))?;
             self.charges.clear();
+            self.stall = None;
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// When the socket last took some of what is still here.
+    pub(super) fn moved_at(&mut self, now: Instant) -> Instant {
+        let left = (self.queue.len(), self.queue.front().map_or(0, Bytes::len));
+        self.stall.take_if(|(_, before)| *before != left);
+        self.stall.get_or_insert((now, left)).0
     }
 
     fn seal(&mut self) {

@@ -5,11 +5,11 @@ use std::io;
 use std::rc::Rc;
 
 use bytes::BytesMut;
-use skidway_host::{Charge, Socket};
+use skidway_host::Socket;
 use skidway_protocol::RequestHeader;
 use skidway_protocol::shards::{self, Seat};
 
-use super::{Login, Stage};
+use super::{Login, Stage, seats};
 use crate::post::Address;
 use crate::shard::Shard;
 
@@ -59,8 +59,7 @@ impl Routing {
 
 /// All that a connection takes from shard to shard, beside its socket.
 pub(super) struct Luggage {
-    /// Its place among the clients that the node has descriptors for.
-    pub(super) seat: Charge,
+    pub(super) seat: seats::Seat,
     pub(super) login: Login,
     pub(super) shard_aware: bool,
     /// What was read of its next requests.
@@ -69,7 +68,7 @@ pub(super) struct Luggage {
 
 impl Luggage {
     /// A new connection's.
-    pub(super) fn new(seat: Charge, login: Login) -> Self {
+    pub(super) fn new(seat: seats::Seat, login: Login) -> Self {
         Self {
             seat,
             login,

@@ -30,12 +30,13 @@ use self::stores::Stores;
 pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::{Salting, Watches};
 use crate::calls::Lines;
-use crate::connection::RequestMemory;
+use crate::connection::{ReplyMemory, RequestMemory};
 use crate::groups::Groups;
 use crate::metrics::ShardMetrics;
 use crate::node::{ShardVitals, Shared};
 use crate::partition::Partition;
 use crate::post::{Address, Addressee, Post};
+use crate::quota::Edition;
 use crate::replication::{Feeds, Links};
 use crate::supervisor::{Supervisor, Update};
 use crate::survey::Meters;
@@ -59,9 +60,10 @@ pub(crate) struct Shard {
     pub(crate) codecs: RefCell<Codecs>,
     pub(crate) first_batches: FirstBatches,
     pub(crate) request_memory: Rc<RequestMemory>,
-    pub(crate) reply_memory: Budget,
+    pub(crate) reply_memory: ReplyMemory,
     pub(crate) session_memory: Budget,
     pub(crate) session_slots: Budget,
+    pub(crate) quotas: Edition,
     pub(crate) meters: Meters,
     pub(crate) watches: Watches,
     pub(crate) salting: Salting,
@@ -148,9 +150,10 @@ impl Shard {
             codecs: RefCell::default(),
             first_batches: FirstBatches::default(),
             request_memory: RequestMemory::new(2 * sixteenth),
-            reply_memory: Budget::new(2 * sixteenth),
+            reply_memory: node.reply_memory[index].clone(),
             session_memory: Budget::new(sixteenth),
             session_slots: Budget::new(settings.fetch_session_slots.div_ceil(resources.shards)),
+            quotas: Edition::default(),
             meters: Meters::default(),
             watches: Watches::default(),
             salting: Salting::default(),
@@ -217,6 +220,7 @@ impl Shard {
         for &directory in &update.failed {
             (self.stores.get(directory)).fail("another shard has met an error");
         }
+        (self.quotas).follow(earlier.image.quotas(), update.view.image.quotas());
         let leaving = self.topics.apply(self, update);
         self.groups.apply(self, &earlier.image, update);
         self.transactions.review(self);

@@ -3,12 +3,14 @@
 
 mod cluster;
 mod configs;
+mod quotas;
 mod replicas;
 mod security;
 mod topics;
 
 pub use cluster::{raise_format, unregister_broker};
 pub use configs::set_configs;
+pub use quotas::alter_quota;
 pub use replicas::{Election, cancel_reassignment, elect_leader, reassign};
 pub use security::{create_acl, delete_acls, delete_credential, set_credential};
 pub(crate) use topics::AUTOMATIC_REPLICAS;

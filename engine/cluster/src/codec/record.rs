@@ -7,7 +7,7 @@ use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
     Builder, fb, get_id, get_partition_id, get_profile, get_state, member, put_id,
-    put_partition_id, put_profile, put_state, security,
+    put_partition_id, put_profile, put_state, quota, security,
 };
 use crate::{
     BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, MetadataRecord, Nodes,
@@ -143,6 +143,7 @@ fn put_change(b: &mut Builder, record: &MetadataRecord) -> Change {
             }
         ),
         MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
+        MetadataRecord::QuotaSet { entity, quota } => quota::put(b, entity, *quota),
         MetadataRecord::CountersSet {
             next_producer_id,
             next_broker_epoch,
@@ -254,6 +255,8 @@ fn get_record(record: fb::Record) -> Result<MetadataRecord, DecodeError> {
         }
     } else if let Some(change) = record.change_as_acl_set() {
         security::get_acl(change).ok_or(DecodeError::Invalid("ACL"))?
+    } else if let Some(change) = record.change_as_quota_set() {
+        quota::get(change)
     } else {
         return Err(DecodeError::Invalid("kind of metadata record"));
     })

@@ -94,10 +94,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for BrokerState {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CHANGE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CHANGE: u8 = 14;
+pub const ENUM_MAX_CHANGE: u8 = 15;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CHANGE: [Change; 15] = [
+pub const ENUM_VALUES_CHANGE: [Change; 16] = [
   Change::NONE,
   Change::ClusterSet,
   Change::FormatSet,
@@ -113,6 +113,7 @@ pub const ENUM_VALUES_CHANGE: [Change; 15] = [
   Change::CredentialSet,
   Change::CredentialDeleted,
   Change::AclSet,
+  Change::QuotaSet,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -135,9 +136,10 @@ impl Change {
   pub const CredentialSet: Self = Self(12);
   pub const CredentialDeleted: Self = Self(13);
   pub const AclSet: Self = Self(14);
+  pub const QuotaSet: Self = Self(15);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 14;
+  pub const ENUM_MAX: u8 = 15;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::ClusterSet,
@@ -154,6 +156,7 @@ impl Change {
     Self::CredentialSet,
     Self::CredentialDeleted,
     Self::AclSet,
+    Self::QuotaSet,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -173,6 +176,7 @@ impl Change {
       Self::CredentialSet => Some("CredentialSet"),
       Self::CredentialDeleted => Some("CredentialDeleted"),
       Self::AclSet => Some("AclSet"),
+      Self::QuotaSet => Some("QuotaSet"),
       _ => None,
     }
   }
@@ -3367,6 +3371,153 @@ impl ::core::fmt::Debug for AclSet<'_> {
       ds.finish()
   }
 }
+pub enum QuotaSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct QuotaSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for QuotaSet<'a> {
+  type Inner = QuotaSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> QuotaSet<'a> {
+  pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CLIENT: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PRODUCER_BYTE_RATE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_CONSUMER_BYTE_RATE: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    QuotaSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args QuotaSetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<QuotaSet<'bldr>> {
+    let mut builder = QuotaSetBuilder::new(_fbb);
+    builder.add_consumer_byte_rate(args.consumer_byte_rate);
+    builder.add_producer_byte_rate(args.producer_byte_rate);
+    if let Some(x) = args.client { builder.add_client(x); }
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn user(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(QuotaSet::VT_USER, None)}
+  }
+  #[inline]
+  pub fn client(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(QuotaSet::VT_CLIENT, None)}
+  }
+  #[inline]
+  pub fn producer_byte_rate(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(QuotaSet::VT_PRODUCER_BYTE_RATE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn consumer_byte_rate(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(QuotaSet::VT_CONSUMER_BYTE_RATE, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for QuotaSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("client", Self::VT_CLIENT, false)?
+     .visit_field::<u64>("producer_byte_rate", Self::VT_PRODUCER_BYTE_RATE, false)?
+     .visit_field::<u64>("consumer_byte_rate", Self::VT_CONSUMER_BYTE_RATE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct QuotaSetArgs<'a> {
+    pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub client: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub producer_byte_rate: u64,
+    pub consumer_byte_rate: u64,
+}
+impl<'a> Default for QuotaSetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    QuotaSetArgs {
+      user: None,
+      client: None,
+      producer_byte_rate: 0,
+      consumer_byte_rate: 0,
+    }
+  }
+}
+
+pub struct QuotaSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> QuotaSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(QuotaSet::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_client(&mut self, client: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(QuotaSet::VT_CLIENT, client);
+  }
+  #[inline]
+  pub fn add_producer_byte_rate(&mut self, producer_byte_rate: u64) {
+    self.fbb_.push_slot::<u64>(QuotaSet::VT_PRODUCER_BYTE_RATE, producer_byte_rate, 0);
+  }
+  #[inline]
+  pub fn add_consumer_byte_rate(&mut self, consumer_byte_rate: u64) {
+    self.fbb_.push_slot::<u64>(QuotaSet::VT_CONSUMER_BYTE_RATE, consumer_byte_rate, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> QuotaSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    QuotaSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<QuotaSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for QuotaSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("QuotaSet");
+      ds.field("user", &self.user());
+      ds.field("client", &self.client());
+      ds.field("producer_byte_rate", &self.producer_byte_rate());
+      ds.field("consumer_byte_rate", &self.consumer_byte_rate());
+      ds.finish()
+  }
+}
 pub enum RecordOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -3612,6 +3763,20 @@ impl<'a> Record<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_quota_set(&self) -> Option<QuotaSet<'a>> {
+    if self.change_type() == Change::QuotaSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { QuotaSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Record<'_> {
@@ -3636,6 +3801,7 @@ impl ::flatbuffers::Verifiable for Record<'_> {
           Change::CredentialSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CredentialSet>>("Change::CredentialSet", pos),
           Change::CredentialDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CredentialDeleted>>("Change::CredentialDeleted", pos),
           Change::AclSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AclSet>>("Change::AclSet", pos),
+          Change::QuotaSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotaSet>>("Change::QuotaSet", pos),
           _ => Ok(()),
         }
      })?
@@ -3784,6 +3950,13 @@ impl ::core::fmt::Debug for Record<'_> {
         },
         Change::AclSet => {
           if let Some(x) = self.change_as_acl_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::QuotaSet => {
+          if let Some(x) = self.change_as_quota_set() {
             ds.field("change", &x)
           } else {
             ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")

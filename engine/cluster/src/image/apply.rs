@@ -62,6 +62,7 @@ impl Image {
                 self.set_credential(user, *hash, None);
             }
             MetadataRecord::AclSet { acl, present } => self.acls.set(acl, *present),
+            MetadataRecord::QuotaSet { entity, quota } => self.quotas.set(entity, *quota),
             MetadataRecord::CountersSet {
                 next_producer_id,
                 next_broker_epoch,
@@ -221,6 +222,10 @@ impl Image {
         }
         let in_force = |acl| MetadataRecord::AclSet { acl, present: true };
         records.extend(self.acls.iter().map(in_force));
+        records.extend(self.quotas.iter().map(|(entity, quota)| {
+            let entity = entity.clone();
+            MetadataRecord::QuotaSet { entity, quota }
+        }));
         let deleted = self.deleted_in_order.iter().copied();
         records.extend(deleted.map(MetadataRecord::TopicDeleted));
         for topic in self.topics.values() {

@@ -3,6 +3,7 @@
 mod acls;
 mod apply;
 mod broker;
+mod quotas;
 mod topic;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use skidway_settings::Settings;
 pub use acls::Acls;
 pub(crate) use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, Profile};
+pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
 pub use topic::{Configs, Nodes, Partition, Topic};
 
 use crate::{BrokerEpoch, ClusterId, FormatVersion};
@@ -37,6 +39,7 @@ pub struct Image {
     /// Each has one or two credentials, in the order of their mechanisms.
     users: OrdMap<Arc<str>, Arc<[Credential]>>,
     acls: Acls,
+    quotas: Quotas,
     next_producer_id: ProducerId,
     next_broker_epoch: BrokerEpoch,
     partition_count: usize,
@@ -214,6 +217,11 @@ impl Image {
     /// Who may do what.
     pub fn acls(&self) -> &Acls {
         &self.acls
+    }
+
+    /// How fast clients may write and read.
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     /// The first producer id that was never given out.

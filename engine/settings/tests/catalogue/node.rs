@@ -154,3 +154,20 @@ fn group_timeouts_that_no_member_could_meet_are_refused() {
         assert!(error.to_string().contains(name), "{error}");
     }
 }
+
+#[test]
+fn an_address_has_its_override_or_else_the_usual_limit_on_connections() {
+    let most = |line, ip: &str| {
+        node(line)
+            .unwrap()
+            .max_connections_from(ip.parse().unwrap())
+    };
+    let line = "max.connections.per.ip=0 max.connections.per.ip.overrides=10.0.0.7:5,[::1]:6,::2:7";
+    let ips = ["10.0.0.7", "::ffff:10.0.0.7", "::1", "::2", "10.0.0.8"];
+    assert_eq!(ips.map(|ip| most(line, ip)), [5, 5, 6, 7, 0]);
+    assert_eq!(most("max.connections.per.ip=0", "10.0.0.8"), 1);
+    for bad in ["broker.example.com:5", "10.0.0.7", "10.0.0.7:-1"] {
+        let refusal = refusal(&format!("max.connections.per.ip.overrides=::1:1,{bad}"));
+        assert!(refusal.contains(&format!("found {bad:?}")), "{refusal}");
+    }
+}

@@ -1,7 +1,9 @@
 //! Stories of whole clusters, one subject a file, and a few seeds of the simulator.
 
 mod administering;
+mod caller;
 mod catching_up;
+mod crowding;
 mod damage;
 mod disks;
 mod fetching;
@@ -12,6 +14,7 @@ mod library;
 mod no_majority;
 mod producing;
 mod promises;
+mod quotas;
 mod read_committed;
 mod seeds;
 mod tombstones;

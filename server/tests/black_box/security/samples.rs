@@ -222,6 +222,13 @@ fn cluster(name: &StrBytes, v: &mut impl Visitor) {
         let user = new!(alter_user_scram_credentials_request::ScramCredentialDeletion { name: "somebody".into(), mechanism: 1 });
         new!(AlterUserScramCredentialsRequest { deletions: vec![user] })
     });
+    v.visit(&[(DescribeConfigs, Cluster)], &|_| DescribeClientQuotasRequest::default());
+    v.visit(&[(AlterConfigs, Cluster)], &|_| {
+        let user = new!(alter_client_quotas_request::EntityData { entity_type: "user".into(), entity_name: Some("somebody".into()) });
+        let rate = new!(alter_client_quotas_request::OpData { key: "producer_byte_rate".into(), value: 1e6 });
+        let entry = new!(alter_client_quotas_request::EntryData { entity: vec![user], ops: vec![rate] });
+        new!(AlterClientQuotasRequest { entries: vec![entry] })
+    });
 }
 
 #[rustfmt::skip]

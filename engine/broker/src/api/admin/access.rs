@@ -79,6 +79,20 @@ guard_whole! {
     DescribeLogDirsRequest: Describe Cluster;
 }
 
+impl Guarded for DescribeClientQuotasRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refuse = |_| client_quotas::undescribed(denied(Cluster.denial()));
+        Verdict::whole(access.check(Operation::DescribeConfigs, Cluster), refuse)
+    }
+}
+
+impl Guarded for AlterClientQuotasRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refuse = |_| AlterClientQuotas::fail(self, &denied(Cluster.denial()));
+        Verdict::whole(access.check(Operation::AlterConfigs, Cluster), refuse)
+    }
+}
+
 impl Guarded for ElectLeadersRequest {
     fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
         Verdict::whole(access.check(Alter, Cluster), |code| {

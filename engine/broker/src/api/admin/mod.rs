@@ -5,6 +5,7 @@ mod access;
 mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod client_quotas;
 mod config_resource;
 mod create_partitions;
 mod create_topics;
@@ -32,6 +33,7 @@ use skidway_protocol::{ApiKey, Request};
 use self::acls::{CreateAcls, DeleteAcls};
 use self::alter_configs::AlterConfigs;
 use self::alter_partition_reassignments::AlterPartitionReassignments;
+use self::client_quotas::AlterClientQuotas;
 use self::create_partitions::CreatePartitions;
 use self::create_topics::CreateTopics;
 pub(super) use self::create_topics::create_implicitly;
@@ -66,6 +68,8 @@ pub(super) const ROUTES: &[Route] = &[
     Route::of::<DeleteAcls>(),
     Route::of::<scram_credentials::DescribeUserScramCredentials>(),
     Route::of::<AlterUserScramCredentials>(),
+    Route::of::<client_quotas::DescribeClientQuotas>(),
+    Route::of::<AlterClientQuotas>(),
 ];
 
 /// On the active controller: decides a forwarded request, and gives its reply. A frame that can't
@@ -84,6 +88,7 @@ pub(crate) fn decide(controller: &mut Controller, draft: &mut Draft, frame: Byte
             ApiKey::CreateAcls => decide_as::<CreateAcls>,
             ApiKey::DeleteAcls => decide_as::<DeleteAcls>,
             ApiKey::AlterUserScramCredentials => decide_as::<AlterUserScramCredentials>,
+            ApiKey::AlterClientQuotas => decide_as::<AlterClientQuotas>,
             _ => return None,
         };
         decide(controller, draft, &request)

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::{MaybeDone, join_all, maybe_done, select_all};
+use skidway_cluster::Flow;
 use skidway_host::Charge;
 use skidway_protocol::messages::FetchRequest;
 use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
@@ -20,6 +21,7 @@ pub(crate) use self::session::FetchSession;
 use self::session::{Entry, Plan};
 use super::access::{Access, find_topic};
 use super::{BadRequest, Call, Response, Route, endpoints, redirection};
+use crate::quota::Meter;
 use crate::shard::Shard;
 
 pub(super) const ROUTE: Route = Route {
@@ -32,7 +34,8 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let request: FetchRequest = call.request.decode()?;
     let (shard, header) = (&call.shard, call.request.header());
     shard.metrics().fetch_requests.add(1);
-    let terms = terms(&call, &request);
+    let meter = call.client.meter(shard, &call.request, Flow::Fetch);
+    let terms = terms(&call, &request, meter.as_ref());
     let mut plan = match Plan::new(&call, &request) {
         Ok(plan) => plan,
         Err(error) => {
@@ -63,7 +66,9 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
             partition.error_code = ResponseError::NotLeaderOrFollower.code();
         }
     }
+    let bytes = || partitions.iter().map(fetch::Partition::records_size).sum();
     let reply = fetch::Reply {
+        throttle_ms: meter.map_or(0, |meter| meter.count(bytes(), shard.host.now())),
         topics: by_topic(plan.conclude(partitions)),
         session_id: plan.keep(&call.client),
         endpoints: endpoints(shard, &call.client, leaders.into_iter()),
@@ -78,17 +83,20 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     Ok(Response { pieces, charges })
 }
 
-fn terms(call: &Call, request: &FetchRequest) -> Terms {
+fn terms(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> Terms {
     let settings = &call.shard.settings;
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
-    let max_bytes = size(request.max_bytes).min(settings.fetch_max_bytes);
+    let now = call.shard.host.now();
+    let allowance = meter.map_or(usize::MAX, |meter| meter.allowance(now));
+    let max_bytes = (size(request.max_bytes).min(settings.fetch_max_bytes)).min(allowance);
     let wait = Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
     let names_rack = settings.fetch_from_followers && !request.rack_id.is_empty();
     Terms {
         version: call.version,
         min_bytes: size(request.min_bytes).min(max_bytes),
         max_bytes,
-        deadline: call.shard.host.now() + wait,
+        withheld: allowance == 0,
+        deadline: now + wait,
         read_committed: request.isolation_level == 1,
         rack: names_rack.then(|| request.rack_id.as_str().into()),
     }

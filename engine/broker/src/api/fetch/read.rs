@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use skidway_host::{Charge, Instant, LocalFuture, Signal};
@@ -14,12 +15,17 @@ use crate::partition::{Partition, read_error};
 use crate::post::Address;
 use crate::shard::Shard;
 
+/// How long a fetch that got nothing for want of memory waits between looks at that.
+const STARVED_PAUSE: Duration = Duration::from_millis(100);
+
 /// What applies to every partition of a fetch.
 #[derive(Clone)]
 pub(super) struct Terms {
     pub(super) version: i16,
     pub(super) min_bytes: usize,
     pub(super) max_bytes: usize,
+    /// Whether a quota forbids even the first batch, which passes every other limit.
+    pub(super) withheld: bool,
     pub(super) deadline: Instant,
     pub(super) read_committed: bool,
     /// The consumer's rack, if it should be sent to a replica there.
@@ -145,29 +151,69 @@ async fn serve(
             .before(terms.deadline, signal.until(is_due))
             .await;
     }
+    let (mut share, mut lacks) = read(&shard, &sources, &terms, available).await;
+    while let Some(bytes) = lacks {
+        shard.metrics().starved_fetches.add(1);
+        if !await_memory(&shard, id, bytes, terms.deadline).await {
+            break;
+        }
+        (share, lacks) = read(&shard, &sources, &terms, available).await;
+    }
     shard.watches.waiting.borrow_mut().remove(&id);
+    share
+}
 
+/// Says whether there is room for `bytes` before the fetch must be answered. It pauses even past the
+/// deadline, or the client would ask again at once.
+async fn await_memory(shard: &Shard, id: WatchId, bytes: usize, deadline: Instant) -> bool {
+    loop {
+        shard.host.sleep(STARVED_PAUSE).await;
+        if shard.host.now() >= deadline || !shard.watches.waiting.borrow().contains_key(&id) {
+            return false;
+        }
+        if shard.reply_memory.admits(bytes) {
+            return true;
+        }
+    }
+}
+
+/// If it gets no records only for want of memory, it also gives the least that it would need.
+async fn read(
+    shard: &Shard,
+    sources: &[Source],
+    terms: &Terms,
+    available: usize,
+) -> (Share, Option<usize>) {
+    let memory = &shard.reply_memory;
     let mut share = Share {
         partitions: Vec::with_capacity(sources.len()),
         available,
         charges: Vec::new(),
     };
-    let mut total = 0;
-    for source in &sources {
+    let max_bytes = terms.max_bytes.min(memory.for_one_fetch());
+    let (mut total, mut lacks) = (0, None);
+    for source in sources {
+        let room = max_bytes.saturating_sub(total).min(memory.available());
         // Short of memory, consumers still advance, by a batch at a time.
-        let room = (terms.max_bytes.saturating_sub(total)).min(shard.reply_memory.available());
-        let read = source.read(&shard, &terms, room, total == 0).await;
-        let partition = read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
+        let at_least_one = total == 0 && !terms.withheld && lacks.is_none();
+        let read = source.read(shard, terms, room, at_least_one).await;
+        let mut partition =
+            read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
         let size = partition.records_size();
-        if let (1.., Ok(replica)) = (size, &source.partition) {
+        if size > 0 && !memory.admits(size) {
+            partition.records.clear();
+            partition.aborted.iter_mut().for_each(Vec::clear);
+            // Memory that ran out during the read may still do for the first batch alone.
+            lacks = Some(if size <= room { 0 } else { size });
+        } else if let (1.., Ok(replica)) = (size, &source.partition) {
             replica.traffic.borrow_mut().fetched_bytes += size as u64;
-            share.charges.push(shard.reply_memory.charge(size));
+            share.charges.push(memory.charge(size));
             total += size;
         }
         share.partitions.push(partition);
     }
     shard.metrics().fetched_bytes.add(total);
-    share
+    (share, lacks.filter(|_| total == 0))
 }
 
 impl Source {

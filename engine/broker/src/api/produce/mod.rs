@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures::FutureExt;
 use futures::future::Either;
+use skidway_cluster::Flow;
 use skidway_host::Instant;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
@@ -37,6 +38,7 @@ pub(crate) struct PendingProduce {
     here: Appends,
     elsewhere: Vec<Errand>,
     crosses_shards: bool,
+    throttle_ms: i32,
     /// Keeps the request's buffer charged while errands have yet to copy from it, or while
     /// refusals, which take more memory than the entries that caused them, wait their turn.
     lease: Option<Rc<Lease>>,
@@ -52,6 +54,8 @@ impl PendingProduce {
     ) -> Result<Self, BadRequest> {
         let (header, produce) = (request.header(), Produce::read(request)?);
         shard.metrics().produce_requests.add(1);
+        let throttle_ms = (client.meter(shard, request, Flow::Produce))
+            .map_or(0, |meter| meter.count(request.frame().len(), now));
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
         let (transaction, refusal) = match Transaction::of(&produce) {
             Ok(transaction) => (transaction, acks.err()),
@@ -130,6 +134,7 @@ impl PendingProduce {
             here,
             lease: (refused || !elsewhere.is_empty()).then_some(lease),
             crosses_shards,
+            throttle_ms,
             elsewhere,
         })
     }
@@ -183,7 +188,7 @@ impl PendingProduce {
             topics: &self.topics,
             partitions: &self.here.replies,
             endpoints: &endpoints,
-            throttle_ms: 0,
+            throttle_ms: self.throttle_ms,
         };
         let start = out.len();
         reply.encode(out, self.header);

@@ -147,6 +147,13 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "Quotas",
+        &[
+            "client-quotas: a share of time.entries[].error_*",
+            "client-quotas: an address.entries[].error_*",
+        ],
+    ),
+    (
         "Settings and their defaults",
         &[
             "describe-configs: *[write.caching]: Kafka absent, *",

@@ -5,6 +5,7 @@
 
 mod alter_configs;
 mod api_versions;
+mod client_quotas;
 mod create_partitions;
 mod create_topics;
 mod delete_records;
@@ -86,6 +87,7 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "incremental-configs": IncrementalAlterConfigs 0..=1, 1, alter_configs::incremental;
     "describe-partitions": DescribeTopicPartitions 0..=0, 1, describe_topic_partitions::run;
     "describe-log-dirs": DescribeLogDirs 1..=4, 1, describe_log_dirs::run;
+    "client-quotas": AlterClientQuotas | DescribeClientQuotas 0..=1, 1, client_quotas::run;
 
     "find-coordinator": FindCoordinator 0..=6, 1, groups::tools::find_coordinator;
     "join-group": JoinGroup 0..=9, 1, groups::classic::joins;

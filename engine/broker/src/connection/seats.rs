@@ -1,0 +1,115 @@
+//! The limits on connections: in all, and from one address.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use skidway_settings::Settings;
+
+use crate::node::Resources;
+
+/// Descriptors that neither logs nor clients may take: rings, peers, the metadata, HTTP.
+const RESERVED_FILES: usize = 64;
+
+/// A connection takes up to a quarter of this, whatever the budgets say.
+const MEMORY_FOR_EACH: usize = 32 << 10;
+
+/// Who is connected to the node. It is locked only when a client comes or goes.
+#[derive(Clone)]
+pub(super) struct Seats {
+    resources: Resources,
+    taken: Arc<Mutex<Taken>>,
+}
+
+#[derive(Default)]
+struct Taken {
+    in_all: usize,
+    by_address: BTreeMap<IpAddr, usize>,
+}
+
+/// One connection's place. It moves with it from shard to shard, and is free again once dropped.
+pub(super) struct Seat {
+    taken: Arc<Mutex<Taken>>,
+    ip: IpAddr,
+}
+
+/// The limit that turns a client away.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum NoSeat {
+    #[error("max.connections is {0}")]
+    InAll(usize),
+    #[error("max.connections.per.ip, or its override, is {0}")]
+    FromAddress(usize),
+    #[error("the limit on open files allows {0} connections; raise it")]
+    Files(usize),
+    #[error("--memory allows {0} connections; raise it")]
+    Memory(usize),
+}
+
+impl Seats {
+    pub(super) fn new(resources: Resources) -> Self {
+        let taken = Arc::default();
+        Self { resources, taken }
+    }
+
+    pub(super) fn take(&self, ip: IpAddr, settings: &Settings) -> Result<Seat, NoSeat> {
+        // A log that can't open its file would cost far more than a client that must wait.
+        let files = (self.resources.open_files / 2).max(2 * RESERVED_FILES) - RESERVED_FILES;
+        let memory = (self.resources.memory / MEMORY_FOR_EACH).max(1024);
+        let (in_all, from_ip) = (settings.max_connections, settings.max_connections_from(ip));
+        let mut taken = lock(&self.taken);
+        match taken.in_all {
+            _ if taken.by_address.get(&ip).unwrap_or(&0) >= &from_ip => {
+                return Err(NoSeat::FromAddress(from_ip));
+            }
+            count if count >= in_all => return Err(NoSeat::InAll(in_all)),
+            count if count >= files => return Err(NoSeat::Files(files)),
+            count if count >= memory => return Err(NoSeat::Memory(memory)),
+            _ => taken.in_all += 1,
+        }
+        *taken.by_address.entry(ip).or_default() += 1;
+        let taken = Arc::clone(&self.taken);
+        Ok(Seat { taken, ip })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut taken = lock(&self.taken);
+        taken.in_all -= 1;
+        if let Some(count @ 2..) = taken.by_address.remove(&self.ip) {
+            taken.by_address.insert(self.ip, count - 1);
+        }
+    }
+}
+
+fn lock(taken: &Mutex<Taken>) -> MutexGuard<'_, Taken> {
+    taken.lock().expect("a panic ends the process")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scarcer_of_files_and_memory_limits_connections_and_is_named() {
+        for (open_files, most, limit) in [
+            (1024, 448, NoSeat::Files(448)),
+            (1 << 20, 16_384, NoSeat::Memory(16_384)),
+        ] {
+            let (shards, memory) = (2, 512 << 20);
+            let seats = Seats::new(Resources {
+                shards,
+                memory,
+                open_files,
+            });
+            let settings = Settings::default();
+            let take = |host: usize| seats.take([10, 0, 0, host as u8].into(), &settings);
+            let taken = Vec::from_iter((0..most).map(|host| take(host).unwrap()));
+            assert_eq!(take(0).err(), Some(limit));
+            drop(taken);
+            assert!(lock(&seats.taken).by_address.is_empty());
+            assert!(take(0).is_ok());
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Too many clients, and clients that stall while they hold memory.
+
+use std::time::Duration;
+
+use skidway_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
+use skidway_protocol::messages::{
+    ApiVersionsRequest, IncrementalAlterConfigsRequest, MetadataRequest,
+};
+use skidway_simulator::{Cluster, NewTopic, NodeId, NodeSpec};
+
+use crate::caller::{Caller, fetch, produce};
+
+const ONLY: NodeId = NodeId(1);
+
+/// A connection from `machine`, if the broker keeps it.
+fn admitted(cluster: &Cluster, machine: &str) -> Option<Caller> {
+    let mut caller = Caller::connect_from(cluster, machine, ONLY, "app");
+    let reply = (cluster.sim()).block_on(caller.call(0, &ApiVersionsRequest::default()));
+    reply.map(|_| caller)
+}
+
+fn set(cluster: &Cluster, name: &'static str, value: String) {
+    const BROKER: i8 = 4;
+    let config = AlterableConfig::default().with_name(name.into());
+    let resource = (AlterConfigsResource::default().with_resource_type(BROKER))
+        .with_configs(vec![config.with_value(Some(value.into()))]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    let reply = cluster.call(ONLY, 1, &request).unwrap();
+    assert_eq!(reply.responses[0].error_code, 0, "{reply:?}");
+}
+
+#[test]
+fn limits_on_connections_bind_each_address_and_all_and_change_while_running() {
+    let cluster = Cluster::with_nodes([NodeSpec::alone(1).set("max.connections.per.ip", 2)], 7);
+    let crowd = |machine| Vec::from_iter((0..6).filter_map(|_| admitted(&cluster, machine)));
+    let (mut greedy, modest) = (crowd("greedy"), crowd("modest"));
+    assert_eq!((greedy.len(), modest.len()), (2, 2));
+    assert_eq!(cluster.counts().get("refused_connections"), 8);
+
+    greedy.pop();
+    cluster.run_for(Duration::from_millis(100));
+    greedy.extend(crowd("greedy"));
+    assert_eq!(greedy.len(), 2);
+
+    let ip = cluster.sim().machine("proxy").ip();
+    set(
+        &cluster,
+        "max.connections.per.ip.overrides",
+        format!("{ip}:5"),
+    );
+    let proxied = crowd("proxy");
+    assert_eq!(proxied.len(), 5);
+
+    // The story's own client has one too.
+    set(&cluster, "max.connections", (2 + 2 + 5 + 1 + 1).to_string());
+    assert_eq!(crowd("late").len(), 1);
+}
+
+#[test]
+fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
+    let spec = NodeSpec::alone(1).set("connections.max.idle.ms", 10_000);
+    let cluster = Cluster::with_nodes([spec], 7);
+    let mut caller = admitted(&cluster, "client").unwrap();
+    for (seconds, is_open) in [(9, true), (9, true), (11, false)] {
+        cluster.run_for(Duration::from_secs(seconds));
+        let reply = (cluster.sim()).block_on(caller.call(0, &ApiVersionsRequest::default()));
+        assert_eq!(reply.is_some(), is_open);
+    }
+}
+
+/// Each of its two shards has 512 KiB for requests and as much for replies. Sockets hold little.
+fn cramped(partitions: i32) -> Cluster {
+    let spec = NodeSpec {
+        memory: 8 << 20,
+        ..NodeSpec::alone(1)
+    };
+    let cluster = Cluster::with_nodes([spec], 7);
+    let orders = NewTopic::named("orders").partitions(partitions);
+    cluster.create_topic(orders).unwrap();
+    cluster.sim().network().set_socket_buffer(8 << 10);
+    cluster
+}
+
+/// Has `count` clients send `bytes` each, or as much as their sockets take, and do no more.
+fn stall(cluster: &Cluster, count: usize, bytes: impl Fn(&Caller) -> bytes::Bytes) -> Vec<Caller> {
+    let callers = Vec::from_iter((0..count).map(|_| Caller::connect(cluster, ONLY, "stalled")));
+    let sent = futures::future::join_all(callers.iter().map(|it| it.send(bytes(it))));
+    let (host, pause) = (cluster.client().host(), Duration::from_millis(200));
+    cluster.sim().block_on(host.within(pause, sent));
+    cluster.run_for(pause);
+    callers
+}
+
+/// How long a new client takes to write a record of `size` bytes and to read it back.
+fn round_trip(cluster: &Cluster, size: usize) -> Duration {
+    let (mut caller, host) = (
+        Caller::connect(cluster, ONLY, "app"),
+        cluster.client().host(),
+    );
+    let start = host.now();
+    cluster.sim().block_on(async {
+        let written = caller.call(9, &produce(0, size)).await.unwrap();
+        let request = fetch(0, written.responses[0].partition_responses[0].base_offset);
+        loop {
+            let read = &caller.call(12, &request).await.unwrap().responses[0].partitions[0];
+            assert_eq!(read.error_code, 0);
+            if read.records.as_ref().unwrap().len() > size {
+                return host.now() - start;
+            }
+        }
+    })
+}
+
+#[test]
+fn stalled_readers_get_only_so_many_records_and_hold_up_no_smaller_ones() {
+    let cluster = cramped(1);
+    round_trip(&cluster, 100_000);
+    let before = cluster.counts().get("fetched_bytes");
+    let _stalled = stall(&cluster, 100, |it| it.frame(12, &fetch(0, 0)));
+    let held = cluster.counts().get("fetched_bytes") - before;
+    assert!((512 << 10..=768 << 10).contains(&held), "they got {held}");
+
+    assert!(round_trip(&cluster, 1000) < Duration::from_millis(100));
+    assert_eq!(cluster.counts().get("dropped_connections"), 0);
+    assert!(round_trip(&cluster, 100_000) < Duration::from_secs(3));
+
+    // Those on the shard that doesn't own the partition go too.
+    cluster.run_for(Duration::from_secs(10));
+    let dropped = cluster.counts().get("dropped_connections");
+    assert!((4..=6).contains(&dropped), "{dropped} were dropped");
+}
+
+#[test]
+fn clients_that_never_read_their_metadata_get_only_so_much_and_are_dropped() {
+    let cluster = cramped(1500);
+    let before = cluster.counts().get("requests");
+    let everything = MetadataRequest::default().with_topics(None);
+    let _stalled = stall(&cluster, 60, |it| it.frame(12, &everything));
+    // A reply has 39 kB, in a buffer of up to twice that.
+    let answered = cluster.counts().get("requests") - before;
+    assert!((20..=42).contains(&answered), "{answered} were answered");
+    assert!(admitted(&cluster, "client").is_some());
+
+    cluster.run_for(Duration::from_secs(15));
+    assert_eq!(cluster.counts().get("requests") - before, 60 + 1);
+    assert!(round_trip(&cluster, 100_000) < Duration::from_secs(1));
+}
+
+#[test]
+fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen() {
+    let cluster = cramped(1);
+    let half = |it: &Caller| it.frame(9, &produce(0, 30_000)).slice(..15_000);
+    let _stalled = stall(&cluster, 100, half);
+    assert!(round_trip(&cluster, 1000) < Duration::from_millis(100));
+    let waited = round_trip(&cluster, 30_000);
+    assert!(waited < Duration::from_secs(15), "it waited {waited:?}");
+    assert!(cluster.counts().get("dropped_connections") > 30);
+}
