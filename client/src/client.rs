@@ -29,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) pool: Mutex<Pool>,
     pub(crate) cluster: Mutex<Cluster>,
+    #[cfg(feature = "sasl")]
+    pub(crate) entropy: crate::runtime::Entropy,
 }
 
 impl Client {
@@ -42,6 +44,8 @@ impl Client {
             scheduler: Arc::new(Scheduler::new(executor.clock(), executor.seed())),
             pool: Mutex::new(pool),
             cluster: Mutex::default(),
+            #[cfg(feature = "sasl")]
+            entropy: executor.entropy(),
         }));
         client.spawn(cluster::keep_fresh(client.clone()));
         executor.start(Core::new(client.clone()))?;

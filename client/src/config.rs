@@ -20,6 +20,10 @@ pub(crate) struct Settings {
     pub(crate) shard_aware: bool,
     pub(crate) auto_create_topics: bool,
     pub(crate) executor: Option<Executor>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<crate::Tls>,
+    #[cfg(feature = "sasl")]
+    pub(crate) login: Option<crate::Login>,
 }
 
 impl Settings {
@@ -36,6 +40,34 @@ impl Settings {
             shard_aware: true,
             auto_create_topics: false,
             executor: None,
+            #[cfg(feature = "tls")]
+            tls: None,
+            #[cfg(feature = "sasl")]
+            login: None,
+        }
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
+    pub(crate) fn has_login(&self) -> bool {
+        #[cfg(feature = "sasl")]
+        return self.login.is_some();
+        #[cfg(not(feature = "sasl"))]
+        false
+    }
+
+    /// What Kafka calls `security.protocol`.
+    fn protocol(&self) -> &'static str {
+        match (self.has_login(), self.has_tls()) {
+            (false, false) => "PLAINTEXT",
+            (false, true) => "SSL",
+            (true, false) => "SASL_PLAINTEXT",
+            (true, true) => "SASL_SSL",
         }
     }
 
@@ -48,6 +80,8 @@ impl Settings {
         ] {
             require(!duration.is_zero(), format_args!("{name} cannot be zero"))?;
         }
+        #[cfg(feature = "sasl")]
+        self.login.as_ref().map_or(Ok(()), crate::Login::check)?;
         let fits = self.client_id.len() <= i16::MAX as usize;
         require(fits, "client_id is over 32,767 bytes")
     }
@@ -56,6 +90,12 @@ impl Settings {
     pub(crate) fn seeds(&self) -> Result<Vec<Arc<str>>> {
         let entries = self.bootstrap.split(',').map(str::trim);
         let seeds = entries.filter(|entry| !entry.is_empty()).map(|entry| {
+            let ours = self.protocol();
+            let (protocol, entry) = entry.split_once("://").unwrap_or((ours, entry));
+            let complaint = format_args!(
+                "a bootstrap address starts with {protocol}://, but the client is set up for {ours}"
+            );
+            require(protocol.eq_ignore_ascii_case(ours), complaint)?;
             let complaint = format!("the bootstrap address {entry:?} is not HOST:PORT");
             parse_address(entry).ok_or_else(|| Error::new(ErrorKind::InvalidInput, complaint))
         });
@@ -74,7 +114,6 @@ pub(crate) fn require(valid: bool, complaint: impl std::fmt::Display) -> Result<
 }
 
 fn parse_address(entry: &str) -> Option<Arc<str>> {
-    let entry = entry.strip_prefix("PLAINTEXT://").unwrap_or(entry);
     let (host, port) = match entry.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']')?,
         None => entry.split_at(entry.find(':').unwrap_or(entry.len())),
@@ -114,7 +153,7 @@ macro_rules! shared_settings {
         }
 
         /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
-        /// and say what it supports. The default is 5 seconds.
+        /// and say what it supports, and to answer each step of a login. The default is 5 seconds.
         #[must_use]
         pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.settings.connect_timeout = timeout;
@@ -156,6 +195,23 @@ macro_rules! shared_settings {
         #[must_use]
         pub fn shard_aware(mut self, on: bool) -> Self {
             self.settings.shard_aware = on;
+            self
+        }
+
+        /// Encrypts every connection, and checks each broker's certificate. The default is no TLS.
+        #[cfg(feature = "tls")]
+        #[must_use]
+        pub fn tls(mut self, tls: $crate::Tls) -> Self {
+            self.settings.tls = Some(tls);
+            self
+        }
+
+        /// Logs in on every connection, and again whenever a broker limits the session. The
+        /// default is no login.
+        #[cfg(feature = "sasl")]
+        #[must_use]
+        pub fn login(mut self, login: $crate::Login) -> Self {
+            self.settings.login = Some(login);
             self
         }
 

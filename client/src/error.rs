@@ -22,16 +22,19 @@ pub enum ErrorKind {
     Disconnected,
     /// Time ran out. The request may have taken effect.
     TimedOut,
-    /// The reply is malformed or too large, or the server is not a broker.
+    /// The reply is malformed or too large, the server is not a broker, or its port and the client
+    /// disagree about TLS or about having a login.
     Protocol,
     /// The broker, or this build of the client, lacks what is needed.
     Unsupported,
-    /// The topic, partition or group does not exist.
+    /// The topic, partition, group or user does not exist.
     NotFound,
     /// The topic exists already.
     AlreadyExists,
-    /// The broker refused the login or the operation.
+    /// The broker refused the login, the client's certificate or the operation.
     Unauthorized,
+    /// The broker did not prove who it is, by its certificate or by its SCRAM signature.
+    Untrusted,
     /// The record or its batch is over a limit.
     TooLarge,
     /// The producer's buffer has no room for the record.
@@ -163,13 +166,17 @@ fn kind_of(error: ResponseError) -> ErrorKind {
         | InvalidConfig
         | InvalidTransactionTimeout
         | InvalidRecord
+        | UnacceptableCredential
         | InvalidRegularExpression => ErrorKind::InvalidInput,
         InvalidTxnState => ErrorKind::InvalidState,
         RequestTimedOut => ErrorKind::TimedOut,
-        UnsupportedVersion | UnsupportedCompressionType | UnsupportedAssignor => {
-            ErrorKind::Unsupported
+        UnsupportedVersion
+        | UnsupportedCompressionType
+        | UnsupportedAssignor
+        | SecurityDisabled => ErrorKind::Unsupported,
+        UnknownTopicOrPartition | UnknownTopicId | GroupIdNotFound | ResourceNotFound => {
+            ErrorKind::NotFound
         }
-        UnknownTopicOrPartition | UnknownTopicId | GroupIdNotFound => ErrorKind::NotFound,
         TopicAlreadyExists => ErrorKind::AlreadyExists,
         TopicAuthorizationFailed
         | GroupAuthorizationFailed

@@ -28,6 +28,8 @@
 //! |---|---|---|
 //! | `tokio` | on | `Executor::tokio`, `Executor::thread` and the `blocking` module |
 //! | `glommio-ng` | off | `Executor::glommio`, which needs io_uring |
+//! | `tls` | on | `Tls`, and `tls` on every builder |
+//! | `sasl` | on | `Login`, `login` on every builder, and [`Admin`]'s calls for users |
 //! | `gzip`, `lz4`, `snappy`, `zstd` | on | That codec, for writing and reading |
 
 pub mod admin;
@@ -38,19 +40,27 @@ mod cluster;
 mod config;
 pub mod consumer;
 mod error;
+#[cfg(feature = "sasl")]
+mod login;
 mod network;
 pub mod producer;
 mod retry;
 mod runtime;
 mod sync;
 mod time;
+#[cfg(feature = "tls")]
+mod tls;
 mod types;
 
 pub use admin::{Admin, AdminBuilder};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "sasl")]
+pub use login::{Login, Mechanism};
 pub use producer::{Producer, ProducerBuilder, Record};
 pub use runtime::Executor;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 pub use types::{Commit, GroupMetadata, TopicPartition};
 
 /// How the project's simulator gives a client its time, randomness and sockets. It is no part of

@@ -2,7 +2,7 @@
 
 mod kafka_dir;
 mod overlap;
-mod properties;
+pub(crate) mod properties;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -182,7 +182,7 @@ fn from_environment(
     for (variable, value) in environment {
         let name = variable.to_string_lossy();
         let key = name.strip_prefix("SKIDWAY_").map(key_of);
-        let Some(key) = key.filter(|key| !is_service_link(key) && key != FOR_COMMANDS) else {
+        let Some(key) = key.filter(|key| !is_service_link(key) && !is_for_commands(&name)) else {
             continue;
         };
         let origin = format!("the variable {}", name.escape_debug());
@@ -192,8 +192,10 @@ fn from_environment(
     Ok(entries)
 }
 
-/// `SKIDWAY_BOOTSTRAP` is for the other commands, which often run where a node does.
-const FOR_COMMANDS: &str = "bootstrap";
+/// The other commands have variables too, and often run where a node does.
+fn is_for_commands(variable: &str) -> bool {
+    variable == "SKIDWAY_BOOTSTRAP" || crate::commands::VARIABLES.contains(&variable)
+}
 
 /// Kubernetes gives every pod variables such as `SKIDWAY_PORT_9092_TCP` and `SKIDWAY_SERVICE_HOST`
 /// for each service whose name starts with `skidway`. No setting has the word `port` in it.

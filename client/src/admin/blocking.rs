@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    AdminBuilder, Cluster, Config, ConfigChange, Election, Group, GroupListing, LogDir, NewTopic,
-    PerPartition, Quorum, Reassignment, Resource, Topic,
+    Acl, AdminBuilder, Cluster, Config, ConfigChange, Election, Group, GroupListing, LogDir,
+    NewTopic, PerPartition, Quorum, Reassignment, Resource, Topic,
 };
 use crate::blocking::block_on;
 use crate::{Commit, Executor, Result, TopicPartition};
@@ -73,4 +73,15 @@ calls! {
         -> Result<PerPartition<()>>;
     fn elect_leaders(election: Election, partitions: impl IntoIterator<Item = TopicPartition>)
         -> Result<PerPartition<()>>;
+
+    fn acls() -> Result<Vec<Acl>>;
+    fn create_acls(acls: impl IntoIterator<Item = Acl>) -> Result<()>;
+    fn delete_acls(acls: impl IntoIterator<Item = Acl>) -> Result<Vec<Acl>>;
+}
+
+#[cfg(feature = "sasl")]
+calls! {
+    fn users() -> Result<Vec<super::User>>;
+    fn set_user(user: &super::NewUser) -> Result<()>;
+    fn delete_user(name: &str) -> Result<()>;
 }

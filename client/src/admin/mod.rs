@@ -1,7 +1,9 @@
-//! Managing a cluster: topics, settings, offsets, groups and replicas. Start with [`Admin`].
+//! Managing a cluster: topics, settings, offsets, groups, replicas, users and ACLs. Start with
+//! [`Admin`].
 //!
 //! What a call returns is a plain description, with public fields. Brokers go by their node ids.
 
+mod acls;
 mod cluster;
 mod configs;
 mod group_offsets;
@@ -9,6 +11,8 @@ mod groups;
 mod offsets;
 mod replicas;
 mod topics;
+#[cfg(feature = "sasl")]
+mod users;
 
 #[cfg(feature = "tokio")]
 pub(crate) mod blocking;
@@ -21,11 +25,14 @@ use std::time::Duration;
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::{BrokerId, TopicName};
 
+pub use self::acls::{Acl, Operation, ResourceType};
 pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
 pub use self::configs::{Config, ConfigChange, ConfigSource, Resource};
 pub use self::groups::{Group, GroupListing, Member};
 pub use self::replicas::{Election, Reassignment};
 pub use self::topics::{NewTopic, Partition, Topic};
+#[cfg(feature = "sasl")]
+pub use self::users::{Credential, NewUser, User};
 use crate::client::{Client, Stopper};
 use crate::config::Settings;
 use crate::types::text;

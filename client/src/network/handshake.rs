@@ -45,18 +45,27 @@ impl Abilities {
     }
 }
 
-/// Has `link` dialled at `start`, and opens or closes it.
+/// Has `link` dialled at `start`, opens or closes it, and keeps it logged in.
 pub(super) async fn establish(client: Client, link: Link, start: Instant) {
     client.sleep_until(start).await;
     lock(&client.0.pool).dial(link.clone());
-    match greet(&client, &link).await {
+    let greeted = greet(&client, &link).await;
+    #[cfg(feature = "sasl")]
+    let greeted = async {
+        let abilities = greeted?;
+        super::session::begin(&client, &link).await?;
+        Ok(abilities)
+    }
+    .await;
+    match greeted {
         Ok(abilities) => link.open(abilities),
         Err(cause) => link.close(cause),
     }
     lock(&client.0.pool).settle(&client, &link);
+    #[cfg(feature = "sasl")]
+    super::session::keep_up(&client, &link).await;
 }
 
-/// A login belongs after this, and before the link is opened.
 async fn greet(client: &Client, link: &Link) -> Result<Abilities> {
     let mut request = ApiVersionsRequest::default()
         .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))

@@ -14,6 +14,7 @@ use bytes::{Bytes, BytesMut};
 use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request, shards};
 
 use super::handshake::Abilities;
+use super::inquest::Suspicion;
 use super::wire::{Expect, Wire};
 use super::{Frame, Lane, Reply, Route};
 use crate::client::Client;
@@ -36,6 +37,8 @@ struct Inner {
     address: Arc<str>,
     settings: Arc<Settings>,
     scheduler: Arc<Scheduler>,
+    /// What it looks into, if it is made only to ask what kind of port this is.
+    probe: Option<Suspicion>,
     connected: AtomicBool,
     closed: AtomicBool,
     /// Set when the handshake has succeeded.
@@ -136,7 +139,10 @@ impl Link {
         timeout: Duration,
         encode: impl FnOnce(&mut BytesMut, i32) -> Result<()>,
     ) -> Frame {
-        let key = Some(self.wire().call(expect, timeout, encode));
+        let mut wire = self.wire();
+        wire.mind_session(|| self.0.scheduler.now());
+        let key = Some(wire.call(expect, timeout, encode));
+        drop(wire);
         self.0.scheduler.ring();
         let link = self.clone();
         Frame { link, key }
@@ -184,9 +190,29 @@ impl Link {
 /// For the pool and the driver.
 impl Link {
     pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
+        Self::with_purpose(client, route, address, None)
+    }
+
+    /// Another connection to the same address, to look into `suspicion`.
+    pub(super) fn probe(&self, client: &Client, suspicion: Suspicion) -> Self {
+        Self::with_purpose(
+            client,
+            self.route(),
+            self.0.address.clone(),
+            Some(suspicion),
+        )
+    }
+
+    fn with_purpose(
+        client: &Client,
+        route: Route,
+        address: Arc<str>,
+        probe: Option<Suspicion>,
+    ) -> Self {
         Self(Arc::new(Inner {
             route,
             address,
+            probe,
             settings: client.0.settings.clone(),
             scheduler: client.0.scheduler.clone(),
             connected: AtomicBool::new(false),
@@ -199,6 +225,44 @@ impl Link {
 
     pub(super) fn route(&self) -> Route {
         self.0.route
+    }
+
+    pub(super) fn is_probe(&self) -> bool {
+        self.0.probe.is_some()
+    }
+
+    /// What its socket is to be encrypted with.
+    #[cfg(feature = "tls")]
+    pub(crate) fn tls(&self) -> Option<&crate::Tls> {
+        (self.0.settings.tls.as_ref()).filter(|_| self.0.probe != Some(Suspicion::HasNoTls))
+    }
+
+    /// Makes a request that need not wait for a session, as those of a login can't.
+    pub(super) fn send_ahead<R: ApiRequest>(
+        &self,
+        version: i16,
+        request: &R,
+        client_id: Option<&str>,
+    ) -> Reply<R> {
+        let timeout = self.0.settings.connect_timeout;
+        let key = Some(self.wire().call_ahead(timeout, |out, correlation_id| {
+            encode_request(out, version, correlation_id, client_id, request)
+                .map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))
+        }));
+        self.0.scheduler.ring();
+        let link = self.clone();
+        Reply {
+            frame: Frame { link, key },
+            version,
+            request: PhantomData,
+        }
+    }
+
+    /// Sends the requests that waited for a login, and any that are made until `renew_at`.
+    #[cfg(feature = "sasl")]
+    pub(super) fn resume(&self, renew_at: Option<Instant>) {
+        self.wire().resume(renew_at);
+        self.0.scheduler.ring();
     }
 
     pub(super) fn wire(&self) -> MutexGuard<'_, Wire> {
@@ -221,22 +285,26 @@ impl Link {
         }
     }
 
-    pub(crate) fn deliver(&self, frame: Bytes, client: &Client) {
+    /// Returns whether the frame may be a step of a login.
+    pub(crate) fn deliver(&self, frame: Bytes, client: &Client) -> bool {
         let is_routed = matches!(self.route().lane, Lane::Data(Some(_))) && self.has_shards();
         if is_routed && shards::is_misplaced(&frame) {
             client.misplaced(self.node());
         }
-        let was_due = self.wire().receive(frame);
+        let mut wire = self.wire();
+        let (was_due, is_renewing) = (wire.receive(frame), wire.is_holding());
+        drop(wire);
         if !was_due {
             self.malformed("it answers no request that is due");
         }
+        is_renewing || (self.0.settings.has_login() && !self.was_opened())
     }
 
     /// The stream, which goes on with `start`, cannot be cut into frames.
     pub(crate) fn unframed(&self, cause: FrameError, start: &[u8]) {
         let complaint = match start {
             _ if self.was_opened() => return drop(self.malformed(cause)),
-            [0x15 | 0x16, 3, ..] => "expects TLS",
+            [0x15 | 0x16, 3, ..] => "expects TLS, and the client is not set up for it",
             [b'H', b'T', b'T', b'P', ..] => "is an HTTP server, not a broker",
             _ => "does not speak Kafka's protocol",
         };
@@ -291,6 +359,9 @@ impl Link {
             return self.close(Error::new(kind, format_args!("lost {self}: {cause}")));
         }
         let hint = match self.0.connected.load(Ordering::Relaxed) {
+            true if self.0.settings.has_tls() => {
+                " (it accepted the connection; is this a broker's TLS port for clients?)"
+            }
             true => " (it accepted the connection; is this a broker's plaintext port for clients?)",
             false => "",
         };

@@ -1,9 +1,12 @@
 //! Connections to brokers, as queues of bytes. Read [`Link`] first.
 
 mod handshake;
+mod inquest;
 mod link;
 mod pool;
 mod reply;
+#[cfg(feature = "sasl")]
+mod session;
 mod wire;
 
 pub(crate) use link::Link;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use skidway_protocol::ApiRequest;
+use skidway_protocol::{ApiRequest, ResponseError};
 
 use super::{Link, handshake};
 use crate::client::Client;
@@ -198,6 +198,9 @@ impl Client {
         let brokers = self.refreshed().await?.brokers.keys().copied().collect();
         let reached = self.first_to_open(self.shuffled(brokers)).await;
         reached.map(drop).map_err(|error| {
+            if error.kind() == ErrorKind::Unauthorized {
+                return error;
+            }
             let message = format_args!(
                 "{} answers, but {error}; the broker must advertise an address that works from \
                  here (--advertise, or advertised.listeners)",
@@ -252,9 +255,14 @@ impl Client {
     }
 }
 
-/// One error for the failures of all candidates. It is worth retrying if any of them is.
+/// One error for the failures of all candidates. It is worth retrying if any of them is, unless one
+/// has refused the password: the others would too.
 fn summary(failures: &[Error]) -> Error {
     const SHOWN: usize = 3;
+    let is_refusal = |failure: &&Error| failure.is(ResponseError::SaslAuthenticationFailed);
+    if let Some(refusal) = failures.iter().find(is_refusal) {
+        return refusal.clone();
+    }
     let hopeful = failures.iter().find(|failure| failure.is_retriable());
     let Some(leading) = hopeful.or(failures.first()) else {
         return Error::new(ErrorKind::Unreachable, "the cluster lists no broker");

@@ -1,4 +1,5 @@
-//! The rules of one connection: which reply is whose, and when one is late.
+//! The rules of one connection: which reply is whose, when one is late, and which requests must
+//! wait for a login.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -33,6 +34,19 @@ pub(super) struct Wire {
     deadline: Option<Instant>,
     answers: Slab<Answer>,
     failure: Option<Error>,
+    /// From when on a request must wait for a new login, if the broker limits sessions.
+    renew_at: Option<Instant>,
+    /// The requests that are waiting for one.
+    held: Option<Held>,
+    /// The task that logs in.
+    renewer: Option<Waker>,
+}
+
+#[derive(Default)]
+struct Held {
+    outbox: BytesMut,
+    /// Each `end` counts from the start of this outbox.
+    calls: Vec<Call>,
 }
 
 struct Call {
@@ -60,23 +74,87 @@ impl Wire {
         encode: impl FnOnce(&mut BytesMut, i32) -> Result<()>,
     ) -> usize {
         let correlation_id = self.last_correlation_id.wrapping_add(1) & i32::MAX;
+        let (outbox, before) = match &mut self.held {
+            None => (&mut self.outbox, self.written),
+            Some(held) => (&mut held.outbox, 0),
+        };
         let queued = match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None => encode(&mut self.outbox, correlation_id),
+            None => encode(outbox, correlation_id),
         };
         if let Err(error) = queued {
             return self.answers.insert(Answer::Given(Err(error)));
         }
         self.last_correlation_id = correlation_id;
         let answer = self.answers.insert(Answer::Awaited(None));
-        self.calls.push_back(Call {
+        let call = Call {
             correlation_id,
             expect,
-            end: self.written + self.outbox.len() as u64,
+            end: before + outbox.len() as u64,
             timeout,
             answer,
-        });
+        };
+        match &mut self.held {
+            None => self.calls.push_back(call),
+            Some(held) => held.calls.push(call),
+        }
         answer
+    }
+
+    /// As [`call`](Self::call), but past the requests that wait for a login.
+    pub(super) fn call_ahead(
+        &mut self,
+        timeout: Duration,
+        encode: impl FnOnce(&mut BytesMut, i32) -> Result<()>,
+    ) -> usize {
+        let held = self.held.take();
+        let key = self.call(Expect::Reply, timeout, encode);
+        self.held = held;
+        key
+    }
+
+    /// Comes before each call. If the session is near its end, that call and all later ones wait.
+    ///
+    /// A broker lets an idle connection outlast its session, so only a request starts a login.
+    #[inline]
+    pub(super) fn mind_session(&mut self, now: impl FnOnce() -> Instant) {
+        if self.renew_at.take_if(|at| now() >= *at).is_some() {
+            self.held = Some(Held::default());
+            self.renewer.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Ready with true once a request waits for a login, and with false once none ever will.
+    #[cfg(feature = "sasl")]
+    pub(super) fn poll_held(&mut self, cx: &Context<'_>) -> Poll<bool> {
+        if self.renew_at.is_none() {
+            return Poll::Ready(self.held.is_some());
+        }
+        self.renewer = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// Queues the requests that waited, in their order, however short the new session is.
+    pub(super) fn resume(&mut self, renew_at: Option<Instant>) {
+        self.renew_at = renew_at.filter(|_| self.failure.is_none());
+        let Some(held) = self.held.take() else {
+            return;
+        };
+        let before = self.written + self.outbox.len() as u64;
+        self.outbox.extend_from_slice(&held.outbox);
+        self.calls.extend(held.calls.into_iter().map(|call| Call {
+            end: before + call.end,
+            ..call
+        }));
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// Whether exactly one request has been answered, and the next is waiting.
+    pub(super) fn awaits_second_reply(&self) -> bool {
+        (self.calls.front()).is_some_and(|call| call.correlation_id == 2)
     }
 
     pub(super) fn unsent(&self) -> &[u8] {
@@ -116,7 +194,7 @@ impl Wire {
     }
 
     pub(super) fn pending(&self) -> usize {
-        self.calls.len()
+        self.calls.len() + self.held.as_ref().map_or(0, |held| held.calls.len())
     }
 
     pub(super) fn failure(&self) -> Option<&Error> {
@@ -126,6 +204,8 @@ impl Wire {
     /// Fails every call, now and from now on. The first cause stands.
     pub(super) fn fail(&mut self, cause: Error) {
         let cause = self.failure.get_or_insert(cause).clone();
+        self.resume(None);
+        self.renewer.take().into_iter().for_each(Waker::wake);
         self.outbox = BytesMut::new();
         while !self.calls.is_empty() {
             self.complete_first(Err(cause.clone()));
@@ -170,5 +250,66 @@ impl Wire {
             Answer::Abandoned => drop(self.answers.remove(call.answer)),
             _ => {}
         }
+    }
+}
+
+#[cfg(all(test, feature = "sasl"))]
+mod tests {
+    use bytes::BufMut;
+
+    use super::*;
+
+    const RENEWAL: Instant = Instant(Duration::from_secs(5));
+
+    /// A request that is nothing but the last byte of its correlation id.
+    fn encode(out: &mut BytesMut, id: i32) -> Result<()> {
+        out.put_u8(id as u8);
+        Ok(())
+    }
+
+    fn call(wire: &mut Wire, now: Instant, expect: Expect) -> usize {
+        wire.mind_session(|| now);
+        wire.call(expect, Duration::MAX, encode)
+    }
+
+    fn answer(wire: &mut Wire, id: i32) -> bool {
+        wire.receive(id.to_be_bytes().to_vec().into())
+    }
+
+    #[test]
+    fn requests_wait_out_a_login_and_then_leave_in_order() {
+        let (mut wire, cx) = (Wire::default(), Context::from_waker(Waker::noop()));
+        wire.resume(Some(RENEWAL));
+        call(&mut wire, Instant::default(), Expect::Reply);
+        assert_eq!(wire.poll_held(&cx), Poll::Pending);
+        let unanswered = call(&mut wire, RENEWAL, Expect::Nothing);
+        assert_eq!(wire.poll_held(&cx), Poll::Ready(true));
+        wire.call_ahead(Duration::MAX, encode);
+        call(&mut wire, RENEWAL, Expect::Reply);
+        assert_eq!(wire.unsent(), [1, 3]);
+        wire.sent(2);
+        assert!(answer(&mut wire, 1) && answer(&mut wire, 3));
+
+        wire.resume(Some(RENEWAL));
+        assert_eq!(wire.unsent(), [2, 4]);
+        wire.sent(0);
+        assert!(wire.poll_answer(&cx, unanswered).is_pending());
+        wire.sent(1);
+        assert!(wire.poll_answer(&cx, unanswered).is_ready());
+        wire.sent(1);
+        assert!(answer(&mut wire, 4));
+        assert_eq!(wire.pending(), 0);
+    }
+
+    #[test]
+    fn a_failed_login_fails_the_requests_that_waited_for_it() {
+        let (mut wire, cx) = (Wire::default(), Context::from_waker(Waker::noop()));
+        wire.resume(Some(RENEWAL));
+        let held = call(&mut wire, RENEWAL, Expect::Reply);
+        wire.fail(Error::closed());
+        assert!(matches!(wire.poll_answer(&cx, held), Poll::Ready(Err(_))));
+        wire.resume(Some(RENEWAL));
+        assert_eq!(wire.poll_held(&cx), Poll::Ready(false));
+        assert!(wire.unsent().is_empty());
     }
 }

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -11,16 +10,15 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
-use super::inbox::Inbox;
+use super::line::Line;
 use crate::client::Client;
-use crate::network::Link;
 use crate::sync::lock;
 use crate::time::Instant;
 
 /// How often any of the driver's loops may go round before the executor's other tasks get a turn.
-const ROUNDS: usize = 16;
+pub(super) const ROUNDS: usize = 16;
 
-/// Sockets and one timer. Encryption belongs behind [`dial`](Self::dial).
+/// Sockets and one timer. The driver itself puts TLS on top.
 pub trait Runtime {
     /// A connection.
     type Socket: Socket;
@@ -133,16 +131,12 @@ impl<R: Runtime> Driver<R> {
 
         let to_dial = lock(&shared.pool).take_undialled();
         for link in to_dial {
-            self.lines.push(Line {
-                stage: Stage::Dialling(self.runtime.dial(link.address())),
-                inbox: Inbox::default(),
-                link,
-            });
+            self.lines.push(Line::dial(&mut self.runtime, link));
             busy = true;
         }
         let mut deadline = scheduler.earliest();
         self.lines.retain_mut(|line| {
-            line.send(cx);
+            line.send(cx, &self.core.0);
             deadline = deadline.min(line.link.expire(now));
             !line.link.is_closed()
         });
@@ -153,64 +147,5 @@ impl<R: Runtime> Driver<R> {
             busy = true;
         }
         busy
-    }
-}
-
-/// The socket of a [`Link`].
-struct Line<R: Runtime> {
-    link: Link,
-    stage: Stage<R>,
-    inbox: Inbox,
-}
-
-enum Stage<R: Runtime> {
-    Dialling(R::Dial),
-    Open(R::Socket),
-}
-
-impl<R: Runtime> Line<R> {
-    /// Returns whether there may be more to read.
-    fn receive(&mut self, cx: &mut Context<'_>, client: &Client) -> bool {
-        for _ in 0..ROUNDS {
-            if self.link.is_closed() {
-                return false;
-            }
-            let step = match &mut self.stage {
-                Stage::Dialling(dial) => Pin::new(dial).poll(cx).map_ok(|socket| {
-                    self.link.connected();
-                    self.stage = Stage::Open(socket);
-                }),
-                Stage::Open(socket) => match socket.poll_recv(cx, self.inbox.room()) {
-                    Poll::Ready(Ok(0)) => Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
-                    received => received.map_ok(|_| self.deliver(client)),
-                },
-            };
-            match step {
-                Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(cause)) => self.link.broke(&cause),
-                Poll::Pending => return false,
-            }
-        }
-        true
-    }
-
-    fn deliver(&mut self, client: &Client) {
-        loop {
-            match self.inbox.next_frame(self.link.frame_limit()) {
-                Ok(Some(frame)) => self.link.deliver(frame, client),
-                Ok(None) => return,
-                Err(cause) => return self.link.unframed(cause, self.inbox.partial()),
-            }
-        }
-    }
-
-    fn send(&mut self, cx: &mut Context<'_>) {
-        if let Stage::Open(socket) = &mut self.stage {
-            let sent = self.link.drain(|bytes| socket.poll_send(cx, bytes));
-            let flushed = socket.poll_flush(cx);
-            if let (Err(cause), _) | (_, Poll::Ready(Err(cause))) = (sent, flushed) {
-                self.link.broke(&cause);
-            }
-        }
     }
 }

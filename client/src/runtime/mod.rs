@@ -4,9 +4,12 @@ mod driver;
 #[cfg(feature = "glommio-ng")]
 mod glommio;
 mod inbox;
+mod line;
 mod scheduler;
 #[cfg(any(feature = "tokio", feature = "glommio-ng"))]
 mod system;
+#[cfg(feature = "tls")]
+mod tls;
 #[cfg(feature = "tokio")]
 mod tokio;
 
@@ -19,6 +22,11 @@ pub(crate) use scheduler::{Scheduler, Sleep};
 use crate::Result;
 use crate::time::Clock;
 
+/// Fills its second argument with bytes for a nonce or a salt. Only a simulation, which must
+/// repeat itself, takes them from the scheduler's seed.
+#[cfg(feature = "sasl")]
+pub(crate) type Entropy = fn(&Scheduler, &mut [u8]) -> Result<()>;
+
 /// Where a client's background task runs. That one task does all of the client's I/O.
 ///
 /// The futures that a client returns can be awaited anywhere, whichever this is.
@@ -26,6 +34,8 @@ use crate::time::Clock;
 pub struct Executor {
     clock: Arc<dyn Clock>,
     seed: Arc<dyn Fn() -> u64 + Send + Sync>,
+    #[cfg(feature = "sasl")]
+    entropy: Entropy,
     start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
 }
 
@@ -49,6 +59,11 @@ impl Executor {
         (self.seed)()
     }
 
+    #[cfg(feature = "sasl")]
+    pub(crate) fn entropy(&self) -> Entropy {
+        self.entropy
+    }
+
     pub(crate) fn start(&self, core: Core) -> Result<()> {
         (self.start)(core)
     }
@@ -70,6 +85,11 @@ pub fn executor(
     Executor {
         clock,
         seed: Arc::new(move || crate::sync::lock(&seeds).u64(..)),
+        #[cfg(feature = "sasl")]
+        entropy: |scheduler, bytes| {
+            bytes.fill_with(|| scheduler.random() as u8);
+            Ok(())
+        },
         start: Arc::new(move |core| {
             start(core);
             Ok(())

@@ -38,6 +38,13 @@ impl Executor {
         Self {
             clock: Arc::new(SystemClock),
             seed: Arc::new(|| RandomState::new().hash_one(SystemTime::now())),
+            #[cfg(feature = "sasl")]
+            entropy: |_, bytes| {
+                use ring::rand::{SecureRandom, SystemRandom};
+                let complaint = "the system gives no random numbers";
+                (SystemRandom::new().fill(bytes))
+                    .map_err(|_| crate::Error::new(crate::ErrorKind::Unsupported, complaint))
+            },
             start: Arc::new(start),
         }
     }

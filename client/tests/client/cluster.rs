@@ -44,6 +44,13 @@ pub(crate) fn fresh_name() -> String {
 impl Cluster {
     /// A cluster of the test's own. The settings must be ones that both brokers know.
     pub(crate) fn start(nodes: u16, settings: &[(&str, &str)]) -> Self {
+        Self::start_with(nodes, |layout| {
+            (settings.iter()).fold(layout, |layout, (key, value)| layout.set(key, value))
+        })
+    }
+
+    /// For settings that depend on the cluster's ports or its directory.
+    pub(crate) fn start_with(nodes: u16, configure: impl FnOnce(Layout) -> Layout) -> Self {
         let mut blocks = (24_000..24_800).step_by(PORTS_A_CLUSTER.into());
         let reserve = |port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?));
         let (port, reservation) = blocks.find_map(reserve).expect("free ports");
@@ -59,9 +66,7 @@ impl Cluster {
         if !is_skidway() {
             layout = layout.set("transaction.state.log.num.partitions", "3");
         }
-        for (key, value) in settings {
-            layout = layout.set(key, value);
-        }
+        let layout = configure(layout);
         let brokers = if is_skidway() {
             let mut skidway = Skidway::at(binary());
             let small = [

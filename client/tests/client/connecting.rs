@@ -27,7 +27,9 @@ use crate::{PATIENCE, patiently};
 const TOPIC: StrBytes = StrBytes::from_static_str("orders");
 
 /// A server that sends what `answer` gives for each request and its own address.
-fn serve(answer: impl Fn(&Request, SocketAddr) -> Vec<u8> + Send + Sync + 'static) -> String {
+pub(crate) fn serve(
+    answer: impl Fn(&Request, SocketAddr) -> Vec<u8> + Send + Sync + 'static,
+) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, answer) = (listener.local_addr().unwrap(), Arc::new(answer));
     let converse = move |mut stream: TcpStream| -> std::io::Result<()> {
@@ -49,7 +51,7 @@ fn serve(answer: impl Fn(&Request, SocketAddr) -> Vec<u8> + Send + Sync + 'stati
 }
 
 /// The answer of a broker at `advertised` that leads the one partition of [`TOPIC`].
-fn honest(request: &Request, advertised: SocketAddr) -> Vec<u8> {
+pub(crate) fn honest(request: &Request, advertised: SocketAddr) -> Vec<u8> {
     let (mut frame, header) = (BytesMut::new(), request.header());
     let out = &mut frame;
     match header.api {
@@ -96,7 +98,7 @@ fn honest(request: &Request, advertised: SocketAddr) -> Vec<u8> {
 }
 
 /// An address that refuses connections for as long as the socket is held.
-fn vacant() -> (TcpSocket, SocketAddr) {
+pub(crate) fn vacant() -> (TcpSocket, SocketAddr) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
@@ -109,7 +111,7 @@ async fn refusal(bootstrap: &str) -> Error {
 }
 
 #[track_caller]
-fn assert_says(error: &Error, kind: ErrorKind, words: &[&str]) {
+pub(crate) fn assert_says(error: &Error, kind: ErrorKind, words: &[&str]) {
     let message = error.to_string();
     assert!(
         error.kind() == kind && words.iter().all(|it| message.contains(it)),

@@ -1,8 +1,10 @@
 //! The client against real brokers: Skidway, or Apache Kafka in the `rust-client` interop suite.
-#![cfg(feature = "tokio")]
+#![cfg(all(feature = "tokio", feature = "tls", feature = "sasl"))]
 
 mod admin;
 mod allocations;
+#[path = "../../../server/tests/black_box/security/authority.rs"]
+mod authority;
 mod cluster;
 mod connecting;
 mod consumer;
@@ -11,6 +13,7 @@ mod outages;
 mod producing;
 mod reading;
 mod routing;
+mod security;
 mod transactions;
 
 use std::time::Duration;

@@ -16,6 +16,8 @@ pub mod produce;
 mod request;
 mod response;
 mod routing;
+#[cfg(feature = "sasl")]
+pub mod sasl;
 pub mod shards;
 
 pub use frame::{

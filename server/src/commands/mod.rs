@@ -3,6 +3,8 @@
 //! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
 //! error. Whatever a cluster or a file says passes through [`text`] on its way to a terminal.
 
+mod access;
+mod acl;
 mod cluster;
 mod consume;
 mod failure;
@@ -13,11 +15,13 @@ mod interrupt;
 mod json_record;
 mod moves;
 mod output;
+mod password;
 mod produce;
 mod table;
 mod target;
 mod text;
 mod topic;
+mod user;
 mod values;
 
 use std::io::{self, Write};
@@ -25,6 +29,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
+pub(crate) use self::access::VARIABLES;
 use self::failure::{Failure, Result};
 use self::output::Output;
 use self::target::Target;
@@ -43,6 +48,12 @@ pub(crate) enum ClientCommand {
     Group(Family<group::Command>),
     /// See how a cluster is, and move replicas between its brokers
     Cluster(Family<cluster::Command>),
+    /// List, create and delete users, and change their passwords
+    #[command(after_help = user::EXAMPLES)]
+    User(Family<user::Command>),
+    /// List, add and remove the rules for who may do what
+    #[command(after_help = acl::EXAMPLES)]
+    Acl(Family<acl::Command>),
 }
 
 /// A command with commands under it.
@@ -73,8 +84,11 @@ struct Shared {
 }
 
 impl Shared {
-    fn run(self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
-        conclude(self.json, async |out| command(&self.target, out).await)
+    fn run(mut self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
+        conclude(self.json, async |out| {
+            self.target.prepare()?;
+            command(&self.target, out).await
+        })
     }
 }
 
@@ -86,6 +100,8 @@ impl ClientCommand {
             Self::Consume(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
             Self::Group(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
             Self::Cluster(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::User(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Acl(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use skidway_client::{Admin, ErrorKind};
 
+use super::access::{self, Access};
 use super::failure::{Failure, Result};
 use super::values;
 
@@ -22,23 +23,41 @@ pub(super) struct Target {
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = values::duration)]
     pub(super) timeout: Duration,
+    #[command(flatten)]
+    flags: access::Flags,
+    /// What [`prepare`](Self::prepare) has made of them.
+    #[arg(skip)]
+    pub(super) access: Access,
 }
 
 /// The builder of an `Admin`, a `Producer` or a `Consumer` of the target's cluster.
 ///
 /// Each client gets a thread, so that a slow reader of our output never costs it a heartbeat.
 macro_rules! builder {
-    ($target:expr, $client:ty) => {
-        <$client>::builder(&$target.bootstrap())
+    ($target:expr, $client:ty) => {{
+        let mut builder = <$client>::builder(&$target.bootstrap())
             .client_id("skidway-cli")
             .executor(skidway_client::Executor::thread())
             .request_timeout($target.timeout)
-            .connect_timeout($target.connect_timeout())
-    };
+            .connect_timeout($target.connect_timeout());
+        if let Some(tls) = &$target.access.tls {
+            builder = builder.tls(tls.clone());
+        }
+        if let Some(login) = &$target.access.login {
+            builder = builder.login(login.clone());
+        }
+        builder
+    }};
 }
 pub(super) use builder;
 
 impl Target {
+    /// Reads the files that the flags name, and asks for a password if one is lacking.
+    pub(super) fn prepare(&mut self) -> Result {
+        self.access = self.flags.resolve()?;
+        Ok(())
+    }
+
     pub(super) fn bootstrap(&self) -> String {
         self.stated().unwrap_or_else(|| USUAL.into())
     }
@@ -49,7 +68,9 @@ impl Target {
                 .ok()
                 .filter(|it| !it.is_empty())
         };
-        self.bootstrap.clone().or_else(variable)
+        // A file's password is for that file's cluster, so the file beats the variable.
+        let named = self.bootstrap.as_ref().or(self.access.bootstrap.as_ref());
+        named.cloned().or_else(variable)
     }
 
     /// Five seconds at the usual timeout.
@@ -64,7 +85,7 @@ impl Target {
             ErrorKind::Unreachable if self.stated().is_none() => Failure::from(error).hint(
                 "start a broker with `skidway serve`, or name one with --bootstrap HOST:PORT",
             ),
-            _ => error.into(),
+            _ => access::explain(error),
         })
     }
 }

@@ -4,11 +4,11 @@
 const BLANK: [char; 3] = [' ', '\t', '\x0c'];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Property {
+pub(crate) struct Property {
     /// The line that it starts on, from 1.
-    pub(super) line: usize,
-    pub(super) key: String,
-    pub(super) value: String,
+    pub(crate) line: usize,
+    pub(crate) key: String,
+    pub(crate) value: String,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,7 +17,7 @@ pub(crate) struct SyntaxError {
     line: usize,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     let text = decode(bytes).replace("\r\n", "\n");
     let lines = text.split(['\r', '\n']);
     // Files that were joined may have a byte-order mark on any line.

@@ -1,6 +1,6 @@
 //! Listeners, TLS, logins, ACLs, and nodes that make sure of each other.
 
-mod authority;
+pub(crate) mod authority;
 mod logins;
 mod peers;
 mod permissions;
@@ -15,28 +15,28 @@ use self::wire::Wire;
 use crate::node::Node;
 
 /// Everybody's.
-const PASSWORD: &str = "hunter2, = é";
+pub(crate) const PASSWORD: &str = "hunter2, = é";
 
 /// Writes a file beside the node's data, and gives its path. Its contents change all at once.
-fn write(node: &Node, name: &str, contents: &str) -> String {
+pub(crate) fn write(node: &Node, name: &str, contents: &str) -> String {
     let (draft, path) = (node.scratch().join("draft"), node.scratch().join(name));
     fs::write(&draft, contents).unwrap();
     fs::rename(draft, &path).unwrap();
     path.to_str().unwrap().into()
 }
 
-fn set(node: Node, settings: &[&str]) -> Node {
+pub(crate) fn set(node: Node, settings: &[&str]) -> Node {
     (settings.iter()).fold(node, |node, setting| node.with("--set", setting))
 }
 
 /// Where [`with_listener`] listens.
-fn guarded(node: &Node) -> SocketAddr {
+pub(crate) fn guarded(node: &Node) -> SocketAddr {
     (node.address().ip(), 21094).into()
 }
 
 /// Gives a node a second listener, named after its `protocol`. If that has SASL, the users are
 /// alice and bob.
-fn with_listener(mut node: Node, protocol: &str) -> Node {
+pub(crate) fn with_listener(mut node: Node, protocol: &str) -> Node {
     let (open, guarded) = (node.address(), guarded(&node));
     let listeners = format!("listeners=PLAINTEXT://{open},{protocol}://{guarded}");
     node.change("--set", listeners);
@@ -48,7 +48,7 @@ fn with_listener(mut node: Node, protocol: &str) -> Node {
 }
 
 /// Puts ACLs in force for all but the clients of the open listener.
-fn with_acls(node: Node) -> Node {
+pub(crate) fn with_acls(node: Node) -> Node {
     let authorizer =
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
     set(node, &[authorizer, "super.users=User:ANONYMOUS"])

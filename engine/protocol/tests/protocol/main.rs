@@ -5,6 +5,8 @@ mod frames;
 mod guard;
 mod produce;
 mod produce_client;
+#[cfg(feature = "sasl")]
+mod sasl;
 mod shards;
 
 use bytes::{Bytes, BytesMut};

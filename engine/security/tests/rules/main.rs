@@ -1,7 +1,6 @@
 //! The rules, through their public interface.
 
 mod certificates;
-mod logins;
 
 use proptest::test_runner::{Config, RngSeed};
 

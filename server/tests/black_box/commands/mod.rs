@@ -1,5 +1,6 @@
 //! The commands other than `serve`, as a person or a script runs them.
 
+mod access;
 mod cluster;
 mod groups;
 mod inspect;

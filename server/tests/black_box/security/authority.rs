@@ -1,10 +1,11 @@
-//! Certificates, made afresh for each test.
+//! Certificates, made afresh for each test. The client's tests use them too, also with Kafka, which
+//! reads no Ed25519 key.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use base64::prelude::*;
 use ring::rand::SystemRandom;
-use ring::signature::{Ed25519KeyPair, KeyPair};
+use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING as P256, EcdsaKeyPair, KeyPair};
 
 const SEQUENCE: u8 = 0x30;
 
@@ -29,56 +30,64 @@ fn common_name(name: &str) -> Vec<u8> {
 }
 
 /// A new key, and the same in PEM.
-fn new_key() -> (Ed25519KeyPair, String) {
-    let document = Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()).unwrap();
-    let key = Ed25519KeyPair::from_pkcs8(document.as_ref()).unwrap();
+fn new_key() -> (EcdsaKeyPair, String) {
+    let random = SystemRandom::new();
+    let document = EcdsaKeyPair::generate_pkcs8(&P256, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&P256, document.as_ref(), &random).unwrap();
     (key, pem("PRIVATE KEY", document.as_ref()))
 }
 
-pub(super) struct Authority(Ed25519KeyPair);
+pub(crate) struct Authority(EcdsaKeyPair);
 
 impl Authority {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(new_key().0)
     }
 
     /// For a trust store.
-    pub(super) fn certificate(&self) -> String {
+    pub(crate) fn certificate(&self) -> String {
         self.sign("authority", &self.0, Ipv4Addr::UNSPECIFIED)
     }
 
     /// A private key and a certificate for `CN=name` at `ip`.
-    pub(super) fn issue(&self, name: &str, ip: IpAddr) -> String {
+    pub(crate) fn issue(&self, name: &str, ip: IpAddr) -> String {
         let (IpAddr::V4(ip), (key, private)) = (ip, new_key()) else {
             panic!("nodes have IPv4 addresses");
         };
         private + &self.sign(name, &key, ip)
     }
 
-    fn sign(&self, name: &str, key: &Ed25519KeyPair, ip: Ipv4Addr) -> String {
-        let ed25519 = der(SEQUENCE, &[&der(6, &[&[0x2b, 0x65, 0x70]])]);
+    fn sign(&self, name: &str, key: &EcdsaKeyPair, ip: Ipv4Addr) -> String {
+        let ansi = |rest: &[u8]| der(6, &[&[0x2a, 0x86, 0x48, 0xce, 0x3d], rest]);
+        let ecdsa = der(SEQUENCE, &[&ansi(&[4, 3, 2])]);
+        let p256 = der(SEQUENCE, &[&ansi(&[2, 1]), &ansi(&[3, 1, 7])]);
         let bits = |bytes: &[u8]| der(3, &[&[0], bytes]);
         let [from, until] =
             ["19900101", "99991231"].map(|day| der(0x18, &[day.as_ref(), b"000000Z"]));
         let addresses = der(4, &[&der(SEQUENCE, &[&der(0x87, &[&ip.octets()])])]);
         let other_names = der(SEQUENCE, &[&der(6, &[&[0x55, 0x1d, 17]]), &addresses]);
+        let may_sign = der(4, &[&der(SEQUENCE, &[&der(1, &[&[0xff]])])]);
+        let extension = match name {
+            "authority" => der(SEQUENCE, &[&der(6, &[&[0x55, 0x1d, 19]]), &may_sign]),
+            _ => other_names,
+        };
         let signed = der(
             SEQUENCE,
             &[
                 &der(0xa0, &[&der(2, &[&[2]])]),
                 &der(2, &[&[1]]),
-                &ed25519,
+                &ecdsa,
                 &common_name("authority"),
                 &der(SEQUENCE, &[&from, &until]),
                 &common_name(name),
-                &der(SEQUENCE, &[&ed25519, &bits(key.public_key().as_ref())]),
-                &der(0xa3, &[&der(SEQUENCE, &[&other_names])]),
+                &der(SEQUENCE, &[&p256, &bits(key.public_key().as_ref())]),
+                &der(0xa3, &[&der(SEQUENCE, &[&extension])]),
             ],
         );
-        let signature = bits(self.0.sign(&signed).as_ref());
+        let signature = bits(self.0.sign(&SystemRandom::new(), &signed).unwrap().as_ref());
         pem(
             "CERTIFICATE",
-            &der(SEQUENCE, &[&signed, &ed25519, &signature]),
+            &der(SEQUENCE, &[&signed, &ecdsa, &signature]),
         )
     }
 }

@@ -1,7 +1,8 @@
 use base64::prelude::*;
 use proptest::prelude::*;
-use skidway_security::scram::{Challenge, Claim, Credential, Derivation, Greeting, Hash};
-use skidway_security::{LoginError, Plain, Secret};
+use proptest::test_runner::RngSeed;
+use skidway_protocol::sasl::scram::{Challenge, Claim, Credential, Derivation, Greeting, Hash};
+use skidway_protocol::sasl::{LoginError, Plain, Secret};
 
 const SALT: &[u8] = b"salt";
 
@@ -108,7 +109,7 @@ fn plain_has_three_parts_and_hides_the_last() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(500) })]
 
     #[test]
     fn any_name_reaches_the_server_as_it_is(user in "[=,23CD]{1,8}|.{1,8}") {

@@ -17,7 +17,7 @@ use base64::prelude::BASE64_STANDARD;
 pub use self::client::{Expectation, Greeting, Task};
 pub use self::keys::{Credential, Derivation, Hash, ITERATIONS};
 pub use self::server::{Challenge, Claim};
-use crate::LoginError;
+use crate::sasl::LoginError;
 
 /// Random bytes that are used once. With 24 of them, their base64 has no padding.
 pub type Nonce = [u8; 24];

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ring::{digest, hmac};
 
-use crate::Secret;
+use crate::sasl::Secret;
 
 /// The iterations that a credential may have, as in Kafka.
 pub const ITERATIONS: RangeInclusive<u32> = 4096..=16384;

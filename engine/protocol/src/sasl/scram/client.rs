@@ -1,7 +1,7 @@
 //! The client's side.
 
 use super::{Attributes, Credential, Derivation, Hash, ITERATIONS, Nonce, base64, text, xor};
-use crate::{LoginError, Secret};
+use crate::sasl::{LoginError, Secret};
 
 /// No channel binding, and nobody else to act as.
 const HEADER: &str = "n,,";
@@ -63,6 +63,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// The salt and the iterations. With the password, they decide what [`Task::derive`] gives.
+    pub fn parameters(&self) -> (&[u8], u32) {
+        (&self.salt, self.iterations)
+    }
+
     /// Starts to salt `password` as the server's credential was.
     pub fn derive(&self, password: &Secret) -> Derivation {
         Derivation::new(self.hash, password, &self.salt, self.iterations)

@@ -1,9 +1,14 @@
-//! The SASL mechanisms, and the simplest of them.
+//! The SASL mechanisms, for both ends of a login. None of it does I/O or draws a random number.
+//!
+//! Read [`Mechanism`] first, then [`Plain`] and [`scram`].
+
+pub mod scram;
+mod secret;
 
 use std::fmt;
 
-use crate::Secret;
-use crate::scram::Hash;
+use self::scram::Hash;
+pub use self::secret::Secret;
 
 /// A way to log in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

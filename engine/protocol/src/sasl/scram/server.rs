@@ -1,7 +1,7 @@
 //! The server's side.
 
 use super::{Attributes, Credential, Nonce, base64, text, xor};
-use crate::LoginError;
+use crate::sasl::LoginError;
 
 /// It is kept, several times over, for a client that has yet to prove anything. This holds the
 /// longest name twice.

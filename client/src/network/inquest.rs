@@ -1,0 +1,79 @@
+//! Finding out why a server hung up without a word.
+//!
+//! That is all that a plaintext port does to a TLS client, and a SASL port to a client with no
+//! login. But so does a broker that is restarting or full, which is worth waiting for. A second
+//! connection tells them apart with a question that gives nothing away.
+
+use std::io;
+
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::{ApiVersionsRequest, SaslHandshakeRequest, SaslHandshakeResponse};
+
+use super::Link;
+use crate::client::Client;
+use crate::sync::lock;
+use crate::{Error, ErrorKind};
+
+/// How a port may differ from what the client is set up for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Suspicion {
+    HasNoTls,
+    WantsLogin,
+}
+
+impl Link {
+    /// Its socket has failed with `cause`. It is closed, at once or when the reason is known.
+    pub(crate) fn hung_up(&self, client: &Client, cause: io::Error, tls_went_unanswered: bool) {
+        let Some(suspicion) = self.suspicion(client, tls_went_unanswered) else {
+            return self.broke(&cause);
+        };
+        let (link, probe) = (self.clone(), self.probe(client, suspicion));
+        lock(&client.0.pool).dial(probe.clone());
+        client.spawn(async move {
+            match confirm(&probe, suspicion).await {
+                Some(mismatch) => link.close(mismatch),
+                None => link.broke(&cause),
+            }
+            probe.close(Error::closed());
+        });
+    }
+
+    fn suspicion(&self, client: &Client, tls_went_unanswered: bool) -> Option<Suspicion> {
+        // A broker's advertised port is of the same kind as the one that named it.
+        if self.node() >= 0 || self.is_probe() {
+            return None;
+        }
+        if tls_went_unanswered {
+            return Some(Suspicion::HasNoTls);
+        }
+        // ApiVersions is all that is answered before a login.
+        let was_cut_short = !client.settings().has_login() && self.wire().awaits_second_reply();
+        was_cut_short.then_some(Suspicion::WantsLogin)
+    }
+}
+
+async fn confirm(probe: &Link, suspicion: Suspicion) -> Option<Error> {
+    match suspicion {
+        Suspicion::HasNoTls => {
+            let reply = probe.send_ahead(0, &ApiVersionsRequest::default(), None);
+            reply.await.ok()?;
+            let message = format_args!("{probe} has no TLS, and the client is set up for it");
+            Some(Error::new(ErrorKind::Protocol, message))
+        }
+        Suspicion::WantsLogin => {
+            let reply = probe.send_ahead(1, &SaslHandshakeRequest::default(), None);
+            let response = reply.await.ok()?;
+            let is_sasl = response.error_code == ResponseError::UnsupportedSaslMechanism.code();
+            let offered = offered(&response);
+            let message =
+                format_args!("{probe} wants a login ({offered}), and the client has none");
+            is_sasl.then(|| Error::new(ErrorKind::Unauthorized, message))
+        }
+    }
+}
+
+/// The broker's mechanisms, for a message.
+pub(super) fn offered(response: &SaslHandshakeResponse) -> String {
+    let names = response.mechanisms.iter().take(8);
+    Vec::from_iter(names.map(|name| format!("{:.40}", name.as_str()))).join(", ")
+}

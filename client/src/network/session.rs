@@ -1,0 +1,142 @@
+//! Logging in on a connection, and doing so again before its session ends (KIP-368).
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use skidway_protocol::messages::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+};
+use skidway_protocol::sasl::scram::Greeting;
+use skidway_protocol::sasl::{LoginError, Plain};
+use skidway_protocol::{ResponseError, StrBytes};
+
+use super::Link;
+use super::inquest::offered;
+use crate::client::Client;
+use crate::{Error, ErrorKind, Login, Result};
+
+/// Of both requests. It is the first with sessions, and Kafka has had it since 2.2.
+const VERSION: i16 = 1;
+
+/// Kafka refuses to renew a session sooner than this after it last did.
+const KAFKAS_LEAST_GAP: Duration = Duration::from_secs(1);
+
+/// Logs in, if the client has a login, and lets requests pass.
+pub(super) async fn begin(client: &Client, link: &Link) -> Result<()> {
+    let Some(login) = &client.settings().login else {
+        return Ok(());
+    };
+    let exchange = Exchange {
+        client,
+        link,
+        login,
+    };
+    exchange.choose_mechanism().await?;
+    // The broker's clock starts later than this.
+    let start = client.now();
+    let lifetime = exchange.prove().await?;
+    link.resume(lifetime.map(|lifetime| start + renew_after(lifetime)));
+    Ok(())
+}
+
+/// Logs in again whenever a request waits for that, until the link is closed.
+pub(super) async fn keep_up(client: &Client, link: &Link) {
+    while poll_fn(|cx| link.wire().poll_held(cx)).await {
+        if let Err(cause) = begin(client, link).await {
+            return link.close(cause);
+        }
+    }
+}
+
+/// What counts is when a broker gets to a request, which may be long after it was queued behind a
+/// slow one. So half of a session is left as a margin, if Kafka allows that.
+fn renew_after(lifetime: Duration) -> Duration {
+    (lifetime / 2).max(KAFKAS_LEAST_GAP.min(lifetime / 8 * 7))
+}
+
+struct Exchange<'a> {
+    client: &'a Client,
+    link: &'a Link,
+    login: &'a Login,
+}
+
+impl Exchange<'_> {
+    async fn choose_mechanism(&self) -> Result<()> {
+        let (link, name) = (self.link, self.login.mechanism.name());
+        let request =
+            SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(name));
+        let response = link.send_ahead(VERSION, &request, self.client_id()).await?;
+        let code = response.error_code;
+        let refusal = |complaint: String| Error::broker(code, Some(&complaint));
+        match ResponseError::try_from_code(code) {
+            None => Ok(()),
+            Some(ResponseError::UnsupportedSaslMechanism) => Err(refusal(format!(
+                "{link} does not take {name} logins, only {}",
+                offered(&response)
+            ))),
+            // A new connection gets a new session.
+            Some(ResponseError::IllegalSaslState) if link.was_opened() => {
+                let complaint = format!("{link} would not renew the session");
+                Err(refusal(complaint).with_kind(ErrorKind::Disconnected))
+            }
+            Some(ResponseError::IllegalSaslState) => {
+                let complaint = format!("{link} takes no login, and the client is set up for one");
+                Err(refusal(complaint).with_kind(ErrorKind::Protocol))
+            }
+            Some(_) => Err(Error::broker(code, None).context(self.doing())),
+        }
+    }
+
+    /// Gives the lifetime of the session, if it has one.
+    async fn prove(&self) -> Result<Option<Duration>> {
+        let Self { client, login, .. } = self;
+        let last = match login.mechanism.scram() {
+            None => {
+                let (user, password) = (login.user.clone(), login.password.clone());
+                self.step(Plain { user, password }.encode()).await?
+            }
+            Some(hash) => {
+                let distrust = |cause: LoginError| {
+                    Error::new(ErrorKind::Untrusted, cause).context(self.doing())
+                };
+                let (greeting, first) = Greeting::new(hash, &login.user, &client.nonce()?);
+                let challenge = self.step(first).await?.auth_bytes;
+                let task = greeting.read_challenge(&challenge).map_err(distrust)?;
+                let salted = login.salted(client, &task).await;
+                let (expectation, proof) = task.prove(&salted);
+                let last = self.step(proof).await?;
+                expectation.verify(&last.auth_bytes).map_err(distrust)?;
+                last
+            }
+        };
+        let millis = u64::try_from(last.session_lifetime_ms).ok();
+        Ok(millis.filter(|&it| it > 0).map(Duration::from_millis))
+    }
+
+    async fn step(&self, token: Vec<u8>) -> Result<SaslAuthenticateResponse> {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
+        let response = (self.link.send_ahead(VERSION, &request, self.client_id())).await?;
+        Error::check(response.error_code, response.error_message.as_deref())
+            .map_err(|error| error.context(self.doing()))?;
+        Ok(response)
+    }
+
+    fn client_id(&self) -> Option<&str> {
+        Some(&self.client.settings().client_id)
+    }
+
+    fn doing(&self) -> String {
+        format!("logging in to {} as {:?}", self.link, self.login.user)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_is_renewed_halfway_unless_that_is_too_soon_for_kafka() {
+        let after = |millis| renew_after(Duration::from_millis(millis)).as_millis();
+        assert_eq!([60_000, 1500, 800].map(after), [30_000, 1000, 700]);
+    }
+}

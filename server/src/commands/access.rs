@@ -1,0 +1,272 @@
+//! How a command encrypts its connections and logs in. No flag takes a password.
+
+mod properties;
+
+use std::path::{Path, PathBuf};
+use std::{env, fmt};
+
+use clap::Args;
+use skidway_client::{Error, Login, Mechanism, Tls};
+use skidway_security::Secret;
+
+use super::failure::{Failure, Result};
+use super::password::{self, Password};
+use crate::secrets::read_small_file;
+
+/// Each has `CLIENT` in it, so that nobody takes it to protect a node.
+pub(crate) const VARIABLES: [&str; 9] = [
+    "SKIDWAY_CLIENT_TLS",
+    "SKIDWAY_CLIENT_TLS_CA",
+    "SKIDWAY_CLIENT_TLS_CERT",
+    "SKIDWAY_CLIENT_TLS_KEY",
+    "SKIDWAY_CLIENT_USER",
+    "SKIDWAY_CLIENT_PASSWORD",
+    "SKIDWAY_CLIENT_PASSWORD_FILE",
+    "SKIDWAY_CLIENT_MECHANISM",
+    "SKIDWAY_CLIENT_CONFIG",
+];
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "TLS and login")]
+pub(super) struct Flags {
+    /// Use TLS, and trust the system's authorities [default: $SKIDWAY_CLIENT_TLS]
+    #[arg(long, global = true)]
+    tls: bool,
+    /// Use TLS, and trust only the authorities in this PEM file [default: $SKIDWAY_CLIENT_TLS_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Use TLS, and show the certificate in this PEM file [default: $SKIDWAY_CLIENT_TLS_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, unless that is in the same file [default: $SKIDWAY_CLIENT_TLS_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Log in as this user [default: $SKIDWAY_CLIENT_USER]
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
+    /// A file with that user's password [default: $SKIDWAY_CLIENT_PASSWORD_FILE,
+    /// $SKIDWAY_CLIENT_PASSWORD, or a prompt]
+    #[arg(long, global = true, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN [default: $SKIDWAY_CLIENT_MECHANISM, or the first]
+    #[arg(long, global = true, value_name = "NAME")]
+    mechanism: Option<Mechanism>,
+    /// Take these from a Kafka client's properties file [default: $SKIDWAY_CLIENT_CONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+}
+
+/// What every connection of a command is made with.
+#[derive(Debug, Default)]
+pub(super) struct Access {
+    pub(super) tls: Option<Tls>,
+    pub(super) login: Option<Login>,
+    /// The brokers that the properties file names.
+    pub(super) bootstrap: Option<String>,
+}
+
+/// What the flags, the variables or the properties file say.
+#[derive(Debug, Default)]
+struct Layer {
+    tls: Option<bool>,
+    trusted: Option<Pem>,
+    certificate: Option<Pem>,
+    key: Option<Pem>,
+    /// Whether it is an error to have no user.
+    needs_login: bool,
+    user: Option<String>,
+    password: Option<Password>,
+    mechanism: Option<Mechanism>,
+    bootstrap: Option<String>,
+}
+
+#[derive(Debug)]
+enum Pem {
+    File(PathBuf),
+    /// The value of this property.
+    Inline(&'static str, Secret),
+}
+
+impl Flags {
+    /// Flags beat variables, which beat the properties file.
+    pub(super) fn resolve(&self) -> Result<Access> {
+        let config = variable("CONFIG")?.map(PathBuf::from);
+        let config = self.command_config.as_deref().or(config.as_deref());
+        let file = config.map(properties::read).transpose()?;
+        let chosen = self
+            .layer()
+            .over(variables()?.over(file.unwrap_or_default()));
+        Ok(Access {
+            tls: chosen.tls()?,
+            login: chosen.login()?,
+            bootstrap: chosen.bootstrap,
+        })
+    }
+
+    fn layer(&self) -> Layer {
+        let files = [&self.tls_ca, &self.tls_cert, &self.tls_key];
+        let [trusted, certificate, key] = files.map(|it| it.clone().map(Pem::File));
+        Layer {
+            tls: (self.tls || files.iter().any(|it| it.is_some())).then_some(true),
+            trusted,
+            certificate,
+            key,
+            user: self.user.clone(),
+            password: self.password_file.clone().map(Password::File),
+            mechanism: self.mechanism,
+            ..Layer::default()
+        }
+    }
+}
+
+/// The value of `SKIDWAY_CLIENT_` and `name`, unless it is empty.
+fn variable(name: &str) -> Result<Option<String>> {
+    let name = format!("SKIDWAY_CLIENT_{name}");
+    let value = env::var_os(&name).filter(|it| !it.is_empty());
+    let text = value.map(|it| it.into_string()).transpose();
+    text.map_err(|_| Failure::invalid(format!("{name} is not UTF-8")))
+}
+
+fn variables() -> Result<Layer> {
+    let path = |name| Ok::<_, Failure>(variable(name)?.map(PathBuf::from));
+    let files = [path("TLS_CA")?, path("TLS_CERT")?, path("TLS_KEY")?];
+    let tls = match variable("TLS")?.map(|it| it.to_lowercase()).as_deref() {
+        None => files.iter().any(Option::is_some).then_some(true),
+        Some("true" | "1") => Some(true),
+        Some("false" | "0") => Some(false),
+        Some(_) => Err(Failure::invalid("SKIDWAY_CLIENT_TLS must be true or false"))?,
+    };
+    let [trusted, certificate, key] = files.map(|it| it.map(Pem::File));
+    let given = variable("PASSWORD")?.map(|it| Password::Given(Secret::new(it)));
+    let mechanism = variable("MECHANISM")?.map(|it| it.parse::<Mechanism>());
+    let mechanism = mechanism.transpose().map_err(Failure::invalid);
+    Ok(Layer {
+        tls,
+        trusted,
+        certificate,
+        key,
+        user: variable("USER")?,
+        password: path("PASSWORD_FILE")?.map(Password::File).or(given),
+        mechanism: mechanism.map_err(|it| it.about("SKIDWAY_CLIENT_MECHANISM"))?,
+        ..Layer::default()
+    })
+}
+
+impl Layer {
+    fn over(self, below: Self) -> Self {
+        // A key belongs to its certificate, and a password to its user.
+        let keeps_key = self.certificate.is_none() || below.certificate.is_none();
+        let keeps_password = self.user.is_none() || below.user.is_none() || self.user == below.user;
+        Self {
+            tls: self.tls.or(below.tls),
+            trusted: self.trusted.or(below.trusted),
+            certificate: self.certificate.or(below.certificate),
+            key: self.key.or(below.key.filter(|_| keeps_key)),
+            needs_login: self.needs_login || below.needs_login,
+            user: self.user.or(below.user),
+            password: self.password.or(below.password.filter(|_| keeps_password)),
+            mechanism: self.mechanism.or(below.mechanism),
+            bootstrap: self.bootstrap.or(below.bootstrap),
+        }
+    }
+
+    fn tls(&self) -> Result<Option<Tls>> {
+        if self.tls != Some(true) {
+            return Ok(None);
+        }
+        let tls = match &self.trusted {
+            Some(pem) => Tls::trusting(pem.read()?.expose()).map_err(|it| pem.refuse(it))?,
+            None => Tls::trusting_system()
+                .map_err(|it| Failure::from(it).hint("name the authorities with --tls-ca FILE"))?,
+        };
+        let (certificate, key) = match (&self.certificate, &self.key) {
+            (None, None) => return Ok(Some(tls)),
+            (None, Some(key)) => {
+                let failure = key.refuse("it is a key with no certificate");
+                return Err(failure.hint("name that with --tls-cert FILE"));
+            }
+            (Some(certificate), key) => (certificate, key),
+        };
+        // It is read once, since it may be a pipe.
+        let chain = certificate.read()?;
+        let private = key.as_ref().map(Pem::read).transpose()?;
+        let tls = tls.identity(chain.expose(), private.as_ref().unwrap_or(&chain).expose());
+        tls.map(Some).map_err(|error| match key {
+            Some(key) => Failure::invalid(error).about(format!("{certificate} and {key}")),
+            None => (certificate.refuse(error)).hint("a key in another file takes --tls-key FILE"),
+        })
+    }
+
+    fn login(&self) -> Result<Option<Login>> {
+        let Some(user) = &self.user else {
+            if self.needs_login || self.password.is_some() || self.mechanism.is_some() {
+                let failure = Failure::invalid("a login is asked for, but no user is named");
+                return Err(failure.hint("name one with --user NAME"));
+            }
+            return Ok(None);
+        };
+        let password = match &self.password {
+            Some(password) => password.read()?,
+            None if password::can_ask() => password::ask(&format!("Password of {user}"))?,
+            None => {
+                let failure = Failure::invalid(format!("there is no password for user {user:?}"));
+                let cure = "give it with --password-file FILE, or in SKIDWAY_CLIENT_PASSWORD";
+                return Err(failure.hint(cure));
+            }
+        };
+        let mechanism = self.mechanism.unwrap_or(Mechanism::ScramSha256);
+        Ok(Some(Login::new(mechanism, user, password)))
+    }
+}
+
+impl Pem {
+    fn read(&self) -> Result<Secret> {
+        let bytes = match self {
+            Self::Inline(_, text) => return Ok(text.clone()),
+            Self::File(path) => read_file(path)?,
+        };
+        // JKS starts with the first, and PKCS #12 with either of the others.
+        if let [0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..] = bytes[..] {
+            return Err(self.refuse("it is not PEM").hint(properties::CONVERSION));
+        }
+        Ok(Secret::new(bytes))
+    }
+
+    fn refuse(&self, fault: impl fmt::Display) -> Failure {
+        Failure::invalid(fault).about(self)
+    }
+}
+
+impl fmt::Display for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{path:?}"),
+            Self::Inline(key, _) => f.write_str(key),
+        }
+    }
+}
+
+fn read_file(path: &Path) -> Result<Vec<u8>> {
+    read_small_file(path)
+        .map_err(|error| Failure::invalid(format!("cannot read {path:?}: {error}")))
+}
+
+/// Adds to a failure to connect the flag that may cure it.
+pub(super) fn explain(error: Error) -> Failure {
+    // The client's kinds are too broad to choose a flag by.
+    let cures = [
+        ("expects TLS", "add --tls, or --tls-ca FILE"),
+        (
+            "no authority that",
+            "name the broker's authority with --tls-ca FILE",
+        ),
+        ("wants a certificate", "show one with --tls-cert FILE"),
+        ("wants a login", "log in with --user NAME"),
+        ("logins, only", "choose one with --mechanism NAME"),
+    ];
+    let message = error.to_string();
+    match cures.iter().find(|(sign, _)| message.contains(sign)) {
+        Some((_, cure)) => Failure::from(error).hint(cure),
+        None => error.into(),
+    }
+}
