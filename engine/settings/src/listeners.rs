@@ -47,6 +47,11 @@ pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
         name,
         reason,
     };
+    // Messages quote a listener's name as it is.
+    if !is_name(&peers) {
+        let reason = "Expected a name of letters, digits, - and _".into();
+        return Err(invalid("controller.listener.names", reason));
+    }
     let map = "listener.security.protocol.map";
     if let Some(name) = (names.iter().chain([&peers])).find(|it| protocol(pairs, it).is_none()) {
         let reason = format!("Map {name} to PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
@@ -89,10 +94,6 @@ fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, Con
         value: pairs[name].clone(),
         reason: reason.into(),
     };
-    let is_name = |it: &str| {
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-        (1..=100).contains(&it.len()) && it.chars().all(in_name)
-    };
     let mut found = Vec::new();
     for item in items(pairs, name) {
         let parts = item.split_once("://").filter(|(name, _)| is_name(name));
@@ -113,6 +114,11 @@ fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, Con
         ));
     }
     Ok(found)
+}
+
+fn is_name(text: &str) -> bool {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    (1..=100).contains(&text.len()) && text.chars().all(in_name)
 }
 
 fn address_in<'a>(list: &'a [(String, Address)], name: &str) -> Option<&'a Address> {

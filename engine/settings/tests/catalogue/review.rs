@@ -59,3 +59,19 @@ fn a_config_providers_placeholder_is_never_taken_as_the_value() {
     node(providers).unwrap();
     node("broker.rack=${env:RACK}").unwrap();
 }
+
+#[test]
+fn the_name_of_the_controllers_listener_cannot_steer_a_terminal() {
+    for protocol in ["SSL", "SASL_SSL"] {
+        let problems = skidway_settings::Settings::review([
+            ("controller.listener.names", "A\x1b[2J"),
+            (
+                "listener.security.protocol.map",
+                &format!("A\x1b[2J:{protocol}"),
+            ),
+        ]);
+        let problems = problems.unwrap_err();
+        assert_eq!(problems[0].name(), Some("controller.listener.names"));
+        assert!(problems.iter().all(|it| !it.to_string().contains('\x1b')));
+    }
+}
