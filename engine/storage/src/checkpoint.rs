@@ -16,6 +16,9 @@ pub(crate) const CHECKPOINT_FORMAT: Format = Format {
     version: 1,
 };
 
+/// No node starts this often, and the count can still go on.
+const MOST_RUNS: u64 = 1 << 62;
+
 /// What comes before the logs in a checkpoint.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Preamble {
@@ -63,10 +66,62 @@ impl Checkpoint {
             journal_floor: bytes.try_get_u64_le()?,
             deleted: decode_list(&mut bytes, |bytes| Ok(LogId(bytes.try_get_u64_le()?)))?,
         };
+        if preamble.run > MOST_RUNS {
+            return Err(Malformed);
+        }
         let mut logs = Vec::new();
         while bytes.has_remaining() {
             logs.push(Contents::decode(&mut bytes)?);
         }
         Ok(Self { preamble, logs })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skidway_records::{Offset, PartitionId, TopicId};
+
+    use super::*;
+    use crate::contents::{Chapter, Segment};
+    use crate::layout::LogName;
+
+    /// Whether a checkpoint of offsets 5 to 20, in two segments, is read after `change`.
+    fn is_read(change: impl FnOnce(&mut Preamble, &mut Contents)) -> bool {
+        let (topic, index) = (TopicId::default(), 0);
+        let name = LogName::new(LogId(1), PartitionId { topic, index }, "orders");
+        let mut log = Contents::new(name, Segment::new(Offset(5), 1));
+        log.active_mut().end.offset = Offset(10);
+        log.roll(2);
+        log.active_mut().end.offset = Offset(20);
+        let mut preamble = Preamble::default();
+        change(&mut preamble, &mut log);
+        log.saved = log.snapshot();
+        let mut bytes = preamble.encode();
+        log.encode(&mut bytes);
+        Checkpoint::decode(bytes.into()).is_ok()
+    }
+
+    #[test]
+    fn numbers_that_would_overflow_are_refused() {
+        assert!(is_read(|_, _| {}));
+        assert!(!is_read(|preamble, _| preamble.run = u64::MAX));
+        assert!(!is_read(|_, log| log.segments[0].end.position = u64::MAX));
+    }
+
+    #[test]
+    fn a_log_that_no_reader_could_get_through_is_refused() {
+        assert!(is_read(|_, log| log.start = Offset(25)));
+        assert!(!is_read(|_, log| log.start = Offset(4)));
+        assert!(!is_read(|_, log| log.segments[0].base = Offset(-1)));
+        assert!(!is_read(|_, log| log.segments[0].end.offset = Offset(9)));
+        assert!(!is_read(|_, log| log.segments[1].end.offset = Offset(9)));
+        let chapter = |end| Chapter {
+            base: Offset(end - 1),
+            end: Offset(end),
+            earliest: Offset(5),
+        };
+        assert!(!is_read(
+            |_, log| log.aborted.chapters = [9, 7].map(chapter).into()
+        ));
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Scanner {
     pub(crate) segment: Offset,
     /// The position that no batch passes.
     pub(crate) limit: u64,
+    /// The offset that none passes.
+    pub(crate) end: Offset,
     /// The epochs that the batches must have, unless the history is being rebuilt from them.
     pub(crate) epochs: Option<Epochs>,
     pub(crate) budget: Budget,
@@ -116,6 +118,7 @@ impl Scanner {
             let plausible = header.base_offset() == run.end.offset
                 && end.offset > run.end.offset
                 && end.position <= self.limit
+                && end.offset <= self.end
                 && self.epochs.as_ref().is_none_or(has_epoch);
             if !plausible {
                 return None;

@@ -16,7 +16,7 @@ pub(crate) use epochs::Epochs;
 pub(crate) use index::{INDEX_FORMAT, Index};
 pub use producers::ProducerState;
 pub(crate) use producers::Producers;
-pub(crate) use segment::{Damage, Place, Segment};
+pub(crate) use segment::{Damage, MAX_POSITION, Place, Segment};
 pub use transactions::OpenTransaction;
 pub(crate) use transactions::{Doubt, Transactions};
 
@@ -294,7 +294,7 @@ impl Contents {
             aborted: AbortedIndex::decode(bytes)?,
             ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))
         };
-        if contents.segments.is_empty() {
+        if !contents.is_walkable() {
             return Err(Malformed);
         }
         for _ in 0..bytes.try_get_u32_le()? {
@@ -303,5 +303,15 @@ impl Contents {
         }
         contents.saved = contents.snapshot();
         Ok(contents)
+    }
+
+    /// Whether a reader gets from the start to the end. At an offset that no segment holds, or
+    /// among chapters out of order, it would go round for ever.
+    fn is_walkable(&self) -> bool {
+        let (segments, chapters) = (&self.segments, &self.aborted.chapters);
+        (segments.first()).is_some_and(|first| (Offset(0)..=self.start).contains(&first.base))
+            && segments.iter().all(|it| it.base <= it.end.offset)
+            && (segments.array_windows()).all(|[one, next]| one.end.offset == next.base)
+            && chapters.is_sorted_by_key(|chapter| chapter.end)
     }
 }

@@ -7,6 +7,9 @@ use skidway_records::{BatchHeader, Offset, Timestamp};
 
 use super::{Index, Malformed, decode_list};
 
+/// Far beyond the end of any file, and far enough from overflow for all sums of positions.
+pub(crate) const MAX_POSITION: u64 = 1 << 44;
+
 /// A boundary between two batches of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -44,11 +47,14 @@ impl Place {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        Ok(Self {
+        let place = Self {
             offset: Offset(bytes.try_get_i64_le()?),
             position: bytes.try_get_u64_le()?,
             max_timestamp: Timestamp(bytes.try_get_i64_le()?),
-        })
+        };
+        (place.position <= MAX_POSITION)
+            .then_some(place)
+            .ok_or(Malformed)
     }
 }
 

@@ -19,6 +19,7 @@ use crc_fast::crc32_iscsi;
 use skidway_host::{Budget, Chunk};
 use skidway_records::Offset;
 
+use crate::contents::MAX_POSITION;
 use crate::layout::LogId;
 
 const MAGIC: &[u8; 8] = b"SKIDJRNL";
@@ -140,6 +141,9 @@ impl Round {
             flushed_through,
             entries: entries.collect(),
         };
+        if round.entries.iter().any(|it| it.position > MAX_POSITION) {
+            return Block::Broken(number);
+        }
         Block::Round(round, size)
     }
 }
@@ -172,6 +176,14 @@ mod tests {
         let size = HEADER + 2 * ROW + 11;
         assert_eq!(Round::decode(&bytes, SALT), Block::Round(round(), size));
         assert_eq!(Round::decode(&bytes, SALT.rotate_left(7)), Block::Other);
+    }
+
+    #[test]
+    fn a_position_that_no_file_has_breaks_its_round() {
+        let mut round = round();
+        round.entries[1].position = u64::MAX;
+        let bytes = round.encode(SALT, &Budget::new(0));
+        assert_eq!(Round::decode(&bytes, SALT), Block::Broken(9));
     }
 
     #[test]

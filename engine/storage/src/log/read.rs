@@ -266,6 +266,7 @@ impl Log {
             file,
             segment: plan.id.base,
             limit: plan.limit.position,
+            end: plan.limit.offset,
             epochs: Some(self.state.borrow().contents.epochs.clone()),
             budget: self.store.cache.memory.clone(),
         };

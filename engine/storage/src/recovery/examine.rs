@@ -205,6 +205,7 @@ async fn scan(
         file: if_present(disk.open(file, OpenMode::Existing).await)?,
         segment: segment.base,
         limit: segment.size(),
+        end: segment.end.offset,
         epochs: Some(contents.epochs.clone()),
         budget: Budget::new(0),
     };

@@ -196,6 +196,7 @@ impl Recovery {
             file: if_present(host.disk.open(&path, OpenMode::Existing).await)?,
             segment: base,
             limit,
+            end: Offset(i64::MAX),
             epochs: (!self.rebuilding).then(|| self.contents.epochs.clone()),
             budget: Budget::new(0),
         })
@@ -215,7 +216,10 @@ impl Recovery {
             suspects = vec![Damage { from, to }];
         }
         for mut damage in suspects {
-            let scanner = self.scanner(host, base, damage.to.position).await?;
+            let scanner = Scanner {
+                end: damage.to.offset,
+                ..self.scanner(host, base, damage.to.position).await?
+            };
             while let Found::Batches(run) = scanner.read(damage.from, WINDOW).await? {
                 damage.from = run.end;
             }

@@ -158,6 +158,30 @@ fn batches_of_a_log_that_has_diverged_repair_nothing() {
 }
 
 #[test]
+fn a_sound_batch_that_reaches_past_the_end_of_its_segment_is_damage() {
+    let mut wide = skidway_records::BatchBuilder::new();
+    for _ in 0..10 {
+        wide.push(skidway_records::Timestamp(0), None, None, &[]);
+    }
+    let wide = wide.finish();
+    // It reaches to the next index entry, or else to the end.
+    for (number, from, to) in [(1, 6, 7), (2, 12, 15)] {
+        let (mut node, _) = stopped_with_batches(7);
+        let file = node.segments().remove(number);
+        let mut bytes = node.disk().read(&file).unwrap();
+        let stranger = wide.stamped(Offset(from), skidway_records::LeaderEpoch(0));
+        bytes[..stranger.bytes().len()].copy_from_slice(stranger.bytes());
+        node.disk().write(&file, &bytes);
+        node.start();
+        let log = node.log(0);
+        let read = node
+            .sim
+            .block_on(log.read(Offset(from), log.end(), 5000, true));
+        assert_eq!(read, Err(ReadError::Damaged(Offset(from)..Offset(to))));
+    }
+}
+
+#[test]
 fn a_file_that_is_put_back_heals_at_the_next_start() {
     let (mut node, batches) = stopped_with_batches(7);
     let file = node.segments().remove(1);
