@@ -145,7 +145,7 @@ impl Store {
     }
 
     async fn write_head(&mut self, mut head: Head) -> io::Result<()> {
-        head.sequence = self.head.sequence + 1;
+        head.sequence = self.head.next_sequence();
         let written =
             (self.head_file).write(head.position(), vec![head.encode()], WriteMode::Flushed);
         // It may have landed even so, and then a second try must not overwrite what it points at.

@@ -35,9 +35,9 @@ pub(super) fn decode(head: &Head, contents: &Bytes) -> Option<Vec<Bytes>> {
     while let Some(document) = FORMAT.decode(contents.slice(position.min(contents.len())..)) {
         let size = (HEADER + document.body.len()).next_multiple_of(BLOCK);
         let mut body = document.body;
-        if [body.try_get_u64_le().ok()?, body.try_get_u64_le().ok()?]
-            != [head.salt, position as u64]
-        {
+        // What lies past the log is left from an earlier one, and may be a client's bytes.
+        let stamp = [body.try_get_u64_le().ok(), body.try_get_u64_le().ok()];
+        if stamp != [head.salt, position as u64].map(Some) {
             break;
         }
         while !body.is_empty() {
@@ -47,4 +47,35 @@ pub(super) fn decode(head: &Head, contents: &Bytes) -> Option<Vec<Bytes>> {
         position += size;
     }
     (position as u64 >= head.flushed).then_some(writes)
+}
+
+#[cfg(test)]
+mod tests {
+    use skidway_records::NodeId;
+
+    use super::*;
+    use crate::store::Standing;
+
+    #[test]
+    fn stale_bytes_that_look_like_a_short_frame_end_the_log() {
+        let standing = Standing {
+            cluster: None,
+            blank: false,
+            sole_voter: true,
+        };
+        let head = Head {
+            sequence: 0,
+            node: NodeId(1),
+            directory: Default::default(),
+            standing,
+            file: 0,
+            salt: 7,
+            flushed: BLOCK as u64,
+        };
+        let writes = vec![Bytes::from("write")];
+        for size in [0, 8, 15, 16] {
+            let file = [encode(7, 0, &writes), FORMAT.encode(&vec![1; size])].concat();
+            assert_eq!(decode(&head, &file.into()).as_ref(), Some(&writes));
+        }
+    }
 }

@@ -41,6 +41,11 @@ pub(super) struct Head {
 }
 
 impl Head {
+    /// The count of the next write, which goes to the other block.
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.sequence.wrapping_add(1)
+    }
+
     pub(super) fn position(&self) -> u64 {
         self.sequence % 2 * BLOCK as u64
     }
@@ -90,5 +95,17 @@ impl Head {
             salt: body.try_get_u64_le()?,
             flushed: body.try_get_u64_le()?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_blocks_take_turns_whatever_count_was_read() {
+        let last = Head::read(vec![0xff; BLOCK].into()).unwrap();
+        let sequence = last.next_sequence();
+        assert_ne!(Head { sequence, ..last }.position(), last.position());
     }
 }
