@@ -1,0 +1,179 @@
+//! An input is what a peer sends. Each frame is tried as that of every kind of connection.
+
+use std::cell::Cell;
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Bytes, BytesMut};
+use skidway_cluster::quorum::{Hello, Letter, Purpose, Question, Refusal, Status};
+use skidway_cluster::replication::{Order, Report};
+use skidway_cluster::{Reply, Request};
+use skidway_control::peer::{Frame, FrameReader, Limits, push_frame};
+use skidway_host::{DetachedSocket, Socket};
+use skidway_protocol::Uuid;
+use skidway_records::NodeId;
+
+use super::quorum::{self, HISTORY};
+use super::samples;
+
+const LIMITS: Limits = Limits {
+    header: 1 << 20,
+    payload: i32::MAX as usize,
+};
+
+fn frame(header: &[u8], payload: Bytes) -> Vec<u8> {
+    let mut queue = VecDeque::new();
+    push_frame(&mut queue, header, [payload]);
+    queue.make_contiguous().concat()
+}
+
+fn letter_frame(letter: &Letter) -> Vec<u8> {
+    let (header, payload) = letter.encode();
+    frame(&header, payload)
+}
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let ask = |question| Letter::Question(1, question);
+    let answer = |body| Letter::Answer {
+        id: 1,
+        index: 2,
+        body,
+    };
+    let mut letters = vec![
+        Letter::Ping,
+        Letter::NotActive(1),
+        ask(Question::AddVoter(NodeId(1), Uuid::max())),
+        answer(HISTORY.status.encode()),
+    ];
+    letters.extend(samples::requests().map(|it| ask(Question::Broker(it.encode().into()))));
+    letters.extend(samples::replies().map(|it| answer(it.encode().into())));
+    let letters = letters.iter().chain(&HISTORY.letters);
+    let mut seeds = BTreeSet::from_iter(letters.map(letter_frame));
+
+    let me = quorum::peer(NodeId(0), Some(Uuid::max()));
+    let mut hello = Hello::new(Purpose::Replication, me.clone(), NodeId(1));
+    seeds.insert(frame(&hello.encode(), Bytes::new()));
+    hello.refusal = Some(Refusal::duplicate(&me));
+    seeds.insert(frame(&hello.encode(), Bytes::new()));
+
+    let orders = samples::orders();
+    let payload = vec![0; orders.iter().map(Order::payload_size).sum()];
+    seeds.insert(frame(&Order::encode_all(&orders), payload.into()));
+    seeds.insert(frame(
+        &Report::encode_all(&samples::reports()),
+        Bytes::new(),
+    ));
+    seeds.into_iter().collect()
+}
+
+pub(crate) fn check(input: &[u8]) -> bool {
+    let (socket, cx) = (
+        Trickle(input.into()),
+        &mut Context::from_waker(Waker::noop()),
+    );
+    let mut reader = FrameReader::new(LIMITS, BytesMut::new());
+    let (mut rest, mut accepted, mut messages) = (input, false, Vec::new());
+    while let Poll::Ready(Ok(Frame { header, payload })) = reader.poll_next(cx, &socket) {
+        rest = (rest.strip_prefix(&frame(&header, payload.clone())[..])).expect("it was sent");
+        accepted |= check_hello(&header) | check_replication(&header, payload.len());
+        if let Ok(letter) = Letter::decode(&header, payload) {
+            accepted = true;
+            check_letter(&letter);
+            if let Letter::Raft(message) = letter {
+                messages.push(*message);
+            }
+        }
+    }
+    if !messages.is_empty() {
+        quorum::deliver(messages);
+    }
+    accepted
+}
+
+fn check_hello(header: &[u8]) -> bool {
+    let Ok(hello) = Hello::decode(header) else {
+        return false;
+    };
+    assert_eq!(Hello::decode(&hello.encode()).as_ref(), Ok(&hello));
+    let ours = hello.agree(&quorum::peer(NodeId(1), Some(Uuid::max())));
+    for refusal in [hello.refusal, ours.err()].into_iter().flatten() {
+        assert!(!refusal.reason.contains(char::is_control));
+    }
+    true
+}
+
+fn check_replication(header: &[u8], payload: usize) -> bool {
+    let orders = Order::decode_all(header, payload).unwrap_or_default();
+    if !orders.is_empty() {
+        let again = Order::decode_all(&Order::encode_all(&orders), payload);
+        assert_eq!(again.unwrap(), orders);
+    }
+    let reports = Report::decode_all(header).unwrap_or_default();
+    let again = Report::decode_all(&Report::encode_all(&reports));
+    assert_eq!(again.unwrap(), reports);
+    !orders.is_empty() || !reports.is_empty()
+}
+
+fn check_letter(letter: &Letter) {
+    let (header, payload) = letter.encode();
+    let again = Letter::decode(&header, payload.clone()).unwrap();
+    assert_eq!(again.encode(), (header, payload));
+    match letter {
+        Letter::Notice(body) | Letter::Question(_, Question::Broker(body)) => {
+            // As bytes, since encoding leaves out a log's oldest epochs.
+            if let Ok(encoded) = Request::decode(body).map(|request| request.encode()) {
+                assert_eq!(Request::decode(&encoded).unwrap().encode(), encoded);
+            }
+        }
+        Letter::Answer { body, .. } => {
+            if let Ok(reply) = Reply::decode(body) {
+                assert_eq!(Reply::decode(&reply.encode()), Ok(reply));
+            }
+            if let Ok(status) = Status::decode(body) {
+                assert_eq!(Status::decode(&status.encode()), Ok(status));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Receives some bytes in pieces of many sizes, and then the end.
+struct Trickle<'a>(Cell<&'a [u8]>);
+
+impl Socket for Trickle<'_> {
+    fn poll_readable(&self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    fn poll_recv(
+        &self,
+        _: &mut Context<'_>,
+        into: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        assert!((1..=into.capacity() - into.len()).contains(&limit));
+        let left = self.0.get();
+        let (piece, rest) = left.split_at((left.len() * 7 % 97 + 1).min(limit).min(left.len()));
+        into.extend_from_slice(piece);
+        self.0.set(rest);
+        Poll::Ready(Ok(piece.len()))
+    }
+
+    fn poll_send(&self, _: &mut Context<'_>, _: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        unreachable!("a reader only reads")
+    }
+
+    fn local_address(&self) -> SocketAddr {
+        unreachable!("a reader only reads")
+    }
+
+    fn peer_address(&self) -> SocketAddr {
+        unreachable!("a reader only reads")
+    }
+
+    fn detach(self: Box<Self>) -> DetachedSocket {
+        unreachable!("a reader only reads")
+    }
+}
