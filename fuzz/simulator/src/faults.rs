@@ -33,7 +33,7 @@ pub(crate) struct Nemesis<'a> {
 impl<'a> Nemesis<'a> {
     pub(crate) fn new(cluster: &'a mut Cluster, stage: &'a Stage, mut rng: Rng) -> Self {
         Self {
-            victim: one_of(&mut rng, &cluster.ids()),
+            victim: (stage.plan.spread).unwrap_or(one_of(&mut rng, &cluster.ids())),
             cluster,
             stage,
             rng,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use skidway_records::NodeId;
 
 use crate::history::{LEDGER, RECEIPTS};
 use crate::{NewTopic, NodeSpec};
@@ -117,12 +118,16 @@ pub(crate) struct Plan {
     pub(crate) passing_topic: TopicPlan,
     /// Every acknowledged record and every vote has a second copy, so one disk may be destroyed.
     pub(crate) redundant: bool,
+    /// The one broker that has [`Plan::OTHER_DIRS`] too. A replica that it rebuilds is a copy lost.
+    pub(crate) spread: Option<NodeId>,
     /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
     pub(crate) session: Duration,
     pub(crate) flush_interval: Duration,
 }
 
 impl Plan {
+    pub(crate) const OTHER_DIRS: [&str; 2] = ["/second", "/third"];
+
     pub(crate) fn draw(rng: &mut Rng, size: Size) -> Self {
         let nodes = match size {
             Size::OneNode => vec![NodeSpec::alone(1)],
@@ -140,6 +145,7 @@ impl Plan {
                 ..topic(rng, "passing".into())
             },
             redundant,
+            spread: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
         };
@@ -165,6 +171,12 @@ impl Plan {
             node.memory = one_of(rng, &[8 << 20, 64 << 20]);
             let rack = format!("rack{}", node.id.0 % 3);
             plan.nodes.push(node.set("broker.rack", rack));
+        }
+        if one_in(rng, 3) {
+            let node = &mut plan.nodes[rng.usize(..brokers)];
+            let dirs = [NodeSpec::DATA_DIR, &Self::OTHER_DIRS.join(",")].join(",");
+            node.settings.insert("log.dirs".into(), dirs);
+            plan.spread = Some(node.id);
         }
         plan
     }

@@ -9,6 +9,7 @@ use skidway_sim::SimMachine;
 
 use crate::check::require;
 use crate::history::Time;
+use crate::plan::Plan;
 use crate::workload::Stage;
 use crate::{Check, Cluster, Status, Violation};
 
@@ -19,6 +20,8 @@ pub(super) enum Repair {
     Start(NodeId),
     Resume(NodeId),
     MendDisk(NodeId),
+    /// Puts a directory's disk back, which takes a reboot.
+    Reconnect(NodeId),
     Heal(SimMachine, SimMachine),
 }
 
@@ -29,6 +32,8 @@ pub(super) struct Repairs {
     failing: BTreeSet<NodeId>,
     /// Nodes whose disk has failed during their present run.
     excused: BTreeSet<NodeId>,
+    /// Nodes that have a directory cut off.
+    cut_off: BTreeSet<NodeId>,
     /// For the node whose files were damaged, how often it has failed on a sound disk since.
     damaged: BTreeMap<NodeId, u32>,
     /// How long a node that was asked to stop will stay away.
@@ -43,6 +48,11 @@ impl Repairs {
     pub(super) fn disk_fails(&mut self, node: NodeId) {
         self.failing.insert(node);
         self.excused.insert(node);
+    }
+
+    pub(super) fn directory_fails(&mut self, node: NodeId, until: Time) {
+        self.cut_off.insert(node);
+        self.at(until, Repair::Reconnect(node));
     }
 
     pub(super) fn files_damaged(&mut self, node: NodeId) {
@@ -109,6 +119,13 @@ impl Repairs {
                 self.failing.remove(&node);
                 cluster.machine(node).disk().mend();
             }
+            Repair::Reconnect(node) => {
+                tracing::info!("repair: reboot node {node} with all its disks");
+                self.cut_off.remove(&node);
+                cluster.lose_power(node);
+                cluster.machine(node).disk().reconnect();
+                self.make(Repair::Start(node), cluster, rng);
+            }
             Repair::Heal(one, other) => {
                 tracing::info!("repair: heal {} and {}", one.name(), other.name());
                 cluster.sim().network().heal(&one, &other);
@@ -124,6 +141,15 @@ impl Repairs {
     ) -> Result<(), Violation> {
         for node in cluster.ids() {
             match cluster.node(node).status() {
+                Status::Running if self.has_given_up_a_sound_disk(node, cluster) => {
+                    let excused = self.excused.contains(&node) || self.damaged.contains_key(&node);
+                    require!(
+                        Check::NodeStaysUp,
+                        excused,
+                        "node {node} gave up a directory"
+                    );
+                    stage.count("node: restarted for a failed directory", 1);
+                }
                 Status::Running => continue,
                 Status::Down => {
                     self.stopping.remove(&node);
@@ -143,6 +169,14 @@ impl Repairs {
         Ok(())
     }
 
+    fn has_given_up_a_sound_disk(&self, node: NodeId, cluster: &Cluster) -> bool {
+        // Only a node with several directories can.
+        cluster.node(node).spec.settings["log.dirs"].contains(',')
+            && !self.failing.contains(&node)
+            && !self.cut_off.contains(&node)
+            && cluster.node(node).metric("offline_directories") > 0
+    }
+
     /// A node may give up on a failing disk or on damaged files. One that can't get past its
     /// damage is given an empty disk, as its operator would.
     fn judge_failure(
@@ -153,7 +187,10 @@ impl Repairs {
         stage: &Stage,
     ) -> Result<(), Violation> {
         tracing::info!("node {node} failed: {why}");
-        if self.excused.contains(&node) {
+        // A wiped node can't tell that the directory which it cannot read never had its metadata.
+        let names_other_dir = Plan::OTHER_DIRS.iter().any(|dir| why.contains(dir));
+        let is_blocked = self.cut_off.contains(&node) && why.starts_with("cannot use");
+        if self.excused.contains(&node) || is_blocked && names_other_dir {
             stage.count("node: ended by a failing disk", 1);
             return Ok(());
         }

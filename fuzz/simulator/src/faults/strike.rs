@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use skidway_records::NodeId;
-use skidway_sim::{DiskOperation, SimMachine};
+use skidway_sim::{DiskOperation, Outage, SimMachine};
 
 use super::{Nemesis, Repair};
 use crate::Violation;
@@ -50,6 +50,7 @@ faults! {
     StalledDisk = "stalled disk",
     FullDisk = "full disk",
     FailedOperation = "failed read, write or flush",
+    FailedDirectory = "failed data directory",
     FlippedBit = "flipped bit",
     ShortenedFile = "shortened file",
     WipedDisk = "wiped disk",
@@ -59,6 +60,7 @@ impl Fault {
     pub(super) fn suits(self, plan: &Plan) -> bool {
         match self {
             Self::FlippedBit | Self::ShortenedFile | Self::WipedDisk => plan.redundant,
+            Self::FailedDirectory => plan.spread.is_some(),
             Self::PowerLossOnAllButOne | Self::LongAbsence | Self::Isolate => plan.nodes.len() > 1,
             _ => true,
         }
@@ -72,6 +74,7 @@ impl Nemesis<'_> {
         }
         let node = match fault {
             Fault::FlippedBit | Fault::ShortenedFile | Fault::WipedDisk => self.victim,
+            Fault::FailedDirectory => self.victim,
             _ => one_of(&mut self.rng, &self.cluster.ids()),
         };
         let length = self.draw_length();
@@ -105,6 +108,7 @@ impl Nemesis<'_> {
             Fault::SlowDisk | Fault::StalledDisk | Fault::FullDisk | Fault::FailedOperation => {
                 self.upset_disk(fault, node, until);
             }
+            Fault::FailedDirectory => self.fail_directory(node, until),
             Fault::FlippedBit | Fault::ShortenedFile => self.damage_file(fault, until),
             Fault::WipedDisk => {
                 self.crash(&[node], until);
@@ -228,7 +232,19 @@ impl Nemesis<'_> {
                 }
             }
         }
+        let may_fail = matches!(fault, Fault::FullDisk | Fault::FailedOperation);
+        if may_fail && self.stage.plan.spread == Some(node) {
+            (self.exposure).lose(self.stage, &[node], until + Duration::from_millis(1), false);
+        }
         self.repairs.at(until, Repair::MendDisk(node));
+    }
+
+    fn fail_directory(&mut self, node: NodeId, until: Time) {
+        let dir = one_of(&mut self.rng, &Plan::OTHER_DIRS);
+        tracing::info!("  {dir}");
+        (self.cluster.machine(node).disk()).cut_off(dir, Outage::Errors);
+        (self.exposure).lose(self.stage, &[node], until + Duration::from_millis(1), false);
+        self.repairs.directory_fails(node, until);
     }
 
     /// Damages one of the victim's files, under its feet or while it is down.
