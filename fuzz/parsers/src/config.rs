@@ -37,7 +37,6 @@ listener.security.protocol.map=IN:PLAINTEXT,OUT:SASL_SSL
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
 listener.name.out.ssl.keystore.location=node.pem
 ssl.keystore.type=PEM
-ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/L,DEFAULT
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:a;User:b
 memory=512MiB";
