@@ -122,6 +122,7 @@ impl Repairs {
             Repair::Reconnect(node) => {
                 tracing::info!("repair: reboot node {node} with all its disks");
                 self.cut_off.remove(&node);
+                self.stopping.remove(&node);
                 cluster.lose_power(node);
                 cluster.machine(node).disk().reconnect();
                 self.make(Repair::Start(node), cluster, rng);
