@@ -92,6 +92,8 @@ def test_topics_and_group_offsets_arrive(tmp_path: Path) -> None:
 
         copies = stack.enter_context(reader(new, "orders", PARTITIONS))
         wait_until(lambda: len(copies.records()) >= 600, "the old orders are copied")
+        # MirrorMaker may note no offset but the last of a burst, and translates none before that.
+        wait_until(lambda: committed(new, "billing") == [200] * 3, "it has noted where it is")
         order(producer, range(600, 900))
         wait_until(lambda: len(originals.records()) == 900, "Kafka has the new orders")
         wait_until(lambda: len(copies.records()) >= 900, "the new orders are copied")
@@ -102,6 +104,7 @@ def test_topics_and_group_offsets_arrive(tmp_path: Path) -> None:
         ends = [(partition_of(copies.records(), it)[-1].offset() or 0) + 1 for it in range(3)]
         wait_until(lambda: committed(new, "billing") == ends, "the group's offsets are copied")
         # One that is behind may read some records again, but misses none.
+        commit(old, "behind", originals.records(), 250)
         wait_until(lambda: min(committed(new, "behind")) > 0, "the other group's are too")
         for partition, offset in enumerate(committed(new, "behind")):
-            assert offset <= (partition_of(copies.records(), partition)[150].offset() or 0)
+            assert offset <= (partition_of(copies.records(), partition)[250].offset() or 0)
