@@ -95,8 +95,13 @@ fn check_ports(layout: &Layout) -> Result<()> {
         "ports {}..{end} do not all exist",
         layout.first_port
     );
+    // A broker that was just killed holds its ports until the kernel has taken its ring apart.
+    let deadline = Instant::now() + Duration::from_secs(5);
     for id in layout.ids() {
         for address in [0, 1, 2].map(|group| layout.address(group, id)) {
+            while TcpListener::bind(address).is_err() && Instant::now() < deadline {
+                interrupt::sleep(Duration::from_millis(10))?;
+            }
             TcpListener::bind(address)
                 .with_context(|| format!("{address} is not free; choose another --port"))?;
         }

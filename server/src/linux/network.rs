@@ -20,6 +20,8 @@ use super::socket::{Stream, TcpSocket, ip_address};
 /// How long a listener rests when the process is out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+const BIND_PATIENCE: Duration = Duration::from_secs(2);
+
 /// The connections that a listener takes before its task must let the others run.
 const ACCEPTS_IN_A_ROW: u32 = 32;
 
@@ -54,7 +56,7 @@ impl Network for LinuxNetwork {
         started(async move {
             let mut failure = no_address();
             for address in resolved.await? {
-                match TcpListener::bind(&ring, &clock, address) {
+                match bind_patiently(&ring, &clock, address).await {
                     Ok(listener) => return Ok(Box::new(listener) as _),
                     // Moving on would let two brokers share one name and port.
                     Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
@@ -82,6 +84,24 @@ impl Network for LinuxNetwork {
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
         let stream = socket.0.downcast().map_err(|_| ErrorKind::InvalidInput)?;
         Ok(Box::new(TcpSocket::new(&self.ring, *stream)))
+    }
+}
+
+/// The kernel takes a killed process's ring apart in the background, and until then the ring holds
+/// that process's port.
+async fn bind_patiently(
+    ring: &Rc<Ring>,
+    clock: &Rc<LinuxClock>,
+    address: SocketAddr,
+) -> io::Result<TcpListener> {
+    let deadline = clock.now() + BIND_PATIENCE;
+    loop {
+        match TcpListener::bind(ring, clock, address) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && clock.now() < deadline => {
+                clock.sleep_until(clock.now() + BIND_PATIENCE / 200).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -92,6 +92,17 @@ fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
 }
 
 #[test]
+fn a_port_that_is_freed_a_moment_later_is_taken() {
+    on_a_shard!(async |host, _| {
+        let lingering = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = lingering.local_addr().unwrap();
+        let listening = host.network.listen(&address.to_string());
+        drop(lingering);
+        assert_eq!(listening.await.unwrap().local_address(), address);
+    });
+}
+
+#[test]
 fn a_port_is_not_shared_with_a_process_that_offers_to() {
     on_a_shard!(async |host, _| {
         let listener = host.network.listen("127.0.0.1:0").await.unwrap();

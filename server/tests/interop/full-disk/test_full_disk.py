@@ -155,7 +155,7 @@ def test_producers_fill_it_and_deletion_frees_it(node: Node) -> None:
     bulk.write_until_refused()
     assert sum(map(len, bulk.acknowledged.values())) > 100 << 20
     kept.write_until_refused()
-    assert 'skidway_disk_full{shard="0"} 1' in node.metrics()
+    eventually(lambda: 'skidway_disk_full{shard="0"} 1' in node.metrics())
     bulk.assert_kept(in_a_group=True)
 
     bulk.admin.delete_topics(["bulk"])["bulk"].result(PATIENCE)

@@ -141,10 +141,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     ),
     (
         "A denial whose principal is not `User:NAME`, or whose host is no IP address",
-        &[
-            "secure-acls: a denial of nobody.*.error_code: Kafka 0, Skidway 42",
-            "secure-acls: a denial of nobody.*.error_message: *, Skidway <text>",
-        ],
+        &["secure-acls: a denial of nobody.*.error_code: Kafka 0, Skidway 42"],
     ),
     (
         "Quotas",
