@@ -4,12 +4,14 @@ use skidway_client::admin::{Acl, NewUser, Operation, ResourceType};
 use skidway_client::{Admin, ErrorKind, Login, Mechanism};
 
 use super::{Port, alice, eventually, secured};
-use crate::cluster::{fresh_name, shared};
+use crate::cluster::{fresh_name, is_skidway, shared};
 
 #[tokio::test]
 async fn a_users_password_is_set_replaced_and_deleted() {
     use Mechanism::{ScramSha256, ScramSha512};
-    let (admin, name) = (secured().admin(Port::Open).build().unwrap(), "b=o,b é");
+    // Kafka's SCRAM takes only ASCII.
+    let name = if is_skidway() { "b=o,b é" } else { "b=o,b" };
+    let admin = secured().admin(Port::Open).build().unwrap();
     let listed = async |expected: &[(Mechanism, u32)]| {
         eventually(async || {
             let users = admin.users().await.unwrap();
