@@ -173,7 +173,12 @@ async fn outlast_rivals(driver: &Driver, peer: &Peer) -> Result<(), Refusal> {
         let waited = driver.ticks.get() - called >= 2 * TICKS_TO_ELECTION;
         let speaks = |rival: &&Rc<Link>| waited && rival.was_heard_within(TICKS_TO_ELECTION);
         if let Some(rival) = rivals.iter().find(speaks) {
-            return Err(Refusal::duplicate(&rival.peer));
+            let mut refusal = Refusal::duplicate(&rival.peer);
+            // A slow network may still be delivering what this very node said in its last run.
+            if (rival.peer.directory, &rival.peer.address) == (peer.directory, &peer.address) {
+                refusal.kind = RefusalKind::NotReady;
+            }
+            return Err(refusal);
         }
         driver.sleep(1).await;
     }

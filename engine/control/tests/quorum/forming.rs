@@ -137,6 +137,23 @@ fn a_second_node_with_the_same_id_is_refused_and_the_first_stays() {
 }
 
 #[test]
+fn a_node_is_not_taken_for_a_twin_of_its_last_run_whose_words_are_still_arriving() {
+    let mut cluster = Cluster::formed(5, 3);
+    let (leader, follower) = (cluster.leader(), cluster.follower());
+    let (from, to) = (cluster.machine(follower), cluster.machine(leader));
+    for step in 1..=50 {
+        cluster.sim.network().delay(&from, &to, step * SECOND / 10);
+        cluster.sim.run_for(SECOND / 2);
+    }
+    cluster.crash(follower);
+    cluster.sim.network().heal_all();
+    cluster.start(follower);
+    cluster.sim.run_for(10 * SECOND);
+    cluster.assert_none_refused();
+    cluster.settle();
+}
+
+#[test]
 fn a_stranger_cannot_take_the_seat_of_a_voter_that_is_down() {
     let mut cluster = Cluster::formed(6, 3);
     let seats = cluster.seats(1);
