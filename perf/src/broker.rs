@@ -1,5 +1,6 @@
 //! Runs Kafka or Skidway on loopback, as one node or several.
 
+mod certificate;
 mod cluster;
 mod kafka;
 mod node;
@@ -9,13 +10,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use cluster::Cluster;
 pub use kafka::Kafka;
 pub use node::Node;
 pub use skidway::Skidway;
 
+use crate::client::{Admin, Security};
 use crate::system::Cpus;
 
 /// A broker that can be launched.
@@ -61,6 +63,30 @@ impl Layout {
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.settings.push((key.into(), value.into()));
         self
+    }
+
+    /// Gives a lone node a fourth port, with TLS, and returns a client of that port.
+    pub fn listen_with_tls(&mut self) -> Result<Admin> {
+        ensure!(self.nodes == 1, "only a lone node gets a port with TLS");
+        let (plain, peer, tls) = (
+            self.client_address(1),
+            self.peer_address(1),
+            self.address(3, 1),
+        );
+        let keys = certificate::issue(&self.directory)?;
+        let for_clients = format!("PLAINTEXT://{plain},SSL://{tls}");
+        let protocols = "PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT";
+        *self = (self.clone())
+            .set("listeners", &format!("{for_clients},CONTROLLER://{peer}"))
+            .set("advertised.listeners", &for_clients)
+            .set("listener.security.protocol.map", protocols)
+            .set("ssl.keystore.type", "PEM")
+            .set("ssl.keystore.location", &keys.to_string_lossy());
+        let security = Security {
+            tls_ca: Some(keys),
+            ..Security::default()
+        };
+        Ok(Admin::with_access(vec![tls.into()], security.access()?))
     }
 
     fn ids(&self) -> impl Iterator<Item = i32> + use<> {

@@ -1,16 +1,23 @@
 //! A small blocking Kafka client.
 
+mod access;
 mod admin;
 mod connection;
+mod endpoint;
+mod login;
+mod transport;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kafka_protocol::ResponseError;
 
+pub use access::{Access, Security};
 pub use admin::{Admin, Partition, Routes, Topic};
 pub(crate) use connection::MAX_FRAME;
 pub use connection::{Connection, decode_response, encode_request};
+pub use endpoint::Endpoint;
+pub(crate) use transport::Transport;
 
 use crate::system::interrupt;
 

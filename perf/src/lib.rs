@@ -7,5 +7,6 @@ pub mod broker;
 pub mod client;
 pub mod compare;
 pub mod load;
+pub mod remote;
 pub mod report;
 pub mod system;

@@ -1,28 +1,36 @@
-//! Idempotent producers at `acks=all` that cost little CPU, and the check of what they wrote.
+//! Idempotent producers and consumers that cost little CPU, and the check of what was written.
 //!
-//! A [`Generator`] is one thread. Each producer has a *stream* of batches for each of its
+//! A [`Generator`] produces on one thread. Each producer has a *stream* of batches for each of its
 //! partitions and a *link* to each leader. A batch is a function of its stream and sequence
-//! number, so none is kept for a retry or for the check.
+//! number, so none is kept for a retry or for the check. Consumers have threads of their own.
 
+mod audit;
 mod closed_loop;
 mod commits;
+mod consumer;
+mod content;
 mod generator;
 mod keys;
 mod link;
+mod loopback;
+mod pace;
 mod payload;
 mod pipe;
 mod read_back;
+mod shape;
 mod stream;
 mod transactions;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 
 pub use commits::Committers;
+pub use consumer::Consumed;
 pub use generator::Generator;
 pub use keys::KeyedLog;
+pub use loopback::loopback_rate;
+pub use shape::{Acks, Compression, Shape};
 pub use transactions::Transactors;
 
 /// The Java producer's `request.timeout.ms`.
@@ -31,62 +39,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The Java producer's `retry.backoff.ms`, though here it does not grow.
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
-
-/// What the producers send.
-#[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Shape {
-    /// Producers, each with its own id and connections
-    #[arg(long, default_value_t = 16)]
-    pub producers: usize,
-    /// How many partitions each producer writes to, in turn
-    #[arg(long, default_value_t = 1)]
-    pub partitions_per_producer: usize,
-    /// Bytes in a record's value; they are random, so do not compress
-    #[arg(long, default_value_t = 1024)]
-    pub record_size: usize,
-    /// Records in a batch
-    #[arg(long, default_value_t = 128)]
-    pub records_per_batch: usize,
-    /// The most batches in a request, each for another partition
-    #[arg(long, default_value_t = 1)]
-    pub batches_per_request: usize,
-    /// The most unanswered requests on a connection
-    #[arg(long, default_value_t = 5)]
-    pub in_flight: usize,
-    /// Batches a second, due whatever the broker does [default: as many as it takes]
-    #[arg(long)]
-    pub rate: Option<u32>,
-}
-
-impl Shape {
-    /// The bytes of values in a batch. Throughput counts only these.
-    pub fn batch_bytes(&self) -> u64 {
-        (self.record_size as u64).saturating_mul(self.records_per_batch as u64)
-    }
-
-    fn check(&self, partitions: i32) -> Result<()> {
-        for (name, value, most) in [
-            ("producers", self.producers, 10_000),
-            (
-                "partitions per producer",
-                self.partitions_per_producer,
-                partitions.max(0) as usize,
-            ),
-            ("record size", self.record_size, 16 << 20),
-            ("records per batch", self.records_per_batch, 1 << 20),
-            ("bytes in a batch", self.batch_bytes() as usize, 16 << 20),
-            ("batches per request", self.batches_per_request, 100),
-            ("requests in flight", self.in_flight, 1000),
-            ("rate", self.rate.unwrap_or(1) as usize, 10_000_000),
-        ] {
-            ensure!(
-                (1..=most).contains(&value),
-                "{name} must be from 1 to {most}, not {value}"
-            );
-        }
-        Ok(())
-    }
-}
 
 /// A run starts no more batches once it has reached either bound.
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +55,22 @@ impl Limit {
         duration: Duration::MAX,
         bytes: u64::MAX,
     };
+
+    /// A bound on time alone.
+    pub fn lasting(duration: Duration) -> Self {
+        Self {
+            duration,
+            ..Self::NONE
+        }
+    }
+
+    /// A bound on bytes alone.
+    pub fn writing(bytes: u64) -> Self {
+        Self {
+            bytes,
+            ..Self::NONE
+        }
+    }
 }
 
 /// What a run achieved. Every batch that it started was acknowledged.
@@ -120,6 +88,12 @@ pub struct Outcome {
     pub latency: Histogram<u64>,
     /// The longest that any partition with a batch waiting went without an acknowledgement.
     pub longest_gap: Duration,
+    /// Microseconds from when a batch was due until the generator got to it.
+    pub lateness: Histogram<u64>,
+    /// Requests that a broker said had crossed shards.
+    pub misplaced: u64,
+    /// What the load's consumers read.
+    pub consumed: Consumed,
 }
 
 impl Outcome {
@@ -129,8 +103,11 @@ impl Outcome {
             requests: 0,
             bytes: 0,
             retries: 0,
-            latency: Histogram::new_with_max(u32::MAX.into(), 3).expect("the bounds are valid"),
+            latency: histogram(),
             longest_gap: Duration::ZERO,
+            lateness: histogram(),
+            misplaced: 0,
+            consumed: Consumed::new(),
         }
     }
 
@@ -138,4 +115,24 @@ impl Outcome {
     pub fn latency_at(&self, quantile: f64) -> Duration {
         Duration::from_micros(self.latency.value_at_quantile(quantile))
     }
+
+    /// MB of values acknowledged in a second.
+    pub fn megabytes_a_second(&self) -> f64 {
+        self.bytes as f64 / 1e6 / self.elapsed.as_secs_f64()
+    }
+
+    /// Requests answered in a second.
+    pub fn requests_a_second(&self) -> f64 {
+        self.requests as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+/// An empty histogram of microseconds.
+pub fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(u32::MAX.into(), 3).expect("the bounds are valid")
+}
+
+/// The milliseconds that this share of a histogram's values stayed within.
+pub fn milliseconds_at(histogram: &Histogram<u64>, quantile: f64) -> f64 {
+    histogram.value_at_quantile(quantile) as f64 / 1e3
 }

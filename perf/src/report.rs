@@ -1,9 +1,22 @@
-//! Figures, their targets, and the table that shows them.
+//! Figures and their targets, shown as a table, as JSON and as plots.
 
-use std::collections::BTreeMap;
-use std::fmt;
+mod chart;
+mod row;
+mod ruler;
+mod table;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
 use serde::Serialize;
+
+pub use chart::Axis;
+use chart::{Chart, percentiles};
+use row::Row;
+pub use row::{Metric, Target};
 
 /// What was measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -13,8 +26,12 @@ pub enum Subject {
     Skidway,
     /// The reference broker.
     Kafka,
+    /// A cluster of any broker, which somebody else runs.
+    Cluster,
     /// The bare disk.
     Fio,
+    /// The bare network.
+    Loopback,
 }
 
 impl fmt::Display for Subject {
@@ -22,36 +39,35 @@ impl fmt::Display for Subject {
         f.pad(match self {
             Self::Skidway => "Skidway",
             Self::Kafka => "Kafka",
+            Self::Cluster => "Cluster",
             Self::Fio => "fio",
+            Self::Loopback => "loopback",
         })
     }
 }
 
-/// A bound on Skidway's median.
-#[derive(Clone, Copy, Debug, Serialize)]
+/// What kept a run from going faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// At least this multiple of another's median.
-    AtLeastTimes(f64, Subject),
-    /// At most this multiple of another's median.
-    AtMostTimes(f64, Subject),
-    /// At most this value.
-    AtMost(f64),
+pub enum Bottleneck {
+    /// The broker's CPUs were busy.
+    Broker,
+    /// The load's CPU was busy.
+    Generator,
+    /// Neither was, so they were waiting for the disk.
+    Disk,
+    /// Neither was, but other processes had the CPUs.
+    Others,
 }
 
-/// Names a figure, and says what it should be.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Metric {
-    /// The name, with its unit.
-    pub name: &'static str,
-    /// What Skidway should reach.
-    pub targets: &'static [Target],
-}
-
-impl Metric {
-    /// A metric with these targets.
-    pub const fn new(name: &'static str, targets: &'static [Target]) -> Self {
-        Self { name, targets }
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Broker => "its CPU",
+            Self::Generator => "generator",
+            Self::Disk => "disk",
+            Self::Others => "other processes",
+        })
     }
 }
 
@@ -61,33 +77,91 @@ pub struct Report {
     /// The machine, versions and settings.
     pub conditions: Vec<String>,
     rows: Vec<Row>,
+    /// By case: all that held a broker back in any run.
+    bottlenecks: BTreeMap<String, BTreeMap<Subject, BTreeSet<Bottleneck>>>,
+    charts: Vec<Chart>,
     /// Reasons to doubt a figure.
-    pub notes: Vec<String>,
+    notes: Vec<String>,
     /// Workloads that did not finish, and why.
     pub failures: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-struct Row {
-    case: String,
-    metric: Metric,
-    samples: BTreeMap<Subject, Vec<f64>>,
 }
 
 impl Report {
     /// Adds one run's value of a figure.
     pub fn add(&mut self, case: &str, metric: Metric, subject: Subject, value: f64) {
-        let is_it = |row: &Row| row.case == case && row.metric.name == metric.name;
-        let index = self.rows.iter().position(is_it).unwrap_or_else(|| {
-            self.rows.push(Row {
-                case: case.into(),
-                metric,
-                samples: BTreeMap::new(),
-            });
-            self.rows.len() - 1
+        let index = self.rows.iter().position(|row| row.is(case, metric));
+        let index = index.unwrap_or_else(|| {
+            let last_of_case = self.rows.iter().rposition(|row| row.case == case);
+            let index = last_of_case.map_or(self.rows.len(), |last| last + 1);
+            self.rows.insert(index, Row::new(case, metric));
+            index
         });
-        let samples = self.rows[index].samples.entry(subject).or_default();
-        samples.push(value);
+        self.rows[index].add(subject, value);
+    }
+
+    /// The median of a figure's runs so far.
+    pub fn median(&self, case: &str, metric: Metric, subject: Subject) -> Option<f64> {
+        let row = self.rows.iter().find(|row| row.is(case, metric));
+        row?.median(subject)
+    }
+
+    /// Says what held one run back.
+    pub fn blame(&mut self, case: &str, subject: Subject, bottleneck: Bottleneck) {
+        let of_case = self.bottlenecks.entry(case.into()).or_default();
+        of_case.entry(subject).or_default().insert(bottleneck);
+    }
+
+    /// Adds a point to a subject's line in a chart of `quantity` along `axis`.
+    pub fn plot(
+        &mut self,
+        case: &str,
+        (quantity, axis): (&'static str, Axis),
+        subject: Subject,
+        point: (f64, f64),
+    ) {
+        let is_it = |it: &Chart| it.case == case && (it.quantity, it.axis) == (quantity, axis);
+        let index = self.charts.iter().position(is_it).unwrap_or_else(|| {
+            self.charts.push(Chart::new(case, quantity, axis));
+            self.charts.len() - 1
+        });
+        self.charts[index].add(subject, point);
+    }
+
+    /// Adds a subject's line to a chart of latency by percentile, if anything was timed.
+    pub fn plot_percentiles(&mut self, case: &str, subject: Subject, latencies: &Histogram<u64>) {
+        for point in percentiles(latencies).filter(|_| !latencies.is_empty()) {
+            self.plot(case, ("ms", Axis::Percentile), subject, point);
+        }
+    }
+
+    /// Adds a reason for doubt, unless it has been given.
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Creates a directory to [`save`](Self::save) in. One that holds earlier results is refused.
+    pub fn claim(directory: &Path) -> Result<()> {
+        fs::create_dir_all(directory).with_context(|| format!("creating {directory:?}"))?;
+        ensure!(
+            !directory.join("results.json").exists(),
+            "{directory:?} holds results already; choose another --out"
+        );
+        Ok(())
+    }
+
+    /// Writes `results.md`, `results.json` and an SVG file for each chart, over any from before.
+    pub fn save(&self, directory: &Path) -> Result<()> {
+        let write = |name: &str, text: String| {
+            // A crash then leaves the last whole file.
+            let (unfinished, file) = (directory.join("unfinished"), directory.join(name));
+            (fs::write(&unfinished, text).and_then(|()| fs::rename(&unfinished, &file)))
+                .with_context(|| format!("writing {file:?}"))
+        };
+        write("results.json", serde_json::to_string_pretty(self)?)?;
+        write("results.md", format!("{self}\n"))?;
+        (self.charts.iter()).try_for_each(|chart| write(&chart.file_name(), chart.to_svg()?))
     }
 }
 
@@ -101,70 +175,10 @@ pub fn median(values: &[f64]) -> f64 {
     sorted[sorted.len() / 2].midpoint(sorted[(sorted.len() - 1) / 2])
 }
 
-impl Row {
-    fn median(&self, subject: Subject) -> Option<f64> {
-        self.samples.get(&subject).map(|samples| median(samples))
-    }
-
-    fn cell(&self, subject: Subject) -> String {
-        let Some(samples) = self.samples.get(&subject) else {
-            return String::new();
-        };
-        let least = samples.iter().copied().fold(f64::INFINITY, f64::min);
-        let most = samples.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let [middle, least, most] = [median(samples), least, most].map(round);
-        if least == most {
-            middle
-        } else {
-            format!("{middle} ({least}–{most})")
-        }
-    }
-
-    fn ratio(&self, other: Subject) -> Option<f64> {
-        let ratio = self.median(Subject::Skidway)? / self.median(other)?;
-        ratio.is_finite().then_some(ratio)
-    }
-
-    fn verdict(&self, target: Target) -> String {
-        let (bound, is_met) = match target {
-            Target::AtLeastTimes(times, other) => (
-                format!("≥ {times}× {other}"),
-                self.ratio(other).map(|ratio| ratio >= times),
-            ),
-            Target::AtMostTimes(times, other) => (
-                format!("≤ {times}× {other}"),
-                self.ratio(other).map(|ratio| ratio <= times),
-            ),
-            Target::AtMost(most) => (
-                format!("≤ {most}"),
-                self.median(Subject::Skidway).map(|value| value <= most),
-            ),
-        };
-        match is_met {
-            Some(true) => format!("{bound}: met"),
-            Some(false) => format!("{bound}: MISSED"),
-            None => format!("{bound}: not judged"),
-        }
-    }
-
-    fn cells(&self) -> [String; 7] {
-        let ratio = |other| Some(format!("{:.2}× {other}", self.ratio(other)?));
-        let ratios: Vec<_> = [Subject::Kafka, Subject::Fio]
-            .into_iter()
-            .filter_map(ratio)
-            .collect();
-        let targets = self.metric.targets.iter();
-        let verdicts: Vec<_> = targets.map(|target| self.verdict(*target)).collect();
-        [
-            self.case.clone(),
-            self.metric.name.into(),
-            self.cell(Subject::Skidway),
-            self.cell(Subject::Kafka),
-            self.cell(Subject::Fio),
-            ratios.join(", "),
-            verdicts.join("; "),
-        ]
-    }
+/// The least and the greatest value.
+pub fn range(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
+    let widen = |(least, most): (f64, f64), value: f64| (least.min(value), most.max(value));
+    (values.into_iter()).fold((f64::INFINITY, f64::NEG_INFINITY), widen)
 }
 
 /// About three significant digits, and all of the whole part.
@@ -176,69 +190,4 @@ pub fn round(value: f64) -> String {
         _ => 3,
     };
     format!("{value:.decimals$}")
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for condition in &self.conditions {
-            writeln!(f, "- {condition}")?;
-        }
-        let titles = [
-            "Workload",
-            "Median (range)",
-            "Skidway",
-            "Kafka",
-            "fio",
-            "Ratio",
-            "Target",
-        ];
-        let mut lines = vec![titles.map(String::from)];
-        lines.extend(self.rows.iter().map(Row::cells));
-        let widths: [usize; 7] = std::array::from_fn(|column| {
-            let widths = lines.iter().map(|line| line[column].chars().count());
-            widths.max().unwrap_or_default()
-        });
-        lines.insert(1, widths.map(|width| "-".repeat(width)));
-        writeln!(f)?;
-        for line in lines {
-            for (cell, width) in line.iter().zip(widths) {
-                write!(f, "| {cell:width$} ")?;
-            }
-            writeln!(f, "|")?;
-        }
-        for (label, lines) in [("Note", &self.notes), ("FAILED", &self.failures)] {
-            for line in lines {
-                write!(f, "\n{label}: {line}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn targets_are_judged_on_medians_and_only_with_both_figures() {
-        const METRIC: Metric = Metric::new(
-            "MB/s",
-            &[
-                Target::AtLeastTimes(3.0, Subject::Kafka),
-                Target::AtMostTimes(2.0, Subject::Kafka),
-                Target::AtLeastTimes(0.75, Subject::Fio),
-                Target::AtMost(100.0),
-            ],
-        );
-        let mut report = Report::default();
-        for (ours, theirs) in [(900.0, 50.0), (100.0, 50.0), (90.5, 10.0)] {
-            report.add("bulk", METRIC, Subject::Skidway, ours);
-            report.add("bulk", METRIC, Subject::Kafka, theirs);
-        }
-        let verdicts = "≥ 3× Kafka: MISSED; ≤ 2× Kafka: met; ≥ 0.75× fio: not judged; ≤ 100: met";
-        assert_eq!(
-            report.rows[0].cells()[2..],
-            ["100 (90.5–900)", "50 (10–50)", "", "2.00× Kafka", verdicts]
-        );
-    }
 }

@@ -11,4 +11,5 @@ pub mod usage;
 pub(crate) use alarm::Alarm;
 pub use child::{Child, Signal};
 pub use cpus::Cpus;
+pub(crate) use cpus::give_way;
 pub(crate) use pages::WarmPages;

@@ -18,6 +18,7 @@ const START_LIMIT: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub struct Cluster {
     nodes: Vec<Node>,
+    launched: Instant,
 }
 
 impl Cluster {
@@ -29,10 +30,16 @@ impl Cluster {
         let nodes = layout.ids().map(|id| Node::prepare(product, layout, id));
         let mut cluster = Self {
             nodes: nodes.collect::<Result<_>>()?,
+            launched: Instant::now(),
         };
         cluster.nodes.iter_mut().try_for_each(Node::start)?;
         (cluster.wait_until_serving()).with_context(|| format!("starting {}", product.name()))?;
         Ok(cluster)
+    }
+
+    /// When the first process was started, which is after any formatting of its directory.
+    pub fn launched(&self) -> Instant {
+        self.launched
     }
 
     /// The nodes, by ascending id.

@@ -63,6 +63,13 @@ impl Kafka {
         command
     }
 
+    /// As [`tool`](Self::tool), for a tool whose own speed matters.
+    pub fn fast_tool(&self, class: &str) -> Command {
+        let mut command = self.java();
+        command.args(["-Xms512M", "-Xmx512M", "-XX:+UseParallelGC", class]);
+        command
+    }
+
     /// The first line of `java -version`.
     pub fn java_version(&self) -> Option<String> {
         let output = self.java().arg("-version").output().ok()?;

@@ -1,7 +1,7 @@
 //! The requests around a load: topics, leaders, offsets and producer ids.
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -18,11 +18,13 @@ use kafka_protocol::messages::{
     TopicName, describe_quorum_request,
 };
 use kafka_protocol::protocol::Request;
+use skidway_protocol::shards;
 use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
 
-use super::{Connection, check, retry};
+use super::{Access, Connection, Endpoint, check, retry};
 
 const TIMEOUT_MS: i32 = 50_000;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -57,13 +59,20 @@ impl Topic {
     pub(crate) fn wire_name(&self) -> TopicName {
         TopicName(self.name.clone().into())
     }
+
+    fn metadata_request(&self) -> MetadataRequest {
+        let wanted = MetadataRequestTopic::default().with_name(Some(self.wire_name()));
+        MetadataRequest::default()
+            .with_topics(Some(vec![wanted]))
+            .with_allow_auto_topic_creation(false)
+    }
 }
 
 /// Where a topic's partitions are, according to one broker.
 #[derive(Clone, Debug)]
 pub struct Routes {
     /// The live brokers, by id.
-    pub brokers: BTreeMap<i32, SocketAddr>,
+    pub brokers: BTreeMap<i32, Endpoint>,
     /// The partitions, by number.
     pub partitions: BTreeMap<i32, Partition>,
 }
@@ -81,21 +90,21 @@ pub struct Partition {
 
 impl Routes {
     /// The address of a partition's leader, if it has a live one.
-    pub fn leader(&self, partition: i32) -> Option<SocketAddr> {
+    pub fn leader(&self, partition: i32) -> Option<&Endpoint> {
         let leader = self.partitions.get(&partition)?.leader;
-        self.brokers.get(&leader).copied()
+        self.brokers.get(&leader)
     }
 
     /// Groups `partitions` by leader, or fails if one has none.
     pub fn by_leader(
         &self,
         partitions: impl Iterator<Item = i32>,
-    ) -> Result<BTreeMap<SocketAddr, Vec<i32>>> {
+    ) -> Result<BTreeMap<Endpoint, Vec<i32>>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
             let leader = self.leader(partition);
             let leader = leader.with_context(|| format!("partition {partition} has no leader"))?;
-            groups.entry(leader).or_default().push(partition);
+            groups.entry(leader.clone()).or_default().push(partition);
         }
         Ok(groups)
     }
@@ -104,17 +113,37 @@ impl Routes {
 /// Sends each request to the first of some brokers that answers.
 #[derive(Clone, Debug)]
 pub struct Admin {
-    brokers: Vec<SocketAddr>,
+    brokers: Vec<Endpoint>,
+    access: Access,
 }
 
 impl Admin {
     /// Uses these brokers, in this order.
     pub fn new(brokers: Vec<SocketAddr>) -> Self {
-        Self { brokers }
+        let brokers = brokers.into_iter().map(Endpoint::from);
+        Self::with_access(brokers.collect(), Access::default())
+    }
+
+    /// As [`new`](Self::new), for a cluster that may ask for TLS or a login.
+    pub fn with_access(brokers: Vec<Endpoint>, access: Access) -> Self {
+        Self { brokers, access }
+    }
+
+    /// Connects to any broker of the cluster.
+    pub fn connect(&self, broker: &Endpoint) -> Result<Connection> {
+        self.connect_within(PATIENCE, broker)
+    }
+
+    pub(crate) fn connect_within(
+        &self,
+        timeout: Duration,
+        broker: &Endpoint,
+    ) -> Result<Connection> {
+        self.access.connect(broker, timeout)
     }
 
     fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
-        self.call_within(Duration::from_secs(60), version, request)
+        self.call_within(PATIENCE, version, request)
     }
 
     fn call_within<R: Request>(
@@ -124,8 +153,8 @@ impl Admin {
         request: &R,
     ) -> Result<R::Response> {
         let mut result = Err(anyhow!("no broker was named"));
-        for &broker in &self.brokers {
-            result = Connection::open_with_timeout(broker, timeout)
+        for broker in &self.brokers {
+            result = (self.connect_within(timeout, broker))
                 .and_then(|mut connection| connection.call(version, request));
             if result.is_ok() {
                 break;
@@ -191,26 +220,26 @@ impl Admin {
     }
 
     /// The address of a group's coordinator.
-    pub fn coordinator(&self, group: &str) -> Result<SocketAddr> {
+    pub fn coordinator(&self, group: &str) -> Result<Endpoint> {
         let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
         let response = self.call(3, &request)?;
         check(response.error_code)?;
-        resolve(&response.host, response.port)
+        Endpoint::resolve(&response.host, response.port)
     }
 
     /// Asks where a topic's partitions are.
     pub fn routes(&self, topic: &Topic) -> Result<Routes> {
-        let wanted = MetadataRequestTopic::default().with_name(Some(topic.wire_name()));
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![wanted]))
-            .with_allow_auto_topic_creation(false);
+        let request = topic.metadata_request();
         // Short, so that a frozen broker does not hide the others for long.
         let response = self.call_within(Duration::from_secs(2), 12, &request)?;
         let found = response.topics.first().context("no topic in the reply")?;
         check(found.error_code)?;
         let mut brokers = BTreeMap::new();
         for broker in &response.brokers {
-            brokers.insert(broker.node_id.0, resolve(&broker.host, broker.port)?);
+            brokers.insert(
+                broker.node_id.0,
+                Endpoint::resolve(&broker.host, broker.port)?,
+            );
         }
         let partitions = found.partitions.iter().map(|partition| {
             let state = Partition {
@@ -227,11 +256,26 @@ impl Admin {
         })
     }
 
+    /// The shard that holds each partition that has a leader. A broker without shards names none.
+    pub fn shards(&self, topic: &Topic, routes: &Routes) -> Result<BTreeMap<i32, u16>> {
+        let mut request = topic.metadata_request();
+        shards::ask_owners(&mut request);
+        let mut owners = BTreeMap::new();
+        // Only a partition's own broker knows.
+        for broker in routes.brokers.values() {
+            let response = self.connect(broker)?.call(12, &request)?;
+            let held = response.topics.iter().flat_map(shards::owners);
+            owners.extend(held.filter(|(partition, _)| routes.leader(*partition) == Some(broker)));
+        }
+        Ok(owners)
+    }
+
     /// Waits until every broker says that all of a topic's replicas are in sync.
     pub fn wait_until_whole(&self, topic: &Topic) -> Result<()> {
-        self.brokers.iter().try_for_each(|&broker| {
+        self.brokers.iter().try_for_each(|broker| {
+            let alone = Self::with_access(vec![broker.clone()], self.access.clone());
             retry(|| {
-                let routes = Self::new(vec![broker]).routes(topic)?;
+                let routes = alone.routes(topic)?;
                 routes.by_leader(0..topic.partitions)?;
                 let is_whole = routes.partitions.values().all(|state| state.is_whole);
                 ensure!(is_whole, "replicas of {:?} are out of sync", topic.name);
@@ -264,7 +308,7 @@ impl Admin {
             let request = ListOffsetsRequest::default()
                 .with_replica_id((-1).into())
                 .with_topics(vec![wanted]);
-            let response = Connection::open(leader)?.call(7, &request)?;
+            let response = self.connect(&leader)?.call(7, &request)?;
             for found in response.topics.iter().flat_map(|topic| &topic.partitions) {
                 check(found.error_code)?;
                 offsets.insert(found.partition_index, Offset(found.offset));
@@ -302,11 +346,4 @@ impl Admin {
             Ok((log.leader_id.0, log.leader_epoch))
         })
     }
-}
-
-fn resolve(host: &str, port: i32) -> Result<SocketAddr> {
-    let mut addresses = (host, u16::try_from(port)?).to_socket_addrs()?;
-    addresses
-        .next()
-        .with_context(|| format!("{host:?} has no address"))
 }

@@ -1,13 +1,16 @@
 //! One blocking connection.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::mem;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+
+use super::Transport;
 
 /// A longer frame is taken for garbage.
 pub(crate) const MAX_FRAME: usize = 256 << 20;
@@ -16,8 +19,11 @@ pub(crate) const MAX_FRAME: usize = 256 << 20;
 /// are its parts, for pipelining and for sending bad bytes.
 #[derive(Debug)]
 pub struct Connection {
-    stream: TcpStream,
+    stream: Transport,
     sent: i32,
+    /// Holds the last frame. It is used again once nothing refers to that, since fresh pages
+    /// would cost a consumer more than the bytes in them.
+    buffer: Bytes,
 }
 
 impl Connection {
@@ -28,12 +34,19 @@ impl Connection {
 
     /// Connects, with `timeout` on each operation.
     pub fn open_with_timeout(address: SocketAddr, timeout: Duration) -> Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, timeout)
-            .with_context(|| format!("connecting to {address}"))?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(timeout))?;
-        stream.set_write_timeout(Some(timeout))?;
-        Ok(Self { stream, sent: 0 })
+        Transport::open(address, timeout).map(Self::over)
+    }
+
+    pub(super) fn over(stream: Transport) -> Self {
+        Self {
+            stream,
+            sent: 0,
+            buffer: Bytes::new(),
+        }
+    }
+
+    pub(crate) fn into_transport(self) -> Transport {
+        self.stream
     }
 
     /// Sends a request and waits for its response.
@@ -62,7 +75,8 @@ impl Connection {
 
     /// Sends bytes as they are.
     pub fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes)
+        self.stream.write_all(bytes)?;
+        self.stream.flush()
     }
 
     /// The next frame without its length, or `None` if the broker closed the connection instead.
@@ -77,10 +91,11 @@ impl Connection {
         }
         let length = u32::from_be_bytes(length) as usize;
         ensure!(length <= MAX_FRAME, "a response claims {length} bytes");
-        let mut frame = Vec::with_capacity(length);
-        (&self.stream).take(length as u64).read_to_end(&mut frame)?;
-        ensure!(frame.len() == length, "a response was cut short");
-        Ok(Some(frame.into()))
+        let mut buffer = (mem::take(&mut self.buffer).try_into_mut()).unwrap_or_default();
+        buffer.resize(length.max(buffer.len()), 0);
+        (self.stream.read_exact(&mut buffer[..length])).context("a response was cut short")?;
+        self.buffer = buffer.freeze();
+        Ok(Some(self.buffer.slice(..length)))
     }
 }
 

@@ -1,81 +1,82 @@
-//! What the disk takes with no broker in the way.
+//! What the disk does with no broker in the way.
 
 use std::fs;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::throughput::{BULK, DISK_RATE};
-use super::{Options, Tier};
-use crate::report::{Metric, Report, Subject, round};
-use crate::system::{Child, Cpus, disk, interrupt};
+use super::Tier;
+use super::arena::Arena;
+use super::throughput::BULK;
+use crate::system::{Child, disk, interrupt};
 
 /// How fio writes the bulk workload's bytes, to as many files and with as many in flight.
 #[derive(Clone, Copy, PartialEq)]
-enum Manner {
+pub(super) enum Manner {
     /// As well as a broker could: all that a partition has in flight in one write, from huge pages.
     Joined,
     /// Each batch in a write of its own.
     Plain,
 }
 
-pub(super) fn measure(options: &Options, cpus: &Cpus, report: &mut Report) -> Result<()> {
-    const PLAIN_RATE: Metric = Metric::new("MB/s, a write for each batch", &[]);
-    for &tier in &options.tiers {
-        let case = tier.case(BULK.name);
-        for (manner, metric) in [(Manner::Joined, DISK_RATE), (Manner::Plain, PLAIN_RATE)] {
-            for _ in 0..options.repeats {
-                interrupt::check()?;
-                let rate = run(tier, manner, options, cpus)? / 1e6;
-                eprintln!("  {case}, fio: {} {}", round(rate), metric.name);
-                report.add(&case, metric, Subject::Fio, rate);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Returns bytes a second.
-fn run(tier: Tier, manner: Manner, options: &Options, cpus: &Cpus) -> Result<f64> {
-    let directory = tempfile::tempdir_in(&options.dir)?;
-    disk::sync(directory.path())?;
-    let limit = options.limit();
+/// Bytes a second.
+pub(super) fn write_rate(arena: &Arena<'_>, tier: Tier, manner: Manner) -> Result<f64> {
+    let in_flight = arena.options.in_flight;
     let (batches, depth) = match manner {
-        Manner::Joined => (options.in_flight, BULK.shape.producers),
-        Manner::Plain => (1, BULK.shape.producers * options.in_flight),
+        Manner::Joined => (in_flight, BULK.shape.producers),
+        Manner::Plain => (1, BULK.shape.producers * in_flight),
     };
-    let write = BULK.shape.batch_bytes() * batches as u64;
-    let least = BULK.partitions as u64 * write;
-    let mut fio = Command::new("fio");
-    if manner == Manner::Joined {
-        fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
-    }
-    fio.current_dir(&directory).stdout(Stdio::null());
-    fio.args([
-        "--output-format=json",
-        "--output=result.json",
-        "--name=bulk",
-        "--thread",
-    ]);
-    fio.args([
-        "--rw=write",
-        "--ioengine=io_uring",
-        "--direct=1",
-        "--fallocate=native",
-    ]);
-    fio.arg(format!("--nrfiles={}", BULK.partitions));
-    fio.arg(format!("--bs={write}"));
-    fio.arg(format!("--iodepth={depth}"));
-    fio.arg(format!("--size={}", limit.bytes.max(least)));
-    fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
+    let mut fio = command(manner == Manner::Joined, depth);
     if tier == Tier::Flushed {
         fio.arg("--sync=dsync");
     }
-    let child = Child::spawn(fio, Some(cpus.clone()));
+    run(
+        arena,
+        fio,
+        "write",
+        BULK.shape.batch_bytes() * batches as u64,
+    )
+}
+
+/// Bytes a second, with a fetch's worth of each file in flight.
+pub(super) fn read_rate(arena: &Arena<'_>) -> Result<f64> {
+    run(
+        arena,
+        command(true, BULK.partitions as usize),
+        "read",
+        1 << 20,
+    )
+}
+
+fn command(has_huge_pages: bool, depth: usize) -> Command {
+    let mut fio = Command::new("fio");
+    if has_huge_pages {
+        fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+    }
+    fio.args(["--output-format=json", "--output=result.json"]);
+    fio.args(["--name=bulk", "--thread", "--ioengine=io_uring"]);
+    fio.args(["--direct=1", "--fallocate=native"]);
+    fio.arg(format!("--nrfiles={}", BULK.partitions));
+    fio.arg(format!("--iodepth={depth}"));
+    fio
+}
+
+fn run(arena: &Arena<'_>, mut fio: Command, direction: &str, block: u64) -> Result<f64> {
+    interrupt::check()?;
+    let directory = tempfile::tempdir_in(&arena.options.dir)?;
+    disk::sync(directory.path())?;
+    let limit = arena.options.limit();
+    let least = BULK.partitions as u64 * block;
+    fio.current_dir(&directory).stdout(Stdio::null());
+    fio.arg(format!("--rw={direction}"));
+    fio.arg(format!("--bs={block}"));
+    fio.arg(format!("--size={}", limit.bytes.max(least)));
+    fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
+    let child = Child::spawn(fio, Some(arena.placement.brokers.clone()));
     let status = child.context("starting fio; is it installed?")?.wait()?;
     ensure!(status.success(), "fio ended with {status}");
     let result = fs::read(directory.path().join("result.json"))?;
     let result: serde_json::Value = serde_json::from_slice(&result)?;
-    let rate = result["jobs"][0]["write"]["bw_bytes"].as_f64();
+    let rate = result["jobs"][0][direction]["bw_bytes"].as_f64();
     rate.context("fio reported no bandwidth")
 }

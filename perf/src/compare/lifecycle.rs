@@ -1,4 +1,4 @@
-//! What happens to records once they are written: offset commits, compaction and deletion.
+//! What happens to records once they are written: compaction and deletion.
 
 use std::time::{Duration, Instant};
 
@@ -7,9 +7,8 @@ use anyhow::{Result, ensure};
 use super::stage::CLEANING_MEMORY_MIB;
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
-use crate::load::{Committers, Generator, KeyedLog, Limit, Outcome, Shape};
-use crate::report::Subject::Kafka;
-use crate::report::Target::{AtLeastTimes, AtMost};
+use crate::load::{Generator, KeyedLog, Limit, Outcome, Shape};
+use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
 use crate::system::{disk, interrupt, usage};
 
@@ -25,32 +24,6 @@ const BYSTANDER: Shape = Shape {
     rate: Some(2000),
     ..WIDE.shape
 };
-
-pub(super) fn commits(trial: &mut Trial<'_>) -> Result<()> {
-    const CASE: &str = "offset commits, flushed";
-    const RATE: Metric = Metric::new("commits/s", &[AtLeastTimes(3.0, Kafka)]);
-    let topic = trial.topic(1);
-    trial.admin.create(&topic)?;
-    let mut committers = Committers::new(&trial.admin, &topic, 64)?;
-    if trial.subject == Kafka {
-        // Unflushed commits come many times faster, and so warm the JVM sooner.
-        trial.warm(|limit| committers.run(limit.duration))?;
-        (trial.admin).alter("__consumer_offsets", &[("flush.messages", "1")])?;
-    }
-    trial.warm(|limit| committers.run(limit.duration))?;
-    for _ in 0..trial.options.repeats {
-        let outcome = trial
-            .sample(CASE, |limit| committers.run(limit.duration))?
-            .outcome;
-        trial.record(
-            CASE,
-            RATE,
-            outcome.requests as f64 / outcome.elapsed.as_secs_f64(),
-        );
-    }
-    committers.verify()?;
-    trial.delete(&topic)
-}
 
 pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "compacting 10 million keys";
@@ -126,13 +99,9 @@ impl Bystander {
 
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
         // What was just written disturbs the disk for a while, which would flatter the ratio.
-        let lasting = |duration| Limit {
-            duration,
-            ..Limit::NONE
-        };
-        self.generator.run(lasting(SETTLING))?;
+        self.generator.run(Limit::lasting(SETTLING))?;
         let outcome = trial
-            .sample(self.case, |_| self.generator.run(lasting(QUIET)))?
+            .sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?
             .outcome;
         self.quiet.push(p99(&outcome));
         trial.record(

@@ -1,137 +1,261 @@
 //! Workloads that produce as fast as the broker allows.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::Tier;
+use super::arena::Arena;
+use super::contest::{Case, Contest, Runner};
 use super::trial::{Sample, Trial};
-use crate::load::Shape;
-use crate::report::Metric;
-use crate::report::Subject::{Fio, Kafka};
+use super::{Options, Tier, fio};
+use crate::client::Admin;
+use crate::load::{Compression, Generator, Shape, loopback_rate};
+use crate::report::Subject::{Fio, Kafka, Loopback};
 use crate::report::Target::AtLeastTimes;
+use crate::report::{Metric, Target};
 
+/// Skidway writes a smaller batch twice: to its journal, and later to its segment.
+const JOURNALED_BELOW: usize = 32 << 10;
+const REHEARSED_RECORDS: usize = 4;
+
+#[derive(Clone, Copy)]
 pub(super) struct Throughput {
-    pub(super) name: &'static str,
     pub(super) partitions: i32,
     pub(super) shape: Shape,
+    is_encrypted: bool,
+    /// If the first figure has a target that the machine caps: what one batch adds to that figure.
+    batch_worth: Option<f64>,
     flushed: &'static [Figure],
     cached: &'static [Figure],
 }
 
 type Figure = (Metric, fn(&Sample) -> f64);
 
-pub(super) const DISK_RATE: Metric = Metric::new("MB/s", &[AtLeastTimes(0.75, Fio)]);
+const fn rate(targets: &'static [Target]) -> Figure {
+    (Metric::new("MB/s acknowledged", targets), |sample| {
+        sample.outcome.megabytes_a_second()
+    })
+}
 
-const RATE: Figure = (Metric::new("MB/s", &[]), megabytes_a_second);
 const RATE_TO_DISK: Figure = (Metric::new("MB/s until on disk", &[]), |sample| {
-    megabytes(sample) / sample.cpu.elapsed.as_secs_f64()
+    let draining = sample.cpu.elapsed - sample.loaded.elapsed;
+    megabytes(sample) / (sample.outcome.elapsed + draining).as_secs_f64()
 });
-const EFFICIENCY: Figure = (
-    Metric::new("MB per broker CPU-second", &[AtLeastTimes(1.5, Kafka)]),
-    |sample| megabytes(sample) / sample.cpu.brokers().as_secs_f64(),
-);
+
+const fn efficiency(targets: &'static [Target]) -> Figure {
+    (Metric::new("MB per broker CPU-second", targets), |sample| {
+        sample.per_cpu_second(megabytes(sample))
+    })
+}
+
 const REQUESTS: Figure = (
-    Metric::new("requests/s", &[AtLeastTimes(3.0, Kafka)]),
-    |sample| sample.outcome.requests as f64 / sample.outcome.elapsed.as_secs_f64(),
+    Metric::new("requests/s", &[AtLeastTimes(5.0, Kafka)]),
+    |sample| sample.outcome.requests_a_second(),
 );
+
+const fn keyed_records(targets: &'static [Target]) -> Figure {
+    (Metric::new("records/s", targets), |sample| {
+        sample.outcome.megabytes_a_second() * 1e6 / KEYED_VALUE as f64
+    })
+}
 
 fn megabytes(sample: &Sample) -> f64 {
     sample.outcome.bytes as f64 / 1e6
 }
 
-fn megabytes_a_second(sample: &Sample) -> f64 {
-    megabytes(sample) / sample.outcome.elapsed.as_secs_f64()
+impl Throughput {
+    const fn in_both_tiers(self, figures: &'static [Figure]) -> Self {
+        Self {
+            flushed: figures,
+            cached: figures,
+            ..self
+        }
+    }
+
+    const fn compressed(mut self, compression: Compression) -> Self {
+        self.shape.compression = compression;
+        self
+    }
 }
 
+const BULK_FOR_LESS: Throughput = Throughput {
+    batch_worth: None,
+    ..BULK
+}
+.in_both_tiers(&[
+    rate(&[]),
+    RATE_TO_DISK,
+    efficiency(&[AtLeastTimes(1.5, Kafka)]),
+]);
+
+const BULK_FIGURES: &[Figure] = &[
+    rate(&[AtLeastTimes(0.9, Fio)]),
+    RATE_TO_DISK,
+    efficiency(&[AtLeastTimes(2.5, Kafka)]),
+];
+
 pub(super) const BULK: Throughput = Throughput {
-    name: "bulk",
     partitions: 16,
-    shape: Shape {
-        producers: 16,
-        partitions_per_producer: 1,
-        record_size: 1024,
-        records_per_batch: 128,
-        batches_per_request: 1,
-        in_flight: 5,
-        rate: None,
-    },
-    flushed: &[(DISK_RATE, megabytes_a_second), EFFICIENCY],
-    cached: &[(DISK_RATE, megabytes_a_second), RATE_TO_DISK, EFFICIENCY],
+    shape: Shape::BULK,
+    is_encrypted: false,
+    batch_worth: Some((Shape::BULK.record_size * Shape::BULK.records_per_batch) as f64 / 1e6),
+    flushed: BULK_FIGURES,
+    cached: BULK_FIGURES,
 };
 
-pub(super) const REPLICATED: Throughput = Throughput {
-    name: "replicated",
-    flushed: &[RATE, EFFICIENCY],
-    cached: &[RATE, RATE_TO_DISK, EFFICIENCY],
-    ..BULK
+pub(super) const LZ4: Throughput = BULK_FOR_LESS.compressed(Compression::Lz4);
+pub(super) const ZSTD: Throughput = BULK_FOR_LESS.compressed(Compression::Zstd);
+
+pub(super) const TLS: Throughput = Throughput {
+    is_encrypted: true,
+    ..BULK_FOR_LESS
 };
+
+pub(super) const REPLICATED: Throughput = BULK_FOR_LESS.in_both_tiers(&[
+    rate(&[]),
+    RATE_TO_DISK,
+    efficiency(&[AtLeastTimes(2.0, Kafka)]),
+]);
 
 pub(super) const SMALL: Throughput = Throughput {
-    name: "small",
-    partitions: 16,
     shape: Shape {
         producers: 64,
         record_size: 200,
         records_per_batch: 1,
-        ..BULK.shape
+        ..Shape::BULK
     },
-    flushed: &[REQUESTS],
-    cached: &[REQUESTS],
+    batch_worth: Some(1.0),
+    ..BULK
+}
+.in_both_tiers(&[REQUESTS]);
+
+const KEYED_VALUE: usize = 200;
+
+/// Keys scatter a producer's records, so that each is alone in its batch.
+pub(super) const KEYED: Throughput = Throughput {
+    partitions: 1000,
+    shape: Shape {
+        producers: 100,
+        partitions_per_producer: 1000,
+        key_size: 16,
+        record_size: KEYED_VALUE,
+        batches_per_request: 16,
+        ..SMALL.shape
+    },
+    flushed: &[keyed_records(&[AtLeastTimes(5.0, Kafka)])],
+    cached: &[keyed_records(&[AtLeastTimes(2.0, Kafka)])],
+    ..SMALL
 };
 
 pub(super) const WIDE: Throughput = Throughput {
-    name: "wide",
     partitions: 1000,
     shape: Shape {
         partitions_per_producer: 1000,
         records_per_batch: 4,
         batches_per_request: 16,
-        ..BULK.shape
+        ..Shape::BULK
     },
-    flushed: &[(
-        Metric::new("MB/s", &[AtLeastTimes(3.0, Kafka)]),
-        megabytes_a_second,
-    )],
-    cached: &[RATE, RATE_TO_DISK],
+    flushed: &[rate(&[AtLeastTimes(3.0, Kafka)])],
+    cached: &[rate(&[]), RATE_TO_DISK],
+    ..BULK_FOR_LESS
 };
 
 impl Throughput {
-    pub(super) fn run(&self, trial: &mut Trial<'_>) -> Result<()> {
-        let options = trial.options;
-        let shape = Shape {
+    fn figures(&self, tier: Tier) -> &'static [Figure] {
+        match tier {
+            Tier::Flushed => self.flushed,
+            Tier::Cached => self.cached,
+        }
+    }
+
+    /// The figure by which Skidway is held against Kafka.
+    pub(super) fn headline(&self, tier: Tier) -> Metric {
+        let figures = self.figures(tier);
+        figures[figures.len() - 1].0
+    }
+
+    fn shape(&self, options: &Options) -> Shape {
+        Shape {
             in_flight: options.in_flight,
             ..self.shape
-        };
-        for &tier in &options.tiers {
-            let case = tier.case(self.name);
-            let figures = match tier {
-                Tier::Flushed => self.flushed,
-                Tier::Cached => self.cached,
-            };
-            let topic = trial.topic_in(tier, self.partitions);
-            let mut generator = trial.generator(topic, shape)?;
-            trial.warm(|limit| generator.run(limit))?;
-            for _ in 0..options.repeats {
-                let sample = trial.sample(&case, |limit| generator.run(limit))?;
-                for (metric, value) in figures {
-                    trial.record(&case, *metric, value(&sample));
-                }
-            }
-            generator.verify()?;
-            trial.delete(generator.topic())?;
         }
+    }
+
+    /// Large batches would fill the disk before a JVM had seen enough of them to compile their
+    /// path, so small ones go down it first.
+    fn rehearse(&self, trial: &mut Trial<'_>, admin: &Admin) -> Result<()> {
+        let shape = Shape {
+            records_per_batch: REHEARSED_RECORDS,
+            ..self.shape
+        };
+        let mut generator = Generator::new(admin.clone(), trial.topic(self.partitions), shape)?;
+        trial.warm(|limit| generator.run(limit))
+    }
+}
+
+impl Contest for Throughput {
+    fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
+        let admin = match self.is_encrypted {
+            true => trial.tls.clone().context("the node has no port with TLS")?,
+            false => trial.admin.clone(),
+        };
+        let shape = self.shape(trial.options);
+        let is_new_to_the_jvm = trial.subject == Kafka && case.tier == trial.options.tiers[0];
+        if is_new_to_the_jvm && shape.records_per_batch > REHEARSED_RECORDS {
+            self.rehearse(trial, &admin)?;
+        }
+        if shape.compression != Compression::None {
+            let ratio = shape.batch_bytes() as f64 / shape.encoded_batch_size() as f64;
+            let note = format!("{:?} shrinks the values {ratio:.2}-fold", shape.compression);
+            trial.arena.report().note(note.to_lowercase());
+        }
+        let mut generator =
+            Generator::new(admin, trial.topic_in(case.tier, self.partitions), shape)?;
+        trial.warm(|limit| generator.run(limit))?;
+        let figures = self.figures(case.tier);
+        Ok(Box::new(Producing { generator, figures }))
+    }
+
+    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
+        const PLAIN: Metric = Metric::new("MB/s, a write for each batch", &[]);
+        let Some(worth) = self.batch_worth else {
+            return Ok(());
+        };
+        let (shape, metric) = (self.shape(arena.options), self.figures(case.tier)[0].0);
+        let size = shape.encoded_batch_size();
+        let writes = if size < JOURNALED_BELOW { 2.0 } else { 1.0 };
+        let of_disk = |bytes_a_second: f64| bytes_a_second / writes / size as f64 * worth;
+        let best = fio::write_rate(arena, case.tier, fio::Manner::Joined)?;
+        arena.record(&case.name, metric, Fio, of_disk(best));
+        if size >= JOURNALED_BELOW {
+            let plain = fio::write_rate(arena, case.tier, fio::Manner::Plain)?;
+            arena.record(&case.name, PLAIN, Fio, of_disk(plain));
+        }
+        let batches = loopback_rate(&shape, &arena.placement.brokers, arena.options.seconds / 2)?;
+        arena.record(&case.name, metric, Loopback, batches * worth);
         Ok(())
     }
 }
 
-/// Code is compiled once it has run often enough, so small requests warm a JVM soonest and with
-/// the fewest bytes written.
-pub(super) fn warm_jvm(trial: &mut Trial<'_>) -> Result<()> {
-    let topic = trial.topic(SMALL.partitions);
-    let shape = Shape {
-        records_per_batch: 2,
-        ..SMALL.shape
-    };
-    let mut generator = trial.generator(topic, shape)?;
-    trial.warm(|limit| generator.run(limit))?;
-    trial.delete(generator.topic())
+struct Producing {
+    generator: Generator,
+    figures: &'static [Figure],
+}
+
+impl Runner for Producing {
+    fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
+        const DEFAULTS: &str = "replicated, default against default";
+        let sample = trial.sample(&case.name, |limit| self.generator.run(limit))?;
+        trial.blame(&case.name, &sample.loaded);
+        let is_default = case.tier.setting(trial.subject).is_none();
+        for (metric, value) in self.figures {
+            trial.record(&case.name, *metric, value(&sample));
+            if is_default && self.generator.topic().replicas == 3 {
+                trial.record(DEFAULTS, Metric::new(metric.name, &[]), value(&sample));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &mut Trial<'_>, _: &Case) -> Result<()> {
+        self.generator.verify()
+    }
 }

@@ -4,67 +4,101 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use kafka_protocol::ResponseError;
+use tempfile::TempDir;
 
+use super::arena::Arena;
 use super::{Options, Tier};
 use crate::broker::{Cluster, Node};
 use crate::client::{Admin, Topic};
 use crate::load::{Generator, Limit, Outcome, Shape};
-use crate::report::{Metric, Report, Subject, round};
-use crate::system::usage::{CpuMeter, CpuUse};
-use crate::system::{disk, interrupt};
+use crate::report::{Bottleneck, Metric, Subject};
+use crate::system::usage::{self, CpuMeter, CpuUse};
+use crate::system::{self, disk, interrupt};
 
-/// A JVM counts as warm once its compilers take less than this share of a CPU.
+/// A JVM counts as warm once its compilers take less than this share of the CPU that is left to
+/// them, for [`SETTLED_PASSES`] seconds in a row.
 const SETTLED_COMPILERS: f64 = 0.04;
+const SETTLED_PASSES: u32 = 2;
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
-const BUSY: f64 = 0.9;
+const BUSY: f64 = 0.85;
 const NOISY: f64 = 0.15;
+/// The end of a log stays cached between runs, or the next append would have to read it.
+const CACHED_TAIL: u64 = 4 << 20;
 
 pub(super) struct Trial<'a> {
+    pub(super) arena: &'a Arena<'a>,
+    pub(super) options: &'a Options,
     pub(super) subject: Subject,
     pub(super) cluster: Cluster,
     pub(super) admin: Admin,
-    pub(super) options: &'a Options,
-    directory: &'a Path,
-    report: &'a mut Report,
-    topics: u32,
+    /// A client of the port with TLS, if there is one.
+    pub(super) tls: Option<Admin>,
+    /// After `cluster`, so that the nodes are gone before it is removed.
+    directory: TempDir,
+    topics_named: u32,
+    /// Those that may exist.
+    topics: Vec<Topic>,
 }
 
 /// One run of a load.
-pub(super) struct Sample {
-    pub(super) outcome: Outcome,
+pub(super) struct Sample<T = Outcome> {
+    pub(super) outcome: T,
+    /// While the load ran.
+    pub(super) loaded: CpuUse,
     /// Up to when all that was written was on disk, so that it includes writeback.
     pub(super) cpu: CpuUse,
 }
 
+impl<T> Sample<T> {
+    pub(super) fn per_cpu_second(&self, amount: f64) -> f64 {
+        amount / self.cpu.brokers().as_secs_f64()
+    }
+}
+
 impl<'a> Trial<'a> {
     pub(super) fn new(
+        arena: &'a Arena<'a>,
         subject: Subject,
         cluster: Cluster,
-        directory: &'a Path,
-        options: &'a Options,
-        report: &'a mut Report,
+        directory: TempDir,
     ) -> Self {
         Self {
+            arena,
+            options: arena.options,
             subject,
             admin: Admin::new(cluster.addresses()),
+            tls: None,
             cluster,
-            options,
             directory,
-            report,
-            topics: 0,
+            topics_named: 0,
+            topics: Vec::new(),
         }
     }
 
-    pub(super) fn record(&mut self, case: &str, metric: Metric, value: f64) {
-        eprintln!("  {case}: {} {}", round(value), metric.name);
-        self.report.add(case, metric, self.subject, value);
+    /// Takes a step, and adds to a failure what the nodes have to say.
+    pub(super) fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = interrupt::check().and_then(|()| step(self));
+        interrupt::check()?;
+        // A node's death explains whatever else went wrong.
+        self.cluster.check()?;
+        result.map_err(|error| {
+            let log = |node: &Node| format!("\n--- node {}\n{}", node.id(), node.log_tail());
+            let logs: String = self.cluster.nodes().iter().map(log).collect();
+            anyhow!("{error:#}{logs}")
+        })
     }
 
-    fn note(&mut self, case: &str, text: &str) {
-        let note = format!("{case}, {}: {text}", self.subject);
-        if !self.report.notes.contains(&note) {
-            self.report.notes.push(note);
-        }
+    pub(super) fn record(&self, case: &str, metric: Metric, value: f64) {
+        self.arena.record(case, metric, self.subject, value);
+    }
+
+    pub(super) fn note(&self, case: &str, text: &str) {
+        (self.arena.report()).note(format!("{case}, {}: {text}", self.subject));
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     pub(super) fn process_ids(&self) -> Vec<u32> {
@@ -74,9 +108,10 @@ impl<'a> Trial<'a> {
 
     /// Describes a new topic with a replica on every node.
     pub(super) fn topic(&mut self, partitions: i32) -> Topic {
-        self.topics += 1;
+        self.topics_named += 1;
         let replicas = self.cluster.nodes().len() as i16;
-        let topic = Topic::new(format!("perf-{}", self.topics), partitions, replicas);
+        let topic = Topic::new(format!("perf-{}", self.topics_named), partitions, replicas);
+        self.topics.push(topic.clone());
         match replicas {
             1 => topic,
             _ => topic.set("min.insync.replicas", "2"),
@@ -95,47 +130,114 @@ impl<'a> Trial<'a> {
         Generator::new(self.admin.clone(), topic, shape)
     }
 
-    /// Repeats a second's `load` until the JIT compilers
-    /// have settled or a limit is reached.
-    pub(super) fn warm(&self, mut load: impl FnMut(Limit) -> Result<Outcome>) -> Result<()> {
-        let start = Instant::now();
-        let mut limit = self.options.limit();
-        limit.duration = limit.duration.min(Duration::from_secs(1));
-        loop {
-            let meter = CpuMeter::start(&self.process_ids())?;
-            limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
-            let cpu = meter.read()?;
-            let compiling = cpu.share(cpu.compiling);
-            let is_spent = limit.bytes == 0 || start.elapsed() >= self.options.warm_up;
-            if compiling < SETTLED_COMPILERS || is_spent {
-                eprintln!("  warmed for {:.0?}", start.elapsed());
-                return Ok(());
-            }
-        }
+    /// Code is compiled once it has run often enough, so small requests warm a JVM soonest and with
+    /// the fewest bytes written.
+    pub(super) fn warm_new_jvms(&mut self) -> Result<()> {
+        let topic = self.topic(16);
+        let shape = Shape {
+            producers: 64,
+            record_size: 200,
+            records_per_batch: 2,
+            consumers: 1,
+            ..Shape::BULK
+        };
+        let mut generator = self.generator(topic, shape)?;
+        let patience = self.options.warm_up * 4 * self.cluster.nodes().len() as u32;
+        self.warm_within(patience, |limit| generator.run(limit))?;
+        self.delete(generator.topic())
     }
 
-    /// Runs a load once, and notes anything that makes its figures doubtful.
+    /// Repeats a second's `load` until any JIT compilers have settled or a limit is reached.
+    pub(super) fn warm(&self, load: impl FnMut(Limit) -> Result<Outcome>) -> Result<()> {
+        self.warm_within(self.options.warm_up, load)
+    }
+
+    fn warm_within(
+        &self,
+        patience: Duration,
+        mut load: impl FnMut(Limit) -> Result<Outcome>,
+    ) -> Result<()> {
+        let (start, mut settled) = (Instant::now(), 0);
+        let mut limit = self.options.limit();
+        limit.duration = limit.duration.min(Duration::from_secs(1));
+        while limit.bytes > 0 && settled < SETTLED_PASSES {
+            let has_compilers = self.move_compilers_aside();
+            let meter = CpuMeter::start(&self.process_ids())?;
+            limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
+            settled = if is_compiling(&meter.read()?, 1.0) {
+                0
+            } else {
+                settled + 1
+            };
+            if !has_compilers || start.elapsed() >= patience {
+                break;
+            }
+        }
+        eprintln!("  {} warmed for {:.1?}", self.subject, start.elapsed());
+        Ok(())
+    }
+
+    /// Among a dozen busy threads on the brokers' CPUs, they would take many minutes to finish. On
+    /// the load's, they must not delay the load. Says whether there are any.
+    fn move_compilers_aside(&self) -> bool {
+        let compilers = usage::jit_compilers(&self.process_ids());
+        for &thread in &compilers {
+            // A JVM ends spare compiler threads whenever it likes.
+            let _ = (self.arena.placement.load.pin_thread(thread)).and(system::give_way(thread));
+        }
+        !compilers.is_empty()
+    }
+
+    /// Gives a broker that writes through the page cache free pages that are cheap to use.
+    pub(super) fn ready_page_cache(&self) -> Result<()> {
+        if self.subject == Subject::Kafka {
+            self.empty_page_cache()?;
+            self.arena.warm_pages()?;
+        }
+        Ok(())
+    }
+
+    fn empty_page_cache(&self) -> Result<()> {
+        self.sync()?;
+        disk::evict(self.directory(), CACHED_TAIL);
+        Ok(())
+    }
+
+    /// Runs a load once, and counts the CPU time until its writes are on disk.
+    pub(super) fn meter<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
+        // Every run then starts alike, and uses the same warm pages again.
+        self.empty_page_cache()?;
+        self.meter_as_is(load)
+    }
+
+    /// As [`meter`](Self::meter), with whatever is in the page cache left there.
+    pub(super) fn meter_as_is<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
+        let meter = CpuMeter::start(&self.process_ids())?;
+        let outcome = load()?;
+        let loaded = meter.read()?;
+        self.sync()?;
+        Ok(Sample {
+            outcome,
+            loaded,
+            cpu: meter.read()?,
+        })
+    }
+
+    /// As [`meter`](Self::meter), and notes anything that makes the figures doubtful.
     pub(super) fn sample(
-        &mut self,
+        &self,
         case: &str,
         load: impl FnOnce(Limit) -> Result<Outcome>,
     ) -> Result<Sample> {
-        self.sync()?;
-        // Every run then starts alike, and uses the same warm pages again.
-        disk::evict(self.directory);
-        let meter = CpuMeter::start(&self.process_ids())?;
-        let outcome = load(self.options.limit())?;
-        let loaded = meter.read()?;
-        self.sync()?;
-        let cpu = meter.read()?;
-        self.note_doubts(case, &loaded);
-        if outcome.retries > 0 {
+        let sample = self.meter(|| load(self.options.limit()))?;
+        self.note_doubts(case, &sample.loaded);
+        if sample.outcome.retries > 0 {
             self.note(case, "some batches had to be sent again");
         }
-        Ok(Sample { outcome, cpu })
+        Ok(sample)
     }
 
-    fn note_doubts(&mut self, case: &str, cpu: &CpuUse) {
+    pub(super) fn note_doubts(&self, case: &str, cpu: &CpuUse) {
         let parts = [
             cpu.processes,
             cpu.kernel,
@@ -145,45 +247,69 @@ impl<'a> Trial<'a> {
         ];
         let [processes, kernel, compiling, harness, others] = parts.map(|part| cpu.share(part));
         eprintln!(
-            "  {case}: CPUs used: broker {processes:.2}, kernel {kernel:.2}, JIT {compiling:.2}, \
-             load {harness:.2}, others {others:.2}"
+            "  {case}, {}: CPUs used: broker {processes:.2}, kernel {kernel:.2}, \
+             JIT {compiling:.2}, load {harness:.2}, others {others:.2}",
+            self.subject
         );
-        if harness > BUSY {
-            self.note(
-                case,
-                "the generator's CPU was over 90% busy, so it may be the limit",
-            );
-        }
         if others > NOISY {
             self.note(case, "other processes were using the machine");
         }
-        if compiling > 2.0 * SETTLED_COMPILERS {
+        if is_compiling(cpu, 2.0) {
             self.note(case, "its JIT compilers were still at work");
         }
     }
 
-    fn sync(&self) -> Result<()> {
-        Ok(disk::sync(self.directory)?)
+    /// Says in the table what held back a load that went as fast as it could.
+    pub(super) fn blame(&self, case: &str, cpu: &CpuUse) {
+        let cores = self.arena.placement.brokers.numbers().len() as f64;
+        let mut causes = Vec::new();
+        if cpu.share(cpu.brokers()) > BUSY * cores {
+            causes.push(Bottleneck::Broker);
+        }
+        if cpu.share(cpu.harness) > BUSY {
+            causes.push(Bottleneck::Generator);
+        }
+        if causes.is_empty() {
+            let is_noisy = cpu.share(cpu.others) > NOISY;
+            causes.push(if is_noisy {
+                Bottleneck::Others
+            } else {
+                Bottleneck::Disk
+            });
+        }
+        for cause in causes {
+            self.arena.report().blame(case, self.subject, cause);
+        }
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        Ok(disk::sync(self.directory())?)
     }
 
     /// Deletes a topic, and waits for its files to go so that they disturb no later run.
-    pub(super) fn delete(&self, topic: &Topic) -> Result<()> {
-        self.admin.delete(topic)?;
+    pub(super) fn delete(&mut self, topic: &Topic) -> Result<()> {
+        self.topics.retain(|other| other.name != topic.name);
+        match self.admin.delete(topic) {
+            Err(error) if error.downcast_ref() == Some(&ResponseError::UnknownTopicOrPartition) => {
+            }
+            result => result?,
+        }
         // Both brokers name a partition's directory after its topic and number.
         let prefix = format!("{}-", topic.name);
         let start = Instant::now();
-        while disk::holds_name(self.directory, &prefix) && start.elapsed() < DELETION_LIMIT {
-            interrupt::sleep(Duration::from_millis(200))?;
+        while disk::holds_name(self.directory(), &prefix) && start.elapsed() < DELETION_LIMIT {
+            interrupt::sleep(Duration::from_millis(100))?;
         }
         self.sync()
     }
 
-    pub(super) fn with_logs(&self, error: anyhow::Error) -> anyhow::Error {
-        if interrupt::check().is_err() {
-            return error;
-        }
-        let log = |node: &Node| format!("\n--- node {}\n{}", node.id(), node.log_tail());
-        let logs: String = self.cluster.nodes().iter().map(log).collect();
-        anyhow!("{error:#}{logs}")
+    pub(super) fn delete_all(&mut self) -> Result<()> {
+        (self.topics.clone().iter()).try_for_each(|topic| self.delete(topic))
     }
+}
+
+/// Whether compilers took more than `leeway` times what they may in a warm JVM.
+fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
+    let left_to_them = (1.0 - cpu.share(cpu.harness)).max(0.1);
+    cpu.share(cpu.compiling) > leeway * SETTLED_COMPILERS * left_to_them
 }

@@ -1,6 +1,5 @@
 //! Consumers that do nothing but commit offsets, each waiting for one commit before the next.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +15,7 @@ use mio::{Poll, Token};
 use super::Outcome;
 use super::closed_loop::{self, Client};
 use super::pipe::Pipe;
-use crate::client::{Admin, Connection, Topic, check, decode_response, encode_request, retry};
+use crate::client::{Admin, Endpoint, Topic, check, decode_response, encode_request, retry};
 
 const COMMIT_VERSION: i16 = 8;
 
@@ -27,7 +26,7 @@ pub struct Committers {
 }
 
 struct Group {
-    coordinator: SocketAddr,
+    coordinator: Endpoint,
     pipe: Pipe,
     request: OffsetCommitRequest,
     offset: i64,
@@ -47,12 +46,16 @@ impl Committers {
                 .with_topics(vec![commits]);
             let coordinator = retry(|| {
                 let coordinator = admin.coordinator(&name)?;
-                check_commit(&Connection::open(coordinator)?.call(COMMIT_VERSION, &request)?)?;
+                check_commit(
+                    &admin
+                        .connect(&coordinator)?
+                        .call(COMMIT_VERSION, &request)?,
+                )?;
                 Ok(coordinator)
             })?;
             Ok(Group {
+                pipe: Pipe::new(admin.connect(&coordinator)?, poll.registry(), Token(index))?,
                 coordinator,
-                pipe: Pipe::open(coordinator, poll.registry(), Token(index))?,
                 request,
                 offset: 0,
             })
@@ -67,7 +70,7 @@ impl Committers {
     }
 
     /// Fails unless each group's stored offset is the last that it committed.
-    pub fn verify(&self) -> Result<()> {
+    pub fn verify(&self, admin: &Admin) -> Result<()> {
         for group in &self.groups {
             let wanted = OffsetFetchRequestTopic::default()
                 .with_name(group.request.topics[0].name.clone())
@@ -75,7 +78,7 @@ impl Committers {
             let request = OffsetFetchRequest::default()
                 .with_group_id(group.request.group_id.clone())
                 .with_topics(Some(vec![wanted]));
-            let response = Connection::open(group.coordinator)?.call(7, &request)?;
+            let response = admin.connect(&group.coordinator)?.call(7, &request)?;
             check(response.error_code)?;
             let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
             let stored = partitions

@@ -1,35 +1,48 @@
 //! The event loop that drives every producer.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{io, mem, panic, thread};
 
 use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::ApiVersionsRequest;
 use mio::{Events, Poll, Token};
-use skidway_records::{ProducerId, Timestamp};
+use skidway_protocol::shards;
+use skidway_records::{Offset, ProducerId, Timestamp};
 
+use super::audit::Audit;
+use super::consumer::{self, Ends, Errand, Fetcher};
 use super::link::{Link, Now, Work};
+use super::pace::Pace;
 use super::payload::Payload;
 use super::pipe::Pipe;
 use super::stream::Stream;
-use super::{DELIVERY_TIMEOUT, Limit, Outcome, RETRY_BACKOFF, Shape, read_back};
-use crate::client::{Admin, Topic};
+use super::{Consumed, DELIVERY_TIMEOUT, Limit, Outcome, RETRY_BACKOFF, Shape, read_back};
+use crate::client::{Admin, Endpoint, Topic};
 use crate::system::{Alarm, interrupt};
 
 const ALARM: Token = Token(usize::MAX);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Time for the consumers' first fetches to be waiting when the first batch is due.
+const HEAD_START: Duration = Duration::from_millis(10);
+
+/// A producer has one link to each leader or, if it is shard-aware, to each of its shards.
+type Route = (ProducerId, Endpoint, Option<u16>);
 
 /// The only writers of a topic. Call [`run`](Self::run) any number of times, then
 /// [`verify`](Self::verify).
 pub struct Generator {
     admin: Admin,
     topic: Topic,
+    /// Where its first batch in each partition goes, if not at offset 0.
+    origins: BTreeMap<i32, Offset>,
     work: Work,
     poll: Poll,
     alarm: Alarm,
     links: Vec<Link>,
-    link_index: BTreeMap<(ProducerId, SocketAddr), usize>,
+    link_index: BTreeMap<Route, usize>,
     /// The link that each stream was last given to.
     link_of_stream: Vec<Option<usize>>,
 }
@@ -39,13 +52,32 @@ impl Generator {
     pub fn new(admin: Admin, topic: Topic, shape: Shape) -> Result<Self> {
         shape.check(topic.partitions)?;
         admin.create(&topic)?;
+        Self::connect(admin, topic, shape, BTreeMap::new())
+    }
+
+    /// Goes on writing a topic where others have stopped.
+    pub fn appending(admin: Admin, topic: Topic, shape: Shape) -> Result<Self> {
+        shape.check(topic.partitions)?;
+        let origins = admin.end_offsets(&topic)?;
+        Self::connect(admin, topic, shape, origins)
+    }
+
+    fn connect(admin: Admin, topic: Topic, shape: Shape, origins: Ends) -> Result<Self> {
         let partitions = topic.partitions as usize;
         let mut streams = Vec::new();
         for index in 0..shape.producers {
             let producer = admin.new_producer()?;
             let first = index * partitions / shape.producers;
-            let numbers = (first..).take(shape.partitions_per_producer);
-            streams.extend(numbers.map(|n| Stream::new(producer, (n % partitions) as i32)));
+            let mut numbers = Vec::from_iter((first..).take(shape.partitions_per_producer));
+            if shape.key_size > 0 {
+                // As hashing the keys would, this gives a request partitions from all over.
+                fastrand::Rng::with_seed(index as u64).shuffle(&mut numbers);
+            }
+            streams.extend(
+                numbers
+                    .into_iter()
+                    .map(|n| Stream::new(producer, (n % partitions) as i32)),
+            );
         }
         let poll = Poll::new()?;
         let mut generator = Self {
@@ -57,7 +89,7 @@ impl Generator {
             work: Work {
                 topic: topic.name.clone(),
                 shape,
-                payload: Payload::new(&shape),
+                payload: Arc::new(Payload::new(&shape)),
                 streams,
                 outcome: Outcome::new(),
                 saturates: false,
@@ -65,6 +97,7 @@ impl Generator {
             },
             admin,
             topic,
+            origins,
         };
         generator.reroute();
         Ok(generator)
@@ -75,8 +108,18 @@ impl Generator {
         &self.topic
     }
 
-    /// Produces up to `limit`, and then until every batch is acknowledged. Fails where the Java
-    /// producer would fail a record.
+    /// Changes [`Shape::rate`] for later runs.
+    pub fn set_rate(&mut self, rate: Option<u32>) {
+        self.work.shape.rate = rate.map(|rate| rate.max(1));
+    }
+
+    /// Changes [`Shape::consumers`] for later runs.
+    pub fn set_consumers(&mut self, consumers: usize) {
+        self.work.shape.consumers = consumers;
+    }
+
+    /// Produces up to `limit`, and then until every batch is acknowledged and consumed. Fails
+    /// where the Java producer would fail a record.
     pub fn run(&mut self, limit: Limit) -> Result<Outcome> {
         self.run_until(limit, &Orders::default())
     }
@@ -102,16 +145,75 @@ impl Generator {
     /// once, whole, in order and at the offset that was promised. If the topic has a
     /// `retention.bytes`, the oldest batches may be gone.
     pub fn verify(&self) -> Result<()> {
-        let work = &self.work;
-        read_back::verify(&self.admin, &self.topic, &work.payload, &work.streams)
+        read_back::verify(&self.admin, &self.topic, self.audits(&self.work.payload))
             .with_context(|| format!("reading {:?} back", self.topic.name))
     }
 
+    /// Reads and checks all that it wrote, as fast as consumers that share out the partitions can.
+    /// They never keep a producer on their CPU waiting.
+    pub fn drain(&self, consumers: i32) -> Result<Consumed> {
+        let mut fetchers = Vec::new();
+        for consumer in 0..consumers {
+            let mut audits = self.audits(&self.work.payload);
+            audits.retain(|partition, _| partition % consumers == consumer);
+            fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
+        }
+        let errand = Errand {
+            start: Instant::now(),
+            pace: None,
+            gives_way: true,
+        };
+        Ok(consumer::consume(fetchers, &errand, || Ok(((), self.ends())))?.1)
+    }
+
+    fn audits<'a>(&self, payload: &'a Payload) -> BTreeMap<i32, Audit<'a>> {
+        Audit::of_all(&self.work.streams, payload, &self.origins)
+    }
+
+    fn ends(&self) -> Ends {
+        let audits = self.audits(&self.work.payload).into_iter();
+        audits.map(|(index, audit)| (index, audit.end())).collect()
+    }
+
+    fn pace_from(&self, start: Instant) -> Option<Pace> {
+        Some(Pace {
+            start,
+            rate: self.work.shape.rate?,
+            streams: self.work.streams.len(),
+        })
+    }
+
     fn run_until(&mut self, limit: Limit, orders: &Orders) -> Result<Outcome> {
+        if self.work.shape.consumers == 0 {
+            return self.produce(Instant::now(), limit, orders);
+        }
+        let payload = Arc::clone(&self.work.payload);
+        let mut fetchers = Vec::new();
+        for _ in 0..self.work.shape.consumers {
+            let mut audits = self.audits(&payload);
+            audits.values_mut().for_each(Audit::skip_to_end);
+            fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
+        }
+        let start = Instant::now() + HEAD_START;
+        let errand = Errand {
+            start,
+            pace: self.pace_from(start),
+            gives_way: false,
+        };
+        let (outcome, consumed) = consumer::consume(fetchers, &errand, || {
+            thread::sleep(start.saturating_duration_since(Instant::now()));
+            Ok((self.produce(start, limit, orders)?, self.ends()))
+        })?;
+        Ok(Outcome {
+            consumed,
+            ..outcome
+        })
+    }
+
+    fn produce(&mut self, start: Instant, limit: Limit, orders: &Orders) -> Result<Outcome> {
         let mut events = Events::with_capacity(256);
         let mut now = read_clocks();
-        let start = now.instant;
-        let mut pace = self.work.shape.rate.map(|rate| Pace::new(start, rate));
+        let (mut pace, mut paced) = (self.pace_from(start), 0);
         let mut next_chores = start;
         self.work.saturates = pace.is_none();
         loop {
@@ -120,12 +222,12 @@ impl Generator {
                 || orders.finish.load(Ordering::Relaxed);
             if is_over {
                 (self.work.saturates, pace) = (false, None);
-                if self.oldest_waiting().is_none() {
+                if self.links.iter().all(Link::is_idle) && self.oldest_waiting().is_none() {
                     break;
                 }
             }
-            if let Some(pace) = &mut pace {
-                self.add_due_batches(pace, now)?;
+            if let Some(pace) = pace {
+                self.add_due_batches(pace, &mut paced, now)?;
             }
             if now.instant >= next_chores {
                 ensure!(!orders.abandon.load(Ordering::Relaxed), "abandoned");
@@ -154,19 +256,22 @@ impl Generator {
         Ok(now)
     }
 
-    fn add_due_batches(&mut self, pace: &mut Pace, now: Now) -> io::Result<()> {
-        if pace.next_due() > now.instant {
+    /// `paced` counts the batches that have come due.
+    fn add_due_batches(&mut self, pace: Pace, paced: &mut u64, now: Now) -> io::Result<()> {
+        let due = |number| pace.due(pace.turn(number));
+        if due(*paced) > now.instant {
             return Ok(());
         }
-        while pace.next_due() <= now.instant {
-            let stream = pace.batches as usize % self.work.streams.len();
-            self.work.streams[stream].add_batch(pace.next_due());
-            pace.batches += 1;
+        while let Some(late) = now.instant.checked_duration_since(due(*paced)) {
+            let stream = pace.turn(*paced).stream;
+            self.work.streams[stream].add_batch(now.instant - late);
+            (self.work.outcome.lateness).saturating_record(late.as_micros() as u64);
+            *paced += 1;
             if let Some(link) = self.link_of_stream[stream] {
                 self.links[link].send(&mut self.work, now);
             }
         }
-        let wait = pace.next_due().saturating_duration_since(Instant::now());
+        let wait = due(*paced).saturating_duration_since(Instant::now());
         self.alarm.ring_in(wait)
     }
 
@@ -199,6 +304,10 @@ impl Generator {
         let Ok(routes) = self.admin.routes(&self.topic) else {
             return;
         };
+        let shards = (self.work.shape.shard_aware).then(|| self.admin.shards(&self.topic, &routes));
+        let Ok(shards) = shards.unwrap_or(Ok(BTreeMap::new())) else {
+            return;
+        };
         for link in &mut self.links {
             (link.streams).retain(|&index| !self.work.streams[index].can_resume());
         }
@@ -206,7 +315,8 @@ impl Generator {
             let stream = &self.work.streams[index];
             if stream.can_resume()
                 && let Some(leader) = routes.leader(stream.partition)
-                && let Ok(link) = self.open_link(stream.producer.id, leader)
+                && let shard = shards.get(&stream.partition).copied()
+                && let Ok(link) = self.open_link((stream.producer.id, leader.clone(), shard))
             {
                 self.links[link].streams.push(index);
                 self.link_of_stream[index] = Some(link);
@@ -216,17 +326,24 @@ impl Generator {
         self.work.needs_routes = self.work.streams.iter().any(Stream::is_stalled);
     }
 
-    fn open_link(&mut self, producer: ProducerId, leader: SocketAddr) -> io::Result<usize> {
-        let index = *self
-            .link_index
-            .entry((producer, leader))
-            .or_insert_with(|| {
-                self.links.push(Link::default());
-                self.links.len() - 1
-            });
+    fn open_link(&mut self, route: Route) -> Result<usize> {
+        let index = *self.link_index.entry(route.clone()).or_insert_with(|| {
+            self.links.push(Link::default());
+            self.links.len() - 1
+        });
         let pipe = &mut self.links[index].pipe;
         if pipe.is_none() {
-            *pipe = Some(Pipe::open(leader, self.poll.registry(), Token(index))?);
+            let (_, leader, shard) = route;
+            let mut connection = self.admin.connect_within(CONNECT_TIMEOUT, &leader)?;
+            if shard.is_some() {
+                let mut request = ApiVersionsRequest::default()
+                    .with_client_software_name(env!("CARGO_PKG_NAME").into())
+                    .with_client_software_version(env!("CARGO_PKG_VERSION").into());
+                shards::ask_for(&mut request, shard);
+                let seat = shards::Seat::read(&connection.call(3, &request)?);
+                ensure!(seat.map(|seat| seat.shard) == shard, "it was not moved");
+            }
+            *pipe = Some(Pipe::new(connection, self.poll.registry(), Token(index))?);
         }
         Ok(index)
     }
@@ -237,28 +354,6 @@ impl Generator {
 struct Orders {
     finish: AtomicBool,
     abandon: AtomicBool,
-}
-
-/// When batches are due. It never waits for the broker, so a stall counts against every batch
-/// that it delays.
-struct Pace {
-    start: Instant,
-    rate: u32,
-    batches: u64,
-}
-
-impl Pace {
-    fn new(start: Instant, rate: u32) -> Self {
-        Self {
-            start,
-            rate,
-            batches: 0,
-        }
-    }
-
-    fn next_due(&self) -> Instant {
-        self.start + Duration::from_secs(self.batches) / self.rate
-    }
 }
 
 fn read_clocks() -> Now {

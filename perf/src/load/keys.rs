@@ -27,9 +27,9 @@ impl KeyedLog {
     /// Creates the topic and writes every key twice.
     pub fn write(admin: &Admin, topic: Topic, keys: u32) -> Result<Self> {
         admin.create(&topic)?;
-        let leader = admin.routes(&topic)?.leader(0).context("no leader")?;
+        let routes = admin.routes(&topic)?;
         let mut log = Self {
-            connection: Connection::open(leader)?,
+            connection: admin.connect(routes.leader(0).context("no leader")?)?,
             topic,
             keys: keys.into(),
             end: 0,

@@ -1,6 +1,7 @@
 //! One producer's connection to one leader.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -8,21 +9,23 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use mio::event::Event;
-use skidway_records::{Offset, Sequence, Timestamp};
+use skidway_protocol::shards;
+use skidway_records::{HEADER_SIZE, Offset, Sequence, Timestamp};
 
 use super::payload::{BatchId, Payload};
 use super::pipe::{Output, Pipe};
 use super::stream::Stream;
-use super::{Outcome, REQUEST_TIMEOUT, Shape};
+use super::{Acks, Outcome, REQUEST_TIMEOUT, Shape};
 use crate::client::decode_response;
 
-const PRODUCE_VERSION: i16 = 12;
+/// The oldest with today's layout, so that older clusters take it too.
+const PRODUCE_VERSION: i16 = 9;
 
 /// What all links work on.
 pub(super) struct Work {
     pub(super) topic: String,
     pub(super) shape: Shape,
-    pub(super) payload: Payload,
+    pub(super) payload: Arc<Payload>,
     pub(super) streams: Vec<Stream>,
     pub(super) outcome: Outcome,
     /// Whether a batch is made whenever one could be sent.
@@ -68,6 +71,7 @@ impl Link {
             self.correlation_id = self.correlation_id.wrapping_add(1);
             let request = Produce {
                 correlation_id: self.correlation_id,
+                acks: work.shape.acks,
                 topic: &work.topic,
                 batches: &self.next_request,
                 timestamp: now.timestamp,
@@ -126,6 +130,7 @@ impl Link {
 
     fn on_response(&mut self, frame: Bytes, work: &mut Work, now: Instant) -> Result<()> {
         let sent = self.requests.pop_front().context("a response to nothing")?;
+        work.outcome.misplaced += u64::from(shards::is_misplaced(&frame));
         let response =
             decode_response::<ProduceRequest>(PRODUCE_VERSION, sent.correlation_id, frame)?;
         let results = response.responses.first().context("an empty response")?;
@@ -142,6 +147,10 @@ impl Link {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.requests.is_empty()
     }
 
     pub(super) fn close_if_silent(&mut self, work: &mut Work, now: Instant) {
@@ -190,6 +199,7 @@ impl Work {
 /// Written by hand, since the protocol crate would copy the records.
 struct Produce<'a> {
     correlation_id: i32,
+    acks: Acks,
     topic: &'a str,
     batches: &'a [BatchId],
     timestamp: Timestamp,
@@ -208,21 +218,22 @@ impl Produce<'_> {
         head.put_slice(b"perf"); // the client id
         head.put_u8(NO_TAGS);
         head.put_u8(0); // no transactional id
-        head.put_i16(-1); // acks=all
+        head.put_i16(self.acks as i16);
         head.put_i32(REQUEST_TIMEOUT.as_millis() as i32);
         put_compact_length(head, 1);
         put_compact_length(head, self.topic.len());
         head.put_slice(self.topic.as_bytes());
         put_compact_length(head, self.batches.len());
 
-        let size = payload.batch_size();
-        let per_batch = 4 + (size + 1).ilog2() as usize / 7 + 1 + size + 1;
-        let length = head.len() - start - 4 + self.batches.len() * per_batch + 2;
+        let size = |batch| HEADER_SIZE + payload.body(batch).len();
+        let framed = |size: usize| 4 + (size + 1).ilog2() as usize / 7 + 1 + size + 1;
+        let batches: usize = self.batches.iter().map(|&batch| framed(size(batch))).sum();
+        let length = head.len() - start - 4 + batches + 2;
         head[start..][..4].copy_from_slice(&(length as u32).to_be_bytes());
 
         for &batch in self.batches {
             output.tail.put_i32(batch.partition);
-            put_compact_length(&mut output.tail, size);
+            put_compact_length(&mut output.tail, size(batch));
             output
                 .tail
                 .put_slice(&payload.header(batch, self.timestamp));
@@ -261,6 +272,7 @@ mod tests {
             });
             let request = Produce {
                 correlation_id: 8,
+                acks: Acks::All,
                 topic: "orders",
                 batches: &batches,
                 timestamp: whole(&payload, batches[0]).header().max_timestamp(),

@@ -4,9 +4,10 @@ use std::array;
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, checksum_combine, crc32_iscsi};
-use skidway_records::{BatchBuilder, HEADER_SIZE, Producer, Sequence, Timestamp};
+use skidway_records::{BatchBuilder, Codec, Codecs, HEADER_SIZE, Producer, Sequence, Timestamp};
 
-use super::Shape;
+use super::content::Content;
+use super::{Compression, Shape};
 
 /// Enough that a misplaced body shows, and few enough to stay in the CPU's cache.
 const BODIES: usize = 5;
@@ -30,44 +31,51 @@ pub(super) struct BatchId {
 pub(super) struct Payload {
     records: u64,
     value_bytes: u64,
-    template: [u8; HEADER_SIZE],
     bodies: [Body; BODIES],
-    /// What each bit of a header's CRC becomes once a body follows. A CRC is linear, so these
+}
+
+struct Body {
+    template: [u8; HEADER_SIZE],
+    bytes: Bytes,
+    crc: u32,
+    /// What each bit of a header's CRC becomes once the body follows. A CRC is linear, so these
     /// give the batch's CRC without reading the body.
     shifted_bits: [u32; 32],
 }
 
-struct Body {
-    bytes: Bytes,
-    crc: u32,
+impl Body {
+    fn new(shape: &Shape, content: &mut Content) -> Self {
+        let mut builder = BatchBuilder::new();
+        for _ in 0..shape.records_per_batch {
+            let key = (shape.key_size > 0).then(|| content.next(shape.key_size));
+            let value = content.next(shape.record_size);
+            builder.push(Timestamp(0), key.as_deref(), Some(&value), &[]);
+        }
+        let codec = Codec::from(shape.compression);
+        let batch = builder.compress(codec.into(), &mut Codecs::default());
+        let bytes = batch.bytes().slice(HEADER_SIZE..);
+        let length = bytes.len() as u64;
+        let shift =
+            |bit: usize| checksum_combine(CrcAlgorithm::Crc32Iscsi, 1u64 << bit, 0, length) as u32;
+        Self {
+            template: *batch.header().as_bytes(),
+            crc: crc32_iscsi(&bytes),
+            shifted_bits: array::from_fn(shift),
+            bytes,
+        }
+    }
 }
 
 impl Payload {
     pub(super) fn new(shape: &Shape) -> Self {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut value = vec![0; shape.record_size];
-        let mut template = [0; HEADER_SIZE];
-        let bodies = array::from_fn(|_| {
-            let mut builder = BatchBuilder::new();
-            for _ in 0..shape.records_per_batch {
-                random.fill(&mut value);
-                builder.push(Timestamp(0), None, Some(&value), &[]);
-            }
-            let batch = builder.finish();
-            template = *batch.header().as_bytes();
-            let bytes = batch.bytes().slice(HEADER_SIZE..);
-            let crc = crc32_iscsi(&bytes);
-            Body { bytes, crc }
-        });
-        let length = bodies[0].bytes.len() as u64;
-        let shift =
-            |bit: usize| checksum_combine(CrcAlgorithm::Crc32Iscsi, 1u64 << bit, 0, length) as u32;
+        let mut content = match shape.compression {
+            Compression::None => Content::random(),
+            _ => Content::text(),
+        };
         Self {
             records: shape.records_per_batch as u64,
             value_bytes: shape.batch_bytes(),
-            template,
-            bodies,
-            shifted_bits: array::from_fn(shift),
+            bodies: array::from_fn(|_| Body::new(shape, &mut content)),
         }
     }
 
@@ -79,8 +87,9 @@ impl Payload {
         self.value_bytes
     }
 
-    pub(super) fn batch_size(&self) -> usize {
-        HEADER_SIZE + self.bodies[0].bytes.len()
+    pub(super) fn mean_batch_size(&self) -> usize {
+        let sizes = self.bodies.iter().map(|body| body.bytes.len());
+        HEADER_SIZE + sizes.sum::<usize>() / BODIES
     }
 
     /// The sequence number `batches` batches after `first`.
@@ -90,7 +99,8 @@ impl Payload {
     }
 
     pub(super) fn header(&self, batch: BatchId, time: Timestamp) -> [u8; HEADER_SIZE] {
-        let mut header = self.template;
+        let body = self.choose(batch);
+        let mut header = body.template;
         let mut put = |at: usize, field: &[u8]| header[at..][..field.len()].copy_from_slice(field);
         put(BASE_TIMESTAMP, &time.0.to_be_bytes());
         put(MAX_TIMESTAMP, &time.0.to_be_bytes());
@@ -98,8 +108,8 @@ impl Payload {
         put(PRODUCER_EPOCH, &batch.producer.epoch.0.to_be_bytes());
         put(BASE_SEQUENCE, &batch.sequence.0.to_be_bytes());
         let header_crc = crc32_iscsi(&header[CRC_COVERS..]);
-        let mut crc = self.choose(batch).crc;
-        for (bit, shifted) in self.shifted_bits.iter().enumerate() {
+        let mut crc = body.crc;
+        for (bit, shifted) in body.shifted_bits.iter().enumerate() {
             crc ^= shifted * (header_crc >> bit & 1);
         }
         header[CRC..CRC_COVERS].copy_from_slice(&crc.to_be_bytes());
@@ -119,7 +129,7 @@ impl Payload {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use skidway_records::{CheckedBatch, Codecs, ProducerEpoch, ProducerId};
+    use skidway_records::{CheckedBatch, ProducerEpoch, ProducerId};
 
     use super::*;
 
@@ -130,13 +140,9 @@ pub(super) mod tests {
 
     pub(in crate::load) fn payload(record_size: usize, records_per_batch: usize) -> Payload {
         Payload::new(&Shape {
-            producers: 1,
-            partitions_per_producer: 1,
             record_size,
             records_per_batch,
-            batches_per_request: 1,
-            in_flight: 5,
-            rate: None,
+            ..Shape::BULK
         })
     }
 
@@ -163,6 +169,32 @@ pub(super) mod tests {
                 let records = batch.records(&mut codecs).unwrap();
                 let sizes: Vec<_> = records.map(|r| r.unwrap().value.unwrap().len()).collect();
                 assert_eq!(sizes, vec![size; count]);
+            }
+        }
+    }
+
+    #[test]
+    fn compressed_batches_inflate_to_keyed_records_and_have_the_stated_ratio() {
+        for (compression, ratios) in [(Compression::Lz4, 2.0..2.4), (Compression::Zstd, 3.2..3.8)] {
+            let shape = Shape {
+                compression,
+                key_size: 16,
+                ..Shape::BULK
+            };
+            let payload = Payload::new(&shape);
+            let ratio = shape.batch_bytes() as f64 / payload.mean_batch_size() as f64;
+            assert!(ratios.contains(&ratio), "{compression:?}: {ratio}");
+            for partition in 0..BODIES as i32 {
+                let id = BatchId {
+                    producer: PRODUCER,
+                    partition,
+                    sequence: Sequence(0),
+                };
+                let (batch, mut codecs) = (whole(&payload, id), Codecs::default());
+                assert_eq!(batch.header().codec(), compression.into());
+                let records = batch.records(&mut codecs).unwrap().map(Result::unwrap);
+                let sizes = records.map(|it| (it.key.unwrap().len(), it.value.unwrap().len()));
+                assert_eq!(Vec::from_iter(sizes), [(16, 1024); 128]);
             }
         }
     }

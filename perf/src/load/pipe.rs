@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
-use std::net::{self, SocketAddr};
-use std::time::Duration;
+use std::os::fd::AsRawFd;
 
 use bytes::{Buf, Bytes, BytesMut};
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use crate::client::MAX_FRAME;
+use crate::client::{Connection, MAX_FRAME, Transport};
 
 /// Below this a copy is cheaper than one more slice in the system call.
 const COPY_BELOW: usize = 1024;
@@ -17,7 +16,7 @@ const MAX_SLICES: usize = 256;
 const READ_SIZE: usize = 16 << 10;
 
 pub(super) struct Pipe {
-    socket: TcpStream,
+    socket: Transport,
     pub(super) output: Output,
     input: BytesMut,
     scratch: Box<[u8]>,
@@ -77,12 +76,15 @@ impl Output {
 }
 
 impl Pipe {
-    pub(super) fn open(address: SocketAddr, registry: &Registry, token: Token) -> io::Result<Self> {
-        let socket = net::TcpStream::connect_timeout(&address, Duration::from_secs(5))?;
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
-        let mut socket = TcpStream::from_std(socket);
-        registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+    pub(super) fn new(
+        connection: Connection,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
+        let socket = connection.into_transport();
+        socket.socket().set_nonblocking(true)?;
+        let source = &mut SourceFd(&socket.socket().as_raw_fd());
+        registry.register(source, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
             socket,
             output: Output::default(),
@@ -92,18 +94,23 @@ impl Pipe {
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {
-        self.output.write_to(&mut self.socket)
+        self.output.write_to(&mut self.socket)?;
+        match self.socket.flush() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            result => result,
+        }
     }
 
-    /// Reads what has arrived. A short read is taken to have emptied the socket, which saves a
-    /// system call but may leave a close unseen: the caller learns of that from the event.
+    /// Reads what has arrived. Without TLS, a short read is taken to have emptied the socket,
+    /// which saves a system call but may leave a close unseen: the caller learns of that from the
+    /// event.
     pub(super) fn fill(&mut self) -> io::Result<()> {
         loop {
             match self.socket.read(&mut self.scratch) {
                 Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Ok(count) => {
                     self.input.extend_from_slice(&self.scratch[..count]);
-                    if count < READ_SIZE {
+                    if count < READ_SIZE && !self.socket.is_encrypted() {
                         return Ok(());
                     }
                 }

@@ -56,7 +56,11 @@ impl Transactors {
             let name = TransactionalId(format!("{}-{index}", topic.name).into());
             Ok(Writer {
                 producer: retry(|| init(node, &name))?,
-                pipe: Pipe::open(node, poll.registry(), Token(index as usize))?,
+                pipe: Pipe::new(
+                    Connection::open(node)?,
+                    poll.registry(),
+                    Token(index as usize),
+                )?,
                 index,
                 name,
                 topic: topic.wire_name(),

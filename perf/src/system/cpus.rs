@@ -35,6 +35,11 @@ impl Cpus {
         Self(self.0[self.0.len() - 1..].to_vec())
     }
 
+    /// The two highest CPUs, if there are two.
+    pub fn last_two(&self) -> Option<Self> {
+        Some(Self(self.0.last_chunk::<2>()?.to_vec()))
+    }
+
     /// These CPUs less `others`, if any are left.
     pub fn without(&self, others: &Self) -> Option<Self> {
         let mut rest = self.0.clone();
@@ -60,6 +65,17 @@ impl Cpus {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
+    }
+}
+
+/// From now on the thread with this id, or with 0 the caller, runs only while no other wants its CPU.
+pub(crate) fn give_way(thread: libc::pid_t) -> io::Result<()> {
+    // SAFETY: the structure holds only integers.
+    let no_priority: libc::sched_param = unsafe { mem::zeroed() };
+    // SAFETY: the pointer is to a live value of the right type.
+    match unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &no_priority) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

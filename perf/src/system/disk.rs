@@ -39,20 +39,21 @@ pub fn holds_name(directory: &Path, prefix: &str) -> bool {
     })
 }
 
-/// Drops the clean cached pages of the large files under `directory`.
-pub fn evict(directory: &Path) {
-    const LARGE: u64 = 16 << 20;
+/// Drops the clean cached pages of the files under `directory`, but for the last `spare` bytes of
+/// each.
+pub fn evict(directory: &Path, spare: u64) {
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         let Ok(metadata) = entry.metadata() else {
             continue;
         };
         if metadata.is_dir() {
-            evict(&entry.path());
-        } else if metadata.len() >= LARGE
+            evict(&entry.path(), spare);
+        } else if metadata.len() > spare
             && let Ok(file) = File::open(entry.path())
         {
+            let length = (metadata.len() - spare) as libc::off_t;
             // SAFETY: the call takes no pointer.
-            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, length, libc::POSIX_FADV_DONTNEED) };
         }
     }
 }

@@ -172,6 +172,11 @@ pub fn peak_memory(process: u32) -> Result<u64> {
     bytes_in(&format!("/proc/{process}/status"), "VmHWM")
 }
 
+/// The bytes that a process has had read from disks, as against from the page cache.
+pub fn bytes_read(process: u32) -> Result<u64> {
+    Ok(field(&format!("/proc/{process}/io"), "read_bytes")?.parse()?)
+}
+
 /// The machine's memory in bytes.
 pub fn machine_memory() -> Result<u64> {
     bytes_in("/proc/meminfo", "MemTotal")

@@ -1,0 +1,109 @@
+//! Consumers that catch up from the disk, and what that costs a producer.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::arena::Arena;
+use super::contest::{Case, Contest, Runner};
+use super::throughput::BULK;
+use super::trial::Trial;
+use super::{Tier, fio};
+use crate::load::{Generator, Limit, Shape, loopback_rate, milliseconds_at};
+use crate::report::Metric;
+use crate::report::Subject::{Fio, Kafka, Loopback, Skidway};
+use crate::report::Target::{AtLeastTimes, AtMost};
+use crate::system::{disk, usage};
+
+const CONSUMERS: i32 = 4;
+
+/// 8 MB/s, at a rate of flushes that leaves Kafka most of its core.
+pub(super) const BYSTANDER: Shape = Shape {
+    records_per_batch: 8,
+    rate: Some(1000),
+    ..Shape::BULK
+};
+
+const RATE: Metric = Metric::new("MB/s drained", &[AtLeastTimes(1.0, Kafka)]);
+
+pub(super) struct Backlog;
+
+impl Contest for Backlog {
+    fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
+        let topic = trial.topic_in(Tier::Cached, BULK.partitions);
+        let mut backlog = trial.generator(topic, Shape::BULK)?;
+        backlog.run(Limit::writing(trial.options.limit().bytes))?;
+        let topic = trial.topic_in(case.tier, BULK.partitions);
+        let mut bystander = trial.generator(topic, BYSTANDER)?;
+        trial.warm(|_| Ok(bystander.run_during(|| backlog.drain(CONSUMERS))?.0))?;
+        Ok(Box::new(Draining { backlog, bystander }))
+    }
+
+    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
+        let megabytes = Shape::BULK.batch_bytes() as f64 / 1e6;
+        let batches = fio::read_rate(arena)? / Shape::BULK.encoded_batch_size() as f64;
+        arena.record(&case.name, RATE, Fio, batches * megabytes);
+        let time = arena.options.seconds / 2;
+        let batches = loopback_rate(&Shape::BULK, &arena.placement.brokers, time)?;
+        arena.record(&case.name, RATE, Loopback, batches * megabytes);
+        Ok(())
+    }
+}
+
+struct Draining {
+    backlog: Generator,
+    bystander: Generator,
+}
+
+impl Draining {
+    /// Skidway's cache is in its process, and Kafka's is the page cache.
+    fn evict(&mut self, trial: &mut Trial<'_>) -> Result<()> {
+        if trial.subject == Skidway {
+            let node = trial.cluster.node(1)?;
+            node.terminate()?;
+            node.start()?;
+            trial.cluster.wait_until_serving()?;
+            trial.admin.wait_until_whole(self.backlog.topic())?;
+        }
+        trial.sync()?;
+        disk::evict(trial.directory(), 0);
+        // The producer is not to pay for either.
+        self.bystander
+            .run(Limit::lasting(Duration::from_millis(500)))?;
+        Ok(())
+    }
+}
+
+impl Runner for Draining {
+    fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
+        const COLD: Metric = Metric::new("% read from the disk", &[]);
+        const QUIET: Metric = Metric::new("produce p99 when quiet, ms", &[]);
+        const DISTURBED: Metric = Metric::new("produce p99 meanwhile, ms", &[]);
+        const GROWTH: Metric = Metric::new("p99 meanwhile against quiet", &[AtMost(3.0)]);
+        let case = &case.name;
+        self.evict(trial)?;
+        let quiet = trial
+            .sample(case, |limit| self.bystander.run(limit))?
+            .outcome;
+        let node = trial.process_ids()[0];
+        let before = usage::bytes_read(node)?;
+        let sample = trial.meter(|| self.bystander.run_during(|| self.backlog.drain(CONSUMERS)))?;
+        let from_disk = (usage::bytes_read(node)? - before) as f64;
+        trial.note_doubts(case, &sample.loaded);
+        trial.blame(case, &sample.loaded);
+        let (disturbed, drained) = sample.outcome;
+        let [quiet, disturbed] = [quiet, disturbed].map(|it| milliseconds_at(&it.latency, 0.99));
+        let bytes = drained.bytes as f64;
+        trial.record(case, RATE, bytes / 1e6 / drained.elapsed.as_secs_f64());
+        trial.record(case, COLD, 100.0 * from_disk / bytes);
+        trial.record(case, QUIET, quiet);
+        trial.record(case, DISTURBED, disturbed);
+        trial.record(case, GROWTH, disturbed / quiet);
+        Ok(())
+    }
+
+    /// Each drain has checked the backlog.
+    fn finish(&mut self, _: &mut Trial<'_>, _: &Case) -> Result<()> {
+        self.bystander.verify()
+    }
+}

@@ -1,0 +1,135 @@
+//! What a request costs Skidway as it gets more shards, partitions, connections or data.
+
+use anyhow::{Result, ensure};
+
+use super::arena::Arena;
+use super::contest::order;
+use super::stage::Stage;
+use super::throughput::SMALL;
+use super::trial::Trial;
+use super::{Tier, Workload};
+use crate::load::{Generator, Limit, Shape};
+use crate::report::{Metric, Subject};
+
+const PORTS_OF_A_NODE: u16 = 3;
+
+const COST: Metric = Metric::new("broker CPU µs a request", &[]);
+const RATE: Metric = Metric::new("requests/s", &[]);
+const RELATIVE: Metric = Metric::new("CPU against the first of these", &[]);
+
+/// A node of its own, and its load.
+#[derive(Clone, Copy)]
+struct Variant {
+    name: &'static str,
+    stage: Stage,
+    partitions: i32,
+    shape: Shape,
+    /// Bytes that the partitions hold beforehand.
+    stored: u64,
+}
+
+pub(super) fn shards(arena: &Arena<'_>) -> Result<()> {
+    let one = Variant {
+        name: "one shard",
+        stage: Stage::OneShard,
+        partitions: SMALL.partitions,
+        shape: SMALL.shape,
+        stored: 0,
+    };
+    let stock = Variant {
+        name: "two shards, stock client",
+        stage: Stage::TwoShards,
+        ..one
+    };
+    let mut aware = stock;
+    (aware.name, aware.shape.shard_aware) = ("two shards, shard-aware client", true);
+    if arena.placement.brokers.last_two().is_none() {
+        let note = "one of two shards shares its CPU with the load, so their rate says little";
+        arena.report().note(note.into());
+    }
+    compare(arena, Workload::Shards, &[one, stock, aware])
+}
+
+/// The rate is fixed, so that every variant does the same work.
+pub(super) fn growth(arena: &Arena<'_>) -> Result<()> {
+    let base = Variant {
+        name: "100 partitions and connections",
+        stage: Stage::Fresh,
+        partitions: 100,
+        shape: Shape {
+            producers: 100,
+            rate: Some(50_000),
+            ..SMALL.shape
+        },
+        stored: arena.options.limit().bytes / 4,
+    };
+    let [mut wide, mut crowded, mut deep] = [base; 3];
+    (wide.name, wide.partitions) = ("10× the partitions", 1000);
+    wide.shape.partitions_per_producer = 10;
+    (crowded.name, crowded.shape.producers) = ("10× the connections", 1000);
+    (deep.name, deep.stored) = ("10× the data", 10 * base.stored);
+    compare(arena, Workload::Growth, &[base, wide, crowded, deep])
+}
+
+fn compare(arena: &Arena<'_>, workload: Workload, variants: &[Variant]) -> Result<()> {
+    let Some(&skidway) = arena.contenders_of(workload).first() else {
+        return Ok(());
+    };
+    for &tier in &arena.options.tiers {
+        let mut rivals = Vec::new();
+        for (variant, index) in variants.iter().zip(0..) {
+            let mut trial = arena.open(skidway, variant.stage, index * PORTS_OF_A_NODE)?;
+            let generator = trial.attempt(|trial| variant.prepare(trial, tier))?;
+            rivals.push((
+                format!("{workload}, {tier}: {}", variant.name),
+                generator,
+                trial,
+            ));
+        }
+        for round in 0..arena.options.repeats {
+            let mut costs = vec![0.0; rivals.len()];
+            for index in order(round, rivals.len()) {
+                let (case, generator, trial) = &mut rivals[index];
+                costs[index] =
+                    trial.attempt(|trial| variants[index].run(trial, case, generator))?;
+            }
+            for ((case, ..), cost) in rivals.iter().zip(&costs).skip(1) {
+                arena.record(case, RELATIVE, Subject::Skidway, cost / costs[0]);
+            }
+            arena.save();
+        }
+        for (_, generator, trial) in &mut rivals {
+            trial.attempt(|_| generator.verify())?;
+        }
+    }
+    Ok(())
+}
+
+impl Variant {
+    fn prepare(&self, trial: &mut Trial<'_>, tier: Tier) -> Result<Generator> {
+        let topic = trial.topic_in(tier, self.partitions);
+        let filling = Shape {
+            producers: 4,
+            partitions_per_producer: self.partitions as usize / 4,
+            ..Shape::BULK
+        };
+        (trial.generator(topic.clone(), filling)?).run(Limit::writing(self.stored))?;
+        let mut generator = Generator::appending(trial.admin.clone(), topic, self.shape)?;
+        trial.warm(|limit| generator.run(limit))?;
+        Ok(generator)
+    }
+
+    /// Returns the cost of a request.
+    fn run(&self, trial: &Trial<'_>, case: &str, generator: &mut Generator) -> Result<f64> {
+        let sample = trial.sample(case, |limit| generator.run(limit))?;
+        let (requests, misplaced) = (sample.outcome.requests, sample.outcome.misplaced);
+        ensure!(
+            !self.shape.shard_aware || misplaced == 0,
+            "{misplaced} of {requests} shard-aware requests crossed shards"
+        );
+        let cost = 1e6 / sample.per_cpu_second(requests as f64);
+        trial.record(case, COST, cost);
+        trial.record(case, RATE, sample.outcome.requests_a_second());
+        Ok(cost)
+    }
+}

@@ -1,0 +1,54 @@
+//! How soon a new node takes a record, and what it holds once it has nothing to do.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Workload;
+use super::arena::Arena;
+use super::contest::order;
+use super::stage::Stage;
+use super::trial::Trial;
+use crate::load::{Limit, Shape};
+use crate::report::Metric;
+use crate::report::Subject::Kafka;
+use crate::report::Target::AtMostTimes;
+use crate::system::{interrupt, usage};
+
+const CASE: &str = "startup";
+const TIME: Metric = Metric::new(
+    "ms to the first acknowledgement",
+    &[AtMostTimes(0.05, Kafka)],
+);
+const MEMORY: Metric = Metric::new("MB resident when idle", &[AtMostTimes(0.1, Kafka)]);
+const SETTLE: Duration = Duration::from_secs(3);
+
+/// One record, and the next not for a second.
+const SHAPE: Shape = Shape {
+    producers: 1,
+    records_per_batch: 1,
+    rate: Some(1),
+    ..Shape::BULK
+};
+
+pub(super) fn run(arena: &Arena<'_>) -> Result<()> {
+    let contenders = arena.contenders_of(Workload::Startup);
+    for round in 0..arena.options.repeats {
+        for index in order(round, contenders.len()) {
+            (arena.open(contenders[index], Stage::Fresh, 0)?).attempt(measure)?;
+        }
+    }
+    Ok(())
+}
+
+fn measure(trial: &mut Trial<'_>) -> Result<()> {
+    let topic = trial.topic(1);
+    let mut generator = trial.generator(topic, SHAPE)?;
+    generator.run(Limit::writing(1))?;
+    let time = trial.cluster.launched().elapsed();
+    interrupt::sleep(SETTLE)?;
+    let memory = usage::resident_memory(trial.process_ids()[0])?;
+    trial.record(CASE, TIME, time.as_secs_f64() * 1e3);
+    trial.record(CASE, MEMORY, memory as f64 / 1e6);
+    generator.verify()
+}
