@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use crate::config::require;
+use crate::pem::{certificates, private_key};
 use crate::{Error, ErrorKind, Result};
 
 /// The settings of TLS 1.2 and 1.3, for a builder's `tls`. It is cheap to clone.
@@ -36,7 +36,7 @@ impl Tls {
     /// Trusts the authorities whose certificates are in `pem`, and no others.
     pub fn trusting(pem: impl AsRef<[u8]>) -> Result<Self> {
         let mut roots = RootCertStore::empty();
-        for certificate in certificates(pem.as_ref())? {
+        for certificate in certificates(pem.as_ref()).map_err(invalid)? {
             let added = roots.add(certificate);
             added.map_err(|cause| invalid(format_args!("a certificate is unusable: {cause}")))?;
         }
@@ -61,7 +61,8 @@ impl Tls {
     ///
     /// Both are PEM, and may be the same text. The key is RSA, ECDSA or Ed25519, and not encrypted.
     pub fn identity(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
-        let (chain, key) = (certificates(chain.as_ref())?, private_key(key.as_ref())?);
+        let chain = certificates(chain.as_ref()).map_err(invalid)?;
+        let key = private_key(key.as_ref()).map_err(invalid)?;
         let pair = CertifiedKey::from_der(chain, key, self.0.crypto_provider());
         let pair = pair.map_err(|cause| match cause {
             rustls::Error::InconsistentKeys(_) => {
@@ -114,31 +115,6 @@ fn host_of(address: &str) -> &str {
 
 fn invalid(complaint: impl fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidInput, complaint)
-}
-
-/// Editors on Windows put a byte-order mark first, which would hide the line that it is on.
-fn unmarked(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
-}
-
-/// The parser's own errors are left out here and below, since they may quote a key.
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(unmarked(pem)).collect();
-    let found = found.map_err(|_| invalid("the certificates are not valid PEM"))?;
-    require(!found.is_empty(), "found no certificate in PEM")?;
-    Ok(found)
-}
-
-fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>> {
-    let text = String::from_utf8_lossy(pem);
-    require(
-        !text.contains("BEGIN ENCRYPTED PRIVATE KEY") && !text.contains("Proc-Type: 4,ENCRYPTED"),
-        "the private key is encrypted; `openssl pkey -in FILE` prints it without the password",
-    )?;
-    PrivateKeyDer::from_pem_slice(unmarked(pem)).map_err(|cause| match cause {
-        pem::Error::NoItemsFound => invalid("found no private key in PEM"),
-        _ => invalid("the private key is not valid PEM"),
-    })
 }
 
 #[cfg(test)]

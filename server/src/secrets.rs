@@ -58,7 +58,12 @@ fn read<T>(
 }
 
 fn peer_secret(file: &[u8]) -> Result<Secret, String> {
-    match file.trim_ascii() {
+    // Nodes compare bytes, so an editor's mark or encoding would make it another secret.
+    let unmarked = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    match unmarked.trim_ascii() {
+        [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => {
+            Err("it is UTF-16; save it as UTF-8".into())
+        }
         secret if secret.len() >= SHORTEST_PEER_SECRET => Ok(Secret::new(secret)),
         _ => Err(format!(
             "it has fewer than {SHORTEST_PEER_SECRET} bytes; `openssl rand -hex 32` makes a secret"
@@ -70,13 +75,13 @@ fn peer_secret(file: &[u8]) -> Result<Secret, String> {
 fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
     let text = str::from_utf8(file).or(Err("it is not UTF-8"))?;
     let mut users = BTreeMap::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        if line.trim().is_empty() || line.starts_with('#') {
+    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {
+        // Files that were joined may have a byte-order mark on any line.
+        let line = line.trim_start_matches('\u{feff}').trim_start();
+        if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let (name, password) = (line.split_once('='))
-            .filter(|(name, password)| is_name(name) && !password.is_empty())
-            .ok_or(format!("line {number} is not NAME=PASSWORD"))?;
+        let (name, password) = user(line).map_err(|fault| format!("line {number} {fault}"))?;
         if users.insert(name.into(), Secret::new(password)).is_some() {
             return Err(format!("line {number} repeats a name"));
         }
@@ -87,8 +92,33 @@ fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
     }
 }
 
-fn is_name(name: &str) -> bool {
-    (1..=255).contains(&name.len()) && name == name.trim()
+/// What may or may not be meant as part of the password is refused: the file counts only once, so
+/// a wrong guess would lock its owner out.
+fn user(line: &str) -> Result<(&str, &str), String> {
+    let (name, password) = line.split_once('=').ok_or("is not NAME=PASSWORD")?;
+    if !(1..=255).contains(&name.len()) {
+        return Err("needs a name of 1 to 255 bytes before its =".into());
+    }
+    let doubt = if password.trim().is_empty() {
+        return Err("has no password".into());
+    } else if name != name.trim_end() || password != password.trim_start() {
+        "a blank beside its ="
+    } else if password != password.trim_end() {
+        "a blank at its end"
+    } else if is_quoted(password) {
+        "quotes around its password"
+    } else if password.contains(" #") || password.contains("\t#") {
+        "what looks like a comment after its password"
+    } else {
+        return Ok((name, password));
+    };
+    Err(format!(
+        "has {doubt}; write only NAME=PASSWORD, or set such a password later with `skidway user set`"
+    ))
+}
+
+pub(crate) fn is_quoted(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'"', .., b'"'] | [b'\'', .., b'\''])
 }
 
 #[cfg(test)]
@@ -102,16 +132,45 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_is_named_by_its_number_alone() {
-        for line in [
-            "hunter2",
-            "=hunter2",
-            "b = hunter2",
-            "hunter2=",
-            "a=hunter2",
+    fn no_kind_of_line_end_mark_or_indent_becomes_part_of_a_user() {
+        let users = [("a", "x"), ("b", "y")].map(|(name, it)| (name.into(), Secret::new(it)));
+        for file in ["a=x\rb=y\r", "a=x\n\u{feff}b=y", "  # c\n  a=x\n \n\tb=y"] {
+            assert_eq!(first_users(file.as_bytes()), Ok(users.clone().into()));
+        }
+    }
+
+    #[test]
+    fn a_bad_or_doubtful_line_is_named_by_its_number_and_its_fault_alone() {
+        for (line, fault) in [
+            ("hunter2", "NAME=PASSWORD"),
+            ("=hunter2", "needs a name"),
+            ("hunter2=", "no password"),
+            ("a=hunter2", "repeats"),
+            ("b = hunter2", "blank beside"),
+            ("b= hunter2", "blank beside"),
+            ("b=hunter2 ", "blank at its end"),
+            ("b=hunter2\u{a0}", "blank at its end"),
+            ("b=\"hunter2\"", "quotes"),
+            ("b='hunter2'", "quotes"),
+            ("b=hunter2  # for billing", "comment"),
         ] {
-            let error = first_users(format!("a=x\n{line}").as_bytes()).unwrap_err();
-            assert!(error.starts_with("line 2 ") && !error.contains("hunter2"));
+            let error = first_users(format!("a=x\r\n{line}").as_bytes()).unwrap_err();
+            assert!(
+                error.starts_with("line 2 ") && error.contains(fault),
+                "{error}"
+            );
+            assert!(!error.contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn a_peer_secret_that_was_saved_on_windows_is_the_same_or_is_refused() {
+        let secret = "0123456789abcdef";
+        let file = format!("\u{feff}{secret}\r\n");
+        assert_eq!(peer_secret(file.as_bytes()), Ok(Secret::new(secret)));
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let file = Vec::from_iter(file.encode_utf16().flat_map(unit));
+            assert!(peer_secret(&file).unwrap_err().contains("UTF-16"));
         }
     }
 

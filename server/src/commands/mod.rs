@@ -7,6 +7,7 @@ mod access;
 mod acl;
 mod cluster;
 mod consume;
+mod deletion;
 mod failure;
 mod format;
 mod group;

@@ -7,6 +7,7 @@ use console::Term;
 use skidway_security::Secret;
 
 use super::failure::{Failure, Result};
+use super::output::remark;
 use super::text::Printable;
 use crate::secrets::read_small_file;
 
@@ -33,23 +34,28 @@ impl Password {
         };
         let bytes = bytes.map_err(|error| error.to_string());
         let line = bytes.and_then(|bytes| Ok(only_line(&bytes)?.to_owned()));
-        line.map_err(|why| Failure::invalid(format!("cannot read a password from {source}: {why}")))
+        let unread = |why| Failure::invalid(format!("cannot read a password from {source}: {why}"));
+        let line = line.map_err(unread)?;
+        if line != line.trim() {
+            remark(format!(
+                "warning: the password from {source} begins or ends with a blank, which is part of it"
+            ));
+        }
+        Ok(line)
     }
 }
 
-/// Without a byte-order mark and line ends, but with any blanks.
+/// Without a byte-order mark, its line end and blank lines after that, but with any blanks of its own.
 fn only_line(bytes: &[u8]) -> Result<&str, &'static str> {
     if bytes.len() > LONGEST {
         return Err("it is over 8 KiB");
     }
     let text = str::from_utf8(bytes).or(Err("it is not UTF-8"))?;
-    match text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-    {
-        "" => Err("it is empty"),
-        line if line.contains(['\r', '\n']) => Err("it has more than one line"),
-        line => Ok(line),
+    let text = text.trim_start_matches('\u{feff}');
+    match text.split_once(['\r', '\n']).unwrap_or((text, "")) {
+        (_, rest) if !rest.trim().is_empty() => Err("it has more than one line"),
+        ("", _) => Err("it is empty"),
+        (line, _) => Ok(line),
     }
 }
 
@@ -73,6 +79,7 @@ mod tests {
     #[test]
     fn a_password_is_one_line_with_its_blanks() {
         assert_eq!(only_line("\u{feff} é= \r\n\n".as_bytes()), Ok(" é= "));
+        assert_eq!(only_line(b"a\n  \n"), Ok("a"));
         for bad in [&b"\n"[..], b"a\nb", b"\xff\xfea\0", &[b'a'; LONGEST + 1]] {
             assert!(only_line(bad).is_err());
         }

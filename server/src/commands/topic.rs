@@ -5,8 +5,9 @@ use serde_json::{Map, Value, json};
 use skidway_client::admin::{ConfigChange, ConfigSource, NewTopic, Partition, Resource, Topic};
 use skidway_client::{Admin, ErrorKind, TopicPartition};
 
+use super::deletion::Deletion;
 use super::failure::{Failure, Result};
-use super::output::{Output, aside, confirm, remark};
+use super::output::{Output, aside, remark};
 use super::table::{Cell, Table, row};
 use super::target::Target;
 use super::text::count;
@@ -379,17 +380,13 @@ async fn delete(
             Err(_) => return Err(missing(admin, &name).await),
         }
     }
-    if !confirmed && !doomed.is_empty() {
-        confirm(format!("Delete {}, with every record?", doomed.join(", ")))?;
-    }
-    for name in &doomed {
-        admin.delete_topic(name).await?;
-        if !out.is_json {
-            out.line(format!("Deleted topic {name}."))?;
-        }
-    }
-    match out.is_json {
-        true => out.json(&json!({ "deleted": doomed })),
-        false => Ok(()),
-    }
+    let deletion = Deletion {
+        noun: "topic",
+        contents: Some("record"),
+        names: &doomed,
+        is_confirmed: confirmed,
+    };
+    deletion
+        .run(out, async |name| admin.delete_topic(name).await)
+        .await
 }

@@ -8,8 +8,9 @@ use serde_json::json;
 use skidway_client::admin::{NewUser, User};
 use skidway_client::{Admin, Mechanism};
 
+use super::deletion::Deletion;
 use super::failure::{Failure, Result};
-use super::output::{Output, aside, confirm};
+use super::output::{Output, aside};
 use super::password::{self, Password};
 use super::table::{Table, row};
 use super::target::Target;
@@ -137,23 +138,18 @@ async fn delete(
     let known = Vec::from_iter(users.iter().map(|it| it.name.as_str()));
     // One misspelt name stops it before anything is gone.
     let (doomed, unknown): (Vec<_>, Vec<_>) = names
-        .iter()
-        .map(String::as_str)
-        .partition(|it| known.contains(it));
+        .into_iter()
+        .partition(|it| known.contains(&it.as_str()));
     if let Some(name) = unknown.first().filter(|_| !lenient) {
         return Err(Failure::no_such("user", name, &known));
     }
-    if !confirmed && !doomed.is_empty() {
-        confirm(format!("Delete {}?", doomed.join(", ")))?;
-    }
-    for name in &doomed {
-        admin.delete_user(name).await?;
-        if !out.is_json {
-            out.line(format!("Deleted user {name}."))?;
-        }
-    }
-    match out.is_json {
-        true => out.json(&json!({ "deleted": doomed })),
-        false => Ok(()),
-    }
+    let deletion = Deletion {
+        noun: "user",
+        contents: None,
+        names: &doomed,
+        is_confirmed: confirmed,
+    };
+    deletion
+        .run(out, async |name| admin.delete_user(name).await)
+        .await
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 use std::{io, thread};
 
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore};
 use rustls::{ServerConfig, ServerConnection, version};
+use skidway_client::pem::{self, PemError, certificates};
 use skidway_host::TlsEnd;
 use skidway_settings::{ClientAuth, Settings, Tls};
 
@@ -201,31 +201,17 @@ impl Configs {
     }
 }
 
-fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(file).collect();
-    match found.or(Err("it is not valid PEM"))? {
-        found if found.is_empty() => Err("it holds no certificate in PEM"),
-        found => Ok(found),
-    }
-}
-
 fn authorities(file: &[u8]) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
-    for certificate in certificates(file)? {
+    for certificate in certificates(file).map_err(|error| error.to_string())? {
         roots.add(certificate).map_err(|error| error.to_string())?;
     }
     Ok(roots)
 }
 
-fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, &'static str> {
-    let text = String::from_utf8_lossy(file);
-    if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
-        return Err("its key is encrypted; `openssl pkey -in FILE` prints it without the password");
-    }
-    PrivateKeyDer::from_pem_slice(file).map_err(|error| match error {
-        pem::Error::NoItemsFound => {
-            "it holds no private key in PEM; add the key, or name its file in ssl.key.location"
-        }
-        _ => "it is not valid PEM",
+fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
+    pem::private_key(file).map_err(|error| match error {
+        PemError::NoKey => format!("{error}; add the key, or name its file in ssl.key.location"),
+        _ => error.to_string(),
     })
 }

@@ -11,7 +11,9 @@ use super::{Layer, Pem, read_file};
 use crate::commands::failure::{Failure, Result};
 use crate::commands::output::remark;
 use crate::commands::password::Password;
-use crate::config::properties::parse;
+use crate::commands::text::list;
+use crate::config::properties::{Property, parse};
+use crate::secrets::is_quoted;
 
 pub(super) const CONVERSION: &str = "Skidway reads PEM. `keytool -list -rfc -keystore STORE > \
     ca.pem` converts a trust store, and `openssl pkcs12 -in STORE -nodes -out client.pem` a PKCS #12 \
@@ -25,7 +27,20 @@ pub(super) fn read(path: &Path) -> Result<Layer> {
 struct Properties(BTreeMap<String, (usize, String)>);
 
 fn layer(file: &[u8]) -> Result<Layer> {
-    let found = parse(file).map_err(Failure::invalid)?.into_iter();
+    let found = parse(file).map_err(Failure::invalid)?;
+    let quoted = found.iter().filter(|it| is_quoted(it.value.trim()));
+    let quoted = Vec::from_iter(quoted.map(|it| it.line));
+    interpret(found).map_err(|failure| match quoted[..] {
+        [] => failure,
+        _ => failure.note(format!(
+            "quotes are part of a value in a properties file; see line {}",
+            list(quoted)
+        )),
+    })
+}
+
+fn interpret(found: Vec<Property>) -> Result<Layer> {
+    let found = found.into_iter();
     let mut properties = Properties(found.map(|it| (it.key, (it.line, it.value))).collect());
     let mut layer = Layer {
         bootstrap: properties.take("bootstrap.servers"),
@@ -89,9 +104,13 @@ impl Properties {
         for store in ["ssl.truststore", "ssl.keystore"] {
             let kind = self.take(&format!("{store}.type"));
             let has_password = self.take(&format!("{store}.password")).is_some();
-            if has_password || kind.is_some_and(|it| !it.eq_ignore_ascii_case("PEM")) {
+            let kind = kind.map_or("PEM".into(), |it| it.to_uppercase());
+            if has_password || ["JKS", "JCEKS", "PKCS12"].contains(&kind.as_str()) {
                 let failure = Failure::invalid(format!("{store} is in one of Java's formats"));
                 return Err(failure.hint(CONVERSION));
+            }
+            if kind != "PEM" {
+                return Err(Failure::invalid(format!("{store}.type must be PEM")));
             }
         }
         if self.take("ssl.key.password").is_some() {
@@ -245,6 +264,8 @@ mod tests {
             ("ssl.enabled.protocols=TLSv1.3", "rule out"),
             ("ssl.truststore.password=hunter2", "keytool"),
             ("ssl.keystore.type=PKCS12", "openssl pkcs12"),
+            ("ssl.truststore.type=PEM.", "type must be PEM"),
+            ("sasl.mechanism=\"hunter2\"", "quotes are part of a value"),
             ("ssl.key.password=hunter2", "openssl pkey"),
             (&format!("{jaas} password=\"hunter2;"), "is not a Plain"),
             (&format!("{jaas} hunter2=true;"), "no option but"),

@@ -10,8 +10,9 @@ use serde_json::json;
 use skidway_client::admin::{Group, Member};
 use skidway_client::{Admin, Commit, ErrorKind, TopicPartition};
 
+use super::deletion::Deletion;
 use super::failure::{Failure, Result};
-use super::output::{Output, aside, confirm};
+use super::output::{Output, aside};
 use super::table::{Table, row};
 use super::target::Target;
 use super::text::count;
@@ -275,17 +276,13 @@ async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed
     for id in &ids {
         require_empty(&find(admin, id).await?)?;
     }
-    if !confirmed {
-        confirm(format!("Delete {}, with every offset?", ids.join(", ")))?;
-    }
-    for id in &ids {
-        admin.delete_group(id).await?;
-        if !out.is_json {
-            out.line(format!("Deleted group {id}."))?;
-        }
-    }
-    match out.is_json {
-        true => out.json(&json!({ "deleted": ids })),
-        false => Ok(()),
-    }
+    let deletion = Deletion {
+        noun: "group",
+        contents: Some("offset"),
+        names: &ids,
+        is_confirmed: confirmed,
+    };
+    deletion
+        .run(out, async |name| admin.delete_group(name).await)
+        .await
 }

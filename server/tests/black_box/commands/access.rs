@@ -69,6 +69,8 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
         .fed("hunter3")
         .fails(1, &["invalid user name or password"]);
     assert!(!ran.stderr.contains("hunter3"));
+    let blank = from_file().fed("hunter3 \n");
+    blank.fails(1, &["ends with a blank", "invalid user name or password"]);
     let plain = from_file()
         .fed(PASSWORD)
         .with(|it| it.arg("--mechanism=plain"));
