@@ -31,7 +31,7 @@ mod scan;
 mod store;
 
 pub use config::{Compaction, LogConfig, StoreConfig};
-pub use contents::{Aborted, OpenTransaction, ProducerState};
+pub use contents::{Aborted, Index, OpenTransaction, Place, ProducerState};
 pub use data_dir::{DataDir, OpenError};
 pub use data_dirs::DataDirs;
 pub use log::{AppendError, Appended, Log, Observer, Read, ReadError, RepairError};

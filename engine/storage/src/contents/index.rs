@@ -4,6 +4,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_host::document::Format;
+use skidway_records::Offset;
 
 use super::{Malformed, Place, decode_list};
 
@@ -15,8 +16,9 @@ pub(crate) const INDEX_FORMAT: Format = Format {
 /// The interval grows to this fraction of the position, so that a gibibyte takes under 100 KB.
 const THINNING: u64 = 1024;
 
+/// Some of the places in one segment.
 #[derive(Debug, Default)]
-pub(crate) struct Index {
+pub struct Index {
     places: Vec<Place>,
     /// How many of the places its file lacks.
     unsaved: usize,
@@ -48,9 +50,16 @@ impl Index {
         &self.places
     }
 
+    /// The last known place from which reading on reaches `offset`.
+    pub fn before(&mut self, offset: Offset) -> Option<Place> {
+        let places = self.places();
+        let reaching = places.partition_point(|place| place.offset <= offset);
+        places[..reaching].last().copied()
+    }
+
     /// Adds `place` unless it is close to one already known.
     #[inline]
-    pub(crate) fn note(&mut self, place: Place, least_interval: u64) {
+    pub fn note(&mut self, place: Place, least_interval: u64) {
         let interval = least_interval.max(place.position / THINNING).max(1);
         let at = match self.places.last() {
             Some(last) if last.position > place.position => {
@@ -112,7 +121,7 @@ impl Index {
 
 #[cfg(test)]
 mod tests {
-    use skidway_records::{Offset, Timestamp};
+    use skidway_records::Timestamp;
 
     use super::*;
 

@@ -13,10 +13,12 @@ use skidway_records::{BatchHeader, Marker, Offset, Timestamp};
 pub use aborted::Aborted;
 pub(crate) use aborted::{AbortedIndex, CHAPTER_FORMAT, Chapter};
 pub(crate) use epochs::Epochs;
-pub(crate) use index::{INDEX_FORMAT, Index};
+pub(crate) use index::INDEX_FORMAT;
+pub use index::Index;
 pub use producers::ProducerState;
 pub(crate) use producers::Producers;
-pub(crate) use segment::{Damage, MAX_POSITION, Place, Segment};
+pub use segment::Place;
+pub(crate) use segment::{Damage, MAX_POSITION, Segment};
 pub use transactions::OpenTransaction;
 pub(crate) use transactions::{Doubt, Transactions};
 

@@ -12,12 +12,13 @@ pub(crate) const MAX_POSITION: u64 = 1 << 44;
 
 /// A boundary between two batches of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub struct Place {
     /// The base offset of the batch after it.
-    pub(crate) offset: Offset,
-    pub(crate) position: u64,
+    pub offset: Offset,
+    /// The bytes before it in the segment's file.
+    pub position: u64,
     /// No batch before it in the segment has a later timestamp. Exact unless there was damage.
-    pub(crate) max_timestamp: Timestamp,
+    pub max_timestamp: Timestamp,
 }
 
 impl Place {

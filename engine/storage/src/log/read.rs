@@ -247,10 +247,9 @@ impl Log {
             },
         };
         let id = FileId::from(&*segment);
-        let places = segment.index.places();
-        let indexed = places[..places.partition_point(|place| place.offset <= offset)].last();
+        let indexed = segment.index.before(offset);
         let reached = reached.and_then(|(version, place)| (version == id.version).then_some(place));
-        let from = (indexed.copied().into_iter().chain(reached))
+        let from = (indexed.into_iter().chain(reached))
             .chain(segment.damage.iter().map(|damage| damage.to))
             .chain(state.cold.cursors(id.base))
             .filter(|place| place.offset <= offset)
