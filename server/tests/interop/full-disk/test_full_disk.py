@@ -152,10 +152,15 @@ def node(tmp_path: Path) -> Iterator[Node]:
 def test_producers_fill_it_and_deletion_frees_it(node: Node) -> None:
     kept, bulk = Load("kept"), Load("bulk")
     kept.write(1000)
+    # Refusals may come and go before that, while a drain lets the spare files shrink.
+    bulk.run_until(lambda: sum(map(len, bulk.acknowledged.values())), 100 << 20, largest=500_000)
     bulk.write_until_refused()
-    assert sum(map(len, bulk.acknowledged.values())) > 100 << 20
-    kept.write_until_refused()
-    eventually(lambda: 'skidway_disk_full{shard="0"} 1' in node.metrics())
+
+    def is_seen_full() -> bool:
+        kept.write_until_refused()
+        return 'skidway_disk_full{shard="0"} 1' in node.metrics()
+
+    eventually(is_seen_full)
     bulk.assert_kept(in_a_group=True)
 
     bulk.admin.delete_topics(["bulk"])["bulk"].result(PATIENCE)
