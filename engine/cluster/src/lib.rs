@@ -25,6 +25,6 @@ pub use image::{
 };
 pub use record::{Draft, MetadataRecord};
 pub use request::{
-    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Reply,
-    Request, Resignation, Sender,
+    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Remains,
+    Reply, Request, Resignation, Sender,
 };

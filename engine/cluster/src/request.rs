@@ -54,6 +54,8 @@ pub struct Registration {
     pub intact: bool,
     /// The replicas that may have lost even flushed data: recovery cut them or found them damaged.
     pub damaged: Vec<PartitionId>,
+    /// The replicas whose data directory is missing or has failed.
+    pub offline: Vec<PartitionId>,
 }
 
 /// A sign of life.
@@ -97,8 +99,19 @@ pub struct Resignation {
     pub partition: PartitionId,
     /// The latest leader epoch that the replica knows.
     pub leader_epoch: LeaderEpoch,
-    /// It still holds all that it ever acknowledged, as after a write that found the disk full.
-    pub complete: bool,
+    /// What it still holds.
+    pub remains: Remains,
+}
+
+/// What is left of the log of a replica that resigns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remains {
+    /// All that it ever acknowledged, as after a write that found the disk full.
+    Whole,
+    /// It is damaged.
+    Part,
+    /// Its disk has failed, so that it could lead only with an empty log.
+    Offline,
 }
 
 /// One replica's answer to a partition that awaits log ends.

@@ -9,6 +9,7 @@ use skidway_host::Host;
 use skidway_records::PartitionId;
 
 use crate::data_dir::Locked;
+use crate::impatience::impatient;
 use crate::roster::{Owner, Roster};
 use crate::store::Io;
 use crate::{DataDir, OpenError, mirror};
@@ -21,9 +22,13 @@ pub struct DataDirs {
 }
 
 impl DataDirs {
-    /// Opens each of `paths` as [`DataDir::open`] does. One that the disk refuses is left out, with
-    /// an error in the log, unless it may be the main one. A new node's main one is the first.
+    /// Opens each of `paths` as [`DataDir::open`] does. One whose disk refuses or does not
+    /// answer is left out, with an error in the log, unless it may be the main one. A new node's main
+    /// one is the first.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
+        // The node can't do without its main directory, so that gets as long as it takes.
+        let (patient, hasty) = (host, impatient(host));
+        let host = if paths.len() > 1 { &hasty } else { patient };
         let (mut others, mut unusable) = (Vec::new(), Vec::new());
         for path in paths {
             match Locked::take(host, path).await {
@@ -37,7 +42,7 @@ impl DataDirs {
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
         let roster = read_roster(host, &main, &others).await?;
-        let main = main.recover(host, shards, true).await?;
+        let main = main.recover(patient, shards, true).await?;
         if roster.is_none() && !others.is_empty() {
             Roster::create(&*host.disk, main.layout()).await?;
         }
@@ -122,6 +127,13 @@ impl DataDirs {
             lost.extend(holdings.partitions.iter().filter(is_lost));
         }
         lost.into_iter().collect()
+    }
+
+    /// The partitions that the roster has in a directory which is not here.
+    pub fn offline(&self) -> Vec<PartitionId> {
+        let absent =
+            (self.roster.0.iter()).filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
+        absent.flat_map(|(_, it)| it.partitions.clone()).collect()
     }
 
     /// [`DataDir::acknowledge`] for each. It gives the first failure.

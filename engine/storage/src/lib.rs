@@ -20,6 +20,7 @@ mod contents;
 mod data_dir;
 mod data_dirs;
 mod filler;
+mod impatience;
 mod journal;
 mod layout;
 mod log;

@@ -12,7 +12,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use skidway_cluster::replication::Stored;
-use skidway_cluster::{EpochStart, LogEnd, LogReport, Resignation};
+use skidway_cluster::{EpochStart, LogEnd, LogReport, Remains, Resignation};
 use skidway_host::{Instant, Signal};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
@@ -336,7 +336,10 @@ impl Partition {
             shard.duties.resign(Resignation {
                 partition: self.id,
                 leader_epoch: assignment.leader_epoch,
-                complete: !self.is_damaged(),
+                remains: match self.is_damaged() {
+                    true => Remains::Part,
+                    false => Remains::Whole,
+                },
             });
         }
     }

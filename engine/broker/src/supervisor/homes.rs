@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skidway_cluster::{Image, Partition, Resignation};
+use skidway_cluster::{Image, Partition, Remains, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use skidway_storage::{Holdings, Roster};
 use uuid::Uuid;
@@ -39,13 +39,15 @@ struct Offline {
 /// What the controller makes of an offline replica.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Standing {
+    /// It was offline at the start, and no metadata has been seen yet.
+    Absent,
     /// No metadata has been seen since it went offline.
     Unknown,
     /// It may be taken for complete. Even outside the ISR: the leader of this epoch may have seen
     /// it catch up, and have a proposal on its way.
     BelievedIn(LeaderEpoch),
-    /// It was outside the ISR and not eligible in a later epoch, in which it has spoken to no
-    /// leader and reported no log. So only an unclean election can make it lead.
+    /// It was listed as offline in a later epoch, in which it has spoken to no leader and reported
+    /// no log. So only an operator can make it lead.
     Disowned,
 }
 
@@ -81,7 +83,7 @@ impl Homes {
         for (id, directory) in found {
             match opened.iter().position(|&it| it == directory) {
                 Some(index) => homes.settle(id, index),
-                None => homes.take_offline(id, directory),
+                None => homes.take_offline(id, directory, Standing::Absent),
             }
         }
         homes
@@ -117,19 +119,13 @@ impl Homes {
         let held: Vec<_> = held.map(|(&id, _)| id).collect();
         for &id in &held {
             self.remove(id);
-            self.take_offline(id, self.directories[directory].id);
+            self.take_offline(id, self.directories[directory].id, Standing::Unknown);
         }
         held.into_iter().map(|id| id.topic).collect()
     }
 
     /// The directory for this node's replica of a partition, unless it has none or that is offline.
-    /// `may_lose` is the topic's `unclean.leader.election.enable`.
-    pub(super) fn place(
-        &mut self,
-        id: PartitionId,
-        partition: &Partition,
-        may_lose: bool,
-    ) -> Option<usize> {
+    pub(super) fn place(&mut self, id: PartitionId, partition: &Partition) -> Option<usize> {
         if !partition.replicas.contains(&self.node) {
             self.remove(id);
             return None;
@@ -138,7 +134,7 @@ impl Homes {
             return Some(directory);
         }
         if let Some(offline) = self.offline.get_mut(&id) {
-            if !offline.may_start_again(self.node, partition, may_lose) {
+            if !offline.may_start_again(self.node, partition) {
                 return None;
             }
             self.remove(id);
@@ -169,7 +165,7 @@ impl Homes {
             Some(Resignation {
                 partition,
                 leader_epoch: image.partition(partition)?.leader_epoch,
-                complete: false,
+                remains: Remains::Offline,
             })
         };
         believed.filter_map(resign).collect()
@@ -199,8 +195,7 @@ impl Homes {
         self.unsaved |= directory != MAIN;
     }
 
-    fn take_offline(&mut self, id: PartitionId, directory: Uuid) {
-        let standing = Standing::Unknown;
+    fn take_offline(&mut self, id: PartitionId, directory: Uuid, standing: Standing) {
         self.offline.insert(
             id,
             Offline {
@@ -222,28 +217,22 @@ impl Homes {
 
 impl Offline {
     /// Takes in the latest metadata, and says whether an empty log may replace the replica.
-    fn may_start_again(&mut self, node: NodeId, partition: &Partition, may_lose: bool) -> bool {
-        // A lone replica is all that there is, so only an operator may give it up.
-        let may_lose = may_lose && partition.replicas.len() > 1;
+    fn may_start_again(&mut self, node: NodeId, partition: &Partition) -> bool {
+        let is_listed = partition.offline.contains(&node);
         match self.standing {
-            Standing::Unknown => self.standing = Standing::BelievedIn(partition.leader_epoch),
-            Standing::BelievedIn(epoch) if partition.leader_epoch > epoch => {
-                let is_believed =
-                    partition.isr.contains(&node) || partition.eligible.contains(&node);
-                // Where the controller elects uncleanly, that may be its answer to a resignation.
-                let is_last_resort = may_lose
-                    && partition.isr[..] == [node]
-                    && partition.eligible.is_empty()
-                    && partition.last_known.is_empty();
-                if !is_believed || is_last_resort {
-                    self.standing = Standing::Disowned;
-                }
+            // It has spoken to no leader in this run, and the registration named it.
+            Standing::Absent if is_listed => self.standing = Standing::Disowned,
+            Standing::Absent | Standing::Unknown => {
+                self.standing = Standing::BelievedIn(partition.leader_epoch)
+            }
+            Standing::BelievedIn(epoch) if partition.leader_epoch > epoch && is_listed => {
+                self.standing = Standing::Disowned;
             }
             Standing::BelievedIn(_) | Standing::Disowned => {}
         }
         // Without a leader, the failed disk may hold the only copy of acknowledged records. So long
         // as the replica reports no log, the controller waits for it.
-        self.standing == Standing::Disowned && (partition.leader.is_some() || may_lose)
+        self.standing == Standing::Disowned && partition.leader.is_some()
     }
 }
 
@@ -270,6 +259,14 @@ mod tests {
         }
     }
 
+    /// As [`partition`], once the controller has heard that our replica is offline.
+    fn heard(epoch: i32, isr: &[i32]) -> Partition {
+        Partition {
+            offline: [ME].into_iter().collect(),
+            ..partition(epoch, isr)
+        }
+    }
+
     fn homes(disks: usize) -> Homes {
         let (roster, image) = (Roster::default(), Image::default());
         Homes::new(ME, &DISKS[..disks], Vec::new(), &roster, &image)
@@ -278,17 +275,17 @@ mod tests {
     /// Partition 1 was on the second of two disks, which failed while the metadata was `then`.
     fn after_a_failure(then: &Partition) -> Homes {
         let mut homes = homes(2);
-        homes.place(id(0), then, false);
-        assert_eq!(homes.place(id(1), then, false), Some(1));
+        homes.place(id(0), then);
+        assert_eq!(homes.place(id(1), then), Some(1));
         assert_eq!(homes.fail(1), [id(1).topic].into());
-        assert_eq!(homes.place(id(1), then, false), None);
+        assert_eq!(homes.place(id(1), then), None);
         homes
     }
 
     #[test]
     fn a_new_replica_goes_to_the_working_directory_with_room_that_has_the_fewest() {
         let (mut homes, state) = (homes(3), partition(0, &[1]));
-        let place = |homes: &mut Homes, index| homes.place(id(index), &state, false).unwrap();
+        let place = |homes: &mut Homes, index| homes.place(id(index), &state).unwrap();
         assert_eq!([0, 1, 2, 3].map(|it| place(&mut homes, it)), [0, 1, 2, 0]);
         homes.set_full(1, true);
         assert_eq!([1, 4, 5].map(|it| place(&mut homes, it)), [1, 2, 0]);
@@ -299,7 +296,7 @@ mod tests {
     #[test]
     fn one_directory_needs_no_roster() {
         let mut homes = homes(1);
-        homes.place(id(0), &partition(0, &[1]), false);
+        homes.place(id(0), &partition(0, &[1]));
         homes.forget(id(0).topic);
         assert_eq!((homes.of(id(0)), homes.take_roster()), (None, None));
     }
@@ -311,36 +308,25 @@ mod tests {
             partition(5, &[2]),
             partition(5, &[2, 1]),
             partition(6, &[1]),
+            heard(5, &[2]),
+            partition(7, &[2]),
         ] {
-            assert_eq!(homes.place(id(1), &unsafe_yet, false), None);
+            assert_eq!(homes.place(id(1), &unsafe_yet), None);
         }
-        assert_eq!(homes.place(id(1), &partition(7, &[2]), false), Some(0));
+        assert_eq!(homes.place(id(1), &heard(8, &[2])), Some(0));
         assert_eq!(homes.take_roster(), Some(Roster::default()));
     }
 
     #[test]
     fn a_replica_stays_offline_and_on_the_roster_until_its_partition_has_a_leader() {
         let mut homes = after_a_failure(&partition(5, &[1]));
-        assert_eq!(homes.place(id(1), &partition(6, &[]), false), None);
+        assert_eq!(homes.place(id(1), &heard(6, &[])), None);
         let holdings = Holdings {
             has_failed: true,
             partitions: vec![id(1)],
         };
         let roster = Roster([(DISKS[1], holdings)].into());
         assert_eq!(homes.take_roster(), Some(roster));
-        assert_eq!(homes.place(id(1), &partition(7, &[1]), false), Some(0));
-    }
-
-    #[test]
-    fn a_topic_that_prefers_availability_does_not_wait_unless_its_replica_is_alone() {
-        for next in [partition(6, &[]), partition(6, &[1])] {
-            let mut homes = after_a_failure(&partition(5, &[1]));
-            let lone = Partition {
-                replicas: [ME].into_iter().collect(),
-                ..next.clone()
-            };
-            assert_eq!(homes.place(id(1), &lone, true), None);
-            assert_eq!(homes.place(id(1), &next, true), Some(0));
-        }
+        assert_eq!(homes.place(id(1), &partition(7, &[1])), Some(0));
     }
 }

@@ -143,5 +143,6 @@ fn registration(supervisor: &Supervisor, dirs: &DataDirs, bound: &[SocketAddr]) 
         profile,
         intact: dirs.is_intact(),
         damaged: dirs.lost(),
+        offline: dirs.offline(),
     }
 }

@@ -103,8 +103,7 @@ impl Publisher {
         };
         let entry = (Arc::clone(&topic.configs), Arc::clone(&config));
         self.configs.insert(topic.id, entry);
-        let may_lose = config.unclean_leader_election;
-        let house = |(id, partition): (_, &Arc<_>)| self.homes.place(id, partition, may_lose);
+        let house = |(id, partition): (_, &Arc<_>)| self.homes.place(id, partition);
         let directories: Vec<_> = topic.iter().map(house).collect();
         let duties = topic
             .partitions

@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     BrokerEpoch, DecodeError, EpochStart, FormatVersion, Heartbeat, IsrChange, IsrMember, LogEnd,
-    LogReport, PartitionEpoch, Refusal, Registration, Reply, Request, Resignation, Sender, flat,
+    LogReport, PartitionEpoch, Refusal, Registration, Remains, Reply, Request, Resignation, Sender,
+    flat,
 };
 
 type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
@@ -69,13 +70,14 @@ impl Request {
                 profile: get_profile(ask.profile()),
                 intact: ask.intact(),
                 damaged: ask.damaged().iter().map(get_partition_id).collect(),
+                offline: ask.offline().iter().map(get_partition_id).collect(),
             })
         } else if let Some(ask) = root.ask_as_change_isr() {
             let changes = ask.changes().iter().map(get_isr_change);
             Self::ChangeIsr(sender(ask.epoch()), changes.collect())
         } else if let Some(ask) = root.ask_as_resign() {
             let partitions = ask.partitions().iter().map(get_resignation);
-            Self::Resign(sender(ask.epoch()), partitions.collect())
+            Self::Resign(sender(ask.epoch()), partitions.collect::<Result<_, _>>()?)
         } else if let Some(ask) = root.ask_as_report_log_ends() {
             let logs = ask.logs().iter().map(get_report);
             Self::ReportLogEnds(sender(ask.epoch()), logs.collect())
@@ -154,6 +156,7 @@ impl Reply {
 
 fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
     let damaged = registration.damaged.iter().copied().map(put_partition_id);
+    let offline = registration.offline.iter().copied().map(put_partition_id);
     member!(
         b,
         Ask::Register,
@@ -161,6 +164,7 @@ fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
             profile: Some(put_profile(b, &registration.profile)),
             intact: registration.intact,
             damaged: Some(b.create_vector_from_iter(damaged)),
+            offline: Some(b.create_vector_from_iter(offline)),
         }
     )
 }
@@ -216,7 +220,12 @@ fn get_isr_change(change: fb::IsrChange) -> IsrChange {
 fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]) -> Ask {
     let partitions = resignations.iter().map(|resignation| {
         let partition = put_partition_id(resignation.partition);
-        fb::Resignation::new(&partition, resignation.leader_epoch.0, resignation.complete)
+        let remains = match resignation.remains {
+            Remains::Whole => fb::Remains::Whole,
+            Remains::Part => fb::Remains::Part,
+            Remains::Offline => fb::Remains::Offline,
+        };
+        fb::Resignation::new(&partition, resignation.leader_epoch.0, remains)
     });
     member!(
         b,
@@ -228,12 +237,17 @@ fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]
     )
 }
 
-fn get_resignation(resignation: &fb::Resignation) -> Resignation {
-    Resignation {
+fn get_resignation(resignation: &fb::Resignation) -> Result<Resignation, DecodeError> {
+    Ok(Resignation {
         partition: get_partition_id(resignation.partition()),
         leader_epoch: LeaderEpoch(resignation.leader_epoch()),
-        complete: resignation.complete(),
-    }
+        remains: match resignation.remains() {
+            fb::Remains::Whole => Remains::Whole,
+            fb::Remains::Part => Remains::Part,
+            fb::Remains::Offline => Remains::Offline,
+            _ => return Err(DecodeError::Invalid("state of a replica")),
+        },
+    })
 }
 
 fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {

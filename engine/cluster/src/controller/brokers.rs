@@ -31,10 +31,12 @@ pub(super) fn register(
     });
     let same_disk = previous.is_some_and(|it| it.profile.directory == profile.directory);
     let damaged: BTreeSet<_> = registration.damaged.iter().collect();
+    let offline: BTreeSet<_> = registration.offline.iter().collect();
     let defaults = Defaults::new(policy, draft.image());
     for topic in before.topics() {
         let kept_its_word = same_disk && (registration.intact || !topic.has_cached_writes);
         reconcile(draft, &defaults, topic.id, |id, revision| {
+            revision.set_offline(*node, offline.contains(&id));
             let partition = revision.partition();
             let trusted = kept_its_word && !damaged.contains(&id);
             // A lone replica has nothing to be compared with.

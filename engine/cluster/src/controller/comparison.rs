@@ -67,9 +67,18 @@ impl Reports {
 
     /// The active replica that would lose the least, as far as is known.
     pub(crate) fn best_active(&self, image: &Image, id: PartitionId) -> Option<NodeId> {
-        let mut candidates = candidates(image, image.partition(id)?);
+        let partition = image.partition(id)?;
+        let mut candidates = candidates(image, partition);
         candidates.retain(|node| image.is_active(*node));
-        best(&self.logs(image, id, &candidates)).or(candidates.first().copied())
+        let is_at_hand = |node: &&NodeId| image.is_at_hand(partition, **node);
+        // One that is offline would start empty.
+        let last_resort = (partition.offline.iter()).find(|&&node| image.is_active(node));
+        let unheard = candidates.iter().find(is_at_hand).or(last_resort);
+        let logs = self.logs(image, id, &candidates);
+        match logs.iter().any(|(node, _)| is_at_hand(&node)) {
+            true => best(&logs),
+            false => unheard.copied(),
+        }
     }
 
     /// The logs of those of `nodes` whose reports still hold.
@@ -86,7 +95,9 @@ impl Reports {
 
 /// The most recently complete first, then whoever else can be asked.
 fn candidates(image: &Image, partition: &Partition) -> Nodes {
-    let is_other = |node: &&NodeId| !partition.last_known.contains(node) && image.is_active(**node);
+    let is_other = |node: &&NodeId| {
+        !partition.last_known.contains(node) && image.is_at_hand(partition, **node)
+    };
     let others = partition.replicas.iter().filter(is_other);
     partition.last_known.iter().chain(others).copied().collect()
 }

@@ -3,7 +3,7 @@
 use skidway_records::NodeId;
 
 use super::{Defaults, Policy, is_current, revise};
-use crate::{Draft, Image, IsrChange, IsrMember, Partition, Resignation, Sender};
+use crate::{Draft, Image, IsrChange, IsrMember, Partition, Remains, Resignation, Sender};
 
 pub(super) fn change(draft: &mut Draft, policy: &Policy, leader: NodeId, changes: &[IsrChange]) {
     let defaults = Defaults::new(policy, draft.image());
@@ -52,13 +52,14 @@ pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas:
         // A new epoch doesn't bring lost records back, so a loss counts however late it is heard.
         let believed = old.isr.contains(&node) || old.eligible.contains(&node);
         let timely = old.leader_epoch == resignation.leader_epoch && old.replicas.contains(&node);
-        if timely || (believed && !resignation.complete) {
+        if timely || (believed && resignation.remains != Remains::Whole) {
             revise(draft, &defaults, id, |revision| {
                 revision.renew_leader_epoch();
-                if resignation.complete {
-                    revision.withdraw(node);
-                } else {
-                    revision.distrust(node);
+                match resignation.remains {
+                    Remains::Whole => revision.withdraw(node),
+                    // If it is late, the replica may have been rebuilt since.
+                    Remains::Offline if timely => revision.set_offline(node, true),
+                    Remains::Part | Remains::Offline => revision.distrust(node),
                 }
             });
         }

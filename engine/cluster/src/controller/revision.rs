@@ -117,6 +117,7 @@ impl Revision<'_> {
     pub(super) fn admit(&mut self, node: NodeId) {
         remove(&mut self.next.eligible, node);
         remove(&mut self.next.last_known, node);
+        remove(&mut self.next.offline, node);
         if !self.next.isr.contains(&node) {
             self.next.isr.push(node);
         }
@@ -126,6 +127,16 @@ impl Revision<'_> {
     pub(super) fn distrust(&mut self, node: NodeId) {
         if remove(&mut self.next.isr, node) | remove(&mut self.next.eligible, node) {
             self.next.last_known.insert(0, node);
+        }
+    }
+
+    /// Notes whether a replica's disk has failed.
+    pub(super) fn set_offline(&mut self, node: NodeId, is_offline: bool) {
+        remove(&mut self.next.offline, node);
+        if is_offline && self.next.replicas.contains(&node) {
+            self.distrust(node);
+            self.next.offline.push(node);
+            self.next.offline.sort();
         }
     }
 
@@ -178,6 +189,7 @@ impl Revision<'_> {
         self.choose_leader();
         self.complete_reassignment();
         let mut next = self.next;
+        next.offline.retain(|node| next.replicas.contains(node));
         next.min_isr = self.rules.min_isr(next.replicas.len() - next.adding.len());
         if !next.is_under_min_isr() {
             let overtaken = std::mem::take(&mut next.eligible);
@@ -229,11 +241,11 @@ impl Revision<'_> {
         if let Some(&node) = complete {
             return self.elect(node);
         }
-        let can_compare =
-            next.eligible.is_empty() && next.last_known.iter().all(|&node| image.is_active(node));
+        let is_at_hand = |&node: &NodeId| image.is_at_hand(next, node);
+        let can_compare = next.eligible.is_empty() && next.last_known.iter().all(is_at_hand);
         if self.rules.unclean_election && !can_compare {
             let mut candidates = next.last_known.iter().chain(&next.replicas);
-            if let Some(&node) = candidates.find(|&&node| image.is_active(node)) {
+            if let Some(&node) = candidates.find(|node| is_at_hand(node)) {
                 tracing::warn!("unclean election of broker {node}: records may be lost");
                 self.elect_uncleanly(node);
             }

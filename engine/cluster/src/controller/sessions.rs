@@ -28,7 +28,8 @@ struct Session {
     began: Duration,
     heard: Duration,
     suspected: bool,
-    has_room: bool,
+    /// Not known until its first heartbeat.
+    has_room: Option<bool>,
 }
 
 impl Session {
@@ -38,7 +39,7 @@ impl Session {
             began: now,
             heard: now,
             suspected: false,
-            has_room: false,
+            has_room: None,
         }
     }
 }
@@ -73,7 +74,7 @@ impl Sessions {
         let (now, timeout) = (self.awake, self.timeout);
         if let Some(session) = self.session_of(from) {
             session.suspected = false;
-            session.has_room = heartbeat.has_room;
+            session.has_room = Some(heartbeat.has_room);
             if heartbeat.progressing {
                 if now - session.heard >= timeout {
                     session.began = now;
@@ -127,7 +128,16 @@ impl Sessions {
     }
 
     pub(super) fn has_room(&self, node: NodeId) -> bool {
-        self.brokers.get(&node).is_some_and(|it| it.has_room)
+        self.brokers
+            .get(&node)
+            .is_some_and(|it| it.has_room == Some(true))
+    }
+
+    /// Not so for one that has yet to be heard from.
+    pub(super) fn is_full(&self, node: NodeId) -> bool {
+        self.brokers
+            .get(&node)
+            .is_some_and(|it| it.has_room == Some(false))
     }
 
     /// Whether the broker has kept its session for long enough to be given leadership back.

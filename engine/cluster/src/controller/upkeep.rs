@@ -136,7 +136,7 @@ impl<'a> Builder<'a> {
                     let (name, index, nodes) = (&topic.name, id.index, numbers(&target));
                     tracing::info!("moving {name}-{index} to brokers {nodes:?}");
                     revise(draft, defaults, id, |it| it.reassign(&target));
-                    heals += u64::from(partition.target().iter().any(|&node| self.is_lost(node)));
+                    heals += u64::from(self.has_lost(partition));
                 }
             }
         }
@@ -146,19 +146,27 @@ impl<'a> Builder<'a> {
     /// Only a live leader can vouch for what a new replica copies.
     fn wants_replicas(&self, topic: &Topic, partition: &Partition) -> bool {
         let is_whole = partition.isr.len() == partition.replicas.len();
-        let has_lost = || partition.target().iter().any(|&node| self.is_lost(node));
-        partition.leader.is_some() && (self.grows(topic, partition) || (!is_whole && has_lost()))
+        partition.leader.is_some()
+            && (self.grows(topic, partition) || (!is_whole && self.has_lost(partition)))
+    }
+
+    fn has_lost(&self, partition: &Partition) -> bool {
+        (partition.target().iter()).any(|&node| self.is_lost(partition, node))
     }
 
     fn grows(&self, topic: &Topic, partition: &Partition) -> bool {
         topic.grows && partition.replicas.len() < self.full_size && !partition.is_reassigning()
     }
 
-    fn is_lost(&self, node: NodeId) -> bool {
-        self.heal_after.is_some_and(|patience| {
-            let unregistered = self.image.broker(node).is_none();
-            unregistered || (!self.image.is_active(node) && self.sessions.silence(node) >= patience)
-        })
+    /// A broker rebuilds an offline replica by itself, so long as one of its disks has room.
+    fn is_lost(&self, partition: &Partition, node: NodeId) -> bool {
+        self.heal_after
+            .is_some_and(|patience| match self.image.is_active(node) {
+                true => partition.offline.contains(&node) && self.sessions.is_full(node),
+                false => {
+                    self.image.broker(node).is_none() || self.sessions.silence(node) >= patience
+                }
+            })
     }
 
     fn can_take(&self, node: NodeId) -> bool {
@@ -179,11 +187,11 @@ impl<'a> Builder<'a> {
     ) -> Nodes {
         let mut target = partition.target();
         for position in 0..target.len() {
-            if self.is_lost(target[position]) {
+            if self.is_lost(partition, target[position]) {
                 let staying: Nodes = target
                     .iter()
                     .copied()
-                    .filter(|&it| !self.is_lost(it))
+                    .filter(|&it| !self.is_lost(partition, it))
                     .collect();
                 target[position] = self.pick(placement, &staying).unwrap_or(target[position]);
             }

@@ -234,6 +234,94 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Change {}
 pub struct ChangeUnionTableOffset {}
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_REMAINS: i8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_REMAINS: i8 = 2;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_REMAINS: [Remains; 3] = [
+  Remains::Whole,
+  Remains::Part,
+  Remains::Offline,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Remains(pub i8);
+#[allow(non_upper_case_globals)]
+impl Remains {
+  pub const Whole: Self = Self(0);
+  pub const Part: Self = Self(1);
+  pub const Offline: Self = Self(2);
+
+  pub const ENUM_MIN: i8 = 0;
+  pub const ENUM_MAX: i8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Whole,
+    Self::Part,
+    Self::Offline,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Whole => Some("Whole"),
+      Self::Part => Some("Part"),
+      Self::Offline => Some("Offline"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Remains {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Remains {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<i8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Remains {
+    type Output = Remains;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<i8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Remains {
+  type Scalar = i8;
+  #[inline]
+  fn to_little_endian(self) -> i8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: i8) -> Self {
+    let b = i8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Remains {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    i8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Remains {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ASK: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MAX_ASK: u8 = 7;
@@ -827,7 +915,7 @@ impl ::core::fmt::Debug for Resignation {
     f.debug_struct("Resignation")
       .field("partition", &self.partition())
       .field("leader_epoch", &self.leader_epoch())
-      .field("complete", &self.complete())
+      .field("remains", &self.remains())
       .finish()
   }
 }
@@ -874,12 +962,12 @@ impl<'a> Resignation {
   pub fn new(
     partition: &PartitionId,
     leader_epoch: i32,
-    complete: bool,
+    remains: Remains,
   ) -> Self {
     let mut s = Self([0; 32]);
     s.set_partition(partition);
     s.set_leader_epoch(leader_epoch);
-    s.set_complete(complete);
+    s.set_remains(remains);
     s
   }
 
@@ -924,8 +1012,8 @@ impl<'a> Resignation {
     }
   }
 
-  pub fn complete(&self) -> bool {
-    let mut mem = ::core::mem::MaybeUninit::<<bool as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+  pub fn remains(&self) -> Remains {
+    let mut mem = ::core::mem::MaybeUninit::<<Remains as ::flatbuffers::EndianScalar>::Scalar>::uninit();
     // Safety:
     // Created from a valid Table for this object
     // Which contains a valid value in this slot
@@ -933,13 +1021,13 @@ impl<'a> Resignation {
       ::core::ptr::copy_nonoverlapping(
         self.0[28..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
-        ::core::mem::size_of::<<bool as ::flatbuffers::EndianScalar>::Scalar>(),
+        ::core::mem::size_of::<<Remains as ::flatbuffers::EndianScalar>::Scalar>(),
       );
       mem.assume_init()
     })
   }
 
-  pub fn set_complete(&mut self, x: bool) {
+  pub fn set_remains(&mut self, x: Remains) {
     let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
     // Safety:
     // Created from a valid Table for this object
@@ -948,7 +1036,7 @@ impl<'a> Resignation {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
         self.0[28..].as_mut_ptr(),
-        ::core::mem::size_of::<<bool as ::flatbuffers::EndianScalar>::Scalar>(),
+        ::core::mem::size_of::<<Remains as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -2353,6 +2441,7 @@ impl<'a> PartitionSet<'a> {
   pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 20;
   pub const VT_EPOCH: ::flatbuffers::VOffsetT = 22;
   pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 24;
+  pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 26;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2364,6 +2453,7 @@ impl<'a> PartitionSet<'a> {
     args: &'args PartitionSetArgs<'args>
   ) -> ::flatbuffers::WIPOffset<PartitionSet<'bldr>> {
     let mut builder = PartitionSetBuilder::new(_fbb);
+    if let Some(x) = args.offline { builder.add_offline(x); }
     builder.add_epoch(args.epoch);
     builder.add_leader_epoch(args.leader_epoch);
     builder.add_leader(args.leader);
@@ -2456,6 +2546,13 @@ impl<'a> PartitionSet<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u16>(PartitionSet::VT_MIN_ISR, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn offline(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(PartitionSet::VT_OFFLINE, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for PartitionSet<'_> {
@@ -2475,6 +2572,7 @@ impl ::flatbuffers::Verifiable for PartitionSet<'_> {
      .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
      .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
      .visit_field::<u16>("min_isr", Self::VT_MIN_ISR, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("offline", Self::VT_OFFLINE, false)?
      .finish();
     Ok(())
   }
@@ -2491,6 +2589,7 @@ pub struct PartitionSetArgs<'a> {
     pub leader_epoch: i32,
     pub epoch: i32,
     pub min_isr: u16,
+    pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
 impl<'a> Default for PartitionSetArgs<'a> {
   #[inline]
@@ -2507,6 +2606,7 @@ impl<'a> Default for PartitionSetArgs<'a> {
       leader_epoch: 0,
       epoch: 0,
       min_isr: 0,
+      offline: None,
     }
   }
 }
@@ -2561,6 +2661,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionSetBuilder<'a, 'b, A
     self.fbb_.push_slot::<u16>(PartitionSet::VT_MIN_ISR, min_isr, 0);
   }
   #[inline]
+  pub fn add_offline(&mut self, offline: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PartitionSet::VT_OFFLINE, offline);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionSetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     PartitionSetBuilder {
@@ -2590,6 +2694,7 @@ impl ::core::fmt::Debug for PartitionSet<'_> {
       ds.field("leader_epoch", &self.leader_epoch());
       ds.field("epoch", &self.epoch());
       ds.field("min_isr", &self.min_isr());
+      ds.field("offline", &self.offline());
       ds.finish()
   }
 }
@@ -4103,6 +4208,7 @@ impl<'a> Register<'a> {
   pub const VT_PROFILE: ::flatbuffers::VOffsetT = 4;
   pub const VT_INTACT: ::flatbuffers::VOffsetT = 6;
   pub const VT_DAMAGED: ::flatbuffers::VOffsetT = 8;
+  pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4114,6 +4220,7 @@ impl<'a> Register<'a> {
     args: &'args RegisterArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Register<'bldr>> {
     let mut builder = RegisterBuilder::new(_fbb);
+    if let Some(x) = args.offline { builder.add_offline(x); }
     if let Some(x) = args.damaged { builder.add_damaged(x); }
     if let Some(x) = args.profile { builder.add_profile(x); }
     builder.add_intact(args.intact);
@@ -4142,6 +4249,13 @@ impl<'a> Register<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, PartitionId>>>(Register::VT_DAMAGED, None).unwrap()}
   }
+  #[inline]
+  pub fn offline(&self) -> ::flatbuffers::Vector<'a, PartitionId> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, PartitionId>>>(Register::VT_OFFLINE, None).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Register<'_> {
@@ -4153,6 +4267,7 @@ impl ::flatbuffers::Verifiable for Register<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<Profile>>("profile", Self::VT_PROFILE, true)?
      .visit_field::<bool>("intact", Self::VT_INTACT, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("damaged", Self::VT_DAMAGED, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("offline", Self::VT_OFFLINE, true)?
      .finish();
     Ok(())
   }
@@ -4161,6 +4276,7 @@ pub struct RegisterArgs<'a> {
     pub profile: Option<::flatbuffers::WIPOffset<Profile<'a>>>,
     pub intact: bool,
     pub damaged: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
+    pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
 }
 impl<'a> Default for RegisterArgs<'a> {
   #[inline]
@@ -4169,6 +4285,7 @@ impl<'a> Default for RegisterArgs<'a> {
       profile: None, // required field
       intact: false,
       damaged: None, // required field
+      offline: None, // required field
     }
   }
 }
@@ -4191,6 +4308,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RegisterBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Register::VT_DAMAGED, damaged);
   }
   #[inline]
+  pub fn add_offline(&mut self, offline: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , PartitionId>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Register::VT_OFFLINE, offline);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RegisterBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     RegisterBuilder {
@@ -4203,6 +4324,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RegisterBuilder<'a, 'b, A> {
     let o = self.fbb_.end_table(self.start_);
     self.fbb_.required(o, Register::VT_PROFILE,"profile");
     self.fbb_.required(o, Register::VT_DAMAGED,"damaged");
+    self.fbb_.required(o, Register::VT_OFFLINE,"offline");
     ::flatbuffers::WIPOffset::new(o.value())
   }
 }
@@ -4213,6 +4335,7 @@ impl ::core::fmt::Debug for Register<'_> {
       ds.field("profile", &self.profile());
       ds.field("intact", &self.intact());
       ds.field("damaged", &self.damaged());
+      ds.field("offline", &self.offline());
       ds.finish()
   }
 }

@@ -93,6 +93,11 @@ impl Image {
         self.state_of(id) == BrokerState::Active
     }
 
+    /// Whether a replica's log can be read: its broker is active, and its disk has not failed.
+    pub(crate) fn is_at_hand(&self, partition: &Partition, node: NodeId) -> bool {
+        self.is_active(node) && !partition.offline.contains(&node)
+    }
+
     /// The broker's state. One that isn't registered is as good as fenced.
     pub fn state_of(&self, id: NodeId) -> BrokerState {
         self.broker(id).map_or(BrokerState::Fenced, |b| b.state)

@@ -78,6 +78,9 @@ pub struct Partition {
     /// Replicas that may hold committed records which all others have lost, the most recently
     /// complete first. They are compared when no replica is known to be complete.
     pub last_known: Nodes,
+    /// Replicas whose disk has failed, until they are back in the ISR or their broker starts with
+    /// that disk again. Only an operator can make one lead before that.
+    pub offline: Nodes,
     /// The replicas that a reassignment is building.
     pub adding: Nodes,
     /// The replicas that go when it ends.

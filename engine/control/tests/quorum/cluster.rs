@@ -113,6 +113,7 @@ impl Node {
             profile,
             intact: true,
             damaged: Vec::new(),
+            offline: Vec::new(),
         });
         let Self {
             control, broker, ..

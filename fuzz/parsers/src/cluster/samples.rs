@@ -53,6 +53,7 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
         isr: [NODE].into_iter().collect(),
         eligible: [NodeId(2)].into_iter().collect(),
         adding: [NodeId(3)].into_iter().collect(),
+        offline: [NodeId(3)].into_iter().collect(),
         leader: Some(NODE),
         min_isr: 2,
         ..Partition::default()
@@ -77,6 +78,13 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
         AclSet {
             acl: acl(),
             present: true,
+        },
+        QuotaSet {
+            entity: QuotaEntity {
+                user: Some(QuotaName::Named(user.clone())),
+                client: Some(QuotaName::Default),
+            },
+            quota: Quota::default().with(Flow::Produce, 1000),
         },
     ];
     let removals = vec![
@@ -110,6 +118,7 @@ pub(super) fn requests() -> [Request; 7] {
         profile: profile(),
         intact: true,
         damaged: vec![partition],
+        offline: vec![partition],
     };
     let heartbeat = Heartbeat {
         wanted: BrokerState::Active,
@@ -125,7 +134,7 @@ pub(super) fn requests() -> [Request; 7] {
     let resignation = Resignation {
         partition,
         leader_epoch,
-        complete: true,
+        remains: Remains::Offline,
     };
     let (epoch, start, end) = (leader_epoch, Offset(5), Offset(9));
     let epochs = vec![EpochStart { epoch, start }];

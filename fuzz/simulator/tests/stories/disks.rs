@@ -267,6 +267,45 @@ fn the_last_complete_replica_is_waited_for_although_a_stale_one_is_at_hand() {
 }
 
 #[test]
+fn a_start_goes_on_without_a_disk_that_does_not_answer() {
+    let mut cluster = cluster(1, |it| it);
+    cluster.lose_power(ONE);
+    cluster.machine(ONE).disk().cut_off(SECOND, Outage::Silence);
+    cluster.restart(ONE);
+    cluster.run_for(Duration::from_secs(30));
+    assert_offline(&cluster, &ON_SECOND);
+    assert_holds(&cluster, ONE, &ON_MAIN, &["before"]);
+}
+
+#[test]
+fn an_unclean_election_takes_a_stale_replica_and_never_the_offline_one() {
+    for is_automatic in [false, true] {
+        let mut cluster = cluster(3, |it| {
+            (it.config("min.insync.replicas", 1))
+                .config("unclean.leader.election.enable", is_automatic)
+        });
+        let replicas @ [_, stale] = [ONE, NodeId(2)];
+        let kept = (cluster.client()).reassign(ONE, ("orders", 1), Some(&replicas));
+        cluster.sim().block_on(kept).unwrap();
+        cluster.crash(stale);
+        cluster.settle();
+        produce(&cluster, &[1], "only on one");
+
+        cluster.machine(ONE).disk().cut_off(SECOND, Outage::Errors);
+        touch(&cluster, ONE, &[1]);
+        assert_offline(&cluster, &[1]);
+        cluster.restart(stale);
+        if !is_automatic {
+            assert_offline(&cluster, &[1]);
+            elect_uncleanly(&cluster, ONE, 1);
+        }
+        for node in [stale, ONE] {
+            assert_holds(&cluster, node, &[1], &["before"]);
+        }
+    }
+}
+
+#[test]
 fn a_replaced_disk_is_filled_again_and_the_old_one_brings_nothing_back() {
     let mut cluster = cluster(3, |it| it);
     cluster.shut_down(ONE);

@@ -44,7 +44,9 @@ pub(super) fn controller_id(image: &Image, this: NodeId) -> BrokerId {
 }
 
 pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<BrokerId> {
-    let is_offline = |node: &&NodeId| image.state_of(**node) == BrokerState::Fenced;
+    let is_offline = |node: &&NodeId| {
+        image.state_of(**node) == BrokerState::Fenced || partition.offline.contains(node)
+    };
     let offline = partition.replicas.iter().filter(is_offline);
     offline.map(|node| BrokerId(node.0)).collect()
 }

@@ -224,13 +224,13 @@ fn a_leader_that_resigns_is_the_last_choice_and_always_gets_a_new_epoch() {
         rig.partition_on(&[1], &[]),
     );
     rig.set_isr(shared, &[1]);
-    rig.resign(1, shared, true);
+    rig.resign(1, shared, Remains::Whole);
     assert_ne!(rig.leader(shared), Some(1));
-    rig.resign(1, alone, true);
+    rig.resign(1, alone, Remains::Whole);
     assert_eq!(
         (rig.leader(alone), rig.state(alone).leader_epoch),
         (Some(1), LeaderEpoch(1))
     );
-    rig.resign(1, alone, false);
+    rig.resign(1, alone, Remains::Part);
     assert!(rig.state(alone).awaits_log_ends());
 }

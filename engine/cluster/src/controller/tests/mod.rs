@@ -2,6 +2,7 @@
 
 mod elections;
 mod moves;
+mod offline;
 mod safety;
 mod sessions;
 mod topics;
@@ -130,6 +131,7 @@ impl Rig {
             ),
             intact: true,
             damaged: Vec::new(),
+            offline: Vec::new(),
         }
     }
 
@@ -293,12 +295,12 @@ impl Rig {
         self.ask(Request::ReportLogEnds(self.sender(node), vec![report]));
     }
 
-    fn resign(&mut self, node: i32, id: PartitionId, complete: bool) {
+    fn resign(&mut self, node: i32, id: PartitionId, remains: Remains) {
         let leader_epoch = self.state(id).leader_epoch;
         let resignation = Resignation {
             partition: id,
             leader_epoch,
-            complete,
+            remains,
         };
         self.ask(Request::Resign(self.sender(node), vec![resignation]));
     }
@@ -321,6 +323,7 @@ fn check_invariants(before: &Image, image: &Image) {
         assert!(sorted(&it.replicas).is_sorted_by(|a, b| a < b), "{it:?}");
         let mut named = nodes(&known)
             .into_iter()
+            .chain(it.offline.clone())
             .chain(it.adding.clone())
             .chain(it.removing.clone());
         assert!(named.all(|node| it.replicas.contains(&node)), "{it:?}");
@@ -335,6 +338,8 @@ fn check_invariants(before: &Image, image: &Image) {
                 .all(|&node| image.state_of(node) != BrokerState::Fenced),
             "{it:?}"
         );
+        let mut believed = it.isr.iter().chain(&it.eligible);
+        assert!(believed.all(|node| !it.offline.contains(node)), "{it:?}");
         assert!(it.eligible.is_empty() || it.is_under_min_isr(), "{it:?}");
         if let Some(old) = before.partition(id).filter(|&old| old != it) {
             assert!(

@@ -102,7 +102,10 @@ impl Model {
             31 | 37 => self.black_out(node),
             32 => self.stop(node, Loss::Cut),
             33 => self.stop(node, Loss::Wiped),
-            34 if running => self.rig.resign(node, self.id, self.rng.bool()),
+            34 if running => {
+                let remains = [Remains::Whole, Remains::Part, Remains::Offline];
+                self.rig.resign(node, self.id, remains[self.rng.usize(..3)]);
+            }
             35 => self.configure(),
             36 => self.reassign(),
             _ => self.work(),

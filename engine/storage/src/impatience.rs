@@ -1,0 +1,115 @@
+//! A disk that gives up on an operation, so that a start can go on without one that has hung.
+
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use skidway_host::{
+    Chunk, DirEntry, Disk, File, FileLock, Host, IoFuture, OpenMode, Space, WriteMode,
+};
+
+/// It is waited out second by second, so that a pause of the process doesn't count.
+const PATIENCE_SECONDS: u32 = 30;
+
+/// `host`, with a disk whose operations fail if they get no answer. They may still take effect.
+pub(crate) fn impatient(host: &Host) -> Host {
+    let (inner, clock) = (Rc::clone(&host.disk), host.clone());
+    Host {
+        disk: Rc::new(Impatient { inner, clock }),
+        ..host.clone()
+    }
+}
+
+struct Impatient<T: ?Sized> {
+    inner: Rc<T>,
+    clock: Host,
+}
+
+impl<T: ?Sized> Impatient<T> {
+    fn limit<R: 'static>(&self, mut operation: IoFuture<R>) -> IoFuture<R> {
+        let clock = self.clock.clone();
+        Box::pin(async move {
+            for _ in 0..PATIENCE_SECONDS {
+                if let Some(result) = clock.within(Duration::from_secs(1), &mut operation).await {
+                    return result;
+                }
+            }
+            let cause = format!("its disk gave no answer for {PATIENCE_SECONDS} seconds");
+            Err(io::Error::new(io::ErrorKind::TimedOut, cause))
+        })
+    }
+}
+
+impl Disk for Impatient<dyn Disk> {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let (opened, clock) = (self.limit(self.inner.open(path, mode)), self.clock.clone());
+        Box::pin(async move {
+            let inner = opened.await?;
+            Ok(Rc::new(Impatient { inner, clock }) as Rc<dyn File>)
+        })
+    }
+
+    fn create_dir(&self, path: &Path) -> IoFuture<()> {
+        self.limit(self.inner.create_dir(path))
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        self.limit(self.inner.list(dir))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        self.limit(self.inner.rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        self.limit(self.inner.remove_file(path))
+    }
+
+    fn remove_dir(&self, path: &Path) -> IoFuture<()> {
+        self.limit(self.inner.remove_dir(path))
+    }
+
+    fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
+        self.limit(self.inner.flush_dir(dir))
+    }
+
+    fn lock(&self, path: &Path) -> IoFuture<FileLock> {
+        self.limit(self.inner.lock(path))
+    }
+
+    fn space(&self, path: &Path) -> IoFuture<Space> {
+        self.limit(self.inner.space(path))
+    }
+}
+
+impl File for Impatient<dyn File> {
+    fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()> {
+        self.limit(self.inner.write(position, buffers, mode))
+    }
+
+    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk> {
+        self.limit(self.inner.read(position, into))
+    }
+
+    fn flush(&self) -> IoFuture<()> {
+        self.limit(self.inner.flush())
+    }
+
+    fn size(&self) -> IoFuture<u64> {
+        self.limit(self.inner.size())
+    }
+
+    fn has_several_names(&self) -> IoFuture<bool> {
+        self.limit(self.inner.has_several_names())
+    }
+
+    fn set_size(&self, size: u64) -> IoFuture<()> {
+        self.limit(self.inner.set_size(size))
+    }
+
+    fn allocate(&self, position: u64, len: u64) -> IoFuture<()> {
+        self.limit(self.inner.allocate(position, len))
+    }
+}
