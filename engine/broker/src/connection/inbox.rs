@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::{Instant, Socket};
 
 use super::hogging::Hold;
-use super::request_memory::{Lease, Place, RequestMemory, size_class};
+use super::request_memory::{Lease, Place, RequestMemory};
 
 /// A buffer that any connection may have, whatever the budget says.
 pub(super) const SMALL: usize = 4 << 10;
@@ -36,6 +36,8 @@ pub(super) struct Inbox {
     lease: Option<Rc<Lease>>,
     /// Clients tend to repeat themselves, so this sizes the next buffer.
     last_frame: usize,
+    /// Whether a frame of over [`SMALL`] has come whole.
+    is_proven: bool,
     /// Held while it waits for memory rather than for the client.
     place: Option<Place>,
     /// The first frame's number in that queue, which it keeps from one wait to the next.
@@ -102,6 +104,7 @@ impl Inbox {
         let frame = self.buffer.split_to(size).freeze();
         let lease = self.lease.clone().expect("a buffer has a lease");
         (self.last_frame, self.hold, self.number) = (size, None, None);
+        self.is_proven |= size > SMALL;
         self.release_if_empty();
         (frame, lease)
     }
@@ -172,7 +175,7 @@ impl Inbox {
         mut size: usize,
         overdrawing: bool,
     ) -> Result<(usize, u32), u32> {
-        let class = size_class(frame);
+        let (class, available) = memory.terms(frame, self.is_proven);
         // With nothing read past its end, the overdraft ends with the frame.
         let overdraft = Ok((size.min(frame), class));
         if overdrawing {
@@ -182,7 +185,7 @@ impl Inbox {
             return Err(class);
         }
         // If all of the budget went to parts of frames, they could finish only one at a time.
-        let (available, limit) = (memory.budget.available(), memory.budget.limit());
+        let limit = memory.budget.limit();
         if available < size + limit / 2 && frame <= limit / 16 {
             size = size.max(frame);
         }

@@ -14,7 +14,7 @@ mod request_memory;
 mod routing;
 mod seats;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
@@ -57,6 +57,8 @@ pub(crate) struct Client {
     /// The address of ours that it connected to.
     pub(crate) local_address: SocketAddr,
     pub(crate) fetch_session: RefCell<Option<FetchSession>>,
+    /// Whether it has been given records.
+    pub(crate) has_fetched: Cell<bool>,
     pub(crate) routing: Routing,
     pub(crate) throttle: Throttle,
 }
@@ -118,6 +120,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         address: socket.peer_address(),
         local_address: socket.local_address(),
         fetch_session: RefCell::default(),
+        has_fetched: Cell::new(false),
         routing: Routing::new(luggage.shard_aware),
         throttle: Throttle::default(),
     });

@@ -6,23 +6,31 @@ use skidway_protocol::ApiKey;
 /// Once it is spent, small replies may overdraw it by half, so that clients who have stopped
 /// reading large ones hold up nobody else.
 #[derive(Clone)]
-pub(crate) struct ReplyMemory(Budget);
+pub(crate) struct ReplyMemory {
+    main: Budget,
+    /// For connections that have taken records before, when the rest has no room for them. So a
+    /// crowd of new ones that never read doesn't hold them up.
+    reserve: Budget,
+}
 
 impl ReplyMemory {
     pub(crate) fn new(limit: usize) -> Self {
-        Self(Budget::new(limit))
+        Self {
+            main: Budget::new(limit),
+            reserve: Budget::new(limit / 4),
+        }
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.0.used()
+        self.main.used() + self.reserve.used()
     }
 
     pub(crate) fn available(&self) -> usize {
-        self.0.available()
+        self.main.available()
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
-        self.0.charge(bytes)
+        self.main.charge(bytes)
     }
 
     /// The most that one fetch may take, which leaves as much for the next.
@@ -30,10 +38,13 @@ impl ReplyMemory {
         self.available() / 2
     }
 
-    /// Whether `bytes` of records may go into a reply. The deeper the overdraft, the fewer may, so
-    /// there is always room for smaller batches than those that caused it.
-    pub(crate) fn admits(&self, bytes: usize) -> bool {
-        self.available() > 0 || bytes <= self.overdraft_left() / 16
+    /// The budget that `bytes` of records in a reply may be charged to, if any. The deeper the
+    /// overdraft, the fewer may, so there is always room for smaller batches than those that caused it.
+    pub(crate) fn room_for(&self, bytes: usize, is_proven: bool) -> Option<&Budget> {
+        if self.available() > 0 || bytes <= self.overdraft_left() / 16 {
+            return Some(&self.main);
+        }
+        (is_proven && bytes <= self.reserve.available()).then_some(&self.reserve)
     }
 
     /// Whether a request may start whose reply is of no size that we could choose.
@@ -46,11 +57,11 @@ impl ReplyMemory {
     }
 
     pub(super) fn is_half_spent(&self) -> bool {
-        self.used() > self.0.limit() / 2
+        self.main.used() > self.main.limit() / 2
     }
 
     fn overdraft_left(&self) -> usize {
-        (self.0.limit() / 2 * 3).saturating_sub(self.used())
+        (self.main.limit() / 2 * 3).saturating_sub(self.main.used())
     }
 }
 

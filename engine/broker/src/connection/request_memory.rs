@@ -3,6 +3,9 @@
 //! When the budget is spent, one frame of each order of size may overdraw it, and the others of that
 //! order wait their turn. So frames that are all half read cannot wait for each other for ever, and
 //! large ones whose senders have stalled don't hold up smaller ones.
+//!
+//! A connection that has sent a large frame whole is *proven*. Those have queues of their own and a
+//! part of the budget that others can't take, so a crowd of new ones that stall doesn't hold them up.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -35,6 +38,18 @@ impl RequestMemory {
 
     pub(crate) fn used(&self) -> usize {
         self.budget.used()
+    }
+
+    /// The class in which a frame queues and overdraws, and how much of the budget it may take.
+    pub(super) fn terms(&self, frame: usize, is_proven: bool) -> (u32, usize) {
+        let (limit, available) = (self.budget.limit(), self.budget.available());
+        // One bit for each power of four, so all overdrafts together are under 2⅓ times the largest.
+        let class = 1 << (frame.ilog2() / 2);
+        match is_proven {
+            true if frame <= limit / 8 => (class << 16, available),
+            true => (class, available),
+            false => (class, available.saturating_sub(limit / 8)),
+        }
     }
 
     /// Whether frames have to wait for memory.
@@ -117,9 +132,4 @@ impl Drop for Place {
         self.memory.queue.borrow_mut().remove(&self.turn);
         self.memory.wake_next();
     }
-}
-
-/// One bit for each power of four, so all overdrafts together are under 2⅓ times the largest.
-pub(super) fn size_class(frame: usize) -> u32 {
-    1 << (frame.ilog2() / 2)
 }

@@ -95,10 +95,11 @@ fn stall(cluster: &Cluster, count: usize, bytes: impl Fn(&Caller) -> bytes::Byte
 
 /// How long a new client takes to write a record of `size` bytes and to read it back.
 fn round_trip(cluster: &Cluster, size: usize) -> Duration {
-    let (mut caller, host) = (
-        Caller::connect(cluster, ONLY, "app"),
-        cluster.client().host(),
-    );
+    round_trip_of(&mut Caller::connect(cluster, ONLY, "app"), cluster, size)
+}
+
+fn round_trip_of(caller: &mut Caller, cluster: &Cluster, size: usize) -> Duration {
+    let host = cluster.client().host();
     let start = host.now();
     cluster.sim().block_on(async {
         let written = caller.call(9, &produce(0, size)).await.unwrap();
@@ -157,4 +158,20 @@ fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen()
     let waited = round_trip(&cluster, 30_000);
     assert!(waited < Duration::from_secs(15), "it waited {waited:?}");
     assert!(cluster.counts().get("dropped_connections") > 30);
+}
+
+#[test]
+fn a_client_that_has_been_at_work_waits_for_no_stalled_one_whatever_their_size() {
+    const SIZE: usize = 60_000;
+    let cluster = cramped(1);
+    let mut regular = Caller::connect(&cluster, ONLY, "app");
+    let alone = round_trip_of(&mut regular, &cluster, SIZE);
+    let _readers = stall(&cluster, 100, |it| it.frame(12, &fetch(0, 0)));
+    let half = |it: &Caller| it.frame(9, &produce(0, SIZE)).slice(..SIZE / 2);
+    let _writers = stall(&cluster, 100, half);
+    for _ in 0..5 {
+        let crowded = round_trip_of(&mut regular, &cluster, SIZE);
+        assert!(crowded < 3 * alone, "{crowded:?} against {alone:?}");
+    }
+    assert_eq!(cluster.counts().get("dropped_connections"), 0);
 }

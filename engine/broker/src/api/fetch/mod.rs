@@ -52,6 +52,8 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let max_bytes = terms.max_bytes;
     let (mut partitions, charges, forwarded) = gather(&call, plan.entries(), terms).await;
     trim(&mut partitions, plan.entries(), max_bytes);
+    // Its next request starts only once the socket has taken this reply.
+    (call.client.has_fetched).update(|before| before || !charges.is_empty());
     let mut leaders = Vec::new();
     for (entry, partition) in plan.entries().iter().zip(&mut partitions) {
         if partition.error_code != 0
@@ -96,6 +98,7 @@ fn terms(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> Terms {
         min_bytes: size(request.min_bytes).min(max_bytes),
         max_bytes,
         withheld: allowance == 0,
+        is_proven: call.client.has_fetched.get(),
         deadline: now + wait,
         read_committed: request.isolation_level == 1,
         rack: names_rack.then(|| request.rack_id.as_str().into()),

@@ -26,6 +26,8 @@ pub(super) struct Terms {
     pub(super) max_bytes: usize,
     /// Whether a quota forbids even the first batch, which passes every other limit.
     pub(super) withheld: bool,
+    /// Whether the connection has taken a reply with records.
+    pub(super) is_proven: bool,
     pub(super) deadline: Instant,
     pub(super) read_committed: bool,
     /// The consumer's rack, if it should be sent to a replica there.
@@ -154,7 +156,7 @@ async fn serve(
     let (mut share, mut lacks) = read(&shard, &sources, &terms, available).await;
     while let Some(bytes) = lacks {
         shard.metrics().starved_fetches.add(1);
-        if !await_memory(&shard, id, bytes, terms.deadline).await {
+        if !await_memory(&shard, id, bytes, &terms).await {
             break;
         }
         (share, lacks) = read(&shard, &sources, &terms, available).await;
@@ -165,13 +167,17 @@ async fn serve(
 
 /// Says whether there is room for `bytes` before the fetch must be answered. It pauses even past the
 /// deadline, or the client would ask again at once.
-async fn await_memory(shard: &Shard, id: WatchId, bytes: usize, deadline: Instant) -> bool {
+async fn await_memory(shard: &Shard, id: WatchId, bytes: usize, terms: &Terms) -> bool {
     loop {
         shard.host.sleep(STARVED_PAUSE).await;
-        if shard.host.now() >= deadline || !shard.watches.waiting.borrow().contains_key(&id) {
+        if shard.host.now() >= terms.deadline || !shard.watches.waiting.borrow().contains_key(&id) {
             return false;
         }
-        if shard.reply_memory.admits(bytes) {
+        if shard
+            .reply_memory
+            .room_for(bytes, terms.is_proven)
+            .is_some()
+        {
             return true;
         }
     }
@@ -200,14 +206,15 @@ async fn read(
         let mut partition =
             read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
         let size = partition.records_size();
-        if size > 0 && !memory.admits(size) {
+        let budget = memory.room_for(size, terms.is_proven);
+        if size > 0 && budget.is_none() {
             partition.records.clear();
             partition.aborted.iter_mut().for_each(Vec::clear);
             // Memory that ran out during the read may still do for the first batch alone.
             lacks = Some(if size <= room { 0 } else { size });
-        } else if let (1.., Ok(replica)) = (size, &source.partition) {
+        } else if let (1.., Ok(replica), Some(budget)) = (size, &source.partition, budget) {
             replica.traffic.borrow_mut().fetched_bytes += size as u64;
-            share.charges.push(memory.charge(size));
+            share.charges.push(budget.charge(size));
             total += size;
         }
         share.partitions.push(partition);
