@@ -17,6 +17,8 @@ pub struct StoreConfig {
     pub journal_bytes: u64,
     /// A partition with this much pending writes straight to its segment.
     pub direct_bytes: usize,
+    /// A partition with this much in the journal alone writes it to its segment, ahead of a drain.
+    pub write_behind_bytes: u64,
     /// The size that a busy partition's chunks grow to.
     pub chunk_bytes: usize,
     /// The most that is kept in memory of what has reached the segments.
@@ -56,6 +58,7 @@ impl StoreConfig {
             open_files,
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
+            write_behind_bytes: 128 << 10,
             chunk_bytes: MIB,
             // Readers that keep up need little, and memory that is reused soon is the fastest.
             cache_bytes: (memory / 2).min(64 * MIB),
@@ -79,6 +82,7 @@ impl StoreConfig {
         Self {
             journal_bytes: 128 << 10,
             direct_bytes: 2 * KIB,
+            write_behind_bytes: 8 << 10,
             chunk_bytes: 8 * KIB,
             cache_bytes: 32 * KIB,
             read_ahead_bytes: 8 * KIB,

@@ -77,6 +77,7 @@ struct Listed {
     journal_flush: bool,
     mark: bool,
     drain: bool,
+    write_behind: bool,
     flush_timer: Option<Instant>,
 }
 

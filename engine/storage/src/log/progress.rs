@@ -84,6 +84,11 @@ impl Progress {
         !self.spans.is_empty()
     }
 
+    /// How far the log will be flushed once the journal is, with no help from the segments.
+    pub(super) fn journalled(&self) -> Offset {
+        self.extend(self.flushed, u64::MAX)
+    }
+
     /// The round that must be flushed for `flush_wanted` to be reached.
     pub(super) fn round_to_flush(&self) -> Option<u64> {
         let after = (self.spans).partition_point(|span| span.from < self.flush_wanted);

@@ -139,6 +139,12 @@ impl Log {
         if progress.marked < progress.flushed && !std::mem::replace(&mut listed.mark, true) {
             store.upkeep.mark_soon(self.this.clone());
         }
+        if state.writer.backlog(state.contents.active()) >= store.config.write_behind_bytes
+            && state.progress.written > state.writer.stored()
+            && !std::mem::replace(&mut state.listed.write_behind, true)
+        {
+            store.write_behind.add(self.this.clone());
+        }
         self.schedule(state);
         let is_live = state.mode != Mode::Deleted;
         drop(borrowed);

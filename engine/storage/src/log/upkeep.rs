@@ -20,6 +20,25 @@ impl Log {
         self.drain().await;
     }
 
+    /// Writes to the segments what has been acknowledged from the journal.
+    pub(crate) async fn write_behind(&self) {
+        let (end, cuts) = {
+            let state = &mut *self.state.borrow_mut();
+            state.listed.write_behind = false;
+            if state.mode != Mode::Open {
+                return;
+            }
+            state.writer.write_to(state.progress.written);
+            self.schedule(state);
+            (state.progress.written, state.cuts)
+        };
+        let is_done = || {
+            let state = self.state.borrow();
+            state.has_lost(cuts) || state.writer.stored() >= end
+        };
+        self.stepped.until(is_done).await;
+    }
+
     pub(super) async fn drain(&self) {
         let (snapshot, cuts) = {
             let state = &mut *self.state.borrow_mut();

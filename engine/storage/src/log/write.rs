@@ -133,6 +133,19 @@ impl Writer {
         self.drain_target = end;
     }
 
+    /// Has all before `end` written, but not flushed.
+    pub(super) fn write_to(&mut self, end: Offset) {
+        self.target = self.target.max(end);
+    }
+
+    /// The bytes of the `active` segment that no write is for, if it is the one being written.
+    pub(super) fn backlog(&self, active: &Segment) -> u64 {
+        match self.writing || self.segment != active.base {
+            true => 0,
+            false => active.size() - self.position,
+        }
+    }
+
     /// Has the file cut to its batches, if it is longer by more than `slack`.
     pub(super) fn trim(&mut self, slack: u64) {
         self.trim_wanted = self.allocated > self.position + slack;
@@ -154,7 +167,8 @@ impl Writer {
     #[inline]
     pub(super) fn begin_flush(&mut self, progress: &Progress) -> bool {
         let for_drain = self.flushed < self.drain_target && self.drain_target <= self.stored;
-        let for_log = progress.flushed < progress.flush_wanted.min(self.stored);
+        let for_log = progress.flushed < progress.flush_wanted.min(self.stored)
+            && progress.journalled() < progress.flush_wanted.min(self.stored);
         let is_due = !self.flushing && self.flushed < self.stored && (for_drain || for_log);
         self.flushing |= is_due;
         is_due

@@ -8,8 +8,10 @@ use skidway_host::{Instant, Signal};
 
 use crate::{Log, Store};
 
-/// Logs drained at once. More would finish sooner, but hold up the journal's rounds.
+/// Logs drained at once in a hurry. More would finish sooner, but hold up the journal's rounds.
 const WIDTH: usize = 16;
+/// A drain takes one log at a time, so long as it gets on this many times as fast as the appends.
+const LEAD: u64 = 4;
 /// Checkpoints that only bound recovery may cost this fraction of what is appended.
 const OVERHEAD: u64 = 64;
 
@@ -24,6 +26,8 @@ pub(crate) struct Drain {
     /// The bytes appended since the last drain began.
     bytes: Cell<u64>,
     wanted: Cell<bool>,
+    /// The last drain that somebody waits for.
+    awaited: Cell<u64>,
     begun: Cell<u64>,
     finished: Cell<u64>,
     progress: Signal,
@@ -88,6 +92,7 @@ impl Drain {
     /// Completes once all that is appended by now is in flushed segments and in a checkpoint.
     pub(crate) async fn complete(&self) {
         let number = self.begun.get() + 1;
+        self.awaited.set(number);
         self.request();
         self.progress.until(|| self.finished.get() >= number).await;
     }
@@ -99,11 +104,11 @@ impl Drain {
             self.wanted.set(false);
             self.begun.update(|count| count + 1);
             self.since.set(None);
-            self.bytes.set(0);
+            let bytes = self.bytes.take();
             let changed = self.changed.take();
             self.last_width.set(changed.len());
             let logs: Vec<_> = changed.iter().filter_map(Weak::upgrade).collect();
-            drain(store, &logs).await;
+            drain(store, &logs, bytes).await;
             self.finished.set(self.begun.get());
             self.progress.raise();
             if store.journal.is_half_full() || needs_memory(store) {
@@ -111,16 +116,28 @@ impl Drain {
             }
         }
     }
+
+    /// Whether the drain under way may spare the disk, with `done` of its `logs` and their `bytes`.
+    fn has_time(&self, store: &Store, done: usize, logs: usize, bytes: u64) -> bool {
+        let is_ahead = LEAD * self.bytes.get() <= bytes / logs as u64 * (done as u64 + 1);
+        is_ahead && self.awaited.get() < self.begun.get() && store.has_room() && !store.io.is_full()
+    }
 }
 
 fn needs_memory(store: &Store) -> bool {
     store.cache.dirty.used() > store.room.dirty_limit(store) / 2
 }
 
-async fn drain(store: &Store, logs: &[Rc<Log>]) {
+async fn drain(store: &Store, logs: &[Rc<Log>], bytes: u64) {
     // Each log's snapshot is taken after this, so it covers the log's entries in earlier rounds.
     let floor = store.journal.done().written + 1;
-    let saves = stream::iter(logs).for_each_concurrent(WIDTH, |log| log.save());
+    let mut done = 0;
+    while done < logs.len() && store.drain.has_time(store, done, logs.len(), bytes) {
+        logs[done].write_behind().await;
+        logs[done].save().await;
+        done += 1;
+    }
+    let saves = stream::iter(&logs[done..]).for_each_concurrent(WIDTH, |log| log.save());
     saves.await;
     store.checkpointer.preamble.borrow_mut().journal_floor = floor;
     store.checkpointer.commit().await;

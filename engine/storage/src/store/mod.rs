@@ -13,6 +13,7 @@ mod remains;
 mod room;
 mod upkeep;
 mod workers;
+mod write_behind;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -104,6 +105,7 @@ pub struct Store {
     pub(crate) checkpointer: checkpointer::Checkpointer,
     pub(crate) drain: drain::Drain,
     pub(crate) workers: workers::Workers,
+    pub(crate) write_behind: write_behind::WriteBehind,
     pub(crate) reaper: reaper::Reaper,
     pub(crate) room: room::Room,
     pub(crate) upkeep: upkeep::Upkeep,
@@ -131,6 +133,7 @@ impl Store {
         store.spawn(async |store| store.journal.work(store).await);
         store.spawn(async |store| store.checkpointer.work(store).await);
         store.spawn(async |store| store.drain.work(store).await);
+        store.spawn(async |store| store.write_behind.work().await);
         store.spawn(async |store| store.reaper.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
         store.spawn(async |store| store.room.work(store).await);
@@ -160,6 +163,7 @@ impl Store {
             chapters: chapters::Chapters::default(),
             drain: drain::Drain::default(),
             workers: workers::Workers::new(writers),
+            write_behind: write_behind::WriteBehind::default(),
             reaper: reaper::Reaper::default(),
             room: room::Room::default(),
             upkeep: upkeep::Upkeep::default(),

@@ -8,6 +8,7 @@ mod full_disk;
 mod limits;
 mod model;
 mod node;
+mod pacing;
 mod reading;
 mod removal;
 mod transactions;

@@ -1,0 +1,60 @@
+//! How the journal's contents reach the segments without holding up its rounds.
+
+use std::time::Duration;
+
+use crate::node::{Node, SMALL, seconds};
+
+/// A node that drains only by the clock, once a minute.
+fn unhurried(seed: u64) -> Node {
+    let mut node = Node::stopped(seed);
+    node.config.journal_bytes = 16 << 20;
+    node.config.checkpoint_bytes = u64::MAX;
+    node.config.checkpoint_interval = seconds(60);
+    node.log_config.segment_bytes = 1 << 30;
+    node.start();
+    node
+}
+
+#[test]
+fn a_busy_log_leaves_little_for_the_drain_and_flushes_nothing_ahead_of_it() {
+    let node = unhurried(1);
+    let (log, store) = (node.log(0), node.store(0));
+    for _ in 0..500 {
+        node.produce(&log, 1, SMALL);
+    }
+    node.sim.run_for(seconds(1));
+    let counters = store.counters();
+    let stored: u64 = (node.files("logs", "log").iter())
+        .map(|path| node.disk().read(path).unwrap())
+        .map(|bytes| bytes.iter().rposition(|&byte| byte != 0).unwrap() as u64)
+        .sum();
+    assert!(counters.appended_bytes - stored <= node.config.write_behind_bytes);
+    assert_eq!((counters.checkpoints, counters.flushes), (1, 0));
+}
+
+#[test]
+fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
+    const STEP: Duration = Duration::from_millis(10);
+    let time_to_drain = |is_awaited| {
+        let node = unhurried(2);
+        let (store, logs) = (
+            node.store(0),
+            Vec::from_iter((0..64).map(|it| node.log(it))),
+        );
+        logs.iter()
+            .for_each(|log| drop(node.produce(log, 1, SMALL)));
+        node.disk().set_latency(STEP..STEP + STEP / 10);
+        if is_awaited {
+            let store = store.clone();
+            node.host(0).spawn(async move { store.close().await });
+        }
+        let (mut took, before) = (Duration::ZERO, store.counters().checkpoints);
+        while store.counters().checkpoints == before {
+            node.sim.run_for(STEP);
+            took += STEP * u32::from(store.counters().segment_writes > 0);
+        }
+        took
+    };
+    let (gentle, hurried) = (time_to_drain(false), time_to_drain(true));
+    assert!(gentle > 4 * hurried, "{gentle:?} against {hurried:?}");
+}
