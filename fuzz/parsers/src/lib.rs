@@ -79,6 +79,8 @@ targets! {
     REPLIES = kafka::replies;
     /// The framing and decoding of requests.
     REQUESTS = kafka::requests;
+    /// The files that tie several data directories together.
+    ROSTER = disk::roster;
     /// Snapshots and entries of the metadata.
     SNAPSHOTS = cluster::snapshots;
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use skidway_security::scram::{Claim, Credential, Greeting, Hash, Nonce};
-use skidway_security::{Plain, Secret};
+use skidway_security::{LoginError, Plain, Secret};
 
 use crate::parts;
 
@@ -69,7 +69,13 @@ pub(crate) fn check(input: &[u8]) -> bool {
         return false;
     };
     let (_, again) = Greeting::new(hash, &claim.user, CLIENT_NONCE);
-    assert_eq!(Claim::parse(&again).unwrap().user, claim.user);
+    match Claim::parse(&again) {
+        Ok(same) => assert_eq!(same.user, claim.user),
+        // A longer nonce can take it past the limit on a message.
+        Err(error) => {
+            assert!(again.len() > first.len() && error == LoginError::Malformed("length"))
+        }
+    }
     let (challenge, _) = claim.challenge(credential(hash), SERVER_NONCE);
     let is_genuine = first == genuine[0] && third == genuine[2];
     assert_eq!(challenge.verify(third).is_ok(), is_genuine);

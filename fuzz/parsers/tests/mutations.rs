@@ -63,5 +63,6 @@ tests! {
     recovery: RECOVERY, 30;
     replies: REPLIES, 2000;
     requests: REQUESTS, 2000;
+    roster: ROSTER, 30;
     snapshots: SNAPSHOTS, 500;
 }

@@ -4,4 +4,5 @@ pub(crate) mod damage;
 mod files;
 pub(crate) mod metadata_log;
 pub(crate) mod recovery;
+pub(crate) mod roster;
 mod storage;

@@ -1,0 +1,47 @@
+//! An input is [edits](super::files) to the files that tie two data directories together.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use skidway_sim::{Sim, SimMachine};
+use skidway_storage::{DataDirs, Holdings, OpenError, Roster};
+
+use super::files::Files;
+use super::storage::PARTITIONS;
+
+static FILES: LazyLock<Files> = LazyLock::new(|| {
+    let sim = Sim::new(1);
+    let machine = sim.machine("node");
+    let dirs = open(&sim, &machine).unwrap();
+    let holdings = Holdings {
+        has_failed: false,
+        partitions: PARTITIONS.into(),
+    };
+    let roster = Roster([(dirs.opened()[1].id(), holdings)].into());
+    sim.block_on(dirs.save_roster(&machine.host(), &roster));
+    Files::of(&machine)
+});
+
+fn open(sim: &Sim, machine: &SimMachine) -> Result<DataDirs, OpenError> {
+    let paths = ["/main", "/other"].map(PathBuf::from);
+    sim.block_on(DataDirs::open(&machine.host(), &paths, 1))
+}
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    FILES.idle_edits()
+}
+
+pub(crate) fn check(edits: &[u8]) -> bool {
+    let sim = Sim::new(2);
+    let machine = sim.machine("node");
+    FILES.edited(edits).copy_to(&machine);
+    let Ok(dirs) = open(&sim, &machine) else {
+        return false;
+    };
+    let (roster, lost) = (dirs.roster().clone(), dirs.lost());
+    assert!(dirs.offline().iter().all(|it| lost.contains(it)));
+    sim.block_on(dirs.save_roster(&machine.host(), &roster));
+    drop(dirs);
+    assert_eq!(open(&sim, &machine).unwrap().roster(), &roster);
+    true
+}
