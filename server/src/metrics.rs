@@ -65,6 +65,13 @@ fn threads(page: &mut Page, monitor: &Monitor) {
         .add(labels, load.stalls());
         page.counter("stalled_seconds", "Time that it spent in stalls")
             .add(labels, load.stalled());
+        page.counter("zero_copy_sent_bytes", "Bytes that it sent with `SEND_ZC`")
+            .add(labels, load.zero_copy_bytes());
+        page.counter(
+            "zero_copy_refusals",
+            "Times that the kernel refused `SEND_ZC`, so that it copied instead",
+        )
+        .add(labels, load.zero_copy_refusals());
     }
 }
 

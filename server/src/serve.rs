@@ -114,14 +114,10 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     };
     let http = TcpListener::bind(settings.http.to_string());
     let http = http.map_err(|error| ServeError::Http(settings.http.clone(), error))?;
-    let machine = LinuxMachine::new(placement.clone())?.with_data_dirs(settings.data_dirs.clone());
-    for dir in &settings.data_dirs {
-        match linux::check_data_dir(dir) {
-            // The node finds that too, and knows whether it can do without this one.
-            Err(StartError::Unwritable(..)) if settings.data_dirs.len() > 1 => {}
-            checked => checked?,
-        }
-    }
+    let machine = LinuxMachine::new(placement.clone())?
+        .with_data_dirs(settings.data_dirs.clone())
+        .with_zero_copy_from(settings.zero_copy_send_bytes);
+    linux::check_data_dirs(&settings.data_dirs)?;
     announce(&settings, &placement);
     protection::announce(&settings);
     Arc::clone(&keyring).keep_fresh()?;

@@ -112,6 +112,8 @@ catalogue! {
 
         /// The largest request. A larger one closes its connection.
         pub socket_request_max_bytes: usize = int("socket.request.max.bytes", 1).default("104857600");
+        /// A send of this many bytes or more to another machine is not copied. 0 copies all.
+        pub zero_copy_send_bytes: usize = int("socket.send.zero.copy.bytes", 0).default("65536");
         /// A client connection is closed after this long without a request; -1 leaves it open.
         pub connections_max_idle: Option<Duration> =
             long("connections.max.idle.ms", -1).default("600000");

@@ -4,6 +4,9 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use skidway_host::{BLOCK, Budget, Chunk};
 
@@ -124,8 +127,29 @@ impl Kernel {
     }
 }
 
+/// [`check_data_dir`] for each. One of several that is unwritable or silent passes: the node finds
+/// that too, and knows whether it can do without it.
+pub(crate) fn check_data_dirs(dirs: &[PathBuf]) -> Result<(), StartError> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    if let [only] = dirs {
+        return check_data_dir(only);
+    }
+    for dir in dirs.iter().cloned() {
+        let (report, reported) = mpsc::channel();
+        let check = move || drop(report.send(check_data_dir(&dir)));
+        thread::Builder::new()
+            .spawn(check)
+            .map_err(StartError::Thread)?;
+        match reported.recv_timeout(PATIENCE) {
+            Ok(Err(StartError::Unwritable(..))) | Err(_) => {}
+            Ok(checked) => checked?,
+        }
+    }
+    Ok(())
+}
+
 /// Creates `dir` durably if it is missing, and makes sure that it takes direct writes to a disk.
-pub(crate) fn check_data_dir(dir: &Path) -> Result<(), StartError> {
+pub(super) fn check_data_dir(dir: &Path) -> Result<(), StartError> {
     let unwritable = |error| StartError::Unwritable(dir.into(), error);
     let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
     let missing = dir.ancestors().take_while(is_missing).count();

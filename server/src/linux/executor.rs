@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use super::placement::CpuList;
 use super::ring::Ring;
 use super::system::LinuxSystem;
 use super::usage::ThreadLoad;
+use super::zero_copy::ZeroCopy;
 
 /// Preemption is the only way into glommio's reactor while a task is runnable.
 const NEVER_PREEMPT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -67,14 +69,21 @@ impl Executor {
     }
 
     /// Runs `main` to its end, drops the other tasks, and waits for the disk operations they left.
-    pub(super) fn run(self, boot_id: u128, load: &ThreadLoad, main: ThreadMain) {
+    pub(super) fn run(
+        self,
+        boot_id: u128,
+        zero_copy_from: usize,
+        load: &Arc<ThreadLoad>,
+        main: ThreadMain,
+    ) {
         RING.with(|ring| drop(ring.set(Rc::clone(&self.ring))));
         let (tasks, clock) = (Rc::<Tasks>::default(), Rc::<LinuxClock>::default());
         let (ring, disk_calls, lookups) = (&self.ring, &self.disk_calls, &self.lookups);
+        let zero_copy = Rc::new(ZeroCopy::new(zero_copy_from, load));
         let host = Host {
             clock: Rc::clone(&clock) as _,
             disk: Rc::new(LinuxDisk::new(ring, disk_calls)),
-            network: Rc::new(LinuxNetwork::new(ring, &clock, lookups)),
+            network: Rc::new(LinuxNetwork::new(ring, &clock, lookups, zero_copy)),
             system: Rc::new(LinuxSystem::new(&tasks, boot_id)),
         };
         self.glommio.run(async {

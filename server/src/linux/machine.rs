@@ -23,6 +23,7 @@ const STACK_SIZE: usize = 8 << 20;
 pub(crate) struct LinuxMachine {
     placement: Placement,
     data_dirs: Vec<PathBuf>,
+    zero_copy_from: usize,
     boot_id: u128,
     threads: RefCell<Vec<JoinHandle<()>>>,
     loads: RefCell<Vec<(ThreadRole, Arc<ThreadLoad>)>>,
@@ -37,6 +38,7 @@ impl LinuxMachine {
         Ok(Self {
             placement,
             data_dirs: Vec::new(),
+            zero_copy_from: 0,
             boot_id: boot_id(),
             threads: RefCell::default(),
             loads: RefCell::default(),
@@ -46,6 +48,14 @@ impl LinuxMachine {
     /// Keeps a disk that hangs under one of these from holding up calls for the others.
     pub(crate) fn with_data_dirs(self, data_dirs: Vec<PathBuf>) -> Self {
         Self { data_dirs, ..self }
+    }
+
+    /// Has sends to other machines go without a copy from this many `bytes` up, unless that is 0.
+    pub(crate) fn with_zero_copy_from(self, bytes: usize) -> Self {
+        Self {
+            zero_copy_from: bytes,
+            ..self
+        }
     }
 
     /// How busy each thread is that it has started.
@@ -88,14 +98,14 @@ impl Machine for LinuxMachine {
         };
         let (own, all) = (self.placement.cpus_of(role), self.placement.cpus.clone());
         let (boot_id, (report, reported)) = (self.boot_id, mpsc::channel());
-        let data_dirs = self.data_dirs.clone();
+        let (data_dirs, zero_copy_from) = (self.data_dirs.clone(), self.zero_copy_from);
         let load = Arc::<ThreadLoad>::default();
         self.loads.borrow_mut().push((role, Arc::clone(&load)));
         let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
         let thread = builder.spawn(move || match prepare(&own, &all, &data_dirs) {
             Ok(executor) => {
                 drop(report.send(Ok(())));
-                executor.run(boot_id, &load, main);
+                executor.run(boot_id, zero_copy_from, &load, main);
             }
             Err(error) => drop(report.send(Err(io::Error::other(error)))),
         })?;

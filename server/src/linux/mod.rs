@@ -25,9 +25,10 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod zero_copy;
 
 pub(crate) use allocator::{Allocator, refuse_huge_pages};
-pub(crate) use checks::{StartError, check_data_dir};
+pub(crate) use checks::{StartError, check_data_dirs};
 pub(crate) use limits::{raise_open_files_limit, usable_memory};
 pub(crate) use machine::LinuxMachine;
 pub(crate) use placement::{CpuList, Placement, PlacementError};

@@ -16,6 +16,7 @@ use super::clock::LinuxClock;
 use super::readiness::Watch;
 use super::ring::Ring;
 use super::socket::{Stream, TcpSocket, ip_address};
+use super::zero_copy::ZeroCopy;
 
 /// How long a listener rests when the process is out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -29,14 +30,21 @@ pub(super) struct LinuxNetwork {
     ring: Rc<Ring>,
     clock: Rc<LinuxClock>,
     lookups: Rc<Pool>,
+    zero_copy: Rc<ZeroCopy>,
 }
 
 impl LinuxNetwork {
-    pub(super) fn new(ring: &Rc<Ring>, clock: &Rc<LinuxClock>, lookups: &Rc<Pool>) -> Self {
+    pub(super) fn new(
+        ring: &Rc<Ring>,
+        clock: &Rc<LinuxClock>,
+        lookups: &Rc<Pool>,
+        zero_copy: Rc<ZeroCopy>,
+    ) -> Self {
         Self {
             ring: Rc::clone(ring),
             clock: Rc::clone(clock),
             lookups: Rc::clone(lookups),
+            zero_copy,
         }
     }
 
@@ -52,11 +60,11 @@ impl LinuxNetwork {
 impl Network for LinuxNetwork {
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
         let (ring, clock) = (Rc::clone(&self.ring), Rc::clone(&self.clock));
-        let resolved = self.resolve(address);
+        let (resolved, zero_copy) = (self.resolve(address), Rc::clone(&self.zero_copy));
         started(async move {
             let mut failure = no_address();
             for address in resolved.await? {
-                match bind_patiently(&ring, &clock, address).await {
+                match bind_patiently(&ring, &clock, &zero_copy, address).await {
                     Ok(listener) => return Ok(Box::new(listener) as _),
                     // Moving on would let two brokers share one name and port.
                     Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
@@ -69,11 +77,14 @@ impl Network for LinuxNetwork {
 
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {
         let (ring, resolved) = (Rc::clone(&self.ring), self.resolve(address));
+        let zero_copy = Rc::clone(&self.zero_copy);
         started(async move {
             let mut failure = no_address();
             for address in resolved.await? {
                 match dial(&ring, address).await {
-                    Ok(stream) => return Ok(Box::new(TcpSocket::new(&ring, stream)) as _),
+                    Ok(stream) => {
+                        return Ok(Box::new(TcpSocket::new(&ring, &zero_copy, stream)) as _);
+                    }
                     Err(error) => failure = error,
                 }
             }
@@ -83,7 +94,11 @@ impl Network for LinuxNetwork {
 
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
         let stream = socket.0.downcast().map_err(|_| ErrorKind::InvalidInput)?;
-        Ok(Box::new(TcpSocket::new(&self.ring, *stream)))
+        Ok(Box::new(TcpSocket::new(
+            &self.ring,
+            &self.zero_copy,
+            *stream,
+        )))
     }
 }
 
@@ -92,11 +107,12 @@ impl Network for LinuxNetwork {
 async fn bind_patiently(
     ring: &Rc<Ring>,
     clock: &Rc<LinuxClock>,
+    zero_copy: &Rc<ZeroCopy>,
     address: SocketAddr,
 ) -> io::Result<TcpListener> {
     let deadline = clock.now() + BIND_PATIENCE;
     loop {
-        match TcpListener::bind(ring, clock, address) {
+        match TcpListener::bind(ring, clock, zero_copy, address) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && clock.now() < deadline => {
                 clock.sleep_until(clock.now() + BIND_PATIENCE / 200).await;
             }
@@ -148,6 +164,7 @@ struct TcpListener {
     socket: socket2::Socket,
     address: SocketAddr,
     clock: Rc<LinuxClock>,
+    zero_copy: Rc<ZeroCopy>,
     pause: RefCell<Option<LocalFuture<()>>>,
     /// Whether a shortage was logged, and the queue has not been emptied since.
     warned: Cell<bool>,
@@ -155,7 +172,12 @@ struct TcpListener {
 }
 
 impl TcpListener {
-    fn bind(ring: &Rc<Ring>, clock: &Rc<LinuxClock>, address: SocketAddr) -> io::Result<Self> {
+    fn bind(
+        ring: &Rc<Ring>,
+        clock: &Rc<LinuxClock>,
+        zero_copy: &Rc<ZeroCopy>,
+        address: SocketAddr,
+    ) -> io::Result<Self> {
         let socket = new_socket(address)?;
         // For a quick restart. Never `SO_REUSEPORT`: a second broker would silently share the port.
         socket.set_reuse_address(true)?;
@@ -167,6 +189,7 @@ impl TcpListener {
             watch: Watch::reads(ring, &socket),
             socket,
             clock: Rc::clone(clock),
+            zero_copy: Rc::clone(zero_copy),
             pause: RefCell::default(),
             warned: Cell::new(false),
             accepted_in_a_row: Cell::new(0),
@@ -219,7 +242,11 @@ impl Listener for TcpListener {
             ready!(self.poll_may_accept(cx));
             let error = match self.accept() {
                 Ok(stream) => {
-                    return Poll::Ready(Ok(Box::new(TcpSocket::new(self.watch.ring(), stream))));
+                    return Poll::Ready(Ok(Box::new(TcpSocket::new(
+                        self.watch.ring(),
+                        &self.zero_copy,
+                        stream,
+                    ))));
                 }
                 Err(error) => error,
             };

@@ -16,6 +16,7 @@ use slab::Slab;
 
 use super::placement::CpuList;
 use super::readiness::Readiness;
+use super::zero_copy::Loan;
 
 const SUBMISSION_ENTRIES: u32 = 256;
 
@@ -82,6 +83,7 @@ unsafe impl<T, F: FnOnce(usize) -> T + 'static> Operation for Single<F> {
 enum Slot {
     Operation(Box<dyn InFlight>),
     Watch(Rc<Readiness>),
+    Loan(Box<Loan>),
 }
 
 /// Entries wait here until [`Ring::turn`] submits them all in one system call.
@@ -151,6 +153,13 @@ impl Ring {
         key
     }
 
+    /// Sends `loan`, and keeps it until the kernel is done with its buffers.
+    pub(super) fn lend(&self, mut loan: Box<Loan>) {
+        let entry = loan.entry();
+        let key = self.slots.borrow_mut().insert(Slot::Loan(loan));
+        self.queue(entry, key as u64);
+    }
+
     /// Ends a watch. Its slot is freed by its last completion. Should another entry take the key
     /// before this one is submitted, it is queued behind it and so out of its reach.
     pub(super) fn cancel(&self, key: usize) {
@@ -180,6 +189,8 @@ impl Ring {
         let unsettled = |(_, slot): (usize, &Slot)| match slot {
             Slot::Operation(_) => true,
             Slot::Watch(readiness) => readiness.is_abandoned(),
+            // Its buffers come back only when the other side has read them.
+            Slot::Loan(loan) => loan.holds_socket(),
         };
         while self.slots.borrow().iter().any(unsettled) {
             self.turn(None);
@@ -245,6 +256,9 @@ impl Ring {
         let (key, result) = (completion.user_data() as usize, completion.result());
         let last = !cqueue::more(completion.flags());
         let mut slots = self.slots.borrow_mut();
+        if let Slot::Loan(loan) = &mut slots[key] {
+            loan.report(outcome(result));
+        }
         match &slots[key] {
             Slot::Watch(readiness) if !readiness.is_abandoned() => {
                 readiness.report(result);
@@ -258,8 +272,7 @@ impl Ring {
                 // Completing may start another operation, if only to close a file.
                 drop(slots);
                 if let Slot::Operation(operation) = slot {
-                    let error = |_| io::Error::from_raw_os_error(-result);
-                    operation.complete(usize::try_from(result).map_err(error), self);
+                    operation.complete(outcome(result), self);
                 }
             }
             _ => {}
@@ -267,12 +280,17 @@ impl Ring {
     }
 }
 
+fn outcome(result: i32) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
+}
+
 impl Drop for Ring {
     fn drop(&mut self) {
         // Operations are left only after a panic, and the kernel may yet write to their buffers.
+        // It may yet send from a loan's, which must not hold anything else by then.
         for slot in self.slots.get_mut().drain() {
-            if let Slot::Operation(operation) = slot {
-                std::mem::forget(operation);
+            if !matches!(slot, Slot::Watch(_)) {
+                std::mem::forget(slot);
             }
         }
     }

@@ -1,12 +1,13 @@
 //! A TCP connection. A request costs one system call to receive and one to answer.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem::{self, MaybeUninit};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -15,9 +16,10 @@ use skidway_host::{DetachedSocket, Socket};
 use super::checked;
 use super::readiness::Watch;
 use super::ring::Ring;
+use super::zero_copy::{Receipt, ZeroCopy};
 
 /// The most buffers in one send.
-const MAX_IOVECS: usize = 256;
+pub(super) const MAX_IOVECS: usize = 256;
 
 /// The bytes that a socket may receive before its task must let the others, and the ring, run.
 const RATION: usize = 512 * 1024;
@@ -27,7 +29,8 @@ const CALL_COST: usize = RATION / 16;
 
 /// All of a connection that is not tied to a thread.
 pub(super) struct Stream {
-    socket: socket2::Socket,
+    /// A send that the ring has yet to submit keeps it open.
+    socket: Arc<socket2::Socket>,
     local: SocketAddr,
     peer: SocketAddr,
 }
@@ -43,7 +46,7 @@ impl Stream {
         checked(unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_INQ, value, len) })?;
         let local = ip_address(&socket.local_addr()?);
         Ok(Self {
-            socket,
+            socket: Arc::new(socket),
             local,
             peer,
         })
@@ -105,18 +108,43 @@ pub(super) struct TcpSocket {
     stream: Stream,
     /// A turn of the ring, and how much of the ration was used in it.
     spent: Cell<(u64, usize)>,
+    /// None within one machine, where the kernel would copy all the same.
+    zero_copy: Option<Rc<ZeroCopy>>,
+    /// For the send of the front of the caller's queue that the ring has.
+    lent: RefCell<Option<Receipt>>,
 }
 
 impl TcpSocket {
-    pub(super) fn new(ring: &Rc<Ring>, stream: Stream) -> Self {
+    pub(super) fn new(ring: &Rc<Ring>, zero_copy: &Rc<ZeroCopy>, stream: Stream) -> Self {
         let watch = Watch::reads_and_writes(ring, &stream.socket);
         watch.write().set();
-        let spent = Cell::default();
+        let (here, there) = (stream.local.ip(), stream.peer.ip());
+        let is_remote = here != there && !there.is_loopback();
         Self {
             watch,
             stream,
-            spent,
+            spent: Cell::default(),
+            zero_copy: is_remote.then(|| Rc::clone(zero_copy)),
+            lent: RefCell::default(),
         }
+    }
+
+    /// Takes what the kernel accepted of the last send without a copy, if any, off `queue`.
+    fn poll_lent(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        let mut lent = self.lent.borrow_mut();
+        let Some(receipt) = &mut *lent else {
+            return Poll::Ready(Ok(()));
+        };
+        let sent = ready!(receipt.poll(cx));
+        *lent = None;
+        if !sent
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        {
+            self.watch.write().set();
+            consume(queue, sent?);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -158,6 +186,20 @@ impl Socket for TcpSocket {
     fn poll_send(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
         consume(queue, 0);
         while !queue.is_empty() {
+            if let Some(zero_copy) = &self.zero_copy {
+                ready!(self.poll_lent(cx, queue))?;
+                if queue.is_empty() {
+                    break;
+                }
+                ready!(self.watch.write().poll(cx));
+                if let Some(receipt) = zero_copy.send(self.watch.ring(), &self.stream.socket, queue)
+                {
+                    // Afterwards, this could erase the news of room that came with the result.
+                    self.watch.write().clear();
+                    self.lent.replace(Some(receipt));
+                    continue;
+                }
+            }
             ready!(self.watch.write().poll(cx));
             match self.stream.send(queue) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.write().clear(),

@@ -14,17 +14,34 @@ pub(crate) struct ThreadLoad {
     busy_nanos: AtomicU64,
     stalls: AtomicU64,
     stalled_nanos: AtomicU64,
+    zero_copy_bytes: AtomicU64,
+    zero_copy_refusals: AtomicU64,
 }
 
 impl ThreadLoad {
     /// Counts one run of its tasks between two looks at its ring.
     pub(super) fn add_round(&self, took: Duration) {
-        let add = |to: &AtomicU64, amount| to.store(to.load(Relaxed) + amount, Relaxed);
         add(&self.busy_nanos, took.as_nanos() as u64);
         if took >= STALL {
             add(&self.stalls, 1);
             add(&self.stalled_nanos, took.as_nanos() as u64);
         }
+    }
+
+    pub(super) fn add_zero_copy_bytes(&self, bytes: usize) {
+        add(&self.zero_copy_bytes, bytes as u64);
+    }
+
+    pub(super) fn add_zero_copy_refusal(&self) {
+        add(&self.zero_copy_refusals, 1);
+    }
+
+    pub(crate) fn zero_copy_bytes(&self) -> u64 {
+        self.zero_copy_bytes.load(Relaxed)
+    }
+
+    pub(crate) fn zero_copy_refusals(&self) -> u64 {
+        self.zero_copy_refusals.load(Relaxed)
     }
 
     pub(crate) fn busy(&self) -> Duration {
@@ -38,6 +55,10 @@ impl ThreadLoad {
     pub(crate) fn stalled(&self) -> Duration {
         Duration::from_nanos(self.stalled_nanos.load(Relaxed))
     }
+}
+
+fn add(to: &AtomicU64, amount: u64) {
+    to.store(to.load(Relaxed) + amount, Relaxed);
 }
 
 /// The process now. What `/proc` does not tell is 0.

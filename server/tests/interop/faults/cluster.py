@@ -14,7 +14,7 @@ from network import PATIENCE, Host, wait_until
 class Node:
     """A process, and the data that outlives it."""
 
-    def __init__(self, node_id: int, host: Host, voters: str, directory: Path) -> None:
+    def __init__(self, node_id: int, host: Host, flags: list[str], directory: Path) -> None:
         self.host = host
         self.log = directory / f"node-{node_id}.log"
         self._data = directory / f"node-{node_id}"
@@ -23,7 +23,7 @@ class Node:
             os.environ["INTEROP_BINARY"],
             "serve",
             f"--node-id={node_id}",
-            f"--voters={voters}",
+            *flags,
             f"--data-dir={self._data}",
             f"--peer-secret-file={directory / 'secret'}",
             "--listen=0.0.0.0:9092",
@@ -53,6 +53,13 @@ class Node:
     def is_active_controller(self) -> bool:
         """Whether it believes so itself."""
         return "\nskidway_active_controller 1\n" in (self._get("/metrics") or "")
+
+    def count(self, name: str) -> int:
+        """A counter, added up over its shards."""
+        lines = (self._get("/metrics") or "").splitlines()
+        values = [it.split()[-1] for it in lines if it.startswith(f"skidway_{name}_total")]
+        assert values, f"it has no counter {name}"
+        return sum(map(int, values))
 
     def batches(self) -> list[bytes]:
         """The batches in its segment files, partition after partition."""
@@ -84,11 +91,12 @@ class Node:
 class Cluster:
     """Node `n` is at index `n - 1`."""
 
-    def __init__(self, hosts: list[Host], directory: Path) -> None:
+    def __init__(self, hosts: list[Host], settings: list[str], directory: Path) -> None:
         numbered = list(enumerate(hosts, start=1))
         voters = ",".join(f"{node_id}@{host.address}:9093" for node_id, host in numbered)
         (directory / "secret").write_text(secrets.token_hex())
-        self.nodes = [Node(node_id, host, voters, directory) for node_id, host in numbered]
+        flags = [f"--voters={voters}", *(f"--set={it}" for it in settings)]
+        self.nodes = [Node(node_id, host, flags, directory) for node_id, host in numbered]
         self.bootstrap = ",".join(f"{host.address}:9092" for host in hosts)
 
     def wait_until_ready(self) -> None:

@@ -4,12 +4,10 @@ Each node leads two of the six partitions, so every victim is a leader.
 """
 
 import signal
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 import pytest
 from cluster import Cluster, Node
-from network import Host, make_bridge
 from workload import Workload
 
 # A fault is given the victim, then the other two nodes, and ends what it started.
@@ -59,23 +57,6 @@ def mute(workload: Workload, victim: Node, one: Node, other: Node) -> None:
 
 def cut_one_link(workload: Workload, victim: Node, _: Node, other: Node) -> None:
     _cut(workload, (victim, other), (other, victim))
-
-
-@pytest.fixture(scope="session")
-def hosts() -> list[Host]:
-    make_bridge()
-    return [Host(number) for number in (1, 2, 3)]
-
-
-@pytest.fixture
-def cluster(hosts: list[Host], tmp_path: Path) -> Iterator[Cluster]:
-    cluster = Cluster(hosts, tmp_path)
-    yield cluster
-    for node in cluster.nodes:
-        node.process.kill()
-        node.process.wait()
-        node.host.heal()
-        print(f"--- {node.log.name}\n{node.log.read_text()}")
 
 
 @pytest.mark.parametrize(
