@@ -67,6 +67,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let share = (options.partitions as usize).div_ceil(shape.producers.max(1));
     shape.partitions_per_producer = shape.partitions_per_producer.max(share);
     shape.check(topic.partitions)?;
+    admin.greet()?;
     admin.create(&topic)?;
 
     let mut report = Report::default();

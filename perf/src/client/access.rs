@@ -126,3 +126,24 @@ impl Access {
         Ok(connection)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_password_is_the_first_line_of_its_file_and_is_never_shown() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let security = Security {
+            user: Some("alice".into()),
+            password_file: Some(file.path().into()),
+            ..Security::default()
+        };
+        let complaint = security.access().unwrap_err().to_string();
+        assert_eq!(complaint, "the password is empty");
+        fs::write(&file, "two words\r\nmore").unwrap();
+        let access = security.access().unwrap();
+        assert!(!format!("{access:?}").contains("words"));
+        assert_eq!(access.login.unwrap().password.expose(), b"two words");
+    }
+}

@@ -163,6 +163,20 @@ impl Admin {
         result
     }
 
+    /// Fails, with a guess at the cause, unless some broker takes a request.
+    pub fn greet(&self) -> Result<()> {
+        let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+        let mut result = Err(anyhow!("no broker was named"));
+        for broker in &self.brokers {
+            result = result.or_else(|_| {
+                let response = self.connect(broker)?.call(12, &no_topics);
+                let guess = "it may need TLS, a certificate or a login, or be older than Kafka 3.1";
+                response.with_context(|| format!("{} takes no request; {guess}", broker.address))
+            });
+        }
+        result.map(drop)
+    }
+
     /// Creates a topic and waits until all its partitions serve.
     pub fn create(&self, topic: &Topic) -> Result<()> {
         let setting = |(key, value): &(String, String)| {

@@ -201,6 +201,33 @@ mod tests {
     }
 
     #[test]
+    fn a_follower_of_the_tail_learns_whose_turn_each_new_batch_was() {
+        let (payload, now) = (payload(10, 1), Instant::now());
+        let mut streams = [Stream::new(PRODUCER, 1), Stream::new(PRODUCER, 0)];
+        streams[1].resume();
+        streams[1].send(Some(now));
+        streams[1].on_written(Offset(50), now);
+        let follow = |log: &[(i64, i32)]| {
+            let mut audits = Audit::of_all(&streams, &payload, &[(0, Offset(50))].into());
+            let (mut audit, mut turns) = (audits.remove(&0).unwrap(), Vec::new());
+            audit.skip_to_end();
+            let batches = log.iter().flat_map(|&(offset, sequence)| {
+                let id = BatchId {
+                    producer: PRODUCER,
+                    partition: 0,
+                    sequence: Sequence(sequence),
+                };
+                (whole(&payload, id).stamped(Offset(offset), LeaderEpoch(0))).into_bytes()
+            });
+            let result = audit.check_all(batches.collect(), |it| turns.push((it.stream, it.round)));
+            result.ok().map(|()| turns)
+        };
+        assert_eq!(follow(&[(51, 1), (52, 2)]), Some(vec![(1, 0), (1, 1)]));
+        assert_eq!(follow(&[(50, 0)]), None);
+        assert_eq!(follow(&[(51, 2)]), None);
+    }
+
+    #[test]
     fn only_the_acknowledged_log_passes() {
         audit(&[0, 1], &[(0, 0), (0, 1)]).unwrap();
         let complaint = |offsets, log| audit(offsets, log).unwrap_err().to_string();

@@ -25,6 +25,8 @@ use crate::system::{Alarm, interrupt};
 
 const ALARM: Token = Token(usize::MAX);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A cluster that refuses connections for this long is dead, and not worth a delivery timeout.
+const GIVE_UP: Duration = Duration::from_secs(15);
 /// Time for the consumers' first fetches to be waiting when the first batch is due.
 const HEAD_START: Duration = Duration::from_millis(10);
 
@@ -45,6 +47,7 @@ pub struct Generator {
     link_index: BTreeMap<Route, usize>,
     /// The link that each stream was last given to.
     link_of_stream: Vec<Option<usize>>,
+    refused_since: Option<Instant>,
 }
 
 impl Generator {
@@ -84,6 +87,7 @@ impl Generator {
             alarm: Alarm::new(poll.registry(), ALARM)?,
             poll,
             links: Vec::new(),
+            refused_since: None,
             link_index: BTreeMap::new(),
             link_of_stream: vec![None; streams.len()],
             work: Work {
@@ -119,7 +123,7 @@ impl Generator {
     }
 
     /// Produces up to `limit`, and then until every batch is acknowledged and consumed. Fails
-    /// where the Java producer would fail a record.
+    /// where the Java producer would fail a record, or sooner if the whole cluster is down.
     pub fn run(&mut self, limit: Limit) -> Result<Outcome> {
         self.run_until(limit, &Orders::default())
     }
@@ -287,6 +291,10 @@ impl Generator {
         if self.work.needs_routes {
             self.reroute();
         }
+        ensure!(
+            (self.refused_since).is_none_or(|since| now - since < GIVE_UP),
+            "no broker has taken a connection for {GIVE_UP:?}"
+        );
         let now = read_clocks();
         for link in &mut self.links {
             link.send(&mut self.work, now);
@@ -301,7 +309,14 @@ impl Generator {
 
     /// Gives each stalled stream to its partition's leader. Any that is left waits for next time.
     fn reroute(&mut self) {
-        let Ok(routes) = self.admin.routes(&self.topic) else {
+        let routes = self.admin.routes(&self.topic);
+        let error = routes
+            .as_ref()
+            .err()
+            .and_then(|it| it.downcast_ref::<io::Error>());
+        let is_refused = error.is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
+        self.refused_since = is_refused.then(|| self.refused_since.unwrap_or_else(Instant::now));
+        let Ok(routes) = routes else {
             return;
         };
         let shards = (self.work.shape.shard_aware).then(|| self.admin.shards(&self.topic, &routes));

@@ -120,7 +120,7 @@ impl Chart {
                 });
         }
         (chart.configure_series_labels())
-            .position(SeriesLabelPosition::UpperLeft)
+            .position(SeriesLabelPosition::LowerRight)
             .label_font((FONT, 16))
             .background_style(WHITE.mix(0.8))
             .draw()?;
