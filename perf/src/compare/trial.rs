@@ -310,6 +310,27 @@ impl<'a> Trial<'a> {
 
 /// Whether compilers took more than `leeway` times what they may in a warm JVM.
 fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
-    let left_to_them = (1.0 - cpu.share(cpu.harness)).max(0.1);
+    // They give way to everything, and starved ones must not pass for settled.
+    let left_to_them = (1.0 - cpu.share(cpu.harness + cpu.others)).max(0.05);
     cpu.share(cpu.compiling) > leeway * SETTLED_COMPILERS * left_to_them
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compilers_that_get_little_cpu_are_settled_only_if_more_was_free() {
+        let cpu = |harness, others| CpuUse {
+            elapsed: Duration::from_secs(1),
+            processes: Duration::from_secs(1),
+            compiling: Duration::from_millis(15),
+            kernel: Duration::ZERO,
+            harness: Duration::from_millis(harness),
+            others: Duration::from_millis(others),
+        };
+        assert!(!is_compiling(&cpu(300, 0), 1.0));
+        assert!(is_compiling(&cpu(980, 0), 1.0));
+        assert!(is_compiling(&cpu(300, 680), 1.0));
+    }
 }
