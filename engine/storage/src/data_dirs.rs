@@ -26,7 +26,7 @@ impl DataDirs {
     /// answer is left out, with an error in the log, unless it may be the main one. A new node's main
     /// one is the first.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
-        // The node can't do without its main directory, so that gets as long as it takes.
+        // The node can't do without its main directory, so its recovery gets as long as it takes.
         let (patient, hasty) = (host, impatient(host));
         let host = if paths.len() > 1 { &hasty } else { patient };
         let (mut others, mut unusable) = (Vec::new(), Vec::new());

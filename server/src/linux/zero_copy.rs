@@ -21,7 +21,8 @@ use super::ring::Ring;
 use super::socket::{MAX_IOVECS, iovec};
 use super::usage::ThreadLoad;
 
-/// The most that one thread has out on loan. Readers that stall can hold no more than this.
+/// The most that one thread has out on loan. The chunks that these buffers keep alive may be larger;
+/// a store that has too many of those pinned hands out copies.
 const MOST_LENT: usize = 16 << 20;
 /// The most in one send. The kernel takes only what fits in the socket, but counts all as locked.
 const LARGEST_LOAN: usize = 1 << 20;

@@ -13,8 +13,9 @@ use skidway_host::{DetachedSocket, Network, Secured, Socket};
 
 use crate::linux::consume;
 
-/// The most that is encrypted ahead of the socket, and so held for a client that doesn't read.
-const MOST_SEALED: usize = 64 << 10;
+/// The most that is encrypted ahead of the socket, and so held for a client that doesn't read. It is under
+/// the default size for a send without a copy, each of which waits for a turn of the ring.
+const MOST_SEALED: usize = 63 << 10;
 
 /// The least that is read at once: a handshake's flight, or a few small requests.
 const LEAST_READ: usize = 4 << 10;

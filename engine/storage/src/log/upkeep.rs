@@ -25,7 +25,8 @@ impl Log {
         let (end, cuts) = {
             let state = &mut *self.state.borrow_mut();
             state.listed.write_behind = false;
-            if state.mode != Mode::Open {
+            // The start of a log that has yet to write anything may lie inside a batch.
+            if state.mode != Mode::Open || state.progress.written <= state.contents.start {
                 return;
             }
             state.writer.write_to(state.progress.written);
