@@ -19,6 +19,9 @@ pub struct StoreConfig {
     pub direct_bytes: usize,
     /// A partition with this much in the journal alone writes it to its segment, ahead of a drain.
     pub write_behind_bytes: u64,
+    /// The journal is flushed after this many bytes, unasked. A disk may serve no write during a
+    /// flush, so many short ones keep appends waiting less than a long one does.
+    pub journal_flush_bytes: u64,
     /// The size that a busy partition's chunks grow to.
     pub chunk_bytes: usize,
     /// The most that is kept in memory of what has reached the segments.
@@ -59,6 +62,7 @@ impl StoreConfig {
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
             write_behind_bytes: 128 << 10,
+            journal_flush_bytes: 512 << 10,
             chunk_bytes: MIB,
             // Readers that keep up need little, and memory that is reused soon is the fastest.
             cache_bytes: (memory / 2).min(64 * MIB),
@@ -83,6 +87,7 @@ impl StoreConfig {
             journal_bytes: 128 << 10,
             direct_bytes: 2 * KIB,
             write_behind_bytes: 8 << 10,
+            journal_flush_bytes: 64 << 10,
             chunk_bytes: 8 * KIB,
             cache_bytes: 32 * KIB,
             read_ahead_bytes: 8 * KIB,

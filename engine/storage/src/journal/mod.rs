@@ -159,7 +159,7 @@ impl Journal {
         loop {
             let current = self.ring.take().await;
             let path = store.layout().journal(store.shard, current.number);
-            let mut position = 0;
+            let (mut position, mut flushed_to) = (0, 0);
             while position < self.ring.file_bytes {
                 self.queued.until(|| !self.queue.borrow().is_empty()).await;
                 let (draft, logs) = self.draft(self.ring.file_bytes - position);
@@ -188,6 +188,12 @@ impl Journal {
                     counters.journal_bytes += bytes.len() as u64;
                 });
                 self.finish(&current.file, mode);
+                if mode == WriteMode::Flushed
+                    || position - flushed_to >= store.config.journal_flush_bytes
+                {
+                    flushed_to = position;
+                    self.flush_through(self.begun.get());
+                }
                 logs.iter().for_each(|log| log.take_stock());
             }
             self.ring.retire(current.number, self.begun.get());

@@ -16,7 +16,7 @@ use crate::store::{flush_dir, flush_file};
 const LARGEST_FILE: u64 = 8 << 20;
 const SMALLEST_FILE: u64 = 2 * BLOCK as u64;
 const FEWEST_FILES: u64 = 4;
-/// Zeros go out in pieces this size, so that a round never queues behind many of them.
+/// Zeros are written and flushed in pieces this size, so that a round never queues behind many of them.
 const ZEROS: u64 = 512 << 10;
 
 /// A file that is ready for rounds.
@@ -134,7 +134,7 @@ impl Ring {
         for position in (size..self.file_bytes).step_by(zeros.len()) {
             let len = ZEROS.min(self.file_bytes - position) as usize;
             let piece = vec![zeros.slice(0..len)];
-            file.write(position, piece, WriteMode::Written).await?;
+            file.write(position, piece, WriteMode::Flushed).await?;
         }
         flush_file(&*file).await?;
         flush_dir(disk, &store.layout().journals()).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::node::{Node, SMALL, seconds};
+use crate::node::{Node, SMALL, record, seconds};
 
 /// A node that drains only by the clock, once a minute.
 fn unhurried(seed: u64) -> Node {
@@ -57,4 +57,19 @@ fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
     };
     let (gentle, hurried) = (time_to_drain(false), time_to_drain(true));
     assert!(gentle > 4 * hurried, "{gentle:?} against {hurried:?}");
+}
+
+#[test]
+fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
+    let mut node = unhurried(3);
+    node.log_config.flush_interval = seconds(3600);
+    let log = node.log(0);
+    let rounds_a_stretch = (node.config.journal_flush_bytes / 4096) as i64;
+    for _ in 0..100 {
+        node.append(&log, &record(0, 1, SMALL), false);
+        node.sim.run_for(Duration::from_millis(50));
+        assert!(log.written() - log.flushed() <= rounds_a_stretch);
+    }
+    assert_eq!(log.written(), log.end());
+    assert!(node.store(0).counters().flushes <= 100 / rounds_a_stretch as u64 + 1);
 }
