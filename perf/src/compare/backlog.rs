@@ -17,7 +17,7 @@ use crate::system::{disk, usage};
 
 const CONSUMERS: i32 = 4;
 
-/// 8 MB/s, at a rate of flushes that leaves Kafka most of its core.
+/// 8 MB/s, at a rate of flushes that Kafka keeps up with on about half of its core.
 pub(super) const BYSTANDER: Shape = Shape {
     records_per_batch: 8,
     rate: Some(1000),

@@ -71,7 +71,10 @@ fn run(arena: &Arena<'_>, mut fio: Command, direction: &str, block: u64) -> Resu
     fio.arg(format!("--rw={direction}"));
     fio.arg(format!("--bs={block}"));
     fio.arg(format!("--size={}", limit.bytes.max(least)));
-    fio.arg(format!("--runtime={}", limit.duration.as_secs().max(1)));
+    fio.arg(format!(
+        "--runtime={}ms",
+        limit.duration.as_millis().max(1000)
+    ));
     let child = Child::spawn(fio, Some(arena.placement.brokers.clone()));
     let status = child.context("starting fio; is it installed?")?.wait()?;
     ensure!(status.success(), "fio ended with {status}");

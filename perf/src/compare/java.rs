@@ -96,7 +96,7 @@ impl Tools {
             self.records,
         );
         ensure!(stored == sent, "{stored} of {sent} records were stored");
-        // Both brokers read from their caches.
+        // Kafka reads from the page cache. Skidway's cache is small, so it reads from the disk.
         let read = trial.meter_as_is(|| self.read(trial, &topic))?;
         trial.delete(&topic)?;
         Ok([written, read])

@@ -134,8 +134,8 @@ pub(crate) fn check_data_dirs(dirs: &[PathBuf]) -> Result<(), StartError> {
     if let [only] = dirs {
         return check_data_dir(only);
     }
-    for dir in dirs.iter().cloned() {
-        let (report, reported) = mpsc::channel();
+    for dir in dirs {
+        let (dir, (report, reported)) = (dir.clone(), mpsc::channel());
         let check = move || drop(report.send(check_data_dir(&dir)));
         thread::Builder::new()
             .spawn(check)

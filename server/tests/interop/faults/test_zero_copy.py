@@ -18,7 +18,8 @@ def write_and_read(cluster: Cluster) -> Node:
     """Checks what a consumer and every replica get, and gives the leader, which sent it all."""
     client = {"bootstrap.servers": cluster.bootstrap}
     admin = AdminClient({**client})
-    topic = NewTopic("large", 1, replica_assignment=[[1, 2, 3]], config={"min.insync.replicas": "3"})
+    config = {"min.insync.replicas": "3"}
+    topic = NewTopic("large", 1, replica_assignment=[[1, 2, 3]], config=config)
     admin.create_topics([topic])["large"].result(PATIENCE)
     values = [random.Random(number).randbytes(size) for number, size in enumerate(SIZES)]
     producer = Producer({**client, "enable.idempotence": True})
