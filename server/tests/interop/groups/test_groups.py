@@ -2,13 +2,21 @@
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, Message, Producer
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+)
 from confluent_kafka.admin import AdminClient, NewTopic
 from members import PROGRAMS, Group
 from nodes import IDS, Nodes
@@ -24,6 +32,13 @@ PROTOCOLS = {
     "sarama": ["eager", "cooperative"],
     "kafkajs": ["eager", "eager"],
 }
+PASSING = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+}
+
+T = TypeVar("T")
 
 
 class Feed:
@@ -96,19 +111,36 @@ def add(groups: list[Group], *names: str) -> None:
     )
 
 
+def patiently(ask: Callable[[], Future[T]]) -> T:
+    """Asks again while the coordinator moves or loads, which librdkafka leaves to its caller."""
+    answers: list[T] = []
+
+    def is_answered() -> bool:
+        try:
+            answers.append(ask().result())
+        except KafkaException as failure:
+            if failure.args[0].code() not in PASSING:
+                raise
+        return bool(answers)
+
+    wait_until(is_answered, "the coordinator answers")
+    return answers[0]
+
+
 def coordinator(bootstrap: str, group: Group) -> int:
     """The id of the node that coordinates it."""
     admin = AdminClient({"bootstrap.servers": bootstrap})
-    described = admin.describe_consumer_groups([group.name], request_timeout=PATIENCE)
-    return int(described[group.name].result().coordinator.id)
+    describe = partial(admin.describe_consumer_groups, [group.name], request_timeout=PATIENCE)
+    return int(patiently(lambda: describe()[group.name]).coordinator.id)
 
 
 def stored(bootstrap: str, group: Group) -> dict[int, int]:
     """The offsets that its coordinator has."""
     admin = AdminClient({"bootstrap.servers": bootstrap})
     asked = [ConsumerGroupTopicPartitions(group.name)]
-    listed = admin.list_consumer_group_offsets(asked, request_timeout=PATIENCE)[group.name]
-    return {it.partition: it.offset for it in listed.result().topic_partitions}
+    ask = partial(admin.list_consumer_group_offsets, asked, request_timeout=PATIENCE)
+    listed = patiently(lambda: ask()[group.name])
+    return {it.partition: it.offset for it in listed.topic_partitions}
 
 
 def kill_each_coordinator(nodes: Nodes, groups: list[Group], feed: Feed) -> None:
