@@ -23,6 +23,8 @@ use crate::eventually;
 
 pub(crate) const PRODUCE_VERSION: i16 = 9;
 const REQUEST_TIMEOUT_MS: i32 = 5_000;
+/// It covers the disk, and a produce that is sent again after it is stored twice.
+const PRODUCE_TIMEOUT_MS: i32 = 18_000;
 /// Longer than any request asks the broker to wait.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -55,7 +57,7 @@ pub(crate) fn produce_request(batches: impl IntoIterator<Item = (i32, Bytes)>) -
         .with_partition_data(batches.into_iter().map(partition).collect());
     ProduceRequest::default()
         .with_acks(-1)
-        .with_timeout_ms(REQUEST_TIMEOUT_MS)
+        .with_timeout_ms(PRODUCE_TIMEOUT_MS)
         .with_topic_data(vec![topic])
 }
 

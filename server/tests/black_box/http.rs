@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::client::{Client, batch_of};
 use crate::eventually;
@@ -56,7 +56,7 @@ fn metrics_give_latencies_traffic_and_lag() {
     client.commit("readers", 0, 1);
     client.commit("readers", 1, 1);
     let size = batch.bytes().len();
-    let page = await_samples(
+    await_samples(
         &node,
         &[
             r#"skidway_group_lag{group="readers",topic="orders"} 3"#,
@@ -80,8 +80,13 @@ fn metrics_give_latencies_traffic_and_lag() {
             node.data_dir()
         ),
     ] {
-        let value = page.lines().find_map(|line| line.strip_prefix(series));
-        assert!(value.unwrap().parse::<f64>().unwrap() > 0.0, "{series}");
+        // A survey leaves out a disk that is slow to tell its size.
+        let value: f64 = eventually(|| {
+            let (_, page) = get(node.http_address(), "/metrics")?;
+            let value = page.lines().find_map(|line| line.strip_prefix(series));
+            Ok(value.context("it is missing")?.parse()?)
+        });
+        assert!(value > 0.0, "{series}");
     }
 }
 

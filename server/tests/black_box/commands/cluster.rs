@@ -58,7 +58,11 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
     let mut cluster = cluster_in(&["a", "b"]);
     skidway(cluster.node(1), "topic create both -r 2").text();
     skidway(cluster.node(1), "topic create each -r 1 -p 2").text();
-    let status = skidway(cluster.node(1), "cluster status --check").json();
+    // A command may ask either broker, and the second hears of a change a little later.
+    let status = await_status(cluster.node(1), |it| {
+        column(it, "replicas") == json!([2, 2])
+    });
+    skidway(cluster.node(1), "cluster status --check").text();
     assert_eq!(
         (&status["controller"], &status["partitions"]),
         (&json!(1), &json!([]))
@@ -155,7 +159,14 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
 
     let draining = skidway(node, &drain).start();
     assert_eq!(await_status(node, is_moving)["healthy"], true);
-    skidway(node, "cluster rebalance").fails(1, &["moving 1 partition already"]);
+    eventually(|| {
+        let ran = skidway(node, "cluster rebalance").run();
+        ensure!(
+            ran.code == Some(1) && ran.stderr.contains("moving 1 partition already"),
+            "{ran:?}"
+        );
+        Ok(())
+    });
     let ran = draining.interrupt();
     assert!(
         ran.code == Some(130) && ran.stderr.contains("0 of 1 partition"),

@@ -54,6 +54,11 @@ class Node:
         """Whether it believes so itself."""
         return "\nskidway_active_controller 1\n" in (self._get("/metrics") or "")
 
+    def metadata_index(self) -> str | None:
+        """How far it has applied the metadata."""
+        lines = (self._get("/metrics") or "").splitlines()
+        return next((it for it in lines if it.startswith("skidway_metadata_index ")), None)
+
     def count(self, name: str) -> int:
         """A counter, added up over its shards."""
         lines = (self._get("/metrics") or "").splitlines()
@@ -101,7 +106,13 @@ class Cluster:
 
     def wait_until_ready(self) -> None:
         """Waits for every node, and for them to agree on one active controller."""
-        wait_until(lambda: all(node.is_ready() for node in self.nodes), "all nodes are ready")
+
+        def are_ready() -> bool:
+            # A node that was cut off takes itself for ready until it hears that it was fenced.
+            indexes = {node.metadata_index() for node in self.nodes}
+            return all(node.is_ready() for node in self.nodes) and len(indexes) == 1
+
+        wait_until(are_ready, "all nodes are ready")
         wait_until(
             lambda: sum(node.is_active_controller() for node in self.nodes) == 1,
             "there is one active controller",
