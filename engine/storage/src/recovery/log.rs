@@ -138,7 +138,8 @@ impl Recovery {
                 Some(_) => {}
             }
         }
-        if changed {
+        // Without a file, even the directory may be gone.
+        if changed && !self.files.is_empty() {
             disk.flush_dir(&self.directory).await?;
         }
         Ok(())

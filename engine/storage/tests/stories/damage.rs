@@ -56,6 +56,21 @@ fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() 
 }
 
 #[test]
+fn a_directory_that_is_gone_with_batches_after_the_checkpoint_is_damage_and_no_bar_to_a_start() {
+    let mut node = Node::new(2);
+    let batches = node.produce(&node.log(0), 3, LARGE);
+    node.sim.run_for(seconds(1));
+    node.lose_power(PowerLoss::LoseAll);
+    (node.disk()).rename(node.segments()[0].parent().unwrap(), "/elsewhere");
+    node.start();
+    let log = node.log(0);
+    assert_eq!(node.directory().lost(), [partition(0)]);
+    assert_eq!(node.read_from(&log, Offset(0)), damaged(0, 3));
+    node.sim.block_on(log.repair(join(&batches))).unwrap();
+    assert_eq!(node.contents(0), batches);
+}
+
+#[test]
 fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
     for start in [3, 5] {
         let (mut node, batches) = stopped_with_batches(1);
