@@ -1,5 +1,6 @@
 //! Reading batches from a segment file, trusting none of its bytes.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
 
@@ -73,8 +74,8 @@ impl Scanner {
 
     /// The first place after the `bad` one, up to offset `last`, at which a good batch starts.
     ///
-    /// Only the bad batch's own length and the positions in `known` are tried. Searching byte by
-    /// byte could mistake a record's value for a batch.
+    /// Only the bad batch's own length, the positions in `known`, and the ends of batches whose CRC
+    /// holds are tried. Searching byte by byte could mistake a record's value for a batch.
     pub(crate) async fn resume(
         &self,
         bad: Place,
@@ -87,14 +88,14 @@ impl Scanner {
         let head = read_at(file, bad.position, LENGTH.end, &self.budget).await?;
         let length = u32::from_be_bytes(head[LENGTH].try_into().expect("four bytes"));
         let declared = bad.position + LENGTH.end as u64 + u64::from(length);
-        let mut positions = [known, &[declared]].concat();
+        let mut positions = BTreeSet::from_iter(known.iter().copied().chain([declared]));
         positions.retain(|&position| bad.position < position && position < self.limit);
-        positions.sort_unstable();
-        for position in positions {
+        while let Some(position) = positions.pop_first() {
             let head = read_at(file, position, HEADER_SIZE, &self.budget).await?;
-            let Ok(offset) = BatchHeader::parse(&head).map(|header| header.base_offset()) else {
+            let Ok(header) = BatchHeader::parse(&head) else {
                 continue;
             };
+            let offset = header.base_offset();
             let place = Place {
                 offset,
                 position,
@@ -103,6 +104,11 @@ impl Scanner {
             let plausible = bad.offset < offset && offset <= last;
             if plausible && matches!(self.read(place, 0).await?, Found::Batches(_)) {
                 return Ok(Some(place));
+            }
+            // Only its offset or its epoch may be wrong, and good batches may follow it.
+            let next = position + header.size() as u64;
+            if next < self.limit && self.crc_holds(file, place, &header).await? {
+                positions.insert(next);
             }
         }
         Ok(None)

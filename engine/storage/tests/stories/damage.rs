@@ -71,6 +71,23 @@ fn a_directory_that_is_gone_with_batches_after_the_checkpoint_is_damage_and_no_b
 }
 
 #[test]
+fn a_run_of_batches_with_wrong_epochs_costs_none_of_the_good_ones_after_it() {
+    let mut node = Node::stopped(3);
+    node.config.index_interval_bytes = 1 << 20;
+    node.start();
+    let batches = node.produce(&node.log(0), 6, SMALL);
+    node.stop();
+    for number in 1..4 {
+        let epoch = number * batches[0].bytes().len() + 15;
+        node.disk().flip_bit(&node.segments()[0], 8 * epoch as u64);
+    }
+    node.start();
+    let log = node.log(0);
+    assert_eq!(node.read_from(&log, Offset(1)), damaged(1, 4));
+    assert_eq!(node.read_from(&log, Offset(4)).unwrap(), batches[4..]);
+}
+
+#[test]
 fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
     for start in [3, 5] {
         let (mut node, batches) = stopped_with_batches(1);
