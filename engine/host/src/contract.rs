@@ -131,6 +131,7 @@ macro_rules! contract_tests {
                 disk::a_write_takes_any_number_of_buffers,
                 disk::many_writes_can_be_in_flight,
                 disk::a_read_is_short_only_at_the_end,
+                disk::a_chunk_is_read_into_piece_by_piece,
                 disk::a_file_is_cut_and_extended_to_any_length,
                 disk::allocating_extends_a_file_and_changes_no_byte,
                 disk::dropping_an_operation_cancels_nothing,

@@ -94,7 +94,13 @@ pub trait File {
     fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()>;
 
     /// Fills an empty chunk from an aligned `position`. It comes back short only at the file's end.
-    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk>;
+    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk> {
+        self.read_more(position, into.remaining(), into)
+    }
+
+    /// Appends the `len` bytes at `position` to a chunk that has room for them, or fewer at the file's
+    /// end. Both are aligned to [`BLOCK`], as is what the chunk holds.
+    fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk>;
 
     /// Makes the length, and every write that completed before this call, durable.
     fn flush(&self) -> IoFuture<()>;

@@ -19,15 +19,17 @@ pub struct StoreConfig {
     pub direct_bytes: usize,
     /// A partition with this much in the journal alone writes it to its segment, ahead of a drain.
     pub write_behind_bytes: u64,
-    /// The journal is flushed after this many bytes, unasked. A disk may serve no write during a
-    /// flush, so many short ones keep appends waiting less than a long one does.
-    pub journal_flush_bytes: u64,
+    /// The journal, and the segments, are flushed after this many bytes, unasked. A disk may serve no
+    /// write during a flush, so many short ones keep appends waiting less than a long one does.
+    pub flush_ahead_bytes: u64,
     /// The size that a busy partition's chunks grow to.
     pub chunk_bytes: usize,
     /// The most that is kept in memory of what has reached the segments.
     pub cache_bytes: usize,
     /// The most that one read takes from disk, unless a batch is larger.
     pub read_ahead_bytes: usize,
+    /// How much of such reads a quick disk is given at once. A slow one gets more.
+    pub read_depth_bytes: usize,
     /// The most that a segment's file is allocated ahead of its data.
     pub preallocate_bytes: u64,
     /// The least distance between two entries of an index.
@@ -62,11 +64,12 @@ impl StoreConfig {
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
             write_behind_bytes: 128 << 10,
-            journal_flush_bytes: 512 << 10,
+            flush_ahead_bytes: 512 << 10,
             chunk_bytes: MIB,
             // Readers that keep up need little, and memory that is reused soon is the fastest.
             cache_bytes: (memory / 2).min(64 * MIB),
             read_ahead_bytes: 2 * MIB,
+            read_depth_bytes: 512 * KIB,
             preallocate_bytes: 64 << 20,
             index_interval_bytes: 64 << 10,
             checkpoint_bytes: 512 << 20,
@@ -87,10 +90,11 @@ impl StoreConfig {
             journal_bytes: 128 << 10,
             direct_bytes: 2 * KIB,
             write_behind_bytes: 8 << 10,
-            journal_flush_bytes: 64 << 10,
+            flush_ahead_bytes: 64 << 10,
             chunk_bytes: 8 * KIB,
             cache_bytes: 32 * KIB,
             read_ahead_bytes: 8 * KIB,
+            read_depth_bytes: 8 * KIB,
             preallocate_bytes: 16 << 10,
             index_interval_bytes: 256,
             checkpoint_bytes: 64 << 10,

@@ -89,8 +89,8 @@ impl File for Impatient<dyn File> {
         self.limit(self.inner.write(position, buffers, mode))
     }
 
-    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk> {
-        self.limit(self.inner.read(position, into))
+    fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk> {
+        self.limit(self.inner.read_more(position, len, into))
     }
 
     fn flush(&self) -> IoFuture<()> {

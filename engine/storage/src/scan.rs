@@ -11,6 +11,7 @@ use skidway_records::{BatchHeader, HEADER_SIZE, Offset, check_split};
 use crate::blocks::{block_offset, block_start, read_at};
 use crate::contents::{Epochs, Place};
 use crate::run::Run;
+use crate::store::ReadPace;
 
 /// A batch that claims more is checked piece by piece before memory is spent on it.
 const TRUSTED_SIZE: usize = 4 << 20;
@@ -41,6 +42,8 @@ pub(crate) struct Scanner {
     /// The epochs that the batches must have, unless the history is being rebuilt from them.
     pub(crate) epochs: Option<Epochs>,
     pub(crate) budget: Budget,
+    /// None while nothing else needs the disk.
+    pub(crate) pace: Option<Rc<ReadPace>>,
 }
 
 impl Scanner {
@@ -53,7 +56,10 @@ impl Scanner {
         let mut window = window.max(HEADER_SIZE).min(left);
         loop {
             let chunk = Chunk::new(block_offset(at.position) + window, &self.budget);
-            let chunk = file.read(block_start(at.position), chunk).await?;
+            let chunk = match &self.pace {
+                Some(pace) => pace.read(file, block_start(at.position), chunk).await?,
+                None => file.read(block_start(at.position), chunk).await?,
+            };
             let mut run = Run::over(chunk, self.segment, at);
             let stopped_at = self.admit(&mut run);
             if run.size() > 0 {

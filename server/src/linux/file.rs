@@ -83,7 +83,9 @@ impl File for DirectFile {
         if buffers.is_empty() {
             return Box::pin(ready(Ok(())));
         }
-        self.descriptor.ring.start(Write {
+        let ring = &self.descriptor.ring;
+        (ring.intake).add(ring.turns(), buffers.iter().map(Bytes::len).sum());
+        ring.start(Write {
             descriptor: self.descriptor.clone(),
             position,
             buffers: buffers.into(),
@@ -92,13 +94,14 @@ impl File for DirectFile {
         })
     }
 
-    fn read(&self, position: u64, into: Chunk) -> IoFuture<Chunk> {
-        if !is_valid_position(position) || !into.is_empty() {
+    fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk> {
+        if !is_valid_position(position) || !(into.len() | len).is_multiple_of(BLOCK) {
             return misaligned();
         }
         self.descriptor.ring.start(Read {
             descriptor: self.descriptor.clone(),
             position,
+            len,
             into,
         })
     }
@@ -190,6 +193,7 @@ unsafe impl Operation for Write {
 struct Read {
     descriptor: Descriptor,
     position: u64,
+    len: usize,
     into: Chunk,
 }
 
@@ -198,11 +202,10 @@ unsafe impl Operation for Read {
     type Output = Chunk;
 
     fn entry(&mut self) -> Entry {
-        let position = self.position + self.into.len() as u64;
-        let spare = self.into.spare();
+        let spare = &mut self.into.spare()[..self.len];
         let (start, len) = (spare.as_mut_ptr().cast(), spare.len().min(MAX_READ));
         let read = opcode::Read::new(self.descriptor.fd(), start, len as u32);
-        read.offset(position).build()
+        read.offset(self.position).build()
     }
 
     fn advance(mut self, result: io::Result<usize>) -> ControlFlow<io::Result<Chunk>, Self> {
@@ -213,8 +216,9 @@ unsafe impl Operation for Read {
         };
         // SAFETY: the kernel wrote that many bytes at the start of the spare room.
         unsafe { self.into.assume_filled(count) };
+        (self.position, self.len) = (self.position + count as u64, self.len - count);
         // A read that stops at a block's edge may have met the end, or something else.
-        match count > 0 && count.is_multiple_of(BLOCK) && self.into.remaining() > 0 {
+        match count > 0 && count.is_multiple_of(BLOCK) && self.len > 0 {
             true => Continue(self),
             false => Break(Ok(self.into)),
         }

@@ -18,6 +18,7 @@ mod limits;
 mod machine;
 mod network;
 mod placement;
+mod ration;
 mod readiness;
 mod ring;
 mod socket;

@@ -15,6 +15,7 @@ use skidway_host::IoFuture;
 use slab::Slab;
 
 use super::placement::CpuList;
+use super::ration::Intake;
 use super::readiness::Readiness;
 use super::zero_copy::Loan;
 
@@ -93,6 +94,7 @@ pub(super) struct Ring {
     slots: RefCell<Slab<Slot>>,
     enter_flags: EnterFlags,
     turns: Cell<u64>,
+    pub(super) intake: Intake,
 }
 
 impl Ring {
@@ -118,6 +120,7 @@ impl Ring {
             slots: RefCell::default(),
             enter_flags,
             turns: Cell::new(0),
+            intake: Intake::default(),
         })
     }
 

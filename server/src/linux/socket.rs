@@ -1,6 +1,6 @@
 //! A TCP connection. A request costs one system call to receive and one to answer.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::mem::{self, MaybeUninit};
@@ -14,18 +14,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use skidway_host::{DetachedSocket, Socket};
 
 use super::checked;
+use super::ration::Ration;
 use super::readiness::Watch;
 use super::ring::Ring;
 use super::zero_copy::{Receipt, ZeroCopy};
 
 /// The most buffers in one send.
 pub(super) const MAX_IOVECS: usize = 256;
-
-/// The bytes that a socket may receive before its task must let the others, and the ring, run.
-const RATION: usize = 512 * 1024;
-
-/// What a call counts for at least, so that a stream of small requests also gives way.
-const CALL_COST: usize = RATION / 16;
 
 /// All of a connection that is not tied to a thread.
 pub(super) struct Stream {
@@ -75,19 +70,25 @@ impl Stream {
         Ok((count, count == 0 || !drained))
     }
 
-    /// Sends from the front of `queue`, and says how many bytes the kernel took.
-    fn send(&self, queue: &VecDeque<Bytes>) -> io::Result<usize> {
+    /// Sends at most `limit` bytes from the front of `queue`, and says how many the kernel took.
+    fn send(&self, queue: &VecDeque<Bytes>, mut limit: usize) -> io::Result<usize> {
         if queue.len() == 1 {
-            return self.socket.send_with_flags(&queue[0], libc::MSG_NOSIGNAL);
+            let bytes = &queue[0][..limit.min(queue[0].len())];
+            return self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL);
         }
-        let mut iovecs = [const { MaybeUninit::uninit() }; MAX_IOVECS];
+        let (mut iovecs, mut count) = ([const { MaybeUninit::uninit() }; MAX_IOVECS], 0);
         for (slot, buffer) in iovecs.iter_mut().zip(queue) {
-            slot.write(iovec(buffer));
+            let len = buffer.len().min(limit);
+            slot.write(iovec(&buffer[..len]));
+            (limit, count) = (limit - len, count + 1);
+            if limit == 0 {
+                break;
+            }
         }
         // SAFETY: it is a plain C structure, for which all zeros mean empty.
         let mut message: libc::msghdr = unsafe { mem::zeroed() };
         message.msg_iov = iovecs.as_mut_ptr().cast();
-        message.msg_iovlen = queue.len().min(MAX_IOVECS) as _;
+        message.msg_iovlen = count;
         // SAFETY: that many iovecs were filled, and point into `queue`.
         checked(unsafe { libc::sendmsg(self.socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) })
     }
@@ -106,8 +107,7 @@ impl Drop for Stream {
 pub(super) struct TcpSocket {
     watch: Watch,
     stream: Stream,
-    /// A turn of the ring, and how much of the ration was used in it.
-    spent: Cell<(u64, usize)>,
+    ration: Ration,
     /// None within one machine, where the kernel would copy all the same.
     zero_copy: Option<Rc<ZeroCopy>>,
     /// For the send of the front of the caller's queue that the ring has.
@@ -123,7 +123,7 @@ impl TcpSocket {
         Self {
             watch,
             stream,
-            spent: Cell::default(),
+            ration: Ration::default(),
             zero_copy: is_remote.then(|| Rc::clone(zero_copy)),
             lent: RefCell::default(),
         }
@@ -151,8 +151,7 @@ impl TcpSocket {
 impl Socket for TcpSocket {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         ready!(self.watch.read().poll(cx));
-        let (turn, spent) = self.spent.get();
-        if spent >= RATION && turn == self.watch.ring().turns() {
+        if !self.ration.may_receive(self.watch.ring().turns()) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -177,9 +176,8 @@ impl Socket for TcpSocket {
         if !more {
             self.watch.read().clear();
         }
-        let (now, (turn, spent)) = (self.watch.ring().turns(), self.spent.get());
-        let spent = if turn == now { spent } else { 0 };
-        self.spent.set((now, spent + count.max(CALL_COST)));
+        let ring = self.watch.ring();
+        (self.ration).count_received(ring.turns(), count, &ring.intake);
         Poll::Ready(Ok(count))
     }
 
@@ -201,9 +199,19 @@ impl Socket for TcpSocket {
                 }
             }
             ready!(self.watch.write().poll(cx));
-            match self.stream.send(queue) {
+            let ring = self.watch.ring();
+            let limit = self.ration.left_to_send(ring.turns(), &ring.intake);
+            if limit == 0 {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match self.stream.send(queue, limit) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.write().clear(),
-                sent => consume(queue, sent?),
+                sent => {
+                    let sent = sent?;
+                    self.ration.count_sent(ring.turns(), sent);
+                    consume(queue, sent);
+                }
             }
         }
         Poll::Ready(Ok(()))
@@ -230,7 +238,8 @@ pub(super) fn ip_address(address: &socket2::SockAddr) -> SocketAddr {
 }
 
 /// Describes `buffer` for the kernel to read.
-pub(super) fn iovec(buffer: &Bytes) -> libc::iovec {
+pub(super) fn iovec(buffer: &(impl AsRef<[u8]> + ?Sized)) -> libc::iovec {
+    let buffer = buffer.as_ref();
     libc::iovec {
         iov_base: buffer.as_ptr().cast_mut().cast(),
         iov_len: buffer.len(),

@@ -244,7 +244,7 @@ impl Drop for TlsSocket {
         if let Some((plain, session)) = &mut self.0 {
             let session = session.get_mut();
             session.tls.send_close_notify();
-            // Only as much as the socket takes at once.
+            // Only as much as the socket, and its ration, take at once.
             drop(session.poll_flush(&mut Context::from_waker(Waker::noop()), &**plain));
         }
     }

@@ -117,6 +117,15 @@ pub async fn a_read_is_short_only_at_the_end(host: Host, site: Site) {
     assert!(read(9, 1).await.is_empty());
 }
 
+pub async fn a_chunk_is_read_into_piece_by_piece(host: Host, site: Site) {
+    let data = blocks(1, 4);
+    let file = file_of(&host, &site, "file", &data).await;
+    let chunk = file.read_more(at(1), BLOCK, empty(8)).await.unwrap();
+    assert!(chunk.bytes() == data[BLOCK..2 * BLOCK]);
+    let chunk = file.read_more(at(2), 3 * BLOCK, chunk).await.unwrap();
+    assert!(chunk.bytes() == data[BLOCK..]);
+}
+
 pub async fn a_file_is_cut_and_extended_to_any_length(host: Host, site: Site) {
     let data = blocks(1, 3);
     let file = file_of(&host, &site, "file", &data).await;

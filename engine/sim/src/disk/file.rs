@@ -108,14 +108,16 @@ impl File for OpenFile {
         })
     }
 
-    fn read(&self, position: u64, mut into: Chunk) -> IoFuture<Chunk> {
-        assert!(into.is_empty(), "a read fills an empty chunk");
+    fn read_more(&self, position: u64, len: usize, mut into: Chunk) -> IoFuture<Chunk> {
+        assert!(len <= into.remaining(), "a read must fit its chunk");
         self.submit(move |inode, device, _| {
             device.fail_if_asked(DiskOperation::Read)?;
-            inode.read(in_blocks(position as usize)?, &mut into);
+            let held = into.len();
+            in_blocks(held | len)?;
+            inode.read(in_blocks(position as usize)?, len, &mut into);
             let mut stats = device.stats.borrow_mut();
             stats.reads += 1;
-            stats.bytes_read += into.len() as u64;
+            stats.bytes_read += (into.len() - held) as u64;
             Ok(into)
         })
     }

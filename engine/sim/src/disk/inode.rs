@@ -193,8 +193,8 @@ impl Inode {
         self.current.replace(durable.clone());
     }
 
-    pub(super) fn read(&self, first: usize, into: &mut Chunk) {
-        let (contents, limit) = (self.current.borrow(), into.remaining());
+    pub(super) fn read(&self, first: usize, limit: usize, into: &mut Chunk) {
+        let contents = self.current.borrow();
         contents.read(first, limit, |bytes| into.extend_from_slice(bytes));
     }
 

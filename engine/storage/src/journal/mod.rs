@@ -189,7 +189,7 @@ impl Journal {
                 });
                 self.finish(&current.file, mode);
                 if mode == WriteMode::Flushed
-                    || position - flushed_to >= store.config.journal_flush_bytes
+                    || position - flushed_to >= store.config.flush_ahead_bytes
                 {
                     flushed_to = position;
                     self.flush_through(self.begun.get());

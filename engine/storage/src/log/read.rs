@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::pin::pin;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::lock::MutexGuard;
@@ -171,7 +172,11 @@ impl Log {
 
     /// Starts reading what a reader that has reached `next` will ask for.
     fn read_ahead(&self, state: &mut State, mut next: Offset, max_bytes: usize) {
-        let window = self.window(max_bytes);
+        // The batch in which a read ends is read again by the next, so fewer reads waste less.
+        let (wanted, window) = (
+            self.window(max_bytes),
+            self.window(max_bytes.saturating_mul(2)),
+        );
         let mut ready = 0;
         while let Some(run) = state.cold.find(next) {
             ready += (run.end.position - run.position_of(next)) as usize;
@@ -179,7 +184,7 @@ impl Log {
         }
         let is_cached = next >= state.contents.end() || find(state, next).is_some();
         let has_room = self.store.cache.cold.available() >= 2 * window;
-        if ready >= window || is_cached || !has_room || state.cold.reading_ahead {
+        if ready >= wanted || is_cached || !has_room || state.cold.reading_ahead {
             return;
         }
         state.cold.reading_ahead = true;
@@ -268,6 +273,7 @@ impl Log {
             end: plan.limit.offset,
             epochs: Some(self.state.borrow().contents.epochs.clone()),
             budget: self.store.cache.memory.clone(),
+            pace: Some(Rc::clone(&self.store.read_pace)),
         };
         if let Found::Batches(run) = scanner.read(plan.from, window).await? {
             return Ok(Ok(run));

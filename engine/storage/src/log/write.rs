@@ -204,6 +204,17 @@ impl Log {
         self.take_stock();
     }
 
+    /// As [`Log::flush_step`], unless a flush is queued or under way.
+    pub(crate) async fn flush_stored(&self) {
+        let is_due = {
+            let state = &mut *self.state.borrow_mut();
+            self.is_ungated(state) && !std::mem::replace(&mut state.writer.flushing, true)
+        };
+        if is_due {
+            self.flush_step().await;
+        }
+    }
+
     /// Flushes what has been written to the current segment.
     pub(crate) async fn flush_step(&self) {
         let (id, writer) = {
@@ -218,6 +229,7 @@ impl Log {
                 None => Ok(()),
             };
             let path = self.path(id.base, SegmentFile::Log);
+            self.store.flush_ahead.on_flush();
             self.store.io.insist("flush", &path, flush).await;
             self.store.count(|counters| counters.flushes += 1);
         }
@@ -375,8 +387,12 @@ impl Log {
         let writer = &mut state.writer;
         (writer.position, writer.stored) = (write.end_position, write.end);
         writer.allocated = write.allocate.max(padded);
+        let bytes = padded - block_start(write.position);
         if write.mode == WriteMode::Flushed {
             writer.flushed = write.end;
+        } else if state.progress.written < write.end {
+            // What went through the journal first is paced by the journal's flushes.
+            (store.flush_ahead).on_unflushed_write(store, &self.this, bytes);
         }
         let now = store.host.now();
         let note = |first| store.cache.note_clean(self.this.clone(), first, now);
@@ -384,7 +400,7 @@ impl Log {
         drop(state);
         store.count(|counters| {
             counters.segment_writes += 1;
-            counters.segment_bytes += padded - block_start(write.position);
+            counters.segment_bytes += bytes;
         });
         drop(write);
         store.cache.shrink();

@@ -208,6 +208,7 @@ async fn scan(
         end: segment.end.offset,
         epochs: Some(contents.epochs.clone()),
         budget: Budget::new(0),
+        pace: None,
     };
     let known = Vec::from_iter(segment.damage.iter().map(|it| it.to.position));
     let (mut from, mut damage) = (Place::first(segment.base), Vec::new());

@@ -200,6 +200,7 @@ impl Recovery {
             end: Offset(i64::MAX),
             epochs: (!self.rebuilding).then(|| self.contents.epochs.clone()),
             budget: Budget::new(0),
+            pace: None,
         })
     }
 

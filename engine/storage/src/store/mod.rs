@@ -7,7 +7,9 @@ mod compactor;
 mod drain;
 mod failure;
 mod files;
+mod flush_ahead;
 mod io;
+mod read_pace;
 mod reaper;
 mod remains;
 mod room;
@@ -29,6 +31,7 @@ use skidway_records::{Codecs, Offset, PartitionId, Timestamp};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::checkpointer::Ticket;
 pub(crate) use self::io::{Io, flush_dir, flush_file, if_present, is_full};
+pub(crate) use self::read_pace::ReadPace;
 pub(crate) use self::reaper::remove_tree;
 pub(crate) use self::remains::Remains;
 pub(crate) use self::workers::Job;
@@ -106,11 +109,13 @@ pub struct Store {
     pub(crate) drain: drain::Drain,
     pub(crate) workers: workers::Workers,
     pub(crate) write_behind: write_behind::WriteBehind,
+    pub(crate) flush_ahead: flush_ahead::FlushAhead,
     pub(crate) reaper: reaper::Reaper,
     pub(crate) room: room::Room,
     pub(crate) upkeep: upkeep::Upkeep,
     /// A log reads the disk only while it holds its lane, which bounds memory and open files.
     pub(crate) read_lanes: Vec<Mutex<()>>,
+    pub(crate) read_pace: Rc<ReadPace>,
     pub(crate) codecs: RefCell<Codecs>,
     logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
     counters: RefCell<Counters>,
@@ -134,6 +139,7 @@ impl Store {
         store.spawn(async |store| store.checkpointer.work(store).await);
         store.spawn(async |store| store.drain.work(store).await);
         store.spawn(async |store| store.write_behind.work().await);
+        store.spawn(async |store| store.flush_ahead.work(store).await);
         store.spawn(async |store| store.reaper.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
         store.spawn(async |store| store.room.work(store).await);
@@ -164,10 +170,12 @@ impl Store {
             drain: drain::Drain::default(),
             workers: workers::Workers::new(writers),
             write_behind: write_behind::WriteBehind::default(),
+            flush_ahead: flush_ahead::FlushAhead::default(),
             reaper: reaper::Reaper::default(),
             room: room::Room::default(),
             upkeep: upkeep::Upkeep::default(),
             read_lanes: (0..readers).map(|_| Mutex::new(())).collect(),
+            read_pace: Rc::new(ReadPace::new(host.clone(), config.read_depth_bytes)),
             codecs: RefCell::default(),
             logs: RefCell::default(),
             counters: RefCell::default(),

@@ -1,8 +1,11 @@
-//! How the journal's contents reach the segments without holding up its rounds.
+//! How drains, flushes and reads get done without holding up appends.
 
 use std::time::Duration;
 
-use crate::node::{Node, SMALL, record, seconds};
+use futures::future::join_all;
+use skidway_records::Offset;
+
+use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
 
 /// A node that drains only by the clock, once a minute.
 fn unhurried(seed: u64) -> Node {
@@ -64,7 +67,7 @@ fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
     let mut node = unhurried(3);
     node.log_config.flush_interval = seconds(3600);
     let log = node.log(0);
-    let rounds_a_stretch = (node.config.journal_flush_bytes / 4096) as i64;
+    let rounds_a_stretch = (node.config.flush_ahead_bytes / 4096) as i64;
     for _ in 0..100 {
         node.append(&log, &record(0, 1, SMALL), false);
         node.sim.run_for(Duration::from_millis(50));
@@ -72,4 +75,65 @@ fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
     }
     assert_eq!(log.written(), log.end());
     assert!(node.store(0).counters().flushes <= 100 / rounds_a_stretch as u64 + 1);
+}
+
+#[test]
+fn direct_writes_are_flushed_in_short_stretches_although_nobody_asks() {
+    let mut node = unhurried(4);
+    node.log_config.flush_interval = seconds(3600);
+    let log = node.log(0);
+    let batches_a_stretch = node.config.flush_ahead_bytes as i64 / LARGE as i64;
+    for _ in 0..100 {
+        node.append(&log, &record(0, 1, LARGE), false);
+        node.sim.run_for(Duration::from_millis(50));
+        assert!(log.written() - log.flushed() <= batches_a_stretch);
+    }
+    assert!(node.store(0).counters().flushes <= 20);
+    let flushed = log.flushed();
+    drop(log);
+    node.reboot();
+    assert!(node.log(0).end() >= flushed);
+}
+
+/// How many reads the disk gets, and how long it takes, for a window of each of eight cold logs.
+fn read_backlog(latency: Duration) -> (u64, Duration) {
+    let mut node = unhurried(5);
+    node.config.memory = 256 << 20;
+    node.config.open_files = 256;
+    node.config.read_ahead_bytes = 1 << 20;
+    node.config.read_depth_bytes = 128 << 10;
+    for index in 0..8 {
+        node.produce(&node.log(index), 20, 50_000);
+    }
+    node.stop();
+    node.start();
+    let logs = Vec::from_iter((0..8).map(|it| node.log(it)));
+    node.sim.run_for(seconds(1));
+    node.disk().set_latency(latency..latency * 11 / 10);
+    node.disk().reset_stats();
+    let began = node.host(0).now();
+    let reads = (logs.iter()).map(|log| log.read(Offset(0), EVERYTHING, 1 << 20, true));
+    for read in node.sim.block_on(join_all(reads)) {
+        assert_eq!(read.unwrap().end, Offset(20));
+    }
+    (node.disk().stats().reads, node.host(0).now() - began)
+}
+
+#[test]
+fn a_quick_disk_is_given_a_backlog_two_pieces_at_a_time() {
+    let latency = Duration::from_micros(100);
+    let (reads, took) = read_backlog(latency);
+    assert!(reads >= 8 * 10, "{reads}");
+    let at_once = (latency * reads as u32).div_duration_f64(took);
+    assert!((1.5..2.5).contains(&at_once), "{reads} in {took:?}");
+}
+
+#[test]
+fn a_slow_disk_is_soon_given_a_backlog_in_large_pieces() {
+    let latency = Duration::from_millis(20);
+    let (reads, took) = read_backlog(latency);
+    assert!(
+        reads <= 8 * 3 && took <= latency * 12,
+        "{reads} in {took:?}"
+    );
 }

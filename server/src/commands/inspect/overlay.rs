@@ -124,8 +124,8 @@ impl Disk for Overlay {
 }
 
 impl Shadow {
-    fn read_into(&self, position: u64, chunk: &mut Chunk) -> io::Result<()> {
-        let len = (self.size.get().saturating_sub(position)).min(chunk.remaining() as u64);
+    fn read_into(&self, position: u64, len: usize, chunk: &mut Chunk) -> io::Result<()> {
+        let len = (self.size.get().saturating_sub(position)).min(len as u64);
         let mut bytes = vec![0; len as usize];
         if let Some(path) = &self.real {
             let file = fs::File::open(path)?;
@@ -143,8 +143,8 @@ impl Shadow {
 }
 
 impl File for Shadow {
-    fn read(&self, position: u64, mut into: Chunk) -> IoFuture<Chunk> {
-        done(self.read_into(position, &mut into).map(|()| into))
+    fn read_more(&self, position: u64, len: usize, mut into: Chunk) -> IoFuture<Chunk> {
+        done(self.read_into(position, len, &mut into).map(|()| into))
     }
 
     fn write(&self, mut position: u64, buffers: Vec<Bytes>, _: WriteMode) -> IoFuture<()> {

@@ -153,6 +153,27 @@ fn a_socket_that_always_has_more_lets_the_ring_turn() {
 }
 
 #[test]
+fn a_large_reply_goes_out_over_several_turns_of_the_ring() {
+    on_a_shard!(async |host, site| {
+        let (client, server) = pair(&host, &site).await;
+        let reply = Bytes::from_iter((0..1 << 20).map(|at| (at % 251) as u8));
+        for pieces in [1, 16] {
+            let pieces = reply.chunks(reply.len() / pieces);
+            let mut queue = VecDeque::from_iter(pieces.map(|piece| reply.slice_ref(piece)));
+            // What the last pass received would add to the ration.
+            host.system.yield_now().await;
+            host.system.yield_now().await;
+            let mut cx = Context::from_waker(Waker::noop());
+            assert!(server.poll_send(&mut cx, &mut queue).is_pending());
+            assert!(queue.iter().map(Bytes::len).sum::<usize>() >= reply.len() * 7 / 8);
+            let rest = poll_fn(|cx| server.poll_send(cx, &mut queue));
+            let (_, received) = join(rest, receive(&*client, reply.len())).await;
+            assert!(received == reply);
+        }
+    });
+}
+
+#[test]
 fn closing_with_a_request_unread_still_delivers_what_was_sent() {
     on_a_shard!(async |host, site| {
         let (client, server) = pair(&host, &site).await;
@@ -160,9 +181,15 @@ fn closing_with_a_request_unread_still_delivers_what_was_sent() {
         poll_fn(|cx| server.poll_readable(cx)).await;
         let offered = 64 << 20;
         let mut queue = VecDeque::from(vec![Bytes::from(vec![1; 1 << 20]); 64]);
-        let mut cx = Context::from_waker(Waker::noop());
-        assert!(server.poll_send(&mut cx, &mut queue).is_pending());
-        let sent = offered - queue.iter().map(Bytes::len).sum::<usize>();
+        let (mut cx, mut sent) = (Context::from_waker(Waker::noop()), 0);
+        loop {
+            assert!(server.poll_send(&mut cx, &mut queue).is_pending());
+            let total = offered - queue.iter().map(Bytes::len).sum::<usize>();
+            if std::mem::replace(&mut sent, total) == total {
+                break;
+            }
+            host.system.yield_now().await;
+        }
         drop(server);
         assert_eq!(receive(&*client, sent + 1).await.len(), sent);
     });

@@ -1,0 +1,80 @@
+//! Keeps the reads of consumers that catch up from filling the disk's queue.
+//!
+//! A write waits for whatever the disk was given before it. So reads go in pieces, and only as many
+//! at once as keep the disk busy.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use skidway_host::{BLOCK, Chunk, File, Host, Signal};
+
+/// The bytes a second that reads may always have. A disk that is far away, or busy with writes,
+/// answers late, and at a fixed depth its readers would never catch up.
+const ASSURED_RATE: f64 = 512e6;
+/// The weight of the past in the smoothed latency, against one piece.
+const INERTIA: u32 = 15;
+
+pub(crate) struct ReadPace {
+    host: Host,
+    /// What may be in flight on a disk that answers at once.
+    least_depth: usize,
+    /// How long pieces have taken of late.
+    latency: Cell<Duration>,
+    in_flight: Cell<usize>,
+    landed: Signal,
+}
+
+/// Counts a piece as in flight.
+struct Flight<'a>(&'a ReadPace, usize);
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        self.0.in_flight.update(|sum| sum - self.1);
+        self.0.landed.raise();
+    }
+}
+
+impl ReadPace {
+    pub(super) fn new(host: Host, least_depth: usize) -> Self {
+        Self {
+            host,
+            least_depth,
+            latency: Cell::default(),
+            in_flight: Cell::new(0),
+            landed: Signal::default(),
+        }
+    }
+
+    /// As [`File::read`]. A read that has begun goes on ahead of those that wait, so that the disk
+    /// sees it as one run.
+    pub(crate) async fn read(
+        &self,
+        file: &dyn File,
+        position: u64,
+        mut into: Chunk,
+    ) -> io::Result<Chunk> {
+        loop {
+            let has_room = || self.in_flight.get() <= self.piece();
+            self.landed.until(has_room).await;
+            let (held, piece) = (into.len(), self.piece().min(into.remaining()));
+            self.in_flight.update(|sum| sum + piece);
+            let (flight, began) = (Flight(self, piece), self.host.now());
+            into = file.read_more(position + held as u64, piece, into).await?;
+            let took = self.host.now() - began;
+            (self.latency).update(|past| (past * INERTIA + took) / (INERTIA + 1));
+            drop(flight);
+            if into.len() < held + piece || into.remaining() == 0 {
+                // Those that wait go before this task's next read.
+                self.host.system.yield_now().await;
+                return Ok(into);
+            }
+        }
+    }
+
+    /// Half of what may be in flight, so that the disk has a next piece when it finishes one.
+    fn piece(&self) -> usize {
+        let depth = self.least_depth + (self.latency.get().as_secs_f64() * ASSURED_RATE) as usize;
+        (depth / 2).next_multiple_of(BLOCK)
+    }
+}
