@@ -107,7 +107,8 @@ const READINESS: [Result<(), NotReady>; 5] = [
     Ok(()),
 ];
 
-/// All that a node's threads share. None of it is on the path of a record that is in sync.
+/// All that a node's threads share. On the path of a record that is in sync, a shard writes only
+/// to its own entries here, and to the account of a quota that binds the client.
 pub(crate) struct Shared {
     pub(crate) resources: Resources,
     pub(crate) metrics: NodeMetrics,

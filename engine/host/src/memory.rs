@@ -10,7 +10,9 @@ use crate::pool::Pool;
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Ledger>);
 
+/// Aligned, so that two shards' ledgers never share a cache line.
 #[derive(Debug)]
+#[repr(align(128))]
 struct Ledger {
     limit: usize,
     used: AtomicUsize,

@@ -6,8 +6,9 @@ use std::time::Duration;
 use skidway_host::Instant;
 
 /// Spaces transfers out. It is atomic because Kafka's throttles bind a whole broker, not a shard;
-/// only replicas that are catching up ever touch it.
+/// only replicas that are catching up ever touch it, and it has its cache line to itself.
 #[derive(Debug, Default)]
+#[repr(align(128))]
 pub struct Pace {
     paid_until: AtomicU64,
 }
