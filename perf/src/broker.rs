@@ -43,6 +43,8 @@ pub struct Layout {
     pub directory: PathBuf,
     /// Confines every node.
     pub cpus: Option<Cpus>,
+    /// Whether each node gets only one of those.
+    pub apart: bool,
     /// Broker settings, by Kafka's names.
     pub settings: Vec<(String, String)>,
 }
@@ -55,6 +57,7 @@ impl Layout {
             first_port,
             directory: directory.into(),
             cpus: None,
+            apart: false,
             settings: Vec::new(),
         }
     }
@@ -91,6 +94,14 @@ impl Layout {
 
     fn ids(&self) -> impl Iterator<Item = i32> + use<> {
         1..=i32::from(self.nodes)
+    }
+
+    fn cpus_of(&self, id: i32) -> Option<Cpus> {
+        let all = self.cpus.as_ref()?;
+        Some(match self.apart {
+            true => all.nth(id as usize - 1),
+            false => all.clone(),
+        })
     }
 
     fn address(&self, group: u16, id: i32) -> SocketAddr {

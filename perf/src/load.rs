@@ -5,6 +5,7 @@
 //! number, so none is kept for a retry or for the check. Consumers have threads of their own.
 
 mod audit;
+mod bare_disk;
 mod closed_loop;
 mod commits;
 mod consumer;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+pub use bare_disk::bare_disk_latency;
 pub use commits::Committers;
 pub use consumer::Consumed;
 pub use generator::Generator;

@@ -98,6 +98,7 @@ fn run_kafka(options: RunKafka) -> Result<()> {
         first_port: options.port,
         directory: options.dir.unwrap_or(temporary.path().into()),
         cpus: options.cpus,
+        apart: false,
         settings: options.set,
     };
     let mut cluster = Cluster::start(&kafka, &layout)?;

@@ -30,6 +30,8 @@ pub enum Subject {
     Cluster,
     /// The bare disk.
     Fio,
+    /// The bare disk, under an open-loop load.
+    Disk,
     /// The bare network.
     Loopback,
 }
@@ -41,6 +43,7 @@ impl fmt::Display for Subject {
             Self::Kafka => "Kafka",
             Self::Cluster => "Cluster",
             Self::Fio => "fio",
+            Self::Disk => "disk",
             Self::Loopback => "loopback",
         })
     }

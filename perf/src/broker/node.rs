@@ -38,7 +38,7 @@ impl Node {
             address: layout.client_address(id),
             program: command.get_program().into(),
             arguments: command.get_args().map(OsString::from).collect(),
-            cpus: layout.cpus.clone(),
+            cpus: layout.cpus_of(id),
             data: layout.data_directory(id),
             log: directory.join("output.log"),
             process: None,

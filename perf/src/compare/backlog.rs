@@ -80,6 +80,8 @@ impl Runner for Draining {
         const QUIET: Metric = Metric::new("produce p99 when quiet, ms", &[]);
         const DISTURBED: Metric = Metric::new("produce p99 meanwhile, ms", &[]);
         const GROWTH: Metric = Metric::new("p99 meanwhile against quiet", &[AtMost(3.0)]);
+        const TYPICAL: Metric = Metric::new("produce p50 meanwhile, ms", &[]);
+        const LATE: Metric = Metric::new("the generator's own delay meanwhile, p99, ms", &[]);
         let case = &case.name;
         self.evict(trial)?;
         let quiet = trial
@@ -92,6 +94,8 @@ impl Runner for Draining {
         trial.note_doubts(case, &sample.loaded);
         trial.blame(case, &sample.loaded);
         let (disturbed, drained) = sample.outcome;
+        trial.record(case, TYPICAL, milliseconds_at(&disturbed.latency, 0.5));
+        trial.record(case, LATE, milliseconds_at(&disturbed.lateness, 0.99));
         let [quiet, disturbed] = [quiet, disturbed].map(|it| milliseconds_at(&it.latency, 0.99));
         let bytes = drained.bytes as f64;
         trial.record(case, RATE, bytes / 1e6 / drained.elapsed.as_secs_f64());

@@ -15,6 +15,8 @@ use crate::system::{Child, disk, interrupt};
 pub(super) enum Manner {
     /// As well as a broker could: all that a partition has in flight in one write, from huge pages.
     Joined,
+    /// As `Joined`, and flushed at the end, as a cached topic is within `flush.ms`.
+    JoinedThenFlushed,
     /// Each batch in a write of its own.
     Plain,
 }
@@ -23,10 +25,13 @@ pub(super) enum Manner {
 pub(super) fn write_rate(arena: &Arena<'_>, tier: Tier, manner: Manner) -> Result<f64> {
     let in_flight = arena.options.in_flight;
     let (batches, depth) = match manner {
-        Manner::Joined => (in_flight, BULK.shape.producers),
+        Manner::Joined | Manner::JoinedThenFlushed => (in_flight, BULK.shape.producers),
         Manner::Plain => (1, BULK.shape.producers * in_flight),
     };
-    let mut fio = command(manner == Manner::Joined, depth);
+    let mut fio = command(manner != Manner::Plain, depth);
+    if manner == Manner::JoinedThenFlushed {
+        fio.arg("--end_fsync=1");
+    }
     if tier == Tier::Flushed {
         fio.arg("--sync=dsync");
     }

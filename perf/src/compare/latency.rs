@@ -4,10 +4,11 @@ use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
 
 use super::Tier;
+use super::arena::Arena;
 use super::contest::{Case, Contest, Runner};
 use super::trial::Trial;
-use crate::load::{Generator, Outcome, Shape, histogram, milliseconds_at};
-use crate::report::Subject::Kafka;
+use crate::load::{Generator, Outcome, Shape, bare_disk_latency, histogram, milliseconds_at};
+use crate::report::Subject::{Disk, Kafka, Skidway};
 use crate::report::Target::AtMostTimes;
 use crate::report::{Axis, Metric, Target};
 
@@ -70,6 +71,25 @@ impl Contest for Latency {
             generator,
             all_runs,
         }))
+    }
+
+    /// Shows how much of the tail is the machine's, for a broker that writes before it acknowledges.
+    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
+        let Some(rate) = arena.report().median(&case.name, RATE, Skidway) else {
+            return Ok(());
+        };
+        let (options, is_flushed) = (arena.options, case.tier == Tier::Flushed);
+        let length = options.latency_limit().duration;
+        let latency = bare_disk_latency(&options.dir, is_flushed, rate as u32, length)?;
+        for (quantile, metric) in figures(case.tier) {
+            arena.record(
+                &case.name,
+                metric,
+                Disk,
+                milliseconds_at(&latency, quantile),
+            );
+        }
+        Ok(())
     }
 }
 

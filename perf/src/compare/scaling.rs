@@ -43,14 +43,20 @@ pub(super) fn shards(arena: &Arena<'_>) -> Result<()> {
     };
     let mut aware = stock;
     (aware.name, aware.shape.shard_aware) = ("two shards, shard-aware client", true);
+    let apart = Variant {
+        name: "two nodes with a shard each",
+        stage: Stage::TwoNodes,
+        ..one
+    };
     if arena.placement.brokers.last_two().is_none() {
         let note = "one of two shards shares its CPU with the load, so their rate says little";
         arena.report().note(note.into());
     }
-    compare(arena, Workload::Shards, &[one, stock, aware])
+    // `apart` takes the ports of two, so it comes last.
+    compare(arena, Workload::Shards, &[one, stock, aware, apart])
 }
 
-/// The rate is fixed, so that every variant does the same work.
+/// The load is as fast as the node allows: at a fixed pace, larger batches of work would hide a cost.
 pub(super) fn growth(arena: &Arena<'_>) -> Result<()> {
     let base = Variant {
         name: "100 partitions and connections",
@@ -58,7 +64,6 @@ pub(super) fn growth(arena: &Arena<'_>) -> Result<()> {
         partitions: 100,
         shape: Shape {
             producers: 100,
-            rate: Some(50_000),
             ..SMALL.shape
         },
         stored: arena.options.limit().bytes / 4,
@@ -107,7 +112,8 @@ fn compare(arena: &Arena<'_>, workload: Workload, variants: &[Variant]) -> Resul
 
 impl Variant {
     fn prepare(&self, trial: &mut Trial<'_>, tier: Tier) -> Result<Generator> {
-        let topic = trial.topic_in(tier, self.partitions);
+        let mut topic = trial.topic_in(tier, self.partitions);
+        topic.replicas = 1;
         let filling = Shape {
             producers: 4,
             partitions_per_producer: self.partitions as usize / 4,

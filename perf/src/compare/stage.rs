@@ -31,6 +31,8 @@ pub(super) enum Stage {
     OneShard,
     /// One node on two CPUs, of which one is the load's if the brokers have only one.
     TwoShards,
+    /// A node on each of the same two CPUs, so that nothing can be shared.
+    TwoNodes,
     /// As a user would start it: default settings, every CPU.
     Stock { nodes: u16 },
     /// One node with little memory and few open files.
@@ -54,16 +56,17 @@ impl Stage {
             Self::Tuned { nodes } => (nodes, brokers),
             Self::Retaining | Self::Fresh | Self::Cleaning => (1, brokers),
             Self::OneShard => (1, brokers.last()),
-            Self::TwoShards => {
+            Self::TwoShards | Self::TwoNodes => {
                 let two = brokers.last_two().or(all.last_two());
-                (1, two.context("two shards need two CPUs")?)
+                let nodes = if self == Self::TwoNodes { 2 } else { 1 };
+                (nodes, two.context("two shards need two CPUs")?)
             }
             Self::Stock { nodes } => (nodes, all),
             Self::Confined | Self::Crowded => (1, all),
             Self::Trimming => (3, all),
         };
         let mut layout = Layout::new(nodes, arena.options.port, directory);
-        layout.cpus = Some(cpus);
+        (layout.cpus, layout.apart) = (Some(cpus), self == Self::TwoNodes);
         Ok(match self {
             Self::Retaining | Self::Trimming | Self::Crowded => {
                 layout.set("log.retention.check.interval.ms", "2000")

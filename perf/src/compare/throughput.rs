@@ -35,10 +35,15 @@ const fn rate(targets: &'static [Target]) -> Figure {
     })
 }
 
-const RATE_TO_DISK: Figure = (Metric::new("MB/s until on disk", &[]), |sample| {
-    let draining = sample.cpu.elapsed - sample.loaded.elapsed;
-    megabytes(sample) / (sample.outcome.elapsed + draining).as_secs_f64()
-});
+const fn rate_to_disk(targets: &'static [Target]) -> Figure {
+    (Metric::new("MB/s until on disk", targets), |sample| {
+        let draining = sample.cpu.elapsed - sample.loaded.elapsed;
+        megabytes(sample) / (sample.outcome.elapsed + draining).as_secs_f64()
+    })
+}
+
+const RATE_TO_DISK: Figure = rate_to_disk(&[]);
+const NEAR_THE_DISK: Figure = rate_to_disk(&[AtLeastTimes(0.9, Fio)]);
 
 const fn efficiency(targets: &'static [Target]) -> Figure {
     (Metric::new("MB per broker CPU-second", targets), |sample| {
@@ -87,8 +92,8 @@ const BULK_FOR_LESS: Throughput = Throughput {
 ]);
 
 const BULK_FIGURES: &[Figure] = &[
-    rate(&[AtLeastTimes(0.9, Fio)]),
-    RATE_TO_DISK,
+    rate(&[]),
+    NEAR_THE_DISK,
     efficiency(&[AtLeastTimes(2.5, Kafka)]),
 ];
 
@@ -226,6 +231,11 @@ impl Contest for Throughput {
         let best = fio::write_rate(arena, case.tier, fio::Manner::Joined)?;
         arena.record(&case.name, metric, Fio, of_disk(best));
         if size >= JOURNALED_BELOW {
+            let durable = match case.tier {
+                Tier::Flushed => best,
+                Tier::Cached => fio::write_rate(arena, case.tier, fio::Manner::JoinedThenFlushed)?,
+            };
+            arena.record(&case.name, NEAR_THE_DISK.0, Fio, of_disk(durable));
             let plain = fio::write_rate(arena, case.tier, fio::Manner::Plain)?;
             arena.record(&case.name, PLAIN, Fio, of_disk(plain));
         }

@@ -23,6 +23,8 @@ const SETTLED_PASSES: u32 = 2;
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
 const BUSY: f64 = 0.85;
 const NOISY: f64 = 0.15;
+/// Enough stolen time to set a p99.
+const THROTTLED: f64 = 0.05;
 /// The end of a log stays cached between runs, or the next append would have to read it.
 const CACHED_TAIL: u64 = 4 << 20;
 
@@ -113,7 +115,7 @@ impl<'a> Trial<'a> {
         let topic = Topic::new(format!("perf-{}", self.topics_named), partitions, replicas);
         self.topics.push(topic.clone());
         match replicas {
-            1 => topic,
+            ..3 => topic,
             _ => topic.set("min.insync.replicas", "2"),
         }
     }
@@ -244,15 +246,20 @@ impl<'a> Trial<'a> {
             cpu.compiling,
             cpu.harness,
             cpu.others,
+            cpu.stolen,
         ];
-        let [processes, kernel, compiling, harness, others] = parts.map(|part| cpu.share(part));
+        let [processes, kernel, compiling, harness, others, stolen] =
+            parts.map(|part| cpu.share(part));
         eprintln!(
             "  {case}, {}: CPUs used: broker {processes:.2}, kernel {kernel:.2}, \
-             JIT {compiling:.2}, load {harness:.2}, others {others:.2}",
+             JIT {compiling:.2}, load {harness:.2}, others {others:.2}, stolen {stolen:.2}",
             self.subject
         );
         if others > NOISY {
             self.note(case, "other processes were using the machine");
+        }
+        if stolen > THROTTLED {
+            self.note(case, "the hypervisor held the CPUs back");
         }
         if is_compiling(cpu, 2.0) {
             self.note(case, "its JIT compilers were still at work");
@@ -328,6 +335,7 @@ mod tests {
             kernel: Duration::ZERO,
             harness: Duration::from_millis(harness),
             others: Duration::from_millis(others),
+            stolen: Duration::ZERO,
         };
         assert!(!is_compiling(&cpu(300, 0), 1.0));
         assert!(is_compiling(&cpu(980, 0), 1.0));

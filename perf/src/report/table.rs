@@ -37,7 +37,12 @@ impl Report {
         let row = &self.rows[index];
         let limit = |limit| Some(format!("{limit} {}", spread(row, limit)?));
         let ratio = |other| Some(format!("{}× {other}", round(row.ratio(other)?)));
-        let others = [Subject::Kafka, Subject::Fio, Subject::Loopback];
+        let others = [
+            Subject::Kafka,
+            Subject::Fio,
+            Subject::Disk,
+            Subject::Loopback,
+        ];
         let opens_case = index == 0 || self.rows[index - 1].case != row.case;
         let blamed = self.bottlenecks.get(&row.case).filter(|_| opens_case);
         let blamed = blamed.into_iter().flatten().map(|(subject, causes)| {

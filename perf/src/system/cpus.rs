@@ -35,6 +35,11 @@ impl Cpus {
         Self(self.0[self.0.len() - 1..].to_vec())
     }
 
+    /// One CPU alone, counting round from the lowest.
+    pub fn nth(&self, index: usize) -> Self {
+        Self(vec![self.0[index % self.0.len()]])
+    }
+
     /// The two highest CPUs, if there are two.
     pub fn last_two(&self) -> Option<Self> {
         Some(Self(self.0.last_chunk::<2>()?.to_vec()))

@@ -34,6 +34,8 @@ pub struct CpuUse {
     pub harness: Duration,
     /// By the rest of the machine, to the nearest few scheduler ticks.
     pub others: Duration,
+    /// Withheld by a hypervisor from CPUs that had work to do.
+    pub stolen: Duration,
 }
 
 impl CpuUse {
@@ -72,6 +74,7 @@ impl CpuMeter {
             kernel,
             harness,
             others: machine.saturating_sub(brokers + kernel + harness),
+            stolen: last.stolen.saturating_sub(first.stolen),
         })
     }
 }
@@ -83,6 +86,7 @@ struct Reading {
     kernel: ThreadTimes,
     harness: Duration,
     machine: Duration,
+    stolen: Duration,
 }
 
 impl Reading {
@@ -90,13 +94,15 @@ impl Reading {
         let compilers = ThreadTimes::of_compilers(brokers);
         let mut kernel = ThreadTimes::default();
         kernel.add_named("/proc", &KERNEL_HELPERS);
+        let (machine, stolen) = machine_times().context("reading /proc/stat")?;
         Ok(Self {
             at: Instant::now(),
             brokers: brokers.iter().map(|id| cpu_time(*id)).sum::<Result<_>>()?,
             compilers,
             kernel,
             harness: cpu_time(process::id())?,
-            machine: machine_busy().context("reading /proc/stat")?,
+            machine,
+            stolen,
         })
     }
 }
@@ -140,12 +146,14 @@ pub fn jit_compilers(processes: &[u32]) -> Vec<libc::pid_t> {
     ThreadTimes::of_compilers(processes).0.into_keys().collect()
 }
 
-fn machine_busy() -> Option<Duration> {
+/// How long the CPUs have been busy, and how long they have waited for a hypervisor.
+fn machine_times() -> Option<(Duration, Duration)> {
     let stat = fs::read_to_string("/proc/stat").ok()?;
     let fields: Vec<_> = stat.lines().next()?.split_whitespace().collect();
-    let (user, nice, system, irq, softirq) = (1, 2, 3, 6, 7);
-    let ticks = [user, nice, system, irq, softirq].map(|at| fields.get(at)?.parse::<f64>().ok());
-    Some(TICK.mul_f64(ticks.into_iter().sum::<Option<f64>>()?))
+    let (user, nice, system, irq, softirq, steal) = (1, 2, 3, 6, 7, 8);
+    let time = |at: usize| Some(TICK.mul_f64(fields.get(at)?.parse().ok()?));
+    let busy = [user, nice, system, irq, softirq].into_iter().map(time);
+    Some((busy.sum::<Option<Duration>>()?, time(steal)?))
 }
 
 /// The CPU time of a process, with that of its ended threads.
