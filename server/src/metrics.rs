@@ -114,7 +114,7 @@ fn latencies(page: &mut Page, survey: &Survey) {
         (page.histogram("request_duration_seconds", help)).add(&[("api", &api)], times);
     }
     for (operation, times) in operations {
-        let help = "Histogram of the time that the disk took; most writes include their flush";
+        let help = "Histogram of the time that the disk took; most writes include their flush, and reads their wait for a turn";
         (page.histogram("disk_duration_seconds", help)).add(&[("operation", operation)], times);
     }
 }
