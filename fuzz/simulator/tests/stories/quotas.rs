@@ -111,12 +111,19 @@ fn a_consumer_reads_at_its_rate_and_gains_nothing_by_connecting_again() {
     };
 
     let (mut caller, start, mut offset) = (Caller::connect(&cluster, FIRST, "app"), host.now(), 0);
+    let mut paid_for = 0;
     while offset < 60 {
+        paid_for = offset;
         let (batches, _) = read(&mut caller, offset);
         assert!((1..=2).contains(&batches), "{batches} in one fetch");
         offset += batches as i64;
     }
-    assert_eq!((host.now() - start).as_secs_f64().round(), 19.0);
+    // Ten seconds' worth is free, and the last fetch is not waited for.
+    let (took, due) = (
+        (host.now() - start).as_secs_f64(),
+        paid_for as f64 / 2.0 - 10.0,
+    );
+    assert!((took - due).abs() < 0.1, "{took} s, not {due}");
 
     let mut another = Caller::connect(&cluster, FIRST, "app");
     assert!(matches!(read(&mut another, 0), (0, 1..=1000)));
