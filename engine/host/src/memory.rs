@@ -36,6 +36,21 @@ impl Budget {
         Self(Arc::new(Ledger { limit, used, pool }))
     }
 
+    /// Tells a pooled budget the bytes that its owner has written in all, a number that only grows.
+    /// Its pool grows only while much is written between two calls of [`Budget::tick`].
+    pub fn note_written(&self, total: u64) {
+        if let Some(mut pool) = self.pool() {
+            pool.note_written(total);
+        }
+    }
+
+    /// Ends one of the equal periods by which a pooled budget judges its owner's rate.
+    pub fn tick(&self) {
+        if let Some(mut pool) = self.pool() {
+            pool.tick();
+        }
+    }
+
     /// Gives some of a pooled budget's unused memory back to the machine.
     pub fn shrink(&self) {
         if let Some(mut pool) = self.pool() {

@@ -3,6 +3,9 @@
 //! The kernel faults in and pins a huge page at a fraction of the cost of 512 small ones, and a
 //! block that is reused costs no fault at all. A machine that has huge pages backs every
 //! allocation aligned to [`HUGE_PAGE`] with them.
+//!
+//! But the first touch of a huge page stops the shard, for milliseconds if a hypervisor has to back
+//! it. So a pool puts off growing until a load comes at which small pages would cost much.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -50,10 +53,16 @@ pub(crate) type Spot = (usize, usize);
 #[derive(Debug)]
 pub(crate) struct Pool {
     slab_size: usize,
+    /// The most that a quiet shard holds outside slabs. The allocator is slow to give that back, so
+    /// it is resident beside the slabs for a while after the load rises.
+    most_outside: usize,
     slabs: BTreeMap<usize, Region>,
     /// The length of each free range.
     free: BTreeMap<Spot, usize>,
     by_length: BTreeSet<(usize, Spot)>,
+    /// The bytes that the owner has written in all: by now, and by each of the last two ticks.
+    written: u64,
+    written_by_tick: [u64; 2],
 }
 
 impl Pool {
@@ -61,18 +70,40 @@ impl Pool {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             slab_size: (limit / 16).next_power_of_two().clamp(BLOCK, LARGEST_SLAB),
+            most_outside: limit / 8,
             slabs: BTreeMap::new(),
             free: BTreeMap::new(),
             by_length: BTreeSet::new(),
+            written: 0,
+            written_by_tick: [0; 2],
         }
     }
 
-    /// A range of `len` bytes, a multiple of [`BLOCK`], unless it is too large for a slab. A shard
-    /// that has little memory `in_use` gets no new slab, so that a quiet node stays small.
+    pub(crate) fn note_written(&mut self, total: u64) {
+        self.written = total;
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.written_by_tick = [self.written_by_tick[1], self.written];
+    }
+
+    /// Whether a slab's worth has been written within this tick, or within the last.
+    fn is_busy(&self) -> bool {
+        let [earlier, last] = self.written_by_tick;
+        (self.written - last).max(last - earlier) >= self.slab_size as u64
+    }
+
+    /// A shard with little memory `in_use` gets no slab, so that an idle node stays small.
+    fn may_grow(&self, in_use: usize) -> bool {
+        in_use >= self.slab_size / 4 && (self.is_busy() || in_use > self.most_outside)
+    }
+
+    /// A range of `len` bytes, a multiple of [`BLOCK`], unless it is too large for a slab, or needs a
+    /// new one that the shard has not earned.
     pub(crate) fn take(&mut self, len: usize, in_use: usize) -> Option<(Spot, NonNull<u8>)> {
         let (room, spot) = match self.by_length.range((len, (0, 0))..).next() {
             Some(&found) => found,
-            None if len <= self.slab_size / 2 && in_use >= self.slab_size / 4 => self.grow(),
+            None if len <= self.slab_size / 2 && self.may_grow(in_use) => self.grow(),
             None => return None,
         };
         self.remove(spot, room);
@@ -138,6 +169,32 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn new_slabs_take_a_slab_written_in_a_tick_or_an_eighth_of_the_budget() {
+        let mut pool = Pool::new(256 * BLOCK);
+        let slab = pool.slab_size as u64;
+        let grows = |pool: &mut Pool| {
+            let taken = pool.take(BLOCK, 32 * BLOCK);
+            taken.inspect(|&(spot, _)| pool.give_back(spot, BLOCK));
+            pool.shrink();
+            taken.is_some()
+        };
+        let mut total = 0;
+        for _ in 0..5 {
+            total += slab - 1;
+            pool.note_written(total);
+            assert!(!grows(&mut pool));
+            pool.tick();
+        }
+        pool.note_written(total + slab);
+        assert!(grows(&mut pool));
+        pool.tick();
+        assert!(grows(&mut pool));
+        pool.tick();
+        assert!(!grows(&mut pool));
+        assert!(pool.take(BLOCK, 33 * BLOCK).is_some());
+    }
 
     proptest! {
         #[test]

@@ -335,6 +335,10 @@ impl Store {
         Timestamp(self.host.clock.unix_millis())
     }
 
+    pub(crate) fn appended_bytes(&self) -> u64 {
+        self.counters.borrow().appended_bytes
+    }
+
     #[inline]
     pub(crate) fn count(&self, change: impl FnOnce(&mut Counters)) {
         change(&mut self.counters.borrow_mut());

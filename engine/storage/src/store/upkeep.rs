@@ -88,6 +88,7 @@ impl Upkeep {
             }
             store.drain.on_tick(store, now);
             store.cache.expire(now);
+            store.cache.memory.tick();
             if count.is_multiple_of(TICKS_UNTIL_IDLE) {
                 store.files.close_idle();
             }
