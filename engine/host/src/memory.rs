@@ -36,11 +36,11 @@ impl Budget {
         Self(Arc::new(Ledger { limit, used, pool }))
     }
 
-    /// Tells a pooled budget the bytes that its owner has written in all, a number that only grows.
-    /// Its pool grows only while much is written between two calls of [`Budget::tick`].
-    pub fn note_written(&self, total: u64) {
+    /// Tells a pooled budget the bytes that its owner has put in chunks in all, a number that only
+    /// grows. Its pool grows only while that rises fast between two calls of [`Budget::tick`].
+    pub fn note_filled(&self, total: u64) {
         if let Some(mut pool) = self.pool() {
-            pool.note_written(total);
+            pool.note_filled(total);
         }
     }
 

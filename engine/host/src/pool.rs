@@ -60,9 +60,9 @@ pub(crate) struct Pool {
     /// The length of each free range.
     free: BTreeMap<Spot, usize>,
     by_length: BTreeSet<(usize, Spot)>,
-    /// The bytes that the owner has written in all: by now, and by each of the last two ticks.
-    written: u64,
-    written_by_tick: [u64; 2],
+    /// The bytes that the owner has put in chunks in all: by now, and by each of the last two ticks.
+    filled: u64,
+    filled_by_tick: [u64; 2],
 }
 
 impl Pool {
@@ -74,23 +74,23 @@ impl Pool {
             slabs: BTreeMap::new(),
             free: BTreeMap::new(),
             by_length: BTreeSet::new(),
-            written: 0,
-            written_by_tick: [0; 2],
+            filled: 0,
+            filled_by_tick: [0; 2],
         }
     }
 
-    pub(crate) fn note_written(&mut self, total: u64) {
-        self.written = total;
+    pub(crate) fn note_filled(&mut self, total: u64) {
+        self.filled = total;
     }
 
     pub(crate) fn tick(&mut self) {
-        self.written_by_tick = [self.written_by_tick[1], self.written];
+        self.filled_by_tick = [self.filled_by_tick[1], self.filled];
     }
 
-    /// Whether a slab's worth has been written within this tick, or within the last.
+    /// Whether a slab's worth has been filled within this tick, or within the last.
     fn is_busy(&self) -> bool {
-        let [earlier, last] = self.written_by_tick;
-        (self.written - last).max(last - earlier) >= self.slab_size as u64
+        let [earlier, last] = self.filled_by_tick;
+        (self.filled - last).max(last - earlier) >= self.slab_size as u64
     }
 
     /// A shard with little memory `in_use` gets no slab, so that an idle node stays small.
@@ -171,7 +171,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn new_slabs_take_a_slab_written_in_a_tick_or_an_eighth_of_the_budget() {
+    fn new_slabs_take_a_slab_filled_in_a_tick_or_an_eighth_of_the_budget() {
         let mut pool = Pool::new(256 * BLOCK);
         let slab = pool.slab_size as u64;
         let grows = |pool: &mut Pool| {
@@ -183,11 +183,11 @@ mod tests {
         let mut total = 0;
         for _ in 0..5 {
             total += slab - 1;
-            pool.note_written(total);
+            pool.note_filled(total);
             assert!(!grows(&mut pool));
             pool.tick();
         }
-        pool.note_written(total + slab);
+        pool.note_filled(total + slab);
         assert!(grows(&mut pool));
         pool.tick();
         assert!(grows(&mut pool));

@@ -302,6 +302,7 @@ impl Log {
     fn keep(&self, id: FileId, run: Run, wanted: Offset) {
         let (store, state) = (&self.store, &mut *self.state.borrow_mut());
         store.count(|counters| counters.disk_read_bytes += run.size() as u64);
+        store.note_load();
         let Some(segment) = state.contents.unchanged(id.base, id.version) else {
             return;
         };

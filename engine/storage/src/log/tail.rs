@@ -51,7 +51,7 @@ impl Tail {
         let wanted = doubled.min(share).min(store.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let room = (wanted - wanted % size).max(size);
-        cache.memory.note_written(store.appended_bytes());
+        store.note_load();
         let mut run = Run::with_room(segment.base, segment.end, room, &cache.memory);
         run.push(header, body);
         let _charge = cache.dirty.charge(run.capacity());

@@ -335,8 +335,10 @@ impl Store {
         Timestamp(self.host.clock.unix_millis())
     }
 
-    pub(crate) fn appended_bytes(&self) -> u64 {
-        self.counters.borrow().appended_bytes
+    /// Tells the pool of chunks how busy they are. Reads count, since a disk fills huge pages faster.
+    pub(crate) fn note_load(&self) {
+        let counters = self.counters.borrow();
+        (self.cache.memory).note_filled(counters.appended_bytes + counters.disk_read_bytes);
     }
 
     #[inline]

@@ -79,7 +79,7 @@ impl Room {
             let need = spare.need(store);
             spare.shed_surplus(store, &need).await;
             // An idle store leaves the disk alone.
-            let before = appended.replace(store.appended_bytes());
+            let before = appended.replace(store.counters.borrow().appended_bytes);
             if before != appended || store.io.is_full() || spare.size < need.whole {
                 self.look(store, &mut spare, &need).await;
                 store.cache.drained.raise();
