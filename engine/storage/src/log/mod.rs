@@ -10,6 +10,7 @@ mod read;
 mod repair;
 mod route;
 mod search;
+mod set_aside;
 mod tail;
 mod transactions;
 mod upkeep;

@@ -11,4 +11,5 @@ mod node;
 mod pacing;
 mod reading;
 mod removal;
+mod set_aside;
 mod transactions;
