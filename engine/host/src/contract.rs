@@ -141,6 +141,7 @@ macro_rules! contract_tests {
                 disk::only_an_empty_directory_is_removed,
                 disk::a_lock_excludes_until_it_is_dropped,
                 disk::available_space_is_part_of_the_total,
+                disk::a_directory_and_its_file_are_on_one_mount,
                 document::a_document_is_replaced_whole,
                 document::an_older_document_is_read_and_a_newer_one_refused,
                 document::a_document_that_was_cut_is_damaged,

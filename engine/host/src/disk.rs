@@ -85,6 +85,10 @@ pub trait Disk {
 
     /// The size of the file system that holds `path`.
     fn space(&self, path: &Path) -> IoFuture<Space>;
+
+    /// Identifies the mount that holds `path`. Mounting it again in this boot gives another id.
+    /// `None` where the kernel can't tell.
+    fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>>;
 }
 
 /// An open file.

@@ -53,7 +53,7 @@ pub trait System {
     /// Random bits, fit for identifiers. Outside a simulation nobody can predict them.
     fn random(&self) -> u64;
 
-    /// Identifies this boot of the kernel. While it is the same, no written byte has been lost.
+    /// Identifies this boot of the kernel. Written bytes are safe while it and the mount are the same.
     fn boot_id(&self) -> u128;
 
     /// Ends the node at once, as a crash would, because the machine can't be trusted. In a

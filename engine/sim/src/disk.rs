@@ -103,6 +103,9 @@ pub struct DiskStats {
 #[derive(Clone)]
 pub struct SimDisk(Rc<Device>);
 
+/// A copy of a disk's files, from [`SimDisk::snapshot`].
+pub struct DiskSnapshot(Tree);
+
 /// How an operation ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
@@ -124,6 +127,8 @@ struct Device {
     capacity: Cell<Option<u64>>,
     failures: RefCell<Vec<DiskOperation>>,
     outages: RefCell<Vec<(PathBuf, Outage)>>,
+    /// Each directory, once for every time that it was mounted again.
+    remounts: RefCell<Vec<PathBuf>>,
     stats: RefCell<DiskStats>,
 }
 
@@ -219,6 +224,7 @@ impl SimDisk {
             capacity: Cell::new(None),
             failures: RefCell::default(),
             outages: RefCell::default(),
+            remounts: RefCell::default(),
             stats: RefCell::default(),
         }));
         disk.set_latency(Self::USUAL_LATENCY);
@@ -287,9 +293,22 @@ impl SimDisk {
         }
     }
 
-    /// Ends every outage, for operations to come.
+    /// Ends every outage, for operations to come. What was cut off is on a new mount.
     pub fn reconnect(&self) {
-        self.0.outages.take();
+        let dirs = self.0.outages.take().into_iter().map(|(dir, _)| dir);
+        self.0.remounts.borrow_mut().extend(dirs);
+    }
+
+    /// All that has been written, flushed or not, at this instant.
+    pub fn snapshot(&self) -> DiskSnapshot {
+        DiskSnapshot(self.0.tree.borrow().duplicate())
+    }
+
+    /// Makes the directory `dir` what it was in `snapshot`, on the same mount.
+    #[track_caller]
+    pub fn restore(&self, snapshot: &DiskSnapshot, dir: impl AsRef<Path>) {
+        let restored = self.0.tree.borrow_mut().restore(&snapshot.0, dir.as_ref());
+        restored.expect("the snapshot has the directory");
     }
 
     /// Undoes `fail_next`, `set_capacity`, `set_latency` and `stall` for operations to come.

@@ -29,7 +29,7 @@ mod tap;
 mod thread;
 mod world;
 
-pub use disk::{DiskOperation, DiskStats, Outage, PowerLoss, SimDisk};
+pub use disk::{DiskOperation, DiskSnapshot, DiskStats, Outage, PowerLoss, SimDisk};
 pub use machine::SimMachine;
 pub use network::SimNetwork;
 pub use sim::Sim;

@@ -82,6 +82,10 @@ impl Disk for Impatient<dyn Disk> {
     fn space(&self, path: &Path) -> IoFuture<Space> {
         self.limit(self.inner.space(path))
     }
+
+    fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.limit(self.inner.mount_id(path))
+    }
 }
 
 impl File for Impatient<dyn File> {

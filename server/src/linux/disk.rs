@@ -107,6 +107,21 @@ impl Disk for LinuxDisk {
             })
         })
     }
+
+    fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.call(path, mount_id)
+    }
+}
+
+/// Kernels before 6.8 have only an id that the next mount may get again, which proves nothing.
+fn mount_id(path: &Path) -> io::Result<Option<u64>> {
+    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
+    let wanted = libc::STATX_MNT_ID_UNIQUE;
+    // SAFETY: the path ends in a zero, and there is room for one `statx`.
+    checked(unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, wanted, stats.as_mut_ptr()) })?;
+    // SAFETY: the call succeeded, so it filled it.
+    let stats = unsafe { stats.assume_init() };
+    Ok((stats.stx_mask & wanted != 0).then_some(stats.stx_mnt_id))
 }
 
 struct Lock(fs::File);

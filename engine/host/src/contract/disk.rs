@@ -237,3 +237,10 @@ pub async fn available_space_is_part_of_the_total(host: Host, site: Site) {
     let space = host.disk.space(&site.dir).await.unwrap();
     assert!((1..=space.total).contains(&space.available), "{space:?}");
 }
+
+pub async fn a_directory_and_its_file_are_on_one_mount(host: Host, site: Site) {
+    file_of(&host, &site, "file", &blocks(1, 1)).await;
+    let mount = |name| host.disk.mount_id(&site.dir.join(name));
+    assert_eq!(mount("").await.unwrap(), mount("file").await.unwrap());
+    assert_eq!(kind(mount("missing").await), ErrorKind::NotFound);
+}

@@ -218,6 +218,15 @@ impl Inode {
         self.current.replace(contents);
     }
 
+    /// Another file that durably holds what this one shows.
+    pub(super) fn duplicate(&self) -> Self {
+        Self {
+            current: self.current.clone(),
+            durable: self.current.clone(),
+            ..Self::default()
+        }
+    }
+
     /// A token that holds the lock while it lives, unless another does.
     pub(super) fn try_lock(&self) -> Option<Arc<()>> {
         let mut lock = self.lock.borrow_mut();

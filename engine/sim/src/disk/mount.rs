@@ -105,4 +105,15 @@ impl Disk for Mount {
                 Ok(device.space())
             })
     }
+
+    fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        let remounts = self.device.remounts.borrow();
+        let id = remounts.iter().filter(|dir| path.starts_with(dir)).count();
+        self.on_tree(path, move |tree, path| {
+            if !tree.exists(path) {
+                return Err(ErrorKind::NotFound.into());
+            }
+            Ok(Some(id as u64))
+        })
+    }
 }

@@ -18,6 +18,15 @@ enum Entry {
     Dir(Rc<Dir>),
 }
 
+impl Entry {
+    fn duplicate(&self) -> Self {
+        match self {
+            Self::File(inode) => Self::File(Rc::new(inode.duplicate())),
+            Self::Dir(dir) => Self::Dir(dir.duplicate()),
+        }
+    }
+}
+
 type Entries = RefCell<BTreeMap<String, Entry>>;
 
 #[derive(Default)]
@@ -30,6 +39,16 @@ struct Dir {
 impl Dir {
     fn get(&self, name: &str) -> Option<Entry> {
         self.current.borrow().get(name).cloned()
+    }
+
+    fn duplicate(&self) -> Rc<Self> {
+        let mut entries = self.current.borrow().clone();
+        (entries.values_mut()).for_each(|entry| *entry = entry.duplicate());
+        Rc::new(Self {
+            id: self.id,
+            current: entries.clone().into(),
+            durable: entries.into(),
+        })
     }
 
     fn used(&self) -> u64 {
@@ -256,6 +275,22 @@ impl Tree {
         let name = self.name(path)?;
         name.existing()?;
         self.change(vec![(name, None)], None);
+        Ok(())
+    }
+
+    /// A tree that durably holds what this one shows.
+    pub(super) fn duplicate(&self) -> Self {
+        Self {
+            root: self.root.duplicate(),
+            ..Self::default()
+        }
+    }
+
+    /// Durably replaces what is at `path` with what `other` has there.
+    pub(super) fn restore(&mut self, other: &Self, path: &Path) -> io::Result<()> {
+        let entry = other.name(path)?.existing()?.duplicate();
+        self.change(vec![(self.name(path)?, Some(entry))], None);
+        self.flush_path(path);
         Ok(())
     }
 

@@ -121,6 +121,10 @@ impl Disk for Overlay {
     fn space(&self, _: &Path) -> IoFuture<Space> {
         unsupported()
     }
+
+    fn mount_id(&self, _: &Path) -> IoFuture<Option<u64>> {
+        unsupported()
+    }
 }
 
 impl Shadow {
