@@ -27,7 +27,7 @@ pub struct Format {
     pub version: u32,
 }
 
-/// The contents of a file.
+/// The contents of a file. A decoder takes the whole of it, since the version decides the layout.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Document {
     /// The version that it was written in.

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use bytes::{Buf, BufMut, Bytes};
-use skidway_host::document::Format;
+use bytes::{Buf, BufMut};
+use skidway_host::document::{Document, Format};
 
 use crate::contents::{Contents, Malformed, decode_list};
 use crate::layout::LogId;
@@ -57,7 +57,10 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn decode(mut bytes: Bytes) -> Result<Self, Malformed> {
+    pub(crate) fn decode(document: Document) -> Result<Self, Malformed> {
+        let (1, mut bytes) = (document.version, document.body) else {
+            return Err(Malformed);
+        };
         let preamble = Preamble {
             run: bytes.try_get_u64_le()?,
             shards: bytes.try_get_u32_le()? as usize,
@@ -98,7 +101,8 @@ mod tests {
         log.saved = log.snapshot();
         let mut bytes = preamble.encode();
         log.encode(&mut bytes);
-        Checkpoint::decode(bytes.into()).is_ok()
+        let (version, body) = (CHECKPOINT_FORMAT.version, bytes.into());
+        Checkpoint::decode(Document { version, body }).is_ok()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use skidway_host::document::{Format, ReadError};
+use skidway_host::document::{Document, Format, ReadError};
 use skidway_host::{Disk, OpenMode, WriteMode};
 
 /// The two files of the document at `path`, in the order in which they are written.
@@ -37,26 +37,32 @@ pub(crate) async fn write(
 }
 
 /// Reads the document, unless neither copy is whole, and makes the other copy the same, so that
-/// the next write again has one to spare.
+/// the next write again has one to spare. Both keep the version that the body was written in.
 pub(crate) async fn restore(
     disk: &dyn Disk,
     format: Format,
     path: &Path,
-) -> Result<Option<Bytes>, ReadError> {
+) -> Result<Option<Document>, ReadError> {
     let [first, second] = copies(path);
     for (source, other) in [(&first, &second), (&second, &first)] {
-        let body = match format.read(disk, source).await {
-            Ok(Some(document)) => document.body,
+        let document = match format.read(disk, source).await {
+            Ok(Some(document)) => document,
             Ok(None) | Err(ReadError::Damaged(_)) => continue,
             Err(error) => return Err(error),
         };
         let copied = async {
             // After `kill -9` it may be readable without being durable.
             disk.open(source, OpenMode::Existing).await?.flush().await?;
-            write_copy(disk, other, &format.encode(&body)).await
+            let version = document.version;
+            write_copy(
+                disk,
+                other,
+                &Format { version, ..format }.encode(&document.body),
+            )
+            .await
         };
         return match copied.await {
-            Ok(()) => Ok(Some(body)),
+            Ok(()) => Ok(Some(document)),
             Err(error) => Err(ReadError::Io(other.clone(), error)),
         };
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_host::Disk;
-use skidway_host::document::Format;
+use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -44,8 +44,8 @@ pub struct Holdings {
 
 impl Roster {
     pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
-        let body = mirror::restore(disk, ROSTER_FORMAT, &main.roster()).await?;
-        Ok(body.and_then(|body| Self::decode(body).ok()))
+        let document = mirror::restore(disk, ROSTER_FORMAT, &main.roster()).await?;
+        Ok(document.and_then(|document| Self::decode(document).ok()))
     }
 
     /// Writes an empty one.
@@ -71,7 +71,10 @@ impl Roster {
         ROSTER_FORMAT.encode(&out)
     }
 
-    fn decode(mut bytes: Bytes) -> Result<Self, Malformed> {
+    fn decode(document: Document) -> Result<Self, Malformed> {
+        let (1, mut bytes) = (document.version, document.body) else {
+            return Err(Malformed);
+        };
         let partition = |bytes: &mut Bytes| {
             let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
             let index = bytes.try_get_i32_le()?;
@@ -98,8 +101,11 @@ pub(crate) struct Owner {
 
 impl Owner {
     pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
-        let body = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
-        Ok(body.and_then(|mut body| {
+        let document = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
+        Ok(document.and_then(|document| {
+            let (1, mut body) = (document.version, document.body) else {
+                return None;
+            };
             let id = Uuid::from_u128(body.try_get_u128().ok()?);
             let path = String::from_utf8_lossy(&body).into_owned().into();
             Some(Self { id, path })

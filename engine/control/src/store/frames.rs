@@ -40,6 +40,10 @@ pub(super) fn decode(head: &Head, contents: &Bytes) -> Option<Vec<Bytes>> {
         if stamp != [head.salt, position as u64].map(Some) {
             break;
         }
+        // A later version comes with a later head, which is refused first.
+        if document.version != 1 {
+            return None;
+        }
         while !body.is_empty() {
             let len = usize::try_from(body.try_get_u64_le().ok()?).ok()?;
             writes.push((len <= body.len()).then(|| body.split_to(len))?);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_host::BLOCK;
-use skidway_host::document::{Format, ReadError};
+use skidway_host::document::{Document, Format, ReadError};
 use skidway_records::NodeId;
 use uuid::Uuid;
 
@@ -76,7 +76,9 @@ impl Head {
                     known: FORMAT.version,
                 });
             }
-            heads.extend(Self::read(document.body).ok());
+            if let Document { version: 1, body } = document {
+                heads.extend(Self::read(body).ok());
+            }
         }
         Ok(heads.into_iter().max_by_key(|head| head.sequence))
     }

@@ -2,8 +2,8 @@
 //!
 //! It is only ever a set of hints: any subset of it is correct, and reading fills in what is missing.
 
-use bytes::{Buf, BufMut, Bytes};
-use skidway_host::document::Format;
+use bytes::{Buf, BufMut};
+use skidway_host::document::{Document, Format};
 use skidway_records::Offset;
 
 use super::{Malformed, Place, decode_list};
@@ -104,15 +104,18 @@ impl Index {
     }
 
     /// Takes in its file, if there is a good one for this `version` of the segment.
-    pub(crate) fn load(&mut self, version: u64, body: Option<Bytes>) {
-        let decode = |mut body: Bytes| -> Result<Vec<Place>, Malformed> {
+    pub(crate) fn load(&mut self, version: u64, file: Option<Document>) {
+        let decode = |file: Document| -> Result<Vec<Place>, Malformed> {
+            let (1, mut body) = (file.version, file.body) else {
+                return Err(Malformed);
+            };
             if body.try_get_u64_le()? != version {
                 return Err(Malformed);
             }
             decode_list(&mut body, Place::decode)
         };
         self.places
-            .extend(body.and_then(|body| decode(body).ok()).unwrap_or_default());
+            .extend(file.and_then(|file| decode(file).ok()).unwrap_or_default());
         self.places.sort_by_key(|place| place.position);
         self.places.dedup_by_key(|place| place.position);
         (self.partial, self.used) = (false, true);
@@ -150,11 +153,11 @@ mod tests {
     fn what_was_shed_comes_back_only_from_the_file_of_the_same_version() {
         let mut index = index_of(1 << 20);
         let all = index.places.clone();
-        let file = Bytes::from(index.save(1, 1 << 19));
+        let file = INDEX_FORMAT.encode(&index.save(1, 1 << 19));
         index.shed();
-        index.load(2, Some(file.clone()));
+        index.load(2, INDEX_FORMAT.decode(file.clone()));
         assert_eq!(index.places, all[8..]);
-        index.load(1, Some(file));
+        index.load(1, INDEX_FORMAT.decode(file));
         assert_eq!(index.places, all);
     }
 }

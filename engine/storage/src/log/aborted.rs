@@ -82,7 +82,10 @@ impl Log {
             Err(document::ReadError::Io(_, error)) => Err(error),
             other => Ok(other.ok().flatten()),
         };
-        let mut body = self.store.io.insist("read", &path, read).await?.body;
+        let document = self.store.io.insist("read", &path, read).await?;
+        let (1, mut body) = (document.version, document.body) else {
+            return None;
+        };
         let mut entries = Aborted::decode_all(&mut body).ok()?;
         entries.retain(|aborted| chapter.holds(aborted));
         Some(entries)

@@ -351,16 +351,16 @@ impl Log {
         let read = async || match INDEX_FORMAT.read(&*self.store.host.disk, &path).await {
             Err(document::ReadError::Io(_, error)) => Err(error),
             // One that is damaged, or newer, is rebuilt like one that is missing.
-            other => Ok(other.ok().flatten().map(|document| document.body)),
+            other => Ok(other.ok().flatten()),
         };
-        let body = self.store.io.insist("read", &path, read).await;
+        let file = self.store.io.insist("read", &path, read).await;
         if let Some(segment) = self
             .state
             .borrow_mut()
             .contents
             .unchanged(id.base, id.version)
         {
-            segment.index.load(id.version, body);
+            segment.index.load(id.version, file);
         }
         true
     }

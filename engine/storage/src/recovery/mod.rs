@@ -2,6 +2,9 @@
 //!
 //! Every step can be repeated, so a crash in here is one more crash. Writing the new base
 //! checkpoint is the last, and retires all journals and shard checkpoints at once.
+//!
+//! This is also how files migrate: any released version is read, and only the newest is written.
+//! The status goes first, so an earlier release refuses the directory before it meets any new file.
 
 pub(crate) mod examine;
 mod journal;
@@ -143,8 +146,8 @@ async fn list(disk: &dyn Disk, path: &Path) -> Result<Vec<DirEntry>, OpenError> 
 impl LastRun {
     async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Self, OpenError> {
         let read = async |path: PathBuf| -> Result<_, OpenError> {
-            let body = mirror::restore(disk, CHECKPOINT_FORMAT, &path).await?;
-            Ok(body.and_then(|body| Checkpoint::decode(body).ok()))
+            let document = mirror::restore(disk, CHECKPOINT_FORMAT, &path).await?;
+            Ok(document.and_then(|document| Checkpoint::decode(document).ok()))
         };
         let base = read(layout.base_checkpoint()).await?;
         let names = list(disk, &layout.checkpoints()).await?;

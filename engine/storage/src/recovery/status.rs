@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use skidway_host::Disk;
-use skidway_host::document::Format;
+use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
@@ -13,10 +13,10 @@ use crate::contents::{Malformed, decode_list};
 use crate::layout::Layout;
 use crate::{OpenError, mirror};
 
-/// Its version is that of the whole directory.
+/// Its version is that of the whole directory: raise it with that of any other file.
 pub(super) const FORMAT: Format = Format {
     magic: *b"SKIDDATA",
-    version: 1,
+    version: 2,
 };
 
 #[derive(Debug)]
@@ -40,8 +40,8 @@ impl Status {
     }
 
     pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
-        let body = mirror::restore(disk, FORMAT, &layout.status()).await?;
-        Ok(body.and_then(|body| Self::decode(body).ok()))
+        let document = mirror::restore(disk, FORMAT, &layout.status()).await?;
+        Ok(document.and_then(|document| Self::decode(document).ok()))
     }
 
     pub(crate) async fn write(&self, disk: &dyn Disk, layout: &Layout) -> io::Result<()> {
@@ -57,7 +57,10 @@ impl Status {
         mirror::write(disk, FORMAT, &layout.status(), &out).await
     }
 
-    fn decode(mut bytes: Bytes) -> Result<Self, Malformed> {
+    fn decode(document: Document) -> Result<Self, Malformed> {
+        let (1..=2, mut bytes) = (document.version, document.body) else {
+            return Err(Malformed);
+        };
         Ok(Self {
             id: Uuid::from_u128(bytes.try_get_u128()?),
             boot_id: bytes.try_get_u128()?,

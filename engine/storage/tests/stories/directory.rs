@@ -34,10 +34,10 @@ fn a_newer_format_is_refused() {
     ] {
         let mut node = Node::new(3);
         node.stop();
-        let (magic, version) = (*magic, 2);
+        let (magic, version) = (*magic, 99);
         node.disk()
             .write(path, &Format { magic, version }.encode(b""));
-        assert!(matches!(refusal(&node), OpenError::Newer { found: 2, .. }));
+        assert!(matches!(refusal(&node), OpenError::Newer { found: 99, .. }));
     }
 }
 
