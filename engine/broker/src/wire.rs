@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use skidway_cluster::quorum::Purpose;
-use skidway_cluster::{BrokerEpoch, DecodeError};
+use skidway_cluster::{BrokerEpoch, DecodeError, FormatVersion};
 use skidway_control::peer::{self, DialError, Frame, FrameReader, Limits};
 use skidway_host::{Host, Signal, Socket};
 use skidway_records::NodeId;
@@ -53,9 +53,13 @@ pub(crate) enum Broken {
     Replaced,
     #[error("there is nothing left to send")]
     Unused,
+    #[error("the cluster's version has risen")]
+    Outdated,
 }
 
 pub(crate) struct Wire {
+    /// The version of the peer protocol that was agreed. It decides what frames hold.
+    pub(crate) version: FormatVersion,
     host: Host,
     socket: Box<dyn Socket>,
     reader: RefCell<FrameReader>,
@@ -67,8 +71,14 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub(crate) fn new(host: &Host, socket: Box<dyn Socket>, unread: BytesMut) -> Self {
+    pub(crate) fn new(
+        host: &Host,
+        socket: Box<dyn Socket>,
+        unread: BytesMut,
+        version: FormatVersion,
+    ) -> Self {
         Self {
+            version,
             host: host.clone(),
             socket,
             reader: RefCell::new(FrameReader::new(LIMITS, unread)),
@@ -87,11 +97,19 @@ impl Wire {
         let view = shard.view();
         let (broker, me) =
             (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
-        let dialing = peer::dial(&shard.host, me, purpose, node, &broker.profile.peer);
+        let me = me.at(view.image.format());
+        let dialing = peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer);
         let dialed = shard.host.within(SILENCE / 2, dialing).await;
         let dialed = dialed.ok_or(Broken::Silent)??;
-        let wire = Self::new(&shard.host, dialed.socket, dialed.unread);
+        let wire = Self::new(&shard.host, dialed.socket, dialed.unread, dialed.version);
         Ok((wire, broker.epoch))
+    }
+
+    /// Fails once the cluster's version passes this connection's, so that it is dialled again.
+    pub(crate) async fn until_outdated(&self, shard: &Shard) -> Result<Infallible, Broken> {
+        let is_outdated = || shard.view().image.format() > self.version;
+        shard.view_changed.until(is_outdated).await;
+        Err(Broken::Outdated)
     }
 
     /// Queues a frame. Whoever is in [`Wire::send_until_broken`] must then be woken.

@@ -14,15 +14,25 @@ pub struct BrokerEpoch(pub i64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionEpoch(pub i32);
 
-/// The version of what a cluster's nodes may write for each other.
+/// The version of what a cluster's nodes may write for each other: metadata and peer frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FormatVersion(pub u32);
 
 impl FormatVersion {
+    /// That of release 0.1.0.
+    pub const V1: Self = Self(1);
+    /// That of release 0.2.0.
+    pub const V2: Self = Self(2);
     /// The oldest that this build works with.
-    pub const OLDEST: Self = Self(1);
+    pub const OLDEST: Self = Self::V1;
     /// The newest that this build works with.
-    pub const NEWEST: Self = Self(1);
+    pub const NEWEST: Self = Self::V2;
+}
+
+impl fmt::Display for FormatVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 impl Default for FormatVersion {

@@ -14,6 +14,7 @@ pub mod quorum;
 mod record;
 pub mod replication;
 mod request;
+mod versions;
 
 pub use codec::{decode_entry, encode_entry};
 pub use controller::{Controller, Policy};
@@ -28,3 +29,4 @@ pub use request::{
     EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Remains,
     Reply, Request, Resignation, Sender,
 };
+pub use versions::{FIRST_RELEASE, RELEASE, Versions, VersionsByNode};

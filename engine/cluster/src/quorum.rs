@@ -19,7 +19,7 @@ mod status;
 mod unwritten;
 
 pub use codec::{Malformed, kafka_text};
-pub use hello::{Hello, Peer, Purpose, Refusal, RefusalKind, VERSIONS};
+pub use hello::{Hello, Peer, Purpose, Refusal, RefusalKind};
 pub use letter::{Letter, Question};
 pub use log::Log;
 pub use membership::{Member, Membership, Voters};

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use skidway_cluster::FormatVersion;
 use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal, RefusalKind, TICKS_TO_ELECTION};
 use skidway_host::{Instant, Listener, Socket};
 
@@ -108,7 +109,7 @@ async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
             version,
         }),
         Purpose::Control => {
-            let link = Link::new(hello.from, false);
+            let link = Link::new(hello.from, false, version);
             link.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
             links::serve(&driver, link, socket, unread).await;
         }
@@ -121,7 +122,7 @@ async fn admit(
     driver: &Driver,
     door: &Door,
     socket: &dyn Socket,
-) -> io::Result<(Hello, BytesMut, u16)> {
+) -> io::Result<(Hello, BytesMut, FormatVersion)> {
     let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
     let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
     let (hello, unread) = hello.ok_or_else(timed_out)??;
@@ -146,7 +147,7 @@ async fn admit(
     Ok((hello, unread, verdict.map_err(io::Error::other)?))
 }
 
-async fn judge(driver: &Driver, hello: &Hello) -> Result<u16, Refusal> {
+async fn judge(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Refusal> {
     let version = hello.agree(&driver.me())?;
     if hello.purpose != Purpose::Control {
         return Ok(version);

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use skidway_cluster::quorum::{
     Log, Membership, Peer, Question, Quorum, Status, TICKS_TO_ELECTION, VoterError, Voters,
 };
-use skidway_cluster::{BrokerEpoch, Controller, Draft, Image, Registration, Reply, Request};
+use skidway_cluster::{
+    BrokerEpoch, Controller, Draft, Image, Registration, Reply, Request, Versions,
+};
 use skidway_host::{Host, Instant, Listener, Signal};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
@@ -102,6 +104,10 @@ impl Control {
             controller: settings.roles.controller,
             address,
             voters,
+            versions: Versions {
+                upgrades_automatically: settings.upgrade_automatically,
+                ..Versions::default()
+            },
         };
         let quorum = Quorum::new(me, log, host.system.random());
         let driver = Rc::new(Driver::new(host, settings, hooks, quorum));
@@ -214,7 +220,14 @@ impl Control {
     /// The quorum as the active controller sees it.
     pub async fn describe_quorum(&self, deadline: Instant) -> Result<Status, AskError> {
         let answer = questions::ask(&self.driver, Question::Describe, deadline).await?;
-        Status::decode(&answer.body).or(Err(AskError::Malformed))
+        let mut status = Status::decode(&answer.body).or(Err(AskError::Malformed))?;
+        // A controller of the first release names none, but this node knows those that it talks to.
+        let mut known = self.driver.quorum.borrow().versions();
+        for member in status.members.iter_mut().filter(|it| it.release.is_none()) {
+            let versions = known.remove(&member.member.node).flatten();
+            member.release = versions.map(|versions| versions.release);
+        }
+        Ok(status)
     }
 
     /// Makes a running observer that has the controller role a voter.

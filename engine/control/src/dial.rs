@@ -29,7 +29,7 @@ pub(crate) struct Directory {
     /// The voters that each listed voter named, through which a new node finds the leader.
     hints: RefCell<BTreeMap<NodeId, Voters>>,
     calling: RefCell<BTreeSet<NodeId>>,
-    /// The listed voters that belong to another cluster.
+    /// The listed voters that belong to another cluster, or are at a version that this node lacks.
     foreign: RefCell<BTreeSet<NodeId>>,
 }
 
@@ -93,7 +93,8 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
                         .insert(node, peer.voters.clone());
                 }
                 complaints.clear();
-                links::serve(&driver, Link::new(peer, true), dialed.socket, dialed.unread).await;
+                let link = Link::new(peer, true, dialed.version);
+                links::serve(&driver, link, dialed.socket, dialed.unread).await;
             }
             Err(error) => {
                 let complaint = error.to_string();
@@ -126,12 +127,19 @@ async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, P
     if driver.me().cluster != hello.from.cluster {
         return Err(io::Error::other("this node joined a cluster during the hello").into());
     }
+    if driver.me().versions.cluster > answer.0.version {
+        return Err(io::Error::other("the cluster's version rose during the hello").into());
+    }
     Ok(answer)
 }
 
 /// Ends this node if the refusal is the cluster's, not just one stray node's.
 fn heed(driver: &Driver, node: NodeId, refusal: Refusal) {
-    let outvoted = (driver.directory).note(node, refusal.kind == RefusalKind::OtherCluster);
+    let foreign = matches!(
+        refusal.kind,
+        RefusalKind::OtherCluster | RefusalKind::OtherVersion
+    );
+    let outvoted = driver.directory.note(node, foreign);
     let leader = driver.quorum.borrow().leader();
     let displaced = refusal.kind == RefusalKind::Duplicate && leader.is_none_or(|it| it == node);
     if outvoted || displaced {

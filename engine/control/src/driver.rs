@@ -7,7 +7,9 @@ use std::time::Duration;
 use skidway_cluster::quorum::{
     Effect, Letter, Peer, Question, Quorum, TICKS_TO_ELECTION, kafka_text,
 };
-use skidway_cluster::{Controller, DecodeError, Image, Policy, Request, Sender, decode_entry};
+use skidway_cluster::{
+    Controller, DecodeError, FormatVersion, Image, Policy, Request, Sender, decode_entry,
+};
 use skidway_host::{Host, Signal};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
@@ -266,6 +268,7 @@ impl Driver {
     /// Does what has become due, now that the image is level with the quorum.
     fn follow_up(&self, quorum: &mut Quorum) {
         let image = self.image.borrow();
+        self.follow_version(quorum, image.format());
         (self.office.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
         quorum.tend_members();
         if quorum.can_snapshot() && (quorum.wants_snapshot() || self.writer.is_snapshot_due()) {
@@ -280,7 +283,20 @@ impl Driver {
             || quorum.listed().len() > 1
             || self.ticks.get() > 2 * BACK_OFF_TICKS;
         if unclaimed && quorum.may_found() {
-            quorum.found(random_id(&self.host));
+            let state = Image::first_snapshot(quorum.newest_shared_version());
+            quorum.found(random_id(&self.host), &state);
+        }
+    }
+
+    /// Links that were agreed at a lower version start again, which also turns older nodes away.
+    fn follow_version(&self, quorum: &mut Quorum, version: FormatVersion) {
+        if quorum.me().versions.cluster == version {
+            return;
+        }
+        tracing::info!("the cluster is at version {version}");
+        quorum.set_cluster_version(version);
+        for link in self.links.all().iter().filter(|it| it.version < version) {
+            link.close("the cluster's version has risen");
         }
     }
 

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures::channel::oneshot;
+use skidway_cluster::FormatVersion;
 use skidway_cluster::quorum::{Hello, Letter, Peer, Question, TICKS_TO_ELECTION};
 use skidway_host::{Signal, Socket};
 
@@ -33,6 +34,8 @@ pub(crate) struct Link {
     pub(crate) peer: Peer,
     /// This node opened it.
     pub(crate) dialed: bool,
+    /// What it may carry. It is closed when the cluster's version passes this.
+    pub(crate) version: FormatVersion,
     queue: RefCell<VecDeque<Bytes>>,
     queued_bytes: Cell<usize>,
     questions: RefCell<BTreeMap<u64, oneshot::Sender<Answer>>>,
@@ -44,10 +47,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(peer: Peer, dialed: bool) -> Self {
+    pub(crate) fn new(peer: Peer, dialed: bool, version: FormatVersion) -> Self {
         Self {
             peer,
             dialed,
+            version,
             queue: RefCell::default(),
             queued_bytes: Cell::new(0),
             questions: RefCell::default(),

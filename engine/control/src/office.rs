@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use skidway_cluster::quorum::{Question, Quorum, VoterError};
-use skidway_cluster::{ClusterId, Controller, Draft, Image, Request, encode_entry};
+use skidway_cluster::{
+    ClusterId, Controller, Draft, FormatVersion, Image, Request, admin, encode_entry,
+};
 use skidway_host::Instant;
 
 use crate::Hooks;
@@ -75,6 +77,17 @@ impl Office {
             self.decide(quorum, |controller, draft| {
                 controller.activate(draft, now, ClusterId(cluster))
             });
+            self.upgrade(quorum);
+        }
+    }
+
+    /// Raises the cluster's version if that has become possible.
+    fn upgrade(&mut self, quorum: &mut Quorum) {
+        if (self.tenure.as_ref()).is_some_and(|it| it.latest.format() < FormatVersion::NEWEST) {
+            self.controller.observe_versions(quorum.versions());
+            self.decide(quorum, |controller, draft| {
+                admin::raise_format_automatically(controller, draft)
+            });
         }
     }
 
@@ -85,6 +98,7 @@ impl Office {
     }
 
     pub(crate) fn tick(&mut self, quorum: &mut Quorum, now: Instant) {
+        self.upgrade(quorum);
         if (self.decide(quorum, |controller, draft| controller.tick(draft, now))).is_none() {
             self.controller.idle(now);
         }
@@ -106,6 +120,8 @@ impl Office {
         (asker, question): (Asker, Question),
         now: Instant,
     ) {
+        // A broker that is the last to be upgraded then registers at the new version.
+        self.upgrade(quorum);
         let before = quorum.last_index();
         let has_room = |tenure: &Tenure| tenure.waiting.len() < MAX_WAITING;
         let body = (self.tenure.as_ref().is_some_and(has_room))
@@ -139,9 +155,12 @@ impl Office {
                 });
                 reply.map(|reply| reply.encode().into())
             }
-            Question::Admin(body) => self.decide(quorum, |controller, draft| {
-                hooks.decide(controller, draft, body)
-            }),
+            Question::Admin(body) => {
+                self.controller.observe_versions(quorum.versions());
+                self.decide(quorum, |controller, draft| {
+                    hooks.decide(controller, draft, body)
+                })
+            }
             Question::Describe => Some(quorum.status(now).encode()),
             _ if !quorum.can_change_members() => None,
             Question::AddVoter(node, directory) => Some(outcome(quorum.add_voter(node, directory))),
@@ -162,7 +181,7 @@ impl Office {
         let outcome = rule(&mut self.controller, &mut draft);
         let (image, records) = draft.finish();
         if !records.is_empty() {
-            quorum.propose(encode_entry(&records));
+            quorum.propose(encode_entry(&records, image.format()));
             tenure.latest = image;
         }
         Some(outcome)

@@ -165,6 +165,9 @@ catalogue! {
         /// A snapshot of the metadata is taken after this many bytes of its log.
         pub snapshot_bytes: u64 =
             long("metadata.log.max.record.bytes.between.snapshots", 1).default("20971520");
+        /// Whether the cluster's version rises once every node runs a new release. If any node
+        /// says `false`, it waits for `skidway cluster upgrade`.
+        pub upgrade_automatically: bool = boolean("cluster.upgrade.automatic").default("true");
         /// Whether a partition's preferred leader gets it back once it is in sync.
         pub auto_leader_rebalance: bool = boolean("auto.leader.rebalance.enable").default("true");
         /// The replicas of a broker that has been gone this long are rebuilt on the others; -1

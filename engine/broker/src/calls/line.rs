@@ -75,6 +75,7 @@ impl Line {
         let send = || (self.unsent.take().into_iter()).for_each(|it| wire.queue(&[], [it]));
         let parts = vec![
             self.hear_answers(&wire).boxed_local(),
+            wire.until_outdated(shard).boxed_local(),
             wire.keep_alive(&self.work, Vec::new()).boxed_local(),
             wire.send_until_broken(&self.work, send).boxed_local(),
         ];

@@ -102,6 +102,7 @@ impl Link {
             self.paced.run(shard, self, wire, true).boxed_local(),
             self.retry_stuck(shard).boxed_local(),
             self.watch_metadata(shard, life).boxed_local(),
+            wire.until_outdated(shard).boxed_local(),
             (wire.keep_alive(&self.work, Order::encode_all(&[]))).boxed_local(),
             (wire.send_until_broken(&self.work, || self.fill_frame(shard, wire))).boxed_local(),
         ])

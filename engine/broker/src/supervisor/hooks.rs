@@ -60,7 +60,7 @@ impl Hooks for BrokerHooks {
 
 fn serve_broker(shard: &Rc<Shard>, connection: Accepted) {
     let wire = match shard.host.network.attach(connection.socket) {
-        Ok(socket) => Wire::new(&shard.host, socket, connection.unread),
+        Ok(socket) => Wire::new(&shard.host, socket, connection.unread, connection.version),
         Err(error) => return tracing::warn!(%error, "cannot take in a peer"),
     };
     match connection.purpose {

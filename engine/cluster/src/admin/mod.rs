@@ -7,8 +7,9 @@ mod quotas;
 mod replicas;
 mod security;
 mod topics;
+mod upgrade;
 
-pub use cluster::{raise_format, unregister_broker};
+pub use cluster::unregister_broker;
 pub use configs::set_configs;
 pub use quotas::alter_quota;
 pub use replicas::{Election, cancel_reassignment, elect_leader, reassign};
@@ -18,6 +19,7 @@ pub use topics::{
     Layout, MAX_NEW_PARTITIONS, MAX_PARTITIONS, NewTopic, add_partitions, check_topic_name,
     create_topic, delete_topic,
 };
+pub use upgrade::{raise_format, raise_format_automatically};
 
 /// Why a change was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

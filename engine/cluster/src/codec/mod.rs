@@ -82,6 +82,7 @@ fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profil
         newest_format: profile.formats.end().0,
         min_isr: profile.min_isr,
         write_caching: profile.write_caching,
+        release: (profile.release.as_ref()).map(|it| builder.create_string(it)),
     };
     fb::Profile::create(builder, &args)
 }
@@ -100,5 +101,6 @@ fn get_profile(profile: fb::Profile) -> Profile {
         formats: FormatVersion(profile.oldest_format())..=FormatVersion(profile.newest_format()),
         min_isr: profile.min_isr(),
         write_caching: profile.write_caching(),
+        release: profile.release().map(Into::into),
     }
 }

@@ -16,12 +16,12 @@ use crate::{
 
 pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
 
-/// The bytes of a log entry that holds `records`.
-pub fn encode_entry(records: &[MetadataRecord]) -> Vec<u8> {
+/// The bytes of a log entry that holds `records`. `format` is that of the image that they lead to.
+pub fn encode_entry(records: &[MetadataRecord], format: FormatVersion) -> Vec<u8> {
     let builder = &mut Builder::new();
     let mut tables = Vec::with_capacity(records.len());
     for record in records {
-        let (change_type, change) = put_change(builder, record);
+        let (change_type, change) = put_change(builder, record, format);
         let args = fb::RecordArgs {
             change_type,
             change: Some(change),
@@ -29,8 +29,7 @@ pub fn encode_entry(records: &[MetadataRecord]) -> Vec<u8> {
         tables.push(fb::Record::create(builder, &args));
     }
     let args = fb::RecordsArgs {
-        // The oldest format that can read the entry, which every record so far belongs to.
-        format: FormatVersion::OLDEST.0,
+        format: format.0,
         records: Some(builder.create_vector(&tables)),
     };
     let root = fb::Records::create(builder, &args);
@@ -41,8 +40,9 @@ pub fn encode_entry(records: &[MetadataRecord]) -> Vec<u8> {
 /// The records of a log entry.
 pub fn decode_entry(entry: &[u8]) -> Result<Vec<MetadataRecord>, DecodeError> {
     let root = flat::verify::<fb::Records>(entry)?;
-    known_format(root.format())?;
-    root.records().iter().map(get_record).collect()
+    let format = known_format(root.format())?;
+    let records = root.records().iter();
+    records.map(|record| get_record(record, format)).collect()
 }
 
 fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
@@ -53,7 +53,7 @@ fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
     Ok(FormatVersion(found))
 }
 
-fn put_change(b: &mut Builder, record: &MetadataRecord) -> Change {
+fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -> Change {
     match record {
         MetadataRecord::ClusterSet(id) => member!(
             b,
@@ -72,7 +72,7 @@ fn put_change(b: &mut Builder, record: &MetadataRecord) -> Change {
                 BrokerRegisteredArgs {
                     node: id.0,
                     epoch: epoch.0,
-                    profile: Some(put_profile(b, profile)),
+                    profile: Some(put_profile(b, &profile.clone().at(format))),
                 }
             )
         }
@@ -207,7 +207,7 @@ fn put_config(
     )
 }
 
-fn get_record(record: fb::Record) -> Result<MetadataRecord, DecodeError> {
+fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecord, DecodeError> {
     Ok(if let Some(change) = record.change_as_partition_set() {
         get_partition(change)
     } else if let Some(change) = record.change_as_cluster_set() {
@@ -218,7 +218,7 @@ fn get_record(record: fb::Record) -> Result<MetadataRecord, DecodeError> {
         MetadataRecord::BrokerRegistered {
             id: NodeId(change.node()),
             epoch: BrokerEpoch(change.epoch()),
-            profile: get_profile(change.profile()),
+            profile: get_profile(change.profile()).at(format),
         }
     } else if let Some(change) = record.change_as_broker_changed() {
         MetadataRecord::BrokerChanged {

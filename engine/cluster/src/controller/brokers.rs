@@ -27,7 +27,7 @@ pub(super) fn register(
     draft.push(MetadataRecord::BrokerRegistered {
         id: *node,
         epoch,
-        profile: profile.clone(),
+        profile: profile.clone().at(before.format()),
     });
     let same_disk = previous.is_some_and(|it| it.profile.directory == profile.directory);
     let damaged: BTreeSet<_> = registration.damaged.iter().collect();

@@ -22,8 +22,8 @@ use self::comparison::Reports;
 use self::sessions::Sessions;
 use self::upkeep::Upkeep;
 use crate::{
-    BrokerState, ClusterId, Draft, FormatVersion, Heartbeat, MetadataRecord, Refusal, Reply,
-    Request, Sender,
+    BrokerState, ClusterId, Draft, Heartbeat, MetadataRecord, Refusal, Reply, Request, Sender,
+    VersionsByNode,
 };
 
 /// How many producer ids a broker gets at a time.
@@ -40,6 +40,7 @@ pub struct Controller {
     pub(crate) policy: Policy,
     pub(crate) rng: fastrand::Rng,
     pub(crate) reports: Reports,
+    pub(crate) versions: VersionsByNode,
     sessions: Sessions,
     upkeep: Upkeep,
     heals: u64,
@@ -53,6 +54,7 @@ impl Controller {
             policy,
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),
+            versions: VersionsByNode::new(),
             upkeep: Upkeep::default(),
             heals: 0,
         }
@@ -66,6 +68,11 @@ impl Controller {
             Request::Gone(broker) => self.sessions.suspect(*broker),
             _ => {}
         }
+    }
+
+    /// Takes note of the nodes' releases, which decide whether the cluster's version can rise.
+    pub fn observe_versions(&mut self, versions: VersionsByNode) {
+        self.versions = versions;
     }
 
     /// Lets time pass on a standby. Call it several times a session timeout: a long gap is taken
@@ -82,7 +89,6 @@ impl Controller {
         self.upkeep = Upkeep::default();
         if draft.image().cluster_id().is_none() {
             draft.push(MetadataRecord::ClusterSet(id));
-            draft.push(MetadataRecord::FormatSet(FormatVersion::OLDEST));
         }
         // This node may have started with other defaults than the last controller.
         reconcile_all(draft, &self.policy);

@@ -1327,6 +1327,7 @@ impl<'a> Profile<'a> {
   pub const VT_NEWEST_FORMAT: ::flatbuffers::VOffsetT = 16;
   pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 18;
   pub const VT_WRITE_CACHING: ::flatbuffers::VOffsetT = 20;
+  pub const VT_RELEASE: ::flatbuffers::VOffsetT = 22;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1338,6 +1339,7 @@ impl<'a> Profile<'a> {
     args: &'args ProfileArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Profile<'bldr>> {
     let mut builder = ProfileBuilder::new(_fbb);
+    if let Some(x) = args.release { builder.add_release(x); }
     builder.add_newest_format(args.newest_format);
     builder.add_oldest_format(args.oldest_format);
     if let Some(x) = args.rack { builder.add_rack(x); }
@@ -1414,6 +1416,13 @@ impl<'a> Profile<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<bool>(Profile::VT_WRITE_CACHING, Some(false)).unwrap()}
   }
+  #[inline]
+  pub fn release(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Profile::VT_RELEASE, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Profile<'_> {
@@ -1431,6 +1440,7 @@ impl ::flatbuffers::Verifiable for Profile<'_> {
      .visit_field::<u32>("newest_format", Self::VT_NEWEST_FORMAT, false)?
      .visit_field::<u16>("min_isr", Self::VT_MIN_ISR, false)?
      .visit_field::<bool>("write_caching", Self::VT_WRITE_CACHING, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
      .finish();
     Ok(())
   }
@@ -1445,6 +1455,7 @@ pub struct ProfileArgs<'a> {
     pub newest_format: u32,
     pub min_isr: Option<u16>,
     pub write_caching: bool,
+    pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for ProfileArgs<'a> {
   #[inline]
@@ -1459,6 +1470,7 @@ impl<'a> Default for ProfileArgs<'a> {
       newest_format: 0,
       min_isr: None,
       write_caching: false,
+      release: None,
     }
   }
 }
@@ -1505,6 +1517,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ProfileBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<bool>(Profile::VT_WRITE_CACHING, write_caching, false);
   }
   #[inline]
+  pub fn add_release(&mut self, release: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_RELEASE, release);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ProfileBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     ProfileBuilder {
@@ -1535,6 +1551,7 @@ impl ::core::fmt::Debug for Profile<'_> {
       ds.field("newest_format", &self.newest_format());
       ds.field("min_isr", &self.min_isr());
       ds.field("write_caching", &self.write_caching());
+      ds.field("release", &self.release());
       ds.finish()
   }
 }

@@ -1724,6 +1724,9 @@ impl<'a> Hello<'a> {
   pub const VT_VOTERS: ::flatbuffers::VOffsetT = 26;
   pub const VT_VERDICT: ::flatbuffers::VOffsetT = 28;
   pub const VT_REASON: ::flatbuffers::VOffsetT = 30;
+  pub const VT_RELEASE: ::flatbuffers::VOffsetT = 32;
+  pub const VT_CLUSTER_VERSION: ::flatbuffers::VOffsetT = 34;
+  pub const VT_UPGRADES_AUTOMATICALLY: ::flatbuffers::VOffsetT = 36;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1736,6 +1739,7 @@ impl<'a> Hello<'a> {
   ) -> ::flatbuffers::WIPOffset<Hello<'bldr>> {
     let mut builder = HelloBuilder::new(_fbb);
     builder.add_incarnation(args.incarnation);
+    if let Some(x) = args.release { builder.add_release(x); }
     if let Some(x) = args.reason { builder.add_reason(x); }
     if let Some(x) = args.voters { builder.add_voters(x); }
     if let Some(x) = args.address { builder.add_address(x); }
@@ -1743,8 +1747,10 @@ impl<'a> Hello<'a> {
     if let Some(x) = args.directory { builder.add_directory(x); }
     builder.add_node(args.node);
     builder.add_to(args.to);
+    builder.add_cluster_version(args.cluster_version);
     builder.add_newest_version(args.newest_version);
     builder.add_oldest_version(args.oldest_version);
+    builder.add_upgrades_automatically(args.upgrades_automatically);
     builder.add_verdict(args.verdict);
     builder.add_controller(args.controller);
     builder.add_blank(args.blank);
@@ -1851,6 +1857,27 @@ impl<'a> Hello<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Hello::VT_REASON, None).unwrap()}
   }
+  #[inline]
+  pub fn release(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Hello::VT_RELEASE, None)}
+  }
+  #[inline]
+  pub fn cluster_version(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Hello::VT_CLUSTER_VERSION, Some(1)).unwrap()}
+  }
+  #[inline]
+  pub fn upgrades_automatically(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Hello::VT_UPGRADES_AUTOMATICALLY, Some(true)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Hello<'_> {
@@ -1873,6 +1900,9 @@ impl ::flatbuffers::Verifiable for Hello<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Voter>>>>("voters", Self::VT_VOTERS, true)?
      .visit_field::<Verdict>("verdict", Self::VT_VERDICT, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("reason", Self::VT_REASON, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
+     .visit_field::<u16>("cluster_version", Self::VT_CLUSTER_VERSION, false)?
+     .visit_field::<bool>("upgrades_automatically", Self::VT_UPGRADES_AUTOMATICALLY, false)?
      .finish();
     Ok(())
   }
@@ -1892,6 +1922,9 @@ pub struct HelloArgs<'a> {
     pub voters: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Voter<'a>>>>>,
     pub verdict: Verdict,
     pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub cluster_version: u16,
+    pub upgrades_automatically: bool,
 }
 impl<'a> Default for HelloArgs<'a> {
   #[inline]
@@ -1911,6 +1944,9 @@ impl<'a> Default for HelloArgs<'a> {
       voters: None, // required field
       verdict: Verdict::Welcome,
       reason: None, // required field
+      release: None,
+      cluster_version: 1,
+      upgrades_automatically: true,
     }
   }
 }
@@ -1977,6 +2013,18 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HelloBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Hello::VT_REASON, reason);
   }
   #[inline]
+  pub fn add_release(&mut self, release: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Hello::VT_RELEASE, release);
+  }
+  #[inline]
+  pub fn add_cluster_version(&mut self, cluster_version: u16) {
+    self.fbb_.push_slot::<u16>(Hello::VT_CLUSTER_VERSION, cluster_version, 1);
+  }
+  #[inline]
+  pub fn add_upgrades_automatically(&mut self, upgrades_automatically: bool) {
+    self.fbb_.push_slot::<bool>(Hello::VT_UPGRADES_AUTOMATICALLY, upgrades_automatically, true);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> HelloBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     HelloBuilder {
@@ -2012,6 +2060,9 @@ impl ::core::fmt::Debug for Hello<'_> {
       ds.field("voters", &self.voters());
       ds.field("verdict", &self.verdict());
       ds.field("reason", &self.reason());
+      ds.field("release", &self.release());
+      ds.field("cluster_version", &self.cluster_version());
+      ds.field("upgrades_automatically", &self.upgrades_automatically());
       ds.finish()
   }
 }
@@ -2199,6 +2250,7 @@ impl<'a> MemberStatus<'a> {
   pub const VT_END: ::flatbuffers::VOffsetT = 6;
   pub const VT_HEARD_MILLIS_AGO: ::flatbuffers::VOffsetT = 8;
   pub const VT_CAUGHT_UP_MILLIS_AGO: ::flatbuffers::VOffsetT = 10;
+  pub const VT_RELEASE: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2213,6 +2265,7 @@ impl<'a> MemberStatus<'a> {
     builder.add_caught_up_millis_ago(args.caught_up_millis_ago);
     builder.add_heard_millis_ago(args.heard_millis_ago);
     builder.add_end(args.end);
+    if let Some(x) = args.release { builder.add_release(x); }
     if let Some(x) = args.member { builder.add_member(x); }
     builder.finish()
   }
@@ -2246,6 +2299,13 @@ impl<'a> MemberStatus<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i64>(MemberStatus::VT_CAUGHT_UP_MILLIS_AGO, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn release(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(MemberStatus::VT_RELEASE, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for MemberStatus<'_> {
@@ -2258,6 +2318,7 @@ impl ::flatbuffers::Verifiable for MemberStatus<'_> {
      .visit_field::<u64>("end", Self::VT_END, false)?
      .visit_field::<i64>("heard_millis_ago", Self::VT_HEARD_MILLIS_AGO, false)?
      .visit_field::<i64>("caught_up_millis_ago", Self::VT_CAUGHT_UP_MILLIS_AGO, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
      .finish();
     Ok(())
   }
@@ -2267,6 +2328,7 @@ pub struct MemberStatusArgs<'a> {
     pub end: u64,
     pub heard_millis_ago: i64,
     pub caught_up_millis_ago: i64,
+    pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for MemberStatusArgs<'a> {
   #[inline]
@@ -2276,6 +2338,7 @@ impl<'a> Default for MemberStatusArgs<'a> {
       end: 0,
       heard_millis_ago: 0,
       caught_up_millis_ago: 0,
+      release: None,
     }
   }
 }
@@ -2302,6 +2365,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MemberStatusBuilder<'a, 'b, A
     self.fbb_.push_slot::<i64>(MemberStatus::VT_CAUGHT_UP_MILLIS_AGO, caught_up_millis_ago, 0);
   }
   #[inline]
+  pub fn add_release(&mut self, release: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_RELEASE, release);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MemberStatusBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     MemberStatusBuilder {
@@ -2324,6 +2391,7 @@ impl ::core::fmt::Debug for MemberStatus<'_> {
       ds.field("end", &self.end());
       ds.field("heard_millis_ago", &self.heard_millis_ago());
       ds.field("caught_up_millis_ago", &self.caught_up_millis_ago());
+      ds.field("release", &self.release());
       ds.finish()
   }
 }

@@ -6,7 +6,7 @@ use skidway_records::{PartitionId, TopicId};
 use skidway_security::scram::{Credential, Hash};
 
 use super::{Broker, BrokerState, ConfigResource, Configs, Image, Load, Partition, Topic};
-use crate::{BrokerEpoch, DecodeError, MetadataRecord, decode_entry, encode_entry};
+use crate::{BrokerEpoch, DecodeError, FormatVersion, MetadataRecord, decode_entry, encode_entry};
 
 /// A broker that was away for more deletions than this sets the oldest aside instead.
 const REMEMBERED_DELETIONS: usize = 100_000;
@@ -73,9 +73,14 @@ impl Image {
         }
     }
 
+    /// The first snapshot of a cluster that starts at `format`.
+    pub fn first_snapshot(format: FormatVersion) -> Vec<u8> {
+        encode_entry(&[MetadataRecord::FormatSet(format)], format)
+    }
+
     /// A snapshot of it.
     pub fn encode(&self) -> Vec<u8> {
-        encode_entry(&self.records())
+        encode_entry(&self.records(), self.format)
     }
 
     /// The image that a snapshot holds.

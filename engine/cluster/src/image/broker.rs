@@ -54,6 +54,8 @@ pub struct Profile {
     pub min_isr: Option<u16>,
     /// Whether its own settings turn `write.caching` on for topics that don't say.
     pub write_caching: bool,
+    /// Its release, if it registered since version 2.
+    pub release: Option<String>,
 }
 
 impl Profile {
@@ -76,7 +78,17 @@ impl Profile {
             formats: FormatVersion::OLDEST..=FormatVersion::NEWEST,
             min_isr: settings.is_set(MIN_ISR).then_some(min_isr),
             write_caching: defaults.write_caching,
+            release: Some(crate::RELEASE.into()),
         }
+    }
+
+    /// As much of it as metadata at `format` holds. A controller of an earlier release drops the
+    /// rest, so every controller does, and all nodes have the same image.
+    pub(crate) fn at(mut self, format: FormatVersion) -> Self {
+        if format < FormatVersion::V2 {
+            self.release = None;
+        }
+        self
     }
 }
 

@@ -43,6 +43,10 @@ pub(super) fn address(text: &str) -> Result<String, Malformed> {
     require(printable && text.len() <= MAX_ADDRESS, "address").map(|()| text.into())
 }
 
+pub(super) fn release(text: &str) -> Result<String, Malformed> {
+    address(text).or(Err(Malformed("release")))
+}
+
 impl From<Uuid> for fb::Id {
     fn from(id: Uuid) -> Self {
         let (high, low) = id.as_u64_pair();

@@ -55,8 +55,8 @@ impl Consensus {
     }
 
     /// Starts a blank log with its first snapshot, keeping any vote that it has cast.
-    pub(super) fn found(&mut self, cluster: Uuid, membership: &Membership) {
-        let snapshot = Snapshot::new(cluster, (1, 1), membership, &[]);
+    pub(super) fn found(&mut self, cluster: Uuid, membership: &Membership, state: &[u8]) {
+        let snapshot = Snapshot::new(cluster, (1, 1), membership, state);
         let mut log = Log::default();
         log.hard_state = self.raft.raft.hard_state();
         (log.hard_state.term, log.hard_state.commit) = (self.term().max(1), 1);

@@ -50,6 +50,7 @@ impl Contacts {
             end,
             heard: contact.heard.map(|then| now - then),
             caught_up: contact.caught_up.map(|then| now - then),
+            release: None,
         }
     }
 }

@@ -1,7 +1,5 @@
 //! How two nodes introduce themselves.
 
-use std::ops::RangeInclusive;
-
 use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
 use skidway_records::NodeId;
@@ -11,9 +9,7 @@ use super::codec::{self, Malformed};
 use super::fb::{self, Verdict};
 use super::membership::raft_id;
 use super::{Member, Voters};
-
-/// The versions of the peer protocol that this build speaks. Two nodes use the newest they share.
-pub const VERSIONS: RangeInclusive<u16> = 1..=1;
+use crate::{FIRST_RELEASE, FormatVersion, Versions};
 
 /// A running node, as it describes itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +30,8 @@ pub struct Peer {
     pub address: String,
     /// The voters that its log names or, without a log, those that it was started with.
     pub voters: Voters,
+    /// Its release, and the versions that it speaks.
+    pub versions: Versions,
 }
 
 impl Peer {
@@ -65,7 +63,7 @@ pub enum Purpose {
 /// The kinds of [`Refusal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RefusalKind {
-    /// The two share no version of the protocol.
+    /// One of the two does not support the cluster's version.
     OtherVersion,
     /// They belong to different clusters.
     OtherCluster,
@@ -98,8 +96,6 @@ pub struct Refusal {
 /// The first frame in each direction of a peer connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
-    /// The versions that the sender speaks.
-    pub versions: RangeInclusive<u16>,
     /// What the caller wants the connection for.
     pub purpose: Purpose,
     /// The sender.
@@ -114,7 +110,6 @@ impl Hello {
     /// The hello of this build.
     pub fn new(purpose: Purpose, from: Peer, to: NodeId) -> Self {
         Self {
-            versions: VERSIONS,
             purpose,
             from,
             to,
@@ -123,18 +118,9 @@ impl Hello {
     }
 
     /// The version in which `me` talks to its sender, unless they must not talk.
-    pub fn agree(&self, me: &Peer) -> Result<u16, Refusal> {
+    pub fn agree(&self, me: &Peer) -> Result<FormatVersion, Refusal> {
         let refuse = |kind, reason| Err(Refusal { kind, reason });
         let (theirs, ours) = (self.from.node, me.node);
-        let version = *self.versions.end().min(VERSIONS.end());
-        if !self.versions.contains(&version) || !VERSIONS.contains(&version) {
-            let reason = format!(
-                "node {theirs} speaks peer protocol versions {:?} and node {ours} speaks \
-                 {VERSIONS:?}: upgrade the older one",
-                self.versions
-            );
-            return refuse(RefusalKind::OtherVersion, reason);
-        }
         match (self.from.cluster, me.cluster) {
             (Some(their_cluster), Some(our_cluster)) if their_cluster != our_cluster => {
                 let reason = format!(
@@ -156,8 +142,24 @@ impl Hello {
                 refuse(RefusalKind::OtherNode, reason)
             }
             _ if theirs == ours => Err(Refusal::duplicate(me)),
-            _ => Ok(version),
+            _ => self.agree_on_version(me),
         }
+    }
+
+    fn agree_on_version(&self, me: &Peer) -> Result<FormatVersion, Refusal> {
+        let version = me.versions.in_force(&self.from.versions);
+        let mismatch = |peer: &Peer| peer.versions.mismatch(peer.node, version);
+        let Some(reason) = mismatch(&self.from).or_else(|| mismatch(me)) else {
+            return Ok(version);
+        };
+        // The first release calls again for ever after `OtherVersion`. After `Duplicate` it exits
+        // and prints the reason.
+        let kind = if self.from.versions.release == FIRST_RELEASE {
+            RefusalKind::Duplicate
+        } else {
+            RefusalKind::OtherVersion
+        };
+        Err(Refusal { kind, reason })
     }
 
     /// Its frame's header.
@@ -172,9 +174,13 @@ impl Hello {
         let kind = refusal.map(|refusal| refusal.kind);
         let verdict = VERDICTS.iter().find(|verdict| Some(verdict.1) == kind);
         let cluster = from.cluster.map(fb::Id::from);
+        let number = |version: FormatVersion| u16::try_from(version.0).unwrap_or(u16::MAX);
         let args = fb::HelloArgs {
-            oldest_version: *self.versions.start(),
-            newest_version: *self.versions.end(),
+            oldest_version: number(*from.versions.supported.start()),
+            newest_version: number(*from.versions.supported.end()),
+            cluster_version: number(from.versions.cluster),
+            release: Some(builder.create_string(&from.versions.release)),
+            upgrades_automatically: from.versions.upgrades_automatically,
             purpose: match self.purpose {
                 Purpose::Control => fb::Purpose::Control,
                 Purpose::Replication => fb::Purpose::Replication,
@@ -202,6 +208,7 @@ impl Hello {
         let read = |voter: fb::Voter<'_>| {
             Ok((codec::node(voter.node())?, codec::address(voter.address())?))
         };
+        let version = |number: u16| FormatVersion(number.into());
         let from = Peer {
             node: codec::node(table.node())?,
             directory: codec::uuid(table.directory()),
@@ -211,6 +218,12 @@ impl Hello {
             controller: table.controller(),
             address: codec::address(table.address())?,
             voters: table.voters().iter().map(read).collect::<Result<_, _>>()?,
+            versions: Versions {
+                release: codec::release(table.release().unwrap_or(FIRST_RELEASE))?,
+                supported: version(table.oldest_version())..=version(table.newest_version()),
+                cluster: version(table.cluster_version()),
+                upgrades_automatically: table.upgrades_automatically(),
+            },
         };
         let verdict = VERDICTS.iter().find(|verdict| verdict.0 == table.verdict());
         let refusal = (table.verdict() != Verdict::Welcome).then(|| Refusal {
@@ -218,7 +231,6 @@ impl Hello {
             reason: table.reason().replace(|c| !matches!(c, ' '..='~'), "?"),
         });
         Ok(Self {
-            versions: table.oldest_version()..=table.newest_version(),
             purpose: match table.purpose() {
                 fb::Purpose::Control => Purpose::Control,
                 fb::Purpose::Replication => Purpose::Replication,

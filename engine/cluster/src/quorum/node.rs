@@ -11,7 +11,11 @@ use uuid::Uuid;
 use super::consensus::Consensus;
 use super::contacts::Contacts;
 use super::roster::{self, Roster};
-use super::{Log, Member, Membership, Message, Peer, Refusal, Status, VoterError, Voters, Write};
+use super::{
+    Log, Member, MemberStatus, Membership, Message, Peer, Refusal, Status, VoterError, Voters,
+    Write,
+};
+use crate::{FormatVersion, VersionsByNode};
 
 /// The election timeout, in calls of [`Quorum::tick`]. A leader sends a heartbeat at each.
 pub const TICKS_TO_ELECTION: usize = 8;
@@ -133,15 +137,39 @@ impl Quorum {
     }
 
     /// Starts the log of a new cluster. The other voters get its first snapshot as any member would.
-    pub fn found(&mut self, cluster: Uuid) {
+    pub fn found(&mut self, cluster: Uuid, state: &[u8]) {
         assert!(self.may_found());
         let voters = self
             .listed
             .keys()
             .map(|node| self.present[node].as_member(true));
         self.consensus
-            .found(cluster, &Membership::of_voters(voters));
+            .found(cluster, &Membership::of_voters(voters), state);
         self.follow_members();
+    }
+
+    /// The newest version that this node and all those connected to it support.
+    pub fn newest_shared_version(&self) -> FormatVersion {
+        let newest = self.present.values().map(|it| *it.versions.supported.end());
+        newest.min().unwrap_or_default()
+    }
+
+    /// The releases of the members, of the nodes that have a seat, and of all that are connected.
+    pub fn versions(&self) -> VersionsByNode {
+        let Membership { members, seats, .. } = self.membership();
+        let nodes = members.keys().chain(seats).chain(self.present.keys());
+        // Another disk with a member's id says nothing of the member, until it has replaced it.
+        let is_it = |peer: &&Peer| {
+            (members.get(&peer.node)).is_none_or(|it| it.directory == peer.directory)
+        };
+        let versions = |node| Some(self.present.get(node).filter(is_it)?.versions.clone());
+        nodes.map(|node| (*node, versions(node))).collect()
+    }
+
+    /// The committed metadata is at `version`. This node says so from now on.
+    pub fn set_cluster_version(&mut self, version: FormatVersion) {
+        let me = self.present.get_mut(&self.node).expect("it is present");
+        me.versions.cluster = version;
     }
 
     /// Why a leader turns `peer` away, if it does.
@@ -270,7 +298,11 @@ impl Quorum {
         self.contacts.hear(self.node, true, now);
         let status = |member: &Member| {
             let flushed = self.consensus.flushed_by(member.raft_id());
-            (self.contacts).status(member, flushed.map_or(0, |index| index + 1), now)
+            let peer = self.present.get(&member.node);
+            MemberStatus {
+                release: peer.map(|peer| peer.versions.release.clone()),
+                ..(self.contacts).status(member, flushed.map_or(0, |index| index + 1), now)
+            }
         };
         Status {
             leader: self.node,

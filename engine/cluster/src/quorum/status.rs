@@ -33,6 +33,8 @@ pub struct MemberStatus {
     pub heard: Option<Duration>,
     /// How long ago it was last caught up, if ever under this leader.
     pub caught_up: Option<Duration>,
+    /// Its release, if it is connected to this leader.
+    pub release: Option<String>,
 }
 
 impl Status {
@@ -46,6 +48,7 @@ impl Status {
                 end: status.end,
                 heard_millis_ago: millis(status.heard),
                 caught_up_millis_ago: millis(status.caught_up),
+                release: (status.release.as_ref()).map(|it| builder.create_string(it)),
             };
             fb::MemberStatus::create(&mut builder, &args)
         };
@@ -70,6 +73,7 @@ impl Status {
                 end: codec::number(table.end())?,
                 heard: ago(table.heard_millis_ago()),
                 caught_up: ago(table.caught_up_millis_ago()),
+                release: table.release().map(codec::release).transpose()?,
             })
         };
         Ok(Self {

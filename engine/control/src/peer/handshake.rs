@@ -3,6 +3,7 @@
 use std::io;
 
 use bytes::BytesMut;
+use skidway_cluster::FormatVersion;
 use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal};
 use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_records::NodeId;
@@ -14,14 +15,23 @@ use super::trust::{OPENING, Trust, is_challenge, refusal, send_header};
 #[derive(Clone, Debug)]
 pub struct Identity(pub(crate) Peer, pub(crate) Trust);
 
+impl Identity {
+    /// The same, once the node knows its cluster to be at `version`.
+    pub fn at(&self, version: FormatVersion) -> Self {
+        let mut identity = self.clone();
+        identity.0.versions.cluster = version;
+        identity
+    }
+}
+
 /// A connection that the other node has accepted.
 pub struct Dialed {
     /// The connection.
     pub socket: Box<dyn Socket>,
     /// For [`FrameReader::new`].
     pub unread: BytesMut,
-    /// The version of the peer protocol that both speak.
-    pub version: u16,
+    /// The version of the peer protocol that was agreed.
+    pub version: FormatVersion,
 }
 
 /// A connection from a shard of another node of this cluster, past its hello.
@@ -34,8 +44,8 @@ pub struct Accepted {
     pub socket: DetachedSocket,
     /// For [`FrameReader::new`].
     pub unread: BytesMut,
-    /// The version of the peer protocol that both speak.
-    pub version: u16,
+    /// The version of the peer protocol that was agreed.
+    pub version: FormatVersion,
 }
 
 /// Why a call came to nothing.

@@ -107,6 +107,7 @@ impl Node {
             formats: FormatVersion::OLDEST..=FormatVersion::NEWEST,
             min_isr: None,
             write_caching: false,
+            release: None,
         };
         self.control.register(Registration {
             node: id,

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
+use skidway_cluster::FormatVersion;
 use skidway_cluster::quorum::{Hello, Peer, Purpose, RefusalKind};
 use skidway_control::peer::{self, DialError, FrameReader, Limits, push_frame};
 use skidway_host::Socket;
@@ -34,6 +35,7 @@ fn stranger(cluster: Option<Uuid>) -> Hello {
         controller: false,
         address: "n9:9093".into(),
         voters: Default::default(),
+        versions: Default::default(),
     };
     Hello::new(Purpose::Control, peer, NodeId(1))
 }
@@ -81,6 +83,7 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
     cluster.wait(SECOND, || !accepted.borrow().is_empty());
     let accepted = accepted.borrow_mut().remove(0);
     assert_eq!(accepted.node, NodeId(1));
+    assert_eq!(accepted.version, FormatVersion::NEWEST);
     let socket = cluster
         .machine(2)
         .host()
@@ -114,22 +117,16 @@ fn dialling_the_wrong_node_is_refused() {
 }
 
 #[test]
-fn versions_are_agreed_or_refused_with_both_ranges() {
+fn a_node_that_lacks_the_clusters_version_is_told_what_to_run() {
     let cluster = Cluster::formed(3, 3);
     let host = cluster.machine(9).host();
-    let answer = |versions| {
+    let answer = |oldest, newest| {
+        let mut hello = stranger(None);
+        hello.from.versions.supported = FormatVersion(oldest)..=FormatVersion(newest);
         cluster.sim.block_on(async {
             let socket = host.network.connect("n1:9093").await.unwrap();
             let mut queue = VecDeque::new();
-            push_frame(
-                &mut queue,
-                &Hello {
-                    versions,
-                    ..stranger(None)
-                }
-                .encode(),
-                [],
-            );
+            push_frame(&mut queue, &hello.encode(), []);
             send(&*socket, queue).await;
             let frame = FrameReader::new(LIMITS, BytesMut::new())
                 .next(&*socket)
@@ -137,13 +134,10 @@ fn versions_are_agreed_or_refused_with_both_ranges() {
             Hello::decode(&frame.unwrap().header).unwrap().refusal
         })
     };
-    assert!(
-        answer(7..=9)
-            .unwrap()
-            .reason
-            .contains("7..=9 and node 1 speaks 1..=1")
-    );
-    assert_eq!(answer(1..=9), None);
+    let reason = |oldest, newest| answer(oldest, newest).unwrap().reason;
+    assert!(reason(7, 9).ends_with("from 7 on: run an earlier Skidway on node 9"));
+    assert!(reason(1, 1).ends_with("up to 1: run a newer Skidway on node 9"));
+    assert_eq!(answer(1, 9), None);
 }
 
 #[test]

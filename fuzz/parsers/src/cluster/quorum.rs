@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use skidway_cluster::encode_entry;
 use skidway_cluster::quorum::{Effect, Letter, Log, Message, Peer, Quorum, Status, Write};
+use skidway_cluster::{FormatVersion, encode_entry};
 use skidway_host::Instant;
 use skidway_protocol::Uuid;
 use skidway_records::NodeId;
@@ -36,14 +36,17 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
             others.for_each(|peer| voter.connected(peer.clone()));
         }
         match entries.len() {
-            _ if voters[0].may_found() => voters[0].found(CLUSTER),
+            _ if voters[0].may_found() => voters[0].found(CLUSTER, &[]),
             _ if !voters[0].can_propose() => voters[0].stand(),
             0 => voters[0].hand_over(),
             left => {
                 if left == 3 {
                     writes.clone_from(&files[1]);
                 }
-                voters[0].propose(encode_entry(&entries.next().unwrap()));
+                voters[0].propose(encode_entry(
+                    &entries.next().unwrap(),
+                    FormatVersion::NEWEST,
+                ));
             }
         }
         for from in 0..3 {
@@ -76,6 +79,7 @@ pub(super) fn peer(node: NodeId, cluster: Option<Uuid>) -> Peer {
         controller: true,
         address: address(node),
         voters: VOTERS.map(|node| (node, address(node))).into(),
+        versions: Default::default(),
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skidway_cluster::{Controller, Draft, decode_entry, encode_entry};
+use skidway_cluster::{Controller, Draft, FormatVersion, decode_entry, encode_entry};
 use skidway_control::peer::Accepted;
 use skidway_control::{Config, Control, Hooks, StartError, examine};
 use skidway_settings::Settings;
@@ -30,7 +30,10 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let control = start(&sim, &machine).unwrap();
     for records in samples::entries() {
         let deadline = machine.host().now() + PATIENCE;
-        let proposed = control.forward(encode_entry(&records).into(), deadline);
+        let proposed = control.forward(
+            encode_entry(&records, FormatVersion::NEWEST).into(),
+            deadline,
+        );
         sim.block_on(proposed).unwrap();
     }
     machine.crash();

@@ -6,6 +6,7 @@ mod offline;
 mod safety;
 mod sessions;
 mod topics;
+mod upgrades;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -72,7 +73,7 @@ impl Rig {
         let now = Instant::default();
         let mut rig = Self {
             controller: Controller::new(Policy::from(&settings(pairs)), 7, now),
-            image: Image::default(),
+            image: Image::decode(&Image::first_snapshot(FormatVersion::NEWEST)).unwrap(),
             now,
             running: BTreeMap::new(),
             incarnations: 0,
@@ -94,7 +95,7 @@ impl Rig {
         let (image, records) = draft.finish();
         if !records.is_empty() {
             let before = self.image.clone();
-            let committed = decode_entry(&encode_entry(&records)).unwrap();
+            let committed = decode_entry(&encode_entry(&records, image.format())).unwrap();
             committed.iter().for_each(|record| self.image.apply(record));
             assert_eq!(self.image, image);
             check_invariants(&before, &image);

@@ -122,23 +122,6 @@ fn a_broker_that_shuts_down_hands_over_all_that_another_can_lead() {
     assert_eq!(sorted(&rig.state(shared).isr), [2, 3]);
 }
 
-#[test]
-fn the_format_rises_only_when_every_broker_supports_it_and_then_keeps_older_ones_out() {
-    let mut rig = Rig::new(2);
-    let next = FormatVersion(FormatVersion::NEWEST.0 + 1);
-    let upgrade = |it: &mut Registration| it.profile.formats = FormatVersion::OLDEST..=next;
-    rig.start_with(1, upgrade);
-    assert!(admin::raise_format(&mut Draft::new(&rig.image), next).is_err());
-    rig.start_with(2, upgrade);
-    let mut draft = Draft::new(&rig.image);
-    admin::raise_format(&mut draft, next).unwrap();
-    let old = Request::Register(rig.registration(3));
-    let reply = rig.controller.handle(&mut draft, rig.now, &old);
-    assert_eq!(reply, Reply::Refused(Refusal::UnsupportedFormat(next)));
-    let refusal = Image::decode(&draft.image().encode()).unwrap_err();
-    assert!(matches!(refusal, DecodeError::Newer { found, .. } if found == next.0));
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),

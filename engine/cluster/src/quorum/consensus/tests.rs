@@ -18,7 +18,7 @@ fn member(node: i32, votes: bool) -> Member {
 fn founder(voters: i32, seed: u64) -> Consensus {
     let mut consensus = Consensus::new(1, Log::default(), seed);
     let voters = (1..=voters).map(|node| member(node, true));
-    consensus.found(Uuid::max(), &Membership::of_voters(voters));
+    consensus.found(Uuid::max(), &Membership::of_voters(voters), &[]);
     consensus
 }
 
@@ -34,7 +34,7 @@ fn flush(consensus: &mut Consensus) {
 fn a_sole_voter_tells_observers_of_no_term_that_a_crash_could_take_back() {
     let mut consensus = Consensus::new(1, Log::default(), 0);
     let members = Membership::of_voters([member(1, true), member(2, false)].into_iter());
-    consensus.found(Uuid::max(), &members);
+    consensus.found(Uuid::max(), &members, &[]);
     flush(&mut consensus);
     consensus.stand();
     consensus.advance();
