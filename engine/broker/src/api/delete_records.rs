@@ -81,7 +81,10 @@ async fn begin(
     let start = match offset {
         EVERYTHING => committed,
         _ if (0..=committed.0).contains(&offset) => Offset(offset),
-        _ => return Err(ResponseError::OffsetOutOfRange),
+        _ => {
+            partition.confirm_leadership(&shard).await?;
+            return Err(ResponseError::OffsetOutOfRange);
+        }
     };
     let start = start.max(partition.log.start());
     partition.advance_start(&shard, start);

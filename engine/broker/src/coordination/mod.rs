@@ -133,9 +133,23 @@ where
     let owner = (shard.topics.owner(partition)).or(Err(ResponseError::NotCoordinator))?;
     let visit = move |shard: Rc<Shard>| async move {
         let term = R::terms(&shard).get(partition)?;
-        job(shard, term, key).await
+        let result = job(Rc::clone(&shard), Rc::clone(&term), key).await;
+        if result.as_ref().is_err_and(|&error| is_final(error)) {
+            term.confirm(&shard).await?;
+        }
+        result
     };
     shard.on(owner, visit).await
+}
+
+/// Whether a client acts on `error` in a way that asking another coordinator would not undo.
+pub(crate) fn is_final(error: ResponseError) -> bool {
+    use ResponseError::{ConcurrentTransactions, MemberIdRequired, RebalanceInProgress};
+    let passes = matches!(
+        error,
+        ConcurrentTransactions | MemberIdRequired | RebalanceInProgress
+    );
+    !passes && !error.is_retriable()
 }
 
 /// What `list` finds in every coordinator of this node.

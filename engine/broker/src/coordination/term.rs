@@ -144,6 +144,14 @@ impl<R: Rules> Term<R> {
         Ok(result)
     }
 
+    /// Succeeds if no other coordinator has taken over. A final refusal must wait for this.
+    pub(crate) async fn confirm(&self, shard: &Shard) -> Result<(), ResponseError> {
+        // Boxed, so that the futures of requests that succeed stay small.
+        let confirmed = Box::pin(self.writer.partition.confirm_leadership(shard)).await;
+        let is_current = confirmed.is_ok() && !self.writer.is_deposed();
+        (is_current.then_some(())).ok_or(ResponseError::NotCoordinator)
+    }
+
     /// Completes when all that has been written of `key` so far is committed.
     pub(crate) async fn committed(&self, key: &str) -> Result<(), ResponseError> {
         let round = self.look(|rules| rules.last_write(key))?;

@@ -4,6 +4,7 @@
 
 mod lag;
 mod load;
+mod outcome;
 mod term;
 mod transactions;
 
@@ -16,6 +17,7 @@ use skidway_protocol::{ResponseError, StrBytes};
 
 pub(crate) use self::lag::survey;
 pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
+use self::outcome::Outcome;
 pub(crate) use self::term::GroupRules;
 pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
 pub(crate) use crate::coordination::Access;
@@ -75,7 +77,7 @@ impl Groups {
 }
 
 /// Runs `job` on the coordinator of `group`, and gives its result once that may be told.
-pub(crate) async fn ask<R: Send + 'static>(
+pub(crate) async fn ask<R: Outcome>(
     shard: &Rc<Shard>,
     group: StrBytes,
     access: Access,
@@ -86,6 +88,9 @@ pub(crate) async fn ask<R: Send + 'static>(
         let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
         if access != Access::Session {
             term.committed(&group).await?;
+        }
+        if result.has_final_refusal() {
+            term.confirm(&shard).await?;
         }
         Ok(result)
     };
@@ -107,6 +112,9 @@ pub(crate) async fn ask_and_wait(
         })?;
         let answer = answer.await.or(Err(ResponseError::NotCoordinator))?;
         term.committed(&group).await?;
+        if answer.has_final_refusal() {
+            term.confirm(&shard).await?;
+        }
         Ok(answer)
     };
     // A copy, so that a long wait doesn't keep the request's buffer.

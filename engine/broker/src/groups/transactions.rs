@@ -10,6 +10,7 @@ use skidway_coordinator::{Context, Coordinator};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{PartitionId, Producer};
 
+use super::outcome::Outcome;
 use super::{Access, Term};
 use crate::coordination::visit;
 use crate::partition::Ending;
@@ -25,7 +26,7 @@ pub(crate) struct Transaction {
 }
 
 /// As [`ask`](super::ask), once the group's partition is known to be in `transaction`.
-pub(crate) async fn ask_in<R: Send + 'static>(
+pub(crate) async fn ask_in<R: Outcome>(
     shard: &Rc<Shard>,
     group: StrBytes,
     transaction: Transaction,
@@ -51,6 +52,9 @@ pub(crate) async fn ask_in<R: Send + 'static>(
         let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
         drop(pass);
         term.committed(&group).await?;
+        if result.has_final_refusal() {
+            term.confirm(&shard).await?;
+        }
         Ok(result)
     };
     visit(shard, group, ask).await

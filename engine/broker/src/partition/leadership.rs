@@ -13,7 +13,7 @@ use skidway_records::{LeaderEpoch, NodeId, Offset};
 use slab::Slab;
 
 use super::fences::Fences;
-use super::{Assignment, Partition};
+use super::{Assignment, Confirmation, Partition};
 use crate::replication::Stream;
 use crate::shard::Shard;
 
@@ -167,6 +167,12 @@ impl Leadership {
         };
         let mut followers = rules.readable_followers(offset);
         followers.find(|node| suitable(node) && has_kept(node))
+    }
+
+    /// Whether every follower that is in the ISR, or may be by now, has given `wanted`.
+    pub(super) fn is_confirmed(&self, wanted: Confirmation) -> bool {
+        let (rules, streams) = (self.rules(), self.streams.borrow());
+        (streams.iter()).all(|it| it.confirmed() >= wanted || !rules.waits_for(it.follower()))
     }
 
     /// The first offset that a connected follower is yet to be sent.

@@ -1,5 +1,6 @@
 //! One replica of a partition: its log, and its role as the metadata gives it.
 
+mod confirmation;
 mod fences;
 mod following;
 mod leadership;
@@ -20,6 +21,7 @@ use skidway_settings::TopicConfig;
 use skidway_storage::{Compaction, Log, LogConfig, Observer, ReadError};
 use slab::Slab;
 
+pub(crate) use self::confirmation::Confirmation;
 pub(crate) use self::fences::{Pass, Stamp};
 use self::following::Following;
 pub(crate) use self::leadership::{Acks, Leadership, Ticket};
@@ -55,6 +57,7 @@ pub(crate) struct Partition {
     /// The disk has refused an append since the last inspection.
     found_disk_full: Cell<bool>,
     repairing: Cell<bool>,
+    wanted_confirmation: Cell<Confirmation>,
 }
 
 #[derive(Clone)]
@@ -105,6 +108,7 @@ impl Partition {
             start_stored: Cell::default(),
             found_disk_full: Cell::new(false),
             repairing: Cell::new(false),
+            wanted_confirmation: Cell::default(),
         });
         partition.note_start_stored();
         partition.repair_if_damaged(shard);

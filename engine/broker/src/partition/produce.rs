@@ -66,6 +66,11 @@ impl Refusal {
         }
     }
 
+    /// Whether it is final, and rests on what the partition holds rather than on the batch alone.
+    pub(crate) fn needs_confirmed_leader(&self) -> bool {
+        !self.is_passing() && !matches!(self, Self::Invalid(_))
+    }
+
     /// Whether the fault lies with the batch, rather than with the choice of broker.
     pub(crate) fn concerns_the_batch(&self) -> bool {
         !matches!(self, Self::Plain(ResponseError::NotLeaderOrFollower))

@@ -12,7 +12,7 @@ use skidway_storage::{Log, Read};
 use smallvec::SmallVec;
 
 use super::link::Link;
-use crate::partition::Partition;
+use crate::partition::{Confirmation, Partition};
 use crate::shard::Shard;
 
 /// Lives for one leader epoch. Dropping it ends it.
@@ -28,6 +28,9 @@ pub(crate) struct Stream {
     paced: Cell<bool>,
     /// Whether it is in its link's queue.
     queued: Cell<bool>,
+    /// What the follower's next position will confirm, since it has been asked for that.
+    confirming: Cell<Option<Confirmation>>,
+    confirmed: Cell<Confirmation>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +89,8 @@ impl Stream {
             start: Cell::default(),
             paced: Cell::new(false),
             queued: Cell::new(false),
+            confirming: Cell::new(None),
+            confirmed: Cell::default(),
         });
         stream.link.add(partition.id, &stream);
         stream.nudge();
@@ -98,6 +103,11 @@ impl Stream {
 
     pub(crate) fn follower_start(&self) -> Offset {
         self.start.get()
+    }
+
+    /// The latest confirmation that the follower has given of this leader epoch.
+    pub(crate) fn confirmed(&self) -> Confirmation {
+        self.confirmed.get()
     }
 
     /// The next offset to be sent, once the logs have been compared.
@@ -152,6 +162,7 @@ impl Stream {
             leadership.rules_mut().on_disconnected(self.follower());
         }
         self.round.set(self.link.next_round());
+        self.confirming.set(None);
         self.enter(phase);
     }
 
@@ -163,6 +174,11 @@ impl Stream {
         };
         let mut payload = SmallVec::<[Bytes; 2]>::new();
         let action = match self.phase.get() {
+            Phase::Flowing(_) if self.owes_confirmation(&partition) => {
+                // In the same round, so that the batches flow on behind it.
+                self.nudge();
+                return Outgoing::Order(self.order(self.ask(&partition)), payload);
+            }
             Phase::Flowing(cursor) => return self.push_cached(shard, &partition, cursor, room),
             Phase::Asked | Phase::Stuck | Phase::InLane(_) => return Outgoing::Nothing,
             Phase::Diverged(action) => action,
@@ -173,11 +189,21 @@ impl Stream {
             }
             Phase::Unasked => {
                 self.round.set(self.link.next_round());
-                Action::Ask(partition.leader_epoch())
+                self.ask(&partition)
             }
         };
         self.phase.set(Phase::Asked);
         Outgoing::Order(self.order(action), payload)
+    }
+
+    fn owes_confirmation(&self, partition: &Partition) -> bool {
+        partition.wanted_confirmation() > self.confirmed.get() && self.confirming.get().is_none()
+    }
+
+    /// A follower answers this with its position only while its metadata has our epoch.
+    fn ask(&self, partition: &Partition) -> Action {
+        self.confirming.set(Some(partition.wanted_confirmation()));
+        Action::Ask(partition.leader_epoch())
     }
 
     fn push_cached(
@@ -289,6 +315,12 @@ impl Stream {
         let Ok(leadership) = partition.leadership() else {
             return;
         };
+        if matches!(state, State::Position(_))
+            && let Some(confirmed) = self.confirming.take()
+            && self.confirmed.replace(confirmed) != confirmed
+        {
+            partition.wake_watchers();
+        }
         let stored = match (state, self.phase.get()) {
             (State::Refused, _) => return self.get_stuck(),
             (State::Position(position), Phase::Asked) => {
@@ -306,6 +338,8 @@ impl Stream {
                 (leadership.rules_mut()).on_acknowledged(self.follower(), durable);
                 stored
             }
+            // Another confirmation may have been wanted meanwhile.
+            (State::Position(_), _) => return self.nudge(),
             _ => return,
         };
         if self.start.replace(stored.start) != stored.start {

@@ -52,6 +52,8 @@ pub(crate) struct Supervisor {
     changed: Signal,
     stopping: Cell<bool>,
     producer_ids: Mutex<Range<i64>>,
+    /// When the last question was put whose answer the shards have caught up with.
+    caught_up_at: Mutex<Instant>,
     /// The offline replicas that the controller may still take for complete.
     resignations: RefCell<Vec<Resignation>>,
 }
@@ -76,6 +78,7 @@ impl Supervisor {
             changed: Signal::default(),
             stopping: Cell::new(false),
             producer_ids: Mutex::default(),
+            caught_up_at: Mutex::default(),
             resignations: RefCell::default(),
         })
     }
@@ -110,6 +113,28 @@ impl Supervisor {
             }
         }
         ids.next().map(ProducerId)
+    }
+
+    /// Whether the shards came to have all that was committed before this call, in time.
+    /// Callers that wait together share one question to the controller.
+    pub(crate) async fn catch_up_with_controller(self: Rc<Self>, deadline: Instant) -> bool {
+        let called_at = self.host.now();
+        let catch_up = async {
+            let mut caught_up_at = self.caught_up_at.lock().await;
+            if *caught_up_at <= called_at {
+                let sender = Sender {
+                    node: self.settings.node_id,
+                    epoch: self.control().broker_epoch()?,
+                };
+                // It changes nothing, but is answered only by a controller that is sure of its term.
+                let (request, asked_at) = (Request::ChangeIsr(sender, Vec::new()), self.host.now());
+                let (_, index) = self.control().ask(&request, deadline).await.ok()?;
+                self.shards_have(index).await;
+                *caught_up_at = asked_at;
+            }
+            Some(())
+        };
+        self.host.before(deadline, catch_up).await == Some(Some(()))
     }
 
     async fn shards_have(&self, index: u64) {

@@ -93,6 +93,7 @@ async fn decide(shard: &Rc<Shard>, question: Question) -> Result<Verdict, Respon
             (turn.rules).add(turn.cx, turn.id, producer, &named, Protocol::Bumping)?;
         }
         let (serial, included) = turn.rules.verify(turn.id, producer, &named)?;
+        turn.refuses.set(included.contains(&false));
         let stamp = Stamp {
             coordinator_epoch: turn.epoch.0,
             serial,

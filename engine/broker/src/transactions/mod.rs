@@ -85,6 +85,8 @@ pub(crate) struct Turn<'a> {
     pub(crate) id: &'a str,
     /// A new producer id, if the last try needed one.
     pub(crate) fresh: Option<ProducerId>,
+    /// For a job to set if its value, though no error, refuses something for good.
+    refuses: &'a Cell<bool>,
     shard: &'a Shard,
     epoch: LeaderEpoch,
 }
@@ -99,6 +101,7 @@ pub(crate) async fn ask<T: Send + 'static>(
     Coordinator::check_id(id)?;
     let ask = move |shard: Rc<Shard>, term: Term, id: Text| async move {
         let (deadline, mut fresh) = (shard.host.now() + PATIENCE, None);
+        let refuses = Cell::new(false);
         let result = loop {
             term.admit(access)?;
             let turn = |it: &mut TransactionRules, cx: Context| {
@@ -107,6 +110,7 @@ pub(crate) async fn ask<T: Send + 'static>(
                     cx,
                     id: &id,
                     fresh,
+                    refuses: &refuses,
                     shard: &shard,
                     epoch: term.writer.partition.leader_epoch(),
                 })
@@ -129,6 +133,7 @@ pub(crate) async fn ask<T: Send + 'static>(
                 term.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
             }
             Err(PolicyViolation) => shard.transactions.warn_of_limit(shard.host.now(), &id),
+            Ok(_) if refuses.get() => term.confirm(&shard).await?,
             _ => {}
         }
         term.committed(&id).await.and(result)

@@ -5,6 +5,7 @@ mod caller;
 mod catching_up;
 mod crowding;
 mod damage;
+mod deposed;
 mod disks;
 mod fetching;
 mod groups;

@@ -10,7 +10,7 @@ use crate::ORDERS;
 const VOTERS: [i32; 3] = [4, 5, 6];
 
 /// Three brokers, and one of three controllers.
-fn cluster_without_a_majority() -> Cluster {
+pub(crate) fn cluster_without_a_majority() -> Cluster {
     let spec = |id| match NodeSpec::member(id, &VOTERS) {
         voter if VOTERS.contains(&id) => voter.set("process.roles", "controller"),
         broker => broker,

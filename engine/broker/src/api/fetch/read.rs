@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use rustc_hash::FxHashMap;
 use skidway_host::{Charge, Instant, LocalFuture, Signal};
 use skidway_protocol::ResponseError;
@@ -197,12 +198,18 @@ async fn read(
         charges: Vec::new(),
     };
     let max_bytes = terms.max_bytes.min(memory.for_one_fetch());
-    let (mut total, mut lacks) = (0, None);
+    let (mut total, mut lacks, mut confirmations) = (0, None, Vec::new());
     for source in sources {
         let room = max_bytes.saturating_sub(total).min(memory.available());
         // Short of memory, consumers still advance, by a batch at a time.
         let at_least_one = total == 0 && !terms.withheld && lacks.is_none();
         let read = source.read(shard, terms, room, at_least_one).await;
+        if let Ok(replica) = &source.partition
+            && source.is_past_the_end(replica, &read)
+        {
+            let (place, confirmed) = (share.partitions.len(), replica.confirm_leadership(shard));
+            confirmations.push(async move { confirmed.await.map_err(|error| (place, error)) });
+        }
         let mut partition =
             read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
         let size = partition.records_size();
@@ -218,6 +225,12 @@ async fn read(
             total += size;
         }
         share.partitions.push(partition);
+    }
+    if !confirmations.is_empty() {
+        let outcomes = Box::pin(join_all(confirmations)).await;
+        for (place, error) in outcomes.into_iter().filter_map(Result::err) {
+            share.partitions[place] = fetch::Partition::empty(sources[place].index, error.code());
+        }
     }
     shard.metrics().fetched_bytes.add(total);
     (share, lacks.filter(|_| total == 0))
@@ -254,6 +267,19 @@ impl Source {
             partition,
             nearer.map_or(Offering::Records, Offering::ReadFrom),
         ))
+    }
+
+    /// Whether `read` makes the consumer give up a position that a later leader may well have.
+    fn is_past_the_end(
+        &self,
+        partition: &Partition,
+        read: &Result<fetch::Partition, ResponseError>,
+    ) -> bool {
+        match read {
+            Ok(reply) => reply.diverging_epoch.is_some(),
+            Err(ResponseError::OffsetOutOfRange) => self.wanted.offset >= partition.log.start(),
+            Err(_) => false,
+        }
     }
 
     fn available(&self, shard: &Shard, terms: &Terms) -> usize {

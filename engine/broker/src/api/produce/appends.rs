@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use skidway_host::Instant;
+use skidway_host::{Instant, LocalFuture};
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::{ErrorDetail, PartitionReply};
 use skidway_records::Timestamp;
@@ -44,7 +44,9 @@ pub(super) struct Part {
 pub(super) struct Appends {
     pub(super) terms: Terms,
     pub(super) replies: SmallVec<[PartitionReply; 1]>,
-    pub(super) tickets: SmallVec<[(usize, Ticket); 1]>,
+    tickets: SmallVec<[(usize, Ticket); 1]>,
+    /// For the final refusals among the replies, which stand only if this node really leads.
+    confirmations: Vec<(usize, LocalFuture<Result<(), ResponseError>>)>,
     inflated_before: u64,
     growth: usize,
     explained: usize,
@@ -56,6 +58,7 @@ impl Appends {
             terms,
             replies: SmallVec::new(),
             tickets: SmallVec::new(),
+            confirmations: Vec::new(),
             inflated_before: shard.inflated_bytes(),
             growth: 0,
             explained: 0,
@@ -115,11 +118,23 @@ impl Appends {
             (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
         }
         let partition = partition.filter(|_| refusal.concerns_the_batch());
+        if let Some(partition) = partition
+            && refusal.needs_confirmed_leader()
+            && self.terms.acks != Acks::None
+        {
+            let confirmation = partition.confirm_leadership(shard).boxed_local();
+            (self.confirmations).push((self.replies.len(), confirmation));
+        }
         let reply = PartitionReply {
             log_start_offset: partition.map_or(-1, |partition| partition.log.start().0),
             ..self.refuse(part.index, refusal)
         };
         self.replies.push(reply);
+    }
+
+    /// Whether any reply is yet to be decided.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.tickets.is_empty() || !self.confirmations.is_empty()
     }
 
     /// One partition is waited for at a time: the reply needs them all anyway.
@@ -130,10 +145,21 @@ impl Appends {
             }
             self.tickets.pop();
         }
+        while let Some((place, confirmation)) = self.confirmations.last_mut() {
+            if let Err(error) = ready!(confirmation.poll_unpin(cx)) {
+                let reply = &mut self.replies[*place];
+                *reply = PartitionReply::error(reply.index, error.code());
+            }
+            self.confirmations.pop();
+        }
         Poll::Ready(())
     }
 
     pub(super) fn time_out(&mut self) {
+        for (place, _) in self.confirmations.drain(..) {
+            let reply = &mut self.replies[place];
+            *reply = PartitionReply::error(reply.index, ResponseError::RequestTimedOut.code());
+        }
         for (place, ticket) in self.tickets.drain(..) {
             let outcome = ticket.outcome();
             if let Err(error) = outcome.unwrap_or(Err(ResponseError::RequestTimedOut)) {

@@ -145,9 +145,10 @@ impl PendingProduce {
 
     /// When it must be polled even if nothing wakes it.
     pub(crate) fn deadline(&self) -> Instant {
-        match self.here.tickets.is_empty() {
-            true => Instant::NEVER,
-            false => self.here.terms.deadline,
+        if self.here.is_waiting() {
+            self.here.terms.deadline
+        } else {
+            Instant::NEVER
         }
     }
 

@@ -114,7 +114,7 @@ pub(super) async fn append(
                 if let Err(refusal) =
                     clear(partition, entries.get(&id), producer, asks, terms.version)
                 {
-                    appends.turn_away(&owner, None, &part, &refusal);
+                    appends.turn_away(&owner, Some(partition), &part, &refusal);
                     continue;
                 }
                 // Each such transaction has a new epoch, so a later sequence has overtaken the first.
