@@ -15,8 +15,8 @@ use crate::pending::Touched;
 use crate::record::Record;
 use crate::turn::Turn;
 use crate::{
-    Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, RecordError,
-    Round, Text, Waiter,
+    Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, Permissions,
+    RecordError, Round, Text, Waiter,
 };
 
 /// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
@@ -159,9 +159,12 @@ impl Coordinator {
         cx: Context,
         group: &str,
         claim: Claim,
+        permissions: Permissions,
     ) -> Result<(), ResponseError> {
         check_id(group)?;
-        self.visit(cx, group, |group, turn| group.heartbeat(claim, turn))
+        self.visit(cx, group, |group, turn| {
+            group.heartbeat(claim, permissions, turn)
+        })
     }
 
     /// LeaveGroup, with a result for each of `leaving`, whose generations don't matter.

@@ -9,7 +9,7 @@ use crate::classic::{self, ClassicGroup, Join, Sync};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
 use crate::record::{ClassicRecord, OffsetRecord, Record};
 use crate::turn::Turn;
-use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
+use crate::{Claim, Commit, Config, NewOffset, Offsets, Permissions, Text, Topic, Waiter};
 
 /// About what a group takes with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
@@ -198,8 +198,13 @@ impl Group {
         self.classic()?.sync(sync, waiter, turn)
     }
 
-    pub(crate) fn heartbeat(&mut self, claim: Claim, turn: &mut Turn) -> Result<(), ResponseError> {
-        self.classic()?.heartbeat(claim, turn)
+    pub(crate) fn heartbeat(
+        &mut self,
+        claim: Claim,
+        permissions: Permissions,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        self.classic()?.heartbeat(claim, permissions, turn)
     }
 
     pub(crate) fn leave(

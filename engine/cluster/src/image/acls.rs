@@ -23,6 +23,11 @@ impl Acls {
         self.count
     }
 
+    /// Whether any may have been added or removed since `earlier`. It takes no search.
+    pub fn changed_since(&self, earlier: &Self) -> bool {
+        !self.patterns.ptr_eq(&earlier.patterns)
+    }
+
     /// Whether `acl` is one of them.
     pub fn contains(&self, Acl { pattern, rule }: &Acl) -> bool {
         let names = self.patterns.get(&(pattern.resource, pattern.kind));

@@ -31,9 +31,15 @@ impl ClassicGroup {
         };
 
         let (old_id, is_unchanged) = (earlier.id.clone(), earlier.protocols == member.protocols);
-        let id = member.id.clone();
+        let (id, is_affected) = (
+            member.id.clone(),
+            self.is_affected_by(earlier, &join.permissions),
+        );
         self.members.remove(&old_id);
         self.members.insert(member);
+        if is_affected {
+            self.begin_joining(turn);
+        }
         match self.phase {
             _ if id != old_id => self.succeed(old_id, id, &join, waiter, turn),
             // It missed our reply. In a stable group, though, that is how a leader asks to assign again.
@@ -86,6 +92,7 @@ impl ClassicGroup {
             protocols: join.protocols.clone(),
             assignment: earlier.map(|it| it.assignment.clone()).unwrap_or_default(),
             expires: turn.deadline(join.session_timeout),
+            permissions: join.permissions.clone(),
         }
     }
 
@@ -196,13 +203,11 @@ impl ClassicGroup {
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.members.vote();
-        let Some(first) = joined.keys().next() else {
+        let Some(leader) = self.best_leader(&joined) else {
             self.phase = Phase::Empty;
             return self.record(turn);
         };
-        if !joined.contains_key(&self.leader) {
-            self.leader = first.clone();
-        }
+        self.leader = leader;
         self.phase = Phase::Syncing(Waiting::default());
         self.sync_deadline = turn.deadline(self.members.rebalance_timeout());
         self.unsynced = joined.keys().cloned().collect();
@@ -214,7 +219,7 @@ impl ClassicGroup {
 
     fn joined(&self, member: Text) -> Joined {
         let view = |member: &Member| MemberView {
-            metadata: member.metadata(&self.protocol),
+            metadata: self.metadata_for_leader(member),
             ..member.view()
         };
         Joined {

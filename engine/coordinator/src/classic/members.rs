@@ -8,10 +8,10 @@ use bytes::Bytes;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 
+use super::subscription::topics_in;
 use super::{MemberView, Protocol};
-use crate::record::Reader;
 use crate::turn::Turn;
-use crate::{Client, Text};
+use crate::{Client, Permissions, Text};
 
 /// About what the trees spend on a member, and on each of its protocols.
 pub(super) const MEMBER_WEIGHT: usize = 384;
@@ -28,6 +28,8 @@ pub(super) struct Member {
     pub(super) protocols: Vec<Protocol>,
     pub(super) assignment: Bytes,
     pub(super) expires: Instant,
+    /// As of its latest join or heartbeat.
+    pub(super) permissions: Permissions,
 }
 
 impl Member {
@@ -135,6 +137,12 @@ impl Members {
         }
     }
 
+    pub(super) fn set_permissions(&mut self, id: &str, permissions: Permissions) {
+        if let Some(member) = self.by_id.get_mut(id) {
+            member.permissions = permissions;
+        }
+    }
+
     pub(super) fn hear_from_all(&mut self, turn: &mut Turn) {
         for member in self.by_id.values_mut() {
             member.expires = turn.deadline(member.session_timeout);
@@ -187,11 +195,7 @@ impl Members {
     pub(super) fn subscribed_topics(&self, protocol: &str) -> Option<BTreeSet<Text>> {
         let mut topics = BTreeSet::new();
         for member in self.iter() {
-            let metadata = member.metadata(protocol);
-            // Every version of a subscription begins with its number and the topics.
-            let mut subscription = Reader::new(&metadata);
-            subscription.i16().ok()?;
-            topics.append(&mut subscription.array(Reader::text).ok()?);
+            topics.extend(topics_in(&member.metadata(protocol))?);
         }
         Some(topics)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Claim, Client, Text};
+use crate::{Claim, Client, Permissions, Text};
 
 /// A way to assign that a member supports. Its metadata means something only to clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub struct Join<'a> {
     pub takes_id_first: bool,
     /// Whether it can be told that it leads but is not to assign.
     pub can_skip_assignment: bool,
+    /// The topics that it may describe.
+    pub permissions: Permissions,
 }
 
 /// A member's place in a generation.

@@ -7,6 +7,7 @@ mod join;
 mod members;
 mod messages;
 mod phase;
+mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +20,7 @@ pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, 
 use self::phase::Phase;
 use crate::record::{ClassicRecord, Snapshot, StoredMember};
 use crate::turn::Turn;
-use crate::{Answer, Claim, MAX_GROUP_BYTES, Text, Waiter};
+use crate::{Answer, Claim, MAX_GROUP_BYTES, Permissions, Text, Waiter};
 
 /// The one protocol type whose metadata a coordinator can read.
 const CONSUMER: &str = "consumer";
@@ -58,6 +59,7 @@ impl ClassicGroup {
                 }],
                 assignment: stored.assignment,
                 expires: Instant::NEVER,
+                permissions: Permissions::default(),
             });
         }
         Self {
@@ -180,9 +182,21 @@ impl ClassicGroup {
         }
     }
 
-    pub(crate) fn heartbeat(&mut self, claim: Claim, turn: &mut Turn) -> Result<(), ResponseError> {
+    pub(crate) fn heartbeat(
+        &mut self,
+        claim: Claim,
+        permissions: Permissions,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
         self.check(claim)?;
         self.members.hear_from(claim.member, turn);
+        let member = self.members.get(claim.member);
+        let is_affected = member.is_some_and(|it| self.is_affected_by(it, &permissions));
+        self.members.set_permissions(claim.member, permissions);
+        if is_affected && !matches!(self.phase, Phase::Joining(_)) {
+            self.begin_joining(turn);
+            self.finish_joining_if_due(turn);
+        }
         match self.phase {
             Phase::Joining(_) => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),

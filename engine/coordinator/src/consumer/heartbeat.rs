@@ -145,6 +145,7 @@ impl ConsumerGroup {
             };
         }
         self.update(admitted, turn);
+        self.review_permissions(&id, &beat.permissions, turn);
         self.assign(turn);
         let has_news = self.reconcile(&id, beat, turn);
         self.roster.hear_from(&id, turn);
@@ -158,7 +159,7 @@ impl ConsumerGroup {
         }
     }
 
-    fn member(&self, id: &str) -> &Member {
+    pub(super) fn member(&self, id: &str) -> &Member {
         self.roster.get(id).expect("the member was admitted").1
     }
 

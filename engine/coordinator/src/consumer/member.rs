@@ -7,6 +7,7 @@ use std::time::Duration;
 use skidway_host::Instant;
 use skidway_records::PartitionId;
 
+use super::hidden::HiddenTopics;
 use super::{Assignor, Partitions};
 use crate::{Client, Text};
 
@@ -143,6 +144,8 @@ pub(super) struct Member {
     pub(super) expires: Instant,
     /// While it is revoking, by when it must have done.
     pub(super) revoke_by: Instant,
+    /// Unknown until its first heartbeat to this coordinator.
+    pub(super) hidden: Option<HiddenTopics>,
 }
 
 impl Member {

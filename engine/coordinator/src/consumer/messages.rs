@@ -7,7 +7,7 @@ use skidway_protocol::ResponseError;
 
 use super::{Assignor, Partitions, Profile};
 use crate::config::names_fit;
-use crate::{Client, Config, MAX_NAME_BYTES, Text};
+use crate::{Client, Config, MAX_NAME_BYTES, Permissions, Text};
 
 /// The epoch with which a member joins.
 pub(super) const JOINING: i32 = 0;
@@ -39,6 +39,8 @@ pub struct Heartbeat<'a> {
     pub assignor: Option<&'a str>,
     /// The partitions that it has.
     pub owned: Option<Partitions>,
+    /// The topics that it may describe. It is given no others.
+    pub permissions: Permissions,
 }
 
 impl Heartbeat<'_> {

@@ -1,11 +1,12 @@
 //! The consumer protocol (KIP-848): the coordinator assigns, and members follow one by one.
 //!
-//! A change of members, subscriptions or topics raises the group's epoch. The next heartbeat computes
+//! A change of members, subscriptions, ACLs or topics raises the group's epoch. The next heartbeat computes
 //! a target for each member, and each member's own heartbeats take it there: a partition is given out
 //! only once its last holder has let go of it. Every step is a record.
 
 mod assign;
 mod heartbeat;
+mod hidden;
 mod member;
 mod messages;
 mod roster;
@@ -13,12 +14,14 @@ mod subscriptions;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use skidway_protocol::ResponseError;
 use skidway_records::{PartitionId, Timestamp};
 
 pub use self::assign::Assignor;
 use self::assign::Subscriber;
+use self::hidden::SharedSets;
 use self::member::Member;
 pub use self::member::Profile;
 pub(crate) use self::member::{Holding, Progress};
@@ -43,6 +46,7 @@ pub(crate) struct ConsumerGroup {
     target_epoch: i32,
     roster: Roster,
     subscriptions: Subscriptions,
+    hidden_sets: SharedSets,
 }
 
 impl ConsumerGroup {
@@ -104,7 +108,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.roster.weight() + self.subscriptions.weight()
+        self.roster.weight() + self.subscriptions.weight() + self.hidden_sets.weight()
     }
 
     pub(crate) fn state(&self) -> &'static str {
@@ -250,16 +254,21 @@ impl ConsumerGroup {
         // By instance, so that a static member keeps its range when it comes back with a new id.
         let mut members = Vec::from_iter(self.roster.iter());
         members.sort_by_key(|(_, member)| &member.profile.instance);
-        // Most members subscribe alike.
+        // Most members subscribe alike, and share their set of hidden topics.
+        let class = |member: &Member| {
+            let (profile, hidden) = (&member.profile, member.hidden.as_ref());
+            let hidden = hidden.map(|it| Arc::as_ptr(&it.ids));
+            (profile.topics.clone(), profile.pattern.clone(), hidden)
+        };
         let mut resolved = BTreeMap::new();
-        for (_, Member { profile, .. }) in &members {
-            let resolve = || self.subscriptions.topics_of(profile);
-            resolved
-                .entry((&profile.topics, &profile.pattern))
-                .or_insert_with(resolve);
+        for (_, member) in &members {
+            let is_seen = |id: &_| (member.hidden.as_ref()).is_none_or(|it| !it.ids.contains(id));
+            let topics = self.subscriptions.subscribed_by(&member.profile);
+            let resolve = || BTreeSet::from_iter(topics.map(|it| it.id).filter(is_seen));
+            resolved.entry(class(member)).or_insert_with(resolve);
         }
         let subscribers = Vec::from_iter(members.iter().map(|(_, member)| Subscriber {
-            topics: &resolved[&(&member.profile.topics, &member.profile.pattern)],
+            topics: &resolved[&class(member)],
             target: &member.target,
         }));
         let targets =

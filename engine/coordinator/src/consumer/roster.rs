@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use skidway_protocol::ResponseError;
 use skidway_records::PartitionId;
 
+use super::hidden::HiddenTopics;
 use super::member::Member;
 use super::{Holding, Partitions, Profile};
 use crate::Text;
@@ -84,7 +85,12 @@ impl Roster {
 
     pub(super) fn set_profile(&mut self, id: &Text, profile: Profile) {
         let instance = profile.instance.clone();
-        let old = self.edit(id, |it| std::mem::replace(&mut it.profile, profile));
+        let old = self.edit(id, |it| {
+            if let Some(hidden) = &mut it.hidden {
+                hidden.topics_hash = None;
+            }
+            std::mem::replace(&mut it.profile, profile)
+        });
         if let Some(old) = old
             .instance
             .filter(|old| self.by_instance.get(old) == Some(id))
@@ -92,6 +98,10 @@ impl Roster {
             self.by_instance.remove(&old);
         }
         (self.by_instance).extend(instance.map(|instance| (instance, id.clone())));
+    }
+
+    pub(super) fn set_hidden(&mut self, id: &Text, hidden: HiddenTopics) {
+        self.edit(id, |member| member.hidden = Some(hidden));
     }
 
     pub(super) fn set_target(&mut self, id: &Text, target: Partitions) {

@@ -104,10 +104,13 @@ impl Subscriptions {
         (self.topics.values().map(|it| (it.id, it.partitions))).collect()
     }
 
-    pub(super) fn topics_of(&self, profile: &Profile) -> BTreeSet<TopicId> {
+    /// A topic may come twice.
+    pub(super) fn subscribed_by<'a>(
+        &'a self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = &'a Topic> {
         let matched = self.matches.get(&profile.pattern).into_iter().flatten();
-        let names = profile.topics.iter().chain(matched);
-        (names.filter_map(|name| Some(self.topics.get(name)?.id))).collect()
+        (profile.topics.iter().chain(matched)).filter_map(|name| self.topics.get(name))
     }
 }
 

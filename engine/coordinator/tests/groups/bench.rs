@@ -270,7 +270,8 @@ impl Bench {
     }
 
     pub(crate) fn heartbeat(&mut self, claim: Claim) -> Outcome {
-        self.rules.heartbeat(self.world.cx(), GROUP, claim)
+        self.rules
+            .heartbeat(self.world.cx(), GROUP, claim, Permissions::default())
     }
 
     pub(crate) fn leave(&mut self, claim: Claim) -> Outcome {
@@ -342,6 +343,7 @@ pub(crate) fn join(member: &str) -> Join<'_> {
         protocols: vec![protocol("range", "a")],
         takes_id_first: false,
         can_skip_assignment: true,
+        permissions: Permissions::default(),
     }
 }
 

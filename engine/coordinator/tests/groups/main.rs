@@ -4,6 +4,7 @@ mod bench;
 mod classic;
 mod consumer;
 mod offsets;
+mod permissions;
 mod properties;
 mod records;
 mod transactions;

@@ -274,6 +274,59 @@ fn a_revoked_permission_reaches_into_a_fetch_session() {
     assert!(log.contains("is denied Read on Topic"), "{log}");
 }
 
+/// A member in the consumer protocol that subscribes to every topic, and does what it is told.
+#[derive(Default)]
+struct Member {
+    epoch: i32,
+    owned: Vec<consumer_group_heartbeat_request::TopicPartitions>,
+}
+
+impl Member {
+    /// How many partitions it has after one more heartbeat.
+    fn beat(&mut self, wire: &mut Wire, id: &'static str) -> anyhow::Result<usize> {
+        let mut request = ConsumerGroupHeartbeatRequest::default()
+            .with_group_id(text("readers"))
+            .with_member_id(text(id))
+            .with_member_epoch(self.epoch)
+            .with_topic_partitions(Some(self.owned.clone()));
+        if self.epoch == 0 {
+            request.rebalance_timeout_ms = 300_000;
+            request.subscribed_topic_regex = Some(text("ord.*"));
+        }
+        let response = wire.call(1, &request)?;
+        succeeded(response.error_code)?;
+        self.epoch = response.member_epoch;
+        if let Some(assignment) = response.assignment {
+            self.owned = Vec::from_iter(assignment.topic_partitions.into_iter().map(|it| {
+                (consumer_group_heartbeat_request::TopicPartitions::default())
+                    .with_topic_id(it.topic_id)
+                    .with_partitions(it.partitions)
+            }));
+        }
+        Ok(self.owned.iter().map(|it| it.partitions.len()).sum())
+    }
+}
+
+#[test]
+fn a_member_keeps_no_partition_that_it_may_not_describe() {
+    let mut scene = Scene::new(&[]);
+    scene.populate();
+    let [mut alice, mut admin] = [(); 2].map(|()| Member::default());
+    scene.allow("readers", &[(Read, Group)]);
+    assert_eq!(eventually(|| alice.beat(&mut scene.alice, "a")), 0);
+
+    let describe = grant(ALICE, ORDERS, &[(Describe, Topic)]);
+    scene.admin.call(3, &describe).unwrap();
+    assert_eq!(alice.beat(&mut scene.alice, "a").unwrap(), 1);
+    assert_eq!(admin.beat(&mut scene.admin, "b").unwrap(), 0);
+
+    scene.allow("readers", &[(Read, Group)]);
+    for _ in 0..2 {
+        assert_eq!(alice.beat(&mut scene.alice, "a").unwrap(), 0);
+    }
+    assert_eq!(admin.beat(&mut scene.admin, "b").unwrap(), 1);
+}
+
 #[test]
 fn a_transactional_batch_takes_the_permission_for_its_id() {
     let mut scene = Scene::new(&[]);

@@ -20,7 +20,6 @@ use skidway_protocol::messages::offset_fetch_response::{
 };
 use skidway_protocol::messages::*;
 use skidway_protocol::{ResponseError, StrBytes};
-use skidway_records::TopicId;
 use skidway_security::acl::Operation::{ClusterAction, Delete, Describe, Read};
 
 use super::Resource::{Cluster, Group, Topic, TransactionalId};
@@ -79,18 +78,8 @@ impl Guarded for ConsumerGroupHeartbeatRequest {
         let mut topics = self.subscribed_topic_names.iter().flatten();
         let allowed = (access.check(Read, Group(&self.group_id)))
             .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
-        if let Err(error) = allowed {
-            return Verdict::Refuse(Self::Response::default().with_error_code(error.code()));
-        }
-        // A pattern may have matched topics that the member must not learn of.
-        let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
-            if let Some(assignment) = &mut response.assignment {
-                assignment.topic_partitions.retain(|it| {
-                    let topic = access.image().topic(TopicId(it.topic_id));
-                    topic.is_none_or(|topic| access.allows(Describe, Topic(&topic.name)))
-                });
-            }
+        Verdict::whole(allowed, |code| {
+            Self::Response::default().with_error_code(code)
         })
     }
 }

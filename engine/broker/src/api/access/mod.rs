@@ -5,6 +5,7 @@
 //! controller. Produce and Fetch, whose routes are their own, ask [`Access`] as they go.
 
 mod groups;
+mod members;
 mod records;
 mod transactions;
 
@@ -14,6 +15,7 @@ use skidway_cluster::Image;
 use skidway_protocol::{ApiRequest, ResponseError, TopicRef};
 use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
 
+pub(crate) use self::members::permissions;
 use crate::connection::Client;
 use crate::shard::{Shard, Topic, View};
 

@@ -2,14 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_coordinator::Client;
 use skidway_coordinator::consumer::{Heartbeat, Partitions, Refusal, Standing};
+use skidway_coordinator::{Client, Permissions};
 use skidway_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use skidway_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{PartitionId, TopicId};
 
 use super::fields::{by_topic, client, duration, text};
+use crate::api::access::permissions;
 use crate::api::{Api, Call};
 use crate::groups::{Access, ask};
 
@@ -25,18 +26,23 @@ impl Api for ConsumerGroupHeartbeat {
             return failure(Refusal::new(ResponseError::InvalidRequest, why));
         }
         let (group, client) = (request.group_id.0.clone(), client(call));
+        let permissions = permissions(call);
         let access = match request.member_epoch {
             0 => Access::Write,
             _ => Access::Upkeep,
         };
         let standing = ask(&call.shard, group, access, move |rules, cx, group| {
-            rules.consumer_heartbeat(cx, group, &heartbeat(&request, client))
+            rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
         });
         (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
     }
 }
 
-fn heartbeat(request: &ConsumerGroupHeartbeatRequest, client: Client) -> Heartbeat<'_> {
+fn heartbeat(
+    request: &ConsumerGroupHeartbeatRequest,
+    client: Client,
+    permissions: Permissions,
+) -> Heartbeat<'_> {
     let owned = request.topic_partitions.as_ref().map(|topics| {
         Partitions::from_iter(topics.iter().flat_map(|owned| {
             let topic = TopicId(owned.topic_id);
@@ -55,6 +61,7 @@ fn heartbeat(request: &ConsumerGroupHeartbeatRequest, client: Client) -> Heartbe
         pattern: request.subscribed_topic_regex.as_deref(),
         assignor: request.server_assignor.as_deref(),
         owned,
+        permissions,
     }
 }
 

@@ -7,6 +7,7 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 
 use super::fields::code;
+use crate::api::access::permissions;
 use crate::api::{Api, Call};
 use crate::groups::{Access, ask};
 
@@ -17,7 +18,7 @@ impl Api for Heartbeat {
     const VERSIONS: RangeInclusive<i16> = 0..=4;
 
     async fn handle(call: &Call, request: Self::Request) -> HeartbeatResponse {
-        let group = request.group_id.0.clone();
+        let (group, permissions) = (request.group_id.0.clone(), permissions(call));
         let result = ask(
             &call.shard,
             group,
@@ -28,7 +29,7 @@ impl Api for Heartbeat {
                     instance: request.group_instance_id.as_deref(),
                     generation: request.generation_id,
                 };
-                rules.heartbeat(cx, group, claim)
+                rules.heartbeat(cx, group, claim, permissions)
             },
         );
         let result = match result.await {

@@ -10,6 +10,7 @@ use skidway_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use skidway_protocol::{ResponseError, StrBytes};
 
 use super::fields::{client, duration, text};
+use crate::api::access::permissions;
 use crate::api::{Api, Call};
 use crate::groups::ask_and_wait;
 
@@ -20,7 +21,7 @@ impl Api for JoinGroup {
     const VERSIONS: RangeInclusive<i16> = 0..=9;
 
     async fn handle(call: &Call, request: Self::Request) -> JoinGroupResponse {
-        let (version, client) = (call.version, client(call));
+        let (version, client, permissions) = (call.version, client(call), permissions(call));
         let (group, member) = (request.group_id.clone(), request.member_id.clone());
         let Some(session_timeout) = duration(request.session_timeout_ms) else {
             return refusal(ResponseError::InvalidSessionTimeout, member, version);
@@ -41,6 +42,7 @@ impl Api for JoinGroup {
                 protocols: protocols.collect(),
                 takes_id_first: version >= 4,
                 can_skip_assignment: version >= 9,
+                permissions,
             };
             rules.join(cx, group, join, waiter);
         });

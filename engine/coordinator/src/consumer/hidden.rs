@@ -1,0 +1,93 @@
+//! The topics that a member subscribes to but may not describe. The assignor gives those to others.
+//!
+//! They are worked out at the member's own heartbeat, before it is told anything, and only when its
+//! permissions or its topics have changed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use skidway_records::TopicId;
+
+use super::member::NAME_WEIGHT;
+use super::{ConsumerGroup, Partitions};
+use crate::turn::Turn;
+use crate::{Permissions, Text};
+
+type TopicIds = Arc<BTreeSet<TopicId>>;
+
+/// One member's hidden topics, and what they follow from.
+#[derive(Debug)]
+pub(super) struct HiddenTopics {
+    pub(super) ids: TopicIds,
+    permissions: Permissions,
+    /// That of the group's topics. There is none after the member has changed its subscription.
+    pub(super) topics_hash: Option<i64>,
+}
+
+/// One copy of each set, since most members have the same.
+#[derive(Debug, Default)]
+pub(super) struct SharedSets(BTreeSet<TopicIds>);
+
+impl SharedSets {
+    fn share(&mut self, ids: BTreeSet<TopicId>) -> TopicIds {
+        self.0.retain(|set| Arc::strong_count(set) > 1);
+        let shared = self.0.get(&ids).cloned().unwrap_or_else(|| ids.into());
+        self.0.insert(Arc::clone(&shared));
+        shared
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        let in_use = self.0.iter().filter(|set| Arc::strong_count(set) > 1);
+        in_use.map(|set| set.len() * NAME_WEIGHT).sum()
+    }
+}
+
+impl ConsumerGroup {
+    /// Brings a member's hidden topics up to date, and raises the epoch if the targets don't fit them.
+    pub(super) fn review_permissions(
+        &mut self,
+        id: &Text,
+        permissions: &Permissions,
+        turn: &mut Turn,
+    ) {
+        self.subscriptions.refresh(&self.roster, turn.topics);
+        let (member, topics_hash) = (self.member(id), Some(self.subscriptions.hash()));
+        let is_current = |it: &HiddenTopics| {
+            it.topics_hash == topics_hash && it.permissions.are_same_as(permissions)
+        };
+        if member.hidden.as_ref().is_some_and(is_current) {
+            return;
+        }
+        let topics = self.subscriptions.subscribed_by(&member.profile);
+        let hidden = topics.filter(|topic| !permissions.may_describe(&topic.name));
+        let ids = BTreeSet::from_iter(hidden.map(|topic| topic.id));
+        let must_assign = self.target_epoch == self.epoch.epoch
+            && (member.target.iter().any(|it| ids.contains(&it.topic))
+                || match &member.hidden {
+                    Some(earlier) => !earlier.ids.is_subset(&ids),
+                    // What the last coordinator hid from it is not known.
+                    None => self.could_take_unassigned(id, &ids),
+                });
+        let hidden = HiddenTopics {
+            ids: self.hidden_sets.share(ids),
+            permissions: permissions.clone(),
+            topics_hash,
+        };
+        self.roster.set_hidden(id, hidden);
+        if must_assign {
+            self.raise_epoch(turn);
+        }
+    }
+
+    /// Whether one of the member's topics that is not `hidden` is in nobody's target.
+    fn could_take_unassigned(&self, id: &str, hidden: &BTreeSet<TopicId>) -> bool {
+        let targets = || self.roster.iter().map(|(_, member)| &member.target);
+        let partitions: i32 = self.subscriptions.sizes().values().sum();
+        if targets().map(Partitions::len).sum::<usize>() == partitions as usize {
+            return false;
+        }
+        let assigned = BTreeSet::from_iter(targets().flatten().map(|it| it.topic));
+        let mut topics = self.subscriptions.subscribed_by(&self.member(id).profile);
+        topics.any(|topic| !hidden.contains(&topic.id) && !assigned.contains(&topic.id))
+    }
+}
