@@ -1,214 +1,197 @@
-//! Just enough HTTP for probes, scrapers and one page: one `GET` a connection, on one thread that never
-//! waits for any one client.
+//! The HTTP port's connections, on one thread that never waits for any one client.
+//!
+//! [`Routes`] answers their requests, and [`Access`] says which names a request may see.
 
-use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Read, Write};
-use std::time::{Duration, Instant};
+mod access;
+mod hosts;
+mod passwords;
 
-use mio::net::{TcpListener, TcpStream};
-use mio::{Events, Interest, Poll, Token};
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, thread};
 
-/// A further connection closes the oldest, so clients that hang can't keep a probe out.
+use futures::future::select;
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use skidway_security::Principal;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{self, JoinHandle, LocalSet};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) use self::access::{Access, Refusal, Viewer};
+use crate::monitor::Monitor;
+use crate::routes::Routes;
+use crate::tls::Keyring;
+
+/// A further connection closes the one that has gone longest without a request, so clients that hang
+/// can't keep a probe out.
 pub(crate) const MOST_CONNECTIONS: usize = 32;
 const LARGEST_REQUEST: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
-const LISTENER: Token = Token(0);
+
+/// From the start of a connection or of a request: for taking the response and sending the next request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// A page may load only this port's own files, so a name that got into its markup could run nothing.
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 
-type Route<'a> = dyn FnMut(Target<'_>) -> Response + 'a;
+pub(crate) type Request = hyper::Request<Incoming>;
+pub(crate) type Response = hyper::Response<String>;
 
-/// What a request asks for.
-#[derive(Clone, Copy)]
-pub(crate) struct Target<'a> {
-    pub(crate) path: &'a str,
-    query: &'a str,
+/// The other end of a connection.
+pub(crate) struct Client {
+    ip: IpAddr,
+    has_tls: bool,
+    /// The user that its certificate names.
+    certified: Option<Principal>,
 }
 
-impl Target<'_> {
-    /// The value of a parameter, which is encoded as browsers encode a form.
-    pub(crate) fn parameter(&self, name: &str) -> Option<String> {
-        let mut pairs = self.query.split('&').filter_map(|it| it.split_once('='));
-        let value = pairs.find(|&(key, _)| key == name)?.1.replace('+', " ");
-        let mut pieces = value.split('%');
-        let mut bytes = Vec::from(pieces.next()?);
-        for piece in pieces {
-            let (hex, rest) = piece.split_at_checked(2)?;
-            bytes.push(u8::from_str_radix(hex, 16).ok()?);
-            bytes.extend(rest.bytes());
-        }
-        String::from_utf8(bytes).ok()
-    }
+pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::ALLOW, "GET, HEAD"),
+    ];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    response.headers_mut().extend(headers);
+    response
 }
 
-pub(crate) struct Response {
-    pub(crate) status: &'static str,
-    pub(crate) content_type: &'static str,
-    pub(crate) body: String,
+pub(crate) fn text(status: StatusCode, line: impl fmt::Display) -> Response {
+    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
 }
 
-impl Response {
-    pub(crate) fn text(status: &'static str, line: impl std::fmt::Display) -> Self {
-        Self {
-            status,
-            content_type: "text/plain; charset=utf-8",
-            body: format!("{line}\n"),
-        }
-    }
-
-    fn encode(&self, with_body: bool) -> Vec<u8> {
-        let (status, content_type, length) = (self.status, self.content_type, self.body.len());
-        let body = if with_body { &self.body } else { "" };
-        format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
-             Content-Security-Policy: {POLICY}\r\nX-Content-Type-Options: nosniff\r\n\
-             Cache-Control: no-store\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
-        )
-        .into()
-    }
-}
-
-pub(crate) struct Server {
-    poll: Poll,
-    listener: TcpListener,
-    /// Tokens count up, so the first is the oldest.
-    exchanges: BTreeMap<Token, Exchange>,
-    latest: Token,
-}
-
-impl Server {
-    pub(crate) fn new(listener: std::net::TcpListener) -> io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        let mut listener = TcpListener::from_std(listener);
-        let poll = Poll::new()?;
-        (poll.registry()).register(&mut listener, LISTENER, Interest::READABLE)?;
-        Ok(Self {
-            poll,
-            listener,
-            exchanges: BTreeMap::new(),
-            latest: LISTENER,
-        })
-    }
-
-    /// Answers each request with what `route` makes of its target. It returns only if epoll fails.
-    pub(crate) fn run(mut self, route: &mut Route<'_>) -> io::Error {
-        let mut events = Events::with_capacity(MOST_CONNECTIONS + 1);
-        let mut backlog = false;
-        loop {
-            let tick = (backlog || !self.exchanges.is_empty()).then_some(Duration::from_secs(1));
-            match self.poll.poll(&mut events, tick) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return error,
-                _ => {}
-            }
-            for event in &events {
-                self.advance(event.token(), route);
-            }
-            (self.exchanges).retain(|_, exchange| exchange.since.elapsed() < PATIENCE);
-            // The listener is not reported again after an error such as too many open files.
-            backlog = self.accept_all(route).kind() != ErrorKind::WouldBlock;
-        }
-    }
-
-    fn accept_all(&mut self, route: &mut Route<'_>) -> io::Error {
-        loop {
-            if let Err(error) = self.accept() {
-                return error;
-            }
-            self.advance(self.latest, route);
-        }
-    }
-
-    fn accept(&mut self) -> io::Result<()> {
-        let (mut stream, _) = self.listener.accept()?;
-        self.latest.0 += 1;
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        (self.poll.registry()).register(&mut stream, self.latest, interest)?;
-        if self.exchanges.len() == MOST_CONNECTIONS {
-            self.exchanges.pop_first();
-        }
-        let exchange = Exchange {
-            stream,
-            since: Instant::now(),
-            stage: Stage::Reading(Vec::new()),
+/// Starts the port's thread.
+pub(crate) fn serve(
+    listener: std::net::TcpListener,
+    monitor: Monitor,
+    access: Access,
+) -> io::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_io().enable_time().build()?;
+    listener.set_nonblocking(true)?;
+    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    let run = move || {
+        let port = Port {
+            keyring: Arc::clone(&monitor.facts.keyring),
+            routes: Routes::new(monitor, access),
         };
-        self.exchanges.insert(self.latest, exchange);
-        Ok(())
-    }
-
-    fn advance(&mut self, token: Token, route: &mut Route<'_>) {
-        let Some(exchange) = self.exchanges.get_mut(&token) else {
-            return;
-        };
-        if !(exchange.advance(route)).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            self.exchanges.remove(&token);
-        }
-    }
-}
-
-struct Exchange {
-    stream: TcpStream,
-    since: Instant,
-    stage: Stage,
-}
-
-enum Stage {
-    Reading(Vec<u8>),
-    Writing(Vec<u8>),
-}
-
-impl Exchange {
-    /// Goes on until the response is sent or the socket fails or would block.
-    fn advance(&mut self, route: &mut Route<'_>) -> io::Result<()> {
-        loop {
-            match &mut self.stage {
-                Stage::Reading(request) => {
-                    let mut more = [0; 4096];
-                    match self.stream.read(&mut more)? {
-                        0 => return Ok(()),
-                        count => request.extend_from_slice(&more[..count]),
-                    }
-                    if let Some(response) = respond(request, route) {
-                        self.stage = Stage::Writing(response);
-                    }
-                }
-                Stage::Writing(rest) if rest.is_empty() => return Ok(()),
-                Stage::Writing(rest) => drop(rest.drain(..self.stream.write(rest)?)),
-            }
-        }
-    }
-}
-
-/// The response, once enough of the request has come.
-fn respond(bytes: &[u8], route: &mut Route<'_>) -> Option<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; 100];
-    let mut request = httparse::Request::new(&mut headers);
-    let response = match (request.parse(bytes), request.method, request.path) {
-        (Ok(httparse::Status::Partial), ..) if bytes.len() < LARGEST_REQUEST => return None,
-        (Ok(httparse::Status::Complete(_)), Some("GET" | "HEAD"), Some(target)) => {
-            let (path, query) = target.split_once('?').unwrap_or((target, ""));
-            route(Target { path, query })
-        }
-        (Ok(httparse::Status::Complete(_)), ..) => {
-            Response::text("405 Method Not Allowed", "only GET and HEAD are served")
-        }
-        _ => Response::text("400 Bad Request", "not an HTTP request, or one over 16 KiB"),
+        LocalSet::new().block_on(&runtime, Rc::new(port).accept(listener));
     };
-    Some(response.encode(request.method != Some("HEAD")))
+    let thread = thread::Builder::new().name("http".into());
+    thread.spawn(run).map(drop)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+struct Port {
+    keyring: Arc<Keyring>,
+    routes: Routes,
+}
 
-    #[test]
-    fn a_parameter_is_decoded_and_a_broken_one_is_absent() {
-        let (path, query) = ("/", "xa=0&a=%C3%A9+%2B%26b&b=%&c=%é1&d=%ff&e=%zz");
-        let target = Target { path, query };
-        assert_eq!(target.parameter("a").as_deref(), Some("é +&b"));
-        assert_eq!(
-            ["b", "c", "d", "e", "f"].map(|it| target.parameter(it)),
-            [const { None }; 5]
-        );
+struct Connection {
+    task: JoinHandle<()>,
+    /// When it was accepted, or its latest request came.
+    active_at: Rc<Cell<Instant>>,
+}
+
+impl Port {
+    async fn accept(self: Rc<Self>, listener: TcpListener) {
+        let mut connections: Vec<Connection> = Vec::new();
+        loop {
+            let Ok((stream, address)) = listener.accept().await else {
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            connections.retain(|it| !it.task.is_finished());
+            if connections.len() == MOST_CONNECTIONS {
+                connections.sort_by_key(|it| it.active_at.get());
+                connections.remove(0).task.abort();
+            }
+            let active_at = Rc::new(Cell::new(Instant::now()));
+            let served = Rc::clone(&self).serve(stream, address, Rc::clone(&active_at));
+            let task = task::spawn_local(served);
+            connections.push(Connection { task, active_at });
+            // So that it is read before a burst of later connections can close it.
+            task::yield_now().await;
+        }
+    }
+
+    async fn serve(
+        self: Rc<Self>,
+        stream: TcpStream,
+        address: SocketAddr,
+        active_at: Rc<Cell<Instant>>,
+    ) {
+        let timed_out = async {
+            while active_at.get().elapsed() < REQUEST_TIMEOUT {
+                sleep_until(active_at.get() + REQUEST_TIMEOUT).await;
+            }
+        };
+        let served = async {
+            if let Err(error) = self.greet(stream, address.ip(), &active_at).await {
+                tracing::debug!(%address, %error, "an HTTP connection failed");
+            }
+        };
+        select(pin!(served), pin!(timed_out)).await;
+    }
+
+    /// Does the TLS handshake, if the port has TLS, and then answers requests.
+    async fn greet(
+        &self,
+        stream: TcpStream,
+        ip: IpAddr,
+        active_at: &Cell<Instant>,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut client = Client {
+            ip,
+            has_tls: false,
+            certified: None,
+        };
+        let Some((config, tls)) = self.keyring.for_http() else {
+            return self.answer(stream, &client, active_at).await;
+        };
+        let stream = TlsAcceptor::from(config).accept(stream).await?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let subject = (chain.first()).and_then(|it| skidway_security::subject_of(it));
+        client.has_tls = true;
+        client.certified = subject.and_then(|subject| tls.principals.apply(&subject));
+        self.answer(stream, &client, active_at).await
+    }
+
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        client: &Client,
+        active_at: &Cell<Instant>,
+    ) -> io::Result<()> {
+        let service = service_fn(|request: Request| async move {
+            active_at.set(Instant::now());
+            // A client that pipelines gets no more turns than the others.
+            task::yield_now().await;
+            Ok::<_, Infallible>(self.routes.answer(&request, client).await)
+        });
+        let connection = http1::Builder::new()
+            .header_read_timeout(None)
+            .max_buf_size(LARGEST_REQUEST)
+            .max_header_size(LARGEST_REQUEST)
+            .half_close(true)
+            .title_case_headers(true)
+            .serve_connection(TokioIo::new(stream), service);
+        connection.await.map_err(io::Error::other)
     }
 }

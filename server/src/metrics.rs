@@ -9,7 +9,8 @@ use std::time::UNIX_EPOCH;
 use skidway_broker::{MetricKind, Survey};
 use skidway_host::{Histogram, ThreadRole};
 
-use self::page::Page;
+use self::page::{Page, Value};
+use crate::http::Viewer;
 use crate::linux::ProcessUsage;
 use crate::monitor::{Monitor, groups_by_lag, topic_totals};
 
@@ -17,16 +18,17 @@ use crate::monitor::{Monitor, groups_by_lag, topic_totals};
 const MOST_TOPICS: usize = 1000;
 const MOST_GROUP_TOPICS: usize = 1000;
 
-pub(crate) fn encode(monitor: &Monitor) -> String {
+pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
     let mut page = Page::default();
     counted(&mut page, monitor);
     threads(&mut page, monitor);
     process(&mut page, monitor);
+    certificates(&mut page, monitor);
     if let Some((_, survey)) = &monitor.survey {
         latencies(&mut page, survey);
         disk(&mut page, survey);
-        topics(&mut page, survey);
-        groups(&mut page, survey);
+        topics(&mut page, survey, viewer);
+        groups(&mut page, survey, viewer);
     }
     page.into_text()
 }
@@ -97,6 +99,14 @@ fn process(page: &mut Page, monitor: &Monitor) {
         .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
 }
 
+fn certificates(page: &mut Page, monitor: &Monitor) {
+    for (port, seconds) in monitor.facts.keyring.seconds_to_expiry() {
+        let help = "Time until a certificate in the chain of a listener, of `peer` or of `http` expires; negative after that";
+        let family = page.gauge("certificate_expiry_seconds", help);
+        family.add(&[("port", port)], Value::Signed(seconds));
+    }
+}
+
 fn latencies(page: &mut Page, survey: &Survey) {
     let mut requests = BTreeMap::<_, Histogram>::new();
     let mut operations = BTreeMap::<_, Histogram>::new();
@@ -133,9 +143,10 @@ fn disk(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn topics(page: &mut Page, survey: &Survey) {
+fn topics(page: &mut Page, survey: &Survey, viewer: &Viewer) {
     let named = |(id, totals)| Some((&*survey.image.topic(id)?.name, totals));
     let mut all: Vec<_> = topic_totals(survey).into_iter().filter_map(named).collect();
+    all.retain(|(name, _)| viewer.sees_topic(name));
     all.sort_by_key(|&(name, totals)| (Reverse(totals.bytes), name));
     page.gauge(
         "topics_omitted",
@@ -158,12 +169,15 @@ fn topics(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn groups(page: &mut Page, survey: &Survey) {
-    let groups = groups_by_lag(survey);
+fn groups(page: &mut Page, survey: &Survey, viewer: &Viewer) {
+    let mut groups = groups_by_lag(survey);
+    let surveyed: usize = groups.iter().map(|group| group.topics.len()).sum();
+    groups.retain(|group| viewer.sees_group(&group.id));
     let pairs = groups
         .iter()
         .flat_map(|group| group.topics.iter().map(move |it| (group, it)));
-    let mut pairs: Vec<_> = pairs.collect();
+    let mut pairs = Vec::from_iter(pairs.filter(|(_, it)| viewer.sees_topic(&it.topic)));
+    let hidden = surveyed - pairs.len();
     pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
     pairs.truncate(MOST_GROUP_TOPICS);
     let all: usize = survey.shards.iter().map(|shard| shard.groups.pairs).sum();
@@ -171,7 +185,7 @@ fn groups(page: &mut Page, survey: &Survey) {
         "group_topics_omitted",
         "Pairs of group and topic with no series, as only the 1,000 that lag most have them",
     )
-    .set((all - pairs.len()) as u64);
+    .set((all - hidden - pairs.len()) as u64);
     for (group, topic) in pairs {
         let labels = &[("group", &*group.id), ("topic", &*topic.topic)];
         page.gauge(

@@ -4,17 +4,19 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
 
 use skidway_broker::{GroupLag, Node, Survey, Traffic};
 use skidway_host::ThreadRole;
 use skidway_records::{NodeId, TopicId};
+use tokio::sync::oneshot::{self, Receiver};
+use tokio::time::timeout;
 
 use crate::linux::ThreadLoad;
 use crate::logging::is_disruptive;
+use crate::tls::Keyring;
 
-/// How long a request waits for a new survey before it makes do with the last. Probes wait behind it.
+/// How long a request waits for a new survey before it makes do with the last.
 const PATIENCE: Duration = Duration::from_millis(400);
 
 /// However many ask, a survey serves for this long, and for this many times what it took to make.
@@ -28,6 +30,7 @@ pub(crate) struct Facts {
     pub(crate) memory: usize,
     pub(crate) open_files_limit: u64,
     pub(crate) threads: Vec<(ThreadRole, Arc<ThreadLoad>)>,
+    pub(crate) keyring: Arc<Keyring>,
 }
 
 pub(crate) struct Monitor {
@@ -53,25 +56,27 @@ impl Monitor {
     }
 
     /// Brings the survey up to date, unless the node is too slow to give one.
-    pub(crate) fn refresh(&mut self) -> &Self {
-        self.collect(Duration::ZERO);
+    pub(crate) async fn refresh(&mut self) -> &Self {
+        self.collect(Duration::ZERO).await;
         let is_fresh = |(asked, survey): &(Instant, Survey)| {
             asked.elapsed() < (survey.took * FRESH_FOR_EACH_TAKEN).clamp(FRESH, LONGEST_FRESH)
         };
         if self.pending.is_none() && !self.survey.as_ref().is_some_and(is_fresh) {
-            let (sender, receiver) = mpsc::channel();
+            let (sender, receiver) = oneshot::channel();
             self.node.survey(move |survey| drop(sender.send(survey)));
             self.pending = Some((Instant::now(), receiver));
-            self.collect(PATIENCE);
+            self.collect(PATIENCE).await;
         }
         self
     }
 
-    fn collect(&mut self, patience: Duration) {
-        if let Some((asked, receiver)) = &self.pending
-            && let Ok(survey) = receiver.recv_timeout(patience)
+    async fn collect(&mut self, patience: Duration) {
+        if let Some((asked, receiver)) = &mut self.pending
+            && let Ok(outcome) = timeout(patience, receiver).await
         {
-            self.survey = Some((*asked, survey));
+            if let Ok(survey) = outcome {
+                self.survey = Some((*asked, survey));
+            }
             self.pending = None;
         }
     }

@@ -1,40 +1,85 @@
 //! What the HTTP port serves.
 
-use crate::http::{Response, Target};
+use hyper::{Method, StatusCode};
+use skidway_broker::Node;
+use tokio::sync::Mutex;
+
+use crate::http::{Access, Client, Refusal, Request, Response, Viewer, response, text};
 use crate::monitor::Monitor;
 use crate::{metrics, status};
 
-const OK: &str = "200 OK";
-const UNAVAILABLE: &str = "503 Service Unavailable";
+const OK: StatusCode = StatusCode::OK;
+const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
 
-pub(crate) fn answer(monitor: &mut Monitor, target: Target<'_>) -> Response {
-    let health = monitor.node.health();
-    let ok = |content_type, body: String| Response {
-        status: OK,
-        content_type,
-        body,
-    };
-    match target.path {
-        "/" => ok("text/html; charset=utf-8", status::HTML.into()),
-        "/status.css" => ok("text/css; charset=utf-8", status::STYLE.into()),
-        "/status.js" => ok("text/javascript; charset=utf-8", status::SCRIPT.into()),
-        "/status.json" => ok(
-            "application/json",
-            status::encode(monitor.refresh(), target),
-        ),
-        "/metrics" => ok(
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            metrics::encode(monitor.refresh()),
-        ),
-        "/health/live" if health.live => Response::text(OK, "live"),
-        "/health/live" => Response::text(UNAVAILABLE, "a thread or a disk makes no progress"),
-        "/health/ready" => match health.ready {
-            Ok(()) => Response::text(OK, "ready"),
-            Err(reason) => Response::text(UNAVAILABLE, reason),
-        },
-        _ => Response::text(
-            "404 Not Found",
-            "try /, /metrics, /health/live or /health/ready",
-        ),
+pub(crate) struct Routes {
+    /// Probes ask it directly, so that they wait for no survey.
+    node: Node,
+    monitor: Mutex<Monitor>,
+    access: Access,
+}
+
+impl Routes {
+    pub(crate) fn new(monitor: Monitor, access: Access) -> Self {
+        Self {
+            node: monitor.node.clone(),
+            monitor: Mutex::new(monitor),
+            access,
+        }
+    }
+
+    pub(crate) async fn answer(&self, request: &Request, client: &Client) -> Response {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return text(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "only GET and HEAD are served",
+            );
+        }
+        let health = self.node.health();
+        match request.uri().path() {
+            "/" => match self.viewer(request, client).await {
+                Ok(_) => response(OK, "text/html; charset=utf-8", status::HTML.into()),
+                Err(refusal) => refusal.response(),
+            },
+            "/status.css" => response(OK, "text/css; charset=utf-8", status::STYLE.into()),
+            "/status.js" => response(OK, "text/javascript; charset=utf-8", status::SCRIPT.into()),
+            "/status.json" => match self.viewer(request, client).await {
+                Ok(viewer) => self.status(&viewer, request).await,
+                Err(refusal) => refusal.response(),
+            },
+            "/metrics" => match self.viewer(request, client).await {
+                Ok(viewer) => self.metrics(&viewer).await,
+                // A scraper with the wrong password must fail, rather than lose series unnoticed.
+                Err(refusal @ Refusal::WrongPassword) => refusal.response(),
+                Err(_) => self.metrics(&Viewer::NoNames).await,
+            },
+            "/health/live" if health.live => text(OK, "live"),
+            "/health/live" => text(UNAVAILABLE, "a thread or a disk makes no progress"),
+            "/health/ready" => match health.ready {
+                Ok(()) => text(OK, "ready"),
+                Err(reason) => text(UNAVAILABLE, reason),
+            },
+            _ => text(
+                StatusCode::NOT_FOUND,
+                "try /, /metrics, /health/live or /health/ready",
+            ),
+        }
+    }
+
+    async fn viewer(&self, request: &Request, client: &Client) -> Result<Viewer, Refusal> {
+        self.access.viewer(request, client, self.node.image()).await
+    }
+
+    async fn status(&self, viewer: &Viewer, request: &Request) -> Response {
+        let mut monitor = self.monitor.lock().await;
+        let query = request.uri().query().unwrap_or_default();
+        let body = status::encode(monitor.refresh().await, viewer, query);
+        response(OK, "application/json", body)
+    }
+
+    async fn metrics(&self, viewer: &Viewer) -> Response {
+        const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        let mut monitor = self.monitor.lock().await;
+        let body = metrics::encode(monitor.refresh().await, viewer);
+        response(OK, OPEN_METRICS, body)
     }
 }

@@ -22,7 +22,7 @@ use crate::config::{Config, ConfigError};
 use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
 use crate::monitor::{Facts, Monitor};
 use crate::tls::{Keyring, TlsMachine};
-use crate::{http, logging, routes};
+use crate::{http, logging};
 
 #[derive(Debug, thiserror::Error)]
 enum ServeError {
@@ -68,7 +68,7 @@ impl ServeError {
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     let mut format = LogFormat::Text;
     let outcome = configure(arguments).and_then(|(settings, placement)| {
-        let Protection { secrets, keyring } = Protection::load(&settings)?;
+        let Protection { secrets, keyring } = Protection::load(&settings, arguments.check)?;
         if arguments.check {
             approve(&settings, &placement);
             return Ok(());
@@ -127,14 +127,19 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     let report = move |event| drop(sender.send(event));
     let (node_id, memory) = (settings.node_id, settings.memory);
     let plain = &machine;
-    let node = skidway_broker::start(&TlsMachine { plain, keyring }, settings, resources, report)?;
+    let access = http::Access::new(&settings);
+    let secured = TlsMachine { plain, keyring };
+    let node = skidway_broker::start(&secured, settings, resources, report)?;
     let facts = Facts {
         node_id,
         memory,
         open_files_limit: linux::raise_open_files_limit(),
         threads: machine.loads(),
+        keyring: secured.keyring,
     };
-    serve_http(http, Monitor::new(node.clone(), facts))?;
+    let address = http.local_addr()?;
+    http::serve(http, Monitor::new(node.clone(), facts), access)?;
+    info!("listening for HTTP on {address}");
     stop_on_signal(signals, node)?;
     follow(&events)?;
     // All that can be flushed is. What is left are calls to a disk that has been given up.
@@ -201,17 +206,6 @@ fn announce(settings: &Settings, placement: &Placement) {
     } else {
         info!("no shards, controller on CPUs {}", placement.controller);
     }
-}
-
-fn serve_http(listener: TcpListener, mut monitor: Monitor) -> io::Result<()> {
-    let address = listener.local_addr()?;
-    let server = http::Server::new(listener)?;
-    thread::Builder::new().name("http".into()).spawn(move || {
-        let error = server.run(&mut |target| routes::answer(&mut monitor, target));
-        error!("the HTTP port has closed: {error}");
-    })?;
-    info!("listening for HTTP on {address}");
-    Ok(())
 }
 
 fn stop_on_signal(mut signals: Signals, node: Node) -> io::Result<()> {

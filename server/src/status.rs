@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use skidway_broker::Survey;
 use skidway_cluster::{BrokerState, Nodes, Partition};
 
-use crate::http::Target;
+use crate::http::Viewer;
 use crate::linux::ProcessUsage;
 use crate::monitor::{Monitor, groups_by_lag, shown, topic_totals};
 
@@ -19,21 +19,14 @@ pub(crate) const SCRIPT: &str = include_str!("status/page.js");
 
 const ROWS: usize = 15;
 
-pub(crate) fn encode(monitor: &Monitor, target: Target<'_>) -> String {
+pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer, query: &str) -> String {
     let (health, facts) = (monitor.node.health(), &monitor.facts);
     let seconds = |at: Instant| (at - monitor.started).as_secs_f64();
-    let filter = Filter(
-        target
-            .parameter("filter")
-            .unwrap_or_default()
-            .to_lowercase(),
-    );
-    let page = |table| {
-        target
-            .parameter(table)
-            .and_then(|it| it.parse().ok())
-            .unwrap_or(0)
-    };
+    let parameters = BTreeMap::from_iter(form_urlencoded::parse(query.as_bytes()));
+    let text = parameters.get("filter").map(|it| it.to_lowercase());
+    let text = text.unwrap_or_default();
+    let filter = Filter { viewer, text };
+    let page = |table: &str| (parameters.get(table).and_then(|it| it.parse().ok())).unwrap_or(0);
     let cluster = monitor.survey.as_ref().map(|(asked, survey)| {
         let conditions = || survey.image.partitions().map(|(_, it)| Condition::of(it));
         // The first to fill is the one that matters, and several may share a file system.
@@ -67,12 +60,20 @@ pub(crate) fn encode(monitor: &Monitor, target: Target<'_>) -> String {
     status.to_string()
 }
 
-/// In lower case.
-struct Filter(String);
+/// What a table lists: the names that its viewer may see and that contain a text.
+struct Filter<'a> {
+    viewer: &'a Viewer,
+    /// In lower case.
+    text: String,
+}
 
-impl Filter {
-    fn admits(&self, name: &str) -> bool {
-        self.0.is_empty() || shown(name).to_lowercase().contains(&self.0)
+impl Filter<'_> {
+    fn admits_topic(&self, name: &str) -> bool {
+        self.matches(name) && self.viewer.sees_topic(name)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.text.is_empty() || shown(name).to_lowercase().contains(&self.text)
     }
 }
 
@@ -174,7 +175,7 @@ fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
     let topics = survey
         .image
         .topics()
-        .filter(|topic| filter.admits(&topic.name));
+        .filter(|topic| filter.admits_topic(&topic.name));
     let judged = topics.map(|topic| {
         let worst = topic.partitions.iter().map(|it| Condition::of(it)).min();
         (worst.unwrap_or(Condition::Healthy), topic)
@@ -201,7 +202,7 @@ fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
     let topics = survey
         .image
         .topics()
-        .filter(|topic| filter.admits(&topic.name));
+        .filter(|topic| filter.admits_topic(&topic.name));
     let judged = topics.flat_map(|topic| {
         (topic.iter()).map(move |(id, partition)| (Condition::of(partition), topic, id, partition))
     });
@@ -228,13 +229,15 @@ fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
 fn groups(survey: &Survey, filter: &Filter, page: usize) -> Value {
     let mut all = Vec::new();
     for group in groups_by_lag(survey) {
-        let is_named = filter.admits(&group.id);
-        let topics = group
-            .topics
-            .iter()
-            .filter(|it| is_named || filter.admits(&it.topic));
+        if !filter.viewer.sees_group(&group.id) {
+            continue;
+        }
+        let is_named = filter.matches(&group.id);
+        let seen = (group.topics.iter()).filter(|it| filter.viewer.sees_topic(&it.topic));
+        let seen = Vec::from_iter(seen);
+        all.extend((is_named && seen.is_empty()).then_some((group, None)));
+        let topics = (seen.into_iter()).filter(|it| is_named || filter.matches(&it.topic));
         all.extend(topics.map(|topic| (group, Some(topic))));
-        all.extend((is_named && group.topics.is_empty()).then_some((group, None)));
     }
     paged(all, page, |(group, topic)| {
         json!({

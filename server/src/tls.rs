@@ -2,6 +2,7 @@
 //!
 //! A secured socket wraps a plain one, so a connection without TLS runs none of this code.
 
+mod dates;
 mod keyring;
 mod socket;
 

@@ -143,7 +143,8 @@ impl Cluster {
     pub(crate) fn metric(&self, name: &str) -> u64 {
         let port = self.layout.first_port + 2 * self.layout.nodes;
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-        (stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: skidway\r\n\r\n")).unwrap();
+        (stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: skidway\r\nConnection: close\r\n\r\n"))
+            .unwrap();
         let mut page = String::new();
         stream.read_to_string(&mut page).unwrap();
         let series = page.lines().filter_map(|line| line.strip_prefix(name));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
+use skidway_cluster::Image;
 use skidway_cluster::replication::Pace;
 use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
 use skidway_settings::{Address, Settings};
@@ -233,6 +234,11 @@ impl Node {
     /// has recovered and every shard has answered. It replaces one whose survey has not begun.
     pub fn survey(&self, recipient: impl FnOnce(Survey) + Send + 'static) {
         self.shared.surveys.ask(Box::new(recipient));
+    }
+
+    /// The latest metadata that it has, once it has recovered.
+    pub fn image(&self) -> Option<Image> {
+        self.shared.surveys.image()
     }
 
     /// Its counters and gauges, without disturbing a shard. Gauges may be half a second old.

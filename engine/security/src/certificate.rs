@@ -1,12 +1,12 @@
-//! The name in a certificate, spelled as Java does, so that ACLs written for Kafka keep their meaning.
+//! What a certificate says: its dates, and its subject as Java spells it, so that ACLs written for
+//! Kafka keep their meaning.
 
 use std::fmt::Write;
 
-const VERSION: u8 = 0xa0;
-const OBJECT_ID: u8 = 0x06;
-const BMP_STRING: u8 = 0x1e;
-/// UTF8String, PrintableString, TeletexString, IA5String and GeneralString.
-const BYTE_STRINGS: [u8; 5] = [0x0c, 0x13, 0x14, 0x16, 0x1b];
+use x509_cert::attr::AttributeTypeAndValue;
+use x509_cert::der::asn1::{Any, AnyRef};
+use x509_cert::der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
+use x509_cert::time::Time;
 
 /// The attributes that RFC 2253 has a keyword for.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -21,99 +21,87 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
+/// When a certificate is valid, in seconds of Unix time. Both ends are included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Validity {
+    /// Its first second.
+    pub not_before: u64,
+    /// Its last second.
+    pub not_after: u64,
+}
+
 /// The subject of a certificate in DER, in the form of RFC 2253: `CN=alice,O=Shop`.
-pub fn subject_of(mut certificate: &[u8]) -> Option<String> {
-    let mut signed = Element::take(&mut certificate)?.contents;
-    let fields = Element::take(&mut signed)?.children()?;
-    // The serial number, the algorithm, the issuer and the validity come first.
-    let subject = fields.iter().filter(|it| it.tag != VERSION).nth(4)?;
-    let part = |part: &Element| {
-        let attributes: Option<Vec<_>> = part.children()?.iter().map(attribute).collect();
-        Some(attributes?.join("+"))
-    };
-    let parts: Option<Vec<_>> = subject.children()?.iter().rev().map(part).collect();
+pub fn subject_of(certificate: &[u8]) -> Option<String> {
+    let [.., subject] = leading_fields(certificate)?;
+    let parts: Vec<AnyRef> = subject.decode_as().ok()?;
+    let parts: Option<Vec<_>> = parts.into_iter().rev().map(relative_name).collect();
     Some(parts?.join(","))
 }
 
-/// One value in DER.
-struct Element<'a> {
-    tag: u8,
-    contents: &'a [u8],
-    whole: &'a [u8],
-}
-
-impl<'a> Element<'a> {
-    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        let (&[tag, first], rest) = bytes.split_first_chunk()?;
-        let (length, rest) = match first {
-            ..=0x7f => (first.into(), rest),
-            0x81..=0x83 => {
-                let (digits, rest) = rest.split_at_checked((first & 0x7f).into())?;
-                let length = (digits.iter()).fold(0, |sum, &digit| sum << 8 | usize::from(digit));
-                (length, rest)
-            }
-            _ => return None,
-        };
-        let (contents, rest) = rest.split_at_checked(length)?;
-        let whole = &bytes[..bytes.len() - rest.len()];
-        *bytes = rest;
-        Some(Self {
-            tag,
-            contents,
-            whole,
-        })
-    }
-
-    fn children(&self) -> Option<Vec<Self>> {
-        let (mut rest, mut children) = (self.contents, Vec::new());
-        while !rest.is_empty() {
-            children.push(Self::take(&mut rest)?);
-        }
-        Some(children)
-    }
-
-    fn text(&self) -> Option<String> {
-        if self.tag == BMP_STRING {
-            let (units, []) = self.contents.as_chunks() else {
-                return None;
-            };
-            let units = Vec::from_iter(units.iter().copied().map(u16::from_be_bytes));
-            return String::from_utf16(&units).ok();
-        }
-        let text = str::from_utf8(self.contents).ok()?;
-        BYTE_STRINGS.contains(&self.tag).then(|| text.into())
-    }
-}
-
-fn attribute(pair: &Element) -> Option<String> {
-    let [kind @ Element { tag: OBJECT_ID, .. }, value] = &pair.children()?[..] else {
+/// The dates of a certificate in DER.
+pub fn validity_of(certificate: &[u8]) -> Option<Validity> {
+    let [.., validity, _] = leading_fields(certificate)?;
+    let [not_before, not_after] = validity.decode_as::<Vec<AnyRef>>().ok()?[..] else {
         return None;
     };
-    let kind = dotted(kind.contents)?;
+    let seconds = |time: AnyRef| {
+        let time = Time::from_der(&time.to_der().ok()?).ok()?;
+        Some(time.to_unix_duration().as_secs())
+    };
+    Some(Validity {
+        // Some tools write a year before 1970 for "always", which `Time` can't hold.
+        not_before: seconds(not_before).unwrap_or(0),
+        not_after: seconds(not_after)?,
+    })
+}
+
+/// The serial number, the algorithm, the issuer, the validity and the subject. The whole is not read
+/// as an `x509_cert::Certificate`, which refuses serial numbers and extensions that TLS accepts.
+fn leading_fields(certificate: &[u8]) -> Option<[AnyRef<'_>; 5]> {
+    let signed = *Vec::<AnyRef>::from_der(certificate).ok()?.first()?;
+    let fields: Vec<AnyRef> = signed.decode_as().ok()?;
+    let has_version = fields.first()?.tag().is_context_specific();
+    fields[usize::from(has_version)..].first_chunk().copied()
+}
+
+/// Java keeps the attributes in their order, while decoding them as a set would sort them.
+fn relative_name(set: AnyRef) -> Option<String> {
+    let (mut reader, mut attributes) = (SliceReader::new(set.value()).ok()?, Vec::new());
+    while !reader.is_finished() {
+        attributes.push(attribute(&reader.decode().ok()?)?);
+    }
+    Some(attributes.join("+"))
+}
+
+fn attribute(AttributeTypeAndValue { oid, value }: &AttributeTypeAndValue) -> Option<String> {
+    let kind = oid.to_string();
     let keyword = KEYWORDS.iter().find(|it| it.0 == kind).map(|it| it.1);
-    if let Some((keyword, text)) = keyword.zip(value.text()) {
+    if let Some((keyword, text)) = keyword.zip(text(value)) {
         return Some(format!("{keyword}={}", escape(&text)));
     }
     let mut hex = format!("{}=#", keyword.unwrap_or(&kind));
-    for byte in value.whole {
+    for byte in value.to_der().ok()? {
         write!(hex, "{byte:02x}").ok()?;
     }
     Some(hex)
 }
 
-fn dotted(id: &[u8]) -> Option<String> {
-    let mut numbers = id.split_inclusive(|&byte| byte < 0x80).map(|digits| {
-        let next = |sum: u128, digit: &u8| Some(sum.checked_mul(128)? | u128::from(digit & 0x7f));
-        digits.iter().try_fold(0, next)
-    });
-    // The first number holds two.
-    let both = numbers.next()??;
-    let first = (both / 40).min(2);
-    let mut text = format!("{first}.{}", both - 40 * first);
-    for number in numbers {
-        write!(text, ".{}", number?).ok()?;
+fn text(value: &Any) -> Option<String> {
+    match value.tag() {
+        Tag::BmpString => {
+            let (units, []) = value.value().as_chunks() else {
+                return None;
+            };
+            let units = Vec::from_iter(units.iter().copied().map(u16::from_be_bytes));
+            String::from_utf16(&units).ok()
+        }
+        Tag::Utf8String
+        | Tag::PrintableString
+        | Tag::TeletexString
+        | Tag::Ia5String
+        | Tag::GeneralString => str::from_utf8(value.value()).ok().map(String::from),
+        _ => None,
     }
-    Some(text)
 }
 
 /// Keeps a value from passing for several.

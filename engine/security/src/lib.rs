@@ -8,6 +8,6 @@ pub mod acl;
 mod certificate;
 mod principal;
 
-pub use certificate::subject_of;
+pub use certificate::{Validity, subject_of, validity_of};
 pub use principal::{Principal, PrincipalRules};
 pub use skidway_protocol::sasl::{LoginError, Mechanism, Plain, Secret, scram};

@@ -11,7 +11,7 @@ use crate::catalogue::catalogue;
 use crate::connections::ConnectionOverrides;
 use crate::definition::{boolean, int, list, long, string};
 use crate::layers::{Layers, View, collect};
-use crate::security::{Authorizer, ClientAuth, Principals, TlsVersions};
+use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
 use crate::{Address, Voter};
 
@@ -32,6 +32,11 @@ catalogue! {
         pub(crate) advertise: Option<Address> = string("advertise").unset("`listen`");
         /// Where metrics and health are served. `--http` sets it.
         pub http: Address = string("http").default("127.0.0.1:9644");
+        /// Whether the `http` port speaks HTTPS, with the `ssl.*` settings.
+        pub(crate) http_has_tls: bool = boolean("http.tls").default("false");
+        /// Further host names under which the `http` port shows topics and groups, as in
+        /// `kafka.example.com,*.example.net`.
+        pub http_allowed_hosts: Vec<String> as HostNames = list("http.allowed.hosts").default("");
         /// How the node's own log is written: `text` or `json`. `--log-format` sets it.
         pub log_format: LogFormat = string("logging.format").default("text");
         /// The CPUs to run on, as in `0-3,8`. `--cpus` sets it.

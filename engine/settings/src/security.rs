@@ -14,6 +14,9 @@ use crate::{Address, Settings, SettingsError};
 
 const PREFIX: &str = "listener.name.";
 
+/// Stands for the HTTP port in `listener.name.NAME.KEY`.
+const HTTP: &str = "HTTP";
+
 const TLS_KEYS: &[&str] = &[
     "ssl.client.auth",
     "ssl.enabled.protocols",
@@ -115,6 +118,26 @@ impl Settings {
         (self.tls_of(&name, protocol)).map(|tls| Tls { client_auth, ..tls })
     }
 
+    /// How the HTTP port encrypts, if it does.
+    pub fn http_tls(&self) -> Option<Tls> {
+        let protocol = Protocol {
+            tls: self.http_has_tls,
+            sasl: false,
+        };
+        let mut tls = self.tls_of(HTTP, protocol)?;
+        // Probes have no certificate, so only the port's own setting can require one.
+        if tls.client_auth == ClientAuth::Required && !self.has_own(HTTP, "ssl.client.auth") {
+            tls.client_auth = ClientAuth::Requested;
+        }
+        Some(tls)
+    }
+
+    /// The ports for anyone but other nodes: each one's name, and how it encrypts.
+    fn outer_ports(&self) -> impl Iterator<Item = (String, Option<Tls>)> + use<> {
+        let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
+        listeners.chain([(HTTP.into(), self.http_tls())])
+    }
+
     /// Refuses a peer port at `address` through which other machines could pass for nodes.
     pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
         match self.authenticates_peers() || self.open_peer_port || address.is_loopback() {
@@ -189,14 +212,13 @@ impl Settings {
             problems.push((key.into(), format!("must name a PEM file, since {why}")));
         };
         let peers = self.peer_listener().0;
-        let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
-        for (name, tls) in listeners.chain([(peers.clone(), self.peer_tls())]) {
+        for (name, tls) in self.outer_ports().chain([(peers.clone(), self.peer_tls())]) {
             let Some(tls) = tls else { continue };
             if tls.keystore.as_os_str().is_empty() {
                 need("ssl.keystore.location", format!("{name} uses TLS"));
             }
             let key = "ssl.truststore.location";
-            let mut for_clients = self.listeners().into_iter().filter_map(|it| it.tls);
+            let mut for_clients = self.outer_ports().filter_map(|it| it.1);
             let is_shared = for_clients
                 .any(|it| it.client_auth != ClientAuth::None && it.truststore == tls.truststore);
             let has_own = self.has_own(&name, key) && tls.truststore.is_some() && !is_shared;
@@ -221,6 +243,9 @@ impl Settings {
             let found = (listeners.iter()).find(|it| same_listener(&it.name, listener));
             let protocol = match found {
                 Some(found) => Some((found.tls.is_some(), found.sasl.is_some())),
+                None if same_listener(HTTP, listener) && !same_listener(&peers, listener) => {
+                    Some((self.http_has_tls, false))
+                }
                 None => same_listener(&peers, listener).then_some((peer_protocol.tls, false)),
             };
             let is_twin = |(other, ..): (&str, _, _)| other > name && same_override(name, other);
@@ -237,11 +262,11 @@ impl Settings {
             let mut all = listeners.iter();
             all.any(|it| (!tls || it.tls.is_some()) && sasl.is_none_or(|s| s == it.sasl.is_some()))
         };
-        let no_tls = !any(true, None) && !peer_protocol.tls;
+        let no_tls = !any(true, None) && !peer_protocol.tls && !self.http_has_tls;
         let no_sasl = !any(false, Some(true));
-        let mut without_login = listeners.iter().filter(|it| it.sasl.is_none());
-        let no_subjects = without_login
-            .all(|it| (it.tls.as_ref()).is_none_or(|tls| tls.client_auth == ClientAuth::None));
+        let without_login = listeners.iter().filter(|it| it.sasl.is_none());
+        let mut by_subject = (without_login.filter_map(|it| it.tls.clone())).chain(self.http_tls());
+        let no_subjects = by_subject.all(|tls| tls.client_auth == ClientAuth::None);
         let rules: [(&[&str], bool, &str); 6] = [
             (
                 &["ssl.principal.mapping.rules"],
@@ -250,7 +275,12 @@ impl Settings {
             ),
             (TLS_KEYS, no_tls, "no listener uses TLS"),
             (SASL_KEYS, no_sasl, "no listener uses SASL"),
-            (&["sasl.first.users.file"], no_sasl, "no listener uses SASL"),
+            (
+                &["sasl.first.users.file"],
+                // With an authorizer, users log in to the HTTP port.
+                no_sasl && !self.authorizes,
+                "no listener uses SASL",
+            ),
             (
                 &["ssl.client.auth"],
                 !no_tls && !any(true, Some(false)),
@@ -371,5 +401,30 @@ impl Typed for Principals {
 impl From<Principals> for Vec<String> {
     fn from(principals: Principals) -> Self {
         principals.0
+    }
+}
+
+/// Host names without ports. One may be `*`, or start with `*.`.
+pub(crate) struct HostNames(Vec<String>);
+
+impl Typed for HostNames {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let is_valid = |item: &String| {
+            let name = item.strip_prefix("*.").unwrap_or(item);
+            let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+            item == "*" || !name.trim_matches('.').is_empty() && name.chars().all(in_name)
+        };
+        let names = Vec::from_iter(value.items()?.map(String::from));
+        if names.iter().all(is_valid) {
+            Ok(Self(names))
+        } else {
+            Err("Expected names without ports, as in kafka.example.com,*.example.net".into())
+        }
+    }
+}
+
+impl From<HostNames> for Vec<String> {
+    fn from(names: HostNames) -> Self {
+        names.0
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Family {
 #[derive(Debug)]
 pub(super) enum Value {
     Whole(u64),
+    Signed(i64),
     Seconds(Duration),
     Times(Box<Histogram>),
 }
@@ -126,6 +127,7 @@ impl Value {
             (Self::Whole(number), _) => {
                 out.encode_gauge(&i64::try_from(*number).unwrap_or(i64::MAX))
             }
+            (Self::Signed(number), _) => out.encode_gauge(number),
             (Self::Seconds(time), _) => out.encode_gauge(&time.as_secs_f64()),
             (Self::Times(times), _) => {
                 let seconds =

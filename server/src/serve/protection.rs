@@ -24,18 +24,29 @@ pub(super) struct Protection {
 }
 
 impl Protection {
-    pub(super) fn load(settings: &Settings) -> Result<Self, ProtectionError> {
+    /// With `is_strict`, it also refuses certificates with which a node would start.
+    pub(super) fn load(settings: &Settings, is_strict: bool) -> Result<Self, ProtectionError> {
         if let Some(address) = &settings.peer_listen {
             settings.check_peer_port(address)?;
         }
-        Ok(Self {
-            secrets: secrets::load(settings)?,
-            keyring: Keyring::load(settings)?,
-        })
+        let (secrets, keyring) = (secrets::load(settings)?, Keyring::load(settings)?);
+        if is_strict {
+            keyring.check_dates()?;
+        } else {
+            keyring.check_can_serve(settings.listeners().len())?;
+        }
+        Ok(Self { secrets, keyring })
     }
 }
 
 pub(super) fn announce(settings: &Settings) {
+    if settings.http_tls().is_some() {
+        info!("the HTTP port has TLS");
+    } else if settings.authorizes && !settings.http.is_loopback() {
+        warn!(
+            "the HTTP port has logins without TLS: set http.tls, or passwords travel in the clear"
+        );
+    }
     for listener in settings.listeners() {
         let Listener { name, address, .. } = &listener;
         let (tls, sasl) = (listener.tls.as_ref(), listener.sasl.as_ref());

@@ -275,12 +275,15 @@ function drawCluster({ at, controller, brokers, topics, groups, partitions }, se
   ]);
 }
 
-/** @returns {Promise<?Status>} */
+/** @returns {Promise<?Status | "refused">} */
 async function load() {
-  const query = new URLSearchParams({ filter: filter.value });
-  for (const [section, page] of Object.entries(pages)) query.set(section, String(page));
+  // A relative address would inherit a password in the page's own, which fetch refuses.
+  const url = new URL("status.json", location.origin + location.pathname);
+  url.searchParams.set("filter", filter.value);
+  for (const [section, page] of Object.entries(pages)) url.searchParams.set(section, String(page));
   try {
-    return await (await fetch(`status.json?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
+    const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    return response.status === 401 ? "refused" : await response.json();
   } catch {
     return null;
   }
@@ -291,9 +294,11 @@ async function poll() {
   const number = ++polls;
   const status = await load();
   if (number !== polls) return;
+  find("main").classList.toggle("stale", !status || status === "refused");
+  // Each further poll would have the browser ask for a password.
+  if (status === "refused") return update(find("#health"), [pill("bad", "not logged in: reload the page")]);
   // A tab that nobody sees costs the node nothing.
   if (!document.hidden) timer = window.setTimeout(poll, POLL_MS);
-  find("main").classList.toggle("stale", !status);
   if (!status) return update(find("#health"), [pill("bad", "no answer: trying again")]);
   drawHeader(status);
   drawTiles(status);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
-use std::{io, thread};
+use std::{fmt, io, thread};
 
 use rustls::pki_types::{PrivateKeyDer, ServerName};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -13,6 +13,7 @@ use skidway_client::pem::{self, PemError, certificates};
 use skidway_host::TlsEnd;
 use skidway_settings::{ClientAuth, Settings, Tls};
 
+use super::dates::{self, ChainDates};
 use crate::secrets::read_small_file;
 
 /// How often the files are read again.
@@ -38,9 +39,15 @@ pub(crate) struct Keyring {
     ports: Vec<Port>,
 }
 
+#[derive(PartialEq)]
+enum PortName {
+    Listener(String),
+    Peer,
+    Http,
+}
+
 struct Port {
-    /// None for the peer port.
-    listener: Option<String>,
+    name: PortName,
     tls: Tls,
     /// Locked once a handshake, to take a reference.
     configs: RwLock<Configs>,
@@ -51,6 +58,7 @@ struct Configs {
     accepting: Arc<ServerConfig>,
     dialling: Arc<ClientConfig>,
     source: Arc<Files>,
+    dates: ChainDates,
 }
 
 /// The contents of a port's files.
@@ -64,18 +72,52 @@ struct Files {
 impl Keyring {
     pub(crate) fn load(settings: &Settings) -> Result<Arc<Self>, TlsError> {
         let listeners = settings.listeners().into_iter();
-        let for_clients = listeners.map(|it| (Some(it.name), it.tls));
+        let for_clients = listeners.map(|it| (PortName::Listener(it.name), it.tls));
+        let others = [
+            (PortName::Peer, settings.peer_tls()),
+            (PortName::Http, settings.http_tls()),
+        ];
         let mut ports = Vec::new();
-        for (listener, tls) in for_clients.chain([(None, settings.peer_tls())]) {
+        for (name, tls) in for_clients.chain(others) {
             if let Some(tls) = tls {
                 ports.push(Port {
                     configs: RwLock::new(Configs::new(&tls, Files::read(&tls)?)?),
                     tls,
-                    listener,
+                    name,
                 });
             }
         }
         Ok(Arc::new(Self { ports }))
+    }
+
+    /// Fails unless every certificate is valid now.
+    pub(crate) fn check_dates(&self) -> Result<(), TlsError> {
+        self.ports.iter().try_for_each(Port::check_dates)
+    }
+
+    /// Fails if expired certificates would keep out the other nodes, or the clients of all its
+    /// `listeners`. A rolling restart then stops at its first node. A node that can serve anyone starts.
+    pub(crate) fn check_can_serve(&self, listeners: usize) -> Result<(), TlsError> {
+        let has_expired = |port: &&Port| port.configs().dates.leaf_has_expired(dates::now());
+        let expired = Vec::from_iter(self.ports.iter().filter(has_expired));
+        let is_listener = |port: &Port| matches!(port.name, PortName::Listener(_));
+        let has_no_clients = expired.iter().filter(|it| is_listener(it)).count() == listeners;
+        (expired.into_iter())
+            .filter(|it| it.name == PortName::Peer || is_listener(it) && has_no_clients)
+            .try_for_each(Port::check_dates)
+    }
+
+    /// For each port, until the first certificate of its chain expires.
+    pub(crate) fn seconds_to_expiry(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.ports.iter().map(|port| {
+            // The names of listeners are in capitals.
+            let label = match &port.name {
+                PortName::Listener(name) => name.as_str(),
+                PortName::Peer => "peer",
+                PortName::Http => "http",
+            };
+            (label, port.configs().dates.seconds_left(dates::now()))
+        })
     }
 
     /// Starts the thread that notices changed files. Connections keep what they started with.
@@ -83,30 +125,38 @@ impl Keyring {
         if self.ports.is_empty() {
             return Ok(());
         }
-        let mut complaints = vec![None; self.ports.len()];
+        let mut logged = vec![[None, None]; self.ports.len()];
         let watch = move || {
             loop {
-                thread::sleep(RELOAD_INTERVAL);
-                for (port, last) in self.ports.iter().zip(&mut complaints) {
-                    let complaint = port.reload().err().map(|error| error.to_string());
-                    if let Some(new) = complaint.as_ref().filter(|_| complaint != *last) {
-                        tracing::warn!("{new}; keeping the earlier certificates");
+                for (port, [of_files, of_dates]) in self.ports.iter().zip(&mut logged) {
+                    let name = &port.name;
+                    if let Some(error) = if_new(port.reload(), of_files) {
+                        tracing::warn!("{error}; keeping the earlier certificates of {name}");
                     }
-                    *last = complaint;
+                    if let Some(error) = if_new(port.check_dates(), of_dates) {
+                        tracing::error!("{error}; connections to {name} may fail meanwhile");
+                    }
                 }
+                thread::sleep(RELOAD_INTERVAL);
             }
         };
         let thread = thread::Builder::new().name("certificates".into());
         thread.spawn(watch).map(drop)
     }
 
+    /// What the HTTP port's next handshake takes, if that port has TLS.
+    pub(crate) fn for_http(&self) -> Option<(Arc<ServerConfig>, &Tls)> {
+        let port = self.ports.iter().find(|port| port.name == PortName::Http)?;
+        Some((port.configs().accepting, &port.tls))
+    }
+
     /// The state of a connection whose handshake is yet to come.
     pub(super) fn begin(&self, end: TlsEnd<'_>) -> io::Result<Connection> {
-        let listener = match end {
-            TlsEnd::Listener(name) => Some(name),
-            TlsEnd::PeerPort | TlsEnd::CallerOf(_) => None,
-        };
-        let port = (self.ports.iter()).find(|port| port.listener.as_deref() == listener);
+        let port = self.ports.iter().find(|port| match (&port.name, &end) {
+            (PortName::Listener(name), TlsEnd::Listener(wanted)) => name == wanted,
+            (PortName::Peer, TlsEnd::PeerPort | TlsEnd::CallerOf(_)) => true,
+            _ => false,
+        });
         let configs = port.ok_or(io::ErrorKind::Unsupported)?.configs();
         let connection = match end {
             TlsEnd::CallerOf(host) => {
@@ -119,19 +169,46 @@ impl Keyring {
     }
 }
 
+/// The error in `result`, unless it is the same as the `last`.
+fn if_new(result: Result<(), TlsError>, last: &mut Option<String>) -> Option<&String> {
+    let before = std::mem::replace(last, result.err().map(|error| error.to_string()));
+    last.as_ref().filter(|_| before != *last)
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Listener(name) => name,
+            Self::Peer => "the peer port",
+            Self::Http => "the HTTP port",
+        })
+    }
+}
+
 impl Port {
     fn configs(&self) -> Configs {
         self.configs.read().expect("a panic aborts").clone()
     }
 
+    fn check_dates(&self) -> Result<(), TlsError> {
+        let checked = self.configs().dates.check(dates::now());
+        checked.map_err(unusable(&self.tls.keystore))
+    }
+
+    /// Files that are refused still differ from those in use, so each call tries them again.
     fn reload(&self) -> Result<(), TlsError> {
-        let files = Files::read(&self.tls)?;
-        if files != *self.configs().source {
-            let configs = Configs::new(&self.tls, files)?;
-            *self.configs.write().expect("a panic aborts") = configs;
-            let name = self.listener.as_deref().unwrap_or("the peer port");
-            tracing::info!("reloaded the certificates of {name}");
+        let (files, current) = (Files::read(&self.tls)?, self.configs());
+        if files == *current.source {
+            return Ok(());
         }
+        let configs = Configs::new(&self.tls, files)?;
+        if configs.source.chain != current.source.chain {
+            let checked = configs.dates.check_replaces(&current.dates, dates::now());
+            checked.map_err(unusable(&self.tls.keystore))?;
+        }
+        let (name, until) = (&self.name, configs.dates.expiry());
+        *self.configs.write().expect("a panic aborts") = configs;
+        tracing::info!("reloaded the certificates of {name}, which are valid until {until}");
         Ok(())
     }
 }
@@ -151,6 +228,7 @@ impl Files {
 impl Configs {
     fn new(tls: &Tls, files: Files) -> Result<Self, TlsError> {
         let chain = certificates(&files.chain).map_err(unusable(&tls.keystore))?;
+        let dates = ChainDates::of(&chain).map_err(unusable(&tls.keystore))?;
         let key = private_key(&files.key).map_err(unusable(&tls.key))?;
         let versions = [
             tls.versions.tls13.then_some(&version::TLS13),
@@ -197,6 +275,7 @@ impl Configs {
             accepting: Arc::new(accepting),
             dialling: Arc::new(dialling),
             source: Arc::new(files),
+            dates,
         })
     }
 }

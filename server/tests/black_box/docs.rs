@@ -8,6 +8,8 @@ use skidway_settings::{Definition, node_definitions, topic_definitions};
 
 use crate::eventually;
 use crate::node::{Node, get};
+use crate::security::authority::Authority;
+use crate::security::{equip, with_listener};
 
 fn page(name: &str) -> String {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
@@ -52,7 +54,9 @@ fn the_tables_of_settings_are_the_catalogues() {
 
 #[test]
 fn the_table_of_metrics_is_what_a_node_serves() {
-    let node = Node::new().started();
+    let mut node = with_listener(Node::new(), "SSL");
+    equip(&mut node, &Authority::new());
+    node.start();
     node.client().create(1, 1, &[]);
     node.client().commit("readers", 0, 0);
     let served = eventually(|| {

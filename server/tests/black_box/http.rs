@@ -183,11 +183,22 @@ fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
 fn a_wrong_request_gets_its_status() {
     let node = Node::new().started();
     let answer = |request: &[u8]| exchange(node.http_address(), request).unwrap();
-    assert_eq!(answer(b"GET /<b> HTTP/1.0\r\n\r\n").0, 404);
-    assert_eq!(answer(b"POST /metrics HTTP/1.1\r\n\r\n").0, 405);
+    assert_eq!(answer(b"GET /nothing HTTP/1.0\r\n\r\n").0, 404);
+    assert_eq!(answer(b"POST /metrics HTTP/1.0\r\n\r\n").0, 405);
     assert_eq!(answer(b"\x16\x03\x01").0, 400);
-    assert_eq!(answer(&[b'G'; 16 << 10]).0, 400);
-    assert_eq!(answer(b"HEAD /metrics HTTP/1.1\r\n\r\n"), (200, "".into()));
+    assert_eq!(answer(&[b'G'; 16 << 10]).0, 431);
+    assert_eq!(answer(b"HEAD /metrics HTTP/1.0\r\n\r\n"), (200, "".into()));
+    let broken = b"GET /status.json?filter=%ff%&topics=-1&groups HTTP/1.0\r\n\r\n";
+    assert_eq!(answer(broken).0, 200);
+}
+
+#[test]
+fn a_connection_serves_several_requests_and_is_closed_once_it_stalls() {
+    let node = Node::new().started();
+    let probe = "GET /health/live HTTP/1.1\r\n\r\n";
+    let requests = format!("{probe}{probe}GET /metr");
+    let (_, rest) = exchange(node.http_address(), requests.as_bytes()).unwrap();
+    assert_eq!(rest.matches("live\n").count(), 2);
 }
 
 #[test]

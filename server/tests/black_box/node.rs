@@ -228,6 +228,6 @@ pub(crate) fn exchange(address: SocketAddr, request: &[u8]) -> Result<(u16, Stri
 }
 
 pub(crate) fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
-    let request = format!("GET {path} HTTP/1.1\r\nHost: skidway\r\n\r\n");
+    let request = format!("GET {path} HTTP/1.1\r\nHost: skidway\r\nConnection: close\r\n\r\n");
     exchange(address, request.as_bytes())
 }

@@ -1,6 +1,7 @@
 //! Listeners, TLS, logins, ACLs, and nodes that make sure of each other.
 
 pub(crate) mod authority;
+mod http;
 mod logins;
 mod peers;
 mod permissions;
@@ -11,6 +12,7 @@ mod wire;
 use std::fs;
 use std::net::SocketAddr;
 
+use self::authority::Authority;
 use self::wire::Wire;
 use crate::node::Node;
 
@@ -52,6 +54,18 @@ pub(crate) fn with_acls(node: Node) -> Node {
     let authorizer =
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
     set(node, &[authorizer, "super.users=User:ANONYMOUS"])
+}
+
+/// Gives the node a certificate of `authority`, and has it trust those.
+pub(crate) fn equip(node: &mut Node, authority: &Authority) {
+    let keys = write(
+        node,
+        "node.pem",
+        &authority.issue("node", node.address().ip()),
+    );
+    let trusted = write(node, "ca.pem", &authority.certificate());
+    node.change("--set", format!("ssl.keystore.location={keys}"));
+    node.change("--set", format!("ssl.truststore.location={trusted}"));
 }
 
 fn connect(address: SocketAddr) -> Wire {

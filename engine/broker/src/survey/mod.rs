@@ -90,12 +90,29 @@ type Recipient = Box<dyn FnOnce(Survey) + Send>;
 pub(crate) struct Desk {
     bell: Arc<dyn Bell>,
     recipient: Mutex<Option<Recipient>>,
+    /// The latest metadata. Unlike a survey's, it waits for no shard.
+    image: Mutex<Option<Image>>,
 }
 
 impl Desk {
     pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
-        let recipient = Mutex::default();
-        Self { bell, recipient }
+        Self {
+            bell,
+            recipient: Mutex::default(),
+            image: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn image(&self) -> Option<Image> {
+        self.image.lock().expect("a panic ends the process").clone()
+    }
+
+    async fn keep_image_current(&self, control: &Control) {
+        loop {
+            let index = control.index();
+            *self.image.lock().expect("a panic ends the process") = Some(control.image());
+            control.changed().until(|| control.index() > index).await;
+        }
     }
 
     pub(crate) fn ask(&self, recipient: Recipient) {
@@ -111,6 +128,17 @@ impl Desk {
 
 /// Answers the desk, on the controller's thread. All the work is the shards'.
 pub(crate) async fn attend(
+    host: &Host,
+    post: &Rc<Post>,
+    node: &Shared,
+    disks: (&[PathBuf], &DataDirs),
+    control: &Control,
+) {
+    let surveys = take_surveys(host, post, node, disks, control);
+    join(node.surveys.keep_image_current(control), surveys).await;
+}
+
+async fn take_surveys(
     host: &Host,
     post: &Rc<Post>,
     node: &Shared,

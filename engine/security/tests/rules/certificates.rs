@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use skidway_security::{PrincipalRules, subject_of};
+use skidway_security::{PrincipalRules, Validity, subject_of, validity_of};
 
 const CN: &[u8] = &[0x55, 4, 3];
 const ORGANIZATION: &[u8] = &[0x55, 4, 10];
@@ -15,15 +15,43 @@ fn der(tag: u8, contents: &[u8]) -> Vec<u8> {
 
 /// As much of a certificate as comes before the end of its subject.
 fn certificate(subject: &[(&[u8], &str)]) -> Vec<u8> {
-    let part = |(kind, value): &(&[u8], &str)| {
-        let pair = [der(6, kind), der(0x0c, value.as_bytes())].concat();
-        der(0x31, &der(0x30, &pair))
-    };
-    let mut fields = [0xa0, 2, 0x30, 0x30, 0x30]
-        .map(|tag| der(tag, &[]))
-        .concat();
-    fields.extend(der(0x30, &Vec::from_iter(subject.iter().flat_map(part))));
+    let part = |&(kind, value): &(&[u8], &str)| der(0x31, &attribute(kind, 0x0c, value.as_bytes()));
+    with_fields(&[], &Vec::from_iter(subject.iter().flat_map(part)))
+}
+
+fn attribute(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
+    der(0x30, &[der(6, kind), der(tag, value)].concat())
+}
+
+fn with_fields(validity: &[u8], subject: &[u8]) -> Vec<u8> {
+    let earlier = [0xa0, 2, 0x30, 0x30].map(|tag| der(tag, &[])).concat();
+    let fields = [earlier, der(0x30, validity), der(0x30, subject)].concat();
     der(0x30, &der(0x30, &fields))
+}
+
+#[test]
+fn the_attributes_of_one_part_keep_their_order_in_any_type_of_string() {
+    let attributes = [
+        attribute(ORGANIZATION, 0x1e, b"\0o\0p\0s"),
+        attribute(CN, 0x13, b"a"),
+        attribute(CN, 0x14, b"\xe9"),
+    ];
+    let subject = subject_of(&with_fields(&[], &der(0x31, &attributes.concat())));
+    assert_eq!(subject.unwrap(), "O=ops+CN=a+CN=#1401e9");
+}
+
+#[test]
+fn dates_are_read_in_both_forms() {
+    let dates = |from: Vec<u8>, until| validity_of(&with_fields(&[from, until].concat(), &[]));
+    let (short, long) = (der(0x17, b"010909014640Z"), der(0x18, b"20650124052000Z"));
+    let expected = Validity {
+        not_before: 1_000_000_000,
+        not_after: 3_000_000_000,
+    };
+    assert_eq!(dates(short.clone(), long.clone()), Some(expected));
+    let always = dates(der(0x18, b"00010101000000Z"), long);
+    assert_eq!(always.unwrap().not_before, 0);
+    assert_eq!(dates(short, der(0x18, b"soon")), None);
 }
 
 #[test]
@@ -77,6 +105,7 @@ proptest! {
         let mut damaged = certificate(&[(EMAIL, "a@b"), (CN, "alice")]);
         damaged[at] = byte;
         subject_of(&damaged);
+        validity_of(&damaged);
         prop_assert_eq!(subject_of(&certificate(&[(EMAIL, "a@b"), (CN, "alice")])[..end]), None);
     }
 }

@@ -58,6 +58,20 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
         (KEYS, "no listener uses TLS"),
         ("sasl.first.users.file=a", "no listener uses SASL"),
         ("super.users=User:a", "without authorizer.class.name"),
+        ("http.tls=true", "HTTP uses TLS"),
+        ("http.allowed.hosts=example.com:9644", "without ports"),
+        ("http.allowed.hosts=*example.com", "without ports"),
+        (
+            "listener.name.http.ssl.client.auth=required",
+            "does not use TLS",
+        ),
+        (
+            &format!(
+                "{peer_tls} http.tls=true listener.name.http.ssl.client.auth=requested \
+                 listener.name.controller.ssl.truststore.location=ca.pem"
+            ),
+            "signs none for clients",
+        ),
         ("super.users=admin", "User:NAME"),
         (
             "authorizer.class.name=com.example.Ranger",
@@ -124,6 +138,20 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
     let tls = node(&trusting).unwrap().peer_tls().unwrap();
     assert_eq!(tls.client_auth, ClientAuth::Required);
     assert_eq!(tls.truststore.unwrap(), Path::new("nodes.pem"));
+}
+
+#[test]
+fn the_http_port_requires_a_certificate_only_by_a_setting_of_its_own() {
+    let shared = format!("listeners=SSL://:1 {KEYS} ssl.client.auth=required");
+    let client_auth = |more: &str| {
+        let settings = node(&format!("{shared} {more}")).unwrap();
+        settings.http_tls().map(|it| it.client_auth)
+    };
+    assert_eq!(client_auth("http.tls=false"), None);
+    assert_eq!(client_auth("http.tls=true"), Some(ClientAuth::Requested));
+    let own = "http.tls=true listener.name.http.ssl.client.auth=required";
+    assert_eq!(client_auth(own), Some(ClientAuth::Required));
+    node("http.tls=true ssl.keystore.location=node.pem").unwrap();
 }
 
 #[test]

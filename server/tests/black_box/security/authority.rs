@@ -2,6 +2,8 @@
 //! reads no Ed25519 key.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::*;
 use ring::rand::SystemRandom;
@@ -37,6 +39,17 @@ fn new_key() -> (EcdsaKeyPair, String) {
     (key, pem("PRIVATE KEY", document.as_ref()))
 }
 
+/// From 1990 to the end of 9999.
+fn always() -> Range<SystemTime> {
+    let after = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
+    after(631_152_000)..after(253_402_214_400)
+}
+
+fn generalized_time(time: SystemTime) -> Vec<u8> {
+    let text = humantime::format_rfc3339_seconds(time).to_string();
+    der(0x18, &[text.replace(['-', 'T', ':'], "").as_bytes()])
+}
+
 pub(crate) struct Authority(EcdsaKeyPair);
 
 impl Authority {
@@ -46,24 +59,34 @@ impl Authority {
 
     /// For a trust store.
     pub(crate) fn certificate(&self) -> String {
-        self.sign("authority", &self.0, Ipv4Addr::UNSPECIFIED)
+        self.sign(always(), "authority", &self.0, Ipv4Addr::UNSPECIFIED)
     }
 
     /// A private key and a certificate for `CN=name` at `ip`.
     pub(crate) fn issue(&self, name: &str, ip: IpAddr) -> String {
+        self.issue_for(always(), name, ip)
+    }
+
+    /// The same, valid only for that `period`.
+    pub(crate) fn issue_for(&self, period: Range<SystemTime>, name: &str, ip: IpAddr) -> String {
         let (IpAddr::V4(ip), (key, private)) = (ip, new_key()) else {
             panic!("nodes have IPv4 addresses");
         };
-        private + &self.sign(name, &key, ip)
+        private + &self.sign(period, name, &key, ip)
     }
 
-    fn sign(&self, name: &str, key: &EcdsaKeyPair, ip: Ipv4Addr) -> String {
+    fn sign(
+        &self,
+        period: Range<SystemTime>,
+        name: &str,
+        key: &EcdsaKeyPair,
+        ip: Ipv4Addr,
+    ) -> String {
         let ansi = |rest: &[u8]| der(6, &[&[0x2a, 0x86, 0x48, 0xce, 0x3d], rest]);
         let ecdsa = der(SEQUENCE, &[&ansi(&[4, 3, 2])]);
         let p256 = der(SEQUENCE, &[&ansi(&[2, 1]), &ansi(&[3, 1, 7])]);
         let bits = |bytes: &[u8]| der(3, &[&[0], bytes]);
-        let [from, until] =
-            ["19900101", "99991231"].map(|day| der(0x18, &[day.as_ref(), b"000000Z"]));
+        let [from, until] = [period.start, period.end].map(generalized_time);
         let addresses = der(4, &[&der(SEQUENCE, &[&der(0x87, &[&ip.octets()])])]);
         let other_names = der(SEQUENCE, &[&der(6, &[&[0x55, 0x1d, 17]]), &addresses]);
         let may_sign = der(4, &[&der(SEQUENCE, &[&der(1, &[&[0xff]])])]);

@@ -21,6 +21,15 @@ fn node(settings: &[&str]) -> Node {
     set(with_listener(Node::new(), "SASL_PLAINTEXT"), settings)
 }
 
+pub(super) fn delete_user(node: &Node, user: &'static str) {
+    let deletions = Hash::ALL.map(|hash| {
+        (ScramCredentialDeletion::default().with_name(user.into())).with_mechanism(hash as i8)
+    });
+    let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
+    let response = connect(node.address()).call(0, &request).unwrap();
+    assert_eq!(response.results[0].error_code, 0);
+}
+
 fn error_of(login: anyhow::Result<i64>) -> ResponseError {
     login.unwrap_err().downcast().unwrap()
 }

@@ -1,5 +1,7 @@
 //! TLS on a listener.
 
+use std::time::{Duration, SystemTime};
+
 use skidway_perf::client::{decode_response, encode_request};
 use skidway_protocol::messages::{ApiVersionsRequest, FetchRequest};
 use skidway_protocol::shards::{self, Seat};
@@ -9,24 +11,12 @@ use skidway_security::acl::ResourceType::Topic;
 use super::authority::Authority;
 use super::samples::grant;
 use super::wire::Wire;
-use super::{connect, guarded, set, with_acls, with_listener, write};
+use super::{connect, equip, guarded, set, with_acls, with_listener, write};
 use crate::client::{
     PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in, succeeded,
 };
 use crate::eventually;
-use crate::node::Node;
-
-/// Gives the node a certificate of `authority`, and has it trust those.
-fn equip(node: &mut Node, authority: &Authority) {
-    let keys = write(
-        node,
-        "node.pem",
-        &authority.issue("node", node.address().ip()),
-    );
-    let trusted = write(node, "ca.pem", &authority.certificate());
-    node.change("--set", format!("ssl.keystore.location={keys}"));
-    node.change("--set", format!("ssl.truststore.location={trusted}"));
-}
+use crate::node::{Node, get};
 
 fn node(protocol: &str, authority: &Authority) -> Node {
     let mut node = with_listener(Node::new(), protocol);
@@ -109,6 +99,62 @@ fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
     eventually(|| open(&new, &new));
     assert!(open(&old, &new).is_err() && open(&new, &old).is_err());
     early.metadata().unwrap();
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn hours_to_expiry(node: &Node) -> i64 {
+    let (_, page) = get(node.http_address(), "/metrics").unwrap();
+    let series = r#"skidway_certificate_expiry_seconds{port="SSL"} "#;
+    let seconds = page.lines().find_map(|line| line.strip_prefix(series));
+    (seconds.unwrap().parse::<f64>().unwrap() / 3600.0).round() as i64
+}
+
+fn renew(node: &Node, authority: &Authority, from: SystemTime, until: SystemTime) {
+    let keys = authority.issue_for(from..until, "node", node.address().ip());
+    write(node, "node.pem", &keys);
+}
+
+#[test]
+fn a_certificate_takes_over_only_while_it_is_valid() {
+    let (authority, now) = (Authority::new(), SystemTime::now());
+    let node = node("SSL", &authority);
+    renew(&node, &authority, now - HOUR, now + 5 * HOUR);
+    let node = node.started();
+    for (from, until, reason) in [
+        (now - 2 * HOUR, now - HOUR, "certificate 1 expired at "),
+        (now + HOUR, now + 9 * HOUR, "1 is not valid until "),
+    ] {
+        renew(&node, &authority, from, until);
+        assert!(node.await_line(reason).contains("keeping the earlier"));
+        Wire::tls(guarded(&node), &authority, None).unwrap();
+        assert_eq!(hours_to_expiry(&node), 5);
+    }
+    assert!(!node.log().contains("reloaded"));
+
+    let soon = SystemTime::now() + Duration::from_secs(3);
+    renew(&node, &authority, soon, now + 9 * HOUR);
+    node.await_line("reloaded the certificates of SSL");
+    Wire::tls(guarded(&node), &authority, None).unwrap();
+    assert_eq!(hours_to_expiry(&node), 9);
+}
+
+#[test]
+fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_nobody() {
+    let (authority, now) = (Authority::new(), SystemTime::now());
+    let mut node = node("SSL", &authority);
+    renew(&node, &authority, now - 2 * HOUR, now - HOUR);
+    node.spawn_with(|command| _ = command.arg("--check"));
+    node.assert_refuses(&["node.pem", "expired at"]);
+
+    node.start();
+    assert!(node.await_line("expired at").contains("connections to SSL"));
+    assert_eq!(hours_to_expiry(&node), -1);
+    node.kill();
+
+    node.change("--set", format!("listeners=SSL://{}", guarded(&node)));
+    node.spawn();
+    node.assert_refuses(&["node.pem", "expired at"]);
 }
 
 #[test]

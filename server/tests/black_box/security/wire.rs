@@ -25,11 +25,37 @@ impl<T: Read + Write> Stream for T {}
 
 pub(super) struct Wire(Box<dyn Stream>);
 
-fn dial(address: SocketAddr) -> Result<TcpStream> {
+pub(super) fn dial(address: SocketAddr) -> Result<TcpStream> {
     let stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     Ok(stream)
+}
+
+/// Trusts `authority`, and shows the certificate in `identity` if asked.
+pub(super) fn dial_tls(
+    address: SocketAddr,
+    authority: &Authority,
+    identity: Option<&str>,
+) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+    let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes());
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate(&authority.certificate())?)?;
+    #[allow(deprecated, reason = "the other provider needs cmake to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ClientConfig::builder_with_provider(provider);
+    let config = config
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let config = match identity {
+        None => config.with_no_client_auth(),
+        Some(pem) => {
+            let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())?;
+            config.with_client_auth_cert(vec![certificate(pem)?], key)?
+        }
+    };
+    let connection = ClientConnection::new(Arc::new(config), address.ip().into())?;
+    Ok(StreamOwned::new(connection, dial(address)?))
 }
 
 impl Wire {
@@ -37,31 +63,13 @@ impl Wire {
         Ok(Self(Box::new(dial(address)?)))
     }
 
-    /// Trusts `authority`, and shows the certificate in `identity` if asked. It fails unless the
-    /// node then answers a request.
+    /// As [`dial_tls`]. It fails unless the node then answers a request.
     pub(super) fn tls(
         address: SocketAddr,
         authority: &Authority,
         identity: Option<&str>,
     ) -> Result<Self> {
-        let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes());
-        let mut roots = RootCertStore::empty();
-        roots.add(certificate(&authority.certificate())?)?;
-        #[allow(deprecated, reason = "the other provider needs cmake to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = ClientConfig::builder_with_provider(provider);
-        let config = config
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let config = match identity {
-            None => config.with_no_client_auth(),
-            Some(pem) => {
-                let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())?;
-                config.with_client_auth_cert(vec![certificate(pem)?], key)?
-            }
-        };
-        let connection = ClientConnection::new(Arc::new(config), address.ip().into())?;
-        let mut wire = Self(Box::new(StreamOwned::new(connection, dial(address)?)));
+        let mut wire = Self(Box::new(dial_tls(address, authority, identity)?));
         wire.call(0, &ApiVersionsRequest::default())?;
         Ok(wire)
     }

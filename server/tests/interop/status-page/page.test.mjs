@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, openSync } from "node:fs";
+import { mkdirSync, openSync, writeFileSync } from "node:fs";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Kafka, Partitioners, logLevel } from "kafkajs";
@@ -18,11 +18,10 @@ const address = (id, offset) => `127.0.0.1:${Number(INTEROP_PORT) + 10 * id + of
 /** @param {number} id */
 const site = (id) => `http://${address(id, 2)}/`;
 
-/** @param {number} id */
-function startNode(id) {
+/** @param {number} id @param {string} more Flags. */
+function startNode(id, more) {
   mkdirSync(`node-${id}`);
-  const voters = IDS.map((it) => `${it}@${address(it, 1)}`).join(",");
-  const flags = `--node-id ${id} --listen ${address(id, 0)} --http ${address(id, 2)} --voters ${voters}
+  const flags = `--node-id ${id} --listen ${address(id, 0)} --http ${address(id, 2)} ${more}
     --data-dir node-${id}/data --shards 2 --memory 256MiB --set broker.rack=rack-${id}
     --set offsets.topic.num.partitions=1 --set broker.session.timeout.ms=15000`;
   const node = spawn(INTEROP_BINARY, ["serve", ...flags.split(/\s+/)], {
@@ -43,7 +42,8 @@ async function eventually(attempt) {
   }
 }
 
-const nodes = IDS.map(startNode);
+const voters = IDS.map((id) => `${id}@${address(id, 1)}`).join(",");
+const nodes = IDS.map((id) => startNode(id, `--voters ${voters}`));
 for (const id of IDS) await eventually(async () => assert((await fetch(`${site(id)}health/ready`)).ok));
 
 const kafka = new Kafka({ brokers: IDS.map((id) => address(id, 0)), logLevel: logLevel.NOTHING });
@@ -175,4 +175,30 @@ test("it says when its node is gone, and has loaded nothing from elsewhere", asy
   nodes[watched - 1].kill("SIGKILL");
   await shows("#health", /no answer/);
   assert.deepEqual(faults, []);
+});
+
+test("with an authorizer it takes a login, and shows what that user may describe", async (context) => {
+  const [id, password] = [4, "pencil"];
+  writeFileSync("users", `alice=${password}\n`);
+  const node = startNode(id, `--set sasl.first.users.file=users --set super.users=User:ANONYMOUS
+    --set authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer`);
+  const root = new Kafka({ brokers: [address(id, 0)], logLevel: logLevel.NOTHING }).admin();
+  context.after(() => root.disconnect().finally(() => node.kill("SIGKILL")));
+  await eventually(async () => assert((await fetch(`${site(id)}health/ready`)).ok));
+  await root.createTopics({ topics: [{ topic: "orders" }, { topic: "secrets" }] });
+  const describe = { resourceType: 2, resourcePatternType: 3, operation: 8, permissionType: 3 };
+  await root.createAcls({ acl: [{ ...describe, resourceName: "orders", principal: "User:alice", host: "*" }] });
+  assert.equal((await fetch(site(id))).status, 401);
+
+  // The first is as if the user filled in the browser's dialog, and the second is a bookmark.
+  for (const [httpCredentials, url] of /** @type {const} */ ([
+    [{ username: "alice", password }, site(id)],
+    [undefined, `http://alice:${password}@${address(id, 2)}/`],
+  ])) {
+    const tab = await browser.newPage({ httpCredentials });
+    await tab.goto(url);
+    await eventually(async () => assert.match((await tab.textContent("#topics")) ?? "", /orders/));
+    assert.doesNotMatch(await tab.content(), /secrets/);
+    await tab.close();
+  }
 });

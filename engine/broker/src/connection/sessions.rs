@@ -1,0 +1,58 @@
+//! Closing the connections of a user that has been deleted.
+//!
+//! A connection never looks for that itself. When the users change, the shard ends the logins that
+//! have lost theirs, and wakes those connections.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::task::Waker;
+
+use skidway_cluster::Image;
+use slab::Slab;
+
+use super::Client;
+use crate::shard::Shard;
+
+/// A shard's connections to listeners with SASL.
+#[derive(Default)]
+pub(crate) struct Sessions(RefCell<Slab<(Rc<Client>, Waker)>>);
+
+/// A connection is among the [`Sessions`] until this is dropped.
+pub(super) struct Session {
+    shard: Rc<Shard>,
+    key: usize,
+}
+
+impl Sessions {
+    pub(crate) fn follow(&self, earlier: &Image, image: &Image) {
+        if !image.users_changed_since(earlier) {
+            return;
+        }
+        for (_, (client, waker)) in self.0.borrow().iter() {
+            if client.login.borrow_mut().end_if_deleted(image) {
+                waker.wake_by_ref();
+            }
+        }
+    }
+}
+
+impl Session {
+    /// `waker` is that of the connection's task.
+    pub(super) fn begin(shard: &Rc<Shard>, client: &Rc<Client>, waker: &Waker) -> Option<Self> {
+        let mut login = client.login.borrow_mut();
+        login.listener.sasl.as_ref()?;
+        // Its user may have been deleted while it was moving here from another shard.
+        login.end_if_deleted(&shard.view().image);
+        let entry = (Rc::clone(client), waker.clone());
+        Some(Self {
+            key: shard.sessions.0.borrow_mut().insert(entry),
+            shard: Rc::clone(shard),
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shard.sessions.0.borrow_mut().remove(self.key);
+    }
+}

@@ -1,0 +1,208 @@
+//! Which names of topics and groups an HTTP request may see.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use base64::prelude::*;
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue, WWW_AUTHENTICATE};
+use skidway_cluster::{Acls, Image};
+use skidway_security::acl::{Caller, Operation, ResourceType};
+use skidway_security::{Principal, Secret};
+use skidway_settings::Settings;
+
+use super::hosts::AllowedHosts;
+use super::passwords::Passwords;
+use super::{Client, Request, Response, text};
+
+/// The names that a response may have.
+pub(crate) enum Viewer {
+    NoNames,
+    AllNames,
+    /// Those that a user may describe.
+    User {
+        caller: Caller,
+        acls: Acls,
+        allow_without_acls: bool,
+    },
+}
+
+impl Viewer {
+    pub(crate) fn sees_topic(&self, name: &str) -> bool {
+        self.sees(ResourceType::Topic, name)
+    }
+
+    pub(crate) fn sees_group(&self, id: &str) -> bool {
+        self.sees(ResourceType::Group, id)
+    }
+
+    fn sees(&self, kind: ResourceType, name: &str) -> bool {
+        match self {
+            Self::NoNames => false,
+            Self::AllNames => true,
+            Self::User {
+                caller,
+                acls,
+                allow_without_acls,
+            } => (acls.verdict(caller, Operation::Describe, kind, name))
+                .unwrap_or(*allow_without_acls),
+        }
+    }
+}
+
+/// Why a request may see no name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("this node does not know itself by that host name: add it to http.allowed.hosts")]
+    UnknownHost,
+    #[error("log in as one of the cluster's users")]
+    NoLogin,
+    #[error("the user or the password is wrong")]
+    WrongPassword,
+    #[error("the node has yet to learn the cluster's users: try again shortly")]
+    NoMetadata,
+}
+
+impl Refusal {
+    pub(crate) fn response(self) -> Response {
+        let status = match self {
+            Self::UnknownHost => StatusCode::FORBIDDEN,
+            Self::NoLogin | Self::WrongPassword => StatusCode::UNAUTHORIZED,
+            Self::NoMetadata => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let mut response = text(status, self);
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static(r#"Basic realm="Skidway", charset="UTF-8""#);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+pub(crate) struct Access {
+    settings: Settings,
+    hosts: AllowedHosts,
+    passwords: Passwords,
+    failed_login_log: LogRateLimit,
+    unknown_host_log: LogRateLimit,
+}
+
+impl Access {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self {
+            settings: settings.clone(),
+            hosts: AllowedHosts::new(settings),
+            passwords: Passwords::new(),
+            failed_login_log: LogRateLimit::every(Duration::from_secs(1)),
+            unknown_host_log: LogRateLimit::every(Duration::from_secs(600)),
+        }
+    }
+
+    /// Decides by the node's latest metadata, if it has any.
+    pub(crate) async fn viewer(
+        &self,
+        request: &Request,
+        client: &Client,
+        image: Option<Image>,
+    ) -> Result<Viewer, Refusal> {
+        if !self.needs_login(image.as_ref()) {
+            return self.check_host(request, client).map(|()| Viewer::AllNames);
+        }
+        let image = image.filter(|it| it.cluster_id().is_some());
+        // A login needs no check of the host, since a browser sends it only to the site it is for.
+        let (principal, image) = match (password_in(request), &client.certified, image) {
+            (None, None, _) => {
+                self.check_host(request, client)?;
+                return Err(Refusal::NoLogin);
+            }
+            (_, _, None) => return Err(Refusal::NoMetadata),
+            (None, Some(principal), Some(image)) => (principal.clone(), image),
+            (Some((user, password)), _, Some(image)) => {
+                self.check_password(client, &user, &password, &image)
+                    .await?;
+                (Principal::user(&user), image)
+            }
+        };
+        if (self.settings.super_users.iter()).any(|name| name == principal.as_str()) {
+            return Ok(Viewer::AllNames);
+        }
+        let ip = client.ip;
+        Ok(Viewer::User {
+            caller: Caller { principal, ip },
+            acls: image.acls().clone(),
+            allow_without_acls: self.settings.allow_without_acls,
+        })
+    }
+
+    /// A node that is only a controller knows every topic, but may lack the brokers' settings.
+    fn needs_login(&self, image: Option<&Image>) -> bool {
+        let is_secured = |image: &Image| image.acls().count() + image.user_count() > 0;
+        self.settings.authorizes || !self.settings.roles.broker && image.is_none_or(is_secured)
+    }
+
+    fn check_host(&self, request: &Request, client: &Client) -> Result<(), Refusal> {
+        // A browser always names the host, and with TLS it has checked that against our certificate.
+        let mut hosts = request.headers().get_all(HOST).iter();
+        let unknown = hosts.find(|it| !client.has_tls && !self.hosts.allow(it.as_bytes()));
+        let Some(host) = unknown else {
+            return Ok(());
+        };
+        if self.unknown_host_log.has_room() {
+            let host = String::from_utf8_lossy(&host.as_bytes()[..host.len().min(256)]);
+            tracing::warn!(
+                ip = %client.ip, %host,
+                "showed an HTTP client no topics or groups: its host is not in http.allowed.hosts"
+            );
+        }
+        Err(Refusal::UnknownHost)
+    }
+
+    async fn check_password(
+        &self,
+        client: &Client,
+        user: &str,
+        password: &Secret,
+        image: &Image,
+    ) -> Result<(), Refusal> {
+        let (ip, credentials) = (client.ip, image.credentials(user));
+        if (self.passwords.check((ip, user), password, credentials)).await {
+            return Ok(());
+        }
+        if self.failed_login_log.has_room() {
+            // A name that is nobody's may be a password in the wrong place, so it stays out of the log.
+            let user = credentials.first().map(|_| user);
+            tracing::warn!(%ip, user, "an HTTP login failed");
+        }
+        Err(Refusal::WrongPassword)
+    }
+}
+
+/// The user and the password of HTTP's Basic scheme (RFC 7617).
+fn password_in(request: &Request) -> Option<(String, Secret)> {
+    let header = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, encoded) = header.split_once(' ')?;
+    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    let (user, password) = decoded.split_once(':')?;
+    (scheme.eq_ignore_ascii_case("Basic")).then(|| (user.into(), Secret::new(password)))
+}
+
+struct LogRateLimit {
+    interval: Duration,
+    last: Cell<Option<Instant>>,
+}
+
+impl LogRateLimit {
+    fn every(interval: Duration) -> Self {
+        let last = Cell::new(None);
+        Self { interval, last }
+    }
+
+    /// Whether to log one more line, which is then counted.
+    fn has_room(&self) -> bool {
+        let has_room = (self.last.get()).is_none_or(|it| it.elapsed() >= self.interval);
+        if has_room {
+            self.last.set(Some(Instant::now()));
+        }
+        has_room
+    }
+}

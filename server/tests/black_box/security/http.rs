@@ -1,0 +1,190 @@
+//! Who is shown names on the HTTP port.
+
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::*;
+use skidway_security::acl::Operation::Describe;
+use skidway_security::acl::ResourceType::{Group, Topic};
+
+use super::authority::Authority;
+use super::logins::delete_user;
+use super::samples::{grant, revoke};
+use super::wire::{dial, dial_tls};
+use super::{PASSWORD, connect, equip, set, with_acls, with_listener};
+use crate::eventually;
+use crate::node::{Node, get};
+
+const NAMES: [&str; 3] = ["orders", "readers", "__consumer_offsets"];
+const FOREIGN: &str = "Host: pages.example.org:21644\r\n";
+
+/// The status, and the whole response.
+fn ask_over(mut stream: impl Read + Write, path: &str, headers: &str) -> Result<(u16, String)> {
+    let request = format!("GET {path} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n");
+    stream.write_all(request.as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let status = response.split(' ').nth(1).context("no status")?.parse()?;
+    Ok((status, response))
+}
+
+fn ask(node: &Node, path: &str, headers: &str) -> (u16, String) {
+    ask_over(dial(node.http_address()).unwrap(), path, headers).unwrap()
+}
+
+fn login(user: &str, password: &str) -> String {
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    format!("Authorization: Basic {encoded}\r\n")
+}
+
+fn names_in(response: &str) -> Vec<&'static str> {
+    let is_named = |name: &&str| response.contains(&format!("{name:?}"));
+    Vec::from_iter(NAMES.into_iter().filter(is_named))
+}
+
+/// The names that both the metrics and the status page's data have. Neither may have more.
+fn names_shown(node: &Node, headers: &str) -> Vec<&'static str> {
+    let [metrics, status] = ["/metrics", "/status.json"].map(|path| ask(node, path, headers).1);
+    assert_eq!(names_in(&metrics), names_in(&status));
+    names_in(&metrics)
+}
+
+/// Makes the [`NAMES`], and waits until a request with these headers is shown them.
+fn populate(node: &Node, headers: &str) {
+    node.client().create(1, 1, &[]);
+    node.client().commit("readers", 0, 0);
+    eventually(|| {
+        ensure!(names_in(&ask(node, "/metrics", headers).1) == NAMES);
+        Ok(())
+    });
+}
+
+/// Its super user is alice.
+fn node_with_logins() -> Node {
+    let node = with_acls(with_listener(Node::new(), "SASL_PLAINTEXT"));
+    let node = set(node, &["super.users=User:ANONYMOUS;User:alice"]).started();
+    populate(&node, &login("alice", PASSWORD));
+    node
+}
+
+#[test]
+fn with_an_authorizer_names_need_a_login_and_health_and_other_metrics_do_not() {
+    let node = node_with_logins();
+    assert_eq!(names_shown(&node, &login("alice", PASSWORD)), NAMES);
+    assert!(names_shown(&node, "").is_empty());
+    let (status, metrics) = ask(&node, "/metrics", "");
+    assert!(status == 200 && metrics.contains("\nskidway_ready 1\n"));
+    assert!(metrics.contains("\nskidway_group_topics_omitted 0\n"));
+    for path in ["/", "/status.json"] {
+        let (status, response) = ask(&node, path, "");
+        assert!(status == 401 && response.contains("Www-Authenticate: Basic"));
+        // Another site's page must not make the browser ask for a password.
+        assert_eq!(ask(&node, path, FOREIGN).0, 403);
+    }
+    for wrong in [login("alice", "hunter2"), login("hunter2", PASSWORD)] {
+        assert_eq!(ask(&node, "/metrics", &wrong).0, 401);
+        assert_eq!(ask(&node, "/health/ready", &wrong).0, 200);
+    }
+    assert!(node.await_line("an HTTP login failed").contains("alice"));
+    assert!(!node.log().contains("hunter2"));
+    let scraper = login("alice", PASSWORD) + FOREIGN;
+    assert_eq!(names_shown(&node, &scraper), NAMES);
+}
+
+#[test]
+fn a_user_sees_what_it_may_describe_until_it_is_deleted() {
+    let (node, bob) = (node_with_logins(), login("bob", PASSWORD));
+    let mut admin = connect(node.address());
+    assert!(names_shown(&node, &bob).is_empty());
+    assert_eq!(ask(&node, "/", &bob).0, 200);
+
+    let group = grant("User:bob", "readers", &[(Describe, Group)]);
+    admin.call(3, &group).unwrap();
+    assert_eq!(names_shown(&node, &bob), ["readers"]);
+    // The filter must not tell which topics the group reads.
+    assert!(names_in(&ask(&node, "/status.json?filter=ord", &bob).1).is_empty());
+
+    let topic = grant("User:bob", "orders", &[(Describe, Topic)]);
+    admin.call(3, &topic).unwrap();
+    assert_eq!(names_shown(&node, &bob), ["orders", "readers"]);
+    assert!(
+        ask(&node, "/metrics", &bob)
+            .1
+            .contains("skidway_group_lag{")
+    );
+
+    admin.call(3, &revoke("User:bob")).unwrap();
+    admin.call(3, &topic).unwrap();
+    assert_eq!(names_shown(&node, &bob), ["orders"]);
+    delete_user(&node, "bob");
+    assert_eq!(ask(&node, "/metrics", &bob).0, 401);
+}
+
+#[test]
+fn a_node_that_is_only_a_controller_asks_for_a_login_without_being_told_to() {
+    let controller = Node::new().with("--roles", "controller");
+    let voters = format!("1@{}", controller.peer_address());
+    let mut controller = controller.with("--voters", &voters);
+    controller.spawn();
+    let broker = with_acls(with_listener(Node::new(), "SASL_PLAINTEXT"));
+    let peers = broker.peer_address();
+    let broker = (broker.with("--roles", "broker").with("--node-id", 2))
+        .with("--voters", &voters)
+        .with("--peer-listen", peers)
+        .started();
+    broker.client().create(1, 1, &[]);
+    assert_eq!(ask(&controller, "/status.json", "").0, 401);
+    let bob = login("bob", PASSWORD);
+    assert_eq!(ask(&controller, "/status.json", &bob).0, 200);
+}
+
+#[test]
+fn a_page_of_another_site_reads_no_name_while_probes_and_scrapes_go_on() {
+    let node = set(Node::new(), &["http.allowed.hosts=kafka.example.com"]).started();
+    populate(&node, "");
+    for host in ["localhost:9644", "skidway.prod.svc", "kafka.example.com"] {
+        assert_eq!(names_shown(&node, &format!("Host: {host}\r\n")), NAMES);
+    }
+    assert!(names_shown(&node, FOREIGN).is_empty());
+    for path in ["/metrics", "/health/live", "/health/ready"] {
+        assert_eq!(ask(&node, path, FOREIGN).0, 200);
+    }
+    let (status, response) = ask(&node, "/", FOREIGN);
+    assert!(status == 403 && response.contains("http.allowed.hosts"));
+    node.await_line("host=pages.example.org");
+}
+
+#[test]
+fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
+    let (authority, impostor) = (Authority::new(), Authority::new());
+    let node = with_acls(with_listener(Node::new(), "SSL"));
+    let mut node = set(node, &["http.tls=true", "ssl.client.auth=required"]);
+    equip(&mut node, &authority);
+    node.spawn();
+    let (address, ip) = (node.http_address(), node.address().ip());
+    let ask = |trusted: &Authority, path: &str, identity: Option<&str>| {
+        ask_over(dial_tls(address, trusted, identity)?, path, FOREIGN)
+    };
+    eventually(|| {
+        ensure!(ask(&authority, "/health/ready", None)?.0 == 200);
+        Ok(())
+    });
+    assert!(get(address, "/health/ready").is_err());
+    node.client().create(1, 1, &[]);
+    let describe = grant("User:CN=alice", "orders", &[(Describe, Topic)]);
+    connect(node.address()).call(3, &describe).unwrap();
+
+    let [alice, bob] = ["alice", "bob"].map(|name| authority.issue(name, ip));
+    let names = |identity| names_in(&ask(&authority, "/metrics", identity).unwrap().1);
+    eventually(|| {
+        ensure!(names(Some(&alice)) == ["orders"]);
+        Ok(())
+    });
+    assert!(names(Some(&bob)).is_empty() && names(None).is_empty());
+    assert!(ask(&authority, "/metrics", Some(&impostor.issue("alice", ip))).is_err());
+
+    let renewed = Authority::new();
+    equip(&mut node, &renewed);
+    let (_, metrics) = eventually(|| ask(&renewed, "/metrics", None));
+    assert!(metrics.contains(r#"skidway_certificate_expiry_seconds{port="http"} "#));
+}
