@@ -2,10 +2,16 @@
 //!
 //! Clients choose many of the names in it. Escaping happens here, so that no call site can let one
 //! start a line of its own or reach a terminal as a command.
+//!
+//! Only the thread of [`start_writer`] waits for standard error. So call [`flush`] before an exit.
 
-use std::backtrace::Backtrace;
+mod queue;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::{self, Write};
-use std::{env, io, panic, process};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{env, io, panic, process, thread};
 
 use serde_json::Value;
 use skidway_settings::LogFormat;
@@ -18,7 +24,18 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use self::queue::LineQueue;
+
+/// How long the end of the process waits for whoever reads the log.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+static QUEUE: LineQueue = LineQueue::new(1 << 20);
+/// Set by [`start`].
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+/// From now on events are queued.
 pub(crate) fn start(format: LogFormat) {
+    FORMAT.get_or_init(|| format);
     let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let filter = stated.and_then(|text| text.parse::<Targets>().ok());
     let usual = || {
@@ -26,19 +43,78 @@ pub(crate) fn start(format: LogFormat) {
         others.with_target("skidway", Level::INFO)
     };
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| Enqueue)
         .log_internal_errors(false)
         .event_format(Lines(format));
     tracing_subscriber::registry()
         .with(lines)
         .with(filter.unwrap_or_else(usual))
         .init();
-    if format == LogFormat::Json {
-        // The last line is the one that a collector must not fail to read.
-        panic::set_hook(Box::new(|panic| {
-            tracing::error!(backtrace = %Backtrace::capture(), "{panic}");
-            process::abort();
-        }));
+    // The usual hook would wait for standard error, with the node's other threads still running.
+    panic::set_hook(Box::new(move |panic| {
+        let (thread, backtrace) = (thread::current(), Backtrace::capture());
+        let mut report = format!("thread '{}' {panic}", thread.name().unwrap_or_default());
+        if backtrace.status() == BacktraceStatus::Captured {
+            let _ = write!(report, "\n{backtrace}");
+        }
+        last_line(report);
+        process::abort();
+    }));
+}
+
+/// Starts the thread that writes the log, on the CPUs of the calling thread, unless it runs already.
+pub(crate) fn start_writer() -> io::Result<()> {
+    static IS_RUNNING: Mutex<bool> = Mutex::new(false);
+    let mut is_running = IS_RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(&format) = FORMAT.get().filter(|_| !*is_running) {
+        let gap = move |lines: u64| {
+            let mut entry = Entry::now(Level::WARN);
+            entry.message = "log lines were dropped here: standard error was not read".into();
+            entry.fields.push(("lines", lines.into()));
+            entry.line(format)
+        };
+        let thread = thread::Builder::new().name("log".into());
+        thread.spawn(move || QUEUE.write_to(io::stderr(), gap))?;
+        *is_running = true;
+    }
+    Ok(())
+}
+
+/// Waits until the log is written, or for [`FLUSH_TIMEOUT`] if it is not being read.
+pub(crate) fn flush() {
+    if start_writer().is_ok() {
+        QUEUE.flush(FLUSH_TIMEOUT);
+    } else {
+        QUEUE.write_queued(io::stderr());
+    }
+}
+
+/// Says why the process ends, whatever `RUST_LOG` lets through, and flushes.
+pub(crate) fn last_line(error: String) {
+    match FORMAT.get() {
+        // `eprintln!` would panic if the reader has gone.
+        None => _ = io::Write::write_all(&mut io::stderr(), format!("error: {error}\n").as_bytes()),
+        Some(LogFormat::Text) => QUEUE.push(format!("error: {error}\n").into()),
+        Some(LogFormat::Json) => {
+            let mut entry = Entry::now(Level::ERROR);
+            entry.message = error;
+            QUEUE.push(entry.line(LogFormat::Json).into());
+        }
+    }
+    flush();
+}
+
+/// The subscriber gives it each line whole.
+struct Enqueue;
+
+impl io::Write for Enqueue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        QUEUE.push(line.into());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -62,14 +138,9 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut entry = Entry::default();
-        SystemTime.format_time(&mut Writer::new(&mut entry.time))?;
-        entry.level = event.metadata().level().as_str();
+        let mut entry = Entry::now(*event.metadata().level());
         event.record(&mut entry);
-        match self.0 {
-            LogFormat::Text => writeln!(out, "{}", entry.text()),
-            LogFormat::Json => writeln!(out, "{}", entry.json()),
-        }
+        out.write_str(&entry.line(self.0))
     }
 }
 
@@ -82,6 +153,20 @@ struct Entry {
 }
 
 impl Entry {
+    fn now(level: Level) -> Self {
+        let mut entry = Self::default();
+        let _ = SystemTime.format_time(&mut Writer::new(&mut entry.time));
+        entry.level = level.as_str();
+        entry
+    }
+
+    fn line(&self, format: LogFormat) -> String {
+        match format {
+            LogFormat::Text => self.text() + "\n",
+            LogFormat::Json => self.json() + "\n",
+        }
+    }
+
     fn text(&self) -> String {
         let mut line = format!("{} {:>5} {}", self.time, self.level, self.message);
         for (name, value) in &self.fields {

@@ -13,7 +13,7 @@ use std::{env, io, path, thread};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
-use skidway_settings::{Address, LogFormat, Settings};
+use skidway_settings::{Address, Settings};
 use tracing::{error, info, warn};
 
 pub(crate) use self::arguments::ServeArguments;
@@ -66,25 +66,20 @@ impl ServeError {
 
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
-    let mut format = LogFormat::Text;
     let outcome = configure(arguments).and_then(|(settings, placement)| {
         let Protection { secrets, keyring } = Protection::load(&settings, arguments.check)?;
         if arguments.check {
             approve(&settings, &placement);
             return Ok(());
         }
-        format = settings.log_format;
-        logging::start(format);
+        logging::start(settings.log_format);
         run(settings.with_secrets(secrets), placement, keyring)
     });
     let Err(error) = outcome else {
+        logging::flush();
         return ExitCode::SUCCESS;
     };
-    match format {
-        // `eprintln!` would panic if nobody reads the log any more.
-        LogFormat::Text => drop(writeln!(io::stderr(), "error: {error}")),
-        LogFormat::Json => error!("{error}"),
-    }
+    logging::last_line(error.to_string());
     error.exit_code()
 }
 
@@ -117,6 +112,7 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     let machine = LinuxMachine::new(placement.clone())?
         .with_data_dirs(settings.data_dirs.clone())
         .with_zero_copy_from(settings.zero_copy_send_bytes);
+    logging::start_writer()?;
     linux::check_data_dirs(&settings.data_dirs)?;
     announce(&settings, &placement);
     protection::announce(&settings);

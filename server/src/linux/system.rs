@@ -58,6 +58,7 @@ impl System for LinuxSystem {
 /// Ends the process without running destructors, so that nothing more is written or acknowledged.
 pub(super) fn halt(reason: &str) -> ! {
     tracing::error!("halting: {reason}");
+    crate::logging::flush();
     // SAFETY: it takes no pointer.
     unsafe { libc::_exit(HALT_STATUS) }
 }

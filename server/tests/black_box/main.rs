@@ -14,6 +14,7 @@ mod docs;
 mod footprint;
 mod http;
 mod load;
+mod logging;
 mod migration;
 mod node;
 mod routing;

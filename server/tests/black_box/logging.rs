@@ -1,0 +1,59 @@
+//! A node whose standard error is a pipe that nobody reads.
+
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
+use std::net::{Shutdown, TcpStream};
+use std::sync::mpsc;
+use std::thread;
+
+use serde_json::Value;
+
+use crate::PATIENCE;
+use crate::client::batch_of;
+use crate::node::Node;
+
+/// A running node that has logged a line of over 100 bytes for each of `connections`.
+fn node_with_an_unread_log(connections: usize) -> (Node, PipeReader) {
+    let (reader, writer) = io::pipe().unwrap();
+    let mut node = Node::new().with("--log-format", "json");
+    node.spawn_with(|command| _ = command.env("RUST_LOG", "skidway=debug").stderr(writer));
+    node.await_ready();
+    for _ in 0..connections {
+        let mut stream = TcpStream::connect(node.address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(stream.read(&mut [0]).expect("the node is blocked"), 0);
+    }
+    (node, reader)
+}
+
+#[test]
+fn a_node_serves_and_stops_while_its_log_is_not_read() {
+    let (mut node, _unread) = node_with_an_unread_log(1000);
+    node.client().create(1, 1, &[]);
+    assert_eq!(node.client().produce(0, &batch_of(b"paid").finish()), 0);
+    node.stop();
+}
+
+#[test]
+fn a_reader_that_resumes_is_told_how_many_lines_it_missed_and_gets_the_last() {
+    const CONNECTIONS: usize = 10_000;
+    let (mut node, reader) = node_with_an_unread_log(CONNECTIONS);
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || {
+        for line in BufReader::new(reader).lines() {
+            let line: Value = serde_json::from_str(&line.unwrap()).unwrap();
+            sender.send(line).unwrap();
+        }
+    });
+    let (mut seen, mut dropped) = (0, 0);
+    while seen + dropped < CONNECTIONS {
+        let line = lines.recv_timeout(PATIENCE).expect("lines are missing");
+        seen += usize::from(line["message"] == "a client's connection ended");
+        dropped += line["lines"].as_u64().unwrap_or(0) as usize;
+    }
+    assert!(dropped > 0, "the queue has no bound");
+    node.stop();
+    // It holds the other end of the pipe too.
+    drop(node);
+    assert_eq!(lines.iter().last().unwrap()["message"], "stopped");
+}
