@@ -4,7 +4,7 @@
 //! only a summary is kept. A chapter that is lost is made again by reading the log.
 
 use bytes::{Buf, BufMut, Bytes};
-use skidway_host::document::Format;
+use skidway_host::document::{Document, Format};
 use skidway_records::{Offset, ProducerId};
 
 use super::{Malformed, decode_list};
@@ -39,6 +39,14 @@ impl Aborted {
             out.put_i64_le(aborted.first.0);
             out.put_i64_le(aborted.marker.0);
         }
+    }
+
+    /// The contents of a chapter's file.
+    pub(crate) fn decode_file(file: Document) -> Result<Vec<Self>, Malformed> {
+        let (1, mut body) = (file.version, file.body) else {
+            return Err(Malformed);
+        };
+        Self::decode_all(&mut body)
     }
 
     pub(crate) fn decode_all(bytes: &mut Bytes) -> Result<Vec<Self>, Malformed> {
@@ -153,5 +161,22 @@ impl AbortedIndex {
             recent: Aborted::decode_all(bytes)?,
             ..Self::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_the_first_release_is_read() {
+        let sample = Bytes::from_static(include_bytes!("samples/version-1.txn"));
+        let all = Aborted::decode_file(CHAPTER_FORMAT.decode(sample).unwrap()).unwrap();
+        let second = Aborted {
+            producer: ProducerId(4),
+            first: Offset(5),
+            marker: Offset(6),
+        };
+        assert_eq!((all.len(), all[1]), (301, second));
     }
 }

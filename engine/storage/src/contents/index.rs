@@ -150,6 +150,19 @@ mod tests {
     }
 
     #[test]
+    fn a_file_of_the_first_release_is_read() {
+        let sample = include_bytes!("samples/version-1.idx")[..].into();
+        let mut index = Index::on_disk();
+        index.load(12_402_646_158_681_237_987, INDEX_FORMAT.decode(sample));
+        let second = Place {
+            offset: Offset(2),
+            position: 140_144,
+            max_timestamp: Timestamp(1_798_680_457_489),
+        };
+        assert_eq!((index.places.len(), index.places[1]), (35, second));
+    }
+
+    #[test]
     fn what_was_shed_comes_back_only_from_the_file_of_the_same_version() {
         let mut index = index_of(1 << 20);
         let all = index.places.clone();

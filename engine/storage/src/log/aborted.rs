@@ -83,10 +83,7 @@ impl Log {
             other => Ok(other.ok().flatten()),
         };
         let document = self.store.io.insist("read", &path, read).await?;
-        let (1, mut body) = (document.version, document.body) else {
-            return None;
-        };
-        let mut entries = Aborted::decode_all(&mut body).ok()?;
+        let mut entries = Aborted::decode_file(document).ok()?;
         entries.retain(|aborted| chapter.holds(aborted));
         Some(entries)
     }

@@ -6,6 +6,7 @@ mod groups;
 mod inspect;
 mod reaching;
 mod records;
+mod released;
 mod topics;
 
 use std::fs::{self, File};
