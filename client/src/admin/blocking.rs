@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Acl, AdminBuilder, Cluster, Config, ConfigChange, Election, Group, GroupListing, LogDir,
-    NewTopic, PerPartition, Quorum, Reassignment, Resource, Topic,
+    NewTopic, PerPartition, Quorum, Reassignment, Resource, Topic, Versions,
 };
 use crate::blocking::block_on;
 use crate::{Commit, Executor, Result, TopicPartition};
@@ -38,6 +38,8 @@ calls! {
     fn quorum() -> Result<Quorum>;
     fn log_dirs(broker: i32) -> Result<Vec<LogDir>>;
     fn unregister_broker(broker: i32) -> Result<()>;
+    fn versions() -> Result<Option<Versions>>;
+    fn upgrade(version: i16) -> Result<()>;
 
     fn topics() -> Result<Vec<Topic>>;
     fn topic(name: &str) -> Result<Topic>;

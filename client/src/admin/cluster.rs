@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use skidway_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use skidway_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
-use skidway_protocol::messages::describe_quorum_response::ReplicaState;
+use skidway_protocol::messages::describe_quorum_response::{self, ReplicaState};
 use skidway_protocol::messages::{
-    DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest, UnregisterBrokerRequest,
+    DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest, DescribeQuorumResponse,
+    UnregisterBrokerRequest,
 };
 
 use super::{Admin, check, only, topic_name};
@@ -112,6 +113,21 @@ fn members(replicas: &[ReplicaState]) -> Vec<QuorumMember> {
     members
 }
 
+pub(super) fn describe_quorum(_version: i16) -> DescribeQuorumRequest {
+    let log = TopicData::default()
+        .with_topic_name(topic_name("__cluster_metadata"))
+        .with_partitions(vec![PartitionData::default()]);
+    DescribeQuorumRequest::default().with_topics(vec![log])
+}
+
+pub(super) fn metadata_log(
+    response: DescribeQuorumResponse,
+) -> Result<describe_quorum_response::PartitionData> {
+    check(response.error_code, &response.error_message)?;
+    let log = only(only(response.topics)?.partitions)?;
+    check(log.error_code, &log.error_message).map(|()| log)
+}
+
 impl Admin {
     /// The cluster's id and its brokers.
     pub async fn cluster(&self) -> Result<Cluster> {
@@ -135,16 +151,8 @@ impl Admin {
 
     /// The controller quorum. It fails while there is no active controller.
     pub async fn quorum(&self) -> Result<Quorum> {
-        let attempt = || async {
-            let log = TopicData::default()
-                .with_topic_name(topic_name("__cluster_metadata"))
-                .with_partitions(vec![PartitionData::default()]);
-            let request = DescribeQuorumRequest::default().with_topics(vec![log]);
-            let response = self.client.call_any(0..=2, |_| request).await?;
-            check(response.error_code, &response.error_message)?;
-            let log = only(only(response.topics)?.partitions)?;
-            check(log.error_code, &log.error_message).map(|()| log)
-        };
+        let attempt =
+            || async { metadata_log(self.client.call_any(0..=2, describe_quorum).await?) };
         let log = self.persist(attempt).await?;
         Ok(Quorum {
             leader: log.leader_id.0,

@@ -13,6 +13,7 @@ mod replicas;
 mod topics;
 #[cfg(feature = "sasl")]
 mod users;
+mod versions;
 
 #[cfg(feature = "tokio")]
 pub(crate) mod blocking;
@@ -33,6 +34,7 @@ pub use self::replicas::{Election, Reassignment};
 pub use self::topics::{NewTopic, Partition, Topic};
 #[cfg(feature = "sasl")]
 pub use self::users::{Credential, NewUser, User};
+pub use self::versions::Versions;
 use crate::client::{Client, Stopper};
 use crate::config::Settings;
 use crate::types::text;

@@ -13,6 +13,7 @@ mod fields;
 mod frame;
 mod guard;
 pub mod produce;
+pub mod release;
 mod request;
 mod response;
 mod routing;

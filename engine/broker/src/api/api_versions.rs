@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_cluster::FormatVersion;
 use skidway_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, shards};
+use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, release, shards};
 
 use super::{BadRequest, Call, Response, Route, routes};
 
@@ -14,7 +15,8 @@ const VERSIONS: RangeInclusive<i16> = 0..=4;
 
 /// Clients choose the newer protocols of groups (KIP-848) and transactions (KIP-890) by these. They
 /// have one level each, which cannot be changed, and the older protocols are served beside them.
-const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+pub(super) const FIXED_FEATURES: [(&str, i16); 2] =
+    [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::ApiVersions as i16,
@@ -42,7 +44,7 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         response.api_keys = others.chain([produce]).collect();
         response.api_keys.sort_by_key(|entry| entry.api_key);
         if call.version >= 3 {
-            list_features(&mut response);
+            list_features(&mut response, call.shard.view().image.format());
         }
         if let Some(wish) = shards::asked_for(&request) {
             let seat = call.client.routing.seat(&call.shard, wish);
@@ -54,13 +56,14 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
     Response::encode(&call.shard, header, &response)
 }
 
-fn list_features(response: &mut ApiVersionsResponse) {
+fn list_features(response: &mut ApiVersionsResponse, version: FormatVersion) {
     // Java heeds the features only under an epoch, and reads them again only if that rises.
-    response.finalized_features_epoch = 0;
-    for (name, level) in FEATURES {
+    response.finalized_features_epoch = i64::from(version.0) - 1;
+    let fixed = FIXED_FEATURES.map(|(name, level)| (name, [level; 3]));
+    let own = [FormatVersion::OLDEST, version, FormatVersion::NEWEST].map(|it| it.0 as i16);
+    for (name, [min, level, max]) in fixed.into_iter().chain([(release::FEATURE, own)]) {
         let supported = SupportedFeatureKey::default().with_name(name.into());
-        (response.supported_features)
-            .push(supported.with_min_version(level).with_max_version(level));
+        (response.supported_features).push(supported.with_min_version(min).with_max_version(max));
         let finalized = FinalizedFeatureKey::default().with_name(name.into());
         let finalized = finalized.with_min_version_level(level);
         (response.finalized_features).push(finalized.with_max_version_level(level));

@@ -82,6 +82,15 @@ impl Profile {
         }
     }
 
+    /// Its release or, if it registered at version 1, the first release with its versions.
+    pub fn known_release(&self) -> &str {
+        match &self.release {
+            Some(release) => release,
+            None if self.formats.contains(&FormatVersion::V2) => "0.2.0",
+            None => crate::FIRST_RELEASE,
+        }
+    }
+
     /// As much of it as metadata at `format` holds. A controller of an earlier release drops the
     /// rest, so every controller does, and all nodes have the same image.
     pub(crate) fn at(mut self, format: FormatVersion) -> Self {

@@ -1,6 +1,7 @@
 //! `skidway cluster`.
 
 mod status;
+mod upgrade;
 
 use std::collections::BTreeMap;
 
@@ -43,6 +44,8 @@ pub(crate) enum Command {
     },
     /// Remove all replication throttles, such as those of a rebalance that was killed
     Unthrottle,
+    /// Raise the cluster's version, once every node runs the new release. There is no way back
+    Upgrade,
 }
 
 impl Command {
@@ -52,6 +55,7 @@ impl Command {
             Self::Status { all, check } => {
                 return status::run(admin, target, out, all, check).await;
             }
+            Self::Upgrade => return upgrade::run(admin, out).await,
             Self::Unthrottle => return moves::unthrottle(admin, out).await,
             Self::Rebalance { topic, manner } => (moves::Goal::Rebalance(topic), manner),
             Self::Drain { brokers, manner } => (moves::Goal::Drain(brokers), manner),

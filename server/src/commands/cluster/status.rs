@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::join;
+use futures::future::join3;
 use serde_json::{Value, json};
 use skidway_client::admin::{
-    Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic,
+    Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic, Versions,
 };
 use skidway_client::{Admin, TopicPartition};
 
-use super::{disks, live};
+use super::{disks, live, upgrade};
 use crate::commands::failure::{Failure, Kind, Result};
 use crate::commands::output::Output;
 use crate::commands::table::{Cell, Table, row};
@@ -29,6 +29,7 @@ struct Survey {
     cluster: Cluster,
     topics: Vec<Topic>,
     quorum: Result<Quorum>,
+    versions: Option<Versions>,
     moving: BTreeMap<TopicPartition, Reassignment>,
     disks: BTreeMap<i32, Result<Vec<LogDir>>>,
 }
@@ -69,7 +70,9 @@ impl Survey {
         // A cluster without a controller is when this is needed most, so it doesn't wait for one.
         let controlled = async { Ok((admin.quorum().await?, admin.reassignments().await?)) };
         let controlled = tokio::time::timeout(target.connect_timeout(), controlled);
-        let (controlled, disks) = join(controlled, disks(admin, target, live(&cluster))).await;
+        let versions = tokio::time::timeout(target.connect_timeout(), admin.versions());
+        let (controlled, versions, disks) =
+            join3(controlled, versions, disks(admin, target, live(&cluster))).await;
         let (quorum, moves) = match controlled {
             Ok(Ok((quorum, moves))) => (Ok(quorum), moves),
             Ok(Err(failure)) => (Err(failure), Vec::new()),
@@ -86,6 +89,8 @@ impl Survey {
             cluster,
             topics,
             quorum,
+            // What kept it from being known is among the other problems.
+            versions: versions.ok().and_then(Result::ok).flatten(),
             moving,
             disks,
         })
@@ -177,12 +182,14 @@ impl Survey {
         let voters = quorum.into_iter().flat_map(|quorum| {
             quorum.voters.iter().map(|it| json!({ "id": it.id, "lag": lag(quorum, it), "silent": is_silent(quorum, it) }))
         });
+        let versions = self.versions.as_ref();
         let brokers = self.loads().into_iter().map(|it| {
             json!({
                 "id": it.broker.id, "host": it.broker.host, "port": it.broker.port,
                 "rack": it.broker.rack, "state": it.state, "leaders": it.leaders,
                 "replicas": it.replicas, "out_of_sync": it.out_of_sync,
                 "bytes": it.bytes, "free_bytes": it.free_bytes,
+                "release": versions.and_then(|all| all.releases.get(&it.broker.id)),
             })
         });
         let listed = self
@@ -198,6 +205,7 @@ impl Survey {
             "cluster": self.cluster.id, "healthy": problems.is_empty(), "problems": problems,
             "controller": quorum.map(|it| it.leader), "controller_epoch": quorum.map(|it| it.epoch),
             "voters": Vec::from_iter(voters), "brokers": Vec::from_iter(brokers),
+            "version": versions.map(|it| it.current), "nodes": versions.map(upgrade::releases_as_json),
             "topic_count": self.topics.len(), "partition_count": self.partitions().count(),
             "partitions": Vec::from_iter(listed),
         })
@@ -227,10 +235,13 @@ impl Survey {
             [] => "ok".into(),
             _ => Cell::from(problems.join("; ")).alarming_if(true),
         };
+        let versions = self.versions.as_ref();
         out.table(&Table::of_facts([
             ("Cluster", (&self.cluster.id).into()),
             ("Controller", controller.into()),
             ("Voters", voters.into()),
+            ("Version", versions.map(upgrade::describe_version).into()),
+            ("Releases", versions.map(upgrade::describe_releases).into()),
             ("Size", size.into()),
             ("Health", verdict),
         ]))?;

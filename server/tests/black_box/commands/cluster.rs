@@ -98,6 +98,25 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
 }
 
 #[test]
+fn a_new_cluster_is_at_the_newest_version_and_names_the_release_of_every_node() {
+    let mut cluster = Cluster::new(&["controller", "broker"]);
+    for id in [1, 2] {
+        (cluster.node(id)).change("--set", "cluster.upgrade.automatic=false");
+    }
+    let mut cluster = cluster.started();
+    let (node, release) = (cluster.node(2), env!("CARGO_PKG_VERSION"));
+    let nodes = json!([{ "id": 1, "release": release }, { "id": 2, "release": release }]);
+    let status = await_status(node, |status| status["nodes"] == nodes);
+    assert_eq!(status["version"], 2);
+    assert_eq!(column(&status, "release"), json!([release]));
+    let shown = skidway(node, "cluster status").text();
+    assert!(
+        shown.contains(&format!("{release} on nodes 1, 2\n")),
+        "{shown}"
+    );
+}
+
+#[test]
 fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
     let mut cluster = cluster_in(&["a", "b", "b"]);
     let node = cluster.node(1);

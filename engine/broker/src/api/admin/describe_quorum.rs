@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use skidway_cluster::Topic;
 use skidway_cluster::quorum::{MemberStatus, Status};
-use skidway_protocol::ResponseError;
+use skidway_control::AskError;
 use skidway_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };
 use skidway_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
+use skidway_protocol::{ResponseError, release};
 use skidway_records::Timestamp;
 use skidway_settings::Address;
 
@@ -17,6 +18,7 @@ use super::failure::Failure;
 use super::fields::{text, topic_name};
 use super::forward::deadline;
 use crate::api::{Api, Call};
+use crate::shard::Shard;
 
 pub(super) struct DescribeQuorum;
 
@@ -29,10 +31,7 @@ impl Api for DescribeQuorum {
         if !asks_for_the_log(&request) {
             return unknown(&request);
         }
-        let deadline = deadline(&call.shard, None);
-        let status = (call.shard)
-            .on_controller(move |control| async move { control.describe_quorum(deadline).await });
-        match status.await {
+        match status(&call.shard).await {
             Ok(status) => describe(&status, call.shard.wall_clock(), call.version),
             Err(error) => {
                 let Failure { code, message } = error.into();
@@ -41,6 +40,20 @@ impl Api for DescribeQuorum {
             }
         }
     }
+}
+
+/// The quorum's status. A broker that is down has the release with which it last registered.
+pub(super) async fn status(shard: &Shard) -> Result<Status, AskError> {
+    let deadline = deadline(shard, None);
+    let status =
+        shard.on_controller(move |control| async move { control.describe_quorum(deadline).await });
+    let mut status = status.await?;
+    let view = shard.view();
+    for it in status.members.iter_mut().filter(|it| it.release.is_none()) {
+        let broker = view.image.broker(it.member.node);
+        it.release = broker.map(|broker| broker.profile.known_release().into());
+    }
+    Ok(status)
 }
 
 fn asks_for_the_log(request: &DescribeQuorumRequest) -> bool {
@@ -89,12 +102,16 @@ fn replica(status: &MemberStatus, now: Timestamp, version: i16) -> ReplicaState 
     let directory = (version >= 2).then_some(status.member.directory);
     let when =
         |ago: Option<Duration>| ago.map_or(-1, |ago| now.0.saturating_sub(ago.as_millis() as i64));
-    ReplicaState::default()
+    let mut replica = ReplicaState::default()
         .with_replica_id(status.member.node.0.into())
         .with_replica_directory_id(directory.unwrap_or_default())
         .with_log_end_offset(status.end as i64)
         .with_last_fetch_timestamp(when(status.heard))
-        .with_last_caught_up_timestamp(when(status.caught_up))
+        .with_last_caught_up_timestamp(when(status.caught_up));
+    if let Some(name) = &status.release {
+        release::write(&mut replica, name);
+    }
+    replica
 }
 
 fn node(status: &MemberStatus) -> Node {
