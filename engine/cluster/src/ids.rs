@@ -14,6 +14,11 @@ pub struct BrokerEpoch(pub i64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionEpoch(pub i32);
 
+/// Marks how recent a node's data directory is. The node raises it on disk and then has the
+/// metadata record it, so a directory with a lower one than the metadata's is an old copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Generation(pub u64);
+
 /// The version of what a cluster's nodes may write for each other: metadata and peer frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FormatVersion(pub u32);

@@ -19,7 +19,9 @@ mod versions;
 pub use codec::{decode_entry, encode_entry};
 pub use controller::{Controller, Policy};
 pub use flat::DecodeError;
-pub use ids::{BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Incarnation, PartitionEpoch};
+pub use ids::{
+    BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Generation, Incarnation, PartitionEpoch,
+};
 pub use image::{
     Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, Nodes,
     Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic,

@@ -4,6 +4,7 @@
 //! [`Membership`] says who votes and who observes, and [`Hello`] and [`Letter`] are what nodes say
 //! to each other.
 
+mod abstention;
 mod codec;
 mod consensus;
 mod contacts;

@@ -7,8 +7,8 @@ use skidway_security::acl::Acl;
 use skidway_security::scram::{Credential, Hash};
 
 use crate::{
-    BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Image, Partition, Profile,
-    Quota, QuotaEntity,
+    BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Generation, Image,
+    Partition, Profile, Quota, QuotaEntity,
 };
 
 /// One change to the metadata. A log entry holds a list of them, which takes effect as a whole.
@@ -107,6 +107,8 @@ pub enum MetadataRecord {
         /// The first unused broker epoch.
         next_broker_epoch: BrokerEpoch,
     },
+    /// A node's data directory has durably reached a generation.
+    GenerationSet(NodeId, Generation),
 }
 
 /// A log entry in the making: the records decided so far, and the image that they lead to, so that

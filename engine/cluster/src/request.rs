@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
-use crate::{BrokerEpoch, BrokerState, FormatVersion, PartitionEpoch, Profile};
+use crate::{BrokerEpoch, BrokerState, FormatVersion, Generation, PartitionEpoch, Profile};
 
 /// One run of one broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,11 +37,15 @@ pub enum Request {
     /// The named broker's process seems to be gone: its connection was reset, and a new one was
     /// refused. Any node may say so, to every voter. The broker's next heartbeat refutes it.
     Gone(Sender),
+    /// A node, broker or not, has durably reached this generation. Only from version 2.
+    RecordGeneration(NodeId, Generation),
+    /// The leaders of these epochs lack committed records that the sender holds. Only from version 2.
+    RejectLeaders(Sender, Vec<(PartitionId, LeaderEpoch)>),
 }
 
 /// A broker's account of itself and of what happened since it last registered.
 ///
-/// `intact` and `damaged` cover the whole time since the last registration that was answered, so
+/// `stopped_cleanly`, `intact` and `damaged` cover the whole time since the last registration that was answered, so
 /// a loss must be remembered across restarts until then.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
@@ -49,8 +53,12 @@ pub struct Registration {
     pub node: NodeId,
     /// Its addresses and abilities.
     pub profile: Profile,
+    /// The generation that its data directory has.
+    pub generation: Generation,
+    /// It closed its logs, so its directory is no snapshot of a node that went on writing.
+    pub stopped_cleanly: bool,
     /// Everything that it wrote is still there, flushed or not: it stopped cleanly, or the kernel
-    /// is the same and no I/O failed.
+    /// and the mount are the same and no I/O failed.
     pub intact: bool,
     /// The replicas that may have lost even flushed data: recovery cut them or found them damaged.
     pub damaged: Vec<PartitionId>,

@@ -133,7 +133,10 @@ pub struct DataDir(Arc<Shared>);
 
 struct Shared {
     layout: Layout,
+    /// As this run found it.
     status: Status,
+    /// As it is to be on disk.
+    next_status: Mutex<Status>,
     is_new: bool,
     is_main: bool,
     failed: AtomicBool,
@@ -214,6 +217,7 @@ impl Locked {
         let recovered = recovery::recover(host, &self.layout, shards, is_main).await?;
         Ok(DataDir(Arc::new(Shared {
             layout: self.layout,
+            next_status: Mutex::new(recovered.status.clone()),
             status: recovered.status,
             is_new: recovered.run == 1,
             is_main,
@@ -269,7 +273,7 @@ impl DataDir {
     }
 
     /// Whether all that earlier runs had *written* is still here, [`DataDir::lost`] aside: each
-    /// stopped cleanly, or else no I/O failed and the kernel was not rebooted. What they had
+    /// stopped cleanly, or else no I/O failed and it has stayed mounted. What they had
     /// *flushed* is here either way.
     ///
     /// Bad news is repeated at every start until [`DataDir::acknowledge`].
@@ -283,15 +287,36 @@ impl DataDir {
         self.0.status.lost.iter().copied().collect()
     }
 
-    /// Says that the controller has durably heard of [`DataDir::is_intact`] and [`DataDir::lost`].
-    /// If this fails, the next start merely reports them again.
+    /// Whether every earlier run closed its logs. Bad news is repeated at every start until
+    /// [`DataDir::acknowledge`].
+    pub fn stopped_cleanly(&self) -> bool {
+        self.0.status.stopped_cleanly
+    }
+
+    /// Says that the controller has durably heard the bad news. If this fails, the next start
+    /// merely reports it again.
     pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
-        let status = &self.0.status;
-        if status.intact && status.lost.is_empty() {
+        if !self.0.status.has_bad_news() {
             return Ok(());
         }
-        let heard = Status::sound(status.id, status.boot_id);
+        let heard = self.change_status(|status| *status = status.without_bad_news());
         heard.write(&*host.disk, self.layout()).await
+    }
+
+    /// The generation that this run found. An older copy of the directory has a lower one.
+    pub fn generation(&self) -> u64 {
+        self.0.status.generation
+    }
+
+    pub(crate) async fn save_generation(&self, host: &Host, generation: u64) -> io::Result<()> {
+        let status = self.change_status(|status| status.generation = generation);
+        status.write(&*host.disk, self.layout()).await
+    }
+
+    fn change_status(&self, change: impl FnOnce(&mut Status)) -> Status {
+        let mut status = self.0.next_status.lock().expect("a panic ends the process");
+        change(&mut status);
+        status.clone()
     }
 
     /// The partitions that earlier runs left and that no shard has opened, deleted or set aside,

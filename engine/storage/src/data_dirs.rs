@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use futures::future::join_all;
 use skidway_host::Host;
@@ -13,6 +14,9 @@ use crate::impatience::impatient;
 use crate::roster::{Owner, Roster};
 use crate::store::Io;
 use crate::{DataDir, OpenError, mirror};
+
+/// How long a directory beside the main one may hold up a new generation.
+const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The directories that a node was given, told apart by what they hold and not by their order.
 pub struct DataDirs {
@@ -110,18 +114,36 @@ impl DataDirs {
         }
     }
 
+    /// Durably gives every directory a higher [`DataDir::generation`]. Calls must not overlap.
+    ///
+    /// The main one goes last, so another that has a lower one at a start has missed something.
+    pub async fn save_generation(&self, host: &Host, generation: u64) {
+        let others = self.opened[1..].iter().filter(|dir| !dir.has_failed());
+        let saved = join_all(others.map(|dir| dir.save_generation(host, generation)));
+        host.within(GENERATION_TIMEOUT, saved).await;
+        let (io, main) = (Io::new(host.clone(), self.main().clone()), self.main());
+        let save = async || main.save_generation(host, generation).await;
+        io.insist("write", &main.layout().status(), save).await;
+    }
+
+    /// Whether [`DataDir::stopped_cleanly`] holds for all that are open.
+    pub fn stopped_cleanly(&self) -> bool {
+        self.opened.iter().all(DataDir::stopped_cleanly)
+    }
+
     /// Whether [`DataDir::is_intact`] holds for all that are open.
     pub fn is_intact(&self) -> bool {
         self.opened.iter().all(DataDir::is_intact)
     }
 
     /// The partitions of each [`DataDir::lost`], and all that the roster has in a directory which
-    /// is not here, has failed or lacks them. Ask before any log is opened.
+    /// is not here, has failed, is an old copy or lacks them. Ask before any log is opened.
     pub fn lost(&self) -> Vec<PartitionId> {
         let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
         for (&id, holdings) in &self.roster.0 {
             let dir = self.opened.iter().find(|dir| dir.id() == id);
-            let sound = dir.filter(|_| !holdings.has_failed);
+            let is_latest = |dir: &DataDir| dir.generation() >= self.main().generation();
+            let sound = dir.filter(|dir| !holdings.has_failed && is_latest(dir));
             let found = sound.map(DataDir::partitions).unwrap_or_default();
             let is_lost = |partition: &&PartitionId| found.binary_search(partition).is_err();
             lost.extend(holdings.partitions.iter().filter(is_lost));

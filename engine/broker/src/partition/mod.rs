@@ -352,6 +352,11 @@ impl Partition {
         if !self.assignment.borrow().awaits_log_ends() || !matches!(self.role(), Role::Idle) {
             return;
         }
+        // A damaged log must not win against an eligible one merely by being longer.
+        let eligible = &self.assignment().eligible;
+        if self.is_damaged() && !eligible.is_empty() && !eligible.contains(&shard.node_id()) {
+            return;
+        }
         // The controller will rely on what it hears, so it must hear only of what can't be lost.
         if self.log.flushed() < self.log.end() {
             return self.log.request_flush();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use skidway_cluster::{DirectoryId, Endpoint, Incarnation, Profile, Registration};
+use skidway_cluster::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
 use skidway_control::{Config, Control};
 use skidway_host::{BellListener, Host};
 use skidway_settings::{Address, Settings};
@@ -141,6 +141,8 @@ fn registration(supervisor: &Supervisor, dirs: &DataDirs, bound: &[SocketAddr]) 
     Registration {
         node: settings.node_id,
         profile,
+        generation: Generation(dirs.main().generation()),
+        stopped_cleanly: dirs.stopped_cleanly(),
         intact: dirs.is_intact(),
         damaged: dirs.lost(),
         offline: dirs.offline(),

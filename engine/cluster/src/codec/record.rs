@@ -10,8 +10,8 @@ use super::{
     put_partition_id, put_profile, put_state, quota, security,
 };
 use crate::{
-    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, MetadataRecord, Nodes,
-    Partition, PartitionEpoch, flat,
+    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, Generation, MetadataRecord,
+    Nodes, Partition, PartitionEpoch, flat,
 };
 
 pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
@@ -157,6 +157,14 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
                 }
             )
         }
+        MetadataRecord::GenerationSet(node, generation) => member!(
+            b,
+            Change::GenerationSet,
+            GenerationSetArgs {
+                node: node.0,
+                generation: generation.0,
+            }
+        ),
     }
 }
 
@@ -172,12 +180,14 @@ fn put_partition(b: &mut Builder, id: PartitionId, partition: &Partition) -> Cha
             replicas: nodes(&partition.replicas),
             isr: nodes(&partition.isr),
             eligible: nodes(&partition.eligible),
+            unconfirmed: nodes(&partition.unconfirmed),
             last_known: nodes(&partition.last_known),
             offline: nodes(&partition.offline),
             adding: nodes(&partition.adding),
             removing: nodes(&partition.removing),
             leader: NodeId::to_wire(partition.leader),
             leader_epoch: partition.leader_epoch.0,
+            unclean_epoch: partition.unclean_epoch.0,
             epoch: partition.epoch.0,
             min_isr: partition.min_isr,
         }
@@ -258,6 +268,8 @@ fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecor
         security::get_acl(change).ok_or(DecodeError::Invalid("ACL"))?
     } else if let Some(change) = record.change_as_quota_set() {
         quota::get(change)
+    } else if let Some(change) = record.change_as_generation_set() {
+        MetadataRecord::GenerationSet(NodeId(change.node()), Generation(change.generation()))
     } else {
         return Err(DecodeError::Invalid("kind of metadata record"));
     })
@@ -271,12 +283,14 @@ fn get_partition(change: fb::PartitionSet) -> MetadataRecord {
             replicas: nodes(change.replicas()),
             isr: nodes(change.isr()),
             eligible: nodes(change.eligible()),
+            unconfirmed: nodes(change.unconfirmed()),
             last_known: nodes(change.last_known()),
             offline: nodes(change.offline()),
             adding: nodes(change.adding()),
             removing: nodes(change.removing()),
             leader: NodeId::from_wire(change.leader()),
             leader_epoch: LeaderEpoch(change.leader_epoch()),
+            unclean_epoch: LeaderEpoch(change.unclean_epoch()),
             epoch: PartitionEpoch(change.epoch()),
             min_isr: change.min_isr(),
         }),

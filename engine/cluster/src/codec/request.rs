@@ -1,16 +1,16 @@
 //! Requests to the controller, and its replies. The connection that carries them has the version.
 
 use flatbuffers::{UnionWIPOffset, WIPOffset};
-use skidway_records::{LeaderEpoch, NodeId, Offset, ProducerId};
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
 use super::{
     Builder, fb, get_partition_id, get_profile, get_state, member, put_partition_id, put_profile,
     put_state,
 };
 use crate::{
-    BrokerEpoch, DecodeError, EpochStart, FormatVersion, Heartbeat, IsrChange, IsrMember, LogEnd,
-    LogReport, PartitionEpoch, Refusal, Registration, Remains, Reply, Request, Resignation, Sender,
-    flat,
+    BrokerEpoch, DecodeError, EpochStart, FormatVersion, Generation, Heartbeat, IsrChange,
+    IsrMember, LogEnd, LogReport, PartitionEpoch, Refusal, Registration, Remains, Reply, Request,
+    Resignation, Sender, flat,
 };
 
 type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
@@ -38,6 +38,15 @@ impl Request {
                 let epoch = gone.epoch.0;
                 (gone.node, member!(b, Ask::Gone, GoneArgs { epoch }))
             }
+            &Self::RecordGeneration(node, Generation(generation)) => {
+                let ask = member!(
+                    b,
+                    Ask::RecordGeneration,
+                    RecordGenerationArgs { generation }
+                );
+                (node, ask)
+            }
+            Self::RejectLeaders(from, leaders) => (from.node, put_rejections(b, from, leaders)),
         };
         let args = fb::RequestArgs {
             node: node.0,
@@ -68,6 +77,8 @@ impl Request {
             Self::Register(Registration {
                 node,
                 profile: get_profile(ask.profile()),
+                generation: Generation(ask.generation()),
+                stopped_cleanly: ask.stopped_cleanly(),
                 intact: ask.intact(),
                 damaged: ask.damaged().iter().map(get_partition_id).collect(),
                 offline: ask.offline().iter().map(get_partition_id).collect(),
@@ -85,6 +96,16 @@ impl Request {
             Self::AllocateProducerIds(sender(ask.epoch()))
         } else if let Some(ask) = root.ask_as_gone() {
             Self::Gone(sender(ask.epoch()))
+        } else if let Some(ask) = root.ask_as_record_generation() {
+            Self::RecordGeneration(node, Generation(ask.generation()))
+        } else if let Some(ask) = root.ask_as_reject_leaders() {
+            let get = |it: fb::Leadership| {
+                (
+                    get_partition_id(it.partition()),
+                    LeaderEpoch(it.leader_epoch()),
+                )
+            };
+            Self::RejectLeaders(sender(ask.epoch()), ask.leaders().iter().map(get).collect())
         } else {
             return Err(DecodeError::Invalid("kind of request"));
         })
@@ -162,6 +183,8 @@ fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
         Ask::Register,
         RegisterArgs {
             profile: Some(put_profile(b, &registration.profile)),
+            generation: registration.generation.0,
+            stopped_cleanly: registration.stopped_cleanly,
             intact: registration.intact,
             damaged: Some(b.create_vector_from_iter(damaged)),
             offline: Some(b.create_vector_from_iter(offline)),
@@ -248,6 +271,24 @@ fn get_resignation(resignation: &fb::Resignation) -> Result<Resignation, DecodeE
             _ => return Err(DecodeError::Invalid("state of a replica")),
         },
     })
+}
+
+fn put_rejections(b: &mut Builder, from: &Sender, leaders: &[(PartitionId, LeaderEpoch)]) -> Ask {
+    let tables = Vec::from_iter(leaders.iter().map(|&(partition, leader_epoch)| {
+        let args = fb::LeadershipArgs {
+            partition: Some(&put_partition_id(partition)),
+            leader_epoch: leader_epoch.0,
+        };
+        fb::Leadership::create(b, &args)
+    }));
+    member!(
+        b,
+        Ask::RejectLeaders,
+        RejectLeadersArgs {
+            epoch: from.epoch.0,
+            leaders: Some(b.create_vector(&tables)),
+        }
+    )
 }
 
 fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {

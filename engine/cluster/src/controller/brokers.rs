@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use skidway_records::NodeId;
 
 use super::{Defaults, Policy, reconcile, reconcile_all};
-use crate::{BrokerEpoch, BrokerState, Draft, MetadataRecord, Refusal, Registration};
+use crate::{
+    BrokerEpoch, BrokerState, Draft, FormatVersion, Generation, MetadataRecord, Refusal,
+    Registration,
+};
 
 /// Gives the broker a new epoch, which fences its previous run. Two live nodes with one id never
 /// get this far: voters admit only one of them.
@@ -30,27 +33,46 @@ pub(super) fn register(
         profile: profile.clone().at(before.format()),
     });
     let same_disk = previous.is_some_and(|it| it.profile.directory == profile.directory);
+    let is_old_copy = same_disk && registration.generation < before.generation(*node);
+    if is_old_copy {
+        tracing::warn!("broker {node} has started from an old copy of its data directory");
+    }
+    let is_latest = same_disk && !is_old_copy;
     let damaged: BTreeSet<_> = registration.damaged.iter().collect();
     let offline: BTreeSet<_> = registration.offline.iter().collect();
     let defaults = Defaults::new(policy, draft.image());
     for topic in before.topics() {
-        let kept_its_word = same_disk && (registration.intact || !topic.has_cached_writes);
+        let kept_its_word = is_latest && (registration.intact || !topic.has_cached_writes);
         reconcile(draft, &defaults, topic.id, |id, revision| {
             revision.set_offline(*node, offline.contains(&id));
             let partition = revision.partition();
             let trusted = kept_its_word && !damaged.contains(&id);
-            // A lone replica has nothing to be compared with.
-            if trusted || partition.replicas.len() == 1 || !partition.counts_on(*node) {
+            if !partition.counts_on(*node) {
                 return;
             }
-            revision.distrust(*node);
-            if !same_disk {
-                // Even a replica that fell behind long ago is better than an empty one.
-                revision.recall_all();
+            if partition.replicas.len() == 1 {
+                // A lone replica has nothing to be compared with.
+                if !trusted && topic.has_cached_writes {
+                    revision.allow_loss();
+                }
+            } else if !is_latest {
+                revision.rank_last(*node);
+            } else if !trusted {
+                revision.distrust(*node);
+            } else if !registration.stopped_cleanly {
+                revision.require_comparison(*node);
             }
         });
     }
     Ok(epoch)
+}
+
+/// A request that was delayed must not lower it.
+pub(super) fn record_generation(draft: &mut Draft, node: NodeId, generation: Generation) {
+    let image = draft.image();
+    if image.format() >= FormatVersion::V2 && generation > image.generation(node) {
+        draft.push(MetadataRecord::GenerationSet(node, generation));
+    }
 }
 
 /// Changes several brokers at once, so that an ISR which loses them all keeps them all eligible.

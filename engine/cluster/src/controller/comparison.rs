@@ -1,7 +1,8 @@
-//! Choosing a leader by comparing logs, when no replica is known to be complete.
+//! Choosing a leader by comparing logs, when no replica has proved that it is complete.
 
 use std::collections::BTreeMap;
 
+use skidway_host::Instant;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::{Defaults, Policy, is_current, revise};
@@ -16,10 +17,12 @@ struct Report {
     from: Sender,
     leader_epoch: LeaderEpoch,
     log: LogEnd,
+    /// When this run of the broker first reported in this epoch.
+    since: Instant,
 }
 
 impl Reports {
-    pub(super) fn add(&mut self, image: &Image, from: Sender, logs: &[LogReport]) {
+    pub(super) fn add(&mut self, image: &Image, from: Sender, logs: &[LogReport], now: Instant) {
         for report in logs {
             let wanted = image.partition(report.partition).is_some_and(|partition| {
                 partition.leader_epoch == report.leader_epoch
@@ -28,12 +31,16 @@ impl Reports {
             if wanted {
                 let (leader_epoch, log) = (report.leader_epoch, report.log.clone());
                 let reports = self.0.entry(report.partition).or_default();
+                let repeated = |it: &&Report| (it.from, it.leader_epoch) == (from, leader_epoch);
+                let earlier = reports.get(&from.node).filter(repeated);
+                let since = earlier.map_or(now, |it| it.since);
                 reports.insert(
                     from.node,
                     Report {
                         from,
                         leader_epoch,
                         log,
+                        since,
                     },
                 );
             }
@@ -41,7 +48,10 @@ impl Reports {
     }
 
     /// Elects a leader wherever every replica that matters has reported.
-    pub(super) fn elect(&mut self, draft: &mut Draft, policy: &Policy) {
+    pub(super) fn elect(&mut self, draft: &mut Draft, policy: &Policy, now: Instant) {
+        if self.0.is_empty() {
+            return;
+        }
         let image = draft.image().clone();
         (self.0).retain(|&id, _| image.partition(id).is_some_and(|it| it.awaits_log_ends()));
         let defaults = Defaults::new(policy, &image);
@@ -50,19 +60,48 @@ impl Reports {
             else {
                 continue;
             };
-            let candidates = candidates(&image, partition);
-            let logs = self.logs(&image, id, &candidates);
-            if logs.len() == candidates.len()
-                && let Some(best) = best(&logs).filter(|&node| image.is_active(node))
-            {
+            let best = if partition.eligible.is_empty() {
+                let candidates = candidates(&image, partition);
+                let logs = self.logs(&image, id, &candidates);
+                best(&logs).filter(|_| logs.len() == candidates.len())
+            } else {
+                let patience = policy.settings().session_timeout;
+                self.confirmed(&image, id, |since| now - since >= patience)
+            };
+            if let Some(best) = best.filter(|&node| image.is_active(node)) {
                 tracing::info!(
                     "broker {best} has the best log of {}-{}",
                     topic.name,
                     id.index
                 );
-                revise(draft, &defaults, id, |it| it.elect(best));
+                revise(draft, &defaults, id, |revision| {
+                    if topic.has_cached_writes && partition.eligible.is_empty() {
+                        revision.allow_loss();
+                    }
+                    revision.elect(best);
+                });
             }
         }
+    }
+
+    /// An eligible replica, or one whose log extends its. Since the eligible one is most likely
+    /// complete, those that have not reported are waited for only until its report `is_overdue`.
+    fn confirmed(
+        &self,
+        image: &Image,
+        id: PartitionId,
+        is_overdue: impl Fn(Instant) -> bool,
+    ) -> Option<NodeId> {
+        let partition = image.partition(id)?;
+        let rivals = partition.eligible.iter().chain(&partition.last_known);
+        let rivals = rivals.filter(|node| !partition.offline.contains(node));
+        let rivals = Nodes::from_iter(rivals.copied());
+        let mut logs = self.logs(image, id, &rivals);
+        logs.retain(|&(node, _)| image.is_active(node));
+        let (first, _) = logs
+            .first()
+            .filter(|it| partition.eligible.contains(&it.0))?;
+        best(&logs).filter(|_| logs.len() == rivals.len() || is_overdue(self.0[&id][first].since))
     }
 
     /// The active replica that would lose the least, as far as is known.
@@ -95,11 +134,11 @@ impl Reports {
 
 /// The most recently complete first, then whoever else can be asked.
 fn candidates(image: &Image, partition: &Partition) -> Nodes {
-    let is_other = |node: &&NodeId| {
-        !partition.last_known.contains(node) && image.is_at_hand(partition, **node)
-    };
+    let is_other =
+        |&&node: &&NodeId| !partition.counts_on(node) && image.is_at_hand(partition, node);
     let others = partition.replicas.iter().filter(is_other);
-    partition.last_known.iter().chain(others).copied().collect()
+    let known = partition.eligible.iter().chain(&partition.last_known);
+    known.chain(others).copied().collect()
 }
 
 /// The first log, or the longest that extends it.

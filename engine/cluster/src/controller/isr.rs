@@ -1,6 +1,6 @@
 //! Changes to an ISR that a replica asks for.
 
-use skidway_records::NodeId;
+use skidway_records::{LeaderEpoch, NodeId, PartitionId};
 
 use super::{Defaults, Policy, is_current, revise};
 use crate::{Draft, Image, IsrChange, IsrMember, Partition, Remains, Resignation, Sender};
@@ -61,6 +61,32 @@ pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas:
                     Remains::Offline if timely => revision.set_offline(node, true),
                     Remains::Part | Remains::Offline => revision.distrust(node),
                 }
+            });
+        }
+    }
+}
+
+/// Replaces each leader that lacks committed records with `node`, if that is still complete.
+/// Otherwise the leader may have committed records of its own since, and an operator must choose.
+pub(super) fn reject_leaders(
+    draft: &mut Draft,
+    policy: &Policy,
+    node: NodeId,
+    leaders: &[(PartitionId, LeaderEpoch)],
+) {
+    let defaults = Defaults::new(policy, draft.image());
+    for &(id, leader_epoch) in leaders {
+        let image = draft.image();
+        if let Some(old) = image
+            .partition(id)
+            .filter(|it| it.leader_epoch == leader_epoch)
+            && let Some(leader) = old.leader.filter(|&leader| leader != node)
+            && (old.isr.contains(&node) || old.eligible.contains(&node))
+            && image.is_active(node)
+        {
+            revise(draft, &defaults, id, |revision| {
+                revision.elect(node);
+                revision.rank_last(leader);
             });
         }
     }

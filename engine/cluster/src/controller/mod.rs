@@ -101,7 +101,12 @@ impl Controller {
                 let registered = brokers::register(draft, &self.policy, registration);
                 return registered.map_or_else(Reply::Refused, Reply::Registered);
             }
+            &Request::RecordGeneration(node, generation) => {
+                brokers::record_generation(draft, node, generation);
+                return Reply::Done;
+            }
             Request::Heartbeat(from, _)
+            | Request::RejectLeaders(from, _)
             | Request::ChangeIsr(from, _)
             | Request::Resign(from, _)
             | Request::ReportLogEnds(from, _)
@@ -114,16 +119,19 @@ impl Controller {
         self.observe(now, request);
         match request {
             Request::Heartbeat(_, heartbeat) => {
-                return Reply::State(self.follow_wish(draft, from.node, heartbeat));
+                return Reply::State(self.follow_wish(draft, now, from.node, heartbeat));
             }
             Request::AllocateProducerIds(_) => return allocate_producer_ids(draft),
             Request::ChangeIsr(_, changes) => isr::change(draft, &self.policy, from.node, changes),
             Request::Resign(_, replicas) => isr::resign(draft, &self.policy, from.node, replicas),
             Request::ReportLogEnds(_, logs) => {
-                self.reports.add(draft.image(), from, logs);
-                self.reports.elect(draft, &self.policy);
+                self.reports.add(draft.image(), from, logs, now);
+                self.reports.elect(draft, &self.policy, now);
             }
-            Request::Register(_) | Request::Gone(_) => {}
+            Request::RejectLeaders(_, leaders) => {
+                isr::reject_leaders(draft, &self.policy, from.node, leaders);
+            }
+            Request::Register(_) | Request::RecordGeneration(..) | Request::Gone(_) => {}
         }
         Reply::Done
     }
@@ -137,6 +145,7 @@ impl Controller {
             tracing::warn!("fencing silent brokers {:?}", numbers(&silent));
             brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
         }
+        self.reports.elect(draft, &self.policy, now);
         self.heals += (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
     }
 
@@ -145,7 +154,13 @@ impl Controller {
         self.heals
     }
 
-    fn follow_wish(&mut self, draft: &mut Draft, node: NodeId, beat: &Heartbeat) -> BrokerState {
+    fn follow_wish(
+        &mut self,
+        draft: &mut Draft,
+        now: Instant,
+        node: NodeId,
+        beat: &Heartbeat,
+    ) -> BrokerState {
         let granted = match (draft.image().state_of(node), beat.wanted) {
             (BrokerState::Fenced, BrokerState::Active) => beat.progressing,
             (BrokerState::Active, BrokerState::ShuttingDown) => true,
@@ -154,7 +169,7 @@ impl Controller {
         if granted {
             tracing::info!("broker {node} is now {:?}", beat.wanted);
             brokers::set_state(draft, &self.policy, &[node], beat.wanted);
-            self.reports.elect(draft, &self.policy);
+            self.reports.elect(draft, &self.policy, now);
         }
         draft.image().state_of(node)
     }

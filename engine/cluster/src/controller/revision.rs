@@ -8,7 +8,9 @@ use std::sync::Arc;
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 
 use super::policy::{Defaults, Policy, TopicRules};
-use crate::{BrokerState, Draft, Image, MetadataRecord, Nodes, Partition, PartitionEpoch};
+use crate::{
+    BrokerState, Draft, FormatVersion, Image, MetadataRecord, Nodes, Partition, PartitionEpoch,
+};
 
 /// A partition's next state, while it is being decided.
 pub(crate) struct Revision<'a> {
@@ -17,6 +19,7 @@ pub(crate) struct Revision<'a> {
     next: Partition,
     new_leader_epoch: bool,
     new_partition_epoch: bool,
+    allows_loss: bool,
 }
 
 /// Lets `change` revise a partition, draws the consequences, and records the outcome if it differs.
@@ -47,6 +50,7 @@ fn revise_under(
         next: Partition::clone(old),
         new_leader_epoch: false,
         new_partition_epoch: false,
+        allows_loss: false,
     };
     change(&mut revision);
     if let Some(partition) = revision.finish(old) {
@@ -140,13 +144,30 @@ impl Revision<'_> {
         }
     }
 
-    /// Makes a comparison of logs wait for every replica, however long ago it fell behind.
-    pub(super) fn recall_all(&mut self) {
-        for &node in &self.next.replicas {
-            if !self.next.counts_on(node) && !self.next.adding.contains(&node) {
-                self.next.last_known.push(node);
+    /// For a replica that is wiped or an old copy. A comparison of logs then waits for every other
+    /// replica, however long ago it fell behind, and prefers it unless this one's log extends it.
+    pub(super) fn rank_last(&mut self, node: NodeId) {
+        self.distrust(node);
+        for &other in &self.next.replicas {
+            if !self.next.counts_on(other) && !self.next.adding.contains(&other) {
+                self.next.last_known.push(other);
             }
         }
+        remove(&mut self.next.last_known, node);
+        self.next.last_known.push(node);
+    }
+
+    /// Keeps a replica from leading until its log has been compared with the others'.
+    pub(super) fn require_comparison(&mut self, node: NodeId) {
+        if self.image.format() >= FormatVersion::V2 && !self.next.unconfirmed.contains(&node) {
+            self.next.unconfirmed.push(node);
+        }
+    }
+
+    /// Lets followers give up committed records that the next leader lacks.
+    pub(super) fn allow_loss(&mut self) {
+        self.allows_loss = self.image.format() >= FormatVersion::V2;
+        self.new_leader_epoch |= self.allows_loss;
     }
 
     pub(super) fn forget_last_known(&mut self) {
@@ -163,6 +184,7 @@ impl Revision<'_> {
     pub(crate) fn elect_uncleanly(&mut self, node: NodeId) {
         self.next.eligible.clear();
         self.next.last_known.clear();
+        self.allow_loss();
         self.elect(node);
     }
 
@@ -195,6 +217,7 @@ impl Revision<'_> {
             let overtaken = std::mem::take(&mut next.eligible);
             next.last_known.insert_many(0, overtaken);
         }
+        next.unconfirmed.retain(|node| next.eligible.contains(node));
         // A removed replica deletes its log, so what the leader knew of it must not outlive it.
         let lost_replica = old
             .replicas
@@ -202,6 +225,9 @@ impl Revision<'_> {
             .any(|node| !next.replicas.contains(node));
         if self.new_leader_epoch || next.leader != old.leader || lost_replica {
             next.leader_epoch = LeaderEpoch(old.leader_epoch.0 + 1);
+        }
+        if self.allows_loss {
+            next.unclean_epoch = next.leader_epoch;
         }
         (self.new_partition_epoch || next != *old).then(|| Partition {
             epoch: PartitionEpoch(old.epoch.0 + 1),
@@ -234,15 +260,17 @@ impl Revision<'_> {
         }
         let resigned = next.leader.take();
         let in_sync = next.replicas.iter().filter(|node| next.isr.contains(node));
-        let eligible = next.eligible.iter().filter(|&&node| image.is_active(node));
+        let eligible = || next.eligible.iter().filter(|&&node| image.is_active(node));
+        let has_rival = next.eligible.len() + next.last_known.len() > 1;
         let complete = in_sync
-            .chain(eligible)
+            .chain(eligible().filter(|node| !has_rival || !next.unconfirmed.contains(node)))
             .min_by_key(|&&node| Some(node) == resigned);
         if let Some(&node) = complete {
             return self.elect(node);
         }
         let is_at_hand = |&node: &NodeId| image.is_at_hand(next, node);
-        let can_compare = next.eligible.is_empty() && next.last_known.iter().all(is_at_hand);
+        let can_compare = eligible().next().is_some()
+            || next.eligible.is_empty() && next.last_known.iter().all(is_at_hand);
         if self.rules.unclean_election && !can_compare {
             let mut candidates = next.last_known.iter().chain(&next.replicas);
             if let Some(&node) = candidates.find(|node| is_at_hand(node)) {

@@ -94,10 +94,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for BrokerState {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CHANGE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CHANGE: u8 = 15;
+pub const ENUM_MAX_CHANGE: u8 = 16;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CHANGE: [Change; 16] = [
+pub const ENUM_VALUES_CHANGE: [Change; 17] = [
   Change::NONE,
   Change::ClusterSet,
   Change::FormatSet,
@@ -114,6 +114,7 @@ pub const ENUM_VALUES_CHANGE: [Change; 16] = [
   Change::CredentialDeleted,
   Change::AclSet,
   Change::QuotaSet,
+  Change::GenerationSet,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -137,9 +138,10 @@ impl Change {
   pub const CredentialDeleted: Self = Self(13);
   pub const AclSet: Self = Self(14);
   pub const QuotaSet: Self = Self(15);
+  pub const GenerationSet: Self = Self(16);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 15;
+  pub const ENUM_MAX: u8 = 16;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::ClusterSet,
@@ -157,6 +159,7 @@ impl Change {
     Self::CredentialDeleted,
     Self::AclSet,
     Self::QuotaSet,
+    Self::GenerationSet,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -177,6 +180,7 @@ impl Change {
       Self::CredentialDeleted => Some("CredentialDeleted"),
       Self::AclSet => Some("AclSet"),
       Self::QuotaSet => Some("QuotaSet"),
+      Self::GenerationSet => Some("GenerationSet"),
       _ => None,
     }
   }
@@ -324,10 +328,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Remains {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ASK: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ASK: u8 = 7;
+pub const ENUM_MAX_ASK: u8 = 9;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ASK: [Ask; 8] = [
+pub const ENUM_VALUES_ASK: [Ask; 10] = [
   Ask::NONE,
   Ask::Register,
   Ask::Heartbeat,
@@ -336,6 +340,8 @@ pub const ENUM_VALUES_ASK: [Ask; 8] = [
   Ask::ReportLogEnds,
   Ask::AllocateProducerIds,
   Ask::Gone,
+  Ask::RecordGeneration,
+  Ask::RejectLeaders,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -351,9 +357,11 @@ impl Ask {
   pub const ReportLogEnds: Self = Self(5);
   pub const AllocateProducerIds: Self = Self(6);
   pub const Gone: Self = Self(7);
+  pub const RecordGeneration: Self = Self(8);
+  pub const RejectLeaders: Self = Self(9);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 7;
+  pub const ENUM_MAX: u8 = 9;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Register,
@@ -363,6 +371,8 @@ impl Ask {
     Self::ReportLogEnds,
     Self::AllocateProducerIds,
     Self::Gone,
+    Self::RecordGeneration,
+    Self::RejectLeaders,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -375,6 +385,8 @@ impl Ask {
       Self::ReportLogEnds => Some("ReportLogEnds"),
       Self::AllocateProducerIds => Some("AllocateProducerIds"),
       Self::Gone => Some("Gone"),
+      Self::RecordGeneration => Some("RecordGeneration"),
+      Self::RejectLeaders => Some("RejectLeaders"),
       _ => None,
     }
   }
@@ -2459,6 +2471,8 @@ impl<'a> PartitionSet<'a> {
   pub const VT_EPOCH: ::flatbuffers::VOffsetT = 22;
   pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 24;
   pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 26;
+  pub const VT_UNCONFIRMED: ::flatbuffers::VOffsetT = 28;
+  pub const VT_UNCLEAN_EPOCH: ::flatbuffers::VOffsetT = 30;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2470,6 +2484,8 @@ impl<'a> PartitionSet<'a> {
     args: &'args PartitionSetArgs<'args>
   ) -> ::flatbuffers::WIPOffset<PartitionSet<'bldr>> {
     let mut builder = PartitionSetBuilder::new(_fbb);
+    builder.add_unclean_epoch(args.unclean_epoch);
+    if let Some(x) = args.unconfirmed { builder.add_unconfirmed(x); }
     if let Some(x) = args.offline { builder.add_offline(x); }
     builder.add_epoch(args.epoch);
     builder.add_leader_epoch(args.leader_epoch);
@@ -2570,6 +2586,20 @@ impl<'a> PartitionSet<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(PartitionSet::VT_OFFLINE, None)}
   }
+  #[inline]
+  pub fn unconfirmed(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(PartitionSet::VT_UNCONFIRMED, None)}
+  }
+  #[inline]
+  pub fn unclean_epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for PartitionSet<'_> {
@@ -2590,6 +2620,8 @@ impl ::flatbuffers::Verifiable for PartitionSet<'_> {
      .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
      .visit_field::<u16>("min_isr", Self::VT_MIN_ISR, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("offline", Self::VT_OFFLINE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("unconfirmed", Self::VT_UNCONFIRMED, false)?
+     .visit_field::<i32>("unclean_epoch", Self::VT_UNCLEAN_EPOCH, false)?
      .finish();
     Ok(())
   }
@@ -2607,6 +2639,8 @@ pub struct PartitionSetArgs<'a> {
     pub epoch: i32,
     pub min_isr: u16,
     pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub unconfirmed: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub unclean_epoch: i32,
 }
 impl<'a> Default for PartitionSetArgs<'a> {
   #[inline]
@@ -2624,6 +2658,8 @@ impl<'a> Default for PartitionSetArgs<'a> {
       epoch: 0,
       min_isr: 0,
       offline: None,
+      unconfirmed: None,
+      unclean_epoch: 0,
     }
   }
 }
@@ -2682,6 +2718,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionSetBuilder<'a, 'b, A
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PartitionSet::VT_OFFLINE, offline);
   }
   #[inline]
+  pub fn add_unconfirmed(&mut self, unconfirmed: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PartitionSet::VT_UNCONFIRMED, unconfirmed);
+  }
+  #[inline]
+  pub fn add_unclean_epoch(&mut self, unclean_epoch: i32) {
+    self.fbb_.push_slot::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, unclean_epoch, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionSetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     PartitionSetBuilder {
@@ -2712,6 +2756,8 @@ impl ::core::fmt::Debug for PartitionSet<'_> {
       ds.field("epoch", &self.epoch());
       ds.field("min_isr", &self.min_isr());
       ds.field("offline", &self.offline());
+      ds.field("unconfirmed", &self.unconfirmed());
+      ds.field("unclean_epoch", &self.unclean_epoch());
       ds.finish()
   }
 }
@@ -3640,6 +3686,119 @@ impl ::core::fmt::Debug for QuotaSet<'_> {
       ds.finish()
   }
 }
+pub enum GenerationSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GenerationSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GenerationSet<'a> {
+  type Inner = GenerationSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GenerationSet<'a> {
+  pub const VT_NODE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_GENERATION: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GenerationSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GenerationSetArgs
+  ) -> ::flatbuffers::WIPOffset<GenerationSet<'bldr>> {
+    let mut builder = GenerationSetBuilder::new(_fbb);
+    builder.add_generation(args.generation);
+    builder.add_node(args.node);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn node(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(GenerationSet::VT_NODE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn generation(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(GenerationSet::VT_GENERATION, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GenerationSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("node", Self::VT_NODE, false)?
+     .visit_field::<u64>("generation", Self::VT_GENERATION, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GenerationSetArgs {
+    pub node: i32,
+    pub generation: u64,
+}
+impl<'a> Default for GenerationSetArgs {
+  #[inline]
+  fn default() -> Self {
+    GenerationSetArgs {
+      node: 0,
+      generation: 0,
+    }
+  }
+}
+
+pub struct GenerationSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GenerationSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_node(&mut self, node: i32) {
+    self.fbb_.push_slot::<i32>(GenerationSet::VT_NODE, node, 0);
+  }
+  #[inline]
+  pub fn add_generation(&mut self, generation: u64) {
+    self.fbb_.push_slot::<u64>(GenerationSet::VT_GENERATION, generation, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GenerationSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GenerationSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GenerationSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GenerationSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GenerationSet");
+      ds.field("node", &self.node());
+      ds.field("generation", &self.generation());
+      ds.finish()
+  }
+}
 pub enum RecordOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -3899,6 +4058,20 @@ impl<'a> Record<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_generation_set(&self) -> Option<GenerationSet<'a>> {
+    if self.change_type() == Change::GenerationSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { GenerationSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Record<'_> {
@@ -3924,6 +4097,7 @@ impl ::flatbuffers::Verifiable for Record<'_> {
           Change::CredentialDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CredentialDeleted>>("Change::CredentialDeleted", pos),
           Change::AclSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AclSet>>("Change::AclSet", pos),
           Change::QuotaSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotaSet>>("Change::QuotaSet", pos),
+          Change::GenerationSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GenerationSet>>("Change::GenerationSet", pos),
           _ => Ok(()),
         }
      })?
@@ -4084,6 +4258,13 @@ impl ::core::fmt::Debug for Record<'_> {
             ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
           }
         },
+        Change::GenerationSet => {
+          if let Some(x) = self.change_as_generation_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
         _ => {
           let x: Option<()> = None;
           ds.field("change", &x)
@@ -4226,6 +4407,8 @@ impl<'a> Register<'a> {
   pub const VT_INTACT: ::flatbuffers::VOffsetT = 6;
   pub const VT_DAMAGED: ::flatbuffers::VOffsetT = 8;
   pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 10;
+  pub const VT_STOPPED_CLEANLY: ::flatbuffers::VOffsetT = 12;
+  pub const VT_GENERATION: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4237,9 +4420,11 @@ impl<'a> Register<'a> {
     args: &'args RegisterArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Register<'bldr>> {
     let mut builder = RegisterBuilder::new(_fbb);
+    builder.add_generation(args.generation);
     if let Some(x) = args.offline { builder.add_offline(x); }
     if let Some(x) = args.damaged { builder.add_damaged(x); }
     if let Some(x) = args.profile { builder.add_profile(x); }
+    builder.add_stopped_cleanly(args.stopped_cleanly);
     builder.add_intact(args.intact);
     builder.finish()
   }
@@ -4273,6 +4458,20 @@ impl<'a> Register<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, PartitionId>>>(Register::VT_OFFLINE, None).unwrap()}
   }
+  #[inline]
+  pub fn stopped_cleanly(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Register::VT_STOPPED_CLEANLY, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn generation(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Register::VT_GENERATION, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Register<'_> {
@@ -4285,6 +4484,8 @@ impl ::flatbuffers::Verifiable for Register<'_> {
      .visit_field::<bool>("intact", Self::VT_INTACT, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("damaged", Self::VT_DAMAGED, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("offline", Self::VT_OFFLINE, true)?
+     .visit_field::<bool>("stopped_cleanly", Self::VT_STOPPED_CLEANLY, false)?
+     .visit_field::<u64>("generation", Self::VT_GENERATION, false)?
      .finish();
     Ok(())
   }
@@ -4294,6 +4495,8 @@ pub struct RegisterArgs<'a> {
     pub intact: bool,
     pub damaged: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
     pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
+    pub stopped_cleanly: bool,
+    pub generation: u64,
 }
 impl<'a> Default for RegisterArgs<'a> {
   #[inline]
@@ -4303,6 +4506,8 @@ impl<'a> Default for RegisterArgs<'a> {
       intact: false,
       damaged: None, // required field
       offline: None, // required field
+      stopped_cleanly: false,
+      generation: 0,
     }
   }
 }
@@ -4329,6 +4534,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RegisterBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Register::VT_OFFLINE, offline);
   }
   #[inline]
+  pub fn add_stopped_cleanly(&mut self, stopped_cleanly: bool) {
+    self.fbb_.push_slot::<bool>(Register::VT_STOPPED_CLEANLY, stopped_cleanly, false);
+  }
+  #[inline]
+  pub fn add_generation(&mut self, generation: u64) {
+    self.fbb_.push_slot::<u64>(Register::VT_GENERATION, generation, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RegisterBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     RegisterBuilder {
@@ -4353,6 +4566,8 @@ impl ::core::fmt::Debug for Register<'_> {
       ds.field("intact", &self.intact());
       ds.field("damaged", &self.damaged());
       ds.field("offline", &self.offline());
+      ds.field("stopped_cleanly", &self.stopped_cleanly());
+      ds.field("generation", &self.generation());
       ds.finish()
   }
 }
@@ -5335,6 +5550,330 @@ impl ::core::fmt::Debug for Gone<'_> {
       ds.finish()
   }
 }
+pub enum RecordGenerationOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct RecordGeneration<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for RecordGeneration<'a> {
+  type Inner = RecordGeneration<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> RecordGeneration<'a> {
+  pub const VT_GENERATION: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    RecordGeneration { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RecordGenerationArgs
+  ) -> ::flatbuffers::WIPOffset<RecordGeneration<'bldr>> {
+    let mut builder = RecordGenerationBuilder::new(_fbb);
+    builder.add_generation(args.generation);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn generation(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(RecordGeneration::VT_GENERATION, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for RecordGeneration<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u64>("generation", Self::VT_GENERATION, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RecordGenerationArgs {
+    pub generation: u64,
+}
+impl<'a> Default for RecordGenerationArgs {
+  #[inline]
+  fn default() -> Self {
+    RecordGenerationArgs {
+      generation: 0,
+    }
+  }
+}
+
+pub struct RecordGenerationBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RecordGenerationBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_generation(&mut self, generation: u64) {
+    self.fbb_.push_slot::<u64>(RecordGeneration::VT_GENERATION, generation, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RecordGenerationBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RecordGenerationBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<RecordGeneration<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for RecordGeneration<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("RecordGeneration");
+      ds.field("generation", &self.generation());
+      ds.finish()
+  }
+}
+pub enum LeadershipOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Leadership<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Leadership<'a> {
+  type Inner = Leadership<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Leadership<'a> {
+  pub const VT_PARTITION: ::flatbuffers::VOffsetT = 4;
+  pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Leadership { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args LeadershipArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Leadership<'bldr>> {
+    let mut builder = LeadershipBuilder::new(_fbb);
+    builder.add_leader_epoch(args.leader_epoch);
+    if let Some(x) = args.partition { builder.add_partition(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn partition(&self) -> &'a PartitionId {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<PartitionId>(Leadership::VT_PARTITION, None).unwrap()}
+  }
+  #[inline]
+  pub fn leader_epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Leadership::VT_LEADER_EPOCH, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Leadership<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<PartitionId>("partition", Self::VT_PARTITION, true)?
+     .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct LeadershipArgs<'a> {
+    pub partition: Option<&'a PartitionId>,
+    pub leader_epoch: i32,
+}
+impl<'a> Default for LeadershipArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    LeadershipArgs {
+      partition: None, // required field
+      leader_epoch: 0,
+    }
+  }
+}
+
+pub struct LeadershipBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LeadershipBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_partition(&mut self, partition: &PartitionId) {
+    self.fbb_.push_slot_always::<&PartitionId>(Leadership::VT_PARTITION, partition);
+  }
+  #[inline]
+  pub fn add_leader_epoch(&mut self, leader_epoch: i32) {
+    self.fbb_.push_slot::<i32>(Leadership::VT_LEADER_EPOCH, leader_epoch, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LeadershipBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    LeadershipBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Leadership<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Leadership::VT_PARTITION,"partition");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Leadership<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Leadership");
+      ds.field("partition", &self.partition());
+      ds.field("leader_epoch", &self.leader_epoch());
+      ds.finish()
+  }
+}
+pub enum RejectLeadersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct RejectLeaders<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for RejectLeaders<'a> {
+  type Inner = RejectLeaders<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> RejectLeaders<'a> {
+  pub const VT_EPOCH: ::flatbuffers::VOffsetT = 4;
+  pub const VT_LEADERS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    RejectLeaders { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RejectLeadersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<RejectLeaders<'bldr>> {
+    let mut builder = RejectLeadersBuilder::new(_fbb);
+    builder.add_epoch(args.epoch);
+    if let Some(x) = args.leaders { builder.add_leaders(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn epoch(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(RejectLeaders::VT_EPOCH, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn leaders(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Leadership<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Leadership>>>>(RejectLeaders::VT_LEADERS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for RejectLeaders<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i64>("epoch", Self::VT_EPOCH, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Leadership>>>>("leaders", Self::VT_LEADERS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RejectLeadersArgs<'a> {
+    pub epoch: i64,
+    pub leaders: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Leadership<'a>>>>>,
+}
+impl<'a> Default for RejectLeadersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    RejectLeadersArgs {
+      epoch: 0,
+      leaders: None, // required field
+    }
+  }
+}
+
+pub struct RejectLeadersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RejectLeadersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_epoch(&mut self, epoch: i64) {
+    self.fbb_.push_slot::<i64>(RejectLeaders::VT_EPOCH, epoch, 0);
+  }
+  #[inline]
+  pub fn add_leaders(&mut self, leaders: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Leadership<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(RejectLeaders::VT_LEADERS, leaders);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RejectLeadersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RejectLeadersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<RejectLeaders<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, RejectLeaders::VT_LEADERS,"leaders");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for RejectLeaders<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("RejectLeaders");
+      ds.field("epoch", &self.epoch());
+      ds.field("leaders", &self.leaders());
+      ds.finish()
+  }
+}
 pub enum RequestOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -5491,6 +6030,34 @@ impl<'a> Request<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn ask_as_record_generation(&self) -> Option<RecordGeneration<'a>> {
+    if self.ask_type() == Ask::RecordGeneration {
+      let u = self.ask();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { RecordGeneration::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn ask_as_reject_leaders(&self) -> Option<RejectLeaders<'a>> {
+    if self.ask_type() == Ask::RejectLeaders {
+      let u = self.ask();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { RejectLeaders::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Request<'_> {
@@ -5509,6 +6076,8 @@ impl ::flatbuffers::Verifiable for Request<'_> {
           Ask::ReportLogEnds => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ReportLogEnds>>("Ask::ReportLogEnds", pos),
           Ask::AllocateProducerIds => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AllocateProducerIds>>("Ask::AllocateProducerIds", pos),
           Ask::Gone => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Gone>>("Ask::Gone", pos),
+          Ask::RecordGeneration => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RecordGeneration>>("Ask::RecordGeneration", pos),
+          Ask::RejectLeaders => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RejectLeaders>>("Ask::RejectLeaders", pos),
           _ => Ok(()),
         }
      })?
@@ -5615,6 +6184,20 @@ impl ::core::fmt::Debug for Request<'_> {
         },
         Ask::Gone => {
           if let Some(x) = self.ask_as_gone() {
+            ds.field("ask", &x)
+          } else {
+            ds.field("ask", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Ask::RecordGeneration => {
+          if let Some(x) = self.ask_as_record_generation() {
+            ds.field("ask", &x)
+          } else {
+            ds.field("ask", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Ask::RejectLeaders => {
+          if let Some(x) = self.ask_as_reject_leaders() {
             ds.field("ask", &x)
           } else {
             ds.field("ask", &"InvalidFlatbuffer: Union discriminant does not match value.")

@@ -310,10 +310,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Purpose {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_LETTER_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_LETTER_KIND: u8 = 9;
+pub const ENUM_MAX_LETTER_KIND: u8 = 10;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_LETTER_KIND: [LetterKind; 10] = [
+pub const ENUM_VALUES_LETTER_KIND: [LetterKind; 11] = [
   LetterKind::Ping,
   LetterKind::Raft,
   LetterKind::Notice,
@@ -324,6 +324,7 @@ pub const ENUM_VALUES_LETTER_KIND: [LetterKind; 10] = [
   LetterKind::RemoveVoter,
   LetterKind::Answer,
   LetterKind::NotActive,
+  LetterKind::Generation,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -341,9 +342,10 @@ impl LetterKind {
   pub const RemoveVoter: Self = Self(7);
   pub const Answer: Self = Self(8);
   pub const NotActive: Self = Self(9);
+  pub const Generation: Self = Self(10);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 9;
+  pub const ENUM_MAX: u8 = 10;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Ping,
     Self::Raft,
@@ -355,6 +357,7 @@ impl LetterKind {
     Self::RemoveVoter,
     Self::Answer,
     Self::NotActive,
+    Self::Generation,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -369,6 +372,7 @@ impl LetterKind {
       Self::RemoveVoter => Some("RemoveVoter"),
       Self::Answer => Some("Answer"),
       Self::NotActive => Some("NotActive"),
+      Self::Generation => Some("Generation"),
       _ => None,
     }
   }

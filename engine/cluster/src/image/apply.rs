@@ -70,6 +70,9 @@ impl Image {
                 self.next_producer_id = *next_producer_id;
                 self.next_broker_epoch = *next_broker_epoch;
             }
+            MetadataRecord::GenerationSet(node, generation) => {
+                self.generations.insert(*node, *generation);
+            }
         }
     }
 
@@ -215,6 +218,8 @@ impl Image {
             records.push(MetadataRecord::BrokerRegistered { id, epoch, profile });
             records.push(MetadataRecord::BrokerChanged { id, state });
         }
+        let generations = self.generations.iter();
+        records.extend(generations.map(|(&node, &it)| MetadataRecord::GenerationSet(node, it)));
         for (broker, configs) in &self.broker_configs {
             let resource = broker.map_or(ConfigResource::AllBrokers, ConfigResource::Broker);
             records.extend(config_records(resource, configs));

@@ -19,7 +19,7 @@ pub use broker::{Broker, BrokerState, Endpoint, Profile};
 pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
 pub use topic::{Configs, Nodes, Partition, Topic};
 
-use crate::{BrokerEpoch, ClusterId, FormatVersion};
+use crate::{BrokerEpoch, ClusterId, FormatVersion, Generation};
 
 /// Brokers, topics, partitions, configs, users and ACLs. A clone costs next to nothing and may
 /// cross threads; only [`Image::apply`] changes one.
@@ -45,6 +45,7 @@ pub struct Image {
     partition_count: usize,
     topic_config_bytes: usize,
     loads: OrdMap<NodeId, Load>,
+    generations: OrdMap<NodeId, Generation>,
 }
 
 /// What a dynamic config belongs to.
@@ -101,6 +102,18 @@ impl Image {
     /// The broker's state. One that isn't registered is as good as fenced.
     pub fn state_of(&self, id: NodeId) -> BrokerState {
         self.broker(id).map_or(BrokerState::Fenced, |b| b.state)
+    }
+
+    /// The latest generation that the node's data directory is known to have reached.
+    pub fn generation(&self, id: NodeId) -> Generation {
+        self.generations.get(&id).copied().unwrap_or_default()
+    }
+
+    /// Whether anything but nodes' generations has changed since `earlier`.
+    pub fn changed_beyond_generations(&self, earlier: &Self) -> bool {
+        let mut earlier = earlier.clone();
+        earlier.generations = self.generations.clone();
+        *self != earlier
     }
 
     /// How much is assigned to the broker.

@@ -75,6 +75,9 @@ pub struct Partition {
     /// Replicas that left the ISR but hold everything below the high watermark, because it stands
     /// still while the ISR is smaller than `min_isr`.
     pub eligible: Nodes,
+    /// The eligible replicas whose broker has since restarted without a clean stop. A snapshot
+    /// that is only seconds old looks the same, so their logs are compared before they lead.
+    pub unconfirmed: Nodes,
     /// Replicas that may hold committed records which all others have lost, the most recently
     /// complete first. They are compared when no replica is known to be complete.
     pub last_known: Nodes,
@@ -89,6 +92,9 @@ pub struct Partition {
     pub leader: Option<NodeId>,
     /// Rises whenever the leader changes, and whenever what it knows of a follower may be wrong.
     pub leader_epoch: LeaderEpoch,
+    /// The latest leader epoch that may have begun without some committed record, by an unclean
+    /// election or after a loss of power on a topic with `write.caching`. 0 if there was none.
+    pub unclean_epoch: LeaderEpoch,
     /// Rises with every change.
     pub epoch: PartitionEpoch,
     /// The `min.insync.replicas` in force. It is kept here so that the leader and the controller
@@ -109,7 +115,7 @@ impl Partition {
 
     /// Whether the controller needs every replica's log end to choose a leader.
     pub fn awaits_log_ends(&self) -> bool {
-        self.leader.is_none() && self.eligible.is_empty()
+        self.leader.is_none() && (self.eligible.is_empty() || !self.unconfirmed.is_empty())
     }
 
     /// Whether the replica is, or may be, the only one that has some committed record.

@@ -5,6 +5,7 @@ use raft::eraftpb::{self, ConfChange, Entry, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole, Storage};
 use uuid::Uuid;
 
+use super::abstention::Abstention;
 use super::snapshot::Snapshot;
 use super::unwritten::Unwritten;
 use super::{Effect, Log, Membership, TICKS_TO_ELECTION, Write, codec};
@@ -25,8 +26,7 @@ pub(super) struct Consensus {
     confirmations: u64,
     random: fastrand::Rng,
     patience: usize,
-    /// A leader has counted on entries that are not here.
-    rolled_back: bool,
+    pub(super) abstention: Abstention,
     /// Messages that may leave now.
     pub(super) outbox: Vec<eraftpb::Message>,
     pub(super) effects: Vec<Effect>,
@@ -44,7 +44,7 @@ impl Consensus {
             confirmations: 0,
             random: fastrand::Rng::with_seed(seed),
             patience: PATIENCE.start,
-            rolled_back: false,
+            abstention: Abstention::default(),
             outbox: Vec::new(),
             effects: Vec::new(),
         };
@@ -128,19 +128,11 @@ impl Consensus {
     /// Takes in a message from the member with Raft id `from`, if it makes sense here.
     pub(super) fn step(&mut self, from: u64, mut message: eraftpb::Message) {
         (message.from, message.to) = (from, self.raft.raft.id);
-        let expects_more =
-            message.msg_type == MessageType::MsgHeartbeat && message.commit > self.last_index();
-        if expects_more
-            && message.term >= self.term()
-            && !std::mem::replace(&mut self.rolled_back, true)
-        {
-            tracing::error!(
-                "this node lacks metadata that it once acknowledged, as if an older copy of its \
-                 data directory had been put back: restart it with an empty one"
-            );
-        }
-        if from == message.to || !self.is_plausible(&message) {
+        if from == message.to || !self.is_plausible(&message) || !self.abstention.admits(&message) {
             return;
+        }
+        if message.msg_type == MessageType::MsgAppend && message.term >= self.term() {
+            self.abstention.hear_of_commit(message.term, message.commit);
         }
         if message.msg_type == MessageType::MsgRequestPreVote && message.term > self.term() {
             // A leader that asks for votes has restarted or stepped down.
@@ -175,6 +167,16 @@ impl Consensus {
 
     pub(super) fn report_unreachable(&mut self, id: u64) {
         self.raft.report_unreachable(id);
+    }
+
+    /// If this node leads, stops counting on what a member has acknowledged, and asks it again.
+    /// It may have come back from an old copy of its disk.
+    pub(super) fn probe(&mut self, id: u64) {
+        let (leads, next) = (self.leads(), self.last_index() + 1);
+        if let Some(progress) = self.raft.raft.mut_prs().get_mut(id).filter(|_| leads) {
+            progress.become_probe();
+            (progress.matched, progress.next_idx) = (0, next);
+        }
     }
 
     /// If this node leads, sends heartbeats now.
@@ -359,6 +361,14 @@ impl Consensus {
     fn note_applied(&mut self) {
         let flushed = self.raft.raft.raft_log.persisted;
         self.raft.advance_apply_to(self.applied.min(flushed));
+        let term = self.raft.raft.raft_log.term(self.applied).unwrap_or(0);
+        if self.leads()
+            || self
+                .abstention
+                .is_caught_up_at(term, self.applied.min(flushed))
+        {
+            self.abstention = Abstention::CaughtUp;
+        }
     }
 }
 

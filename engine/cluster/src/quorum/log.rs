@@ -53,6 +53,13 @@ impl Log {
         changed.or_else(first).unwrap_or_default()
     }
 
+    /// The proposals that it holds and does not know to be committed.
+    pub fn uncommitted(&self) -> impl Iterator<Item = &Bytes> {
+        let entries = self.entries.iter();
+        let entries = entries.filter(|entry| entry.index > self.hard_state.commit);
+        entries.map(|entry| &entry.data).filter(|it| !it.is_empty())
+    }
+
     /// The write that starts a new file with all of this log.
     pub fn encode(&self) -> Bytes {
         let covered = self.snapshot.as_ref().map_or(0, |snapshot| snapshot.index);

@@ -184,8 +184,15 @@ impl Quorum {
     /// Messages can be sent to `peer`, which is not this node.
     pub fn connected(&mut self, peer: Peer) {
         assert_ne!(peer.node, self.node);
+        self.consensus.probe(peer.raft_id());
         self.present.insert(peer.node, peer);
         self.consensus.ping();
+    }
+
+    /// This node's log is an old copy, so it takes no part in elections until it has caught up.
+    /// Says whether that is news.
+    pub fn abstain(&mut self) -> bool {
+        self.consensus.abstention.begin()
     }
 
     /// No message can be sent to `node`.
@@ -218,6 +225,9 @@ impl Quorum {
     /// One tick has passed. Ticks missed in a pause must not be made up.
     pub fn tick(&mut self, now: Instant) {
         self.consensus.tick();
+        let all_present = self.reachable_voters().count() == self.membership().voters().count();
+        let is_deadlocked = all_present && self.consensus.leader().is_none();
+        self.consensus.abstention.tick(is_deadlocked);
         self.commits.rotate_left(1);
         self.commits[TICKS_TO_ELECTION - 1] = self.consensus.committed().max(1);
         if self.consensus.is_stuck() || !self.consensus.votes() {

@@ -112,6 +112,8 @@ impl Node {
         self.control.register(Registration {
             node: id,
             profile,
+            generation: Default::default(),
+            stopped_cleanly: true,
             intact: true,
             damaged: Vec::new(),
             offline: Vec::new(),

@@ -193,13 +193,15 @@ async fn judge(
     last: &LastRun,
 ) -> Result<Status, OpenError> {
     let boot_id = host.system.boot_id();
+    let mount_id = host.disk.mount_id(layout.root()).await;
+    let mount_id = mount_id.map_err(OpenError::at(layout.root()))?;
     let Some(earlier) = earlier else {
         let random = || u128::from(host.system.random());
         let id = uuid::Builder::from_random_bytes((random() << 64 | random()).to_le_bytes());
         let intact = last.number == 0;
         return Ok(Status {
             intact,
-            ..Status::sound(id.into_uuid(), boot_id)
+            ..Status::new(id.into_uuid(), boot_id, mount_id)
         });
     };
     let names = list(&*host.disk, layout.root()).await?;
@@ -207,9 +209,14 @@ async fn judge(
         .iter()
         .any(|entry| layout.failure().ends_with(&entry.name));
     let closed = last.shards.values().all(|shard| shard.preamble.closed);
-    let survived = !failed && last.is_whole && (closed || earlier.boot_id == boot_id);
+    // A disk that fails can't always take the note of its failure, but it must be mounted again.
+    let same_mount =
+        mount_id.is_some() && (earlier.boot_id, earlier.mount_id) == (boot_id, mount_id);
+    let survived = !failed && last.is_whole && (closed || same_mount);
     Ok(Status {
         boot_id,
+        mount_id,
+        stopped_cleanly: earlier.stopped_cleanly && closed,
         intact: earlier.intact && survived,
         ..earlier
     })

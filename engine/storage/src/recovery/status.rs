@@ -19,23 +19,41 @@ pub(super) const FORMAT: Format = Format {
     version: 2,
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Status {
     pub(crate) id: Uuid,
     /// The boot of the kernel in which the latest run began.
     pub(crate) boot_id: u128,
+    /// The mount that it was on then, if the kernel could tell.
+    pub(crate) mount_id: Option<u64>,
+    pub(crate) generation: u64,
+    pub(crate) stopped_cleanly: bool,
     pub(crate) intact: bool,
     pub(crate) lost: BTreeSet<PartitionId>,
 }
 
 impl Status {
-    /// With no bad news.
-    pub(crate) fn sound(id: Uuid, boot_id: u128) -> Self {
+    /// That of a new directory.
+    pub(crate) fn new(id: Uuid, boot_id: u128, mount_id: Option<u64>) -> Self {
         Self {
             id,
             boot_id,
+            mount_id,
+            generation: 0,
+            stopped_cleanly: true,
             intact: true,
             lost: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn has_bad_news(&self) -> bool {
+        !(self.stopped_cleanly && self.intact && self.lost.is_empty())
+    }
+
+    pub(crate) fn without_bad_news(&self) -> Self {
+        Self {
+            generation: self.generation,
+            ..Self::new(self.id, self.boot_id, self.mount_id)
         }
     }
 
@@ -54,22 +72,33 @@ impl Status {
             out.put_u128(partition.topic.0.as_u128());
             out.put_i32_le(partition.index);
         }
+        out.put_u8(self.mount_id.is_some().into());
+        out.put_u64_le(self.mount_id.unwrap_or(0));
+        out.put_u64_le(self.generation);
+        out.put_u8(self.stopped_cleanly.into());
         mirror::write(disk, FORMAT, &layout.status(), &out).await
     }
 
     fn decode(document: Document) -> Result<Self, Malformed> {
-        let (1..=2, mut bytes) = (document.version, document.body) else {
+        let (version @ 1..=2, mut bytes) = (document.version, document.body) else {
             return Err(Malformed);
         };
-        Ok(Self {
-            id: Uuid::from_u128(bytes.try_get_u128()?),
-            boot_id: bytes.try_get_u128()?,
+        let id = Uuid::from_u128(bytes.try_get_u128()?);
+        let boot_id = bytes.try_get_u128()?;
+        let mut status = Self {
             intact: bytes.try_get_u8()? != 0,
             lost: decode_list(&mut bytes, |bytes| {
                 let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
                 let index = bytes.try_get_i32_le()?;
                 Ok(PartitionId { topic, index })
             })?,
-        })
+            ..Self::new(id, boot_id, None)
+        };
+        if version >= 2 {
+            status.mount_id = (bytes.try_get_u8()? != 0).then_some(bytes.try_get_u64_le()?);
+            status.generation = bytes.try_get_u64_le()?;
+            status.stopped_cleanly = bytes.try_get_u8()? != 0;
+        }
+        Ok(status)
     }
 }

@@ -110,12 +110,14 @@ fn acl() -> Acl {
     Acl { pattern, rule }
 }
 
-pub(super) fn requests() -> [Request; 7] {
+pub(super) fn requests() -> [Request; 9] {
     let (node, epoch, partition, leader_epoch) = (NODE, BrokerEpoch(3), PARTITION, LeaderEpoch(2));
     let from = Sender { node, epoch };
     let registration = Registration {
         node,
         profile: profile(),
+        generation: Generation(7),
+        stopped_cleanly: true,
         intact: true,
         damaged: vec![partition],
         offline: vec![partition],
@@ -151,6 +153,8 @@ pub(super) fn requests() -> [Request; 7] {
         Request::ReportLogEnds(from, vec![report]),
         Request::AllocateProducerIds(from),
         Request::Gone(from),
+        Request::RecordGeneration(node, Generation(7)),
+        Request::RejectLeaders(from, vec![(partition, leader_epoch)]),
     ]
 }
 

@@ -3,6 +3,7 @@
 mod elections;
 mod moves;
 mod offline;
+mod old_copies;
 mod safety;
 mod sessions;
 mod topics;
@@ -130,6 +131,8 @@ impl Rig {
                 [("PLAINTEXT".into(), client)].into(),
                 String::new(),
             ),
+            generation: self.image.generation(NodeId(node)),
+            stopped_cleanly: true,
             intact: true,
             damaged: Vec::new(),
             offline: Vec::new(),
@@ -341,6 +344,8 @@ fn check_invariants(before: &Image, image: &Image) {
         );
         let mut believed = it.isr.iter().chain(&it.eligible);
         assert!(believed.all(|node| !it.offline.contains(node)), "{it:?}");
+        let mut unconfirmed = it.unconfirmed.iter();
+        assert!(unconfirmed.all(|node| it.eligible.contains(node)), "{it:?}");
         assert!(it.eligible.is_empty() || it.is_under_min_isr(), "{it:?}");
         if let Some(old) = before.partition(id).filter(|&old| old != it) {
             assert!(

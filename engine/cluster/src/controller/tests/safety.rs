@@ -16,6 +16,8 @@ struct Disk {
     flushed: usize,
     /// The leader epoch in which it last lined up with a leader, in this run.
     followed: Option<LeaderEpoch>,
+    /// Its log at an earlier generation.
+    copy: Vec<Entry>,
     loss: Loss,
 }
 
@@ -24,8 +26,11 @@ struct Disk {
 enum Loss {
     #[default]
     Nothing,
+    /// None, but it did not stop cleanly.
+    Crash,
     Power,
     Cut,
+    OldCopy,
     Wiped,
 }
 
@@ -97,7 +102,12 @@ impl Model {
             22..24 if running => self.flush(node),
             24..28 => (1..=BROKERS).for_each(|node| self.report(node)),
             28 => self.rig.run(SESSION),
-            29 => self.stop(node, Loss::Nothing),
+            29 => {
+                let loss = [Loss::Nothing, Loss::Crash][self.rng.usize(..2)];
+                self.stop(node, loss);
+            }
+            38 if self.rng.bool() => self.stop(node, Loss::OldCopy),
+            38 => self.disk(node).copy = self.disks[&node].log.clone(),
             30 => self.stop(node, Loss::Power),
             31 | 37 => self.black_out(node),
             32 => self.stop(node, Loss::Cut),
@@ -181,6 +191,8 @@ impl Model {
         self.flush(node);
         match std::mem::take(&mut self.disk(node).loss) {
             Loss::Nothing => self.rig.start(node),
+            Loss::Crash => self.rig.start_after_crash(node),
+            Loss::OldCopy => self.rig.start_from_old_copy(node),
             Loss::Power => self.rig.start_after_power_loss(node),
             Loss::Cut => self.rig.start_with(node, |it| it.damaged.push(id)),
             Loss::Wiped => self.rig.start_wiped(node),
@@ -190,7 +202,11 @@ impl Model {
     fn stop(&mut self, node: i32, loss: Loss) {
         let mut disk = self.disks[&node].clone();
         let kept = match loss {
-            Loss::Nothing => disk.log.len(),
+            Loss::Nothing | Loss::Crash => disk.log.len(),
+            Loss::OldCopy => {
+                disk.log = disk.copy.clone();
+                disk.log.len()
+            }
             Loss::Power => self.rng.usize(disk.flushed..=disk.log.len()),
             Loss::Cut => self.rng.usize(..=disk.log.len()),
             Loss::Wiped => 0,
@@ -207,7 +223,7 @@ impl Model {
             };
             log.starts_with(&self.committed)
         };
-        if loss == Loss::Nothing || (!is_moving && self.witnesses.iter().any(holds)) {
+        if loss <= Loss::Crash || (!is_moving && self.witnesses.iter().any(holds)) {
             self.disks.insert(node, disk);
             self.rig.running.remove(&node);
         }
