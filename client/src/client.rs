@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::{Either, select};
+use skidway_dial::NameCache;
 
 use crate::cluster::{self, Cluster};
 use crate::config::Settings;
@@ -27,6 +28,7 @@ pub(crate) struct Client(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) settings: Arc<Settings>,
     pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) names: NameCache,
     pub(crate) pool: Mutex<Pool>,
     pub(crate) cluster: Mutex<Cluster>,
     #[cfg(feature = "sasl")]
@@ -42,6 +44,7 @@ impl Client {
         let client = Self(Arc::new(Shared {
             settings: Arc::new(settings),
             scheduler: Arc::new(Scheduler::new(executor.clock(), executor.seed())),
+            names: executor.names(),
             pool: Mutex::new(pool),
             cluster: Mutex::default(),
             #[cfg(feature = "sasl")]

@@ -154,6 +154,7 @@ macro_rules! shared_settings {
 
         /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
         /// and say what it supports, and to answer each step of a login. The default is 5 seconds.
+        /// Looking up its name does not count; `request_timeout` limits the wait for that.
         #[must_use]
         pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.settings.connect_timeout = timeout;

@@ -70,6 +70,8 @@ pub use types::{Commit, GroupMetadata, TopicPartition};
 /// the public API, and may change in any release.
 #[doc(hidden)]
 pub mod __driver {
+    pub use skidway_dial::{Connector, Lookup};
+
     pub use crate::runtime::{Core, Runtime, Socket, executor};
     pub use crate::time::Clock;
 }

@@ -7,6 +7,7 @@ mod keyring;
 mod socket;
 
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -48,6 +49,10 @@ struct TlsNetwork {
 impl Network for TlsNetwork {
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
         self.plain.listen(address)
+    }
+
+    fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>> {
+        self.plain.look_up(name)
     }
 
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {

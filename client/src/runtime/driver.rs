@@ -9,6 +9,7 @@ use bytes::BytesMut;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use skidway_dial::Connector;
 
 use super::line::Line;
 use crate::client::Client;
@@ -18,16 +19,8 @@ use crate::time::Instant;
 /// How often any of the driver's loops may go round before the executor's other tasks get a turn.
 pub(super) const ROUNDS: usize = 16;
 
-/// Sockets and one timer. The driver itself puts TLS on top.
-pub trait Runtime {
-    /// A connection.
-    type Socket: Socket;
-    /// A connection being made. It is dropped if it takes too long.
-    type Dial: Future<Output = io::Result<Self::Socket>> + Unpin;
-
-    /// Resolves and dials `host:port`.
-    fn dial(&mut self, address: &str) -> Self::Dial;
-
+/// Lookups, sockets and one timer. The driver itself puts TLS on top.
+pub trait Runtime: Connector<Socket: Socket> {
     /// Ready once the clock has reached `deadline`, which replaces any earlier one. It may be
     /// ready early.
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()>;
@@ -113,6 +106,7 @@ impl<R: Runtime> Driver<R> {
         let now = scheduler.now();
         let mut busy = false;
         for line in &mut self.lines {
+            line.connect(cx, &mut self.runtime, &self.core.0);
             busy |= line.receive(cx, &self.core.0);
         }
         scheduler.fire(now);
@@ -131,13 +125,14 @@ impl<R: Runtime> Driver<R> {
 
         let to_dial = lock(&shared.pool).take_undialled();
         for link in to_dial {
-            self.lines.push(Line::dial(&mut self.runtime, link));
+            self.lines
+                .push(Line::dial(&mut self.runtime, &self.core.0, link));
             busy = true;
         }
         let mut deadline = scheduler.earliest();
         self.lines.retain_mut(|line| {
             line.send(cx, &self.core.0);
-            deadline = deadline.min(line.link.expire(now));
+            deadline = deadline.min(line.expire(now));
             !line.link.is_closed()
         });
 

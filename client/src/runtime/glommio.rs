@@ -1,7 +1,7 @@
 //! Driving a client with glommio.
 
 use std::io;
-use std::net::ToSocketAddrs;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,8 +11,9 @@ use futures::future::LocalBoxFuture;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::TcpStream;
 use glommio::timer::Timer;
+use skidway_dial::{Connector, Lookup};
 
-use super::system::SystemClock;
+use super::system::{self, SystemClock};
 use super::{Executor, Runtime, Socket};
 use crate::time::Clock;
 
@@ -39,14 +40,25 @@ struct Glommio {
     timer: Option<(Duration, Timer)>,
 }
 
-impl Runtime for Glommio {
+impl Connector for Glommio {
     type Socket = Stream;
-    type Dial = LocalBoxFuture<'static, io::Result<Stream>>;
+    type Attempt = LocalBoxFuture<'static, io::Result<Stream>>;
 
-    fn dial(&mut self, address: &str) -> Self::Dial {
-        Box::pin(dial(address.to_owned()))
+    fn look_up(&mut self, lookup: Lookup) {
+        system::look_up(lookup);
     }
 
+    fn connect(&mut self, address: SocketAddr) -> Self::Attempt {
+        Box::pin(async move {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            let scratch = vec![0; READ_SIZE].into();
+            Ok(Stream { socket, scratch })
+        })
+    }
+}
+
+impl Runtime for Glommio {
     /// A glommio timer registers anew with every poll, so each is polled only once.
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
         let now = SystemClock.now();
@@ -60,29 +72,6 @@ impl Runtime for Glommio {
         }
         Poll::Pending
     }
-}
-
-/// Tries each of a name's addresses, where glommio would try only the first.
-async fn dial(address: String) -> io::Result<Stream> {
-    let candidates = match address.parse() {
-        Ok(literal) => vec![literal],
-        Err(_) => {
-            let resolve = move || address.to_socket_addrs().map(Vec::from_iter);
-            glommio::executor().spawn_blocking(resolve).await?
-        }
-    };
-    let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
-    for candidate in candidates {
-        match TcpStream::connect(candidate).await {
-            Ok(socket) => {
-                socket.set_nodelay(true)?;
-                let scratch = vec![0; READ_SIZE].into();
-                return Ok(Stream { socket, scratch });
-            }
-            Err(cause) => failure = cause.into(),
-        }
-    }
-    Err(failure)
 }
 
 struct Stream {

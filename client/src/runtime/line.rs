@@ -1,8 +1,9 @@
 //! The socket of a [`Link`], from its dialling to its end.
 
 use std::io;
-use std::pin::Pin;
 use std::task::{Context, Poll};
+
+use skidway_dial::{Dial, Unconfirmed};
 
 use super::driver::ROUNDS;
 use super::inbox::Inbox;
@@ -11,15 +12,18 @@ use super::tls::TlsSocket;
 use super::{Runtime, Socket};
 use crate::client::Client;
 use crate::network::Link;
+use crate::time::Instant;
 
 pub(super) struct Line<R: Runtime> {
     pub(super) link: Link,
     stage: Stage<R>,
+    /// Which of its name's addresses has accepted, until the handshake is through.
+    address: Option<Unconfirmed>,
     inbox: Inbox,
 }
 
 enum Stage<R: Runtime> {
-    Dialling(R::Dial),
+    Dialling(Box<Dial<R::Attempt>>),
     Plain(R::Socket),
     #[cfg(feature = "tls")]
     Encrypted(Box<TlsSocket<R::Socket>>),
@@ -28,12 +32,44 @@ enum Stage<R: Runtime> {
 }
 
 impl<R: Runtime> Line<R> {
-    pub(super) fn dial(runtime: &mut R, link: Link) -> Self {
+    pub(super) fn dial(runtime: &mut R, client: &Client, link: Link) -> Self {
+        let (now, limit) = (client.now().0, client.settings().request_timeout);
+        let dial = Dial::start(runtime, &client.0.names, link.address(), now, limit);
         Self {
-            stage: Stage::Dialling(runtime.dial(link.address())),
+            stage: Stage::Dialling(Box::new(dial)),
+            address: None,
             inbox: Inbox::default(),
             link,
         }
+    }
+
+    /// Takes the dialling further, if it is still going on.
+    pub(super) fn connect(&mut self, cx: &mut Context<'_>, runtime: &mut R, client: &Client) {
+        let Stage::Dialling(dial) = &mut self.stage else {
+            return;
+        };
+        match dial.poll(cx, runtime, client.now().0) {
+            _ if self.link.is_closed() => {}
+            Poll::Ready(Ok((socket, address))) => {
+                (self.stage, self.address) = (self.connected(socket), Some(address));
+            }
+            Poll::Ready(Err(cause)) => self.broke(cx, client, cause),
+            Poll::Pending => {}
+        }
+    }
+
+    /// Closes the link if a reply is late. Returns when to poll again.
+    pub(super) fn expire(&mut self, now: Instant) -> Instant {
+        let Stage::Dialling(dial) = &self.stage else {
+            if let Some(address) = self.address.take_if(|_| self.link.was_opened()) {
+                address.confirm();
+            }
+            return self.link.expire(now);
+        };
+        // The link's first call starts its clock, so `connect_timeout` leaves out the lookup.
+        let late = dial.last_attempt().map(|_| self.link.expire(now));
+        let next = dial.wake_at(now.0).map(Instant);
+        late.into_iter().chain(next).min().unwrap_or(Instant::NEVER)
     }
 
     /// Returns whether there may be more to read.
@@ -43,17 +79,10 @@ impl<R: Runtime> Line<R> {
                 return false;
             }
             let received = match &mut self.stage {
-                Stage::Dialling(dial) => match Pin::new(dial).poll(cx) {
-                    Poll::Ready(Ok(socket)) => {
-                        self.stage = self.connected(socket);
-                        continue;
-                    }
-                    unmade => unmade.map_ok(|_| 0),
-                },
                 Stage::Plain(socket) => socket.poll_recv(cx, self.inbox.room()),
                 #[cfg(feature = "tls")]
                 Stage::Encrypted(socket) => socket.poll_recv(cx, self.inbox.room()),
-                Stage::Gone => Poll::Pending,
+                Stage::Dialling(_) | Stage::Gone => Poll::Pending,
             };
             match received {
                 Poll::Ready(Ok(0)) => self.broke(cx, client, io::ErrorKind::UnexpectedEof.into()),

@@ -16,6 +16,8 @@ mod tokio;
 use std::fmt;
 use std::sync::Arc;
 
+use skidway_dial::NameCache;
+
 pub use driver::{Core, Runtime, Socket};
 pub(crate) use scheduler::{Scheduler, Sleep};
 
@@ -33,6 +35,7 @@ pub(crate) type Entropy = fn(&Scheduler, &mut [u8]) -> Result<()>;
 #[derive(Clone)]
 pub struct Executor {
     clock: Arc<dyn Clock>,
+    names: NameCache,
     seed: Arc<dyn Fn() -> u64 + Send + Sync>,
     #[cfg(feature = "sasl")]
     entropy: Entropy,
@@ -53,6 +56,10 @@ impl Executor {
 
     pub(crate) fn clock(&self) -> Arc<dyn Clock> {
         self.clock.clone()
+    }
+
+    pub(crate) fn names(&self) -> NameCache {
+        self.names.clone()
     }
 
     pub(crate) fn seed(&self) -> u64 {
@@ -84,6 +91,7 @@ pub fn executor(
     let seeds = std::sync::Mutex::new(fastrand::Rng::with_seed(seed));
     Executor {
         clock,
+        names: NameCache::default(),
         seed: Arc::new(move || crate::sync::lock(&seeds).u64(..)),
         #[cfg(feature = "sasl")]
         entropy: |scheduler, bytes| {

@@ -1,14 +1,21 @@
-//! The real machine's clocks and randomness.
+//! The real machine's clocks, randomness and resolver.
 
 use std::hash::{BuildHasher, RandomState};
+use std::net::ToSocketAddrs;
 use std::sync::{Arc, LazyLock};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
+
+use skidway_dial::{Lookup, NameCache};
 
 use super::{Core, Executor};
 use crate::Result;
 use crate::time::Clock;
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// All the clients of a process share it, so only the first waits for a slow resolver.
+static NAMES: LazyLock<NameCache> = LazyLock::new(NameCache::default);
 
 /// Executors cannot wait for ever, and waking early is harmless.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -33,10 +40,26 @@ impl Clock for SystemClock {
     }
 }
 
+/// On a thread of its own. A runtime's blocking threads also do the program's file operations, and
+/// the runtime waits for them when it shuts down.
+pub(super) fn look_up(lookup: Lookup) {
+    let resolve = move || {
+        let found = (lookup.name(), 0).to_socket_addrs();
+        lookup.finish(found.map(Vec::from_iter));
+    };
+    if let Err(cause) = thread::Builder::new()
+        .name("skidway-lookup".into())
+        .spawn(resolve)
+    {
+        tracing::warn!("cannot start a thread to look up a name: {cause}");
+    }
+}
+
 impl Executor {
     pub(super) fn system(start: impl Fn(Core) -> Result<()> + Send + Sync + 'static) -> Self {
         Self {
             clock: Arc::new(SystemClock),
+            names: NAMES.clone(),
             seed: Arc::new(|| RandomState::new().hash_one(SystemTime::now())),
             #[cfg(feature = "sasl")]
             entropy: |_, bytes| {

@@ -1,18 +1,20 @@
 //! Driving a client with tokio.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::future::BoxFuture;
+use skidway_dial::{Connector, Lookup};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{Sleep, sleep};
 
-use super::system::SystemClock;
+use super::system::{self, SystemClock};
 use super::{Executor, Runtime, Socket};
 use crate::{Error, ErrorKind};
 
@@ -60,19 +62,24 @@ struct Tokio {
     timer: Option<(Duration, Pin<Box<Sleep>>)>,
 }
 
-impl Runtime for Tokio {
+impl Connector for Tokio {
     type Socket = TcpStream;
-    type Dial = BoxFuture<'static, io::Result<TcpStream>>;
+    type Attempt = BoxFuture<'static, io::Result<TcpStream>>;
 
-    fn dial(&mut self, address: &str) -> Self::Dial {
-        let address = address.to_owned();
+    fn look_up(&mut self, lookup: Lookup) {
+        system::look_up(lookup);
+    }
+
+    fn connect(&mut self, address: SocketAddr) -> Self::Attempt {
         Box::pin(async move {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             Ok(stream)
         })
     }
+}
 
+impl Runtime for Tokio {
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
         let never = || (Duration::MAX, Box::pin(sleep(Duration::ZERO)));
         let (armed, timer) = self.timer.get_or_insert_with(never);

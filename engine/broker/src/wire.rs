@@ -98,9 +98,7 @@ impl Wire {
         let (broker, me) =
             (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
         let me = me.at(view.image.format());
-        let dialing = peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer);
-        let dialed = shard.host.within(SILENCE / 2, dialing).await;
-        let dialed = dialed.ok_or(Broken::Silent)??;
+        let dialed = peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer).await?;
         let wire = Self::new(&shard.host, dialed.socket, dialed.unread, dialed.version);
         Ok((wire, broker.epoch))
     }

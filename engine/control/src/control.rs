@@ -134,7 +134,8 @@ impl Control {
 
     /// For [`peer::dial`](crate::peer::dial). Take it once there is a [`Control::broker_epoch`].
     pub fn identity(&self) -> Identity {
-        Identity(self.driver.me(), self.driver.trust.clone())
+        let driver = &self.driver;
+        Identity(driver.me(), driver.trust.clone(), driver.names.clone())
     }
 
     /// The committed metadata. Until there is a [`Control::broker_epoch`], it may be from long ago.

@@ -8,10 +8,13 @@ use std::rc::Rc;
 use skidway_cluster::quorum::{
     Hello, Peer, Purpose, Refusal, RefusalKind, TICKS_TO_ELECTION, Voters,
 };
+use skidway_dial::Unconfirmed;
+use skidway_host::Socket;
 use skidway_records::NodeId;
 
 use crate::driver::Driver;
 use crate::link::Link;
+use crate::peer::connect::{connect, prefetch};
 use crate::peer::handshake::greet;
 use crate::peer::{DialError, Dialed};
 use crate::{Fatal, links};
@@ -77,6 +80,14 @@ pub(crate) fn call_voters(driver: &Rc<Driver>) {
     }
 }
 
+/// Any shard may have to dial any broker at once, when it becomes a leader.
+pub(crate) fn look_up_brokers(driver: &Driver) {
+    let image = driver.image.borrow();
+    for broker in image.brokers().filter(|broker| broker.id != driver.node) {
+        prefetch(&driver.host, &driver.names, &broker.profile.peer);
+    }
+}
+
 async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
     let directory = &driver.directory;
     let (mut failures, mut complaints) = (0, BTreeMap::new());
@@ -114,16 +125,21 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
     directory.calling.borrow_mut().remove(&node);
 }
 
+async fn connect_to(driver: &Driver, address: &str) -> io::Result<(Box<dyn Socket>, Unconfirmed)> {
+    let limit = driver.tick * CONNECT_TICKS as u32;
+    connect(&driver.host, &driver.names, address, limit).await
+}
+
 async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, Peer), DialError> {
     let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-    let socket = driver.within(CONNECT_TICKS, driver.host.network.connect(address));
-    let socket = socket.await.ok_or_else(timed_out)??;
+    let (socket, reached) = connect_to(driver, address).await?;
     let socket = driver.trust.call(&driver.host, socket, address);
     let socket = driver.within(ANSWER_TICKS, socket).await;
     let socket = socket.ok_or_else(timed_out)??;
     let hello = Hello::new(Purpose::Control, driver.me(), node);
     let answer = driver.within(ANSWER_TICKS, greet(socket, &hello)).await;
     let answer = answer.ok_or_else(timed_out)??;
+    reached.confirm();
     if driver.me().cluster != hello.from.cluster {
         return Err(io::Error::other("this node joined a cluster during the hello").into());
     }
@@ -155,8 +171,8 @@ pub(crate) async fn probe(driver: Rc<Driver>, node: NodeId) {
     };
     // A dying process may close its connections a moment before its port.
     for attempt in 0..6 {
-        let called = driver.within(CONNECT_TICKS, driver.host.network.connect(&address));
-        let error = called.await.and_then(Result::err);
+        let called = connect_to(&driver, &address).await;
+        let error = called.map(|(_, reached)| reached.confirm()).err();
         if driver.links.to(node).is_some() {
             return;
         } else if error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {

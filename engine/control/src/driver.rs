@@ -10,6 +10,7 @@ use skidway_cluster::quorum::{
 use skidway_cluster::{
     Controller, DecodeError, FormatVersion, Image, Policy, Request, Sender, decode_entry,
 };
+use skidway_dial::NameCache;
 use skidway_host::{Host, Signal};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
@@ -31,6 +32,8 @@ pub(crate) struct Driver {
     pub(crate) hooks: Rc<dyn Hooks>,
     pub(crate) settings: Settings,
     pub(crate) trust: Trust,
+    /// The addresses of peers' names, shared with the shards.
+    pub(crate) names: NameCache,
     pub(crate) node: NodeId,
     pub(crate) has_peer_port: bool,
     /// The time between ticks, and how many there have been.
@@ -70,6 +73,7 @@ impl Driver {
         let controller = Controller::new(Policy::from(&settings), host.system.random(), host.now());
         Self {
             trust: Trust::new(&settings),
+            names: NameCache::default(),
             node: settings.node_id,
             has_peer_port,
             // With no peer to hear from, only the controller's slow duties are left.

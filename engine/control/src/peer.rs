@@ -3,6 +3,7 @@
 //! A connection carries [`Frame`]s, and starts with a hello in each direction, once the nodes have
 //! made sure of each other. A shard calls [`dial`]; on the other node, the broker is handed an [`Accepted`].
 
+pub(crate) mod connect;
 mod frame;
 pub(crate) mod handshake;
 pub(crate) mod trust;

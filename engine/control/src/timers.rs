@@ -10,6 +10,7 @@ use crate::driver::Driver;
 pub(crate) async fn tick(driver: Rc<Driver>) {
     loop {
         dial::call_voters(&driver);
+        dial::look_up_brokers(&driver);
         driver.sleep(1).await;
         driver.ticks.update(|ticks| ticks + 1);
         for link in driver.links.all() {

@@ -14,7 +14,11 @@ pub trait Network {
     /// Binds an address, or fails with `AddrInUse` if anyone else listens on it.
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>>;
 
-    /// Resolves and dials an address. It may never complete: put a deadline on it.
+    /// The addresses of a host name, the preferred first, with any port. It may take minutes, but
+    /// holds up nothing else: no other lookup, no disk operation, and not the end of the thread.
+    fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>>;
+
+    /// Dials an IP address and port. It may never complete: put a deadline on it.
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>>;
 
     /// Takes in a socket that any thread of this node detached.

@@ -73,6 +73,10 @@ struct Fabric {
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
     delays: RefCell<BTreeMap<Link, Nanos>>,
+    /// The names that are not a machine's own, or that stand for more than their machine.
+    names: RefCell<BTreeMap<String, Vec<IpAddr>>>,
+    /// How long the lookups of each machine take, if any time at all.
+    lookup_times: RefCell<BTreeMap<IpAddr, Nanos>>,
     /// Endpoints whose next segment could not get through.
     stalled: RefCell<Vec<Rc<Endpoint>>>,
 }
@@ -97,7 +101,8 @@ impl Fabric {
 
 /// A test's handle on the network. Clones are handles to the same one.
 ///
-/// A machine is dialled by its name or its address, and reaches itself at `localhost` and 127.0.0.1.
+/// A machine's name resolves to its address, and it reaches itself at `localhost` and 127.0.0.1.
+/// Unlike a real host, it lets a test dial a machine's name without looking it up.
 #[derive(Clone)]
 pub struct SimNetwork(Rc<Fabric>);
 
@@ -110,6 +115,8 @@ impl SimNetwork {
             socket_buffer: Cell::new(None),
             cut: RefCell::default(),
             delays: RefCell::default(),
+            names: RefCell::default(),
+            lookup_times: RefCell::default(),
             stalled: RefCell::default(),
         }))
     }
@@ -200,6 +207,20 @@ impl SimNetwork {
     pub fn delay(&self, from: &SimMachine, to: &SimMachine, extra: Duration) {
         let link = (from.ip(), to.ip());
         self.0.delays.borrow_mut().insert(link, nanos(extra));
+    }
+
+    /// Makes lookups of `name` give the addresses of `machines`, in this order. With none, they fail.
+    pub fn set_addresses(&self, name: &str, machines: &[&SimMachine]) {
+        let addresses = machines.iter().map(|machine| machine.ip()).collect();
+        self.0.names.borrow_mut().insert(name.into(), addresses);
+    }
+
+    /// Makes each lookup that `machine` begins from now on take this long. At first they take no time.
+    pub fn set_lookup_time(&self, machine: &SimMachine, time: Duration) {
+        self.0
+            .lookup_times
+            .borrow_mut()
+            .insert(machine.ip(), nanos(time));
     }
 
     /// Undoes the cuts and delays between two machines. Stalled streams resume within 50 ms.

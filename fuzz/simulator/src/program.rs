@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use bytes::{Bytes, BytesMut};
 use fastrand::Rng;
 use futures::future::{AbortHandle, abortable};
 use futures::{FutureExt, TryFutureExt};
-use skidway_client::__driver::{self as driver, Clock, Core, Runtime, Socket};
+use skidway_client::__driver::{self as driver, Clock, Connector, Core, Lookup, Runtime, Socket};
 use skidway_client::Executor;
 use skidway_host::{Host, Instant, IoFuture, LocalFuture};
 use skidway_records::NodeId;
@@ -122,20 +123,31 @@ struct Driver {
     timer: Option<(Duration, LocalFuture<()>)>,
 }
 
-impl Runtime for Driver {
+impl Connector for Driver {
     type Socket = Connection;
-    type Dial = IoFuture<Connection>;
+    type Attempt = IoFuture<Connection>;
 
-    fn dial(&mut self, address: &str) -> Self::Dial {
+    fn look_up(&mut self, lookup: Lookup) {
+        let host = &self.place.host;
+        let mut found = host.network.look_up(lookup.name());
+        match (&mut found).now_or_never() {
+            Some(found) => lookup.finish(found),
+            None => host.spawn(found.map(|found| lookup.finish(found))),
+        }
+    }
+
+    fn connect(&mut self, address: SocketAddr) -> Self::Attempt {
         let place = Rc::clone(&self.place);
-        let dialled = place.host.network.connect(address);
+        let dialled = place.host.network.connect(&address.to_string());
         Box::pin(dialled.map_ok(|socket| Connection {
             socket,
             place,
             unsent: VecDeque::new(),
         }))
     }
+}
 
+impl Runtime for Driver {
     fn poll_timer(&mut self, cx: &mut Context<'_>, deadline: Duration) -> Poll<()> {
         self.timer.take_if(|(set, _)| *set != deadline);
         let (_, sleep) = self.timer.get_or_insert_with(|| {

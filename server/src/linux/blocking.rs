@@ -2,10 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::{io, iter};
 
 use futures::channel::oneshot;
 use skidway_host::{Bell, IoFuture};
@@ -61,14 +61,19 @@ impl Pool {
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> IoFuture<T> {
-        let (reply, output) = oneshot::channel();
-        let queued = self.queue(Box::new(move || {
-            let result = call();
-            Box::new(move || drop(reply.send(result)))
-        }));
-        Box::pin(async {
-            queued?;
-            output.await.map_err(io::Error::other)?
+        submit(call, |job| self.queue(job))
+    }
+
+    /// Makes `call` on a thread of its own, which no other call waits for, nor [`Pool::finish`].
+    pub(super) fn run_alone<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> IoFuture<T> {
+        submit(call, |job| {
+            let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
+            (builder.name(self.name.into())).spawn(move || shared.work([job]))?;
+            self.outstanding.set(self.outstanding.get() + 1);
+            Ok(())
         })
     }
 
@@ -100,7 +105,8 @@ impl Pool {
         let jobs = (jobs.as_ref()).ok_or_else(|| io::Error::other("the thread is ending"))?;
         if workers.len() <= self.outstanding.get() && workers.len() < MAX_WORKERS {
             let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
-            match builder.name(self.name.into()).spawn(move || shared.work()) {
+            let work = move || shared.work(iter::from_fn(|| shared.next_job()));
+            match builder.name(self.name.into()).spawn(work) {
                 Ok(worker) => workers.push(worker),
                 Err(error) if workers.is_empty() => return Err(error),
                 Err(_) => {}
@@ -112,11 +118,26 @@ impl Pool {
     }
 }
 
+fn submit<T: Send + 'static>(
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    start: impl FnOnce(Job) -> io::Result<()>,
+) -> IoFuture<T> {
+    let (reply, output) = oneshot::channel();
+    let started = start(Box::new(move || {
+        let result = call();
+        Box::new(move || drop(reply.send(result)))
+    }));
+    Box::pin(async {
+        started?;
+        output.await.map_err(io::Error::other)?
+    })
+}
+
 impl Shared {
-    fn work(&self) {
+    fn work(&self, jobs: impl IntoIterator<Item = Job>) {
         // It was born on its shard's one CPU, where it is only slower if this fails.
         drop(self.cpus.confine_this_thread());
-        while let Some(job) = self.next_job() {
+        for job in jobs {
             drop(self.deliveries.send(job()));
             self.bell.ring();
         }

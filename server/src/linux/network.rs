@@ -53,7 +53,7 @@ impl LinuxNetwork {
             return Box::pin(ready(Ok(vec![numeric])));
         }
         let address = address.to_owned();
-        (self.lookups).run(move || Ok(address.to_socket_addrs()?.collect()))
+        (self.lookups).run_alone(move || Ok(address.to_socket_addrs()?.collect()))
     }
 }
 
@@ -75,20 +75,16 @@ impl Network for LinuxNetwork {
         })
     }
 
+    fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>> {
+        self.resolve(&format!("{name}:0"))
+    }
+
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {
-        let (ring, resolved) = (Rc::clone(&self.ring), self.resolve(address));
-        let zero_copy = Rc::clone(&self.zero_copy);
+        let (ring, zero_copy) = (Rc::clone(&self.ring), Rc::clone(&self.zero_copy));
+        let address = address.parse().or(Err(ErrorKind::InvalidInput));
         started(async move {
-            let mut failure = no_address();
-            for address in resolved.await? {
-                match dial(&ring, address).await {
-                    Ok(stream) => {
-                        return Ok(Box::new(TcpSocket::new(&ring, &zero_copy, stream)) as _);
-                    }
-                    Err(error) => failure = error,
-                }
-            }
-            Err(failure)
+            let stream = dial(&ring, address?).await?;
+            Ok(Box::new(TcpSocket::new(&ring, &zero_copy, stream)) as _)
         })
     }
 

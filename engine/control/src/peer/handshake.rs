@@ -1,19 +1,25 @@
 //! The exchange of hellos.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use skidway_cluster::FormatVersion;
 use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal};
+use skidway_dial::NameCache;
 use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_records::NodeId;
 
 use super::FrameReader;
+use super::connect::connect;
 use super::trust::{OPENING, Trust, is_challenge, refusal, send_header};
 
-/// How a node introduces itself. It may cross threads.
+/// How long a shard waits for an address to accept, and then for the other node's hello.
+const DIAL_LIMIT: Duration = Duration::from_millis(2500);
+
+/// How a node introduces itself, and where it last found its peers. It may cross threads.
 #[derive(Clone, Debug)]
-pub struct Identity(pub(crate) Peer, pub(crate) Trust);
+pub struct Identity(pub(crate) Peer, pub(crate) Trust, pub(crate) NameCache);
 
 impl Identity {
     /// The same, once the node knows its cluster to be at `version`.
@@ -59,7 +65,7 @@ pub enum DialError {
     Refused(#[from] Refusal),
 }
 
-/// Connects a shard to `node`. It may never complete: put a deadline on it.
+/// Connects a shard to `node`. Each step has its own limit, so it needs no deadline.
 pub async fn dial(
     host: &Host,
     me: &Identity,
@@ -67,10 +73,16 @@ pub async fn dial(
     node: NodeId,
     address: &str,
 ) -> Result<Dialed, DialError> {
-    let socket = host.network.connect(address).await?;
-    let socket = me.1.call(host, socket, address).await?;
-    let hello = Hello::new(purpose, me.0.clone(), node);
-    Ok(greet(socket, &hello).await?.0)
+    let (socket, reached) = connect(host, &me.2, address, DIAL_LIMIT).await?;
+    let greeted = host.within(DIAL_LIMIT, async {
+        let socket = me.1.call(host, socket, address).await?;
+        greet(socket, &Hello::new(purpose, me.0.clone(), node)).await
+    });
+    let (dialed, _) = greeted
+        .await
+        .ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
+    reached.confirm();
+    Ok(dialed)
 }
 
 /// Says `hello`, and checks the answer.

@@ -33,13 +33,25 @@ impl Stack {
         }
         let (name, port) = address.rsplit_once(':').ok_or(ErrorKind::InvalidInput)?;
         let port = port.parse().or(Err(ErrorKind::InvalidInput))?;
+        Ok(SocketAddr::new(self.machine_named(name)?, port))
+    }
+
+    fn machine_named(&self, name: &str) -> io::Result<IpAddr> {
         let interfaces = self.fabric.interfaces.borrow();
-        let ip = match interfaces.iter().find(|known| known.name == name) {
-            Some(interface) => interface.ip,
-            None if name == "localhost" => Ipv4Addr::LOCALHOST.into(),
-            None => return Err(io::Error::other(format!("no host is named {name:?}"))),
+        match interfaces.iter().find(|known| known.name == name) {
+            Some(interface) => Ok(interface.ip),
+            None if name == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
+            None => Err(io::Error::other(format!("no host is named {name:?}"))),
+        }
+    }
+
+    fn addresses_of(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        let ips = match self.fabric.names.borrow().get(name) {
+            Some(ips) if ips.is_empty() => return Err(io::Error::other("the name server fails")),
+            Some(ips) => ips.clone(),
+            None => vec![self.machine_named(name)?],
         };
-        Ok(SocketAddr::new(ip, port))
+        Ok(ips.into_iter().map(|ip| SocketAddr::new(ip, 0)).collect())
     }
 
     fn is_own(&self, ip: IpAddr) -> bool {
@@ -121,6 +133,22 @@ impl Stack {
 impl Network for Stack {
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
         Box::pin(std::future::ready(self.bind(address)))
+    }
+
+    fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>> {
+        let found = self.addresses_of(name);
+        let time = self
+            .fabric
+            .lookup_times
+            .borrow()
+            .get(&self.interface.ip)
+            .copied();
+        let Some(time) = time.filter(|&time| time > 0) else {
+            return Box::pin(std::future::ready(found));
+        };
+        let (world, (answer, answered)) = (&self.fabric.world, oneshot::channel());
+        world.call_at(world.now() + time, move || drop(answer.send(found)));
+        Box::pin(async move { answered.await.map_err(io::Error::other)? })
     }
 
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {

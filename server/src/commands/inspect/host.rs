@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 
@@ -40,6 +41,10 @@ impl Clock for Bare {
 
 impl Network for Bare {
     fn listen(&self, _: &str) -> IoFuture<Box<dyn Listener>> {
+        ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
+    }
+
+    fn look_up(&self, _: &str) -> IoFuture<Vec<SocketAddr>> {
         ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
     }
 

@@ -5,6 +5,8 @@ use std::fs;
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::mpsc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -29,6 +31,7 @@ fn descriptors_for(path: &Path) -> Vec<i32> {
     let entries = fs::read_dir("/proc/self/fd").unwrap();
     entries.flatten().filter_map(flags).collect()
 }
+use crate::linux::blocking::Pool;
 
 #[test]
 fn a_file_is_direct_and_closes_after_its_last_operation() {
@@ -118,9 +121,23 @@ fn a_name_is_resolved_to_listen_and_to_dial() {
     on_a_shard!(async |host, _| {
         let listener = host.network.listen("localhost:0").await.unwrap();
         let address = listener.local_address();
-        let name = format!("localhost:{}", address.port());
-        let client = host.network.connect(&name).await.unwrap();
-        assert_eq!(client.peer_address(), address);
+        let found = host.network.look_up("localhost").await.unwrap();
+        assert!(found.iter().any(|it| it.ip() == address.ip()), "{found:?}");
+    });
+}
+
+#[test]
+fn calls_that_run_alone_hold_up_neither_each_other_nor_the_end_of_their_pool() {
+    on_a_shard!(async |host, _| {
+        let pool = Rc::new(Pool::new("test", &"0".parse().unwrap()).unwrap());
+        host.spawn(pool.deliver_results());
+        let (releases, stuck): (Vec<_>, Vec<_>) = (0..10).map(|_| mpsc::channel::<()>()).unzip();
+        for call in stuck {
+            drop(pool.run_alone(move || Ok(call.recv())));
+        }
+        assert_eq!(pool.run_alone(|| Ok(7)).await.unwrap(), 7);
+        pool.finish();
+        drop(releases);
     });
 }
 
