@@ -46,6 +46,7 @@ impl Node {
             .with("--shards", 2)
             .with("--memory", "128MiB")
             .with("--set", "journal.bytes=4194304")
+            .with("--set", "group.initial.rebalance.delay.ms=0")
     }
 
     pub(crate) fn with(mut self, flag: &str, value: impl ToString) -> Self {

@@ -157,6 +157,24 @@ fn a_stable_group_survives_its_coordinator_and_its_sessions_start_anew() {
 }
 
 #[test]
+fn an_empty_group_waits_until_members_stop_arriving_and_only_that_once() {
+    let mut bench = Bench::with(1 << 20, |config| {
+        config.initial_rebalance_delay = 3 * SECOND
+    });
+    let first = bench.join(join(""));
+    bench.pass(2 * SECOND);
+    let second = bench.join(join(""));
+    bench.pass(2 * SECOND);
+    assert_eq!(bench.answer(first), None);
+    bench.pass(SECOND);
+    let (leader, follower) = (bench.joined(first).unwrap(), bench.joined(second).unwrap());
+    assert_eq!((leader.generation, leader.members.len()), (1, 2));
+
+    bench.leave(claim(&follower)).unwrap();
+    assert_eq!(bench.join_now(join(&leader.member)).unwrap().generation, 2);
+}
+
+#[test]
 fn members_vote_among_the_protocols_that_all_support() {
     let mut bench = Bench::with(1 << 20, |config| config.initial_rebalance_delay = SECOND);
     let mut join_with = |names: &[&str]| {

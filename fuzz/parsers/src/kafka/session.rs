@@ -17,12 +17,13 @@ use super::apis::request_frame;
 use super::sample::NAME;
 
 const ADDRESS: &str = "node:9092";
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("listen", ADDRESS),
     ("log.dirs", "/data"),
     ("internal.log.segment.bytes", "32768"),
     ("journal.bytes", "131072"),
     ("metadata.log.max.record.bytes.between.snapshots", "2000"),
+    ("group.initial.rebalance.delay.ms", "0"),
     ("offsets.topic.num.partitions", "1"),
     ("transaction.state.log.num.partitions", "1"),
 ];

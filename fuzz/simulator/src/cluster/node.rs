@@ -39,7 +39,8 @@ impl NodeSpec {
     /// Where a node keeps its data.
     pub const DATA_DIR: &str = "/data";
 
-    /// A broker and controller on its own, with two shards, tiny files and default timeouts.
+    /// A broker and controller on its own, with two shards, tiny files and default timeouts, but
+    /// no wait for the members of a new group.
     pub fn alone(id: i32) -> Self {
         let spec = Self {
             id: NodeId(id),
@@ -52,6 +53,7 @@ impl NodeSpec {
             .set("listen", client_address(NodeId(id)))
             .set("internal.log.segment.bytes", 32 << 10)
             .set("journal.bytes", 128 << 10)
+            .set("group.initial.rebalance.delay.ms", 0)
     }
 
     /// A node of the cluster that has these voters: a broker, and a controller if it is among them.

@@ -88,8 +88,10 @@ fn asking_about_a_topic_creates_it_unless_it_is_internal_or_the_client_declines(
             .with_topics(Some(vec![topic]))
             .with_allow_auto_topic_creation(create);
         let ask = || cluster.call(NodeId(3), 12, &request).unwrap().topics[0].error_code;
-        assert_eq!(ask(), ResponseError::UnknownTopicOrPartition.code());
-        ask() == 0
+        let first = ask();
+        assert!([0, ResponseError::UnknownTopicOrPartition.code()].contains(&first));
+        assert_eq!(ask(), first);
+        first == 0
     };
     assert!(!exists("refunds", false));
     assert!(!exists("__consumer_offsets", true));

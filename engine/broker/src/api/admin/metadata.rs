@@ -32,7 +32,7 @@ impl Api for Metadata {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
     async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
-        let image = call.shard.image();
+        let mut image = call.shard.image();
         let wants_owners = shards::asks_owners(&request);
         // Version 0 has no null, and asks for all topics with an empty list.
         let asked = (request.topics).filter(|topics| call.version > 0 || !topics.is_empty());
@@ -43,8 +43,14 @@ impl Api for Metadata {
             }
             Some(asked) => look_up(&image, asked),
         };
-        if request.allow_auto_topic_creation && call.shard.settings.auto_create_topics {
-            create_missing(&call.shard, &topics).await;
+        let may_create =
+            request.allow_auto_topic_creation && call.shard.settings.auto_create_topics;
+        if let Some(asked) = asked.filter(|_| may_create)
+            && create_missing(&call.shard, &topics).await
+        {
+            // A group's leader that is told of no partitions assigns none, and may never ask again.
+            image = call.shard.image();
+            topics = look_up(&image, &asked);
         }
         if request.include_topic_authorized_operations {
             for topic in &mut topics {
@@ -110,8 +116,8 @@ fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataRespons
     answers.collect()
 }
 
-/// As in Kafka, the reply still calls them unknown, and the client asks again.
-async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) {
+/// Returns whether the controller answered, so that this node's image may have more topics now.
+async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> bool {
     let settings = &shard.settings;
     // What this broker was not told is left to the controller's settings.
     let partitions = (settings.is_set("num.partitions")).then_some(settings.num_partitions);
@@ -127,9 +133,7 @@ async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) {
     });
     let at_once = MAX_NEW_PARTITIONS / settings.num_partitions as usize;
     let topics: Vec<_> = topics.take(at_once).collect();
-    if !topics.is_empty() {
-        create_implicitly(shard, topics).await;
-    }
+    !topics.is_empty() && create_implicitly(shard, topics).await.is_some()
 }
 
 fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {

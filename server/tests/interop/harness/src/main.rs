@@ -61,7 +61,9 @@ fn main() -> Result<()> {
     }
     match cli.command {
         Command::Brokers(Brokers { nodes, settings }) => {
-            let layout = Layout::new(nodes, cli.port, cli.directory);
+            // It would only slow the suites down. One that wants it sets it again.
+            let layout = Layout::new(nodes, cli.port, cli.directory)
+                .set("group.initial.rebalance.delay.ms", "0");
             serve(skidway, layout, &settings)
         }
         Command::Differential(selection) => {
