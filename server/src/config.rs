@@ -2,6 +2,7 @@
 
 mod kafka_dir;
 mod overlap;
+mod ports;
 pub(crate) mod properties;
 
 use std::ffi::OsString;
@@ -107,6 +108,8 @@ impl Config {
             )
         });
         let mut problems: Vec<_> = errors.chain(self.directory_problems()).collect();
+        let taken = reviewed.iter().flat_map(ports::conflicts);
+        problems.extend(taken.map(|message| (None, message)));
         problems.sort_by_key(|&(place, _)| place.unwrap_or(usize::MAX));
         let locate = |(place, message): (Option<usize>, String)| match place {
             Some(place) => format!("{}: {message}", self.entries[place].origin),
@@ -142,7 +145,22 @@ impl Config {
         };
         let found = paths.iter().filter_map(|path| kafka_dir::overlapping(path));
         let overlap = overlap::find(&paths).map(|message| (place, message));
-        found.map(refusal).chain(overlap).collect()
+        let metadata = self.metadata_elsewhere(&paths[0]);
+        found.map(refusal).chain(overlap).chain(metadata).collect()
+    }
+
+    /// A new node puts its metadata in the `first` of its data directories.
+    fn metadata_elsewhere(&self, first: &Path) -> Option<(Option<usize>, String)> {
+        let place = self.place_of("metadata.log.dir")?;
+        let asked = Path::new(self.entries[place].value.trim());
+        if asked == Path::new("") || overlap::resolve(asked) == overlap::resolve(first) {
+            return None;
+        }
+        let message = format!(
+            "metadata.log.dir is {asked:?}, but the metadata goes in the first data directory, \
+             {first:?}: remove it, or list that directory first in --data-dir or log.dirs"
+        );
+        Some((Some(place), message))
     }
 }
 
@@ -279,6 +297,17 @@ mod tests {
         assert!(error.starts_with("the variable SKIDWAY_SHARD: "), "{error}");
         let error = settings("", &[], "--memory lots").unwrap_err();
         assert!(error.starts_with("--memory: "), "{error}");
+    }
+
+    #[test]
+    fn the_metadata_can_be_asked_for_only_where_it_goes_anyway() {
+        let check = |dir| settings(&format!("log.dirs=/a,/b\nmetadata.log.dir={dir}"), &[], "");
+        check("/a/").unwrap();
+        check("").unwrap();
+        for elsewhere in ["/b", "/a/metadata", "/c"] {
+            let error = check(elsewhere).unwrap_err();
+            assert!(error.contains("line 2: metadata.log.dir"), "{error}");
+        }
     }
 
     #[test]

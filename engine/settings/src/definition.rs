@@ -132,8 +132,13 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn typed<T: Typed>(mut self) -> Self {
-        self.check = |value| T::read(value).map(drop);
+    pub(crate) const fn typed<T: Typed>(self) -> Self {
+        self.checked(|value| T::read(value).map(drop))
+    }
+
+    /// Refuses the values that `check` has a complaint about.
+    pub(crate) const fn checked(mut self, check: fn(Value<'_>) -> Result<(), String>) -> Self {
+        self.check = check;
         self
     }
 
@@ -151,11 +156,15 @@ impl Definition {
     pub(crate) fn parse<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
         let value = self.parse_kind(text.trim(), factor)?;
         (self.check)(value)?;
-        match self.only {
-            Some((only, reason)) if self.parse_kind(only, 1) != Ok(value) => {
-                Err(format!("Only {only} is supported: {reason}"))
-            }
-            _ => Ok(value),
+        let Some((only, reason)) = self.only else {
+            return Ok(value);
+        };
+        if text.trim().eq_ignore_ascii_case(only) || self.parse_kind(only, 1) == Ok(value) {
+            Ok(value)
+        } else if only.is_empty() {
+            Err(format!("It must be empty: {reason}"))
+        } else {
+            Err(format!("Only {only} is supported: {reason}"))
         }
     }
 

@@ -1,7 +1,8 @@
 //! What DescribeConfigs reports.
 
 use crate::catalogue::NodeKey;
-use crate::layers::{Candidate, Pairs, View, collect};
+use crate::layers::{Candidate, Pairs, View};
+use crate::topic::own_configs;
 use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 
 /// A setting and the value in force.
@@ -62,7 +63,7 @@ impl Settings {
         overrides: impl IntoIterator<Item = (K, V)>,
         replicas: usize,
     ) -> Vec<Described> {
-        let overrides = collect(overrides);
+        let overrides = own_configs(overrides);
         let view = self.view(Some(&overrides));
         let describe = |definition| Described::new(definition, &view.candidates(definition));
         let mut all: Vec<_> = topic_definitions().iter().filter_map(describe).collect();

@@ -12,6 +12,7 @@ mod definition;
 mod describe;
 mod error;
 mod kafka_keys;
+mod kafka_values;
 mod layers;
 mod listeners;
 mod node;

@@ -10,6 +10,7 @@ use skidway_security::{Mechanism, PrincipalRules};
 use crate::catalogue::catalogue;
 use crate::connections::ConnectionOverrides;
 use crate::definition::{boolean, int, list, long, string};
+use crate::kafka_values::{NO_TIERS, both_group_protocols, compaction_is_on, no_earlier_flush};
 use crate::layers::{Layers, View, collect};
 use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
@@ -205,7 +206,7 @@ catalogue! {
             int("group.max.session.timeout.ms", 1).default("1800000");
         /// How long an empty classic group waits for more members before its first rebalance.
         pub group_initial_rebalance_delay: Duration =
-            int("group.initial.rebalance.delay.ms", 0).default("0");
+            int("group.initial.rebalance.delay.ms", 0).default("3000");
         /// The most members of a classic group.
         pub group_max_size: usize = int("group.max.size", 1).default("2147483647");
         /// A member in the consumer protocol that is silent this long is removed.
@@ -290,6 +291,44 @@ catalogue! {
         _ = list("controller.quorum.bootstrap.servers");
         /// Has no effect: a replica never moves between directories.
         _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
+        /// Must be the first of `log.dirs`, where a new node puts its metadata.
+        _ = string("metadata.log.dir").unset("the first of `log.dirs`");
+        /// Must be empty: any data directory may get new replicas.
+        _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas");
+        /// Must be `true`: a topic whose `cleanup.policy` has `compact` is compacted.
+        _ = boolean("log.cleaner.enable")
+            .only("true", "compaction cannot be turned off, except by a topic's cleanup.policy");
+        /// Must not be 0. The number has no effect: each shard compacts its own partitions.
+        _ = int("log.cleaner.threads", 0).checked(compaction_is_on).default("1");
+        /// Must be 1000 or more, and has no effect: `log.flush.interval.ms` times the flushes.
+        _ = long("log.flush.scheduler.interval.ms", 0).checked(no_earlier_flush);
+        /// Must be `false`: there is no tiered storage.
+        _ = boolean("remote.log.storage.system.enable").only("false", NO_TIERS);
+        /// Must be -2: there is no tiered storage.
+        _ = long("log.local.retention.ms", -2).only("-2", NO_TIERS);
+        /// Must be -2: there is no tiered storage.
+        _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERS);
+        /// Must be the default: connections are limited by number, not by rate.
+        _ = int("max.connection.creation.rate", 0).only(
+            "2147483647",
+            "connections are limited by number, with max.connections and max.connections.per.ip",
+        );
+        /// Must be empty: quotas are set with `kafka-configs.sh`.
+        _ = string("client.quota.callback.class")
+            .only("", "Skidway runs no plug-ins, so set the quotas with kafka-configs.sh");
+        /// Must be `false`: an operator adds each voter.
+        _ = boolean("controller.quorum.auto.join.enable")
+            .only("false", "a voter is added with kafka-metadata-quorum.sh add-controller");
+        /// Must list `classic` and `consumer`, which are always served. No other protocol is.
+        _ = list("group.coordinator.rebalance.protocols")
+            .checked(both_group_protocols)
+            .default("classic,consumer");
+        /// Must be `disabled`: a group changes protocol only while it is empty.
+        _ = string("group.consumer.migration.policy")
+            .only("disabled", "a group changes protocol only while it is empty");
+        /// Must be `false`: there is no two-phase commit.
+        _ = boolean("transaction.two.phase.commit.enable")
+            .only("false", "there is no two-phase commit");
     }
 }
 

@@ -8,12 +8,13 @@ use skidway_records::{Codec, NodeId, TimestampType};
 use crate::Settings;
 use crate::catalogue::catalogue;
 use crate::definition::{HOURS, MINUTES, boolean, int, list, long, ratio, string};
-use crate::layers::collect;
+use crate::kafka_values::{NO_TIERS, kafka_release};
+use crate::layers::{Pairs, collect};
 use crate::value::{GzipLevel, Typed, Value, one_of};
 
 const FOREVER: &str = "9223372036854775807";
 const WEEK: &str = "604800000";
-const NO_TIERS: &str = "there is no tiered storage";
+const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
 
 catalogue! {
     /// The configs in force for one topic. [`Settings::topic`] makes it.
@@ -140,28 +141,35 @@ catalogue! {
         _ = long("file.delete.delay.ms", 0).default("60000");
         /// Has no effect: an index has an entry for about every 64 KiB.
         _ = int("index.interval.bytes", 0).default("4096");
-        /// Fixed: segments roll on time exactly.
-        _ = long("segment.jitter.ms", 0).only("0", "segments roll on time exactly");
-        /// Fixed: a segment is not created at its full size.
-        _ = boolean("preallocate").only("false", "a segment is not created at its full size");
-        /// Fixed: lz4 has one level here.
-        _ = int("compression.lz4.level", 1).at_most(17).only("9", "lz4 has one level here");
-        /// Fixed: there is no tiered storage.
+        /// Has no effect: segments roll on time exactly.
+        _ = long("segment.jitter.ms", 0).default("0");
+        /// Has no effect: a segment is not created at its full size.
+        _ = boolean("preallocate").default("false");
+        /// Has no effect: lz4 has one level here.
+        _ = int("compression.lz4.level", 1).at_most(17).default("9");
+        /// Must be `false`: there is no tiered storage.
         _ = boolean("remote.storage.enable").only("false", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = boolean("remote.log.copy.disable").only("false", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = boolean("remote.log.delete.on.disable").only("false", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = long("local.retention.ms", -2).only("-2", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = long("local.retention.bytes", -2).only("-2", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = long("remote.copy.lag.ms", -1).only("0", NO_TIERS);
-        /// Fixed: there is no tiered storage.
-        _ = long("remote.copy.lag.bytes", -1).only("-1", NO_TIERS);
-        /// Fixed: there are no share groups.
-        _ = boolean("errors.deadletterqueue.group.enable").only("false", "there are no share groups");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = boolean("remote.log.copy.disable").default("false");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = boolean("remote.log.delete.on.disable").default("false");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = long("local.retention.ms", -2).default("-2");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = long("local.retention.bytes", -2).default("-2");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = long("remote.copy.lag.ms", -1).default("0");
+        /// Has no effect without tiered storage, as in Kafka.
+        _ = long("remote.copy.lag.bytes", -1).default("-1");
+        /// Has no effect: there are no share groups.
+        _ = boolean("errors.deadletterqueue.group.enable").default("false");
+        /// From Kafka 3 and older. It sets `message.timestamp.before.max.ms` and
+        /// `message.timestamp.after.max.ms`, unless the topic sets them itself.
+        _ = long(TIMESTAMP_DIFFERENCE, 0).internal();
+        /// From Kafka 3 and older. Has no effect: batches are stored in format 2.
+        _ = string("message.format.version").checked(kafka_release).internal();
+        /// From Kafka 3 and older. Has no effect: every supported client reads format 2.
+        _ = boolean("message.downconversion.enable").internal();
     }
 }
 
@@ -171,10 +179,26 @@ impl Settings {
         &self,
         overrides: impl IntoIterator<Item = (K, V)>,
     ) -> TopicConfig {
-        let mut config = TopicConfig::read(self.view(Some(&collect(overrides))));
+        let mut config = TopicConfig::read(self.view(Some(&own_configs(overrides))));
         config.segment_bytes = (config.internal_segment_bytes).unwrap_or(config.segment_bytes);
         config
     }
+}
+
+/// What is set on a topic, with the two limits that took the place of [`TIMESTAMP_DIFFERENCE`].
+pub(crate) fn own_configs<K: AsRef<str>, V: AsRef<str>>(
+    overrides: impl IntoIterator<Item = (K, V)>,
+) -> Pairs {
+    let mut pairs = collect(overrides);
+    if let Some(limit) = pairs.get(TIMESTAMP_DIFFERENCE).cloned() {
+        for name in [
+            "message.timestamp.before.max.ms",
+            "message.timestamp.after.max.ms",
+        ] {
+            pairs.entry(name.into()).or_insert_with(|| limit.clone());
+        }
+    }
+    pairs
 }
 
 impl TopicConfig {

@@ -15,7 +15,7 @@ pub(super) fn find(paths: &[PathBuf]) -> Option<String> {
 }
 
 /// With the links followed in as much of it as exists.
-fn resolve(path: &Path) -> Option<PathBuf> {
+pub(super) fn resolve(path: &Path) -> Option<PathBuf> {
     let whole = path::absolute(path).ok()?;
     let real = |part: &Path| {
         Some(

@@ -102,6 +102,24 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
 }
 
 #[test]
+fn two_listeners_on_one_port_fail_the_check_and_the_start() {
+    let mut node = Node::new();
+    let http = format!("http=0.0.0.0:{}", node.peer_address().port());
+    let output = check(&node, &(kraft_node(&node) + &http));
+    assert_eq!(output.status.code(), Some(2));
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        said.contains("peer port") && said.contains("HTTP port"),
+        "{said}"
+    );
+
+    node.change("--http", node.address());
+    node.spawn();
+    node.assert_refuses(&["cannot share port"]);
+    assert!(!node.data_dir().exists());
+}
+
+#[test]
 fn a_json_log_is_json_to_its_last_line() {
     let first = Node::new().with("--log-format", "json").started();
     let mut second = Node::new().with("--log-format", "json");

@@ -75,3 +75,63 @@ fn the_name_of_the_controllers_listener_cannot_steer_a_terminal() {
         assert!(problems.iter().all(|it| !it.to_string().contains('\x1b')));
     }
 }
+
+#[test]
+fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
+    for (name, same, different, cause) in [
+        ("log.cleaner.enable", "TRUE", "false", "compaction"),
+        ("log.cleaner.threads", "4", "0", "compaction"),
+        (
+            "log.flush.scheduler.interval.ms",
+            "3000",
+            "50",
+            "log.flush.interval.ms",
+        ),
+        (
+            "remote.log.storage.system.enable",
+            "false",
+            "true",
+            "tiered",
+        ),
+        ("log.local.retention.ms", "-2", "3600000", "tiered"),
+        ("log.local.retention.bytes", "-2", "1000000", "tiered"),
+        ("cordoned.log.dirs", "", "*", "new replicas"),
+        (
+            "max.connection.creation.rate",
+            "2147483647",
+            "100",
+            "max.connections",
+        ),
+        ("client.quota.callback.class", "", "a.Quotas", "plug-in"),
+        (
+            "controller.quorum.auto.join.enable",
+            "false",
+            "true",
+            "add-controller",
+        ),
+        (
+            "group.consumer.migration.policy",
+            "DISABLED",
+            "upgrade",
+            "empty",
+        ),
+        (
+            "group.coordinator.rebalance.protocols",
+            "classic,consumer,streams",
+            "classic",
+            "consumer",
+        ),
+        (
+            "transaction.two.phase.commit.enable",
+            "false",
+            "true",
+            "two-phase",
+        ),
+    ] {
+        let settings = node(&format!("{name}={same}")).unwrap();
+        assert_eq!(settings.ignored(), [""; 0]);
+        let message = refusal(&format!("{name}={different}"));
+        let (_, reason) = message.split_once(&format!("{name}: ")).unwrap();
+        assert!(reason.contains(cause), "{message}");
+    }
+}

@@ -105,6 +105,50 @@ fn a_feature_that_is_missing_can_only_be_left_off() {
 }
 
 #[test]
+fn a_config_that_only_tunes_kafkas_internals_is_checked_and_changes_nothing() {
+    for (name, good, bad) in [
+        ("segment.jitter.ms", "60000", "-1"),
+        ("segment.index.bytes", "1024", "3"),
+        ("index.interval.bytes", "0", "-1"),
+        ("file.delete.delay.ms", "1", "-1"),
+        ("preallocate", "true", "yes"),
+        ("compression.lz4.level", "17", "18"),
+        ("local.retention.ms", "1000", "-3"),
+        ("local.retention.bytes", "1000", "-3"),
+        ("remote.log.copy.disable", "true", "1"),
+        ("remote.log.delete.on.disable", "true", "1"),
+        ("remote.copy.lag.ms", "1000", "-2"),
+        ("remote.copy.lag.bytes", "1000", "-2"),
+        ("errors.deadletterqueue.group.enable", "true", "1"),
+        ("message.format.version", "2.8-IV1", "2"),
+        ("message.format.version", "0.10.2.1", "latest.one"),
+        ("message.downconversion.enable", "false", "no"),
+    ] {
+        assert_eq!(check_topic_config(name, good), Ok(()));
+        assert!(check_topic_config(name, bad).is_err(), "{name}={bad}");
+        let settings = Settings::default();
+        assert_eq!(settings.topic([(name, good)]), TopicConfig::default());
+        let all = settings.describe_topic([(name, good)], 1);
+        let described = all.iter().find(|it| it.name == name).unwrap();
+        assert_eq!(described.value.as_deref(), Some(good));
+    }
+}
+
+#[test]
+fn the_old_limit_on_timestamps_holds_both_ways_unless_a_newer_one_is_set() {
+    let old = ("message.timestamp.difference.max.ms", "5");
+    let limits = |it: TopicConfig| [it.timestamp_before_max, it.timestamp_after_max];
+    let settings = Settings::default();
+    assert_eq!(check_topic_config(old.0, old.1), Ok(()));
+    assert_eq!(
+        limits(settings.topic([old])),
+        [5, 5].map(Duration::from_millis)
+    );
+    let both = settings.topic([old, ("message.timestamp.after.max.ms", "7")]);
+    assert_eq!(limits(both), [5, 7].map(Duration::from_millis));
+}
+
+#[test]
 fn only_the_internal_name_makes_tiny_segments() {
     assert!(node("log.segment.bytes=100").is_err());
     let settings = node("internal.log.segment.bytes=100").unwrap();

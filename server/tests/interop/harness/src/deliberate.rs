@@ -82,6 +82,22 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "Metadata that creates a topic",
+        &[
+            "metadata: creating a topic.topics[*].error_code: Kafka 3, Skidway 0",
+            "metadata: creating a topic.topics[*].partitions[0]: Kafka absent, *",
+            "metadata: creating a topic.topics[*].topic_id: *",
+        ],
+    ),
+    (
+        "Metadata for a name whose creation was refused",
+        &["create-topics: a refused name is auto-created: Kafka true, Skidway false"],
+    ),
+    (
+        "Topic configs of Kafka 3 and older",
+        &["create-topics: message.format.version=2.8.*"],
+    ),
+    (
         "A Fetch's `max_bytes`",
         &["fetch: 194 bytes in all.*[0].records: Kafka b\"0..3 *; 3..4 *, Skidway b\"0..3 *"],
     ),

@@ -101,7 +101,19 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         ask(s, &step, [topic(s.name("bad"), partitions, replicas)])?;
     }
     assignments(s)?;
-    settings(s)
+    settings(s)?;
+    use_after_refusal(s)
+}
+
+fn use_after_refusal(s: &mut Session<'_>) -> Result<()> {
+    let refused = topic(s.name("refused"), 1, 7);
+    let asked = metadata::request(&[&refused.name]);
+    ask(s, "too many replicas", [refused])?;
+    s.call(12, &asked)?;
+    s.settle()?;
+    let exists = s.call(12, &asked)?.topics[0].error_code == 0;
+    s.note("a refused name is auto-created", &exists);
+    Ok(())
 }
 
 fn assignments(s: &mut Session<'_>) -> Result<()> {
@@ -144,6 +156,18 @@ fn settings(s: &mut Session<'_>) -> Result<()> {
         ("cleanup.policy", "shred"),
         ("cleanup.policy", "compact"),
         ("min.insync.replicas", "0"),
+        ("segment.jitter.ms", "60000"),
+        ("segment.jitter.ms", "-1"),
+        ("preallocate", "true"),
+        ("compression.lz4.level", "17"),
+        ("compression.lz4.level", "18"),
+        ("local.retention.ms", "1000"),
+        ("local.retention.bytes", "-3"),
+        ("remote.log.copy.disable", "true"),
+        ("remote.copy.lag.ms", "1000"),
+        ("remote.storage.enable", "true"),
+        ("errors.deadletterqueue.group.enable", "true"),
+        ("message.format.version", "2.8"),
     ];
     let base = topic(s.name("set"), 1, 1);
     for (name, value) in cases {

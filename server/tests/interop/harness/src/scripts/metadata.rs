@@ -7,7 +7,7 @@ use skidway_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use super::setup::text;
 use crate::session::Session;
 
-fn request(names: &[&TopicName]) -> MetadataRequest {
+pub(super) fn request(names: &[&TopicName]) -> MetadataRequest {
     let topic =
         |name: &&TopicName| MetadataRequestTopic::default().with_name(Some((*name).clone()));
     MetadataRequest::default().with_topics(Some(names.iter().map(topic).collect()))
