@@ -4,6 +4,7 @@
 //! and only if everything has a second copy. `exposure` accounts for unflushed records.
 
 mod exposure;
+mod lookups;
 mod repair;
 mod strike;
 

@@ -23,6 +23,7 @@ pub(super) enum Repair {
     /// Puts a directory's disk back, which takes a reboot.
     Reconnect(NodeId),
     Heal(SimMachine, SimMachine),
+    MendLookups(SimMachine),
 }
 
 #[derive(Default)]
@@ -126,6 +127,13 @@ impl Repairs {
                 cluster.lose_power(node);
                 cluster.machine(node).disk().reconnect();
                 self.make(Repair::Start(node), cluster, rng);
+            }
+            Repair::MendLookups(machine) => {
+                tracing::info!("repair: mend the lookups of {}", machine.name());
+                cluster
+                    .sim()
+                    .network()
+                    .set_lookup_time(&machine, Duration::ZERO);
             }
             Repair::Heal(one, other) => {
                 tracing::info!("repair: heal {} and {}", one.name(), other.name());

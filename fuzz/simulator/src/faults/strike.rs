@@ -46,6 +46,7 @@ faults! {
     CutLinks = "partition of some links",
     Delay = "network delay",
     Reset = "connection reset",
+    SlowLookups = "slow name lookups",
     SlowDisk = "slow disk",
     StalledDisk = "stalled disk",
     FullDisk = "full disk",
@@ -101,6 +102,7 @@ impl Nemesis<'_> {
                 self.cluster.machine(node).pause();
                 self.repairs.at(until, Repair::Resume(node));
             }
+            Fault::SlowLookups => self.slow_lookups(node, until),
             Fault::ClockJump => self.jump_clock(node),
             Fault::Isolate | Fault::CutOneWay | Fault::CutLinks | Fault::Delay | Fault::Reset => {
                 self.upset_network(fault, node, until);
