@@ -43,7 +43,7 @@ pub(super) const APIS: &[Api] = apis! {
     MetadataRequest OffsetCommitRequest OffsetDeleteRequest OffsetFetchRequest
     OffsetForLeaderEpochRequest ProduceRequest RemoveRaftVoterRequest SaslAuthenticateRequest
     SaslHandshakeRequest SyncGroupRequest TxnOffsetCommitRequest UnregisterBrokerRequest
-    WriteTxnMarkersRequest
+    UpdateFeaturesRequest WriteTxnMarkersRequest
 };
 
 impl Api {

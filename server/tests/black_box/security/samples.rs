@@ -209,6 +209,10 @@ fn cluster(name: &StrBytes, v: &mut impl Visitor) {
         new!(ElectLeadersRequest { topic_partitions: Some(vec![asked]) })
     });
     v.visit(alter, &|_| new!(UnregisterBrokerRequest { broker_id: 99.into() }));
+    v.visit(alter, &|_| {
+        let update = new!(update_features_request::FeatureUpdateKey { feature: "group.version".into(), max_version_level: 1 });
+        new!(UpdateFeaturesRequest { feature_updates: vec![update] })
+    });
     v.visit(alter, &|_| new!(AddRaftVoterRequest { voter_id: 99 }));
     v.visit(alter, &|_| new!(RemoveRaftVoterRequest { voter_id: 99 }));
     v.visit(describe, &|_| new!(DescribeAclsRequest { resource_type_filter: 1, operation: 1, permission_type: 1 }));

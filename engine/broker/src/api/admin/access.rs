@@ -48,6 +48,7 @@ macro_rules! guard_changes {
 guard_changes! {
     AlterPartitionReassignmentsRequest: AlterPartitionReassignments;
     UnregisterBrokerRequest: UnregisterBroker;
+    UpdateFeaturesRequest: UpdateFeatures;
     CreateAclsRequest: acls::CreateAcls;
     DeleteAclsRequest: acls::DeleteAcls;
     AlterUserScramCredentialsRequest: scram_credentials::AlterUserScramCredentials;

@@ -25,6 +25,7 @@ mod metadata;
 mod raft_voters;
 mod scram_credentials;
 mod unregister_broker;
+mod update_features;
 
 use bytes::Bytes;
 use skidway_cluster::{Controller, Draft};
@@ -43,6 +44,7 @@ use self::forward::decide_as;
 use self::incremental_alter_configs::IncrementalAlterConfigs;
 use self::scram_credentials::AlterUserScramCredentials;
 use self::unregister_broker::UnregisterBroker;
+use self::update_features::UpdateFeatures;
 use super::Route;
 
 pub(super) const ROUTES: &[Route] = &[
@@ -60,6 +62,7 @@ pub(super) const ROUTES: &[Route] = &[
     Route::of::<AlterPartitionReassignments>(),
     Route::of::<list_partition_reassignments::ListPartitionReassignments>(),
     Route::of::<UnregisterBroker>(),
+    Route::of::<UpdateFeatures>(),
     Route::of::<describe_quorum::DescribeQuorum>(),
     Route::of::<raft_voters::AddRaftVoter>(),
     Route::of::<raft_voters::RemoveRaftVoter>(),
@@ -85,6 +88,7 @@ pub(crate) fn decide(controller: &mut Controller, draft: &mut Draft, frame: Byte
             ApiKey::ElectLeaders => decide_as::<ElectLeaders>,
             ApiKey::AlterPartitionReassignments => decide_as::<AlterPartitionReassignments>,
             ApiKey::UnregisterBroker => decide_as::<UnregisterBroker>,
+            ApiKey::UpdateFeatures => decide_as::<UpdateFeatures>,
             ApiKey::CreateAcls => decide_as::<CreateAcls>,
             ApiKey::DeleteAcls => decide_as::<DeleteAcls>,
             ApiKey::AlterUserScramCredentials => decide_as::<AlterUserScramCredentials>,

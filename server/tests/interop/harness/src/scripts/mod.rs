@@ -29,6 +29,7 @@ mod security;
 mod setup;
 mod transactions;
 mod unregister_broker;
+mod update_features;
 
 use std::ops::RangeInclusive;
 
@@ -117,6 +118,7 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "txn-list": ListTransactions 0..=2, 1, transactions::tools::lists;
     "txn-producers": DescribeProducers 0..=0, 1, transactions::tools::describes_producers;
     "txn-markers": WriteTxnMarkers 1..=1, 1, transactions::tools::writes_markers;
+    "update-features": UpdateFeatures 0..=2, 1, update_features::run;
 
     "secure-handshake": SaslHandshake 0..=1, 1, security::logins::handshakes;
     "secure-authenticate": SaslAuthenticate 0..=2, 1, security::logins::authentications;
