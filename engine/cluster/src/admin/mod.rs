@@ -21,6 +21,8 @@ pub use topics::{
 };
 pub use upgrade::{raise_format, raise_format_automatically};
 
+pub use crate::controller::Racks;
+
 /// Why a change was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]

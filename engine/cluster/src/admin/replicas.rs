@@ -73,7 +73,10 @@ pub fn reassign(
         });
     }
     let defaults = Defaults::new(&controller.policy, draft.image());
-    revise(draft, &defaults, id, |revision| revision.reassign(target));
+    revise(draft, &defaults, id, |revision| {
+        revision.reassign(target);
+        revision.set_pinned(true);
+    });
     Ok(())
 }
 
@@ -98,7 +101,11 @@ pub fn cancel_reassignment(
         ));
     }
     let defaults = Defaults::new(&controller.policy, draft.image());
-    revise(draft, &defaults, id, |it| it.cancel_reassignment());
+    revise(draft, &defaults, id, |revision| {
+        revision.cancel_reassignment();
+        // Or the controller would start the same move again.
+        revision.set_pinned(true);
+    });
     Ok(())
 }
 

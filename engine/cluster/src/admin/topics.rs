@@ -12,7 +12,8 @@ use super::replicas::check_assignment;
 use super::{Refused, configs};
 use crate::controller::{Defaults, Placement};
 use crate::{
-    ConfigResource, Configs, Controller, Draft, Image, MetadataRecord, Nodes, Partition, Topic,
+    ConfigResource, Configs, Controller, Draft, FormatVersion, Image, MetadataRecord, Nodes,
+    Partition, Topic,
 };
 
 /// The most partitions that a cluster holds.
@@ -84,6 +85,7 @@ pub fn create_topic(
     check_name_is_free(image, topic.name)?;
     let id = draw_id(&mut controller.rng, image);
     let configs = configs::changes(draft.image(), ConfigResource::Topic(id), &topic.configs)?;
+    let is_assigned = matches!(topic.layout, Layout::Assigned(_));
     let (assignments, grows) = match topic.layout {
         Layout::Assigned(assignments) => {
             check_assignments(image, &assignments, None)?;
@@ -109,16 +111,21 @@ pub fn create_topic(
             let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
             let automatic = image.brokers().count().clamp(1, AUTOMATIC_REPLICAS);
             let replicas = stated.unwrap_or(automatic);
-            (
-                place(controller, image, None, partitions, replicas)?,
-                stated.is_none(),
-            )
+            let placed = place(
+                controller,
+                image,
+                None,
+                &topic.configs,
+                partitions,
+                replicas,
+            )?;
+            (placed, stated.is_none())
         }
     };
     let name = topic.name.into();
     draft.push(MetadataRecord::TopicCreated { id, name });
     configs.into_iter().for_each(|record| draft.push(record));
-    push_partitions(controller, draft, id, grows, assignments);
+    push_partitions(controller, draft, id, grows, assignments, is_assigned);
     Ok(id)
 }
 
@@ -147,6 +154,7 @@ pub fn add_partitions(
     };
     let more = more.map_err(|message| InvalidPartitions.because(message))?;
     let replicas = topic.partitions.first().map_or(1, |it| it.target().len());
+    let is_assigned = assignments.is_some();
     let assignments = match assignments {
         Some(given) if given.len() != more => {
             return Err(InvalidReplicaAssignment.because(format!(
@@ -156,10 +164,17 @@ pub fn add_partitions(
             )));
         }
         Some(given) => check_assignments(image, &given, Some(replicas)).map(|()| given)?,
-        None => place(controller, image, Some(topic), more, replicas)?,
+        None => place(
+            controller,
+            image,
+            Some(topic),
+            &topic.configs,
+            more,
+            replicas,
+        )?,
     };
     let grows = topic.grows;
-    push_partitions(controller, draft, id, grows, assignments);
+    push_partitions(controller, draft, id, grows, assignments, is_assigned);
     Ok(())
 }
 
@@ -261,6 +276,7 @@ fn place(
     controller: &mut Controller,
     image: &Image,
     topic: Option<&Topic>,
+    configs: &Configs,
     partitions: usize,
     replicas: usize,
 ) -> Result<Vec<Nodes>, Refused> {
@@ -274,9 +290,11 @@ fn place(
              {registered} broker(s) are registered."
         )
     } else {
+        let rules = Defaults::new(&controller.policy, image).for_configs(configs);
+        let min_isr = rules.min_isr(replicas).into();
         let mut placement = Placement::new(image, topic, &mut controller.rng);
         return Ok((0..partitions)
-            .map(|_| placement.partition(replicas))
+            .map(|_| placement.partition(replicas, min_isr))
             .collect());
     };
     let message = format!("Unable to replicate the partition {replicas} time(s): {obstacle}");
@@ -289,6 +307,7 @@ fn push_partitions(
     id: TopicId,
     grows: bool,
     assignments: Vec<Nodes>,
+    is_assigned: bool,
 ) {
     let Some(topic) = draft.image().topic(id) else {
         return;
@@ -308,6 +327,7 @@ fn push_partitions(
             min_isr: rules.min_isr(replicas.len()),
             replicas,
             isr,
+            is_pinned: is_assigned && draft.image().format() >= FormatVersion::V2,
             ..Partition::default()
         });
         let id = PartitionId { topic: id, index };

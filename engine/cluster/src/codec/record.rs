@@ -190,6 +190,7 @@ fn put_partition(b: &mut Builder, id: PartitionId, partition: &Partition) -> Cha
             unclean_epoch: partition.unclean_epoch.0,
             epoch: partition.epoch.0,
             min_isr: partition.min_isr,
+            is_pinned: partition.is_pinned,
         }
     )
 }
@@ -293,6 +294,7 @@ fn get_partition(change: fb::PartitionSet) -> MetadataRecord {
             unclean_epoch: LeaderEpoch(change.unclean_epoch()),
             epoch: PartitionEpoch(change.epoch()),
             min_isr: change.min_isr(),
+            is_pinned: change.is_pinned(),
         }),
     }
 }

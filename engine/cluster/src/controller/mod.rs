@@ -5,6 +5,7 @@ mod comparison;
 mod isr;
 mod placement;
 mod policy;
+mod racks;
 mod revision;
 mod sessions;
 mod upkeep;
@@ -16,6 +17,7 @@ pub(crate) use brokers::unregister;
 pub(crate) use placement::Placement;
 pub use policy::Policy;
 pub(crate) use policy::{Defaults, MIN_ISR};
+pub use racks::Racks;
 pub(crate) use revision::{reconcile, reconcile_all, revise};
 
 use self::comparison::Reports;

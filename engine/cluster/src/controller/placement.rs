@@ -42,9 +42,10 @@ impl<'a> Placement<'a> {
         placement
     }
 
-    /// The replicas of one more partition: `count`, if there are so many brokers. Fenced ones are
-    /// used only once the others have run out.
-    pub(crate) fn partition(&mut self, count: usize) -> Nodes {
+    /// The replicas of one more partition: `count`, if there are so many brokers. The first
+    /// `min_isr` go to active brokers, so that it takes records at once. For the rest, a fenced
+    /// broker in another rack beats an active one in the same.
+    pub(crate) fn partition(&mut self, count: usize, min_isr: usize) -> Nodes {
         self.rng.shuffle(&mut self.brokers);
         let leader = self.brokers.iter().min_by_key(|broker| {
             let Candidate {
@@ -60,10 +61,13 @@ impl<'a> Placement<'a> {
             )
         });
         let mut replicas: Nodes = leader.map(|broker| broker.id).into_iter().collect();
-        while replicas.len() < count
-            && let Some(next) = self.best_beside(&replicas, |_| true)
-        {
-            replicas.push(next);
+        while replicas.len() < count {
+            let needs_active = replicas.len() < min_isr;
+            let next = self.best_beside(&replicas, |broker| broker.active || !needs_active);
+            match next.or_else(|| self.best_beside(&replicas, |_| true)) {
+                Some(next) => replicas.push(next),
+                None => break,
+            }
         }
         // The second replica takes over when the first fails, so it must not always be the same.
         if let Some(followers) = replicas.get_mut(1..) {
@@ -80,19 +84,23 @@ impl<'a> Placement<'a> {
         allowed: impl Fn(NodeId) -> bool,
     ) -> Option<NodeId> {
         self.rng.shuffle(&mut self.brokers);
-        let node = self.best_beside(replicas, allowed)?;
+        let node = self.best_beside(replicas, |broker| allowed(broker.id))?;
         self.broker(node)?.of_topic.replicas += 1;
         Some(node)
     }
 
-    fn best_beside(&self, replicas: &[NodeId], allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    fn best_beside(
+        &self,
+        replicas: &[NodeId],
+        allowed: impl Fn(&Candidate) -> bool,
+    ) -> Option<NodeId> {
         let (taken, free): (Vec<_>, Vec<_>) =
             (self.brokers.iter()).partition(|broker| replicas.contains(&broker.id));
-        let free = free.into_iter().filter(|broker| allowed(broker.id));
+        let free = free.into_iter().filter(|broker| allowed(broker));
         let best = free.min_by_key(|broker| {
             let neighbours = taken.iter().filter(|other| other.rack == broker.rack);
             let loads = (broker.of_topic.replicas, broker.of_others.replicas);
-            (!broker.active, neighbours.count(), loads)
+            (neighbours.count(), !broker.active, loads)
         });
         best.map(|broker| broker.id)
     }

@@ -69,11 +69,15 @@ impl Defaults {
     }
 
     pub(crate) fn for_topic(&self, topic: &Topic) -> TopicRules {
-        let has = |name: &str| topic.configs.contains_key(name);
+        self.for_configs(&topic.configs)
+    }
+
+    pub(crate) fn for_configs(&self, configs: &Configs) -> TopicRules {
+        let has = |name: &str| configs.contains_key(name);
         if !RELEVANT.into_iter().any(has) {
             return self.rules;
         }
-        let mut rules = TopicRules::new(&self.settings.topic(&*topic.configs), has(MIN_ISR));
+        let mut rules = TopicRules::new(&self.settings.topic(configs), has(MIN_ISR));
         rules.stated_min_isr = rules.stated_min_isr.or(self.rules.stated_min_isr);
         if !has(WRITE_CACHING) {
             rules.write_caching = self.rules.write_caching;

@@ -200,6 +200,11 @@ impl Revision<'_> {
         self.next.adding = self.next.replicas.iter().copied().filter(is_new).collect();
     }
 
+    /// Notes whether an operator chose the replicas, if the metadata can say so.
+    pub(crate) fn set_pinned(&mut self, is_pinned: bool) {
+        self.next.is_pinned = is_pinned && self.image.format() >= FormatVersion::V2;
+    }
+
     /// Goes back to the replicas from before the move.
     pub(crate) fn cancel_reassignment(&mut self) {
         self.next.removing = std::mem::take(&mut self.next.adding);

@@ -1,15 +1,16 @@
-//! What the controller does unasked: it gives leadership back, rebuilds and adds replicas, and
-//! forgets replicas that no longer matter.
+//! What the controller does unasked: it gives leadership back, rebuilds and adds replicas,
+//! spreads them over racks, and forgets replicas that no longer matter.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use skidway_records::{NodeId, PartitionId};
 
 use super::sessions::Sessions;
-use super::{Defaults, Placement, Policy, numbers, revise};
+use super::{Defaults, Placement, Policy, Racks, numbers, revise};
 use crate::admin::AUTOMATIC_REPLICAS;
-use crate::{Draft, Image, Nodes, Partition, PartitionEpoch, Topic};
+use crate::{Draft, FormatVersion, Image, Nodes, Partition, PartitionEpoch, Topic};
 
 /// Heartbeat intervals between two rounds.
 const HEARTBEATS_A_ROUND: u32 = 4;
@@ -17,6 +18,8 @@ const HEARTBEATS_A_ROUND: u32 = 4;
 const HANDOVERS_A_ROUND: usize = 1000;
 /// How many replicas may be under construction on one broker before no more are started there.
 const BUILDS_A_BROKER: usize = 32;
+/// Moves between racks take only part of that, so that they never hold up healing.
+const BUILDS_FOR_RACKS: usize = BUILDS_A_BROKER / 2;
 /// How much longer than `flush.ms` a broker that makes progress is given to flush.
 const FLUSH_MARGIN: Duration = Duration::from_secs(60);
 
@@ -49,8 +52,9 @@ impl Upkeep {
         if settings.auto_leader_rebalance {
             restore_preferred_leaders(draft, &defaults, sessions);
         }
-        let builder = Builder::new(draft.image(), sessions, settings.heal_after);
-        let heals = builder.run(draft, &defaults, rng);
+        let mut builder = Builder::new(draft.image(), sessions, settings.heal_after);
+        let heals = builder.heal_and_grow(draft, &defaults, rng);
+        builder.spread_over_racks(draft, &defaults, rng);
         self.forget_last_known(draft, &defaults, now);
         heals
     }
@@ -92,7 +96,28 @@ fn restore_preferred_leaders(draft: &mut Draft, defaults: &Defaults, sessions: &
     }
 }
 
-/// One round of starting new replicas, in place of lost ones or beside too few.
+/// The position of the replica in the fullest rack that gives way to one on `to`: the preferred
+/// leader if its broker has too many of those, or else the follower on the busiest broker.
+fn replica_to_move(
+    latest: &Image,
+    racks: &Racks,
+    replicas: &[NodeId],
+    to: NodeId,
+    leaving: &BTreeMap<NodeId, usize>,
+) -> usize {
+    let is_surplus = |&position: &usize| racks.is_in_fullest_rack(replicas, replicas[position]);
+    if is_surplus(&0) && latest.load(to).preferred + 1 < latest.load(replicas[0]).preferred {
+        return 0;
+    }
+    let staying = |&position: &usize| {
+        let node = replicas[position];
+        latest.load(node).replicas - leaving.get(&node).unwrap_or(&0)
+    };
+    let followers = (1..replicas.len()).filter(is_surplus);
+    followers.max_by_key(staying).unwrap_or(0)
+}
+
+/// One round of starting new replicas, in place of lost or doubled-up ones, or beside too few.
 struct Builder<'a> {
     image: Image,
     sessions: &'a Sessions,
@@ -117,15 +142,24 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn run(mut self, draft: &mut Draft, defaults: &Defaults, rng: &mut fastrand::Rng) -> u64 {
+    fn heal_and_grow(
+        &mut self,
+        draft: &mut Draft,
+        defaults: &Defaults,
+        rng: &mut fastrand::Rng,
+    ) -> u64 {
         let (image, mut heals) = (self.image.clone(), 0);
-        let can_work = |this: &Self| image.brokers().any(|broker| this.can_take(broker.id));
+        let can_work = |this: &Self| {
+            image
+                .brokers()
+                .any(|broker| this.can_take(broker.id, BUILDS_A_BROKER))
+        };
         for topic in image.topics() {
             let wanting = topic
                 .iter()
                 .filter(|(_, it)| self.wants_replicas(topic, it));
             let wanting: Vec<_> = wanting.collect();
-            if wanting.is_empty() || !can_work(&self) {
+            if wanting.is_empty() || !can_work(self) {
                 continue;
             }
             let before = draft.image().clone();
@@ -135,12 +169,66 @@ impl<'a> Builder<'a> {
                 if target != partition.target() {
                     let (name, index, nodes) = (&topic.name, id.index, numbers(&target));
                     tracing::info!("moving {name}-{index} to brokers {nodes:?}");
-                    revise(draft, defaults, id, |it| it.reassign(&target));
-                    heals += u64::from(self.has_lost(partition));
+                    let is_healed = self.has_lost(partition);
+                    revise(draft, defaults, id, |it| {
+                        it.reassign(&target);
+                        it.set_pinned(partition.is_pinned && !is_healed);
+                    });
+                    heals += u64::from(is_healed);
                 }
             }
         }
         heals
+    }
+
+    /// Moves one replica of each healthy partition that is doubled up in a rack.
+    fn spread_over_racks(
+        &mut self,
+        draft: &mut Draft,
+        defaults: &Defaults,
+        rng: &mut fastrand::Rng,
+    ) {
+        let image = draft.image().clone();
+        // Older metadata can't tell an operator's assignment from the controller's.
+        if image.format() < FormatVersion::V2 {
+            return;
+        }
+        let racks = Racks::new(
+            image
+                .brokers()
+                .map(|it| (it.id, it.profile.rack.as_deref())),
+        );
+        let mut leaving = BTreeMap::new();
+        for topic in image.topics() {
+            let is_due = |(_, it): &(_, &Arc<Partition>)| {
+                let is_settled = it.isr.len() == it.replicas.len() && !it.is_reassigning();
+                let mut better = racks.better_brokers(&it.replicas);
+                is_settled && !it.is_pinned && better.any(|node| self.can_take_for_racks(node))
+            };
+            let due = Vec::from_iter(topic.iter().filter(is_due));
+            if due.is_empty() {
+                continue;
+            }
+            let mut placement = Placement::new(&image, Some(topic), rng);
+            for (id, partition) in due {
+                let replicas = &partition.replicas;
+                let better = racks.better_brokers(replicas);
+                let open = Nodes::from_iter(better.filter(|&node| self.can_take_for_racks(node)));
+                if open.is_empty() {
+                    continue;
+                }
+                let to = placement.replica(replicas, |node| open.contains(&node));
+                let to = to.expect("they are registered, and no replicas");
+                let position = replica_to_move(draft.image(), &racks, replicas, to, &leaving);
+                let mut target = replicas.clone();
+                let from = std::mem::replace(&mut target[position], to);
+                *leaving.entry(from).or_default() += 1;
+                *self.building.entry(to).or_default() += 1;
+                let (name, index) = (&topic.name, id.index);
+                tracing::info!("moving {name}-{index} from broker {from} to {to}, in another rack");
+                revise(draft, defaults, id, |it| it.reassign(&target));
+            }
+        }
     }
 
     /// Only a live leader can vouch for what a new replica copies.
@@ -169,13 +257,14 @@ impl<'a> Builder<'a> {
             })
     }
 
-    fn can_take(&self, node: NodeId) -> bool {
+    fn can_take_for_racks(&self, node: NodeId) -> bool {
+        self.can_take(node, BUILDS_FOR_RACKS) && self.sessions.is_steady(node)
+    }
+
+    fn can_take(&self, node: NodeId, most_builds: usize) -> bool {
         self.image.is_active(node)
             && self.sessions.has_room(node)
-            && self
-                .building
-                .get(&node)
-                .is_none_or(|&n| n < BUILDS_A_BROKER)
+            && self.building.get(&node).is_none_or(|&n| n < most_builds)
     }
 
     fn choose(
@@ -193,12 +282,14 @@ impl<'a> Builder<'a> {
                     .copied()
                     .filter(|&it| !self.is_lost(partition, it))
                     .collect();
-                target[position] = self.pick(placement, &staying).unwrap_or(target[position]);
+                target[position] = self
+                    .pick(placement, partition, &staying)
+                    .unwrap_or(target[position]);
             }
         }
         while self.grows(topic, partition)
             && target.len() < self.full_size
-            && let Some(node) = self.pick(placement, &target)
+            && let Some(node) = self.pick(placement, partition, &target)
         {
             // Or the first broker of a cluster that grew would lead everything for good.
             let leads = latest.load(node).preferred + 1 < latest.load(target[0]).preferred;
@@ -207,12 +298,25 @@ impl<'a> Builder<'a> {
         target
     }
 
-    fn pick(&mut self, placement: &mut Placement, beside: &[NodeId]) -> Option<NodeId> {
+    fn pick(
+        &mut self,
+        placement: &mut Placement,
+        partition: &Partition,
+        beside: &[NodeId],
+    ) -> Option<NodeId> {
         // The pace must not sway the choice, or a busy broker's rack would be passed over.
-        let fit = |node| self.image.is_active(node) && self.sessions.has_room(node);
+        // One that is only restarting is waited for too, while the partition takes records.
+        let can_wait = self.heal_after.is_some() && !partition.is_under_min_isr();
+        let fit = |node| {
+            if self.image.is_active(node) {
+                self.sessions.has_room(node)
+            } else {
+                can_wait && !self.is_lost(partition, node)
+            }
+        };
         let node = placement
             .replica(beside, fit)
-            .filter(|&it| self.can_take(it))?;
+            .filter(|&it| self.can_take(it, BUILDS_A_BROKER))?;
         *self.building.entry(node).or_default() += 1;
         Some(node)
     }

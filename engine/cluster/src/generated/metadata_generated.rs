@@ -2473,6 +2473,7 @@ impl<'a> PartitionSet<'a> {
   pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 26;
   pub const VT_UNCONFIRMED: ::flatbuffers::VOffsetT = 28;
   pub const VT_UNCLEAN_EPOCH: ::flatbuffers::VOffsetT = 30;
+  pub const VT_IS_PINNED: ::flatbuffers::VOffsetT = 32;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2498,6 +2499,7 @@ impl<'a> PartitionSet<'a> {
     if let Some(x) = args.replicas { builder.add_replicas(x); }
     if let Some(x) = args.id { builder.add_id(x); }
     builder.add_min_isr(args.min_isr);
+    builder.add_is_pinned(args.is_pinned);
     builder.finish()
   }
 
@@ -2600,6 +2602,13 @@ impl<'a> PartitionSet<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn is_pinned(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(PartitionSet::VT_IS_PINNED, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for PartitionSet<'_> {
@@ -2622,6 +2631,7 @@ impl ::flatbuffers::Verifiable for PartitionSet<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("offline", Self::VT_OFFLINE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("unconfirmed", Self::VT_UNCONFIRMED, false)?
      .visit_field::<i32>("unclean_epoch", Self::VT_UNCLEAN_EPOCH, false)?
+     .visit_field::<bool>("is_pinned", Self::VT_IS_PINNED, false)?
      .finish();
     Ok(())
   }
@@ -2641,6 +2651,7 @@ pub struct PartitionSetArgs<'a> {
     pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub unconfirmed: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub unclean_epoch: i32,
+    pub is_pinned: bool,
 }
 impl<'a> Default for PartitionSetArgs<'a> {
   #[inline]
@@ -2660,6 +2671,7 @@ impl<'a> Default for PartitionSetArgs<'a> {
       offline: None,
       unconfirmed: None,
       unclean_epoch: 0,
+      is_pinned: false,
     }
   }
 }
@@ -2726,6 +2738,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionSetBuilder<'a, 'b, A
     self.fbb_.push_slot::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, unclean_epoch, 0);
   }
   #[inline]
+  pub fn add_is_pinned(&mut self, is_pinned: bool) {
+    self.fbb_.push_slot::<bool>(PartitionSet::VT_IS_PINNED, is_pinned, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionSetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     PartitionSetBuilder {
@@ -2758,6 +2774,7 @@ impl ::core::fmt::Debug for PartitionSet<'_> {
       ds.field("offline", &self.offline());
       ds.field("unconfirmed", &self.unconfirmed());
       ds.field("unclean_epoch", &self.unclean_epoch());
+      ds.field("is_pinned", &self.is_pinned());
       ds.finish()
   }
 }

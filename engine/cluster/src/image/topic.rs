@@ -100,6 +100,8 @@ pub struct Partition {
     /// The `min.insync.replicas` in force. It is kept here so that the leader and the controller
     /// never disagree on whether the high watermark may move with a given ISR.
     pub min_isr: u16,
+    /// An operator chose its replicas, so the controller moves none just to spread them over racks.
+    pub is_pinned: bool,
 }
 
 impl Partition {

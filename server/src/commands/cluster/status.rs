@@ -9,6 +9,9 @@ use skidway_client::admin::{
     Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic, Versions,
 };
 use skidway_client::{Admin, TopicPartition};
+use skidway_cluster::Nodes;
+use skidway_cluster::admin::Racks;
+use skidway_records::NodeId;
 
 use super::{disks, live, upgrade};
 use crate::commands::failure::{Failure, Kind, Result};
@@ -27,6 +30,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 /// All that `status` found. What needs the active controller may be missing.
 struct Survey {
     cluster: Cluster,
+    racks: Racks,
     topics: Vec<Topic>,
     quorum: Result<Quorum>,
     versions: Option<Versions>,
@@ -85,7 +89,9 @@ impl Survey {
             .into_iter()
             .map(|it| (it.partition.clone(), it))
             .collect();
+        let brokers = cluster.brokers.iter();
         Ok(Self {
+            racks: Racks::new(brokers.map(|it| (NodeId(it.id), it.rack.as_deref()))),
             cluster,
             topics,
             quorum,
@@ -112,12 +118,35 @@ impl Survey {
                 trouble
             }
             _ if adding.is_some() => "moving",
+            _ if self.shares_a_rack(partition) => "shares-rack",
             _ => "ok",
         }
     }
 
+    /// Whether it could span more racks than it does, once any move is over.
+    fn shares_a_rack(&self, partition: &Partition) -> bool {
+        let removing = self.moving.get(&partition.id).map(|it| &it.removing);
+        let stays = |id: &&i32| removing.is_none_or(|it| !it.contains(id));
+        let replicas = partition.replicas.iter().filter(stays).copied();
+        (self.racks).is_doubled_up(&Nodes::from_iter(replicas.map(NodeId)))
+    }
+
+    /// What fails no check: an operator may have chosen it, and a rolling restart must not wait.
+    fn warnings(&self) -> Option<String> {
+        let sharing = self
+            .partitions()
+            .filter(|it| self.shares_a_rack(it))
+            .count();
+        (sharing > 0).then(|| {
+            format!(
+                "{} with replicas doubled up in one rack",
+                count(sharing, "partition")
+            )
+        })
+    }
+
     fn is_troubled(&self, partition: &Partition) -> bool {
-        !matches!(self.state_of(partition), "ok" | "moving")
+        !matches!(self.state_of(partition), "ok" | "moving" | "shares-rack")
     }
 
     fn loads(&self) -> Vec<Load<'_>> {
@@ -199,10 +228,12 @@ impl Survey {
             json!({
                 "topic": it.id.topic(), "partition": it.id.partition(), "leader": it.leader,
                 "replicas": it.replicas, "in_sync": it.in_sync, "state": self.state_of(it),
+                "shares_rack": self.shares_a_rack(it),
             })
         });
         json!({
             "cluster": self.cluster.id, "healthy": problems.is_empty(), "problems": problems,
+            "warnings": Vec::from_iter(self.warnings()),
             "controller": quorum.map(|it| it.leader), "controller_epoch": quorum.map(|it| it.epoch),
             "voters": Vec::from_iter(voters), "brokers": Vec::from_iter(brokers),
             "version": versions.map(|it| it.current), "nodes": versions.map(upgrade::releases_as_json),
@@ -236,7 +267,10 @@ impl Survey {
             _ => Cell::from(problems.join("; ")).alarming_if(true),
         };
         let versions = self.versions.as_ref();
-        out.table(&Table::of_facts([
+        let warning = self
+            .warnings()
+            .map(|it| ("Warning", Cell::from(it).alarming_if(true)));
+        let facts = [
             ("Cluster", (&self.cluster.id).into()),
             ("Controller", controller.into()),
             ("Voters", voters.into()),
@@ -244,7 +278,8 @@ impl Survey {
             ("Releases", versions.map(upgrade::describe_releases).into()),
             ("Size", size.into()),
             ("Health", verdict),
-        ]))?;
+        ];
+        out.table(&Table::of_facts(facts.into_iter().chain(warning)))?;
         out.line("")?;
         self.show_brokers(out)?;
         self.show_partitions(out, all)

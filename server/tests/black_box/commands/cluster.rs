@@ -216,3 +216,36 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
         before["partitions"][0]["replicas"]
     );
 }
+
+#[test]
+fn status_warns_of_partitions_that_share_a_rack_until_they_are_spread() {
+    let mut cluster = cluster_in(&["a", "a", "b"]);
+    // With its rack down, the topic can only meet its minimum within the other.
+    cluster.node(3).kill();
+    await_status(cluster.node(1), |it| column(it, "state")[2] == "down");
+    skidway(
+        cluster.node(1),
+        "topic create t -r 2 -c min.insync.replicas=2",
+    )
+    .text();
+    let warning = "1 partition with replicas doubled up in one rack";
+    let status = skidway(cluster.node(1), "cluster status").json();
+    assert_eq!(status["warnings"], json!([warning]));
+    assert_eq!(status["partitions"][0]["state"], "shares-rack");
+    assert!(
+        skidway(cluster.node(1), "cluster status")
+            .text()
+            .contains(warning)
+    );
+
+    // A broker is given replicas once it has been up for two session timeouts.
+    cluster.node(1).stop();
+    cluster
+        .node(1)
+        .change("--set", "broker.session.timeout.ms=1500");
+    cluster.node(3).spawn();
+    cluster.node(1).start();
+    await_status(cluster.node(1), |it| {
+        it["warnings"] == json!([]) && it["partitions"] == json!([])
+    });
+}

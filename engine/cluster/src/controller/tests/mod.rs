@@ -4,6 +4,7 @@ mod elections;
 mod moves;
 mod offline;
 mod old_copies;
+mod racks;
 mod safety;
 mod sessions;
 mod topics;
