@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
 use skidway_settings::{Address, Settings};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 pub(crate) use self::arguments::ServeArguments;
 use self::protection::{Protection, ProtectionError};

@@ -140,8 +140,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Removes all of a user's credentials. The user's ACLs stay, and so do open connections until
-    /// their sessions end.
+    /// Removes all of a user's credentials. The user's ACLs stay. Skidway closes the user's
+    /// connections, while Kafka leaves them open until their sessions end.
     pub async fn delete_user(&self, name: &str) -> Result<()> {
         let mut existed = false;
         for hash in Hash::ALL {

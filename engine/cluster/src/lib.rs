@@ -24,7 +24,7 @@ pub use ids::{
 };
 pub use image::{
     Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, Nodes,
-    Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic,
+    Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic, User,
 };
 pub use record::{Draft, MetadataRecord};
 pub use request::{

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::lock::Mutex;
+use skidway_cluster::User;
 use skidway_host::Host;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use skidway_security::scram::{Claim, Derivation};
+use skidway_security::scram::{Claim, Credential, Derivation};
 use skidway_security::{LoginError, Mechanism, Plain, Secret};
 
 use super::access::{Access, Guarded, Verdict};
@@ -119,7 +120,7 @@ async fn take_token(
             return Ok(reply.into());
         }
         Ok((Step::Proved(user), reply)) => {
-            if client.login.borrow_mut().conclude(shard, mechanism, &user) {
+            if client.login.borrow_mut().conclude(shard, mechanism, user) {
                 shard.metrics().logins.add(1);
                 return Ok(reply.into());
             }
@@ -139,7 +140,7 @@ async fn take_token(
 
 enum Step {
     Continue(Exchange),
-    Proved(String),
+    Proved(User),
 }
 
 async fn step(
@@ -159,24 +160,39 @@ async fn step(
                     .salting
                     .salt(&shard.host, credential.derive(&password));
                 if credential.matches(&salted.await) {
-                    return Ok((Step::Proved(user), Vec::new()));
+                    return Ok((proved(shard, &user, credential)?, Vec::new()));
                 }
             }
             Err(unknown)
         }
         (Mechanism::Scram(hash), None) => {
             let claim = Claim::parse(token)?;
-            let credential = image.credential(&claim.user, hash).ok_or(unknown)?;
+            let real = image.credential(&claim.user, hash).cloned();
+            let decoy = || {
+                let model = image.credentials(image.users().next()?).first()?;
+                Some(model.decoy(&claim.user, hash))
+            };
+            let credential = real.or_else(decoy).ok_or(unknown)?;
             let nonce = std::array::from_fn(|_| shard.host.system.random() as u8);
-            let (challenge, reply) = claim.challenge(credential.clone(), &nonce);
+            let (challenge, reply) = claim.challenge(credential, &nonce);
             exchange.challenge = Some(Arc::new(challenge));
             Ok((Step::Continue(exchange), reply))
         }
         (Mechanism::Scram(_), Some(challenge)) => {
-            let user = known_user.insert(challenge.user.clone());
-            Ok((Step::Proved(user.clone()), challenge.verify(token)?))
+            let user = &challenge.user;
+            *known_user = image.credentials(user).first().map(|_| user.clone());
+            let reply = challenge.verify(token)?;
+            Ok((proved(shard, user, &challenge.credential)?, reply))
         }
     }
+}
+
+/// A login takes time, in which the `credential` that it was checked against may have been removed.
+fn proved(shard: &Shard, user: &str, credential: &Credential) -> Result<Step, LoginError> {
+    let image = &shard.view().image;
+    let is_current = image.credentials(user).contains(credential);
+    let user = image.user(user).filter(|_| is_current);
+    user.map(Step::Proved).ok_or(LoginError::WrongCredentials)
 }
 
 /// Salts passwords one at a time and a little each turn, so that no number of logins stalls a thread.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use skidway_cluster::{Image, User};
 use skidway_host::{Instant, Socket, TlsEnd};
 use skidway_protocol::{ApiKey, FrameError, LENGTH_SIZE, request_size};
 use skidway_security::acl::Caller;
@@ -26,6 +27,8 @@ pub(crate) struct Login {
     is_restricted: bool,
     /// The mechanism of its last login, which any later one must use too.
     mechanism: Option<Mechanism>,
+    /// The user of that login.
+    user: Option<User>,
     /// When its session ends or, unless it is in, when it must be.
     deadline: Instant,
 }
@@ -40,6 +43,8 @@ pub(crate) enum Stage {
     In,
     /// The connection is closed once the client has been told.
     Failed(String),
+    /// The connection is closed at once, whatever it is waiting for.
+    UserDeleted,
 }
 
 /// A SASL login under way.
@@ -61,6 +66,7 @@ impl Login {
             caller: Caller { principal, ip },
             is_restricted: true,
             mechanism: None,
+            user: None,
             deadline: shard.host.now() + PATIENCE,
         };
         if listener.tls.is_none() {
@@ -144,15 +150,27 @@ impl Login {
     }
 
     /// Lets it in as the `user` that it has proved to be, unless it was in as another before.
-    pub(crate) fn conclude(&mut self, shard: &Shard, mechanism: Mechanism, user: &str) -> bool {
-        let principal = Principal::user(user);
+    pub(crate) fn conclude(&mut self, shard: &Shard, mechanism: Mechanism, user: User) -> bool {
+        let principal = Principal::user(user.name());
         if self.mechanism.is_some() && principal != self.caller.principal {
             return false;
         }
         let until = (self.session()).map_or(Instant::NEVER, |session| shard.host.now() + session);
-        self.mechanism = Some(mechanism);
+        (self.mechanism, self.user) = (Some(mechanism), Some(user));
         self.enter(&shard.settings, principal, until);
         true
+    }
+
+    /// Ends the login if `image` no longer has its user, and says whether it did.
+    pub(super) fn end_if_deleted(&mut self, image: &Image) -> bool {
+        let Some(earlier) = self.user.take() else {
+            return false;
+        };
+        self.user = (image.user(earlier.name())).filter(|it| it.is_same_as(&earlier));
+        if self.user.is_none() {
+            (self.stage, self.deadline) = (Stage::UserDeleted, Instant::default());
+        }
+        self.user.is_none()
     }
 
     /// How long a login lasts, if not for ever.

@@ -13,6 +13,7 @@ mod reply_memory;
 mod request_memory;
 mod routing;
 mod seats;
+mod sessions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -37,6 +38,8 @@ pub(crate) use self::reply_memory::ReplyMemory;
 pub(crate) use self::request_memory::{Lease, RequestMemory};
 use self::routing::{Luggage, Routing};
 use self::seats::Seat;
+use self::sessions::Session;
+pub(crate) use self::sessions::Sessions;
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
 use crate::quota::Throttle;
 use crate::shard::Shard;
@@ -80,6 +83,8 @@ enum Closed {
     LoginFailed(String),
     #[error("it did not log in in time")]
     SlowLogin,
+    #[error("its user was deleted")]
+    UserDeleted,
     #[error("it moved to shard {0}")]
     Moved(usize),
 }
@@ -142,6 +147,9 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
     let seat = luggage.seat;
     shard.metrics().connections.add(1);
     shard.host.spawn(async move {
+        let Connection { shard, client, .. } = &connection;
+        let begin = poll_fn(|cx| Poll::Ready(Session::begin(shard, client, cx.waker())));
+        let _session = begin.await;
         let closed = poll_fn(|cx| match connection.turn(cx) {
             Ok(()) => Poll::Pending,
             Err(closed) => Poll::Ready(closed),
@@ -275,7 +283,7 @@ impl Connection {
     fn awaits_login(&self) -> bool {
         match self.client.login.borrow().stage {
             Stage::In => false,
-            Stage::Failed(_) => true,
+            Stage::Failed(_) | Stage::UserDeleted => true,
             _ => self.answering.is_some(),
         }
     }
@@ -361,10 +369,13 @@ impl Connection {
         blocked: &Blocked,
     ) -> Result<(), Closed> {
         let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
-        match self.client.login.borrow().must_be_in_by() {
-            deadline if now >= deadline => return Err(Closed::SlowLogin),
-            deadline => next = next.min(deadline),
+        let login = self.client.login.borrow();
+        match (login.must_be_in_by(), &login.stage) {
+            (deadline, _) if now < deadline => next = next.min(deadline),
+            (_, Stage::UserDeleted) => return Err(Closed::UserDeleted),
+            _ => return Err(Closed::SlowLogin),
         }
+        drop(login);
         // As in Kafka, this also ends a long poll, whose client may have left without our noticing.
         if let Some(limit) = self.shard.settings.connections_max_idle {
             if now >= self.active_at + limit {
@@ -414,6 +425,7 @@ impl Connection {
         metrics.connections.subtract(1);
         match closed {
             Closed::BadRequest(_) | Closed::Hogging => metrics.dropped_connections.add(1),
+            Closed::UserDeleted => {}
             Closed::LoginFailed(_) => metrics.failed_logins.add(1),
             _ => return tracing::debug!(%address, %closed, "a client's connection ended"),
         }

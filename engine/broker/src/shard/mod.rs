@@ -30,7 +30,7 @@ use self::stores::Stores;
 pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::{Salting, Watches};
 use crate::calls::Lines;
-use crate::connection::{ReplyMemory, RequestMemory};
+use crate::connection::{ReplyMemory, RequestMemory, Sessions};
 use crate::groups::Groups;
 use crate::metrics::ShardMetrics;
 use crate::node::{ShardVitals, Shared};
@@ -67,6 +67,7 @@ pub(crate) struct Shard {
     pub(crate) meters: Meters,
     pub(crate) watches: Watches,
     pub(crate) salting: Salting,
+    pub(crate) sessions: Sessions,
     pub(crate) complaints: Complaints,
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
@@ -157,6 +158,7 @@ impl Shard {
             meters: Meters::default(),
             watches: Watches::default(),
             salting: Salting::default(),
+            sessions: Sessions::default(),
             complaints: Complaints::default(),
             links: Links::default(),
             feeds: Feeds::default(),
@@ -221,6 +223,7 @@ impl Shard {
             (self.stores.get(directory)).fail("another shard has met an error");
         }
         (self.quotas).follow(earlier.image.quotas(), update.view.image.quotas());
+        self.sessions.follow(&earlier.image, &update.view.image);
         let leaving = self.topics.apply(self, update);
         self.groups.apply(self, &earlier.image, update);
         self.transactions.review(self);

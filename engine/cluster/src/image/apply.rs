@@ -198,9 +198,15 @@ impl Image {
         let others = self.credentials(user).iter().filter(|it| it.hash != hash);
         let mut all = Vec::from_iter(others.chain(credential).cloned());
         all.sort_by_key(|it| it.hash);
+        // Keeping the name's allocation is what tells a changed user from a new one.
+        let name = self
+            .users
+            .get_key_value(user)
+            .map_or(user, |it| it.0)
+            .clone();
         match all.is_empty() {
             true => self.users.remove(user),
-            false => self.users.insert(Arc::clone(user), all.into()),
+            false => self.users.insert(name, all.into()),
         };
     }
 

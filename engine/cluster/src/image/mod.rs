@@ -5,6 +5,7 @@ mod apply;
 mod broker;
 mod quotas;
 mod topic;
+mod user;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub(crate) use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, Profile};
 pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
 pub use topic::{Configs, Nodes, Partition, Topic};
+pub use user::User;
 
 use crate::{BrokerEpoch, ClusterId, FormatVersion, Generation};
 
@@ -220,6 +222,20 @@ impl Image {
     /// How many users there are.
     pub fn user_count(&self) -> usize {
         self.users.len()
+    }
+
+    /// The user with this name.
+    pub fn user(&self, name: &str) -> Option<User> {
+        let (name, credentials) = self.users.get_key_value(name)?;
+        Some(User {
+            name: Arc::clone(name),
+            credentials: Arc::clone(credentials),
+        })
+    }
+
+    /// Whether a user may have been created, changed or deleted since `earlier`.
+    pub fn users_changed_since(&self, earlier: &Self) -> bool {
+        !self.users.ptr_eq(&earlier.users)
     }
 
     /// A user's credentials. With none, there is no such user.

@@ -1,16 +1,19 @@
 //! SASL, and the users that it knows.
 
 use anyhow::ensure;
+use skidway_perf::client::encode_request;
 use skidway_protocol::ResponseError::{self, SaslAuthenticationFailed, UnsupportedSaslMechanism};
 use skidway_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::*;
-use skidway_security::scram::{Derivation, Hash};
+use skidway_protocol::shards;
+use skidway_security::scram::{Derivation, Greeting, Hash};
 use skidway_security::{Mechanism, Secret};
 
 use super::{PASSWORD, connect, guarded, set, with_listener};
+use crate::client::fetch_request;
 use crate::eventually;
 use crate::node::{Node, files_under, get};
 
@@ -28,6 +31,16 @@ pub(super) fn delete_user(node: &Node, user: &'static str) {
     let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
     let response = connect(node.address()).call(0, &request).unwrap();
     assert_eq!(response.results[0].error_code, 0);
+}
+
+fn new_password(user: &'static str, hash: Hash, password: &str) -> ScramCredentialUpsertion {
+    let salted = Derivation::new(hash, &Secret::new(password), b"salt", 4096).finish();
+    ScramCredentialUpsertion::default()
+        .with_name(user.into())
+        .with_mechanism(hash as i8)
+        .with_iterations(4096)
+        .with_salt("salt".into())
+        .with_salted_password(salted.expose().to_vec().into())
 }
 
 fn error_of(login: anyhow::Result<i64>) -> ResponseError {
@@ -129,13 +142,7 @@ fn a_session_ends_unless_the_same_user_logs_in_again() {
 #[test]
 fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     let mut node = node(&[]).started();
-    let salted = Derivation::new(Hash::Sha256, &Secret::new("new"), b"salt", 4096).finish();
-    let upsertion = ScramCredentialUpsertion::default()
-        .with_name("alice".into())
-        .with_mechanism(1)
-        .with_iterations(4096)
-        .with_salt("salt".into())
-        .with_salted_password(salted.expose().to_vec().into());
+    let upsertion = new_password("alice", Hash::Sha256, "new");
     let delete = |user: &'static str, mechanism| {
         (ScramCredentialDeletion::default().with_name(user.into())).with_mechanism(mechanism)
     };
@@ -158,4 +165,84 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     assert!(works(SCRAM, "alice", "new") && !works(SCRAM, "alice", PASSWORD));
     assert!(works(Mechanism::Scram(Hash::Sha512), "alice", PASSWORD));
     assert!(!works(SCRAM, "bob", PASSWORD));
+}
+
+#[test]
+fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
+    let node = node(&[]).started();
+    node.client().create(1, 1, &[]);
+    let as_alice = || connect(guarded(&node)).logged_in_as("alice");
+    let [idle, mut waiting, mut moved] = [(); 3].map(|()| as_alice());
+    let mut bob = connect(guarded(&node)).logged_in_as("bob");
+    let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
+    (waiting.send(&encode_request(12, 0, &fetch).unwrap())).unwrap();
+    for shard in [0, 1] {
+        let mut request = ApiVersionsRequest::default()
+            .with_client_software_name("a".into())
+            .with_client_software_version("1".into());
+        shards::ask_for(&mut request, Some(shard));
+        moved.call(3, &request).unwrap();
+    }
+    let mut halfway = connect(guarded(&node));
+    let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
+    halfway.call(1, &handshake).unwrap();
+    let mut say = |token: Vec<u8>| {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
+        halfway.call(2, &request).unwrap()
+    };
+    let (greeting, first) = Greeting::new(Hash::Sha256, "alice", &[7; 24]);
+    let task = greeting.read_challenge(&say(first).auth_bytes).unwrap();
+    let salted = task.derive(&Secret::new(PASSWORD)).finish();
+
+    delete_user(&node, "alice");
+    for mut wire in [idle, waiting, moved] {
+        assert!(wire.is_closed());
+    }
+    let refused = say(task.prove(&salted).1).error_code;
+    assert_eq!(refused, SaslAuthenticationFailed.code());
+    bob.metadata().unwrap();
+    node.await_line("its user was deleted");
+}
+
+#[test]
+fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
+    let node = node(&[]).started();
+    let mut wire = connect(guarded(&node)).logged_in_as("alice");
+    let alter = |deleted: &[Hash], new: &[Hash], password| {
+        let deletion = |&hash: &Hash| {
+            (ScramCredentialDeletion::default().with_name("alice".into()))
+                .with_mechanism(hash as i8)
+        };
+        let upsertions = new.iter().map(|&it| new_password("alice", it, password));
+        let request = AlterUserScramCredentialsRequest::default()
+            .with_deletions(deleted.iter().map(deletion).collect())
+            .with_upsertions(upsertions.collect());
+        let response = connect(node.address()).call(0, &request).unwrap();
+        assert_eq!(response.results[0].error_code, 0);
+    };
+    alter(&[Hash::Sha512], &[Hash::Sha256], "second");
+    alter(&[Hash::Sha256], &[Hash::Sha512], "third");
+    wire.metadata().unwrap();
+
+    alter(&[Hash::Sha512], &[], "");
+    alter(&[], &[Hash::Sha512], "third");
+    assert!(wire.metadata().is_err());
+}
+
+#[test]
+fn a_challenge_does_not_tell_whether_its_user_exists() {
+    let node = node(&[]).started();
+    let salt_and_iterations = |user| {
+        let mut wire = connect(guarded(&node));
+        let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
+        wire.call(1, &handshake).unwrap();
+        let (_, first) = Greeting::new(Hash::Sha256, user, &[7; 24]);
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(first.into());
+        let challenge = wire.call(2, &request).unwrap().auth_bytes;
+        let (_, rest) = str::from_utf8(&challenge).unwrap().split_once(',').unwrap();
+        rest.to_owned()
+    };
+    let [real, unknown, again, other] = ["bob", "carol", "carol", "dave"].map(salt_and_iterations);
+    assert!(unknown == again && unknown != other && unknown != real);
+    assert!(unknown.len() == real.len() && unknown.ends_with(",i=4096"));
 }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
-use skidway_perf::client::encode_request;
+use skidway_perf::client::{decode_response, encode_request};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
@@ -19,7 +19,7 @@ use super::wire::Wire;
 use super::{connect, guarded, set, with_acls, with_listener};
 use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request, succeeded};
 use crate::eventually;
-use crate::node::Node;
+use crate::node::{Node, get};
 
 const ALICE: &str = "User:alice";
 const ORDERS: &str = "orders";
@@ -272,6 +272,26 @@ fn a_revoked_permission_reaches_into_a_fetch_session() {
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
     let log = scene.node.await_line("User:alice at");
     assert!(log.contains("is denied Read on Topic"), "{log}");
+}
+
+#[test]
+fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revoked() {
+    let mut scene = Scene::new(&[]);
+    scene.allow(ORDERS, &[(Read, Topic)]);
+    let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
+    (scene.alice.send(&encode_request(12, 0, &fetch).unwrap())).unwrap();
+    eventually(|| {
+        let (_, page) = get(scene.node.http_address(), "/metrics")?;
+        let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
+        ensure!(page.lines().any(is_counted));
+        Ok(())
+    });
+    scene.allow(ORDERS, &[]);
+    let private = batch_of(b"private").finish();
+    scene.node.client().produce(0, &private);
+    let response = decode_response::<FetchRequest>(12, 0, scene.alice.receive().unwrap()).unwrap();
+    let partition = &response.responses[0].partitions[0];
+    assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
 }
 
 /// A member in the consumer protocol that subscribes to every topic, and does what it is told.

@@ -116,6 +116,16 @@ impl Access {
         &self.view.image
     }
 
+    /// The ACLs as they are now, if they have changed since the request started.
+    pub(super) fn if_changed(&self) -> Option<Self> {
+        let view = self.shard.view();
+        let has_changed = view.image.acls().changed_since(self.image().acls());
+        has_changed.then(|| Self {
+            view,
+            ..self.clone()
+        })
+    }
+
     /// For what the client did not name, or has another way to: a no leaves no trace.
     pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();

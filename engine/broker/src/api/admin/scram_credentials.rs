@@ -116,16 +116,17 @@ fn respond(
     mut alter: impl FnMut(&[Edit]) -> Result<(), Failure>,
 ) -> AlterResponse {
     let mut users: BTreeMap<&StrBytes, Vec<Edit>> = BTreeMap::new();
-    for it in &request.deletions {
-        let delete = |draft: &mut Draft, hash| admin::delete_credential(draft, &it.name, hash);
-        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(delete)));
-    }
     for it in &request.upsertions {
         let set = |draft: &mut Draft, hash| {
             let salted = Secret::new(&it.salted_password);
             admin::set_credential(draft, &it.name, hash, (&it.salt, it.iterations), &salted)
         };
         (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(set)));
+    }
+    // Last, so that a user who changes from one mechanism to the other is never deleted.
+    for it in &request.deletions {
+        let delete = |draft: &mut Draft, hash| admin::delete_credential(draft, &it.name, hash);
+        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(delete)));
     }
     let results = users.iter().map(|(&user, edits)| {
         let (code, message) = Failure::fields(alter(edits));

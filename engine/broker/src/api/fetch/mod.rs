@@ -174,6 +174,14 @@ async fn gather(
             partitions[place] = partition;
         }
     }
+    // It may have waited for records that were written after its permission was revoked.
+    if let Some(access) = access.as_ref().and_then(Access::if_changed) {
+        for (partition, entry) in partitions.iter_mut().zip(entries) {
+            if let Err(error) = find_topic(shard, Some(&access), Operation::Read, &entry.topic) {
+                *partition = fetch::Partition::empty(entry.index, error.code());
+            }
+        }
+    }
     (partitions, charges, forwarded)
 }
 

@@ -81,6 +81,21 @@ impl Credential {
         }
     }
 
+    /// A credential for a `user` who does not exist. It looks like this real one, is the same each
+    /// time, and no password matches it. So a challenge does not tell which users exist.
+    pub fn decoy(&self, user: &str, hash: Hash) -> Self {
+        const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+        // No SCRAM exchange has this key sign anything that starts so.
+        let block = |number: usize| hash.sign(&self.server_key, &format!("decoy {number} {user}"));
+        let bytes = (1..).flat_map(|number| block(number).expose().to_vec());
+        let mut salt = Vec::from_iter(bytes.take(self.salt.len()));
+        // Kafka's tools write a salt in base 36.
+        if self.salt.iter().all(|byte| ALPHABET.contains(byte)) {
+            (salt.iter_mut()).for_each(|byte| *byte = ALPHABET[usize::from(*byte) % 36]);
+        }
+        Self::new(hash, &salt, self.iterations, &block(0))
+    }
+
     /// Starts to salt `password` as this credential's was.
     pub fn derive(&self, password: &Secret) -> Derivation {
         Derivation::new(self.hash, password, &self.salt, self.iterations)

@@ -149,6 +149,10 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &["txn-offset-commit: no name.*.error_code: Kafka 0, Skidway 42"],
     ),
     (
+        "SCRAM's first message for a user who does not exist",
+        &["secure-authenticate: an unknown user.*"],
+    ),
+    (
         "A user's two SCRAM mechanisms in one request",
         &[
             "secure-credentials: both mechanisms at once.*.error_code: Kafka 92, Skidway 0",
