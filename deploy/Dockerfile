@@ -7,7 +7,7 @@ RUN cargo build --release --locked --package skidway
 
 FROM debian:bookworm-slim
 RUN useradd --uid 10092 --user-group --no-create-home --home-dir /var/lib/skidway skidway \
-    && install --directory --owner skidway --group skidway /var/lib/skidway
+    && install --directory --mode 0700 --owner skidway --group skidway /var/lib/skidway
 COPY --from=build /source/target/release/skidway /usr/local/bin/skidway
 USER 10092:10092
 # The default data directory, ./skidway-data, is under this one.

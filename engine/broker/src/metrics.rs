@@ -104,6 +104,8 @@ metrics!(ShardMetrics {
     Counter segments_removed "Segments removed from the start of a log",
     Counter compactions "Passes of compaction",
     Counter compacted_bytes "Bytes that compaction removed",
+    Counter producers_spilled "Idle idempotent producers moved from memory to disk",
+    Counter producer_lookups "Idempotent producers looked up on disk before a batch or a marker",
     Counter offset_commits "Offsets that groups committed, one a partition",
     Counter group_rebalances "New assignments in the groups that it coordinates",
     Counter group_members_expired "Group members removed for missing a deadline",

@@ -77,6 +77,17 @@ pub trait Disk {
     /// Removes an empty directory.
     fn remove_dir(&self, path: &Path) -> IoFuture<()>;
 
+    /// Whether `path` itself is a symbolic link. A missing one is not, and some hosts have none.
+    fn is_symlink(&self, _path: &Path) -> IoFuture<bool> {
+        Box::pin(std::future::ready(Ok(false)))
+    }
+
+    /// Keeps other users out of a file or a directory that is this user's alone, as they are kept
+    /// out of all that is created. Some hosts have no other users.
+    fn make_private(&self, _path: &Path) -> IoFuture<()> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     /// Makes the names in a directory durable.
     fn flush_dir(&self, dir: &Path) -> IoFuture<()>;
 
@@ -112,8 +123,8 @@ pub trait File {
     /// The length in bytes.
     fn size(&self) -> IoFuture<u64>;
 
-    /// Whether there is more than one hard link to it.
-    fn has_several_names(&self) -> IoFuture<bool>;
+    /// Whether it is certain that the file has no name left, and that no other process has it open.
+    fn is_unreachable(&self) -> IoFuture<bool>;
 
     /// Cuts the file, or extends it with zeros, to any length, aligned or not.
     fn set_size(&self, size: u64) -> IoFuture<()>;

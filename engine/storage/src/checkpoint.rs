@@ -13,7 +13,7 @@ use crate::layout::LogId;
 
 pub(crate) const CHECKPOINT_FORMAT: Format = Format {
     magic: *b"SKIDCKPT",
-    version: 1,
+    version: 2,
 };
 
 /// No node starts this often, and the count can still go on.
@@ -58,7 +58,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn decode(document: Document) -> Result<Self, Malformed> {
-        let (1, mut bytes) = (document.version, document.body) else {
+        let (version @ 1..=2, mut bytes) = (document.version, document.body) else {
             return Err(Malformed);
         };
         let preamble = Preamble {
@@ -74,7 +74,7 @@ impl Checkpoint {
         }
         let mut logs = Vec::new();
         while bytes.has_remaining() {
-            logs.push(Contents::decode(&mut bytes)?);
+            logs.push(Contents::decode(&mut bytes, version)?);
         }
         Ok(Self { preamble, logs })
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+/// What one producer costs in one log, with its share of a snapshot, and 8 times over.
+const MEMORY_A_PRODUCER: usize = 8 * 256;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The sizes and intervals of one shard's [`Store`](crate::Store).
@@ -51,6 +53,11 @@ pub struct StoreConfig {
     pub compaction_bytes: usize,
     /// `producer.id.expiration.ms`.
     pub producer_expiry: Duration,
+    /// The most producers in memory, counting one for each log that it has written to. The longest
+    /// idle of the others are on disk.
+    pub producers_in_memory: usize,
+    /// The most of those in one file.
+    pub producers_a_file: usize,
     /// The most aborted transactions in one file of their index.
     pub aborts_a_file: usize,
 }
@@ -80,6 +87,8 @@ impl StoreConfig {
             compaction_interval: Duration::from_secs(15),
             compaction_bytes: (memory / 4).min(256 * MIB),
             producer_expiry: DAY,
+            producers_in_memory: (memory / MEMORY_A_PRODUCER).max(256),
+            producers_a_file: 1024,
             aborts_a_file: 8192,
         }
     }
@@ -104,6 +113,8 @@ impl StoreConfig {
             retention_check_interval: Duration::from_secs(2),
             compaction_interval: Duration::from_secs(1),
             compaction_bytes: KIB,
+            producers_in_memory: 16,
+            producers_a_file: 8,
             aborts_a_file: 8,
             ..Self::new(memory, open_files)
         }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use skidway_host::{DirEntry, FileLock, Host, document};
+use skidway_host::{DirEntry, Disk, FileLock, Host, document};
 use skidway_records::PartitionId;
 use uuid::Uuid;
 
@@ -155,6 +155,23 @@ pub(crate) struct Locked {
     lock: FileLock,
 }
 
+/// Keeps other users out of a directory that an earlier release, or a restore, left open to them.
+///
+/// The directory itself may be a mount point that is somebody else's, so its entries are closed too.
+/// That puts all that lies below out of reach, however many partitions there are.
+async fn make_private(disk: &dyn Disk, layout: &Layout, entries: &[DirEntry]) {
+    let paths = entries.iter().map(|entry| layout.root().join(&entry.name));
+    let mut paths = Vec::from_iter(paths.filter(|path| layout.is_own(path)));
+    let secrets = disk.list(&layout.metadata()).await.unwrap_or_default();
+    paths.extend((secrets.iter()).map(|entry| layout.metadata().join(&entry.name)));
+    paths.push(layout.root().into());
+    for path in paths {
+        if let Err(error) = if_present(disk.make_private(&path).await) {
+            tracing::warn!("cannot keep other users out of {path:?}: {error}");
+        }
+    }
+}
+
 impl Locked {
     /// Creates the directory if it is missing.
     pub(crate) async fn take(host: &Host, path: &Path) -> Result<Self, OpenError> {
@@ -171,6 +188,7 @@ impl Locked {
             }
             result => result.map_err(OpenError::at(path))?,
         };
+        make_private(disk, &layout, &entries).await;
         Ok(Self {
             layout,
             entries,

@@ -71,6 +71,14 @@ impl Disk for Impatient<dyn Disk> {
         self.limit(self.inner.remove_dir(path))
     }
 
+    fn is_symlink(&self, path: &Path) -> IoFuture<bool> {
+        self.limit(self.inner.is_symlink(path))
+    }
+
+    fn make_private(&self, path: &Path) -> IoFuture<()> {
+        self.limit(self.inner.make_private(path))
+    }
+
     fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
         self.limit(self.inner.flush_dir(dir))
     }
@@ -105,8 +113,8 @@ impl File for Impatient<dyn File> {
         self.limit(self.inner.size())
     }
 
-    fn has_several_names(&self) -> IoFuture<bool> {
-        self.limit(self.inner.has_several_names())
+    fn is_unreachable(&self) -> IoFuture<bool> {
+        self.limit(self.inner.is_unreachable())
     }
 
     fn set_size(&self, size: u64) -> IoFuture<()> {

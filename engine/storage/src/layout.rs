@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use skidway_records::{Offset, PartitionId};
 
+use crate::mirror;
+
 /// Leaves room for the rest of a directory's name within the 255 bytes that file systems allow.
 const LONGEST_TOPIC: usize = 190;
 
@@ -107,6 +109,16 @@ impl SegmentFile {
     }
 }
 
+/// The file, among a log's, of some producers that are not in memory.
+pub(crate) fn spill_file_name(name: u64) -> String {
+    format!("{name:016x}.producers")
+}
+
+pub(crate) fn parse_spill_file_name(file: &str) -> Option<u64> {
+    let name = u64::from_str_radix(file.strip_suffix(".producers")?, 16).ok()?;
+    (spill_file_name(name) == file).then_some(name)
+}
+
 /// The paths under a data directory.
 #[derive(Debug)]
 pub(crate) struct Layout(pub(crate) PathBuf);
@@ -143,6 +155,25 @@ impl Layout {
     /// Whether this is the name of a shard's spare file.
     pub(crate) fn is_spare(name: &str) -> bool {
         (name.strip_prefix("spare-")).is_some_and(|shard| shard.parse::<usize>().is_ok())
+    }
+
+    /// Whether the node makes this entry of the directory, which may hold other things too.
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
+        let documents = [self.status(), self.roster(), self.owner()];
+        let others = [
+            self.lock(),
+            self.failure(),
+            self.metadata(),
+            self.set_aside(),
+            self.checkpoints(),
+            self.journals(),
+            self.logs(),
+        ];
+        let mut all = documents
+            .iter()
+            .flat_map(|it| mirror::copies(it))
+            .chain(others);
+        all.any(|own| own == path)
     }
 
     pub(crate) fn metadata(&self) -> PathBuf {

@@ -58,4 +58,8 @@ pub(crate) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
         groups::start(stage, rng);
     }
     bank::start(stage, rng);
+    if one_in(rng, 4) {
+        let run = producer::short_lived::run;
+        stage.spawn("short-lived producers", Role::Writer, rng, run);
+    }
 }

@@ -14,6 +14,7 @@ use super::disk::{file_system, flush_dir};
 use super::limits::raise_locked_memory_limit;
 use super::placement::CpuList;
 use super::ring::Ring;
+use super::sharing::{PRIVATE_FILE, create_private_dir};
 
 /// The first with `IORING_SETUP_DEFER_TASKRUN`.
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -158,7 +159,7 @@ pub(super) fn check_data_dir(dir: &Path) -> Result<(), StartError> {
     if [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&kind) {
         return Err(StartError::InMemory(dir.into()));
     }
-    fs::create_dir_all(dir).map_err(unwritable)?;
+    create_private_dir(dir).map_err(unwritable)?;
     for parent in dir.ancestors().skip(1).take(missing) {
         flush_dir(parent).map_err(unwritable)?;
     }
@@ -176,6 +177,7 @@ fn write_one_block(dir: &Path) -> io::Result<()> {
     options
         .write(true)
         .create(true)
+        .mode(PRIVATE_FILE)
         .custom_flags(libc::O_DIRECT);
     let file = options.open(&path);
     // The file is created even when the flag is refused.

@@ -7,6 +7,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -17,6 +18,7 @@ use super::checked;
 use super::disk_calls::DiskCalls;
 use super::file::DirectFile;
 use super::ring::Ring;
+use super::sharing::{PRIVATE_FILE, create_private_dir, make_private};
 
 pub(super) struct LinuxDisk {
     ring: Rc<Ring>,
@@ -53,7 +55,7 @@ impl Disk for LinuxDisk {
         };
         let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr())
             .flags(libc::O_RDWR | libc::O_DIRECT | libc::O_CLOEXEC | creation)
-            .mode(0o666)
+            .mode(PRIVATE_FILE)
             .build();
         let finish = move |fd| -> Rc<dyn File> {
             drop(path);
@@ -66,7 +68,7 @@ impl Disk for LinuxDisk {
     }
 
     fn create_dir(&self, path: &Path) -> IoFuture<()> {
-        self.call(path, |path| fs::create_dir_all(path))
+        self.call(path, create_private_dir)
     }
 
     fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
@@ -86,13 +88,25 @@ impl Disk for LinuxDisk {
         self.call(path, |path| fs::remove_dir(path))
     }
 
+    fn is_symlink(&self, path: &Path) -> IoFuture<bool> {
+        self.call(path, |path| match path.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            metadata => Ok(metadata?.is_symlink()),
+        })
+    }
+
+    fn make_private(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, make_private)
+    }
+
     fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
         self.call(dir, flush_dir)
     }
 
     fn lock(&self, path: &Path) -> IoFuture<FileLock> {
         self.call(path, |path| {
-            let file = fs::File::options().append(true).create(true).open(path)?;
+            let mut options = fs::File::options();
+            let file = (options.append(true).create(true).mode(PRIVATE_FILE)).open(path)?;
             file.try_lock()?;
             Ok(Box::new(Lock(file)) as FileLock)
         })

@@ -6,7 +6,6 @@ use std::future::ready;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,6 +17,7 @@ use skidway_host::{BLOCK, Chunk, File, IoFuture, WriteMode};
 
 use super::blocking::Pool;
 use super::ring::{Operation, Ring};
+use super::sharing;
 use super::socket::{consume, iovec};
 
 /// The most that one entry reads, since its length has 32 bits.
@@ -116,9 +116,9 @@ impl File for DirectFile {
         Box::pin(ready(self.descriptor.file().metadata().map(|it| it.len())))
     }
 
-    fn has_several_names(&self) -> IoFuture<bool> {
-        let metadata = self.descriptor.file().metadata();
-        Box::pin(ready(metadata.map(|it| it.nlink() > 1)))
+    fn is_unreachable(&self) -> IoFuture<bool> {
+        let file = Arc::clone(self.descriptor.file());
+        self.pool.run(move || sharing::is_unreachable(&file))
     }
 
     fn set_size(&self, size: u64) -> IoFuture<()> {

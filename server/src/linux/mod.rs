@@ -21,6 +21,7 @@ mod placement;
 mod ration;
 mod readiness;
 mod ring;
+mod sharing;
 mod socket;
 mod system;
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod crash;
 mod damage;
 mod disks;
 mod docs;
+mod files;
 mod footprint;
 mod http;
 mod load;

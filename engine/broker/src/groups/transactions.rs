@@ -44,6 +44,13 @@ pub(crate) async fn ask_in<R: Outcome>(
         let (mut stamps, logged) = join(enlisted, logged).await;
         let stamp = stamps.remove(0)?;
         logged?;
+        (shard
+            .host
+            .before(deadline, partition.log.look_up(producer.id)))
+        .await;
+        if partition.log.needs_lookup(producer.id) {
+            return Err(ResponseError::CoordinatorLoadInProgress);
+        }
         term.admit(Access::Write)?;
         if partition.has_fenced(producer) {
             return Err(ResponseError::ProducerFenced);

@@ -7,6 +7,7 @@ use skidway_cluster::Topic;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Marker, PartitionId, Producer, ValidBatch};
+use skidway_storage::AppendError;
 
 use super::produce::append_error;
 use super::{Acks, Leadership, Partition, Pass, Stamp};
@@ -61,6 +62,9 @@ impl Partition {
     ) -> Result<bool, ResponseError> {
         let (Producer { id, epoch }, coordinator_epoch) =
             (ending.producer, ending.marker.coordinator_epoch);
+        if self.log.needs_lookup(id) {
+            return Err(append_error(&AppendError::NeedsLookup(id)));
+        }
         let (known, open) = (self.log.producer(id), self.log.open_transaction(id));
         // A marker that was cut leaves the producer's epoch ahead of its transaction's.
         let current = open.map(|open| open.epoch).or(known.map(|it| it.epoch));
@@ -103,6 +107,7 @@ pub(crate) async fn write_markers(
                 let write = async |id, epoch| {
                     shard.gate.admit(&shard, || ()).await;
                     let partition = shard.topics.here(id)?;
+                    partition.log.look_up(ending.producer.id).await;
                     partition.leadership()?;
                     partition.check_epoch(epoch)?;
                     write_marker(&shard, &partition, ending).await

@@ -82,6 +82,8 @@ pub(super) fn append_error(error: &AppendError) -> ResponseError {
         AppendError::Full => ResponseError::KafkaStorageError,
         AppendError::FencedProducer { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
+        // Every producer retries this one, and without asking for metadata.
+        AppendError::NeedsLookup(_) => ResponseError::NotEnoughReplicas,
         AppendError::InsideTransaction => ResponseError::InvalidTxnState,
         AppendError::Damaged(_) => ResponseError::CorruptMessage,
         AppendError::Unavailable
@@ -110,6 +112,7 @@ impl Partition {
             && let Some(producer) = batch.header().producer()
             && !self.log.knows_producer(producer.id)
             && !self.has_fenced(producer)
+            && !self.log.needs_lookup(producer.id)
         {
             return Err(ResponseError::OutOfOrderSequenceNumber.into());
         }

@@ -138,8 +138,12 @@ impl Feed {
                 match order.action {
                     Action::Append(push) if push.throttled => self.hold(shard, order),
                     Action::Lend(from, purged_below) => {
-                        let lent = repair::lend(shard, order.partition, from, purged_below).await;
-                        wire.queue(&Report::encode_all(&[reply(order, State::Lent)]), lent);
+                        let (lent, ours) =
+                            repair::lend(shard, order.partition, from, purged_below).await;
+                        wire.queue(
+                            &Report::encode_all(&[reply(order, State::Lent(ours))]),
+                            lent,
+                        );
                         self.work.raise();
                         wire.drained().await;
                         continue;

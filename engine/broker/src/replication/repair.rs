@@ -3,13 +3,15 @@
 //! The damage is mended in place. Cutting the log back and copying it again would lose records if
 //! the other replica turned out to be damaged further on.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use skidway_cluster::quorum::Purpose;
-use skidway_cluster::replication::{Action, Order, Report, Round};
+use skidway_cluster::replication::{Action, Order, Report, Round, State};
 use skidway_records::{NodeId, Offset, PartitionId};
+use skidway_storage::{Lender, Loan, RepairError};
 
 use crate::partition::{Partition, read_error};
 use crate::shard::Shard;
@@ -57,54 +59,69 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
     if next_after(None).is_none() {
         return Ok(());
     }
-    let ((wire, _), mut tried) = (Wire::dial(shard, Purpose::Replication, node).await?, None);
+    let (wire, _) = Wire::dial(shard, Purpose::Replication, node).await?;
+    let (broken, mut tried) = (Cell::new(None), None);
+    let mut lender = Lender::new(async |from, purged_below| {
+        let loan = borrow(shard, &wire, partition.id, from, purged_below).await;
+        loan.map_err(|cause| broken.set(Some(cause))).ok()
+    });
     while let Some(from) = next_after(tried) {
         tried = Some(from);
-        let order = Order {
-            partition: partition.id,
-            round: Round::default(),
-            action: Action::Lend(
-                from.max(partition.log.start()),
-                partition.log.purged_below(),
-            ),
-        };
-        wire.queue(&Order::encode_all(&[order]), []);
-        wire.flush().await?;
-        let batches = loop {
-            let frame = wire.receive().await?;
-            if !Report::decode_all(&frame.header)?.is_empty() {
-                break frame.payload;
+        match partition.log.repair_from(from, &mut lender).await {
+            Ok(()) | Err(RepairError::NotLent | RepairError::Outdated) => {}
+            Err(error) => {
+                tracing::warn!(partition = ?partition.id, %node, %error, "cannot use borrowed batches");
             }
-        };
-        let size = batches.len();
-        if size > 0
-            && let Err(error) = partition.log.repair(batches).await
-        {
-            tracing::warn!(partition = ?partition.id, %node, %error, "cannot use borrowed batches");
         }
-        let rate = shard.view().settings.catch_up_rate;
-        let due = shard.node.catch_up.spend(shard.host.now(), size, rate);
-        shard.host.clock.sleep_until(due).await;
+        broken.take().map_or(Ok(()), Err)?;
     }
     Ok(())
 }
 
-/// Our committed batches from `from` on, for a replica that has lost them. None if we can't.
+async fn borrow(
+    shard: &Shard,
+    wire: &Wire,
+    partition: PartitionId,
+    from: Offset,
+    purged_below: Offset,
+) -> Result<Loan, Broken> {
+    let order = Order {
+        partition,
+        round: Round::default(),
+        action: Action::Lend(from, purged_below),
+    };
+    wire.queue(&Order::encode_all(&[order]), []);
+    wire.flush().await?;
+    let loan = loop {
+        let frame = wire.receive().await?;
+        let reports = Report::decode_all(&frame.header)?;
+        if let Some(State::Lent(purged_below)) = reports.first().map(|report| report.state) {
+            break Loan {
+                batches: frame.payload,
+                purged_below,
+            };
+        }
+    };
+    let rate = shard.view().settings.catch_up_rate;
+    let due = (shard.node.catch_up).spend(shard.host.now(), loan.batches.len(), rate);
+    shard.host.clock.sleep_until(due).await;
+    Ok(loan)
+}
+
+/// Our committed batches from `from` on, for a replica that has lost them, and the offset below
+/// which they may lack tombstones. None if we can't.
 pub(super) async fn lend(
     shard: &Rc<Shard>,
     partition: PartitionId,
     from: Offset,
     purged_below: Offset,
-) -> Vec<Bytes> {
+) -> (Vec<Bytes>, Offset) {
     let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
-        partition
-            .log
-            .lend(from, purged_below, FULL_PAYLOAD)
-            .await
-            .map_err(read_error)
+        let batches = partition.log.lend(from, purged_below, FULL_PAYLOAD).await;
+        Ok((batches.map_err(read_error)?, partition.log.purged_below()))
     };
     let lent = shard
         .ask_partitions(vec![Ok((partition, (from, purged_below)))], read)
         .await;
-    lent.into_iter().flatten().flatten().collect()
+    lent.into_iter().flatten().next().unwrap_or_default()
 }

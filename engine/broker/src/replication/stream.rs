@@ -28,6 +28,8 @@ pub(crate) struct Stream {
     paced: Cell<bool>,
     /// Whether it is in its link's queue.
     queued: Cell<bool>,
+    /// Where the follower is to begin again, and the producers before that, once they are read.
+    reset: Cell<Option<(Offset, Bytes)>>,
     /// What the follower's next position will confirm, since it has been asked for that.
     confirming: Cell<Option<Confirmation>>,
     confirmed: Cell<Confirmation>,
@@ -41,6 +43,8 @@ enum Phase {
     Diverged(Action),
     /// Likewise, but it must drop all of it.
     Stranded,
+    /// The producers that it must be told of first are being read.
+    ReadingProducers,
     /// We wait for its position.
     Asked,
     /// It won't follow, or we can't read what it needs. The link will try again later.
@@ -89,6 +93,7 @@ impl Stream {
             start: Cell::default(),
             paced: Cell::new(false),
             queued: Cell::new(false),
+            reset: Cell::new(None),
             confirming: Cell::new(None),
             confirmed: Cell::default(),
         });
@@ -132,7 +137,7 @@ impl Stream {
         }
         let waits = matches!(
             self.phase.get(),
-            Phase::Asked | Phase::Stuck | Phase::InLane(_)
+            Phase::Asked | Phase::ReadingProducers | Phase::Stuck | Phase::InLane(_)
         );
         if !waits && !self.queued.replace(true) {
             self.link.enqueue(self);
@@ -162,6 +167,7 @@ impl Stream {
             leadership.rules_mut().on_disconnected(self.follower());
         }
         self.round.set(self.link.next_round());
+        self.reset.set(None);
         self.confirming.set(None);
         self.enter(phase);
     }
@@ -180,12 +186,17 @@ impl Stream {
                 return Outgoing::Order(self.order(self.ask(&partition)), payload);
             }
             Phase::Flowing(cursor) => return self.push_cached(shard, &partition, cursor, room),
-            Phase::Asked | Phase::Stuck | Phase::InLane(_) => return Outgoing::Nothing,
+            Phase::Asked | Phase::ReadingProducers | Phase::Stuck | Phase::InLane(_) => {
+                return Outgoing::Nothing;
+            }
             Phase::Diverged(action) => action,
             Phase::Stranded => {
-                // It will never see the batches that retention took, yet must know their retries.
-                payload.push(partition.log.producers_before_start());
-                Action::Reset(partition.log.start(), payload[0].len())
+                let Some((start, producers)) = self.reset.take() else {
+                    self.read_producers(shard, &partition);
+                    return Outgoing::Nothing;
+                };
+                payload.push(producers);
+                Action::Reset(start, payload[0].len())
             }
             Phase::Unasked => {
                 self.round.set(self.link.next_round());
@@ -204,6 +215,27 @@ impl Stream {
     fn ask(&self, partition: &Partition) -> Action {
         self.confirming.set(Some(partition.wanted_confirmation()));
         Action::Ask(partition.leader_epoch())
+    }
+
+    /// The follower will never see the batches that retention took, yet must know their retries.
+    fn read_producers(self: &Rc<Self>, shard: &Shard, partition: &Partition) {
+        self.phase.set(Phase::ReadingProducers);
+        let (stream, round, log) = (
+            Rc::downgrade(self),
+            self.round.get(),
+            Rc::clone(&partition.log),
+        );
+        shard.host.spawn(async move {
+            let read = log.producers_before_start().await;
+            let Some(stream) = stream.upgrade().filter(|it| it.round.get() == round) else {
+                return;
+            };
+            let Ok(reset) = read else {
+                return stream.get_stuck();
+            };
+            stream.reset.set(Some(reset));
+            stream.enter(Phase::Stranded);
+        });
     }
 
     fn push_cached(

@@ -148,6 +148,8 @@ fn measure(shard: &Shard) {
     metrics
         .compacted_bytes
         .set(stores.sum(|it| it.compacted_bytes));
+    (metrics.producers_spilled).set(stores.sum(|it| it.producers_spilled));
+    (metrics.producer_lookups).set(stores.sum(|it| it.producer_lookups));
     metrics.disk_full.set(stores.is_any_full().into());
     metrics.unwritten_bytes.set(stores.sum(|it| it.dirty_bytes));
     metrics

@@ -38,7 +38,7 @@ pub enum Action {
     /// Append the next part of the payload.
     Append(Push),
     /// Lend me your committed batches from this offset, to mend mine. Any replica may ask any other.
-    /// The second offset is that below which I may have dropped markers.
+    /// The second offset is that below which I may have dropped tombstones and markers.
     Lend(Offset, Offset),
 }
 
@@ -83,8 +83,9 @@ pub enum State {
     Stored(Stored),
     /// Its throttle allows more.
     Resume,
-    /// The frame's payload is what [`Action::Lend`] asked for.
-    Lent,
+    /// The frame's payload is what [`Action::Lend`] asked for. Below this offset the lender may have
+    /// dropped tombstones. A peer at version 1 sends 0, and ignores it.
+    Lent(Offset),
 }
 
 /// The end of a follower's log.
@@ -216,7 +217,10 @@ impl Report {
         let (kind, stored) = match self.state {
             State::Refused => (fb::ReportKind::Refused, None),
             State::Resume => (fb::ReportKind::Resume, None),
-            State::Lent => (fb::ReportKind::Lent, None),
+            State::Lent(purged_below) => {
+                report.set_end(purged_below.0);
+                (fb::ReportKind::Lent, None)
+            }
             State::Stored(stored) => (fb::ReportKind::Stored, Some(stored)),
             State::Position(position) => {
                 report.set_broker_epoch(position.broker_epoch.0);
@@ -243,7 +247,7 @@ impl Report {
         let state = match report.kind() {
             fb::ReportKind::Refused => State::Refused,
             fb::ReportKind::Resume => State::Resume,
-            fb::ReportKind::Lent => State::Lent,
+            fb::ReportKind::Lent => State::Lent(get_offset(report.end())?),
             fb::ReportKind::Stored => State::Stored(stored),
             fb::ReportKind::Position => State::Position(Position {
                 broker_epoch: BrokerEpoch(report.broker_epoch()),
@@ -328,7 +332,14 @@ mod tests {
             stored,
         });
         let stored = State::Stored(stored);
-        [State::Refused, position, stored, State::Resume, State::Lent].map(|state| Report {
+        [
+            State::Refused,
+            position,
+            stored,
+            State::Resume,
+            State::Lent(Offset(4)),
+        ]
+        .map(|state| Report {
             partition: PARTITION,
             round: Round(3),
             state,

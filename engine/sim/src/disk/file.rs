@@ -139,9 +139,9 @@ impl File for OpenFile {
         self.submit(|inode, _, _| Ok(inode.len()))
     }
 
-    /// This file system has no hard links.
-    fn has_several_names(&self) -> IoFuture<bool> {
-        self.submit(|_, _, _| Ok(false))
+    /// It is asked once the name is removed, and there are no links and no other processes here.
+    fn is_unreachable(&self) -> IoFuture<bool> {
+        self.submit(|_, _, _| Ok(true))
     }
 
     fn set_size(&self, size: u64) -> IoFuture<()> {

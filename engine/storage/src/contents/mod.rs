@@ -16,7 +16,7 @@ pub(crate) use epochs::Epochs;
 pub(crate) use index::INDEX_FORMAT;
 pub use index::Index;
 pub use producers::ProducerState;
-pub(crate) use producers::Producers;
+pub(crate) use producers::{Producers, SPILL_FORMAT, SpillFile};
 pub use segment::Place;
 pub(crate) use segment::{Damage, MAX_POSITION, Segment};
 pub use transactions::OpenTransaction;
@@ -50,6 +50,15 @@ pub(crate) fn encode_producers(producers: &Producers, transactions: &Transaction
     let mut out = Vec::new();
     producers.encode(&mut out);
     transactions.encode(&mut out);
+    out.into_boxed_slice().into()
+}
+
+/// As [`encode_producers`], and then what a checkpoint says of the producers on disk.
+fn encode_saved(producers: &Producers, transactions: &Transactions) -> Bytes {
+    let mut out = Vec::new();
+    producers.encode(&mut out);
+    transactions.encode(&mut out);
+    producers.encode_spill(&mut out);
     out.into_boxed_slice().into()
 }
 
@@ -91,7 +100,7 @@ impl Contents {
             saved: Snapshot {
                 segment: segment.base,
                 end: segment.end,
-                producers: encode_producers(&producers, &transactions),
+                producers: encode_saved(&producers, &transactions),
             },
             segments: vec![segment],
             epochs: Epochs::default(),
@@ -241,7 +250,7 @@ impl Contents {
         Snapshot {
             segment: self.active().base,
             end: self.active().end,
-            producers: encode_producers(&self.producers, &self.transactions),
+            producers: encode_saved(&self.producers, &self.transactions),
         }
     }
 
@@ -275,7 +284,8 @@ impl Contents {
         }
     }
 
-    pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+    /// Reads a log from a checkpoint of this `version`.
+    pub(crate) fn decode(bytes: &mut Bytes, version: u32) -> Result<Self, Malformed> {
         let mut directory = vec![0; bytes.try_get_u8()?.into()];
         bytes.try_copy_to_slice(&mut directory)?;
         let name = str::from_utf8(&directory).ok().and_then(LogName::parse);
@@ -293,9 +303,12 @@ impl Contents {
             segments: decode_list(bytes, Segment::decode)?,
             producers: Producers::decode(bytes)?,
             transactions: Transactions::decode(bytes)?,
-            aborted: AbortedIndex::decode(bytes)?,
             ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))
         };
+        if version >= 2 {
+            contents.producers.decode_spill(bytes)?;
+        }
+        contents.aborted = AbortedIndex::decode(bytes)?;
         if !contents.is_walkable() {
             return Err(Malformed);
         }

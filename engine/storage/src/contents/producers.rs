@@ -1,6 +1,9 @@
 //! What a log remembers of idempotent producers: Kafka's rules for duplicates, gaps and fencing.
 
+mod spill;
+
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{
@@ -8,6 +11,8 @@ use skidway_records::{
 };
 use smallvec::SmallVec;
 
+use self::spill::{OnDisk, Spill};
+pub(crate) use self::spill::{SPILL_FORMAT, SpillFile};
 use super::{Malformed, decode_list};
 use crate::{AppendError, Appended};
 
@@ -33,8 +38,27 @@ struct Producer {
     timestamp: Timestamp,
     /// The latest to have written a marker for it.
     coordinator_epoch: Option<i32>,
-    /// Its last batches in this epoch, oldest first.
-    recent: SmallVec<[Recent; REMEMBERED]>,
+    /// Its last batches in this epoch, oldest first. Where producers are many, most send one.
+    recent: SmallVec<[Recent; 1]>,
+    on_disk: OnDisk,
+}
+
+impl Producer {
+    fn encode(&self, id: ProducerId, out: &mut Vec<u8>) {
+        out.put_i64_le(id.0);
+        out.put_i16_le(self.epoch.0);
+        out.put_i32_le(Sequence::to_wire(self.next));
+        out.put_i64_le(self.last_seen.0);
+        out.put_i64_le(self.timestamp.0);
+        out.put_i32_le(self.coordinator_epoch.unwrap_or(i32::MIN));
+        out.put_u32_le(self.recent.len() as u32);
+        for batch in &self.recent {
+            out.put_i32_le(batch.first.0);
+            out.put_i32_le(batch.last_delta);
+            out.put_i64_le(batch.base.0);
+            out.put_i64_le(batch.timestamp.0);
+        }
+    }
 }
 
 /// What a log remembers of a producer.
@@ -54,15 +78,26 @@ pub struct ProducerState {
 
 /// The producers of one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Producers(BTreeMap<ProducerId, Producer>);
+pub(crate) struct Producers {
+    /// Those in memory.
+    resident: BTreeMap<ProducerId, Producer>,
+    spill: Spill,
+}
 
 impl Producers {
+    fn of(resident: BTreeMap<ProducerId, Producer>) -> Self {
+        let spill = Spill::default();
+        Self { resident, spill }
+    }
+
     pub(crate) fn knows(&self, id: ProducerId) -> bool {
-        self.0.get(&id).is_some_and(|known| known.next.is_some())
+        self.resident
+            .get(&id)
+            .is_some_and(|known| known.next.is_some())
     }
 
     pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
-        let known = self.0.get(&id)?;
+        let known = self.resident.get(&id)?;
         let last = known
             .next
             .map(|next| Sequence(next.0.wrapping_sub(1) & i32::MAX));
@@ -76,30 +111,27 @@ impl Producers {
     }
 
     pub(crate) fn states(&self) -> impl Iterator<Item = ProducerState> {
-        self.0.keys().filter_map(|&id| self.state(id))
+        self.resident.keys().filter_map(|&id| self.state(id))
     }
 
-    /// Whether this is the last batch of a producer that is remembered.
+    /// Whether this may be the last batch of a producer that is remembered.
     pub(crate) fn is_latest(&self, header: &BatchHeader) -> bool {
-        let sender = header
-            .producer()
-            .filter(|_| header.base_sequence().is_some());
-        let producer = sender.and_then(|sender| {
-            self.0
-                .get(&sender.id)
-                .filter(|known| known.epoch == sender.epoch)
-        });
+        let (Some(sender), Some(_)) = (header.producer(), header.base_sequence()) else {
+            return false;
+        };
+        let (base, known) = (header.base_offset(), self.resident.get(&sender.id));
         // After a truncation its last batch may be unknown, and then any may be the last.
-        producer.is_some_and(|known| {
-            known
-                .recent
-                .last()
-                .is_none_or(|last| last.base == header.base_offset())
-        })
+        let is_last = |known: &Producer| {
+            known.epoch == sender.epoch && known.recent.last().is_none_or(|it| it.base == base)
+        };
+        let may_be_on_disk = |known: &Producer| known.on_disk == OnDisk::Batches;
+        known.is_some_and(is_last)
+            || known.is_none_or(may_be_on_disk) && self.spill.may_remember(sender.id, base)
     }
 
+    /// How many are in memory.
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.resident.len()
     }
 
     /// Decides on a batch from a client: refused, new, or the retry of the one returned. A batch
@@ -109,7 +141,11 @@ impl Producers {
         let (Some(sender), Some(found)) = (header.producer(), header.base_sequence()) else {
             return Ok(None);
         };
-        let Some(known) = self.0.get(&sender.id) else {
+        let known = self.resident.get(&sender.id);
+        if known.is_none_or(|it| it.on_disk != OnDisk::Nothing) && self.spill.may_hold(sender.id) {
+            return Err(AppendError::NeedsLookup(sender.id));
+        }
+        let Some(known) = known else {
             return Ok(None);
         };
         if sender.epoch < known.epoch {
@@ -144,13 +180,22 @@ impl Producers {
         let Some(sender) = header.producer() else {
             return;
         };
-        let producer = self.0.entry(sender.id).or_insert_with(|| Producer {
-            epoch: sender.epoch,
-            next: None,
-            last_seen: now,
-            timestamp: header.max_timestamp(),
-            coordinator_epoch: None,
-            recent: SmallVec::new(),
+        let producer = self.resident.entry(sender.id).or_insert_with(|| {
+            let on_disk = if self.spill.may_hold(sender.id) {
+                OnDisk::Batches
+            } else {
+                OnDisk::Nothing
+            };
+            self.spill.absent.remove(&sender.id);
+            Producer {
+                epoch: sender.epoch,
+                next: None,
+                last_seen: now,
+                timestamp: header.max_timestamp(),
+                coordinator_epoch: None,
+                recent: SmallVec::new(),
+                on_disk,
+            }
         });
         let base = header.base_offset();
         if producer.recent.last().is_some_and(|last| last.base >= base) {
@@ -170,6 +215,9 @@ impl Producers {
         };
         if producer.recent.len() == REMEMBERED {
             producer.recent.remove(0);
+            producer.on_disk = producer.on_disk.min(OnDisk::CoordinatorEpoch);
+        } else if producer.recent.len() == 1 {
+            producer.recent.reserve_exact(REMEMBERED - 1);
         }
         let last_delta = header.last_offset_delta();
         producer.next = Some(Sequence(
@@ -192,7 +240,7 @@ impl Producers {
     ) {
         let known = header
             .producer()
-            .and_then(|sender| Some((self.0.get(&sender.id)?, sender)));
+            .and_then(|sender| Some((self.resident.get(&sender.id)?, sender)));
         if known.is_none_or(|(known, sender)| known.epoch <= sender.epoch) {
             self.record(header, marker, now);
         }
@@ -204,7 +252,8 @@ impl Producers {
     /// only once the first is acknowledged, so it never retries those. Nor is the epoch that a
     /// marker raised: the coordinator has fenced the old one, whatever becomes of the marker.
     pub(crate) fn cut(&mut self, end: Offset) {
-        for producer in self.0.values_mut() {
+        self.spill.cut(end);
+        for producer in self.resident.values_mut() {
             while let Some(cut) = producer.recent.last().filter(|last| last.base >= end) {
                 producer.next = Some(cut.first);
                 producer.recent.pop();
@@ -213,46 +262,41 @@ impl Producers {
     }
 
     /// What reading the log from `start` on would not tell: the remembered batches before it.
-    pub(crate) fn before(&self, start: Offset) -> Self {
-        let mut earlier = self.clone();
-        earlier.cut(start);
-        earlier
-            .0
-            .retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
-        earlier
+    pub(crate) fn before(mut self, start: Offset) -> Self {
+        self.cut(start);
+        (self.resident).retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
+        self
     }
 
-    /// When each producer last wrote.
-    pub(crate) fn last_seen(&self) -> impl Iterator<Item = Timestamp> {
-        self.0.values().map(|producer| producer.last_seen)
+    /// Drops those with these `ids` from memory.
+    pub(crate) fn remove(&mut self, ids: RangeInclusive<ProducerId>) {
+        self.resident.extract_if(ids, |_, _| true).for_each(drop);
+    }
+
+    /// When each producer in memory last wrote.
+    pub(crate) fn last_seen(&self) -> impl Iterator<Item = (ProducerId, Timestamp)> {
+        self.resident.iter().map(|(&id, it)| (id, it.last_seen))
     }
 
     /// Forgets the producers last seen at `time` or earlier, unless they are `busy`. Says whether
     /// there were any.
     pub(crate) fn expire(&mut self, time: Timestamp, busy: impl Fn(ProducerId) -> bool) -> bool {
-        let before = self.0.len();
-        self.0
+        let before = self.resident.len();
+        self.resident
             .retain(|&id, producer| producer.last_seen > time || busy(id));
-        self.0.len() < before
+        self.resident.len() < before
     }
 
+    /// Writes those in memory: a count, then the entries.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u32_le(self.0.len() as u32);
-        for (id, producer) in &self.0 {
-            out.put_i64_le(id.0);
-            out.put_i16_le(producer.epoch.0);
-            out.put_i32_le(Sequence::to_wire(producer.next));
-            out.put_i64_le(producer.last_seen.0);
-            out.put_i64_le(producer.timestamp.0);
-            out.put_i32_le(producer.coordinator_epoch.unwrap_or(i32::MIN));
-            out.put_u32_le(producer.recent.len() as u32);
-            for batch in &producer.recent {
-                out.put_i32_le(batch.first.0);
-                out.put_i32_le(batch.last_delta);
-                out.put_i64_le(batch.base.0);
-                out.put_i64_le(batch.timestamp.0);
-            }
-        }
+        out.put_u32_le(self.len() as u32);
+        self.encode_entries(out);
+    }
+
+    /// Gives their count.
+    pub(crate) fn encode_entries(&self, out: &mut Vec<u8>) -> usize {
+        (self.resident.iter()).for_each(|(&id, producer)| producer.encode(id, out));
+        self.len()
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -273,10 +317,11 @@ impl Producers {
                 timestamp: Timestamp(bytes.try_get_i64_le()?),
                 coordinator_epoch: Some(bytes.try_get_i32_le()?).filter(|&it| it != i32::MIN),
                 recent: decode_list(bytes, recent)?,
+                on_disk: OnDisk::Nothing,
             };
             Ok((id, producer))
         });
-        producers.map(Self)
+        producers.map(Self::of)
     }
 }
 

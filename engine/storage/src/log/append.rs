@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use skidway_records::{
     BatchError, BatchHeader, Batches, CheckedBatch, HEADER_SIZE, LeaderEpoch, Marker, Offset,
-    ProducerEpoch, Sequence, Timestamp, ValidBatch,
+    ProducerEpoch, ProducerId, Sequence, Timestamp, ValidBatch,
 };
 use smallvec::SmallVec;
 
@@ -57,6 +57,9 @@ pub enum AppendError {
         /// The batch's first.
         found: Sequence,
     },
+    /// What is known of the producer is on disk. See [`Log::after_lookup`].
+    #[error("the producer's earlier batches have yet to be looked up on disk")]
+    NeedsLookup(ProducerId),
     /// The batch is not transactional, but its producer's transaction is open.
     #[error("the batch is not transactional, but its producer has an open transaction")]
     InsideTransaction,
@@ -85,6 +88,12 @@ impl Log {
         flush: bool,
     ) -> Result<Appended, AppendError> {
         let mut state = self.state.borrow_mut();
+        if let Some(producer) = batch.header().producer()
+            && state.spill.is_awaited(producer.id)
+            && batch.header().base_sequence().is_some()
+        {
+            return Err(AppendError::NeedsLookup(producer.id));
+        }
         if let Some(original) = state.contents.producers.check(batch.header())? {
             self.after_append(&mut state, flush);
             return Ok(original);
@@ -172,7 +181,7 @@ impl Log {
         let marker = Marker::in_batch(header, body);
         contents.push(header, marker, now, store.config.index_interval_bytes);
         if contents.producers.len() > producers {
-            store.upkeep.count_new_producers(store, 1);
+            store.spiller.count_new_producers(1);
         }
         if header.is_transactional() {
             // A drain moves them to a file.

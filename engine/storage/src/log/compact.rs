@@ -3,6 +3,8 @@
 //! A pass holds no lock while it reads and writes. It gives up if a segment changes under it, and
 //! loses only the work on that group of segments.
 
+mod prune;
+
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -37,6 +39,24 @@ struct Source {
     end: Place,
     appended: (Timestamp, Timestamp),
     stable: Offset,
+    /// Where the damage that begins at `end` ends, and with it the segment.
+    lost_until: Option<Offset>,
+    /// The log's count of them. A repair may bring in records that the pass has not seen, whose
+    /// tombstones it must not drop.
+    repairs: u64,
+}
+
+impl Source {
+    fn new(segment: &Segment, repairs: u64) -> Self {
+        Self {
+            id: segment.into(),
+            end: segment.end,
+            appended: (segment.first_append, segment.last_append),
+            stable: segment.stable,
+            lost_until: None,
+            repairs,
+        }
+    }
 }
 
 /// A segment that is being written under a name of its own.
@@ -71,26 +91,29 @@ impl Log {
 
     async fn pass(&self, target: Offset) -> Option<ControlFlow<()>> {
         let now = self.store.now();
-        let (sources, settings, limit, dirty, cuts) = {
+        let (sources, settings, limit, dirty, cuts, repairs) = {
             let State {
                 contents,
                 config,
                 cuts,
+                repairs,
                 ..
             } = &*self.state.borrow();
             let settings = config.compaction.clone()?;
             let segments = compaction::cleanable(contents, &settings, now).iter();
             let sources: Vec<_> = segments
                 .take_while(|segment| segment.base < target.min(contents.saved.segment))
-                .map(|segment| Source {
-                    id: segment.into(),
-                    end: segment.end,
-                    appended: (segment.first_append, segment.last_append),
-                    stable: segment.stable,
-                })
+                .map(|segment| Source::new(segment, *repairs))
                 .collect();
             let dirty = contents.cleaned.to.max(contents.start)..sources.last()?.end.offset;
-            (sources, settings, config.segment_bytes, dirty, *cuts)
+            (
+                sources,
+                settings,
+                config.segment_bytes,
+                dirty,
+                *cuts,
+                *repairs,
+            )
         };
         let records = usize::try_from(dirty.end - dirty.start).ok()?;
         let memory = self.store.config.compaction_bytes;
@@ -106,7 +129,7 @@ impl Log {
             }
         }
         let state = &mut *self.state.borrow_mut();
-        if state.has_lost(cuts) {
+        if state.has_lost(cuts) || state.repairs != repairs {
             return None;
         }
         let cleaned = &mut state.contents.cleaned;
@@ -218,20 +241,23 @@ impl Log {
             }
             sieve.finish(&mut out);
             self.extend_draft(&mut draft, &mut out).await?;
-            self.write_draft(&mut draft).await?;
-            let end = async {
-                draft.file.set_size(draft.segment.size()).await?;
-                flush_file(&*draft.file).await
-            };
-            self.store.io.unless_full(&draft.path, end).await?;
-            self.swap(group, draft, sieve.purged_below).await
+            self.commit_draft(group, draft, sieve.purged_below).await
         };
         let done = done.await;
         if done.is_none() {
-            let remove = async || if_present(self.store.host.disk.remove_file(&path).await);
-            self.store.io.insist("remove", &path, remove).await;
+            self.remove_path(&path).await;
         }
         done
+    }
+
+    async fn commit_draft(&self, group: &[Source], mut draft: Draft, purged: Offset) -> Option<()> {
+        self.write_draft(&mut draft).await?;
+        let end = async {
+            draft.file.set_size(draft.segment.size()).await?;
+            flush_file(&*draft.file).await
+        };
+        self.store.io.unless_full(&draft.path, end).await?;
+        self.swap(group, draft, purged).await
     }
 
     async fn begin_draft(&self, group: &[Source]) -> Option<Draft> {
@@ -299,8 +325,12 @@ impl Log {
         draft.segment.stable = group[0].stable;
         draft.segment.first_append = group[0].appended.0;
         draft.segment.last_append = group[group.len() - 1].appended.1;
+        if let Some(end) = group[0].lost_until {
+            (draft.segment).end_with_loss(draft.segment.end, end, draft.segment.version);
+        }
         let replaced: Vec<_> = {
             let state = &mut *self.state.borrow_mut();
+            state.rewrites += 1;
             state.tail.evict(draft.segment.end.offset + -1);
             state.cold.clear();
             self.note_change(state);
@@ -316,11 +346,7 @@ impl Log {
         for segment in replaced.iter().take(MOST_REMAINS) {
             remains.extend(self.hold_remains(segment).await);
         }
-        let target = self.path(base, SegmentFile::Log);
-        io.insist("rename", &draft.path, async || {
-            disk.rename(&draft.path, &target).await
-        })
-        .await;
+        self.rename_draft(&draft.path, base).await;
         drop(lane);
         for segment in &replaced[1..] {
             self.remove_files(segment).await;
@@ -344,7 +370,9 @@ impl Log {
         let state = &mut *self.state.borrow_mut();
         let is_same = |source: &Source| {
             let segment = state.contents.unchanged(source.id.base, source.id.version);
-            segment.is_some_and(|segment| segment.damage.is_empty())
+            let known_damage = usize::from(source.lost_until.is_some());
+            segment.is_some_and(|segment| segment.damage.len() == known_damage)
+                && source.repairs == state.repairs
         };
         state.mode == Mode::Open && group.iter().all(is_same)
     }

@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::tail::Tail;
 use super::write::{FileId, Writer};
 use super::{Log, Mode, ReadError, State};
-use crate::contents::{Contents, Place, Producers, Segment, Transactions, encode_producers};
+use crate::contents::{Contents, Place, Producers, Segment, Transactions};
 use crate::layout::SegmentFile;
 use crate::store::{flush_dir, if_present};
 
@@ -34,19 +34,6 @@ impl Log {
             }
         }
         self.end()
-    }
-
-    /// What it remembers of batches before its start, which their producers may still retry, and
-    /// the transactions that they have left open.
-    pub fn producers_before_start(&self) -> Bytes {
-        let contents = &self.state.borrow().contents;
-        let Contents {
-            producers,
-            transactions,
-            start,
-            ..
-        } = contents;
-        encode_producers(&producers.before(*start), &transactions.before(*start))
     }
 
     /// Durably removes everything, epochs too. The log then starts and ends at `start`, and knows
@@ -167,6 +154,10 @@ impl Log {
             let name = state.contents.name.clone();
             let mut empty = Contents::new(name, Segment::new(start, self.new_version()));
             (empty.producers, empty.transactions) = producers;
+            self.store
+                .spiller
+                .count_new_producers(empty.producers.len());
+            self.unlist_spill_files(&mut state);
             state.contents.aborted.cut(Offset(0));
             empty.aborted = std::mem::take(&mut state.contents.aborted);
             let mut removed = std::mem::take(&mut state.expired);

@@ -5,12 +5,14 @@ mod append;
 mod cold;
 mod compact;
 mod cut;
+mod lend;
 mod progress;
 mod read;
 mod repair;
 mod route;
 mod search;
 mod set_aside;
+mod spill;
 mod tail;
 mod transactions;
 mod upkeep;
@@ -27,7 +29,7 @@ use skidway_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
 pub use self::append::{AppendError, Appended};
 pub use self::read::{Read, ReadError};
-pub use self::repair::RepairError;
+pub use self::repair::{Lender, Loan, RepairError};
 use crate::contents::{Contents, Segment};
 use crate::layout::{LogId, SegmentFile};
 use crate::store::Ticket;
@@ -100,6 +102,13 @@ struct State {
     /// Counts the times that its transactions were read again.
     rereads: u64,
     rereading: bool,
+    /// Count the times that compaction replaced segments, and that a repair began.
+    rewrites: u64,
+    repairs: u64,
+    /// Counts the snapshots that drains took, and numbers the one that is saved.
+    snapshots_taken: u64,
+    snapshot_saved: u64,
+    spill: spill::SpillWork,
     /// Segments that are out of the log, but whose files remain.
     expired: Vec<Segment>,
 }
@@ -140,6 +149,11 @@ impl Log {
                 cuts: 0,
                 rereads: 0,
                 rereading: false,
+                rewrites: 0,
+                repairs: 0,
+                snapshots_taken: 0,
+                snapshot_saved: 0,
+                spill: spill::SpillWork::default(),
                 expired: Vec::new(),
                 contents,
             }),

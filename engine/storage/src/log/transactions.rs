@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::pin::pin;
 
-use bytes::Bytes;
-use skidway_records::{BatchHeader, Batches, Offset, ProducerId};
+use skidway_records::{BatchHeader, Offset, ProducerId};
 
 use super::{Log, Mode, Read, ReadError};
 use crate::contents::{Aborted, Doubt, OpenTransaction, ProducerState, Transactions};
@@ -83,42 +82,6 @@ impl Log {
             let next = present.get(present.partition_point(|&at| at < (it.producer, it.first)));
             it.marker >= purged_below || next.is_some_and(|&at| at < (it.producer, it.marker))
         });
-    }
-
-    /// Committed batches from `from` on, for a replica that has lost them.
-    ///
-    /// If the topic is compacted, aborted ones are emptied: the borrower may have removed them, and
-    /// forgotten that they were aborted. That may be so below its `purged_below`, so a log that does
-    /// not know the outcomes that far lends nothing.
-    pub async fn lend(
-        &self,
-        from: Offset,
-        purged_below: Offset,
-        max_bytes: usize,
-    ) -> Result<Vec<Bytes>, ReadError> {
-        if from < purged_below && self.last_stable_offset() < purged_below {
-            return Ok(Vec::new());
-        }
-        let (read, aborted) = loop {
-            let read = self
-                .read(from, self.high_watermark(), max_bytes, true)
-                .await?;
-            let decided = from..read.end.min(self.last_stable_offset());
-            if self.state.borrow().config.compaction.is_none() || decided.is_empty() {
-                return Ok(read.slices.into_vec());
-            }
-            let aborted = pin!(self.aborted_in(decided.clone()));
-            if let Some(aborted) = self.while_sound(aborted).await? {
-                break (read, AbortedBatches::new(aborted));
-            }
-        };
-        let codecs = &mut *self.store.codecs.borrow_mut();
-        let batches = read.slices.into_iter().flat_map(Batches::new);
-        let lent = batches.map_while(|batch| match batch.ok()? {
-            batch if aborted.include(batch.header()) => batch.retain(None, codecs, |_| false).ok(),
-            batch => Some(batch),
-        });
-        Ok(lent.map(|batch| batch.into_bytes()).collect())
     }
 
     /// Has the log read again if its transactions are in doubt, and no damage is in the way.

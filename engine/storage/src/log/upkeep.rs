@@ -1,5 +1,7 @@
 //! A log's part in the store's background work: draining, retention and eviction.
 
+use std::path::Path;
+
 use skidway_host::{BLOCK, OpenMode, WriteMode};
 use skidway_records::{Offset, Timestamp};
 
@@ -7,6 +9,7 @@ use super::write::FileId;
 use super::{Log, Mode};
 use crate::config::millis;
 use crate::contents::{Contents, INDEX_FORMAT, Segment};
+use crate::discard;
 use crate::layout::SegmentFile;
 use crate::store::{Remains, if_present};
 
@@ -16,8 +19,13 @@ const WORTH_SAVING: usize = 32;
 impl Log {
     /// Puts all that is in the log into flushed segments, and makes that its saved snapshot.
     pub(crate) async fn save(&self) {
-        self.state.borrow_mut().listed.drain = false;
+        let unlisted = {
+            let state = &mut *self.state.borrow_mut();
+            state.listed.drain = false;
+            std::mem::take(&mut state.spill.unlisted)
+        };
         self.drain().await;
+        self.state.borrow_mut().spill.unsaved.extend(unlisted);
     }
 
     /// Writes to the segments what has been acknowledged from the journal.
@@ -41,11 +49,12 @@ impl Log {
     }
 
     pub(super) async fn drain(&self) {
-        let (snapshot, cuts) = {
+        let (snapshot, cuts, number) = {
             let state = &mut *self.state.borrow_mut();
             state.writer.drain_to(state.contents.end());
             self.schedule(state);
-            (state.contents.snapshot(), state.cuts)
+            state.snapshots_taken += 1;
+            (state.contents.snapshot(), state.cuts, state.snapshots_taken)
         };
         let is_done = || {
             let state = self.state.borrow();
@@ -56,11 +65,9 @@ impl Log {
         };
         self.stepped.until(is_done).await;
         let state = &mut *self.state.borrow_mut();
-        let saved = &state.contents.saved;
-        let is_current =
-            (snapshot.segment, snapshot.end.offset) >= (saved.segment, saved.end.offset);
-        if !state.has_lost(cuts) && is_current {
-            state.contents.saved = snapshot;
+        // An earlier one may end at the same place, and list files of producers that are gone.
+        if !state.has_lost(cuts) && number > state.snapshot_saved {
+            (state.contents.saved, state.snapshot_saved) = (snapshot, number);
         }
     }
 
@@ -144,7 +151,9 @@ impl Log {
             ..
         } = &mut state.contents;
         let is_busy = |producer| transactions.open(producer).is_some();
-        if producers.expire(forget_producers_until, is_busy) || moved {
+        let files = producers.expire_files(forget_producers_until);
+        if producers.expire(forget_producers_until, is_busy) || moved || !files.is_empty() {
+            state.spill.unlisted.extend(files);
             self.note_change(state);
         }
         (state.contents.segments.iter_mut()).for_each(|segment| segment.index.shed());
@@ -155,10 +164,6 @@ impl Log {
         if moved {
             self.report_progress();
         }
-    }
-
-    pub(crate) fn producer_times(&self, times: &mut Vec<Timestamp>) {
-        times.extend(self.state.borrow().contents.producers.last_seen());
     }
 
     pub(crate) fn reap_if_due(&self) {
@@ -181,7 +186,11 @@ impl Log {
         let _surgery = self.surgery.try_lock()?;
         let segment = self.state.borrow_mut().expired.pop()?;
         let remains = self.hold_remains(&segment).await;
-        self.remove_files(&segment).await;
+        self.store.files.close(segment.version);
+        self.remove_file(segment.base, SegmentFile::Index).await;
+        let path = self.path(segment.base, SegmentFile::Log);
+        let remove = async || discard::remove_expired(&*self.store.host.disk, &path).await;
+        self.store.io.insist("remove", &path, remove).await;
         self.store.count(|counters| counters.segments_removed += 1);
         Some(remains)
     }
@@ -193,15 +202,32 @@ impl Log {
 
     pub(super) async fn remove_files(&self, segment: &Segment) {
         self.store.files.close(segment.version);
-        for kind in [SegmentFile::Index, SegmentFile::Log] {
-            self.remove_file(segment.base, kind).await;
-        }
+        self.remove_file(segment.base, SegmentFile::Index).await;
+        let (disk, path) = (
+            &*self.store.host.disk,
+            self.path(segment.base, SegmentFile::Log),
+        );
+        let remove = async || discard::remove_segment(disk, &path, segment.version).await;
+        self.store.io.insist("remove", &path, remove).await;
+    }
+
+    /// Makes `draft` the file of the segment at `base`, as a checkpoint says that it is.
+    pub(super) async fn rename_draft(&self, draft: &Path, base: Offset) {
+        let (disk, target) = (&*self.store.host.disk, self.path(base, SegmentFile::Log));
+        let rename = async || {
+            discard::keep_if_behind_link(disk, &target, self.new_version()).await?;
+            disk.rename(draft, &target).await
+        };
+        self.store.io.insist("rename", draft, rename).await;
     }
 
     pub(super) async fn remove_file(&self, base: Offset, kind: SegmentFile) {
-        let path = self.path(base, kind);
-        let remove = async || if_present(self.store.host.disk.remove_file(&path).await);
-        self.store.io.insist("remove", &path, remove).await;
+        self.remove_path(&self.path(base, kind)).await;
+    }
+
+    pub(super) async fn remove_path(&self, path: &Path) {
+        let remove = async || if_present(self.store.host.disk.remove_file(path).await);
+        self.store.io.insist("remove", path, remove).await;
     }
 
     pub(crate) fn evict_clean(&self, first: Offset) {

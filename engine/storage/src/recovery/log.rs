@@ -11,8 +11,9 @@ use skidway_records::{Offset, Timestamp};
 use super::log_damage;
 use crate::blocks::patch;
 use crate::contents::{Contents, Damage, Place, Segment};
+use crate::discard;
 use crate::journal::round::Entry;
-use crate::layout::{LogName, SegmentFile};
+use crate::layout::{LogName, SegmentFile, parse_spill_file_name, spill_file_name};
 use crate::scan::{Found, Scanner};
 use crate::store::if_present;
 
@@ -35,6 +36,8 @@ pub(super) struct Recovery {
     indexes: BTreeSet<Offset>,
     /// The files of the index of aborted transactions.
     chapters: Vec<(Offset, SegmentFile)>,
+    /// The files of producers.
+    spill_files: Vec<u64>,
     /// The segments that gained batches beyond the checkpoint.
     unflushed: BTreeSet<Offset>,
     /// The end of what is known to have been flushed.
@@ -54,6 +57,7 @@ impl Recovery {
             files: BTreeMap::new(),
             indexes: BTreeSet::new(),
             chapters: Vec::new(),
+            spill_files: Vec::new(),
             unflushed: BTreeSet::new(),
             boundaries: BTreeMap::new(),
         }
@@ -123,11 +127,20 @@ impl Recovery {
                 disk.remove_file(&self.path(base, kind)).await?;
             }
         }
+        let listed = BTreeSet::from_iter(self.contents.producers.files().iter().map(|it| it.name));
+        for &name in self.spill_files.iter().filter(|it| !listed.contains(it)) {
+            let path = self.directory.join(spill_file_name(name));
+            disk.remove_file(&path).await?;
+        }
         for (&base, &len) in self.files.iter().rev() {
             let path = self.path(base, SegmentFile::Log);
             match segment(base).map(Segment::size) {
+                None if base < self.contents.segments[0].base => {
+                    discard::remove_expired(disk, &path).await?;
+                    changed = true;
+                }
                 None => {
-                    disk.remove_file(&path).await?;
+                    discard::remove_segment(disk, &path, host.system.random()).await?;
                     changed = true;
                 }
                 Some(size) if len > size || self.unflushed.contains(&base) => {
@@ -164,16 +177,16 @@ impl Recovery {
                     drafts.push((base, version, entry.len))
                 }
                 Some(chapter) => self.chapters.push(chapter),
-                None => {}
+                None => self.spill_files.extend(parse_spill_file_name(&entry.name)),
             }
         }
         // A compaction that is in the checkpoint is finished, and any other is dropped.
         for (base, version, len) in drafts {
             let draft = self.path(base, SegmentFile::Draft(version));
             if self.contents.unchanged(base, version).is_some() {
-                host.disk
-                    .rename(&draft, &self.path(base, SegmentFile::Log))
-                    .await?;
+                let target = self.path(base, SegmentFile::Log);
+                discard::keep_if_behind_link(&*host.disk, &target, version).await?;
+                host.disk.rename(&draft, &target).await?;
                 self.files.insert(base, len);
                 self.unflushed.insert(base);
             } else {
@@ -223,6 +236,8 @@ impl Recovery {
                 ..self.scanner(host, base, damage.to.position).await?
             };
             while let Found::Batches(run) = scanner.read(damage.from, WINDOW).await? {
+                // What was put back may be from before a compaction.
+                self.contents.cleaned.to = self.contents.cleaned.to.min(damage.from.offset);
                 damage.from = run.end;
             }
             if damage.from.offset < damage.to.offset {

@@ -23,8 +23,9 @@ use self::log::Recovery;
 pub(crate) use self::status::Status;
 use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, Preamble};
 use crate::contents::{Contents, Damage};
+use crate::discard::remove_tree;
 use crate::layout::{Layout, LogId, LogName};
-use crate::store::{flush_dir, if_present, remove_tree};
+use crate::store::{flush_dir, if_present};
 use crate::{OpenError, mirror};
 
 /// Logs recovered at once.

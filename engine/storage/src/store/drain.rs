@@ -145,6 +145,7 @@ async fn drain(store: &Store, logs: &[Rc<Log>], bytes: u64) {
     let indexes = stream::iter(logs).for_each_concurrent(WIDTH, async |log| {
         log.save_indexes().await;
         log.file_aborted().await;
+        log.remove_spill_files().await;
     });
     indexes.await;
     logs.iter().for_each(|log| log.reap_if_due());

@@ -13,6 +13,7 @@ mod read_pace;
 mod reaper;
 mod remains;
 mod room;
+mod spiller;
 mod upkeep;
 mod workers;
 mod write_behind;
@@ -32,7 +33,6 @@ pub(crate) use self::cache::Cache;
 pub(crate) use self::checkpointer::Ticket;
 pub(crate) use self::io::{Io, flush_dir, flush_file, if_present, is_full};
 pub(crate) use self::read_pace::ReadPace;
-pub(crate) use self::reaper::remove_tree;
 pub(crate) use self::remains::Remains;
 pub(crate) use self::workers::Job;
 use crate::checkpoint::Preamble;
@@ -79,6 +79,10 @@ pub struct Counters {
     pub truncations: u64,
     /// Times that part of a log was read again to learn of its transactions.
     pub rereads: u64,
+    /// Idle producers moved from memory to disk.
+    pub producers_spilled: u64,
+    /// Producers looked up there.
+    pub producer_lookups: u64,
     /// Now: bytes of chunks alive, lent ones included.
     pub memory_bytes: u64,
     /// Now: bytes of chunks that wait to be written to segments.
@@ -112,6 +116,7 @@ pub struct Store {
     pub(crate) flush_ahead: flush_ahead::FlushAhead,
     pub(crate) reaper: reaper::Reaper,
     pub(crate) room: room::Room,
+    pub(crate) spiller: spiller::Spiller,
     pub(crate) upkeep: upkeep::Upkeep,
     /// A log reads the disk only while it holds its lane, which bounds memory and open files.
     pub(crate) read_lanes: Vec<Mutex<()>>,
@@ -143,6 +148,7 @@ impl Store {
         store.spawn(async |store| store.reaper.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
         store.spawn(async |store| store.room.work(store).await);
+        store.spawn(async |store| store.spiller.work(store).await);
         store.spawn(compactor::work);
         store
     }
@@ -173,6 +179,7 @@ impl Store {
             flush_ahead: flush_ahead::FlushAhead::default(),
             reaper: reaper::Reaper::default(),
             room: room::Room::default(),
+            spiller: spiller::Spiller::new(config.producers_in_memory),
             upkeep: upkeep::Upkeep::default(),
             read_lanes: (0..readers).map(|_| Mutex::new(())).collect(),
             read_pace: Rc::new(ReadPace::new(host.clone(), config.read_depth_bytes)),
@@ -218,6 +225,7 @@ impl Store {
             Contents::new(name, Segment::new(Offset(0), self.host.system.random()))
         });
         self.journal.warm_up();
+        self.spiller.count_new_producers(contents.producers.len());
         let log = Log::new(self, contents, config, observer);
         self.logs.borrow_mut().insert(partition, Rc::clone(&log));
         log.reread_if_due();
@@ -273,7 +281,7 @@ impl Store {
     /// A full or failed disk counts as room, so that producers are refused instead of left waiting.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.cache.dirty.used() < self.room.dirty_limit(self)
+        self.cache.dirty.used() < self.room.dirty_limit(self) && !self.spiller.is_behind()
             || self.io.is_full()
             || self.io.failure.has_happened()
     }

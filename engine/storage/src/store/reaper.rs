@@ -2,13 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io;
-use std::path::Path;
 use std::rc::{Rc, Weak};
 
-use skidway_host::{Disk, Signal};
+use skidway_host::Signal;
 
 use super::{Remains, flush_dir, if_present};
+use crate::discard::remove_tree;
 use crate::layout::LogName;
 use crate::{Log, Store};
 
@@ -63,7 +62,13 @@ async fn remove_segments(store: &Store, logs: &[Rc<Log>]) {
 
 async fn remove_log(store: &Store, name: &LogName) {
     let (disk, path) = (&*store.host.disk, store.layout().log(name));
-    let list = async || if_present(disk.list(&path).await);
+    let list = async || {
+        // What a link leads to stays.
+        if disk.is_symlink(&path).await? {
+            return Ok(Some(Vec::new()));
+        }
+        if_present(disk.list(&path).await)
+    };
     if let Some(entries) = store.io.insist("list", &path, list).await {
         for entry in entries.iter().filter(|entry| !entry.is_dir) {
             let file = path.join(&entry.name);
@@ -85,20 +90,4 @@ async fn remove_log(store: &Store, name: &LogName) {
         let mut preamble = store.checkpointer.preamble.borrow_mut();
         preamble.deleted.remove(&name.id);
     }
-}
-
-/// Removes a directory, if it exists, with all that is in it.
-pub(crate) async fn remove_tree(disk: &dyn Disk, path: &Path) -> io::Result<()> {
-    let Some(entries) = if_present(disk.list(path).await)? else {
-        return Ok(());
-    };
-    for entry in entries {
-        let child = path.join(entry.name);
-        if entry.is_dir {
-            Box::pin(remove_tree(disk, &child)).await?;
-        } else {
-            if_present(disk.remove_file(&child).await)?;
-        }
-    }
-    disk.remove_dir(path).await
 }

@@ -1,7 +1,8 @@
 //! Gives a removed file's blocks back a little at a time.
 //!
 //! Freeing a whole segment at once can stop the device for a second, above all on a file system that
-//! discards as it frees, and every flush waits behind that.
+//! discards as it frees, and every flush waits behind that. But shortening a file destroys it for
+//! everybody, so that is done only while the host can show that nobody else reaches it.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -14,29 +15,40 @@ use crate::Store;
 /// How long one step may hold up the device, and how long it is then left alone.
 const STEP_TIME: Duration = Duration::from_micros(500);
 const REST: Duration = Duration::from_millis(1);
+/// How often it looks whether the store's own handles have closed, with twice the rest each time.
+const LOOKS: u32 = 6;
 
-/// A file that is kept open while its name is removed. Dropping it frees all that is left of it.
+/// A file that is kept open while its name is removed. Dropping it destroys nothing that is in use.
 pub(crate) struct Remains {
     file: Rc<dyn File>,
     size: u64,
 }
 
 impl Remains {
-    /// Holds on to the file at `path`, unless it is small or somebody has linked a backup to it.
+    /// Holds on to the file at `path`, unless it is small.
     pub(crate) async fn hold(store: &Store, path: &Path, size: u64) -> Option<Self> {
         if size <= store.config.removal_step_bytes {
             return None;
         }
         let file = store.host.disk.open(path, OpenMode::Existing).await.ok()?;
-        let is_shared = file.has_several_names().await.ok()?;
-        (!is_shared).then_some(Self { file, size })
+        Some(Self { file, size })
+    }
+
+    async fn is_ours_alone(&self, store: &Store) -> bool {
+        for look in 0..LOOKS {
+            store.host.sleep(REST * (1 << look)).await;
+            if self.file.is_unreachable().await.unwrap_or(false) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Frees it, at least twice as fast as the store is written. A full disk gets it all at once.
     pub(crate) async fn release(mut self, store: &Store) {
         let least = store.config.removal_step_bytes;
         let (mut step, mut appended) = (least, store.counters().appended_bytes);
-        while self.size > 0 && !store.io.is_full() {
+        while self.size > 0 && !store.io.is_full() && self.is_ours_alone(store).await {
             let before = std::mem::replace(&mut appended, store.counters().appended_bytes);
             self.size = self.size.saturating_sub(step.max(2 * (appended - before)));
             self.size -= self.size % least;
@@ -49,7 +61,6 @@ impl Remains {
                 took if took > STEP_TIME => least.max(step / 2),
                 _ => step,
             };
-            store.host.sleep(REST).await;
         }
     }
 }

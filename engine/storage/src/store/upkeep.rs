@@ -1,8 +1,8 @@
 //! What a store does by the clock.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::{Rc, Weak};
+use std::rc::Weak;
 use std::time::Duration;
 
 use futures::future::join3;
@@ -17,9 +17,6 @@ const TICK: Duration = Duration::from_millis(500);
 const TICKS_UNTIL_IDLE: u64 = 20;
 /// Logs visited between two turns for other tasks.
 const STRIDE: usize = 256;
-/// What one producer costs in one log, with its share of a snapshot, and 8 times over.
-const MEMORY_A_PRODUCER: usize = 8 * 256;
-const FEWEST_PRODUCERS: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Upkeep {
@@ -27,9 +24,6 @@ pub(crate) struct Upkeep {
     earlier_timer: Signal,
     /// Logs that are flushed further than the journal says.
     unmarked: RefCell<Vec<Weak<Log>>>,
-    /// Producers that logs have met since the last sweep.
-    new_producers: Cell<usize>,
-    sweep_wanted: Signal,
 }
 
 impl Upkeep {
@@ -46,13 +40,6 @@ impl Upkeep {
 
     pub(crate) fn mark_soon(&self, log: Weak<Log>) {
         self.unmarked.borrow_mut().push(log);
-    }
-
-    pub(crate) fn count_new_producers(&self, store: &Store, count: usize) {
-        self.new_producers.update(|sum| sum + count);
-        if self.new_producers.get() > producer_limit(store) / 4 {
-            self.sweep_wanted.raise();
-        }
     }
 
     /// Keeps the store's timers, for as long as the thread lives.
@@ -101,39 +88,18 @@ impl Upkeep {
 
     async fn sweep(&self, store: &Store) {
         loop {
-            let interval = store.config.retention_check_interval;
-            store.host.within(interval, self.sweep_wanted.next()).await;
-            self.new_producers.set(0);
+            store
+                .host
+                .sleep(store.config.retention_check_interval)
+                .await;
             store.chapters.clear();
             let logs = store.all_logs();
-            let forget_until = producer_horizon(store, &logs);
+            let expiry = millis(store.config.producer_expiry);
+            let forget_until = Timestamp(store.now().0.saturating_sub(expiry));
             for stride in logs.chunks(STRIDE) {
                 stride.iter().for_each(|log| log.sweep(forget_until));
                 store.host.system.yield_now().await;
             }
         }
     }
-}
-
-fn producer_limit(store: &Store) -> usize {
-    (store.config.memory / MEMORY_A_PRODUCER).max(FEWEST_PRODUCERS)
-}
-
-/// Producers last seen at this time or earlier are forgotten: by age, or to stay within memory.
-fn producer_horizon(store: &Store, logs: &[Rc<Log>]) -> Timestamp {
-    let expiry = millis(store.config.producer_expiry);
-    let horizon = Timestamp(store.now().0.saturating_sub(expiry));
-    let mut times = Vec::new();
-    logs.iter().for_each(|log| log.producer_times(&mut times));
-    times.retain(|&time| time > horizon);
-    let Some(excess) = times.len().checked_sub(producer_limit(store) + 1) else {
-        return horizon;
-    };
-    tracing::warn!(
-        "shard {} forgets its {} longest idle producers before they expire: \
-         raise --memory, or lower producer.id.expiration.ms",
-        store.shard,
-        excess + 1,
-    );
-    *times.select_nth_unstable(excess).1
 }

@@ -158,8 +158,8 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
     write(&node, Some(7), 1);
     replicate(&node);
     node.sim.block_on(leader.advance_start(Offset(1)));
-    node.sim
-        .block_on(follower.reset(Offset(1), leader.producers_before_start()));
+    let (start, producers) = node.sim.block_on(leader.producers_before_start()).unwrap();
+    node.sim.block_on(follower.reset(start, producers));
     let later = write(&node, None, 2);
     follower
         .append_replicated(join(&[later]), node.now(), true)

@@ -207,7 +207,14 @@ pub(super) fn reports() -> [Report; 5] {
         stored,
     });
     let stored = State::Stored(stored);
-    [State::Refused, position, stored, State::Resume, State::Lent].map(|state| Report {
+    [
+        State::Refused,
+        position,
+        stored,
+        State::Resume,
+        State::Lent(Offset(4)),
+    ]
+    .map(|state| Report {
         partition: PARTITION,
         round: Round(3),
         state,

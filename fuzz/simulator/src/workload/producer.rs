@@ -3,6 +3,8 @@
 //! An idempotent one retries until it is acknowledged. Any other sends each batch once, so that a
 //! duplicate is always the broker's doing.
 
+pub(super) mod short_lived;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

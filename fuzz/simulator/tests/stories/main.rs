@@ -18,6 +18,7 @@ mod promises;
 mod quotas;
 mod read_committed;
 mod seeds;
+mod spilled_producers;
 mod tombstones;
 mod zero_copy;
 

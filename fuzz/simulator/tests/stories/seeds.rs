@@ -30,6 +30,7 @@ fn clusters_keep_their_promises() {
         "isr_changes",
         "metadata_snapshots",
         "truncations",
+        "producer_lookups",
         "transactions_timed_out",
         "bank: aborted records skipped",
         "bank: delayed EndTxn",

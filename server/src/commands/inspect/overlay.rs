@@ -172,7 +172,7 @@ impl File for Shadow {
         done(Ok(self.size.get()))
     }
 
-    fn has_several_names(&self) -> IoFuture<bool> {
+    fn is_unreachable(&self) -> IoFuture<bool> {
         unsupported()
     }
 

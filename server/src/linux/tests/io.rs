@@ -49,13 +49,25 @@ fn a_file_is_direct_and_closes_after_its_last_operation() {
 }
 
 #[test]
-fn a_file_knows_that_a_backup_is_linked_to_it() {
+fn a_file_is_unreachable_only_without_a_name_and_without_another_descriptor() {
     on_a_shard!(async |host, site| {
-        let path = site.dir.join("file");
+        let (path, backup) = (site.dir.join("file"), site.dir.join("backup"));
         let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
-        assert!(!file.has_several_names().await.unwrap());
-        fs::hard_link(&path, site.dir.join("backup")).unwrap();
-        assert!(file.has_several_names().await.unwrap());
+        fs::hard_link(&path, &backup).unwrap();
+        fs::remove_file(&path).unwrap();
+        assert!(!file.is_unreachable().await.unwrap());
+        let reader = fs::File::open(&backup).unwrap();
+        fs::remove_file(&backup).unwrap();
+        assert!(!file.is_unreachable().await.unwrap());
+        drop(reader);
+        // Another test's child has the descriptor too, between its `fork` and its `exec`.
+        for _ in 0..10_000 {
+            if file.is_unreachable().await.unwrap() {
+                return;
+            }
+            host.sleep(Duration::from_millis(1)).await;
+        }
+        panic!("the file system gives no lease");
     });
 }
 

@@ -5,10 +5,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::channel::oneshot;
 use skidway_host::{Instant, LocalFuture};
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::{ErrorDetail, PartitionReply};
-use skidway_records::Timestamp;
+use skidway_records::{ProducerId, Timestamp};
+use skidway_storage::AppendError;
 use smallvec::SmallVec;
 
 use crate::partition::{Acks, Offer, Partition, Refusal, Ticket};
@@ -47,6 +49,10 @@ pub(super) struct Appends {
     tickets: SmallVec<[(usize, Ticket); 1]>,
     /// For the final refusals among the replies, which stand only if this node really leads.
     confirmations: Vec<(usize, LocalFuture<Result<(), ResponseError>>)>,
+    /// The places of the batches whose producers are being looked up on disk, and their outcomes.
+    pub(super) deferred: Vec<(usize, oneshot::Receiver<Self>)>,
+    /// Not for a second time, nor once a transaction's batch has been cleared.
+    may_defer: bool,
     inflated_before: u64,
     growth: usize,
     explained: usize,
@@ -59,6 +65,8 @@ impl Appends {
             replies: SmallVec::new(),
             tickets: SmallVec::new(),
             confirmations: Vec::new(),
+            deferred: Vec::new(),
+            may_defer: !terms.is_transactional,
             inflated_before: shard.inflated_bytes(),
             growth: 0,
             explained: 0,
@@ -73,7 +81,7 @@ impl Appends {
 
     pub(super) fn append(
         &mut self,
-        shard: &Shard,
+        shard: &Rc<Shard>,
         partition: Result<&Rc<Partition>, ResponseError>,
         part: Part,
         now: Timestamp,
@@ -103,8 +111,44 @@ impl Appends {
                     ..PartitionReply::error(part.index, 0)
                 });
             }
-            Err(refusal) => self.turn_away(shard, partition.ok(), &part, &refusal),
+            Err(refusal) => match (refusal, partition) {
+                (Refusal::Log(AppendError::NeedsLookup(id)), Ok(partition)) if self.may_defer => {
+                    self.defer(shard, partition, id, part);
+                }
+                (refusal, _) => self.turn_away(shard, partition.ok(), &part, &refusal),
+            },
         }
+    }
+
+    /// Appends `part` once its producer has been looked up. Its later batches queue behind it.
+    #[cold]
+    fn defer(&mut self, shard: &Rc<Shard>, partition: &Rc<Partition>, id: ProducerId, part: Part) {
+        let (sender, outcome) = oneshot::channel();
+        self.deferred.push((self.replies.len(), outcome));
+        self.replies.push(PartitionReply::error(part.index, 0));
+        let (shard, target, terms) = (Rc::downgrade(shard), Rc::downgrade(partition), self.terms);
+        partition.log.after_lookup(id, part.records.len(), move || {
+            let (Some(shard), mut part) = (shard.upgrade(), part) else {
+                return;
+            };
+            let (mut later, target) = (Self::new(&shard, terms), target.upgrade());
+            later.may_defer = false;
+            part.may_overtake |= shard.first_batches.may_overtake(part.index, &part.records);
+            let target = target.as_ref().ok_or(ResponseError::NotLeaderOrFollower);
+            later.append(&shard, target, part, shard.wall_clock());
+            drop(sender.send(later));
+        });
+    }
+
+    /// Takes in what became of the deferred batch at `place`, if anything did.
+    fn resume(&mut self, place: usize, outcome: Option<Self>) {
+        let Some(mut later) = outcome else {
+            self.replies[place].error_code = ResponseError::RequestTimedOut.code();
+            return;
+        };
+        self.replies[place] = later.replies.remove(0);
+        (self.tickets).extend(later.tickets.pop().map(|(_, ticket)| (place, ticket)));
+        (self.confirmations).extend(later.confirmations.pop().map(|(_, it)| (place, it)));
     }
 
     pub(super) fn turn_away(
@@ -134,11 +178,16 @@ impl Appends {
 
     /// Whether any reply is yet to be decided.
     pub(super) fn is_waiting(&self) -> bool {
-        !self.tickets.is_empty() || !self.confirmations.is_empty()
+        !self.tickets.is_empty() || !self.confirmations.is_empty() || !self.deferred.is_empty()
     }
 
     /// One partition is waited for at a time: the reply needs them all anyway.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some((place, outcome)) = self.deferred.last_mut() {
+            let (place, outcome) = (*place, ready!(outcome.poll_unpin(cx)));
+            self.deferred.pop();
+            self.resume(place, outcome.ok());
+        }
         while let Some((place, ticket)) = self.tickets.last_mut() {
             if let Err(error) = ready!(ticket.poll_unpin(cx)) {
                 self.replies[*place].error_code = error.code();
@@ -156,6 +205,9 @@ impl Appends {
     }
 
     pub(super) fn time_out(&mut self) {
+        while let Some((place, mut outcome)) = self.deferred.pop() {
+            self.resume(place, outcome.try_recv().ok().flatten());
+        }
         for (place, _) in self.confirmations.drain(..) {
             let reply = &mut self.replies[place];
             *reply = PartitionReply::error(reply.index, ResponseError::RequestTimedOut.code());

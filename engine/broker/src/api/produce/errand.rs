@@ -88,7 +88,7 @@ async fn run(
     appends.replies
 }
 
-fn append(shard: &Shard, parts: Vec<(PartitionId, Part)>, terms: Terms) -> Appends {
+fn append(shard: &Rc<Shard>, parts: Vec<(PartitionId, Part)>, terms: Terms) -> Appends {
     let (mut appends, wall_clock) = (Appends::new(shard, terms), shard.wall_clock());
     for (id, mut part) in parts {
         part.may_overtake |= shard.first_batches.may_overtake(id.index, &part.records);

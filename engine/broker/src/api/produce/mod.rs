@@ -128,11 +128,12 @@ impl PendingProduce {
             })
             .collect();
         let refused = here.replies.iter().any(|reply| reply.error_code != 0);
+        let is_copied = elsewhere.is_empty() && here.deferred.is_empty();
         Ok(Self {
             header,
             topics,
             here,
-            lease: (refused || !elsewhere.is_empty()).then_some(lease),
+            lease: (refused || !is_copied).then_some(lease),
             crosses_shards,
             throttle_ms,
             elsewhere,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::Produce;
 use skidway_records::{BatchHeader, PartitionId, Producer, Sequence};
+use skidway_storage::AppendError;
 
 use super::appends::{Appends, Part, Terms};
 use crate::partition::{Partition, Pass, Refusal, Stamp};
@@ -104,6 +105,20 @@ pub(super) async fn append(
     for entry in entries.values() {
         entry.pass.turn().await;
     }
+    for (id, part) in &parts {
+        if let Some(sender) = BatchHeader::parse(&part.records)
+            .ok()
+            .and_then(|it| it.producer())
+            && let Ok(partition) = shard.topics.here(*id)
+            && partition.log.needs_lookup(sender.id)
+        {
+            // If this fails, the batch is refused, and its producer tries again.
+            (shard
+                .host
+                .before(terms.deadline, partition.log.look_up(sender.id)))
+            .await;
+        }
+    }
 
     let owner = Rc::clone(&shard);
     let appended = shard.gate.admit(&shard, move || {
@@ -138,6 +153,9 @@ fn clear(
 ) -> Result<(), Refusal> {
     partition.leadership()?;
     let entry = entry.ok_or(ResponseError::NotLeaderOrFollower)?;
+    if partition.log.needs_lookup(producer.id) {
+        return Err(AppendError::NeedsLookup(producer.id).into());
+    }
     // The log itself refuses one that is fenced.
     if !asks || partition.continues_transaction(producer) || partition.has_fenced(producer) {
         return Ok(());

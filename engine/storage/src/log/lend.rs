@@ -1,0 +1,148 @@
+//! Lending batches to a replica that has lost them.
+//!
+//! Replicas compact at different times. A borrower that is ahead may have dropped a tombstone or a
+//! marker, and must not get back the records that it did away with.
+
+use std::ops::Range;
+use std::pin::pin;
+
+use bytes::Bytes;
+use skidway_records::{Batches, CheckedBatch, Offset, Record};
+
+use super::transactions::AbortedBatches;
+use super::{Log, Read, ReadError};
+use crate::compaction::KeyMap;
+
+/// What the search for later records reads at a time.
+const WINDOW: usize = 256 << 10;
+/// With this much memory for each key, a [`KeyMap`] refuses none.
+const MEMORY_A_KEY: usize = 64;
+
+impl Log {
+    /// Committed batches from `from` on, for a replica that may have dropped the tombstones and
+    /// markers before `purged_below`.
+    ///
+    /// On a compacted topic they lack aborted records, and values that were replaced or deleted
+    /// before that offset or before [`Log::purged_below`]. A log that cannot tell which those are
+    /// lends nothing.
+    pub async fn lend(
+        &self,
+        from: Offset,
+        purged_below: Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Bytes>, ReadError> {
+        loop {
+            let purged_below = purged_below.max(self.purged_below());
+            if from < purged_below && self.last_stable_offset() < purged_below {
+                return Ok(Vec::new());
+            }
+            let (dirty, version) = {
+                let state = self.state.borrow();
+                let dirty = state.contents.cleaned.to.max(from)..purged_below;
+                (dirty, (state.rewrites, state.repairs))
+            };
+            let read = (self.read(from, self.high_watermark(), max_bytes, true)).await?;
+            let is_compacted = self.state.borrow().config.compaction.is_some();
+            if read.size == 0 || !is_compacted && from >= purged_below {
+                return Ok(read.slices.into_vec());
+            }
+            let Some(mut batches) = self.without_aborted(from, read).await? else {
+                continue;
+            };
+            if !dirty.is_empty() && self.drop_replaced(&mut batches, dirty).await?.is_none() {
+                continue;
+            }
+            // Else compaction may have taken a tombstone before the search got there.
+            let state = self.state.borrow();
+            if version == (state.rewrites, state.repairs) {
+                return Ok(batches.into_iter().map(CheckedBatch::into_bytes).collect());
+            }
+        }
+    }
+
+    /// The batches that were `read` at `from`, with the aborted ones emptied. None if the log has
+    /// changed, so that they must be read again.
+    async fn without_aborted(
+        &self,
+        from: Offset,
+        read: Read,
+    ) -> Result<Option<Vec<CheckedBatch>>, ReadError> {
+        let decided = from..read.end.min(self.last_stable_offset());
+        let mut aborted = Some(Vec::new());
+        if !decided.is_empty() {
+            aborted = self.while_sound(pin!(self.aborted_in(decided))).await?;
+        }
+        let Some(aborted) = aborted.map(AbortedBatches::new) else {
+            return Ok(None);
+        };
+        let codecs = &mut *self.store.codecs.borrow_mut();
+        let batches = read.slices.into_iter().flat_map(Batches::new);
+        let batches = batches.map_while(|batch| match batch.ok()? {
+            batch if aborted.include(batch.header()) => batch.retain(None, codecs, |_| false).ok(),
+            batch => Some(batch),
+        });
+        Ok(Some(batches.collect()))
+    }
+
+    /// Takes from `batches` the values whose keys have a later record among the `dirty` offsets.
+    async fn drop_replaced(
+        &self,
+        batches: &mut Vec<CheckedBatch>,
+        dirty: Range<Offset>,
+    ) -> Result<Option<()>, ReadError> {
+        let Some(base) = batches.first().map(|batch| batch.header().base_offset()) else {
+            return Ok(Some(()));
+        };
+        let farthest = base + i64::from(u32::MAX);
+        batches.retain(|batch| batch.header().end_offset() <= farthest);
+        let count = batches.iter().map(|it| it.header().count().max(0) as usize);
+        let count = count.sum::<usize>().max(1);
+        let mut keys = KeyMap::new(base, count, count * MEMORY_A_KEY, self.new_version());
+        let _charge = self.store.cache.memory.charge(keys.memory());
+        self.each_key(batches, |key, _| _ = keys.insert(key, base));
+        // A pass spares the next loans this search.
+        self.state.borrow_mut().contents.cleaned.purge_at = Some(self.store.now());
+
+        let mut next = dirty.start;
+        while next < dirty.end {
+            let read = (self.read(next, self.last_stable_offset(), WINDOW, true)).await?;
+            if read.size == 0 {
+                batches.clear();
+                break;
+            }
+            let from = std::mem::replace(&mut next, read.end);
+            let Some(later) = self.without_aborted(from, read).await? else {
+                return Ok(None);
+            };
+            self.each_key(&later, |key, offset| {
+                if offset < dirty.end && keys.get(key).is_some() {
+                    keys.insert(key, offset.clamp(base, farthest));
+                }
+            });
+            self.store.host.system.yield_now().await;
+        }
+
+        let codecs = &mut *self.store.codecs.borrow_mut();
+        let stays = |record: &Record<'_>| {
+            let latest = record.key.and_then(|key| keys.get(key));
+            record.value.is_none() || latest.is_none_or(|latest| latest <= record.offset)
+        };
+        for batch in batches.iter_mut().filter(|it| !it.header().is_control()) {
+            // As in compaction, one whose records cannot be read stays whole.
+            if let Ok(kept) = batch.retain(None, codecs, stays) {
+                *batch = kept;
+            }
+        }
+        Ok(Some(()))
+    }
+
+    fn each_key(&self, batches: &[CheckedBatch], mut look: impl FnMut(&[u8], Offset)) {
+        let codecs = &mut *self.store.codecs.borrow_mut();
+        for batch in batches.iter().filter(|it| !it.header().is_control()) {
+            let records = batch.records(codecs).into_iter().flatten();
+            for record in records.map_while(Result::ok) {
+                (record.key.into_iter()).for_each(|key| look(key, record.offset));
+            }
+        }
+    }
+}

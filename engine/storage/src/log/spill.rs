@@ -1,0 +1,319 @@
+//! Moving idle producers to files, and looking them up there again.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures::channel::oneshot;
+use skidway_host::{OpenMode, WriteMode, document};
+use skidway_records::{Offset, ProducerId, Timestamp};
+
+use super::{Log, Mode, ReadError, State};
+use crate::contents::{Contents, Producers, SPILL_FORMAT, SpillFile, encode_producers};
+use crate::layout::spill_file_name;
+use crate::store::{flush_dir, if_present};
+
+/// What the rebuilding of a file reads from the log at a time.
+const WINDOW: usize = 256 << 10;
+/// The most producers that a replica which starts afresh is told of, since it takes them all into
+/// memory before it spills them.
+const MOST_TOLD: usize = 500_000;
+
+/// A log's work in progress on its files of producers.
+#[derive(Default)]
+pub(super) struct SpillWork {
+    /// What waits for each producer that is being looked up, in the order of its coming.
+    waiting: BTreeMap<ProducerId, Vec<Box<dyn FnOnce()>>>,
+    is_looking_up: bool,
+    /// Files that the log no longer lists, though its saved snapshot may.
+    pub(super) unlisted: Vec<u64>,
+    /// Files that only a checkpoint may still list.
+    pub(super) unsaved: Vec<u64>,
+}
+
+impl SpillWork {
+    #[inline]
+    pub(super) fn is_awaited(&self, id: ProducerId) -> bool {
+        !self.waiting.is_empty() && self.waiting.contains_key(&id)
+    }
+}
+
+impl Log {
+    /// Whether what the log remembers of this producer must first be read from disk.
+    pub fn needs_lookup(&self, id: ProducerId) -> bool {
+        let state = self.state.borrow();
+        state.spill.is_awaited(id) || state.contents.producers.file_to_read(id).is_some()
+    }
+
+    /// Looks a producer up, and runs `job` before any later batch of it can be appended. The `bytes`
+    /// that the job holds count as unwritten meanwhile.
+    ///
+    /// If the lookup fails, the job still finds that the log [needs one](Self::needs_lookup).
+    pub fn after_lookup(&self, id: ProducerId, bytes: usize, job: impl FnOnce() + 'static) {
+        let charge = self.store.cache.dirty.charge(bytes);
+        let work = &mut self.state.borrow_mut().spill;
+        work.waiting.entry(id).or_default().push(Box::new(move || {
+            drop(charge);
+            job();
+        }));
+        if !std::mem::replace(&mut work.is_looking_up, true) {
+            let log = self.this.upgrade().expect("it is in use");
+            self.store.host.spawn(async move { log.do_lookups().await });
+        }
+    }
+
+    /// Looks a producer up if that is needed. It may be again once the caller has yielded.
+    pub async fn look_up(&self, id: ProducerId) {
+        if self.needs_lookup(id) {
+            let (sender, done) = oneshot::channel();
+            self.after_lookup(id, 0, move || _ = sender.send(()));
+            _ = done.await;
+        }
+    }
+
+    /// Goes round the waiting producers, with one read for all those of a file.
+    async fn do_lookups(&self) {
+        let mut last = ProducerId(i64::MIN);
+        loop {
+            let (id, file) = {
+                let state = &mut *self.state.borrow_mut();
+                let waiting = &state.spill.waiting;
+                let mut later = waiting.keys().filter(|&&id| id > last);
+                let Some(&id) = later.next().or(waiting.keys().next()) else {
+                    state.spill.is_looking_up = false;
+                    return;
+                };
+                (id, state.contents.producers.file_to_read(id))
+            };
+            let ids = file.map_or(id..=id, |file| file.ids());
+            let filed = match file {
+                Some(file) => self
+                    .while_sound(pin!(self.read_or_rebuild(file)))
+                    .await
+                    .ok(),
+                None => None,
+            };
+            if file.is_some_and(|file| !self.lists(file)) {
+                continue;
+            }
+            last = *ids.end();
+            let jobs: Vec<_> = {
+                let waiting = &mut self.state.borrow_mut().spill.waiting;
+                waiting.extract_if(ids, |_, _| true).collect()
+            };
+            for (id, jobs) in jobs {
+                if let Some((filed, _)) = &filed {
+                    self.state.borrow_mut().contents.producers.load(id, filed);
+                    self.store.spiller.count_new_producers(1);
+                }
+                self.store.count(|counters| counters.producer_lookups += 1);
+                jobs.into_iter().for_each(|job| job());
+            }
+            self.store.cache.drained.raise();
+            if let (Some(file), Some((mut rebuilt, true))) = (file, filed)
+                && let Some(_surgery) = self.surgery.try_lock()
+            {
+                // Those that are whole in memory might outlive their expiry in the file.
+                rebuilt.retain(|id| self.needs_lookup(id));
+                let none = Producers::default();
+                let replace = pin!(self.replace_file(Some(file), rebuilt, &none));
+                self.store.unless_failed(replace).await;
+            }
+        }
+    }
+
+    /// Whether `file` is still the log's, and nothing has been cut from it since.
+    fn lists(&self, file: SpillFile) -> bool {
+        let state = self.state.borrow();
+        let mut files = state.contents.producers.files().iter();
+        files.any(|listed| (listed.name, listed.end) == (file.name, file.end))
+    }
+
+    /// The producers of `file`, and whether they had to be found in the log again.
+    async fn read_or_rebuild(&self, file: SpillFile) -> Result<(Producers, bool), ReadError> {
+        let path = self.spill_path(file.name);
+        let read = async || match SPILL_FORMAT.read(&*self.store.host.disk, &path).await {
+            Err(document::ReadError::Io(_, error)) => Err(error),
+            other => Ok(other.ok().flatten()),
+        };
+        let document = {
+            let _lane = self.lane().await;
+            self.store.io.insist("read", &path, read).await
+        };
+        if let Some(filed) = document.and_then(|it| file.decode_body(it.body).ok()) {
+            return Ok((filed, false));
+        }
+        if !self.lists(file) || self.state.borrow().mode == Mode::Deleted {
+            return Err(ReadError::Deleted);
+        }
+        let rebuilt = self.rebuild(file).await?;
+        tracing::warn!("{path:?} is damaged or missing, so its producers were read from the log");
+        Ok((rebuilt, true))
+    }
+
+    async fn rebuild(&self, file: SpillFile) -> Result<Producers, ReadError> {
+        let (mut found, mut next) = (Producers::default(), file.from.max(self.start()));
+        while next < file.end.min(self.end()) {
+            let visited = self.with_run(next, WINDOW, |run| {
+                for (place, header) in run.headers() {
+                    if header.end_offset() > next
+                        && header.base_offset() < file.end
+                        && (header.producer()).is_some_and(|it| file.ids().contains(&it.id))
+                    {
+                        found.record(&header, run.marker(place, &header), file.last_seen);
+                    }
+                }
+                run.end.offset
+            });
+            match visited.await {
+                Ok(end) => next = end,
+                Err(ReadError::OutOfRange) => {}
+                Err(error) => return Err(error),
+            }
+            next = next.max(self.start());
+            self.store.host.system.yield_now().await;
+        }
+        Ok(found)
+    }
+
+    /// When each producer that could be spilled last wrote.
+    pub(crate) fn idle_producers(&self, times: &mut Vec<Timestamp>) {
+        let contents = &mut self.state.borrow_mut().contents;
+        contents.producers.forget_absent();
+        let all = contents.producers.last_seen();
+        let idle = all.filter(|&(id, _)| contents.transactions.open(id).is_none());
+        times.extend(idle.map(|(_, time)| time));
+    }
+
+    /// Moves the producers last seen at `time` or earlier to files, but for those whose transaction
+    /// is open.
+    pub(crate) async fn spill_producers(&self, time: Timestamp) -> Option<()> {
+        // Appends may be waiting for this, and whoever holds it for something slow.
+        let _surgery = self.surgery.try_lock()?;
+        let (most, mut after) = (self.store.config.producers_a_file, ProducerId(i64::MIN));
+        loop {
+            let eviction = {
+                let contents = &self.state.borrow().contents;
+                let busy = |id| contents.transactions.open(id).is_some();
+                contents.producers.next_eviction(after, time, most, busy)?
+            };
+            let mut all = Producers::default();
+            if let Some(file) = eviction.file {
+                (all, _) = self.read_or_rebuild(file).await.ok()?;
+            }
+            all.update(&eviction.producers, after..=eviction.last_id);
+            (self.replace_file(eviction.file, all, &eviction.producers)).await?;
+            after = eviction.last_id;
+        }
+    }
+
+    /// Writes `all` to new files in place of `old`, and drops the `evicted` from memory. The caller
+    /// holds `surgery`.
+    async fn replace_file(
+        &self,
+        old: Option<SpillFile>,
+        all: Producers,
+        evicted: &Producers,
+    ) -> Option<()> {
+        let is_open = |state: &State| state.mode == Mode::Open && self.is_ungated(state);
+        is_open(&self.state.borrow()).then_some(())?;
+        let (store, disk) = (&self.store, &*self.store.host.disk);
+        let files = all.into_files(store.config.producers_a_file, self.end(), || {
+            self.new_version()
+        });
+        let is_first = self.state.borrow().contents.producers.files().is_empty();
+        let write = async {
+            if is_first {
+                disk.create_dir(&self.directory).await?;
+                flush_dir(disk, &store.layout().logs()).await?;
+            }
+            for (file, body) in &files {
+                let path = self.spill_path(file.name);
+                let file = disk.open(&path, OpenMode::Create).await?;
+                (file.write(0, vec![SPILL_FORMAT.encode(body)], WriteMode::Flushed)).await?;
+            }
+            flush_dir(disk, &self.directory).await
+        };
+        let write = async { if_present(write.await) };
+        let written = store.io.unless_full(&self.directory, write).await.flatten();
+
+        let state = &mut *self.state.borrow_mut();
+        let files = Vec::from_iter(files.into_iter().map(|(file, _)| file));
+        self.note_change(state);
+        if written.is_none() {
+            (state.spill.unlisted).extend(files.iter().map(|file| file.name));
+            return None;
+        }
+        let (old, producers) = (old.map(|file| file.name), &mut state.contents.producers);
+        let before = producers.len();
+        producers.replace_file(old, &files, evicted);
+        store.count(|counters| counters.producers_spilled += (before - producers.len()) as u64);
+        state.spill.unlisted.extend(old);
+        Some(())
+    }
+
+    /// Has all its files removed, as it is about to drop its producers.
+    pub(super) fn unlist_spill_files(&self, state: &mut State) {
+        for file in state.contents.producers.files().to_vec() {
+            state.spill.unlisted.push(file.name);
+            self.note_change(state);
+        }
+    }
+
+    /// Removes the files that the last drain has taken out of the checkpoint.
+    pub(crate) async fn remove_spill_files(&self) {
+        // Whoever holds it may be waiting for a drain. The next one does the work.
+        let Some(_surgery) = self.surgery.try_lock() else {
+            return;
+        };
+        let names = std::mem::take(&mut self.state.borrow_mut().spill.unsaved);
+        for name in names {
+            self.remove_path(&self.spill_path(name)).await;
+        }
+    }
+
+    /// Its start, and for a replica that begins there: what it remembers of earlier batches, which
+    /// their producers may still retry, and the transactions that they have left open.
+    pub async fn producers_before_start(&self) -> Result<(Offset, Bytes), ReadError> {
+        let has_files = !self.state.borrow().contents.producers.files().is_empty();
+        let _surgery = if has_files {
+            Some(self.surgery.lock().await)
+        } else {
+            None
+        };
+        let (mut resident, transactions, start) = {
+            let Contents {
+                producers,
+                transactions,
+                start,
+                ..
+            } = &self.state.borrow().contents;
+            (producers.clone(), transactions.before(*start), *start)
+        };
+        // Encoded file by file, which takes a fraction of the memory.
+        let (mut count, mut out) = (0, vec![0; size_of::<u32>()]);
+        for file in resident.files().to_vec().into_iter().rev() {
+            if count >= MOST_TOLD {
+                tracing::warn!(
+                    "a new replica of {:?} is told only of the latest {count} producers whose \
+                     batches are deleted: lower producer.id.expiration.ms",
+                    self.directory
+                );
+                break;
+            }
+            let (mut filed, _) = self.while_sound(pin!(self.read_or_rebuild(file))).await?;
+            filed.update(&resident, file.ids());
+            resident.remove(file.ids());
+            count += filed.before(start).encode_entries(&mut out);
+        }
+        let rest = resident.before(start);
+        out[..size_of::<u32>()].copy_from_slice(&((count + rest.len()) as u32).to_le_bytes());
+        out.extend_from_slice(&encode_producers(&rest, &transactions)[size_of::<u32>()..]);
+        Ok((start, out.into()))
+    }
+
+    fn spill_path(&self, name: u64) -> PathBuf {
+        self.directory.join(spill_file_name(name))
+    }
+}

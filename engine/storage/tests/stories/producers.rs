@@ -1,0 +1,142 @@
+//! Producers beyond those that fit in memory.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use skidway_records::{
+    BatchBuilder, LeaderEpoch, Offset, Producer, ProducerEpoch, ProducerId, Sequence, Timestamp,
+    ValidBatch,
+};
+use skidway_storage::{AppendError, Compaction, Log};
+
+use crate::node::{Node, join, seconds};
+
+const CROWD: i64 = 100;
+
+fn batch(id: i64, sequence: i32) -> ValidBatch {
+    let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
+    let mut batch = BatchBuilder::new().producer(Producer { id, epoch }, Sequence(sequence));
+    batch.push(Timestamp(1), Some(b"key"), Some(b"paid"), &[]);
+    ValidBatch::trusted(batch.finish())
+}
+
+fn send(node: &Node, log: &Log, id: i64, sequence: i32) -> Result<Offset, AppendError> {
+    node.sim.block_on(log.look_up(ProducerId(id)));
+    let appended = log.append(&batch(id, sequence), LeaderEpoch(0), node.now(), true)?;
+    node.sim.block_on(log.flush());
+    Ok(appended.base)
+}
+
+/// Producer `2 * n` writes offset `n`, whether for the first time or as a retry.
+#[track_caller]
+fn crowd(node: &Node, index: i32) {
+    for n in 0..CROWD {
+        assert_eq!(send(node, &node.log(index), 2 * n, 0), Ok(Offset(n)));
+    }
+}
+
+fn spill_files(node: &Node) -> Vec<std::path::PathBuf> {
+    node.files("logs", ".producers")
+}
+
+#[test]
+fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
+    let mut node = Node::stopped(1);
+    node.config.producer_expiry = seconds(600);
+    node.start();
+    for _ in 0..3 {
+        crowd(&node, 0);
+        node.sim.run_for(seconds(10));
+        assert!(node.log(0).producers().len() <= node.config.producers_in_memory);
+        let most_files = 2 * CROWD as usize / node.config.producers_a_file;
+        assert!((1..=most_files).contains(&spill_files(&node).len()));
+        node.reboot();
+    }
+    drop(node.log(0));
+    node.sim.run_for(seconds(620));
+    assert_eq!(
+        (node.log(0).producers(), spill_files(&node)),
+        (vec![], vec![])
+    );
+}
+
+#[test]
+fn a_loss_of_power_at_any_point_forgets_no_producer() {
+    for seed in 0..30 {
+        let mut node = Node::new(seed);
+        for n in 0..20 + 2 * seed as i64 {
+            send(&node, &node.log(0), 2 * n, 0).unwrap();
+        }
+        node.sim.run_for(seconds(1) / 5000 * (seed as u32 % 10));
+        node.reboot();
+        crowd(&node, 0);
+        assert_eq!(node.log(0).end(), Offset(CROWD), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
+    let node = Node::new(2);
+    crowd(&node, 0);
+    let (log, now, bases) = (node.log(0), node.now(), Rc::new(RefCell::new(Vec::new())));
+    // The first is known, and the second is new but has an id among those on disk.
+    for (id, sequence) in [(2, 1), (3, 0), (2, 2), (3, 1)] {
+        let (batch, id) = (batch(id, sequence), ProducerId(id));
+        let refused = log.append(&batch, LeaderEpoch(0), now, true);
+        assert_eq!(refused, Err(AppendError::NeedsLookup(id)));
+        let (later, bases) = (Rc::clone(&log), Rc::clone(&bases));
+        log.after_lookup(id, 100, move || {
+            let appended = later.append(&batch, LeaderEpoch(0), now, true).unwrap();
+            bases.borrow_mut().push((id.0, sequence, appended.base.0));
+        });
+    }
+    node.sim.run_for(seconds(1));
+    assert_eq!(
+        *bases.borrow(),
+        [(2, 1, 100), (2, 2, 101), (3, 0, 102), (3, 1, 103)]
+    );
+}
+
+#[test]
+fn a_spilled_batch_that_is_cut_can_be_sent_again() {
+    let mut node = Node::new(3);
+    crowd(&node, 0);
+    node.sim.block_on(node.log(0).truncate(Offset(10)));
+    node.reboot();
+    crowd(&node, 0);
+    assert_eq!(node.log(0).end(), Offset(CROWD));
+}
+
+#[test]
+fn a_file_that_is_damaged_or_missing_is_made_again_from_the_log() {
+    let mut node = Node::new(4);
+    crowd(&node, 0);
+    node.stop();
+    let files = spill_files(&node);
+    node.disk().flip_bit(&files[0], 8 * 40);
+    files[1..]
+        .iter()
+        .for_each(|file| node.disk().shorten(file, 0));
+    node.start();
+    crowd(&node, 0);
+    node.sim.run_for(seconds(10));
+    assert!(spill_files(&node).iter().all(|file| !files.contains(file)));
+}
+
+#[test]
+fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
+    let mut node = Node::stopped(5);
+    node.log_config.segment_bytes = 2000;
+    node.log_config.compaction = Some(Compaction::default());
+    node.start();
+    crowd(&node, 0);
+    node.log(0).set_high_watermark(Offset(CROWD));
+    node.sim.run_for(seconds(10));
+    assert!(node.store(0).counters().compacted_bytes > 0);
+    let copy = join(&node.contents(0));
+    node.log(1)
+        .append_replicated(copy, node.now(), true)
+        .unwrap();
+    crowd(&node, 1);
+    assert_eq!(node.log(1).end(), Offset(CROWD));
+}
