@@ -68,3 +68,28 @@ pub(crate) async fn restore(
     }
     Ok(None)
 }
+
+#[cfg(test)]
+mod tests {
+    use skidway_sim::Sim;
+
+    use super::*;
+
+    #[test]
+    fn a_restored_copy_keeps_the_version_of_its_body() {
+        let sim = Sim::new(1);
+        let (host, path) = (sim.machine("node").host(), Path::new("/data/status"));
+        let magic = *b"SKIDTEST";
+        let [old, new] = [1, 2].map(|version| Format { magic, version });
+        sim.block_on(async {
+            let (disk, [first, second]) = (&*host.disk, copies(path));
+            disk.create_dir(Path::new("/data")).await.unwrap();
+            write_copy(disk, &second, &old.encode(b"body"))
+                .await
+                .unwrap();
+            let restored = restore(disk, new, path).await.unwrap().unwrap();
+            assert_eq!((restored.version, &restored.body[..]), (1, &b"body"[..]));
+            assert_eq!(new.read(disk, &first).await.unwrap(), Some(restored));
+        });
+    }
+}
