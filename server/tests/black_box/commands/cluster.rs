@@ -114,6 +114,8 @@ fn a_new_cluster_is_at_the_newest_version_and_names_the_release_of_every_node() 
         shown.contains(&format!("{release} on nodes 1, 2\n")),
         "{shown}"
     );
+    let upgraded = skidway(node, "cluster upgrade").text();
+    assert_eq!(upgraded, "The cluster is at version 2 already.\n");
 }
 
 #[test]

@@ -32,7 +32,9 @@ impl Api for UpdateFeatures {
         let mut response = forward::<Self>(call, &request, Some(request.timeout_ms)).await;
         if response.error_code == 0 && call.version < 2 {
             let result = |update: &FeatureUpdateKey| {
-                let result = UpdatableFeatureResult::default().with_error_message(None);
+                // Kafka gives even a success a text here.
+                let result =
+                    UpdatableFeatureResult::default().with_error_message(Some("NONE".into()));
                 result.with_feature(update.feature.clone())
             };
             response.results = request.feature_updates.iter().map(result).collect();

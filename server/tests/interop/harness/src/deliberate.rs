@@ -24,10 +24,15 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &[
             "api-versions: all.*_features[*]: Kafka *, Skidway absent",
             "api-versions: all.supported_features[*].min_version: Kafka 0, *",
+            "api-versions: all.*_features[skidway.version]: Kafka absent, *",
             // Version 3 cannot list a feature whose levels start at 0.
             "api-versions: all.supported_features[group.version]: Kafka absent, *",
             "api-versions: all.supported_features[transaction.version]: Kafka absent, *",
         ],
+    ),
+    (
+        "Releases in DescribeQuorum",
+        &["describe-quorum: *.unknown_tagged_fields.15107: Kafka absent, *"],
     ),
     (
         "A request that makes Kafka throw",
