@@ -56,7 +56,7 @@ fn lose_segment(node: &mut Node, index: i32, base: i64) {
     let (log, name) = (format!("orders-{index}."), format!("{base:020}.log"));
     let mut files = node.files("logs", &name).into_iter();
     let file = files.find(|it| it.to_string_lossy().contains(&log));
-    node.disk().shorten(&file.unwrap(), 0);
+    node.disk().shorten(file.unwrap(), 0);
     node.config.compaction_interval = seconds(3600);
     node.start();
     for index in [AHEAD, BEHIND] {
