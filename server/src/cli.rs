@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::commands::{self, ClientCommand, inspect};
+use crate::commands::{self, ClientCommand, inspect, recover};
 use crate::serve::{self, ServeArguments};
 
 #[derive(Debug, Parser)]
@@ -17,6 +17,8 @@ pub(crate) enum Command {
     Client(Box<ClientCommand>),
     /// Check a stopped node's files, and change none
     Inspect(inspect::Arguments),
+    /// Make a stopped node a cluster of one, when most voters are gone for good
+    Recover(recover::Arguments),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "For example, in ~/.bashrc: source <(skidway completions bash)")]
     Completions {
@@ -31,6 +33,7 @@ impl Command {
             Self::Serve(arguments) => serve::main(&arguments),
             Self::Client(command) => command.main(),
             Self::Inspect(arguments) => arguments.main(),
+            Self::Recover(arguments) => arguments.main(),
             Self::Completions { shell } => commands::completions(shell, Self::command()),
         }
     }

@@ -14,6 +14,7 @@ mod log;
 mod membership;
 mod message;
 mod node;
+mod recovery;
 mod roster;
 mod snapshot;
 mod status;

@@ -158,7 +158,9 @@ fn heed(driver: &Driver, node: NodeId, refusal: Refusal) {
     let outvoted = driver.directory.note(node, foreign);
     let leader = driver.quorum.borrow().leader();
     let displaced = refusal.kind == RefusalKind::Duplicate && leader.is_none_or(|it| it == node);
-    if outvoted || displaced {
+    // One word is enough, or two old voters would carry on as a second cluster. Only a node that was
+    // called counts: a recovered copy that runs elsewhere, as in a drill, must stop nobody.
+    if outvoted || displaced || refusal.kind == RefusalKind::Superseded {
         driver.fail(Fatal::Peers(refusal));
     }
 }

@@ -22,3 +22,4 @@ mod writer;
 pub use control::{Config, Control, Counters, Hooks};
 pub use error::{AskError, ChangeVoterError, Fatal, StartError};
 pub use store::examine::{ExaminedMetadata, examine};
+pub use store::survivor::{Recovery, RecoveryError};

@@ -8,6 +8,7 @@ pub(crate) mod examine;
 mod frames;
 mod head;
 mod recover;
+pub(crate) mod survivor;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -31,7 +32,8 @@ const ROOM: u64 = 4 << 20;
 /// An append takes a whole block, however little it holds.
 const PADDING: u64 = 64;
 
-/// An id whose text, like Kafka's, can't be taken for a command-line option.
+/// An id whose text, like Kafka's, can't be taken for a command-line option. The bit that is
+/// set tells the id of a new cluster from that of a recovered one.
 pub(crate) fn random_id(host: &Host) -> Uuid {
     Uuid::from_u64_pair(host.system.random() >> 1, host.system.random() | 1 << 63)
 }
@@ -63,31 +65,41 @@ impl Store {
         // The last process may have ended between renaming the head and flushing its name.
         host.disk.flush_dir(dir).await.map_err(failed)?;
         let (head, log) = recover::recover(host, config).await?;
-        let open = |name| host.disk.open(&dir.join(name), OpenMode::Create);
-        let opened = async {
-            let mut store = Self {
-                host: host.clone(),
-                dir: dir.clone(),
-                head,
-                head_file: open(HEAD).await?,
-                logs: [open(LOGS[0]).await?, open(LOGS[1]).await?],
-                reserved: 0,
-                base: 0,
-                appended: 0,
-                snapshot_bytes: config.settings.snapshot_bytes,
-            };
-            host.disk.flush_dir(dir).await?;
-            // Until the head that was read is durable, the file that it left may still be needed.
-            store.head_file.flush().await?;
-            // Starting afresh drops a torn tail, flushes what wasn't, and mends the head.
-            store.replace(&[log.encode()], head.standing).await?;
-            Ok(store)
-        };
-        let store = opened.await.map_err(failed)?;
+        let snapshot_bytes = config.settings.snapshot_bytes;
+        let store = Self::resume(host, dir, head, (&log, head.standing), snapshot_bytes);
+        let store = store.await.map_err(failed)?;
         if let Err(error) = recover::describe(host, dir, &head).await {
             tracing::warn!("{error}");
         }
         Ok((store, log))
+    }
+
+    /// Goes on from `head`, as it was read, with `log` in place of the one that it points to.
+    async fn resume(
+        host: &Host,
+        dir: &Path,
+        head: Head,
+        (log, standing): (&Log, Standing),
+        snapshot_bytes: u64,
+    ) -> io::Result<Self> {
+        let open = |name| host.disk.open(&dir.join(name), OpenMode::Create);
+        let mut store = Self {
+            host: host.clone(),
+            dir: dir.into(),
+            head,
+            head_file: open(HEAD).await?,
+            logs: [open(LOGS[0]).await?, open(LOGS[1]).await?],
+            reserved: 0,
+            base: 0,
+            appended: 0,
+            snapshot_bytes,
+        };
+        host.disk.flush_dir(dir).await?;
+        // Until the head that was read is durable, the file that it left may still be needed.
+        store.head_file.flush().await?;
+        // Starting afresh drops a torn tail, flushes what wasn't, and mends the head.
+        store.replace(&[log.encode()], standing).await?;
+        Ok(store)
     }
 
     pub(crate) fn dir(&self) -> &Path {

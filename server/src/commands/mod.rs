@@ -1,4 +1,4 @@
-//! The commands that act as a client of a cluster, and `inspect`. Read [`ClientCommand`] first.
+//! The commands that act as a client of a cluster, `inspect` and `recover`. Read [`ClientCommand`] first.
 //!
 //! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
 //! error. Whatever a cluster or a file says passes through [`text`] on its way to a terminal.
@@ -18,6 +18,7 @@ mod moves;
 mod output;
 mod password;
 mod produce;
+pub(crate) mod recover;
 mod table;
 mod target;
 mod text;

@@ -4,6 +4,7 @@
 mod cluster;
 mod configs;
 mod quotas;
+mod recovery;
 mod replicas;
 mod security;
 mod topics;
@@ -12,6 +13,8 @@ mod upgrade;
 pub use cluster::unregister_broker;
 pub use configs::set_configs;
 pub use quotas::alter_quota;
+pub(crate) use recovery::count_rebuilt_replicas;
+pub use recovery::{Recovered, recover};
 pub use replicas::{Election, cancel_reassignment, elect_leader, reassign};
 pub use security::{create_acl, delete_acls, delete_credential, set_credential};
 pub(crate) use topics::AUTOMATIC_REPLICAS;

@@ -8,6 +8,7 @@ use super::RefusedKind::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
     InvalidTopic, PolicyViolation, TopicAlreadyExists, TopicDeletionDisabled, UnknownTopicId,
 };
+use super::recovery::is_lost_in_recovery;
 use super::replicas::check_assignment;
 use super::{Refused, configs};
 use crate::controller::{Defaults, Placement};
@@ -322,9 +323,13 @@ fn push_partitions(
     for (index, replicas) in (first..).zip(assignments) {
         let is_active = |node: &NodeId| draft.image().is_active(*node);
         let isr: Nodes = replicas.iter().copied().filter(is_active).collect();
+        // They are built once their brokers are back, like those of the topics that were recovered.
+        let is_lost = |node: &NodeId| is_lost_in_recovery(draft.image(), *node);
+        let adding: Nodes = replicas.iter().copied().filter(is_lost).collect();
         let partition = Arc::new(Partition {
             leader: isr.first().copied(),
-            min_isr: rules.min_isr(replicas.len()),
+            min_isr: rules.min_isr(replicas.len() - adding.len()),
+            adding,
             replicas,
             isr,
             is_pinned: is_assigned && draft.image().format() >= FormatVersion::V2,

@@ -205,6 +205,13 @@ impl Revision<'_> {
         self.next.is_pinned = is_pinned && self.image.format() >= FormatVersion::V2;
     }
 
+    /// Makes the new replicas that are in sync permanent, while the move waits for the others.
+    pub(crate) fn keep_added_replicas_in_sync(&mut self) {
+        self.next
+            .adding
+            .retain(|node| !self.next.isr.contains(node));
+    }
+
     /// Goes back to the replicas from before the move.
     pub(crate) fn cancel_reassignment(&mut self) {
         self.next.removing = std::mem::take(&mut self.next.adding);

@@ -9,7 +9,7 @@ use skidway_records::{NodeId, PartitionId};
 
 use super::sessions::Sessions;
 use super::{Defaults, Placement, Policy, Racks, numbers, revise};
-use crate::admin::AUTOMATIC_REPLICAS;
+use crate::admin::{AUTOMATIC_REPLICAS, count_rebuilt_replicas};
 use crate::{Draft, FormatVersion, Image, Nodes, Partition, PartitionEpoch, Topic};
 
 /// Heartbeat intervals between two rounds.
@@ -52,6 +52,7 @@ impl Upkeep {
         if settings.auto_leader_rebalance {
             restore_preferred_leaders(draft, &defaults, sessions);
         }
+        count_rebuilt_replicas(draft, &defaults);
         let mut builder = Builder::new(draft.image(), sessions, settings.heal_after);
         let heals = builder.heal_and_grow(draft, &defaults, rng);
         builder.spread_over_racks(draft, &defaults, rng);

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::codec::{self, Malformed};
 use super::fb::{self, Verdict};
 use super::membership::raft_id;
-use super::{Member, Voters};
+use super::{Member, Voters, recovery};
 use crate::{FIRST_RELEASE, FormatVersion, Versions};
 
 /// A running node, as it describes itself.
@@ -67,6 +67,10 @@ pub enum RefusalKind {
     OtherVersion,
     /// They belong to different clusters.
     OtherCluster,
+    /// The other node's cluster was recovered from this node's, which is thus no longer the cluster.
+    Superseded,
+    /// This node's cluster was recovered from the other node's.
+    PeerSuperseded,
     /// The address is not that of the node that was wanted.
     OtherNode,
     /// Another node has the caller's id.
@@ -75,9 +79,12 @@ pub enum RefusalKind {
     NotReady,
 }
 
-const VERDICTS: [(Verdict, RefusalKind); 5] = [
+/// A verdict is read as the first kind that has it.
+const VERDICTS: [(Verdict, RefusalKind); 7] = [
     (Verdict::OtherVersion, RefusalKind::OtherVersion),
     (Verdict::OtherCluster, RefusalKind::OtherCluster),
+    (Verdict::OtherCluster, RefusalKind::Superseded),
+    (Verdict::OtherCluster, RefusalKind::PeerSuperseded),
     (Verdict::OtherNode, RefusalKind::OtherNode),
     (Verdict::Duplicate, RefusalKind::Duplicate),
     (Verdict::NotReady, RefusalKind::NotReady),
@@ -123,6 +130,11 @@ impl Hello {
         let (theirs, ours) = (self.from.node, me.node);
         match (self.from.cluster, me.cluster) {
             (Some(their_cluster), Some(our_cluster)) if their_cluster != our_cluster => {
+                if let Some(refusal) =
+                    recovery::refusal((theirs, their_cluster), (ours, our_cluster))
+                {
+                    return Err(refusal);
+                }
                 let reason = format!(
                     "node {theirs} belongs to cluster {} and node {ours} to another cluster, {}: \
                      correct --voters or --data-dir, or join with an empty data directory",

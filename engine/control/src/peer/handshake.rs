@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use skidway_cluster::FormatVersion;
-use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal};
+use skidway_cluster::quorum::{Hello, Peer, Purpose, Refusal, RefusalKind};
 use skidway_dial::NameCache;
 use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_records::NodeId;
@@ -92,7 +92,11 @@ pub(crate) async fn greet(
 ) -> Result<(Dialed, Peer), DialError> {
     send_hello(&*socket, hello).await?;
     let (answer, unread) = read_hello(&*socket).await?;
-    if let Some(refusal) = answer.refusal {
+    if let Some(refusal) = answer.refusal.clone() {
+        // The verdict doesn't say whether one cluster was recovered from the other; the ids do.
+        if refusal.kind == RefusalKind::OtherCluster {
+            answer.agree(&hello.from)?;
+        }
         return Err(refusal.into());
     }
     let version = answer.agree(&hello.from)?;

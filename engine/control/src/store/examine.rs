@@ -8,6 +8,7 @@ use skidway_records::NodeId;
 
 use super::head::Head;
 use super::recover::{read, read_log};
+use super::survivor::latest_image;
 use super::{HEAD, LOGS};
 use crate::StartError;
 
@@ -27,14 +28,21 @@ pub async fn examine(host: &Host, dir: &Path) -> Result<ExaminedMetadata, StartE
     let path = dir.join(HEAD);
     let contents = read(host, &path).await?.unwrap_or_default();
     let head = Head::decode(&contents, &path).map_err(StartError::Newer)?;
+    let log = match &head {
+        Some(head) => read_log(host, dir, head).await?,
+        None => None,
+    };
+    // After a recovery, the id in the head is not the one that clients see.
+    let image = log.as_ref().and_then(|log| latest_image(log).ok()?);
+    let cluster = image.and_then(|image| Some(image.cluster_id()?.0));
     let damaged = match &head {
-        Some(head) if read_log(host, dir, head).await?.is_some() => None,
+        Some(_) if log.is_some() => None,
         Some(head) => Some(dir.join(LOGS[head.file])),
         None => Some(path),
     };
     Ok(ExaminedMetadata {
         node: head.map(|head| head.node),
-        cluster: head.and_then(|head| head.standing.cluster).map(kafka_text),
+        cluster: cluster.or_else(|| head?.standing.cluster).map(kafka_text),
         damaged,
     })
 }

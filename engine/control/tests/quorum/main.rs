@@ -6,6 +6,7 @@ mod chaos;
 mod cluster;
 mod failover;
 mod forming;
+mod recovery;
 mod transport;
 mod trust;
 mod voters;

@@ -6,6 +6,7 @@ mod groups;
 mod inspect;
 mod reaching;
 mod records;
+mod recover;
 mod released;
 mod topics;
 

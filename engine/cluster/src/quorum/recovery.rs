@@ -1,0 +1,145 @@
+//! Starting a quorum of one from a survivor's log, and telling it from the quorum before.
+//!
+//! Clients go on seeing the cluster id in the metadata. The id by which nodes know each other
+//! changes, so that a node with an older log can neither vote nor be voted for. The new id shows
+//! where it came from, which needs no record that an old node, or a damaged log, would lack:
+//!
+//! | Bits | When the cluster is founded | After a recovery |
+//! |---|---|---|
+//! | First 64 | Random | Unchanged |
+//! | Next 16 | A one, then random | A zero, then the number of recoveries so far |
+//! | Last 48 | Random | Drawn again |
+
+use std::cmp::Ordering;
+
+use bytes::Bytes;
+use raft::{GetEntriesContext, Storage};
+use skidway_records::NodeId;
+use uuid::Uuid;
+
+use super::snapshot::Snapshot;
+use super::{Log, Member, Membership, Refusal, RefusalKind};
+
+const RANDOM_BITS: u32 = 48;
+const MOST_RECOVERIES: u64 = (1 << 15) - 1;
+
+fn recoveries(cluster: Uuid) -> u64 {
+    let count = cluster.as_u64_pair().1 >> RANDOM_BITS;
+    if count <= MOST_RECOVERIES { count } else { 0 }
+}
+
+fn successor(cluster: Uuid, random: u64) -> Uuid {
+    let count = (recoveries(cluster) + 1).min(MOST_RECOVERIES);
+    let low = count << RANDOM_BITS | random >> (u64::BITS - RANDOM_BITS);
+    Uuid::from_u64_pair(cluster.as_u64_pair().0, low)
+}
+
+/// Why two nodes with different cluster ids must not talk, if a recovery is what parted them.
+pub(super) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Refusal> {
+    if theirs.1.as_u64_pair().0 != ours.1.as_u64_pair().0 {
+        return None;
+    }
+    let outdated = |old: NodeId, new: NodeId| {
+        format!(
+            "the data of node {old} is from before `skidway recover` rebuilt its cluster, which \
+             node {new} is part of: empty the data directories of node {old} and start it again; \
+             or, to keep partitions that only it holds, move just the `metadata` subdirectory out"
+        )
+    };
+    let (kind, reason) = match recoveries(theirs.1).cmp(&recoveries(ours.1)) {
+        Ordering::Greater => (RefusalKind::Superseded, outdated(ours.0, theirs.0)),
+        Ordering::Less => (RefusalKind::PeerSuperseded, outdated(theirs.0, ours.0)),
+        Ordering::Equal if recoveries(ours.1) == 0 => return None,
+        Ordering::Equal => {
+            let reason = format!(
+                "nodes {} and {} come from separate runs of `skidway recover`: keep one of the two \
+                 clusters, and start the nodes of the other with empty data directories",
+                theirs.0, ours.0
+            );
+            (RefusalKind::OtherCluster, reason)
+        }
+    };
+    Some(Refusal { kind, reason })
+}
+
+impl Log {
+    /// The id by which its nodes know each other, unless it has never been part of a cluster.
+    pub fn cluster(&self) -> Option<Uuid> {
+        Some(self.snapshot.as_ref()?.cluster)
+    }
+
+    /// The state in its snapshot, and every later proposal. Those that it does not know to be
+    /// committed may well have been, and brokers may have acted on them.
+    pub fn state_and_proposals(&self) -> Option<(Bytes, Vec<Bytes>)> {
+        let snapshot = self.snapshot.as_ref()?;
+        let (start, end) = (snapshot.index + 1, self.last_index().ok()? + 1);
+        let entries = self.entries(start, end, None, GetEntriesContext::empty(false));
+        let data = entries.ok()?.into_iter().map(|entry| entry.data);
+        let proposals = data.filter(|data| !data.is_empty()).collect();
+        Some((snapshot.state.clone(), proposals))
+    }
+
+    /// Whether [`Log::recovered`] made it, and no node has run on it since.
+    pub fn is_newly_recovered(&self) -> bool {
+        // A sole voter's first act is to stand, in a new term.
+        self.snapshot.as_ref().is_some_and(|snapshot| {
+            recoveries(snapshot.cluster) > 0
+                && snapshot.term == self.hard_state.term
+                && self.hard_state.vote == 0
+                && self.last_index() == Ok(snapshot.index)
+                && snapshot.membership.members.len() == 1
+        })
+    }
+
+    /// The log of a new quorum that starts from `state`, with `node` on `directory` as its only
+    /// member. It grows as a single node does. `None` if this log has never been part of a cluster.
+    pub fn recovered(
+        &self,
+        node: NodeId,
+        directory: Uuid,
+        state: &[u8],
+        random: u64,
+    ) -> Option<Self> {
+        let before = self.latest_membership();
+        let survivor = Member {
+            node,
+            directory,
+            address: before
+                .get(node)
+                .map(|it| it.address.clone())
+                .unwrap_or_default(),
+            votes: true,
+        };
+        let mut membership = Membership::of_voters([survivor].into_iter());
+        membership.retired = &before.retired - &membership.seats;
+        let (index, term) = (self.last_index().ok()? + 1, self.hard_state.term + 1);
+        let cluster = successor(self.cluster()?, random);
+        let mut log = Self::default();
+        (log.hard_state.term, log.hard_state.commit) = (term, index);
+        log.restore(Snapshot::new(cluster, (index, term), &membership, state));
+        Some(log)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_two_ids_of_one_cluster_the_one_with_more_recoveries_stands() {
+        let kind = |theirs, ours| Some(refusal((NodeId(1), theirs), (NodeId(2), ours))?.kind);
+        for seed in 0..100 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut found = || Uuid::from_u64_pair(rng.u64(..) >> 1, rng.u64(..) | 1 << 63);
+            let (first, stranger) = (found(), found());
+            let (second, rival) = (successor(first, rng.u64(..)), successor(first, rng.u64(..)));
+            let third = successor(second, rng.u64(..));
+            for (old, new) in [(first, second), (first, third), (second, third)] {
+                assert_eq!(kind(new, old), Some(RefusalKind::Superseded));
+                assert_eq!(kind(old, new), Some(RefusalKind::PeerSuperseded));
+            }
+            assert_eq!(kind(rival, second), Some(RefusalKind::OtherCluster));
+            assert_eq!(kind(third, stranger), None);
+        }
+    }
+}
