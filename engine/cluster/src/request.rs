@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
-use crate::{BrokerEpoch, BrokerState, FormatVersion, Generation, PartitionEpoch, Profile};
+use crate::{BrokerEpoch, BrokerState, FormatVersion, Generation, Nodes, PartitionEpoch, Profile};
 
 /// One run of one broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +67,7 @@ pub struct Registration {
 }
 
 /// A sign of life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Heartbeat {
     /// `Fenced` until its shards have applied its registration, then `Active`, and `ShuttingDown`
     /// to hand its leadership over.
@@ -76,6 +76,8 @@ pub struct Heartbeat {
     pub progressing: bool,
     /// Its disk has room for more replicas.
     pub has_room: bool,
+    /// The active brokers that it has tried to lead, and to which its connections don't work.
+    pub unreachable: Nodes,
 }
 
 /// A leader's proposal for one partition.

@@ -1,11 +1,11 @@
 //! The life of this node's broker, as the controller is told of it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use skidway_cluster::quorum::{Letter, Question, TICKS_TO_ELECTION};
 use skidway_cluster::{
-    BrokerEpoch, BrokerState, Heartbeat, Refusal, Registration, Reply, Request, Sender,
+    BrokerEpoch, BrokerState, Heartbeat, Nodes, Refusal, Registration, Reply, Request, Sender,
 };
 use skidway_host::{Instant, Signal};
 
@@ -25,6 +25,7 @@ pub(crate) struct Session {
     /// The index that the broker's shards have applied.
     applied: Cell<u64>,
     leaving: Cell<bool>,
+    unreachable: RefCell<Nodes>,
     /// Raised when a heartbeat should not wait for its time.
     pub(crate) news: Signal,
 }
@@ -40,6 +41,11 @@ impl Session {
         if self.wanted() != before {
             self.news.raise();
         }
+    }
+
+    pub(crate) fn set_unreachable(&self, brokers: Nodes) {
+        self.unreachable.replace(brokers);
+        self.news.raise();
     }
 
     pub(crate) fn leave(&self) {
@@ -105,7 +111,9 @@ async fn beat(driver: &Driver, epoch: BrokerEpoch) -> Refusal {
     {
         let heartbeat = Heartbeat {
             wanted: session.wanted(),
-            progressing: driver.hooks.makes_progress(),
+            progressing: driver.hooks.makes_progress()
+                && !driver.writer.is_stalled(driver.host.now()),
+            unreachable: session.unreachable.borrow().clone(),
             has_room: driver.hooks.has_room(),
         };
         let request = Request::Heartbeat(Sender { node, epoch }, heartbeat);

@@ -6,18 +6,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use skidway_cluster::quorum::Write;
-use skidway_host::{Host, Signal};
+use skidway_host::{Instant, Signal};
 
 use crate::driver::Driver;
 use crate::store::{Standing, Store};
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
 
+/// A disk that sits on one write for this long is not making progress.
+const STALL: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub(crate) struct Writer {
     /// The batch under way stays at the front until it is flushed.
     queue: RefCell<Vec<(Write, Standing)>>,
     snapshot_due: Cell<bool>,
+    writing_since: Cell<Option<Instant>>,
     changed: Signal,
 }
 
@@ -29,6 +33,10 @@ impl Writer {
 
     pub(crate) fn is_snapshot_due(&self) -> bool {
         self.snapshot_due.get() && !self.queue.borrow().iter().any(replaces)
+    }
+
+    pub(crate) fn is_stalled(&self, now: Instant) -> bool {
+        (self.writing_since.get()).is_some_and(|since| now - since >= STALL)
     }
 
     pub(crate) async fn idle(&self) {
@@ -45,7 +53,7 @@ pub(crate) async fn run(driver: Rc<Driver>, mut store: Store) {
     loop {
         (writer.changed.until(|| !writer.queue.borrow().is_empty())).await;
         let batch = writer.queue.borrow().clone();
-        if let Err(error) = flush(&driver.host, &mut store, &batch).await {
+        if let Err(error) = flush(&driver, &mut store, &batch).await {
             let reason = format!(
                 "cannot write the metadata log in {:?}: {error}",
                 store.dir()
@@ -59,7 +67,7 @@ pub(crate) async fn run(driver: Rc<Driver>, mut store: Store) {
     }
 }
 
-async fn flush(host: &Host, store: &mut Store, batch: &[(Write, Standing)]) -> io::Result<()> {
+async fn flush(driver: &Driver, store: &mut Store, batch: &[(Write, Standing)]) -> io::Result<()> {
     let replacement = batch.iter().rposition(replaces);
     let bytes = |(Write::Append(bytes) | Write::Replace(bytes), _): &(Write, _)| bytes.clone();
     let writes: Vec<_> = batch[replacement.unwrap_or(0)..]
@@ -67,12 +75,14 @@ async fn flush(host: &Host, store: &mut Store, batch: &[(Write, Standing)]) -> i
         .map(bytes)
         .collect();
     let standing = batch[batch.len() - 1].1;
-    let mut warned = false;
+    let (host, mut warned) = (&driver.host, false);
     loop {
+        driver.writer.writing_since.set(Some(host.now()));
         let flushed = match replacement {
             Some(_) => store.replace(&writes, standing).await,
             None => store.append(&writes, standing).await,
         };
+        driver.writer.writing_since.set(None);
         match flushed {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
             other => return other,

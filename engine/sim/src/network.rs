@@ -72,6 +72,8 @@ struct Fabric {
     latency: RefCell<Range<Nanos>>,
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
+    /// From a machine that dials, to one that it may not.
+    blocked: RefCell<BTreeSet<Link>>,
     delays: RefCell<BTreeMap<Link, Nanos>>,
     /// The names that are not a machine's own, or that stand for more than their machine.
     names: RefCell<BTreeMap<String, Vec<IpAddr>>>,
@@ -84,6 +86,10 @@ struct Fabric {
 impl Fabric {
     fn carries(&self, from: &Interface, to: &Interface) -> bool {
         to.powered.get() && !self.cut.borrow().contains(&(from.ip, to.ip))
+    }
+
+    fn blocks(&self, caller: &Interface, callee: &Interface) -> bool {
+        self.blocked.borrow().contains(&(caller.ip, callee.ip))
     }
 
     fn latency(&self, from: &Interface, to: &Interface) -> Nanos {
@@ -114,6 +120,7 @@ impl SimNetwork {
             latency: RefCell::new(30 * MICROSECOND..300 * MICROSECOND),
             socket_buffer: Cell::new(None),
             cut: RefCell::default(),
+            blocked: RefCell::default(),
             delays: RefCell::default(),
             names: RefCell::default(),
             lookup_times: RefCell::default(),
@@ -189,6 +196,12 @@ impl SimNetwork {
         self.0.cut.borrow_mut().insert((from.ip(), to.ip()));
     }
 
+    /// Stops the connections that `from` dials to `to`, new and old, as a firewall's rule for
+    /// outgoing traffic does. Those that `to` dials work, in both directions.
+    pub fn block_dialling(&self, from: &SimMachine, to: &SimMachine) {
+        self.0.blocked.borrow_mut().insert((from.ip(), to.ip()));
+    }
+
     /// Stops both directions between two machines.
     pub fn cut(&self, one: &SimMachine, other: &SimMachine) {
         self.cut_one_way(one, other);
@@ -227,6 +240,7 @@ impl SimNetwork {
     pub fn heal(&self, one: &SimMachine, other: &SimMachine) {
         for link in [(one.ip(), other.ip()), (other.ip(), one.ip())] {
             self.0.cut.borrow_mut().remove(&link);
+            self.0.blocked.borrow_mut().remove(&link);
             self.0.delays.borrow_mut().remove(&link);
         }
         self.0.retransmit();
@@ -235,6 +249,7 @@ impl SimNetwork {
     /// Undoes every cut and delay.
     pub fn heal_all(&self) {
         self.0.cut.take();
+        self.0.blocked.take();
         self.0.delays.take();
         self.0.retransmit();
     }

@@ -71,6 +71,7 @@ impl Request {
                 wanted: get_state(ask.wanted())?,
                 progressing: ask.progressing(),
                 has_room: ask.has_room(),
+                unreachable: (ask.unreachable().into_iter().flatten().map(NodeId)).collect(),
             };
             Self::Heartbeat(sender(ask.epoch()), heartbeat)
         } else if let Some(ask) = root.ask_as_register() {
@@ -193,6 +194,8 @@ fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
 }
 
 fn put_heartbeat(b: &mut Builder, from: &Sender, heartbeat: &Heartbeat) -> Ask {
+    let unreachable = heartbeat.unreachable.iter().map(|node| node.0);
+    let unreachable = Some(b.create_vector_from_iter(unreachable));
     member!(
         b,
         Ask::Heartbeat,
@@ -201,6 +204,7 @@ fn put_heartbeat(b: &mut Builder, from: &Sender, heartbeat: &Heartbeat) -> Ask {
             wanted: put_state(heartbeat.wanted),
             progressing: heartbeat.progressing,
             has_room: heartbeat.has_room,
+            unreachable,
         }
     )
 }

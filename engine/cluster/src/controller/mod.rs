@@ -6,6 +6,7 @@ mod isr;
 mod placement;
 mod policy;
 mod racks;
+mod reachability;
 mod revision;
 mod sessions;
 mod upkeep;
@@ -21,6 +22,7 @@ pub use racks::Racks;
 pub(crate) use revision::{reconcile, reconcile_all, revise};
 
 use self::comparison::Reports;
+use self::reachability::Reachability;
 use self::sessions::Sessions;
 use self::upkeep::Upkeep;
 use crate::{
@@ -44,6 +46,7 @@ pub struct Controller {
     pub(crate) reports: Reports,
     pub(crate) versions: VersionsByNode,
     sessions: Sessions,
+    reachability: Reachability,
     upkeep: Upkeep,
     heals: u64,
 }
@@ -57,6 +60,7 @@ impl Controller {
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),
             versions: VersionsByNode::new(),
+            reachability: Reachability::default(),
             upkeep: Upkeep::default(),
             heals: 0,
         }
@@ -148,6 +152,7 @@ impl Controller {
             brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
         }
         self.reports.elect(draft, &self.policy, now);
+        (self.reachability).tick(draft, &self.policy, &self.sessions);
         self.heals += (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
     }
 

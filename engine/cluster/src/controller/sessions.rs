@@ -30,6 +30,7 @@ struct Session {
     suspected: bool,
     /// Not known until its first heartbeat.
     has_room: Option<bool>,
+    unreachable: Nodes,
 }
 
 impl Session {
@@ -40,6 +41,7 @@ impl Session {
             heard: now,
             suspected: false,
             has_room: None,
+            unreachable: Nodes::new(),
         }
     }
 }
@@ -75,6 +77,7 @@ impl Sessions {
         if let Some(session) = self.session_of(from) {
             session.suspected = false;
             session.has_room = Some(heartbeat.has_room);
+            session.unreachable.clone_from(&heartbeat.unreachable);
             if heartbeat.progressing {
                 if now - session.heard >= timeout {
                     session.began = now;
@@ -138,6 +141,17 @@ impl Sessions {
         self.brokers
             .get(&node)
             .is_some_and(|it| it.has_room == Some(false))
+    }
+
+    /// Each broker, with each other that it says it cannot reach.
+    pub(super) fn unreachable(&self) -> impl Iterator<Item = (NodeId, NodeId)> {
+        (self.brokers.iter())
+            .flat_map(|(&from, it)| it.unreachable.iter().map(move |&to| (from, to)))
+    }
+
+    /// Whether the broker has missed no more than a heartbeat.
+    pub(super) fn is_heard(&self, node: NodeId) -> bool {
+        (self.brokers.get(&node)).is_some_and(|it| self.awake - it.heard < self.benefit_of_doubt)
     }
 
     /// Whether the broker has kept its session for long enough to be given leadership back.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use skidway_records::{NodeId, PartitionId};
 
+use super::reachability::BrokenLinks;
 use super::sessions::Sessions;
 use super::{Defaults, Placement, Policy, Racks, numbers, revise};
 use crate::admin::{AUTOMATIC_REPLICAS, count_rebuilt_replicas};
@@ -84,12 +85,14 @@ impl Upkeep {
 
 fn restore_preferred_leaders(draft: &mut Draft, defaults: &Defaults, sessions: &Sessions) {
     let image = draft.image().clone();
+    let broken = BrokenLinks::new(&image, sessions);
     let due = image.partitions().filter_map(|(id, partition)| {
         let preferred = *partition.replicas.first()?;
         let due = partition.leader != Some(preferred)
             && partition.isr.contains(&preferred)
             && sessions.is_steady(preferred)
-            && sessions.has_room(preferred);
+            && sessions.has_room(preferred)
+            && broken.allow_leader(partition, preferred);
         due.then_some((id, preferred))
     });
     for (id, preferred) in due.take(HANDOVERS_A_ROUND) {

@@ -4608,6 +4608,7 @@ impl<'a> Heartbeat<'a> {
   pub const VT_WANTED: ::flatbuffers::VOffsetT = 6;
   pub const VT_PROGRESSING: ::flatbuffers::VOffsetT = 8;
   pub const VT_HAS_ROOM: ::flatbuffers::VOffsetT = 10;
+  pub const VT_UNREACHABLE: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4616,10 +4617,11 @@ impl<'a> Heartbeat<'a> {
   #[allow(unused_mut)]
   pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
     _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args HeartbeatArgs
+    args: &'args HeartbeatArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Heartbeat<'bldr>> {
     let mut builder = HeartbeatBuilder::new(_fbb);
     builder.add_epoch(args.epoch);
+    if let Some(x) = args.unreachable { builder.add_unreachable(x); }
     builder.add_has_room(args.has_room);
     builder.add_progressing(args.progressing);
     builder.add_wanted(args.wanted);
@@ -4655,6 +4657,13 @@ impl<'a> Heartbeat<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<bool>(Heartbeat::VT_HAS_ROOM, Some(false)).unwrap()}
   }
+  #[inline]
+  pub fn unreachable(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Heartbeat::VT_UNREACHABLE, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Heartbeat<'_> {
@@ -4667,17 +4676,19 @@ impl ::flatbuffers::Verifiable for Heartbeat<'_> {
      .visit_field::<BrokerState>("wanted", Self::VT_WANTED, false)?
      .visit_field::<bool>("progressing", Self::VT_PROGRESSING, false)?
      .visit_field::<bool>("has_room", Self::VT_HAS_ROOM, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("unreachable", Self::VT_UNREACHABLE, false)?
      .finish();
     Ok(())
   }
 }
-pub struct HeartbeatArgs {
+pub struct HeartbeatArgs<'a> {
     pub epoch: i64,
     pub wanted: BrokerState,
     pub progressing: bool,
     pub has_room: bool,
+    pub unreachable: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
-impl<'a> Default for HeartbeatArgs {
+impl<'a> Default for HeartbeatArgs<'a> {
   #[inline]
   fn default() -> Self {
     HeartbeatArgs {
@@ -4685,6 +4696,7 @@ impl<'a> Default for HeartbeatArgs {
       wanted: BrokerState::Fenced,
       progressing: false,
       has_room: false,
+      unreachable: None,
     }
   }
 }
@@ -4711,6 +4723,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HeartbeatBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<bool>(Heartbeat::VT_HAS_ROOM, has_room, false);
   }
   #[inline]
+  pub fn add_unreachable(&mut self, unreachable: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Heartbeat::VT_UNREACHABLE, unreachable);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> HeartbeatBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     HeartbeatBuilder {
@@ -4732,6 +4748,7 @@ impl ::core::fmt::Debug for Heartbeat<'_> {
       ds.field("wanted", &self.wanted());
       ds.field("progressing", &self.progressing());
       ds.field("has_room", &self.has_room());
+      ds.field("unreachable", &self.unreachable());
       ds.finish()
   }
 }

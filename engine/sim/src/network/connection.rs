@@ -38,6 +38,8 @@ pub(super) struct Endpoint {
     pub(super) address: SocketAddr,
     pub(super) peer_address: SocketAddr,
     peer: RefCell<Weak<Endpoint>>,
+    /// Whether this is the end that dialled.
+    is_caller: bool,
     capacity: usize,
     open: Cell<bool>,
     inbound: RefCell<Inbound>,
@@ -49,14 +51,17 @@ pub(super) struct Endpoint {
 pub(super) type Place<'a> = (&'a Rc<Interface>, SocketAddr);
 
 impl Endpoint {
-    pub(super) fn pair(fabric: &Rc<Fabric>, one: Place<'_>, other: Place<'_>) -> [Rc<Self>; 2] {
-        let pair = [Self::new(fabric, one, other), Self::new(fabric, other, one)];
+    pub(super) fn pair(fabric: &Rc<Fabric>, caller: Place<'_>, callee: Place<'_>) -> [Rc<Self>; 2] {
+        let pair = [
+            Self::new(fabric, caller, callee, true),
+            Self::new(fabric, callee, caller, false),
+        ];
         pair[0].peer.replace(Rc::downgrade(&pair[1]));
         pair[1].peer.replace(Rc::downgrade(&pair[0]));
         pair
     }
 
-    fn new(fabric: &Rc<Fabric>, here: Place<'_>, there: Place<'_>) -> Rc<Self> {
+    fn new(fabric: &Rc<Fabric>, here: Place<'_>, there: Place<'_>, is_caller: bool) -> Rc<Self> {
         let seeded = 1 << fabric.world.pick(14..20);
         let endpoint = Rc::new(Self {
             fabric: Rc::clone(fabric),
@@ -65,6 +70,7 @@ impl Endpoint {
             address: here.1,
             peer_address: there.1,
             peer: RefCell::default(),
+            is_caller,
             capacity: fabric.socket_buffer.get().unwrap_or(seeded),
             open: Cell::new(true),
             inbound: RefCell::default(),
@@ -113,7 +119,12 @@ impl Endpoint {
     }
 
     fn deliver(self: Rc<Self>) {
-        if !self.fabric.carries(&self.remote, &self.interface) {
+        let is_blocked = if self.is_caller {
+            self.fabric.blocks(&self.interface, &self.remote)
+        } else {
+            self.fabric.blocks(&self.remote, &self.interface)
+        };
+        if is_blocked || !self.fabric.carries(&self.remote, &self.interface) {
             return self.fabric.stalled.borrow_mut().push(Rc::clone(&self));
         }
         let (mut inbound, now) = (self.inbound.borrow_mut(), self.fabric.world.now());

@@ -99,7 +99,8 @@ impl Stack {
             if answer.is_canceled() || !self.process.is_alive() {
                 return;
             }
-            if fabric.carries(&here, &remote) && fabric.carries(&remote, &here) {
+            let is_linked = fabric.carries(&here, &remote) && fabric.carries(&remote, &here);
+            if is_linked && !fabric.blocks(&here, &remote) {
                 drop(answer.send(self.shake_hands(&remote, to)));
             } else {
                 self.dial(to, 200 * MILLISECOND, answer);

@@ -126,6 +126,7 @@ pub(super) fn requests() -> [Request; 9] {
         wanted: BrokerState::Active,
         progressing: true,
         has_room: true,
+        unreachable: [node].into_iter().collect(),
     };
     let change = IsrChange {
         partition,

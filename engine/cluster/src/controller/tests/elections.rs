@@ -206,7 +206,7 @@ fn a_replica_that_restarted_after_catching_up_stays_out() {
 fn a_refused_proposal_cannot_pass_later() {
     let mut rig = Rig::new(2);
     let id = rig.partition_on(&[1, 2], &[]);
-    let paused = rig.running[&2];
+    let paused = rig.running[&2].clone();
     rig.lose(&[2]);
     rig.running.insert(2, paused);
     let proposal = rig.proposal(id, &[1, 2]);

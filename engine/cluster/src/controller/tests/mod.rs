@@ -165,6 +165,7 @@ impl Rig {
             wanted: BrokerState::Active,
             progressing: true,
             has_room: true,
+            unreachable: Nodes::new(),
         };
         self.running.insert(
             node,
@@ -187,7 +188,7 @@ impl Rig {
     fn beat(&mut self, node: i32, change: impl FnOnce(&mut Heartbeat)) -> Reply {
         let (sender, heartbeat) = self.running.get_mut(&node).unwrap();
         change(heartbeat);
-        let request = Request::Heartbeat(*sender, *heartbeat);
+        let request = Request::Heartbeat(*sender, heartbeat.clone());
         self.ask(request)
     }
 

@@ -50,10 +50,10 @@ fn fail_over(rig: &mut Rig, heard: &[i32]) {
     for tick in 0..=SESSION.as_millis() / TICK.as_millis() {
         rig.now += TICK;
         rig.controller.idle(rig.now);
-        for (node, &(sender, heartbeat)) in &rig.running {
+        for (node, (sender, heartbeat)) in &rig.running {
             if tick == 0 || heard.contains(node) {
                 rig.controller
-                    .observe(rig.now, &Request::Heartbeat(sender, heartbeat));
+                    .observe(rig.now, &Request::Heartbeat(*sender, heartbeat.clone()));
             }
         }
     }
