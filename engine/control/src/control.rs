@@ -9,7 +9,7 @@ use skidway_cluster::quorum::{
     Log, Membership, Peer, Question, Quorum, Status, TICKS_TO_ELECTION, VoterError, Voters,
 };
 use skidway_cluster::{
-    BrokerEpoch, Controller, Draft, Image, Registration, Reply, Request, Versions,
+    BrokerEpoch, Controller, Draft, Generation, Image, Registration, Reply, Request, Versions,
 };
 use skidway_host::{Host, Instant, Listener, Signal};
 use skidway_records::NodeId;
@@ -17,6 +17,7 @@ use skidway_settings::Settings;
 use uuid::Uuid;
 
 use crate::driver::Driver;
+use crate::driver::generations::Generations;
 use crate::peer::{Accepted, Identity};
 use crate::store::Store;
 use crate::{
@@ -35,6 +36,8 @@ pub struct Config {
     pub dir: PathBuf,
     /// The data directory holds partitions, so metadata that is missing has been lost.
     pub holds_partitions: bool,
+    /// The generation that the data directory has.
+    pub generation: Generation,
 }
 
 /// What the controller thread needs of the broker. No hook may call [`Control`].
@@ -109,8 +112,9 @@ impl Control {
                 ..Versions::default()
             },
         };
+        let generations = Generations::new(config.generation, &log);
         let quorum = Quorum::new(me, log, host.system.random());
-        let driver = Rc::new(Driver::new(host, settings, hooks, quorum));
+        let driver = Rc::new(Driver::new(host, settings, hooks, quorum, generations));
         driver.update(|_| ());
         driver.spawn(|driver| writer::run(driver, store));
         driver.spawn(timers::tick);
@@ -192,6 +196,12 @@ impl Control {
     /// asks to be unfenced.
     pub fn shards_applied(&self, index: u64) {
         self.driver.session.set_applied(index);
+    }
+
+    /// The data directory has durably reached a generation above any that the metadata had for
+    /// this node. Should the metadata ever show a higher one, the node halts.
+    pub fn reached_generation(&self, generation: Generation) {
+        self.driver.generations.reached(generation);
     }
 
     /// Has the active controller decide a request, and gives the reply once it is committed, with

@@ -1,5 +1,7 @@
 //! What the thread's tasks share, and how the quorum's effects are carried out.
 
+pub(crate) mod generations;
+
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use skidway_host::{Host, Signal};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 
+use self::generations::Generations;
 use crate::dial::{BACK_OFF_TICKS, Directory};
 use crate::link::Link;
 use crate::links::Links;
@@ -47,6 +50,7 @@ pub(crate) struct Driver {
     pub(crate) links: Links,
     pub(crate) directory: Directory,
     pub(crate) session: Session,
+    pub(crate) generations: Generations,
     pub(crate) tasks: Rc<Tasks>,
 
     /// The committed metadata, and its index.
@@ -68,6 +72,7 @@ impl Driver {
         settings: Settings,
         hooks: Rc<dyn Hooks>,
         quorum: Quorum,
+        generations: Generations,
     ) -> Self {
         let has_peer_port = !quorum.me().address.is_empty();
         let controller = Controller::new(Policy::from(&settings), host.system.random(), host.now());
@@ -90,6 +95,7 @@ impl Driver {
             writer: Writer::default(),
             links: Links::default(),
             session: Session::default(),
+            generations,
             tasks: Rc::default(),
             image: RefCell::default(),
             index: Cell::new(0),
@@ -170,6 +176,7 @@ impl Driver {
             }
             Letter::Answer { id, index, body } => link.settle(id, Some(Answer { body, index })),
             Letter::NotActive(id) => link.settle(id, None),
+            Letter::Generation(known) => generations::hear(self, link.peer.node, known),
         }
         Ok(())
     }
@@ -272,6 +279,7 @@ impl Driver {
     /// Does what has become due, now that the image is level with the quorum.
     fn follow_up(&self, quorum: &mut Quorum) {
         let image = self.image.borrow();
+        generations::halt_if_rolled_back(self, &image);
         self.follow_version(quorum, image.format());
         (self.office.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
         quorum.tend_members();

@@ -92,6 +92,7 @@ pub(crate) async fn serve(
 ) {
     let (link, node) = (Rc::new(link), |link: &Link| link.peer.node);
     let node = node(&link);
+    crate::driver::generations::tell(driver, &link);
     driver.links.add(&link);
     driver.update(|quorum| quorum.connected(link.peer.clone()));
     driver.connected();

@@ -150,6 +150,30 @@ fn records_survive_killing_the_active_controller_then_each_node_then_all() {
 }
 
 #[test]
+fn records_survive_a_node_that_returns_from_an_old_copy_after_all_have_died() {
+    let (mut cluster, load) = Cluster::loaded();
+    let (dir, copy) = (
+        cluster.node(1).data_dir(),
+        cluster.node(1).scratch().join("copy"),
+    );
+    cluster.node(1).stop();
+    let copied = std::process::Command::new("cp")
+        .arg("-a")
+        .args([&dir, &copy])
+        .status();
+    assert!(copied.unwrap().success());
+    cluster.node(1).start();
+    cluster.await_in_sync(3, None);
+    load.advance(20);
+    cluster.nodes.iter_mut().for_each(Node::kill);
+    fs::remove_dir_all(&dir).unwrap();
+    fs::rename(&copy, &dir).unwrap();
+    let mut cluster = cluster.started();
+    assert!(cluster.node(1).log().contains("is an old copy"));
+    cluster.finish(load, 3);
+}
+
+#[test]
 fn a_rolling_restart_keeps_every_record_and_returns_the_leaders() {
     let (mut cluster, load) = Cluster::loaded();
     for id in 1..=3 {

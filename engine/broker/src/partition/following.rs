@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use skidway_cluster::FormatVersion;
 use skidway_cluster::replication::{Action, Order, Position, Push, Report, Round, State};
 use skidway_records::{LeaderEpoch, NodeId, Offset};
 
@@ -19,6 +20,8 @@ pub(super) struct Following {
     obeying: Cell<Option<(FeedId, Round)>>,
     /// The leader has pushed since it last asked, so our log is a prefix of its own.
     matched: Cell<bool>,
+    /// The leader lacks committed records that we may not give up.
+    diverged: Cell<bool>,
 }
 
 impl Following {
@@ -28,6 +31,7 @@ impl Following {
             epoch,
             obeying: Cell::new(None),
             matched: Cell::new(false),
+            diverged: Cell::new(false),
         })
     }
 
@@ -68,6 +72,11 @@ impl Partition {
         matches!(&*self.role.borrow(), Role::Follower(following) if following.matched.get())
     }
 
+    /// Whether it refuses to follow a leader that lacks committed records.
+    pub(crate) fn has_diverged(&self) -> bool {
+        matches!(&*self.role.borrow(), Role::Follower(following) if following.diverged.get())
+    }
+
     /// Carries out an order that came from `feed`, or says that it won't.
     pub(crate) fn obey(
         self: &Rc<Self>,
@@ -88,7 +97,15 @@ impl Partition {
             Action::Ask(_) | Action::Lend(..) => return false,
             Action::Truncate(epoch, end) => {
                 let ours = self.log.end_of_epoch(epoch).map_or(end, |(_, ours)| ours);
-                self.cut(shard, following, Cut::Tail(end.min(ours)));
+                let end = end.min(ours);
+                if self.has_committed_from(end) && !self.may_lose_committed(shard) {
+                    self.reject_leader(shard, &following, end);
+                    return false;
+                }
+                self.cut(shard, following, Cut::Tail(end));
+            }
+            Action::Reset(..) if following.diverged.get() && !self.may_lose_committed(shard) => {
+                return false;
             }
             Action::Reset(start, _) => self.cut(shard, following, Cut::All(start, payload)),
             Action::Append(push) => {
@@ -123,23 +140,64 @@ impl Partition {
         true
     }
 
+    fn has_committed_from(&self, offset: Offset) -> bool {
+        offset.max(self.log.start()) < self.log.high_watermark()
+    }
+
+    /// Whether an operator has accepted the loss of what is committed here.
+    fn may_lose_committed(&self, shard: &Shard) -> bool {
+        let last_committed = self.log.epoch_at(self.log.high_watermark() + -1);
+        self.config().unclean_leader_election
+            || last_committed < Some(self.assignment().unclean_epoch)
+            // Version 1 of the metadata does not say which elections were unclean.
+            || shard.view().image.format() < FormatVersion::V2
+    }
+
+    fn reject_leader(&self, shard: &Shard, following: &Following, from: Offset) {
+        following.obeying.set(None);
+        shard.duties.reject_leader(self.id, following.epoch);
+        if !following.diverged.replace(true) {
+            let (name, leader) = (self.name(shard), following.leader);
+            let last = self.log.high_watermark() + -1;
+            tracing::error!(
+                "the leader of {name}, broker {leader}, lacks the committed offsets {from} to {last}: \
+                 this replica keeps them, and does not follow it"
+            );
+        }
+    }
+
+    fn name(&self, shard: &Shard) -> String {
+        let view = shard.view();
+        let topic = view.image.topic(self.id.topic).map_or("", |it| &it.name);
+        format!("{topic}-{}", self.id.index)
+    }
+
     fn cut(self: &Rc<Self>, shard: &Rc<Shard>, following: Rc<Following>, cut: Cut) {
+        following.diverged.set(false);
         following.matched.set(false);
         self.set_role(Role::Cutting);
         let (owner, partition) = (Rc::clone(shard), Rc::clone(self));
         shard.host.spawn(async move {
-            let (id, log) = (partition.id, &partition.log);
+            let log = &partition.log;
             match cut {
                 Cut::Tail(end) => {
-                    if end < log.high_watermark() {
-                        tracing::error!(?id, %end, "the leader lacks committed records; cutting ours");
+                    if partition.has_committed_from(end)
+                        && let Some(file) = log.set_aside_from(end).await
+                    {
+                        let name = partition.name(&owner);
+                        tracing::error!(
+                            "{name} has lost committed records from offset {end} in an unclean \
+                             election; this replica's copy of them is set aside in {file:?}"
+                        );
                     }
                     log.truncate(end).await;
                 }
                 Cut::All(start, producers) => log.reset(start, producers).await,
             }
             partition.note_start_stored();
-            partition.role.replace(Role::Follower(Rc::clone(&following)));
+            partition
+                .role
+                .replace(Role::Follower(Rc::clone(&following)));
             partition.take_up_role(&owner);
             if matches!(partition.role(), Role::Follower(now) if Rc::ptr_eq(&now, &following)) {
                 following.report_position(&owner, &partition);

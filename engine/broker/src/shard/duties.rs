@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use skidway_cluster::{IsrChange, LogReport, Request, Resignation};
 use skidway_host::Signal;
-use skidway_records::PartitionId;
+use skidway_records::{LeaderEpoch, PartitionId};
 
 use super::Shard;
 
@@ -29,6 +29,7 @@ struct Unsent {
     isr_changes: BTreeMap<PartitionId, IsrChange>,
     log_reports: BTreeMap<PartitionId, LogReport>,
     resignations: BTreeMap<PartitionId, Resignation>,
+    rejections: BTreeMap<PartitionId, (PartitionId, LeaderEpoch)>,
 }
 
 impl Duties {
@@ -47,6 +48,11 @@ impl Duties {
         self.added.raise();
     }
 
+    pub(crate) fn reject_leader(&self, partition: PartitionId, epoch: LeaderEpoch) {
+        (self.unsent.borrow_mut().rejections).insert(partition, (partition, epoch));
+        self.added.raise();
+    }
+
     pub(crate) fn resign(&self, resignation: Resignation) {
         (self.unsent.borrow_mut().resignations).insert(resignation.partition, resignation);
         self.added.raise();
@@ -62,6 +68,7 @@ async fn tell_controller(shard: Rc<Shard>) {
         let (unsent, sender) = (shard.duties.unsent.take(), shard.sender());
         let requests = [
             values(unsent.resignations).map(|all| Request::Resign(sender, all)),
+            values(unsent.rejections).map(|all| Request::RejectLeaders(sender, all)),
             values(unsent.log_reports).map(|all| Request::ReportLogEnds(sender, all)),
             values(unsent.isr_changes).map(|all| Request::ChangeIsr(sender, all)),
         ];
@@ -119,6 +126,8 @@ fn inspect_partitions(shard: &Rc<Shard>) {
     metrics.under_min_isr_partitions.set(under_min_isr);
     metrics.follower_lag.set(follower_lag as u64);
     metrics.damaged_partitions.set(damaged);
+    let diverged = partitions.iter().filter(|it| it.has_diverged());
+    metrics.diverged_partitions.set(diverged.count() as u64);
     metrics.log_bytes.set(bytes);
 }
 

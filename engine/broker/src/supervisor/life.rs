@@ -81,6 +81,8 @@ async fn live(
         control.register(registration);
         host.spawn(Rc::clone(supervisor).keep_shards_informed(Arc::clone(dirs)));
         host.spawn(Rc::clone(supervisor).resign_offline_replicas());
+    } else {
+        host.spawn(Rc::clone(supervisor).keep_controller_generation(Arc::clone(dirs)));
     }
     host.spawn(Rc::clone(supervisor).watch_health());
     host.spawn(Rc::clone(supervisor).answer_surveys(Arc::clone(dirs)));
@@ -109,6 +111,7 @@ async fn start_control(supervisor: &Supervisor, dirs: &DataDirs) -> Result<Rc<Co
         settings: supervisor.settings.clone(),
         dir: dirs.main().metadata_path(),
         holds_partitions: !dirs.main().partitions().is_empty() || !dirs.roster().0.is_empty(),
+        generation: Generation(dirs.main().generation()),
     };
     let hooks = Rc::new(BrokerHooks {
         host: supervisor.host.clone(),

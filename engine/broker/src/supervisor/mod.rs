@@ -3,6 +3,7 @@
 
 mod disks;
 mod first_users;
+mod generation;
 mod homes;
 mod hooks;
 mod life;
@@ -165,6 +166,7 @@ impl Supervisor {
         if let Err(error) = dirs.acknowledge(&self.host).await {
             tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
         }
+        self.begin_generations(&dirs).await;
         first_users::create(&self).await;
         let homes = self.find_homes(&dirs, &control.image()).await;
         let view = View {

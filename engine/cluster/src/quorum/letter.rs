@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::Message;
 use super::codec::{self, Malformed};
 use super::fb::{self, LetterKind};
+use crate::Generation;
 
 /// What only the active controller can answer.
 #[derive(Clone, Debug)]
@@ -46,6 +47,8 @@ pub enum Letter {
     },
     /// The sender can't answer the question with this number: ask again.
     NotActive(u64),
+    /// The receiver's generation in the sender's log. It opens each connection, from version 2.
+    Generation(Generation),
 }
 
 impl Letter {
@@ -76,6 +79,7 @@ impl Letter {
                 payload = body.clone();
             }
             Self::NotActive(id) => (args.kind, args.id) = (LetterKind::NotActive, *id),
+            Self::Generation(known) => (args.kind, args.index) = (LetterKind::Generation, known.0),
         }
         let directory = voter.map(|(_, directory)| fb::Id::from(directory));
         args.directory = directory.as_ref();
@@ -106,6 +110,7 @@ impl Letter {
                 body: payload,
             },
             LetterKind::NotActive => Self::NotActive(id),
+            LetterKind::Generation => Self::Generation(Generation(table.index())),
             _ => return Err(malformed),
         })
     }

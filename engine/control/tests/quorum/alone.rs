@@ -134,6 +134,7 @@ fn missing_metadata_beside_partitions_is_no_new_cluster() {
         settings: Default::default(),
         dir: DIR.into(),
         holds_partitions: true,
+        generation: Default::default(),
     };
     let start = Control::start(
         cluster.machine(1).host(),

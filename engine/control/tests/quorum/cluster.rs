@@ -200,6 +200,7 @@ impl Cluster {
             settings: settings.clone(),
             dir: DIR.into(),
             holds_partitions: false,
+            generation: Default::default(),
         };
         let (host, broker) = (self.machine(id).host(), Rc::new(Broker::default()));
         let started = self.sim.block_on(async {

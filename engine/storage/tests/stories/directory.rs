@@ -74,6 +74,34 @@ fn only_a_power_loss_while_running_puts_written_data_in_doubt() {
 }
 
 #[test]
+fn a_disk_that_is_mounted_again_puts_written_data_in_doubt() {
+    let mut node = Node::new(10);
+    node.produce(&node.log(0), 1, SMALL);
+    node.disk().cut_off(ROOT, skidway_sim::Outage::Errors);
+    node.kill();
+    node.disk().reconnect();
+    node.start();
+    assert!(!node.directory().is_intact());
+}
+
+#[test]
+fn a_crash_is_remembered_over_a_clean_stop_until_it_is_acknowledged() {
+    let mut node = Node::new(11);
+    node.produce(&node.log(0), 1, SMALL);
+    node.kill();
+    for _ in 0..2 {
+        node.start();
+        assert!(!node.directory().stopped_cleanly());
+        node.stop();
+    }
+    node.start();
+    node.acknowledge();
+    node.stop();
+    node.start();
+    assert!(node.directory().stopped_cleanly());
+}
+
+#[test]
 fn bad_news_is_repeated_until_it_is_acknowledged() {
     let mut node = Node::new(6);
     node.produce(&node.log(0), 2, LARGE);

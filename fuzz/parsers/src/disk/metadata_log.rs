@@ -65,6 +65,7 @@ fn start(sim: &Sim, machine: &SimMachine) -> Result<Rc<Control>, StartError> {
         settings: SETTINGS.clone(),
         dir: DIRECTORY.into(),
         holds_partitions: false,
+        generation: Default::default(),
     };
     sim.block_on(Control::start(machine.host(), config, Rc::new(Proposer)))
 }

@@ -48,7 +48,12 @@ fn own_configs(cluster: &Cluster, via: NodeId) -> Vec<String> {
         .collect()
 }
 
-fn alter(cluster: &Cluster, via: NodeId, operations: &[(i8, &str, &str)], trial: bool) -> i16 {
+pub(crate) fn alter(
+    cluster: &Cluster,
+    via: NodeId,
+    operations: &[(i8, &str, &str)],
+    trial: bool,
+) -> i16 {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let config = |&(operation, name, value)| {
         AlterableConfig::default()

@@ -98,7 +98,7 @@ fn files_under(cluster: &Cluster, node: NodeId, dir: &str) -> usize {
     files.filter(|(path, _)| path.starts_with(dir)).count()
 }
 
-fn elect_uncleanly(cluster: &Cluster, via: NodeId, index: i32) {
+pub(crate) fn elect_uncleanly(cluster: &Cluster, via: NodeId, index: i32) {
     let partition = TopicPartitions::default()
         .with_topic(TopicName("orders".into()))
         .with_partitions(vec![index]);

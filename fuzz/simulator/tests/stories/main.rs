@@ -13,6 +13,7 @@ mod growth;
 mod healing;
 mod library;
 mod no_majority;
+mod old_copies;
 mod producing;
 mod promises;
 mod quotas;
