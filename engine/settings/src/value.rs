@@ -115,9 +115,17 @@ impl Typed for Duration {
     }
 }
 
+/// Quotes would be part of the value: `"/data"` is a relative path, and `"a"` another rack than `a`.
+fn unquoted(text: &str) -> Result<&str, String> {
+    if text.starts_with(['"', '\'']) {
+        return Err("Write it without quotes".into());
+    }
+    Ok(text)
+}
+
 impl Typed for String {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        value.text().map(Self::from)
+        unquoted(value.text()?).map(Self::from)
     }
 }
 
@@ -126,7 +134,8 @@ impl Typed for Vec<PathBuf> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         /// Shards tell each other of them in the bits of a word.
         const MOST: usize = u64::BITS as usize;
-        let paths = Self::from_iter(value.items()?.map(PathBuf::from));
+        let paths = value.items()?.map(|it| unquoted(it).map(PathBuf::from));
+        let paths: Self = paths.collect::<Result<_, _>>()?;
         if !(1..=MOST).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
             return Err(format!(
                 "Expected 1 to {MOST} directories, with commas between them"

@@ -74,6 +74,18 @@ fn a_message_is_short_and_safe_for_a_terminal() {
 }
 
 #[test]
+fn quotes_are_not_taken_for_part_of_a_path_or_a_rack() {
+    for pair in [
+        "log.dirs=\"/data\"",
+        "log.dirs=/a,'/b'",
+        "broker.rack=\"a\"",
+    ] {
+        assert!(refusal(pair).ends_with("without quotes"), "{pair}");
+    }
+    node("log.dirs=/john's").unwrap();
+}
+
+#[test]
 fn sizes_take_units() {
     for size in ["1073741824", "1G", "1gb", "1024MiB"] {
         assert_eq!(node(&format!("memory={size}")).unwrap().memory, 1 << 30);
