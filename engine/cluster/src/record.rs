@@ -56,6 +56,13 @@ pub enum MetadataRecord {
     },
     /// A topic was deleted, with its partitions and configs.
     TopicDeleted(TopicId),
+    /// A client's request to create a topic was refused, or that no longer counts. From version 2.
+    TopicRefusalSet {
+        /// The topic's name, which is not auto-created meanwhile.
+        name: Arc<str>,
+        /// What the client was told, or `None` to end the refusal.
+        cause: Option<Arc<str>>,
+    },
     /// A partition changed, or was added after its topic's last.
     PartitionSet {
         /// The partition.

@@ -125,6 +125,14 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
                 id: Some(&put_id(id.0)),
             }
         ),
+        MetadataRecord::TopicRefusalSet { name, cause } => member!(
+            b,
+            Change::TopicRefusalSet,
+            TopicRefusalSetArgs {
+                name: Some(b.create_string(name)),
+                cause: cause.as_ref().map(|cause| b.create_string(cause)),
+            }
+        ),
         MetadataRecord::PartitionSet { id, partition } => put_partition(b, *id, partition),
         MetadataRecord::ConfigSet {
             resource,
@@ -251,6 +259,13 @@ fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecor
         }
     } else if let Some(change) = record.change_as_topic_deleted() {
         MetadataRecord::TopicDeleted(TopicId(get_id(change.id())))
+    } else if let Some(change) = record.change_as_topic_refusal_set()
+        && format >= FormatVersion::V2
+    {
+        MetadataRecord::TopicRefusalSet {
+            name: change.name().into(),
+            cause: change.cause().map(Into::into),
+        }
     } else if let Some(change) = record.change_as_config_set() {
         get_config(change)
     } else if let Some(change) = record.change_as_counters_set() {

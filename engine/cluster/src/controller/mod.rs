@@ -7,6 +7,7 @@ mod placement;
 mod policy;
 mod racks;
 mod reachability;
+mod refused_topics;
 mod revision;
 mod sessions;
 mod upkeep;
@@ -23,6 +24,7 @@ pub(crate) use revision::{reconcile, reconcile_all, revise};
 
 use self::comparison::Reports;
 use self::reachability::Reachability;
+use self::refused_topics::RefusedTopics;
 use self::sessions::Sessions;
 use self::upkeep::Upkeep;
 use crate::{
@@ -45,6 +47,7 @@ pub struct Controller {
     pub(crate) rng: fastrand::Rng,
     pub(crate) reports: Reports,
     pub(crate) versions: VersionsByNode,
+    refused_topics: RefusedTopics,
     sessions: Sessions,
     reachability: Reachability,
     upkeep: Upkeep,
@@ -59,6 +62,7 @@ impl Controller {
             policy,
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),
+            refused_topics: RefusedTopics::default(),
             versions: VersionsByNode::new(),
             reachability: Reachability::default(),
             upkeep: Upkeep::default(),
@@ -92,6 +96,7 @@ impl Controller {
         self.sessions.advance(now);
         self.sessions.take_office();
         self.reports = Reports::default();
+        self.refused_topics = RefusedTopics::load(draft.image(), self.sessions.awake());
         self.upkeep = Upkeep::default();
         if draft.image().cluster_id().is_none() {
             draft.push(MetadataRecord::ClusterSet(id));

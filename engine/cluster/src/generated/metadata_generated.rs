@@ -94,10 +94,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for BrokerState {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CHANGE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CHANGE: u8 = 16;
+pub const ENUM_MAX_CHANGE: u8 = 17;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CHANGE: [Change; 17] = [
+pub const ENUM_VALUES_CHANGE: [Change; 18] = [
   Change::NONE,
   Change::ClusterSet,
   Change::FormatSet,
@@ -115,6 +115,7 @@ pub const ENUM_VALUES_CHANGE: [Change; 17] = [
   Change::AclSet,
   Change::QuotaSet,
   Change::GenerationSet,
+  Change::TopicRefusalSet,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -139,9 +140,10 @@ impl Change {
   pub const AclSet: Self = Self(14);
   pub const QuotaSet: Self = Self(15);
   pub const GenerationSet: Self = Self(16);
+  pub const TopicRefusalSet: Self = Self(17);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 16;
+  pub const ENUM_MAX: u8 = 17;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::ClusterSet,
@@ -160,6 +162,7 @@ impl Change {
     Self::AclSet,
     Self::QuotaSet,
     Self::GenerationSet,
+    Self::TopicRefusalSet,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -181,6 +184,7 @@ impl Change {
       Self::AclSet => Some("AclSet"),
       Self::QuotaSet => Some("QuotaSet"),
       Self::GenerationSet => Some("GenerationSet"),
+      Self::TopicRefusalSet => Some("TopicRefusalSet"),
       _ => None,
     }
   }
@@ -3816,6 +3820,120 @@ impl ::core::fmt::Debug for GenerationSet<'_> {
       ds.finish()
   }
 }
+pub enum TopicRefusalSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct TopicRefusalSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for TopicRefusalSet<'a> {
+  type Inner = TopicRefusalSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> TopicRefusalSet<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CAUSE: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    TopicRefusalSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TopicRefusalSetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<TopicRefusalSet<'bldr>> {
+    let mut builder = TopicRefusalSetBuilder::new(_fbb);
+    if let Some(x) = args.cause { builder.add_cause(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(TopicRefusalSet::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn cause(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(TopicRefusalSet::VT_CAUSE, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for TopicRefusalSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("cause", Self::VT_CAUSE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TopicRefusalSetArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub cause: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for TopicRefusalSetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TopicRefusalSetArgs {
+      name: None, // required field
+      cause: None,
+    }
+  }
+}
+
+pub struct TopicRefusalSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicRefusalSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(TopicRefusalSet::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_cause(&mut self, cause: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(TopicRefusalSet::VT_CAUSE, cause);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TopicRefusalSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TopicRefusalSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<TopicRefusalSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, TopicRefusalSet::VT_NAME,"name");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for TopicRefusalSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("TopicRefusalSet");
+      ds.field("name", &self.name());
+      ds.field("cause", &self.cause());
+      ds.finish()
+  }
+}
 pub enum RecordOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -4089,6 +4207,20 @@ impl<'a> Record<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_topic_refusal_set(&self) -> Option<TopicRefusalSet<'a>> {
+    if self.change_type() == Change::TopicRefusalSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { TopicRefusalSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Record<'_> {
@@ -4115,6 +4247,7 @@ impl ::flatbuffers::Verifiable for Record<'_> {
           Change::AclSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AclSet>>("Change::AclSet", pos),
           Change::QuotaSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotaSet>>("Change::QuotaSet", pos),
           Change::GenerationSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GenerationSet>>("Change::GenerationSet", pos),
+          Change::TopicRefusalSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TopicRefusalSet>>("Change::TopicRefusalSet", pos),
           _ => Ok(()),
         }
      })?
@@ -4277,6 +4410,13 @@ impl ::core::fmt::Debug for Record<'_> {
         },
         Change::GenerationSet => {
           if let Some(x) = self.change_as_generation_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::TopicRefusalSet => {
+          if let Some(x) = self.change_as_topic_refusal_set() {
             ds.field("change", &x)
           } else {
             ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")

@@ -48,6 +48,12 @@ impl Image {
                     topic.has_cached_writes = *has_cached_writes;
                 }
             }
+            MetadataRecord::TopicRefusalSet { name, cause } => {
+                match cause {
+                    Some(cause) => self.refused_topics.insert(name.clone(), cause.clone()),
+                    None => self.refused_topics.remove(name),
+                };
+            }
             MetadataRecord::TopicDeleted(id) => self.delete_topic(*id),
             MetadataRecord::PartitionSet { id, partition } => self.set_partition(*id, partition),
             MetadataRecord::ConfigSet {
@@ -241,6 +247,10 @@ impl Image {
         records.extend(self.quotas.iter().map(|(entity, quota)| {
             let entity = entity.clone();
             MetadataRecord::QuotaSet { entity, quota }
+        }));
+        records.extend(self.refused_topics().map(|(name, cause)| {
+            let (name, cause) = (name.clone(), Some(cause.clone()));
+            MetadataRecord::TopicRefusalSet { name, cause }
         }));
         let deleted = self.deleted_in_order.iter().copied();
         records.extend(deleted.map(MetadataRecord::TopicDeleted));

@@ -36,6 +36,8 @@ pub struct Image {
     dotted_names: OrdMap<String, TopicId>,
     deleted: OrdSet<TopicId>,
     deleted_in_order: Vector<TopicId>,
+    /// The names that must not be auto-created, each with why its creation was refused.
+    refused_topics: OrdMap<Arc<str>, Arc<str>>,
     /// Under `None`, those for all brokers.
     broker_configs: OrdMap<Option<NodeId>, Arc<Configs>>,
     /// Each has one or two credentials, in the order of their mechanisms.
@@ -143,6 +145,16 @@ impl Image {
     /// Every topic, by name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.names.values().filter_map(|id| self.topic(*id))
+    }
+
+    /// Why a client's request to create this topic was refused, while that counts.
+    pub(crate) fn topic_refusal(&self, name: &str) -> Option<&Arc<str>> {
+        self.refused_topics.get(name)
+    }
+
+    /// Every such name, with its cause.
+    pub(crate) fn refused_topics(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>)> {
+        self.refused_topics.iter()
     }
 
     /// The partition with this id.

@@ -17,7 +17,7 @@ use skidway_settings::Described;
 
 use super::failure::Failure;
 use super::fields::{distinct, nodes, repeated};
-use super::forward::{Change, forward, too_large};
+use super::forward::{Change, IMPLICIT, MAX_ITEMS, forward, too_large};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -33,6 +33,9 @@ impl Api for CreateTopics {
 
     async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
         let mut response = forward::<Self>(call, &request, Some(request.timeout_ms)).await;
+        if request.topics.len() > MAX_ITEMS && !request.validate_only {
+            report_refusal(call, &request).await;
+        }
         if call.version >= 5 {
             add_configs(&call.shard, &request, &mut response).await;
         }
@@ -54,29 +57,51 @@ impl Change for CreateTopics {
         draft: &mut Draft,
         request: &CreateTopicsRequest,
     ) -> CreateTopicsResponse {
-        let before = draft.clone();
-        let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
-        let mut results = Vec::new();
-        for topic in distinct(&request.topics, |topic| &topic.name) {
-            let created = match repeated.contains(&topic.name) {
-                true => Err(Failure::invalid("Duplicate topic name.")),
-                false => create(controller, draft, topic),
-            };
-            results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
-            if draft.image().partition_count()
-                > before.image().partition_count() + MAX_NEW_PARTITIONS
-            {
-                *draft = before;
-                return Self::fail(request, &too_large());
-            }
+        let response = create_all(controller, draft, request);
+        for result in response.topics.iter().filter(|_| !request.validate_only) {
+            let cause = result.error_message.as_deref().unwrap_or_default();
+            controller.note_explicit_creation(draft, &result.name, cause);
         }
-        CreateTopicsResponse::default().with_topics(results)
+        response
+    }
+
+    fn decide_implicit(
+        controller: &mut Controller,
+        draft: &mut Draft,
+        request: &CreateTopicsRequest,
+    ) -> CreateTopicsResponse {
+        let mut allowed = request.clone();
+        (allowed.topics).retain(|topic| controller.may_auto_create(draft, &topic.name));
+        create_all(controller, draft, &allowed)
     }
 
     fn fail(request: &CreateTopicsRequest, failure: &Failure) -> CreateTopicsResponse {
         let topics = distinct(&request.topics, |topic| &topic.name);
         let results = topics.map(|topic| failed(topic, failure.clone()));
         CreateTopicsResponse::default().with_topics(results.collect())
+    }
+}
+
+/// A request that names too many topics is refused before it is forwarded. So that the controller
+/// knows the names as refused, they go to it in parts that it must refuse too.
+async fn report_refusal(call: &Call, request: &CreateTopicsRequest) {
+    let too_large = |topic: &CreatableTopic| {
+        (CreatableTopic::default().with_name(topic.name.clone()))
+            .with_num_partitions(i32::MAX)
+            .with_replication_factor(-1)
+    };
+    // A cluster could hold no more.
+    for part in request
+        .topics
+        .chunks(MAX_ITEMS)
+        .take(admin::MAX_PARTITIONS / MAX_ITEMS)
+    {
+        let part = CreateTopicsRequest::default().with_topics(part.iter().map(too_large).collect());
+        let response = forward::<CreateTopics>(call, &part, Some(request.timeout_ms)).await;
+        if (response.topics.iter()).any(|it| it.error_code == ResponseError::RequestTimedOut.code())
+        {
+            return;
+        }
     }
 }
 
@@ -89,12 +114,35 @@ pub(in crate::api) async fn create_implicitly(
     let request = CreateTopicsRequest::default().with_topics(topics);
     let mut frame = BytesMut::new();
     let version = *CreateTopics::VERSIONS.end();
-    encode_request(&mut frame, version, 0, None, &request).ok()?;
+    encode_request(&mut frame, version, 0, Some(IMPLICIT), &request).ok()?;
     let frame = frame.freeze().slice(LENGTH_SIZE..);
     let deadline = shard.host.now() + IMPLICIT_PATIENCE;
     let reply = shard.forward(frame, deadline).await;
     let reply = reply.inspect_err(|error| tracing::debug!("topics were not created yet: {error}"));
     Some(decode_response(reply.ok()?, version).ok()?.1)
+}
+
+fn create_all(
+    controller: &mut Controller,
+    draft: &mut Draft,
+    request: &CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    let before = draft.clone();
+    let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
+    let mut results = Vec::new();
+    for topic in distinct(&request.topics, |topic| &topic.name) {
+        let created = if repeated.contains(&topic.name) {
+            Err(Failure::invalid("Duplicate topic name."))
+        } else {
+            create(controller, draft, topic)
+        };
+        results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
+        if draft.image().partition_count() > before.image().partition_count() + MAX_NEW_PARTITIONS {
+            *draft = before;
+            return CreateTopics::fail(request, &too_large());
+        }
+    }
+    CreateTopicsResponse::default().with_topics(results)
 }
 
 fn create(

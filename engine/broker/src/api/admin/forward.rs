@@ -20,6 +20,10 @@ pub(super) const MAX_ITEMS: usize = 10_000;
 /// How long to wait for the controller: enough for several elections, and less than clients do.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The client id by which the controller knows a request that a broker made of its own accord.
+/// Clients' requests are forwarded with none.
+pub(super) const IMPLICIT: &str = "implicit";
+
 /// An API that the active controller decides.
 pub(super) trait Change: Api {
     /// How many topics, partitions or resources the request names.
@@ -35,6 +39,15 @@ pub(super) trait Change: Api {
         draft: &mut Draft,
         request: &Self::Request,
     ) -> ResponseTo<Self>;
+
+    /// Decides a request that is marked [`IMPLICIT`].
+    fn decide_implicit(
+        controller: &mut Controller,
+        draft: &mut Draft,
+        request: &Self::Request,
+    ) -> ResponseTo<Self> {
+        Self::decide(controller, draft, request)
+    }
 
     /// The reply in which everything that the request names has failed.
     fn fail(request: &Self::Request, failure: &Failure) -> ResponseTo<Self>;
@@ -85,7 +98,11 @@ pub(super) fn decide_as<C: Change>(
     let header = forwarded.header();
     let request = (C::VERSIONS.contains(&header.version)).then(|| forwarded.decode().ok())??;
     let mut changed = draft.clone();
-    let response = C::decide(controller, &mut changed, &request);
+    let response = if forwarded.client_id() == IMPLICIT {
+        C::decide_implicit(controller, &mut changed, &request)
+    } else {
+        C::decide(controller, &mut changed, &request)
+    };
     let mut reply = BytesMut::new();
     encode_response(&mut reply, header, &response).ok()?;
     if !C::is_trial(&request) {
