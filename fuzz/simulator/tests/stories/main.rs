@@ -1,6 +1,7 @@
 //! Stories of whole clusters, one subject a file, and a few seeds of the simulator.
 
 mod administering;
+mod auto_creation;
 mod caller;
 mod catching_up;
 mod crowding;
@@ -12,6 +13,7 @@ mod groups;
 mod growth;
 mod healing;
 mod library;
+mod name_lookups;
 mod no_majority;
 mod old_copies;
 mod producing;
