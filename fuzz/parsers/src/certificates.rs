@@ -7,6 +7,7 @@ use crate::parts;
 fn der(tag: u8, contents: &[u8]) -> Vec<u8> {
     let length = match u16::try_from(contents.len()).unwrap().to_be_bytes() {
         [0, short @ ..0x80] => vec![short],
+        [0, long] => vec![0x81, long],
         [high, low] => vec![0x82, high, low],
     };
     [&[tag], &length[..], contents].concat()
