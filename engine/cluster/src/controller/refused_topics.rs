@@ -124,3 +124,92 @@ impl Controller {
         false
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use skidway_host::Instant;
+    use skidway_records::TopicId;
+    use skidway_settings::Settings;
+
+    use super::*;
+    use crate::{ClusterId, Policy};
+
+    /// An active controller whose clock may jump by a quarter of a day.
+    fn activate(draft: &mut Draft) -> Controller {
+        let settings = Settings::from_pairs([("broker.session.timeout.ms", "86400000")]).unwrap();
+        let mut controller = Controller::new(Policy::from(&settings), 7, Instant::default());
+        controller.activate(draft, Instant::default(), ClusterId(uuid::Uuid::max()));
+        controller
+    }
+
+    fn cluster_at(version: FormatVersion) -> (Controller, Draft) {
+        let mut image = Image::default();
+        image.apply(&MetadataRecord::ClusterSet(ClusterId(uuid::Uuid::max())));
+        image.apply(&MetadataRecord::FormatSet(version));
+        let mut draft = Draft::new(&image);
+        (activate(&mut draft), draft)
+    }
+
+    #[test]
+    fn a_refusal_lapses_only_once_nobody_wants_the_name() {
+        let (mut controller, mut draft) = cluster_at(FormatVersion::V2);
+        controller.note_explicit_creation(&mut draft, "ledger", "no");
+        let mut now = Instant::default();
+        for _ in 0..10 {
+            now += LAPSE / 2;
+            controller.idle(now);
+            assert!(!controller.may_auto_create(&mut draft, "ledger"));
+        }
+        assert!(controller.may_auto_create(&mut draft, "other"));
+        controller.idle(now + LAPSE);
+        assert!(controller.may_auto_create(&mut draft, "ledger"));
+        let (image, records) = draft.finish();
+        assert_eq!((image.refused_topics().count(), records.len()), (0, 2));
+    }
+
+    #[test]
+    fn a_successor_finds_it_in_a_snapshot() {
+        let (mut controller, mut draft) = cluster_at(FormatVersion::V2);
+        controller.note_explicit_creation(&mut draft, "ledger", "no");
+        let mut draft = Draft::new(&Image::decode(&draft.image().encode()).unwrap());
+        assert!(!activate(&mut draft).may_auto_create(&mut draft, "ledger"));
+    }
+
+    #[test]
+    fn version_1_gets_no_record_but_the_active_controller_remembers() {
+        let (mut controller, mut draft) = cluster_at(FormatVersion::V1);
+        controller.note_explicit_creation(&mut draft, "ledger", "no");
+        assert!(!controller.may_auto_create(&mut draft, "ledger"));
+        assert_eq!(draft.finish().1, []);
+    }
+
+    #[test]
+    fn a_topic_that_exists_or_is_the_brokers_own_is_never_listed() {
+        let (mut controller, mut draft) = cluster_at(FormatVersion::V2);
+        controller.note_explicit_creation(&mut draft, "ledger", "no");
+        let (id, name) = (TopicId(uuid::Uuid::max()), "ledger".into());
+        draft.push(MetadataRecord::TopicCreated { id, name });
+        for name in ["ledger", "__consumer_offsets", "no/name"] {
+            controller.note_explicit_creation(&mut draft, name, "no");
+        }
+        assert_eq!(draft.image().refused_topics().count(), 0);
+        assert_eq!(controller.refused_topics.bytes, 0);
+    }
+
+    #[test]
+    fn a_flood_of_refusals_is_bounded_and_spares_a_name_that_is_still_wanted() {
+        let (mut controller, mut draft) = cluster_at(FormatVersion::V2);
+        controller.note_explicit_creation(&mut draft, "ledger", "no");
+        let cause = "é".repeat(1000);
+        for index in 0..20_000 {
+            controller.idle(Instant::from_nanos(index));
+            controller.note_explicit_creation(&mut draft, &format!("{index:0>249}"), &cause);
+            if index % 1000 == 0 {
+                assert!(!controller.may_auto_create(&mut draft, "ledger"));
+            }
+        }
+        let kept = draft.image().refused_topics().count();
+        assert_eq!(kept, controller.refused_topics.by_name.len());
+        assert!(kept * (249 + MAX_CAUSE_BYTES) <= MAX_BYTES, "{kept}");
+    }
+}
