@@ -122,6 +122,7 @@ metrics!(ShardMetrics {
     Gauge group_memory_bytes "Memory held by groups and their offsets",
     Gauge partitions "Replicas that it holds",
     Gauge leaders "Replicas that lead",
+    Gauge suspended_replicas "Replicas that send clients away, because their node is fenced or has lost their peers",
     Gauge under_replicated_partitions "Partitions that it leads with a replica out of sync",
     Gauge under_min_isr_partitions "Partitions that it leads with too few in sync for acks=all",
     Gauge follower_lag "The most offsets by which a follower trails a partition that it leads",
@@ -148,5 +149,8 @@ metrics!(NodeMetrics {
     Gauge offline_directories "Data directories that have failed or could not be opened",
     Gauge offline_replicas "Its replicas that are on a failed or missing disk and are not being rebuilt",
     Counter replica_rebuilds "Replicas of a failed or missing disk that it began again in another directory",
+    Gauge cut_off "1 while this node is cut off from the active controller",
+    Gauge disk_stalled "1 while the disk of its main data directory does not answer",
+    Gauge unreachable_brokers "Brokers that are not fenced, and to which it has no working connection as leader",
     Gauge active_brokers "Brokers in the cluster that are not fenced",
 });

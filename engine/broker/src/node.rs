@@ -92,6 +92,16 @@ pub enum NotReady {
     /// It has not registered, or has been fenced.
     #[error("waiting for the controller")]
     Joining,
+    /// It hears no controller, and either a peer says that it is fenced, or most of its replicas
+    /// have lost their peers too.
+    #[error("cut off from the active controller")]
+    CutOff,
+    /// Its connections to other brokers fail, though the controller hears from them.
+    #[error("cannot connect to the other brokers")]
+    CannotConnect,
+    /// An operation on its main data directory has had no answer for many seconds.
+    #[error("its disk does not answer")]
+    DiskStalled,
     /// Some of its replicas are out of sync.
     #[error("catching up with its partitions' leaders")]
     CatchingUp,
@@ -100,9 +110,12 @@ pub enum NotReady {
     Stopping,
 }
 
-const READINESS: [Result<(), NotReady>; 5] = [
+const READINESS: [Result<(), NotReady>; 8] = [
     Err(NotReady::Recovering),
     Err(NotReady::Joining),
+    Err(NotReady::CutOff),
+    Err(NotReady::CannotConnect),
+    Err(NotReady::DiskStalled),
     Err(NotReady::CatchingUp),
     Err(NotReady::Stopping),
     Ok(()),
@@ -133,6 +146,10 @@ pub(crate) struct ShardVitals {
     pub(crate) metrics: ShardMetrics,
     /// The last instant, in nanoseconds, at which both the shard and its disk were working.
     pub(crate) progressed_at: AtomicU64,
+    /// Whether the main directory's disk sits on one of the shard's operations.
+    pub(crate) disk_stalled: AtomicBool,
+    /// How many of its replicas have a peer.
+    pub(crate) replicated: AtomicU64,
     /// A bit for each data directory, by index, which is clear if it can take more replicas.
     pub(crate) without_room: AtomicU64,
 }
@@ -142,6 +159,10 @@ impl Shared {
     pub(crate) fn without_room(&self) -> u64 {
         let each = self.shards.iter().map(|it| it.without_room.load(Relaxed));
         each.fold(0, |all, bits| all | bits)
+    }
+
+    pub(crate) fn is_disk_stalled(&self) -> bool {
+        self.shards.iter().any(|it| it.disk_stalled.load(Relaxed))
     }
 
     pub(crate) fn set_readiness(&self, readiness: Result<(), NotReady>) {

@@ -17,7 +17,7 @@ use skidway_records::NodeId;
 use crate::shard::Shard;
 
 /// Each side sends at least this often, if only an empty frame.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 /// TCP would take minutes to give up, and as long to recover once a partition of the network heals.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -66,6 +66,8 @@ pub(crate) struct Wire {
     queue: RefCell<VecDeque<Bytes>>,
     /// Whether anything was queued since the last keep-alive was due.
     used: Cell<bool>,
+    /// Whether it waits for bytes from the other side.
+    receiving: Cell<bool>,
     /// Raised when the queue has emptied.
     drained: Signal,
 }
@@ -84,6 +86,7 @@ impl Wire {
             reader: RefCell::new(FrameReader::new(LIMITS, unread)),
             queue: RefCell::default(),
             used: Cell::new(false),
+            receiving: Cell::new(false),
             drained: Signal::default(),
         }
     }
@@ -151,9 +154,33 @@ impl Wire {
         work: &Signal,
         empty: Vec<u8>,
     ) -> Result<Infallible, Broken> {
+        self.keep_alive_if(work, empty, || true).await
+    }
+
+    /// As [`Wire::keep_alive`], but it falls silent when the other side does. So that side can
+    /// tell that its frames are lost, even if ours arrive.
+    pub(crate) async fn answer_keep_alive(
+        &self,
+        work: &Signal,
+        empty: Vec<u8>,
+    ) -> Result<Infallible, Broken> {
+        let mut received = 0;
+        let is_due = || {
+            let before = std::mem::replace(&mut received, self.reader.borrow().received());
+            received != before || !self.receiving.get()
+        };
+        self.keep_alive_if(work, empty, is_due).await
+    }
+
+    async fn keep_alive_if(
+        &self,
+        work: &Signal,
+        empty: Vec<u8>,
+        mut is_due: impl FnMut() -> bool,
+    ) -> Result<Infallible, Broken> {
         loop {
             self.host.sleep(KEEP_ALIVE).await;
-            if !self.used.take() && self.queue.borrow().is_empty() {
+            if !self.used.take() && self.queue.borrow().is_empty() && is_due() {
                 self.queue(&empty, []);
                 self.used.set(false);
                 work.raise();
@@ -165,7 +192,10 @@ impl Wire {
         loop {
             let before = self.reader.borrow().received();
             let frame = poll_fn(|cx| self.reader.borrow_mut().poll_next(cx, &*self.socket));
-            match self.host.within(SILENCE, frame).await {
+            self.receiving.set(true);
+            let frame = self.host.within(SILENCE, frame).await;
+            self.receiving.set(false);
+            match frame {
                 Some(frame) => return Ok(frame?),
                 None if self.reader.borrow().received() == before => return Err(Broken::Silent),
                 None => {}

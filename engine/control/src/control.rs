@@ -9,7 +9,8 @@ use skidway_cluster::quorum::{
     Log, Membership, Peer, Question, Quorum, Status, TICKS_TO_ELECTION, VoterError, Voters,
 };
 use skidway_cluster::{
-    BrokerEpoch, Controller, Draft, Generation, Image, Registration, Reply, Request, Versions,
+    BrokerEpoch, Controller, Draft, Generation, Image, Nodes, Registration, Reply, Request,
+    Versions,
 };
 use skidway_host::{Host, Instant, Listener, Signal};
 use skidway_records::NodeId;
@@ -21,7 +22,8 @@ use crate::driver::generations::Generations;
 use crate::peer::{Accepted, Identity};
 use crate::store::Store;
 use crate::{
-    AskError, ChangeVoterError, Fatal, StartError, accept, questions, session, timers, writer,
+    AskError, ChangeVoterError, Contact, Fatal, StartError, accept, questions, session, timers,
+    writer,
 };
 
 /// The longest that each step of a shutdown may take.
@@ -160,6 +162,27 @@ impl Control {
     /// The active controller, if this node is it or in touch with it.
     pub fn leader(&self) -> Option<NodeId> {
         self.driver.quorum.borrow().leader()
+    }
+
+    /// Whether this node hears an active controller, and if not, whether there can be one.
+    pub fn contact(&self) -> Contact {
+        self.driver.contact.contact.get()
+    }
+
+    /// The latest index at which the metadata is known to have this node's broker fenced, or 0.
+    /// It may be past [`Control::index`], if a peer has said so.
+    pub fn fenced_at(&self) -> u64 {
+        self.driver.contact.fenced_at.get()
+    }
+
+    /// Whether a write to the metadata log has had no answer for many seconds.
+    pub fn is_disk_stalled(&self) -> bool {
+        self.driver.writer.is_stalled(self.driver.host.now())
+    }
+
+    /// Has heartbeats say from now on that the broker cannot reach these others.
+    pub fn report_unreachable(&self, brokers: Nodes) {
+        self.driver.session.set_unreachable(brokers);
     }
 
     /// Whether this node is the active controller.

@@ -18,6 +18,7 @@ use skidway_records::NodeId;
 use skidway_settings::Settings;
 
 use self::generations::Generations;
+use crate::contact::{self, ContactWatch};
 use crate::dial::{BACK_OFF_TICKS, Directory};
 use crate::link::Link;
 use crate::links::Links;
@@ -50,6 +51,7 @@ pub(crate) struct Driver {
     pub(crate) links: Links,
     pub(crate) directory: Directory,
     pub(crate) session: Session,
+    pub(crate) contact: ContactWatch,
     pub(crate) generations: Generations,
     pub(crate) tasks: Rc<Tasks>,
 
@@ -95,6 +97,7 @@ impl Driver {
             writer: Writer::default(),
             links: Links::default(),
             session: Session::default(),
+            contact: ContactWatch::default(),
             generations,
             tasks: Rc::default(),
             image: RefCell::default(),
@@ -163,6 +166,7 @@ impl Driver {
     pub(crate) fn receive(&self, link: &Rc<Link>, letter: Letter) -> Result<(), DecodeError> {
         match letter {
             Letter::Ping => {}
+            Letter::Fenced(index) => contact::on_fenced(self, index),
             Letter::Raft(message) => {
                 message.state().map(decode_state).transpose()?;
                 message

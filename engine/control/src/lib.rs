@@ -4,6 +4,7 @@
 //! Read [`Control`] first. [`peer`] is the transport, which replication shares.
 
 mod accept;
+mod contact;
 mod control;
 mod dial;
 mod driver;
@@ -19,6 +20,7 @@ mod tasks;
 mod timers;
 mod writer;
 
+pub use contact::Contact;
 pub use control::{Config, Control, Counters, Hooks};
 pub use error::{AskError, ChangeVoterError, Fatal, StartError};
 pub use store::examine::{ExaminedMetadata, examine};

@@ -111,6 +111,11 @@ impl Link {
         self.ticks_unheard.get() < ticks
     }
 
+    /// Whether the peer has been silent for longer than one that is well ever is.
+    pub(crate) fn has_missed_a_ping(&self) -> bool {
+        !self.was_heard_within(PING_TICKS + 2)
+    }
+
     pub(crate) fn tick(&self) {
         self.ticks_unheard.update(|ticks| ticks + 1);
         self.ticks_unsent.update(|ticks| ticks + 1);

@@ -38,9 +38,11 @@ impl Default for Links {
 }
 
 impl Links {
-    /// The link to send on.
+    /// The link to send on: the newer one, unless only the older is still heard from.
     pub(crate) fn to(&self, node: NodeId) -> Option<Rc<Link>> {
-        self.by_node.borrow().get(&node)?.last().cloned()
+        let by_node = self.by_node.borrow();
+        let links = by_node.get(&node)?.iter();
+        links.max_by_key(|link| !link.has_missed_a_ping()).cloned()
     }
 
     pub(crate) fn all(&self) -> Vec<Rc<Link>> {
@@ -107,6 +109,7 @@ pub(crate) async fn serve(
         None => quorum.disconnected(node),
     });
     if remaining.is_none() {
+        (driver.contact).on_disconnected(node, link.has_missed_a_ping());
         tracing::info!("lost the connection to node {node}: {error}");
         driver.spawn(|driver| crate::dial::probe(driver, node));
     }

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use skidway_cluster::quorum::TICKS_TO_ELECTION;
 
-use crate::dial;
 use crate::driver::Driver;
+use crate::{contact, dial};
 
 pub(crate) async fn tick(driver: Rc<Driver>) {
     loop {
@@ -23,6 +23,7 @@ pub(crate) async fn tick(driver: Rc<Driver>) {
         let now = driver.host.now();
         driver.update(|quorum| quorum.tick(now));
         driver.update(|quorum| driver.office.borrow_mut().tick(quorum, now));
+        contact::tick(&driver);
     }
 }
 

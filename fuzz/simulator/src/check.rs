@@ -86,6 +86,9 @@ checks! {
     KnownErrors = "known-errors",
     /// A node ends only when it is told to, or when its disk has failed it.
     NodeStaysUp = "node-stays-up",
+    /// While one node or one link is broken and the rest are well, producers wait no longer than
+    /// 5 seconds, or 20 for a hung disk.
+    ServesDuringFault = "serves-during-fault",
     /// Once faults stop, the brokers agree, every replica is in sync and every client finishes.
     Recovers = "recovers",
 }

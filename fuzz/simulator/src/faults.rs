@@ -4,6 +4,7 @@
 //! and only if everything has a second copy. `exposure` accounts for unflushed records.
 
 mod exposure;
+mod lasting;
 mod lookups;
 mod repair;
 mod strike;
@@ -49,6 +50,9 @@ impl<'a> Nemesis<'a> {
 
     /// Strikes a seeded number of times, and then ends every fault.
     pub(crate) fn rage(&mut self) -> Result<(), Violation> {
+        if self.stage.plan.has_lasting_fault {
+            self.strike_lasting_fault()?;
+        }
         let (plan, rng) = (&self.stage.plan, &mut self.rng);
         let mut faults: Vec<_> = Fault::ALL
             .iter()

@@ -9,6 +9,7 @@ mod cluster;
 mod faults;
 mod history;
 mod plan;
+mod probe;
 mod program;
 mod run;
 mod workload;
@@ -20,6 +21,7 @@ pub use client::{
 };
 pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
 pub use plan::Size;
+pub use probe::Probe;
 pub use program::Program;
 pub use run::{Report, run, run_library};
 pub use skidway_records::{NodeId, Offset};

@@ -123,6 +123,8 @@ pub(crate) struct Plan {
     /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
     pub(crate) session: Duration,
     pub(crate) flush_interval: Duration,
+    /// The first fault lasts until the cluster has worked around it, and that is timed.
+    pub(crate) has_lasting_fault: bool,
 }
 
 impl Plan {
@@ -148,6 +150,7 @@ impl Plan {
             spread: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
+            has_lasting_fault: size == Size::Cluster && one_in(rng, 5),
         };
         plan.topics.push(TopicPlan {
             partitions: 2,
@@ -193,7 +196,12 @@ impl Plan {
             ),
             (
                 "replica.lag.time.max.ms",
-                pick(&[session / 3, session, 3 * session]),
+                // With a short limit, a leader that hears nothing evicts its healthy followers.
+                if self.has_lasting_fault {
+                    pick(&[30_000])
+                } else {
+                    pick(&[session / 3, session, 3 * session])
+                },
             ),
             (
                 "replica.heal.after.ms",

@@ -34,7 +34,7 @@ pub(crate) use self::fetch::{FetchSession, Watches};
 pub(crate) use self::produce::PendingProduce;
 pub(crate) use self::sasl::{Salting, answer_bare_token};
 use crate::connection::Client;
-use crate::shard::Shard;
+use crate::shard::{Disclaimer, Shard};
 
 const ROUTES: &[Route] = &[
     fetch::ROUTE,
@@ -80,6 +80,13 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// For a reply that says who leads: what this node must not claim, if it is in doubt.
+    pub(crate) async fn disclaimer(&self) -> Option<Disclaimer> {
+        let disclaimer = self.shard.disclaimer().await?;
+        (self.client.steering).on_doubtful_answer(self.shard.host.now());
+        Some(disclaimer)
+    }
+
     /// Where this client should look for `broker`, if that has the client's listener.
     pub(crate) fn address_of(&self, broker: &Broker) -> Option<Endpoint> {
         address_of(&self.client, broker)
@@ -195,10 +202,15 @@ fn redirection(shard: &Shard, partition: PartitionId, error_code: i16) -> Option
     if !misdirected.contains(&error_code) {
         return None;
     }
+    // A leader that says NotLeaderOrFollower is suspended, and must not call the client back.
+    let is_stale_client = error_code == ResponseError::FencedLeaderEpoch.code();
     let view = shard.view();
     let state = view.image.partition(partition)?;
     Some(CurrentLeader {
-        id: state.leader?.0,
+        id: (state
+            .leader
+            .filter(|&it| it != shard.node_id() || is_stale_client))?
+        .0,
         epoch: state.leader_epoch.0,
     })
 }

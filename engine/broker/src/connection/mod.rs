@@ -14,6 +14,7 @@ mod request_memory;
 mod routing;
 mod seats;
 mod sessions;
+mod steering;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -40,6 +41,7 @@ use self::routing::{Luggage, Routing};
 use self::seats::Seat;
 use self::sessions::Session;
 pub(crate) use self::sessions::Sessions;
+use self::steering::Steering;
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
 use crate::quota::Throttle;
 use crate::shard::Shard;
@@ -63,6 +65,7 @@ pub(crate) struct Client {
     /// Whether it has been given records.
     pub(crate) has_fetched: Cell<bool>,
     pub(crate) routing: Routing,
+    pub(crate) steering: Steering,
     pub(crate) throttle: Throttle,
 }
 
@@ -85,6 +88,8 @@ enum Closed {
     SlowLogin,
     #[error("its user was deleted")]
     UserDeleted,
+    #[error("it keeps asking who leads, which this node may not know")]
+    SentElsewhere,
     #[error("it moved to shard {0}")]
     Moved(usize),
 }
@@ -127,6 +132,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         fetch_session: RefCell::default(),
         has_fetched: Cell::new(false),
         routing: Routing::new(luggage.shard_aware),
+        steering: Steering::default(),
         throttle: Throttle::default(),
     });
     let mut connection = Connection {
@@ -182,6 +188,9 @@ impl Connection {
                 && self.is_at_rest()
             {
                 return Err(Closed::LoginFailed(cause.clone()));
+            }
+            if self.client.steering.must_leave() && self.is_at_rest() {
+                return Err(Closed::SentElsewhere);
             }
             let frame = match blocked {
                 // Its replies may still be wanted, but a long poll must not outlive its client.

@@ -133,7 +133,12 @@ where
     let owner = (shard.topics.owner(partition)).or(Err(ResponseError::NotCoordinator))?;
     let visit = move |shard: Rc<Shard>| async move {
         let term = R::terms(&shard).get(partition)?;
-        let result = job(Rc::clone(&shard), Rc::clone(&term), key).await;
+        let partition = &term.writer.partition;
+        if partition.is_suspended() {
+            return Err(ResponseError::NotCoordinator);
+        }
+        let result = partition.unless_suspended(job(Rc::clone(&shard), Rc::clone(&term), key));
+        let result = result.await.or(Err(ResponseError::NotCoordinator))?;
         if result.as_ref().is_err_and(|&error| is_final(error)) {
             term.confirm(&shard).await?;
         }

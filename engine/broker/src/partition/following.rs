@@ -35,6 +35,11 @@ impl Following {
         })
     }
 
+    /// Whether the leader has a connection on which it has asked us.
+    pub(super) fn is_connected(&self) -> bool {
+        self.obeying.get().is_some()
+    }
+
     pub(super) fn on_progress(&self, partition: &Partition) {
         self.report(partition, State::Stored(partition.stored()));
     }
@@ -77,6 +82,13 @@ impl Partition {
         matches!(&*self.role.borrow(), Role::Follower(following) if following.diverged.get())
     }
 
+    /// Notes that no more orders will come from `feed`.
+    pub(crate) fn on_feed_closed(&self, feed: FeedId) {
+        if let Role::Follower(following) = &*self.role.borrow() {
+            (following.obeying).update(|obeying| obeying.filter(|&(from, _)| from != feed));
+        }
+    }
+
     /// Carries out an order that came from `feed`, or says that it won't.
     pub(crate) fn obey(
         self: &Rc<Self>,
@@ -92,6 +104,7 @@ impl Partition {
             Action::Ask(epoch) if (feed.node, epoch) == (following.leader, following.epoch) => {
                 following.obeying.set(Some((feed, order.round)));
                 following.report_position(shard, self);
+                self.review_suspension(shard);
             }
             _ if following.obeying.get() != Some((feed, order.round)) => return false,
             Action::Ask(_) | Action::Lend(..) => return false,

@@ -48,6 +48,7 @@ pub(crate) struct Leadership {
     written: Cell<Offset>,
     committed: Cell<Offset>,
     ended: Cell<bool>,
+    suspended: Cell<bool>,
     waiting: RefCell<Slab<Waiter>>,
     fences: Rc<Fences>,
 }
@@ -82,6 +83,7 @@ impl Leadership {
             written: Cell::default(),
             committed: Cell::default(),
             ended: Cell::new(false),
+            suspended: Cell::new(false),
             waiting: RefCell::default(),
             fences: Rc::default(),
         })
@@ -121,6 +123,18 @@ impl Leadership {
         self.ended.set(true);
         self.streams.take();
         self.wake_settled();
+    }
+
+    /// While it is, nobody waits for an acknowledgement.
+    pub(super) fn set_suspended(&self, suspended: bool) {
+        if !self.suspended.replace(suspended) && suspended {
+            self.wake_settled();
+        }
+    }
+
+    /// Whether one of the followers that `matter` cannot be reached, or refuses our epoch.
+    pub(super) fn has_lost_follower(&self, matters: impl Fn(NodeId) -> bool) -> bool {
+        (self.streams.borrow().iter()).any(|it| it.is_lost() && matters(it.follower()))
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -198,7 +212,10 @@ impl Leadership {
         }
         let may_join = |node, epoch| {
             let image = &shard.view().image;
-            image.is_active(node) && image.broker(node).is_some_and(|it| it.epoch == epoch)
+            image.is_active(node)
+                && image.broker(node).is_some_and(|it| it.epoch == epoch)
+                // The controller would only take it out again.
+                && !shard.contact.has_reported_unreachable(node)
         };
         let (end, max_lag) = (partition.log.end(), shard.settings.replica_lag_time_max);
         if let Some(proposal) = self.rules_mut().review(now, end, max_lag, may_join) {
@@ -234,7 +251,7 @@ impl Leadership {
         };
         if reached >= end {
             Some(Ok(()))
-        } else if self.ended.get() {
+        } else if self.ended.get() || self.suspended.get() {
             Some(Err(ResponseError::NotLeaderOrFollower))
         } else if acks == Acks::All && !self.rules().has_min_isr() {
             Some(Err(ResponseError::NotEnoughReplicasAfterAppend))

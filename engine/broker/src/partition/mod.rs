@@ -6,6 +6,7 @@ mod following;
 mod leadership;
 mod markers;
 mod produce;
+mod suspension;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
@@ -27,6 +28,7 @@ use self::following::Following;
 pub(crate) use self::leadership::{Acks, Leadership, Ticket};
 pub(crate) use self::markers::{Ending, write_markers};
 pub(crate) use self::produce::{Offer, Refusal};
+use self::suspension::Suspension;
 use crate::replication;
 use crate::shard::Shard;
 use crate::supervisor::PlacedTopic;
@@ -58,6 +60,7 @@ pub(crate) struct Partition {
     found_disk_full: Cell<bool>,
     repairing: Cell<bool>,
     wanted_confirmation: Cell<Confirmation>,
+    suspension: Suspension,
 }
 
 #[derive(Clone)]
@@ -109,6 +112,7 @@ impl Partition {
             found_disk_full: Cell::new(false),
             repairing: Cell::new(false),
             wanted_confirmation: Cell::default(),
+            suspension: Suspension::default(),
         });
         partition.note_start_stored();
         partition.repair_if_damaged(shard);
@@ -152,6 +156,7 @@ impl Partition {
             Role::Leader(leadership) => leadership.adopt(shard, self, &assignment),
             _ => self.report_log_if_asked(shard),
         }
+        self.review_suspension(shard);
     }
 
     fn set_role(&self, role: Role) {
@@ -160,6 +165,7 @@ impl Partition {
             && !leads
         {
             leadership.end();
+            self.suspension.wake_waiting();
         }
         self.wake_watchers();
     }
@@ -316,6 +322,7 @@ impl Partition {
         if self.found_disk_full.take() {
             self.resign(shard);
         }
+        self.review_suspension(shard);
         let leadership = self.leadership().ok();
         if self.is_following() {
             // Our own retention may be ahead of the leader's, which must not send consumers here.

@@ -143,7 +143,7 @@ impl Partition {
     }
 
     pub(super) fn leadership_for(&self, acks: Acks) -> Result<Rc<Leadership>, ResponseError> {
-        let leadership = self.leadership()?;
+        let leadership = self.serving_leadership()?;
         if acks == Acks::All && !leadership.rules().has_min_isr() {
             return Err(ResponseError::NotEnoughReplicas);
         }

@@ -2,7 +2,7 @@
 //! their reports back.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -49,6 +49,8 @@ struct Feed {
     reports: RefCell<Vec<Report>>,
     /// A `Resume` that the throttle holds back, and until when.
     held: Cell<Option<(Instant, Report)>>,
+    /// The shards whose replicas have been asked to follow through it.
+    owners: RefCell<BTreeSet<usize>>,
     work: Signal,
     holding: Signal,
 }
@@ -67,6 +69,16 @@ impl Feeds {
             let cause = feed.serve(&owner, id, &wire).await;
             tracing::debug!(leader = %id.node, %cause, "lost the link from a leader");
             owner.feeds.open.borrow_mut().remove(&id.serial);
+            for &index in feed.owners.borrow().iter() {
+                let tell_replicas = move |shard: &Rc<Shard>| {
+                    (shard.topics.local().iter()).for_each(|it| it.on_feed_closed(id));
+                };
+                if index == owner.index {
+                    tell_replicas(&owner);
+                } else {
+                    owner.post.tell(Address::new(index), tell_replicas);
+                }
+            }
         });
     }
 
@@ -111,7 +123,7 @@ impl Feed {
         until_broken(vec![
             self.hear_orders(shard, id, wire).boxed_local(),
             self.release_held(shard, id).boxed_local(),
-            (wire.keep_alive(&self.work, Report::encode_all(&[]))).boxed_local(),
+            (wire.answer_keep_alive(&self.work, Report::encode_all(&[]))).boxed_local(),
             wire.send_until_broken(&self.work, send_reports)
                 .boxed_local(),
         ])
@@ -136,6 +148,9 @@ impl Feed {
             for order in Order::decode_all(&header, payload.len())? {
                 let batches = payload.split_to(order.payload_size());
                 match order.action {
+                    Action::Ask(_) => {
+                        (self.owners.borrow_mut()).extend(shard.topics.owner(order.partition));
+                    }
                     Action::Append(push) if push.throttled => self.hold(shard, order),
                     Action::Lend(from, purged_below) => {
                         let (lent, ours) =
@@ -192,10 +207,12 @@ impl Feed {
 fn obey(shard: Rc<Shard>, feed: FeedId, orders: Vec<(Order, Bytes)>) -> impl Future<Output = ()> {
     let owner = Rc::clone(&shard);
     shard.gate.admit(&shard, move || {
+        // The gate lets everything through on a fenced node, whose disk may take nothing.
+        let is_stuck = owner.contact.is_fenced() && !owner.stores.have_room();
         for (order, batches) in orders {
             tracing::trace!(leader = %feed.node, ?order);
             let partition = owner.topics.here(order.partition);
-            if !partition.is_ok_and(|partition| partition.obey(&owner, feed, order, batches)) {
+            if is_stuck || !partition.is_ok_and(|it| it.obey(&owner, feed, order, batches)) {
                 Feeds::report(&owner, feed, reply(order, State::Refused));
             }
         }

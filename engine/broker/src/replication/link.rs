@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rustc_hash::FxHashMap;
-use skidway_cluster::BrokerEpoch;
 use skidway_cluster::quorum::Purpose;
 use skidway_cluster::replication::{Order, Report, Round, State};
+use skidway_cluster::{BrokerEpoch, Nodes};
 use skidway_host::Signal;
 use skidway_records::{NodeId, PartitionId};
 
@@ -22,6 +22,24 @@ use crate::wire::{Broken, FULL_PAYLOAD, MAX_ENTRIES, Wire, until_broken};
 /// A follower that refuses has usually just not seen the newest metadata yet.
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(500);
+
+/// A follower that is silent for this much longer than a session, and yet is not fenced, is alive
+/// but out of our reach.
+const SILENCE_PAST_SESSION: Duration = Duration::from_secs(1);
+/// It is more than the longest gap between the frames of a follower that is well.
+const LEAST_SILENCE: Duration = Duration::from_millis(2500);
+/// A link that has been silent this long is kept without streams, until it works again. Otherwise
+/// a node that cannot dial would forget so on losing its partitions, and be given them back.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(1);
+
+/// What a shard's links say of the other brokers.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Reachability {
+    /// The active brokers from which it hears nothing, in order.
+    pub(crate) unreachable: Nodes,
+    /// Whether it hears from any.
+    pub(crate) reaches_any: bool,
+}
 
 /// A shard's links, by follower.
 #[derive(Default)]
@@ -41,6 +59,26 @@ impl Links {
         };
         Rc::clone(self.0.borrow_mut().entry(follower).or_insert_with(open))
     }
+
+    /// Call it after every `interval`. Silence is added up so that our own pause doesn't count.
+    pub(crate) fn review(&self, shard: &Shard, interval: Duration) -> Reachability {
+        let limit = LEAST_SILENCE.max(shard.settings.session_timeout + SILENCE_PAST_SESSION);
+        let (view, mut found) = (shard.view(), Reachability::default());
+        for (&node, link) in self.0.borrow().iter() {
+            let is_active = view.image.is_active(node);
+            let is_silent = !link.heard.take() && is_active;
+            let silence = if is_silent {
+                link.silence.get() + interval
+            } else {
+                Duration::ZERO
+            };
+            link.silence.set(silence);
+            link.unreachable.set(silence >= limit);
+            found.unreachable.extend((silence >= limit).then_some(node));
+            found.reaches_any |= is_active && silence < limit;
+        }
+        found
+    }
 }
 
 #[derive(Default)]
@@ -57,6 +95,11 @@ pub(super) struct Link {
     urgent: Lane,
     paced: Lane,
     rounds: Cell<u32>,
+    /// Whether a frame has come since the last review.
+    heard: Cell<bool>,
+    /// For how long none has, on any connection, while the follower was active.
+    silence: Cell<Duration>,
+    unreachable: Cell<bool>,
 }
 
 impl Link {
@@ -91,8 +134,12 @@ impl Link {
         Round(self.rounds.get())
     }
 
+    pub(super) fn is_unreachable(&self) -> bool {
+        self.unreachable.get()
+    }
+
     fn is_unused(&self) -> bool {
-        self.streams.borrow().is_empty()
+        self.streams.borrow().is_empty() && self.silence.get() < SUSPICIOUS_SILENCE
     }
 
     async fn serve(&self, shard: &Shard, wire: &Wire, life: BrokerEpoch) -> Broken {
@@ -138,7 +185,9 @@ impl Link {
 
     async fn hear_reports(&self, shard: &Shard, wire: &Wire) -> Result<Infallible, Broken> {
         loop {
-            for report in Report::decode_all(&wire.receive().await?.header)? {
+            let frame = wire.receive().await?;
+            self.heard.set(true);
+            for report in Report::decode_all(&frame.header)? {
                 tracing::trace!(follower = %self.follower, ?report);
                 let stream = self
                     .streams

@@ -11,6 +11,6 @@ mod repair;
 mod stream;
 
 pub(crate) use self::feed::{FeedId, Feeds};
-pub(crate) use self::link::Links;
+pub(crate) use self::link::{Links, Reachability};
 pub(crate) use self::repair::repair;
 pub(crate) use self::stream::Stream;

@@ -33,6 +33,8 @@ pub(crate) struct Stream {
     /// What the follower's next position will confirm, since it has been asked for that.
     confirming: Cell<Option<Confirmation>>,
     confirmed: Cell<Confirmation>,
+    /// Whether the follower has refused an order since it last gave its position.
+    was_refused: Cell<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,6 +98,7 @@ impl Stream {
             reset: Cell::new(None),
             confirming: Cell::new(None),
             confirmed: Cell::default(),
+            was_refused: Cell::new(false),
         });
         stream.link.add(partition.id, &stream);
         stream.nudge();
@@ -121,6 +124,11 @@ impl Stream {
             Phase::Flowing(cursor) | Phase::InLane(cursor) => Some(cursor.next),
             _ => None,
         }
+    }
+
+    /// Whether the follower cannot be reached, or does not follow.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.link.is_unreachable() || self.was_refused.get()
     }
 
     /// Has the link look at it, if it may have something to send.
@@ -354,8 +362,12 @@ impl Stream {
             partition.wake_watchers();
         }
         let stored = match (state, self.phase.get()) {
-            (State::Refused, _) => return self.get_stuck(),
+            (State::Refused, _) => {
+                self.was_refused.set(true);
+                return self.get_stuck();
+            }
             (State::Position(position), Phase::Asked) => {
+                self.was_refused.set(false);
                 let phase = compare(&partition.log, position);
                 self.enter(phase);
                 if !matches!(phase, Phase::Flowing(_)) {

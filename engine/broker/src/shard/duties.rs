@@ -88,9 +88,12 @@ async fn make_rounds(shard: Rc<Shard>) {
     let interval = ROUND.min(shard.settings.replica_lag_time_max / 2);
     loop {
         let now = shard.host.now();
-        if shard.stores.main_makes_progress() {
+        let is_stalled = !shard.stores.main_makes_progress();
+        shard.vitals().disk_stalled.store(is_stalled, Relaxed);
+        if !is_stalled {
             shard.vitals().progressed_at.store(now.as_nanos(), Relaxed);
         }
+        shard.review_links(interval);
         shard.stores.watch_for_hangs(interval);
         (shard.vitals().without_room).store(shard.stores.without_room(), Relaxed);
         shard.first_batches.expire(now);
@@ -106,7 +109,7 @@ async fn make_rounds(shard: Rc<Shard>) {
 fn inspect_partitions(shard: &Rc<Shard>) {
     let (partitions, now) = (shard.topics.local(), shard.host.now());
     let [mut leaders, mut under_replicated, mut damaged, mut bytes] = [0; 4];
-    let (mut under_min_isr, mut follower_lag) = (0, 0);
+    let (mut under_min_isr, mut follower_lag, mut suspended, mut replicated) = (0, 0, 0, 0);
     for partition in &partitions {
         partition.inspect(shard, now);
         if let Ok(leadership) = partition.leadership() {
@@ -116,11 +119,15 @@ fn inspect_partitions(shard: &Rc<Shard>) {
             let least = leadership.rules().least_acknowledged();
             follower_lag = follower_lag.max(least.map_or(0, |held| partition.log.end() - held));
         }
+        suspended += u64::from(partition.is_suspended());
+        replicated += u64::from(partition.assignment().replicas.len() > 1);
         damaged += u64::from(partition.is_damaged());
         bytes += partition.log.size();
     }
     let metrics = shard.metrics();
     metrics.partitions.set(partitions.len() as u64);
+    metrics.suspended_replicas.set(suspended);
+    (shard.vitals().replicated).store(replicated, Relaxed);
     metrics.leaders.set(leaders);
     metrics.under_replicated_partitions.set(under_replicated);
     metrics.under_min_isr_partitions.set(under_min_isr);

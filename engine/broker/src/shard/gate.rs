@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::ready;
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::Either;
+use futures::future::{Either, select};
 use skidway_host::Signal;
 
 use super::Shard;
@@ -28,7 +29,14 @@ pub(crate) struct Gate {
 impl Gate {
     /// Whether an append may go ahead without queueing.
     pub(crate) fn is_open(&self, shard: &Shard) -> bool {
-        self.waiting.borrow().is_empty() && shard.stores.have_room() && !self.must_rest(shard)
+        self.waiting.borrow().is_empty()
+            && (shard.stores.have_room() || shard.contact.is_fenced())
+            && !self.must_rest(shard)
+    }
+
+    /// Lets all that wait through. They are to be refused now, which needs no disk.
+    pub(super) fn on_fenced(&self) {
+        self.arrived.raise();
     }
 
     fn must_rest(&self, shard: &Shard) -> bool {
@@ -60,7 +68,8 @@ impl Gate {
                 shard.host.system.yield_now().await;
                 gate.rested_at.set(shard.inflated_bytes());
             }
-            shard.stores.room().await;
+            let fenced = gate.arrived.until(|| shard.contact.is_fenced());
+            select(pin!(shard.stores.room()), fenced).await;
             let next = || gate.waiting.borrow_mut().pop_front();
             while !gate.must_rest(&shard)
                 && let Some(job) = next()

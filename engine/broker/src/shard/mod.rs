@@ -1,6 +1,7 @@
 //! A shard: one thread that alone owns some partitions, some connections and its share of memory.
 
 mod complaints;
+mod contact;
 mod duties;
 mod first_batches;
 mod gate;
@@ -23,6 +24,8 @@ use skidway_settings::Settings;
 use skidway_storage::DataDirs;
 
 use self::complaints::Complaints;
+use self::contact::Contact;
+pub(crate) use self::contact::{ContactStatus, Disclaimer};
 pub(crate) use self::duties::Duties;
 pub(crate) use self::first_batches::FirstBatches;
 use self::gate::Gate;
@@ -72,6 +75,7 @@ pub(crate) struct Shard {
     pub(crate) links: Links,
     pub(crate) feeds: Feeds,
     pub(crate) lines: Lines,
+    pub(crate) contact: Contact,
     pub(crate) duties: Duties,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
@@ -86,6 +90,8 @@ pub(crate) struct Shard {
 #[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) image: Image,
+    /// The entry of the metadata log that `image` ends with.
+    pub(crate) index: u64,
     /// With the dynamic configs applied.
     pub(crate) settings: Arc<Settings>,
     /// Our registration, which `image` holds. Until there is one the view is empty.
@@ -163,6 +169,7 @@ impl Shard {
             links: Links::default(),
             feeds: Feeds::default(),
             lines: Lines::default(),
+            contact: Contact::default(),
             duties: Duties::default(),
             groups: Groups::new(settings.group_memory / resources.shards),
             transactions: Transactions::new(settings.transaction_memory / resources.shards),
@@ -224,7 +231,11 @@ impl Shard {
         }
         (self.quotas).follow(earlier.image.quotas(), update.view.image.quotas());
         self.sessions.follow(&earlier.image, &update.view.image);
+        let fencing_changed = self.review_fencing();
         let leaving = self.topics.apply(self, update);
+        if fencing_changed {
+            self.review_suspensions();
+        }
         self.groups.apply(self, &earlier.image, update);
         self.transactions.review(self);
         self.view_changed.raise();
@@ -321,7 +332,13 @@ impl Shard {
                 let mut answers = Vec::with_capacity(asked.len());
                 for (place, id, question) in asked {
                     let answered = match shard.topics.here(id) {
-                        Ok(partition) => answer(Rc::clone(&shard), partition, question).await,
+                        Ok(partition) if partition.is_suspended() => {
+                            Err(ResponseError::NotLeaderOrFollower)
+                        }
+                        Ok(partition) => {
+                            let answer = answer(Rc::clone(&shard), Rc::clone(&partition), question);
+                            partition.unless_suspended(answer).await.flatten()
+                        }
                         Err(error) => Err(error),
                     };
                     answers.push((place, answered));

@@ -16,7 +16,8 @@ use crate::supervisor::Supervisor;
 /// A disk that sits on one operation for this long is not making progress.
 const STALL: Duration = Duration::from_secs(10);
 /// A disk that the node can do without has failed once it has been seen stalled for this long.
-const HANG: Duration = Duration::from_secs(20);
+/// It may hold up all of the shard's producers meanwhile.
+const HANG: Duration = Duration::from_secs(5);
 
 /// In the order of [`DataDirs::opened`], so the main directory's is the first.
 pub(crate) struct Stores {

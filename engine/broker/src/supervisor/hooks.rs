@@ -42,7 +42,7 @@ impl Hooks for BrokerHooks {
     }
 
     fn makes_progress(&self) -> bool {
-        shards_make_progress(&self.node, self.host.now())
+        !self.node.is_disk_stalled() && shards_make_progress(&self.node, self.host.now())
     }
 
     fn has_room(&self) -> bool {

@@ -4,6 +4,7 @@
 mod disks;
 mod first_users;
 mod generation;
+mod health;
 mod homes;
 mod hooks;
 mod life;
@@ -27,6 +28,7 @@ use skidway_records::ProducerId;
 use skidway_settings::Settings;
 use skidway_storage::DataDirs;
 
+use self::health::Health;
 use self::homes::Homes;
 pub(crate) use self::life::run;
 use self::publisher::Publisher;
@@ -51,6 +53,7 @@ pub(crate) struct Supervisor {
     in_sync: Cell<bool>,
     /// Raised when those change.
     changed: Signal,
+    health: Health,
     stopping: Cell<bool>,
     producer_ids: Mutex<Range<i64>>,
     /// When the last question was put whose answer the shards have caught up with.
@@ -77,6 +80,7 @@ impl Supervisor {
             active: Cell::new(false),
             in_sync: Cell::new(false),
             changed: Signal::default(),
+            health: Health::default(),
             stopping: Cell::new(false),
             producer_ids: Mutex::default(),
             caught_up_at: Mutex::default(),
@@ -171,6 +175,7 @@ impl Supervisor {
         let homes = self.find_homes(&dirs, &control.image()).await;
         let view = View {
             image: Image::default(),
+            index: 0,
             settings: Arc::new(self.settings.clone()),
             broker_epoch,
             identity: Some(control.identity()),
@@ -193,7 +198,8 @@ impl Supervisor {
     }
 
     /// Shards act on new metadata first, and show it to clients only once all of them have.
-    async fn publish(&self, update: Update, index: u64, homes: &Homes) {
+    async fn publish(&self, mut update: Update, index: u64, homes: &Homes) {
+        update.view.index = index;
         let image = update.view.image.clone();
         self.node.metrics.leader_changes.add(update.leader_changes);
         let update = Arc::new(update);
@@ -246,8 +252,11 @@ impl Supervisor {
     fn report_health(&self) {
         let (control, node) = (self.control(), &self.node);
         let is_broker = self.settings.roles.broker;
+        self.share_contact();
         node.set_readiness(if self.stopping.get() {
             Err(NotReady::Stopping)
+        } else if let Some(fault) = self.diagnose() {
+            Err(fault)
         } else if is_broker && !self.active.get() || !is_broker && control.leader().is_none() {
             Err(NotReady::Joining)
         } else if is_broker && !self.in_sync.get() {

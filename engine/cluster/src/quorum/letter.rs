@@ -30,6 +30,9 @@ pub enum Question {
 pub enum Letter {
     /// Shows that the sender is alive.
     Ping,
+    /// The sender's metadata at this index, which is not 0, has the receiver's broker fenced. It
+    /// travels as a ping with an index, which a node of version 1 takes for a plain one.
+    Fenced(u64),
     /// For the receiver's [`Quorum`](super::Quorum).
     Raft(Box<Message>),
     /// A broker's encoded request that goes to every voter and has no answer.
@@ -58,6 +61,7 @@ impl Letter {
         let mut payload = Bytes::new();
         match self {
             Self::Ping => args.kind = LetterKind::Ping,
+            Self::Fenced(index) => (args.kind, args.index) = (LetterKind::Ping, *index),
             Self::Raft(message) => (args.kind, payload) = (LetterKind::Raft, message.encode()),
             Self::Notice(body) => (args.kind, payload) = (LetterKind::Notice, body.clone()),
             Self::Question(id, question) => {
@@ -96,6 +100,7 @@ impl Letter {
         let (id, node) = (table.id(), NodeId(table.node()));
         let directory = table.directory().map(codec::uuid).ok_or(malformed);
         Ok(match table.kind() {
+            LetterKind::Ping if table.index() > 0 => Self::Fenced(table.index()),
             LetterKind::Ping => Self::Ping,
             LetterKind::Raft => Self::Raft(Box::new(Message::decode(&payload)?)),
             LetterKind::Notice => Self::Notice(payload),

@@ -43,6 +43,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     };
     let mut letters = vec![
         Letter::Ping,
+        Letter::Fenced(9),
         Letter::NotActive(1),
         ask(Question::AddVoter(NodeId(1), Uuid::max())),
         answer(HISTORY.status.encode()),

@@ -43,6 +43,7 @@ faults! {
     ClockJump = "clock jump",
     Isolate = "node cut off from its peers",
     CutOneWay = "one-way partition",
+    BlockDialling = "dialling fails one way",
     CutLinks = "partition of some links",
     Delay = "network delay",
     Reset = "connection reset",
@@ -104,7 +105,12 @@ impl Nemesis<'_> {
             }
             Fault::SlowLookups => self.slow_lookups(node, until),
             Fault::ClockJump => self.jump_clock(node),
-            Fault::Isolate | Fault::CutOneWay | Fault::CutLinks | Fault::Delay | Fault::Reset => {
+            Fault::Isolate
+            | Fault::CutOneWay
+            | Fault::BlockDialling
+            | Fault::CutLinks
+            | Fault::Delay
+            | Fault::Reset => {
                 self.upset_network(fault, node, until);
             }
             Fault::SlowDisk | Fault::StalledDisk | Fault::FullDisk | Fault::FailedOperation => {
@@ -195,6 +201,7 @@ impl Nemesis<'_> {
             tracing::info!("  from {} to {}", from.name(), to.name());
             match fault {
                 Fault::CutOneWay => network.cut_one_way(from, to),
+                Fault::BlockDialling => network.block_dialling(from, to),
                 Fault::Delay => network.delay(from, to, delay),
                 Fault::Reset => network.reset_connections(from, to),
                 _ => network.cut(from, to),

@@ -2,6 +2,7 @@
 
 mod administering;
 mod auto_creation;
+mod broken_nodes;
 mod caller;
 mod catching_up;
 mod crowding;

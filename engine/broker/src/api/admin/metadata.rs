@@ -14,6 +14,7 @@ use skidway_protocol::{ResponseError, shards};
 use skidway_records::{NodeId, PartitionId, TopicId};
 
 use super::create_topics::create_implicitly;
+use super::disclaim::disclaim;
 use super::fields::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id, distinct,
     is_listed, offline_replicas, text, topic_name,
@@ -67,6 +68,9 @@ impl Api for Metadata {
             .with_cluster_id(cluster_id(&image))
             .with_controller_id(controller_id(&image, call.shard.node_id()))
             .with_topics(topics);
+        if let Some(disclaimer) = call.disclaimer().await {
+            disclaim(&mut response, call.shard.node_id(), &disclaimer);
+        }
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
         }

@@ -15,6 +15,7 @@ mod describe_configs;
 mod describe_log_dirs;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod disclaim;
 mod elect_leaders;
 mod failure;
 pub(super) mod fields;

@@ -245,6 +245,9 @@ impl Source {
         let partition = self.partition.as_deref().map_err(|&error| error)?;
         let (log, offset) = (&partition.log, self.wanted.offset);
         partition.check_epoch(self.wanted.current_epoch)?;
+        if partition.is_suspended() {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
         // Older consumers know nothing of fetching from followers.
         if partition.leadership().is_err() && !(terms.version >= 11 && partition.is_following()) {
             return Err(ResponseError::NotLeaderOrFollower);
@@ -317,7 +320,8 @@ impl Source {
             }
             Offering::Records if from >= below || max_bytes == 0 && !at_least_one => {}
             Offering::Records if terms.read_committed => {
-                let read = log.read_committed(from, max_bytes, at_least_one).await;
+                let read = log.read_committed(from, max_bytes, at_least_one);
+                let read = partition.unless_suspended(read).await?;
                 let (read, aborted) = read.map_err(read_error)?;
                 let aborted = aborted.into_iter().map(|it| AbortedTransaction {
                     producer_id: it.producer.0,
@@ -326,7 +330,8 @@ impl Source {
                 (reply.records, reply.aborted) = (read.slices.into_vec(), Some(aborted.collect()));
             }
             Offering::Records => {
-                let read = log.read(from, below, max_bytes, at_least_one).await;
+                let read = log.read(from, below, max_bytes, at_least_one);
+                let read = partition.unless_suspended(read).await?;
                 reply.records = read.map_err(read_error)?.slices.into_vec();
             }
         }

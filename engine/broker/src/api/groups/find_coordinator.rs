@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::Broker;
+use skidway_cluster::{Broker, Image};
 use skidway_protocol::messages::find_coordinator_response::Coordinator;
 use skidway_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use skidway_protocol::{ResponseError, StrBytes};
@@ -10,8 +10,9 @@ use skidway_protocol::{ResponseError, StrBytes};
 use super::fields::text;
 use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
 use crate::api::{Api, Call};
-use crate::coordination::coordinator_of;
+use crate::coordination::{Rules, coordinator_of, partition_of};
 use crate::groups::GroupRules;
+use crate::shard::Disclaimer;
 use crate::transactions::TransactionRules;
 
 const GROUP: i8 = 0;
@@ -30,21 +31,22 @@ impl Api for FindCoordinator {
             TRANSACTION => create_transaction_topic(shard).await,
             _ => {}
         }
-        let image = shard.image();
-        let find = |key: StrBytes| {
+        let disclaimer = call.disclaimer().await;
+        let (image, disclaimer) = (shard.image(), disclaimer.as_ref());
+        let look_up = |key: StrBytes| {
             let found = match request.key_type {
-                GROUP => at(call, coordinator_of::<GroupRules>(&image, &key)),
-                TRANSACTION => at(call, coordinator_of::<TransactionRules>(&image, &key)),
+                GROUP => find::<GroupRules>(call, &image, disclaimer, &key),
+                TRANSACTION => find::<TransactionRules>(call, &image, disclaimer, &key),
                 _ => nobody(ResponseError::InvalidRequest, "The key type is unknown."),
             };
             found.with_key(key)
         };
         let response = FindCoordinatorResponse::default();
         if call.version >= 4 {
-            let coordinators = request.coordinator_keys.into_iter().map(find);
+            let coordinators = request.coordinator_keys.into_iter().map(look_up);
             return response.with_coordinators(coordinators.collect());
         }
-        let found = find(request.key);
+        let found = look_up(request.key);
         // Kafka words even its success.
         let message = (found.error_code == 0).then(|| text("NONE"));
         response
@@ -54,6 +56,24 @@ impl Api for FindCoordinator {
             .with_host(found.host)
             .with_port(found.port)
     }
+}
+
+fn find<R: Rules>(
+    call: &Call,
+    image: &Image,
+    disclaimer: Option<&Disclaimer>,
+    key: &str,
+) -> Coordinator {
+    let leader = coordinator_of::<R>(image, key);
+    if leader.is_some_and(|leader| leader.id == call.shard.node_id())
+        && (disclaimer.zip(partition_of::<R>(image, key))).is_some_and(|(it, id)| it.covers(id))
+    {
+        return nobody(
+            ResponseError::CoordinatorNotAvailable,
+            "This broker is fenced or cut off from the cluster. Ask another.",
+        );
+    }
+    at(call, leader)
 }
 
 fn at(call: &Call, leader: Option<&Broker>) -> Coordinator {

@@ -80,7 +80,7 @@ pub(super) async fn append(
         if transactional_header(&part.records).is_some()
             && !entries.contains_key(id)
             && let Ok(partition) = shard.topics.here(*id)
-            && let Ok(leadership) = partition.leadership()
+            && let Ok(leadership) = partition.serving_leadership()
         {
             let pass = leadership.fences().ask(producer.id);
             entries.insert(*id, Entry { pass, word: None });
@@ -90,13 +90,16 @@ pub(super) async fn append(
             }
         }
     }
-    if !opening.is_empty() {
+    if let Some(Ok(first)) = opening.first().map(|&id| shard.topics.here(id)) {
         let (name, deadline) = (
             &transaction.id,
             terms.deadline.min(shard.host.now() + PATIENCE),
         );
         let words = transactions::enlist(&shard, name, producer, opening.clone(), adds, deadline);
-        for (id, word) in opening.into_iter().zip(words.await) {
+        // A node that has lost its peers may wait in vain, while the producer is needed elsewhere.
+        let words = first.while_leading(words).await;
+        let words = words.unwrap_or_else(|error| vec![Err(error); opening.len()]);
+        for (id, word) in opening.into_iter().zip(words) {
             entries
                 .entry(id)
                 .and_modify(|entry| entry.word = Some(word));
@@ -151,7 +154,7 @@ fn clear(
     asks: bool,
     version: i16,
 ) -> Result<(), Refusal> {
-    partition.leadership()?;
+    partition.serving_leadership()?;
     let entry = entry.ok_or(ResponseError::NotLeaderOrFollower)?;
     if partition.log.needs_lookup(producer.id) {
         return Err(AppendError::NeedsLookup(producer.id).into());
