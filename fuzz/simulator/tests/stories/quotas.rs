@@ -73,7 +73,9 @@ fn a_users_quota_binds_whatever_the_client_id_and_leaves_the_other_flow_alone() 
     set(&cluster, FIRST, APP, PRODUCE, Some(1e9));
     set(&cluster, FIRST, EVERYBODY, PRODUCE, Some(10_000.0));
     let seconds = seconds_to_write(&cluster, &["app", "other"], 20);
-    assert!(matches!(seconds[..], [27..=29, 27..=29]), "{seconds:?}");
+    // The quota fixes when the last one ends. The other ends sooner by its lead in the free part.
+    let is_bound = matches!(seconds[..], [28..=29, 25..=29] | [25..=29, 28..=29]);
+    assert!(is_bound, "{seconds:?}");
 }
 
 #[test]
