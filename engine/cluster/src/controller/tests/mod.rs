@@ -5,6 +5,7 @@ mod moves;
 mod offline;
 mod old_copies;
 mod racks;
+mod reachability;
 mod recovery;
 mod safety;
 mod sessions;
