@@ -154,35 +154,28 @@ impl Wire {
         work: &Signal,
         empty: Vec<u8>,
     ) -> Result<Infallible, Broken> {
-        self.keep_alive_if(work, empty, || true).await
+        loop {
+            self.host.sleep(KEEP_ALIVE).await;
+            if !self.used.take() && self.queue.borrow().is_empty() {
+                self.queue(&empty, []);
+                self.used.set(false);
+                work.raise();
+            }
+        }
     }
 
-    /// As [`Wire::keep_alive`], but it falls silent when the other side does. So that side can
-    /// tell that its frames are lost, even if ours arrive.
+    /// Queues `empty` regularly, whatever else is sent, but only while the other side is heard.
+    /// So that side can tell that its frames are lost, even if ours arrive.
     pub(crate) async fn answer_keep_alive(
         &self,
         work: &Signal,
         empty: Vec<u8>,
     ) -> Result<Infallible, Broken> {
-        let mut received = 0;
-        let is_due = || {
-            let before = std::mem::replace(&mut received, self.reader.borrow().received());
-            received != before || !self.receiving.get()
-        };
-        self.keep_alive_if(work, empty, is_due).await
-    }
-
-    async fn keep_alive_if(
-        &self,
-        work: &Signal,
-        empty: Vec<u8>,
-        mut is_due: impl FnMut() -> bool,
-    ) -> Result<Infallible, Broken> {
         loop {
+            let before = self.reader.borrow().received();
             self.host.sleep(KEEP_ALIVE).await;
-            if !self.used.take() && self.queue.borrow().is_empty() && is_due() {
+            if self.reader.borrow().received() != before || !self.receiving.get() {
                 self.queue(&empty, []);
-                self.used.set(false);
                 work.raise();
             }
         }

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use rustc_hash::FxHashMap;
 use skidway_cluster::quorum::Purpose;
 use skidway_cluster::replication::{Order, Report, Round, State};
-use skidway_cluster::{BrokerEpoch, Nodes};
+use skidway_cluster::{BrokerEpoch, FormatVersion, Nodes};
 use skidway_host::Signal;
 use skidway_records::{NodeId, PartitionId};
 
@@ -95,7 +95,7 @@ pub(super) struct Link {
     urgent: Lane,
     paced: Lane,
     rounds: Cell<u32>,
-    /// Whether a frame has come since the last review.
+    /// Whether a sign of life has come since the last review.
     heard: Cell<bool>,
     /// For how long none has, on any connection, while the follower was active.
     silence: Cell<Duration>,
@@ -185,9 +185,13 @@ impl Link {
 
     async fn hear_reports(&self, shard: &Shard, wire: &Wire) -> Result<Infallible, Broken> {
         loop {
-            let frame = wire.receive().await?;
-            self.heard.set(true);
-            for report in Report::decode_all(&frame.header)? {
+            let reports = Report::decode_all(&wire.receive().await?.header)?;
+            // Only an empty frame shows that the follower hears us: it also reports what it does
+            // by itself, such as retention. A follower of version 1 sends those only when idle.
+            if reports.is_empty() || wire.version < FormatVersion::V2 {
+                self.heard.set(true);
+            }
+            for report in reports {
                 tracing::trace!(follower = %self.follower, ?report);
                 let stream = self
                     .streams
