@@ -42,8 +42,9 @@ pub(super) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Re
     let outdated = |old: NodeId, new: NodeId| {
         format!(
             "the data of node {old} is from before `skidway recover` rebuilt its cluster, which \
-             node {new} is part of: empty the data directories of node {old} and start it again; \
-             or, to keep partitions that only it holds, move just the `metadata` subdirectory out"
+             node {new} is part of: if it may hold the only copy of a partition, move just \
+             `metadata` out of its data directory; otherwise empty the data directories of node \
+             {old}; then start it again"
         )
     };
     let (kind, reason) = match recoveries(theirs.1).cmp(&recoveries(ours.1)) {
