@@ -214,7 +214,9 @@ impl Driver {
             return self.fail(error.into());
         }
         if let Some(joined) = quorum.me().cluster.filter(|_| cluster.is_none()) {
-            tracing::info!("this node is part of cluster {}", kafka_text(joined));
+            // After a recovery, clients still see the id that the cluster was founded with.
+            let shown = self.image.borrow().cluster_id().map_or(joined, |id| id.0);
+            tracing::info!("this node is part of cluster {}", kafka_text(shown));
             // Their hellos said that this node had no cluster, so none of them was checked for it.
             self.links
                 .all()
