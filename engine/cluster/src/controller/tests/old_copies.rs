@@ -72,7 +72,9 @@ fn after_a_crash_the_longest_log_leads_in_any_order_of_return() {
             order
                 .iter()
                 .for_each(|&node| rig.start_after_crash_of_all(node));
-            (1..=3).for_each(|node| drop(rig.beat(node, |it| it.wanted = BrokerState::Active)));
+            for node in 1..=3 {
+                rig.beat(node, |_| {});
+            }
             for (node, end) in [(1, 5), (2, 9), (3, 5)] {
                 assert_eq!(rig.leader(id), None, "{order:?}");
                 rig.report(node, id, log(&[(0, 0)], end));
