@@ -7,6 +7,7 @@ mod exposure;
 mod lasting;
 mod lookups;
 mod repair;
+mod rollback;
 mod strike;
 
 use std::time::Duration;

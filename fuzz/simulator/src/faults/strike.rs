@@ -56,12 +56,15 @@ faults! {
     FlippedBit = "flipped bit",
     ShortenedFile = "shortened file",
     WipedDisk = "wiped disk",
+    OldCopy = "snapshot of a disk",
+    Remount = "disk mounted again",
 }
 
 impl Fault {
     pub(super) fn suits(self, plan: &Plan) -> bool {
         match self {
             Self::FlippedBit | Self::ShortenedFile | Self::WipedDisk => plan.redundant,
+            Self::OldCopy => plan.redundant,
             Self::FailedDirectory => plan.spread.is_some(),
             Self::PowerLossOnAllButOne | Self::LongAbsence | Self::Isolate => plan.nodes.len() > 1,
             _ => true,
@@ -89,6 +92,8 @@ impl Nemesis<'_> {
         let until = self.stage.now() + length;
         match fault {
             Fault::InterruptedRecovery => return self.interrupt_recovery(node, until),
+            Fault::OldCopy => return self.restore_old_copies(),
+            Fault::Remount => return self.remount(node),
             Fault::Crash => self.crash(&[node], until),
             Fault::CrashAll => self.crash(&self.cluster.ids(), until),
             Fault::LongAbsence => self.crash(&[node], until + 4 * self.stage.plan.session),
