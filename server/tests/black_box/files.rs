@@ -96,23 +96,20 @@ fn deleting_a_topic_harms_no_backup() {
 }
 
 #[test]
-fn segments_in_a_directory_that_was_moved_and_linked_outlast_retention_restart_and_deletion() {
+fn a_linked_directory_keeps_its_retention_and_outlasts_its_topic() {
     let (mut node, segments, contents) = with_segments();
-    let (directory, backup) = (segments[0].parent().unwrap(), node.scratch().join("backup"));
-    fs::rename(directory, &backup).unwrap();
-    symlink(&backup, directory).unwrap();
+    let (directory, moved) = (segments[0].parent().unwrap(), node.scratch().join("moved"));
+    fs::rename(directory, &moved).unwrap();
+    symlink(&moved, directory).unwrap();
     node.start();
     delete_all_but_the_last_segment(&mut node.client());
-    node.await_line("00000000000000000000.log\" has expired, but stays");
-    node.kill();
-    node.start();
+    let (last, expired) = segments.split_last().unwrap();
+    expired.iter().for_each(|it| await_removal(it));
     delete_topic(&mut node.client());
     await_removal(directory);
     node.stop();
-    for (segment, contents) in segments.iter().zip(contents) {
-        let kept = backup.join(segment.file_name().unwrap());
-        assert!(fs::read(&kept).unwrap() == contents, "{kept:?}");
-    }
+    let kept = fs::read(moved.join(last.file_name().unwrap())).unwrap();
+    assert!(kept.starts_with(&contents[SEGMENTS - 1]));
 }
 
 fn with_directories(root: &Path) -> BTreeSet<PathBuf> {

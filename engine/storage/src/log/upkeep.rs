@@ -9,7 +9,6 @@ use super::write::FileId;
 use super::{Log, Mode};
 use crate::config::millis;
 use crate::contents::{Contents, INDEX_FORMAT, Segment};
-use crate::discard;
 use crate::layout::SegmentFile;
 use crate::store::{Remains, if_present};
 
@@ -186,11 +185,7 @@ impl Log {
         let _surgery = self.surgery.try_lock()?;
         let segment = self.state.borrow_mut().expired.pop()?;
         let remains = self.hold_remains(&segment).await;
-        self.store.files.close(segment.version);
-        self.remove_file(segment.base, SegmentFile::Index).await;
-        let path = self.path(segment.base, SegmentFile::Log);
-        let remove = async || discard::remove_expired(&*self.store.host.disk, &path).await;
-        self.store.io.insist("remove", &path, remove).await;
+        self.remove_files(&segment).await;
         self.store.count(|counters| counters.segments_removed += 1);
         Some(remains)
     }
@@ -203,21 +198,13 @@ impl Log {
     pub(super) async fn remove_files(&self, segment: &Segment) {
         self.store.files.close(segment.version);
         self.remove_file(segment.base, SegmentFile::Index).await;
-        let (disk, path) = (
-            &*self.store.host.disk,
-            self.path(segment.base, SegmentFile::Log),
-        );
-        let remove = async || discard::remove_segment(disk, &path, segment.version).await;
-        self.store.io.insist("remove", &path, remove).await;
+        self.remove_file(segment.base, SegmentFile::Log).await;
     }
 
     /// Makes `draft` the file of the segment at `base`, as a checkpoint says that it is.
     pub(super) async fn rename_draft(&self, draft: &Path, base: Offset) {
         let (disk, target) = (&*self.store.host.disk, self.path(base, SegmentFile::Log));
-        let rename = async || {
-            discard::keep_if_behind_link(disk, &target, self.new_version()).await?;
-            disk.rename(draft, &target).await
-        };
+        let rename = async || disk.rename(draft, &target).await;
         self.store.io.insist("rename", draft, rename).await;
     }
 

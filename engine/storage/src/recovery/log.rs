@@ -11,7 +11,6 @@ use skidway_records::{Offset, Timestamp};
 use super::log_damage;
 use crate::blocks::patch;
 use crate::contents::{Contents, Damage, Place, Segment};
-use crate::discard;
 use crate::journal::round::Entry;
 use crate::layout::{LogName, SegmentFile, parse_spill_file_name, spill_file_name};
 use crate::scan::{Found, Scanner};
@@ -135,12 +134,8 @@ impl Recovery {
         for (&base, &len) in self.files.iter().rev() {
             let path = self.path(base, SegmentFile::Log);
             match segment(base).map(Segment::size) {
-                None if base < self.contents.segments[0].base => {
-                    discard::remove_expired(disk, &path).await?;
-                    changed = true;
-                }
                 None => {
-                    discard::remove_segment(disk, &path, host.system.random()).await?;
+                    disk.remove_file(&path).await?;
                     changed = true;
                 }
                 Some(size) if len > size || self.unflushed.contains(&base) => {
@@ -185,7 +180,6 @@ impl Recovery {
             let draft = self.path(base, SegmentFile::Draft(version));
             if self.contents.unchanged(base, version).is_some() {
                 let target = self.path(base, SegmentFile::Log);
-                discard::keep_if_behind_link(&*host.disk, &target, version).await?;
                 host.disk.rename(&draft, &target).await?;
                 self.files.insert(base, len);
                 self.unflushed.insert(base);
