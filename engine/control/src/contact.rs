@@ -19,6 +19,8 @@ use crate::peer::connect::connect;
 
 /// An election takes less than this, once the old controller has been missed.
 const GRACE_TICKS: usize = TICKS_TO_ELECTION;
+/// Longer than a node waits between two calls.
+const REDIAL_TICKS: usize = crate::dial::BACK_OFF_TICKS + 1;
 /// How often a fenced peer is told so.
 const NOTICE_TICKS: usize = 2;
 
@@ -38,6 +40,8 @@ pub enum Contact {
 pub(crate) struct ContactWatch {
     pub(crate) contact: Cell<Contact>,
     ticks_out_of_touch: Cell<usize>,
+    /// For how long it has led with no working connection that another node opened.
+    ticks_not_dialled: Cell<usize>,
     /// The latest index at which the metadata is known to have this node's broker fenced.
     pub(crate) fenced_at: Cell<u64>,
     /// The nodes whose last link fell silent. A process that ends closes its connections, so a
@@ -70,6 +74,7 @@ pub(crate) fn tick(driver: &Rc<Driver>) {
         tell_the_fenced(driver);
     }
     let leader = driver.quorum.borrow().leader();
+    hand_over_if_not_dialled(driver, leader == Some(driver.node));
     let is_heard = |link: Rc<crate::link::Link>| link.was_heard_within(TICKS_TO_ELECTION);
     if leader.is_some_and(|it| it == driver.node || driver.links.to(it).is_some_and(is_heard)) {
         watch.ticks_out_of_touch.set(0);
@@ -89,6 +94,26 @@ pub(crate) fn tick(driver: &Rc<Driver>) {
     };
     if watch.contact.replace(contact) != contact {
         driver.changed.raise();
+    }
+}
+
+/// A controller that others can't connect to keeps its majority over the connections that it opens
+/// itself. But it opens none to plain brokers, so it would fence them all.
+fn hand_over_if_not_dialled(driver: &Driver, leads: bool) {
+    let ticks = &driver.contact.ticks_not_dialled;
+    let is_dialled = || {
+        let mut links = driver.links.all().into_iter();
+        links.any(|link| !link.dialed && link.was_heard_within(TICKS_TO_ELECTION))
+    };
+    if !leads || driver.quorum.borrow().is_sole_voter() || is_dialled() {
+        return ticks.set(0);
+    }
+    ticks.update(|ticks| ticks + 1);
+    if ticks.get() == REDIAL_TICKS {
+        tracing::warn!("no node can connect to the peer port: handing over as active controller");
+    }
+    if ticks.get() >= REDIAL_TICKS {
+        driver.update(|quorum| quorum.hand_over());
     }
 }
 

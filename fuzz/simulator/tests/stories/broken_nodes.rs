@@ -268,3 +268,20 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
     let found = cluster.call(broken, 3, &find).unwrap();
     assert_eq!(found.error_code, CoordinatorNotAvailable.code());
 }
+
+#[test]
+fn a_controller_that_nobody_can_connect_to_hands_over() {
+    let spec = |id| match NodeSpec::member(id, &[4, 5, 6]) {
+        broker if id <= 3 => broker,
+        voter => voter.set("process.roles", "controller"),
+    };
+    let cluster = Cluster::with_nodes((1..=6).map(spec), 7);
+    (cluster.create_topic(NewTopic::named("orders").partitions(3))).unwrap();
+    let (broken, _) = cluster.quorum();
+    survives(&cluster, LIMIT, || {
+        for other in cluster.nodes().filter(|it| it.spec.id != broken) {
+            (cluster.sim().network()).block_dialling(&other.machine, cluster.machine(broken));
+        }
+    });
+    assert_ne!(cluster.quorum().0, broken);
+}
