@@ -1,6 +1,6 @@
 //! A broker's registration and heartbeats.
 
-use skidway_cluster::{BrokerState, Reply, Request, Sender};
+use skidway_cluster::{BrokerState, Generation, Reply, Request, Sender};
 use skidway_records::NodeId;
 
 use crate::cluster::{Cluster, SECOND};
@@ -72,4 +72,19 @@ fn requests_made_at_once_each_see_the_ones_before() {
         blocks.is_sorted_by(|earlier, later| earlier.end <= later.start),
         "{blocks:?}"
     );
+}
+
+#[test]
+fn a_running_node_halts_when_the_metadata_has_a_generation_that_it_never_reached() {
+    let cluster = Cluster::formed(5, 4);
+    (cluster.node(4).control).reached_generation(Generation(10));
+    for (generation, halts) in [(10, false), (11, true)] {
+        let request = Request::RecordGeneration(BROKER, Generation(generation));
+        let recorded = cluster.on(1, async move |node| {
+            node.control.ask(&request, node.deadline()).await
+        });
+        recorded.unwrap();
+        cluster.sim.run_for(SECOND);
+        assert_eq!(cluster.machine(4).halted().is_some(), halts);
+    }
 }

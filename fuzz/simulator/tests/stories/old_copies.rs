@@ -237,6 +237,23 @@ fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
 }
 
 #[test]
+fn an_operator_can_keep_the_followers_records_instead() {
+    let mut cluster = lead_from_unnoticed_copy(1);
+    cluster
+        .produce_at(ONE, ORDERS, "instead", Acks::All)
+        .unwrap();
+    cluster.machine(TWO).resume();
+    cluster.machine(THREE).resume();
+    cluster.run_for(A_WHILE);
+    cluster.shut_down(ONE);
+    cluster.run_for(A_WHILE);
+    crate::disks::elect_uncleanly(&cluster, TWO, 0);
+    cluster.restart(ONE);
+    assert_every_replica_has(&cluster, &["before", "after"]);
+    assert!(holds(&set_aside(&cluster, ONE), "instead"));
+}
+
+#[test]
 fn an_unclean_election_sets_the_records_that_it_loses_aside() {
     let mut cluster = with_controller_apart(orders());
     cluster.produce(ORDERS, "before", Acks::All).unwrap();
