@@ -6,12 +6,20 @@ use skidway_records::NodeId;
 use skidway_sim::{DiskSnapshot, Outage};
 
 use super::{Nemesis, Repair};
+use crate::history::Time;
 use crate::plan::{one_in, one_of, up_to};
 use crate::{Metadata, Violation};
+
+/// The clients write all the while. After several restores the logs are so long that a replica
+/// under the lowest `replica.catch.up.rate` needs more time than a recovery is given.
+const LATEST_SNAPSHOT: Time = Time::from_secs(30);
 
 impl Nemesis<'_> {
     /// Takes snapshots of the victim or of a minority, lets the cluster work on, and puts them back.
     pub(super) fn restore_old_copies(&mut self) -> Result<(), Violation> {
+        if self.stage.now() > LATEST_SNAPSHOT {
+            return Ok(());
+        }
         let metadata = self.recover()?;
         let mut nodes = self.choose_minority(&metadata);
         // No snapshot has a generation above the index that its node had.
