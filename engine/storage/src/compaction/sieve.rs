@@ -55,17 +55,17 @@ impl Sieve {
         out: &mut Vec<CheckedBatch>,
     ) -> bool {
         let header = *batch.header();
-        let is_latest = producers.is_latest(&header);
+        let is_remembered = producers.may_remember(&header);
         let kept = if header.base_offset() >= self.mapped_to {
             Some(batch)
         } else if header.is_control() {
             self.keep_marker(batch, codecs)
         } else if is_aborted {
-            is_latest
+            is_remembered
                 .then(|| batch.retain(None, codecs, |_| false).ok())
                 .flatten()
         } else {
-            self.keep(&batch, is_latest, codecs)
+            self.keep(&batch, is_remembered, codecs)
         };
         if let Some(kept) = kept {
             if header.is_transactional() && !header.is_control() && kept.header().count() > 0 {
@@ -129,14 +129,14 @@ impl Sieve {
     fn keep(
         &mut self,
         batch: &CheckedBatch,
-        is_latest: bool,
+        is_remembered: bool,
         codecs: &mut Codecs,
     ) -> Option<CheckedBatch> {
         let header = batch.header();
         let Some((verdicts, has_tombstone)) = self.judge(batch, codecs) else {
             return Some(batch.clone());
         };
-        if !is_latest && !verdicts.contains(&true) {
+        if !is_remembered && !verdicts.contains(&true) {
             return None;
         }
         // A horizon holds for the whole batch, so it waits until the whole batch has been mapped.
@@ -174,11 +174,11 @@ impl Sieve {
 
     /// A record without a key, from before the topic was compacted, goes as it does in Kafka.
     fn is_current(&self, record: &Record<'_>) -> bool {
-        let is_latest = |key| {
+        let is_remembered = |key| {
             self.keys
                 .get(key)
                 .is_none_or(|latest| latest <= record.offset)
         };
-        record.key.is_some_and(is_latest)
+        record.key.is_some_and(is_remembered)
     }
 }

@@ -114,18 +114,19 @@ impl Producers {
         self.resident.keys().filter_map(|&id| self.state(id))
     }
 
-    /// Whether this may be the last batch of a producer that is remembered.
-    pub(crate) fn is_latest(&self, header: &BatchHeader) -> bool {
+    /// Whether this may be one of the remembered batches of a producer. A replica that copies the log
+    /// must meet all of them, or it would not know their retries.
+    pub(crate) fn may_remember(&self, header: &BatchHeader) -> bool {
         let (Some(sender), Some(_)) = (header.producer(), header.base_sequence()) else {
             return false;
         };
         let (base, known) = (header.base_offset(), self.resident.get(&sender.id));
         // After a truncation its last batch may be unknown, and then any may be the last.
-        let is_last = |known: &Producer| {
-            known.epoch == sender.epoch && known.recent.last().is_none_or(|it| it.base == base)
+        let is_recent = |known: &Producer| {
+            known.epoch == sender.epoch && known.recent.first().is_none_or(|it| it.base <= base)
         };
         let may_be_on_disk = |known: &Producer| known.on_disk == OnDisk::Batches;
-        known.is_some_and(is_last)
+        known.is_some_and(is_recent)
             || known.is_none_or(may_be_on_disk) && self.spill.may_remember(sender.id, base)
     }
 

@@ -154,7 +154,7 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
         let builder = BatchBuilder::new().producer(Producer { id, epoch }, Sequence(sequence));
         batch(&node, builder, &[(1, Some(0))])
     };
-    for sequence in 0..6 {
+    for sequence in 0..10 {
         leader.begin_epoch(LeaderEpoch(sequence / 3));
         let stored = node.append(&leader, &from_producer(sequence), true);
         if sequence == 0 {
@@ -169,18 +169,29 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
     let batches = node.contents(0);
     assert_eq!(
         batches.iter().map(shape).collect::<Vec<_>>(),
-        [(0, 0), (3, 0), (5, 0), (6, 1)]
+        [
+            (0, 0),
+            (3, 0),
+            (5, 0),
+            (6, 0),
+            (7, 0),
+            (8, 0),
+            (9, 0),
+            (10, 1)
+        ]
     );
 
     follower
         .append_replicated(join(&batches), node.now(), true)
         .unwrap();
     assert!(follower.epochs().eq(leader.epochs()));
-    let retry = ValidBatch::trusted(from_producer(5));
-    let retried = follower
-        .append(&retry, LeaderEpoch(1), node.now(), true)
-        .unwrap();
-    assert_eq!((retried.base, retried.duplicate), (Offset(5), true));
+    // The producer may have all of its last five batches in flight.
+    for sequence in 5..10 {
+        let retry = ValidBatch::trusted(from_producer(sequence));
+        let retried = follower.append(&retry, LeaderEpoch(3), node.now(), true);
+        let (retried, original) = (retried.unwrap(), Offset(sequence.into()));
+        assert_eq!((retried.base, retried.duplicate), (original, true));
+    }
 }
 
 #[test]
