@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use bytes::{Bytes, BytesMut};
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
 use skidway_protocol::shards::{self, Seat};
 use skidway_protocol::{ApiRequest, decode_response, encode_request};
@@ -30,8 +31,12 @@ impl Wire {
         encode_request(&mut self.unsent, version, 1, None, request).unwrap();
     }
 
-    fn next_frame(&mut self) -> Bytes {
+    fn send(&mut self) {
         self.stream.write_all(&self.unsent.split()).unwrap();
+    }
+
+    fn next_frame(&mut self) -> Bytes {
+        self.send();
         let mut length = [0; 4];
         self.stream.read_exact(&mut length).unwrap();
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
@@ -157,4 +162,34 @@ fn a_stock_client_is_told_nothing_about_shards() {
         assert_eq!(wire.fetch(partition), (1, false));
     }
     assert_eq!(crossings(&node), [1, 1]);
+}
+
+#[test]
+fn every_shard_shows_a_change_once_its_reply_has_come() {
+    const SHARDS: u16 = 8;
+    let mut node = Node::new();
+    node.change("--shards", SHARDS);
+    node.start();
+    let mut admin = node.client();
+    let mut wires = Vec::from_iter((0..SHARDS).map(|_| Wire::to(&node)));
+    for (shard, wire) in (0..).zip(&mut wires) {
+        wire.sit(Some(shard));
+    }
+    for count in 1..=200 {
+        let topic = create_topics_request::CreatableTopic::default()
+            .with_name(TopicName(count.to_string().into()))
+            .with_num_partitions(1)
+            .with_replication_factor(1);
+        let asked = MetadataRequestTopic::default().with_name(Some(topic.name.clone()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(vec![asked]))
+            .with_allow_auto_topic_creation(false);
+        wires.iter_mut().for_each(|wire| wire.queue(12, &request));
+        admin.try_create(topic).unwrap();
+        wires.iter_mut().for_each(Wire::send);
+        for wire in &mut wires {
+            let (_, reply): (_, MetadataResponse) = decode_response(wire.next_frame(), 12).unwrap();
+            assert_eq!(reply.topics[0].error_code, 0, "topic {count}");
+        }
+    }
 }

@@ -204,11 +204,10 @@ impl Supervisor {
         self.node.metrics.leader_changes.add(update.leader_changes);
         let update = Arc::new(update);
         on_every_shard(self, move |shard| shard.apply(&update)).await;
-        for shard in 0..self.node.shards.len() {
-            let image = image.clone();
-            let publish = move |shard: &Rc<Shard>| shard.publish(image);
-            self.post.tell(Address::new(shard), publish);
-        }
+        // Awaited, since a client that has its reply may next ask any shard, and a shard may read
+        // its sockets before its mail.
+        let shown = image.clone();
+        on_every_shard(self, async move |shard| shard.publish(shown)).await;
         self.published.set(index);
         self.take_stock(&image, homes);
         self.resignations.replace(homes.resignations(&image));
