@@ -21,6 +21,7 @@ mod producing;
 mod promises;
 mod quotas;
 mod read_committed;
+mod released;
 mod seeds;
 mod spilled_producers;
 mod tombstones;
