@@ -10,8 +10,9 @@ use crate::history::Time;
 use crate::plan::{one_in, one_of, up_to};
 use crate::{Metadata, Violation};
 
-/// The clients write all the while. After several restores the logs are so long that a replica
-/// under the lowest `replica.catch.up.rate` needs more time than a recovery is given.
+/// The clients write all the while, and the admin moves replicas. After several restores the logs
+/// are so long that, under the lowest `replica.catch.up.rate`, some move is always under way, and
+/// the cluster never counts as recovered.
 const LATEST_SNAPSHOT: Time = Time::from_secs(30);
 
 impl Nemesis<'_> {
