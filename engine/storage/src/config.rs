@@ -93,6 +93,11 @@ impl StoreConfig {
         }
     }
 
+    /// About how many producers a replica that starts afresh is sent at a time.
+    pub(crate) fn producers_a_page(&self) -> usize {
+        self.producers_in_memory.min(16 * self.producers_a_file)
+    }
+
     /// Sizes so small that a few kilobytes of records go down every path, for simulations.
     pub fn tiny(memory: usize, open_files: usize) -> Self {
         Self {

@@ -109,14 +109,14 @@ impl SegmentFile {
     }
 }
 
-/// The file, among a log's, of some producers that are not in memory.
-pub(crate) fn spill_file_name(name: u64) -> String {
-    format!("{name:016x}.producers")
+/// The two copies, among a log's files, of some producers that are not in memory.
+pub(crate) fn spill_file_names(name: u64) -> [String; 2] {
+    ["a", "b"].map(|copy| format!("{name:016x}.{copy}.producers"))
 }
 
 pub(crate) fn parse_spill_file_name(file: &str) -> Option<u64> {
-    let name = u64::from_str_radix(file.strip_suffix(".producers")?, 16).ok()?;
-    (spill_file_name(name) == file).then_some(name)
+    let name = u64::from_str_radix(file.split_once('.')?.0, 16).ok()?;
+    (spill_file_names(name).iter().any(|copy| copy == file)).then_some(name)
 }
 
 /// The paths under a data directory.

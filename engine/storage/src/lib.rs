@@ -36,7 +36,10 @@ pub use config::{Compaction, LogConfig, StoreConfig};
 pub use contents::{Aborted, Index, OpenTransaction, Place, ProducerState};
 pub use data_dir::{DataDir, OpenError};
 pub use data_dirs::DataDirs;
-pub use log::{AppendError, Appended, Lender, Loan, Log, Observer, Read, ReadError, RepairError};
+pub use log::{
+    AppendError, Appended, Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read,
+    ReadError, RepairError, StagedProducers,
+};
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
 pub use roster::{Holdings, Roster};
 pub use store::{Counters, Store};

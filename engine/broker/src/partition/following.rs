@@ -7,6 +7,7 @@ use bytes::Bytes;
 use skidway_cluster::FormatVersion;
 use skidway_cluster::replication::{Action, Order, Position, Push, Report, Round, State};
 use skidway_records::{LeaderEpoch, NodeId, Offset};
+use skidway_storage::StagedProducers;
 
 use super::{Partition, Role};
 use crate::replication::{FeedId, Feeds};
@@ -22,6 +23,8 @@ pub(super) struct Following {
     matched: Cell<bool>,
     /// The leader lacks committed records that we may not give up.
     diverged: Cell<bool>,
+    /// The pages of producers that it has sent in this round, ahead of a reset.
+    staged: Cell<StagedProducers>,
 }
 
 impl Following {
@@ -32,6 +35,7 @@ impl Following {
             obeying: Cell::new(None),
             matched: Cell::new(false),
             diverged: Cell::new(false),
+            staged: Cell::default(),
         })
     }
 
@@ -103,6 +107,7 @@ impl Partition {
         match order.action {
             Action::Ask(epoch) if (feed.node, epoch) == (following.leader, following.epoch) => {
                 following.obeying.set(Some((feed, order.round)));
+                following.staged.take();
                 following.report_position(shard, self);
                 self.review_suspension(shard);
             }
@@ -117,9 +122,12 @@ impl Partition {
                 }
                 self.cut(shard, following, Cut::Tail(end));
             }
-            Action::Reset(..) if following.diverged.get() && !self.may_lose_committed(shard) => {
+            Action::Producers(..) | Action::Reset(..)
+                if following.diverged.get() && !self.may_lose_committed(shard) =>
+            {
                 return false;
             }
+            Action::Producers(start, _) => self.stage_producers(shard, following, start, payload),
             Action::Reset(start, _) => self.cut(shard, following, Cut::All(start, payload)),
             Action::Append(push) => {
                 following
@@ -179,10 +187,39 @@ impl Partition {
         }
     }
 
-    fn name(&self, shard: &Shard) -> String {
+    /// As operators know it: `topic-index`.
+    pub(crate) fn name(&self, shard: &Shard) -> String {
         let view = shard.view();
         let topic = view.image.topic(self.id.topic).map_or("", |it| &it.name);
         format!("{topic}-{}", self.id.index)
+    }
+
+    fn stage_producers(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+        following: Rc<Following>,
+        start: Offset,
+        page: Bytes,
+    ) {
+        let (owner, partition) = (Rc::clone(shard), Rc::clone(self));
+        let (round, earlier) = (following.obeying.get(), following.staged.take());
+        shard.host.spawn(async move {
+            let staged = partition.log.stage_producers(earlier, start, page).await;
+            if following.obeying.get() != round || !partition.has_role(&following) {
+                return;
+            }
+            if let Some(staged) = staged {
+                following.staged.set(staged);
+                following.report_position(&owner, &partition);
+            } else {
+                following.report(&partition, State::Refused);
+                following.obeying.set(None);
+            }
+        });
+    }
+
+    fn has_role(&self, following: &Rc<Following>) -> bool {
+        matches!(&*self.role.borrow(), Role::Follower(now) if Rc::ptr_eq(now, following))
     }
 
     fn cut(self: &Rc<Self>, shard: &Rc<Shard>, following: Rc<Following>, cut: Cut) {
@@ -205,14 +242,16 @@ impl Partition {
                     }
                     log.truncate(end).await;
                 }
-                Cut::All(start, producers) => log.reset(start, producers).await,
+                Cut::All(start, producers) => {
+                    log.reset(start, following.staged.take(), producers).await
+                }
             }
             partition.note_start_stored();
             partition
                 .role
                 .replace(Role::Follower(Rc::clone(&following)));
             partition.take_up_role(&owner);
-            if matches!(partition.role(), Role::Follower(now) if Rc::ptr_eq(&now, &following)) {
+            if partition.has_role(&following) {
                 following.report_position(&owner, &partition);
             }
         });
@@ -222,6 +261,6 @@ impl Partition {
 enum Cut {
     /// The records from this offset on.
     Tail(Offset),
-    /// Everything, to begin again at this offset with these producers.
+    /// Everything, to begin again at this offset with this last page of producers.
     All(Offset, Bytes),
 }

@@ -166,7 +166,7 @@ impl Link {
             let Some(stream) = stream.upgrade() else {
                 continue;
             };
-            match stream.take_outgoing(shard, FULL_PAYLOAD - size) {
+            match stream.take_outgoing(shard, wire.version, FULL_PAYLOAD - size) {
                 Outgoing::Nothing => {}
                 Outgoing::Slow { in_sync: true } => self.urgent.add(&stream),
                 Outgoing::Slow { in_sync: false } => self.paced.add(&stream),

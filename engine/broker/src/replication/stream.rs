@@ -4,16 +4,20 @@ use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
+use skidway_cluster::FormatVersion;
 use skidway_cluster::replication::{
     Action, Epochs, Order, Position, Push, Round, State, Step, reconcile,
 };
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
-use skidway_storage::{Log, Read};
+use skidway_storage::{Log, ProducerCursor, ProducerPage, Read};
 use smallvec::SmallVec;
 
 use super::link::Link;
 use crate::partition::{Confirmation, Partition};
 use crate::shard::Shard;
+
+/// Version 1 of the peer protocol has no pages of producers: a follower takes all into memory.
+const MOST_PRODUCERS_AT_ONCE: usize = 500_000;
 
 /// Lives for one leader epoch. Dropping it ends it.
 pub(crate) struct Stream {
@@ -28,8 +32,10 @@ pub(crate) struct Stream {
     paced: Cell<bool>,
     /// Whether it is in its link's queue.
     queued: Cell<bool>,
-    /// Where the follower is to begin again, and the producers before that, once they are read.
-    reset: Cell<Option<(Offset, Bytes)>>,
+    /// The page of producers that a follower which must begin again is to get next.
+    next_page: Cell<Option<ProducerCursor>>,
+    /// Where it is to begin, and that page, once it is read.
+    page: Cell<Option<(Offset, ProducerPage)>>,
     /// What the follower's next position will confirm, since it has been asked for that.
     confirming: Cell<Option<Confirmation>>,
     confirmed: Cell<Confirmation>,
@@ -95,7 +101,8 @@ impl Stream {
             start: Cell::default(),
             paced: Cell::new(false),
             queued: Cell::new(false),
-            reset: Cell::new(None),
+            next_page: Cell::new(None),
+            page: Cell::new(None),
             confirming: Cell::new(None),
             confirmed: Cell::default(),
             was_refused: Cell::new(false),
@@ -175,13 +182,20 @@ impl Stream {
             leadership.rules_mut().on_disconnected(self.follower());
         }
         self.round.set(self.link.next_round());
-        self.reset.set(None);
+        self.next_page.set(None);
+        self.page.set(None);
         self.confirming.set(None);
         self.enter(phase);
     }
 
-    /// The next thing to send, with batches up to about `room` bytes.
-    pub(super) fn take_outgoing(self: &Rc<Self>, shard: &Shard, room: usize) -> Outgoing {
+    /// The next thing to send on a connection of this `version`, with batches up to about `room`
+    /// bytes.
+    pub(super) fn take_outgoing(
+        self: &Rc<Self>,
+        shard: &Shard,
+        version: FormatVersion,
+        room: usize,
+    ) -> Outgoing {
         self.queued.set(false);
         let Some(partition) = self.partition.upgrade() else {
             return Outgoing::Nothing;
@@ -199,12 +213,17 @@ impl Stream {
             }
             Phase::Diverged(action) => action,
             Phase::Stranded => {
-                let Some((start, producers)) = self.reset.take() else {
-                    self.read_producers(shard, &partition);
+                let Some((start, page)) = self.page.take() else {
+                    self.read_producers(shard, &partition, version);
                     return Outgoing::Nothing;
                 };
-                payload.push(producers);
-                Action::Reset(start, payload[0].len())
+                let size = page.body.len();
+                payload.push(page.body);
+                self.next_page.set(page.next);
+                match page.next {
+                    Some(_) => Action::Producers(start, size),
+                    None => Action::Reset(start, size),
+                }
             }
             Phase::Unasked => {
                 self.round.set(self.link.next_round());
@@ -226,22 +245,34 @@ impl Stream {
     }
 
     /// The follower will never see the batches that retention took, yet must know their retries.
-    fn read_producers(self: &Rc<Self>, shard: &Shard, partition: &Partition) {
+    fn read_producers(
+        self: &Rc<Self>,
+        shard: &Shard,
+        partition: &Partition,
+        version: FormatVersion,
+    ) {
         self.phase.set(Phase::ReadingProducers);
-        let (stream, round, log) = (
-            Rc::downgrade(self),
-            self.round.get(),
-            Rc::clone(&partition.log),
-        );
+        let (stream, round) = (Rc::downgrade(self), self.round.get());
+        let (log, name) = (Rc::clone(&partition.log), partition.name(shard));
+        let cursor = self.next_page.get().unwrap_or(log.first_producer_page());
+        let most = (version < FormatVersion::V2).then_some(MOST_PRODUCERS_AT_ONCE);
         shard.host.spawn(async move {
-            let read = log.producers_before_start().await;
+            let read = log.producer_page(cursor, most).await;
             let Some(stream) = stream.upgrade().filter(|it| it.round.get() == round) else {
                 return;
             };
-            let Ok(reset) = read else {
+            let Ok(page) = read else {
                 return stream.get_stuck();
             };
-            stream.reset.set(Some(reset));
+            if most.is_some() && page.next.is_some() {
+                // The link restarts its streams when the version rises.
+                return tracing::warn!(
+                    "broker {} can copy {name} only once the cluster is at version 2, because it \
+                     has more than {MOST_PRODUCERS_AT_ONCE} producers: finish the upgrade",
+                    stream.follower(),
+                );
+            }
+            stream.page.set(Some((cursor.start, page)));
             stream.enter(Phase::Stranded);
         });
     }

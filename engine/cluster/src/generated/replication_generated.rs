@@ -6,15 +6,16 @@ extern crate alloc;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ORDER_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ORDER_KIND: u8 = 4;
+pub const ENUM_MAX_ORDER_KIND: u8 = 5;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ORDER_KIND: [OrderKind; 5] = [
+pub const ENUM_VALUES_ORDER_KIND: [OrderKind; 6] = [
   OrderKind::Ask,
   OrderKind::Truncate,
   OrderKind::Reset,
   OrderKind::Append,
   OrderKind::Lend,
+  OrderKind::Producers,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -27,15 +28,17 @@ impl OrderKind {
   pub const Reset: Self = Self(2);
   pub const Append: Self = Self(3);
   pub const Lend: Self = Self(4);
+  pub const Producers: Self = Self(5);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 4;
+  pub const ENUM_MAX: u8 = 5;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Ask,
     Self::Truncate,
     Self::Reset,
     Self::Append,
     Self::Lend,
+    Self::Producers,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -45,6 +48,7 @@ impl OrderKind {
       Self::Reset => Some("Reset"),
       Self::Append => Some("Append"),
       Self::Lend => Some("Lend"),
+      Self::Producers => Some("Producers"),
       _ => None,
     }
   }

@@ -32,8 +32,11 @@ pub enum Action {
     Ask(LeaderEpoch),
     /// Cut your log at this offset, or where this epoch ends in it if earlier; then report again.
     Truncate(LeaderEpoch, Offset),
-    /// Drop your log, begin at this offset, and report again. This many bytes of the payload say
-    /// what producers wrote before it, in the form of a checkpoint.
+    /// Keep this many bytes of the payload for a reset to this offset, and report again. They are a
+    /// page of what producers wrote before it. Since version 2.
+    Producers(Offset, usize),
+    /// Drop your log, begin at this offset, and report again. This many bytes of the payload are the
+    /// last page of producers, in the form of a checkpoint.
     Reset(Offset, usize),
     /// Append the next part of the payload.
     Append(Push),
@@ -136,7 +139,7 @@ impl Order {
     pub fn payload_size(&self) -> usize {
         match self.action {
             Action::Append(push) => push.size,
-            Action::Reset(_, size) => size,
+            Action::Producers(_, size) | Action::Reset(_, size) => size,
             _ => 0,
         }
     }
@@ -147,6 +150,7 @@ impl Order {
         let (kind, epoch, offset) = match self.action {
             Action::Ask(epoch) => (fb::OrderKind::Ask, Some(epoch), Offset(0)),
             Action::Truncate(epoch, end) => (fb::OrderKind::Truncate, Some(epoch), end),
+            Action::Producers(start, _) => (fb::OrderKind::Producers, None, start),
             Action::Reset(start, _) => (fb::OrderKind::Reset, None, start),
             Action::Lend(from, purged_below) => {
                 order.set_purged_below(purged_below.0);
@@ -173,6 +177,7 @@ impl Order {
         let action = match order.kind() {
             fb::OrderKind::Ask => Action::Ask(epoch),
             fb::OrderKind::Truncate => Action::Truncate(epoch, offset),
+            fb::OrderKind::Producers => Action::Producers(offset, order.size() as usize),
             fb::OrderKind::Reset => Action::Reset(offset, order.size() as usize),
             fb::OrderKind::Lend => Action::Lend(offset, get_offset(order.purged_below())?),
             fb::OrderKind::Append => Action::Append(Push {
@@ -294,7 +299,7 @@ mod tests {
         index: 5,
     };
 
-    fn orders() -> [Order; 5] {
+    fn orders() -> [Order; 6] {
         let push = Push {
             from: Offset(4),
             size: 70,
@@ -307,7 +312,8 @@ mod tests {
         let actions = [
             Action::Ask(LeaderEpoch(7)),
             Action::Truncate(LeaderEpoch(6), Offset(9)),
-            Action::Reset(Offset(8), 30),
+            Action::Producers(Offset(8), 10),
+            Action::Reset(Offset(8), 20),
             Action::Append(push),
             Action::Lend(Offset(11), Offset(5)),
         ];

@@ -3,7 +3,6 @@
 mod spill;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{
@@ -269,11 +268,6 @@ impl Producers {
         self
     }
 
-    /// Drops those with these `ids` from memory.
-    pub(crate) fn remove(&mut self, ids: RangeInclusive<ProducerId>) {
-        self.resident.extract_if(ids, |_, _| true).for_each(drop);
-    }
-
     /// When each producer in memory last wrote.
     pub(crate) fn last_seen(&self) -> impl Iterator<Item = (ProducerId, Timestamp)> {
         self.resident.iter().map(|(&id, it)| (id, it.last_seen))
@@ -291,13 +285,7 @@ impl Producers {
     /// Writes those in memory: a count, then the entries.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32_le(self.len() as u32);
-        self.encode_entries(out);
-    }
-
-    /// Gives their count.
-    pub(crate) fn encode_entries(&self, out: &mut Vec<u8>) -> usize {
         (self.resident.iter()).for_each(|(&id, producer)| producer.encode(id, out));
-        self.len()
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {

@@ -56,6 +56,11 @@ impl Transactions {
         self.open.get(&producer).copied()
     }
 
+    /// The producers whose transaction is open.
+    pub(crate) fn producers(&self) -> impl Iterator<Item = ProducerId> {
+        self.open.keys().copied()
+    }
+
     pub(crate) fn doubt(&self) -> Option<Doubt> {
         self.doubt
     }

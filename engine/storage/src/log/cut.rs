@@ -9,7 +9,7 @@ use skidway_records::Offset;
 use super::progress::Progress;
 use super::tail::Tail;
 use super::write::{FileId, Writer};
-use super::{Log, Mode, ReadError, State};
+use super::{Log, Mode, ReadError, StagedProducers, State};
 use crate::contents::{Contents, Place, Producers, Segment, Transactions};
 use crate::layout::SegmentFile;
 use crate::store::{flush_dir, if_present};
@@ -37,15 +37,22 @@ impl Log {
     }
 
     /// Durably removes everything, epochs too. The log then starts and ends at `start`, and knows
-    /// only `producers`: the leader's [`Log::producers_before_start`], or none if that is malformed.
-    pub async fn reset(&self, start: Offset, mut producers: Bytes) {
-        let bytes = &mut producers;
-        let producers =
-            Producers::decode(bytes).and_then(|it| Ok((it, Transactions::decode(bytes)?)));
-        let _surgery = self.surgery.lock().await;
+    /// only the producers of the leader's pages: those `staged`, and the `last` unless it is
+    /// malformed.
+    pub async fn reset(&self, start: Offset, mut staged: StagedProducers, mut last: Bytes) {
+        let last = &mut last;
+        let decoded = Producers::decode(last).and_then(|it| Ok((it, Transactions::decode(last)?)));
+        let (mut producers, transactions) = decoded.unwrap_or_default();
+        let open = Vec::from_iter(transactions.producers());
+        let surgery = self.surgery.lock().await;
         if self.begin_cut() {
-            self.start_afresh(start, producers.unwrap_or_default())
-                .await;
+            producers.set_files(staged.take());
+            self.start_afresh(start, (producers, transactions)).await;
+        }
+        drop(surgery);
+        // Whoever looks for a hanging transaction sees only the producers in memory.
+        for id in open {
+            self.look_up(id).await;
         }
     }
 
@@ -157,7 +164,8 @@ impl Log {
             self.store
                 .spiller
                 .count_new_producers(empty.producers.len());
-            self.unlist_spill_files(&mut state);
+            let files = state.contents.producers.files().to_vec();
+            self.unlist(&mut state, &files);
             state.contents.aborted.cut(Offset(0));
             empty.aborted = std::mem::take(&mut state.contents.aborted);
             let mut removed = std::mem::take(&mut state.expired);

@@ -6,6 +6,7 @@ mod cold;
 mod compact;
 mod cut;
 mod lend;
+mod producer_transfer;
 mod progress;
 mod read;
 mod repair;
@@ -28,6 +29,7 @@ use skidway_host::{Instant, Signal};
 use skidway_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
 
 pub use self::append::{AppendError, Appended};
+pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
 pub use self::read::{Read, ReadError};
 pub use self::repair::{Lender, Loan, RepairError};
 use crate::contents::{Contents, Segment};

@@ -1,24 +1,26 @@
 //! Moving idle producers to files, and looking them up there again.
+//!
+//! Each file has two copies, because once retention has taken a producer's batches the log can no
+//! longer tell of them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 
-use bytes::Bytes;
 use futures::channel::oneshot;
-use skidway_host::{OpenMode, WriteMode, document};
+use futures::future::join_all;
+use skidway_host::document;
 use skidway_records::{Offset, ProducerId, Timestamp};
 
 use super::{Log, Mode, ReadError, State};
-use crate::contents::{Contents, Producers, SPILL_FORMAT, SpillFile, encode_producers};
-use crate::layout::spill_file_name;
+use crate::contents::{Producers, SPILL_FORMAT, SpillFile};
+use crate::layout::spill_file_names;
+use crate::mirror::write_copy;
 use crate::store::{flush_dir, if_present};
 
 /// What the rebuilding of a file reads from the log at a time.
 const WINDOW: usize = 256 << 10;
-/// The most producers that a replica which starts afresh is told of, since it takes them all into
-/// memory before it spills them.
-const MOST_TOLD: usize = 500_000;
 
 /// A log's work in progress on its files of producers.
 #[derive(Default)]
@@ -130,26 +132,40 @@ impl Log {
         files.any(|listed| (listed.name, listed.end) == (file.name, file.end))
     }
 
-    /// The producers of `file`, and whether they had to be found in the log again.
-    async fn read_or_rebuild(&self, file: SpillFile) -> Result<(Producers, bool), ReadError> {
-        let path = self.spill_path(file.name);
-        let read = async || match SPILL_FORMAT.read(&*self.store.host.disk, &path).await {
-            Err(document::ReadError::Io(_, error)) => Err(error),
-            other => Ok(other.ok().flatten()),
-        };
-        let document = {
-            let _lane = self.lane().await;
-            self.store.io.insist("read", &path, read).await
-        };
-        if let Some(filed) = document.and_then(|it| file.decode_body(it.body).ok()) {
+    /// The producers of `file`, and whether it is damaged and should be written again.
+    pub(super) async fn read_or_rebuild(
+        &self,
+        file: SpillFile,
+    ) -> Result<(Producers, bool), ReadError> {
+        let [first, second] = self.spill_paths(file.name);
+        if let Some(filed) = self.read_copy(file, &first).await {
             return Ok((filed, false));
+        }
+        if let Some(filed) = self.read_copy(file, &second).await {
+            tracing::warn!("{first:?} is damaged or missing, so its second copy was read");
+            return Ok((filed, true));
         }
         if !self.lists(file) || self.state.borrow().mode == Mode::Deleted {
             return Err(ReadError::Deleted);
         }
         let rebuilt = self.rebuild(file).await?;
-        tracing::warn!("{path:?} is damaged or missing, so its producers were read from the log");
+        tracing::error!(
+            "both copies of {first:?} are damaged or missing, so their producers were read from \
+             the log, which starts at offset {}; they went back to offset {}",
+            self.start(),
+            file.from,
+        );
         Ok((rebuilt, true))
+    }
+
+    async fn read_copy(&self, file: SpillFile, path: &Path) -> Option<Producers> {
+        let read = async || match SPILL_FORMAT.read(&*self.store.host.disk, path).await {
+            Err(document::ReadError::Io(_, error)) => Err(error),
+            other => Ok(other.ok().flatten()),
+        };
+        let _lane = self.lane().await;
+        let document = self.store.io.insist("read", path, read).await?;
+        file.decode_body(document.body).ok()
     }
 
     async fn rebuild(&self, file: SpillFile) -> Result<Producers, ReadError> {
@@ -216,12 +232,29 @@ impl Log {
         all: Producers,
         evicted: &Producers,
     ) -> Option<()> {
+        let files = self.write_spill_files(all, self.end()).await?;
+        let state = &mut *self.state.borrow_mut();
+        self.note_change(state);
+        let (old, producers) = (old.map(|file| file.name), &mut state.contents.producers);
+        let before = producers.len();
+        producers.replace_file(old, &files, evicted);
+        let spilled = (before - producers.len()) as u64;
+        (self.store).count(|counters| counters.producers_spilled += spilled);
+        state.spill.unlisted.extend(old);
+        Some(())
+    }
+
+    /// Durably writes `producers` to new files, for a log that ends at `end`. The caller holds
+    /// `surgery`, and must list or unlist the files.
+    pub(super) async fn write_spill_files(
+        &self,
+        producers: Producers,
+        end: Offset,
+    ) -> Option<Vec<SpillFile>> {
         let is_open = |state: &State| state.mode == Mode::Open && self.is_ungated(state);
         is_open(&self.state.borrow()).then_some(())?;
         let (store, disk) = (&self.store, &*self.store.host.disk);
-        let files = all.into_files(store.config.producers_a_file, self.end(), || {
-            self.new_version()
-        });
+        let files = producers.into_files(store.config.producers_a_file, end, || self.new_version());
         let is_first = self.state.borrow().contents.producers.files().is_empty();
         let write = async {
             if is_first {
@@ -229,33 +262,27 @@ impl Log {
                 flush_dir(disk, &store.layout().logs()).await?;
             }
             for (file, body) in &files {
-                let path = self.spill_path(file.name);
-                let file = disk.open(&path, OpenMode::Create).await?;
-                (file.write(0, vec![SPILL_FORMAT.encode(body)], WriteMode::Flushed)).await?;
+                let (paths, encoded) = (self.spill_paths(file.name), SPILL_FORMAT.encode(body));
+                let copies = paths.iter().map(|path| write_copy(disk, path, &encoded));
+                join_all(copies)
+                    .await
+                    .into_iter()
+                    .collect::<io::Result<()>>()?;
             }
             flush_dir(disk, &self.directory).await
         };
         let write = async { if_present(write.await) };
         let written = store.io.unless_full(&self.directory, write).await.flatten();
-
-        let state = &mut *self.state.borrow_mut();
         let files = Vec::from_iter(files.into_iter().map(|(file, _)| file));
-        self.note_change(state);
         if written.is_none() {
-            (state.spill.unlisted).extend(files.iter().map(|file| file.name));
-            return None;
+            self.unlist(&mut self.state.borrow_mut(), &files);
         }
-        let (old, producers) = (old.map(|file| file.name), &mut state.contents.producers);
-        let before = producers.len();
-        producers.replace_file(old, &files, evicted);
-        store.count(|counters| counters.producers_spilled += (before - producers.len()) as u64);
-        state.spill.unlisted.extend(old);
-        Some(())
+        written.map(|()| files)
     }
 
-    /// Has all its files removed, as it is about to drop its producers.
-    pub(super) fn unlist_spill_files(&self, state: &mut State) {
-        for file in state.contents.producers.files().to_vec() {
+    /// Has `files` removed once no checkpoint lists them.
+    pub(super) fn unlist(&self, state: &mut State, files: &[SpillFile]) {
+        for file in files {
             state.spill.unlisted.push(file.name);
             self.note_change(state);
         }
@@ -268,52 +295,12 @@ impl Log {
             return;
         };
         let names = std::mem::take(&mut self.state.borrow_mut().spill.unsaved);
-        for name in names {
-            self.remove_path(&self.spill_path(name)).await;
+        for path in names.into_iter().flat_map(|name| self.spill_paths(name)) {
+            self.remove_path(&path).await;
         }
     }
 
-    /// Its start, and for a replica that begins there: what it remembers of earlier batches, which
-    /// their producers may still retry, and the transactions that they have left open.
-    pub async fn producers_before_start(&self) -> Result<(Offset, Bytes), ReadError> {
-        let has_files = !self.state.borrow().contents.producers.files().is_empty();
-        let _surgery = if has_files {
-            Some(self.surgery.lock().await)
-        } else {
-            None
-        };
-        let (mut resident, transactions, start) = {
-            let Contents {
-                producers,
-                transactions,
-                start,
-                ..
-            } = &self.state.borrow().contents;
-            (producers.clone(), transactions.before(*start), *start)
-        };
-        // Encoded file by file, which takes a fraction of the memory.
-        let (mut count, mut out) = (0, vec![0; size_of::<u32>()]);
-        for file in resident.files().to_vec().into_iter().rev() {
-            if count >= MOST_TOLD {
-                tracing::warn!(
-                    "a new replica of {:?} is told only of the latest {count} producers whose \
-                     batches are deleted: lower producer.id.expiration.ms",
-                    self.directory
-                );
-                break;
-            }
-            let (mut filed, _) = self.while_sound(pin!(self.read_or_rebuild(file))).await?;
-            filed.update(&resident, file.ids());
-            resident.remove(file.ids());
-            count += filed.before(start).encode_entries(&mut out);
-        }
-        let rest = resident.before(start);
-        out[..size_of::<u32>()].copy_from_slice(&((count + rest.len()) as u32).to_le_bytes());
-        out.extend_from_slice(&encode_producers(&rest, &transactions)[size_of::<u32>()..]);
-        Ok((start, out.into()))
-    }
-
-    fn spill_path(&self, name: u64) -> PathBuf {
-        self.directory.join(spill_file_name(name))
+    fn spill_paths(&self, name: u64) -> [PathBuf; 2] {
+        spill_file_names(name).map(|file| self.directory.join(file))
     }
 }

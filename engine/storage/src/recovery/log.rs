@@ -12,7 +12,7 @@ use super::log_damage;
 use crate::blocks::patch;
 use crate::contents::{Contents, Damage, Place, Segment};
 use crate::journal::round::Entry;
-use crate::layout::{LogName, SegmentFile, parse_spill_file_name, spill_file_name};
+use crate::layout::{LogName, SegmentFile, parse_spill_file_name};
 use crate::scan::{Found, Scanner};
 use crate::store::if_present;
 
@@ -36,7 +36,7 @@ pub(super) struct Recovery {
     /// The files of the index of aborted transactions.
     chapters: Vec<(Offset, SegmentFile)>,
     /// The files of producers.
-    spill_files: Vec<u64>,
+    spill_files: Vec<(u64, PathBuf)>,
     /// The segments that gained batches beyond the checkpoint.
     unflushed: BTreeSet<Offset>,
     /// The end of what is known to have been flushed.
@@ -127,9 +127,8 @@ impl Recovery {
             }
         }
         let listed = BTreeSet::from_iter(self.contents.producers.files().iter().map(|it| it.name));
-        for &name in self.spill_files.iter().filter(|it| !listed.contains(it)) {
-            let path = self.directory.join(spill_file_name(name));
-            disk.remove_file(&path).await?;
+        for (_, path) in self.spill_files.iter().filter(|it| !listed.contains(&it.0)) {
+            disk.remove_file(path).await?;
         }
         for (&base, &len) in self.files.iter().rev() {
             let path = self.path(base, SegmentFile::Log);
@@ -172,7 +171,11 @@ impl Recovery {
                     drafts.push((base, version, entry.len))
                 }
                 Some(chapter) => self.chapters.push(chapter),
-                None => self.spill_files.extend(parse_spill_file_name(&entry.name)),
+                None => {
+                    if let Some(name) = parse_spill_file_name(&entry.name) {
+                        (self.spill_files).push((name, self.directory.join(&entry.name)));
+                    }
+                }
             }
         }
         // A compaction that is in the checkpoint is finished, and any other is dropped.

@@ -254,7 +254,7 @@ impl Model {
         self.node.host(index).spawn(async move {
             match change {
                 Change::Truncate(to) => _ = log.truncate(to).await,
-                Change::Reset(start) => log.reset(start, Default::default()).await,
+                Change::Reset(start) => log.reset(start, <_>::default(), <_>::default()).await,
                 Change::AdvanceStart(start) => log.advance_start(start).await,
                 Change::Delete => log.delete().await,
             }

@@ -220,3 +220,19 @@ impl Node {
         self.files("logs", ".log")
     }
 }
+
+/// Has `follower` begin where `leader` starts. Gives the size of each page of producers.
+pub(crate) async fn start_afresh(leader: &Log, follower: &Log) -> Vec<usize> {
+    let (mut cursor, mut staged) = (leader.first_producer_page(), <_>::default());
+    let mut sizes = Vec::new();
+    loop {
+        let page = leader.producer_page(cursor, None).await.unwrap();
+        sizes.push(page.body.len());
+        let Some(next) = page.next else {
+            follower.reset(cursor.start, staged, page.body).await;
+            return sizes;
+        };
+        let staging = follower.stage_producers(staged, cursor.start, page.body);
+        (staged, cursor) = (staging.await.unwrap(), next);
+    }
+}

@@ -9,7 +9,7 @@ use skidway_records::{
 };
 use skidway_storage::{AppendError, Compaction, Log};
 
-use crate::node::{Node, join, seconds};
+use crate::node::{Node, join, seconds, start_afresh};
 
 const CROWD: i64 = 100;
 
@@ -48,7 +48,8 @@ fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
         crowd(&node, 0);
         node.sim.run_for(seconds(10));
         assert!(node.log(0).producers().len() <= node.config.producers_in_memory);
-        let most_files = 2 * CROWD as usize / node.config.producers_a_file;
+        // Each is at least half full, and has two copies.
+        let most_files = 4 * CROWD as usize / node.config.producers_a_file;
         assert!((1..=most_files).contains(&spill_files(&node).len()));
         node.reboot();
     }
@@ -108,7 +109,7 @@ fn a_spilled_batch_that_is_cut_can_be_sent_again() {
 }
 
 #[test]
-fn a_file_that_is_damaged_or_missing_is_made_again_from_the_log() {
+fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
     let mut node = Node::new(4);
     crowd(&node, 0);
     node.stop();
@@ -139,4 +140,107 @@ fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
         .unwrap();
     crowd(&node, 1);
     assert_eq!(node.log(1).end(), Offset(CROWD));
+}
+
+/// A log whose crowd is on disk, and whose batches are all deleted.
+fn crowd_without_batches(seed: u64) -> Node {
+    let node = Node::new(seed);
+    crowd(&node, 0);
+    node.sim.block_on(node.log(0).advance_start(Offset(CROWD)));
+    node.sim.run_for(seconds(10));
+    node
+}
+
+#[test]
+fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
+    for copy in [".a.producers", ".b.producers"] {
+        let mut node = crowd_without_batches(6);
+        node.stop();
+        let files = node.files("logs", copy);
+        node.disk().flip_bit(&files[0], 8 * 40);
+        (files[1..].iter()).for_each(|file| node.disk().shorten(file, 0));
+        node.start();
+        crowd(&node, 0);
+        assert_eq!(node.log(0).end(), Offset(CROWD));
+    }
+}
+
+#[test]
+fn a_replica_that_starts_afresh_is_told_of_every_producer_in_small_pages() {
+    let mut node = crowd_without_batches(7);
+    let (leader, follower) = (node.log(0), node.log(1));
+    let pages = node.sim.block_on(start_afresh(&leader, &follower));
+    let most = 2 * node.config.producers_in_memory + node.config.producers_a_file;
+    assert!(pages.iter().all(|&size| size < 62 * most), "{pages:?}");
+    assert!(follower.producers().len() <= most);
+    // A follower at version 1 of the peer protocol must get them all at once.
+    let whole = leader.producer_page(leader.first_producer_page(), Some(CROWD as usize + 1));
+    let whole = node.sim.block_on(whole).unwrap();
+    assert!(whole.next.is_none() && whole.body.len() > 58 * CROWD as usize);
+    drop((leader, follower));
+    node.reboot();
+    crowd(&node, 1);
+    assert_eq!(node.log(1).end(), Offset(CROWD));
+}
+
+#[test]
+fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
+    let node = Node::new(9);
+    let (leader, follower) = (node.log(0), node.log(1));
+    crowd(&node, 0);
+    let (id, epoch) = (ProducerId(1), ProducerEpoch(0));
+    let mut open =
+        (BatchBuilder::new().producer(Producer { id, epoch }, Sequence(0))).transactional();
+    open.push(Timestamp(1), None, None, &[]);
+    node.sim.block_on(leader.look_up(id));
+    let open = ValidBatch::trusted(open.finish());
+    (leader.append(&open, LeaderEpoch(0), node.now(), true)).unwrap();
+    node.sim.block_on(leader.advance_start(leader.end()));
+    node.sim.block_on(start_afresh(&leader, &follower));
+    assert_eq!(follower.producer(id), Some(leader.producer(id).unwrap()));
+}
+
+#[test]
+fn producers_that_are_spilled_between_two_pages_are_not_missed() {
+    for seed in 0..10 {
+        let node = crowd_without_batches(seed);
+        let (leader, follower) = (node.log(0), node.log(1));
+        let look_up_all = async {
+            for n in (0..CROWD).rev() {
+                leader.look_up(ProducerId(2 * n)).await;
+                let newcomer = ProducerId(2 * ((37 * n + seed as i64) % CROWD) + 1);
+                while leader.needs_lookup(newcomer) {
+                    leader.look_up(newcomer).await;
+                }
+                (leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true)).unwrap();
+            }
+        };
+        let both = futures::future::join(start_afresh(&leader, &follower), look_up_all);
+        node.sim.block_on(both);
+        crowd(&node, 1);
+        assert_eq!(follower.end(), Offset(CROWD), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_transfer_that_is_given_up_leaves_no_file() {
+    for loses_power in [false, true] {
+        let mut node = crowd_without_batches(8);
+        let (leader, follower) = (node.log(0), node.log(1));
+        let (before, cursor) = (spill_files(&node), leader.first_producer_page());
+        let page = (node.sim.block_on(leader.producer_page(cursor, None))).unwrap();
+        let stage = |staged| {
+            let staging = follower.stage_producers(staged, cursor.start, page.body.clone());
+            node.sim.block_on(staging)
+        };
+        let staged = stage(<_>::default()).unwrap();
+        assert!(spill_files(&node).len() > before.len());
+        assert!(stage(staged).is_none(), "the same page came twice");
+        drop((leader, follower));
+        if loses_power {
+            node.reboot();
+        }
+        node.sim.run_for(seconds(10));
+        assert_eq!(spill_files(&node), before);
+    }
 }

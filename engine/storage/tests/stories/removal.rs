@@ -117,7 +117,8 @@ fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
     let mut node = Node::new(7);
     node.produce(&node.log(0), 9, LARGE);
     let log = node.log(0);
-    node.sim.block_on(log.reset(Offset(45), Default::default()));
+    node.sim
+        .block_on(log.reset(Offset(45), <_>::default(), <_>::default()));
     assert_eq!(
         (log.end(), log.last_epoch(), node.segments()),
         (Offset(45), None, vec![])

@@ -9,7 +9,7 @@ use skidway_records::{
 use skidway_storage::{AppendError, Compaction, Log, ReadError};
 
 use self::Outcome::{Abort, Commit};
-use crate::node::{Node, join, seconds};
+use crate::node::{Node, join, seconds, start_afresh};
 
 fn producer(id: i64) -> Producer {
     let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
@@ -158,8 +158,7 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
     write(&node, Some(7), 1);
     replicate(&node);
     node.sim.block_on(leader.advance_start(Offset(1)));
-    let (start, producers) = node.sim.block_on(leader.producers_before_start()).unwrap();
-    node.sim.block_on(follower.reset(start, producers));
+    node.sim.block_on(start_afresh(&leader, &follower));
     let later = write(&node, None, 2);
     follower
         .append_replicated(join(&[later]), node.now(), true)

@@ -171,7 +171,7 @@ pub(super) fn replies() -> [Reply; 6] {
     ]
 }
 
-pub(super) fn orders() -> [Order; 5] {
+pub(super) fn orders() -> [Order; 6] {
     let push = Push {
         from: Offset(4),
         size: 7,
@@ -184,7 +184,8 @@ pub(super) fn orders() -> [Order; 5] {
     let actions = [
         Action::Ask(LeaderEpoch(7)),
         Action::Truncate(LeaderEpoch(6), Offset(9)),
-        Action::Reset(Offset(8), 3),
+        Action::Producers(Offset(8), 1),
+        Action::Reset(Offset(8), 2),
         Action::Append(push),
         Action::Lend(Offset(11), Offset(2)),
     ];

@@ -51,6 +51,12 @@ impl SpillFile {
         self.first_id..=self.last_id
     }
 
+    /// Whether their ranges of ids rise and do not overlap.
+    pub(crate) fn are_ordered(files: &[Self]) -> bool {
+        files.iter().all(|file| file.first_id <= file.last_id)
+            && (files.array_windows()).all(|[one, next]| one.last_id < next.first_id)
+    }
+
     /// The producers in its `body`, without what has been cut or has expired since.
     pub(crate) fn decode_body(&self, mut body: Bytes) -> Result<Producers, Malformed> {
         let mut producers = Producers::decode(&mut body)?;
@@ -128,6 +134,22 @@ impl Producer {
 impl Producers {
     pub(crate) fn files(&self) -> &[SpillFile] {
         &self.spill.files
+    }
+
+    /// The first file that has ids from `id` on.
+    pub(crate) fn file_from(&self, id: ProducerId) -> Option<SpillFile> {
+        let files = self.files();
+        (files.get(files.partition_point(|file| file.last_id < id))).copied()
+    }
+
+    /// Makes `files` its only ones.
+    pub(crate) fn set_files(&mut self, files: Vec<SpillFile>) {
+        self.spill.files = files;
+    }
+
+    /// Adds producers that it does not have.
+    pub(crate) fn extend(&mut self, others: Self) {
+        self.resident.extend(others.resident);
     }
 
     /// The file to read before anything is decided about this producer.
@@ -288,10 +310,7 @@ impl Producers {
                 _ => OnDisk::Batches,
             };
         }
-        let files = self.files();
-        let is_ordered = files.iter().all(|file| file.first_id <= file.last_id)
-            && (files.array_windows()).all(|[one, next]| one.last_id < next.first_id);
-        is_ordered.then_some(()).ok_or(Malformed)
+        (SpillFile::are_ordered(self.files()).then_some(())).ok_or(Malformed)
     }
 }
 
