@@ -164,15 +164,27 @@ impl Client {
     }
 
     /// Reads a replica from offset `from` to its high watermark.
+    ///
+    /// Compaction between two fetches may merge offsets that were read with later ones into one empty
+    /// batch. The read then starts again. Batches that overlap twice in one place are returned so.
     pub async fn read_log(
         &self,
         node: NodeId,
         partition: TopicPartition<'_>,
         from: Offset,
     ) -> Result<Log, ClientError> {
-        let (mut batches, mut position) = (Vec::new(), from);
+        let (mut batches, mut position, mut overlap) = (Vec::new(), from, None);
         loop {
             let part = self.fetch(node, partition, position).await?;
+            let base = part.batches.first().map(|it| it.header().base_offset());
+            if position > from
+                && base.is_some_and(|base| base < position)
+                && overlap.replace(position) != Some(position)
+            {
+                tracing::debug!("node {node} rewrote {partition:?} at {position} during a read");
+                (batches, position) = (Vec::new(), from);
+                continue;
+            }
             match part.batches.last() {
                 Some(last) => position = last.header().end_offset(),
                 None => assert!(

@@ -5,6 +5,7 @@ mod auto_creation;
 mod broken_nodes;
 mod caller;
 mod catching_up;
+mod compaction;
 mod crowding;
 mod damage;
 mod deposed;
@@ -24,7 +25,6 @@ mod read_committed;
 mod released;
 mod seeds;
 mod spilled_producers;
-mod tombstones;
 mod zero_copy;
 
 use skidway_records::{BatchBuilder, Timestamp};

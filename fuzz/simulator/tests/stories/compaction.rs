@@ -1,10 +1,12 @@
-//! A replica that was away for longer than a tombstone lives.
+//! Compaction while a replica is away for longer than a tombstone lives, or while a log is read.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
-use skidway_records::{BatchBuilder, Codecs, Timestamp};
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+use futures::FutureExt;
+use skidway_records::{BatchBuilder, Codecs, Offset, Timestamp};
+use skidway_simulator::{Acks, Client, Cluster, NewTopic, NodeId, NodeSpec};
 
 use crate::ORDERS;
 
@@ -58,4 +60,28 @@ fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
     cluster.restart(away);
     cluster.settle();
     assert_eq!(keys_at(&cluster, away), remaining);
+}
+
+#[test]
+fn a_log_that_is_compacted_between_two_fetches_is_read_without_overlap() {
+    let node = NodeSpec::alone(1).set("log.cleaner.backoff.ms", 200);
+    let cluster = Cluster::with_nodes([node], 7);
+    let orders = NewTopic::named("orders")
+        .config("cleanup.policy", "compact")
+        .config("min.compaction.lag.ms", 5000)
+        .config("min.cleanable.dirty.ratio", 0.01);
+    cluster.create_topic(orders).unwrap();
+    (0..50).for_each(|_| roll(&cluster));
+
+    let (sim, node) = (cluster.sim(), NodeId(1));
+    let reader = Client::new(cluster.client().host().clone(), Duration::from_secs(60));
+    let first = sim.block_on(reader.fetch(node, ORDERS, Offset(0))).unwrap();
+    assert!((1..90).contains(&first.batches.len()));
+    let mut read = pin!(reader.read_log(node, ORDERS, Offset(0)));
+    assert!(sim.block_on(async { (&mut read).now_or_never().is_none() }));
+    cluster.run_for(Duration::from_secs(20));
+
+    let log = sim.block_on(read).unwrap();
+    assert_eq!(log.batches[0].header().count(), 0);
+    assert_eq!(Ok(log), cluster.log_at(node, ORDERS));
 }
