@@ -92,10 +92,12 @@ def nodes(tmp_path: Path) -> Iterator[Nodes]:
 def catch_up(groups: list[Group], feed: Feed) -> None:
     """Waits until every group has committed, in every partition, a record newer than any so far."""
     ends = {partition: offset + 1 for partition, offset, _ in sorted(feed.records())}
+    # The feed hears of acknowledgements late, so a member that has gone may have committed more.
+    before = {group.name: group.committed() for group in groups}
 
     def is_ahead(group: Group) -> bool:
-        committed = group.committed()
-        return all(committed.get(it, 0) > ends.get(it, 0) for it in PARTITIONS)
+        now, then = group.committed(), before[group.name]
+        return all(now.get(it, 0) > max(ends.get(it, 0), then.get(it, 0)) for it in PARTITIONS)
 
     for group in groups:
         wait_until(partial(is_ahead, group), f"{group.name} catches up")
