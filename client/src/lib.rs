@@ -43,9 +43,6 @@ mod error;
 #[cfg(feature = "sasl")]
 mod login;
 mod network;
-#[cfg(feature = "tls")]
-#[doc(hidden)]
-pub mod pem;
 pub mod producer;
 mod retry;
 mod runtime;

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection};
+use skidway_tls::{Passwords, Trust, provider, read_identity};
 
 use crate::config::require;
-use crate::pem::{certificates, private_key};
 use crate::{Error, ErrorKind, Result};
 
 /// The settings of TLS 1.2 and 1.3, for a builder's `tls`. It is cheap to clone.
 ///
-/// A broker's certificate must lead to a trusted authority, and must list among its subject
-/// alternative names the host or IP address at which it is dialled. Neither check can be turned off.
+/// A broker's certificate must be trusted or lead to a trusted authority, and must name the host or
+/// IP address at which it is dialled. Neither check can be turned off. As in Java, its common name
+/// counts only if it has no DNS name among its subject alternative names.
 ///
 /// ```no_run
 /// use std::fs;
@@ -33,57 +34,70 @@ use crate::{Error, ErrorKind, Result};
 pub struct Tls(Arc<ClientConfig>);
 
 impl Tls {
-    /// Trusts the authorities whose certificates are in `pem`, and no others.
+    /// Trusts the certificates in `pem`, and those that the authorities among them have signed.
     pub fn trusting(pem: impl AsRef<[u8]>) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates(pem.as_ref()).map_err(invalid)? {
-            let added = roots.add(certificate);
-            added.map_err(|cause| invalid(format_args!("a certificate is unusable: {cause}")))?;
-        }
-        Ok(Self::with_roots(roots))
+        Self::trusting_store(pem, "")
+    }
+
+    /// The same for a PKCS #12 or JKS trust store. An empty `password` is none.
+    pub fn trusting_store(store: impl AsRef<[u8]>, password: &str) -> Result<Self> {
+        (Trust::read(store.as_ref(), password).map(Self::with)).map_err(invalid)
     }
 
     /// Trusts the operating system's authorities, or those that the variables `SSL_CERT_FILE` and
     /// `SSL_CERT_DIR` name. It reads them now, which blocks for some milliseconds.
     pub fn trusting_system() -> Result<Self> {
-        let (found, mut roots) = (
-            rustls_native_certs::load_native_certs(),
-            RootCertStore::empty(),
-        );
-        roots.add_parsable_certificates(found.certs);
+        let (found, mut trust) = (rustls_native_certs::load_native_certs(), Trust::default());
+        let usable = (found.certs.into_iter())
+            .filter_map(|it| trust.add(it).ok())
+            .count();
         let cause = (found.errors.first()).map_or(String::new(), |cause| format!(": {cause}"));
         let complaint = format_args!("found no certificate authority on this system{cause}");
-        require(!roots.is_empty(), complaint)?;
-        Ok(Self::with_roots(roots))
+        require(usable > 0, complaint)?;
+        Ok(Self::with(trust))
     }
 
     /// For mutual TLS: shows the certificate that is first in `chain` to a broker that asks.
     ///
-    /// Both are PEM, and may be the same text. The key is RSA, ECDSA or Ed25519, and not encrypted.
-    pub fn identity(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
-        let chain = certificates(chain.as_ref()).map_err(invalid)?;
-        let key = private_key(key.as_ref()).map_err(invalid)?;
-        let pair = CertifiedKey::from_der(chain, key, self.0.crypto_provider());
-        let pair = pair.map_err(|cause| match cause {
-            rustls::Error::InconsistentKeys(_) => {
-                invalid("the first certificate is not the private key's")
-            }
-            cause => invalid(format_args!(
-                "the certificate or its key is unusable: {cause}"
-            )),
-        })?;
+    /// Both are PEM, and may be the same text. The key is RSA, ECDSA or Ed25519.
+    pub fn identity(self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
+        self.identity_with_password(chain, key, "")
+    }
+
+    /// The same for a key that is encrypted.
+    pub fn identity_with_password(
+        self,
+        chain: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+        password: &str,
+    ) -> Result<Self> {
+        self.showing(chain.as_ref(), key.as_ref(), password, "")
+    }
+
+    /// The same for the first key in a PKCS #12 or JKS key store. An empty `key_password` stands
+    /// for the store's.
+    pub fn identity_from_store(
+        self,
+        store: impl AsRef<[u8]>,
+        password: &str,
+        key_password: &str,
+    ) -> Result<Self> {
+        self.showing(store.as_ref(), store.as_ref(), password, key_password)
+    }
+
+    fn showing(mut self, chain: &[u8], private: &[u8], store: &str, key: &str) -> Result<Self> {
+        let pair = read_identity(chain, private, Passwords { store, key }).map_err(invalid)?;
         let resolver = Arc::new(SingleCertAndKey::from(pair));
         Arc::make_mut(&mut self.0).client_auth_cert_resolver = resolver;
         Ok(self)
     }
 
-    fn with_roots(roots: RootCertStore) -> Self {
-        #[allow(deprecated, reason = "the other provider needs cmake to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ClientConfig::builder_with_provider(provider)
+    fn with(trust: Trust) -> Self {
+        let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has both versions")
-            .with_root_certificates(roots)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(trust))
             .with_no_client_auth();
         // Connections last long, and a resumed one would outlive its certificate.
         config.resumption = Resumption::disabled();

@@ -24,6 +24,8 @@ pub use row::{Metric, Target};
 pub enum Subject {
     /// This project's broker.
     Skidway,
+    /// The same on its portable back end.
+    Portable,
     /// The reference broker.
     Kafka,
     /// A cluster of any broker, which somebody else runs.
@@ -40,6 +42,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Skidway => "Skidway",
+            Self::Portable => "Portable",
             Self::Kafka => "Kafka",
             Self::Cluster => "Cluster",
             Self::Fio => "fio",

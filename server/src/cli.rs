@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{self, ClientCommand, inspect, recover};
@@ -10,7 +10,16 @@ use crate::serve::{self, ServeArguments};
 
 #[derive(Debug, Parser)]
 #[command(name = "skidway", version, about, long_about = None)]
-pub(crate) enum Command {
+pub(crate) struct Cli {
+    /// Have `serve` start as Apache Kafka's image does: from KAFKA_* variables, on every address
+    #[arg(long)]
+    container: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
     /// Run a node
     Serve(Box<ServeArguments>),
     #[command(flatten)]
@@ -27,14 +36,17 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl Cli {
     pub(crate) fn main(self) -> ExitCode {
-        match self {
-            Self::Serve(arguments) => serve::main(&arguments),
-            Self::Client(command) => command.main(),
-            Self::Inspect(arguments) => arguments.main(),
-            Self::Recover(arguments) => arguments.main(),
-            Self::Completions { shell } => commands::completions(shell, Self::command()),
+        match self.command {
+            Command::Serve(mut arguments) => {
+                arguments.container = self.container;
+                serve::main(&arguments)
+            }
+            Command::Client(command) => command.main(),
+            Command::Inspect(arguments) => arguments.main(),
+            Command::Recover(arguments) => arguments.main(),
+            Command::Completions { shell } => commands::completions(shell, Self::command()),
         }
     }
 }

@@ -1,15 +1,16 @@
 //! Gathers a node's settings from the file, the environment and the command line.
 
+mod container;
 mod kafka_dir;
 mod overlap;
 mod ports;
 pub(crate) mod properties;
 
 use std::ffi::OsString;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::{fmt, mem};
 
 use skidway_settings::{Settings, same_setting};
 
@@ -27,6 +28,13 @@ pub(crate) enum ConfigError {
     Syntax(PathBuf, properties::SyntaxError),
     #[error("the variable {0:?} is not UTF-8")]
     NotText(OsString),
+    #[error("cannot read {0:?}, which a KAFKA_SSL_*_CREDENTIALS variable names: {1}")]
+    Credentials(PathBuf, io::Error),
+    #[error(
+        "KAFKA_OPTS names a JAAS file, which Skidway does not read: put its users in a file of \
+         NAME=PASSWORD lines, and name that in SKIDWAY_SASL_FIRST_USERS_FILE"
+    )]
+    JaasFile,
     #[error("{0}")]
     Refused(Problems),
 }
@@ -60,6 +68,8 @@ struct Entry {
 #[derive(Default)]
 pub(crate) struct Config {
     entries: Vec<Entry>,
+    /// Variables for Kafka's image that mean nothing here.
+    pub(crate) unknown_variables: Vec<String>,
 }
 
 impl Config {
@@ -67,11 +77,22 @@ impl Config {
         arguments: &ServeArguments,
         environment: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
-        if let Some(path) = &arguments.config {
+        let (mut config, environment) = (Self::default(), Vec::from_iter(environment));
+        let mounted = Path::new(container::MOUNTED_FILE);
+        let mounted = (arguments.container && mounted.exists()).then_some(mounted);
+        if let Some(path) = arguments.config.as_deref().or(mounted) {
             config.overlay(from_file(path)?);
         }
-        config.overlay(from_environment(environment)?);
+        let mut for_kafka = container::Variables::default();
+        if arguments.container {
+            for_kafka = container::Variables::read(&environment)?;
+        }
+        config.overlay(for_kafka.entries);
+        config.unknown_variables = for_kafka.unknown;
+        let is_kafkas_cluster = arguments.container
+            && arguments.config.is_none()
+            && config.value_of("controller.listener.names").is_some();
+        config.overlay(from_environment(environment.into_iter())?);
         let set = arguments.set.iter().map(|(key, value)| Entry {
             key: key.clone(),
             value: value.clone(),
@@ -84,7 +105,40 @@ impl Config {
             origin: format!("--{flag}"),
         });
         config.overlay(flags.collect());
+        if arguments.container {
+            config.underlay("--container", container::defaults(&config));
+        }
+        if for_kafka.names_jaas_file && config.value_of("sasl.first.users.file").is_none() {
+            return Err(ConfigError::JaasFile);
+        }
+        if is_kafkas_cluster && container::lets_anyone_replicate(&config.settings(&[])?) {
+            config.underlay(
+                "--container",
+                [("peer.allow.unauthenticated", "true".into())],
+            );
+        }
         Ok(config)
+    }
+
+    /// Adds those of `defaults` that nothing else sets.
+    pub(crate) fn underlay<'a>(
+        &mut self,
+        origin: &str,
+        defaults: impl IntoIterator<Item = (&'a str, String)>,
+    ) {
+        let entry = |(key, value): (&str, _)| Entry {
+            key: key.into(),
+            value,
+            origin: origin.into(),
+        };
+        let stronger = mem::replace(&mut self.entries, defaults.into_iter().map(entry).collect());
+        self.overlay(stronger);
+    }
+
+    /// What is stated for the setting `key`, under any of its names.
+    pub(crate) fn value_of(&self, key: &str) -> Option<&str> {
+        let entry = self.entries.iter().rfind(|it| same_setting(&it.key, key))?;
+        Some(&entry.value)
     }
 
     /// A stronger source wins under any of a setting's names, so `--set log.retention.hours` beats

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use futures::future::select;
+use futures::future::{select, select_all};
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -78,20 +78,22 @@ pub(crate) fn text(status: StatusCode, line: impl fmt::Display) -> Response {
 
 /// Starts the port's thread.
 pub(crate) fn serve(
-    listener: std::net::TcpListener,
+    sockets: Vec<socket2::Socket>,
     monitor: Monitor,
     access: Access,
 ) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().enable_time().build()?;
-    listener.set_nonblocking(true)?;
-    let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+    let listeners = sockets
+        .into_iter()
+        .map(|it| TcpListener::from_std(it.into()));
+    let listeners: Vec<_> = runtime.block_on(async { listeners.collect::<io::Result<_>>() })?;
     let run = move || {
         let port = Port {
             keyring: Arc::clone(&monitor.facts.keyring),
             routes: Routes::new(monitor, access),
         };
-        LocalSet::new().block_on(&runtime, Rc::new(port).accept(listener));
+        LocalSet::new().block_on(&runtime, Rc::new(port).accept(listeners));
     };
     let thread = thread::Builder::new().name("http".into());
     thread.spawn(run).map(drop)
@@ -109,10 +111,12 @@ struct Connection {
 }
 
 impl Port {
-    async fn accept(self: Rc<Self>, listener: TcpListener) {
+    async fn accept(self: Rc<Self>, mut listeners: Vec<TcpListener>) {
         let mut connections: Vec<Connection> = Vec::new();
         loop {
-            let Ok((stream, address)) = listener.accept().await else {
+            listeners.rotate_left(1);
+            let accepting = listeners.iter().map(|it| Box::pin(it.accept()));
+            let Ok((stream, address)) = select_all(accepting).await.0 else {
                 sleep(ACCEPT_RETRY).await;
                 continue;
             };
@@ -142,7 +146,10 @@ impl Port {
             }
         };
         let served = async {
-            if let Err(error) = self.greet(stream, address.ip(), &active_at).await {
+            if let Err(error) = self
+                .greet(stream, address.ip().to_canonical(), &active_at)
+                .await
+            {
                 tracing::debug!(%address, %error, "an HTTP connection failed");
             }
         };

@@ -22,14 +22,14 @@ use std::process::{self, ExitCode};
 
 use clap::Parser;
 
-use crate::cli::Command;
+use crate::cli::Cli;
 
 #[global_allocator]
 static ALLOCATOR: linux::Allocator = linux::Allocator;
 
 fn main() -> ExitCode {
     abort_on_panic();
-    Command::parse().main()
+    Cli::parse().main()
 }
 
 /// A node that lost one thread would keep its leaderships and serve none of them.

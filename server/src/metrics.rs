@@ -23,6 +23,7 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
     counted(&mut page, monitor);
     threads(&mut page, monitor);
     process(&mut page, monitor);
+    io(&mut page, monitor);
     certificates(&mut page, monitor);
     if let Some((_, survey)) = &monitor.survey {
         latencies(&mut page, survey);
@@ -97,6 +98,18 @@ fn process(page: &mut Page, monitor: &Monitor) {
         .set(facts.memory as u64);
     page.gauge("build_info", "Always 1")
         .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+}
+
+fn io(page: &mut Page, monitor: &Monitor) {
+    for (backend, threads) in monitor.facts.backends {
+        let help = "Threads whose I/O goes through the back end `uring`, or `portable`";
+        (page.gauge("io_threads", help)).add(&[("backend", &backend.to_string())], threads as u64);
+    }
+    for dir in &monitor.facts.data_dirs {
+        let help = "1 if the data directory has direct I/O, and 0 if it has buffered I/O";
+        let labels = [("directory", &*dir.path.to_string_lossy())];
+        (page.gauge("disk_direct_io", help)).add(&labels, u64::from(dir.lacks.is_none()));
+    }
 }
 
 fn certificates(page: &mut Page, monitor: &Monitor) {

@@ -12,7 +12,7 @@ use skidway_records::{NodeId, TopicId};
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::timeout;
 
-use crate::linux::ThreadLoad;
+use crate::linux::{Backend, DataDir, ThreadLoad};
 use crate::logging::is_disruptive;
 use crate::tls::Keyring;
 
@@ -30,6 +30,9 @@ pub(crate) struct Facts {
     pub(crate) memory: usize,
     pub(crate) open_files_limit: u64,
     pub(crate) threads: Vec<(ThreadRole, Arc<ThreadLoad>)>,
+    /// How many of `threads` are on each back end.
+    pub(crate) backends: [(Backend, usize); 2],
+    pub(crate) data_dirs: Vec<DataDir>,
     pub(crate) keyring: Arc<Keyring>,
 }
 

@@ -1,25 +1,29 @@
 //! `skidway serve`: the life of the process, from reading its settings to its exit.
 
 mod arguments;
+mod ephemeral;
+mod plan;
 mod protection;
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{self, ExitCode};
-use std::str::FromStr;
 use std::sync::{Arc, mpsc};
-use std::{env, io, path, thread};
+use std::{fs, io, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
 use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
 
 pub(crate) use self::arguments::ServeArguments;
+use self::plan::Plan;
 use self::protection::{Protection, ProtectionError};
-use crate::config::{Config, ConfigError};
-use crate::linux::{self, CpuList, LinuxMachine, Placement, PlacementError, StartError};
+use crate::config::ConfigError;
+use crate::linux::{
+    self, Backend, DataDir, DataDirError, LinuxMachine, PlacementError, StartError,
+};
 use crate::monitor::{Facts, Monitor};
 use crate::tls::{Keyring, TlsMachine};
 use crate::{http, logging};
@@ -41,6 +45,8 @@ enum ServeError {
     TooFewFiles { limit: usize, least: usize },
     #[error(transparent)]
     Machine(#[from] StartError),
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
     #[error(
         "cannot serve HTTP on {0}: {1}: free that port, or give --http another address of this machine"
     )]
@@ -66,14 +72,15 @@ impl ServeError {
 
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
-    let outcome = configure(arguments).and_then(|(settings, placement)| {
-        let Protection { secrets, keyring } = Protection::load(&settings, arguments.check)?;
+    let outcome = Plan::new(arguments).and_then(|mut plan| {
+        let Protection { secrets, keyring } = Protection::load(&plan.settings, arguments.check)?;
         if arguments.check {
-            approve(&settings, &placement);
+            approve(&plan);
             return Ok(());
         }
-        logging::start(settings.log_format);
-        run(settings.with_secrets(secrets), placement, keyring)
+        logging::start(plan.settings.log_format);
+        plan.settings = plan.settings.with_secrets(secrets);
+        run(plan, keyring)
     });
     let Err(error) = outcome else {
         logging::flush();
@@ -84,11 +91,12 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
 }
 
 /// What `--check` says when it finds nothing.
-fn approve(settings: &Settings, placement: &Placement) {
+fn approve(plan: &Plan) {
+    let (settings, placement) = (&plan.settings, &plan.placement);
     let (id, dirs) = (settings.node_id, data_dirs(settings));
     let mut report =
         format!("No setting needs attention: node {id}, data in {dirs}, {placement}.\n");
-    for name in settings.ignored() {
+    for name in &plan.ignored {
         report += &format!(
             "Ignored, as it has no meaning here: {}\n",
             name.escape_debug()
@@ -98,24 +106,34 @@ fn approve(settings: &Settings, placement: &Placement) {
 }
 
 /// Runs a node until it is told to stop, or fails.
-fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Result<(), ServeError> {
+fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
+    let (settings, placement) = (&plan.settings, &plan.placement);
     // From here on a signal waits for the node, instead of killing it half started.
     let signals = Signals::new([SIGTERM, SIGINT])?;
+    if !plan.ephemeral.is_empty() {
+        // Closing its terminal is a usual way to stop such a node.
+        signals.add_signal(SIGHUP)?;
+    }
     linux::refuse_huge_pages();
     let resources = Resources {
         shards: settings.shards,
         memory: settings.memory,
         open_files: open_files(settings.shards, settings.data_dirs.len())?,
     };
-    let http = TcpListener::bind(settings.http.to_string());
-    let http = http.map_err(|error| ServeError::Http(settings.http.clone(), error))?;
-    let machine = LinuxMachine::new(placement.clone())?
-        .with_data_dirs(settings.data_dirs.clone())
-        .with_zero_copy_from(settings.zero_copy_send_bytes);
+    let http = bind_http(&plan)?;
+    // So that the log's thread, too, is on the node's CPUs.
+    (placement.cpus.confine_this_thread()).map_err(StartError::Thread)?;
     logging::start_writer()?;
-    linux::check_data_dirs(&settings.data_dirs)?;
-    announce(&settings, &placement);
-    protection::announce(&settings);
+    let data_dirs = if plan.ephemeral.is_empty() {
+        DataDir::all_durable(&settings.data_dirs)?
+    } else {
+        let dirs = settings.data_dirs.iter().map(|dir| DataDir::existing(dir));
+        dirs.collect::<Result<_, _>>()?
+    };
+    let machine = LinuxMachine::new(placement.clone(), settings.io, data_dirs.clone())?
+        .with_zero_copy_from(settings.zero_copy_send_bytes);
+    announce(&plan, &data_dirs);
+    protection::announce(settings);
     Arc::clone(&keyring).keep_fresh()?;
 
     let (sender, events) = mpsc::channel();
@@ -123,20 +141,24 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     let report = move |event| drop(sender.send(event));
     let (node_id, memory) = (settings.node_id, settings.memory);
     let plain = &machine;
-    let access = http::Access::new(&settings);
+    let access = http::Access::new(settings);
     let secured = TlsMachine { plain, keyring };
-    let node = skidway_broker::start(&secured, settings, resources, report)?;
+    let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
+    announce_backend(&machine);
     let facts = Facts {
         node_id,
         memory,
         open_files_limit: linux::raise_open_files_limit(),
         threads: machine.loads(),
+        backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),
+        data_dirs,
         keyring: secured.keyring,
     };
-    let address = http.local_addr()?;
+    let address = http[0].local_addr()?.as_socket().expect("it is TCP");
     http::serve(http, Monitor::new(node.clone(), facts), access)?;
     info!("listening for HTTP on {address}");
-    stop_on_signal(signals, node)?;
+    let doomed = plan.ephemeral.iter().map(|it| it.root().into());
+    stop_on_signal(signals, node, doomed.collect())?;
     follow(&events)?;
     // All that can be flushed is. What is left are calls to a disk that has been given up.
     if !machine.join_within(std::time::Duration::from_secs(30)) {
@@ -146,29 +168,19 @@ fn run(settings: Settings, placement: Placement, keyring: Arc<Keyring>) -> Resul
     Ok(())
 }
 
-/// The settings, with those that depend on the machine filled in, and the CPUs for its threads.
-fn configure(arguments: &ServeArguments) -> Result<(Settings, Placement), ServeError> {
-    let config = Config::gather(arguments, env::vars_os())?;
-    let given = config.settings(&[])?;
-    let shards = given.is_set("shards").then_some(given.shards);
-    let cpus = given.cpus.as_deref().map(CpuList::from_str).transpose()?;
-    let placement = Placement::detect(cpus.as_ref(), shards)?;
-    let mut found = vec![("shards", placement.shards.len().to_string())];
-    // DescribeLogDirs reports them, to someone who doesn't know our working directory.
-    let whole = |dir| {
-        let text = path::absolute(dir).ok()?.into_os_string().into_string();
-        text.ok().filter(|text| !text.contains(','))
+fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
+    let bind = |address: &Address| linux::bind_all(&linux::resolve(&address.to_string())?);
+    let address = &plan.settings.http;
+    let bound = match bind(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && plan.takes_any_http_port => {
+            bind(&Address {
+                port: 0,
+                ..address.clone()
+            })
+        }
+        bound => bound,
     };
-    let dirs: Option<Vec<_>> = given.data_dirs.iter().map(whole).collect();
-    found.extend(dirs.map(|dirs| ("log.dirs", dirs.join(","))));
-    let usable = linux::usable_memory() >> 20;
-    let asked = given.memory as u64 >> 20;
-    if !given.is_set("memory") {
-        found.push(("memory", format!("{}MiB", usable / 4)));
-    } else if asked > usable {
-        return Err(ServeError::TooMuchMemory { asked, usable });
-    }
-    Ok((config.settings(&found)?, placement))
+    bound.map_err(|error| ServeError::Http(address.clone(), error))
 }
 
 /// The descriptors that are left for logs and connections.
@@ -188,14 +200,23 @@ fn data_dirs(settings: &Settings) -> String {
     Vec::from_iter(settings.data_dirs.iter().map(|dir| format!("{dir:?}"))).join(" and ")
 }
 
-fn announce(settings: &Settings, placement: &Placement) {
+fn announce(plan: &Plan, dirs: &[DataDir]) {
+    let (settings, placement) = (&plan.settings, &plan.placement);
     let version = env!("CARGO_PKG_VERSION");
     info!("Skidway {version}, node {}", settings.node_id);
-    if !settings.ignored().is_empty() {
-        let names = settings.ignored().join(", ");
+    if !plan.ignored.is_empty() {
+        let names = plan.ignored.join(", ");
         warn!("ignoring Kafka settings that have no meaning here: {names}");
     }
     info!("data in {}", data_dirs(settings));
+    if !plan.ephemeral.is_empty() {
+        warn!("this node is ephemeral and keeps nothing: its data is removed when it stops");
+    }
+    for DataDir { path, lacks } in dirs {
+        if let Some(lack) = lacks {
+            info!("the file system of {path:?} has no {lack}: using buffered I/O and flushes");
+        }
+    }
     if settings.roles.broker {
         info!("{placement}");
         info!("{} MiB for buffers and cache", settings.memory >> 20);
@@ -204,13 +225,30 @@ fn announce(settings: &Settings, placement: &Placement) {
     }
 }
 
-fn stop_on_signal(mut signals: Signals, node: Node) -> io::Result<()> {
+fn announce_backend(machine: &LinuxMachine) {
+    let [uring, portable] = [Backend::Uring, Backend::Portable].map(|it| machine.threads_on(it));
+    let backend = match (uring, portable) {
+        (_, 0) => "io_uring".into(),
+        (0, _) => "the portable back end".into(),
+        _ => format!("io_uring on {uring} threads and the portable back end on {portable}"),
+    };
+    match machine.why_portable() {
+        Some(cause) => info!("I/O through {backend}, since {cause}"),
+        None => info!("I/O through {backend}"),
+    }
+}
+
+/// A second signal leaves no time for anything but to remove the `ephemeral` directories.
+fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> io::Result<()> {
     let wait = move || {
         let mut signals = signals.forever();
         signals.next();
         info!("stopping; a second signal ends the process at once");
         node.shut_down();
         if let Some(signal) = signals.next() {
+            for dir in ephemeral {
+                drop(fs::remove_dir_all(dir));
+            }
             process::exit(128 + signal);
         }
     };

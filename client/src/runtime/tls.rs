@@ -5,7 +5,8 @@ use std::mem;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
-use rustls::{AlertDescription, CertificateError, ClientConnection};
+use rustls::{AlertDescription, ClientConnection};
+use skidway_tls::in_words;
 
 use super::Socket;
 use crate::ErrorKind;
@@ -170,17 +171,4 @@ pub(super) fn verdict(cause: &io::Error) -> Option<(ErrorKind, String)> {
             format!("failed the TLS handshake: {cause}"),
         ),
     })
-}
-
-fn in_words(fault: &CertificateError) -> String {
-    match fault {
-        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
-            "no authority that the client trusts has signed it".into()
-        }
-        // What `openssl req -x509` makes unless it is told otherwise. rustls has no name for it.
-        CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
-            "it is an authority's own (CA:TRUE), which can't stand for a server".into()
-        }
-        fault => fault.to_string(),
-    }
 }

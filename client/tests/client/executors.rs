@@ -41,12 +41,29 @@ fn losing_the_runtime_fails_whoever_waits() {
     );
 }
 
+/// If not, it says that the test is skipped, past the harness, which would hide that.
+#[cfg(feature = "glommio-ng")]
+pub(crate) fn glommio_can_start() -> bool {
+    use std::io::Write;
+
+    let tried = std::thread::spawn(|| glommio::LocalExecutorBuilder::default().make().is_ok());
+    let can_start = tried.join().unwrap_or(false);
+    if !can_start {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        let _ = writeln!(std::io::stderr(), "skipped for io_uring: {test}");
+    }
+    can_start
+}
+
 #[test]
 #[cfg(feature = "glommio-ng")]
 fn glommio_produces_and_consumes() {
     use skidway_client::consumer::{Event, Seek};
     use skidway_client::{Executor, TopicPartition};
 
+    if !glommio_can_start() {
+        return;
+    }
     let topic = shared().topic(1);
     let bootstrap = shared().bootstrap().replace("127.0.0.1", "localhost");
     let value = vec![7; 300_000];

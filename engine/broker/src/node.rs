@@ -58,7 +58,7 @@ pub enum NodeError {
     /// A port for clients could not be bound.
     #[error(
         "cannot listen for clients on {address}: {error}; stop what holds that port, or choose \
-         another address with --listen"
+         an address of this machine with --listen. One that only leads here goes in --advertise"
     )]
     Listen {
         /// The address asked for.

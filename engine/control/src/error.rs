@@ -42,7 +42,8 @@ pub enum StartError {
     Unprotected(#[from] SettingsError),
     /// The peer port can't be bound.
     #[error(
-        "cannot listen for peers on {0}: {1}; free that address or choose another --peer-listen"
+        "cannot listen for peers on {0}: {1}; free that address, or choose one of this machine's \
+         with --peer-listen, where :PORT stands for all of them"
     )]
     Listen(String, #[source] io::Error),
 }

@@ -178,7 +178,7 @@ impl Store {
             return Ok(());
         }
         for file in &self.logs {
-            match file.allocate(0, wanted).await {
+            match skidway_host::reserve(&**file, 0, wanted).await {
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => return Ok(()),
                 allocated => allocated?,
             }

@@ -47,7 +47,10 @@ pub struct Unconfirmed(Option<(NameCache, Arc<str>, SocketAddr)>);
 /// The name and the port in `address`.
 pub(crate) fn split(address: &str) -> io::Result<(Arc<str>, u16)> {
     let parts = address.rsplit_once(':');
-    let parts = parts.and_then(|(name, port)| Some((name.into(), port.parse().ok()?)));
+    let parts = parts.and_then(|(name, port)| {
+        // Brackets are left only around an IPv6 address with a zone, which a lookup understands.
+        Some((name.trim_matches(['[', ']']).into(), port.parse().ok()?))
+    });
     parts.ok_or_else(|| io::Error::new(ErrorKind::InvalidInput, "expected HOST:PORT"))
 }
 

@@ -4,12 +4,13 @@
 //! ordered with no other: await one before starting another that depends on it.
 
 use std::any::Any;
+use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::{Chunk, IoFuture};
+use crate::{Budget, Chunk, IoFuture};
 
 /// The alignment of every position, length and buffer address in a read or a write.
 pub const BLOCK: usize = 4096;
@@ -59,7 +60,7 @@ pub type FileLock = Box<dyn Any + Send + Sync>;
 
 /// The file system. A created, renamed or removed name is durable only after [`Disk::flush_dir`].
 pub trait Disk {
-    /// Opens a file for direct I/O. It closes when its last handle and operation are gone.
+    /// Opens a file, for direct I/O where the file system has it. It closes when its last handle and operation are gone.
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>>;
 
     /// Creates a directory and any missing parents. It is no error if it exists.
@@ -130,5 +131,24 @@ pub trait File {
     fn set_size(&self, size: u64) -> IoFuture<()>;
 
     /// Reserves disk for a range, extending the file with zeros if it ends before the range does.
+    /// It fails with `Unsupported` where that would take writing them.
     fn allocate(&self, position: u64, len: u64) -> IoFuture<()>;
+}
+
+/// As [`File::allocate`], but it writes the zeros if it must. Nothing else may write meanwhile.
+pub async fn reserve(file: &dyn File, position: u64, len: u64) -> io::Result<()> {
+    const BLOCKS_A_WRITE: u64 = 256;
+    match file.allocate(position, len).await {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
+        allocated => return allocated,
+    }
+    let mut zeros = Chunk::new(BLOCK, &Budget::new(BLOCK));
+    zeros.extend_with_zeros(BLOCK);
+    let blocks = |bytes: u64| bytes.div_ceil(BLOCK as u64);
+    let end = blocks(position + len);
+    for first in (blocks(file.size().await?)..end).step_by(BLOCKS_A_WRITE as usize) {
+        let buffers = vec![zeros.bytes(); (end - first).min(BLOCKS_A_WRITE) as usize];
+        (file.write(first * BLOCK as u64, buffers, WriteMode::Written)).await?;
+    }
+    Ok(())
 }

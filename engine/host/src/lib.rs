@@ -24,7 +24,7 @@ use std::time::Duration;
 use futures::future::{Either, select};
 
 pub use chunk::Chunk;
-pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode};
+pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode, reserve};
 pub use histogram::Histogram;
 pub use machine::{Bell, BellListener, Machine, System, ThreadMain, ThreadRole};
 pub use memory::{Budget, Charge};

@@ -3,10 +3,11 @@
 
 use std::fmt::Write;
 
-use x509_cert::attr::AttributeTypeAndValue;
-use x509_cert::der::asn1::{Any, AnyRef};
-use x509_cert::der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
-use x509_cert::time::Time;
+use x509_parser::asn1_rs::{Any, Class, Tag, ToDer};
+use x509_parser::certificate::{X509Certificate, X509CertificateParser};
+use x509_parser::nom::Parser;
+use x509_parser::time::ASN1Time;
+use x509_parser::x509::{AttributeTypeAndValue, RelativeDistinguishedName};
 
 /// The attributes that RFC 2253 has a keyword for.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -32,55 +33,40 @@ pub struct Validity {
 
 /// The subject of a certificate in DER, in the form of RFC 2253: `CN=alice,O=Shop`.
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
-    let [.., subject] = leading_fields(certificate)?;
-    let parts: Vec<AnyRef> = subject.decode_as().ok()?;
-    let parts: Option<Vec<_>> = parts.into_iter().rev().map(relative_name).collect();
-    Some(parts?.join(","))
+    let certificate = parse(certificate)?;
+    let parts: Option<Vec<_>> = certificate.subject().iter().map(relative_name).collect();
+    Some(Vec::from_iter(parts?.into_iter().rev()).join(","))
 }
 
 /// The dates of a certificate in DER.
 pub fn validity_of(certificate: &[u8]) -> Option<Validity> {
-    let [.., validity, _] = leading_fields(certificate)?;
-    let [not_before, not_after] = validity.decode_as::<Vec<AnyRef>>().ok()?[..] else {
-        return None;
-    };
-    let seconds = |time: AnyRef| {
-        let time = Time::from_der(&time.to_der().ok()?).ok()?;
-        Some(time.to_unix_duration().as_secs())
-    };
+    let dates = parse(certificate)?.validity().clone();
+    // Some tools write a year before 1970 for "always".
+    let seconds = |time: ASN1Time| time.timestamp().max(0) as u64;
     Some(Validity {
-        // Some tools write a year before 1970 for "always", which `Time` can't hold.
-        not_before: seconds(not_before).unwrap_or(0),
-        not_after: seconds(not_after)?,
+        not_before: seconds(dates.not_before),
+        not_after: seconds(dates.not_after),
     })
 }
 
-/// The serial number, the algorithm, the issuer, the validity and the subject. The whole is not read
-/// as an `x509_cert::Certificate`, which refuses serial numbers and extensions that TLS accepts.
-fn leading_fields(certificate: &[u8]) -> Option<[AnyRef<'_>; 5]> {
-    let signed = *Vec::<AnyRef>::from_der(certificate).ok()?.first()?;
-    let fields: Vec<AnyRef> = signed.decode_as().ok()?;
-    let has_version = fields.first()?.tag().is_context_specific();
-    fields[usize::from(has_version)..].first_chunk().copied()
+fn parse(certificate: &[u8]) -> Option<X509Certificate<'_>> {
+    let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
+    Some(parser.parse(certificate).ok()?.1)
 }
 
-/// Java keeps the attributes in their order, while decoding them as a set would sort them.
-fn relative_name(set: AnyRef) -> Option<String> {
-    let (mut reader, mut attributes) = (SliceReader::new(set.value()).ok()?, Vec::new());
-    while !reader.is_finished() {
-        attributes.push(attribute(&reader.decode().ok()?)?);
-    }
-    Some(attributes.join("+"))
+fn relative_name(set: &RelativeDistinguishedName) -> Option<String> {
+    let attributes: Option<Vec<_>> = set.iter().map(attribute).collect();
+    Some(attributes?.join("+"))
 }
 
-fn attribute(AttributeTypeAndValue { oid, value }: &AttributeTypeAndValue) -> Option<String> {
-    let kind = oid.to_string();
+fn attribute(attribute: &AttributeTypeAndValue) -> Option<String> {
+    let (kind, value) = (attribute.attr_type().to_id_string(), attribute.attr_value());
     let keyword = KEYWORDS.iter().find(|it| it.0 == kind).map(|it| it.1);
     if let Some((keyword, text)) = keyword.zip(text(value)) {
         return Some(format!("{keyword}={}", escape(&text)));
     }
     let mut hex = format!("{}=#", keyword.unwrap_or(&kind));
-    for byte in value.to_der().ok()? {
+    for byte in value.to_der_vec().ok()? {
         write!(hex, "{byte:02x}").ok()?;
     }
     Some(hex)
@@ -88,8 +74,9 @@ fn attribute(AttributeTypeAndValue { oid, value }: &AttributeTypeAndValue) -> Op
 
 fn text(value: &Any) -> Option<String> {
     match value.tag() {
+        _ if value.class() != Class::Universal => None,
         Tag::BmpString => {
-            let (units, []) = value.value().as_chunks() else {
+            let (units, []) = value.data.as_chunks() else {
                 return None;
             };
             let units = Vec::from_iter(units.iter().copied().map(u16::from_be_bytes));
@@ -99,7 +86,7 @@ fn text(value: &Any) -> Option<String> {
         | Tag::PrintableString
         | Tag::TeletexString
         | Tag::Ia5String
-        | Tag::GeneralString => str::from_utf8(value.value()).ok().map(String::from),
+        | Tag::GeneralString => str::from_utf8(value.data).ok().map(String::from),
         _ => None,
     }
 }

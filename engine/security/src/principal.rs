@@ -65,7 +65,9 @@ impl PrincipalRules {
                 Some(case(&name))
             }
         });
-        (name.filter(|name| !name.is_empty())).map(|name| Principal::user(&name))
+        // A service mesh's certificates have no subject, and as in Kafka they all are `User:`.
+        (name.filter(|name| !name.is_empty() || subject.is_empty()))
+            .map(|name| Principal::user(&name))
     }
 }
 

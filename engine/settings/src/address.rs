@@ -1,7 +1,7 @@
 //! Where a node listens, and where others find it.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use skidway_records::NodeId;
@@ -11,7 +11,7 @@ use crate::value::{Typed, Value};
 /// A host and a port. It prints as `host:port`, ready to bind or dial.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
-    /// A name or an IP address, without brackets.
+    /// A name or an IP address, without brackets. An IPv6 address may end in `%` and its zone.
     pub host: String,
     /// In an address to listen on, 0 asks for any free port.
     pub port: u16,
@@ -25,11 +25,14 @@ impl Address {
 
     /// Whether only its own machine can reach it.
     pub fn is_loopback(&self) -> bool {
-        self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
+        let name = self.host.strip_suffix('.').unwrap_or(&self.host);
+        name.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    fn ip(&self) -> Option<IpAddr> {
-        self.host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
+    /// The host, unless that is a name.
+    pub fn ip(&self) -> Option<IpAddr> {
+        let (host, _zone) = self.host.split_once('%').unwrap_or((&self.host, ""));
+        host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
     }
 }
 
@@ -51,24 +54,47 @@ impl fmt::Display for Address {
     }
 }
 
-/// An empty host, as in Kafka's `:9092`, is the wildcard.
+/// An empty host, as in Kafka's `:9092`, is the wildcard of both IPv6 and IPv4.
 impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Ok(address) = text.parse::<SocketAddr>() {
-            return Ok(address.into());
-        }
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let is_name = |text: &str| {
+            let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+            (1..=253).contains(&text.len()) && text.chars().all(in_name)
+        };
         let address = text.rsplit_once(':').and_then(|(host, port)| {
-            let host = if host.is_empty() { "0.0.0.0" } else { host };
+            let host = match host.strip_prefix('[') {
+                Some(bracketed) => match bracketed.strip_suffix(']')?.split_once('%') {
+                    Some((ip, zone)) if is_name(zone) => {
+                        format!("{}%{zone}", ip.parse::<Ipv6Addr>().ok()?)
+                    }
+                    _ => (host[1..host.len() - 1]
+                        .parse::<Ipv6Addr>()
+                        .ok()?
+                        .to_canonical())
+                    .to_string(),
+                },
+                None if host.is_empty() => "::".into(),
+                None => is_name(host).then(|| host.into())?,
+            };
             let port = port.parse().ok()?;
-            (host.len() <= 253 && host.chars().all(in_name)).then(|| Self {
-                host: host.into(),
-                port,
-            })
+            Some(Self { host, port })
         });
-        address.ok_or_else(|| "Expected HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092".into())
+        address.ok_or_else(|| {
+            "Expected HOST:PORT, such as 127.0.0.1:9092, [::1]:9092, or :9092 for every address"
+                .into()
+        })
+    }
+}
+
+impl Address {
+    /// As Kafka reads it in a list, where an IPv6 address may lack its brackets.
+    pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|complaint| {
+            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
+            bracketed.and_then(|it| it.parse().ok()).ok_or(complaint)
+        })
     }
 }
 
@@ -94,11 +120,13 @@ impl Typed for Vec<Voter> {
         for item in value.items()? {
             let voter = item.split_once('@').and_then(|(id, address)| {
                 let id = NodeId::from_wire(id.parse().ok()?)?;
-                let address = address.parse().ok()?;
+                let address = Address::in_kafka_list(address).ok()?;
                 Some(Voter { id, address })
             });
             let voter = voter.ok_or("Expected ID@HOST:PORT,..., such as 1@10.0.0.1:9093")?;
-            if voter.address.is_wildcard() || voter.address.port == 0 {
+            // Nobody needs to connect to the only one.
+            if voter.address.is_wildcard() && value.items()?.count() > 1 || voter.address.port == 0
+            {
                 return Err(format!("Nobody can connect to {}", voter.address));
             }
             if (voters.iter()).any(|known| known.id == voter.id || known.address == voter.address) {

@@ -68,12 +68,14 @@ pub(crate) struct NodeKey {
     pub(crate) for_topics: bool,
     /// Whether it is the strongest of its definition's names on a node.
     pub(crate) first: bool,
-    factor: i64,
+    /// How many of its definition's units one of its own is.
+    pub(crate) factor: i64,
 }
 
 impl NodeKey {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let node = node_definitions().iter().map(|entry| (entry, false));
+        let node =
+            (node_definitions().iter().chain(kafka_keys::TUNING)).map(|entry| (entry, false));
         let topic = topic_definitions().iter().map(|entry| (entry, true));
         node.chain(topic).flat_map(|(definition, for_topics)| {
             let own = (!for_topics).then_some((definition.name, 1));
@@ -143,10 +145,15 @@ pub fn check_broker_config(name: &str, value: &str) -> Result<(), ConfigError> {
         Some(key) if key.is_dynamic() => key.check(value),
         Some(_) => Err(ConfigError::ReadOnly(name.into())),
         None if security::for_listener(name).is_some() => Err(ConfigError::ReadOnly(name.into())),
-        None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
         None if kafka_keys::is_ignored(name) => Err(ConfigError::ReadOnly(name.into())),
+        None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
         None => Err(unknown_setting(name)),
     }
+}
+
+/// Whether `name` is a setting of Skidway's or of Kafka's, or is about security.
+pub fn is_known(name: &str) -> bool {
+    NodeKey::find(name).is_some() || kafka_keys::is_ignored(name) || kafka_keys::is_security(name)
 }
 
 /// Whether a topic config or a node setting is a list, to which items can be appended.

@@ -12,12 +12,16 @@ pub enum ConfigType {
     String = 2,
     /// 32 bits.
     Int = 3,
+    /// 16 bits.
+    Short = 4,
     /// 64 bits.
     Long = 5,
     /// A fraction.
     Double = 6,
     /// Text, split at commas.
     List = 7,
+    /// Text that is never shown.
+    Password = 9,
 }
 
 /// Another name for a setting on a node, and how many of the setting's units one of its own is.
@@ -76,9 +80,22 @@ pub(crate) const fn list(name: &'static str) -> Definition {
     entry(name, ConfigType::List, (0, 0))
 }
 
+pub(crate) const fn password(name: &'static str) -> Definition {
+    entry(name, ConfigType::Password, (0, 0))
+}
+
+/// Any number from 0 up.
+pub(crate) const fn double(name: &'static str) -> Definition {
+    entry(name, ConfigType::Double, (0, i64::MAX))
+}
+
 /// A number from 0 to 1.
 pub(crate) const fn ratio(name: &'static str) -> Definition {
     entry(name, ConfigType::Double, (0, 1))
+}
+
+pub(crate) const fn short(name: &'static str, least: i64) -> Definition {
+    entry(name, ConfigType::Short, (least, i64::MAX))
 }
 
 pub(crate) const fn int(name: &'static str, least: i64) -> Definition {
@@ -171,7 +188,9 @@ impl Definition {
     fn parse_kind<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
         let not_a = |kind| format!("Not a number of type {kind}");
         let number = match self.kind {
-            ConfigType::String | ConfigType::List => return Ok(Value::Text(text)),
+            ConfigType::String | ConfigType::List | ConfigType::Password => {
+                return Ok(Value::Text(text));
+            }
             ConfigType::Boolean => {
                 let flag = text.to_ascii_lowercase().parse().map(Value::Flag);
                 return flag.map_err(|_| "Expected value to be either true or false".into());
@@ -179,9 +198,10 @@ impl Definition {
             ConfigType::Double => {
                 let ratio = text.parse().ok().filter(|ratio: &f64| !ratio.is_nan());
                 let ratio = ratio.ok_or_else(|| not_a("DOUBLE"))?;
-                self.check_range(ratio < 0.0, ratio > 1.0)?;
+                self.check_range(ratio < 0.0, self.range.1 == 1 && ratio > 1.0)?;
                 return Ok(Value::Ratio(ratio));
             }
+            ConfigType::Short => text.parse::<i16>().map_err(|_| not_a("SHORT"))?.into(),
             ConfigType::Int => text.parse::<i32>().map_err(|_| not_a("INT"))?.into(),
             ConfigType::Long => text.parse::<i64>().map_err(|_| not_a("LONG"))?,
         };

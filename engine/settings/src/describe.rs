@@ -3,6 +3,7 @@
 use crate::catalogue::NodeKey;
 use crate::layers::{Candidate, Pairs, View};
 use crate::topic::own_configs;
+use crate::value::Value;
 use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 
 /// A setting and the value in force.
@@ -10,7 +11,7 @@ use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 pub struct Described {
     /// Its name.
     pub name: &'static str,
-    /// The value in force, if it has one.
+    /// The value in force, if it has one and that is no password.
     pub value: Option<String>,
     /// Where that comes from.
     pub source: Source,
@@ -29,8 +30,8 @@ pub struct Described {
 pub struct Synonym {
     /// The name that it is set under.
     pub name: &'static str,
-    /// The value, in that name's unit.
-    pub value: String,
+    /// The value, in that name's unit, unless it is a password.
+    pub value: Option<String>,
     /// Where it is set.
     pub source: Source,
 }
@@ -39,14 +40,15 @@ impl Described {
     fn new(definition: &Definition, candidates: &[Candidate<'_>]) -> Option<Self> {
         let in_force = candidates.first();
         let source = in_force.map_or(Source::Default, |candidate| candidate.source);
+        let is_shown = definition.kind != ConfigType::Password;
         let synonym = |candidate: &Candidate<'_>| Synonym {
             name: candidate.name,
-            value: candidate.text.into(),
+            value: is_shown.then(|| candidate.text.into()),
             source: candidate.source,
         };
         (!definition.internal || source != Source::Default).then(|| Self {
             name: definition.name,
-            value: in_force.map(|candidate| candidate.value.to_string()),
+            value: in_force.filter(|_| is_shown).map(|it| it.value.to_string()),
             source,
             kind: definition.kind,
             read_only: false,
@@ -76,10 +78,34 @@ impl Settings {
         all
     }
 
-    /// Every setting of this node.
-    pub fn describe_broker(&self) -> Vec<Described> {
-        let describe = |key| self.describe_key(key, |_| true);
+    /// Every setting of this node, in a cluster where a topic that states no number gets
+    /// `automatic_replicas`.
+    pub fn describe_broker(&self, automatic_replicas: usize) -> Vec<Described> {
+        let describe = |key: NodeKey| {
+            let mut described = self.describe_key(key, |_| true)?;
+            if described.value.is_none() {
+                described.value = self.implied_value(key.name, automatic_replicas);
+            }
+            Some(described)
+        };
         NodeKey::all().filter_map(describe).collect()
+    }
+
+    /// What is in force for a setting whose default depends on others, or on the cluster.
+    fn implied_value(&self, name: &str, automatic: usize) -> Option<String> {
+        let min_isr = |replicas: Option<usize>| {
+            let defaults = self.topic::<&str, &str>([]);
+            defaults.min_insync_replicas(replicas.unwrap_or(automatic))
+        };
+        Some(match name {
+            "default.replication.factor"
+            | "offsets.topic.replication.factor"
+            | "transaction.state.log.replication.factor" => automatic.to_string(),
+            "min.insync.replicas" => min_isr(self.default_replication_factor).to_string(),
+            "transaction.state.log.min.isr" => min_isr(self.transaction_topic_replicas).to_string(),
+            "metadata.log.dir" => self.data_dirs[0].to_string_lossy().into(),
+            _ => return self.implied_addresses(name),
+        })
     }
 
     /// The settings that were changed for all brokers: the broker resource with an empty name.
@@ -93,11 +119,15 @@ impl Settings {
         let no_overrides = Pairs::new();
         let view = self.view(key.for_topics.then_some(&no_overrides));
         let mut candidates = view.candidates(key.definition);
-        candidates.retain(|found| from(found.source) && (key.first || found.name == key.name));
+        candidates.retain(|found| from(found.source));
+        let in_force = candidates.first().map(|found| found.value);
+        candidates.retain(|found| key.first || found.name == key.name);
         let mut described = Described::new(key.definition, &candidates)?;
+        if key.factor > 1 {
+            described.kind = ConfigType::Int;
+        }
         if !key.first {
-            // A weaker name has a unit of its own, and a value only where it was given one.
-            described.value = candidates.first().map(|found| found.text.into());
+            described.value = in_force.map(|value| in_unit(value, key.factor));
         }
         described.name = key.name;
         described.read_only = !key.is_dynamic();
@@ -107,5 +137,15 @@ impl Settings {
     pub(crate) fn view<'a>(&'a self, topic: Option<&'a Pairs>) -> View<'a> {
         let layers = &self.layers;
         View { layers, topic }
+    }
+}
+
+/// A time in milliseconds as whole minutes or hours, but never 0 for more than none.
+fn in_unit(value: Value<'_>, factor: i64) -> String {
+    match value {
+        Value::Number(millis @ 1..) if factor > 1 => {
+            (millis / factor).clamp(1, i32::MAX.into()).to_string()
+        }
+        value => value.to_string(),
     }
 }

@@ -32,23 +32,6 @@ pub enum ConfigError {
     /// `INVALID_CONFIG` to the others.
     #[error("Cannot update these configs dynamically: [{}]", Quoted(.0))]
     ReadOnly(String),
-    /// It names a key store in one of Java's formats.
-    #[error(
-        "{} names a Java key store, but Skidway reads PEM. Convert the store with `keytool \
-         -importkeystore -srckeystore STORE -destkeystore node.p12 -deststoretype PKCS12` and \
-         `openssl pkcs12 -in node.p12 -nodes -out node.pem`, then set ssl.keystore.type=PEM and \
-         ssl.keystore.location=node.pem, with no passwords",
-        Quoted(.0)
-    )]
-    JavaKeyStore(String),
-    /// It names a trust store in one of Java's formats.
-    #[error(
-        "{} names a Java trust store, but Skidway reads PEM. Convert the store with `keytool \
-         -list -rfc -keystore STORE > ca.pem`, then set ssl.truststore.type=PEM and \
-         ssl.truststore.location=ca.pem, with no password",
-        Quoted(.0)
-    )]
-    JavaTrustStore(String),
     /// Its value is one that Kafka would fetch from elsewhere.
     #[error(
         "{} takes its value from a config provider, and Skidway has none: write the value here, \
@@ -73,8 +56,6 @@ impl ConfigError {
             Self::UnknownTopicConfig(name)
             | Self::UnknownSetting { name, .. }
             | Self::ReadOnly(name)
-            | Self::JavaKeyStore(name)
-            | Self::JavaTrustStore(name)
             | Self::Placeholder(name)
             | Self::Security(name) => name,
         }
@@ -116,6 +97,11 @@ pub enum SettingsError {
         /// What to set.
         flag: &'static str,
     },
+    /// A voter that has no address.
+    #[error(
+        "nobody can connect to the voter at {0}: give --voters with an address that reaches it"
+    )]
+    WildcardVoter(Address),
     /// Other machines would be told to call themselves.
     #[error(
         "this node would advertise {address}, which other machines can't reach, but the voter at \

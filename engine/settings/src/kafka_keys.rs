@@ -1,12 +1,67 @@
 //! Kafka's settings that are not ours.
 
-/// The names of those that have no meaning here.
+use crate::Definition;
+use crate::definition::{boolean, double, int, long, ratio};
+
+const fn tuning(definition: Definition, default: &'static str) -> Definition {
+    let doc = "Has no effect: it tunes a part of Kafka that Skidway does not have.";
+    definition.default(default).dynamic().documented(doc)
+}
+
+/// Those that tune Kafka's internals, and that tools change while it runs. They have Kafka's types
+/// and defaults, and are stored and described, but nothing reads them.
+pub(crate) const TUNING: &[Definition] = &[
+    tuning(int("background.threads", 1), "10"),
+    tuning(int("compression.lz4.level", 1).at_most(17), "9"),
+    tuning(int("group.consumer.assignment.interval.ms", 0), "1000"),
+    tuning(
+        int("group.coordinator.cached.buffer.max.bytes", 0),
+        "1048588",
+    ),
+    tuning(long("log.cleaner.dedupe.buffer.size", 0), "134217728"),
+    tuning(ratio("log.cleaner.io.buffer.load.factor"), "0.9"),
+    tuning(int("log.cleaner.io.buffer.size", 0), "524288"),
+    tuning(
+        double("log.cleaner.io.max.bytes.per.second"),
+        "1.7976931348623157E308",
+    ),
+    tuning(int("log.index.interval.bytes", 0), "4096"),
+    tuning(int("log.index.size.max.bytes", 4), "10485760"),
+    tuning(boolean("log.preallocate"), "false"),
+    tuning(long("log.roll.jitter.ms", 0), "0"),
+    tuning(long("log.segment.delete.delay.ms", 0), "60000"),
+    tuning(int("num.io.threads", 1), "8"),
+    tuning(int("num.network.threads", 1), "3"),
+    tuning(int("num.recovery.threads.per.data.dir", 1), "2"),
+    tuning(int("num.replica.fetchers", 0), "1"),
+];
+
+/// Those that choose among Java's parts, or ask for less checking than Skidway does.
+const HARMLESS_SECURITY: &[&str] = &[
+    "ssl.allow.dn.changes",
+    "ssl.allow.san.changes",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.keymanager.algorithm",
+    "ssl.protocol",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
+];
+
+/// The names of the others that have no meaning here.
 pub(crate) fn ignored() -> impl Iterator<Item = &'static str> {
     include_str!("ignored.txt").lines()
 }
 
 pub(crate) fn is_ignored(name: &str) -> bool {
+    let for_listener = |key| name.strip_suffix(key).is_some_and(|it| it.ends_with('.'));
+    let is_harmless = |&key| name == key || name.starts_with("listener.name.") && for_listener(key);
     ignored().any(|known| known == name)
+        || HARMLESS_SECURITY.iter().any(is_harmless)
+        || name.starts_with("config.providers.")
+}
+
+pub(crate) fn is_tuning(name: &str) -> bool {
+    TUNING.iter().any(|it| it.name == name)
 }
 
 /// Whether the setting is about encryption, login or who may do what.
@@ -30,17 +85,8 @@ pub(crate) fn is_security(name: &str) -> bool {
 
 /// What to do about a security setting that Skidway lacks.
 pub(crate) fn cure(name: &str) -> &'static str {
-    let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-    if ends(&["sasl.jaas.config"]) {
+    if name.ends_with("sasl.jaas.config") {
         "users are kept in the cluster's metadata, and sasl.first.users.file creates the first"
-    } else if ends(&["store.password", "key.password"]) {
-        "PEM files are read unencrypted, so protect the key by its file's permissions"
-    } else if ends(&[
-        "keystore.key",
-        "certificate.chain",
-        "truststore.certificates",
-    ]) {
-        "put it in a PEM file, and name that in ssl.keystore.location or ssl.truststore.location"
     } else if name.starts_with("sasl.mechanism.") {
         "nodes know each other by peer.secret.file or by their certificates"
     } else {

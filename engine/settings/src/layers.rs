@@ -1,6 +1,7 @@
 //! The places that a value can come from, and which of them wins.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::definition::Alias;
 use crate::value::{Typed, Value};
@@ -32,12 +33,20 @@ pub enum Source {
 }
 
 /// What has been set for a node.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Layers {
     pub(crate) broker: Pairs,
     pub(crate) cluster: Pairs,
     pub(crate) fixed: Pairs,
     pub(crate) secrets: Secrets,
+}
+
+/// Names alone, since a value may be a password.
+impl fmt::Debug for Layers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layers = [&self.broker, &self.cluster, &self.fixed];
+        f.debug_list().entries(layers.map(Pairs::keys)).finish()
+    }
 }
 
 /// A value that some layer holds for a setting.

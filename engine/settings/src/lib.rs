@@ -16,6 +16,7 @@ mod kafka_values;
 mod layers;
 mod listeners;
 mod node;
+mod peer_port;
 mod review;
 mod security;
 mod topic;
@@ -23,7 +24,7 @@ mod value;
 
 pub use address::{Address, Voter};
 pub use catalogue::{
-    check_broker_config, check_topic_config, is_list, node_definitions, same_setting,
+    check_broker_config, check_topic_config, is_known, is_list, node_definitions, same_setting,
     topic_definitions,
 };
 pub use definition::{ConfigType, Definition};
@@ -31,7 +32,7 @@ pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use layers::Source;
 pub use listeners::Listener;
-pub use node::{AssignorNames, LogFormat, Roles, Settings};
-pub use security::{ClientAuth, Sasl, Secrets, Tls, TlsVersions};
+pub use node::{AssignorNames, IoChoice, LogFormat, Roles, Settings};
+pub use security::{ClientAuth, Sasl, Secrets, StoreSource, Tls, TlsVersions};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 pub use value::parse_size;

@@ -18,7 +18,7 @@ pub struct Listener {
     pub tls: Option<Tls>,
     /// How clients log in, if they do.
     pub sasl: Option<Sasl>,
-    advertise: Option<Address>,
+    pub(crate) advertise: Option<Address>,
 }
 
 /// One of Kafka's four security protocols.
@@ -33,7 +33,7 @@ pub(crate) fn same_listener(one: &str, other: &str) -> bool {
     (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
 }
 
-/// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and their peer twins, where
+/// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and `peer.advertise`, where
 /// unset, from them.
 pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
     let (bound, advertised) = (
@@ -68,7 +68,6 @@ pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
     }
     for (key, list, name) in [
         ("listen", &bound, &names[0]),
-        ("peer.listen", &bound, &peers),
         ("advertise", &advertised, &names[0]),
         ("peer.advertise", &advertised, &peers),
     ] {
@@ -80,6 +79,11 @@ pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
         }
     }
     Ok(())
+}
+
+/// The controllers' entry in `listeners`.
+pub(crate) fn listed_peer_port(pairs: &Pairs) -> Option<Address> {
+    address_in(&list(pairs, "listeners").ok()?, &peer_name(pairs)).cloned()
 }
 
 fn items<'a>(pairs: &'a Pairs, name: &str) -> impl Iterator<Item = &'a str> {
@@ -110,7 +114,7 @@ fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, Con
         }
         found.push((
             listener,
-            address.parse().map_err(|why: String| invalid(&why))?,
+            Address::in_kafka_list(address).map_err(|why| invalid(&why))?,
         ));
     }
     Ok(found)
@@ -201,6 +205,39 @@ impl Settings {
         Some(Address { host, port })
     }
 
+    /// The value that Kafka's setting `name` would need in order to say how this node's ports are.
+    pub(crate) fn implied_addresses(&self, name: &str) -> Option<String> {
+        if !name.contains("listener") && name != "advertise" {
+            return None;
+        }
+        let (clients, peers) = (self.listeners(), self.peer_listener().0);
+        let ports = clients.iter().map(|it| (&it.name, it.address.clone()));
+        let ports = ports.chain(self.peer_listen.clone().map(|it| (&peers, it)));
+        let told = |it: &Listener| {
+            self.advertised(it, it.address.port)
+                .unwrap_or(it.address.clone())
+        };
+        let entries = match name {
+            "advertise" => vec![told(clients.first()?).to_string()],
+            "controller.listener.names" => vec![peers.clone()],
+            "listeners" => ports
+                .map(|(name, address)| format!("{name}://{address}"))
+                .collect(),
+            "advertised.listeners" => (clients.iter())
+                .map(|it| format!("{}://{}", it.name, told(it)))
+                .collect(),
+            // Without a map, each is named after its protocol, but for a peer port in the clear.
+            "listener.security.protocol.map" => ports
+                .map(|(name, _)| match self.protocol_of(name) {
+                    Some(it) if it.tls || it.sasl => format!("{name}:{name}"),
+                    _ => format!("{name}:PLAINTEXT"),
+                })
+                .collect(),
+            _ => return None,
+        };
+        Some(entries.join(","))
+    }
+
     pub(crate) fn protocol_of(&self, listener: &str) -> Option<Protocol> {
         protocol(&self.layers.fixed, listener)
     }
@@ -230,12 +267,21 @@ impl Settings {
 
     pub(crate) fn check_addresses(&self) -> Result<(), SettingsError> {
         self.check_roles()?;
+        let unreachable = |it: &&Voter| it.id != self.node_id && it.address.is_wildcard();
+        if let Some(voter) = self.voters.iter().find(unreachable) {
+            return Err(SettingsError::WildcardVoter(voter.address.clone()));
+        }
         let to_peers = self.advertised_to_peers(self.peer_listen.as_ref().map_or(0, |it| it.port));
         // One listener may well be for this machine alone, if another is for the rest.
         let listeners = self.listeners();
         let to_clients = (listeners.iter()).filter_map(|it| self.advertised(it, it.address.port));
         let to_clients = to_clients.min_by_key(|it| (!it.is_wildcard(), it.is_loopback()));
-        let remote = (self.voters.iter()).find(|voter| !voter.address.is_loopback());
+        let is_remote = |it: &&Voter| it.id != self.node_id && !it.address.is_loopback();
+        let remote = self.voters.iter().find(is_remote);
+        // As behind a container's published port. Several brokers that did so would hide each other.
+        let is_forwarded = |it: &Listener| it.advertise.is_some() && !it.address.is_loopback();
+        let is_meant = self.voters.len() == 1 && listeners.iter().any(is_forwarded);
+        let to_clients = to_clients.filter(|it| !(is_meant && it.is_loopback()));
         for (address, flag) in [(to_peers, "--peer-advertise"), (to_clients, "--advertise")] {
             match (address, remote) {
                 (Some(address), _) if address.is_wildcard() => {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skidway_records::NodeId;
-use skidway_security::{Mechanism, PrincipalRules};
+use skidway_security::{Mechanism, PrincipalRules, Secret};
 
 use crate::catalogue::catalogue;
 use crate::connections::ConnectionOverrides;
-use crate::definition::{boolean, int, list, long, string};
+use crate::definition::{boolean, int, list, long, password, short, string};
 use crate::kafka_values::{NO_TIERS, both_group_protocols, compaction_is_on, no_earlier_flush};
 use crate::layers::{Layers, View, collect};
-use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions};
+use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions, store_type};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
 use crate::{Address, Voter};
 
@@ -51,6 +51,8 @@ catalogue! {
         pub memory: usize as Size = string("memory")
             .default("256MiB")
             .unset("a quarter of what the process may use");
+        /// `uring`, `portable`, or `auto` for io_uring where it can be had. `--io` sets it.
+        pub io: IoChoice = string("io").default("auto");
         /// Tells this node from the others of its cluster. `--node-id` sets it.
         pub node_id: NodeId = int("node.id", 0).default("1").or(&[("broker.id", 1)]);
         /// `broker`, `controller` or both. `--roles` sets it.
@@ -67,16 +69,29 @@ catalogue! {
         /// The node's rack. A partition's replicas are spread over racks.
         pub rack: Option<String> = string("broker.rack");
 
-        /// A PEM file with the node's certificate chain and, unless `ssl.key.location` is set, its
-        /// private key.
+        /// A PEM, PKCS #12 or JKS file with the node's certificate chain and, unless
+        /// `ssl.key.location` is set, its private key.
         pub(crate) keystore: Option<String> = string("ssl.keystore.location");
+        /// The password of a PKCS #12 or JKS key store.
+        pub(crate) keystore_password: Option<Secret> = password("ssl.keystore.password");
         /// A PEM file with the private key.
         pub(crate) key: Option<String> = string("ssl.key.location").unset("the key store");
-        /// A PEM file with the authorities that vouch for clients.
+        /// The password of the private key.
+        pub(crate) key_password: Option<Secret> =
+            password("ssl.key.password").unset("the key store's");
+        /// The certificate chain in PEM, in place of a file.
+        pub(crate) inline_chain: Option<Secret> = password("ssl.keystore.certificate.chain");
+        /// The private key in PEM, in place of a file.
+        pub(crate) inline_key: Option<Secret> = password("ssl.keystore.key");
+        /// A PEM, PKCS #12 or JKS file with the authorities that vouch for clients.
         pub(crate) truststore: Option<String> = string("ssl.truststore.location");
+        /// The password of a PKCS #12 or JKS trust store.
+        pub(crate) truststore_password: Option<Secret> = password("ssl.truststore.password");
+        /// The authorities in PEM, in place of a file.
+        pub(crate) inline_trusted: Option<Secret> = password("ssl.truststore.certificates");
         /// Whether a client's certificate is `required`, `requested` or `none`.
         pub(crate) client_auth: ClientAuth = string("ssl.client.auth").default("none");
-        /// `TLSv1.2`, `TLSv1.3` or both.
+        /// `TLSv1.2`, `TLSv1.3` or both. Older versions may be listed, but are never spoken.
         pub(crate) tls_versions: TlsVersions =
             list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3");
         /// How the subject of a client's certificate becomes its user name.
@@ -147,7 +162,7 @@ catalogue! {
             int("max.request.partition.size.limit", 1).default("2000");
         /// A partition forgets an idempotent producer that has been silent this long.
         pub producer_id_expiration: Duration =
-            int("producer.id.expiration.ms", 1).default("86400000");
+            int("producer.id.expiration.ms", 1).default("86400000").dynamic();
 
         /// The most that each shard's journal grows to.
         pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("268435456");
@@ -158,7 +173,8 @@ catalogue! {
         pub retention_check_interval: Duration =
             long("log.retention.check.interval.ms", 1).default("300000");
         /// How often logs are checked for something to compact.
-        pub compaction_interval: Duration = long("log.cleaner.backoff.ms", 0).default("15000");
+        pub compaction_interval: Duration =
+            long("log.cleaner.backoff.ms", 0).default("15000").dynamic();
 
         /// How often a broker tells the voters that it is alive.
         pub heartbeat_interval: Duration = int("broker.heartbeat.interval.ms", 1).default("250");
@@ -234,8 +250,7 @@ catalogue! {
         /// The partitions that `__consumer_offsets` is created with.
         pub offsets_topic_partitions: i32 = int("offsets.topic.num.partitions", 1).default("50");
         /// The replicas that `__consumer_offsets` is created with.
-        pub offsets_topic_replicas: Option<usize> = int("offsets.topic.replication.factor", 1)
-            .at_most(i16::MAX as i64)
+        pub offsets_topic_replicas: Option<usize> = short("offsets.topic.replication.factor", 1)
             .unset("one a broker up to 3, growing as brokers join");
         /// The segment size that `__consumer_offsets` is created with.
         pub offsets_topic_segment_bytes: u64 =
@@ -250,7 +265,7 @@ catalogue! {
         /// Whether a partition asks the coordinator before it takes the first batch of a
         /// transaction in the old protocol.
         pub transaction_verification: bool =
-            boolean("transaction.partition.verification.enable").default("true");
+            boolean("transaction.partition.verification.enable").default("true").dynamic();
         /// A transactional id is forgotten this long after its last transaction.
         pub transactional_id_expiration: Duration =
             int("transactional.id.expiration.ms", 1).default("604800000");
@@ -262,8 +277,7 @@ catalogue! {
             int("transaction.state.log.num.partitions", 1).default("50");
         /// The replicas that `__transaction_state` is created with.
         pub transaction_topic_replicas: Option<usize> =
-            int("transaction.state.log.replication.factor", 1)
-                .at_most(i16::MAX as i64)
+            short("transaction.state.log.replication.factor", 1)
                 .unset("one a broker up to 3, growing as brokers join");
         /// The `min.insync.replicas` that `__transaction_state` is created with.
         pub transaction_topic_min_isr: Option<usize> =
@@ -282,37 +296,37 @@ catalogue! {
         _ = list("controller.listener.names");
         /// For each listener, `NAME:` and one of `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` and `SASL_SSL`.
         _ = list("listener.security.protocol.map").unset("the protocol that it is named after");
-        /// Must be `PEM`.
-        _ = string("ssl.keystore.type").default("PEM");
-        /// Must be `PEM`.
-        _ = string("ssl.truststore.type").default("PEM");
+        /// `PEM`, `PKCS12` or `JKS`. Has no effect: a file's contents show its format.
+        _ = string("ssl.keystore.type").checked(store_type).default("JKS");
+        /// The same for the trust store.
+        _ = string("ssl.truststore.type").checked(store_type).default("JKS");
         /// Cannot take the place of `controller.quorum.voters`, which has the ids. Without that, it
         /// may name only one loopback address, as in Kafka's sample file.
-        _ = list("controller.quorum.bootstrap.servers");
+        _ = list("controller.quorum.bootstrap.servers").default("");
         /// Has no effect: a replica never moves between directories.
         _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
         /// Must be the first of `log.dirs`, where a new node puts its metadata.
         _ = string("metadata.log.dir").unset("the first of `log.dirs`");
         /// Must be empty: any data directory may get new replicas.
-        _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas");
+        _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas").dynamic();
         /// Must be `true`: a topic whose `cleanup.policy` has `compact` is compacted.
         _ = boolean("log.cleaner.enable")
             .only("true", "compaction cannot be turned off, except by a topic's cleanup.policy");
         /// Must not be 0. The number has no effect: each shard compacts its own partitions.
-        _ = int("log.cleaner.threads", 0).checked(compaction_is_on).default("1");
+        _ = int("log.cleaner.threads", 0).checked(compaction_is_on).default("1").dynamic();
         /// Must be 1000 or more, and has no effect: `log.flush.interval.ms` times the flushes.
-        _ = long("log.flush.scheduler.interval.ms", 0).checked(no_earlier_flush);
+        _ = long("log.flush.scheduler.interval.ms", 0).checked(no_earlier_flush).default(NO_LIMIT);
         /// Must be `false`: there is no tiered storage.
         _ = boolean("remote.log.storage.system.enable").only("false", NO_TIERS);
         /// Must be -2: there is no tiered storage.
-        _ = long("log.local.retention.ms", -2).only("-2", NO_TIERS);
+        _ = long("log.local.retention.ms", -2).only("-2", NO_TIERS).dynamic();
         /// Must be -2: there is no tiered storage.
-        _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERS);
+        _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERS).dynamic();
         /// Must be the default: connections are limited by number, not by rate.
         _ = int("max.connection.creation.rate", 0).only(
             "2147483647",
             "connections are limited by number, with max.connections and max.connections.per.ip",
-        );
+        ).dynamic();
         /// Must be empty: quotas are set with `kafka-configs.sh`.
         _ = string("client.quota.callback.class")
             .only("", "Skidway runs no plug-ins, so set the quotas with kafka-configs.sh");
@@ -360,16 +374,19 @@ impl Settings {
     }
 
     pub(crate) fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
+        let mut settings = Self::as_stated(layers, ignored);
+        settings.settle_peer_port();
+        settings
+    }
+
+    /// Without what follows from several settings together.
+    pub(crate) fn as_stated(layers: Layers, ignored: Vec<String>) -> Self {
         let layers = Arc::new(layers);
         let view = View {
             layers: &layers,
             topic: None,
         };
-        let mut settings = Self::read(view, Arc::clone(&layers), ignored);
-        if settings.peer_listen.is_none() {
-            settings.peer_listen = settings.own_voter().map(|voter| voter.address.clone());
-        }
-        settings
+        Self::read(view, Arc::clone(&layers), ignored)
     }
 }
 
@@ -413,6 +430,28 @@ impl Typed for AssignorNames {
             .split(',')
             .map(|name| one_of(name.trim(), &known));
         names.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// Which back end a node's threads do their I/O with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoChoice {
+    /// io_uring where the kernel allows it, and else the portable one.
+    Auto,
+    /// io_uring, or the node does not start.
+    Uring,
+    /// epoll and helper threads.
+    Portable,
+}
+
+impl Typed for IoChoice {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let choices = [
+            ("auto", Self::Auto),
+            ("uring", Self::Uring),
+            ("portable", Self::Portable),
+        ];
+        one_of(&value.text()?.to_ascii_lowercase(), &choices)
     }
 }
 

@@ -15,8 +15,6 @@ const ADDRESSING: &[&str] = &[
     "process.roles",
 ];
 
-const JAVA_STORES: &[&str] = &["jks", "keystore", "p12", "pfx", "pkcs12", "truststore"];
-
 impl Settings {
     /// As [`Settings::review`], with only the first problem.
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
@@ -38,7 +36,7 @@ impl Settings {
                 Ok(Use::Kept) => drop(layers.fixed.insert(name.clone(), value.clone())),
                 Ok(Use::Ignored) => {
                     ignored.push(name.clone());
-                    if kafka_keys::is_inter_broker(name) {
+                    if kafka_keys::is_inter_broker(name) || kafka_keys::is_tuning(name) {
                         layers.fixed.insert(name.clone(), value.clone());
                     }
                 }
@@ -98,36 +96,22 @@ enum Use {
 
 fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
     let for_listener = || Some(security::for_listener(name)?.1);
-    if let Some(error) = java_store(name, value) {
-        Err(error)
-    } else if let Some(key) = NodeKey::find(name).or_else(for_listener) {
-        match has_placeholder(value, all) {
-            true => Err(ConfigError::Placeholder(name.into())),
-            false => key.check(value).map(|()| Use::Kept),
+    if let Some(key) = NodeKey::find(name).or_else(for_listener) {
+        if has_placeholder(value, all) {
+            return Err(ConfigError::Placeholder(name.into()));
         }
-    } else if kafka_keys::is_security(name) && !kafka_keys::is_inter_broker(name) {
-        Err(ConfigError::Security(name.into()))
-    } else if kafka_keys::is_ignored(name) || name.starts_with("config.providers.") {
+        key.check(value)?;
+        Ok(if kafka_keys::is_tuning(name) {
+            Use::Ignored
+        } else {
+            Use::Kept
+        })
+    } else if kafka_keys::is_ignored(name) {
         Ok(Use::Ignored)
+    } else if kafka_keys::is_security(name) {
+        Err(ConfigError::Security(name.into()))
     } else {
         Err(unknown_setting(name))
-    }
-}
-
-/// The refusal of a pair that names a key store or a trust store in one of Java's formats.
-fn java_store(name: &str, value: &str) -> Option<ConfigError> {
-    let value = value.trim().to_ascii_lowercase();
-    let (store, is_java) = match name.rsplit_once('.')? {
-        (store, "type") => (store, value != "pem"),
-        (store, "location") => (store, JAVA_STORES.contains(&value.rsplit_once('.')?.1)),
-        _ => return None,
-    };
-    if is_java && store.ends_with("ssl.keystore") {
-        Some(ConfigError::JavaKeyStore(name.into()))
-    } else if is_java && store.ends_with("ssl.truststore") {
-        Some(ConfigError::JavaTrustStore(name.into()))
-    } else {
-        None
     }
 }
 

@@ -1,6 +1,7 @@
 //! How a port is protected: the settings' values, and which of them go together.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,29 +22,74 @@ const TLS_KEYS: &[&str] = &[
     "ssl.client.auth",
     "ssl.enabled.protocols",
     "ssl.key.location",
+    "ssl.key.password",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
     "ssl.keystore.location",
+    "ssl.keystore.password",
     "ssl.keystore.type",
     "ssl.principal.mapping.rules",
+    "ssl.truststore.certificates",
     "ssl.truststore.location",
+    "ssl.truststore.password",
     "ssl.truststore.type",
 ];
+/// The two ways to give each of a chain, a key and the authorities: in a file, and inline.
+const CHAIN: [&str; 2] = ["ssl.keystore.location", "ssl.keystore.certificate.chain"];
+const KEY: [&str; 2] = ["ssl.key.location", "ssl.keystore.key"];
+const TRUSTED: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.certificates"];
 const SASL_KEYS: &[&str] = &["connections.max.reauth.ms", "sasl.enabled.mechanisms"];
 
 /// How a port encrypts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
-    /// The file with its certificate chain.
-    pub keystore: PathBuf,
-    /// The file with its private key, which may be the same.
-    pub key: PathBuf,
-    /// The file with the authorities that vouch for the other side.
-    pub truststore: Option<PathBuf>,
+    /// Its certificate chain.
+    pub keystore: StoreSource,
+    /// Its private key, which may be in the same place.
+    pub key: StoreSource,
+    /// The authorities that vouch for the other side.
+    pub truststore: Option<StoreSource>,
+    /// Opens `keystore`.
+    pub keystore_password: Option<Secret>,
+    /// Opens the key, if that has a password of its own.
+    pub key_password: Option<Secret>,
+    /// Opens `truststore`.
+    pub truststore_password: Option<Secret>,
     /// Whether the other side must show a certificate.
     pub client_auth: ClientAuth,
     /// The versions that it speaks.
     pub versions: TlsVersions,
     /// How a certificate names a user.
     pub principals: PrincipalRules,
+}
+
+/// Where certificates or a key are. It prints as the file's or the setting's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreSource {
+    /// In this file.
+    File(PathBuf),
+    /// In the value of this setting.
+    Inline(&'static str, Secret),
+}
+
+impl StoreSource {
+    fn either(
+        file: Option<String>,
+        inline: Option<Secret>,
+        keys: [&'static str; 2],
+    ) -> Option<Self> {
+        let inline = inline.map(|text| Self::Inline(keys[1], text));
+        file.map(|path| Self::File(path.into())).or(inline)
+    }
+}
+
+impl fmt::Display for StoreSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "{path:?}"),
+            Self::Inline(setting, _) => f.write_str(setting),
+        }
+    }
 }
 
 /// Whether a client must show a certificate.
@@ -146,19 +192,24 @@ impl Settings {
         }
     }
 
-    fn authenticates_peers(&self) -> bool {
+    /// Whether nodes know each other by a secret or by certificates.
+    pub fn authenticates_peers(&self) -> bool {
         self.peer_secret_file.is_some() || self.peer_listener().1.tls
     }
 
     pub(crate) fn tls_of(&self, listener: &str, protocol: Protocol) -> Option<Tls> {
         let own = protocol.tls.then(|| self.as_seen_by(listener))?;
-        let keystore = own.keystore.unwrap_or_default();
+        let keystore = StoreSource::either(own.keystore, own.inline_chain, CHAIN);
+        let keystore = keystore.unwrap_or(StoreSource::File(PathBuf::new()));
         // As in Kafka, clients that log in are asked for a certificate only if their listener says.
         let is_asked = !protocol.sasl || self.has_own(listener, "ssl.client.auth");
         Some(Tls {
-            key: own.key.as_ref().unwrap_or(&keystore).into(),
-            keystore: keystore.into(),
-            truststore: own.truststore.map(Into::into),
+            key: StoreSource::either(own.key, own.inline_key, KEY).unwrap_or(keystore.clone()),
+            keystore,
+            truststore: StoreSource::either(own.truststore, own.inline_trusted, TRUSTED),
+            keystore_password: own.keystore_password,
+            key_password: own.key_password,
+            truststore_password: own.truststore_password,
             client_auth: match is_asked {
                 true => own.client_auth,
                 false => ClientAuth::None,
@@ -189,19 +240,29 @@ impl Settings {
 
     fn as_seen_by(&self, listener: &str) -> Self {
         let mut layers = (*self.layers).clone();
-        // A key file goes with one certificate, so a listener with its own doesn't inherit it.
-        if self.has_own(listener, "ssl.keystore.location") {
-            layers.fixed.remove("ssl.key.location");
+        let has_own = |keys: [&str; 2]| keys.iter().any(|key| self.has_own(listener, key));
+        // A key goes with one certificate, so a listener with its own doesn't inherit it.
+        for (keys, owner) in [(CHAIN, CHAIN), (KEY, CHAIN), (KEY, KEY), (TRUSTED, TRUSTED)] {
+            if has_own(owner) {
+                layers
+                    .fixed
+                    .retain(|name, _| !keys.contains(&name.as_str()));
+            }
         }
         for (name, _, key) in (self.overrides()).filter(|it| same_listener(it.1, listener)) {
             (layers.fixed).insert(key.into(), self.layers.fixed[name].clone());
         }
-        Self::from_layers(layers, Vec::new())
+        Self::as_stated(layers, Vec::new())
     }
 
     /// Each way in which the node would be less protected than its settings suggest.
     pub(crate) fn security_problems(&self) -> Vec<SettingsError> {
-        let problems = [self.missing_files(), self.idle_settings()].concat();
+        let problems = [
+            self.missing_files(),
+            self.stores_given_twice(),
+            self.idle_settings(),
+        ]
+        .concat();
         let problems = problems.into_iter().chain(self.weaker_replication());
         (problems.map(|(name, problem)| SettingsError::Protection { name, problem })).collect()
     }
@@ -209,19 +270,20 @@ impl Settings {
     fn missing_files(&self) -> Vec<(String, String)> {
         let mut problems = Vec::new();
         let mut need = |key: &str, why: String| {
-            problems.push((key.into(), format!("must name a PEM file, since {why}")));
+            problems.push((key.into(), format!("must name a file, since {why}")));
         };
         let peers = self.peer_listener().0;
         for (name, tls) in self.outer_ports().chain([(peers.clone(), self.peer_tls())]) {
             let Some(tls) = tls else { continue };
-            if tls.keystore.as_os_str().is_empty() {
+            if tls.keystore == StoreSource::File(PathBuf::new()) {
                 need("ssl.keystore.location", format!("{name} uses TLS"));
             }
             let key = "ssl.truststore.location";
             let mut for_clients = self.outer_ports().filter_map(|it| it.1);
             let is_shared = for_clients
                 .any(|it| it.client_auth != ClientAuth::None && it.truststore == tls.truststore);
-            let has_own = self.has_own(&name, key) && tls.truststore.is_some() && !is_shared;
+            let is_stated = TRUSTED.iter().any(|key| self.has_own(&name, key));
+            let has_own = is_stated && tls.truststore.is_some() && !is_shared;
             if name == peers && !has_own {
                 let why = "any certificate that the peer port trusts passes for a node's: \
                            give it an authority that signs none for clients";
@@ -231,6 +293,23 @@ impl Settings {
                 );
             } else if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
                 need(key, format!("{name} asks clients for certificates"));
+            }
+        }
+        problems
+    }
+
+    fn stores_given_twice(&self) -> Vec<(String, String)> {
+        let given =
+            |name: &str| (self.layers.fixed.get(name)).is_some_and(|it| !it.trim().is_empty());
+        let mut problems = Vec::new();
+        for name in self.layers.fixed.keys().filter(|name| given(name)) {
+            for [file, inline] in [CHAIN, KEY, TRUSTED] {
+                if (name.strip_suffix(inline)).is_some_and(|it| given(&format!("{it}{file}"))) {
+                    problems.push((
+                        name.clone(),
+                        format!("takes the place of {file}: set only one"),
+                    ));
+                }
             }
         }
         problems
@@ -294,7 +373,8 @@ impl Settings {
         ];
         // A node that is only a controller may share its file with brokers.
         for (keys, _, why) in rules.into_iter().filter(|it| it.1 && self.roles.broker) {
-            let changed = keys.iter().filter(|key| self.departs_from_default(key));
+            let changed = (keys.iter())
+                .filter(|key| !key.ends_with(".type") && self.departs_from_default(key));
             idle.extend(changed.map(|&key| (key, why)));
         }
         let problem =
@@ -317,7 +397,7 @@ impl Settings {
         let (key, name) =
             (keys.iter()).find_map(|&key| Some((key, self.layers.fixed.get(key)?)))?;
         let asked = self.protocol_of(name.trim());
-        let asked = asked.filter(|_| !self.voters.is_empty())?;
+        let asked = asked.filter(|_| !self.voters.is_empty() && self.peer_listen.is_some())?;
         let problem = if asked.tls && !self.peer_listener().1.tls {
             "asks for encrypted replication, but replicas use the peer port: \
              map the listener in controller.listener.names to SSL"
@@ -345,13 +425,26 @@ impl Typed for ClientAuth {
 impl Typed for TlsVersions {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let (mut tls12, mut tls13) = (false, false);
-        for item in value.text()?.split(',') {
-            let is_older = one_of(item.trim(), &[("TLSv1.2", true), ("TLSv1.3", false)])?;
+        // Java has turned the older ones off too, but they are still in many files.
+        for item in value
+            .items()?
+            .filter(|it| !["TLSv1", "TLSv1.1"].contains(it))
+        {
+            let is_older = one_of(item, &[("TLSv1.2", true), ("TLSv1.3", false)])?;
             tls12 |= is_older;
             tls13 |= !is_older;
         }
-        Ok(Self { tls12, tls13 })
+        let versions = (tls12 || tls13).then_some(Self { tls12, tls13 });
+        versions.ok_or_else(|| "It must list TLSv1.2, TLSv1.3 or both".into())
     }
+}
+
+/// `ssl.keystore.type` and `ssl.truststore.type`.
+pub(crate) fn store_type(value: Value<'_>) -> Result<(), String> {
+    let known = ["PEM", "PKCS12", "JKS"].map(|name| (name, ()));
+    one_of(&value.text()?.to_ascii_uppercase(), &known).map_err(|rule| {
+        format!("{rule}. `keytool -importkeystore -deststoretype PKCS12` converts any other")
+    })
 }
 
 impl Typed for PrincipalRules {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use skidway_records::{Codec, NodeId, TimestampType};
+use skidway_security::Secret;
 
 /// A value that has its setting's type and lies in its range.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -126,6 +127,12 @@ fn unquoted(text: &str) -> Result<&str, String> {
 impl Typed for String {
     fn read(value: Value<'_>) -> Result<Self, String> {
         unquoted(value.text()?).map(Self::from)
+    }
+}
+
+impl Typed for Secret {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        value.text().map(Self::new)
     }
 }
 

@@ -125,6 +125,7 @@ struct Device {
     latency: RefCell<Range<Nanos>>,
     stalled_until: Cell<Nanos>,
     capacity: Cell<Option<u64>>,
+    can_allocate: Cell<bool>,
     failures: RefCell<Vec<DiskOperation>>,
     outages: RefCell<Vec<(PathBuf, Outage)>>,
     /// Each directory, once for every time that it was mounted again.
@@ -222,6 +223,7 @@ impl SimDisk {
             latency: RefCell::default(),
             stalled_until: Cell::new(0),
             capacity: Cell::new(None),
+            can_allocate: Cell::new(true),
             failures: RefCell::default(),
             outages: RefCell::default(),
             remounts: RefCell::default(),
@@ -270,6 +272,11 @@ impl SimDisk {
     /// Limits the bytes that files may take, or lifts the limit. A file takes its length in blocks.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.0.capacity.set(bytes);
+    }
+
+    /// Makes it a file system without fallocate, for good.
+    pub fn refuse_to_allocate(&self) {
+        self.0.can_allocate.set(false);
     }
 
     /// The bytes that files take.

@@ -30,9 +30,13 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     ];
     let seed = |(sets, rules): (Vec<Vec<u8>>, &str)| {
         let subject = Vec::from_iter(sets.iter().flat_map(|set| der(0x31, set)));
-        let earlier = [0xa0, 2, 0x30, 0x30, 0x30].map(|tag| der(tag, &[]));
-        let signed = der(0x30, &[earlier.concat(), der(0x30, &subject)].concat());
-        parts::join([der(0x30, &signed), rules.into()])
+        let (algorithm, bits) = (der(0x30, &der(6, &[0x2b, 0x65, 0x70])), der(3, &[0]));
+        let dates = der(0x30, &der(0x17, b"010909014640Z").repeat(2));
+        let key = der(0x30, &[algorithm.clone(), bits.clone()].concat());
+        let (serial, issuer, subject) = (der(2, &[1]), der(0x30, &[]), der(0x30, &subject));
+        let fields = [serial, algorithm.clone(), issuer, dates, subject, key].concat();
+        let whole = der(0x30, &[der(0x30, &fields), algorithm, bits].concat());
+        parts::join([whole, rules.into()])
     };
     subjects.map(seed).into()
 }
@@ -52,7 +56,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let Some(principal) = rules.and_then(|rules| rules.apply(&subject)) else {
         return false;
     };
-    assert!(principal.as_str().len() > "User:".len());
+    assert!(principal.as_str().len() > "User:".len() || subject.is_empty());
     assert!(!principal.to_string().contains(char::is_control));
     true
 }

@@ -74,7 +74,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
             }
             settings.advertised_to_peers(1);
             settings.topic::<&str, &str>([]);
-            assert!(!settings.describe_broker().is_empty());
+            assert!(!settings.describe_broker(3).is_empty());
             true
         }
         Err(problems) => {

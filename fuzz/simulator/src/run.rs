@@ -44,7 +44,7 @@ fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option
     let plan = Plan::draw(&mut rng, size);
     tracing::info!("{plan:?}");
     let stage = Rc::new(Stage::new(cluster.sim(), plan));
-    let verdict = set_up(&mut cluster, &stage, &mut rng).and_then(|()| {
+    let verdict = set_up(&mut cluster, &stage, seed, &mut rng).and_then(|()| {
         start(&stage, &mut rng);
         play(&mut cluster, &stage, rng)
     });
@@ -59,11 +59,15 @@ fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option
 }
 
 /// Starts the nodes in a seeded order, and creates the topics.
-fn set_up(cluster: &mut Cluster, stage: &Stage, rng: &mut Rng) -> Result<(), Violation> {
+fn set_up(cluster: &mut Cluster, stage: &Stage, seed: u64, rng: &mut Rng) -> Result<(), Violation> {
     let mut nodes = stage.plan.nodes.clone();
     rng.shuffle(&mut nodes);
     for node in nodes {
+        let id = node.id;
         cluster.add(node);
+        if seed % 16 == 15 {
+            cluster.machine(id).disk().refuse_to_allocate();
+        }
         cluster.run_for(Duration::from_millis(rng.u64(..100)));
     }
     cluster

@@ -87,7 +87,11 @@ impl<'a> Arena<'a> {
 
     pub(super) fn contenders_of(&self, workload: Workload) -> Vec<&Contender> {
         let is_for_kafka = workload.is_for_kafka(self.options.only == Some(Broker::Kafka));
-        let takes_part = |it: &&Contender| it.subject() == Subject::Skidway || is_for_kafka;
+        let takes_part = |it: &&Contender| match it {
+            Contender::Skidway(_) => true,
+            Contender::Portable(_) => workload.is_for_portable(),
+            Contender::Kafka(_) => is_for_kafka,
+        };
         self.contenders.iter().filter(takes_part).collect()
     }
 
@@ -197,7 +201,17 @@ fn contenders(options: &Options) -> Result<Vec<Contender>> {
     let is_for_kafka = |workload: &Workload| workload.is_for_kafka(is_kafka_alone);
     if !is_kafka_alone {
         let named = options.skidway.as_ref().map(Skidway::at);
-        contenders.push(Contender::Skidway(named.map_or_else(Skidway::build, Ok)?));
+        let mut skidway = named.map_or_else(Skidway::build, Ok)?;
+        let mut portable = skidway.clone();
+        portable.arguments.push("--io=portable".into());
+        let has_portable =
+            options.only.is_none() && options.selected().iter().any(|it| it.is_for_portable());
+        // Or it might fall back, and be compared with itself.
+        skidway
+            .arguments
+            .extend(has_portable.then(|| "--io=uring".into()));
+        contenders.push(Contender::Skidway(skidway));
+        contenders.extend(has_portable.then_some(Contender::Portable(portable)));
     }
     if options.only != Some(Broker::Skidway) && options.selected().iter().any(is_for_kafka) {
         contenders.push(Contender::Kafka(Kafka::fetch()?));

@@ -74,6 +74,11 @@ pub(super) fn hold_all(arena: &Arena<'_>, workloads: &[Workload]) {
         } else {
             &arena.options.tiers
         } {
+            // Those with the most brokers come first.
+            let taking_part = arena.contenders_of(*workload);
+            sides.retain(|side| {
+                (taking_part.iter()).any(|it| it.subject() == side.contender.subject())
+            });
             sides
                 .retain_mut(|side| interrupt::check().is_ok() && side.ensure_cluster(arena, stage));
             if !sides.is_empty() {

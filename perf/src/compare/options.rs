@@ -28,7 +28,7 @@ impl Tier {
     pub(super) fn setting(self, subject: Subject) -> Option<(&'static str, &'static str)> {
         match (self, subject) {
             (Self::Flushed, Subject::Kafka) => Some(("flush.messages", "1")),
-            (Self::Cached, Subject::Skidway) => Some(("write.caching", "true")),
+            (Self::Cached, Subject::Skidway | Subject::Portable) => Some(("write.caching", "true")),
             _ => None,
         }
     }
@@ -110,7 +110,7 @@ pub struct Options {
     /// A directory on the disk to measure; the brokers' data is removed from it afterwards
     #[arg(long, default_value = "target/perf")]
     pub(super) dir: PathBuf,
-    /// The first of 18 free loopback ports
+    /// The first of 27 free loopback ports
     #[arg(long, default_value_t = 25000, value_parser = value_parser!(u16).range(1..=65_500))]
     pub(super) port: u16,
     /// One more setting for Skidway

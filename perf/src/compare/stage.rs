@@ -91,6 +91,8 @@ impl Stage {
 
 pub(super) enum Contender {
     Skidway(Skidway),
+    /// It has `--io portable` among its arguments.
+    Portable(Skidway),
     Kafka(Kafka),
 }
 
@@ -98,6 +100,7 @@ impl Contender {
     pub(super) fn subject(&self) -> Subject {
         match self {
             Self::Skidway(_) => Subject::Skidway,
+            Self::Portable(_) => Subject::Portable,
             Self::Kafka(_) => Subject::Kafka,
         }
     }
@@ -111,6 +114,7 @@ impl Contender {
         };
         match self {
             Self::Skidway(_) => format!("Skidway: defaults{}", list(&arena.options.skidway_set)),
+            Self::Portable(_) => "Portable: Skidway with --io portable".into(),
             Self::Kafka(kafka) => format!(
                 "Kafka {} on {}: defaults{}; for speed, tuning {} ({why_this_tuning}): {}{}",
                 Kafka::VERSION,
@@ -130,7 +134,7 @@ impl Contender {
         arena: &Arena<'_>,
     ) -> Result<Cluster> {
         match self {
-            Self::Skidway(skidway) => {
+            Self::Skidway(skidway) | Self::Portable(skidway) => {
                 let mut skidway = skidway.clone();
                 skidway.arguments.extend(stage.skidway_argument());
                 skidway.open_files = (stage == Stage::Confined).then_some(CONFINED_OPEN_FILES);

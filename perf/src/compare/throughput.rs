@@ -8,8 +8,8 @@ use super::trial::{Sample, Trial};
 use super::{Options, Tier, fio};
 use crate::client::Admin;
 use crate::load::{Compression, Generator, Shape, loopback_rate};
-use crate::report::Subject::{Fio, Kafka, Loopback};
-use crate::report::Target::AtLeastTimes;
+use crate::report::Subject::{Fio, Kafka, Loopback, Skidway};
+use crate::report::Target::{AtLeastTimes, PortableAtLeastTimes};
 use crate::report::{Metric, Target};
 
 /// Skidway writes a smaller batch twice: to its journal, and later to its segment.
@@ -42,6 +42,9 @@ const fn rate_to_disk(targets: &'static [Target]) -> Figure {
     })
 }
 
+const NEAR_URING: Target = PortableAtLeastTimes(0.6, Skidway);
+const AHEAD_OF_KAFKA: Target = PortableAtLeastTimes(1.0, Kafka);
+
 const RATE_TO_DISK: Figure = rate_to_disk(&[]);
 const NEAR_THE_DISK: Figure = rate_to_disk(&[AtLeastTimes(0.9, Fio)]);
 
@@ -52,7 +55,10 @@ const fn efficiency(targets: &'static [Target]) -> Figure {
 }
 
 const REQUESTS: Figure = (
-    Metric::new("requests/s", &[AtLeastTimes(5.0, Kafka)]),
+    Metric::new(
+        "requests/s",
+        &[AtLeastTimes(5.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA],
+    ),
     |sample| sample.outcome.requests_a_second(),
 );
 
@@ -92,9 +98,9 @@ const BULK_FOR_LESS: Throughput = Throughput {
 ]);
 
 const BULK_FIGURES: &[Figure] = &[
-    rate(&[]),
+    rate(&[NEAR_URING, AHEAD_OF_KAFKA]),
     NEAR_THE_DISK,
-    efficiency(&[AtLeastTimes(2.5, Kafka)]),
+    efficiency(&[AtLeastTimes(2.5, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
 ];
 
 pub(super) const BULK: Throughput = Throughput {

@@ -167,6 +167,11 @@ impl Workload {
             _ => true,
         }
     }
+
+    /// Whether the portable back end runs it too. These two are the first of their stage.
+    pub(super) fn is_for_portable(self) -> bool {
+        matches!(self, Self::Small | Self::Bulk)
+    }
 }
 
 impl fmt::Display for Workload {

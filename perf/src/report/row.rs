@@ -19,6 +19,8 @@ pub enum Target {
     AtLeastTimes(f64, Subject),
     /// At most this multiple of another's median.
     AtMostTimes(f64, Subject),
+    /// For the portable back end: at least this multiple of another's median.
+    PortableAtLeastTimes(f64, Subject),
     /// At most this value.
     AtMost(f64),
 }
@@ -68,12 +70,19 @@ impl Row {
     }
 
     pub(super) fn ratio(&self, other: Subject) -> Option<f64> {
-        let ratio = self.median(Subject::Skidway)? / self.median(other)?;
+        self.ratio_of(Subject::Skidway, other)
+    }
+
+    pub(super) fn ratio_of(&self, one: Subject, other: Subject) -> Option<f64> {
+        let ratio = self.median(one)? / self.median(other)?;
         ratio.is_finite().then_some(ratio)
     }
 
     pub(super) fn verdicts(&self) -> Vec<String> {
-        let targets = self.metric.targets.iter();
+        let has_portable = self.samples.contains_key(&Subject::Portable);
+        let applies =
+            |it: &&Target| has_portable || !matches!(it, Target::PortableAtLeastTimes(..));
+        let targets = self.metric.targets.iter().filter(applies);
         targets.map(|target| self.verdict(*target)).collect()
     }
 
@@ -102,6 +111,10 @@ impl Row {
             Target::AtMostTimes(times, other) => (
                 format!("≤ {}× {other}", (times * 1e3).round() / 1e3),
                 self.ratio(other).map(|ratio| ratio <= times),
+            ),
+            Target::PortableAtLeastTimes(times, other) => (
+                format!("portable ≥ {times}× {other}"),
+                (self.ratio_of(Subject::Portable, other)).map(|ratio| ratio >= times),
             ),
             Target::AtMost(most) => (
                 format!("≤ {most}"),
@@ -160,6 +173,17 @@ mod tests {
             "≤ 100: met",
         ];
         assert_eq!(verdicts(targets, samples.as_flattened()), expected);
+    }
+
+    #[test]
+    fn the_portable_back_end_is_judged_only_where_it_ran() {
+        let targets = &[Target::PortableAtLeastTimes(0.6, Skidway)];
+        assert_eq!(verdicts(targets, &[(Skidway, 100.0)]), [""; 0]);
+        let both = [(Skidway, 100.0), (Subject::Portable, 59.0)];
+        assert_eq!(
+            verdicts(targets, &both),
+            ["portable ≥ 0.6× Skidway: MISSED"]
+        );
     }
 
     #[test]

@@ -5,10 +5,11 @@ use std::{array, fmt};
 use super::row::Row;
 use super::{Report, Subject, median, range, round};
 
-const TITLES: [&str; 9] = [
+const TITLES: [&str; 10] = [
     "Workload",
     "Median (range)",
     "Skidway",
+    "Portable",
     "Kafka",
     "Cluster",
     "Machine's limit",
@@ -37,6 +38,12 @@ impl Report {
         let row = &self.rows[index];
         let limit = |limit| Some(format!("{limit} {}", spread(row, limit)?));
         let ratio = |other| Some(format!("{}× {other}", round(row.ratio(other)?)));
+        let portable = [Subject::Skidway, Subject::Kafka]
+            .into_iter()
+            .filter_map(|other| {
+                let ratio = round(row.ratio_of(Subject::Portable, other)?);
+                Some(format!("portable {ratio}× {other}"))
+            });
         let others = [
             Subject::Kafka,
             Subject::Fio,
@@ -53,10 +60,11 @@ impl Report {
             row.case.clone(),
             row.metric.name.into(),
             spread(row, Subject::Skidway).unwrap_or_default(),
+            spread(row, Subject::Portable).unwrap_or_default(),
             spread(row, Subject::Kafka).unwrap_or_default(),
             spread(row, Subject::Cluster).unwrap_or_default(),
             join(others[1..].iter().copied().filter_map(limit), ", "),
-            join(others.into_iter().filter_map(ratio), ", "),
+            join(others.into_iter().filter_map(ratio).chain(portable), ", "),
             row.verdicts().join("; "),
             join(blamed, "; "),
         ]

@@ -13,6 +13,8 @@ use super::Cpus;
 pub enum Signal {
     /// SIGTERM.
     Terminate,
+    /// SIGHUP.
+    HangUp,
     /// SIGSTOP.
     Stop,
     /// SIGCONT.
@@ -75,6 +77,7 @@ impl Child {
         }
         let number = match signal {
             Signal::Terminate => libc::SIGTERM,
+            Signal::HangUp => libc::SIGHUP,
             Signal::Stop => libc::SIGSTOP,
             Signal::Continue => libc::SIGCONT,
         };

@@ -8,17 +8,22 @@ use std::{env, fmt};
 use clap::Args;
 use skidway_client::{Error, Login, Mechanism, Tls};
 use skidway_security::Secret;
+use skidway_tls::StoreError;
 
 use super::failure::{Failure, Result};
 use super::password::{self, Password};
 use crate::secrets::read_small_file;
 
 /// Each has `CLIENT` in it, so that nobody takes it to protect a node.
-pub(crate) const VARIABLES: [&str; 9] = [
+pub(crate) const VARIABLES: [&str; 13] = [
     "SKIDWAY_CLIENT_TLS",
     "SKIDWAY_CLIENT_TLS_CA",
     "SKIDWAY_CLIENT_TLS_CERT",
     "SKIDWAY_CLIENT_TLS_KEY",
+    "SKIDWAY_CLIENT_TLS_PASSWORD",
+    "SKIDWAY_CLIENT_TLS_PASSWORD_FILE",
+    "SKIDWAY_CLIENT_TLS_CA_PASSWORD",
+    "SKIDWAY_CLIENT_TLS_CA_PASSWORD_FILE",
     "SKIDWAY_CLIENT_USER",
     "SKIDWAY_CLIENT_PASSWORD",
     "SKIDWAY_CLIENT_PASSWORD_FILE",
@@ -32,15 +37,25 @@ pub(super) struct Flags {
     /// Use TLS, and trust the system's authorities [default: $SKIDWAY_CLIENT_TLS]
     #[arg(long, global = true)]
     tls: bool,
-    /// Use TLS, and trust only the authorities in this PEM file [default: $SKIDWAY_CLIENT_TLS_CA]
+    /// Use TLS, and trust only the certificates in this PEM, PKCS #12 or JKS file
+    /// [default: $SKIDWAY_CLIENT_TLS_CA]
     #[arg(long, global = true, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// Use TLS, and show the certificate in this PEM file [default: $SKIDWAY_CLIENT_TLS_CERT]
+    /// Use TLS, and show the certificate in this PEM, PKCS #12 or JKS file
+    /// [default: $SKIDWAY_CLIENT_TLS_CERT]
     #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
     /// Its private key, unless that is in the same file [default: $SKIDWAY_CLIENT_TLS_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     tls_key: Option<PathBuf>,
+    /// A file with the password of that key, or of its store
+    /// [default: $SKIDWAY_CLIENT_TLS_PASSWORD_FILE, or $SKIDWAY_CLIENT_TLS_PASSWORD]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_password_file: Option<PathBuf>,
+    /// A file with the password of the --tls-ca store
+    /// [default: $SKIDWAY_CLIENT_TLS_CA_PASSWORD_FILE, or $SKIDWAY_CLIENT_TLS_CA_PASSWORD]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca_password_file: Option<PathBuf>,
     /// Log in as this user [default: $SKIDWAY_CLIENT_USER]
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
@@ -69,9 +84,12 @@ pub(super) struct Access {
 #[derive(Debug, Default)]
 struct Layer {
     tls: Option<bool>,
-    trusted: Option<Pem>,
-    certificate: Option<Pem>,
-    key: Option<Pem>,
+    trusted: Option<Store>,
+    certificate: Option<Store>,
+    key: Option<Store>,
+    trusted_password: Option<Password>,
+    store_password: Option<Password>,
+    key_password: Option<Password>,
     /// Whether it is an error to have no user.
     needs_login: bool,
     user: Option<String>,
@@ -81,7 +99,7 @@ struct Layer {
 }
 
 #[derive(Debug)]
-enum Pem {
+enum Store {
     File(PathBuf),
     /// The value of this property.
     Inline(&'static str, Secret),
@@ -105,12 +123,14 @@ impl Flags {
 
     fn layer(&self) -> Layer {
         let files = [&self.tls_ca, &self.tls_cert, &self.tls_key];
-        let [trusted, certificate, key] = files.map(|it| it.clone().map(Pem::File));
+        let [trusted, certificate, key] = files.map(|it| it.clone().map(Store::File));
         Layer {
             tls: (self.tls || files.iter().any(|it| it.is_some())).then_some(true),
             trusted,
             certificate,
             key,
+            trusted_password: self.tls_ca_password_file.clone().map(Password::File),
+            store_password: self.tls_password_file.clone().map(Password::File),
             user: self.user.clone(),
             password: self.password_file.clone().map(Password::File),
             mechanism: self.mechanism,
@@ -136,8 +156,11 @@ fn variables() -> Result<Layer> {
         Some("false" | "0") => Some(false),
         Some(_) => Err(Failure::invalid("SKIDWAY_CLIENT_TLS must be true or false"))?,
     };
-    let [trusted, certificate, key] = files.map(|it| it.map(Pem::File));
-    let given = variable("PASSWORD")?.map(|it| Password::Given(Secret::new(it)));
+    let [trusted, certificate, key] = files.map(|it| it.map(Store::File));
+    let password = |name, file| {
+        let given = variable(name)?.map(|it| Password::Given(Secret::new(it)));
+        Ok::<_, Failure>(path(file)?.map(Password::File).or(given))
+    };
     let mechanism = variable("MECHANISM")?.map(|it| it.parse::<Mechanism>());
     let mechanism = mechanism.transpose().map_err(Failure::invalid);
     Ok(Layer {
@@ -146,7 +169,9 @@ fn variables() -> Result<Layer> {
         certificate,
         key,
         user: variable("USER")?,
-        password: path("PASSWORD_FILE")?.map(Password::File).or(given),
+        password: password("PASSWORD", "PASSWORD_FILE")?,
+        trusted_password: password("TLS_CA_PASSWORD", "TLS_CA_PASSWORD_FILE")?,
+        store_password: password("TLS_PASSWORD", "TLS_PASSWORD_FILE")?,
         mechanism: mechanism.map_err(|it| it.about("SKIDWAY_CLIENT_MECHANISM"))?,
         ..Layer::default()
     })
@@ -156,12 +181,17 @@ impl Layer {
     fn over(self, below: Self) -> Self {
         // A key belongs to its certificate, and a password to its user.
         let keeps_key = self.certificate.is_none() || below.certificate.is_none();
+        let keeps_store = self.trusted.is_none() || below.trusted.is_none();
         let keeps_password = self.user.is_none() || below.user.is_none() || self.user == below.user;
         Self {
             tls: self.tls.or(below.tls),
             trusted: self.trusted.or(below.trusted),
             certificate: self.certificate.or(below.certificate),
             key: self.key.or(below.key.filter(|_| keeps_key)),
+            trusted_password: (self.trusted_password)
+                .or(below.trusted_password.filter(|_| keeps_store)),
+            store_password: (self.store_password).or(below.store_password.filter(|_| keeps_key)),
+            key_password: (self.key_password).or(below.key_password.filter(|_| keeps_key)),
             needs_login: self.needs_login || below.needs_login,
             user: self.user.or(below.user),
             password: self.password.or(below.password.filter(|_| keeps_password)),
@@ -175,7 +205,10 @@ impl Layer {
             return Ok(None);
         }
         let tls = match &self.trusted {
-            Some(pem) => Tls::trusting(pem.read()?.expose()).map_err(|it| pem.refuse(it))?,
+            Some(store) => {
+                Tls::trusting_store(store.read()?.expose(), &text(&self.trusted_password)?)
+                    .map_err(|it| with_cure(store.refuse(&it), &it, "--tls-ca-password-file"))?
+            }
             None => Tls::trusting_system()
                 .map_err(|it| Failure::from(it).hint("name the authorities with --tls-ca FILE"))?,
         };
@@ -189,11 +222,20 @@ impl Layer {
         };
         // It is read once, since it may be a pipe.
         let chain = certificate.read()?;
-        let private = key.as_ref().map(Pem::read).transpose()?;
-        let tls = tls.identity(chain.expose(), private.as_ref().unwrap_or(&chain).expose());
-        tls.map(Some).map_err(|error| match key {
-            Some(key) => Failure::invalid(error).about(format!("{certificate} and {key}")),
-            None => (certificate.refuse(error)).hint("a key in another file takes --tls-key FILE"),
+        let (store, own) = (text(&self.store_password)?, text(&self.key_password)?);
+        let tls = match key.as_ref().map(Store::read).transpose()? {
+            Some(private) => {
+                let password = if own.is_empty() { &store } else { &own };
+                tls.identity_with_password(chain.expose(), private.expose(), password)
+            }
+            None => tls.identity_from_store(chain.expose(), &store, &own),
+        };
+        tls.map(Some).map_err(|error| {
+            let failure = match key {
+                Some(key) => Failure::invalid(&error).about(format!("{certificate} and {key}")),
+                None => certificate.refuse(&error),
+            };
+            with_cure(failure, &error, "--tls-password-file")
         })
     }
 
@@ -219,17 +261,12 @@ impl Layer {
     }
 }
 
-impl Pem {
+impl Store {
     fn read(&self) -> Result<Secret> {
-        let bytes = match self {
-            Self::Inline(_, text) => return Ok(text.clone()),
-            Self::File(path) => read_file(path)?,
-        };
-        // JKS starts with the first, and PKCS #12 with either of the others.
-        if let [0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..] = bytes[..] {
-            return Err(self.refuse("it is not PEM").hint(properties::CONVERSION));
+        match self {
+            Self::Inline(_, text) => Ok(text.clone()),
+            Self::File(path) => read_file(path).map(Secret::new),
         }
-        Ok(Secret::new(bytes))
     }
 
     fn refuse(&self, fault: impl fmt::Display) -> Failure {
@@ -237,12 +274,31 @@ impl Pem {
     }
 }
 
-impl fmt::Display for Pem {
+impl fmt::Display for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => write!(f, "{path:?}"),
             Self::Inline(key, _) => f.write_str(key),
         }
+    }
+}
+
+/// The password of a store or a key; empty if there is none.
+fn text(password: &Option<Password>) -> Result<String> {
+    password.as_ref().map_or(Ok(String::new()), Password::read)
+}
+
+/// `flag` is the one that gives the password of the store that `error` is about.
+fn with_cure(failure: Failure, error: &Error, flag: &str) -> Failure {
+    let says = |fault: StoreError| error.to_string().contains(&fault.to_string());
+    if says(StoreError::NoPassword) || says(StoreError::NoKeyPassword) {
+        failure.hint(format!(
+            "give it with {flag} FILE, or under Kafka's key in --command-config"
+        ))
+    } else if says(StoreError::NoKey) {
+        failure.hint("a key in another file takes --tls-key FILE")
+    } else {
+        failure
     }
 }
 

@@ -4,9 +4,11 @@
 //! with `_base64` after it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use clap::ValueEnum;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -70,6 +72,36 @@ pub(super) struct Draft {
     pub(super) headers: Vec<OwnedHeader>,
     pub(super) partition: Option<i32>,
     pub(super) timestamp: Option<i64>,
+}
+
+/// What the numbers in `"timestamp"` count.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(super) enum TimeUnit {
+    S,
+    Ms,
+    Us,
+    Ns,
+}
+
+/// A record's `time` in milliseconds. With no `unit`, it must not look like a date in another.
+pub(super) fn in_millis(time: i64, unit: Option<TimeUnit>) -> Result<i64, String> {
+    // Seconds from 1973 on, or milliseconds before then.
+    const SECONDS: Range<i64> = 100_000_000..100_000_000_000;
+    let likely = match unit {
+        Some(TimeUnit::S) => {
+            return (time.checked_mul(1000))
+                .ok_or(format!("its \"timestamp\" {time} is too large"));
+        }
+        Some(TimeUnit::Ms) => return Ok(time),
+        Some(TimeUnit::Us) => return Ok(time / 1000),
+        Some(TimeUnit::Ns) => return Ok(time / 1_000_000),
+        None if SECONDS.contains(&time) => "seconds: as milliseconds, it is before 1974",
+        None if time / 1000 >= SECONDS.end => {
+            "microseconds or nanoseconds: as milliseconds, it is after the year 5000"
+        }
+        None => return Ok(time),
+    };
+    Err(format!("its \"timestamp\" {time} may be in {likely}"))
 }
 
 /// A field that is there, even as `null`, in the very text that it had.
@@ -223,6 +255,24 @@ mod tests {
             (draft.partition, draft.timestamp),
             (Some(3), Some(1_700_000_000_000))
         );
+    }
+
+    #[test]
+    fn a_timestamp_that_looks_like_another_unit_needs_its_unit_stated() {
+        const NOW: i64 = 1_700_000_000_000;
+        for (time, unit) in [
+            (NOW / 1000, TimeUnit::S),
+            (NOW * 1000, TimeUnit::Us),
+            (NOW * 1_000_000, TimeUnit::Ns),
+        ] {
+            assert!(in_millis(time, None).unwrap_err().contains("seconds"));
+            assert_eq!(in_millis(time, Some(unit)), Ok(NOW));
+            assert_eq!(in_millis(time, Some(TimeUnit::Ms)), Ok(time));
+        }
+        for time in [0, 1000, NOW] {
+            assert_eq!(in_millis(time, None), Ok(time));
+        }
+        assert!(in_millis(i64::MAX, Some(TimeUnit::S)).is_err());
     }
 
     #[test]

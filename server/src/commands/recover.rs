@@ -13,11 +13,12 @@ use skidway_cluster::Image;
 use skidway_control::{Recovery, RecoveryError};
 use skidway_host::{Host, Machine, ThreadRole};
 use skidway_records::PartitionId;
+use skidway_settings::IoChoice;
 
 use super::failure::{Failure, Result};
 use super::output::{Output, remark};
 use super::text::{count, list};
-use crate::linux::{LinuxMachine, Placement};
+use crate::linux::{DataDir, LinuxMachine, Placement};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -44,7 +45,10 @@ impl Arguments {
         let main = main_directory(&self.dirs)?;
         let _lock = lock(main)?;
         let dir = main.join("metadata");
-        let recovery = on_disk(async move |host| Recovery::prepare(&host, &dir).await)?;
+        let main = DataDir::existing(main).map_err(Failure::failed)?;
+        let recovery = on_disk(&main, async move |host| {
+            Recovery::prepare(&host, &dir).await
+        })?;
         let (node, is_repeat) = (recovery.node, recovery.is_repeat);
         let mut report = to_json(&recovery);
         if !is_repeat {
@@ -57,7 +61,7 @@ impl Arguments {
         if !self.yes && !is_repeat {
             confirm(&format!("Recover the cluster from node {node}?"))?;
         }
-        on_disk(async move |host| recovery.commit(&host).await).map_err(|failure| {
+        on_disk(&main, async move |host| recovery.commit(&host).await).map_err(|failure| {
             failure
                 .note("the metadata is either as it was or recovered; running this again is safe")
         })?;
@@ -121,12 +125,14 @@ fn lock(dir: &Path) -> Result<fs::File> {
     }
 }
 
-/// Runs `task` on a thread like the node's own, so that it writes and flushes as the node does.
+/// Runs `task` on a thread with a host, so that it writes and flushes as the node does.
 fn on_disk<T: Send + 'static>(
+    dir: &DataDir,
     task: impl AsyncFnOnce(Host) -> Result<T, RecoveryError> + Send + 'static,
 ) -> Result<T> {
     let placement = Placement::detect(None, Some(1)).map_err(Failure::failed)?;
-    let machine = LinuxMachine::new(placement).map_err(Failure::failed)?;
+    let machine = LinuxMachine::new(placement, IoChoice::Portable, vec![dir.clone()]);
+    let machine = machine.map_err(Failure::failed)?;
     let (sender, outcome) = mpsc::channel();
     let main = move |host| Box::pin(async move { drop(sender.send(task(host).await)) }) as _;
     (machine.spawn(ThreadRole::Controller, Box::new(main))).map_err(Failure::failed)?;

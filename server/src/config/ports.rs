@@ -1,6 +1,6 @@
 //! Telling that two of a node's listeners would take one port, without binding either.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 
 use skidway_settings::{Address, Settings};
 
@@ -38,7 +38,9 @@ fn overlap(one: &Address, other: &Address) -> bool {
 
 /// A name without any fails when it is bound, with a message of its own.
 fn ips(address: &Address) -> Vec<IpAddr> {
-    let found = address.to_string().to_socket_addrs().into_iter().flatten();
+    let found = crate::linux::resolve(&address.to_string())
+        .into_iter()
+        .flatten();
     found.map(|it| it.ip().to_canonical()).collect()
 }
 

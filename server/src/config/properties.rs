@@ -50,7 +50,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
 
 /// UTF-16 if it is marked so, as Windows tools write it; else UTF-8 if it is that; else Latin-1,
 /// as Kafka reads it.
-fn decode(bytes: &[u8]) -> String {
+pub(super) fn decode(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)

@@ -9,8 +9,9 @@ use std::task::{Context, Poll};
 use skidway_host::{Bell, BellListener};
 
 use super::checked;
-use super::executor::current_ring;
+use super::executor::current_reactor;
 use super::readiness::Watch;
+use super::system::halt;
 
 /// The eventfd is never read: its poll reports every write, and its 64-bit count can't fill up.
 pub(super) struct EventBell {
@@ -40,7 +41,8 @@ impl Bell for EventBell {
     }
 
     fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
-        let watch = Watch::reads(&current_ring(), &self.eventfd);
+        let watch = Watch::reads(&current_reactor(), &self.eventfd);
+        let watch = watch.unwrap_or_else(|error| halt(&format!("epoll failed: {error}")));
         Box::new(EventListener { watch, bell: self })
     }
 }

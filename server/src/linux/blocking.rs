@@ -1,9 +1,10 @@
 //! Calls that would block a shard, run on helper threads.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, iter};
 
@@ -12,8 +13,6 @@ use skidway_host::{Bell, IoFuture};
 
 use super::bell::EventBell;
 use super::placement::CpuList;
-
-const MAX_WORKERS: usize = 4;
 
 /// Hands a result to the task that waits for it. That wakes the task, so it runs on its thread.
 type Delivery = Box<dyn FnOnce() + Send>;
@@ -24,7 +23,7 @@ type Job = Box<dyn FnOnce() -> Delivery + Send>;
 pub(super) struct Pool {
     name: &'static str,
     shared: Arc<Shared>,
-    jobs: RefCell<Option<mpsc::Sender<Job>>>,
+    most_workers: usize,
     deliveries: mpsc::Receiver<Delivery>,
     workers: RefCell<Vec<JoinHandle<()>>>,
     outstanding: Cell<usize>,
@@ -32,24 +31,32 @@ pub(super) struct Pool {
 
 struct Shared {
     cpus: CpuList,
-    jobs: Mutex<mpsc::Receiver<Job>>,
+    queue: Mutex<Queue>,
+    changed: Condvar,
     deliveries: mpsc::Sender<Delivery>,
     bell: Arc<EventBell>,
 }
 
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    is_closed: bool,
+}
+
 impl Pool {
-    pub(super) fn new(name: &'static str, cpus: &CpuList) -> io::Result<Self> {
-        let (jobs, deliveries) = (mpsc::channel(), mpsc::channel());
+    pub(super) fn new(name: &'static str, cpus: &CpuList, most_workers: usize) -> io::Result<Self> {
+        let deliveries = mpsc::channel();
         let shared = Arc::new(Shared {
             cpus: cpus.clone(),
-            jobs: Mutex::new(jobs.1),
+            queue: Mutex::default(),
+            changed: Condvar::new(),
             deliveries: deliveries.0,
             bell: Arc::new(EventBell::new()?),
         });
         Ok(Self {
             name,
             shared,
-            jobs: RefCell::new(Some(jobs.0)),
+            most_workers,
             deliveries: deliveries.1,
             workers: RefCell::default(),
             outstanding: Cell::new(0),
@@ -93,7 +100,7 @@ impl Pool {
 
     /// Takes no more calls, and waits for those that it has.
     pub(super) fn finish(&self) {
-        drop(self.jobs.take());
+        self.shared.close();
         for worker in self.workers.take() {
             worker.join().expect("a system call doesn't panic");
         }
@@ -101,9 +108,11 @@ impl Pool {
     }
 
     fn queue(&self, job: Job) -> io::Result<()> {
-        let (jobs, mut workers) = (self.jobs.borrow(), self.workers.borrow_mut());
-        let jobs = (jobs.as_ref()).ok_or_else(|| io::Error::other("the thread is ending"))?;
-        if workers.len() <= self.outstanding.get() && workers.len() < MAX_WORKERS {
+        if self.shared.queue().is_closed {
+            return Err(io::Error::other("the thread is ending"));
+        }
+        let mut workers = self.workers.borrow_mut();
+        if workers.len() <= self.outstanding.get() && workers.len() < self.most_workers {
             let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
             let work = move || shared.work(iter::from_fn(|| shared.next_job()));
             match builder.name(self.name.into()).spawn(work) {
@@ -112,9 +121,16 @@ impl Pool {
                 Err(_) => {}
             }
         }
-        jobs.send(job).expect("the pool holds the receiver");
+        self.shared.queue().jobs.push_back(job);
+        self.shared.changed.notify_one();
         self.outstanding.set(self.outstanding.get() + 1);
         Ok(())
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.close();
     }
 }
 
@@ -144,6 +160,17 @@ impl Shared {
     }
 
     fn next_job(&self) -> Option<Job> {
-        self.jobs.lock().ok()?.recv().ok()
+        let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;
+        let mut queue = self.changed.wait_while(self.queue(), is_idle).ok()?;
+        queue.jobs.pop_front()
+    }
+
+    fn close(&self) {
+        self.queue().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().expect("nothing panics with the lock")
     }
 }

@@ -1,5 +1,5 @@
-//! Names and directories. Files are opened through the ring, since partitions reopen theirs all the
-//! time; the rest is rare, and goes to helper threads.
+//! Names and directories. A ring opens the files that it will write, since partitions reopen theirs
+//! all the time; the rest goes to helper threads.
 
 use std::ffi::CString;
 use std::fs;
@@ -16,19 +16,21 @@ use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
 
 use super::checked;
 use super::disk_calls::DiskCalls;
-use super::file::DirectFile;
-use super::ring::Ring;
+use super::file::LinuxFile;
+use super::pool_file::PoolFile;
+use super::reactor::Reactor;
+use super::ring_file::RingFile;
 use super::sharing::{PRIVATE_FILE, create_private_dir, make_private};
 
 pub(super) struct LinuxDisk {
-    ring: Rc<Ring>,
+    reactor: Rc<Reactor>,
     calls: Rc<DiskCalls>,
 }
 
 impl LinuxDisk {
-    pub(super) fn new(ring: &Rc<Ring>, calls: &Rc<DiskCalls>) -> Self {
-        let (ring, calls) = (Rc::clone(ring), Rc::clone(calls));
-        Self { ring, calls }
+    pub(super) fn new(reactor: &Rc<Reactor>, calls: &Rc<DiskCalls>) -> Self {
+        let (reactor, calls) = (Rc::clone(reactor), Rc::clone(calls));
+        Self { reactor, calls }
     }
 
     fn call<T: Send + 'static>(
@@ -36,35 +38,44 @@ impl LinuxDisk {
         path: &Path,
         call: fn(&Path) -> io::Result<T>,
     ) -> IoFuture<T> {
-        let (pool, path) = (self.calls.pool_for(path), path.to_owned());
+        let (pool, path) = (&self.calls.for_path(path).pool, path.to_owned());
         pool.run(move || call(&path))
     }
 }
 
 impl Disk for LinuxDisk {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
-        let (ring, pool) = (Rc::clone(&self.ring), Rc::clone(self.calls.pool_for(path)));
-        let path = match c_path(path) {
-            Ok(path) => path,
-            Err(error) => return Box::pin(async { Err(error) }),
-        };
+        let dir = self.calls.for_path(path);
+        let (reactor, pool) = (Rc::clone(&self.reactor), Rc::clone(&dir.pool));
         let creation = match mode {
             OpenMode::Existing => 0,
             OpenMode::Create => libc::O_CREAT,
             OpenMode::Replace => libc::O_CREAT | libc::O_TRUNC,
         };
+        let Some(ring) = self.reactor.ring().filter(|_| dir.is_direct) else {
+            let opening = PoolFile::open(&pool, path, creation, dir.is_direct);
+            return Box::pin(async {
+                let io = opening.await?;
+                Ok(Rc::new(LinuxFile { io, reactor, pool }) as _)
+            });
+        };
+        let path = match c_path(path) {
+            Ok(path) => path,
+            Err(error) => return Box::pin(async { Err(error) }),
+        };
         let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr())
             .flags(libc::O_RDWR | libc::O_DIRECT | libc::O_CLOEXEC | creation)
             .mode(PRIVATE_FILE)
             .build();
+        let own_ring = Rc::clone(ring);
         let finish = move |fd| -> Rc<dyn File> {
             drop(path);
             // SAFETY: the descriptor is new, and nobody else's.
-            let file = unsafe { fs::File::from_raw_fd(fd as RawFd) };
-            Rc::new(DirectFile::new(file, ring, pool))
+            let io = RingFile::new(unsafe { fs::File::from_raw_fd(fd as RawFd) }, own_ring);
+            Rc::new(LinuxFile { io, reactor, pool })
         };
         // SAFETY: `finish` owns the path, whose bytes are on the heap.
-        unsafe { self.ring.start_entry(entry, finish) }
+        unsafe { ring.start_entry(entry, finish) }
     }
 
     fn create_dir(&self, path: &Path) -> IoFuture<()> {
@@ -77,7 +88,7 @@ impl Disk for LinuxDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
         let (from, to) = (from.to_owned(), to.to_owned());
-        self.calls.pool_for(&to).run(|| fs::rename(from, to))
+        self.calls.for_path(&to).pool.run(|| fs::rename(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> IoFuture<()> {
@@ -132,7 +143,14 @@ fn mount_id(path: &Path) -> io::Result<Option<u64>> {
     let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
     let wanted = libc::STATX_MNT_ID_UNIQUE;
     // SAFETY: the path ends in a zero, and there is room for one `statx`.
-    checked(unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, wanted, stats.as_mut_ptr()) })?;
+    let done = unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, wanted, stats.as_mut_ptr()) };
+    match checked(done) {
+        // An older kernel, or seccomp profile, lacks the call.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+            return Ok(None);
+        }
+        done => done?,
+    };
     // SAFETY: the call succeeded, so it filled it.
     let stats = unsafe { stats.assume_init() };
     Ok((stats.stx_mask & wanted != 0).then_some(stats.stx_mnt_id))

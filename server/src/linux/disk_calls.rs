@@ -5,32 +5,59 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::backend::Backend;
 use super::blocking::Pool;
-use super::placement::CpuList;
+use super::data_dir::DataDir;
+use super::placement::Placement;
 
-pub(super) struct DiskCalls {
-    /// For the first directory, and any other path.
-    usual: Rc<Pool>,
-    others: Vec<(PathBuf, Rc<Pool>)>,
+/// Enough for the calls that a ring can't make.
+const FEWEST_HELPERS: usize = 4;
+
+/// Each read or write in flight takes a helper. All shards together keep this many on one disk,
+/// and one shard up to the second number.
+const QUEUE_DEPTH: usize = 256;
+const MOST_HELPERS: usize = 32;
+
+/// How one thread reaches the files of one data directory.
+pub(super) struct DirCalls {
+    path: PathBuf,
+    pub(super) pool: Rc<Pool>,
+    pub(super) is_direct: bool,
 }
 
+/// The first also stands for any other path.
+pub(super) struct DiskCalls(Vec<DirCalls>);
+
 impl DiskCalls {
-    pub(super) fn new(cpus: &CpuList, data_dirs: &[PathBuf]) -> io::Result<Self> {
-        let pool = || Pool::new("disk-call", cpus).map(Rc::new);
-        let others = (data_dirs.iter().skip(1)).map(|dir| Ok((dir.clone(), pool()?)));
-        Ok(Self {
-            usual: pool()?,
-            others: others.collect::<io::Result<_>>()?,
-        })
+    pub(super) fn new(
+        backend: Backend,
+        placement: &Placement,
+        data_dirs: &[DataDir],
+    ) -> io::Result<Self> {
+        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(FEWEST_HELPERS, MOST_HELPERS);
+        let calls = |dir: &DataDir| {
+            let is_direct = dir.lacks.is_none();
+            let helpers = if is_direct && backend == Backend::Uring {
+                FEWEST_HELPERS
+            } else {
+                for_data
+            };
+            Ok(DirCalls {
+                path: dir.path.clone(),
+                pool: Rc::new(Pool::new("disk-call", &placement.cpus, helpers)?),
+                is_direct,
+            })
+        };
+        let all = data_dirs.iter().map(calls);
+        all.collect::<io::Result<_>>().map(Self)
     }
 
-    pub(super) fn pool_for(&self, path: &Path) -> &Rc<Pool> {
-        let own = self.others.iter().find(|(dir, _)| path.starts_with(dir));
-        own.map_or(&self.usual, |(_, pool)| pool)
+    pub(super) fn for_path(&self, path: &Path) -> &DirCalls {
+        let own = self.0[1..].iter().find(|dir| path.starts_with(&dir.path));
+        own.unwrap_or(&self.0[0])
     }
 
     pub(super) fn pools(&self) -> impl Iterator<Item = &Rc<Pool>> {
-        let others = self.others.iter().map(|(_, pool)| pool);
-        others.chain([&self.usual])
+        self.0.iter().rev().map(|dir| &dir.pool)
     }
 }

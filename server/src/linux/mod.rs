@@ -1,38 +1,48 @@
 //! The engine's host on Linux. Read [`LinuxMachine`] first, then `executor` for a thread's loop.
 //!
-//! Each thread has one io_uring ring, and sleeps nowhere else. The ring carries file operations,
-//! and says which sockets and bells are ready; a ready socket is then read or written directly.
+//! Each thread has one reactor, and sleeps nowhere else. It says which sockets and bells are ready;
+//! a ready socket is then read or written directly. With io_uring the reactor is a ring, which also
+//! carries file operations. On the portable back end it is epoll, and helper threads do the files.
 #![allow(unsafe_code)]
 
 mod allocator;
+mod backend;
 mod bell;
+mod bind;
 mod blocking;
 mod cgroup;
-mod checks;
 mod clock;
+mod data_dir;
 mod disk;
 mod disk_calls;
+mod epoll;
 mod executor;
 mod file;
 mod limits;
 mod machine;
 mod network;
 mod placement;
+mod pool_file;
 mod ration;
+mod reactor;
 mod readiness;
 mod ring;
+mod ring_file;
 mod sharing;
 mod socket;
 mod system;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod usage;
 mod zero_copy;
 
 pub(crate) use allocator::{Allocator, refuse_huge_pages};
-pub(crate) use checks::{StartError, check_data_dirs};
+pub(crate) use backend::Backend;
+pub(crate) use bind::{bind_all, resolve};
+pub(crate) use data_dir::{DataDir, DataDirError};
 pub(crate) use limits::{raise_open_files_limit, usable_memory};
-pub(crate) use machine::LinuxMachine;
+pub(crate) use machine::{LinuxMachine, StartError};
 pub(crate) use placement::{CpuList, Placement, PlacementError};
 pub(crate) use socket::consume;
 pub(crate) use usage::{ProcessUsage, ThreadLoad};

@@ -3,18 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::future::{poll_fn, ready};
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use skidway_host::{Clock, DetachedSocket, IoFuture, Listener, LocalFuture, Network, Socket};
-use socket2::{Domain, Type};
 
+use super::bind::{bind_all, new_socket, resolve};
 use super::blocking::Pool;
 use super::clock::LinuxClock;
+use super::reactor::Reactor;
 use super::readiness::Watch;
-use super::ring::Ring;
 use super::socket::{Stream, TcpSocket, ip_address};
 use super::zero_copy::ZeroCopy;
 
@@ -26,25 +26,45 @@ const BIND_PATIENCE: Duration = Duration::from_secs(2);
 /// The connections that a listener takes before its task must let the others run.
 const ACCEPTS_IN_A_ROW: u32 = 32;
 
+#[derive(Clone)]
 pub(super) struct LinuxNetwork {
-    ring: Rc<Ring>,
+    reactor: Rc<Reactor>,
     clock: Rc<LinuxClock>,
     lookups: Rc<Pool>,
-    zero_copy: Rc<ZeroCopy>,
+    zero_copy: Option<Rc<ZeroCopy>>,
 }
 
 impl LinuxNetwork {
     pub(super) fn new(
-        ring: &Rc<Ring>,
+        reactor: &Rc<Reactor>,
         clock: &Rc<LinuxClock>,
         lookups: &Rc<Pool>,
-        zero_copy: Rc<ZeroCopy>,
+        zero_copy: Option<Rc<ZeroCopy>>,
     ) -> Self {
         Self {
-            ring: Rc::clone(ring),
+            reactor: Rc::clone(reactor),
             clock: Rc::clone(clock),
             lookups: Rc::clone(lookups),
             zero_copy,
+        }
+    }
+
+    fn watch(&self, stream: Stream) -> io::Result<Box<dyn Socket>> {
+        TcpSocket::attach(&self.reactor, self.zero_copy.as_ref(), stream)
+    }
+
+    /// The kernel takes a killed process's ring apart in the background, and until then the ring
+    /// holds that process's port.
+    async fn bind_patiently(&self, addresses: &[SocketAddr]) -> io::Result<Vec<socket2::Socket>> {
+        let clock = &self.clock;
+        let deadline = clock.now() + BIND_PATIENCE;
+        loop {
+            match bind_all(addresses) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse && clock.now() < deadline => {
+                    clock.sleep_until(clock.now() + BIND_PATIENCE / 200).await;
+                }
+                outcome => return outcome,
+            }
         }
     }
 
@@ -53,67 +73,35 @@ impl LinuxNetwork {
             return Box::pin(ready(Ok(vec![numeric])));
         }
         let address = address.to_owned();
-        (self.lookups).run_alone(move || Ok(address.to_socket_addrs()?.collect()))
+        (self.lookups).run_alone(move || resolve(&address))
     }
 }
 
 impl Network for LinuxNetwork {
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
-        let (ring, clock) = (Rc::clone(&self.ring), Rc::clone(&self.clock));
-        let (resolved, zero_copy) = (self.resolve(address), Rc::clone(&self.zero_copy));
+        let (network, resolved) = (self.clone(), self.resolve(address));
         started(async move {
-            let mut failure = no_address();
-            for address in resolved.await? {
-                match bind_patiently(&ring, &clock, &zero_copy, address).await {
-                    Ok(listener) => return Ok(Box::new(listener) as _),
-                    // Moving on would let two brokers share one name and port.
-                    Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
-                    Err(error) => failure = error,
-                }
-            }
-            Err(failure)
+            let sockets = network.bind_patiently(&resolved.await?).await?;
+            let listeners = sockets.into_iter().map(|it| TcpListener::new(&network, it));
+            Ok(Box::new(Listeners {
+                all: listeners.collect::<io::Result<_>>()?,
+                first: Cell::new(0),
+            }) as _)
         })
     }
 
     fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>> {
-        self.resolve(&format!("{name}:0"))
+        self.resolve(&format!("[{name}]:0"))
     }
 
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>> {
-        let (ring, zero_copy) = (Rc::clone(&self.ring), Rc::clone(&self.zero_copy));
+        let network = self.clone();
         let address = address.parse().or(Err(ErrorKind::InvalidInput));
-        started(async move {
-            let stream = dial(&ring, address?).await?;
-            Ok(Box::new(TcpSocket::new(&ring, &zero_copy, stream)) as _)
-        })
+        started(async move { network.watch(dial(&network.reactor, address?).await?) })
     }
 
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
-        let stream = socket.0.downcast().map_err(|_| ErrorKind::InvalidInput)?;
-        Ok(Box::new(TcpSocket::new(
-            &self.ring,
-            &self.zero_copy,
-            *stream,
-        )))
-    }
-}
-
-/// The kernel takes a killed process's ring apart in the background, and until then the ring holds
-/// that process's port.
-async fn bind_patiently(
-    ring: &Rc<Ring>,
-    clock: &Rc<LinuxClock>,
-    zero_copy: &Rc<ZeroCopy>,
-    address: SocketAddr,
-) -> io::Result<TcpListener> {
-    let deadline = clock.now() + BIND_PATIENCE;
-    loop {
-        match TcpListener::bind(ring, clock, zero_copy, address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse && clock.now() < deadline => {
-                clock.sleep_until(clock.now() + BIND_PATIENCE / 200).await;
-            }
-            outcome => return outcome,
-        }
+        self.watch(*socket.0.downcast().map_err(|_| ErrorKind::InvalidInput)?)
     }
 }
 
@@ -127,23 +115,15 @@ fn started<T: 'static>(operation: impl Future<Output = T> + 'static) -> LocalFut
     }
 }
 
-fn no_address() -> io::Error {
-    io::Error::new(ErrorKind::NotFound, "the name has no address")
-}
-
-fn new_socket(address: SocketAddr) -> io::Result<socket2::Socket> {
-    let domain = Domain::for_address(address);
-    socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)
-}
-
-async fn dial(ring: &Rc<Ring>, address: SocketAddr) -> io::Result<Stream> {
+async fn dial(reactor: &Rc<Reactor>, address: SocketAddr) -> io::Result<Stream> {
     let socket = new_socket(address)?;
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {}
         connected => connected?,
     }
-    let watch = Watch::reads_and_writes(ring, &socket);
+    let watch = Watch::reads_and_writes(reactor, &socket)?;
     poll_fn(|cx| watch.write().poll(cx)).await;
+    drop(watch);
     if let Some(error) = socket.take_error()? {
         return Err(error);
     }
@@ -155,12 +135,32 @@ async fn dial(ring: &Rc<Ring>, address: SocketAddr) -> io::Result<Stream> {
     Stream::new(socket, ip_address(&peer))
 }
 
+/// One for each address of a name. There is at least one.
+struct Listeners {
+    all: Vec<TcpListener>,
+    /// They take turns at being asked first.
+    first: Cell<usize>,
+}
+
+impl Listener for Listeners {
+    fn local_address(&self) -> SocketAddr {
+        self.all[0].address
+    }
+
+    fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Socket>>> {
+        let count = self.all.len();
+        let first = self.first.replace((self.first.get() + 1) % count);
+        let mut polls =
+            (self.all.iter().cycle().skip(first).take(count)).map(|it| it.poll_accept(cx));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    }
+}
+
 struct TcpListener {
     watch: Watch,
     socket: socket2::Socket,
     address: SocketAddr,
-    clock: Rc<LinuxClock>,
-    zero_copy: Rc<ZeroCopy>,
+    network: LinuxNetwork,
     pause: RefCell<Option<LocalFuture<()>>>,
     /// Whether a shortage was logged, and the queue has not been emptied since.
     warned: Cell<bool>,
@@ -168,24 +168,12 @@ struct TcpListener {
 }
 
 impl TcpListener {
-    fn bind(
-        ring: &Rc<Ring>,
-        clock: &Rc<LinuxClock>,
-        zero_copy: &Rc<ZeroCopy>,
-        address: SocketAddr,
-    ) -> io::Result<Self> {
-        let socket = new_socket(address)?;
-        // For a quick restart. Never `SO_REUSEPORT`: a second broker would silently share the port.
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
-        // The kernel cuts it to `net.core.somaxconn`.
-        socket.listen(i32::MAX)?;
+    fn new(network: &LinuxNetwork, socket: socket2::Socket) -> io::Result<Self> {
         Ok(Self {
             address: ip_address(&socket.local_addr()?),
-            watch: Watch::reads(ring, &socket),
+            watch: Watch::reads(&network.reactor, &socket)?,
             socket,
-            clock: Rc::clone(clock),
-            zero_copy: Rc::clone(zero_copy),
+            network: network.clone(),
             pause: RefCell::default(),
             warned: Cell::new(false),
             accepted_in_a_row: Cell::new(0),
@@ -208,10 +196,10 @@ impl TcpListener {
         Poll::Ready(())
     }
 
-    fn accept(&self) -> io::Result<Stream> {
+    fn accept(&self) -> io::Result<Box<dyn Socket>> {
         let flags = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
         let (socket, peer) = self.socket.accept4(flags)?;
-        Stream::new(socket, ip_address(&peer))
+        self.network.watch(Stream::new(socket, ip_address(&peer))?)
     }
 
     /// Leaves new connections in the kernel's queue for a while.
@@ -223,27 +211,16 @@ impl TcpListener {
                 self.address
             );
         }
-        let sleep = self.clock.sleep_until(self.clock.now() + ACCEPT_PAUSE);
+        let clock = &self.network.clock;
+        let sleep = clock.sleep_until(clock.now() + ACCEPT_PAUSE);
         self.pause.replace(Some(sleep));
-    }
-}
-
-impl Listener for TcpListener {
-    fn local_address(&self) -> SocketAddr {
-        self.address
     }
 
     fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Box<dyn Socket>>> {
         loop {
             ready!(self.poll_may_accept(cx));
             let error = match self.accept() {
-                Ok(stream) => {
-                    return Poll::Ready(Ok(Box::new(TcpSocket::new(
-                        self.watch.ring(),
-                        &self.zero_copy,
-                        stream,
-                    ))));
-                }
+                Ok(socket) => return Poll::Ready(Ok(socket)),
                 Err(error) => error,
             };
             match error.raw_os_error().unwrap_or(0) {
@@ -251,7 +228,9 @@ impl Listener for TcpListener {
                     self.watch.read().clear();
                     self.warned.set(false);
                 }
-                libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM => self.rest(&error),
+                libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM | libc::ENOSPC => {
+                    self.rest(&error)
+                }
                 libc::EINVAL | libc::EACCES | libc::EPERM => return Poll::Ready(Err(error)),
                 // Anything else befell that one connection while it was queued.
                 _ => {}
@@ -262,7 +241,7 @@ impl Listener for TcpListener {
 
 impl Drop for TcpListener {
     fn drop(&mut self) {
-        // Frees the port now. The ring holds the socket open until its next turn.
+        // Frees the port now. A ring holds the socket open until its next turn.
         drop(self.socket.shutdown(Shutdown::Both));
     }
 }

@@ -1,16 +1,18 @@
 //! Whether a descriptor can be read or written, known without asking.
 //!
-//! One multishot poll lasts as long as the descriptor and reports each change, so waiting costs no
-//! system call and no allocation. Whoever finds a direction exhausted clears it.
+//! One registration, with the ring or with epoll, lasts as long as the descriptor and reports each
+//! change, so waiting costs no system call and no allocation. Whoever finds a direction exhausted
+//! clears it.
 
 use std::cell::Cell;
+use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{opcode, squeue::Entry, types::Fd};
 
-use super::ring::Ring;
+use super::reactor::Reactor;
 
 const BROKEN: i16 = libc::POLLERR | libc::POLLHUP;
 const READABLE: i16 = libc::POLLIN | libc::POLLRDHUP;
@@ -44,7 +46,7 @@ impl Direction {
     }
 }
 
-/// The part of a [`Watch`] that the ring shares.
+/// The part of a [`Watch`] that the reactor shares.
 pub(super) struct Readiness {
     fd: RawFd,
     events: i16,
@@ -62,12 +64,27 @@ impl Readiness {
     /// Takes a result of the poll. If it failed, both directions are worth a try.
     pub(super) fn report(&self, result: i32) {
         let events = if result < 0 { BROKEN } else { result as i16 };
-        if events & (READABLE | BROKEN) != 0 {
+        self.set(
+            events & (READABLE | BROKEN) != 0,
+            events & (libc::POLLOUT | BROKEN) != 0,
+        );
+    }
+
+    pub(super) fn set(&self, is_readable: bool, is_writable: bool) {
+        if is_readable {
             self.read.set();
         }
-        if events & (libc::POLLOUT | BROKEN) != 0 {
+        if is_writable {
             self.write.set();
         }
+    }
+
+    pub(super) fn fd(&self) -> RawFd {
+        self.fd
+    }
+
+    pub(super) fn includes_writes(&self) -> bool {
+        self.events & libc::POLLOUT != 0
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
@@ -76,24 +93,24 @@ impl Readiness {
 }
 
 /// Follows a descriptor, which must stay open for as long. It starts out ready for nothing, and
-/// learns the truth at the ring's next turn.
+/// learns the truth at the reactor's next turn.
 pub(super) struct Watch {
-    ring: Rc<Ring>,
+    reactor: Rc<Reactor>,
     key: usize,
     readiness: Rc<Readiness>,
 }
 
 impl Watch {
-    pub(super) fn reads(ring: &Rc<Ring>, fd: &impl AsRawFd) -> Self {
-        Self::new(ring, fd.as_raw_fd(), READABLE)
+    pub(super) fn reads(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
+        Self::new(reactor, fd.as_raw_fd(), READABLE)
     }
 
     /// A socket reports room to write only after it ran out, so this adds no completions.
-    pub(super) fn reads_and_writes(ring: &Rc<Ring>, fd: &impl AsRawFd) -> Self {
-        Self::new(ring, fd.as_raw_fd(), READABLE | libc::POLLOUT)
+    pub(super) fn reads_and_writes(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
+        Self::new(reactor, fd.as_raw_fd(), READABLE | libc::POLLOUT)
     }
 
-    fn new(ring: &Rc<Ring>, fd: RawFd, events: i16) -> Self {
+    fn new(reactor: &Rc<Reactor>, fd: RawFd, events: i16) -> io::Result<Self> {
         let readiness = Rc::new(Readiness {
             fd,
             events,
@@ -101,15 +118,15 @@ impl Watch {
             write: Direction::default(),
             abandoned: Cell::new(false),
         });
-        Self {
-            ring: Rc::clone(ring),
-            key: ring.watch(Rc::clone(&readiness)),
+        Ok(Self {
+            reactor: Rc::clone(reactor),
+            key: reactor.watch(Rc::clone(&readiness))?,
             readiness,
-        }
+        })
     }
 
-    pub(super) fn ring(&self) -> &Rc<Ring> {
-        &self.ring
+    pub(super) fn reactor(&self) -> &Rc<Reactor> {
+        &self.reactor
     }
 
     pub(super) fn read(&self) -> &Direction {
@@ -124,6 +141,6 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.readiness.abandoned.set(true);
-        self.ring.cancel(self.key);
+        self.reactor.unwatch(self.key);
     }
 }

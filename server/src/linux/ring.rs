@@ -1,6 +1,6 @@
 //! A thread's io_uring ring, and the owner of everything that the kernel is still using.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow;
@@ -15,7 +15,6 @@ use skidway_host::IoFuture;
 use slab::Slab;
 
 use super::placement::CpuList;
-use super::ration::Intake;
 use super::readiness::Readiness;
 use super::zero_copy::Loan;
 
@@ -93,8 +92,6 @@ pub(super) struct Ring {
     queued: RefCell<VecDeque<Entry>>,
     slots: RefCell<Slab<Slot>>,
     enter_flags: EnterFlags,
-    turns: Cell<u64>,
-    pub(super) intake: Intake,
 }
 
 impl Ring {
@@ -119,14 +116,7 @@ impl Ring {
             queued: RefCell::default(),
             slots: RefCell::default(),
             enter_flags,
-            turns: Cell::new(0),
-            intake: Intake::default(),
         })
-    }
-
-    /// How many turns there have been.
-    pub(super) fn turns(&self) -> u64 {
-        self.turns.get()
     }
 
     /// Runs `operation` to its end, whatever becomes of the future.
@@ -172,7 +162,6 @@ impl Ring {
     /// Submits what is queued, waits up to `patience` (`None`: for ever) unless something has
     /// completed, and wakes the tasks concerned. With nothing to do it makes no system call.
     pub(super) fn turn(&self, mut patience: Option<Duration>) {
-        self.turns.set(self.turns.get() + 1);
         for _ in 0..CALLS_PER_TURN {
             if !self.fill_submissions() && patience == Some(Duration::ZERO) {
                 break;
@@ -305,14 +294,19 @@ mod tests {
     use std::os::unix::net::UnixStream;
     use std::task::{Context, Waker};
 
+    use super::super::reactor::{Poller, Reactor};
     use super::super::readiness::Watch;
     use super::*;
 
     #[test]
     fn a_watch_outlives_an_overflow_of_the_completion_queue() {
+        if !super::super::tests::has_io_uring() {
+            return;
+        }
         let ring = Rc::new(Ring::new(&CpuList::of_this_thread().unwrap()).unwrap());
+        let reactor = Reactor::new(Poller::Ring(Rc::clone(&ring)));
         let (mut writer, reader) = UnixStream::pair().unwrap();
-        let watch = Watch::reads(&ring, &reader);
+        let watch = Watch::reads(&reactor, &reader).unwrap();
         let is_ready = || (watch.read().poll(&Context::from_waker(Waker::noop()))).is_ready();
         ring.turn(Some(Duration::ZERO));
         for _ in 0..COMPLETION_ENTRIES {

@@ -15,8 +15,8 @@ use skidway_host::{DetachedSocket, Socket};
 
 use super::checked;
 use super::ration::Ration;
+use super::reactor::Reactor;
 use super::readiness::Watch;
-use super::ring::Ring;
 use super::zero_copy::{Receipt, ZeroCopy};
 
 /// The most buffers in one send.
@@ -37,8 +37,9 @@ impl Stream {
         socket.set_keepalive(true)?;
         let (fd, on) = (socket.as_raw_fd(), 1_i32);
         let (value, len) = ((&raw const on).cast(), size_of_val(&on) as _);
+        // A kernel that refuses it only costs a call more for each request.
         // SAFETY: the option is an `int`, which outlives the call.
-        checked(unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_INQ, value, len) })?;
+        unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_INQ, value, len) };
         let local = ip_address(&socket.local_addr()?);
         Ok(Self {
             socket: Arc::new(socket),
@@ -103,30 +104,34 @@ impl Drop for Stream {
     }
 }
 
-/// A [`Stream`] on the thread whose ring watches it.
+/// A [`Stream`] on the thread whose reactor watches it.
 pub(super) struct TcpSocket {
     watch: Watch,
     stream: Stream,
     ration: Ration,
-    /// None within one machine, where the kernel would copy all the same.
+    /// None without a ring, and within one machine, where the kernel would copy all the same.
     zero_copy: Option<Rc<ZeroCopy>>,
     /// For the send of the front of the caller's queue that the ring has.
     lent: RefCell<Option<Receipt>>,
 }
 
 impl TcpSocket {
-    pub(super) fn new(ring: &Rc<Ring>, zero_copy: &Rc<ZeroCopy>, stream: Stream) -> Self {
-        let watch = Watch::reads_and_writes(ring, &stream.socket);
+    pub(super) fn attach(
+        reactor: &Rc<Reactor>,
+        zero_copy: Option<&Rc<ZeroCopy>>,
+        stream: Stream,
+    ) -> io::Result<Box<dyn Socket>> {
+        let watch = Watch::reads_and_writes(reactor, &stream.socket)?;
         watch.write().set();
         let (here, there) = (stream.local.ip(), stream.peer.ip());
         let is_remote = here != there && !there.is_loopback();
-        Self {
+        Ok(Box::new(Self {
             watch,
             stream,
             ration: Ration::default(),
-            zero_copy: is_remote.then(|| Rc::clone(zero_copy)),
+            zero_copy: zero_copy.filter(|_| is_remote).cloned(),
             lent: RefCell::default(),
-        }
+        }))
     }
 
     /// Takes what the kernel accepted of the last send without a copy, if any, off `queue`.
@@ -151,7 +156,7 @@ impl TcpSocket {
 impl Socket for TcpSocket {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         ready!(self.watch.read().poll(cx));
-        if !self.ration.may_receive(self.watch.ring().turns()) {
+        if !self.ration.may_receive(self.watch.reactor().turns()) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -176,8 +181,8 @@ impl Socket for TcpSocket {
         if !more {
             self.watch.read().clear();
         }
-        let ring = self.watch.ring();
-        (self.ration).count_received(ring.turns(), count, &ring.intake);
+        let reactor = self.watch.reactor();
+        (self.ration).count_received(reactor.turns(), count, &reactor.intake);
         Poll::Ready(Ok(count))
     }
 
@@ -190,8 +195,7 @@ impl Socket for TcpSocket {
                     break;
                 }
                 ready!(self.watch.write().poll(cx));
-                if let Some(receipt) = zero_copy.send(self.watch.ring(), &self.stream.socket, queue)
-                {
+                if let Some(receipt) = zero_copy.send(&self.stream.socket, queue) {
                     // Afterwards, this could erase the news of room that came with the result.
                     self.watch.write().clear();
                     self.lent.replace(Some(receipt));
@@ -199,8 +203,8 @@ impl Socket for TcpSocket {
                 }
             }
             ready!(self.watch.write().poll(cx));
-            let ring = self.watch.ring();
-            let limit = self.ration.left_to_send(ring.turns(), &ring.intake);
+            let reactor = self.watch.reactor();
+            let limit = self.ration.left_to_send(reactor.turns(), &reactor.intake);
             if limit == 0 {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -209,7 +213,7 @@ impl Socket for TcpSocket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.write().clear(),
                 sent => {
                     let sent = sent?;
-                    self.ration.count_sent(ring.turns(), sent);
+                    self.ration.count_sent(reactor.turns(), sent);
                     consume(queue, sent);
                 }
             }

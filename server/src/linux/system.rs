@@ -7,7 +7,7 @@ use std::rc::Rc;
 use skidway_host::{LocalFuture, System};
 
 use super::checked;
-use super::executor::Tasks;
+use super::tasks::Tasks;
 
 /// `EX_SOFTWARE`, which tells a halt from a refusal to start.
 pub(super) const HALT_STATUS: i32 = 70;

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::mem;
 use std::os::fd::AsRawFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -33,6 +33,8 @@ const REST: u32 = 256;
 
 /// One thread's account of what it has lent.
 pub(super) struct ZeroCopy {
+    /// Weak, since the ring holds the loans, which hold this.
+    ring: Weak<Ring>,
     /// The fewest bytes that are worth lending; 0 for never.
     least: usize,
     lent: Cell<usize>,
@@ -41,8 +43,9 @@ pub(super) struct ZeroCopy {
 }
 
 impl ZeroCopy {
-    pub(super) fn new(least: usize, load: &Arc<ThreadLoad>) -> Self {
+    pub(super) fn new(ring: &Rc<Ring>, least: usize, load: &Arc<ThreadLoad>) -> Self {
         Self {
+            ring: Rc::downgrade(ring),
             least,
             lent: Cell::new(0),
             resting: Cell::new(0),
@@ -53,7 +56,6 @@ impl ZeroCopy {
     /// Starts to send the front of `queue`, unless that is better copied.
     pub(super) fn send(
         self: &Rc<Self>,
-        ring: &Ring,
         socket: &Arc<socket2::Socket>,
         queue: &VecDeque<Bytes>,
     ) -> Option<Receipt> {
@@ -67,7 +69,7 @@ impl ZeroCopy {
         if self.resting.replace(self.resting.get().saturating_sub(1)) > 0 {
             return None;
         }
-        let mut room = size;
+        let (ring, mut room) = (self.ring.upgrade()?, size);
         let buffers = Vec::from_iter(front().map_while(|buffer| {
             let taken = (room > 0).then_some(buffer.len().min(room))?;
             room -= taken;

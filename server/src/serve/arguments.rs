@@ -21,6 +21,12 @@ pub(crate) struct ServeArguments {
     /// List every setting that needs attention, and exit without binding or writing anything
     #[arg(long)]
     pub(crate) check: bool,
+    /// Keep nothing: use a new temporary directory, and remove it at the stop
+    #[arg(long)]
+    pub(crate) ephemeral: bool,
+    /// From `skidway --container`.
+    #[arg(skip)]
+    pub(crate) container: bool,
     /// Where records and metadata are kept; repeat it for each disk [default: ./skidway-data]
     #[arg(long, value_name = "DIR")]
     data_dir: Vec<String>,
@@ -45,6 +51,9 @@ pub(crate) struct ServeArguments {
     /// The budget for buffers and cache, as in 4GiB [default: a quarter of what the process may use]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
+    /// auto, uring or portable; auto takes io_uring where the kernel allows it [default: auto]
+    #[arg(long, value_name = "BACKEND")]
+    io: Option<String>,
     /// Tells this node from the others of its cluster [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
@@ -81,6 +90,7 @@ impl ServeArguments {
             ("cpus", &self.cpus),
             ("shards", &self.shards),
             ("memory", &self.memory),
+            ("io", &self.io),
             ("node-id", &self.node_id),
             ("roles", &self.roles),
             ("voters", &self.voters),

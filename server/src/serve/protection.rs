@@ -40,6 +40,7 @@ impl Protection {
 }
 
 pub(super) fn announce(settings: &Settings) {
+    announce_peer_port(settings);
     if settings.http_tls().is_some() {
         info!("the HTTP port has TLS");
     } else if settings.authorizes && !settings.http.is_loopback() {
@@ -74,5 +75,29 @@ pub(super) fn announce(settings: &Settings) {
         } else if tls.is_none() && mechanisms.contains(&"PLAIN") {
             warn!("the listener {name} has PLAIN without TLS: passwords travel in the clear");
         }
+    }
+}
+
+fn announce_peer_port(settings: &Settings) {
+    if settings.keeps_peer_port_closed() {
+        info!(
+            "this node is a cluster by itself, and opens no peer port. For other nodes to join, \
+             set peer.secret.file"
+        );
+    }
+    let Some(address) = settings.peer_listen.as_ref().filter(|it| !it.is_loopback()) else {
+        return;
+    };
+    if !settings.authenticates_peers() {
+        warn!("the peer port is open: anyone who reaches {address} can pass for a node");
+    }
+    // Debian gives a machine's own name the address 127.0.1.1.
+    let found = crate::linux::resolve(&address.to_string()).unwrap_or_default();
+    if !found.is_empty() && found.iter().all(|it| it.ip().is_loopback()) {
+        warn!(
+            "the peer port's name {} stands for a loopback address here, which other machines cannot \
+             reach: give --peer-listen :{}, or correct /etc/hosts",
+            address.host, address.port
+        );
     }
 }

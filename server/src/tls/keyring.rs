@@ -1,17 +1,18 @@
 //! The node's certificates, kept up to date with their files.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use rustls::pki_types::{PrivateKeyDer, ServerName};
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore};
+use rustls::pki_types::ServerName;
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection, Connection};
 use rustls::{ServerConfig, ServerConnection, version};
-use skidway_client::pem::{self, PemError, certificates};
 use skidway_host::TlsEnd;
-use skidway_settings::{ClientAuth, Settings, Tls};
+use skidway_security::Secret;
+use skidway_settings::{ClientAuth, Settings, StoreSource, Tls};
+use skidway_tls::{ClientVerifier, Passwords, StoreError, Trust, provider, read_identity};
 
 use super::dates::{self, ChainDates};
 use crate::secrets::read_small_file;
@@ -21,15 +22,15 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Why a file can't be used. It never quotes the file, which may hold a key.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use {path:?} for TLS: {reason}")]
+#[error("cannot use {store} for TLS: {reason}")]
 pub(crate) struct TlsError {
-    path: PathBuf,
+    store: String,
     reason: String,
 }
 
-fn unusable<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
+fn unusable<E: ToString>(store: &StoreSource) -> impl Fn(E) -> TlsError {
     move |reason| TlsError {
-        path: path.into(),
+        store: store.to_string(),
         reason: reason.to_string(),
     }
 }
@@ -215,8 +216,11 @@ impl Port {
 
 impl Files {
     fn read(tls: &Tls) -> Result<Self, TlsError> {
-        let read = |path: &Path| read_small_file(path).map_err(unusable(path));
-        let trusted = tls.truststore.as_deref().map(read).transpose()?;
+        let read = |store: &StoreSource| match store {
+            StoreSource::File(path) => read_small_file(path).map_err(unusable(store)),
+            StoreSource::Inline(_, text) => Ok(text.expose().into()),
+        };
+        let trusted = tls.truststore.as_ref().map(read).transpose()?;
         Ok(Self {
             chain: read(&tls.keystore)?,
             key: read(&tls.key)?,
@@ -227,50 +231,50 @@ impl Files {
 
 impl Configs {
     fn new(tls: &Tls, files: Files) -> Result<Self, TlsError> {
-        let chain = certificates(&files.chain).map_err(unusable(&tls.keystore))?;
-        let dates = ChainDates::of(&chain).map_err(unusable(&tls.keystore))?;
-        let key = private_key(&files.key).map_err(unusable(&tls.key))?;
+        let passwords = Passwords {
+            store: text(&tls.keystore_password),
+            key: text(&tls.key_password),
+        };
+        let identity = read_identity(&files.chain, &files.key, passwords).map_err(|error| {
+            let store = if error.is_about_key() {
+                &tls.key
+            } else {
+                &tls.keystore
+            };
+            unusable(store)(with_cure(error, "ssl.keystore.password"))
+        })?;
+        let dates = ChainDates::of(&identity.cert).map_err(unusable(&tls.keystore))?;
+        let identity = Arc::new(SingleCertAndKey::from(identity));
+        let trust = Arc::new(match &tls.truststore {
+            Some(store) => Trust::read(&files.trusted, text(&tls.truststore_password))
+                .map_err(|error| unusable(store)(with_cure(error, "ssl.truststore.password")))?,
+            None => Trust::default(),
+        });
         let versions = [
             tls.versions.tls13.then_some(&version::TLS13),
             tls.versions.tls12.then_some(&version::TLS12),
         ];
         let versions = Vec::from_iter(versions.into_iter().flatten());
-        #[allow(deprecated, reason = "the other provider needs cmake to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut roots = Arc::new(RootCertStore::empty());
-        let mut verifier = WebPkiClientVerifier::no_client_auth();
-        if let Some(path) = &tls.truststore {
-            roots = Arc::new(authorities(&files.trusted).map_err(unusable(path))?);
-            let builder =
-                WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-            let built = match tls.client_auth {
-                ClientAuth::None => Ok(verifier),
-                ClientAuth::Requested => builder.allow_unauthenticated().build(),
-                ClientAuth::Required => builder.build(),
-            };
-            verifier = built.map_err(unusable(path))?;
-        }
-        let mismatch = |error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                unusable(&tls.keystore)("its first certificate is not the private key's")
-            }
-            error => unusable(&tls.keystore)(error),
-        };
-        let mut accepting = ServerConfig::builder_with_provider(Arc::clone(&provider))
+        let accepting = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&versions)
-            .expect("ring has both versions")
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(chain.clone(), key.clone_key())
-            .map_err(mismatch)?;
+            .expect("ring has both versions");
+        let accepting = match tls.client_auth {
+            ClientAuth::None => accepting.with_no_client_auth(),
+            asked => accepting.with_client_cert_verifier(Arc::new(ClientVerifier {
+                trust: Arc::clone(&trust),
+                is_required: asked == ClientAuth::Required,
+            })),
+        };
+        let mut accepting = accepting.with_cert_resolver(Arc::clone(&identity) as _);
         // Connections last long, and a resumed one would outlive its certificate.
         accepting.session_storage = Arc::new(NoServerSessionStorage {});
         accepting.send_tls13_tickets = 0;
-        let dialling = ClientConfig::builder_with_provider(provider)
+        let dialling = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&versions)
             .expect("ring has both versions")
-            .with_root_certificates(roots)
-            .with_client_auth_cert(chain, key)
-            .map_err(mismatch)?;
+            .dangerous()
+            .with_custom_certificate_verifier(trust)
+            .with_client_cert_resolver(identity);
         Ok(Self {
             accepting: Arc::new(accepting),
             dialling: Arc::new(dialling),
@@ -280,17 +284,20 @@ impl Configs {
     }
 }
 
-fn authorities(file: &[u8]) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(file).map_err(|error| error.to_string())? {
-        roots.add(certificate).map_err(|error| error.to_string())?;
-    }
-    Ok(roots)
+/// A setting is text.
+fn text(password: &Option<Secret>) -> &str {
+    let bytes = password.as_ref().map_or(&[][..], Secret::expose);
+    str::from_utf8(bytes).unwrap_or_default()
 }
 
-fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
-    pem::private_key(file).map_err(|error| match error {
-        PemError::NoKey => format!("{error}; add the key, or name its file in ssl.key.location"),
+/// `password` is the setting that opens the store.
+fn with_cure(error: StoreError, password: &str) -> String {
+    match error {
+        StoreError::NoKey => format!("{error}; add the key, or name its file in ssl.key.location"),
+        StoreError::NoPassword | StoreError::WrongPassword => format!("{error}; see {password}"),
+        StoreError::NoKeyPassword | StoreError::WrongKeyPassword => {
+            format!("{error}; see ssl.key.password")
+        }
         _ => error.to_string(),
-    })
+    }
 }

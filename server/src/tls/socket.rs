@@ -162,7 +162,16 @@ impl Session {
             taken => self.incoming.advance(taken),
         }
         let state = self.tls.process_new_packets();
-        state.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+        state.map_err(|error| match error {
+            rustls::Error::InvalidCertificate(fault) => {
+                let reason = format!(
+                    "its certificate is refused: {}",
+                    skidway_tls::in_words(&fault)
+                );
+                io::Error::new(ErrorKind::InvalidData, reason)
+            }
+            error => io::Error::new(ErrorKind::InvalidData, error),
+        })?;
         Ok(())
     }
 

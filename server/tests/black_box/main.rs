@@ -3,14 +3,18 @@
 //! [`node::Node`] runs a process, [`client::Client`] talks to it, and [`load::Load`] writes records
 //! that it can later account for.
 
+mod addresses;
+mod backends;
 mod bad_input;
 mod client;
 mod cluster;
 mod commands;
+mod container;
 mod crash;
 mod damage;
 mod disks;
 mod docs;
+mod ephemeral;
 mod files;
 mod footprint;
 mod http;

@@ -84,7 +84,7 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
     let expected = [
         ("4 settings", "need attention"),
         ("line 13:", "Apache Kafka"),
-        ("line 23:", "openssl pkcs12"),
+        ("line 23:", "no listener uses TLS"),
         ("line 24:", "zookeeper.connect"),
         ("line 25:", "at least 1"),
     ];

@@ -23,6 +23,7 @@ pub(crate) struct Node {
     flags: Vec<(String, String)>,
     /// Where the latest process's lines start in the log.
     log_start: usize,
+    pub(crate) is_in_container: bool,
 }
 
 impl Node {
@@ -30,7 +31,8 @@ impl Node {
     /// and stay the same across restarts.
     pub(crate) fn new() -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(1);
-        let unique = (process::id() % 0xff00 + 0x100) << 8 | COUNT.fetch_add(1, Ordering::Relaxed);
+        let unique =
+            ((process::id() % 0x3f00 + 0x100) << 10) + COUNT.fetch_add(1, Ordering::Relaxed);
         let node = Self {
             child: None,
             // The system's temporary directory may be in memory, where direct I/O means nothing.
@@ -38,6 +40,7 @@ impl Node {
             ip: Ipv4Addr::from(127 << 24 | unique),
             flags: Vec::new(),
             log_start: 0,
+            is_in_container: false,
         };
         let (data, clients, http) = (node.data_dir(), node.address(), node.http_address());
         (node.with("--data-dir", data.display()))
@@ -51,6 +54,11 @@ impl Node {
 
     pub(crate) fn with(mut self, flag: &str, value: impl ToString) -> Self {
         self.change(flag, value);
+        self
+    }
+
+    pub(crate) fn without(mut self, flag: &str) -> Self {
+        self.flags.retain(|(old, _)| old != flag);
         self
     }
 
@@ -94,9 +102,13 @@ impl Node {
         let log = log.append(true).create(true).open(self.log_path()).unwrap();
         self.log_start = log.metadata().unwrap().len() as usize;
         let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
-        command.env_clear().stderr(log).arg("serve");
+        command.env_clear().stderr(log);
+        command.args(self.is_in_container.then_some("--container"));
+        command.arg("serve");
         command.args(self.flags.iter().flat_map(|(flag, value)| [flag, value]));
-        command.envs(std::env::var("RUST_LOG").map(|level| ("RUST_LOG", level)));
+        for name in ["RUST_LOG", "SKIDWAY_IO"] {
+            command.envs(std::env::var(name).map(|value| (name, value)));
+        }
         prepare(&mut command);
         self.child = Some(Child::spawn(command, None).unwrap());
     }

@@ -3,7 +3,10 @@
 use anyhow::ensure;
 use skidway_perf::client::Connection;
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::ApiVersionsRequest;
+use skidway_protocol::messages::{
+    ApiVersionsRequest, IncrementalAlterConfigsRequest, incremental_alter_configs_request,
+};
+use skidway_records::Sequence;
 
 use crate::client::{batch_of, records_in};
 use crate::eventually;
@@ -73,4 +76,33 @@ fn retention_deletes_segments_and_keeps_the_end_offset() {
         node.start();
         assert_eq!(client.produce(0, &batch_of(b"next").finish()), 20);
     }
+}
+
+#[test]
+fn a_shorter_expiry_of_producers_takes_effect_while_running() {
+    use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+    const ALL_BROKERS: i8 = 4;
+    let node = node_with(&["log.retention.check.interval.ms=50"]);
+    let mut client = node.client();
+    client.create(1, 1, &[]);
+    let producer = eventually(|| client.new_producer());
+    let batch = batch_of(b"once").producer(producer, Sequence(0)).finish();
+    assert_eq!([(); 2].map(|()| client.produce(0, &batch)), [0, 0]);
+
+    let expiry = (AlterableConfig::default().with_name("producer.id.expiration.ms".into()))
+        .with_value(Some("1".into()));
+    let resource = (AlterConfigsResource::default().with_resource_type(ALL_BROKERS))
+        .with_configs(vec![expiry]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    assert_eq!(
+        client.ask_any(1, &request).unwrap().responses[0].error_code,
+        0
+    );
+    eventually(|| {
+        ensure!(
+            client.produce(0, &batch) > 0,
+            "it is still taken for a retry"
+        );
+        Ok(())
+    });
 }

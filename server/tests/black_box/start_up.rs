@@ -62,7 +62,8 @@ fn a_wrong_setting_stops_the_node_before_it_touches_the_disk() {
         ("--shards", "0", "at least 1"),
         ("--cpus", "1023", "choose among"),
         ("--memory", "1000TiB", "give less"),
-        ("--voters", "1@host.invalid:1", "--advertise"),
+        ("--voters", "1@a.invalid:1,2@b.invalid:1", "--advertise"),
+        ("--io", "epoll", "auto, uring, portable"),
     ] {
         let mut node = Node::new().with(flag, value);
         node.spawn();
@@ -105,17 +106,10 @@ fn a_data_directory_that_cannot_be_written_is_refused() {
 }
 
 #[test]
-fn a_file_system_without_direct_io_is_refused() {
+fn a_file_system_in_memory_is_refused() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     let node = Node::new().with("--data-dir", memory.path().display());
-    assert_refuses(node, &["direct I/O", "--data-dir"]);
-}
-
-#[test]
-fn too_little_locked_memory_is_refused() {
-    let mut node = Node::new();
-    node.spawn_with(|command| limit(command, libc::RLIMIT_MEMLOCK, 64 << 10));
-    node.assert_refuses(&["memlock", "ulimit -l"]);
+    assert_refuses(node, &["in memory", "--data-dir", "--ephemeral"]);
 }
 
 #[test]

@@ -81,6 +81,9 @@ async fn with_each_mechanism_with_and_without_tls() {
 #[tokio::test]
 #[cfg(feature = "glommio-ng")]
 async fn on_glommio() {
+    if !crate::executors::glommio_can_start() {
+        return;
+    }
     let (tls, login) = (secured().tls(), alice(Mechanism::ScramSha512));
     let (done, ended) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {

@@ -182,7 +182,7 @@ async fn bad_keys_and_logins_are_refused_before_any_connection_and_nothing_shows
         (
             &one,
             &one.replace("PRIVATE", "ENCRYPTED PRIVATE"),
-            "openssl pkey",
+            "needs a password",
         ),
         (&other, &one.replace("-----\n", "----"), "not valid PEM"),
     ] {

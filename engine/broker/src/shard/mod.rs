@@ -229,6 +229,7 @@ impl Shard {
         for &directory in &update.failed {
             (self.stores.get(directory)).fail("another shard has met an error");
         }
+        self.stores.follow(&update.view.settings);
         (self.quotas).follow(earlier.image.quotas(), update.view.image.quotas());
         self.sessions.follow(&earlier.image, &update.view.image);
         let fencing_changed = self.review_fencing();

@@ -56,6 +56,14 @@ impl Stores {
         }
     }
 
+    /// Passes on the settings that can change while the node runs.
+    pub(super) fn follow(&self, settings: &Settings) {
+        for store in &self.all {
+            store.set_compaction_interval(settings.compaction_interval);
+            store.set_producer_expiry(settings.producer_id_expiration);
+        }
+    }
+
     /// Has the supervisor woken when one fails.
     pub(super) fn report_failures(shard: &Rc<Shard>) {
         for store in &shard.stores.all[1..] {

@@ -19,8 +19,8 @@ pub use replicas::{Election, cancel_reassignment, elect_leader, reassign};
 pub use security::{create_acl, delete_acls, delete_credential, set_credential};
 pub(crate) use topics::AUTOMATIC_REPLICAS;
 pub use topics::{
-    Layout, MAX_NEW_PARTITIONS, MAX_PARTITIONS, NewTopic, add_partitions, check_topic_name,
-    create_topic, delete_topic,
+    Layout, MAX_NEW_PARTITIONS, MAX_PARTITIONS, NewTopic, add_partitions, automatic_replicas,
+    check_topic_name, create_topic, delete_topic,
 };
 pub use upgrade::{raise_format, raise_format_automatically};
 

@@ -24,6 +24,11 @@ pub const MAX_NEW_PARTITIONS: usize = 10_000;
 /// The replicas that a topic grows to when nobody states a number.
 pub(crate) const AUTOMATIC_REPLICAS: usize = 3;
 
+/// The replicas that a topic gets if neither it nor a setting gives their number.
+pub fn automatic_replicas(image: &Image) -> usize {
+    image.brokers().count().clamp(1, AUTOMATIC_REPLICAS)
+}
+
 const MAX_NAME_LENGTH: usize = 249;
 
 /// A topic to create.
@@ -110,8 +115,7 @@ pub fn create_topic(
             // A default of 1 is common, and is not meant for the brokers' own topics.
             let default = settings.default_replication_factor;
             let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
-            let automatic = image.brokers().count().clamp(1, AUTOMATIC_REPLICAS);
-            let replicas = stated.unwrap_or(automatic);
+            let replicas = stated.unwrap_or_else(|| automatic_replicas(image));
             let placed = place(
                 controller,
                 image,

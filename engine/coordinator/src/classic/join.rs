@@ -33,7 +33,8 @@ impl ClassicGroup {
         let (old_id, is_unchanged) = (earlier.id.clone(), earlier.protocols == member.protocols);
         let (id, is_affected) = (
             member.id.clone(),
-            self.is_affected_by(earlier, &join.permissions),
+            self.is_affected_by(earlier, &join.permissions)
+                || member.id != earlier.id && self.subscribes_anew(earlier, &member),
         );
         self.members.remove(&old_id);
         self.members.insert(member);

@@ -81,6 +81,13 @@ impl ClassicGroup {
         best.map(|(_, id)| id.clone())
     }
 
+    /// Whether a static member returns for other topics than its `earlier` self. The rest of its
+    /// metadata, such as the partitions that it owned, differs after any restart.
+    pub(super) fn subscribes_anew(&self, earlier: &Member, member: &Member) -> bool {
+        let topics = |it: &Member| topics_in(&it.metadata(&self.protocol)).map(BTreeSet::from_iter);
+        self.is_of_consumers() && topics(earlier) != topics(member)
+    }
+
     /// Whether the group must assign again, now that `member` has `new` permissions.
     pub(super) fn is_affected_by(&self, member: &Member, new: &Permissions) -> bool {
         if !self.is_of_consumers() || member.permissions.are_same_as(new) {

@@ -27,7 +27,7 @@ pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize,
     let names = topics.names();
     let bytes: usize = names.iter().map(|name| name.len()).sum();
     let limit = (MAX_MATCHING_WORK / bytes.max(1)).clamp(ALWAYS_COMPILED_BYTES, MAX_COMPILED_BYTES);
-    match Pattern::new(pattern, limit) {
+    match Pattern::for_topics(pattern, limit) {
         Ok(_) => Ok(weigh(names.len(), names.len())),
         Err(why) => Err(Refusal::new(
             ResponseError::InvalidRegularExpression,
@@ -115,7 +115,7 @@ impl Subscriptions {
 }
 
 fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
-    let Ok(compiled) = Pattern::new(pattern, MAX_COMPILED_BYTES) else {
+    let Ok(compiled) = Pattern::for_topics(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
     let matching = names.iter().filter(|name| compiled.matches(name));

@@ -144,6 +144,30 @@ fn a_static_member_returns_without_a_rebalance_and_its_old_id_is_fenced() {
 }
 
 #[test]
+fn a_static_member_that_returns_for_other_topics_starts_a_rebalance() {
+    let mut bench = Bench::new();
+    let [leader, _] = bench.pair([Some("one"), Some("two")]);
+    let mut returning = Join {
+        instance: Some("two"),
+        ..join("")
+    };
+    // What follows the topics, such as the partitions that it owned, is no reason.
+    let metadata = &mut returning.protocols[0].metadata;
+    *metadata = [&metadata[..], b"other user data"].concat().into();
+    let name = returning.protocols[0].name.clone();
+    assert_eq!(bench.join_now(returning).unwrap().generation, 2);
+
+    let waiter = bench.join(Join {
+        instance: Some("two"),
+        protocols: vec![protocol(&name, "another")],
+        ..join("")
+    });
+    assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+    bench.join_now(join(&leader.member)).unwrap();
+    assert_eq!(bench.joined(waiter).unwrap().generation, 3);
+}
+
+#[test]
 fn a_stable_group_survives_its_coordinator_and_its_sessions_start_anew() {
     let mut bench = Bench::new();
     let [leader, follower] = bench.pair([None, None]);

@@ -182,6 +182,30 @@ fn a_static_member_that_steps_away_keeps_its_partitions_for_a_session() {
 }
 
 #[test]
+fn a_static_member_that_returns_for_other_topics_is_assigned_those() {
+    let (mut bench, instance) = (Bench::new(), Some("one"));
+    bench.set_topic("a.eu-1", 7);
+    for request in [enter("old"), beat("old", -2)] {
+        bench
+            .beat(Heartbeat {
+                instance,
+                ..request
+            })
+            .unwrap();
+    }
+    let returned = bench.beat(Heartbeat {
+        instance,
+        topics: Some(Default::default()),
+        pattern: Some(r"a\Q.eu-\E.*"),
+        ..enter("new")
+    });
+    let returned = returned.unwrap();
+    let settled = bench.beat(owning("new", returned.epoch, Partitions::new()));
+    let assigned = settled.unwrap().assignment.or(returned.assignment);
+    assert_eq!(assigned.unwrap().len(), 7);
+}
+
+#[test]
 fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
     let mut bench = Bench::new();
     let members = bench.pair([None, None]);

@@ -13,7 +13,7 @@ fn der(tag: u8, contents: &[u8]) -> Vec<u8> {
     [&[tag], &length[..], contents].concat()
 }
 
-/// As much of a certificate as comes before the end of its subject.
+/// One of version 1, with no key and no signature.
 fn certificate(subject: &[(&[u8], &str)]) -> Vec<u8> {
     let part = |&(kind, value): &(&[u8], &str)| der(0x31, &attribute(kind, 0x0c, value.as_bytes()));
     with_fields(&[], &Vec::from_iter(subject.iter().flat_map(part)))
@@ -24,9 +24,20 @@ fn attribute(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
 }
 
 fn with_fields(validity: &[u8], subject: &[u8]) -> Vec<u8> {
-    let earlier = [0xa0, 2, 0x30, 0x30].map(|tag| der(tag, &[])).concat();
-    let fields = [earlier, der(0x30, validity), der(0x30, subject)].concat();
-    der(0x30, &der(0x30, &fields))
+    let any_dates = der(0x17, b"010909014640Z").repeat(2);
+    let validity = der(
+        0x30,
+        if validity.is_empty() {
+            &any_dates
+        } else {
+            validity
+        },
+    );
+    let (algorithm, bits) = (der(0x30, &der(6, CN)), der(3, &[0]));
+    let key = der(0x30, &[algorithm.clone(), bits.clone()].concat());
+    let (serial, issuer, subject) = (der(2, &[1]), der(0x30, &[]), der(0x30, subject));
+    let fields = [serial, algorithm.clone(), issuer, validity, subject, key].concat();
+    der(0x30, &[der(0x30, &fields), algorithm, bits].concat())
 }
 
 #[test]
@@ -35,9 +46,12 @@ fn the_attributes_of_one_part_keep_their_order_in_any_type_of_string() {
         attribute(ORGANIZATION, 0x1e, b"\0o\0p\0s"),
         attribute(CN, 0x13, b"a"),
         attribute(CN, 0x14, b"\xe9"),
+        attribute(CN, 0x1c, b"\0\0\0a"),
+        attribute(&[0x69, 0x90, 0x80, 0x80, 0x80, 0], 0x0c, b"a"),
     ];
     let subject = subject_of(&with_fields(&[], &der(0x31, &attributes.concat())));
-    assert_eq!(subject.unwrap(), "O=ops+CN=a+CN=#1401e9");
+    let expected = "O=ops+CN=a+CN=#1401e9+CN=#1c0400000061+2.25.4294967296=#0c0161";
+    assert_eq!(subject.unwrap(), expected);
 }
 
 #[test]
@@ -77,6 +91,8 @@ fn the_first_rule_that_matches_the_whole_subject_names_the_user() {
     assert_eq!(name(rules, "CN=Bob,O=Shop").unwrap(), "User:bob@shop");
     assert_eq!(name(rules, "CN=c").unwrap(), "User:$1");
     assert_eq!(name(rules, "CN=cd"), None);
+    assert_eq!(name("DEFAULT", "").unwrap(), "User:");
+    assert_eq!(name("RULE:CN=c//", "CN=c"), None);
     let with_default = name(&format!("{rules},DEFAULT"), "CN=cd");
     assert_eq!(with_default.unwrap(), "User:CN=cd");
     for bad in [
@@ -101,7 +117,7 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_certificate_has_no_subject_or_another(at in 0..30_usize, byte: u8, end in 0..40_usize) {
+    fn a_damaged_certificate_has_no_subject_or_another(at in 0..90_usize, byte: u8, end in 0..90_usize) {
         let mut damaged = certificate(&[(EMAIL, "a@b"), (CN, "alice")]);
         damaged[at] = byte;
         subject_of(&damaged);

@@ -53,10 +53,10 @@ fn an_unknown_setting_names_the_nearest() {
 #[test]
 fn a_security_setting_is_refused_without_showing_its_value() {
     for name in [
-        "ssl.keystore.password",
+        "ssl.cipher.suites",
         "listener.name.a.plain.sasl.jaas.config",
         "principal.builder.class",
-        "listener.name.a.ssl.keystore.key",
+        "listener.name.a.ssl.engine.factory.class",
     ] {
         let message = refusal(&format!("{name}=hunter2"));
         assert!(message.contains("security setting") && !message.contains("hunter2"));
@@ -100,7 +100,7 @@ fn only_dynamic_settings_change_while_running() {
     let rate = "leader.replication.throttled.rate";
     assert_eq!(check_broker_config(rate, "5"), Ok(()));
     assert_eq!(check_broker_config("log.retention.ms", "5"), Ok(()));
-    for name in ["node.id", "log.retention.hours", "num.io.threads"] {
+    for name in ["node.id", "log.retention.hours", "queued.max.requests"] {
         let refused = ConfigError::ReadOnly(name.into());
         assert_eq!(check_broker_config(name, "5"), Err(refused));
     }
@@ -113,7 +113,7 @@ fn only_dynamic_settings_change_while_running() {
 fn a_broker_describes_each_name_in_its_own_unit() {
     let settings = node("log.retention.hours=1").unwrap();
     let settings = settings.with_dynamic([("log.roll.ms", "5")], [("log.roll.ms", "6")]);
-    let all = settings.describe_broker();
+    let all = settings.describe_broker(3);
     let described = |name| {
         let found = all.iter().find(|it| it.name == name).unwrap();
         (found.value.as_deref(), found.source, found.read_only)
@@ -128,7 +128,7 @@ fn a_broker_describes_each_name_in_its_own_unit() {
     );
     assert_eq!(
         described("log.retention.minutes"),
-        (None, Source::Default, true)
+        (Some("60"), Source::Default, true)
     );
     assert_eq!(
         described("log.roll.ms"),
@@ -138,6 +138,67 @@ fn a_broker_describes_each_name_in_its_own_unit() {
         panic!("one setting was changed for all brokers");
     };
     assert_eq!(for_all.value.as_deref(), Some("5"));
+}
+
+#[test]
+fn a_number_that_follows_from_others_is_described_as_it_is_in_force() {
+    let value = |line, replicas, name| {
+        let all = node(line).unwrap().describe_broker(replicas);
+        all.into_iter().find(|it| it.name == name).unwrap().value
+    };
+    for (line, replicas, name, expected) in [
+        ("node.id=7", 1, "broker.id", "7"),
+        ("", 1, "log.retention.hours", "168"),
+        ("log.retention.ms=-1", 1, "log.retention.hours", "-1"),
+        ("log.retention.ms=5", 1, "log.retention.hours", "1"),
+        (
+            "log.roll.ms=9223372036854775807",
+            1,
+            "log.roll.hours",
+            "2147483647",
+        ),
+        ("", 2, "default.replication.factor", "2"),
+        ("", 2, "min.insync.replicas", "1"),
+        ("", 3, "min.insync.replicas", "2"),
+        (
+            "default.replication.factor=1",
+            3,
+            "min.insync.replicas",
+            "1",
+        ),
+        ("", 3, "offsets.topic.replication.factor", "3"),
+        ("", 3, "transaction.state.log.min.isr", "2"),
+        (
+            "advertise=a:1",
+            1,
+            "advertised.listeners",
+            "PLAINTEXT://a:1",
+        ),
+        ("", 1, "listeners", "PLAINTEXT://127.0.0.1:9092"),
+    ] {
+        assert_eq!(value(line, replicas, name).unwrap(), expected, "{name}");
+    }
+    for described in Settings::default().describe_broker(1) {
+        use skidway_settings::ConfigType::{List, Password, String};
+        let is_text = matches!(described.kind, List | Password | String);
+        assert!(is_text || described.value.is_some(), "{}", described.name);
+    }
+}
+
+#[test]
+fn a_tuning_key_is_checked_stored_and_described_at_any_time() {
+    for name in [
+        "log.cleaner.threads",
+        "num.io.threads",
+        "log.cleaner.backoff.ms",
+    ] {
+        assert_eq!(check_broker_config(name, "5"), Ok(()));
+        assert!(check_broker_config(name, "many").is_err());
+        let changed = Settings::default().with_dynamic([(name, "5")], NONE);
+        assert_eq!(changed.describe_cluster()[0].value.as_deref(), Some("5"));
+    }
+    let limit = "log.cleaner.io.max.bytes.per.second";
+    assert_eq!(check_broker_config(limit, "1.0E7"), Ok(()));
 }
 
 proptest! {
@@ -150,7 +211,7 @@ proptest! {
     ) {
         if let Ok(settings) = Settings::from_pairs([(name, &value)]) {
             settings.topic(NONE);
-            let described = settings.describe_broker().into_iter().find(|it| it.name == name);
+            let described = settings.describe_broker(3).into_iter().find(|it| it.name == name);
             prop_assert_eq!(described.unwrap().source, Source::Static);
         }
     }

@@ -33,18 +33,9 @@ fn a_refused_setting_causes_no_complaint_about_others() {
 }
 
 #[test]
-fn a_java_store_is_refused_with_the_way_to_pem() {
-    for (pair, command) in [
-        ("ssl.keystore.type=JKS", "openssl pkcs12"),
-        ("ssl.keystore.location=/etc/a.JKS", "openssl pkcs12"),
-        (
-            "listener.name.a.ssl.keystore.location=a.p12",
-            "openssl pkcs12",
-        ),
-        ("ssl.truststore.type=PKCS12", "keytool -list -rfc"),
-        ("ssl.truststore.location=ca.jks", "keytool -list -rfc"),
-    ] {
-        assert!(refusal(pair).contains(command), "{pair}");
+fn a_store_of_an_unknown_type_is_refused_with_the_way_to_another() {
+    for name in ["ssl.keystore.type", "listener.name.a.ssl.truststore.type"] {
+        assert!(refusal(&format!("{name}=BCFKS")).contains("keytool"));
     }
 }
 

@@ -1,7 +1,5 @@
-use std::path::Path;
-
 use skidway_security::{Mechanism, Secret};
-use skidway_settings::{ClientAuth, Secrets, Settings, same_setting};
+use skidway_settings::{ClientAuth, Secrets, Settings, StoreSource, same_setting};
 
 use crate::{NONE, node, refusal};
 
@@ -32,8 +30,8 @@ fn each_listener_has_its_own_address_and_protection() {
     let (ssl, both) = (ssl.tls.unwrap(), both.tls.unwrap());
     assert_eq!(ssl.client_auth, ClientAuth::Required);
     assert_eq!(both.client_auth, ClientAuth::None);
-    assert_eq!(ssl.key, Path::new("node.key"));
-    assert_eq!(both.key, Path::new("other.pem"));
+    assert_eq!(ssl.key, StoreSource::File("node.key".into()));
+    assert_eq!(both.key, StoreSource::File("other.pem".into()));
 }
 
 #[test]
@@ -79,6 +77,10 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
         ),
         ("sasl.enabled.mechanisms=GSSAPI", "SCRAM-SHA-256"),
         ("ssl.enabled.protocols=TLSv1.1", "TLSv1.2"),
+        (
+            &format!("listeners=SSL://:1 {KEYS} ssl.truststore.certificates=a"),
+            "set only one",
+        ),
         ("listeners=OTHER://:1", "Map OTHER"),
         ("advertised.listeners=SASL_PLAINTEXT://a:1", "not among"),
         (
@@ -137,7 +139,10 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
     let trusting = format!("{peer_tls} listener.name.controller.ssl.truststore.location=nodes.pem");
     let tls = node(&trusting).unwrap().peer_tls().unwrap();
     assert_eq!(tls.client_auth, ClientAuth::Required);
-    assert_eq!(tls.truststore.unwrap(), Path::new("nodes.pem"));
+    assert_eq!(
+        tls.truststore.unwrap(),
+        StoreSource::File("nodes.pem".into())
+    );
 }
 
 #[test]
@@ -176,7 +181,7 @@ fn secrets_outlast_dynamic_configs_and_are_never_shown() {
     let settings = Settings::default().with_secrets(secrets.clone());
     let settings = settings.with_dynamic(NONE, NONE);
     assert_eq!(*settings.secrets(), secrets);
-    let shown = format!("{settings:?} {:?}", settings.describe_broker());
+    let shown = format!("{settings:?} {:?}", settings.describe_broker(3));
     assert!(!shown.contains("hunter2") && !shown.contains("104, 117"));
 }
 
@@ -186,4 +191,24 @@ fn a_stronger_source_replaces_a_listeners_setting_however_it_is_spelled() {
     assert!(is_same("listener.name.SASL.SSL.ssl.client.auth"));
     assert!(!is_same("listener.name.sasl_ssl.ssl.key.location"));
     assert!(!is_same("listener.name.ssl.ssl.client.auth") && !is_same("ssl.client.auth"));
+}
+
+#[test]
+fn the_tls_settings_of_kafkas_guides_are_taken_and_no_password_is_shown() {
+    let settings = node(
+        "listeners=SSL://:1,B://:2 listener.security.protocol.map=B:SSL ssl.keystore.type=jks \
+         ssl.keystore.location=a.jks ssl.keystore.password=hunter2 ssl.key.password=hunter2 \
+         ssl.truststore.certificates=hunter2 ssl.enabled.protocols=TLSv1.2,TLSv1.1,TLSv1 \
+         ssl.endpoint.identification.algorithm= listener.name.b.ssl.protocol=TLS \
+         listener.name.b.ssl.keystore.certificate.chain=hunter2",
+    );
+    let settings = settings.unwrap();
+    let [first, second] = settings.listeners().try_into().unwrap();
+    let (first, second) = (first.tls.unwrap(), second.tls.unwrap());
+    assert_eq!(first.keystore_password, Some(Secret::new("hunter2")));
+    assert!(first.versions.tls12 && !first.versions.tls13);
+    assert!(matches!(second.key, StoreSource::Inline(..)));
+    assert_eq!(settings.ignored().len(), 2);
+    let shown = format!("{settings:?} {first:?} {:?}", settings.describe_broker(1));
+    assert!(!shown.contains("hunter2"));
 }

@@ -153,6 +153,9 @@ impl File for OpenFile {
 
     fn allocate(&self, position: u64, len: u64) -> IoFuture<()> {
         self.submit(move |inode, device, _| {
+            if !device.can_allocate.get() {
+                return Err(ErrorKind::Unsupported.into());
+            }
             if position + len > inode.allocated() + device.room() {
                 return Err(ErrorKind::StorageFull.into());
             }

@@ -169,18 +169,24 @@ impl Contents {
         all.filter(|damage| damage.to.offset > self.start)
     }
 
-    /// Whether the next `bytes` belong in a new segment.
+    /// Whether the `next` batch belongs in a new segment. With none, whether the active one is too old.
     #[inline]
-    pub(crate) fn is_due_to_roll(&self, bytes: usize, now: Timestamp, config: &LogConfig) -> bool {
-        let active = self.active();
-        let age = now.0.saturating_sub(active.first_append.0);
+    pub(crate) fn is_due_to_roll(
+        &self,
+        next: Option<&BatchHeader>,
+        now: Timestamp,
+        config: &LogConfig,
+    ) -> bool {
+        let (active, bytes) = (self.active(), next.map_or(0, BatchHeader::size));
+        let time = next.and_then(|header| Timestamp::from_wire(header.max_timestamp().0));
+        let span = active.span(time, now);
         // Only sealed segments are compacted.
         let max_lag = config.compaction.as_ref().map(|settings| settings.max_lag);
         let max_age = config
             .segment_age
             .min(max_lag.unwrap_or(config.segment_age));
         !active.is_empty()
-            && (active.size() + bytes as u64 > config.segment_bytes || age >= millis(max_age))
+            && (active.size() + bytes as u64 > config.segment_bytes || span > millis(max_age))
     }
 
     pub(crate) fn roll(&mut self, version: u64) {
@@ -300,7 +306,7 @@ impl Contents {
             },
             journal_floor: bytes.try_get_u64_le()?,
             epochs: Epochs::decode(bytes)?,
-            segments: decode_list(bytes, Segment::decode)?,
+            segments: decode_list(bytes, |bytes| Segment::decode(bytes, version))?,
             producers: Producers::decode(bytes)?,
             transactions: Transactions::decode(bytes)?,
             ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))

@@ -78,6 +78,8 @@ pub(crate) struct Segment {
     pub(crate) end: Place,
     /// Random, and drawn anew when bytes are replaced, so that no stale index or handle is used.
     pub(crate) version: u64,
+    /// The largest timestamp in its first batch, or -1.
+    pub(crate) first_timestamp: Timestamp,
     /// By this node's clock.
     pub(crate) first_append: Timestamp,
     pub(crate) last_append: Timestamp,
@@ -95,6 +97,7 @@ impl Segment {
             base,
             end: Place::first(base),
             version,
+            first_timestamp: Timestamp(-1),
             first_append: Timestamp(0),
             last_append: Timestamp(0),
             stable: base,
@@ -116,10 +119,20 @@ impl Segment {
         Timestamp::from_wire(self.end.max_timestamp.0).unwrap_or(self.last_append)
     }
 
+    /// The milliseconds that it would span with a batch whose largest timestamp is `next`. Without
+    /// timestamps on both sides, that is its age.
+    #[inline]
+    pub(crate) fn span(&self, next: Option<Timestamp>, now: Timestamp) -> i64 {
+        match next.filter(|_| self.first_timestamp.0 >= 0) {
+            Some(next) => next.0.saturating_sub(self.first_timestamp.0),
+            None => now.0.saturating_sub(self.first_append.0),
+        }
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, header: &BatchHeader, now: Timestamp, index_interval: u64) {
         if self.is_empty() {
-            self.first_append = now;
+            (self.first_timestamp, self.first_append) = (header.max_timestamp(), now);
         }
         self.last_append = now;
         self.index.note(self.end, index_interval);
@@ -153,6 +166,7 @@ impl Segment {
         let later = (self.damage.iter()).filter(|damage| damage.from.offset >= place.offset);
         (place.offset < self.end.offset).then(|| Self {
             end: shift(self.end),
+            first_timestamp: self.first_timestamp,
             first_append: self.first_append,
             last_append: self.last_append,
             stable: self.stable,
@@ -186,6 +200,7 @@ impl Segment {
         out.put_u64_le(self.version);
         out.put_i64_le(self.first_append.0);
         out.put_i64_le(self.last_append.0);
+        out.put_i64_le(self.first_timestamp.0);
         let count = (self.damage).partition_point(|damage| damage.from.offset < end.offset);
         out.put_u32_le(count as u32);
         for &Damage { from, to } in &self.damage[..count] {
@@ -194,7 +209,7 @@ impl Segment {
         }
     }
 
-    pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+    pub(super) fn decode(bytes: &mut Bytes, format: u32) -> Result<Self, Malformed> {
         let base = Offset(bytes.try_get_i64_le()?);
         Ok(Self {
             base,
@@ -202,6 +217,11 @@ impl Segment {
             version: bytes.try_get_u64_le()?,
             first_append: Timestamp(bytes.try_get_i64_le()?),
             last_append: Timestamp(bytes.try_get_i64_le()?),
+            first_timestamp: Timestamp(if format >= 2 {
+                bytes.try_get_i64_le()?
+            } else {
+                -1
+            }),
             stable: base,
             damage: decode_list(bytes, |bytes| {
                 let (from, to) = (Place::decode(bytes)?, Place::decode(bytes)?);

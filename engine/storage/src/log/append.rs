@@ -172,7 +172,10 @@ impl Log {
     fn push(&self, state: &mut State, header: &BatchHeader, body: &[u8], now: Timestamp) -> bool {
         let (store, size) = (&*self.store, header.size());
         self.enter_epoch(state, header.leader_epoch());
-        if state.contents.is_due_to_roll(size, now, &state.config) {
+        if state
+            .contents
+            .is_due_to_roll(Some(header), now, &state.config)
+        {
             self.roll(state);
         }
         let State { contents, tail, .. } = state;

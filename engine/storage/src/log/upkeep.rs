@@ -136,7 +136,7 @@ impl Log {
         let active = state.contents.active();
         let idle_for = now.0.saturating_sub(active.last_append.0);
         let is_spent = !active.is_empty() && start == active.end.offset;
-        if is_spent || state.contents.is_due_to_roll(0, now, &state.config) {
+        if is_spent || state.contents.is_due_to_roll(None, now, &state.config) {
             self.roll(state);
             if is_spent {
                 self.store.drain.request();

@@ -18,7 +18,7 @@ mod upkeep;
 mod workers;
 mod write_behind;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::pending;
 use std::pin::pin;
@@ -118,6 +118,8 @@ pub struct Store {
     pub(crate) room: room::Room,
     pub(crate) spiller: spiller::Spiller,
     pub(crate) upkeep: upkeep::Upkeep,
+    compaction_backoff: compactor::Backoff,
+    producer_expiry: Cell<Duration>,
     /// A log reads the disk only while it holds its lane, which bounds memory and open files.
     pub(crate) read_lanes: Vec<Mutex<()>>,
     pub(crate) read_pace: Rc<ReadPace>,
@@ -153,6 +155,16 @@ impl Store {
         store
     }
 
+    /// Takes the place of [`StoreConfig::compaction_interval`], for the pause under way too.
+    pub fn set_compaction_interval(&self, interval: Duration) {
+        self.compaction_backoff.set(interval);
+    }
+
+    /// Takes the place of [`StoreConfig::producer_expiry`].
+    pub fn set_producer_expiry(&self, expiry: Duration) {
+        self.producer_expiry.set(expiry);
+    }
+
     fn new(host: Host, directory: DataDir, shard: usize, mut config: StoreConfig) -> Self {
         let journal = Journal::new(config.journal_bytes, host.system.random());
         config.direct_bytes = config.direct_bytes.clamp(1, journal.largest_entry());
@@ -181,6 +193,8 @@ impl Store {
             room: room::Room::default(),
             spiller: spiller::Spiller::new(config.producers_in_memory),
             upkeep: upkeep::Upkeep::default(),
+            compaction_backoff: compactor::Backoff::new(config.compaction_interval),
+            producer_expiry: Cell::new(config.producer_expiry),
             read_lanes: (0..readers).map(|_| Mutex::new(())).collect(),
             read_pace: Rc::new(ReadPace::new(host.clone(), config.read_depth_bytes)),
             codecs: RefCell::default(),

@@ -5,10 +5,9 @@
 //! first write that finds no room is given one part, and the next start is given the other.
 
 use std::cell::Cell;
-use std::io;
 use std::time::Duration;
 
-use skidway_host::{BLOCK, Instant, OpenMode, Signal};
+use skidway_host::{BLOCK, Instant, OpenMode, Signal, reserve};
 
 use super::{flush_dir, flush_file, is_full};
 use crate::Store;
@@ -72,7 +71,7 @@ impl Room {
         let mut spare = Spare {
             size: 0,
             needed_at: store.host.now(),
-            is_possible: store.config.reserve_bytes > 0,
+            is_wanted: store.config.reserve_bytes > 0,
         };
         let mut appended = None;
         loop {
@@ -109,7 +108,7 @@ impl Room {
         store.io.note_room(root, headroom.is_none());
 
         let share = headroom.unwrap_or(0) / store.directory.shards() as u64;
-        if spare.is_possible {
+        if spare.is_wanted {
             // The file is twice this, and may take half of what is left.
             let most = (share + spare.size) as usize / 4;
             self.affordable
@@ -140,13 +139,13 @@ struct Spare {
     size: u64,
     /// When at least half of it was last needed.
     needed_at: Instant,
-    /// Not every file system can allocate without writing.
-    is_possible: bool,
+    /// A store with no reserve keeps none.
+    is_wanted: bool,
 }
 
 impl Spare {
     fn need(&self, store: &Store) -> Need {
-        if !self.is_possible || store.logs.borrow().is_empty() {
+        if !self.is_wanted || store.logs.borrow().is_empty() {
             return Need {
                 whole: 0,
                 for_start: 0,
@@ -196,10 +195,9 @@ impl Spare {
         let resize = async {
             let file = store.host.disk.open(&path, OpenMode::Create).await?;
             if size < old {
-                return file.set_size(size).await.map(|()| true);
+                return file.set_size(size).await;
             }
-            match file.allocate(old, size - old).await {
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => Ok(false),
+            match reserve(&*file, old, size - old).await {
                 // It may have taken all that there was.
                 Err(error) if is_full(&error) => file.set_size(old).await.and(Err(error)),
                 Err(error) => Err(error),
@@ -208,16 +206,14 @@ impl Spare {
                     if old == 0 {
                         flush_dir(&*store.host.disk, store.layout().root()).await?;
                     }
-                    Ok(true)
+                    Ok(())
                 }
             }
         };
-        let outcome = store.io.unless_full(&path, resize).await;
-        match outcome {
-            Some(true) => self.size = size,
-            Some(false) => self.is_possible = false,
-            None => {}
+        let had_room = store.io.unless_full(&path, resize).await.is_some();
+        if had_room {
+            self.size = size;
         }
-        outcome.is_some()
+        had_room
     }
 }

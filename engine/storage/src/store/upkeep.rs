@@ -94,7 +94,7 @@ impl Upkeep {
                 .await;
             store.chapters.clear();
             let logs = store.all_logs();
-            let expiry = millis(store.config.producer_expiry);
+            let expiry = millis(store.producer_expiry.get());
             let forget_until = Timestamp(store.now().0.saturating_sub(expiry));
             for stride in logs.chunks(STRIDE) {
                 stride.iter().for_each(|log| log.sweep(forget_until));

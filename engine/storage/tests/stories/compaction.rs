@@ -316,3 +316,17 @@ fn an_expired_tombstone_stays_while_a_follower_needs_it() {
     node.sim.run_for(seconds(5));
     assert_eq!(records(&node, 0), [(2, (3, Some(3)))]);
 }
+
+#[test]
+fn a_shorter_backoff_takes_effect_during_a_long_one() {
+    let mut node = Node::stopped(1);
+    node.config.compaction_interval = seconds(3600);
+    node.log_config.compaction = Some(eager());
+    node.start();
+    put(&node, &[(1, Some(1)), (1, Some(2))]);
+    commit_and_wait(&node, 20);
+    assert_eq!(records(&node, 0).len(), 2);
+    node.store(0).set_compaction_interval(seconds(1));
+    commit_and_wait(&node, 5);
+    assert_eq!(records(&node, 0), [(1, (1, Some(2)))]);
+}

@@ -16,6 +16,9 @@ fn node_with_a_reserve(seed: u64) -> Node {
     node.config.checkpoint_interval = seconds(3600);
     node.log_config.segment_bytes = 1 << 30;
     node.disk().set_capacity(Some(CAPACITY));
+    if seed % 3 == 2 {
+        node.disk().refuse_to_allocate();
+    }
     node.start();
     node
 }

@@ -110,6 +110,23 @@ fn an_idle_segment_is_rolled_by_its_age() {
 }
 
 #[test]
+fn segments_are_rolled_by_the_time_that_their_records_span_across_restarts() {
+    let mut node = Node::new(6);
+    (node.log_config.segment_age, node.log_config.retention) = (seconds(30), None);
+    let mut segments_after = |times: &[i64]| {
+        for &time in times {
+            node.append(&node.log(0), &record(time, 1, LARGE), true);
+        }
+        node.stop();
+        node.start();
+        node.segments().len()
+    };
+    assert_eq!(segments_after(&[1_000, 31_000, 0]), 1);
+    assert_eq!(segments_after(&[31_001, 61_001]), 2);
+    assert_eq!(segments_after(&[0, 61_002, 100_000]), 4);
+}
+
+#[test]
 fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
     let mut batch = BatchBuilder::new();
     (0..10).for_each(|time| batch.push(Timestamp(time), None, None, &[]));

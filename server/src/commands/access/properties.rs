@@ -7,17 +7,13 @@ use std::path::Path;
 
 use skidway_security::Secret;
 
-use super::{Layer, Pem, read_file};
+use super::{Layer, Store, read_file};
 use crate::commands::failure::{Failure, Result};
 use crate::commands::output::remark;
 use crate::commands::password::Password;
 use crate::commands::text::list;
 use crate::config::properties::{Property, parse};
 use crate::secrets::is_quoted;
-
-pub(super) const CONVERSION: &str = "Skidway reads PEM. `keytool -list -rfc -keystore STORE > \
-    ca.pem` converts a trust store, and `openssl pkcs12 -in STORE -nodes -out client.pem` a PKCS #12 \
-    key store; then set the type to PEM, with no passwords";
 
 pub(super) fn read(path: &Path) -> Result<Layer> {
     layer(&read_file(path)?).map_err(|failure| failure.about(format!("{path:?}")))
@@ -91,32 +87,27 @@ impl Properties {
     }
 
     /// The first that is there of a file's name and an `inline` text.
-    fn pem(&mut self, files: &[&str], inline: &'static str) -> Option<Pem> {
+    fn store(&mut self, files: &[&str], inline: &'static str) -> Option<Store> {
         let paths = Vec::from_iter(files.iter().filter_map(|key| self.take(key)));
-        let text = self
-            .take(inline)
-            .map(|text| Secret::new(with_line_breaks(&text)));
-        let file = paths.first().map(|path| Pem::File(path.into()));
-        file.or(text.map(|text| Pem::Inline(inline, text)))
+        let text = self.take(inline).map(Secret::new);
+        let file = paths.first().map(|path| Store::File(path.into()));
+        file.or(text.map(|text| Store::Inline(inline, text)))
     }
 
     fn tls(&mut self, layer: &mut Layer) -> Result {
-        for store in ["ssl.truststore", "ssl.keystore"] {
-            let kind = self.take(&format!("{store}.type"));
-            let has_password = self.take(&format!("{store}.password")).is_some();
-            let kind = kind.map_or("PEM".into(), |it| it.to_uppercase());
-            if has_password || ["JKS", "JCEKS", "PKCS12"].contains(&kind.as_str()) {
-                let failure = Failure::invalid(format!("{store} is in one of Java's formats"));
-                return Err(failure.hint(CONVERSION));
-            }
-            if kind != "PEM" {
-                return Err(Failure::invalid(format!("{store}.type must be PEM")));
+        for key in ["ssl.truststore.type", "ssl.keystore.type"] {
+            let is_known = |kind: String| ["PEM", "PKCS12", "JKS"].contains(&&*kind.to_uppercase());
+            if !self.take(key).is_none_or(is_known) {
+                let cure = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
+                return Err(
+                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(cure),
+                );
             }
         }
-        if self.take("ssl.key.password").is_some() {
-            let cure = "`openssl pkey -in FILE` prints the key without its password";
-            return Err(Failure::invalid("ssl.key.password is not supported").hint(cure));
-        }
+        let mut password = |key| self.take(key).map(|it| Password::Given(Secret::new(it)));
+        layer.trusted_password = password("ssl.truststore.password");
+        layer.store_password = password("ssl.keystore.password");
+        layer.key_password = password("ssl.key.password");
         let check = self.0.remove("ssl.endpoint.identification.algorithm");
         if check.is_some_and(|(_, value)| !value.trim().eq_ignore_ascii_case("https")) {
             remark(
@@ -124,7 +115,13 @@ impl Properties {
             );
         }
         // Nothing older than TLS 1.2 is spoken, so only a demand for 1.3 would go unmet.
-        self.take("ssl.protocol");
+        for key in [
+            "ssl.protocol",
+            "ssl.keymanager.algorithm",
+            "ssl.trustmanager.algorithm",
+        ] {
+            self.take(key);
+        }
         if (self.take("ssl.enabled.protocols")).is_some_and(|it| !it.contains("TLSv1.2")) {
             return Err(Failure::invalid(
                 "ssl.enabled.protocols can't rule out TLSv1.2",
@@ -132,10 +129,10 @@ impl Properties {
         }
         layer.tls = Some(true);
         let files = ["ssl.truststore.location", "ssl.ca.location"];
-        layer.trusted = self.pem(&files, "ssl.truststore.certificates");
+        layer.trusted = self.store(&files, "ssl.truststore.certificates");
         let files = ["ssl.keystore.location", "ssl.certificate.location"];
-        layer.certificate = self.pem(&files, "ssl.keystore.certificate.chain");
-        layer.key = self.pem(&["ssl.key.location"], "ssl.keystore.key");
+        layer.certificate = self.store(&files, "ssl.keystore.certificate.chain");
+        layer.key = self.store(&["ssl.key.location"], "ssl.keystore.key");
         self.refuse(&["ssl."], "is not supported")
     }
 
@@ -160,15 +157,6 @@ impl Properties {
         layer.password = password.map(|it| Password::Given(Secret::new(it)));
         self.refuse(&["sasl."], "is not supported")
     }
-}
-
-/// PEM as it was before it became a property's value, whose lines are joined.
-fn with_line_breaks(text: &str) -> String {
-    let line = |(index, piece): (usize, &str)| match index % 2 {
-        0 => format!("{}\n", String::from_iter(piece.split_whitespace())),
-        _ => format!("-----{piece}-----\n"),
-    };
-    text.split("-----").enumerate().map(line).collect()
 }
 
 /// The options in `MODULE FLAG NAME=VALUE...;`.
@@ -262,11 +250,9 @@ mod tests {
             ),
             ("sasl.login.class=hunter2", "sasl.login.class is not"),
             ("ssl.enabled.protocols=TLSv1.3", "rule out"),
-            ("ssl.truststore.password=hunter2", "keytool"),
-            ("ssl.keystore.type=PKCS12", "openssl pkcs12"),
+            ("ssl.keystore.type=BCFKS", "keytool"),
             ("ssl.truststore.type=PEM.", "type must be PEM"),
             ("sasl.mechanism=\"hunter2\"", "quotes are part of a value"),
-            ("ssl.key.password=hunter2", "openssl pkey"),
             (&format!("{jaas} password=\"hunter2;"), "is not a Plain"),
             (&format!("{jaas} hunter2=true;"), "no option but"),
             (

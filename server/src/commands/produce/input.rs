@@ -30,6 +30,7 @@ pub(super) struct Syntax {
     pub(super) format: Format,
     pub(super) key_separator: Option<String>,
     pub(super) is_verbatim: bool,
+    pub(super) time_unit: Option<json_record::TimeUnit>,
     /// The largest record.
     pub(super) limit: usize,
 }
@@ -117,11 +118,17 @@ impl Syntax {
 
     fn parse(&self, mut line: Vec<u8>) -> Result<Draft> {
         if self.format == Format::Json {
-            return json_record::parse(&line).map_err(|complaint| {
+            let mut draft = json_record::parse(&line).map_err(|complaint| {
                 Failure::invalid(complaint).hint(
                     "each line must describe one record; to send lines as they are, use --format lines",
                 )
-            });
+            })?;
+            let millis = (draft.timestamp).map(|time| json_record::in_millis(time, self.time_unit));
+            draft.timestamp = millis.transpose().map_err(|complaint| {
+                Failure::invalid(complaint)
+                    .hint("state the unit with --timestamp-unit s, ms, us or ns")
+            })?;
+            return Ok(draft);
         }
         let mut key = None;
         if let Some(separator) = &self.key_separator {

@@ -19,7 +19,7 @@ use self::tally::Tally;
 use super::failure::Result;
 use super::format::Format;
 use super::interrupt::Interrupt;
-use super::json_record::Draft;
+use super::json_record::{Draft, TimeUnit};
 use super::output::{Output, aside, progress, remark, show_warnings};
 use super::target::{Target, builder};
 use super::text::count;
@@ -59,6 +59,9 @@ pub(crate) struct Arguments {
     /// Ignore the partitions that JSON input names
     #[arg(long, conflicts_with = "partition")]
     repartition: bool,
+    /// What the timestamps in JSON input count [default: ms, unless one looks like another unit]
+    #[arg(long, value_name = "UNIT")]
+    timestamp_unit: Option<TimeUnit>,
     /// Send records without a key to each partition in turn, and not in runs
     #[arg(long, conflicts_with = "partition")]
     round_robin: bool,
@@ -120,6 +123,7 @@ impl Arguments {
             format,
             key_separator: self.key_separator.clone(),
             is_verbatim: self.verbatim,
+            time_unit: self.timestamp_unit,
             limit,
         };
         let (mut items, mut tally) = (input.start(syntax, &bar)?, Tally::default());

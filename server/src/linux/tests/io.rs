@@ -16,7 +16,9 @@ use skidway_host::contract::network::{pair, receive, send};
 use skidway_host::{BLOCK, Budget, Chunk, OpenMode, WriteMode};
 use socket2::{Domain, Type};
 
-use super::super::executor::current_ring;
+use super::super::DataDir;
+use super::super::blocking::Pool;
+use super::super::executor::current_reactor;
 use super::{blocks, on_a_shard};
 
 /// The open flags of each descriptor that this process has for `path`.
@@ -31,16 +33,19 @@ fn descriptors_for(path: &Path) -> Vec<i32> {
     let entries = fs::read_dir("/proc/self/fd").unwrap();
     entries.flatten().filter_map(flags).collect()
 }
-use crate::linux::blocking::Pool;
 
 #[test]
 fn a_file_is_direct_and_closes_after_its_last_operation() {
     on_a_shard!(async |host, site| {
         let path = site.dir.canonicalize().unwrap().join("file");
         let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
+        let is_direct = descriptors_for(&path)[0] & libc::O_DIRECT != 0;
+        assert_eq!(
+            is_direct,
+            DataDir::existing(&site.dir).unwrap().lacks.is_none()
+        );
         let write = file.write(0, vec![blocks(1).bytes()], WriteMode::Flushed);
         drop(file);
-        assert_ne!(descriptors_for(&path)[0] & libc::O_DIRECT, 0);
         write.await.unwrap();
         while !descriptors_for(&path).is_empty() {
             host.sleep(Duration::from_millis(1)).await;
@@ -89,7 +94,6 @@ fn what_only_some_disks_would_refuse_is_always_refused() {
 #[test]
 fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
     use skidway_host::contract::{Case, Site};
-    let (machine, scratch) = (super::machine(), super::scratch_dir());
     let case = Case(|trial| {
         trial.thread(async |host, site| {
             let file = host.disk.open(&site.dir.join("draft"), OpenMode::Create);
@@ -98,12 +102,66 @@ fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
             drop((host.disk).rename(&site.dir.join("draft"), &site.dir.join("file")));
         });
     });
-    let (dir, ip) = (scratch.path().into(), [127, 0, 0, 1].into());
-    let verdict = case.start(&machine, Site { dir, ip });
-    machine.join();
-    verdict.assert_passed();
-    let written = fs::read(scratch.path().join("file")).unwrap();
-    assert!(written == blocks(2000).as_slice());
+    for io in super::backends() {
+        let scratch = super::scratch_dir();
+        let (machine, ip) = (super::machine(io, &[scratch.path()]), [127, 0, 0, 1].into());
+        let dir = scratch.path().into();
+        let verdict = case.start(&machine, Site { dir, ip });
+        machine.join();
+        verdict.assert_passed();
+        let written = fs::read(scratch.path().join("file")).unwrap();
+        assert!(written == blocks(2000).as_slice());
+    }
+}
+
+#[test]
+fn a_buffered_write_counts_as_flushed_only_after_a_flush_and_none_succeeds_after_a_failure() {
+    use skidway_host::contract::Case;
+    let case = Case(|trial| {
+        trial.thread(async |host, site| {
+            let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
+            let file = file.await.unwrap();
+            let write = |mode| file.write(0, vec![blocks(1).bytes()], mode);
+            write(WriteMode::Written).await.unwrap();
+            // Earlier writes are lost with it, so it must not pass for a disk that is merely full.
+            let first = write(WriteMode::Flushed).await.unwrap_err();
+            assert_eq!(first.kind(), ErrorKind::Other, "{first}");
+            let second = file.flush().await.unwrap_err();
+            assert!(second.to_string().contains("an earlier flush"), "{second}");
+        });
+    });
+    let filtered = move || {
+        super::forbid(libc::SYS_fdatasync, libc::ENOSPC);
+        super::run_on(skidway_settings::IoChoice::Portable, true, case);
+    };
+    std::thread::spawn(filtered).join().unwrap();
+}
+
+#[test]
+fn every_address_of_a_name_that_is_this_machines_gets_one_port() {
+    use super::super::bind_all;
+    let addresses = [
+        "[::1]:0",
+        "192.0.2.1:0",
+        "127.0.0.1:0",
+        "127.0.0.2:0",
+        "127.0.0.1:0",
+    ];
+    let sockets = bind_all(&addresses.map(|it| it.parse().unwrap())).unwrap();
+    let bound = Vec::from_iter(
+        sockets
+            .iter()
+            .map(|it| it.local_addr().unwrap().as_socket().unwrap()),
+    );
+    assert_eq!(
+        [bound[0].ip(), bound[1].ip()],
+        [[127, 0, 0, 1], [127, 0, 0, 2]].map(std::net::IpAddr::from)
+    );
+    assert!(bound.iter().all(|it| it.port() == bound[0].port()));
+    assert_eq!(
+        bind_all(&bound[1..]).unwrap_err().kind(),
+        ErrorKind::AddrInUse
+    );
 }
 
 #[test]
@@ -141,7 +199,7 @@ fn a_name_is_resolved_to_listen_and_to_dial() {
 #[test]
 fn calls_that_run_alone_hold_up_neither_each_other_nor_the_end_of_their_pool() {
     on_a_shard!(async |host, _| {
-        let pool = Rc::new(Pool::new("test", &"0".parse().unwrap()).unwrap());
+        let pool = Rc::new(Pool::new("test", &"0".parse().unwrap(), 1).unwrap());
         host.spawn(pool.deliver_results());
         let (releases, stuck): (Vec<_>, Vec<_>) = (0..10).map(|_| mpsc::channel::<()>()).unzip();
         for call in stuck {
@@ -168,21 +226,21 @@ fn a_drained_socket_is_known_to_be_so_without_another_call() {
 }
 
 #[test]
-fn a_socket_that_always_has_more_lets_the_ring_turn() {
+fn a_socket_that_always_has_more_lets_the_reactor_turn() {
     on_a_shard!(async |host, site| {
         let (client, server) = pair(&host, &site).await;
         send(&*client, vec![0; 1000]).await.unwrap();
         receive(&*server, 1).await;
-        let before = current_ring().turns();
+        let before = current_reactor().turns();
         for _ in 0..100 {
             receive(&*server, 1).await;
         }
-        assert!(current_ring().turns() > before);
+        assert!(current_reactor().turns() > before);
     });
 }
 
 #[test]
-fn a_large_reply_goes_out_over_several_turns_of_the_ring() {
+fn a_large_reply_goes_out_over_several_turns_of_the_reactor() {
     on_a_shard!(async |host, site| {
         let (client, server) = pair(&host, &site).await;
         let reply = Bytes::from_iter((0..1 << 20).map(|at| (at % 251) as u8));

@@ -1,16 +1,21 @@
 //! Limits and endings that apply to a whole process, so each test runs again in one of its own.
 
 use std::future::poll_fn;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use skidway_host::{BLOCK, OpenMode, WriteMode};
+use skidway_host::contract::{Case, Site, network};
+use skidway_host::{BLOCK, Bell, Host, Machine, OpenMode, ThreadMain, ThreadRole, WriteMode};
+use skidway_settings::IoChoice;
 
-use super::super::executor::current_ring;
+use super::super::backend::NoUring;
+use super::super::executor::current_reactor;
+use super::super::limits::raise_locked_memory_limit;
 use super::super::system::HALT_STATUS;
-use super::super::{LinuxMachine, Placement, StartError, raise_open_files_limit};
+use super::super::{Backend, DataDir, LinuxMachine, Placement, StartError, raise_open_files_limit};
 use super::{blocks, on_a_shard};
 
 const IS_CHILD: &str = "TEST_IN_OWN_PROCESS";
@@ -36,67 +41,94 @@ fn set_limit(resource: i32, rlim_cur: u64, rlim_max: u64) {
     assert_eq!(result, 0);
 }
 
-/// Makes a system call fail on this thread, as a container's seccomp profile does.
-fn forbid(call: libc::c_long) {
-    let step = |code: u32, jf, k| {
-        let code = code as u16;
-        libc::sock_filter { code, jt: 0, jf, k }
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-        step(
-            libc::BPF_RET,
-            0,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-        ),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let (len, filter) = (steps.len() as u16, steps.as_mut_ptr());
-    let (mode, program) = (libc::SECCOMP_MODE_FILTER, libc::sock_fprog { len, filter });
-    // SAFETY: the program and its steps outlive the calls.
-    unsafe {
-        assert_eq!(
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64),
-            0
-        );
-        assert_eq!(
-            libc::prctl(libc::PR_SET_SECCOMP, u64::from(mode), &program),
-            0
-        );
-    }
+/// Lowers the limit on locked memory to `most`, unless it is lower, and gives it.
+fn limit_locked_memory(most: u64) -> u64 {
+    let limit = most.min(raise_locked_memory_limit());
+    set_limit(libc::RLIMIT_MEMLOCK as _, 0, limit);
+    limit
 }
 
-fn refusal() -> StartError {
-    let machine = LinuxMachine::new(Placement::detect(None, None).unwrap());
-    machine.err().expect("it should be refused")
+/// Checks that a machine refuses `--io uring`, and works without it.
+fn assert_falls_back(is_the_cause: fn(&NoUring) -> bool) {
+    let (placement, scratch) = (Placement::detect(None, None).unwrap(), super::scratch_dir());
+    let dirs = vec![DataDir::existing(scratch.path()).unwrap()];
+    let refusal = LinuxMachine::new(placement, IoChoice::Uring, dirs).err();
+    assert!(
+        matches!(&refusal, Some(StartError::NoUring(it)) if is_the_cause(it)),
+        "{refusal:?}"
+    );
+    let machine = super::machine(IoChoice::Auto, &[scratch.path()]);
+    let main = |host: Host| host.sleep(Duration::from_millis(1));
+    machine.spawn(ThreadRole::Shard(0), Box::new(main)).unwrap();
+    assert_eq!(machine.threads_on(Backend::Portable), 1);
+    assert!(machine.why_portable().is_some_and(is_the_cause));
+    machine.join();
 }
 
 #[test]
 fn a_filter_on_any_io_uring_call_is_found_at_the_start() {
+    if !super::has_io_uring() {
+        return;
+    }
     for call in [
         libc::SYS_io_uring_setup,
         libc::SYS_io_uring_enter,
         libc::SYS_io_uring_register,
     ] {
         let filtered = thread::spawn(move || {
-            forbid(call);
-            refusal()
+            super::forbid(call, libc::EPERM);
+            // Other tests may have taken all the locked memory.
+            assert_falls_back(|it| matches!(it, NoUring::Blocked(_) | NoUring::LockedMemory(_)));
         });
-        let refusal = filtered.join().unwrap();
-        assert!(
-            matches!(refusal, StartError::IoUringBlocked(_)),
-            "{refusal}"
-        );
+        filtered.join().unwrap();
     }
 }
 
 #[test]
 fn too_little_locked_memory_is_found_at_the_start() {
+    if !super::has_io_uring() {
+        return;
+    }
     in_own_process(PASSED, || {
-        set_limit(libc::RLIMIT_MEMLOCK as _, 64 << 10, 64 << 10);
-        assert!(matches!(refusal(), StartError::LockedMemory(64)));
+        limit_locked_memory(64 << 10);
+        assert_falls_back(|it| matches!(it, NoUring::LockedMemory(64)));
     });
+}
+
+#[test]
+fn a_thread_that_is_refused_a_ring_works_with_those_that_have_one() {
+    if !super::has_io_uring() {
+        return;
+    }
+    let mixed = || {
+        let scratch = super::scratch_dir();
+        let machine = super::machine(IoChoice::Auto, &[scratch.path()]);
+        let site = Site {
+            dir: scratch.path().into(),
+            ip: [127, 0, 0, 1].into(),
+        };
+        let case = Case(network::a_socket_moves_to_another_thread_with_its_unread_bytes);
+        let verdict = case.start(&RingsRunOut(&machine), site);
+        assert!(machine.threads_on(Backend::Portable) > 0 && machine.why_portable().is_some());
+        machine.join();
+        verdict.assert_passed();
+    };
+    thread::spawn(mixed).join().unwrap();
+}
+
+/// Only its first thread can have a ring.
+struct RingsRunOut<'a>(&'a LinuxMachine);
+
+impl Machine for RingsRunOut<'_> {
+    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
+        self.0.bell()
+    }
+
+    fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
+        self.0.spawn(role, main)?;
+        super::forbid(libc::SYS_io_uring_setup, libc::ENOMEM);
+        Ok(())
+    }
 }
 
 #[test]
@@ -104,8 +136,8 @@ fn soft_limits_are_raised() {
     in_own_process(PASSED, || {
         set_limit(libc::RLIMIT_NOFILE as _, 100, 500);
         assert_eq!(raise_open_files_limit(), 500);
-        set_limit(libc::RLIMIT_MEMLOCK as _, 0, 512 << 10);
-        assert_eq!(super::super::limits::raise_locked_memory_limit(), 512 << 10);
+        let limit = limit_locked_memory(512 << 10);
+        assert_eq!(raise_locked_memory_limit(), limit);
     });
 }
 
@@ -119,9 +151,9 @@ fn a_listener_rests_while_descriptors_are_short_and_then_goes_on() {
             let hoard = Vec::from_iter(std::iter::from_fn(|| fs::File::open(&site.dir).ok()));
             let accept = || poll_fn(|cx| listener.poll_accept(cx));
 
-            let (before, a_while) = (current_ring().turns(), Duration::from_millis(120));
+            let (before, a_while) = (current_reactor().turns(), Duration::from_millis(120));
             assert!(host.within(a_while, accept()).await.is_none());
-            assert!(current_ring().turns() - before < 30, "it must not spin");
+            assert!(current_reactor().turns() - before < 30, "it must not spin");
             drop(hoard);
             let server = accept().await.unwrap();
             assert_eq!(server.peer_address(), client.local_addr().unwrap());
@@ -152,7 +184,7 @@ fn sending_to_a_closed_socket_raises_no_signal() {
     in_own_process(PASSED, || {
         // SAFETY: the default action runs no handler.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-        on_a_shard!(skidway_host::contract::network::sending_to_a_closed_socket_fails);
+        on_a_shard!(network::sending_to_a_closed_socket_fails);
     });
 }
 

@@ -6,16 +6,19 @@ use std::task::Poll;
 use std::time::Duration;
 
 use skidway_host::{Bell, Host, LocalFuture, Machine, ThreadRole};
+use skidway_settings::IoChoice;
 
 use super::super::bell::EventBell;
-use super::super::executor::current_ring;
-use super::super::{CpuList, LinuxMachine, Placement, usable_memory};
+use super::super::executor::current_reactor;
+use super::super::{CpuList, DataDir, LinuxMachine, Placement, usable_memory};
 use super::on_a_shard;
 
 #[test]
 fn threads_are_named_and_pinned() {
     let placement = Placement::detect(None, Some(2)).unwrap();
-    let machine = LinuxMachine::new(placement.clone()).unwrap();
+    let scratch = super::scratch_dir();
+    let dirs = vec![DataDir::existing(scratch.path()).unwrap()];
+    let machine = LinuxMachine::new(placement.clone(), IoChoice::Auto, dirs).unwrap();
     let shard = CpuList::from_iter([placement.shards[1]]);
     for (role, name, cpus) in [
         (ThreadRole::Shard(1), "shard-1", shard),
@@ -35,6 +38,9 @@ fn threads_are_named_and_pinned() {
 #[test]
 fn glommio_never_gets_to_its_reactor() {
     on_a_shard!(async |host, site| {
+        if current_reactor().ring().is_none() {
+            return;
+        }
         let runs = || glommio::executor().executor_stats().scheduler_runs();
         runs();
         // Well past the 100 ms after which glommio preempts by default.
@@ -52,9 +58,9 @@ fn glommio_never_gets_to_its_reactor() {
 #[test]
 fn an_idle_thread_sleeps_until_its_deadline() {
     on_a_shard!(async |host, _| {
-        let before = current_ring().turns();
+        let before = current_reactor().turns();
         host.sleep(Duration::from_millis(100)).await;
-        assert!(current_ring().turns() - before < 10);
+        assert!(current_reactor().turns() - before < 10);
     });
 }
 
@@ -98,17 +104,21 @@ fn usable_memory_is_at_most_what_the_machine_has() {
 
 #[test]
 fn calls_that_hang_in_one_data_directory_hold_up_no_other_and_no_exit() {
+    super::backends().for_each(hang_one_directory);
+}
+
+fn hang_one_directory(io: IoChoice) {
     let dirs = [super::scratch_dir(), super::scratch_dir()];
     let [working, hung] = [0, 1].map(|index| dirs[index].path().to_owned());
     // Opening a pipe blocks until somebody opens its other end.
     let pipe = hung.join("pipe");
     let made = std::process::Command::new("mkfifo").arg(&pipe).status();
     assert!(made.unwrap().success());
-    let machine = super::machine().with_data_dirs(vec![working.clone(), hung]);
+    let machine = super::machine(io, &[&working, &hung]);
     let ((report, listed), path) = (mpsc::channel(), pipe.clone());
     let main = move |host: Host| -> LocalFuture<()> {
         Box::pin(async move {
-            (0..20).for_each(|_| drop(host.disk.lock(&path)));
+            (0..50).for_each(|_| drop(host.disk.lock(&path)));
             report.send(host.disk.list(&working).await.is_ok()).unwrap();
         })
     };

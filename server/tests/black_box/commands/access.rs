@@ -58,9 +58,13 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
     list("--tls-ca input")
         .fed("text")
         .fails(2, &["input", "no certificate"]);
-    list("--tls-ca input")
-        .fed([0xfe, 0xed, 0xfe, 0xed])
-        .fails(2, &["keytool"]);
+    list("--tls-ca input").fed([0xce; 4]).fails(2, &["keytool"]);
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../engine/tls/tests/samples");
+    let store =
+        || list("--tls-ca input").fed(std::fs::read(format!("{samples}/trust.p12")).unwrap());
+    store().fails(2, &["needs a password", "--tls-ca-password-file"]);
+    (store().with(|it| it.env("SKIDWAY_CLIENT_TLS_CA_PASSWORD", "secret")))
+        .fails(1, &["untrusted"]);
     list(&format!("--tls-ca {ca}")).fails(1, &["wants a login", "--user"]);
     list(&alice).fails(2, &["no password", "--password-file"]);
     list("--password-file input").fails(2, &["no user"]);
@@ -148,7 +152,7 @@ fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
     run(&format!("--tls-cert {certificate} --tls-key {key}"), "").text();
     run(&format!("--tls-cert {certificate}"), &inline).fails(2, &["no private key", "--tls-key"]);
     run("--user bob", &inline).fails(2, &["no password"]);
-    run("", "ssl.keystore.type=JKS").fails(2, &["input", "openssl pkcs12"]);
+    run("", "ssl.keystore.type=BCFKS").fails(2, &["input", "keytool"]);
 }
 
 #[test]

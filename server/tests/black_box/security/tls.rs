@@ -168,7 +168,10 @@ fn a_file_that_will_not_do_is_named_with_its_fault() {
         (key.into(), "no certificate"),
         (certificate.into(), "ssl.key.location"),
         ([key, certificate].concat(), "not the private key's"),
-        (one.replace("PRIVATE", "ENCRYPTED PRIVATE"), "openssl pkey"),
+        (
+            one.replace("PRIVATE", "ENCRYPTED PRIVATE"),
+            "ssl.key.password",
+        ),
     ] {
         write(&node, "node.pem", &contents);
         node.spawn();

@@ -9,7 +9,7 @@ use skidway_protocol::messages::describe_configs_response::{
 };
 use skidway_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use skidway_protocol::{ResponseError, StrBytes};
-use skidway_settings::{Described, Settings, Synonym};
+use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::config_resource::{TOPIC, resolve};
 use super::failure::Failure;
@@ -67,7 +67,9 @@ fn describe(
     }
     match resolve(image, (resource.resource_type, name))? {
         ConfigResource::AllBrokers => Ok(settings.describe_cluster()),
-        ConfigResource::Broker(id) if id == settings.node_id => Ok(settings.describe_broker()),
+        ConfigResource::Broker(id) if id == settings.node_id => {
+            Ok(settings.describe_broker(admin::automatic_replicas(image)))
+        }
         _ => Err(Failure::invalid(format!(
             "Only broker {name} knows its own settings, and this is broker {}.",
             settings.node_id
@@ -79,7 +81,7 @@ fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigs
     let synonym = |synonym: Synonym| {
         DescribeConfigsSynonym::default()
             .with_name(StrBytes::from_static_str(synonym.name))
-            .with_value(Some(synonym.value.into()))
+            .with_value(synonym.value.map(Into::into))
             .with_source(synonym.source as i8)
     };
     let synonyms = (config.synonyms.into_iter()).filter(|_| request.include_synonyms);
@@ -88,6 +90,7 @@ fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigs
         .with_name(StrBytes::from_static_str(config.name))
         .with_value(config.value.map(Into::into))
         .with_read_only(config.read_only)
+        .with_is_sensitive(config.kind == ConfigType::Password)
         .with_config_source(config.source as i8)
         .with_config_type(config.kind as i8)
         .with_synonyms(synonyms.map(synonym).collect())

@@ -74,7 +74,7 @@ pub(super) async fn append(
     terms: Terms,
 ) -> Appends {
     let (producer, adds) = (transaction.producer, terms.version >= ADDS_SINCE);
-    let asks = adds || shard.settings.transaction_verification;
+    let asks = adds || shard.view().settings.transaction_verification;
     let (mut entries, mut opening) = (BTreeMap::new(), Vec::new());
     for (id, part) in &parts {
         if transactional_header(&part.records).is_some()

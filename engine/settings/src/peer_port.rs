@@ -1,0 +1,69 @@
+//! The peer port of a node that states none.
+
+use crate::listeners::listed_peer_port;
+use crate::{Address, Listener, Settings};
+
+impl Settings {
+    /// Fills in `peer_listen`, and for a broker with Kafka's listeners `peer_advertise` too.
+    pub(crate) fn settle_peer_port(&mut self) {
+        if self.peer_listen.is_some() {
+            return;
+        }
+        if !self.keeps_peer_port_closed() {
+            self.peer_listen = self.implied_peer_port();
+        }
+        if let Some((listen, advertise)) = self.beside_inter_broker_listener() {
+            self.peer_listen = Some(listen);
+            self.peer_advertise.get_or_insert(advertise);
+        }
+    }
+
+    /// Whether the node is a whole cluster by itself, and leaves shut the peer port that its settings
+    /// imply, because anyone on the network could pass for a node there.
+    pub fn keeps_peer_port_closed(&self) -> bool {
+        let is_alone = self.voters.iter().all(|voter| voter.id == self.node_id);
+        let is_open = |address| self.check_peer_port(&address).is_err();
+        is_alone
+            && self.roles.broker
+            && !self.is_set("peer.listen")
+            && self.implied_peer_port().is_some_and(is_open)
+    }
+
+    /// The listener through which Kafka's brokers would replicate.
+    pub fn inter_broker_listener(&self) -> Option<Listener> {
+        let keys = [
+            "inter.broker.listener.name",
+            "security.inter.broker.protocol",
+        ];
+        let stated = keys.iter().find_map(|&key| self.layers.fixed.get(key));
+        let name = stated.map_or("PLAINTEXT", |name| name.trim());
+        (self.listeners().into_iter()).find(|it| it.name.eq_ignore_ascii_case(name))
+    }
+
+    fn implied_peer_port(&self) -> Option<Address> {
+        let as_voter = || self.own_voter().map(|voter| voter.address.clone());
+        listed_peer_port(&self.layers.fixed).or_else(as_voter)
+    }
+
+    /// Kafka's plain brokers have no controller listener. Such a node takes the controllers' port on
+    /// the host by which other brokers know it, unless a controller may be on that host.
+    fn beside_inter_broker_listener(&self) -> Option<(Address, Address)> {
+        let voter = self.voters.first().filter(|_| self.own_voter().is_none())?;
+        if self.peer_listen.is_some() || !self.is_set("controller.listener.names") {
+            return None;
+        }
+        let listener = self.inter_broker_listener()?;
+        let host = listener.advertise.unwrap_or(listener.address.clone()).host;
+        let is_here = |it: &Address| it.is_loopback() || it.host.eq_ignore_ascii_case(&host);
+        if self.voters.iter().any(|voter| is_here(&voter.address)) {
+            return None;
+        }
+        let taken = Vec::from_iter(self.listeners().iter().map(|it| it.address.port));
+        let port = (voter.address.port..=u16::MAX).find(|port| !taken.contains(port))?;
+        let listen = Address {
+            port,
+            ..listener.address
+        };
+        Some((listen, Address { host, port }))
+    }
+}

@@ -1,0 +1,170 @@
+//! Whether the other side's certificate leads to one that is trusted.
+
+use std::time::Duration;
+
+use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
+use rustls::{CertificateError, DistinguishedName};
+use webpki::{EndEntityCert, KeyUsage};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::parse_x509_certificate;
+use x509_parser::time::ASN1Time;
+
+use crate::error::{NOT_AN_AUTHORITY, Unverified, refusal};
+use crate::stand_in::{OverOriginals, Role, StandIn};
+use crate::{StoreError, provider, store};
+
+/// Each is checked against every stand-in, so a handshake may bring only so many.
+const MOST_INTERMEDIATES: usize = 32;
+
+/// The certificates of a trust store, with Java's meaning. Each vouches for itself, and one that is
+/// an authority's also for those that it has signed.
+///
+/// It is a `ServerCertVerifier`, and [`ClientVerifier`](crate::ClientVerifier) is the other end's.
+#[derive(Debug)]
+pub struct Trust {
+    certificates: Vec<CertificateDer<'static>>,
+    pub(crate) subjects: Vec<DistinguishedName>,
+    authorities: Vec<TrustAnchor<'static>>,
+    /// The subjects of those that are no authority's.
+    other_subjects: Vec<Vec<u8>>,
+    pub(crate) algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// Which end a certificate is shown by.
+#[derive(Clone, Copy)]
+pub(crate) enum End {
+    Server,
+    Client,
+}
+
+/// It trusts nobody.
+impl Default for Trust {
+    fn default() -> Self {
+        Self {
+            certificates: Vec::new(),
+            subjects: Vec::new(),
+            authorities: Vec::new(),
+            other_subjects: Vec::new(),
+            algorithms: provider().signature_verification_algorithms,
+        }
+    }
+}
+
+impl Trust {
+    /// Reads PEM, PKCS #12, JKS, or one certificate in DER. An empty `password` is none.
+    pub fn read(file: &[u8], password: &str) -> Result<Self, StoreError> {
+        let mut trust = Self::default();
+        for certificate in store::trusted(file, password)? {
+            trust.add(certificate)?;
+        }
+        Ok(trust)
+    }
+
+    /// Trusts one more.
+    pub fn add(&mut self, certificate: CertificateDer<'static>) -> Result<(), StoreError> {
+        const MALFORMED: StoreError = StoreError::Malformed("X.509");
+        let (_, parsed) = parse_x509_certificate(&certificate).or(Err(MALFORMED))?;
+        let subject = parsed.subject().as_raw().to_vec();
+        // Version 1 has no way to say so.
+        if parsed.is_ca() || parsed.version().0 < 2 && parsed.subject() == parsed.issuer() {
+            let authority = webpki::anchor_from_trusted_cert(&certificate).or(Err(MALFORMED))?;
+            self.authorities.push(authority.to_owned());
+        } else {
+            self.other_subjects.push(subject.clone());
+        }
+        if parsed.subject().iter().next().is_some() {
+            self.subjects.push(subject.into());
+        }
+        self.certificates.push(certificate);
+        Ok(())
+    }
+
+    /// Checks all but its names, and gives its stand-in.
+    pub(crate) fn verify<'a>(
+        &self,
+        (shown, role): (&'a CertificateDer<'_>, Role),
+        intermediates: &'a [CertificateDer<'_>],
+        end: End,
+        now: UnixTime,
+    ) -> Result<CertificateDer<'a>, CertificateError> {
+        let (_, parsed) = parse_x509_certificate(shown).or(Err(CertificateError::BadEncoding))?;
+        let own = StandIn::of(shown, role);
+        if self.certificates.contains(shown) {
+            return check_alone(&parsed, end, now).map(|()| own.der);
+        }
+        let authorities = intermediates.iter().take(MOST_INTERMEDIATES);
+        let mut stand_ins = vec![own];
+        stand_ins.extend(authorities.map(|it| StandIn::of(it, Role::Authority)));
+        match self.find_path(&stand_ins, end, now) {
+            Ok(()) => Ok(stand_ins.swap_remove(0).der),
+            Err(webpki::Error::UnknownIssuer)
+                if (self.other_subjects.iter()).any(|it| it == parsed.issuer().as_raw())
+                    && parsed.issuer() != parsed.subject() =>
+            {
+                Err(refusal(NOT_AN_AUTHORITY))
+            }
+            Err(error) => Err(Unverified(error).into()),
+        }
+    }
+
+    /// From the first of `stand_ins`, through any of the others, to an authority.
+    fn find_path(
+        &self,
+        stand_ins: &[StandIn<'_>],
+        end: End,
+        now: UnixTime,
+    ) -> Result<(), webpki::Error> {
+        let over_originals = |&algorithm| OverOriginals {
+            algorithm,
+            stand_ins,
+        };
+        let algorithms = Vec::from_iter(self.algorithms.all.iter().map(over_originals));
+        let algorithms = Vec::from_iter(
+            algorithms
+                .iter()
+                .map(|it| it as &dyn SignatureVerificationAlgorithm),
+        );
+        let intermediates = Vec::from_iter(stand_ins[1..].iter().map(|it| it.der.clone()));
+        let usage = match end {
+            End::Server => KeyUsage::server_auth(),
+            End::Client => KeyUsage::client_auth(),
+        };
+        let own = EndEntityCert::try_from(&stand_ins[0].der)?;
+        own.verify_for_usage(
+            &algorithms,
+            &self.authorities,
+            &intermediates,
+            now,
+            usage,
+            None,
+            None,
+        )
+        .map(drop)
+    }
+}
+
+/// What is left to check of a certificate that is itself in the trust store.
+fn check_alone(parsed: &X509Certificate, end: End, now: UnixTime) -> Result<(), CertificateError> {
+    let unix = |time: ASN1Time| {
+        UnixTime::since_unix_epoch(Duration::from_secs(time.timestamp().max(0) as u64))
+    };
+    let dates = parsed.validity();
+    let (time, not_before, not_after) = (now, unix(dates.not_before), unix(dates.not_after));
+    let usage = parsed
+        .extended_key_usage()
+        .or(Err(CertificateError::BadEncoding))?;
+    let is_for_this_end = usage.is_none_or(|usage| match end {
+        End::Server => usage.value.any || usage.value.server_auth,
+        End::Client => usage.value.any || usage.value.client_auth,
+    });
+    if time < not_before {
+        Err(CertificateError::NotValidYetContext { time, not_before })
+    } else if time > not_after {
+        Err(CertificateError::ExpiredContext { time, not_after })
+    } else if !is_for_this_end {
+        Err(CertificateError::InvalidPurpose)
+    } else {
+        Ok(())
+    }
+}

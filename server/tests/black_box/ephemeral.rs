@@ -1,0 +1,67 @@
+//! `serve --ephemeral`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use skidway_perf::system::Signal;
+
+use crate::client::batch_of;
+use crate::node::Node;
+
+fn started_in(temporary: &Path) -> Node {
+    let flags = ["--data-dir", "--shards", "--memory", "--set"];
+    let mut node = flags.into_iter().fold(Node::new(), Node::without);
+    node.spawn_with(|command| _ = command.arg("--ephemeral").env("TMPDIR", temporary));
+    node.await_ready();
+    node
+}
+
+fn entries(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).unwrap();
+    entries.map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn it_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
+    let memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    for signal in [Signal::Terminate, Signal::HangUp] {
+        let mut node = started_in(memory.path());
+        node.await_line("keeps nothing");
+        let mut client = node.client();
+        client.create(1, 1, &[]);
+        assert_eq!(client.produce(0, &batch_of(b"gone").finish()), 0);
+        assert_eq!(client.read(0, 1), [b"gone"]);
+        assert_eq!(entries(memory.path()).len(), 1);
+        node.signal(signal);
+        assert!(node.await_exit().success());
+        assert_eq!(entries(memory.path()), [""; 0].map(PathBuf::from));
+    }
+}
+
+#[test]
+fn the_files_of_a_killed_one_go_with_the_next_and_those_of_a_running_one_stay() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut running = started_in(temporary.path());
+    let own = entries(temporary.path());
+    started_in(temporary.path()).kill();
+    assert_eq!(entries(temporary.path()).len(), 2);
+    started_in(temporary.path()).stop();
+    assert_eq!(entries(temporary.path()), own);
+    running.stop();
+}
+
+#[test]
+fn a_data_directory_that_is_given_keeps_what_it_had() {
+    let mut node = Node::new().started();
+    node.client().create(1, 1, &[]);
+    node.client().produce(0, &batch_of(b"kept").finish());
+    node.stop();
+    let before = entries(&node.data_dir()).len();
+    node.spawn_with(|command| _ = command.arg("--ephemeral"));
+    node.await_ready();
+    node.client().create(1, 1, &[]);
+    assert_eq!(node.client().produce(0, &batch_of(b"gone").finish()), 0);
+    node.stop();
+    assert_eq!(entries(&node.data_dir()).len(), before);
+    assert_eq!(node.started().client().read(0, 1), [b"kept"]);
+}
