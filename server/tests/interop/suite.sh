@@ -66,6 +66,16 @@ use_python() {
   export PATH=$venv/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-p no:cacheprovider'
 }
 
+# Puts Helm on the path: the machine's own, or else conda-forge's.
+use_helm() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/skidway/helm-4.2.0
+  if ! command -v helm >/dev/null && [[ ! -x $prefix/bin/helm ]]; then
+    command -v micromamba >/dev/null || fail "this suite needs helm, or micromamba to install it"
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge kubernetes-helm=4.2.0
+  fi
+  export PATH=$PATH:$prefix/bin
+}
+
 # Puts Kafka's client and tools on the class path.
 use_java() {
   need java default-jdk-headless

@@ -126,6 +126,10 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         &["txn-fetch: one batch from *.aborted_transactions[]*"],
     ),
     (
+        "A static member that returns with other topics, in the classic protocol",
+        &["join-group: another subscription rebalances: Kafka false, Skidway true"],
+    ),
+    (
         "InitProducerId with a wrong epoch, over an open transaction",
         &[
             "txn-init: a bump when Ongoing(*), as the * epoch.error_code: Kafka 51, Skidway 47",
@@ -184,10 +188,14 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "Listeners, and settings for TLS and SASL",
+        &["describe-configs: *[ssl.keystore.password].read_only: Kafka false, Skidway true"],
+    ),
+    (
         "Where a default is listed",
         &[
             "*.synonyms[*: Kafka absent, Skidway {name=* source=5 *",
-            "describe-configs: this broker.*[log.retention.hours].*",
+            "describe-configs: this broker.*[log.retention.hours].synonyms*",
             "describe-configs: this broker.*[log.retention.ms].value: Kafka None, Skidway \"604800000\"",
         ],
     ),

@@ -176,6 +176,25 @@ pub(super) fn incremental(s: &mut Session<'_>) -> Result<()> {
         s.ask(step, &edits(resource, changes))?;
         note_overrides(s, &format!("after {step}"), topic)?;
     }
+    let tuning = [
+        ("log.cleaner.backoff.ms", "20000"),
+        ("log.cleaner.io.buffer.size", "1048576"),
+        ("log.cleaner.threads", "2"),
+        ("num.io.threads", "9"),
+        ("producer.id.expiration.ms", "90000000"),
+        ("transaction.partition.verification.enable", "true"),
+    ];
+    let changes = [
+        (
+            "tuning",
+            tuning.map(|(name, value)| (SET, name, Some(value))),
+        ),
+        ("untuning", tuning.map(|(name, _)| (DELETE, name, None))),
+    ];
+    for (step, changes) in changes {
+        s.ask(step, &edits((BROKER, ""), &changes))?;
+        note_overrides(s, &format!("after {step}"), (BROKER, ""))?;
+    }
     s.ask(
         "an unknown operation",
         &edits(topic, &[(9, "retention.ms", Some("1"))]),

@@ -1,8 +1,8 @@
 //! DescribeConfigs.
 
 use anyhow::Result;
-use skidway_protocol::messages::DescribeConfigsRequest;
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use skidway_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::setup::text;
 use crate::session::Session;
@@ -92,6 +92,26 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         "this broker",
         &request((BROKER, "1"), Some(keys)).with_include_synonyms(true),
     )?;
+    let numbers: &[&str] = &[
+        "broker.id",
+        "default.replication.factor",
+        "log.cleaner.backoff.ms",
+        "log.cleaner.threads",
+        "log.roll.hours",
+        "min.insync.replicas",
+        "num.io.threads",
+        "offsets.topic.replication.factor",
+        "producer.id.expiration.ms",
+        "ssl.keystore.password",
+        "transaction.state.log.min.isr",
+        "transaction.state.log.replication.factor",
+    ];
+    // The harness gives Kafka some of them, so where a value comes from differs.
+    let without_sources = |_: &mut Session<'_>, reply: &mut DescribeConfigsResponse| {
+        (reply.results[0].configs.iter_mut()).for_each(|it| it.config_source = 0);
+    };
+    let asking = request((BROKER, "1"), Some(numbers));
+    s.ask_and("what tools parse", &asking, without_sources)?;
     s.ask("all brokers", &request((BROKER, ""), Some(keys)))?;
     s.ask("another broker", &request((BROKER, "7"), Some(keys)))?;
     s.ask("a bad broker name", &request((BROKER, "one"), Some(keys)))?;

@@ -167,11 +167,17 @@ fn static_joins(s: &mut Session<'_>) -> Result<()> {
     let old = s.stable("static", Some("one"))?;
     let first = join(&old.group, &s.name("a")).with_group_instance_id(Some("one".into()));
     let new = ask_join(s, "a static leader returns", "returned", &first)?;
-    s.ask("its old id", &first.clone().with_member_id(old.id))?;
+    s.ask("its old id", &first.clone().with_member_id(old.id.clone()))?;
     s.ask(
         "an unknown instance",
         &new.with_group_instance_id(Some("two".into())),
     )?;
+    let other = join(&old.group, "other").with_group_instance_id(Some("one".into()));
+    let returned = s.call(s.version, &other)?;
+    s.note(
+        "another subscription rebalances",
+        &(returned.generation_id > old.generation),
+    );
     let fresh = first.with_group_id(s.group("fresh")?);
     ask_join(s, "a new static member", "fresh", &fresh).map(drop)
 }

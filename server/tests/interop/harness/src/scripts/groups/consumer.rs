@@ -79,6 +79,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
     ask(s, "a joins again", &join(s, group, "a"))?;
     refusals(s, group)?;
     static_members(s)?;
+    patterns(s)?;
     change_of_protocol(s)
 }
 
@@ -125,6 +126,21 @@ fn static_members(s: &mut Session<'_>) -> Result<()> {
     ask(s, "it returns", &named(join(s, group, "new")))?;
     ask(s, "its old id", &named(beat(group, "old", epoch)))?;
     ask(s, "it leaves for good", &named(beat(group, "new", -1))).map(drop)
+}
+
+/// Which of them are valid. The first few are refused by most libraries other than RE2.
+fn patterns(s: &mut Session<'_>) -> Result<()> {
+    const PATTERNS: &str = r"\Q.eu-\E.* \Qa \pL+ \p{^Greek} \101 a{,2} { [a[b&&c] []a] [\w-.] \<a\> \_ (?P<a>x)
+                             a** a*+ a{1001} (?x)a (?=a) (a)\1 \Z \u0041 \p{Nope} [[:nope:]] a)(b";
+    if s.version >= 1 {
+        let group = &s.group("patterns")?;
+        for pattern in PATTERNS.split_whitespace() {
+            let request = join(s, group, "a").with_subscribed_topic_regex(Some(text(pattern)));
+            let code = s.call(1, &request)?.error_code;
+            s.note(&format!("the pattern {pattern}"), &code);
+        }
+    }
+    Ok(())
 }
 
 fn change_of_protocol(s: &mut Session<'_>) -> Result<()> {

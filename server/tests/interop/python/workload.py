@@ -35,8 +35,10 @@ def _note(history: History, message: Message) -> None:
 class Workload:
     """Writes 0, 1, 2... to every partition, so record `n` must be at offset `n`."""
 
-    def __init__(self, bootstrap: str, topic_config: dict[str, str]) -> None:
-        self._config = {"bootstrap.servers": bootstrap, **IMPATIENT}
+    def __init__(
+        self, bootstrap: str, topic_config: dict[str, str], access: dict[str, str] | None = None
+    ) -> None:
+        self._config = {"bootstrap.servers": bootstrap, **IMPATIENT, **(access or {})}
         admin = AdminClient(self._config)
         topic = NewTopic(TOPIC, len(PARTITIONS), 3, config=topic_config)
         admin.create_topics([topic])[TOPIC].result(PATIENCE)
