@@ -95,8 +95,8 @@ pub trait Disk {
     /// Creates and locks a file, or fails with `WouldBlock` if someone holds it.
     fn lock(&self, path: &Path) -> IoFuture<FileLock>;
 
-    /// The size of the file system that holds `path`.
-    fn space(&self, path: &Path) -> IoFuture<Space>;
+    /// The size of the file system that holds `path`. Some state none, as ramfs and FUSE may.
+    fn space(&self, path: &Path) -> IoFuture<Option<Space>>;
 
     /// Identifies the mount that holds `path`. Mounting it again in this boot gives another id.
     /// `None` where the kernel can't tell.

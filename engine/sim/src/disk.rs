@@ -125,6 +125,7 @@ struct Device {
     latency: RefCell<Range<Nanos>>,
     stalled_until: Cell<Nanos>,
     capacity: Cell<Option<u64>>,
+    states_size: Cell<bool>,
     can_allocate: Cell<bool>,
     failures: RefCell<Vec<DiskOperation>>,
     outages: RefCell<Vec<(PathBuf, Outage)>>,
@@ -223,6 +224,7 @@ impl SimDisk {
             latency: RefCell::default(),
             stalled_until: Cell::new(0),
             capacity: Cell::new(None),
+            states_size: Cell::new(true),
             can_allocate: Cell::new(true),
             failures: RefCell::default(),
             outages: RefCell::default(),
@@ -277,6 +279,11 @@ impl SimDisk {
     /// Makes it a file system without fallocate, for good.
     pub fn refuse_to_allocate(&self) {
         self.0.can_allocate.set(false);
+    }
+
+    /// Makes it a file system that does not say how large or how full it is, for good.
+    pub fn hide_size(&self) {
+        self.0.states_size.set(false);
     }
 
     /// The bytes that files take.

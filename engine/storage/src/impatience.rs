@@ -87,7 +87,7 @@ impl Disk for Impatient<dyn Disk> {
         self.limit(self.inner.lock(path))
     }
 
-    fn space(&self, path: &Path) -> IoFuture<Space> {
+    fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
         self.limit(self.inner.space(path))
     }
 

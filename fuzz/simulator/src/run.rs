@@ -68,6 +68,9 @@ fn set_up(cluster: &mut Cluster, stage: &Stage, seed: u64, rng: &mut Rng) -> Res
         if seed % 16 == 15 {
             cluster.machine(id).disk().refuse_to_allocate();
         }
+        if seed % 16 == 14 {
+            cluster.machine(id).disk().hide_size();
+        }
         cluster.run_for(Duration::from_millis(rng.u64(..100)));
     }
     cluster

@@ -123,13 +123,13 @@ impl Disk for LinuxDisk {
         })
     }
 
-    fn space(&self, path: &Path) -> IoFuture<Space> {
+    fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
         self.call(path, |path| {
             let stats = file_system(path)?;
-            Ok(Space {
+            Ok((stats.f_blocks > 0).then(|| Space {
                 total: stats.f_blocks * stats.f_frsize as u64,
                 available: stats.f_bavail * stats.f_frsize as u64,
-            })
+            }))
         })
     }
 

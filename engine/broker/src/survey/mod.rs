@@ -186,7 +186,7 @@ async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskSurvey 
         false => None,
     };
     DiskSurvey {
-        space: space.and_then(Result::ok),
+        space: space.and_then(Result::ok).flatten(),
         path,
         is_online,
     }

@@ -234,7 +234,7 @@ pub async fn a_lock_excludes_until_it_is_dropped(host: Host, site: Site) {
 }
 
 pub async fn available_space_is_part_of_the_total(host: Host, site: Site) {
-    let space = host.disk.space(&site.dir).await.unwrap();
+    let space = host.disk.space(&site.dir).await.unwrap().unwrap();
     assert!((1..=space.total).contains(&space.available), "{space:?}");
 }
 

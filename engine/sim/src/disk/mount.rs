@@ -95,14 +95,14 @@ impl Disk for Mount {
         })
     }
 
-    fn space(&self, path: &Path) -> IoFuture<Space> {
+    fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
         let path = Rc::<Path>::from(path);
         self.device
             .submit(&self.process, Rc::clone(&path), move |device, _| {
                 if !device.tree.borrow().exists(&path) {
                     return Err(ErrorKind::NotFound.into());
                 }
-                Ok(device.space())
+                Ok(device.states_size.get().then(|| device.space()))
             })
     }
 

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use skidway_host::{BLOCK, Instant, OpenMode, Signal, reserve};
+use skidway_host::{BLOCK, Instant, OpenMode, Signal, Space, reserve};
 
 use super::{flush_dir, flush_file, is_full};
 use crate::Store;
@@ -19,6 +19,11 @@ const SURPLUS: Duration = Duration::from_secs(60);
 const FOR_EACH_LOG: u64 = 3 * BLOCK as u64;
 /// A file is allocated ahead by at most this fraction of the headroom.
 const AHEAD: u64 = 16;
+/// A file system that states no size has room until it refuses a write.
+const UNSTATED: Space = Space {
+    total: 1 << 60,
+    available: 1 << 60,
+};
 
 pub(crate) struct Room {
     /// What was free beyond the reserve at the last look, less what has been allocated since.
@@ -91,6 +96,7 @@ impl Room {
         let root = store.layout().root();
         let measure = async || store.host.disk.space(root).await;
         let space = store.io.insist("measure", root, measure).await;
+        let space = space.unwrap_or(UNSTATED);
         let reserve = store.config.reserve_bytes.min(space.total / 20);
         let lacking = need.whole.saturating_sub(spare.size);
         let mut headroom = space.available.checked_sub(reserve + lacking);

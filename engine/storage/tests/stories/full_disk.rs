@@ -59,6 +59,27 @@ fn producers_stop_at_the_reserve_however_fast_they_are_and_only_vital_logs_go_on
 }
 
 #[test]
+fn a_disk_that_states_no_size_is_full_only_while_it_refuses_writes() {
+    let mut node = node_with_a_reserve(1);
+    node.disk().hide_size();
+    let written = fill_the_journal(&node);
+    assert!(!node.store(0).is_full());
+    while try_append(&node, &node.log(LOGS), LARGE).is_ok() {
+        node.sim.run_for(seconds(1) / 100);
+    }
+    assert!(node.disk().used() > CAPACITY / 2);
+    node.disk().set_capacity(None);
+    assert!(node.sim.run_until(seconds(5), || !node.store(0).is_full()));
+    node.produce(&node.log(LOGS), 1, SMALL);
+    node.lose_power(PowerLoss::LoseAll);
+    node.start();
+    assert_eq!(
+        Vec::from_iter((0..LOGS).map(|it| node.contents(it))),
+        written
+    );
+}
+
+#[test]
 fn a_node_starts_on_a_disk_with_no_free_block() {
     for seed in 0..20 {
         let mut node = node_with_a_reserve(seed);

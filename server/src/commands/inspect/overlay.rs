@@ -118,7 +118,7 @@ impl Disk for Overlay {
         unsupported()
     }
 
-    fn space(&self, _: &Path) -> IoFuture<Space> {
+    fn space(&self, _: &Path) -> IoFuture<Option<Space>> {
         unsupported()
     }
 

@@ -297,3 +297,10 @@ fn a_reset_wakes_the_reader_with_an_error() {
         assert_eq!(received.unwrap_err().kind(), ErrorKind::ConnectionReset);
     });
 }
+
+#[test]
+fn a_file_system_of_no_blocks_states_no_size() {
+    on_a_shard!(async |host, _site| {
+        assert_eq!(host.disk.space(Path::new("/proc")).await.unwrap(), None);
+    });
+}

@@ -69,7 +69,10 @@ fn nodes_with_certificates_keep_out_one_that_has_only_a_clients() {
         let node = set(node, &files.each_ref().map(String::as_str));
         node.with("--set", "listener.security.protocol.map=CONTROLLER:SSL")
     });
-    assert_third_is_kept_out(&mut nodes, "invalid peer certificate");
+    assert_third_is_kept_out(
+        &mut nodes,
+        "no authority that is trusted here has signed it",
+    );
 }
 
 #[test]

@@ -64,7 +64,7 @@ def zone_of(machine: str) -> str:
 class _NodesApi(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         labels = {ZONE: zone_of(self.path.removeprefix("/api/v1/nodes/")), "z": "last"}
-        fields = {"fieldsV1": {f"f:{ZONE}": {}}}
+        fields: dict[str, object] = {"fieldsV1": {f"f:{ZONE}": {}}}
         node = {"metadata": {"labels": labels, "managedFields": [fields]}}
         self.send_response(200 if self.headers["Authorization"] == f"Bearer {TOKEN}" else 401)
         body = json.dumps(node, indent=2).encode()

@@ -61,7 +61,8 @@ def test_clients_get_through_however_the_machine_has_ipv6(
 
 
 def test_a_second_ephemeral_node_needs_only_another_port(names: Names, tmp_path: Path) -> None:
-    host, nodes = new_host(), []
+    host = new_host()
+    nodes: list[Container] = []
     for flags in ([], ["--listen=127.0.0.1:0"]):
         command = ["skidway", "serve", "--ephemeral", *flags]
         nodes.append(Container(host, command, {}, {}, tmp_path / str(len(nodes))))

@@ -56,8 +56,8 @@ async fn describe(
     let bytes = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     let held = replicas.iter().filter(|replica| replica.directory == index);
     let result = DescribeLogDirsResult::default()
-        .with_total_bytes(bytes(space.total))
-        .with_usable_bytes(bytes(space.available))
+        .with_total_bytes(space.map_or(-1, |it| bytes(it.total)))
+        .with_usable_bytes(space.map_or(-1, |it| bytes(it.available)))
         .with_topics(topics(call, request, held));
     Some(result)
 }
