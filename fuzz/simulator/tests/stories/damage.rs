@@ -7,6 +7,7 @@ use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Offset};
 
 use crate::ORDERS;
 
+const A_WHILE: Duration = Duration::from_secs(8);
 const VALUES: [&str; 3] = ["ordered", "paid in full", "shipped"];
 
 /// Flips a bit of the second record in the first replica's segment, while that node is down.
@@ -17,6 +18,12 @@ fn damaged_cluster(brokers: i32) -> (Cluster, NodeId) {
         cluster.produce(ORDERS, value, Acks::All).unwrap();
     }
     let node = cluster.partition(ORDERS).replicas[0];
+    damage_second_record(&mut cluster, node);
+    cluster.settle();
+    (cluster, node)
+}
+
+fn damage_second_record(cluster: &mut Cluster, node: NodeId) {
     cluster.shut_down(node);
 
     let (disk, value) = (cluster.machine(node).disk(), VALUES[1].as_bytes());
@@ -33,8 +40,6 @@ fn damaged_cluster(brokers: i32) -> (Cluster, NodeId) {
     disk.flip_bit(segment, at * 8);
 
     cluster.restart(node);
-    cluster.settle();
-    (cluster, node)
 }
 
 #[test]
@@ -65,4 +70,39 @@ fn a_replica_repairs_itself_from_a_peer() {
     // A shard copies its storage's counters twice a second.
     cluster.run_for(Duration::from_secs(1));
     assert!(cluster.node(node).counts().get("repairs") > 0);
+}
+
+#[test]
+fn a_follower_that_cannot_pass_the_only_copy_leads_after_an_unclean_election() {
+    let mut cluster = Cluster::with_brokers(3, 7);
+    let topic = NewTopic::named("orders").replicas(2);
+    let topic = topic.config("min.insync.replicas", 2);
+    cluster
+        .create_topic(topic.config("write.caching", true))
+        .unwrap();
+    cluster.produce(ORDERS, VALUES[0], Acks::All).unwrap();
+    cluster.run_for(A_WHILE);
+    let [leader, follower] = cluster.partition(ORDERS).replicas[..] else {
+        panic!("there are two replicas");
+    };
+    cluster.lose_power(follower);
+    for value in &VALUES[1..] {
+        cluster.produce(ORDERS, value, Acks::Leader).unwrap();
+    }
+    damage_second_record(&mut cluster, leader);
+    cluster.restart(follower);
+    cluster.run_for(2 * A_WHILE);
+    // The follower is not trusted, so the records that it lacks might be committed.
+    assert_eq!(cluster.partition(ORDERS).isr, [leader]);
+    assert_eq!(cluster.node(leader).metric("damaged_partitions"), 1);
+
+    cluster.shut_down(leader);
+    cluster.run_for(A_WHILE);
+    crate::disks::elect_uncleanly(&cluster, follower, 0);
+    cluster.restart(leader);
+    cluster.settle();
+    cluster.produce(ORDERS, "returned", Acks::All).unwrap();
+    assert_eq!(cluster.read_all(ORDERS), ["ordered", "returned"]);
+    cluster.run_for(A_WHILE);
+    assert_eq!(cluster.node(leader).metric("damaged_partitions"), 0);
 }
