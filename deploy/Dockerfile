@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag skidway .
-# See docs/containers.md.
+# See docs/guides/containers.md.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -1,4 +1,4 @@
-# See docs/containers.md.
+# See docs/guides/containers.md.
 image:
   # Build it from deploy/Dockerfile, and push it where the cluster can pull it.
   repository: ""

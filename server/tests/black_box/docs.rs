@@ -39,7 +39,7 @@ fn row(entry: &Definition) -> String {
 
 #[test]
 fn the_tables_of_settings_are_the_catalogues() {
-    let page = page("configuration.md");
+    let page = page("reference/configuration.md");
     for (heading, catalogue) in [
         ("## Node settings", node_definitions()),
         ("## Topic configs", topic_definitions()),
@@ -84,7 +84,7 @@ fn the_table_of_metrics_is_what_a_node_serves() {
     };
     let families = served.split("# HELP ").skip(1);
     let rows = Vec::from_iter(families.map(|family| row(family).unwrap())).join("\n");
-    let listed = table(&page("operations.md"), "### Every metric");
+    let listed = table(&page("guides/operations.md"), "### Every metric");
     assert!(
         listed == rows,
         "the rows under ### Every metric should be:\n{rows}\n"

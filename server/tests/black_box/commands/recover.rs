@@ -18,7 +18,7 @@ const STRICT: &str = "--replicas 3 --config min.insync.replicas=2";
 /// Runs the first shell block under `heading` for `node`, and gives what it said.
 #[track_caller]
 fn follow(heading: &str, node: &Node) -> String {
-    let page = include_str!("../../../../docs/upgrades.md");
+    let page = include_str!("../../../../docs/guides/upgrades.md");
     let (_, section) = page.split_once(&format!("### {heading}\n")).unwrap();
     let (_, block) = section.split_once("```sh\n").unwrap();
     let (script, _) = block.split_once("```").unwrap();

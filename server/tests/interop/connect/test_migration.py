@@ -9,7 +9,7 @@ from confluent_kafka.cimpl import NewTopic
 from processes import PATIENCE, Java, brokers, wait_until
 from topics import create, reader
 
-MANUAL = Path(__file__).parents[4] / "docs/migration.md"
+MANUAL = Path(__file__).parents[4] / "docs/guides/migration.md"
 SETTINGS = ("offsets.topic.num.partitions=3", "transaction.state.log.num.partitions=3")
 PARTITIONS = 3
 

@@ -1,4 +1,4 @@
-"""From the last release to this build, as docs/upgrades.md says."""
+"""From the last release to this build, as docs/guides/upgrades.md says."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-//! The differences from Kafka that are meant. `docs/compatibility.md` gives the reason for each.
+//! The differences from Kafka that are meant. `docs/reference/compatibility.md` gives the reason for each.
 
 use wildmatch::WildMatch;
 
@@ -228,7 +228,7 @@ impl Deliberate {
 mod tests {
     #[test]
     fn the_docs_list_exactly_these_differences() {
-        let docs = include_str!("../../../../../docs/compatibility.md");
+        let docs = include_str!("../../../../../docs/reference/compatibility.md");
         let (_, section) = docs.split_once("## Deliberate differences").unwrap();
         let section = section.lines().take_while(|line| !line.starts_with('#'));
         let rows = section.filter_map(|line| Some(line.strip_prefix("| ")?.split_once(" |")?.0));

@@ -1,4 +1,4 @@
-//! The Rust half of the interop tests. `../run` starts it; see `docs/compatibility.md`.
+//! The Rust half of the interop tests. `../run` starts it; see `docs/reference/compatibility.md`.
 //!
 //! The differential test starts in [`differential`]. What it sends is in [`scripts`], one file an
 //! API, and what it may find is in [`deliberate`].
