@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use skidway_broker::Survey;
-use skidway_cluster::{BrokerState, Nodes, Partition};
+use skidway_metadata::{BrokerState, Nodes, Partition};
 
 use crate::http::Viewer;
 use crate::linux::ProcessUsage;
@@ -147,7 +147,7 @@ fn brokers(survey: &Survey) -> Vec<Value> {
         .collect();
     ids.sort();
     ids.dedup();
-    let addresses = |broker: &skidway_cluster::Broker| {
+    let addresses = |broker: &skidway_metadata::Broker| {
         let endpoints = broker.profile.listeners.values();
         Vec::from_iter(endpoints.map(ToString::to_string)).join(", ")
     };

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use skidway_cluster::Image;
-use skidway_cluster::replication::Pace;
 use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
+use skidway_metadata::Image;
+use skidway_replica::rules::Pace;
 use skidway_settings::{Address, Settings};
 
 use crate::connection::ReplyMemory;
@@ -68,10 +68,10 @@ pub enum NodeError {
     },
     /// The metadata or the peer port is unusable.
     #[error(transparent)]
-    Control(#[from] skidway_control::StartError),
+    Control(#[from] skidway_controller::StartError),
     /// The cluster won't have this node.
     #[error(transparent)]
-    Refused(#[from] skidway_control::Fatal),
+    Refused(#[from] skidway_controller::Fatal),
 }
 
 /// Whether a node should be restarted, and whether it should be relied on.

@@ -8,10 +8,9 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_cluster::quorum::Purpose;
-use skidway_cluster::{BrokerEpoch, DecodeError, FormatVersion};
-use skidway_control::peer::{self, DialError, Frame, FrameReader, Limits};
 use skidway_host::{Host, Signal, Socket};
+use skidway_metadata::{BrokerEpoch, DecodeError, FormatVersion};
+use skidway_peer::{DialError, Frame, FrameReader, Limits, Purpose};
 use skidway_records::NodeId;
 
 use crate::shard::Shard;
@@ -101,7 +100,8 @@ impl Wire {
         let (broker, me) =
             (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
         let me = me.at(view.image.format());
-        let dialed = peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer).await?;
+        let dialed =
+            skidway_peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer).await?;
         let wire = Self::new(&shard.host, dialed.socket, dialed.unread, dialed.version);
         Ok((wire, broker.epoch))
     }
@@ -115,7 +115,7 @@ impl Wire {
 
     /// Queues a frame. Whoever is in [`Wire::send_until_broken`] must then be woken.
     pub(crate) fn queue(&self, header: &[u8], payload: impl IntoIterator<Item = Bytes>) {
-        peer::push_frame(&mut self.queue.borrow_mut(), header, payload);
+        skidway_peer::push_frame(&mut self.queue.borrow_mut(), header, payload);
         self.used.set(true);
     }
 

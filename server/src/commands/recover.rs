@@ -9,9 +9,9 @@ use std::sync::mpsc;
 
 use clap::Args;
 use serde_json::{Value, json};
-use skidway_cluster::Image;
-use skidway_control::{Recovery, RecoveryError};
+use skidway_controller::{Recovery, RecoveryError};
 use skidway_host::{Host, Machine, ThreadRole};
+use skidway_metadata::Image;
 use skidway_records::PartitionId;
 use skidway_settings::IoChoice;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::*;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, WWW_AUTHENTICATE};
-use skidway_cluster::{Acls, Image};
+use skidway_metadata::{Acls, Image};
 use skidway_security::acl::{Caller, Operation, ResourceType};
 use skidway_security::{Principal, Secret};
 use skidway_settings::Settings;

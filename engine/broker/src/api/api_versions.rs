@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::FormatVersion;
+use skidway_metadata::FormatVersion;
 use skidway_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };

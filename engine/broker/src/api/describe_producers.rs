@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use skidway_cluster::admin::check_topic_name;
+use skidway_controller::admin::check_topic_name;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,

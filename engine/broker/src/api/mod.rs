@@ -21,8 +21,8 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
-use skidway_cluster::{Broker, Endpoint};
 use skidway_host::{Charge, LocalFuture};
+use skidway_metadata::{Broker, Endpoint};
 use skidway_protocol::{
     ApiKey, ApiRequest, CurrentLeader, DecodeError, Encodable, EncodeError, FrameError,
     HeaderVersion, Request, RequestHeader, ResponseError, encode_response,
@@ -30,11 +30,12 @@ use skidway_protocol::{
 use skidway_records::PartitionId;
 
 use self::access::{Access, Guarded, Verdict};
+use crate::connection::Client;
+use crate::shard::{Disclaimer, Shard};
+
 pub(crate) use self::fetch::{FetchSession, Watches};
 pub(crate) use self::produce::PendingProduce;
 pub(crate) use self::sasl::{Salting, answer_bare_token};
-use crate::connection::Client;
-use crate::shard::{Disclaimer, Shard};
 
 const ROUTES: &[Route] = &[
     fetch::ROUTE,

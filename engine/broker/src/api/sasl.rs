@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::lock::Mutex;
-use skidway_cluster::User;
 use skidway_host::Host;
+use skidway_metadata::User;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,

@@ -8,9 +8,9 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use futures::channel::oneshot;
-use skidway_cluster::quorum::Purpose;
-use skidway_cluster::{BrokerEpoch, BrokerState};
 use skidway_host::Signal;
+use skidway_metadata::{BrokerEpoch, BrokerState};
+use skidway_peer::Purpose;
 use skidway_records::NodeId;
 
 use super::Unanswered;

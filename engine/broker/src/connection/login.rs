@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_cluster::{Image, User};
 use skidway_host::{Instant, Socket, TlsEnd};
+use skidway_metadata::{Image, User};
 use skidway_protocol::{ApiKey, FrameError, LENGTH_SIZE, request_size};
 use skidway_security::acl::Caller;
 use skidway_security::scram::Challenge;

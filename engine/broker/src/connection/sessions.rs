@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::task::Waker;
 
-use skidway_cluster::Image;
+use skidway_metadata::Image;
 use slab::Slab;
 
 use super::Client;

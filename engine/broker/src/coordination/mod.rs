@@ -14,16 +14,17 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use futures::future::join_all;
-use skidway_cluster::{Broker, Image};
 use skidway_coordinator::{Context, Round, Text, Topic, Topics, partition_for};
 use skidway_host::Instant;
+use skidway_metadata::{Broker, Image};
 use skidway_protocol::ResponseError;
 use skidway_records::{CheckedBatch, PartitionId};
+
+use crate::shard::{Home, Shard};
 
 pub(crate) use self::load::{each_record, read_log};
 pub(crate) use self::term::{Access, Term};
 pub(crate) use self::writer::Writer;
-use crate::shard::{Home, Shard};
 
 /// The state of one partition. A request changes it at once, and is answered when the records that
 /// say so are committed.

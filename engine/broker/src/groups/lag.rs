@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use skidway_cluster::Image;
 use skidway_coordinator::{Claim, Committed, Coordinator, Description, Listing};
+use skidway_metadata::Image;
 use skidway_records::{Offset, PartitionId};
 
 use crate::shard::Shard;

@@ -10,20 +10,21 @@ mod transactions;
 
 use std::rc::Rc;
 
-use skidway_cluster::{Image, Topic};
 use skidway_coordinator::{Answer, Context, Coordinator, Listing, Text, Waiter};
 use skidway_host::Budget;
+use skidway_metadata::{Image, Topic};
 use skidway_protocol::{ResponseError, StrBytes};
 
-pub(crate) use self::lag::survey;
-pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
 use self::outcome::Outcome;
-pub(crate) use self::term::GroupRules;
-pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
-pub(crate) use crate::coordination::Access;
 use crate::coordination::{self, Terms, visit};
 use crate::shard::Shard;
 use crate::supervisor::Update;
+
+pub(crate) use self::lag::survey;
+pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
+pub(crate) use self::term::GroupRules;
+pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
+pub(crate) use crate::coordination::Access;
 
 type Term = Rc<coordination::Term<GroupRules>>;
 

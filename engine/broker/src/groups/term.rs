@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use skidway_cluster::Topic;
 use skidway_coordinator::consumer::Assignor;
 use skidway_coordinator::{Answer, Config, Context, Coordinator, Round, Waiter};
 use skidway_host::Instant;
+use skidway_metadata::Topic;
 use skidway_records::CheckedBatch;
 use skidway_settings::Settings;
 use slab::Slab;

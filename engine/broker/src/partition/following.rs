@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use skidway_cluster::FormatVersion;
-use skidway_cluster::replication::{Action, Order, Position, Push, Report, Round, State};
+use skidway_metadata::FormatVersion;
 use skidway_records::{LeaderEpoch, NodeId, Offset};
+use skidway_replica::rules::{Action, Order, Position, Push, Report, Round, State};
 use skidway_storage::StagedProducers;
 
 use super::{Partition, Role};

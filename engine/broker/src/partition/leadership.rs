@@ -5,11 +5,11 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use skidway_cluster::replication::{Leader, Membership};
-use skidway_cluster::{IsrChange, IsrMember, Nodes};
 use skidway_host::Instant;
+use skidway_metadata::{IsrChange, IsrMember, Nodes};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset};
+use skidway_replica::rules::{Leader, Membership};
 use slab::Slab;
 
 use super::fences::Fences;

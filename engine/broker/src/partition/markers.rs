@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use futures::future::join_all;
-use skidway_cluster::Topic;
 use skidway_host::Instant;
+use skidway_metadata::Topic;
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Marker, PartitionId, Producer, ValidBatch};
 use skidway_storage::AppendError;

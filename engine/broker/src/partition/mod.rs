@@ -13,29 +13,30 @@ use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use skidway_cluster::replication::Stored;
-use skidway_cluster::{EpochStart, LogEnd, LogReport, Remains, Resignation};
 use skidway_host::{Instant, Signal};
+use skidway_metadata::{EpochStart, LogEnd, LogReport, Remains, Resignation};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+use skidway_replica::rules::Stored;
 use skidway_settings::TopicConfig;
 use skidway_storage::{Compaction, Log, LogConfig, Observer, ReadError};
 use slab::Slab;
 
-pub(crate) use self::confirmation::Confirmation;
-pub(crate) use self::fences::{Pass, Stamp};
 use self::following::Following;
-pub(crate) use self::leadership::{Acks, Leadership, Ticket};
-pub(crate) use self::markers::{Ending, write_markers};
-pub(crate) use self::produce::{Offer, Refusal};
 use self::suspension::Suspension;
 use crate::replication;
 use crate::shard::Shard;
 use crate::supervisor::PlacedTopic;
 use crate::survey::Traffic;
 
+pub(crate) use self::confirmation::Confirmation;
+pub(crate) use self::fences::{Pass, Stamp};
+pub(crate) use self::leadership::{Acks, Leadership, Ticket};
+pub(crate) use self::markers::{Ending, write_markers};
+pub(crate) use self::produce::{Offer, Refusal};
+
 /// What the controller has decided about a partition.
-pub(crate) type Assignment = Arc<skidway_cluster::Partition>;
+pub(crate) type Assignment = Arc<skidway_metadata::Partition>;
 
 pub(crate) struct Partition {
     pub(crate) id: PartitionId,
@@ -176,7 +177,7 @@ impl Partition {
 
     /// Gives up its role now, and its files when the future is awaited, unless their disk has failed.
     pub(crate) fn delete(self: Rc<Self>) -> impl Future<Output = ()> {
-        let gone = skidway_cluster::Partition {
+        let gone = skidway_metadata::Partition {
             leader: None,
             replicas: Default::default(),
             ..(*self.assignment()).clone()

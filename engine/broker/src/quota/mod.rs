@@ -10,14 +10,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_cluster::{Flow, Quotas};
 use skidway_host::Instant;
+use skidway_metadata::{Flow, Quotas};
 use skidway_protocol::Request;
 
 use self::accounts::Account;
-pub(crate) use self::accounts::Accounts;
 use crate::connection::Client;
 use crate::shard::Shard;
+
+pub(crate) use self::accounts::Accounts;
 
 /// Tells a shard's connections, for the price of one load, whether there are quotas and whether
 /// they have changed.

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::rc::{Rc, Weak};
 
-use skidway_cluster::replication::Order;
 use skidway_host::Signal;
+use skidway_replica::rules::Order;
 use skidway_storage::ReadError;
 
 use super::link::Link;

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::join_all;
-use skidway_cluster::replication::{Action, Order, Report, State};
-use skidway_control::peer::Frame;
 use skidway_host::{Instant, Signal};
+use skidway_peer::Frame;
 use skidway_records::NodeId;
+use skidway_replica::rules::{Action, Order, Report, State};
 
 use super::repair;
 use crate::post::Address;

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use rustc_hash::FxHashMap;
-use skidway_cluster::quorum::Purpose;
-use skidway_cluster::replication::{Order, Report, Round, State};
-use skidway_cluster::{BrokerEpoch, FormatVersion, Nodes};
 use skidway_host::Signal;
+use skidway_metadata::{BrokerEpoch, FormatVersion, Nodes};
+use skidway_peer::Purpose;
 use skidway_records::{NodeId, PartitionId};
+use skidway_replica::rules::{Order, Report, Round, State};
 
 use super::catch_up::Lane;
 use super::stream::{Outgoing, Stream};

@@ -8,9 +8,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skidway_cluster::quorum::Purpose;
-use skidway_cluster::replication::{Action, Order, Report, Round, State};
+use skidway_peer::Purpose;
 use skidway_records::{NodeId, Offset, PartitionId};
+use skidway_replica::rules::{Action, Order, Report, Round, State};
 use skidway_storage::{Lender, Loan, RepairError};
 
 use crate::partition::{Partition, read_error};

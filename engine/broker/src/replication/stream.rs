@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
-use skidway_cluster::FormatVersion;
-use skidway_cluster::replication::{
+use skidway_metadata::FormatVersion;
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+use skidway_replica::rules::{
     Action, Epochs, Order, Position, Push, Round, State, Step, reconcile,
 };
-use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 use skidway_storage::{Log, ProducerCursor, ProducerPage, Read};
 use smallvec::SmallVec;
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use skidway_cluster::{BrokerState, Nodes};
+use skidway_metadata::{BrokerState, Nodes};
 use skidway_records::{NodeId, PartitionId};
 
 use super::Shard;

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use skidway_cluster::{IsrChange, LogReport, Request, Resignation};
 use skidway_host::Signal;
+use skidway_metadata::{IsrChange, LogReport, Request, Resignation};
 use skidway_records::{LeaderEpoch, PartitionId};
 
 use super::Shard;
@@ -75,7 +75,7 @@ async fn tell_controller(shard: Rc<Shard>) {
         for request in requests.into_iter().flatten() {
             let deadline = shard.host.now() + ASK_TIMEOUT;
             // The metadata shows what came of it, so the reply doesn't matter.
-            let ask = move |control: Rc<skidway_control::Control>| async move {
+            let ask = move |control: Rc<skidway_controller::Control>| async move {
                 drop(control.ask(&request, deadline).await);
             };
             shard.on_controller(ask).await;

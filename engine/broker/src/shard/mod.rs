@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::{Either, join_all};
-use skidway_cluster::{BrokerEpoch, Image, Sender};
-use skidway_control::Control;
+use skidway_controller::Control;
 use skidway_host::{Budget, Host, Instant, Signal};
+use skidway_metadata::{BrokerEpoch, Image, Sender};
 use skidway_protocol::ResponseError;
 use skidway_records::{Codecs, NodeId, Offset, PartitionId, Timestamp};
 use skidway_settings::Settings;
@@ -25,12 +25,8 @@ use skidway_storage::DataDirs;
 
 use self::complaints::Complaints;
 use self::contact::Contact;
-pub(crate) use self::contact::{ContactStatus, Disclaimer};
-pub(crate) use self::duties::Duties;
-pub(crate) use self::first_batches::FirstBatches;
 use self::gate::Gate;
 use self::stores::Stores;
-pub(crate) use self::topics::{Home, Topic, Topics};
 use crate::api::{Salting, Watches};
 use crate::calls::Lines;
 use crate::connection::{ReplyMemory, RequestMemory, Sessions};
@@ -44,6 +40,11 @@ use crate::replication::{Feeds, Links};
 use crate::supervisor::{Supervisor, Update};
 use crate::survey::Meters;
 use crate::transactions::Transactions;
+
+pub(crate) use self::contact::{ContactStatus, Disclaimer};
+pub(crate) use self::duties::Duties;
+pub(crate) use self::first_batches::FirstBatches;
+pub(crate) use self::topics::{Home, Topic, Topics};
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
 const LAST_WORDS: Duration = Duration::from_millis(10);
@@ -96,7 +97,7 @@ pub(crate) struct View {
     pub(crate) settings: Arc<Settings>,
     /// Our registration, which `image` holds. Until there is one the view is empty.
     pub(crate) broker_epoch: BrokerEpoch,
-    pub(crate) identity: Option<skidway_control::peer::Identity>,
+    pub(crate) identity: Option<skidway_peer::Identity>,
 }
 
 /// How much of a replica there is, for DescribeLogDirs.
@@ -303,7 +304,7 @@ impl Shard {
         &self,
         frame: Bytes,
         deadline: Instant,
-    ) -> Result<Bytes, skidway_control::AskError> {
+    ) -> Result<Bytes, skidway_controller::AskError> {
         let job = move |supervisor: Rc<Supervisor>| supervisor.forward(frame, deadline);
         self.on_supervisor(job).await
     }

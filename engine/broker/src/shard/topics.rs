@@ -23,7 +23,7 @@ pub(crate) enum Home {
 }
 
 pub(crate) struct Topic {
-    pub(crate) metadata: Arc<skidway_cluster::Topic>,
+    pub(crate) metadata: Arc<skidway_metadata::Topic>,
     /// For replies to name it by, rather than keep their request's buffer alive.
     pub(crate) name: StrBytes,
     homes: Vec<Home>,

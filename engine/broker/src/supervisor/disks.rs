@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use skidway_cluster::{Image, Request, Sender};
+use skidway_metadata::{Image, Request, Sender};
 use skidway_records::PartitionId;
 use skidway_storage::{DataDir, DataDirs};
 

@@ -6,8 +6,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use skidway_cluster::{FormatVersion, Generation, Request};
 use skidway_host::Instant;
+use skidway_metadata::{FormatVersion, Generation, Request};
 use skidway_storage::DataDirs;
 
 use super::Supervisor;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use skidway_cluster::Nodes;
-use skidway_control::Contact;
+use skidway_controller::Contact;
+use skidway_metadata::Nodes;
 
 use super::Supervisor;
 use crate::node::NotReady;

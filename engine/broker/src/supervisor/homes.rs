@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skidway_cluster::{Image, Partition, Remains, Resignation};
+use skidway_metadata::{Image, Partition, Remains, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use skidway_storage::{Holdings, Roster};
 use uuid::Uuid;

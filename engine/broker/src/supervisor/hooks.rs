@@ -7,11 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skidway_cluster::quorum::Purpose;
-use skidway_cluster::{Controller, Draft};
-use skidway_control::Hooks;
-use skidway_control::peer::Accepted;
+use skidway_controller::{Controller, Hooks};
 use skidway_host::{Host, Instant};
+use skidway_metadata::Draft;
+use skidway_peer::{Accepted, Purpose};
 
 use crate::api::admin;
 use crate::calls;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use skidway_cluster::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
-use skidway_control::{Config, Control};
+use skidway_controller::{Config, Control};
 use skidway_host::{BellListener, Host};
+use skidway_metadata::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
 use skidway_settings::{Address, Settings};
 use skidway_storage::DataDirs;
 use uuid::Uuid;

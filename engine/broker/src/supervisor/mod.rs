@@ -21,21 +21,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::lock::Mutex;
-use skidway_cluster::{Image, Reply, Request, Resignation, Sender};
-use skidway_control::{AskError, Control};
+use skidway_controller::{AskError, Control};
 use skidway_host::{Host, Instant, Signal};
+use skidway_metadata::{Image, Reply, Request, Resignation, Sender};
 use skidway_records::ProducerId;
 use skidway_settings::Settings;
 use skidway_storage::DataDirs;
 
 use self::health::Health;
 use self::homes::Homes;
-pub(crate) use self::life::run;
 use self::publisher::Publisher;
-pub(crate) use self::publisher::{PlacedTopic, Update};
 use crate::node::{NotReady, Shared};
 use crate::post::{Address, Addressee, Post};
 use crate::shard::{Shard, View};
+
+pub(crate) use self::life::run;
+pub(crate) use self::publisher::{PlacedTopic, Update};
 
 const PRODUCER_IDS_TIMEOUT: Duration = Duration::from_secs(5);
 

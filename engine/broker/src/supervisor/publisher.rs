@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use skidway_cluster::{Configs, Image, Topic};
+use skidway_metadata::{Configs, Image, Topic};
 use skidway_records::TopicId;
 use skidway_settings::TopicConfig;
 

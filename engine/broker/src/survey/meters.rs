@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use skidway_cluster::Image;
 use skidway_host::Histogram;
+use skidway_metadata::Image;
 use skidway_protocol::ApiKey;
 use skidway_records::TopicId;
 

@@ -13,22 +13,23 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{join, join_all};
-use skidway_cluster::Image;
-use skidway_control::Control;
+use skidway_controller::Control;
 use skidway_host::{Bell, Histogram, Host, Space};
+use skidway_metadata::Image;
 use skidway_protocol::ApiKey;
 use skidway_records::{NodeId, PartitionId, TopicId};
 use skidway_storage::{DataDir, DataDirs};
+
+use crate::groups::{self, GroupSurvey};
+use crate::node::Shared;
+use crate::post::{Address, Post};
+use crate::shard::Shard;
 
 pub(crate) use self::meters::Meters;
 pub use self::meters::Traffic;
 pub use self::replicas::Replica;
 pub(crate) use self::replicas::Replicas;
 pub(crate) use self::watermarks::{Watermarks, ask_leaders};
-use crate::groups::{self, GroupSurvey};
-use crate::node::Shared;
-use crate::post::{Address, Post};
-use crate::shard::Shard;
 
 /// A disk that hangs must not hide everything else.
 const DISK_PATIENCE: Duration = Duration::from_millis(200);

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures::future::join_all;
-use skidway_cluster::Image;
 use skidway_coordinator::Text;
 use skidway_coordinator::transaction::Decision;
+use skidway_metadata::Image;
 use skidway_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };

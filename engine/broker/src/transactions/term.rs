@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::channel::oneshot;
-use skidway_cluster::Topic;
 use skidway_coordinator::transaction::{Coordinator, Loader};
 use skidway_coordinator::{Context, Round, Text};
 use skidway_host::Instant;
+use skidway_metadata::Topic;
 use skidway_records::CheckedBatch;
 
 use super::{Term, config, markers};

@@ -7,13 +7,13 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
-use skidway_cluster::quorum::{Hello, Letter, Purpose, Question, Refusal, Status};
-use skidway_cluster::replication::{Order, Report};
-use skidway_cluster::{Reply, Request};
-use skidway_control::peer::{Frame, FrameReader, Limits, push_frame};
+use skidway_controller::raft::{Letter, Question, Status};
 use skidway_host::{DetachedSocket, Socket};
+use skidway_metadata::{Reply, Request};
+use skidway_peer::{Frame, FrameReader, Hello, Limits, Purpose, Refusal, push_frame};
 use skidway_protocol::Uuid;
 use skidway_records::NodeId;
+use skidway_replica::rules::{Order, Report};
 
 use super::quorum::{self, HISTORY};
 use super::samples;

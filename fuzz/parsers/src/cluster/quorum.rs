@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use skidway_cluster::quorum::{Effect, Letter, Log, Message, Peer, Quorum, Status, Write};
-use skidway_cluster::{FormatVersion, encode_entry};
+use skidway_controller::raft::{Effect, Letter, Log, Message, Quorum, Status, Write};
 use skidway_host::Instant;
+use skidway_metadata::{FormatVersion, encode_entry};
+use skidway_peer::Peer;
 use skidway_protocol::Uuid;
 use skidway_records::NodeId;
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use skidway_cluster::replication::{Action, Order, Position, Push, Report, Round, State, Stored};
-use skidway_cluster::*;
+use skidway_metadata::*;
 use skidway_protocol::Uuid;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
+use skidway_replica::rules::{Action, Order, Position, Push, Report, Round, State, Stored};
 use skidway_security::Secret;
 use skidway_security::acl::{Acl, Operation, Pattern, PatternType, Permission, ResourceType, Rule};
 use skidway_security::scram::{Credential, Hash};

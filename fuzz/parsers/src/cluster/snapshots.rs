@@ -1,6 +1,6 @@
 //! An input is a snapshot of the metadata, and then log entries.
 
-use skidway_cluster::{FormatVersion, Image, decode_entry, encode_entry};
+use skidway_metadata::{FormatVersion, Image, decode_entry, encode_entry};
 
 use super::samples;
 use crate::parts;

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skidway_cluster::{Controller, Draft, FormatVersion, decode_entry, encode_entry};
-use skidway_control::peer::Accepted;
-use skidway_control::{Config, Control, Hooks, StartError, examine};
+use skidway_controller::{Config, Control, Controller, Hooks, StartError, examine};
+use skidway_metadata::{Draft, FormatVersion, decode_entry, encode_entry};
+use skidway_peer::Accepted;
 use skidway_settings::Settings;
 use skidway_sim::{Sim, SimMachine};
 

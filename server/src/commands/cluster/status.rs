@@ -9,8 +9,8 @@ use skidway_client::admin::{
     Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic, Versions,
 };
 use skidway_client::{Admin, TopicPartition};
-use skidway_cluster::Nodes;
-use skidway_cluster::admin::Racks;
+use skidway_controller::admin::Racks;
+use skidway_metadata::Nodes;
 use skidway_records::NodeId;
 
 use super::{disks, live, upgrade};

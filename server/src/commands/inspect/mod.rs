@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::{Value, json};
-use skidway_control::ExaminedMetadata;
+use skidway_controller::ExaminedMetadata;
 use skidway_storage::{Examination, ExaminedLog};
 
 use super::failure::{Failure, Kind, Result};
@@ -57,7 +57,7 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
         .await
         .map_err(Failure::failed)?;
     let metadata = match &examined.metadata_path {
-        Some(path) => (skidway_control::examine(&host, path).await).map_err(Failure::failed)?,
+        Some(path) => (skidway_controller::examine(&host, path).await).map_err(Failure::failed)?,
         None => ExaminedMetadata {
             node: None,
             cluster: None,

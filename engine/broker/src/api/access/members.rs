@@ -2,8 +2,8 @@
 
 use std::any::Any;
 
-use skidway_cluster::Acls;
 use skidway_coordinator::{Permissions, TopicAcls};
+use skidway_metadata::Acls;
 use skidway_security::acl::{Caller, Operation, ResourceType};
 
 use crate::api::Call;

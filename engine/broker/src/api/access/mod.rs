@@ -11,13 +11,14 @@ mod transactions;
 
 use std::rc::Rc;
 
-use skidway_cluster::Image;
+use skidway_metadata::Image;
 use skidway_protocol::{ApiRequest, ResponseError, TopicRef};
 use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
 
-pub(crate) use self::members::permissions;
 use crate::connection::Client;
 use crate::shard::{Shard, Topic, View};
+
+pub(crate) use self::members::permissions;
 
 /// A request that says which permissions it takes.
 pub(crate) trait Guarded: ApiRequest {

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::Draft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::create_acls_response::AclCreationResult;

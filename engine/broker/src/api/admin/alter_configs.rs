@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft};
+use skidway_controller::Controller;
+use skidway_metadata::Draft;
 use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use skidway_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};

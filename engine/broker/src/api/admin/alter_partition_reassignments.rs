@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::admin::{self, RefusedKind};
-use skidway_cluster::{Controller, Draft};
+use skidway_controller::Controller;
+use skidway_controller::admin::{self, RefusedKind};
+use skidway_metadata::Draft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
 use skidway_protocol::messages::alter_partition_reassignments_response::{

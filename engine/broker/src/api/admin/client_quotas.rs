@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, Flow, QuotaEntity, QuotaName, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::{Draft, Flow, QuotaEntity, QuotaName};
 use skidway_protocol::messages::alter_client_quotas_request::EntryData as Alteration;
 use skidway_protocol::messages::describe_client_quotas_request::ComponentData;
 use skidway_protocol::messages::{

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use skidway_cluster::{ConfigResource, Configs, Controller, Draft, Image, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::{ConfigResource, Configs, Draft, Image};
 use skidway_protocol::StrBytes;
 use skidway_records::NodeId;
 

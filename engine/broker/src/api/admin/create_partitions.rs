@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::admin::{self, MAX_NEW_PARTITIONS};
-use skidway_cluster::{Controller, Draft};
+use skidway_controller::Controller;
+use skidway_controller::admin::{self, MAX_NEW_PARTITIONS};
+use skidway_metadata::Draft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use skidway_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;

@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use skidway_cluster::admin::{self, Layout, MAX_NEW_PARTITIONS, NewTopic};
-use skidway_cluster::{Configs, Controller, Draft};
+use skidway_controller::Controller;
+use skidway_controller::admin::{self, Layout, MAX_NEW_PARTITIONS, NewTopic};
+use skidway_metadata::{Configs, Draft};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,

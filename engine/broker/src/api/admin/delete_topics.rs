@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, Image, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::{Draft, Image};
 use skidway_protocol::messages::delete_topics_response::DeletableTopicResult;
 use skidway_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use skidway_protocol::{ResponseError, Uuid};

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::Broker;
+use skidway_metadata::Broker;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};

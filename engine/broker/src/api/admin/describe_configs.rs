@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{ConfigResource, Image, admin};
+use skidway_controller::admin;
+use skidway_metadata::{ConfigResource, Image};
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use skidway_cluster::Topic;
-use skidway_cluster::quorum::{MemberStatus, Status};
-use skidway_control::AskError;
+use skidway_controller::AskError;
+use skidway_controller::raft::{MemberStatus, Status};
+use skidway_metadata::Topic;
 use skidway_protocol::messages::describe_quorum_response::{
     Listener, Node, PartitionData, ReplicaState, TopicData,
 };

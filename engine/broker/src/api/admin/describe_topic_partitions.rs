@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Image, Partition};
+use skidway_metadata::{Image, Partition};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as PartitionEntry,

@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::admin::{self, Election, RefusedKind};
-use skidway_cluster::{Controller, Draft};
+use skidway_controller::Controller;
+use skidway_controller::admin::{self, Election, RefusedKind};
+use skidway_metadata::Draft;
 use skidway_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use skidway_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use skidway_records::PartitionId;

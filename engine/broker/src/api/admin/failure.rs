@@ -1,7 +1,7 @@
 //! An error as an admin reply states it.
 
-use skidway_cluster::admin::Refused;
-use skidway_control::AskError;
+use skidway_controller::AskError;
+use skidway_controller::admin::Refused;
 use skidway_protocol::{ResponseError, StrBytes};
 
 /// Old versions give a message 16 bits of length, and some messages quote the client.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skidway_cluster::{Broker, BrokerState, Image, Nodes, Partition};
+use skidway_metadata::{Broker, BrokerState, Image, Nodes, Partition};
 use skidway_protocol::messages::{BrokerId, TopicName};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::NodeId;
@@ -53,7 +53,7 @@ pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<Brok
 
 /// The error code for a topic that doesn't exist.
 pub(super) fn absence(name: &str) -> i16 {
-    match skidway_cluster::admin::check_topic_name(name) {
+    match skidway_controller::admin::check_topic_name(name) {
         Ok(()) => ResponseError::UnknownTopicOrPartition.code(),
         Err(_) => ResponseError::InvalidTopicException.code(),
     }

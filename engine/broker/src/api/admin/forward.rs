@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_cluster::{Controller, Draft};
-use skidway_control::AskError;
+use skidway_controller::{AskError, Controller};
 use skidway_host::Instant;
+use skidway_metadata::Draft;
 use skidway_protocol::{
     LENGTH_SIZE, Request, ResponseError, decode_response, encode_request, encode_response,
 };

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Configs, Controller, Draft};
+use skidway_controller::Controller;
+use skidway_metadata::{Configs, Draft};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,

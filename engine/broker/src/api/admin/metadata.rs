@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::admin::{MAX_NEW_PARTITIONS, check_topic_name};
-use skidway_cluster::{Broker, Image, Partition, Topic};
+use skidway_controller::admin::{MAX_NEW_PARTITIONS, check_topic_name};
+use skidway_metadata::{Broker, Image, Partition, Topic};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::metadata_response::{

@@ -29,7 +29,8 @@ mod unregister_broker;
 mod update_features;
 
 use bytes::Bytes;
-use skidway_cluster::{Controller, Draft};
+use skidway_controller::Controller;
+use skidway_metadata::Draft;
 use skidway_protocol::{ApiKey, Request};
 
 use self::acls::{CreateAcls, DeleteAcls};
@@ -38,7 +39,6 @@ use self::alter_partition_reassignments::AlterPartitionReassignments;
 use self::client_quotas::AlterClientQuotas;
 use self::create_partitions::CreatePartitions;
 use self::create_topics::CreateTopics;
-pub(super) use self::create_topics::create_implicitly;
 use self::delete_topics::DeleteTopics;
 use self::elect_leaders::ElectLeaders;
 use self::forward::decide_as;
@@ -47,6 +47,8 @@ use self::scram_credentials::AlterUserScramCredentials;
 use self::unregister_broker::UnregisterBroker;
 use self::update_features::UpdateFeatures;
 use super::Route;
+
+pub(super) use self::create_topics::create_implicitly;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::of::<metadata::Metadata>(),

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::quorum::VoterError;
-use skidway_control::ChangeVoterError;
+use skidway_controller::ChangeVoterError;
+use skidway_controller::raft::VoterError;
 use skidway_protocol::messages::{
     AddRaftVoterRequest, AddRaftVoterResponse, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
 };

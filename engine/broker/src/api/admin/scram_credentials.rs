@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::Draft;
 use skidway_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use skidway_protocol::messages::describe_user_scram_credentials_response::{
     CredentialInfo, DescribeUserScramCredentialsResult,

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::Draft;
 use skidway_protocol::messages::{
     UnregisterBrokerRequest as Request, UnregisterBrokerResponse as Response,
 };

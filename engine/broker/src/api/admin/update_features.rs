@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Controller, Draft, FIRST_RELEASE, FormatVersion, admin};
+use skidway_controller::{Controller, admin};
+use skidway_metadata::{Draft, FIRST_RELEASE, FormatVersion};
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
 use skidway_protocol::messages::update_features_response::UpdatableFeatureResult;

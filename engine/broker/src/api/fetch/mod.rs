@@ -8,21 +8,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::{MaybeDone, join_all, maybe_done, select_all};
-use skidway_cluster::Flow;
 use skidway_host::Charge;
+use skidway_metadata::Flow;
 use skidway_protocol::messages::FetchRequest;
 use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
 use skidway_records::PartitionId;
 use skidway_security::acl::Operation;
 
-pub(crate) use self::read::Watches;
 use self::read::{Share, Terms, Wanted};
-pub(crate) use self::session::FetchSession;
 use self::session::{Entry, Plan};
 use super::access::{Access, find_topic};
 use super::{BadRequest, Call, Response, Route, endpoints, redirection};
 use crate::quota::Meter;
 use crate::shard::Shard;
+
+pub(crate) use self::read::Watches;
+pub(crate) use self::session::FetchSession;
 
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::Fetch as i16,

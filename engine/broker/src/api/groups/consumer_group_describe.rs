@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::Image;
 use skidway_coordinator::Description;
 use skidway_coordinator::consumer::{self, MemberView, Partitions};
+use skidway_metadata::Image;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,

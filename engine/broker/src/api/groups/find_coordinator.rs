@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Broker, Image};
+use skidway_metadata::{Broker, Image};
 use skidway_protocol::messages::find_coordinator_response::Coordinator;
 use skidway_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use skidway_protocol::{ResponseError, StrBytes};

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::Topic;
 use skidway_coordinator::transaction::Protocol;
+use skidway_metadata::Topic;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 

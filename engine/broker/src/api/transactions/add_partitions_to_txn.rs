@@ -5,9 +5,9 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_cluster::{Image, Topic};
 use skidway_coordinator::Text;
 use skidway_coordinator::transaction::Protocol;
+use skidway_metadata::{Image, Topic};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use skidway_protocol::messages::add_partitions_to_txn_response::{

@@ -1,0 +1,22 @@
+//! Changes to the cluster as a whole.
+
+use skidway_metadata::Draft;
+use skidway_records::NodeId;
+
+use super::Refused;
+use super::RefusedKind::BrokerIdNotRegistered;
+use crate::{Controller, rules};
+
+/// Forgets a broker that is gone for good. Its replicas are rebuilt elsewhere without further wait.
+pub fn unregister_broker(
+    controller: &Controller,
+    draft: &mut Draft,
+    node: NodeId,
+) -> Result<(), Refused> {
+    if draft.image().broker(node).is_none() {
+        let message = format!("Broker ID {node} is not currently registered");
+        return Err(BrokerIdNotRegistered.because(message));
+    }
+    rules::unregister(draft, &controller.policy, node);
+    Ok(())
+}

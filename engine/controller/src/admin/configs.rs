@@ -1,0 +1,102 @@
+//! Dynamic configs of topics and brokers.
+
+use skidway_metadata::{
+    ConfigResource, Configs, Draft, Image, MIN_ISR, MetadataRecord, size_of_configs,
+};
+use skidway_settings::{check_broker_config, check_topic_config};
+
+use super::Refused;
+use super::RefusedKind::{
+    BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
+};
+use crate::Controller;
+use crate::rules::{Defaults, reconcile, reconcile_all};
+
+/// What the oldest versions of DescribeConfigs can carry.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
+/// A snapshot of the metadata has to fit in one frame between nodes.
+const MAX_TOPIC_CONFIG_BYTES: usize = 32 << 20;
+
+/// Makes `wanted` the whole of a resource's dynamic configs.
+pub fn set_configs(
+    controller: &Controller,
+    draft: &mut Draft,
+    resource: ConfigResource,
+    wanted: &Configs,
+) -> Result<(), Refused> {
+    let image = draft.image();
+    match resource {
+        ConfigResource::Topic(id) if image.topic(id).is_none() => {
+            return Err(UnknownTopicId.because(format!("There is no topic with id {id}.")));
+        }
+        ConfigResource::Broker(id) if image.broker(id).is_none() => {
+            return Err(BrokerIdNotRegistered.because(format!("No node with id {id} found.")));
+        }
+        _ => {}
+    }
+    let records = changes(image, resource, wanted)?;
+    records.into_iter().for_each(|record| draft.push(record));
+    if let ConfigResource::Topic(id) = resource {
+        let defaults = Defaults::new(&controller.policy, draft.image());
+        reconcile(draft, &defaults, id, |_, _| {});
+    } else {
+        reconcile_all(draft, &controller.policy);
+    }
+    Ok(())
+}
+
+/// The records that lead to `wanted`. Only what changes is checked, so that a value from
+/// another release doesn't stand in the way of changing the rest.
+pub(super) fn changes(
+    image: &Image,
+    resource: ConfigResource,
+    wanted: &Configs,
+) -> Result<Vec<MetadataRecord>, Refused> {
+    let old = image.configs(resource);
+    let growth = size_of_configs(wanted).saturating_sub(size_of_configs(old));
+    let is_topic = matches!(resource, ConfigResource::Topic(_));
+    if is_topic && growth > 0 && image.topic_config_bytes() + growth > MAX_TOPIC_CONFIG_BYTES {
+        return Err(PolicyViolation.because(format!(
+            "The configs of all topics together may not exceed {MAX_TOPIC_CONFIG_BYTES} bytes."
+        )));
+    }
+    let record = |name: &String, value: Option<&String>| MetadataRecord::ConfigSet {
+        resource,
+        name: name.clone(),
+        value: value.cloned(),
+    };
+    let removed = old.keys().filter(|name| !wanted.contains_key(*name));
+    let mut records: Vec<_> = removed.map(|name| record(name, None)).collect();
+    for (name, value) in wanted {
+        if old.get(name) != Some(value) {
+            check(resource, name, value)?;
+            records.push(record(name, Some(value)));
+        }
+    }
+    Ok(records)
+}
+
+fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), Refused> {
+    if value.len() > MAX_VALUE_BYTES {
+        return Err(InvalidConfig.because(format!(
+            "The configuration value cannot be added because it exceeds the maximum value size \
+             of {MAX_VALUE_BYTES} bytes."
+        )));
+    }
+    let checked = match resource {
+        ConfigResource::Topic(_) => check_topic_config(name, value),
+        // A partition has one minimum, whichever broker leads it.
+        ConfigResource::Broker(_) if name == MIN_ISR => {
+            let message =
+                "Broker-level min.insync.replicas cannot be altered while ELR is enabled.";
+            return Err(InvalidConfig.because(message));
+        }
+        _ => check_broker_config(name, value),
+    };
+    let kind = match resource {
+        ConfigResource::Topic(_) => InvalidConfig,
+        _ => InvalidRequest,
+    };
+    checked.map_err(|error| kind.because(error.to_string()))
+}

@@ -1,0 +1,137 @@
+//! Moving a partition's leadership and its replicas.
+
+use std::collections::BTreeSet;
+
+use skidway_metadata::{Draft, Image, MetadataRecord, Partition};
+use skidway_records::{NodeId, PartitionId};
+
+use super::Refused;
+use super::RefusedKind::{
+    ElectionNotNeeded, EligibleLeadersNotAvailable, InvalidReplicaAssignment,
+    NoReassignmentInProgress, PreferredLeaderNotAvailable, UnknownTopicOrPartition,
+};
+use crate::Controller;
+use crate::rules::{Defaults, revise};
+
+/// The kinds of election that an operator can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Election {
+    /// Of the first replica, if it is in sync.
+    Preferred,
+    /// Of the best live replica of a leaderless partition, although records may be lost.
+    Unclean,
+}
+
+/// Holds an election.
+pub fn elect_leader(
+    controller: &Controller,
+    draft: &mut Draft,
+    id: PartitionId,
+    election: Election,
+) -> Result<(), Refused> {
+    let image = draft.image();
+    let partition = find(image, id)?;
+    let preferred = partition.replicas.first().copied();
+    let not_needed =
+        || ElectionNotNeeded.because("Leader election not needed for topic partition.");
+    let leader = match election {
+        Election::Preferred if partition.leader == preferred => return Err(not_needed()),
+        Election::Unclean if partition.leader.is_some() => return Err(not_needed()),
+        Election::Preferred => {
+            (preferred.filter(|node| partition.isr.contains(node))).ok_or_else(|| {
+                PreferredLeaderNotAvailable.because("The preferred leader was not available.")
+            })
+        }
+        Election::Unclean => (controller.reports.best_active(image, id)).ok_or_else(|| {
+            EligibleLeadersNotAvailable
+                .because("Eligible topic partition leaders are not available.")
+        }),
+    }?;
+    let defaults = Defaults::new(&controller.policy, image);
+    revise(draft, &defaults, id, |revision| match election {
+        Election::Preferred => revision.elect(leader),
+        Election::Unclean => revision.elect_uncleanly(leader),
+    });
+    Ok(())
+}
+
+/// Starts moving a partition to `target`. Its old replicas go once the new ones are in sync.
+pub fn reassign(
+    controller: &Controller,
+    draft: &mut Draft,
+    id: PartitionId,
+    target: &[NodeId],
+) -> Result<(), Refused> {
+    let image = draft.image();
+    let resized = find(image, id)?.target().len() != target.len();
+    check_assignment(image, target)?;
+    // The operator has now stated a replication factor, which growth must not undo.
+    if let Some(topic) = image.topic(id.topic).filter(|topic| topic.grows && resized) {
+        draft.push(MetadataRecord::TopicChanged {
+            id: topic.id,
+            grows: false,
+            has_cached_writes: topic.has_cached_writes,
+        });
+    }
+    let defaults = Defaults::new(&controller.policy, draft.image());
+    revise(draft, &defaults, id, |revision| {
+        revision.reassign(target);
+        revision.set_pinned(true);
+    });
+    Ok(())
+}
+
+/// Returns a partition to the replicas that it had before its reassignment.
+pub fn cancel_reassignment(
+    controller: &Controller,
+    draft: &mut Draft,
+    id: PartitionId,
+) -> Result<(), Refused> {
+    let partition = find(draft.image(), id)?;
+    if !partition.is_reassigning() {
+        return Err(NoReassignmentInProgress.because("No partition reassignment is in progress."));
+    }
+    let is_original = |node: &NodeId| !partition.adding.contains(node);
+    let needs_new = partition
+        .adding
+        .iter()
+        .any(|&node| partition.counts_on(node));
+    if needs_new && !partition.isr.iter().any(is_original) {
+        return Err(InvalidReplicaAssignment.because(
+            "Unable to revert partition assignment: none of the original replicas is in sync.",
+        ));
+    }
+    let defaults = Defaults::new(&controller.policy, draft.image());
+    revise(draft, &defaults, id, |revision| {
+        revision.cancel_reassignment();
+        // Or the controller would start the same move again.
+        revision.set_pinned(true);
+    });
+    Ok(())
+}
+
+/// Checks the replicas that an operator names for one partition.
+pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(), Refused> {
+    let refuse = |what: String| {
+        let message = format!("The manual partition assignment includes {what}.");
+        Err(InvalidReplicaAssignment.because(message))
+    };
+    if replicas.is_empty() {
+        return refuse("an empty replica list".into());
+    }
+    let mut seen = BTreeSet::new();
+    for &node in replicas {
+        if image.broker(node).is_none() {
+            return refuse(format!("broker {node}, but no such broker is registered"));
+        }
+        if !seen.insert(node) {
+            return refuse(format!("the broker {node} more than once"));
+        }
+    }
+    Ok(())
+}
+
+fn find(image: &Image, id: PartitionId) -> Result<&Partition, Refused> {
+    let unknown = || UnknownTopicOrPartition.because(format!("No such partition as {}.", id.index));
+    image.partition(id).map(AsRef::as_ref).ok_or_else(unknown)
+}

@@ -1,0 +1,54 @@
+//! Raising the cluster's version.
+
+use std::collections::BTreeSet;
+
+use skidway_metadata::{Draft, FormatVersion, Image, MetadataRecord, Versions};
+
+use super::Refused;
+use super::RefusedKind::InvalidUpdateVersion;
+use crate::Controller;
+
+/// Raises the cluster's version if every node is running and supports it. The refusal names the
+/// nodes that are not, or don't. Call [`Controller::observe_versions`] first.
+pub fn raise_format(
+    controller: &Controller,
+    draft: &mut Draft,
+    version: FormatVersion,
+) -> Result<(), Refused> {
+    let current = draft.image().format();
+    if version == current {
+        return Ok(());
+    } else if version < current {
+        let message = format!("The cluster is at version {current}, which can't be lowered.");
+        return Err(InvalidUpdateVersion.because(message));
+    }
+    let obstacles = obstacles(controller, draft.image(), version);
+    if !obstacles.is_empty() {
+        let obstacles = obstacles.join("; ");
+        let message = format!("The cluster can't go to version {version} yet: {obstacles}.");
+        return Err(InvalidUpdateVersion.because(message));
+    }
+    draft.push(MetadataRecord::FormatSet(version));
+    Ok(())
+}
+
+/// Raises the cluster's version to this build's newest as soon as it can, unless some node leaves
+/// that to an operator. Call [`Controller::observe_versions`] first.
+pub fn raise_format_automatically(controller: &Controller, draft: &mut Draft) {
+    let agrees = |versions: &Versions| versions.upgrades_automatically;
+    if controller.versions.values().flatten().all(agrees) {
+        raise_format(controller, draft, FormatVersion::NEWEST).ok();
+    }
+}
+
+/// A node that is down counts whatever it last ran: it may be on its way back to the old release.
+fn obstacles(controller: &Controller, image: &Image, version: FormatVersion) -> Vec<String> {
+    let brokers = image.brokers().map(|broker| broker.id);
+    let nodes: BTreeSet<_> = controller.versions.keys().copied().chain(brokers).collect();
+    let obstacle = |node| match controller.versions.get(&node) {
+        Some(Some(versions)) if versions.supported.contains(&version) => None,
+        Some(Some(versions)) => Some(format!("node {node} runs release {}", versions.release)),
+        _ => Some(format!("node {node} is down")),
+    };
+    nodes.into_iter().filter_map(obstacle).collect()
+}

@@ -1,0 +1,200 @@
+//! The peer port.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use skidway_host::{Instant, Listener, Socket};
+use skidway_metadata::FormatVersion;
+use skidway_peer::{Accepted, Hello, Peer, Purpose, Refusal, RefusalKind, read_hello, send_hello};
+
+use super::link::Link;
+use super::links;
+use super::state::Driver;
+use crate::raft::TICKS_TO_ELECTION;
+
+/// Callers that have yet to be answered. One more is hung up on.
+const MAX_CALLERS: usize = 256;
+/// So that one machine, which needs no secret to call, cannot keep the others out.
+const MAX_CALLERS_AN_ADDRESS: usize = MAX_CALLERS / 2;
+const MAX_NODES: usize = 1024;
+
+/// How long a caller has for its hello.
+const HELLO_TICKS: usize = 2 * TICKS_TO_ELECTION;
+
+#[derive(Default)]
+struct Door {
+    /// The addresses of those that have yet to be admitted.
+    callers: RefCell<Vec<IpAddr>>,
+    /// A refused node keeps calling, and once in the log is enough.
+    last_refusal: RefCell<Option<Refusal>>,
+    quiet_until: Cell<Option<Instant>>,
+}
+
+impl Door {
+    fn enter(&self, ip: IpAddr) -> bool {
+        let mut callers = self.callers.borrow_mut();
+        let alike = callers.iter().filter(|&&other| other == ip).count();
+        let has_room = callers.len() < MAX_CALLERS && alike < MAX_CALLERS_AN_ADDRESS;
+        callers.extend(has_room.then_some(ip));
+        has_room
+    }
+
+    fn leave(&self, ip: IpAddr) {
+        let mut callers = self.callers.borrow_mut();
+        let place = callers.iter().position(|&other| other == ip);
+        callers.swap_remove(place.expect("it has entered"));
+    }
+
+    /// Anyone can give cause, and must not be able to fill the log.
+    fn may_complain(&self, driver: &Driver) -> bool {
+        let now = driver.host.now();
+        let may = self.quiet_until.get().is_none_or(|until| now >= until);
+        if may {
+            self.quiet_until.set(Some(now + Duration::from_secs(10)));
+        }
+        may
+    }
+}
+
+pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
+    let door = Rc::new(Door::default());
+    loop {
+        match poll_fn(|cx| listener.poll_accept(cx)).await {
+            Ok(socket) if door.enter(socket.peer_address().ip()) => {
+                driver.spawn(|driver| answer(driver, Rc::clone(&door), socket));
+            }
+            Ok(socket) if door.may_complain(&driver) => {
+                let ip = socket.peer_address().ip();
+                tracing::warn!("refused a caller at {ip}: too many have yet to say who they are");
+            }
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a peer: {error}");
+                driver.sleep(TICKS_TO_ELECTION).await;
+            }
+        }
+        driver.host.system.yield_now().await;
+    }
+}
+
+async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
+    let address = socket.peer_address();
+    let admitted = async {
+        let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
+        let socket = socket.await.ok_or(io::ErrorKind::TimedOut)??;
+        io::Result::Ok((admit(&driver, &door, &*socket).await?, socket))
+    };
+    let admitted = admitted.await;
+    door.leave(address.ip());
+    let ((hello, unread, version), socket) = match admitted {
+        Ok(admitted) => admitted,
+        Err(error) if error.kind() == io::ErrorKind::InvalidData && door.may_complain(&driver) => {
+            return tracing::warn!("refused a caller at {}: {error}", address.ip());
+        }
+        Err(error) => return tracing::debug!("dropped {address}: {error}"),
+    };
+    let node = hello.from.node;
+    match hello.purpose {
+        Purpose::Replication | Purpose::Calls => driver.hooks.accept_broker(Accepted {
+            node,
+            purpose: hello.purpose,
+            socket: socket.detach(),
+            unread,
+            version,
+        }),
+        Purpose::Control => {
+            let link = Link::new(hello.from, false, version);
+            link.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
+            links::serve(&driver, link, socket, unread).await;
+        }
+    }
+}
+
+/// Reads the hello and answers it, except for the welcome to a control connection. That one is
+/// sent as the link is added, so that nothing changes between the checks and the adding.
+async fn admit(
+    driver: &Driver,
+    door: &Door,
+    socket: &dyn Socket,
+) -> io::Result<(Hello, BytesMut, FormatVersion)> {
+    let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
+    let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
+    let (hello, unread) = hello.ok_or_else(timed_out)??;
+    let verdict = judge(driver, &hello).await;
+    if verdict.is_err() || hello.purpose != Purpose::Control {
+        let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
+        answer.refusal = verdict.clone().err();
+        let sent = driver
+            .within(HELLO_TICKS, send_hello(socket, &answer))
+            .await;
+        sent.ok_or_else(timed_out)??;
+    }
+    if let Err(refusal) = &verdict
+        && refusal.kind != RefusalKind::NotReady
+        && door.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
+    {
+        tracing::warn!(
+            "refused a node at {}: {refusal}",
+            socket.peer_address().ip()
+        );
+    }
+    Ok((hello, unread, verdict.map_err(io::Error::other)?))
+}
+
+async fn judge(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Refusal> {
+    let version = hello.agree(&driver.me())?;
+    if hello.purpose != Purpose::Control {
+        return Ok(version);
+    }
+    outlast_rivals(driver, &hello.from).await?;
+    if driver.links.nodes() >= MAX_NODES && driver.links.to(hello.from.node).is_none() {
+        let (kind, reason) = (RefusalKind::NotReady, "too many nodes are connected".into());
+        return Err(Refusal { kind, reason });
+    }
+    let refusal = driver.quorum.borrow().refusal(&hello.from);
+    // This node may have joined a cluster while it waited.
+    refusal.map_or_else(|| hello.agree(&driver.me()), Err)
+}
+
+/// Tells a restarted node from a second one with the same id: the earlier run's links fall silent,
+/// while a rival goes on speaking well after the newcomer has called.
+async fn outlast_rivals(driver: &Driver, peer: &Peer) -> Result<(), Refusal> {
+    let called = driver.ticks.get();
+    loop {
+        let rivals = driver.links.rivals(peer);
+        if rivals.is_empty() {
+            return Ok(());
+        }
+        let waited = driver.ticks.get() - called >= 2 * TICKS_TO_ELECTION;
+        let speaks = |rival: &&Rc<Link>| waited && rival.was_heard_within(TICKS_TO_ELECTION);
+        if let Some(rival) = rivals.iter().find(speaks) {
+            let mut refusal = Refusal::duplicate(&rival.peer);
+            // A slow network may still be delivering what this very node said in its last run.
+            if (rival.peer.directory, &rival.peer.address) == (peer.directory, &peer.address) {
+                refusal.kind = RefusalKind::NotReady;
+            }
+            return Err(refusal);
+        }
+        driver.sleep(1).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silent_callers_from_one_address_leave_room_for_others() {
+        let (door, [noisy, node]) = (Door::default(), [[127, 0, 0, 1], [127, 0, 0, 2]]);
+        let entered = (0..1000).filter(|_| door.enter(noisy.into())).count();
+        assert_eq!(entered, MAX_CALLERS_AN_ADDRESS);
+        assert!(door.enter(node.into()));
+        door.leave(noisy.into());
+        assert!(door.enter(noisy.into()));
+    }
+}

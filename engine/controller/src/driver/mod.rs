@@ -1,0 +1,25 @@
+//! The controller's thread: the metadata log on disk, the peer port, and the broker's session with
+//! the active controller.
+
+mod accept;
+mod contact;
+mod control;
+mod dial;
+mod error;
+mod generations;
+mod link;
+mod links;
+mod office;
+mod questions;
+mod session;
+mod state;
+mod store;
+mod tasks;
+mod timers;
+mod writer;
+
+pub use contact::Contact;
+pub use control::{Config, Control, Counters, Hooks};
+pub use error::{AskError, ChangeVoterError, Fatal, StartError};
+pub use store::examine::{ExaminedMetadata, examine};
+pub use store::survivor::{Recovery, RecoveryError};

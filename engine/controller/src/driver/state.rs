@@ -1,0 +1,341 @@
+//! What the thread's tasks share, and how the quorum's effects are carried out.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use skidway_dial::NameCache;
+use skidway_host::{Host, Signal};
+use skidway_metadata::{DecodeError, FormatVersion, Image, Request, Sender, decode_entry};
+use skidway_peer::codec::kafka_text;
+use skidway_peer::{Peer, Trust};
+use skidway_records::NodeId;
+use skidway_settings::Settings;
+
+use super::contact::{self, ContactWatch};
+use super::dial::{BACK_OFF_TICKS, Directory};
+use super::generations::{self, Generations};
+use super::link::Link;
+use super::links::Links;
+use super::office::Office;
+use super::questions::{Answer, Asker};
+use super::session::Session;
+use super::store::{Standing, random_id};
+use super::tasks::Tasks;
+use super::writer::Writer;
+use super::{Counters, Fatal, Hooks};
+use crate::raft::{Effect, Letter, Question, Quorum, TICKS_TO_ELECTION};
+use crate::rules::{Controller, Policy};
+
+pub(crate) struct Driver {
+    pub(crate) host: Host,
+    pub(crate) hooks: Rc<dyn Hooks>,
+    pub(crate) settings: Settings,
+    pub(crate) trust: Trust,
+    /// The addresses of peers' names, shared with the shards.
+    pub(crate) names: NameCache,
+    pub(crate) node: NodeId,
+    pub(crate) has_peer_port: bool,
+    /// The time between ticks, and how many there have been.
+    pub(crate) tick: Duration,
+    pub(crate) ticks: Cell<usize>,
+
+    /// Changed only through [`Driver::update`].
+    pub(crate) quorum: RefCell<Quorum>,
+    pub(crate) office: RefCell<Office>,
+    pub(crate) writer: Writer,
+    pub(crate) links: Links,
+    pub(crate) directory: Directory,
+    pub(crate) session: Session,
+    pub(crate) contact: ContactWatch,
+    pub(crate) generations: Generations,
+    pub(crate) tasks: Rc<Tasks>,
+
+    /// The committed metadata, and its index.
+    pub(crate) image: RefCell<Image>,
+    pub(crate) index: Cell<u64>,
+    /// The latest term known to have had a leader.
+    led_term: Cell<u64>,
+    leader: Cell<Option<NodeId>>,
+    pub(crate) counters: Cell<Counters>,
+    /// An election needn't wait for its timeout.
+    pub(crate) hurry: Cell<bool>,
+    pub(crate) fatal: RefCell<Option<Fatal>>,
+    pub(crate) changed: Signal,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        host: Host,
+        settings: Settings,
+        hooks: Rc<dyn Hooks>,
+        quorum: Quorum,
+        generations: Generations,
+    ) -> Self {
+        let has_peer_port = !quorum.me().address.is_empty();
+        let controller = Controller::new(Policy::from(&settings), host.system.random(), host.now());
+        Self {
+            trust: Trust::new(&settings),
+            names: NameCache::default(),
+            node: settings.node_id,
+            has_peer_port,
+            // With no peer to hear from, only the controller's slow duties are left.
+            tick: settings.election_timeout
+                / if has_peer_port {
+                    TICKS_TO_ELECTION as u32
+                } else {
+                    1
+                },
+            ticks: Cell::new(0),
+            directory: Directory::new(quorum.listed().clone()),
+            quorum: RefCell::new(quorum),
+            office: RefCell::new(Office::new(controller)),
+            writer: Writer::default(),
+            links: Links::default(),
+            session: Session::default(),
+            contact: ContactWatch::default(),
+            generations,
+            tasks: Rc::default(),
+            image: RefCell::default(),
+            index: Cell::new(0),
+            led_term: Cell::new(0),
+            leader: Cell::new(None),
+            counters: Cell::default(),
+            hurry: Cell::new(false),
+            fatal: RefCell::new(None),
+            changed: Signal::default(),
+            host,
+            hooks,
+            settings,
+        }
+    }
+
+    pub(crate) fn spawn<F: Future<Output = ()> + 'static>(
+        self: &Rc<Self>,
+        task: impl FnOnce(Rc<Self>) -> F,
+    ) {
+        self.tasks.spawn(&self.host, task(Rc::clone(self)));
+    }
+
+    /// The length of a tick on a node with a peer port.
+    pub(crate) fn election_tick(&self) -> Duration {
+        self.settings.election_timeout / TICKS_TO_ELECTION as u32
+    }
+
+    pub(crate) async fn sleep(&self, ticks: usize) {
+        self.host.sleep(self.tick * ticks as u32).await;
+    }
+
+    pub(crate) async fn within<F: Future>(&self, ticks: usize, future: F) -> Option<F::Output> {
+        self.host.within(self.tick * ticks as u32, future).await
+    }
+
+    pub(crate) fn me(&self) -> Peer {
+        self.quorum.borrow().me().clone()
+    }
+
+    pub(crate) fn fail(&self, fatal: Fatal) {
+        self.fatal.borrow_mut().get_or_insert(fatal);
+        self.changed.raise();
+    }
+
+    /// A link has come up.
+    pub(crate) fn connected(&self) {
+        self.hurry.set(true);
+        self.session.news.raise();
+        self.changed.raise();
+    }
+
+    /// The process of `node` has ended.
+    pub(crate) fn gone(&self, node: NodeId) {
+        tracing::info!("node {node} is down: its peer port refuses connections");
+        let epoch = self.image.borrow().broker(node).map(|broker| broker.epoch);
+        if let Some(epoch) = epoch {
+            self.notice(&Request::Gone(Sender { node, epoch }));
+        }
+        self.update(|quorum| quorum.gone(node));
+        self.hurry.set(true);
+        self.changed.raise();
+    }
+
+    /// Handles a letter. What Raft is to store is checked first: later it could not be refused.
+    pub(crate) fn receive(&self, link: &Rc<Link>, letter: Letter) -> Result<(), DecodeError> {
+        match letter {
+            Letter::Ping => {}
+            Letter::Fenced(index) => contact::on_fenced(self, index),
+            Letter::Raft(message) => {
+                message.state().map(decode_state).transpose()?;
+                message
+                    .proposals()
+                    .try_for_each(|data| decode_entry(data).map(drop))?;
+                self.update(|quorum| quorum.step(link.peer.node, *message, self.host.now()));
+            }
+            Letter::Notice(body) => self.notice(&Request::decode(&body)?),
+            Letter::Question(id, question) => {
+                self.answer(Asker::Remote(Rc::clone(link), id), question)
+            }
+            Letter::Answer { id, index, body } => link.settle(id, Some(Answer { body, index })),
+            Letter::NotActive(id) => link.settle(id, None),
+            Letter::Generation(known) => generations::hear(self, link.peer.node, known),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn notice(&self, request: &Request) {
+        self.update(|quorum| {
+            self.office
+                .borrow_mut()
+                .notice(quorum, request, self.host.now())
+        });
+    }
+
+    pub(crate) fn answer(&self, asker: Asker, question: Question) {
+        let (hooks, now) = (&*self.hooks, self.host.now());
+        self.update(|quorum| {
+            self.office
+                .borrow_mut()
+                .answer(quorum, hooks, (asker, question), now)
+        });
+    }
+
+    /// Tells the quorum something, and carries out all that follows from it.
+    pub(crate) fn update(&self, event: impl FnOnce(&mut Quorum)) {
+        if matches!(*self.fatal.borrow(), Some(Fatal::Metadata(_))) {
+            return;
+        }
+        let quorum = &mut *self.quorum.borrow_mut();
+        let (cluster, index) = (quorum.me().cluster, self.index.get());
+        event(quorum);
+        if let Err(error) = self.settle(quorum) {
+            return self.fail(error.into());
+        }
+        if let Some(joined) = quorum.me().cluster.filter(|_| cluster.is_none()) {
+            // After a recovery, clients still see the id that the cluster was founded with.
+            let shown = self.image.borrow().cluster_id().map_or(joined, |id| id.0);
+            tracing::info!("this node is part of cluster {}", kafka_text(shown));
+            // Their hellos said that this node had no cluster, so none of them was checked for it.
+            self.links
+                .all()
+                .iter()
+                .for_each(|link| link.close("this node has joined a cluster"));
+        }
+        if self.note_leader(quorum) || self.index.get() != index {
+            self.changed.raise();
+        }
+    }
+
+    fn settle(&self, quorum: &mut Quorum) -> Result<(), DecodeError> {
+        let now = self.host.now();
+        let mut effects = quorum.effects(now);
+        loop {
+            for effect in effects {
+                self.carry_out(quorum, effect)?;
+            }
+            self.follow_up(quorum);
+            effects = quorum.effects(now);
+            if effects.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn carry_out(&self, quorum: &Quorum, effect: Effect) -> Result<(), DecodeError> {
+        match effect {
+            Effect::Send(node, message) => {
+                self.links
+                    .to(node)
+                    .inspect(|link| link.send(&Letter::Raft(message)));
+            }
+            Effect::Write(write) => {
+                let Peer { cluster, blank, .. } = *quorum.me();
+                let sole_voter = quorum.is_sole_voter();
+                self.writer.push(
+                    write,
+                    Standing {
+                        cluster,
+                        blank,
+                        sole_voter,
+                    },
+                );
+            }
+            Effect::Restore(index, state) => {
+                let installed = u64::from(quorum.leader().is_some());
+                self.count(|counters| counters.snapshots_installed += installed);
+                self.image.replace(decode_state(&state)?);
+                self.index.set(index);
+            }
+            Effect::Apply(index, data) => {
+                if !data.is_empty() {
+                    let mut image = self.image.borrow_mut();
+                    decode_entry(&data)?
+                        .iter()
+                        .for_each(|record| image.apply(record));
+                }
+                self.index.set(index);
+            }
+            Effect::Confirmed(confirmation) => self.office.borrow_mut().confirm(confirmation),
+        }
+        Ok(())
+    }
+
+    /// Does what has become due, now that the image is level with the quorum.
+    fn follow_up(&self, quorum: &mut Quorum) {
+        let image = self.image.borrow();
+        generations::halt_if_rolled_back(self, &image);
+        self.follow_version(quorum, image.format());
+        (self.office.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
+        quorum.tend_members();
+        if quorum.can_snapshot() && (quorum.wants_snapshot() || self.writer.is_snapshot_due()) {
+            quorum.snapshot(&image.encode());
+            self.count(|counters| counters.snapshots += 1);
+        }
+        if quorum.is_sole_voter() {
+            quorum.stand();
+        }
+        // Were this a wiped voter of a cluster that it wasn't told of, the others would have called.
+        let unclaimed = !self.has_peer_port
+            || quorum.listed().len() > 1
+            || self.ticks.get() > 2 * BACK_OFF_TICKS;
+        if unclaimed && quorum.may_found() {
+            let state = Image::first_snapshot(quorum.newest_shared_version());
+            quorum.found(random_id(&self.host), &state);
+        }
+    }
+
+    /// Links that were agreed at a lower version start again, which also turns older nodes away.
+    fn follow_version(&self, quorum: &mut Quorum, version: FormatVersion) {
+        if quorum.me().versions.cluster == version {
+            return;
+        }
+        tracing::info!("the cluster is at version {version}");
+        quorum.set_cluster_version(version);
+        for link in self.links.all().iter().filter(|it| it.version < version) {
+            link.close("the cluster's version has risen");
+        }
+    }
+
+    /// Says whether the leader has changed.
+    fn note_leader(&self, quorum: &Quorum) -> bool {
+        let (leader, term) = (quorum.leader(), quorum.term());
+        if let Some(node) = leader
+            && self.led_term.replace(term) != term
+        {
+            tracing::info!("node {node} is the active controller, in term {term}");
+            self.count(|counters| counters.elections += 1);
+        }
+        self.leader.replace(leader) != leader
+    }
+
+    fn count(&self, change: impl FnOnce(&mut Counters)) {
+        let mut counters = self.counters.get();
+        change(&mut counters);
+        self.counters.set(counters);
+    }
+}
+
+fn decode_state(state: &[u8]) -> Result<Image, DecodeError> {
+    match state {
+        [] => Ok(Image::default()),
+        _ => Image::decode(state),
+    }
+}

@@ -1,0 +1,16 @@
+//! The controller quorum, which decides every change to the metadata.
+//!
+//! Read [`Control`] first: a node's part in the quorum, and the only part that does I/O. It drives
+//! [`raft`], which orders the metadata log, and [`Controller`], which turns brokers' requests and the
+//! passing of time into records. [`admin`] holds the changes that operators ask for.
+
+pub mod admin;
+mod driver;
+pub mod raft;
+mod rules;
+
+pub use driver::{
+    AskError, ChangeVoterError, Config, Contact, Control, Counters, ExaminedMetadata, Fatal, Hooks,
+    Recovery, RecoveryError, StartError, examine,
+};
+pub use rules::{Controller, Policy};

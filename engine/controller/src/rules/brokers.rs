@@ -1,0 +1,89 @@
+//! Brokers coming and going, and what is believed of their logs when they return.
+
+use std::collections::BTreeSet;
+
+use skidway_metadata::{
+    BrokerEpoch, BrokerState, Draft, FormatVersion, Generation, MetadataRecord, Refusal,
+    Registration,
+};
+use skidway_records::NodeId;
+
+use super::{Defaults, Policy, reconcile, reconcile_all};
+
+/// Gives the broker a new epoch, which fences its previous run. Two live nodes with one id never
+/// get this far: voters admit only one of them.
+pub(super) fn register(
+    draft: &mut Draft,
+    policy: &Policy,
+    registration: &Registration,
+) -> Result<BrokerEpoch, Refusal> {
+    let Registration { node, profile, .. } = registration;
+    let before = draft.image().clone();
+    let previous = before.broker(*node);
+    if let Some(previous) = previous.filter(|it| it.profile.incarnation == profile.incarnation) {
+        return Ok(previous.epoch);
+    }
+    if !profile.formats.contains(&before.format()) {
+        return Err(Refusal::UnsupportedFormat(before.format()));
+    }
+    let epoch = before.next_broker_epoch();
+    draft.push(MetadataRecord::BrokerRegistered {
+        id: *node,
+        epoch,
+        profile: profile.clone().at(before.format()),
+    });
+    let same_disk = previous.is_some_and(|it| it.profile.directory == profile.directory);
+    let is_old_copy = same_disk && registration.generation < before.generation(*node);
+    if is_old_copy {
+        tracing::warn!("broker {node} has started from an old copy of its data directory");
+    }
+    let is_latest = same_disk && !is_old_copy;
+    let damaged: BTreeSet<_> = registration.damaged.iter().collect();
+    let offline: BTreeSet<_> = registration.offline.iter().collect();
+    let defaults = Defaults::new(policy, draft.image());
+    for topic in before.topics() {
+        let kept_its_word = is_latest && (registration.intact || !topic.has_cached_writes);
+        reconcile(draft, &defaults, topic.id, |id, revision| {
+            revision.set_offline(*node, offline.contains(&id));
+            let partition = revision.partition();
+            let trusted = kept_its_word && !damaged.contains(&id);
+            if !partition.counts_on(*node) {
+                return;
+            }
+            if partition.replicas.len() == 1 {
+                // A lone replica has nothing to be compared with.
+                if !trusted && topic.has_cached_writes {
+                    revision.allow_loss();
+                }
+            } else if !is_latest {
+                revision.rank_last(*node);
+            } else if !trusted {
+                revision.distrust(*node);
+            } else if !registration.stopped_cleanly {
+                revision.require_comparison(*node);
+            }
+        });
+    }
+    Ok(epoch)
+}
+
+/// A request that was delayed must not lower it.
+pub(super) fn record_generation(draft: &mut Draft, node: NodeId, generation: Generation) {
+    let image = draft.image();
+    if image.format() >= FormatVersion::V2 && generation > image.generation(node) {
+        draft.push(MetadataRecord::GenerationSet(node, generation));
+    }
+}
+
+/// Changes several brokers at once, so that an ISR which loses them all keeps them all eligible.
+pub(super) fn set_state(draft: &mut Draft, policy: &Policy, nodes: &[NodeId], state: BrokerState) {
+    for &id in nodes {
+        draft.push(MetadataRecord::BrokerChanged { id, state });
+    }
+    reconcile_all(draft, policy);
+}
+
+pub(crate) fn unregister(draft: &mut Draft, policy: &Policy, node: NodeId) {
+    draft.push(MetadataRecord::BrokerUnregistered(node));
+    reconcile_all(draft, policy);
+}

@@ -1,0 +1,210 @@
+//! The controller's rules: requests and time in, metadata records out.
+
+mod brokers;
+mod comparison;
+mod isr;
+mod placement;
+mod policy;
+mod racks;
+mod reachability;
+mod refused_topics;
+mod revision;
+mod sessions;
+mod upkeep;
+
+use skidway_host::Instant;
+use skidway_metadata::{
+    BrokerState, ClusterId, Draft, Heartbeat, MetadataRecord, Refusal, Reply, Request, Sender,
+    VersionsByNode,
+};
+use skidway_records::{NodeId, ProducerId};
+
+use self::comparison::Reports;
+use self::reachability::Reachability;
+use self::refused_topics::RefusedTopics;
+use self::sessions::Sessions;
+use self::upkeep::Upkeep;
+
+pub(crate) use brokers::unregister;
+pub(crate) use placement::Placement;
+pub(crate) use policy::Defaults;
+pub use policy::Policy;
+pub use racks::Racks;
+pub(crate) use revision::{reconcile, reconcile_all, revise};
+
+/// How many producer ids a broker gets at a time.
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// What a voter knows beyond the metadata. None of it is stored: a new controller finds it out again.
+///
+/// A standby gets [`observe`](Self::observe) and [`idle`](Self::idle), so that it knows who is
+/// alive by the time that it is elected. It then gets [`activate`](Self::activate) once, and
+/// [`handle`](Self::handle) and [`tick`](Self::tick) in their place. Operators' changes are in
+/// [`admin`](crate::admin).
+#[derive(Debug)]
+pub struct Controller {
+    pub(crate) policy: Policy,
+    pub(crate) rng: fastrand::Rng,
+    pub(crate) reports: Reports,
+    pub(crate) versions: VersionsByNode,
+    refused_topics: RefusedTopics,
+    sessions: Sessions,
+    reachability: Reachability,
+    upkeep: Upkeep,
+    heals: u64,
+}
+
+impl Controller {
+    /// A standby that has heard from nobody. Topic ids and placement are drawn from `seed`.
+    pub fn new(policy: Policy, seed: u64, now: Instant) -> Self {
+        Self {
+            sessions: Sessions::new(policy.settings(), now),
+            policy,
+            rng: fastrand::Rng::with_seed(seed),
+            reports: Reports::default(),
+            refused_topics: RefusedTopics::default(),
+            versions: VersionsByNode::new(),
+            reachability: Reachability::default(),
+            upkeep: Upkeep::default(),
+            heals: 0,
+        }
+    }
+
+    /// Takes note of a request that goes to every voter.
+    pub fn observe(&mut self, now: Instant, request: &Request) {
+        self.sessions.advance(now);
+        match request {
+            Request::Heartbeat(from, heartbeat) => self.sessions.hear(*from, heartbeat),
+            Request::Gone(broker) => self.sessions.suspect(*broker),
+            _ => {}
+        }
+    }
+
+    /// Takes note of the nodes' releases, which decide whether the cluster's version can rise.
+    pub fn observe_versions(&mut self, versions: VersionsByNode) {
+        self.versions = versions;
+    }
+
+    /// Lets time pass on a standby. Call it several times a session timeout: a long gap is taken
+    /// for a pause of this process, and doesn't count against brokers.
+    pub fn idle(&mut self, now: Instant) {
+        self.sessions.advance(now);
+    }
+
+    /// Starts a term as the active controller of the cluster `id`.
+    pub fn activate(&mut self, draft: &mut Draft, now: Instant, id: ClusterId) {
+        self.sessions.advance(now);
+        self.sessions.take_office();
+        self.reports = Reports::default();
+        self.refused_topics = RefusedTopics::load(draft.image(), self.sessions.awake());
+        self.upkeep = Upkeep::default();
+        if draft.image().cluster_id().is_none() {
+            draft.push(MetadataRecord::ClusterSet(id));
+        }
+        // This node may have started with other defaults than the last controller.
+        reconcile_all(draft, &self.policy);
+    }
+
+    /// Decides a broker's request.
+    pub fn handle(&mut self, draft: &mut Draft, now: Instant, request: &Request) -> Reply {
+        let from = match request {
+            Request::Register(registration) => {
+                let registered = brokers::register(draft, &self.policy, registration);
+                return registered.map_or_else(Reply::Refused, Reply::Registered);
+            }
+            &Request::RecordGeneration(node, generation) => {
+                brokers::record_generation(draft, node, generation);
+                return Reply::Done;
+            }
+            Request::Heartbeat(from, _)
+            | Request::RejectLeaders(from, _)
+            | Request::ChangeIsr(from, _)
+            | Request::Resign(from, _)
+            | Request::ReportLogEnds(from, _)
+            | Request::AllocateProducerIds(from)
+            | Request::Gone(from) => *from,
+        };
+        if !is_current(draft.image(), from) {
+            return Reply::Refused(Refusal::StaleEpoch);
+        }
+        self.observe(now, request);
+        match request {
+            Request::Heartbeat(_, heartbeat) => {
+                return Reply::State(self.follow_wish(draft, now, from.node, heartbeat));
+            }
+            Request::AllocateProducerIds(_) => return allocate_producer_ids(draft),
+            Request::ChangeIsr(_, changes) => isr::change(draft, &self.policy, from.node, changes),
+            Request::Resign(_, replicas) => isr::resign(draft, &self.policy, from.node, replicas),
+            Request::ReportLogEnds(_, logs) => {
+                self.reports.add(draft.image(), from, logs, now);
+                self.reports.elect(draft, &self.policy, now);
+            }
+            Request::RejectLeaders(_, leaders) => {
+                isr::reject_leaders(draft, &self.policy, from.node, leaders);
+            }
+            Request::Register(_) | Request::RecordGeneration(..) | Request::Gone(_) => {}
+        }
+        Reply::Done
+    }
+
+    /// Fences silent brokers, and does what else time has made due. Call it as often as
+    /// [`idle`](Self::idle).
+    pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
+        self.sessions.advance(now);
+        let silent = self.sessions.expired(draft.image());
+        if !silent.is_empty() {
+            tracing::warn!("fencing silent brokers {:?}", numbers(&silent));
+            brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
+        }
+        self.reports.elect(draft, &self.policy, now);
+        (self.reachability).tick(draft, &self.policy, &self.sessions);
+        self.heals += (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
+    }
+
+    /// How often it has begun to rebuild a partition's lost replicas on other brokers.
+    pub fn heals(&self) -> u64 {
+        self.heals
+    }
+
+    fn follow_wish(
+        &mut self,
+        draft: &mut Draft,
+        now: Instant,
+        node: NodeId,
+        beat: &Heartbeat,
+    ) -> BrokerState {
+        let granted = match (draft.image().state_of(node), beat.wanted) {
+            (BrokerState::Fenced, BrokerState::Active) => beat.progressing,
+            (BrokerState::Active, BrokerState::ShuttingDown) => true,
+            _ => false,
+        };
+        if granted {
+            tracing::info!("broker {node} is now {:?}", beat.wanted);
+            brokers::set_state(draft, &self.policy, &[node], beat.wanted);
+            self.reports.elect(draft, &self.policy, now);
+        }
+        draft.image().state_of(node)
+    }
+}
+
+fn is_current(image: &skidway_metadata::Image, sender: Sender) -> bool {
+    image.broker(sender.node).map(|broker| broker.epoch) == Some(sender.epoch)
+}
+
+fn allocate_producer_ids(draft: &mut Draft) -> Reply {
+    let start = draft.image().next_producer_id();
+    let end = ProducerId(start.0 + PRODUCER_ID_BLOCK);
+    draft.push(MetadataRecord::CountersSet {
+        next_producer_id: end,
+        next_broker_epoch: draft.image().next_broker_epoch(),
+    });
+    Reply::ProducerIds(start..end)
+}
+
+/// Node ids as a log line shows them.
+fn numbers(nodes: &[NodeId]) -> Vec<i32> {
+    nodes.iter().map(|node| node.0).collect()
+}
+
+#[cfg(test)]
+mod tests;

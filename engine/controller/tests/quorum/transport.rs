@@ -1,0 +1,214 @@
+//! The peer port: replication connections, and bytes that no node would send.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use skidway_host::Socket;
+use skidway_metadata::FormatVersion;
+use skidway_peer::{DialError, FrameReader, Hello, Limits, Peer, Purpose, RefusalKind, push_frame};
+use skidway_records::NodeId;
+use skidway_sim::Tapped;
+use uuid::Uuid;
+
+use crate::cluster::{Cluster, SECOND};
+
+const LIMITS: Limits = Limits {
+    header: 1 << 10,
+    payload: 16 << 20,
+};
+
+async fn send(socket: &dyn Socket, mut queue: VecDeque<Bytes>) -> bool {
+    poll_fn(|cx| socket.poll_send(cx, &mut queue)).await.is_ok()
+}
+
+fn stranger(cluster: Option<Uuid>) -> Hello {
+    let peer = Peer {
+        node: NodeId(9),
+        directory: Uuid::from_u128(9),
+        incarnation: 9,
+        cluster,
+        blank: false,
+        controller: false,
+        address: "n9:9093".into(),
+        voters: Default::default(),
+        versions: Default::default(),
+    };
+    Hello::new(Purpose::Control, peer, NodeId(1))
+}
+
+#[test]
+fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
+    let cluster = Cluster::formed(1, 3);
+    let source: Bytes = (0..9 << 20).map(|byte: u32| (byte % 251) as u8).collect();
+    let payloads = [0, 1, 5000, 70_000, 9 << 20, 3, 16_384].map(|len| source.slice(..len));
+    let (lent, range) = (Rc::new(RefCell::new(0)), source.as_ptr_range());
+    let count = Rc::clone(&lent);
+    cluster.machine(1).tap(move |tapped| match tapped {
+        Tapped::Sent { bytes, .. } if range.contains(&bytes.as_ptr()) => {
+            *count.borrow_mut() += bytes.len()
+        }
+        _ => {}
+    });
+    let mut queue = VecDeque::new();
+    for payload in &payloads {
+        let half = payload.len() / 2;
+        push_frame(
+            &mut queue,
+            b"header",
+            [payload.slice(..half), payload.slice(half..)],
+        );
+    }
+    let (shard, identity) = (
+        cluster.machine(1).host(),
+        cluster.node(1).control.identity(),
+    );
+    shard.clone().spawn(async move {
+        let dialed = skidway_peer::dial(
+            &shard,
+            &identity,
+            Purpose::Replication,
+            NodeId(2),
+            "n2:9093",
+        )
+        .await
+        .unwrap();
+        assert!(send(&*dialed.socket, queue).await);
+    });
+
+    let accepted = &cluster.node(2).broker.accepted;
+    cluster.wait(SECOND, || !accepted.borrow().is_empty());
+    let accepted = accepted.borrow_mut().remove(0);
+    assert_eq!(accepted.node, NodeId(1));
+    assert_eq!(accepted.version, FormatVersion::NEWEST);
+    let socket = cluster
+        .machine(2)
+        .host()
+        .network
+        .attach(accepted.socket)
+        .unwrap();
+    let mut reader = FrameReader::new(LIMITS, accepted.unread);
+    for payload in &payloads {
+        let frame = cluster.sim.block_on(reader.next(&*socket)).unwrap();
+        assert!(frame.header == b"header"[..] && frame.payload == payload);
+    }
+    assert_eq!(*lent.borrow(), payloads.iter().map(Bytes::len).sum());
+}
+
+#[test]
+fn dialling_the_wrong_node_is_refused() {
+    let cluster = Cluster::formed(2, 3);
+    let error = cluster.on(1, async |node| {
+        skidway_peer::dial(
+            &node.host,
+            &node.control.identity(),
+            Purpose::Calls,
+            NodeId(3),
+            "n2:9093",
+        )
+        .await
+        .err()
+    });
+    assert!(matches!(error, Some(DialError::Refused(it)) if it.kind == RefusalKind::OtherNode));
+    assert!(cluster.node(2).broker.accepted.borrow().is_empty());
+}
+
+#[test]
+fn a_node_that_lacks_the_clusters_version_is_told_what_to_run() {
+    let cluster = Cluster::formed(3, 3);
+    let host = cluster.machine(9).host();
+    let answer = |oldest, newest| {
+        let mut hello = stranger(None);
+        hello.from.versions.supported = FormatVersion(oldest)..=FormatVersion(newest);
+        cluster.sim.block_on(async {
+            let socket = host.network.connect("n1:9093").await.unwrap();
+            let mut queue = VecDeque::new();
+            push_frame(&mut queue, &hello.encode(), []);
+            send(&*socket, queue).await;
+            let frame = FrameReader::new(LIMITS, BytesMut::new())
+                .next(&*socket)
+                .await;
+            Hello::decode(&frame.unwrap().header).unwrap().refusal
+        })
+    };
+    let reason = |oldest, newest| answer(oldest, newest).unwrap().reason;
+    assert!(reason(7, 9).ends_with("from 7 on: run an earlier Skidway on node 9"));
+    assert!(reason(1, 1).ends_with("up to 1: run a newer Skidway on node 9"));
+    assert_eq!(answer(1, 9), None);
+}
+
+#[test]
+fn noise_and_silence_are_hung_up_on_and_disturb_nobody() {
+    let cluster = Cluster::formed(4, 3);
+    let (host, mut random) = (cluster.machine(9).host(), cluster.sim.rng());
+    let open = cluster.sim.network().connections(&cluster.machine(1));
+    let call = |round| {
+        let noise: Bytes = (0..round % 60).map(|_| random.u8(..)).collect();
+        let mut queue = VecDeque::new();
+        if round % 3 == 0 {
+            push_frame(&mut queue, &stranger(Some(Uuid::max())).encode(), []);
+        } else if round % 3 == 1 {
+            push_frame(&mut queue, &noise, []);
+        }
+        queue.extend(Some(noise).filter(|noise| !noise.is_empty()));
+        let socket = cluster
+            .sim
+            .block_on(host.network.connect("n1:9093"))
+            .unwrap();
+        cluster.sim.block_on(send(&*socket, queue));
+        socket
+    };
+    let _sockets: Vec<_> = (0..400).map(call).collect();
+    cluster.sim.run_for(3 * SECOND);
+    assert!(cluster.sim.network().connections(&cluster.machine(1)) <= open + 2);
+    assert_eq!(cluster.note(1, "word"), Ok(0));
+    cluster.assert_none_refused();
+}
+
+/// Whoever passes the hello is trusted as a member, and can mislead the node. It must not crash it.
+#[test]
+fn damaged_copies_of_real_traffic_cause_no_panic() {
+    for seed in 0..10 {
+        let mut cluster = Cluster::new(seed, &[1, 2, 3]);
+        cluster.sim.network().set_socket_buffer(1 << 20);
+        let sent = Rc::new(RefCell::new(Vec::<Bytes>::new()));
+        for id in 1..=3 {
+            let sent = Rc::clone(&sent);
+            cluster.machine(id).tap(move |tapped| {
+                if let Tapped::Sent { bytes, .. } = tapped {
+                    sent.borrow_mut().push(bytes.clone());
+                }
+            });
+            cluster.start(id);
+        }
+        cluster.fill(2, 5);
+        let frames = whole_frames(&sent.take());
+        let id = cluster.node(1).control.image().cluster_id().map(|id| id.0);
+        let (host, mut random) = (cluster.machine(9).host(), cluster.sim.rng());
+        for _ in 0..100 {
+            let mut frame = frames[random.usize(..frames.len())].clone();
+            for _ in 0..random.usize(1..4) {
+                let position = random.usize(8..frame.len());
+                frame[position] ^= 1 << random.u8(..8);
+            }
+            let mut queue = VecDeque::new();
+            push_frame(&mut queue, &stranger(id).encode(), []);
+            queue.push_back(frame.into());
+            let socket = cluster.sim.block_on(host.network.connect("n1:9093"));
+            let Ok(socket) = socket else { break };
+            cluster.sim.block_on(send(&*socket, queue));
+            cluster.sim.run_for(SECOND / 100);
+        }
+        assert_eq!(cluster.machine(1).halted(), None);
+    }
+}
+
+/// Joins each header to the payload that was sent after it.
+fn whole_frames(slices: &[Bytes]) -> Vec<Vec<u8>> {
+    let joined = slices.windows(2).map(|pair| pair.concat());
+    let length = |bytes: &[u8]| u32::from_le_bytes(bytes.try_into().unwrap()) as usize;
+    let whole = |it: &Vec<u8>| it.len() > 8 && it.len() == 8 + length(&it[..4]) + length(&it[4..8]);
+    joined.filter(whole).collect()
+}

@@ -1,0 +1,58 @@
+//! Nodes that know each other by a shared secret.
+
+use skidway_controller::StartError;
+use skidway_peer::Purpose;
+use skidway_records::NodeId;
+
+use crate::cluster::{Cluster, SECOND};
+
+const SECRET: &str = "peer.secret.file";
+const CLOSED: (&str, &str) = ("peer.allow.unauthenticated", "false");
+
+/// Why `from` can't open a replication connection to `to`, if it can't.
+fn dial(cluster: &Cluster, from: i32, to: i32) -> Option<String> {
+    cluster.on(from, async move |node| {
+        let (me, address) = (node.control.identity(), format!("n{to}:9093"));
+        let dialed =
+            skidway_peer::dial(&node.host, &me, Purpose::Replication, NodeId(to), &address);
+        dialed.await.err().map(|error| error.to_string())
+    })
+}
+
+#[test]
+fn only_a_node_with_the_secret_joins_or_replicates() {
+    let mut cluster = Cluster::new(1, &[1, 2, 3]);
+    for id in 1..=4 {
+        cluster.try_start(id, &[(SECRET, "right"), CLOSED]).unwrap();
+    }
+    cluster.settle();
+    assert_eq!(dial(&cluster, 4, 1), None);
+
+    cluster.try_start(5, &[(SECRET, "wrong")]).unwrap();
+    cluster.start(6);
+    cluster.sim.run_for(10 * SECOND);
+    for (from, to, words) in [
+        (5, 2, "holds another secret"),
+        (2, 5, "holds another secret"),
+        (6, 2, "this node has none"),
+    ] {
+        let refusal = dial(&cluster, from, to).unwrap();
+        assert!(refusal.contains(words), "{from} to {to}: {refusal}");
+    }
+    assert!(dial(&cluster, 2, 6).is_some());
+    for stranger in [5, 6] {
+        assert_eq!(cluster.node(stranger).control.image().cluster_id(), None);
+    }
+    assert_eq!(cluster.node(2).control.image().brokers().count(), 4);
+    assert!(cluster.node(2).broker.accepted.borrow().is_empty());
+}
+
+#[test]
+fn a_peer_port_that_other_machines_reach_is_not_opened_unprotected() {
+    let mut cluster = Cluster::formed(2, 3);
+    cluster.crash(1);
+    // Even the port that only its log remembers.
+    cluster.voters.clear();
+    let started = cluster.try_start(1, &[CLOSED]);
+    assert!(matches!(started, Err(StartError::Unprotected(_))));
+}

@@ -1,0 +1,28 @@
+//! A cluster's metadata, and the requests by which brokers change it. None of it does I/O.
+//!
+//! Read [`Image`] first: the metadata at one point of the log. The controller turns [`Request`]s
+//! into the [`MetadataRecord`]s of a [`Draft`], and every node applies those to its image.
+
+mod codec;
+pub mod flat;
+mod ids;
+mod image;
+mod record;
+mod request;
+mod versions;
+
+pub use codec::{decode_entry, encode_entry};
+pub use flat::DecodeError;
+pub use ids::{
+    BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Generation, Incarnation, PartitionEpoch,
+};
+pub use image::{
+    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, MIN_ISR,
+    Nodes, Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic, User, size_of_configs,
+};
+pub use record::{Draft, MetadataRecord};
+pub use request::{
+    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Remains,
+    Reply, Request, Resignation, Sender,
+};
+pub use versions::{FIRST_RELEASE, RELEASE, Versions, VersionsByNode};

@@ -1,0 +1,3 @@
+//! Replicas.
+
+pub mod rules;
