@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::FIXED_FEATURES;
 use skidway_metadata::FormatVersion;
 use skidway_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
@@ -12,11 +13,6 @@ use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, release, s
 use super::{BadRequest, Call, Response, Route, routes};
 
 const VERSIONS: RangeInclusive<i16> = 0..=4;
-
-/// Clients choose the newer protocols of groups (KIP-848) and transactions (KIP-890) by these. They
-/// have one level each, which cannot be changed, and the older protocols are served beside them.
-pub(super) const FIXED_FEATURES: [(&str, i16); 2] =
-    [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::ApiVersions as i16,

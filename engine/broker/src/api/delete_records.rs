@@ -11,8 +11,11 @@ use skidway_protocol::messages::delete_records_response::{
 };
 use skidway_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use skidway_records::Offset;
+use skidway_security::acl::Operation::Delete;
 
 use super::{Api, Call};
+use crate::api::access::Resource::Topic;
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -64,6 +67,22 @@ impl Api for DeleteRecords {
                 .with_name(topic.name)
         });
         DeleteRecordsResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for DeleteRecordsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.topics, Delete, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                (DeleteRecordsPartitionResult::default().with_error_code(TOPIC_DENIED))
+                    .with_partition_index(it.partition_index)
+                    .with_low_watermark(-1)
+            });
+            (DeleteRecordsTopicResult::default().with_partitions(partitions.collect()))
+                .with_name(topic.name)
+        });
+        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

@@ -11,8 +11,11 @@ use skidway_protocol::messages::describe_producers_response::{
 };
 use skidway_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 use skidway_records::{Offset, Sequence};
+use skidway_security::acl::Operation::Read;
 
 use super::{Api, Call};
+use crate::api::access::Resource::Topic;
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -58,6 +61,21 @@ impl Api for DescribeProducers {
                 .with_name(topic.name)
         });
         DescribeProducersResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for DescribeProducersRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.topics, Read, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().map(|&index| {
+                (PartitionResponse::default().with_error_code(TOPIC_DENIED))
+                    .with_error_message(Some("Topic authorization failed.".into()))
+                    .with_partition_index(index)
+            });
+            (TopicResponse::default().with_partitions(partitions.collect())).with_name(topic.name)
+        });
+        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

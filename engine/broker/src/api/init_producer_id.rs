@@ -7,10 +7,13 @@ use skidway_coordinator::transaction::Coordinator;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use skidway_records::{Producer, ProducerEpoch};
+use skidway_security::acl::Operation::{IdempotentWrite, Write};
 
 use super::transactions::{error_code, producer};
 use super::{Api, Call};
-use crate::coordination::Access;
+use crate::api::access::Resource::{Cluster, TransactionalId};
+use crate::api::access::{Access, Guarded, Verdict};
+use crate::coordination::RequestKind;
 use crate::transactions::{Turn, ask, config, producer_id};
 
 pub(super) struct InitProducerId;
@@ -32,6 +35,19 @@ impl Api for InitProducerId {
     }
 }
 
+impl Guarded for InitProducerIdRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let allowed = match &self.transactional_id {
+            Some(id) => access.check(Write, TransactionalId(id)),
+            None if access.may_write_some_topic() => Ok(()),
+            None => access.check(IdempotentWrite, Cluster),
+        };
+        Verdict::whole(allowed, |code| {
+            (InitProducerIdResponse::default().with_error_code(code)).with_producer_epoch(-1)
+        })
+    }
+}
+
 async fn init(call: &Call, request: InitProducerIdRequest) -> Result<Producer, ResponseError> {
     let claimed = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
@@ -47,5 +63,5 @@ async fn init(call: &Call, request: InitProducerIdRequest) -> Result<Producer, R
     Coordinator::check_id(&id)?;
     config(&call.shard.settings).check_timeout(timeout)?;
     let init = move |it: Turn| it.rules.init(it.cx, it.id, claimed, timeout, it.fresh);
-    ask(&call.shard, &id, Access::Write, init).await
+    ask(&call.shard, &id, RequestKind::Write, init).await
 }

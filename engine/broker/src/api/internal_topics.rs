@@ -1,10 +1,10 @@
 //! The coordinators' topics, which are created when a request first needs them.
 
+use skidway_controller::api::{text, topic_name};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 
 use super::admin::create_implicitly;
-use super::admin::fields::{text, topic_name};
 use crate::coordination::Rules;
 use crate::groups::GroupRules;
 use crate::shard::Shard;

@@ -10,8 +10,11 @@ use skidway_protocol::messages::list_offsets_response::{
 };
 use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use skidway_records::{LeaderEpoch, Offset, RecordTime, Timestamp};
+use skidway_security::acl::Operation::Describe;
 
 use super::{Api, Call};
+use crate::api::access::Resource::Topic;
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::partition::{Partition, read_error};
 use crate::shard::Shard;
 
@@ -97,6 +100,21 @@ impl Api for ListOffsets {
                 .with_partitions(partitions.map(reply).collect())
         });
         ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for ListOffsetsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                (ListOffsetsPartitionResponse::default().with_error_code(TOPIC_DENIED))
+                    .with_partition_index(it.partition_index)
+            });
+            (ListOffsetsTopicResponse::default().with_partitions(partitions.collect()))
+                .with_name(topic.name)
+        });
+        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

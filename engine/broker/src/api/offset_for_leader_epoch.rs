@@ -10,8 +10,11 @@ use skidway_protocol::messages::offset_for_leader_epoch_response::{
 };
 use skidway_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use skidway_records::{LeaderEpoch, Offset};
+use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::{Api, Call};
+use crate::api::access::Resource::{Cluster, Topic};
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -47,6 +50,24 @@ impl Api for OffsetForLeaderEpoch {
                 .with_topic(topic.topic)
         });
         OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for OffsetForLeaderEpochRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        if access.allows(ClusterAction, Cluster) {
+            return Verdict::Pass;
+        }
+        let denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.topic));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                (EpochEndOffset::default().with_error_code(TOPIC_DENIED))
+                    .with_partition(it.partition)
+            });
+            (OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()))
+                .with_topic(topic.topic)
+        });
+        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

@@ -12,8 +12,11 @@ use skidway_protocol::messages::write_txn_markers_response::{
 };
 use skidway_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use skidway_records::{Marker, Outcome, Producer, ProducerEpoch, ProducerId};
+use skidway_security::acl::Operation::{Alter, ClusterAction};
 
 use super::{Api, Call};
+use crate::api::access::Resource::Cluster;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::partition::{Ending, write_markers};
 
 /// The request has no timeout of its own. This is within the 30 seconds that clients wait.
@@ -31,6 +34,29 @@ impl Api for WriteTxnMarkers {
             results.push(write(call, marker, deadline).await);
         }
         WriteTxnMarkersResponse::default().with_markers(results)
+    }
+}
+
+impl Guarded for WriteTxnMarkersRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        if access.allows(ClusterAction, Cluster) {
+            return Verdict::Pass;
+        }
+        Verdict::whole(access.check(Alter, Cluster), |code| {
+            let markers = self.markers.iter().map(|marker| {
+                let topics = marker.topics.iter().map(|topic| {
+                    let partitions = topic.partition_indexes.iter().map(|&index| {
+                        (WritableTxnMarkerPartitionResult::default().with_error_code(code))
+                            .with_partition_index(index)
+                    });
+                    (WritableTxnMarkerTopicResult::default().with_name(topic.name.clone()))
+                        .with_partitions(partitions.collect())
+                });
+                (WritableTxnMarkerResult::default().with_producer_id(marker.producer_id))
+                    .with_topics(topics.collect())
+            });
+            WriteTxnMarkersResponse::default().with_markers(markers.collect())
+        })
     }
 }
 

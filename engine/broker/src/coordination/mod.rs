@@ -23,7 +23,7 @@ use skidway_records::{CheckedBatch, PartitionId};
 use crate::shard::{Home, Shard};
 
 pub(crate) use self::load::{each_record, read_log};
-pub(crate) use self::term::{Access, Term};
+pub(crate) use self::term::{RequestKind, Term};
 pub(crate) use self::writer::Writer;
 
 /// The state of one partition. A request changes it at once, and is answered when the records that

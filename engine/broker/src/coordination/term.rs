@@ -18,7 +18,7 @@ const MAX_BACKLOG: usize = 4 << 20;
 
 /// What a request does to its coordinator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(crate) enum RequestKind {
     /// It renews a session, and tells nothing that a crash could take back.
     Session,
     /// It looks.
@@ -114,12 +114,12 @@ impl<R: Rules> Term<R> {
     }
 
     /// Refuses a request whose records could not be committed, before it changes anything.
-    pub(crate) fn admit(&self, access: Access) -> Result<(), ResponseError> {
+    pub(crate) fn admit(&self, access: RequestKind) -> Result<(), ResponseError> {
         let backlog = self.look(R::backlog)?;
         let is_possible = match access {
-            Access::Session | Access::Read => true,
-            Access::Upkeep => backlog < MAX_BACKLOG,
-            Access::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
+            RequestKind::Session | RequestKind::Read => true,
+            RequestKind::Upkeep => backlog < MAX_BACKLOG,
+            RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
         };
         (is_possible.then_some(())).ok_or(ResponseError::CoordinatorNotAvailable)
     }

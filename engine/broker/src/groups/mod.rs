@@ -24,7 +24,7 @@ pub(crate) use self::lag::survey;
 pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
 pub(crate) use self::term::GroupRules;
 pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
-pub(crate) use crate::coordination::Access;
+pub(crate) use crate::coordination::RequestKind;
 
 type Term = Rc<coordination::Term<GroupRules>>;
 
@@ -81,13 +81,13 @@ impl Groups {
 pub(crate) async fn ask<R: Outcome>(
     shard: &Rc<Shard>,
     group: StrBytes,
-    access: Access,
+    access: RequestKind,
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
     let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
         term.admit(access)?;
         let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
-        if access != Access::Session {
+        if access != RequestKind::Session {
             term.committed(&group).await?;
         }
         if result.has_final_refusal() {
@@ -105,7 +105,7 @@ pub(crate) async fn ask_and_wait(
     job: impl FnOnce(&mut Coordinator, Context, &str, Waiter) + Send + 'static,
 ) -> Answer {
     let ask = move |shard: Rc<Shard>, term: Term, group: String| async move {
-        term.admit(Access::Write)?;
+        term.admit(RequestKind::Write)?;
         let answer = term.with(&shard, |it, cx| {
             let (waiter, answer) = it.waiter();
             job(&mut it.rules, cx, &group, waiter);

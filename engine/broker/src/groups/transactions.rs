@@ -11,7 +11,7 @@ use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{PartitionId, Producer};
 
 use super::outcome::Outcome;
-use super::{Access, Term};
+use super::{RequestKind, Term};
 use crate::coordination::visit;
 use crate::partition::Ending;
 use crate::shard::Shard;
@@ -33,7 +33,7 @@ pub(crate) async fn ask_in<R: Outcome>(
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
     let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
-        term.admit(Access::Write)?;
+        term.admit(RequestKind::Write)?;
         let (partition, producer) = (&term.writer.partition, transaction.producer);
         let pass = term.writer.leadership.fences().ask(producer.id);
         let deadline = shard.host.now() + shard.settings.offsets_commit_timeout;
@@ -51,7 +51,7 @@ pub(crate) async fn ask_in<R: Outcome>(
         if partition.log.needs_lookup(producer.id) {
             return Err(ResponseError::CoordinatorLoadInProgress);
         }
-        term.admit(Access::Write)?;
+        term.admit(RequestKind::Write)?;
         if partition.has_fenced(producer) {
             return Err(ResponseError::ProducerFenced);
         }
@@ -75,7 +75,7 @@ pub(crate) async fn write_marker(
 ) -> Result<(), ResponseError> {
     let write = async {
         let term = shard.groups.terms.get(partition)?;
-        term.admit(Access::Write)?;
+        term.admit(RequestKind::Write)?;
         let writer = &term.writer;
         if !(writer.partition).judge_marker(&writer.leadership, &ending)? {
             return Ok(());

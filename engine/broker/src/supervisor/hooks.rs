@@ -6,13 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
-use skidway_controller::{Controller, Hooks};
+use skidway_controller::Hooks;
 use skidway_host::{Host, Instant};
-use skidway_metadata::Draft;
 use skidway_peer::{Accepted, Purpose};
 
-use crate::api::admin;
 use crate::calls;
 use crate::node::Shared;
 use crate::post::{Address, Post};
@@ -36,10 +33,6 @@ pub(super) fn shards_make_progress(node: &Shared, now: Instant) -> bool {
 }
 
 impl Hooks for BrokerHooks {
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes {
-        admin::decide(controller, draft, request)
-    }
-
     fn makes_progress(&self) -> bool {
         !self.node.is_disk_stalled() && shards_make_progress(&self.node, self.host.now())
     }

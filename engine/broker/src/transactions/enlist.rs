@@ -17,7 +17,7 @@ use skidway_records::{NodeId, PartitionId, Producer, ProducerEpoch, ProducerId};
 
 use super::{TransactionRules, Turn, ask};
 use crate::calls::{Service, call};
-use crate::coordination::{Access, coordinator_of};
+use crate::coordination::{RequestKind, coordinator_of};
 use crate::partition::Stamp;
 use crate::shard::Shard;
 
@@ -100,7 +100,11 @@ async fn decide(shard: &Rc<Shard>, question: Question) -> Result<Verdict, Respon
         };
         Ok(Verdict { stamp, included })
     };
-    let access = if add { Access::Write } else { Access::Read };
+    let access = if add {
+        RequestKind::Write
+    } else {
+        RequestKind::Read
+    };
     let verdict = ask(shard, &question.id, access, decide).await;
     verdict.map_err(|error| match error {
         ResponseError::NotCoordinator | ResponseError::CoordinatorLoadInProgress => UNAVAILABLE,

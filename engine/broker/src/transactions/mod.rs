@@ -24,7 +24,7 @@ pub(crate) use self::enlist::Enlisting;
 pub(crate) use self::enlist::enlist;
 pub(crate) use self::markers::Marking;
 pub(crate) use self::term::TransactionRules;
-use crate::coordination::{self, Access, Terms, visit};
+use crate::coordination::{self, RequestKind, Terms, visit};
 use crate::shard::Shard;
 use crate::supervisor::Supervisor;
 
@@ -95,7 +95,7 @@ pub(crate) struct Turn<'a> {
 pub(crate) async fn ask<T: Send + 'static>(
     shard: &Rc<Shard>,
     id: &str,
-    access: Access,
+    access: RequestKind,
     job: impl Fn(Turn) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ResponseError> {
     Coordinator::check_id(id)?;
@@ -129,7 +129,7 @@ pub(crate) async fn ask<T: Send + 'static>(
         match result {
             // Clients give up on these, so they must not come from a coordinator that was replaced.
             Err(ProducerFenced | InvalidProducerIdMapping | InvalidTxnState) => {
-                term.admit(Access::Write)?;
+                term.admit(RequestKind::Write)?;
                 term.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
             }
             Err(PolicyViolation) => shard.transactions.warn_of_limit(shard.host.now(), &id),

@@ -43,8 +43,10 @@ pub struct Config {
 /// What the controller thread needs of the broker. No hook may call [`Control`].
 pub trait Hooks {
     /// On the active controller: decides a request that some node gave to [`Control::forward`], and
-    /// returns its reply. The bytes come from the network.
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes;
+    /// returns its reply. The bytes come from the network. Only tests of the quorum replace it.
+    fn decide(&self, controller: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes {
+        crate::api::decide(controller, draft, request)
+    }
 
     /// Whether the shards and disks make progress. While they don't, the broker's session runs out.
     fn makes_progress(&self) -> bool;

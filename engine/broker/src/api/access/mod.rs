@@ -4,10 +4,7 @@
 //! left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
 //! controller. Produce and Fetch, whose routes are their own, ask [`Access`] as they go.
 
-mod groups;
 mod members;
-mod records;
-mod transactions;
 
 use std::rc::Rc;
 
@@ -91,7 +88,7 @@ impl<'a> Resource<'a> {
 }
 
 pub(super) const TOPIC_DENIED: i16 = 29;
-const GROUP_DENIED: i16 = 30;
+pub(super) const GROUP_DENIED: i16 = 30;
 
 /// The ACLs as they bind one client when its request starts.
 #[derive(Clone)]
@@ -173,7 +170,7 @@ impl Access {
         }
     }
 
-    fn may_write_some_topic(&self) -> bool {
+    pub(super) fn may_write_some_topic(&self) -> bool {
         let (acls, write) = (self.image().acls(), Operation::Write);
         // No topic has this name, so it stands for those that no ACL singles out.
         self.allows(write, Resource::Topic("\0"))
@@ -200,16 +197,3 @@ pub(super) fn find_topic(
     }
     found
 }
-
-/// Guards requests that take one permission, and whose replies have one error code.
-macro_rules! guard_whole {
-    ($($request:ty: $operation:ident $resource:ident $(($field:ident))?;)*) => {$(
-        impl $crate::api::access::Guarded for $request {
-            fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-                let allowed = access.check($operation, $resource$((&self.$field))?);
-                Verdict::whole(allowed, |code| Self::Response::default().with_error_code(code))
-            }
-        }
-    )*};
-}
-pub(super) use guard_whole;

@@ -2,22 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::Controller;
-use skidway_controller::admin::{self, RefusedKind};
-use skidway_metadata::Draft;
-use skidway_protocol::ResponseError;
-use skidway_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
-use skidway_protocol::messages::alter_partition_reassignments_response::{
-    ReassignablePartitionResponse, ReassignableTopicResponse,
-};
+use skidway_controller::api::AdminRequest;
 use skidway_protocol::messages::{
     AlterPartitionReassignmentsRequest as Request, AlterPartitionReassignmentsResponse as Response,
 };
-use skidway_records::PartitionId;
+use skidway_security::acl::Operation::Alter;
 
-use super::failure::Failure;
-use super::fields::nodes;
-use super::forward::{Change, forward};
+use super::access::require_cluster;
+use super::forward::forward;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct AlterPartitionReassignments;
@@ -25,80 +18,15 @@ pub(super) struct AlterPartitionReassignments;
 impl Api for AlterPartitionReassignments {
     type Request = Request;
 
-    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: Request) -> Response {
-        forward::<Self>(call, &request, Some(request.timeout_ms)).await
+        forward(call, &request, Some(request.timeout_ms)).await
     }
 }
 
-impl Change for AlterPartitionReassignments {
-    fn items(request: &Request) -> usize {
-        request.topics.iter().map(|it| it.partitions.len()).sum()
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
-
-    fn decide(controller: &mut Controller, draft: &mut Draft, request: &Request) -> Response {
-        respond(request, |name, asked| {
-            let found = draft.image().topic_named(name);
-            let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
-            let id = PartitionId {
-                topic: topic.id,
-                index: asked.partition_index,
-            };
-            let Some(target) = asked.replicas.as_deref().map(nodes) else {
-                return cancel(controller, draft, id);
-            };
-            let present = topic.partition(id.index).map(|it| it.target().len());
-            if !request.allow_replication_factor_change
-                && let Some(present) = present.filter(|&count| count != target.len())
-            {
-                let message = format!(
-                    "The replication factor would change from {present} to {}.",
-                    target.len()
-                );
-                return Err(Failure::new(
-                    ResponseError::InvalidReplicationFactor,
-                    message,
-                ));
-            }
-            Ok(admin::reassign(controller, draft, id, &target)?)
-        })
-    }
-
-    fn fail(request: &Request, failure: &Failure) -> Response {
-        respond(request, |_, _| Err(failure.clone()))
-            .with_error_code(failure.code)
-            .with_error_message(failure.message.clone())
-    }
-}
-
-fn cancel(controller: &Controller, draft: &mut Draft, id: PartitionId) -> Result<(), Failure> {
-    admin::cancel_reassignment(controller, draft, id).map_err(|refused| match refused.kind {
-        RefusedKind::NoReassignmentInProgress => {
-            Failure::bare(ResponseError::NoReassignmentInProgress)
-        }
-        _ => refused.into(),
-    })
-}
-
-fn respond(
-    request: &Request,
-    mut alter: impl FnMut(&str, &ReassignablePartition) -> Result<(), Failure>,
-) -> Response {
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|partition| {
-            let (code, message) = Failure::fields(alter(&topic.name, partition));
-            ReassignablePartitionResponse::default()
-                .with_partition_index(partition.partition_index)
-                .with_error_code(code)
-                .with_error_message(message)
-        });
-        ReassignableTopicResponse::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    });
-    Response::default()
-        .with_allow_replication_factor_change(request.allow_replication_factor_change)
-        .with_error_message(None)
-        .with_responses(topics.collect())
 }

@@ -2,31 +2,21 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::{Controller, admin};
-use skidway_metadata::{Draft, Flow, QuotaEntity, QuotaName};
-use skidway_protocol::messages::alter_client_quotas_request::EntryData as Alteration;
+use skidway_controller::api::{AdminRequest, CLIENT, Failure, USER, repeated, text};
+use skidway_metadata::{Flow, QuotaEntity, QuotaName};
+use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_client_quotas_request::ComponentData;
 use skidway_protocol::messages::{
     AlterClientQuotasRequest as AlterRequest, AlterClientQuotasResponse as AlterResponse,
     DescribeClientQuotasRequest as DescribeRequest,
-    DescribeClientQuotasResponse as DescribeResponse, alter_client_quotas_response as altered,
-    describe_client_quotas_response as described,
+    DescribeClientQuotasResponse as DescribeResponse, describe_client_quotas_response as described,
 };
-use skidway_protocol::{ResponseError, StrBytes};
+use skidway_security::acl::Operation;
 
-use super::failure::Failure;
-use super::fields::{distinct, repeated, text};
-use super::forward::{Change, forward};
+use super::access::require_cluster;
+use super::forward::forward;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-
-const USER: &str = "user";
-const CLIENT: &str = "client-id";
-/// Kafka's quotas on the rate of connections. None can be set, so none is found.
-const IP: &str = "ip";
-
-const EXACT: i8 = 0;
-const DEFAULT: i8 = 1;
-const ANY: i8 = 2;
 
 pub(super) struct DescribeClientQuotas;
 
@@ -57,7 +47,41 @@ impl Api for DescribeClientQuotas {
     }
 }
 
-pub(super) fn undescribed(failure: Failure) -> DescribeResponse {
+impl Guarded for DescribeRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Operation::DescribeConfigs, undescribed)
+    }
+}
+
+pub(super) struct AlterClientQuotas;
+
+impl Api for AlterClientQuotas {
+    type Request = AlterRequest;
+    const VERSIONS: RangeInclusive<i16> = AlterRequest::SERVED_VERSIONS;
+
+    async fn handle(call: &Call, request: AlterRequest) -> AlterResponse {
+        forward(call, &request, None).await
+    }
+}
+
+impl Guarded for AlterRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Operation::AlterConfigs, |failure| {
+            self.fail(&failure)
+        })
+    }
+}
+
+/// Kafka's quotas on the rate of connections. None can be set, so none is found.
+const IP: &str = "ip";
+
+const EXACT: i8 = 0;
+
+const DEFAULT: i8 = 1;
+
+const ANY: i8 = 2;
+
+fn undescribed(failure: Failure) -> DescribeResponse {
     DescribeResponse::default()
         .with_error_code(failure.code)
         .with_error_message(failure.message)
@@ -108,90 +132,4 @@ fn matches(filter: &DescribeRequest, entity: &QuotaEntity) -> bool {
     };
     let has_no_more = parts(entity).count() == filter.components.len();
     filter.components.iter().all(has) && (has_no_more || !filter.strict)
-}
-
-pub(super) struct AlterClientQuotas;
-
-impl Api for AlterClientQuotas {
-    type Request = AlterRequest;
-    const VERSIONS: RangeInclusive<i16> = 0..=1;
-
-    async fn handle(call: &Call, request: AlterRequest) -> AlterResponse {
-        forward::<Self>(call, &request, None).await
-    }
-}
-
-impl Change for AlterClientQuotas {
-    fn items(request: &AlterRequest) -> usize {
-        request.entries.len()
-    }
-
-    fn is_trial(request: &AlterRequest) -> bool {
-        request.validate_only
-    }
-
-    fn decide(_: &mut Controller, draft: &mut Draft, request: &AlterRequest) -> AlterResponse {
-        let twice = repeated(request.entries.iter().map(identity));
-        respond(request, |entry| {
-            let ops = entry.ops.iter();
-            let ops = Vec::from_iter(ops.map(|op| (&*op.key, (!op.remove).then_some(op.value))));
-            if twice.contains(&identity(entry)) || !repeated(ops.iter().map(|op| op.0)).is_empty() {
-                return Err(Failure::invalid(
-                    "A request may name an entity, and each of its keys, only once.",
-                ));
-            }
-            Ok(admin::alter_quota(draft, entity(entry)?, &ops)?)
-        })
-    }
-
-    fn fail(request: &AlterRequest, failure: &Failure) -> AlterResponse {
-        respond(request, |_| Err(failure.clone()))
-    }
-}
-
-/// An entry's entity, whatever the order of its parts.
-fn identity(entry: &Alteration) -> Vec<(&StrBytes, &Option<StrBytes>)> {
-    let parts = entry.entity.iter();
-    let mut parts = Vec::from_iter(parts.map(|it| (&it.entity_type, &it.entity_name)));
-    parts.sort();
-    parts
-}
-
-fn entity(entry: &Alteration) -> Result<QuotaEntity, Failure> {
-    let mut entity = QuotaEntity::default();
-    for part in &entry.entity {
-        let slot = match part.entity_type.as_str() {
-            USER => &mut entity.user,
-            CLIENT => &mut entity.client,
-            kind => {
-                return Err(Failure::invalid(format!(
-                    "Skidway enforces quotas only for a {USER} and a {CLIENT}, not for {kind:?}."
-                )));
-            }
-        };
-        let name = part.entity_name.as_deref();
-        let name = name.map_or(QuotaName::Default, |name| QuotaName::Named(name.into()));
-        if slot.replace(name).is_some() {
-            return Err(Failure::invalid("An entity names each type only once."));
-        }
-    }
-    Ok(entity)
-}
-
-fn respond(
-    request: &AlterRequest,
-    mut alter: impl FnMut(&Alteration) -> Result<(), Failure>,
-) -> AlterResponse {
-    let entries = distinct(&request.entries, identity).map(|entry| {
-        let entity = identity(entry).into_iter().map(|(kind, name)| {
-            (altered::EntityData::default().with_entity_type(kind.clone()))
-                .with_entity_name(name.clone())
-        });
-        let (code, message) = Failure::fields(alter(entry));
-        altered::EntryData::default()
-            .with_entity(entity.collect())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
-    AlterResponse::default().with_entries(entries.collect())
 }

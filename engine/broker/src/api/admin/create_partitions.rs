@@ -2,17 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::Controller;
-use skidway_controller::admin::{self, MAX_NEW_PARTITIONS};
-use skidway_metadata::Draft;
-use skidway_protocol::ResponseError;
-use skidway_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use skidway_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use skidway_controller::api::{AdminRequest, Failure};
 use skidway_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+use skidway_security::acl::Operation::Alter;
 
-use super::failure::Failure;
-use super::fields::{distinct, nodes, repeated};
-use super::forward::{Change, forward, too_large};
+use super::access::merge;
+use super::forward::forward;
+use crate::api::access::Resource::Topic;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct CreatePartitions;
@@ -20,67 +17,18 @@ pub(super) struct CreatePartitions;
 impl Api for CreatePartitions {
     type Request = CreatePartitionsRequest;
 
-    const VERSIONS: RangeInclusive<i16> = 0..=3;
+    const VERSIONS: RangeInclusive<i16> = CreatePartitionsRequest::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-        forward::<Self>(call, &request, Some(request.timeout_ms)).await
+        forward(call, &request, Some(request.timeout_ms)).await
     }
 }
 
-impl Change for CreatePartitions {
-    fn items(request: &CreatePartitionsRequest) -> usize {
-        request.topics.len()
+impl Guarded for CreatePartitionsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.topics, Alter, |it| Topic(&it.name));
+        let denied = Self::default().with_topics(denied);
+        let refusals = denied.fail(&Failure::bare(Topic("").denial()));
+        merge::<Self, _>(self.topics.is_empty(), refusals, |it| &mut it.results)
     }
-
-    fn is_trial(request: &CreatePartitionsRequest) -> bool {
-        request.validate_only
-    }
-
-    fn decide(
-        controller: &mut Controller,
-        draft: &mut Draft,
-        request: &CreatePartitionsRequest,
-    ) -> CreatePartitionsResponse {
-        let limit = draft.image().partition_count() + MAX_NEW_PARTITIONS;
-        let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
-        respond(request, |topic| {
-            if repeated.contains(&topic.name) {
-                return Err(Failure::invalid("Duplicate topic name."));
-            }
-            if draft.image().partition_count() >= limit {
-                return Err(too_large());
-            }
-            let found = draft.image().topic_named(&topic.name);
-            let id = found
-                .ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?
-                .id;
-            let assigned = (topic.assignments.as_ref())
-                .map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
-            Ok(admin::add_partitions(
-                controller,
-                draft,
-                id,
-                topic.count,
-                assigned,
-            )?)
-        })
-    }
-
-    fn fail(request: &CreatePartitionsRequest, failure: &Failure) -> CreatePartitionsResponse {
-        respond(request, |_| Err(failure.clone()))
-    }
-}
-
-fn respond(
-    request: &CreatePartitionsRequest,
-    mut grow: impl FnMut(&CreatePartitionsTopic) -> Result<(), Failure>,
-) -> CreatePartitionsResponse {
-    let results = distinct(&request.topics, |topic| &topic.name).map(|topic| {
-        let (code, message) = Failure::fields(grow(topic));
-        CreatePartitionsTopicResult::default()
-            .with_name(topic.name.clone())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
-    CreatePartitionsResponse::default().with_results(results.collect())
 }

@@ -2,100 +2,71 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::{Controller, admin};
-use skidway_metadata::{Draft, Image};
+use skidway_controller::api::{AdminRequest, Failure, topic_name};
+use skidway_protocol::messages::delete_topics_request::DeleteTopicState;
 use skidway_protocol::messages::delete_topics_response::DeletableTopicResult;
 use skidway_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use skidway_protocol::{ResponseError, Uuid};
-use skidway_records::TopicId;
+use skidway_security::acl::Operation::{Delete, Describe};
 
-use super::failure::Failure;
-use super::fields::{distinct, repeated, topic_name};
-use super::forward::{Change, forward};
+use super::access::{merge, name_of, topic_denied};
+use super::forward::forward;
+use crate::api::access::Resource::{Cluster, Topic};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct DeleteTopics;
 
-/// A topic's name, its id or both. The nil id is none.
-type Target = (Option<TopicName>, Uuid);
-
 impl Api for DeleteTopics {
     type Request = DeleteTopicsRequest;
 
-    const VERSIONS: RangeInclusive<i16> = 1..=6;
+    const VERSIONS: RangeInclusive<i16> = DeleteTopicsRequest::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-        forward::<Self>(call, &request, Some(request.timeout_ms)).await
+        forward(call, &request, Some(request.timeout_ms)).await
     }
 }
 
-impl Change for DeleteTopics {
-    fn items(request: &DeleteTopicsRequest) -> usize {
-        request.topics.len() + request.topic_names.len()
-    }
-
-    fn decide(
-        controller: &mut Controller,
-        draft: &mut Draft,
-        request: &DeleteTopicsRequest,
-    ) -> DeleteTopicsResponse {
-        let targets = targets(request);
-        let twice = repeated(&targets);
-        let look_up = |target: &Target| match twice.contains(target) {
-            true => (target.clone(), Err(Failure::invalid("Duplicate topic."))),
-            false => match resolve(draft.image(), target) {
-                Ok(found) => (found, Ok(())),
-                Err(failure) => (target.clone(), Err(failure)),
-            },
+impl Guarded for DeleteTopicsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        if access.allows(Delete, Cluster) {
+            return Verdict::Pass;
+        }
+        let mut refusals = DeleteTopicsResponse::default();
+        let mut passes = |name: Option<&TopicName>, id: Uuid| {
+            let refusal = refuse_deletion(access, name, id);
+            let passes = refusal.is_none();
+            refusals.responses.extend(refusal);
+            passes
         };
-        let found: Vec<_> = distinct(&targets, |it| it).map(look_up).collect();
-        let both_ways = repeated(found.iter().map(|(target, _)| target));
-        let results = distinct(&found, |(target, _)| target).map(|(target, found)| {
-            let deleted = found
-                .clone()
-                .and_then(|()| match both_ways.contains(target) {
-                    true => Err(Failure::invalid(
-                        "The topic is given by its name and by its id.",
-                    )),
-                    false => Ok(admin::delete_topic(controller, draft, TopicId(target.1))?),
-                });
-            result(target, deleted)
-        });
-        DeleteTopicsResponse::default().with_responses(results.collect())
-    }
-
-    fn fail(request: &DeleteTopicsRequest, failure: &Failure) -> DeleteTopicsResponse {
-        let targets = targets(request);
-        let results = distinct(&targets, |it| it).map(|it| result(it, Err(failure.clone())));
-        DeleteTopicsResponse::default().with_responses(results.collect())
+        (self.topic_names).retain(|name| passes(Some(name), Uuid::nil()));
+        (self.topics)
+            .retain(|DeleteTopicState { name, topic_id, .. }| passes(name.as_ref(), *topic_id));
+        let nothing_left = self.topics.is_empty() && self.topic_names.is_empty();
+        merge::<Self, _>(nothing_left, refusals, |it| &mut it.responses)
     }
 }
 
-fn targets(request: &DeleteTopicsRequest) -> Vec<Target> {
-    let named = (request.topic_names.iter()).map(|name| (Some(name.clone()), Uuid::nil()));
-    let either = (request.topics.iter()).map(|topic| (topic.name.clone(), topic.topic_id));
-    named.chain(either).collect()
-}
-
-/// Both the name and the id of the topic.
-fn resolve(image: &Image, (name, id): &Target) -> Result<Target, Failure> {
-    let topic = match (name, id.is_nil()) {
-        (Some(name), true) => image
-            .topic_named(name)
-            .ok_or_else(|| Failure::unknown_topic(name)),
-        (None, false) => image
-            .topic(TopicId(*id))
-            .ok_or_else(|| Failure::new(ResponseError::UnknownTopicId, "No topic has this id.")),
-        _ => Err(Failure::invalid("Give either the topic's name or its id.")),
-    }?;
-    Ok((Some(topic_name(&topic.name)), topic.id.0))
-}
-
-fn result((name, id): &Target, outcome: Result<(), Failure>) -> DeletableTopicResult {
-    let (code, message) = Failure::fields(outcome);
-    DeletableTopicResult::default()
-        .with_name(name.clone())
-        .with_topic_id(*id)
-        .with_error_code(code)
-        .with_error_message(message)
+fn refuse_deletion(
+    access: &Access,
+    given: Option<&TopicName>,
+    id: Uuid,
+) -> Option<DeletableTopicResult> {
+    let name = given.map_or_else(|| name_of(access, id), |name| Some(name));
+    let is_visible = name.is_some_and(|name| access.allows(Describe, Topic(name)));
+    let failure = match name {
+        // The controller may know the id already, but we can't tell whose it is.
+        None => Failure::bare(ResponseError::UnknownTopicId),
+        Some(name) if access.check(Delete, Topic(name)).is_ok() => return None,
+        Some(name) if is_visible && access.image().topic_named(name).is_none() => {
+            Failure::unknown_topic(name)
+        }
+        Some(_) => topic_denied(),
+    };
+    let name = name.filter(|_| is_visible || given.is_some());
+    let result = DeletableTopicResult::default().with_name(name.map(topic_name));
+    Some(
+        (result.with_topic_id(id).with_error_code(failure.code))
+            .with_error_message(failure.message),
+    )
 }

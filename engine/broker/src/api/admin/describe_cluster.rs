@@ -2,12 +2,15 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::text;
 use skidway_metadata::Broker;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed, text};
+use super::access::narrow_cluster;
+use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 const BROKERS: i8 = 1;
@@ -44,6 +47,15 @@ impl Api for DescribeCluster {
                     .filter_map(|broker| describe(call, broker))
                     .collect(),
             )
+    }
+}
+
+impl Guarded for DescribeClusterRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            narrow_cluster(&access, &mut response.cluster_authorized_operations);
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_controller::admin;
+use skidway_controller::api::{Failure, TOPIC, distinct, resolve};
 use skidway_metadata::{ConfigResource, Image};
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::describe_configs_response::{
@@ -10,11 +11,11 @@ use skidway_protocol::messages::describe_configs_response::{
 };
 use skidway_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use skidway_protocol::{ResponseError, StrBytes};
+use skidway_security::acl::Operation;
 use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
-use super::config_resource::{TOPIC, resolve};
-use super::failure::Failure;
-use super::fields::distinct;
+use super::access::{configured, denied};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeConfigs;
@@ -50,6 +51,22 @@ impl Api for DescribeConfigs {
             call.shard.host.system.yield_now().await;
         }
         DescribeConfigsResponse::default().with_results(results)
+    }
+}
+
+impl Guarded for DescribeConfigsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refused = access.sift(&mut self.resources, Operation::DescribeConfigs, |it| {
+            configured(it.resource_type, &it.resource_name)
+        });
+        let refusals = refused.into_iter().map(|it| {
+            let Failure { code, message } = denied(configured(it.resource_type, "").denial());
+            (DescribeConfigsResult::default().with_error_code(code))
+                .with_error_message(message)
+                .with_resource_type(it.resource_type)
+                .with_resource_name(it.resource_name)
+        });
+        Verdict::<Self>::amend(|response| response.results.extend(refusals))
     }
 }
 

@@ -5,13 +5,16 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
+use skidway_controller::api::{text, topic_name};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use skidway_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use skidway_security::acl::Operation::Describe;
 
-use super::fields::{text, topic_name};
+use crate::api::access::Resource::Cluster;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::shard::ReplicaSize;
 
@@ -36,6 +39,14 @@ impl Api for DescribeLogDirs {
             results.push(result.with_log_dir(text(&path.to_string_lossy())));
         }
         DescribeLogDirsResponse::default().with_results(results)
+    }
+}
+
+impl Guarded for DescribeLogDirsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Describe, Cluster), |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use skidway_controller::AskError;
+use skidway_controller::api::{Failure, text, topic_name};
 use skidway_controller::raft::{MemberStatus, Status};
 use skidway_metadata::Topic;
 use skidway_protocol::messages::describe_quorum_response::{
@@ -12,11 +13,12 @@ use skidway_protocol::messages::describe_quorum_response::{
 use skidway_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 use skidway_protocol::{ResponseError, release};
 use skidway_records::Timestamp;
+use skidway_security::acl::Operation::Describe;
 use skidway_settings::Address;
 
-use super::failure::Failure;
-use super::fields::{text, topic_name};
+use super::access::require_cluster;
 use super::forward::deadline;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -39,6 +41,16 @@ impl Api for DescribeQuorum {
                     .with_error_message(message)
             }
         }
+    }
+}
+
+impl Guarded for DescribeQuorumRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Describe, |Failure { code, message }| {
+            Self::Response::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        })
     }
 }
 

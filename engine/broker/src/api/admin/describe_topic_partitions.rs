@@ -3,18 +3,23 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::topic_name;
 use skidway_metadata::{Image, Partition};
 use skidway_protocol::ResponseError;
+use skidway_protocol::messages::describe_topic_partitions_request::TopicRequest;
 use skidway_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as PartitionEntry,
-    DescribeTopicPartitionsResponseTopic as TopicEntry,
+    DescribeTopicPartitionsResponseTopic, DescribeTopicPartitionsResponseTopic as TopicEntry,
 };
 use skidway_protocol::messages::{
     DescribeTopicPartitionsRequest as Request, DescribeTopicPartitionsResponse as Response,
 };
 use skidway_records::NodeId;
+use skidway_security::acl::Operation::Describe;
 
-use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas, topic_name};
+use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas};
+use crate::api::access::Resource::Topic;
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeTopicPartitions;
@@ -41,6 +46,44 @@ impl Api for DescribeTopicPartitions {
         let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
         let limit = asked.clamp(1, call.shard.settings.describe_partitions_limit);
         page(&image, &names, cursor.unwrap_or_default(), limit)
+    }
+}
+
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let from = self.cursor.as_ref().map(|it| it.topic_name.clone());
+        let (from, mut denied) = (from.unwrap_or_default(), Vec::new());
+        // A cursor that is not among the topics named is the handler's to refuse.
+        let is_sound = self.topics.is_empty() || self.topics.iter().any(|it| it.name == from);
+        if self.topics.is_empty() {
+            let image = access.shard.image();
+            let visible = (image.topics()).filter(|it| access.allows(Describe, Topic(&it.name)));
+            let asked = visible.map(|it| TopicRequest::default().with_name(topic_name(&it.name)));
+            self.topics.extend(asked);
+        } else {
+            denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.name));
+        }
+        if is_sound && self.topics.iter().all(|it| it.name != from) {
+            self.cursor = None;
+            self.topics.retain(|it| it.name > from);
+        }
+        let denied = denied.into_iter().filter(move |it| it.name >= from);
+        let refusals = denied.map(|topic| {
+            (DescribeTopicPartitionsResponseTopic::default().with_error_code(TOPIC_DENIED))
+                .with_name(Some(topic.name))
+        });
+        // An empty list would ask for all topics.
+        if self.topics.is_empty() {
+            return Verdict::Refuse(Self::Response::default().with_topics(refusals.collect()));
+        }
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            for topic in &mut response.topics {
+                let name = topic.name.as_ref().map_or("", |name| name);
+                access.narrow(&mut topic.topic_authorized_operations, Topic(name));
+            }
+            response.topics.extend(refusals);
+        })
     }
 }
 

@@ -1,9 +1,7 @@
 //! The metadata's values as the wire has them.
 
-use std::collections::BTreeSet;
-
-use skidway_metadata::{Broker, BrokerState, Image, Nodes, Partition};
-use skidway_protocol::messages::{BrokerId, TopicName};
+use skidway_metadata::{Broker, BrokerState, Image, Partition};
+use skidway_protocol::messages::BrokerId;
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::NodeId;
 
@@ -12,20 +10,8 @@ pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// The same for the cluster.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
-pub(in crate::api) fn text(text: &str) -> StrBytes {
-    text.to_owned().into()
-}
-
-pub(in crate::api) fn topic_name(name: &str) -> TopicName {
-    TopicName(text(name))
-}
-
 pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
     nodes.iter().map(|node| BrokerId(node.0)).collect()
-}
-
-pub(super) fn nodes(ids: &[BrokerId]) -> Nodes {
-    ids.iter().map(|id| NodeId(id.0)).collect()
 }
 
 pub(super) fn cluster_id(image: &Image) -> Option<StrBytes> {
@@ -57,20 +43,4 @@ pub(super) fn absence(name: &str) -> i16 {
         Ok(()) => ResponseError::UnknownTopicOrPartition.code(),
         Err(_) => ResponseError::InvalidTopicException.code(),
     }
-}
-
-/// The keys that a request names more than once.
-pub(super) fn repeated<K: Ord + Clone>(keys: impl IntoIterator<Item = K>) -> BTreeSet<K> {
-    let mut seen = BTreeSet::new();
-    let again = keys.into_iter().filter(|key| !seen.insert(key.clone()));
-    again.collect()
-}
-
-/// The first of the `items` with each key, in their order.
-pub(in crate::api) fn distinct<'a, T, K: Ord>(
-    items: &'a [T],
-    key: impl Fn(&'a T) -> K,
-) -> impl Iterator<Item = &'a T> {
-    let mut seen = BTreeSet::new();
-    items.iter().filter(move |item| seen.insert(key(item)))
 }

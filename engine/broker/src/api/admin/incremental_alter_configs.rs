@@ -1,131 +1,41 @@
 //! IncrementalAlterConfigs.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_controller::Controller;
-use skidway_metadata::{Configs, Draft};
-use skidway_protocol::ResponseError;
-use skidway_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
-use skidway_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
+use skidway_controller::api::AdminRequest;
 use skidway_protocol::messages::{
     IncrementalAlterConfigsRequest as Request, IncrementalAlterConfigsResponse as Response,
 };
-use skidway_settings::{is_list, topic_definitions};
+use skidway_security::acl::Operation;
 
-use super::config_resource::{Alteration, Named, required};
-use super::failure::Failure;
-use super::forward::{Change, forward};
+use super::access::{configured, merge, topic_denied};
+use super::forward::forward;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
 
 pub(super) struct IncrementalAlterConfigs;
 
 impl Api for IncrementalAlterConfigs {
     type Request = Request;
 
-    const VERSIONS: RangeInclusive<i16> = 0..=1;
+    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: Request) -> Response {
-        forward::<Self>(call, &request, None).await
+        forward(call, &request, None).await
     }
 }
 
-impl Change for IncrementalAlterConfigs {
-    fn items(request: &Request) -> usize {
-        request.resources.len()
-    }
-
-    fn is_trial(request: &Request) -> bool {
-        request.validate_only
-    }
-
-    fn decide(controller: &mut Controller, draft: &mut Draft, request: &Request) -> Response {
-        let mut alteration =
-            Alteration::new(controller, draft, request.resources.iter().map(named));
-        respond(request, |resource| {
-            let names = resource.configs.iter().map(|config| &config.name);
-            alteration.apply(named(resource), names, |configs| {
-                (resource.configs.iter()).try_for_each(|operation| perform(operation, configs))
-            })
-        })
-    }
-
-    fn fail(request: &Request, failure: &Failure) -> Response {
-        respond(request, |_| Err(failure.clone()))
-    }
-}
-
-fn perform(operation: &AlterableConfig, configs: &mut Configs) -> Result<(), Failure> {
-    let name = operation.name.as_str();
-    let given = || required(name, operation.value.as_ref());
-    let value = match operation.config_operation {
-        DELETE => {
-            configs.remove(name);
-            return Ok(());
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refused = access.sift(&mut self.resources, Operation::AlterConfigs, |it| {
+            configured(it.resource_type, &it.resource_name)
+        });
+        let mut refusals = Self::default()
+            .with_resources(refused)
+            .fail(&topic_denied());
+        for refusal in &mut refusals.responses {
+            refusal.error_code = configured(refusal.resource_type, "").denial().code();
         }
-        SET => given()?.into(),
-        APPEND => {
-            let (given, mut seen) = (items(given()?), BTreeSet::new());
-            let all = items(list(configs, name)?).chain(given);
-            Vec::from_iter(all.filter(|item| seen.insert(*item))).join(",")
-        }
-        SUBTRACT => {
-            let given: BTreeSet<_> = items(given()?).collect();
-            let present = items(list(configs, name)?);
-            Vec::from_iter(present.filter(|item| !given.contains(item))).join(",")
-        }
-        other => {
-            return Err(Failure::invalid(format!(
-                "Unknown config operation {other}."
-            )));
-        }
-    };
-    configs.insert(name.into(), value);
-    Ok(())
-}
-
-/// The list that appending and subtracting start from.
-fn list<'a>(configs: &'a Configs, name: &str) -> Result<&'a str, Failure> {
-    if !is_list(name) {
-        let message = format!("Can't append to or subtract from {name:?}: its type is not LIST.");
-        return Err(Failure::new(ResponseError::InvalidConfig, message));
+        merge::<Self, _>(self.resources.is_empty(), refusals, |it| &mut it.responses)
     }
-    let mut definitions = topic_definitions().iter();
-    let definition = definitions.find(|it| it.name == name || it.synonyms().any(|it| it == name));
-    let own = configs.get(name).map(String::as_str);
-    Ok(own
-        .or(definition.and_then(|it| it.default))
-        .unwrap_or_default())
-}
-
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-}
-
-fn named(resource: &AlterConfigsResource) -> Named<'_> {
-    (resource.resource_type, &resource.resource_name)
-}
-
-fn respond(
-    request: &Request,
-    mut alter: impl FnMut(&AlterConfigsResource) -> Result<(), Failure>,
-) -> Response {
-    let responses = request.resources.iter().map(|resource| {
-        let (code, message) = Failure::fields(alter(resource));
-        AlterConfigsResourceResponse::default()
-            .with_resource_type(resource.resource_type)
-            .with_resource_name(resource.resource_name.clone())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
-    Response::default().with_responses(responses.collect())
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::{Failure, topic_name};
 use skidway_metadata::Topic;
 use skidway_protocol::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
@@ -10,8 +11,11 @@ use skidway_protocol::messages::list_partition_reassignments_response::{
 use skidway_protocol::messages::{
     ListPartitionReassignmentsRequest as Request, ListPartitionReassignmentsResponse as Response,
 };
+use skidway_security::acl::Operation::Describe;
 
-use super::fields::{broker_ids, topic_name};
+use super::access::require_cluster;
+use super::fields::broker_ids;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct ListPartitionReassignments;
@@ -35,6 +39,16 @@ impl Api for ListPartitionReassignments {
         let image = call.shard.image();
         let topics = (image.topics()).filter_map(|it| moves(it, |index| wanted(&it.name, index)));
         (Response::default().with_error_message(None)).with_topics(topics.collect())
+    }
+}
+
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Describe, |Failure { code, message }| {
+            Self::Response::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_controller::admin::{MAX_NEW_PARTITIONS, check_topic_name};
+use skidway_controller::api::{distinct, text, topic_name};
 use skidway_metadata::{Broker, Image, Partition, Topic};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -12,13 +13,17 @@ use skidway_protocol::messages::metadata_response::{
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use skidway_protocol::{ResponseError, shards};
 use skidway_records::{NodeId, PartitionId, TopicId};
+use skidway_security::acl::Operation::{Create, Describe};
 
+use super::access::{name_of, narrow_cluster};
 use super::create_topics::create_implicitly;
 use super::disclaim::disclaim;
 use super::fields::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id, distinct,
-    is_listed, offline_replicas, text, topic_name,
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id,
+    is_listed, offline_replicas,
 };
+use crate::api::access::Resource::{self, Cluster};
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -75,6 +80,53 @@ impl Api for Metadata {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
         }
         response
+    }
+}
+
+impl Guarded for MetadataRequest {
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+        let creates = self.allow_auto_topic_creation && access.shard.settings.auto_create_topics;
+        let shown = access.shard.image();
+        let check = |asked: &MetadataRequestTopic| match (&asked.name, asked.topic_id) {
+            (_, id) if !id.is_nil() => name_of(access, id)
+                .map_or(Ok(()), |name| access.check(Describe, Resource::Topic(name))),
+            (None, _) => Ok(()),
+            (Some(name), _) => access
+                .check(Describe, Resource::Topic(name))
+                .and_then(|()| {
+                    let would_create = creates && shown.topic_named(name).is_none();
+                    match would_create && !access.allows(Create, Cluster) {
+                        true => access.check(Create, Resource::Topic(name)),
+                        false => Ok(()),
+                    }
+                }),
+        };
+        let topics = self.topics.iter_mut();
+        let denied =
+            Vec::from_iter(topics.flat_map(|all| all.extract_if(.., |it| check(it).is_err())));
+        // In version 0, the list that is left would ask for all topics.
+        let is_emptied = !denied.is_empty() && self.topics.as_ref().is_some_and(Vec::is_empty);
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            response.topics.retain_mut(|topic| {
+                let Some(name) = topic.name.as_ref().filter(|it| !it.is_empty()) else {
+                    return true;
+                };
+                access.narrow(
+                    &mut topic.topic_authorized_operations,
+                    Resource::Topic(name),
+                );
+                !is_emptied && access.allows(Describe, Resource::Topic(name))
+            });
+            let refusals = distinct(&denied, |it| (&it.name, it.topic_id)).map(|asked| {
+                let by_id = !asked.topic_id.is_nil() && version >= 12;
+                (MetadataResponseTopic::default().with_error_code(TOPIC_DENIED))
+                    .with_name((!by_id).then(|| asked.name.clone().unwrap_or_default()))
+                    .with_topic_id(asked.topic_id)
+            });
+            response.topics.extend(refusals);
+            narrow_cluster(&access, &mut response.cluster_authorized_operations);
+        })
     }
 }
 

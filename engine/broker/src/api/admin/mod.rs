@@ -6,7 +6,6 @@ mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod client_quotas;
-mod config_resource;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -17,7 +16,6 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod disclaim;
 mod elect_leaders;
-mod failure;
 pub(super) mod fields;
 mod forward;
 mod incremental_alter_configs;
@@ -28,11 +26,6 @@ mod scram_credentials;
 mod unregister_broker;
 mod update_features;
 
-use bytes::Bytes;
-use skidway_controller::Controller;
-use skidway_metadata::Draft;
-use skidway_protocol::{ApiKey, Request};
-
 use self::acls::{CreateAcls, DeleteAcls};
 use self::alter_configs::AlterConfigs;
 use self::alter_partition_reassignments::AlterPartitionReassignments;
@@ -41,7 +34,6 @@ use self::create_partitions::CreatePartitions;
 use self::create_topics::CreateTopics;
 use self::delete_topics::DeleteTopics;
 use self::elect_leaders::ElectLeaders;
-use self::forward::decide_as;
 use self::incremental_alter_configs::IncrementalAlterConfigs;
 use self::scram_credentials::AlterUserScramCredentials;
 use self::unregister_broker::UnregisterBroker;
@@ -77,28 +69,3 @@ pub(super) const ROUTES: &[Route] = &[
     Route::of::<client_quotas::DescribeClientQuotas>(),
     Route::of::<AlterClientQuotas>(),
 ];
-
-/// On the active controller: decides a forwarded request, and gives its reply. A frame that can't
-/// be read changes nothing and gets an empty reply.
-pub(crate) fn decide(controller: &mut Controller, draft: &mut Draft, frame: Bytes) -> Bytes {
-    let reply = Request::parse(frame).ok().and_then(|request| {
-        let decide = match request.header().api {
-            ApiKey::CreateTopics => decide_as::<CreateTopics>,
-            ApiKey::DeleteTopics => decide_as::<DeleteTopics>,
-            ApiKey::CreatePartitions => decide_as::<CreatePartitions>,
-            ApiKey::AlterConfigs => decide_as::<AlterConfigs>,
-            ApiKey::IncrementalAlterConfigs => decide_as::<IncrementalAlterConfigs>,
-            ApiKey::ElectLeaders => decide_as::<ElectLeaders>,
-            ApiKey::AlterPartitionReassignments => decide_as::<AlterPartitionReassignments>,
-            ApiKey::UnregisterBroker => decide_as::<UnregisterBroker>,
-            ApiKey::UpdateFeatures => decide_as::<UpdateFeatures>,
-            ApiKey::CreateAcls => decide_as::<CreateAcls>,
-            ApiKey::DeleteAcls => decide_as::<DeleteAcls>,
-            ApiKey::AlterUserScramCredentials => decide_as::<AlterUserScramCredentials>,
-            ApiKey::AlterClientQuotas => decide_as::<AlterClientQuotas>,
-            _ => return None,
-        };
-        decide(controller, draft, &request)
-    });
-    reply.unwrap_or_default()
-}

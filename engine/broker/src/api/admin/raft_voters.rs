@@ -3,16 +3,19 @@
 use std::ops::RangeInclusive;
 
 use skidway_controller::ChangeVoterError;
+use skidway_controller::api::Failure;
 use skidway_controller::raft::VoterError;
 use skidway_protocol::messages::{
     AddRaftVoterRequest, AddRaftVoterResponse, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
 };
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::NodeId;
+use skidway_security::acl::Operation::Alter;
 
-use super::failure::Failure;
+use super::access::require_cluster;
 use super::fields::cluster_id;
 use super::forward::deadline;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct AddRaftVoter;
@@ -38,6 +41,16 @@ impl Api for AddRaftVoter {
     }
 }
 
+impl Guarded for AddRaftVoterRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |Failure { code, message }| {
+            Self::Response::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        })
+    }
+}
+
 pub(super) struct RemoveRaftVoter;
 
 impl Api for RemoveRaftVoter {
@@ -56,6 +69,16 @@ impl Api for RemoveRaftVoter {
         };
         let (code, message) = Failure::fields(removed.await);
         (RemoveRaftVoterResponse::default().with_error_code(code)).with_error_message(message)
+    }
+}
+
+impl Guarded for RemoveRaftVoterRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |Failure { code, message }| {
+            Self::Response::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        })
     }
 }
 

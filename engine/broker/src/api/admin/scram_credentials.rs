@@ -1,11 +1,11 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use skidway_controller::{Controller, admin};
-use skidway_metadata::Draft;
-use skidway_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
+use skidway_controller::api::{
+    AdminRequest, Failure, distinct, duplicate_credential, repeated, text,
+};
+use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_user_scram_credentials_response::{
     CredentialInfo, DescribeUserScramCredentialsResult,
 };
@@ -15,13 +15,12 @@ use skidway_protocol::messages::{
     DescribeUserScramCredentialsRequest as DescribeRequest,
     DescribeUserScramCredentialsResponse as DescribeResponse,
 };
-use skidway_protocol::{ResponseError, StrBytes};
-use skidway_security::Secret;
-use skidway_security::scram::Hash;
+use skidway_security::acl::Operation::{Alter, Describe};
 
-use super::failure::Failure;
-use super::fields::{distinct, repeated, text};
-use super::forward::{Change, forward};
+use super::access::{denied, require_cluster};
+use super::forward::forward;
+use crate::api::access::Resource::Cluster;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeUserScramCredentials;
@@ -39,7 +38,7 @@ impl Api for DescribeUserScramCredentials {
         let twice = repeated(users.iter().copied());
         let results = distinct(&users, |user| user).map(|&user| {
             let found = match image.credentials(user) {
-                _ if twice.contains(user) => Err(duplicate()),
+                _ if twice.contains(user) => Err(duplicate_credential()),
                 [] => Err(Failure::new(
                     ResponseError::ResourceNotFound,
                     "Attempt to describe a user credential that does not exist",
@@ -60,81 +59,33 @@ impl Api for DescribeUserScramCredentials {
     }
 }
 
+impl Guarded for DescribeRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Describe, Cluster), |code| {
+            let message = denied(Cluster.denial()).message;
+            let results = self.users.iter().flatten().map(|_| {
+                (DescribeUserScramCredentialsResult::default().with_error_code(code))
+                    .with_error_message(message.clone())
+            });
+            let response = Self::Response::default().with_results(results.collect());
+            response.with_error_code(code).with_error_message(message)
+        })
+    }
+}
+
 pub(super) struct AlterUserScramCredentials;
 
 impl Api for AlterUserScramCredentials {
     type Request = AlterRequest;
-    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const VERSIONS: RangeInclusive<i16> = AlterRequest::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: AlterRequest) -> AlterResponse {
-        forward::<Self>(call, &request, None).await
+        forward(call, &request, None).await
     }
 }
 
-/// One change to a user: a mechanism, and what to do with it.
-type Edit<'a> = (
-    i8,
-    Box<dyn Fn(&mut Draft, Hash) -> Result<(), admin::Refused> + 'a>,
-);
-
-impl Change for AlterUserScramCredentials {
-    fn items(request: &AlterRequest) -> usize {
-        request.deletions.len() + request.upsertions.len()
+impl Guarded for AlterRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
-
-    fn decide(_: &mut Controller, draft: &mut Draft, request: &AlterRequest) -> AlterResponse {
-        // All of one user's changes are made, or none.
-        respond(request, |edits| {
-            if !repeated(edits.iter().map(|edit| edit.0)).is_empty() {
-                return Err(duplicate());
-            }
-            let apply = |draft: &mut Draft| {
-                edits.iter().try_for_each(|(mechanism, edit)| {
-                    let unknown = ResponseError::UnsupportedSaslMechanism;
-                    let unknown = || Failure::new(unknown, "Unknown SCRAM mechanism");
-                    Ok(edit(
-                        draft,
-                        Hash::from_wire(*mechanism).ok_or_else(unknown)?,
-                    )?)
-                })
-            };
-            apply(&mut Draft::new(draft.image())).and_then(|()| apply(draft))
-        })
-    }
-
-    fn fail(request: &AlterRequest, failure: &Failure) -> AlterResponse {
-        respond(request, |_| Err(failure.clone()))
-    }
-}
-
-fn duplicate() -> Failure {
-    let message = "A request may name a user's credential only once.";
-    Failure::new(ResponseError::DuplicateResource, message)
-}
-
-fn respond(
-    request: &AlterRequest,
-    mut alter: impl FnMut(&[Edit]) -> Result<(), Failure>,
-) -> AlterResponse {
-    let mut users: BTreeMap<&StrBytes, Vec<Edit>> = BTreeMap::new();
-    for it in &request.upsertions {
-        let set = |draft: &mut Draft, hash| {
-            let salted = Secret::new(&it.salted_password);
-            admin::set_credential(draft, &it.name, hash, (&it.salt, it.iterations), &salted)
-        };
-        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(set)));
-    }
-    // Last, so that a user who changes from one mechanism to the other is never deleted.
-    for it in &request.deletions {
-        let delete = |draft: &mut Draft, hash| admin::delete_credential(draft, &it.name, hash);
-        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(delete)));
-    }
-    let results = users.iter().map(|(&user, edits)| {
-        let (code, message) = Failure::fields(alter(edits));
-        AlterUserScramCredentialsResult::default()
-            .with_user(user.clone())
-            .with_error_code(code)
-            .with_error_message(message)
-    });
-    AlterResponse::default().with_results(results.collect())
 }

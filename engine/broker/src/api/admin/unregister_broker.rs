@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::{Controller, admin};
-use skidway_metadata::Draft;
+use skidway_controller::api::AdminRequest;
 use skidway_protocol::messages::{
     UnregisterBrokerRequest as Request, UnregisterBrokerResponse as Response,
 };
-use skidway_records::NodeId;
+use skidway_security::acl::Operation::Alter;
 
-use super::failure::Failure;
-use super::forward::{Change, forward};
+use super::access::require_cluster;
+use super::forward::forward;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 
 pub(super) struct UnregisterBroker;
@@ -18,28 +18,15 @@ pub(super) struct UnregisterBroker;
 impl Api for UnregisterBroker {
     type Request = Request;
 
-    const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: Request) -> Response {
-        forward::<Self>(call, &request, None).await
+        forward(call, &request, None).await
     }
 }
 
-impl Change for UnregisterBroker {
-    fn items(_: &Request) -> usize {
-        1
-    }
-
-    fn decide(controller: &mut Controller, draft: &mut Draft, request: &Request) -> Response {
-        match admin::unregister_broker(controller, draft, NodeId(request.broker_id.0)) {
-            Ok(()) => Response::default().with_error_message(None),
-            Err(refused) => Self::fail(request, &refused.into()),
-        }
-    }
-
-    fn fail(_: &Request, failure: &Failure) -> Response {
-        Response::default()
-            .with_error_code(failure.code)
-            .with_error_message(failure.message.clone())
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }

@@ -2,20 +2,20 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::{Controller, admin};
-use skidway_metadata::{Draft, FIRST_RELEASE, FormatVersion};
+use skidway_controller::api::{AdminRequest, Failure};
+use skidway_metadata::{FIRST_RELEASE, FormatVersion};
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
 use skidway_protocol::messages::update_features_response::UpdatableFeatureResult;
 use skidway_protocol::messages::{
     UpdateFeaturesRequest as Request, UpdateFeaturesResponse as Response,
 };
-use skidway_protocol::release;
+use skidway_security::acl::Operation::Alter;
 
+use super::access::require_cluster;
 use super::describe_quorum;
-use super::failure::Failure;
-use super::forward::{Change, forward};
-use crate::api::api_versions::FIXED_FEATURES;
+use super::forward::forward;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -24,13 +24,13 @@ pub(super) struct UpdateFeatures;
 impl Api for UpdateFeatures {
     type Request = Request;
 
-    const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
 
     async fn handle(call: &Call, request: Request) -> Response {
         if let Err(failure) = check_controller(&call.shard).await {
-            return Self::fail(&request, &failure);
+            return request.fail(&failure);
         }
-        let mut response = forward::<Self>(call, &request, Some(request.timeout_ms)).await;
+        let mut response = forward(call, &request, Some(request.timeout_ms)).await;
         if response.error_code == 0 && call.version < 2 {
             let result = |update: &FeatureUpdateKey| {
                 // Kafka gives even a success a text here.
@@ -44,51 +44,10 @@ impl Api for UpdateFeatures {
     }
 }
 
-impl Change for UpdateFeatures {
-    fn items(request: &Request) -> usize {
-        request.feature_updates.len()
+impl Guarded for Request {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
-
-    fn is_trial(request: &Request) -> bool {
-        request.validate_only
-    }
-
-    /// As in Kafka 4, the updates succeed or fail together.
-    fn decide(controller: &mut Controller, draft: &mut Draft, request: &Request) -> Response {
-        let mut changed = draft.clone();
-        let mut updates = request.feature_updates.iter();
-        match updates.try_for_each(|it| update(controller, &mut changed, it)) {
-            Ok(()) => {
-                *draft = changed;
-                Response::default().with_error_message(None)
-            }
-            Err(failure) => Self::fail(request, &failure),
-        }
-    }
-
-    fn fail(_: &Request, failure: &Failure) -> Response {
-        Response::default()
-            .with_error_code(failure.code)
-            .with_error_message(failure.message.clone())
-    }
-}
-
-fn update(
-    controller: &Controller,
-    draft: &mut Draft,
-    update: &FeatureUpdateKey,
-) -> Result<(), Failure> {
-    let (name, level) = (update.feature.as_str(), update.max_version_level);
-    if name == release::FEATURE {
-        let version = FormatVersion(level.try_into().unwrap_or(0));
-        return Ok(admin::raise_format(controller, draft, version)?);
-    }
-    let message = match FIXED_FEATURES.iter().find(|it| it.0 == name) {
-        Some(&(_, fixed)) if fixed == level => return Ok(()),
-        Some((_, fixed)) => format!("The feature {name} is always at level {fixed}."),
-        None => format!("Skidway has no feature {name:?}."),
-    };
-    Err(Failure::new(InvalidUpdateVersion, message))
 }
 
 /// An active controller of the first release can't read the request, so this node refuses for it.

@@ -7,13 +7,17 @@ use skidway_coordinator::consumer::{self, MemberView, Partitions};
 use skidway_metadata::Image;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::consumer_group_describe_response::{
-    Assignment, DescribedGroup, Member, TopicPartitions,
+    self, Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use skidway_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
+use skidway_security::acl::Operation::Describe;
 
 use super::fields::{by_topic, distinct, operations, text, topic_name};
+use crate::api::access::Resource::{Group, Topic};
+use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 /// The type of a member that speaks the consumer protocol itself.
 const CONSUMER_MEMBER: i8 = 1;
@@ -27,9 +31,12 @@ impl Api for ConsumerGroupDescribe {
     async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupDescribeResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.group_ids, |id| id) {
-            let found = ask(&call.shard, id.0.clone(), Access::Read, |rules, _, id| {
-                rules.describe(id)
-            });
+            let found = ask(
+                &call.shard,
+                id.0.clone(),
+                RequestKind::Read,
+                |rules, _, id| rules.describe(id),
+            );
             let group = match found.await {
                 Ok(Some(Description::Consumer(group))) => describe(group, &call.shard.view().image)
                     .with_authorized_operations(operations(request.include_authorized_operations)),
@@ -40,6 +47,35 @@ impl Api for ConsumerGroupDescribe {
             groups.push(group.with_group_id(id.clone()));
         }
         ConsumerGroupDescribeResponse::default().with_groups(groups)
+    }
+}
+
+impl Guarded for ConsumerGroupDescribeRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.group_ids, Describe, |id| Group(id));
+        let refusal = |id, code| {
+            let refusal = consumer_group_describe_response::DescribedGroup::default();
+            refusal.with_group_id(id).with_error_code(code)
+        };
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            for group in &mut response.groups {
+                access.narrow(&mut group.authorized_operations, Group(&group.group_id));
+                let members = group.members.iter();
+                let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
+                let topics = assignments.flat_map(|it| &it.topic_partitions);
+                let names = Vec::from_iter(topics.map(|it| &it.topic_name));
+                if !names
+                    .iter()
+                    .all(|name| access.allows(Describe, Topic(name)))
+                {
+                    let why = "The group has topics that the client may not describe.";
+                    *group = refusal(group.group_id.clone(), TOPIC_DENIED)
+                        .with_error_message(Some(why.into()));
+                }
+            }
+            (response.groups).extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED)));
+        })
     }
 }
 

@@ -8,11 +8,14 @@ use skidway_protocol::messages::consumer_group_heartbeat_response::{Assignment, 
 use skidway_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{PartitionId, TopicId};
+use skidway_security::acl::Operation::{Describe, Read};
 
 use super::fields::{by_topic, client, duration, text};
-use crate::api::access::permissions;
+use crate::api::access::Resource::{Group, Topic};
+use crate::api::access::{Access, Guarded, Verdict, permissions};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct ConsumerGroupHeartbeat;
 
@@ -28,13 +31,24 @@ impl Api for ConsumerGroupHeartbeat {
         let (group, client) = (request.group_id.0.clone(), client(call));
         let permissions = permissions(call);
         let access = match request.member_epoch {
-            0 => Access::Write,
-            _ => Access::Upkeep,
+            0 => RequestKind::Write,
+            _ => RequestKind::Upkeep,
         };
         let standing = ask(&call.shard, group, access, move |rules, cx, group| {
             rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
         });
         (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
+    }
+}
+
+impl Guarded for ConsumerGroupHeartbeatRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let mut topics = self.subscribed_topic_names.iter().flatten();
+        let allowed = (access.check(Read, Group(&self.group_id)))
+            .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
+        Verdict::whole(allowed, |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }
 

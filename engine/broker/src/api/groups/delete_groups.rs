@@ -4,10 +4,14 @@ use std::ops::RangeInclusive;
 
 use skidway_protocol::messages::delete_groups_response::DeletableGroupResult;
 use skidway_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
+use skidway_security::acl::Operation::Delete;
 
 use super::fields::{code, distinct};
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, GROUP_DENIED, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct DeleteGroups;
 
@@ -21,12 +25,22 @@ impl Api for DeleteGroups {
             let deleted = ask(
                 &call.shard,
                 group.0.clone(),
-                Access::Write,
+                RequestKind::Write,
                 |rules, cx, group| rules.delete(cx, group),
             );
             let result = DeletableGroupResult::default().with_group_id(group.clone());
             results.push(result.with_error_code(code(&deleted.await.flatten())));
         }
         DeleteGroupsResponse::default().with_results(results)
+    }
+}
+
+impl Guarded for DeleteGroupsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.groups_names, Delete, |id| Group(id));
+        let refusals = denied.into_iter().map(|id| {
+            (DeletableGroupResult::default().with_group_id(id)).with_error_code(GROUP_DENIED)
+        });
+        Verdict::<Self>::amend(|response| response.results.extend(refusals))
     }
 }

@@ -4,12 +4,18 @@ use std::ops::RangeInclusive;
 
 use skidway_coordinator::{Description, classic};
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use skidway_protocol::messages::describe_groups_response::{
+    self, DescribedGroup, DescribedGroupMember,
+};
 use skidway_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, operations, text};
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, GROUP_DENIED, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct DescribeGroups;
 
@@ -20,9 +26,12 @@ impl Api for DescribeGroups {
     async fn handle(call: &Call, request: Self::Request) -> DescribeGroupsResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.groups, |id| id) {
-            let found = ask(&call.shard, id.0.clone(), Access::Read, |rules, _, id| {
-                rules.describe(id)
-            });
+            let found = ask(
+                &call.shard,
+                id.0.clone(),
+                RequestKind::Read,
+                |rules, _, id| rules.describe(id),
+            );
             let group = match found.await {
                 Ok(Some(Description::Classic(group))) => describe(group),
                 Ok(Some(Description::Consumer(_))) => dead(call, id, "is not a classic group"),
@@ -34,6 +43,22 @@ impl Api for DescribeGroups {
             groups.push((group.with_group_id(id.clone())).with_authorized_operations(operations));
         }
         DescribeGroupsResponse::default().with_groups(groups)
+    }
+}
+
+impl Guarded for DescribeGroupsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.groups, Describe, |id| Group(id));
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            for group in &mut response.groups {
+                access.narrow(&mut group.authorized_operations, Group(&group.group_id));
+            }
+            response.groups.extend(denied.into_iter().map(|id| {
+                let refusal = describe_groups_response::DescribedGroup::default();
+                refusal.with_group_id(id).with_error_code(GROUP_DENIED)
+            }));
+        })
     }
 }
 

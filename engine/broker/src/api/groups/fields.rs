@@ -8,7 +8,7 @@ use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{LeaderEpoch, Offset, TopicId};
 
 use crate::api::Call;
-pub(super) use crate::api::admin::fields::{distinct, text, topic_name};
+pub(super) use skidway_controller::api::{distinct, text, topic_name};
 
 /// What can be done to a group: a bit for each ACL operation. A request's guard narrows it.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;

@@ -6,8 +6,11 @@ use skidway_metadata::{Broker, Image};
 use skidway_protocol::messages::find_coordinator_response::Coordinator;
 use skidway_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use skidway_protocol::{ResponseError, StrBytes};
+use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::fields::text;
+use crate::api::access::Resource::{Cluster, Group, TransactionalId};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
 use crate::api::{Api, Call};
 use crate::coordination::{Rules, coordinator_of, partition_of};
@@ -55,6 +58,39 @@ impl Api for FindCoordinator {
             .with_node_id(found.node_id)
             .with_host(found.host)
             .with_port(found.port)
+    }
+}
+
+impl Guarded for FindCoordinatorRequest {
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+        let kind = self.key_type;
+        let check = |key: &str| match kind {
+            0 => access.check(Describe, Group(key)),
+            1 => access.check(Describe, TransactionalId(key)),
+            _ => access.check(ClusterAction, Cluster),
+        };
+        if version < 4 {
+            return Verdict::whole(check(&self.key), |code| {
+                (FindCoordinatorResponse::default().with_error_code(code))
+                    .with_error_message(Some("Authorization failed.".into()))
+                    .with_node_id((-1).into())
+                    .with_port(-1)
+            });
+        }
+        let mut refusals = Vec::new();
+        self.coordinator_keys.retain(|key| {
+            let refuse = |error: &ResponseError| {
+                let refusal = Coordinator::default().with_error_code(error.code());
+                let refusal = refusal.with_node_id((-1).into()).with_port(-1);
+                refusals.push(refusal.with_key(key.clone()));
+            };
+            check(key).inspect_err(refuse).is_ok()
+        });
+        // The handler would create the coordinators' topic even for no key.
+        if self.coordinator_keys.is_empty() {
+            return Verdict::Refuse(FindCoordinatorResponse::default().with_coordinators(refusals));
+        }
+        Verdict::<Self>::amend(|response| response.coordinators.extend(refusals))
     }
 }
 

@@ -5,11 +5,14 @@ use std::ops::RangeInclusive;
 use skidway_coordinator::Claim;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
-use crate::api::access::permissions;
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, Guarded, Verdict, permissions};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct Heartbeat;
 
@@ -22,7 +25,7 @@ impl Api for Heartbeat {
         let result = ask(
             &call.shard,
             group,
-            Access::Session,
+            RequestKind::Session,
             move |rules, cx, group| {
                 let claim = Claim {
                     member: &request.member_id,
@@ -38,5 +41,13 @@ impl Api for Heartbeat {
             result => result.flatten(),
         };
         HeartbeatResponse::default().with_error_code(code(&result))
+    }
+}
+
+impl Guarded for HeartbeatRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }

@@ -8,9 +8,11 @@ use skidway_coordinator::classic::{Join, Joined, MemberView, Protocol};
 use skidway_protocol::messages::join_group_response::JoinGroupResponseMember;
 use skidway_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use skidway_protocol::{ResponseError, StrBytes};
+use skidway_security::acl::Operation::Read;
 
 use super::fields::{client, duration, text};
-use crate::api::access::permissions;
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, Guarded, Verdict, permissions};
 use crate::api::{Api, Call};
 use crate::groups::ask_and_wait;
 
@@ -54,6 +56,15 @@ impl Api for JoinGroup {
             Answer::Refused(error) => refusal(error, member, version),
             Answer::Synced(_) => unreachable!("a join is answered as one"),
         }
+    }
+}
+
+impl Guarded for JoinGroupRequest {
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+            (JoinGroupResponse::default().with_error_code(code))
+                .with_protocol_name((version < 7).then(StrBytes::default))
+        })
     }
 }
 

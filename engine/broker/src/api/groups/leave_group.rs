@@ -7,10 +7,14 @@ use skidway_coordinator::Claim;
 use skidway_protocol::messages::leave_group_request::MemberIdentity;
 use skidway_protocol::messages::leave_group_response::MemberResponse;
 use skidway_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
+use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct LeaveGroup;
 
@@ -28,7 +32,7 @@ impl Api for LeaveGroup {
         let results = ask(
             &call.shard,
             group,
-            Access::Write,
+            RequestKind::Write,
             move |rules, cx, group| {
                 let claims = leaving.iter().map(|member| Claim {
                     member: &member.member_id,
@@ -52,5 +56,13 @@ impl Api for LeaveGroup {
                 response.with_members(members.collect())
             }
         }
+    }
+}
+
+impl Guarded for LeaveGroupRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }

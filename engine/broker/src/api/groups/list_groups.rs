@@ -6,8 +6,11 @@ use std::ops::RangeInclusive;
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::list_groups_response::ListedGroup;
 use skidway_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
+use skidway_security::acl::Operation::Describe;
 
 use super::fields::text;
+use crate::api::access::Resource::{Cluster, Group};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::groups;
 
@@ -36,6 +39,18 @@ impl Api for ListGroups {
                     .with_group_type(group.kind.into())
             });
         ListGroupsResponse::default().with_groups(groups.collect())
+    }
+}
+
+impl Guarded for ListGroupsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        if access.allows(Describe, Cluster) {
+            return Verdict::Pass;
+        }
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            (response.groups).retain(|it| access.allows(Describe, Group(&it.group_id)));
+        })
     }
 }
 

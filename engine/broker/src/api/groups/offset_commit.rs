@@ -9,10 +9,14 @@ use skidway_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use skidway_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use skidway_security::acl::Operation::Read;
 
 use super::fields::{codes, duration, new_offset};
+use crate::api::access::Resource::{Group, Topic};
+use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct OffsetCommit;
 
@@ -26,7 +30,7 @@ impl Api for OffsetCommit {
         let results = ask(
             &call.shard,
             group,
-            Access::Write,
+            RequestKind::Write,
             move |rules, cx, group| {
                 let commit = Commit {
                     claim: Claim {
@@ -55,6 +59,32 @@ impl Api for OffsetCommit {
                 .with_partitions(partitions.collect())
         });
         OffsetCommitResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for OffsetCommitRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refuse = |topics: Vec<OffsetCommitRequestTopic>, code| {
+            Vec::from_iter(topics.into_iter().map(|topic| {
+                let partitions = topic.partitions.iter().map(|it| {
+                    (OffsetCommitResponsePartition::default().with_error_code(code))
+                        .with_partition_index(it.partition_index)
+                });
+                (OffsetCommitResponseTopic::default().with_partitions(partitions.collect()))
+                    .with_name(topic.name)
+            }))
+        };
+        let refusals = match access.check(Read, Group(&self.group_id)) {
+            Ok(()) => refuse(
+                access.sift(&mut self.topics, Read, |it| Topic(&it.name)),
+                TOPIC_DENIED,
+            ),
+            Err(_) => refuse(std::mem::take(&mut self.topics), GROUP_DENIED),
+        };
+        match self.topics.is_empty() {
+            true => Verdict::Refuse(OffsetCommitResponse::default().with_topics(refusals)),
+            false => Verdict::<Self>::amend(|response| response.topics.extend(refusals)),
+        }
     }
 }
 

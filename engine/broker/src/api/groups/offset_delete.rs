@@ -7,10 +7,14 @@ use skidway_protocol::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
 };
 use skidway_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+use skidway_security::acl::Operation::{Delete, Read};
 
 use super::fields::code;
+use crate::api::access::Resource::{Group, Topic};
+use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct OffsetDelete;
 
@@ -24,7 +28,7 @@ impl Api for OffsetDelete {
         let results = ask(
             &call.shard,
             group,
-            Access::Write,
+            RequestKind::Write,
             move |rules, cx, group| {
                 let partitions = asked.iter().flat_map(|topic| {
                     (topic.partitions.iter()).map(|it| (topic.name.as_str(), it.partition_index))
@@ -48,5 +52,27 @@ impl Api for OffsetDelete {
                 .with_partitions(partitions.collect())
         });
         OffsetDeleteResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for OffsetDeleteRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        if access.check(Delete, Group(&self.group_id)).is_err() {
+            return Verdict::Refuse(OffsetDeleteResponse::default().with_error_code(GROUP_DENIED));
+        }
+        let denied = access.sift(&mut self.topics, Read, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                (OffsetDeleteResponsePartition::default().with_error_code(TOPIC_DENIED))
+                    .with_partition_index(it.partition_index)
+            });
+            (OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()))
+                .with_name(topic.name)
+        });
+        Verdict::<Self>::amend(|response| {
+            if response.error_code == 0 {
+                response.topics.extend(refusals);
+            }
+        })
     }
 }

@@ -1,12 +1,12 @@
 //! OffsetFetch: a group's committed offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::{Claim, Offsets};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::offset_fetch_request::{
-    OffsetFetchRequestGroup, OffsetFetchRequestTopics,
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 use skidway_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -14,10 +14,14 @@ use skidway_protocol::messages::offset_fetch_response::{
 };
 use skidway_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use skidway_records::{LeaderEpoch, Offset};
+use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, text, topic_name};
+use crate::api::access::Resource::{Group, Topic};
+use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
-use crate::groups::{Access, ask};
+use crate::coordination::RequestKind;
+use crate::groups::ask;
 
 pub(super) struct OffsetFetch;
 
@@ -37,6 +41,76 @@ impl Api for OffsetFetch {
     }
 }
 
+impl Guarded for OffsetFetchRequest {
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+        if version < 8 {
+            return vet_fetch_of_one_group(self, access, version);
+        }
+        let denied = access.sift(&mut self.groups, Describe, |it| Group(&it.group_id));
+        let mut hidden: BTreeMap<_, Vec<OffsetFetchRequestTopics>> = BTreeMap::new();
+        for group in &mut self.groups {
+            let topics = group.topics.iter_mut();
+            let denied = topics.flat_map(|all| access.sift(all, Describe, |it| Topic(&it.name)));
+            (hidden.entry(group.group_id.clone()).or_default()).extend(denied);
+        }
+        let refuse_topic = |topic: OffsetFetchRequestTopics| {
+            let partitions = topic.partition_indexes.iter().map(|&index| {
+                (OffsetFetchResponsePartitions::default().with_error_code(TOPIC_DENIED))
+                    .with_partition_index(index)
+                    .with_committed_offset(-1)
+            });
+            (OffsetFetchResponseTopics::default().with_partitions(partitions.collect()))
+                .with_name(topic.name)
+        };
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            for group in response.groups.iter_mut().filter(|it| it.error_code == 0) {
+                (group.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
+                let hidden = hidden.remove(&group.group_id).unwrap_or_default();
+                group.topics.extend(hidden.into_iter().map(refuse_topic));
+            }
+            response.groups.extend(denied.into_iter().map(|group| {
+                (OffsetFetchResponseGroup::default().with_error_code(GROUP_DENIED))
+                    .with_group_id(group.group_id)
+            }));
+        })
+    }
+}
+
+fn vet_fetch_of_one_group(
+    request: &mut OffsetFetchRequest,
+    access: &Access,
+    version: i16,
+) -> Verdict<OffsetFetchRequest> {
+    let refuse = |topics: Option<Vec<OffsetFetchRequestTopic>>, code| {
+        Vec::from_iter(topics.into_iter().flatten().map(|topic| {
+            let partitions = topic.partition_indexes.iter().map(|&index| {
+                (OffsetFetchResponsePartition::default().with_error_code(code))
+                    .with_partition_index(index)
+                    .with_committed_offset(-1)
+            });
+            (OffsetFetchResponseTopic::default().with_partitions(partitions.collect()))
+                .with_name(topic.name)
+        }))
+    };
+    if access.check(Describe, Group(&request.group_id)).is_err() {
+        let response = OffsetFetchResponse::default();
+        return Verdict::Refuse(match version {
+            ..2 => response.with_topics(refuse(request.topics.take(), GROUP_DENIED)),
+            _ => response.with_error_code(GROUP_DENIED),
+        });
+    }
+    let topics = request.topics.as_mut();
+    let denied = topics.map(|all| access.sift(all, Describe, |it| Topic(&it.name)));
+    let (refusals, access) = (refuse(denied, TOPIC_DENIED), access.clone());
+    Verdict::<OffsetFetchRequest>::amend(move |response| {
+        (response.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
+        if response.error_code == 0 || version < 2 {
+            response.topics.extend(refusals);
+        }
+    })
+}
+
 /// If only `stable` offsets will do, one that a transaction may yet change is an error.
 async fn fetch(
     call: &Call,
@@ -45,17 +119,22 @@ async fn fetch(
 ) -> OffsetFetchResponseGroup {
     let group = asked.group_id.0.clone();
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-    let topics = ask(&call.shard, group, Access::Read, move |rules, _, group| {
-        let claim = Claim {
-            member: asked.member_id.as_deref().unwrap_or_default(),
-            instance: None,
-            generation: asked.member_epoch,
-        };
-        (rules.offsets(group, claim)).map(|offsets| match &asked.topics {
-            Some(topics) => chosen(offsets, topics, stable),
-            None => all(offsets, stable),
-        })
-    });
+    let topics = ask(
+        &call.shard,
+        group,
+        RequestKind::Read,
+        move |rules, _, group| {
+            let claim = Claim {
+                member: asked.member_id.as_deref().unwrap_or_default(),
+                instance: None,
+                generation: asked.member_epoch,
+            };
+            (rules.offsets(group, claim)).map(|offsets| match &asked.topics {
+                Some(topics) => chosen(offsets, topics, stable),
+                None => all(offsets, stable),
+            })
+        },
+    );
     match topics.await.flatten() {
         Ok(topics) => response.with_topics(topics),
         Err(error) => response.with_error_code(error.code()),

@@ -6,8 +6,11 @@ use skidway_coordinator::classic::Sync;
 use skidway_coordinator::{Answer, Claim};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
+use skidway_security::acl::Operation::Read;
 
 use super::fields::text;
+use crate::api::access::Resource::Group;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::groups::ask_and_wait;
 
@@ -53,5 +56,13 @@ impl Api for SyncGroup {
                 unreachable!("a sync is answered as one")
             }
         }
+    }
+}
+
+impl Guarded for SyncGroupRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }

@@ -11,8 +11,11 @@ use skidway_protocol::messages::txn_offset_commit_response::{
 };
 use skidway_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use skidway_records::{Producer, ProducerEpoch, ProducerId};
+use skidway_security::acl::Operation::{Read, Write};
 
 use super::fields::{codes, new_offset};
+use crate::api::access::Resource::{Group, Topic, TransactionalId};
+use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
 use crate::api::{Api, Call};
 use crate::groups::{Transaction, ask_in};
 
@@ -38,6 +41,34 @@ impl Api for TxnOffsetCommit {
                 .with_partitions(partitions.collect())
         });
         TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    }
+}
+
+impl Guarded for TxnOffsetCommitRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let refuse = |topics: Vec<TxnOffsetCommitRequestTopic>, code| {
+            Vec::from_iter(topics.into_iter().map(|topic| {
+                let partitions = topic.partitions.iter().map(|it| {
+                    (TxnOffsetCommitResponsePartition::default().with_error_code(code))
+                        .with_partition_index(it.partition_index)
+                });
+                (TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()))
+                    .with_name(topic.name)
+            }))
+        };
+        let allowed = (access.check(Write, TransactionalId(&self.transactional_id)))
+            .and_then(|()| access.check(Read, Group(&self.group_id)));
+        let refusals = match allowed {
+            Ok(()) => refuse(
+                access.sift(&mut self.topics, Read, |it| Topic(&it.name)),
+                TOPIC_DENIED,
+            ),
+            Err(error) => refuse(std::mem::take(&mut self.topics), error.code()),
+        };
+        match self.topics.is_empty() {
+            true => Verdict::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals)),
+            false => Verdict::<Self>::amend(|response| response.topics.extend(refusals)),
+        }
     }
 }
 

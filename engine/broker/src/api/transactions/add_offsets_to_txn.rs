@@ -6,11 +6,14 @@ use skidway_coordinator::transaction::Protocol;
 use skidway_metadata::Topic;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
+use skidway_security::acl::Operation::{Read, Write};
 
 use super::{error_code, producer};
+use crate::api::access::Resource::{Group, TransactionalId};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::internal_topics::create_offsets_topic;
 use crate::api::{Api, Call};
-use crate::coordination::{Access, partition_of};
+use crate::coordination::{RequestKind, partition_of};
 use crate::groups::GroupRules;
 use crate::transactions::{Turn, ask};
 
@@ -27,6 +30,16 @@ impl Api for AddOffsetsToTxn {
     }
 }
 
+impl Guarded for AddOffsetsToTxnRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let allowed = (access.check(Write, TransactionalId(&self.transactional_id)))
+            .and_then(|()| access.check(Read, Group(&self.group_id)));
+        Verdict::whole(allowed, |code| {
+            AddOffsetsToTxnResponse::default().with_error_code(code)
+        })
+    }
+}
+
 async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), ResponseError> {
     let shard = &call.shard;
     // A producer looks for the group's coordinator only after this.
@@ -36,5 +49,5 @@ async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), Respon
     let partitions = [(Topic::CONSUMER_OFFSETS.into(), partition.index)];
     let producer = producer(request.producer_id, request.producer_epoch);
     let add = move |it: Turn| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
-    ask(shard, &request.transactional_id, Access::Write, add).await
+    ask(shard, &request.transactional_id, RequestKind::Write, add).await
 }

@@ -14,10 +14,13 @@ use skidway_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use skidway_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
+use skidway_security::acl::Operation::{ClusterAction, Write};
 
 use super::{error_code, producer};
+use crate::api::access::Resource::{self, Cluster, TransactionalId};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::coordination::Access;
+use crate::coordination::RequestKind;
 use crate::transactions::{Turn, ask};
 
 pub(super) struct AddPartitionsToTxn;
@@ -43,6 +46,37 @@ impl Api for AddPartitionsToTxn {
             response.results_by_transaction.push(result);
         }
         response
+    }
+}
+
+impl Guarded for AddPartitionsToTxnRequest {
+    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+        let response = AddPartitionsToTxnResponse::default();
+        // These versions are what one of Kafka's brokers sends another.
+        if version >= 4 {
+            let allowed = access.check(ClusterAction, Cluster);
+            return Verdict::whole(allowed, |code| response.with_error_code(code));
+        }
+        let id = TransactionalId(&self.v3_and_below_transactional_id);
+        let allowed = access.check(Write, id);
+        let topics = &self.v3_and_below_topics;
+        let check = |name| allowed.and_then(|()| access.check(Write, Resource::Topic(name)));
+        let verdicts = Vec::from_iter(topics.iter().map(|it| check(&it.name)));
+        if allowed.is_ok() && verdicts.iter().all(Result::is_ok) {
+            return Verdict::Pass;
+        }
+        let results = topics.iter().zip(verdicts).map(|(topic, verdict)| {
+            let error = verdict
+                .err()
+                .unwrap_or(ResponseError::OperationNotAttempted);
+            let partitions = topic.partitions.iter().map(|&index| {
+                (AddPartitionsToTxnPartitionResult::default().with_partition_index(index))
+                    .with_partition_error_code(error.code())
+            });
+            (AddPartitionsToTxnTopicResult::default().with_name(topic.name.clone()))
+                .with_results_by_partition(partitions.collect())
+        });
+        Verdict::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
     }
 }
 
@@ -90,7 +124,11 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
         }
         it.rules.verify(it.id, producer, &partitions)
     };
-    let access = if adds { Access::Write } else { Access::Read };
+    let access = if adds {
+        RequestKind::Write
+    } else {
+        RequestKind::Read
+    };
     match ask(&call.shard, &asked.transactional_id, access, job).await {
         Ok((_, included)) => (included.into_iter())
             .map(|included| (!included).then_some(ResponseError::TransactionAbortable))

@@ -2,15 +2,20 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::{distinct, topic_name};
 use skidway_coordinator::transaction::Transactor;
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use skidway_protocol::messages::describe_transactions_response::{
+    self, TopicData, TransactionState,
+};
 use skidway_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 use skidway_records::Timestamp;
+use skidway_security::acl::Operation::Describe;
 
-use crate::api::admin::fields::{distinct, topic_name};
+use crate::api::access::Resource::{Topic, TransactionalId};
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::coordination::Access;
+use crate::coordination::RequestKind;
 use crate::transactions::{Turn, ask};
 
 pub(super) struct DescribeTransactions;
@@ -26,12 +31,31 @@ impl Api for DescribeTransactions {
                 let found = it.rules.describe(it.id).map(describe);
                 found.ok_or(ResponseError::TransactionalIdNotFound.into())
             };
-            let state = ask(&call.shard, id, Access::Read, look).await;
+            let state = ask(&call.shard, id, RequestKind::Read, look).await;
             let state = state
                 .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
             states.push(state.with_transactional_id(id.clone()));
         }
         DescribeTransactionsResponse::default().with_transaction_states(states)
+    }
+}
+
+impl Guarded for DescribeTransactionsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let denied = access.sift(&mut self.transactional_ids, Describe, |id| {
+            TransactionalId(id)
+        });
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            for state in &mut response.transaction_states {
+                (state.topics).retain(|it| access.allows(Describe, Topic(&it.topic)));
+            }
+            (response.transaction_states).extend(denied.into_iter().map(|id| {
+                describe_transactions_response::TransactionState::default()
+                    .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code())
+                    .with_transactional_id(id)
+            }));
+        })
     }
 }
 

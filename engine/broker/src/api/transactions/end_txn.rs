@@ -6,10 +6,13 @@ use std::ops::RangeInclusive;
 use skidway_coordinator::transaction::Protocol;
 use skidway_protocol::messages::{EndTxnRequest, EndTxnResponse};
 use skidway_records::Outcome;
+use skidway_security::acl::Operation::Write;
 
 use super::{error_code, producer};
+use crate::api::access::Resource::TransactionalId;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
-use crate::coordination::Access;
+use crate::coordination::RequestKind;
 use crate::transactions::{Turn, ask};
 
 pub(super) struct EndTxn;
@@ -31,12 +34,28 @@ impl Api for EndTxn {
         let end =
             move |it: Turn| (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh);
         let response = EndTxnResponse::default();
-        match ask(&call.shard, &request.transactional_id, Access::Write, end).await {
+        match ask(
+            &call.shard,
+            &request.transactional_id,
+            RequestKind::Write,
+            end,
+        )
+        .await
+        {
             Ok(_) if protocol == Protocol::Old => response,
             Ok(next) => response
                 .with_producer_id(next.id.0.into())
                 .with_producer_epoch(next.epoch.0),
             Err(error) => response.with_error_code(error_code(error, call.version >= 2)),
         }
+    }
+}
+
+impl Guarded for EndTxnRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        Verdict::whole(
+            access.check(Write, TransactionalId(&self.transactional_id)),
+            |code| Self::Response::default().with_error_code(code),
+        )
     }
 }

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use skidway_controller::api::{distinct, text};
 use skidway_coordinator::transaction::State;
 use skidway_coordinator::{Pattern, Text};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::list_transactions_response::TransactionState;
 use skidway_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 use skidway_records::{ProducerId, Timestamp};
+use skidway_security::acl::Operation::Describe;
 
-use crate::api::admin::fields::{distinct, text};
+use crate::api::access::Resource::TransactionalId;
+use crate::api::access::{Access, Guarded, Verdict};
 use crate::api::{Api, Call};
 use crate::coordination;
 use crate::transactions::TransactionRules;
@@ -47,6 +50,16 @@ impl Api for ListTransactions {
                 .with_transaction_states(states),
             Err(error) => response.with_error_code(error.code()),
         }
+    }
+}
+
+impl Guarded for ListTransactionsRequest {
+    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+        let access = access.clone();
+        Verdict::<Self>::amend(move |response| {
+            let states = &mut response.transaction_states;
+            states.retain(|it| access.allows(Describe, TransactionalId(&it.transactional_id)));
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! An error as an admin reply states it.
 
-use skidway_controller::AskError;
-use skidway_controller::admin::Refused;
+use crate::AskError;
+use crate::admin::Refused;
 use skidway_protocol::{ResponseError, StrBytes};
 
 /// Old versions give a message 16 bits of length, and some messages quote the client.
@@ -9,33 +9,38 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 
 /// An error code and what to tell the operator.
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
-    pub(super) code: i16,
-    pub(super) message: Option<StrBytes>,
+pub struct Failure {
+    /// Kafka's error code.
+    pub code: i16,
+    /// None if the client has its own words for the code.
+    pub message: Option<StrBytes>,
 }
 
 impl Failure {
-    pub(super) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+    /// `error`, explained by `message`.
+    pub fn new(error: ResponseError, message: impl Into<String>) -> Self {
         Self::with_code(error.code(), message.into())
     }
 
     /// One that the client has its own words for.
-    pub(super) fn bare(error: ResponseError) -> Self {
+    pub fn bare(error: ResponseError) -> Self {
         let (code, message) = (error.code(), None);
         Self { code, message }
     }
 
-    pub(super) fn invalid(message: impl Into<String>) -> Self {
+    /// A request that makes no sense.
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ResponseError::InvalidRequest, message)
     }
 
-    pub(super) fn unknown_topic(name: &str) -> Self {
+    /// There is no topic called `name`.
+    pub fn unknown_topic(name: &str) -> Self {
         let message = format!("The topic {name:?} does not exist.");
         Self::new(ResponseError::UnknownTopicOrPartition, message)
     }
 
     /// The error code and message of a reply, for success too.
-    pub(super) fn fields<T>(outcome: Result<T, Self>) -> (i16, Option<StrBytes>) {
+    pub fn fields<T>(outcome: Result<T, Self>) -> (i16, Option<StrBytes>) {
         outcome.err().map_or((0, None), |it| (it.code, it.message))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skidway_controller::{Controller, admin};
+use crate::{Controller, admin};
 use skidway_metadata::{ConfigResource, Configs, Draft, Image};
 use skidway_protocol::StrBytes;
 use skidway_records::NodeId;
@@ -10,13 +10,15 @@ use skidway_records::NodeId;
 use super::failure::Failure;
 use super::fields::repeated;
 
-pub(super) const TOPIC: i8 = 2;
+/// The resource type of a topic.
+pub const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 /// A resource's type and name.
-pub(super) type Named<'a> = (i8, &'a str);
+pub type Named<'a> = (i8, &'a str);
 
-pub(super) fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Failure> {
+/// The resource that a request names.
+pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Failure> {
     match (kind, name) {
         (TOPIC, "") => Err(Failure::invalid("Default topic resources are not allowed.")),
         (TOPIC, _) => {

@@ -1,0 +1,146 @@
+//! CreateTopics.
+
+use std::ops::RangeInclusive;
+
+use skidway_metadata::{Configs, Draft};
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::create_topics_request::CreatableTopic;
+use skidway_protocol::messages::create_topics_response::CreatableTopicResult;
+use skidway_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+
+use super::failure::Failure;
+use super::fields::{distinct, nodes, repeated};
+use super::request::{AdminRequest, too_large};
+use crate::Controller;
+use crate::admin::{self, Layout, MAX_NEW_PARTITIONS, NewTopic};
+
+impl AdminRequest for CreateTopicsRequest {
+    const SERVED_VERSIONS: RangeInclusive<i16> = 2..=7;
+
+    fn items(&self) -> usize {
+        self.topics.len()
+    }
+
+    fn is_trial(&self) -> bool {
+        self.validate_only
+    }
+
+    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> CreateTopicsResponse {
+        let response = create_all(controller, draft, self);
+        for result in response.topics.iter().filter(|_| !self.validate_only) {
+            let cause = result.error_message.as_deref().unwrap_or_default();
+            controller.note_explicit_creation(draft, &result.name, cause);
+        }
+        response
+    }
+
+    fn decide_implicit(
+        &self,
+        controller: &mut Controller,
+        draft: &mut Draft,
+    ) -> CreateTopicsResponse {
+        let mut allowed = self.clone();
+        (allowed.topics).retain(|topic| controller.may_auto_create(draft, &topic.name));
+        create_all(controller, draft, &allowed)
+    }
+
+    fn fail(&self, failure: &Failure) -> CreateTopicsResponse {
+        let topics = distinct(&self.topics, |topic| &topic.name);
+        let results = topics.map(|topic| failed(topic, failure.clone()));
+        CreateTopicsResponse::default().with_topics(results.collect())
+    }
+}
+
+fn create_all(
+    controller: &mut Controller,
+    draft: &mut Draft,
+    request: &CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    let before = draft.clone();
+    let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
+    let mut results = Vec::new();
+    for topic in distinct(&request.topics, |topic| &topic.name) {
+        let created = if repeated.contains(&topic.name) {
+            Err(Failure::invalid("Duplicate topic name."))
+        } else {
+            create(controller, draft, topic)
+        };
+        results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
+        if draft.image().partition_count() > before.image().partition_count() + MAX_NEW_PARTITIONS {
+            *draft = before;
+            return request.fail(&too_large());
+        }
+    }
+    CreateTopicsResponse::default().with_topics(results)
+}
+
+fn create(
+    controller: &mut Controller,
+    draft: &mut Draft,
+    topic: &CreatableTopic,
+) -> Result<CreatableTopicResult, Failure> {
+    let new = NewTopic {
+        name: &topic.name,
+        configs: topic_configs(topic)?,
+        layout: layout(topic)?,
+    };
+    let id = admin::create_topic(controller, draft, new)?;
+    let partitions = draft.image().topic(id).map_or(&[][..], |it| &it.partitions);
+    let replicas = partitions.first().map_or(0, |it| it.replicas.len());
+    Ok(CreatableTopicResult::default()
+        .with_name(topic.name.clone())
+        .with_topic_id(id.0)
+        .with_error_message(None)
+        .with_num_partitions(partitions.len() as i32)
+        .with_replication_factor(replicas as i16))
+}
+
+fn failed(topic: &CreatableTopic, failure: Failure) -> CreatableTopicResult {
+    CreatableTopicResult::default()
+        .with_name(topic.name.clone())
+        .with_error_code(failure.code)
+        .with_error_message(failure.message)
+}
+
+/// The configs that a new topic is given.
+pub fn topic_configs(topic: &CreatableTopic) -> Result<Configs, Failure> {
+    let pairs = topic.configs.iter().map(|config| {
+        let name = config.name.as_str();
+        let value = config.value.as_ref().ok_or_else(|| {
+            let message = format!("Null value not supported for topic configs: {name:?}");
+            Failure::new(ResponseError::InvalidConfig, message)
+        })?;
+        Ok((name.into(), value.as_str().into()))
+    });
+    pairs.collect()
+}
+
+fn layout(topic: &CreatableTopic) -> Result<Layout, Failure> {
+    let partitions = Some(topic.num_partitions).filter(|&count| count != -1);
+    let replicas = Some(topic.replication_factor).filter(|&count| count != -1);
+    if topic.assignments.is_empty() {
+        return Ok(Layout::Counted {
+            partitions,
+            replicas,
+        });
+    }
+    if partitions.is_some() || replicas.is_some() {
+        return Err(Failure::invalid(
+            "A manual partition assignment was specified, but the number of partitions or the \
+             replication factor was not set to -1.",
+        ));
+    }
+    let mut assignments: Vec<_> = topic.assignments.iter().collect();
+    assignments.sort_by_key(|assignment| assignment.partition_index);
+    if (0..)
+        .zip(&assignments)
+        .any(|(index, it)| it.partition_index != index)
+    {
+        return Err(Failure::new(
+            ResponseError::InvalidReplicaAssignment,
+            "The assigned partitions should be a consecutive 0-based integer sequence.",
+        ));
+    }
+    let assignments = assignments.iter().map(|it| nodes(&it.broker_ids));
+    Ok(Layout::Assigned(assignments.collect()))
+}
