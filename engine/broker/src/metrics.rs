@@ -28,9 +28,9 @@ pub enum MetricKind {
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Default)]
-pub(crate) struct Tally(AtomicU64);
+pub(crate) struct MetricCell(AtomicU64);
 
-impl Tally {
+impl MetricCell {
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -52,7 +52,7 @@ macro_rules! metrics {
     ($set:ident { $($kind:ident $name:ident $help:literal,)* }) => {
         #[derive(Default)]
         pub(crate) struct $set {
-            $(pub(crate) $name: Tally,)*
+            $(pub(crate) $name: MetricCell,)*
         }
 
         impl $set {

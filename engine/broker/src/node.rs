@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
 use skidway_metadata::Image;
-use skidway_replica::rules::Pace;
+use skidway_replica::rules::RateLimiter;
 use skidway_settings::{Address, Settings};
 
 use crate::connection::ReplyMemory;
+use crate::mail::ShardMail;
 use crate::metrics::{Metric, NodeMetrics, ShardMetrics};
-use crate::post::Post;
 use crate::quota::Accounts;
-use crate::survey::{Desk, Survey};
+use crate::survey::{StatsRequests, StatsSnapshot};
 use crate::{shard, supervisor};
 
 /// How much of its machine a node may use.
@@ -68,10 +68,10 @@ pub enum NodeError {
     },
     /// The metadata or the peer port is unusable.
     #[error(transparent)]
-    Control(#[from] skidway_controller::StartError),
+    Controller(#[from] skidway_controller::StartError),
     /// The cluster won't have this node.
     #[error(transparent)]
-    Refused(#[from] skidway_controller::Fatal),
+    Refused(#[from] skidway_controller::FatalError),
 }
 
 /// Whether a node should be restarted, and whether it should be relied on.
@@ -123,18 +123,18 @@ const READINESS: [Result<(), NotReady>; 8] = [
 
 /// All that a node's threads share. On the path of a record that is in sync, a shard writes only
 /// to its own entries here, and to the account of a quota that binds the client.
-pub(crate) struct Shared {
+pub(crate) struct NodeState {
     pub(crate) resources: Resources,
     pub(crate) metrics: NodeMetrics,
-    pub(crate) shards: Box<[ShardVitals]>,
+    pub(crate) shards: Box<[ShardStatus]>,
     /// For `replica.catch.up.rate`.
-    pub(crate) catch_up: Pace,
-    pub(crate) leader_throttle: Pace,
-    pub(crate) follower_throttle: Pace,
+    pub(crate) catch_up: RateLimiter,
+    pub(crate) leader_throttle: RateLimiter,
+    pub(crate) follower_throttle: RateLimiter,
     pub(crate) accounts: Accounts,
     /// Each shard's. A reply is charged where its records are read, but held where it is sent.
     pub(crate) reply_memory: Box<[ReplyMemory]>,
-    pub(crate) surveys: Desk,
+    pub(crate) surveys: StatsRequests,
     pub(crate) live: AtomicBool,
     readiness: AtomicU8,
 }
@@ -142,7 +142,7 @@ pub(crate) struct Shared {
 /// What one shard tells the rest. It is aligned so that shards share no cache line.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct ShardVitals {
+pub(crate) struct ShardStatus {
     pub(crate) metrics: ShardMetrics,
     /// The last instant, in nanoseconds, at which both the shard and its disk were working.
     pub(crate) progressed_at: AtomicU64,
@@ -154,8 +154,8 @@ pub(crate) struct ShardVitals {
     pub(crate) without_room: AtomicU64,
 }
 
-impl Shared {
-    /// [`ShardVitals::without_room`] by the word of any shard, since an idle one doesn't look.
+impl NodeState {
+    /// [`ShardStatus::without_room`] by the word of any shard, since an idle one doesn't look.
     pub(crate) fn without_room(&self) -> u64 {
         let each = self.shards.iter().map(|it| it.without_room.load(Relaxed));
         each.fold(0, |all, bits| all | bits)
@@ -174,7 +174,7 @@ impl Shared {
 /// A running node. Dropping the handle leaves it running.
 #[derive(Clone)]
 pub struct Node {
-    shared: Arc<Shared>,
+    shared: Arc<NodeState>,
     stop: Arc<dyn Bell>,
 }
 
@@ -191,18 +191,18 @@ pub fn start(
         true => resources.shards.max(1),
         false => 0,
     };
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(NodeState {
         resources,
         metrics: NodeMetrics::default(),
         shards: (0..resources.shards).map(|_| <_>::default()).collect(),
-        catch_up: Pace::default(),
-        leader_throttle: Pace::default(),
-        follower_throttle: Pace::default(),
+        catch_up: RateLimiter::default(),
+        leader_throttle: RateLimiter::default(),
+        follower_throttle: RateLimiter::default(),
         accounts: Accounts::default(),
         reply_memory: (0..resources.shards)
             .map(|_| ReplyMemory::new(resources.memory / resources.shards / 8))
             .collect(),
-        surveys: Desk::new(machine.bell()?),
+        surveys: StatsRequests::new(machine.bell()?),
         live: AtomicBool::new(true),
         readiness: AtomicU8::new(0),
     });
@@ -216,17 +216,17 @@ pub fn start(
     for (index, mailbox) in mailboxes.into_iter().enumerate() {
         let (shared, settings) = (Arc::clone(&shared), settings.clone());
         let main = move |host: Host| {
-            let post = Post::open(host.clone(), mailbox);
-            Box::pin(shard::run(host, post, index, shared, settings)) as _
+            let mail = ShardMail::open(host.clone(), mailbox);
+            Box::pin(shard::run(host, mail, index, shared, settings)) as _
         };
         machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
     }
     let stop = Arc::clone(&node.stop);
     let main = move |host: Host| {
-        let post = Post::open(host.clone(), last);
+        let mail = ShardMail::open(host.clone(), last);
         Box::pin(supervisor::run(
             host,
-            post,
+            mail,
             shared,
             settings,
             stop.listen(),
@@ -253,7 +253,7 @@ impl Node {
 
     /// Has `recipient` called on the controller's thread, where it must not block, once the node
     /// has recovered and every shard has answered. It replaces one whose survey has not begun.
-    pub fn survey(&self, recipient: impl FnOnce(Survey) + Send + 'static) {
+    pub fn survey(&self, recipient: impl FnOnce(StatsSnapshot) + Send + 'static) {
         self.shared.surveys.ask(Box::new(recipient));
     }
 

@@ -35,7 +35,7 @@ const LIMITS: Limits = Limits {
 
 /// Why a connection is of no more use.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Broken {
+pub(crate) enum ConnectionError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -95,10 +95,10 @@ impl Wire {
         shard: &Shard,
         purpose: Purpose,
         node: NodeId,
-    ) -> Result<(Self, BrokerEpoch), Broken> {
+    ) -> Result<(Self, BrokerEpoch), ConnectionError> {
         let view = shard.view();
-        let (broker, me) =
-            (view.image.broker(node).zip(view.identity.as_ref())).ok_or(Broken::Replaced)?;
+        let (broker, me) = (view.image.broker(node).zip(view.identity.as_ref()))
+            .ok_or(ConnectionError::Replaced)?;
         let me = me.at(view.image.format());
         let dialed =
             skidway_peer::dial(&shard.host, &me, purpose, node, &broker.profile.peer).await?;
@@ -107,10 +107,13 @@ impl Wire {
     }
 
     /// Fails once the cluster's version passes this connection's, so that it is dialled again.
-    pub(crate) async fn until_outdated(&self, shard: &Shard) -> Result<Infallible, Broken> {
+    pub(crate) async fn until_outdated(
+        &self,
+        shard: &Shard,
+    ) -> Result<Infallible, ConnectionError> {
         let is_outdated = || shard.view().image.format() > self.version;
         shard.view_changed.until(is_outdated).await;
-        Err(Broken::Outdated)
+        Err(ConnectionError::Outdated)
     }
 
     /// Queues a frame. Whoever is in [`Wire::send_until_broken`] must then be woken.
@@ -135,7 +138,7 @@ impl Wire {
         &self,
         work: &Signal,
         mut fill: impl FnMut(),
-    ) -> Result<Infallible, Broken> {
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             let more = work.next();
             fill();
@@ -153,7 +156,7 @@ impl Wire {
         &self,
         work: &Signal,
         empty: Vec<u8>,
-    ) -> Result<Infallible, Broken> {
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             self.host.sleep(KEEP_ALIVE).await;
             if !self.used.take() && self.queue.borrow().is_empty() {
@@ -170,7 +173,7 @@ impl Wire {
         &self,
         work: &Signal,
         empty: Vec<u8>,
-    ) -> Result<Infallible, Broken> {
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             let before = self.reader.borrow().received();
             self.host.sleep(KEEP_ALIVE).await;
@@ -181,7 +184,7 @@ impl Wire {
         }
     }
 
-    pub(crate) async fn receive(&self) -> Result<Frame, Broken> {
+    pub(crate) async fn receive(&self) -> Result<Frame, ConnectionError> {
         loop {
             let before = self.reader.borrow().received();
             let frame = poll_fn(|cx| self.reader.borrow_mut().poll_next(cx, &*self.socket));
@@ -190,7 +193,9 @@ impl Wire {
             self.receiving.set(false);
             match frame {
                 Some(frame) => return Ok(frame?),
-                None if self.reader.borrow().received() == before => return Err(Broken::Silent),
+                None if self.reader.borrow().received() == before => {
+                    return Err(ConnectionError::Silent);
+                }
                 None => {}
             }
         }
@@ -199,8 +204,8 @@ impl Wire {
 
 /// Runs the parts of a connection together until one of them fails.
 pub(crate) async fn until_broken(
-    parts: Vec<futures::future::LocalBoxFuture<'_, Result<Infallible, Broken>>>,
-) -> Broken {
+    parts: Vec<futures::future::LocalBoxFuture<'_, Result<Infallible, ConnectionError>>>,
+) -> ConnectionError {
     let Err(broken) = futures::future::select_all(parts).await.0;
     broken
 }

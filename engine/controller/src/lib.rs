@@ -1,6 +1,6 @@
 //! The controller quorum, which decides every change to the metadata.
 //!
-//! Read [`Control`] first: a node's part in the quorum, and the only part that does I/O. It drives
+//! Read [`ControllerHandle`] first: a node's part in the quorum, and the only part that does I/O. It drives
 //! [`raft`], which orders the metadata log, and [`Controller`], which turns brokers' requests and the
 //! passing of time into records. [`admin`] holds the changes that operators ask for,
 //! and [`api`] reads them from Kafka's requests.
@@ -12,7 +12,7 @@ pub mod raft;
 mod rules;
 
 pub use driver::{
-    AskError, ChangeVoterError, Config, Contact, Control, Counters, ExaminedMetadata, Fatal, Hooks,
-    Recovery, RecoveryError, StartError, examine,
+    ChangeVoterError, Config, Contact, ControllerError, ControllerHandle, Counters,
+    ExaminedMetadata, FatalError, Hooks, Recovery, RecoveryError, StartError, examine,
 };
 pub use rules::{Controller, Policy};

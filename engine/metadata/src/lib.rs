@@ -1,7 +1,7 @@
 //! A cluster's metadata, and the requests by which brokers change it. None of it does I/O.
 //!
 //! Read [`Image`] first: the metadata at one point of the log. The controller turns [`Request`]s
-//! into the [`MetadataRecord`]s of a [`Draft`], and every node applies those to its image.
+//! into the [`MetadataRecord`]s of a [`MetadataDraft`], and every node applies those to its image.
 
 mod codec;
 pub mod flat;
@@ -20,9 +20,9 @@ pub use image::{
     Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, MIN_ISR,
     Nodes, Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic, User, size_of_configs,
 };
-pub use record::{Draft, MetadataRecord};
+pub use record::{MetadataDraft, MetadataRecord};
 pub use request::{
-    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Refusal, Registration, Remains,
-    Reply, Request, Resignation, Sender,
+    EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Registration,
+    RegistrationError, RemainingLog, Reply, Request, Resignation, Sender,
 };
 pub use versions::{FIRST_RELEASE, RELEASE, Versions, VersionsByNode};

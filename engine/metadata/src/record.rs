@@ -121,12 +121,12 @@ pub enum MetadataRecord {
 /// A log entry in the making: the records decided so far, and the image that they lead to, so that
 /// each decision sees the ones before it.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct MetadataDraft {
     image: Image,
     records: Vec<MetadataRecord>,
 }
 
-impl Draft {
+impl MetadataDraft {
     /// Starts the entry that follows `latest`, which has every entry proposed so far applied.
     pub fn new(latest: &Image) -> Self {
         Self {

@@ -110,12 +110,12 @@ pub struct Resignation {
     /// The latest leader epoch that the replica knows.
     pub leader_epoch: LeaderEpoch,
     /// What it still holds.
-    pub remains: Remains,
+    pub remains: RemainingLog,
 }
 
 /// What is left of the log of a replica that resigns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remains {
+pub enum RemainingLog {
     /// All that it ever acknowledged, as after a write that found the disk full.
     Whole,
     /// It is damaged.
@@ -170,12 +170,12 @@ pub enum Reply {
     /// Producer ids that nobody else gets.
     ProducerIds(Range<ProducerId>),
     /// Nothing changed.
-    Refused(Refusal),
+    Refused(RegistrationError),
 }
 
 /// Why the controller turned a broker away.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum RegistrationError {
     /// The broker was unregistered, or a later registration took its id.
     #[error("this broker's registration was removed or replaced")]
     StaleEpoch,

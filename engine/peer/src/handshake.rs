@@ -11,7 +11,7 @@ use skidway_records::NodeId;
 
 use crate::FrameReader;
 use crate::connect::connect;
-use crate::hello::{Hello, Peer, Purpose, Refusal, RefusalKind};
+use crate::hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose};
 use crate::trust::{OPENING, Trust, is_challenge, refusal, send_header};
 
 /// How long a shard waits for an address to accept, and then for the other node's hello.
@@ -62,7 +62,7 @@ pub enum DialError {
     Io(#[from] io::Error),
     /// The two nodes must not talk.
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] HandshakeError),
 }
 
 /// Connects a shard to `node`. Each step has its own limit, so it needs no deadline.
@@ -91,7 +91,7 @@ pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Pe
     let (answer, unread) = read_hello(&*socket).await?;
     if let Some(refusal) = answer.refusal.clone() {
         // The verdict doesn't say whether one cluster was recovered from the other; the ids do.
-        if refusal.kind == RefusalKind::OtherCluster {
+        if refusal.kind == HandshakeErrorKind::OtherCluster {
             answer.agree(&hello.from)?;
         }
         return Err(refusal.into());

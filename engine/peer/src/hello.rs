@@ -52,9 +52,9 @@ pub enum Purpose {
     Calls,
 }
 
-/// The kinds of [`Refusal`].
+/// The kinds of [`HandshakeError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RefusalKind {
+pub enum HandshakeErrorKind {
     /// One of the two does not support the cluster's version.
     OtherVersion,
     /// They belong to different clusters.
@@ -72,22 +72,22 @@ pub enum RefusalKind {
 }
 
 /// A verdict is read as the first kind that has it.
-const VERDICTS: [(Verdict, RefusalKind); 7] = [
-    (Verdict::OtherVersion, RefusalKind::OtherVersion),
-    (Verdict::OtherCluster, RefusalKind::OtherCluster),
-    (Verdict::OtherCluster, RefusalKind::Superseded),
-    (Verdict::OtherCluster, RefusalKind::PeerSuperseded),
-    (Verdict::OtherNode, RefusalKind::OtherNode),
-    (Verdict::Duplicate, RefusalKind::Duplicate),
-    (Verdict::NotReady, RefusalKind::NotReady),
+const VERDICTS: [(Verdict, HandshakeErrorKind); 7] = [
+    (Verdict::OtherVersion, HandshakeErrorKind::OtherVersion),
+    (Verdict::OtherCluster, HandshakeErrorKind::OtherCluster),
+    (Verdict::OtherCluster, HandshakeErrorKind::Superseded),
+    (Verdict::OtherCluster, HandshakeErrorKind::PeerSuperseded),
+    (Verdict::OtherNode, HandshakeErrorKind::OtherNode),
+    (Verdict::Duplicate, HandshakeErrorKind::Duplicate),
+    (Verdict::NotReady, HandshakeErrorKind::NotReady),
 ];
 
 /// Why a node won't talk to another.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
-pub struct Refusal {
+pub struct HandshakeError {
     /// For the program.
-    pub kind: RefusalKind,
+    pub kind: HandshakeErrorKind,
     /// For the operator: the cause and the cure, in printable ASCII.
     pub reason: String,
 }
@@ -102,7 +102,7 @@ pub struct Hello {
     /// The node that the sender believes it is talking to.
     pub to: NodeId,
     /// Set in an answer that ends the connection.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<HandshakeError>,
 }
 
 impl Hello {
@@ -117,8 +117,8 @@ impl Hello {
     }
 
     /// The version in which `me` talks to its sender, unless they must not talk.
-    pub fn agree(&self, me: &Peer) -> Result<FormatVersion, Refusal> {
-        let refuse = |kind, reason| Err(Refusal { kind, reason });
+    pub fn agree(&self, me: &Peer) -> Result<FormatVersion, HandshakeError> {
+        let refuse = |kind, reason| Err(HandshakeError { kind, reason });
         let (theirs, ours) = (self.from.node, me.node);
         match (self.from.cluster, me.cluster) {
             (Some(their_cluster), Some(our_cluster)) if their_cluster != our_cluster => {
@@ -133,24 +133,24 @@ impl Hello {
                     codec::kafka_text(their_cluster),
                     codec::kafka_text(our_cluster),
                 );
-                refuse(RefusalKind::OtherCluster, reason)
+                refuse(HandshakeErrorKind::OtherCluster, reason)
             }
             (None, _) | (_, None) if self.purpose != Purpose::Control => {
                 let reason = format!("node {theirs} or node {ours} has not joined a cluster yet");
-                refuse(RefusalKind::NotReady, reason)
+                refuse(HandshakeErrorKind::NotReady, reason)
             }
             _ if self.to != ours => {
                 let (wanted, address) = (self.to, &me.address);
                 let reason =
                     format!("{address} is node {ours}, not node {wanted}: correct --voters");
-                refuse(RefusalKind::OtherNode, reason)
+                refuse(HandshakeErrorKind::OtherNode, reason)
             }
-            _ if theirs == ours => Err(Refusal::duplicate(me)),
+            _ if theirs == ours => Err(HandshakeError::duplicate(me)),
             _ => self.agree_on_version(me),
         }
     }
 
-    fn agree_on_version(&self, me: &Peer) -> Result<FormatVersion, Refusal> {
+    fn agree_on_version(&self, me: &Peer) -> Result<FormatVersion, HandshakeError> {
         let version = me.versions.in_force(&self.from.versions);
         let mismatch = |peer: &Peer| peer.versions.mismatch(peer.node, version);
         let Some(reason) = mismatch(&self.from).or_else(|| mismatch(me)) else {
@@ -159,11 +159,11 @@ impl Hello {
         // The first release calls again for ever after `OtherVersion`. After `Duplicate` it exits
         // and prints the reason.
         let kind = if self.from.versions.release == FIRST_RELEASE {
-            RefusalKind::Duplicate
+            HandshakeErrorKind::Duplicate
         } else {
-            RefusalKind::OtherVersion
+            HandshakeErrorKind::OtherVersion
         };
-        Err(Refusal { kind, reason })
+        Err(HandshakeError { kind, reason })
     }
 
     /// Its frame's header.
@@ -230,8 +230,8 @@ impl Hello {
             },
         };
         let verdict = VERDICTS.iter().find(|verdict| verdict.0 == table.verdict());
-        let refusal = (table.verdict() != Verdict::Welcome).then(|| Refusal {
-            kind: verdict.map_or(RefusalKind::NotReady, |verdict| verdict.1),
+        let refusal = (table.verdict() != Verdict::Welcome).then(|| HandshakeError {
+            kind: verdict.map_or(HandshakeErrorKind::NotReady, |verdict| verdict.1),
             reason: table.reason().replace(|c| !matches!(c, ' '..='~'), "?"),
         });
         Ok(Self {
@@ -248,12 +248,12 @@ impl Hello {
     }
 }
 
-impl Refusal {
+impl HandshakeError {
     /// For a node that claims the id of `holder`, which is running.
     pub fn duplicate(holder: &Peer) -> Self {
         let Peer { node, address, .. } = holder;
         Self {
-            kind: RefusalKind::Duplicate,
+            kind: HandshakeErrorKind::Duplicate,
             reason: format!(
                 "node id {node} is already in use by the node at {address}: \
                  give each node a --node-id of its own"

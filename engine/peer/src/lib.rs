@@ -15,5 +15,5 @@ mod trust;
 pub use connect::{connect, prefetch};
 pub use frame::{Frame, FrameReader, Limits, push_frame};
 pub use handshake::{Accepted, DialError, Dialed, Identity, dial, greet, read_hello, send_hello};
-pub use hello::{Hello, Peer, Purpose, Refusal, RefusalKind, Voters};
+pub use hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters};
 pub use trust::Trust;

@@ -15,7 +15,7 @@ use std::cmp::Ordering;
 use skidway_records::NodeId;
 use uuid::Uuid;
 
-use crate::hello::{Refusal, RefusalKind};
+use crate::hello::{HandshakeError, HandshakeErrorKind};
 
 const RANDOM_BITS: u32 = 48;
 const MOST_RECOVERIES: u64 = (1 << 15) - 1;
@@ -34,7 +34,7 @@ pub fn successor(cluster: Uuid, random: u64) -> Uuid {
 }
 
 /// Why two nodes with different cluster ids must not talk, if a recovery is what parted them.
-pub(crate) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Refusal> {
+pub(crate) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<HandshakeError> {
     if theirs.1.as_u64_pair().0 != ours.1.as_u64_pair().0 {
         return None;
     }
@@ -47,8 +47,11 @@ pub(crate) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Re
         )
     };
     let (kind, reason) = match recoveries(theirs.1).cmp(&recoveries(ours.1)) {
-        Ordering::Greater => (RefusalKind::Superseded, outdated(ours.0, theirs.0)),
-        Ordering::Less => (RefusalKind::PeerSuperseded, outdated(theirs.0, ours.0)),
+        Ordering::Greater => (HandshakeErrorKind::Superseded, outdated(ours.0, theirs.0)),
+        Ordering::Less => (
+            HandshakeErrorKind::PeerSuperseded,
+            outdated(theirs.0, ours.0),
+        ),
         Ordering::Equal if recoveries(ours.1) == 0 => return None,
         Ordering::Equal => {
             let reason = format!(
@@ -56,10 +59,10 @@ pub(crate) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Re
                  clusters, and start the nodes of the other with empty data directories",
                 theirs.0, ours.0
             );
-            (RefusalKind::OtherCluster, reason)
+            (HandshakeErrorKind::OtherCluster, reason)
         }
     };
-    Some(Refusal { kind, reason })
+    Some(HandshakeError { kind, reason })
 }
 
 #[cfg(test)]
@@ -76,10 +79,10 @@ mod tests {
             let (second, rival) = (successor(first, rng.u64(..)), successor(first, rng.u64(..)));
             let third = successor(second, rng.u64(..));
             for (old, new) in [(first, second), (first, third), (second, third)] {
-                assert_eq!(kind(new, old), Some(RefusalKind::Superseded));
-                assert_eq!(kind(old, new), Some(RefusalKind::PeerSuperseded));
+                assert_eq!(kind(new, old), Some(HandshakeErrorKind::Superseded));
+                assert_eq!(kind(old, new), Some(HandshakeErrorKind::PeerSuperseded));
             }
-            assert_eq!(kind(rival, second), Some(RefusalKind::OtherCluster));
+            assert_eq!(kind(rival, second), Some(HandshakeErrorKind::OtherCluster));
             assert_eq!(kind(third, stranger), None);
         }
     }

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::Delete;
 
 use super::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -70,9 +70,9 @@ impl Api for DeleteRecords {
     }
 }
 
-impl Guarded for DeleteRecordsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.topics, Delete, |it| Topic(&it.name));
+impl Authorize for DeleteRecordsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
                 (DeleteRecordsPartitionResult::default().with_error_code(TOPIC_DENIED))
@@ -82,7 +82,7 @@ impl Guarded for DeleteRecordsRequest {
             (DeleteRecordsTopicResult::default().with_partitions(partitions.collect()))
                 .with_name(topic.name)
         });
-        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

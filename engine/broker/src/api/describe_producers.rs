@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -64,9 +64,9 @@ impl Api for DescribeProducers {
     }
 }
 
-impl Guarded for DescribeProducersRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.topics, Read, |it| Topic(&it.name));
+impl Authorize for DescribeProducersRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
                 (PartitionResponse::default().with_error_code(TOPIC_DENIED))
@@ -75,7 +75,7 @@ impl Guarded for DescribeProducersRequest {
             });
             (TopicResponse::default().with_partitions(partitions.collect())).with_name(topic.name)
         });
-        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

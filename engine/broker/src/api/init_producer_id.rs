@@ -12,9 +12,9 @@ use skidway_security::acl::Operation::{IdempotentWrite, Write};
 use super::transactions::{error_code, producer};
 use super::{Api, Call};
 use crate::api::access::Resource::{Cluster, TransactionalId};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::coordination::RequestKind;
-use crate::transactions::{Turn, ask, config, producer_id};
+use crate::transactions::{TxnAttempt, ask, config, producer_id};
 
 pub(super) struct InitProducerId;
 
@@ -35,14 +35,14 @@ impl Api for InitProducerId {
     }
 }
 
-impl Guarded for InitProducerIdRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for InitProducerIdRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let allowed = match &self.transactional_id {
             Some(id) => access.check(Write, TransactionalId(id)),
             None if access.may_write_some_topic() => Ok(()),
             None => access.check(IdempotentWrite, Cluster),
         };
-        Verdict::whole(allowed, |code| {
+        Authorization::whole(allowed, |code| {
             (InitProducerIdResponse::default().with_error_code(code)).with_producer_epoch(-1)
         })
     }
@@ -62,6 +62,6 @@ async fn init(call: &Call, request: InitProducerIdRequest) -> Result<Producer, R
     let timeout = Duration::from_millis(request.transaction_timeout_ms.max(0) as u64);
     Coordinator::check_id(&id)?;
     config(&call.shard.settings).check_timeout(timeout)?;
-    let init = move |it: Turn| it.rules.init(it.cx, it.id, claimed, timeout, it.fresh);
+    let init = move |it: TxnAttempt| it.rules.init(it.cx, it.id, claimed, timeout, it.fresh);
     ask(&call.shard, &id, RequestKind::Write, init).await
 }

@@ -5,7 +5,7 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 
 use super::admin::create_implicitly;
-use crate::coordination::Rules;
+use crate::coordination::StateMachine;
 use crate::groups::GroupRules;
 use crate::shard::Shard;
 use crate::transactions::TransactionRules;
@@ -44,7 +44,7 @@ pub(super) async fn create_transaction_topic(shard: &Shard) {
     create::<TransactionRules>(shard, layout, &configs).await;
 }
 
-async fn create<R: Rules>(shard: &Shard, layout: Layout, configs: &[(&str, &str)]) {
+async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str, &str)]) {
     if shard.image().topic_named(R::TOPIC).is_some() {
         return;
     }
@@ -69,7 +69,7 @@ async fn create<R: Rules>(shard: &Shard, layout: Layout, configs: &[(&str, &str)
     let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
     if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
         // Clients ask several times a second.
-        && !R::terms(shard).warned_of_refusal.replace(true)
+        && !R::active(shard).warned_of_refusal.replace(true)
     {
         let cause = result.error_message.as_deref().unwrap_or_default();
         tracing::warn!(

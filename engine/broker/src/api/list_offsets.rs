@@ -14,7 +14,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::partition::{Partition, read_error};
 use crate::shard::Shard;
 
@@ -103,9 +103,9 @@ impl Api for ListOffsets {
     }
 }
 
-impl Guarded for ListOffsetsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.name));
+impl Authorize for ListOffsetsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
                 (ListOffsetsPartitionResponse::default().with_error_code(TOPIC_DENIED))
@@ -114,7 +114,7 @@ impl Guarded for ListOffsetsRequest {
             (ListOffsetsTopicResponse::default().with_partitions(partitions.collect()))
                 .with_name(topic.name)
         });
-        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

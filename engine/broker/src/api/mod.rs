@@ -29,13 +29,13 @@ use skidway_protocol::{
 };
 use skidway_records::PartitionId;
 
-use self::access::{Access, Guarded, Verdict};
+use self::access::{Authorization, Authorize, Authorizer};
 use crate::connection::Client;
-use crate::shard::{Disclaimer, Shard};
+use crate::shard::{DoubtedLeaderships, Shard};
 
-pub(crate) use self::fetch::{FetchSession, Watches};
+pub(crate) use self::fetch::{FetchSession, WaitingReads};
 pub(crate) use self::produce::PendingProduce;
-pub(crate) use self::sasl::{Salting, answer_bare_token};
+pub(crate) use self::sasl::{PasswordHasher, answer_bare_token};
 
 const ROUTES: &[Route] = &[
     fetch::ROUTE,
@@ -61,7 +61,7 @@ fn routes() -> impl Iterator<Item = &'static Route> {
 
 /// One API's handler.
 pub(crate) trait Api: 'static {
-    type Request: Guarded;
+    type Request: Authorize;
 
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
@@ -82,10 +82,10 @@ pub(crate) struct Call {
 
 impl Call {
     /// For a reply that says who leads: what this node must not claim, if it is in doubt.
-    pub(crate) async fn disclaimer(&self) -> Option<Disclaimer> {
-        let disclaimer = self.shard.disclaimer().await?;
-        (self.client.steering).on_doubtful_answer(self.shard.host.now());
-        Some(disclaimer)
+    pub(crate) async fn doubted(&self) -> Option<DoubtedLeaderships> {
+        let doubted = self.shard.doubted().await?;
+        (self.client.redirect).on_doubtful_answer(self.shard.host.now());
+        Some(doubted)
     }
 
     /// Where this client should look for `broker`, if that has the client's listener.
@@ -135,10 +135,12 @@ impl Route {
             answer: |call| {
                 Box::pin(async move {
                     let mut request: A::Request = call.request.decode()?;
-                    let verdict = Access::of(&call.shard, &call.client)
-                        .map_or(Verdict::Pass, |access| request.vet(&access, call.version));
+                    let verdict = Authorizer::of(&call.shard, &call.client)
+                        .map_or(Authorization::Pass, |access| {
+                            request.authorize(&access, call.version)
+                        });
                     let response = match verdict {
-                        Verdict::Refuse(response) => response,
+                        Authorization::Refuse(response) => response,
                         verdict => verdict.finish(A::handle(&call, request).await),
                     };
                     Response::encode(&call.shard, call.request.header(), &response)

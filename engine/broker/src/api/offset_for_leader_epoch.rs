@@ -14,7 +14,7 @@ use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::{Api, Call};
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::partition::Partition;
 use crate::shard::Shard;
 
@@ -53,12 +53,12 @@ impl Api for OffsetForLeaderEpoch {
     }
 }
 
-impl Guarded for OffsetForLeaderEpochRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for OffsetForLeaderEpochRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(ClusterAction, Cluster) {
-            return Verdict::Pass;
+            return Authorization::Pass;
         }
-        let denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.topic));
+        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.topic));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
                 (EpochEndOffset::default().with_error_code(TOPIC_DENIED))
@@ -67,7 +67,7 @@ impl Guarded for OffsetForLeaderEpochRequest {
             (OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()))
                 .with_topic(topic.topic)
         });
-        Verdict::<Self>::amend(|response| response.topics.extend(refusals))
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

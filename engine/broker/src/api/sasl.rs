@@ -15,9 +15,9 @@ use skidway_protocol::messages::{
 use skidway_security::scram::{Claim, Credential, Derivation};
 use skidway_security::{LoginError, Mechanism, Plain, Secret};
 
-use super::access::{Access, Guarded, Verdict};
+use super::access::{Authorization, Authorize, Authorizer};
 use super::{Api, BadRequest, Call, Response};
-use crate::connection::{Client, Exchange, Stage};
+use crate::connection::{Client, Exchange, LoginStage};
 use crate::shard::Shard;
 
 /// Some tens of microseconds of work.
@@ -39,7 +39,7 @@ impl Api for SaslHandshake {
         }
         let chosen = Mechanism::named(&request.mechanism).filter(|it| offered.contains(it));
         let Some(mechanism) = chosen else {
-            login.stage = Stage::Failed("its SASL mechanism is not enabled".into());
+            login.stage = LoginStage::Failed("its SASL mechanism is not enabled".into());
             return response.with_error_code(ResponseError::UnsupportedSaslMechanism.code());
         };
         let exchange = Exchange {
@@ -63,7 +63,8 @@ impl Api for SaslAuthenticate {
         match take_token(&call.shard, &call.client, &request.auth_bytes).await {
             Ok(token) => {
                 let login = call.client.login.borrow();
-                let has_begun = call.version >= 1 && matches!(login.stage, Stage::In);
+                let has_begun =
+                    call.version >= 1 && matches!(login.stage, LoginStage::Authenticated);
                 let session = login.session().filter(|_| has_begun).unwrap_or_default();
                 (response.with_auth_bytes(token))
                     .with_session_lifetime_ms(session.as_millis() as i64)
@@ -76,15 +77,15 @@ impl Api for SaslAuthenticate {
 }
 
 /// Anyone may try to log in.
-impl Guarded for SaslHandshakeRequest {
-    fn vet(&mut self, _: &Access, _: i16) -> Verdict<Self> {
-        Verdict::Pass
+impl Authorize for SaslHandshakeRequest {
+    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::Pass
     }
 }
 
-impl Guarded for SaslAuthenticateRequest {
-    fn vet(&mut self, _: &Access, _: i16) -> Verdict<Self> {
-        Verdict::Pass
+impl Authorize for SaslAuthenticateRequest {
+    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::Pass
     }
 }
 
@@ -108,7 +109,7 @@ async fn take_token(
     client: &Client,
     token: &[u8],
 ) -> Result<Bytes, (ResponseError, String)> {
-    let Stage::Exchanging(exchange) = client.login.borrow().stage.clone() else {
+    let LoginStage::Exchanging(exchange) = client.login.borrow().stage.clone() else {
         let why = "No login is under way on this connection.";
         return Err((ResponseError::IllegalSaslState, why.into()));
     };
@@ -116,7 +117,7 @@ async fn take_token(
     let mut known_user = None;
     let why = match step(shard, exchange, token, &mut known_user).await {
         Ok((Step::Continue(exchange), reply)) => {
-            client.login.borrow_mut().stage = Stage::Exchanging(exchange);
+            client.login.borrow_mut().stage = LoginStage::Exchanging(exchange);
             return Ok(reply.into());
         }
         Ok((Step::Proved(user), reply)) => {
@@ -131,7 +132,7 @@ async fn take_token(
     // A name that is nobody's may be a password in the wrong place, so it stays out of the log.
     let whose = known_user.map_or(String::new(), |user| format!(" as {user:?}"));
     let cause = format!("its {mechanism} login{whose} failed: {why}");
-    client.login.borrow_mut().stage = Stage::Failed(cause);
+    client.login.borrow_mut().stage = LoginStage::Failed(cause);
     let delay = shard.settings.failed_login_delay;
     shard.host.clock.sleep_until(started + delay).await;
     let why = format!("Authentication failed: {why} (SASL mechanism {mechanism})");
@@ -157,7 +158,7 @@ async fn step(
             // Each of a user's credentials may have a password of its own.
             for credential in image.credentials(&user) {
                 let salted = shard
-                    .salting
+                    .password_hasher
                     .salt(&shard.host, credential.derive(&password));
                 if credential.matches(&salted.await) {
                     return Ok((proved(shard, &user, credential)?, Vec::new()));
@@ -197,9 +198,9 @@ fn proved(shard: &Shard, user: &str, credential: &Credential) -> Result<Step, Lo
 
 /// Salts passwords one at a time and a little each turn, so that no number of logins stalls a thread.
 #[derive(Default)]
-pub(crate) struct Salting(Mutex<()>);
+pub(crate) struct PasswordHasher(Mutex<()>);
 
-impl Salting {
+impl PasswordHasher {
     pub(crate) async fn salt(&self, host: &Host, mut derivation: Derivation) -> Secret {
         let _turn = self.0.lock().await;
         loop {

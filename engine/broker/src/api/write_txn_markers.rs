@@ -16,11 +16,11 @@ use skidway_security::acl::Operation::{Alter, ClusterAction};
 
 use super::{Api, Call};
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Access, Guarded, Verdict};
-use crate::partition::{Ending, write_markers};
+use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::partition::{TxnMarker, write_markers};
 
 /// The request has no timeout of its own. This is within the 30 seconds that clients wait.
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(super) struct WriteTxnMarkers;
 
@@ -29,7 +29,7 @@ impl Api for WriteTxnMarkers {
     const VERSIONS: RangeInclusive<i16> = 1..=1;
 
     async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
-        let (deadline, mut results) = (call.shard.host.now() + PATIENCE, Vec::new());
+        let (deadline, mut results) = (call.shard.host.now() + TIMEOUT, Vec::new());
         for marker in request.markers {
             results.push(write(call, marker, deadline).await);
         }
@@ -37,12 +37,12 @@ impl Api for WriteTxnMarkers {
     }
 }
 
-impl Guarded for WriteTxnMarkersRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for WriteTxnMarkersRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(ClusterAction, Cluster) {
-            return Verdict::Pass;
+            return Authorization::Pass;
         }
-        Verdict::whole(access.check(Alter, Cluster), |code| {
+        Authorization::whole(access.check(Alter, Cluster), |code| {
             let markers = self.markers.iter().map(|marker| {
                 let topics = marker.topics.iter().map(|topic| {
                     let partitions = topic.partition_indexes.iter().map(|&index| {
@@ -60,8 +60,8 @@ impl Guarded for WriteTxnMarkersRequest {
     }
 }
 
-fn ending(asked: &WritableTxnMarker) -> Option<Ending> {
-    Some(Ending {
+fn txn_marker(asked: &WritableTxnMarker) -> Option<TxnMarker> {
+    Some(TxnMarker {
         producer: Producer {
             id: ProducerId::from_wire(asked.producer_id.0)?,
             epoch: ProducerEpoch::from_wire(asked.producer_epoch)?,
@@ -83,7 +83,7 @@ async fn write(
     asked: WritableTxnMarker,
     deadline: Instant,
 ) -> WritableTxnMarkerResult {
-    let (shard, ending) = (&call.shard, ending(&asked));
+    let (shard, txn_marker) = (&call.shard, txn_marker(&asked));
     let topics = asked
         .topics
         .iter()
@@ -95,10 +95,10 @@ async fn write(
     });
     // However often it is named, a partition gets one marker.
     let partitions = BTreeSet::from_iter(partitions);
-    let answers = match ending {
-        Some(ending) => {
+    let answers = match txn_marker {
+        Some(txn_marker) => {
             let in_any_epoch = partitions.iter().map(|&id| (id, None));
-            write_markers(shard, ending, in_any_epoch.collect(), deadline).await
+            write_markers(shard, txn_marker, in_any_epoch.collect(), deadline).await
         }
         None => vec![Err(ResponseError::InvalidRequest); partitions.len()],
     };

@@ -11,12 +11,12 @@ use skidway_records::NodeId;
 
 use super::SERVICES;
 use crate::shard::Shard;
-use crate::wire::{Broken, Wire, until_broken};
+use crate::wire::{ConnectionError, Wire, until_broken};
 
 /// With this many requests under way, the line is not read.
 const MAX_SERVING: usize = 16 << 10;
 
-struct Desk {
+struct RpcServer {
     wire: Wire,
     serving: Cell<usize>,
     /// Raised when a request has been served, and when there is something to send.
@@ -25,7 +25,7 @@ struct Desk {
 
 /// Serves a line that a shard of `node` has opened.
 pub(crate) fn accept(shard: &Rc<Shard>, node: NodeId, wire: Wire) {
-    let desk = Rc::new(Desk {
+    let desk = Rc::new(RpcServer {
         wire,
         serving: Cell::new(0),
         work: Signal::default(),
@@ -42,8 +42,11 @@ pub(crate) fn accept(shard: &Rc<Shard>, node: NodeId, wire: Wire) {
     });
 }
 
-impl Desk {
-    async fn take_requests(self: &Rc<Self>, shard: &Rc<Shard>) -> Result<Infallible, Broken> {
+impl RpcServer {
+    async fn take_requests(
+        self: &Rc<Self>,
+        shard: &Rc<Shard>,
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             self.work.until(|| self.serving.get() < MAX_SERVING).await;
             let frame = self.wire.receive().await?.payload;
@@ -53,7 +56,7 @@ impl Desk {
             let request = Request::parse(frame)?;
             let asked = (request.header().api as i16, request.header().version);
             let entry = (SERVICES.iter().find(|it| (it.key, it.version) == asked))
-                .ok_or(Broken::Unserved)?;
+                .ok_or(ConnectionError::Unserved)?;
             let serving = (entry.start)(Rc::clone(shard), request)?;
             self.serving.update(|count| count + 1);
             // Weak, so that a long wait doesn't keep a broken connection open.

@@ -15,16 +15,16 @@ use skidway_records::NodeId;
 
 use super::Unanswered;
 use crate::shard::Shard;
-use crate::wire::{Broken, Wire, until_broken};
+use crate::wire::{ConnectionError, Wire, until_broken};
 
 /// A shard's lines, by node. A line that breaks fails its calls, and the next call opens another.
 #[derive(Default)]
-pub(crate) struct Lines(RefCell<BTreeMap<NodeId, Rc<Line>>>);
+pub(crate) struct Lines(RefCell<BTreeMap<NodeId, Rc<RpcClient>>>);
 
 impl Lines {
-    pub(super) fn to(&self, shard: &Rc<Shard>, node: NodeId) -> Rc<Line> {
+    pub(super) fn to(&self, shard: &Rc<Shard>, node: NodeId) -> Rc<RpcClient> {
         let open = || {
-            let line = Rc::<Line>::default();
+            let line = Rc::<RpcClient>::default();
             let (owner, held) = (Rc::clone(shard), Rc::clone(&line));
             shard.host.spawn(async move {
                 let Err(cause) = held.carry(&owner, node).await;
@@ -39,14 +39,14 @@ impl Lines {
 }
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct RpcClient {
     ids: Cell<i32>,
     unsent: RefCell<Vec<Bytes>>,
     waiting: RefCell<BTreeMap<i32, oneshot::Sender<Bytes>>>,
     work: Signal,
 }
 
-impl Line {
+impl RpcClient {
     pub(super) fn next_id(&self) -> i32 {
         self.ids.replace(self.ids.get().wrapping_add(1))
     }
@@ -59,18 +59,18 @@ impl Line {
         answer.await.or(Err(Unanswered))
     }
 
-    async fn carry(&self, shard: &Shard, node: NodeId) -> Result<Infallible, Broken> {
-        let life = live_registration(shard, node).ok_or(Broken::Replaced)?;
+    async fn carry(&self, shard: &Shard, node: NodeId) -> Result<Infallible, ConnectionError> {
+        let life = live_registration(shard, node).ok_or(ConnectionError::Replaced)?;
         let gone = async {
             let is_gone = || live_registration(shard, node) != Some(life);
             shard.view_changed.until(is_gone).await;
-            Err(Broken::Replaced)
+            Err(ConnectionError::Replaced)
         };
         let talk = self.talk(shard, node);
         Err(until_broken(vec![gone.boxed_local(), talk.boxed_local()]).await)
     }
 
-    async fn talk(&self, shard: &Shard, node: NodeId) -> Result<Infallible, Broken> {
+    async fn talk(&self, shard: &Shard, node: NodeId) -> Result<Infallible, ConnectionError> {
         let (wire, _) = Wire::dial(shard, Purpose::Calls, node).await?;
         let send = || (self.unsent.take().into_iter()).for_each(|it| wire.queue(&[], [it]));
         let parts = vec![
@@ -82,7 +82,7 @@ impl Line {
         Err(until_broken(parts).await)
     }
 
-    async fn hear_answers(&self, wire: &Wire) -> Result<Infallible, Broken> {
+    async fn hear_answers(&self, wire: &Wire) -> Result<Infallible, ConnectionError> {
         loop {
             let answer = wire.receive().await?.payload;
             if let Ok(id) = (&answer[..]).try_get_i32()

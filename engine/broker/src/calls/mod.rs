@@ -21,11 +21,11 @@ pub(crate) use self::desk::accept;
 pub(crate) use self::line::Lines;
 use crate::shard::Shard;
 use crate::survey::Watermarks;
-use crate::transactions::{Enlisting, Marking};
+use crate::transactions::{AddPartitionsService, WriteMarkersService};
 
 const SERVICES: &[Entry] = &[
-    Entry::of::<Enlisting>(),
-    Entry::of::<Marking>(),
+    Entry::of::<AddPartitionsService>(),
+    Entry::of::<WriteMarkersService>(),
     Entry::of::<Watermarks>(),
 ];
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use skidway_host::Listener;
 
 use super::Login;
-use super::routing::{Luggage, hand_to};
-use super::seats::Seats;
+use super::quota::ConnectionQuota;
+use super::routing::{ConnectionHandoff, hand_to};
 use crate::node::NodeError;
 use crate::shard::Shard;
 
@@ -18,14 +18,14 @@ const RETRY: Duration = Duration::from_millis(50);
 
 /// Binds the listeners. Clients queue at them until the node has joined its cluster.
 pub(crate) async fn listen(shard: Rc<Shard>) -> Result<Vec<SocketAddr>, NodeError> {
-    let seats = Seats::new(shard.node.resources);
+    let quota = ConnectionQuota::new(shard.node.resources);
     let mut bound = Vec::new();
     for listener in shard.settings.listeners() {
         let address = listener.address.clone();
         let port = shard.host.network.listen(&address.to_string()).await;
         let port = port.map_err(|error| NodeError::Listen { address, error })?;
         bound.push(port.local_address());
-        let accepting = accept(Rc::clone(&shard), Arc::new(listener), port, seats.clone());
+        let accepting = accept(Rc::clone(&shard), Arc::new(listener), port, quota.clone());
         shard.host.spawn(accepting);
     }
     Ok(bound)
@@ -35,7 +35,7 @@ async fn accept(
     shard: Rc<Shard>,
     listener: Arc<skidway_settings::Listener>,
     port: Box<dyn Listener>,
-    seats: Seats,
+    quota: ConnectionQuota,
 ) {
     let joined = || shard.image().is_active(shard.node_id());
     shard.view_changed.until(joined).await;
@@ -50,16 +50,16 @@ async fn accept(
             }
         };
         let address = socket.peer_address();
-        match seats.take(address.ip(), &shard.view().settings) {
-            Ok(seat) => {
+        match quota.take(address.ip(), &shard.view().settings) {
+            Ok(permit) => {
                 let login = Login::new(&shard, &listener, &*socket);
-                hand_to(&shard, next, socket, Luggage::new(seat, login));
+                hand_to(&shard, next, socket, ConnectionHandoff::new(permit, login));
                 next = (next + 1) % shard.node.resources.shards;
             }
             // With no pause, or one address could keep all others waiting in the backlog.
             Err(cause) => {
                 shard.metrics().refused_connections.add(1);
-                if shard.complaints.has_room(shard.host.now()) {
+                if shard.log_rate_limit.has_room(shard.host.now()) {
                     tracing::warn!(%address, %cause, "turned a client away");
                 }
             }

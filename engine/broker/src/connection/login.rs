@@ -15,13 +15,13 @@ use crate::api::BadRequest;
 use crate::shard::Shard;
 
 /// How long a client has for its TLS handshake and its login together.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a client has proved. It moves with its connection.
 #[derive(Clone)]
 pub(crate) struct Login {
     pub(crate) listener: Arc<Listener>,
-    pub(crate) stage: Stage,
+    pub(crate) stage: LoginStage,
     caller: Caller,
     /// Whether ACLs bind it.
     is_restricted: bool,
@@ -34,13 +34,13 @@ pub(crate) struct Login {
 }
 
 #[derive(Clone)]
-pub(crate) enum Stage {
+pub(crate) enum LoginStage {
     /// The TLS handshake is yet to come.
-    Exposed,
+    AwaitingTls,
     /// It has chosen no mechanism yet.
-    Out,
+    Unauthenticated,
     Exchanging(Exchange),
-    In,
+    Authenticated,
     /// The connection is closed once the client has been told.
     Failed(String),
     /// The connection is closed at once, whatever it is waiting for.
@@ -62,12 +62,12 @@ impl Login {
         let (principal, ip) = (Principal::anonymous(), socket.peer_address().ip());
         let mut login = Self {
             listener: Arc::clone(listener),
-            stage: Stage::Exposed,
+            stage: LoginStage::AwaitingTls,
             caller: Caller { principal, ip },
             is_restricted: true,
             mechanism: None,
             user: None,
-            deadline: shard.host.now() + PATIENCE,
+            deadline: shard.host.now() + TIMEOUT,
         };
         if listener.tls.is_none() {
             login.connected(&shard.settings, Principal::anonymous());
@@ -100,7 +100,7 @@ impl Login {
 
     fn connected(&mut self, settings: &Settings, principal: Principal) {
         match self.listener.sasl {
-            Some(_) => self.stage = Stage::Out,
+            Some(_) => self.stage = LoginStage::Unauthenticated,
             None => self.enter(settings, principal, Instant::NEVER),
         }
     }
@@ -108,7 +108,8 @@ impl Login {
     fn enter(&mut self, settings: &Settings, principal: Principal, until: Instant) {
         let is_super = (settings.super_users.iter()).any(|name| name == principal.as_str());
         self.is_restricted = settings.authorizes && !is_super;
-        (self.caller.principal, self.stage, self.deadline) = (principal, Stage::In, until);
+        (self.caller.principal, self.stage, self.deadline) =
+            (principal, LoginStage::Authenticated, until);
     }
 
     pub(crate) fn principal(&self) -> &Principal {
@@ -120,13 +121,13 @@ impl Login {
         self.is_restricted.then_some(&self.caller)
     }
 
-    fn is_in(&self) -> bool {
-        matches!(self.stage, Stage::In)
+    fn is_authenticated(&self) -> bool {
+        matches!(self.stage, LoginStage::Authenticated)
     }
 
     /// When to close the connection if it is still not in.
-    pub(super) fn must_be_in_by(&self) -> Instant {
-        match self.is_in() {
+    pub(super) fn login_deadline(&self) -> Instant {
+        match self.is_authenticated() {
             true => Instant::NEVER,
             false => self.deadline,
         }
@@ -136,17 +137,19 @@ impl Login {
     /// can be renewed.
     pub(crate) fn mechanisms(&self) -> &[Mechanism] {
         match (&self.stage, &self.listener.sasl) {
-            (Stage::Out, Some(sasl)) => &sasl.mechanisms,
-            (Stage::In, Some(sasl)) if sasl.session.is_some() => self.mechanism.as_slice(),
+            (LoginStage::Unauthenticated, Some(sasl)) => &sasl.mechanisms,
+            (LoginStage::Authenticated, Some(sasl)) if sasl.session.is_some() => {
+                self.mechanism.as_slice()
+            }
             _ => &[],
         }
     }
 
     pub(crate) fn begin(&mut self, exchange: Exchange, now: Instant) {
-        if self.is_in() {
-            self.deadline = now + PATIENCE;
+        if self.is_authenticated() {
+            self.deadline = now + TIMEOUT;
         }
-        self.stage = Stage::Exchanging(exchange);
+        self.stage = LoginStage::Exchanging(exchange);
     }
 
     /// Lets it in as the `user` that it has proved to be, unless it was in as another before.
@@ -168,7 +171,7 @@ impl Login {
         };
         self.user = (image.user(earlier.name())).filter(|it| it.is_same_as(&earlier));
         if self.user.is_none() {
-            (self.stage, self.deadline) = (Stage::UserDeleted, Instant::default());
+            (self.stage, self.deadline) = (LoginStage::UserDeleted, Instant::default());
         }
         self.user.is_none()
     }
@@ -179,7 +182,7 @@ impl Login {
     }
 
     pub(super) fn expects_bare_token(&self) -> bool {
-        matches!(&self.stage, Stage::Exchanging(exchange) if exchange.is_bare)
+        matches!(&self.stage, LoginStage::Exchanging(exchange) if exchange.is_bare)
     }
 
     /// As [`request_size`], within the limit that holds for this client now.
@@ -189,7 +192,7 @@ impl Login {
         settings: &Settings,
         buffered: &[u8],
     ) -> Result<Option<usize>, FrameError> {
-        if self.is_in() {
+        if self.is_authenticated() {
             return request_size(buffered, settings.socket_request_max_bytes);
         }
         let limit = settings.login_max_bytes;
@@ -206,11 +209,11 @@ impl Login {
     #[inline]
     pub(super) fn admit(&self, api: ApiKey, now: Instant) -> Result<(), BadRequest> {
         match (&self.stage, api) {
-            (Stage::In, _) if now < self.deadline => Ok(()),
-            (Stage::In | Stage::Out, ApiKey::SaslHandshake)
-            | (Stage::Out, ApiKey::ApiVersions)
-            | (Stage::Exchanging(_), ApiKey::SaslAuthenticate) => Ok(()),
-            (Stage::In, _) => Err(BadRequest::SessionExpired),
+            (LoginStage::Authenticated, _) if now < self.deadline => Ok(()),
+            (LoginStage::Authenticated | LoginStage::Unauthenticated, ApiKey::SaslHandshake)
+            | (LoginStage::Unauthenticated, ApiKey::ApiVersions)
+            | (LoginStage::Exchanging(_), ApiKey::SaslAuthenticate) => Ok(()),
+            (LoginStage::Authenticated, _) => Err(BadRequest::SessionExpired),
             _ => Err(BadRequest::NotLoggedIn(api)),
         }
     }

@@ -4,17 +4,17 @@
 //! all that came before it.
 
 mod accept;
-mod alarm;
-mod hogging;
-mod inbox;
 mod login;
-mod outbox;
+mod quota;
+mod redirect;
 mod reply_memory;
+mod request_buffer;
 mod request_memory;
+mod response_queue;
 mod routing;
-mod seats;
 mod sessions;
-mod steering;
+mod slow_clients;
+mod timer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -30,18 +30,18 @@ use skidway_host::{Charge, Instant, LocalFuture, Socket};
 use skidway_protocol::{ApiKey, LENGTH_SIZE, Request};
 
 pub(crate) use self::accept::listen;
-use self::alarm::Alarm;
-use self::hogging::{CHECK_INTERVAL, Hold};
-use self::inbox::{Inbox, Received, SMALL};
-pub(crate) use self::login::{Exchange, Login, Stage};
-use self::outbox::Outbox;
+pub(crate) use self::login::{Exchange, Login, LoginStage};
+use self::quota::ConnectionPermit;
+use self::redirect::MetadataRedirect;
 pub(crate) use self::reply_memory::ReplyMemory;
+use self::request_buffer::{Received, RequestBuffer, SMALL};
 pub(crate) use self::request_memory::{Lease, RequestMemory};
-use self::routing::{Luggage, Routing};
-use self::seats::Seat;
-use self::sessions::Session;
-pub(crate) use self::sessions::Sessions;
-use self::steering::Steering;
+use self::response_queue::ResponseQueue;
+use self::routing::{ConnectionHandoff, Routing};
+use self::sessions::SaslSession;
+pub(crate) use self::sessions::SaslSessions;
+use self::slow_clients::{CHECK_INTERVAL, ClientWait};
+use self::timer::DeadlineTimer;
 use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
 use crate::quota::Throttle;
 use crate::shard::Shard;
@@ -65,7 +65,7 @@ pub(crate) struct Client {
     /// Whether it has been given records.
     pub(crate) has_fetched: Cell<bool>,
     pub(crate) routing: Routing,
-    pub(crate) steering: Steering,
+    pub(crate) redirect: MetadataRedirect,
     pub(crate) throttle: Throttle,
 }
 
@@ -81,7 +81,7 @@ enum Closed {
     #[error(transparent)]
     BadRequest(#[from] BadRequest),
     #[error("it held memory that others needed, and made no progress")]
-    Hogging,
+    SlowClient,
     #[error("{0}")]
     LoginFailed(String),
     #[error("it did not log in in time")]
@@ -98,8 +98,8 @@ struct Connection {
     shard: Rc<Shard>,
     client: Rc<Client>,
     socket: Box<dyn Socket>,
-    inbox: Inbox,
-    outbox: Outbox,
+    request_buffer: RequestBuffer,
+    response_queue: ResponseQueue,
     produces: VecDeque<PendingProduce>,
     /// When each unanswered request was started. They finish in this order.
     started: VecDeque<(ApiKey, Instant)>,
@@ -113,7 +113,7 @@ struct Connection {
     hung_up: bool,
     /// When a request last began or ended.
     active_at: Instant,
-    alarm: Alarm,
+    timer: DeadlineTimer,
 }
 
 /// What keeps the next request from starting.
@@ -124,23 +124,23 @@ enum Blocked {
     OnWork,
 }
 
-fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
+fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff) {
     let client = Rc::new(Client {
-        login: RefCell::new(luggage.login),
+        login: RefCell::new(handoff.login),
         address: socket.peer_address(),
         local_address: socket.local_address(),
         fetch_session: RefCell::default(),
         has_fetched: Cell::new(false),
-        routing: Routing::new(luggage.shard_aware),
-        steering: Steering::default(),
+        routing: Routing::new(handoff.shard_aware),
+        redirect: MetadataRedirect::default(),
         throttle: Throttle::default(),
     });
     let mut connection = Connection {
         shard: Rc::clone(shard),
         client,
         socket,
-        inbox: Inbox::holding(&luggage.unread, &shard.request_memory),
-        outbox: Outbox::default(),
+        request_buffer: RequestBuffer::holding(&handoff.unread, &shard.request_memory),
+        response_queue: ResponseQueue::default(),
         produces: VecDeque::new(),
         started: VecDeque::new(),
         answering: None,
@@ -148,13 +148,13 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         admission: None,
         hung_up: false,
         active_at: shard.host.now(),
-        alarm: Alarm::default(),
+        timer: DeadlineTimer::default(),
     };
-    let seat = luggage.seat;
+    let permit = handoff.permit;
     shard.metrics().connections.add(1);
     shard.host.spawn(async move {
         let Connection { shard, client, .. } = &connection;
-        let begin = poll_fn(|cx| Poll::Ready(Session::begin(shard, client, cx.waker())));
+        let begin = poll_fn(|cx| Poll::Ready(SaslSession::begin(shard, client, cx.waker())));
         let _session = begin.await;
         let closed = poll_fn(|cx| match connection.turn(cx) {
             Ok(()) => Poll::Pending,
@@ -163,7 +163,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, luggage: Luggage) {
         let closed = closed.await;
         connection.report(&closed);
         if let Closed::Moved(destination) = closed {
-            connection.move_to(destination, seat);
+            connection.move_to(destination, permit);
         }
     });
 }
@@ -175,8 +175,8 @@ impl Connection {
         let mut reads = 0;
         let blocked = loop {
             let blocked = self.work(cx, now)?;
-            let was_full = self.outbox.is_full();
-            if self.outbox.poll_send(cx, &*self.socket)?.is_ready() && was_full {
+            let was_full = self.response_queue.is_full();
+            if self.response_queue.poll_send(cx, &*self.socket)?.is_ready() && was_full {
                 continue;
             }
             if let Some(destination) = self.destination()
@@ -184,12 +184,12 @@ impl Connection {
             {
                 return Err(Closed::Moved(destination));
             }
-            if let Stage::Failed(cause) = &self.client.login.borrow().stage
+            if let LoginStage::Failed(cause) = &self.client.login.borrow().stage
                 && self.is_at_rest()
             {
                 return Err(Closed::LoginFailed(cause.clone()));
             }
-            if self.client.steering.must_leave() && self.is_at_rest() {
+            if self.client.redirect.must_leave() && self.is_at_rest() {
                 return Err(Closed::SentElsewhere);
             }
             let frame = match blocked {
@@ -207,7 +207,10 @@ impl Connection {
                 break blocked;
             }
             let memory = &self.shard.request_memory;
-            match self.inbox.poll_fill(cx, &*self.socket, memory, frame)? {
+            match self
+                .request_buffer
+                .poll_fill(cx, &*self.socket, memory, frame)?
+            {
                 Poll::Ready(received) => self.hung_up = received == Received::End,
                 Poll::Pending => break blocked,
             }
@@ -217,28 +220,30 @@ impl Connection {
     }
 
     fn has_nothing_to_finish(&self, blocked: &Blocked) -> bool {
-        matches!(blocked, Blocked::OnBytes(_)) && self.produces.is_empty() && self.outbox.is_empty()
+        matches!(blocked, Blocked::OnBytes(_))
+            && self.produces.is_empty()
+            && self.response_queue.is_empty()
     }
 
     /// The shard that it is leaving for. It takes along no more than any connection may hold
     /// unasked, or clients could pile requests on one shard past its budget.
     fn destination(&self) -> Option<usize> {
-        (self.client.routing.destination()).filter(|_| self.inbox.bytes().len() <= SMALL)
+        (self.client.routing.destination()).filter(|_| self.request_buffer.bytes().len() <= SMALL)
     }
 
     fn is_at_rest(&self) -> bool {
-        self.answering.is_none() && self.produces.is_empty() && self.outbox.is_empty()
+        self.answering.is_none() && self.produces.is_empty() && self.response_queue.is_empty()
     }
 
-    fn move_to(self, destination: usize, seat: Seat) {
-        let luggage = Luggage {
-            seat,
+    fn move_to(self, destination: usize, permit: ConnectionPermit) {
+        let handoff = ConnectionHandoff {
+            permit,
             login: self.client.login.borrow().clone(),
             shard_aware: self.client.routing.is_aware(),
-            unread: self.inbox.bytes().into(),
+            unread: self.request_buffer.bytes().into(),
         };
         self.shard.metrics().moved_connections.add(1);
-        routing::hand_to(&self.shard, destination, self.socket, luggage);
+        routing::hand_to(&self.shard, destination, self.socket, handoff);
     }
 
     /// Finishes and starts requests until one is blocked.
@@ -250,19 +255,20 @@ impl Connection {
                 return Ok(Blocked::OnWork);
             }
             let login = self.client.login.borrow();
-            let size = login.frame_size(&self.shard.settings, self.inbox.bytes());
+            let size = login.frame_size(&self.shard.settings, self.request_buffer.bytes());
             let is_token = login.expects_bare_token();
             drop(login);
             let size = match size? {
-                Some(size) if size <= self.inbox.bytes().len() => size,
+                Some(size) if size <= self.request_buffer.bytes().len() => size,
                 size => return Ok(Blocked::OnBytes(size)),
             };
             let key = (ApiKey::Produce as i16).to_be_bytes();
-            let is_produce = !is_token && self.inbox.bytes()[LENGTH_SIZE..].starts_with(&key);
+            let is_produce =
+                !is_token && self.request_buffer.bytes()[LENGTH_SIZE..].starts_with(&key);
             if !self.may_start(cx, is_produce, size) {
                 return Ok(Blocked::OnWork);
             }
-            let (frame, lease) = self.inbox.take(size);
+            let (frame, lease) = self.request_buffer.take(size);
             let frame = frame.slice(LENGTH_SIZE..);
             self.shard.metrics().requests.add(1);
             self.active_at = now;
@@ -291,8 +297,8 @@ impl Connection {
     /// Whether a step of its login has yet to say what it may send next, or has said: nothing.
     fn awaits_login(&self) -> bool {
         match self.client.login.borrow().stage {
-            Stage::In => false,
-            Stage::Failed(_) | Stage::UserDeleted => true,
+            LoginStage::Authenticated => false,
+            LoginStage::Failed(_) | LoginStage::UserDeleted => true,
             _ => self.answering.is_some(),
         }
     }
@@ -306,13 +312,13 @@ impl Connection {
     }
 
     fn may_start(&mut self, cx: &mut Context<'_>, is_produce: bool, size: usize) -> bool {
-        if self.answering.is_some() || self.outbox.is_full() {
+        if self.answering.is_some() || self.response_queue.is_full() {
             return false;
         }
         if !is_produce {
             // If memory is what it waits for, the alarm has it try again.
             let memory = &self.shard.reply_memory;
-            let key = self.inbox.bytes()[LENGTH_SIZE..].first_chunk();
+            let key = self.request_buffer.bytes()[LENGTH_SIZE..].first_chunk();
             let api = || ApiKey::try_from(i16::from_be_bytes(*key?)).ok();
             let fits = (size <= SMALL || !memory.is_spent()) && memory.admits_request(api);
             return fits && self.produces.is_empty();
@@ -327,10 +333,10 @@ impl Connection {
         if over_budget || self.has_enough_pending() {
             return false;
         }
-        if self.admission.is_none() && shard.gate.is_open(shard) {
+        if self.admission.is_none() && shard.append_queue.is_open(shard) {
             return true;
         }
-        let queue = || shard.gate.admit(shard, || ()).boxed_local();
+        let queue = || shard.append_queue.admit(shard, || ()).boxed_local();
         let admitted = self.admission.get_or_insert_with(queue).poll_unpin(cx);
         self.admission.take_if(|_| admitted.is_ready()).is_some()
     }
@@ -346,8 +352,8 @@ impl Connection {
         while let Some(produce) = self.produces.front_mut()
             && produce.poll(cx, now).is_ready()
         {
-            produce.reply(&self.shard, &self.client, self.outbox.buffer())?;
-            self.outbox.charge_buffer(&self.shard.reply_memory);
+            produce.reply(&self.shard, &self.client, self.response_queue.buffer())?;
+            self.response_queue.charge_buffer(&self.shard.reply_memory);
             self.produces.pop_front();
             self.time_request(now);
             self.active_at = now;
@@ -356,7 +362,7 @@ impl Connection {
             && let Poll::Ready(response) = answering.poll_unpin(cx)
         {
             (self.answering, self.answering_charge) = (None, None);
-            self.outbox.push(response?);
+            self.response_queue.push(response?);
             // Many are answered within the turn in which they start.
             self.time_request(self.shard.host.now());
             self.active_at = now;
@@ -379,9 +385,9 @@ impl Connection {
     ) -> Result<(), Closed> {
         let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
         let login = self.client.login.borrow();
-        match (login.must_be_in_by(), &login.stage) {
+        match (login.login_deadline(), &login.stage) {
             (deadline, _) if now < deadline => next = next.min(deadline),
-            (_, Stage::UserDeleted) => return Err(Closed::UserDeleted),
+            (_, LoginStage::UserDeleted) => return Err(Closed::UserDeleted),
             _ => return Err(Closed::SlowLogin),
         }
         drop(login);
@@ -399,7 +405,7 @@ impl Connection {
         if self.check_memory(now, blocked)? {
             next = next.min(now + CHECK_INTERVAL);
         }
-        self.alarm.wake_by(cx, &self.shard.host, next);
+        self.timer.wake_by(cx, &self.shard.host, next);
         Ok(())
     }
 
@@ -408,22 +414,22 @@ impl Connection {
         let memory = &self.shard.request_memory;
         let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();
         let (request, may_await_memory) = match blocked {
-            Blocked::OnBytes(_) => (self.inbox.awaits_client(now), false),
+            Blocked::OnBytes(_) => (self.request_buffer.awaits_client(now), false),
             Blocked::OnWork => (
-                self.inbox.pause(memory, waits_for_disk, now),
+                self.request_buffer.pause(memory, waits_for_disk, now),
                 !waits_for_disk,
             ),
         };
-        let moved_at = match self.outbox.is_empty() {
+        let moved_at = match self.response_queue.is_empty() {
             true => self.answering_charge.is_some().then_some(now),
-            false => Some(self.outbox.moved_at(now)),
+            false => Some(self.response_queue.moved_at(now)),
         };
         let since = self.active_at;
-        let reply = moved_at.map(|moved_at| Hold { since, moved_at });
-        if request.is_some_and(|hold| hold.hogs_requests(now, memory))
-            || reply.is_some_and(|hold| hold.hogs_replies(now, &self.shard.node.reply_memory))
+        let reply = moved_at.map(|moved_at| ClientWait { since, moved_at });
+        if request.is_some_and(|hold| hold.blocks_requests(now, memory))
+            || reply.is_some_and(|hold| hold.blocks_replies(now, &self.shard.node.reply_memory))
         {
-            return Err(Closed::Hogging);
+            return Err(Closed::SlowClient);
         }
         Ok(request.is_some() || reply.is_some() || may_await_memory)
     }
@@ -433,12 +439,12 @@ impl Connection {
         let metrics = self.shard.metrics();
         metrics.connections.subtract(1);
         match closed {
-            Closed::BadRequest(_) | Closed::Hogging => metrics.dropped_connections.add(1),
+            Closed::BadRequest(_) | Closed::SlowClient => metrics.dropped_connections.add(1),
             Closed::UserDeleted => {}
             Closed::LoginFailed(_) => metrics.failed_logins.add(1),
             _ => return tracing::debug!(%address, %closed, "a client's connection ended"),
         }
-        if self.shard.complaints.has_room(self.shard.host.now()) {
+        if self.shard.log_rate_limit.has_room(self.shard.host.now()) {
             let (principal, cause) = (login.principal(), closed.to_string());
             tracing::warn!(%address, %principal, ?cause, "closed a client's connection");
         }

@@ -15,14 +15,14 @@ use std::task::Waker;
 use skidway_host::{Budget, Charge};
 
 /// An order of size, and a number that is lower for a frame that began to wait earlier.
-type Turn = (u32, u64);
+type QueueKey = (u32, u64);
 
 /// A shard's memory for requests that are being read, or whose batches aren't in a log yet.
 pub(crate) struct RequestMemory {
     pub(super) budget: Budget,
     /// The classes of size in which a frame overdraws the budget, a bit for each.
     overdrawn: Cell<u32>,
-    queue: RefCell<BTreeMap<Turn, Waker>>,
+    queue: RefCell<BTreeMap<QueueKey, Waker>>,
     last_number: Cell<u64>,
 }
 
@@ -77,10 +77,10 @@ impl RequestMemory {
     }
 
     /// Has `waker` woken whenever memory is released while it is the next of its class.
-    pub(super) fn enqueue(self: &Rc<Self>, turn: Turn, waker: &Waker) -> Place {
+    pub(super) fn enqueue(self: &Rc<Self>, turn: QueueKey, waker: &Waker) -> QueueEntry {
         self.queue.borrow_mut().insert(turn, waker.clone());
         let memory = Rc::clone(self);
-        Place { memory, turn }
+        QueueEntry { memory, turn }
     }
 
     pub(super) fn lease(self: &Rc<Self>, bytes: usize, overdraft: u32) -> Rc<Lease> {
@@ -122,12 +122,12 @@ impl Drop for Lease {
 }
 
 /// A frame's place in the queue, which it leaves by dropping this.
-pub(super) struct Place {
+pub(super) struct QueueEntry {
     memory: Rc<RequestMemory>,
-    turn: Turn,
+    turn: QueueKey,
 }
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
         self.memory.queue.borrow_mut().remove(&self.turn);
         self.memory.wake_next();

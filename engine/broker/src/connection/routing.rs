@@ -9,8 +9,8 @@ use skidway_host::Socket;
 use skidway_protocol::RequestHeader;
 use skidway_protocol::shards::{self, Seat};
 
-use super::{Login, Stage, seats};
-use crate::post::Address;
+use super::{Login, LoginStage, quota};
+use crate::mail::Address;
 use crate::shard::Shard;
 
 /// What a client has asked of shard-aware routing. A stock client asks nothing.
@@ -58,19 +58,19 @@ impl Routing {
 }
 
 /// All that a connection takes from shard to shard, beside its socket.
-pub(super) struct Luggage {
-    pub(super) seat: seats::Seat,
+pub(super) struct ConnectionHandoff {
+    pub(super) permit: quota::ConnectionPermit,
     pub(super) login: Login,
     pub(super) shard_aware: bool,
     /// What was read of its next requests.
     pub(super) unread: Vec<u8>,
 }
 
-impl Luggage {
+impl ConnectionHandoff {
     /// A new connection's.
-    pub(super) fn new(seat: seats::Seat, login: Login) -> Self {
+    pub(super) fn new(permit: quota::ConnectionPermit, login: Login) -> Self {
         Self {
-            seat,
+            permit,
             login,
             shard_aware: false,
             unread: Vec::new(),
@@ -79,30 +79,39 @@ impl Luggage {
 }
 
 /// Has the shard at `index`, which may be this one, serve a connection.
-pub(super) fn hand_to(shard: &Rc<Shard>, index: usize, socket: Box<dyn Socket>, luggage: Luggage) {
+pub(super) fn hand_to(
+    shard: &Rc<Shard>,
+    index: usize,
+    socket: Box<dyn Socket>,
+    handoff: ConnectionHandoff,
+) {
     if index == shard.index {
-        return welcome(shard, socket, luggage);
+        return serve_after_handshake(shard, socket, handoff);
     }
     let socket = socket.detach();
     let take_in = move |shard: &Rc<Shard>| match shard.host.network.attach(socket) {
-        Ok(socket) => welcome(shard, socket, luggage),
+        Ok(socket) => serve_after_handshake(shard, socket, handoff),
         Err(error) => tracing::warn!(%error, "cannot take in a client"),
     };
-    shard.post.tell(Address::new(index), take_in);
+    shard.mail.tell(Address::new(index), take_in);
 }
 
 /// Serves a connection, after its TLS handshake if that is yet to come.
-fn welcome(shard: &Rc<Shard>, socket: Box<dyn Socket>, mut luggage: Luggage) {
-    if !matches!(luggage.login.stage, Stage::Exposed) {
-        return super::serve(shard, socket, luggage);
+fn serve_after_handshake(
+    shard: &Rc<Shard>,
+    socket: Box<dyn Socket>,
+    mut handoff: ConnectionHandoff,
+) {
+    if !matches!(handoff.login.stage, LoginStage::AwaitingTls) {
+        return super::serve(shard, socket, handoff);
     }
     let (host, shard, address) = (&shard.host, Rc::clone(shard), socket.peer_address());
     host.spawn(async move {
-        match luggage.login.encrypt(&shard, socket).await {
-            Ok(socket) => super::serve(&shard, socket, luggage),
+        match handoff.login.encrypt(&shard, socket).await {
+            Ok(socket) => super::serve(&shard, socket, handoff),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 shard.metrics().failed_logins.add(1);
-                if shard.complaints.has_room(shard.host.now()) {
+                if shard.log_rate_limit.has_room(shard.host.now()) {
                     let cause = error.to_string();
                     tracing::warn!(%address, ?cause, "a client's TLS handshake failed");
                 }

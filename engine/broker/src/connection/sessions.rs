@@ -15,15 +15,15 @@ use crate::shard::Shard;
 
 /// A shard's connections to listeners with SASL.
 #[derive(Default)]
-pub(crate) struct Sessions(RefCell<Slab<(Rc<Client>, Waker)>>);
+pub(crate) struct SaslSessions(RefCell<Slab<(Rc<Client>, Waker)>>);
 
-/// A connection is among the [`Sessions`] until this is dropped.
-pub(super) struct Session {
+/// A connection is among the [`SaslSessions`] until this is dropped.
+pub(super) struct SaslSession {
     shard: Rc<Shard>,
     key: usize,
 }
 
-impl Sessions {
+impl SaslSessions {
     pub(crate) fn follow(&self, earlier: &Image, image: &Image) {
         if !image.users_changed_since(earlier) {
             return;
@@ -36,7 +36,7 @@ impl Sessions {
     }
 }
 
-impl Session {
+impl SaslSession {
     /// `waker` is that of the connection's task.
     pub(super) fn begin(shard: &Rc<Shard>, client: &Rc<Client>, waker: &Waker) -> Option<Self> {
         let mut login = client.login.borrow_mut();
@@ -51,7 +51,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for SaslSession {
     fn drop(&mut self) {
         self.shard.sessions.0.borrow_mut().remove(self.key);
     }

@@ -4,7 +4,7 @@ use skidway_coordinator::RecordError;
 use skidway_records::{Batches, CheckedBatch, Codecs, Record};
 use skidway_storage::ReadError;
 
-use super::writer::{RETRY, Writer};
+use super::writer::{PartitionWriter, RETRY};
 use crate::shard::Shard;
 
 /// As much as is replayed before other tasks get a turn.
@@ -14,7 +14,7 @@ const READ_BYTES: usize = 128 << 10;
 /// part of a log would undo what was acknowledged, so damage is waited out until it is repaired.
 pub(crate) async fn read_log(
     shard: &Shard,
-    writer: &Writer,
+    writer: &PartitionWriter,
     mut replay: impl FnMut(&CheckedBatch, &mut Codecs) -> Result<(), RecordError>,
 ) -> Option<()> {
     let (partition, log) = (writer.partition.id, &writer.partition.log);

@@ -1,11 +1,11 @@
 //! What the coordinators of groups and of transactions have in common.
 //!
 //! Each keeps its state in an internal topic. A key, which is a group or a transactional id, belongs to
-//! one of its partitions, and is coordinated on the shard that leads that partition, for one [`Term`].
-//! A request goes there with [`visit`].
+//! one of its partitions, and is coordinated on the shard that leads that partition, for one [`ActiveCoordinator`].
+//! A request goes there with [`on_coordinator`].
 
+mod coordinator;
 mod load;
-mod term;
 mod writer;
 
 use std::cell::{Cell, RefCell};
@@ -20,22 +20,22 @@ use skidway_metadata::{Broker, Image};
 use skidway_protocol::ResponseError;
 use skidway_records::{CheckedBatch, PartitionId};
 
-use crate::shard::{Home, Shard};
+use crate::shard::{ReplicaLocation, Shard};
 
+pub(crate) use self::coordinator::{ActiveCoordinator, RequestKind};
 pub(crate) use self::load::{each_record, read_log};
-pub(crate) use self::term::{RequestKind, Term};
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writer::PartitionWriter;
 
 /// The state of one partition. A request changes it at once, and is answered when the records that
 /// say so are committed.
-pub(crate) trait Rules: Sized + 'static {
+pub(crate) trait StateMachine: Sized + 'static {
     /// The topic that holds its records.
     const TOPIC: &str;
 
-    fn terms(shard: &Shard) -> &Terms<Self>;
+    fn active(shard: &Shard) -> &ActiveCoordinators<Self>;
 
     /// The state as of the log's end, or `None` if it cannot be served.
-    async fn load(shard: &Shard, writer: &Writer) -> Option<Self>;
+    async fn load(shard: &Shard, writer: &PartitionWriter) -> Option<Self>;
 
     fn next_deadline(&self) -> Instant;
 
@@ -52,59 +52,64 @@ pub(crate) trait Rules: Sized + 'static {
     fn last_write(&self, key: &str) -> Round;
 
     /// Acts on whatever the last call has left to do.
-    fn follow_up(&mut self, shard: &Rc<Shard>, term: &Rc<Term<Self>>);
+    fn follow_up(&mut self, shard: &Rc<Shard>, coordinator: &Rc<ActiveCoordinator<Self>>);
 }
 
 /// One shard's coordinators of one kind.
-pub(crate) struct Terms<R> {
-    terms: RefCell<BTreeMap<PartitionId, Rc<Term<R>>>>,
+pub(crate) struct ActiveCoordinators<R> {
+    active: RefCell<BTreeMap<PartitionId, Rc<ActiveCoordinator<R>>>>,
     /// The log has said why their topic could not be created.
     pub(crate) warned_of_refusal: Cell<bool>,
 }
 
-impl<R: Rules> Terms<R> {
+impl<R: StateMachine> ActiveCoordinators<R> {
     pub(crate) fn new() -> Self {
         Self {
-            terms: RefCell::default(),
+            active: RefCell::default(),
             warned_of_refusal: Cell::new(false),
         }
     }
 
     /// Begins and ends terms as the partitions of their topic gain and lose their leadership.
     pub(crate) fn review(&self, shard: &Rc<Shard>) {
-        let mut terms = self.terms.borrow_mut();
-        terms.retain(|_, term| term.continues());
+        let mut active = self.active.borrow_mut();
+        active.retain(|_, coordinator| coordinator.continues());
         let Ok(topic) = shard.topics.named(R::TOPIC) else {
             return;
         };
         for (id, _) in topic.metadata.iter() {
-            if let Some(Home::Here(partition)) = topic.home(id.index)
+            if let Some(ReplicaLocation::Here(partition)) = topic.location(id.index)
                 && let Ok(leadership) = partition.leadership()
             {
-                let begin = || Term::begin(shard, Rc::clone(partition), leadership);
-                terms.entry(id).or_insert_with(begin);
+                let begin = || ActiveCoordinator::begin(shard, Rc::clone(partition), leadership);
+                active.entry(id).or_insert_with(begin);
             }
         }
     }
 
-    pub(crate) fn get(&self, partition: PartitionId) -> Result<Rc<Term<R>>, ResponseError> {
-        (self.terms.borrow().get(&partition).cloned()).ok_or(ResponseError::NotCoordinator)
+    pub(crate) fn get(
+        &self,
+        partition: PartitionId,
+    ) -> Result<Rc<ActiveCoordinator<R>>, ResponseError> {
+        (self.active.borrow().get(&partition).cloned()).ok_or(ResponseError::NotCoordinator)
     }
 
-    pub(crate) fn all(&self) -> Vec<Rc<Term<R>>> {
-        self.terms.borrow().values().cloned().collect()
+    pub(crate) fn all(&self) -> Vec<Rc<ActiveCoordinator<R>>> {
+        self.active.borrow().values().cloned().collect()
     }
 
     /// The sum of `count` over those that have loaded.
     pub(crate) fn sum(&self, count: impl Fn(&R) -> usize) -> u64 {
-        let terms = self.terms.borrow();
-        let counts = terms.values().filter_map(|term| term.look(&count).ok());
+        let active = self.active.borrow();
+        let counts = active
+            .values()
+            .filter_map(|coordinator| coordinator.look(&count).ok());
         counts.sum::<usize>() as u64
     }
 }
 
 /// The partition that holds `key`, once its topic exists.
-pub(crate) fn partition_of<R: Rules>(image: &Image, key: &str) -> Option<PartitionId> {
+pub(crate) fn partition_of<R: StateMachine>(image: &Image, key: &str) -> Option<PartitionId> {
     let topic = image.topic_named(R::TOPIC)?;
     Some(PartitionId {
         topic: topic.id,
@@ -113,18 +118,21 @@ pub(crate) fn partition_of<R: Rules>(image: &Image, key: &str) -> Option<Partiti
 }
 
 /// The broker that coordinates `key`.
-pub(crate) fn coordinator_of<'a, R: Rules>(image: &'a Image, key: &str) -> Option<&'a Broker> {
+pub(crate) fn coordinator_of<'a, R: StateMachine>(
+    image: &'a Image,
+    key: &str,
+) -> Option<&'a Broker> {
     image.broker(image.partition(partition_of::<R>(image, key)?)?.leader?)
 }
 
 /// Runs `job` on the shard that coordinates `key`, if this node has one.
-pub(crate) async fn visit<R, K, T, F>(
+pub(crate) async fn on_coordinator<R, K, T, F>(
     shard: &Rc<Shard>,
     key: K,
-    job: impl FnOnce(Rc<Shard>, Rc<Term<R>>, K) -> F + Send + 'static,
+    job: impl FnOnce(Rc<Shard>, Rc<ActiveCoordinator<R>>, K) -> F + Send + 'static,
 ) -> Result<T, ResponseError>
 where
-    R: Rules,
+    R: StateMachine,
     K: Deref<Target = str> + Send + 'static,
     T: Send + 'static,
     F: Future<Output = Result<T, ResponseError>> + 'static,
@@ -132,20 +140,21 @@ where
     let partition = partition_of::<R>(&shard.view().image, &key);
     let partition = partition.ok_or(ResponseError::NotCoordinator)?;
     let owner = (shard.topics.owner(partition)).or(Err(ResponseError::NotCoordinator))?;
-    let visit = move |shard: Rc<Shard>| async move {
-        let term = R::terms(&shard).get(partition)?;
-        let partition = &term.writer.partition;
+    let on_coordinator = move |shard: Rc<Shard>| async move {
+        let coordinator = R::active(&shard).get(partition)?;
+        let partition = &coordinator.writer.partition;
         if partition.is_suspended() {
             return Err(ResponseError::NotCoordinator);
         }
-        let result = partition.unless_suspended(job(Rc::clone(&shard), Rc::clone(&term), key));
+        let result =
+            partition.unless_suspended(job(Rc::clone(&shard), Rc::clone(&coordinator), key));
         let result = result.await.or(Err(ResponseError::NotCoordinator))?;
         if result.as_ref().is_err_and(|&error| is_final(error)) {
-            term.confirm(&shard).await?;
+            coordinator.confirm(&shard).await?;
         }
         result
     };
-    shard.on(owner, visit).await
+    shard.on(owner, on_coordinator).await
 }
 
 /// Whether a client acts on `error` in a way that asking another coordinator would not undo.
@@ -159,16 +168,16 @@ pub(crate) fn is_final(error: ResponseError) -> bool {
 }
 
 /// What `list` finds in every coordinator of this node.
-pub(crate) async fn list<R: Rules, T: Send + 'static>(
+pub(crate) async fn list<R: StateMachine, T: Send + 'static>(
     shard: &Rc<Shard>,
     list: impl Fn(&R, &mut Vec<T>) + Clone + Send + 'static,
 ) -> Result<Vec<T>, ResponseError> {
     let list_here = |shard: Rc<Shard>| async move {
-        R::terms(&shard).review(&shard);
+        R::active(&shard).review(&shard);
         let mut found = Vec::new();
-        for term in R::terms(&shard).all() {
-            if !term.writer.is_deposed() {
-                term.look(|rules| list(rules, &mut found))?;
+        for coordinator in R::active(&shard).all() {
+            if !coordinator.writer.has_lost_leadership() {
+                coordinator.look(|rules| list(rules, &mut found))?;
             }
             shard.host.system.yield_now().await;
         }

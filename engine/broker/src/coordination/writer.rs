@@ -19,7 +19,7 @@ use crate::shard::Shard;
 /// How often to look whether a full disk has room, or replicas are back.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 
-pub(crate) struct Writer {
+pub(crate) struct PartitionWriter {
     pub(crate) partition: Rc<Partition>,
     pub(crate) leadership: Rc<Leadership>,
     committed: Cell<Round>,
@@ -28,7 +28,7 @@ pub(crate) struct Writer {
     waiting: RefCell<Vec<(Round, oneshot::Sender<()>)>>,
 }
 
-impl Writer {
+impl PartitionWriter {
     pub(super) fn new(partition: Rc<Partition>, leadership: Rc<Leadership>) -> Self {
         Self {
             partition,
@@ -39,7 +39,7 @@ impl Writer {
         }
     }
 
-    pub(crate) fn is_deposed(&self) -> bool {
+    pub(crate) fn has_lost_leadership(&self) -> bool {
         self.leadership.has_ended()
     }
 
@@ -62,7 +62,7 @@ impl Writer {
         }
         if round <= self.committed.get() {
             Ok(())
-        } else if self.is_deposed() {
+        } else if self.has_lost_leadership() {
             Err(ResponseError::NotCoordinator)
         } else {
             Err(ResponseError::CoordinatorNotAvailable)
@@ -92,7 +92,7 @@ impl Writer {
 
     async fn append(&self, shard: &Shard, batch: ValidBatch) -> Offset {
         loop {
-            shard.gate.admit(shard, || ()).await;
+            shard.append_queue.admit(shard, || ()).await;
             match (self.partition).append_internal(shard, &self.leadership, &batch) {
                 Ok(end) => return end,
                 Err(_) => shard.host.sleep(RETRY).await,
@@ -102,7 +102,7 @@ impl Writer {
 
     /// Completes when the high watermark reaches `end` under this leadership, which may be never.
     pub(super) async fn replicated(&self, shard: &Shard, end: Offset) {
-        while self.leadership.ticket(Acks::All, end).await.is_err() {
+        while self.leadership.pending_ack(Acks::All, end).await.is_err() {
             shard.host.sleep(RETRY).await;
         }
     }

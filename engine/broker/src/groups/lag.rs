@@ -10,7 +10,7 @@ use skidway_metadata::Image;
 use skidway_records::{Offset, PartitionId};
 
 use crate::shard::Shard;
-use crate::survey::{Replicas, ask_leaders};
+use crate::survey::{NodeReplicaStats, ask_leaders};
 
 /// Clients decide how many groups there are, so a survey keeps only those that lag most.
 const MOST_GROUPS: usize = 1000;
@@ -21,7 +21,7 @@ const STRIDE: usize = 32;
 
 /// The groups that one shard coordinates.
 #[derive(Default)]
-pub struct GroupSurvey {
+pub struct GroupStats {
     /// At most 1,000, with the most lag first.
     pub groups: Vec<GroupLag>,
     /// The pairs of a group and a topic that have offsets, those left out included.
@@ -56,7 +56,7 @@ pub struct TopicLag {
     pub unseen: u64,
 }
 
-pub(crate) async fn survey(shard: &Rc<Shard>, replicas: &Replicas) -> GroupSurvey {
+pub(crate) async fn survey(shard: &Rc<Shard>, replicas: &NodeReplicaStats) -> GroupStats {
     let mut ends = Ends {
         image: shard.image(),
         replicas,
@@ -74,7 +74,7 @@ pub(crate) async fn survey(shard: &Rc<Shard>, replicas: &Replicas) -> GroupSurve
 /// What is known of where partitions end.
 struct Ends<'a> {
     image: Image,
-    replicas: &'a Replicas,
+    replicas: &'a NodeReplicaStats,
     elsewhere: BTreeMap<PartitionId, Offset>,
     /// Those that were wanted in vain.
     unseen: BTreeSet<PartitionId>,
@@ -89,13 +89,13 @@ impl Ends<'_> {
     }
 }
 
-async fn measure_all(shard: &Shard, ends: &mut Ends<'_>) -> GroupSurvey {
-    let mut survey = GroupSurvey::default();
-    for term in shard.groups.terms.all() {
-        let listings = term.look(|it| Vec::from_iter(it.rules.list()));
+async fn measure_all(shard: &Shard, ends: &mut Ends<'_>) -> GroupStats {
+    let mut survey = GroupStats::default();
+    for coordinator in shard.groups.active.all() {
+        let listings = coordinator.look(|it| Vec::from_iter(it.rules.list()));
         for stride in listings.unwrap_or_default().chunks(STRIDE) {
             // A term that has just ended has nothing to tell.
-            let _ = term.look(|it| {
+            let _ = coordinator.look(|it| {
                 let groups = stride
                     .iter()
                     .filter_map(|group| measure(&it.rules, group, ends));
@@ -108,7 +108,7 @@ async fn measure_all(shard: &Shard, ends: &mut Ends<'_>) -> GroupSurvey {
     survey
 }
 
-impl GroupSurvey {
+impl GroupStats {
     fn add(&mut self, mut group: GroupLag) {
         self.pairs += group.topics.len();
         group.topics.truncate(MOST_TOPICS_A_GROUP);

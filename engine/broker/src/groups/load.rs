@@ -3,11 +3,11 @@
 use skidway_coordinator::Loader;
 use skidway_records::Marker;
 
-use crate::coordination::{Writer, each_record, read_log};
+use crate::coordination::{PartitionWriter, each_record, read_log};
 use crate::shard::Shard;
 
 /// The groups as of the log's end, or `None` if a record cannot be understood.
-pub(super) async fn load(shard: &Shard, writer: &Writer) -> Option<Loader> {
+pub(super) async fn load(shard: &Shard, writer: &PartitionWriter) -> Option<Loader> {
     let mut loader = Loader::default();
     read_log(shard, writer, |batch, codecs| {
         let header = batch.header();

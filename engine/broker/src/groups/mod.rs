@@ -2,10 +2,10 @@
 //!
 //! A request goes to its group's coordinator with [`ask`] or [`ask_and_wait`].
 
+mod coordinator;
 mod lag;
 mod load;
 mod outcome;
-mod term;
 mod transactions;
 
 use std::rc::Rc;
@@ -15,38 +15,38 @@ use skidway_host::Budget;
 use skidway_metadata::{Image, Topic};
 use skidway_protocol::{ResponseError, StrBytes};
 
-use self::outcome::Outcome;
-use crate::coordination::{self, Terms, visit};
+use self::outcome::GroupResult;
+use crate::coordination::{self, ActiveCoordinators, on_coordinator};
 use crate::shard::Shard;
-use crate::supervisor::Update;
+use crate::supervisor::MetadataUpdate;
 
+pub(crate) use self::coordinator::GroupRules;
 pub(crate) use self::lag::survey;
-pub use self::lag::{GroupLag, GroupSurvey, TopicLag};
-pub(crate) use self::term::GroupRules;
+pub use self::lag::{GroupLag, GroupStats, TopicLag};
 pub(crate) use self::transactions::{Transaction, ask_in, write_marker};
 pub(crate) use crate::coordination::RequestKind;
 
-type Term = Rc<coordination::Term<GroupRules>>;
+type ActiveCoordinator = Rc<coordination::ActiveCoordinator<GroupRules>>;
 
 /// The coordinators of groups on one shard.
 pub(crate) struct Groups {
-    terms: Terms<GroupRules>,
+    active: ActiveCoordinators<GroupRules>,
     memory: Budget,
 }
 
 impl Groups {
     pub(crate) fn new(memory: usize) -> Self {
         Self {
-            terms: Terms::new(),
+            active: ActiveCoordinators::new(),
             memory: Budget::new(memory),
         }
     }
 
     /// Follows an `update` of the metadata, before any request can see it.
-    pub(crate) fn apply(&self, shard: &Rc<Shard>, earlier: &Image, update: &Update) {
+    pub(crate) fn apply(&self, shard: &Rc<Shard>, earlier: &Image, update: &MetadataUpdate) {
         self.review(shard);
-        let terms = self.terms.all();
-        if terms.is_empty() {
+        let active = self.active.all();
+        if active.is_empty() {
             return;
         }
         let is_resized = |topic: &&Topic| {
@@ -62,40 +62,40 @@ impl Groups {
         let mut names: Vec<Text> = resized.chain(deleted).map(|it| it.name.clone()).collect();
         names.sort();
         if !names.is_empty() {
-            for term in terms {
+            for coordinator in active {
                 // One that is still loading will start from the topics as they are then.
-                let _ = term.with(shard, |it, cx| it.rules.on_topics_changed(cx, &names));
+                let _ = coordinator.with(shard, |it, cx| it.rules.on_topics_changed(cx, &names));
             }
         }
     }
 
     /// Begins and ends terms as partitions of `__consumer_offsets` gain and lose their leadership.
     pub(crate) fn review(&self, shard: &Rc<Shard>) {
-        self.terms.review(shard);
-        (shard.metrics().groups).set(self.terms.sum(|it| it.rules.list().len()));
+        self.active.review(shard);
+        (shard.metrics().groups).set(self.active.sum(|it| it.rules.list().len()));
         (shard.metrics().group_memory_bytes).set(self.memory.used() as u64);
     }
 }
 
 /// Runs `job` on the coordinator of `group`, and gives its result once that may be told.
-pub(crate) async fn ask<R: Outcome>(
+pub(crate) async fn ask<R: GroupResult>(
     shard: &Rc<Shard>,
     group: StrBytes,
     access: RequestKind,
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
-    let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
-        term.admit(access)?;
-        let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
-        if access != RequestKind::Session {
-            term.committed(&group).await?;
+    let ask = move |shard: Rc<Shard>, coordinator: ActiveCoordinator, group: StrBytes| async move {
+        coordinator.admit(access)?;
+        let result = coordinator.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
+        if access != RequestKind::SaslSession {
+            coordinator.committed(&group).await?;
         }
         if result.has_final_refusal() {
-            term.confirm(&shard).await?;
+            coordinator.confirm(&shard).await?;
         }
         Ok(result)
     };
-    visit(shard, group, ask).await
+    on_coordinator(shard, group, ask).await
 }
 
 /// As [`ask`], for a request that is answered when other members have done their part.
@@ -104,22 +104,22 @@ pub(crate) async fn ask_and_wait(
     group: &str,
     job: impl FnOnce(&mut Coordinator, Context, &str, Waiter) + Send + 'static,
 ) -> Answer {
-    let ask = move |shard: Rc<Shard>, term: Term, group: String| async move {
-        term.admit(RequestKind::Write)?;
-        let answer = term.with(&shard, |it, cx| {
+    let ask = move |shard: Rc<Shard>, coordinator: ActiveCoordinator, group: String| async move {
+        coordinator.admit(RequestKind::Write)?;
+        let answer = coordinator.with(&shard, |it, cx| {
             let (waiter, answer) = it.waiter();
             job(&mut it.rules, cx, &group, waiter);
             answer
         })?;
         let answer = answer.await.or(Err(ResponseError::NotCoordinator))?;
-        term.committed(&group).await?;
+        coordinator.committed(&group).await?;
         if answer.has_final_refusal() {
-            term.confirm(&shard).await?;
+            coordinator.confirm(&shard).await?;
         }
         Ok(answer)
     };
     // A copy, so that a long wait doesn't keep the request's buffer.
-    let asked = visit(shard, group.to_owned(), ask);
+    let asked = on_coordinator(shard, group.to_owned(), ask);
     asked.await.unwrap_or_else(Answer::Refused)
 }
 

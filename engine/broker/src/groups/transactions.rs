@@ -10,10 +10,10 @@ use skidway_coordinator::{Context, Coordinator};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{PartitionId, Producer};
 
-use super::outcome::Outcome;
-use super::{RequestKind, Term};
-use crate::coordination::visit;
-use crate::partition::Ending;
+use super::outcome::GroupResult;
+use super::{ActiveCoordinator, RequestKind};
+use crate::coordination::on_coordinator;
+use crate::partition::TxnMarker;
 use crate::shard::Shard;
 use crate::transactions::enlist;
 
@@ -26,21 +26,27 @@ pub(crate) struct Transaction {
 }
 
 /// As [`ask`](super::ask), once the group's partition is known to be in `transaction`.
-pub(crate) async fn ask_in<R: Outcome>(
+pub(crate) async fn ask_in<R: GroupResult>(
     shard: &Rc<Shard>,
     group: StrBytes,
     transaction: Transaction,
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
-    let ask = move |shard: Rc<Shard>, term: Term, group: StrBytes| async move {
-        term.admit(RequestKind::Write)?;
-        let (partition, producer) = (&term.writer.partition, transaction.producer);
-        let pass = term.writer.leadership.fences().ask(producer.id);
+    let ask = move |shard: Rc<Shard>, coordinator: ActiveCoordinator, group: StrBytes| async move {
+        coordinator.admit(RequestKind::Write)?;
+        let (partition, producer) = (&coordinator.writer.partition, transaction.producer);
+        let guard = coordinator
+            .writer
+            .leadership
+            .verifications()
+            .ask(producer.id);
         let deadline = shard.host.now() + shard.settings.offsets_commit_timeout;
         let (id, add) = (&transaction.id, transaction.adds_partition);
         let enlisted = enlist(&shard, id, producer, vec![partition.id], add, deadline);
         // The pass hears of later markers, and the log must know of the earlier ones.
-        let logged = term.writer.committed(term.look(|it| it.last_marker)?);
+        let logged = coordinator
+            .writer
+            .committed(coordinator.look(|it| it.last_marker)?);
         let (mut stamps, logged) = join(enlisted, logged).await;
         let stamp = stamps.remove(0)?;
         logged?;
@@ -51,37 +57,39 @@ pub(crate) async fn ask_in<R: Outcome>(
         if partition.log.needs_lookup(producer.id) {
             return Err(ResponseError::CoordinatorLoadInProgress);
         }
-        term.admit(RequestKind::Write)?;
+        coordinator.admit(RequestKind::Write)?;
         if partition.has_fenced(producer) {
             return Err(ResponseError::ProducerFenced);
         }
-        partition.admit(&pass, stamp)?;
-        let result = term.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
-        drop(pass);
-        term.committed(&group).await?;
+        partition.admit(&guard, stamp)?;
+        let result = coordinator.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
+        drop(guard);
+        coordinator.committed(&group).await?;
         if result.has_final_refusal() {
-            term.confirm(&shard).await?;
+            coordinator.confirm(&shard).await?;
         }
         Ok(result)
     };
-    visit(shard, group, ask).await
+    on_coordinator(shard, group, ask).await
 }
 
 /// Writes a marker to `partition` of `__consumer_offsets`, and completes once it is committed.
 pub(crate) async fn write_marker(
     shard: &Rc<Shard>,
     partition: PartitionId,
-    ending: Ending,
+    txn_marker: TxnMarker,
 ) -> Result<(), ResponseError> {
     let write = async {
-        let term = shard.groups.terms.get(partition)?;
-        term.admit(RequestKind::Write)?;
-        let writer = &term.writer;
-        if !(writer.partition).judge_marker(&writer.leadership, &ending)? {
+        let coordinator = shard.groups.active.get(partition)?;
+        coordinator.admit(RequestKind::Write)?;
+        let writer = &coordinator.writer;
+        if !(writer.partition).judge_marker(&writer.leadership, &txn_marker)? {
             return Ok(());
         }
-        let round = term.with(shard, |it, cx| {
-            it.last_marker = it.rules.end_transaction(cx, ending.producer, ending.marker);
+        let round = coordinator.with(shard, |it, cx| {
+            it.last_marker = it
+                .rules
+                .end_transaction(cx, txn_marker.producer, txn_marker.marker);
             it.last_marker
         })?;
         writer.committed(round).await

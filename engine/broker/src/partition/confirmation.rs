@@ -12,7 +12,7 @@ use skidway_protocol::ResponseError;
 
 use super::Partition;
 use crate::shard::Shard;
-use crate::supervisor::Supervisor;
+use crate::supervisor::BrokerLifecycle;
 
 /// Long enough for a follower that has died to be fenced.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,7 +39,7 @@ impl Partition {
         let (epoch, host) = (self.leader_epoch(), shard.host.clone());
         let deadline = host.now() + TIMEOUT;
         if let Ok(leadership) = &leadership {
-            leadership.nudge_followers();
+            leadership.schedule_followers();
         }
         async move {
             let (leadership, signal) = (leadership?, Rc::<Signal>::default());
@@ -56,7 +56,7 @@ impl Partition {
             if confirmed && !is_over() && needs_controller() {
                 let shard = partition.shard.upgrade();
                 let shard = shard.ok_or(ResponseError::NotLeaderOrFollower)?;
-                let catch_up = move |it: Rc<Supervisor>| it.catch_up_with_controller(deadline);
+                let catch_up = move |it: Rc<BrokerLifecycle>| it.catch_up_with_controller(deadline);
                 confirmed = shard.on_supervisor(catch_up).await;
             }
             if confirmed && !is_over() {

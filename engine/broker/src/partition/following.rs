@@ -6,11 +6,13 @@ use std::rc::Rc;
 use bytes::Bytes;
 use skidway_metadata::FormatVersion;
 use skidway_records::{LeaderEpoch, NodeId, Offset};
-use skidway_replica::rules::{Action, Order, Position, Push, Report, Round, State};
+use skidway_replica::rules::{
+    FollowerState, Position, Push, ReplicationAction, ReplicationReport, ReplicationRequest, Round,
+};
 use skidway_storage::StagedProducers;
 
 use super::{Partition, Role};
-use crate::replication::{FeedId, Feeds};
+use crate::replication::{ReceiverId, ReplicationReceivers};
 use crate::shard::Shard;
 
 /// Following one leader in one epoch.
@@ -18,7 +20,7 @@ pub(super) struct Following {
     leader: NodeId,
     pub(super) epoch: LeaderEpoch,
     /// The connection and round that last asked us. Orders from any other are late, and refused.
-    obeying: Cell<Option<(FeedId, Round)>>,
+    current_round: Cell<Option<(ReceiverId, Round)>>,
     /// The leader has pushed since it last asked, so our log is a prefix of its own.
     matched: Cell<bool>,
     /// The leader lacks committed records that we may not give up.
@@ -32,7 +34,7 @@ impl Following {
         Rc::new(Self {
             leader,
             epoch,
-            obeying: Cell::new(None),
+            current_round: Cell::new(None),
             matched: Cell::new(false),
             diverged: Cell::new(false),
             staged: Cell::default(),
@@ -41,22 +43,23 @@ impl Following {
 
     /// Whether the leader has a connection on which it has asked us.
     pub(super) fn is_connected(&self) -> bool {
-        self.obeying.get().is_some()
+        self.current_round.get().is_some()
     }
 
     pub(super) fn on_progress(&self, partition: &Partition) {
-        self.report(partition, State::Stored(partition.stored()));
+        self.report(partition, FollowerState::Stored(partition.stored()));
     }
 
-    fn report(&self, partition: &Partition, state: State) {
-        if let (Some((feed, round)), Some(shard)) = (self.obeying.get(), partition.shard.upgrade())
+    fn report(&self, partition: &Partition, state: FollowerState) {
+        if let (Some((receiver, round)), Some(shard)) =
+            (self.current_round.get(), partition.shard.upgrade())
         {
-            let report = Report {
+            let report = ReplicationReport {
                 partition: partition.id,
                 round,
                 state,
             };
-            Feeds::report(&shard, feed, report);
+            ReplicationReceivers::report(&shard, receiver, report);
         }
     }
 
@@ -71,7 +74,7 @@ impl Following {
             end: log.end(),
             stored: partition.stored(),
         };
-        self.report(partition, State::Position(position));
+        self.report(partition, FollowerState::Position(position));
     }
 }
 
@@ -86,34 +89,37 @@ impl Partition {
         matches!(&*self.role.borrow(), Role::Follower(following) if following.diverged.get())
     }
 
-    /// Notes that no more orders will come from `feed`.
-    pub(crate) fn on_feed_closed(&self, feed: FeedId) {
+    /// Notes that no more orders will come from `receiver`.
+    pub(crate) fn on_receiver_closed(&self, receiver: ReceiverId) {
         if let Role::Follower(following) = &*self.role.borrow() {
-            (following.obeying).update(|obeying| obeying.filter(|&(from, _)| from != feed));
+            (following.current_round)
+                .update(|current_round| current_round.filter(|&(from, _)| from != receiver));
         }
     }
 
-    /// Carries out an order that came from `feed`, or says that it won't.
-    pub(crate) fn obey(
+    /// Carries out an order that came from `receiver`, or says that it won't.
+    pub(crate) fn apply_request(
         self: &Rc<Self>,
         shard: &Rc<Shard>,
-        feed: FeedId,
-        order: Order,
+        receiver: ReceiverId,
+        request: ReplicationRequest,
         payload: Bytes,
     ) -> bool {
         let Role::Follower(following) = self.role() else {
             return false;
         };
-        match order.action {
-            Action::Ask(epoch) if (feed.node, epoch) == (following.leader, following.epoch) => {
-                following.obeying.set(Some((feed, order.round)));
+        match request.action {
+            ReplicationAction::Ask(epoch)
+                if (receiver.node, epoch) == (following.leader, following.epoch) =>
+            {
+                following.current_round.set(Some((receiver, request.round)));
                 following.staged.take();
                 following.report_position(shard, self);
                 self.review_suspension(shard);
             }
-            _ if following.obeying.get() != Some((feed, order.round)) => return false,
-            Action::Ask(_) | Action::Lend(..) => return false,
-            Action::Truncate(epoch, end) => {
+            _ if following.current_round.get() != Some((receiver, request.round)) => return false,
+            ReplicationAction::Ask(_) | ReplicationAction::RepairFetch(..) => return false,
+            ReplicationAction::Truncate(epoch, end) => {
                 let ours = self.log.end_of_epoch(epoch).map_or(end, |(_, ours)| ours);
                 let end = end.min(ours);
                 if self.has_committed_from(end) && !self.may_lose_committed(shard) {
@@ -122,19 +128,23 @@ impl Partition {
                 }
                 self.cut(shard, following, Cut::Tail(end));
             }
-            Action::Producers(..) | Action::Reset(..)
+            ReplicationAction::Producers(..) | ReplicationAction::Reset(..)
                 if following.diverged.get() && !self.may_lose_committed(shard) =>
             {
                 return false;
             }
-            Action::Producers(start, _) => self.stage_producers(shard, following, start, payload),
-            Action::Reset(start, _) => self.cut(shard, following, Cut::All(start, payload)),
-            Action::Append(push) => {
+            ReplicationAction::Producers(start, _) => {
+                self.stage_producers(shard, following, start, payload)
+            }
+            ReplicationAction::Reset(start, _) => {
+                self.cut(shard, following, Cut::All(start, payload))
+            }
+            ReplicationAction::Append(push) => {
                 following
                     .matched
                     .set(self.append_pushed(shard, push, payload));
                 if !following.matched.get() {
-                    following.obeying.set(None);
+                    following.current_round.set(None);
                     return false;
                 }
             }
@@ -175,8 +185,10 @@ impl Partition {
     }
 
     fn reject_leader(&self, shard: &Shard, following: &Following, from: Offset) {
-        following.obeying.set(None);
-        shard.duties.reject_leader(self.id, following.epoch);
+        following.current_round.set(None);
+        shard
+            .alter_partition
+            .reject_leader(self.id, following.epoch);
         if !following.diverged.replace(true) {
             let (name, leader) = (self.name(shard), following.leader);
             let last = self.log.high_watermark() + -1;
@@ -202,18 +214,18 @@ impl Partition {
         page: Bytes,
     ) {
         let (owner, partition) = (Rc::clone(shard), Rc::clone(self));
-        let (round, earlier) = (following.obeying.get(), following.staged.take());
+        let (round, earlier) = (following.current_round.get(), following.staged.take());
         shard.host.spawn(async move {
             let staged = partition.log.stage_producers(earlier, start, page).await;
-            if following.obeying.get() != round || !partition.has_role(&following) {
+            if following.current_round.get() != round || !partition.has_role(&following) {
                 return;
             }
             if let Some(staged) = staged {
                 following.staged.set(staged);
                 following.report_position(&owner, &partition);
             } else {
-                following.report(&partition, State::Refused);
-                following.obeying.set(None);
+                following.report(&partition, FollowerState::Refused);
+                following.current_round.set(None);
             }
         });
     }

@@ -9,12 +9,12 @@ use skidway_host::Instant;
 use skidway_metadata::{IsrChange, IsrMember, Nodes};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset};
-use skidway_replica::rules::{Leader, Membership};
+use skidway_replica::rules::{IsrState, Leader};
 use slab::Slab;
 
-use super::fences::Fences;
+use super::verifications::TxnVerifications;
 use super::{Assignment, Confirmation, Partition};
-use crate::replication::Stream;
+use crate::replication::FollowerStream;
 use crate::shard::Shard;
 
 /// What a producer waits for.
@@ -44,13 +44,13 @@ pub(crate) struct Leadership {
     rules: RefCell<Leader>,
     epoch: Cell<Option<LeaderEpoch>>,
     isr: RefCell<Nodes>,
-    streams: RefCell<Vec<Rc<Stream>>>,
+    streams: RefCell<Vec<Rc<FollowerStream>>>,
     written: Cell<Offset>,
     committed: Cell<Offset>,
     ended: Cell<bool>,
     suspended: Cell<bool>,
     waiting: RefCell<Slab<Waiter>>,
-    fences: Rc<Fences>,
+    verifications: Rc<TxnVerifications>,
 }
 
 struct Waiter {
@@ -59,8 +59,8 @@ struct Waiter {
     waker: Waker,
 }
 
-fn membership(assignment: &Assignment) -> Membership<'_> {
-    Membership {
+fn membership(assignment: &Assignment) -> IsrState<'_> {
+    IsrState {
         partition_epoch: assignment.epoch,
         replicas: &assignment.replicas,
         isr: &assignment.isr,
@@ -85,7 +85,7 @@ impl Leadership {
             ended: Cell::new(false),
             suspended: Cell::new(false),
             waiting: RefCell::default(),
-            fences: Rc::default(),
+            verifications: Rc::default(),
         })
     }
 
@@ -112,7 +112,7 @@ impl Leadership {
         streams.retain(|stream| assignment.replicas.contains(&stream.follower()));
         for &node in &assignment.replicas {
             if node != shard.node_id() && streams.iter().all(|stream| stream.follower() != node) {
-                streams.push(Stream::open(shard, partition, node));
+                streams.push(FollowerStream::open(shard, partition, node));
             }
         }
         self.streams.replace(streams);
@@ -141,8 +141,8 @@ impl Leadership {
         self.ended.get()
     }
 
-    pub(crate) fn fences(&self) -> &Rc<Fences> {
-        &self.fences
+    pub(crate) fn verifications(&self) -> &Rc<TxnVerifications> {
+        &self.verifications
     }
 
     pub(crate) fn rules(&self) -> Ref<'_, Leader> {
@@ -154,8 +154,11 @@ impl Leadership {
     }
 
     /// Has every follower sent whatever it hasn't heard yet.
-    pub(super) fn nudge_followers(&self) {
-        self.streams.borrow().iter().for_each(Stream::nudge);
+    pub(super) fn schedule_followers(&self) {
+        self.streams
+            .borrow()
+            .iter()
+            .for_each(FollowerStream::schedule);
     }
 
     /// Draws the consequences of any replica having stored more.
@@ -166,7 +169,7 @@ impl Leadership {
         self.committed.set(committed);
         self.wake_settled();
         partition.raise_high_watermark(committed);
-        self.nudge_followers();
+        self.schedule_followers();
     }
 
     /// An in-sync follower that is `suitable`, and whose log has `offset` or ends there.
@@ -221,7 +224,7 @@ impl Leadership {
         if let Some(proposal) = self.rules_mut().review(now, end, max_lag, may_join) {
             let members = proposal.isr.into_iter();
             let members = members.map(|(node, epoch)| IsrMember { node, epoch });
-            shard.duties.change_isr(IsrChange {
+            shard.alter_partition.change_isr(IsrChange {
                 partition: partition.id,
                 leader_epoch: partition.leader_epoch(),
                 partition_epoch: proposal.partition_epoch,
@@ -234,8 +237,8 @@ impl Leadership {
     }
 
     /// Completes when the records before `end` may be acknowledged, or never can be by us.
-    pub(crate) fn ticket(self: &Rc<Self>, acks: Acks, end: Offset) -> Ticket {
-        Ticket {
+    pub(crate) fn pending_ack(self: &Rc<Self>, acks: Acks, end: Offset) -> PendingAck {
+        PendingAck {
             leadership: Rc::clone(self),
             acks,
             end,
@@ -271,21 +274,21 @@ impl Leadership {
 }
 
 /// An acknowledgement to come.
-pub(crate) struct Ticket {
+pub(crate) struct PendingAck {
     leadership: Rc<Leadership>,
     acks: Acks,
     end: Offset,
     key: Option<usize>,
 }
 
-impl Ticket {
+impl PendingAck {
     /// What has come of it, if anything yet.
     pub(crate) fn outcome(&self) -> Option<Result<(), ResponseError>> {
         self.leadership.outcome(self.acks, self.end)
     }
 }
 
-impl Future for Ticket {
+impl Future for PendingAck {
     type Output = Result<(), ResponseError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -305,7 +308,7 @@ impl Future for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PendingAck {
     fn drop(&mut self) {
         if let Some(key) = self.key {
             self.leadership.waiting.borrow_mut().remove(key);

@@ -10,17 +10,17 @@ use skidway_records::{LeaderEpoch, Marker, PartitionId, Producer, ValidBatch};
 use skidway_storage::AppendError;
 
 use super::produce::append_error;
-use super::{Acks, Leadership, Partition, Pass, Stamp};
+use super::{Acks, CoordinatorStamp, Leadership, Partition, VerificationGuard};
 use crate::shard::Shard;
 
 /// The order to end a producer's transaction.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ending {
+pub(crate) struct TxnMarker {
     pub(crate) producer: Producer,
     pub(crate) marker: Marker,
     /// Whether this end raised the producer's epoch, so that its next transaction runs at this one.
     pub(crate) bumped: bool,
-    /// With the marker's coordinator epoch, its [`Stamp`]. An operator's order has none.
+    /// With the marker's coordinator epoch, its [`CoordinatorStamp`]. An operator's order has none.
     pub(crate) serial: Option<u64>,
 }
 
@@ -38,16 +38,20 @@ impl Partition {
 
     /// Decides whether a transaction may still open here, which the coordinator said at `stamp`.
     /// Append its batch before yielding.
-    pub(crate) fn admit(&self, pass: &Pass, stamp: Stamp) -> Result<(), ResponseError> {
-        if !pass.is_from(self.leadership()?.fences()) {
+    pub(crate) fn admit(
+        &self,
+        guard: &VerificationGuard,
+        stamp: CoordinatorStamp,
+    ) -> Result<(), ResponseError> {
+        if !guard.is_from(self.leadership()?.verifications()) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
-        let known = self.log.producer(pass.producer());
+        let known = self.log.producer(guard.producer());
         if known.and_then(|it| it.coordinator_epoch) > Some(stamp.coordinator_epoch) {
             // It spoke without knowing that it had been replaced.
             return Err(ResponseError::CoordinatorNotAvailable);
         }
-        match pass.verify(stamp) {
+        match guard.verify(stamp) {
             true => Ok(()),
             false => Err(ResponseError::InvalidTxnState),
         }
@@ -58,10 +62,10 @@ impl Partition {
     pub(crate) fn judge_marker(
         &self,
         leadership: &Leadership,
-        ending: &Ending,
+        txn_marker: &TxnMarker,
     ) -> Result<bool, ResponseError> {
         let (Producer { id, epoch }, coordinator_epoch) =
-            (ending.producer, ending.marker.coordinator_epoch);
+            (txn_marker.producer, txn_marker.marker.coordinator_epoch);
         if self.log.needs_lookup(id) {
             return Err(append_error(&AppendError::NeedsLookup(id)));
         }
@@ -74,14 +78,14 @@ impl Partition {
         if known.and_then(|it| it.coordinator_epoch) > Some(coordinator_epoch) {
             return Err(ResponseError::TransactionCoordinatorFenced);
         }
-        if ending.bumped && open.is_some_and(|open| open.epoch == epoch) {
+        if txn_marker.bumped && open.is_some_and(|open| open.epoch == epoch) {
             return Ok(false);
         }
-        let stamp = ending.serial.map(|serial| Stamp {
+        let stamp = txn_marker.serial.map(|serial| CoordinatorStamp {
             coordinator_epoch,
             serial,
         });
-        Ok(stamp.is_none_or(|stamp| leadership.fences().end(id, stamp)))
+        Ok(stamp.is_none_or(|stamp| leadership.verifications().end(id, stamp)))
     }
 }
 
@@ -89,7 +93,7 @@ impl Partition {
 /// An answer is `Ok` once its marker is below the high watermark. It is safe to repeat.
 pub(crate) async fn write_markers(
     shard: &Rc<Shard>,
-    ending: Ending,
+    txn_marker: TxnMarker,
     partitions: Vec<(PartitionId, Option<LeaderEpoch>)>,
     deadline: Instant,
 ) -> Vec<Result<(), ResponseError>> {
@@ -105,12 +109,12 @@ pub(crate) async fn write_markers(
         .map(|(owner, asked)| {
             shard.on(owner, move |shard| async move {
                 let write = async |id, epoch| {
-                    shard.gate.admit(&shard, || ()).await;
+                    shard.append_queue.admit(&shard, || ()).await;
                     let partition = shard.topics.here(id)?;
-                    partition.log.look_up(ending.producer.id).await;
+                    partition.log.look_up(txn_marker.producer.id).await;
                     partition.leadership()?;
                     partition.check_epoch(epoch)?;
-                    write_marker(&shard, &partition, ending).await
+                    write_marker(&shard, &partition, txn_marker).await
                 };
                 let writes = asked.into_iter().map(async |(place, id, epoch)| {
                     let written = shard.host.before(deadline, write(id, epoch)).await;
@@ -131,24 +135,26 @@ pub(crate) async fn write_markers(
 async fn write_marker(
     shard: &Rc<Shard>,
     partition: &Rc<Partition>,
-    ending: Ending,
+    txn_marker: TxnMarker,
 ) -> Result<(), ResponseError> {
     if partition.internal {
         let is =
             |name| (shard.topics.named(name)).is_ok_and(|it| it.metadata.id == partition.id.topic);
         if is(Topic::CONSUMER_OFFSETS) {
-            return crate::groups::write_marker(shard, partition.id, ending).await;
+            return crate::groups::write_marker(shard, partition.id, txn_marker).await;
         } else if is(Topic::TRANSACTION_STATE) {
             return Err(ResponseError::InvalidTopicException);
         }
     }
     let leadership = partition.leadership_for(Acks::All)?;
-    if !partition.judge_marker(&leadership, &ending)? {
+    if !partition.judge_marker(&leadership, &txn_marker)? {
         return Ok(());
     }
-    let batch = ending.marker.to_batch(ending.producer, shard.wall_clock());
+    let batch = txn_marker
+        .marker
+        .to_batch(txn_marker.producer, shard.wall_clock());
     let end = partition.append_internal(shard, &leadership, &ValidBatch::trusted(batch));
     leadership
-        .ticket(Acks::All, end.map_err(|error| append_error(&error))?)
+        .pending_ack(Acks::All, end.map_err(|error| append_error(&error))?)
         .await
 }

@@ -1,12 +1,12 @@
 //! One replica of a partition: its log, and its role as the metadata gives it.
 
 mod confirmation;
-mod fences;
 mod following;
 mod leadership;
 mod markers;
 mod produce;
 mod suspension;
+mod verifications;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
@@ -14,7 +14,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use skidway_host::{Instant, Signal};
-use skidway_metadata::{EpochStart, LogEnd, LogReport, Remains, Resignation};
+use skidway_metadata::{EpochStart, LogEnd, LogReport, RemainingLog, Resignation};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 use skidway_replica::rules::Stored;
@@ -30,10 +30,10 @@ use crate::supervisor::PlacedTopic;
 use crate::survey::Traffic;
 
 pub(crate) use self::confirmation::Confirmation;
-pub(crate) use self::fences::{Pass, Stamp};
-pub(crate) use self::leadership::{Acks, Leadership, Ticket};
-pub(crate) use self::markers::{Ending, write_markers};
-pub(crate) use self::produce::{Offer, Refusal};
+pub(crate) use self::leadership::{Acks, Leadership, PendingAck};
+pub(crate) use self::markers::{TxnMarker, write_markers};
+pub(crate) use self::produce::{ProduceBatch, ProduceError};
+pub(crate) use self::verifications::{CoordinatorStamp, VerificationGuard};
 
 /// What the controller has decided about a partition.
 pub(crate) type Assignment = Arc<skidway_metadata::Partition>;
@@ -345,12 +345,12 @@ impl Partition {
         let has_successor =
             assignment.isr.len() > 1 || self.is_damaged() && !assignment.eligible.is_empty();
         if has_successor && assignment.isr.contains(&shard.node_id()) {
-            shard.duties.resign(Resignation {
+            shard.alter_partition.resign(Resignation {
                 partition: self.id,
                 leader_epoch: assignment.leader_epoch,
                 remains: match self.is_damaged() {
-                    true => Remains::Part,
-                    false => Remains::Whole,
+                    true => RemainingLog::Part,
+                    false => RemainingLog::Whole,
                 },
             });
         }
@@ -371,7 +371,7 @@ impl Partition {
         }
         let epochs = self.log.epochs();
         let epochs = epochs.map(|(epoch, start)| EpochStart { epoch, start });
-        shard.duties.report_log(LogReport {
+        shard.alter_partition.report_log(LogReport {
             partition: self.id,
             leader_epoch: self.leader_epoch(),
             log: LogEnd {

@@ -11,11 +11,11 @@ use skidway_records::{
 use skidway_settings::TopicConfig;
 use skidway_storage::{AppendError, Appended};
 
-use super::{Acks, Leadership, Partition, Ticket};
+use super::{Acks, Leadership, Partition, PendingAck};
 use crate::shard::Shard;
 
 /// One partition's part of a Produce request.
-pub(crate) struct Offer<'a> {
+pub(crate) struct ProduceBatch<'a> {
     pub(crate) records: &'a Bytes,
     pub(crate) acks: Acks,
     pub(crate) allow_zstd: bool,
@@ -26,18 +26,18 @@ pub(crate) struct Offer<'a> {
 }
 
 /// A batch that is in the log, but may not be acknowledged before its ticket says so.
-pub(crate) struct Accepted {
+pub(crate) struct AppendInfo {
     pub(crate) base: Offset,
     /// As stored, which may be far more than was sent.
     pub(crate) size: usize,
     pub(crate) append_time: Option<Timestamp>,
     pub(crate) log_start: Offset,
-    pub(crate) ticket: Option<Ticket>,
+    pub(crate) pending_ack: Option<PendingAck>,
 }
 
 /// Why a batch changed nothing.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum ProduceError {
     #[error(transparent)]
     Plain(#[from] ResponseError),
     #[error("{1}")]
@@ -48,7 +48,7 @@ pub(crate) enum Refusal {
     Log(#[from] AppendError),
 }
 
-impl Refusal {
+impl ProduceError {
     pub(crate) fn code(&self) -> i16 {
         match self {
             Self::Plain(error) | Self::Explained(error, _) => error.code(),
@@ -58,7 +58,7 @@ impl Refusal {
     }
 
     /// Whether the same batch may well be accepted a moment later.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Self::Plain(error) | Self::Explained(error, _) => error.is_retriable(),
             Self::Invalid(_) => false,
@@ -68,7 +68,7 @@ impl Refusal {
 
     /// Whether it is final, and rests on what the partition holds rather than on the batch alone.
     pub(crate) fn needs_confirmed_leader(&self) -> bool {
-        !self.is_passing() && !matches!(self, Self::Invalid(_))
+        !self.is_retriable() && !matches!(self, Self::Invalid(_))
     }
 
     /// Whether the fault lies with the batch, rather than with the choice of broker.
@@ -97,9 +97,9 @@ impl Partition {
     pub(crate) fn produce(
         &self,
         shard: &Shard,
-        offer: Offer<'_>,
+        offer: ProduceBatch<'_>,
         now: Timestamp,
-    ) -> Result<Accepted, Refusal> {
+    ) -> Result<AppendInfo, ProduceError> {
         let leadership = self.leadership_for(offer.acks)?;
         let rules = batch_rules(&self.config(), offer.allow_zstd);
         let codecs = &mut *shard.codecs.borrow_mut();
@@ -118,12 +118,13 @@ impl Partition {
         }
         let appended = self.append(shard, &leadership, &batch, now)?;
         let stamps = rules.timestamp_type == TimestampType::LogAppendTime;
-        Ok(Accepted {
+        Ok(AppendInfo {
             base: appended.base,
             size: batch.size(),
             append_time: (stamps || appended.duplicate).then_some(appended.timestamp),
             log_start: self.log.start(),
-            ticket: (offer.acks != Acks::None).then(|| leadership.ticket(offer.acks, appended.end)),
+            pending_ack: (offer.acks != Acks::None)
+                .then(|| leadership.pending_ack(offer.acks, appended.end)),
         })
     }
 
@@ -164,7 +165,7 @@ impl Partition {
             shard.metrics().produced_records.add(records as usize);
             shard.metrics().produced_bytes.add(batch.size());
             (self.traffic.borrow_mut()).add_produced(records as u64, batch.size());
-            leadership.nudge_followers();
+            leadership.schedule_followers();
         }
         Ok(appended)
     }

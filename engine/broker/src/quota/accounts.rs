@@ -34,10 +34,10 @@ impl Account {
 /// A node's accounts. A connection holds on to its own, so it takes the lock only when the quotas or
 /// its client id change.
 #[derive(Default)]
-pub(crate) struct Accounts(Mutex<Book>);
+pub(crate) struct Accounts(Mutex<AccountTable>);
 
 #[derive(Default)]
-struct Book {
+struct AccountTable {
     accounts: BTreeMap<u64, Arc<Account>>,
     /// How many were in use at the last sweep.
     held: usize,
@@ -46,19 +46,19 @@ struct Book {
 impl Accounts {
     /// The account that `key` stands for, which has the same rate every time.
     pub(super) fn open(&self, key: u64, bytes_per_second: u64) -> Arc<Account> {
-        let mut book = self.0.lock().expect("a panic ends the process");
-        if book.accounts.len() >= book.held + 2 * SPARE {
-            book.sweep();
+        let mut table = self.0.lock().expect("a panic ends the process");
+        if table.accounts.len() >= table.held + 2 * SPARE {
+            table.sweep();
         }
         let new = || Account {
             bytes_per_second,
             paid_at: AtomicU64::new(0),
         };
-        Arc::clone(book.accounts.entry(key).or_insert_with(|| new().into()))
+        Arc::clone(table.accounts.entry(key).or_insert_with(|| new().into()))
     }
 }
 
-impl Book {
+impl AccountTable {
     /// Of the accounts that no connection holds, keeps those that owe the most.
     fn sweep(&mut self) {
         let spare = (self.accounts.iter()).filter(|(_, account)| Arc::strong_count(account) == 1);

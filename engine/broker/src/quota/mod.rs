@@ -23,12 +23,12 @@ pub(crate) use self::accounts::Accounts;
 /// Tells a shard's connections, for the price of one load, whether there are quotas and whether
 /// they have changed.
 #[derive(Default)]
-pub(crate) struct Edition {
+pub(crate) struct QuotaVersion {
     number: Cell<u64>,
     has_any: Cell<bool>,
 }
 
-impl Edition {
+impl QuotaVersion {
     pub(crate) fn follow(&self, earlier: &Quotas, quotas: &Quotas) {
         if quotas.changed_since(earlier) {
             self.number.update(|number| number + 1);
@@ -49,7 +49,7 @@ pub(crate) struct Throttle {
 
 /// What the quotas last said of a connection.
 struct Binding {
-    edition: u64,
+    version: u64,
     client_id: ClientId,
     account: Option<Arc<Account>>,
 }
@@ -90,9 +90,9 @@ impl Client {
     fn find_meter<'a>(&'a self, shard: &'a Shard, name: &str, flow: Flow) -> Option<Meter<'a>> {
         let throttle = &self.throttle;
         let slot = &mut throttle.bindings.borrow_mut()[flow as usize];
-        let (hash, edition) = (digest(name), shard.quotas.number.get());
+        let (hash, version) = (digest(name), shard.quotas.number.get());
         let mut is_first = false;
-        if (slot.as_ref()).is_none_or(|it| (it.client_id.hash, it.edition) != (hash, edition)) {
+        if (slot.as_ref()).is_none_or(|it| (it.client_id.hash, it.version) != (hash, version)) {
             let name = Some(name).filter(|name| name.len() <= Quotas::MAX_NAME_BYTES);
             let name = name.unwrap_or_default().into();
             let binding = self.bind(shard, flow, ClientId { hash, name });
@@ -122,7 +122,7 @@ impl Client {
             (shard.node.accounts).open(digest((flow, sharers, rate)), rate)
         });
         Binding {
-            edition: shard.quotas.number.get(),
+            version: shard.quotas.number.get(),
             client_id,
             account,
         }
@@ -132,25 +132,25 @@ impl Client {
     #[inline]
     pub(crate) fn muted_until(&self, shard: &Shard, now: Instant) -> Option<Instant> {
         let until = self.throttle.muted_until.get();
-        (now < until && !self.pardon(shard)).then_some(until)
+        (now < until && !self.unmute_if_quota_changed(shard)).then_some(until)
     }
 
     /// Unmutes it if the quota that it went over has been changed or removed.
     #[cold]
-    fn pardon(&self, shard: &Shard) -> bool {
+    fn unmute_if_quota_changed(&self, shard: &Shard) -> bool {
         let Some(flow) = self.throttle.muted_for.get() else {
             return false;
         };
         let slot = &mut self.throttle.bindings.borrow_mut()[flow as usize];
-        let Some(old) = slot.take_if(|it| it.edition != shard.quotas.number.get()) else {
+        let Some(old) = slot.take_if(|it| it.version != shard.quotas.number.get()) else {
             return false;
         };
         let binding = slot.insert(self.bind(shard, flow, old.client_id.clone()));
-        let is_pardoned = !old.shares_account_with(binding);
-        if is_pardoned {
+        let has_changed = !old.shares_account_with(binding);
+        if has_changed {
             self.throttle.muted_until.take();
         }
-        is_pardoned
+        has_changed
     }
 }
 

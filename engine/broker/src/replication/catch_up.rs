@@ -6,25 +6,25 @@ use std::convert::Infallible;
 use std::rc::{Rc, Weak};
 
 use skidway_host::Signal;
-use skidway_replica::rules::Order;
+use skidway_replica::rules::ReplicationRequest;
 use skidway_storage::ReadError;
 
-use super::link::Link;
-use super::stream::{Stream, Throttles};
+use super::sender::ReplicationSender;
+use super::stream::{FollowerStream, Throttles};
 use crate::shard::Shard;
-use crate::wire::{Broken, FULL_PAYLOAD, Wire};
+use crate::wire::{ConnectionError, FULL_PAYLOAD, Wire};
 
 /// Streams that take turns at one read each.
 #[derive(Default)]
-pub(super) struct Lane {
-    waiting: RefCell<VecDeque<Weak<Stream>>>,
+pub(super) struct CatchUpQueue {
+    waiting: RefCell<VecDeque<Weak<FollowerStream>>>,
     /// The follower's throttle has yet to let us go on.
     held: Cell<bool>,
     changed: Signal,
 }
 
-impl Lane {
-    pub(super) fn add(&self, stream: &Rc<Stream>) {
+impl CatchUpQueue {
+    pub(super) fn add(&self, stream: &Rc<FollowerStream>) {
         self.waiting.borrow_mut().push_back(Rc::downgrade(stream));
         self.changed.raise();
     }
@@ -42,10 +42,10 @@ impl Lane {
     pub(super) async fn run(
         &self,
         shard: &Shard,
-        link: &Link,
+        sender: &ReplicationSender,
         wire: &Wire,
         paced: bool,
-    ) -> Result<Infallible, Broken> {
+    ) -> Result<Infallible, ConnectionError> {
         loop {
             let may_go = || !self.held.get() && !self.waiting.borrow().is_empty();
             self.changed.until(may_go).await;
@@ -53,7 +53,7 @@ impl Lane {
             let Some((size, throttles)) = self.send(shard, wire, &next, paced).await else {
                 continue;
             };
-            link.work.raise();
+            sender.work.raise();
             wire.drained().await;
             if paced {
                 let (now, settings) = (shard.host.now(), &shard.view().settings);
@@ -72,11 +72,11 @@ impl Lane {
         &self,
         shard: &Shard,
         wire: &Wire,
-        stream: &Weak<Stream>,
+        stream: &Weak<FollowerStream>,
         paced: bool,
     ) -> Option<(usize, Throttles)> {
         // The stream isn't held across the read, so that it ends when its leadership does.
-        let (partition, cursor, round) = stream.upgrade()?.in_lane()?;
+        let (partition, cursor, round) = stream.upgrade()?.catch_up_position()?;
         let throttles = match paced {
             true => stream.upgrade()?.throttles(shard, &partition),
             false => Throttles::default(),
@@ -90,18 +90,18 @@ impl Lane {
         let read = log.read(cursor.next, log.end(), step, true).await;
         let stream = stream.upgrade()?;
         stream
-            .in_lane()
+            .catch_up_position()
             .filter(|&(_, now, then)| (now, then) == (cursor, round))?;
         match read {
             Ok(read) if !stream.missed_tombstones(log, cursor) => {
-                let order = stream.push(&partition, cursor, Some(&read), throttles.follower);
+                let request = stream.push(&partition, cursor, Some(&read), throttles.follower);
                 self.held.set(throttles.follower);
                 shard.metrics().replicated_out_bytes.add(read.size);
-                wire.queue(&Order::encode_all(&[order]), read.slices);
+                wire.queue(&ReplicationRequest::encode_all(&[request]), read.slices);
                 return Some((read.size, throttles));
             }
             Ok(_) | Err(ReadError::OutOfRange) => stream.restart(),
-            Err(ReadError::Damaged(_) | ReadError::Deleted) => stream.get_stuck(),
+            Err(ReadError::Damaged(_) | ReadError::Deleted) => stream.back_off(),
         }
         None
     }

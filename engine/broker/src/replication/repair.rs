@@ -10,12 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use skidway_peer::Purpose;
 use skidway_records::{NodeId, Offset, PartitionId};
-use skidway_replica::rules::{Action, Order, Report, Round, State};
+use skidway_replica::rules::{
+    FollowerState, ReplicationAction, ReplicationReport, ReplicationRequest, Round,
+};
 use skidway_storage::{Lender, Loan, RepairError};
 
 use crate::partition::{Partition, read_error};
 use crate::shard::Shard;
-use crate::wire::{Broken, FULL_PAYLOAD, Wire};
+use crate::wire::{ConnectionError, FULL_PAYLOAD, Wire};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -28,7 +30,7 @@ pub(crate) async fn repair(shard: &Rc<Shard>, partition: &Partition) {
             return;
         }
         for &node in replicas.iter().filter(|&&node| node != shard.node_id()) {
-            if let Err(cause) = borrow_from(shard, partition, node).await {
+            if let Err(cause) = repair_from_node(shard, partition, node).await {
                 tracing::debug!(%node, %cause, "cannot borrow batches");
             }
         }
@@ -45,7 +47,11 @@ pub(crate) async fn repair(shard: &Rc<Shard>, partition: &Partition) {
     }
 }
 
-async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Result<(), Broken> {
+async fn repair_from_node(
+    shard: &Shard,
+    partition: &Partition,
+    node: NodeId,
+) -> Result<(), ConnectionError> {
     // Only committed records are sure to be the same on every replica.
     let next_after = |tried: Option<Offset>| {
         let mut starts = partition
@@ -62,7 +68,7 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
     let (wire, _) = Wire::dial(shard, Purpose::Replication, node).await?;
     let (broken, mut tried) = (Cell::new(None), None);
     let mut lender = Lender::new(async |from, purged_below| {
-        let loan = borrow(shard, &wire, partition.id, from, purged_below).await;
+        let loan = fetch_batches(shard, &wire, partition.id, from, purged_below).await;
         loan.map_err(|cause| broken.set(Some(cause))).ok()
     });
     while let Some(from) = next_after(tried) {
@@ -78,24 +84,26 @@ async fn borrow_from(shard: &Shard, partition: &Partition, node: NodeId) -> Resu
     Ok(())
 }
 
-async fn borrow(
+async fn fetch_batches(
     shard: &Shard,
     wire: &Wire,
     partition: PartitionId,
     from: Offset,
     purged_below: Offset,
-) -> Result<Loan, Broken> {
-    let order = Order {
+) -> Result<Loan, ConnectionError> {
+    let request = ReplicationRequest {
         partition,
         round: Round::default(),
-        action: Action::Lend(from, purged_below),
+        action: ReplicationAction::RepairFetch(from, purged_below),
     };
-    wire.queue(&Order::encode_all(&[order]), []);
+    wire.queue(&ReplicationRequest::encode_all(&[request]), []);
     wire.flush().await?;
     let loan = loop {
         let frame = wire.receive().await?;
-        let reports = Report::decode_all(&frame.header)?;
-        if let Some(State::Lent(purged_below)) = reports.first().map(|report| report.state) {
+        let reports = ReplicationReport::decode_all(&frame.header)?;
+        if let Some(FollowerState::RepairData(purged_below)) =
+            reports.first().map(|report| report.state)
+        {
             break Loan {
                 batches: frame.payload,
                 purged_below,
@@ -110,7 +118,7 @@ async fn borrow(
 
 /// Our committed batches from `from` on, for a replica that has lost them, and the offset below
 /// which they may lack tombstones. None if we can't.
-pub(super) async fn lend(
+pub(super) async fn read_for_repair(
     shard: &Rc<Shard>,
     partition: PartitionId,
     from: Offset,

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use skidway_metadata::FormatVersion;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 use skidway_replica::rules::{
-    Action, Epochs, Order, Position, Push, Round, State, Step, reconcile,
+    Epochs, FollowerState, Position, Push, ReconcileStep, ReplicationAction, ReplicationRequest,
+    Round, reconcile,
 };
 use skidway_storage::{Log, ProducerCursor, ProducerPage, Read};
 use smallvec::SmallVec;
 
-use super::link::Link;
+use super::sender::ReplicationSender;
 use crate::partition::{Confirmation, Partition};
 use crate::shard::Shard;
 
@@ -20,10 +21,10 @@ use crate::shard::Shard;
 const MOST_PRODUCERS_AT_ONCE: usize = 500_000;
 
 /// Lives for one leader epoch. Dropping it ends it.
-pub(crate) struct Stream {
+pub(crate) struct FollowerStream {
     id: PartitionId,
     partition: Weak<Partition>,
-    link: Rc<Link>,
+    sender: Rc<ReplicationSender>,
     round: Cell<Round>,
     phase: Cell<Phase>,
     /// Where the follower's log durably starts.
@@ -48,19 +49,19 @@ enum Phase {
     /// The follower is yet to be asked where its log ends.
     Unasked,
     /// It must cut its log, and hasn't been told yet.
-    Diverged(Action),
+    Diverged(ReplicationAction),
     /// Likewise, but it must drop all of it.
-    Stranded,
+    NeedsReset,
     /// The producers that it must be told of first are being read.
     ReadingProducers,
     /// We wait for its position.
     Asked,
     /// It won't follow, or we can't read what it needs. The link will try again later.
-    Stuck,
+    BackingOff,
     /// It gets batches from memory, as they come.
-    Flowing(Cursor),
+    Streaming(Cursor),
     /// One of the link's lanes will send its next batches.
-    InLane(Cursor),
+    CatchingUp(Cursor),
 }
 
 /// What the follower has been sent.
@@ -76,7 +77,7 @@ pub(super) struct Cursor {
 /// What a stream has for its link.
 pub(super) enum Outgoing {
     Nothing,
-    Order(Order, SmallVec<[Bytes; 2]>),
+    ReplicationRequest(ReplicationRequest, SmallVec<[Bytes; 2]>),
     /// Its batches must come from disk, or wait their turn under a limit.
     Slow {
         in_sync: bool,
@@ -90,12 +91,12 @@ pub(super) struct Throttles {
     pub(super) follower: bool,
 }
 
-impl Stream {
+impl FollowerStream {
     pub(crate) fn open(shard: &Rc<Shard>, partition: &Rc<Partition>, follower: NodeId) -> Rc<Self> {
         let stream = Rc::new(Self {
             id: partition.id,
             partition: Rc::downgrade(partition),
-            link: shard.links.to(shard, follower),
+            sender: shard.senders.to(shard, follower),
             round: Cell::default(),
             phase: Cell::new(Phase::Unasked),
             start: Cell::default(),
@@ -107,13 +108,13 @@ impl Stream {
             confirmed: Cell::default(),
             was_refused: Cell::new(false),
         });
-        stream.link.add(partition.id, &stream);
-        stream.nudge();
+        stream.sender.add(partition.id, &stream);
+        stream.schedule();
         stream
     }
 
     pub(crate) fn follower(&self) -> NodeId {
-        self.link.follower
+        self.sender.follower
     }
 
     pub(crate) fn follower_start(&self) -> Offset {
@@ -128,18 +129,18 @@ impl Stream {
     /// The next offset to be sent, once the logs have been compared.
     pub(crate) fn next_offset(&self) -> Option<Offset> {
         match self.phase.get() {
-            Phase::Flowing(cursor) | Phase::InLane(cursor) => Some(cursor.next),
+            Phase::Streaming(cursor) | Phase::CatchingUp(cursor) => Some(cursor.next),
             _ => None,
         }
     }
 
     /// Whether the follower cannot be reached, or does not follow.
     pub(crate) fn is_lost(&self) -> bool {
-        self.link.is_unreachable() || self.was_refused.get()
+        self.sender.is_unreachable() || self.was_refused.get()
     }
 
     /// Has the link look at it, if it may have something to send.
-    pub(crate) fn nudge(self: &Rc<Self>) {
+    pub(crate) fn schedule(self: &Rc<Self>) {
         // Once the high watermark waits for its follower, it must not wait behind throttled others.
         if self.paced.get()
             && self
@@ -148,22 +149,22 @@ impl Stream {
                 .is_some_and(|it| self.is_in_sync(&it))
         {
             self.paced.set(false);
-            self.link.hurry(self);
+            self.sender.prioritize(self);
         }
         let waits = matches!(
             self.phase.get(),
-            Phase::Asked | Phase::ReadingProducers | Phase::Stuck | Phase::InLane(_)
+            Phase::Asked | Phase::ReadingProducers | Phase::BackingOff | Phase::CatchingUp(_)
         );
         if !waits && !self.queued.replace(true) {
-            self.link.enqueue(self);
+            self.sender.enqueue(self);
         }
     }
 
     fn enter(self: &Rc<Self>, phase: Phase) {
         self.phase.set(phase);
         match phase {
-            Phase::Stuck => self.link.retry_later(self),
-            _ => self.nudge(),
+            Phase::BackingOff => self.sender.retry_later(self),
+            _ => self.schedule(),
         }
     }
 
@@ -173,15 +174,15 @@ impl Stream {
     }
 
     /// Gives up for now.
-    pub(super) fn get_stuck(self: &Rc<Self>) {
-        self.disconnect(Phase::Stuck);
+    pub(super) fn back_off(self: &Rc<Self>) {
+        self.disconnect(Phase::BackingOff);
     }
 
     fn disconnect(self: &Rc<Self>, phase: Phase) {
         if let Some(Ok(leadership)) = self.partition.upgrade().map(|it| it.leadership()) {
             leadership.rules_mut().on_disconnected(self.follower());
         }
-        self.round.set(self.link.next_round());
+        self.round.set(self.sender.next_round());
         self.next_page.set(None);
         self.page.set(None);
         self.confirming.set(None);
@@ -202,17 +203,17 @@ impl Stream {
         };
         let mut payload = SmallVec::<[Bytes; 2]>::new();
         let action = match self.phase.get() {
-            Phase::Flowing(_) if self.owes_confirmation(&partition) => {
+            Phase::Streaming(_) if self.owes_confirmation(&partition) => {
                 // In the same round, so that the batches flow on behind it.
-                self.nudge();
-                return Outgoing::Order(self.order(self.ask(&partition)), payload);
+                self.schedule();
+                return Outgoing::ReplicationRequest(self.request(self.ask(&partition)), payload);
             }
-            Phase::Flowing(cursor) => return self.push_cached(shard, &partition, cursor, room),
-            Phase::Asked | Phase::ReadingProducers | Phase::Stuck | Phase::InLane(_) => {
+            Phase::Streaming(cursor) => return self.push_cached(shard, &partition, cursor, room),
+            Phase::Asked | Phase::ReadingProducers | Phase::BackingOff | Phase::CatchingUp(_) => {
                 return Outgoing::Nothing;
             }
             Phase::Diverged(action) => action,
-            Phase::Stranded => {
+            Phase::NeedsReset => {
                 let Some((start, page)) = self.page.take() else {
                     self.read_producers(shard, &partition, version);
                     return Outgoing::Nothing;
@@ -221,17 +222,17 @@ impl Stream {
                 payload.push(page.body);
                 self.next_page.set(page.next);
                 match page.next {
-                    Some(_) => Action::Producers(start, size),
-                    None => Action::Reset(start, size),
+                    Some(_) => ReplicationAction::Producers(start, size),
+                    None => ReplicationAction::Reset(start, size),
                 }
             }
             Phase::Unasked => {
-                self.round.set(self.link.next_round());
+                self.round.set(self.sender.next_round());
                 self.ask(&partition)
             }
         };
         self.phase.set(Phase::Asked);
-        Outgoing::Order(self.order(action), payload)
+        Outgoing::ReplicationRequest(self.request(action), payload)
     }
 
     fn owes_confirmation(&self, partition: &Partition) -> bool {
@@ -239,9 +240,9 @@ impl Stream {
     }
 
     /// A follower answers this with its position only while its metadata has our epoch.
-    fn ask(&self, partition: &Partition) -> Action {
+    fn ask(&self, partition: &Partition) -> ReplicationAction {
         self.confirming.set(Some(partition.wanted_confirmation()));
-        Action::Ask(partition.leader_epoch())
+        ReplicationAction::Ask(partition.leader_epoch())
     }
 
     /// The follower will never see the batches that retention took, yet must know their retries.
@@ -262,7 +263,7 @@ impl Stream {
                 return;
             };
             let Ok(page) = read else {
-                return stream.get_stuck();
+                return stream.back_off();
             };
             if most.is_some() && page.next.is_some() {
                 // The link restarts its streams when the version rises.
@@ -273,7 +274,7 @@ impl Stream {
                 );
             }
             stream.page.set(Some((cursor.start, page)));
-            stream.enter(Phase::Stranded);
+            stream.enter(Phase::NeedsReset);
         });
     }
 
@@ -288,9 +289,10 @@ impl Stream {
         if cursor.next == log.end() {
             return match cursor.told == Some((log.high_watermark(), log.start())) {
                 true => Outgoing::Nothing,
-                false => {
-                    Outgoing::Order(self.push(partition, cursor, None, false), SmallVec::new())
-                }
+                false => Outgoing::ReplicationRequest(
+                    self.push(partition, cursor, None, false),
+                    SmallVec::new(),
+                ),
             };
         }
         let in_sync = self.is_in_sync(partition);
@@ -299,13 +301,13 @@ impl Stream {
             if let Ok(Some(read)) = cached
                 && !self.missed_tombstones(log, cursor)
             {
-                return Outgoing::Order(
+                return Outgoing::ReplicationRequest(
                     self.push(partition, cursor, Some(&read), false),
                     read.slices,
                 );
             }
         }
-        self.phase.set(Phase::InLane(cursor));
+        self.phase.set(Phase::CatchingUp(cursor));
         self.paced.set(!in_sync);
         Outgoing::Slow { in_sync }
     }
@@ -317,19 +319,19 @@ impl Stream {
         cursor: Cursor,
         read: Option<&Read>,
         throttled: bool,
-    ) -> Order {
+    ) -> ReplicationRequest {
         let log = &partition.log;
         self.paced.set(false);
         let next = read.map_or(cursor.next, |read| read.end);
-        self.phase.set(Phase::Flowing(Cursor {
+        self.phase.set(Phase::Streaming(Cursor {
             next,
             told: Some((log.high_watermark(), log.start())),
             ..cursor
         }));
         if next < log.end() {
-            self.nudge();
+            self.schedule();
         }
-        self.order(Action::Append(Push {
+        self.request(ReplicationAction::Append(Push {
             from: cursor.next,
             size: read.map_or(0, |read| read.size),
             high_watermark: log.high_watermark(),
@@ -340,8 +342,8 @@ impl Stream {
         }))
     }
 
-    fn order(&self, action: Action) -> Order {
-        Order {
+    fn request(&self, action: ReplicationAction) -> ReplicationRequest {
+        ReplicationRequest {
             partition: self.id,
             round: self.round.get(),
             action,
@@ -349,9 +351,11 @@ impl Stream {
     }
 
     /// What a lane needs, if the stream still waits for one. The round tells if that changes.
-    pub(super) fn in_lane(&self) -> Option<(Rc<Partition>, Cursor, Round)> {
+    pub(super) fn catch_up_position(&self) -> Option<(Rc<Partition>, Cursor, Round)> {
         match self.phase.get() {
-            Phase::InLane(cursor) => Some((self.partition.upgrade()?, cursor, self.round.get())),
+            Phase::CatchingUp(cursor) => {
+                Some((self.partition.upgrade()?, cursor, self.round.get()))
+            }
             _ => None,
         }
     }
@@ -375,7 +379,7 @@ impl Stream {
     }
 
     /// Hears what the follower said in `round`.
-    pub(super) fn on_report(self: &Rc<Self>, shard: &Shard, round: Round, state: State) {
+    pub(super) fn on_report(self: &Rc<Self>, shard: &Shard, round: Round, state: FollowerState) {
         let Some(partition) = self
             .partition
             .upgrade()
@@ -386,35 +390,38 @@ impl Stream {
         let Ok(leadership) = partition.leadership() else {
             return;
         };
-        if matches!(state, State::Position(_))
+        if matches!(state, FollowerState::Position(_))
             && let Some(confirmed) = self.confirming.take()
             && self.confirmed.replace(confirmed) != confirmed
         {
             partition.wake_watchers();
         }
         let stored = match (state, self.phase.get()) {
-            (State::Refused, _) => {
+            (FollowerState::Refused, _) => {
                 self.was_refused.set(true);
-                return self.get_stuck();
+                return self.back_off();
             }
-            (State::Position(position), Phase::Asked) => {
+            (FollowerState::Position(position), Phase::Asked) => {
                 self.was_refused.set(false);
                 let phase = compare(&partition.log, position);
                 self.enter(phase);
-                if !matches!(phase, Phase::Flowing(_)) {
+                if !matches!(phase, Phase::Streaming(_)) {
                     return;
                 }
                 let (node, durable) = (self.follower(), partition.durable(position.stored));
                 (leadership.rules_mut()).on_matched(node, position.broker_epoch, durable);
                 position.stored
             }
-            (State::Stored(stored), Phase::Flowing(cursor) | Phase::InLane(cursor)) => {
+            (
+                FollowerState::Stored(stored),
+                Phase::Streaming(cursor) | Phase::CatchingUp(cursor),
+            ) => {
                 let durable = partition.durable(stored).min(cursor.next);
                 (leadership.rules_mut()).on_acknowledged(self.follower(), durable);
                 stored
             }
             // Another confirmation may have been wanted meanwhile.
-            (State::Position(_), _) => return self.nudge(),
+            (FollowerState::Position(_), _) => return self.schedule(),
             _ => return,
         };
         if self.start.replace(stored.start) != stored.start {
@@ -423,22 +430,24 @@ impl Stream {
         leadership.on_progress(&partition);
         if !self.is_in_sync(&partition) {
             leadership.review(shard, &partition, shard.host.now());
-            self.nudge();
+            self.schedule();
         }
     }
 }
 
-impl Drop for Stream {
+impl Drop for FollowerStream {
     fn drop(&mut self) {
-        self.link.remove(self.id, self);
+        self.sender.remove(self.id, self);
     }
 }
 
 fn compare(log: &Log, position: Position) -> Phase {
     match reconcile(&History(log), position.last_epoch, position.end) {
-        Step::Truncate { epoch, end } => Phase::Diverged(Action::Truncate(epoch, end)),
-        Step::Reset => Phase::Stranded,
-        Step::Stream => Phase::Flowing(Cursor {
+        ReconcileStep::Truncate { epoch, end } => {
+            Phase::Diverged(ReplicationAction::Truncate(epoch, end))
+        }
+        ReconcileStep::Reset => Phase::NeedsReset,
+        ReconcileStep::Stream => Phase::Streaming(Cursor {
             next: position.end,
             told: None,
             purged_below: log.purged_below(),

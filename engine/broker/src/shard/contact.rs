@@ -10,9 +10,9 @@ use skidway_metadata::{BrokerState, Nodes};
 use skidway_records::{NodeId, PartitionId};
 
 use super::Shard;
-use crate::post::Address;
+use crate::mail::Address;
 use crate::replication::Reachability;
-use crate::supervisor::Supervisor;
+use crate::supervisor::BrokerLifecycle;
 
 /// What the supervisor tells every shard, whenever it changes.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(crate) struct ContactStatus {
 }
 
 #[derive(Default)]
-pub(crate) struct Contact {
+pub(crate) struct ClusterContact {
     status: RefCell<ContactStatus>,
     is_fenced: Cell<bool>,
     /// What the supervisor last heard of this shard's links.
@@ -34,14 +34,14 @@ pub(crate) struct Contact {
 }
 
 /// What a node in doubt does not claim, though its metadata says so.
-pub(crate) enum Disclaimer {
+pub(crate) enum DoubtedLeaderships {
     /// It is fenced.
     Everything,
     /// Some replicas are suspended, and these are the leaders among them.
     Leaderships(BTreeSet<PartitionId>),
 }
 
-impl Disclaimer {
+impl DoubtedLeaderships {
     pub(crate) fn covers(&self, partition: PartitionId) -> bool {
         match self {
             Self::Everything => true,
@@ -50,7 +50,7 @@ impl Disclaimer {
     }
 }
 
-impl Contact {
+impl ClusterContact {
     /// Whether the broker is fenced, by the shard's own metadata or by newer that it lacks.
     #[inline]
     pub(crate) fn is_fenced(&self) -> bool {
@@ -74,7 +74,7 @@ impl Shard {
         }
     }
 
-    /// Says whether [`Contact::is_fenced`] has changed.
+    /// Says whether [`ClusterContact::is_fenced`] has changed.
     pub(super) fn review_fencing(&self) -> bool {
         let view = self.view();
         let is_fenced = self.contact.status.borrow().fenced_at > view.index
@@ -85,23 +85,23 @@ impl Shard {
     pub(super) fn review_suspensions(&self) {
         (self.topics.local().iter()).for_each(|partition| partition.review_suspension(self));
         if self.contact.is_fenced() {
-            self.gate.on_fenced();
+            self.append_queue.on_fenced();
         }
     }
 
     /// Has the controller told of followers that are out of reach. Call it after every `interval`.
-    pub(super) fn review_links(&self, interval: Duration) {
-        let (index, found) = (self.index, self.links.review(self, interval));
+    pub(super) fn review_senders(&self, interval: Duration) {
+        let (index, found) = (self.index, self.senders.review(self, interval));
         if self.contact.reported.replace(found.clone()) != found {
-            let report = move |it: &Rc<Supervisor>| it.on_reachability(index, found);
-            (self.post).tell(Address::new(self.node.resources.shards), report);
+            let report = move |it: &Rc<BrokerLifecycle>| it.on_reachability(index, found);
+            (self.mail).tell(Address::new(self.node.resources.shards), report);
         }
     }
 
     /// What to leave out when telling clients who leads, if the node has cause to doubt that.
-    pub(crate) async fn disclaimer(self: &Rc<Self>) -> Option<Disclaimer> {
+    pub(crate) async fn doubted(self: &Rc<Self>) -> Option<DoubtedLeaderships> {
         if self.contact.is_fenced() {
-            return Some(Disclaimer::Everything);
+            return Some(DoubtedLeaderships::Everything);
         } else if !self.contact.may_be_cut_off() {
             return None;
         }
@@ -113,6 +113,7 @@ impl Shard {
         let calls = (0..self.node.shards.len()).map(|index| self.on(index, list));
         let suspended = Box::pin(join_all(calls)).await.concat();
         let led = suspended.iter().filter(|&&(_, leads)| leads);
-        (!suspended.is_empty()).then(|| Disclaimer::Leaderships(led.map(|&(id, _)| id).collect()))
+        (!suspended.is_empty())
+            .then(|| DoubtedLeaderships::Leaderships(led.map(|&(id, _)| id).collect()))
     }
 }

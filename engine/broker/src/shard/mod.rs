@@ -1,10 +1,10 @@
 //! A shard: one thread that alone owns some partitions, some connections and its share of memory.
 
-mod complaints;
+mod alter_partition;
+mod append_queue;
 mod contact;
-mod duties;
 mod first_batches;
-mod gate;
+mod log_rate_limit;
 mod stores;
 mod topics;
 
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::{Either, join_all};
-use skidway_controller::Control;
+use skidway_controller::ControllerHandle;
 use skidway_host::{Budget, Host, Instant, Signal};
 use skidway_metadata::{BrokerEpoch, Image, Sender};
 use skidway_protocol::ResponseError;
@@ -23,64 +23,64 @@ use skidway_records::{Codecs, NodeId, Offset, PartitionId, Timestamp};
 use skidway_settings::Settings;
 use skidway_storage::DataDirs;
 
-use self::complaints::Complaints;
-use self::contact::Contact;
-use self::gate::Gate;
+use self::append_queue::AppendQueue;
+use self::contact::ClusterContact;
+use self::log_rate_limit::LogRateLimit;
 use self::stores::Stores;
-use crate::api::{Salting, Watches};
+use crate::api::{PasswordHasher, WaitingReads};
 use crate::calls::Lines;
-use crate::connection::{ReplyMemory, RequestMemory, Sessions};
+use crate::connection::{ReplyMemory, RequestMemory, SaslSessions};
 use crate::groups::Groups;
+use crate::mail::{Address, Addressee, ShardMail};
 use crate::metrics::ShardMetrics;
-use crate::node::{ShardVitals, Shared};
+use crate::node::{NodeState, ShardStatus};
 use crate::partition::Partition;
-use crate::post::{Address, Addressee, Post};
-use crate::quota::Edition;
-use crate::replication::{Feeds, Links};
-use crate::supervisor::{Supervisor, Update};
+use crate::quota::QuotaVersion;
+use crate::replication::{ReplicationReceivers, ReplicationSenders};
+use crate::supervisor::{BrokerLifecycle, MetadataUpdate};
 use crate::survey::Meters;
 use crate::transactions::Transactions;
 
-pub(crate) use self::contact::{ContactStatus, Disclaimer};
-pub(crate) use self::duties::Duties;
+pub(crate) use self::alter_partition::AlterPartitionQueue;
+pub(crate) use self::contact::{ContactStatus, DoubtedLeaderships};
 pub(crate) use self::first_batches::FirstBatches;
-pub(crate) use self::topics::{Home, Topic, Topics};
+pub(crate) use self::topics::{LocalTopic, ReplicaLocation, TopicTable};
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
-const LAST_WORDS: Duration = Duration::from_millis(10);
+const FINAL_REPLY_DELAY: Duration = Duration::from_millis(10);
 
 /// The parts of a shard. Each keeps its own state; this only holds them together.
 pub(crate) struct Shard {
     pub(crate) index: usize,
     pub(crate) host: Host,
-    pub(crate) post: Rc<Post>,
-    pub(crate) node: Arc<Shared>,
+    pub(crate) mail: Rc<ShardMail>,
+    pub(crate) node: Arc<NodeState>,
     /// As the node started. [`Shard::view`] has them under the dynamic configs.
     pub(crate) settings: Settings,
     pub(crate) stores: Stores,
-    pub(crate) topics: Topics,
+    pub(crate) topics: TopicTable,
     /// Appends pass through it, so that they wait while the disk is behind.
-    pub(crate) gate: Gate,
+    pub(crate) append_queue: AppendQueue,
     pub(crate) codecs: RefCell<Codecs>,
     pub(crate) first_batches: FirstBatches,
     pub(crate) request_memory: Rc<RequestMemory>,
     pub(crate) reply_memory: ReplyMemory,
     pub(crate) session_memory: Budget,
     pub(crate) session_slots: Budget,
-    pub(crate) quotas: Edition,
+    pub(crate) quotas: QuotaVersion,
     pub(crate) meters: Meters,
-    pub(crate) watches: Watches,
-    pub(crate) salting: Salting,
-    pub(crate) sessions: Sessions,
-    pub(crate) complaints: Complaints,
-    pub(crate) links: Links,
-    pub(crate) feeds: Feeds,
+    pub(crate) waiting_reads: WaitingReads,
+    pub(crate) password_hasher: PasswordHasher,
+    pub(crate) sessions: SaslSessions,
+    pub(crate) log_rate_limit: LogRateLimit,
+    pub(crate) senders: ReplicationSenders,
+    pub(crate) receivers: ReplicationReceivers,
     pub(crate) lines: Lines,
-    pub(crate) contact: Contact,
-    pub(crate) duties: Duties,
+    pub(crate) contact: ClusterContact,
+    pub(crate) alter_partition: AlterPartitionQueue,
     pub(crate) groups: Groups,
     pub(crate) transactions: Transactions,
-    view: RefCell<Rc<View>>,
+    view: RefCell<Rc<MetadataView>>,
     published: RefCell<Image>,
     /// Raised whenever the view or the published image changes.
     pub(crate) view_changed: Signal,
@@ -89,7 +89,7 @@ pub(crate) struct Shard {
 
 /// The metadata that a shard acts on.
 #[derive(Clone, Default)]
-pub(crate) struct View {
+pub(crate) struct MetadataView {
     pub(crate) image: Image,
     /// The entry of the metadata log that `image` ends with.
     pub(crate) index: u64,
@@ -113,35 +113,35 @@ pub(crate) struct ReplicaSize {
 /// The life of a shard's thread.
 pub(crate) async fn run(
     host: Host,
-    post: Rc<Post>,
+    mail: Rc<ShardMail>,
     index: usize,
-    node: Arc<Shared>,
+    node: Arc<NodeState>,
     settings: Settings,
 ) {
-    let Some((dirs, letters)) = post.started().await else {
+    let Some((dirs, messages)) = mail.started().await else {
         return;
     };
-    let shard = Shard::new(host.clone(), post, index, node, settings, &dirs);
-    host.spawn(Post::deliver(Rc::clone(&shard), letters));
-    host.spawn(Gate::run(Rc::clone(&shard)));
-    host.spawn(Feeds::carry_reports(Rc::clone(&shard)));
-    Duties::start(&shard);
+    let shard = Shard::new(host.clone(), mail, index, node, settings, &dirs);
+    host.spawn(ShardMail::deliver(Rc::clone(&shard), messages));
+    host.spawn(AppendQueue::run(Rc::clone(&shard)));
+    host.spawn(ReplicationReceivers::carry_reports(Rc::clone(&shard)));
+    AlterPartitionQueue::start(&shard);
     Stores::report_failures(&shard);
     shard.view_changed.until(|| shard.stopped.get()).await;
 }
 
 impl Addressee for Shard {
-    fn post(&self) -> &Rc<Post> {
-        &self.post
+    fn mail(&self) -> &Rc<ShardMail> {
+        &self.mail
     }
 }
 
 impl Shard {
     fn new(
         host: Host,
-        post: Rc<Post>,
+        mail: Rc<ShardMail>,
         index: usize,
-        node: Arc<Shared>,
+        node: Arc<NodeState>,
         settings: Settings,
         dirs: &DataDirs,
     ) -> Rc<Self> {
@@ -153,25 +153,25 @@ impl Shard {
         Rc::new(Self {
             index,
             stores: Stores::start(&host, dirs, index, &settings, for_logs),
-            topics: Topics::default(),
-            gate: Gate::default(),
+            topics: TopicTable::default(),
+            append_queue: AppendQueue::default(),
             codecs: RefCell::default(),
             first_batches: FirstBatches::default(),
             request_memory: RequestMemory::new(2 * sixteenth),
             reply_memory: node.reply_memory[index].clone(),
             session_memory: Budget::new(sixteenth),
             session_slots: Budget::new(settings.fetch_session_slots.div_ceil(resources.shards)),
-            quotas: Edition::default(),
+            quotas: QuotaVersion::default(),
             meters: Meters::default(),
-            watches: Watches::default(),
-            salting: Salting::default(),
-            sessions: Sessions::default(),
-            complaints: Complaints::default(),
-            links: Links::default(),
-            feeds: Feeds::default(),
+            waiting_reads: WaitingReads::default(),
+            password_hasher: PasswordHasher::default(),
+            sessions: SaslSessions::default(),
+            log_rate_limit: LogRateLimit::default(),
+            senders: ReplicationSenders::default(),
+            receivers: ReplicationReceivers::default(),
             lines: Lines::default(),
-            contact: Contact::default(),
-            duties: Duties::default(),
+            contact: ClusterContact::default(),
+            alter_partition: AlterPartitionQueue::default(),
             groups: Groups::new(settings.group_memory / resources.shards),
             transactions: Transactions::new(settings.transaction_memory / resources.shards),
             view: RefCell::default(),
@@ -179,7 +179,7 @@ impl Shard {
             view_changed: Signal::default(),
             stopped: Cell::new(false),
             host,
-            post,
+            mail,
             node,
             settings,
         })
@@ -189,12 +189,12 @@ impl Shard {
         self.settings.node_id
     }
 
-    pub(crate) fn vitals(&self) -> &ShardVitals {
+    pub(crate) fn status(&self) -> &ShardStatus {
         &self.node.shards[self.index]
     }
 
     pub(crate) fn metrics(&self) -> &ShardMetrics {
-        &self.vitals().metrics
+        &self.status().metrics
     }
 
     pub(crate) fn wall_clock(&self) -> Timestamp {
@@ -206,7 +206,7 @@ impl Shard {
     }
 
     /// The newest metadata that this shard has applied.
-    pub(crate) fn view(&self) -> Rc<View> {
+    pub(crate) fn view(&self) -> Rc<MetadataView> {
         Rc::clone(&self.view.borrow())
     }
 
@@ -224,7 +224,10 @@ impl Shard {
     }
 
     /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
-    pub(crate) fn apply(self: &Rc<Self>, update: &Update) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn apply(
+        self: &Rc<Self>,
+        update: &MetadataUpdate,
+    ) -> impl Future<Output = ()> + use<> {
         let earlier = self.view.replace(Rc::new(update.view.clone()));
         // First, so that the replicas which they held are closed without being deleted.
         for &directory in &update.failed {
@@ -252,7 +255,7 @@ impl Shard {
     /// Flushes everything. Appends fail from here on.
     pub(crate) async fn close(self: Rc<Self>) {
         self.stores.close().await;
-        self.host.sleep(LAST_WORDS).await;
+        self.host.sleep(FINAL_REPLY_DELAY).await;
     }
 
     /// Ends the thread.
@@ -273,29 +276,29 @@ impl Shard {
     {
         match index == self.index {
             true => Either::Left(job(Rc::clone(self))),
-            false => Either::Right(self.post.call(Address::new(index), job)),
+            false => Either::Right(self.mail.call(Address::new(index), job)),
         }
     }
 
     /// Runs `job` on the controller's thread.
     pub(crate) fn on_supervisor<F, J>(&self, job: J) -> impl Future<Output = F::Output> + use<F, J>
     where
-        J: FnOnce(Rc<Supervisor>) -> F + Send + 'static,
+        J: FnOnce(Rc<BrokerLifecycle>) -> F + Send + 'static,
         F: Future<Output: Send> + 'static,
     {
         let supervisor = Address::new(self.node.resources.shards);
-        self.post.call(supervisor, job)
+        self.mail.call(supervisor, job)
     }
 
     /// Runs `job` with this node's link to the controller quorum.
     pub(crate) async fn on_controller<F>(
         &self,
-        job: impl FnOnce(Rc<Control>) -> F + Send + 'static,
+        job: impl FnOnce(Rc<ControllerHandle>) -> F + Send + 'static,
     ) -> F::Output
     where
         F: Future<Output: Send> + 'static,
     {
-        let job = |supervisor: Rc<Supervisor>| job(Rc::clone(supervisor.control()));
+        let job = |supervisor: Rc<BrokerLifecycle>| job(Rc::clone(supervisor.control()));
         self.on_supervisor(job).await
     }
 
@@ -304,8 +307,8 @@ impl Shard {
         &self,
         frame: Bytes,
         deadline: Instant,
-    ) -> Result<Bytes, skidway_controller::AskError> {
-        let job = move |supervisor: Rc<Supervisor>| supervisor.forward(frame, deadline);
+    ) -> Result<Bytes, skidway_controller::ControllerError> {
+        let job = move |supervisor: Rc<BrokerLifecycle>| supervisor.forward(frame, deadline);
         self.on_supervisor(job).await
     }
 

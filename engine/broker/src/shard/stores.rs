@@ -10,8 +10,8 @@ use skidway_settings::Settings;
 use skidway_storage::{Counters, DataDirs, Store, StoreConfig};
 
 use super::Shard;
-use crate::post::Address;
-use crate::supervisor::Supervisor;
+use crate::mail::Address;
+use crate::supervisor::BrokerLifecycle;
 
 /// A disk that sits on one operation for this long is not making progress.
 const STALL: Duration = Duration::from_secs(10);
@@ -67,11 +67,11 @@ impl Stores {
     /// Has the supervisor woken when one fails.
     pub(super) fn report_failures(shard: &Rc<Shard>) {
         for store in &shard.stores.all[1..] {
-            let (store, post) = (Rc::clone(store), Rc::clone(&shard.post));
+            let (store, mail) = (Rc::clone(store), Rc::clone(&shard.mail));
             let supervisor = Address::new(shard.node.resources.shards);
             shard.host.spawn(async move {
                 store.failed().await;
-                post.tell(supervisor, |it: &Rc<Supervisor>| it.on_disk_failure());
+                mail.tell(supervisor, |it: &Rc<BrokerLifecycle>| it.on_disk_failure());
             });
         }
     }

@@ -12,26 +12,26 @@ use skidway_records::{PartitionId, TopicId};
 
 use super::Shard;
 use crate::partition::Partition;
-use crate::supervisor::{PlacedTopic, Update};
+use crate::supervisor::{MetadataUpdate, PlacedTopic};
 
 /// Where this node keeps its replica of a partition.
-pub(crate) enum Home {
+pub(crate) enum ReplicaLocation {
     Here(Rc<Partition>),
     Shard(usize),
     /// It has none, or that is offline.
     Elsewhere,
 }
 
-pub(crate) struct Topic {
+pub(crate) struct LocalTopic {
     pub(crate) metadata: Arc<skidway_metadata::Topic>,
     /// For replies to name it by, rather than keep their request's buffer alive.
     pub(crate) name: StrBytes,
-    homes: Vec<Home>,
+    locations: Vec<ReplicaLocation>,
 }
 
-impl Topic {
-    pub(crate) fn home(&self, index: i32) -> Option<&Home> {
-        self.homes.get(usize::try_from(index).ok()?)
+impl LocalTopic {
+    pub(crate) fn location(&self, index: i32) -> Option<&ReplicaLocation> {
+        self.locations.get(usize::try_from(index).ok()?)
     }
 
     pub(crate) fn partition_id(&self, index: i32) -> PartitionId {
@@ -41,15 +41,15 @@ impl Topic {
 }
 
 #[derive(Default)]
-pub(crate) struct Topics {
-    by_id: RefCell<FxHashMap<TopicId, Rc<Topic>>>,
-    by_name: RefCell<FxHashMap<Arc<str>, Rc<Topic>>>,
+pub(crate) struct TopicTable {
+    by_id: RefCell<FxHashMap<TopicId, Rc<LocalTopic>>>,
+    by_name: RefCell<FxHashMap<Arc<str>, Rc<LocalTopic>>>,
     local: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
 }
 
-impl Topics {
+impl TopicTable {
     /// The topic that a request names.
-    pub(crate) fn find(&self, topic: &TopicRef) -> Result<Rc<Topic>, ResponseError> {
+    pub(crate) fn find(&self, topic: &TopicRef) -> Result<Rc<LocalTopic>, ResponseError> {
         match topic {
             TopicRef::Name(name) => self.named(name),
             TopicRef::Id(id) => (self.by_id.borrow().get(&TopicId(*id)).cloned())
@@ -57,35 +57,37 @@ impl Topics {
         }
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<Rc<Topic>, ResponseError> {
+    pub(crate) fn named(&self, name: &str) -> Result<Rc<LocalTopic>, ResponseError> {
         (self.by_name.borrow().get(name).cloned()).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
-    fn with_home<R>(
+    fn with_location<R>(
         &self,
         id: PartitionId,
-        look: impl FnOnce(&Home) -> Option<R>,
+        look: impl FnOnce(&ReplicaLocation) -> Option<R>,
     ) -> Result<R, ResponseError> {
         let by_id = self.by_id.borrow();
-        let home = by_id.get(&id.topic).and_then(|topic| topic.home(id.index));
-        let home = home.ok_or(ResponseError::UnknownTopicOrPartition)?;
-        look(home).ok_or(ResponseError::NotLeaderOrFollower)
+        let location = by_id
+            .get(&id.topic)
+            .and_then(|topic| topic.location(id.index));
+        let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        look(location).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
     /// The shard that has this node's replica of a partition.
     pub(crate) fn owner(&self, id: PartitionId) -> Result<usize, ResponseError> {
-        self.with_home(id, |home| match home {
-            Home::Here(partition) => Some(partition.shard_index()),
-            Home::Shard(index) => Some(*index),
-            Home::Elsewhere => None,
+        self.with_location(id, |location| match location {
+            ReplicaLocation::Here(partition) => Some(partition.shard_index()),
+            ReplicaLocation::Shard(index) => Some(*index),
+            ReplicaLocation::Elsewhere => None,
         })
     }
 
     /// This shard's replica of a partition.
     pub(crate) fn here(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
-        self.with_home(id, |home| match home {
-            Home::Here(partition) => Some(Rc::clone(partition)),
-            Home::Shard(_) | Home::Elsewhere => None,
+        self.with_location(id, |location| match location {
+            ReplicaLocation::Here(partition) => Some(Rc::clone(partition)),
+            ReplicaLocation::Shard(_) | ReplicaLocation::Elsewhere => None,
         })
     }
 
@@ -97,7 +99,7 @@ impl Topics {
     pub(super) fn apply(
         &self,
         shard: &Rc<Shard>,
-        update: &Update,
+        update: &MetadataUpdate,
     ) -> impl Future<Output = ()> + use<> {
         // Deletions come first, since a new topic may have taken the name of a deleted one.
         for id in &update.deleted {
@@ -113,7 +115,7 @@ impl Topics {
         }
         let mut moved_away = Vec::new();
         for placed in &update.changed {
-            let topic = Rc::new(self.house(shard, placed, &mut moved_away));
+            let topic = Rc::new(self.open_replicas(shard, placed, &mut moved_away));
             let (id, name) = (topic.metadata.id, Arc::clone(&topic.metadata.name));
             self.by_id.borrow_mut().insert(id, Rc::clone(&topic));
             self.by_name.borrow_mut().insert(name, topic);
@@ -123,28 +125,31 @@ impl Topics {
     }
 
     /// Opens or updates the replicas of a topic that belong here.
-    fn house(
+    fn open_replicas(
         &self,
         shard: &Rc<Shard>,
         placed: &PlacedTopic,
         moved_away: &mut Vec<Rc<Partition>>,
-    ) -> Topic {
-        let mut homes = Vec::with_capacity(placed.sites.len());
-        for ((id, state), &site) in placed.metadata.iter().zip(&placed.sites) {
-            let Some(site) = site.filter(|site| site.shard == shard.index) else {
+    ) -> LocalTopic {
+        let mut locations = Vec::with_capacity(placed.placements.len());
+        for ((id, state), &placement) in placed.metadata.iter().zip(&placed.placements) {
+            let Some(placement) = placement.filter(|placement| placement.shard == shard.index)
+            else {
                 moved_away.extend(self.local.borrow_mut().remove(&id));
-                homes.push(site.map_or(Home::Elsewhere, |site| Home::Shard(site.shard)));
+                locations.push(placement.map_or(ReplicaLocation::Elsewhere, |placement| {
+                    ReplicaLocation::Shard(placement.shard)
+                }));
                 continue;
             };
-            let open = || Partition::open(shard, id, site.directory, placed, state);
+            let open = || Partition::open(shard, id, placement.directory, placed, state);
             let partition = Rc::clone(self.local.borrow_mut().entry(id).or_insert_with(open));
             partition.update(shard, &placed.config, state);
-            homes.push(Home::Here(partition));
+            locations.push(ReplicaLocation::Here(partition));
         }
-        Topic {
+        LocalTopic {
             metadata: Arc::clone(&placed.metadata),
             name: StrBytes::from_string(placed.metadata.name.to_string()),
-            homes,
+            locations,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the supervisor does about the data directories. The rules are in `homes`.
+//! What the supervisor does about the data directories. The rules are in `log_dirs`.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use skidway_metadata::{Image, Request, Sender};
 use skidway_records::PartitionId;
 use skidway_storage::{DataDir, DataDirs};
 
-use super::homes::Homes;
-use super::publisher::Publisher;
-use super::{Supervisor, Update};
-use crate::post::Address;
+use super::log_dirs::LogDirAssignment;
+use super::publisher::MetadataPublisher;
+use super::{BrokerLifecycle, MetadataUpdate};
+use crate::mail::Address;
 use crate::shard::Shard;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,22 +26,23 @@ pub(super) fn failed(dirs: &DataDirs) -> Vec<usize> {
     Vec::from_iter((1..opened.len()).filter(|&index| opened[index].has_failed()))
 }
 
-impl Supervisor {
+impl BrokerLifecycle {
     /// Where the replicas that `image` gives this node are. All other logs are cleared away.
-    pub(super) async fn find_homes(&self, dirs: &DataDirs, image: &Image) -> Homes {
+    pub(super) async fn assign_log_dirs(&self, dirs: &DataDirs, image: &Image) -> LogDirAssignment {
         let (me, ids) = (self.settings.node_id, dirs.opened().iter().map(DataDir::id));
         let in_main = dirs.main().partitions();
-        let homes = Homes::new(me, &Vec::from_iter(ids), in_main, dirs.roster(), image);
-        if homes.offline_replicas() > 0 {
+        let log_dirs =
+            LogDirAssignment::new(me, &Vec::from_iter(ids), in_main, dirs.roster(), image);
+        if log_dirs.offline_replicas() > 0 {
             tracing::error!(
                 "{} replicas are offline: a data directory that held them is not listed, is \
                  empty or cannot be read",
-                homes.offline_replicas()
+                log_dirs.offline_replicas()
             );
         }
         let mut strays = Vec::new();
         for (index, dir) in dirs.opened().iter().enumerate() {
-            let is_stray = |&id: &PartitionId| homes.of(id) != Some(index);
+            let is_stray = |&id: &PartitionId| log_dirs.of(id) != Some(index);
             for id in dir.partitions().into_iter().filter(is_stray) {
                 // A copy that was replaced may have what an unclean election gave up, so it is kept.
                 let is_needless = match image.partition(id) {
@@ -61,26 +62,26 @@ impl Supervisor {
             };
             join_all(strays.into_iter().map(clear)).await;
         };
-        self.post.call(Address::new(0), clear).await;
-        homes
+        self.mail.call(Address::new(0), clear).await;
+        log_dirs
     }
 
     /// The next update for the shards, once the roster has what it puts in which directory.
     pub(super) async fn place(
         &self,
         dirs: &DataDirs,
-        publisher: &mut Publisher,
+        publisher: &mut MetadataPublisher,
         image: Image,
         failed: &[usize],
-    ) -> Update {
+    ) -> MetadataUpdate {
         let (opened, without_room) = (dirs.opened().len(), self.node.without_room());
         for index in 0..opened {
-            (publisher.homes).set_full(index, without_room >> index & 1 == 1);
+            (publisher.log_dirs).set_full(index, without_room >> index & 1 == 1);
         }
         let offline = self.settings.data_dirs.len() - opened + failed.len();
         self.node.metrics.offline_directories.set(offline as u64);
         let update = publisher.advance(image, failed.into());
-        if let Some(roster) = publisher.homes.take_roster() {
+        if let Some(roster) = publisher.log_dirs.take_roster() {
             dirs.save_roster(&self.host, &roster).await;
         }
         update

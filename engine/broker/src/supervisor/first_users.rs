@@ -8,23 +8,23 @@ use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCrede
 use skidway_protocol::{LENGTH_SIZE, encode_request};
 use skidway_security::scram::{Derivation, Hash, ITERATIONS};
 
-use super::Supervisor;
-use crate::api::Salting;
+use super::BrokerLifecycle;
+use crate::api::PasswordHasher;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Completes once this node's metadata has users, or at once without the file. A client takes a
 /// failed login for final, so none is served before that.
-pub(super) async fn create(supervisor: &Supervisor) {
-    let (host, control) = (&supervisor.host, supervisor.control());
-    let count = supervisor.settings.secrets().first_users.len();
+pub(super) async fn create(lifecycle: &BrokerLifecycle) {
+    let (host, control) = (&lifecycle.host, lifecycle.control());
+    let count = lifecycle.settings.secrets().first_users.len();
     let has_users = || control.image().user_count() > 0;
     if count == 0 || has_users() {
         return;
     }
-    let request = request(supervisor).await;
+    let request = request(lifecycle).await;
     while !has_users() {
-        let deadline = host.now() + PATIENCE;
+        let deadline = host.now() + TIMEOUT;
         match control.forward(request.clone(), deadline).await {
             Ok(_) => tracing::info!("created the users of sasl.first.users.file: {count}"),
             Err(error) => tracing::warn!("cannot create the first users yet: {error}"),
@@ -33,19 +33,19 @@ pub(super) async fn create(supervisor: &Supervisor) {
     }
 }
 
-async fn request(supervisor: &Supervisor) -> Bytes {
-    let (host, iterations) = (&supervisor.host, *ITERATIONS.start());
-    let (mut request, salting) = (
+async fn request(lifecycle: &BrokerLifecycle) -> Bytes {
+    let (host, iterations) = (&lifecycle.host, *ITERATIONS.start());
+    let (mut request, password_hasher) = (
         AlterUserScramCredentialsRequest::default(),
-        Salting::default(),
+        PasswordHasher::default(),
     );
-    for (user, password) in &supervisor.settings.secrets().first_users {
+    for (user, password) in &lifecycle.settings.secrets().first_users {
         for hash in Hash::ALL {
             let salt = [(); 4]
                 .map(|()| host.system.random().to_le_bytes())
                 .concat();
             let derivation = Derivation::new(hash, password, &salt, iterations);
-            let salted = salting.salt(host, derivation).await;
+            let salted = password_hasher.salt(host, derivation).await;
             request.upsertions.push(
                 ScramCredentialUpsertion::default()
                     .with_name(user.clone().into())

@@ -10,9 +10,9 @@ use skidway_host::Instant;
 use skidway_metadata::{FormatVersion, Generation, Request};
 use skidway_storage::DataDirs;
 
-use super::Supervisor;
+use super::BrokerLifecycle;
 
-impl Supervisor {
+impl BrokerLifecycle {
     /// Raises the generation now, and from then on while the node stores anything. Call it once the
     /// controller has judged the generation that this run found, and before the shards store anything.
     pub(super) async fn begin_generations(self: &Rc<Self>, dirs: &Arc<DataDirs>) {

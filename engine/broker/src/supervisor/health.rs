@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use skidway_controller::Contact;
 use skidway_metadata::Nodes;
 
-use super::Supervisor;
+use super::BrokerLifecycle;
+use crate::mail::Address;
 use crate::node::NotReady;
-use crate::post::Address;
 use crate::replication::Reachability;
 use crate::shard::{ContactStatus, Shard};
 
 #[derive(Default)]
-pub(super) struct Health {
+pub(super) struct HealthState {
     /// The last word of each shard.
     links: RefCell<BTreeMap<usize, Reachability>>,
     /// What the shards were last told.
@@ -24,7 +24,7 @@ pub(super) struct Health {
     fault: Cell<Option<NotReady>>,
 }
 
-impl Supervisor {
+impl BrokerLifecycle {
     pub(crate) fn on_reachability(&self, shard: usize, found: Reachability) {
         let mut links = self.health.links.borrow_mut();
         links.insert(shard, found);
@@ -55,7 +55,7 @@ impl Supervisor {
             for shard in 0..self.node.shards.len() {
                 let status = status.clone();
                 let tell = move |shard: &Rc<Shard>| shard.set_contact(status);
-                self.post.tell(Address::new(shard), tell);
+                self.mail.tell(Address::new(shard), tell);
             }
         }
     }

@@ -11,9 +11,9 @@ use skidway_host::{Host, Instant};
 use skidway_peer::{Accepted, Purpose};
 
 use crate::calls;
-use crate::node::Shared;
-use crate::post::{Address, Post};
-use crate::replication::Feeds;
+use crate::mail::{Address, ShardMail};
+use crate::node::NodeState;
+use crate::replication::ReplicationReceivers;
 use crate::shard::Shard;
 use crate::wire::Wire;
 
@@ -22,12 +22,12 @@ const STUCK: Duration = Duration::from_secs(5);
 
 pub(super) struct BrokerHooks {
     pub(super) host: Host,
-    pub(super) post: Rc<Post>,
-    pub(super) node: Arc<Shared>,
+    pub(super) mail: Rc<ShardMail>,
+    pub(super) node: Arc<NodeState>,
     pub(super) peers_accepted: Cell<usize>,
 }
 
-pub(super) fn shards_make_progress(node: &Shared, now: Instant) -> bool {
+pub(super) fn shards_make_progress(node: &NodeState, now: Instant) -> bool {
     let mut instants = node.shards.iter().map(|it| it.progressed_at.load(Relaxed));
     instants.all(|at| now - Instant::from_nanos(at) < STUCK)
 }
@@ -45,7 +45,7 @@ impl Hooks for BrokerHooks {
         let count = self.peers_accepted.replace(self.peers_accepted.get() + 1);
         if let Some(shard) = count.checked_rem(self.node.shards.len()) {
             let accept = |shard: &Rc<Shard>| serve_broker(shard, connection);
-            self.post.tell(Address::new(shard), accept);
+            self.mail.tell(Address::new(shard), accept);
         }
     }
 }
@@ -57,6 +57,6 @@ fn serve_broker(shard: &Rc<Shard>, connection: Accepted) {
     };
     match connection.purpose {
         Purpose::Calls => calls::accept(shard, connection.node, wire),
-        _ => Feeds::accept(shard, connection.node, wire),
+        _ => ReplicationReceivers::accept(shard, connection.node, wire),
     }
 }

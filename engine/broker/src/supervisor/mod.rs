@@ -5,9 +5,9 @@ mod disks;
 mod first_users;
 mod generation;
 mod health;
-mod homes;
 mod hooks;
 mod life;
+mod log_dirs;
 mod placement;
 mod publisher;
 
@@ -21,31 +21,31 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::lock::Mutex;
-use skidway_controller::{AskError, Control};
+use skidway_controller::{ControllerError, ControllerHandle};
 use skidway_host::{Host, Instant, Signal};
 use skidway_metadata::{Image, Reply, Request, Resignation, Sender};
 use skidway_records::ProducerId;
 use skidway_settings::Settings;
 use skidway_storage::DataDirs;
 
-use self::health::Health;
-use self::homes::Homes;
-use self::publisher::Publisher;
-use crate::node::{NotReady, Shared};
-use crate::post::{Address, Addressee, Post};
-use crate::shard::{Shard, View};
+use self::health::HealthState;
+use self::log_dirs::LogDirAssignment;
+use self::publisher::MetadataPublisher;
+use crate::mail::{Address, Addressee, ShardMail};
+use crate::node::{NodeState, NotReady};
+use crate::shard::{MetadataView, Shard};
 
 pub(crate) use self::life::run;
-pub(crate) use self::publisher::{PlacedTopic, Update};
+pub(crate) use self::publisher::{MetadataUpdate, PlacedTopic};
 
 const PRODUCER_IDS_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Supervisor {
+pub(crate) struct BrokerLifecycle {
     host: Host,
-    post: Rc<Post>,
-    node: Arc<Shared>,
+    mail: Rc<ShardMail>,
+    node: Arc<NodeState>,
     settings: Settings,
-    control: OnceCell<Rc<Control>>,
+    control: OnceCell<Rc<ControllerHandle>>,
     /// The index of the metadata that every shard shows to clients.
     published: Cell<u64>,
     /// Whether that metadata has this run of the broker unfenced.
@@ -54,7 +54,7 @@ pub(crate) struct Supervisor {
     in_sync: Cell<bool>,
     /// Raised when those change.
     changed: Signal,
-    health: Health,
+    health: HealthState,
     stopping: Cell<bool>,
     producer_ids: Mutex<Range<i64>>,
     /// When the last question was put whose answer the shards have caught up with.
@@ -63,17 +63,17 @@ pub(crate) struct Supervisor {
     resignations: RefCell<Vec<Resignation>>,
 }
 
-impl Addressee for Supervisor {
-    fn post(&self) -> &Rc<Post> {
-        &self.post
+impl Addressee for BrokerLifecycle {
+    fn mail(&self) -> &Rc<ShardMail> {
+        &self.mail
     }
 }
 
-impl Supervisor {
-    fn new(host: Host, post: Rc<Post>, node: Arc<Shared>, settings: Settings) -> Rc<Self> {
+impl BrokerLifecycle {
+    fn new(host: Host, mail: Rc<ShardMail>, node: Arc<NodeState>, settings: Settings) -> Rc<Self> {
         Rc::new(Self {
             host,
-            post,
+            mail,
             node,
             settings,
             control: OnceCell::new(),
@@ -81,7 +81,7 @@ impl Supervisor {
             active: Cell::new(false),
             in_sync: Cell::new(false),
             changed: Signal::default(),
-            health: Health::default(),
+            health: HealthState::default(),
             stopping: Cell::new(false),
             producer_ids: Mutex::default(),
             caught_up_at: Mutex::default(),
@@ -89,7 +89,7 @@ impl Supervisor {
         })
     }
 
-    pub(crate) fn control(&self) -> &Rc<Control> {
+    pub(crate) fn control(&self) -> &Rc<ControllerHandle> {
         (self.control.get()).expect("shards have nothing to ask until they have metadata")
     }
 
@@ -98,7 +98,7 @@ impl Supervisor {
         self: Rc<Self>,
         frame: Bytes,
         deadline: Instant,
-    ) -> Result<Bytes, AskError> {
+    ) -> Result<Bytes, ControllerError> {
         let (reply, index) = self.control().forward(frame, deadline).await?;
         self.host.before(deadline, self.shards_have(index)).await;
         Ok(reply)
@@ -173,15 +173,15 @@ impl Supervisor {
         }
         self.begin_generations(&dirs).await;
         first_users::create(&self).await;
-        let homes = self.find_homes(&dirs, &control.image()).await;
-        let view = View {
+        let log_dirs = self.assign_log_dirs(&dirs, &control.image()).await;
+        let view = MetadataView {
             image: Image::default(),
             index: 0,
             settings: Arc::new(self.settings.clone()),
             broker_epoch,
             identity: Some(control.identity()),
         };
-        let mut publisher = Publisher::new(view, self.node.shards.len(), homes);
+        let mut publisher = MetadataPublisher::new(view, self.node.shards.len(), log_dirs);
         loop {
             let (image, index) = (control.image(), control.index());
             // Another process has taken our id, and with it our partitions. The quorum will end us.
@@ -191,7 +191,7 @@ impl Supervisor {
             }
             let failed = disks::failed(&dirs);
             let update = self.place(&dirs, &mut publisher, image, &failed).await;
-            self.publish(update, index, &publisher.homes).await;
+            self.publish(update, index, &publisher.log_dirs).await;
             control.shards_applied(index);
             let has_news = || control.index() > index || disks::failed(&dirs) != failed;
             control.changed().until(has_news).await;
@@ -199,7 +199,7 @@ impl Supervisor {
     }
 
     /// Shards act on new metadata first, and show it to clients only once all of them have.
-    async fn publish(&self, mut update: Update, index: u64, homes: &Homes) {
+    async fn publish(&self, mut update: MetadataUpdate, index: u64, log_dirs: &LogDirAssignment) {
         update.view.index = index;
         let image = update.view.image.clone();
         self.node.metrics.leader_changes.add(update.leader_changes);
@@ -210,20 +210,20 @@ impl Supervisor {
         let shown = image.clone();
         on_every_shard(self, async move |shard| shard.publish(shown)).await;
         self.published.set(index);
-        self.take_stock(&image, homes);
-        self.resignations.replace(homes.resignations(&image));
+        self.update_metrics(&image, log_dirs);
+        self.resignations.replace(log_dirs.resignations(&image));
         self.changed.raise();
         self.report_health();
     }
 
-    fn take_stock(&self, image: &Image, homes: &Homes) {
+    fn update_metrics(&self, image: &Image, log_dirs: &LogDirAssignment) {
         let (me, metrics) = (self.settings.node_id, &self.node.metrics);
         let (mut in_sync, mut offline) = (true, 0);
         for (id, partition) in image.partitions() {
             // A replica that is still being built has never been in sync, so a restart costs nothing.
             let owed = partition.replicas.contains(&me) && !partition.adding.contains(&me);
             // Waiting would not help one that is offline, and the node's others are served.
-            in_sync &= !owed || partition.isr.contains(&me) || homes.is_offline(id);
+            in_sync &= !owed || partition.isr.contains(&me) || log_dirs.is_offline(id);
             offline += u64::from(partition.leader.is_none());
         }
         self.active.set(image.is_active(me));
@@ -231,14 +231,14 @@ impl Supervisor {
         let active = image.brokers().filter(|broker| image.is_active(broker.id));
         metrics.active_brokers.set(active.count() as u64);
         metrics.offline_partitions.set(offline);
-        (metrics.offline_replicas).set(homes.offline_replicas() as u64);
-        metrics.replica_rebuilds.set(homes.rebuilds());
+        (metrics.offline_replicas).set(log_dirs.offline_replicas() as u64);
+        metrics.replica_rebuilds.set(log_dirs.rebuilds());
         metrics.metadata_index.set(self.published.get());
     }
 
     async fn answer_surveys(self: Rc<Self>, dirs: Arc<DataDirs>) {
         let disks = (&self.settings.data_dirs[..], &*dirs);
-        crate::survey::attend(&self.host, &self.post, &self.node, disks, self.control()).await;
+        crate::survey::attend(&self.host, &self.mail, &self.node, disks, self.control()).await;
     }
 
     async fn watch_health(self: Rc<Self>) {
@@ -276,11 +276,11 @@ impl Supervisor {
 }
 
 async fn on_every_shard<F>(
-    supervisor: &Supervisor,
+    lifecycle: &BrokerLifecycle,
     job: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
 ) where
     F: Future<Output = ()> + 'static,
 {
-    let call = |shard| supervisor.post.call(Address::new(shard), job.clone());
-    join_all((0..supervisor.node.shards.len()).map(call)).await;
+    let call = |shard| lifecycle.mail.call(Address::new(shard), job.clone());
+    join_all((0..lifecycle.node.shards.len()).map(call)).await;
 }

@@ -7,13 +7,13 @@ use skidway_metadata::{Configs, Image, Topic};
 use skidway_records::TopicId;
 use skidway_settings::TopicConfig;
 
-use super::homes::Homes;
-use super::placement::{Duty, Placement};
-use crate::shard::View;
+use super::log_dirs::LogDirAssignment;
+use super::placement::{ReplicaRole, ShardAssignment};
+use crate::shard::MetadataView;
 
 /// A step from one view to the next. Every shard gets every one, in order.
-pub(crate) struct Update {
-    pub(crate) view: View,
+pub(crate) struct MetadataUpdate {
+    pub(crate) view: MetadataView,
     pub(crate) changed: Vec<PlacedTopic>,
     pub(crate) deleted: Vec<TopicId>,
     /// The data directories that have failed, by index.
@@ -27,35 +27,35 @@ pub(crate) struct PlacedTopic {
     /// The same allocation for as long as nothing in it changes.
     pub(crate) config: Arc<TopicConfig>,
     /// For each partition, where this node's replica is.
-    pub(crate) sites: Vec<Option<Site>>,
+    pub(crate) placements: Vec<Option<ReplicaPlacement>>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Site {
+pub(crate) struct ReplicaPlacement {
     pub(crate) shard: usize,
     pub(crate) directory: usize,
 }
 
-pub(super) struct Publisher {
-    view: View,
-    placement: Placement,
-    pub(super) homes: Homes,
+pub(super) struct MetadataPublisher {
+    view: MetadataView,
+    placement: ShardAssignment,
+    pub(super) log_dirs: LogDirAssignment,
     configs: BTreeMap<TopicId, (Arc<Configs>, Arc<TopicConfig>)>,
 }
 
-impl Publisher {
+impl MetadataPublisher {
     /// `view` has our registration and settings, and an empty image.
-    pub(super) fn new(view: View, shards: usize, homes: Homes) -> Self {
+    pub(super) fn new(view: MetadataView, shards: usize, log_dirs: LogDirAssignment) -> Self {
         Self {
             view,
-            placement: Placement::new(shards),
-            homes,
+            placement: ShardAssignment::new(shards),
+            log_dirs,
             configs: BTreeMap::new(),
         }
     }
 
     /// `failed` has the data directories that have failed, now or before.
-    pub(super) fn advance(&mut self, image: Image, failed: Vec<usize>) -> Update {
+    pub(super) fn advance(&mut self, image: Image, failed: Vec<usize>) -> MetadataUpdate {
         let earlier = std::mem::replace(&mut self.view.image, image.clone());
         let mut ids = image.topics_changed_since(&earlier);
         if image.broker_configs_changed_since(&earlier) {
@@ -65,7 +65,7 @@ impl Publisher {
             ids.dedup();
         }
         for &directory in &failed {
-            let topics = self.homes.fail(directory);
+            let topics = self.log_dirs.fail(directory);
             ids.retain(|id| !topics.contains(id));
             ids.extend(topics);
         }
@@ -73,7 +73,7 @@ impl Publisher {
         for id in ids {
             let Some(topic) = image.topic(id) else {
                 self.placement.forget(id);
-                self.homes.forget(id);
+                self.log_dirs.forget(id);
                 self.configs.remove(&id);
                 deleted.push(id);
                 continue;
@@ -85,7 +85,7 @@ impl Publisher {
                 .filter(|(a, b)| b.leader.is_some() && a.leader != b.leader)
                 .count();
         }
-        Update {
+        MetadataUpdate {
             view: self.view.clone(),
             changed,
             deleted,
@@ -103,9 +103,9 @@ impl Publisher {
         };
         let entry = (Arc::clone(&topic.configs), Arc::clone(&config));
         self.configs.insert(topic.id, entry);
-        let house = |(id, partition): (_, &Arc<_>)| self.homes.place(id, partition);
-        let directories: Vec<_> = topic.iter().map(house).collect();
-        let duties = topic
+        let assign_directory = |(id, partition): (_, &Arc<_>)| self.log_dirs.place(id, partition);
+        let directories: Vec<_> = topic.iter().map(assign_directory).collect();
+        let roles = topic
             .partitions
             .iter()
             .zip(&directories)
@@ -115,17 +115,21 @@ impl Publisher {
                     .replicas
                     .iter()
                     .position(|&id| id == settings.node_id)?;
-                Some(if rank == 0 { Duty::Lead } else { Duty::Follow })
+                Some(if rank == 0 {
+                    ReplicaRole::Lead
+                } else {
+                    ReplicaRole::Follow
+                })
             });
-        let shards = self.placement.place(topic.id, duties);
-        let site = |(shard, directory): (Option<usize>, Option<usize>)| {
+        let shards = self.placement.place(topic.id, roles);
+        let placement = |(shard, directory): (Option<usize>, Option<usize>)| {
             let (shard, directory) = shard.zip(directory)?;
-            Some(Site { shard, directory })
+            Some(ReplicaPlacement { shard, directory })
         };
         PlacedTopic {
             metadata: Arc::clone(topic),
             config,
-            sites: shards.into_iter().zip(directories).map(site).collect(),
+            placements: shards.into_iter().zip(directories).map(placement).collect(),
         }
     }
 }

@@ -13,29 +13,29 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{join, join_all};
-use skidway_controller::Control;
+use skidway_controller::ControllerHandle;
 use skidway_host::{Bell, Histogram, Host, Space};
 use skidway_metadata::Image;
 use skidway_protocol::ApiKey;
 use skidway_records::{NodeId, PartitionId, TopicId};
 use skidway_storage::{DataDir, DataDirs};
 
-use crate::groups::{self, GroupSurvey};
-use crate::node::Shared;
-use crate::post::{Address, Post};
+use crate::groups::{self, GroupStats};
+use crate::mail::{Address, ShardMail};
+use crate::node::NodeState;
 use crate::shard::Shard;
 
 pub(crate) use self::meters::Meters;
 pub use self::meters::Traffic;
-pub use self::replicas::Replica;
-pub(crate) use self::replicas::Replicas;
+pub(crate) use self::replicas::NodeReplicaStats;
+pub use self::replicas::ReplicaStats;
 pub(crate) use self::watermarks::{Watermarks, ask_leaders};
 
 /// A disk that hangs must not hide everything else.
-const DISK_PATIENCE: Duration = Duration::from_millis(200);
+const DISK_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A node at about one moment.
-pub struct Survey {
+pub struct StatsSnapshot {
     /// How long it took to make.
     pub took: Duration,
     /// The cluster's metadata.
@@ -45,14 +45,14 @@ pub struct Survey {
     /// The controller quorum.
     pub voters: Vec<NodeId>,
     /// The data directories, in the order in which they were given.
-    pub disks: Vec<DiskSurvey>,
+    pub disks: Vec<DiskStats>,
     /// By index.
-    pub shards: Vec<ShardSurvey>,
-    replicas: Replicas,
+    pub shards: Vec<ShardStats>,
+    replicas: NodeReplicaStats,
 }
 
 /// One data directory.
-pub struct DiskSurvey {
+pub struct DiskStats {
     /// Where it is.
     pub path: PathBuf,
     /// Whether it was opened, and has not failed.
@@ -62,7 +62,7 @@ pub struct DiskSurvey {
 }
 
 /// What one shard has done, and the groups that it coordinates.
-pub struct ShardSurvey {
+pub struct ShardStats {
     /// For each API that it was asked, the time from starting on a request to having its reply.
     pub requests: Vec<(ApiKey, Histogram)>,
     /// The time that the disk took for each kind of operation.
@@ -70,32 +70,32 @@ pub struct ShardSurvey {
     /// By topic.
     pub traffic: Vec<(TopicId, Traffic)>,
     /// Its groups.
-    pub groups: GroupSurvey,
+    pub groups: GroupStats,
 }
 
-impl Survey {
+impl StatsSnapshot {
     /// Every replica on the node.
-    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+    pub fn replicas(&self) -> impl Iterator<Item = &ReplicaStats> {
         self.replicas.iter()
     }
 
     /// The node's replica of a partition, if it has one.
-    pub fn replica(&self, id: PartitionId) -> Option<&Replica> {
+    pub fn replica(&self, id: PartitionId) -> Option<&ReplicaStats> {
         self.replicas.find(id)
     }
 }
 
-type Recipient = Box<dyn FnOnce(Survey) + Send>;
+type Recipient = Box<dyn FnOnce(StatsSnapshot) + Send>;
 
 /// Where any thread may ask for a survey.
-pub(crate) struct Desk {
+pub(crate) struct StatsRequests {
     bell: Arc<dyn Bell>,
     recipient: Mutex<Option<Recipient>>,
     /// The latest metadata. Unlike a survey's, it waits for no shard.
     image: Mutex<Option<Image>>,
 }
 
-impl Desk {
+impl StatsRequests {
     pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
         Self {
             bell,
@@ -108,7 +108,7 @@ impl Desk {
         self.image.lock().expect("a panic ends the process").clone()
     }
 
-    async fn keep_image_current(&self, control: &Control) {
+    async fn keep_image_current(&self, control: &ControllerHandle) {
         loop {
             let index = control.index();
             *self.image.lock().expect("a panic ends the process") = Some(control.image());
@@ -130,21 +130,21 @@ impl Desk {
 /// Answers the desk, on the controller's thread. All the work is the shards'.
 pub(crate) async fn attend(
     host: &Host,
-    post: &Rc<Post>,
-    node: &Shared,
+    mail: &Rc<ShardMail>,
+    node: &NodeState,
     disks: (&[PathBuf], &DataDirs),
-    control: &Control,
+    control: &ControllerHandle,
 ) {
-    let surveys = take_surveys(host, post, node, disks, control);
+    let surveys = take_surveys(host, mail, node, disks, control);
     join(node.surveys.keep_image_current(control), surveys).await;
 }
 
 async fn take_surveys(
     host: &Host,
-    post: &Rc<Post>,
-    node: &Shared,
+    mail: &Rc<ShardMail>,
+    node: &NodeState,
     (paths, dirs): (&[PathBuf], &DataDirs),
-    control: &Control,
+    control: &ControllerHandle,
 ) {
     let bell = Arc::clone(&node.surveys.bell).listen();
     let shards = || (0..node.shards.len()).map(Address::<Shard>::new);
@@ -154,20 +154,20 @@ async fn take_surveys(
             continue;
         };
         let began = host.now();
-        let replicas = join_all(shards().map(|shard| post.call(shard, replicas::list)));
+        let replicas = join_all(shards().map(|shard| mail.call(shard, replicas::list)));
         let disks = join_all(
             paths
                 .iter()
                 .map(|path| survey_disk(host, path.clone(), dirs)),
         );
         let (replicas, disks) = join(replicas, disks).await;
-        let replicas = Replicas::new(replicas);
+        let replicas = NodeReplicaStats::new(replicas);
         let surveys = shards().map(|shard| {
             let replicas = replicas.clone();
-            post.call(shard, |shard| survey_shard(shard, replicas))
+            mail.call(shard, |shard| survey_shard(shard, replicas))
         });
         let shards = join_all(surveys).await;
-        recipient(Survey {
+        recipient(StatsSnapshot {
             took: host.now() - began,
             image: control.image(),
             controller: control.leader(),
@@ -179,22 +179,22 @@ async fn take_surveys(
     }
 }
 
-async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskSurvey {
+async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
     let works = |dir: &DataDir| dir.path() == path && !dir.has_failed();
     let is_online = dirs.opened().iter().any(works);
     let space = match is_online {
-        true => host.within(DISK_PATIENCE, host.disk.space(&path)).await,
+        true => host.within(DISK_TIMEOUT, host.disk.space(&path)).await,
         false => None,
     };
-    DiskSurvey {
+    DiskStats {
         space: space.and_then(Result::ok).flatten(),
         path,
         is_online,
     }
 }
 
-async fn survey_shard(shard: Rc<Shard>, replicas: Replicas) -> ShardSurvey {
-    ShardSurvey {
+async fn survey_shard(shard: Rc<Shard>, replicas: NodeReplicaStats) -> ShardStats {
+    ShardStats {
         groups: groups::survey(&shard, &replicas).await,
         requests: shard.meters.requests(),
         disk: shard.stores.disk_latencies(),

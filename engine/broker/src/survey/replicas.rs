@@ -12,7 +12,7 @@ const STRIDE: usize = 1024;
 
 /// This node's copy of a partition.
 #[derive(Clone, Copy, Debug)]
-pub struct Replica {
+pub struct ReplicaStats {
     /// The partition.
     pub id: PartitionId,
     /// The shard that holds it.
@@ -29,18 +29,18 @@ pub struct Replica {
 
 /// Each shard's, in order of id.
 #[derive(Clone)]
-pub(crate) struct Replicas(Arc<[Vec<Replica>]>);
+pub(crate) struct NodeReplicaStats(Arc<[Vec<ReplicaStats>]>);
 
-impl Replicas {
-    pub(super) fn new(by_shard: Vec<Vec<Replica>>) -> Self {
+impl NodeReplicaStats {
+    pub(super) fn new(by_shard: Vec<Vec<ReplicaStats>>) -> Self {
         Self(by_shard.into())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Replica> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &ReplicaStats> {
         self.0.iter().flatten()
     }
 
-    pub(crate) fn find(&self, id: PartitionId) -> Option<&Replica> {
+    pub(crate) fn find(&self, id: PartitionId) -> Option<&ReplicaStats> {
         self.0.iter().find_map(|shard| {
             let place = shard.binary_search_by_key(&id, |replica| replica.id);
             Some(&shard[place.ok()?])
@@ -48,11 +48,11 @@ impl Replicas {
     }
 }
 
-pub(super) async fn list(shard: Rc<Shard>) -> Vec<Replica> {
+pub(super) async fn list(shard: Rc<Shard>) -> Vec<ReplicaStats> {
     let partitions = shard.topics.local();
     let mut replicas = Vec::with_capacity(partitions.len());
     for stride in partitions.chunks(STRIDE) {
-        replicas.extend(stride.iter().map(|partition| Replica {
+        replicas.extend(stride.iter().map(|partition| ReplicaStats {
             id: partition.id,
             shard: shard.index,
             in_sync: partition.assignment().isr.contains(&shard.node_id()),

@@ -17,7 +17,7 @@ use crate::partition::Partition;
 use crate::shard::Shard;
 
 /// A broker that is slow must not hide everything else.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Within what one request may hold.
 const MOST_ASKED: usize = 50_000;
@@ -72,7 +72,7 @@ pub(crate) async fn ask_leaders(
         let request = ListOffsetsRequest::default().with_topics(topics.collect());
         async move {
             let call = calls::call::<Watermarks>(shard, leader, request);
-            let answer = shard.host.within(PATIENCE, call).await?.ok()?;
+            let answer = shard.host.within(TIMEOUT, call).await?.ok()?;
             let offsets = answer.topics.into_iter().flat_map(|it| it.partitions);
             Some(ids.into_iter().zip(offsets))
         }

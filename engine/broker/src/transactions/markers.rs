@@ -21,9 +21,9 @@ use skidway_records::{
     LeaderEpoch, Marker, NodeId, Outcome, PartitionId, Producer, ProducerEpoch, ProducerId,
 };
 
-use super::Term;
+use super::ActiveCoordinator;
 use crate::calls::{Service, call};
-use crate::partition::{Ending, write_markers};
+use crate::partition::{TxnMarker, write_markers};
 use crate::shard::Shard;
 
 /// How long a node is given for one order.
@@ -47,23 +47,27 @@ type Target = (PartitionId, Option<LeaderEpoch>);
 type Answers = Vec<Result<(), ResponseError>>;
 
 /// Tries until every partition has the marker, or the term ends and leaves that to the next.
-pub(super) async fn carry_out(shard: Rc<Shard>, term: Term, decision: Decision) {
+pub(super) async fn send_markers(
+    shard: Rc<Shard>,
+    coordinator: ActiveCoordinator,
+    decision: Decision,
+) {
     let mut unmarked: Vec<_> = decision.partitions.iter().collect();
     let (mut wait, mut warn_at) = (FIRST_WAIT, shard.host.now() + SLOW);
-    while !term.writer.is_deposed() {
-        let ending = Ending {
+    while !coordinator.writer.has_lost_leadership() {
+        let txn_marker = TxnMarker {
             producer: decision.producer,
             marker: Marker {
                 outcome: decision.outcome,
-                coordinator_epoch: term.writer.partition.leader_epoch().0,
+                coordinator_epoch: coordinator.writer.partition.leader_epoch().0,
             },
             bumped: decision.bumped,
             serial: Some(decision.serial),
         };
         let view_changed = shard.view_changed.next();
-        let failures = attempt(&shard, ending, unmarked).await;
+        let failures = attempt(&shard, txn_marker, unmarked).await;
         let Some(&((topic, partition), error)) = failures.first() else {
-            let _ = term.with(&shard, |it, cx| it.on_marked(cx, &decision.id));
+            let _ = coordinator.with(&shard, |it, cx| it.on_marked(cx, &decision.id));
             return;
         };
         if shard.host.now() >= warn_at {
@@ -82,7 +86,7 @@ pub(super) async fn carry_out(shard: Rc<Shard>, term: Term, decision: Decision) 
 /// Writes to all leaders at once, and gives the partitions that are yet to get the marker.
 async fn attempt<'a>(
     shard: &Rc<Shard>,
-    ending: Ending,
+    txn_marker: TxnMarker,
     unmarked: Vec<(&'a Text, i32)>,
 ) -> Vec<((&'a Text, i32), ResponseError)> {
     let (mut by_leader, mut failures) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
@@ -100,7 +104,7 @@ async fn attempt<'a>(
     let orders = by_leader.iter().flat_map(|(&leader, all)| {
         all.chunks(MAX_TARGETS).map(move |some| async move {
             let targets = some.iter().map(|&(_, target)| target).collect();
-            let answers = order(shard, leader, ending, targets).await;
+            let answers = order(shard, leader, txn_marker, targets).await;
             some.iter().zip(answers)
         })
     });
@@ -122,12 +126,17 @@ fn route(image: &Image, (topic, index): (&Text, i32)) -> Option<(Option<NodeId>,
 }
 
 /// One answer for each of `targets`.
-async fn order(shard: &Rc<Shard>, node: NodeId, ending: Ending, targets: Vec<Target>) -> Answers {
+async fn order(
+    shard: &Rc<Shard>,
+    node: NodeId,
+    txn_marker: TxnMarker,
+    targets: Vec<Target>,
+) -> Answers {
     let deadline = shard.host.now() + ATTEMPT;
     if node == shard.node_id() {
-        return write_markers(shard, ending, targets, deadline).await;
+        return write_markers(shard, txn_marker, targets, deadline).await;
     }
-    let called = call::<Marking>(shard, node, encode(ending, &targets));
+    let called = call::<WriteMarkersService>(shard, node, encode(txn_marker, &targets));
     let reply = shard
         .host
         .before(deadline, called)
@@ -144,25 +153,25 @@ async fn order(shard: &Rc<Shard>, node: NodeId, ending: Ending, targets: Vec<Tar
     targets.iter().map(|_| answer()).collect()
 }
 
-/// A leader's end of [`carry_out`].
-pub(crate) struct Marking;
+/// A leader's end of [`send_markers`].
+pub(crate) struct WriteMarkersService;
 
-impl Service for Marking {
+impl Service for WriteMarkersService {
     type Request = WriteTxnMarkersRequest;
     const VERSION: i16 = 1;
 
     async fn serve(shard: &Rc<Shard>, request: Self::Request) -> WriteTxnMarkersResponse {
-        let Some((ending, targets)) = decode(request) else {
+        let Some((txn_marker, targets)) = decode(request) else {
             return WriteTxnMarkersResponse::default();
         };
-        let answers = write_markers(shard, ending, targets, shard.host.now() + ATTEMPT).await;
+        let answers = write_markers(shard, txn_marker, targets, shard.host.now() + ATTEMPT).await;
         let codes = answers.iter().map(|it| it.err().map_or(0, |it| it.code()));
         let codes = codes.flat_map(i16::to_be_bytes).collect();
         WriteTxnMarkersResponse::default().with_unknown_tagged_field(TAG, codes)
     }
 }
 
-fn encode(ending: Ending, targets: &[Target]) -> WriteTxnMarkersRequest {
+fn encode(txn_marker: TxnMarker, targets: &[Target]) -> WriteTxnMarkersRequest {
     let topic = |run: &[Target]| {
         WritableTxnMarkerTopic::default()
             .with_name(StrBytes::from(run[0].0.topic.to_string()).into())
@@ -170,22 +179,29 @@ fn encode(ending: Ending, targets: &[Target]) -> WriteTxnMarkersRequest {
     };
     let runs = targets.chunk_by(|(a, _), (b, _)| a.topic == b.topic);
     let epochs = (targets.iter()).flat_map(|&(_, epoch)| LeaderEpoch::to_wire(epoch).to_be_bytes());
-    let serial = ending.serial.unwrap_or_default().to_be_bytes().into_iter();
-    let field: Bytes = serial.chain([ending.bumped.into()]).chain(epochs).collect();
+    let serial = txn_marker
+        .serial
+        .unwrap_or_default()
+        .to_be_bytes()
+        .into_iter();
+    let field: Bytes = serial
+        .chain([txn_marker.bumped.into()])
+        .chain(epochs)
+        .collect();
     let marker = WritableTxnMarker::default()
-        .with_producer_id(ending.producer.id.0.into())
-        .with_producer_epoch(ending.producer.epoch.0)
-        .with_transaction_result(ending.marker.outcome == Outcome::Commit)
-        .with_coordinator_epoch(ending.marker.coordinator_epoch)
+        .with_producer_id(txn_marker.producer.id.0.into())
+        .with_producer_epoch(txn_marker.producer.epoch.0)
+        .with_transaction_result(txn_marker.marker.outcome == Outcome::Commit)
+        .with_coordinator_epoch(txn_marker.marker.coordinator_epoch)
         .with_topics(runs.map(topic).collect())
         .with_unknown_tagged_field(TAG, field);
     WriteTxnMarkersRequest::default().with_markers(vec![marker])
 }
 
-fn decode(mut request: WriteTxnMarkersRequest) -> Option<(Ending, Vec<Target>)> {
+fn decode(mut request: WriteTxnMarkersRequest) -> Option<(TxnMarker, Vec<Target>)> {
     let mut marker = request.markers.pop()?;
     let mut field = marker.unknown_tagged_fields.remove(&TAG)?;
-    let ending = Ending {
+    let txn_marker = TxnMarker {
         producer: Producer {
             id: ProducerId(marker.producer_id.0),
             epoch: ProducerEpoch(marker.producer_epoch),
@@ -208,5 +224,5 @@ fn decode(mut request: WriteTxnMarkersRequest) -> Option<(Ending, Vec<Target>)> 
             targets.push((PartitionId { topic, index }, epoch));
         }
     }
-    Some((ending, targets))
+    Some((txn_marker, targets))
 }

@@ -3,9 +3,9 @@
 //! A client's request goes to its id's coordinator on this node with [`ask`]. A partition asks the
 //! coordinator, on any node, with [`enlist`]. What a coordinator decides is carried out by [`markers`].
 
+mod coordinator;
 mod enlist;
 mod markers;
-mod term;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -20,26 +20,26 @@ use skidway_protocol::ResponseError::{
 use skidway_records::{LeaderEpoch, ProducerId};
 use skidway_settings::Settings;
 
-pub(crate) use self::enlist::Enlisting;
+pub(crate) use self::coordinator::TransactionRules;
+pub(crate) use self::enlist::AddPartitionsService;
 pub(crate) use self::enlist::enlist;
-pub(crate) use self::markers::Marking;
-pub(crate) use self::term::TransactionRules;
-use crate::coordination::{self, RequestKind, Terms, visit};
+pub(crate) use self::markers::WriteMarkersService;
+use crate::coordination::{self, ActiveCoordinators, RequestKind, on_coordinator};
 use crate::shard::Shard;
-use crate::supervisor::Supervisor;
+use crate::supervisor::BrokerLifecycle;
 
-type Term = Rc<coordination::Term<TransactionRules>>;
+type ActiveCoordinator = Rc<coordination::ActiveCoordinator<TransactionRules>>;
 
 /// How long a request waits for the last transaction's markers. They usually take one flush, while a
 /// client that is turned away backs off for 20 ms or more.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Clients at a limit keep coming, and the log need not say so each time.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The coordinators of transactions on one shard.
 pub(crate) struct Transactions {
-    terms: Terms<TransactionRules>,
+    active: ActiveCoordinators<TransactionRules>,
     memory: Budget,
     next_warning: Cell<Instant>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Transactions {
 impl Transactions {
     pub(crate) fn new(memory: usize) -> Self {
         Self {
-            terms: Terms::new(),
+            active: ActiveCoordinators::new(),
             memory: Budget::new(memory),
             next_warning: Cell::default(),
         }
@@ -55,11 +55,11 @@ impl Transactions {
 
     /// Begins and ends terms as partitions of `__transaction_state` gain and lose their leadership.
     pub(crate) fn review(&self, shard: &Rc<Shard>) {
-        let (terms, metrics) = (&self.terms, shard.metrics());
-        terms.review(shard);
-        (metrics.transactional_ids).set(terms.sum(|it| it.rules.list().len()));
-        (metrics.open_transactions).set(terms.sum(|it| it.rules.open()));
-        (metrics.completing_transactions).set(terms.sum(|it| it.rules.completing()));
+        let (active, metrics) = (&self.active, shard.metrics());
+        active.review(shard);
+        (metrics.transactional_ids).set(active.sum(|it| it.rules.list().len()));
+        (metrics.open_transactions).set(active.sum(|it| it.rules.open()));
+        (metrics.completing_transactions).set(active.sum(|it| it.rules.completing()));
         (metrics.transaction_memory_bytes).set(self.memory.used() as u64);
     }
 
@@ -79,7 +79,7 @@ impl Transactions {
 }
 
 /// One try at a request, on its coordinator.
-pub(crate) struct Turn<'a> {
+pub(crate) struct TxnAttempt<'a> {
     pub(crate) rules: &'a mut Coordinator,
     pub(crate) cx: Context<'a>,
     pub(crate) id: &'a str,
@@ -96,31 +96,31 @@ pub(crate) async fn ask<T: Send + 'static>(
     shard: &Rc<Shard>,
     id: &str,
     access: RequestKind,
-    job: impl Fn(Turn) -> Result<T, Refusal> + Send + 'static,
+    job: impl Fn(TxnAttempt) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, ResponseError> {
     Coordinator::check_id(id)?;
-    let ask = move |shard: Rc<Shard>, term: Term, id: Text| async move {
-        let (deadline, mut fresh) = (shard.host.now() + PATIENCE, None);
+    let ask = move |shard: Rc<Shard>, coordinator: ActiveCoordinator, id: Text| async move {
+        let (deadline, mut fresh) = (shard.host.now() + TIMEOUT, None);
         let refuses = Cell::new(false);
         let result = loop {
-            term.admit(access)?;
-            let turn = |it: &mut TransactionRules, cx: Context| {
-                job(Turn {
+            coordinator.admit(access)?;
+            let attempt = |it: &mut TransactionRules, cx: Context| {
+                job(TxnAttempt {
                     rules: &mut it.rules,
                     cx,
                     id: &id,
                     fresh,
                     refuses: &refuses,
                     shard: &shard,
-                    epoch: term.writer.partition.leader_epoch(),
+                    epoch: coordinator.writer.partition.leader_epoch(),
                 })
             };
-            match term.with(&shard, turn)? {
+            match coordinator.with(&shard, attempt)? {
                 Ok(value) => break Ok(value),
                 Err(Refusal::Error(error)) => break Err(error),
                 Err(Refusal::NeedsProducerId) => fresh = Some(producer_id(&shard).await?),
                 Err(Refusal::Completing) => {
-                    let completion = term.with(&shard, |it, _| it.completion(&id))?;
+                    let completion = coordinator.with(&shard, |it, _| it.completion(&id))?;
                     let waited = shard.host.before(deadline, completion).await;
                     let _ = waited.ok_or(ResponseError::ConcurrentTransactions)?;
                 }
@@ -129,21 +129,21 @@ pub(crate) async fn ask<T: Send + 'static>(
         match result {
             // Clients give up on these, so they must not come from a coordinator that was replaced.
             Err(ProducerFenced | InvalidProducerIdMapping | InvalidTxnState) => {
-                term.admit(RequestKind::Write)?;
-                term.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
+                coordinator.admit(RequestKind::Write)?;
+                coordinator.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
             }
             Err(PolicyViolation) => shard.transactions.warn_of_limit(shard.host.now(), &id),
-            Ok(_) if refuses.get() => term.confirm(&shard).await?,
+            Ok(_) if refuses.get() => coordinator.confirm(&shard).await?,
             _ => {}
         }
-        term.committed(&id).await.and(result)
+        coordinator.committed(&id).await.and(result)
     };
-    visit(shard, Text::from(id), ask).await
+    on_coordinator(shard, Text::from(id), ask).await
 }
 
 /// A producer id that nobody has had.
 pub(crate) async fn producer_id(shard: &Shard) -> Result<ProducerId, ResponseError> {
-    let id = shard.on_supervisor(Supervisor::producer_id).await;
+    let id = shard.on_supervisor(BrokerLifecycle::producer_id).await;
     // Clients retry this one, as they would while Kafka waits for a block of ids.
     id.ok_or(ResponseError::CoordinatorLoadInProgress)
 }

@@ -1,12 +1,12 @@
 //! Dynamic configs of topics and brokers.
 
 use skidway_metadata::{
-    ConfigResource, Configs, Draft, Image, MIN_ISR, MetadataRecord, size_of_configs,
+    ConfigResource, Configs, Image, MIN_ISR, MetadataDraft, MetadataRecord, size_of_configs,
 };
 use skidway_settings::{check_broker_config, check_topic_config};
 
-use super::Refused;
-use super::RefusedKind::{
+use super::AdminError;
+use super::AdminErrorKind::{
     BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
 };
 use crate::Controller;
@@ -21,10 +21,10 @@ const MAX_TOPIC_CONFIG_BYTES: usize = 32 << 20;
 /// Makes `wanted` the whole of a resource's dynamic configs.
 pub fn set_configs(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     resource: ConfigResource,
     wanted: &Configs,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let image = draft.image();
     match resource {
         ConfigResource::Topic(id) if image.topic(id).is_none() => {
@@ -52,7 +52,7 @@ pub(super) fn changes(
     image: &Image,
     resource: ConfigResource,
     wanted: &Configs,
-) -> Result<Vec<MetadataRecord>, Refused> {
+) -> Result<Vec<MetadataRecord>, AdminError> {
     let old = image.configs(resource);
     let growth = size_of_configs(wanted).saturating_sub(size_of_configs(old));
     let is_topic = matches!(resource, ConfigResource::Topic(_));
@@ -77,7 +77,7 @@ pub(super) fn changes(
     Ok(records)
 }
 
-fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), Refused> {
+fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), AdminError> {
     if value.len() > MAX_VALUE_BYTES {
         return Err(InvalidConfig.because(format!(
             "The configuration value cannot be added because it exceeds the maximum value size \

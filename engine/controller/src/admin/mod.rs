@@ -1,4 +1,4 @@
-//! The changes that operators ask for. Each either adds its records to a [`Draft`](skidway_metadata::Draft) or
+//! The changes that operators ask for. Each either adds its records to a [`MetadataDraft`](skidway_metadata::MetadataDraft) or
 //! is refused, with Kafka's words, and adds none.
 
 mod cluster;
@@ -29,9 +29,9 @@ pub use crate::rules::Racks;
 /// Why a change was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Refused {
+pub struct AdminError {
     /// For programs.
-    pub kind: RefusedKind,
+    pub kind: AdminErrorKind,
     /// For people.
     pub message: String,
 }
@@ -39,7 +39,7 @@ pub struct Refused {
 /// The Kafka errors that a change can be refused with, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i16)]
-pub enum RefusedKind {
+pub enum AdminErrorKind {
     /// No such topic name or partition index.
     UnknownTopicOrPartition = 3,
     /// The name is not allowed.
@@ -80,10 +80,10 @@ pub enum RefusedKind {
     BrokerIdNotRegistered = 102,
 }
 
-impl RefusedKind {
+impl AdminErrorKind {
     /// A refusal of this kind.
-    pub fn because(self, message: impl Into<String>) -> Refused {
-        Refused {
+    pub fn because(self, message: impl Into<String>) -> AdminError {
+        AdminError {
             kind: self,
             message: message.into(),
         }

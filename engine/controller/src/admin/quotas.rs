@@ -1,9 +1,11 @@
 //! Changes to clients' quotas.
 
-use skidway_metadata::{Draft, Flow, MetadataRecord, Quota, QuotaEntity, QuotaName, Quotas};
+use skidway_metadata::{
+    Flow, MetadataDraft, MetadataRecord, Quota, QuotaEntity, QuotaName, Quotas,
+};
 
-use super::Refused;
-use super::RefusedKind::{InvalidRequest, PolicyViolation};
+use super::AdminError;
+use super::AdminErrorKind::{InvalidRequest, PolicyViolation};
 
 /// Every node holds them all, and a request may list them all.
 const MAX_QUOTAS: usize = 100_000;
@@ -11,10 +13,10 @@ const MAX_NAME_BYTES: usize = Quotas::MAX_NAME_BYTES;
 
 /// Sets each key of `changes` to its value, or removes it if it has none. All are made, or none.
 pub fn alter_quota(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     entity: QuotaEntity,
     changes: &[(&str, Option<f64>)],
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     check_entity(&entity)?;
     let quotas = draft.image().quotas();
     let before = quotas.of(&entity);
@@ -41,7 +43,7 @@ pub fn alter_quota(
     Ok(())
 }
 
-fn check_entity(entity: &QuotaEntity) -> Result<(), Refused> {
+fn check_entity(entity: &QuotaEntity) -> Result<(), AdminError> {
     if *entity == QuotaEntity::default() {
         return Err(InvalidRequest.because("A quota is for a user, a client id or both."));
     }
@@ -55,7 +57,7 @@ fn check_entity(entity: &QuotaEntity) -> Result<(), Refused> {
     Ok(())
 }
 
-fn rate(key: &str, value: f64) -> Result<u64, Refused> {
+fn rate(key: &str, value: f64) -> Result<u64, AdminError> {
     if !(1.0..=i64::MAX as f64).contains(&value) || value.fract() != 0.0 {
         let message = format!("{key} must be a whole number from 1 to 2^63, not {value:?}.");
         return Err(InvalidRequest.because(message));
@@ -93,7 +95,7 @@ mod tests {
             entity("-", "app"),
             entity("-", "*"),
         ];
-        let mut draft = Draft::new(&Image::default());
+        let mut draft = MetadataDraft::new(&Image::default());
         alter_quota(&mut draft, entity("-", "*"), &[(FETCH, Some(77.0))]).unwrap();
         alter_quota(&mut draft, entity("bob", "app"), &[(PRODUCE, Some(99.0))]).unwrap();
         for (rate, entity) in (1..).zip(&order) {
@@ -103,7 +105,8 @@ mod tests {
             Image::decode(&draft.image().encode()).unwrap(),
             *draft.image()
         );
-        let binding = |draft: &Draft, flow| draft.image().quotas().binding(flow, "alice", "app");
+        let binding =
+            |draft: &MetadataDraft, flow| draft.image().quotas().binding(flow, "alice", "app");
         for (rate, next) in (1..).zip(order) {
             assert_eq!(binding(&draft, Flow::Produce), Some((next.clone(), rate)));
             assert_eq!(binding(&draft, Flow::Fetch), Some((entity("-", "*"), 77)));
@@ -115,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_refused_change_leaves_no_part_of_itself() {
-        let mut draft = Draft::new(&Image::default());
+        let mut draft = MetadataDraft::new(&Image::default());
         let values = [0.0, -1.0, 0.5, 1.5, 1e19, f64::NAN, f64::INFINITY];
         let changes = values.map(|value| (FETCH, Some(value))).into_iter();
         for change in changes.chain([("request_percentage", Some(50.0))]) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    BrokerEpoch, BrokerState, Draft, Image, Incarnation, MetadataRecord, Nodes, Partition,
+    BrokerEpoch, BrokerState, Image, Incarnation, MetadataDraft, MetadataRecord, Nodes, Partition,
     PartitionEpoch,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId};
@@ -43,7 +43,7 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
     // A clock that is far off must not use the leader epochs up.
     let least_leader_epoch = (unix_millis / 10_000).clamp(0, 1 << 30) as i32;
     let least_counter = i64::from(least_leader_epoch) * 10_000_000;
-    let mut draft = Draft::new(latest);
+    let mut draft = MetadataDraft::new(latest);
     let next_producer_id = latest.next_producer_id().0 + SKIPPED_PRODUCER_IDS;
     let next_broker_epoch = latest.next_broker_epoch().0 + i64::from(SKIPPED_EPOCHS);
     draft.push(MetadataRecord::CountersSet {
@@ -91,7 +91,7 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
 }
 
 /// They stay registered, so that topics can still be created with their usual replication factor.
-fn mark_other_brokers_lost(draft: &mut Draft, survivor: NodeId) {
+fn mark_other_brokers_lost(draft: &mut MetadataDraft, survivor: NodeId) {
     for broker in draft.image().clone().brokers() {
         if broker.id != survivor {
             let mut profile = broker.profile.clone();
@@ -140,7 +140,7 @@ fn rebuild_from(partition: &mut Partition, survivor: NodeId) {
 
 /// Counts rebuilt replicas towards `min.insync.replicas` while others still lack their brokers,
 /// which may never come.
-pub(crate) fn count_rebuilt_replicas(draft: &mut Draft, defaults: &Defaults) {
+pub(crate) fn count_rebuilt_replicas(draft: &mut MetadataDraft, defaults: &Defaults) {
     let image = draft.image().clone();
     if !image.brokers().any(|it| is_lost_in_recovery(&image, it.id)) {
         return;

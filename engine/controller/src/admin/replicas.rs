@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{Draft, Image, MetadataRecord, Partition};
+use skidway_metadata::{Image, MetadataDraft, MetadataRecord, Partition};
 use skidway_records::{NodeId, PartitionId};
 
-use super::Refused;
-use super::RefusedKind::{
+use super::AdminError;
+use super::AdminErrorKind::{
     ElectionNotNeeded, EligibleLeadersNotAvailable, InvalidReplicaAssignment,
     NoReassignmentInProgress, PreferredLeaderNotAvailable, UnknownTopicOrPartition,
 };
@@ -25,10 +25,10 @@ pub enum Election {
 /// Holds an election.
 pub fn elect_leader(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: PartitionId,
     election: Election,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let image = draft.image();
     let partition = find(image, id)?;
     let preferred = partition.replicas.first().copied();
@@ -58,10 +58,10 @@ pub fn elect_leader(
 /// Starts moving a partition to `target`. Its old replicas go once the new ones are in sync.
 pub fn reassign(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: PartitionId,
     target: &[NodeId],
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let image = draft.image();
     let resized = find(image, id)?.target().len() != target.len();
     check_assignment(image, target)?;
@@ -84,9 +84,9 @@ pub fn reassign(
 /// Returns a partition to the replicas that it had before its reassignment.
 pub fn cancel_reassignment(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: PartitionId,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let partition = find(draft.image(), id)?;
     if !partition.is_reassigning() {
         return Err(NoReassignmentInProgress.because("No partition reassignment is in progress."));
@@ -111,7 +111,7 @@ pub fn cancel_reassignment(
 }
 
 /// Checks the replicas that an operator names for one partition.
-pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(), Refused> {
+pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(), AdminError> {
     let refuse = |what: String| {
         let message = format!("The manual partition assignment includes {what}.");
         Err(InvalidReplicaAssignment.because(message))
@@ -131,7 +131,7 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(),
     Ok(())
 }
 
-fn find(image: &Image, id: PartitionId) -> Result<&Partition, Refused> {
+fn find(image: &Image, id: PartitionId) -> Result<&Partition, AdminError> {
     let unknown = || UnknownTopicOrPartition.because(format!("No such partition as {}.", id.index));
     image.partition(id).map(AsRef::as_ref).ok_or_else(unknown)
 }

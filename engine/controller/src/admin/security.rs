@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use skidway_metadata::{Draft, MetadataRecord};
+use skidway_metadata::{MetadataDraft, MetadataRecord};
 use skidway_security::Secret;
 use skidway_security::acl::{Acl, CLUSTER, Filter, Permission, ResourceType};
 use skidway_security::scram::{Credential, Hash, ITERATIONS};
 
-use super::Refused;
-use super::RefusedKind::{
+use super::AdminError;
+use super::AdminErrorKind::{
     InvalidRequest, PolicyViolation, ResourceNotFound, UnacceptableCredential,
 };
 
@@ -21,12 +21,12 @@ const MAX_FIELD_BYTES: usize = 1024;
 
 /// Gives a user, who need not exist yet, the credential for a password that a client has salted.
 pub fn set_credential(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     user: &str,
     hash: Hash,
     (salt, iterations): (&[u8], i32),
     salted_password: &Secret,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     check_user_name(user)?;
     let Some(iterations) = (iterations.try_into().ok()).filter(|it| ITERATIONS.contains(it)) else {
         let (least, most) = ITERATIONS.into_inner();
@@ -55,7 +55,11 @@ pub fn set_credential(
 }
 
 /// Removes one of a user's credentials, and with the last of them the user.
-pub fn delete_credential(draft: &mut Draft, user: &str, hash: Hash) -> Result<(), Refused> {
+pub fn delete_credential(
+    draft: &mut MetadataDraft,
+    user: &str,
+    hash: Hash,
+) -> Result<(), AdminError> {
     check_user_name(user)?;
     if draft.image().credential(user, hash).is_none() {
         let message = "Attempt to delete a user credential that does not exist";
@@ -66,7 +70,7 @@ pub fn delete_credential(draft: &mut Draft, user: &str, hash: Hash) -> Result<()
     Ok(())
 }
 
-fn check_user_name(user: &str) -> Result<(), Refused> {
+fn check_user_name(user: &str) -> Result<(), AdminError> {
     if !(1..=MAX_FIELD_BYTES).contains(&user.len()) {
         let message = format!("A user's name has from 1 to {MAX_FIELD_BYTES} bytes.");
         return Err(UnacceptableCredential.because(message));
@@ -75,7 +79,7 @@ fn check_user_name(user: &str) -> Result<(), Refused> {
 }
 
 /// Adds an ACL, unless it is there already.
-pub fn create_acl(draft: &mut Draft, acl: Acl) -> Result<(), Refused> {
+pub fn create_acl(draft: &mut MetadataDraft, acl: Acl) -> Result<(), AdminError> {
     let Acl { pattern, rule } = &acl;
     let fields = [&pattern.name, &rule.principal, &rule.host];
     if (fields.iter()).any(|field| !(1..=MAX_FIELD_BYTES).contains(&field.len())) {
@@ -108,7 +112,11 @@ pub fn create_acl(draft: &mut Draft, acl: Acl) -> Result<(), Refused> {
 }
 
 /// Removes the ACLs that `filter` chooses, unless they are more than `most`, and gives them.
-pub fn delete_acls(draft: &mut Draft, filter: Filter, most: usize) -> Result<Vec<Acl>, Refused> {
+pub fn delete_acls(
+    draft: &mut MetadataDraft,
+    filter: Filter,
+    most: usize,
+) -> Result<Vec<Acl>, AdminError> {
     let chosen = draft.image().acls().matching(filter);
     let chosen = Vec::from_iter(chosen.take(most + 1));
     if chosen.len() > most {

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    ConfigResource, Configs, Draft, FormatVersion, Image, MetadataRecord, Nodes, Partition, Topic,
+    ConfigResource, Configs, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
+    Topic,
 };
 use skidway_records::{NodeId, PartitionId, TopicId};
 
-use super::RefusedKind::{
+use super::AdminErrorKind::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
     InvalidTopic, PolicyViolation, TopicAlreadyExists, TopicDeletionDisabled, UnknownTopicId,
 };
 use super::recovery::is_lost_in_recovery;
 use super::replicas::check_assignment;
-use super::{Refused, configs};
+use super::{AdminError, configs};
 use crate::Controller;
-use crate::rules::{Defaults, Placement};
+use crate::rules::{Defaults, ReplicaPlacer};
 
 /// The most partitions that a cluster holds.
 pub const MAX_PARTITIONS: usize = 100_000;
@@ -57,7 +58,7 @@ pub enum Layout {
 }
 
 /// Checks that a topic may have this name.
-pub fn check_topic_name(name: &str) -> Result<(), Refused> {
+pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let shown = || {
         name.chars()
@@ -84,9 +85,9 @@ pub fn check_topic_name(name: &str) -> Result<(), Refused> {
 /// Creates a topic.
 pub fn create_topic(
     controller: &mut Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     topic: NewTopic,
-) -> Result<TopicId, Refused> {
+) -> Result<TopicId, AdminError> {
     let image = draft.image();
     check_name_is_free(image, topic.name)?;
     let id = draw_id(&mut controller.rng, image);
@@ -137,11 +138,11 @@ pub fn create_topic(
 /// Raises a topic's partitions to `total`, with the given replicas for the new ones if there are any.
 pub fn add_partitions(
     controller: &mut Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: TopicId,
     total: i32,
     assignments: Option<Vec<Nodes>>,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let image = draft.image();
     let topic = find(image, id)?;
     let (name, present) = (&topic.name, topic.partitions.len());
@@ -186,9 +187,9 @@ pub fn add_partitions(
 /// Deletes a topic.
 pub fn delete_topic(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: TopicId,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     if !controller.policy.settings().delete_topics {
         return Err(TopicDeletionDisabled.because("Topic deletion is disabled."));
     }
@@ -197,7 +198,7 @@ pub fn delete_topic(
     Ok(())
 }
 
-fn find(image: &Image, id: TopicId) -> Result<&Topic, Refused> {
+fn find(image: &Image, id: TopicId) -> Result<&Topic, AdminError> {
     let unknown = || UnknownTopicId.because("This server does not host this topic ID.");
     image.topic(id).map(AsRef::as_ref).ok_or_else(unknown)
 }
@@ -210,7 +211,7 @@ fn positive(number: Option<i32>) -> Option<Option<usize>> {
     }
 }
 
-fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refused> {
+fn check_name_is_free(image: &Image, name: &str) -> Result<(), AdminError> {
     if name == Topic::METADATA_LOG {
         let message = format!("Creation of internal topic {name} is prohibited.");
         return Err(InvalidRequest.because(message));
@@ -238,7 +239,7 @@ fn draw_id(rng: &mut fastrand::Rng, image: &Image) -> TopicId {
     }
 }
 
-fn check_room(image: &Image, more: usize) -> Result<(), Refused> {
+fn check_room(image: &Image, more: usize) -> Result<(), AdminError> {
     if more > MAX_NEW_PARTITIONS {
         return Err(PolicyViolation.because("Excessively large number of partitions per request."));
     }
@@ -253,7 +254,7 @@ fn check_assignments(
     image: &Image,
     assignments: &[Nodes],
     mut expected: Option<usize>,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     check_room(image, assignments.len())?;
     if assignments.is_empty() {
         return Err(InvalidPartitions.because("A topic needs at least one partition."));
@@ -284,7 +285,7 @@ fn place(
     configs: &Configs,
     partitions: usize,
     replicas: usize,
-) -> Result<Vec<Nodes>, Refused> {
+) -> Result<Vec<Nodes>, AdminError> {
     check_room(image, partitions)?;
     let registered = image.brokers().count();
     let obstacle = if !image.brokers().any(|broker| image.is_active(broker.id)) {
@@ -297,7 +298,7 @@ fn place(
     } else {
         let rules = Defaults::new(&controller.policy, image).for_configs(configs);
         let min_isr = rules.min_isr(replicas).into();
-        let mut placement = Placement::new(image, topic, &mut controller.rng);
+        let mut placement = ReplicaPlacer::new(image, topic, &mut controller.rng);
         return Ok((0..partitions)
             .map(|_| placement.partition(replicas, min_isr))
             .collect());
@@ -308,7 +309,7 @@ fn place(
 
 fn push_partitions(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     id: TopicId,
     grows: bool,
     assignments: Vec<Nodes>,

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{Draft, FormatVersion, Image, MetadataRecord, Versions};
+use skidway_metadata::{FormatVersion, Image, MetadataDraft, MetadataRecord, Versions};
 
-use super::Refused;
-use super::RefusedKind::InvalidUpdateVersion;
+use super::AdminError;
+use super::AdminErrorKind::InvalidUpdateVersion;
 use crate::Controller;
 
 /// Raises the cluster's version if every node is running and supports it. The refusal names the
 /// nodes that are not, or don't. Call [`Controller::observe_versions`] first.
 pub fn raise_format(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     version: FormatVersion,
-) -> Result<(), Refused> {
+) -> Result<(), AdminError> {
     let current = draft.image().format();
     if version == current {
         return Ok(());
@@ -34,7 +34,7 @@ pub fn raise_format(
 
 /// Raises the cluster's version to this build's newest as soon as it can, unless some node leaves
 /// that to an operator. Call [`Controller::observe_versions`] first.
-pub fn raise_format_automatically(controller: &Controller, draft: &mut Draft) {
+pub fn raise_format_automatically(controller: &Controller, draft: &mut MetadataDraft) {
     let agrees = |versions: &Versions| versions.upgrades_automatically;
     if controller.versions.values().flatten().all(agrees) {
         raise_format(controller, draft, FormatVersion::NEWEST).ok();

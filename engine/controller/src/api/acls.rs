@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::create_acls_response::AclCreationResult;
@@ -37,7 +37,7 @@ impl AdminRequest for CreateAclsRequest {
         self.creations.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut Draft) -> CreateAclsResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> CreateAclsResponse {
         created(self, |creation| {
             let vague = "An ACL needs a definite resource type, pattern, operation and permission.";
             let acl = acl(creation).ok_or_else(|| Failure::invalid(vague))?;
@@ -83,7 +83,7 @@ impl AdminRequest for DeleteAclsRequest {
         self.filters.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut Draft) -> DeleteAclsResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> DeleteAclsResponse {
         let (mut room, mut scanned) = (MAX_ITEMS, 0);
         deleted(self, |asked| {
             if scanned > MAX_SCANNED {

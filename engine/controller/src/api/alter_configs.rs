@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use skidway_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
@@ -23,7 +23,11 @@ impl AdminRequest for AlterConfigsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> AlterConfigsResponse {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> AlterConfigsResponse {
         let mut alteration = Alteration::new(controller, draft, self.resources.iter().map(named));
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);

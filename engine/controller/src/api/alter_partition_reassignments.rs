@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
 use skidway_protocol::messages::alter_partition_reassignments_response::{
@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::fields::nodes;
 use super::request::AdminRequest;
 use crate::Controller;
-use crate::admin::{self, RefusedKind};
+use crate::admin::{self, AdminErrorKind};
 
 impl AdminRequest for Request {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -26,7 +26,7 @@ impl AdminRequest for Request {
         self.topics.iter().map(|it| it.partitions.len()).sum()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
         respond(self, |name, asked| {
             let found = draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
@@ -61,9 +61,13 @@ impl AdminRequest for Request {
     }
 }
 
-fn cancel(controller: &Controller, draft: &mut Draft, id: PartitionId) -> Result<(), Failure> {
+fn cancel(
+    controller: &Controller,
+    draft: &mut MetadataDraft,
+    id: PartitionId,
+) -> Result<(), Failure> {
     admin::cancel_reassignment(controller, draft, id).map_err(|refused| match refused.kind {
-        RefusedKind::NoReassignmentInProgress => {
+        AdminErrorKind::NoReassignmentInProgress => {
             Failure::bare(ResponseError::NoReassignmentInProgress)
         }
         _ => refused.into(),

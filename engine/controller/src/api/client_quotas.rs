@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Draft, QuotaEntity, QuotaName};
+use skidway_metadata::{MetadataDraft, QuotaEntity, QuotaName};
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::alter_client_quotas_request::EntryData as Alteration;
 use skidway_protocol::messages::{
@@ -31,7 +31,7 @@ impl AdminRequest for AlterRequest {
         self.validate_only
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut Draft) -> AlterResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> AlterResponse {
         let twice = repeated(self.entries.iter().map(identity));
         respond(self, |entry| {
             let ops = entry.ops.iter();

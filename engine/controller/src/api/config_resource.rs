@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{Controller, admin};
-use skidway_metadata::{ConfigResource, Configs, Draft, Image};
+use skidway_metadata::{ConfigResource, Configs, Image, MetadataDraft};
 use skidway_protocol::StrBytes;
 use skidway_records::NodeId;
 
@@ -45,14 +45,14 @@ pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Fai
 /// Alters the resources of one request.
 pub(super) struct Alteration<'a> {
     controller: &'a Controller,
-    draft: &'a mut Draft,
+    draft: &'a mut MetadataDraft,
     repeated: BTreeSet<Named<'a>>,
 }
 
 impl<'a> Alteration<'a> {
     pub(super) fn new(
         controller: &'a Controller,
-        draft: &'a mut Draft,
+        draft: &'a mut MetadataDraft,
         resources: impl Iterator<Item = Named<'a>>,
     ) -> Self {
         let repeated = repeated(resources);

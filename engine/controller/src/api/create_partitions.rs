@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use skidway_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -25,7 +25,11 @@ impl AdminRequest for CreatePartitionsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> CreatePartitionsResponse {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> CreatePartitionsResponse {
         let limit = draft.image().partition_count() + MAX_NEW_PARTITIONS;
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         respond(self, |topic| {

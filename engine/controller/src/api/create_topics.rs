@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Configs, Draft};
+use skidway_metadata::{Configs, MetadataDraft};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::create_topics_response::CreatableTopicResult;
@@ -25,7 +25,11 @@ impl AdminRequest for CreateTopicsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> CreateTopicsResponse {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> CreateTopicsResponse {
         let response = create_all(controller, draft, self);
         for result in response.topics.iter().filter(|_| !self.validate_only) {
             let cause = result.error_message.as_deref().unwrap_or_default();
@@ -37,7 +41,7 @@ impl AdminRequest for CreateTopicsRequest {
     fn decide_implicit(
         &self,
         controller: &mut Controller,
-        draft: &mut Draft,
+        draft: &mut MetadataDraft,
     ) -> CreateTopicsResponse {
         let mut allowed = self.clone();
         (allowed.topics).retain(|topic| controller.may_auto_create(draft, &topic.name));
@@ -53,7 +57,7 @@ impl AdminRequest for CreateTopicsRequest {
 
 fn create_all(
     controller: &mut Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     request: &CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let before = draft.clone();
@@ -76,7 +80,7 @@ fn create_all(
 
 fn create(
     controller: &mut Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     topic: &CreatableTopic,
 ) -> Result<CreatableTopicResult, Failure> {
     let new = NewTopic {

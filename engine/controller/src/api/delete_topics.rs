@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Draft, Image};
+use skidway_metadata::{Image, MetadataDraft};
 use skidway_protocol::messages::delete_topics_response::DeletableTopicResult;
 use skidway_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use skidway_protocol::{ResponseError, Uuid};
@@ -23,7 +23,11 @@ impl AdminRequest for DeleteTopicsRequest {
         self.topics.len() + self.topic_names.len()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> DeleteTopicsResponse {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> DeleteTopicsResponse {
         let targets = targets(self);
         let twice = repeated(&targets);
         let look_up = |target: &Target| match twice.contains(target) {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use skidway_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use skidway_records::PartitionId;
@@ -11,7 +11,7 @@ use super::failure::Failure;
 use super::fields::topic_name;
 use super::request::{AdminRequest, MAX_ITEMS};
 use crate::Controller;
-use crate::admin::{self, Election, RefusedKind};
+use crate::admin::{self, AdminErrorKind, Election};
 
 impl AdminRequest for ElectLeadersRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -21,7 +21,11 @@ impl AdminRequest for ElectLeadersRequest {
         topics.map(|topic| topic.partitions.len()).sum()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> ElectLeadersResponse {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> ElectLeadersResponse {
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
@@ -53,7 +57,7 @@ impl AdminRequest for ElectLeadersRequest {
 /// Reports only the partitions that needed an election. Any beyond the limit take another request.
 fn elect_all(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     election: Election,
 ) -> ElectLeadersResponse {
     let mut response = ElectLeadersResponse::default();
@@ -65,7 +69,7 @@ fn elect_all(
                 break;
             }
             match admin::elect_leader(controller, draft, id, election) {
-                Err(refused) if refused.kind == RefusedKind::ElectionNotNeeded => {}
+                Err(refused) if refused.kind == AdminErrorKind::ElectionNotNeeded => {}
                 outcome => {
                     elected += usize::from(outcome.is_ok());
                     results.push(result(id.index, outcome.map_err(Into::into)));

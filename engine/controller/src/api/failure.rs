@@ -1,7 +1,7 @@
 //! An error as an admin reply states it.
 
-use crate::AskError;
-use crate::admin::Refused;
+use crate::ControllerError;
+use crate::admin::AdminError;
 use skidway_protocol::{ResponseError, StrBytes};
 
 /// Old versions give a message 16 bits of length, and some messages quote the client.
@@ -52,17 +52,19 @@ impl Failure {
     }
 }
 
-impl From<Refused> for Failure {
-    fn from(refused: Refused) -> Self {
+impl From<AdminError> for Failure {
+    fn from(refused: AdminError) -> Self {
         Self::with_code(refused.kind as i16, refused.message)
     }
 }
 
-impl From<AskError> for Failure {
-    fn from(error: AskError) -> Self {
+impl From<ControllerError> for Failure {
+    fn from(error: ControllerError) -> Self {
         let code = match error {
-            AskError::NoMajority | AskError::TimedOut => ResponseError::RequestTimedOut,
-            AskError::Malformed => ResponseError::UnknownServerError,
+            ControllerError::NoMajority | ControllerError::TimedOut => {
+                ResponseError::RequestTimedOut
+            }
+            ControllerError::Malformed => ResponseError::UnknownServerError,
         };
         Self::new(code, error.to_string())
     }

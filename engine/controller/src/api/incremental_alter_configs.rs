@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Configs, Draft};
+use skidway_metadata::{Configs, MetadataDraft};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -35,7 +35,7 @@ impl AdminRequest for Request {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
         let mut alteration = Alteration::new(controller, draft, self.resources.iter().map(named));
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);

@@ -19,7 +19,7 @@ mod unregister_broker;
 mod update_features;
 
 use bytes::Bytes;
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::*;
 use skidway_protocol::messages::{
     AlterConfigsRequest, AlterUserScramCredentialsRequest, CreateAclsRequest,
@@ -43,7 +43,7 @@ pub use self::update_features::FIXED_FEATURES;
 
 /// On the active controller: decides a forwarded request, and gives its reply. A frame that can't
 /// be read changes nothing and gets an empty reply.
-pub fn decide(controller: &mut Controller, draft: &mut Draft, frame: Bytes) -> Bytes {
+pub fn decide(controller: &mut Controller, draft: &mut MetadataDraft, frame: Bytes) -> Bytes {
     let reply = Request::parse(frame).ok().and_then(|request| {
         let decide = match request.header().api {
             ApiKey::CreateTopics => decide_as::<CreateTopicsRequest>,

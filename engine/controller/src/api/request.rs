@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::{Bytes, BytesMut};
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::{ApiRequest, LENGTH_SIZE, Request, ResponseError, encode_response};
 
 use super::failure::Failure;
@@ -30,10 +30,14 @@ pub trait AdminRequest: ApiRequest {
     }
 
     /// Adds the records that carry it out to `draft`, and gives the reply.
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> Self::Response;
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response;
 
     /// Decides a request that is marked [`IMPLICIT`].
-    fn decide_implicit(&self, controller: &mut Controller, draft: &mut Draft) -> Self::Response {
+    fn decide_implicit(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+    ) -> Self::Response {
         self.decide(controller, draft)
     }
 
@@ -49,7 +53,7 @@ pub fn too_large() -> Failure {
 
 pub(super) fn decide_as<C: AdminRequest>(
     controller: &mut Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     forwarded: &Request,
 ) -> Option<Bytes> {
     let header = forwarded.header();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use skidway_protocol::messages::{
     AlterUserScramCredentialsRequest as AlterRequest,
@@ -21,7 +21,7 @@ use crate::{Controller, admin};
 /// One change to a user: a mechanism, and what to do with it.
 type Edit<'a> = (
     i8,
-    Box<dyn Fn(&mut Draft, Hash) -> Result<(), admin::Refused> + 'a>,
+    Box<dyn Fn(&mut MetadataDraft, Hash) -> Result<(), admin::AdminError> + 'a>,
 );
 
 impl AdminRequest for AlterRequest {
@@ -31,13 +31,13 @@ impl AdminRequest for AlterRequest {
         self.deletions.len() + self.upsertions.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut Draft) -> AlterResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> AlterResponse {
         // All of one user's changes are made, or none.
         respond(self, |edits| {
             if !repeated(edits.iter().map(|edit| edit.0)).is_empty() {
                 return Err(duplicate_credential());
             }
-            let apply = |draft: &mut Draft| {
+            let apply = |draft: &mut MetadataDraft| {
                 edits.iter().try_for_each(|(mechanism, edit)| {
                     let unknown = ResponseError::UnsupportedSaslMechanism;
                     let unknown = || Failure::new(unknown, "Unknown SCRAM mechanism");
@@ -47,7 +47,7 @@ impl AdminRequest for AlterRequest {
                     )?)
                 })
             };
-            apply(&mut Draft::new(draft.image())).and_then(|()| apply(draft))
+            apply(&mut MetadataDraft::new(draft.image())).and_then(|()| apply(draft))
         })
     }
 
@@ -68,7 +68,7 @@ fn respond(
 ) -> AlterResponse {
     let mut users: BTreeMap<&StrBytes, Vec<Edit>> = BTreeMap::new();
     for it in &request.upsertions {
-        let set = |draft: &mut Draft, hash| {
+        let set = |draft: &mut MetadataDraft, hash| {
             let salted = Secret::new(&it.salted_password);
             admin::set_credential(draft, &it.name, hash, (&it.salt, it.iterations), &salted)
         };
@@ -76,7 +76,8 @@ fn respond(
     }
     // Last, so that a user who changes from one mechanism to the other is never deleted.
     for it in &request.deletions {
-        let delete = |draft: &mut Draft, hash| admin::delete_credential(draft, &it.name, hash);
+        let delete =
+            |draft: &mut MetadataDraft, hash| admin::delete_credential(draft, &it.name, hash);
         (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(delete)));
     }
     let results = users.iter().map(|(&user, edits)| {

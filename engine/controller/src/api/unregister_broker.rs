@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::Draft;
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::{
     UnregisterBrokerRequest as Request, UnregisterBrokerResponse as Response,
 };
@@ -19,7 +19,7 @@ impl AdminRequest for Request {
         1
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
         match admin::unregister_broker(controller, draft, NodeId(self.broker_id.0)) {
             Ok(()) => Response::default().with_error_message(None),
             Err(refused) => self.fail(&refused.into()),

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Draft, FormatVersion};
+use skidway_metadata::{FormatVersion, MetadataDraft};
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
 use skidway_protocol::messages::{
@@ -30,7 +30,7 @@ impl AdminRequest for Request {
     }
 
     /// As in Kafka 4, the updates succeed or fail together.
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
         let mut changed = draft.clone();
         let mut updates = self.feature_updates.iter();
         match updates.try_for_each(|it| update(controller, &mut changed, it)) {
@@ -51,7 +51,7 @@ impl AdminRequest for Request {
 
 fn update(
     controller: &Controller,
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     update: &FeatureUpdateKey,
 ) -> Result<(), Failure> {
     let (name, level) = (update.feature.as_str(), update.max_version_level);

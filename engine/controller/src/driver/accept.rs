@@ -10,10 +10,12 @@ use std::time::Duration;
 use bytes::BytesMut;
 use skidway_host::{Instant, Listener, Socket};
 use skidway_metadata::FormatVersion;
-use skidway_peer::{Accepted, Hello, Peer, Purpose, Refusal, RefusalKind, read_hello, send_hello};
+use skidway_peer::{
+    Accepted, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, read_hello, send_hello,
+};
 
-use super::link::Link;
-use super::links;
+use super::connection::ControlConnection;
+use super::connections;
 use super::state::Driver;
 use crate::raft::TICKS_TO_ELECTION;
 
@@ -27,15 +29,15 @@ const MAX_NODES: usize = 1024;
 const HELLO_TICKS: usize = 2 * TICKS_TO_ELECTION;
 
 #[derive(Default)]
-struct Door {
+struct PendingHandshakes {
     /// The addresses of those that have yet to be admitted.
     callers: RefCell<Vec<IpAddr>>,
     /// A refused node keeps calling, and once in the log is enough.
-    last_refusal: RefCell<Option<Refusal>>,
+    last_refusal: RefCell<Option<HandshakeError>>,
     quiet_until: Cell<Option<Instant>>,
 }
 
-impl Door {
+impl PendingHandshakes {
     fn enter(&self, ip: IpAddr) -> bool {
         let mut callers = self.callers.borrow_mut();
         let alike = callers.iter().filter(|&&other| other == ip).count();
@@ -51,7 +53,7 @@ impl Door {
     }
 
     /// Anyone can give cause, and must not be able to fill the log.
-    fn may_complain(&self, driver: &Driver) -> bool {
+    fn may_log(&self, driver: &Driver) -> bool {
         let now = driver.host.now();
         let may = self.quiet_until.get().is_none_or(|until| now >= until);
         if may {
@@ -62,13 +64,13 @@ impl Door {
 }
 
 pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
-    let door = Rc::new(Door::default());
+    let pending = Rc::new(PendingHandshakes::default());
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
-            Ok(socket) if door.enter(socket.peer_address().ip()) => {
-                driver.spawn(|driver| answer(driver, Rc::clone(&door), socket));
+            Ok(socket) if pending.enter(socket.peer_address().ip()) => {
+                driver.spawn(|driver| answer(driver, Rc::clone(&pending), socket));
             }
-            Ok(socket) if door.may_complain(&driver) => {
+            Ok(socket) if pending.may_log(&driver) => {
                 let ip = socket.peer_address().ip();
                 tracing::warn!("refused a caller at {ip}: too many have yet to say who they are");
             }
@@ -82,18 +84,18 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
     }
 }
 
-async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
+async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<dyn Socket>) {
     let address = socket.peer_address();
     let admitted = async {
         let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
         let socket = socket.await.ok_or(io::ErrorKind::TimedOut)??;
-        io::Result::Ok((admit(&driver, &door, &*socket).await?, socket))
+        io::Result::Ok((admit(&driver, &pending, &*socket).await?, socket))
     };
     let admitted = admitted.await;
-    door.leave(address.ip());
+    pending.leave(address.ip());
     let ((hello, unread, version), socket) = match admitted {
         Ok(admitted) => admitted,
-        Err(error) if error.kind() == io::ErrorKind::InvalidData && door.may_complain(&driver) => {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData && pending.may_log(&driver) => {
             return tracing::warn!("refused a caller at {}: {error}", address.ip());
         }
         Err(error) => return tracing::debug!("dropped {address}: {error}"),
@@ -108,9 +110,9 @@ async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
             version,
         }),
         Purpose::Control => {
-            let link = Link::new(hello.from, false, version);
-            link.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
-            links::serve(&driver, link, socket, unread).await;
+            let connection = ControlConnection::new(hello.from, false, version);
+            connection.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
+            connections::serve(&driver, connection, socket, unread).await;
         }
     }
 }
@@ -119,13 +121,13 @@ async fn answer(driver: Rc<Driver>, door: Rc<Door>, socket: Box<dyn Socket>) {
 /// sent as the link is added, so that nothing changes between the checks and the adding.
 async fn admit(
     driver: &Driver,
-    door: &Door,
+    pending: &PendingHandshakes,
     socket: &dyn Socket,
 ) -> io::Result<(Hello, BytesMut, FormatVersion)> {
     let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
     let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
     let (hello, unread) = hello.ok_or_else(timed_out)??;
-    let verdict = judge(driver, &hello).await;
+    let verdict = check_hello(driver, &hello).await;
     if verdict.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
         answer.refusal = verdict.clone().err();
@@ -135,8 +137,8 @@ async fn admit(
         sent.ok_or_else(timed_out)??;
     }
     if let Err(refusal) = &verdict
-        && refusal.kind != RefusalKind::NotReady
-        && door.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
+        && refusal.kind != HandshakeErrorKind::NotReady
+        && pending.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
     {
         tracing::warn!(
             "refused a node at {}: {refusal}",
@@ -146,15 +148,18 @@ async fn admit(
     Ok((hello, unread, verdict.map_err(io::Error::other)?))
 }
 
-async fn judge(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Refusal> {
+async fn check_hello(driver: &Driver, hello: &Hello) -> Result<FormatVersion, HandshakeError> {
     let version = hello.agree(&driver.me())?;
     if hello.purpose != Purpose::Control {
         return Ok(version);
     }
-    outlast_rivals(driver, &hello.from).await?;
-    if driver.links.nodes() >= MAX_NODES && driver.links.to(hello.from.node).is_none() {
-        let (kind, reason) = (RefusalKind::NotReady, "too many nodes are connected".into());
-        return Err(Refusal { kind, reason });
+    wait_out_duplicates(driver, &hello.from).await?;
+    if driver.connections.nodes() >= MAX_NODES && driver.connections.to(hello.from.node).is_none() {
+        let (kind, reason) = (
+            HandshakeErrorKind::NotReady,
+            "too many nodes are connected".into(),
+        );
+        return Err(HandshakeError { kind, reason });
     }
     let refusal = driver.quorum.borrow().refusal(&hello.from);
     // This node may have joined a cluster while it waited.
@@ -163,20 +168,24 @@ async fn judge(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Refusal>
 
 /// Tells a restarted node from a second one with the same id: the earlier run's links fall silent,
 /// while a rival goes on speaking well after the newcomer has called.
-async fn outlast_rivals(driver: &Driver, peer: &Peer) -> Result<(), Refusal> {
+async fn wait_out_duplicates(driver: &Driver, peer: &Peer) -> Result<(), HandshakeError> {
     let called = driver.ticks.get();
     loop {
-        let rivals = driver.links.rivals(peer);
-        if rivals.is_empty() {
+        let duplicates = driver.connections.duplicates(peer);
+        if duplicates.is_empty() {
             return Ok(());
         }
         let waited = driver.ticks.get() - called >= 2 * TICKS_TO_ELECTION;
-        let speaks = |rival: &&Rc<Link>| waited && rival.was_heard_within(TICKS_TO_ELECTION);
-        if let Some(rival) = rivals.iter().find(speaks) {
-            let mut refusal = Refusal::duplicate(&rival.peer);
+        let speaks = |duplicate: &&Rc<ControlConnection>| {
+            waited && duplicate.was_heard_within(TICKS_TO_ELECTION)
+        };
+        if let Some(duplicate) = duplicates.iter().find(speaks) {
+            let mut refusal = HandshakeError::duplicate(&duplicate.peer);
             // A slow network may still be delivering what this very node said in its last run.
-            if (rival.peer.directory, &rival.peer.address) == (peer.directory, &peer.address) {
-                refusal.kind = RefusalKind::NotReady;
+            if (duplicate.peer.directory, &duplicate.peer.address)
+                == (peer.directory, &peer.address)
+            {
+                refusal.kind = HandshakeErrorKind::NotReady;
             }
             return Err(refusal);
         }
@@ -190,11 +199,14 @@ mod tests {
 
     #[test]
     fn silent_callers_from_one_address_leave_room_for_others() {
-        let (door, [noisy, node]) = (Door::default(), [[127, 0, 0, 1], [127, 0, 0, 2]]);
-        let entered = (0..1000).filter(|_| door.enter(noisy.into())).count();
+        let (pending, [noisy, node]) = (
+            PendingHandshakes::default(),
+            [[127, 0, 0, 1], [127, 0, 0, 2]],
+        );
+        let entered = (0..1000).filter(|_| pending.enter(noisy.into())).count();
         assert_eq!(entered, MAX_CALLERS_AN_ADDRESS);
-        assert!(door.enter(node.into()));
-        door.leave(noisy.into());
-        assert!(door.enter(noisy.into()));
+        assert!(pending.enter(node.into()));
+        pending.leave(noisy.into());
+        assert!(pending.enter(noisy.into()));
     }
 }

@@ -15,7 +15,7 @@ use skidway_peer::connect;
 use skidway_records::NodeId;
 
 use super::state::Driver;
-use crate::raft::{Letter, TICKS_TO_ELECTION};
+use crate::raft::{ControlMessage, TICKS_TO_ELECTION};
 
 /// An election takes less than this, once the old controller has been missed.
 const GRACE_TICKS: usize = TICKS_TO_ELECTION;
@@ -71,12 +71,15 @@ pub(crate) fn on_fenced(driver: &Driver, index: u64) {
 pub(crate) fn tick(driver: &Rc<Driver>) {
     let watch = &driver.contact;
     if driver.ticks.get().is_multiple_of(NOTICE_TICKS) {
-        tell_the_fenced(driver);
+        notify_fenced_brokers(driver);
     }
     let leader = driver.quorum.borrow().leader();
     hand_over_if_not_dialled(driver, leader == Some(driver.node));
-    let is_heard = |link: Rc<super::link::Link>| link.was_heard_within(TICKS_TO_ELECTION);
-    if leader.is_some_and(|it| it == driver.node || driver.links.to(it).is_some_and(is_heard)) {
+    let is_heard = |connection: Rc<super::connection::ControlConnection>| {
+        connection.was_heard_within(TICKS_TO_ELECTION)
+    };
+    if leader.is_some_and(|it| it == driver.node || driver.connections.to(it).is_some_and(is_heard))
+    {
         watch.ticks_out_of_touch.set(0);
     } else {
         watch.ticks_out_of_touch.update(|ticks| ticks + 1);
@@ -102,8 +105,9 @@ pub(crate) fn tick(driver: &Rc<Driver>) {
 fn hand_over_if_not_dialled(driver: &Driver, leads: bool) {
     let ticks = &driver.contact.ticks_not_dialled;
     let is_dialled = || {
-        let mut links = driver.links.all().into_iter();
-        links.any(|link| !link.dialed && link.was_heard_within(TICKS_TO_ELECTION))
+        let mut connections = driver.connections.all().into_iter();
+        connections
+            .any(|connection| !connection.dialed && connection.was_heard_within(TICKS_TO_ELECTION))
     };
     if !leads || driver.quorum.borrow().is_sole_voter() || is_dialled() {
         return ticks.set(0);
@@ -118,13 +122,13 @@ fn hand_over_if_not_dialled(driver: &Driver, leads: bool) {
 }
 
 /// A fenced broker may be unable to hear the controller, or to store what it hears.
-fn tell_the_fenced(driver: &Driver) {
+fn notify_fenced_brokers(driver: &Driver) {
     let (image, index) = (driver.image.borrow(), driver.index.get());
     for broker in image.brokers().filter(|it| it.state == BrokerState::Fenced) {
         if broker.id == driver.node {
             on_fenced(driver, index);
-        } else if let Some(link) = driver.links.to(broker.id) {
-            link.send(&Letter::Fenced(index));
+        } else if let Some(connection) = driver.connections.to(broker.id) {
+            connection.send(&ControlMessage::Fenced(index));
         }
     }
 }
@@ -141,7 +145,7 @@ async fn probe_voters(driver: Rc<Driver>) {
     let watch = &driver.contact;
     let probe = async |(node, address): (NodeId, String)| {
         let may_be_down = node != driver.node
-            && driver.links.to(node).is_none()
+            && driver.connections.to(node).is_none()
             && !watch.fell_silent.borrow().contains(&node);
         let is_down = may_be_down && {
             let limit = driver.tick * TICKS_TO_ELECTION as u32;

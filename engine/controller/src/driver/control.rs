@@ -7,7 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use skidway_host::{Host, Instant, Listener, Signal};
 use skidway_metadata::{
-    BrokerEpoch, Draft, Generation, Image, Nodes, Registration, Reply, Request, Versions,
+    BrokerEpoch, Generation, Image, MetadataDraft, Nodes, Registration, Reply, Request, Versions,
 };
 use skidway_peer::{Accepted, Identity, Peer, Voters};
 use skidway_records::NodeId;
@@ -18,16 +18,16 @@ use super::generations::Generations;
 use super::state::Driver;
 use super::store::Store;
 use super::{
-    AskError, ChangeVoterError, Contact, Fatal, StartError, accept, questions, session, timers,
-    writer,
+    ChangeVoterError, Contact, ControllerError, FatalError, StartError, accept, requests, session,
+    timers, writer,
 };
-use crate::raft::{Log, Membership, Question, Quorum, Status, TICKS_TO_ELECTION, VoterError};
+use crate::raft::{ControlRequest, Log, Membership, Quorum, Status, TICKS_TO_ELECTION, VoterError};
 use crate::rules::Controller;
 
 /// The longest that each step of a shutdown may take.
 const SHUTDOWN_TICKS: u32 = 4 * TICKS_TO_ELECTION as u32;
 
-/// What [`Control::start`] needs.
+/// What [`ControllerHandle::start`] needs.
 #[derive(Clone)]
 pub struct Config {
     /// The node's settings.
@@ -40,11 +40,16 @@ pub struct Config {
     pub generation: Generation,
 }
 
-/// What the controller thread needs of the broker. No hook may call [`Control`].
+/// What the controller thread needs of the broker. No hook may call [`ControllerHandle`].
 pub trait Hooks {
-    /// On the active controller: decides a request that some node gave to [`Control::forward`], and
+    /// On the active controller: decides a request that some node gave to [`ControllerHandle::forward`], and
     /// returns its reply. The bytes come from the network. Only tests of the quorum replace it.
-    fn decide(&self, controller: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes {
+    fn decide(
+        &self,
+        controller: &mut Controller,
+        draft: &mut MetadataDraft,
+        request: Bytes,
+    ) -> Bytes {
         crate::api::decide(controller, draft, request)
     }
 
@@ -76,12 +81,12 @@ pub struct Counters {
 /// [`start`](Self::start) it. A broker then calls [`register`](Self::register), gives each new
 /// [`image`](Self::image) to its shards, and reports [`shards_applied`](Self::shards_applied). To
 /// end, or after [`fatal`](Self::fatal): [`hand_over`](Self::hand_over), then [`stop`](Self::stop).
-pub struct Control {
+pub struct ControllerHandle {
     driver: Rc<Driver>,
     bound: Option<SocketAddr>,
 }
 
-impl Control {
+impl ControllerHandle {
     /// Opens the metadata log and the peer port. It does not wait for a quorum.
     pub async fn start(
         host: Host,
@@ -104,8 +109,8 @@ impl Control {
             node: settings.node_id,
             directory: store.directory(),
             incarnation: host.system.random(),
-            cluster: store.standing().cluster,
-            blank: store.standing().blank,
+            cluster: store.quorum_state().cluster,
+            blank: store.quorum_state().blank,
             controller: settings.roles.controller,
             address,
             voters,
@@ -123,7 +128,7 @@ impl Control {
         let bound = listener.as_ref().map(|listener| listener.local_address());
         if let Some(listener) = listener {
             driver.spawn(|driver| accept::run(driver, listener));
-            driver.spawn(timers::hurry_elections);
+            driver.spawn(timers::elect_early);
         }
         Ok(Rc::new(Self { driver, bound }))
     }
@@ -138,18 +143,18 @@ impl Control {
         self.driver.me().address
     }
 
-    /// For [`skidway_peer::dial`]. Take it once there is a [`Control::broker_epoch`].
+    /// For [`skidway_peer::dial`]. Take it once there is a [`ControllerHandle::broker_epoch`].
     pub fn identity(&self) -> Identity {
         let driver = &self.driver;
         Identity(driver.me(), driver.trust.clone(), driver.names.clone())
     }
 
-    /// The committed metadata. Until there is a [`Control::broker_epoch`], it may be from long ago.
+    /// The committed metadata. Until there is a [`ControllerHandle::broker_epoch`], it may be from long ago.
     pub fn image(&self) -> Image {
         self.driver.image.borrow().clone()
     }
 
-    /// The log index of [`Control::image`]. It never goes back.
+    /// The log index of [`ControllerHandle::image`]. It never goes back.
     pub fn index(&self) -> u64 {
         self.driver.index.get()
     }
@@ -170,7 +175,7 @@ impl Control {
     }
 
     /// The latest index at which the metadata is known to have this node's broker fenced, or 0.
-    /// It may be past [`Control::index`], if a peer has said so.
+    /// It may be past [`ControllerHandle::index`], if a peer has said so.
     pub fn fenced_at(&self) -> u64 {
         self.driver.contact.fenced_at.get()
     }
@@ -187,10 +192,10 @@ impl Control {
 
     /// Whether this node is the active controller.
     pub fn is_active(&self) -> bool {
-        self.driver.office.borrow().is_active()
+        self.driver.role.borrow().is_active()
     }
 
-    /// The voters and observers, as of [`Control::index`].
+    /// The voters and observers, as of [`ControllerHandle::index`].
     pub fn membership(&self) -> Membership {
         self.driver.quorum.borrow().membership().clone()
     }
@@ -198,19 +203,19 @@ impl Control {
     /// Figures for metrics.
     pub fn counters(&self) -> Counters {
         Counters {
-            heals: self.driver.office.borrow().heals(),
+            heals: self.driver.role.borrow().heals(),
             ..self.driver.counters.get()
         }
     }
 
     /// Registers this node's broker, however long that takes, and then keeps up its heartbeats.
-    /// Call it once. A refusal is [`Control::fatal`].
+    /// Call it once. A refusal is [`ControllerHandle::fatal`].
     pub fn register(&self, registration: Registration) {
         self.driver
             .spawn(|driver| session::run(driver, registration));
     }
 
-    /// The broker's epoch, once [`Control::image`] holds its registration.
+    /// The broker's epoch, once [`ControllerHandle::image`] holds its registration.
     pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
         self.driver.session.epoch()
     }
@@ -233,28 +238,28 @@ impl Control {
         &self,
         request: &Request,
         deadline: Instant,
-    ) -> Result<(Reply, u64), AskError> {
-        let question = Question::Broker(request.encode().into());
-        let answer = questions::ask(&self.driver, question, deadline).await?;
-        let reply = Reply::decode(&answer.body).or(Err(AskError::Malformed))?;
+    ) -> Result<(Reply, u64), ControllerError> {
+        let request = ControlRequest::Broker(request.encode().into());
+        let answer = requests::ask(&self.driver, request, deadline).await?;
+        let reply = Reply::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         Ok((reply, answer.index))
     }
 
-    /// As [`Control::ask`], for a request that [`Hooks::decide`] understands. If the controller
+    /// As [`ControllerHandle::ask`], for a request that [`Hooks::decide`] understands. If the controller
     /// changes meanwhile, it may be decided twice.
     pub async fn forward(
         &self,
         request: Bytes,
         deadline: Instant,
-    ) -> Result<(Bytes, u64), AskError> {
-        let answer = questions::ask(&self.driver, Question::Admin(request), deadline).await?;
+    ) -> Result<(Bytes, u64), ControllerError> {
+        let answer = requests::ask(&self.driver, ControlRequest::Admin(request), deadline).await?;
         Ok((answer.body, answer.index))
     }
 
     /// The quorum as the active controller sees it.
-    pub async fn describe_quorum(&self, deadline: Instant) -> Result<Status, AskError> {
-        let answer = questions::ask(&self.driver, Question::Describe, deadline).await?;
-        let mut status = Status::decode(&answer.body).or(Err(AskError::Malformed))?;
+    pub async fn describe_quorum(&self, deadline: Instant) -> Result<Status, ControllerError> {
+        let answer = requests::ask(&self.driver, ControlRequest::Describe, deadline).await?;
+        let mut status = Status::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         // A controller of the first release names none, but this node knows those that it talks to.
         let mut known = self.driver.quorum.borrow().versions();
         for member in status.members.iter_mut().filter(|it| it.release.is_none()) {
@@ -271,7 +276,7 @@ impl Control {
         directory: Uuid,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        self.change_voter(Question::AddVoter(node, directory), deadline)
+        self.change_voter(ControlRequest::AddVoter(node, directory), deadline)
             .await
     }
 
@@ -282,22 +287,22 @@ impl Control {
         directory: Uuid,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        self.change_voter(Question::RemoveVoter(node, directory), deadline)
+        self.change_voter(ControlRequest::RemoveVoter(node, directory), deadline)
             .await
     }
 
     async fn change_voter(
         &self,
-        question: Question,
+        request: ControlRequest,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        let answer = questions::ask(&self.driver, question, deadline).await?;
-        let declined = VoterError::decode(&answer.body).or(Err(AskError::Malformed))?;
+        let answer = requests::ask(&self.driver, request, deadline).await?;
+        let declined = VoterError::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         declined.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Completes if the node must exit, with the reason.
-    pub async fn fatal(&self) -> Fatal {
+    pub async fn fatal(&self) -> FatalError {
         let driver = &self.driver;
         driver
             .changed

@@ -8,13 +8,14 @@ use std::rc::Rc;
 use skidway_dial::Unconfirmed;
 use skidway_host::Socket;
 use skidway_peer::{
-    DialError, Dialed, Hello, Peer, Purpose, Refusal, RefusalKind, Voters, connect, greet, prefetch,
+    DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters, connect,
+    greet, prefetch,
 };
 use skidway_records::NodeId;
 
-use super::link::Link;
+use super::connection::ControlConnection;
 use super::state::Driver;
-use super::{Fatal, links};
+use super::{FatalError, connections};
 use crate::raft::TICKS_TO_ELECTION;
 
 /// Short, because a lost SYN is sent again only after a second, and then after longer and longer.
@@ -25,7 +26,7 @@ const ANSWER_TICKS: usize = 5 * TICKS_TO_ELECTION;
 pub(crate) const BACK_OFF_TICKS: usize = 4;
 
 /// Whom this node calls.
-pub(crate) struct Directory {
+pub(crate) struct VoterDirectory {
     listed: Voters,
     /// The voters that each listed voter named, through which a new node finds the leader.
     hints: RefCell<BTreeMap<NodeId, Voters>>,
@@ -34,7 +35,7 @@ pub(crate) struct Directory {
     foreign: RefCell<BTreeSet<NodeId>>,
 }
 
-impl Directory {
+impl VoterDirectory {
     pub(crate) fn new(listed: Voters) -> Self {
         Self {
             listed,
@@ -88,7 +89,7 @@ pub(crate) fn look_up_brokers(driver: &Driver) {
 
 async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
     let directory = &driver.directory;
-    let (mut failures, mut complaints) = (0, BTreeMap::new());
+    let (mut failures, mut last_errors) = (0, BTreeMap::new());
     while let Some(addresses) = directory.voters(&driver.me()).remove(&node) {
         let address = &addresses[failures % addresses.len()];
         let started = driver.ticks.get();
@@ -101,21 +102,21 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
                         .borrow_mut()
                         .insert(node, peer.voters.clone());
                 }
-                complaints.clear();
-                let link = Link::new(peer, true, dialed.version);
-                links::serve(&driver, link, dialed.socket, dialed.unread).await;
+                last_errors.clear();
+                let connection = ControlConnection::new(peer, true, dialed.version);
+                connections::serve(&driver, connection, dialed.socket, dialed.unread).await;
             }
             Err(error) => {
-                let complaint = error.to_string();
-                if complaints.insert(address.clone(), complaint.clone()) != Some(complaint) {
+                let text = error.to_string();
+                if last_errors.insert(address.clone(), text.clone()) != Some(text) {
                     tracing::warn!("cannot reach voter {node} at {address}: {error}");
                 }
                 if let DialError::Refused(refusal) = error {
-                    heed(&driver, node, refusal);
+                    on_rejection(&driver, node, refusal);
                 }
             }
         }
-        let lasted = complaints.is_empty() && driver.ticks.get() - started > BACK_OFF_TICKS;
+        let lasted = last_errors.is_empty() && driver.ticks.get() - started > BACK_OFF_TICKS;
         failures = if lasted { 0 } else { failures + 1 };
         let longest = driver.tick * BACK_OFF_TICKS as u32;
         driver.host.sleep(longest / (32 >> failures.min(5))).await;
@@ -148,18 +149,19 @@ async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, P
 }
 
 /// Ends this node if the refusal is the cluster's, not just one stray node's.
-fn heed(driver: &Driver, node: NodeId, refusal: Refusal) {
+fn on_rejection(driver: &Driver, node: NodeId, refusal: HandshakeError) {
     let foreign = matches!(
         refusal.kind,
-        RefusalKind::OtherCluster | RefusalKind::OtherVersion
+        HandshakeErrorKind::OtherCluster | HandshakeErrorKind::OtherVersion
     );
     let outvoted = driver.directory.note(node, foreign);
     let leader = driver.quorum.borrow().leader();
-    let displaced = refusal.kind == RefusalKind::Duplicate && leader.is_none_or(|it| it == node);
+    let displaced =
+        refusal.kind == HandshakeErrorKind::Duplicate && leader.is_none_or(|it| it == node);
     // One word is enough, or two old voters would carry on as a second cluster. Only a node that was
     // called counts: a recovered copy that runs elsewhere, as in a drill, must stop nobody.
-    if outvoted || displaced || refusal.kind == RefusalKind::Superseded {
-        driver.fail(Fatal::Peers(refusal));
+    if outvoted || displaced || refusal.kind == HandshakeErrorKind::Superseded {
+        driver.fail(FatalError::Peers(refusal));
     }
 }
 
@@ -173,7 +175,7 @@ pub(crate) async fn probe(driver: Rc<Driver>, node: NodeId) {
     for attempt in 0..6 {
         let called = connect_to(&driver, &address).await;
         let error = called.map(|(_, reached)| reached.confirm()).err();
-        if driver.links.to(node).is_some() {
+        if driver.connections.to(node).is_some() {
             return;
         } else if error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             return driver.gone(node);

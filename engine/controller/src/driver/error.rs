@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use skidway_host::document::ReadError;
-use skidway_metadata::{DecodeError, Refusal};
+use skidway_metadata::{DecodeError, RegistrationError};
 use skidway_records::NodeId;
 use skidway_settings::SettingsError;
 
@@ -51,19 +51,19 @@ pub enum StartError {
 
 /// Why a running node must exit.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Fatal {
+pub enum FatalError {
     /// Its peers won't talk to it.
     #[error("the cluster refused this node: {0}")]
-    Peers(skidway_peer::Refusal),
+    Peers(skidway_peer::HandshakeError),
     /// The controller won't have its broker.
     #[error(transparent)]
-    Broker(Refusal),
+    Broker(RegistrationError),
     /// Committed metadata can't be read; the text is a [`DecodeError`]'s.
     #[error("cannot read the committed metadata: {0}")]
     Metadata(String),
 }
 
-impl From<DecodeError> for Fatal {
+impl From<DecodeError> for FatalError {
     fn from(error: DecodeError) -> Self {
         Self::Metadata(error.to_string())
     }
@@ -71,7 +71,7 @@ impl From<DecodeError> for Fatal {
 
 /// Why a question got no answer. What it asked for may take effect all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AskError {
+pub enum ControllerError {
     /// Nobody could be asked.
     #[error("there is no active controller: a majority of the voters is down or out of reach")]
     NoMajority,
@@ -91,5 +91,5 @@ pub enum ChangeVoterError {
     Declined(#[from] VoterError),
     /// There was no answer.
     #[error(transparent)]
-    Unanswered(#[from] AskError),
+    Unanswered(#[from] ControllerError),
 }

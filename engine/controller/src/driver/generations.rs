@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use skidway_metadata::{FormatVersion, Generation, Image, MetadataRecord, decode_entry};
 use skidway_records::NodeId;
 
-use super::link::Link;
+use super::connection::ControlConnection;
 use super::state::Driver;
-use crate::raft::{Letter, Log};
+use crate::raft::{ControlMessage, Log};
 
 pub(crate) struct Generations {
     /// What the data directory had at the start.
@@ -39,12 +39,12 @@ impl Generations {
 }
 
 /// Must come before any of Raft's messages on a new link, so that the other node casts no vote first.
-pub(crate) fn tell(driver: &Driver, link: &Link) {
-    if link.version >= FormatVersion::V2 {
-        let node = link.peer.node;
+pub(crate) fn tell(driver: &Driver, connection: &ControlConnection) {
+    if connection.version >= FormatVersion::V2 {
+        let node = connection.peer.node;
         let unapplied = driver.generations.unapplied.get(&node).copied();
         let known = driver.image.borrow().generation(node);
-        link.send(&Letter::Generation(
+        connection.send(&ControlMessage::Generation(
             known.max(unapplied.unwrap_or_default()),
         ));
     }

@@ -2,15 +2,15 @@
 //! the active controller.
 
 mod accept;
+mod connection;
+mod connections;
 mod contact;
 mod control;
 mod dial;
 mod error;
 mod generations;
-mod link;
-mod links;
-mod office;
-mod questions;
+mod requests;
+mod role;
 mod session;
 mod state;
 mod store;
@@ -19,7 +19,7 @@ mod timers;
 mod writer;
 
 pub use contact::Contact;
-pub use control::{Config, Control, Counters, Hooks};
-pub use error::{AskError, ChangeVoterError, Fatal, StartError};
+pub use control::{Config, ControllerHandle, Counters, Hooks};
+pub use error::{ChangeVoterError, ControllerError, FatalError, StartError};
 pub use store::examine::{ExaminedMetadata, examine};
 pub use store::survivor::{Recovery, RecoveryError};

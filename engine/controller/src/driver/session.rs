@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use skidway_host::{Instant, Signal};
 use skidway_metadata::{
-    BrokerEpoch, BrokerState, Heartbeat, Nodes, Refusal, Registration, Reply, Request, Sender,
+    BrokerEpoch, BrokerState, Heartbeat, Nodes, Registration, RegistrationError, Reply, Request,
+    Sender,
 };
 
 use super::state::Driver;
-use super::{AskError, Fatal, questions};
-use crate::raft::{Letter, Question, TICKS_TO_ELECTION};
+use super::{ControllerError, FatalError, requests};
+use crate::raft::{ControlMessage, ControlRequest, TICKS_TO_ELECTION};
 
 /// A registration that is in this node's image.
 #[derive(Clone, Copy)]
@@ -71,22 +72,25 @@ pub(crate) async fn run(driver: Rc<Driver>, registration: Registration) {
                 .await;
             driver.session.registered.set(Some(registered));
             driver.changed.raise();
-            beat(&driver, registered.epoch).await
+            send_heartbeat(&driver, registered.epoch).await
         }
         Err(refusal) => refusal,
     };
-    driver.fail(Fatal::Broker(refusal));
+    driver.fail(FatalError::Broker(refusal));
 }
 
-async fn register(driver: &Driver, registration: Registration) -> Result<Registered, Refusal> {
-    let question = Question::Broker(Request::Register(registration).encode().into());
+async fn register(
+    driver: &Driver,
+    registration: Registration,
+) -> Result<Registered, RegistrationError> {
+    let request = ControlRequest::Broker(Request::Register(registration).encode().into());
     let mut warned = false;
     loop {
-        let answer = questions::ask(driver, question.clone(), Instant::NEVER).await;
+        let answer = requests::ask(driver, request.clone(), Instant::NEVER).await;
         match answer.map(|answer| (Reply::decode(&answer.body), answer.index)) {
             Ok((Ok(Reply::Registered(epoch)), index)) => return Ok(Registered { epoch, index }),
             Ok((Ok(Reply::Refused(refusal)), _)) => return Err(refusal),
-            Err(error @ AskError::NoMajority) if !std::mem::replace(&mut warned, true) => {
+            Err(error @ ControllerError::NoMajority) if !std::mem::replace(&mut warned, true) => {
                 tracing::warn!("waiting to register: {error}");
             }
             _ => {}
@@ -96,7 +100,7 @@ async fn register(driver: &Driver, registration: Registration) -> Result<Registe
 }
 
 /// Sends heartbeats for as long as the metadata holds the registration.
-async fn beat(driver: &Driver, epoch: BrokerEpoch) -> Refusal {
+async fn send_heartbeat(driver: &Driver, epoch: BrokerEpoch) -> RegistrationError {
     let (node, session) = (driver.node, &driver.session);
     // Alone, nobody could take over, and an idle node should sleep.
     let interval = match driver.has_peer_port {
@@ -117,12 +121,14 @@ async fn beat(driver: &Driver, epoch: BrokerEpoch) -> Refusal {
             has_room: driver.hooks.has_room(),
         };
         let request = Request::Heartbeat(Sender { node, epoch }, heartbeat);
-        let letter = Letter::Notice(request.encode().into());
+        let message = ControlMessage::Notice(request.encode().into());
         let voters: Vec<_> = driver.quorum.borrow().me().voters.keys().copied().collect();
-        (voters.iter().filter_map(|&voter| driver.links.to(voter)))
-            .for_each(|link| link.send(&letter));
+        (voters
+            .iter()
+            .filter_map(|&voter| driver.connections.to(voter)))
+        .for_each(|connection| connection.send(&message));
         driver.notice(&request);
         driver.host.within(interval, session.news.next()).await;
     }
-    Refusal::StaleEpoch
+    RegistrationError::StaleEpoch
 }

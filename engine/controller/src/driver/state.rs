@@ -12,19 +12,19 @@ use skidway_peer::{Peer, Trust};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 
+use super::connection::ControlConnection;
+use super::connections::ControlConnections;
 use super::contact::{self, ContactWatch};
-use super::dial::{BACK_OFF_TICKS, Directory};
+use super::dial::{BACK_OFF_TICKS, VoterDirectory};
 use super::generations::{self, Generations};
-use super::link::Link;
-use super::links::Links;
-use super::office::Office;
-use super::questions::{Answer, Asker};
+use super::requests::{ControlResponse, Requester};
+use super::role::ControllerRole;
 use super::session::Session;
-use super::store::{Standing, random_id};
+use super::store::{QuorumState, random_id};
 use super::tasks::Tasks;
 use super::writer::Writer;
-use super::{Counters, Fatal, Hooks};
-use crate::raft::{Effect, Letter, Question, Quorum, TICKS_TO_ELECTION};
+use super::{Counters, FatalError, Hooks};
+use crate::raft::{ControlMessage, ControlRequest, Effect, Quorum, TICKS_TO_ELECTION};
 use crate::rules::{Controller, Policy};
 
 pub(crate) struct Driver {
@@ -42,10 +42,10 @@ pub(crate) struct Driver {
 
     /// Changed only through [`Driver::update`].
     pub(crate) quorum: RefCell<Quorum>,
-    pub(crate) office: RefCell<Office>,
+    pub(crate) role: RefCell<ControllerRole>,
     pub(crate) writer: Writer,
-    pub(crate) links: Links,
-    pub(crate) directory: Directory,
+    pub(crate) connections: ControlConnections,
+    pub(crate) directory: VoterDirectory,
     pub(crate) session: Session,
     pub(crate) contact: ContactWatch,
     pub(crate) generations: Generations,
@@ -59,8 +59,8 @@ pub(crate) struct Driver {
     leader: Cell<Option<NodeId>>,
     pub(crate) counters: Cell<Counters>,
     /// An election needn't wait for its timeout.
-    pub(crate) hurry: Cell<bool>,
-    pub(crate) fatal: RefCell<Option<Fatal>>,
+    pub(crate) elect_now: Cell<bool>,
+    pub(crate) fatal: RefCell<Option<FatalError>>,
     pub(crate) changed: Signal,
 }
 
@@ -87,11 +87,11 @@ impl Driver {
                     1
                 },
             ticks: Cell::new(0),
-            directory: Directory::new(quorum.listed().clone()),
+            directory: VoterDirectory::new(quorum.listed().clone()),
             quorum: RefCell::new(quorum),
-            office: RefCell::new(Office::new(controller)),
+            role: RefCell::new(ControllerRole::new(controller)),
             writer: Writer::default(),
-            links: Links::default(),
+            connections: ControlConnections::default(),
             session: Session::default(),
             contact: ContactWatch::default(),
             generations,
@@ -101,7 +101,7 @@ impl Driver {
             led_term: Cell::new(0),
             leader: Cell::new(None),
             counters: Cell::default(),
-            hurry: Cell::new(false),
+            elect_now: Cell::new(false),
             fatal: RefCell::new(None),
             changed: Signal::default(),
             host,
@@ -134,14 +134,14 @@ impl Driver {
         self.quorum.borrow().me().clone()
     }
 
-    pub(crate) fn fail(&self, fatal: Fatal) {
+    pub(crate) fn fail(&self, fatal: FatalError) {
         self.fatal.borrow_mut().get_or_insert(fatal);
         self.changed.raise();
     }
 
     /// A link has come up.
     pub(crate) fn connected(&self) {
-        self.hurry.set(true);
+        self.elect_now.set(true);
         self.session.news.raise();
         self.changed.raise();
     }
@@ -154,59 +154,67 @@ impl Driver {
             self.notice(&Request::Gone(Sender { node, epoch }));
         }
         self.update(|quorum| quorum.gone(node));
-        self.hurry.set(true);
+        self.elect_now.set(true);
         self.changed.raise();
     }
 
     /// Handles a letter. What Raft is to store is checked first: later it could not be refused.
-    pub(crate) fn receive(&self, link: &Rc<Link>, letter: Letter) -> Result<(), DecodeError> {
-        match letter {
-            Letter::Ping => {}
-            Letter::Fenced(index) => contact::on_fenced(self, index),
-            Letter::Raft(message) => {
+    pub(crate) fn receive(
+        &self,
+        connection: &Rc<ControlConnection>,
+        message: ControlMessage,
+    ) -> Result<(), DecodeError> {
+        match message {
+            ControlMessage::Ping => {}
+            ControlMessage::Fenced(index) => contact::on_fenced(self, index),
+            ControlMessage::Raft(message) => {
                 message.state().map(decode_state).transpose()?;
                 message
                     .proposals()
                     .try_for_each(|data| decode_entry(data).map(drop))?;
-                self.update(|quorum| quorum.step(link.peer.node, *message, self.host.now()));
+                self.update(|quorum| quorum.step(connection.peer.node, *message, self.host.now()));
             }
-            Letter::Notice(body) => self.notice(&Request::decode(&body)?),
-            Letter::Question(id, question) => {
-                self.answer(Asker::Remote(Rc::clone(link), id), question)
+            ControlMessage::Notice(body) => self.notice(&Request::decode(&body)?),
+            ControlMessage::Request(id, request) => {
+                self.answer(Requester::Remote(Rc::clone(connection), id), request)
             }
-            Letter::Answer { id, index, body } => link.settle(id, Some(Answer { body, index })),
-            Letter::NotActive(id) => link.settle(id, None),
-            Letter::Generation(known) => generations::hear(self, link.peer.node, known),
+            ControlMessage::Answer { id, index, body } => {
+                connection.complete(id, Some(ControlResponse { body, index }))
+            }
+            ControlMessage::NotActive(id) => connection.complete(id, None),
+            ControlMessage::Generation(known) => {
+                generations::hear(self, connection.peer.node, known)
+            }
         }
         Ok(())
     }
 
     pub(crate) fn notice(&self, request: &Request) {
         self.update(|quorum| {
-            self.office
+            self.role
                 .borrow_mut()
                 .notice(quorum, request, self.host.now())
         });
     }
 
-    pub(crate) fn answer(&self, asker: Asker, question: Question) {
+    pub(crate) fn answer(&self, requester: Requester, request: ControlRequest) {
         let (hooks, now) = (&*self.hooks, self.host.now());
         self.update(|quorum| {
-            self.office
+            self.role
                 .borrow_mut()
-                .answer(quorum, hooks, (asker, question), now)
+                .answer(quorum, hooks, (requester, request), now)
         });
     }
 
     /// Tells the quorum something, and carries out all that follows from it.
     pub(crate) fn update(&self, event: impl FnOnce(&mut Quorum)) {
-        if matches!(*self.fatal.borrow(), Some(Fatal::Metadata(_))) {
+        if matches!(*self.fatal.borrow(), Some(FatalError::Metadata(_))) {
             return;
         }
         let quorum = &mut *self.quorum.borrow_mut();
         let (cluster, index) = (quorum.me().cluster, self.index.get());
         event(quorum);
-        if let Err(error) = self.settle(quorum) {
+        if let Err(error) = self.complete(quorum) {
             return self.fail(error.into());
         }
         if let Some(joined) = quorum.me().cluster.filter(|_| cluster.is_none()) {
@@ -214,17 +222,17 @@ impl Driver {
             let shown = self.image.borrow().cluster_id().map_or(joined, |id| id.0);
             tracing::info!("this node is part of cluster {}", kafka_text(shown));
             // Their hellos said that this node had no cluster, so none of them was checked for it.
-            self.links
+            self.connections
                 .all()
                 .iter()
-                .for_each(|link| link.close("this node has joined a cluster"));
+                .for_each(|connection| connection.close("this node has joined a cluster"));
         }
         if self.note_leader(quorum) || self.index.get() != index {
             self.changed.raise();
         }
     }
 
-    fn settle(&self, quorum: &mut Quorum) -> Result<(), DecodeError> {
+    fn complete(&self, quorum: &mut Quorum) -> Result<(), DecodeError> {
         let now = self.host.now();
         let mut effects = quorum.effects(now);
         loop {
@@ -242,16 +250,16 @@ impl Driver {
     fn carry_out(&self, quorum: &Quorum, effect: Effect) -> Result<(), DecodeError> {
         match effect {
             Effect::Send(node, message) => {
-                self.links
+                self.connections
                     .to(node)
-                    .inspect(|link| link.send(&Letter::Raft(message)));
+                    .inspect(|connection| connection.send(&ControlMessage::Raft(message)));
             }
             Effect::Write(write) => {
                 let Peer { cluster, blank, .. } = *quorum.me();
                 let sole_voter = quorum.is_sole_voter();
                 self.writer.push(
                     write,
-                    Standing {
+                    QuorumState {
                         cluster,
                         blank,
                         sole_voter,
@@ -273,7 +281,7 @@ impl Driver {
                 }
                 self.index.set(index);
             }
-            Effect::Confirmed(confirmation) => self.office.borrow_mut().confirm(confirmation),
+            Effect::Confirmed(confirmation) => self.role.borrow_mut().confirm(confirmation),
         }
         Ok(())
     }
@@ -283,8 +291,8 @@ impl Driver {
         let image = self.image.borrow();
         generations::halt_if_rolled_back(self, &image);
         self.follow_version(quorum, image.format());
-        (self.office.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
-        quorum.tend_members();
+        (self.role.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
+        quorum.update_members();
         if quorum.can_snapshot() && (quorum.wants_snapshot() || self.writer.is_snapshot_due()) {
             quorum.snapshot(&image.encode());
             self.count(|counters| counters.snapshots += 1);
@@ -309,8 +317,13 @@ impl Driver {
         }
         tracing::info!("the cluster is at version {version}");
         quorum.set_cluster_version(version);
-        for link in self.links.all().iter().filter(|it| it.version < version) {
-            link.close("the cluster's version has risen");
+        for connection in self
+            .connections
+            .all()
+            .iter()
+            .filter(|it| it.version < version)
+        {
+            connection.close("the cluster's version has risen");
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use skidway_host::{Instant, Signal};
 
 use super::state::Driver;
-use super::store::{Standing, Store};
+use super::store::{QuorumState, Store};
 use crate::raft::Write;
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
@@ -19,15 +19,15 @@ const STALL: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Writer {
     /// The batch under way stays at the front until it is flushed.
-    queue: RefCell<Vec<(Write, Standing)>>,
+    queue: RefCell<Vec<(Write, QuorumState)>>,
     snapshot_due: Cell<bool>,
     writing_since: Cell<Option<Instant>>,
     changed: Signal,
 }
 
 impl Writer {
-    pub(crate) fn push(&self, write: Write, standing: Standing) {
-        self.queue.borrow_mut().push((write, standing));
+    pub(crate) fn push(&self, write: Write, quorum_state: QuorumState) {
+        self.queue.borrow_mut().push((write, quorum_state));
         self.changed.raise();
     }
 
@@ -44,7 +44,7 @@ impl Writer {
     }
 }
 
-fn replaces((write, _): &(Write, Standing)) -> bool {
+fn replaces((write, _): &(Write, QuorumState)) -> bool {
     matches!(write, Write::Replace(_))
 }
 
@@ -67,20 +67,24 @@ pub(crate) async fn run(driver: Rc<Driver>, mut store: Store) {
     }
 }
 
-async fn flush(driver: &Driver, store: &mut Store, batch: &[(Write, Standing)]) -> io::Result<()> {
+async fn flush(
+    driver: &Driver,
+    store: &mut Store,
+    batch: &[(Write, QuorumState)],
+) -> io::Result<()> {
     let replacement = batch.iter().rposition(replaces);
     let bytes = |(Write::Append(bytes) | Write::Replace(bytes), _): &(Write, _)| bytes.clone();
     let writes: Vec<_> = batch[replacement.unwrap_or(0)..]
         .iter()
         .map(bytes)
         .collect();
-    let standing = batch[batch.len() - 1].1;
+    let quorum_state = batch[batch.len() - 1].1;
     let (host, mut warned) = (&driver.host, false);
     loop {
         driver.writer.writing_since.set(Some(host.now()));
         let flushed = match replacement {
-            Some(_) => store.replace(&writes, standing).await,
-            None => store.append(&writes, standing).await,
+            Some(_) => store.replace(&writes, quorum_state).await,
+            None => store.append(&writes, quorum_state).await,
         };
         driver.writer.writing_since.set(None);
         match flushed {

@@ -120,30 +120,30 @@ impl<'a> ::flatbuffers::Verifiable for RaftKind {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for RaftKind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_LETTER_KIND: u8 = 0;
+pub const ENUM_MIN_CONTROL_MESSAGE_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_LETTER_KIND: u8 = 10;
+pub const ENUM_MAX_CONTROL_MESSAGE_KIND: u8 = 10;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_LETTER_KIND: [LetterKind; 11] = [
-  LetterKind::Ping,
-  LetterKind::Raft,
-  LetterKind::Notice,
-  LetterKind::BrokerQuestion,
-  LetterKind::AdminQuestion,
-  LetterKind::Describe,
-  LetterKind::AddVoter,
-  LetterKind::RemoveVoter,
-  LetterKind::Answer,
-  LetterKind::NotActive,
-  LetterKind::Generation,
+pub const ENUM_VALUES_CONTROL_MESSAGE_KIND: [ControlMessageKind; 11] = [
+  ControlMessageKind::Ping,
+  ControlMessageKind::Raft,
+  ControlMessageKind::Notice,
+  ControlMessageKind::BrokerQuestion,
+  ControlMessageKind::AdminQuestion,
+  ControlMessageKind::Describe,
+  ControlMessageKind::AddVoter,
+  ControlMessageKind::RemoveVoter,
+  ControlMessageKind::Answer,
+  ControlMessageKind::NotActive,
+  ControlMessageKind::Generation,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 #[repr(transparent)]
-pub struct LetterKind(pub u8);
+pub struct ControlMessageKind(pub u8);
 #[allow(non_upper_case_globals)]
-impl LetterKind {
+impl ControlMessageKind {
   pub const Ping: Self = Self(0);
   pub const Raft: Self = Self(1);
   pub const Notice: Self = Self(2);
@@ -189,7 +189,7 @@ impl LetterKind {
     }
   }
 }
-impl ::core::fmt::Debug for LetterKind {
+impl ::core::fmt::Debug for ControlMessageKind {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
     if let Some(name) = self.variant_name() {
       f.write_str(name)
@@ -198,7 +198,7 @@ impl ::core::fmt::Debug for LetterKind {
     }
   }
 }
-impl<'a> ::flatbuffers::Follow<'a> for LetterKind {
+impl<'a> ::flatbuffers::Follow<'a> for ControlMessageKind {
   type Inner = Self;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
@@ -207,15 +207,15 @@ impl<'a> ::flatbuffers::Follow<'a> for LetterKind {
   }
 }
 
-impl ::flatbuffers::Push for LetterKind {
-    type Output = LetterKind;
+impl ::flatbuffers::Push for ControlMessageKind {
+    type Output = ControlMessageKind;
     #[inline]
     unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
         unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
     }
 }
 
-impl ::flatbuffers::EndianScalar for LetterKind {
+impl ::flatbuffers::EndianScalar for ControlMessageKind {
   type Scalar = u8;
   #[inline]
   fn to_little_endian(self) -> u8 {
@@ -229,7 +229,7 @@ impl ::flatbuffers::EndianScalar for LetterKind {
   }
 }
 
-impl<'a> ::flatbuffers::Verifiable for LetterKind {
+impl<'a> ::flatbuffers::Verifiable for ControlMessageKind {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
@@ -238,7 +238,7 @@ impl<'a> ::flatbuffers::Verifiable for LetterKind {
   }
 }
 
-impl ::flatbuffers::SimpleToVerifyInSlice for LetterKind {}
+impl ::flatbuffers::SimpleToVerifyInSlice for ControlMessageKind {}
 // struct Id, aligned to 8
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
@@ -1396,22 +1396,22 @@ impl ::core::fmt::Debug for RaftMessage<'_> {
       ds.finish()
   }
 }
-pub enum LetterOffset {}
+pub enum ControlMessageOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
-pub struct Letter<'a> {
+pub struct ControlMessage<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
 
-impl<'a> ::flatbuffers::Follow<'a> for Letter<'a> {
-  type Inner = Letter<'a>;
+impl<'a> ::flatbuffers::Follow<'a> for ControlMessage<'a> {
+  type Inner = ControlMessage<'a>;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
     Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
   }
 }
 
-impl<'a> Letter<'a> {
+impl<'a> ControlMessage<'a> {
   pub const VT_KIND: ::flatbuffers::VOffsetT = 4;
   pub const VT_ID: ::flatbuffers::VOffsetT = 6;
   pub const VT_INDEX: ::flatbuffers::VOffsetT = 8;
@@ -1420,14 +1420,14 @@ impl<'a> Letter<'a> {
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
-    Letter { _tab: table }
+    ControlMessage { _tab: table }
   }
   #[allow(unused_mut)]
   pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
     _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args LetterArgs<'args>
-  ) -> ::flatbuffers::WIPOffset<Letter<'bldr>> {
-    let mut builder = LetterBuilder::new(_fbb);
+    args: &'args ControlMessageArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ControlMessage<'bldr>> {
+    let mut builder = ControlMessageBuilder::new(_fbb);
     builder.add_index(args.index);
     builder.add_id(args.id);
     if let Some(x) = args.directory { builder.add_directory(x); }
@@ -1438,49 +1438,49 @@ impl<'a> Letter<'a> {
 
 
   #[inline]
-  pub fn kind(&self) -> LetterKind {
+  pub fn kind(&self) -> ControlMessageKind {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<LetterKind>(Letter::VT_KIND, Some(LetterKind::Ping)).unwrap()}
+    unsafe { self._tab.get::<ControlMessageKind>(ControlMessage::VT_KIND, Some(ControlMessageKind::Ping)).unwrap()}
   }
   #[inline]
   pub fn id(&self) -> u64 {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<u64>(Letter::VT_ID, Some(0)).unwrap()}
+    unsafe { self._tab.get::<u64>(ControlMessage::VT_ID, Some(0)).unwrap()}
   }
   #[inline]
   pub fn index(&self) -> u64 {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<u64>(Letter::VT_INDEX, Some(0)).unwrap()}
+    unsafe { self._tab.get::<u64>(ControlMessage::VT_INDEX, Some(0)).unwrap()}
   }
   #[inline]
   pub fn node(&self) -> i32 {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<i32>(Letter::VT_NODE, Some(0)).unwrap()}
+    unsafe { self._tab.get::<i32>(ControlMessage::VT_NODE, Some(0)).unwrap()}
   }
   #[inline]
   pub fn directory(&self) -> Option<&'a Id> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<Id>(Letter::VT_DIRECTORY, None)}
+    unsafe { self._tab.get::<Id>(ControlMessage::VT_DIRECTORY, None)}
   }
 }
 
-impl ::flatbuffers::Verifiable for Letter<'_> {
+impl ::flatbuffers::Verifiable for ControlMessage<'_> {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
-     .visit_field::<LetterKind>("kind", Self::VT_KIND, false)?
+     .visit_field::<ControlMessageKind>("kind", Self::VT_KIND, false)?
      .visit_field::<u64>("id", Self::VT_ID, false)?
      .visit_field::<u64>("index", Self::VT_INDEX, false)?
      .visit_field::<i32>("node", Self::VT_NODE, false)?
@@ -1489,18 +1489,18 @@ impl ::flatbuffers::Verifiable for Letter<'_> {
     Ok(())
   }
 }
-pub struct LetterArgs<'a> {
-    pub kind: LetterKind,
+pub struct ControlMessageArgs<'a> {
+    pub kind: ControlMessageKind,
     pub id: u64,
     pub index: u64,
     pub node: i32,
     pub directory: Option<&'a Id>,
 }
-impl<'a> Default for LetterArgs<'a> {
+impl<'a> Default for ControlMessageArgs<'a> {
   #[inline]
   fn default() -> Self {
-    LetterArgs {
-      kind: LetterKind::Ping,
+    ControlMessageArgs {
+      kind: ControlMessageKind::Ping,
       id: 0,
       index: 0,
       node: 0,
@@ -1509,49 +1509,49 @@ impl<'a> Default for LetterArgs<'a> {
   }
 }
 
-pub struct LetterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+pub struct ControlMessageBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
   fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
   start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
 }
-impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LetterBuilder<'a, 'b, A> {
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ControlMessageBuilder<'a, 'b, A> {
   #[inline]
-  pub fn add_kind(&mut self, kind: LetterKind) {
-    self.fbb_.push_slot::<LetterKind>(Letter::VT_KIND, kind, LetterKind::Ping);
+  pub fn add_kind(&mut self, kind: ControlMessageKind) {
+    self.fbb_.push_slot::<ControlMessageKind>(ControlMessage::VT_KIND, kind, ControlMessageKind::Ping);
   }
   #[inline]
   pub fn add_id(&mut self, id: u64) {
-    self.fbb_.push_slot::<u64>(Letter::VT_ID, id, 0);
+    self.fbb_.push_slot::<u64>(ControlMessage::VT_ID, id, 0);
   }
   #[inline]
   pub fn add_index(&mut self, index: u64) {
-    self.fbb_.push_slot::<u64>(Letter::VT_INDEX, index, 0);
+    self.fbb_.push_slot::<u64>(ControlMessage::VT_INDEX, index, 0);
   }
   #[inline]
   pub fn add_node(&mut self, node: i32) {
-    self.fbb_.push_slot::<i32>(Letter::VT_NODE, node, 0);
+    self.fbb_.push_slot::<i32>(ControlMessage::VT_NODE, node, 0);
   }
   #[inline]
   pub fn add_directory(&mut self, directory: &Id) {
-    self.fbb_.push_slot_always::<&Id>(Letter::VT_DIRECTORY, directory);
+    self.fbb_.push_slot_always::<&Id>(ControlMessage::VT_DIRECTORY, directory);
   }
   #[inline]
-  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LetterBuilder<'a, 'b, A> {
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ControlMessageBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
-    LetterBuilder {
+    ControlMessageBuilder {
       fbb_: _fbb,
       start_: start,
     }
   }
   #[inline]
-  pub fn finish(self) -> ::flatbuffers::WIPOffset<Letter<'a>> {
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ControlMessage<'a>> {
     let o = self.fbb_.end_table(self.start_);
     ::flatbuffers::WIPOffset::new(o.value())
   }
 }
 
-impl ::core::fmt::Debug for Letter<'_> {
+impl ::core::fmt::Debug for ControlMessage<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-    let mut ds = f.debug_struct("Letter");
+    let mut ds = f.debug_struct("ControlMessage");
       ds.field("kind", &self.kind());
       ds.field("id", &self.id());
       ds.field("index", &self.index());

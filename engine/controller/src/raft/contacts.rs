@@ -9,19 +9,19 @@ use skidway_records::NodeId;
 use super::{Member, MemberStatus, Membership};
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Contact {
+struct LastContact {
     heard: Option<Instant>,
     caught_up: Option<Instant>,
 }
 
 /// What one leader knows, in one term.
 #[derive(Debug, Default)]
-pub(super) struct Contacts {
+pub(super) struct LastContacts {
     elected: Instant,
-    members: BTreeMap<NodeId, Contact>,
+    members: BTreeMap<NodeId, LastContact>,
 }
 
-impl Contacts {
+impl LastContacts {
     pub(super) fn new(elected: Instant) -> Self {
         let members = BTreeMap::new();
         Self { elected, members }

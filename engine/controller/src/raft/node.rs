@@ -6,14 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use skidway_host::Instant;
 use skidway_metadata::{FormatVersion, VersionsByNode};
-use skidway_peer::{Peer, Refusal, Voters};
+use skidway_peer::{HandshakeError, Peer, Voters};
 use skidway_records::NodeId;
 use uuid::Uuid;
 
 use super::consensus::Consensus;
-use super::contacts::Contacts;
+use super::contacts::LastContacts;
 use super::membership::raft_id_of;
-use super::roster::{self, Roster};
+use super::membership_rules::{self, MembershipRules};
 use super::{Log, Member, MemberStatus, Membership, Message, Status, VoterError, Write};
 
 /// The election timeout, in calls of [`Quorum::tick`]. A leader sends a heartbeat at each.
@@ -47,7 +47,7 @@ pub struct Quorum {
     /// This node, and those connected to it.
     present: BTreeMap<NodeId, Peer>,
     consensus: Consensus,
-    contacts: Contacts,
+    contacts: LastContacts,
     /// The commit index at each of the latest ticks, oldest first.
     commits: [u64; TICKS_TO_ELECTION],
 }
@@ -60,7 +60,7 @@ impl Quorum {
             listed: me.voters.clone(),
             consensus: Consensus::new(raft_id_of(&me), log, seed),
             present: BTreeMap::from([(me.node, me)]),
-            contacts: Contacts::default(),
+            contacts: LastContacts::default(),
             commits: [1; TICKS_TO_ELECTION],
         };
         quorum.follow_members();
@@ -172,12 +172,12 @@ impl Quorum {
     }
 
     /// Why a leader turns `peer` away, if it does.
-    pub fn refusal(&self, peer: &Peer) -> Option<Refusal> {
+    pub fn refusal(&self, peer: &Peer) -> Option<HandshakeError> {
         let member = self
             .membership()
             .get(peer.node)
             .filter(|_| self.is_active())?;
-        roster::refusal(member, peer, &self.listed)
+        membership_rules::refusal(member, peer, &self.listed)
     }
 
     /// Messages can be sent to `peer`, which is not this node.
@@ -281,22 +281,22 @@ impl Quorum {
 
     /// Proposes that an observer vote. Call it only while it [`Quorum::can_change_members`].
     pub fn add_voter(&mut self, node: NodeId, directory: Uuid) -> Result<(), VoterError> {
-        let next = self.roster().add_voter(node, directory)?;
+        let next = self.membership_rules().add_voter(node, directory)?;
         self.consensus.propose_members(&next);
         Ok(())
     }
 
     /// Proposes that a voter observe. Call it only while it [`Quorum::can_change_members`].
     pub fn remove_voter(&mut self, node: NodeId, directory: Uuid) -> Result<(), VoterError> {
-        let next = self.roster().remove_voter(node, directory)?;
+        let next = self.membership_rules().remove_voter(node, directory)?;
         self.consensus.propose_members(&next);
         Ok(())
     }
 
     /// Proposes the next change of members that needs nobody's decision, if there is one and it can.
-    pub fn tend_members(&mut self) {
+    pub fn update_members(&mut self) {
         if self.can_change_members()
-            && let Some(next) = self.roster().next_change()
+            && let Some(next) = self.membership_rules().next_change()
         {
             self.consensus.propose_members(&next);
         }
@@ -346,7 +346,7 @@ impl Quorum {
         self.consensus.advance();
         self.follow_members();
         if !self.consensus.leads() {
-            self.contacts = Contacts::new(now);
+            self.contacts = LastContacts::new(now);
         }
         let mut effects = std::mem::take(&mut self.consensus.effects);
         for message in std::mem::take(&mut self.consensus.outbox) {
@@ -376,9 +376,9 @@ impl Quorum {
         }
     }
 
-    fn roster(&self) -> Roster<'_> {
+    fn membership_rules(&self) -> MembershipRules<'_> {
         let caught_up = |peer: &&Peer| self.is_caught_up(raft_id_of(peer));
-        Roster {
+        MembershipRules {
             membership: self.membership(),
             listed: &self.listed,
             present: &self.present,

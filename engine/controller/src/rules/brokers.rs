@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use skidway_metadata::{
-    BrokerEpoch, BrokerState, Draft, FormatVersion, Generation, MetadataRecord, Refusal,
-    Registration,
+    BrokerEpoch, BrokerState, FormatVersion, Generation, MetadataDraft, MetadataRecord,
+    Registration, RegistrationError,
 };
 use skidway_records::NodeId;
 
@@ -13,10 +13,10 @@ use super::{Defaults, Policy, reconcile, reconcile_all};
 /// Gives the broker a new epoch, which fences its previous run. Two live nodes with one id never
 /// get this far: voters admit only one of them.
 pub(super) fn register(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     policy: &Policy,
     registration: &Registration,
-) -> Result<BrokerEpoch, Refusal> {
+) -> Result<BrokerEpoch, RegistrationError> {
     let Registration { node, profile, .. } = registration;
     let before = draft.image().clone();
     let previous = before.broker(*node);
@@ -24,7 +24,7 @@ pub(super) fn register(
         return Ok(previous.epoch);
     }
     if !profile.formats.contains(&before.format()) {
-        return Err(Refusal::UnsupportedFormat(before.format()));
+        return Err(RegistrationError::UnsupportedFormat(before.format()));
     }
     let epoch = before.next_broker_epoch();
     draft.push(MetadataRecord::BrokerRegistered {
@@ -68,7 +68,7 @@ pub(super) fn register(
 }
 
 /// A request that was delayed must not lower it.
-pub(super) fn record_generation(draft: &mut Draft, node: NodeId, generation: Generation) {
+pub(super) fn record_generation(draft: &mut MetadataDraft, node: NodeId, generation: Generation) {
     let image = draft.image();
     if image.format() >= FormatVersion::V2 && generation > image.generation(node) {
         draft.push(MetadataRecord::GenerationSet(node, generation));
@@ -76,14 +76,19 @@ pub(super) fn record_generation(draft: &mut Draft, node: NodeId, generation: Gen
 }
 
 /// Changes several brokers at once, so that an ISR which loses them all keeps them all eligible.
-pub(super) fn set_state(draft: &mut Draft, policy: &Policy, nodes: &[NodeId], state: BrokerState) {
+pub(super) fn set_state(
+    draft: &mut MetadataDraft,
+    policy: &Policy,
+    nodes: &[NodeId],
+    state: BrokerState,
+) {
     for &id in nodes {
         draft.push(MetadataRecord::BrokerChanged { id, state });
     }
     reconcile_all(draft, policy);
 }
 
-pub(crate) fn unregister(draft: &mut Draft, policy: &Policy, node: NodeId) {
+pub(crate) fn unregister(draft: &mut MetadataDraft, policy: &Policy, node: NodeId) {
     draft.push(MetadataRecord::BrokerUnregistered(node));
     reconcile_all(draft, policy);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use skidway_host::Instant;
-use skidway_metadata::{Draft, Image, LogEnd, LogReport, Nodes, Partition, Sender};
+use skidway_metadata::{Image, LogEnd, LogReport, MetadataDraft, Nodes, Partition, Sender};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::{Defaults, Policy, is_current, revise};
@@ -48,7 +48,7 @@ impl Reports {
     }
 
     /// Elects a leader wherever every replica that matters has reported.
-    pub(super) fn elect(&mut self, draft: &mut Draft, policy: &Policy, now: Instant) {
+    pub(super) fn elect(&mut self, draft: &mut MetadataDraft, policy: &Policy, now: Instant) {
         if self.0.is_empty() {
             return;
         }
@@ -109,12 +109,12 @@ impl Reports {
         let partition = image.partition(id)?;
         let mut candidates = candidates(image, partition);
         candidates.retain(|node| image.is_active(*node));
-        let is_at_hand = |node: &&NodeId| image.is_at_hand(partition, **node);
+        let has_usable_replica = |node: &&NodeId| image.has_usable_replica(partition, **node);
         // One that is offline would start empty.
         let last_resort = (partition.offline.iter()).find(|&&node| image.is_active(node));
-        let unheard = candidates.iter().find(is_at_hand).or(last_resort);
+        let unheard = candidates.iter().find(has_usable_replica).or(last_resort);
         let logs = self.logs(image, id, &candidates);
-        match logs.iter().any(|(node, _)| is_at_hand(&node)) {
+        match logs.iter().any(|(node, _)| has_usable_replica(&node)) {
             true => best(&logs),
             false => unheard.copied(),
         }
@@ -135,7 +135,7 @@ impl Reports {
 /// The most recently complete first, then whoever else can be asked.
 fn candidates(image: &Image, partition: &Partition) -> Nodes {
     let is_other =
-        |&&node: &&NodeId| !partition.counts_on(node) && image.is_at_hand(partition, node);
+        |&&node: &&NodeId| !partition.counts_on(node) && image.has_usable_replica(partition, node);
     let others = partition.replicas.iter().filter(is_other);
     let known = partition.eligible.iter().chain(&partition.last_known);
     known.chain(others).copied().collect()

@@ -1,13 +1,18 @@
 //! Changes to an ISR that a replica asks for.
 
 use skidway_metadata::{
-    Draft, Image, IsrChange, IsrMember, Partition, Remains, Resignation, Sender,
+    Image, IsrChange, IsrMember, MetadataDraft, Partition, RemainingLog, Resignation, Sender,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId};
 
 use super::{Defaults, Policy, is_current, revise};
 
-pub(super) fn change(draft: &mut Draft, policy: &Policy, leader: NodeId, changes: &[IsrChange]) {
+pub(super) fn change(
+    draft: &mut MetadataDraft,
+    policy: &Policy,
+    leader: NodeId,
+    changes: &[IsrChange],
+) {
     let defaults = Defaults::new(policy, draft.image());
     for change in changes {
         let (image, id) = (draft.image(), change.partition);
@@ -44,7 +49,12 @@ fn may_be_in_isr(image: &Image, partition: &Partition, member: &IsrMember) -> bo
         || (partition.replicas.contains(&node) && image.is_active(node) && same_run)
 }
 
-pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas: &[Resignation]) {
+pub(super) fn resign(
+    draft: &mut MetadataDraft,
+    policy: &Policy,
+    node: NodeId,
+    replicas: &[Resignation],
+) {
     let defaults = Defaults::new(policy, draft.image());
     for resignation in replicas {
         let (image, id) = (draft.image(), resignation.partition);
@@ -54,14 +64,14 @@ pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas:
         // A new epoch doesn't bring lost records back, so a loss counts however late it is heard.
         let believed = old.isr.contains(&node) || old.eligible.contains(&node);
         let timely = old.leader_epoch == resignation.leader_epoch && old.replicas.contains(&node);
-        if timely || (believed && resignation.remains != Remains::Whole) {
+        if timely || (believed && resignation.remains != RemainingLog::Whole) {
             revise(draft, &defaults, id, |revision| {
                 revision.renew_leader_epoch();
                 match resignation.remains {
-                    Remains::Whole => revision.withdraw(node),
+                    RemainingLog::Whole => revision.withdraw(node),
                     // If it is late, the replica may have been rebuilt since.
-                    Remains::Offline if timely => revision.set_offline(node, true),
-                    Remains::Part | Remains::Offline => revision.distrust(node),
+                    RemainingLog::Offline if timely => revision.set_offline(node, true),
+                    RemainingLog::Part | RemainingLog::Offline => revision.distrust(node),
                 }
             });
         }
@@ -71,7 +81,7 @@ pub(super) fn resign(draft: &mut Draft, policy: &Policy, node: NodeId, replicas:
 /// Replaces each leader that lacks committed records with `node`, if that is still complete.
 /// Otherwise the leader may have committed records of its own since, and an operator must choose.
 pub(super) fn reject_leaders(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     policy: &Policy,
     node: NodeId,
     leaders: &[(PartitionId, LeaderEpoch)],

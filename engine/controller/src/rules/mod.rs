@@ -3,6 +3,7 @@
 mod brokers;
 mod comparison;
 mod isr;
+mod maintenance;
 mod placement;
 mod policy;
 mod racks;
@@ -10,23 +11,22 @@ mod reachability;
 mod refused_topics;
 mod revision;
 mod sessions;
-mod upkeep;
 
 use skidway_host::Instant;
 use skidway_metadata::{
-    BrokerState, ClusterId, Draft, Heartbeat, MetadataRecord, Refusal, Reply, Request, Sender,
-    VersionsByNode,
+    BrokerState, ClusterId, Heartbeat, MetadataDraft, MetadataRecord, RegistrationError, Reply,
+    Request, Sender, VersionsByNode,
 };
 use skidway_records::{NodeId, ProducerId};
 
 use self::comparison::Reports;
+use self::maintenance::Maintenance;
 use self::reachability::Reachability;
 use self::refused_topics::RefusedTopics;
 use self::sessions::Sessions;
-use self::upkeep::Upkeep;
 
 pub(crate) use brokers::unregister;
-pub(crate) use placement::Placement;
+pub(crate) use placement::ReplicaPlacer;
 pub(crate) use policy::Defaults;
 pub use policy::Policy;
 pub use racks::Racks;
@@ -50,7 +50,7 @@ pub struct Controller {
     refused_topics: RefusedTopics,
     sessions: Sessions,
     reachability: Reachability,
-    upkeep: Upkeep,
+    maintenance: Maintenance,
     heals: u64,
 }
 
@@ -65,7 +65,7 @@ impl Controller {
             refused_topics: RefusedTopics::default(),
             versions: VersionsByNode::new(),
             reachability: Reachability::default(),
-            upkeep: Upkeep::default(),
+            maintenance: Maintenance::default(),
             heals: 0,
         }
     }
@@ -92,12 +92,12 @@ impl Controller {
     }
 
     /// Starts a term as the active controller of the cluster `id`.
-    pub fn activate(&mut self, draft: &mut Draft, now: Instant, id: ClusterId) {
+    pub fn activate(&mut self, draft: &mut MetadataDraft, now: Instant, id: ClusterId) {
         self.sessions.advance(now);
-        self.sessions.take_office();
+        self.sessions.activate();
         self.reports = Reports::default();
         self.refused_topics = RefusedTopics::load(draft.image(), self.sessions.awake());
-        self.upkeep = Upkeep::default();
+        self.maintenance = Maintenance::default();
         if draft.image().cluster_id().is_none() {
             draft.push(MetadataRecord::ClusterSet(id));
         }
@@ -106,7 +106,7 @@ impl Controller {
     }
 
     /// Decides a broker's request.
-    pub fn handle(&mut self, draft: &mut Draft, now: Instant, request: &Request) -> Reply {
+    pub fn handle(&mut self, draft: &mut MetadataDraft, now: Instant, request: &Request) -> Reply {
         let from = match request {
             Request::Register(registration) => {
                 let registered = brokers::register(draft, &self.policy, registration);
@@ -125,12 +125,12 @@ impl Controller {
             | Request::Gone(from) => *from,
         };
         if !is_current(draft.image(), from) {
-            return Reply::Refused(Refusal::StaleEpoch);
+            return Reply::Refused(RegistrationError::StaleEpoch);
         }
         self.observe(now, request);
         match request {
             Request::Heartbeat(_, heartbeat) => {
-                return Reply::State(self.follow_wish(draft, now, from.node, heartbeat));
+                return Reply::State(self.apply_wanted_state(draft, now, from.node, heartbeat));
             }
             Request::AllocateProducerIds(_) => return allocate_producer_ids(draft),
             Request::ChangeIsr(_, changes) => isr::change(draft, &self.policy, from.node, changes),
@@ -149,7 +149,7 @@ impl Controller {
 
     /// Fences silent brokers, and does what else time has made due. Call it as often as
     /// [`idle`](Self::idle).
-    pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
+    pub fn tick(&mut self, draft: &mut MetadataDraft, now: Instant) {
         self.sessions.advance(now);
         let silent = self.sessions.expired(draft.image());
         if !silent.is_empty() {
@@ -158,7 +158,7 @@ impl Controller {
         }
         self.reports.elect(draft, &self.policy, now);
         (self.reachability).tick(draft, &self.policy, &self.sessions);
-        self.heals += (self.upkeep).tick(draft, &self.policy, &self.sessions, &mut self.rng);
+        self.heals += (self.maintenance).tick(draft, &self.policy, &self.sessions, &mut self.rng);
     }
 
     /// How often it has begun to rebuild a partition's lost replicas on other brokers.
@@ -166,9 +166,9 @@ impl Controller {
         self.heals
     }
 
-    fn follow_wish(
+    fn apply_wanted_state(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut MetadataDraft,
         now: Instant,
         node: NodeId,
         beat: &Heartbeat,
@@ -191,7 +191,7 @@ fn is_current(image: &skidway_metadata::Image, sender: Sender) -> bool {
     image.broker(sender.node).map(|broker| broker.epoch) == Some(sender.epoch)
 }
 
-fn allocate_producer_ids(draft: &mut Draft) -> Reply {
+fn allocate_producer_ids(draft: &mut MetadataDraft) -> Reply {
     let start = draft.image().next_producer_id();
     let end = ProducerId(start.0 + PRODUCER_ID_BLOCK);
     draft.push(MetadataRecord::CountersSet {

@@ -5,7 +5,7 @@ use skidway_records::NodeId;
 
 /// Places the partitions of one topic. It spreads each over racks first, then the topic over
 /// brokers, and settles ties in favour of the broker with the least of all topics.
-pub(crate) struct Placement<'a> {
+pub(crate) struct ReplicaPlacer<'a> {
     brokers: Vec<Candidate<'a>>,
     rng: &'a mut fastrand::Rng,
 }
@@ -18,7 +18,7 @@ struct Candidate<'a> {
     of_others: Load,
 }
 
-impl<'a> Placement<'a> {
+impl<'a> ReplicaPlacer<'a> {
     /// For a new topic, or for more replicas of `topic`.
     pub(crate) fn new(image: &'a Image, topic: Option<&Topic>, rng: &'a mut fastrand::Rng) -> Self {
         let candidate = |broker: &'a skidway_metadata::Broker| Candidate {

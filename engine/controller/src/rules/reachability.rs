@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use skidway_metadata::{Draft, Image, Partition};
+use skidway_metadata::{Image, MetadataDraft, Partition};
 use skidway_records::NodeId;
 
 use super::revision::Revision;
@@ -125,7 +125,7 @@ pub(super) struct Reachability {
 }
 
 impl Reachability {
-    pub(super) fn tick(&mut self, draft: &mut Draft, policy: &Policy, sessions: &Sessions) {
+    pub(super) fn tick(&mut self, draft: &mut MetadataDraft, policy: &Policy, sessions: &Sessions) {
         let (broken, now) = (BrokenLinks::new(draft.image(), sessions), sessions.awake());
         let is_due = broken != self.reviewed || now >= self.next_review;
         self.reviewed = broken;

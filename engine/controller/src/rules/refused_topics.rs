@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_metadata::{Draft, FormatVersion, Image, MetadataRecord, Topic};
+use skidway_metadata::{FormatVersion, Image, MetadataDraft, MetadataRecord, Topic};
 
 use super::Controller;
 use crate::admin::check_topic_name;
@@ -64,7 +64,7 @@ impl RefusedTopics {
         Some(entry)
     }
 
-    fn keep(&mut self, draft: &mut Draft, name: &str, entry: Entry) {
+    fn keep(&mut self, draft: &mut MetadataDraft, name: &str, entry: Entry) {
         record(draft, name, Some(&entry.cause));
         self.insert(name.into(), entry);
         while self.bytes > MAX_BYTES
@@ -77,7 +77,7 @@ impl RefusedTopics {
 }
 
 /// Brings the metadata's copy of one name up to date.
-fn record(draft: &mut Draft, name: &str, cause: Option<&Arc<str>>) {
+fn record(draft: &mut MetadataDraft, name: &str, cause: Option<&Arc<str>>) {
     let image = draft.image();
     if image.format() >= FormatVersion::V2 && image.topic_refusal(name) != cause {
         let (name, cause) = (name.into(), cause.cloned());
@@ -88,7 +88,7 @@ fn record(draft: &mut Draft, name: &str, cause: Option<&Arc<str>>) {
 impl Controller {
     /// Takes note of how a client's own request to create `name` has ended: `draft` has the topic,
     /// or else it was refused for `cause`. Not for a request that only validates.
-    pub fn note_explicit_creation(&mut self, draft: &mut Draft, name: &str, cause: &str) {
+    pub fn note_explicit_creation(&mut self, draft: &mut MetadataDraft, name: &str, cause: &str) {
         let earlier = self.refused_topics.remove(name);
         // No client may keep the coordinators from getting their topics.
         let is_auto_creatable = check_topic_name(name).is_ok() && !Topic::is_internal_name(name);
@@ -106,7 +106,7 @@ impl Controller {
 
     /// Whether `name` may be created because a client asked for its metadata. Asking renews a
     /// refusal, so a client can't outwait one.
-    pub fn may_auto_create(&mut self, draft: &mut Draft, name: &str) -> bool {
+    pub fn may_auto_create(&mut self, draft: &mut MetadataDraft, name: &str) -> bool {
         let now = self.sessions.awake();
         let entry = self.refused_topics.remove(name);
         let Some(mut entry) = entry.filter(|it| now - it.last_use < LAPSE) else {
@@ -137,18 +137,18 @@ mod tests {
     use skidway_metadata::ClusterId;
 
     /// An active controller whose clock may jump by a quarter of a day.
-    fn activate(draft: &mut Draft) -> Controller {
+    fn activate(draft: &mut MetadataDraft) -> Controller {
         let settings = Settings::from_pairs([("broker.session.timeout.ms", "86400000")]).unwrap();
         let mut controller = Controller::new(Policy::from(&settings), 7, Instant::default());
         controller.activate(draft, Instant::default(), ClusterId(uuid::Uuid::max()));
         controller
     }
 
-    fn cluster_at(version: FormatVersion) -> (Controller, Draft) {
+    fn cluster_at(version: FormatVersion) -> (Controller, MetadataDraft) {
         let mut image = Image::default();
         image.apply(&MetadataRecord::ClusterSet(ClusterId(uuid::Uuid::max())));
         image.apply(&MetadataRecord::FormatSet(version));
-        let mut draft = Draft::new(&image);
+        let mut draft = MetadataDraft::new(&image);
         (activate(&mut draft), draft)
     }
 
@@ -173,7 +173,7 @@ mod tests {
     fn a_successor_finds_it_in_a_snapshot() {
         let (mut controller, mut draft) = cluster_at(FormatVersion::V2);
         controller.note_explicit_creation(&mut draft, "ledger", "no");
-        let mut draft = Draft::new(&Image::decode(&draft.image().encode()).unwrap());
+        let mut draft = MetadataDraft::new(&Image::decode(&draft.image().encode()).unwrap());
         assert!(!activate(&mut draft).may_auto_create(&mut draft, "ledger"));
     }
 

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    BrokerState, Draft, FormatVersion, Image, MetadataRecord, Nodes, Partition, PartitionEpoch,
+    BrokerState, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
+    PartitionEpoch,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 
@@ -24,7 +25,7 @@ pub(crate) struct Revision<'a> {
 
 /// Lets `change` revise a partition, draws the consequences, and records the outcome if it differs.
 pub(crate) fn revise(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     defaults: &Defaults,
     id: PartitionId,
     change: impl FnOnce(&mut Revision),
@@ -35,7 +36,7 @@ pub(crate) fn revise(
 }
 
 fn revise_under(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     rules: TopicRules,
     id: PartitionId,
     change: impl FnOnce(&mut Revision),
@@ -64,7 +65,7 @@ fn revise_under(
 /// Brings a topic in line with its configs and the brokers' states, after letting `change` revise
 /// each of its partitions.
 pub(crate) fn reconcile(
-    draft: &mut Draft,
+    draft: &mut MetadataDraft,
     defaults: &Defaults,
     id: TopicId,
     mut change: impl FnMut(PartitionId, &mut Revision),
@@ -87,7 +88,7 @@ pub(crate) fn reconcile(
 }
 
 /// Brings every topic in line with its configs and the brokers' states.
-pub(crate) fn reconcile_all(draft: &mut Draft, policy: &Policy) {
+pub(crate) fn reconcile_all(draft: &mut MetadataDraft, policy: &Policy) {
     let defaults = Defaults::new(policy, draft.image());
     let topics: Vec<_> = draft.image().topics().map(|topic| topic.id).collect();
     for topic in topics {
@@ -280,12 +281,12 @@ impl Revision<'_> {
         if let Some(&node) = complete {
             return self.elect(node);
         }
-        let is_at_hand = |&node: &NodeId| image.is_at_hand(next, node);
+        let has_usable_replica = |&node: &NodeId| image.has_usable_replica(next, node);
         let can_compare = eligible().next().is_some()
-            || next.eligible.is_empty() && next.last_known.iter().all(is_at_hand);
+            || next.eligible.is_empty() && next.last_known.iter().all(has_usable_replica);
         if self.rules.unclean_election && !can_compare {
             let mut candidates = next.last_known.iter().chain(&next.replicas);
-            if let Some(&node) = candidates.find(|node| is_at_hand(node)) {
+            if let Some(&node) = candidates.find(|node| has_usable_replica(node)) {
                 tracing::warn!("unclean election of broker {node}: records may be lost");
                 self.elect_uncleanly(node);
             }

@@ -67,7 +67,7 @@ impl Sessions {
         self.awake
     }
 
-    pub(super) fn take_office(&mut self) {
+    pub(super) fn activate(&mut self) {
         self.took_office = self.awake;
     }
 

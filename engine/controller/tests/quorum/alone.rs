@@ -1,6 +1,6 @@
 //! A quorum of one, and its disk.
 
-use skidway_controller::{Config, Control, StartError};
+use skidway_controller::{Config, ControllerHandle, StartError};
 use skidway_host::BLOCK;
 use skidway_host::document::Format;
 use skidway_sim::DiskOperation;
@@ -136,7 +136,7 @@ fn missing_metadata_beside_partitions_is_no_new_cluster() {
         holds_partitions: true,
         generation: Default::default(),
     };
-    let start = Control::start(
+    let start = ControllerHandle::start(
         cluster.machine(1).host(),
         config,
         std::rc::Rc::<Broker>::default(),

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use skidway_controller::{AskError, Config, Control, Controller, Fatal, Hooks, StartError};
+use skidway_controller::{
+    Config, Controller, ControllerError, ControllerHandle, FatalError, Hooks, StartError,
+};
 use skidway_host::{Host, Instant};
 use skidway_metadata::{
-    ConfigResource, DirectoryId, Draft, FormatVersion, Image, Incarnation, MetadataRecord, Profile,
-    Registration,
+    ConfigResource, DirectoryId, FormatVersion, Image, Incarnation, MetadataDraft, MetadataRecord,
+    Profile, Registration,
 };
 use skidway_peer::Accepted;
 use skidway_peer::codec::kafka_text;
@@ -41,7 +43,7 @@ pub(crate) struct Broker {
 
 impl Hooks for Broker {
     /// The empty word changes nothing, and is answered with how many there are.
-    fn decide(&self, _: &mut Controller, draft: &mut Draft, request: Bytes) -> Bytes {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft, request: Bytes) -> Bytes {
         let name = String::from_utf8_lossy(&request).into_owned();
         let configs = draft.image().configs(ConfigResource::AllBrokers);
         let known = configs
@@ -74,9 +76,9 @@ impl Hooks for Broker {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) host: Host,
-    pub(crate) control: Rc<Control>,
+    pub(crate) control: Rc<ControllerHandle>,
     pub(crate) broker: Rc<Broker>,
-    pub(crate) fatal: Rc<RefCell<Option<Fatal>>>,
+    pub(crate) fatal: Rc<RefCell<Option<FatalError>>>,
 }
 
 impl Node {
@@ -84,7 +86,7 @@ impl Node {
         self.host.now() + 10 * SECOND
     }
 
-    pub(crate) async fn note(&self, word: &str) -> Result<u32, AskError> {
+    pub(crate) async fn note(&self, word: &str) -> Result<u32, ControllerError> {
         let answer = self
             .control
             .forward(word.to_owned().into(), self.deadline())
@@ -206,7 +208,7 @@ impl Cluster {
         let started = self.sim.block_on(async {
             host.disk.create_dir("/data".as_ref()).await.unwrap();
             host.disk.flush_dir("/".as_ref()).await.unwrap();
-            Control::start(host.clone(), config, broker.clone()).await
+            ControllerHandle::start(host.clone(), config, broker.clone()).await
         });
         let node = Node {
             control: started.inspect_err(|_| self.machine(id).crash())?,
@@ -254,7 +256,7 @@ impl Cluster {
         output.take().unwrap()
     }
 
-    pub(crate) fn note(&self, id: i32, word: &str) -> Result<u32, AskError> {
+    pub(crate) fn note(&self, id: i32, word: &str) -> Result<u32, ControllerError> {
         let word = word.to_owned();
         self.on(id, async move |node| node.note(&word).await)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use skidway_controller::AskError;
+use skidway_controller::ControllerError;
 use skidway_records::NodeId;
 
 use crate::cluster::{Cluster, SECOND};
@@ -77,7 +77,7 @@ fn a_deposed_controller_answers_nothing_from_what_it_last_knew() {
     cluster.fill(other, 3);
     cluster.machine(old).resume();
     assert!(cluster.node(old).control.is_active());
-    assert_eq!(cluster.note(old, ""), Err(AskError::NoMajority));
+    assert_eq!(cluster.note(old, ""), Err(ControllerError::NoMajority));
     cluster.sim.network().heal_all();
     assert_eq!(cluster.note(old, ""), Ok(3));
 }
@@ -100,7 +100,7 @@ fn a_voter_that_was_cut_off_comes_back_without_an_election() {
 fn without_a_majority_changes_fail_clearly_and_nobody_is_fenced() {
     let mut cluster = Cluster::formed(4, 4);
     (1..=2).for_each(|id| cluster.crash(id));
-    assert_eq!(cluster.note(4, "word"), Err(AskError::NoMajority));
+    assert_eq!(cluster.note(4, "word"), Err(ControllerError::NoMajority));
     assert!(cluster.node(4).control.image().is_active(NodeId(4)));
     cluster.start(1);
     assert_eq!(cluster.note(4, "word"), Ok(0));

@@ -8,7 +8,9 @@ use std::rc::Rc;
 use bytes::{Bytes, BytesMut};
 use skidway_host::Socket;
 use skidway_metadata::FormatVersion;
-use skidway_peer::{DialError, FrameReader, Hello, Limits, Peer, Purpose, RefusalKind, push_frame};
+use skidway_peer::{
+    DialError, FrameReader, HandshakeErrorKind, Hello, Limits, Peer, Purpose, push_frame,
+};
 use skidway_records::NodeId;
 use skidway_sim::Tapped;
 use uuid::Uuid;
@@ -111,7 +113,9 @@ fn dialling_the_wrong_node_is_refused() {
         .await
         .err()
     });
-    assert!(matches!(error, Some(DialError::Refused(it)) if it.kind == RefusalKind::OtherNode));
+    assert!(
+        matches!(error, Some(DialError::Refused(it)) if it.kind == HandshakeErrorKind::OtherNode)
+    );
     assert!(cluster.node(2).broker.accepted.borrow().is_empty());
 }
 

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     BrokerEpoch, DecodeError, EpochStart, FormatVersion, Generation, Heartbeat, IsrChange,
-    IsrMember, LogEnd, LogReport, PartitionEpoch, Refusal, Registration, Remains, Reply, Request,
-    Resignation, Sender, flat,
+    IsrMember, LogEnd, LogReport, PartitionEpoch, Registration, RegistrationError, RemainingLog,
+    Reply, Request, Resignation, Sender, flat,
 };
 
 type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
@@ -137,8 +137,10 @@ impl Reply {
                     end: ids.end.0,
                 }
             ),
-            Self::Refused(Refusal::StaleEpoch) => member!(b, Answer::StaleEpoch, StaleEpochArgs {}),
-            Self::Refused(Refusal::UnsupportedFormat(FormatVersion(format))) => {
+            Self::Refused(RegistrationError::StaleEpoch) => {
+                member!(b, Answer::StaleEpoch, StaleEpochArgs {})
+            }
+            Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(format))) => {
                 member!(
                     b,
                     Answer::UnsupportedFormat,
@@ -167,9 +169,11 @@ impl Reply {
         } else if let Some(answer) = root.answer_as_producer_ids() {
             Self::ProducerIds(ProducerId(answer.start())..ProducerId(answer.end()))
         } else if root.answer_as_stale_epoch().is_some() {
-            Self::Refused(Refusal::StaleEpoch)
+            Self::Refused(RegistrationError::StaleEpoch)
         } else if let Some(answer) = root.answer_as_unsupported_format() {
-            Self::Refused(Refusal::UnsupportedFormat(FormatVersion(answer.format())))
+            Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(
+                answer.format(),
+            )))
         } else {
             return Err(DecodeError::Invalid("kind of reply"));
         })
@@ -248,9 +252,9 @@ fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]
     let partitions = resignations.iter().map(|resignation| {
         let partition = put_partition_id(resignation.partition);
         let remains = match resignation.remains {
-            Remains::Whole => fb::Remains::Whole,
-            Remains::Part => fb::Remains::Part,
-            Remains::Offline => fb::Remains::Offline,
+            RemainingLog::Whole => fb::Remains::Whole,
+            RemainingLog::Part => fb::Remains::Part,
+            RemainingLog::Offline => fb::Remains::Offline,
         };
         fb::Resignation::new(&partition, resignation.leader_epoch.0, remains)
     });
@@ -269,9 +273,9 @@ fn get_resignation(resignation: &fb::Resignation) -> Result<Resignation, DecodeE
         partition: get_partition_id(resignation.partition()),
         leader_epoch: LeaderEpoch(resignation.leader_epoch()),
         remains: match resignation.remains() {
-            fb::Remains::Whole => Remains::Whole,
-            fb::Remains::Part => Remains::Part,
-            fb::Remains::Offline => Remains::Offline,
+            fb::Remains::Whole => RemainingLog::Whole,
+            fb::Remains::Part => RemainingLog::Part,
+            fb::Remains::Offline => RemainingLog::Offline,
             _ => return Err(DecodeError::Invalid("state of a replica")),
         },
     })

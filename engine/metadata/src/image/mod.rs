@@ -99,7 +99,7 @@ impl Image {
     }
 
     /// Whether a replica's log can be read: its broker is active, and its disk has not failed.
-    pub fn is_at_hand(&self, partition: &Partition, node: NodeId) -> bool {
+    pub fn has_usable_replica(&self, partition: &Partition, node: NodeId) -> bool {
         self.is_active(node) && !partition.offline.contains(&node)
     }
 

@@ -4,30 +4,30 @@ extern crate alloc;
 
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_ORDER_KIND: u8 = 0;
+pub const ENUM_MIN_REQUEST_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ORDER_KIND: u8 = 5;
+pub const ENUM_MAX_REQUEST_KIND: u8 = 5;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ORDER_KIND: [OrderKind; 6] = [
-  OrderKind::Ask,
-  OrderKind::Truncate,
-  OrderKind::Reset,
-  OrderKind::Append,
-  OrderKind::Lend,
-  OrderKind::Producers,
+pub const ENUM_VALUES_REQUEST_KIND: [RequestKind; 6] = [
+  RequestKind::Ask,
+  RequestKind::Truncate,
+  RequestKind::Reset,
+  RequestKind::Append,
+  RequestKind::RepairFetch,
+  RequestKind::Producers,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 #[repr(transparent)]
-pub struct OrderKind(pub u8);
+pub struct RequestKind(pub u8);
 #[allow(non_upper_case_globals)]
-impl OrderKind {
+impl RequestKind {
   pub const Ask: Self = Self(0);
   pub const Truncate: Self = Self(1);
   pub const Reset: Self = Self(2);
   pub const Append: Self = Self(3);
-  pub const Lend: Self = Self(4);
+  pub const RepairFetch: Self = Self(4);
   pub const Producers: Self = Self(5);
 
   pub const ENUM_MIN: u8 = 0;
@@ -37,7 +37,7 @@ impl OrderKind {
     Self::Truncate,
     Self::Reset,
     Self::Append,
-    Self::Lend,
+    Self::RepairFetch,
     Self::Producers,
   ];
   /// Returns the variant's name or "" if unknown.
@@ -47,13 +47,13 @@ impl OrderKind {
       Self::Truncate => Some("Truncate"),
       Self::Reset => Some("Reset"),
       Self::Append => Some("Append"),
-      Self::Lend => Some("Lend"),
+      Self::RepairFetch => Some("RepairFetch"),
       Self::Producers => Some("Producers"),
       _ => None,
     }
   }
 }
-impl ::core::fmt::Debug for OrderKind {
+impl ::core::fmt::Debug for RequestKind {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
     if let Some(name) = self.variant_name() {
       f.write_str(name)
@@ -62,7 +62,7 @@ impl ::core::fmt::Debug for OrderKind {
     }
   }
 }
-impl<'a> ::flatbuffers::Follow<'a> for OrderKind {
+impl<'a> ::flatbuffers::Follow<'a> for RequestKind {
   type Inner = Self;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
@@ -71,15 +71,15 @@ impl<'a> ::flatbuffers::Follow<'a> for OrderKind {
   }
 }
 
-impl ::flatbuffers::Push for OrderKind {
-    type Output = OrderKind;
+impl ::flatbuffers::Push for RequestKind {
+    type Output = RequestKind;
     #[inline]
     unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
         unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
     }
 }
 
-impl ::flatbuffers::EndianScalar for OrderKind {
+impl ::flatbuffers::EndianScalar for RequestKind {
   type Scalar = u8;
   #[inline]
   fn to_little_endian(self) -> u8 {
@@ -93,7 +93,7 @@ impl ::flatbuffers::EndianScalar for OrderKind {
   }
 }
 
-impl<'a> ::flatbuffers::Verifiable for OrderKind {
+impl<'a> ::flatbuffers::Verifiable for RequestKind {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
@@ -102,7 +102,7 @@ impl<'a> ::flatbuffers::Verifiable for OrderKind {
   }
 }
 
-impl ::flatbuffers::SimpleToVerifyInSlice for OrderKind {}
+impl ::flatbuffers::SimpleToVerifyInSlice for RequestKind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_REPORT_KIND: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
@@ -114,7 +114,7 @@ pub const ENUM_VALUES_REPORT_KIND: [ReportKind; 5] = [
   ReportKind::Position,
   ReportKind::Stored,
   ReportKind::Resume,
-  ReportKind::Lent,
+  ReportKind::RepairData,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -126,7 +126,7 @@ impl ReportKind {
   pub const Position: Self = Self(1);
   pub const Stored: Self = Self(2);
   pub const Resume: Self = Self(3);
-  pub const Lent: Self = Self(4);
+  pub const RepairData: Self = Self(4);
 
   pub const ENUM_MIN: u8 = 0;
   pub const ENUM_MAX: u8 = 4;
@@ -135,7 +135,7 @@ impl ReportKind {
     Self::Position,
     Self::Stored,
     Self::Resume,
-    Self::Lent,
+    Self::RepairData,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -144,7 +144,7 @@ impl ReportKind {
       Self::Position => Some("Position"),
       Self::Stored => Some("Stored"),
       Self::Resume => Some("Resume"),
-      Self::Lent => Some("Lent"),
+      Self::RepairData => Some("RepairData"),
       _ => None,
     }
   }
@@ -390,18 +390,18 @@ impl<'a> Partition {
 
 }
 
-// struct Order, aligned to 8
+// struct Request, aligned to 8
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
-pub struct Order(pub [u8; 72]);
-impl Default for Order { 
+pub struct Request(pub [u8; 72]);
+impl Default for Request { 
   fn default() -> Self { 
     Self([0; 72])
   }
 }
-impl ::core::fmt::Debug for Order {
+impl ::core::fmt::Debug for Request {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
-    f.debug_struct("Order")
+    f.debug_struct("Request")
       .field("partition", &self.partition())
       .field("offset", &self.offset())
       .field("high_watermark", &self.high_watermark())
@@ -416,26 +416,26 @@ impl ::core::fmt::Debug for Order {
   }
 }
 
-impl ::flatbuffers::SimpleToVerifyInSlice for Order {}
-impl<'a> ::flatbuffers::Follow<'a> for Order {
-  type Inner = &'a Order;
+impl ::flatbuffers::SimpleToVerifyInSlice for Request {}
+impl<'a> ::flatbuffers::Follow<'a> for Request {
+  type Inner = &'a Request;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    unsafe { <&'a Order>::follow(buf, loc) }
+    unsafe { <&'a Request>::follow(buf, loc) }
   }
 }
-impl<'a> ::flatbuffers::Follow<'a> for &'a Order {
-  type Inner = &'a Order;
+impl<'a> ::flatbuffers::Follow<'a> for &'a Request {
+  type Inner = &'a Request;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
-    unsafe { ::flatbuffers::follow_cast_ref::<Order>(buf, loc) }
+    unsafe { ::flatbuffers::follow_cast_ref::<Request>(buf, loc) }
   }
 }
-impl<'b> ::flatbuffers::Push for Order {
-    type Output = Order;
+impl<'b> ::flatbuffers::Push for Request {
+    type Output = Request;
     #[inline]
     unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
-        let src = unsafe { ::core::slice::from_raw_parts(self as *const Order as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const Request as *const u8, <Self as ::flatbuffers::Push>::size()) };
         dst.copy_from_slice(src);
     }
     #[inline]
@@ -444,7 +444,7 @@ impl<'b> ::flatbuffers::Push for Order {
     }
 }
 
-impl<'a> ::flatbuffers::Verifiable for Order {
+impl<'a> ::flatbuffers::Verifiable for Request {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
@@ -453,7 +453,7 @@ impl<'a> ::flatbuffers::Verifiable for Order {
   }
 }
 
-impl<'a> Order {
+impl<'a> Request {
   #[allow(clippy::too_many_arguments)]
   pub fn new(
     partition: &Partition,
@@ -463,7 +463,7 @@ impl<'a> Order {
     purged_below: i64,
     epoch: i32,
     size: u32,
-    kind: OrderKind,
+    kind: RequestKind,
     flush: bool,
     throttled: bool,
   ) -> Self {
@@ -667,8 +667,8 @@ impl<'a> Order {
     }
   }
 
-  pub fn kind(&self) -> OrderKind {
-    let mut mem = ::core::mem::MaybeUninit::<<OrderKind as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+  pub fn kind(&self) -> RequestKind {
+    let mut mem = ::core::mem::MaybeUninit::<<RequestKind as ::flatbuffers::EndianScalar>::Scalar>::uninit();
     // Safety:
     // Created from a valid Table for this object
     // Which contains a valid value in this slot
@@ -676,13 +676,13 @@ impl<'a> Order {
       ::core::ptr::copy_nonoverlapping(
         self.0[64..].as_ptr(),
         mem.as_mut_ptr() as *mut u8,
-        ::core::mem::size_of::<<OrderKind as ::flatbuffers::EndianScalar>::Scalar>(),
+        ::core::mem::size_of::<<RequestKind as ::flatbuffers::EndianScalar>::Scalar>(),
       );
       mem.assume_init()
     })
   }
 
-  pub fn set_kind(&mut self, x: OrderKind) {
+  pub fn set_kind(&mut self, x: RequestKind) {
     let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
     // Safety:
     // Created from a valid Table for this object
@@ -691,7 +691,7 @@ impl<'a> Order {
       ::core::ptr::copy_nonoverlapping(
         &x_le as *const _ as *const u8,
         self.0[64..].as_mut_ptr(),
-        ::core::mem::size_of::<<OrderKind as ::flatbuffers::EndianScalar>::Scalar>(),
+        ::core::mem::size_of::<<RequestKind as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -1058,98 +1058,98 @@ impl<'a> Report {
 
 }
 
-pub enum OrdersOffset {}
+pub enum RequestsOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
-pub struct Orders<'a> {
+pub struct Requests<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
 
-impl<'a> ::flatbuffers::Follow<'a> for Orders<'a> {
-  type Inner = Orders<'a>;
+impl<'a> ::flatbuffers::Follow<'a> for Requests<'a> {
+  type Inner = Requests<'a>;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
     Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
   }
 }
 
-impl<'a> Orders<'a> {
+impl<'a> Requests<'a> {
   pub const VT_ORDERS: ::flatbuffers::VOffsetT = 4;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
-    Orders { _tab: table }
+    Requests { _tab: table }
   }
   #[allow(unused_mut)]
   pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
     _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args OrdersArgs<'args>
-  ) -> ::flatbuffers::WIPOffset<Orders<'bldr>> {
-    let mut builder = OrdersBuilder::new(_fbb);
+    args: &'args RequestsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Requests<'bldr>> {
+    let mut builder = RequestsBuilder::new(_fbb);
     if let Some(x) = args.orders { builder.add_orders(x); }
     builder.finish()
   }
 
 
   #[inline]
-  pub fn orders(&self) -> Option<::flatbuffers::Vector<'a, Order>> {
+  pub fn orders(&self) -> Option<::flatbuffers::Vector<'a, Request>> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Order>>>(Orders::VT_ORDERS, None)}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Request>>>(Requests::VT_ORDERS, None)}
   }
 }
 
-impl ::flatbuffers::Verifiable for Orders<'_> {
+impl ::flatbuffers::Verifiable for Requests<'_> {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Order>>>("orders", Self::VT_ORDERS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Request>>>("orders", Self::VT_ORDERS, false)?
      .finish();
     Ok(())
   }
 }
-pub struct OrdersArgs<'a> {
-    pub orders: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Order>>>,
+pub struct RequestsArgs<'a> {
+    pub orders: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Request>>>,
 }
-impl<'a> Default for OrdersArgs<'a> {
+impl<'a> Default for RequestsArgs<'a> {
   #[inline]
   fn default() -> Self {
-    OrdersArgs {
+    RequestsArgs {
       orders: None,
     }
   }
 }
 
-pub struct OrdersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+pub struct RequestsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
   fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
   start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
 }
-impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> OrdersBuilder<'a, 'b, A> {
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RequestsBuilder<'a, 'b, A> {
   #[inline]
-  pub fn add_orders(&mut self, orders: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Order>>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Orders::VT_ORDERS, orders);
+  pub fn add_orders(&mut self, orders: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Request>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Requests::VT_ORDERS, orders);
   }
   #[inline]
-  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> OrdersBuilder<'a, 'b, A> {
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RequestsBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
-    OrdersBuilder {
+    RequestsBuilder {
       fbb_: _fbb,
       start_: start,
     }
   }
   #[inline]
-  pub fn finish(self) -> ::flatbuffers::WIPOffset<Orders<'a>> {
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Requests<'a>> {
     let o = self.fbb_.end_table(self.start_);
     ::flatbuffers::WIPOffset::new(o.value())
   }
 }
 
-impl ::core::fmt::Debug for Orders<'_> {
+impl ::core::fmt::Debug for Requests<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-    let mut ds = f.debug_struct("Orders");
+    let mut ds = f.debug_struct("Requests");
       ds.field("orders", &self.orders());
       ds.finish()
   }

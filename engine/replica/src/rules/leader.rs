@@ -14,7 +14,7 @@ const NEARLY_IN_SYNC: Duration = Duration::from_secs(1);
 
 /// What the controller has decided about a partition's replicas.
 #[derive(Clone, Copy, Debug)]
-pub struct Membership<'a> {
+pub struct IsrState<'a> {
     /// Changes with every decision.
     pub partition_epoch: PartitionEpoch,
     /// All replicas, the leader included.
@@ -35,7 +35,7 @@ pub struct Proposal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum FollowerStatus {
     Outside,
     /// Outside, but the high watermark waits for it until then. In a busy partition the watermark
     /// has always moved on by the time that an acknowledgement comes, so it could never join.
@@ -48,7 +48,7 @@ enum Standing {
 #[derive(Debug)]
 struct Follower {
     node: NodeId,
-    standing: Standing,
+    standing: FollowerStatus,
     /// How far it holds our log, as durably as the topic asks. Unknown until the logs are compared.
     acknowledged: Option<Offset>,
     /// The life of its broker to which we are streaming, if we are.
@@ -92,7 +92,7 @@ impl Leader {
     /// Takes over a log that ends at `log_end` and is known to be committed up to `high_watermark`.
     pub fn new(
         node: NodeId,
-        membership: Membership<'_>,
+        membership: IsrState<'_>,
         high_watermark: Offset,
         log_end: Offset,
     ) -> Self {
@@ -110,13 +110,13 @@ impl Leader {
     }
 
     /// Hears the controller's latest decision. A new one settles every proposal made before it.
-    pub fn on_membership(&mut self, membership: Membership<'_>) {
+    pub fn on_membership(&mut self, membership: IsrState<'_>) {
         if membership.partition_epoch != self.partition_epoch {
             self.adopt(membership);
         }
     }
 
-    fn adopt(&mut self, membership: Membership<'_>) {
+    fn adopt(&mut self, membership: IsrState<'_>) {
         self.partition_epoch = membership.partition_epoch;
         self.has_min_isr = membership.isr.len() >= membership.min_isr;
         self.next_proposal = Instant::default();
@@ -126,15 +126,15 @@ impl Leader {
                 Some(index) => known.swap_remove(index),
                 None => Follower {
                     node,
-                    standing: Standing::Outside,
+                    standing: FollowerStatus::Outside,
                     acknowledged: None,
                     streaming_to: None,
                     owed: None,
                 },
             };
             follower.standing = match membership.isr.contains(&node) {
-                true => Standing::InSync,
-                false => Standing::Outside,
+                true => FollowerStatus::InSync,
+                false => FollowerStatus::Outside,
             };
             self.followers.push(follower);
         }
@@ -166,7 +166,7 @@ impl Leader {
     pub fn advance(&mut self, durable: Offset) -> Offset {
         let counted = self.followers.iter();
         let held_by_all = counted
-            .filter(|follower| follower.standing != Standing::Outside)
+            .filter(|follower| follower.standing != FollowerStatus::Outside)
             .try_fold(durable, |least, f| Some(least.min(f.acknowledged?)));
         // Replicas that left a too-small ISR stay eligible to lead only while nothing new commits.
         if let Some(end) = held_by_all.filter(|_| self.has_min_isr) {
@@ -188,7 +188,7 @@ impl Leader {
     /// Whether some replica is outside the ISR.
     pub fn is_under_replicated(&self) -> bool {
         let mut followers = self.followers.iter();
-        followers.any(|follower| follower.standing != Standing::InSync)
+        followers.any(|follower| follower.standing != FollowerStatus::InSync)
     }
 
     /// The least that any follower is known to hold.
@@ -199,15 +199,16 @@ impl Leader {
     /// Whether this follower is in the ISR, or may be by now.
     pub fn waits_for(&self, node: NodeId) -> bool {
         let mut followers = self.followers.iter();
-        followers
-            .any(|f| f.node == node && matches!(f.standing, Standing::Joining | Standing::InSync))
+        followers.any(|f| {
+            f.node == node && matches!(f.standing, FollowerStatus::Joining | FollowerStatus::InSync)
+        })
     }
 
     /// The in-sync followers that could serve a consumer from `offset`.
     pub fn readable_followers(&self, offset: Offset) -> impl Iterator<Item = NodeId> {
         self.followers
             .iter()
-            .filter(move |f| f.standing == Standing::InSync && f.holds(offset))
+            .filter(move |f| f.standing == FollowerStatus::InSync && f.holds(offset))
             .filter(|follower| follower.streaming_to.is_some())
             .map(|follower| follower.node)
     }
@@ -228,7 +229,7 @@ impl Leader {
         for follower in &mut self.followers {
             let is_near = follower.is_near(now);
             let keeps_up = !follower.is_lagging(now, log_end, max_lag);
-            if follower.standing == Standing::InSync {
+            if follower.standing == FollowerStatus::InSync {
                 // Holding less than is committed means that it has lost data.
                 let whole = follower.acknowledged.is_none() || follower.holds(self.high_watermark);
                 match keeps_up && whole {
@@ -242,14 +243,18 @@ impl Leader {
             follower.standing = match follower.standing {
                 _ if is_fit && follower.holds(committed) => {
                     isr.push((follower.node, life));
-                    Standing::Joining
+                    FollowerStatus::Joining
                 }
-                Standing::Outside if is_fit && is_near => Standing::Closing(now + NEARLY_IN_SYNC),
-                Standing::Closing(until) if !is_fit || now >= until => Standing::Outside,
+                FollowerStatus::Outside if is_fit && is_near => {
+                    FollowerStatus::Closing(now + NEARLY_IN_SYNC)
+                }
+                FollowerStatus::Closing(until) if !is_fit || now >= until => {
+                    FollowerStatus::Outside
+                }
                 unchanged => unchanged,
             };
             // Only a decision of the controller, even one that changes nothing, ends a `Joining`.
-            unsettled |= follower.standing == Standing::Joining;
+            unsettled |= follower.standing == FollowerStatus::Joining;
         }
         (unsettled && now >= self.next_proposal).then(|| {
             self.next_proposal = now + PROPOSAL_PATIENCE;

@@ -8,25 +8,25 @@ use uuid::Uuid;
 
 skidway_metadata::schema!("replication");
 
-/// Numbers an [`Action::Ask`] on one connection, and all that follows from it. Either side ignores
+/// Numbers an [`ReplicationAction::Ask`] on one connection, and all that follows from it. Either side ignores
 /// what belongs to an earlier round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Round(pub u32);
 
 /// From a leader to a follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Order {
+pub struct ReplicationRequest {
     /// The partition.
     pub partition: PartitionId,
     /// The round.
     pub round: Round,
     /// What to do.
-    pub action: Action,
+    pub action: ReplicationAction,
 }
 
-/// What an [`Order`] asks.
+/// What an [`ReplicationRequest`] asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ReplicationAction {
     /// Follow me in this epoch, and report your position.
     Ask(LeaderEpoch),
     /// Cut your log at this offset, or where this epoch ends in it if earlier; then report again.
@@ -41,7 +41,7 @@ pub enum Action {
     Append(Push),
     /// Lend me your committed batches from this offset, to mend mine. Any replica may ask any other.
     /// The second offset is that below which I may have dropped tombstones and markers.
-    Lend(Offset, Offset),
+    RepairFetch(Offset, Offset),
 }
 
 /// Batches, perhaps none, and news of the leader's log.
@@ -59,24 +59,24 @@ pub struct Push {
     pub purged_below: Offset,
     /// Whether the leader waits for a flush.
     pub flush: bool,
-    /// It counts against the follower's throttle, and the leader waits for [`State::Resume`].
+    /// It counts against the follower's throttle, and the leader waits for [`FollowerState::Resume`].
     pub throttled: bool,
 }
 
 /// From a follower to a leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct ReplicationReport {
     /// The partition.
     pub partition: PartitionId,
     /// The round.
     pub round: Round,
     /// What it has to say.
-    pub state: State,
+    pub state: FollowerState,
 }
 
-/// What a [`Report`] says.
+/// What a [`ReplicationReport`] says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum FollowerState {
     /// It does not follow in this round, or no longer. The leader may ask again later.
     Refused,
     /// Where its log ends.
@@ -85,9 +85,9 @@ pub enum State {
     Stored(Stored),
     /// Its throttle allows more.
     Resume,
-    /// The frame's payload is what [`Action::Lend`] asked for. Below this offset the lender may have
+    /// The frame's payload is what [`ReplicationAction::RepairFetch`] asked for. Below this offset the lender may have
     /// dropped tombstones. A peer at version 1 sends 0, and ignores it.
-    Lent(Offset),
+    RepairData(Offset),
 }
 
 /// The end of a follower's log.
@@ -114,19 +114,22 @@ pub struct Stored {
     pub flushed: Offset,
 }
 
-impl Order {
+impl ReplicationRequest {
     /// The header of a frame.
     pub fn encode_all(orders: &[Self]) -> Vec<u8> {
-        let mut builder = builder_for::<fb::Order>(orders.len());
+        let mut builder = builder_for::<fb::Request>(orders.len());
         let orders = Some(builder.create_vector_from_iter(orders.iter().map(Self::put)));
-        let root = fb::Orders::create(&mut builder, &fb::OrdersArgs { orders });
+        let root = fb::Requests::create(&mut builder, &fb::RequestsArgs { orders });
         builder.finish_minimal(root);
         builder.finished_data().to_vec()
     }
 
     /// The orders in a frame's header, if they account for exactly `payload` bytes.
     pub fn decode_all(header: &[u8], payload: usize) -> Result<Vec<Self>, DecodeError> {
-        let orders = verify::<fb::Orders>(header)?.orders().into_iter().flatten();
+        let orders = verify::<fb::Requests>(header)?
+            .orders()
+            .into_iter()
+            .flatten();
         let orders = orders.map(Self::get).collect::<Result<Vec<_>, _>>()?;
         match orders.iter().map(Self::payload_size).sum::<usize>() == payload {
             true => Ok(orders),
@@ -137,31 +140,33 @@ impl Order {
     /// The bytes of the payload that belong to it.
     pub fn payload_size(&self) -> usize {
         match self.action {
-            Action::Append(push) => push.size,
-            Action::Producers(_, size) | Action::Reset(_, size) => size,
+            ReplicationAction::Append(push) => push.size,
+            ReplicationAction::Producers(_, size) | ReplicationAction::Reset(_, size) => size,
             _ => 0,
         }
     }
 
-    fn put(&self) -> fb::Order {
-        let mut order = fb::Order::default();
+    fn put(&self) -> fb::Request {
+        let mut order = fb::Request::default();
         order.set_partition(&put_partition(self.partition, self.round));
         let (kind, epoch, offset) = match self.action {
-            Action::Ask(epoch) => (fb::OrderKind::Ask, Some(epoch), Offset(0)),
-            Action::Truncate(epoch, end) => (fb::OrderKind::Truncate, Some(epoch), end),
-            Action::Producers(start, _) => (fb::OrderKind::Producers, None, start),
-            Action::Reset(start, _) => (fb::OrderKind::Reset, None, start),
-            Action::Lend(from, purged_below) => {
-                order.set_purged_below(purged_below.0);
-                (fb::OrderKind::Lend, None, from)
+            ReplicationAction::Ask(epoch) => (fb::RequestKind::Ask, Some(epoch), Offset(0)),
+            ReplicationAction::Truncate(epoch, end) => {
+                (fb::RequestKind::Truncate, Some(epoch), end)
             }
-            Action::Append(push) => {
+            ReplicationAction::Producers(start, _) => (fb::RequestKind::Producers, None, start),
+            ReplicationAction::Reset(start, _) => (fb::RequestKind::Reset, None, start),
+            ReplicationAction::RepairFetch(from, purged_below) => {
+                order.set_purged_below(purged_below.0);
+                (fb::RequestKind::RepairFetch, None, from)
+            }
+            ReplicationAction::Append(push) => {
                 order.set_high_watermark(push.high_watermark.0);
                 order.set_log_start(push.log_start.0);
                 order.set_purged_below(push.purged_below.0);
                 order.set_flush(push.flush);
                 order.set_throttled(push.throttled);
-                (fb::OrderKind::Append, None, push.from)
+                (fb::RequestKind::Append, None, push.from)
             }
         };
         order.set_size(u32::try_from(self.payload_size()).expect("a payload's length is 31 bits"));
@@ -171,15 +176,19 @@ impl Order {
         order
     }
 
-    fn get(order: &fb::Order) -> Result<Self, DecodeError> {
+    fn get(order: &fb::Request) -> Result<Self, DecodeError> {
         let (epoch, offset) = (LeaderEpoch(order.epoch()), get_offset(order.offset())?);
         let action = match order.kind() {
-            fb::OrderKind::Ask => Action::Ask(epoch),
-            fb::OrderKind::Truncate => Action::Truncate(epoch, offset),
-            fb::OrderKind::Producers => Action::Producers(offset, order.size() as usize),
-            fb::OrderKind::Reset => Action::Reset(offset, order.size() as usize),
-            fb::OrderKind::Lend => Action::Lend(offset, get_offset(order.purged_below())?),
-            fb::OrderKind::Append => Action::Append(Push {
+            fb::RequestKind::Ask => ReplicationAction::Ask(epoch),
+            fb::RequestKind::Truncate => ReplicationAction::Truncate(epoch, offset),
+            fb::RequestKind::Producers => {
+                ReplicationAction::Producers(offset, order.size() as usize)
+            }
+            fb::RequestKind::Reset => ReplicationAction::Reset(offset, order.size() as usize),
+            fb::RequestKind::RepairFetch => {
+                ReplicationAction::RepairFetch(offset, get_offset(order.purged_below())?)
+            }
+            fb::RequestKind::Append => ReplicationAction::Append(Push {
                 from: offset,
                 size: order.size() as usize,
                 high_watermark: get_offset(order.high_watermark())?,
@@ -199,7 +208,7 @@ impl Order {
     }
 }
 
-impl Report {
+impl ReplicationReport {
     /// The header of a frame.
     pub fn encode_all(reports: &[Self]) -> Vec<u8> {
         let mut builder = builder_for::<fb::Report>(reports.len());
@@ -219,14 +228,14 @@ impl Report {
         let mut report = fb::Report::default();
         report.set_partition(&put_partition(self.partition, self.round));
         let (kind, stored) = match self.state {
-            State::Refused => (fb::ReportKind::Refused, None),
-            State::Resume => (fb::ReportKind::Resume, None),
-            State::Lent(purged_below) => {
+            FollowerState::Refused => (fb::ReportKind::Refused, None),
+            FollowerState::Resume => (fb::ReportKind::Resume, None),
+            FollowerState::RepairData(purged_below) => {
                 report.set_end(purged_below.0);
-                (fb::ReportKind::Lent, None)
+                (fb::ReportKind::RepairData, None)
             }
-            State::Stored(stored) => (fb::ReportKind::Stored, Some(stored)),
-            State::Position(position) => {
+            FollowerState::Stored(stored) => (fb::ReportKind::Stored, Some(stored)),
+            FollowerState::Position(position) => {
                 report.set_broker_epoch(position.broker_epoch.0);
                 report.set_last_epoch(LeaderEpoch::to_wire(position.last_epoch));
                 report.set_end(position.end.0);
@@ -249,11 +258,11 @@ impl Report {
             flushed: get_offset(report.flushed())?,
         };
         let state = match report.kind() {
-            fb::ReportKind::Refused => State::Refused,
-            fb::ReportKind::Resume => State::Resume,
-            fb::ReportKind::Lent => State::Lent(get_offset(report.end())?),
-            fb::ReportKind::Stored => State::Stored(stored),
-            fb::ReportKind::Position => State::Position(Position {
+            fb::ReportKind::Refused => FollowerState::Refused,
+            fb::ReportKind::Resume => FollowerState::Resume,
+            fb::ReportKind::RepairData => FollowerState::RepairData(get_offset(report.end())?),
+            fb::ReportKind::Stored => FollowerState::Stored(stored),
+            fb::ReportKind::Position => FollowerState::Position(Position {
                 broker_epoch: BrokerEpoch(report.broker_epoch()),
                 last_epoch: LeaderEpoch::from_wire(report.last_epoch()),
                 end: get_offset(report.end())?,
@@ -298,7 +307,7 @@ mod tests {
         index: 5,
     };
 
-    fn orders() -> [Order; 6] {
+    fn orders() -> [ReplicationRequest; 6] {
         let push = Push {
             from: Offset(4),
             size: 70,
@@ -309,42 +318,42 @@ mod tests {
             throttled: false,
         };
         let actions = [
-            Action::Ask(LeaderEpoch(7)),
-            Action::Truncate(LeaderEpoch(6), Offset(9)),
-            Action::Producers(Offset(8), 10),
-            Action::Reset(Offset(8), 20),
-            Action::Append(push),
-            Action::Lend(Offset(11), Offset(5)),
+            ReplicationAction::Ask(LeaderEpoch(7)),
+            ReplicationAction::Truncate(LeaderEpoch(6), Offset(9)),
+            ReplicationAction::Producers(Offset(8), 10),
+            ReplicationAction::Reset(Offset(8), 20),
+            ReplicationAction::Append(push),
+            ReplicationAction::RepairFetch(Offset(11), Offset(5)),
         ];
-        actions.map(|action| Order {
+        actions.map(|action| ReplicationRequest {
             partition: PARTITION,
             round: Round(3),
             action,
         })
     }
 
-    fn reports() -> [Report; 5] {
+    fn reports() -> [ReplicationReport; 5] {
         let [start, flushed, written] = [1, 7, 8].map(Offset);
         let stored = Stored {
             start,
             written,
             flushed,
         };
-        let position = State::Position(Position {
+        let position = FollowerState::Position(Position {
             broker_epoch: BrokerEpoch(2),
             last_epoch: None,
             end: Offset(9),
             stored,
         });
-        let stored = State::Stored(stored);
+        let stored = FollowerState::Stored(stored);
         [
-            State::Refused,
+            FollowerState::Refused,
             position,
             stored,
-            State::Resume,
-            State::Lent(Offset(4)),
+            FollowerState::Resume,
+            FollowerState::RepairData(Offset(4)),
         ]
-        .map(|state| Report {
+        .map(|state| ReplicationReport {
             partition: PARTITION,
             round: Round(3),
             state,
@@ -353,29 +362,36 @@ mod tests {
 
     #[test]
     fn every_message_reads_back() {
-        let header = Order::encode_all(&orders());
-        assert_eq!(Order::decode_all(&header, 100).unwrap(), orders());
-        let header = Report::encode_all(&reports());
-        assert_eq!(Report::decode_all(&header).unwrap(), reports());
+        let header = ReplicationRequest::encode_all(&orders());
+        assert_eq!(
+            ReplicationRequest::decode_all(&header, 100).unwrap(),
+            orders()
+        );
+        let header = ReplicationReport::encode_all(&reports());
+        assert_eq!(ReplicationReport::decode_all(&header).unwrap(), reports());
     }
 
     #[test]
     fn orders_must_account_for_their_payload() {
-        let refused = Order::decode_all(&Order::encode_all(&orders()), 99);
+        let refused =
+            ReplicationRequest::decode_all(&ReplicationRequest::encode_all(&orders()), 99);
         assert_eq!(refused, Err(DecodeError::Invalid("payload size")));
     }
 
     #[test]
     fn a_mangled_header_is_refused_or_stays_in_proportion() {
-        let whole = [Order::encode_all(&orders()), Report::encode_all(&reports())];
+        let whole = [
+            ReplicationRequest::encode_all(&orders()),
+            ReplicationReport::encode_all(&reports()),
+        ];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let mut header = whole[rng.usize(..2)].clone();
             let place = rng.usize(..header.len());
             header[place] = rng.u8(..);
             header.truncate(header.len() - rng.usize(..2) * rng.usize(..header.len()));
-            let orders = Order::decode_all(&header, 100).unwrap_or_default();
-            let reports = Report::decode_all(&header).unwrap_or_default();
+            let orders = ReplicationRequest::decode_all(&header, 100).unwrap_or_default();
+            let reports = ReplicationReport::decode_all(&header).unwrap_or_default();
             assert!(orders.len().max(reports.len()) <= header.len() / size_of::<fb::Report>());
         }
     }

@@ -9,11 +9,11 @@ use skidway_host::Instant;
 /// only replicas that are catching up ever touch it, and it has its cache line to itself.
 #[derive(Debug, Default)]
 #[repr(align(128))]
-pub struct Pace {
+pub struct RateLimiter {
     paid_until: AtomicU64,
 }
 
-impl Pace {
+impl RateLimiter {
     /// Counts `bytes` as moved, and says when more may be.
     pub fn spend(&self, now: Instant, bytes: usize, bytes_per_second: u64) -> Instant {
         let cost = Duration::from_secs_f64(bytes as f64 / bytes_per_second.max(1) as f64);
@@ -30,7 +30,7 @@ mod tests {
     #[test]
     fn transfers_queue_up_and_idle_time_earns_no_credit() {
         let at = |second| Instant::default() + Duration::from_secs(second);
-        let pace = Pace::default();
+        let pace = RateLimiter::default();
         assert_eq!(pace.spend(at(10), 2000, 1000), at(12));
         assert_eq!(pace.spend(at(10), 1000, 1000), at(13));
         assert_eq!(pace.spend(at(60), 1000, 1000), at(61));

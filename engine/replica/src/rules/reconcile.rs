@@ -23,7 +23,7 @@ pub trait Epochs {
 
 /// What a follower must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ReconcileStep {
     /// Nothing: its log is a prefix of ours.
     Stream,
     /// Cut its log at `end`, or where `epoch` ends in it if that is earlier, and report again.
@@ -38,21 +38,25 @@ pub enum Step {
 }
 
 /// The next step for a follower whose log ends at `end`, with a record of `last_epoch` if any.
-pub fn reconcile(leader: &impl Epochs, last_epoch: Option<LeaderEpoch>, end: Offset) -> Step {
+pub fn reconcile(
+    leader: &impl Epochs,
+    last_epoch: Option<LeaderEpoch>,
+    end: Offset,
+) -> ReconcileStep {
     let Some(last_epoch) = last_epoch else {
         // An empty log has no record to compare by, but it only ever starts at a committed offset.
         return match (leader.start()..=leader.end()).contains(&end) {
-            true => Step::Stream,
-            false => Step::Reset,
+            true => ReconcileStep::Stream,
+            false => ReconcileStep::Reset,
         };
     };
     // Behind our start it could never join up. Behind a dropped tombstone, it would keep that key.
     if end < leader.start().max(leader.purged_below()) {
-        return Step::Reset;
+        return ReconcileStep::Reset;
     }
     match leader.end_of_epoch(last_epoch) {
-        (epoch, shared_end) if epoch == last_epoch && end <= shared_end => Step::Stream,
-        (epoch, shared_end) => Step::Truncate {
+        (epoch, shared_end) if epoch == last_epoch && end <= shared_end => ReconcileStep::Stream,
+        (epoch, shared_end) => ReconcileStep::Truncate {
             epoch,
             end: shared_end.min(leader.end()),
         },
@@ -94,7 +98,8 @@ mod tests {
     fn follow(leader: &Log, follower: &mut Log) {
         loop {
             let last_epoch = follower.epochs.last().copied().map(LeaderEpoch);
-            let Step::Truncate { epoch, end } = reconcile(leader, last_epoch, follower.end())
+            let ReconcileStep::Truncate { epoch, end } =
+                reconcile(leader, last_epoch, follower.end())
             else {
                 return;
             };
@@ -135,12 +140,12 @@ mod tests {
             };
             reconcile(&leader, last_epoch.map(LeaderEpoch), Offset(end))
         };
-        assert_eq!(step(5, 0, Some(0), 4), Step::Reset);
-        assert_eq!(step(5, 0, Some(0), 5), Step::Stream);
-        assert_eq!(step(0, 5, Some(0), 4), Step::Reset);
-        assert_eq!(step(0, 5, Some(0), 5), Step::Stream);
-        assert_eq!(step(0, 5, None, 0), Step::Stream);
-        assert_eq!(step(0, 0, None, 10), Step::Stream);
-        assert_eq!(step(0, 0, None, 11), Step::Reset);
+        assert_eq!(step(5, 0, Some(0), 4), ReconcileStep::Reset);
+        assert_eq!(step(5, 0, Some(0), 5), ReconcileStep::Stream);
+        assert_eq!(step(0, 5, Some(0), 4), ReconcileStep::Reset);
+        assert_eq!(step(0, 5, Some(0), 5), ReconcileStep::Stream);
+        assert_eq!(step(0, 5, None, 0), ReconcileStep::Stream);
+        assert_eq!(step(0, 0, None, 10), ReconcileStep::Stream);
+        assert_eq!(step(0, 0, None, 11), ReconcileStep::Reset);
     }
 }

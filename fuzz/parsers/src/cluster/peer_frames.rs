@@ -7,13 +7,13 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
-use skidway_controller::raft::{Letter, Question, Status};
+use skidway_controller::raft::{ControlMessage, ControlRequest, Status};
 use skidway_host::{DetachedSocket, Socket};
 use skidway_metadata::{Reply, Request};
-use skidway_peer::{Frame, FrameReader, Hello, Limits, Purpose, Refusal, push_frame};
+use skidway_peer::{Frame, FrameReader, HandshakeError, Hello, Limits, Purpose, push_frame};
 use skidway_protocol::Uuid;
 use skidway_records::NodeId;
-use skidway_replica::rules::{Order, Report};
+use skidway_replica::rules::{ReplicationReport, ReplicationRequest};
 
 use super::quorum::{self, HISTORY};
 use super::samples;
@@ -29,26 +29,26 @@ fn frame(header: &[u8], payload: Bytes) -> Vec<u8> {
     queue.make_contiguous().concat()
 }
 
-fn letter_frame(letter: &Letter) -> Vec<u8> {
-    let (header, payload) = letter.encode();
+fn letter_frame(message: &ControlMessage) -> Vec<u8> {
+    let (header, payload) = message.encode();
     frame(&header, payload)
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let ask = |question| Letter::Question(1, question);
-    let answer = |body| Letter::Answer {
+    let ask = |question| ControlMessage::Request(1, question);
+    let answer = |body| ControlMessage::Answer {
         id: 1,
         index: 2,
         body,
     };
     let mut letters = vec![
-        Letter::Ping,
-        Letter::Fenced(9),
-        Letter::NotActive(1),
-        ask(Question::AddVoter(NodeId(1), Uuid::max())),
+        ControlMessage::Ping,
+        ControlMessage::Fenced(9),
+        ControlMessage::NotActive(1),
+        ask(ControlRequest::AddVoter(NodeId(1), Uuid::max())),
         answer(HISTORY.status.encode()),
     ];
-    letters.extend(samples::requests().map(|it| ask(Question::Broker(it.encode().into()))));
+    letters.extend(samples::requests().map(|it| ask(ControlRequest::Broker(it.encode().into()))));
     letters.extend(samples::replies().map(|it| answer(it.encode().into())));
     let letters = letters.iter().chain(&HISTORY.letters);
     let mut seeds = BTreeSet::from_iter(letters.map(letter_frame));
@@ -56,14 +56,17 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let me = quorum::peer(NodeId(0), Some(Uuid::max()));
     let mut hello = Hello::new(Purpose::Replication, me.clone(), NodeId(1));
     seeds.insert(frame(&hello.encode(), Bytes::new()));
-    hello.refusal = Some(Refusal::duplicate(&me));
+    hello.refusal = Some(HandshakeError::duplicate(&me));
     seeds.insert(frame(&hello.encode(), Bytes::new()));
 
     let orders = samples::orders();
-    let payload = vec![0; orders.iter().map(Order::payload_size).sum()];
-    seeds.insert(frame(&Order::encode_all(&orders), payload.into()));
+    let payload = vec![0; orders.iter().map(ReplicationRequest::payload_size).sum()];
     seeds.insert(frame(
-        &Report::encode_all(&samples::reports()),
+        &ReplicationRequest::encode_all(&orders),
+        payload.into(),
+    ));
+    seeds.insert(frame(
+        &ReplicationReport::encode_all(&samples::reports()),
         Bytes::new(),
     ));
     seeds.into_iter().collect()
@@ -79,10 +82,10 @@ pub(crate) fn check(input: &[u8]) -> bool {
     while let Poll::Ready(Ok(Frame { header, payload })) = reader.poll_next(cx, &socket) {
         rest = (rest.strip_prefix(&frame(&header, payload.clone())[..])).expect("it was sent");
         accepted |= check_hello(&header) | check_replication(&header, payload.len());
-        if let Ok(letter) = Letter::decode(&header, payload) {
+        if let Ok(message) = ControlMessage::decode(&header, payload) {
             accepted = true;
-            check_letter(&letter);
-            if let Letter::Raft(message) = letter {
+            check_letter(&message);
+            if let ControlMessage::Raft(message) = message {
                 messages.push(*message);
             }
         }
@@ -106,29 +109,30 @@ fn check_hello(header: &[u8]) -> bool {
 }
 
 fn check_replication(header: &[u8], payload: usize) -> bool {
-    let orders = Order::decode_all(header, payload).unwrap_or_default();
+    let orders = ReplicationRequest::decode_all(header, payload).unwrap_or_default();
     if !orders.is_empty() {
-        let again = Order::decode_all(&Order::encode_all(&orders), payload);
+        let again =
+            ReplicationRequest::decode_all(&ReplicationRequest::encode_all(&orders), payload);
         assert_eq!(again.unwrap(), orders);
     }
-    let reports = Report::decode_all(header).unwrap_or_default();
-    let again = Report::decode_all(&Report::encode_all(&reports));
+    let reports = ReplicationReport::decode_all(header).unwrap_or_default();
+    let again = ReplicationReport::decode_all(&ReplicationReport::encode_all(&reports));
     assert_eq!(again.unwrap(), reports);
     !orders.is_empty() || !reports.is_empty()
 }
 
-fn check_letter(letter: &Letter) {
-    let (header, payload) = letter.encode();
-    let again = Letter::decode(&header, payload.clone()).unwrap();
+fn check_letter(message: &ControlMessage) {
+    let (header, payload) = message.encode();
+    let again = ControlMessage::decode(&header, payload.clone()).unwrap();
     assert_eq!(again.encode(), (header, payload));
-    match letter {
-        Letter::Notice(body) | Letter::Question(_, Question::Broker(body)) => {
+    match message {
+        ControlMessage::Notice(body) | ControlMessage::Request(_, ControlRequest::Broker(body)) => {
             // As bytes, since encoding leaves out a log's oldest epochs.
             if let Ok(encoded) = Request::decode(body).map(|request| request.encode()) {
                 assert_eq!(Request::decode(&encoded).unwrap().encode(), encoded);
             }
         }
-        Letter::Answer { body, .. } => {
+        ControlMessage::Answer { body, .. } => {
             if let Ok(reply) = Reply::decode(body) {
                 assert_eq!(Reply::decode(&reply.encode()), Ok(reply));
             }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use skidway_controller::raft::{Effect, Letter, Log, Message, Quorum, Status, Write};
+use skidway_controller::raft::{ControlMessage, Effect, Log, Message, Quorum, Status, Write};
 use skidway_host::Instant;
 use skidway_metadata::{FormatVersion, encode_entry};
 use skidway_peer::Peer;
@@ -18,7 +18,7 @@ const VOTERS: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
 /// What happened when they formed a cluster, committed some entries and changed their leader.
 pub(super) struct History {
     /// Every message.
-    pub(super) letters: Vec<Letter>,
+    pub(super) letters: Vec<ControlMessage>,
     pub(super) status: Status,
     /// The log of node 1, halfway.
     writes: Vec<Bytes>,
@@ -52,12 +52,12 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
         }
         for from in 0..3 {
             for (to, message) in carry_out(&mut voters[from], &mut files[from]) {
-                let (header, payload) = Letter::Raft(message).encode();
-                let letter = Letter::decode(&header, payload).unwrap();
-                if let Letter::Raft(message) = letter.clone() {
+                let (header, payload) = ControlMessage::Raft(message).encode();
+                let message = ControlMessage::decode(&header, payload).unwrap();
+                if let ControlMessage::Raft(message) = message.clone() {
                     voters[to.0 as usize].step(VOTERS[from], *message, now);
                 }
-                letters.push(letter);
+                letters.push(message);
             }
         }
     }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use skidway_metadata::*;
 use skidway_protocol::Uuid;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
-use skidway_replica::rules::{Action, Order, Position, Push, Report, Round, State, Stored};
+use skidway_replica::rules::{
+    FollowerState, Position, Push, ReplicationAction, ReplicationReport, ReplicationRequest, Round,
+    Stored,
+};
 use skidway_security::Secret;
 use skidway_security::acl::{Acl, Operation, Pattern, PatternType, Permission, ResourceType, Rule};
 use skidway_security::scram::{Credential, Hash};
@@ -137,7 +140,7 @@ pub(super) fn requests() -> [Request; 9] {
     let resignation = Resignation {
         partition,
         leader_epoch,
-        remains: Remains::Offline,
+        remains: RemainingLog::Offline,
     };
     let (epoch, start, end) = (leader_epoch, Offset(5), Offset(9));
     let epochs = vec![EpochStart { epoch, start }];
@@ -164,14 +167,14 @@ pub(super) fn replies() -> [Reply; 6] {
     [
         Reply::Done,
         Reply::Registered(BrokerEpoch(3)),
-        Reply::State(BrokerState::Active),
+        Reply::FollowerState(BrokerState::Active),
         Reply::ProducerIds(ids(1000)..ids(2000)),
-        Reply::Refused(Refusal::StaleEpoch),
-        Reply::Refused(Refusal::UnsupportedFormat(FormatVersion(2))),
+        Reply::Refused(RegistrationError::StaleEpoch),
+        Reply::Refused(RegistrationError::UnsupportedFormat(FormatVersion(2))),
     ]
 }
 
-pub(super) fn orders() -> [Order; 6] {
+pub(super) fn orders() -> [ReplicationRequest; 6] {
     let push = Push {
         from: Offset(4),
         size: 7,
@@ -182,41 +185,41 @@ pub(super) fn orders() -> [Order; 6] {
         throttled: false,
     };
     let actions = [
-        Action::Ask(LeaderEpoch(7)),
-        Action::Truncate(LeaderEpoch(6), Offset(9)),
-        Action::Producers(Offset(8), 1),
-        Action::Reset(Offset(8), 2),
-        Action::Append(push),
-        Action::Lend(Offset(11), Offset(2)),
+        ReplicationAction::Ask(LeaderEpoch(7)),
+        ReplicationAction::Truncate(LeaderEpoch(6), Offset(9)),
+        ReplicationAction::Producers(Offset(8), 1),
+        ReplicationAction::Reset(Offset(8), 2),
+        ReplicationAction::Append(push),
+        ReplicationAction::RepairFetch(Offset(11), Offset(2)),
     ];
-    actions.map(|action| Order {
+    actions.map(|action| ReplicationRequest {
         partition: PARTITION,
         round: Round(3),
         action,
     })
 }
 
-pub(super) fn reports() -> [Report; 5] {
+pub(super) fn reports() -> [ReplicationReport; 5] {
     let stored = Stored {
         start: Offset(1),
         written: Offset(8),
         flushed: Offset(7),
     };
-    let position = State::Position(Position {
+    let position = FollowerState::Position(Position {
         broker_epoch: BrokerEpoch(2),
         last_epoch: None,
         end: Offset(9),
         stored,
     });
-    let stored = State::Stored(stored);
+    let stored = FollowerState::Stored(stored);
     [
-        State::Refused,
+        FollowerState::Refused,
         position,
         stored,
-        State::Resume,
-        State::Lent(Offset(4)),
+        FollowerState::Resume,
+        FollowerState::RepairData(Offset(4)),
     ]
-    .map(|state| Report {
+    .map(|state| ReplicationReport {
         partition: PARTITION,
         round: Round(3),
         state,

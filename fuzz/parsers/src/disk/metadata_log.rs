@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use skidway_controller::{Config, Control, Controller, Hooks, StartError, examine};
-use skidway_metadata::{Draft, FormatVersion, decode_entry, encode_entry};
+use skidway_controller::{Config, Controller, ControllerHandle, Hooks, StartError, examine};
+use skidway_metadata::{FormatVersion, MetadataDraft, decode_entry, encode_entry};
 use skidway_peer::Accepted;
 use skidway_settings::Settings;
 use skidway_sim::{Sim, SimMachine};
@@ -44,7 +44,7 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
 struct Proposer;
 
 impl Hooks for Proposer {
-    fn decide(&self, _: &mut Controller, draft: &mut Draft, entry: Bytes) -> Bytes {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft, entry: Bytes) -> Bytes {
         (decode_entry(&entry).unwrap().into_iter()).for_each(|record| draft.push(record));
         Bytes::new()
     }
@@ -60,14 +60,18 @@ impl Hooks for Proposer {
     fn accept_broker(&self, _: Accepted) {}
 }
 
-fn start(sim: &Sim, machine: &SimMachine) -> Result<Rc<Control>, StartError> {
+fn start(sim: &Sim, machine: &SimMachine) -> Result<Rc<ControllerHandle>, StartError> {
     let config = Config {
         settings: SETTINGS.clone(),
         dir: DIRECTORY.into(),
         holds_partitions: false,
         generation: Default::default(),
     };
-    sim.block_on(Control::start(machine.host(), config, Rc::new(Proposer)))
+    sim.block_on(ControllerHandle::start(
+        machine.host(),
+        config,
+        Rc::new(Proposer),
+    ))
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {

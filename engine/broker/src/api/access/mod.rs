@@ -1,8 +1,8 @@
 //! What a client may do.
 //!
-//! An API can't be routed until its request is [`Guarded`], and a handler sees only what the guard
+//! An API can't be routed until its request is [`Authorize`], and a handler sees only what the guard
 //! left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
-//! controller. Produce and Fetch, whose routes are their own, ask [`Access`] as they go.
+//! controller. Produce and Fetch, whose routes are their own, ask [`Authorizer`] as they go.
 
 mod members;
 
@@ -13,18 +13,18 @@ use skidway_protocol::{ApiRequest, ResponseError, TopicRef};
 use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
 
 use crate::connection::Client;
-use crate::shard::{Shard, Topic, View};
+use crate::shard::{LocalTopic, MetadataView, Shard};
 
 pub(crate) use self::members::permissions;
 
 /// A request that says which permissions it takes.
-pub(crate) trait Guarded: ApiRequest {
+pub(crate) trait Authorize: ApiRequest {
     /// Takes out the parts that `access` doesn't allow.
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self>;
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self>;
 }
 
 /// What becomes of a request.
-pub(crate) enum Verdict<R: ApiRequest> {
+pub(crate) enum Authorization<R: ApiRequest> {
     /// The handler's reply is sent as it is.
     Pass,
     /// This is sent, and no handler runs.
@@ -35,7 +35,7 @@ pub(crate) enum Verdict<R: ApiRequest> {
 
 type Amendment<T> = Box<dyn FnOnce(&mut T)>;
 
-impl<R: ApiRequest> Verdict<R> {
+impl<R: ApiRequest> Authorization<R> {
     pub(super) fn amend(amendment: impl FnOnce(&mut R::Response) + 'static) -> Self {
         Self::Amend(Box::new(amendment))
     }
@@ -92,13 +92,13 @@ pub(super) const GROUP_DENIED: i16 = 30;
 
 /// The ACLs as they bind one client when its request starts.
 #[derive(Clone)]
-pub(crate) struct Access {
+pub(crate) struct Authorizer {
     pub(super) shard: Rc<Shard>,
-    view: Rc<View>,
+    view: Rc<MetadataView>,
     caller: Caller,
 }
 
-impl Access {
+impl Authorizer {
     /// There is none if the client may do everything: no authorizer is set, or it is a super user.
     #[inline]
     pub(crate) fn of(shard: &Rc<Shard>, client: &Client) -> Option<Self> {
@@ -141,7 +141,7 @@ impl Access {
             return Ok(());
         }
         self.shard.metrics().denied_operations.add(1);
-        if self.shard.complaints.has_room(self.shard.host.now()) {
+        if self.shard.log_rate_limit.has_room(self.shard.host.now()) {
             let (Caller { principal, ip }, (kind, name)) = (&self.caller, resource.in_acls());
             let name = &name[..name.floor_char_boundary(256)];
             tracing::info!("{principal} at {ip} is denied {operation:?} on {kind:?} {name:?}");
@@ -150,7 +150,7 @@ impl Access {
     }
 
     /// Takes out the `items` to whose resource the client may not do `operation`, and gives them.
-    pub(super) fn sift<T>(
+    pub(super) fn remove_denied<T>(
         &self,
         items: &mut Vec<T>,
         operation: Operation,
@@ -161,7 +161,7 @@ impl Access {
     }
 
     /// Narrows a field of authorized operations, unless it says that nobody asked.
-    pub(super) fn narrow(&self, operations: &mut i32, resource: Resource) {
+    pub(super) fn filter_operations(&self, operations: &mut i32, resource: Resource) {
         for &operation in Operation::ALL {
             let bit = 1 << operation as i8;
             if *operations & bit != 0 && !self.allows(operation, resource) {
@@ -183,10 +183,10 @@ impl Access {
 #[inline]
 pub(super) fn find_topic(
     shard: &Shard,
-    access: Option<&Access>,
+    access: Option<&Authorizer>,
     operation: Operation,
     topic: &TopicRef,
-) -> Result<Rc<Topic>, ResponseError> {
+) -> Result<Rc<LocalTopic>, ResponseError> {
     let found = shard.topics.find(topic);
     if let Some(access) = access {
         let name = match topic {

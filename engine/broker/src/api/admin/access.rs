@@ -7,7 +7,7 @@ use skidway_records::TopicId;
 use skidway_security::acl::Operation::{self, Describe};
 
 use crate::api::access::Resource::{self, Cluster, Group, Topic};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 
 /// Among the resources that have configs.
 const GROUP: i8 = 32;
@@ -20,31 +20,31 @@ pub(super) fn topic_denied() -> Failure {
     denied(ResponseError::TopicAuthorizationFailed)
 }
 
-pub(super) fn narrow_cluster(access: &Access, operations: &mut i32) {
-    access.narrow(operations, Cluster);
+pub(super) fn filter_cluster_operations(access: &Authorizer, operations: &mut i32) {
+    access.filter_operations(operations, Cluster);
     if *operations > 0 && !access.allows(Describe, Cluster) {
         *operations = 0;
     }
 }
 
 /// The name of the topic with this id. An unknown id is nobody's secret.
-pub(super) fn name_of(access: &Access, id: Uuid) -> Option<&str> {
+pub(super) fn name_of(access: &Authorizer, id: Uuid) -> Option<&str> {
     Some(&access.image().topic(TopicId(id))?.name)
 }
 
 /// Adds `refusals`, a reply for what was taken out, to the `list` of the reply for what is left.
 /// With nothing left, the controller is not troubled.
-pub(super) fn merge<R: Guarded, T: 'static>(
+pub(super) fn merge<R: Authorize, T: 'static>(
     nothing_left: bool,
     mut refusals: R::Response,
     list: fn(&mut R::Response) -> &mut Vec<T>,
-) -> Verdict<R>
+) -> Authorization<R>
 where
     R::Response: 'static,
 {
     match nothing_left {
-        true => Verdict::Refuse(refusals),
-        false => Verdict::amend(move |response| list(response).append(list(&mut refusals))),
+        true => Authorization::Refuse(refusals),
+        false => Authorization::amend(move |response| list(response).append(list(&mut refusals))),
     }
 }
 
@@ -58,12 +58,12 @@ pub(super) fn configured(kind: i8, name: &str) -> Resource<'_> {
 }
 
 /// For a request that needs permission for `operation` on the cluster.
-pub(super) fn require_cluster<R: Guarded>(
-    access: &Access,
+pub(super) fn require_cluster<R: Authorize>(
+    access: &Authorizer,
     operation: Operation,
     refuse: impl FnOnce(Failure) -> R::Response,
-) -> Verdict<R> {
-    Verdict::whole(access.check(operation, Cluster), |_| {
+) -> Authorization<R> {
+    Authorization::whole(access.check(operation, Cluster), |_| {
         refuse(denied(Cluster.denial()))
     })
 }

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::{Alter, Describe};
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeAcls;
@@ -45,8 +45,8 @@ impl Api for DescribeAcls {
     }
 }
 
-impl Guarded for DescribeAclsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DescribeAclsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
             Self::Response::default()
                 .with_error_code(code)
@@ -69,8 +69,8 @@ impl Api for CreateAcls {
     }
 }
 
-impl Guarded for CreateAclsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for CreateAclsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }
@@ -89,8 +89,8 @@ impl Api for DeleteAcls {
     }
 }
 
-impl Guarded for DeleteAclsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DeleteAclsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }

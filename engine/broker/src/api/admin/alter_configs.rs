@@ -8,7 +8,7 @@ use skidway_security::acl::Operation;
 
 use super::access::{configured, merge, topic_denied};
 use super::forward::forward;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct AlterConfigs;
@@ -23,9 +23,9 @@ impl Api for AlterConfigs {
     }
 }
 
-impl Guarded for AlterConfigsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let refused = access.sift(&mut self.resources, Operation::AlterConfigs, |it| {
+impl Authorize for AlterConfigsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {
             configured(it.resource_type, &it.resource_name)
         });
         let mut refusals = Self::default()

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation;
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeClientQuotas;
@@ -47,8 +47,8 @@ impl Api for DescribeClientQuotas {
     }
 }
 
-impl Guarded for DescribeRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DescribeRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Operation::DescribeConfigs, undescribed)
     }
 }
@@ -64,8 +64,8 @@ impl Api for AlterClientQuotas {
     }
 }
 
-impl Guarded for AlterRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for AlterRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Operation::AlterConfigs, |failure| {
             self.fail(&failure)
         })

@@ -9,7 +9,7 @@ use skidway_security::acl::Operation::Alter;
 use super::access::merge;
 use super::forward::forward;
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct CreatePartitions;
@@ -24,9 +24,9 @@ impl Api for CreatePartitions {
     }
 }
 
-impl Guarded for CreatePartitionsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.topics, Alter, |it| Topic(&it.name));
+impl Authorize for CreatePartitionsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Alter, |it| Topic(&it.name));
         let denied = Self::default().with_topics(denied);
         let refusals = denied.fail(&Failure::bare(Topic("").denial()));
         merge::<Self, _>(self.topics.is_empty(), refusals, |it| &mut it.results)

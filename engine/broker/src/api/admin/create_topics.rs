@@ -17,7 +17,7 @@ use skidway_settings::Described;
 use super::access::topic_denied;
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -40,18 +40,18 @@ impl Api for CreateTopics {
     }
 }
 
-impl Guarded for CreateTopicsRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+impl Authorize for CreateTopicsRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let mut denied = Self::default();
         if !access.allows(Create, Cluster) {
-            denied.topics = access.sift(&mut self.topics, Create, |it| Topic(&it.name));
+            denied.topics = access.remove_denied(&mut self.topics, Create, |it| Topic(&it.name));
         }
         let refusals = denied.fail(&topic_denied());
         if self.topics.is_empty() {
-            return Verdict::Refuse(refusals);
+            return Authorization::Refuse(refusals);
         }
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for topic in response.topics.iter_mut().filter(|it| it.error_code == 0) {
                 if version >= 5 && !access.allows(Operation::DescribeConfigs, Topic(&topic.name)) {
                     (topic.topic_config_error_code, topic.configs) =
@@ -65,7 +65,7 @@ impl Guarded for CreateTopicsRequest {
 }
 
 /// A client whose request made a broker want a topic waits no longer than this for it.
-const IMPLICIT_PATIENCE: Duration = Duration::from_millis(500);
+const IMPLICIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A request that names too many topics is refused before it is forwarded. So that the controller
 /// knows the names as refused, they go to it in parts that it must refuse too.
@@ -101,7 +101,7 @@ pub(in crate::api) async fn create_implicitly(
     let version = *CreateTopics::VERSIONS.end();
     encode_request(&mut frame, version, 0, Some(IMPLICIT), &request).ok()?;
     let frame = frame.freeze().slice(LENGTH_SIZE..);
-    let deadline = shard.host.now() + IMPLICIT_PATIENCE;
+    let deadline = shard.host.now() + IMPLICIT_TIMEOUT;
     let reply = shard.forward(frame, deadline).await;
     let reply = reply.inspect_err(|error| tracing::debug!("topics were not created yet: {error}"));
     Some(decode_response(reply.ok()?, version).ok()?.1)

@@ -12,7 +12,7 @@ use skidway_security::acl::Operation::{Delete, Describe};
 use super::access::{merge, name_of, topic_denied};
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct DeleteTopics;
@@ -27,10 +27,10 @@ impl Api for DeleteTopics {
     }
 }
 
-impl Guarded for DeleteTopicsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DeleteTopicsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(Delete, Cluster) {
-            return Verdict::Pass;
+            return Authorization::Pass;
         }
         let mut refusals = DeleteTopicsResponse::default();
         let mut passes = |name: Option<&TopicName>, id: Uuid| {
@@ -48,7 +48,7 @@ impl Guarded for DeleteTopicsRequest {
 }
 
 fn refuse_deletion(
-    access: &Access,
+    access: &Authorizer,
     given: Option<&TopicName>,
     id: Uuid,
 ) -> Option<DeletableTopicResult> {

@@ -8,9 +8,9 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
-use super::access::narrow_cluster;
+use super::access::filter_cluster_operations;
 use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 const BROKERS: i8 = 1;
@@ -50,11 +50,11 @@ impl Api for DescribeCluster {
     }
 }
 
-impl Guarded for DescribeClusterRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DescribeClusterRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
-            narrow_cluster(&access, &mut response.cluster_authorized_operations);
+        Authorization::<Self>::amend(move |response| {
+            filter_cluster_operations(&access, &mut response.cluster_authorized_operations);
         })
     }
 }

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation;
 use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::access::{configured, denied};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeConfigs;
@@ -54,9 +54,9 @@ impl Api for DescribeConfigs {
     }
 }
 
-impl Guarded for DescribeConfigsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let refused = access.sift(&mut self.resources, Operation::DescribeConfigs, |it| {
+impl Authorize for DescribeConfigsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let refused = access.remove_denied(&mut self.resources, Operation::DescribeConfigs, |it| {
             configured(it.resource_type, &it.resource_name)
         });
         let refusals = refused.into_iter().map(|it| {
@@ -66,7 +66,7 @@ impl Guarded for DescribeConfigsRequest {
                 .with_resource_type(it.resource_type)
                 .with_resource_name(it.resource_name)
         });
-        Verdict::<Self>::amend(|response| response.results.extend(refusals))
+        Authorization::<Self>::amend(|response| response.results.extend(refusals))
     }
 }
 

@@ -14,12 +14,12 @@ use skidway_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::shard::ReplicaSize;
 
 /// A disk that hangs must not hide the others.
-const DISK_PATIENCE: Duration = Duration::from_secs(10);
+const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct DescribeLogDirs;
 
@@ -42,9 +42,9 @@ impl Api for DescribeLogDirs {
     }
 }
 
-impl Guarded for DescribeLogDirsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Describe, Cluster), |code| {
+impl Authorize for DescribeLogDirsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Describe, Cluster), |code| {
             Self::Response::default().with_error_code(code)
         })
     }
@@ -61,7 +61,7 @@ async fn describe(
     let index = directories.position(|dir| dir.path() == path && !dir.has_failed())?;
     let host = &call.shard.host;
     let space = host
-        .within(DISK_PATIENCE, host.disk.space(path))
+        .within(DISK_TIMEOUT, host.disk.space(path))
         .await?
         .ok()?;
     let bytes = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use skidway_controller::AskError;
+use skidway_controller::ControllerError;
 use skidway_controller::api::{Failure, text, topic_name};
 use skidway_controller::raft::{MemberStatus, Status};
 use skidway_metadata::Topic;
@@ -18,7 +18,7 @@ use skidway_settings::Address;
 
 use super::access::require_cluster;
 use super::forward::deadline;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -44,8 +44,8 @@ impl Api for DescribeQuorum {
     }
 }
 
-impl Guarded for DescribeQuorumRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for DescribeQuorumRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
             Self::Response::default()
                 .with_error_code(code)
@@ -55,7 +55,7 @@ impl Guarded for DescribeQuorumRequest {
 }
 
 /// The quorum's status. A broker that is down has the release with which it last registered.
-pub(super) async fn status(shard: &Shard) -> Result<Status, AskError> {
+pub(super) async fn status(shard: &Shard) -> Result<Status, ControllerError> {
     let deadline = deadline(shard, None);
     let status =
         shard.on_controller(move |control| async move { control.describe_quorum(deadline).await });

@@ -19,7 +19,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeTopicPartitions;
@@ -49,8 +49,8 @@ impl Api for DescribeTopicPartitions {
     }
 }
 
-impl Guarded for Request {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for Request {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let from = self.cursor.as_ref().map(|it| it.topic_name.clone());
         let (from, mut denied) = (from.unwrap_or_default(), Vec::new());
         // A cursor that is not among the topics named is the handler's to refuse.
@@ -61,7 +61,7 @@ impl Guarded for Request {
             let asked = visible.map(|it| TopicRequest::default().with_name(topic_name(&it.name)));
             self.topics.extend(asked);
         } else {
-            denied = access.sift(&mut self.topics, Describe, |it| Topic(&it.name));
+            denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
         }
         if is_sound && self.topics.iter().all(|it| it.name != from) {
             self.cursor = None;
@@ -74,13 +74,15 @@ impl Guarded for Request {
         });
         // An empty list would ask for all topics.
         if self.topics.is_empty() {
-            return Verdict::Refuse(Self::Response::default().with_topics(refusals.collect()));
+            return Authorization::Refuse(
+                Self::Response::default().with_topics(refusals.collect()),
+            );
         }
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for topic in &mut response.topics {
                 let name = topic.name.as_ref().map_or("", |name| name);
-                access.narrow(&mut topic.topic_authorized_operations, Topic(name));
+                access.filter_operations(&mut topic.topic_authorized_operations, Topic(name));
             }
             response.topics.extend(refusals);
         })

@@ -9,7 +9,7 @@ use skidway_security::acl::Operation::Alter;
 use super::access::denied;
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct ElectLeaders;
@@ -29,9 +29,9 @@ impl Api for ElectLeaders {
     }
 }
 
-impl Guarded for ElectLeadersRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Alter, Cluster), |code| {
+impl Authorize for ElectLeadersRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Alter, Cluster), |code| {
             let response = self.fail(&denied(Cluster.denial()));
             response.with_error_code(if version == 0 { 0 } else { code })
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-use skidway_controller::AskError;
+use skidway_controller::ControllerError;
 use skidway_controller::api::{AdminRequest, Failure, MAX_ITEMS, too_large};
 use skidway_host::Instant;
 use skidway_protocol::{LENGTH_SIZE, decode_response, encode_request};
@@ -12,14 +12,14 @@ use crate::api::Call;
 use crate::shard::Shard;
 
 /// How long to wait for the controller: enough for several elections, and less than clients do.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// When to give up on a request whose client waits `timeout_ms`, if it says. That is a little early,
 /// so that the client hears the reason.
 pub(super) fn deadline(shard: &Shard, timeout_ms: Option<i32>) -> Instant {
     let stated = timeout_ms.and_then(|ms| u64::try_from(ms).ok().filter(|&ms| ms > 0));
     let stated = stated.map(|ms| Duration::from_millis(ms) * 9 / 10);
-    shard.host.now() + stated.map_or(PATIENCE, |stated| stated.min(PATIENCE))
+    shard.host.now() + stated.map_or(TIMEOUT, |stated| stated.min(TIMEOUT))
 }
 
 /// Has the controller decide the call. Once this returns, this node's image shows the outcome.
@@ -39,7 +39,8 @@ pub(super) async fn forward<R: AdminRequest>(
     let frame = frame.freeze().slice(LENGTH_SIZE..);
     let deadline = deadline(&call.shard, timeout_ms);
     let reply = call.shard.forward(frame, deadline).await;
-    match reply.and_then(|reply| decode_response(reply, call.version).or(Err(AskError::Malformed)))
+    match reply
+        .and_then(|reply| decode_response(reply, call.version).or(Err(ControllerError::Malformed)))
     {
         Ok((_, response)) => response,
         Err(error) => request.fail(&error.into()),

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::access::require_cluster;
 use super::fields::broker_ids;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct ListPartitionReassignments;
@@ -42,8 +42,8 @@ impl Api for ListPartitionReassignments {
     }
 }
 
-impl Guarded for Request {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for Request {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
             Self::Response::default()
                 .with_error_code(code)

@@ -15,15 +15,15 @@ use skidway_protocol::{ResponseError, shards};
 use skidway_records::{NodeId, PartitionId, TopicId};
 use skidway_security::acl::Operation::{Create, Describe};
 
-use super::access::{name_of, narrow_cluster};
+use super::access::{filter_cluster_operations, name_of};
 use super::create_topics::create_implicitly;
-use super::disclaim::disclaim;
 use super::fields::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id,
     is_listed, offline_replicas,
 };
+use super::hide_leaders::hide_leaders;
 use crate::api::access::Resource::{self, Cluster};
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::shard::Shard;
 
@@ -73,8 +73,8 @@ impl Api for Metadata {
             .with_cluster_id(cluster_id(&image))
             .with_controller_id(controller_id(&image, call.shard.node_id()))
             .with_topics(topics);
-        if let Some(disclaimer) = call.disclaimer().await {
-            disclaim(&mut response, call.shard.node_id(), &disclaimer);
+        if let Some(doubted) = call.doubted().await {
+            hide_leaders(&mut response, call.shard.node_id(), &doubted);
         }
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -83,8 +83,8 @@ impl Api for Metadata {
     }
 }
 
-impl Guarded for MetadataRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+impl Authorize for MetadataRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let creates = self.allow_auto_topic_creation && access.shard.settings.auto_create_topics;
         let shown = access.shard.image();
         let check = |asked: &MetadataRequestTopic| match (&asked.name, asked.topic_id) {
@@ -107,12 +107,12 @@ impl Guarded for MetadataRequest {
         // In version 0, the list that is left would ask for all topics.
         let is_emptied = !denied.is_empty() && self.topics.as_ref().is_some_and(Vec::is_empty);
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             response.topics.retain_mut(|topic| {
                 let Some(name) = topic.name.as_ref().filter(|it| !it.is_empty()) else {
                     return true;
                 };
-                access.narrow(
+                access.filter_operations(
                     &mut topic.topic_authorized_operations,
                     Resource::Topic(name),
                 );
@@ -125,7 +125,7 @@ impl Guarded for MetadataRequest {
                     .with_topic_id(asked.topic_id)
             });
             response.topics.extend(refusals);
-            narrow_cluster(&access, &mut response.cluster_authorized_operations);
+            filter_cluster_operations(&access, &mut response.cluster_authorized_operations);
         })
     }
 }

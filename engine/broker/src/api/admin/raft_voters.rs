@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::Alter;
 use super::access::require_cluster;
 use super::fields::cluster_id;
 use super::forward::deadline;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct AddRaftVoter;
@@ -41,8 +41,8 @@ impl Api for AddRaftVoter {
     }
 }
 
-impl Guarded for AddRaftVoterRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for AddRaftVoterRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
             Self::Response::default()
                 .with_error_code(code)
@@ -72,8 +72,8 @@ impl Api for RemoveRaftVoter {
     }
 }
 
-impl Guarded for RemoveRaftVoterRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for RemoveRaftVoterRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
             Self::Response::default()
                 .with_error_code(code)

@@ -20,7 +20,7 @@ use skidway_security::acl::Operation::{Alter, Describe};
 use super::access::{denied, require_cluster};
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct DescribeUserScramCredentials;
@@ -59,9 +59,9 @@ impl Api for DescribeUserScramCredentials {
     }
 }
 
-impl Guarded for DescribeRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Describe, Cluster), |code| {
+impl Authorize for DescribeRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Describe, Cluster), |code| {
             let message = denied(Cluster.denial()).message;
             let results = self.users.iter().flatten().map(|_| {
                 (DescribeUserScramCredentialsResult::default().with_error_code(code))
@@ -84,8 +84,8 @@ impl Api for AlterUserScramCredentials {
     }
 }
 
-impl Guarded for AlterRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for AlterRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }

@@ -10,7 +10,7 @@ use skidway_security::acl::Operation::Alter;
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 
 pub(super) struct UnregisterBroker;
@@ -25,8 +25,8 @@ impl Api for UnregisterBroker {
     }
 }
 
-impl Guarded for Request {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for Request {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }

@@ -15,14 +15,14 @@ use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
 use skidway_records::PartitionId;
 use skidway_security::acl::Operation;
 
-use self::read::{Share, Terms, Wanted};
-use self::session::{Entry, Plan};
-use super::access::{Access, find_topic};
+use self::read::{PartitionRead, ReadLimits, ReadResult};
+use self::session::{CachedPartition, FetchContext};
+use super::access::{Authorizer, find_topic};
 use super::{BadRequest, Call, Response, Route, endpoints, redirection};
 use crate::quota::Meter;
 use crate::shard::Shard;
 
-pub(crate) use self::read::Watches;
+pub(crate) use self::read::WaitingReads;
 pub(crate) use self::session::FetchSession;
 
 pub(super) const ROUTE: Route = Route {
@@ -36,9 +36,9 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let (shard, header) = (&call.shard, call.request.header());
     shard.metrics().fetch_requests.add(1);
     let meter = call.client.meter(shard, &call.request, Flow::Fetch);
-    let terms = terms(&call, &request, meter.as_ref());
-    let mut plan = match Plan::new(&call, &request) {
-        Ok(plan) => plan,
+    let limits = limits(&call, &request, meter.as_ref());
+    let mut context = match FetchContext::new(&call, &request) {
+        Ok(context) => context,
         Err(error) => {
             let reply = fetch::Reply {
                 error_code: error.code(),
@@ -50,13 +50,13 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     };
     drop(request);
 
-    let max_bytes = terms.max_bytes;
-    let (mut partitions, charges, forwarded) = gather(&call, plan.entries(), terms).await;
-    trim(&mut partitions, plan.entries(), max_bytes);
+    let max_bytes = limits.max_bytes;
+    let (mut partitions, charges, forwarded) = gather(&call, context.entries(), limits).await;
+    trim(&mut partitions, context.entries(), max_bytes);
     // Its next request starts only once the socket has taken this reply.
     (call.client.has_fetched).update(|before| before || !charges.is_empty());
     let mut leaders = Vec::new();
-    for (entry, partition) in plan.entries().iter().zip(&mut partitions) {
+    for (entry, partition) in context.entries().iter().zip(&mut partitions) {
         if partition.error_code != 0
             && let Ok(id) = partition_id(shard, entry)
             && call.version >= 16
@@ -72,8 +72,8 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let bytes = || partitions.iter().map(fetch::Partition::records_size).sum();
     let reply = fetch::Reply {
         throttle_ms: meter.map_or(0, |meter| meter.count(bytes(), shard.host.now())),
-        topics: by_topic(plan.conclude(partitions)),
-        session_id: plan.keep(&call.client),
+        topics: by_topic(context.conclude(partitions)),
+        session_id: context.keep(&call.client),
         endpoints: endpoints(shard, &call.client, leaders.into_iter()),
         ..fetch::Reply::default()
     };
@@ -86,7 +86,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     Ok(Response { pieces, charges })
 }
 
-fn terms(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> Terms {
+fn limits(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> ReadLimits {
     let settings = &call.shard.settings;
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let now = call.shard.host.now();
@@ -94,7 +94,7 @@ fn terms(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> Terms {
     let max_bytes = (size(request.max_bytes).min(settings.fetch_max_bytes)).min(allowance);
     let wait = Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
     let names_rack = settings.fetch_from_followers && !request.rack_id.is_empty();
-    Terms {
+    ReadLimits {
         version: call.version,
         min_bytes: size(request.min_bytes).min(max_bytes),
         max_bytes,
@@ -106,7 +106,7 @@ fn terms(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> Terms {
     }
 }
 
-fn partition_id(shard: &Shard, entry: &Entry) -> Result<PartitionId, ResponseError> {
+fn partition_id(shard: &Shard, entry: &CachedPartition) -> Result<PartitionId, ResponseError> {
     Ok(shard.topics.find(&entry.topic)?.partition_id(entry.index))
 }
 
@@ -114,7 +114,7 @@ fn partition_id(shard: &Shard, entry: &Entry) -> Result<PartitionId, ResponseErr
 struct Group {
     owner: usize,
     places: Vec<usize>,
-    wanted: Vec<(PartitionId, Wanted)>,
+    wanted: Vec<(PartitionId, PartitionRead)>,
     /// The bytes that it had when it last answered.
     available: usize,
 }
@@ -123,10 +123,10 @@ struct Group {
 /// how many of them other shards own.
 async fn gather(
     call: &Call,
-    entries: &[Entry],
-    mut terms: Terms,
+    entries: &[CachedPartition],
+    mut limits: ReadLimits,
 ) -> (Vec<fetch::Partition>, Vec<Charge>, usize) {
-    let (shard, access) = (&call.shard, Access::of(&call.shard, &call.client));
+    let (shard, access) = (&call.shard, Authorizer::of(&call.shard, &call.client));
     let mut partitions = Vec::with_capacity(entries.len());
     let mut groups: Vec<Group> = Vec::new();
     for (place, entry) in entries.iter().enumerate() {
@@ -137,7 +137,7 @@ async fn gather(
         let error_code = routed.err().map_or(0, |error| error.code());
         partitions.push(fetch::Partition::empty(entry.index, error_code));
         let Ok((id, owner)) = routed else {
-            terms.min_bytes = 0;
+            limits.min_bytes = 0;
             continue;
         };
         let known = groups.iter().position(|group| group.owner == owner);
@@ -158,13 +158,13 @@ async fn gather(
     shard.metrics().forwarded_fetches.add(forwarded);
 
     let shares = loop {
-        let shares = ask_owners(shard, &groups, &terms).await;
+        let shares = ask_owners(shard, &groups, &limits).await;
         for (group, share) in groups.iter_mut().zip(&shares) {
             group.available = share.available;
         }
         let available = groups.iter().map(|group| group.available);
-        let enough = available.fold(0, usize::saturating_add) >= terms.min_bytes;
-        if enough || groups.len() <= 1 || shard.host.now() >= terms.deadline {
+        let enough = available.fold(0, usize::saturating_add) >= limits.min_bytes;
+        if enough || groups.len() <= 1 || shard.host.now() >= limits.deadline {
             break shares;
         }
     };
@@ -176,7 +176,7 @@ async fn gather(
         }
     }
     // It may have waited for records that were written after its permission was revoked.
-    if let Some(access) = access.as_ref().and_then(Access::if_changed) {
+    if let Some(access) = access.as_ref().and_then(Authorizer::if_changed) {
         for (partition, entry) in partitions.iter_mut().zip(entries) {
             if let Err(error) = find_topic(shard, Some(&access), Operation::Read, &entry.topic) {
                 *partition = fetch::Partition::empty(entry.index, error.code());
@@ -187,32 +187,32 @@ async fn gather(
 }
 
 /// Has each shard wait for its part of the bytes still missing. When one has them, all answer.
-async fn ask_owners(shard: &Rc<Shard>, groups: &[Group], terms: &Terms) -> Vec<Share> {
+async fn ask_owners(shard: &Rc<Shard>, groups: &[Group], limits: &ReadLimits) -> Vec<ReadResult> {
     if groups.is_empty() {
         return Vec::new();
     }
     let partitions: usize = groups.iter().map(|group| group.places.len()).sum();
     let available: usize = groups.iter().map(|group| group.available).sum();
-    let missing = terms.min_bytes.saturating_sub(available);
+    let missing = limits.min_bytes.saturating_sub(available);
     let ask = |group: &Group| {
-        let terms = Terms {
+        let limits = ReadLimits {
             min_bytes: group.available + missing.div_ceil(groups.len()),
-            max_bytes: terms.max_bytes * group.places.len() / partitions,
-            ..terms.clone()
+            max_bytes: limits.max_bytes * group.places.len() / partitions,
+            ..limits.clone()
         };
-        let (share, hurry) = read::ask(shard, group.owner, group.wanted.clone(), terms);
-        (maybe_done(share), hurry)
+        let (share, complete) = read::ask(shard, group.owner, group.wanted.clone(), limits);
+        (maybe_done(share), complete)
     };
-    let (mut shares, hurries): (Vec<_>, Vec<_>) = groups.iter().map(ask).unzip();
+    let (mut shares, completions): (Vec<_>, Vec<_>) = groups.iter().map(ask).unzip();
     select_all(&mut shares).await;
-    drop(hurries);
+    drop(completions);
     join_all(&mut shares).await;
     let shares = shares.iter_mut().map(Pin::new);
     shares.filter_map(MaybeDone::take_output).collect()
 }
 
 /// Each shard lets its first batch pass the limits, but only the reply's very first may.
-fn trim(partitions: &mut [fetch::Partition], entries: &[Entry], max_bytes: usize) {
+fn trim(partitions: &mut [fetch::Partition], entries: &[CachedPartition], max_bytes: usize) {
     let mut total = 0;
     for (partition, entry) in partitions.iter_mut().zip(entries) {
         let size = partition.records_size();

@@ -12,8 +12,8 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::fetch::{self, AbortedTransaction, EpochEnd};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 
+use crate::mail::Address;
 use crate::partition::{Partition, read_error};
-use crate::post::Address;
 use crate::shard::Shard;
 
 /// How long a fetch that got nothing for want of memory waits between looks at that.
@@ -21,7 +21,7 @@ const STARVED_PAUSE: Duration = Duration::from_millis(100);
 
 /// What applies to every partition of a fetch.
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct ReadLimits {
     pub(super) version: i16,
     pub(super) min_bytes: usize,
     pub(super) max_bytes: usize,
@@ -37,7 +37,7 @@ pub(super) struct Terms {
 
 /// What a consumer asks of one partition.
 #[derive(Clone, Copy)]
-pub(super) struct Wanted {
+pub(super) struct PartitionRead {
     pub(super) offset: Offset,
     pub(super) max_bytes: usize,
     pub(super) current_epoch: Option<LeaderEpoch>,
@@ -45,7 +45,7 @@ pub(super) struct Wanted {
 }
 
 /// One shard's answers, in the order asked.
-pub(super) struct Share {
+pub(super) struct ReadResult {
     pub(super) partitions: Vec<fetch::Partition>,
     /// About how many bytes there were to read; the maximum if something can't wait.
     pub(super) available: usize,
@@ -53,34 +53,34 @@ pub(super) struct Share {
 }
 
 /// The asking shard and its number for the fetch.
-type WatchId = (usize, u64);
+type ReadId = (usize, u64);
 
 /// The fetches that wait on this shard.
 #[derive(Default)]
-pub(crate) struct Watches {
+pub(crate) struct WaitingReads {
     next: Cell<u64>,
-    waiting: RefCell<FxHashMap<WatchId, Rc<Signal>>>,
+    waiting: RefCell<FxHashMap<ReadId, Rc<Signal>>>,
 }
 
 /// Dropping it ends the wait of a share that was asked for, which then answers with what it has.
-pub(super) struct Hurry {
+pub(super) struct CompleteOnDrop {
     shard: Rc<Shard>,
     owner: usize,
-    id: WatchId,
+    id: ReadId,
     answered: Rc<Cell<bool>>,
 }
 
-impl Drop for Hurry {
+impl Drop for CompleteOnDrop {
     fn drop(&mut self) {
         let id = self.id;
-        let hurry = move |shard: &Rc<Shard>| {
-            let watch = shard.watches.waiting.borrow_mut().remove(&id);
+        let complete = move |shard: &Rc<Shard>| {
+            let watch = shard.waiting_reads.waiting.borrow_mut().remove(&id);
             watch.inspect(|signal| signal.raise());
         };
         match self.owner == self.shard.index {
-            true => hurry(&self.shard),
+            true => complete(&self.shard),
             false if self.answered.get() => {}
-            false => self.shard.post.tell(Address::new(self.owner), hurry),
+            false => self.shard.mail.tell(Address::new(self.owner), complete),
         }
     }
 }
@@ -89,18 +89,21 @@ impl Drop for Hurry {
 pub(super) fn ask(
     shard: &Rc<Shard>,
     owner: usize,
-    wanted: Vec<(PartitionId, Wanted)>,
-    terms: Terms,
-) -> (LocalFuture<Share>, Hurry) {
-    let number = shard.watches.next.replace(shard.watches.next.get() + 1);
+    wanted: Vec<(PartitionId, PartitionRead)>,
+    limits: ReadLimits,
+) -> (LocalFuture<ReadResult>, CompleteOnDrop) {
+    let number = shard
+        .waiting_reads
+        .next
+        .replace(shard.waiting_reads.next.get() + 1);
     let id = (shard.index, number);
     let share = shard.on(owner, move |shard| {
         let signal = Rc::<Signal>::default();
-        (shard.watches.waiting.borrow_mut()).insert(id, Rc::clone(&signal));
-        serve(shard, id, signal, wanted, terms)
+        (shard.waiting_reads.waiting.borrow_mut()).insert(id, Rc::clone(&signal));
+        serve(shard, id, signal, wanted, limits)
     });
     let answered = Rc::<Cell<bool>>::default();
-    let hurry = Hurry {
+    let complete = CompleteOnDrop {
         shard: Rc::clone(shard),
         owner,
         id,
@@ -111,17 +114,17 @@ pub(super) fn ask(
         answered.set(true);
         share
     };
-    (Box::pin(share), hurry)
+    (Box::pin(share), complete)
 }
 
 struct Source {
     index: i32,
     partition: Result<Rc<Partition>, ResponseError>,
-    wanted: Wanted,
+    wanted: PartitionRead,
 }
 
 /// What a partition has for a consumer.
-enum Offering {
+enum ReadOutcome {
     Records,
     Diverged(LeaderEpoch, Offset),
     ReadFrom(NodeId),
@@ -129,11 +132,11 @@ enum Offering {
 
 async fn serve(
     shard: Rc<Shard>,
-    id: WatchId,
+    id: ReadId,
     signal: Rc<Signal>,
-    wanted: Vec<(PartitionId, Wanted)>,
-    terms: Terms,
-) -> Share {
+    wanted: Vec<(PartitionId, PartitionRead)>,
+    limits: ReadLimits,
+) -> ReadResult {
     let source = |(id, wanted): (PartitionId, _)| Source {
         index: id.index,
         partition: shard.topics.here(id),
@@ -142,41 +145,43 @@ async fn serve(
     let sources: Vec<_> = wanted.into_iter().map(source).collect();
     let mut available = 0;
     let mut is_due = || {
-        let sizes = sources.iter().map(|s| s.available(&shard, &terms));
+        let sizes = sources.iter().map(|s| s.available(&shard, &limits));
         available = sizes.fold(0, usize::saturating_add);
-        available >= terms.min_bytes || !shard.watches.waiting.borrow().contains_key(&id)
+        available >= limits.min_bytes || !shard.waiting_reads.waiting.borrow().contains_key(&id)
     };
-    if !is_due() && shard.host.now() < terms.deadline {
+    if !is_due() && shard.host.now() < limits.deadline {
         let partitions = sources.iter().flat_map(|source| &source.partition);
         let _watching: Vec<_> = partitions.map(|p| p.watch(&signal)).collect();
         shard
             .host
-            .before(terms.deadline, signal.until(is_due))
+            .before(limits.deadline, signal.until(is_due))
             .await;
     }
-    let (mut share, mut lacks) = read(&shard, &sources, &terms, available).await;
+    let (mut share, mut lacks) = read(&shard, &sources, &limits, available).await;
     while let Some(bytes) = lacks {
         shard.metrics().starved_fetches.add(1);
-        if !await_memory(&shard, id, bytes, &terms).await {
+        if !await_memory(&shard, id, bytes, &limits).await {
             break;
         }
-        (share, lacks) = read(&shard, &sources, &terms, available).await;
+        (share, lacks) = read(&shard, &sources, &limits, available).await;
     }
-    shard.watches.waiting.borrow_mut().remove(&id);
+    shard.waiting_reads.waiting.borrow_mut().remove(&id);
     share
 }
 
 /// Says whether there is room for `bytes` before the fetch must be answered. It pauses even past the
 /// deadline, or the client would ask again at once.
-async fn await_memory(shard: &Shard, id: WatchId, bytes: usize, terms: &Terms) -> bool {
+async fn await_memory(shard: &Shard, id: ReadId, bytes: usize, limits: &ReadLimits) -> bool {
     loop {
         shard.host.sleep(STARVED_PAUSE).await;
-        if shard.host.now() >= terms.deadline || !shard.watches.waiting.borrow().contains_key(&id) {
+        if shard.host.now() >= limits.deadline
+            || !shard.waiting_reads.waiting.borrow().contains_key(&id)
+        {
             return false;
         }
         if shard
             .reply_memory
-            .room_for(bytes, terms.is_proven)
+            .room_for(bytes, limits.is_proven)
             .is_some()
         {
             return true;
@@ -188,22 +193,22 @@ async fn await_memory(shard: &Shard, id: WatchId, bytes: usize, terms: &Terms) -
 async fn read(
     shard: &Shard,
     sources: &[Source],
-    terms: &Terms,
+    limits: &ReadLimits,
     available: usize,
-) -> (Share, Option<usize>) {
+) -> (ReadResult, Option<usize>) {
     let memory = &shard.reply_memory;
-    let mut share = Share {
+    let mut share = ReadResult {
         partitions: Vec::with_capacity(sources.len()),
         available,
         charges: Vec::new(),
     };
-    let max_bytes = terms.max_bytes.min(memory.for_one_fetch());
+    let max_bytes = limits.max_bytes.min(memory.for_one_fetch());
     let (mut total, mut lacks, mut confirmations) = (0, None, Vec::new());
     for source in sources {
         let room = max_bytes.saturating_sub(total).min(memory.available());
         // Short of memory, consumers still advance, by a batch at a time.
-        let at_least_one = total == 0 && !terms.withheld && lacks.is_none();
-        let read = source.read(shard, terms, room, at_least_one).await;
+        let at_least_one = total == 0 && !limits.withheld && lacks.is_none();
+        let read = source.read(shard, limits, room, at_least_one).await;
         if let Ok(replica) = &source.partition
             && source.is_past_the_end(replica, &read)
         {
@@ -213,7 +218,7 @@ async fn read(
         let mut partition =
             read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
         let size = partition.records_size();
-        let budget = memory.room_for(size, terms.is_proven);
+        let budget = memory.room_for(size, limits.is_proven);
         if size > 0 && budget.is_none() {
             partition.records.clear();
             partition.aborted.iter_mut().for_each(Vec::clear);
@@ -237,11 +242,11 @@ async fn read(
 }
 
 impl Source {
-    fn offering(
+    fn outcome(
         &self,
         shard: &Shard,
-        terms: &Terms,
-    ) -> Result<(&Partition, Offering), ResponseError> {
+        limits: &ReadLimits,
+    ) -> Result<(&Partition, ReadOutcome), ResponseError> {
         let partition = self.partition.as_deref().map_err(|&error| error)?;
         let (log, offset) = (&partition.log, self.wanted.offset);
         partition.check_epoch(self.wanted.current_epoch)?;
@@ -249,7 +254,7 @@ impl Source {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         // Older consumers know nothing of fetching from followers.
-        if partition.leadership().is_err() && !(terms.version >= 11 && partition.is_following()) {
+        if partition.leadership().is_err() && !(limits.version >= 11 && partition.is_following()) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
         if offset < log.start() {
@@ -258,17 +263,17 @@ impl Source {
         if let Some(last) = self.wanted.last_fetched_epoch {
             let (epoch, end) = log.end_of_epoch(last).ok_or(partition.past_the_end())?;
             if (epoch < last || end < offset) && partition.leadership().is_ok() {
-                return Ok((partition, Offering::Diverged(epoch, end)));
+                return Ok((partition, ReadOutcome::Diverged(epoch, end)));
             }
         }
         if offset > log.end() {
             return Err(partition.past_the_end());
         }
-        let rack = terms.rack.as_deref();
+        let rack = limits.rack.as_deref();
         let nearer = rack.and_then(|rack| partition.follower_in_rack(shard, rack, offset));
         Ok((
             partition,
-            nearer.map_or(Offering::Records, Offering::ReadFrom),
+            nearer.map_or(ReadOutcome::Records, ReadOutcome::ReadFrom),
         ))
     }
 
@@ -285,11 +290,14 @@ impl Source {
         }
     }
 
-    fn available(&self, shard: &Shard, terms: &Terms) -> usize {
-        let Ok((partition, Offering::Records)) = self.offering(shard, terms) else {
+    fn available(&self, shard: &Shard, limits: &ReadLimits) -> usize {
+        let Ok((partition, ReadOutcome::Records)) = self.outcome(shard, limits) else {
             return usize::MAX;
         };
-        let (from, to) = (self.wanted.offset, partition.readable(terms.read_committed));
+        let (from, to) = (
+            self.wanted.offset,
+            partition.readable(limits.read_committed),
+        );
         if from >= to {
             return 0;
         }
@@ -300,26 +308,26 @@ impl Source {
     async fn read(
         &self,
         shard: &Shard,
-        terms: &Terms,
+        limits: &ReadLimits,
         room: usize,
         at_least_one: bool,
     ) -> Result<fetch::Partition, ResponseError> {
-        let (partition, offering) = self.offering(shard, terms)?;
-        let (log, below) = (&partition.log, partition.readable(terms.read_committed));
+        let (partition, outcome) = self.outcome(shard, limits)?;
+        let (log, below) = (&partition.log, partition.readable(limits.read_committed));
         let mut reply = fetch::Partition {
             log_start_offset: log.start().0,
-            aborted: terms.read_committed.then(Vec::new),
+            aborted: limits.read_committed.then(Vec::new),
             ..fetch::Partition::empty(self.index, 0)
         };
         let (from, max_bytes) = (self.wanted.offset, room.min(self.wanted.max_bytes));
-        match offering {
-            Offering::ReadFrom(node) => reply.preferred_read_replica = Some(node.0),
-            Offering::Diverged(epoch, end) => {
+        match outcome {
+            ReadOutcome::ReadFrom(node) => reply.preferred_read_replica = Some(node.0),
+            ReadOutcome::Diverged(epoch, end) => {
                 let (epoch, end_offset) = (epoch.0, end.0);
                 reply.diverging_epoch = Some(EpochEnd { epoch, end_offset });
             }
-            Offering::Records if from >= below || max_bytes == 0 && !at_least_one => {}
-            Offering::Records if terms.read_committed => {
+            ReadOutcome::Records if from >= below || max_bytes == 0 && !at_least_one => {}
+            ReadOutcome::Records if limits.read_committed => {
                 let read = log.read_committed(from, max_bytes, at_least_one);
                 let read = partition.unless_suspended(read).await?;
                 let (read, aborted) = read.map_err(read_error)?;
@@ -329,7 +337,7 @@ impl Source {
                 });
                 (reply.records, reply.aborted) = (read.slices.into_vec(), Some(aborted.collect()));
             }
-            Offering::Records => {
+            ReadOutcome::Records => {
                 let read = log.read(from, below, max_bytes, at_least_one);
                 let read = partition.unless_suspended(read).await?;
                 reply.records = read.map_err(read_error)?.slices.into_vec();

@@ -10,7 +10,7 @@ use skidway_protocol::messages::{FetchRequest, TopicName};
 use skidway_protocol::{ResponseError, StrBytes, TopicRef, Uuid, fetch};
 use skidway_records::{LeaderEpoch, Offset};
 
-use super::read::Wanted;
+use super::read::PartitionRead;
 use crate::api::Call;
 use crate::connection::Client;
 
@@ -21,10 +21,10 @@ const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
 
 /// One partition of a fetch.
-pub(super) struct Entry {
+pub(super) struct CachedPartition {
     pub(super) topic: TopicRef,
     pub(super) index: i32,
-    pub(super) wanted: Wanted,
+    pub(super) wanted: PartitionRead,
     /// The high watermark, last stable offset and log start that the client last heard.
     told: Option<[i64; 3]>,
 }
@@ -32,19 +32,19 @@ pub(super) struct Entry {
 pub(crate) struct FetchSession {
     id: i32,
     next_epoch: i32,
-    entries: Vec<Entry>,
+    entries: Vec<CachedPartition>,
     _slot: Charge,
     _memory: Charge,
 }
 
 /// The partitions to read for one request, and the session that they will be kept in.
-pub(super) struct Plan {
-    entries: Vec<Entry>,
+pub(super) struct FetchContext {
+    entries: Vec<CachedPartition>,
     incremental: bool,
     session: Option<FetchSession>,
 }
 
-impl Plan {
+impl FetchContext {
     pub(super) fn new(call: &Call, request: &FetchRequest) -> Result<Self, ResponseError> {
         let (id, epoch) = (request.session_id, request.session_epoch);
         let incremental = epoch != OPENING && epoch != SESSIONLESS;
@@ -56,7 +56,7 @@ impl Plan {
             if session.next_epoch != epoch {
                 return Err(ResponseError::InvalidFetchSessionEpoch);
             }
-            let by_id = |entry: &Entry| matches!(entry.topic, TopicRef::Id(_));
+            let by_id = |entry: &CachedPartition| matches!(entry.topic, TopicRef::Id(_));
             let wants_ids = call.version >= TopicRef::IDS_SINCE;
             if session
                 .entries
@@ -71,7 +71,7 @@ impl Plan {
         revise(&mut entries, request, call.version, incremental);
 
         let shard = &call.shard;
-        let size = entries.iter().map(Entry::size).sum();
+        let size = entries.iter().map(CachedPartition::size).sum();
         let fits = shard.session_slots.available() > 0 && shard.session_memory.available() >= size;
         let session = (epoch != SESSIONLESS && fits).then(|| FetchSession {
             id: match incremental {
@@ -93,7 +93,7 @@ impl Plan {
         })
     }
 
-    pub(super) fn entries(&self) -> &[Entry] {
+    pub(super) fn entries(&self) -> &[CachedPartition] {
         &self.entries
     }
 
@@ -140,7 +140,7 @@ impl Plan {
     }
 }
 
-impl Entry {
+impl CachedPartition {
     fn size(&self) -> usize {
         match &self.topic {
             TopicRef::Name(name) => size_of::<Self>() + name.len(),
@@ -150,7 +150,12 @@ impl Entry {
 }
 
 /// Adds, updates and forgets what the request names.
-fn revise(entries: &mut Vec<Entry>, request: &FetchRequest, version: i16, incremental: bool) {
+fn revise(
+    entries: &mut Vec<CachedPartition>,
+    request: &FetchRequest,
+    version: i16,
+    incremental: bool,
+) {
     // A name is copied, or the session would keep the request's whole buffer.
     let topic_ref = |name: &TopicName, id: Uuid| match version >= TopicRef::IDS_SINCE {
         true => TopicRef::Id(id),
@@ -159,10 +164,10 @@ fn revise(entries: &mut Vec<Entry>, request: &FetchRequest, version: i16, increm
     let mut named = Vec::new();
     for topic in &request.topics {
         let reference = topic_ref(&topic.topic, topic.topic_id);
-        named.extend(topic.partitions.iter().map(|partition| Entry {
+        named.extend(topic.partitions.iter().map(|partition| CachedPartition {
             topic: reference.clone(),
             index: partition.partition,
-            wanted: Wanted {
+            wanted: PartitionRead {
                 offset: Offset(partition.fetch_offset),
                 max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
                 current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
@@ -172,13 +177,15 @@ fn revise(entries: &mut Vec<Entry>, request: &FetchRequest, version: i16, increm
         }));
     }
     // A partition that is named twice keeps its first place and its last terms.
-    let key = |entry: &Entry| (entry.index, entry.topic.clone());
-    let mut terms: BTreeMap<_, _> = named.iter().map(|e| (key(e), e.wanted)).collect();
+    let key = |entry: &CachedPartition| (entry.index, entry.topic.clone());
+    let mut limits: BTreeMap<_, _> = named.iter().map(|e| (key(e), e.wanted)).collect();
     for entry in entries.iter_mut() {
-        entry.wanted = terms.remove(&key(entry)).unwrap_or(entry.wanted);
+        entry.wanted = limits.remove(&key(entry)).unwrap_or(entry.wanted);
     }
     for entry in named {
-        entries.extend((terms.remove(&key(&entry))).map(|wanted| Entry { wanted, ..entry }));
+        entries.extend(
+            (limits.remove(&key(&entry))).map(|wanted| CachedPartition { wanted, ..entry }),
+        );
     }
 
     let mut forgotten = BTreeSet::new();

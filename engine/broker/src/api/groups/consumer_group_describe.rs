@@ -14,7 +14,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{by_topic, distinct, operations, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -50,17 +50,17 @@ impl Api for ConsumerGroupDescribe {
     }
 }
 
-impl Guarded for ConsumerGroupDescribeRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.group_ids, Describe, |id| Group(id));
+impl Authorize for ConsumerGroupDescribeRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.group_ids, Describe, |id| Group(id));
         let refusal = |id, code| {
             let refusal = consumer_group_describe_response::DescribedGroup::default();
             refusal.with_group_id(id).with_error_code(code)
         };
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for group in &mut response.groups {
-                access.narrow(&mut group.authorized_operations, Group(&group.group_id));
+                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
                 let members = group.members.iter();
                 let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
                 let topics = assignments.flat_map(|it| &it.topic_partitions);

@@ -12,7 +12,7 @@ use skidway_security::acl::Operation::{Describe, Read};
 
 use super::fields::{by_topic, client, duration, text};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Access, Guarded, Verdict, permissions};
+use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -32,7 +32,7 @@ impl Api for ConsumerGroupHeartbeat {
         let permissions = permissions(call);
         let access = match request.member_epoch {
             0 => RequestKind::Write,
-            _ => RequestKind::Upkeep,
+            _ => RequestKind::RareWrite,
         };
         let standing = ask(&call.shard, group, access, move |rules, cx, group| {
             rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
@@ -41,12 +41,12 @@ impl Api for ConsumerGroupHeartbeat {
     }
 }
 
-impl Guarded for ConsumerGroupHeartbeatRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for ConsumerGroupHeartbeatRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let mut topics = self.subscribed_topic_names.iter().flatten();
         let allowed = (access.check(Read, Group(&self.group_id)))
             .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
-        Verdict::whole(allowed, |code| {
+        Authorization::whole(allowed, |code| {
             Self::Response::default().with_error_code(code)
         })
     }

@@ -8,7 +8,7 @@ use skidway_security::acl::Operation::Delete;
 
 use super::fields::{code, distinct};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, GROUP_DENIED, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -35,12 +35,12 @@ impl Api for DeleteGroups {
     }
 }
 
-impl Guarded for DeleteGroupsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.groups_names, Delete, |id| Group(id));
+impl Authorize for DeleteGroupsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.groups_names, Delete, |id| Group(id));
         let refusals = denied.into_iter().map(|id| {
             (DeletableGroupResult::default().with_group_id(id)).with_error_code(GROUP_DENIED)
         });
-        Verdict::<Self>::amend(|response| response.results.extend(refusals))
+        Authorization::<Self>::amend(|response| response.results.extend(refusals))
     }
 }

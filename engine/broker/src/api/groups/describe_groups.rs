@@ -12,7 +12,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, operations, text};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, GROUP_DENIED, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -46,13 +46,13 @@ impl Api for DescribeGroups {
     }
 }
 
-impl Guarded for DescribeGroupsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.groups, Describe, |id| Group(id));
+impl Authorize for DescribeGroupsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.groups, Describe, |id| Group(id));
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for group in &mut response.groups {
-                access.narrow(&mut group.authorized_operations, Group(&group.group_id));
+                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
             }
             response.groups.extend(denied.into_iter().map(|id| {
                 let refusal = describe_groups_response::DescribedGroup::default();

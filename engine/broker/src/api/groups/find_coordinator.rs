@@ -10,12 +10,12 @@ use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group, TransactionalId};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
 use crate::api::{Api, Call};
-use crate::coordination::{Rules, coordinator_of, partition_of};
+use crate::coordination::{StateMachine, coordinator_of, partition_of};
 use crate::groups::GroupRules;
-use crate::shard::Disclaimer;
+use crate::shard::DoubtedLeaderships;
 use crate::transactions::TransactionRules;
 
 const GROUP: i8 = 0;
@@ -34,12 +34,12 @@ impl Api for FindCoordinator {
             TRANSACTION => create_transaction_topic(shard).await,
             _ => {}
         }
-        let disclaimer = call.disclaimer().await;
-        let (image, disclaimer) = (shard.image(), disclaimer.as_ref());
+        let doubted = call.doubted().await;
+        let (image, doubted) = (shard.image(), doubted.as_ref());
         let look_up = |key: StrBytes| {
             let found = match request.key_type {
-                GROUP => find::<GroupRules>(call, &image, disclaimer, &key),
-                TRANSACTION => find::<TransactionRules>(call, &image, disclaimer, &key),
+                GROUP => find::<GroupRules>(call, &image, doubted, &key),
+                TRANSACTION => find::<TransactionRules>(call, &image, doubted, &key),
                 _ => nobody(ResponseError::InvalidRequest, "The key type is unknown."),
             };
             found.with_key(key)
@@ -61,8 +61,8 @@ impl Api for FindCoordinator {
     }
 }
 
-impl Guarded for FindCoordinatorRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+impl Authorize for FindCoordinatorRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let kind = self.key_type;
         let check = |key: &str| match kind {
             0 => access.check(Describe, Group(key)),
@@ -70,7 +70,7 @@ impl Guarded for FindCoordinatorRequest {
             _ => access.check(ClusterAction, Cluster),
         };
         if version < 4 {
-            return Verdict::whole(check(&self.key), |code| {
+            return Authorization::whole(check(&self.key), |code| {
                 (FindCoordinatorResponse::default().with_error_code(code))
                     .with_error_message(Some("Authorization failed.".into()))
                     .with_node_id((-1).into())
@@ -88,21 +88,23 @@ impl Guarded for FindCoordinatorRequest {
         });
         // The handler would create the coordinators' topic even for no key.
         if self.coordinator_keys.is_empty() {
-            return Verdict::Refuse(FindCoordinatorResponse::default().with_coordinators(refusals));
+            return Authorization::Refuse(
+                FindCoordinatorResponse::default().with_coordinators(refusals),
+            );
         }
-        Verdict::<Self>::amend(|response| response.coordinators.extend(refusals))
+        Authorization::<Self>::amend(|response| response.coordinators.extend(refusals))
     }
 }
 
-fn find<R: Rules>(
+fn find<R: StateMachine>(
     call: &Call,
     image: &Image,
-    disclaimer: Option<&Disclaimer>,
+    doubted: Option<&DoubtedLeaderships>,
     key: &str,
 ) -> Coordinator {
     let leader = coordinator_of::<R>(image, key);
     if leader.is_some_and(|leader| leader.id == call.shard.node_id())
-        && (disclaimer.zip(partition_of::<R>(image, key))).is_some_and(|(it, id)| it.covers(id))
+        && (doubted.zip(partition_of::<R>(image, key))).is_some_and(|(it, id)| it.covers(id))
     {
         return nobody(
             ResponseError::CoordinatorNotAvailable,

@@ -9,7 +9,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, Guarded, Verdict, permissions};
+use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -25,7 +25,7 @@ impl Api for Heartbeat {
         let result = ask(
             &call.shard,
             group,
-            RequestKind::Session,
+            RequestKind::SaslSession,
             move |rules, cx, group| {
                 let claim = Claim {
                     member: &request.member_id,
@@ -44,9 +44,9 @@ impl Api for Heartbeat {
     }
 }
 
-impl Guarded for HeartbeatRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+impl Authorize for HeartbeatRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
             Self::Response::default().with_error_code(code)
         })
     }

@@ -12,7 +12,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::{client, duration, text};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, Guarded, Verdict, permissions};
+use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
 use crate::api::{Api, Call};
 use crate::groups::ask_and_wait;
 
@@ -59,9 +59,9 @@ impl Api for JoinGroup {
     }
 }
 
-impl Guarded for JoinGroupRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+impl Authorize for JoinGroupRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
             (JoinGroupResponse::default().with_error_code(code))
                 .with_protocol_name((version < 7).then(StrBytes::default))
         })

@@ -11,7 +11,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -59,9 +59,9 @@ impl Api for LeaveGroup {
     }
 }
 
-impl Guarded for LeaveGroupRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+impl Authorize for LeaveGroupRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
             Self::Response::default().with_error_code(code)
         })
     }

@@ -10,7 +10,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::groups;
 
@@ -42,13 +42,13 @@ impl Api for ListGroups {
     }
 }
 
-impl Guarded for ListGroupsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for ListGroupsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(Describe, Cluster) {
-            return Verdict::Pass;
+            return Authorization::Pass;
         }
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             (response.groups).retain(|it| access.allows(Describe, Group(&it.group_id)));
         })
     }

@@ -13,7 +13,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::{codes, duration, new_offset};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -62,8 +62,8 @@ impl Api for OffsetCommit {
     }
 }
 
-impl Guarded for OffsetCommitRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for OffsetCommitRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refuse = |topics: Vec<OffsetCommitRequestTopic>, code| {
             Vec::from_iter(topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().map(|it| {
@@ -76,14 +76,14 @@ impl Guarded for OffsetCommitRequest {
         };
         let refusals = match access.check(Read, Group(&self.group_id)) {
             Ok(()) => refuse(
-                access.sift(&mut self.topics, Read, |it| Topic(&it.name)),
+                access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)),
                 TOPIC_DENIED,
             ),
             Err(_) => refuse(std::mem::take(&mut self.topics), GROUP_DENIED),
         };
         match self.topics.is_empty() {
-            true => Verdict::Refuse(OffsetCommitResponse::default().with_topics(refusals)),
-            false => Verdict::<Self>::amend(|response| response.topics.extend(refusals)),
+            true => Authorization::Refuse(OffsetCommitResponse::default().with_topics(refusals)),
+            false => Authorization::<Self>::amend(|response| response.topics.extend(refusals)),
         }
     }
 }

@@ -11,7 +11,7 @@ use skidway_security::acl::Operation::{Delete, Read};
 
 use super::fields::code;
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -55,12 +55,14 @@ impl Api for OffsetDelete {
     }
 }
 
-impl Guarded for OffsetDeleteRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for OffsetDeleteRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.check(Delete, Group(&self.group_id)).is_err() {
-            return Verdict::Refuse(OffsetDeleteResponse::default().with_error_code(GROUP_DENIED));
+            return Authorization::Refuse(
+                OffsetDeleteResponse::default().with_error_code(GROUP_DENIED),
+            );
         }
-        let denied = access.sift(&mut self.topics, Read, |it| Topic(&it.name));
+        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
                 (OffsetDeleteResponsePartition::default().with_error_code(TOPIC_DENIED))
@@ -69,7 +71,7 @@ impl Guarded for OffsetDeleteRequest {
             (OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()))
                 .with_name(topic.name)
         });
-        Verdict::<Self>::amend(|response| {
+        Authorization::<Self>::amend(|response| {
             if response.error_code == 0 {
                 response.topics.extend(refusals);
             }

@@ -18,7 +18,7 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Access, GROUP_DENIED, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
 use crate::groups::ask;
@@ -41,16 +41,17 @@ impl Api for OffsetFetch {
     }
 }
 
-impl Guarded for OffsetFetchRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+impl Authorize for OffsetFetchRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         if version < 8 {
-            return vet_fetch_of_one_group(self, access, version);
+            return authorize_one_group(self, access, version);
         }
-        let denied = access.sift(&mut self.groups, Describe, |it| Group(&it.group_id));
+        let denied = access.remove_denied(&mut self.groups, Describe, |it| Group(&it.group_id));
         let mut hidden: BTreeMap<_, Vec<OffsetFetchRequestTopics>> = BTreeMap::new();
         for group in &mut self.groups {
             let topics = group.topics.iter_mut();
-            let denied = topics.flat_map(|all| access.sift(all, Describe, |it| Topic(&it.name)));
+            let denied =
+                topics.flat_map(|all| access.remove_denied(all, Describe, |it| Topic(&it.name)));
             (hidden.entry(group.group_id.clone()).or_default()).extend(denied);
         }
         let refuse_topic = |topic: OffsetFetchRequestTopics| {
@@ -63,7 +64,7 @@ impl Guarded for OffsetFetchRequest {
                 .with_name(topic.name)
         };
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for group in response.groups.iter_mut().filter(|it| it.error_code == 0) {
                 (group.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
                 let hidden = hidden.remove(&group.group_id).unwrap_or_default();
@@ -77,11 +78,11 @@ impl Guarded for OffsetFetchRequest {
     }
 }
 
-fn vet_fetch_of_one_group(
+fn authorize_one_group(
     request: &mut OffsetFetchRequest,
-    access: &Access,
+    access: &Authorizer,
     version: i16,
-) -> Verdict<OffsetFetchRequest> {
+) -> Authorization<OffsetFetchRequest> {
     let refuse = |topics: Option<Vec<OffsetFetchRequestTopic>>, code| {
         Vec::from_iter(topics.into_iter().flatten().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
@@ -95,15 +96,15 @@ fn vet_fetch_of_one_group(
     };
     if access.check(Describe, Group(&request.group_id)).is_err() {
         let response = OffsetFetchResponse::default();
-        return Verdict::Refuse(match version {
+        return Authorization::Refuse(match version {
             ..2 => response.with_topics(refuse(request.topics.take(), GROUP_DENIED)),
             _ => response.with_error_code(GROUP_DENIED),
         });
     }
     let topics = request.topics.as_mut();
-    let denied = topics.map(|all| access.sift(all, Describe, |it| Topic(&it.name)));
+    let denied = topics.map(|all| access.remove_denied(all, Describe, |it| Topic(&it.name)));
     let (refusals, access) = (refuse(denied, TOPIC_DENIED), access.clone());
-    Verdict::<OffsetFetchRequest>::amend(move |response| {
+    Authorization::<OffsetFetchRequest>::amend(move |response| {
         (response.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
         if response.error_code == 0 || version < 2 {
             response.topics.extend(refusals);

@@ -10,7 +10,7 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::text;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::groups::ask_and_wait;
 
@@ -59,9 +59,9 @@ impl Api for SyncGroup {
     }
 }
 
-impl Guarded for SyncGroupRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(access.check(Read, Group(&self.group_id)), |code| {
+impl Authorize for SyncGroupRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
             Self::Response::default().with_error_code(code)
         })
     }

@@ -15,7 +15,7 @@ use skidway_security::acl::Operation::{Read, Write};
 
 use super::fields::{codes, new_offset};
 use crate::api::access::Resource::{Group, Topic, TransactionalId};
-use crate::api::access::{Access, Guarded, TOPIC_DENIED, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
 use crate::api::{Api, Call};
 use crate::groups::{Transaction, ask_in};
 
@@ -44,8 +44,8 @@ impl Api for TxnOffsetCommit {
     }
 }
 
-impl Guarded for TxnOffsetCommitRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for TxnOffsetCommitRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refuse = |topics: Vec<TxnOffsetCommitRequestTopic>, code| {
             Vec::from_iter(topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().map(|it| {
@@ -60,14 +60,14 @@ impl Guarded for TxnOffsetCommitRequest {
             .and_then(|()| access.check(Read, Group(&self.group_id)));
         let refusals = match allowed {
             Ok(()) => refuse(
-                access.sift(&mut self.topics, Read, |it| Topic(&it.name)),
+                access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)),
                 TOPIC_DENIED,
             ),
             Err(error) => refuse(std::mem::take(&mut self.topics), error.code()),
         };
         match self.topics.is_empty() {
-            true => Verdict::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals)),
-            false => Verdict::<Self>::amend(|response| response.topics.extend(refusals)),
+            true => Authorization::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals)),
+            false => Authorization::<Self>::amend(|response| response.topics.extend(refusals)),
         }
     }
 }

@@ -13,7 +13,7 @@ use skidway_records::{ProducerId, Timestamp};
 use skidway_storage::AppendError;
 use smallvec::SmallVec;
 
-use crate::partition::{Acks, Offer, Partition, Refusal, Ticket};
+use crate::partition::{Acks, Partition, PendingAck, ProduceBatch, ProduceError};
 use crate::shard::Shard;
 
 /// Once a request's batches have inflated to this much, the rest of them must be sent again.
@@ -27,7 +27,7 @@ const MAX_EXPLAINED: usize = 16;
 
 /// What applies to every batch of a request.
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct ProduceOptions {
     pub(super) acks: Acks,
     pub(super) version: i16,
     /// Whether its transactional batches go past their coordinator.
@@ -36,7 +36,7 @@ pub(super) struct Terms {
 }
 
 /// One partition's part of a request.
-pub(super) struct Part {
+pub(super) struct PartitionBatches {
     pub(super) index: i32,
     pub(super) records: Bytes,
     pub(super) may_overtake: bool,
@@ -44,9 +44,9 @@ pub(super) struct Part {
 
 /// The replies to some batches, and the acknowledgements that they still wait for.
 pub(super) struct Appends {
-    pub(super) terms: Terms,
+    pub(super) options: ProduceOptions,
     pub(super) replies: SmallVec<[PartitionReply; 1]>,
-    tickets: SmallVec<[(usize, Ticket); 1]>,
+    pending_acks: SmallVec<[(usize, PendingAck); 1]>,
     /// For the final refusals among the replies, which stand only if this node really leads.
     confirmations: Vec<(usize, LocalFuture<Result<(), ResponseError>>)>,
     /// The places of the batches whose producers are being looked up on disk, and their outcomes.
@@ -59,14 +59,14 @@ pub(super) struct Appends {
 }
 
 impl Appends {
-    pub(super) fn new(shard: &Shard, terms: Terms) -> Self {
+    pub(super) fn new(shard: &Shard, options: ProduceOptions) -> Self {
         Self {
-            terms,
+            options,
             replies: SmallVec::new(),
-            tickets: SmallVec::new(),
+            pending_acks: SmallVec::new(),
             confirmations: Vec::new(),
             deferred: Vec::new(),
-            may_defer: !terms.is_transactional,
+            may_defer: !options.is_transactional,
             inflated_before: shard.inflated_bytes(),
             growth: 0,
             explained: 0,
@@ -83,27 +83,28 @@ impl Appends {
         &mut self,
         shard: &Rc<Shard>,
         partition: Result<&Rc<Partition>, ResponseError>,
-        part: Part,
+        part: PartitionBatches,
         now: Timestamp,
     ) {
         let partition = match self.has_cost_enough(shard) {
             true => partition.and(Err(ResponseError::RequestTimedOut)),
             false => partition,
         };
-        let offer = Offer {
+        let offer = ProduceBatch {
             records: &part.records,
-            acks: self.terms.acks,
-            allow_zstd: self.terms.version >= 7,
+            acks: self.options.acks,
+            allow_zstd: self.options.version >= 7,
             may_overtake: part.may_overtake,
-            allow_transactional: self.terms.is_transactional,
+            allow_transactional: self.options.is_transactional,
         };
-        let accepted = (partition.map_err(Refusal::from))
+        let accepted = (partition.map_err(ProduceError::from))
             .and_then(|partition| partition.produce(shard, offer, now));
         match accepted {
             Ok(accepted) => {
                 self.growth += accepted.size.saturating_sub(part.records.len());
                 let place = self.replies.len();
-                (self.tickets).extend(accepted.ticket.map(|ticket| (place, ticket)));
+                (self.pending_acks)
+                    .extend(accepted.pending_ack.map(|pending_ack| (place, pending_ack)));
                 self.replies.push(PartitionReply {
                     base_offset: accepted.base.0,
                     log_append_time: Timestamp::to_wire(accepted.append_time),
@@ -112,26 +113,35 @@ impl Appends {
                 });
             }
             Err(refusal) => match (refusal, partition) {
-                (Refusal::Log(AppendError::NeedsLookup(id)), Ok(partition)) if self.may_defer => {
+                (ProduceError::Log(AppendError::NeedsLookup(id)), Ok(partition))
+                    if self.may_defer =>
+                {
                     self.defer(shard, partition, id, part);
                 }
-                (refusal, _) => self.turn_away(shard, partition.ok(), &part, &refusal),
+                (refusal, _) => self.reject(shard, partition.ok(), &part, &refusal),
             },
         }
     }
 
     /// Appends `part` once its producer has been looked up. Its later batches queue behind it.
     #[cold]
-    fn defer(&mut self, shard: &Rc<Shard>, partition: &Rc<Partition>, id: ProducerId, part: Part) {
+    fn defer(
+        &mut self,
+        shard: &Rc<Shard>,
+        partition: &Rc<Partition>,
+        id: ProducerId,
+        part: PartitionBatches,
+    ) {
         let (sender, outcome) = oneshot::channel();
         self.deferred.push((self.replies.len(), outcome));
         self.replies.push(PartitionReply::error(part.index, 0));
-        let (shard, target, terms) = (Rc::downgrade(shard), Rc::downgrade(partition), self.terms);
+        let (shard, target, options) =
+            (Rc::downgrade(shard), Rc::downgrade(partition), self.options);
         partition.log.after_lookup(id, part.records.len(), move || {
             let (Some(shard), mut part) = (shard.upgrade(), part) else {
                 return;
             };
-            let (mut later, target) = (Self::new(&shard, terms), target.upgrade());
+            let (mut later, target) = (Self::new(&shard, options), target.upgrade());
             later.may_defer = false;
             part.may_overtake |= shard.first_batches.may_overtake(part.index, &part.records);
             let target = target.as_ref().ok_or(ResponseError::NotLeaderOrFollower);
@@ -147,24 +157,29 @@ impl Appends {
             return;
         };
         self.replies[place] = later.replies.remove(0);
-        (self.tickets).extend(later.tickets.pop().map(|(_, ticket)| (place, ticket)));
+        (self.pending_acks).extend(
+            later
+                .pending_acks
+                .pop()
+                .map(|(_, pending_ack)| (place, pending_ack)),
+        );
         (self.confirmations).extend(later.confirmations.pop().map(|(_, it)| (place, it)));
     }
 
-    pub(super) fn turn_away(
+    pub(super) fn reject(
         &mut self,
         shard: &Shard,
         partition: Option<&Rc<Partition>>,
-        part: &Part,
-        refusal: &Refusal,
+        part: &PartitionBatches,
+        refusal: &ProduceError,
     ) {
-        if refusal.is_passing() {
+        if refusal.is_retriable() {
             (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
         }
         let partition = partition.filter(|_| refusal.concerns_the_batch());
         if let Some(partition) = partition
             && refusal.needs_confirmed_leader()
-            && self.terms.acks != Acks::None
+            && self.options.acks != Acks::None
         {
             let confirmation = partition.confirm_leadership(shard).boxed_local();
             (self.confirmations).push((self.replies.len(), confirmation));
@@ -178,7 +193,7 @@ impl Appends {
 
     /// Whether any reply is yet to be decided.
     pub(super) fn is_waiting(&self) -> bool {
-        !self.tickets.is_empty() || !self.confirmations.is_empty() || !self.deferred.is_empty()
+        !self.pending_acks.is_empty() || !self.confirmations.is_empty() || !self.deferred.is_empty()
     }
 
     /// One partition is waited for at a time: the reply needs them all anyway.
@@ -188,11 +203,11 @@ impl Appends {
             self.deferred.pop();
             self.resume(place, outcome.ok());
         }
-        while let Some((place, ticket)) = self.tickets.last_mut() {
-            if let Err(error) = ready!(ticket.poll_unpin(cx)) {
+        while let Some((place, pending_ack)) = self.pending_acks.last_mut() {
+            if let Err(error) = ready!(pending_ack.poll_unpin(cx)) {
                 self.replies[*place].error_code = error.code();
             }
-            self.tickets.pop();
+            self.pending_acks.pop();
         }
         while let Some((place, confirmation)) = self.confirmations.last_mut() {
             if let Err(error) = ready!(confirmation.poll_unpin(cx)) {
@@ -212,26 +227,26 @@ impl Appends {
             let reply = &mut self.replies[place];
             *reply = PartitionReply::error(reply.index, ResponseError::RequestTimedOut.code());
         }
-        for (place, ticket) in self.tickets.drain(..) {
-            let outcome = ticket.outcome();
+        for (place, pending_ack) in self.pending_acks.drain(..) {
+            let outcome = pending_ack.outcome();
             if let Err(error) = outcome.unwrap_or(Err(ResponseError::RequestTimedOut)) {
                 self.replies[place].error_code = error.code();
             }
         }
     }
 
-    fn refuse(&mut self, index: i32, refusal: &Refusal) -> PartitionReply {
+    fn refuse(&mut self, index: i32, refusal: &ProduceError) -> PartitionReply {
         let records = match refusal {
-            &Refusal::Plain(error @ ResponseError::InvalidProducerIdMapping) => {
+            &ProduceError::Plain(error @ ResponseError::InvalidProducerIdMapping) => {
                 let cause = "a batch is not from the producer that holds the transactional id";
-                return self.refuse(index, &Refusal::Explained(error, cause));
+                return self.refuse(index, &ProduceError::Explained(error, cause));
             }
-            Refusal::Plain(error) => return PartitionReply::error(index, error.code()),
+            ProduceError::Plain(error) => return PartitionReply::error(index, error.code()),
             _ if self.explained == MAX_EXPLAINED => {
                 return PartitionReply::error(index, refusal.code());
             }
-            Refusal::Invalid(invalid) => invalid.record_errors(),
-            Refusal::Log(_) | Refusal::Explained(..) => &[],
+            ProduceError::Invalid(invalid) => invalid.record_errors(),
+            ProduceError::Log(_) | ProduceError::Explained(..) => &[],
         };
         self.explained += 1;
         let records = records.iter().map(|bad| (bad.index, bad.fault.to_string()));

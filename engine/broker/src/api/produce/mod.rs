@@ -1,7 +1,7 @@
 //! Produce: each batch goes to the shard that owns its partition, and the reply waits for them all.
 
 mod appends;
-mod errand;
+mod forwarded;
 mod transactional;
 
 use std::rc::Rc;
@@ -19,14 +19,14 @@ use skidway_records::PartitionId;
 use skidway_security::acl::Operation;
 use smallvec::SmallVec;
 
-use self::appends::{Appends, Part, Terms};
-use self::errand::{Errand, Parcel};
+use self::appends::{Appends, PartitionBatches, ProduceOptions};
+use self::forwarded::{ForwardedAppend, ShardBatches};
 use self::transactional::Transaction;
-use super::access::{Access, Resource, find_topic};
+use super::access::{Authorizer, Resource, find_topic};
 use super::{BadRequest, endpoints, redirection};
 use crate::connection::{Client, Lease};
 use crate::partition::Acks;
-use crate::shard::{Home, Shard, Topic};
+use crate::shard::{LocalTopic, ReplicaLocation, Shard};
 
 /// Kafka's timeout covers only the followers. Ours covers the disk too, so it has a floor.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ pub(crate) struct PendingProduce {
     header: RequestHeader,
     topics: SmallVec<[produce::Topic; 1]>,
     here: Appends,
-    elsewhere: Vec<Errand>,
+    elsewhere: Vec<ForwardedAppend>,
     crosses_shards: bool,
     throttle_ms: i32,
     /// Keeps the request's buffer charged while errands have yet to copy from it, or while
@@ -61,7 +61,7 @@ impl PendingProduce {
             Ok(transaction) => (transaction, acks.err()),
             Err(error) => (None, acks.err().or(Some(error))),
         };
-        let access = Access::of(shard, client);
+        let access = Authorizer::of(shard, client);
         let allowed = match (&access, &transaction, &produce.transactional_id) {
             (Some(access), Some(_), Some(id)) => {
                 access.check(Operation::Write, Resource::TransactionalId(id))
@@ -71,14 +71,14 @@ impl PendingProduce {
         let timeout = Duration::from_millis(produce.timeout_ms.try_into().unwrap_or(0));
         let mut here = Appends::new(
             shard,
-            Terms {
+            ProduceOptions {
                 acks: acks.unwrap_or(Acks::Leader),
                 version: header.version,
                 is_transactional: transaction.is_some(),
                 deadline: now + timeout.max(MIN_TIMEOUT),
             },
         );
-        let mut by_shard: Vec<Parcel> = Vec::new();
+        let mut by_shard: Vec<ShardBatches> = Vec::new();
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
         let (wall_clock, mut crosses_shards) = (shard.wall_clock(), false);
         for named in &mut topics {
@@ -89,7 +89,7 @@ impl PendingProduce {
             }
             for produce::Partition { index, records } in partitions.by_ref().take(named.partitions)
             {
-                let part = Part {
+                let part = PartitionBatches {
                     may_overtake: shard.first_batches.may_overtake(index, &records),
                     index,
                     records,
@@ -99,12 +99,12 @@ impl PendingProduce {
                     .map_err(|&e| e)
                     .and_then(|t| route(t, index, refusal));
                 let routed = match routed {
-                    Ok((_, Home::Here(partition))) if transaction.is_none() => {
+                    Ok((_, ReplicaLocation::Here(partition))) if transaction.is_none() => {
                         Either::Left(Ok(partition))
                     }
-                    Ok((id, Home::Here(_))) => Either::Right((id, shard.index)),
-                    Ok((id, &Home::Shard(owner))) => Either::Right((id, owner)),
-                    Ok((_, Home::Elsewhere)) => {
+                    Ok((id, ReplicaLocation::Here(_))) => Either::Right((id, shard.index)),
+                    Ok((id, &ReplicaLocation::Shard(owner))) => Either::Right((id, owner)),
+                    Ok((_, ReplicaLocation::Elsewhere)) => {
                         Either::Left(Err(ResponseError::NotLeaderOrFollower))
                     }
                     Err(error) => Either::Left(Err(error)),
@@ -113,7 +113,7 @@ impl PendingProduce {
                     Either::Left(partition) => here.append(shard, partition, part, wall_clock),
                     Either::Right((id, owner)) => {
                         crosses_shards |= owner != shard.index;
-                        by_shard.resize_with(shard.node.shards.len(), Parcel::default);
+                        by_shard.resize_with(shard.node.shards.len(), ShardBatches::default);
                         by_shard[owner].places.push(here.replies.len());
                         by_shard[owner].parts.push((id, part));
                         here.replies.push(PartitionReply::error(index, 0));
@@ -122,9 +122,9 @@ impl PendingProduce {
             }
         }
         let elsewhere: Vec<_> = (by_shard.into_iter().enumerate())
-            .filter(|(_, parcel)| !parcel.parts.is_empty())
-            .map(|(owner, parcel)| {
-                Errand::send(shard, owner, parcel, transaction.clone(), here.terms)
+            .filter(|(_, batches)| !batches.parts.is_empty())
+            .map(|(owner, batches)| {
+                ForwardedAppend::send(shard, owner, batches, transaction.clone(), here.options)
             })
             .collect();
         let refused = here.replies.iter().any(|reply| reply.error_code != 0);
@@ -147,7 +147,7 @@ impl PendingProduce {
     /// When it must be polled even if nothing wakes it.
     pub(crate) fn deadline(&self) -> Instant {
         if self.here.is_waiting() {
-            self.here.terms.deadline
+            self.here.options.deadline
         } else {
             Instant::NEVER
         }
@@ -156,14 +156,14 @@ impl PendingProduce {
     /// Ready when every batch has its answer.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
         if self.here.poll(cx).is_pending() {
-            if now < self.here.terms.deadline {
+            if now < self.here.options.deadline {
                 return Poll::Pending;
             }
             self.here.time_out();
         }
-        while let Some(errand) = self.elsewhere.last_mut() {
-            let replies = ready!(errand.replies.poll_unpin(cx));
-            for (&place, reply) in errand.places.iter().zip(replies) {
+        while let Some(forwarded) = self.elsewhere.last_mut() {
+            let replies = ready!(forwarded.replies.poll_unpin(cx));
+            for (&place, reply) in forwarded.places.iter().zip(replies) {
                 self.here.replies[place] = reply;
             }
             self.elsewhere.pop();
@@ -179,7 +179,7 @@ impl PendingProduce {
         out: &mut BytesMut,
     ) -> Result<(), BadRequest> {
         let failed = self.here.replies.iter().find(|reply| reply.error_code != 0);
-        let endpoints = match (self.here.terms.acks, failed) {
+        let endpoints = match (self.here.options.acks, failed) {
             (Acks::None, None) => return Ok(()),
             // A closed connection is the only thing that such a producer would notice.
             (Acks::None, Some(reply)) => return Err(BadRequest::Unacknowledged(reply.error_code)),
@@ -233,15 +233,15 @@ impl PendingProduce {
 }
 
 fn route(
-    topic: &Topic,
+    topic: &LocalTopic,
     index: i32,
     refusal: Option<ResponseError>,
-) -> Result<(PartitionId, &Home), ResponseError> {
-    let home = topic.home(index);
-    let home = home.ok_or(ResponseError::UnknownTopicOrPartition)?;
+) -> Result<(PartitionId, &ReplicaLocation), ResponseError> {
+    let location = topic.location(index);
+    let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
     refusal.map_or(Ok(()), Err)?;
     match topic.metadata.is_internal() {
         true => Err(ResponseError::InvalidTopicException),
-        false => Ok((topic.partition_id(index), home)),
+        false => Ok((topic.partition_id(index), location)),
     }
 }

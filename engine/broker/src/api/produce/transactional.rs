@@ -14,8 +14,8 @@ use skidway_protocol::produce::Produce;
 use skidway_records::{BatchHeader, PartitionId, Producer, Sequence};
 use skidway_storage::AppendError;
 
-use super::appends::{Appends, Part, Terms};
-use crate::partition::{Partition, Pass, Refusal, Stamp};
+use super::appends::{Appends, PartitionBatches, ProduceOptions};
+use crate::partition::{CoordinatorStamp, Partition, ProduceError, VerificationGuard};
 use crate::shard::Shard;
 use crate::transactions;
 
@@ -25,7 +25,7 @@ const ADDS_SINCE: i16 = 12;
 const ABORTABLE_SINCE: i16 = 11;
 
 /// After this long without the coordinator's word, the producer is told to try again.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The transaction that a request's batches claim to be part of.
 #[derive(Clone)]
@@ -61,19 +61,19 @@ fn transactional_header(records: &[u8]) -> Option<BatchHeader> {
 
 /// A request's standing in one partition that we led when it came.
 struct Entry {
-    pass: Pass,
+    guard: VerificationGuard,
     /// What the coordinator said, if it was asked.
-    word: Option<Result<Stamp, ResponseError>>,
+    verification: Option<Result<CoordinatorStamp, ResponseError>>,
 }
 
 /// Appends `parts`, in the order of the calls once each has been polled.
 pub(super) async fn append(
     shard: Rc<Shard>,
     transaction: Transaction,
-    parts: Vec<(PartitionId, Part)>,
-    terms: Terms,
+    parts: Vec<(PartitionId, PartitionBatches)>,
+    options: ProduceOptions,
 ) -> Appends {
-    let (producer, adds) = (transaction.producer, terms.version >= ADDS_SINCE);
+    let (producer, adds) = (transaction.producer, options.version >= ADDS_SINCE);
     let asks = adds || shard.view().settings.transaction_verification;
     let (mut entries, mut opening) = (BTreeMap::new(), Vec::new());
     for (id, part) in &parts {
@@ -82,8 +82,14 @@ pub(super) async fn append(
             && let Ok(partition) = shard.topics.here(*id)
             && let Ok(leadership) = partition.serving_leadership()
         {
-            let pass = leadership.fences().ask(producer.id);
-            entries.insert(*id, Entry { pass, word: None });
+            let guard = leadership.verifications().ask(producer.id);
+            entries.insert(
+                *id,
+                Entry {
+                    guard,
+                    verification: None,
+                },
+            );
             if asks && !partition.continues_transaction(producer) && !partition.has_fenced(producer)
             {
                 opening.push(*id);
@@ -93,20 +99,21 @@ pub(super) async fn append(
     if let Some(Ok(first)) = opening.first().map(|&id| shard.topics.here(id)) {
         let (name, deadline) = (
             &transaction.id,
-            terms.deadline.min(shard.host.now() + PATIENCE),
+            options.deadline.min(shard.host.now() + TIMEOUT),
         );
-        let words = transactions::enlist(&shard, name, producer, opening.clone(), adds, deadline);
+        let verifications =
+            transactions::enlist(&shard, name, producer, opening.clone(), adds, deadline);
         // A node that has lost its peers may wait in vain, while the producer is needed elsewhere.
-        let words = first.while_leading(words).await;
-        let words = words.unwrap_or_else(|error| vec![Err(error); opening.len()]);
-        for (id, word) in opening.into_iter().zip(words) {
+        let verifications = first.while_leading(verifications).await;
+        let verifications = verifications.unwrap_or_else(|error| vec![Err(error); opening.len()]);
+        for (id, verification) in opening.into_iter().zip(verifications) {
             entries
                 .entry(id)
-                .and_modify(|entry| entry.word = Some(word));
+                .and_modify(|entry| entry.verification = Some(verification));
         }
     }
     for entry in entries.values() {
-        entry.pass.turn().await;
+        entry.guard.turn().await;
     }
     for (id, part) in &parts {
         if let Some(sender) = BatchHeader::parse(&part.records)
@@ -118,21 +125,21 @@ pub(super) async fn append(
             // If this fails, the batch is refused, and its producer tries again.
             (shard
                 .host
-                .before(terms.deadline, partition.log.look_up(sender.id)))
+                .before(options.deadline, partition.log.look_up(sender.id)))
             .await;
         }
     }
 
     let owner = Rc::clone(&shard);
-    let appended = shard.gate.admit(&shard, move || {
-        let (mut appends, wall_clock) = (Appends::new(&owner, terms), owner.wall_clock());
+    let appended = shard.append_queue.admit(&shard, move || {
+        let (mut appends, wall_clock) = (Appends::new(&owner, options), owner.wall_clock());
         for (id, mut part) in parts {
             let (partition, header) = (owner.topics.here(id), transactional_header(&part.records));
             if let (Ok(partition), Some(header)) = (&partition, header) {
                 if let Err(refusal) =
-                    clear(partition, entries.get(&id), producer, asks, terms.version)
+                    clear(partition, entries.get(&id), producer, asks, options.version)
                 {
-                    appends.turn_away(&owner, Some(partition), &part, &refusal);
+                    appends.reject(&owner, Some(partition), &part, &refusal);
                     continue;
                 }
                 // Each such transaction has a new epoch, so a later sequence has overtaken the first.
@@ -153,7 +160,7 @@ fn clear(
     producer: Producer,
     asks: bool,
     version: i16,
-) -> Result<(), Refusal> {
+) -> Result<(), ProduceError> {
     partition.serving_leadership()?;
     let entry = entry.ok_or(ResponseError::NotLeaderOrFollower)?;
     if partition.log.needs_lookup(producer.id) {
@@ -164,13 +171,15 @@ fn clear(
         return Ok(());
     }
     // If nobody was asked, the transaction was open when the batch came, and has ended since.
-    let word = entry.word.unwrap_or(Err(ResponseError::InvalidTxnState));
-    let admitted = word.and_then(|stamp| partition.admit(&entry.pass, stamp));
+    let verification = entry
+        .verification
+        .unwrap_or(Err(ResponseError::InvalidTxnState));
+    let admitted = verification.and_then(|stamp| partition.admit(&entry.guard, stamp));
     admitted.map_err(|error| explain(error, version))
 }
 
 /// Puts the coordinator's error in terms that a producer at `version` handles.
-fn explain(error: ResponseError, version: i16) -> Refusal {
+fn explain(error: ResponseError, version: i16) -> ProduceError {
     use ResponseError::*;
     const OUTSIDE: &str = "the partition is not in the producer's transaction, or that has ended";
     const UNREACHED: &str =
@@ -178,11 +187,11 @@ fn explain(error: ResponseError, version: i16) -> Refusal {
     match error {
         ProducerFenced => InvalidProducerEpoch.into(),
         TransactionAbortable if version >= ABORTABLE_SINCE => error.into(),
-        TransactionAbortable | InvalidTxnState => Refusal::Explained(InvalidTxnState, OUTSIDE),
+        TransactionAbortable | InvalidTxnState => ProduceError::Explained(InvalidTxnState, OUTSIDE),
         ConcurrentTransactions if version >= ADDS_SINCE => error.into(),
         // Producers retry this one, and would give up on any that names a coordinator.
         ConcurrentTransactions | CoordinatorNotAvailable => {
-            Refusal::Explained(NotEnoughReplicas, UNREACHED)
+            ProduceError::Explained(NotEnoughReplicas, UNREACHED)
         }
         _ => error.into(),
     }

@@ -10,12 +10,12 @@ use skidway_security::acl::Operation::{Read, Write};
 
 use super::{error_code, producer};
 use crate::api::access::Resource::{Group, TransactionalId};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::internal_topics::create_offsets_topic;
 use crate::api::{Api, Call};
 use crate::coordination::{RequestKind, partition_of};
 use crate::groups::GroupRules;
-use crate::transactions::{Turn, ask};
+use crate::transactions::{TxnAttempt, ask};
 
 pub(super) struct AddOffsetsToTxn;
 
@@ -30,11 +30,11 @@ impl Api for AddOffsetsToTxn {
     }
 }
 
-impl Guarded for AddOffsetsToTxnRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for AddOffsetsToTxnRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let allowed = (access.check(Write, TransactionalId(&self.transactional_id)))
             .and_then(|()| access.check(Read, Group(&self.group_id)));
-        Verdict::whole(allowed, |code| {
+        Authorization::whole(allowed, |code| {
             AddOffsetsToTxnResponse::default().with_error_code(code)
         })
     }
@@ -48,6 +48,7 @@ async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), Respon
     let partition = partition.ok_or(ResponseError::CoordinatorNotAvailable)?;
     let partitions = [(Topic::CONSUMER_OFFSETS.into(), partition.index)];
     let producer = producer(request.producer_id, request.producer_epoch);
-    let add = move |it: Turn| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
+    let add =
+        move |it: TxnAttempt| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
     ask(shard, &request.transactional_id, RequestKind::Write, add).await
 }

@@ -18,10 +18,10 @@ use skidway_security::acl::Operation::{ClusterAction, Write};
 
 use super::{error_code, producer};
 use crate::api::access::Resource::{self, Cluster, TransactionalId};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
-use crate::transactions::{Turn, ask};
+use crate::transactions::{TxnAttempt, ask};
 
 pub(super) struct AddPartitionsToTxn;
 
@@ -49,13 +49,13 @@ impl Api for AddPartitionsToTxn {
     }
 }
 
-impl Guarded for AddPartitionsToTxnRequest {
-    fn vet(&mut self, access: &Access, version: i16) -> Verdict<Self> {
+impl Authorize for AddPartitionsToTxnRequest {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let response = AddPartitionsToTxnResponse::default();
         // These versions are what one of Kafka's brokers sends another.
         if version >= 4 {
             let allowed = access.check(ClusterAction, Cluster);
-            return Verdict::whole(allowed, |code| response.with_error_code(code));
+            return Authorization::whole(allowed, |code| response.with_error_code(code));
         }
         let id = TransactionalId(&self.v3_and_below_transactional_id);
         let allowed = access.check(Write, id);
@@ -63,7 +63,7 @@ impl Guarded for AddPartitionsToTxnRequest {
         let check = |name| allowed.and_then(|()| access.check(Write, Resource::Topic(name)));
         let verdicts = Vec::from_iter(topics.iter().map(|it| check(&it.name)));
         if allowed.is_ok() && verdicts.iter().all(Result::is_ok) {
-            return Verdict::Pass;
+            return Authorization::Pass;
         }
         let results = topics.iter().zip(verdicts).map(|(topic, verdict)| {
             let error = verdict
@@ -76,7 +76,7 @@ impl Guarded for AddPartitionsToTxnRequest {
             (AddPartitionsToTxnTopicResult::default().with_name(topic.name.clone()))
                 .with_results_by_partition(partitions.collect())
         });
-        Verdict::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
+        Authorization::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
     }
 }
 
@@ -118,7 +118,7 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
         ..4 => (Protocol::Old, true),
         _ => (Protocol::Bumping, !asked.verify_only),
     };
-    let job = move |it: Turn| {
+    let job = move |it: TxnAttempt| {
         if adds {
             (it.rules).add(it.cx, it.id, producer, &partitions, protocol)?;
         }

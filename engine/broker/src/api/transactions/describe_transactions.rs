@@ -13,10 +13,10 @@ use skidway_records::Timestamp;
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::{Topic, TransactionalId};
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
-use crate::transactions::{Turn, ask};
+use crate::transactions::{TxnAttempt, ask};
 
 pub(super) struct DescribeTransactions;
 
@@ -27,7 +27,7 @@ impl Api for DescribeTransactions {
     async fn handle(call: &Call, request: Self::Request) -> DescribeTransactionsResponse {
         let mut states = Vec::new();
         for id in distinct(&request.transactional_ids, |id| id) {
-            let look = |it: Turn| {
+            let look = |it: TxnAttempt| {
                 let found = it.rules.describe(it.id).map(describe);
                 found.ok_or(ResponseError::TransactionalIdNotFound.into())
             };
@@ -40,13 +40,13 @@ impl Api for DescribeTransactions {
     }
 }
 
-impl Guarded for DescribeTransactionsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        let denied = access.sift(&mut self.transactional_ids, Describe, |id| {
+impl Authorize for DescribeTransactionsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.transactional_ids, Describe, |id| {
             TransactionalId(id)
         });
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             for state in &mut response.transaction_states {
                 (state.topics).retain(|it| access.allows(Describe, Topic(&it.topic)));
             }

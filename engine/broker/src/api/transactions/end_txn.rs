@@ -10,10 +10,10 @@ use skidway_security::acl::Operation::Write;
 
 use super::{error_code, producer};
 use crate::api::access::Resource::TransactionalId;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::coordination::RequestKind;
-use crate::transactions::{Turn, ask};
+use crate::transactions::{TxnAttempt, ask};
 
 pub(super) struct EndTxn;
 
@@ -31,8 +31,9 @@ impl Api for EndTxn {
             ..5 => Protocol::Old,
             _ => Protocol::Bumping,
         };
-        let end =
-            move |it: Turn| (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh);
+        let end = move |it: TxnAttempt| {
+            (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh)
+        };
         let response = EndTxnResponse::default();
         match ask(
             &call.shard,
@@ -51,9 +52,9 @@ impl Api for EndTxn {
     }
 }
 
-impl Guarded for EndTxnRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
-        Verdict::whole(
+impl Authorize for EndTxnRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(
             access.check(Write, TransactionalId(&self.transactional_id)),
             |code| Self::Response::default().with_error_code(code),
         )

@@ -13,7 +13,7 @@ use skidway_records::{ProducerId, Timestamp};
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::TransactionalId;
-use crate::api::access::{Access, Guarded, Verdict};
+use crate::api::access::{Authorization, Authorize, Authorizer};
 use crate::api::{Api, Call};
 use crate::coordination;
 use crate::transactions::TransactionRules;
@@ -53,10 +53,10 @@ impl Api for ListTransactions {
     }
 }
 
-impl Guarded for ListTransactionsRequest {
-    fn vet(&mut self, access: &Access, _: i16) -> Verdict<Self> {
+impl Authorize for ListTransactionsRequest {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let access = access.clone();
-        Verdict::<Self>::amend(move |response| {
+        Authorization::<Self>::amend(move |response| {
             let states = &mut response.transaction_states;
             states.retain(|it| access.allows(Describe, TransactionalId(&it.transactional_id)));
         })

@@ -42,7 +42,9 @@ pub async fn examine(host: &Host, dir: &Path) -> Result<ExaminedMetadata, StartE
     };
     Ok(ExaminedMetadata {
         node: head.map(|head| head.node),
-        cluster: cluster.or_else(|| head?.standing.cluster).map(kafka_text),
+        cluster: cluster
+            .or_else(|| head?.quorum_state.cluster)
+            .map(kafka_text),
         damaged,
     })
 }

@@ -58,11 +58,11 @@ mod tests {
     use skidway_records::NodeId;
 
     use super::*;
-    use crate::driver::store::Standing;
+    use crate::driver::store::QuorumState;
 
     #[test]
     fn stale_bytes_that_look_like_a_short_frame_end_the_log() {
-        let standing = Standing {
+        let quorum_state = QuorumState {
             cluster: None,
             blank: false,
             sole_voter: true,
@@ -71,7 +71,7 @@ mod tests {
             sequence: 0,
             node: NodeId(1),
             directory: Default::default(),
-            standing,
+            quorum_state,
             file: 0,
             salt: 7,
             flushed: BLOCK as u64,

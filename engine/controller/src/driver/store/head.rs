@@ -17,7 +17,7 @@ const FORMAT: Format = Format {
 
 /// What must be known of a node even when its log is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct QuorumState {
     pub(crate) cluster: Option<Uuid>,
     /// It has never been part of a cluster.
     pub(crate) blank: bool,
@@ -31,7 +31,7 @@ pub(super) struct Head {
     pub(super) sequence: u64,
     pub(super) node: NodeId,
     pub(super) directory: Uuid,
-    pub(super) standing: Standing,
+    pub(super) quorum_state: QuorumState,
     /// Which of the two log files is current.
     pub(super) file: usize,
     /// Marks the frames written since that file was last started afresh.
@@ -55,9 +55,9 @@ impl Head {
         body.put_u64_le(self.sequence);
         body.put_i32_le(self.node.0);
         body.put_u128(self.directory.as_u128());
-        body.put_u128(self.standing.cluster.unwrap_or_default().as_u128());
-        body.put_u8(self.standing.blank.into());
-        body.put_u8(self.standing.sole_voter.into());
+        body.put_u128(self.quorum_state.cluster.unwrap_or_default().as_u128());
+        body.put_u8(self.quorum_state.blank.into());
+        body.put_u8(self.quorum_state.sole_voter.into());
         body.put_u8(self.file as u8);
         body.put_u64_le(self.salt);
         body.put_u64_le(self.flushed);
@@ -88,7 +88,7 @@ impl Head {
             sequence: body.try_get_u64_le()?,
             node: NodeId(body.try_get_i32_le()?),
             directory: Uuid::from_u128(body.try_get_u128()?),
-            standing: Standing {
+            quorum_state: QuorumState {
                 cluster: Some(Uuid::from_u128(body.try_get_u128()?)).filter(|id| !id.is_nil()),
                 blank: body.try_get_u8()? != 0,
                 sole_voter: body.try_get_u8()? != 0,

@@ -22,7 +22,7 @@ use uuid::Uuid;
 use crate::driver::{Config, StartError};
 use crate::raft::Log;
 
-pub(crate) use head::Standing;
+pub(crate) use head::QuorumState;
 
 const HEAD: &str = "head";
 const LOGS: [&str; 2] = ["log-0", "log-1"];
@@ -67,7 +67,7 @@ impl Store {
         host.disk.flush_dir(dir).await.map_err(failed)?;
         let (head, log) = recover::recover(host, config).await?;
         let snapshot_bytes = config.settings.snapshot_bytes;
-        let store = Self::resume(host, dir, head, (&log, head.standing), snapshot_bytes);
+        let store = Self::resume(host, dir, head, (&log, head.quorum_state), snapshot_bytes);
         let store = store.await.map_err(failed)?;
         if let Err(error) = recover::describe(host, dir, &head).await {
             tracing::warn!("{error}");
@@ -80,7 +80,7 @@ impl Store {
         host: &Host,
         dir: &Path,
         head: Head,
-        (log, standing): (&Log, Standing),
+        (log, quorum_state): (&Log, QuorumState),
         snapshot_bytes: u64,
     ) -> io::Result<Self> {
         let open = |name| host.disk.open(&dir.join(name), OpenMode::Create);
@@ -99,7 +99,7 @@ impl Store {
         // Until the head that was read is durable, the file that it left may still be needed.
         store.head_file.flush().await?;
         // Starting afresh drops a torn tail, flushes what wasn't, and mends the head.
-        store.replace(&[log.encode()], standing).await?;
+        store.replace(&[log.encode()], quorum_state).await?;
         Ok(store)
     }
 
@@ -111,8 +111,8 @@ impl Store {
         self.head.directory
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        self.head.standing
+    pub(crate) fn quorum_state(&self) -> QuorumState {
+        self.head.quorum_state
     }
 
     pub(crate) fn is_snapshot_due(&self) -> bool {
@@ -120,9 +120,13 @@ impl Store {
     }
 
     /// Adds to the log. After `StorageFull` it may be called again.
-    pub(crate) async fn append(&mut self, writes: &[Bytes], standing: Standing) -> io::Result<()> {
+    pub(crate) async fn append(
+        &mut self,
+        writes: &[Bytes],
+        quorum_state: QuorumState,
+    ) -> io::Result<()> {
         let mut head = self.head;
-        head.standing = standing;
+        head.quorum_state = quorum_state;
         self.write_frame(&mut head, writes).await?;
         // Only with this second flush can a damaged last frame be told from a torn one.
         self.write_head(head).await?;
@@ -131,9 +135,13 @@ impl Store {
     }
 
     /// Replaces the log. After `StorageFull` it may be called again.
-    pub(crate) async fn replace(&mut self, writes: &[Bytes], standing: Standing) -> io::Result<()> {
+    pub(crate) async fn replace(
+        &mut self,
+        writes: &[Bytes],
+        quorum_state: QuorumState,
+    ) -> io::Result<()> {
         let mut head = Head {
-            standing,
+            quorum_state,
             file: 1 - self.head.file,
             salt: self.host.system.random(),
             flushed: 0,

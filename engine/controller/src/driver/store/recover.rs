@@ -8,7 +8,7 @@ use skidway_host::{BLOCK, Budget, Chunk, Host, OpenMode, WriteMode};
 use skidway_peer::codec::kafka_text;
 use uuid::Uuid;
 
-use super::head::{Head, Standing};
+use super::head::{Head, QuorumState};
 use super::{HEAD, LOGS, frames, random_id};
 use crate::driver::{Config, StartError};
 use crate::raft::Log;
@@ -22,7 +22,7 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
     let path = dir.join(HEAD);
     let contents = read(host, &path).await?;
     let head = Head::decode(&contents.clone().unwrap_or_default(), &path);
-    let mut standing = Standing {
+    let mut quorum_state = QuorumState {
         cluster: None,
         blank: false,
         sole_voter: false,
@@ -36,23 +36,23 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
             if let Some(log) = read_log(host, dir, &head).await? {
                 return Ok((head, log));
             }
-            standing = head.standing;
+            quorum_state = head.quorum_state;
             dir.join(LOGS[head.file])
         }
         None if contents.is_none() && !was_used(host, config).await? => {
-            standing.blank = true;
-            return Ok((create(host, config, standing).await?, Log::default()));
+            quorum_state.blank = true;
+            return Ok((create(host, config, quorum_state).await?, Log::default()));
         }
         None => path,
     };
     let has_peers = config.settings.voters.iter().any(|voter| voter.id != node);
-    if !standing.blank && (standing.sole_voter || !has_peers) {
+    if !quorum_state.blank && (quorum_state.sole_voter || !has_peers) {
         return Err(StartError::Damaged(damaged));
     }
     tracing::error!(
         "{damaged:?} is damaged or missing: setting the metadata aside, to fetch it from the voters"
     );
-    let head = create(host, config, standing).await?;
+    let head = create(host, config, quorum_state).await?;
     set_aside(host, dir).await?;
     Ok((head, Log::default()))
 }
@@ -92,12 +92,16 @@ async fn was_used(host: &Host, config: &Config) -> Result<bool, StartError> {
     Ok(has_log || config.holds_partitions)
 }
 
-async fn create(host: &Host, config: &Config, standing: Standing) -> Result<Head, StartError> {
+async fn create(
+    host: &Host,
+    config: &Config,
+    quorum_state: QuorumState,
+) -> Result<Head, StartError> {
     let head = Head {
         sequence: 0,
         node: config.settings.node_id,
         directory: random_id(host),
-        standing,
+        quorum_state,
         file: 1,
         salt: 0,
         flushed: 0,

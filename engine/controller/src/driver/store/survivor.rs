@@ -6,7 +6,7 @@ use skidway_host::Host;
 use skidway_metadata::{DecodeError, Image, decode_entry};
 use skidway_records::NodeId;
 
-use super::head::{Head, Standing};
+use super::head::{Head, QuorumState};
 use super::recover::{read, read_log};
 use super::{HEAD, LOGS, Store};
 use crate::admin::{Recovered, recover};
@@ -87,12 +87,13 @@ impl Recovery {
     /// Replaces the log, as a snapshot does: after a crash it is the old one or the new one, whole.
     /// A repeat writes too, since the run before may have ended short of its last flush.
     pub async fn commit(&self, host: &Host) -> Result<(), RecoveryError> {
-        let standing = Standing {
+        let quorum_state = QuorumState {
             cluster: self.log.cluster(),
             blank: false,
             sole_voter: true,
         };
-        let replaced = Store::resume(host, &self.dir, self.head, (&self.log, standing), 0).await;
+        let replaced =
+            Store::resume(host, &self.dir, self.head, (&self.log, quorum_state), 0).await;
         replaced.map_err(|error| StartError::Io(self.dir.clone(), error))?;
         Ok(())
     }

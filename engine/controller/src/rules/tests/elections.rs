@@ -1,7 +1,7 @@
 //! Who leads, and who is believed.
 
 use super::*;
-use crate::admin::{Election, RefusedKind};
+use crate::admin::{AdminErrorKind, Election};
 
 const CACHING: &[(&str, &str)] = &[("write.caching", "true")];
 
@@ -177,7 +177,7 @@ fn an_unclean_election_takes_the_config_or_an_operator() {
     };
     assert_eq!(
         elect(&mut rig),
-        Err(RefusedKind::EligibleLeadersNotAvailable)
+        Err(AdminErrorKind::EligibleLeadersNotAvailable)
     );
     rig.start(2);
     let unclean = [("unclean.leader.election.enable", "true")];
@@ -188,7 +188,7 @@ fn an_unclean_election_takes_the_config_or_an_operator() {
         (Some(2), None)
     );
     assert_eq!(elect(&mut rig), Ok(()));
-    assert_eq!(elect(&mut rig), Err(RefusedKind::ElectionNotNeeded));
+    assert_eq!(elect(&mut rig), Err(AdminErrorKind::ElectionNotNeeded));
 }
 
 #[test]
@@ -224,13 +224,13 @@ fn a_leader_that_resigns_is_the_last_choice_and_always_gets_a_new_epoch() {
         rig.partition_on(&[1], &[]),
     );
     rig.set_isr(shared, &[1]);
-    rig.resign(1, shared, Remains::Whole);
+    rig.resign(1, shared, RemainingLog::Whole);
     assert_ne!(rig.leader(shared), Some(1));
-    rig.resign(1, alone, Remains::Whole);
+    rig.resign(1, alone, RemainingLog::Whole);
     assert_eq!(
         (rig.leader(alone), rig.state(alone).leader_epoch),
         (Some(1), LeaderEpoch(1))
     );
-    rig.resign(1, alone, Remains::Part);
+    rig.resign(1, alone, RemainingLog::Part);
     assert!(rig.state(alone).awaits_log_ends());
 }

@@ -20,7 +20,7 @@ use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use skidway_settings::Settings;
 use uuid::Uuid;
 
-use crate::admin::{self, Layout, NewTopic, Refused};
+use crate::admin::{self, AdminError, Layout, NewTopic};
 use crate::*;
 use skidway_metadata::*;
 
@@ -94,8 +94,8 @@ impl Rig {
     }
 
     /// Commits what `rule` drafts, by way of its encoding.
-    fn decide<T>(&mut self, rule: impl FnOnce(&mut Controller, &mut Draft) -> T) -> T {
-        let mut draft = Draft::new(&self.image);
+    fn decide<T>(&mut self, rule: impl FnOnce(&mut Controller, &mut MetadataDraft) -> T) -> T {
+        let mut draft = MetadataDraft::new(&self.image);
         let outcome = rule(&mut self.controller, &mut draft);
         let (image, records) = draft.finish();
         if !records.is_empty() {
@@ -218,7 +218,7 @@ impl Rig {
         name: &str,
         layout: Layout,
         pairs: &[(&str, &str)],
-    ) -> Result<TopicId, Refused> {
+    ) -> Result<TopicId, AdminError> {
         let topic = NewTopic {
             name,
             layout,
@@ -241,17 +241,17 @@ impl Rig {
         &mut self,
         resource: ConfigResource,
         pairs: &[(&str, &str)],
-    ) -> Result<(), Refused> {
+    ) -> Result<(), AdminError> {
         self.decide(|controller, draft| {
             admin::set_configs(controller, draft, resource, &configs(pairs))
         })
     }
 
-    fn reassign(&mut self, id: PartitionId, target: &[i32]) -> Result<(), Refused> {
+    fn reassign(&mut self, id: PartitionId, target: &[i32]) -> Result<(), AdminError> {
         self.decide(|controller, draft| admin::reassign(controller, draft, id, &nodes(target)))
     }
 
-    fn cancel(&mut self, id: PartitionId) -> Result<(), Refused> {
+    fn cancel(&mut self, id: PartitionId) -> Result<(), AdminError> {
         self.decide(|controller, draft| admin::cancel_reassignment(controller, draft, id))
     }
 
@@ -304,7 +304,7 @@ impl Rig {
         self.ask(Request::ReportLogEnds(self.sender(node), vec![report]));
     }
 
-    fn resign(&mut self, node: i32, id: PartitionId, remains: Remains) {
+    fn resign(&mut self, node: i32, id: PartitionId, remains: RemainingLog) {
         let leader_epoch = self.state(id).leader_epoch;
         let resignation = Resignation {
             partition: id,

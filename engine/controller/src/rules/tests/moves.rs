@@ -1,7 +1,7 @@
 //! Reassignment, healing and growth.
 
 use super::*;
-use crate::admin::RefusedKind;
+use crate::admin::AdminErrorKind;
 
 const HEAL: &[(&str, &str)] = &[("replica.heal.after.ms", "10000")];
 const ROUND: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ fn cancelling_restores_the_original_replicas_even_after_a_change_of_target() {
     assert_eq!(sorted(&rig.state(id).replicas), [1, 2]);
     assert_eq!(
         rig.cancel(id).unwrap_err().kind,
-        RefusedKind::NoReassignmentInProgress
+        AdminErrorKind::NoReassignmentInProgress
     );
 }
 
@@ -71,7 +71,7 @@ fn cancelling_never_drops_the_only_complete_replica() {
     rig.lose(&[1]);
     assert_eq!(
         rig.cancel(id).unwrap_err().kind,
-        RefusedKind::InvalidReplicaAssignment
+        AdminErrorKind::InvalidReplicaAssignment
     );
 }
 

@@ -23,7 +23,7 @@ fn an_unclean_topic_waits_for_any_replica_that_is_not_offline() {
     let mut rig = Rig::new(2);
     let id = rig.partition_on(&[1, 2], &UNCLEAN);
     rig.lose(&[2]);
-    rig.resign(1, id, Remains::Offline);
+    rig.resign(1, id, RemainingLog::Offline);
     assert_eq!(rig.leader(id), None);
     rig.start_with(1, |it| it.offline = vec![id]);
     assert_eq!(rig.leader(id), None);
@@ -43,7 +43,7 @@ fn an_operator_gets_an_offline_replica_only_as_the_last_resort() {
         let id = rig.partition_on(&[1, 2], &UNCLEAN[1..]);
         rig.set_isr(id, &[1]);
         rig.lose(lost);
-        rig.resign(1, id, Remains::Offline);
+        rig.resign(1, id, RemainingLog::Offline);
         assert_eq!(rig.elect_uncleanly(id), Some(elected));
     }
 }
@@ -52,9 +52,9 @@ fn an_operator_gets_an_offline_replica_only_as_the_last_resort() {
 fn a_comparison_does_not_wait_for_an_offline_replica_that_nothing_depends_on() {
     let mut rig = Rig::new(2);
     let id = rig.partition_on(&[1, 2], &UNCLEAN[1..]);
-    rig.resign(2, id, Remains::Offline);
+    rig.resign(2, id, RemainingLog::Offline);
     rig.run(Duration::from_secs(70));
-    rig.resign(1, id, Remains::Part);
+    rig.resign(1, id, RemainingLog::Part);
     rig.report(1, id, LogEnd::default());
     assert_eq!(rig.leader(id), Some(1));
 }
@@ -63,7 +63,7 @@ fn a_comparison_does_not_wait_for_an_offline_replica_that_nothing_depends_on() {
 fn an_offline_replica_moves_to_another_broker_once_its_own_has_no_room() {
     let mut rig = Rig::new(3);
     let id = rig.partition_on(&[1, 2], &[]);
-    rig.resign(2, id, Remains::Offline);
+    rig.resign(2, id, RemainingLog::Offline);
     rig.run(SESSION);
     assert_eq!(sorted(&rig.state(id).target()), [1, 2]);
     rig.beat(2, |it| it.has_room = false);

@@ -113,7 +113,11 @@ impl Model {
             32 => self.stop(node, Loss::Cut),
             33 => self.stop(node, Loss::Wiped),
             34 if running => {
-                let remains = [Remains::Whole, Remains::Part, Remains::Offline];
+                let remains = [
+                    RemainingLog::Whole,
+                    RemainingLog::Part,
+                    RemainingLog::Offline,
+                ];
                 self.rig.resign(node, self.id, remains[self.rng.usize(..3)]);
             }
             35 => self.configure(),

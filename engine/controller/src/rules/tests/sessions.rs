@@ -86,7 +86,7 @@ fn a_repeated_registration_keeps_its_epoch_and_a_new_one_fences_the_old_run() {
     let reply = rig.ask(register.clone());
     assert_eq!(reply, Reply::Registered(BrokerEpoch(old.epoch.0 + 1)));
     assert_eq!(rig.ask(register), reply);
-    let stale = Reply::Refused(Refusal::StaleEpoch);
+    let stale = Reply::Refused(RegistrationError::StaleEpoch);
     assert_eq!(rig.ask(Request::AllocateProducerIds(old)), stale);
 }
 

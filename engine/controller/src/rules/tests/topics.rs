@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::admin::RefusedKind::*;
+use crate::admin::AdminErrorKind::*;
 
 fn counted(partitions: i32, replicas: i16) -> Layout {
     Layout::Counted {

@@ -102,7 +102,7 @@ fn a_broker_of_the_old_release_is_refused_after_the_raise() {
     version_with(rig, [current(), current()]);
     let mut old = rig.registration(3);
     old.profile.formats = Version::V1..=Version::V1;
-    let refusal = Refusal::UnsupportedFormat(Version::V2);
+    let refusal = RegistrationError::UnsupportedFormat(Version::V2);
     assert_eq!(rig.ask(Request::Register(old)), Reply::Refused(refusal));
 }
 

@@ -6,8 +6,8 @@ const C: NodeId = NodeId(3);
 const LIFE: BrokerEpoch = BrokerEpoch(7);
 const MAX_LAG: Duration = Duration::from_secs(10);
 
-fn decision(partition_epoch: i32, isr: &[NodeId]) -> Membership<'_> {
-    Membership {
+fn decision(partition_epoch: i32, isr: &[NodeId]) -> IsrState<'_> {
+    IsrState {
         partition_epoch: PartitionEpoch(partition_epoch),
         replicas: &[A, B, C],
         isr,

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_metadata::{Draft, FormatVersion, Image, Nodes, Partition, PartitionEpoch, Topic};
+use skidway_metadata::{
+    FormatVersion, Image, MetadataDraft, Nodes, Partition, PartitionEpoch, Topic,
+};
 use skidway_records::{NodeId, PartitionId};
 
 use super::reachability::BrokenLinks;
 use super::sessions::Sessions;
-use super::{Defaults, Placement, Policy, Racks, numbers, revise};
+use super::{Defaults, Policy, Racks, ReplicaPlacer, numbers, revise};
 use crate::admin::{AUTOMATIC_REPLICAS, count_rebuilt_replicas};
 
 /// Heartbeat intervals between two rounds.
@@ -25,17 +27,17 @@ const BUILDS_FOR_RACKS: usize = BUILDS_A_BROKER / 2;
 const FLUSH_MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
-pub(super) struct Upkeep {
+pub(super) struct Maintenance {
     next_round: Duration,
     /// Since when each healthy partition with last-known replicas has been in its present state.
     settling: BTreeMap<PartitionId, (PartitionEpoch, Duration)>,
 }
 
-impl Upkeep {
+impl Maintenance {
     /// Gives the number of partitions that it began to heal.
     pub(super) fn tick(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut MetadataDraft,
         policy: &Policy,
         sessions: &Sessions,
         rng: &mut fastrand::Rng,
@@ -63,7 +65,7 @@ impl Upkeep {
 
     /// A replica that left the ISR matters until the others have surely flushed what it holds.
     /// After that, a comparison of logs need not wait for it.
-    fn forget_last_known(&mut self, draft: &mut Draft, defaults: &Defaults, now: Duration) {
+    fn forget_last_known(&mut self, draft: &mut MetadataDraft, defaults: &Defaults, now: Duration) {
         let earlier = std::mem::take(&mut self.settling);
         for topic in draft.image().clone().topics() {
             for (id, partition) in topic.iter() {
@@ -83,7 +85,7 @@ impl Upkeep {
     }
 }
 
-fn restore_preferred_leaders(draft: &mut Draft, defaults: &Defaults, sessions: &Sessions) {
+fn restore_preferred_leaders(draft: &mut MetadataDraft, defaults: &Defaults, sessions: &Sessions) {
     let image = draft.image().clone();
     let broken = BrokenLinks::new(&image, sessions);
     let due = image.partitions().filter_map(|(id, partition)| {
@@ -148,7 +150,7 @@ impl<'a> Builder<'a> {
 
     fn heal_and_grow(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut MetadataDraft,
         defaults: &Defaults,
         rng: &mut fastrand::Rng,
     ) -> u64 {
@@ -167,7 +169,7 @@ impl<'a> Builder<'a> {
                 continue;
             }
             let before = draft.image().clone();
-            let mut placement = Placement::new(&before, Some(topic), rng);
+            let mut placement = ReplicaPlacer::new(&before, Some(topic), rng);
             for (id, partition) in wanting {
                 let target = self.choose(draft.image(), topic, partition, &mut placement);
                 if target != partition.target() {
@@ -188,7 +190,7 @@ impl<'a> Builder<'a> {
     /// Moves one replica of each healthy partition that is doubled up in a rack.
     fn spread_over_racks(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut MetadataDraft,
         defaults: &Defaults,
         rng: &mut fastrand::Rng,
     ) {
@@ -213,7 +215,7 @@ impl<'a> Builder<'a> {
             if due.is_empty() {
                 continue;
             }
-            let mut placement = Placement::new(&image, Some(topic), rng);
+            let mut placement = ReplicaPlacer::new(&image, Some(topic), rng);
             for (id, partition) in due {
                 let replicas = &partition.replicas;
                 let better = racks.better_brokers(replicas);
@@ -276,7 +278,7 @@ impl<'a> Builder<'a> {
         latest: &Image,
         topic: &Topic,
         partition: &Partition,
-        placement: &mut Placement,
+        placement: &mut ReplicaPlacer,
     ) -> Nodes {
         let mut target = partition.target();
         for position in 0..target.len() {
@@ -304,7 +306,7 @@ impl<'a> Builder<'a> {
 
     fn pick(
         &mut self,
-        placement: &mut Placement,
+        placement: &mut ReplicaPlacer,
         partition: &Partition,
         beside: &[NodeId],
     ) -> Option<NodeId> {

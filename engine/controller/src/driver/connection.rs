@@ -11,8 +11,8 @@ use skidway_host::{Signal, Socket};
 use skidway_metadata::FormatVersion;
 use skidway_peer::{Hello, Limits, Peer, push_frame};
 
-use super::questions::Answer;
-use crate::raft::{Letter, Question, TICKS_TO_ELECTION};
+use super::requests::ControlResponse;
+use crate::raft::{ControlMessage, ControlRequest, TICKS_TO_ELECTION};
 
 /// A snapshot travels as one frame, so this bounds the metadata.
 pub(crate) const LIMITS: Limits = Limits {
@@ -30,7 +30,7 @@ const DEAD_TICKS: usize = 3 * TICKS_TO_ELECTION;
 /// The side of a connection that other tasks see. Its own task has the socket.
 ///
 /// Its times are counted in ticks, so that a pause of this node is not held against the peer.
-pub(crate) struct Link {
+pub(crate) struct ControlConnection {
     pub(crate) peer: Peer,
     /// This node opened it.
     pub(crate) dialed: bool,
@@ -38,15 +38,15 @@ pub(crate) struct Link {
     pub(crate) version: FormatVersion,
     queue: RefCell<VecDeque<Bytes>>,
     queued_bytes: Cell<usize>,
-    questions: RefCell<BTreeMap<u64, oneshot::Sender<Answer>>>,
+    requests: RefCell<BTreeMap<u64, oneshot::Sender<ControlResponse>>>,
     asked: Cell<u64>,
     ticks_unheard: Cell<usize>,
     ticks_unsent: Cell<usize>,
     closed: Cell<Option<&'static str>>,
-    stirred: Signal,
+    wakeup: Signal,
 }
 
-impl Link {
+impl ControlConnection {
     pub(crate) fn new(peer: Peer, dialed: bool, version: FormatVersion) -> Self {
         Self {
             peer,
@@ -54,12 +54,12 @@ impl Link {
             version,
             queue: RefCell::default(),
             queued_bytes: Cell::new(0),
-            questions: RefCell::default(),
+            requests: RefCell::default(),
             asked: Cell::new(0),
             ticks_unheard: Cell::new(0),
             ticks_unsent: Cell::new(0),
             closed: Cell::new(None),
-            stirred: Signal::default(),
+            wakeup: Signal::default(),
         }
     }
 
@@ -67,8 +67,8 @@ impl Link {
         self.push(&hello.encode(), Bytes::new());
     }
 
-    pub(crate) fn send(&self, letter: &Letter) {
-        let (header, payload) = letter.encode();
+    pub(crate) fn send(&self, message: &ControlMessage) {
+        let (header, payload) = message.encode();
         self.push(&header, payload);
     }
 
@@ -82,22 +82,22 @@ impl Link {
         if self.queued_bytes.get() > MAX_QUEUED_BYTES || queue.len() > MAX_QUEUED_SLICES {
             self.close("it does not read what is sent");
         }
-        self.stirred.raise();
+        self.wakeup.raise();
     }
 
     /// The receiver is cancelled if the link closes or the peer can't answer.
-    pub(crate) fn ask(&self, question: Question) -> oneshot::Receiver<Answer> {
+    pub(crate) fn ask(&self, request: ControlRequest) -> oneshot::Receiver<ControlResponse> {
         let (sender, receiver) = oneshot::channel();
         if self.closed.get().is_none() {
             let id = self.asked.replace(self.asked.get() + 1);
-            self.questions.borrow_mut().insert(id, sender);
-            self.send(&Letter::Question(id, question));
+            self.requests.borrow_mut().insert(id, sender);
+            self.send(&ControlMessage::Request(id, request));
         }
         receiver
     }
 
-    pub(crate) fn settle(&self, id: u64, answer: Option<Answer>) {
-        if let Some((sender, answer)) = self.questions.borrow_mut().remove(&id).zip(answer) {
+    pub(crate) fn complete(&self, id: u64, answer: Option<ControlResponse>) {
+        if let Some((sender, answer)) = self.requests.borrow_mut().remove(&id).zip(answer) {
             sender.send(answer).ok();
         }
     }
@@ -119,23 +119,23 @@ impl Link {
     pub(crate) fn tick(&self) {
         self.ticks_unheard.update(|ticks| ticks + 1);
         self.ticks_unsent.update(|ticks| ticks + 1);
-        self.questions
+        self.requests
             .borrow_mut()
-            .retain(|_, asker| !asker.is_canceled());
+            .retain(|_, requester| !requester.is_canceled());
         if self.ticks_unheard.get() > DEAD_TICKS {
             self.close("it fell silent");
         } else if self.ticks_unsent.get() > DEAD_TICKS {
             self.close("it does not read what is sent");
         } else if self.ticks_unsent.get() >= PING_TICKS {
-            self.send(&Letter::Ping);
+            self.send(&ControlMessage::Ping);
         }
     }
 
     /// Has its task end it.
     pub(crate) fn close(&self, reason: &'static str) {
         self.closed.set(self.closed.get().or(Some(reason)));
-        self.questions.borrow_mut().clear();
-        self.stirred.raise();
+        self.requests.borrow_mut().clear();
+        self.wakeup.raise();
     }
 
     /// Sends what it can. It fails once the link is closed, and wakes the task when there is more.
@@ -143,7 +143,7 @@ impl Link {
         if let Some(reason) = self.closed.get() {
             return Err(io::Error::other(reason));
         }
-        self.stirred.register(cx.waker());
+        self.wakeup.register(cx.waker());
         let mut queue = self.queue.borrow_mut();
         if queue.is_empty() {
             return Ok(());

@@ -19,7 +19,7 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What is yet to be said to the controller: the latest word on each partition.
 #[derive(Default)]
-pub(crate) struct Duties {
+pub(crate) struct AlterPartitionQueue {
     unsent: RefCell<Unsent>,
     added: Signal,
 }
@@ -32,7 +32,7 @@ struct Unsent {
     rejections: BTreeMap<PartitionId, (PartitionId, LeaderEpoch)>,
 }
 
-impl Duties {
+impl AlterPartitionQueue {
     pub(super) fn start(shard: &Rc<Shard>) {
         shard.host.spawn(make_rounds(Rc::clone(shard)));
         shard.host.spawn(tell_controller(Rc::clone(shard)));
@@ -64,8 +64,8 @@ async fn tell_controller(shard: Rc<Shard>) {
         (!map.is_empty()).then(|| map.into_values().collect())
     }
     loop {
-        let added = shard.duties.added.next();
-        let (unsent, sender) = (shard.duties.unsent.take(), shard.sender());
+        let added = shard.alter_partition.added.next();
+        let (unsent, sender) = (shard.alter_partition.unsent.take(), shard.sender());
         let requests = [
             values(unsent.resignations).map(|all| Request::Resign(sender, all)),
             values(unsent.rejections).map(|all| Request::RejectLeaders(sender, all)),
@@ -75,7 +75,7 @@ async fn tell_controller(shard: Rc<Shard>) {
         for request in requests.into_iter().flatten() {
             let deadline = shard.host.now() + ASK_TIMEOUT;
             // The metadata shows what came of it, so the reply doesn't matter.
-            let ask = move |control: Rc<skidway_controller::Control>| async move {
+            let ask = move |control: Rc<skidway_controller::ControllerHandle>| async move {
                 drop(control.ask(&request, deadline).await);
             };
             shard.on_controller(ask).await;
@@ -89,13 +89,13 @@ async fn make_rounds(shard: Rc<Shard>) {
     loop {
         let now = shard.host.now();
         let is_stalled = !shard.stores.main_makes_progress();
-        shard.vitals().disk_stalled.store(is_stalled, Relaxed);
+        shard.status().disk_stalled.store(is_stalled, Relaxed);
         if !is_stalled {
-            shard.vitals().progressed_at.store(now.as_nanos(), Relaxed);
+            shard.status().progressed_at.store(now.as_nanos(), Relaxed);
         }
-        shard.review_links(interval);
+        shard.review_senders(interval);
         shard.stores.watch_for_hangs(interval);
-        (shard.vitals().without_room).store(shard.stores.without_room(), Relaxed);
+        (shard.status().without_room).store(shard.stores.without_room(), Relaxed);
         shard.first_batches.expire(now);
         inspect_partitions(&shard);
         shard.groups.review(&shard);
@@ -127,7 +127,7 @@ fn inspect_partitions(shard: &Rc<Shard>) {
     let metrics = shard.metrics();
     metrics.partitions.set(partitions.len() as u64);
     metrics.suspended_replicas.set(suspended);
-    (shard.vitals().replicated).store(replicated, Relaxed);
+    (shard.status().replicated).store(replicated, Relaxed);
     metrics.leaders.set(leaders);
     metrics.under_replicated_partitions.set(under_replicated);
     metrics.under_min_isr_partitions.set(under_min_isr);

@@ -16,7 +16,7 @@ const MEMORY_FOR_EACH: usize = 32 << 10;
 
 /// Who is connected to the node. It is locked only when a client comes or goes.
 #[derive(Clone)]
-pub(super) struct Seats {
+pub(super) struct ConnectionQuota {
     resources: Resources,
     taken: Arc<Mutex<Taken>>,
 }
@@ -28,14 +28,14 @@ struct Taken {
 }
 
 /// One connection's place. It moves with it from shard to shard, and is free again once dropped.
-pub(super) struct Seat {
+pub(super) struct ConnectionPermit {
     taken: Arc<Mutex<Taken>>,
     ip: IpAddr,
 }
 
 /// The limit that turns a client away.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum NoSeat {
+pub(super) enum ConnectionLimit {
     #[error("max.connections is {0}")]
     InAll(usize),
     #[error("max.connections.per.ip, or its override, is {0}")]
@@ -46,13 +46,17 @@ pub(super) enum NoSeat {
     Memory(usize),
 }
 
-impl Seats {
+impl ConnectionQuota {
     pub(super) fn new(resources: Resources) -> Self {
         let taken = Arc::default();
         Self { resources, taken }
     }
 
-    pub(super) fn take(&self, ip: IpAddr, settings: &Settings) -> Result<Seat, NoSeat> {
+    pub(super) fn take(
+        &self,
+        ip: IpAddr,
+        settings: &Settings,
+    ) -> Result<ConnectionPermit, ConnectionLimit> {
         // A log that can't open its file would cost far more than a client that must wait.
         let files = (self.resources.open_files / 2).max(2 * RESERVED_FILES) - RESERVED_FILES;
         let memory = (self.resources.memory / MEMORY_FOR_EACH).max(1024);
@@ -60,20 +64,20 @@ impl Seats {
         let mut taken = lock(&self.taken);
         match taken.in_all {
             _ if taken.by_address.get(&ip).unwrap_or(&0) >= &from_ip => {
-                return Err(NoSeat::FromAddress(from_ip));
+                return Err(ConnectionLimit::FromAddress(from_ip));
             }
-            count if count >= in_all => return Err(NoSeat::InAll(in_all)),
-            count if count >= files => return Err(NoSeat::Files(files)),
-            count if count >= memory => return Err(NoSeat::Memory(memory)),
+            count if count >= in_all => return Err(ConnectionLimit::InAll(in_all)),
+            count if count >= files => return Err(ConnectionLimit::Files(files)),
+            count if count >= memory => return Err(ConnectionLimit::Memory(memory)),
             _ => taken.in_all += 1,
         }
         *taken.by_address.entry(ip).or_default() += 1;
         let taken = Arc::clone(&self.taken);
-        Ok(Seat { taken, ip })
+        Ok(ConnectionPermit { taken, ip })
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let mut taken = lock(&self.taken);
         taken.in_all -= 1;
@@ -94,21 +98,21 @@ mod tests {
     #[test]
     fn the_scarcer_of_files_and_memory_limits_connections_and_is_named() {
         for (open_files, most, limit) in [
-            (1024, 448, NoSeat::Files(448)),
-            (1 << 20, 16_384, NoSeat::Memory(16_384)),
+            (1024, 448, ConnectionLimit::Files(448)),
+            (1 << 20, 16_384, ConnectionLimit::Memory(16_384)),
         ] {
             let (shards, memory) = (2, 512 << 20);
-            let seats = Seats::new(Resources {
+            let quota = ConnectionQuota::new(Resources {
                 shards,
                 memory,
                 open_files,
             });
             let settings = Settings::default();
-            let take = |host: usize| seats.take([10, 0, 0, host as u8].into(), &settings);
+            let take = |host: usize| quota.take([10, 0, 0, host as u8].into(), &settings);
             let taken = Vec::from_iter((0..most).map(|host| take(host).unwrap()));
             assert_eq!(take(0).err(), Some(limit));
             drop(taken);
-            assert!(lock(&seats.taken).by_address.is_empty());
+            assert!(lock(&quota.taken).by_address.is_empty());
             assert!(take(0).is_ok());
         }
     }

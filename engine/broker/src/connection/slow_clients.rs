@@ -17,24 +17,24 @@ pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A wait for the client, with a request's or a reply's memory held.
 #[derive(Clone, Copy)]
-pub(super) struct Hold {
+pub(super) struct ClientWait {
     pub(super) since: Instant,
     /// When bytes last came or went.
     pub(super) moved_at: Instant,
 }
 
-impl Hold {
+impl ClientWait {
     fn is_overdue(self, now: Instant) -> bool {
         now >= self.since + SLOW || now >= self.moved_at + SILENT
     }
 
-    pub(super) fn hogs_requests(self, now: Instant, memory: &RequestMemory) -> bool {
+    pub(super) fn blocks_requests(self, now: Instant, memory: &RequestMemory) -> bool {
         self.is_overdue(now) && memory.is_short()
     }
 
     /// A reply may be charged to any of the `shards`. Fetches shrink long before memory is spent,
     /// so clients that have stopped for good don't get to keep more than half of it.
-    pub(super) fn hogs_replies(self, now: Instant, shards: &[ReplyMemory]) -> bool {
+    pub(super) fn blocks_replies(self, now: Instant, shards: &[ReplyMemory]) -> bool {
         let has_stopped = now >= self.moved_at + SLOW;
         let lacks =
             |memory: &ReplyMemory| memory.is_spent() || has_stopped && memory.is_half_spent();

@@ -1,4 +1,4 @@
-//! The groups of one partition, as a [`Term`] drives them.
+//! The groups of one partition, as a [`ActiveCoordinator`] drives them.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,7 +13,9 @@ use skidway_settings::Settings;
 use slab::Slab;
 
 use super::load::load;
-use crate::coordination::{Rules, Term, Terms, Writer, in_context};
+use crate::coordination::{
+    ActiveCoordinator, ActiveCoordinators, PartitionWriter, StateMachine, in_context,
+};
 use crate::shard::Shard;
 
 /// A coordinator, and the requests that wait for its answers.
@@ -32,14 +34,14 @@ impl GroupRules {
     }
 }
 
-impl Rules for GroupRules {
+impl StateMachine for GroupRules {
     const TOPIC: &str = Topic::CONSUMER_OFFSETS;
 
-    fn terms(shard: &Shard) -> &Terms<Self> {
-        &shard.groups.terms
+    fn active(shard: &Shard) -> &ActiveCoordinators<Self> {
+        &shard.groups.active
     }
 
-    async fn load(shard: &Shard, writer: &Writer) -> Option<Self> {
+    async fn load(shard: &Shard, writer: &PartitionWriter) -> Option<Self> {
         let loader = load(shard, writer).await?;
         let (memory, seed) = (shard.groups.memory.clone(), shard.host.system.random());
         let finish = |cx: Context| loader.finish(cx, config(&shard.settings), memory, seed);
@@ -71,7 +73,7 @@ impl Rules for GroupRules {
         self.rules.last_write(group)
     }
 
-    fn follow_up(&mut self, shard: &Rc<Shard>, _: &Rc<Term<Self>>) {
+    fn follow_up(&mut self, shard: &Rc<Shard>, _: &Rc<ActiveCoordinator<Self>>) {
         for (Waiter(key), answer) in self.rules.take_answers() {
             // Its client may have left.
             let _ = self.waiters.remove(key).send(answer);

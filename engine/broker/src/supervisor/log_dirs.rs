@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skidway_metadata::{Image, Partition, Remains, Resignation};
+use skidway_metadata::{Image, Partition, RemainingLog, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use skidway_storage::{Holdings, Roster};
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 /// The index of the directory that holds the metadata.
 const MAIN: usize = 0;
 
-pub(super) struct Homes {
+pub(super) struct LogDirAssignment {
     node: NodeId,
     /// Those that were opened.
     directories: Vec<Directory>,
@@ -33,25 +33,25 @@ struct Directory {
 
 struct Offline {
     directory: Uuid,
-    standing: Standing,
+    state: OfflineState,
 }
 
 /// What the controller makes of an offline replica.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum OfflineState {
     /// It was offline at the start, and no metadata has been seen yet.
     Absent,
     /// No metadata has been seen since it went offline.
     Unknown,
     /// It may be taken for complete. Even outside the ISR: the leader of this epoch may have seen
     /// it catch up, and have a proposal on its way.
-    BelievedIn(LeaderEpoch),
+    MayCountAsComplete(LeaderEpoch),
     /// It was listed as offline in a later epoch, in which it has spoken to no leader and reported
     /// no log. So only an operator can make it lead.
-    Disowned,
+    Acknowledged,
 }
 
-impl Homes {
+impl LogDirAssignment {
     /// `opened` has the ids of the directories, the main one's first, and `in_main` what was found in
     /// that. Whatever `image` does not assign to `node` is left out.
     pub(super) fn new(
@@ -67,7 +67,7 @@ impl Homes {
             has_failed: false,
             is_full: false,
         };
-        let mut homes = Self {
+        let mut log_dirs = Self {
             node,
             directories: opened.iter().map(directory).collect(),
             online: BTreeMap::new(),
@@ -82,11 +82,11 @@ impl Homes {
         found.retain(|&id, _| (image.partition(id)).is_some_and(|it| it.replicas.contains(&node)));
         for (id, directory) in found {
             match opened.iter().position(|&it| it == directory) {
-                Some(index) => homes.settle(id, index),
-                None => homes.take_offline(id, directory, Standing::Absent),
+                Some(index) => log_dirs.settle(id, index),
+                None => log_dirs.take_offline(id, directory, OfflineState::Absent),
             }
         }
-        homes
+        log_dirs
     }
 
     /// The directory whose log of the partition is the replica. Any other's is stale.
@@ -119,7 +119,7 @@ impl Homes {
         let held: Vec<_> = held.map(|(&id, _)| id).collect();
         for &id in &held {
             self.remove(id);
-            self.take_offline(id, self.directories[directory].id, Standing::Unknown);
+            self.take_offline(id, self.directories[directory].id, OfflineState::Unknown);
         }
         held.into_iter().map(|id| id.topic).collect()
     }
@@ -160,12 +160,12 @@ impl Homes {
     /// What the controller has yet to hear, as far as `image` shows.
     pub(super) fn resignations(&self, image: &Image) -> Vec<Resignation> {
         let believed = self.offline.iter();
-        let believed = believed.filter(|(_, it)| it.standing != Standing::Disowned);
+        let believed = believed.filter(|(_, it)| it.state != OfflineState::Acknowledged);
         let resign = |(&partition, _)| {
             Some(Resignation {
                 partition,
                 leader_epoch: image.partition(partition)?.leader_epoch,
-                remains: Remains::Offline,
+                remains: RemainingLog::Offline,
             })
         };
         believed.filter_map(resign).collect()
@@ -195,14 +195,8 @@ impl Homes {
         self.unsaved |= directory != MAIN;
     }
 
-    fn take_offline(&mut self, id: PartitionId, directory: Uuid, standing: Standing) {
-        self.offline.insert(
-            id,
-            Offline {
-                directory,
-                standing,
-            },
-        );
+    fn take_offline(&mut self, id: PartitionId, directory: Uuid, state: OfflineState) {
+        self.offline.insert(id, Offline { directory, state });
         self.unsaved = true;
     }
 
@@ -219,20 +213,22 @@ impl Offline {
     /// Takes in the latest metadata, and says whether an empty log may replace the replica.
     fn may_start_again(&mut self, node: NodeId, partition: &Partition) -> bool {
         let is_listed = partition.offline.contains(&node);
-        match self.standing {
+        match self.state {
             // It has spoken to no leader in this run, and the registration named it.
-            Standing::Absent if is_listed => self.standing = Standing::Disowned,
-            Standing::Absent | Standing::Unknown => {
-                self.standing = Standing::BelievedIn(partition.leader_epoch)
+            OfflineState::Absent if is_listed => self.state = OfflineState::Acknowledged,
+            OfflineState::Absent | OfflineState::Unknown => {
+                self.state = OfflineState::MayCountAsComplete(partition.leader_epoch)
             }
-            Standing::BelievedIn(epoch) if partition.leader_epoch > epoch && is_listed => {
-                self.standing = Standing::Disowned;
+            OfflineState::MayCountAsComplete(epoch)
+                if partition.leader_epoch > epoch && is_listed =>
+            {
+                self.state = OfflineState::Acknowledged;
             }
-            Standing::BelievedIn(_) | Standing::Disowned => {}
+            OfflineState::MayCountAsComplete(_) | OfflineState::Acknowledged => {}
         }
         // Without a leader, the failed disk may hold the only copy of acknowledged records. So long
         // as the replica reports no log, the controller waits for it.
-        self.standing == Standing::Disowned && partition.leader.is_some()
+        self.state == OfflineState::Acknowledged && partition.leader.is_some()
     }
 }
 
@@ -267,43 +263,47 @@ mod tests {
         }
     }
 
-    fn homes(disks: usize) -> Homes {
+    fn log_dirs(disks: usize) -> LogDirAssignment {
         let (roster, image) = (Roster::default(), Image::default());
-        Homes::new(ME, &DISKS[..disks], Vec::new(), &roster, &image)
+        LogDirAssignment::new(ME, &DISKS[..disks], Vec::new(), &roster, &image)
     }
 
     /// Partition 1 was on the second of two disks, which failed while the metadata was `then`.
-    fn after_a_failure(then: &Partition) -> Homes {
-        let mut homes = homes(2);
-        homes.place(id(0), then);
-        assert_eq!(homes.place(id(1), then), Some(1));
-        assert_eq!(homes.fail(1), [id(1).topic].into());
-        assert_eq!(homes.place(id(1), then), None);
-        homes
+    fn after_a_failure(then: &Partition) -> LogDirAssignment {
+        let mut log_dirs = log_dirs(2);
+        log_dirs.place(id(0), then);
+        assert_eq!(log_dirs.place(id(1), then), Some(1));
+        assert_eq!(log_dirs.fail(1), [id(1).topic].into());
+        assert_eq!(log_dirs.place(id(1), then), None);
+        log_dirs
     }
 
     #[test]
     fn a_new_replica_goes_to_the_working_directory_with_room_that_has_the_fewest() {
-        let (mut homes, state) = (homes(3), partition(0, &[1]));
-        let place = |homes: &mut Homes, index| homes.place(id(index), &state).unwrap();
-        assert_eq!([0, 1, 2, 3].map(|it| place(&mut homes, it)), [0, 1, 2, 0]);
-        homes.set_full(1, true);
-        assert_eq!([1, 4, 5].map(|it| place(&mut homes, it)), [1, 2, 0]);
-        homes.fail(2);
-        assert_eq!(place(&mut homes, 6), 0);
+        let (mut log_dirs, state) = (log_dirs(3), partition(0, &[1]));
+        let place =
+            |log_dirs: &mut LogDirAssignment, index| log_dirs.place(id(index), &state).unwrap();
+        assert_eq!(
+            [0, 1, 2, 3].map(|it| place(&mut log_dirs, it)),
+            [0, 1, 2, 0]
+        );
+        log_dirs.set_full(1, true);
+        assert_eq!([1, 4, 5].map(|it| place(&mut log_dirs, it)), [1, 2, 0]);
+        log_dirs.fail(2);
+        assert_eq!(place(&mut log_dirs, 6), 0);
     }
 
     #[test]
     fn one_directory_needs_no_roster() {
-        let mut homes = homes(1);
-        homes.place(id(0), &partition(0, &[1]));
-        homes.forget(id(0).topic);
-        assert_eq!((homes.of(id(0)), homes.take_roster()), (None, None));
+        let mut log_dirs = log_dirs(1);
+        log_dirs.place(id(0), &partition(0, &[1]));
+        log_dirs.forget(id(0).topic);
+        assert_eq!((log_dirs.of(id(0)), log_dirs.take_roster()), (None, None));
     }
 
     #[test]
     fn a_replica_outside_the_isr_is_not_emptied_while_a_proposal_could_admit_it() {
-        let mut homes = after_a_failure(&partition(5, &[2]));
+        let mut log_dirs = after_a_failure(&partition(5, &[2]));
         for unsafe_yet in [
             partition(5, &[2]),
             partition(5, &[2, 1]),
@@ -311,22 +311,22 @@ mod tests {
             heard(5, &[2]),
             partition(7, &[2]),
         ] {
-            assert_eq!(homes.place(id(1), &unsafe_yet), None);
+            assert_eq!(log_dirs.place(id(1), &unsafe_yet), None);
         }
-        assert_eq!(homes.place(id(1), &heard(8, &[2])), Some(0));
-        assert_eq!(homes.take_roster(), Some(Roster::default()));
+        assert_eq!(log_dirs.place(id(1), &heard(8, &[2])), Some(0));
+        assert_eq!(log_dirs.take_roster(), Some(Roster::default()));
     }
 
     #[test]
     fn a_replica_stays_offline_and_on_the_roster_until_its_partition_has_a_leader() {
-        let mut homes = after_a_failure(&partition(5, &[1]));
-        assert_eq!(homes.place(id(1), &heard(6, &[])), None);
+        let mut log_dirs = after_a_failure(&partition(5, &[1]));
+        assert_eq!(log_dirs.place(id(1), &heard(6, &[])), None);
         let holdings = Holdings {
             has_failed: true,
             partitions: vec![id(1)],
         };
         let roster = Roster([(DISKS[1], holdings)].into());
-        assert_eq!(homes.take_roster(), Some(roster));
-        assert_eq!(homes.place(id(1), &partition(7, &[1])), Some(0));
+        assert_eq!(log_dirs.take_roster(), Some(roster));
+        assert_eq!(log_dirs.place(id(1), &partition(7, &[1])), Some(0));
     }
 }

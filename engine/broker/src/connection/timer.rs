@@ -7,11 +7,11 @@ use skidway_host::{Host, Instant, LocalFuture};
 
 /// Deadlines mostly move later, so it leaves its timer alone and tolerates waking early.
 #[derive(Default)]
-pub(super) struct Alarm {
+pub(super) struct DeadlineTimer {
     timer: Option<(Instant, LocalFuture<()>)>,
 }
 
-impl Alarm {
+impl DeadlineTimer {
     /// Has the task woken at `deadline` or earlier.
     pub(super) fn wake_by(&mut self, cx: &mut Context<'_>, host: &Host, deadline: Instant) {
         if let Some((at, timer)) = &mut self.timer

@@ -8,11 +8,11 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::{Charge, Instant, Socket};
 
 use super::ReplyMemory;
-use super::inbox::SMALL;
+use super::request_buffer::SMALL;
 use crate::api::Response;
 
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct ResponseQueue {
     queue: VecDeque<Bytes>,
     /// Small replies, which follow the queue and are sent as one piece.
     buffer: BytesMut,
@@ -23,7 +23,7 @@ pub(super) struct Outbox {
     stall: Option<(Instant, (usize, usize))>,
 }
 
-impl Outbox {
+impl ResponseQueue {
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.buffer.is_empty()
     }
@@ -39,7 +39,7 @@ impl Outbox {
         &mut self.buffer
     }
 
-    /// Charges what has been written to [`Outbox::buffer`], unless it is as small as it should be.
+    /// Charges what has been written to [`ResponseQueue::buffer`], unless it is as small as it should be.
     pub(super) fn charge_buffer(&mut self, budget: &ReplyMemory) {
         if self.buffer.len() > SMALL {
             self.charges.push(budget.charge(self.buffer.capacity()));

@@ -4,17 +4,21 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::MetadataResponse;
 use skidway_records::{NodeId, PartitionId, TopicId};
 
-use crate::shard::Disclaimer;
+use crate::shard::DoubtedLeaderships;
 
-/// Takes the leaderships that `disclaimer` covers out of `response`. A node that then leads nothing
+/// Takes the leaderships that `doubted` covers out of `response`. A node that then leads nothing
 /// in it leaves the list of brokers too, so that the client puts its next question to another.
-pub(super) fn disclaim(response: &mut MetadataResponse, me: NodeId, disclaimer: &Disclaimer) {
+pub(super) fn hide_leaders(
+    response: &mut MetadataResponse,
+    me: NodeId,
+    doubted: &DoubtedLeaderships,
+) {
     let mut still_leads = false;
     for answer in &mut response.topics {
         let topic = TopicId(answer.topic_id);
         for partition in (answer.partitions.iter_mut()).filter(|it| it.leader_id == me.0) {
             let index = partition.partition_index;
-            if disclaimer.covers(PartitionId { topic, index }) {
+            if doubted.covers(PartitionId { topic, index }) {
                 partition.error_code = ResponseError::LeaderNotAvailable.code();
                 partition.leader_id = (-1).into();
             } else {

@@ -10,39 +10,39 @@ use skidway_protocol::produce::PartitionReply;
 use skidway_records::PartitionId;
 use smallvec::SmallVec;
 
-use super::appends::{Appends, Part, Terms};
+use super::appends::{Appends, PartitionBatches, ProduceOptions};
 use super::transactional::{self, Transaction};
-use crate::post::{Address, Answer};
+use crate::mail::{Address, CallResult};
 use crate::shard::Shard;
 
 type Replies = SmallVec<[PartitionReply; 1]>;
 
 /// The batches of one request that one shard owns.
 #[derive(Default)]
-pub(super) struct Parcel {
+pub(super) struct ShardBatches {
     /// Where their replies belong among the request's.
     pub(super) places: Vec<usize>,
-    pub(super) parts: Vec<(PartitionId, Part)>,
+    pub(super) parts: Vec<(PartitionId, PartitionBatches)>,
 }
 
 /// A parcel on its way. Dropping it cancels nothing.
-pub(super) struct Errand {
+pub(super) struct ForwardedAppend {
     pub(super) places: Vec<usize>,
-    pub(super) replies: Either<Answer<Replies>, skidway_host::LocalFuture<Replies>>,
+    pub(super) replies: Either<CallResult<Replies>, skidway_host::LocalFuture<Replies>>,
 }
 
-impl Errand {
+impl ForwardedAppend {
     pub(super) fn send(
         shard: &Rc<Shard>,
         owner: usize,
-        Parcel { places, parts }: Parcel,
+        ShardBatches { places, parts }: ShardBatches,
         transaction: Option<Transaction>,
-        terms: Terms,
+        options: ProduceOptions,
     ) -> Self {
-        let job = move |shard| run(shard, transaction, parts, terms);
+        let job = move |shard| run(shard, transaction, parts, options);
         if owner != shard.index {
             shard.metrics().forwarded_batches.add(places.len());
-            let replies = Either::Left(shard.post.call(Address::new(owner), job));
+            let replies = Either::Left(shard.mail.call(Address::new(owner), job));
             return Self { places, replies };
         }
         let ((sender, receiver), work) = (oneshot::channel(), job(Rc::clone(shard)));
@@ -60,26 +60,26 @@ impl Errand {
 async fn run(
     shard: Rc<Shard>,
     transaction: Option<Transaction>,
-    parts: Vec<(PartitionId, Part)>,
-    terms: Terms,
+    parts: Vec<(PartitionId, PartitionBatches)>,
+    options: ProduceOptions,
 ) -> Replies {
     let owner = Rc::clone(&shard);
     let mut appends = match transaction {
         // Boxed, so that the future of every other errand stays small.
         Some(transaction) => {
-            Box::pin(transactional::append(owner, transaction, parts, terms)).await
+            Box::pin(transactional::append(owner, transaction, parts, options)).await
         }
         None => {
             shard
-                .gate
-                .admit(&shard, move || append(&owner, parts, terms))
+                .append_queue
+                .admit(&shard, move || append(&owner, parts, options))
                 .await
         }
     };
     let acknowledged = poll_fn(|cx| appends.poll(cx));
     if shard
         .host
-        .before(terms.deadline, acknowledged)
+        .before(options.deadline, acknowledged)
         .await
         .is_none()
     {
@@ -88,8 +88,12 @@ async fn run(
     appends.replies
 }
 
-fn append(shard: &Rc<Shard>, parts: Vec<(PartitionId, Part)>, terms: Terms) -> Appends {
-    let (mut appends, wall_clock) = (Appends::new(shard, terms), shard.wall_clock());
+fn append(
+    shard: &Rc<Shard>,
+    parts: Vec<(PartitionId, PartitionBatches)>,
+    options: ProduceOptions,
+) -> Appends {
+    let (mut appends, wall_clock) = (Appends::new(shard, options), shard.wall_clock());
     for (id, mut part) in parts {
         part.may_overtake |= shard.first_batches.may_overtake(id.index, &part.records);
         let partition = shard.topics.here(id);

@@ -10,8 +10,8 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use skidway_host::{Instant, Socket};
 
-use super::hogging::Hold;
-use super::request_memory::{Lease, Place, RequestMemory};
+use super::request_memory::{Lease, QueueEntry, RequestMemory};
+use super::slow_clients::ClientWait;
 
 /// A buffer that any connection may have, whatever the budget says.
 pub(super) const SMALL: usize = 4 << 10;
@@ -31,7 +31,7 @@ pub(super) enum Received {
 
 /// The bytes that a connection has read and not yet handled. Empty, it holds no buffer.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct RequestBuffer {
     buffer: BytesMut,
     lease: Option<Rc<Lease>>,
     /// Clients tend to repeat themselves, so this sizes the next buffer.
@@ -39,14 +39,14 @@ pub(super) struct Inbox {
     /// Whether a frame of over [`SMALL`] has come whole.
     is_proven: bool,
     /// Held while it waits for memory rather than for the client.
-    place: Option<Place>,
+    place: Option<QueueEntry>,
     /// The first frame's number in that queue, which it keeps from one wait to the next.
     number: Option<u64>,
     /// The wait for the first frame, and how much of that had come when it last moved.
-    hold: Option<(Hold, usize)>,
+    hold: Option<(ClientWait, usize)>,
 }
 
-impl Inbox {
+impl RequestBuffer {
     /// For a connection that brings `unread` bytes, at most [`SMALL`], from another shard.
     pub(super) fn holding(unread: &[u8], memory: &Rc<RequestMemory>) -> Self {
         Self {
@@ -61,7 +61,7 @@ impl Inbox {
     }
 
     /// How long it has held part of a frame, with the rest up to the client.
-    pub(super) fn awaits_client(&mut self, now: Instant) -> Option<Hold> {
+    pub(super) fn awaits_client(&mut self, now: Instant) -> Option<ClientWait> {
         self.hold_if(!self.buffer.is_empty() && self.place.is_none(), now)
     }
 
@@ -72,7 +72,7 @@ impl Inbox {
         memory: &Rc<RequestMemory>,
         is_our_fault: bool,
         now: Instant,
-    ) -> Option<Hold> {
+    ) -> Option<ClientWait> {
         self.place = None;
         let is_small = self.buffer.len() <= SMALL;
         // A few bytes of the next frame would keep all of the last one's buffer.
@@ -86,13 +86,15 @@ impl Inbox {
         Some(*hold)
     }
 
-    fn hold_if(&mut self, holds: bool, now: Instant) -> Option<Hold> {
+    fn hold_if(&mut self, holds: bool, now: Instant) -> Option<ClientWait> {
         if !holds {
             self.hold = None;
             return None;
         }
         let (held, since, moved_at) = (self.buffer.len(), now, now);
-        let (hold, before) = self.hold.get_or_insert((Hold { since, moved_at }, held));
+        let (hold, before) = self
+            .hold
+            .get_or_insert((ClientWait { since, moved_at }, held));
         if *before != held {
             (hold.moved_at, *before) = (now, held);
         }

@@ -17,21 +17,21 @@ use slab::Slab;
 type Job = Box<dyn FnOnce(&dyn Any) + Send>;
 
 /// What travels between threads.
-pub(crate) enum Letter {
+pub(crate) enum MailMessage {
     /// The first letter to a shard: the recovered data directories, unless the node failed to start.
     Start(Option<Arc<DataDirs>>),
     /// Work for the receiving thread, which passes in its own state.
     Job(Job),
     /// The result of a call.
-    Answer {
-        ticket: usize,
+    CallResult {
+        call: usize,
         value: Box<dyn Any + Send>,
     },
 }
 
 /// The state of a thread that takes calls.
 pub(crate) trait Addressee: 'static {
-    fn post(&self) -> &Rc<Post>;
+    fn mail(&self) -> &Rc<ShardMail>;
 }
 
 /// Names a thread, and the kind of state that it has.
@@ -47,7 +47,7 @@ impl<T> Address<T> {
     }
 }
 
-enum Ticket {
+enum PendingCall {
     Awaited(Option<Waker>),
     Answered(Box<dyn Any + Send>),
     /// Kept until its answer comes, so that its number isn't given to another call before then.
@@ -55,18 +55,18 @@ enum Ticket {
 }
 
 /// One thread's post office. Jobs sent to one thread start in the order of sending.
-pub(crate) struct Post {
+pub(crate) struct ShardMail {
     host: Host,
-    mailbox: Mailbox<Letter>,
-    tickets: RefCell<Slab<Ticket>>,
+    mailbox: Mailbox<MailMessage>,
+    calls: RefCell<Slab<PendingCall>>,
 }
 
-impl Post {
-    pub(crate) fn open(host: Host, mailbox: SealedMailbox<Letter>) -> Rc<Self> {
+impl ShardMail {
+    pub(crate) fn open(host: Host, mailbox: SealedMailbox<MailMessage>) -> Rc<Self> {
         Rc::new(Self {
             host,
             mailbox: mailbox.open(),
-            tickets: RefCell::default(),
+            calls: RefCell::default(),
         })
     }
 
@@ -77,7 +77,7 @@ impl Post {
         job: impl FnOnce(&Rc<T>) + Send + 'static,
     ) {
         let job = move |state: &dyn Any| job(state.downcast_ref().expect("addresses are typed"));
-        self.mailbox.send(to.index, Letter::Job(Box::new(job)));
+        self.mailbox.send(to.index, MailMessage::Job(Box::new(job)));
     }
 
     /// Runs `job` on another thread and brings back its result. Dropping the answer cancels nothing.
@@ -85,105 +85,110 @@ impl Post {
         self: &Rc<Self>,
         to: Address<T>,
         job: impl FnOnce(Rc<T>) -> F + Send + 'static,
-    ) -> Answer<F::Output>
+    ) -> CallResult<F::Output>
     where
         T: Addressee,
         F: Future<Output: Send> + 'static,
     {
-        let ticket = self.tickets.borrow_mut().insert(Ticket::Awaited(None));
+        let call = self.calls.borrow_mut().insert(PendingCall::Awaited(None));
         let caller = self.mailbox.index();
         self.tell(to, move |state| {
-            let post = Rc::clone(state.post());
+            let mail = Rc::clone(state.mail());
             let work = job(Rc::clone(state));
             let mut task = Box::pin(async move {
                 let value = Box::new(work.await);
-                post.mailbox.send(caller, Letter::Answer { ticket, value });
+                mail.mailbox
+                    .send(caller, MailMessage::CallResult { call, value });
             });
             // The first poll happens here, in the mail's order, and is often the only one.
             if task.as_mut().now_or_never().is_none() {
-                state.post().host.system.spawn(task);
+                state.mail().host.system.spawn(task);
             }
         });
-        Answer {
-            post: Rc::clone(self),
-            ticket: Some(ticket),
+        CallResult {
+            mail: Rc::clone(self),
+            call: Some(call),
             value: PhantomData,
         }
     }
 
     /// Lets a shard start, or tells it not to.
     pub(crate) fn start(&self, shard: usize, dirs: Option<Arc<DataDirs>>) {
-        self.mailbox.send(shard, Letter::Start(dirs));
+        self.mailbox.send(shard, MailMessage::Start(dirs));
     }
 
-    /// Waits for [`Post::start`]. Pass the letters that came with it on to [`Post::deliver`].
-    pub(crate) async fn started(&self) -> Option<(Arc<DataDirs>, Vec<Letter>)> {
-        let mut letters = Vec::new();
-        self.mailbox.receive(&mut letters).await;
-        match letters.remove(0) {
-            Letter::Start(dirs) => Some((dirs?, letters)),
+    /// Waits for [`ShardMail::start`]. Pass the letters that came with it on to [`ShardMail::deliver`].
+    pub(crate) async fn started(&self) -> Option<(Arc<DataDirs>, Vec<MailMessage>)> {
+        let mut messages = Vec::new();
+        self.mailbox.receive(&mut messages).await;
+        match messages.remove(0) {
+            MailMessage::Start(dirs) => Some((dirs?, messages)),
             _ => unreachable!("nobody writes to a shard before it has started"),
         }
     }
 
-    /// Handles `letters`, and all of this thread's mail after them.
-    pub(crate) async fn deliver<T: Addressee>(state: Rc<T>, mut letters: Vec<Letter>) {
-        let post = state.post();
+    /// Handles `messages`, and all of this thread's mail after them.
+    pub(crate) async fn deliver<T: Addressee>(state: Rc<T>, mut messages: Vec<MailMessage>) {
+        let mail = state.mail();
         loop {
-            for letter in letters.drain(..) {
-                match letter {
-                    Letter::Start(_) => unreachable!("a shard starts once"),
-                    Letter::Job(job) => job(&state),
-                    Letter::Answer { ticket, value } => post.file(ticket, value),
+            for message in messages.drain(..) {
+                match message {
+                    MailMessage::Start(_) => unreachable!("a shard starts once"),
+                    MailMessage::Job(job) => job(&state),
+                    MailMessage::CallResult { call, value } => mail.file(call, value),
                 }
             }
-            post.host.system.yield_now().await;
-            post.mailbox.receive(&mut letters).await;
+            mail.host.system.yield_now().await;
+            mail.mailbox.receive(&mut messages).await;
         }
     }
 
-    fn file(&self, ticket: usize, value: Box<dyn Any + Send>) {
-        let mut tickets = self.tickets.borrow_mut();
-        match std::mem::replace(&mut tickets[ticket], Ticket::Answered(value)) {
-            Ticket::Awaited(waker) => waker.into_iter().for_each(Waker::wake),
-            Ticket::Abandoned => drop(tickets.remove(ticket)),
-            Ticket::Answered(_) => unreachable!("a call is answered once"),
+    fn file(&self, call: usize, value: Box<dyn Any + Send>) {
+        let mut calls = self.calls.borrow_mut();
+        match std::mem::replace(&mut calls[call], PendingCall::Answered(value)) {
+            PendingCall::Awaited(waker) => waker.into_iter().for_each(Waker::wake),
+            PendingCall::Abandoned => drop(calls.remove(call)),
+            PendingCall::Answered(_) => unreachable!("a call is answered once"),
         }
     }
 }
 
-/// The result of [`Post::call`].
-pub(crate) struct Answer<R> {
-    post: Rc<Post>,
-    ticket: Option<usize>,
+/// The result of [`ShardMail::call`].
+pub(crate) struct CallResult<R> {
+    mail: Rc<ShardMail>,
+    call: Option<usize>,
     value: PhantomData<fn() -> R>,
 }
 
-impl<R: 'static> Future for Answer<R> {
+impl<R: 'static> Future for CallResult<R> {
     type Output = R;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<R> {
         let this = &mut *self;
-        let ticket = this.ticket.expect("an answer is taken once");
-        let mut tickets = this.post.tickets.borrow_mut();
-        if let Ticket::Awaited(waker) = &mut tickets[ticket] {
+        let call = this.call.expect("an answer is taken once");
+        let mut calls = this.mail.calls.borrow_mut();
+        if let PendingCall::Awaited(waker) = &mut calls[call] {
             *waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        this.ticket = None;
-        match tickets.remove(ticket) {
-            Ticket::Answered(value) => Poll::Ready(*value.downcast().expect("answers are typed")),
+        this.call = None;
+        match calls.remove(call) {
+            PendingCall::Answered(value) => {
+                Poll::Ready(*value.downcast().expect("answers are typed"))
+            }
             _ => unreachable!("only a drop abandons a ticket"),
         }
     }
 }
 
-impl<R> Drop for Answer<R> {
+impl<R> Drop for CallResult<R> {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket else { return };
-        let mut tickets = self.post.tickets.borrow_mut();
-        if let Ticket::Answered(_) = std::mem::replace(&mut tickets[ticket], Ticket::Abandoned) {
-            tickets.remove(ticket);
+        let Some(call) = self.call else { return };
+        let mut calls = self.mail.calls.borrow_mut();
+        if let PendingCall::Answered(_) =
+            std::mem::replace(&mut calls[call], PendingCall::Abandoned)
+        {
+            calls.remove(call);
         }
     }
 }

@@ -10,12 +10,12 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Allows a burst of lines, and then one a second.
 #[derive(Default)]
-pub(crate) struct Complaints {
+pub(crate) struct LogRateLimit {
     /// When the lines so far will have been paid for.
     settled_at: Cell<Option<Instant>>,
 }
 
-impl Complaints {
+impl LogRateLimit {
     /// Whether to log one more, which is then counted.
     pub(crate) fn has_room(&self, now: Instant) -> bool {
         let settled_at = self.settled_at.get().map_or(now, |at| at.max(now));

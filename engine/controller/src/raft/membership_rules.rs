@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use skidway_peer::codec::Malformed;
-use skidway_peer::{Peer, Refusal, RefusalKind, Voters};
+use skidway_peer::{HandshakeError, HandshakeErrorKind, Peer, Voters};
 use skidway_records::NodeId;
 use uuid::Uuid;
 
@@ -55,7 +55,7 @@ impl VoterError {
 }
 
 /// What a leader goes by.
-pub(super) struct Roster<'a> {
+pub(super) struct MembershipRules<'a> {
     pub(super) membership: &'a Membership,
     /// The voters that the leader was started with.
     pub(super) listed: &'a Voters,
@@ -65,7 +65,7 @@ pub(super) struct Roster<'a> {
     pub(super) caught_up: BTreeSet<NodeId>,
 }
 
-impl Roster<'_> {
+impl MembershipRules<'_> {
     /// The next change that needs nobody's decision.
     pub(super) fn next_change(&self) -> Option<Membership> {
         let change = self.present.values().find_map(|peer| self.place(peer));
@@ -139,11 +139,11 @@ impl Roster<'_> {
 ///
 /// A new disk at a voter's address means that the old one is gone. At any other address, it may as
 /// well be a mistake, made while the voter is restarting.
-pub(super) fn refusal(member: &Member, peer: &Peer, listed: &Voters) -> Option<Refusal> {
+pub(super) fn refusal(member: &Member, peer: &Peer, listed: &Voters) -> Option<HandshakeError> {
     let Member { node, address, .. } = member;
     let expected = peer.address == *address || listed.get(node) == Some(&peer.address);
-    (member.votes && member.directory != peer.directory && !expected).then(|| Refusal {
-        kind: RefusalKind::Duplicate,
+    (member.votes && member.directory != peer.directory && !expected).then(|| HandshakeError {
+        kind: HandshakeErrorKind::Duplicate,
         reason: format!(
             "node id {node} is already in use by the voter at {address}, directory id {}: choose \
              another --node-id or, if that voter is gone for good, remove it first with \

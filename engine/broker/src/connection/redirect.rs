@@ -12,12 +12,12 @@ use skidway_host::Instant;
 const SOON: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(crate) struct Steering {
+pub(crate) struct MetadataRedirect {
     doubtful_answer_at: Cell<Option<Instant>>,
     must_leave: Cell<bool>,
 }
 
-impl Steering {
+impl MetadataRedirect {
     /// Notes that the client is told who leads by a node that may be wrong.
     pub(crate) fn on_doubtful_answer(&self, now: Instant) {
         let earlier = self.doubtful_answer_at.replace(Some(now));

@@ -19,14 +19,14 @@ const INFLATED_PER_TURN: u64 = 16 << 20;
 /// Lets jobs through in the order of their coming, all that wait at once, so that a bulk producer
 /// can starve neither a small one nor a leader. Their bytes are in memory already, and charged.
 #[derive(Default)]
-pub(crate) struct Gate {
+pub(crate) struct AppendQueue {
     waiting: RefCell<VecDeque<Box<dyn FnOnce()>>>,
     arrived: Signal,
     /// How much the shard had inflated when the gate last gave way.
     rested_at: Cell<u64>,
 }
 
-impl Gate {
+impl AppendQueue {
     /// Whether an append may go ahead without queueing.
     pub(crate) fn is_open(&self, shard: &Shard) -> bool {
         self.waiting.borrow().is_empty()
@@ -60,18 +60,18 @@ impl Gate {
     }
 
     pub(super) async fn run(shard: Rc<Shard>) {
-        let gate = &shard.gate;
+        let append_queue = &shard.append_queue;
         loop {
-            let someone_waits = || !gate.waiting.borrow().is_empty();
-            gate.arrived.until(someone_waits).await;
-            if gate.must_rest(&shard) {
+            let someone_waits = || !append_queue.waiting.borrow().is_empty();
+            append_queue.arrived.until(someone_waits).await;
+            if append_queue.must_rest(&shard) {
                 shard.host.system.yield_now().await;
-                gate.rested_at.set(shard.inflated_bytes());
+                append_queue.rested_at.set(shard.inflated_bytes());
             }
-            let fenced = gate.arrived.until(|| shard.contact.is_fenced());
+            let fenced = append_queue.arrived.until(|| shard.contact.is_fenced());
             select(pin!(shard.stores.room()), fenced).await;
-            let next = || gate.waiting.borrow_mut().pop_front();
-            while !gate.must_rest(&shard)
+            let next = || append_queue.waiting.borrow_mut().pop_front();
+            while !append_queue.must_rest(&shard)
                 && let Some(job) = next()
             {
                 job();

@@ -1,4 +1,4 @@
-//! The transactional ids of one partition, as a [`Term`] drives them.
+//! The transactional ids of one partition, as a [`ActiveCoordinator`] drives them.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -10,8 +10,10 @@ use skidway_host::Instant;
 use skidway_metadata::Topic;
 use skidway_records::CheckedBatch;
 
-use super::{Term, config, markers};
-use crate::coordination::{Rules, Terms, Writer, each_record, in_context, read_log};
+use super::{ActiveCoordinator, config, markers};
+use crate::coordination::{
+    ActiveCoordinators, PartitionWriter, StateMachine, each_record, in_context, read_log,
+};
 use crate::shard::Shard;
 
 /// A coordinator, and the requests that wait for its markers.
@@ -38,14 +40,14 @@ impl TransactionRules {
     }
 }
 
-impl Rules for TransactionRules {
+impl StateMachine for TransactionRules {
     const TOPIC: &str = Topic::TRANSACTION_STATE;
 
-    fn terms(shard: &Shard) -> &Terms<Self> {
-        &shard.transactions.terms
+    fn active(shard: &Shard) -> &ActiveCoordinators<Self> {
+        &shard.transactions.active
     }
 
-    async fn load(shard: &Shard, writer: &Writer) -> Option<Self> {
+    async fn load(shard: &Shard, writer: &PartitionWriter) -> Option<Self> {
         let mut loader = Loader::default();
         read_log(shard, writer, |batch, codecs| {
             each_record(batch, codecs, |key, record| {
@@ -86,10 +88,12 @@ impl Rules for TransactionRules {
         self.rules.last_write(id)
     }
 
-    fn follow_up(&mut self, shard: &Rc<Shard>, term: &Term) {
+    fn follow_up(&mut self, shard: &Rc<Shard>, coordinator: &ActiveCoordinator) {
         while let Some(decision) = self.rules.next_decision() {
-            let (owner, term) = (Rc::clone(shard), Rc::clone(term));
-            shard.host.spawn(markers::carry_out(owner, term, decision));
+            let (owner, coordinator) = (Rc::clone(shard), Rc::clone(coordinator));
+            shard
+                .host
+                .spawn(markers::send_markers(owner, coordinator, decision));
         }
         let (counted, metrics) = (self.rules.take_counters(), shard.metrics());
         metrics.transactions_committed.add(counted.committed);

@@ -14,21 +14,21 @@ use skidway_host::{Budget, Socket};
 use skidway_peer::{FrameReader, Peer};
 use skidway_records::NodeId;
 
-use super::link::{LIMITS, Link};
+use super::connection::{ControlConnection, LIMITS};
 use super::state::Driver;
-use crate::raft::Letter;
+use crate::raft::ControlMessage;
 
 /// Letters handled before the thread's other tasks get a turn.
 const BURST: usize = 32;
 
-pub(crate) struct Links {
+pub(crate) struct ControlConnections {
     /// At most one in each direction, both to the same run of the node, the newer last.
-    by_node: RefCell<BTreeMap<NodeId, Vec<Rc<Link>>>>,
+    by_node: RefCell<BTreeMap<NodeId, Vec<Rc<ControlConnection>>>>,
     /// For the frames under way on all links together.
     memory: Budget,
 }
 
-impl Default for Links {
+impl Default for ControlConnections {
     fn default() -> Self {
         Self {
             by_node: RefCell::default(),
@@ -37,15 +37,17 @@ impl Default for Links {
     }
 }
 
-impl Links {
+impl ControlConnections {
     /// The link to send on: the newer one, unless only the older is still heard from.
-    pub(crate) fn to(&self, node: NodeId) -> Option<Rc<Link>> {
+    pub(crate) fn to(&self, node: NodeId) -> Option<Rc<ControlConnection>> {
         let by_node = self.by_node.borrow();
-        let links = by_node.get(&node)?.iter();
-        links.max_by_key(|link| !link.has_missed_a_ping()).cloned()
+        let connections = by_node.get(&node)?.iter();
+        connections
+            .max_by_key(|connection| !connection.has_missed_a_ping())
+            .cloned()
     }
 
-    pub(crate) fn all(&self) -> Vec<Rc<Link>> {
+    pub(crate) fn all(&self) -> Vec<Rc<ControlConnection>> {
         self.by_node.borrow().values().flatten().cloned().collect()
     }
 
@@ -54,33 +56,33 @@ impl Links {
     }
 
     /// The links to another process with the node id of `peer`.
-    pub(crate) fn rivals(&self, peer: &Peer) -> Vec<Rc<Link>> {
-        let mut links = self
+    pub(crate) fn duplicates(&self, peer: &Peer) -> Vec<Rc<ControlConnection>> {
+        let mut connections = self
             .by_node
             .borrow()
             .get(&peer.node)
             .cloned()
             .unwrap_or_default();
-        links.retain(|link| link.peer.incarnation != peer.incarnation);
-        links
+        connections.retain(|connection| connection.peer.incarnation != peer.incarnation);
+        connections
     }
 
-    fn add(&self, link: &Rc<Link>) {
+    fn add(&self, connection: &Rc<ControlConnection>) {
         let mut by_node = self.by_node.borrow_mut();
-        let links = by_node.entry(link.peer.node).or_default();
-        let outdated = |old: &mut Rc<Link>| {
-            old.dialed == link.dialed || old.peer.incarnation != link.peer.incarnation
+        let connections = by_node.entry(connection.peer.node).or_default();
+        let outdated = |old: &mut Rc<ControlConnection>| {
+            old.dialed == connection.dialed || old.peer.incarnation != connection.peer.incarnation
         };
-        (links.extract_if(.., outdated)).for_each(|old| old.close("a newer one replaced it"));
-        links.push(Rc::clone(link));
+        (connections.extract_if(.., outdated)).for_each(|old| old.close("a newer one replaced it"));
+        connections.push(Rc::clone(connection));
     }
 
-    fn remove(&self, link: &Rc<Link>) {
+    fn remove(&self, connection: &Rc<ControlConnection>) {
         let mut by_node = self.by_node.borrow_mut();
-        let links = by_node.entry(link.peer.node).or_default();
-        links.retain(|other| !Rc::ptr_eq(other, link));
-        if links.is_empty() {
-            by_node.remove(&link.peer.node);
+        let connections = by_node.entry(connection.peer.node).or_default();
+        connections.retain(|other| !Rc::ptr_eq(other, connection));
+        if connections.is_empty() {
+            by_node.remove(&connection.peer.node);
         }
     }
 }
@@ -88,28 +90,30 @@ impl Links {
 /// Serves a connection whose hello is agreed, until it ends.
 pub(crate) async fn serve(
     driver: &Rc<Driver>,
-    link: Link,
+    connection: ControlConnection,
     socket: Box<dyn Socket>,
     unread: BytesMut,
 ) {
-    let (link, node) = (Rc::new(link), |link: &Link| link.peer.node);
-    let node = node(&link);
-    super::generations::tell(driver, &link);
-    driver.links.add(&link);
-    driver.update(|quorum| quorum.connected(link.peer.clone()));
+    let (connection, node) = (Rc::new(connection), |connection: &ControlConnection| {
+        connection.peer.node
+    });
+    let node = node(&connection);
+    super::generations::tell(driver, &connection);
+    driver.connections.add(&connection);
+    driver.update(|quorum| quorum.connected(connection.peer.clone()));
     driver.connected();
 
-    let Err(error) = receive(driver, &link, &*socket, unread).await;
+    let Err(error) = receive(driver, &connection, &*socket, unread).await;
     drop(socket);
-    link.close("it ended");
-    driver.links.remove(&link);
-    let remaining = driver.links.to(node);
+    connection.close("it ended");
+    driver.connections.remove(&connection);
+    let remaining = driver.connections.to(node);
     driver.update(|quorum| match &remaining {
         Some(other) => quorum.connected(other.peer.clone()),
         None => quorum.disconnected(node),
     });
     if remaining.is_none() {
-        (driver.contact).on_disconnected(node, link.has_missed_a_ping());
+        (driver.contact).on_disconnected(node, connection.has_missed_a_ping());
         tracing::info!("lost the connection to node {node}: {error}");
         driver.spawn(|driver| super::dial::probe(driver, node));
     }
@@ -117,20 +121,20 @@ pub(crate) async fn serve(
 
 async fn receive(
     driver: &Driver,
-    link: &Rc<Link>,
+    connection: &Rc<ControlConnection>,
     socket: &dyn Socket,
     unread: BytesMut,
 ) -> io::Result<std::convert::Infallible> {
-    let memory = &driver.links.memory;
+    let memory = &driver.connections.memory;
     let (mut reader, mut _charge) = (FrameReader::new(LIMITS, unread), None);
     loop {
         for _ in 0..BURST {
             let frame = poll_fn(|cx| {
-                link.flush(cx, socket)?;
+                connection.flush(cx, socket)?;
                 let before = reader.received();
                 let frame = reader.poll_next(cx, socket);
                 if reader.received() > before {
-                    link.hear();
+                    connection.hear();
                     _charge = None;
                     if reader.capacity() > memory.available().max(1 << 20) {
                         return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
@@ -140,8 +144,11 @@ async fn receive(
                 frame
             });
             let frame = frame.await?;
-            let letter = Letter::decode(&frame.header, frame.payload).map_err(io::Error::other)?;
-            driver.receive(link, letter).map_err(io::Error::other)?;
+            let message =
+                ControlMessage::decode(&frame.header, frame.payload).map_err(io::Error::other)?;
+            driver
+                .receive(connection, message)
+                .map_err(io::Error::other)?;
         }
         driver.host.system.yield_now().await;
     }

@@ -9,7 +9,7 @@ use skidway_coordinator::Context;
 use skidway_host::{Instant, Signal};
 use skidway_protocol::ResponseError;
 
-use super::{Rules, Writer, in_context};
+use super::{PartitionWriter, StateMachine, in_context};
 use crate::partition::{Leadership, Partition};
 use crate::shard::Shard;
 
@@ -20,19 +20,19 @@ const MAX_BACKLOG: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RequestKind {
     /// It renews a session, and tells nothing that a crash could take back.
-    Session,
+    SaslSession,
     /// It looks.
     Read,
     /// It seldom writes, so it is worth trying while the log takes nothing.
-    Upkeep,
+    RareWrite,
     /// It writes.
     Write,
 }
 
-pub(crate) struct Term<R> {
+pub(crate) struct ActiveCoordinator<R> {
     /// `None` while it loads, and once it is over.
     rules: RefCell<Option<R>>,
-    pub(crate) writer: Writer,
+    pub(crate) writer: PartitionWriter,
     /// When the rules will next be woken.
     alarm: Cell<Instant>,
     alarm_moved: Signal,
@@ -40,36 +40,36 @@ pub(crate) struct Term<R> {
     ended: Signal,
 }
 
-impl<R: Rules> Term<R> {
+impl<R: StateMachine> ActiveCoordinator<R> {
     pub(super) fn begin(
         shard: &Rc<Shard>,
         partition: Rc<Partition>,
         leadership: Rc<Leadership>,
     ) -> Rc<Self> {
-        let term = Rc::new(Self {
+        let coordinator = Rc::new(Self {
             rules: RefCell::default(),
-            writer: Writer::new(partition, leadership),
+            writer: PartitionWriter::new(partition, leadership),
             alarm: Cell::new(Instant::NEVER),
             alarm_moved: Signal::default(),
             has_batches: Signal::default(),
             ended: Signal::default(),
         });
-        let (this, owner) = (Rc::clone(&term), Rc::clone(shard));
+        let (this, owner) = (Rc::clone(&coordinator), Rc::clone(shard));
         shard.host.spawn(async move {
-            let ended = this.ended.until(|| this.writer.is_deposed());
+            let ended = this.ended.until(|| this.writer.has_lost_leadership());
             select(ended, pin!(this.serve(&owner))).await;
         });
-        term
+        coordinator
     }
 
     /// Whether its leadership lasts. If not, it ends, and all who wait are sent elsewhere.
     pub(super) fn continues(&self) -> bool {
-        if self.writer.is_deposed() {
+        if self.writer.has_lost_leadership() {
             self.rules.take();
             self.writer.release_all();
             self.ended.raise();
         }
-        !self.writer.is_deposed()
+        !self.writer.has_lost_leadership()
     }
 
     async fn serve(self: &Rc<Self>, shard: &Rc<Shard>) {
@@ -101,7 +101,7 @@ impl<R: Rules> Term<R> {
     }
 
     fn absence(&self) -> ResponseError {
-        match self.writer.is_deposed() {
+        match self.writer.has_lost_leadership() {
             true => ResponseError::NotCoordinator,
             false => ResponseError::CoordinatorLoadInProgress,
         }
@@ -109,7 +109,9 @@ impl<R: Rules> Term<R> {
 
     pub(crate) fn look<T>(&self, look: impl FnOnce(&R) -> T) -> Result<T, ResponseError> {
         let rules = self.rules.borrow();
-        let rules = rules.as_ref().filter(|_| !self.writer.is_deposed());
+        let rules = rules
+            .as_ref()
+            .filter(|_| !self.writer.has_lost_leadership());
         rules.map(look).ok_or_else(|| self.absence())
     }
 
@@ -117,8 +119,8 @@ impl<R: Rules> Term<R> {
     pub(crate) fn admit(&self, access: RequestKind) -> Result<(), ResponseError> {
         let backlog = self.look(R::backlog)?;
         let is_possible = match access {
-            RequestKind::Session | RequestKind::Read => true,
-            RequestKind::Upkeep => backlog < MAX_BACKLOG,
+            RequestKind::SaslSession | RequestKind::Read => true,
+            RequestKind::RareWrite => backlog < MAX_BACKLOG,
             RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
         };
         (is_possible.then_some(())).ok_or(ResponseError::CoordinatorNotAvailable)
@@ -131,7 +133,9 @@ impl<R: Rules> Term<R> {
         job: impl FnOnce(&mut R, Context) -> T,
     ) -> Result<T, ResponseError> {
         let mut rules = self.rules.borrow_mut();
-        let rules = rules.as_mut().filter(|_| !self.writer.is_deposed());
+        let rules = rules
+            .as_mut()
+            .filter(|_| !self.writer.has_lost_leadership());
         let rules = rules.ok_or_else(|| self.absence())?;
         let result = in_context(shard, |cx| job(rules, cx));
         rules.follow_up(shard, self);
@@ -148,7 +152,7 @@ impl<R: Rules> Term<R> {
     pub(crate) async fn confirm(&self, shard: &Shard) -> Result<(), ResponseError> {
         // Boxed, so that the futures of requests that succeed stay small.
         let confirmed = Box::pin(self.writer.partition.confirm_leadership(shard)).await;
-        let is_current = confirmed.is_ok() && !self.writer.is_deposed();
+        let is_current = confirmed.is_ok() && !self.writer.has_lost_leadership();
         (is_current.then_some(())).ok_or(ResponseError::NotCoordinator)
     }
 

@@ -12,12 +12,12 @@ use skidway_host::Signal;
 use skidway_metadata::{BrokerEpoch, FormatVersion, Nodes};
 use skidway_peer::Purpose;
 use skidway_records::{NodeId, PartitionId};
-use skidway_replica::rules::{Order, Report, Round, State};
+use skidway_replica::rules::{FollowerState, ReplicationReport, ReplicationRequest, Round};
 
-use super::catch_up::Lane;
-use super::stream::{Outgoing, Stream};
+use super::catch_up::CatchUpQueue;
+use super::stream::{FollowerStream, Outgoing};
 use crate::shard::Shard;
-use crate::wire::{Broken, FULL_PAYLOAD, MAX_ENTRIES, Wire, until_broken};
+use crate::wire::{ConnectionError, FULL_PAYLOAD, MAX_ENTRIES, Wire, until_broken};
 
 /// A follower that refuses has usually just not seen the newest metadata yet.
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -43,19 +43,19 @@ pub(crate) struct Reachability {
 
 /// A shard's links, by follower.
 #[derive(Default)]
-pub(crate) struct Links(RefCell<BTreeMap<NodeId, Rc<Link>>>);
+pub(crate) struct ReplicationSenders(RefCell<BTreeMap<NodeId, Rc<ReplicationSender>>>);
 
-impl Links {
-    pub(super) fn to(&self, shard: &Rc<Shard>, follower: NodeId) -> Rc<Link> {
+impl ReplicationSenders {
+    pub(super) fn to(&self, shard: &Rc<Shard>, follower: NodeId) -> Rc<ReplicationSender> {
         let open = || {
-            let link = Rc::new(Link {
+            let sender = Rc::new(ReplicationSender {
                 follower,
-                ..Link::default()
+                ..ReplicationSender::default()
             });
             shard
                 .host
-                .spawn(maintain(Rc::clone(shard), Rc::clone(&link)));
-            link
+                .spawn(maintain(Rc::clone(shard), Rc::clone(&sender)));
+            sender
         };
         Rc::clone(self.0.borrow_mut().entry(follower).or_insert_with(open))
     }
@@ -64,16 +64,16 @@ impl Links {
     pub(crate) fn review(&self, shard: &Shard, interval: Duration) -> Reachability {
         let limit = LEAST_SILENCE.max(shard.settings.session_timeout + SILENCE_PAST_SESSION);
         let (view, mut found) = (shard.view(), Reachability::default());
-        for (&node, link) in self.0.borrow().iter() {
+        for (&node, sender) in self.0.borrow().iter() {
             let is_active = view.image.is_active(node);
-            let is_silent = !link.heard.take() && is_active;
+            let is_silent = !sender.heard.take() && is_active;
             let silence = if is_silent {
-                link.silence.get() + interval
+                sender.silence.get() + interval
             } else {
                 Duration::ZERO
             };
-            link.silence.set(silence);
-            link.unreachable.set(silence >= limit);
+            sender.silence.set(silence);
+            sender.unreachable.set(silence >= limit);
             found.unreachable.extend((silence >= limit).then_some(node));
             found.reaches_any |= is_active && silence < limit;
         }
@@ -82,18 +82,18 @@ impl Links {
 }
 
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct ReplicationSender {
     pub(super) follower: NodeId,
-    streams: RefCell<FxHashMap<PartitionId, Weak<Stream>>>,
+    streams: RefCell<FxHashMap<PartitionId, Weak<FollowerStream>>>,
     /// The streams that may have something to send.
-    due: RefCell<VecDeque<Weak<Stream>>>,
+    due: RefCell<VecDeque<Weak<FollowerStream>>>,
     /// Raised when there may be something to send.
     pub(super) work: Signal,
-    stuck: RefCell<Vec<Weak<Stream>>>,
-    got_stuck: Signal,
+    backing_off: RefCell<Vec<Weak<FollowerStream>>>,
+    backed_off: Signal,
     /// For followers that the high watermark waits for, and which therefore wait for no limit.
-    urgent: Lane,
-    paced: Lane,
+    urgent: CatchUpQueue,
+    paced: CatchUpQueue,
     rounds: Cell<u32>,
     /// Whether a sign of life has come since the last review.
     heard: Cell<bool>,
@@ -102,31 +102,31 @@ pub(super) struct Link {
     unreachable: Cell<bool>,
 }
 
-impl Link {
-    pub(super) fn add(&self, partition: PartitionId, stream: &Rc<Stream>) {
+impl ReplicationSender {
+    pub(super) fn add(&self, partition: PartitionId, stream: &Rc<FollowerStream>) {
         (self.streams.borrow_mut()).insert(partition, Rc::downgrade(stream));
     }
 
-    pub(super) fn remove(&self, partition: PartitionId, stream: &Stream) {
+    pub(super) fn remove(&self, partition: PartitionId, stream: &FollowerStream) {
         let mut streams = self.streams.borrow_mut();
         if (streams.get(&partition)).is_some_and(|known| std::ptr::eq(known.as_ptr(), stream)) {
             streams.remove(&partition);
         }
     }
 
-    pub(super) fn enqueue(&self, stream: &Rc<Stream>) {
+    pub(super) fn enqueue(&self, stream: &Rc<FollowerStream>) {
         self.due.borrow_mut().push_back(Rc::downgrade(stream));
         self.work.raise();
     }
 
     /// Whichever lane reads for the stream first sends; the other finds that it has moved on.
-    pub(super) fn hurry(&self, stream: &Rc<Stream>) {
+    pub(super) fn prioritize(&self, stream: &Rc<FollowerStream>) {
         self.urgent.add(stream);
     }
 
-    pub(super) fn retry_later(&self, stream: &Rc<Stream>) {
-        self.stuck.borrow_mut().push(Rc::downgrade(stream));
-        self.got_stuck.raise();
+    pub(super) fn retry_later(&self, stream: &Rc<FollowerStream>) {
+        self.backing_off.borrow_mut().push(Rc::downgrade(stream));
+        self.backed_off.raise();
     }
 
     pub(super) fn next_round(&self) -> Round {
@@ -142,15 +142,20 @@ impl Link {
         self.streams.borrow().is_empty() && self.silence.get() < SUSPICIOUS_SILENCE
     }
 
-    async fn serve(&self, shard: &Shard, wire: &Wire, life: BrokerEpoch) -> Broken {
+    async fn serve(
+        &self,
+        shard: &Shard,
+        wire: &Wire,
+        broker_epoch: BrokerEpoch,
+    ) -> ConnectionError {
         until_broken(vec![
-            self.hear_reports(shard, wire).boxed_local(),
+            self.receive_reports(shard, wire).boxed_local(),
             self.urgent.run(shard, self, wire, false).boxed_local(),
             self.paced.run(shard, self, wire, true).boxed_local(),
-            self.retry_stuck(shard).boxed_local(),
-            self.watch_metadata(shard, life).boxed_local(),
+            self.retry_after_back_off(shard).boxed_local(),
+            self.watch_metadata(shard, broker_epoch).boxed_local(),
             wire.until_outdated(shard).boxed_local(),
-            (wire.keep_alive(&self.work, Order::encode_all(&[]))).boxed_local(),
+            (wire.keep_alive(&self.work, ReplicationRequest::encode_all(&[]))).boxed_local(),
             (wire.send_until_broken(&self.work, || self.fill_frame(shard, wire))).boxed_local(),
         ])
         .await
@@ -158,8 +163,8 @@ impl Link {
 
     /// Queues one frame with what the streams have in memory.
     fn fill_frame(&self, shard: &Shard, wire: &Wire) {
-        let (mut orders, mut payload, mut size) = (Vec::new(), Vec::new(), 0);
-        while orders.len() < MAX_ENTRIES && size < FULL_PAYLOAD {
+        let (mut requests, mut payload, mut size) = (Vec::new(), Vec::new(), 0);
+        while requests.len() < MAX_ENTRIES && size < FULL_PAYLOAD {
             let Some(stream) = self.due.borrow_mut().pop_front() else {
                 break;
             };
@@ -170,22 +175,26 @@ impl Link {
                 Outgoing::Nothing => {}
                 Outgoing::Slow { in_sync: true } => self.urgent.add(&stream),
                 Outgoing::Slow { in_sync: false } => self.paced.add(&stream),
-                Outgoing::Order(order, slices) => {
-                    size += order.payload_size();
-                    orders.push(order);
+                Outgoing::ReplicationRequest(request, slices) => {
+                    size += request.payload_size();
+                    requests.push(request);
                     payload.extend(slices);
                 }
             }
         }
-        if !orders.is_empty() {
+        if !requests.is_empty() {
             shard.metrics().replicated_out_bytes.add(size);
-            wire.queue(&Order::encode_all(&orders), payload);
+            wire.queue(&ReplicationRequest::encode_all(&requests), payload);
         }
     }
 
-    async fn hear_reports(&self, shard: &Shard, wire: &Wire) -> Result<Infallible, Broken> {
+    async fn receive_reports(
+        &self,
+        shard: &Shard,
+        wire: &Wire,
+    ) -> Result<Infallible, ConnectionError> {
         loop {
-            let reports = Report::decode_all(&wire.receive().await?.header)?;
+            let reports = ReplicationReport::decode_all(&wire.receive().await?.header)?;
             // Only an empty frame shows that the follower hears us: it also reports what it does
             // by itself, such as retention. A follower of version 1 sends those only when idle.
             if reports.is_empty() || wire.version < FormatVersion::V2 {
@@ -199,7 +208,7 @@ impl Link {
                     .get(&report.partition)
                     .and_then(Weak::upgrade);
                 match (report.state, stream) {
-                    (State::Resume, _) => self.paced.resume(),
+                    (FollowerState::Resume, _) => self.paced.resume(),
                     (state, Some(stream)) => stream.on_report(shard, report.round, state),
                     (_, None) => {}
                 }
@@ -207,38 +216,42 @@ impl Link {
         }
     }
 
-    async fn retry_stuck(&self, shard: &Shard) -> Result<Infallible, Broken> {
+    async fn retry_after_back_off(&self, shard: &Shard) -> Result<Infallible, ConnectionError> {
         let (mut delay, mut retried_at) = (FIRST_RETRY, shard.host.now());
         loop {
-            self.got_stuck
-                .until(|| !self.stuck.borrow().is_empty())
+            self.backed_off
+                .until(|| !self.backing_off.borrow().is_empty())
                 .await;
             if shard.host.now() - retried_at > LAST_RETRY {
                 delay = FIRST_RETRY;
             }
             shard.host.sleep(delay).await;
             (delay, retried_at) = (LAST_RETRY.min(2 * delay), shard.host.now());
-            let stuck = self.stuck.take();
-            (stuck.iter().filter_map(Weak::upgrade)).for_each(|stream| stream.restart());
+            let backing_off = self.backing_off.take();
+            (backing_off.iter().filter_map(Weak::upgrade)).for_each(|stream| stream.restart());
         }
     }
 
-    async fn watch_metadata(&self, shard: &Shard, life: BrokerEpoch) -> Result<Infallible, Broken> {
-        let replaced = || registration(shard, self.follower) != Some(life);
+    async fn watch_metadata(
+        &self,
+        shard: &Shard,
+        broker_epoch: BrokerEpoch,
+    ) -> Result<Infallible, ConnectionError> {
+        let replaced = || registration(shard, self.follower) != Some(broker_epoch);
         shard
             .view_changed
             .until(|| self.is_unused() || replaced())
             .await;
         Err(if replaced() {
-            Broken::Replaced
+            ConnectionError::Replaced
         } else {
-            Broken::Unused
+            ConnectionError::Unused
         })
     }
 
     /// Forgets all that was under way on a connection.
     fn reset(&self) {
-        self.stuck.take();
+        self.backing_off.take();
         self.urgent.clear();
         self.paced.clear();
         let streams: Vec<_> = self.streams.borrow().values().cloned().collect();
@@ -251,23 +264,24 @@ fn registration(shard: &Shard, node: NodeId) -> Option<BrokerEpoch> {
 }
 
 /// Keeps a link connected for as long as it has streams.
-async fn maintain(shard: Rc<Shard>, link: Rc<Link>) {
-    let (follower, mut delay) = (link.follower, FIRST_RETRY);
-    while !link.is_unused() {
+async fn maintain(shard: Rc<Shard>, sender: Rc<ReplicationSender>) {
+    let (follower, mut delay) = (sender.follower, FIRST_RETRY);
+    while !sender.is_unused() {
         let known = registration(&shard, follower);
         match Wire::dial(&shard, Purpose::Replication, follower).await {
-            Ok((wire, life)) => {
+            Ok((wire, broker_epoch)) => {
                 let connected_at = shard.host.now();
-                let cause = link.serve(&shard, &wire, life).await;
+                let cause = sender.serve(&shard, &wire, broker_epoch).await;
                 tracing::debug!(%follower, %cause, "lost the link to a follower");
-                link.reset();
+                sender.reset();
                 if shard.host.now() - connected_at > LAST_RETRY {
                     delay = FIRST_RETRY;
                 }
             }
             Err(cause) => tracing::debug!(%follower, %cause, "cannot reach a follower"),
         }
-        link.due
+        sender
+            .due
             .borrow_mut()
             .retain(|stream| stream.strong_count() > 0);
         let restarted = shard
@@ -276,5 +290,5 @@ async fn maintain(shard: Rc<Shard>, link: Rc<Link>) {
         shard.host.within(delay, restarted).await;
         delay = LAST_RETRY.min(2 * delay);
     }
-    shard.links.0.borrow_mut().remove(&follower);
+    shard.senders.0.borrow_mut().remove(&follower);
 }
