@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
-use skidway_broker::{MetricKind, Survey};
+use skidway_broker::{MetricKind, StatsSnapshot};
 use skidway_host::{Histogram, ThreadRole};
 
 use self::page::{Page, Value};
@@ -120,7 +120,7 @@ fn certificates(page: &mut Page, monitor: &Monitor) {
     }
 }
 
-fn latencies(page: &mut Page, survey: &Survey) {
+fn latencies(page: &mut Page, survey: &StatsSnapshot) {
     let mut requests = BTreeMap::<_, Histogram>::new();
     let mut operations = BTreeMap::<_, Histogram>::new();
     for shard in &survey.shards {
@@ -142,7 +142,7 @@ fn latencies(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn disk(page: &mut Page, survey: &Survey) {
+fn disk(page: &mut Page, survey: &StatsSnapshot) {
     for disk in &survey.disks {
         let labels = [("directory", &*disk.path.to_string_lossy())];
         let help = "1 unless the data directory has failed or could not be opened";
@@ -156,7 +156,7 @@ fn disk(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn topics(page: &mut Page, survey: &Survey, viewer: &Viewer) {
+fn topics(page: &mut Page, survey: &StatsSnapshot, viewer: &Viewer) {
     let named = |(id, totals)| Some((&*survey.image.topic(id)?.name, totals));
     let mut all: Vec<_> = topic_totals(survey).into_iter().filter_map(named).collect();
     all.retain(|(name, _)| viewer.sees_topic(name));
@@ -182,7 +182,7 @@ fn topics(page: &mut Page, survey: &Survey, viewer: &Viewer) {
     }
 }
 
-fn groups(page: &mut Page, survey: &Survey, viewer: &Viewer) {
+fn groups(page: &mut Page, survey: &StatsSnapshot, viewer: &Viewer) {
     let mut groups = groups_by_lag(survey);
     let surveyed: usize = groups.iter().map(|group| group.topics.len()).sum();
     groups.retain(|group| viewer.sees_group(&group.id));

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use skidway_broker::{GroupLag, Node, Survey, Traffic};
+use skidway_broker::{GroupLag, Node, StatsSnapshot, Traffic};
 use skidway_host::ThreadRole;
 use skidway_records::{NodeId, TopicId};
 use tokio::sync::oneshot::{self, Receiver};
@@ -42,8 +42,8 @@ pub(crate) struct Monitor {
     pub(crate) started: Instant,
     pub(crate) started_at: SystemTime,
     /// The latest, and when it was asked for. There is none while the node recovers.
-    pub(crate) survey: Option<(Instant, Survey)>,
-    pending: Option<(Instant, Receiver<Survey>)>,
+    pub(crate) survey: Option<(Instant, StatsSnapshot)>,
+    pending: Option<(Instant, Receiver<StatsSnapshot>)>,
 }
 
 impl Monitor {
@@ -61,7 +61,7 @@ impl Monitor {
     /// Brings the survey up to date, unless the node is too slow to give one.
     pub(crate) async fn refresh(&mut self) -> &Self {
         self.collect(Duration::ZERO).await;
-        let is_fresh = |(asked, survey): &(Instant, Survey)| {
+        let is_fresh = |(asked, survey): &(Instant, StatsSnapshot)| {
             asked.elapsed() < (survey.took * FRESH_FOR_EACH_TAKEN).clamp(FRESH, LONGEST_FRESH)
         };
         if self.pending.is_none() && !self.survey.as_ref().is_some_and(is_fresh) {
@@ -99,7 +99,7 @@ pub(crate) struct TopicTotals {
     pub(crate) bytes: u64,
 }
 
-pub(crate) fn topic_totals(survey: &Survey) -> BTreeMap<TopicId, TopicTotals> {
+pub(crate) fn topic_totals(survey: &StatsSnapshot) -> BTreeMap<TopicId, TopicTotals> {
     let mut totals = BTreeMap::<_, TopicTotals>::new();
     for (topic, traffic) in survey.shards.iter().flat_map(|shard| &shard.traffic) {
         let sum = &mut totals.entry(*topic).or_default().traffic;
@@ -114,7 +114,7 @@ pub(crate) fn topic_totals(survey: &Survey) -> BTreeMap<TopicId, TopicTotals> {
 }
 
 /// The node's groups, with the most lag first.
-pub(crate) fn groups_by_lag(survey: &Survey) -> Vec<&GroupLag> {
+pub(crate) fn groups_by_lag(survey: &StatsSnapshot) -> Vec<&GroupLag> {
     let mut groups: Vec<_> = (survey.shards.iter().flat_map(|it| &it.groups.groups)).collect();
     groups.sort_by(|a, b| b.lag.cmp(&a.lag).then_with(|| a.id.cmp(&b.id)));
     groups

@@ -116,6 +116,7 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     }
     linux::refuse_huge_pages();
     let resources = Resources {
+        store_config: skidway_broker::StoreConfig::new,
         shards: settings.shards,
         memory: settings.memory,
         open_files: open_files(settings.shards, settings.data_dirs.len())?,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use skidway_broker::Survey;
+use skidway_broker::StatsSnapshot;
 use skidway_metadata::{BrokerState, Nodes, Partition};
 
 use crate::http::Viewer;
@@ -134,7 +134,7 @@ fn shards(monitor: &Monitor) -> Vec<BTreeMap<&'static str, Value>> {
 }
 
 /// Brokers, and voters that are none.
-fn brokers(survey: &Survey) -> Vec<Value> {
+fn brokers(survey: &StatsSnapshot) -> Vec<Value> {
     let image = &survey.image;
     let mut leaders = BTreeMap::<_, usize>::new();
     for leader in image.partitions().filter_map(|(_, it)| it.leader) {
@@ -170,7 +170,7 @@ fn brokers(survey: &Survey) -> Vec<Value> {
     ids.into_iter().map(row).collect()
 }
 
-fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
+fn topics(survey: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
     let totals = topic_totals(survey);
     let topics = survey
         .image
@@ -198,7 +198,7 @@ fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
     })
 }
 
-fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
+fn partitions(survey: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
     let topics = survey
         .image
         .topics()
@@ -226,7 +226,7 @@ fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
 }
 
 /// A row for each topic of a group, and one for a group with none.
-fn groups(survey: &Survey, filter: &Filter, page: usize) -> Value {
+fn groups(survey: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
     let mut all = Vec::new();
     for group in groups_by_lag(survey) {
         if !filter.viewer.sees_group(&group.id) {

@@ -1,27 +1,21 @@
-//! A Skidway node: its shards, its connections, the Kafka APIs, and replication between brokers.
+//! A Skidway node: its client connections, the Kafka APIs, and its life from start to stop.
 //!
-//! This crate drives the rules of `skidway-cluster` and the logs of `skidway-storage` on whatever
-//! [`Machine`](skidway_host::Machine) it is given. Read [`start`] first. Inside, begin with
-//! `shard::Shard`, and follow a request from `connection` through `api` to `partition`.
+//! This is the top layer of the engine. It runs on whatever [`Machine`](skidway_host::Machine) it is
+//! given. Read [`start`] first. Then follow a request from `connection` to its file in `api`, and on
+//! to `skidway-replica`, `skidway-coordinator` or `skidway-controller`.
 
 mod api;
-mod calls;
+mod client;
 mod connection;
-mod coordination;
-mod groups;
-mod mail;
-mod metrics;
+mod error;
 mod node;
-mod partition;
-mod quota;
-mod replication;
 mod shard;
-mod supervisor;
-mod survey;
-mod transactions;
-mod wire;
 
-pub use groups::{GroupLag, GroupStats, TopicLag};
-pub use metrics::{Metric, MetricKind};
-pub use node::{Addresses, Event, Health, Node, NodeError, NotReady, Resources, start};
-pub use survey::{DiskStats, ReplicaStats, ShardStats, StatsSnapshot, Traffic};
+pub use error::NodeError;
+pub use node::stats::{DiskStats, ShardStats, StatsSnapshot};
+pub use node::status::{Addresses, Event, Health, NotReady};
+pub use node::{Node, start};
+pub use skidway_coordinator::driver::{GroupLag, GroupStats, TopicLag};
+pub use skidway_replica::{ReplicaStats, Traffic};
+pub use skidway_shard::{Metric, MetricKind, Resources};
+pub use skidway_storage::StoreConfig;

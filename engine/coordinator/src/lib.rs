@@ -2,12 +2,14 @@
 //!
 //! Read [`Coordinator`] first. It holds the groups of one partition of `__consumer_offsets` and does
 //! no I/O: requests and the time go in; replies, and batches in Kafka's record format, come out.
+//! Only [`driver`] does I/O: it runs these rules on the shards that lead their partitions.
 
 pub mod classic;
 mod config;
 pub mod consumer;
 mod context;
 mod coordinator;
+pub mod driver;
 mod group;
 mod offsets;
 mod output;

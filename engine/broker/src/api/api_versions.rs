@@ -10,7 +10,9 @@ use skidway_protocol::messages::api_versions_response::{
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use skidway_protocol::{ApiKey, RequestHeader, ResponseError, produce, release, shards};
 
-use super::{BadRequest, Call, Response, Route, routes};
+use super::handler::{Call, Response, Route};
+use super::routes;
+use crate::error::BadRequest;
 
 const VERSIONS: RangeInclusive<i16> = 0..=4;
 
@@ -40,10 +42,10 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         response.api_keys = others.chain([produce]).collect();
         response.api_keys.sort_by_key(|entry| entry.api_key);
         if call.version >= 3 {
-            list_features(&mut response, call.shard.view().image.format());
+            list_features(&mut response, call.shard.env.view().image.format());
         }
         if let Some(wish) = shards::asked_for(&request) {
-            let seat = call.client.routing.seat(&call.shard, wish);
+            let seat = call.client.routing.seat(&call.shard.env, wish);
             seat.write(&mut response);
         }
     } else {

@@ -11,13 +11,12 @@ use skidway_protocol::messages::delete_records_response::{
 };
 use skidway_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use skidway_records::Offset;
+use skidway_replica::{Partition, ShardReplicas};
 use skidway_security::acl::Operation::Delete;
 
-use super::{Api, Call};
+use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::partition::Partition;
-use crate::shard::Shard;
 
 /// Stands for the high watermark.
 const EVERYTHING: i64 = -1;
@@ -31,10 +30,10 @@ impl Api for DeleteRecords {
     async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
         let shard = &call.shard;
         let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
-        let deadline = shard.host.now() + timeout;
+        let deadline = shard.env.host.now() + timeout;
         let mut questions = Vec::new();
         for asked in &request.topics {
-            let topic = shard.topics.named(&asked.name).and_then(|topic| {
+            let topic = shard.replicas.topics.named(&asked.name).and_then(|topic| {
                 match topic.metadata.is_internal() {
                     true => Err(ResponseError::InvalidTopicException),
                     false => Ok(topic),
@@ -46,10 +45,14 @@ impl Api for DeleteRecords {
             }));
         }
         // All are begun before any is waited for, so that they share the wait.
-        let begun = shard.ask_partitions(questions.clone(), begin).await;
+        let begun = shard
+            .replicas
+            .ask_partitions(questions.clone(), begin)
+            .await;
         let waits = questions.into_iter().zip(begun);
         let waits = waits.map(|(question, start)| Ok((question?.0, (start?, deadline))));
         let mut answers = shard
+            .replicas
             .ask_partitions(waits.collect(), finish)
             .await
             .into_iter();
@@ -87,7 +90,7 @@ impl Authorize for DeleteRecordsRequest {
 }
 
 async fn begin(
-    shard: Rc<Shard>,
+    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     offset: i64,
 ) -> Result<Offset, ResponseError> {
@@ -101,18 +104,18 @@ async fn begin(
         EVERYTHING => committed,
         _ if (0..=committed.0).contains(&offset) => Offset(offset),
         _ => {
-            partition.confirm_leadership(&shard).await?;
+            partition.confirm_leadership().await?;
             return Err(ResponseError::OffsetOutOfRange);
         }
     };
     let start = start.max(partition.log.start());
-    partition.advance_start(&shard, start);
+    partition.advance_start(start);
     Ok(start)
 }
 
 /// Waits until no replica that could take over would bring the records back.
 async fn finish(
-    shard: Rc<Shard>,
+    shard: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     (start, deadline): (Offset, Instant),
 ) -> Result<Offset, ResponseError> {
@@ -124,6 +127,6 @@ async fn finish(
         .until(|| partition.stored().start >= start || low_watermark().is_err())
         .await;
     let settled = signal.until(|| !low_watermark().is_ok_and(|low| low < start));
-    let settled = shard.host.before(deadline, settled).await;
+    let settled = shard.env.host.before(deadline, settled).await;
     settled.map_or(Err(ResponseError::RequestTimedOut), |()| low_watermark())
 }

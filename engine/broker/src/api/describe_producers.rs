@@ -11,13 +11,12 @@ use skidway_protocol::messages::describe_producers_response::{
 };
 use skidway_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 use skidway_records::{Offset, Sequence};
+use skidway_replica::{Partition, ShardReplicas};
 use skidway_security::acl::Operation::Read;
 
-use super::{Api, Call};
+use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::partition::Partition;
-use crate::shard::Shard;
 
 pub(super) struct DescribeProducers;
 
@@ -32,7 +31,7 @@ impl Api for DescribeProducers {
         // A partition is answered once, or a short request could ask for a reply of any size.
         let (mut seen, mut questions) = (BTreeSet::new(), Vec::new());
         for asked in &mut request.topics {
-            let topic = call.shard.topics.named(&asked.name);
+            let topic = call.shard.replicas.topics.named(&asked.name);
             let topic = topic.map_err(|unknown| match check_topic_name(&asked.name) {
                 Ok(()) => unknown,
                 Err(_) => ResponseError::InvalidTopicException,
@@ -43,6 +42,7 @@ impl Api for DescribeProducers {
         }
         let mut answers = call
             .shard
+            .replicas
             .ask_partitions(questions, describe)
             .await
             .into_iter();
@@ -89,7 +89,7 @@ fn cause(error: ResponseError) -> &'static str {
 
 /// As in Kafka, a follower answers too.
 async fn describe(
-    _: Rc<Shard>,
+    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     (): (),
 ) -> Result<Vec<ProducerState>, ResponseError> {

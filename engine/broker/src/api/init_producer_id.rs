@@ -3,18 +3,19 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use skidway_coordinator::driver::{
+    RequestKind, TxnAttempt, ask_transaction, producer_id, transaction_config,
+};
 use skidway_coordinator::transaction::Coordinator;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use skidway_records::{Producer, ProducerEpoch};
 use skidway_security::acl::Operation::{IdempotentWrite, Write};
 
+use super::handler::{Api, Call};
 use super::transactions::{error_code, producer};
-use super::{Api, Call};
 use crate::api::access::Resource::{Cluster, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::coordination::RequestKind;
-use crate::transactions::{TxnAttempt, ask, config, producer_id};
 
 pub(super) struct InitProducerId;
 
@@ -55,13 +56,13 @@ async fn init(call: &Call, request: InitProducerIdRequest) -> Result<Producer, R
         _ => Some(producer(request.producer_id, request.producer_epoch)),
     };
     let Some(id) = request.transactional_id else {
-        let (id, epoch) = (producer_id(&call.shard).await?, ProducerEpoch(0));
+        let (id, epoch) = (producer_id(&call.shard.env).await?, ProducerEpoch(0));
         return Ok(Producer { id, epoch });
     };
     // Any broker can tell these, which spares the client a search for the coordinator.
     let timeout = Duration::from_millis(request.transaction_timeout_ms.max(0) as u64);
     Coordinator::check_id(&id)?;
-    config(&call.shard.settings).check_timeout(timeout)?;
+    transaction_config(&call.shard.env.settings).check_timeout(timeout)?;
     let init = move |it: TxnAttempt| it.rules.init(it.cx, it.id, claimed, timeout, it.fresh);
-    ask(&call.shard, &id, RequestKind::Write, init).await
+    ask_transaction(&call.shard.coordinators, &id, RequestKind::Write, init).await
 }

@@ -1,14 +1,12 @@
 //! The coordinators' topics, which are created when a request first needs them.
 
 use skidway_controller::api::{text, topic_name};
+use skidway_coordinator::driver::{GroupRules, StateMachine, TransactionRules};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 
 use super::admin::create_implicitly;
-use crate::coordination::StateMachine;
-use crate::groups::GroupRules;
 use crate::shard::Shard;
-use crate::transactions::TransactionRules;
 
 struct Layout {
     partitions: i32,
@@ -20,10 +18,10 @@ struct Layout {
 /// Creates `__consumer_offsets` unless it exists. It may fail.
 pub(super) async fn create_offsets_topic(shard: &Shard) {
     let layout = Layout {
-        partitions: shard.settings.offsets_topic_partitions,
-        replicas: shard.settings.offsets_topic_replicas,
+        partitions: shard.env.settings.offsets_topic_partitions,
+        replicas: shard.env.settings.offsets_topic_replicas,
         min_isr: None,
-        segment_bytes: shard.settings.offsets_topic_segment_bytes,
+        segment_bytes: shard.env.settings.offsets_topic_segment_bytes,
     };
     create::<GroupRules>(shard, layout, &[("compression.type", "producer")]).await;
 }
@@ -31,10 +29,10 @@ pub(super) async fn create_offsets_topic(shard: &Shard) {
 /// Creates `__transaction_state` unless it exists. It may fail.
 pub(super) async fn create_transaction_topic(shard: &Shard) {
     let layout = Layout {
-        partitions: shard.settings.transaction_topic_partitions,
-        replicas: shard.settings.transaction_topic_replicas,
-        min_isr: shard.settings.transaction_topic_min_isr,
-        segment_bytes: shard.settings.transaction_topic_segment_bytes,
+        partitions: shard.env.settings.transaction_topic_partitions,
+        replicas: shard.env.settings.transaction_topic_replicas,
+        min_isr: shard.env.settings.transaction_topic_min_isr,
+        segment_bytes: shard.env.settings.transaction_topic_segment_bytes,
     };
     let configs = [
         ("compression.type", "uncompressed"),
@@ -45,7 +43,7 @@ pub(super) async fn create_transaction_topic(shard: &Shard) {
 }
 
 async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str, &str)]) {
-    if shard.image().topic_named(R::TOPIC).is_some() {
+    if shard.env.image().topic_named(R::TOPIC).is_some() {
         return;
     }
     let segment_bytes = layout.segment_bytes.to_string();
@@ -69,7 +67,7 @@ async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str
     let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
     if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
         // Clients ask several times a second.
-        && !R::active(shard).warned_of_refusal.replace(true)
+        && !R::active(&shard.coordinators).warned_of_refusal.replace(true)
     {
         let cause = result.error_message.as_deref().unwrap_or_default();
         tracing::warn!(

@@ -10,13 +10,12 @@ use skidway_protocol::messages::list_offsets_response::{
 };
 use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use skidway_records::{LeaderEpoch, Offset, RecordTime, Timestamp};
+use skidway_replica::{Partition, ShardReplicas, read_error};
 use skidway_security::acl::Operation::Describe;
 
-use super::{Api, Call};
+use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::partition::{Partition, read_error};
-use crate::shard::Shard;
 
 /// The replica id with which Kafka's tools may ask a follower.
 const DEBUGGING_REPLICA: i32 = -2;
@@ -86,9 +85,16 @@ impl Api for ListOffsets {
                 any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
                 read_committed: request.isolation_level == 1,
             };
-            Ok((call.shard.topics.named(name)?.partition_id(index), question))
+            Ok((
+                call.shard.replicas.topics.named(name)?.partition_id(index),
+                question,
+            ))
         });
-        let answers = call.shard.ask_partitions(questions.collect(), find).await;
+        let answers = call
+            .shard
+            .replicas
+            .ask_partitions(questions.collect(), find)
+            .await;
 
         let mut answers = answers.into_iter();
         let topics = request.topics.iter().map(|topic| {
@@ -119,7 +125,7 @@ impl Authorize for ListOffsetsRequest {
 }
 
 async fn find(
-    _: Rc<Shard>,
+    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     question: Question,
 ) -> Result<Option<Found>, ResponseError> {

@@ -1,13 +1,14 @@
-//! The Kafka APIs, one to a file. Each declares its versions, routes and translates; the rules live
+//! The Kafka APIs, one to a file. Each declares its versions, authorizes, routes and translates; the rules live
 //! elsewhere.
 
 mod access;
-pub(crate) mod admin;
+mod admin;
 mod api_versions;
 mod delete_records;
 mod describe_producers;
 mod fetch;
 mod groups;
+pub(crate) mod handler;
 mod init_producer_id;
 mod internal_topics;
 mod list_offsets;
@@ -17,25 +18,18 @@ mod sasl;
 mod transactions;
 mod write_txn_markers;
 
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use bytes::{Bytes, BytesMut};
-use skidway_host::{Charge, LocalFuture};
-use skidway_metadata::{Broker, Endpoint};
-use skidway_protocol::{
-    ApiKey, ApiRequest, CurrentLeader, DecodeError, Encodable, EncodeError, FrameError,
-    HeaderVersion, Request, RequestHeader, ResponseError, encode_response,
-};
-use skidway_records::PartitionId;
+use skidway_host::LocalFuture;
+use skidway_protocol::{ApiKey, Request};
 
-use self::access::{Authorization, Authorize, Authorizer};
-use crate::connection::Client;
-use crate::shard::{DoubtedLeaderships, Shard};
+use self::handler::{Call, Response, Route};
+use crate::client::Client;
+use crate::error::BadRequest;
+use crate::shard::Shard;
 
-pub(crate) use self::fetch::{FetchSession, WaitingReads};
 pub(crate) use self::produce::PendingProduce;
-pub(crate) use self::sasl::{PasswordHasher, answer_bare_token};
+pub(crate) use self::sasl::answer_bare_token;
 
 const ROUTES: &[Route] = &[
     fetch::ROUTE,
@@ -59,112 +53,6 @@ fn routes() -> impl Iterator<Item = &'static Route> {
         .chain(transactions::ROUTES)
 }
 
-/// One API's handler.
-pub(crate) trait Api: 'static {
-    type Request: Authorize;
-
-    /// What ApiVersions advertises.
-    const VERSIONS: RangeInclusive<i16>;
-
-    async fn handle(call: &Call, request: Self::Request) -> ResponseTo<Self>;
-}
-
-pub(crate) type ResponseTo<A> = <<A as Api>::Request as ApiRequest>::Response;
-
-/// What a handler is given beside its decoded request.
-pub(crate) struct Call {
-    pub(crate) shard: Rc<Shard>,
-    pub(crate) client: Rc<Client>,
-    pub(crate) version: i16,
-    /// The request as it came.
-    pub(crate) request: Request,
-}
-
-impl Call {
-    /// For a reply that says who leads: what this node must not claim, if it is in doubt.
-    pub(crate) async fn doubted(&self) -> Option<DoubtedLeaderships> {
-        let doubted = self.shard.doubted().await?;
-        (self.client.redirect).on_doubtful_answer(self.shard.host.now());
-        Some(doubted)
-    }
-
-    /// Where this client should look for `broker`, if that has the client's listener.
-    pub(crate) fn address_of(&self, broker: &Broker) -> Option<Endpoint> {
-        address_of(&self.client, broker)
-    }
-}
-
-/// A reply as it is sent.
-pub(crate) struct Response {
-    pub(crate) pieces: Vec<Bytes>,
-    /// Held until the pieces are sent.
-    pub(crate) charges: Vec<Charge>,
-}
-
-/// A request that has no reply in the protocol. As in Kafka, its connection is closed.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum BadRequest {
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error(transparent)]
-    Decode(#[from] DecodeError),
-    #[error("version {1} of {0:?} is not supported")]
-    Unsupported(ApiKey, i16),
-    #[error("it sent {0:?} before it had logged in")]
-    NotLoggedIn(ApiKey),
-    #[error("its session expired, and it did not log in again")]
-    SessionExpired,
-    #[error("a produce with acks=0 failed with error {0}")]
-    Unacknowledged(i16),
-    #[error(transparent)]
-    Encode(#[from] EncodeError),
-}
-
-/// An entry in the table of APIs.
-pub(crate) struct Route {
-    key: i16,
-    versions: RangeInclusive<i16>,
-    answer: fn(Call) -> LocalFuture<Result<Response, BadRequest>>,
-}
-
-impl Route {
-    pub(crate) const fn of<A: Api>() -> Self {
-        Self {
-            key: A::Request::KEY,
-            versions: A::VERSIONS,
-            answer: |call| {
-                Box::pin(async move {
-                    let mut request: A::Request = call.request.decode()?;
-                    let verdict = Authorizer::of(&call.shard, &call.client)
-                        .map_or(Authorization::Pass, |access| {
-                            request.authorize(&access, call.version)
-                        });
-                    let response = match verdict {
-                        Authorization::Refuse(response) => response,
-                        verdict => verdict.finish(A::handle(&call, request).await),
-                    };
-                    Response::encode(&call.shard, call.request.header(), &response)
-                })
-            },
-        }
-    }
-}
-
-impl Response {
-    fn encode(
-        shard: &Shard,
-        header: RequestHeader,
-        response: &(impl Encodable + HeaderVersion),
-    ) -> Result<Self, BadRequest> {
-        let mut frame = BytesMut::new();
-        encode_response(&mut frame, header, response)?;
-        Ok(Self {
-            charges: vec![shard.reply_memory.charge(frame.capacity())],
-            pieces: vec![frame.freeze()],
-        })
-    }
-}
-
 /// Starts on any request but a produce.
 pub(crate) fn answer(
     shard: &Rc<Shard>,
@@ -183,59 +71,4 @@ pub(crate) fn answer(
         version,
         request,
     }))
-}
-
-/// A lone node that listens on every address registers none, and goes by the one it was reached at.
-fn address_of(client: &Client, broker: &Broker) -> Option<Endpoint> {
-    let listeners = &broker.profile.listeners;
-    let mut endpoint = listeners.get(&client.login.borrow().listener.name)?.clone();
-    let ip = endpoint.host.parse::<std::net::IpAddr>();
-    if ip.is_ok_and(|ip| ip.is_unspecified()) {
-        endpoint.host = client.local_address.ip().to_canonical().to_string();
-    }
-    Some(endpoint)
-}
-
-/// Whom to name in a reply that tells a client that it asked the wrong broker.
-fn redirection(shard: &Shard, partition: PartitionId, error_code: i16) -> Option<CurrentLeader> {
-    let misdirected = [
-        ResponseError::NotLeaderOrFollower.code(),
-        ResponseError::FencedLeaderEpoch.code(),
-    ];
-    if !misdirected.contains(&error_code) {
-        return None;
-    }
-    // A leader that says NotLeaderOrFollower is suspended, and must not call the client back.
-    let is_stale_client = error_code == ResponseError::FencedLeaderEpoch.code();
-    let view = shard.view();
-    let state = view.image.partition(partition)?;
-    Some(CurrentLeader {
-        id: (state
-            .leader
-            .filter(|&it| it != shard.node_id() || is_stale_client))?
-        .0,
-        epoch: state.leader_epoch.0,
-    })
-}
-
-/// The addresses of the `leaders` that a reply names.
-fn endpoints(
-    shard: &Shard,
-    client: &Client,
-    leaders: impl Iterator<Item = CurrentLeader>,
-) -> Vec<skidway_protocol::Endpoint> {
-    let ids: std::collections::BTreeSet<_> = leaders.map(|leader| leader.id).collect();
-    let endpoint = |id| {
-        let view = shard.view();
-        let broker = view.image.broker(skidway_records::NodeId(id))?;
-        let Endpoint { host, port } = address_of(client, broker)?;
-        let rack = broker.profile.rack.clone();
-        Some(skidway_protocol::Endpoint {
-            id,
-            host,
-            port,
-            rack,
-        })
-    };
-    ids.into_iter().filter_map(endpoint).collect()
 }

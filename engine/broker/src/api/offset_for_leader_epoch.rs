@@ -10,13 +10,12 @@ use skidway_protocol::messages::offset_for_leader_epoch_response::{
 };
 use skidway_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use skidway_records::{LeaderEpoch, Offset};
+use skidway_replica::{Partition, ShardReplicas};
 use skidway_security::acl::Operation::{ClusterAction, Describe};
 
-use super::{Api, Call};
+use super::handler::{Api, Call};
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::partition::Partition;
-use crate::shard::Shard;
 
 pub(super) struct OffsetForLeaderEpoch;
 
@@ -27,13 +26,17 @@ impl Api for OffsetForLeaderEpoch {
     async fn handle(call: &Call, request: Self::Request) -> OffsetForLeaderEpochResponse {
         let mut questions = Vec::new();
         for asked in &request.topics {
-            let topic = call.shard.topics.named(&asked.topic);
+            let topic = call.shard.replicas.topics.named(&asked.topic);
             questions.extend(asked.partitions.iter().map(|asked| {
                 let id = topic.clone()?.partition_id(asked.partition);
                 Ok((id, asked.clone()))
             }));
         }
-        let answers = call.shard.ask_partitions(questions, end_of_epoch).await;
+        let answers = call
+            .shard
+            .replicas
+            .ask_partitions(questions, end_of_epoch)
+            .await;
         let mut answers = answers.into_iter();
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
@@ -72,7 +75,7 @@ impl Authorize for OffsetForLeaderEpochRequest {
 }
 
 async fn end_of_epoch(
-    _: Rc<Shard>,
+    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     asked: OffsetForLeaderPartition,
 ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {

@@ -5,23 +5,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::lock::Mutex;
-use skidway_host::Host;
 use skidway_metadata::User;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use skidway_security::scram::{Claim, Credential, Derivation};
-use skidway_security::{LoginError, Mechanism, Plain, Secret};
+use skidway_security::scram::{Claim, Credential};
+use skidway_security::{LoginError, Mechanism, Plain};
 
 use super::access::{Authorization, Authorize, Authorizer};
-use super::{Api, BadRequest, Call, Response};
-use crate::connection::{Client, Exchange, LoginStage};
+use super::handler::{Api, Call, Response};
+use crate::client::Client;
+use crate::client::login::{Exchange, LoginStage};
+use crate::error::BadRequest;
 use crate::shard::Shard;
-
-/// Some tens of microseconds of work.
-const ITERATIONS_PER_TURN: u32 = 128;
 
 pub(super) struct SaslHandshake;
 
@@ -47,7 +44,7 @@ impl Api for SaslHandshake {
             is_bare: call.version == 0,
             challenge: None,
         };
-        login.begin(exchange, call.shard.host.now());
+        login.begin(exchange, call.shard.env.host.now());
         response
     }
 }
@@ -113,7 +110,7 @@ async fn take_token(
         let why = "No login is under way on this connection.";
         return Err((ResponseError::IllegalSaslState, why.into()));
     };
-    let (mechanism, started) = (exchange.mechanism, shard.host.now());
+    let (mechanism, started) = (exchange.mechanism, shard.env.host.now());
     let mut known_user = None;
     let why = match step(shard, exchange, token, &mut known_user).await {
         Ok((Step::Continue(exchange), reply)) => {
@@ -121,8 +118,12 @@ async fn take_token(
             return Ok(reply.into());
         }
         Ok((Step::Proved(user), reply)) => {
-            if client.login.borrow_mut().conclude(shard, mechanism, user) {
-                shard.metrics().logins.add(1);
+            if client
+                .login
+                .borrow_mut()
+                .conclude(&shard.env, mechanism, user)
+            {
+                shard.env.metrics().logins.add(1);
                 return Ok(reply.into());
             }
             "a connection can't change its user".into()
@@ -133,8 +134,8 @@ async fn take_token(
     let whose = known_user.map_or(String::new(), |user| format!(" as {user:?}"));
     let cause = format!("its {mechanism} login{whose} failed: {why}");
     client.login.borrow_mut().stage = LoginStage::Failed(cause);
-    let delay = shard.settings.failed_login_delay;
-    shard.host.clock.sleep_until(started + delay).await;
+    let delay = shard.env.settings.failed_login_delay;
+    shard.env.host.clock.sleep_until(started + delay).await;
     let why = format!("Authentication failed: {why} (SASL mechanism {mechanism})");
     Err((ResponseError::SaslAuthenticationFailed, why))
 }
@@ -150,7 +151,7 @@ async fn step(
     token: &[u8],
     known_user: &mut Option<String>,
 ) -> Result<(Step, Vec<u8>), LoginError> {
-    let (image, unknown) = (shard.image(), LoginError::WrongCredentials);
+    let (image, unknown) = (shard.env.image(), LoginError::WrongCredentials);
     match (exchange.mechanism, &exchange.challenge) {
         (Mechanism::Plain, _) => {
             let Plain { user, password } = Plain::parse(token)?;
@@ -159,7 +160,7 @@ async fn step(
             for credential in image.credentials(&user) {
                 let salted = shard
                     .password_hasher
-                    .salt(&shard.host, credential.derive(&password));
+                    .salt(&shard.env.host, credential.derive(&password));
                 if credential.matches(&salted.await) {
                     return Ok((proved(shard, &user, credential)?, Vec::new()));
                 }
@@ -174,7 +175,7 @@ async fn step(
                 Some(model.decoy(&claim.user, hash))
             };
             let credential = real.or_else(decoy).ok_or(unknown)?;
-            let nonce = std::array::from_fn(|_| shard.host.system.random() as u8);
+            let nonce = std::array::from_fn(|_| shard.env.host.system.random() as u8);
             let (challenge, reply) = claim.challenge(credential, &nonce);
             exchange.challenge = Some(Arc::new(challenge));
             Ok((Step::Continue(exchange), reply))
@@ -190,24 +191,8 @@ async fn step(
 
 /// A login takes time, in which the `credential` that it was checked against may have been removed.
 fn proved(shard: &Shard, user: &str, credential: &Credential) -> Result<Step, LoginError> {
-    let image = &shard.view().image;
+    let image = &shard.env.view().image;
     let is_current = image.credentials(user).contains(credential);
     let user = image.user(user).filter(|_| is_current);
     user.map(Step::Proved).ok_or(LoginError::WrongCredentials)
-}
-
-/// Salts passwords one at a time and a little each turn, so that no number of logins stalls a thread.
-#[derive(Default)]
-pub(crate) struct PasswordHasher(Mutex<()>);
-
-impl PasswordHasher {
-    pub(crate) async fn salt(&self, host: &Host, mut derivation: Derivation) -> Secret {
-        let _turn = self.0.lock().await;
-        loop {
-            host.system.yield_now().await;
-            if let Some(salted) = derivation.advance(ITERATIONS_PER_TURN) {
-                return salted;
-            }
-        }
-    }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use skidway_coordinator::driver::write_markers;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::write_txn_markers_request::WritableTxnMarker;
@@ -12,12 +13,12 @@ use skidway_protocol::messages::write_txn_markers_response::{
 };
 use skidway_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use skidway_records::{Marker, Outcome, Producer, ProducerEpoch, ProducerId};
+use skidway_replica::TxnMarker;
 use skidway_security::acl::Operation::{Alter, ClusterAction};
 
-use super::{Api, Call};
+use super::handler::{Api, Call};
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::partition::{TxnMarker, write_markers};
 
 /// The request has no timeout of its own. This is within the 30 seconds that clients wait.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -29,7 +30,7 @@ impl Api for WriteTxnMarkers {
     const VERSIONS: RangeInclusive<i16> = 1..=1;
 
     async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
-        let (deadline, mut results) = (call.shard.host.now() + TIMEOUT, Vec::new());
+        let (deadline, mut results) = (call.shard.env.host.now() + TIMEOUT, Vec::new());
         for marker in request.markers {
             results.push(write(call, marker, deadline).await);
         }
@@ -87,7 +88,7 @@ async fn write(
     let topics = asked
         .topics
         .iter()
-        .map(|it| (shard.topics.named(&it.name), it));
+        .map(|it| (shard.replicas.topics.named(&it.name), it));
     let topics: Vec<_> = topics.collect();
     let partitions = topics.iter().flat_map(|(topic, asked)| {
         let indexes = asked.partition_indexes.iter();
@@ -98,7 +99,13 @@ async fn write(
     let answers = match txn_marker {
         Some(txn_marker) => {
             let in_any_epoch = partitions.iter().map(|&id| (id, None));
-            write_markers(shard, txn_marker, in_any_epoch.collect(), deadline).await
+            write_markers(
+                &shard.coordinators,
+                txn_marker,
+                in_any_epoch.collect(),
+                deadline,
+            )
+            .await
         }
         None => vec![Err(ResponseError::InvalidRequest); partitions.len()],
     };

@@ -8,25 +8,25 @@ use std::time::Duration;
 
 use skidway_host::Listener;
 
-use super::Login;
+use super::handoff::{ConnectionHandoff, hand_to};
 use super::quota::ConnectionQuota;
-use super::routing::{ConnectionHandoff, hand_to};
-use crate::node::NodeError;
+use crate::client::login::Login;
+use crate::error::NodeError;
 use crate::shard::Shard;
 
 const RETRY: Duration = Duration::from_millis(50);
 
 /// Binds the listeners. Clients queue at them until the node has joined its cluster.
 pub(crate) async fn listen(shard: Rc<Shard>) -> Result<Vec<SocketAddr>, NodeError> {
-    let quota = ConnectionQuota::new(shard.node.resources);
+    let quota = ConnectionQuota::new(shard.env.node.resources);
     let mut bound = Vec::new();
-    for listener in shard.settings.listeners() {
+    for listener in shard.env.settings.listeners() {
         let address = listener.address.clone();
-        let port = shard.host.network.listen(&address.to_string()).await;
+        let port = shard.env.host.network.listen(&address.to_string()).await;
         let port = port.map_err(|error| NodeError::Listen { address, error })?;
         bound.push(port.local_address());
         let accepting = accept(Rc::clone(&shard), Arc::new(listener), port, quota.clone());
-        shard.host.spawn(accepting);
+        shard.env.host.spawn(accepting);
     }
     Ok(bound)
 }
@@ -37,29 +37,29 @@ async fn accept(
     port: Box<dyn Listener>,
     quota: ConnectionQuota,
 ) {
-    let joined = || shard.image().is_active(shard.node_id());
-    shard.view_changed.until(joined).await;
+    let joined = || shard.env.image().is_active(shard.env.node_id());
+    shard.env.view_changed.until(joined).await;
     let mut next = 0;
     loop {
         let socket = match poll_fn(|cx| port.poll_accept(cx)).await {
             Ok(socket) => socket,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a client");
-                shard.host.sleep(RETRY).await;
+                shard.env.host.sleep(RETRY).await;
                 continue;
             }
         };
         let address = socket.peer_address();
-        match quota.take(address.ip(), &shard.view().settings) {
+        match quota.take(address.ip(), &shard.env.view().settings) {
             Ok(permit) => {
-                let login = Login::new(&shard, &listener, &*socket);
+                let login = Login::new(&shard.env, &listener, &*socket);
                 hand_to(&shard, next, socket, ConnectionHandoff::new(permit, login));
-                next = (next + 1) % shard.node.resources.shards;
+                next = (next + 1) % shard.env.node.resources.shards;
             }
             // With no pause, or one address could keep all others waiting in the backlog.
             Err(cause) => {
-                shard.metrics().refused_connections.add(1);
-                if shard.log_rate_limit.has_room(shard.host.now()) {
+                shard.env.metrics().refused_connections.add(1);
+                if shard.env.log_rate_limit.has_room(shard.env.host.now()) {
                     tracing::warn!(%address, %cause, "turned a client away");
                 }
             }

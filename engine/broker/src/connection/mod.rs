@@ -4,15 +4,10 @@
 //! all that came before it.
 
 mod accept;
-mod login;
+mod handoff;
 mod quota;
-mod redirect;
-mod reply_memory;
 mod request_buffer;
-mod request_memory;
 mod response_queue;
-mod routing;
-mod sessions;
 mod slow_clients;
 mod timer;
 
@@ -20,7 +15,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -29,22 +23,24 @@ use futures::FutureExt;
 use skidway_host::{Charge, Instant, LocalFuture, Socket};
 use skidway_protocol::{ApiKey, LENGTH_SIZE, Request};
 
-pub(crate) use self::accept::listen;
-pub(crate) use self::login::{Exchange, Login, LoginStage};
+use self::handoff::ConnectionHandoff;
 use self::quota::ConnectionPermit;
-use self::redirect::MetadataRedirect;
-pub(crate) use self::reply_memory::ReplyMemory;
 use self::request_buffer::{Received, RequestBuffer, SMALL};
-pub(crate) use self::request_memory::{Lease, RequestMemory};
 use self::response_queue::ResponseQueue;
-use self::routing::{ConnectionHandoff, Routing};
-use self::sessions::SaslSession;
-pub(crate) use self::sessions::SaslSessions;
 use self::slow_clients::{CHECK_INTERVAL, ClientWait};
 use self::timer::DeadlineTimer;
-use crate::api::{self, BadRequest, FetchSession, PendingProduce, Response};
-use crate::quota::Throttle;
+use crate::api::handler::Response;
+use crate::api::{self, PendingProduce};
+use crate::client::Client;
+use crate::client::login::LoginStage;
+use crate::client::redirect::MetadataRedirect;
+use crate::client::routing::Routing;
+use crate::client::throttle::Throttle;
+use crate::error::BadRequest;
 use crate::shard::Shard;
+use crate::shard::sessions::SaslSession;
+
+pub(crate) use self::accept::listen;
 
 /// The produces that a connection may always have pending. Stock clients pipeline five.
 const USUAL_PENDING_PRODUCES: usize = 8;
@@ -54,20 +50,6 @@ const PENDING_PRODUCES_A_SHARD: usize = 16 << 10;
 
 /// Reads before other connections get a turn.
 const READS_PER_TURN: usize = 2;
-
-/// Who is at the other end. Every handler is given it.
-pub(crate) struct Client {
-    pub(crate) login: RefCell<Login>,
-    pub(crate) address: SocketAddr,
-    /// The address of ours that it connected to.
-    pub(crate) local_address: SocketAddr,
-    pub(crate) fetch_session: RefCell<Option<FetchSession>>,
-    /// Whether it has been given records.
-    pub(crate) has_fetched: Cell<bool>,
-    pub(crate) routing: Routing,
-    pub(crate) redirect: MetadataRedirect,
-    pub(crate) throttle: Throttle,
-}
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -147,12 +129,12 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         answering_charge: None,
         admission: None,
         hung_up: false,
-        active_at: shard.host.now(),
+        active_at: shard.env.host.now(),
         timer: DeadlineTimer::default(),
     };
     let permit = handoff.permit;
-    shard.metrics().connections.add(1);
-    shard.host.spawn(async move {
+    shard.env.metrics().connections.add(1);
+    shard.env.host.spawn(async move {
         let Connection { shard, client, .. } = &connection;
         let begin = poll_fn(|cx| Poll::Ready(SaslSession::begin(shard, client, cx.waker())));
         let _session = begin.await;
@@ -171,7 +153,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
 impl Connection {
     /// Does what can be done now, and arranges to be woken for the rest.
     fn turn(&mut self, cx: &mut Context<'_>) -> Result<(), Closed> {
-        let now = self.shard.host.now();
+        let now = self.shard.env.host.now();
         let mut reads = 0;
         let blocked = loop {
             let blocked = self.work(cx, now)?;
@@ -242,20 +224,20 @@ impl Connection {
             shard_aware: self.client.routing.is_aware(),
             unread: self.request_buffer.bytes().into(),
         };
-        self.shard.metrics().moved_connections.add(1);
-        routing::hand_to(&self.shard, destination, self.socket, handoff);
+        self.shard.env.metrics().moved_connections.add(1);
+        handoff::hand_to(&self.shard, destination, self.socket, handoff);
     }
 
     /// Finishes and starts requests until one is blocked.
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
         loop {
             self.finish_requests(cx, now)?;
-            let is_muted = self.client.muted_until(&self.shard, now).is_some();
+            let is_muted = self.client.muted_until(&self.shard.quotas, now).is_some();
             if is_muted || self.destination().is_some() || self.awaits_login() {
                 return Ok(Blocked::OnWork);
             }
             let login = self.client.login.borrow();
-            let size = login.frame_size(&self.shard.settings, self.request_buffer.bytes());
+            let size = login.frame_size(&self.shard.env.settings, self.request_buffer.bytes());
             let is_token = login.expects_bare_token();
             drop(login);
             let size = match size? {
@@ -270,7 +252,7 @@ impl Connection {
             }
             let (frame, lease) = self.request_buffer.take(size);
             let frame = frame.slice(LENGTH_SIZE..);
-            self.shard.metrics().requests.add(1);
+            self.shard.env.metrics().requests.add(1);
             self.active_at = now;
             if is_token {
                 self.started.push_back((ApiKey::SaslAuthenticate, now));
@@ -285,7 +267,7 @@ impl Connection {
                 self.started.push_back((ApiKey::Produce, now));
             } else {
                 // It may wait for long, and must not keep producers' memory from them meanwhile.
-                let memory = &self.shard.reply_memory;
+                let memory = &self.shard.env.reply_memory;
                 self.answering_charge = (size > SMALL).then(|| memory.charge(size));
                 let request = self.admit(Bytes::copy_from_slice(&frame), now)?;
                 self.started.push_back((request.header().api, now));
@@ -317,10 +299,11 @@ impl Connection {
         }
         if !is_produce {
             // If memory is what it waits for, the alarm has it try again.
-            let memory = &self.shard.reply_memory;
+            let memory = &self.shard.env.reply_memory;
             let key = self.request_buffer.bytes()[LENGTH_SIZE..].first_chunk();
             let api = || ApiKey::try_from(i16::from_be_bytes(*key?)).ok();
-            let fits = (size <= SMALL || !memory.is_spent()) && memory.admits_request(api);
+            let fits = (size <= SMALL || !memory.is_spent())
+                && (memory.overdraft_left() > 0 || !api().is_some_and(may_outgrow_its_request));
             return fits && self.produces.is_empty();
         }
         // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
@@ -333,16 +316,16 @@ impl Connection {
         if over_budget || self.has_enough_pending() {
             return false;
         }
-        if self.admission.is_none() && shard.append_queue.is_open(shard) {
+        if self.admission.is_none() && shard.replicas.append_queue.is_open() {
             return true;
         }
-        let queue = || shard.append_queue.admit(shard, || ()).boxed_local();
+        let queue = || shard.replicas.append_queue.admit(|| ()).boxed_local();
         let admitted = self.admission.get_or_insert_with(queue).poll_unpin(cx);
         self.admission.take_if(|_| admitted.is_ready()).is_some()
     }
 
     fn has_enough_pending(&self) -> bool {
-        let (pending, connections) = (self.produces.len(), &self.shard.metrics().connections);
+        let (pending, connections) = (self.produces.len(), &self.shard.env.metrics().connections);
         pending >= USUAL_PENDING_PRODUCES
             && (pending == MAX_PENDING_PRODUCES
                 || pending * connections.get() as usize > PENDING_PRODUCES_A_SHARD)
@@ -353,7 +336,8 @@ impl Connection {
             && produce.poll(cx, now).is_ready()
         {
             produce.reply(&self.shard, &self.client, self.response_queue.buffer())?;
-            self.response_queue.charge_buffer(&self.shard.reply_memory);
+            self.response_queue
+                .charge_buffer(&self.shard.env.reply_memory);
             self.produces.pop_front();
             self.time_request(now);
             self.active_at = now;
@@ -364,7 +348,7 @@ impl Connection {
             (self.answering, self.answering_charge) = (None, None);
             self.response_queue.push(response?);
             // Many are answered within the turn in which they start.
-            self.time_request(self.shard.host.now());
+            self.time_request(self.shard.env.host.now());
             self.active_at = now;
         }
         Ok(())
@@ -372,7 +356,7 @@ impl Connection {
 
     fn time_request(&mut self, now: Instant) {
         if let Some((api, started)) = self.started.pop_front() {
-            self.shard.meters.time_request(api, now - started);
+            self.shard.request_times.record(api, now - started);
         }
     }
 
@@ -392,20 +376,20 @@ impl Connection {
         }
         drop(login);
         // As in Kafka, this also ends a long poll, whose client may have left without our noticing.
-        if let Some(limit) = self.shard.settings.connections_max_idle {
+        if let Some(limit) = self.shard.env.settings.connections_max_idle {
             if now >= self.active_at + limit {
                 return Err(Closed::Idle);
             }
             next = next.min(self.active_at + limit);
         }
-        if let Some(until) = self.client.muted_until(&self.shard, now) {
+        if let Some(until) = self.client.muted_until(&self.shard.quotas, now) {
             // Its quota may be lifted meanwhile.
             next = next.min(until).min(now + CHECK_INTERVAL);
         }
         if self.check_memory(now, blocked)? {
             next = next.min(now + CHECK_INTERVAL);
         }
-        self.timer.wake_by(cx, &self.shard.host, next);
+        self.timer.wake_by(cx, &self.shard.env.host, next);
         Ok(())
     }
 
@@ -427,7 +411,7 @@ impl Connection {
         let since = self.active_at;
         let reply = moved_at.map(|moved_at| ClientWait { since, moved_at });
         if request.is_some_and(|hold| hold.blocks_requests(now, memory))
-            || reply.is_some_and(|hold| hold.blocks_replies(now, &self.shard.node.reply_memory))
+            || reply.is_some_and(|hold| hold.blocks_replies(now, &self.shard.env.node.reply_memory))
         {
             return Err(Closed::SlowClient);
         }
@@ -436,7 +420,7 @@ impl Connection {
 
     fn report(&self, closed: &Closed) {
         let (address, login) = (self.client.address, self.client.login.borrow());
-        let metrics = self.shard.metrics();
+        let metrics = self.shard.env.metrics();
         metrics.connections.subtract(1);
         match closed {
             Closed::BadRequest(_) | Closed::SlowClient => metrics.dropped_connections.add(1),
@@ -444,9 +428,37 @@ impl Connection {
             Closed::LoginFailed(_) => metrics.failed_logins.add(1),
             _ => return tracing::debug!(%address, %closed, "a client's connection ended"),
         }
-        if self.shard.log_rate_limit.has_room(self.shard.host.now()) {
+        if self
+            .shard
+            .env
+            .log_rate_limit
+            .has_room(self.shard.env.host.now())
+        {
             let (principal, cause) = (login.principal(), closed.to_string());
             tracing::warn!(%address, %principal, ?cause, "closed a client's connection");
         }
     }
+}
+
+/// Whether the reply may be large, and of no size that we could choose.
+fn may_outgrow_its_request(api: ApiKey) -> bool {
+    use ApiKey::*;
+    matches!(
+        api,
+        Metadata
+            | OffsetFetch
+            | ListGroups
+            | DescribeGroups
+            | ConsumerGroupDescribe
+            | DescribeConfigs
+            | DescribeTopicPartitions
+            | DescribeLogDirs
+            | ListPartitionReassignments
+            | DescribeAcls
+            | DescribeClientQuotas
+            | DescribeUserScramCredentials
+            | DescribeProducers
+            | DescribeTransactions
+            | ListTransactions
+    )
 }

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use skidway_settings::Settings;
-
-use crate::node::Resources;
+use skidway_shard::Resources;
 
 /// Descriptors that neither logs nor clients may take: rings, peers, the metadata, HTTP.
 const RESERVED_FILES: usize = 64;
@@ -106,6 +105,7 @@ mod tests {
                 shards,
                 memory,
                 open_files,
+                store_config: skidway_storage::StoreConfig::new,
             });
             let settings = Settings::default();
             let take = |host: usize| quota.take([10, 0, 0, host as u8].into(), &settings);

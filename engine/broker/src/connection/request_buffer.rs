@@ -10,8 +10,8 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use skidway_host::{Instant, Socket};
 
-use super::request_memory::{Lease, QueueEntry, RequestMemory};
 use super::slow_clients::ClientWait;
+use crate::shard::request_memory::{Lease, QueueEntry, RequestMemory};
 
 /// A buffer that any connection may have, whatever the budget says.
 pub(super) const SMALL: usize = 4 << 10;

@@ -6,10 +6,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use skidway_host::{Charge, Instant, Socket};
+use skidway_shard::ReplyMemory;
 
-use super::ReplyMemory;
 use super::request_buffer::SMALL;
-use crate::api::Response;
+use crate::api::handler::Response;
 
 #[derive(Default)]
 pub(super) struct ResponseQueue {

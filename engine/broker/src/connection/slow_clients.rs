@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use skidway_host::Instant;
+use skidway_shard::ReplyMemory;
 
-use super::{ReplyMemory, RequestMemory};
+use crate::shard::request_memory::RequestMemory;
 
 /// How long a request or a reply may take while memory is short.
 const SLOW: Duration = Duration::from_secs(5);

@@ -1,15 +1,16 @@
 //! One control connection.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures::channel::oneshot;
-use skidway_host::{Signal, Socket};
+use skidway_host::Signal;
 use skidway_metadata::FormatVersion;
-use skidway_peer::{Hello, Limits, Peer, push_frame};
+use skidway_peer::{Hello, Limits, Peer, PeerConnection};
 
 use super::requests::ControlResponse;
 use crate::raft::{ControlMessage, ControlRequest, TICKS_TO_ELECTION};
@@ -27,7 +28,7 @@ const MAX_QUEUED_SLICES: usize = 1 << 15;
 const PING_TICKS: usize = TICKS_TO_ELECTION / 2;
 const DEAD_TICKS: usize = 3 * TICKS_TO_ELECTION;
 
-/// The side of a connection that other tasks see. Its own task has the socket.
+/// The side of a connection that other tasks see.
 ///
 /// Its times are counted in ticks, so that a pause of this node is not held against the peer.
 pub(crate) struct ControlConnection {
@@ -36,7 +37,8 @@ pub(crate) struct ControlConnection {
     pub(crate) dialed: bool,
     /// What it may carry. It is closed when the cluster's version passes this.
     pub(crate) version: FormatVersion,
-    queue: RefCell<VecDeque<Bytes>>,
+    /// Its own task holds the socket, which therefore closes when that ends.
+    framed: Weak<PeerConnection>,
     queued_bytes: Cell<usize>,
     requests: RefCell<BTreeMap<u64, oneshot::Sender<ControlResponse>>>,
     asked: Cell<u64>,
@@ -47,12 +49,12 @@ pub(crate) struct ControlConnection {
 }
 
 impl ControlConnection {
-    pub(crate) fn new(peer: Peer, dialed: bool, version: FormatVersion) -> Self {
+    pub(crate) fn new(peer: Peer, dialed: bool, framed: &Rc<PeerConnection>) -> Self {
         Self {
             peer,
             dialed,
-            version,
-            queue: RefCell::default(),
+            version: framed.version,
+            framed: Rc::downgrade(framed),
             queued_bytes: Cell::new(0),
             requests: RefCell::default(),
             asked: Cell::new(0),
@@ -73,13 +75,12 @@ impl ControlConnection {
     }
 
     fn push(&self, header: &[u8], payload: Bytes) {
-        if self.closed.get().is_some() {
+        let (None, Some(framed)) = (self.closed.get(), self.framed.upgrade()) else {
             return;
-        }
-        let mut queue = self.queue.borrow_mut();
-        let size = push_frame(&mut queue, header, [payload]);
+        };
+        let size = framed.queue(header, [payload]);
         self.queued_bytes.update(|queued| queued + size);
-        if self.queued_bytes.get() > MAX_QUEUED_BYTES || queue.len() > MAX_QUEUED_SLICES {
+        if self.queued_bytes.get() > MAX_QUEUED_BYTES || framed.queued().len() > MAX_QUEUED_SLICES {
             self.close("it does not read what is sent");
         }
         self.wakeup.raise();
@@ -139,19 +140,18 @@ impl ControlConnection {
     }
 
     /// Sends what it can. It fails once the link is closed, and wakes the task when there is more.
-    pub(crate) fn flush(&self, cx: &mut Context<'_>, socket: &dyn Socket) -> io::Result<()> {
+    pub(crate) fn flush(&self, cx: &mut Context<'_>, framed: &PeerConnection) -> io::Result<()> {
         if let Some(reason) = self.closed.get() {
             return Err(io::Error::other(reason));
         }
         self.wakeup.register(cx.waker());
-        let mut queue = self.queue.borrow_mut();
-        if queue.is_empty() {
+        if framed.queued().is_empty() {
             return Ok(());
         }
-        if let Poll::Ready(sent) = socket.poll_send(cx, &mut queue) {
+        if let Poll::Ready(sent) = framed.poll_flush(cx) {
             sent?;
         }
-        let left = queue.iter().map(Bytes::len).sum();
+        let left = framed.queued().iter().map(Bytes::len).sum();
         if self.queued_bytes.replace(left) > left {
             self.ticks_unsent.set(0);
         }

@@ -9,9 +9,8 @@ use std::io;
 use std::rc::Rc;
 use std::task::Poll;
 
-use bytes::BytesMut;
-use skidway_host::{Budget, Socket};
-use skidway_peer::{FrameReader, Peer};
+use skidway_host::Budget;
+use skidway_peer::{Peer, PeerConnection};
 use skidway_records::NodeId;
 
 use super::connection::{ControlConnection, LIMITS};
@@ -91,20 +90,16 @@ impl ControlConnections {
 pub(crate) async fn serve(
     driver: &Rc<Driver>,
     connection: ControlConnection,
-    socket: Box<dyn Socket>,
-    unread: BytesMut,
+    framed: Rc<PeerConnection>,
 ) {
-    let (connection, node) = (Rc::new(connection), |connection: &ControlConnection| {
-        connection.peer.node
-    });
-    let node = node(&connection);
+    let (node, connection) = (connection.peer.node, Rc::new(connection));
     super::generations::tell(driver, &connection);
     driver.connections.add(&connection);
     driver.update(|quorum| quorum.connected(connection.peer.clone()));
     driver.connected();
 
-    let Err(error) = receive(driver, &connection, &*socket, unread).await;
-    drop(socket);
+    let Err(error) = receive(driver, &connection, &framed).await;
+    drop(framed);
     connection.close("it ended");
     driver.connections.remove(&connection);
     let remaining = driver.connections.to(node);
@@ -122,24 +117,23 @@ pub(crate) async fn serve(
 async fn receive(
     driver: &Driver,
     connection: &Rc<ControlConnection>,
-    socket: &dyn Socket,
-    unread: BytesMut,
+    framed: &PeerConnection,
 ) -> io::Result<std::convert::Infallible> {
     let memory = &driver.connections.memory;
-    let (mut reader, mut _charge) = (FrameReader::new(LIMITS, unread), None);
+    let mut _charge = None;
     loop {
         for _ in 0..BURST {
             let frame = poll_fn(|cx| {
-                connection.flush(cx, socket)?;
-                let before = reader.received();
-                let frame = reader.poll_next(cx, socket);
-                if reader.received() > before {
+                connection.flush(cx, framed)?;
+                let before = framed.reader().received();
+                let frame = framed.poll_receive(cx);
+                if framed.reader().received() > before {
                     connection.hear();
                     _charge = None;
-                    if reader.capacity() > memory.available().max(1 << 20) {
+                    if framed.reader().capacity() > memory.available().max(1 << 20) {
                         return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
                     }
-                    _charge = Some(memory.charge(reader.capacity()));
+                    _charge = Some(memory.charge(framed.reader().capacity()));
                 }
                 frame
             });

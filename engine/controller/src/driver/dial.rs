@@ -8,12 +8,12 @@ use std::rc::Rc;
 use skidway_dial::Unconfirmed;
 use skidway_host::Socket;
 use skidway_peer::{
-    DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters, connect,
-    greet, prefetch,
+    DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, PeerConnection, Purpose,
+    Voters, connect, greet, prefetch,
 };
 use skidway_records::NodeId;
 
-use super::connection::ControlConnection;
+use super::connection::{ControlConnection, LIMITS};
 use super::state::Driver;
 use super::{FatalError, connections};
 use crate::raft::TICKS_TO_ELECTION;
@@ -103,8 +103,9 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
                         .insert(node, peer.voters.clone());
                 }
                 last_errors.clear();
-                let connection = ControlConnection::new(peer, true, dialed.version);
-                connections::serve(&driver, connection, dialed.socket, dialed.unread).await;
+                let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
+                let connection = ControlConnection::new(peer, true, &framed);
+                connections::serve(&driver, connection, framed).await;
             }
             Err(error) => {
                 let text = error.to_string();

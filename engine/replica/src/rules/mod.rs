@@ -6,7 +6,6 @@
 
 mod leader;
 mod message;
-mod pace;
 mod reconcile;
 
 pub use leader::{IsrState, Leader, Proposal};
@@ -14,5 +13,10 @@ pub use message::{
     FollowerState, Position, Push, ReplicationAction, ReplicationReport, ReplicationRequest, Round,
     Stored,
 };
-pub use pace::RateLimiter;
 pub use reconcile::{Epochs, ReconcileStep, reconcile};
+
+/// The most entries in one frame.
+pub(crate) const MAX_ENTRIES: usize = 4096;
+
+/// A frame's payload stops growing here, so that a partition waits for at most this much of others.
+pub(crate) const FULL_PAYLOAD: usize = 1 << 20;

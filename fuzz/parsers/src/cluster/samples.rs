@@ -167,7 +167,7 @@ pub(super) fn replies() -> [Reply; 6] {
     [
         Reply::Done,
         Reply::Registered(BrokerEpoch(3)),
-        Reply::FollowerState(BrokerState::Active),
+        Reply::State(BrokerState::Active),
         Reply::ProducerIds(ids(1000)..ids(2000)),
         Reply::Refused(RegistrationError::StaleEpoch),
         Reply::Refused(RegistrationError::UnsupportedFormat(FormatVersion(2))),

@@ -55,6 +55,7 @@ impl Session {
             shards: 2,
             memory: 64 << 20,
             open_files: 1024,
+            store_config: skidway_broker::StoreConfig::tiny,
         };
         let mut session = Self {
             topic: Uuid::nil(),

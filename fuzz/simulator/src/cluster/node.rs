@@ -126,7 +126,14 @@ impl SimNode {
     pub(super) fn start(&mut self) {
         self.crash();
         let settings = Settings::from_pairs(&self.spec.settings).expect("the settings are valid");
+        // With a small journal every size is tiny, so that a few records go down every path.
+        let store_config = if settings.journal_bytes < 1 << 20 {
+            skidway_broker::StoreConfig::tiny
+        } else {
+            skidway_broker::StoreConfig::new
+        };
         let resources = Resources {
+            store_config,
             shards: self.spec.shards,
             memory: self.spec.memory,
             open_files: 1024,

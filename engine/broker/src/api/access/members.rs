@@ -6,7 +6,7 @@ use skidway_coordinator::{Permissions, TopicAcls};
 use skidway_metadata::Acls;
 use skidway_security::acl::{Caller, Operation, ResourceType};
 
-use crate::api::Call;
+use crate::api::handler::Call;
 
 #[derive(Debug)]
 struct MemberAcls {
@@ -39,9 +39,9 @@ pub(crate) fn permissions(call: &Call) -> Permissions {
         .restricted()
         .map_or_else(Permissions::default, |caller| {
             Permissions::limited_by(MemberAcls {
-                acls: call.shard.view().image.acls().clone(),
+                acls: call.shard.env.view().image.acls().clone(),
                 caller: caller.clone(),
-                allow_without_acls: call.shard.settings.allow_without_acls,
+                allow_without_acls: call.shard.env.settings.allow_without_acls,
             })
         })
 }

@@ -10,10 +10,12 @@ use std::rc::Rc;
 
 use skidway_metadata::Image;
 use skidway_protocol::{ApiRequest, ResponseError, TopicRef};
+use skidway_replica::LocalTopic;
 use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
+use skidway_shard::MetadataView;
 
-use crate::connection::Client;
-use crate::shard::{LocalTopic, MetadataView, Shard};
+use crate::client::Client;
+use crate::shard::Shard;
 
 pub(crate) use self::members::permissions;
 
@@ -105,7 +107,7 @@ impl Authorizer {
         let caller = client.login.borrow().restricted()?.clone();
         Some(Self {
             shard: Rc::clone(shard),
-            view: shard.view(),
+            view: shard.env.view(),
             caller,
         })
     }
@@ -116,7 +118,7 @@ impl Authorizer {
 
     /// The ACLs as they are now, if they have changed since the request started.
     pub(super) fn if_changed(&self) -> Option<Self> {
-        let view = self.shard.view();
+        let view = self.shard.env.view();
         let has_changed = view.image.acls().changed_since(self.image().acls());
         has_changed.then(|| Self {
             view,
@@ -128,7 +130,7 @@ impl Authorizer {
     pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();
         let verdict = (self.image().acls()).verdict(&self.caller, operation, kind, name);
-        verdict.unwrap_or(self.shard.settings.allow_without_acls)
+        verdict.unwrap_or(self.shard.env.settings.allow_without_acls)
     }
 
     /// For what the client asked to do: a refusal is counted and logged.
@@ -140,8 +142,13 @@ impl Authorizer {
         if self.allows(operation, resource) {
             return Ok(());
         }
-        self.shard.metrics().denied_operations.add(1);
-        if self.shard.log_rate_limit.has_room(self.shard.host.now()) {
+        self.shard.env.metrics().denied_operations.add(1);
+        if self
+            .shard
+            .env
+            .log_rate_limit
+            .has_room(self.shard.env.host.now())
+        {
             let (Caller { principal, ip }, (kind, name)) = (&self.caller, resource.in_acls());
             let name = &name[..name.floor_char_boundary(256)];
             tracing::info!("{principal} at {ip} is denied {operation:?} on {kind:?} {name:?}");
@@ -187,7 +194,7 @@ pub(super) fn find_topic(
     operation: Operation,
     topic: &TopicRef,
 ) -> Result<Rc<LocalTopic>, ResponseError> {
-    let found = shard.topics.find(topic);
+    let found = shard.replicas.topics.find(topic);
     if let Some(access) = access {
         let name = match topic {
             TopicRef::Name(name) => name,

@@ -16,7 +16,7 @@ use skidway_security::acl::Operation::{Alter, Describe};
 use super::access::require_cluster;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeAcls;
 
@@ -35,7 +35,7 @@ impl Api for DescribeAcls {
             .with_permission_type(request.permission_type);
         let response = DescribeAclsResponse::default();
         let acls = match enabled(call).and_then(|()| acl_filter(&asked)) {
-            Ok(filter) => Vec::from_iter(call.shard.image().acls().matching(filter)),
+            Ok(filter) => Vec::from_iter(call.shard.env.image().acls().matching(filter)),
             Err(Failure { code, message }) => {
                 return response.with_error_code(code).with_error_message(message);
             }
@@ -116,5 +116,5 @@ fn describe(acls: &[Acl]) -> DescribeAclsResource {
 fn enabled(call: &Call) -> Result<(), Failure> {
     let why = "No Authorizer is configured on the broker: set authorizer.class.name.";
     let disabled = || Failure::new(ResponseError::SecurityDisabled, why);
-    (call.shard.settings.authorizes.then_some(())).ok_or_else(disabled)
+    (call.shard.env.settings.authorizes.then_some(())).ok_or_else(disabled)
 }

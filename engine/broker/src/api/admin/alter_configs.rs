@@ -9,7 +9,7 @@ use skidway_security::acl::Operation;
 use super::access::{configured, merge, topic_denied};
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct AlterConfigs;
 

@@ -16,7 +16,7 @@ use skidway_security::acl::Operation;
 use super::access::require_cluster;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeClientQuotas;
 
@@ -28,7 +28,7 @@ impl Api for DescribeClientQuotas {
         if let Err(failure) = check_filter(&request.components) {
             return undescribed(failure);
         }
-        let image = call.shard.image();
+        let image = call.shard.env.image();
         let chosen = (image.quotas().iter()).filter(|(entity, _)| matches(&request, entity));
         let entries = chosen.map(|(entity, quota)| {
             let entity = parts(entity).map(|(kind, name)| {

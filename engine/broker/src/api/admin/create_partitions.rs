@@ -10,7 +10,7 @@ use super::access::merge;
 use super::forward::forward;
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct CreatePartitions;
 

@@ -18,7 +18,7 @@ use super::access::topic_denied;
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 pub(super) struct CreateTopics;
@@ -101,8 +101,8 @@ pub(in crate::api) async fn create_implicitly(
     let version = *CreateTopics::VERSIONS.end();
     encode_request(&mut frame, version, 0, Some(IMPLICIT), &request).ok()?;
     let frame = frame.freeze().slice(LENGTH_SIZE..);
-    let deadline = shard.host.now() + IMPLICIT_TIMEOUT;
-    let reply = shard.forward(frame, deadline).await;
+    let deadline = shard.env.host.now() + IMPLICIT_TIMEOUT;
+    let reply = shard.env.forward(frame, deadline).await;
     let reply = reply.inspect_err(|error| tracing::debug!("topics were not created yet: {error}"));
     Some(decode_response(reply.ok()?, version).ok()?.1)
 }
@@ -123,9 +123,9 @@ async fn add_configs(
     for result in response.topics.iter_mut().filter(|it| it.error_code == 0) {
         if let Some(Ok(own)) = asked.get(&result.name).map(|topic| topic_configs(topic)) {
             let replicas = result.replication_factor as usize;
-            let described = shard.view().settings.describe_topic(own, replicas);
+            let described = shard.env.view().settings.describe_topic(own, replicas);
             result.configs = Some(described.into_iter().map(field).collect());
-            shard.host.system.yield_now().await;
+            shard.env.host.system.yield_now().await;
         }
     }
 }

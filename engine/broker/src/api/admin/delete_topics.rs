@@ -13,7 +13,7 @@ use super::access::{merge, name_of, topic_denied};
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DeleteTopics;
 

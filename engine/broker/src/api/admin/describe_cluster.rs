@@ -11,7 +11,7 @@ use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse
 use super::access::filter_cluster_operations;
 use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -36,12 +36,12 @@ impl Api for DescribeCluster {
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
         }
-        let image = call.shard.image();
+        let image = call.shard.env.image();
         let brokers =
             (image.brokers()).filter(|it| request.include_fenced_brokers || is_listed(it));
         response
             .with_cluster_id(cluster_id(&image).unwrap_or_default())
-            .with_controller_id(controller_id(&image, call.shard.node_id()))
+            .with_controller_id(controller_id(&image, call.shard.env.node_id()))
             .with_brokers(
                 brokers
                     .filter_map(|broker| describe(call, broker))

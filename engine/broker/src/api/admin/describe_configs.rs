@@ -16,7 +16,7 @@ use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::access::{configured, denied};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeConfigs;
 
@@ -26,8 +26,8 @@ impl Api for DescribeConfigs {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(call: &Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-        let image = call.shard.image();
-        let settings = image.settings(&call.shard.settings);
+        let image = call.shard.env.image();
+        let settings = image.settings(&call.shard.env.settings);
         let mut results = Vec::new();
         // Answering each once keeps the reply in proportion to the metadata.
         for resource in distinct(&request.resources, |it| {
@@ -48,7 +48,7 @@ impl Api for DescribeConfigs {
                     .with_error_code(code)
                     .with_error_message(message),
             );
-            call.shard.host.system.yield_now().await;
+            call.shard.env.host.system.yield_now().await;
         }
         DescribeConfigsResponse::default().with_results(results)
     }

@@ -11,12 +11,12 @@ use skidway_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use skidway_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+use skidway_replica::ReplicaSize;
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::shard::ReplicaSize;
+use crate::api::handler::{Api, Call};
 
 /// A disk that hangs must not hide the others.
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,10 +29,10 @@ impl Api for DescribeLogDirs {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
     async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-        let mut replicas = call.shard.replica_sizes().await;
+        let mut replicas = call.shard.replicas.replica_sizes().await;
         replicas.sort_by_key(|replica| replica.partition);
         let mut results = Vec::new();
-        for path in &call.shard.settings.data_dirs {
+        for path in &call.shard.env.settings.data_dirs {
             let result = describe(call, &request, path, &replicas).await;
             let error = ResponseError::KafkaStorageError.code();
             let result = result.unwrap_or(DescribeLogDirsResult::default().with_error_code(error));
@@ -57,9 +57,14 @@ async fn describe(
     path: &Path,
     replicas: &[ReplicaSize],
 ) -> Option<DescribeLogDirsResult> {
-    let mut directories = call.shard.stores.iter().map(|store| store.directory());
+    let mut directories = call
+        .shard
+        .replicas
+        .stores
+        .iter()
+        .map(|store| store.directory());
     let index = directories.position(|dir| dir.path() == path && !dir.has_failed())?;
-    let host = &call.shard.host;
+    let host = &call.shard.env.host;
     let space = host
         .within(DISK_TIMEOUT, host.disk.space(path))
         .await?
@@ -83,7 +88,7 @@ fn topics<'a>(
             (topics.iter()).flat_map(|it| it.partitions.iter().map(|&i| (it.topic.as_str(), i)));
         all.collect()
     });
-    let image = call.shard.image();
+    let image = call.shard.env.image();
     let mut topics: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for replica in replicas {
         let index = replica.partition.index;

@@ -19,7 +19,7 @@ use skidway_settings::Address;
 use super::access::require_cluster;
 use super::forward::deadline;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 pub(super) struct DescribeQuorum;
@@ -34,7 +34,7 @@ impl Api for DescribeQuorum {
             return unknown(&request);
         }
         match status(&call.shard).await {
-            Ok(status) => describe(&status, call.shard.wall_clock(), call.version),
+            Ok(status) => describe(&status, call.shard.env.wall_clock(), call.version),
             Err(error) => {
                 let Failure { code, message } = error.into();
                 (DescribeQuorumResponse::default().with_error_code(code))
@@ -57,10 +57,11 @@ impl Authorize for DescribeQuorumRequest {
 /// The quorum's status. A broker that is down has the release with which it last registered.
 pub(super) async fn status(shard: &Shard) -> Result<Status, ControllerError> {
     let deadline = deadline(shard, None);
-    let status =
-        shard.on_controller(move |control| async move { control.describe_quorum(deadline).await });
+    let status = shard
+        .env
+        .on_controller(move |control| async move { control.describe_quorum(deadline).await });
     let mut status = status.await?;
-    let view = shard.view();
+    let view = shard.env.view();
     for it in status.members.iter_mut().filter(|it| it.release.is_none()) {
         let broker = view.image.broker(it.member.node);
         it.release = broker.map(|broker| broker.profile.known_release().into());

@@ -20,7 +20,7 @@ use skidway_security::acl::Operation::Describe;
 use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas};
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeTopicPartitions;
 
@@ -30,7 +30,7 @@ impl Api for DescribeTopicPartitions {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
     async fn handle(call: &Call, request: Request) -> Response {
-        let image = call.shard.image();
+        let image = call.shard.env.image();
         let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
         let cursor =
             (request.cursor.as_ref()).map(|it| (it.topic_name.as_str(), it.partition_index));
@@ -44,7 +44,7 @@ impl Api for DescribeTopicPartitions {
             names = image.topics().map(|topic| &*topic.name).collect();
         }
         let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
-        let limit = asked.clamp(1, call.shard.settings.describe_partitions_limit);
+        let limit = asked.clamp(1, call.shard.env.settings.describe_partitions_limit);
         page(&image, &names, cursor.unwrap_or_default(), limit)
     }
 }
@@ -56,7 +56,7 @@ impl Authorize for Request {
         // A cursor that is not among the topics named is the handler's to refuse.
         let is_sound = self.topics.is_empty() || self.topics.iter().any(|it| it.name == from);
         if self.topics.is_empty() {
-            let image = access.shard.image();
+            let image = access.shard.env.image();
             let visible = (image.topics()).filter(|it| access.allows(Describe, Topic(&it.name)));
             let asked = visible.map(|it| TopicRequest::default().with_name(topic_name(&it.name)));
             self.topics.extend(asked);

@@ -10,7 +10,7 @@ use super::access::denied;
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct ElectLeaders;
 

@@ -8,7 +8,7 @@ use skidway_controller::api::{AdminRequest, Failure, MAX_ITEMS, too_large};
 use skidway_host::Instant;
 use skidway_protocol::{LENGTH_SIZE, decode_response, encode_request};
 
-use crate::api::Call;
+use crate::api::handler::Call;
 use crate::shard::Shard;
 
 /// How long to wait for the controller: enough for several elections, and less than clients do.
@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) fn deadline(shard: &Shard, timeout_ms: Option<i32>) -> Instant {
     let stated = timeout_ms.and_then(|ms| u64::try_from(ms).ok().filter(|&ms| ms > 0));
     let stated = stated.map(|ms| Duration::from_millis(ms) * 9 / 10);
-    shard.host.now() + stated.map_or(TIMEOUT, |stated| stated.min(TIMEOUT))
+    shard.env.host.now() + stated.map_or(TIMEOUT, |stated| stated.min(TIMEOUT))
 }
 
 /// Has the controller decide the call. Once this returns, this node's image shows the outcome.
@@ -38,7 +38,7 @@ pub(super) async fn forward<R: AdminRequest>(
     }
     let frame = frame.freeze().slice(LENGTH_SIZE..);
     let deadline = deadline(&call.shard, timeout_ms);
-    let reply = call.shard.forward(frame, deadline).await;
+    let reply = call.shard.env.forward(frame, deadline).await;
     match reply
         .and_then(|reply| decode_response(reply, call.version).or(Err(ControllerError::Malformed)))
     {

@@ -3,8 +3,7 @@
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::MetadataResponse;
 use skidway_records::{NodeId, PartitionId, TopicId};
-
-use crate::shard::DoubtedLeaderships;
+use skidway_replica::DoubtedLeaderships;
 
 /// Takes the leaderships that `doubted` covers out of `response`. A node that then leads nothing
 /// in it leaves the list of brokers too, so that the client puts its next question to another.

@@ -16,7 +16,7 @@ use skidway_security::acl::Operation::Describe;
 use super::access::require_cluster;
 use super::fields::broker_ids;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct ListPartitionReassignments;
 
@@ -36,7 +36,7 @@ impl Api for ListPartitionReassignments {
         let wanted = |name: &str, index| {
             request.topics.is_none() || asked.get(name).is_some_and(|it| it.contains(&index))
         };
-        let image = call.shard.image();
+        let image = call.shard.env.image();
         let topics = (image.topics()).filter_map(|it| moves(it, |index| wanted(&it.name, index)));
         (Response::default().with_error_message(None)).with_topics(topics.collect())
     }

@@ -24,7 +24,7 @@ use super::fields::{
 use super::hide_leaders::hide_leaders;
 use crate::api::access::Resource::{self, Cluster};
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 /// Earlier versions have the field, but Kafka refuses its use.
@@ -38,7 +38,7 @@ impl Api for Metadata {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
     async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
-        let mut image = call.shard.image();
+        let mut image = call.shard.env.image();
         let wants_owners = shards::asks_owners(&request);
         // Version 0 has no null, and asks for all topics with an empty list.
         let asked = (request.topics).filter(|topics| call.version > 0 || !topics.is_empty());
@@ -50,12 +50,12 @@ impl Api for Metadata {
             Some(asked) => look_up(&image, asked),
         };
         let may_create =
-            request.allow_auto_topic_creation && call.shard.settings.auto_create_topics;
+            request.allow_auto_topic_creation && call.shard.env.settings.auto_create_topics;
         if let Some(asked) = asked.filter(|_| may_create)
             && create_missing(&call.shard, &topics).await
         {
             // A group's leader that is told of no partitions assigns none, and may never ask again.
-            image = call.shard.image();
+            image = call.shard.env.image();
             topics = look_up(&image, &asked);
         }
         if request.include_topic_authorized_operations {
@@ -71,10 +71,10 @@ impl Api for Metadata {
         let mut response = MetadataResponse::default()
             .with_brokers(brokers.filter_map(|broker| address(call, broker)).collect())
             .with_cluster_id(cluster_id(&image))
-            .with_controller_id(controller_id(&image, call.shard.node_id()))
+            .with_controller_id(controller_id(&image, call.shard.env.node_id()))
             .with_topics(topics);
         if let Some(doubted) = call.doubted().await {
-            hide_leaders(&mut response, call.shard.node_id(), &doubted);
+            hide_leaders(&mut response, call.shard.env.node_id(), &doubted);
         }
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -85,8 +85,9 @@ impl Api for Metadata {
 
 impl Authorize for MetadataRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
-        let creates = self.allow_auto_topic_creation && access.shard.settings.auto_create_topics;
-        let shown = access.shard.image();
+        let creates =
+            self.allow_auto_topic_creation && access.shard.env.settings.auto_create_topics;
+        let shown = access.shard.env.image();
         let check = |asked: &MetadataRequestTopic| match (&asked.name, asked.topic_id) {
             (_, id) if !id.is_nil() => name_of(access, id)
                 .map_or(Ok(()), |name| access.check(Describe, Resource::Topic(name))),
@@ -174,7 +175,7 @@ fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataRespons
 
 /// Returns whether the controller answered, so that this node's image may have more topics now.
 async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> bool {
-    let settings = &shard.settings;
+    let settings = &shard.env.settings;
     // What this broker was not told is left to the controller's settings.
     let partitions = (settings.is_set("num.partitions")).then_some(settings.num_partitions);
     let replicas = (settings.default_replication_factor).map(|count| count as i16);
@@ -194,7 +195,13 @@ async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> boo
 
 fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {
     let topic = TopicId(answer.topic_id);
-    let owner = |index| shard.topics.owner(PartitionId { topic, index }).ok();
+    let owner = |index| {
+        shard
+            .replicas
+            .topics
+            .owner(PartitionId { topic, index })
+            .ok()
+    };
     shards::write_owners(answer, |index| owner(index).map(|shard| shard as u16));
 }
 

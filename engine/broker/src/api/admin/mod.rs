@@ -38,7 +38,7 @@ use self::incremental_alter_configs::IncrementalAlterConfigs;
 use self::scram_credentials::AlterUserScramCredentials;
 use self::unregister_broker::UnregisterBroker;
 use self::update_features::UpdateFeatures;
-use super::Route;
+use super::handler::Route;
 
 pub(super) use self::create_topics::create_implicitly;
 

@@ -16,7 +16,7 @@ use super::access::require_cluster;
 use super::fields::cluster_id;
 use super::forward::deadline;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct AddRaftVoter;
 
@@ -31,7 +31,7 @@ impl Api for AddRaftVoter {
         let deadline = deadline(&call.shard, Some(request.timeout_ms));
         let added = async {
             let node = check(call, request.cluster_id, request.voter_id)?;
-            let added = call.shard.on_controller(move |control| async move {
+            let added = call.shard.env.on_controller(move |control| async move {
                 control.add_voter(node, directory, deadline).await
             });
             added.await.map_err(failure)
@@ -62,7 +62,7 @@ impl Api for RemoveRaftVoter {
         let (directory, deadline) = (request.voter_directory_id, deadline(&call.shard, None));
         let removed = async {
             let node = check(call, request.cluster_id, request.voter_id)?;
-            let removed = call.shard.on_controller(move |control| async move {
+            let removed = call.shard.env.on_controller(move |control| async move {
                 control.remove_voter(node, directory, deadline).await
             });
             removed.await.map_err(failure)
@@ -83,7 +83,7 @@ impl Authorize for RemoveRaftVoterRequest {
 }
 
 fn check(call: &Call, cluster: Option<StrBytes>, voter: i32) -> Result<NodeId, Failure> {
-    if cluster.is_some() && cluster != cluster_id(&call.shard.image()) {
+    if cluster.is_some() && cluster != cluster_id(&call.shard.env.image()) {
         let message = "The request names another cluster.";
         return Err(Failure::new(ResponseError::InconsistentClusterId, message));
     }

@@ -21,7 +21,7 @@ use super::access::{denied, require_cluster};
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeUserScramCredentials;
 
@@ -30,7 +30,7 @@ impl Api for DescribeUserScramCredentials {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
     async fn handle(call: &Call, request: DescribeRequest) -> DescribeResponse {
-        let image = call.shard.image();
+        let image = call.shard.env.image();
         let mut users = Vec::from_iter(request.users.iter().flatten().map(|it| it.name.as_str()));
         if users.is_empty() {
             users.extend(image.users());

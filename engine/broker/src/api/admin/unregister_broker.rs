@@ -11,7 +11,7 @@ use skidway_security::acl::Operation::Alter;
 use super::access::require_cluster;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct UnregisterBroker;
 

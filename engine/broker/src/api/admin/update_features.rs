@@ -16,7 +16,7 @@ use super::access::require_cluster;
 use super::describe_quorum;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
+use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 pub(super) struct UpdateFeatures;
@@ -52,7 +52,7 @@ impl Authorize for Request {
 
 /// An active controller of the first release can't read the request, so this node refuses for it.
 async fn check_controller(shard: &Shard) -> Result<(), Failure> {
-    if shard.view().image.format() >= FormatVersion::V2 {
+    if shard.env.view().image.format() >= FormatVersion::V2 {
         return Ok(());
     }
     let status = describe_quorum::status(shard).await?;

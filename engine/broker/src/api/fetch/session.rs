@@ -5,37 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skidway_host::Charge;
 use skidway_protocol::messages::{FetchRequest, TopicName};
 use skidway_protocol::{ResponseError, StrBytes, TopicRef, Uuid, fetch};
 use skidway_records::{LeaderEpoch, Offset};
+use skidway_replica::PartitionRead;
 
-use super::read::PartitionRead;
-use crate::api::Call;
-use crate::connection::Client;
+use crate::api::handler::Call;
+use crate::client::Client;
+use crate::client::fetch_session::{CachedPartition, FetchSession};
 
 /// The session epoch that opens a session.
 const OPENING: i32 = 0;
 
 /// The session epoch of a fetch that wants none.
 const SESSIONLESS: i32 = -1;
-
-/// One partition of a fetch.
-pub(super) struct CachedPartition {
-    pub(super) topic: TopicRef,
-    pub(super) index: i32,
-    pub(super) wanted: PartitionRead,
-    /// The high watermark, last stable offset and log start that the client last heard.
-    told: Option<[i64; 3]>,
-}
-
-pub(crate) struct FetchSession {
-    id: i32,
-    next_epoch: i32,
-    entries: Vec<CachedPartition>,
-    _slot: Charge,
-    _memory: Charge,
-}
 
 /// The partitions to read for one request, and the session that they will be kept in.
 pub(super) struct FetchContext {
@@ -76,7 +59,7 @@ impl FetchContext {
         let session = (epoch != SESSIONLESS && fits).then(|| FetchSession {
             id: match incremental {
                 true => id,
-                false => ((shard.host.system.random() >> 33) as i32).max(1),
+                false => ((shard.env.host.system.random() >> 33) as i32).max(1),
             },
             next_epoch: epoch.checked_add(1).unwrap_or(1),
             entries: Vec::new(),

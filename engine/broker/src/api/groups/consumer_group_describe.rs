@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use skidway_coordinator::Description;
 use skidway_coordinator::consumer::{self, MemberView, Partitions};
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_metadata::Image;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::consumer_group_describe_response::{
@@ -15,9 +16,7 @@ use skidway_security::acl::Operation::Describe;
 use super::fields::{by_topic, distinct, operations, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 /// The type of a member that speaks the consumer protocol itself.
 const CONSUMER_MEMBER: i8 = 1;
@@ -31,15 +30,18 @@ impl Api for ConsumerGroupDescribe {
     async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupDescribeResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.group_ids, |id| id) {
-            let found = ask(
-                &call.shard,
+            let found = ask_group(
+                &call.shard.coordinators,
                 id.0.clone(),
                 RequestKind::Read,
                 |rules, _, id| rules.describe(id),
             );
             let group = match found.await {
-                Ok(Some(Description::Consumer(group))) => describe(group, &call.shard.view().image)
-                    .with_authorized_operations(operations(request.include_authorized_operations)),
+                Ok(Some(Description::Consumer(group))) => {
+                    describe(group, &call.shard.env.view().image).with_authorized_operations(
+                        operations(request.include_authorized_operations),
+                    )
+                }
                 Ok(Some(Description::Classic(_))) => not_found(id, "is not a consumer group"),
                 Ok(None) => not_found(id, "not found"),
                 Err(error) => DescribedGroup::default().with_error_code(error.code()),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::consumer::{Heartbeat, Partitions, Refusal, Standing};
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Client, Permissions};
 use skidway_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use skidway_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
@@ -13,9 +14,7 @@ use skidway_security::acl::Operation::{Describe, Read};
 use super::fields::{by_topic, client, duration, text};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct ConsumerGroupHeartbeat;
 
@@ -34,9 +33,14 @@ impl Api for ConsumerGroupHeartbeat {
             0 => RequestKind::Write,
             _ => RequestKind::RareWrite,
         };
-        let standing = ask(&call.shard, group, access, move |rules, cx, group| {
-            rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
-        });
+        let standing = ask_group(
+            &call.shard.coordinators,
+            group,
+            access,
+            move |rules, cx, group| {
+                rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
+            },
+        );
         (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
     }
 }

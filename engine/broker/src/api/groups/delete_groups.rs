@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::messages::delete_groups_response::DeletableGroupResult;
 use skidway_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use skidway_security::acl::Operation::Delete;
@@ -9,9 +10,7 @@ use skidway_security::acl::Operation::Delete;
 use super::fields::{code, distinct};
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DeleteGroups;
 
@@ -22,8 +21,8 @@ impl Api for DeleteGroups {
     async fn handle(call: &Call, request: Self::Request) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group in distinct(&request.groups_names, |group| group) {
-            let deleted = ask(
-                &call.shard,
+            let deleted = ask_group(
+                &call.shard.coordinators,
                 group.0.clone(),
                 RequestKind::Write,
                 |rules, cx, group| rules.delete(cx, group),

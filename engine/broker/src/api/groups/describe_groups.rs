@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Description, classic};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_groups_response::{
@@ -13,9 +14,7 @@ use skidway_security::acl::Operation::Describe;
 use super::fields::{distinct, operations, text};
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeGroups;
 
@@ -26,8 +25,8 @@ impl Api for DescribeGroups {
     async fn handle(call: &Call, request: Self::Request) -> DescribeGroupsResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.groups, |id| id) {
-            let found = ask(
-                &call.shard,
+            let found = ask_group(
+                &call.shard.coordinators,
                 id.0.clone(),
                 RequestKind::Read,
                 |rules, _, id| rules.describe(id),

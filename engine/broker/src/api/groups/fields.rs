@@ -7,7 +7,8 @@ use skidway_coordinator::{Client, NewOffset};
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{LeaderEpoch, Offset, TopicId};
 
-use crate::api::Call;
+use crate::api::handler::Call;
+
 pub(super) use skidway_controller::api::{distinct, text, topic_name};
 
 /// What can be done to a group: a bit for each ACL operation. A request's guard narrows it.

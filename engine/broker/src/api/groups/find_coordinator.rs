@@ -2,21 +2,21 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{
+    GroupRules, StateMachine, TransactionRules, coordinator_of, partition_of,
+};
 use skidway_metadata::{Broker, Image};
 use skidway_protocol::messages::find_coordinator_response::Coordinator;
 use skidway_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use skidway_protocol::{ResponseError, StrBytes};
+use skidway_replica::DoubtedLeaderships;
 use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::handler::{Api, Call};
 use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
-use crate::api::{Api, Call};
-use crate::coordination::{StateMachine, coordinator_of, partition_of};
-use crate::groups::GroupRules;
-use crate::shard::DoubtedLeaderships;
-use crate::transactions::TransactionRules;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -35,7 +35,7 @@ impl Api for FindCoordinator {
             _ => {}
         }
         let doubted = call.doubted().await;
-        let (image, doubted) = (shard.image(), doubted.as_ref());
+        let (image, doubted) = (shard.env.image(), doubted.as_ref());
         let look_up = |key: StrBytes| {
             let found = match request.key_type {
                 GROUP => find::<GroupRules>(call, &image, doubted, &key),
@@ -103,7 +103,7 @@ fn find<R: StateMachine>(
     key: &str,
 ) -> Coordinator {
     let leader = coordinator_of::<R>(image, key);
-    if leader.is_some_and(|leader| leader.id == call.shard.node_id())
+    if leader.is_some_and(|leader| leader.id == call.shard.env.node_id())
         && (doubted.zip(partition_of::<R>(image, key))).is_some_and(|(it, id)| it.covers(id))
     {
         return nobody(

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::Claim;
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 use skidway_security::acl::Operation::Read;
@@ -10,9 +11,7 @@ use skidway_security::acl::Operation::Read;
 use super::fields::code;
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct Heartbeat;
 
@@ -22,8 +21,8 @@ impl Api for Heartbeat {
 
     async fn handle(call: &Call, request: Self::Request) -> HeartbeatResponse {
         let (group, permissions) = (request.group_id.0.clone(), permissions(call));
-        let result = ask(
-            &call.shard,
+        let result = ask_group(
+            &call.shard.coordinators,
             group,
             RequestKind::SaslSession,
             move |rules, cx, group| {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use skidway_coordinator::Answer;
 use skidway_coordinator::classic::{Join, Joined, MemberView, Protocol};
+use skidway_coordinator::driver::ask_and_wait;
 use skidway_protocol::messages::join_group_response::JoinGroupResponseMember;
 use skidway_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use skidway_protocol::{ResponseError, StrBytes};
@@ -13,8 +14,7 @@ use skidway_security::acl::Operation::Read;
 use super::fields::{client, duration, text};
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
-use crate::api::{Api, Call};
-use crate::groups::ask_and_wait;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct JoinGroup;
 
@@ -28,26 +28,30 @@ impl Api for JoinGroup {
         let Some(session_timeout) = duration(request.session_timeout_ms) else {
             return refusal(ResponseError::InvalidSessionTimeout, member, version);
         };
-        let answer = ask_and_wait(&call.shard, &group, move |rules, cx, group, waiter| {
-            let protocols = request.protocols.iter().map(|protocol| Protocol {
-                name: protocol.name.as_str().into(),
-                metadata: Bytes::copy_from_slice(&protocol.metadata),
-            });
-            let join = Join {
-                member: &request.member_id,
-                instance: request.group_instance_id.as_deref(),
-                client,
-                session_timeout,
-                rebalance_timeout: duration(request.rebalance_timeout_ms)
-                    .unwrap_or(session_timeout),
-                protocol_type: &request.protocol_type,
-                protocols: protocols.collect(),
-                takes_id_first: version >= 4,
-                can_skip_assignment: version >= 9,
-                permissions,
-            };
-            rules.join(cx, group, join, waiter);
-        });
+        let answer = ask_and_wait(
+            &call.shard.coordinators,
+            &group,
+            move |rules, cx, group, waiter| {
+                let protocols = request.protocols.iter().map(|protocol| Protocol {
+                    name: protocol.name.as_str().into(),
+                    metadata: Bytes::copy_from_slice(&protocol.metadata),
+                });
+                let join = Join {
+                    member: &request.member_id,
+                    instance: request.group_instance_id.as_deref(),
+                    client,
+                    session_timeout,
+                    rebalance_timeout: duration(request.rebalance_timeout_ms)
+                        .unwrap_or(session_timeout),
+                    protocol_type: &request.protocol_type,
+                    protocols: protocols.collect(),
+                    takes_id_first: version >= 4,
+                    can_skip_assignment: version >= 9,
+                    permissions,
+                };
+                rules.join(cx, group, join, waiter);
+            },
+        );
         match answer.await {
             Answer::Joined(joined) => success(joined),
             Answer::MemberIdRequired(id) => {

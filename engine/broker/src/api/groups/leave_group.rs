@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use skidway_coordinator::Claim;
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::messages::leave_group_request::MemberIdentity;
 use skidway_protocol::messages::leave_group_response::MemberResponse;
 use skidway_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
@@ -12,9 +13,7 @@ use skidway_security::acl::Operation::Read;
 use super::fields::code;
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct LeaveGroup;
 
@@ -29,8 +28,8 @@ impl Api for LeaveGroup {
             false => request.members,
         });
         let (group, leaving) = (request.group_id.0, Arc::clone(&members));
-        let results = ask(
-            &call.shard,
+        let results = ask_group(
+            &call.shard.coordinators,
             group,
             RequestKind::Write,
             move |rules, cx, group| {

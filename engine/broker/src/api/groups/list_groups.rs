@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::list_groups;
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::list_groups_response::ListedGroup;
 use skidway_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
@@ -11,8 +12,7 @@ use skidway_security::acl::Operation::Describe;
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::groups;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct ListGroups;
 
@@ -21,7 +21,7 @@ impl Api for ListGroups {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
     async fn handle(call: &Call, request: Self::Request) -> ListGroupsResponse {
-        let groups = match groups::list(&call.shard).await {
+        let groups = match list_groups(&call.shard.coordinators).await {
             Ok(groups) => groups.into_iter(),
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
         };

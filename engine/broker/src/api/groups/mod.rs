@@ -1,4 +1,4 @@
-//! The APIs of consumer groups. Each translates, and [asks](crate::groups::ask) the coordinator.
+//! The APIs of consumer groups. Each translates, and asks the coordinator.
 
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -16,7 +16,7 @@ mod offset_fetch;
 mod sync_group;
 mod txn_offset_commit;
 
-use super::Route;
+use super::handler::Route;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::of::<offset_commit::OffsetCommit>(),

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Claim, Commit, NewOffset};
 use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use skidway_protocol::messages::offset_commit_response::{
@@ -14,9 +15,7 @@ use skidway_security::acl::Operation::Read;
 use super::fields::{codes, duration, new_offset};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct OffsetCommit;
 
@@ -27,8 +26,8 @@ impl Api for OffsetCommit {
     async fn handle(call: &Call, request: Self::Request) -> OffsetCommitResponse {
         let (request, version) = (Arc::new(request), call.version);
         let (group, asked) = (request.group_id.0.clone(), Arc::clone(&request));
-        let results = ask(
-            &call.shard,
+        let results = ask_group(
+            &call.shard.coordinators,
             group,
             RequestKind::Write,
             move |rules, cx, group| {

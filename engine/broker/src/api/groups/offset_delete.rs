@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
 };
@@ -12,9 +13,7 @@ use skidway_security::acl::Operation::{Delete, Read};
 use super::fields::code;
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct OffsetDelete;
 
@@ -25,8 +24,8 @@ impl Api for OffsetDelete {
     async fn handle(call: &Call, request: Self::Request) -> OffsetDeleteResponse {
         let (group, topics) = (request.group_id.0, Arc::new(request.topics));
         let asked = Arc::clone(&topics);
-        let results = ask(
-            &call.shard,
+        let results = ask_group(
+            &call.shard.coordinators,
             group,
             RequestKind::Write,
             move |rules, cx, group| {

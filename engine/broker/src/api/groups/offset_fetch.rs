@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Claim, Offsets};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::offset_fetch_request::{
@@ -19,9 +20,7 @@ use skidway_security::acl::Operation::Describe;
 use super::fields::{distinct, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::groups::ask;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct OffsetFetch;
 
@@ -120,8 +119,8 @@ async fn fetch(
 ) -> OffsetFetchResponseGroup {
     let group = asked.group_id.0.clone();
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-    let topics = ask(
-        &call.shard,
+    let topics = ask_group(
+        &call.shard.coordinators,
         group,
         RequestKind::Read,
         move |rules, _, group| {

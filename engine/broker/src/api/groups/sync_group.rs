@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::classic::Sync;
+use skidway_coordinator::driver::ask_and_wait;
 use skidway_coordinator::{Answer, Claim};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
@@ -11,8 +12,7 @@ use skidway_security::acl::Operation::Read;
 use super::fields::text;
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::groups::ask_and_wait;
+use crate::api::handler::{Api, Call};
 
 pub(super) struct SyncGroup;
 
@@ -26,22 +26,26 @@ impl Api for SyncGroup {
         {
             return response.with_error_code(ResponseError::InconsistentGroupProtocol.code());
         }
-        let answer = ask_and_wait(&call.shard, &group, move |rules, cx, group, waiter| {
-            let assignments = request.assignments.iter();
-            let sync = Sync {
-                claim: Claim {
-                    member: &request.member_id,
-                    instance: request.group_instance_id.as_deref(),
-                    generation: request.generation_id,
-                },
-                protocol_type: request.protocol_type.as_deref(),
-                protocol: request.protocol_name.as_deref(),
-                assignments: assignments
-                    .map(|it| (&*it.member_id, &*it.assignment))
-                    .collect(),
-            };
-            rules.sync(cx, group, &sync, waiter);
-        });
+        let answer = ask_and_wait(
+            &call.shard.coordinators,
+            &group,
+            move |rules, cx, group, waiter| {
+                let assignments = request.assignments.iter();
+                let sync = Sync {
+                    claim: Claim {
+                        member: &request.member_id,
+                        instance: request.group_instance_id.as_deref(),
+                        generation: request.generation_id,
+                    },
+                    protocol_type: request.protocol_type.as_deref(),
+                    protocol: request.protocol_name.as_deref(),
+                    assignments: assignments
+                        .map(|it| (&*it.member_id, &*it.assignment))
+                        .collect(),
+                };
+                rules.sync(cx, group, &sync, waiter);
+            },
+        );
         match answer.await {
             Answer::Synced(synced) => response
                 .with_protocol_type(Some(text(&synced.protocol_type)))

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use skidway_coordinator::driver::{Transaction, ask_group_in_transaction};
 use skidway_coordinator::{Claim, Commit, NewOffset};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
@@ -16,8 +17,7 @@ use skidway_security::acl::Operation::{Read, Write};
 use super::fields::{codes, new_offset};
 use crate::api::access::Resource::{Group, Topic, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
-use crate::api::{Api, Call};
-use crate::groups::{Transaction, ask_in};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct TxnOffsetCommit;
 
@@ -89,20 +89,25 @@ async fn commit(
         adds_partition: call.version >= 5,
     };
     let group = request.group_id.0.clone();
-    let results = ask_in(&call.shard, group, transaction, move |rules, cx, group| {
-        let commit = Commit {
-            claim: Claim {
-                member: &request.member_id,
-                instance: request.group_instance_id.as_deref(),
-                generation: request.generation_id,
-            },
-            knows_epochs: true,
-            retention: None,
-            producer: Some(producer),
-            offsets: &Vec::from_iter(request.topics.iter().flat_map(offsets)),
-        };
-        rules.commit(cx, group, &commit)
-    });
+    let results = ask_group_in_transaction(
+        &call.shard.coordinators,
+        group,
+        transaction,
+        move |rules, cx, group| {
+            let commit = Commit {
+                claim: Claim {
+                    member: &request.member_id,
+                    instance: request.group_instance_id.as_deref(),
+                    generation: request.generation_id,
+                },
+                knows_epochs: true,
+                retention: None,
+                producer: Some(producer),
+                offsets: &Vec::from_iter(request.topics.iter().flat_map(offsets)),
+            };
+            rules.commit(cx, group, &commit)
+        },
+    );
     results.await
 }
 

@@ -10,11 +10,9 @@ use skidway_host::{Instant, LocalFuture};
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::{ErrorDetail, PartitionReply};
 use skidway_records::{ProducerId, Timestamp};
+use skidway_replica::{Acks, Partition, PendingAck, ProduceBatch, ProduceError, ShardReplicas};
 use skidway_storage::AppendError;
 use smallvec::SmallVec;
-
-use crate::partition::{Acks, Partition, PendingAck, ProduceBatch, ProduceError};
-use crate::shard::Shard;
 
 /// Once a request's batches have inflated to this much, the rest of them must be sent again.
 const MAX_INFLATED: u64 = 64 << 20;
@@ -59,7 +57,7 @@ pub(super) struct Appends {
 }
 
 impl Appends {
-    pub(super) fn new(shard: &Shard, options: ProduceOptions) -> Self {
+    pub(super) fn new(shard: &ShardReplicas, options: ProduceOptions) -> Self {
         Self {
             options,
             replies: SmallVec::new(),
@@ -67,21 +65,21 @@ impl Appends {
             confirmations: Vec::new(),
             deferred: Vec::new(),
             may_defer: !options.is_transactional,
-            inflated_before: shard.inflated_bytes(),
+            inflated_before: shard.env.inflated_bytes(),
             growth: 0,
             explained: 0,
         }
     }
 
     /// The first batch always passes, so a producer that retries gets everything through.
-    fn has_cost_enough(&self, shard: &Shard) -> bool {
-        shard.inflated_bytes() - self.inflated_before > MAX_INFLATED
+    fn has_cost_enough(&self, shard: &ShardReplicas) -> bool {
+        shard.env.inflated_bytes() - self.inflated_before > MAX_INFLATED
             || self.growth > MAX_GROWTH && !shard.stores.have_room()
     }
 
     pub(super) fn append(
         &mut self,
-        shard: &Rc<Shard>,
+        shard: &Rc<ShardReplicas>,
         partition: Result<&Rc<Partition>, ResponseError>,
         part: PartitionBatches,
         now: Timestamp,
@@ -98,7 +96,7 @@ impl Appends {
             allow_transactional: self.options.is_transactional,
         };
         let accepted = (partition.map_err(ProduceError::from))
-            .and_then(|partition| partition.produce(shard, offer, now));
+            .and_then(|partition| partition.produce(offer, now));
         match accepted {
             Ok(accepted) => {
                 self.growth += accepted.size.saturating_sub(part.records.len());
@@ -127,7 +125,7 @@ impl Appends {
     #[cold]
     fn defer(
         &mut self,
-        shard: &Rc<Shard>,
+        shard: &Rc<ShardReplicas>,
         partition: &Rc<Partition>,
         id: ProducerId,
         part: PartitionBatches,
@@ -145,7 +143,7 @@ impl Appends {
             later.may_defer = false;
             part.may_overtake |= shard.first_batches.may_overtake(part.index, &part.records);
             let target = target.as_ref().ok_or(ResponseError::NotLeaderOrFollower);
-            later.append(&shard, target, part, shard.wall_clock());
+            later.append(&shard, target, part, shard.env.wall_clock());
             drop(sender.send(later));
         });
     }
@@ -168,20 +166,20 @@ impl Appends {
 
     pub(super) fn reject(
         &mut self,
-        shard: &Shard,
+        shard: &ShardReplicas,
         partition: Option<&Rc<Partition>>,
         part: &PartitionBatches,
         refusal: &ProduceError,
     ) {
         if refusal.is_retriable() {
-            (shard.first_batches).refuse(shard.host.now(), part.index, &part.records);
+            (shard.first_batches).refuse(shard.env.host.now(), part.index, &part.records);
         }
         let partition = partition.filter(|_| refusal.concerns_the_batch());
         if let Some(partition) = partition
             && refusal.needs_confirmed_leader()
             && self.options.acks != Acks::None
         {
-            let confirmation = partition.confirm_leadership(shard).boxed_local();
+            let confirmation = partition.confirm_leadership().boxed_local();
             (self.confirmations).push((self.replies.len(), confirmation));
         }
         let reply = PartitionReply {

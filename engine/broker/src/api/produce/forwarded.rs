@@ -8,11 +8,12 @@ use futures::channel::oneshot;
 use futures::future::Either;
 use skidway_protocol::produce::PartitionReply;
 use skidway_records::PartitionId;
+use skidway_replica::ShardReplicas;
+use skidway_shard::CallResult;
 use smallvec::SmallVec;
 
 use super::appends::{Appends, PartitionBatches, ProduceOptions};
 use super::transactional::{self, Transaction};
-use crate::mail::{Address, CallResult};
 use crate::shard::Shard;
 
 type Replies = SmallVec<[PartitionReply; 1]>;
@@ -40,16 +41,16 @@ impl ForwardedAppend {
         options: ProduceOptions,
     ) -> Self {
         let job = move |shard| run(shard, transaction, parts, options);
-        if owner != shard.index {
-            shard.metrics().forwarded_batches.add(places.len());
-            let replies = Either::Left(shard.mail.call(Address::new(owner), job));
+        if owner != shard.env.index {
+            shard.env.metrics().forwarded_batches.add(places.len());
+            let replies = Either::Left(shard.env.mail.call(owner, job));
             return Self { places, replies };
         }
         let ((sender, receiver), work) = (oneshot::channel(), job(Rc::clone(shard)));
         let mut task = Box::pin(async move { drop(sender.send(work.await)) });
         // As with mail, the first poll happens at once, which keeps the order of requests.
         if task.as_mut().now_or_never().is_none() {
-            shard.host.system.spawn(task);
+            shard.env.host.system.spawn(task);
         }
         let replies = receiver.map(|replies| replies.expect("its task runs to the end"));
         let replies = Either::Right(replies.boxed_local());
@@ -71,13 +72,15 @@ async fn run(
         }
         None => {
             shard
+                .replicas
                 .append_queue
-                .admit(&shard, move || append(&owner, parts, options))
+                .admit(move || append(&owner.replicas, parts, options))
                 .await
         }
     };
     let acknowledged = poll_fn(|cx| appends.poll(cx));
     if shard
+        .env
         .host
         .before(options.deadline, acknowledged)
         .await
@@ -89,11 +92,11 @@ async fn run(
 }
 
 fn append(
-    shard: &Rc<Shard>,
+    shard: &Rc<ShardReplicas>,
     parts: Vec<(PartitionId, PartitionBatches)>,
     options: ProduceOptions,
 ) -> Appends {
-    let (mut appends, wall_clock) = (Appends::new(shard, options), shard.wall_clock());
+    let (mut appends, wall_clock) = (Appends::new(shard, options), shard.env.wall_clock());
     for (id, mut part) in parts {
         part.may_overtake |= shard.first_batches.may_overtake(id.index, &part.records);
         let partition = shard.topics.here(id);

@@ -16,6 +16,7 @@ use skidway_metadata::Flow;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
 use skidway_records::PartitionId;
+use skidway_replica::{Acks, LocalTopic, ReplicaLocation};
 use skidway_security::acl::Operation;
 use smallvec::SmallVec;
 
@@ -23,10 +24,11 @@ use self::appends::{Appends, PartitionBatches, ProduceOptions};
 use self::forwarded::{ForwardedAppend, ShardBatches};
 use self::transactional::Transaction;
 use super::access::{Authorizer, Resource, find_topic};
-use super::{BadRequest, endpoints, redirection};
-use crate::connection::{Client, Lease};
-use crate::partition::Acks;
-use crate::shard::{LocalTopic, ReplicaLocation, Shard};
+use super::handler::{endpoints, redirection};
+use crate::client::Client;
+use crate::error::BadRequest;
+use crate::shard::Shard;
+use crate::shard::request_memory::Lease;
 
 /// Kafka's timeout covers only the followers. Ours covers the disk too, so it has a floor.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -53,8 +55,8 @@ impl PendingProduce {
         now: Instant,
     ) -> Result<Self, BadRequest> {
         let (header, produce) = (request.header(), Produce::read(request)?);
-        shard.metrics().produce_requests.add(1);
-        let throttle_ms = (client.meter(shard, request, Flow::Produce))
+        shard.env.metrics().produce_requests.add(1);
+        let throttle_ms = (client.meter(&shard.quotas, request, Flow::Produce))
             .map_or(0, |meter| meter.count(request.frame().len(), now));
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
         let (transaction, refusal) = match Transaction::of(&produce) {
@@ -70,7 +72,7 @@ impl PendingProduce {
         };
         let timeout = Duration::from_millis(produce.timeout_ms.try_into().unwrap_or(0));
         let mut here = Appends::new(
-            shard,
+            &shard.replicas,
             ProduceOptions {
                 acks: acks.unwrap_or(Acks::Leader),
                 version: header.version,
@@ -80,7 +82,7 @@ impl PendingProduce {
         );
         let mut by_shard: Vec<ShardBatches> = Vec::new();
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
-        let (wall_clock, mut crosses_shards) = (shard.wall_clock(), false);
+        let (wall_clock, mut crosses_shards) = (shard.env.wall_clock(), false);
         for named in &mut topics {
             let topic = allowed
                 .and_then(|()| find_topic(shard, access.as_ref(), Operation::Write, &named.topic));
@@ -90,7 +92,7 @@ impl PendingProduce {
             for produce::Partition { index, records } in partitions.by_ref().take(named.partitions)
             {
                 let part = PartitionBatches {
-                    may_overtake: shard.first_batches.may_overtake(index, &records),
+                    may_overtake: shard.replicas.first_batches.may_overtake(index, &records),
                     index,
                     records,
                 };
@@ -102,7 +104,7 @@ impl PendingProduce {
                     Ok((_, ReplicaLocation::Here(partition))) if transaction.is_none() => {
                         Either::Left(Ok(partition))
                     }
-                    Ok((id, ReplicaLocation::Here(_))) => Either::Right((id, shard.index)),
+                    Ok((id, ReplicaLocation::Here(_))) => Either::Right((id, shard.env.index)),
                     Ok((id, &ReplicaLocation::Shard(owner))) => Either::Right((id, owner)),
                     Ok((_, ReplicaLocation::Elsewhere)) => {
                         Either::Left(Err(ResponseError::NotLeaderOrFollower))
@@ -110,10 +112,12 @@ impl PendingProduce {
                     Err(error) => Either::Left(Err(error)),
                 };
                 match routed {
-                    Either::Left(partition) => here.append(shard, partition, part, wall_clock),
+                    Either::Left(partition) => {
+                        here.append(&shard.replicas, partition, part, wall_clock)
+                    }
                     Either::Right((id, owner)) => {
-                        crosses_shards |= owner != shard.index;
-                        by_shard.resize_with(shard.node.shards.len(), ShardBatches::default);
+                        crosses_shards |= owner != shard.env.index;
+                        by_shard.resize_with(shard.env.node.shards.len(), ShardBatches::default);
                         by_shard[owner].places.push(here.replies.len());
                         by_shard[owner].parts.push((id, part));
                         here.replies.push(PartitionReply::error(index, 0));
@@ -209,10 +213,10 @@ impl PendingProduce {
         let mut leaders = Vec::new();
         let mut replies = self.here.replies.iter_mut();
         for named in &self.topics {
-            let topic = shard.topics.find(&named.topic);
+            let topic = shard.replicas.topics.find(&named.topic);
             let replies = replies.by_ref().take(named.partitions);
             for reply in replies.filter(|reply| reply.error_code != 0) {
-                shard.metrics().refused_batches.add(1);
+                shard.env.metrics().refused_batches.add(1);
                 let id = topic.as_ref().map(|topic| topic.partition_id(reply.index));
                 if let Some(leader) = id
                     .ok()

@@ -9,15 +9,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use skidway_coordinator::driver::add_partitions_to_txn;
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::Produce;
 use skidway_records::{BatchHeader, PartitionId, Producer, Sequence};
+use skidway_replica::{CoordinatorStamp, Partition, ProduceError, VerificationGuard};
 use skidway_storage::AppendError;
 
 use super::appends::{Appends, PartitionBatches, ProduceOptions};
-use crate::partition::{CoordinatorStamp, Partition, ProduceError, VerificationGuard};
 use crate::shard::Shard;
-use crate::transactions;
 
 /// From this version on, a producer leaves it to the broker to add its partitions (KIP-890).
 const ADDS_SINCE: i16 = 12;
@@ -74,12 +74,12 @@ pub(super) async fn append(
     options: ProduceOptions,
 ) -> Appends {
     let (producer, adds) = (transaction.producer, options.version >= ADDS_SINCE);
-    let asks = adds || shard.view().settings.transaction_verification;
+    let asks = adds || shard.env.view().settings.transaction_verification;
     let (mut entries, mut opening) = (BTreeMap::new(), Vec::new());
     for (id, part) in &parts {
         if transactional_header(&part.records).is_some()
             && !entries.contains_key(id)
-            && let Ok(partition) = shard.topics.here(*id)
+            && let Ok(partition) = shard.replicas.topics.here(*id)
             && let Ok(leadership) = partition.serving_leadership()
         {
             let guard = leadership.verifications().ask(producer.id);
@@ -96,13 +96,19 @@ pub(super) async fn append(
             }
         }
     }
-    if let Some(Ok(first)) = opening.first().map(|&id| shard.topics.here(id)) {
+    if let Some(Ok(first)) = opening.first().map(|&id| shard.replicas.topics.here(id)) {
         let (name, deadline) = (
             &transaction.id,
-            options.deadline.min(shard.host.now() + TIMEOUT),
+            options.deadline.min(shard.env.host.now() + TIMEOUT),
         );
-        let verifications =
-            transactions::enlist(&shard, name, producer, opening.clone(), adds, deadline);
+        let verifications = add_partitions_to_txn(
+            &shard.coordinators,
+            name,
+            producer,
+            opening.clone(),
+            adds,
+            deadline,
+        );
         // A node that has lost its peers may wait in vain, while the producer is needed elsewhere.
         let verifications = first.while_leading(verifications).await;
         let verifications = verifications.unwrap_or_else(|error| vec![Err(error); opening.len()]);
@@ -119,20 +125,21 @@ pub(super) async fn append(
         if let Some(sender) = BatchHeader::parse(&part.records)
             .ok()
             .and_then(|it| it.producer())
-            && let Ok(partition) = shard.topics.here(*id)
+            && let Ok(partition) = shard.replicas.topics.here(*id)
             && partition.log.needs_lookup(sender.id)
         {
             // If this fails, the batch is refused, and its producer tries again.
             (shard
+                .env
                 .host
                 .before(options.deadline, partition.log.look_up(sender.id)))
             .await;
         }
     }
 
-    let owner = Rc::clone(&shard);
-    let appended = shard.append_queue.admit(&shard, move || {
-        let (mut appends, wall_clock) = (Appends::new(&owner, options), owner.wall_clock());
+    let owner = Rc::clone(&shard.replicas);
+    let appended = shard.replicas.append_queue.admit(move || {
+        let (mut appends, wall_clock) = (Appends::new(&owner, options), owner.env.wall_clock());
         for (id, mut part) in parts {
             let (partition, header) = (owner.topics.here(id), transactional_header(&part.records));
             if let (Ok(partition), Some(header)) = (&partition, header) {

@@ -2,6 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{
+    GroupRules, RequestKind, TxnAttempt, ask_transaction, partition_of,
+};
 use skidway_coordinator::transaction::Protocol;
 use skidway_metadata::Topic;
 use skidway_protocol::ResponseError;
@@ -11,11 +14,8 @@ use skidway_security::acl::Operation::{Read, Write};
 use super::{error_code, producer};
 use crate::api::access::Resource::{Group, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::handler::{Api, Call};
 use crate::api::internal_topics::create_offsets_topic;
-use crate::api::{Api, Call};
-use crate::coordination::{RequestKind, partition_of};
-use crate::groups::GroupRules;
-use crate::transactions::{TxnAttempt, ask};
 
 pub(super) struct AddOffsetsToTxn;
 
@@ -44,11 +44,17 @@ async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), Respon
     let shard = &call.shard;
     // A producer looks for the group's coordinator only after this.
     create_offsets_topic(shard).await;
-    let partition = partition_of::<GroupRules>(&shard.image(), &request.group_id);
+    let partition = partition_of::<GroupRules>(&shard.env.image(), &request.group_id);
     let partition = partition.ok_or(ResponseError::CoordinatorNotAvailable)?;
     let partitions = [(Topic::CONSUMER_OFFSETS.into(), partition.index)];
     let producer = producer(request.producer_id, request.producer_epoch);
     let add =
         move |it: TxnAttempt| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
-    ask(shard, &request.transactional_id, RequestKind::Write, add).await
+    ask_transaction(
+        &shard.coordinators,
+        &request.transactional_id,
+        RequestKind::Write,
+        add,
+    )
+    .await
 }

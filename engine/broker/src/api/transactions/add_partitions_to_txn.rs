@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::Text;
+use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
 use skidway_coordinator::transaction::Protocol;
 use skidway_metadata::{Image, Topic};
 use skidway_protocol::ResponseError;
@@ -19,9 +20,7 @@ use skidway_security::acl::Operation::{ClusterAction, Write};
 use super::{error_code, producer};
 use crate::api::access::Resource::{self, Cluster, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::transactions::{TxnAttempt, ask};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct AddPartitionsToTxn;
 
@@ -102,7 +101,7 @@ async fn answer(
 /// The error of each partition, if any.
 async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<ResponseError>> {
     // Every shard has applied this image, so the coordinator's will know where the markers go.
-    let image = &call.shard.image();
+    let image = &call.shard.env.image();
     let found = asked.topics.iter().flat_map(|topic| {
         (topic.partitions.iter()).map(move |&index| find(image, &topic.name, index))
     });
@@ -129,7 +128,14 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
     } else {
         RequestKind::Read
     };
-    match ask(&call.shard, &asked.transactional_id, access, job).await {
+    match ask_transaction(
+        &call.shard.coordinators,
+        &asked.transactional_id,
+        access,
+        job,
+    )
+    .await
+    {
         Ok((_, included)) => (included.into_iter())
             .map(|included| (!included).then_some(ResponseError::TransactionAbortable))
             .collect(),

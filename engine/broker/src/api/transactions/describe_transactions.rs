@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_controller::api::{distinct, topic_name};
+use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
 use skidway_coordinator::transaction::Transactor;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_transactions_response::{
@@ -14,9 +15,7 @@ use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::{Topic, TransactionalId};
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::transactions::{TxnAttempt, ask};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct DescribeTransactions;
 
@@ -31,7 +30,8 @@ impl Api for DescribeTransactions {
                 let found = it.rules.describe(it.id).map(describe);
                 found.ok_or(ResponseError::TransactionalIdNotFound.into())
             };
-            let state = ask(&call.shard, id, RequestKind::Read, look).await;
+            let state =
+                ask_transaction(&call.shard.coordinators, id, RequestKind::Read, look).await;
             let state = state
                 .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
             states.push(state.with_transactional_id(id.clone()));

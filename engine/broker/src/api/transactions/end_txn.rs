@@ -3,6 +3,7 @@
 
 use std::ops::RangeInclusive;
 
+use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
 use skidway_coordinator::transaction::Protocol;
 use skidway_protocol::messages::{EndTxnRequest, EndTxnResponse};
 use skidway_records::Outcome;
@@ -11,9 +12,7 @@ use skidway_security::acl::Operation::Write;
 use super::{error_code, producer};
 use crate::api::access::Resource::TransactionalId;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::coordination::RequestKind;
-use crate::transactions::{TxnAttempt, ask};
+use crate::api::handler::{Api, Call};
 
 pub(super) struct EndTxn;
 
@@ -35,8 +34,8 @@ impl Api for EndTxn {
             (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh)
         };
         let response = EndTxnResponse::default();
-        match ask(
-            &call.shard,
+        match ask_transaction(
+            &call.shard.coordinators,
             &request.transactional_id,
             RequestKind::Write,
             end,

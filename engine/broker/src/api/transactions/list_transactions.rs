@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use skidway_controller::api::{distinct, text};
+use skidway_coordinator::driver::{TransactionRules, list_all};
 use skidway_coordinator::transaction::State;
 use skidway_coordinator::{Pattern, Text};
 use skidway_protocol::ResponseError;
@@ -14,9 +15,7 @@ use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::TransactionalId;
 use crate::api::access::{Authorization, Authorize, Authorizer};
-use crate::api::{Api, Call};
-use crate::coordination;
-use crate::transactions::TransactionRules;
+use crate::api::handler::{Api, Call};
 
 /// Kafka has these too, for moments that do not occur here.
 const OTHER_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -72,7 +71,7 @@ async fn list(
     let pattern = (pattern.transpose()).or(Err(ResponseError::InvalidRegularExpression))?;
     let states = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
-    let (now, least_age) = (call.shard.wall_clock(), request.duration_filter);
+    let (now, least_age) = (call.shard.env.wall_clock(), request.duration_filter);
     let is_wanted = |it: &&Listing| {
         (states.is_empty() || states.contains(it.state.name()))
             && (producers.is_empty() || producers.contains(&it.producer.0))
@@ -80,7 +79,7 @@ async fn list(
             && (pattern.as_ref()).is_none_or(|pattern| pattern.matches(&it.id))
     };
     let mut wanted = Vec::new();
-    for some in coordination::list(&call.shard, gather)
+    for some in list_all(&call.shard.coordinators, gather)
         .await?
         .chunks(IDS_AT_ONCE)
     {
@@ -90,7 +89,7 @@ async fn list(
                 .with_producer_id(it.producer.0.into())
                 .with_transaction_state(it.state.name().into())
         }));
-        call.shard.host.system.yield_now().await;
+        call.shard.env.host.system.yield_now().await;
     }
     Ok(wanted)
 }

@@ -1,4 +1,4 @@
-//! The APIs of the transaction coordinator. Each translates, and [asks](crate::transactions::ask) it.
+//! The APIs of the transaction coordinator. Each translates, and asks it.
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
@@ -9,7 +9,7 @@ mod list_transactions;
 use skidway_protocol::{ResponseError, messages};
 use skidway_records::{Producer, ProducerEpoch, ProducerId};
 
-use super::Route;
+use super::handler::Route;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::of::<end_txn::EndTxn>(),

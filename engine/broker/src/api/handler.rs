@@ -1,0 +1,165 @@
+//! What every API's handler is given, and what it provides.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use skidway_host::{Charge, LocalFuture};
+use skidway_metadata::{Broker, Endpoint};
+use skidway_protocol::{
+    ApiRequest, CurrentLeader, Encodable, HeaderVersion, Request, RequestHeader, ResponseError,
+    encode_response,
+};
+use skidway_records::PartitionId;
+use skidway_replica::DoubtedLeaderships;
+
+use super::access::{Authorization, Authorize, Authorizer};
+use crate::client::Client;
+use crate::error::BadRequest;
+use crate::shard::Shard;
+
+/// One API's handler.
+pub(crate) trait Api: 'static {
+    type Request: Authorize;
+
+    /// What ApiVersions advertises.
+    const VERSIONS: RangeInclusive<i16>;
+
+    async fn handle(call: &Call, request: Self::Request) -> ResponseTo<Self>;
+}
+
+pub(crate) type ResponseTo<A> = <<A as Api>::Request as ApiRequest>::Response;
+
+/// What a handler is given beside its decoded request.
+pub(crate) struct Call {
+    pub(crate) shard: Rc<Shard>,
+    pub(crate) client: Rc<Client>,
+    pub(crate) version: i16,
+    /// The request as it came.
+    pub(crate) request: Request,
+}
+
+impl Call {
+    /// For a reply that says who leads: what this node must not claim, if it is in doubt.
+    pub(crate) async fn doubted(&self) -> Option<DoubtedLeaderships> {
+        let doubted = self.shard.replicas.doubted().await?;
+        (self.client.redirect).on_doubtful_answer(self.shard.env.host.now());
+        Some(doubted)
+    }
+
+    /// Where this client should look for `broker`, if that has the client's listener.
+    pub(crate) fn address_of(&self, broker: &Broker) -> Option<Endpoint> {
+        address_of(&self.client, broker)
+    }
+}
+
+/// A reply as it is sent.
+pub(crate) struct Response {
+    pub(crate) pieces: Vec<Bytes>,
+    /// Held until the pieces are sent.
+    pub(crate) charges: Vec<Charge>,
+}
+
+/// An entry in the table of APIs.
+pub(crate) struct Route {
+    pub(super) key: i16,
+    pub(super) versions: RangeInclusive<i16>,
+    pub(super) answer: fn(Call) -> LocalFuture<Result<Response, BadRequest>>,
+}
+
+impl Route {
+    pub(crate) const fn of<A: Api>() -> Self {
+        Self {
+            key: A::Request::KEY,
+            versions: A::VERSIONS,
+            answer: |call| {
+                Box::pin(async move {
+                    let mut request: A::Request = call.request.decode()?;
+                    let verdict = Authorizer::of(&call.shard, &call.client)
+                        .map_or(Authorization::Pass, |access| {
+                            request.authorize(&access, call.version)
+                        });
+                    let response = match verdict {
+                        Authorization::Refuse(response) => response,
+                        verdict => verdict.finish(A::handle(&call, request).await),
+                    };
+                    Response::encode(&call.shard, call.request.header(), &response)
+                })
+            },
+        }
+    }
+}
+
+impl Response {
+    pub(super) fn encode(
+        shard: &Shard,
+        header: RequestHeader,
+        response: &(impl Encodable + HeaderVersion),
+    ) -> Result<Self, BadRequest> {
+        let mut frame = BytesMut::new();
+        encode_response(&mut frame, header, response)?;
+        Ok(Self {
+            charges: vec![shard.env.reply_memory.charge(frame.capacity())],
+            pieces: vec![frame.freeze()],
+        })
+    }
+}
+
+/// A lone node that listens on every address registers none, and goes by the one it was reached at.
+fn address_of(client: &Client, broker: &Broker) -> Option<Endpoint> {
+    let listeners = &broker.profile.listeners;
+    let mut endpoint = listeners.get(&client.login.borrow().listener.name)?.clone();
+    let ip = endpoint.host.parse::<std::net::IpAddr>();
+    if ip.is_ok_and(|ip| ip.is_unspecified()) {
+        endpoint.host = client.local_address.ip().to_canonical().to_string();
+    }
+    Some(endpoint)
+}
+
+/// Whom to name in a reply that tells a client that it asked the wrong broker.
+pub(super) fn redirection(
+    shard: &Shard,
+    partition: PartitionId,
+    error_code: i16,
+) -> Option<CurrentLeader> {
+    let misdirected = [
+        ResponseError::NotLeaderOrFollower.code(),
+        ResponseError::FencedLeaderEpoch.code(),
+    ];
+    if !misdirected.contains(&error_code) {
+        return None;
+    }
+    // A leader that says NotLeaderOrFollower is suspended, and must not call the client back.
+    let is_stale_client = error_code == ResponseError::FencedLeaderEpoch.code();
+    let view = shard.env.view();
+    let state = view.image.partition(partition)?;
+    Some(CurrentLeader {
+        id: (state
+            .leader
+            .filter(|&it| it != shard.env.node_id() || is_stale_client))?
+        .0,
+        epoch: state.leader_epoch.0,
+    })
+}
+
+/// The addresses of the `leaders` that a reply names.
+pub(super) fn endpoints(
+    shard: &Shard,
+    client: &Client,
+    leaders: impl Iterator<Item = CurrentLeader>,
+) -> Vec<skidway_protocol::Endpoint> {
+    let ids: std::collections::BTreeSet<_> = leaders.map(|leader| leader.id).collect();
+    let endpoint = |id| {
+        let view = shard.env.view();
+        let broker = view.image.broker(skidway_records::NodeId(id))?;
+        let Endpoint { host, port } = address_of(client, broker)?;
+        let rack = broker.profile.rack.clone();
+        Some(skidway_protocol::Endpoint {
+            id,
+            host,
+            port,
+            rack,
+        })
+    };
+    ids.into_iter().filter_map(endpoint).collect()
+}

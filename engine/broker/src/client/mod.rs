@@ -1,0 +1,31 @@
+//! What a node knows of one client: who it is, its quotas, and its fetch session.
+
+pub(crate) mod accounts;
+pub(crate) mod fetch_session;
+pub(crate) mod login;
+pub(crate) mod redirect;
+pub(crate) mod routing;
+pub(crate) mod throttle;
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+
+use self::fetch_session::FetchSession;
+use self::login::Login;
+use self::redirect::MetadataRedirect;
+use self::routing::Routing;
+use self::throttle::Throttle;
+
+/// Who is at the other end. Every handler is given it.
+pub(crate) struct Client {
+    pub(crate) login: RefCell<Login>,
+    pub(crate) address: SocketAddr,
+    /// The address of ours that it connected to.
+    pub(crate) local_address: SocketAddr,
+    pub(crate) fetch_session: RefCell<Option<FetchSession>>,
+    /// Whether it has been given records.
+    pub(crate) has_fetched: Cell<bool>,
+    pub(crate) routing: Routing,
+    pub(crate) redirect: MetadataRedirect,
+    pub(crate) throttle: Throttle,
+}

@@ -1,0 +1,75 @@
+//! Moving a connection to the shard that its client asks for.
+
+use std::io;
+use std::rc::Rc;
+
+use skidway_host::Socket;
+
+use super::quota;
+use crate::client::login::{Login, LoginStage};
+use crate::shard::Shard;
+
+/// All that a connection takes from shard to shard, beside its socket.
+pub(super) struct ConnectionHandoff {
+    pub(super) permit: quota::ConnectionPermit,
+    pub(super) login: Login,
+    pub(super) shard_aware: bool,
+    /// What was read of its next requests.
+    pub(super) unread: Vec<u8>,
+}
+
+impl ConnectionHandoff {
+    /// A new connection's.
+    pub(super) fn new(permit: quota::ConnectionPermit, login: Login) -> Self {
+        Self {
+            permit,
+            login,
+            shard_aware: false,
+            unread: Vec::new(),
+        }
+    }
+}
+
+/// Has the shard at `index`, which may be this one, serve a connection.
+pub(super) fn hand_to(
+    shard: &Rc<Shard>,
+    index: usize,
+    socket: Box<dyn Socket>,
+    handoff: ConnectionHandoff,
+) {
+    if index == shard.env.index {
+        return serve_after_handshake(shard, socket, handoff);
+    }
+    let socket = socket.detach();
+    let take_in = move |shard: &Rc<Shard>| match shard.env.host.network.attach(socket) {
+        Ok(socket) => serve_after_handshake(shard, socket, handoff),
+        Err(error) => tracing::warn!(%error, "cannot take in a client"),
+    };
+    shard.env.mail.tell(index, take_in);
+}
+
+/// Serves a connection, after its TLS handshake if that is yet to come.
+fn serve_after_handshake(
+    shard: &Rc<Shard>,
+    socket: Box<dyn Socket>,
+    mut handoff: ConnectionHandoff,
+) {
+    if !matches!(handoff.login.stage, LoginStage::AwaitingTls) {
+        return super::serve(shard, socket, handoff);
+    }
+    let (host, shard, address) = (&shard.env.host, Rc::clone(shard), socket.peer_address());
+    host.spawn(async move {
+        match handoff.login.encrypt(&shard.env, socket).await {
+            Ok(socket) => super::serve(&shard, socket, handoff),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                shard.env.metrics().failed_logins.add(1);
+                if shard.env.log_rate_limit.has_room(shard.env.host.now()) {
+                    let cause = error.to_string();
+                    tracing::warn!(%address, ?cause, "a client's TLS handshake failed");
+                }
+            }
+            // A health check connects and leaves.
+            Err(error) => tracing::debug!(%address, %error, "a client left before its handshake"),
+        }
+    });
+}

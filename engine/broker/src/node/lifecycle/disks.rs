@@ -1,0 +1,109 @@
+//! What the supervisor does about the data directories. The rules are in `log_dirs`.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_metadata::{Image, Request, Sender};
+use skidway_records::PartitionId;
+use skidway_replica::MetadataUpdate;
+use skidway_storage::{DataDir, DataDirs};
+
+use super::BrokerLifecycle;
+use super::log_dirs::LogDirAssignment;
+use super::publisher::MetadataPublisher;
+use crate::shard::Shard;
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for the metadata to show what came of a request.
+const ASK_PAUSE: Duration = Duration::from_millis(250);
+const RESIGNATIONS_AT_ONCE: usize = 10_000;
+
+/// The indexes of the directories that a shard has given up.
+pub(super) fn failed(dirs: &DataDirs) -> Vec<usize> {
+    let opened = dirs.opened();
+    // The failure of the main one, which is the first, ends the process.
+    Vec::from_iter((1..opened.len()).filter(|&index| opened[index].has_failed()))
+}
+
+impl BrokerLifecycle {
+    /// Where the replicas that `image` gives this node are. All other logs are cleared away.
+    pub(super) async fn assign_log_dirs(&self, dirs: &DataDirs, image: &Image) -> LogDirAssignment {
+        let (me, ids) = (self.settings.node_id, dirs.opened().iter().map(DataDir::id));
+        let in_main = dirs.main().partitions();
+        let log_dirs =
+            LogDirAssignment::new(me, &Vec::from_iter(ids), in_main, dirs.roster(), image);
+        if log_dirs.offline_replicas() > 0 {
+            tracing::error!(
+                "{} replicas are offline: a data directory that held them is not listed, is \
+                 empty or cannot be read",
+                log_dirs.offline_replicas()
+            );
+        }
+        let mut strays = Vec::new();
+        for (index, dir) in dirs.opened().iter().enumerate() {
+            let is_stray = |&id: &PartitionId| log_dirs.of(id) != Some(index);
+            for id in dir.partitions().into_iter().filter(is_stray) {
+                // A copy that was replaced may have what an unclean election gave up, so it is kept.
+                let is_needless = match image.partition(id) {
+                    Some(partition) => !partition.replicas.contains(&me),
+                    None => image.was_deleted(id.topic),
+                };
+                strays.push((index, id, is_needless));
+            }
+        }
+        let clear = |shard: Rc<Shard>| async move {
+            let stores = &shard.replicas.stores;
+            let clear = |(index, id, is_needless)| async move {
+                match is_needless {
+                    true => stores.get(index).delete(id).await,
+                    false => stores.get(index).set_aside(id).await,
+                }
+            };
+            join_all(strays.into_iter().map(clear)).await;
+        };
+        self.mail.call(0, clear).await;
+        log_dirs
+    }
+
+    /// The next update for the shards, once the roster has what it puts in which directory.
+    pub(super) async fn place(
+        &self,
+        dirs: &DataDirs,
+        publisher: &mut MetadataPublisher,
+        image: Image,
+        failed: &[usize],
+    ) -> MetadataUpdate {
+        let (opened, without_room) = (dirs.opened().len(), self.node.without_room());
+        for index in 0..opened {
+            (publisher.log_dirs).set_full(index, without_room >> index & 1 == 1);
+        }
+        let offline = self.settings.data_dirs.len() - opened + failed.len();
+        self.node.metrics.offline_directories.set(offline as u64);
+        let update = publisher.advance(image, failed.into());
+        if let Some(roster) = publisher.log_dirs.take_roster() {
+            dirs.save_roster(&self.host, &roster).await;
+        }
+        update
+    }
+
+    /// Tells the controller of offline replicas, until the metadata shows that it has heard.
+    pub(super) async fn resign_offline_replicas(self: Rc<Self>) {
+        loop {
+            let any = || !self.resignations.borrow().is_empty();
+            self.controller.changed.until(any).await;
+            let sender = Sender {
+                node: self.settings.node_id,
+                epoch: (self.control().broker_epoch()).expect("metadata has been published"),
+            };
+            let some = {
+                let all = self.resignations.borrow();
+                all[..all.len().min(RESIGNATIONS_AT_ONCE)].to_vec()
+            };
+            let (request, deadline) =
+                (Request::Resign(sender, some), self.host.now() + ASK_TIMEOUT);
+            drop(self.control().ask(&request, deadline).await);
+            self.host.sleep(ASK_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What the controller quorum asks of its node.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use skidway_controller::Hooks;
+use skidway_coordinator::driver::serve_broker;
+use skidway_host::{Host, Instant};
+use skidway_peer::{Accepted, Purpose};
+use skidway_replica::receive_replication;
+use skidway_shard::{NodeState, ShardMail, attach_broker};
+
+use crate::shard::Shard;
+
+/// A shard that hasn't made its round for this long is stuck, not merely busy.
+const STUCK: Duration = Duration::from_secs(5);
+
+pub(super) struct BrokerHooks {
+    pub(super) host: Host,
+    pub(super) mail: Rc<ShardMail>,
+    pub(super) node: Arc<NodeState>,
+    pub(super) peers_accepted: Cell<usize>,
+}
+
+pub(super) fn shards_make_progress(node: &NodeState, now: Instant) -> bool {
+    let mut instants = node.shards.iter().map(|it| it.progressed_at.load(Relaxed));
+    instants.all(|at| now - Instant::from_nanos(at) < STUCK)
+}
+
+impl Hooks for BrokerHooks {
+    fn makes_progress(&self) -> bool {
+        !self.node.is_disk_stalled() && shards_make_progress(&self.node, self.host.now())
+    }
+
+    fn has_room(&self) -> bool {
+        self.node.without_room() != u64::MAX
+    }
+
+    fn accept_broker(&self, connection: Accepted) {
+        let count = self.peers_accepted.replace(self.peers_accepted.get() + 1);
+        if let Some(shard) = count.checked_rem(self.node.shards.len()) {
+            let accept = |shard: &Rc<Shard>| serve(shard, connection);
+            self.mail.tell(shard, accept);
+        }
+    }
+}
+
+fn serve(shard: &Rc<Shard>, accepted: Accepted) {
+    let (purpose, node) = (accepted.purpose, accepted.node);
+    match (attach_broker(&shard.env.host, accepted), purpose) {
+        (Ok(connection), Purpose::Calls) => {
+            let coordinators = Rc::clone(&shard.coordinators);
+            shard
+                .env
+                .host
+                .spawn(serve_broker(coordinators, node, connection));
+        }
+        (Ok(connection), _) => receive_replication(&shard.replicas, node, connection),
+        (Err(error), _) => tracing::warn!(%error, "cannot take over a connection from a broker"),
+    }
+}

@@ -1,0 +1,165 @@
+//! A node's life, from opening its data directories to its last flush.
+
+use std::cell::Cell;
+use std::future::{pending, poll_fn};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{Either, select};
+use skidway_controller::{Config, ControllerHandle};
+use skidway_host::BellListener;
+use skidway_metadata::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
+use skidway_settings::Address;
+use skidway_shard::Recipients;
+use skidway_storage::DataDirs;
+use uuid::Uuid;
+
+use super::hooks::BrokerHooks;
+use super::{BrokerLifecycle, on_every_shard};
+use crate::connection;
+use crate::error::NodeError;
+use crate::node::status::{Addresses, Event, NotReady};
+use crate::shard::Shard;
+
+/// A full disk would keep a store from closing for ever. Giving up is as safe as a crash.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The life of the controller's thread.
+pub(crate) async fn run(
+    lifecycle: Rc<BrokerLifecycle>,
+    stop: Box<dyn BellListener>,
+    on_event: Box<dyn Fn(Event)>,
+) {
+    let (host, mail) = (&lifecycle.host, &lifecycle.mail);
+    let recipients: Recipients = vec![
+        Box::new(Rc::clone(&lifecycle)),
+        Box::new(Rc::clone(&lifecycle.controller)),
+    ];
+    host.spawn(Rc::clone(mail).deliver(recipients, Vec::new()));
+    let shards = lifecycle.node.shards.len();
+    let opened = DataDirs::open(host, &lifecycle.settings.data_dirs, shards).await;
+    let opened = opened.map(Arc::new);
+    for shard in 0..shards {
+        mail.start(shard, opened.as_ref().ok().cloned());
+    }
+    let outcome = match opened {
+        Ok(dirs) => {
+            let outcome = live(&lifecycle, &dirs, &*stop, &*on_event).await;
+            let closed = on_every_shard(&lifecycle, Shard::close);
+            host.within(CLOSE_TIMEOUT, closed).await;
+            if let Some(control) = lifecycle.controller.control.get() {
+                control.stop().await;
+            }
+            on_every_shard(&lifecycle, |shard| async move { shard.stop() }).await;
+            outcome
+        }
+        Err(error) => Err(error.into()),
+    };
+    on_event(Event::Stopped(outcome));
+}
+
+/// Serves until it is told to stop, or can't go on.
+async fn live(
+    lifecycle: &Rc<BrokerLifecycle>,
+    dirs: &Arc<DataDirs>,
+    stop: &dyn BellListener,
+    on_event: &dyn Fn(Event),
+) -> Result<(), NodeError> {
+    let (host, settings) = (&lifecycle.host, &lifecycle.settings);
+    let mut clients = Vec::new();
+    if settings.roles.broker {
+        clients = (lifecycle.mail.call(0, connection::listen)).await?;
+    }
+    let control = start_control(lifecycle, dirs).await?;
+    let peers = control.bound_address();
+    let registration = registration(lifecycle, dirs, &clients);
+    on_event(Event::Listening(Addresses { clients, peers }));
+
+    if settings.roles.broker {
+        control.register(registration);
+        host.spawn(Rc::clone(lifecycle).keep_shards_informed(Arc::clone(dirs)));
+        host.spawn(Rc::clone(lifecycle).resign_offline_replicas());
+    } else {
+        host.spawn(Rc::clone(lifecycle).keep_controller_generation(Arc::clone(dirs)));
+    }
+    host.spawn(Rc::clone(lifecycle).watch_health());
+    host.spawn(Rc::clone(lifecycle).answer_surveys(Arc::clone(dirs)));
+    let announce = async {
+        lifecycle.joined().await;
+        on_event(Event::Serving);
+        pending::<()>().await;
+    };
+    let (announce, fatal) = (pin!(announce), pin!(control.fatal()));
+    let told_to_stop = select(poll_fn(|cx| stop.poll_rung(cx)), announce);
+    let outcome = match select(told_to_stop, fatal).await {
+        Either::Left(_) => Ok(()),
+        Either::Right((fatal, _)) => Err(fatal.into()),
+    };
+    lifecycle.stopping.set(true);
+    lifecycle
+        .reported_health
+        .set_readiness(Err(NotReady::Stopping));
+    control.hand_over().await;
+    // So that the shards can tell waiting clients who leads now.
+    let informed = lifecycle.controller.shards_have(control.index());
+    host.within(Duration::from_millis(200), informed).await;
+    outcome
+}
+
+async fn start_control(
+    lifecycle: &BrokerLifecycle,
+    dirs: &DataDirs,
+) -> Result<Rc<ControllerHandle>, NodeError> {
+    let config = Config {
+        settings: lifecycle.settings.clone(),
+        dir: dirs.main().metadata_path(),
+        holds_partitions: !dirs.main().partitions().is_empty() || !dirs.roster().0.is_empty(),
+        generation: Generation(dirs.main().generation()),
+    };
+    let hooks = Rc::new(BrokerHooks {
+        host: lifecycle.host.clone(),
+        mail: Rc::clone(&lifecycle.mail),
+        node: Arc::clone(&lifecycle.node),
+        peers_accepted: Cell::new(0),
+    });
+    let control = ControllerHandle::start(lifecycle.host.clone(), config, hooks).await?;
+    Ok(Rc::clone(
+        lifecycle.controller.control.get_or_init(|| control),
+    ))
+}
+
+fn registration(
+    lifecycle: &BrokerLifecycle,
+    dirs: &DataDirs,
+    bound: &[SocketAddr],
+) -> Registration {
+    let (settings, system) = (&lifecycle.settings, &lifecycle.host.system);
+    let listeners = settings.listeners().into_iter().zip(bound);
+    let listeners = listeners.map(|(listener, bound)| {
+        let advertised = settings.advertised(&listener, bound.port());
+        let Address { host, port } = advertised.unwrap_or(Address {
+            host: listener.address.host,
+            port: bound.port(),
+        });
+        (listener.name, Endpoint { host, port })
+    });
+    let profile = Profile::new(
+        settings,
+        Incarnation(Uuid::from_u64_pair(system.random(), system.random())),
+        DirectoryId(dirs.main().id()),
+        listeners.collect(),
+        lifecycle.control().peer_address(),
+    );
+    Registration {
+        node: settings.node_id,
+        profile,
+        generation: Generation(dirs.main().generation()),
+        stopped_cleanly: dirs.stopped_cleanly(),
+        intact: dirs.is_intact(),
+        damaged: dirs.lost(),
+        offline: dirs.offline(),
+    }
+}

@@ -1,0 +1,222 @@
+//! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
+//! informed of the metadata, and takes their questions to the active controller.
+
+mod disks;
+mod first_users;
+mod generation;
+mod health;
+mod hooks;
+mod life;
+mod log_dirs;
+mod placement;
+mod publisher;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::future::join_all;
+use skidway_controller::ControllerHandle;
+use skidway_host::Host;
+use skidway_metadata::{Image, Resignation};
+use skidway_replica::MetadataUpdate;
+use skidway_settings::Settings;
+use skidway_shard::{ControllerClient, MetadataView, NodeState, ShardMail};
+use skidway_storage::DataDirs;
+
+use self::health::HealthState;
+use self::log_dirs::LogDirAssignment;
+use self::publisher::MetadataPublisher;
+use super::stats::StatsRequests;
+use super::status::{HealthCell, NotReady};
+use crate::shard::Shard;
+
+pub(crate) use self::life::run;
+
+pub(crate) struct BrokerLifecycle {
+    host: Host,
+    mail: Rc<ShardMail>,
+    node: Arc<NodeState>,
+    settings: Settings,
+    controller: Rc<ControllerClient>,
+    reported_health: Arc<HealthCell>,
+    stats: Arc<StatsRequests>,
+    /// Whether the published metadata has this run of the broker unfenced.
+    active: Cell<bool>,
+    /// Whether it has the broker in the ISR of all its partitions.
+    in_sync: Cell<bool>,
+    health: HealthState,
+    stopping: Cell<bool>,
+    /// The offline replicas that the controller may still take for complete.
+    resignations: RefCell<Vec<Resignation>>,
+}
+
+impl BrokerLifecycle {
+    pub(super) fn new(
+        host: Host,
+        mail: Rc<ShardMail>,
+        settings: Settings,
+        node: Arc<NodeState>,
+        reported_health: Arc<HealthCell>,
+        stats: Arc<StatsRequests>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            controller: ControllerClient::new(host.clone(), &settings),
+            active: Cell::new(false),
+            in_sync: Cell::new(false),
+            health: HealthState::default(),
+            stopping: Cell::new(false),
+            resignations: RefCell::default(),
+            host,
+            mail,
+            node,
+            settings,
+            reported_health,
+            stats,
+        })
+    }
+
+    fn control(&self) -> &Rc<ControllerHandle> {
+        self.controller.control()
+    }
+
+    /// Completes once the node has a part in its cluster.
+    async fn joined(&self) {
+        match self.settings.roles.broker {
+            true => self.controller.changed.until(|| self.active.get()).await,
+            false => {
+                let control = self.control();
+                control.changed().until(|| control.leader().is_some()).await;
+            }
+        }
+    }
+
+    async fn keep_shards_informed(self: Rc<Self>, dirs: Arc<DataDirs>) {
+        let control = self.control();
+        // Older metadata could have us resume an epoch whose offsets we may have given out and lost.
+        let broker_epoch = loop {
+            match control.broker_epoch() {
+                Some(epoch) => break epoch,
+                None => control.changed().next().await,
+            }
+        };
+        if let Err(error) = dirs.acknowledge(&self.host).await {
+            tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
+        }
+        self.begin_generations(&dirs).await;
+        first_users::create(&self).await;
+        let log_dirs = self.assign_log_dirs(&dirs, &control.image()).await;
+        let view = MetadataView {
+            image: Image::default(),
+            index: 0,
+            settings: Arc::new(self.settings.clone()),
+            broker_epoch,
+            identity: Some(control.identity()),
+        };
+        let mut publisher = MetadataPublisher::new(view, self.node.shards.len(), log_dirs);
+        loop {
+            let (image, index) = (control.image(), control.index());
+            // Another process has taken our id, and with it our partitions. The quorum will end us.
+            let own = image.broker(self.settings.node_id);
+            if own.is_some_and(|own| own.epoch != broker_epoch) {
+                return;
+            }
+            let failed = disks::failed(&dirs);
+            let update = self.place(&dirs, &mut publisher, image, &failed).await;
+            self.publish(update, index, &publisher.log_dirs).await;
+            control.shards_applied(index);
+            let has_news = || control.index() > index || disks::failed(&dirs) != failed;
+            control.changed().until(has_news).await;
+        }
+    }
+
+    /// Shards act on new metadata first, and show it to clients only once all of them have.
+    async fn publish(&self, mut update: MetadataUpdate, index: u64, log_dirs: &LogDirAssignment) {
+        update.view.index = index;
+        let image = update.view.image.clone();
+        self.node.metrics.leader_changes.add(update.leader_changes);
+        let update = Arc::new(update);
+        on_every_shard(self, move |shard| shard.apply(&update)).await;
+        // Awaited, since a client that has its reply may next ask any shard, and a shard may read
+        // its sockets before its mail.
+        let shown = image.clone();
+        on_every_shard(self, async move |shard| shard.env.publish(shown)).await;
+        self.controller.published.set(index);
+        self.update_metrics(&image, log_dirs);
+        self.resignations.replace(log_dirs.resignations(&image));
+        self.controller.changed.raise();
+        self.report_health();
+    }
+
+    fn update_metrics(&self, image: &Image, log_dirs: &LogDirAssignment) {
+        let (me, metrics) = (self.settings.node_id, &self.node.metrics);
+        let (mut in_sync, mut offline) = (true, 0);
+        for (id, partition) in image.partitions() {
+            // A replica that is still being built has never been in sync, so a restart costs nothing.
+            let owed = partition.replicas.contains(&me) && !partition.adding.contains(&me);
+            // Waiting would not help one that is offline, and the node's others are served.
+            in_sync &= !owed || partition.isr.contains(&me) || log_dirs.is_offline(id);
+            offline += u64::from(partition.leader.is_none());
+        }
+        self.active.set(image.is_active(me));
+        self.in_sync.set(in_sync);
+        let active = image.brokers().filter(|broker| image.is_active(broker.id));
+        metrics.active_brokers.set(active.count() as u64);
+        metrics.offline_partitions.set(offline);
+        (metrics.offline_replicas).set(log_dirs.offline_replicas() as u64);
+        metrics.replica_rebuilds.set(log_dirs.rebuilds());
+        metrics.metadata_index.set(self.controller.published.get());
+    }
+
+    async fn answer_surveys(self: Rc<Self>, dirs: Arc<DataDirs>) {
+        let disks = (&self.settings.data_dirs[..], &*dirs);
+        self.stats
+            .serve(&self.host, &self.mail, &self.node, disks, self.control())
+            .await;
+    }
+
+    async fn watch_health(self: Rc<Self>) {
+        loop {
+            self.report_health();
+            let changed = self.control().changed().next();
+            self.host.within(Duration::from_secs(1), changed).await;
+        }
+    }
+
+    fn report_health(&self) {
+        let (control, node) = (self.control(), &self.node);
+        let is_broker = self.settings.roles.broker;
+        self.share_contact();
+        self.reported_health.set_readiness(if self.stopping.get() {
+            Err(NotReady::Stopping)
+        } else if let Some(fault) = self.diagnose() {
+            Err(fault)
+        } else if is_broker && !self.active.get() || !is_broker && control.leader().is_none() {
+            Err(NotReady::Joining)
+        } else if is_broker && !self.in_sync.get() {
+            Err(NotReady::CatchingUp)
+        } else {
+            Ok(())
+        });
+        let live = hooks::shards_make_progress(node, self.host.now());
+        self.reported_health.is_stuck.store(!live, Relaxed);
+        let (counters, metrics) = (control.counters(), &node.metrics);
+        metrics.active_controller.set(control.is_active().into());
+        metrics.controller_elections.set(counters.elections);
+        metrics.heals.set(counters.heals);
+        metrics.metadata_snapshots.set(counters.snapshots);
+        (metrics.metadata_snapshots_installed).set(counters.snapshots_installed);
+    }
+}
+
+async fn on_every_shard<F>(
+    lifecycle: &BrokerLifecycle,
+    job: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+) where
+    F: Future<Output = ()> + 'static,
+{
+    let call = |shard| lifecycle.mail.call(shard, job.clone());
+    join_all((0..lifecycle.node.shards.len()).map(call)).await;
+}

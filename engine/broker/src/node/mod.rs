@@ -1,0 +1,110 @@
+//! Starting a node, and watching it from outside.
+
+mod lifecycle;
+mod shard_thread;
+pub(crate) mod stats;
+pub(crate) mod status;
+
+use std::io;
+use std::sync::Arc;
+
+use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
+use skidway_metadata::Image;
+use skidway_settings::Settings;
+use skidway_shard::{Metric, NodeState, Resources, ShardEnv, ShardMail};
+
+use self::lifecycle::BrokerLifecycle;
+use self::stats::{StatsRequests, StatsSnapshot};
+use self::status::{Event, Health, HealthCell};
+use crate::client::accounts::Accounts;
+
+/// A running node. Dropping the handle leaves it running.
+#[derive(Clone)]
+pub struct Node {
+    shared: Arc<NodeState>,
+    health: Arc<HealthCell>,
+    stats: Arc<StatsRequests>,
+    stop: Arc<dyn Bell>,
+}
+
+/// Starts a node's threads on `machine`, and returns without waiting for them.
+///
+/// `on_event` is called on the controller's thread, and must not block.
+pub fn start(
+    machine: &dyn Machine,
+    settings: Settings,
+    mut resources: Resources,
+    on_event: impl Fn(Event) + Send + Sync + 'static,
+) -> io::Result<Node> {
+    resources.shards = match settings.roles.broker {
+        true => resources.shards.max(1),
+        false => 0,
+    };
+    let node = Node {
+        shared: Arc::new(NodeState::new(resources)),
+        health: Arc::default(),
+        stats: Arc::new(StatsRequests::new(machine.bell()?)),
+        stop: machine.bell()?,
+    };
+
+    let accounts = Arc::<Accounts>::default();
+    let mut mailboxes = mail::connect(machine, resources.shards + 1)?;
+    let last = mailboxes.pop().expect("the controller has a mailbox");
+    for (index, mailbox) in mailboxes.into_iter().enumerate() {
+        let (shared, accounts) = (Arc::clone(&node.shared), Arc::clone(&accounts));
+        let settings = settings.clone();
+        let main = move |host: Host| {
+            let mail = ShardMail::open(host.clone(), mailbox);
+            let env = ShardEnv::new(index, host, mail, shared, settings);
+            Box::pin(shard_thread::run(env, accounts)) as _
+        };
+        machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
+    }
+    let Node {
+        shared,
+        health,
+        stats,
+        stop,
+    } = node.clone();
+    let main = move |host: Host| {
+        let mail = ShardMail::open(host.clone(), last);
+        let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats);
+        Box::pin(lifecycle::run(lifecycle, stop.listen(), Box::new(on_event))) as _
+    };
+    machine.spawn(ThreadRole::Controller, Box::new(main))?;
+    Ok(node)
+}
+
+impl Node {
+    /// Asks it to hand its leaderships over, flush and stop. [`Event::Stopped`] says when it has.
+    pub fn shut_down(&self) {
+        self.stop.ring();
+    }
+
+    /// How it is.
+    pub fn health(&self) -> Health {
+        self.health.get()
+    }
+
+    /// Has `recipient` called on the controller's thread, where it must not block, once the node
+    /// has recovered and every shard has answered. It replaces one whose survey has not begun.
+    pub fn survey(&self, recipient: impl FnOnce(StatsSnapshot) + Send + 'static) {
+        self.stats.ask(Box::new(recipient));
+    }
+
+    /// The latest metadata that it has, once it has recovered.
+    pub fn image(&self) -> Option<Image> {
+        self.stats.image()
+    }
+
+    /// Its counters and gauges, without disturbing a shard. Gauges may be half a second old.
+    pub fn metrics(&self) -> Vec<Metric> {
+        let mut all = Vec::new();
+        self.shared.metrics.gather(None, &mut all);
+        for (index, shard) in self.shared.shards.iter().enumerate() {
+            shard.metrics.gather(Some(index), &mut all);
+        }
+        all.sort_by_key(|metric| metric.name);
+        all
+    }
+}

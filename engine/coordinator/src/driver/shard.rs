@@ -1,0 +1,51 @@
+//! The coordinators on one shard.
+
+use std::rc::Rc;
+
+use skidway_metadata::Image;
+use skidway_replica::{MetadataUpdate, ShardReplicas};
+use skidway_shard::{PerShard, RpcClients, ShardEnv};
+
+use super::groups::Groups;
+use super::transactions::Transactions;
+
+/// A shard's coordinators of groups and of transactions.
+pub struct ShardCoordinators {
+    pub(super) env: Rc<ShardEnv>,
+    pub(super) replicas: Rc<ShardReplicas>,
+    pub(super) brokers: RpcClients,
+    pub(super) groups: Groups,
+    pub(super) transactions: Transactions,
+}
+
+impl PerShard for ShardCoordinators {
+    fn env(&self) -> &ShardEnv {
+        &self.env
+    }
+}
+
+impl ShardCoordinators {
+    /// It coordinates nothing until `replicas` lead a partition of an internal topic.
+    pub fn new(replicas: &Rc<ShardReplicas>) -> Rc<Self> {
+        let (settings, shards) = (&replicas.env.settings, replicas.env.node.resources.shards);
+        Rc::new(Self {
+            env: Rc::clone(&replicas.env),
+            replicas: Rc::clone(replicas),
+            brokers: RpcClients::default(),
+            groups: Groups::new(settings.group_memory / shards),
+            transactions: Transactions::new(settings.transaction_memory / shards),
+        })
+    }
+
+    /// Acts on an `update` that the replicas have applied, before any request can see it.
+    pub fn apply(self: &Rc<Self>, earlier: &Image, update: &MetadataUpdate) {
+        self.groups.apply(self, earlier, update);
+        self.transactions.review(self);
+    }
+
+    /// The regular check of leaderships, which also updates the metrics.
+    pub fn inspect(self: &Rc<Self>) {
+        self.groups.review(self);
+        self.transactions.review(self);
+    }
+}

@@ -1,0 +1,55 @@
+//! Keeping a new producer's pipelined batches in order when its first one is turned away.
+//!
+//! A producer that a log doesn't know may start at any sequence. So if its first batch came a moment
+//! before we became leader, its second would be accepted, and the first could never be retried.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use skidway_host::Instant;
+use skidway_records::{BatchHeader, ProducerId, Sequence};
+
+/// By then, whatever was sent before the producer heard of the refusal has long arrived.
+const MEMORY: Duration = Duration::from_secs(60);
+
+const CAPACITY: usize = 10_000;
+
+/// The producers whose batch with sequence 0 was lately refused for a passing reason. The topic may
+/// have been unknown at the time, so they are noted by partition number alone.
+#[derive(Default)]
+pub struct FirstBatches {
+    refused: RefCell<BTreeMap<(ProducerId, i32), Instant>>,
+}
+
+impl FirstBatches {
+    /// Notes that `records` were turned away from a partition with this `index`.
+    pub fn refuse(&self, now: Instant, index: i32, records: &[u8]) {
+        let Ok(header) = BatchHeader::parse(records) else {
+            return;
+        };
+        if let (Some(producer), Some(Sequence(0))) = (header.producer(), header.base_sequence()) {
+            let mut refused = self.refused.borrow_mut();
+            refused.insert((producer.id, index), now);
+            if refused.len() > CAPACITY {
+                refused.pop_first();
+            }
+        }
+    }
+
+    /// Whether `records` may follow a first batch that was refused. If so, they must not be the
+    /// first that the log sees of their producer.
+    pub fn may_overtake(&self, index: i32, records: &[u8]) -> bool {
+        let refused = self.refused.borrow();
+        !refused.is_empty()
+            && BatchHeader::parse(records).is_ok_and(|header| {
+                let noted = |id| refused.contains_key(&(id, index));
+                header.base_sequence() != Some(Sequence(0))
+                    && header.producer().is_some_and(|producer| noted(producer.id))
+            })
+    }
+
+    pub(super) fn expire(&self, now: Instant) {
+        (self.refused.borrow_mut()).retain(|_, &mut at| now - at < MEMORY);
+    }
+}

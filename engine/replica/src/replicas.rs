@@ -1,0 +1,244 @@
+//! The replicas on one shard.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use futures::future::join_all;
+use skidway_protocol::ResponseError;
+use skidway_records::{Offset, PartitionId, TopicId};
+use skidway_shard::{ContactStatus, PerShard, Recipients, ShardEnv};
+use skidway_storage::DataDirs;
+
+use crate::alter_partition::tell_controller;
+use crate::append_queue::AppendQueue;
+use crate::first_batches::FirstBatches;
+use crate::partition::{Partition, PartitionServices};
+use crate::read::shard_read::WaitingReads;
+use crate::replication::reports::ReportRouter;
+use crate::replication::sender::ReplicationSenders;
+use crate::stores::Stores;
+use crate::topics::TopicTable;
+use crate::traffic::{Traffic, TrafficByTopic};
+use crate::update::MetadataUpdate;
+
+/// A shard's replicas, and the stores that hold their logs.
+pub struct ShardReplicas {
+    /// The shard.
+    pub env: Rc<ShardEnv>,
+    /// One for each data directory.
+    pub stores: Rc<Stores>,
+    /// Where each partition is.
+    pub topics: TopicTable,
+    /// Appends pass through it, so that they wait while the disk is behind.
+    pub append_queue: Rc<AppendQueue>,
+    /// The new producers whose first batch was refused.
+    pub first_batches: FirstBatches,
+    pub(crate) waiting_reads: WaitingReads,
+    pub(crate) services: Rc<PartitionServices>,
+}
+
+/// How much of a replica there is, for DescribeLogDirs.
+pub struct ReplicaSize {
+    /// The partition.
+    pub partition: PartitionId,
+    /// The index of its store.
+    pub directory: usize,
+    /// The size of its log.
+    pub bytes: u64,
+    /// One past its last record.
+    pub end: Offset,
+    /// The end of what consumers may read.
+    pub high_watermark: Offset,
+}
+
+/// What a node in doubt does not claim, though its metadata says so.
+pub enum DoubtedLeaderships {
+    /// It is fenced.
+    Everything,
+    /// Some replicas are suspended, and these are the leaders among them.
+    Leaderships(BTreeSet<PartitionId>),
+}
+
+impl DoubtedLeaderships {
+    /// Whether the node must not claim to lead `partition`.
+    pub fn covers(&self, partition: PartitionId) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Leaderships(partitions) => partitions.contains(&partition),
+        }
+    }
+}
+
+impl PerShard for ShardReplicas {
+    fn env(&self) -> &ShardEnv {
+        &self.env
+    }
+}
+
+impl ShardReplicas {
+    /// Starts the stores, which share this `memory` and these `open_files`. It has no replica until
+    /// metadata is [applied](Self::apply).
+    pub fn start(
+        env: &Rc<ShardEnv>,
+        dirs: &DataDirs,
+        memory: usize,
+        open_files: usize,
+    ) -> Rc<Self> {
+        let stores = Rc::new(Stores::start(env, dirs, (memory, open_files)));
+        let append_queue = AppendQueue::new(Rc::clone(env), Rc::clone(&stores));
+        let services = Rc::new(PartitionServices {
+            env: Rc::clone(env),
+            alter_partition: Rc::default(),
+            senders: ReplicationSenders::new(Rc::clone(env)),
+            reports: ReportRouter::new(Rc::clone(env)),
+            traffic: TrafficByTopic::default(),
+        });
+        env.host.spawn(Rc::clone(&append_queue).run());
+        env.host.spawn(Rc::clone(&services.reports).run());
+        env.host.spawn(tell_controller(
+            Rc::clone(env),
+            Rc::clone(&services.alter_partition),
+        ));
+        stores.report_failures(env);
+        Rc::new(Self {
+            env: Rc::clone(env),
+            topics: TopicTable::default(),
+            first_batches: FirstBatches::default(),
+            waiting_reads: WaitingReads::default(),
+            stores,
+            append_queue,
+            services,
+        })
+    }
+
+    /// The states that its counterparts on other shards send mail to.
+    pub fn recipients(self: &Rc<Self>) -> Recipients {
+        vec![
+            Box::new(Rc::clone(self)),
+            Box::new(Rc::clone(&self.services.reports)),
+        ]
+    }
+
+    /// Acts on the shard's new view. The future ends when the replicas that moved away are deleted.
+    pub fn apply(self: &Rc<Self>, update: &MetadataUpdate) -> impl Future<Output = ()> + use<> {
+        // First, so that the replicas which they held are closed without being deleted.
+        for &directory in &update.failed {
+            self.stores
+                .get(directory)
+                .fail("another shard has met an error");
+        }
+        self.stores.follow(&update.view.settings);
+        let fencing_changed = self.review_fencing();
+        let leaving = self.topics.apply(self, update);
+        if fencing_changed {
+            self.review_suspensions();
+        }
+        leaving
+    }
+
+    /// Acts on a change in the node's contact with the cluster.
+    pub fn set_contact(&self, status: ContactStatus) {
+        let before = self.env.contact.replace(status);
+        if self.review_fencing() || before.may_be_cut_off != self.env.contact.may_be_cut_off() {
+            self.review_suspensions();
+        }
+    }
+
+    fn review_fencing(&self) -> bool {
+        self.env
+            .contact
+            .review(self.env.node_id(), &self.env.view())
+    }
+
+    fn review_suspensions(&self) {
+        self.topics
+            .local()
+            .iter()
+            .for_each(|it| it.review_suspension());
+        if self.env.contact.is_fenced() {
+            self.append_queue.on_fenced();
+        }
+    }
+
+    /// What went into and out of each topic on this shard.
+    pub fn traffic(&self) -> Vec<(TopicId, Traffic)> {
+        self.services.traffic.all()
+    }
+
+    /// What to leave out when telling clients who leads, if the node has cause to doubt that.
+    pub async fn doubted(self: &Rc<Self>) -> Option<DoubtedLeaderships> {
+        if self.env.contact.is_fenced() {
+            return Some(DoubtedLeaderships::Everything);
+        } else if !self.env.contact.may_be_cut_off() {
+            return None;
+        }
+        let list = |shard: Rc<Self>| async move {
+            let suspended = shard.topics.local().into_iter();
+            let suspended = suspended.filter(|partition| partition.is_suspended());
+            Vec::from_iter(suspended.map(|it| (it.id, it.leadership().is_ok())))
+        };
+        let suspended = Box::pin(self.on_all(list)).await.concat();
+        let led = suspended.iter().filter(|&&(_, leads)| leads);
+        (!suspended.is_empty())
+            .then(|| DoubtedLeaderships::Leaderships(led.map(|&(id, _)| id).collect()))
+    }
+
+    /// Puts each question to its partition, with one letter a shard, and keeps their order.
+    pub async fn ask_partitions<Q, R, F>(
+        self: &Rc<Self>,
+        questions: Vec<Result<(PartitionId, Q), ResponseError>>,
+        answer: fn(Rc<Self>, Rc<Partition>, Q) -> F,
+    ) -> Vec<Result<R, ResponseError>>
+    where
+        Q: Send + 'static,
+        R: Send + 'static,
+        F: Future<Output = Result<R, ResponseError>> + 'static,
+    {
+        let mut answers = Vec::with_capacity(questions.len());
+        let mut by_shard: Vec<Vec<_>> = self.env.node.shards.iter().map(|_| Vec::new()).collect();
+        for (place, question) in questions.into_iter().enumerate() {
+            match question.and_then(|(id, q)| Ok((self.topics.owner(id)?, id, q))) {
+                Ok((owner, id, question)) => by_shard[owner].push((place, id, question)),
+                Err(error) => answers.push((place, Err(error))),
+            }
+        }
+        let asked = by_shard.into_iter().enumerate();
+        let calls = asked.filter(|(_, q)| !q.is_empty()).map(|(owner, asked)| {
+            self.on(owner, move |shard| async move {
+                let mut answers = Vec::with_capacity(asked.len());
+                for (place, id, question) in asked {
+                    let answered = match shard.topics.here(id) {
+                        Ok(partition) if partition.is_suspended() => {
+                            Err(ResponseError::NotLeaderOrFollower)
+                        }
+                        Ok(partition) => {
+                            let answer = answer(Rc::clone(&shard), Rc::clone(&partition), question);
+                            partition.unless_suspended(answer).await.flatten()
+                        }
+                        Err(error) => Err(error),
+                    };
+                    answers.push((place, answered));
+                }
+                answers
+            })
+        });
+        answers.extend(join_all(calls).await.into_iter().flatten());
+        answers.sort_by_key(|&(place, _)| place);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// Every replica on this node.
+    pub async fn replica_sizes(self: &Rc<Self>) -> Vec<ReplicaSize> {
+        let measure = |shard: Rc<Self>| async move {
+            let size = |partition: Rc<Partition>| ReplicaSize {
+                partition: partition.id,
+                directory: partition.directory,
+                bytes: partition.log.size(),
+                end: partition.log.end(),
+                high_watermark: partition.log.high_watermark(),
+            };
+            Vec::from_iter(shard.topics.local().into_iter().map(size))
+        };
+        self.on_all(measure).await.into_iter().flatten().collect()
+    }
+}

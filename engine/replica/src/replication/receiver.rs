@@ -1,0 +1,229 @@
+//! A follower's end of a link: it passes orders to the shards that own their partitions, and sends
+//! their reports back.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::join_all;
+use skidway_host::{Instant, Signal};
+use skidway_peer::{ConnectionError, Frame, PeerConnection, until_broken};
+use skidway_records::{NodeId, Offset, PartitionId};
+use skidway_shard::PerShard;
+
+use super::reports::{ReceiverId, ReportQueue};
+use crate::partition::{Partition, read_error};
+use crate::replicas::ShardReplicas;
+use crate::rules::{
+    FULL_PAYLOAD, FollowerState, MAX_ENTRIES, ReplicationAction, ReplicationReport,
+    ReplicationRequest,
+};
+
+/// The bytes of frames that may be on their way into logs. Waiting for each would limit a feed to
+/// one frame for every trip to another shard, and a busy leader sends more than that.
+const WINDOW: usize = 4 << 20;
+
+/// What a frame counts for at least, since a small one keeps a larger buffer alive.
+const FRAME_COST: usize = 32 << 10;
+
+struct ReplicationReceiver {
+    queue: Rc<ReportQueue>,
+    /// A `Resume` that the throttle holds back, and until when.
+    held: Cell<Option<(Instant, ReplicationReport)>>,
+    /// The shards whose replicas have been asked to follow through it.
+    owners: RefCell<BTreeSet<usize>>,
+    holding: Signal,
+}
+
+/// Serves a connection that a leader, or a damaged replica, has opened, until it fails.
+pub fn receive_replication(shard: &Rc<ShardReplicas>, node: NodeId, connection: PeerConnection) {
+    let (id, queue) = shard.services.reports.open(node);
+    let receiver = ReplicationReceiver {
+        queue,
+        held: Cell::new(None),
+        owners: RefCell::default(),
+        holding: Signal::default(),
+    };
+    let owner = Rc::clone(shard);
+    shard.env.host.spawn(async move {
+        let cause = receiver.serve(&owner, id, &connection).await;
+        tracing::debug!(leader = %id.node, %cause, "lost the connection from a leader");
+        owner.services.reports.close(id);
+        let tell_replicas = move |shard: &Rc<ShardReplicas>| {
+            shard
+                .topics
+                .local()
+                .iter()
+                .for_each(|it| it.on_receiver_closed(id));
+        };
+        for index in receiver.owners.take() {
+            if index == owner.env.index {
+                tell_replicas(&owner);
+            } else {
+                owner.env.mail.tell(index, tell_replicas);
+            }
+        }
+    });
+}
+
+impl ReplicationReceiver {
+    async fn serve(
+        &self,
+        shard: &Rc<ShardReplicas>,
+        id: ReceiverId,
+        connection: &PeerConnection,
+    ) -> ConnectionError {
+        let send_reports = || {
+            for reports in self.queue.reports.take().chunks(MAX_ENTRIES) {
+                connection.queue(&ReplicationReport::encode_all(reports), []);
+            }
+        };
+        until_broken(vec![
+            self.receive_requests(shard, id, connection).boxed_local(),
+            self.release_held(shard, id).boxed_local(),
+            (connection.answer_keep_alive(&self.queue.work, ReplicationReport::encode_all(&[])))
+                .boxed_local(),
+            connection
+                .send_until_broken(&self.queue.work, send_reports)
+                .boxed_local(),
+        ])
+        .await
+    }
+
+    /// It stops reading while the logs are a window behind, which is what slows a leader.
+    async fn receive_requests(
+        &self,
+        shard: &Rc<ShardReplicas>,
+        id: ReceiverId,
+        connection: &PeerConnection,
+    ) -> Result<Infallible, ConnectionError> {
+        let (mut passed_on, mut in_window) = (VecDeque::new(), 0);
+        loop {
+            let Frame {
+                header,
+                mut payload,
+            } = connection.receive().await?;
+            let cost = FRAME_COST.max(header.len() + payload.len());
+            let mut by_shard = BTreeMap::<usize, Vec<(ReplicationRequest, Bytes)>>::new();
+            for request in ReplicationRequest::decode_all(&header, payload.len())? {
+                let batches = payload.split_to(request.payload_size());
+                match request.action {
+                    ReplicationAction::Ask(_) => {
+                        (self.owners.borrow_mut()).extend(shard.topics.owner(request.partition));
+                    }
+                    ReplicationAction::Append(push) if push.throttled => self.hold(shard, request),
+                    ReplicationAction::RepairFetch(from, purged_below) => {
+                        let (lent, ours) =
+                            read_for_repair(shard, request.partition, from, purged_below).await;
+                        connection.queue(
+                            &ReplicationReport::encode_all(&[reply(
+                                request,
+                                FollowerState::RepairData(ours),
+                            )]),
+                            lent,
+                        );
+                        self.queue.work.raise();
+                        connection.drained().await;
+                        continue;
+                    }
+                    _ => {}
+                }
+                match shard.topics.owner(request.partition) {
+                    Ok(owner) => by_shard.entry(owner).or_default().push((request, batches)),
+                    Err(_) => shard
+                        .services
+                        .reports
+                        .send(id, reply(request, FollowerState::Refused)),
+                }
+            }
+            let pass_on = |(owner, requests)| {
+                shard.on(owner, move |shard| apply_requests(shard, id, requests))
+            };
+            passed_on.push_back((cost, join_all(by_shard.into_iter().map(pass_on))));
+            in_window += cost;
+            while in_window > WINDOW
+                && let Some((cost, applied)) = passed_on.pop_front()
+            {
+                applied.await;
+                in_window -= cost;
+            }
+        }
+    }
+
+    fn hold(&self, shard: &ShardReplicas, request: ReplicationRequest) {
+        let (now, rate) = (
+            shard.env.host.now(),
+            shard.env.view().settings.follower_throttled_rate,
+        );
+        let until = (shard.env.node.follower_throttle).spend(now, request.payload_size(), rate);
+        self.held
+            .set(Some((until, reply(request, FollowerState::Resume))));
+        self.holding.raise();
+    }
+
+    async fn release_held(
+        &self,
+        shard: &ShardReplicas,
+        id: ReceiverId,
+    ) -> Result<Infallible, ConnectionError> {
+        loop {
+            let Some((until, resume)) = self.held.take() else {
+                self.holding.next().await;
+                continue;
+            };
+            shard.env.host.clock.sleep_until(until).await;
+            shard.services.reports.send(id, resume);
+        }
+    }
+}
+
+fn apply_requests(
+    shard: Rc<ShardReplicas>,
+    receiver: ReceiverId,
+    requests: Vec<(ReplicationRequest, Bytes)>,
+) -> impl Future<Output = ()> {
+    let owner = Rc::clone(&shard);
+    shard.append_queue.admit(move || {
+        // The gate lets everything through on a fenced node, whose disk may take nothing.
+        let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_room();
+        for (request, batches) in requests {
+            tracing::trace!(leader = %receiver.node, ?request);
+            let partition = owner.topics.here(request.partition);
+            if is_stuck || !partition.is_ok_and(|it| it.apply_request(receiver, request, batches)) {
+                owner
+                    .services
+                    .reports
+                    .send(receiver, reply(request, FollowerState::Refused));
+            }
+        }
+    })
+}
+
+fn reply(request: ReplicationRequest, state: FollowerState) -> ReplicationReport {
+    ReplicationReport {
+        partition: request.partition,
+        round: request.round,
+        state,
+    }
+}
+
+/// Our committed batches from `from` on, for a replica that has lost them, and the offset below
+/// which they may lack tombstones. None if we can't.
+async fn read_for_repair(
+    shard: &Rc<ShardReplicas>,
+    partition: PartitionId,
+    from: Offset,
+    purged_below: Offset,
+) -> (Vec<Bytes>, Offset) {
+    let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
+        let batches = partition.log.lend(from, purged_below, FULL_PAYLOAD).await;
+        Ok((batches.map_err(read_error)?, partition.log.purged_below()))
+    };
+    let lent = shard
+        .ask_partitions(vec![Ok((partition, (from, purged_below)))], read)
+        .await;
+    lent.into_iter().flatten().next().unwrap_or_default()
+}
