@@ -66,7 +66,7 @@ impl Monitor {
         };
         if self.pending.is_none() && !self.survey.as_ref().is_some_and(is_fresh) {
             let (sender, receiver) = oneshot::channel();
-            self.node.survey(move |survey| drop(sender.send(survey)));
+            self.node.stats(move |survey| drop(sender.send(survey)));
             self.pending = Some((Instant::now(), receiver));
             self.collect(PATIENCE).await;
         }

@@ -184,9 +184,9 @@ impl ShardReplicas {
     }
 
     /// Puts each question to its partition, with one letter a shard, and keeps their order.
-    pub async fn ask_partitions<Q, R, F>(
+    pub async fn on_partitions<Q, R, F>(
         self: &Rc<Self>,
-        questions: Vec<Result<(PartitionId, Q), ResponseError>>,
+        requests: Vec<Result<(PartitionId, Q), ResponseError>>,
         answer: fn(Rc<Self>, Rc<Partition>, Q) -> F,
     ) -> Vec<Result<R, ResponseError>>
     where
@@ -194,11 +194,11 @@ impl ShardReplicas {
         R: Send + 'static,
         F: Future<Output = Result<R, ResponseError>> + 'static,
     {
-        let mut answers = Vec::with_capacity(questions.len());
+        let mut answers = Vec::with_capacity(requests.len());
         let mut by_shard: Vec<Vec<_>> = self.env.node.shards.iter().map(|_| Vec::new()).collect();
-        for (place, question) in questions.into_iter().enumerate() {
-            match question.and_then(|(id, q)| Ok((self.topics.owner(id)?, id, q))) {
-                Ok((owner, id, question)) => by_shard[owner].push((place, id, question)),
+        for (place, request) in requests.into_iter().enumerate() {
+            match request.and_then(|(id, q)| Ok((self.topics.owner(id)?, id, q))) {
+                Ok((owner, id, request)) => by_shard[owner].push((place, id, request)),
                 Err(error) => answers.push((place, Err(error))),
             }
         }
@@ -206,13 +206,13 @@ impl ShardReplicas {
         let calls = asked.filter(|(_, q)| !q.is_empty()).map(|(owner, asked)| {
             self.on(owner, move |shard| async move {
                 let mut answers = Vec::with_capacity(asked.len());
-                for (place, id, question) in asked {
+                for (place, id, request) in asked {
                     let answered = match shard.topics.here(id) {
                         Ok(partition) if partition.is_suspended() => {
                             Err(ResponseError::NotLeaderOrFollower)
                         }
                         Ok(partition) => {
-                            let answer = answer(Rc::clone(&shard), Rc::clone(&partition), question);
+                            let answer = answer(Rc::clone(&shard), Rc::clone(&partition), request);
                             partition.unless_suspended(answer).await.flatten()
                         }
                         Err(error) => Err(error),

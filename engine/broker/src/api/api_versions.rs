@@ -44,8 +44,8 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         if call.version >= 3 {
             list_features(&mut response, call.shard.env.view().image.format());
         }
-        if let Some(wish) = shards::asked_for(&request) {
-            let seat = call.client.routing.seat(&call.shard.env, wish);
+        if let Some(wanted_shard) = shards::asked_for(&request) {
+            let seat = call.client.routing.seat(&call.shard.env, wanted_shard);
             seat.write(&mut response);
         }
     } else {

@@ -31,7 +31,7 @@ impl Api for DeleteRecords {
         let shard = &call.shard;
         let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
         let deadline = shard.env.host.now() + timeout;
-        let mut questions = Vec::new();
+        let mut requests = Vec::new();
         for asked in &request.topics {
             let topic = shard.replicas.topics.named(&asked.name).and_then(|topic| {
                 match topic.metadata.is_internal() {
@@ -39,21 +39,18 @@ impl Api for DeleteRecords {
                     false => Ok(topic),
                 }
             });
-            questions.extend(asked.partitions.iter().map(|asked| {
+            requests.extend(asked.partitions.iter().map(|asked| {
                 let id = topic.clone()?.partition_id(asked.partition_index);
                 Ok((id, asked.offset))
             }));
         }
         // All are begun before any is waited for, so that they share the wait.
-        let begun = shard
-            .replicas
-            .ask_partitions(questions.clone(), begin)
-            .await;
-        let waits = questions.into_iter().zip(begun);
-        let waits = waits.map(|(question, start)| Ok((question?.0, (start?, deadline))));
+        let begun = shard.replicas.on_partitions(requests.clone(), begin).await;
+        let waits = requests.into_iter().zip(begun);
+        let waits = waits.map(|(request, start)| Ok((request?.0, (start?, deadline))));
         let mut answers = shard
             .replicas
-            .ask_partitions(waits.collect(), finish)
+            .on_partitions(waits.collect(), finish)
             .await
             .into_iter();
 

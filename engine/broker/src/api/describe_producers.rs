@@ -29,7 +29,7 @@ impl Api for DescribeProducers {
         mut request: DescribeProducersRequest,
     ) -> DescribeProducersResponse {
         // A partition is answered once, or a short request could ask for a reply of any size.
-        let (mut seen, mut questions) = (BTreeSet::new(), Vec::new());
+        let (mut seen, mut requests) = (BTreeSet::new(), Vec::new());
         for asked in &mut request.topics {
             let topic = call.shard.replicas.topics.named(&asked.name);
             let topic = topic.map_err(|unknown| match check_topic_name(&asked.name) {
@@ -37,13 +37,13 @@ impl Api for DescribeProducers {
                 Err(_) => ResponseError::InvalidTopicException,
             });
             (asked.partition_indexes).retain(|&index| seen.insert((asked.name.clone(), index)));
-            let question = |&index| Ok((topic.clone()?.partition_id(index), ()));
-            questions.extend(asked.partition_indexes.iter().map(question));
+            let request = |&index| Ok((topic.clone()?.partition_id(index), ()));
+            requests.extend(asked.partition_indexes.iter().map(request));
         }
         let mut answers = call
             .shard
             .replicas
-            .ask_partitions(questions, describe)
+            .on_partitions(requests, describe)
             .await
             .into_iter();
 

@@ -75,13 +75,13 @@ impl Route {
             answer: |call| {
                 Box::pin(async move {
                     let mut request: A::Request = call.request.decode()?;
-                    let verdict = Authorizer::of(&call.shard, &call.client)
+                    let authorization = Authorizer::of(&call.shard, &call.client)
                         .map_or(Authorization::Pass, |access| {
                             request.authorize(&access, call.version)
                         });
-                    let response = match verdict {
+                    let response = match authorization {
                         Authorization::Refuse(response) => response,
-                        verdict => verdict.finish(A::handle(&call, request).await),
+                        authorization => authorization.finish(A::handle(&call, request).await),
                     };
                     Response::encode(&call.shard, call.request.header(), &response)
                 })

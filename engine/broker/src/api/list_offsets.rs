@@ -74,12 +74,12 @@ impl Api for ListOffsets {
                 .entry((name, partition.partition_index))
                 .or_insert(0) += 1;
         }
-        let questions = asked().map(|(name, partition)| {
+        let requests = asked().map(|(name, partition)| {
             let index = partition.partition_index;
             if mentions[&(name, index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
-            let question = Question {
+            let request = Question {
                 target: Target::from_wire(partition.timestamp, call.version)?,
                 current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
                 any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
@@ -87,13 +87,13 @@ impl Api for ListOffsets {
             };
             Ok((
                 call.shard.replicas.topics.named(name)?.partition_id(index),
-                question,
+                request,
             ))
         });
         let answers = call
             .shard
             .replicas
-            .ask_partitions(questions.collect(), find)
+            .on_partitions(requests.collect(), find)
             .await;
 
         let mut answers = answers.into_iter();
@@ -127,23 +127,23 @@ impl Authorize for ListOffsetsRequest {
 async fn find(
     _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
-    question: Question,
+    request: Question,
 ) -> Result<Option<Found>, ResponseError> {
-    partition.check_epoch(question.current_epoch)?;
+    partition.check_epoch(request.current_epoch)?;
     // An earlier leader may have shown more than we yet know to be committed.
     let end_is_known = match partition.leadership() {
         Ok(leadership) => leadership.rules().knows_high_watermark(),
-        Err(_) if question.any_replica => true,
+        Err(_) if request.any_replica => true,
         Err(error) => return Err(error),
     };
-    let (log, end) = (&partition.log, partition.readable(question.read_committed));
+    let (log, end) = (&partition.log, partition.readable(request.read_committed));
     let at = |offset, timestamp| Found {
         offset,
         timestamp,
         epoch: log.epoch_at(offset),
     };
     let record = |found: RecordTime| at(found.offset, Some(found.timestamp));
-    let found = match question.target {
+    let found = match request.target {
         Target::Earliest => return Ok(Some(at(log.start(), None))),
         Target::LatestTiered => return Ok(None),
         Target::AtOrAfter(time) => {

@@ -24,10 +24,10 @@ impl Api for OffsetForLeaderEpoch {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
 
     async fn handle(call: &Call, request: Self::Request) -> OffsetForLeaderEpochResponse {
-        let mut questions = Vec::new();
+        let mut requests = Vec::new();
         for asked in &request.topics {
             let topic = call.shard.replicas.topics.named(&asked.topic);
-            questions.extend(asked.partitions.iter().map(|asked| {
+            requests.extend(asked.partitions.iter().map(|asked| {
                 let id = topic.clone()?.partition_id(asked.partition);
                 Ok((id, asked.clone()))
             }));
@@ -35,7 +35,7 @@ impl Api for OffsetForLeaderEpoch {
         let answers = call
             .shard
             .replicas
-            .ask_partitions(questions, end_of_epoch)
+            .on_partitions(requests, end_of_epoch)
             .await;
         let mut answers = answers.into_iter();
         let topics = request.topics.into_iter().map(|topic| {

@@ -31,10 +31,12 @@ impl Routing {
         self.destination.get()
     }
 
-    /// Grants a `wish` for any shard that there is.
-    pub(crate) fn seat(&self, here: &ShardEnv, wish: Option<u16>) -> Seat {
+    /// Grants a `wanted_shard` for any shard that there is.
+    pub(crate) fn seat(&self, here: &ShardEnv, wanted_shard: Option<u16>) -> Seat {
         let shards = here.node.resources.shards;
-        let granted = wish.map(usize::from).filter(|&wish| wish < shards);
+        let granted = wanted_shard
+            .map(usize::from)
+            .filter(|&wanted_shard| wanted_shard < shards);
         self.aware.set(true);
         self.destination.set(granted.filter(|&it| it != here.index));
         Seat {

@@ -198,7 +198,7 @@ impl Connection {
             }
             reads += 1;
         };
-        self.keep_time(cx, now, &blocked)
+        self.check_deadlines(cx, now, &blocked)
     }
 
     fn has_nothing_to_finish(&self, blocked: &Blocked) -> bool {
@@ -361,7 +361,7 @@ impl Connection {
     }
 
     /// Enforces the deadlines that have passed, and sets the alarm for the next.
-    fn keep_time(
+    fn check_deadlines(
         &mut self,
         cx: &mut Context<'_>,
         now: Instant,

@@ -95,7 +95,7 @@ impl StatsRequests {
         disks: (&[PathBuf], &DataDirs),
         control: &ControllerHandle,
     ) {
-        let snapshots = take_surveys(self, host, mail, node, disks, control);
+        let snapshots = collect_stats(self, host, mail, node, disks, control);
         join(self.keep_image_current(control), snapshots).await;
     }
 
@@ -130,7 +130,7 @@ impl StatsRequests {
     }
 }
 
-async fn take_surveys(
+async fn collect_stats(
     requests: &StatsRequests,
     host: &Host,
     mail: &Rc<ShardMail>,
@@ -150,15 +150,15 @@ async fn take_surveys(
         let disks = join_all(
             paths
                 .iter()
-                .map(|path| survey_disk(host, path.clone(), dirs)),
+                .map(|path| disk_stats(host, path.clone(), dirs)),
         );
         let (replicas, disks) = join(replicas, disks).await;
         let replicas = NodeReplicaStats::new(replicas);
-        let surveys = shards().map(|shard| {
+        let snapshots = shards().map(|shard| {
             let replicas = replicas.clone();
-            mail.call(shard, |shard| survey_shard(shard, replicas))
+            mail.call(shard, |shard| shard_stats(shard, replicas))
         });
-        let shards = join_all(surveys).await;
+        let shards = join_all(snapshots).await;
         recipient(StatsSnapshot {
             took: host.now() - began,
             image: control.image(),
@@ -171,7 +171,7 @@ async fn take_surveys(
     }
 }
 
-async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
+async fn disk_stats(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
     let works = |dir: &DataDir| dir.path() == path && !dir.has_failed();
     let is_online = dirs.opened().iter().any(works);
     let space = match is_online {
@@ -185,7 +185,7 @@ async fn survey_disk(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
     }
 }
 
-async fn survey_shard(shard: Rc<Shard>, replicas: NodeReplicaStats) -> ShardStats {
+async fn shard_stats(shard: Rc<Shard>, replicas: NodeReplicaStats) -> ShardStats {
     ShardStats {
         groups: group_stats(&shard.coordinators, &replicas).await,
         requests: shard.request_times.all(),

@@ -172,11 +172,11 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     async fn serve(self: &Rc<Self>, shard: &Rc<ShardCoordinators>) {
         if let Some(rules) = R::load(shard, &self.writer).await {
             self.rules.replace(Some(rules));
-            join(self.keep_time(shard), self.keep_log(shard)).await;
+            join(self.check_deadlines(shard), self.write_records(shard)).await;
         }
     }
 
-    async fn keep_time(self: &Rc<Self>, shard: &Rc<ShardCoordinators>) {
+    async fn check_deadlines(self: &Rc<Self>, shard: &Rc<ShardCoordinators>) {
         while self.with(shard, R::on_deadline).is_ok() {
             let alarm = self.look(R::next_deadline).unwrap_or(Instant::NEVER);
             self.alarm.set(alarm);
@@ -185,7 +185,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     }
 
     /// One round is in flight at a time. What comes meanwhile, for any key, shares the next.
-    async fn keep_log(self: &Rc<Self>, shard: &Rc<ShardCoordinators>) {
+    async fn write_records(self: &Rc<Self>, shard: &Rc<ShardCoordinators>) {
         loop {
             let has_batches = || self.look(R::backlog).is_ok_and(|bytes| bytes > 0);
             self.has_batches.until(has_batches).await;

@@ -73,7 +73,7 @@ pub(in crate::driver) async fn serve(
     shard: &Rc<ShardCoordinators>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let questions = request.topics.iter().flat_map(|asked| {
+    let requests = request.topics.iter().flat_map(|asked| {
         let topic = shard.replicas.topics.named(&asked.name);
         (asked.partitions.iter())
             .map(move |it| Ok((topic.clone()?.partition_id(it.partition_index), ())))
@@ -83,7 +83,7 @@ pub(in crate::driver) async fn serve(
     };
     let answers = shard
         .replicas
-        .ask_partitions(questions.collect(), answer)
+        .on_partitions(requests.collect(), answer)
         .await;
     let offsets = answers.into_iter().map(|answer| {
         ListOffsetsPartitionResponse::default().with_offset(answer.map_or(-1, |it| it.0))

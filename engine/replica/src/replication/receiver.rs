@@ -223,7 +223,7 @@ async fn read_for_repair(
         Ok((batches.map_err(read_error)?, partition.log.purged_below()))
     };
     let lent = shard
-        .ask_partitions(vec![Ok((partition, (from, purged_below)))], read)
+        .on_partitions(vec![Ok((partition, (from, purged_below)))], read)
         .await;
     lent.into_iter().flatten().next().unwrap_or_default()
 }

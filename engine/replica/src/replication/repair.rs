@@ -65,13 +65,13 @@ async fn repair_from_node(
     }
     let (connection, _) = dial_broker(env, Purpose::Replication, node).await?;
     let (broken, mut tried) = (Cell::new(None), None);
-    let mut lender = Lender::new(async |from, purged_below| {
-        let loan = fetch_batches(env, &connection, partition.id, from, purged_below).await;
-        loan.map_err(|cause| broken.set(Some(cause))).ok()
+    let mut source = Lender::new(async |from, purged_below| {
+        let fetched = fetch_batches(env, &connection, partition.id, from, purged_below).await;
+        fetched.map_err(|cause| broken.set(Some(cause))).ok()
     });
     while let Some(from) = next_after(tried) {
         tried = Some(from);
-        match partition.log.repair_from(from, &mut lender).await {
+        match partition.log.repair_from(from, &mut source).await {
             Ok(()) | Err(RepairError::NotLent | RepairError::Outdated) => {}
             Err(error) => {
                 tracing::warn!(partition = ?partition.id, %node, %error, "cannot use borrowed batches");
@@ -96,7 +96,7 @@ async fn fetch_batches(
     };
     connection.queue(&ReplicationRequest::encode_all(&[request]), []);
     connection.flush().await?;
-    let loan = loop {
+    let fetched = loop {
         let frame = connection.receive().await?;
         let reports = ReplicationReport::decode_all(&frame.header)?;
         if let Some(FollowerState::RepairData(purged_below)) =
@@ -109,7 +109,7 @@ async fn fetch_batches(
         }
     };
     let rate = env.view().settings.catch_up_rate;
-    let due = (env.node.catch_up).spend(env.host.now(), loan.batches.len(), rate);
+    let due = (env.node.catch_up).spend(env.host.now(), fetched.batches.len(), rate);
     env.host.clock.sleep_until(due).await;
-    Ok(loan)
+    Ok(fetched)
 }

@@ -129,8 +129,8 @@ impl Authorizer {
     /// For what the client did not name, or has another way to: a no leaves no trace.
     pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();
-        let verdict = (self.image().acls()).verdict(&self.caller, operation, kind, name);
-        verdict.unwrap_or(self.shard.env.settings.allow_without_acls)
+        let authorization = (self.image().acls()).verdict(&self.caller, operation, kind, name);
+        authorization.unwrap_or(self.shard.env.settings.allow_without_acls)
     }
 
     /// For what the client asked to do: a refusal is counted and logged.

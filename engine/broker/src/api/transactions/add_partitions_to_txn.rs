@@ -60,12 +60,12 @@ impl Authorize for AddPartitionsToTxnRequest {
         let allowed = access.check(Write, id);
         let topics = &self.v3_and_below_topics;
         let check = |name| allowed.and_then(|()| access.check(Write, Resource::Topic(name)));
-        let verdicts = Vec::from_iter(topics.iter().map(|it| check(&it.name)));
-        if allowed.is_ok() && verdicts.iter().all(Result::is_ok) {
+        let outcomes = Vec::from_iter(topics.iter().map(|it| check(&it.name)));
+        if allowed.is_ok() && outcomes.iter().all(Result::is_ok) {
             return Authorization::Pass;
         }
-        let results = topics.iter().zip(verdicts).map(|(topic, verdict)| {
-            let error = verdict
+        let results = topics.iter().zip(outcomes).map(|(topic, authorization)| {
+            let error = authorization
                 .err()
                 .unwrap_or(ResponseError::OperationNotAttempted);
             let partitions = topic.partitions.iter().map(|&index| {

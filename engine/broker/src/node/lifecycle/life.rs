@@ -86,7 +86,7 @@ async fn live(
         host.spawn(Rc::clone(lifecycle).keep_controller_generation(Arc::clone(dirs)));
     }
     host.spawn(Rc::clone(lifecycle).watch_health());
-    host.spawn(Rc::clone(lifecycle).answer_surveys(Arc::clone(dirs)));
+    host.spawn(Rc::clone(lifecycle).serve_stats(Arc::clone(dirs)));
     let announce = async {
         lifecycle.joined().await;
         on_event(Event::Serving);

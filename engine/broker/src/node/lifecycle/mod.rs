@@ -170,7 +170,7 @@ impl BrokerLifecycle {
         metrics.metadata_index.set(self.controller.published.get());
     }
 
-    async fn answer_surveys(self: Rc<Self>, dirs: Arc<DataDirs>) {
+    async fn serve_stats(self: Rc<Self>, dirs: Arc<DataDirs>) {
         let disks = (&self.settings.data_dirs[..], &*dirs);
         self.stats
             .serve(&self.host, &self.mail, &self.node, disks, self.control())

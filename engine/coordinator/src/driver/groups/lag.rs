@@ -65,10 +65,10 @@ pub async fn group_stats(shard: &Rc<ShardCoordinators>, replicas: &NodeReplicaSt
         elsewhere: BTreeMap::new(),
         unseen: BTreeSet::new(),
     };
-    let survey = measure_all(shard, &mut ends).await;
+    let stats = measure_all(shard, &mut ends).await;
     ends.elsewhere = ask_leaders(shard, std::mem::take(&mut ends.unseen)).await;
     match ends.elsewhere.is_empty() {
-        true => survey,
+        true => stats,
         false => measure_all(shard, &mut ends).await,
     }
 }
@@ -92,7 +92,7 @@ impl Ends<'_> {
 }
 
 async fn measure_all(shard: &ShardCoordinators, ends: &mut Ends<'_>) -> GroupStats {
-    let mut survey = GroupStats::default();
+    let mut stats = GroupStats::default();
     for coordinator in shard.groups.active.all() {
         let listings = coordinator.look(|it| Vec::from_iter(it.rules.list()));
         for stride in listings.unwrap_or_default().chunks(STRIDE) {
@@ -101,13 +101,13 @@ async fn measure_all(shard: &ShardCoordinators, ends: &mut Ends<'_>) -> GroupSta
                 let groups = stride
                     .iter()
                     .filter_map(|group| measure(&it.rules, group, ends));
-                groups.for_each(|group| survey.add(group));
+                groups.for_each(|group| stats.add(group));
             });
             shard.env.host.system.yield_now().await;
         }
     }
-    survey.trim();
-    survey
+    stats.trim();
+    stats
 }
 
 impl GroupStats {

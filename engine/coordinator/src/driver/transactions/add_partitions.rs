@@ -53,7 +53,7 @@ pub async fn add_partitions_to_txn(
     deadline: Instant,
 ) -> Vec<Result<CoordinatorStamp, ResponseError>> {
     let count = partitions.len();
-    let verdict = async {
+    let verification = async {
         Coordinator::check_id(id)?;
         let node = coordinator_of::<TransactionRules>(&shard.env.view().image, id).map(|it| it.id);
         let request = AddPartitions {
@@ -67,7 +67,7 @@ pub async fn add_partitions_to_txn(
             node => ask_node(shard, node, request).await,
         }
     };
-    match shard.env.host.before(deadline, verdict).await {
+    match shard.env.host.before(deadline, verification).await {
         Some(Ok(Verification { stamp, included })) if included.len() == count => (included
             .into_iter())
         .map(|it| {
@@ -110,8 +110,8 @@ async fn decide(
     } else {
         RequestKind::Read
     };
-    let verdict = ask_transaction(shard, &request.id, access, decide).await;
-    verdict.map_err(|error| match error {
+    let verification = ask_transaction(shard, &request.id, access, decide).await;
+    verification.map_err(|error| match error {
         ResponseError::NotCoordinator | ResponseError::CoordinatorLoadInProgress => UNAVAILABLE,
         error => error,
     })
@@ -193,13 +193,15 @@ pub(in crate::driver) async fn serve(
     shard: &Rc<ShardCoordinators>,
     request: AddPartitionsToTxnRequest,
 ) -> AddPartitionsToTxnResponse {
-    let verdict = match AddPartitions::decode(request) {
+    let verification = match AddPartitions::decode(request) {
         Some(request) => decide(shard, request).await,
         None => Err(ResponseError::InvalidRequest),
     };
     let answer = AddPartitionsToTxnResponse::default();
-    match verdict {
-        Ok(verdict) => answer.with_unknown_tagged_field(VERIFICATION_TAG, verdict.encode()),
+    match verification {
+        Ok(verification) => {
+            answer.with_unknown_tagged_field(VERIFICATION_TAG, verification.encode())
+        }
         Err(error) => answer.with_error_code(error.code()),
     }
 }

@@ -101,14 +101,14 @@ async fn attempt<'a>(
             None => {}
         }
     }
-    let orders = by_leader.iter().flat_map(|(&leader, all)| {
+    let requests = by_leader.iter().flat_map(|(&leader, all)| {
         all.chunks(MAX_TARGETS).map(move |some| async move {
             let targets = some.iter().map(|&(_, target)| target).collect();
-            let answers = order(shard, leader, txn_marker, targets).await;
+            let answers = send_to_leader(shard, leader, txn_marker, targets).await;
             some.iter().zip(answers)
         })
     });
-    for (&(named, _), answer) in join_all(orders).await.into_iter().flatten() {
+    for (&(named, _), answer) in join_all(requests).await.into_iter().flatten() {
         match answer {
             // A partition that knows a later epoch has no transaction of this one.
             Ok(()) | Err(ResponseError::InvalidProducerEpoch) => {}
@@ -126,7 +126,7 @@ fn route(image: &Image, (topic, index): (&Text, i32)) -> Option<(Option<NodeId>,
 }
 
 /// One answer for each of `targets`.
-async fn order(
+async fn send_to_leader(
     shard: &Rc<ShardCoordinators>,
     node: NodeId,
     txn_marker: TxnMarker,
