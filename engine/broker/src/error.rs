@@ -33,7 +33,7 @@ pub enum NodeError {
     /// A port for clients could not be bound.
     #[error(
         "cannot listen for clients on {address}: {error}; stop what holds that port, or choose \
-         an address of this machine with --listen. One that only leads here goes in --advertise"
+         an address of this machine with --listen. A public name or a load balancer goes in --advertise"
     )]
     Listen {
         /// The address asked for.

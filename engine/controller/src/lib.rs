@@ -1,9 +1,9 @@
 //! The controller quorum, which decides every change to the metadata.
 //!
-//! Read [`ControllerHandle`] first: a node's part in the quorum, and the only part that does I/O. It drives
-//! [`raft`], which orders the metadata log, and [`Controller`], which turns brokers' requests and the
-//! passing of time into records. [`admin`] holds the changes that operators ask for,
-//! and [`api`] reads them from Kafka's requests.
+//! Read [`ControllerHandle`] first: a node's part in the quorum, and the only part that does I/O.
+//! It drives [`raft`], which orders the metadata log, and [`Controller`], which turns brokers'
+//! requests and the passing of time into records. [`admin`] holds the changes that operators ask
+//! for, and [`api`] reads them from Kafka's requests.
 
 pub mod admin;
 pub mod api;

@@ -45,8 +45,8 @@ pub enum Request {
 
 /// A broker's account of itself and of what happened since it last registered.
 ///
-/// `stopped_cleanly`, `intact` and `damaged` cover the whole time since the last registration that was answered, so
-/// a loss must be remembered across restarts until then.
+/// `stopped_cleanly`, `intact` and `damaged` cover the whole time since the last registration that
+/// was answered, so a loss must be remembered across restarts until then.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
     /// The broker.

@@ -13,7 +13,7 @@ use skidway_shard::ShardEnv;
 /// Whatever is lost is noticed again by a later round.
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What is yet to be said to the controller: the latest word on each partition.
+/// What is yet to be said to the controller: the latest request for each partition.
 #[derive(Default)]
 pub(crate) struct AlterPartitionQueue {
     unsent: RefCell<Unsent>,

@@ -1,4 +1,4 @@
-//! Where appends wait while the disk is behind, or while other tasks are owed a turn.
+//! Where appends wait while the disk is behind, or after much decompression.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use skidway_shard::ShardEnv;
 
 use crate::stores::Stores;
 
-/// A few bytes from a client can inflate to this much. It is then the turn of everything else.
+/// A few bytes from a client can inflate to this much. The queue then yields to other tasks.
 const INFLATED_PER_TURN: u64 = 16 << 20;
 
 /// Lets jobs through in the order of their coming, all that wait at once, so that a bulk producer
@@ -24,7 +24,7 @@ pub struct AppendQueue {
     stores: Rc<Stores>,
     waiting: RefCell<VecDeque<Box<dyn FnOnce()>>>,
     arrived: Signal,
-    /// How much the shard had inflated when the gate last gave way.
+    /// How much the shard had inflated when the queue last yielded.
     yielded_at: Cell<u64>,
 }
 
@@ -87,6 +87,6 @@ impl AppendQueue {
         let job = Box::new(move || drop(sender.send(job())));
         self.waiting.borrow_mut().push_back(job);
         self.arrived.raise();
-        Either::Right(receiver.map(|result| result.expect("the gate drops no job")))
+        Either::Right(receiver.map(|result| result.expect("the queue drops no job")))
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping a new producer's pipelined batches in order when its first one is turned away.
+//! Keeping a new producer's pipelined batches in order when its first one is refused.
 //!
 //! A producer that a log doesn't know may start at any sequence. So if its first batch came a moment
 //! before we became leader, its second would be accepted, and the first could never be retried.
@@ -15,7 +15,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 
 const CAPACITY: usize = 10_000;
 
-/// The producers whose batch with sequence 0 was lately refused for a passing reason. The topic may
+/// The producers whose batch with sequence 0 was lately refused for a retriable reason. The topic may
 /// have been unknown at the time, so they are noted by partition number alone.
 #[derive(Default)]
 pub struct FirstBatches {
@@ -23,7 +23,7 @@ pub struct FirstBatches {
 }
 
 impl FirstBatches {
-    /// Notes that `records` were turned away from a partition with this `index`.
+    /// Notes that `records` were refused by a partition with this `index`.
     pub fn refuse(&self, now: Instant, index: i32, records: &[u8]) {
         let Ok(header) = BatchHeader::parse(records) else {
             return;

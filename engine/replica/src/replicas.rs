@@ -51,7 +51,7 @@ pub struct ReplicaSize {
     pub high_watermark: Offset,
 }
 
-/// What a node in doubt does not claim, though its metadata says so.
+/// The leaderships that a fenced or cut-off node must not claim, though its metadata has them.
 pub enum DoubtedLeaderships {
     /// It is fenced.
     Everything,
@@ -183,7 +183,7 @@ impl ShardReplicas {
             .then(|| DoubtedLeaderships::Leaderships(led.map(|&(id, _)| id).collect()))
     }
 
-    /// Puts each question to its partition, with one letter a shard, and keeps their order.
+    /// Runs each request on its partition, with one message for each shard, and keeps their order.
     pub async fn on_partitions<Q, R, F>(
         self: &Rc<Self>,
         requests: Vec<Result<(PartitionId, Q), ResponseError>>,

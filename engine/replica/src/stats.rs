@@ -1,4 +1,4 @@
-//! A node's replicas, as a survey finds them.
+//! A node's replicas, for its metrics and its status page.
 
 use std::rc::Rc;
 use std::sync::Arc;

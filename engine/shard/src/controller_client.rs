@@ -80,7 +80,7 @@ impl ControllerClient {
     }
 
     /// Whether the shards came to have all that was committed before this call, in time.
-    /// Callers that wait together share one question to the controller.
+    /// Callers that wait together share one request to the controller.
     pub async fn catch_up_with_controller(self: Rc<Self>, deadline: Instant) -> bool {
         let called_at = self.host.now();
         let catch_up = async {

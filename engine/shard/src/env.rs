@@ -135,7 +135,7 @@ impl ShardEnv {
         self.mail.call(self.node.controller_thread(), job)
     }
 
-    /// Runs `job` with this node's link to the controller quorum.
+    /// Runs `job` with this node's handle on the controller quorum.
     pub async fn on_controller<F>(
         &self,
         job: impl FnOnce(Rc<ControllerHandle>) -> F + Send + 'static,

@@ -1,4 +1,4 @@
-//! A ration of log lines for what any client can cause.
+//! A limit on the log lines that any client can cause.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -11,7 +11,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Allows a burst of lines, and then one a second.
 #[derive(Default)]
 pub struct LogRateLimit {
-    /// When the lines so far will have been paid for.
+    /// When the lines so far would have been allowed at one a second.
     settled_at: Cell<Option<Instant>>,
 }
 

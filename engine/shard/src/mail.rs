@@ -21,7 +21,7 @@ type Job = Box<dyn FnOnce(&Rc<ShardMail>, &Recipients) + Send>;
 
 /// What travels between threads.
 pub enum MailMessage {
-    /// The first letter to a shard: the recovered data directories, unless the node failed to start.
+    /// The first message to a shard: the recovered data directories, unless the node failed to start.
     Start(Option<Arc<DataDirs>>),
     /// Work for the receiving thread, which passes in its own state.
     Job(Job),
@@ -111,7 +111,8 @@ impl ShardMail {
         self.mailbox.send(shard, MailMessage::Start(dirs));
     }
 
-    /// Waits for [`ShardMail::start`]. Pass the letters that came with it on to [`ShardMail::deliver`].
+    /// Waits for [`ShardMail::start`]. Pass the messages that came with it on to
+    /// [`ShardMail::deliver`].
     pub async fn started(&self) -> Option<(Arc<DataDirs>, Vec<MailMessage>)> {
         let mut messages = Vec::new();
         self.mailbox.receive(&mut messages).await;
@@ -169,7 +170,7 @@ impl<R: 'static> Future for CallResult<R> {
             PendingCall::Answered(value) => {
                 Poll::Ready(*value.downcast().expect("answers are typed"))
             }
-            _ => unreachable!("only a drop abandons a ticket"),
+            _ => unreachable!("only a drop abandons a call"),
         }
     }
 }

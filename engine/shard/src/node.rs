@@ -72,7 +72,7 @@ impl NodeState {
         }
     }
 
-    /// [`ShardStatus::without_room`] by the word of any shard, since an idle one doesn't look.
+    /// [`ShardStatus::without_room`] as any shard reports it, since an idle one doesn't look.
     pub fn without_room(&self) -> u64 {
         let each = self.shards.iter().map(|it| it.without_room.load(Relaxed));
         each.fold(0, |all, bits| all | bits)

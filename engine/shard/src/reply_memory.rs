@@ -42,7 +42,8 @@ impl ReplyMemory {
     }
 
     /// The budget that `bytes` of records in a reply may be charged to, if any. The deeper the
-    /// overdraft, the fewer may, so there is always room for smaller batches than those that caused it.
+    /// overdraft, the fewer may, so there is always room for smaller batches than those that caused
+    /// it.
     pub fn room_for(&self, bytes: usize, is_proven: bool) -> Option<&Budget> {
         if self.available() > 0 || bytes <= self.overdraft_left() / 16 {
             return Some(&self.main);

@@ -72,7 +72,7 @@ async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str
         let cause = result.error_message.as_deref().unwrap_or_default();
         tracing::warn!(
             ?cause,
-            "clients must wait, since {} cannot be created",
+            "cannot create {}: the clients that need it keep retrying",
             R::TOPIC
         );
     }

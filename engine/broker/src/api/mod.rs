@@ -1,5 +1,5 @@
-//! The Kafka APIs, one to a file. Each declares its versions, authorizes, routes and translates; the rules live
-//! elsewhere.
+//! The Kafka APIs, one to a file. Each declares its versions, authorizes, routes and translates;
+//! the rules live elsewhere.
 
 mod access;
 mod admin;

@@ -1,4 +1,5 @@
-//! WriteTxnMarkers: how an operator's tool aborts a transaction that hangs. Coordinators do not use it.
+//! WriteTxnMarkers: how an operator's tool aborts a transaction that hangs. Coordinators do not use
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;

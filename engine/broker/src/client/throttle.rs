@@ -44,7 +44,7 @@ impl ShardQuotas {
     }
 }
 
-/// A connection's standing with the quotas.
+/// How much of its quotas a connection has used.
 #[derive(Default)]
 pub(crate) struct Throttle {
     /// For each flow.
@@ -174,7 +174,8 @@ impl Binding {
 
 impl Meter<'_> {
     /// The most bytes that a fetch may get. A client that is over its quota gets none by connecting
-    /// again; one that has sat out its turn is served whatever those that share its quota have done.
+    /// again; one that has waited out its throttle time is served whatever those that share its
+    /// quota have done.
     pub(crate) fn allowance(&self, now: Instant) -> usize {
         if self.is_first && self.account.paid_at() - now > self.credit() {
             return 0;

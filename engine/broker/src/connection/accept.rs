@@ -1,4 +1,4 @@
-//! Accepting clients, and dealing them out to the shards.
+//! Accepting clients, and giving them to the shards in turn.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -60,7 +60,7 @@ async fn accept(
             Err(cause) => {
                 shard.env.metrics().refused_connections.add(1);
                 if shard.env.log_rate_limit.has_room(shard.env.host.now()) {
-                    tracing::warn!(%address, %cause, "turned a client away");
+                    tracing::warn!(%address, %cause, "refused a client's connection");
                 }
             }
         }

@@ -70,7 +70,7 @@ enum Closed {
     SlowLogin,
     #[error("its user was deleted")]
     UserDeleted,
-    #[error("it keeps asking who leads, which this node may not know")]
+    #[error("it keeps asking for leaders, and this node is fenced or cut off")]
     SentElsewhere,
     #[error("it moved to shard {0}")]
     Moved(usize),
@@ -89,7 +89,7 @@ struct Connection {
     answering: Option<LocalFuture<Result<Response, BadRequest>>>,
     /// Keeps that request charged, if it is a large one.
     answering_charge: Option<Charge>,
-    /// Our place at the shard's gate, for the produce at the front of the inbox.
+    /// Our place at the shard's append queue, for the produce at the front of the buffer.
     admission: Option<LocalFuture<()>>,
     /// The client will send no more.
     hung_up: bool,
@@ -298,7 +298,7 @@ impl Connection {
             return false;
         }
         if !is_produce {
-            // If memory is what it waits for, the alarm has it try again.
+            // If memory is what it waits for, the timer has it try again.
             let memory = &self.shard.env.reply_memory;
             let key = self.request_buffer.bytes()[LENGTH_SIZE..].first_chunk();
             let api = || ApiKey::try_from(i16::from_be_bytes(*key?)).ok();
@@ -360,7 +360,7 @@ impl Connection {
         }
     }
 
-    /// Enforces the deadlines that have passed, and sets the alarm for the next.
+    /// Enforces the deadlines that have passed, and sets the timer for the next.
     fn check_deadlines(
         &mut self,
         cx: &mut Context<'_>,
@@ -393,7 +393,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Closes it if it hogs memory, or says whether it holds or awaits any and must look again.
+    /// Closes it if it holds scarce memory for too long, or says whether it holds or awaits any and
+    /// must look again.
     fn check_memory(&mut self, now: Instant, blocked: &Blocked) -> Result<bool, Closed> {
         let memory = &self.shard.request_memory;
         let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();

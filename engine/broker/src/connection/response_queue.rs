@@ -39,7 +39,8 @@ impl ResponseQueue {
         &mut self.buffer
     }
 
-    /// Charges what has been written to [`ResponseQueue::buffer`], unless it is as small as it should be.
+    /// Charges what has been written to [`ResponseQueue::buffer`], unless it is as small as it
+    /// should be.
     pub(super) fn charge_buffer(&mut self, budget: &ReplyMemory) {
         if self.buffer.len() > SMALL {
             self.charges.push(budget.charge(self.buffer.capacity()));

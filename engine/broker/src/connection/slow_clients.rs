@@ -1,4 +1,4 @@
-//! When a client has sat for too long on memory that others need.
+//! Detecting clients that hold memory for too long while others need it.
 
 use std::time::Duration;
 

@@ -87,7 +87,7 @@ impl Node {
     }
 
     /// Has `recipient` called on the controller's thread, where it must not block, once the node
-    /// has recovered and every shard has answered. It replaces one whose survey has not begun.
+    /// has recovered and every shard has answered. It replaces one whose snapshot has not begun.
     pub fn stats(&self, recipient: impl FnOnce(StatsSnapshot) + Send + 'static) {
         self.stats.ask(Box::new(recipient));
     }

@@ -1,6 +1,6 @@
-//! A look at a node's replicas, groups and latencies, taken only when someone outside asks.
+//! A snapshot of a node's replicas, groups and latencies, taken only when someone outside asks.
 //!
-//! Between two surveys a shard pays nothing but a few additions to memory of its own.
+//! Between two requests for them, a shard pays nothing but a few additions to memory of its own.
 
 use std::future::poll_fn;
 use std::path::PathBuf;
@@ -77,11 +77,11 @@ impl StatsSnapshot {
 
 type Recipient = Box<dyn FnOnce(StatsSnapshot) + Send>;
 
-/// Where any thread may ask for a survey.
+/// Where any thread may ask for a snapshot.
 pub(crate) struct StatsRequests {
     bell: Arc<dyn Bell>,
     recipient: Mutex<Option<Recipient>>,
-    /// The latest metadata. Unlike a survey's, it waits for no shard.
+    /// The latest metadata. Unlike a snapshot's, it waits for no shard.
     image: Mutex<Option<Image>>,
 }
 

@@ -35,7 +35,7 @@ pub struct Health {
     pub ready: Result<(), NotReady>,
 }
 
-/// What a node is waiting for.
+/// Why a node is not ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotReady {
     /// It is reading what came after its last checkpoint.

@@ -43,7 +43,7 @@ impl RequestMemory {
     /// The class in which a frame queues and overdraws, and how much of the budget it may take.
     pub(crate) fn terms(&self, frame: usize, is_proven: bool) -> (u32, usize) {
         let (limit, available) = (self.budget.limit(), self.budget.available());
-        // One bit for each power of four, so a lane's overdrafts are under 2⅓ times its largest.
+        // One bit for each power of four, so a queue's overdrafts are under 2⅓ times its largest.
         let class = 1 << (frame.ilog2() / 2);
         match is_proven {
             true if frame <= limit / 8 => (class << 16, available),

@@ -1,5 +1,6 @@
-//! The changes that operators ask for. Each either adds its records to a [`MetadataDraft`](skidway_metadata::MetadataDraft) or
-//! is refused, with Kafka's words, and adds none.
+//! The changes that operators ask for. Each either adds its records to a
+//! [`MetadataDraft`](skidway_metadata::MetadataDraft) or is refused, with Kafka's words, and adds
+//! none.
 
 mod cluster;
 mod configs;
@@ -50,7 +51,7 @@ pub enum AdminErrorKind {
     InvalidPartitions = 37,
     /// The number of replicas is not allowed, or there are too few brokers for it.
     InvalidReplicationFactor = 38,
-    /// The brokers named for a partition won't do.
+    /// The brokers named for a partition are not allowed.
     InvalidReplicaAssignment = 39,
     /// A config's name or value is wrong.
     InvalidConfig = 40,
@@ -70,7 +71,7 @@ pub enum AdminErrorKind {
     NoReassignmentInProgress = 85,
     /// There is no such credential.
     ResourceNotFound = 91,
-    /// A user's name, salt or iterations won't do.
+    /// A user's name, salt or iterations are not allowed.
     UnacceptableCredential = 93,
     /// Some node doesn't support the format version.
     InvalidUpdateVersion = 95,

@@ -73,7 +73,9 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
             }
             Ok(socket) if pending.may_log(&driver) => {
                 let ip = socket.peer_address().ip();
-                tracing::warn!("refused a caller at {ip}: too many have yet to say who they are");
+                tracing::warn!(
+                    "refused a caller at {ip}: too many peer connections are in their handshake"
+                );
             }
             Ok(_) => {}
             Err(error) => {
@@ -125,7 +127,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
 }
 
 /// Reads the hello and answers it, except for the welcome to a control connection. That one is
-/// sent as the link is added, so that nothing changes between the checks and the adding.
+/// sent as the connection is added, so that nothing changes between the checks and the adding.
 async fn admit(
     driver: &Driver,
     pending: &PendingHandshakes,
@@ -173,8 +175,8 @@ async fn check_hello(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Ha
     refusal.map_or_else(|| hello.agree(&driver.me()), Err)
 }
 
-/// Tells a restarted node from a second one with the same id: the earlier run's links fall silent,
-/// while a rival goes on speaking well after the newcomer has called.
+/// Tells a restarted node from a second one with the same id: the earlier run's connections fall
+/// silent, while a duplicate goes on speaking well after the newcomer has called.
 async fn wait_out_duplicates(driver: &Driver, peer: &Peer) -> Result<(), HandshakeError> {
     let called = driver.ticks.get();
     loop {

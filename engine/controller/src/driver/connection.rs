@@ -21,7 +21,7 @@ pub(crate) const LIMITS: Limits = Limits {
     payload: 256 << 20,
 };
 
-/// A peer that leaves this much unread loses its link. Nothing is ever dropped from an open one.
+/// A peer that leaves this much unread loses its connection. Nothing is ever dropped from an open one.
 const MAX_QUEUED_BYTES: usize = LIMITS.payload + (64 << 20);
 const MAX_QUEUED_SLICES: usize = 1 << 15;
 
@@ -86,7 +86,7 @@ impl ControlConnection {
         self.wakeup.raise();
     }
 
-    /// The receiver is cancelled if the link closes or the peer can't answer.
+    /// The receiver is cancelled if the connection closes or the peer can't answer.
     pub(crate) fn ask(&self, request: ControlRequest) -> oneshot::Receiver<ControlResponse> {
         let (sender, receiver) = oneshot::channel();
         if self.closed.get().is_none() {
@@ -139,7 +139,8 @@ impl ControlConnection {
         self.wakeup.raise();
     }
 
-    /// Sends what it can. It fails once the link is closed, and wakes the task when there is more.
+    /// Sends what it can. It fails once the connection is closed, and wakes the task when there is
+    /// more.
     pub(crate) fn flush(&self, cx: &mut Context<'_>, framed: &PeerConnection) -> io::Result<()> {
         if let Some(reason) = self.closed.get() {
             return Err(io::Error::other(reason));

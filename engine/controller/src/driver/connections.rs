@@ -1,6 +1,6 @@
 //! The control connections of a node, and the task that serves each.
 //!
-//! Every node dials every voter, so two voters have two links. Either carries anything.
+//! Every node dials every voter, so two voters have two connections. Either carries anything.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -17,13 +17,13 @@ use super::connection::{ControlConnection, LIMITS};
 use super::state::Driver;
 use crate::raft::ControlMessage;
 
-/// Letters handled before the thread's other tasks get a turn.
+/// Messages handled before the thread's other tasks get a turn.
 const BURST: usize = 32;
 
 pub(crate) struct ControlConnections {
     /// At most one in each direction, both to the same run of the node, the newer last.
     by_node: RefCell<BTreeMap<NodeId, Vec<Rc<ControlConnection>>>>,
-    /// For the frames under way on all links together.
+    /// For the frames under way on all connections together.
     memory: Budget,
 }
 
@@ -37,7 +37,7 @@ impl Default for ControlConnections {
 }
 
 impl ControlConnections {
-    /// The link to send on: the newer one, unless only the older is still heard from.
+    /// The connection to send on: the newer one, unless only the older is still heard from.
     pub(crate) fn to(&self, node: NodeId) -> Option<Rc<ControlConnection>> {
         let by_node = self.by_node.borrow();
         let connections = by_node.get(&node)?.iter();
@@ -54,7 +54,7 @@ impl ControlConnections {
         self.by_node.borrow().len()
     }
 
-    /// The links to another process with the node id of `peer`.
+    /// The connections to another process with the node id of `peer`.
     pub(crate) fn duplicates(&self, peer: &Peer) -> Vec<Rc<ControlConnection>> {
         let mut connections = self
             .by_node

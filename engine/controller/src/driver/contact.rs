@@ -44,7 +44,7 @@ pub(crate) struct ContactWatch {
     ticks_not_dialled: Cell<usize>,
     /// The latest index at which the metadata is known to have this node's broker fenced.
     pub(crate) fenced_at: Cell<u64>,
-    /// The nodes whose last link fell silent. A process that ends closes its connections, so a
+    /// The nodes whose last connection fell silent. A process that ends closes its connections, so a
     /// refusal at such a node's port may well be a firewall's.
     fell_silent: RefCell<BTreeSet<NodeId>>,
     down: RefCell<BTreeSet<NodeId>>,
@@ -52,7 +52,7 @@ pub(crate) struct ContactWatch {
 }
 
 impl ContactWatch {
-    /// The last link to `node` has ended.
+    /// The last connection to `node` has ended.
     pub(crate) fn on_disconnected(&self, node: NodeId, fell_silent: bool) {
         let mut nodes = self.fell_silent.borrow_mut();
         nodes.remove(&node);
@@ -83,7 +83,7 @@ pub(crate) fn tick(driver: &Rc<Driver>) {
         watch.ticks_out_of_touch.set(0);
     } else {
         watch.ticks_out_of_touch.update(|ticks| ticks + 1);
-        // Until it has registered it serves nobody, and so needs no verdict.
+        // Until it has registered it serves nobody, and so need not be checked.
         if driver.session.epoch().is_some() && !watch.is_probing.replace(true) {
             driver.spawn(probe_voters);
         }

@@ -42,8 +42,9 @@ pub struct Config {
 
 /// What the controller thread needs of the broker. No hook may call [`ControllerHandle`].
 pub trait Hooks {
-    /// On the active controller: decides a request that some node gave to [`ControllerHandle::forward`], and
-    /// returns its reply. The bytes come from the network. Only tests of the quorum replace it.
+    /// On the active controller: decides a request that some node gave to
+    /// [`ControllerHandle::forward`], and returns its reply. The bytes come from the network. Only
+    /// tests of the quorum replace it.
     fn decide(
         &self,
         controller: &mut Controller,
@@ -149,7 +150,8 @@ impl ControllerHandle {
         Identity(driver.me(), driver.trust.clone(), driver.names.clone())
     }
 
-    /// The committed metadata. Until there is a [`ControllerHandle::broker_epoch`], it may be from long ago.
+    /// The committed metadata. Until there is a [`ControllerHandle::broker_epoch`], it may be from
+    /// long ago.
     pub fn image(&self) -> Image {
         self.driver.image.borrow().clone()
     }
@@ -245,8 +247,8 @@ impl ControllerHandle {
         Ok((reply, answer.index))
     }
 
-    /// As [`ControllerHandle::ask`], for a request that [`Hooks::decide`] understands. If the controller
-    /// changes meanwhile, it may be decided twice.
+    /// As [`ControllerHandle::ask`], for a request that [`Hooks::decide`] understands. If the
+    /// controller changes meanwhile, it may be decided twice.
     pub async fn forward(
         &self,
         request: Bytes,
@@ -311,7 +313,7 @@ impl ControllerHandle {
         driver.fatal.borrow().clone().expect("it was waited for")
     }
 
-    /// Has others take over the broker's partitions, and then the office of active controller.
+    /// Has others take over the broker's partitions, and then the role of active controller.
     /// It gives up after a few seconds, and at once without a majority.
     pub async fn hand_over(&self) {
         let driver = &self.driver;
@@ -322,7 +324,7 @@ impl ControllerHandle {
         self.resign().await;
     }
 
-    /// Closes the peer port, the links and the log.
+    /// Closes the peer port, the connections and the log.
     pub async fn stop(&self) {
         let driver = &self.driver;
         self.resign().await;

@@ -20,7 +20,7 @@ use crate::raft::TICKS_TO_ELECTION;
 
 /// Short, because a lost SYN is sent again only after a second, and then after longer and longer.
 const CONNECT_TICKS: usize = 3 * TICKS_TO_ELECTION / 2;
-/// Long enough for the other node to see out the links to this one's last run.
+/// Long enough for the other node to see out the connections to this one's last run.
 const ANSWER_TICKS: usize = 5 * TICKS_TO_ELECTION;
 /// The longest wait between two calls.
 pub(crate) const BACK_OFF_TICKS: usize = 4;
@@ -60,7 +60,7 @@ impl VoterDirectory {
     }
 
     /// Notes the outcome of a call, and says whether most listed voters are of another cluster. One
-    /// that is may as well be the stranger itself.
+    /// that is may be the misconfigured one itself.
     fn note(&self, node: NodeId, foreign: bool) -> bool {
         let mut nodes = self.foreign.borrow_mut();
         nodes.remove(&node);
@@ -159,14 +159,15 @@ fn on_rejection(driver: &Driver, node: NodeId, refusal: HandshakeError) {
     let leader = driver.quorum.borrow().leader();
     let displaced =
         refusal.kind == HandshakeErrorKind::Duplicate && leader.is_none_or(|it| it == node);
-    // One word is enough, or two old voters would carry on as a second cluster. Only a node that was
-    // called counts: a recovered copy that runs elsewhere, as in a drill, must stop nobody.
+    // One such refusal is enough, or two old voters would carry on as a second cluster. Only a node
+    // that was called counts: a recovered copy that runs elsewhere, as in a drill, must stop
+    // nobody.
     if outvoted || displaced || refusal.kind == HandshakeErrorKind::Superseded {
         driver.fail(FatalError::Peers(refusal));
     }
 }
 
-/// After the last link to a member ends, a refused connection shows that its process has too.
+/// After the last connection to a member ends, a refused connection shows that its process has too.
 pub(crate) async fn probe(driver: Rc<Driver>, node: NodeId) {
     let member = driver.quorum.borrow().membership().get(node).cloned();
     let Some(address) = member.map(|member| member.address) else {

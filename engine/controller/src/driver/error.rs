@@ -44,7 +44,7 @@ pub enum StartError {
     /// The peer port can't be bound.
     #[error(
         "cannot listen for peers on {0}: {1}; free that address, or choose one of this machine's \
-         with --peer-listen, where :PORT stands for all of them"
+         with --peer-listen, where :PORT means all of its addresses"
     )]
     Listen(String, #[source] io::Error),
 }
@@ -69,7 +69,7 @@ impl From<DecodeError> for FatalError {
     }
 }
 
-/// Why a question got no answer. What it asked for may take effect all the same.
+/// Why a request to the controller got no reply. What it asked for may take effect all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ControllerError {
     /// Nobody could be asked.

@@ -38,7 +38,8 @@ impl Generations {
     }
 }
 
-/// Must come before any of Raft's messages on a new link, so that the other node casts no vote first.
+/// Must come before any of Raft's messages on a new connection, so that the other node casts no
+/// vote first.
 pub(crate) fn tell(driver: &Driver, connection: &ControlConnection) {
     if connection.version >= FormatVersion::V2 {
         let node = connection.peer.node;
@@ -57,7 +58,7 @@ pub(crate) fn hear(driver: &Driver, peer: NodeId, known: Generation) {
         return;
     }
     let mut quorum = driver.quorum.borrow_mut();
-    // A node without a log is a stranger to Raft, and nothing counts on what it once had.
+    // A node without a log is a new node to Raft, and nothing counts on what it once had.
     if quorum.membership().get(driver.node).is_some() && quorum.abstain() {
         tracing::warn!(
             "the data directory is an old copy: node {peer} knows a later state of it. This node \

@@ -47,7 +47,7 @@ impl Requester {
     }
 }
 
-/// Asks until there is an answer. A controller that is lost may have decided the question already.
+/// Asks until there is an answer. A controller that is lost may have decided the request already.
 pub(crate) async fn ask(
     driver: &Driver,
     request: ControlRequest,

@@ -12,7 +12,7 @@ use crate::admin;
 use crate::raft::{ControlRequest, Quorum, VoterError};
 use crate::rules::Controller;
 
-/// Answers that wait for their commit. Further askers are told to ask again.
+/// Answers that wait for their commit. Further requesters are told to ask again.
 const MAX_WAITING: usize = 4096;
 
 pub(crate) struct ControllerRole {
@@ -50,7 +50,7 @@ impl ControllerRole {
         self.active.is_some()
     }
 
-    /// Takes or leaves office as the quorum has it, and sends the answers that now hold.
+    /// Becomes active or stands by as the quorum decides, and sends the answers that now hold.
     /// `image` is the metadata at `index`, the last that the quorum had applied.
     pub(crate) fn follow(&mut self, quorum: &mut Quorum, image: &Image, index: u64, now: Instant) {
         let ended =

@@ -139,7 +139,7 @@ impl Driver {
         self.changed.raise();
     }
 
-    /// A link has come up.
+    /// A connection has come up.
     pub(crate) fn connected(&self) {
         self.elect_now.set(true);
         self.session.news.raise();
@@ -158,7 +158,7 @@ impl Driver {
         self.changed.raise();
     }
 
-    /// Handles a letter. What Raft is to store is checked first: later it could not be refused.
+    /// Handles a message. What Raft is to store is checked first: later it could not be refused.
     pub(crate) fn receive(
         &self,
         connection: &Rc<ControlConnection>,
@@ -310,7 +310,7 @@ impl Driver {
         }
     }
 
-    /// Links that were agreed at a lower version start again, which also turns older nodes away.
+    /// Connections that were agreed at a lower version start again, which also turns older nodes away.
     fn follow_version(&self, quorum: &mut Quorum, version: FormatVersion) {
         if quorum.me().versions.cluster == version {
             return;

@@ -93,7 +93,9 @@ async fn flush(
         }
         if !std::mem::replace(&mut warned, true) {
             let dir = store.dir();
-            tracing::warn!("the metadata in {dir:?} has outgrown its reserve on a full disk");
+            tracing::warn!(
+                "the metadata in {dir:?} has used up the space reserved for it, and the disk is full"
+            );
         }
         host.sleep(FULL_DISK_RETRY).await;
     }

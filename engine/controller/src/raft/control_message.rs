@@ -37,18 +37,18 @@ pub enum ControlMessage {
     Raft(Box<Message>),
     /// A broker's encoded request that goes to every voter and has no answer.
     Notice(Bytes),
-    /// A question, with a number for its answer to carry.
+    /// A request, with a number for its answer to carry.
     Request(u64, ControlRequest),
-    /// The answer to a question. All that it rests on is committed.
+    /// The answer to a request. All that it rests on is committed.
     Answer {
-        /// The question's number.
+        /// The request's number.
         id: u64,
         /// The log index at which the answer holds.
         index: u64,
         /// The encoded answer.
         body: Bytes,
     },
-    /// The sender can't answer the question with this number: ask again.
+    /// The sender can't answer the request with this number: ask again.
     NotActive(u64),
     /// The receiver's generation in the sender's log. It opens each connection, from version 2.
     Generation(Generation),

@@ -28,7 +28,7 @@ pub struct Member {
     pub votes: bool,
 }
 
-/// Raft's name for a node on a disk. To Raft a wiped node is a stranger, so nobody holds it to the
+/// Raft's name for a node on a disk. To Raft a wiped node is a new node, so nobody holds it to the
 /// votes and entries that it has forgotten.
 pub(super) fn raft_id(node: NodeId, directory: Uuid) -> u64 {
     let (high, low) = directory.as_u64_pair();

@@ -153,7 +153,10 @@ impl Controller {
         self.sessions.advance(now);
         let silent = self.sessions.expired(draft.image());
         if !silent.is_empty() {
-            tracing::warn!("fencing silent brokers {:?}", numbers(&silent));
+            tracing::warn!(
+                "fencing brokers {:?}: their heartbeats have stopped",
+                numbers(&silent)
+            );
             brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
         }
         self.reports.elect(draft, &self.policy, now);

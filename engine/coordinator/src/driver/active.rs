@@ -75,7 +75,7 @@ impl<R: StateMachine> ActiveCoordinators<R> {
         }
     }
 
-    /// Begins and ends terms as the partitions of their topic gain and lose their leadership.
+    /// Starts and stops coordinators as the partitions of their topic gain and lose their leadership.
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         let mut active = self.active.borrow_mut();
         active.retain(|_, coordinator| coordinator.continues());

@@ -1,4 +1,4 @@
-//! The cluster's ACLs, arranged so that a question looks only at those that cover its resource.
+//! The cluster's ACLs, arranged so that a check looks only at those that cover its resource.
 
 use std::ops::Bound;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Following a leader: doing as it orders, and reporting what is stored.
+//! Following a leader: applying its requests, and reporting what is stored.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::rules::{
 pub(super) struct Following {
     leader: NodeId,
     pub(super) epoch: LeaderEpoch,
-    /// The connection and round that last asked us. Orders from any other are late, and refused.
+    /// The connection and round that last asked us. Requests from any other are late, and refused.
     current_round: Cell<Option<(ReceiverId, Round)>>,
     /// The leader has pushed since it last asked, so our log is a prefix of its own.
     matched: Cell<bool>,
@@ -86,7 +86,7 @@ impl Partition {
         matches!(&*self.role.borrow(), Role::Follower(following) if following.diverged.get())
     }
 
-    /// Notes that no more orders will come from `receiver`.
+    /// Notes that no more requests will come from `receiver`.
     pub(crate) fn on_receiver_closed(&self, receiver: ReceiverId) {
         if let Role::Follower(following) = &*self.role.borrow() {
             (following.current_round)
@@ -94,7 +94,7 @@ impl Partition {
         }
     }
 
-    /// Carries out an order that came from `receiver`, or says that it won't.
+    /// Carries out a request that came from `receiver`, or says that it won't.
     pub(crate) fn apply_request(
         self: &Rc<Self>,
         receiver: ReceiverId,

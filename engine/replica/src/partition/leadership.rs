@@ -166,7 +166,7 @@ impl Leadership {
             .for_each(FollowerStream::schedule);
     }
 
-    /// Draws the consequences of any replica having stored more.
+    /// Moves the high watermark and completes acknowledgements, after any replica has stored more.
     pub(crate) fn on_progress(&self, partition: &Partition) {
         let stored = partition.stored();
         let committed = self.rules_mut().advance(partition.durable(stored));
@@ -281,7 +281,7 @@ impl Leadership {
     }
 }
 
-/// An acknowledgement to come.
+/// An acknowledgement that waits for the disk or for followers.
 pub struct PendingAck {
     leadership: Rc<Leadership>,
     acks: Acks,

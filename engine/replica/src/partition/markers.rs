@@ -7,7 +7,7 @@ use skidway_storage::AppendError;
 use super::produce::append_error;
 use super::{CoordinatorStamp, Leadership, Partition, VerificationGuard};
 
-/// The order to end a producer's transaction.
+/// The request to end a producer's transaction.
 #[derive(Clone, Copy, Debug)]
 pub struct TxnMarker {
     /// Whose transaction ends.
@@ -16,7 +16,7 @@ pub struct TxnMarker {
     pub marker: Marker,
     /// Whether this end raised the producer's epoch, so that its next transaction runs at this one.
     pub bumped: bool,
-    /// With the marker's coordinator epoch, its [`CoordinatorStamp`]. An operator's order has none.
+    /// With the marker's coordinator epoch, its [`CoordinatorStamp`]. An operator's request has none.
     pub serial: Option<u64>,
 }
 

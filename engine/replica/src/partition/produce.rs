@@ -23,11 +23,11 @@ pub struct ProduceBatch<'a> {
     pub allow_zstd: bool,
     /// If it is transactional, its transaction is known to include this partition.
     pub allow_transactional: bool,
-    /// Its producer's first batch was lately turned away.
+    /// Its producer's first batch was lately refused.
     pub may_overtake: bool,
 }
 
-/// A batch that is in the log, but may not be acknowledged before its ticket says so.
+/// A batch that is in the log, but may not be acknowledged before its `pending_ack` says so.
 pub struct AppendInfo {
     /// Its first offset.
     pub base: Offset,

@@ -23,7 +23,7 @@ pub struct CoordinatorStamp {
 
 #[derive(Default)]
 struct ProducerVerifications {
-    /// The numbers of the passes that are out.
+    /// The numbers of the guards that are held.
     guards: BTreeSet<u64>,
     /// The latest marker that came while any was.
     ended: Option<CoordinatorStamp>,
@@ -40,7 +40,7 @@ pub struct TxnVerifications {
 }
 
 impl TxnVerifications {
-    /// Call it before asking the coordinator, and keep the pass until the batch is appended.
+    /// Call it before asking the coordinator, and keep the guard until the batch is appended.
     pub fn ask(self: &Rc<Self>, producer: ProducerId) -> VerificationGuard {
         let number = self.issued.replace(self.issued.get() + 1);
         let mut producers = self.producers.borrow_mut();
@@ -81,7 +81,7 @@ impl TxnVerifications {
     }
 }
 
-/// A transactional batch's place in line.
+/// Keeps a transactional batch's place among its producer's batches while it is verified.
 pub struct VerificationGuard {
     verifications: Rc<TxnVerifications>,
     producer: ProducerId,
@@ -97,7 +97,7 @@ impl VerificationGuard {
         Rc::ptr_eq(&self.verifications, verifications)
     }
 
-    /// Completes once the producer's earlier passes have been dropped.
+    /// Completes once the producer's earlier guards have been dropped.
     pub async fn turn(&self) {
         let is_first =
             |state: &mut ProducerVerifications| state.guards.first() == Some(&self.number);

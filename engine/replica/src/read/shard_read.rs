@@ -37,7 +37,7 @@ pub(crate) struct WaitingReads {
     waiting: RefCell<FxHashMap<ReadId, Rc<Signal>>>,
 }
 
-/// Dropping it ends the wait of a share that was asked for, which then answers with what it has.
+/// Dropping it ends the wait of a shard's part of a read, which then answers with what it has.
 pub(super) struct CompleteOnDrop {
     shard: Rc<ShardReplicas>,
     owner: usize,
@@ -60,7 +60,7 @@ impl Drop for CompleteOnDrop {
     }
 }
 
-/// Asks the shard at `owner` for its share.
+/// Asks the shard at `owner` for its part of a read.
 pub(super) fn ask(
     shard: &Rc<ShardReplicas>,
     owner: usize,

@@ -1,5 +1,5 @@
-//! A follower's end of a link: it passes orders to the shards that own their partitions, and sends
-//! their reports back.
+//! A follower's end of a replication connection: it passes requests to the shards that own their
+//! partitions, and sends their reports back.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -22,7 +22,7 @@ use crate::rules::{
     ReplicationRequest,
 };
 
-/// The bytes of frames that may be on their way into logs. Waiting for each would limit a feed to
+/// The bytes of frames that may be on their way into logs. Waiting for each would limit a receiver to
 /// one frame for every trip to another shard, and a busy leader sends more than that.
 const WINDOW: usize = 4 << 20;
 
@@ -187,7 +187,7 @@ fn apply_requests(
 ) -> impl Future<Output = ()> {
     let owner = Rc::clone(&shard);
     shard.append_queue.admit(move || {
-        // The gate lets everything through on a fenced node, whose disk may take nothing.
+        // The append queue lets everything through on a fenced node, whose disk may take nothing.
         let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_room();
         for (request, batches) in requests {
             tracing::trace!(leader = %receiver.node, ?request);

@@ -1,6 +1,6 @@
 //! Replacing damaged batches with another replica's.
 //!
-//! The damage is mended in place. Cutting the log back and copying it again would lose records if
+//! The damage is repaired in place. Cutting the log back and copying it again would lose records if
 //! the other replica turned out to be damaged further on.
 
 use std::cell::Cell;
@@ -29,13 +29,13 @@ pub(crate) async fn repair(partition: &Partition) {
         }
         for &node in replicas.iter().filter(|&&node| node != env.node_id()) {
             if let Err(cause) = repair_from_node(env, partition, node).await {
-                tracing::debug!(%node, %cause, "cannot borrow batches");
+                tracing::debug!(%node, %cause, "cannot fetch batches for a repair");
             }
         }
         let Some(damage) = partition.log.damage().pop() else {
             return tracing::info!(partition = ?partition.id, "repaired from another replica");
         };
-        // Nobody can lend what isn't committed, and followers can't get past it while we lead.
+        // Nobody can supply what isn't committed, and followers can't get past it while we lead.
         failures += 1;
         let uncommitted = damage.end > partition.log.high_watermark();
         if failures > 2 && uncommitted && partition.leadership().is_ok() {
@@ -74,7 +74,7 @@ async fn repair_from_node(
         match partition.log.repair_from(from, &mut source).await {
             Ok(()) | Err(RepairError::NotLent | RepairError::Outdated) => {}
             Err(error) => {
-                tracing::warn!(partition = ?partition.id, %node, %error, "cannot use borrowed batches");
+                tracing::warn!(partition = ?partition.id, %node, %error, "cannot repair with the batches of another replica");
             }
         }
         broken.take().map_or(Ok(()), Err)?;

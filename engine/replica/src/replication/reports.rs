@@ -10,7 +10,7 @@ use skidway_shard::ShardEnv;
 
 use crate::rules::ReplicationReport;
 
-/// Names a feed to any shard of this node.
+/// Names a receiver to any shard of this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ReceiverId {
     /// The broker at the other end.

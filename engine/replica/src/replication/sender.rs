@@ -29,11 +29,11 @@ const LAST_RETRY: Duration = Duration::from_millis(500);
 const SILENCE_PAST_SESSION: Duration = Duration::from_secs(1);
 /// It is more than the longest gap between the frames of a follower that is well.
 const LEAST_SILENCE: Duration = Duration::from_millis(2500);
-/// A link that has been silent this long is kept without streams, until it works again. Otherwise
+/// A sender that has been silent this long is kept without streams, until it works again. Otherwise
 /// a node that cannot dial would forget so on losing its partitions, and be given them back.
 const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(1);
 
-/// What a shard's links say of the other brokers.
+/// What a shard's senders say of the other brokers.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Reachability {
     /// The active brokers from which it hears nothing, in order.
@@ -42,7 +42,7 @@ pub struct Reachability {
     pub reaches_any: bool,
 }
 
-/// A shard's links, by follower.
+/// A shard's senders, by follower.
 pub(crate) struct ReplicationSenders {
     env: Rc<ShardEnv>,
     by_follower: RefCell<BTreeMap<NodeId, Rc<ReplicationSender>>>,
@@ -133,7 +133,8 @@ impl ReplicationSender {
         self.work.raise();
     }
 
-    /// Whichever lane reads for the stream first sends; the other finds that it has moved on.
+    /// Whichever catch-up queue reads for the stream first sends; the other finds that it has moved
+    /// on.
     pub(super) fn prioritize(&self, stream: &Rc<FollowerStream>) {
         self.urgent.add(stream);
     }
@@ -277,7 +278,7 @@ fn registration(env: &ShardEnv, node: NodeId) -> Option<BrokerEpoch> {
     env.view().image.broker(node).map(|broker| broker.epoch)
 }
 
-/// Keeps a link connected for as long as it has streams.
+/// Keeps a sender connected for as long as it has streams.
 async fn maintain(senders: Rc<ReplicationSenders>, sender: Rc<ReplicationSender>) {
     let env = &*senders.env;
     let (follower, mut delay) = (sender.follower, FIRST_RETRY);
@@ -287,7 +288,7 @@ async fn maintain(senders: Rc<ReplicationSenders>, sender: Rc<ReplicationSender>
             Ok((connection, broker_epoch)) => {
                 let connected_at = env.host.now();
                 let cause = sender.serve(env, &connection, broker_epoch).await;
-                tracing::debug!(%follower, %cause, "lost the link to a follower");
+                tracing::debug!(%follower, %cause, "lost the connection to a follower");
                 sender.reset();
                 if env.host.now() - connected_at > LAST_RETRY {
                     delay = FIRST_RETRY;

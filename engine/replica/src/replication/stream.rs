@@ -29,9 +29,9 @@ pub(crate) struct FollowerStream {
     phase: Cell<Phase>,
     /// Where the follower's log durably starts.
     start: Cell<Offset>,
-    /// Whether it waits in the lane for followers that nobody waits for.
+    /// Whether it waits in the catch-up queue for followers that nobody waits for.
     paced: Cell<bool>,
-    /// Whether it is in its link's queue.
+    /// Whether it is in its sender's queue.
     queued: Cell<bool>,
     /// The page of producers that a follower which must begin again is to get next.
     next_page: Cell<Option<ProducerCursor>>,
@@ -40,7 +40,7 @@ pub(crate) struct FollowerStream {
     /// What the follower's next position will confirm, since it has been asked for that.
     confirming: Cell<Option<Confirmation>>,
     confirmed: Cell<Confirmation>,
-    /// Whether the follower has refused an order since it last gave its position.
+    /// Whether the follower has refused a request since it last gave its position.
     was_refused: Cell<bool>,
 }
 
@@ -56,11 +56,11 @@ enum Phase {
     ReadingProducers,
     /// We wait for its position.
     Asked,
-    /// It won't follow, or we can't read what it needs. The link will try again later.
+    /// It won't follow, or we can't read what it needs. The sender will try again later.
     BackingOff,
     /// It gets batches from memory, as they come.
     Streaming(Cursor),
-    /// One of the link's lanes will send its next batches.
+    /// One of the sender's catch-up queues will send its next batches.
     CatchingUp(Cursor),
 }
 
@@ -74,7 +74,7 @@ pub(super) struct Cursor {
     purged_below: Offset,
 }
 
-/// What a stream has for its link.
+/// What a stream has for its sender.
 pub(super) enum Outgoing {
     Nothing,
     ReplicationRequest(ReplicationRequest, SmallVec<[Bytes; 2]>),
@@ -139,7 +139,7 @@ impl FollowerStream {
         self.sender.is_unreachable() || self.was_refused.get()
     }
 
-    /// Has the link look at it, if it may have something to send.
+    /// Has the sender look at it, if it may have something to send.
     pub(crate) fn schedule(self: &Rc<Self>) {
         // Once the high watermark waits for its follower, it must not wait behind throttled others.
         if self.paced.get()
@@ -266,7 +266,7 @@ impl FollowerStream {
                 return stream.back_off();
             };
             if most.is_some() && page.next.is_some() {
-                // The link restarts its streams when the version rises.
+                // The sender restarts its streams when the version rises.
                 return tracing::warn!(
                     "broker {} can copy {name} only once the cluster is at version 2, because it \
                      has more than {MOST_PRODUCERS_AT_ONCE} producers: finish the upgrade",
@@ -312,7 +312,7 @@ impl FollowerStream {
         Outgoing::Slow { in_sync }
     }
 
-    /// The order that carries `read`. The stream moves on past it.
+    /// The request that carries `read`. The stream moves on past it.
     pub(super) fn push(
         self: &Rc<Self>,
         partition: &Partition,
@@ -350,7 +350,8 @@ impl FollowerStream {
         }
     }
 
-    /// What a lane needs, if the stream still waits for one. The round tells if that changes.
+    /// What a catch-up queue needs, if the stream still waits for one. The round tells if that
+    /// changes.
     pub(super) fn catch_up_position(&self) -> Option<(Rc<Partition>, Cursor, Round)> {
         match self.phase.get() {
             Phase::CatchingUp(cursor) => {

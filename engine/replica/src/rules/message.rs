@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 skidway_metadata::schema!("replication");
 
-/// Numbers an [`ReplicationAction::Ask`] on one connection, and all that follows from it. Either side ignores
-/// what belongs to an earlier round.
+/// Numbers an [`ReplicationAction::Ask`] on one connection, and all that follows from it. Either
+/// side ignores what belongs to an earlier round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Round(pub u32);
 
@@ -39,8 +39,8 @@ pub enum ReplicationAction {
     Reset(Offset, usize),
     /// Append the next part of the payload.
     Append(Push),
-    /// Lend me your committed batches from this offset, to mend mine. Any replica may ask any other.
-    /// The second offset is that below which I may have dropped tombstones and markers.
+    /// Asks for committed batches from this offset, to repair the sender's log. Any replica may ask
+    /// any other. The second offset is that below which I may have dropped tombstones and markers.
     RepairFetch(Offset, Offset),
 }
 
@@ -85,8 +85,8 @@ pub enum FollowerState {
     Stored(Stored),
     /// Its throttle allows more.
     Resume,
-    /// The frame's payload is what [`ReplicationAction::RepairFetch`] asked for. Below this offset the lender may have
-    /// dropped tombstones. A peer at version 1 sends 0, and ignores it.
+    /// The frame's payload is what [`ReplicationAction::RepairFetch`] asked for. Below this offset
+    /// the sender may have dropped tombstones. A peer at version 1 sends 0, and ignores it.
     RepairData(Offset),
 }
 
@@ -124,7 +124,7 @@ impl ReplicationRequest {
         builder.finished_data().to_vec()
     }
 
-    /// The orders in a frame's header, if they account for exactly `payload` bytes.
+    /// The requests in a frame's header, if they account for exactly `payload` bytes.
     pub fn decode_all(header: &[u8], payload: usize) -> Result<Vec<Self>, DecodeError> {
         let orders = verify::<fb::Requests>(header)?
             .orders()

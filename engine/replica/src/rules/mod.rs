@@ -1,8 +1,9 @@
 //! The rules by which a partition's leader keeps its followers in step.
 //!
-//! The leader pushes. For each follower it first [`reconcile`]s the two logs, by [`ReplicationRequest`]s and
-//! [`ReplicationReport`]s, then streams batches and hears what is stored. [`Leader`] turns what it hears into
-//! the high watermark and into proposals to change the ISR.
+//! The leader pushes. For each follower it first [`reconcile`]s the two logs, by
+//! [`ReplicationRequest`]s and [`ReplicationReport`]s, then streams batches and hears what is
+//! stored. [`Leader`] turns what it hears into the high watermark and into proposals to change the
+//! ISR.
 
 mod leader;
 mod message;

@@ -1,7 +1,7 @@
 //! What a client may do.
 //!
-//! An API can't be routed until its request is [`Authorize`], and a handler sees only what the guard
-//! left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
+//! An API can't be routed until its request implements [`Authorize`], and a handler sees only what
+//! that left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
 //! controller. Produce and Fetch, whose routes are their own, ask [`Authorizer`] as they go.
 
 mod members;

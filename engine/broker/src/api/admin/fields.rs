@@ -5,7 +5,8 @@ use skidway_protocol::messages::BrokerId;
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::NodeId;
 
-/// What can be done to a topic: a bit for each ACL operation. A request's guard narrows it.
+/// What can be done to a topic: a bit for each ACL operation. Authorization clears those that are
+/// denied.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// The same for the cluster.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;

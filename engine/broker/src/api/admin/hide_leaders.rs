@@ -6,7 +6,7 @@ use skidway_records::{NodeId, PartitionId, TopicId};
 use skidway_replica::DoubtedLeaderships;
 
 /// Takes the leaderships that `doubted` covers out of `response`. A node that then leads nothing
-/// in it leaves the list of brokers too, so that the client puts its next question to another.
+/// in it leaves the list of brokers too, so that the client puts its next request to another.
 pub(super) fn hide_leaders(
     response: &mut MetadataResponse,
     me: NodeId,

@@ -159,7 +159,7 @@ fn revise(
             told: None,
         }));
     }
-    // A partition that is named twice keeps its first place and its last terms.
+    // A partition that is named twice keeps its first place and its last offset and limits.
     let key = |entry: &CachedPartition| (entry.index, entry.topic.clone());
     let mut limits: BTreeMap<_, _> = named.iter().map(|e| (key(e), e.wanted)).collect();
     for entry in entries.iter_mut() {

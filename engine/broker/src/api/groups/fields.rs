@@ -11,7 +11,8 @@ use crate::api::handler::Call;
 
 pub(super) use skidway_controller::api::{distinct, text, topic_name};
 
-/// What can be done to a group: a bit for each ACL operation. A request's guard narrows it.
+/// What can be done to a group: a bit for each ACL operation. Authorization clears those that are
+/// denied.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 /// The field of authorized operations, which has its lowest value unless they are `wanted`.

@@ -26,7 +26,7 @@ pub(super) struct ShardBatches {
     pub(super) parts: Vec<(PartitionId, PartitionBatches)>,
 }
 
-/// A parcel on its way. Dropping it cancels nothing.
+/// Batches on their way to the shard that owns them. Dropping it cancels nothing.
 pub(super) struct ForwardedAppend {
     pub(super) places: Vec<usize>,
     pub(super) replies: Either<CallResult<Replies>, skidway_host::LocalFuture<Replies>>,
@@ -66,7 +66,7 @@ async fn run(
 ) -> Replies {
     let owner = Rc::clone(&shard);
     let mut appends = match transaction {
-        // Boxed, so that the future of every other errand stays small.
+        // Boxed, so that the future of every other forwarded append stays small.
         Some(transaction) => {
             Box::pin(transactional::append(owner, transaction, parts, options)).await
         }

@@ -41,7 +41,7 @@ pub(crate) struct PendingProduce {
     elsewhere: Vec<ForwardedAppend>,
     crosses_shards: bool,
     throttle_ms: i32,
-    /// Keeps the request's buffer charged while errands have yet to copy from it, or while
+    /// Keeps the request's buffer charged while other shards have yet to copy from it, or while
     /// refusals, which take more memory than the entries that caused them, wait their turn.
     lease: Option<Rc<Lease>>,
 }

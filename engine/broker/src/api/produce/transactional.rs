@@ -1,6 +1,6 @@
 //! A transaction's batches on the shard that owns their partitions.
 //!
-//! A batch that would open a transaction in a partition waits for the coordinator's word that the
+//! A batch that would open a transaction in a partition waits until the coordinator confirms that the
 //! partition is in that transaction. Without it, no marker would ever come. The producer's later
 //! batches for the partition wait behind it.
 
@@ -24,7 +24,7 @@ const ADDS_SINCE: i16 = 12;
 /// From this version on, it knows `TRANSACTION_ABORTABLE`.
 const ABORTABLE_SINCE: i16 = 11;
 
-/// After this long without the coordinator's word, the producer is told to try again.
+/// After this long without the coordinator's reply, the producer is told to try again.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The transaction that a request's batches claim to be part of.
@@ -59,7 +59,7 @@ fn transactional_header(records: &[u8]) -> Option<BatchHeader> {
     header.filter(|header| header.is_transactional() && header.producer().is_some())
 }
 
-/// A request's standing in one partition that we led when it came.
+/// A request's state in one partition that we led when it came.
 struct Entry {
     guard: VerificationGuard,
     /// What the coordinator said, if it was asked.

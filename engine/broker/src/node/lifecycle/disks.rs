@@ -1,4 +1,4 @@
-//! What the supervisor does about the data directories. The rules are in `log_dirs`.
+//! Managing the data directories. The rules are in `log_dirs`.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -15,7 +15,7 @@ use crate::node::status::NotReady;
 
 #[derive(Default)]
 pub(super) struct HealthState {
-    /// The last word of each shard.
+    /// The latest report of each shard.
     links: RefCell<BTreeMap<usize, Reachability>>,
     /// What the shards were last told.
     status: RefCell<ContactStatus>,
@@ -74,7 +74,9 @@ impl BrokerLifecycle {
             cannot_connect.then_some(NotReady::CannotConnect)
         };
         match (self.health.fault.replace(fault), fault) {
-            (before, Some(now)) if before != fault => tracing::warn!("this node is unfit: {now}"),
+            (before, Some(now)) if before != fault => {
+                tracing::warn!("this node is not ready: {now}")
+            }
             (Some(before), None) => tracing::info!("this node has recovered from: {before}"),
             _ => {}
         }

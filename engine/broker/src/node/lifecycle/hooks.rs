@@ -15,7 +15,7 @@ use skidway_shard::{NodeState, ShardMail, attach_broker};
 
 use crate::shard::Shard;
 
-/// A shard that hasn't made its round for this long is stuck, not merely busy.
+/// A shard that hasn't run its regular inspection for this long is stuck, not merely busy.
 const STUCK: Duration = Duration::from_secs(5);
 
 pub(super) struct BrokerHooks {

@@ -1,5 +1,5 @@
 //! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
-//! informed of the metadata, and takes their questions to the active controller.
+//! informed of the metadata, and reports the node's health.
 
 mod disks;
 mod first_users;
@@ -103,7 +103,7 @@ impl BrokerLifecycle {
             }
         };
         if let Err(error) = dirs.acknowledge(&self.host).await {
-            tracing::warn!(%error, "cannot note that the controller has heard of the recovery");
+            tracing::warn!(%error, "cannot store that this recovery was reported to the controller");
         }
         self.begin_generations(&dirs).await;
         first_users::create(&self).await;

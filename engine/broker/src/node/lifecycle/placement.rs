@@ -15,7 +15,7 @@ pub(super) enum ReplicaRole {
 /// Keeps shards even in both replicas and leaders. A replica stays where it was first put.
 pub(super) struct ShardAssignment {
     topics: BTreeMap<TopicId, Vec<Option<(usize, ReplicaRole)>>>,
-    /// For each shard, how many it has of each duty.
+    /// For each shard, how many it has in each role.
     loads: Vec<[usize; 2]>,
 }
 
@@ -27,7 +27,7 @@ impl ShardAssignment {
         }
     }
 
-    /// The shard for each of a topic's partitions that this node has a duty to.
+    /// The shard for each of a topic's partitions that this node has a replica of.
     pub(super) fn place(
         &mut self,
         topic: TopicId,

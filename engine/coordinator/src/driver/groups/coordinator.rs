@@ -27,7 +27,7 @@ pub struct GroupRules {
 }
 
 impl GroupRules {
-    /// A new waiter, and its answer. That fails if the term ends first.
+    /// A new waiter, and its answer. That fails if the leadership ends first.
     pub(super) fn waiter(&mut self) -> (Waiter, oneshot::Receiver<Answer>) {
         let (sender, receiver) = oneshot::channel();
         (Waiter(self.waiters.insert(sender)), receiver)

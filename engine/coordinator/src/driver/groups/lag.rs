@@ -13,7 +13,7 @@ use crate::driver::shard::ShardCoordinators;
 use crate::driver::watermarks::ask_leaders;
 use crate::{Claim, Committed, Coordinator, Description, Listing};
 
-/// Clients decide how many groups there are, so a survey keeps only those that lag most.
+/// Clients decide how many groups there are, so a snapshot keeps only those that lag most.
 const MOST_GROUPS: usize = 1000;
 const MOST_TOPICS_A_GROUP: usize = 100;
 
@@ -96,7 +96,7 @@ async fn measure_all(shard: &ShardCoordinators, ends: &mut Ends<'_>) -> GroupSta
     for coordinator in shard.groups.active.all() {
         let listings = coordinator.look(|it| Vec::from_iter(it.rules.list()));
         for stride in listings.unwrap_or_default().chunks(STRIDE) {
-            // A term that has just ended has nothing to tell.
+            // A coordinator that has just stopped has nothing to report.
             let _ = coordinator.look(|it| {
                 let groups = stride
                     .iter()

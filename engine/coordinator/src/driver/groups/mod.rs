@@ -70,7 +70,8 @@ impl Groups {
         }
     }
 
-    /// Begins and ends terms as partitions of `__consumer_offsets` gain and lose their leadership.
+    /// Starts and stops coordinators as partitions of `__consumer_offsets` gain and lose their
+    /// leadership.
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         self.active.review(shard);
         (shard.env.metrics().groups).set(self.active.sum(|it| it.rules.list().len()));

@@ -49,7 +49,7 @@ pub async fn ask_group_in_transaction<R: GroupResult>(
         let (id, add) = (&transaction.id, transaction.adds_partition);
         let enlisted =
             add_partitions_to_txn(&shard, id, producer, vec![partition.id], add, deadline);
-        // The pass hears of later markers, and the log must know of the earlier ones.
+        // The guard hears of later markers, and the log must know of the earlier ones.
         let logged = coordinator
             .writer
             .committed(coordinator.look(|it| it.last_marker)?);

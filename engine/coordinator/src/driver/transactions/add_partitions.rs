@@ -1,7 +1,7 @@
-//! A partition's question to a coordinator: is it part of this producer's transaction?
+//! A partition's request to a coordinator: is it part of this producer's transaction?
 //!
-//! Between nodes it is an AddPartitionsToTxn that names topics by id, and the reply has the [`CoordinatorStamp`]
-//! as a tagged field.
+//! Between nodes it is an AddPartitionsToTxn that names topics by id, and the reply has the
+//! [`CoordinatorStamp`] as a tagged field.
 
 use std::rc::Rc;
 

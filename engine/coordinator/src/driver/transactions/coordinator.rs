@@ -26,7 +26,7 @@ pub struct TransactionRules {
 }
 
 impl TransactionRules {
-    /// Ends when the prepared transaction of `id` is complete, or the term is over.
+    /// Ends when the prepared transaction of `id` is complete, or the leadership is lost.
     pub(super) fn completion(&mut self, id: &Text) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         let waiting = self.waiting.entry(id.clone()).or_default();

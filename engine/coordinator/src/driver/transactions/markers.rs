@@ -1,6 +1,6 @@
 //! Gets a decided transaction's marker into each of its partitions.
 //!
-//! Between nodes the order is a WriteTxnMarkers that names topics by id, with tagged fields for what
+//! Between nodes the request is a WriteTxnMarkers that names topics by id, with tagged fields for what
 //! keeps a late copy of it from ending the next transaction.
 
 use std::collections::BTreeMap;
@@ -26,7 +26,7 @@ use crate::Text;
 use crate::driver::shard::ShardCoordinators;
 use crate::transaction::Decision;
 
-/// How long a node is given for one order.
+/// How long a node is given for one request.
 const ATTEMPT: Duration = Duration::from_secs(5);
 
 /// The waits between attempts double from one to the other, and end when the metadata changes.
@@ -36,7 +36,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// Failover takes less, so a transaction that takes this long to complete is worth a warning.
 const SLOW: Duration = Duration::from_secs(30);
 
-/// Keeps an order within the limits on a request.
+/// Keeps a request within the limits on a request.
 const MAX_TARGETS: usize = 4096;
 
 /// On a marker: its serial, whether it is bumped, and each partition's leader epoch. On the reply:
@@ -46,7 +46,7 @@ const TAG: i32 = 0;
 type Target = (PartitionId, Option<LeaderEpoch>);
 type Answers = Vec<Result<(), ResponseError>>;
 
-/// Tries until every partition has the marker, or the term ends and leaves that to the next.
+/// Tries until every partition has the marker, or the leadership ends and leaves that to the next.
 pub(super) async fn send_markers(
     shard: Rc<ShardCoordinators>,
     coordinator: TxnCoordinator,

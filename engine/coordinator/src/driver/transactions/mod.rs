@@ -1,7 +1,8 @@
 //! Drives the rules of transactions, whose records are in `__transaction_state`.
 //!
-//! A client's request goes to its id's coordinator on this node with [`ask_transaction`]. A partition asks the
-//! coordinator, on any node, with [`add_partitions_to_txn`]. What a coordinator decides is carried out by [`markers`].
+//! A client's request goes to its id's coordinator on this node with [`ask_transaction`]. A
+//! partition asks the coordinator, on any node, with [`add_partitions_to_txn`]. What a coordinator
+//! decides is carried out by [`markers`].
 
 pub(super) mod add_partitions;
 pub(super) mod coordinator;
@@ -30,7 +31,7 @@ use crate::{Context, Text};
 type TxnCoordinator = Rc<super::active::ActiveCoordinator<TransactionRules>>;
 
 /// How long a request waits for the last transaction's markers. They usually take one flush, while a
-/// client that is turned away backs off for 20 ms or more.
+/// client that is refused backs off for 20 ms or more.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Clients at a limit keep coming, and the log need not say so each time.
@@ -52,7 +53,8 @@ impl Transactions {
         }
     }
 
-    /// Begins and ends terms as partitions of `__transaction_state` gain and lose their leadership.
+    /// Starts and stops coordinators as partitions of `__transaction_state` gain and lose their
+    /// leadership.
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         let (active, metrics) = (&self.active, shard.env.metrics());
         active.review(shard);
