@@ -21,9 +21,9 @@ const EPOCH: LeaderEpoch = LeaderEpoch(0);
 /// The simulated disk is memory, so a log that has reached this size starts again.
 const LARGEST_LOG: u64 = 32 << 20;
 
-struct Nobody;
+struct NoObserver;
 
-impl Observer for Nobody {
+impl Observer for NoObserver {
     fn progressed(&self, _: PartitionId) {}
 
     fn damaged(&self, partition: PartitionId, _: Range<Offset>) {
@@ -35,13 +35,13 @@ impl Observer for Nobody {
 struct Shard {
     logs: Vec<Rc<Log>>,
     _store: Rc<Store>,
-    _observer: Rc<Nobody>,
+    _observer: Rc<NoObserver>,
     sim: Sim,
 }
 
 impl Shard {
     fn new(partitions: usize) -> Self {
-        let (sim, observer) = (Sim::new(1), Rc::new(Nobody));
+        let (sim, observer) = (Sim::new(1), Rc::new(NoObserver));
         let host = sim.machine("node").host();
         let directory = sim.block_on(DataDir::open(&host, Path::new("/data"), 1));
         let config = StoreConfig::new(1 << 30, 1024);
@@ -81,7 +81,7 @@ impl Shard {
 }
 
 /// Gives a shard a batch for each operation.
-struct Feed<B> {
+struct AppendWorkload<B> {
     shard: Shard,
     records: usize,
     prepare: fn(Offset, CheckedBatch) -> B,
@@ -91,7 +91,7 @@ struct Feed<B> {
     taken: usize,
 }
 
-impl<B> Feed<B> {
+impl<B> AppendWorkload<B> {
     fn new(
         partitions: usize,
         records: usize,
@@ -109,7 +109,7 @@ impl<B> Feed<B> {
     }
 }
 
-impl<B> Workload for Feed<B> {
+impl<B> Workload for AppendWorkload<B> {
     fn refill(&mut self) {
         self.shard.flush();
         if self.shard.logs.iter().map(|log| log.size()).sum::<u64>() >= LARGEST_LOG {
@@ -132,13 +132,13 @@ fn validated(_: Offset, batch: CheckedBatch) -> ValidBatch {
 
 /// A leader's append: it checks the sequence, copies the batch into the tail, and asks for a flush.
 pub fn append(records: usize) -> impl Workload {
-    Feed::new(1, records, validated, Shard::append)
+    AppendWorkload::new(1, records, validated, Shard::append)
 }
 
 /// A follower's append, which also checks the CRC.
 pub fn append_replicated(records: usize) -> impl Workload {
     let stamped = |base, batch: CheckedBatch| batch.stamped(base, EPOCH).into_bytes();
-    Feed::new(1, records, stamped, |shard, batch: &Bytes| {
+    AppendWorkload::new(1, records, stamped, |shard, batch: &Bytes| {
         (shard.logs[0].append_replicated(batch.clone(), NOW, true)).unwrap();
     })
 }
@@ -146,7 +146,7 @@ pub fn append_replicated(records: usize) -> impl Workload {
 /// Appends a small batch to each partition, and awaits the journal's round. That includes the
 /// simulator's own work.
 pub fn commit(partitions: usize) -> impl Workload {
-    Feed::new(partitions, SMALL, validated, |shard, batch| {
+    AppendWorkload::new(partitions, SMALL, validated, |shard, batch| {
         shard.append(batch);
         shard.flush();
     })

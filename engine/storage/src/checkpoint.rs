@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
 
-use crate::contents::{Contents, Malformed, decode_list};
 use crate::layout::LogId;
+use crate::manifest::{LogManifest, Malformed, decode_list};
 
 pub(crate) const CHECKPOINT_FORMAT: Format = Format {
     magic: *b"SKIDCKPT",
@@ -17,11 +17,11 @@ pub(crate) const CHECKPOINT_FORMAT: Format = Format {
 };
 
 /// No node starts this often, and the count can still go on.
-const MOST_RUNS: u64 = 1 << 62;
+const MAX_RUNS: u64 = 1 << 62;
 
 /// What comes before the logs in a checkpoint.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Preamble {
+pub(crate) struct CheckpointHeader {
     /// Counts the starts of the node.
     pub(crate) run: u64,
     pub(crate) shards: usize,
@@ -35,8 +35,8 @@ pub(crate) struct Preamble {
     pub(crate) deleted: BTreeSet<LogId>,
 }
 
-impl Preamble {
-    /// The start of a checkpoint. [`Contents::encode`] adds each log.
+impl CheckpointHeader {
+    /// The start of a checkpoint. [`LogManifest::encode`] adds each log.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u64_le(self.run);
@@ -52,8 +52,8 @@ impl Preamble {
 
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
-    pub(crate) preamble: Preamble,
-    pub(crate) logs: Vec<Contents>,
+    pub(crate) header: CheckpointHeader,
+    pub(crate) logs: Vec<LogManifest>,
 }
 
 impl Checkpoint {
@@ -61,7 +61,7 @@ impl Checkpoint {
         let (version @ 1..=2, mut bytes) = (document.version, document.body) else {
             return Err(Malformed);
         };
-        let preamble = Preamble {
+        let header = CheckpointHeader {
             run: bytes.try_get_u64_le()?,
             shards: bytes.try_get_u32_le()? as usize,
             closed: bytes.try_get_u8()? != 0,
@@ -69,14 +69,14 @@ impl Checkpoint {
             journal_floor: bytes.try_get_u64_le()?,
             deleted: decode_list(&mut bytes, |bytes| Ok(LogId(bytes.try_get_u64_le()?)))?,
         };
-        if preamble.run > MOST_RUNS {
+        if header.run > MAX_RUNS {
             return Err(Malformed);
         }
         let mut logs = Vec::new();
         while bytes.has_remaining() {
-            logs.push(Contents::decode(&mut bytes, version)?);
+            logs.push(LogManifest::decode(&mut bytes, version)?);
         }
-        Ok(Self { preamble, logs })
+        Ok(Self { header, logs })
     }
 }
 
@@ -85,21 +85,21 @@ mod tests {
     use skidway_records::{Offset, PartitionId, TopicId};
 
     use super::*;
-    use crate::contents::{Chapter, Segment};
     use crate::layout::LogName;
+    use crate::manifest::{Segment, TxnIndexFile};
 
     /// Whether a checkpoint of offsets 5 to 20, in two segments, is read after `change`.
-    fn is_read(change: impl FnOnce(&mut Preamble, &mut Contents)) -> bool {
+    fn is_read(change: impl FnOnce(&mut CheckpointHeader, &mut LogManifest)) -> bool {
         let (topic, index) = (TopicId::default(), 0);
         let name = LogName::new(LogId(1), PartitionId { topic, index }, "orders");
-        let mut log = Contents::new(name, Segment::new(Offset(5), 1));
+        let mut log = LogManifest::new(name, Segment::new(Offset(5), 1));
         log.active_mut().end.offset = Offset(10);
         log.roll(2);
         log.active_mut().end.offset = Offset(20);
-        let mut preamble = Preamble::default();
-        change(&mut preamble, &mut log);
+        let mut header = CheckpointHeader::default();
+        change(&mut header, &mut log);
         log.saved = log.snapshot();
-        let mut bytes = preamble.encode();
+        let mut bytes = header.encode();
         log.encode(&mut bytes);
         let (version, body) = (CHECKPOINT_FORMAT.version, bytes.into());
         Checkpoint::decode(Document { version, body }).is_ok()
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn numbers_that_would_overflow_are_refused() {
         assert!(is_read(|_, _| {}));
-        assert!(!is_read(|preamble, _| preamble.run = u64::MAX));
+        assert!(!is_read(|header, _| header.run = u64::MAX));
         assert!(!is_read(|_, log| log.segments[0].end.position = u64::MAX));
     }
 
@@ -119,13 +119,13 @@ mod tests {
         assert!(!is_read(|_, log| log.segments[0].base = Offset(-1)));
         assert!(!is_read(|_, log| log.segments[0].end.offset = Offset(9)));
         assert!(!is_read(|_, log| log.segments[1].end.offset = Offset(9)));
-        let chapter = |end| Chapter {
+        let index_file = |end| TxnIndexFile {
             base: Offset(end - 1),
             end: Offset(end),
             earliest: Offset(5),
         };
         assert!(!is_read(
-            |_, log| log.aborted.chapters = [9, 7].map(chapter).into()
+            |_, log| log.aborted.index_files = [9, 7].map(index_file).into()
         ));
     }
 }

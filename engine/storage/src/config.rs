@@ -5,7 +5,7 @@ use std::time::Duration;
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 /// What one producer costs in one log, with its share of a snapshot, and 8 times over.
-const MEMORY_A_PRODUCER: usize = 8 * 256;
+const MEMORY_PER_PRODUCER: usize = 8 * 256;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The sizes and intervals of one shard's [`Store`](crate::Store).
@@ -57,9 +57,9 @@ pub struct StoreConfig {
     /// idle of the others are on disk.
     pub producers_in_memory: usize,
     /// The most of those in one file.
-    pub producers_a_file: usize,
+    pub producers_per_file: usize,
     /// The most aborted transactions in one file of their index.
-    pub aborts_a_file: usize,
+    pub aborts_per_file: usize,
 }
 
 impl StoreConfig {
@@ -87,15 +87,15 @@ impl StoreConfig {
             compaction_interval: Duration::from_secs(15),
             compaction_bytes: (memory / 4).min(256 * MIB),
             producer_expiry: DAY,
-            producers_in_memory: (memory / MEMORY_A_PRODUCER).max(256),
-            producers_a_file: 1024,
-            aborts_a_file: 8192,
+            producers_in_memory: (memory / MEMORY_PER_PRODUCER).max(256),
+            producers_per_file: 1024,
+            aborts_per_file: 8192,
         }
     }
 
     /// About how many producers a replica that starts afresh is sent at a time.
-    pub(crate) fn producers_a_page(&self) -> usize {
-        self.producers_in_memory.min(16 * self.producers_a_file)
+    pub(crate) fn producers_per_page(&self) -> usize {
+        self.producers_in_memory.min(16 * self.producers_per_file)
     }
 
     /// Sizes so small that a few kilobytes of records go down every path, for simulations.
@@ -119,8 +119,8 @@ impl StoreConfig {
             compaction_interval: Duration::from_secs(1),
             compaction_bytes: KIB,
             producers_in_memory: 16,
-            producers_a_file: 8,
-            aborts_a_file: 8,
+            producers_per_file: 8,
+            aborts_per_file: 8,
             ..Self::new(memory, open_files)
         }
     }

@@ -11,8 +11,8 @@ use skidway_host::{DirEntry, Disk, FileLock, Host, document};
 use skidway_records::PartitionId;
 use uuid::Uuid;
 
-use crate::contents::Contents;
 use crate::layout::{Layout, LogId};
+use crate::manifest::LogManifest;
 use crate::mirror;
 use crate::recovery::{self, Status};
 use crate::store::{if_present, is_full};
@@ -58,7 +58,7 @@ pub enum OpenError {
         "both copies of {0:?}, which says what each data directory holds, are damaged or missing: \
          empty all of this node's data directories, to have their replicas copied from other nodes"
     )]
-    RosterLost(PathBuf),
+    ReplicaLocationsLost(PathBuf),
     /// Apache Kafka made it.
     #[error(
         "{0:?} is a data directory of Apache Kafka, which Skidway cannot use and has not \
@@ -79,7 +79,7 @@ pub enum OpenError {
         known: u32,
     },
     /// The disk refused.
-    #[error("cannot use {path:?}: {source}; {}", cure(.source))]
+    #[error("cannot use {path:?}: {source}; {}", remedy(.source))]
     Io {
         /// The file or directory.
         path: PathBuf,
@@ -88,7 +88,7 @@ pub enum OpenError {
     },
 }
 
-fn cure(error: &io::Error) -> &'static str {
+fn remedy(error: &io::Error) -> &'static str {
     use io::ErrorKind::*;
     match error.kind() {
         _ if is_full(error) => "free some room on its disk and start again",
@@ -129,9 +129,9 @@ impl OpenError {
 ///
 /// The lock is held until the last clone is dropped.
 #[derive(Clone)]
-pub struct DataDir(Arc<Shared>);
+pub struct DataDir(Arc<DataDirInner>);
 
-struct Shared {
+struct DataDirInner {
     layout: Layout,
     /// As this run found it.
     status: Status,
@@ -143,7 +143,7 @@ struct Shared {
     run: u64,
     shards: usize,
     /// The logs that no shard has opened.
-    unclaimed: Mutex<BTreeMap<PartitionId, Contents>>,
+    unclaimed: Mutex<BTreeMap<PartitionId, LogManifest>>,
     logs_made: AtomicU32,
     _lock: FileLock,
 }
@@ -233,7 +233,7 @@ impl Locked {
             if_present(removed).map_err(OpenError::at(path))?;
         }
         let recovered = recovery::recover(host, &self.layout, shards, is_main).await?;
-        Ok(DataDir(Arc::new(Shared {
+        Ok(DataDir(Arc::new(DataDirInner {
             layout: self.layout,
             next_status: Mutex::new(recovered.status.clone()),
             status: recovered.status,
@@ -314,11 +314,11 @@ impl DataDir {
     /// Says that the controller has durably heard the bad news. If this fails, the next start
     /// merely reports it again.
     pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
-        if !self.0.status.has_bad_news() {
+        if !self.0.status.has_unreported_problems() {
             return Ok(());
         }
-        let heard = self.change_status(|status| *status = status.without_bad_news());
-        heard.write(&*host.disk, self.layout()).await
+        let status = self.change_status(|status| *status = status.acknowledged());
+        status.write(&*host.disk, self.layout()).await
     }
 
     /// The generation that this run found. An older copy of the directory has a lower one.
@@ -360,7 +360,7 @@ impl DataDir {
         self.0.shards
     }
 
-    pub(crate) fn claim(&self, partition: PartitionId) -> Option<Contents> {
+    pub(crate) fn claim(&self, partition: PartitionId) -> Option<LogManifest> {
         self.unclaimed().remove(&partition)
     }
 
@@ -368,7 +368,7 @@ impl DataDir {
         LogId::new(self.0.run, self.0.logs_made.fetch_add(1, Relaxed))
     }
 
-    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, Contents>> {
+    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, LogManifest>> {
         self.0.unclaimed.lock().expect("a panic ends the process")
     }
 }

@@ -10,9 +10,9 @@ use skidway_host::Host;
 use skidway_records::PartitionId;
 
 use crate::data_dir::Locked;
-use crate::impatience::impatient;
-use crate::roster::{Owner, Roster};
+use crate::replica_locations::{MainDirRef, Roster};
 use crate::store::Io;
+use crate::timeout_disk::with_disk_timeout;
 use crate::{DataDir, OpenError, mirror};
 
 /// How long a directory beside the main one may hold up a new generation.
@@ -31,8 +31,8 @@ impl DataDirs {
     /// one is the first.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
         // The node can't do without its main directory, so its recovery gets as long as it takes.
-        let (patient, hasty) = (host, impatient(host));
-        let host = if paths.len() > 1 { &hasty } else { patient };
+        let (unlimited, limited) = (host, with_disk_timeout(host));
+        let host = if paths.len() > 1 { &limited } else { unlimited };
         let (mut others, mut unusable) = (Vec::new(), Vec::new());
         for path in paths {
             match Locked::take(host, path).await {
@@ -45,8 +45,8 @@ impl DataDirs {
             }
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
-        let roster = read_roster(host, &main, &others).await?;
-        let main = main.recover(patient, shards, true).await?;
+        let roster = read_replica_locations(host, &main, &others).await?;
+        let main = main.recover(unlimited, shards, true).await?;
         if roster.is_none() && !others.is_empty() {
             Roster::create(&*host.disk, main.layout()).await?;
         }
@@ -60,7 +60,7 @@ impl DataDirs {
                 Err(error) => return Err(error),
             }
         }
-        let owner = Owner {
+        let owner = MainDirRef {
             id: main.id(),
             path: main.path().into(),
         };
@@ -108,9 +108,9 @@ impl DataDirs {
     /// Durably replaces the roster. It waits for room on a full disk. Calls must not overlap.
     pub async fn save_roster(&self, host: &Host, roster: &Roster) {
         let (io, encoded) = (Io::new(host.clone(), self.main().clone()), roster.encode());
-        for copy in &mirror::copies(&self.main().layout().roster()) {
+        for copy in &mirror::copies(&self.main().layout().replica_locations()) {
             let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
-            io.insist("write", copy, write).await;
+            io.retry("write", copy, write).await;
         }
     }
 
@@ -123,7 +123,7 @@ impl DataDirs {
         host.within(GENERATION_TIMEOUT, saved).await;
         let (io, main) = (Io::new(host.clone(), self.main().clone()), self.main());
         let save = async || main.save_generation(host, generation).await;
-        io.insist("write", &main.layout().status(), save).await;
+        io.retry("write", &main.layout().status(), save).await;
     }
 
     /// Whether [`DataDir::stopped_cleanly`] holds for all that are open.
@@ -186,7 +186,7 @@ async fn find_main(
     }
     match locked.iter().find(|it| it.has_owner()) {
         None => Ok(0),
-        Some(orphan) => Err(match Owner::read(&*host.disk, &orphan.layout).await? {
+        Some(orphan) => Err(match MainDirRef::read(&*host.disk, &orphan.layout).await? {
             Some(owner) => OpenError::NoMain(orphan.path().into(), owner.path),
             None => OpenError::damaged(&orphan.layout.owner()),
         }),
@@ -194,12 +194,12 @@ async fn find_main(
 }
 
 /// None if the node has never had a second directory.
-async fn read_roster(
+async fn read_replica_locations(
     host: &Host,
     main: &Locked,
     others: &[Locked],
 ) -> Result<Option<Roster>, OpenError> {
-    let [first, second] = mirror::copies(&main.layout.roster());
+    let [first, second] = mirror::copies(&main.layout.replica_locations());
     if main.has(&first) || main.has(&second) {
         let roster = Roster::read(&*host.disk, &main.layout).await?;
         if roster.is_some() {
@@ -207,25 +207,27 @@ async fn read_roster(
         }
     }
     if main.has(&second) {
-        return Err(OpenError::RosterLost(main.layout.roster()));
+        return Err(OpenError::ReplicaLocationsLost(
+            main.layout.replica_locations(),
+        ));
     }
     // Each of the others got its owner after the roster was made.
     let Some(other) = others.iter().find(|it| it.has_owner()) else {
         return Ok(None);
     };
-    let owner = Owner::read(&*host.disk, &other.layout).await?;
+    let owner = MainDirRef::read(&*host.disk, &other.layout).await?;
     let id = crate::recovery::Status::read(&*host.disk, &main.layout).await?;
     match owner.zip(id) {
-        Some((owner, status)) if owner.id == status.id => {
-            Err(OpenError::RosterLost(main.layout.roster()))
-        }
+        Some((owner, status)) if owner.id == status.id => Err(OpenError::ReplicaLocationsLost(
+            main.layout.replica_locations(),
+        )),
         _ => Ok(None),
     }
 }
 
 /// False if `other` is new, and an error if it is another node's.
 async fn is_ours_already(host: &Host, main: &DataDir, other: &Locked) -> Result<bool, OpenError> {
-    match Owner::read(&*host.disk, &other.layout).await? {
+    match MainDirRef::read(&*host.disk, &other.layout).await? {
         Some(owner) if owner.id == main.id() => Ok(true),
         Some(_) => Err(OpenError::Foreign(other.path().into(), main.path().into())),
         None if other.is_used() => Err(OpenError::damaged(&other.layout.owner())),

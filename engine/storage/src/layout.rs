@@ -77,11 +77,11 @@ pub(crate) enum SegmentFile {
     /// Where some of them are.
     Index,
     /// The batches of this version of it, which compaction is writing.
-    Draft(u64),
+    Replacement(u64),
     /// A chapter of the index of aborted transactions.
-    Aborted,
+    TxnIndex,
     /// One that is being written.
-    AbortedDraft,
+    TxnIndexTemp,
 }
 
 impl SegmentFile {
@@ -89,9 +89,9 @@ impl SegmentFile {
         match self {
             Self::Log => format!("{:020}.log", base.0),
             Self::Index => format!("{:020}.idx", base.0),
-            Self::Draft(version) => format!("{:020}.{version:x}.new", base.0),
-            Self::Aborted => format!("{:020}.txn", base.0),
-            Self::AbortedDraft => format!("{:020}.txn.tmp", base.0),
+            Self::Replacement(version) => format!("{:020}.{version:x}.new", base.0),
+            Self::TxnIndex => format!("{:020}.txn", base.0),
+            Self::TxnIndexTemp => format!("{:020}.txn.tmp", base.0),
         }
     }
 
@@ -100,9 +100,9 @@ impl SegmentFile {
         let kind = match extension {
             "log" => Self::Log,
             "idx" => Self::Index,
-            "txn" => Self::Aborted,
-            "txn.tmp" => Self::AbortedDraft,
-            other => Self::Draft(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
+            "txn" => Self::TxnIndex,
+            "txn.tmp" => Self::TxnIndexTemp,
+            other => Self::Replacement(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
         };
         let base = Offset::from_wire(base.parse().ok()?)?;
         (kind.name(base) == name).then_some((base, kind))
@@ -136,7 +136,7 @@ impl Layout {
         self.0.join("status")
     }
 
-    pub(crate) fn roster(&self) -> PathBuf {
+    pub(crate) fn replica_locations(&self) -> PathBuf {
         self.0.join("roster")
     }
 
@@ -159,7 +159,7 @@ impl Layout {
 
     /// Whether the node makes this entry of the directory, which may hold other things too.
     pub(crate) fn is_own(&self, path: &Path) -> bool {
-        let documents = [self.status(), self.roster(), self.owner()];
+        let documents = [self.status(), self.replica_locations(), self.owner()];
         let others = [
             self.lock(),
             self.failure(),

@@ -12,34 +12,34 @@
 //! The checkpoint is the truth about which logs and segments exist. Whatever destroys data changes
 //! the checkpoint first and the files afterwards, and recovery finishes the job.
 
+mod batch_range;
 mod blocks;
 mod checkpoint;
 mod compaction;
 mod config;
-mod contents;
 mod data_dir;
 mod data_dirs;
 mod discard;
-mod filler;
-mod impatience;
+mod empty_batch;
 mod journal;
 mod layout;
 mod log;
+mod manifest;
 mod mirror;
 mod recovery;
-mod roster;
-mod run;
+mod replica_locations;
 mod scan;
 mod store;
+mod timeout_disk;
 
 pub use config::{Compaction, LogConfig, StoreConfig};
-pub use contents::{Aborted, Index, OpenTransaction, Place, ProducerState};
 pub use data_dir::{DataDir, OpenError};
 pub use data_dirs::DataDirs;
 pub use log::{
     AppendError, Appended, Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read,
     ReadError, RepairError, StagedProducers,
 };
+pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState};
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
-pub use roster::{Holdings, Roster};
+pub use replica_locations::{Holdings, Roster};
 pub use store::{Counters, Store};

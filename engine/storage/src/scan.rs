@@ -8,10 +8,10 @@ use crc_fast::{CrcAlgorithm, Digest};
 use skidway_host::{Budget, Chunk, File};
 use skidway_records::{BatchHeader, HEADER_SIZE, Offset, check_split};
 
+use crate::batch_range::BatchRange;
 use crate::blocks::{block_offset, block_start, read_at};
-use crate::contents::{Epochs, Place};
-use crate::run::Run;
-use crate::store::ReadPace;
+use crate::manifest::{BatchBoundary, Epochs};
+use crate::store::ReadPacer;
 
 /// A batch that claims more is checked piece by piece before memory is spent on it.
 const TRUSTED_SIZE: usize = 4 << 20;
@@ -21,9 +21,9 @@ const LENGTH: std::ops::Range<usize> = 8..12;
 const CRC_COVERS: usize = 21;
 
 /// What lies at a place in a file.
-pub(crate) enum Found {
+pub(crate) enum ScanResult {
     /// At least one good batch.
-    Batches(Run),
+    Batches(BatchRange),
     /// Zeros, or the end of the file.
     Nothing,
     /// Anything else.
@@ -43,37 +43,37 @@ pub(crate) struct Scanner {
     pub(crate) epochs: Option<Epochs>,
     pub(crate) budget: Budget,
     /// None while nothing else needs the disk.
-    pub(crate) pace: Option<Rc<ReadPace>>,
+    pub(crate) pacer: Option<Rc<ReadPacer>>,
 }
 
 impl Scanner {
     /// The good batches in about `window` bytes from `at`.
-    pub(crate) async fn read(&self, at: Place, window: usize) -> io::Result<Found> {
+    pub(crate) async fn read(&self, at: BatchBoundary, window: usize) -> io::Result<ScanResult> {
         let left = usize::try_from(self.limit.saturating_sub(at.position)).unwrap_or(usize::MAX);
         let Some(file) = self.file.as_deref().filter(|_| left > 0) else {
-            return Ok(Found::Nothing);
+            return Ok(ScanResult::Nothing);
         };
         let mut window = window.max(HEADER_SIZE).min(left);
         loop {
             let chunk = Chunk::new(block_offset(at.position) + window, &self.budget);
-            let chunk = match &self.pace {
-                Some(pace) => pace.read(file, block_start(at.position), chunk).await?,
+            let chunk = match &self.pacer {
+                Some(pacer) => pacer.read(file, block_start(at.position), chunk).await?,
                 None => file.read(block_start(at.position), chunk).await?,
             };
-            let mut run = Run::over(chunk, self.segment, at);
-            let stopped_at = self.admit(&mut run);
-            if run.size() > 0 {
-                return Ok(Found::Batches(run));
+            let mut range = BatchRange::over(chunk, self.segment, at);
+            let stopped_at = self.accept(&mut range);
+            if range.size() > 0 {
+                return Ok(ScanResult::Batches(range));
             }
             match stopped_at {
-                Some(header) if header.size() > window.max(run.rest().len()) => {
+                Some(header) if header.size() > window.max(range.rest().len()) => {
                     window = header.size();
                     if window > TRUSTED_SIZE && !self.crc_holds(file, at, &header).await? {
-                        return Ok(Found::Garbage);
+                        return Ok(ScanResult::Garbage);
                     }
                 }
-                _ if run.rest().iter().all(|&byte| byte == 0) => return Ok(Found::Nothing),
-                _ => return Ok(Found::Garbage),
+                _ if range.rest().iter().all(|&byte| byte == 0) => return Ok(ScanResult::Nothing),
+                _ => return Ok(ScanResult::Garbage),
             }
         }
     }
@@ -84,10 +84,10 @@ impl Scanner {
     /// holds are tried. Searching byte by byte could mistake a record's value for a batch.
     pub(crate) async fn resume(
         &self,
-        bad: Place,
+        bad: BatchBoundary,
         last: Offset,
         known: &[u64],
-    ) -> io::Result<Option<Place>> {
+    ) -> io::Result<Option<BatchBoundary>> {
         let Some(file) = self.file.as_deref() else {
             return Ok(None);
         };
@@ -102,18 +102,18 @@ impl Scanner {
                 continue;
             };
             let offset = header.base_offset();
-            let place = Place {
+            let boundary = BatchBoundary {
                 offset,
                 position,
                 ..bad
             };
             let plausible = bad.offset < offset && offset <= last;
-            if plausible && matches!(self.read(place, 0).await?, Found::Batches(_)) {
-                return Ok(Some(place));
+            if plausible && matches!(self.read(boundary, 0).await?, ScanResult::Batches(_)) {
+                return Ok(Some(boundary));
             }
             // Only its offset or its epoch may be wrong, and good batches may follow it.
             let next = position + header.size() as u64;
-            if next < self.limit && self.crc_holds(file, place, &header).await? {
+            if next < self.limit && self.crc_holds(file, boundary, &header).await? {
                 positions.insert(next);
             }
         }
@@ -121,32 +121,32 @@ impl Scanner {
     }
 
     /// Admits batches while they are whole and good. Returns the next header if it is plausible.
-    fn admit(&self, run: &mut Run) -> Option<BatchHeader> {
+    fn accept(&self, range: &mut BatchRange) -> Option<BatchHeader> {
         loop {
-            let header = BatchHeader::parse(run.rest()).ok()?;
-            let end = run.end.after(&header);
+            let header = BatchHeader::parse(range.rest()).ok()?;
+            let end = range.end.after(&header);
             let has_epoch =
-                |epochs: &Epochs| epochs.at(run.end.offset) == Some(header.leader_epoch());
-            let plausible = header.base_offset() == run.end.offset
-                && end.offset > run.end.offset
+                |epochs: &Epochs| epochs.at(range.end.offset) == Some(header.leader_epoch());
+            let plausible = header.base_offset() == range.end.offset
+                && end.offset > range.end.offset
                 && end.position <= self.limit
                 && end.offset <= self.end
                 && self.epochs.as_ref().is_none_or(has_epoch);
             if !plausible {
                 return None;
             }
-            let whole = run.rest().get(..header.size());
+            let whole = range.rest().get(..header.size());
             if whole.is_none_or(|batch| check_split([batch]).is_err()) {
                 return Some(header);
             }
-            run.admit(&header);
+            range.accept(&header);
         }
     }
 
     async fn crc_holds(
         &self,
         file: &dyn File,
-        at: Place,
+        at: BatchBoundary,
         header: &BatchHeader,
     ) -> io::Result<bool> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);

@@ -4,20 +4,20 @@
 //! allows. It then sifts the log from its start to there, oldest segments first, so that a
 //! tombstone never goes before the records that it deletes, nor a marker before those that it ends.
 
+mod filter;
 mod keys;
-mod sieve;
 
 use skidway_records::{Offset, Timestamp};
 
+pub(crate) use self::filter::BatchFilter;
 pub(crate) use self::keys::KeyMap;
-pub(crate) use self::sieve::Sieve;
 use crate::Compaction;
 use crate::config::millis;
-use crate::contents::{Contents, Segment};
+use crate::manifest::{LogManifest, Segment};
 
 /// How far compaction has got in a log.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cleaned {
+pub(crate) struct CleanerState {
     /// The first dirty offset.
     pub(crate) to: Offset,
     /// Tombstones and markers before this may have been removed.
@@ -30,15 +30,15 @@ pub(crate) struct Cleaned {
 
 /// The segments that a pass may change: sealed, stable, and old enough.
 pub(crate) fn cleanable<'a>(
-    contents: &'a Contents,
+    manifest: &'a LogManifest,
     settings: &Compaction,
     now: Timestamp,
 ) -> &'a [Segment] {
-    let sealed = &contents.segments[..contents.segments.len() - 1];
-    let sealed = &sealed[contents.locate(contents.start)..];
+    let sealed = &manifest.segments[..manifest.segments.len() - 1];
+    let sealed = &sealed[manifest.locate(manifest.start)..];
     // Unlike a reader, it also waits for a doubt that has met no transaction yet.
-    let stable = contents.transactions.stable_at(contents.high_watermark);
-    let stable = stable.max(contents.start.min(contents.high_watermark));
+    let stable = manifest.transactions.stable_at(manifest.high_watermark);
+    let stable = stable.max(manifest.start.min(manifest.high_watermark));
     let is_ready = |segment: &&Segment| {
         let age = now.0.saturating_sub(segment.latest_time().0);
         segment.end.offset <= stable
@@ -50,10 +50,14 @@ pub(crate) fn cleanable<'a>(
 
 /// How much a log needs a pass, if it is due for one: the share of its bytes that are dirty, or 1
 /// if a deadline has passed.
-pub(crate) fn urgency(contents: &Contents, settings: &Compaction, now: Timestamp) -> Option<f64> {
-    let segments = cleanable(contents, settings, now);
+pub(crate) fn urgency(
+    manifest: &LogManifest,
+    settings: &Compaction,
+    now: Timestamp,
+) -> Option<f64> {
+    let segments = cleanable(manifest, settings, now);
     let last = segments.last()?;
-    let cleaned = contents.cleaned;
+    let cleaned = manifest.cleaned;
     let dirty = &segments[segments.partition_point(|segment| segment.end.offset <= cleaned.to)..];
     let bytes = |segments: &[Segment]| segments.iter().map(Segment::size).sum::<u64>() as f64;
     let ratio = bytes(dirty) / bytes(segments);

@@ -13,8 +13,8 @@ use std::rc::{Rc, Weak};
 use futures::future::{join3, try_join_all};
 use skidway_host::{File, Signal, WriteMode};
 
-use self::ring::Ring;
-use self::round::{Entry, HEADER, ROW, Round};
+use self::ring::JournalRing;
+use self::round::{HEADER, JournalEntry, ROW, Round};
 use crate::store::flush_file;
 use crate::{Log, Store};
 
@@ -29,29 +29,33 @@ pub(crate) struct Rounds {
 }
 
 /// A round while the logs add to it.
-pub(crate) struct Draft {
+pub(crate) struct RoundBuilder {
     round: Round,
-    room: usize,
+    capacity: usize,
     wants_flush: bool,
 }
 
-impl Draft {
+impl RoundBuilder {
     pub(crate) fn number(&self) -> u64 {
         self.round.number
     }
 
     /// Adds all of `entries`, or none if they don't fit.
-    pub(crate) fn add(&mut self, entries: impl Iterator<Item = Entry>, wants_flush: bool) -> bool {
+    pub(crate) fn add(
+        &mut self,
+        entries: impl Iterator<Item = JournalEntry>,
+        wants_flush: bool,
+    ) -> bool {
         let all = &mut self.round.entries;
         let before = all.len();
         all.extend(entries);
         let added = all[before..].iter();
         let size: usize = added.map(|entry| ROW + entry.batches.len()).sum();
-        if size > self.room {
+        if size > self.capacity {
             all.truncate(before);
             return false;
         }
-        self.room -= size;
+        self.capacity -= size;
         self.wants_flush |= wants_flush;
         true
     }
@@ -59,7 +63,7 @@ impl Draft {
 
 pub(crate) struct Journal {
     pub(crate) salt: u64,
-    ring: Ring,
+    ring: JournalRing,
     /// The logs that have something for the next round.
     queue: RefCell<VecDeque<Weak<Log>>>,
     queued: Signal,
@@ -77,7 +81,7 @@ impl Journal {
     pub(crate) fn new(total_bytes: u64, salt: u64) -> Self {
         Self {
             salt,
-            ring: Ring::new(total_bytes),
+            ring: JournalRing::new(total_bytes),
             queue: RefCell::default(),
             queued: Signal::default(),
             begun: Cell::new(0),
@@ -162,16 +166,16 @@ impl Journal {
             let (mut position, mut flushed_to) = (0, 0);
             while position < self.ring.file_bytes {
                 self.queued.until(|| !self.queue.borrow().is_empty()).await;
-                let (draft, logs) = self.draft(self.ring.file_bytes - position);
+                let (builder, logs) = self.builder(self.ring.file_bytes - position);
                 if logs.is_empty() {
                     if self.queue.borrow().is_empty() {
                         continue;
                     }
                     break;
                 }
-                let mode = self.begin(&draft);
-                let bytes = draft.round.encode(self.salt, &store.cache.memory);
-                drop(draft);
+                let mode = self.begin(&builder);
+                let bytes = builder.round.encode(self.salt, &store.cache.memory);
+                drop(builder);
                 // Recovery tells a spent file by its first round, so that one must not be lost
                 // while a later one survives.
                 let safe = if position == 0 {
@@ -181,7 +185,7 @@ impl Journal {
                 };
                 let write =
                     async || (current.file.write(position, vec![bytes.clone()], safe)).await;
-                store.io.insist("write", &path, write).await;
+                store.io.retry("write", &path, write).await;
                 position += bytes.len() as u64;
                 store.count(|counters| {
                     counters.journal_rounds += 1;
@@ -194,7 +198,7 @@ impl Journal {
                     flushed_to = position;
                     self.flush_through(self.begun.get());
                 }
-                logs.iter().for_each(|log| log.take_stock());
+                logs.iter().for_each(|log| log.on_io_completed());
             }
             self.ring.retire(current.number, self.begun.get());
             if self.is_half_full() {
@@ -203,40 +207,43 @@ impl Journal {
         }
     }
 
-    /// Takes from the queue what fits in `room`.
-    fn draft(&self, room: u64) -> (Draft, Vec<Rc<Log>>) {
-        let mut draft = Draft {
+    /// Takes from the queue what fits in `capacity`.
+    fn builder(&self, capacity: u64) -> (RoundBuilder, Vec<Rc<Log>>) {
+        let mut builder = RoundBuilder {
             round: Round {
                 number: self.next_round(),
                 flushed_through: self.done().flushed,
                 entries: Vec::new(),
             },
-            room: room.min(LARGEST_ROUND) as usize - HEADER,
+            capacity: capacity.min(LARGEST_ROUND) as usize - HEADER,
             wants_flush: false,
         };
         let mut logs = Vec::new();
         let mut queue = self.queue.borrow_mut();
         while let Some(log) = queue.front().map(Weak::upgrade) {
-            let before = draft.round.entries.len();
-            if log.as_ref().is_some_and(|log| !log.contribute(&mut draft)) {
+            let before = builder.round.entries.len();
+            if log
+                .as_ref()
+                .is_some_and(|log| !log.contribute(&mut builder))
+            {
                 break;
             }
-            logs.extend(log.filter(|_| draft.round.entries.len() > before));
+            logs.extend(log.filter(|_| builder.round.entries.len() > before));
             queue.pop_front();
         }
-        (draft, logs)
+        (builder, logs)
     }
 
-    fn begin(&self, draft: &Draft) -> WriteMode {
-        self.begun.set(draft.number());
+    fn begin(&self, builder: &RoundBuilder) -> WriteMode {
+        self.begun.set(builder.number());
         let Rounds { written, flushed } = self.done();
-        let only_marks = || (draft.round.entries.iter()).all(|entry| entry.batches.is_empty());
+        let only_marks = || (builder.round.entries.iter()).all(|entry| entry.batches.is_empty());
         // A flushed write says nothing of the writes before it.
-        if flushed == written && (draft.wants_flush || only_marks()) {
+        if flushed == written && (builder.wants_flush || only_marks()) {
             return WriteMode::Flushed;
         }
-        if draft.wants_flush {
-            self.flush_through(draft.number());
+        if builder.wants_flush {
+            self.flush_through(builder.number());
         }
         WriteMode::Written
     }
@@ -267,7 +274,7 @@ impl Journal {
             let files = self.unflushed.borrow().clone();
             let flush =
                 async || try_join_all(files.iter().map(|(file, _)| flush_file(&**file))).await;
-            store.io.insist("flush", &directory, flush).await;
+            store.io.retry("flush", &directory, flush).await;
             store.count(|counters| counters.flushes += 1);
             self.note_flushed(through);
         }

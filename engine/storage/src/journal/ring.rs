@@ -25,7 +25,7 @@ pub(super) struct JournalFile {
     pub(super) file: Rc<dyn File>,
 }
 
-pub(super) struct Ring {
+pub(super) struct JournalRing {
     pub(super) file_bytes: u64,
     count: usize,
     files: RefCell<Files>,
@@ -42,7 +42,7 @@ struct Files {
     wanted: bool,
 }
 
-impl Ring {
+impl JournalRing {
     pub(super) fn new(total_bytes: u64) -> Self {
         let file_bytes = (total_bytes / FEWEST_FILES).clamp(SMALLEST_FILE, LARGEST_FILE);
         let file_bytes = file_bytes.next_multiple_of(BLOCK as u64);

@@ -19,8 +19,8 @@ use crc_fast::crc32_iscsi;
 use skidway_host::{Budget, Chunk};
 use skidway_records::Offset;
 
-use crate::contents::MAX_POSITION;
 use crate::layout::LogId;
+use crate::manifest::MAX_POSITION;
 
 const MAGIC: &[u8; 8] = b"SKIDJRNL";
 pub(crate) const VERSION: u32 = 1;
@@ -32,7 +32,7 @@ const MOST_ROUNDS: u64 = 1 << 40;
 
 /// Batches for one place in one segment, or none if only `flushed` is news.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct JournalEntry {
     pub(crate) log: LogId,
     /// How far the log was known to be flushed when the round began.
     pub(crate) flushed: Offset,
@@ -40,14 +40,14 @@ pub(crate) struct Entry {
     pub(crate) position: u64,
     pub(crate) batches: Bytes,
     /// Whether it had batches, but they were torn or damaged.
-    pub(crate) spoiled: bool,
+    pub(crate) damaged: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Round {
     pub(crate) number: u64,
     pub(crate) flushed_through: u64,
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<JournalEntry>,
 }
 
 /// What a block of a journal file begins with.
@@ -122,18 +122,18 @@ impl Round {
             let (segment, position) = (Offset(row.get_i64_le()), row.get_u64_le());
             let range = size..size + row.get_u32_le() as usize;
             size = range.end;
-            let spoiled = bytes.get(range.clone()).map(crc32_iscsi) != Some(row.get_u32_le());
-            Entry {
+            let damaged = bytes.get(range.clone()).map(crc32_iscsi) != Some(row.get_u32_le());
+            JournalEntry {
                 log,
                 flushed,
                 segment,
                 position,
-                batches: if spoiled {
+                batches: if damaged {
                     Bytes::new()
                 } else {
                     bytes.slice(range)
                 },
-                spoiled,
+                damaged,
             }
         });
         let round = Self {
@@ -155,13 +155,13 @@ mod tests {
     const SALT: u64 = 0x9e37_79b9_7f4a_7c15;
 
     fn round() -> Round {
-        let entry = |log, batches| Entry {
+        let entry = |log, batches| JournalEntry {
             log: LogId(log),
             flushed: Offset(3),
             segment: Offset(2),
             position: 70,
             batches: Bytes::from_static(batches),
-            spoiled: false,
+            damaged: false,
         };
         Round {
             number: 9,
@@ -198,7 +198,7 @@ mod tests {
                 Block::Round(found, _) => {
                     let hit = usize::from(bit / 8 >= HEADER + 2 * ROW + 5);
                     expected.entries[hit].batches.clear();
-                    expected.entries[hit].spoiled = true;
+                    expected.entries[hit].damaged = true;
                     assert_eq!(found, expected);
                 }
                 other => panic!("bit {bit} gave {other:?}"),

@@ -8,8 +8,8 @@ use skidway_records::{
 use smallvec::SmallVec;
 
 use super::{Log, Mode, State, write};
-use crate::contents::Segment;
-use crate::filler::{clip, span};
+use crate::empty_batch::{clip, span};
+use crate::manifest::Segment;
 
 /// Where a producer's batch is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,20 +94,20 @@ impl Log {
         {
             return Err(AppendError::NeedsLookup(producer.id));
         }
-        if let Some(original) = state.contents.producers.check(batch.header())? {
+        if let Some(original) = state.manifest.producers.check(batch.header())? {
             self.after_append(&mut state, flush);
             return Ok(original);
         }
         if let Some(producer) = batch.header().producer()
             && !batch.header().is_transactional()
-            && state.contents.transactions.open(producer.id).is_some()
+            && state.manifest.transactions.open(producer.id).is_some()
         {
             return Err(AppendError::InsideTransaction);
         }
         // Readers of committed records wait for a transaction's marker.
         self.check_open(&state, batch.header().is_control())?;
-        check_epoch(state.contents.epochs.last(), epoch)?;
-        let header = batch.stamped_header(state.contents.end(), epoch);
+        check_epoch(state.manifest.epochs.last(), epoch)?;
+        let header = batch.stamped_header(state.manifest.end(), epoch);
         let allocated = self.push(&mut state, &header, batch.body(), now);
         self.after_append(&mut state, flush);
         drop(state);
@@ -135,7 +135,7 @@ impl Log {
         self.check_open(&state, false)?;
         let batches = follow(&state, batches)?;
         if let Some(first) = batches.first()
-            && first.header().base_offset() < state.contents.end()
+            && first.header().base_offset() < state.manifest.end()
         {
             self.rebase(&mut state, first.header().base_offset());
         }
@@ -173,24 +173,24 @@ impl Log {
         let (store, size) = (&*self.store, header.size());
         self.enter_epoch(state, header.leader_epoch());
         if state
-            .contents
+            .manifest
             .is_due_to_roll(Some(header), now, &state.config)
         {
             self.roll(state);
         }
-        let State { contents, tail, .. } = state;
-        let allocated = tail.push(contents.active(), header, body, store);
-        let producers = contents.producers.len();
+        let State { manifest, tail, .. } = state;
+        let allocated = tail.push(manifest.active(), header, body, store);
+        let producers = manifest.producers.len();
         let marker = Marker::in_batch(header, body);
-        contents.push(header, marker, now, store.config.index_interval_bytes);
-        if contents.producers.len() > producers {
+        manifest.push(header, marker, now, store.config.index_interval_bytes);
+        if manifest.producers.len() > producers {
             store.spiller.count_new_producers(1);
         }
         if header.is_transactional() {
             // A drain moves them to a file.
-            let aborted = contents.aborted.recent.len();
+            let aborted = manifest.aborted.recent.len();
             if marker.is_some()
-                && aborted >= store.config.aborts_a_file
+                && aborted >= store.config.aborts_per_file
                 && aborted.is_power_of_two()
             {
                 store.drain.request();
@@ -201,27 +201,27 @@ impl Log {
         self.note_change(state);
         store.count(|counters| counters.appended_bytes += size as u64);
         store.drain.on_append(store, size);
-        store.room.on_append(store, size);
+        store.disk_space.on_append(store, size);
         allocated
     }
 
     /// Begins a new segment. The old one is written out and sealed in the background.
     pub(super) fn roll(&self, state: &mut State) {
-        state.writer.drain_to(state.contents.end());
-        state.contents.roll(self.new_version());
+        state.writer.drain_to(state.manifest.end());
+        state.manifest.roll(self.new_version());
         self.note_change(state);
     }
 
     /// Moves an empty log's only segment back to `base`, for a batch that holds the start.
     fn rebase(&self, state: &mut State, base: Offset) {
-        let contents = &mut state.contents;
-        contents.segments = vec![Segment::new(base, self.new_version())];
-        contents.saved = contents.snapshot();
-        contents.epochs.cut(base);
-        state.writer.restart(write::Writer::at(contents.active()));
+        let manifest = &mut state.manifest;
+        manifest.segments = vec![Segment::new(base, self.new_version())];
+        manifest.saved = manifest.snapshot();
+        manifest.epochs.truncate(base);
+        state.writer.restart(write::Writer::at(manifest.active()));
         state.progress.submit(base);
-        state.cuts += 1;
-        self.close_gate(state);
+        state.truncations += 1;
+        self.wait_for_checkpoint(state);
     }
 }
 
@@ -235,14 +235,14 @@ fn check_epoch(current: Option<LeaderEpoch>, found: LeaderEpoch) -> Result<(), A
 
 /// The batches in `bytes`, if they can follow the log's end.
 fn follow(state: &State, bytes: Bytes) -> Result<SmallVec<[CheckedBatch; 2]>, AppendError> {
-    let contents = &state.contents;
-    let mut expected = contents.end();
-    let mut epoch = contents.epochs.at(expected + -1);
+    let manifest = &state.manifest;
+    let mut expected = manifest.end();
+    let mut epoch = manifest.epochs.at(expected + -1);
     let mut batches = SmallVec::new();
     for batch in Batches::new(bytes) {
         let batch = clip(batch?, expected..Offset(i64::MAX));
         let offsets = span(batch.header());
-        let is_first = batches.is_empty() && contents.segments[0].is_empty();
+        let is_first = batches.is_empty() && manifest.segments[0].is_empty();
         let holds_start = is_first && offsets.start >= Offset(0) && offsets.start < expected;
         if offsets.end <= expected || offsets.start != expected && !holds_start {
             let found = offsets.start;

@@ -5,52 +5,52 @@ use std::collections::VecDeque;
 use skidway_host::{Budget, Charge};
 use skidway_records::Offset;
 
-use crate::contents::Place;
-use crate::run::Run;
+use crate::batch_range::BatchRange;
+use crate::manifest::BatchBoundary;
 
 /// Readers of one log that can each go on where they left off.
 const CURSORS: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Cold {
-    runs: Vec<(Run, Charge)>,
+pub(super) struct ColdRanges {
+    ranges: Vec<(BatchRange, Charge)>,
     /// Where recent reads ended, each with its segment's base.
-    cursors: VecDeque<(Offset, Place)>,
+    cursors: VecDeque<(Offset, BatchBoundary)>,
     /// Whether a read ahead is under way.
     pub(super) reading_ahead: bool,
 }
 
-impl Cold {
-    pub(super) fn insert(&mut self, run: Run, budget: &Budget) {
-        let from = (run.segment, run.first);
+impl ColdRanges {
+    pub(super) fn insert(&mut self, range: BatchRange, budget: &Budget) {
+        let from = (range.segment, range.first);
         self.cursors.retain(|&cursor| cursor != from);
         self.cursors.truncate(CURSORS - 1);
-        self.cursors.push_front((run.segment, run.end));
-        let charge = budget.charge(run.capacity());
-        self.runs.push((run, charge));
+        self.cursors.push_front((range.segment, range.end));
+        let charge = budget.charge(range.capacity());
+        self.ranges.push((range, charge));
     }
 
-    pub(super) fn find(&self, offset: Offset) -> Option<&Run> {
-        let mut runs = self.runs.iter().map(|(run, _)| run);
-        runs.find(|run| run.holds(offset))
+    pub(super) fn find(&self, offset: Offset) -> Option<&BatchRange> {
+        let mut ranges = self.ranges.iter().map(|(range, _)| range);
+        ranges.find(|range| range.holds(offset))
     }
 
-    pub(super) fn cursors(&self, base: Offset) -> impl Iterator<Item = Place> {
+    pub(super) fn cursors(&self, base: Offset) -> impl Iterator<Item = BatchBoundary> {
         let cursors = self.cursors.iter();
-        cursors.filter_map(move |&(segment, place)| (segment == base).then_some(place))
+        cursors.filter_map(move |&(segment, boundary)| (segment == base).then_some(boundary))
     }
 
     pub(super) fn evict(&mut self, first: Offset) {
-        self.runs.retain(|(run, _)| run.first.offset != first);
+        self.ranges.retain(|(range, _)| range.first.offset != first);
     }
 
     /// Drops the runs that a reader of `from..to` has finished with.
     pub(super) fn consumed(&mut self, from: Offset, to: Offset) {
-        (self.runs).retain(|(run, _)| run.end.offset <= from || to < run.end.offset);
+        (self.ranges).retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
     }
 
     pub(super) fn clear(&mut self) {
-        self.runs.clear();
+        self.ranges.clear();
         self.cursors.clear();
     }
 }

@@ -12,15 +12,15 @@ use std::rc::Rc;
 use skidway_host::{BLOCK, Chunk, File, OpenMode, WriteMode};
 use skidway_records::{CheckedBatch, Offset, Timestamp};
 
-use super::read::Plan;
+use super::read::ReadPlan;
 use super::transactions::AbortedBatches;
 use super::write::FileId;
 use super::{Log, Mode, State};
-use crate::compaction::{self, KeyMap, Sieve};
+use crate::batch_range::BatchRange;
+use crate::compaction::{self, BatchFilter, KeyMap};
 use crate::config::millis;
-use crate::contents::{Place, Segment};
 use crate::layout::SegmentFile;
-use crate::run::Run;
+use crate::manifest::{BatchBoundary, Segment};
 use crate::store::{flush_dir, flush_file, if_present};
 
 /// What is read or written at once, as a fraction of the store's largest read. Small operations
@@ -30,13 +30,13 @@ const PIECES: usize = 8;
 const TURN: usize = 64 << 10;
 const RECORD_COST: usize = 256;
 /// How many replaced files are kept open to be freed gently. In a larger group they are small.
-const MOST_REMAINS: usize = 8;
+const MAX_UNLINKED: usize = 8;
 
 /// A segment as the pass found it.
 #[derive(Clone, Copy)]
-struct Source {
+struct InputSegment {
     id: FileId,
-    end: Place,
+    end: BatchBoundary,
     appended: (Timestamp, Timestamp),
     stable: Offset,
     /// Where the damage that begins at `end` ends, and with it the segment.
@@ -46,7 +46,7 @@ struct Source {
     repairs: u64,
 }
 
-impl Source {
+impl InputSegment {
     fn new(segment: &Segment, repairs: u64) -> Self {
         Self {
             id: segment.into(),
@@ -77,13 +77,13 @@ impl Log {
             .compaction
             .as_ref()
             .filter(|_| state.mode == Mode::Open)?;
-        compaction::urgency(&state.contents, settings, self.store.now())
+        compaction::urgency(&state.manifest, settings, self.store.now())
     }
 
     /// Runs passes until all that is dirty now is clean, or one has to give up.
     pub(crate) async fn compact(&self) {
-        let target = self.state.borrow().contents.active().base;
-        if self.state.borrow().contents.saved.segment < target && !self.store.io.is_full() {
+        let target = self.state.borrow().manifest.active().base;
+        if self.state.borrow().manifest.saved.segment < target && !self.store.io.is_full() {
             self.drain().await;
         }
         while self.pass(target).await == Some(Continue(())) {}
@@ -91,27 +91,27 @@ impl Log {
 
     async fn pass(&self, target: Offset) -> Option<ControlFlow<()>> {
         let now = self.store.now();
-        let (sources, settings, limit, dirty, cuts, repairs) = {
+        let (sources, settings, limit, dirty, truncations, repairs) = {
             let State {
-                contents,
+                manifest,
                 config,
-                cuts,
+                truncations,
                 repairs,
                 ..
             } = &*self.state.borrow();
             let settings = config.compaction.clone()?;
-            let segments = compaction::cleanable(contents, &settings, now).iter();
+            let segments = compaction::cleanable(manifest, &settings, now).iter();
             let sources: Vec<_> = segments
-                .take_while(|segment| segment.base < target.min(contents.saved.segment))
-                .map(|segment| Source::new(segment, *repairs))
+                .take_while(|segment| segment.base < target.min(manifest.saved.segment))
+                .map(|segment| InputSegment::new(segment, *repairs))
                 .collect();
-            let dirty = contents.cleaned.to.max(contents.start)..sources.last()?.end.offset;
+            let dirty = manifest.cleaned.to.max(manifest.start)..sources.last()?.end.offset;
             (
                 sources,
                 settings,
                 config.segment_bytes,
                 dirty,
-                *cuts,
+                *truncations,
                 *repairs,
             )
         };
@@ -121,19 +121,19 @@ impl Log {
         let _charge = self.store.cache.memory.charge(keys.memory());
         let mapped_to = self.map_keys(&sources, dirty.start, &mut keys).await?;
 
-        let mut sieve = Sieve::new(keys, mapped_to, now, millis(settings.delete_retention));
+        let mut filter = BatchFilter::new(keys, mapped_to, now, millis(settings.delete_retention));
         let sources = &sources[..sources.partition_point(|source| source.id.base < mapped_to)];
         for group in compaction::group(sources, limit, |source| source.end.position) {
-            if group.len() > 1 || self.would_change(group[0], &mut sieve).await? {
-                self.rewrite(group, &mut sieve).await?;
+            if group.len() > 1 || self.would_change(group[0], &mut filter).await? {
+                self.rewrite(group, &mut filter).await?;
             }
         }
         let state = &mut *self.state.borrow_mut();
-        if state.has_lost(cuts) || state.repairs != repairs {
+        if state.has_lost(truncations) || state.repairs != repairs {
             return None;
         }
-        let cleaned = &mut state.contents.cleaned;
-        (cleaned.to, cleaned.purge_at) = (mapped_to, sieve.purge_at);
+        let cleaned = &mut state.manifest.cleaned;
+        (cleaned.to, cleaned.purge_at) = (mapped_to, filter.purge_at);
         self.note_change(state);
         self.store.count(|counters| counters.compactions += 1);
         Some(if mapped_to < dirty.end {
@@ -146,13 +146,13 @@ impl Log {
     /// Maps the records from `from` on, and gives the offset at which they or the room ended.
     async fn map_keys(
         &self,
-        sources: &[Source],
+        sources: &[InputSegment],
         from: Offset,
         keys: &mut KeyMap,
     ) -> Option<Offset> {
         for &source in sources.iter().filter(|source| source.end.offset > from) {
             let start = self
-                .last_place(source.id, |place| place.offset <= from)
+                .last_indexed_boundary(source.id, |boundary| boundary.offset <= from)
                 .await;
             let mut full_at = None;
             self.walk(source, start, async |batch, is_aborted| {
@@ -182,38 +182,38 @@ impl Log {
         Some(sources.last()?.end.offset)
     }
 
-    async fn would_change(&self, source: Source, sieve: &mut Sieve) -> Option<bool> {
+    async fn would_change(&self, source: InputSegment, filter: &mut BatchFilter) -> Option<bool> {
         let (mut changed, mut out) = (false, Vec::new());
-        let surviving = sieve.surviving.clone();
+        let surviving = filter.surviving.clone();
         self.walk(
             source,
-            Place::first(source.id.base),
+            BatchBoundary::first(source.id.base),
             async |batch, is_aborted| {
-                changed = self.sift(batch, is_aborted, sieve, &mut out);
+                changed = self.filter(batch, is_aborted, filter, &mut out);
                 out.clear();
-                Some(!changed && batch.header().end_offset() < sieve.mapped_to)
+                Some(!changed && batch.header().end_offset() < filter.mapped_to)
             },
         )
         .await?;
-        sieve.finish(&mut out);
+        filter.finish(&mut out);
         if changed {
             // It will be sifted again.
-            sieve.surviving = surviving;
+            filter.surviving = surviving;
         }
         Some(changed)
     }
 
-    fn sift(
+    fn filter(
         &self,
         batch: &CheckedBatch,
         is_aborted: bool,
-        sieve: &mut Sieve,
+        filter: &mut BatchFilter,
         out: &mut Vec<CheckedBatch>,
     ) -> bool {
-        let contents = &self.state.borrow().contents;
-        sieve.held_from = contents.cleaned.held_from;
-        let producers = &contents.producers;
-        sieve.sift(
+        let manifest = &self.state.borrow().manifest;
+        filter.held_from = manifest.cleaned.held_from;
+        let producers = &manifest.producers;
+        filter.filter(
             batch.clone(),
             is_aborted,
             producers,
@@ -223,7 +223,7 @@ impl Log {
     }
 
     /// Replaces `group` by one segment.
-    async fn rewrite(&self, group: &[Source], sieve: &mut Sieve) -> Option<()> {
+    async fn rewrite(&self, group: &[InputSegment], filter: &mut BatchFilter) -> Option<()> {
         let mut draft = self.begin_draft(group).await?;
         let path = draft.path.clone();
         let done = async {
@@ -231,17 +231,17 @@ impl Log {
             for &source in group {
                 self.walk(
                     source,
-                    Place::first(source.id.base),
+                    BatchBoundary::first(source.id.base),
                     async |batch, is_aborted| {
-                        self.sift(batch, is_aborted, sieve, &mut out);
+                        self.filter(batch, is_aborted, filter, &mut out);
                         self.extend_draft(&mut draft, &mut out).await.map(|()| true)
                     },
                 )
                 .await?;
             }
-            sieve.finish(&mut out);
+            filter.finish(&mut out);
             self.extend_draft(&mut draft, &mut out).await?;
-            self.commit_draft(group, draft, sieve.purged_below).await
+            self.commit_draft(group, draft, filter.purged_below).await
         };
         let done = done.await;
         if done.is_none() {
@@ -250,7 +250,12 @@ impl Log {
         done
     }
 
-    async fn commit_draft(&self, group: &[Source], mut draft: Draft, purged: Offset) -> Option<()> {
+    async fn commit_draft(
+        &self,
+        group: &[InputSegment],
+        mut draft: Draft,
+        purged: Offset,
+    ) -> Option<()> {
         self.write_draft(&mut draft).await?;
         let end = async {
             draft.file.set_size(draft.segment.size()).await?;
@@ -260,12 +265,12 @@ impl Log {
         self.swap(group, draft, purged).await
     }
 
-    async fn begin_draft(&self, group: &[Source]) -> Option<Draft> {
+    async fn begin_draft(&self, group: &[InputSegment]) -> Option<Draft> {
         // A deleted log's directory must not gain a file while it is being removed.
-        let _surgery = self.surgery.lock().await;
+        let _files_lock = self.files_lock.lock().await;
         self.is_unchanged(group).then_some(())?;
         let segment = Segment::new(group[0].id.base, self.new_version());
-        let path = self.path(segment.base, SegmentFile::Draft(segment.version));
+        let path = self.path(segment.base, SegmentFile::Replacement(segment.version));
         let file = async { self.store.host.disk.open(&path, OpenMode::Replace).await };
         let file = self
             .store
@@ -314,12 +319,17 @@ impl Log {
     }
 
     /// Commits the draft in a checkpoint, then gives it its name. Recovery can finish that.
-    async fn swap(&self, group: &[Source], mut draft: Draft, purged_below: Offset) -> Option<()> {
+    async fn swap(
+        &self,
+        group: &[InputSegment],
+        mut draft: Draft,
+        purged_below: Offset,
+    ) -> Option<()> {
         let (disk, io) = (&*self.store.host.disk, &self.store.io);
         let flush = async || if_present(flush_dir(disk, &self.directory).await);
-        let surgery = self.surgery.lock().await;
-        io.insist("flush", &self.directory, flush).await;
-        let lane = self.lane().await;
+        let files_lock = self.files_lock.lock().await;
+        io.retry("flush", &self.directory, flush).await;
+        let read_lock = self.read_lock().await;
         self.is_unchanged(group).then_some(())?;
         let (base, size) = (draft.segment.base, draft.segment.size());
         draft.segment.stable = group[0].stable;
@@ -334,24 +344,24 @@ impl Log {
             state.tail.evict(draft.segment.end.offset + -1);
             state.cold.clear();
             self.note_change(state);
-            let (first, cleaned) = (state.contents.locate(base), &mut state.contents.cleaned);
+            let (first, cleaned) = (state.manifest.locate(base), &mut state.manifest.cleaned);
             cleaned.purged_below = cleaned.purged_below.max(purged_below);
-            (state.contents.segments)
+            (state.manifest.segments)
                 .splice(first..first + group.len(), [draft.segment])
                 .collect()
         };
         self.store.checkpointer.commit().await;
         self.store.files.close(replaced[0].version);
-        let mut remains = Vec::new();
-        for segment in replaced.iter().take(MOST_REMAINS) {
-            remains.extend(self.hold_remains(segment).await);
+        let mut unlinked = Vec::new();
+        for segment in replaced.iter().take(MAX_UNLINKED) {
+            unlinked.extend(self.hold_unlinked(segment).await);
         }
         self.rename_draft(&draft.path, base).await;
-        drop(lane);
+        drop(read_lock);
         for segment in &replaced[1..] {
             self.remove_files(segment).await;
         }
-        io.insist("flush", &self.directory, flush).await;
+        io.retry("flush", &self.directory, flush).await;
         let saved = replaced
             .iter()
             .map(Segment::size)
@@ -359,17 +369,17 @@ impl Log {
             .saturating_sub(size);
         self.store
             .count(|counters| counters.compacted_bytes += saved);
-        drop(surgery);
-        for file in remains {
+        drop(files_lock);
+        for file in unlinked {
             file.release(&self.store).await;
         }
         Some(())
     }
 
-    fn is_unchanged(&self, group: &[Source]) -> bool {
+    fn is_unchanged(&self, group: &[InputSegment]) -> bool {
         let state = &mut *self.state.borrow_mut();
-        let is_same = |source: &Source| {
-            let segment = state.contents.unchanged(source.id.base, source.id.version);
+        let is_same = |source: &InputSegment| {
+            let segment = state.manifest.unchanged(source.id.base, source.id.version);
             let known_damage = usize::from(source.lost_until.is_some());
             segment.is_some_and(|segment| segment.damage.len() == known_damage)
                 && source.repairs == state.repairs
@@ -381,18 +391,18 @@ impl Log {
     /// true. While producers are at work, it rests for as long as it has worked.
     async fn walk(
         &self,
-        source: Source,
-        mut at: Place,
+        source: InputSegment,
+        mut at: BatchBoundary,
         mut look: impl AsyncFnMut(&CheckedBatch, bool) -> Option<bool>,
     ) -> Option<()> {
         let (store, mut work) = (&self.store, 0);
         let mut appended = store.counters().appended_bytes;
         while at.offset < source.end.offset {
             let began = store.host.now();
-            let run = self.read_source(source, at).await?;
-            let aborted = self.aborted_in(at.offset..run.end.offset).await.ok()??;
+            let range = self.read_source(source, at).await?;
+            let aborted = self.aborted_in(at.offset..range.end.offset).await.ok()??;
             let aborted = AbortedBatches::new(aborted);
-            for batch in run.batches() {
+            for batch in range.batches() {
                 if !look(&batch, aborted.include(batch.header())).await? {
                     return Some(());
                 }
@@ -402,7 +412,7 @@ impl Log {
                     store.host.system.yield_now().await;
                 }
             }
-            at = run.end;
+            at = range.end;
             if std::mem::replace(&mut appended, store.counters().appended_bytes) < appended {
                 store.host.sleep(store.host.now() - began).await;
             }
@@ -410,12 +420,12 @@ impl Log {
         Some(())
     }
 
-    async fn read_source(&self, source: Source, from: Place) -> Option<Run> {
-        let _lane = self.lane().await;
+    async fn read_source(&self, source: InputSegment, from: BatchBoundary) -> Option<BatchRange> {
+        let _read_lock = self.read_lock().await;
         self.is_unchanged(&[source]).then_some(())?;
         let (id, limit) = (source.id, source.end);
         let (plan, path) = (
-            Plan { id, from, limit },
+            ReadPlan { id, from, limit },
             self.path(id.base, SegmentFile::Log),
         );
         let found = self

@@ -10,8 +10,8 @@ use super::progress::Progress;
 use super::tail::Tail;
 use super::write::{FileId, Writer};
 use super::{Log, Mode, ReadError, StagedProducers, State};
-use crate::contents::{Contents, Place, Producers, Segment, Transactions};
 use crate::layout::SegmentFile;
+use crate::manifest::{BatchBoundary, LogManifest, Producers, Segment, Transactions};
 use crate::store::{flush_dir, if_present};
 
 impl Log {
@@ -20,16 +20,16 @@ impl Log {
     /// Gives the new end, which is lower than `to` if that lies inside a batch or inside damage.
     /// Below the start, it is a [`Log::reset`]. Appends are refused meanwhile.
     pub async fn truncate(&self, to: Offset) -> Offset {
-        let _surgery = self.surgery.lock().await;
+        let _files_lock = self.files_lock.lock().await;
         if to >= self.end() {
-            if self.state.borrow_mut().contents.epochs.cut(to) {
+            if self.state.borrow_mut().manifest.epochs.truncate(to) {
                 self.store.checkpointer.commit().await;
             }
         } else if self.begin_cut() {
             // With everything in the segments, the cut has only them to deal with.
             self.drain().await;
             match self.boundary_before(to).await {
-                Ok((base, place)) => self.cut_at(base, place).await,
+                Ok((base, boundary)) => self.cut_at(base, boundary).await,
                 Err(_) => self.start_afresh(to, Default::default()).await,
             }
         }
@@ -44,12 +44,12 @@ impl Log {
         let decoded = Producers::decode(last).and_then(|it| Ok((it, Transactions::decode(last)?)));
         let (mut producers, transactions) = decoded.unwrap_or_default();
         let open = Vec::from_iter(transactions.producers());
-        let surgery = self.surgery.lock().await;
+        let files_lock = self.files_lock.lock().await;
         if self.begin_cut() {
             producers.set_files(staged.take());
             self.start_afresh(start, (producers, transactions)).await;
         }
-        drop(surgery);
+        drop(files_lock);
         // Whoever looks for a hanging transaction sees only the producers in memory.
         for id in open {
             self.look_up(id).await;
@@ -60,9 +60,9 @@ impl Log {
     /// the call on, whether or not the future is awaited; then it is durable after a checkpoint.
     pub fn advance_start(&self, offset: Offset) -> impl Future<Output = ()> + '_ {
         let state = &mut *self.state.borrow_mut();
-        let offset = offset.min(state.contents.end());
-        if offset > state.contents.start {
-            state.contents.start = offset;
+        let offset = offset.min(state.manifest.end());
+        if offset > state.manifest.start {
+            state.manifest.start = offset;
             self.note_change(state);
         }
         async move {
@@ -70,7 +70,7 @@ impl Log {
                 self.flush().await;
             }
             self.store.checkpointer.commit().await;
-            self.reap_if_due();
+            self.delete_expired_if_due();
         }
     }
 
@@ -87,47 +87,47 @@ impl Log {
             if std::mem::replace(&mut state.mode, Mode::Deleted) == Mode::Deleted {
                 return;
             }
-            state.contents.name.clone()
+            state.manifest.name.clone()
         };
         self.store.forget(&name);
         self.stepped.raise();
-        let _surgery = self.surgery.lock().await;
+        let _files_lock = self.files_lock.lock().await;
         self.until_idle().await;
         {
             let state = &mut *self.state.borrow_mut();
             state.tail = Tail::default();
             state.cold.clear();
             state.expired.clear();
-            let segments = state.contents.segments.iter();
+            let segments = state.manifest.segments.iter();
             segments.for_each(|segment| self.store.files.close(segment.version));
         }
         self.store.cache.drained.raise();
-        self.store.bury(name).await;
+        self.store.commit_deletion(name).await;
     }
 
     fn begin_cut(&self) -> bool {
         let mode = &mut self.state.borrow_mut().mode;
         let is_open = *mode == Mode::Open;
         if is_open {
-            *mode = Mode::Cutting;
+            *mode = Mode::Truncating;
         }
         is_open
     }
 
     /// The last boundary between batches up to `offset`, and the base of its segment.
-    async fn boundary_before(&self, offset: Offset) -> Result<(Offset, Place), ReadError> {
-        let found = self.with_run(offset, 0, |run| {
-            let mut places = run.headers().map(|(place, _)| place);
-            let place = places
+    async fn boundary_before(&self, offset: Offset) -> Result<(Offset, BatchBoundary), ReadError> {
+        let found = self.with_range(offset, 0, |range| {
+            let mut boundaries = range.headers().map(|(boundary, _)| boundary);
+            let boundary = boundaries
                 .by_ref()
-                .take_while(|place| place.offset <= offset)
+                .take_while(|boundary| boundary.offset <= offset)
                 .last();
-            (run.segment, place.unwrap_or(run.first))
+            (range.segment, boundary.unwrap_or(range.first))
         });
         match found.await {
             Err(ReadError::Damaged(_)) => {
                 let state = self.state.borrow();
-                let segment = state.contents.segment(offset);
+                let segment = state.manifest.segment(offset);
                 let damage = segment.damage_from(offset).expect("it was just found");
                 Ok((segment.base, damage.from))
             }
@@ -135,41 +135,41 @@ impl Log {
         }
     }
 
-    async fn cut_at(&self, base: Offset, end: Place) {
+    async fn cut_at(&self, base: Offset, end: BatchBoundary) {
         let Some(mut removed) = self.when_idle().await.map(|mut state| {
-            self.store.files.close(state.contents.segment(base).version);
-            let removed = state.contents.cut(base, end, self.new_version());
+            self.store.files.close(state.manifest.segment(base).version);
+            let removed = state.manifest.truncate(base, end, self.new_version());
             self.restart(&mut state);
             removed
         }) else {
             return;
         };
-        let id = FileId::from(self.state.borrow().contents.active());
+        let id = FileId::from(self.state.borrow().manifest.active());
         if end.position == 0 {
             removed.insert(0, Segment::new(base, id.version));
         }
         self.remove(removed).await;
         let trim = async || self.trim_file(id, end.position, true).await;
         let path = self.path(base, SegmentFile::Log);
-        self.store.io.insist("truncate", &path, trim).await;
+        self.store.io.retry("truncate", &path, trim).await;
         self.reread().await;
         self.end_cut();
     }
 
     async fn start_afresh(&self, start: Offset, producers: (Producers, Transactions)) {
         let Some(removed) = self.when_idle().await.map(|mut state| {
-            let name = state.contents.name.clone();
-            let mut empty = Contents::new(name, Segment::new(start, self.new_version()));
+            let name = state.manifest.name.clone();
+            let mut empty = LogManifest::new(name, Segment::new(start, self.new_version()));
             (empty.producers, empty.transactions) = producers;
             self.store
                 .spiller
                 .count_new_producers(empty.producers.len());
-            let files = state.contents.producers.files().to_vec();
+            let files = state.manifest.producers.files().to_vec();
             self.unlist(&mut state, &files);
-            state.contents.aborted.cut(Offset(0));
-            empty.aborted = std::mem::take(&mut state.contents.aborted);
+            state.manifest.aborted.truncate(Offset(0));
+            empty.aborted = std::mem::take(&mut state.manifest.aborted);
             let mut removed = std::mem::take(&mut state.expired);
-            removed.extend(std::mem::replace(&mut state.contents, empty).segments);
+            removed.extend(std::mem::replace(&mut state.manifest, empty).segments);
             self.restart(&mut state);
             removed
         }) else {
@@ -187,14 +187,14 @@ impl Log {
 
     /// Starts over from the contents' new end.
     fn restart(&self, state: &mut State) {
-        state.contents.saved = state.contents.snapshot();
-        state.contents.journal_floor = self.store.journal.next_round();
+        state.manifest.saved = state.manifest.snapshot();
+        state.manifest.journal_floor = self.store.journal.next_round();
         state.tail = Tail::default();
         state.cold.clear();
-        state.progress = Progress::at(state.contents.end());
-        state.writer = Writer::at(state.contents.active());
-        state.cuts += 1;
-        if !state.contents.aborted.dropped.is_empty() {
+        state.progress = Progress::at(state.manifest.end());
+        state.writer = Writer::at(state.manifest.active());
+        state.truncations += 1;
+        if !state.manifest.aborted.dropped.is_empty() {
             self.note_change(state);
         }
         self.store.count(|counters| counters.truncations += 1);
@@ -209,12 +209,12 @@ impl Log {
             self.remove_files(segment).await;
         }
         let flush = async || if_present(flush_dir(&*self.store.host.disk, &self.directory).await);
-        self.store.io.insist("flush", &self.directory, flush).await;
+        self.store.io.retry("flush", &self.directory, flush).await;
     }
 
     fn end_cut(&self) {
         let mode = &mut self.state.borrow_mut().mode;
-        if *mode == Mode::Cutting {
+        if *mode == Mode::Truncating {
             *mode = Mode::Open;
         }
     }

@@ -5,11 +5,11 @@ mod append;
 mod cold;
 mod compact;
 mod cut;
-mod lend;
 mod producer_transfer;
 mod progress;
 mod read;
 mod repair;
+mod repair_read;
 mod route;
 mod search;
 mod set_aside;
@@ -32,9 +32,9 @@ pub use self::append::{AppendError, Appended};
 pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
 pub use self::read::{Read, ReadError};
 pub use self::repair::{Lender, Loan, RepairError};
-use crate::contents::{Contents, Segment};
 use crate::layout::{LogId, SegmentFile};
-use crate::store::Ticket;
+use crate::manifest::{LogManifest, Segment};
+use crate::store::CheckpointId;
 use crate::{LogConfig, Store};
 
 /// Hears what happens to a log. It is called from the store's own tasks with nothing borrowed, so
@@ -62,7 +62,7 @@ pub struct Log {
     /// Raised when a write or a flush of a segment ends.
     stepped: Signal,
     /// Held while files are cut, replaced or removed.
-    surgery: Mutex<()>,
+    files_lock: Mutex<()>,
 }
 
 /// Whether a log takes appends.
@@ -70,7 +70,7 @@ pub struct Log {
 enum Mode {
     Open,
     /// Being truncated or reset.
-    Cutting,
+    Truncating,
     Closed,
     Deleted,
 }
@@ -87,20 +87,20 @@ struct Listed {
 }
 
 struct State {
-    contents: Contents,
+    manifest: LogManifest,
     config: LogConfig,
     mode: Mode,
     tail: tail::Tail,
-    cold: cold::Cold,
+    cold: cold::ColdRanges,
     progress: progress::Progress,
     writer: write::Writer,
     listed: Listed,
     mark_wanted: bool,
     /// Nothing is written before this checkpoint is durable. So recovery knows every log and every
     /// leader epoch that it can meet, and can tell a flipped epoch, which no CRC covers.
-    gate: Ticket,
+    gate: CheckpointId,
     /// Counts the times that the end went back.
-    cuts: u64,
+    truncations: u64,
     /// Counts the times that its transactions were read again.
     rereads: u64,
     rereading: bool,
@@ -116,39 +116,39 @@ struct State {
 }
 
 impl State {
-    /// Whether what the log held after so many `cuts` may never reach the disk.
-    fn has_lost(&self, cuts: u64) -> bool {
-        self.cuts != cuts || self.mode == Mode::Deleted
+    /// Whether what the log held after so many `truncations` may never reach the disk.
+    fn has_lost(&self, truncations: u64) -> bool {
+        self.truncations != truncations || self.mode == Mode::Deleted
     }
 }
 
 impl Log {
     pub(crate) fn new(
         store: &Rc<Store>,
-        contents: Contents,
+        manifest: LogManifest,
         config: LogConfig,
         observer: Weak<dyn Observer>,
     ) -> Rc<Self> {
         Rc::new_cyclic(|this| Self {
             store: Rc::clone(store),
             this: this.clone(),
-            id: contents.name.id,
-            partition: contents.name.partition,
-            directory: store.layout().log(&contents.name),
+            id: manifest.name.id,
+            partition: manifest.name.partition,
+            directory: store.layout().log(&manifest.name),
             observer: RefCell::new(observer),
             stepped: Signal::default(),
-            surgery: Mutex::new(()),
+            files_lock: Mutex::new(()),
             state: RefCell::new(State {
                 config,
                 mode: Mode::Open,
                 tail: tail::Tail::default(),
-                cold: cold::Cold::default(),
-                progress: progress::Progress::at(contents.end()),
-                writer: write::Writer::at(contents.active()),
+                cold: cold::ColdRanges::default(),
+                progress: progress::Progress::at(manifest.end()),
+                writer: write::Writer::at(manifest.active()),
                 listed: Listed::default(),
                 mark_wanted: false,
                 gate: store.checkpointer.request_for(this.clone()),
-                cuts: 0,
+                truncations: 0,
                 rereads: 0,
                 rereading: false,
                 rewrites: 0,
@@ -157,7 +157,7 @@ impl Log {
                 snapshot_saved: 0,
                 spill: spill::SpillWork::default(),
                 expired: Vec::new(),
-                contents,
+                manifest,
             }),
         })
     }
@@ -170,13 +170,13 @@ impl Log {
     /// The first offset that may be read. It can lie inside a batch.
     #[inline]
     pub fn start(&self) -> Offset {
-        self.state.borrow().contents.start
+        self.state.borrow().manifest.start
     }
 
     /// The offset that the next record gets.
     #[inline]
     pub fn end(&self) -> Offset {
-        self.state.borrow().contents.end()
+        self.state.borrow().manifest.end()
     }
 
     /// The end of what outlives the process. A transaction's batches count only once flushed.
@@ -193,17 +193,17 @@ impl Log {
 
     /// The last high watermark that was set. After a restart it may be an earlier one.
     pub fn high_watermark(&self) -> Offset {
-        self.state.borrow().contents.committed()
+        self.state.borrow().manifest.committed()
     }
 
     /// Lets retention and compaction work up to `offset`. Only a truncation lowers it.
     #[inline]
     pub fn set_high_watermark(&self, offset: Offset) {
         let state = &mut *self.state.borrow_mut();
-        let offset = offset.min(state.contents.end());
-        if state.contents.high_watermark < offset {
-            state.contents.high_watermark = offset;
-            state.contents.transactions.decide(offset);
+        let offset = offset.min(state.manifest.end());
+        if state.manifest.high_watermark < offset {
+            state.manifest.high_watermark = offset;
+            state.manifest.transactions.decide(offset);
             self.note_change(state);
         }
     }
@@ -211,28 +211,28 @@ impl Log {
     /// The offset before which compaction, here or on a leader, may have removed tombstones or
     /// markers.
     pub fn purged_below(&self) -> Offset {
-        self.state.borrow().contents.cleaned.purged_below
+        self.state.borrow().manifest.cleaned.purged_below
     }
 
     /// Raises [`Log::purged_below`] to the leader's. It is durable before any later append is.
     pub fn set_purged_below(&self, offset: Offset) {
         let (is_empty, end) = (self.start() == self.end(), self.end());
         let state = &mut *self.state.borrow_mut();
-        if state.contents.cleaned.purged_below < offset {
-            state.contents.cleaned.purged_below = offset;
+        if state.manifest.cleaned.purged_below < offset {
+            state.manifest.cleaned.purged_below = offset;
             // Only an empty log may follow on from below it. What was open there has since been
             // decided, and its marker may be gone.
             if is_empty && end < offset {
-                state.contents.transactions.replace(Default::default());
+                state.manifest.transactions.replace(Default::default());
             }
-            self.close_gate(state);
+            self.wait_for_checkpoint(state);
         }
     }
 
     /// Keeps compaction from removing the tombstones and markers at `offset` and later, for a follower
     /// that has yet to copy them. What a running pass has already sifted may still go.
     pub fn keep_tombstones_from(&self, offset: Option<Offset>) {
-        self.state.borrow_mut().contents.cleaned.held_from = offset;
+        self.state.borrow_mut().manifest.cleaned.held_from = offset;
     }
 
     /// Replaces the settings. They apply from the next append or retention check.
@@ -242,49 +242,49 @@ impl Log {
 
     /// The bytes of its segments.
     pub fn size(&self) -> u64 {
-        self.state.borrow().contents.size()
+        self.state.borrow().manifest.size()
     }
 
     /// Whether the log knows which sequence this producer must send next.
     pub fn knows_producer(&self, id: ProducerId) -> bool {
-        self.state.borrow().contents.producers.knows(id)
+        self.state.borrow().manifest.producers.knows(id)
     }
 
     /// Starts `epoch` at the end, so that it exists without a write. An older one is ignored.
     pub fn begin_epoch(&self, epoch: LeaderEpoch) {
         let state = &mut *self.state.borrow_mut();
-        if state.contents.epochs.last() < Some(epoch) {
+        if state.manifest.epochs.last() < Some(epoch) {
             self.enter_epoch(state, epoch);
         }
     }
 
     /// Each leader epoch with its first offset, in order. The first may begin before the start.
     pub fn epochs(&self) -> impl Iterator<Item = (LeaderEpoch, Offset)> + use<> {
-        Vec::from(self.state.borrow().contents.epochs.entries()).into_iter()
+        Vec::from(self.state.borrow().manifest.epochs.entries()).into_iter()
     }
 
     /// The latest leader epoch, even if it has no records.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
-        self.state.borrow().contents.epochs.last()
+        self.state.borrow().manifest.epochs.last()
     }
 
     /// The answer to OffsetForLeaderEpoch: the latest epoch up to `epoch`, and its end. If all
     /// known epochs are later, it is `epoch` and the start. None if all are earlier.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        let contents = &self.state.borrow().contents;
-        let (epoch, end) = contents.epochs.end_of(epoch, contents.end())?;
-        Some((epoch, end.max(contents.start)))
+        let manifest = &self.state.borrow().manifest;
+        let (epoch, end) = manifest.epochs.end_of(epoch, manifest.end())?;
+        Some((epoch, end.max(manifest.start)))
     }
 
     /// The epoch of the record at `offset`, or from the end on, the last epoch.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.state.borrow().contents.epochs.at(offset)
+        self.state.borrow().manifest.epochs.at(offset)
     }
 
     /// The ranges known to be damaged, in order. They are remembered across restarts.
     pub fn damage(&self) -> Vec<Range<Offset>> {
-        let contents = &self.state.borrow().contents;
-        let ranges = contents.damage().map(|damage| damage.offsets());
+        let manifest = &self.state.borrow().manifest;
+        let ranges = manifest.damage().map(|damage| damage.offsets());
         ranges.collect()
     }
 
@@ -293,7 +293,7 @@ impl Log {
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        self.state.borrow().contents.encode(out);
+        self.state.borrow().manifest.encode(out);
     }
 
     fn path(&self, base: Offset, kind: SegmentFile) -> PathBuf {
@@ -324,13 +324,13 @@ impl Log {
 
     #[inline]
     fn enter_epoch(&self, state: &mut State, epoch: LeaderEpoch) {
-        let end = state.contents.end();
-        if state.contents.epochs.begin(epoch, end) {
-            self.close_gate(state);
+        let end = state.manifest.end();
+        if state.manifest.epochs.begin(epoch, end) {
+            self.wait_for_checkpoint(state);
         }
     }
 
-    fn close_gate(&self, state: &mut State) {
+    fn wait_for_checkpoint(&self, state: &mut State) {
         state.gate = self.store.checkpointer.request_for(self.this.clone());
     }
 }

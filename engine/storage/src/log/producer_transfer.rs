@@ -10,7 +10,7 @@ use bytes::Bytes;
 use skidway_records::{Offset, ProducerId};
 
 use super::{Log, ReadError};
-use crate::contents::{Producers, SpillFile, encode_producers};
+use crate::manifest::{Producers, SpillFile, encode_producers};
 
 /// Names one page of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +64,8 @@ impl Log {
         mut cursor: ProducerCursor,
         most: Option<usize>,
     ) -> Result<ProducerPage, ReadError> {
-        let most = most.unwrap_or(self.store.config.producers_a_page());
-        let next_file = |id| self.state.borrow().contents.producers.file_from(id);
+        let most = most.unwrap_or(self.store.config.producers_per_page());
+        let next_file = |id| self.state.borrow().manifest.producers.file_from(id);
         let mut page = Producers::default();
         while let Some(file) = next_file(cursor.first_id) {
             if page.len() >= most {
@@ -80,7 +80,7 @@ impl Log {
             }
             let (mut filed, ids) = (read?.0, cursor.first_id..=*file.ids().end());
             filed.retain(|id| ids.contains(&id));
-            filed.update(&self.state.borrow().contents.producers, ids.clone());
+            filed.update(&self.state.borrow().manifest.producers, ids.clone());
             page.extend(filed.before(cursor.start));
             match ids.end().0.checked_add(1) {
                 Some(next) => cursor.first_id = ProducerId(next),
@@ -88,13 +88,13 @@ impl Log {
             }
         }
         let (mut rest, ids) = (Producers::default(), cursor.first_id..=ProducerId(i64::MAX));
-        rest.update(&self.state.borrow().contents.producers, ids);
+        rest.update(&self.state.borrow().manifest.producers, ids);
         page.extend(rest.before(cursor.start));
         Ok(self.last_page(&page, cursor))
     }
 
     fn last_page(&self, producers: &Producers, cursor: ProducerCursor) -> ProducerPage {
-        let transactions = &self.state.borrow().contents.transactions;
+        let transactions = &self.state.borrow().manifest.transactions;
         let body = encode_producers(producers, &transactions.before(cursor.start));
         ProducerPage { body, next: None }
     }
@@ -108,7 +108,7 @@ impl Log {
         mut page: Bytes,
     ) -> Option<StagedProducers> {
         let producers = Producers::decode(&mut page).ok()?;
-        let _surgery = self.surgery.lock().await;
+        let _files_lock = self.files_lock.lock().await;
         self.until_idle().await;
         let files = self.write_spill_files(producers, start).await?;
         staged.log = self.this.clone();

@@ -9,7 +9,7 @@ use crate::journal::Rounds;
 
 /// Offsets that went into one round of the journal.
 #[derive(Clone, Copy, Debug)]
-struct Span {
+struct JournalSpan {
     from: Offset,
     to: Offset,
     round: u64,
@@ -30,7 +30,7 @@ pub(super) struct Progress {
     pub(super) marked: Offset,
     /// Covers the transactional batches that are not flushed.
     pub(super) transactional: Range<Offset>,
-    spans: VecDeque<Span>,
+    spans: VecDeque<JournalSpan>,
 }
 
 impl Progress {
@@ -72,7 +72,7 @@ impl Progress {
     /// Notes that what was pending, up to `end`, is in `round`.
     pub(super) fn submit_in_round(&mut self, end: Offset, round: u64) {
         let from = self.submitted;
-        self.spans.push_back(Span {
+        self.spans.push_back(JournalSpan {
             from,
             to: end,
             round,

@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 
 use super::write::FileId;
 use super::{Log, Mode, State};
-use crate::contents::{Damage, INDEX_FORMAT, Place};
+use crate::batch_range::BatchRange;
 use crate::layout::SegmentFile;
-use crate::run::Run;
-use crate::scan::{Found, Scanner};
+use crate::manifest::{BatchBoundary, Damage, INDEX_FORMAT};
+use crate::scan::{ScanResult, Scanner};
 use crate::store::if_present;
 
 /// A read from disk takes at least this fraction of the most that it may.
@@ -48,11 +48,11 @@ pub enum ReadError {
 }
 
 /// A read from a segment's file.
-pub(super) struct Plan {
+pub(super) struct ReadPlan {
     pub(super) id: FileId,
-    pub(super) from: Place,
+    pub(super) from: BatchBoundary,
     /// The end of the segment, of what is in its file, or of what is not known to be damaged.
-    pub(super) limit: Place,
+    pub(super) limit: BatchBoundary,
 }
 
 impl Log {
@@ -69,7 +69,7 @@ impl Log {
     ) -> Result<Option<Read>, ReadError> {
         let state = &mut *self.state.borrow_mut();
         check_range(state, from)?;
-        let below = below.min(state.contents.end());
+        let below = below.min(state.manifest.end());
         let mut read = Read {
             end: from,
             ..Read::default()
@@ -80,24 +80,24 @@ impl Log {
         if find(state, from).is_none() {
             return Ok(None);
         }
-        while let Some(run) = find(state, read.end).filter(|_| read.end < below) {
+        while let Some(range) = find(state, read.end).filter(|_| read.end < below) {
             let (room, is_first) = (max_bytes.saturating_sub(read.size), read.size == 0);
             let Some((positions, end)) =
-                run.select(read.end, below, room, at_least_one && is_first)
+                range.select(read.end, below, room, at_least_one && is_first)
             else {
                 break;
             };
-            let mut slice = run.lend(positions);
+            let mut slice = range.slice(positions);
             if self.store.cache.is_pinned() {
                 slice = Bytes::copy_from_slice(&slice);
             }
             (read.size, read.end) = (read.size + slice.len(), end);
             read.slices.push(slice);
-            if end < run.end.offset {
+            if end < range.end.offset {
                 break;
             }
         }
-        if state.tail.runs_from(from).next().is_none() {
+        if state.tail.ranges_from(from).next().is_none() {
             state.cold.consumed(from, read.end);
             self.read_ahead(state, read.end, max_bytes);
         }
@@ -135,7 +135,7 @@ impl Log {
     pub fn bytes_between(&self, from: Offset, to: Offset) -> u64 {
         let state = self.state.borrow();
         let ((first, skipped), (last, taken)) = (estimate(&state, from), estimate(&state, to));
-        let whole = state.contents.segments.get(first..last).unwrap_or_default();
+        let whole = state.manifest.segments.get(first..last).unwrap_or_default();
         let sum = whole.iter().map(|segment| segment.size()).sum::<u64>() + taken;
         if from < to {
             sum.saturating_sub(skipped)
@@ -145,27 +145,27 @@ impl Log {
     }
 
     /// Shows `look` a run that holds `offset`, which is below the end.
-    pub(super) async fn with_run<T>(
+    pub(super) async fn with_range<T>(
         &self,
         offset: Offset,
         window: usize,
-        look: impl FnOnce(&Run) -> T,
+        look: impl FnOnce(&BatchRange) -> T,
     ) -> Result<T, ReadError> {
         loop {
             {
                 let state = self.state.borrow();
                 check_range(&state, offset)?;
-                if let Some(run) = find(&state, offset) {
-                    return Ok(look(run));
+                if let Some(range) = find(&state, offset) {
+                    return Ok(look(range));
                 }
             }
             self.load(offset, window).await?;
         }
     }
 
-    pub(super) async fn lane(&self) -> MutexGuard<'_, ()> {
-        let lanes = &self.store.read_lanes;
-        lanes[(self.id.0 % lanes.len() as u64) as usize]
+    pub(super) async fn read_lock(&self) -> MutexGuard<'_, ()> {
+        let locks = &self.store.read_locks;
+        locks[(self.id.0 % locks.len() as u64) as usize]
             .lock()
             .await
     }
@@ -178,11 +178,11 @@ impl Log {
             self.window(max_bytes.saturating_mul(2)),
         );
         let mut ready = 0;
-        while let Some(run) = state.cold.find(next) {
-            ready += (run.end.position - run.position_of(next)) as usize;
-            next = run.end.offset;
+        while let Some(range) = state.cold.find(next) {
+            ready += (range.end.position - range.position_of(next)) as usize;
+            next = range.end.offset;
         }
-        let is_cached = next >= state.contents.end() || find(state, next).is_some();
+        let is_cached = next >= state.manifest.end() || find(state, next).is_some();
         let has_room = self.store.cache.cold.available() >= 2 * window;
         if ready >= wanted || is_cached || !has_room || state.cold.reading_ahead {
             return;
@@ -203,7 +203,7 @@ impl Log {
 
     /// Brings the batch that holds `offset` into memory, where it stays until the caller yields.
     async fn load(&self, offset: Offset, window: usize) -> Result<(), ReadError> {
-        let _lane = self.lane().await;
+        let _read_lock = self.read_lock().await;
         self.store.cache.shrink();
         let mut reached = None;
         while let Some(plan) = self.plan_read(offset, reached)? {
@@ -213,9 +213,9 @@ impl Log {
             let path = self.path(plan.id.base, SegmentFile::Log);
             let scan = self.scan(&plan, self.window(window));
             match self.store.io.attempt("read", &path, scan).await {
-                Some(Ok(run)) => {
-                    reached = Some((plan.id.version, run.end));
-                    self.keep(plan.id, run, offset);
+                Some(Ok(range)) => {
+                    reached = Some((plan.id.version, range.end));
+                    self.keep(plan.id, range, offset);
                 }
                 Some(Err(damage)) => self.report_damage(plan.id, damage),
                 None => {}
@@ -228,24 +228,24 @@ impl Log {
     fn plan_read(
         &self,
         offset: Offset,
-        reached: Option<(u64, Place)>,
-    ) -> Result<Option<Plan>, ReadError> {
+        reached: Option<(u64, BatchBoundary)>,
+    ) -> Result<Option<ReadPlan>, ReadError> {
         let state = &mut *self.state.borrow_mut();
         check_range(state, offset)?;
-        if offset == state.contents.end() {
+        if offset == state.manifest.end() {
             return Err(ReadError::OutOfRange);
         }
         if find(state, offset).is_some() {
             return Ok(None);
         }
-        let segment = state.contents.segment_mut(offset);
+        let segment = state.manifest.segment_mut(offset);
         let (position, end) = state.writer.readable(segment);
         let limit = match segment.damage_from(offset) {
             Some(damage) if damage.from.offset <= offset => {
                 return Err(ReadError::Damaged(damage.offsets()));
             }
             Some(damage) => damage.from,
-            None => Place {
+            None => BatchBoundary {
                 offset: end,
                 position,
                 ..segment.end
@@ -253,44 +253,52 @@ impl Log {
         };
         let id = FileId::from(&*segment);
         let indexed = segment.index.before(offset);
-        let reached = reached.and_then(|(version, place)| (version == id.version).then_some(place));
+        let reached =
+            reached.and_then(|(version, boundary)| (version == id.version).then_some(boundary));
         let from = (indexed.into_iter().chain(reached))
             .chain(segment.damage.iter().map(|damage| damage.to))
             .chain(state.cold.cursors(id.base))
-            .filter(|place| place.offset <= offset)
-            .max_by_key(|place| place.offset);
-        let from = from.unwrap_or(Place::first(id.base));
-        Ok(Some(Plan { id, from, limit }))
+            .filter(|boundary| boundary.offset <= offset)
+            .max_by_key(|boundary| boundary.offset);
+        let from = from.unwrap_or(BatchBoundary::first(id.base));
+        Ok(Some(ReadPlan { id, from, limit }))
     }
 
     /// The batches where `plan` starts, or the extent of the damage there.
-    pub(super) async fn scan(&self, plan: &Plan, window: usize) -> io::Result<Result<Run, Damage>> {
+    pub(super) async fn scan(
+        &self,
+        plan: &ReadPlan,
+        window: usize,
+    ) -> io::Result<Result<BatchRange, Damage>> {
         let file = if_present(self.open(plan.id, OpenMode::Existing).await)?;
         let scanner = Scanner {
             file,
             segment: plan.id.base,
             limit: plan.limit.position,
             end: plan.limit.offset,
-            epochs: Some(self.state.borrow().contents.epochs.clone()),
+            epochs: Some(self.state.borrow().manifest.epochs.clone()),
             budget: self.store.cache.memory.clone(),
-            pace: Some(Rc::clone(&self.store.read_pace)),
+            pacer: Some(Rc::clone(&self.store.read_pacer)),
         };
-        if let Found::Batches(run) = scanner.read(plan.from, window).await? {
-            return Ok(Ok(run));
+        if let ScanResult::Batches(range) = scanner.read(plan.from, window).await? {
+            return Ok(Ok(range));
         }
         self.load_index(plan.id).await;
         let known: Vec<_> = {
             let mut state = self.state.borrow_mut();
-            let places = state.contents.segment_mut(plan.id.base).index.places();
-            places.iter().map(|place| place.position).collect()
+            let boundaries = state.manifest.segment_mut(plan.id.base).index.boundaries();
+            boundaries
+                .iter()
+                .map(|boundary| boundary.position)
+                .collect()
         };
         let resumed = scanner
             .resume(plan.from, plan.limit.offset + -1, &known)
             .await?;
         let max_timestamp = plan.limit.max_timestamp;
-        let to = resumed.map_or(plan.limit, |place| Place {
+        let to = resumed.map_or(plan.limit, |boundary| BatchBoundary {
             max_timestamp,
-            ..place
+            ..boundary
         });
         Ok(Err(Damage {
             from: plan.from,
@@ -299,32 +307,34 @@ impl Log {
     }
 
     /// Learns from a run that was read, and keeps it if it holds `wanted`.
-    fn keep(&self, id: FileId, run: Run, wanted: Offset) {
+    fn keep(&self, id: FileId, range: BatchRange, wanted: Offset) {
         let (store, state) = (&self.store, &mut *self.state.borrow_mut());
-        store.count(|counters| counters.disk_read_bytes += run.size() as u64);
+        store.count(|counters| counters.disk_read_bytes += range.size() as u64);
         store.note_load();
-        let Some(segment) = state.contents.unchanged(id.base, id.version) else {
+        let Some(segment) = state.manifest.unchanged(id.base, id.version) else {
             return;
         };
         if !segment.index.is_partial() {
             let unsaved = segment.index.unsaved();
-            for (place, _) in run.headers() {
-                segment.index.note(place, store.config.index_interval_bytes);
+            for (boundary, _) in range.headers() {
+                segment
+                    .index
+                    .note(boundary, store.config.index_interval_bytes);
             }
             if segment.index.unsaved() > unsaved {
                 self.note_change(state);
             }
         }
-        if run.holds(wanted) && state.mode != Mode::Deleted {
-            (store.cache).note_cold(self.this.clone(), run.first.offset, store.host.now());
-            state.cold.insert(run, &store.cache.cold);
+        if range.holds(wanted) && state.mode != Mode::Deleted {
+            (store.cache).note_cold(self.this.clone(), range.first.offset, store.host.now());
+            state.cold.insert(range, &store.cache.cold);
         }
     }
 
     pub(super) fn report_damage(&self, id: FileId, damage: Damage) {
         {
             let state = &mut *self.state.borrow_mut();
-            let segment = state.contents.unchanged(id.base, id.version);
+            let segment = state.manifest.unchanged(id.base, id.version);
             let Some(segment) = segment.filter(|_| state.mode != Mode::Deleted) else {
                 return;
             };
@@ -341,7 +351,7 @@ impl Log {
     /// Reads a segment's index unless it is all in memory, and says whether it had to.
     pub(super) async fn load_index(&self, id: FileId) -> bool {
         let is_partial = |state: &mut State| {
-            let segment = state.contents.unchanged(id.base, id.version);
+            let segment = state.manifest.unchanged(id.base, id.version);
             segment.is_some_and(|segment| segment.index.is_partial())
         };
         if !is_partial(&mut self.state.borrow_mut()) {
@@ -353,11 +363,11 @@ impl Log {
             // One that is damaged, or newer, is rebuilt like one that is missing.
             other => Ok(other.ok().flatten()),
         };
-        let file = self.store.io.insist("read", &path, read).await;
+        let file = self.store.io.retry("read", &path, read).await;
         if let Some(segment) = self
             .state
             .borrow_mut()
-            .contents
+            .manifest
             .unchanged(id.base, id.version)
         {
             segment.index.load(id.version, file);
@@ -370,24 +380,24 @@ fn check_range(state: &State, offset: Offset) -> Result<(), ReadError> {
     if state.mode == Mode::Deleted {
         return Err(ReadError::Deleted);
     }
-    if offset < state.contents.start || offset > state.contents.end() {
+    if offset < state.manifest.start || offset > state.manifest.end() {
         return Err(ReadError::OutOfRange);
     }
     Ok(())
 }
 
 #[inline]
-fn find(state: &State, offset: Offset) -> Option<&Run> {
-    let recent = state.tail.runs_from(offset).next();
+fn find(state: &State, offset: Offset) -> Option<&BatchRange> {
+    let recent = state.tail.ranges_from(offset).next();
     recent.or_else(|| state.cold.find(offset))
 }
 
 /// The number of the segment that holds `offset`, and about where in it that is.
 fn estimate(state: &State, offset: Offset) -> (usize, u64) {
-    let number = state.contents.locate(offset);
-    let segment = &state.contents.segments[number];
+    let number = state.manifest.locate(offset);
+    let segment = &state.manifest.segments[number];
     let position = match find(state, offset) {
-        Some(run) => run.position_of(offset),
+        Some(range) => range.position_of(offset),
         None if offset >= segment.end.offset => segment.size(),
         None => {
             let records = (segment.end.offset - segment.base).max(1) as u128;

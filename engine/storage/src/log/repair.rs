@@ -15,9 +15,9 @@ use skidway_records::{BatchError, Batches, CheckedBatch, HEADER_SIZE, Marker, Of
 use super::write::FileId;
 use super::{Log, Mode};
 use crate::blocks::{gather, patch, read_at};
-use crate::contents::{Contents, Damage, Place};
-use crate::filler::{WIDEST, clip, filler, span};
+use crate::empty_batch::{MAX_SPAN, clip, empty_batch, span};
 use crate::layout::SegmentFile;
+use crate::manifest::{BatchBoundary, Damage, LogManifest};
 use crate::store::{flush_dir, flush_file, if_present};
 
 const COPY_PIECE: usize = 1 << 20;
@@ -91,8 +91,8 @@ impl Log {
         let batches = Batches::new(loan.batches).collect::<Result<Vec<_>, _>>()?;
         if lender.pruned_below < theirs && self.may_miss_tombstones(&batches, theirs)? {
             let damage = {
-                let _surgery = self.begin_repair(&batches).await?;
-                let _lane = self.lane().await;
+                let _files_lock = self.begin_repair(&batches).await?;
+                let _read_lock = self.read_lock().await;
                 let (base, damage, _) = self.choose(&batches)?;
                 self.isolate(base, damage).await;
                 damage
@@ -123,14 +123,14 @@ impl Log {
         purged_below: Offset,
     ) -> Result<bool, RepairError> {
         let (_, damage, batches) = self.choose(batches)?;
-        let contents = &self.state.borrow().contents;
+        let manifest = &self.state.borrow().manifest;
         let has_dirty_hole = |batch: &CheckedBatch| {
             let offsets = span(batch.header());
             i64::from(batch.header().count()) < offsets.end - offsets.start
                 && offsets.start < purged_below
-                && offsets.end > contents.cleaned.to
+                && offsets.end > manifest.cleaned.to
         };
-        Ok(contents.start < damage.from.offset && batches.iter().any(has_dirty_hole))
+        Ok(manifest.start < damage.from.offset && batches.iter().any(has_dirty_hole))
     }
 
     /// Seals and saves the segment whose damage `batches` are for.
@@ -138,18 +138,18 @@ impl Log {
         &self,
         batches: &[CheckedBatch],
     ) -> Result<MutexGuard<'_, ()>, RepairError> {
-        let surgery = self.surgery.lock().await;
+        let files_lock = self.files_lock.lock().await;
         let (base, ..) = self.choose(batches)?;
         {
             let state = &mut *self.state.borrow_mut();
-            if state.contents.active().base == base {
+            if state.manifest.active().base == base {
                 self.roll(state);
             }
         }
-        if self.state.borrow().contents.saved.segment <= base {
+        if self.state.borrow().manifest.saved.segment <= base {
             self.drain().await;
         }
-        Ok(surgery)
+        Ok(files_lock)
     }
 
     /// `ours` is the [`Log::purged_below`] that the lender was told, and `theirs` its own.
@@ -159,20 +159,20 @@ impl Log {
         ours: Offset,
         theirs: Offset,
     ) -> Result<(), RepairError> {
-        let _surgery = self.begin_repair(batches).await?;
+        let _files_lock = self.begin_repair(batches).await?;
         // A batch must not pass for the latest of a producer whose later ones are in a file.
         for producer in batches.iter().filter_map(|batch| batch.header().producer()) {
             self.look_up(producer.id).await;
         }
         // Readers find damage, so they wait while it is moved about.
-        let _lane = self.lane().await;
+        let _read_lock = self.read_lock().await;
         let (base, damage, batches) = self.choose(batches)?;
         if self.purged_below() > ours.max(damage.from.offset) {
             return Err(RepairError::Outdated);
         }
         {
             let state = &mut *self.state.borrow_mut();
-            let cleaned = &mut state.contents.cleaned;
+            let cleaned = &mut state.manifest.cleaned;
             // The replica may not have compacted them yet.
             cleaned.to = cleaned.to.min(damage.from.offset);
             if damage.from.offset < theirs {
@@ -193,13 +193,13 @@ impl Log {
         batches: &[CheckedBatch],
     ) -> Result<(Offset, Damage, Vec<CheckedBatch>), RepairError> {
         let state = self.state.borrow();
-        let contents = &state.contents;
-        let batches = [&stand_ins(contents, batches), batches].concat();
+        let manifest = &state.manifest;
+        let batches = [&padding_before_start(manifest, batches), batches].concat();
         let starts_here = |damage: &&Damage| {
             let mut spans = batches.iter().map(|batch| span(batch.header()));
             spans.any(|span| span.contains(&damage.from.offset))
         };
-        let damage = contents
+        let damage = manifest
             .damage()
             .find(starts_here)
             .filter(|_| state.mode == Mode::Open);
@@ -214,21 +214,21 @@ impl Log {
             let epoch = Some(batch.header().leader_epoch());
             if offsets.start != next
                 || offsets.end > damage.to.offset
-                || contents.epochs.at(next) != epoch
+                || manifest.epochs.at(next) != epoch
             {
                 return Err(RepairError::Mismatch(offsets.start));
             }
             next = offsets.end;
             chosen.push(batch);
         }
-        Ok((contents.segment(damage.from.offset).base, damage, chosen))
+        Ok((manifest.segment(damage.from.offset).base, damage, chosen))
     }
 
     /// Makes `damage` the end of its segment, durably, and takes the bad bytes out of its size.
     async fn isolate(&self, base: Offset, damage: Damage) {
         let (id, rest) = {
             let state = self.state.borrow();
-            let segment = state.contents.segment(base);
+            let segment = state.manifest.segment(base);
             (
                 FileId::from(segment),
                 segment.rest_after(damage.to, self.new_version()),
@@ -240,12 +240,12 @@ impl Log {
                 let target = self.create(rest.into()).await?;
                 (self.copy(id, damage.to.position, rest.size(), &*target)).await
             };
-            io.insist("write", &self.path(rest.base, SegmentFile::Log), copy)
+            io.retry("write", &self.path(rest.base, SegmentFile::Log), copy)
                 .await;
         }
         let version = self.new_version();
         let has_bytes = rest.is_some() || damage.from.position < damage.to.position;
-        let draft = has_bytes.then(|| self.path(base, SegmentFile::Draft(version)));
+        let draft = has_bytes.then(|| self.path(base, SegmentFile::Replacement(version)));
         if let Some(draft) = &draft {
             let copy = async || {
                 disk.create_dir(&self.directory).await?;
@@ -253,14 +253,14 @@ impl Log {
                 self.copy(id, 0, damage.from.position, &*target).await?;
                 flush_dir(disk, &self.directory).await
             };
-            io.insist("write", draft, copy).await;
+            io.retry("write", draft, copy).await;
         }
         {
             let state = &mut *self.state.borrow_mut();
-            let number = state.contents.locate(base);
-            state.contents.segments[number].end_with_loss(damage.from, damage.to.offset, version);
-            state.contents.segments.splice(number + 1..number + 1, rest);
-            state.tail.evict(state.contents.saved.segment + -1);
+            let number = state.manifest.locate(base);
+            state.manifest.segments[number].end_with_loss(damage.from, damage.to.offset, version);
+            state.manifest.segments.splice(number + 1..number + 1, rest);
+            state.tail.evict(state.manifest.saved.segment + -1);
             state.cold.clear();
         }
         self.store.files.close(id.version);
@@ -268,7 +268,7 @@ impl Log {
         if let Some(draft) = &draft {
             self.rename_draft(draft, base).await;
             let flush = async || flush_dir(disk, &self.directory).await;
-            io.insist("flush", &self.directory, flush).await;
+            io.retry("flush", &self.directory, flush).await;
         }
     }
 
@@ -296,9 +296,9 @@ impl Log {
 
     /// Appends `batches` to the segment that ends with `damage`.
     async fn refill(&self, base: Offset, damage: Damage, batches: &[CheckedBatch]) {
-        let id = FileId::from(self.state.borrow().contents.segment(base));
-        let end = (batches.iter()).fold(damage.from, |place: Place, batch| {
-            place.after(batch.header())
+        let id = FileId::from(self.state.borrow().manifest.segment(base));
+        let end = (batches.iter()).fold(damage.from, |boundary: BatchBoundary, batch| {
+            boundary.after(batch.header())
         });
         let pieces: Vec<_> = batches.iter().map(|batch| batch.bytes().clone()).collect();
         let write = async || {
@@ -313,19 +313,19 @@ impl Log {
             self.trim_file(id, end.position, true).await
         };
         let path = self.path(base, SegmentFile::Log);
-        self.store.io.insist("write", &path, write).await;
+        self.store.io.retry("write", &path, write).await;
         {
             let (state, now) = (&mut *self.state.borrow_mut(), self.store.now());
-            let segment = state.contents.segment_mut(base);
+            let segment = state.manifest.segment_mut(base);
             segment.end_with_loss(end, damage.to.offset, id.version);
             for batch in batches {
                 let header = batch.header();
                 let marker = Marker::in_batch(header, &batch.bytes()[HEADER_SIZE..]);
                 state
-                    .contents
+                    .manifest
                     .producers
                     .record_repaired(header, marker, now);
-                state.contents.transactions.used |= header.is_transactional();
+                state.manifest.transactions.used |= header.is_transactional();
             }
             self.note_change(state);
         }
@@ -334,20 +334,20 @@ impl Log {
 }
 
 /// Empty batches for damage before the start of the log, which no replica lends, up to `lent`.
-fn stand_ins(contents: &Contents, lent: &[CheckedBatch]) -> Vec<CheckedBatch> {
+fn padding_before_start(manifest: &LogManifest, lent: &[CheckedBatch]) -> Vec<CheckedBatch> {
     let first = lent.first().map(|batch| batch.header().base_offset());
-    let (Some(damage), Some(end)) = (contents.damage().next(), first) else {
+    let (Some(damage), Some(end)) = (manifest.damage().next(), first) else {
         return Vec::new();
     };
-    let (mut next, mut fillers) = (damage.from.offset, Vec::new());
+    let (mut next, mut empty_batches) = (damage.from.offset, Vec::new());
     while next < end
-        && end <= contents.start
-        && let Some(epoch) = contents.epochs.at(next)
-        && let Some((_, epoch_end)) = contents.epochs.end_of(epoch, end)
+        && end <= manifest.start
+        && let Some(epoch) = manifest.epochs.at(next)
+        && let Some((_, epoch_end)) = manifest.epochs.end_of(epoch, end)
     {
-        let until = epoch_end.min(end).min(next + WIDEST);
-        fillers.push(filler(next..until, epoch));
+        let until = epoch_end.min(end).min(next + MAX_SPAN);
+        empty_batches.push(empty_batch(next..until, epoch));
         next = until;
     }
-    fillers
+    empty_batches
 }

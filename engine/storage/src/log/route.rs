@@ -4,8 +4,8 @@ use bytes::Bytes;
 use skidway_records::Offset;
 
 use super::{Log, Mode, State};
-use crate::journal::Draft;
-use crate::journal::round::Entry;
+use crate::journal::RoundBuilder;
+use crate::journal::round::JournalEntry;
 use crate::store::Job;
 
 impl Log {
@@ -17,14 +17,14 @@ impl Log {
     /// Completes once all that is in the log now is flushed, or has been cut or deleted.
     pub async fn flush(&self) {
         self.request_flush();
-        let (end, cuts) = (self.end(), self.state.borrow().cuts);
-        let is_done = || self.flushed() >= end || self.state.borrow().has_lost(cuts);
+        let (end, truncations) = (self.end(), self.state.borrow().truncations);
+        let is_done = || self.flushed() >= end || self.state.borrow().has_lost(truncations);
         self.stepped.until(is_done).await;
     }
 
     #[inline]
     pub(super) fn after_append(&self, state: &mut State, flush: bool) {
-        let (store, end) = (&self.store, state.contents.end());
+        let (store, end) = (&self.store, state.manifest.end());
         let unflushed = (end - state.progress.flush_wanted).unsigned_abs();
         let interval = state.config.flush_interval;
         let flush = flush || state.progress.flush_wanted < state.progress.transactional.end;
@@ -44,7 +44,7 @@ impl Log {
 
     /// Whether the log may write.
     #[inline]
-    pub(super) fn is_ungated(&self, state: &State) -> bool {
+    pub(super) fn may_write(&self, state: &State) -> bool {
         state.mode != Mode::Deleted && self.store.checkpointer.is_durable(state.gate)
     }
 
@@ -52,7 +52,7 @@ impl Log {
     #[inline]
     pub(super) fn schedule(&self, state: &mut State) {
         let store = &self.store;
-        if !self.is_ungated(state) {
+        if !self.may_write(state) {
             return;
         }
         let is_small = (1..store.config.direct_bytes).contains(&state.progress.pending);
@@ -67,36 +67,40 @@ impl Log {
         if state.writer.begin_flush(&state.progress) {
             store.workers.submit(store, self.this.clone(), Job::Flush);
         }
-        if state.writer.begin_write(is_large, &state.contents) {
+        if state.writer.begin_write(is_large, &state.manifest) {
             store.workers.submit(store, self.this.clone(), Job::Write);
         }
     }
 
     /// Adds what is pending to a round of the journal. Gives false if it has to wait for the next.
-    pub(crate) fn contribute(&self, draft: &mut Draft) -> bool {
+    pub(crate) fn contribute(&self, builder: &mut RoundBuilder) -> bool {
         let state = &mut *self.state.borrow_mut();
-        if self.is_ungated(state) {
+        if self.may_write(state) {
             let State { progress, tail, .. } = state;
-            let entry = |segment, position, batches| Entry {
+            let entry = |segment, position, batches| JournalEntry {
                 log: self.id,
                 flushed: progress.flushed,
                 segment,
                 position,
                 batches,
-                spoiled: false,
+                damaged: false,
             };
             if (1..self.store.config.direct_bytes).contains(&progress.pending) {
-                let entries = tail.runs_from(progress.submitted).map(|run| {
-                    let position = run.position_of(progress.submitted);
-                    entry(run.segment, position, run.lend(position..run.end.position))
+                let entries = tail.ranges_from(progress.submitted).map(|range| {
+                    let position = range.position_of(progress.submitted);
+                    entry(
+                        range.segment,
+                        position,
+                        range.slice(position..range.end.position),
+                    )
                 });
-                if !draft.add(entries, progress.flush_wanted > progress.submitted) {
+                if !builder.add(entries, progress.flush_wanted > progress.submitted) {
                     return false;
                 }
-                progress.submit_in_round(state.contents.end(), draft.number());
+                progress.submit_in_round(state.manifest.end(), builder.number());
                 progress.marked = progress.flushed;
             } else if state.mark_wanted && progress.marked < progress.flushed {
-                if !draft.add([entry(Offset(0), 0, Bytes::new())].into_iter(), false) {
+                if !builder.add([entry(Offset(0), 0, Bytes::new())].into_iter(), false) {
                     return false;
                 }
                 progress.marked = progress.flushed;
@@ -119,11 +123,11 @@ impl Log {
 
     pub(crate) fn on_journal_flush(&self) {
         self.state.borrow_mut().listed.journal_flush = false;
-        self.take_stock();
+        self.on_io_completed();
     }
 
     /// Acts on I/O that has completed: queues what follows from it, and tells who waits.
-    pub(crate) fn take_stock(&self) {
+    pub(crate) fn on_io_completed(&self) {
         let mut borrowed = self.state.borrow_mut();
         let (state, store) = (&mut *borrowed, &self.store);
         let State {
@@ -139,7 +143,7 @@ impl Log {
         if progress.marked < progress.flushed && !std::mem::replace(&mut listed.mark, true) {
             store.upkeep.mark_soon(self.this.clone());
         }
-        if state.writer.backlog(state.contents.active()) >= store.config.write_behind_bytes
+        if state.writer.backlog(state.manifest.active()) >= store.config.write_behind_bytes
             && state.progress.written > state.writer.stored()
             && !std::mem::replace(&mut state.listed.write_behind, true)
         {

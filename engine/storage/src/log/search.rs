@@ -8,7 +8,7 @@ use skidway_records::{CheckedBatch, Offset, RecordTime, Timestamp};
 
 use super::write::FileId;
 use super::{Log, ReadError};
-use crate::contents::Place;
+use crate::manifest::BatchBoundary;
 
 /// What a search reads from disk at a time.
 const WINDOW: usize = 256 << 10;
@@ -27,9 +27,9 @@ impl Log {
     /// The first record before `below` that has the largest timestamp of those.
     pub async fn latest_record(&self, below: Offset) -> Result<Option<RecordTime>, ReadError> {
         let mut segments: Vec<_> = {
-            let contents = &self.state.borrow().contents;
-            let candidates = contents.segments.iter().map(|segment| {
-                let offsets = segment.base.max(contents.start)..segment.end.offset.min(below);
+            let manifest = &self.state.borrow().manifest;
+            let candidates = manifest.segments.iter().map(|segment| {
+                let offsets = segment.base.max(manifest.start)..segment.end.offset.min(below);
                 (segment.end.max_timestamp, offsets, FileId::from(segment))
             });
             candidates
@@ -55,16 +55,16 @@ impl Log {
     ) -> Result<Option<RecordTime>, ReadError> {
         loop {
             let id = {
-                let contents = &self.state.borrow().contents;
-                offsets = offsets.start.max(contents.start)..offsets.end.min(contents.end());
-                let mut segments = contents.segments[contents.locate(offsets.start)..].iter();
+                let manifest = &self.state.borrow().manifest;
+                offsets = offsets.start.max(manifest.start)..offsets.end.min(manifest.end());
+                let mut segments = manifest.segments[manifest.locate(offsets.start)..].iter();
                 match segments.find(|segment| segment.end.max_timestamp >= time) {
                     Some(segment) => FileId::from(segment),
                     None => return Ok(None),
                 }
             };
             let passed = self
-                .last_place(id, |place| place.max_timestamp < time)
+                .last_indexed_boundary(id, |boundary| boundary.max_timestamp < time)
                 .await;
             offsets.start = offsets.start.max(passed.offset);
             if offsets.is_empty() {
@@ -96,7 +96,7 @@ impl Log {
         // The index knows the latest time before a place. Unless that record is before the start,
         // only what follows the place has to be read.
         let known = self
-            .last_place(id, |place| place.offset <= offsets.end)
+            .last_indexed_boundary(id, |boundary| boundary.offset <= offsets.end)
             .await;
         let mut best = self
             .first_in(known.max_timestamp, offsets.start..known.offset)
@@ -121,18 +121,22 @@ impl Log {
     }
 
     /// The last known place of a segment that is `within` some limit.
-    pub(super) async fn last_place(&self, id: FileId, within: impl Fn(&Place) -> bool) -> Place {
+    pub(super) async fn last_indexed_boundary(
+        &self,
+        id: FileId,
+        within: impl Fn(&BatchBoundary) -> bool,
+    ) -> BatchBoundary {
         self.load_index(id).await;
         let mut state = self.state.borrow_mut();
         let found = state
-            .contents
+            .manifest
             .unchanged(id.base, id.version)
             .and_then(|segment| {
                 let end = segment.end;
-                let places = segment.index.places().iter().copied().chain([end]);
-                places.take_while(within).last()
+                let boundaries = segment.index.boundaries().iter().copied().chain([end]);
+                boundaries.take_while(within).last()
             });
-        found.unwrap_or(Place::first(id.base))
+        found.unwrap_or(BatchBoundary::first(id.base))
     }
 
     /// Shows `look` the batches that reach `time` in the first run at `offsets`, while it gives
@@ -143,18 +147,20 @@ impl Log {
         time: Timestamp,
         mut look: impl FnMut(&CheckedBatch) -> bool,
     ) -> Result<Offset, ReadError> {
-        let visited = self.with_run(offsets.start, WINDOW, |run| {
-            let headers = run
+        let visited = self.with_range(offsets.start, WINDOW, |range| {
+            let headers = range
                 .headers()
-                .take_while(|(place, _)| place.offset < offsets.end);
+                .take_while(|(boundary, _)| boundary.offset < offsets.end);
             let mut batches = headers
                 .filter(|(_, header)| {
                     header.end_offset() > offsets.start && header.max_timestamp() >= time
                 })
-                .map(|(place, header)| run.lend(place.position..place.after(&header).position))
+                .map(|(boundary, header)| {
+                    range.slice(boundary.position..boundary.after(&header).position)
+                })
                 .filter_map(|bytes| CheckedBatch::parse(bytes).ok());
             batches.all(|batch| look(&batch));
-            run.end.offset
+            range.end.offset
         });
         let next = match visited.await {
             // Retention or a truncation came between; the caller looks again at what is left.

@@ -22,7 +22,7 @@ impl Log {
         let layout = self.store.directory.layout();
         let from = from.max(self.start());
         // The same offsets can be set aside again, but never with the same last epoch and end.
-        let (name, end) = (self.state.borrow().contents.name.directory(), self.end());
+        let (name, end) = (self.state.borrow().manifest.name.directory(), self.end());
         let epoch = self.epoch_at(end + -1).unwrap_or_default();
         let log_dir = layout.set_aside().join(format!("{name}.cut"));
         let dir = log_dir.join(format!("epoch-{epoch}-end-{end}"));
@@ -37,7 +37,7 @@ impl Log {
             disk.open(&path, OpenMode::Create).await?;
             flush_dir(disk, &dir).await
         };
-        io.insist("create", &path, create).await;
+        io.retry("create", &path, create).await;
         self.copy_out(from, &path).await.ok()?;
         Some(path)
     }
@@ -45,7 +45,7 @@ impl Log {
     async fn copy_out(&self, mut next: Offset, path: &Path) -> Result<(), ReadError> {
         let (disk, io) = (&*self.store.host.disk, &self.store.io);
         let open = async || disk.open(path, OpenMode::Create).await;
-        let (file, mut size) = (io.insist("open", path, open).await, 0);
+        let (file, mut size) = (io.retry("open", path, open).await, 0);
         while next < self.end() {
             let read = match self.read(next, self.end(), COPY_PIECE, true).await {
                 Ok(read) => read,
@@ -61,14 +61,14 @@ impl Log {
                 Err(error) => return Err(error),
             };
             let write = async || patch(&*file, size, &read.slices, &self.store.cache.memory).await;
-            io.insist("write", path, write).await;
+            io.retry("write", path, write).await;
             (next, size) = (read.end, size + read.size as u64);
         }
         let finish = async || -> io::Result<()> {
             file.set_size(size).await?;
             flush_file(&*file).await
         };
-        io.insist("flush", path, finish).await;
+        io.retry("flush", path, finish).await;
         Ok(())
     }
 }

@@ -14,8 +14,8 @@ use skidway_host::document;
 use skidway_records::{Offset, ProducerId, Timestamp};
 
 use super::{Log, Mode, ReadError, State};
-use crate::contents::{Producers, SPILL_FORMAT, SpillFile};
 use crate::layout::spill_file_names;
+use crate::manifest::{Producers, SPILL_FORMAT, SpillFile};
 use crate::mirror::write_copy;
 use crate::store::{flush_dir, if_present};
 
@@ -45,7 +45,7 @@ impl Log {
     /// Whether what the log remembers of this producer must first be read from disk.
     pub fn needs_lookup(&self, id: ProducerId) -> bool {
         let state = self.state.borrow();
-        state.spill.is_awaited(id) || state.contents.producers.file_to_read(id).is_some()
+        state.spill.is_awaited(id) || state.manifest.producers.file_to_read(id).is_some()
     }
 
     /// Looks a producer up, and runs `job` before any later batch of it can be appended. The `bytes`
@@ -86,7 +86,7 @@ impl Log {
                     state.spill.is_looking_up = false;
                     return;
                 };
-                (id, state.contents.producers.file_to_read(id))
+                (id, state.manifest.producers.file_to_read(id))
             };
             let ids = file.map_or(id..=id, |file| file.ids());
             let filed = match file {
@@ -106,7 +106,7 @@ impl Log {
             };
             for (id, jobs) in jobs {
                 if let Some((filed, _)) = &filed {
-                    self.state.borrow_mut().contents.producers.load(id, filed);
+                    self.state.borrow_mut().manifest.producers.load(id, filed);
                     self.store.spiller.count_new_producers(1);
                 }
                 self.store.count(|counters| counters.producer_lookups += 1);
@@ -114,7 +114,7 @@ impl Log {
             }
             self.store.cache.drained.raise();
             if let (Some(file), Some((mut rebuilt, true))) = (file, filed)
-                && let Some(_surgery) = self.surgery.try_lock()
+                && let Some(_files_lock) = self.files_lock.try_lock()
             {
                 // Those that are whole in memory might outlive their expiry in the file.
                 rebuilt.retain(|id| self.needs_lookup(id));
@@ -128,7 +128,7 @@ impl Log {
     /// Whether `file` is still the log's, and nothing has been cut from it since.
     fn lists(&self, file: SpillFile) -> bool {
         let state = self.state.borrow();
-        let mut files = state.contents.producers.files().iter();
+        let mut files = state.manifest.producers.files().iter();
         files.any(|listed| (listed.name, listed.end) == (file.name, file.end))
     }
 
@@ -163,24 +163,24 @@ impl Log {
             Err(document::ReadError::Io(_, error)) => Err(error),
             other => Ok(other.ok().flatten()),
         };
-        let _lane = self.lane().await;
-        let document = self.store.io.insist("read", path, read).await?;
+        let _read_lock = self.read_lock().await;
+        let document = self.store.io.retry("read", path, read).await?;
         file.decode_body(document.body).ok()
     }
 
     async fn rebuild(&self, file: SpillFile) -> Result<Producers, ReadError> {
         let (mut found, mut next) = (Producers::default(), file.from.max(self.start()));
         while next < file.end.min(self.end()) {
-            let visited = self.with_run(next, WINDOW, |run| {
-                for (place, header) in run.headers() {
+            let visited = self.with_range(next, WINDOW, |range| {
+                for (boundary, header) in range.headers() {
                     if header.end_offset() > next
                         && header.base_offset() < file.end
                         && (header.producer()).is_some_and(|it| file.ids().contains(&it.id))
                     {
-                        found.record(&header, run.marker(place, &header), file.last_seen);
+                        found.record(&header, range.marker(boundary, &header), file.last_seen);
                     }
                 }
-                run.end.offset
+                range.end.offset
             });
             match visited.await {
                 Ok(end) => next = end,
@@ -195,10 +195,10 @@ impl Log {
 
     /// When each producer that could be spilled last wrote.
     pub(crate) fn idle_producers(&self, times: &mut Vec<Timestamp>) {
-        let contents = &mut self.state.borrow_mut().contents;
-        contents.producers.forget_absent();
-        let all = contents.producers.last_seen();
-        let idle = all.filter(|&(id, _)| contents.transactions.open(id).is_none());
+        let manifest = &mut self.state.borrow_mut().manifest;
+        manifest.producers.forget_absent();
+        let all = manifest.producers.last_seen();
+        let idle = all.filter(|&(id, _)| manifest.transactions.open(id).is_none());
         times.extend(idle.map(|(_, time)| time));
     }
 
@@ -206,13 +206,13 @@ impl Log {
     /// is open.
     pub(crate) async fn spill_producers(&self, time: Timestamp) -> Option<()> {
         // Appends may be waiting for this, and whoever holds it for something slow.
-        let _surgery = self.surgery.try_lock()?;
-        let (most, mut after) = (self.store.config.producers_a_file, ProducerId(i64::MIN));
+        let _files_lock = self.files_lock.try_lock()?;
+        let (most, mut after) = (self.store.config.producers_per_file, ProducerId(i64::MIN));
         loop {
             let eviction = {
-                let contents = &self.state.borrow().contents;
-                let busy = |id| contents.transactions.open(id).is_some();
-                contents.producers.next_eviction(after, time, most, busy)?
+                let manifest = &self.state.borrow().manifest;
+                let busy = |id| manifest.transactions.open(id).is_some();
+                manifest.producers.next_eviction(after, time, most, busy)?
             };
             let mut all = Producers::default();
             if let Some(file) = eviction.file {
@@ -225,7 +225,7 @@ impl Log {
     }
 
     /// Writes `all` to new files in place of `old`, and drops the `evicted` from memory. The caller
-    /// holds `surgery`.
+    /// holds `files_lock`.
     async fn replace_file(
         &self,
         old: Option<SpillFile>,
@@ -235,7 +235,7 @@ impl Log {
         let files = self.write_spill_files(all, self.end()).await?;
         let state = &mut *self.state.borrow_mut();
         self.note_change(state);
-        let (old, producers) = (old.map(|file| file.name), &mut state.contents.producers);
+        let (old, producers) = (old.map(|file| file.name), &mut state.manifest.producers);
         let before = producers.len();
         producers.replace_file(old, &files, evicted);
         let spilled = (before - producers.len()) as u64;
@@ -245,17 +245,18 @@ impl Log {
     }
 
     /// Durably writes `producers` to new files, for a log that ends at `end`. The caller holds
-    /// `surgery`, and must list or unlist the files.
+    /// `files_lock`, and must list or unlist the files.
     pub(super) async fn write_spill_files(
         &self,
         producers: Producers,
         end: Offset,
     ) -> Option<Vec<SpillFile>> {
-        let is_open = |state: &State| state.mode == Mode::Open && self.is_ungated(state);
+        let is_open = |state: &State| state.mode == Mode::Open && self.may_write(state);
         is_open(&self.state.borrow()).then_some(())?;
         let (store, disk) = (&self.store, &*self.store.host.disk);
-        let files = producers.into_files(store.config.producers_a_file, end, || self.new_version());
-        let is_first = self.state.borrow().contents.producers.files().is_empty();
+        let files =
+            producers.into_files(store.config.producers_per_file, end, || self.new_version());
+        let is_first = self.state.borrow().manifest.producers.files().is_empty();
         let write = async {
             if is_first {
                 disk.create_dir(&self.directory).await?;
@@ -291,7 +292,7 @@ impl Log {
     /// Removes the files that the last drain has taken out of the checkpoint.
     pub(crate) async fn remove_spill_files(&self) {
         // Whoever holds it may be waiting for a drain. The next one does the work.
-        let Some(_surgery) = self.surgery.try_lock() else {
+        let Some(_files_lock) = self.files_lock.try_lock() else {
             return;
         };
         let names = std::mem::take(&mut self.state.borrow_mut().spill.unsaved);

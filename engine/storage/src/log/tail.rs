@@ -8,16 +8,16 @@ use skidway_host::Charge;
 use skidway_records::{BatchHeader, Offset};
 
 use crate::Store;
-use crate::contents::Segment;
-use crate::run::Run;
+use crate::batch_range::BatchRange;
+use crate::manifest::Segment;
 use crate::store::Cache;
 
 /// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
 /// memory. So many partitions get small chunks, and little memory waits unused.
 const FILLING: usize = 32 << 20;
 
-struct Held {
-    run: Run,
+struct TailRange {
+    range: BatchRange,
     /// Counts it as dirty or as clean.
     _charge: Charge,
     dirty: bool,
@@ -25,7 +25,7 @@ struct Held {
 
 /// Runs that follow each other up to the log's end. The clean ones come first.
 #[derive(Default)]
-pub(super) struct Tail(VecDeque<Held>);
+pub(super) struct Tail(VecDeque<TailRange>);
 
 impl Tail {
     /// Copies in the batch that follows `segment`'s end. Says whether that took a new chunk.
@@ -38,25 +38,27 @@ impl Tail {
         store: &Store,
     ) -> bool {
         let (size, cache) = (header.size(), &store.cache);
-        let fits = |held: &&mut Held| held.run.segment == segment.base && held.run.room() >= size;
+        let fits = |held: &&mut TailRange| {
+            held.range.segment == segment.base && held.range.remaining() >= size
+        };
         if let Some(held) = self.0.back_mut().filter(fits) {
             if !held.dirty {
-                (held.dirty, held._charge) = (true, cache.dirty.charge(held.run.capacity()));
+                (held.dirty, held._charge) = (true, cache.dirty.charge(held.range.capacity()));
             }
-            held.run.push(header, body);
+            held.range.push(header, body);
             return false;
         }
-        let doubled = self.0.back().map_or(0, |held| 2 * held.run.capacity());
+        let doubled = self.0.back().map_or(0, |held| 2 * held.range.capacity());
         let share = FILLING.min(cache.dirty.limit() / 8) / store.drain.busy_logs();
         let wanted = doubled.min(share).min(store.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let room = (wanted - wanted % size).max(size);
         store.note_load();
-        let mut run = Run::with_room(segment.base, segment.end, room, &cache.memory);
-        run.push(header, body);
-        let _charge = cache.dirty.charge(run.capacity());
-        self.0.push_back(Held {
-            run,
+        let mut range = BatchRange::with_capacity(segment.base, segment.end, room, &cache.memory);
+        range.push(header, body);
+        let _charge = cache.dirty.charge(range.capacity());
+        self.0.push_back(TailRange {
+            range,
             _charge,
             dirty: true,
         });
@@ -65,28 +67,31 @@ impl Tail {
 
     /// The runs from the one that holds `offset` on; none if it is not here.
     #[inline]
-    pub(super) fn runs_from(&self, offset: Offset) -> impl Iterator<Item = &Run> {
+    pub(super) fn ranges_from(&self, offset: Offset) -> impl Iterator<Item = &BatchRange> {
         let first = match (self.0.front(), self.0.back()) {
-            (_, Some(last)) if last.run.holds(offset) => self.0.len() - 1,
-            (Some(first), _) if first.run.first.offset > offset => self.0.len(),
-            _ => self.0.partition_point(|held| held.run.end.offset <= offset),
+            (_, Some(last)) if last.range.holds(offset) => self.0.len() - 1,
+            (Some(first), _) if first.range.first.offset > offset => self.0.len(),
+            _ => self
+                .0
+                .partition_point(|held| held.range.end.offset <= offset),
         };
-        self.0.range(first..).map(|held| &held.run)
+        self.0.range(first..).map(|held| &held.range)
     }
 
     /// The bytes of the segment at `base` at these `positions`, if they are all here.
-    pub(super) fn lend(&self, base: Offset, positions: Range<u64>) -> Option<Vec<Bytes>> {
-        let is_before =
-            |held: &Held| (held.run.segment, held.run.end.position) <= (base, positions.start);
-        let mut runs = self.0.range(self.0.partition_point(is_before)..);
+    pub(super) fn slices(&self, base: Offset, positions: Range<u64>) -> Option<Vec<Bytes>> {
+        let is_before = |held: &TailRange| {
+            (held.range.segment, held.range.end.position) <= (base, positions.start)
+        };
+        let mut ranges = self.0.range(self.0.partition_point(is_before)..);
         let (mut pieces, mut next) = (Vec::new(), positions.start);
         while next < positions.end {
-            let run = &runs.next()?.run;
-            if run.segment != base || run.first.position > next {
+            let range = &ranges.next()?.range;
+            if range.segment != base || range.first.position > next {
                 return None;
             }
-            let end = run.end.position.min(positions.end);
-            pieces.push(run.lend(next..end));
+            let end = range.end.position.min(positions.end);
+            pieces.push(range.slice(next..end));
             next = end;
         }
         Some(pieces)
@@ -95,16 +100,16 @@ impl Tail {
     /// Counts the runs up to `stored` as clean, and reports the first offset of each.
     pub(super) fn clean(&mut self, stored: Offset, cache: &Cache, mut report: impl FnMut(Offset)) {
         let first = self.0.partition_point(|held| !held.dirty);
-        let runs = self.0.range_mut(first..);
-        for held in runs.take_while(|held| held.run.end.offset <= stored) {
-            (held.dirty, held._charge) = (false, cache.clean.charge(held.run.capacity()));
-            report(held.run.first.offset);
+        let ranges = self.0.range_mut(first..);
+        for held in ranges.take_while(|held| held.range.end.offset <= stored) {
+            (held.dirty, held._charge) = (false, cache.clean.charge(held.range.capacity()));
+            report(held.range.first.offset);
         }
     }
 
     /// Drops the clean runs up to the one that starts at `first`.
     pub(super) fn evict(&mut self, first: Offset) {
-        let is_due = |held: &mut Held| !held.dirty && held.run.first.offset <= first;
+        let is_due = |held: &mut TailRange| !held.dirty && held.range.first.offset <= first;
         while self.0.pop_front_if(is_due).is_some() {}
         if self.0.is_empty() {
             self.0.shrink_to_fit();

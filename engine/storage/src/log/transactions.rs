@@ -6,7 +6,7 @@ use std::pin::pin;
 use skidway_records::{BatchHeader, Offset, ProducerId};
 
 use super::{Log, Mode, Read, ReadError};
-use crate::contents::{Aborted, Doubt, OpenTransaction, ProducerState, Transactions};
+use crate::manifest::{AbortedTxn, OpenTransaction, ProducerState, Transactions, Uncertainty};
 
 /// What a replay reads from disk at a time.
 const WINDOW: usize = 256 << 10;
@@ -15,27 +15,32 @@ impl Log {
     /// The offset before which every transaction is decided. It lies between the start and the
     /// high watermark.
     pub fn last_stable_offset(&self) -> Offset {
-        self.state.borrow().contents.last_stable_offset()
+        self.state.borrow().manifest.last_stable_offset()
     }
 
     /// The transaction of `producer` that has records here and no marker.
     pub fn open_transaction(&self, producer: ProducerId) -> Option<OpenTransaction> {
-        self.state.borrow().contents.transactions.open(producer)
+        self.state.borrow().manifest.transactions.open(producer)
     }
 
     /// Whether damage keeps it from knowing which transactions are open.
     pub fn doubts_transactions(&self) -> bool {
-        self.state.borrow().contents.transactions.doubt().is_some()
+        self.state
+            .borrow()
+            .manifest
+            .transactions
+            .uncertainty()
+            .is_some()
     }
 
     /// What it remembers of one producer.
     pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
-        self.state.borrow().contents.producers.state(id)
+        self.state.borrow().manifest.producers.state(id)
     }
 
     /// What it remembers of each producer, in the order of their ids.
     pub fn producers(&self) -> Vec<ProducerState> {
-        self.state.borrow().contents.producers.states().collect()
+        self.state.borrow().manifest.producers.states().collect()
     }
 
     /// As [`Log::read`] up to the last stable offset, with the aborted transactions that reach into
@@ -45,7 +50,7 @@ impl Log {
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<(Read, Vec<Aborted>), ReadError> {
+    ) -> Result<(Read, Vec<AbortedTxn>), ReadError> {
         loop {
             let read = self.read(from, self.last_stable_offset(), max_bytes, at_least_one);
             let read = read.await?;
@@ -65,7 +70,7 @@ impl Log {
 
     /// A consumer skips a producer's records until it meets the marker. If compaction has removed
     /// that, and so the records too, naming the transaction would hide the producer's next one.
-    fn drop_purged(&self, aborted: &mut Vec<Aborted>, read: &Read) {
+    fn drop_purged(&self, aborted: &mut Vec<AbortedTxn>, read: &Read) {
         let purged_below = self.purged_below();
         let suspects = aborted.partition_point(|it| it.marker < purged_below);
         if suspects == 0 {
@@ -87,12 +92,15 @@ impl Log {
     /// Has the log read again if its transactions are in doubt, and no damage is in the way.
     pub(crate) fn reread_if_due(&self) {
         let state = &mut *self.state.borrow_mut();
-        let contents = &state.contents;
-        let is_due = contents.transactions.doubt().is_some_and(|doubt| {
-            contents
-                .damage()
-                .all(|damage| damage.to.offset <= doubt.from)
-        });
+        let manifest = &state.manifest;
+        let is_due = manifest
+            .transactions
+            .uncertainty()
+            .is_some_and(|uncertainty| {
+                manifest
+                    .damage()
+                    .all(|damage| damage.to.offset <= uncertainty.from)
+            });
         if is_due && state.mode == Mode::Open && !std::mem::replace(&mut state.rereading, true) {
             let log = self.this.upgrade().expect("it is in use");
             self.store.host.spawn(async move {
@@ -104,23 +112,26 @@ impl Log {
 
     /// Settles a doubt about the transactions, unless it meets damage.
     pub(super) async fn reread(&self) {
-        let doubt = || {
+        let uncertainty = || {
             let state = self.state.borrow();
-            Some((state.contents.transactions.doubt()?, state.cuts))
+            Some((
+                state.manifest.transactions.uncertainty()?,
+                state.truncations,
+            ))
         };
-        while let Some(before) = doubt() {
-            let (Doubt { at, from }, _) = before;
+        while let Some(before) = uncertainty() {
+            let (Uncertainty { at, from }, _) = before;
             let Ok((found, aborted)) = self.replay(from..Offset(i64::MAX)).await else {
                 return;
             };
-            if doubt() == Some(before) {
+            if uncertainty() == Some(before) {
                 let state = &mut *self.state.borrow_mut();
-                let contents = &mut state.contents;
-                contents.transactions.replace(found);
-                contents.transactions.decide(contents.high_watermark);
-                contents.aborted.cut(at);
+                let manifest = &mut state.manifest;
+                manifest.transactions.replace(found);
+                manifest.transactions.decide(manifest.high_watermark);
+                manifest.aborted.truncate(at);
                 let later = aborted.into_iter().filter(|it| it.marker >= at);
-                contents.aborted.recent.extend(later);
+                manifest.aborted.recent.extend(later);
                 state.rereads += 1;
                 self.note_change(state);
                 self.store.count(|counters| counters.rereads += 1);
@@ -133,7 +144,7 @@ impl Log {
     pub(super) async fn replay(
         &self,
         offsets: Range<Offset>,
-    ) -> Result<(Transactions, Vec<Aborted>), ReadError> {
+    ) -> Result<(Transactions, Vec<AbortedTxn>), ReadError> {
         let (mut found, mut aborted) = (Transactions::default(), Vec::new());
         let mut next = offsets.start;
         while next < offsets.end.min(self.end()) {
@@ -142,20 +153,20 @@ impl Log {
                 (found, aborted, next) = (Transactions::default(), Vec::new(), self.start());
                 continue;
             }
-            let visited = self.with_run(next, WINDOW, |run| {
-                for (place, header) in run.headers() {
+            let visited = self.with_range(next, WINDOW, |range| {
+                for (boundary, header) in range.headers() {
                     if header.is_transactional() && header.end_offset() > next {
-                        aborted.extend(found.record(&header, run.marker(place, &header)));
+                        aborted.extend(found.record(&header, range.marker(boundary, &header)));
                     }
                 }
-                run.end.offset
+                range.end.offset
             });
             match visited.await {
                 Ok(end) => next = end,
                 Err(ReadError::OutOfRange) => {}
                 Err(error) => return Err(error),
             }
-            found.decide(self.state.borrow().contents.high_watermark);
+            found.decide(self.state.borrow().manifest.high_watermark);
             self.store.host.system.yield_now().await;
         }
         Ok((found, aborted))
@@ -163,10 +174,10 @@ impl Log {
 }
 
 /// Tells which batches belong to some aborted transactions.
-pub(super) struct AbortedBatches(Vec<Aborted>);
+pub(super) struct AbortedBatches(Vec<AbortedTxn>);
 
 impl AbortedBatches {
-    pub(super) fn new(mut aborted: Vec<Aborted>) -> Self {
+    pub(super) fn new(mut aborted: Vec<AbortedTxn>) -> Self {
         aborted.sort_unstable_by_key(|it| (it.producer, it.marker));
         Self(aborted)
     }

@@ -8,9 +8,9 @@ use skidway_records::{Offset, Timestamp};
 use super::write::FileId;
 use super::{Log, Mode};
 use crate::config::millis;
-use crate::contents::{Contents, INDEX_FORMAT, Segment};
 use crate::layout::SegmentFile;
-use crate::store::{Remains, if_present};
+use crate::manifest::{INDEX_FORMAT, LogManifest, Segment};
+use crate::store::{UnlinkedFile, if_present};
 
 /// An active segment's index is saved when it has this many new places.
 const WORTH_SAVING: usize = 32;
@@ -29,35 +29,39 @@ impl Log {
 
     /// Writes to the segments what has been acknowledged from the journal.
     pub(crate) async fn write_behind(&self) {
-        let (end, cuts) = {
+        let (end, truncations) = {
             let state = &mut *self.state.borrow_mut();
             state.listed.write_behind = false;
             // The start of a log that has yet to write anything may lie inside a batch.
-            if state.mode != Mode::Open || state.progress.written <= state.contents.start {
+            if state.mode != Mode::Open || state.progress.written <= state.manifest.start {
                 return;
             }
             state.writer.write_to(state.progress.written);
             self.schedule(state);
-            (state.progress.written, state.cuts)
+            (state.progress.written, state.truncations)
         };
         let is_done = || {
             let state = self.state.borrow();
-            state.has_lost(cuts) || state.writer.stored() >= end
+            state.has_lost(truncations) || state.writer.stored() >= end
         };
         self.stepped.until(is_done).await;
     }
 
     pub(super) async fn drain(&self) {
-        let (snapshot, cuts, number) = {
+        let (snapshot, truncations, number) = {
             let state = &mut *self.state.borrow_mut();
-            state.writer.drain_to(state.contents.end());
+            state.writer.drain_to(state.manifest.end());
             self.schedule(state);
             state.snapshots_taken += 1;
-            (state.contents.snapshot(), state.cuts, state.snapshots_taken)
+            (
+                state.manifest.snapshot(),
+                state.truncations,
+                state.snapshots_taken,
+            )
         };
         let is_done = || {
             let state = self.state.borrow();
-            state.has_lost(cuts)
+            state.has_lost(truncations)
                 || state
                     .writer
                     .has_drained(snapshot.segment, snapshot.end.offset)
@@ -65,8 +69,8 @@ impl Log {
         self.stepped.until(is_done).await;
         let state = &mut *self.state.borrow_mut();
         // An earlier one may end at the same place, and list files of producers that are gone.
-        if !state.has_lost(cuts) && number > state.snapshot_saved {
-            (state.contents.saved, state.snapshot_saved) = (snapshot, number);
+        if !state.has_lost(truncations) && number > state.snapshot_saved {
+            (state.manifest.saved, state.snapshot_saved) = (snapshot, number);
         }
     }
 
@@ -74,16 +78,16 @@ impl Log {
     /// recovery never cuts, and they need no flush.
     pub(crate) async fn save_indexes(&self) {
         let due: Vec<_> = {
-            let contents = &self.state.borrow().contents;
+            let manifest = &self.state.borrow().manifest;
             let is_due = |segment: &&Segment| {
-                let least = if segment.base < contents.saved.segment {
+                let least = if segment.base < manifest.saved.segment {
                     1
                 } else {
                     WORTH_SAVING
                 };
-                segment.base <= contents.saved.segment && segment.index.unsaved() >= least
+                segment.base <= manifest.saved.segment && segment.index.unsaved() >= least
             };
-            contents
+            manifest
                 .segments
                 .iter()
                 .filter(is_due)
@@ -92,7 +96,7 @@ impl Log {
         };
         for id in due {
             // Whoever holds it may be waiting for a drain. The next one saves the index.
-            let Some(_surgery) = self.surgery.try_lock() else {
+            let Some(_files_lock) = self.files_lock.try_lock() else {
                 return;
             };
             self.load_index(id).await;
@@ -114,13 +118,13 @@ impl Log {
 
     fn index_body(&self, id: FileId) -> Option<Vec<u8>> {
         let state = &mut *self.state.borrow_mut();
-        let saved = &state.contents.saved;
+        let saved = &state.manifest.saved;
         let limit = if saved.segment == id.base {
             saved.end.position
         } else {
             u64::MAX
         };
-        let segment = state.contents.unchanged(id.base, id.version)?;
+        let segment = state.manifest.unchanged(id.base, id.version)?;
         (state.mode != Mode::Deleted).then(|| segment.index.save(id.version, limit))
     }
 
@@ -131,12 +135,12 @@ impl Log {
         if state.mode != Mode::Open {
             return;
         }
-        let start = state.contents.retained_from(now, &state.config);
-        let moved = std::mem::replace(&mut state.contents.start, start) < start;
-        let active = state.contents.active();
+        let start = state.manifest.retained_from(now, &state.config);
+        let moved = std::mem::replace(&mut state.manifest.start, start) < start;
+        let active = state.manifest.active();
         let idle_for = now.0.saturating_sub(active.last_append.0);
         let is_spent = !active.is_empty() && start == active.end.offset;
-        if is_spent || state.contents.is_due_to_roll(None, now, &state.config) {
+        if is_spent || state.manifest.is_due_to_roll(None, now, &state.config) {
             self.roll(state);
             if is_spent {
                 self.store.drain.request();
@@ -144,55 +148,55 @@ impl Log {
         } else if idle_for >= millis(self.store.config.checkpoint_interval) {
             state.writer.trim(BLOCK as u64);
         }
-        let Contents {
+        let LogManifest {
             producers,
             transactions,
             ..
-        } = &mut state.contents;
+        } = &mut state.manifest;
         let is_busy = |producer| transactions.open(producer).is_some();
         let files = producers.expire_files(forget_producers_until);
         if producers.expire(forget_producers_until, is_busy) || moved || !files.is_empty() {
             state.spill.unlisted.extend(files);
             self.note_change(state);
         }
-        (state.contents.segments.iter_mut()).for_each(|segment| segment.index.shed());
+        (state.manifest.segments.iter_mut()).for_each(|segment| segment.index.unload_if_unused());
         self.schedule(state);
         drop(borrowed);
-        self.reap_if_due();
+        self.delete_expired_if_due();
         self.reread_if_due();
         if moved {
             self.report_progress();
         }
     }
 
-    pub(crate) fn reap_if_due(&self) {
+    pub(crate) fn delete_expired_if_due(&self) {
         let state = self.state.borrow();
-        if state.contents.expired() > 0 || !state.expired.is_empty() {
-            self.store.reaper.add_expiring(self.this.clone());
+        if state.manifest.expired() > 0 || !state.expired.is_empty() {
+            self.store.deleter.add_expiring(self.this.clone());
         }
     }
 
     /// Takes the segments before the start out of the log, and so out of the next checkpoint.
     pub(crate) fn drop_expired(&self) {
         let state = &mut *self.state.borrow_mut();
-        if state.mode == Mode::Open && self.surgery.try_lock().is_some() {
-            state.expired.extend(state.contents.remove_expired());
+        if state.mode == Mode::Open && self.files_lock.try_lock().is_some() {
+            state.expired.extend(state.manifest.remove_expired());
         }
     }
 
     /// Removes the files of a segment that no checkpoint lists, if there is one.
-    pub(crate) async fn remove_one_expired(&self) -> Option<Option<Remains>> {
-        let _surgery = self.surgery.try_lock()?;
+    pub(crate) async fn remove_one_expired(&self) -> Option<Option<UnlinkedFile>> {
+        let _files_lock = self.files_lock.try_lock()?;
         let segment = self.state.borrow_mut().expired.pop()?;
-        let remains = self.hold_remains(&segment).await;
+        let unlinked = self.hold_unlinked(&segment).await;
         self.remove_files(&segment).await;
         self.store.count(|counters| counters.segments_removed += 1);
-        Some(remains)
+        Some(unlinked)
     }
 
-    pub(super) async fn hold_remains(&self, segment: &Segment) -> Option<Remains> {
+    pub(super) async fn hold_unlinked(&self, segment: &Segment) -> Option<UnlinkedFile> {
         let path = self.path(segment.base, SegmentFile::Log);
-        Remains::hold(&self.store, &path, segment.size()).await
+        UnlinkedFile::hold(&self.store, &path, segment.size()).await
     }
 
     pub(super) async fn remove_files(&self, segment: &Segment) {
@@ -205,7 +209,7 @@ impl Log {
     pub(super) async fn rename_draft(&self, draft: &Path, base: Offset) {
         let (disk, target) = (&*self.store.host.disk, self.path(base, SegmentFile::Log));
         let rename = async || disk.rename(draft, &target).await;
-        self.store.io.insist("rename", draft, rename).await;
+        self.store.io.retry("rename", draft, rename).await;
     }
 
     pub(super) async fn remove_file(&self, base: Offset, kind: SegmentFile) {
@@ -214,7 +218,7 @@ impl Log {
 
     pub(super) async fn remove_path(&self, path: &Path) {
         let remove = async || if_present(self.store.host.disk.remove_file(path).await);
-        self.store.io.insist("remove", path, remove).await;
+        self.store.io.retry("remove", path, remove).await;
     }
 
     pub(crate) fn evict_clean(&self, first: Offset) {
@@ -234,7 +238,7 @@ impl Log {
 
     /// Completes once the drained log's files are at rest, each a valid Kafka `.log` file.
     pub(crate) async fn settle(&self) {
-        let _surgery = self.surgery.lock().await;
+        let _files_lock = self.files_lock.lock().await;
         {
             let state = &mut *self.state.borrow_mut();
             state.writer.trim(0);
@@ -246,7 +250,7 @@ impl Log {
     pub(super) async fn until_idle(&self) {
         let is_idle = || {
             let state = self.state.borrow();
-            state.writer.is_idle() && (state.mode == Mode::Deleted || self.is_ungated(&state))
+            state.writer.is_idle() && (state.mode == Mode::Deleted || self.may_write(&state))
         };
         self.stepped.until(is_idle).await;
     }

@@ -13,13 +13,13 @@ use skidway_records::Offset;
 use super::progress::Progress;
 use super::{Log, State};
 use crate::blocks::{block_offset, block_start, gather, read_at};
-use crate::contents::{Contents, Segment};
 use crate::layout::SegmentFile;
+use crate::manifest::{LogManifest, Segment};
 use crate::store::{flush_dir, flush_file, if_present, is_full};
 
 const LARGEST_WRITE: u64 = 8 << 20;
 /// Each run takes up to two of the 1,024 buffers that one write may have.
-const MOST_RUNS: usize = 256;
+const MAX_RUNS: usize = 256;
 
 /// How far the segment files have got.
 #[derive(Clone, Copy, Debug)]
@@ -153,11 +153,11 @@ impl Writer {
 
     /// Whether to queue a write job now. `is_large` says that enough is pending for a direct write.
     #[inline]
-    pub(super) fn begin_write(&mut self, is_large: bool, contents: &Contents) -> bool {
+    pub(super) fn begin_write(&mut self, is_large: bool, manifest: &LogManifest) -> bool {
         let is_due = !self.writing
             && (is_large
                 || self.stored < self.target.max(self.drain_target)
-                || self.segment < contents.active().base
+                || self.segment < manifest.active().base
                 || self.trim_wanted);
         self.writing |= is_due;
         is_due
@@ -201,14 +201,14 @@ impl Log {
             }
         }
         self.state.borrow_mut().writer.writing = false;
-        self.take_stock();
+        self.on_io_completed();
     }
 
     /// As [`Log::flush_step`], unless a flush is queued or under way.
     pub(crate) async fn flush_stored(&self) {
         let is_due = {
             let state = &mut *self.state.borrow_mut();
-            self.is_ungated(state) && !std::mem::replace(&mut state.writer.flushing, true)
+            self.may_write(state) && !std::mem::replace(&mut state.writer.flushing, true)
         };
         if is_due {
             self.flush_step().await;
@@ -219,7 +219,7 @@ impl Log {
     pub(crate) async fn flush_step(&self) {
         let (id, writer) = {
             let state = self.state.borrow();
-            let id = FileId::from(state.contents.segment(state.writer.segment));
+            let id = FileId::from(state.manifest.segment(state.writer.segment));
             (id, state.writer)
         };
         if writer.flushed < writer.stored {
@@ -230,14 +230,14 @@ impl Log {
             };
             let path = self.path(id.base, SegmentFile::Log);
             self.store.flush_ahead.on_flush();
-            self.store.io.insist("flush", &path, flush).await;
+            self.store.io.retry("flush", &path, flush).await;
             self.store.count(|counters| counters.flushes += 1);
         }
         let mut state = self.state.borrow_mut();
         state.writer.flushed = state.writer.flushed.max(writer.stored);
         state.writer.flushing = false;
         drop(state);
-        self.take_stock();
+        self.on_io_completed();
     }
 
     pub(super) async fn open(&self, id: FileId, mode: OpenMode) -> io::Result<Rc<dyn File>> {
@@ -269,24 +269,24 @@ impl Log {
     }
 
     fn plan(&self, state: &mut State) -> Option<(FileId, Step)> {
-        if !self.is_ungated(state) {
+        if !self.may_write(state) {
             return None;
         }
         let State {
-            contents,
+            manifest,
             writer,
             progress,
             ..
         } = state;
         let is_large = progress.pending >= self.store.config.direct_bytes;
         if is_large || progress.submitted < writer.drain_target {
-            writer.target = contents.end();
+            writer.target = manifest.end();
             progress.submit(writer.target);
         }
         writer.target = writer.target.max(writer.drain_target);
-        let segment = contents.segment(writer.segment);
+        let segment = manifest.segment(writer.segment);
         let (id, size) = (FileId::from(segment), writer.position);
-        let seal = writer.stored == segment.end.offset && segment.base < contents.active().base;
+        let seal = writer.stored == segment.end.offset && segment.base < manifest.active().base;
         if seal || writer.stored >= writer.target {
             let is_due = std::mem::take(&mut writer.trim_wanted) || seal;
             return is_due.then_some((id, Step::Trim { size, seal }));
@@ -302,14 +302,14 @@ impl Log {
             ..
         } = state;
         let (mut batches, mut position, mut end) = (Vec::new(), writer.position, writer.stored);
-        for run in tail.runs_from(writer.stored).take(MOST_RUNS) {
+        for range in tail.ranges_from(writer.stored).take(MAX_RUNS) {
             let is_enough = end >= writer.target || position - writer.position >= LARGEST_WRITE;
-            if is_enough || run.segment != writer.segment {
+            if is_enough || range.segment != writer.segment {
                 break;
             }
-            let until = run.position_of(writer.target);
-            batches.push(run.lend(position..until));
-            (position, end) = (until, run.end.offset.min(writer.target));
+            let until = range.position_of(writer.target);
+            batches.push(range.slice(position..until));
+            (position, end) = (until, range.end.offset.min(writer.target));
         }
         let wanted = if progress.flushed < progress.flush_wanted {
             progress.flush_wanted.max(writer.drain_target)
@@ -320,7 +320,7 @@ impl Log {
         let is_flushed = wanted > writer.stored && writer.flushed == writer.stored;
         Write {
             position: writer.position,
-            head: tail.lend(
+            head: tail.slices(
                 writer.segment,
                 block_start(writer.position)..writer.position,
             ),
@@ -345,7 +345,7 @@ impl Log {
         if end <= writer.allocated || !is_busy || self.store.io.is_full() {
             return writer.allocated;
         }
-        let ahead = end + (self.store.room).allocate_ahead(end.min(config.preallocate_bytes));
+        let ahead = end + (self.store.disk_space).allocate_ahead(end.min(config.preallocate_bytes));
         let length = ahead.min(state.config.segment_bytes).max(end);
         length.next_multiple_of(BLOCK as u64)
     }

@@ -11,10 +11,10 @@ use skidway_records::{Offset, PartitionId};
 use super::log::Recovery;
 use super::{LastRun, inspect, list, shard_of, status};
 use crate::checkpoint::CHECKPOINT_FORMAT;
-use crate::contents::{Contents, Damage, Place, Segment};
 use crate::layout::{Layout, SegmentFile};
-use crate::roster::{OWNER_FORMAT, Owner, ROSTER_FORMAT};
-use crate::scan::{Found, Scanner};
+use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment};
+use crate::replica_locations::{MainDirRef, OWNER_FORMAT, REPLICA_LOCATIONS_FORMAT};
+use crate::scan::{ScanResult, Scanner};
 use crate::store::if_present;
 use crate::{OpenError, mirror};
 
@@ -79,15 +79,15 @@ pub async fn examine(
 ) -> Result<Examination, OpenError> {
     let (disk, layout) = (&*host.disk, &Layout(path.into()));
     let mut found = Examination::default();
-    found.check_ties(disk, layout).await?;
+    found.check_multi_dir_files(disk, layout).await?;
     found.check_documents(disk, layout).await?;
     let last = LastRun::read(disk, layout).await?;
-    found.stopped_cleanly = last.is_whole && last.shards.values().all(|it| it.preamble.closed);
+    found.stopped_cleanly = last.is_whole && last.shards.values().all(|it| it.header.closed);
     if !last.is_whole && found.lost_documents.is_empty() {
         found.lost_documents.push(layout.checkpoints());
     }
     let (logs, _) = inspect(host, layout, last).await?;
-    let (mut read, total) = (0, logs.iter().map(|log| log.contents.size()).sum());
+    let (mut read, total) = (0, logs.iter().map(|log| log.manifest.size()).sum());
     let mut advance = |bytes| {
         read += bytes;
         progress(read, total);
@@ -104,18 +104,25 @@ pub async fn examine(
 
 impl Examination {
     /// The files that only a node with several directories has.
-    async fn check_ties(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
+    async fn check_multi_dir_files(
+        &mut self,
+        disk: &dyn Disk,
+        layout: &Layout,
+    ) -> Result<(), OpenError> {
         let entries = list(disk, layout.root()).await?;
         let has = |path: &Path| {
             let is_listed = |copy: &PathBuf| entries.iter().any(|it| copy.ends_with(&it.name));
             mirror::copies(path).iter().any(is_listed)
         };
-        if has(&layout.roster()) {
-            self.check(disk, ROSTER_FORMAT, layout.roster()).await?;
+        if has(&layout.replica_locations()) {
+            self.check(disk, REPLICA_LOCATIONS_FORMAT, layout.replica_locations())
+                .await?;
         }
         if has(&layout.owner()) {
             self.check(disk, OWNER_FORMAT, layout.owner()).await?;
-            self.main_path = Owner::read(disk, layout).await?.map(|owner| owner.path);
+            self.main_path = MainDirRef::read(disk, layout)
+                .await?
+                .map(|owner| owner.path);
         } else {
             self.metadata_path = Some(layout.metadata());
         }
@@ -142,17 +149,17 @@ impl Examination {
         format: Format,
         path: PathBuf,
     ) -> Result<(), OpenError> {
-        let mut spoiled = Vec::new();
+        let mut damaged = Vec::new();
         for copy in mirror::copies(&path) {
             match format.read(disk, &copy).await {
                 Ok(Some(_)) => {}
-                Ok(None) | Err(ReadError::Damaged(_)) => spoiled.push(copy),
+                Ok(None) | Err(ReadError::Damaged(_)) => damaged.push(copy),
                 Err(error) => return Err(error.into()),
             }
         }
-        match spoiled.len() {
+        match damaged.len() {
             2 => self.lost_documents.push(path),
-            _ => self.spoiled_copies.extend(spoiled),
+            _ => self.spoiled_copies.extend(damaged),
         }
         Ok(())
     }
@@ -163,17 +170,17 @@ async fn examine_log(
     log: &Recovery,
     advance: &mut impl FnMut(u64),
 ) -> io::Result<ExaminedLog> {
-    let contents = &log.contents;
-    let filled = contents.segments.iter().filter(|it| !it.is_empty());
+    let manifest = &log.manifest;
+    let filled = manifest.segments.iter().filter(|it| !it.is_empty());
     let mut damage = Vec::new();
     for segment in filled.clone() {
         let file = log.directory().join(SegmentFile::Log.name(segment.base));
-        let found = scan(disk, &file, contents, segment, advance)
+        let found = scan(disk, &file, manifest, segment, advance)
             .await?
             .into_iter();
         damage.extend(
             found
-                .filter(|it| it.to.offset > contents.start)
+                .filter(|it| it.to.offset > manifest.start)
                 .map(|it| DamagedRange {
                     file: file.clone(),
                     position: it.from.position,
@@ -182,12 +189,12 @@ async fn examine_log(
         );
     }
     Ok(ExaminedLog {
-        topic: contents.name.topic().into(),
-        partition: contents.name.partition,
+        topic: manifest.name.topic().into(),
+        partition: manifest.name.partition,
         directory: log.directory().into(),
-        offsets: contents.start..contents.end(),
+        offsets: manifest.start..manifest.end(),
         segments: filled.count(),
-        bytes: contents.size(),
+        bytes: manifest.size(),
         is_suspect: log.lost,
         damage,
     })
@@ -197,7 +204,7 @@ async fn examine_log(
 async fn scan(
     disk: &dyn Disk,
     file: &Path,
-    contents: &Contents,
+    manifest: &LogManifest,
     segment: &Segment,
     advance: &mut impl FnMut(u64),
 ) -> io::Result<Vec<Damage>> {
@@ -206,16 +213,16 @@ async fn scan(
         segment: segment.base,
         limit: segment.size(),
         end: segment.end.offset,
-        epochs: Some(contents.epochs.clone()),
+        epochs: Some(manifest.epochs.clone()),
         budget: Budget::new(0),
-        pace: None,
+        pacer: None,
     };
     let known = Vec::from_iter(segment.damage.iter().map(|it| it.to.position));
-    let (mut from, mut damage) = (Place::first(segment.base), Vec::new());
+    let (mut from, mut damage) = (BatchBoundary::first(segment.base), Vec::new());
     while from.offset < segment.end.offset {
         let to = match scanner.read(from, WINDOW).await? {
-            Found::Batches(run) => run.end,
-            Found::Nothing | Found::Garbage => {
+            ScanResult::Batches(range) => range.end,
+            ScanResult::Nothing | ScanResult::Garbage => {
                 let resumed = scanner.resume(from, segment.end.offset, &known).await?;
                 let to = resumed.unwrap_or(segment.end);
                 damage.push(Damage { from, to });

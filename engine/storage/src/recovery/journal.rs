@@ -8,14 +8,14 @@ use skidway_host::{BLOCK, Budget, Disk, OpenMode};
 
 use crate::OpenError;
 use crate::blocks::read_at;
-use crate::checkpoint::Preamble;
-use crate::journal::round::{Block, Entry, Round, VERSION};
+use crate::checkpoint::CheckpointHeader;
+use crate::journal::round::{Block, JournalEntry, Round, VERSION};
 use crate::layout::LogId;
 
 #[derive(Default)]
 pub(super) struct Replay {
     /// Each log's entries in order, with their rounds.
-    pub(super) entries: BTreeMap<LogId, Vec<(u64, Entry)>>,
+    pub(super) entries: BTreeMap<LogId, Vec<(u64, JournalEntry)>>,
     /// Whether a round is gone that may have been flushed. Nothing tells whose entries it held.
     pub(super) has_hole: bool,
 }
@@ -24,9 +24,9 @@ pub(super) struct Replay {
 pub(super) async fn read(
     disk: &dyn Disk,
     files: &[(PathBuf, u64)],
-    preamble: &Preamble,
+    header: &CheckpointHeader,
 ) -> Result<Replay, OpenError> {
-    let (salt, floor) = (preamble.journal_salt, preamble.journal_floor);
+    let (salt, floor) = (header.journal_salt, header.journal_floor);
     let mut firsts = Vec::new();
     for (path, _) in files {
         firsts.push(Round::number_at(

@@ -10,10 +10,10 @@ use skidway_records::{Offset, Timestamp};
 
 use super::log_damage;
 use crate::blocks::patch;
-use crate::contents::{Contents, Damage, Place, Segment};
-use crate::journal::round::Entry;
+use crate::journal::round::JournalEntry;
 use crate::layout::{LogName, SegmentFile, parse_spill_file_name};
-use crate::scan::{Found, Scanner};
+use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment};
+use crate::scan::{ScanResult, Scanner};
 use crate::store::if_present;
 
 const WINDOW: usize = 1 << 20;
@@ -22,9 +22,9 @@ const INDEX_INTERVAL: u64 = 64 << 10;
 /// One log on its way through recovery.
 ///
 /// [`Recovery::inspect`] destroys nothing, so that a loss can be put on record before
-/// [`Recovery::conclude`] removes the evidence.
+/// [`Recovery::apply`] removes the evidence.
 pub(super) struct Recovery {
-    pub(super) contents: Contents,
+    pub(super) manifest: LogManifest,
     /// Whether it may lack something that was flushed.
     pub(super) lost: bool,
     directory: PathBuf,
@@ -34,7 +34,7 @@ pub(super) struct Recovery {
     files: BTreeMap<Offset, u64>,
     indexes: BTreeSet<Offset>,
     /// The files of the index of aborted transactions.
-    chapters: Vec<(Offset, SegmentFile)>,
+    index_files: Vec<(Offset, SegmentFile)>,
     /// The files of producers.
     spill_files: Vec<(u64, PathBuf)>,
     /// The segments that gained batches beyond the checkpoint.
@@ -46,16 +46,16 @@ pub(super) struct Recovery {
 }
 
 impl Recovery {
-    pub(super) fn new(contents: Contents, directory: PathBuf) -> Self {
+    pub(super) fn new(manifest: LogManifest, directory: PathBuf) -> Self {
         Self {
-            flushed: contents.end(),
-            contents,
+            flushed: manifest.end(),
+            manifest,
             lost: false,
             directory,
             rebuilding: false,
             files: BTreeMap::new(),
             indexes: BTreeSet::new(),
-            chapters: Vec::new(),
+            index_files: Vec::new(),
             spill_files: Vec::new(),
             unflushed: BTreeSet::new(),
             boundaries: BTreeMap::new(),
@@ -64,11 +64,11 @@ impl Recovery {
 
     /// For a log of which no checkpoint is left.
     pub(super) fn from_files(host: &Host, name: LogName, directory: PathBuf) -> Self {
-        let contents = Contents::new(name, Segment::new(Offset(0), host.system.random()));
+        let manifest = LogManifest::new(name, Segment::new(Offset(0), host.system.random()));
         Self {
             lost: true,
             rebuilding: true,
-            ..Self::new(contents, directory)
+            ..Self::new(manifest, directory)
         }
     }
 
@@ -80,27 +80,27 @@ impl Recovery {
     pub(super) async fn inspect(
         &mut self,
         host: &Host,
-        entries: Vec<(u64, Entry)>,
+        entries: Vec<(u64, JournalEntry)>,
     ) -> io::Result<()> {
         self.list(host).await?;
-        for number in 0..self.contents.segments.len() {
+        for number in 0..self.manifest.segments.len() {
             self.verify(host, number).await?;
         }
         self.replay(host, entries).await?;
-        while self.read_on(host).await? {}
+        while self.read_past_end(host).await? {}
 
-        let contents = &mut self.contents;
-        if contents.end() < contents.start {
-            let segment = Segment::new(contents.start, host.system.random());
-            *contents = Contents::new(contents.name.clone(), segment);
+        let manifest = &mut self.manifest;
+        if manifest.end() < manifest.start {
+            let segment = Segment::new(manifest.start, host.system.random());
+            *manifest = LogManifest::new(manifest.name.clone(), segment);
         }
-        contents.epochs.cut(contents.end() + 1);
-        contents.high_watermark = contents.high_watermark.min(contents.end());
-        contents.transactions.decide(contents.high_watermark);
-        contents.journal_floor = 0;
-        contents.saved = contents.snapshot();
-        for damage in contents.damage() {
-            let base = contents.segment(damage.from.offset).base;
+        manifest.epochs.truncate(manifest.end() + 1);
+        manifest.high_watermark = manifest.high_watermark.min(manifest.end());
+        manifest.transactions.decide(manifest.high_watermark);
+        manifest.journal_floor = 0;
+        manifest.saved = manifest.snapshot();
+        for damage in manifest.damage() {
+            let base = manifest.segment(damage.from.offset).base;
             log_damage(&self.directory.join(SegmentFile::Log.name(base)), damage);
             self.lost = true;
         }
@@ -108,10 +108,10 @@ impl Recovery {
     }
 
     /// Makes the files hold what [`Recovery::inspect`] found and no more, durably.
-    pub(super) async fn conclude(&self, host: &Host) -> io::Result<()> {
+    pub(super) async fn apply(&self, host: &Host) -> io::Result<()> {
         let disk = &*host.disk;
         let segment = |base| {
-            Some(self.contents.segment(base))
+            Some(self.manifest.segment(base))
                 .filter(|segment| segment.base == base && !segment.is_empty())
         };
         let mut changed = !self.unflushed.is_empty();
@@ -119,14 +119,14 @@ impl Recovery {
             disk.remove_file(&self.path(base, SegmentFile::Index))
                 .await?;
         }
-        let listed = &self.contents.aborted.chapters;
-        for &(base, kind) in &self.chapters {
+        let listed = &self.manifest.aborted.index_files;
+        for &(base, kind) in &self.index_files {
             let is_listed = listed.binary_search_by_key(&base, |it| it.base).is_ok();
-            if !is_listed || kind != SegmentFile::Aborted {
+            if !is_listed || kind != SegmentFile::TxnIndex {
                 disk.remove_file(&self.path(base, kind)).await?;
             }
         }
-        let listed = BTreeSet::from_iter(self.contents.producers.files().iter().map(|it| it.name));
+        let listed = BTreeSet::from_iter(self.manifest.producers.files().iter().map(|it| it.name));
         for (_, path) in self.spill_files.iter().filter(|it| !listed.contains(&it.0)) {
             disk.remove_file(path).await?;
         }
@@ -167,10 +167,10 @@ impl Recovery {
                 Some((base, SegmentFile::Index)) => {
                     self.indexes.insert(base);
                 }
-                Some((base, SegmentFile::Draft(version))) => {
+                Some((base, SegmentFile::Replacement(version))) => {
                     drafts.push((base, version, entry.len))
                 }
-                Some(chapter) => self.chapters.push(chapter),
+                Some(index_file) => self.index_files.push(index_file),
                 None => {
                     if let Some(name) = parse_spill_file_name(&entry.name) {
                         (self.spill_files).push((name, self.directory.join(&entry.name)));
@@ -180,8 +180,8 @@ impl Recovery {
         }
         // A compaction that is in the checkpoint is finished, and any other is dropped.
         for (base, version, len) in drafts {
-            let draft = self.path(base, SegmentFile::Draft(version));
-            if self.contents.unchanged(base, version).is_some() {
+            let draft = self.path(base, SegmentFile::Replacement(version));
+            if self.manifest.unchanged(base, version).is_some() {
                 let target = self.path(base, SegmentFile::Log);
                 host.disk.rename(&draft, &target).await?;
                 self.files.insert(base, len);
@@ -194,7 +194,7 @@ impl Recovery {
             && let Some(&first) = self.files.keys().next()
         {
             let segment = Segment::new(first, host.system.random());
-            self.contents = Contents::new(self.contents.name.clone(), segment);
+            self.manifest = LogManifest::new(self.manifest.name.clone(), segment);
             // A segment is flushed before the next is written.
             self.flushed = *self.files.keys().next_back().unwrap_or(&first);
         }
@@ -208,23 +208,23 @@ impl Recovery {
             segment: base,
             limit,
             end: Offset(i64::MAX),
-            epochs: (!self.rebuilding).then(|| self.contents.epochs.clone()),
+            epochs: (!self.rebuilding).then(|| self.manifest.epochs.clone()),
             budget: Budget::new(0),
-            pace: None,
+            pacer: None,
         })
     }
 
     /// Notices if a segment of the checkpoint is too short, or if its damage has been put right,
     /// say from a backup. Other damage is found when it is read.
     async fn verify(&mut self, host: &Host, number: usize) -> io::Result<()> {
-        let segment = &mut self.contents.segments[number];
+        let segment = &mut self.manifest.segments[number];
         let (base, mut suspects) = (segment.base, std::mem::take(&mut segment.damage));
         let lost_end = suspects
             .last()
             .filter(|damage| damage.to.offset == segment.end.offset);
         let needed = lost_end.map_or(segment.end, |damage| damage.from).position;
         if self.files.get(&base).copied().unwrap_or(0) < needed {
-            let (from, to) = (Place::first(base), segment.end);
+            let (from, to) = (BatchBoundary::first(base), segment.end);
             suspects = vec![Damage { from, to }];
         }
         for mut damage in suspects {
@@ -232,34 +232,34 @@ impl Recovery {
                 end: damage.to.offset,
                 ..self.scanner(host, base, damage.to.position).await?
             };
-            while let Found::Batches(run) = scanner.read(damage.from, WINDOW).await? {
+            while let ScanResult::Batches(range) = scanner.read(damage.from, WINDOW).await? {
                 // What was put back may be from before a compaction.
-                self.contents.cleaned.to = self.contents.cleaned.to.min(damage.from.offset);
-                damage.from = run.end;
+                self.manifest.cleaned.to = self.manifest.cleaned.to.min(damage.from.offset);
+                damage.from = range.end;
             }
             if damage.from.offset < damage.to.offset {
-                self.contents.segments[number].add_damage(damage);
+                self.manifest.segments[number].add_damage(damage);
             }
         }
         Ok(())
     }
 
     /// Writes the entries' batches where they belong in the segments.
-    async fn replay(&mut self, host: &Host, entries: Vec<(u64, Entry)>) -> io::Result<()> {
+    async fn replay(&mut self, host: &Host, entries: Vec<(u64, JournalEntry)>) -> io::Result<()> {
         let saved = (
-            self.contents.saved.segment,
-            self.contents.saved.end.position,
+            self.manifest.saved.segment,
+            self.manifest.saved.end.position,
         );
         let mut extents: Vec<(Offset, std::ops::Range<u64>, Vec<Bytes>)> = Vec::new();
         for (round, entry) in entries {
-            if round < self.contents.journal_floor {
+            if round < self.manifest.journal_floor {
                 continue;
             }
             // A log that was reset counts as flushed up to its start, with nothing there.
-            if entry.flushed > self.contents.start {
+            if entry.flushed > self.manifest.start {
                 self.flushed = self.flushed.max(entry.flushed);
             }
-            self.lost |= entry.spoiled;
+            self.lost |= entry.damaged;
             let (base, end) = (entry.segment, entry.position + entry.batches.len() as u64);
             if entry.batches.is_empty() || (base, end) <= saved {
                 continue;
@@ -291,8 +291,8 @@ impl Recovery {
     }
 
     /// Takes in the batches that follow the last segment's end. Says whether there may be more.
-    async fn read_on(&mut self, host: &Host) -> io::Result<bool> {
-        let active = self.contents.active();
+    async fn read_past_end(&mut self, host: &Host) -> io::Result<bool> {
+        let active = self.manifest.active();
         let (base, len) = (
             active.base,
             self.files.get(&active.base).copied().unwrap_or(0),
@@ -300,16 +300,16 @@ impl Recovery {
         let mut garbage = false;
         if len > active.size() {
             let scanner = self.scanner(host, base, len).await?;
-            garbage = self.absorb(host, &scanner).await?;
+            garbage = self.read_batches(host, &scanner).await?;
         }
-        let end = self.contents.active().end;
+        let end = self.manifest.active().end;
         let next = self
             .files
             .range(end.offset.max(base + 1)..)
             .next()
             .map(|(&next, _)| next);
         if next == Some(end.offset) {
-            self.contents.roll(host.system.random());
+            self.manifest.roll(host.system.random());
             return Ok(true);
         }
         if end.offset >= self.flushed {
@@ -334,39 +334,39 @@ impl Recovery {
             .resume(end, last, known)
             .await?;
         let (offset, position) = (last, len.max(end.position));
-        let to = resumed.unwrap_or(Place {
+        let to = resumed.unwrap_or(BatchBoundary {
             offset,
             position,
             ..end
         });
-        self.contents.transactions.miss(end.offset);
-        let active = self.contents.active_mut();
+        self.manifest.transactions.note_unreadable(end.offset);
+        let active = self.manifest.active_mut();
         active.add_damage(Damage { from: end, to });
         (active.end, active.last_append) = (to, Timestamp(host.clock.unix_millis()));
         self.unflushed.insert(base);
         if resumed.is_none() {
-            self.contents.roll(host.system.random());
+            self.manifest.roll(host.system.random());
         }
         Ok(true)
     }
 
     /// Takes in good batches, and says whether anything but zeros follows them.
-    async fn absorb(&mut self, host: &Host, scanner: &Scanner) -> io::Result<bool> {
+    async fn read_batches(&mut self, host: &Host, scanner: &Scanner) -> io::Result<bool> {
         let now = Timestamp(host.clock.unix_millis());
         loop {
-            let run = match scanner.read(self.contents.active().end, WINDOW).await? {
-                Found::Batches(run) => run,
-                found => return Ok(matches!(found, Found::Garbage)),
+            let range = match scanner.read(self.manifest.active().end, WINDOW).await? {
+                ScanResult::Batches(range) => range,
+                found => return Ok(matches!(found, ScanResult::Garbage)),
             };
             self.unflushed.insert(scanner.segment);
-            for (place, header) in run.headers() {
+            for (boundary, header) in range.headers() {
                 if self.rebuilding {
-                    self.contents
+                    self.manifest
                         .epochs
-                        .begin(header.leader_epoch(), place.offset);
+                        .begin(header.leader_epoch(), boundary.offset);
                 }
-                let marker = run.marker(place, &header);
-                self.contents.push(&header, marker, now, INDEX_INTERVAL);
+                let marker = range.marker(boundary, &header);
+                self.manifest.push(&header, marker, now, INDEX_INTERVAL);
             }
         }
     }

@@ -21,15 +21,15 @@ use skidway_records::PartitionId;
 
 use self::log::Recovery;
 pub(crate) use self::status::Status;
-use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, Preamble};
-use crate::contents::{Contents, Damage};
+use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, CheckpointHeader};
 use crate::discard::remove_tree;
 use crate::layout::{Layout, LogId, LogName};
+use crate::manifest::{Damage, LogManifest};
 use crate::store::{flush_dir, if_present};
 use crate::{OpenError, mirror};
 
 /// Logs recovered at once.
-const WIDTH: usize = 16;
+const CONCURRENCY: usize = 16;
 /// A shard keeps this many journal files over a restart, and makes more when it is busy.
 const JOURNALS_KEPT: usize = 2;
 
@@ -37,14 +37,14 @@ pub(crate) struct Recovered {
     pub(crate) status: Status,
     /// The number of the run that now begins.
     pub(crate) run: u64,
-    pub(crate) logs: BTreeMap<PartitionId, Contents>,
+    pub(crate) logs: BTreeMap<PartitionId, LogManifest>,
 }
 
 /// The checkpoints of the last run.
 struct LastRun {
     /// 0 if there was none.
     number: u64,
-    base: Vec<Contents>,
+    base: Vec<LogManifest>,
     shards: BTreeMap<usize, Checkpoint>,
     /// The shards that have a readable checkpoint of any run.
     readable: BTreeSet<usize>,
@@ -87,14 +87,14 @@ pub(crate) async fn recover(
         .await
         .map_err(OpenError::at(root))?;
     let last = LastRun::read(disk, layout).await?;
-    let mut status = judge(host, layout, earlier, &last).await?;
+    let mut status = next_status(host, layout, earlier, &last).await?;
     let (readable, last_number) = (last.readable.clone(), last.number);
 
     let (logs, deleted) = inspect(host, layout, last).await?;
     let lost = logs.iter().filter(|log| log.lost);
     status
         .lost
-        .extend(lost.map(|log| log.contents.name.partition));
+        .extend(lost.map(|log| log.manifest.name.partition));
     let noted = async {
         status.write(disk, layout).await?;
         if_present(disk.remove_file(&layout.failure()).await)?;
@@ -102,13 +102,13 @@ pub(crate) async fn recover(
     };
     noted.await.map_err(OpenError::at(root))?;
 
-    let newest = logs.iter().map(|log| log.contents.name.id.run()).max();
+    let newest = logs.iter().map(|log| log.manifest.name.id.run()).max();
     let run = last_number.max(newest.unwrap_or(0)) + 1;
-    let logs = conclude(host, layout, logs, &deleted).await?;
-    let mut body = Preamble {
+    let logs = apply(host, layout, logs, &deleted).await?;
+    let mut body = CheckpointHeader {
         run,
         shards,
-        ..Preamble::default()
+        ..CheckpointHeader::default()
     }
     .encode();
     logs.values().for_each(|log| log.encode(&mut body));
@@ -166,11 +166,11 @@ impl LastRun {
         }
         let readable: BTreeSet<_> = shards.keys().copied().collect();
         let all = base.iter().chain(shards.values());
-        let number = all.map(|found| found.preamble.run).max().unwrap_or(0);
-        shards.retain(|_, found| number > 0 && found.preamble.run == number);
-        let base = base.filter(|base| base.preamble.run == number);
+        let number = all.map(|found| found.header.run).max().unwrap_or(0);
+        shards.retain(|_, found| number > 0 && found.header.run == number);
+        let base = base.filter(|base| base.header.run == number);
         let has_all =
-            |base: &Checkpoint| (0..base.preamble.shards).all(|shard| readable.contains(&shard));
+            |base: &Checkpoint| (0..base.header.shards).all(|shard| readable.contains(&shard));
         Ok(Self {
             is_whole: base.as_ref().map_or(number == 0, has_all),
             base: base.map(|base| base.logs).unwrap_or_default(),
@@ -187,7 +187,7 @@ fn shard_of(name: &str) -> Option<usize> {
 }
 
 /// The directory's status, given how the last run ended.
-async fn judge(
+async fn next_status(
     host: &Host,
     layout: &Layout,
     earlier: Option<Status>,
@@ -209,7 +209,7 @@ async fn judge(
     let failed = names
         .iter()
         .any(|entry| layout.failure().ends_with(&entry.name));
-    let closed = last.shards.values().all(|shard| shard.preamble.closed);
+    let closed = last.shards.values().all(|shard| shard.header.closed);
     // A disk that fails can't always take the note of its failure, but it must be mounted again.
     let same_mount =
         mount_id.is_some() && (earlier.boot_id, earlier.mount_id) == (boot_id, mount_id);
@@ -234,15 +234,15 @@ async fn inspect(
         list(disk, &layout.logs()).await?,
         list(disk, &layout.journals()).await?,
     );
-    let begin = |contents: Contents| {
-        let directory = layout.log(&contents.name);
-        Recovery::new(contents, directory)
+    let begin = |manifest: LogManifest| {
+        let directory = layout.log(&manifest.name);
+        Recovery::new(manifest, directory)
     };
     let (mut logs, mut deleted) = (Vec::new(), BTreeSet::new());
     for (
         shard,
         Checkpoint {
-            preamble,
+            header,
             logs: listed,
         },
     ) in last.shards
@@ -250,31 +250,31 @@ async fn inspect(
         let is_ours = |entry: &&DirEntry| {
             Layout::parse_journal(&entry.name).is_some_and(|(owner, _)| owner == shard)
         };
-        let files = journals.iter().filter(is_ours).filter(|_| !preamble.closed);
+        let files = journals.iter().filter(is_ours).filter(|_| !header.closed);
         let files: Vec<_> = files
             .map(|entry| (layout.journals().join(&entry.name), entry.len))
             .collect();
-        let replay = journal::read(disk, &files, &preamble).await?;
+        let replay = journal::read(disk, &files, &header).await?;
         if replay.has_hole {
             tracing::warn!("the journal of shard {shard} has a torn or damaged round");
         }
         logs.extend(inspect_all(host, listed.into_iter().map(begin).collect(), replay).await?);
-        deleted.extend(preamble.deleted);
+        deleted.extend(header.deleted);
     }
 
-    let mut seen: BTreeSet<LogId> = logs.iter().map(|log| log.contents.name.id).collect();
-    let mut is_news = |id: LogId| !deleted.contains(&id) && seen.insert(id);
+    let mut seen: BTreeSet<LogId> = logs.iter().map(|log| log.manifest.name.id).collect();
+    let mut is_unseen = |id: LogId| !deleted.contains(&id) && seen.insert(id);
     let mut rest = Vec::new();
     let from_files = |name: LogName| {
         let directory = layout.log(&name);
         tracing::warn!("no checkpoint covers {directory:?}, so all of it is read");
         Recovery::from_files(host, name, directory)
     };
-    for contents in last.base.into_iter().filter(|log| is_news(log.name.id)) {
+    for manifest in last.base.into_iter().filter(|log| is_unseen(log.name.id)) {
         rest.push(if last.is_whole {
-            begin(contents)
+            begin(manifest)
         } else {
-            from_files(contents.name)
+            from_files(manifest.name)
         });
     }
     let names = directories.iter().filter(|entry| entry.is_dir);
@@ -284,7 +284,7 @@ async fn inspect(
     rest.extend(
         names
             .iter()
-            .filter(|name| is_news(name.id))
+            .filter(|name| is_unseen(name.id))
             .cloned()
             .map(from_files),
     );
@@ -299,7 +299,7 @@ async fn inspect_all(
     mut replay: journal::Replay,
 ) -> Result<Vec<Recovery>, OpenError> {
     let inspections = logs.iter_mut().map(|log| {
-        let entries = replay.entries.remove(&log.contents.name.id);
+        let entries = replay.entries.remove(&log.manifest.name.id);
         log.lost |= replay.has_hole;
         async move {
             let result = log.inspect(host, entries.unwrap_or_default()).await;
@@ -307,34 +307,35 @@ async fn inspect_all(
         }
     });
     stream::iter(inspections)
-        .buffer_unordered(WIDTH)
+        .buffer_unordered(CONCURRENCY)
         .try_collect::<()>()
         .await?;
     Ok(logs)
 }
 
 /// Cuts, flushes and removes files, and leaves one log for each partition.
-async fn conclude(
+async fn apply(
     host: &Host,
     layout: &Layout,
     mut logs: Vec<Recovery>,
     deleted: &[LogName],
-) -> Result<BTreeMap<PartitionId, Contents>, OpenError> {
+) -> Result<BTreeMap<PartitionId, LogManifest>, OpenError> {
     let disk = &*host.disk;
-    let conclusions = (logs.iter()).map(async |log| {
-        log.conclude(host)
+    let applied = (logs.iter()).map(async |log| {
+        log.apply(host)
             .await
             .map_err(OpenError::at(log.directory()))
     });
-    stream::iter(conclusions)
-        .buffer_unordered(WIDTH)
+    stream::iter(applied)
+        .buffer_unordered(CONCURRENCY)
         .try_collect::<()>()
         .await?;
-    logs.sort_by_key(|log| log.contents.name.id);
+    logs.sort_by_key(|log| log.manifest.name.id);
     let tidied = async {
         let mut latest = BTreeMap::new();
-        for Recovery { contents, .. } in logs {
-            if let Some(Contents { name, .. }) = latest.insert(contents.name.partition, contents) {
+        for Recovery { manifest, .. } in logs {
+            if let Some(LogManifest { name, .. }) = latest.insert(manifest.name.partition, manifest)
+            {
                 set_aside(disk, layout, &name).await?;
             }
         }
@@ -357,7 +358,10 @@ async fn commit(
 ) -> io::Result<()> {
     // Every shard has a checkpoint from the start, so that a missing one is known to be a loss.
     for shard in (0..shards).filter(|shard| !readable.contains(shard)) {
-        let (path, blank) = (layout.shard_checkpoint(shard), Preamble::default().encode());
+        let (path, blank) = (
+            layout.shard_checkpoint(shard),
+            CheckpointHeader::default().encode(),
+        );
         mirror::write(disk, CHECKPOINT_FORMAT, &path, &blank).await?;
     }
     disk.flush_dir(&layout.checkpoints()).await?;

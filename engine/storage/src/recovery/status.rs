@@ -9,8 +9,8 @@ use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::contents::{Malformed, decode_list};
 use crate::layout::Layout;
+use crate::manifest::{Malformed, decode_list};
 use crate::{OpenError, mirror};
 
 /// Its version is that of the whole directory: raise it with that of any other file.
@@ -46,11 +46,11 @@ impl Status {
         }
     }
 
-    pub(crate) fn has_bad_news(&self) -> bool {
+    pub(crate) fn has_unreported_problems(&self) -> bool {
         !(self.stopped_cleanly && self.intact && self.lost.is_empty())
     }
 
-    pub(crate) fn without_bad_news(&self) -> Self {
+    pub(crate) fn acknowledged(&self) -> Self {
         Self {
             generation: self.generation,
             ..Self::new(self.id, self.boot_id, self.mount_id)

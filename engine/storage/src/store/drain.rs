@@ -9,7 +9,7 @@ use skidway_host::{Instant, Signal};
 use crate::{Log, Store};
 
 /// Logs drained at once in a hurry. More would finish sooner, but hold up the journal's rounds.
-const WIDTH: usize = 16;
+const CONCURRENCY: usize = 16;
 /// A drain takes one log at a time, so long as it gets on this many times as fast as the appends.
 const LEAD: u64 = 4;
 /// Checkpoints that only bound recovery may cost this fraction of what is appended.
@@ -125,7 +125,7 @@ impl Drain {
 }
 
 fn needs_memory(store: &Store) -> bool {
-    store.cache.dirty.used() > store.room.dirty_limit(store) / 2
+    store.cache.dirty.used() > store.disk_space.dirty_limit(store) / 2
 }
 
 async fn drain(store: &Store, logs: &[Rc<Log>], bytes: u64) {
@@ -137,16 +137,16 @@ async fn drain(store: &Store, logs: &[Rc<Log>], bytes: u64) {
         logs[done].save().await;
         done += 1;
     }
-    let saves = stream::iter(&logs[done..]).for_each_concurrent(WIDTH, |log| log.save());
+    let saves = stream::iter(&logs[done..]).for_each_concurrent(CONCURRENCY, |log| log.save());
     saves.await;
-    store.checkpointer.preamble.borrow_mut().journal_floor = floor;
+    store.checkpointer.header.borrow_mut().journal_floor = floor;
     store.checkpointer.commit().await;
     store.journal.release(store, floor);
-    let indexes = stream::iter(logs).for_each_concurrent(WIDTH, async |log| {
+    let indexes = stream::iter(logs).for_each_concurrent(CONCURRENCY, async |log| {
         log.save_indexes().await;
-        log.file_aborted().await;
+        log.save_txn_index().await;
         log.remove_spill_files().await;
     });
     indexes.await;
-    logs.iter().for_each(|log| log.reap_if_due());
+    logs.iter().for_each(|log| log.delete_expired_if_due());
 }

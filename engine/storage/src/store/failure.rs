@@ -8,12 +8,12 @@ use slab::Slab;
 
 /// Unlike a `Signal` it forgets a task that stops waiting, since it is usually never raised.
 #[derive(Default)]
-pub(crate) struct Failure {
+pub(crate) struct FailureSignal {
     happened: Cell<bool>,
     waiting: RefCell<Slab<Waker>>,
 }
 
-impl Failure {
+impl FailureSignal {
     #[inline]
     pub(crate) fn has_happened(&self) -> bool {
         self.happened.get()
@@ -36,7 +36,7 @@ impl Failure {
 }
 
 pub(crate) struct Unless<'a, F> {
-    failure: &'a Failure,
+    failure: &'a FailureSignal,
     work: F,
     key: Option<usize>,
 }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use skidway_host::{Disk, File, Histogram, Host, Instant, OpenMode};
 use slab::Slab;
 
-use super::failure::Failure;
+use super::failure::FailureSignal;
 use crate::DataDir;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a failing disk gets to note its own failure.
-const NOTE_PATIENCE: Duration = Duration::from_secs(2);
+const FAILURE_MARKER_TIMEOUT: Duration = Duration::from_secs(2);
 /// `ENFILE` and `EMFILE`, for which there is no `ErrorKind`.
 const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
@@ -72,7 +72,7 @@ pub(crate) struct Io {
     outstanding: RefCell<Slab<Instant>>,
     /// How long the operations with these names took.
     latencies: RefCell<[(&'static str, Histogram); 3]>,
-    pub(crate) failure: Failure,
+    pub(crate) failure: FailureSignal,
     /// When the disk last refused a write for want of room.
     refused: Cell<Option<Instant>>,
     /// Whether less than the reserve is free.
@@ -96,7 +96,7 @@ impl Io {
             latencies: RefCell::new(
                 ["read", "write", "flush"].map(|it| (it, Histogram::default())),
             ),
-            failure: Failure::default(),
+            failure: FailureSignal::default(),
             refused: Cell::new(None),
             low: Cell::new(false),
         }
@@ -189,7 +189,7 @@ impl Io {
     }
 
     /// Attempts `operation` until it succeeds.
-    pub(crate) async fn insist<T>(
+    pub(crate) async fn retry<T>(
         &self,
         action: &str,
         path: &Path,
@@ -203,7 +203,7 @@ impl Io {
     }
 
     /// Takes in whether the disk under `root` is `low` on room.
-    pub(super) fn note_room(&self, root: &Path, low: bool) {
+    pub(super) fn set_low_space(&self, root: &Path, low: bool) {
         let now = self.host.now();
         self.update(root, || {
             self.low.set(low);
@@ -239,10 +239,10 @@ impl Io {
         let note = host
             .disk
             .open(&directory.layout().failure(), OpenMode::Create);
-        let last_words = directory.is_main().then(|| reason.to_owned());
+        let halt_reason = directory.is_main().then(|| reason.to_owned());
         self.host.spawn(async move {
-            host.within(NOTE_PATIENCE, note).await;
-            if let Some(reason) = last_words {
+            host.within(FAILURE_MARKER_TIMEOUT, note).await;
+            if let Some(reason) = halt_reason {
                 host.system.halt(&reason);
             }
         });

@@ -1,19 +1,19 @@
 //! One shard's storage.
 
 mod cache;
-mod chapters;
 mod checkpointer;
 mod compactor;
+mod deleter;
+mod disk_space;
 mod drain;
 mod failure;
 mod files;
 mod flush_ahead;
 mod io;
-mod read_pace;
-mod reaper;
-mod remains;
-mod room;
+mod read_pacer;
 mod spiller;
+mod txn_index_cache;
+mod unlinked_file;
 mod upkeep;
 mod workers;
 mod write_behind;
@@ -30,15 +30,15 @@ use skidway_host::{Histogram, Host};
 use skidway_records::{Codecs, Offset, PartitionId, Timestamp};
 
 pub(crate) use self::cache::Cache;
-pub(crate) use self::checkpointer::Ticket;
+pub(crate) use self::checkpointer::CheckpointId;
 pub(crate) use self::io::{Io, flush_dir, flush_file, if_present, is_full};
-pub(crate) use self::read_pace::ReadPace;
-pub(crate) use self::remains::Remains;
+pub(crate) use self::read_pacer::ReadPacer;
+pub(crate) use self::unlinked_file::UnlinkedFile;
 pub(crate) use self::workers::Job;
-use crate::checkpoint::Preamble;
-use crate::contents::{Contents, Segment};
+use crate::checkpoint::CheckpointHeader;
 use crate::journal::Journal;
 use crate::layout::{Layout, LogName};
+use crate::manifest::{LogManifest, Segment};
 use crate::{DataDir, Log, LogConfig, Observer, StoreConfig};
 
 const MOST_WRITERS: usize = 128;
@@ -107,22 +107,22 @@ pub struct Store {
     pub(crate) io: Io,
     pub(crate) files: files::OpenFiles,
     pub(crate) cache: Cache,
-    pub(crate) chapters: chapters::Chapters,
+    pub(crate) index_files: txn_index_cache::TxnIndexCache,
     pub(crate) journal: Journal,
     pub(crate) checkpointer: checkpointer::Checkpointer,
     pub(crate) drain: drain::Drain,
     pub(crate) workers: workers::Workers,
     pub(crate) write_behind: write_behind::WriteBehind,
     pub(crate) flush_ahead: flush_ahead::FlushAhead,
-    pub(crate) reaper: reaper::Reaper,
-    pub(crate) room: room::Room,
+    pub(crate) deleter: deleter::FileDeleter,
+    pub(crate) disk_space: disk_space::DiskSpace,
     pub(crate) spiller: spiller::Spiller,
     pub(crate) upkeep: upkeep::Upkeep,
     compaction_backoff: compactor::Backoff,
     producer_expiry: Cell<Duration>,
     /// A log reads the disk only while it holds its lane, which bounds memory and open files.
-    pub(crate) read_lanes: Vec<Mutex<()>>,
-    pub(crate) read_pace: Rc<ReadPace>,
+    pub(crate) read_locks: Vec<Mutex<()>>,
+    pub(crate) read_pacer: Rc<ReadPacer>,
     pub(crate) codecs: RefCell<Codecs>,
     logs: RefCell<BTreeMap<PartitionId, Rc<Log>>>,
     counters: RefCell<Counters>,
@@ -147,9 +147,9 @@ impl Store {
         store.spawn(async |store| store.drain.work(store).await);
         store.spawn(async |store| store.write_behind.work().await);
         store.spawn(async |store| store.flush_ahead.work(store).await);
-        store.spawn(async |store| store.reaper.work(store).await);
+        store.spawn(async |store| store.deleter.work(store).await);
         store.spawn(async |store| store.upkeep.work(store).await);
-        store.spawn(async |store| store.room.work(store).await);
+        store.spawn(async |store| store.disk_space.work(store).await);
         store.spawn(async |store| store.spiller.work(store).await);
         store.spawn(compactor::work);
         store
@@ -177,26 +177,26 @@ impl Store {
         Self {
             io: Io::new(host.clone(), directory.clone()),
             files: files::OpenFiles::new(kept_open),
-            checkpointer: checkpointer::Checkpointer::new(Preamble {
+            checkpointer: checkpointer::Checkpointer::new(CheckpointHeader {
                 run: directory.run(),
                 shards: directory.shards(),
                 journal_salt: journal.salt,
                 journal_floor: journal.next_round(),
-                ..Preamble::default()
+                ..CheckpointHeader::default()
             }),
-            chapters: chapters::Chapters::default(),
+            index_files: txn_index_cache::TxnIndexCache::default(),
             drain: drain::Drain::default(),
             workers: workers::Workers::new(writers),
             write_behind: write_behind::WriteBehind::default(),
             flush_ahead: flush_ahead::FlushAhead::default(),
-            reaper: reaper::Reaper::default(),
-            room: room::Room::default(),
+            deleter: deleter::FileDeleter::default(),
+            disk_space: disk_space::DiskSpace::default(),
             spiller: spiller::Spiller::new(config.producers_in_memory),
             upkeep: upkeep::Upkeep::default(),
             compaction_backoff: compactor::Backoff::new(config.compaction_interval),
             producer_expiry: Cell::new(config.producer_expiry),
-            read_lanes: (0..readers).map(|_| Mutex::new(())).collect(),
-            read_pace: Rc::new(ReadPace::new(host.clone(), config.read_depth_bytes)),
+            read_locks: (0..readers).map(|_| Mutex::new(())).collect(),
+            read_pacer: Rc::new(ReadPacer::new(host.clone(), config.read_depth_bytes)),
             codecs: RefCell::default(),
             logs: RefCell::default(),
             counters: RefCell::default(),
@@ -234,13 +234,13 @@ impl Store {
             log.set_observer(observer);
             return Rc::clone(log);
         }
-        let contents = self.directory.claim(partition).unwrap_or_else(|| {
+        let manifest = self.directory.claim(partition).unwrap_or_else(|| {
             let name = LogName::new(self.directory.new_log_id(), partition, topic);
-            Contents::new(name, Segment::new(Offset(0), self.host.system.random()))
+            LogManifest::new(name, Segment::new(Offset(0), self.host.system.random()))
         });
         self.journal.warm_up();
-        self.spiller.count_new_producers(contents.producers.len());
-        let log = Log::new(self, contents, config, observer);
+        self.spiller.count_new_producers(manifest.producers.len());
+        let log = Log::new(self, manifest, config, observer);
         self.logs.borrow_mut().insert(partition, Rc::clone(&log));
         log.reread_if_due();
         log
@@ -248,19 +248,20 @@ impl Store {
 
     /// Deletes one of [`DataDir::partitions`], durably. Its files go in the background.
     pub async fn delete(&self, partition: PartitionId) {
-        if let Some(contents) = self.directory.claim(partition) {
-            self.unless_failed(pin!(self.bury(contents.name))).await;
+        if let Some(manifest) = self.directory.claim(partition) {
+            self.unless_failed(pin!(self.commit_deletion(manifest.name)))
+                .await;
         }
     }
 
     /// Moves one of [`DataDir::partitions`] to `set-aside/`, where nothing touches it again.
     pub async fn set_aside(&self, partition: PartitionId) {
-        if let Some(Contents { name, .. }) = self.directory.claim(partition) {
+        if let Some(LogManifest { name, .. }) = self.directory.claim(partition) {
             let layout = self.layout();
             let moved = async || crate::recovery::set_aside(&*self.host.disk, layout, &name).await;
             let work = async {
-                self.io.insist("set aside", &layout.log(&name), moved).await;
-                self.bury(name.clone()).await;
+                self.io.retry("set aside", &layout.log(&name), moved).await;
+                self.commit_deletion(name.clone()).await;
             };
             self.unless_failed(pin!(work)).await;
         }
@@ -295,7 +296,7 @@ impl Store {
     /// A full or failed disk counts as room, so that producers are refused instead of left waiting.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.cache.dirty.used() < self.room.dirty_limit(self) && !self.spiller.is_behind()
+        self.cache.dirty.used() < self.disk_space.dirty_limit(self) && !self.spiller.is_behind()
             || self.io.is_full()
             || self.io.failure.has_happened()
     }
@@ -335,17 +336,17 @@ impl Store {
     /// Stops cleanly: refuses appends, and puts everything in flushed segments. Open no log after
     /// this. On a full disk it waits for room; giving up on it is as safe as a crash.
     pub async fn close(&self) {
-        self.unless_failed(pin!(self.put_all_away())).await;
+        self.unless_failed(pin!(self.shut_down())).await;
     }
 
-    async fn put_all_away(&self) {
+    async fn shut_down(&self) {
         let logs = self.all_logs();
         logs.iter().for_each(|log| log.close());
         self.drain.complete().await;
         for log in &logs {
             log.settle().await;
         }
-        self.checkpointer.preamble.borrow_mut().closed = true;
+        self.checkpointer.header.borrow_mut().closed = true;
         self.checkpointer.commit().await;
     }
 
@@ -371,14 +372,14 @@ impl Store {
     /// Takes a log out of every later checkpoint.
     pub(crate) fn forget(&self, name: &LogName) {
         self.logs.borrow_mut().remove(&name.partition);
-        (self.checkpointer.preamble.borrow_mut().deleted).insert(name.id);
+        (self.checkpointer.header.borrow_mut().deleted).insert(name.id);
     }
 
     /// Makes the deletion of a log durable, and has its files removed.
-    pub(crate) async fn bury(&self, name: LogName) {
-        (self.checkpointer.preamble.borrow_mut().deleted).insert(name.id);
+    pub(crate) async fn commit_deletion(&self, name: LogName) {
+        (self.checkpointer.header.borrow_mut().deleted).insert(name.id);
         self.checkpointer.commit().await;
-        self.reaper.add_deleted(name);
+        self.deleter.add_deleted(name);
     }
 
     fn all_logs(&self) -> Vec<Rc<Log>> {

@@ -11,7 +11,7 @@ use skidway_records::Timestamp;
 use crate::{Log, Store};
 
 /// Logs that spill at once.
-const WIDTH: usize = 8;
+const CONCURRENCY: usize = 8;
 
 pub(crate) struct Spiller {
     /// The most producers in memory, counting one for each log that it has written to.
@@ -71,7 +71,9 @@ impl Spiller {
                 );
             }
             let spill = async |log: Rc<Log>| _ = log.spill_producers(time).await;
-            stream::iter(logs).for_each_concurrent(WIDTH, spill).await;
+            stream::iter(logs)
+                .for_each_concurrent(CONCURRENCY, spill)
+                .await;
             // The saved snapshots still hold them, and the checkpoint the files that were replaced.
             store.drain.request_if_any();
         }

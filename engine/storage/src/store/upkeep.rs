@@ -92,7 +92,7 @@ impl Upkeep {
                 .host
                 .sleep(store.config.retention_check_interval)
                 .await;
-            store.chapters.clear();
+            store.index_files.clear();
             let logs = store.all_logs();
             let expiry = millis(store.producer_expiry.get());
             let forget_until = Timestamp(store.now().0.saturating_sub(expiry));

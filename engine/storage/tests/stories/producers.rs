@@ -49,7 +49,7 @@ fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
         node.sim.run_for(seconds(10));
         assert!(node.log(0).producers().len() <= node.config.producers_in_memory);
         // Each is at least half full, and has two copies.
-        let most_files = 4 * CROWD as usize / node.config.producers_a_file;
+        let most_files = 4 * CROWD as usize / node.config.producers_per_file;
         assert!((1..=most_files).contains(&spill_files(&node).len()));
         node.reboot();
     }
@@ -170,7 +170,7 @@ fn a_replica_that_starts_afresh_is_told_of_every_producer_in_small_pages() {
     let mut node = crowd_without_batches(7);
     let (leader, follower) = (node.log(0), node.log(1));
     let pages = node.sim.block_on(start_afresh(&leader, &follower));
-    let most = 2 * node.config.producers_in_memory + node.config.producers_a_file;
+    let most = 2 * node.config.producers_in_memory + node.config.producers_per_file;
     assert!(pages.iter().all(|&size| size < 62 * most), "{pages:?}");
     assert!(follower.producers().len() <= most);
     // A follower at version 1 of the peer protocol must get them all at once.

@@ -170,7 +170,7 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
 #[test]
 fn aborted_transactions_leave_the_checkpoint_and_their_files_go_with_the_records() {
     let mut node = Node::stopped(1);
-    (node.config.aborts_a_file, node.log_config.segment_bytes) = (256, 1 << 20);
+    (node.config.aborts_per_file, node.log_config.segment_bytes) = (256, 1 << 20);
     node.start();
     for round in 0..2000 {
         write(&node, Some(7), 1);

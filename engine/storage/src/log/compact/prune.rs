@@ -8,9 +8,9 @@ use std::collections::{BTreeSet, VecDeque};
 use bytes::Bytes;
 use skidway_records::{Batches, CheckedBatch, Offset, Record};
 
-use super::Source;
+use super::InputSegment;
 use crate::Log;
-use crate::contents::Place;
+use crate::manifest::BatchBoundary;
 
 impl Log {
     /// Removes each value before `damaged` that the lender lacks. Tombstones and markers stay.
@@ -26,11 +26,11 @@ impl Log {
         while next < damaged {
             let source = {
                 let state = self.state.borrow();
-                let segment = state.contents.segment(next);
-                let whole = Source::new(segment, state.repairs);
+                let segment = state.manifest.segment(next);
+                let whole = InputSegment::new(segment, state.repairs);
                 match segment.damage[..] {
                     [] => whole,
-                    [lost] if lost.offsets() == (damaged..segment.end.offset) => Source {
+                    [lost] if lost.offsets() == (damaged..segment.end.offset) => InputSegment {
                         end: lost.from,
                         lost_until: Some(lost.to.offset),
                         ..whole
@@ -41,7 +41,7 @@ impl Log {
             let mut draft = self.begin_draft(&[source]).await?;
             let path = draft.path.clone();
             let done = async {
-                let first = Place::first(source.id.base);
+                let first = BatchBoundary::first(source.id.base);
                 self.walk(source, first, async |batch, _| {
                     let kept = self.prune_batch(batch, next, &mut lent, borrow).await?;
                     self.extend_draft(&mut draft, &mut vec![kept]).await?;

@@ -11,43 +11,43 @@ use skidway_host::{
 };
 
 /// It is waited out second by second, so that a pause of the process doesn't count.
-const PATIENCE_SECONDS: u32 = 30;
+const TIMEOUT_SECONDS: u32 = 30;
 
 /// `host`, with a disk whose operations fail if they get no answer. They may still take effect.
-pub(crate) fn impatient(host: &Host) -> Host {
+pub(crate) fn with_disk_timeout(host: &Host) -> Host {
     let (inner, clock) = (Rc::clone(&host.disk), host.clone());
     Host {
-        disk: Rc::new(Impatient { inner, clock }),
+        disk: Rc::new(TimeoutDisk { inner, clock }),
         ..host.clone()
     }
 }
 
-struct Impatient<T: ?Sized> {
+struct TimeoutDisk<T: ?Sized> {
     inner: Rc<T>,
     clock: Host,
 }
 
-impl<T: ?Sized> Impatient<T> {
+impl<T: ?Sized> TimeoutDisk<T> {
     fn limit<R: 'static>(&self, mut operation: IoFuture<R>) -> IoFuture<R> {
         let clock = self.clock.clone();
         Box::pin(async move {
-            for _ in 0..PATIENCE_SECONDS {
+            for _ in 0..TIMEOUT_SECONDS {
                 if let Some(result) = clock.within(Duration::from_secs(1), &mut operation).await {
                     return result;
                 }
             }
-            let cause = format!("its disk gave no answer for {PATIENCE_SECONDS} seconds");
+            let cause = format!("its disk gave no answer for {TIMEOUT_SECONDS} seconds");
             Err(io::Error::new(io::ErrorKind::TimedOut, cause))
         })
     }
 }
 
-impl Disk for Impatient<dyn Disk> {
+impl Disk for TimeoutDisk<dyn Disk> {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
         let (opened, clock) = (self.limit(self.inner.open(path, mode)), self.clock.clone());
         Box::pin(async move {
             let inner = opened.await?;
-            Ok(Rc::new(Impatient { inner, clock }) as Rc<dyn File>)
+            Ok(Rc::new(TimeoutDisk { inner, clock }) as Rc<dyn File>)
         })
     }
 
@@ -96,7 +96,7 @@ impl Disk for Impatient<dyn Disk> {
     }
 }
 
-impl File for Impatient<dyn File> {
+impl File for TimeoutDisk<dyn File> {
     fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()> {
         self.limit(self.inner.write(position, buffers, mode))
     }

@@ -19,7 +19,7 @@ use crate::{AppendError, Appended};
 const REMEMBERED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Recent {
+struct RecentBatch {
     first: Sequence,
     last_delta: i32,
     base: Offset,
@@ -38,7 +38,7 @@ struct Producer {
     /// The latest to have written a marker for it.
     coordinator_epoch: Option<i32>,
     /// Its last batches in this epoch, oldest first. Where producers are many, most send one.
-    recent: SmallVec<[Recent; 1]>,
+    recent: SmallVec<[RecentBatch; 1]>,
     on_disk: OnDisk,
 }
 
@@ -158,7 +158,7 @@ impl Producers {
         if sender.epoch == known.epoch {
             expected = known.next.unwrap_or(found);
             let identity = (found, header.last_offset_delta());
-            let is_same = |batch: &&Recent| (batch.first, batch.last_delta) == identity;
+            let is_same = |batch: &&RecentBatch| (batch.first, batch.last_delta) == identity;
             if let Some(original) = known.recent.iter().find(is_same) {
                 return Ok(Some(Appended {
                     base: original.base,
@@ -223,7 +223,7 @@ impl Producers {
         producer.next = Some(Sequence(
             first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX,
         ));
-        producer.recent.push(Recent {
+        producer.recent.push(RecentBatch {
             first,
             last_delta,
             base,
@@ -251,8 +251,8 @@ impl Producers {
     /// The older batches that they pushed out are not brought back: a producer sends a sixth batch
     /// only once the first is acknowledged, so it never retries those. Nor is the epoch that a
     /// marker raised: the coordinator has fenced the old one, whatever becomes of the marker.
-    pub(crate) fn cut(&mut self, end: Offset) {
-        self.spill.cut(end);
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.spill.truncate(end);
         for producer in self.resident.values_mut() {
             while let Some(cut) = producer.recent.last().filter(|last| last.base >= end) {
                 producer.next = Some(cut.first);
@@ -263,7 +263,7 @@ impl Producers {
 
     /// What reading the log from `start` on would not tell: the remembered batches before it.
     pub(crate) fn before(mut self, start: Offset) -> Self {
-        self.cut(start);
+        self.truncate(start);
         (self.resident).retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
         self
     }
@@ -290,7 +290,7 @@ impl Producers {
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
         let recent = |bytes: &mut Bytes| {
-            Ok(Recent {
+            Ok(RecentBatch {
                 first: Sequence(bytes.try_get_i32_le()?),
                 last_delta: bytes.try_get_i32_le()?,
                 base: Offset(bytes.try_get_i64_le()?),
@@ -389,7 +389,7 @@ mod tests {
             partition.send(0, 2 * batch).unwrap();
         }
         partition.end = Offset(6);
-        partition.producers.cut(partition.end);
+        partition.producers.truncate(partition.end);
         assert_eq!(partition.send(0, 8), out_of_order(6, 8));
         assert_eq!(partition.send(0, 6), Ok(6));
     }

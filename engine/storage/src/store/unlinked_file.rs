@@ -19,12 +19,12 @@ const REST: Duration = Duration::from_millis(1);
 const LOOKS: u32 = 6;
 
 /// A file that is kept open while its name is removed. Dropping it destroys nothing that is in use.
-pub(crate) struct Remains {
+pub(crate) struct UnlinkedFile {
     file: Rc<dyn File>,
     size: u64,
 }
 
-impl Remains {
+impl UnlinkedFile {
     /// Holds on to the file at `path`, unless it is small.
     pub(crate) async fn hold(store: &Store, path: &Path, size: u64) -> Option<Self> {
         if size <= store.config.removal_step_bytes {

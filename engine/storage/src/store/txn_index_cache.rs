@@ -4,28 +4,28 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use crate::contents::{Aborted, Chapter};
 use crate::layout::LogId;
+use crate::manifest::{AbortedTxn, TxnIndexFile};
 
 const CAPACITY: usize = 32;
 
 /// A chapter, as it is after so many cuts of its log.
-pub(crate) type ChapterId = (LogId, u64, Chapter);
+pub(crate) type TxnIndexKey = (LogId, u64, TxnIndexFile);
 
 /// The one used last is at the back.
 #[derive(Default)]
-pub(crate) struct Chapters(RefCell<VecDeque<(ChapterId, Rc<[Aborted]>)>>);
+pub(crate) struct TxnIndexCache(RefCell<VecDeque<(TxnIndexKey, Rc<[AbortedTxn]>)>>);
 
-impl Chapters {
-    pub(crate) fn get(&self, id: ChapterId) -> Option<Rc<[Aborted]>> {
+impl TxnIndexCache {
+    pub(crate) fn get(&self, id: TxnIndexKey) -> Option<Rc<[AbortedTxn]>> {
         let mut held = self.0.borrow_mut();
-        let place = held.iter().rposition(|(known, _)| *known == id)?;
-        let (_, entries) = held.remove(place)?;
+        let index = held.iter().rposition(|(known, _)| *known == id)?;
+        let (_, entries) = held.remove(index)?;
         held.push_back((id, Rc::clone(&entries)));
         Some(entries)
     }
 
-    pub(crate) fn insert(&self, id: ChapterId, entries: Rc<[Aborted]>) {
+    pub(crate) fn insert(&self, id: TxnIndexKey, entries: Rc<[AbortedTxn]>) {
         let mut held = self.0.borrow_mut();
         if held.len() == CAPACITY {
             held.pop_front();

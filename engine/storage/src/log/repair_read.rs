@@ -16,7 +16,7 @@ use crate::compaction::KeyMap;
 /// What the search for later records reads at a time.
 const WINDOW: usize = 256 << 10;
 /// With this much memory for each key, a [`KeyMap`] refuses none.
-const MEMORY_A_KEY: usize = 64;
+const MEMORY_PER_KEY: usize = 64;
 
 impl Log {
     /// Committed batches from `from` on, for a replica that may have dropped the tombstones and
@@ -38,7 +38,7 @@ impl Log {
             }
             let (dirty, version) = {
                 let state = self.state.borrow();
-                let dirty = state.contents.cleaned.to.max(from)..purged_below;
+                let dirty = state.manifest.cleaned.to.max(from)..purged_below;
                 (dirty, (state.rewrites, state.repairs))
             };
             let read = (self.read(from, self.high_watermark(), max_bytes, true)).await?;
@@ -97,11 +97,11 @@ impl Log {
         batches.retain(|batch| batch.header().end_offset() <= farthest);
         let count = batches.iter().map(|it| it.header().count().max(0) as usize);
         let count = count.sum::<usize>().max(1);
-        let mut keys = KeyMap::new(base, count, count * MEMORY_A_KEY, self.new_version());
+        let mut keys = KeyMap::new(base, count, count * MEMORY_PER_KEY, self.new_version());
         let _charge = self.store.cache.memory.charge(keys.memory());
         self.each_key(batches, |key, _| _ = keys.insert(key, base));
         // A pass spares the next loans this search.
-        self.state.borrow_mut().contents.cleaned.purge_at = Some(self.store.now());
+        self.state.borrow_mut().manifest.cleaned.purge_at = Some(self.store.now());
 
         let mut next = dirty.start;
         while next < dirty.end {

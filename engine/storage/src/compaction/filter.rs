@@ -6,11 +6,11 @@ use std::ops::Range;
 use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Record, Timestamp};
 
 use super::KeyMap;
-use crate::contents::Producers;
-use crate::filler::{WIDEST, filler, span};
+use crate::empty_batch::{MAX_SPAN, empty_batch, span};
+use crate::manifest::Producers;
 
 /// Decides on the batches of one pass, which it is shown in order.
-pub(crate) struct Sieve {
+pub(crate) struct BatchFilter {
     keys: KeyMap,
     /// Every record before this is in `keys`, or was in an earlier pass's.
     pub(crate) mapped_to: Offset,
@@ -29,7 +29,7 @@ pub(crate) struct Sieve {
     pub(crate) purge_at: Option<Timestamp>,
 }
 
-impl Sieve {
+impl BatchFilter {
     pub(crate) fn new(keys: KeyMap, mapped_to: Offset, now: Timestamp, retention_ms: i64) -> Self {
         Self {
             keys,
@@ -46,7 +46,7 @@ impl Sieve {
 
     /// Adds to `out` what takes the place of `batch`, which may be nothing yet. Says whether that
     /// differs from it.
-    pub(crate) fn sift(
+    pub(crate) fn filter(
         &mut self,
         batch: CheckedBatch,
         is_aborted: bool,
@@ -78,7 +78,7 @@ impl Sieve {
         let (offsets, epoch) = (span(&header), header.leader_epoch());
         match &mut self.hole {
             // A filler lies in one epoch, so that followers still learn where each begins.
-            Some((hole, of)) if *of == epoch && offsets.end - hole.start <= WIDEST => {
+            Some((hole, of)) if *of == epoch && offsets.end - hole.start <= MAX_SPAN => {
                 hole.end = offsets.end;
                 true
             }
@@ -95,7 +95,7 @@ impl Sieve {
         out.extend(
             self.hole
                 .take()
-                .map(|(offsets, epoch)| filler(offsets, epoch)),
+                .map(|(offsets, epoch)| empty_batch(offsets, epoch)),
         );
     }
 
@@ -133,10 +133,10 @@ impl Sieve {
         codecs: &mut Codecs,
     ) -> Option<CheckedBatch> {
         let header = batch.header();
-        let Some((verdicts, has_tombstone)) = self.judge(batch, codecs) else {
+        let Some((keep_flags, has_tombstone)) = self.select_records(batch, codecs) else {
             return Some(batch.clone());
         };
-        if !is_remembered && !verdicts.contains(&true) {
+        if !is_remembered && !keep_flags.contains(&true) {
             return None;
         }
         // A horizon holds for the whole batch, so it waits until the whole batch has been mapped.
@@ -144,19 +144,24 @@ impl Sieve {
         let horizon =
             (has_tombstone && is_mapped).then(|| header.delete_horizon().unwrap_or(self.horizon));
         self.purge_at = self.purge_at.max(horizon);
-        if !verdicts.contains(&false) && horizon.is_none_or(|_| header.delete_horizon().is_some()) {
+        if !keep_flags.contains(&false) && horizon.is_none_or(|_| header.delete_horizon().is_some())
+        {
             return Some(batch.clone());
         }
-        let mut verdicts = verdicts.into_iter();
-        let kept = batch.retain(horizon, codecs, |_| verdicts.next().unwrap_or(true));
+        let mut keep_flags = keep_flags.into_iter();
+        let kept = batch.retain(horizon, codecs, |_| keep_flags.next().unwrap_or(true));
         Some(kept.unwrap_or_else(|_| batch.clone()))
     }
 
     /// Whether each record stays, and whether a tombstone does. None if they cannot be read.
-    fn judge(&mut self, batch: &CheckedBatch, codecs: &mut Codecs) -> Option<(Vec<bool>, bool)> {
+    fn select_records(
+        &mut self,
+        batch: &CheckedBatch,
+        codecs: &mut Codecs,
+    ) -> Option<(Vec<bool>, bool)> {
         let is_expired =
             (batch.header().delete_horizon()).is_some_and(|horizon| horizon <= self.now);
-        let (mut verdicts, mut has_tombstone) = (Vec::new(), false);
+        let (mut keep_flags, mut has_tombstone) = (Vec::new(), false);
         for record in batch.records(codecs).ok()? {
             let record = record.ok()?;
             let mut stays = self.is_current(&record);
@@ -167,9 +172,9 @@ impl Sieve {
                     self.purged_below = self.purged_below.max(record.offset + 1);
                 }
             }
-            verdicts.push(stays);
+            keep_flags.push(stays);
         }
-        Some((verdicts, has_tombstone))
+        Some((keep_flags, has_tombstone))
     }
 
     /// A record without a key, from before the topic was compacted, goes as it does in Kafka.

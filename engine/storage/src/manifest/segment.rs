@@ -12,7 +12,7 @@ pub(crate) const MAX_POSITION: u64 = 1 << 44;
 
 /// A boundary between two batches of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct BatchBoundary {
     /// The base offset of the batch after it.
     pub offset: Offset,
     /// The bytes before it in the segment's file.
@@ -21,7 +21,7 @@ pub struct Place {
     pub max_timestamp: Timestamp,
 }
 
-impl Place {
+impl BatchBoundary {
     /// The start of the segment at `base`.
     pub(crate) fn first(base: Offset) -> Self {
         Self {
@@ -48,13 +48,13 @@ impl Place {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let place = Self {
+        let boundary = Self {
             offset: Offset(bytes.try_get_i64_le()?),
             position: bytes.try_get_u64_le()?,
             max_timestamp: Timestamp(bytes.try_get_i64_le()?),
         };
-        (place.position <= MAX_POSITION)
-            .then_some(place)
+        (boundary.position <= MAX_POSITION)
+            .then_some(boundary)
             .ok_or(Malformed)
     }
 }
@@ -62,8 +62,8 @@ impl Place {
 /// Flushed batches that cannot be read back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Damage {
-    pub(crate) from: Place,
-    pub(crate) to: Place,
+    pub(crate) from: BatchBoundary,
+    pub(crate) to: BatchBoundary,
 }
 
 impl Damage {
@@ -75,7 +75,7 @@ impl Damage {
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(crate) base: Offset,
-    pub(crate) end: Place,
+    pub(crate) end: BatchBoundary,
     /// Random, and drawn anew when bytes are replaced, so that no stale index or handle is used.
     pub(crate) version: u64,
     /// The largest timestamp in its first batch, or -1.
@@ -95,7 +95,7 @@ impl Segment {
     pub(crate) fn new(base: Offset, version: u64) -> Self {
         Self {
             base,
-            end: Place::first(base),
+            end: BatchBoundary::first(base),
             version,
             first_timestamp: Timestamp(-1),
             first_append: Timestamp(0),
@@ -140,10 +140,10 @@ impl Segment {
     }
 
     /// Ends it at `end`, as a new `version`.
-    pub(crate) fn cut(&mut self, end: Place, version: u64) {
+    pub(crate) fn truncate(&mut self, end: BatchBoundary, version: u64) {
         (self.end, self.version) = (end, version);
         self.damage.retain(|damage| damage.from.offset < end.offset);
-        self.index.cut(end.position);
+        self.index.truncate(end.position);
     }
 
     /// The first damage that ends after `offset`.
@@ -157,14 +157,14 @@ impl Segment {
         self.damage.sort_by_key(|damage| damage.from.offset);
     }
 
-    /// A segment for what follows `place`, if anything does.
-    pub(crate) fn rest_after(&self, place: Place, version: u64) -> Option<Self> {
-        let shift = |other: Place| Place {
-            position: other.position - place.position,
+    /// A segment for what follows `boundary`, if anything does.
+    pub(crate) fn rest_after(&self, boundary: BatchBoundary, version: u64) -> Option<Self> {
+        let shift = |other: BatchBoundary| BatchBoundary {
+            position: other.position - boundary.position,
             ..other
         };
-        let later = (self.damage.iter()).filter(|damage| damage.from.offset >= place.offset);
-        (place.offset < self.end.offset).then(|| Self {
+        let later = (self.damage.iter()).filter(|damage| damage.from.offset >= boundary.offset);
+        (boundary.offset < self.end.offset).then(|| Self {
             end: shift(self.end),
             first_timestamp: self.first_timestamp,
             first_append: self.first_append,
@@ -176,25 +176,25 @@ impl Segment {
                     to: shift(damage.to),
                 })
                 .collect(),
-            ..Self::new(place.offset, version)
+            ..Self::new(boundary.offset, version)
         })
     }
 
     /// Ends its bytes at `good`, as `version`. The offsets from there up to `end` are lost.
-    pub(crate) fn end_with_loss(&mut self, good: Place, end: Offset, version: u64) {
-        let to = Place {
+    pub(crate) fn end_with_loss(&mut self, good: BatchBoundary, end: Offset, version: u64) {
+        let to = BatchBoundary {
             offset: end,
             max_timestamp: good.max_timestamp.max(self.end.max_timestamp),
             ..good
         };
-        self.cut(to, version);
+        self.truncate(to, version);
         self.damage.retain(|damage| damage.to.offset < end);
         self.damage
             .extend((good.offset < end).then_some(Damage { from: good, to }));
     }
 
     /// Writes it as it was when it ended at `end`, but for `stable`, which is seldom worth it.
-    pub(super) fn encode(&self, end: Place, out: &mut Vec<u8>) {
+    pub(super) fn encode(&self, end: BatchBoundary, out: &mut Vec<u8>) {
         out.put_i64_le(self.base.0);
         end.encode(out);
         out.put_u64_le(self.version);
@@ -213,7 +213,7 @@ impl Segment {
         let base = Offset(bytes.try_get_i64_le()?);
         Ok(Self {
             base,
-            end: Place::decode(bytes)?,
+            end: BatchBoundary::decode(bytes)?,
             version: bytes.try_get_u64_le()?,
             first_append: Timestamp(bytes.try_get_i64_le()?),
             last_append: Timestamp(bytes.try_get_i64_le()?),
@@ -224,7 +224,7 @@ impl Segment {
             }),
             stable: base,
             damage: decode_list(bytes, |bytes| {
-                let (from, to) = (Place::decode(bytes)?, Place::decode(bytes)?);
+                let (from, to) = (BatchBoundary::decode(bytes)?, BatchBoundary::decode(bytes)?);
                 Ok(Damage { from, to })
             })?,
             index: Index::on_disk(),

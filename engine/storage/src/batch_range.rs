@@ -7,30 +7,35 @@ use skidway_host::{Budget, Chunk};
 use skidway_records::{BatchHeader, Batches, CheckedBatch, HEADER_SIZE, Marker, Offset};
 
 use crate::blocks::{block_offset, block_start};
-use crate::contents::Place;
+use crate::manifest::BatchBoundary;
 
 /// The bytes that a lookup walks at most, header by header.
-const MARK_INTERVAL: usize = 1024;
+const SEEK_INTERVAL: usize = 1024;
 
 /// A boundary between batches, as an offset and an index into the chunk.
 #[derive(Clone, Copy)]
-struct Mark {
+struct SeekPoint {
     offset: Offset,
     at: usize,
 }
 
 /// The chunk is aligned to the file: it starts with the block in which the first batch starts.
-pub(crate) struct Run {
+pub(crate) struct BatchRange {
     chunk: Chunk,
     pub(crate) segment: Offset,
-    pub(crate) first: Place,
-    pub(crate) end: Place,
-    marks: Vec<Mark>,
+    pub(crate) first: BatchBoundary,
+    pub(crate) end: BatchBoundary,
+    seek_points: Vec<SeekPoint>,
 }
 
-impl Run {
+impl BatchRange {
     /// An empty run with room for at least `bytes` of batches.
-    pub(crate) fn with_room(segment: Offset, first: Place, bytes: usize, budget: &Budget) -> Self {
+    pub(crate) fn with_capacity(
+        segment: Offset,
+        first: BatchBoundary,
+        bytes: usize,
+        budget: &Budget,
+    ) -> Self {
         let skip = block_offset(first.position);
         let mut chunk = Chunk::new(skip + bytes, budget);
         chunk.extend_with_zeros(skip);
@@ -38,13 +43,13 @@ impl Run {
     }
 
     /// An empty run over a chunk that was read from the file.
-    pub(crate) fn over(chunk: Chunk, segment: Offset, first: Place) -> Self {
+    pub(crate) fn over(chunk: Chunk, segment: Offset, first: BatchBoundary) -> Self {
         Self {
             chunk,
             segment,
             first,
             end: first,
-            marks: Vec::new(),
+            seek_points: Vec::new(),
         }
     }
 
@@ -52,7 +57,7 @@ impl Run {
         self.chunk.capacity()
     }
 
-    pub(crate) fn room(&self) -> usize {
+    pub(crate) fn remaining(&self) -> usize {
         self.chunk.remaining()
     }
 
@@ -69,7 +74,7 @@ impl Run {
     pub(crate) fn push(&mut self, header: &BatchHeader, body: &[u8]) {
         self.chunk.extend_from_slice(header.as_bytes());
         self.chunk.extend_from_slice(body);
-        self.admit(header);
+        self.accept(header);
     }
 
     /// What the chunk holds after the last batch.
@@ -78,30 +83,36 @@ impl Run {
         self.chunk.as_slice().get(at..).unwrap_or_default()
     }
 
-    /// Counts in the batch that [`Run::rest`] begins with.
+    /// Counts in the batch that [`BatchRange::rest`] begins with.
     #[inline]
-    pub(crate) fn admit(&mut self, header: &BatchHeader) {
-        let Mark { offset, at } = self.mark(self.end);
-        if at >= self.marks.last().map_or(0, |mark| mark.at) + MARK_INTERVAL {
-            self.marks.push(Mark { offset, at });
+    pub(crate) fn accept(&mut self, header: &BatchHeader) {
+        let SeekPoint { offset, at } = self.seek_point(self.end);
+        if at
+            >= self
+                .seek_points
+                .last()
+                .map_or(0, |seek_point| seek_point.at)
+                + SEEK_INTERVAL
+        {
+            self.seek_points.push(SeekPoint { offset, at });
         }
         self.end = self.end.after(header);
     }
 
     /// Each batch's header, with the place where it starts.
-    pub(crate) fn headers(&self) -> impl Iterator<Item = (Place, BatchHeader)> {
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (BatchBoundary, BatchHeader)> {
         let mut next = self.first;
         std::iter::from_fn(move || {
-            let place = Some(next).filter(|place| place.offset < self.end.offset)?;
-            let header = self.header(self.index(place.position));
-            next = place.after(&header);
-            Some((place, header))
+            let boundary = Some(next).filter(|boundary| boundary.offset < self.end.offset)?;
+            let header = self.header(self.index(boundary.position));
+            next = boundary.after(&header);
+            Some((boundary, header))
         })
     }
 
-    /// The marker in the batch with this `header` at `place`, if it holds one.
-    pub(crate) fn marker(&self, place: Place, header: &BatchHeader) -> Option<Marker> {
-        let at = self.index(place.position);
+    /// The marker in the batch with this `header` at `boundary`, if it holds one.
+    pub(crate) fn marker(&self, boundary: BatchBoundary, header: &BatchHeader) -> Option<Marker> {
+        let at = self.index(boundary.position);
         Marker::in_batch(
             header,
             &self.chunk.as_slice()[at + HEADER_SIZE..at + header.size()],
@@ -110,13 +121,13 @@ impl Run {
 
     /// Its batches, lent.
     pub(crate) fn batches(&self) -> impl Iterator<Item = CheckedBatch> + use<> {
-        Batches::new(self.lend(self.first.position..self.end.position)).map_while(Result::ok)
+        Batches::new(self.slice(self.first.position..self.end.position)).map_while(Result::ok)
     }
 
     /// The position in the file of the batch that holds `offset`, or of the nearer end of the run.
     #[inline]
     pub(crate) fn position_of(&self, offset: Offset) -> u64 {
-        self.position(self.last_boundary(|mark| mark.offset <= offset))
+        self.position(self.last_boundary(|seek_point| seek_point.offset <= offset))
     }
 
     /// The batches from the one that holds `from` that end by `below` and fit in `max_bytes`: their
@@ -128,38 +139,42 @@ impl Run {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Option<(Range<u64>, Offset)> {
-        let start = self.last_boundary(|mark| mark.offset <= from);
+        let start = self.last_boundary(|seek_point| seek_point.offset <= from);
         let mut limit = start.at.saturating_add(max_bytes);
         if at_least_one {
             limit = limit.max(start.at + self.header(start.at).size());
         }
-        let end = self.last_boundary(|mark| mark.offset <= below && mark.at <= limit);
+        let end =
+            self.last_boundary(|seek_point| seek_point.offset <= below && seek_point.at <= limit);
         (end.at > start.at).then(|| (self.position(start)..self.position(end), end.offset))
     }
 
     /// Lends the bytes at these positions of the file.
-    pub(crate) fn lend(&self, positions: Range<u64>) -> Bytes {
+    pub(crate) fn slice(&self, positions: Range<u64>) -> Bytes {
         (self.chunk).slice(self.index(positions.start)..self.index(positions.end))
     }
 
     /// The last boundary that is `within` some limit, or else the first.
-    fn last_boundary(&self, within: impl Fn(Mark) -> bool) -> Mark {
-        if within(self.mark(self.end)) {
-            return self.mark(self.end);
+    fn last_boundary(&self, within: impl Fn(SeekPoint) -> bool) -> SeekPoint {
+        if within(self.seek_point(self.end)) {
+            return self.seek_point(self.end);
         }
-        let after = self.marks.partition_point(|&mark| within(mark));
-        let mut found = (after.checked_sub(1)).map_or(self.mark(self.first), |at| self.marks[at]);
+        let after = self
+            .seek_points
+            .partition_point(|&seek_point| within(seek_point));
+        let mut found =
+            (after.checked_sub(1)).map_or(self.seek_point(self.first), |at| self.seek_points[at]);
         // Reading a header is often a cache miss, so first see whether any batch could fit.
-        while within(Mark {
+        while within(SeekPoint {
             offset: found.offset + 1,
             at: found.at + 1,
         }) {
             let header = self.header(found.at);
             let (offset, at) = (header.end_offset(), found.at + header.size());
-            if !within(Mark { offset, at }) {
+            if !within(SeekPoint { offset, at }) {
                 break;
             }
-            found = Mark { offset, at };
+            found = SeekPoint { offset, at };
         }
         found
     }
@@ -170,9 +185,9 @@ impl Run {
     }
 
     #[inline]
-    fn mark(&self, place: Place) -> Mark {
-        let (offset, at) = (place.offset, self.index(place.position));
-        Mark { offset, at }
+    fn seek_point(&self, boundary: BatchBoundary) -> SeekPoint {
+        let (offset, at) = (boundary.offset, self.index(boundary.position));
+        SeekPoint { offset, at }
     }
 
     #[inline]
@@ -181,7 +196,7 @@ impl Run {
     }
 
     #[inline]
-    fn position(&self, mark: Mark) -> u64 {
-        block_start(self.first.position) + mark.at as u64
+    fn position(&self, seek_point: SeekPoint) -> u64 {
+        block_start(self.first.position) + seek_point.at as u64
     }
 }

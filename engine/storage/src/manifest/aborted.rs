@@ -9,14 +9,14 @@ use skidway_records::{Offset, ProducerId};
 
 use super::{Malformed, decode_list};
 
-pub(crate) const CHAPTER_FORMAT: Format = Format {
+pub(crate) const TXN_INDEX_FORMAT: Format = Format {
     magic: *b"SKIDABRT",
     version: 1,
 };
 
 /// A transaction whose records a reader of committed data must skip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     /// Its producer.
     pub producer: ProducerId,
     /// Where its first batch begins.
@@ -25,7 +25,7 @@ pub struct Aborted {
     pub marker: Offset,
 }
 
-impl Aborted {
+impl AbortedTxn {
     /// Those of `all` that reach into the offsets from `from` up to `to`.
     pub(crate) fn between(all: &[Self], from: Offset, to: Offset) -> impl Iterator<Item = Self> {
         let later = &all[all.partition_point(|it| it.marker < from)..];
@@ -63,16 +63,16 @@ impl Aborted {
 /// The transactions whose markers lie from `base` up to `end`. Its file may hold later ones too,
 /// which were cut, or written just before a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Chapter {
+pub(crate) struct TxnIndexFile {
     pub(crate) base: Offset,
     pub(crate) end: Offset,
     /// None of them began before this.
     pub(crate) earliest: Offset,
 }
 
-impl Chapter {
+impl TxnIndexFile {
     /// The chapter that holds `all`, if there are any.
-    pub(crate) fn of(all: &[Aborted]) -> Option<Self> {
+    pub(crate) fn of(all: &[AbortedTxn]) -> Option<Self> {
         Some(Self {
             base: all.first()?.marker,
             end: all.last()?.marker + 1,
@@ -80,42 +80,51 @@ impl Chapter {
         })
     }
 
-    pub(crate) fn holds(&self, aborted: &Aborted) -> bool {
+    pub(crate) fn holds(&self, aborted: &AbortedTxn) -> bool {
         (self.base..self.end).contains(&aborted.marker)
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct AbortedIndex {
-    pub(crate) chapters: Vec<Chapter>,
+pub(crate) struct TxnIndex {
+    pub(crate) index_files: Vec<TxnIndexFile>,
     /// Those after the last chapter.
-    pub(crate) recent: Vec<Aborted>,
+    pub(crate) recent: Vec<AbortedTxn>,
     /// The bases of chapters that are gone, but whose files remain.
     pub(crate) dropped: Vec<Offset>,
     /// Those whose markers lie before this may have been forgotten, since their records are gone.
     pub(crate) forgotten_below: Offset,
 }
 
-impl AbortedIndex {
+impl TxnIndex {
     /// The first chapter with a marker from `from` on and a transaction that began before `to`.
-    pub(crate) fn chapter_between(&self, from: Offset, to: Offset) -> Option<Chapter> {
-        let later = &self.chapters[self.chapters.partition_point(|it| it.end <= from)..];
-        later.iter().find(|chapter| chapter.earliest < to).copied()
+    pub(crate) fn file_between(&self, from: Offset, to: Offset) -> Option<TxnIndexFile> {
+        let later = &self.index_files[self.index_files.partition_point(|it| it.end <= from)..];
+        later
+            .iter()
+            .find(|index_file| index_file.earliest < to)
+            .copied()
     }
 
-    /// Makes `chapter` the last one, in place of any with its base and of the recent that it holds.
-    pub(crate) fn add(&mut self, chapter: Chapter) {
-        self.chapters.pop_if(|last| last.base == chapter.base);
-        self.chapters.push(chapter);
-        self.drop_recent(chapter.end);
+    /// Makes `index_file` the last one, in place of any with its base and of the recent that it holds.
+    pub(crate) fn add(&mut self, index_file: TxnIndexFile) {
+        self.index_files.pop_if(|last| last.base == index_file.base);
+        self.index_files.push(index_file);
+        self.drop_recent(index_file.end);
     }
 
     /// Forgets those whose markers lie at `end` or later.
-    pub(crate) fn cut(&mut self, end: Offset) {
+    pub(crate) fn truncate(&mut self, end: Offset) {
         self.recent.retain(|aborted| aborted.marker < end);
-        let kept = self.chapters.partition_point(|chapter| chapter.base < end);
-        (self.dropped).extend(self.chapters.drain(kept..).map(|chapter| chapter.base));
-        if let Some(last) = self.chapters.last_mut() {
+        let kept = self
+            .index_files
+            .partition_point(|index_file| index_file.base < end);
+        (self.dropped).extend(
+            self.index_files
+                .drain(kept..)
+                .map(|index_file| index_file.base),
+        );
+        if let Some(last) = self.index_files.last_mut() {
             last.end = last.end.min(end);
         }
         self.forgotten_below = self.forgotten_below.min(end);
@@ -123,8 +132,12 @@ impl AbortedIndex {
 
     /// Forgets those whose markers lie before `offset`, as far as that needs no file to be read.
     pub(crate) fn forget(&mut self, offset: Offset) {
-        let gone = self.chapters.partition_point(|it| it.end <= offset);
-        (self.dropped).extend(self.chapters.drain(..gone).map(|chapter| chapter.base));
+        let gone = self.index_files.partition_point(|it| it.end <= offset);
+        (self.dropped).extend(
+            self.index_files
+                .drain(..gone)
+                .map(|index_file| index_file.base),
+        );
         self.drop_recent(offset);
         self.forgotten_below = self.forgotten_below.max(offset);
     }
@@ -138,27 +151,27 @@ impl AbortedIndex {
 
     /// Writes it as it was when the log ended at `end`.
     pub(super) fn encode(&self, end: Offset, out: &mut Vec<u8>) {
-        out.put_u32_le(self.chapters.len() as u32);
-        for chapter in &self.chapters {
-            out.put_i64_le(chapter.base.0);
-            out.put_i64_le(chapter.end.0);
-            out.put_i64_le(chapter.earliest.0);
+        out.put_u32_le(self.index_files.len() as u32);
+        for index_file in &self.index_files {
+            out.put_i64_le(index_file.base.0);
+            out.put_i64_le(index_file.end.0);
+            out.put_i64_le(index_file.earliest.0);
         }
         let count = self.recent.partition_point(|it| it.marker < end);
-        Aborted::encode_all(&self.recent[..count], out);
+        AbortedTxn::encode_all(&self.recent[..count], out);
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let chapter = |bytes: &mut Bytes| {
-            Ok(Chapter {
+        let index_file = |bytes: &mut Bytes| {
+            Ok(TxnIndexFile {
                 base: Offset(bytes.try_get_i64_le()?),
                 end: Offset(bytes.try_get_i64_le()?),
                 earliest: Offset(bytes.try_get_i64_le()?),
             })
         };
         Ok(Self {
-            chapters: decode_list(bytes, chapter)?,
-            recent: Aborted::decode_all(bytes)?,
+            index_files: decode_list(bytes, index_file)?,
+            recent: AbortedTxn::decode_all(bytes)?,
             ..Self::default()
         })
     }
@@ -171,8 +184,8 @@ mod tests {
     #[test]
     fn a_file_of_the_first_release_is_read() {
         let sample = Bytes::from_static(include_bytes!("samples/version-1.txn"));
-        let all = Aborted::decode_file(CHAPTER_FORMAT.decode(sample).unwrap()).unwrap();
-        let second = Aborted {
+        let all = AbortedTxn::decode_file(TXN_INDEX_FORMAT.decode(sample).unwrap()).unwrap();
+        let second = AbortedTxn {
             producer: ProducerId(4),
             first: Offset(5),
             marker: Offset(6),

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
 use skidway_records::Offset;
 
-use super::{Malformed, Place, decode_list};
+use super::{BatchBoundary, Malformed, decode_list};
 
 pub(crate) const INDEX_FORMAT: Format = Format {
     magic: *b"SKIDINDX",
@@ -14,12 +14,12 @@ pub(crate) const INDEX_FORMAT: Format = Format {
 };
 
 /// The interval grows to this fraction of the position, so that a gibibyte takes under 100 KB.
-const THINNING: u64 = 1024;
+const INTERVAL_DIVISOR: u64 = 1024;
 
 /// Some of the places in one segment.
 #[derive(Debug, Default)]
 pub struct Index {
-    places: Vec<Place>,
+    boundaries: Vec<BatchBoundary>,
     /// How many of the places its file lacks.
     unsaved: usize,
     /// Whether its file may hold places that are not here.
@@ -45,79 +45,89 @@ impl Index {
     }
 
     /// The places in order. Asking keeps them in memory for a while.
-    pub(crate) fn places(&mut self) -> &[Place] {
+    pub(crate) fn boundaries(&mut self) -> &[BatchBoundary] {
         self.used = true;
-        &self.places
+        &self.boundaries
     }
 
     /// The last known place from which reading on reaches `offset`.
-    pub fn before(&mut self, offset: Offset) -> Option<Place> {
-        let places = self.places();
-        let reaching = places.partition_point(|place| place.offset <= offset);
-        places[..reaching].last().copied()
+    pub fn before(&mut self, offset: Offset) -> Option<BatchBoundary> {
+        let boundaries = self.boundaries();
+        let reaching = boundaries.partition_point(|boundary| boundary.offset <= offset);
+        boundaries[..reaching].last().copied()
     }
 
-    /// Adds `place` unless it is close to one already known.
+    /// Adds `boundary` unless it is close to one already known.
     #[inline]
-    pub fn note(&mut self, place: Place, least_interval: u64) {
-        let interval = least_interval.max(place.position / THINNING).max(1);
-        let at = match self.places.last() {
-            Some(last) if last.position > place.position => {
-                (self.places).partition_point(|known| known.position <= place.position)
+    pub fn note(&mut self, boundary: BatchBoundary, least_interval: u64) {
+        let interval = least_interval
+            .max(boundary.position / INTERVAL_DIVISOR)
+            .max(1);
+        let at = match self.boundaries.last() {
+            Some(last) if last.position > boundary.position => {
+                (self.boundaries).partition_point(|known| known.position <= boundary.position)
             }
-            _ => self.places.len(),
+            _ => self.boundaries.len(),
         };
-        let before = at.checked_sub(1).map_or(0, |at| self.places[at].position);
-        let after = self.places.get(at).map_or(u64::MAX, |next| next.position);
-        if place.position - before >= interval && after - place.position >= interval {
-            self.places.insert(at, place);
+        let before = at
+            .checked_sub(1)
+            .map_or(0, |at| self.boundaries[at].position);
+        let after = self
+            .boundaries
+            .get(at)
+            .map_or(u64::MAX, |next| next.position);
+        if boundary.position - before >= interval && after - boundary.position >= interval {
+            self.boundaries.insert(at, boundary);
             self.unsaved += 1;
         }
     }
 
     /// Forgets the places from `position` on. Its file no longer applies.
-    pub(super) fn cut(&mut self, position: u64) {
-        self.places.retain(|place| place.position < position);
-        self.unsaved = self.places.len();
+    pub(super) fn truncate(&mut self, position: u64) {
+        self.boundaries
+            .retain(|boundary| boundary.position < position);
+        self.unsaved = self.boundaries.len();
         self.partial = false;
     }
 
     /// Frees what the file holds, unless it was used since the last call.
-    pub(crate) fn shed(&mut self) {
-        if !std::mem::take(&mut self.used) && self.places.len() > self.unsaved {
-            self.places = self.places.split_off(self.places.len() - self.unsaved);
+    pub(crate) fn unload_if_unused(&mut self) {
+        if !std::mem::take(&mut self.used) && self.boundaries.len() > self.unsaved {
+            self.boundaries = self
+                .boundaries
+                .split_off(self.boundaries.len() - self.unsaved);
             self.partial = true;
         }
     }
 
     /// The body of its file, with the places up to `position`.
     pub(crate) fn save(&mut self, version: u64, position: u64) -> Vec<u8> {
-        let count = (self.places).partition_point(|place| place.position <= position);
-        self.unsaved = self.places.len() - count;
+        let count = (self.boundaries).partition_point(|boundary| boundary.position <= position);
+        self.unsaved = self.boundaries.len() - count;
         let mut out = Vec::new();
         out.put_u64_le(version);
         out.put_u32_le(count as u32);
-        for place in &self.places[..count] {
-            place.encode(&mut out);
+        for boundary in &self.boundaries[..count] {
+            boundary.encode(&mut out);
         }
         out
     }
 
     /// Takes in its file, if there is a good one for this `version` of the segment.
     pub(crate) fn load(&mut self, version: u64, file: Option<Document>) {
-        let decode = |file: Document| -> Result<Vec<Place>, Malformed> {
+        let decode = |file: Document| -> Result<Vec<BatchBoundary>, Malformed> {
             let (1, mut body) = (file.version, file.body) else {
                 return Err(Malformed);
             };
             if body.try_get_u64_le()? != version {
                 return Err(Malformed);
             }
-            decode_list(&mut body, Place::decode)
+            decode_list(&mut body, BatchBoundary::decode)
         };
-        self.places
+        self.boundaries
             .extend(file.and_then(|file| decode(file).ok()).unwrap_or_default());
-        self.places.sort_by_key(|place| place.position);
-        self.places.dedup_by_key(|place| place.position);
+        self.boundaries.sort_by_key(|boundary| boundary.position);
+        self.boundaries.dedup_by_key(|boundary| boundary.position);
         (self.partial, self.used) = (false, true);
     }
 }
@@ -131,12 +141,12 @@ mod tests {
     fn index_of(bytes: u64) -> Index {
         let mut index = Index::default();
         for batch in 0..bytes >> 14 {
-            let place = Place {
+            let boundary = BatchBoundary {
                 offset: Offset(batch as i64),
                 position: batch << 14,
                 max_timestamp: Timestamp(0),
             };
-            index.note(place, 64 << 10);
+            index.note(boundary, 64 << 10);
         }
         index
     }
@@ -145,7 +155,7 @@ mod tests {
     fn the_index_of_a_full_segment_is_small_and_has_no_wide_gap() {
         let mut index = index_of(1 << 30);
         assert!(index.save(1, u64::MAX).len() < 100_000);
-        let gaps = (index.places.windows(2)).map(|pair| pair[1].position - pair[0].position);
+        let gaps = (index.boundaries.windows(2)).map(|pair| pair[1].position - pair[0].position);
         assert!(gaps.max().unwrap() <= (1 << 20) + (1 << 14));
     }
 
@@ -154,23 +164,23 @@ mod tests {
         let sample = include_bytes!("samples/version-1.idx")[..].into();
         let mut index = Index::on_disk();
         index.load(12_402_646_158_681_237_987, INDEX_FORMAT.decode(sample));
-        let second = Place {
+        let second = BatchBoundary {
             offset: Offset(2),
             position: 140_144,
             max_timestamp: Timestamp(1_798_680_457_489),
         };
-        assert_eq!((index.places.len(), index.places[1]), (35, second));
+        assert_eq!((index.boundaries.len(), index.boundaries[1]), (35, second));
     }
 
     #[test]
     fn what_was_shed_comes_back_only_from_the_file_of_the_same_version() {
         let mut index = index_of(1 << 20);
-        let all = index.places.clone();
+        let all = index.boundaries.clone();
         let file = INDEX_FORMAT.encode(&index.save(1, 1 << 19));
-        index.shed();
+        index.unload_if_unused();
         index.load(2, INDEX_FORMAT.decode(file.clone()));
-        assert_eq!(index.places, all[8..]);
+        assert_eq!(index.boundaries, all[8..]);
         index.load(1, INDEX_FORMAT.decode(file));
-        assert_eq!(index.places, all);
+        assert_eq!(index.boundaries, all);
     }
 }

@@ -20,7 +20,7 @@ impl Epochs {
         if self.last() == Some(epoch) {
             return false;
         }
-        self.cut(offset);
+        self.truncate(offset);
         if self.last() < Some(epoch) {
             self.0.push((epoch, offset));
         }
@@ -48,7 +48,7 @@ impl Epochs {
     }
 
     /// Forgets the epochs that begin at `end` or later. Says whether there were any.
-    pub(crate) fn cut(&mut self, end: Offset) -> bool {
+    pub(crate) fn truncate(&mut self, end: Offset) -> bool {
         let before = self.0.len();
         self.0
             .truncate(self.0.partition_point(|&(_, start)| start < end));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{BatchHeader, Marker, Offset, Outcome, ProducerEpoch, ProducerId};
 
-use super::{Aborted, Malformed, decode_list};
+use super::{AbortedTxn, Malformed, decode_list};
 
 /// A transaction that has records in a log, and no marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct OpenTransaction {
 
 /// A transaction whose marker may yet be cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Ended {
+struct EndedTransaction {
     producer: ProducerId,
     was: OpenTransaction,
     marker: Offset,
@@ -29,7 +29,7 @@ struct Ended {
 
 /// What is known of the transactions may be wrong, until the log has been read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Doubt {
+pub(crate) struct Uncertainty {
     /// What happened before this offset is beyond doubt.
     pub(crate) at: Offset,
     /// No transaction that was undecided there began before this.
@@ -40,14 +40,14 @@ pub(crate) struct Doubt {
 pub(crate) struct Transactions {
     open: BTreeMap<ProducerId, OpenTransaction>,
     /// In the order of their markers.
-    ended: VecDeque<Ended>,
+    ended: VecDeque<EndedTransaction>,
     /// The first offsets of both kinds.
     undecided: BTreeSet<Offset>,
     /// One past the marker of the last one that was decided, and so forgotten.
     decided_to: Offset,
     /// Whether the log ever had a transaction. If not, no doubt holds its readers back.
     pub(crate) used: bool,
-    doubt: Option<Doubt>,
+    uncertainty: Option<Uncertainty>,
 }
 
 impl Transactions {
@@ -61,26 +61,29 @@ impl Transactions {
         self.open.keys().copied()
     }
 
-    pub(crate) fn doubt(&self) -> Option<Doubt> {
-        self.doubt
+    pub(crate) fn uncertainty(&self) -> Option<Uncertainty> {
+        self.uncertainty
     }
 
     /// The offset from which some transaction is, or may be, undecided.
     #[inline]
     pub(crate) fn first_undecided(&self) -> Option<Offset> {
-        let doubted = self.doubt.filter(|_| self.used).map(|doubt| doubt.from);
+        let uncertain = self
+            .uncertainty
+            .filter(|_| self.used)
+            .map(|uncertainty| uncertainty.from);
         self.undecided
             .first()
             .copied()
             .into_iter()
-            .chain(doubted)
+            .chain(uncertain)
             .min()
     }
 
     /// As [`Self::first_undecided`], but no later than `offset`, and even if a doubt is idle.
     pub(crate) fn stable_at(&self, offset: Offset) -> Offset {
-        let doubted = self.doubt.map(|doubt| doubt.from);
-        (self.undecided.first().copied().into_iter().chain(doubted)).fold(offset, Offset::min)
+        let uncertain = self.uncertainty.map(|uncertainty| uncertainty.from);
+        (self.undecided.first().copied().into_iter().chain(uncertain)).fold(offset, Offset::min)
     }
 
     /// Takes in a transactional batch, and gives the transaction that it aborts.
@@ -88,19 +91,19 @@ impl Transactions {
         &mut self,
         header: &BatchHeader,
         marker: Option<Marker>,
-    ) -> Option<Aborted> {
+    ) -> Option<AbortedTxn> {
         let (producer, base) = (header.producer()?, header.base_offset());
         self.used = true;
         if let Some(Marker { outcome, .. }) = marker {
             let (producer, marker) = (producer.id, base);
             let was = self.open.remove(&producer)?;
-            self.ended.push_back(Ended {
+            self.ended.push_back(EndedTransaction {
                 producer,
                 was,
                 marker,
             });
             let first = was.first;
-            return (outcome == Outcome::Abort).then_some(Aborted {
+            return (outcome == Outcome::Abort).then_some(AbortedTxn {
                 producer,
                 first,
                 marker,
@@ -136,11 +139,15 @@ impl Transactions {
 
     /// Undoes the batches from `end` on. No transaction that was undecided there began before
     /// `stable`, which matters if the cut takes a marker that was committed.
-    pub(crate) fn cut(&mut self, end: Offset, stable: Offset) {
+    pub(crate) fn truncate(&mut self, end: Offset, stable: Offset) {
         self.undo(end);
-        if self.decided_to > end || self.doubt.is_some_and(|doubt| doubt.at > end) {
+        if self.decided_to > end
+            || self
+                .uncertainty
+                .is_some_and(|uncertainty| uncertainty.at > end)
+        {
             self.decided_to = self.decided_to.min(end);
-            self.distrust(Doubt {
+            self.add_uncertainty(Uncertainty {
                 at: end,
                 from: stable,
             });
@@ -156,22 +163,24 @@ impl Transactions {
     }
 
     /// Notes that the batches at `offset` could not be read, so that any marker may be among them.
-    pub(crate) fn miss(&mut self, offset: Offset) {
+    pub(crate) fn note_unreadable(&mut self, offset: Offset) {
         let from = self.stable_at(offset);
-        self.distrust(Doubt { at: offset, from });
+        self.add_uncertainty(Uncertainty { at: offset, from });
     }
 
-    fn distrust(&mut self, doubt: Doubt) {
-        let known = self.doubt.unwrap_or(doubt);
-        self.doubt = Some(Doubt {
-            at: known.at.min(doubt.at),
-            from: known.from.min(doubt.from),
+    fn add_uncertainty(&mut self, uncertainty: Uncertainty) {
+        let known = self.uncertainty.unwrap_or(uncertainty);
+        self.uncertainty = Some(Uncertainty {
+            at: known.at.min(uncertainty.at),
+            from: known.from.min(uncertainty.from),
         });
     }
 
     /// Becomes what reading the log again has `found`.
     pub(crate) fn replace(&mut self, found: Self) {
-        let sure_to = self.doubt.map_or(self.decided_to, |doubt| doubt.at);
+        let sure_to = self
+            .uncertainty
+            .map_or(self.decided_to, |uncertainty| uncertainty.at);
         *self = Self {
             decided_to: found.decided_to.max(sure_to),
             used: found.used || self.used,
@@ -185,7 +194,7 @@ impl Transactions {
         earlier.undo(start);
         earlier.decide(start);
         earlier.decided_to = earlier.decided_to.min(start);
-        match earlier.doubt {
+        match earlier.uncertainty {
             Some(_) => Self::default(),
             None => earlier,
         }
@@ -206,8 +215,8 @@ impl Transactions {
         }
         out.put_i64_le(self.decided_to.0);
         out.put_u8(self.used.into());
-        out.put_u8(self.doubt.is_some().into());
-        if let Some(Doubt { at, from }) = self.doubt {
+        out.put_u8(self.uncertainty.is_some().into());
+        if let Some(Uncertainty { at, from }) = self.uncertainty {
             out.put_i64_le(at.0);
             out.put_i64_le(from.0);
         }
@@ -223,7 +232,7 @@ impl Transactions {
         let open: BTreeMap<_, _> = decode_list(bytes, transaction)?;
         let ended: VecDeque<_> = decode_list(bytes, |bytes| {
             let ((producer, was), marker) = (transaction(bytes)?, offset(bytes)?);
-            Ok(Ended {
+            Ok(EndedTransaction {
                 producer,
                 was,
                 marker,
@@ -236,9 +245,9 @@ impl Transactions {
             ended,
             decided_to: offset(bytes)?,
             used: bytes.try_get_u8()? != 0,
-            doubt: match bytes.try_get_u8()? {
+            uncertainty: match bytes.try_get_u8()? {
                 0 => None,
-                _ => Some(Doubt {
+                _ => Some(Uncertainty {
                     at: offset(bytes)?,
                     from: offset(bytes)?,
                 }),

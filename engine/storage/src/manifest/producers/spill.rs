@@ -12,7 +12,7 @@ use skidway_host::document::Format;
 use skidway_records::{Offset, ProducerId, Timestamp};
 
 use super::{Producer, Producers, REMEMBERED};
-use crate::contents::{Malformed, decode_list};
+use crate::manifest::{Malformed, decode_list};
 
 /// The body is what [`Producers::encode`] writes.
 pub(crate) const SPILL_FORMAT: Format = Format {
@@ -60,7 +60,7 @@ impl SpillFile {
     /// The producers in its `body`, without what has been cut or has expired since.
     pub(crate) fn decode_body(&self, mut body: Bytes) -> Result<Producers, Malformed> {
         let mut producers = Producers::decode(&mut body)?;
-        producers.cut(self.end);
+        producers.truncate(self.end);
         (producers.resident)
             .retain(|id, it| it.last_seen > self.expired_until && self.ids().contains(id));
         Ok(producers)
@@ -77,8 +77,8 @@ pub(super) struct Spill {
 
 impl Spill {
     fn file_for(&self, id: ProducerId) -> Option<&SpillFile> {
-        let place = self.files.partition_point(|file| file.last_id < id);
-        self.files.get(place).filter(|file| file.first_id <= id)
+        let index = self.files.partition_point(|file| file.last_id < id);
+        self.files.get(index).filter(|file| file.first_id <= id)
     }
 
     /// Whether a file may hold a producer that is not in memory.
@@ -91,7 +91,7 @@ impl Spill {
         (self.file_for(id)).is_some_and(|file| (file.from..file.end).contains(&base))
     }
 
-    pub(super) fn cut(&mut self, end: Offset) {
+    pub(super) fn truncate(&mut self, end: Offset) {
         (self.files.iter_mut()).for_each(|file| file.end = file.end.min(end));
     }
 }
@@ -201,15 +201,15 @@ impl Producers {
             .filter(|&(&id, producer)| id > after && producer.last_seen <= time && !busy(id))
             .peekable();
         let (&first, files) = (idle.peek()?.0, self.files());
-        let place = (files.partition_point(|file| file.first_id <= first)).saturating_sub(1);
-        let next_file = files.get(place + 1);
+        let index = (files.partition_point(|file| file.first_id <= first)).saturating_sub(1);
+        let next_file = files.get(index + 1);
         let resident: BTreeMap<_, _> = idle
             .take_while(|&(&id, _)| next_file.is_none_or(|next| id < next.first_id))
             .take(most)
             .map(|(&id, producer)| (id, producer.clone()))
             .collect();
         Some(Eviction {
-            file: files.get(place).copied(),
+            file: files.get(index).copied(),
             last_id: *resident.last_key_value()?.0,
             producers: Self::of(resident),
         })
@@ -252,8 +252,8 @@ impl Producers {
         let files = &mut self.spill.files;
         files.retain(|file| Some(file.name) != old);
         if let Some(first) = new.first() {
-            let place = files.partition_point(|file| file.last_id < first.first_id);
-            files.splice(place..place, new.iter().copied());
+            let index = files.partition_point(|file| file.last_id < first.first_id);
+            files.splice(index..index, new.iter().copied());
         }
         for (id, producer) in &written.resident {
             if self.resident.get(id) == Some(producer) {
@@ -272,7 +272,7 @@ impl Producers {
     }
 
     /// Writes the list of files, and which producers in memory have an earlier part there.
-    pub(in crate::contents) fn encode_spill(&self, out: &mut Vec<u8>) {
+    pub(in crate::manifest) fn encode_spill(&self, out: &mut Vec<u8>) {
         out.put_u32_le(self.files().len() as u32);
         for file in self.files() {
             out.put_u64_le(file.name);
@@ -291,7 +291,7 @@ impl Producers {
         }
     }
 
-    pub(in crate::contents) fn decode_spill(&mut self, bytes: &mut Bytes) -> Result<(), Malformed> {
+    pub(in crate::manifest) fn decode_spill(&mut self, bytes: &mut Bytes) -> Result<(), Malformed> {
         self.spill.files = decode_list(bytes, |bytes| {
             Ok(SpillFile {
                 name: bytes.try_get_u64_le()?,
@@ -363,10 +363,10 @@ mod tests {
                 .max(self.log.len().saturating_sub(REMEMBERED));
         }
 
-        fn cut(&mut self, count: usize) {
+        fn truncate(&mut self, count: usize) {
             (self.log).truncate(self.log.len().saturating_sub(count).max(self.committed));
-            self.spilling.cut(Offset(self.log.len() as i64));
-            self.reference.cut(Offset(self.log.len() as i64));
+            self.spilling.truncate(Offset(self.log.len() as i64));
+            self.reference.truncate(Offset(self.log.len() as i64));
         }
 
         /// `racer` appends while the file is being written.
@@ -425,7 +425,7 @@ mod tests {
                     3 => (0..=other).for_each(|_| pair.append(id)),
                     4..7 => pair.spill(id - 1, None),
                     7 => pair.spill(id - 1, Some(other)),
-                    8 => pair.cut(1 + other as usize),
+                    8 => pair.truncate(1 + other as usize),
                     9 => pair.restart(),
                     _ => pair.look_up_and_compare(id),
                 }

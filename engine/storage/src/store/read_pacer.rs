@@ -13,36 +13,36 @@ use skidway_host::{BLOCK, Chunk, File, Host, Signal};
 /// answers late, and at a fixed depth its readers would never catch up.
 const ASSURED_RATE: f64 = 512e6;
 /// The weight of the past in the smoothed latency, against one piece.
-const INERTIA: u32 = 15;
+const SMOOTHING: u32 = 15;
 
-pub(crate) struct ReadPace {
+pub(crate) struct ReadPacer {
     host: Host,
     /// What may be in flight on a disk that answers at once.
     least_depth: usize,
     /// How long pieces have taken of late.
     latency: Cell<Duration>,
     in_flight: Cell<usize>,
-    landed: Signal,
+    completed: Signal,
 }
 
 /// Counts a piece as in flight.
-struct Flight<'a>(&'a ReadPace, usize);
+struct InFlight<'a>(&'a ReadPacer, usize);
 
-impl Drop for Flight<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.0.in_flight.update(|sum| sum - self.1);
-        self.0.landed.raise();
+        self.0.completed.raise();
     }
 }
 
-impl ReadPace {
+impl ReadPacer {
     pub(super) fn new(host: Host, least_depth: usize) -> Self {
         Self {
             host,
             least_depth,
             latency: Cell::default(),
             in_flight: Cell::new(0),
-            landed: Signal::default(),
+            completed: Signal::default(),
         }
     }
 
@@ -56,14 +56,14 @@ impl ReadPace {
     ) -> io::Result<Chunk> {
         loop {
             let has_room = || self.in_flight.get() <= self.piece();
-            self.landed.until(has_room).await;
+            self.completed.until(has_room).await;
             let (held, piece) = (into.len(), self.piece().min(into.remaining()));
             self.in_flight.update(|sum| sum + piece);
-            let (flight, began) = (Flight(self, piece), self.host.now());
+            let (in_flight, began) = (InFlight(self, piece), self.host.now());
             into = file.read_more(position + held as u64, piece, into).await?;
             let took = self.host.now() - began;
-            (self.latency).update(|past| (past * INERTIA + took) / (INERTIA + 1));
-            drop(flight);
+            (self.latency).update(|past| (past * SMOOTHING + took) / (SMOOTHING + 1));
+            drop(in_flight);
             if into.len() < held + piece || into.remaining() == 0 {
                 // Those that wait go before this task's next read.
                 self.host.system.yield_now().await;

@@ -6,13 +6,13 @@ use std::rc::{Rc, Weak};
 
 use skidway_host::Signal;
 
-use super::{Remains, flush_dir, if_present};
+use super::{UnlinkedFile, flush_dir, if_present};
 use crate::discard::remove_tree;
 use crate::layout::LogName;
 use crate::{Log, Store};
 
 #[derive(Default)]
-pub(crate) struct Reaper {
+pub(crate) struct FileDeleter {
     /// Logs with segments before their start.
     expiring: RefCell<Vec<Weak<Log>>>,
     /// Logs whose deletion is in a checkpoint.
@@ -20,7 +20,7 @@ pub(crate) struct Reaper {
     added: Signal,
 }
 
-impl Reaper {
+impl FileDeleter {
     pub(crate) fn add_expiring(&self, log: Weak<Log>) {
         self.expiring.borrow_mut().push(log);
         self.added.raise();
@@ -52,9 +52,9 @@ async fn remove_segments(store: &Store, logs: &[Rc<Log>]) {
     logs.iter().for_each(|log| log.drop_expired());
     store.checkpointer.commit().await;
     for log in logs {
-        while let Some(remains) = log.remove_one_expired().await {
-            if let Some(remains) = remains {
-                remains.release(store).await;
+        while let Some(unlinked) = log.remove_one_expired().await {
+            if let Some(unlinked) = unlinked {
+                unlinked.release(store).await;
             }
         }
     }
@@ -69,25 +69,25 @@ async fn remove_log(store: &Store, name: &LogName) {
         }
         if_present(disk.list(&path).await)
     };
-    if let Some(entries) = store.io.insist("list", &path, list).await {
+    if let Some(entries) = store.io.retry("list", &path, list).await {
         for entry in entries.iter().filter(|entry| !entry.is_dir) {
             let file = path.join(&entry.name);
-            let remains = Remains::hold(store, &file, entry.len).await;
+            let unlinked = UnlinkedFile::hold(store, &file, entry.len).await;
             let remove = async || if_present(disk.remove_file(&file).await);
-            store.io.insist("remove", &file, remove).await;
-            if let Some(remains) = remains {
-                remains.release(store).await;
+            store.io.retry("remove", &file, remove).await;
+            if let Some(unlinked) = unlinked {
+                unlinked.release(store).await;
             }
         }
         let remove = async || {
             remove_tree(disk, &path).await?;
             flush_dir(disk, &store.layout().logs()).await
         };
-        store.io.insist("remove", &path, remove).await;
+        store.io.retry("remove", &path, remove).await;
     }
     // The base checkpoint lists the logs of earlier runs until the next start.
     if name.id.run() == store.directory.run() {
-        let mut preamble = store.checkpointer.preamble.borrow_mut();
-        preamble.deleted.remove(&name.id);
+        let mut header = store.checkpointer.header.borrow_mut();
+        header.deleted.remove(&name.id);
     }
 }

@@ -9,10 +9,10 @@ use bytes::BufMut;
 use skidway_records::{BatchHeader, CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset};
 
 /// The most offsets that a filler spans, unless one batch had more.
-pub(crate) const WIDEST: i64 = i32::MAX as i64;
+pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
 
 /// An empty batch over `offsets`, of which there are from 1 to 2^31.
-pub(crate) fn filler(offsets: Range<Offset>, epoch: LeaderEpoch) -> CheckedBatch {
+pub(crate) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> CheckedBatch {
     let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("it fits one batch");
     let mut covered = Vec::with_capacity(HEADER_SIZE);
     covered.put_i16(0); // Attributes.
@@ -43,5 +43,5 @@ pub(crate) fn clip(batch: CheckedBatch, within: Range<Offset>) -> CheckedBatch {
     if batch.header().count() != 0 || part == whole || part.is_empty() {
         return batch;
     }
-    filler(part, batch.header().leader_epoch())
+    empty_batch(part, batch.header().leader_epoch())
 }

@@ -25,7 +25,7 @@ const UNSTATED: Space = Space {
     available: 1 << 60,
 };
 
-pub(crate) struct Room {
+pub(crate) struct DiskSpace {
     /// What was free beyond the reserve at the last look, less what has been allocated since.
     headroom: Cell<u64>,
     /// The next look comes early after this many more bytes, or with this many unwritten.
@@ -36,7 +36,7 @@ pub(crate) struct Room {
     affordable: Cell<usize>,
 }
 
-impl Default for Room {
+impl Default for DiskSpace {
     fn default() -> Self {
         Self {
             headroom: Cell::new(u64::MAX),
@@ -48,7 +48,7 @@ impl Default for Room {
     }
 }
 
-impl Room {
+impl DiskSpace {
     #[inline]
     pub(crate) fn on_append(&self, store: &Store, bytes: usize) {
         self.allowance.update(|it| it.saturating_sub(bytes as u64));
@@ -73,7 +73,7 @@ impl Room {
 
     /// Watches the disk, for as long as the thread lives.
     pub(super) async fn work(&self, store: &Store) {
-        let mut spare = Spare {
+        let mut spare = SpareFile {
             size: 0,
             needed_at: store.host.now(),
             is_wanted: store.config.reserve_bytes > 0,
@@ -92,10 +92,10 @@ impl Room {
         }
     }
 
-    async fn look(&self, store: &Store, spare: &mut Spare, need: &Need) {
+    async fn look(&self, store: &Store, spare: &mut SpareFile, need: &SpareSize) {
         let root = store.layout().root();
         let measure = async || store.host.disk.space(root).await;
-        let space = store.io.insist("measure", root, measure).await;
+        let space = store.io.retry("measure", root, measure).await;
         let space = space.unwrap_or(UNSTATED);
         let reserve = store.config.reserve_bytes.min(space.total / 20);
         let lacking = need.whole.saturating_sub(spare.size);
@@ -111,7 +111,7 @@ impl Room {
             // That lessens the need, which may be all that is wrong.
             store.drain.request_if_any();
         }
-        store.io.note_room(root, headroom.is_none());
+        store.io.set_low_space(root, headroom.is_none());
 
         let share = headroom.unwrap_or(0) / store.directory.shards() as u64;
         if spare.is_wanted {
@@ -133,7 +133,7 @@ fn least_ahead(store: &Store) -> usize {
 }
 
 /// How large the spare file should be.
-struct Need {
+struct SpareSize {
     whole: u64,
     /// The part that a running store leaves to the next start.
     for_start: u64,
@@ -141,7 +141,7 @@ struct Need {
     holds_until_dirty: usize,
 }
 
-struct Spare {
+struct SpareFile {
     size: u64,
     /// When at least half of it was last needed.
     needed_at: Instant,
@@ -149,10 +149,10 @@ struct Spare {
     is_wanted: bool,
 }
 
-impl Spare {
-    fn need(&self, store: &Store) -> Need {
+impl SpareFile {
+    fn need(&self, store: &Store) -> SpareSize {
         if !self.is_wanted || store.logs.borrow().is_empty() {
-            return Need {
+            return SpareSize {
                 whole: 0,
                 for_start: 0,
                 holds_until_dirty: usize::MAX,
@@ -163,7 +163,7 @@ impl Spare {
         let ahead = (2 * dirty.used())
             .max(least_ahead(store))
             .next_power_of_two();
-        let limit = store.room.dirty_limit(store);
+        let limit = store.disk_space.dirty_limit(store);
         let batches = ahead.min(limit).max(dirty.used()) as u64;
         let logs = FOR_EACH_LOG * store.drain.unsaved_logs() as u64;
         // Two copies, each of which may double.
@@ -172,19 +172,19 @@ impl Spare {
         let step = config.chunk_bytes as u64;
         let part = |bytes: u64| (bytes + logs + checkpoints).next_multiple_of(step);
         let for_start = part(batches.min(config.journal_bytes));
-        Need {
+        SpareSize {
             whole: for_start + part(batches + store.journal.file_bytes()),
             for_start,
             holds_until_dirty: if ahead < limit { ahead / 2 } else { usize::MAX },
         }
     }
 
-    async fn shed_surplus(&mut self, store: &Store, need: &Need) {
+    async fn shed_surplus(&mut self, store: &Store, need: &SpareSize) {
         let now = store.host.now();
         if need.whole > self.size / 2 {
             self.needed_at = now;
         }
-        let is_tight = store.io.is_full() || store.room.headroom.get() < self.size;
+        let is_tight = store.io.is_full() || store.disk_space.headroom.get() < self.size;
         let keep = match store.io.is_refused() {
             true => need.for_start,
             false if is_tight || now - self.needed_at >= SURPLUS => need.whole,
@@ -216,10 +216,10 @@ impl Spare {
                 }
             }
         };
-        let had_room = store.io.unless_full(&path, resize).await.is_some();
-        if had_room {
+        let had_space = store.io.unless_full(&path, resize).await.is_some();
+        if had_space {
             self.size = size;
         }
-        had_room
+        had_space
     }
 }

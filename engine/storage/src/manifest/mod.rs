@@ -10,20 +10,20 @@ mod transactions;
 use bytes::{Buf, BufMut, Bytes, TryGetError};
 use skidway_records::{BatchHeader, Marker, Offset, Timestamp};
 
-pub use aborted::Aborted;
-pub(crate) use aborted::{AbortedIndex, CHAPTER_FORMAT, Chapter};
+pub use aborted::AbortedTxn;
+pub(crate) use aborted::{TXN_INDEX_FORMAT, TxnIndex, TxnIndexFile};
 pub(crate) use epochs::Epochs;
 pub(crate) use index::INDEX_FORMAT;
 pub use index::Index;
 pub use producers::ProducerState;
 pub(crate) use producers::{Producers, SPILL_FORMAT, SpillFile};
-pub use segment::Place;
+pub use segment::BatchBoundary;
 pub(crate) use segment::{Damage, MAX_POSITION, Segment};
 pub use transactions::OpenTransaction;
-pub(crate) use transactions::{Doubt, Transactions};
+pub(crate) use transactions::{Transactions, Uncertainty};
 
 use crate::LogConfig;
-use crate::compaction::Cleaned;
+use crate::compaction::CleanerState;
 use crate::config::millis;
 use crate::layout::LogName;
 
@@ -66,29 +66,29 @@ fn encode_saved(producers: &Producers, transactions: &Transactions) -> Bytes {
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) segment: Offset,
-    pub(crate) end: Place,
+    pub(crate) end: BatchBoundary,
     producers: Bytes,
 }
 
 #[derive(Debug)]
-pub(crate) struct Contents {
+pub(crate) struct LogManifest {
     pub(crate) name: LogName,
     pub(crate) start: Offset,
     pub(crate) high_watermark: Offset,
-    pub(crate) cleaned: Cleaned,
+    pub(crate) cleaned: CleanerState,
     /// Never empty. Each begins where the one before it ends, and the last takes the appends.
     pub(crate) segments: Vec<Segment>,
     pub(crate) epochs: Epochs,
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
-    pub(crate) aborted: AbortedIndex,
+    pub(crate) aborted: TxnIndex,
     /// Its entries in the journal's rounds before this one are void.
     pub(crate) journal_floor: u64,
     /// The latest snapshot up to which the segment files are flushed.
     pub(crate) saved: Snapshot,
 }
 
-impl Contents {
+impl LogManifest {
     /// An empty log that begins with `segment`.
     pub(crate) fn new(name: LogName, segment: Segment) -> Self {
         let (producers, transactions) = Default::default();
@@ -96,7 +96,7 @@ impl Contents {
             name,
             start: segment.base,
             high_watermark: segment.base,
-            cleaned: Cleaned::default(),
+            cleaned: CleanerState::default(),
             saved: Snapshot {
                 segment: segment.base,
                 end: segment.end,
@@ -106,7 +106,7 @@ impl Contents {
             epochs: Epochs::default(),
             producers,
             transactions,
-            aborted: AbortedIndex::default(),
+            aborted: TxnIndex::default(),
             journal_floor: 0,
         }
     }
@@ -213,16 +213,21 @@ impl Contents {
     }
 
     /// Ends the log at `end` in the segment at `base`, and returns the segments after that one.
-    pub(crate) fn cut(&mut self, base: Offset, end: Place, version: u64) -> Vec<Segment> {
+    pub(crate) fn truncate(
+        &mut self,
+        base: Offset,
+        end: BatchBoundary,
+        version: u64,
+    ) -> Vec<Segment> {
         let removed = self.segments.split_off(self.locate(base) + 1);
-        self.active_mut().cut(end, version);
+        self.active_mut().truncate(end, version);
         self.start = self.start.min(end.offset);
         self.high_watermark = self.high_watermark.min(end.offset);
         self.cleaned.to = self.cleaned.to.min(end.offset);
-        self.epochs.cut(end.offset);
-        self.producers.cut(end.offset);
-        self.transactions.cut(end.offset, self.active().stable);
-        self.aborted.cut(end.offset);
+        self.epochs.truncate(end.offset);
+        self.producers.truncate(end.offset);
+        self.transactions.truncate(end.offset, self.active().stable);
+        self.aborted.truncate(end.offset);
         removed
     }
 
@@ -295,10 +300,10 @@ impl Contents {
         let mut directory = vec![0; bytes.try_get_u8()?.into()];
         bytes.try_copy_to_slice(&mut directory)?;
         let name = str::from_utf8(&directory).ok().and_then(LogName::parse);
-        let mut contents = Self {
+        let mut manifest = Self {
             start: Offset(bytes.try_get_i64_le()?),
             high_watermark: Offset(bytes.try_get_i64_le()?),
-            cleaned: Cleaned {
+            cleaned: CleanerState {
                 to: Offset(bytes.try_get_i64_le()?),
                 purged_below: Offset(bytes.try_get_i64_le()?),
                 purge_at: Timestamp::from_wire(bytes.try_get_i64_le()?),
@@ -312,27 +317,27 @@ impl Contents {
             ..Self::new(name.ok_or(Malformed)?, Segment::new(Offset(0), 0))
         };
         if version >= 2 {
-            contents.producers.decode_spill(bytes)?;
+            manifest.producers.decode_spill(bytes)?;
         }
-        contents.aborted = AbortedIndex::decode(bytes)?;
-        if !contents.is_walkable() {
+        manifest.aborted = TxnIndex::decode(bytes)?;
+        if !manifest.is_consistent() {
             return Err(Malformed);
         }
         for _ in 0..bytes.try_get_u32_le()? {
-            let segment = contents.segment_mut(Offset(bytes.try_get_i64_le()?));
+            let segment = manifest.segment_mut(Offset(bytes.try_get_i64_le()?));
             segment.stable = Offset(bytes.try_get_i64_le()?);
         }
-        contents.saved = contents.snapshot();
-        Ok(contents)
+        manifest.saved = manifest.snapshot();
+        Ok(manifest)
     }
 
     /// Whether a reader gets from the start to the end. At an offset that no segment holds, or
     /// among chapters out of order, it would go round for ever.
-    fn is_walkable(&self) -> bool {
-        let (segments, chapters) = (&self.segments, &self.aborted.chapters);
+    fn is_consistent(&self) -> bool {
+        let (segments, index_files) = (&self.segments, &self.aborted.index_files);
         (segments.first()).is_some_and(|first| (Offset(0)..=self.start).contains(&first.base))
             && segments.iter().all(|it| it.base <= it.end.offset)
             && (segments.array_windows()).all(|[one, next]| one.end.offset == next.base)
-            && chapters.is_sorted_by_key(|chapter| chapter.end)
+            && index_files.is_sorted_by_key(|index_file| index_file.end)
     }
 }

@@ -13,11 +13,11 @@ use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::contents::{Malformed, decode_list};
 use crate::layout::Layout;
+use crate::manifest::{Malformed, decode_list};
 use crate::{OpenError, mirror};
 
-pub(crate) const ROSTER_FORMAT: Format = Format {
+pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format {
     magic: *b"SKIDROST",
     version: 1,
 };
@@ -44,13 +44,14 @@ pub struct Holdings {
 
 impl Roster {
     pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
-        let document = mirror::restore(disk, ROSTER_FORMAT, &main.roster()).await?;
+        let document =
+            mirror::restore(disk, REPLICA_LOCATIONS_FORMAT, &main.replica_locations()).await?;
         Ok(document.and_then(|document| Self::decode(document).ok()))
     }
 
     /// Writes an empty one.
     pub(crate) async fn create(disk: &dyn Disk, main: &Layout) -> Result<(), OpenError> {
-        let (path, encoded) = (main.roster(), Self::default().encode());
+        let (path, encoded) = (main.replica_locations(), Self::default().encode());
         let created = create(disk, &path, &encoded).await;
         created.map_err(OpenError::at(&path))
     }
@@ -68,7 +69,7 @@ impl Roster {
                 out.put_i32_le(partition.index);
             }
         }
-        ROSTER_FORMAT.encode(&out)
+        REPLICA_LOCATIONS_FORMAT.encode(&out)
     }
 
     fn decode(document: Document) -> Result<Self, Malformed> {
@@ -93,13 +94,13 @@ impl Roster {
 }
 
 /// The main directory, as another one knows it.
-pub(crate) struct Owner {
+pub(crate) struct MainDirRef {
     pub(crate) id: Uuid,
     /// Where it was when the other was added. Only for messages.
     pub(crate) path: PathBuf,
 }
 
-impl Owner {
+impl MainDirRef {
     pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
         let document = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
         Ok(document.and_then(|document| {
