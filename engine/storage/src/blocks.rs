@@ -5,6 +5,9 @@ use std::io;
 use bytes::{Buf, Bytes};
 use skidway_host::{BLOCK, Budget, Chunk, File, WriteMode};
 
+/// The bytes that are copied from one file to another at a time.
+pub(crate) const COPY_BYTES: usize = 1 << 20;
+
 /// The start of the block that holds `position`.
 pub(crate) fn block_start(position: u64) -> u64 {
     position - position % BLOCK as u64
@@ -55,12 +58,22 @@ pub(crate) async fn read_at(
     len: usize,
     budget: &Budget,
 ) -> io::Result<Bytes> {
+    read_with(|at, into| file.read(at, into), position, len, budget).await
+}
+
+/// As [`read_at`], with a function that reads whole blocks.
+pub(crate) async fn read_with<F: Future<Output = io::Result<Chunk>>>(
+    read: impl FnOnce(u64, Chunk) -> F,
+    position: u64,
+    len: usize,
+    budget: &Budget,
+) -> io::Result<Bytes> {
     if len == 0 {
         return Ok(Bytes::new());
     }
     let skip = block_offset(position);
     let chunk = Chunk::new(skip + len, budget);
-    let mut chunk = file.read(block_start(position), chunk).await?;
+    let mut chunk = read(block_start(position), chunk).await?;
     chunk.extend_with_zeros(chunk.remaining());
     let mut bytes = chunk.slice(0..skip + len);
     bytes.advance(skip);

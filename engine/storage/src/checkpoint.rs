@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
 
+use crate::decode::{Malformed, decode_list};
 use crate::layout::LogId;
-use crate::manifest::{LogManifest, Malformed, decode_list};
+use crate::manifest::LogManifest;
 
 pub(crate) const CHECKPOINT_FORMAT: Format = Format {
     magic: *b"SKIDCKPT",

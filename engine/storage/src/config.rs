@@ -93,6 +93,11 @@ impl StoreConfig {
         }
     }
 
+    /// How many segments may be written or flushed at once.
+    pub(crate) fn writers(&self) -> usize {
+        (self.open_files / 4).clamp(2, 128)
+    }
+
     /// About how many producers a replica that starts afresh is sent at a time.
     pub(crate) fn producers_per_page(&self) -> usize {
         self.producers_in_memory.min(16 * self.producers_per_file)

@@ -9,11 +9,12 @@ use futures::future::join_all;
 use skidway_host::Host;
 use skidway_records::PartitionId;
 
-use crate::data_dir::Locked;
+use crate::data_dir::{DataDir, Locked};
+use crate::env::io::Io;
+use crate::mirror;
+use crate::open_error::OpenError;
 use crate::replica_locations::{MainDirRef, Roster};
-use crate::store::Io;
 use crate::timeout_disk::with_disk_timeout;
-use crate::{DataDir, OpenError, mirror};
 
 /// How long a directory beside the main one may hold up a new generation.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);

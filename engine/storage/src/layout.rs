@@ -25,6 +25,13 @@ impl LogId {
     }
 }
 
+/// Finds a log among those that are open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogKey {
+    pub(crate) partition: PartitionId,
+    pub(crate) id: LogId,
+}
+
 /// Which log a directory holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LogName {
@@ -44,6 +51,11 @@ impl LogName {
             partition,
             topic,
         }
+    }
+
+    pub(crate) fn key(&self) -> LogKey {
+        let (partition, id) = (self.partition, self.id);
+        LogKey { partition, id }
     }
 
     pub(crate) fn topic(&self) -> &str {

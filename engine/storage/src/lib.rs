@@ -12,6 +12,7 @@
 //! The checkpoint is the truth about which logs and segments exist. Whatever destroys data changes
 //! the checkpoint first and the files afterwards, and recovery finishes the job.
 
+mod append_result;
 mod batch_range;
 mod blocks;
 mod checkpoint;
@@ -19,27 +20,35 @@ mod compaction;
 mod config;
 mod data_dir;
 mod data_dirs;
-mod discard;
+mod decode;
 mod empty_batch;
+mod env;
+mod fs;
 mod journal;
 mod layout;
 mod log;
 mod manifest;
 mod mirror;
+mod open_error;
 mod recovery;
 mod replica_locations;
 mod scan;
+mod segment_source;
 mod store;
 mod timeout_disk;
 
+pub use append_result::{AppendError, Appended};
 pub use config::{Compaction, LogConfig, StoreConfig};
-pub use data_dir::{DataDir, OpenError};
+pub use data_dir::DataDir;
 pub use data_dirs::DataDirs;
+pub use env::counters::Counters;
 pub use log::{
-    AppendError, Appended, Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read,
-    ReadError, RepairError, StagedProducers,
+    Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read, ReadError, RepairError,
+    StagedProducers,
 };
-pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState};
+pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState, SegmentId};
+pub use open_error::OpenError;
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
 pub use replica_locations::{Holdings, Roster};
-pub use store::{Counters, Store};
+pub use segment_source::{SegmentData, SegmentSource, SourceFuture};
+pub use store::Store;

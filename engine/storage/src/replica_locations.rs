@@ -13,9 +13,10 @@ use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
+use crate::decode::{Malformed, decode_list};
 use crate::layout::Layout;
-use crate::manifest::{Malformed, decode_list};
-use crate::{OpenError, mirror};
+use crate::mirror;
+use crate::open_error::OpenError;
 
 pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format {
     magic: *b"SKIDROST",

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::rc::Rc;
+use std::path::Path;
 
+use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use skidway_host::{Budget, Chunk, File};
+use skidway_host::{Budget, Chunk, Disk, OpenMode};
 use skidway_records::{BatchHeader, HEADER_SIZE, Offset, check_split};
 
 use crate::batch_range::BatchRange;
-use crate::blocks::{block_offset, block_start, read_at};
-use crate::manifest::{BatchBoundary, Epochs};
-use crate::store::ReadPacer;
+use crate::blocks::{block_offset, block_start, read_with};
+use crate::fs::if_present;
+use crate::manifest::{BatchBoundary, Damage, Epochs};
+use crate::segment_source::SegmentData;
 
 /// A batch that claims more is checked piece by piece before memory is spent on it.
 const TRUSTED_SIZE: usize = 4 << 20;
@@ -30,10 +32,28 @@ pub(crate) enum ScanResult {
     Garbage,
 }
 
+pub(crate) fn log_damage(file: &Path, damage: &Damage) {
+    let (first, last) = (damage.from.offset, damage.to.offset + -1);
+    tracing::error!(
+        "{file:?} is damaged from byte {}: offsets {first} to {last} cannot be read until they \
+         are repaired from a replica or the file is restored",
+        damage.from.position,
+    );
+}
+
+/// Opens a segment's file for a [`Scanner`], while nothing else needs the disk.
+pub(crate) async fn open_segment(
+    disk: &dyn Disk,
+    path: &Path,
+) -> io::Result<Option<Box<dyn SegmentData>>> {
+    let file = if_present(disk.open(path, OpenMode::Existing).await)?;
+    Ok(file.map(|file| Box::new(file) as _))
+}
+
 /// Reads one segment.
 pub(crate) struct Scanner {
-    /// None if the file is missing.
-    pub(crate) file: Option<Rc<dyn File>>,
+    /// None if the segment is missing.
+    pub(crate) data: Option<Box<dyn SegmentData>>,
     pub(crate) segment: Offset,
     /// The position that no batch passes.
     pub(crate) limit: u64,
@@ -42,24 +62,19 @@ pub(crate) struct Scanner {
     /// The epochs that the batches must have, unless the history is being rebuilt from them.
     pub(crate) epochs: Option<Epochs>,
     pub(crate) budget: Budget,
-    /// None while nothing else needs the disk.
-    pub(crate) pacer: Option<Rc<ReadPacer>>,
 }
 
 impl Scanner {
     /// The good batches in about `window` bytes from `at`.
     pub(crate) async fn read(&self, at: BatchBoundary, window: usize) -> io::Result<ScanResult> {
         let left = usize::try_from(self.limit.saturating_sub(at.position)).unwrap_or(usize::MAX);
-        let Some(file) = self.file.as_deref().filter(|_| left > 0) else {
+        let Some(data) = self.data.as_deref().filter(|_| left > 0) else {
             return Ok(ScanResult::Nothing);
         };
         let mut window = window.max(HEADER_SIZE).min(left);
         loop {
             let chunk = Chunk::new(block_offset(at.position) + window, &self.budget);
-            let chunk = match &self.pacer {
-                Some(pacer) => pacer.read(file, block_start(at.position), chunk).await?,
-                None => file.read(block_start(at.position), chunk).await?,
-            };
+            let chunk = data.read_bulk(block_start(at.position), chunk).await?;
             let mut range = BatchRange::over(chunk, self.segment, at);
             let stopped_at = self.accept(&mut range);
             if range.size() > 0 {
@@ -68,7 +83,7 @@ impl Scanner {
             match stopped_at {
                 Some(header) if header.size() > window.max(range.rest().len()) => {
                     window = header.size();
-                    if window > TRUSTED_SIZE && !self.crc_holds(file, at, &header).await? {
+                    if window > TRUSTED_SIZE && !self.crc_holds(data, at, &header).await? {
                         return Ok(ScanResult::Garbage);
                     }
                 }
@@ -88,16 +103,16 @@ impl Scanner {
         last: Offset,
         known: &[u64],
     ) -> io::Result<Option<BatchBoundary>> {
-        let Some(file) = self.file.as_deref() else {
+        let Some(data) = self.data.as_deref() else {
             return Ok(None);
         };
-        let head = read_at(file, bad.position, LENGTH.end, &self.budget).await?;
+        let head = self.read_at(data, bad.position, LENGTH.end).await?;
         let length = u32::from_be_bytes(head[LENGTH].try_into().expect("four bytes"));
         let declared = bad.position + LENGTH.end as u64 + u64::from(length);
         let mut positions = BTreeSet::from_iter(known.iter().copied().chain([declared]));
         positions.retain(|&position| bad.position < position && position < self.limit);
         while let Some(position) = positions.pop_first() {
-            let head = read_at(file, position, HEADER_SIZE, &self.budget).await?;
+            let head = self.read_at(data, position, HEADER_SIZE).await?;
             let Ok(header) = BatchHeader::parse(&head) else {
                 continue;
             };
@@ -113,7 +128,7 @@ impl Scanner {
             }
             // Only its offset or its epoch may be wrong, and good batches may follow it.
             let next = position + header.size() as u64;
-            if next < self.limit && self.crc_holds(file, boundary, &header).await? {
+            if next < self.limit && self.crc_holds(data, boundary, &header).await? {
                 positions.insert(next);
             }
         }
@@ -143,16 +158,26 @@ impl Scanner {
         }
     }
 
+    async fn read_at(
+        &self,
+        data: &dyn SegmentData,
+        position: u64,
+        len: usize,
+    ) -> io::Result<Bytes> {
+        let read = |at, into| data.read_blocks(at, into);
+        read_with(read, position, len, &self.budget).await
+    }
+
     async fn crc_holds(
         &self,
-        file: &dyn File,
+        data: &dyn SegmentData,
         at: BatchBoundary,
         header: &BatchHeader,
     ) -> io::Result<bool> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         for start in (CRC_COVERS..header.size()).step_by(TRUSTED_SIZE) {
             let len = TRUSTED_SIZE.min(header.size() - start);
-            digest.update(&read_at(file, at.position + start as u64, len, &self.budget).await?);
+            digest.update(&self.read_at(data, at.position + start as u64, len).await?);
         }
         Ok(digest.finalize() as u32 == header.crc())
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Record, Timestamp};
 
-use super::KeyMap;
+use super::keys::KeyMap;
 use crate::empty_batch::{MAX_SPAN, empty_batch, span};
 use crate::manifest::Producers;
 

@@ -7,26 +7,12 @@
 mod filter;
 mod keys;
 
-use skidway_records::{Offset, Timestamp};
+use skidway_records::Timestamp;
 
 pub(crate) use self::filter::BatchFilter;
 pub(crate) use self::keys::KeyMap;
-use crate::Compaction;
-use crate::config::millis;
+use crate::config::{Compaction, millis};
 use crate::manifest::{LogManifest, Segment};
-
-/// How far compaction has got in a log.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct CleanerState {
-    /// The first dirty offset.
-    pub(crate) to: Offset,
-    /// Tombstones and markers before this may have been removed.
-    pub(crate) purged_below: Offset,
-    /// When all the tombstones and markers before `to` may go.
-    pub(crate) purge_at: Option<Timestamp>,
-    /// Tombstones and markers from here on stay, expired or not. A restart forgets it.
-    pub(crate) held_from: Option<Offset>,
-}
 
 /// The segments that a pass may change: sealed, stable, and old enough.
 pub(crate) fn cleanable<'a>(

@@ -15,11 +15,12 @@ use skidway_host::{File, Signal, WriteMode};
 
 use self::ring::JournalRing;
 use self::round::{HEADER, JournalEntry, ROW, Round};
-use crate::store::flush_file;
-use crate::{Log, Store};
+use crate::env::StoreEnv;
+use crate::fs::flush_file;
 
 /// A longer queue is split, so that its first partitions are not kept waiting for its last.
 const LARGEST_ROUND: u64 = 2 << 20;
+const PREALLOCATED_ENTRIES: usize = 256;
 
 /// The last round that is written, and the last that is flushed, each with all before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,11 +62,23 @@ impl RoundBuilder {
     }
 }
 
-pub(crate) struct Journal {
+/// A log, as the journal sees it.
+pub(crate) trait JournalWriter {
+    /// Adds the log's pending batches to a round. Gives false if they must wait for the next one.
+    fn contribute(&self, round: &mut RoundBuilder) -> bool;
+
+    /// A round with the log's entries has been written.
+    fn on_round_written(&self);
+
+    /// See [`Journal::notify_on_flush`].
+    fn on_journal_flush(&self);
+}
+
+pub(crate) struct Journal<W> {
     pub(crate) salt: u64,
     ring: JournalRing,
     /// The logs that have something for the next round.
-    queue: RefCell<VecDeque<Weak<Log>>>,
+    queue: RefCell<VecDeque<Weak<W>>>,
     queued: Signal,
     begun: Cell<u64>,
     done: Cell<Rounds>,
@@ -74,10 +87,10 @@ pub(crate) struct Journal {
     /// The files with unflushed rounds, each with its last.
     unflushed: RefCell<VecDeque<(Rc<dyn File>, u64)>>,
     /// The logs with entries in those rounds.
-    waiting: RefCell<Vec<Weak<Log>>>,
+    waiting: RefCell<Vec<Weak<W>>>,
 }
 
-impl Journal {
+impl<W: JournalWriter> Journal<W> {
     pub(crate) fn new(total_bytes: u64, salt: u64) -> Self {
         Self {
             salt,
@@ -118,7 +131,7 @@ impl Journal {
     }
 
     /// Asks `log` for its entries when the next round begins.
-    pub(crate) fn enqueue(&self, log: Weak<Log>) {
+    pub(crate) fn enqueue(&self, log: Weak<W>) {
         let mut queue = self.queue.borrow_mut();
         queue.push_back(log);
         if queue.len() == 1 {
@@ -127,7 +140,7 @@ impl Journal {
     }
 
     /// Tells `log` of the next flush.
-    pub(crate) fn tell_of_flush(&self, log: Weak<Log>) {
+    pub(crate) fn notify_on_flush(&self, log: Weak<W>) {
         self.waiting.borrow_mut().push(log);
     }
 
@@ -139,9 +152,9 @@ impl Journal {
     }
 
     /// Lets go of the rounds before `floor`, which a durable checkpoint has replaced.
-    pub(crate) fn release(&self, store: &Store, floor: u64) {
+    pub(crate) fn release(&self, env: &StoreEnv, floor: u64) {
         let freed = self.ring.release(floor);
-        store.count(|counters| counters.journal_recycles += freed as u64);
+        env.count(|counters| counters.journal_recycles += freed as u64);
         self.note_flushed(floor - 1);
     }
 
@@ -150,19 +163,14 @@ impl Journal {
     }
 
     /// Does the journal's I/O, for as long as the thread lives.
-    pub(crate) async fn work(&self, store: &Store) {
-        join3(
-            self.write(store),
-            self.flush(store),
-            self.ring.supply(store),
-        )
-        .await;
+    pub(crate) async fn work(&self, env: &StoreEnv) {
+        join3(self.write(env), self.flush(env), self.ring.supply(env)).await;
     }
 
-    async fn write(&self, store: &Store) {
+    async fn write(&self, env: &StoreEnv) {
         loop {
             let current = self.ring.take().await;
-            let path = store.layout().journal(store.shard, current.number);
+            let path = env.layout().journal(env.shard, current.number);
             let (mut position, mut flushed_to) = (0, 0);
             while position < self.ring.file_bytes {
                 self.queued.until(|| !self.queue.borrow().is_empty()).await;
@@ -174,7 +182,7 @@ impl Journal {
                     break;
                 }
                 let mode = self.begin(&builder);
-                let bytes = builder.round.encode(self.salt, &store.cache.memory);
+                let bytes = builder.round.encode(self.salt, &env.cache.memory);
                 drop(builder);
                 // Recovery tells a spent file by its first round, so that one must not be lost
                 // while a later one survives.
@@ -185,41 +193,42 @@ impl Journal {
                 };
                 let write =
                     async || (current.file.write(position, vec![bytes.clone()], safe)).await;
-                store.io.retry("write", &path, write).await;
+                env.io.retry("write", &path, write).await;
                 position += bytes.len() as u64;
-                store.count(|counters| {
+                env.count(|counters| {
                     counters.journal_rounds += 1;
                     counters.journal_bytes += bytes.len() as u64;
                 });
                 self.finish(&current.file, mode);
                 if mode == WriteMode::Flushed
-                    || position - flushed_to >= store.config.flush_ahead_bytes
+                    || position - flushed_to >= env.config.flush_ahead_bytes
                 {
                     flushed_to = position;
                     self.flush_through(self.begun.get());
                 }
-                logs.iter().for_each(|log| log.on_io_completed());
+                logs.iter().for_each(|log| log.on_round_written());
             }
             self.ring.retire(current.number, self.begun.get());
             if self.is_half_full() {
-                store.drain.request();
+                env.drain.request();
             }
         }
     }
 
     /// Takes from the queue what fits in `capacity`.
-    fn builder(&self, capacity: u64) -> (RoundBuilder, Vec<Rc<Log>>) {
+    fn builder(&self, capacity: u64) -> (RoundBuilder, Vec<Rc<W>>) {
+        let mut queue = self.queue.borrow_mut();
+        let expected = queue.len().min(PREALLOCATED_ENTRIES);
         let mut builder = RoundBuilder {
             round: Round {
                 number: self.next_round(),
                 flushed_through: self.done().flushed,
-                entries: Vec::new(),
+                entries: Vec::with_capacity(expected),
             },
             capacity: capacity.min(LARGEST_ROUND) as usize - HEADER,
             wants_flush: false,
         };
-        let mut logs = Vec::new();
-        let mut queue = self.queue.borrow_mut();
+        let mut logs = Vec::with_capacity(expected);
         while let Some(log) = queue.front().map(Weak::upgrade) {
             let before = builder.round.entries.len();
             if log
@@ -266,16 +275,16 @@ impl Journal {
         flushed < written.min(self.flush_wanted.get())
     }
 
-    async fn flush(&self, store: &Store) {
-        let directory = store.layout().journals();
+    async fn flush(&self, env: &StoreEnv) {
+        let directory = env.layout().journals();
         loop {
             self.flush_due.until(|| self.is_flush_due()).await;
             let through = self.done().written;
             let files = self.unflushed.borrow().clone();
             let flush =
                 async || try_join_all(files.iter().map(|(file, _)| flush_file(&**file))).await;
-            store.io.retry("flush", &directory, flush).await;
-            store.count(|counters| counters.flushes += 1);
+            env.io.retry("flush", &directory, flush).await;
+            env.count(|counters| counters.flushes += 1);
             self.note_flushed(through);
         }
     }

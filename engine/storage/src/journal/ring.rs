@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use skidway_host::{BLOCK, Chunk, File, OpenMode, Signal, WriteMode};
 
-use crate::Store;
-use crate::store::{flush_dir, flush_file};
+use crate::env::StoreEnv;
+use crate::fs::{flush_dir, flush_file};
 
 const LARGEST_FILE: u64 = 8 << 20;
 const SMALLEST_FILE: u64 = 2 * BLOCK as u64;
@@ -96,7 +96,7 @@ impl JournalRing {
     }
 
     /// Keeps one file ready, for as long as the thread lives.
-    pub(super) async fn supply(&self, store: &Store) {
+    pub(super) async fn supply(&self, env: &StoreEnv) {
         let mut formatted = BTreeSet::new();
         loop {
             let is_due = || {
@@ -105,9 +105,9 @@ impl JournalRing {
             };
             self.changed.until(is_due).await;
             let number = *self.files.borrow().free.first().expect("one is free");
-            let path = store.layout().journal(store.shard, number);
-            let prepared = self.prepare(store, &path, formatted.contains(&number));
-            if let Some(file) = store.io.attempt("prepare", &path, prepared).await {
+            let path = env.layout().journal(env.shard, number);
+            let prepared = self.prepare(env, &path, formatted.contains(&number));
+            if let Some(file) = env.io.attempt("prepare", &path, prepared).await {
                 formatted.insert(number);
                 let mut files = self.files.borrow_mut();
                 files.free.remove(&number);
@@ -119,16 +119,16 @@ impl JournalRing {
 
     async fn prepare(
         &self,
-        store: &Store,
+        env: &StoreEnv,
         path: &Path,
         formatted: bool,
     ) -> io::Result<Rc<dyn File>> {
-        let disk = &*store.host.disk;
+        let disk = &*env.host.disk;
         let file = disk.open(path, OpenMode::Create).await?;
         if formatted {
             return Ok(file);
         }
-        let mut zeros = Chunk::new(ZEROS.min(self.file_bytes) as usize, &store.cache.memory);
+        let mut zeros = Chunk::new(ZEROS.min(self.file_bytes) as usize, &env.cache.memory);
         zeros.extend_with_zeros(zeros.capacity());
         let size = crate::blocks::block_start(file.size().await?);
         for position in (size..self.file_bytes).step_by(zeros.len()) {
@@ -137,7 +137,7 @@ impl JournalRing {
             file.write(position, piece, WriteMode::Flushed).await?;
         }
         flush_file(&*file).await?;
-        flush_dir(disk, &store.layout().journals()).await?;
+        flush_dir(disk, &env.layout().journals()).await?;
         Ok(file)
     }
 }

@@ -1,87 +1,32 @@
-//! Appending, as a leader and as a follower.
+//! Appending to a log's tail, as a leader and as a follower.
 
 use bytes::Bytes;
 use skidway_records::{
-    BatchError, BatchHeader, Batches, CheckedBatch, HEADER_SIZE, LeaderEpoch, Marker, Offset,
-    ProducerEpoch, ProducerId, Sequence, Timestamp, ValidBatch,
+    BatchHeader, Batches, CheckedBatch, HEADER_SIZE, LeaderEpoch, Marker, Offset, Timestamp,
+    ValidBatch,
 };
 use smallvec::SmallVec;
 
-use super::{Log, Mode, State, write};
+use super::spill::ProducerSpill;
+use super::state::{LogState, Mode, SharedState};
+use super::writer::SegmentWriter;
+use crate::append_result::{AppendError, Appended};
 use crate::empty_batch::{clip, span};
-use crate::manifest::Segment;
+use crate::env::StoreEnv;
+use crate::manifest::{LogManifest, Segment};
 
-/// Where a producer's batch is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Appended {
-    /// Its first offset.
-    pub base: Offset,
-    /// One past its last.
-    pub end: Offset,
-    /// Its largest timestamp, which is the append time on a topic that uses those.
-    pub timestamp: Timestamp,
-    /// Whether it was there already, from an earlier try. Wait for `end` all the same.
-    pub duplicate: bool,
+/// Checks batches, copies them into the tail, and hands them to the writer.
+pub(super) struct Appender<'a> {
+    pub(super) env: &'a StoreEnv,
+    pub(super) state: &'a SharedState,
+    pub(super) writer: &'a SegmentWriter,
 }
 
-/// Why nothing was appended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AppendError {
-    /// The disk has no room.
-    #[error("the disk is full")]
-    Full,
-    /// The log is being truncated, or is closed or deleted.
-    #[error("the log takes no appends now")]
-    Unavailable,
-    /// The log has a later leader epoch.
-    #[error("leader epoch {found} is older than the log's, {current}")]
-    StaleLeaderEpoch {
-        /// The log's.
-        current: LeaderEpoch,
-        /// The batch's.
-        found: LeaderEpoch,
-    },
-    /// The producer id has a later epoch.
-    #[error("producer epoch {found} is older than the current one, {current}")]
-    FencedProducer {
-        /// The latest known.
-        current: ProducerEpoch,
-        /// The batch's.
-        found: ProducerEpoch,
-    },
-    /// The batch neither follows its producer's last nor repeats one of its last five.
-    #[error("sequence number {found} is out of order: {expected} comes next")]
-    OutOfOrderSequence {
-        /// What would follow.
-        expected: Sequence,
-        /// The batch's first.
-        found: Sequence,
-    },
-    /// What is known of the producer is on disk. See [`Log::after_lookup`].
-    #[error("the producer's earlier batches have yet to be looked up on disk")]
-    NeedsLookup(ProducerId),
-    /// The batch is not transactional, but its producer's transaction is open.
-    #[error("the batch is not transactional, but its producer has an open transaction")]
-    InsideTransaction,
-    /// A replicated batch does not start where the one before it ends.
-    #[error("a batch at offset {found} does not follow offset {expected}")]
-    Gap {
-        /// Where it should start.
-        expected: Offset,
-        /// Where it does.
-        found: Offset,
-    },
-    /// Replicated bytes are not whole, undamaged batches.
-    #[error(transparent)]
-    Damaged(#[from] BatchError),
-}
-
-impl Log {
-    /// Gives a producer's batch its offsets and `epoch`, and starts it on its way to disk. It is
-    /// flushed at once if `flush` is set or it is transactional, and otherwise as the topic's
-    /// settings say.
-    pub fn append(
+impl Appender<'_> {
+    #[inline]
+    pub(super) fn append(
         &self,
+        spill: &ProducerSpill,
         batch: &ValidBatch,
         epoch: LeaderEpoch,
         now: Timestamp,
@@ -89,13 +34,13 @@ impl Log {
     ) -> Result<Appended, AppendError> {
         let mut state = self.state.borrow_mut();
         if let Some(producer) = batch.header().producer()
-            && state.spill.is_awaited(producer.id)
+            && spill.is_awaited(producer.id)
             && batch.header().base_sequence().is_some()
         {
             return Err(AppendError::NeedsLookup(producer.id));
         }
         if let Some(original) = state.manifest.producers.check(batch.header())? {
-            self.after_append(&mut state, flush);
+            self.writer.submit(&state, flush);
             return Ok(original);
         }
         if let Some(producer) = batch.header().producer()
@@ -104,15 +49,15 @@ impl Log {
         {
             return Err(AppendError::InsideTransaction);
         }
-        // Readers of committed records wait for a transaction's marker.
+        // A marker may use the reserve, because readers of committed records wait for it.
         self.check_open(&state, batch.header().is_control())?;
         check_epoch(state.manifest.epochs.last(), epoch)?;
         let header = batch.stamped_header(state.manifest.end(), epoch);
         let allocated = self.push(&mut state, &header, batch.body(), now);
-        self.after_append(&mut state, flush);
+        self.writer.submit(&state, flush);
         drop(state);
         if allocated {
-            self.store.cache.shrink();
+            self.env.cache.shrink();
         }
         Ok(Appended {
             base: header.base_offset(),
@@ -122,10 +67,8 @@ impl Log {
         })
     }
 
-    /// Appends whole `batches` from the leader as they are: all of them, or none.
-    ///
-    /// They start at the end. The first may start before it if it is empty, or if the log is.
-    pub fn append_replicated(
+    #[inline]
+    pub(super) fn append_replicated(
         &self,
         batches: Bytes,
         now: Timestamp,
@@ -133,95 +76,76 @@ impl Log {
     ) -> Result<(), AppendError> {
         let mut state = self.state.borrow_mut();
         self.check_open(&state, false)?;
-        let batches = follow(&state, batches)?;
+        let batches = follow(&state.manifest, batches)?;
         if let Some(first) = batches.first()
             && first.header().base_offset() < state.manifest.end()
         {
             self.rebase(&mut state, first.header().base_offset());
         }
         for batch in &batches {
-            self.push(
-                &mut state,
-                batch.header(),
-                &batch.bytes()[HEADER_SIZE..],
-                now,
-            );
+            let body = &batch.bytes()[HEADER_SIZE..];
+            self.push(&mut state, batch.header(), body, now);
         }
-        self.after_append(&mut state, flush);
+        self.writer.submit(&state, flush);
         drop(state);
-        self.store.cache.shrink();
+        self.env.cache.shrink();
         Ok(())
     }
 
     #[inline]
-    fn check_open(&self, state: &State, is_vital: bool) -> Result<(), AppendError> {
-        let io = &self.store.io;
-        match state.mode {
-            Mode::Open
-                if io.is_full() && (io.is_refused() || !(is_vital || state.config.is_vital)) =>
-            {
-                Err(AppendError::Full)
-            }
-            Mode::Open => Ok(()),
-            _ => Err(AppendError::Unavailable),
+    fn check_open(&self, state: &LogState, is_marker: bool) -> Result<(), AppendError> {
+        let io = &self.env.io;
+        if state.mode != Mode::Open {
+            return Err(AppendError::Unavailable);
         }
+        if io.is_full() && (io.is_refused() || !(is_marker || state.config().is_vital)) {
+            return Err(AppendError::Full);
+        }
+        Ok(())
     }
 
     /// Says whether the batch took a new chunk.
     #[inline]
-    fn push(&self, state: &mut State, header: &BatchHeader, body: &[u8], now: Timestamp) -> bool {
-        let (store, size) = (&*self.store, header.size());
-        self.enter_epoch(state, header.leader_epoch());
-        if state
-            .manifest
-            .is_due_to_roll(Some(header), now, &state.config)
-        {
-            self.roll(state);
+    fn push(
+        &self,
+        state: &mut LogState,
+        header: &BatchHeader,
+        body: &[u8],
+        now: Timestamp,
+    ) -> bool {
+        let (env, writer) = (self.env, self.writer);
+        writer.enter_epoch(&mut state.manifest, header.leader_epoch());
+        if state.is_due_to_roll(Some(header), now) {
+            writer.roll(&mut state.manifest);
         }
-        let State { manifest, tail, .. } = state;
-        let allocated = tail.push(manifest.active(), header, body, store);
+        let LogState { manifest, tail, .. } = state;
+        let allocated = tail.push(manifest.active(), header, body, env);
         let producers = manifest.producers.len();
         let marker = Marker::in_batch(header, body);
-        manifest.push(header, marker, now, store.config.index_interval_bytes);
+        manifest.push(header, marker, now, env.config.index_interval_bytes);
         if manifest.producers.len() > producers {
-            store.spiller.count_new_producers(1);
+            env.spill_trigger.count_new_producers(1);
         }
-        if header.is_transactional() {
-            // A drain moves them to a file.
+        if header.is_transactional() && marker.is_some() {
+            // A drain moves aborted transactions from memory to a file.
             let aborted = manifest.aborted.recent.len();
-            if marker.is_some()
-                && aborted >= store.config.aborts_per_file
-                && aborted.is_power_of_two()
-            {
-                store.drain.request();
+            if aborted >= env.config.aborts_per_file && aborted.is_power_of_two() {
+                env.drain.request();
             }
-            state.progress.note_transactional(span(header));
         }
-        state.progress.pending += size;
-        self.note_change(state);
-        store.count(|counters| counters.appended_bytes += size as u64);
-        store.drain.on_append(store, size);
-        store.disk_space.on_append(store, size);
+        writer.on_batch(header);
+        env.on_append(header.size() as u64);
         allocated
     }
 
-    /// Begins a new segment. The old one is written out and sealed in the background.
-    pub(super) fn roll(&self, state: &mut State) {
-        state.writer.drain_to(state.manifest.end());
-        state.manifest.roll(self.new_version());
-        self.note_change(state);
-    }
-
     /// Moves an empty log's only segment back to `base`, for a batch that holds the start.
-    fn rebase(&self, state: &mut State, base: Offset) {
+    fn rebase(&self, state: &mut LogState, base: Offset) {
         let manifest = &mut state.manifest;
-        manifest.segments = vec![Segment::new(base, self.new_version())];
+        manifest.segments = vec![Segment::new(base, self.env.random())];
         manifest.saved = manifest.snapshot();
         manifest.epochs.truncate(base);
-        state.writer.restart(write::Writer::at(manifest.active()));
-        state.progress.submit(base);
+        self.writer.rebase(manifest.active());
         state.truncations += 1;
-        self.wait_for_checkpoint(state);
     }
 }
 
@@ -234,8 +158,10 @@ fn check_epoch(current: Option<LeaderEpoch>, found: LeaderEpoch) -> Result<(), A
 }
 
 /// The batches in `bytes`, if they can follow the log's end.
-fn follow(state: &State, bytes: Bytes) -> Result<SmallVec<[CheckedBatch; 2]>, AppendError> {
-    let manifest = &state.manifest;
+fn follow(
+    manifest: &LogManifest,
+    bytes: Bytes,
+) -> Result<SmallVec<[CheckedBatch; 2]>, AppendError> {
     let mut expected = manifest.end();
     let mut epoch = manifest.epochs.at(expected + -1);
     let mut batches = SmallVec::new();

@@ -1,11 +1,13 @@
 //! The batches of a log that were read back from disk and wait for their reader.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use skidway_host::{Budget, Charge};
 use skidway_records::Offset;
 
 use crate::batch_range::BatchRange;
+use crate::env::cache::Evict;
 use crate::manifest::BatchBoundary;
 
 /// Readers of one log that can each go on where they left off.
@@ -16,8 +18,6 @@ pub(super) struct ColdRanges {
     ranges: Vec<(BatchRange, Charge)>,
     /// Where recent reads ended, each with its segment's base.
     cursors: VecDeque<(Offset, BatchBoundary)>,
-    /// Whether a read ahead is under way.
-    pub(super) reading_ahead: bool,
 }
 
 impl ColdRanges {
@@ -40,10 +40,6 @@ impl ColdRanges {
         cursors.filter_map(move |&(segment, boundary)| (segment == base).then_some(boundary))
     }
 
-    pub(super) fn evict(&mut self, first: Offset) {
-        self.ranges.retain(|(range, _)| range.first.offset != first);
-    }
-
     /// Drops the runs that a reader of `from..to` has finished with.
     pub(super) fn consumed(&mut self, from: Offset, to: Offset) {
         (self.ranges).retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
@@ -52,5 +48,12 @@ impl ColdRanges {
     pub(super) fn clear(&mut self) {
         self.ranges.clear();
         self.cursors.clear();
+    }
+}
+
+impl Evict for RefCell<ColdRanges> {
+    fn evict(&self, first: Offset) {
+        let ranges = &mut self.borrow_mut().ranges;
+        ranges.retain(|(range, _)| range.first.offset != first);
     }
 }

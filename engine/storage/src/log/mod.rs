@@ -1,194 +1,166 @@
-//! One partition's log.
+//! One partition's log. [`Log`] is a handle on these parts, each of which uses only those above it:
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | `LogState` | The manifest and the tail: which batches the log holds |
+//! | `LogFiles` | The directory, and the lock for changing its files |
+//! | `SegmentWriter` | How far the log is written and flushed, by journal and by segment |
+//! | `LogReader` | The source of segments, and the batches read from it |
+//! | `LogTransactions` | The files of aborted transactions |
+//! | `ProducerSpill` | The files of idle producers, and the appends that wait for them |
+//! | `Retention` | The segments that have expired |
+//! | `SegmentRewriter` | Replacing sealed segments |
+//!
+//! An operation that keeps nothing between calls borrows the parts that it needs: `Appender`,
+//! `TimeSearch`, `Compactor`, `Truncation`, `Repair` and `RepairReader`.
 
-mod aborted;
 mod append;
+mod cleaner;
 mod cold;
-mod compact;
-mod cut;
+mod files;
 mod producer_transfer;
-mod progress;
-mod read;
+mod reader;
 mod repair;
-mod repair_read;
-mod route;
 mod search;
 mod set_aside;
 mod spill;
+mod state;
 mod tail;
 mod transactions;
-mod upkeep;
-mod write;
+mod truncate;
+pub(crate) mod unlinked_file;
+pub(crate) mod writer;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
 
+use bytes::Bytes;
 use futures::lock::Mutex;
-use skidway_host::{Instant, Signal};
-use skidway_records::{LeaderEpoch, Offset, PartitionId, ProducerId};
+use skidway_records::{
+    Batches, LeaderEpoch, Offset, PartitionId, ProducerId, RecordTime, Timestamp, ValidBatch,
+};
 
-pub use self::append::{AppendError, Appended};
+use self::append::Appender;
+use self::cleaner::{compactor::Compactor, retention::Retention, rewriter::SegmentRewriter};
+use self::files::LogFiles;
 pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
-pub use self::read::{Read, ReadError};
+use self::reader::LogReader;
+pub use self::reader::{Read, ReadError};
 pub use self::repair::{Lender, Loan, RepairError};
-use crate::layout::{LogId, SegmentFile};
-use crate::manifest::{LogManifest, Segment};
-use crate::store::CheckpointId;
-use crate::{LogConfig, Store};
+use self::repair::{Repair, read::RepairReader};
+use self::search::TimeSearch;
+use self::spill::ProducerSpill;
+pub use self::state::Observer;
+use self::state::{Mode, SharedState};
+use self::transactions::LogTransactions;
+use self::truncate::Truncation;
+use self::writer::{SegmentWriter, queues::WriteQueues};
+use crate::append_result::{AppendError, Appended};
+use crate::config::LogConfig;
+use crate::env::StoreEnv;
+use crate::layout::LogKey;
+use crate::manifest::{AbortedTxn, LogManifest, OpenTransaction, ProducerState};
+use crate::segment_source::SegmentSource;
 
-/// Hears what happens to a log. It is called from the store's own tasks with nothing borrowed, so
-/// it may use any log, but never from inside one of a log's synchronous methods.
-pub trait Observer {
-    /// [`Log::written`], [`Log::flushed`] or, by retention, [`Log::start`] has risen.
-    fn progressed(&self, partition: PartitionId);
+/// The logs of a store. A log removes itself when it is deleted.
+#[derive(Default)]
+pub(crate) struct OpenLogs(pub(crate) RefCell<BTreeMap<PartitionId, Rc<Log>>>);
 
-    /// A read found that the batches at `offsets` are damaged. See [`Log::repair`].
-    fn damaged(&self, partition: PartitionId, offsets: Range<Offset>);
+impl OpenLogs {
+    pub(crate) fn all(&self) -> Vec<Rc<Log>> {
+        self.0.borrow().values().cloned().collect()
+    }
+
+    /// The logs with these `keys` that have not been deleted.
+    pub(crate) fn find(&self, keys: &[LogKey]) -> Vec<Rc<Log>> {
+        let logs = self.0.borrow();
+        let find = |key: &LogKey| logs.get(&key.partition).filter(|log| log.key == *key);
+        keys.iter().filter_map(find).cloned().collect()
+    }
 }
 
 /// A partition's batches, at offsets without a gap.
 ///
 /// `start() <= end()`, and `flushed() <= written() <= end()`. Run each asynchronous method that
-/// changes the log to completion: a dropped one leaves it refusing appends.
+/// changes the log to completion: if its future is dropped, the log goes on refusing appends.
 pub struct Log {
-    store: Rc<Store>,
-    this: Weak<Self>,
-    id: LogId,
-    partition: PartitionId,
-    directory: PathBuf,
-    observer: RefCell<Weak<dyn Observer>>,
-    state: RefCell<State>,
-    /// Raised when a write or a flush of a segment ends.
-    stepped: Signal,
-    /// Held while files are cut, replaced or removed.
-    files_lock: Mutex<()>,
-}
-
-/// Whether a log takes appends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    Open,
-    /// Being truncated or reset.
-    Truncating,
-    Closed,
-    Deleted,
-}
-
-/// Which of the store's lists the log is on, so that it joins each only once.
-#[derive(Default)]
-struct Listed {
-    journal: bool,
-    journal_flush: bool,
-    mark: bool,
-    drain: bool,
-    write_behind: bool,
-    flush_timer: Option<Instant>,
-}
-
-struct State {
-    manifest: LogManifest,
-    config: LogConfig,
-    mode: Mode,
-    tail: tail::Tail,
-    cold: cold::ColdRanges,
-    progress: progress::Progress,
-    writer: write::Writer,
-    listed: Listed,
-    mark_wanted: bool,
-    /// Nothing is written before this checkpoint is durable. So recovery knows every log and every
-    /// leader epoch that it can meet, and can tell a flipped epoch, which no CRC covers.
-    gate: CheckpointId,
-    /// Counts the times that the end went back.
-    truncations: u64,
-    /// Counts the times that its transactions were read again.
-    rereads: u64,
-    rereading: bool,
-    /// Count the times that compaction replaced segments, and that a repair began.
-    rewrites: u64,
-    repairs: u64,
-    /// Counts the snapshots that drains took, and numbers the one that is saved.
-    snapshots_taken: u64,
-    snapshot_saved: u64,
-    spill: spill::SpillWork,
-    /// Segments that are out of the log, but whose files remain.
-    expired: Vec<Segment>,
-}
-
-impl State {
-    /// Whether what the log held after so many `truncations` may never reach the disk.
-    fn has_lost(&self, truncations: u64) -> bool {
-        self.truncations != truncations || self.mode == Mode::Deleted
-    }
+    key: LogKey,
+    env: Rc<StoreEnv>,
+    open_logs: Weak<OpenLogs>,
+    state: Rc<SharedState>,
+    files: Rc<LogFiles>,
+    pub(crate) writer: Rc<SegmentWriter>,
+    pub(crate) reader: Rc<LogReader>,
+    pub(crate) transactions: Rc<LogTransactions>,
+    pub(crate) spill: Rc<ProducerSpill>,
+    pub(crate) retention: Retention,
+    rewriter: SegmentRewriter,
 }
 
 impl Log {
     pub(crate) fn new(
-        store: &Rc<Store>,
+        env: &Rc<StoreEnv>,
+        queues: &Rc<WriteQueues>,
+        open_logs: &Rc<OpenLogs>,
         manifest: LogManifest,
         config: LogConfig,
         observer: Weak<dyn Observer>,
-    ) -> Rc<Self> {
-        Rc::new_cyclic(|this| Self {
-            store: Rc::clone(store),
-            this: this.clone(),
-            id: manifest.name.id,
-            partition: manifest.name.partition,
-            directory: store.layout().log(&manifest.name),
-            observer: RefCell::new(observer),
-            stepped: Signal::default(),
-            files_lock: Mutex::new(()),
-            state: RefCell::new(State {
-                config,
-                mode: Mode::Open,
-                tail: tail::Tail::default(),
-                cold: cold::ColdRanges::default(),
-                progress: progress::Progress::at(manifest.end()),
-                writer: write::Writer::at(manifest.active()),
-                listed: Listed::default(),
-                mark_wanted: false,
-                gate: store.checkpointer.request_for(this.clone()),
-                truncations: 0,
-                rereads: 0,
-                rereading: false,
-                rewrites: 0,
-                repairs: 0,
-                snapshots_taken: 0,
-                snapshot_saved: 0,
-                spill: spill::SpillWork::default(),
-                expired: Vec::new(),
-                manifest,
-            }),
-        })
+    ) -> Self {
+        let files = Rc::new(LogFiles {
+            env: Rc::clone(env),
+            directory: env.layout().log(&manifest.name),
+            lock: Mutex::new(()),
+        });
+        let state = Rc::new(SharedState::new(manifest, config, observer));
+        let writer = SegmentWriter::new(&state, &files, queues);
+        let reader = Rc::new(LogReader::new(&writer));
+        let transactions = Rc::new(LogTransactions::new(&reader));
+        Self {
+            key: writer.key,
+            env: Rc::clone(env),
+            open_logs: Rc::downgrade(open_logs),
+            spill: Rc::new(ProducerSpill::new(&reader)),
+            retention: Retention::new(&writer),
+            rewriter: SegmentRewriter::new(&reader, &transactions),
+            state,
+            files,
+            writer,
+            reader,
+            transactions,
+        }
     }
 
-    /// Whose log it is.
+    /// The partition that the log belongs to.
     pub fn partition(&self) -> PartitionId {
-        self.partition
+        self.key.partition
     }
 
     /// The first offset that may be read. It can lie inside a batch.
     #[inline]
     pub fn start(&self) -> Offset {
-        self.state.borrow().manifest.start
+        self.state.start()
     }
 
     /// The offset that the next record gets.
     #[inline]
     pub fn end(&self) -> Offset {
-        self.state.borrow().manifest.end()
+        self.state.end()
     }
 
-    /// The end of what outlives the process. A transaction's batches count only once flushed.
+    /// The end of what survives a crash of the process. A transaction's batches count only once flushed.
     #[inline]
     pub fn written(&self) -> Offset {
-        self.state.borrow().progress.counts_as_written()
+        self.writer.written()
     }
 
-    /// The end of what outlives a loss of power.
+    /// The end of what survives a loss of power.
     #[inline]
     pub fn flushed(&self) -> Offset {
-        self.state.borrow().progress.flushed
+        self.writer.flushed()
     }
 
     /// The last high watermark that was set. After a restart it may be an earlier one.
@@ -204,14 +176,14 @@ impl Log {
         if state.manifest.high_watermark < offset {
             state.manifest.high_watermark = offset;
             state.manifest.transactions.decide(offset);
-            self.note_change(state);
+            self.writer.note_change();
         }
     }
 
     /// The offset before which compaction, here or on a leader, may have removed tombstones or
     /// markers.
     pub fn purged_below(&self) -> Offset {
-        self.state.borrow().manifest.cleaned.purged_below
+        self.state.purged_below()
     }
 
     /// Raises [`Log::purged_below`] to the leader's. It is durable before any later append is.
@@ -220,27 +192,27 @@ impl Log {
         let state = &mut *self.state.borrow_mut();
         if state.manifest.cleaned.purged_below < offset {
             state.manifest.cleaned.purged_below = offset;
-            // Only an empty log may follow on from below it. What was open there has since been
-            // decided, and its marker may be gone.
+            // Only an empty log may go on from below that offset. Its open transactions have been
+            // decided since, and their markers may be gone.
             if is_empty && end < offset {
                 state.manifest.transactions.replace(Default::default());
             }
-            self.wait_for_checkpoint(state);
+            self.writer.wait_for_checkpoint();
         }
     }
 
     /// Keeps compaction from removing the tombstones and markers at `offset` and later, for a follower
-    /// that has yet to copy them. What a running pass has already sifted may still go.
+    /// that has yet to copy them. A pass under way may still remove those it has already filtered.
     pub fn keep_tombstones_from(&self, offset: Option<Offset>) {
         self.state.borrow_mut().manifest.cleaned.held_from = offset;
     }
 
     /// Replaces the settings. They apply from the next append or retention check.
     pub fn set_config(&self, config: LogConfig) {
-        self.state.borrow_mut().config = config;
+        self.state.borrow_mut().set_config(config);
     }
 
-    /// The bytes of its segments.
+    /// The total size of its segments.
     pub fn size(&self) -> u64 {
         self.state.borrow().manifest.size()
     }
@@ -254,7 +226,7 @@ impl Log {
     pub fn begin_epoch(&self, epoch: LeaderEpoch) {
         let state = &mut *self.state.borrow_mut();
         if state.manifest.epochs.last() < Some(epoch) {
-            self.enter_epoch(state, epoch);
+            self.writer.enter_epoch(&mut state.manifest, epoch);
         }
     }
 
@@ -288,49 +260,346 @@ impl Log {
         ranges.collect()
     }
 
-    pub(crate) fn set_observer(&self, observer: Weak<dyn Observer>) {
-        self.observer.replace(observer);
+    /// The offset before which every transaction is decided. It lies between the start and the
+    /// high watermark.
+    pub fn last_stable_offset(&self) -> Offset {
+        self.state.last_stable_offset()
     }
 
+    /// The transaction of `producer` that has records here and no marker.
+    pub fn open_transaction(&self, producer: ProducerId) -> Option<OpenTransaction> {
+        self.state.borrow().manifest.transactions.open(producer)
+    }
+
+    /// Whether damage keeps the log from knowing which transactions are open.
+    pub fn doubts_transactions(&self) -> bool {
+        let transactions = &self.state.borrow().manifest.transactions;
+        transactions.uncertainty().is_some()
+    }
+
+    /// The state of one producer.
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
+        self.state.borrow().manifest.producers.state(id)
+    }
+
+    /// The state of each producer in memory, in the order of their ids.
+    pub fn producers(&self) -> Vec<ProducerState> {
+        self.state.borrow().manifest.producers.states().collect()
+    }
+
+    /// Gives a producer's batch its offsets and `epoch`, and queues it for writing. It is flushed
+    /// at once if `flush` is set or it is transactional, and otherwise as the topic's settings say.
+    pub fn append(
+        &self,
+        batch: &ValidBatch,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+        flush: bool,
+    ) -> Result<Appended, AppendError> {
+        self.appender()
+            .append(&self.spill, batch, epoch, now, flush)
+    }
+
+    /// Appends whole `batches` from the leader as they are: all of them, or none.
+    ///
+    /// They start at the log's end. The first may start earlier if it is empty, or if the log is.
+    pub fn append_replicated(
+        &self,
+        batches: Bytes,
+        now: Timestamp,
+        flush: bool,
+    ) -> Result<(), AppendError> {
+        self.appender().append_replicated(batches, now, flush)
+    }
+
+    /// Asks for everything up to the end to be flushed now.
+    pub fn request_flush(&self) {
+        self.writer.request_flush();
+    }
+
+    /// Completes once all that is in the log now is flushed, or has been truncated or deleted.
+    pub fn flush(&self) -> impl Future<Output = ()> {
+        self.writer.flush()
+    }
+
+    /// The batches from the one that holds `from` that end by `below` and fit in `max_bytes`, as far
+    /// as they are in memory, written or not. With `at_least_one` the first may be larger.
+    ///
+    /// The slices share the log's own memory. `None` means that the caller needs [`Log::read`].
+    pub fn read_cached(
+        &self,
+        from: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Option<Read>, ReadError> {
+        self.reader
+            .read_cached(from, below, max_bytes, at_least_one)
+    }
+
+    /// As [`Log::read_cached`], but from disk if necessary. It may give less than would fit, and it
+    /// stops before damage.
+    pub fn read(
+        &self,
+        from: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> impl Future<Output = Result<Read, ReadError>> {
+        self.reader.read(from, below, max_bytes, at_least_one)
+    }
+
+    /// As [`Log::read`] up to the last stable offset. Also gives the aborted transactions that
+    /// overlap what was read, in the order of their markers.
+    pub fn read_committed(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> impl Future<Output = Result<(Read, Vec<AbortedTxn>), ReadError>> {
+        self.transactions
+            .read_committed(from, max_bytes, at_least_one)
+    }
+
+    /// Reads the segments that are not in memory from `source` from now on. Gives the previous
+    /// source, which at first is the log's own files.
+    pub fn replace_segment_source(&self, source: Rc<dyn SegmentSource>) -> Rc<dyn SegmentSource> {
+        self.reader.replace_source(source)
+    }
+
+    /// About how many bytes the batches from `from` up to `to` have. It is exact in the tail.
+    pub fn bytes_between(&self, from: Offset, to: Offset) -> u64 {
+        self.reader.bytes_between(from, to)
+    }
+
+    /// The first record before `below` whose timestamp is `time` or later.
+    pub async fn offset_at_time(
+        &self,
+        time: Timestamp,
+        below: Offset,
+    ) -> Result<Option<RecordTime>, ReadError> {
+        self.time_search().first_at(time, below).await
+    }
+
+    /// Of the records before `below`, the first with the largest timestamp.
+    pub async fn latest_record(&self, below: Offset) -> Result<Option<RecordTime>, ReadError> {
+        self.time_search().latest(below).await
+    }
+
+    /// Whether this producer's state must be read from disk before its batches can be checked.
+    pub fn needs_lookup(&self, id: ProducerId) -> bool {
+        self.spill.needs_lookup(id)
+    }
+
+    /// Looks a producer up, and runs `job` before any later batch of it can be appended. The `bytes`
+    /// that the job holds count as unwritten meanwhile.
+    ///
+    /// If the lookup fails, the job finds that the log still [needs one](Self::needs_lookup).
+    pub fn after_lookup(&self, id: ProducerId, bytes: usize, job: impl FnOnce() + 'static) {
+        self.spill.after_lookup(id, bytes, job);
+    }
+
+    /// Looks a producer up if necessary. Another lookup may be needed once the caller has yielded.
+    pub async fn look_up(&self, id: ProducerId) {
+        self.spill.look_up(id).await;
+    }
+
+    /// The first page of producers for a replica that is to begin where this log does.
+    pub fn first_producer_page(&self) -> ProducerCursor {
+        let (start, first_id) = (self.start(), ProducerId(i64::MIN));
+        ProducerCursor { start, first_id }
+    }
+
+    /// Reads a page of producers. It reads no further file once it has `most` of them. The default
+    /// is a number that is cheap to hold and to send.
+    pub async fn producer_page(
+        &self,
+        cursor: ProducerCursor,
+        most: Option<usize>,
+    ) -> Result<ProducerPage, ReadError> {
+        let most = most.unwrap_or(self.env.config.producers_per_page());
+        ProducerPage::read(&self.spill, cursor, most).await
+    }
+
+    /// Adds a page to `staged`, for a reset to `start`. It fails if the page is malformed or out
+    /// of order, or if it cannot be written.
+    pub async fn stage_producers(
+        &self,
+        staged: StagedProducers,
+        start: Offset,
+        page: Bytes,
+    ) -> Option<StagedProducers> {
+        staged.add(&self.spill, start, page).await
+    }
+
+    /// Durably removes the records from `to` on, and the leader epochs that begin there or later.
+    ///
+    /// Gives the new end, which is lower than `to` if that lies inside a batch or inside damage.
+    /// Below the start, it is a [`Log::reset`]. Appends are refused meanwhile.
+    pub async fn truncate(&self, to: Offset) -> Offset {
+        self.truncation().truncate(to).await
+    }
+
+    /// Durably removes everything, epochs too. The log then starts and ends at `start`, and knows
+    /// only the producers of the leader's pages: those `staged`, and the `last` unless it is
+    /// malformed.
+    pub async fn reset(&self, start: Offset, staged: StagedProducers, last: Bytes) {
+        self.truncation().reset(start, staged, last).await;
+    }
+
+    /// Durably raises the start to `offset`, but not past the end. [`Log::start`] changes at once.
+    /// If the future is not awaited, the change becomes durable with a later checkpoint.
+    pub fn advance_start(&self, offset: Offset) -> impl Future<Output = ()> + '_ {
+        self.retention.advance_start(offset)
+    }
+
+    /// Durably copies the batches from the one that holds `from` to a Kafka segment file under
+    /// `set-aside/`, and gives its path. Damaged batches are left out. Append nothing meanwhile.
+    ///
+    /// It waits for space on a full disk, and gives `None` if the log is deleted meanwhile.
+    pub async fn set_aside_from(&self, from: Offset) -> Option<PathBuf> {
+        set_aside::copy_from(&self.reader, from).await
+    }
+
+    /// Deletes the log, durably. Its files are removed in the background, and the partition can be
+    /// opened again. If its store has failed, the files stay as they are.
+    pub async fn delete(&self) {
+        let delete = async {
+            if std::mem::replace(&mut self.state.borrow_mut().mode, Mode::Deleted) == Mode::Deleted
+            {
+                return;
+            }
+            let name = self.state.borrow().manifest.name.clone();
+            if let Some(logs) = self.open_logs.upgrade() {
+                logs.0.borrow_mut().remove(&name.partition);
+            }
+            self.env.checkpointer.note_deleted(name.id);
+            self.writer.wake_waiters();
+            let _files_lock = self.files.lock.lock().await;
+            self.truncation().release().await;
+            self.env.commit_deletion(name).await;
+        };
+        self.env.unless_failed(pin!(delete)).await;
+    }
+
+    /// Committed batches from `from` on, for the repair of a replica that may have dropped the
+    /// tombstones and markers before `purged_below`.
+    ///
+    /// On a compacted topic they lack aborted records, and values that were replaced or deleted
+    /// before that offset or before [`Log::purged_below`]. A log that cannot tell which those are
+    /// gives no batches.
+    pub async fn lend(
+        &self,
+        from: Offset,
+        purged_below: Offset,
+        max_bytes: usize,
+    ) -> Result<Vec<Bytes>, ReadError> {
+        let reader = RepairReader {
+            env: &self.env,
+            state: &self.state,
+            reader: &self.reader,
+            transactions: &self.transactions,
+            rewriter: &self.rewriter,
+        };
+        reader.read(from, purged_below, max_bytes).await
+    }
+
+    /// Durably repairs the range in [`Log::damage`] that starts at `from`, as far as one fetch from
+    /// `source` reaches. Call it again while some of the range is left.
+    ///
+    /// No deleted key comes back, whichever of the two replicas has dropped its tombstone.
+    pub async fn repair_from(
+        &self,
+        from: Offset,
+        source: &mut Lender<impl AsyncFn(Offset, Offset) -> Option<Loan>>,
+    ) -> Result<(), RepairError> {
+        self.begin_repair().repair_from(from, source).await
+    }
+
+    /// As [`Log::repair_from`], with `batches` from which no tombstone has been dropped, and that hold
+    /// no record whose tombstone this log has dropped.
+    ///
+    /// They begin at the range's start, or at the log's if that is later. Any after the range are ignored.
+    pub async fn repair(&self, batches: Bytes) -> Result<(), RepairError> {
+        let batches = Batches::new(batches).collect::<Result<Vec<_>, _>>()?;
+        let (repair, ours) = (self.begin_repair(), self.purged_below());
+        repair.put_back(&batches, ours, Offset(0)).await
+    }
+
+    pub(crate) fn set_observer(&self, observer: Weak<dyn Observer>) {
+        self.state.borrow_mut().observer = observer;
+    }
+
+    /// Adds the log to a checkpoint.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         self.state.borrow().manifest.encode(out);
     }
 
-    fn path(&self, base: Offset, kind: SegmentFile) -> PathBuf {
-        self.directory.join(kind.name(base))
+    /// The log's part in a drain: it puts everything into flushed segments, and saves a snapshot.
+    pub(crate) async fn save(&self) {
+        self.writer.on_drain();
+        let save = self.writer.save_snapshot();
+        self.spill.around_snapshot(save).await;
     }
 
-    fn observer(&self) -> Option<Rc<dyn Observer>> {
-        self.observer.borrow().upgrade()
-    }
-
-    fn report_progress(&self) {
-        if let Some(observer) = self.observer() {
-            observer.progressed(self.partition);
+    /// The periodic check of retention and of the expiry of producers.
+    pub(crate) fn sweep(&self, forget_producers_until: Timestamp) {
+        if self.state.borrow().mode != Mode::Open {
+            return;
         }
-    }
-
-    fn new_version(&self) -> u64 {
-        self.store.host.system.random()
-    }
-
-    /// Has the next drain take a snapshot of the log.
-    #[inline]
-    fn note_change(&self, state: &mut State) {
-        if !std::mem::replace(&mut state.listed.drain, true) {
-            self.store.drain.add(self.this.clone());
+        let has_new_start = self.retention.apply();
+        self.spill.expire(forget_producers_until);
+        self.retention.delete_expired_if_due();
+        self.transactions.reread_if_due();
+        if has_new_start {
+            self.state.notify(|observer, id| observer.progressed(id));
         }
     }
 
     #[inline]
-    fn enter_epoch(&self, state: &mut State, epoch: LeaderEpoch) {
-        let end = state.manifest.end();
-        if state.manifest.epochs.begin(epoch, end) {
-            self.wait_for_checkpoint(state);
+    fn appender(&self) -> Appender<'_> {
+        let (env, state, writer) = (&*self.env, &*self.state, &*self.writer);
+        Appender { env, state, writer }
+    }
+
+    fn time_search(&self) -> TimeSearch<'_> {
+        let (env, state, reader) = (&*self.env, &*self.state, &*self.reader);
+        TimeSearch { env, state, reader }
+    }
+
+    pub(crate) fn compactor(&self) -> Compactor<'_> {
+        Compactor {
+            env: &self.env,
+            state: &self.state,
+            writer: &self.writer,
+            reader: &self.reader,
+            rewriter: &self.rewriter,
         }
     }
 
-    fn wait_for_checkpoint(&self, state: &mut State) {
-        state.gate = self.store.checkpointer.request_for(self.this.clone());
+    fn truncation(&self) -> Truncation<'_> {
+        Truncation {
+            env: &self.env,
+            state: &self.state,
+            files: &self.files,
+            writer: &self.writer,
+            reader: &self.reader,
+            transactions: &self.transactions,
+            spill: &self.spill,
+            retention: &self.retention,
+        }
+    }
+
+    fn begin_repair(&self) -> Repair<'_> {
+        Repair {
+            env: &self.env,
+            state: &self.state,
+            files: &self.files,
+            writer: &self.writer,
+            reader: &self.reader,
+            transactions: &self.transactions,
+            spill: &self.spill,
+            rewriter: &self.rewriter,
+        }
     }
 }

@@ -1,74 +1,52 @@
-//! Keeping a copy of records that are about to be cut.
+//! Keeping a copy of records that are about to be truncated.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use skidway_host::OpenMode;
 use skidway_records::Offset;
 
-use super::{Log, ReadError};
-use crate::blocks::patch;
+use super::reader::{LogReader, ReadError};
+use crate::blocks::{COPY_BYTES, patch};
+use crate::fs::{flush_dir, set_size_and_flush};
 use crate::layout::SegmentFile;
-use crate::store::{flush_dir, flush_file};
 
-const COPY_PIECE: usize = 1 << 20;
+pub(super) async fn copy_from(reader: &Rc<LogReader>, from: Offset) -> Option<PathBuf> {
+    let (env, state) = (&reader.env, &reader.state);
+    let (layout, disk, io) = (env.layout(), &*env.host.disk, &env.io);
+    let (mut next, end) = (from.max(state.start()), state.end());
+    // The same offsets can be set aside again, but never with the same last epoch and end.
+    let name = state.borrow().manifest.name.directory();
+    let epoch = state.borrow().manifest.epochs.at(end + -1);
+    let log_dir = layout.set_aside().join(format!("{name}.cut"));
+    let dir = log_dir.join(format!("epoch-{}-end-{end}", epoch.unwrap_or_default()));
+    let path = dir.join(SegmentFile::Log.name(next));
 
-impl Log {
-    /// Durably copies the batches from the one that holds `from` to a Kafka segment file under
-    /// `set-aside/`, and gives its path. Damaged batches are left out. Append nothing meanwhile.
-    ///
-    /// It waits for room on a full disk, and gives `None` if the log is deleted meanwhile.
-    pub async fn set_aside_from(&self, from: Offset) -> Option<PathBuf> {
-        let layout = self.store.directory.layout();
-        let from = from.max(self.start());
-        // The same offsets can be set aside again, but never with the same last epoch and end.
-        let (name, end) = (self.state.borrow().manifest.name.directory(), self.end());
-        let epoch = self.epoch_at(end + -1).unwrap_or_default();
-        let log_dir = layout.set_aside().join(format!("{name}.cut"));
-        let dir = log_dir.join(format!("epoch-{epoch}-end-{end}"));
-        let path = dir.join(SegmentFile::Log.name(from));
-
-        let (disk, io) = (&*self.store.host.disk, &self.store.io);
-        let create = async || {
-            disk.create_dir(&dir).await?;
-            for made in [layout.root(), &layout.set_aside(), &log_dir] {
-                flush_dir(disk, made).await?;
-            }
-            disk.open(&path, OpenMode::Create).await?;
-            flush_dir(disk, &dir).await
-        };
-        io.retry("create", &path, create).await;
-        self.copy_out(from, &path).await.ok()?;
-        Some(path)
-    }
-
-    async fn copy_out(&self, mut next: Offset, path: &Path) -> Result<(), ReadError> {
-        let (disk, io) = (&*self.store.host.disk, &self.store.io);
-        let open = async || disk.open(path, OpenMode::Create).await;
-        let (file, mut size) = (io.retry("open", path, open).await, 0);
-        while next < self.end() {
-            let read = match self.read(next, self.end(), COPY_PIECE, true).await {
-                Ok(read) => read,
-                Err(ReadError::Damaged(offsets)) => {
-                    next = offsets.end;
-                    continue;
-                }
-                // Retention goes on meanwhile.
-                Err(ReadError::OutOfRange) if next < self.start() => {
-                    next = self.start();
-                    continue;
-                }
-                Err(error) => return Err(error),
-            };
-            let write = async || patch(&*file, size, &read.slices, &self.store.cache.memory).await;
-            io.retry("write", path, write).await;
-            (next, size) = (read.end, size + read.size as u64);
+    let open = async || disk.open(&path, OpenMode::Create).await;
+    let create = async || {
+        disk.create_dir(&dir).await?;
+        for parent in [layout.root(), &layout.set_aside(), &log_dir] {
+            flush_dir(disk, parent).await?;
         }
-        let finish = async || -> io::Result<()> {
-            file.set_size(size).await?;
-            flush_file(&*file).await
-        };
-        io.retry("flush", path, finish).await;
-        Ok(())
+        open().await?;
+        flush_dir(disk, &dir).await
+    };
+    io.retry("create", &path, create).await;
+    let (file, mut size) = (io.retry("open", &path, open).await, 0);
+    while next < state.end() {
+        match reader.read(next, state.end(), COPY_BYTES, true).await {
+            Ok(read) => {
+                let write = async || patch(&*file, size, &read.slices, &env.cache.memory).await;
+                io.retry("write", &path, write).await;
+                (next, size) = (read.end, size + read.size as u64);
+            }
+            Err(ReadError::Damaged(offsets)) => next = offsets.end,
+            // Retention goes on meanwhile.
+            Err(ReadError::OutOfRange) if next < state.start() => next = state.start(),
+            Err(_) => return None,
+        }
     }
+    let finish = async || set_size_and_flush(&*file, size).await;
+    io.retry("flush", &path, finish).await;
+    Some(path)
 }

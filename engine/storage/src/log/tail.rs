@@ -7,10 +7,10 @@ use bytes::Bytes;
 use skidway_host::Charge;
 use skidway_records::{BatchHeader, Offset};
 
-use crate::Store;
 use crate::batch_range::BatchRange;
+use crate::env::StoreEnv;
+use crate::env::cache::Cache;
 use crate::manifest::Segment;
-use crate::store::Cache;
 
 /// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
 /// memory. So many partitions get small chunks, and little memory waits unused.
@@ -35,9 +35,9 @@ impl Tail {
         segment: &Segment,
         header: &BatchHeader,
         body: &[u8],
-        store: &Store,
+        env: &StoreEnv,
     ) -> bool {
-        let (size, cache) = (header.size(), &store.cache);
+        let (size, cache) = (header.size(), &env.cache);
         let fits = |held: &&mut TailRange| {
             held.range.segment == segment.base && held.range.remaining() >= size
         };
@@ -49,11 +49,11 @@ impl Tail {
             return false;
         }
         let doubled = self.0.back().map_or(0, |held| 2 * held.range.capacity());
-        let share = FILLING.min(cache.dirty.limit() / 8) / store.drain.busy_logs();
-        let wanted = doubled.min(share).min(store.config.chunk_bytes);
+        let share = FILLING.min(cache.dirty.limit() / 8) / env.drain.busy_logs();
+        let wanted = doubled.min(share).min(env.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let room = (wanted - wanted % size).max(size);
-        store.note_load();
+        env.note_load();
         let mut range = BatchRange::with_capacity(segment.base, segment.end, room, &cache.memory);
         range.push(header, body);
         let _charge = cache.dirty.charge(range.capacity());

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use skidway_host::document::{Document, Format};
 use skidway_records::{Offset, ProducerId};
 
-use super::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list};
 
 pub(crate) const TXN_INDEX_FORMAT: Format = Format {
     magic: *b"SKIDABRT",

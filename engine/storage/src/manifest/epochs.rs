@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{LeaderEpoch, Offset};
 
-use super::Malformed;
+use crate::decode::{Malformed, decode_list};
 
 /// Epochs and their first offsets, both strictly rising.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Epochs {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let entries = super::decode_list(bytes, |bytes| {
+        let entries = decode_list(bytes, |bytes| {
             let epoch = LeaderEpoch(bytes.try_get_i32_le()?);
             Ok((epoch, Offset(bytes.try_get_i64_le()?)))
         });

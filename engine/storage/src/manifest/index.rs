@@ -6,7 +6,8 @@ use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
 use skidway_records::Offset;
 
-use super::{BatchBoundary, Malformed, decode_list};
+use super::boundary::BatchBoundary;
+use crate::decode::{Malformed, decode_list};
 
 pub(crate) const INDEX_FORMAT: Format = Format {
     magic: *b"SKIDINDX",

@@ -1,48 +1,45 @@
 //! What a log holds, as a checkpoint records it. Nothing here does I/O.
 
 mod aborted;
+mod boundary;
 mod epochs;
 mod index;
 mod producers;
 mod segment;
 mod transactions;
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
+use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{BatchHeader, Marker, Offset, Timestamp};
 
 pub use aborted::AbortedTxn;
 pub(crate) use aborted::{TXN_INDEX_FORMAT, TxnIndex, TxnIndexFile};
+pub use boundary::BatchBoundary;
+pub(crate) use boundary::MAX_POSITION;
 pub(crate) use epochs::Epochs;
 pub(crate) use index::INDEX_FORMAT;
 pub use index::Index;
 pub use producers::ProducerState;
 pub(crate) use producers::{Producers, SPILL_FORMAT, SpillFile};
-pub use segment::BatchBoundary;
-pub(crate) use segment::{Damage, MAX_POSITION, Segment};
+pub use segment::SegmentId;
+pub(crate) use segment::{Damage, Segment};
 pub use transactions::OpenTransaction;
 pub(crate) use transactions::{Transactions, Uncertainty};
 
-use crate::LogConfig;
-use crate::compaction::CleanerState;
-use crate::config::millis;
+use crate::config::{LogConfig, millis};
+use crate::decode::{Malformed, decode_list};
 use crate::layout::LogName;
 
-/// Bytes whose checksum holds do not have the shape that their version calls for.
-#[derive(Debug)]
-pub(crate) struct Malformed;
-
-impl From<TryGetError> for Malformed {
-    fn from(_: TryGetError) -> Self {
-        Self
-    }
-}
-
-/// Reads a count, then that many items.
-pub(crate) fn decode_list<T, List: FromIterator<T>>(
-    bytes: &mut Bytes,
-    mut item: impl FnMut(&mut Bytes) -> Result<T, Malformed>,
-) -> Result<List, Malformed> {
-    (0..bytes.try_get_u32_le()?).map(|_| item(bytes)).collect()
+/// How far compaction has got in a log.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CleanerState {
+    /// The first dirty offset.
+    pub(crate) to: Offset,
+    /// Tombstones and markers before this may have been removed.
+    pub(crate) purged_below: Offset,
+    /// When all the tombstones and markers before `to` may go.
+    pub(crate) purge_at: Option<Timestamp>,
+    /// Tombstones and markers from here on stay, expired or not. A restart forgets it.
+    pub(crate) held_from: Option<Offset>,
 }
 
 /// What [`Producers::decode`] and then [`Transactions::decode`] read.
@@ -159,34 +156,14 @@ impl LogManifest {
         &mut self.segments[number]
     }
 
-    /// The segment at `base`, if it still is that `version`.
-    pub(crate) fn unchanged(&mut self, base: Offset, version: u64) -> Option<&mut Segment> {
-        Some(self.segment_mut(base)).filter(|segment| segment.version == version)
+    /// The segment with this `id`, unless it has been replaced or removed.
+    pub(crate) fn unchanged(&mut self, id: SegmentId) -> Option<&mut Segment> {
+        Some(self.segment_mut(id.base)).filter(|segment| segment.version == id.version)
     }
 
     pub(crate) fn damage(&self) -> impl Iterator<Item = &Damage> {
         let all = self.segments.iter().flat_map(|segment| &segment.damage);
         all.filter(|damage| damage.to.offset > self.start)
-    }
-
-    /// Whether the `next` batch belongs in a new segment. With none, whether the active one is too old.
-    #[inline]
-    pub(crate) fn is_due_to_roll(
-        &self,
-        next: Option<&BatchHeader>,
-        now: Timestamp,
-        config: &LogConfig,
-    ) -> bool {
-        let (active, bytes) = (self.active(), next.map_or(0, BatchHeader::size));
-        let time = next.and_then(|header| Timestamp::from_wire(header.max_timestamp().0));
-        let span = active.span(time, now);
-        // Only sealed segments are compacted.
-        let max_lag = config.compaction.as_ref().map(|settings| settings.max_lag);
-        let max_age = config
-            .segment_age
-            .min(max_lag.unwrap_or(config.segment_age));
-        !active.is_empty()
-            && (active.size() + bytes as u64 > config.segment_bytes || span > millis(max_age))
     }
 
     pub(crate) fn roll(&mut self, version: u64) {

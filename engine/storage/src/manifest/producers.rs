@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use self::spill::{OnDisk, Spill};
 pub(crate) use self::spill::{SPILL_FORMAT, SpillFile};
-use super::{Malformed, decode_list};
-use crate::{AppendError, Appended};
+use crate::append_result::{AppendError, Appended};
+use crate::decode::{Malformed, decode_list};
 
 /// The batches that a producer may have in flight, and so may retry.
 const REMEMBERED: usize = 5;

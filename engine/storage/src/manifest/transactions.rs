@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::{Buf, BufMut, Bytes};
 use skidway_records::{BatchHeader, Marker, Offset, Outcome, ProducerEpoch, ProducerId};
 
-use super::{AbortedTxn, Malformed, decode_list};
+use super::aborted::AbortedTxn;
+use crate::decode::{Malformed, decode_list};
 
 /// A transaction that has records in a log, and no marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use skidway_host::document::{Format, ReadError};
-use skidway_host::{Budget, Disk, Host, OpenMode};
+use skidway_host::{Budget, Disk, Host};
 use skidway_records::{Offset, PartitionId};
 
 use super::log::Recovery;
@@ -13,10 +13,10 @@ use super::{LastRun, inspect, list, shard_of, status};
 use crate::checkpoint::CHECKPOINT_FORMAT;
 use crate::layout::{Layout, SegmentFile};
 use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment};
+use crate::mirror;
+use crate::open_error::OpenError;
 use crate::replica_locations::{MainDirRef, OWNER_FORMAT, REPLICA_LOCATIONS_FORMAT};
-use crate::scan::{ScanResult, Scanner};
-use crate::store::if_present;
-use crate::{OpenError, mirror};
+use crate::scan::{ScanResult, Scanner, open_segment};
 
 const WINDOW: usize = 1 << 20;
 
@@ -209,13 +209,12 @@ async fn scan(
     advance: &mut impl FnMut(u64),
 ) -> io::Result<Vec<Damage>> {
     let scanner = Scanner {
-        file: if_present(disk.open(file, OpenMode::Existing).await)?,
+        data: open_segment(disk, file).await?,
         segment: segment.base,
         limit: segment.size(),
         end: segment.end.offset,
         epochs: Some(manifest.epochs.clone()),
         budget: Budget::new(0),
-        pacer: None,
     };
     let known = Vec::from_iter(segment.damage.iter().map(|it| it.to.position));
     let (mut from, mut damage) = (BatchBoundary::first(segment.base), Vec::new());

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use skidway_host::{BLOCK, Budget, Disk, OpenMode};
 
-use crate::OpenError;
 use crate::blocks::read_at;
 use crate::checkpoint::CheckpointHeader;
 use crate::journal::round::{Block, JournalEntry, Round, VERSION};
 use crate::layout::LogId;
+use crate::open_error::OpenError;
 
 #[derive(Default)]
 pub(super) struct Replay {

@@ -8,13 +8,12 @@ use bytes::Bytes;
 use skidway_host::{Budget, Host, OpenMode};
 use skidway_records::{Offset, Timestamp};
 
-use super::log_damage;
 use crate::blocks::patch;
+use crate::fs::if_present;
 use crate::journal::round::JournalEntry;
 use crate::layout::{LogName, SegmentFile, parse_spill_file_name};
-use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment};
-use crate::scan::{ScanResult, Scanner};
-use crate::store::if_present;
+use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment, SegmentId};
+use crate::scan::{ScanResult, Scanner, log_damage, open_segment};
 
 const WINDOW: usize = 1 << 20;
 const INDEX_INTERVAL: u64 = 64 << 10;
@@ -181,7 +180,11 @@ impl Recovery {
         // A compaction that is in the checkpoint is finished, and any other is dropped.
         for (base, version, len) in drafts {
             let draft = self.path(base, SegmentFile::Replacement(version));
-            if self.manifest.unchanged(base, version).is_some() {
+            if self
+                .manifest
+                .unchanged(SegmentId { base, version })
+                .is_some()
+            {
                 let target = self.path(base, SegmentFile::Log);
                 host.disk.rename(&draft, &target).await?;
                 self.files.insert(base, len);
@@ -204,13 +207,12 @@ impl Recovery {
     async fn scanner(&self, host: &Host, base: Offset, limit: u64) -> io::Result<Scanner> {
         let path = self.path(base, SegmentFile::Log);
         Ok(Scanner {
-            file: if_present(host.disk.open(&path, OpenMode::Existing).await)?,
+            data: open_segment(&*host.disk, &path).await?,
             segment: base,
             limit,
             end: Offset(i64::MAX),
             epochs: (!self.rebuilding).then(|| self.manifest.epochs.clone()),
             budget: Budget::new(0),
-            pacer: None,
         })
     }
 

@@ -22,11 +22,11 @@ use skidway_records::PartitionId;
 use self::log::Recovery;
 pub(crate) use self::status::Status;
 use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, CheckpointHeader};
-use crate::discard::remove_tree;
+use crate::fs::{flush_dir, if_present, remove_tree};
 use crate::layout::{Layout, LogId, LogName};
-use crate::manifest::{Damage, LogManifest};
-use crate::store::{flush_dir, if_present};
-use crate::{OpenError, mirror};
+use crate::manifest::LogManifest;
+use crate::mirror;
+use crate::open_error::OpenError;
 
 /// Logs recovered at once.
 const CONCURRENCY: usize = 16;
@@ -50,15 +50,6 @@ struct LastRun {
     readable: BTreeSet<usize>,
     /// Whether none is missing, so that the base is right about logs that no shard lists.
     is_whole: bool,
-}
-
-pub(crate) fn log_damage(file: &Path, damage: &Damage) {
-    let (first, last) = (damage.from.offset, damage.to.offset + -1);
-    tracing::error!(
-        "{file:?} is damaged from byte {}: offsets {first} to {last} cannot be read until they \
-         are repaired from a replica or the file is restored",
-        damage.from.position,
-    );
 }
 
 /// Moves a log's directory, if it has one, out of `logs/`.

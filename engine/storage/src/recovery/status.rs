@@ -9,9 +9,10 @@ use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
+use crate::decode::{Malformed, decode_list};
 use crate::layout::Layout;
-use crate::manifest::{Malformed, decode_list};
-use crate::{OpenError, mirror};
+use crate::mirror;
+use crate::open_error::OpenError;
 
 /// Its version is that of the whole directory: raise it with that of any other file.
 pub(super) const FORMAT: Format = Format {

@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use skidway_host::Signal;
+use skidway_host::{Host, Signal};
 
-use crate::Store;
+use crate::log::OpenLogs;
 
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 
 /// The time between two passes, which may change during it.
-pub(crate) struct Backoff {
+pub(super) struct Backoff {
     interval: Cell<Duration>,
     changed: Signal,
 }
@@ -29,29 +29,22 @@ impl Backoff {
         }
     }
 
-    async fn wait(&self, store: &Store) {
-        let start = store.host.now();
+    async fn wait(&self, host: &Host) {
+        let start = host.now();
         let end = || start + self.interval.get().max(LEAST_PAUSE);
-        while store
-            .host
-            .before(end(), self.changed.next())
-            .await
-            .is_some()
-        {}
+        while host.before(end(), self.changed.next()).await.is_some() {}
     }
 }
 
-/// Compacts, for as long as the thread lives.
-pub(super) async fn work(store: &Store) {
+pub(super) async fn work(host: &Host, logs: &OpenLogs, backoff: &Backoff) {
     loop {
-        store.compaction_backoff.wait(store).await;
-        let logs = store.all_logs().into_iter();
-        let mut due: Vec<_> = logs
-            .filter_map(|log| Some((log.compaction_urgency()?, log)))
-            .collect();
+        backoff.wait(host).await;
+        let logs = logs.all().into_iter();
+        let mut due =
+            Vec::from_iter(logs.filter_map(|log| Some((log.compactor().urgency()?, log))));
         due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
         for (_, log) in due {
-            log.compact().await;
+            log.compactor().compact().await;
         }
     }
 }

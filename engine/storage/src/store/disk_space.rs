@@ -1,135 +1,86 @@
-//! Keeps the disk from filling, and keeps room in hand for when it fills all the same.
+//! Refuses appends before the disk is full, and reserves space in case it fills anyway.
 //!
-//! What a store has accepted must reach its segments before retention can free them, and a start
-//! must replay the journal. So a *spare* file holds as much of the disk as both could take. The
-//! first write that finds no room is given one part, and the next start is given the other.
+//! Accepted batches must reach their segments before retention can free them, and a start must
+//! replay the journal. So a *spare* file reserves as much of the disk as both could need. The first
+//! write that finds no space gets one part of it, and the next start gets the other.
 
-use std::cell::Cell;
 use std::time::Duration;
 
-use skidway_host::{BLOCK, Instant, OpenMode, Signal, Space, reserve};
+use skidway_host::{BLOCK, Instant, OpenMode, Space, reserve};
 
-use super::{flush_dir, flush_file, is_full};
-use crate::Store;
+use crate::env::StoreEnv;
+use crate::fs::{flush_dir, flush_file, is_full};
+use crate::log::OpenLogs;
 
 const TICK: Duration = Duration::from_millis(500);
 /// The spare file shrinks after it has been twice too large for this long.
-const SURPLUS: Duration = Duration::from_secs(60);
-/// A log's directory, and the blocks that its next write leaves part empty.
-const FOR_EACH_LOG: u64 = 3 * BLOCK as u64;
-/// A file is allocated ahead by at most this fraction of the headroom.
-const AHEAD: u64 = 16;
+const SHRINK_DELAY: Duration = Duration::from_secs(60);
+/// A log's directory, and the blocks that its next write leaves partly empty.
+const BYTES_PER_LOG: u64 = 3 * BLOCK as u64;
 /// A file system that states no size has room until it refuses a write.
 const UNSTATED: Space = Space {
     total: 1 << 60,
     available: 1 << 60,
 };
 
-pub(crate) struct DiskSpace {
-    /// What was free beyond the reserve at the last look, less what has been allocated since.
-    headroom: Cell<u64>,
-    /// The next look comes early after this many more bytes, or with this many unwritten.
-    allowance: Cell<u64>,
-    most_dirty: Cell<usize>,
-    look_wanted: Signal,
-    /// The unwritten bytes for which the disk can afford a spare file.
-    affordable: Cell<usize>,
-}
-
-impl Default for DiskSpace {
-    fn default() -> Self {
-        Self {
-            headroom: Cell::new(u64::MAX),
-            allowance: Cell::new(u64::MAX),
-            most_dirty: Cell::new(usize::MAX),
-            look_wanted: Signal::default(),
-            affordable: Cell::new(usize::MAX),
+pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) {
+    let mut spare = SpareFile {
+        size: 0,
+        needed_at: env.host.now(),
+        is_wanted: env.config.reserve_bytes > 0,
+    };
+    let mut appended = None;
+    loop {
+        let need = spare.need(env, logs, journal_file_bytes);
+        spare.shrink(env, &need).await;
+        // An idle store leaves the disk alone.
+        let before = appended.replace(env.appended_bytes());
+        if before != appended || env.io.is_full() || spare.size < need.whole {
+            check(env, &mut spare, &need).await;
+            env.cache.drained.raise();
         }
+        let wanted = env.disk_space.check_wanted.next();
+        env.host.within(TICK, wanted).await;
     }
 }
 
-impl DiskSpace {
-    #[inline]
-    pub(crate) fn on_append(&self, store: &Store, bytes: usize) {
-        self.allowance.update(|it| it.saturating_sub(bytes as u64));
-        if self.allowance.get() == 0 || store.cache.dirty.used() > self.most_dirty.get() {
-            self.look_wanted.raise();
-        }
+async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
+    let root = env.layout().root();
+    let measure = async || env.host.disk.space(root).await;
+    let space = env.io.retry("measure", root, measure).await;
+    let space = space.unwrap_or(UNSTATED);
+    let reserve = env.config.reserve_bytes.min(space.total / 20);
+    let lacking = need.whole.saturating_sub(spare.size);
+    let mut headroom = space.available.checked_sub(reserve + lacking);
+    if lacking > 0
+        && headroom.is_some()
+        && !env.io.is_refused()
+        && !spare.resize(env, need.whole).await
+    {
+        headroom = None;
     }
-
-    /// How much may be unwritten. It falls as the disk fills, which slows producers down and lets
-    /// them have what the spare file held.
-    #[inline]
-    pub(crate) fn dirty_limit(&self, store: &Store) -> usize {
-        store.cache.dirty.limit().min(self.affordable.get())
+    if lacking > 0 && headroom.is_none() {
+        // That lessens the need, which may be all that is wrong.
+        env.drain.request_if_any();
     }
+    env.io.set_low_space(root, headroom.is_none());
 
-    /// How much of `wanted` a file may be allocated ahead of its data.
-    pub(crate) fn allocate_ahead(&self, wanted: u64) -> u64 {
-        let granted = wanted.min(self.headroom.get() / AHEAD);
-        self.headroom.update(|it| it - granted);
-        granted
+    let share = headroom.unwrap_or(0) / env.directory.shards() as u64;
+    if spare.is_wanted {
+        // The file is twice this, and may take half of what is left.
+        let most = (share + spare.size) as usize / 4;
+        let affordable = 1 << most.max(least_ahead(env)).ilog2();
+        env.disk_space.affordable.set(affordable);
     }
-
-    /// Watches the disk, for as long as the thread lives.
-    pub(super) async fn work(&self, store: &Store) {
-        let mut spare = SpareFile {
-            size: 0,
-            needed_at: store.host.now(),
-            is_wanted: store.config.reserve_bytes > 0,
-        };
-        let mut appended = None;
-        loop {
-            let need = spare.need(store);
-            spare.shed_surplus(store, &need).await;
-            // An idle store leaves the disk alone.
-            let before = appended.replace(store.counters.borrow().appended_bytes);
-            if before != appended || store.io.is_full() || spare.size < need.whole {
-                self.look(store, &mut spare, &need).await;
-                store.cache.drained.raise();
-            }
-            store.host.within(TICK, self.look_wanted.next()).await;
-        }
-    }
-
-    async fn look(&self, store: &Store, spare: &mut SpareFile, need: &SpareSize) {
-        let root = store.layout().root();
-        let measure = async || store.host.disk.space(root).await;
-        let space = store.io.retry("measure", root, measure).await;
-        let space = space.unwrap_or(UNSTATED);
-        let reserve = store.config.reserve_bytes.min(space.total / 20);
-        let lacking = need.whole.saturating_sub(spare.size);
-        let mut headroom = space.available.checked_sub(reserve + lacking);
-        if lacking > 0
-            && headroom.is_some()
-            && !store.io.is_refused()
-            && !spare.resize(store, need.whole).await
-        {
-            headroom = None;
-        }
-        if lacking > 0 && headroom.is_none() {
-            // That lessens the need, which may be all that is wrong.
-            store.drain.request_if_any();
-        }
-        store.io.set_low_space(root, headroom.is_none());
-
-        let share = headroom.unwrap_or(0) / store.directory.shards() as u64;
-        if spare.is_wanted {
-            // The file is twice this, and may take half of what is left.
-            let most = (share + spare.size) as usize / 4;
-            self.affordable
-                .set(1 << most.max(least_ahead(store)).ilog2());
-        }
-        self.headroom.set(share);
-        self.allowance
-            .set((share / 2).max(store.config.chunk_bytes as u64));
-        self.most_dirty.set(need.holds_until_dirty);
-    }
+    env.disk_space.headroom.set(share);
+    let allowance = (share / 2).max(env.config.chunk_bytes as u64);
+    env.disk_space.allowance.set(allowance);
+    env.disk_space.max_dirty.set(need.holds_until_dirty);
 }
 
 /// The fewest unwritten bytes that the spare file is made for.
-fn least_ahead(store: &Store) -> usize {
-    4 * store.config.chunk_bytes
+fn least_ahead(env: &StoreEnv) -> usize {
+    4 * env.config.chunk_bytes
 }
 
 /// How large the spare file should be.
@@ -150,8 +101,8 @@ struct SpareFile {
 }
 
 impl SpareFile {
-    fn need(&self, store: &Store) -> SpareSize {
-        if !self.is_wanted || store.logs.borrow().is_empty() {
+    fn need(&self, env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) -> SpareSize {
+        if !self.is_wanted || logs.0.borrow().is_empty() {
             return SpareSize {
                 whole: 0,
                 for_start: 0,
@@ -159,47 +110,47 @@ impl SpareFile {
             };
         }
         // Well ahead of what is unwritten, so that the file has grown before that catches up.
-        let (dirty, config) = (&store.cache.dirty, &store.config);
-        let ahead = (2 * dirty.used())
-            .max(least_ahead(store))
-            .next_power_of_two();
-        let limit = store.disk_space.dirty_limit(store);
+        let (dirty, config) = (&env.cache.dirty, &env.config);
+        let ahead = (2 * dirty.used()).max(least_ahead(env)).next_power_of_two();
+        let limit = env.dirty_limit();
         let batches = ahead.min(limit).max(dirty.used()) as u64;
-        let logs = FOR_EACH_LOG * store.drain.unsaved_logs() as u64;
+        let logs = BYTES_PER_LOG * env.drain.unsaved_logs() as u64;
         // Two copies, each of which may double.
-        let checkpoints = 4 * store.checkpointer.size() as u64;
+        let checkpoints = 4 * env.checkpointer.size() as u64;
         // Each change of size costs a flush.
         let step = config.chunk_bytes as u64;
         let part = |bytes: u64| (bytes + logs + checkpoints).next_multiple_of(step);
         let for_start = part(batches.min(config.journal_bytes));
         SpareSize {
-            whole: for_start + part(batches + store.journal.file_bytes()),
+            whole: for_start + part(batches + journal_file_bytes),
             for_start,
             holds_until_dirty: if ahead < limit { ahead / 2 } else { usize::MAX },
         }
     }
 
-    async fn shed_surplus(&mut self, store: &Store, need: &SpareSize) {
-        let now = store.host.now();
+    async fn shrink(&mut self, env: &StoreEnv, need: &SpareSize) {
+        let now = env.host.now();
         if need.whole > self.size / 2 {
             self.needed_at = now;
         }
-        let is_tight = store.io.is_full() || store.disk_space.headroom.get() < self.size;
-        let keep = match store.io.is_refused() {
-            true => need.for_start,
-            false if is_tight || now - self.needed_at >= SURPLUS => need.whole,
-            false => self.size,
+        let is_tight = env.io.is_full() || env.disk_space.headroom.get() < self.size;
+        let keep = if env.io.is_refused() {
+            need.for_start
+        } else if is_tight || now - self.needed_at >= SHRINK_DELAY {
+            need.whole
+        } else {
+            self.size
         };
         if keep < self.size {
-            self.resize(store, keep).await;
+            self.resize(env, keep).await;
         }
     }
 
     /// Says whether there was room.
-    async fn resize(&mut self, store: &Store, size: u64) -> bool {
-        let (path, old) = (store.layout().spare(store.shard), self.size);
+    async fn resize(&mut self, env: &StoreEnv, size: u64) -> bool {
+        let (path, old) = (env.layout().spare(env.shard), self.size);
         let resize = async {
-            let file = store.host.disk.open(&path, OpenMode::Create).await?;
+            let file = env.host.disk.open(&path, OpenMode::Create).await?;
             if size < old {
                 return file.set_size(size).await;
             }
@@ -210,13 +161,13 @@ impl SpareFile {
                 Ok(()) => {
                     flush_file(&*file).await?;
                     if old == 0 {
-                        flush_dir(&*store.host.disk, store.layout().root()).await?;
+                        flush_dir(&*env.host.disk, env.layout().root()).await?;
                     }
                     Ok(())
                 }
             }
         };
-        let had_space = store.io.unless_full(&path, resize).await.is_some();
+        let had_space = env.io.unless_full(&path, resize).await.is_some();
         if had_space {
             self.size = size;
         }

@@ -1,7 +1,13 @@
 //! Reading by offset and by time.
 
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+use skidway_host::Chunk;
 use skidway_records::{BatchBuilder, Codecs, Compression, Offset, Timestamp};
-use skidway_storage::ReadError;
+use skidway_storage::{ReadError, SegmentData, SegmentId, SegmentSource, SourceFuture};
 
 use crate::node::{EVERYTHING, LARGE, Node, SMALL, join, record, seconds};
 
@@ -91,6 +97,56 @@ fn the_index_spares_a_search_most_of_the_segment_and_is_rebuilt_if_lost() {
     node.disk().flip_bit(&node.files("logs", ".idx")[0], 999);
     assert!(cost_of_seek(&mut node) > 900_000);
     assert!(cost_of_seek(&mut node) < 20_000);
+}
+
+/// One segment and its index, as an object store would hold them.
+#[derive(Clone)]
+struct InMemory {
+    batches: Bytes,
+    index: Bytes,
+}
+
+impl SegmentSource for InMemory {
+    fn data(&self, _: SegmentId) -> SourceFuture<'_, Box<dyn SegmentData>> {
+        Box::pin(async { Ok(Some(Box::new(self.clone()) as _)) })
+    }
+
+    fn index(&self, _: SegmentId) -> SourceFuture<'_, Bytes> {
+        Box::pin(async { Ok(Some(self.index.clone())) })
+    }
+}
+
+impl SegmentData for InMemory {
+    fn read_blocks(&self, position: u64, mut into: Chunk) -> LocalBoxFuture<'_, io::Result<Chunk>> {
+        let rest = &self.batches[position as usize..];
+        into.extend_from_slice(&rest[..rest.len().min(into.remaining())]);
+        Box::pin(async { Ok(into) })
+    }
+}
+
+#[test]
+fn a_segment_and_its_index_can_come_from_a_source_that_is_not_the_disk() {
+    let mut node = Node::new(7);
+    node.log_config.segment_bytes = 1 << 20;
+    let produced = node.produce(&node.log(0), 200, LARGE);
+    node.stop();
+    node.start();
+    let [batches, index] = [".log", ".idx"].map(|suffix| {
+        let path = &node.files("logs", suffix)[0];
+        let bytes = Bytes::from(node.disk().read(path).unwrap());
+        node.sim
+            .block_on(node.host(0).disk.remove_file(path))
+            .unwrap();
+        bytes
+    });
+    let log = node.log(0);
+    log.replace_segment_source(Rc::new(InMemory { batches, index }));
+    let read = node
+        .sim
+        .block_on(log.read(Offset(150), EVERYTHING, 1, true));
+    assert_eq!(&read.unwrap().slices[0], produced[150].bytes());
+    assert!(node.store(0).counters().disk_read_bytes < 20_000);
+    assert_eq!(node.contents(0), produced);
 }
 
 #[test]

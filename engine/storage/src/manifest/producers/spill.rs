@@ -12,7 +12,7 @@ use skidway_host::document::Format;
 use skidway_records::{Offset, ProducerId, Timestamp};
 
 use super::{Producer, Producers, REMEMBERED};
-use crate::manifest::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list};
 
 /// The body is what [`Producers::encode`] writes.
 pub(crate) const SPILL_FORMAT: Format = Format {

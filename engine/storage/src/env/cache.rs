@@ -8,15 +8,21 @@ use std::time::Duration;
 use skidway_host::{Budget, Instant, Signal};
 use skidway_records::Offset;
 
-use crate::{Log, StoreConfig};
+use crate::config::StoreConfig;
 
 /// How long a run stays in memory once it is on disk, if nothing pushes it out.
 const LIFETIME: Duration = Duration::from_secs(10);
 const MOST_READ_AHEAD: usize = 128 << 20;
 
-/// A run that may be dropped.
+/// Holds cached ranges of batches.
+pub(crate) trait Evict {
+    /// Drops the range that starts at offset `first`.
+    fn evict(&self, first: Offset);
+}
+
+/// A range that may be dropped.
 struct Candidate {
-    log: Weak<Log>,
+    owner: Weak<dyn Evict>,
     first: Offset,
     since: Instant,
 }
@@ -32,8 +38,8 @@ pub(crate) struct Cache {
     pub(crate) cold: Budget,
     /// Raised when `dirty` shrinks.
     pub(crate) drained: Signal,
-    clean_runs: RefCell<VecDeque<Candidate>>,
-    cold_runs: RefCell<VecDeque<Candidate>>,
+    clean_ranges: RefCell<VecDeque<Candidate>>,
+    cold_ranges: RefCell<VecDeque<Candidate>>,
 }
 
 impl Cache {
@@ -44,8 +50,8 @@ impl Cache {
             clean: Budget::new(config.cache_bytes),
             cold: Budget::new((config.memory / 8).min(MOST_READ_AHEAD)),
             drained: Signal::default(),
-            clean_runs: RefCell::default(),
-            cold_runs: RefCell::default(),
+            clean_ranges: RefCell::default(),
+            cold_ranges: RefCell::default(),
         }
     }
 
@@ -56,19 +62,27 @@ impl Cache {
         self.memory.used().saturating_sub(held) > self.memory.limit() / 2
     }
 
-    pub(crate) fn note_clean(&self, log: Weak<Log>, first: Offset, since: Instant) {
-        (self.clean_runs.borrow_mut()).push_back(Candidate { log, first, since });
+    pub(crate) fn note_clean(&self, owner: Weak<dyn Evict>, first: Offset, since: Instant) {
+        (self.clean_ranges.borrow_mut()).push_back(Candidate {
+            owner,
+            first,
+            since,
+        });
     }
 
-    pub(crate) fn note_cold(&self, log: Weak<Log>, first: Offset, since: Instant) {
-        (self.cold_runs.borrow_mut()).push_back(Candidate { log, first, since });
+    pub(crate) fn note_cold(&self, owner: Weak<dyn Evict>, first: Offset, since: Instant) {
+        (self.cold_ranges.borrow_mut()).push_back(Candidate {
+            owner,
+            first,
+            since,
+        });
     }
 
     /// Evicts what is over a limit. No log may be borrowed.
     pub(crate) fn shrink(&self) {
         let is_over = |budget: &Budget| budget.used() > budget.limit();
-        evict(&self.cold_runs, Log::evict_cold, |_| is_over(&self.cold));
-        evict(&self.clean_runs, Log::evict_clean, |_| {
+        evict(&self.cold_ranges, |_| is_over(&self.cold));
+        evict(&self.clean_ranges, |_| {
             // Memory that sockets pin may empty most of the cache, but not all of it.
             is_over(&self.clean)
                 || is_over(&self.memory) && self.clean.used() > self.clean.limit() / 8
@@ -76,22 +90,18 @@ impl Cache {
     }
 
     /// Evicts what is old.
-    pub(super) fn expire(&self, now: Instant) {
+    pub(crate) fn expire(&self, now: Instant) {
         let is_old = |candidate: &Candidate| now - candidate.since > LIFETIME;
-        evict(&self.cold_runs, Log::evict_cold, is_old);
-        evict(&self.clean_runs, Log::evict_clean, is_old);
+        evict(&self.cold_ranges, is_old);
+        evict(&self.clean_ranges, is_old);
     }
 }
 
-fn evict(
-    queue: &RefCell<VecDeque<Candidate>>,
-    drop_run: fn(&Log, Offset),
-    is_due: impl Fn(&Candidate) -> bool,
-) {
+fn evict(queue: &RefCell<VecDeque<Candidate>>, is_due: impl Fn(&Candidate) -> bool) {
     let mut queue = queue.borrow_mut();
     while let Some(candidate) = queue.pop_front_if(|candidate| is_due(candidate)) {
-        if let Some(log) = candidate.log.upgrade() {
-            drop_run(&log, candidate.first);
+        if let Some(owner) = candidate.owner.upgrade() {
+            owner.evict(candidate.first);
         }
     }
 }

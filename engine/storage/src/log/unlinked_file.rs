@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use skidway_host::{File, OpenMode};
 
-use crate::Store;
+use crate::env::StoreEnv;
 
 /// How long one step may hold up the device, and how long it is then left alone.
 const STEP_TIME: Duration = Duration::from_micros(500);
@@ -26,17 +26,17 @@ pub(crate) struct UnlinkedFile {
 
 impl UnlinkedFile {
     /// Holds on to the file at `path`, unless it is small.
-    pub(crate) async fn hold(store: &Store, path: &Path, size: u64) -> Option<Self> {
-        if size <= store.config.removal_step_bytes {
+    pub(crate) async fn hold(env: &StoreEnv, path: &Path, size: u64) -> Option<Self> {
+        if size <= env.config.removal_step_bytes {
             return None;
         }
-        let file = store.host.disk.open(path, OpenMode::Existing).await.ok()?;
+        let file = env.host.disk.open(path, OpenMode::Existing).await.ok()?;
         Some(Self { file, size })
     }
 
-    async fn is_ours_alone(&self, store: &Store) -> bool {
+    async fn is_ours_alone(&self, env: &StoreEnv) -> bool {
         for look in 0..LOOKS {
-            store.host.sleep(REST * (1 << look)).await;
+            env.host.sleep(REST * (1 << look)).await;
             if self.file.is_unreachable().await.unwrap_or(false) {
                 return true;
             }
@@ -45,18 +45,18 @@ impl UnlinkedFile {
     }
 
     /// Frees it, at least twice as fast as the store is written. A full disk gets it all at once.
-    pub(crate) async fn release(mut self, store: &Store) {
-        let least = store.config.removal_step_bytes;
-        let (mut step, mut appended) = (least, store.counters().appended_bytes);
-        while self.size > 0 && !store.io.is_full() && self.is_ours_alone(store).await {
-            let before = std::mem::replace(&mut appended, store.counters().appended_bytes);
+    pub(crate) async fn release(mut self, env: &StoreEnv) {
+        let least = env.config.removal_step_bytes;
+        let (mut step, mut appended) = (least, env.appended_bytes());
+        while self.size > 0 && !env.io.is_full() && self.is_ours_alone(env).await {
+            let before = std::mem::replace(&mut appended, env.appended_bytes());
             self.size = self.size.saturating_sub(step.max(2 * (appended - before)));
             self.size -= self.size % least;
-            let began = store.host.now();
+            let began = env.host.now();
             if self.file.set_size(self.size).await.is_err() {
                 return;
             }
-            step = match store.host.now() - began {
+            step = match env.host.now() - began {
                 took if took < STEP_TIME / 2 => 2 * step,
                 took if took > STEP_TIME => least.max(step / 2),
                 _ => step,

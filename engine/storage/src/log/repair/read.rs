@@ -1,48 +1,50 @@
-//! Lending batches to a replica that has lost them.
+//! Reading batches for a replica that has lost them.
 //!
-//! Replicas compact at different times. A borrower that is ahead may have dropped a tombstone or a
-//! marker, and must not get back the records that it did away with.
+//! Replicas compact at different times. The other replica may have dropped a tombstone or a marker
+//! already, and must not get back the records that this deleted or aborted.
 
 use std::ops::Range;
 use std::pin::pin;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use skidway_records::{Batches, CheckedBatch, Offset, Record};
 
-use super::transactions::AbortedBatches;
-use super::{Log, Read, ReadError};
 use crate::compaction::KeyMap;
+use crate::env::StoreEnv;
+use crate::log::cleaner::rewriter::SegmentRewriter;
+use crate::log::reader::{LogReader, Read, ReadError, SEARCH_WINDOW};
+use crate::log::state::SharedState;
+use crate::log::transactions::{AbortedBatches, LogTransactions};
 
-/// What the search for later records reads at a time.
-const WINDOW: usize = 256 << 10;
 /// With this much memory for each key, a [`KeyMap`] refuses none.
 const MEMORY_PER_KEY: usize = 64;
 
-impl Log {
-    /// Committed batches from `from` on, for a replica that may have dropped the tombstones and
-    /// markers before `purged_below`.
-    ///
-    /// On a compacted topic they lack aborted records, and values that were replaced or deleted
-    /// before that offset or before [`Log::purged_below`]. A log that cannot tell which those are
-    /// lends nothing.
-    pub async fn lend(
+pub(in crate::log) struct RepairReader<'a> {
+    pub(in crate::log) env: &'a StoreEnv,
+    pub(in crate::log) state: &'a SharedState,
+    pub(in crate::log) reader: &'a Rc<LogReader>,
+    pub(in crate::log) transactions: &'a LogTransactions,
+    pub(in crate::log) rewriter: &'a SegmentRewriter,
+}
+
+impl RepairReader<'_> {
+    pub(in crate::log) async fn read(
         &self,
         from: Offset,
         purged_below: Offset,
         max_bytes: usize,
     ) -> Result<Vec<Bytes>, ReadError> {
         loop {
-            let purged_below = purged_below.max(self.purged_below());
-            if from < purged_below && self.last_stable_offset() < purged_below {
+            let purged_below = purged_below.max(self.state.purged_below());
+            if from < purged_below && self.state.last_stable_offset() < purged_below {
                 return Ok(Vec::new());
             }
-            let (dirty, version) = {
-                let state = self.state.borrow();
-                let dirty = state.manifest.cleaned.to.max(from)..purged_below;
-                (dirty, (state.rewrites, state.repairs))
-            };
-            let read = (self.read(from, self.high_watermark(), max_bytes, true)).await?;
-            let is_compacted = self.state.borrow().config.compaction.is_some();
+            let dirty = self.state.borrow().manifest.cleaned.to.max(from)..purged_below;
+            let version = self.rewriter.version();
+            let committed = self.state.borrow().manifest.committed();
+            let read = self.reader.read(from, committed, max_bytes, true).await?;
+            let is_compacted = self.state.borrow().config().compaction.is_some();
             if read.size == 0 || !is_compacted && from >= purged_below {
                 return Ok(read.slices.into_vec());
             }
@@ -52,9 +54,8 @@ impl Log {
             if !dirty.is_empty() && self.drop_replaced(&mut batches, dirty).await?.is_none() {
                 continue;
             }
-            // Else compaction may have taken a tombstone before the search got there.
-            let state = self.state.borrow();
-            if version == (state.rewrites, state.repairs) {
+            // Otherwise compaction may have removed a tombstone before the search reached it.
+            if version == self.rewriter.version() {
                 return Ok(batches.into_iter().map(CheckedBatch::into_bytes).collect());
             }
         }
@@ -67,15 +68,16 @@ impl Log {
         from: Offset,
         read: Read,
     ) -> Result<Option<Vec<CheckedBatch>>, ReadError> {
-        let decided = from..read.end.min(self.last_stable_offset());
+        let decided = from..read.end.min(self.state.last_stable_offset());
         let mut aborted = Some(Vec::new());
         if !decided.is_empty() {
-            aborted = self.while_sound(pin!(self.aborted_in(decided))).await?;
+            let lookup = pin!(self.transactions.aborted_in(decided));
+            aborted = self.reader.unless_failed(lookup).await?;
         }
         let Some(aborted) = aborted.map(AbortedBatches::new) else {
             return Ok(None);
         };
-        let codecs = &mut *self.store.codecs.borrow_mut();
+        let codecs = &mut *self.env.codecs.borrow_mut();
         let batches = read.slices.into_iter().flat_map(Batches::new);
         let batches = batches.map_while(|batch| match batch.ok()? {
             batch if aborted.include(batch.header()) => batch.retain(None, codecs, |_| false).ok(),
@@ -84,7 +86,7 @@ impl Log {
         Ok(Some(batches.collect()))
     }
 
-    /// Takes from `batches` the values whose keys have a later record among the `dirty` offsets.
+    /// Removes from `batches` the values whose keys have a later record among the `dirty` offsets.
     async fn drop_replaced(
         &self,
         batches: &mut Vec<CheckedBatch>,
@@ -97,15 +99,16 @@ impl Log {
         batches.retain(|batch| batch.header().end_offset() <= farthest);
         let count = batches.iter().map(|it| it.header().count().max(0) as usize);
         let count = count.sum::<usize>().max(1);
-        let mut keys = KeyMap::new(base, count, count * MEMORY_PER_KEY, self.new_version());
-        let _charge = self.store.cache.memory.charge(keys.memory());
+        let mut keys = KeyMap::new(base, count, count * MEMORY_PER_KEY, self.env.random());
+        let _charge = self.env.cache.memory.charge(keys.memory());
         self.each_key(batches, |key, _| _ = keys.insert(key, base));
-        // A pass spares the next loans this search.
-        self.state.borrow_mut().manifest.cleaned.purge_at = Some(self.store.now());
+        // After a compaction pass, later reads for repair can skip this search.
+        self.state.borrow_mut().manifest.cleaned.purge_at = Some(self.env.now());
 
         let mut next = dirty.start;
         while next < dirty.end {
-            let read = (self.read(next, self.last_stable_offset(), WINDOW, true)).await?;
+            let stable = self.state.last_stable_offset();
+            let read = self.reader.read(next, stable, SEARCH_WINDOW, true).await?;
             if read.size == 0 {
                 batches.clear();
                 break;
@@ -119,16 +122,16 @@ impl Log {
                     keys.insert(key, offset.clamp(base, farthest));
                 }
             });
-            self.store.host.system.yield_now().await;
+            self.env.host.system.yield_now().await;
         }
 
-        let codecs = &mut *self.store.codecs.borrow_mut();
+        let codecs = &mut *self.env.codecs.borrow_mut();
         let stays = |record: &Record<'_>| {
             let latest = record.key.and_then(|key| keys.get(key));
             record.value.is_none() || latest.is_none_or(|latest| latest <= record.offset)
         };
         for batch in batches.iter_mut().filter(|it| !it.header().is_control()) {
-            // As in compaction, one whose records cannot be read stays whole.
+            // As in compaction, a batch whose records cannot be read stays whole.
             if let Ok(kept) = batch.retain(None, codecs, stays) {
                 *batch = kept;
             }
@@ -137,7 +140,7 @@ impl Log {
     }
 
     fn each_key(&self, batches: &[CheckedBatch], mut look: impl FnMut(&[u8], Offset)) {
-        let codecs = &mut *self.store.codecs.borrow_mut();
+        let codecs = &mut *self.env.codecs.borrow_mut();
         for batch in batches.iter().filter(|it| !it.header().is_control()) {
             let records = batch.records(codecs).into_iter().flatten();
             for record in records.map_while(Result::ok) {

@@ -1,26 +1,34 @@
-//! Putting a replica's batches in the place of damaged ones.
+//! Replacing damaged batches with those of another replica.
 //!
-//! The good batches need not be as long as the bad, since replicas compact at different times. So
-//! what follows the damage is first copied to a segment of its own, and what precedes it to a new
-//! file, since the old one may be a backup's too. The damage then ends its segment, and the repair
-//! is an append.
+//! The good batches may differ in length from the bad ones, since replicas compact at different
+//! times. So what follows the damage is first copied to a segment of its own. What precedes it is
+//! copied to a new file, since a backup may share the old one. The damage then ends its segment,
+//! and the repair is an append.
+
+mod prune;
+pub(super) mod read;
 
 use std::io;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::lock::MutexGuard;
 use skidway_host::{File, OpenMode, WriteMode};
 use skidway_records::{BatchError, Batches, CheckedBatch, HEADER_SIZE, Marker, Offset};
 
-use super::write::FileId;
-use super::{Log, Mode};
-use crate::blocks::{gather, patch, read_at};
+use super::cleaner::rewriter::SegmentRewriter;
+use super::files::LogFiles;
+use super::reader::LogReader;
+use super::spill::ProducerSpill;
+use super::state::{Mode, SharedState};
+use super::transactions::LogTransactions;
+use super::writer::SegmentWriter;
+use crate::blocks::{COPY_BYTES, gather, patch, read_at};
 use crate::empty_batch::{MAX_SPAN, clip, empty_batch, span};
+use crate::env::StoreEnv;
+use crate::fs::{flush_dir, set_size_and_flush};
 use crate::layout::SegmentFile;
-use crate::manifest::{BatchBoundary, Damage, LogManifest};
-use crate::store::{flush_dir, flush_file, if_present};
-
-const COPY_PIECE: usize = 1 << 20;
+use crate::manifest::{Damage, LogManifest, SegmentId};
 
 /// Why nothing was repaired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,12 +37,12 @@ pub enum RepairError {
     #[error("no damage starts in these batches")]
     NotDamaged,
     /// The replica's log differs from this one.
-    #[error("the batch at offset {0} has other offsets or another leader epoch than the lost one")]
+    #[error("the batch at offset {0} differs from the lost one in its offsets or its leader epoch")]
     Mismatch(Offset),
-    /// The replica has lent nothing.
-    #[error("the replica cannot lend the batches now")]
+    /// The replica sent no batches.
+    #[error("the replica cannot supply the batches now")]
     NotLent,
-    /// Tombstones were dropped here while the batches were on their way. Borrow them again.
+    /// Tombstones were dropped here while the batches were on their way. Fetch them again.
     #[error("the batches may hold records that have since been deleted")]
     Outdated,
     /// The bytes are not whole, undamaged batches.
@@ -42,80 +50,77 @@ pub enum RepairError {
     Damaged(#[from] BatchError),
 }
 
-/// What a replica has [lent](Log::lend).
+/// What another replica has [read for a repair](crate::Log::lend).
 #[derive(Clone, Debug, Default)]
 pub struct Loan {
     /// Whole batches.
     pub batches: Bytes,
-    /// Its [`Log::purged_below`] once it had read them.
+    /// The replica's [`crate::Log::purged_below`] after it had read them.
     pub purged_below: Offset,
 }
 
-/// Another replica, as one attempt at repair sees it.
+/// The replica from which one attempt at repair fetches batches.
 pub struct Lender<F> {
-    borrow: F,
-    /// Its `purged_below` when the log last removed the records that it lacks.
+    fetch: F,
+    /// Its `purged_below` when this log last removed the records that the replica lacks.
     pruned_below: Offset,
 }
 
 impl<F: AsyncFn(Offset, Offset) -> Option<Loan>> Lender<F> {
-    /// `borrow` has the replica call [`Log::lend`] with the two offsets.
-    pub fn new(borrow: F) -> Self {
-        let pruned_below = Offset(0);
+    /// `fetch` has the replica call [`crate::Log::lend`] with the two offsets.
+    pub fn new(fetch: F) -> Self {
         Self {
-            borrow,
-            pruned_below,
+            fetch,
+            pruned_below: Offset(0),
         }
     }
 
-    async fn borrow(&self, from: Offset, purged_below: Offset) -> Option<Loan> {
-        let loan = (self.borrow)(from, purged_below).await;
-        loan.filter(|loan| !loan.batches.is_empty())
+    async fn fetch(&self, from: Offset, purged_below: Offset) -> Option<Loan> {
+        let fetched = (self.fetch)(from, purged_below).await;
+        fetched.filter(|fetched| !fetched.batches.is_empty())
     }
 }
 
-impl Log {
-    /// Durably repairs the front of the range in [`Log::damage`] that starts at `from`, as far as one
-    /// loan goes. Call it again while some of the range is left.
-    ///
-    /// No deleted key comes back, whichever of the two replicas has dropped its tombstone.
-    pub async fn repair_from(
+/// One repair of a log.
+pub(super) struct Repair<'a> {
+    pub(super) env: &'a StoreEnv,
+    pub(super) state: &'a SharedState,
+    pub(super) files: &'a LogFiles,
+    pub(super) writer: &'a SegmentWriter,
+    pub(super) reader: &'a LogReader,
+    pub(super) transactions: &'a Rc<LogTransactions>,
+    pub(super) spill: &'a Rc<ProducerSpill>,
+    pub(super) rewriter: &'a SegmentRewriter,
+}
+
+impl Repair<'_> {
+    pub(super) async fn repair_from(
         &self,
         from: Offset,
-        lender: &mut Lender<impl AsyncFn(Offset, Offset) -> Option<Loan>>,
+        source: &mut Lender<impl AsyncFn(Offset, Offset) -> Option<Loan>>,
     ) -> Result<(), RepairError> {
-        let ours = self.purged_below();
-        let loan = lender.borrow(from.max(self.start()), ours).await;
-        let loan = loan.ok_or(RepairError::NotLent)?;
-        let theirs = loan.purged_below;
-        let batches = Batches::new(loan.batches).collect::<Result<Vec<_>, _>>()?;
-        if lender.pruned_below < theirs && self.may_miss_tombstones(&batches, theirs)? {
-            let damage = {
+        let ours = self.state.purged_below();
+        let fetched = source.fetch(from.max(self.state.start()), ours).await;
+        let fetched = fetched.ok_or(RepairError::NotLent)?;
+        let theirs = fetched.purged_below;
+        let batches = Batches::new(fetched.batches).collect::<Result<Vec<_>, _>>()?;
+        if source.pruned_below < theirs && self.may_miss_tombstones(&batches, theirs)? {
+            let damaged = {
                 let _files_lock = self.begin_repair(&batches).await?;
-                let _read_lock = self.read_lock().await;
+                let _read_lock = self.reader.lock().await;
                 let (base, damage, _) = self.choose(&batches)?;
                 self.isolate(base, damage).await;
-                damage
+                damage.from.offset
             };
-            let borrow = async |from| Some(lender.borrow(from, Offset(0)).await?.batches);
-            let pruned = self.prune(damage.from.offset, &borrow).await;
+            let fetch = async |from| Some(source.fetch(from, Offset(0)).await?.batches);
+            let pruned = prune::prune(self.env, self.state, self.rewriter, damaged, fetch).await;
             pruned.ok_or(RepairError::NotLent)?;
-            lender.pruned_below = theirs;
+            source.pruned_below = theirs;
         }
         self.put_back(&batches, ours, theirs).await
     }
 
-    /// As [`Log::repair_from`], with `batches` from which no tombstone has been dropped, and that hold
-    /// no record whose tombstone this log has dropped.
-    ///
-    /// They are what a replica read from the range's start, or the log's if that is later; any
-    /// after the range are ignored.
-    pub async fn repair(&self, batches: Bytes) -> Result<(), RepairError> {
-        let batches = Batches::new(batches).collect::<Result<Vec<_>, _>>()?;
-        (self.put_back(&batches, self.purged_below(), Offset(0))).await
-    }
-
-    /// Whether `batches` may have lost tombstones, below the lender's `purged_below`, that this log
+    /// Whether `batches` may have lost tombstones, below the replica's `purged_below`, that this log
     /// has yet to apply to its earlier records.
     fn may_miss_tombstones(
         &self,
@@ -138,56 +143,53 @@ impl Log {
         &self,
         batches: &[CheckedBatch],
     ) -> Result<MutexGuard<'_, ()>, RepairError> {
-        let files_lock = self.files_lock.lock().await;
+        let files_lock = self.files.lock.lock().await;
         let (base, ..) = self.choose(batches)?;
-        {
-            let state = &mut *self.state.borrow_mut();
-            if state.manifest.active().base == base {
-                self.roll(state);
-            }
+        if self.state.borrow().manifest.active().base == base {
+            self.writer.roll(&mut self.state.borrow_mut().manifest);
         }
         if self.state.borrow().manifest.saved.segment <= base {
-            self.drain().await;
+            self.writer.save_snapshot().await;
         }
         Ok(files_lock)
     }
 
-    /// `ours` is the [`Log::purged_below`] that the lender was told, and `theirs` its own.
-    async fn put_back(
+    /// `ours` is the `purged_below` that the replica was told, and `theirs` is its own.
+    pub(super) async fn put_back(
         &self,
         batches: &[CheckedBatch],
         ours: Offset,
         theirs: Offset,
     ) -> Result<(), RepairError> {
         let _files_lock = self.begin_repair(batches).await?;
-        // A batch must not pass for the latest of a producer whose later ones are in a file.
+        // A repaired batch must not be taken for a producer's latest if later ones are in a file.
         for producer in batches.iter().filter_map(|batch| batch.header().producer()) {
-            self.look_up(producer.id).await;
+            self.spill.look_up(producer.id).await;
         }
-        // Readers find damage, so they wait while it is moved about.
-        let _read_lock = self.read_lock().await;
+        // Readers record damage, so they must wait while its position changes.
+        let _read_lock = self.reader.lock().await;
         let (base, damage, batches) = self.choose(batches)?;
-        if self.purged_below() > ours.max(damage.from.offset) {
+        if self.state.purged_below() > ours.max(damage.from.offset) {
             return Err(RepairError::Outdated);
         }
         {
-            let state = &mut *self.state.borrow_mut();
-            let cleaned = &mut state.manifest.cleaned;
+            let cleaned = &mut self.state.borrow_mut().manifest.cleaned;
             // The replica may not have compacted them yet.
             cleaned.to = cleaned.to.min(damage.from.offset);
             if damage.from.offset < theirs {
                 cleaned.purged_below = cleaned.purged_below.max(theirs.min(damage.to.offset));
             }
-            state.repairs += 1;
         }
+        self.rewriter.on_repair();
         self.isolate(base, damage).await;
         self.refill(base, damage, &batches).await;
-        self.store.count(|counters| counters.repairs += 1);
-        self.reread_if_due();
+        self.env.count(|counters| counters.repairs += 1);
+        self.transactions.reread_if_due();
         Ok(())
     }
 
-    /// The base of a segment, its damage that starts in `batches`, and those that belong there.
+    /// Finds the damage that starts in `batches`. Gives its segment's base, the damage, and the
+    /// batches that replace it.
     fn choose(
         &self,
         batches: &[CheckedBatch],
@@ -229,31 +231,30 @@ impl Log {
         let (id, rest) = {
             let state = self.state.borrow();
             let segment = state.manifest.segment(base);
-            (
-                FileId::from(segment),
-                segment.rest_after(damage.to, self.new_version()),
-            )
+            let rest = segment.rest_after(damage.to, self.env.random());
+            (segment.id(), rest)
         };
-        let (disk, io) = (&*self.store.host.disk, &self.store.io);
+        let (disk, io, directory) = (&*self.env.host.disk, &self.env.io, &self.files.directory);
         if let Some(rest) = &rest {
             let copy = async || {
-                let target = self.create(rest.into()).await?;
+                let target = self.files.create(rest.id()).await?;
                 (self.copy(id, damage.to.position, rest.size(), &*target)).await
             };
-            io.retry("write", &self.path(rest.base, SegmentFile::Log), copy)
-                .await;
+            let path = self.files.path(rest.base, SegmentFile::Log);
+            io.retry("write", &path, copy).await;
         }
-        let version = self.new_version();
+        let version = self.env.random();
         let has_bytes = rest.is_some() || damage.from.position < damage.to.position;
-        let draft = has_bytes.then(|| self.path(base, SegmentFile::Replacement(version)));
-        if let Some(draft) = &draft {
+        let replacement =
+            has_bytes.then(|| self.files.path(base, SegmentFile::Replacement(version)));
+        if let Some(replacement) = &replacement {
             let copy = async || {
-                disk.create_dir(&self.directory).await?;
-                let target = disk.open(draft, OpenMode::Create).await?;
+                disk.create_dir(directory).await?;
+                let target = disk.open(replacement, OpenMode::Create).await?;
                 self.copy(id, 0, damage.from.position, &*target).await?;
-                flush_dir(disk, &self.directory).await
+                flush_dir(disk, directory).await
             };
-            io.retry("write", draft, copy).await;
+            io.retry("write", replacement, copy).await;
         }
         {
             let state = &mut *self.state.borrow_mut();
@@ -261,81 +262,69 @@ impl Log {
             state.manifest.segments[number].end_with_loss(damage.from, damage.to.offset, version);
             state.manifest.segments.splice(number + 1..number + 1, rest);
             state.tail.evict(state.manifest.saved.segment + -1);
-            state.cold.clear();
+            self.reader.clear_cache();
         }
-        self.store.files.close(id.version);
-        self.store.checkpointer.commit().await;
-        if let Some(draft) = &draft {
-            self.rename_draft(draft, base).await;
-            let flush = async || flush_dir(disk, &self.directory).await;
-            io.retry("flush", &self.directory, flush).await;
+        self.env.open_files.close(id.version);
+        self.env.checkpointer.commit().await;
+        if let Some(replacement) = &replacement {
+            self.files.install(replacement, base).await;
+            let flush = async || flush_dir(disk, directory).await;
+            io.retry("flush", directory, flush).await;
         }
     }
 
     /// Makes `target` the `size` bytes of `source` that start at `position`, durably.
     async fn copy(
         &self,
-        source: FileId,
+        source: SegmentId,
         position: u64,
         size: u64,
         target: &dyn File,
     ) -> io::Result<()> {
-        let memory = &self.store.cache.memory;
-        if let Some(source) = if_present(self.open(source, OpenMode::Existing).await)? {
-            for at in (0..size).step_by(COPY_PIECE) {
-                let len = (size - at).min(COPY_PIECE as u64) as usize;
+        let memory = &self.env.cache.memory;
+        if let Some(source) = self.files.existing(source).await? {
+            for at in (0..size).step_by(COPY_BYTES) {
+                let len = (size - at).min(COPY_BYTES as u64) as usize;
                 let piece = read_at(&*source, position + at, len, memory).await?;
-                target
-                    .write(at, gather([piece], memory), WriteMode::Written)
-                    .await?;
+                let buffers = gather([piece], memory);
+                target.write(at, buffers, WriteMode::Written).await?;
             }
         }
-        target.set_size(size).await?;
-        flush_file(target).await
+        set_size_and_flush(target, size).await
     }
 
     /// Appends `batches` to the segment that ends with `damage`.
     async fn refill(&self, base: Offset, damage: Damage, batches: &[CheckedBatch]) {
-        let id = FileId::from(self.state.borrow().manifest.segment(base));
-        let end = (batches.iter()).fold(damage.from, |boundary: BatchBoundary, batch| {
-            boundary.after(batch.header())
-        });
+        let id = self.state.borrow().manifest.segment(base).id();
+        let headers = batches.iter().map(CheckedBatch::header);
+        let end = headers.fold(damage.from, |end, header| end.after(header));
         let pieces: Vec<_> = batches.iter().map(|batch| batch.bytes().clone()).collect();
         let write = async || {
-            let file = self.create(id).await?;
-            patch(
-                &*file,
-                damage.from.position,
-                &pieces,
-                &self.store.cache.memory,
-            )
-            .await?;
-            self.trim_file(id, end.position, true).await
+            let (file, memory) = (self.files.create(id).await?, &self.env.cache.memory);
+            patch(&*file, damage.from.position, &pieces, memory).await?;
+            self.files.trim(id, end.position, true).await
         };
-        let path = self.path(base, SegmentFile::Log);
-        self.store.io.retry("write", &path, write).await;
+        let path = self.files.path(base, SegmentFile::Log);
+        self.env.io.retry("write", &path, write).await;
         {
-            let (state, now) = (&mut *self.state.borrow_mut(), self.store.now());
-            let segment = state.manifest.segment_mut(base);
+            let (manifest, now) = (&mut self.state.borrow_mut().manifest, self.env.now());
+            let segment = manifest.segment_mut(base);
             segment.end_with_loss(end, damage.to.offset, id.version);
             for batch in batches {
                 let header = batch.header();
                 let marker = Marker::in_batch(header, &batch.bytes()[HEADER_SIZE..]);
-                state
-                    .manifest
-                    .producers
-                    .record_repaired(header, marker, now);
-                state.manifest.transactions.used |= header.is_transactional();
+                manifest.producers.record_repaired(header, marker, now);
+                manifest.transactions.used |= header.is_transactional();
             }
-            self.note_change(state);
+            self.writer.note_change();
         }
-        self.store.checkpointer.commit().await;
+        self.env.checkpointer.commit().await;
     }
 }
 
-/// Empty batches for damage before the start of the log, which no replica lends, up to `lent`.
-fn padding_before_start(manifest: &LogManifest, lent: &[CheckedBatch]) -> Vec<CheckedBatch> {
-    let first = lent.first().map(|batch| batch.header().base_offset());
+/// Empty batches for damage before the start of the log, which no replica sends, up to `fetched`.
+fn padding_before_start(manifest: &LogManifest, fetched: &[CheckedBatch]) -> Vec<CheckedBatch> {
+    let first = fetched.first().map(|batch| batch.header().base_offset());
     let (Some(damage), Some(end)) = (manifest.damage().next(), first) else {
         return Vec::new();
     };

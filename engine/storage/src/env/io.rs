@@ -5,64 +5,16 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use skidway_host::{Disk, File, Histogram, Host, Instant, OpenMode};
+use skidway_host::{Histogram, Host, Instant, OpenMode};
 use slab::Slab;
 
 use super::failure::FailureSignal;
-use crate::DataDir;
+use crate::data_dir::DataDir;
+use crate::fs::{is_failed_flush, is_full, is_out_of_descriptors};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a failing disk gets to note its own failure.
 const FAILURE_MARKER_TIMEOUT: Duration = Duration::from_secs(2);
-/// `ENFILE` and `EMFILE`, for which there is no `ErrorKind`.
-const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
-
-/// No failed flush is passed off as a full disk, which would have it retried.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-struct FailedFlush(io::Error);
-
-fn failed_flush(error: io::Error) -> io::Error {
-    io::Error::other(FailedFlush(error))
-}
-
-pub(crate) async fn flush_file(file: &dyn File) -> io::Result<()> {
-    file.flush().await.map_err(failed_flush)
-}
-
-/// As [`flush_file`], for a directory.
-pub(crate) async fn flush_dir(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
-    let keep_kind = |error: &io::Error| is_out_of_descriptors(error) || is_missing(error);
-    let result = disk.flush_dir(directory).await;
-    result.map_err(|error| {
-        if keep_kind(&error) {
-            error
-        } else {
-            failed_flush(error)
-        }
-    })
-}
-
-/// Turns "no such file" into `None`.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if is_missing(&error) => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-pub(crate) fn is_full(error: &io::Error) -> bool {
-    use io::ErrorKind::{QuotaExceeded, StorageFull};
-    matches!(error.kind(), StorageFull | QuotaExceeded)
-}
-
-fn is_missing(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound
-}
-
-fn is_out_of_descriptors(error: &io::Error) -> bool {
-    (error.raw_os_error()).is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
-}
 
 /// Every disk operation of a running store passes through here.
 pub(crate) struct Io {
@@ -114,14 +66,14 @@ impl Io {
         self.refused.get().is_some()
     }
 
-    pub(super) fn stalled_for(&self) -> Duration {
+    pub(crate) fn stalled_for(&self) -> Duration {
         let oldest = (self.outstanding.borrow().iter())
             .map(|(_, &began)| began)
             .min();
         oldest.map_or(Duration::ZERO, |began| self.host.now() - began)
     }
 
-    pub(super) fn latencies(&self) -> [(&'static str, Histogram); 3] {
+    pub(crate) fn latencies(&self) -> [(&'static str, Histogram); 3] {
         *self.latencies.borrow()
     }
 
@@ -162,8 +114,11 @@ impl Io {
                 tracing::warn!("cannot {action} {path:?}: {error}; trying again");
             }
             Err(error) => {
-                let is_flush = error.get_ref().is_some_and(|it| it.is::<FailedFlush>());
-                let action = if is_flush { "flush" } else { action };
+                let action = if is_failed_flush(&error) {
+                    "flush"
+                } else {
+                    action
+                };
                 self.fail(&format!("cannot {action} {path:?}: {error}"));
                 return std::future::pending().await;
             }
@@ -203,7 +158,7 @@ impl Io {
     }
 
     /// Takes in whether the disk under `root` is `low` on room.
-    pub(super) fn set_low_space(&self, root: &Path, low: bool) {
+    pub(crate) fn set_low_space(&self, root: &Path, low: bool) {
         let now = self.host.now();
         self.update(root, || {
             self.low.set(low);
@@ -226,7 +181,7 @@ impl Io {
     }
 
     /// Gives the directory up, and with the main one the node.
-    pub(super) fn fail(&self, reason: &str) {
+    pub(crate) fn fail(&self, reason: &str) {
         let (host, directory) = (self.host.clone(), &self.directory);
         if directory.fail() && !directory.is_main() {
             tracing::error!(

@@ -1,18 +1,27 @@
 //! Writes a shard's checkpoint. All who ask while one is being written share the next.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Weak;
 
-use bytes::Bytes;
-use skidway_host::Signal;
+use skidway_host::{Disk, Signal};
 
+use super::counters::Counters;
+use super::io::Io;
 use crate::checkpoint::{CHECKPOINT_FORMAT, CheckpointHeader};
-use crate::{Log, Store, mirror};
+use crate::layout::LogId;
+use crate::mirror;
 
 /// Names a checkpoint that will hold everything that was in memory when it was asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CheckpointId(u64);
 
+/// Waits for a checkpoint to become durable.
+pub(crate) trait CheckpointWaiter {
+    fn on_checkpoint(&self);
+}
+
+#[derive(Default)]
 pub(crate) struct Checkpointer {
     pub(crate) header: RefCell<CheckpointHeader>,
     wanted: Cell<CheckpointId>,
@@ -21,7 +30,7 @@ pub(crate) struct Checkpointer {
     requested: Signal,
     written: Signal,
     /// Logs whose writes wait for the next checkpoint.
-    gated: RefCell<Vec<Weak<Log>>>,
+    waiters: RefCell<Vec<Weak<dyn CheckpointWaiter>>>,
     size: Cell<usize>,
 }
 
@@ -29,18 +38,12 @@ impl Checkpointer {
     pub(super) fn new(header: CheckpointHeader) -> Self {
         Self {
             header: RefCell::new(header),
-            wanted: Cell::default(),
-            begun: Cell::default(),
-            durable: Cell::default(),
-            requested: Signal::default(),
-            written: Signal::default(),
-            gated: RefCell::default(),
-            size: Cell::new(0),
+            ..Self::default()
         }
     }
 
     /// The size of the last one, in bytes.
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.size.get()
     }
 
@@ -50,9 +53,9 @@ impl Checkpointer {
         self.wanted.get()
     }
 
-    /// Requests one, and has `log` look for work once it is durable.
-    pub(crate) fn request_for(&self, log: Weak<Log>) -> CheckpointId {
-        self.gated.borrow_mut().push(log);
+    /// Requests a checkpoint, and calls `waiter` once it is durable.
+    pub(crate) fn request_for(&self, waiter: Weak<dyn CheckpointWaiter>) -> CheckpointId {
+        self.waiters.borrow_mut().push(waiter);
         self.request()
     }
 
@@ -67,34 +70,41 @@ impl Checkpointer {
         self.written.until(|| self.is_durable(id)).await;
     }
 
-    /// Writes checkpoints, for as long as the thread lives.
-    pub(super) async fn work(&self, store: &Store) {
-        let copies = mirror::copies(&store.layout().shard_checkpoint(store.shard));
+    /// Lists a log as deleted in every later checkpoint.
+    pub(crate) fn note_deleted(&self, id: LogId) {
+        self.header.borrow_mut().deleted.insert(id);
+    }
+
+    /// Writes checkpoints to `path` on request, until the thread ends.
+    pub(crate) async fn work(
+        &self,
+        io: &Io,
+        disk: &dyn Disk,
+        path: &Path,
+        counters: &RefCell<Counters>,
+        encode_logs: impl Fn(&mut Vec<u8>),
+    ) {
         loop {
             self.requested.until(|| self.wanted > self.begun).await;
             self.begun.set(self.wanted.get());
-            let gated = self.gated.take();
-            let encoded = self.encode(store);
-            for copy in &copies {
-                let write = async || mirror::write_copy(&*store.host.disk, copy, &encoded).await;
-                store.io.retry("write", copy, write).await;
+            let waiters = self.waiters.take();
+            let encoded = {
+                let mut body = self.header.borrow().encode();
+                body.reserve(self.size());
+                encode_logs(&mut body);
+                CHECKPOINT_FORMAT.encode(&body)
+            };
+            for copy in &mirror::copies(path) {
+                let write = async || mirror::write_copy(disk, copy, &encoded).await;
+                io.retry("write", copy, write).await;
             }
-            store.count(|counters| counters.checkpoints += 1);
+            counters.borrow_mut().checkpoints += 1;
             self.size.set(encoded.len());
             self.durable.set(self.begun.get());
             self.written.raise();
-            for log in gated.iter().filter_map(Weak::upgrade) {
-                log.on_io_completed();
+            for waiter in waiters.iter().filter_map(Weak::upgrade) {
+                waiter.on_checkpoint();
             }
         }
-    }
-
-    fn encode(&self, store: &Store) -> Bytes {
-        let mut body = self.header.borrow().encode();
-        body.reserve(self.size());
-        for log in store.logs.borrow().values() {
-            log.encode(&mut body);
-        }
-        CHECKPOINT_FORMAT.encode(&body)
     }
 }

@@ -31,7 +31,7 @@ impl OpenFiles {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.handles.borrow().len()
     }
 
@@ -65,7 +65,7 @@ impl OpenFiles {
     }
 
     /// Closes the files that were not used since the last call.
-    pub(super) fn close_idle(&self) {
+    pub(crate) fn close_idle(&self) {
         let count = self.clock.borrow().len();
         (0..count).for_each(|_| self.consider_next());
     }

@@ -1,0 +1,113 @@
+//! Raising a log's start, and removing the segments before it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use skidway_host::BLOCK;
+use skidway_records::Offset;
+
+use crate::config::millis;
+use crate::env::StoreEnv;
+use crate::log::files::LogFiles;
+use crate::log::state::{Mode, SharedState};
+use crate::log::writer::SegmentWriter;
+use crate::manifest::Segment;
+
+pub(crate) struct Retention {
+    env: Rc<StoreEnv>,
+    state: Rc<SharedState>,
+    files: Rc<LogFiles>,
+    writer: Rc<SegmentWriter>,
+    /// Segments that are out of the manifest, but whose files remain.
+    expired: RefCell<Vec<Segment>>,
+}
+
+impl Retention {
+    pub(in crate::log) fn new(writer: &Rc<SegmentWriter>) -> Self {
+        Self {
+            env: Rc::clone(&writer.env),
+            state: Rc::clone(&writer.state),
+            files: Rc::clone(&writer.files),
+            writer: Rc::clone(writer),
+            expired: RefCell::default(),
+        }
+    }
+
+    /// Applies retention, rolls by age, and frees what an idle log holds. Says whether the start rose.
+    pub(in crate::log) fn apply(&self) -> bool {
+        let (state, now) = (&mut *self.state.borrow_mut(), self.env.now());
+        let start = state.manifest.retained_from(now, state.config());
+        let moved = std::mem::replace(&mut state.manifest.start, start) < start;
+        let active = state.manifest.active();
+        let idle_for = now.0.saturating_sub(active.last_append.0);
+        let is_expired = !active.is_empty() && start == active.end.offset;
+        if is_expired || state.is_due_to_roll(None, now) {
+            self.writer.roll(&mut state.manifest);
+            if is_expired {
+                self.env.drain.request();
+            }
+        } else if idle_for >= millis(self.env.config.checkpoint_interval) {
+            self.writer.trim(BLOCK as u64);
+        }
+        if moved {
+            self.writer.note_change();
+        }
+        for segment in &mut state.manifest.segments {
+            segment.index.unload_if_unused();
+        }
+        self.writer.schedule(state);
+        moved
+    }
+
+    pub(in crate::log) fn advance_start(&self, offset: Offset) -> impl Future<Output = ()> + '_ {
+        let manifest = &mut self.state.borrow_mut().manifest;
+        let offset = offset.min(manifest.end());
+        if offset > manifest.start {
+            manifest.start = offset;
+            self.writer.note_change();
+        }
+        async move {
+            if self.writer.flushed() < offset {
+                self.writer.flush().await;
+            }
+            self.env.checkpointer.commit().await;
+            self.delete_expired_if_due();
+        }
+    }
+
+    pub(crate) fn delete_expired_if_due(&self) {
+        if self.state.borrow().manifest.expired() > 0 || !self.expired.borrow().is_empty() {
+            self.env.delete_queue.add_expiring(self.writer.key);
+        }
+    }
+
+    /// Takes the segments before the start out of the manifest, and so out of the next checkpoint.
+    pub(crate) fn unlist_expired(&self) {
+        let state = &mut *self.state.borrow_mut();
+        if state.mode == Mode::Open && self.files.lock.try_lock().is_some() {
+            let removed = state.manifest.remove_expired();
+            self.expired.borrow_mut().extend(removed);
+        }
+    }
+
+    /// Leaves the files of the unlisted segments for the caller to remove.
+    pub(in crate::log) fn take_expired(&self) -> Vec<Segment> {
+        self.expired.take()
+    }
+
+    /// Removes the files of the unlisted segments. The checkpoint must have dropped them.
+    pub(crate) async fn remove_expired(&self) {
+        while let Some(files_lock) = self.files.lock.try_lock() {
+            let Some(segment) = self.expired.borrow_mut().pop() else {
+                return;
+            };
+            let unlinked = self.files.hold_unlinked(&segment).await;
+            self.files.remove_segment(&segment).await;
+            self.env.count(|counters| counters.segments_removed += 1);
+            drop(files_lock);
+            if let Some(file) = unlinked {
+                file.release(&self.env).await;
+            }
+        }
+    }
+}
