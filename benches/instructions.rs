@@ -30,7 +30,7 @@ macro_rules! count_each {
             for _ in 0..ROUND {
                 workload.operate();
             }
-            // Taking it down is no part of a round.
+            // Dropping the workload is not part of a round.
             mem::forget(workload);
         }
     };

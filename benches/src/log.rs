@@ -160,7 +160,7 @@ pub fn read_tail() -> impl Workload {
     }
     shard.flush();
     move || {
-        // Naming all of it keeps its simulation alive.
+        // The closure must capture the whole shard, to keep its simulation alive.
         let Shard { logs, .. } = black_box(&shard);
         let end = logs[0].end();
         let read = logs[0].read_cached(Offset(rng.i64(0..end.0)), end, 16 << 10, true);

@@ -13,14 +13,14 @@ pub struct Appended {
     pub end: Offset,
     /// Its largest timestamp, which is the append time on a topic that uses those.
     pub timestamp: Timestamp,
-    /// Whether it was there already, from an earlier try. Wait for `end` all the same.
+    /// Whether an earlier try had appended it already. The caller must still wait for `end`.
     pub duplicate: bool,
 }
 
 /// Why nothing was appended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
-    /// The disk has no room.
+    /// The disk is full.
     #[error("the disk is full")]
     Full,
     /// The log is being truncated, or is closed or deleted.
@@ -29,28 +29,28 @@ pub enum AppendError {
     /// The log has a later leader epoch.
     #[error("leader epoch {found} is older than the log's, {current}")]
     StaleLeaderEpoch {
-        /// The log's.
+        /// The log's epoch.
         current: LeaderEpoch,
-        /// The batch's.
+        /// The batch's epoch.
         found: LeaderEpoch,
     },
     /// The producer id has a later epoch.
     #[error("producer epoch {found} is older than the current one, {current}")]
     FencedProducer {
-        /// The latest known.
+        /// The latest known epoch.
         current: ProducerEpoch,
-        /// The batch's.
+        /// The batch's epoch.
         found: ProducerEpoch,
     },
     /// The batch neither follows its producer's last nor repeats one of its last five.
     #[error("sequence number {found} is out of order: {expected} comes next")]
     OutOfOrderSequence {
-        /// What would follow.
+        /// The sequence that must come next.
         expected: Sequence,
-        /// The batch's first.
+        /// The batch's first sequence.
         found: Sequence,
     },
-    /// What is known of the producer is on disk. See [`crate::Log::after_lookup`].
+    /// The producer's state is on disk. See [`crate::Log::after_lookup`].
     #[error("the producer's earlier batches have yet to be looked up on disk")]
     NeedsLookup(ProducerId),
     /// The batch is not transactional, but its producer's transaction is open.
@@ -61,7 +61,7 @@ pub enum AppendError {
     Gap {
         /// Where it should start.
         expected: Offset,
-        /// Where it does.
+        /// Where it starts.
         found: Offset,
     },
     /// Replicated bytes are not whole, undamaged batches.

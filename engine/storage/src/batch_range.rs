@@ -9,7 +9,7 @@ use skidway_records::{BatchHeader, Batches, CheckedBatch, HEADER_SIZE, Marker, O
 use crate::blocks::{block_offset, block_start};
 use crate::manifest::BatchBoundary;
 
-/// The bytes that a lookup walks at most, header by header.
+/// A lookup walks at most about this many bytes, header by header.
 const SEEK_INTERVAL: usize = 1024;
 
 /// A boundary between batches, as an offset and an index into the chunk.
@@ -29,7 +29,7 @@ pub(crate) struct BatchRange {
 }
 
 impl BatchRange {
-    /// An empty run with room for at least `bytes` of batches.
+    /// An empty range with capacity for at least `bytes` of batches.
     pub(crate) fn with_capacity(
         segment: Offset,
         first: BatchBoundary,
@@ -42,7 +42,7 @@ impl BatchRange {
         Self::over(chunk, segment, first)
     }
 
-    /// An empty run over a chunk that was read from the file.
+    /// An empty range over a chunk that was read from the file.
     pub(crate) fn over(chunk: Chunk, segment: Offset, first: BatchBoundary) -> Self {
         Self {
             chunk,
@@ -83,7 +83,7 @@ impl BatchRange {
         self.chunk.as_slice().get(at..).unwrap_or_default()
     }
 
-    /// Counts in the batch that [`BatchRange::rest`] begins with.
+    /// Extends the range by the batch that [`BatchRange::rest`] begins with.
     #[inline]
     pub(crate) fn accept(&mut self, header: &BatchHeader) {
         let SeekPoint { offset, at } = self.seek_point(self.end);
@@ -99,7 +99,7 @@ impl BatchRange {
         self.end = self.end.after(header);
     }
 
-    /// Each batch's header, with the place where it starts.
+    /// Each batch's header, with the boundary where it starts.
     pub(crate) fn headers(&self) -> impl Iterator<Item = (BatchBoundary, BatchHeader)> {
         let mut next = self.first;
         std::iter::from_fn(move || {
@@ -119,12 +119,13 @@ impl BatchRange {
         )
     }
 
-    /// Its batches, lent.
+    /// Its batches, without a copy.
     pub(crate) fn batches(&self) -> impl Iterator<Item = CheckedBatch> + use<> {
         Batches::new(self.slice(self.first.position..self.end.position)).map_while(Result::ok)
     }
 
-    /// The position in the file of the batch that holds `offset`, or of the nearer end of the run.
+    /// The position in the file of the batch that holds `offset`, or of the nearer end of the
+    /// range.
     #[inline]
     pub(crate) fn position_of(&self, offset: Offset) -> u64 {
         self.position(self.last_boundary(|seek_point| seek_point.offset <= offset))
@@ -149,7 +150,7 @@ impl BatchRange {
         (end.at > start.at).then(|| (self.position(start)..self.position(end), end.offset))
     }
 
-    /// Lends the bytes at these positions of the file.
+    /// The bytes at these positions of the file, without a copy.
     pub(crate) fn slice(&self, positions: Range<u64>) -> Bytes {
         (self.chunk).slice(self.index(positions.start)..self.index(positions.end))
     }
@@ -181,7 +182,7 @@ impl BatchRange {
 
     #[inline]
     fn header(&self, at: usize) -> BatchHeader {
-        BatchHeader::parse(&self.chunk.as_slice()[at..]).expect("a run holds checked batches")
+        BatchHeader::parse(&self.chunk.as_slice()[at..]).expect("a range holds checked batches")
     }
 
     #[inline]

@@ -20,7 +20,7 @@ pub(crate) fn block_offset(position: u64) -> usize {
 
 /// Buffers for writing `pieces` back to back from the start of a block, padded with zeros.
 ///
-/// Blocks that lie whole and aligned in one piece are lent. Only the others are copied.
+/// Blocks that lie whole and aligned in one piece are shared. Only the others are copied.
 pub(crate) fn gather(pieces: impl IntoIterator<Item = Bytes>, budget: &Budget) -> Vec<Bytes> {
     let mut buffers = Vec::new();
     let mut loose = Vec::new();
@@ -92,8 +92,8 @@ pub(crate) async fn patch(
     let before = read_at(file, start, block_offset(position), budget).await?;
     let after = read_at(file, end, (BLOCK - block_offset(end)) % BLOCK, budget).await?;
     let pieces = [before].into_iter().chain(pieces.to_vec()).chain([after]);
-    // These pieces aren't cut from chunks. Lending those that the allocator happened to align would
-    // make a simulated run depend on addresses.
+    // These pieces are not parts of chunks, so all are copied. Sharing those that the allocator
+    // happened to align would make a simulation depend on addresses.
     let buffer = join(&mut pieces.collect(), budget);
     file.write(start, Vec::from_iter(buffer), WriteMode::Written)
         .await

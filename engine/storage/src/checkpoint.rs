@@ -17,13 +17,13 @@ pub(crate) const CHECKPOINT_FORMAT: Format = Format {
     version: 2,
 };
 
-/// No node starts this often, and the count can still go on.
+/// No node starts this often. The limit keeps the count from overflowing.
 const MAX_RUNS: u64 = 1 << 62;
 
 /// What comes before the logs in a checkpoint.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CheckpointHeader {
-    /// Counts the starts of the node.
+    /// Counts the starts of the node. A *run* lasts from one start to the next.
     pub(crate) run: u64,
     pub(crate) shards: usize,
     /// Whether the shard stopped cleanly, with everything in its segments.

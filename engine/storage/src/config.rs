@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// What one producer costs in one log, with its share of a snapshot, and 8 times over.
+/// Eight times what one producer costs in one log, with its share of a snapshot.
 const MEMORY_PER_PRODUCER: usize = 8 * 256;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -19,10 +19,11 @@ pub struct StoreConfig {
     pub journal_bytes: u64,
     /// A partition with this much pending writes straight to its segment.
     pub direct_bytes: usize,
-    /// A partition with this much in the journal alone writes it to its segment, ahead of a drain.
+    /// A partition with this much that only the journal has writes it to its segment, before a
+    /// drain.
     pub write_behind_bytes: u64,
-    /// The journal, and the segments, are flushed after this many bytes, unasked. A disk may serve no
-    /// write during a flush, so many short ones keep appends waiting less than a long one does.
+    /// The journal and the segments are flushed after this many bytes, even if nobody asks. A disk
+    /// may serve no write during a flush, so many short flushes delay appends less than a long one.
     pub flush_ahead_bytes: u64,
     /// The size that a busy partition's chunks grow to.
     pub chunk_bytes: usize,
@@ -30,7 +31,7 @@ pub struct StoreConfig {
     pub cache_bytes: usize,
     /// The most that one read takes from disk, unless a batch is larger.
     pub read_ahead_bytes: usize,
-    /// How much of such reads a quick disk is given at once. A slow one gets more.
+    /// How many bytes of such reads a fast disk is given at once. A slow one gets more.
     pub read_depth_bytes: usize,
     /// The most that a segment's file is allocated ahead of its data.
     pub preallocate_bytes: u64,
@@ -40,23 +41,23 @@ pub struct StoreConfig {
     pub checkpoint_bytes: u64,
     /// A checkpoint follows any change within this time.
     pub checkpoint_interval: Duration,
-    /// Appends are refused while the disk has less room than this, or than 5% if that is less.
-    /// With 0 there is no spare file either.
+    /// Appends are refused while less than this is free, or less than 5% of the disk if that is
+    /// smaller. With 0 there is no spare file either.
     pub reserve_bytes: u64,
     /// The least that a removed file is shortened by at a time.
     pub removal_step_bytes: u64,
     /// `log.retention.check.interval.ms`.
     pub retention_check_interval: Duration,
-    /// `log.cleaner.backoff.ms`: the pause between two looks for logs to compact.
+    /// `log.cleaner.backoff.ms`: the pause between two searches for logs to compact.
     pub compaction_interval: Duration,
     /// The memory for the keys of one pass of compaction. With less, it takes more passes.
     pub compaction_bytes: usize,
     /// `producer.id.expiration.ms`.
     pub producer_expiry: Duration,
-    /// The most producers in memory, counting one for each log that it has written to. The longest
-    /// idle of the others are on disk.
+    /// The most producers in memory. A producer counts once for each log that it has written to.
+    /// Above this, those that have been idle longest move to disk.
     pub producers_in_memory: usize,
-    /// The most of those in one file.
+    /// The most producers in one file.
     pub producers_per_file: usize,
     /// The most aborted transactions in one file of their index.
     pub aborts_per_file: usize,
@@ -98,12 +99,12 @@ impl StoreConfig {
         (self.open_files / 4).clamp(2, 128)
     }
 
-    /// About how many producers a replica that starts afresh is sent at a time.
+    /// About how many producers are sent at a time to a replica whose log is reset.
     pub(crate) fn producers_per_page(&self) -> usize {
         self.producers_in_memory.min(16 * self.producers_per_file)
     }
 
-    /// Sizes so small that a few kilobytes of records go down every path, for simulations.
+    /// Sizes so small that a few kilobytes of records reach every code path, for simulations.
     pub fn tiny(memory: usize, open_files: usize) -> Self {
         Self {
             journal_bytes: 128 << 10,
@@ -148,7 +149,8 @@ pub struct LogConfig {
     pub flush_messages: u64,
     /// None unless `cleanup.policy` has `compact`.
     pub compaction: Option<Compaction>,
-    /// Whether it may use the reserve. Groups could not read from a full disk without theirs.
+    /// Whether the log may use the disk's reserve. Without their internal topics, consumer groups
+    /// could not read from a full disk.
     pub is_vital: bool,
 }
 

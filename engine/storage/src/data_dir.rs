@@ -50,8 +50,8 @@ pub(crate) struct Locked {
 
 /// Keeps other users out of a directory that an earlier release, or a restore, left open to them.
 ///
-/// The directory itself may be a mount point that is somebody else's, so its entries are closed too.
-/// That puts all that lies below out of reach, however many partitions there are.
+/// The directory itself may be a mount point that another user owns, so its entries are made
+/// private too. That protects everything below them, however many partitions there are.
 async fn make_private(disk: &dyn Disk, layout: &Layout, entries: &[DirEntry]) {
     let paths = entries.iter().map(|entry| layout.root().join(&entry.name));
     let mut paths = Vec::from_iter(paths.filter(|path| layout.is_own(path)));
@@ -107,7 +107,7 @@ impl Locked {
             || self.has(&layout.metadata())
     }
 
-    /// Whether it has been taken in beside a main directory.
+    /// Whether it has been added to a node that has another directory as its main one.
     pub(crate) fn has_owner(&self) -> bool {
         let copies = mirror::copies(&self.layout.owner());
         copies.iter().any(|copy| self.has(copy))
@@ -120,7 +120,7 @@ impl Locked {
         is_main: bool,
     ) -> Result<DataDir, OpenError> {
         let path = self.path();
-        // The last run kept this room for recovery, in case the disk has no other.
+        // The last run reserved this space for recovery, in case the disk is full.
         for spare in self.entries.iter().filter(|it| Layout::is_spare(&it.name)) {
             let removed = host.disk.remove_file(&path.join(&spare.name)).await;
             if_present(removed).map_err(OpenError::at(path))?;
@@ -146,8 +146,8 @@ impl DataDir {
     /// Creates or opens the directory at `path` as the only one of a node that now has `shards`
     /// shards.
     ///
-    /// It replays and retires every journal, cuts torn tails and flushes what is left, however many
-    /// shards the last run had.
+    /// It replays and retires every journal, truncates torn tails and flushes what is left, however
+    /// many shards the last run had.
     pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
         let locked = Locked::take(host, path).await?;
         locked.recover(host, shards, true).await
@@ -163,12 +163,12 @@ impl DataDir {
         self.0.is_main
     }
 
-    /// Whether any shard's store has given it up. That lasts until the next start.
+    /// Whether it has failed in any shard's store. That lasts until the next start.
     pub fn has_failed(&self) -> bool {
         self.0.failed.load(SeqCst)
     }
 
-    /// Says whether that is news.
+    /// Marks it as failed, and says whether this is the first time.
     pub(crate) fn fail(&self) -> bool {
         !self.0.failed.swap(true, SeqCst)
     }
@@ -183,29 +183,29 @@ impl DataDir {
         self.0.is_new
     }
 
-    /// Whether all that earlier runs had *written* is still here, [`DataDir::lost`] aside: each
-    /// stopped cleanly, or else no I/O failed and it has stayed mounted. What they had
-    /// *flushed* is here either way.
+    /// Whether all that earlier runs had *written* is still here, apart from [`DataDir::lost`].
+    /// That is so if each run stopped cleanly, or if no I/O failed and the disk has stayed mounted.
+    /// What they had *flushed* is here either way.
     ///
-    /// Bad news is repeated at every start until [`DataDir::acknowledge`].
+    /// Once false, it is false at every start until [`DataDir::acknowledge`].
     pub fn is_intact(&self) -> bool {
         self.0.status.intact
     }
 
-    /// The partitions that may lack something even of what was flushed: a tail was cut, or a file
-    /// is missing or damaged. They are repeated at every start until [`DataDir::acknowledge`].
+    /// The partitions that may lack even flushed records: a tail was truncated, or a file is
+    /// missing or damaged. They are repeated at every start until [`DataDir::acknowledge`].
     pub fn lost(&self) -> Vec<PartitionId> {
         self.0.status.lost.iter().copied().collect()
     }
 
-    /// Whether every earlier run closed its logs. Bad news is repeated at every start until
+    /// Whether every earlier run closed its logs. Once false, it is false at every start until
     /// [`DataDir::acknowledge`].
     pub fn stopped_cleanly(&self) -> bool {
         self.0.status.stopped_cleanly
     }
 
-    /// Says that the controller has durably heard the bad news. If this fails, the next start
-    /// merely reports it again.
+    /// Notes that the controller has durably recorded the losses and unclean stops. If this fails,
+    /// the next start only reports them again.
     pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
         if !self.0.status.has_unreported_problems() {
             return Ok(());

@@ -16,7 +16,7 @@ use crate::open_error::OpenError;
 use crate::replica_locations::{MainDirRef, Roster};
 use crate::timeout_disk::with_disk_timeout;
 
-/// How long a directory beside the main one may hold up a new generation.
+/// How long a new generation waits for the directories other than the main one.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The directories that a node was given, told apart by what they hold and not by their order.
@@ -27,11 +27,11 @@ pub struct DataDirs {
 }
 
 impl DataDirs {
-    /// Opens each of `paths` as [`DataDir::open`] does. One whose disk refuses or does not
-    /// answer is left out, with an error in the log, unless it may be the main one. A new node's main
-    /// one is the first.
+    /// Opens each of `paths` as [`DataDir::open`] does. One whose disk fails or does not answer is
+    /// left out, with an error in the log, unless it may be the main one. On a new node, the first
+    /// is the main one.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
-        // The node can't do without its main directory, so its recovery gets as long as it takes.
+        // The node needs its main directory, so the recovery of that one has no time limit.
         let (unlimited, limited) = (host, with_disk_timeout(host));
         let host = if paths.len() > 1 { &limited } else { unlimited };
         let (mut others, mut unusable) = (Vec::new(), Vec::new());
@@ -52,7 +52,7 @@ impl DataDirs {
             Roster::create(&*host.disk, main.layout()).await?;
         }
 
-        // No directory is taken in until all are known not to be somebody else's.
+        // No directory is added until it is known that none belongs to another node.
         let mut admitted = Vec::new();
         for other in others {
             match is_ours_already(host, &main, &other).await {
@@ -101,12 +101,12 @@ impl DataDirs {
         &self.opened
     }
 
-    /// The roster as the last run left it.
+    /// Which replicas are in which directory, as the last run left it.
     pub fn roster(&self) -> &Roster {
         &self.roster
     }
 
-    /// Durably replaces the roster. It waits for room on a full disk. Calls must not overlap.
+    /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
     pub async fn save_roster(&self, host: &Host, roster: &Roster) {
         let (io, encoded) = (Io::new(host.clone(), self.main().clone()), roster.encode());
         for copy in &mirror::copies(&self.main().layout().replica_locations()) {
@@ -117,7 +117,7 @@ impl DataDirs {
 
     /// Durably gives every directory a higher [`DataDir::generation`]. Calls must not overlap.
     ///
-    /// The main one goes last, so another that has a lower one at a start has missed something.
+    /// The main one is written last, so another with a lower generation at a start is out of date.
     pub async fn save_generation(&self, host: &Host, generation: u64) {
         let others = self.opened[1..].iter().filter(|dir| !dir.has_failed());
         let saved = join_all(others.map(|dir| dir.save_generation(host, generation)));
@@ -137,8 +137,8 @@ impl DataDirs {
         self.opened.iter().all(DataDir::is_intact)
     }
 
-    /// The partitions of each [`DataDir::lost`], and all that the roster has in a directory which
-    /// is not here, has failed, is an old copy or lacks them. Ask before any log is opened.
+    /// The partitions of each [`DataDir::lost`], and those whose recorded directory is absent, has
+    /// failed, is an old copy or lacks them. Call this before any log is opened.
     pub fn lost(&self) -> Vec<PartitionId> {
         let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
         for (&id, holdings) in &self.roster.0 {
@@ -152,7 +152,7 @@ impl DataDirs {
         lost.into_iter().collect()
     }
 
-    /// The partitions that the roster has in a directory which is not here.
+    /// The partitions whose recorded directory is absent.
     pub fn offline(&self) -> Vec<PartitionId> {
         let absent =
             (self.roster.0.iter()).filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
@@ -212,7 +212,7 @@ async fn read_replica_locations(
             main.layout.replica_locations(),
         ));
     }
-    // Each of the others got its owner after the roster was made.
+    // The file is created before any other directory gets its `owner` file.
     let Some(other) = others.iter().find(|it| it.has_owner()) else {
         return Ok(None);
     };

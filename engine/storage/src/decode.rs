@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, TryGetError};
 
-/// Bytes whose checksum holds do not have the shape that their version calls for.
+/// Bytes have a valid checksum, but not the layout that their version requires.
 #[derive(Debug)]
 pub(crate) struct Malformed;
 

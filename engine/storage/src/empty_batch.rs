@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::BufMut;
 use skidway_records::{BatchHeader, CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset};
 
-/// The most offsets that a filler spans, unless one batch had more.
+/// The most offsets that an empty batch spans, unless one original batch had more.
 pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
 
 /// An empty batch over `offsets`, of which there are from 1 to 2^31.
@@ -27,7 +27,7 @@ pub(crate) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> Checked
     bytes.put_i8(2);
     bytes.put_u32(crc_fast::crc32_iscsi(&covered));
     bytes.extend(covered);
-    CheckedBatch::parse(bytes.into()).expect("a filler is a valid batch")
+    CheckedBatch::parse(bytes.into()).expect("an empty batch is valid")
 }
 
 /// The offsets that a batch spans.
@@ -35,7 +35,7 @@ pub(crate) fn span(header: &BatchHeader) -> Range<Offset> {
     header.base_offset()..header.end_offset()
 }
 
-/// `batch` cut down to `within`. Replicas compact at different times, so an empty batch from one
+/// `batch` shortened to `within`. Replicas compact at different times, so an empty batch from one
 /// may reach into offsets that another holds. A batch with records is returned as it is.
 pub(crate) fn clip(batch: CheckedBatch, within: Range<Offset>) -> CheckedBatch {
     let whole = span(batch.header());

@@ -8,7 +8,7 @@ use skidway_host::{Disk, File};
 /// `ENFILE` and `EMFILE`, for which there is no `ErrorKind`.
 const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
-/// No failed flush is passed off as a full disk, which would have it retried.
+/// Hides the error's kind. A failed flush must not look like a full disk, or it would be retried.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct FailedFlush(io::Error);
@@ -64,7 +64,7 @@ pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
     (error.raw_os_error()).is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
 }
 
-/// Removes a directory, if it exists, with all that is in it. Of a link, only the link goes.
+/// Removes a directory, if it exists, with all that is in it. It follows no symbolic link.
 pub(crate) async fn remove_tree(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     if disk.is_symlink(path).await? {
         return disk.remove_file(path).await;

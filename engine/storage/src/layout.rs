@@ -6,7 +6,7 @@ use skidway_records::{Offset, PartitionId};
 
 use crate::mirror;
 
-/// Leaves room for the rest of a directory's name within the 255 bytes that file systems allow.
+/// Leaves space for the rest of a directory's name within the 255 bytes that file systems allow.
 const LONGEST_TOPIC: usize = 190;
 
 /// Tells a log from any other that the node ever had, even of the same partition. Later logs have
@@ -19,7 +19,7 @@ impl LogId {
         Self(run << 32 | u64::from(serial))
     }
 
-    /// The start of the node in which the log was made.
+    /// The run of the node in which the log was created.
     pub(crate) fn run(self) -> u64 {
         self.0 >> 32
     }
@@ -86,13 +86,13 @@ impl LogName {
 pub(crate) enum SegmentFile {
     /// The batches.
     Log,
-    /// Where some of them are.
+    /// The sparse index of the batches.
     Index,
-    /// The batches of this version of it, which compaction is writing.
+    /// This version of the batches, while compaction or a repair is writing it.
     Replacement(u64),
-    /// A chapter of the index of aborted transactions.
+    /// One file of the index of aborted transactions.
     TxnIndex,
-    /// One that is being written.
+    /// Such a file while it is being written.
     TxnIndexTemp,
 }
 

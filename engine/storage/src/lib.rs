@@ -1,16 +1,19 @@
-//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention, compaction
-//! and what they know of transactions.
+//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention, compaction,
+//! and the state of producers and transactions.
 //!
 //! Read these in order:
 //!
-//! - [`DataDir`]: one a disk. Opening it recovers whatever the last run left. [`DataDirs`] opens
+//! - [`DataDir`]: one per disk. Opening it recovers whatever the last run left. [`DataDirs`] opens
 //!   all of a node's.
-//! - [`Store`]: one a shard in each directory. It owns a journal, a cache and a checkpoint.
-//! - [`Log`]: one a partition. Appends and reads of recent data are synchronous; an [`Observer`]
-//!   hears when the disk has caught up.
+//! - [`Store`]: one per shard in each directory. It owns a journal, a cache and a checkpoint.
+//! - [`Log`]: one per partition. Appends and reads of recent data are synchronous; an [`Observer`]
+//!   is called when the disk has caught up.
 //!
-//! The checkpoint is the truth about which logs and segments exist. Whatever destroys data changes
-//! the checkpoint first and the files afterwards, and recovery finishes the job.
+//! The checkpoint decides which logs and segments exist. Whatever destroys data changes the
+//! checkpoint first and the files afterwards. After a crash, recovery finishes the job.
+//!
+//! Imports point down: `store`, `log`, `journal`, `env`, `data_dir`, `recovery`, and at the bottom
+//! the rules and formats in `compaction` and `manifest`.
 
 mod append_result;
 mod batch_range;

@@ -1,7 +1,7 @@
 //! A small document kept as two copies, which are overwritten in place, one after the other.
 //!
-//! A crash tears at most one, a flipped bit spoils only one, and a full disk is no obstacle unless
-//! the document grows. The first copy is never older than the second.
+//! A crash or a flipped bit damages at most one copy. It can be written on a full disk, unless it
+//! grows. The first copy is never older than the second.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -36,8 +36,8 @@ pub(crate) async fn write(
     Ok(())
 }
 
-/// Reads the document, unless neither copy is whole, and makes the other copy the same, so that
-/// the next write again has one to spare. Both keep the version that the body was written in.
+/// Reads the document, unless neither copy is whole. It makes the other copy the same, so that a
+/// crash during the next write again leaves one. Both keep the version of the body.
 pub(crate) async fn restore(
     disk: &dyn Disk,
     format: Format,

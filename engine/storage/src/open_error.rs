@@ -7,7 +7,7 @@ use skidway_host::document;
 
 use crate::fs::is_full;
 
-/// Why a data directory cannot be used. Each message gives the cause and the cure.
+/// Why a data directory cannot be used. Each message gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     /// Another process holds it.
@@ -43,7 +43,7 @@ pub enum OpenError {
          start as a new disk does"
     )]
     NoMain(PathBuf, PathBuf),
-    /// Nothing says any more which replica is in which directory.
+    /// The record of which replica is in which directory is lost.
     #[error(
         "both copies of {0:?}, which says what each data directory holds, are damaged or missing: \
          empty all of this node's data directories, to have their replicas copied from other nodes"
@@ -65,15 +65,15 @@ pub enum OpenError {
         path: PathBuf,
         /// Its version.
         found: u32,
-        /// Ours.
+        /// The newest version that this build reads.
         known: u32,
     },
-    /// The disk refused.
+    /// A disk operation failed.
     #[error("cannot use {path:?}: {source}; {}", remedy(.source))]
     Io {
         /// The file or directory.
         path: PathBuf,
-        /// What the disk said.
+        /// The error.
         source: io::Error,
     },
 }

@@ -1,7 +1,8 @@
 //! The files that tie a node's data directories together.
 //!
-//! The *main* directory holds the metadata, and a roster of the replicas in all the others. Each
-//! other one names the main one as its owner. A node that has only ever had one has neither file.
+//! The *main* directory holds the metadata, and the file `roster`, which lists the replicas in all
+//! the others. Each other directory names the main one in its file `owner`. A node that has only
+//! ever had one directory has neither file.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -30,7 +31,8 @@ pub(crate) const OWNER_FORMAT: Format = Format {
 
 /// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
 ///
-/// It alone says which of two copies of a partition is the replica, and what a missing disk held.
+/// Only this record says which of two copies of a partition is the replica, and what a missing disk
+/// held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roster(pub BTreeMap<Uuid, Holdings>);
 

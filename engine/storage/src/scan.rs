@@ -15,14 +15,15 @@ use crate::fs::if_present;
 use crate::manifest::{BatchBoundary, Damage, Epochs};
 use crate::segment_source::SegmentData;
 
-/// A batch that claims more is checked piece by piece before memory is spent on it.
+/// If a header claims a larger batch, its CRC is checked in pieces before memory is allocated for
+/// it.
 const TRUSTED_SIZE: usize = 4 << 20;
 /// Where a batch's length lies, and where the bytes that it counts begin.
 const LENGTH: std::ops::Range<usize> = 8..12;
 /// Where the bytes that a batch's CRC covers begin.
 const CRC_COVERS: usize = 21;
 
-/// What lies at a place in a file.
+/// What lies at a boundary in a file.
 pub(crate) enum ScanResult {
     /// At least one good batch.
     Batches(BatchRange),
@@ -55,9 +56,9 @@ pub(crate) struct Scanner {
     /// None if the segment is missing.
     pub(crate) data: Option<Box<dyn SegmentData>>,
     pub(crate) segment: Offset,
-    /// The position that no batch passes.
+    /// No batch may end after this position.
     pub(crate) limit: u64,
-    /// The offset that none passes.
+    /// No batch may end after this offset.
     pub(crate) end: Offset,
     /// The epochs that the batches must have, unless the history is being rebuilt from them.
     pub(crate) epochs: Option<Epochs>,
@@ -93,10 +94,10 @@ impl Scanner {
         }
     }
 
-    /// The first place after the `bad` one, up to offset `last`, at which a good batch starts.
+    /// The first boundary after the `bad` one, up to offset `last`, at which a good batch starts.
     ///
     /// Only the bad batch's own length, the positions in `known`, and the ends of batches whose CRC
-    /// holds are tried. Searching byte by byte could mistake a record's value for a batch.
+    /// is valid are tried. Searching byte by byte could mistake a record's value for a batch.
     pub(crate) async fn resume(
         &self,
         bad: BatchBoundary,
@@ -135,7 +136,7 @@ impl Scanner {
         Ok(None)
     }
 
-    /// Admits batches while they are whole and good. Returns the next header if it is plausible.
+    /// Accepts batches while they are whole and good. Returns the next header if it is plausible.
     fn accept(&self, range: &mut BatchRange) -> Option<BatchHeader> {
         loop {
             let header = BatchHeader::parse(range.rest()).ok()?;

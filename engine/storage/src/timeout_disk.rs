@@ -1,4 +1,5 @@
-//! A disk that gives up on an operation, so that a start can go on without one that has hung.
+//! A disk with a time limit on each operation, so that a node can start without a disk that has
+//! hung.
 
 use std::io;
 use std::path::Path;
@@ -10,7 +11,7 @@ use skidway_host::{
     Chunk, DirEntry, Disk, File, FileLock, Host, IoFuture, OpenMode, Space, WriteMode,
 };
 
-/// It is waited out second by second, so that a pause of the process doesn't count.
+/// Counted one second at a time, so that a pause of the process does not use it up.
 const TIMEOUT_SECONDS: u32 = 30;
 
 /// `host`, with a disk whose operations fail if they get no answer. They may still take effect.

@@ -19,9 +19,9 @@ pub(crate) struct BatchFilter {
     pub(crate) held_from: Option<Offset>,
     /// Until when a tombstone that is first seen in this pass stays.
     horizon: Timestamp,
-    /// Offsets whose batches were removed, and that no filler stands for yet.
+    /// Offsets whose batches were removed, and that no empty batch covers yet.
     hole: Option<(Range<Offset>, LeaderEpoch)>,
-    /// The producers of whose current transaction some record stays.
+    /// The producers whose current transaction keeps at least one record.
     pub(crate) surviving: BTreeSet<ProducerId>,
     /// One past the last tombstone or marker removed for its age.
     pub(crate) purged_below: Offset,
@@ -44,8 +44,8 @@ impl BatchFilter {
         }
     }
 
-    /// Adds to `out` what takes the place of `batch`, which may be nothing yet. Says whether that
-    /// differs from it.
+    /// Adds to `out` what replaces `batch`, which may be nothing yet. Says whether that differs
+    /// from `batch`.
     pub(crate) fn filter(
         &mut self,
         batch: CheckedBatch,
@@ -77,7 +77,8 @@ impl BatchFilter {
         }
         let (offsets, epoch) = (span(&header), header.leader_epoch());
         match &mut self.hole {
-            // A filler lies in one epoch, so that followers still learn where each begins.
+            // An empty batch lies in one epoch, so that followers still learn where each epoch
+            // begins.
             Some((hole, of)) if *of == epoch && offsets.end - hole.start <= MAX_SPAN => {
                 hole.end = offsets.end;
                 true
@@ -90,7 +91,7 @@ impl BatchFilter {
         }
     }
 
-    /// Adds the filler for the batches last removed.
+    /// Adds the empty batch that covers the batches last removed.
     pub(crate) fn finish(&mut self, out: &mut Vec<CheckedBatch>) {
         out.extend(
             self.hole
@@ -139,7 +140,7 @@ impl BatchFilter {
         if !is_remembered && !keep_flags.contains(&true) {
             return None;
         }
-        // A horizon holds for the whole batch, so it waits until the whole batch has been mapped.
+        // A delete horizon applies to the whole batch, so it is set only once all of it is mapped.
         let is_mapped = header.end_offset() <= self.mapped_to;
         let horizon =
             (has_tombstone && is_mapped).then(|| header.delete_horizon().unwrap_or(self.horizon));
@@ -177,7 +178,7 @@ impl BatchFilter {
         Some((keep_flags, has_tombstone))
     }
 
-    /// A record without a key, from before the topic was compacted, goes as it does in Kafka.
+    /// A record without a key, from before the topic was compacted, is removed, as in Kafka.
     fn is_current(&self, record: &Record<'_>) -> bool {
         let is_remembered = |key| {
             self.keys

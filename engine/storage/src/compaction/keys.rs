@@ -5,13 +5,13 @@ use std::hash::{DefaultHasher, Hasher};
 use sha2::{Digest, Sha256};
 use skidway_records::Offset;
 
-/// A longer key is known by its SHA-256, so that the size of keys does not decide how many fit.
+/// A longer key is stored as its SHA-256, so that the size of keys does not decide how many fit.
 const LONGEST_KEPT: usize = 32;
 /// A length, then a key or its digest.
 const LONGEST_NAME: usize = 1 + LONGEST_KEPT;
 
 /// One more than where a name starts, or 0 if the slot is free; and an offset from the map's base.
-/// A table of plain zeros comes from the allocator untouched, so making one stalls nobody.
+/// The allocator gives a table of zeros without touching it, so a large one is quick to make.
 type Slot = [u32; 2];
 const NAME: usize = 0;
 const OFFSET: usize = 1;
@@ -50,7 +50,7 @@ impl KeyMap {
     /// For up to `records` records from `base` on, in at most about `memory` bytes.
     pub(crate) fn new(base: Offset, records: usize, memory: usize, seed: u64) -> Self {
         let memory = memory.min(u32::MAX as usize);
-        // A quarter of the slots stay free, and a third of the memory is theirs.
+        // A quarter of the slots stay free. The slots take a third of the memory.
         let keys = records.min(memory / 4 / size_of::<Slot>()).max(1);
         let names = (memory / 3 * 2).clamp(LONGEST_NAME, keys * LONGEST_NAME);
         Self {
@@ -66,7 +66,7 @@ impl KeyMap {
         self.slots.len() * size_of::<Slot>() + self.names.capacity()
     }
 
-    /// Notes a record, later than all before. Gives false if there is no room for it.
+    /// Adds a record, which is later than all before. Gives false if the map is full.
     pub(crate) fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         let Ok(offset) = u32::try_from(offset - self.base) else {
             return false;

@@ -1,8 +1,8 @@
 //! The rules of compaction: which log is due, and which records stay. Nothing here does I/O.
 //!
 //! A pass maps the keys of the *dirty* records, those that no pass has seen, as far as memory
-//! allows. It then sifts the log from its start to there, oldest segments first, so that a
-//! tombstone never goes before the records that it deletes, nor a marker before those that it ends.
+//! allows. It then filters the log from its start to there, oldest segments first. So a tombstone
+//! is never removed before the records that it deletes, nor a marker before those that it ends.
 
 mod filter;
 mod keys;
@@ -22,7 +22,7 @@ pub(crate) fn cleanable<'a>(
 ) -> &'a [Segment] {
     let sealed = &manifest.segments[..manifest.segments.len() - 1];
     let sealed = &sealed[manifest.locate(manifest.start)..];
-    // Unlike a reader, it also waits for a doubt that has met no transaction yet.
+    // Unlike a reader, compaction stops at an uncertainty even if the log has had no transaction.
     let stable = manifest.transactions.stable_at(manifest.high_watermark);
     let stable = stable.max(manifest.start.min(manifest.high_watermark));
     let is_ready = |segment: &&Segment| {
@@ -58,7 +58,7 @@ pub(crate) fn urgency(
     (!dirty.is_empty() && ratio >= settings.min_dirty_ratio).then_some(ratio)
 }
 
-/// Splits `items` into runs whose sizes add up to at most `limit`, each to become one segment.
+/// Splits `items` into groups whose sizes add up to at most `limit`, each to become one segment.
 pub(crate) fn group<T>(mut items: &[T], limit: u64, size: impl Fn(&T) -> u64) -> Vec<&[T]> {
     let mut groups = Vec::new();
     while !items.is_empty() {

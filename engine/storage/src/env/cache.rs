@@ -1,4 +1,4 @@
-//! A store's memory: who holds how much, and what goes first.
+//! A store's memory: its budgets, and what is evicted first.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use skidway_records::Offset;
 
 use crate::config::StoreConfig;
 
-/// How long a run stays in memory once it is on disk, if nothing pushes it out.
+/// How long a range stays in memory once it is on disk, unless memory is short.
 const LIFETIME: Duration = Duration::from_secs(10);
 const MOST_READ_AHEAD: usize = 128 << 20;
 
@@ -28,13 +28,14 @@ struct Candidate {
 }
 
 pub(crate) struct Cache {
-    /// Every chunk that is alive, wherever it has been lent.
+    /// Every chunk that is alive, including those that only readers hold.
     pub(crate) memory: Budget,
-    /// Runs with batches that are not in their segment yet.
+    /// Ranges with batches that are not in their segment yet.
     pub(crate) dirty: Budget,
-    /// Runs that were appended and are in their segment.
+    /// Ranges that were appended and are in their segment.
     pub(crate) clean: Budget,
-    /// Runs that were read from disk. They have a limit of their own, so they never push out the tails.
+    /// Ranges that were read from disk. They have their own limit, so they never push out the
+    /// tails.
     pub(crate) cold: Budget,
     /// Raised when `dirty` shrinks.
     pub(crate) drained: Signal,

@@ -1,4 +1,4 @@
-//! Writes a shard's checkpoint. All who ask while one is being written share the next.
+//! Writes a shard's checkpoint. Requests that arrive during a write share the next one.
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;

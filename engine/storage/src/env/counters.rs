@@ -39,12 +39,12 @@ pub struct Counters {
     pub producers_spilled: u64,
     /// Producers looked up there.
     pub producer_lookups: u64,
-    /// Now: bytes of chunks alive, lent ones included.
+    /// Now: bytes of chunks alive, including those that only readers hold.
     pub memory_bytes: u64,
     /// Now: bytes of chunks that wait to be written to segments.
     pub dirty_bytes: u64,
     /// Now: segment files kept open.
     pub open_files: u64,
-    /// Now: whether appends are refused for want of disk.
+    /// Now: whether appends are refused because the disk is full.
     pub disk_full: bool,
 }

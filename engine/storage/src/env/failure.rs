@@ -6,7 +6,8 @@ use std::task::{Context, Poll, Waker};
 
 use slab::Slab;
 
-/// Unlike a `Signal` it forgets a task that stops waiting, since it is usually never raised.
+/// Unlike a `Signal`, it forgets a task that stops waiting. It is usually never raised, so the
+/// wakers would pile up.
 #[derive(Default)]
 pub(crate) struct FailureSignal {
     happened: Cell<bool>,
@@ -51,7 +52,7 @@ impl<F: Future + Unpin> Future for Unless<'_, F> {
         {
             return Poll::Ready(Some(output));
         }
-        // The work itself may just have met it.
+        // The work itself may just have caused the failure.
         if this.failure.has_happened() {
             return Poll::Ready(None);
         }

@@ -13,7 +13,7 @@ use crate::data_dir::DataDir;
 use crate::fs::{is_failed_flush, is_full, is_out_of_descriptors};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// How long a failing disk gets to note its own failure.
+/// How long to wait for a failing disk to create the file that records its failure.
 const FAILURE_MARKER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Every disk operation of a running store passes through here.
@@ -25,7 +25,7 @@ pub(crate) struct Io {
     /// How long the operations with these names took.
     latencies: RefCell<[(&'static str, Histogram); 3]>,
     pub(crate) failure: FailureSignal,
-    /// When the disk last refused a write for want of room.
+    /// When a write last failed because the disk was full.
     refused: Cell<Option<Instant>>,
     /// Whether less than the reserve is free.
     low: Cell<bool>,
@@ -60,7 +60,7 @@ impl Io {
         self.low.get() || self.is_refused()
     }
 
-    /// Whether even the reserve is gone, so that a write waits for room.
+    /// Whether even the reserve is used up, so that a write is waiting for space.
     #[inline]
     pub(crate) fn is_refused(&self) -> bool {
         self.refused.get().is_some()
@@ -84,8 +84,9 @@ impl Io {
         }
     }
 
-    /// Runs `operation`. If it found no room or no descriptor, this pauses and gives `None`, for
-    /// the caller to try again. Any other failure is the end of the store, and this never completes.
+    /// Runs `operation`. If the disk is full or no descriptor is free, this pauses and gives
+    /// `None`, and the caller tries again. Any other error makes the store fail, and this never
+    /// completes.
     pub(crate) async fn attempt<T>(
         &self,
         action: &str,
@@ -128,7 +129,7 @@ impl Io {
         None
     }
 
-    /// Attempts a write that can be done without. If it finds no room, appends go on all the same.
+    /// Attempts an optional write. If the disk is too full for it, appends still go on.
     pub(crate) async fn unless_full<T>(
         &self,
         path: &Path,
@@ -157,12 +158,12 @@ impl Io {
         }
     }
 
-    /// Takes in whether the disk under `root` is `low` on room.
+    /// Notes whether the disk under `root` is `low` on space.
     pub(crate) fn set_low_space(&self, root: &Path, low: bool) {
         let now = self.host.now();
         self.update(root, || {
             self.low.set(low);
-            // Whoever was refused tries again after each pause, so silence means success.
+            // A refused write is tried again after each pause, so no new refusal means success.
             self.refused
                 .update(|refused| refused.filter(|&at| now - at < 2 * RETRY_PAUSE));
         });
@@ -180,7 +181,7 @@ impl Io {
         }
     }
 
-    /// Gives the directory up, and with the main one the node.
+    /// Marks the directory as failed. If it is the main one, the node halts.
     pub(crate) fn fail(&self, reason: &str) {
         let (host, directory) = (self.host.clone(), &self.directory);
         if directory.fail() && !directory.is_main() {

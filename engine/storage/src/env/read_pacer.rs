@@ -1,7 +1,7 @@
 //! Keeps the reads of consumers that catch up from filling the disk's queue.
 //!
-//! A write waits for whatever the disk was given before it. So reads go in pieces, and only as many
-//! at once as keep the disk busy.
+//! A write waits for whatever the disk was given before it. So reads are split into pieces, and
+//! only enough pieces to keep the disk busy are in flight.
 
 use std::cell::Cell;
 use std::io;
@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use skidway_host::{BLOCK, Chunk, File, Host, Signal};
 
-/// The bytes a second that reads may always have. A disk that is far away, or busy with writes,
-/// answers late, and at a fixed depth its readers would never catch up.
+/// The bytes per second that reads may always have. A network disk, or one that is busy with
+/// writes, answers late. With a fixed amount in flight, its readers would never catch up.
 const ASSURED_RATE: f64 = 512e6;
-/// The weight of the past in the smoothed latency, against one piece.
+/// The weight of the old smoothed latency, where one new measurement has weight 1.
 const SMOOTHING: u32 = 15;
 
 pub(crate) struct ReadPacer {
     host: Host,
     /// What may be in flight on a disk that answers at once.
     least_depth: usize,
-    /// How long pieces have taken of late.
+    /// The smoothed time that a piece takes.
     latency: Cell<Duration>,
     in_flight: Cell<usize>,
     completed: Signal,
@@ -46,8 +46,8 @@ impl ReadPacer {
         }
     }
 
-    /// As [`File::read`]. A read that has begun goes on ahead of those that wait, so that the disk
-    /// sees it as one run.
+    /// As [`File::read`]. A read that has begun continues before those that wait, so that the disk
+    /// sees it as sequential.
     pub(crate) async fn read(
         &self,
         file: &dyn File,

@@ -1,4 +1,4 @@
-//! The few chapters of aborted transactions that a shard keeps in memory.
+//! The few files of aborted transactions that a shard keeps in memory.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -9,7 +9,7 @@ use crate::manifest::{AbortedTxn, TxnIndexFile};
 
 const CAPACITY: usize = 32;
 
-/// A chapter, as it is after so many cuts of its log.
+/// A log, the version of its index of aborted transactions, and one file of that.
 pub(crate) type TxnIndexKey = (LogId, u64, TxnIndexFile);
 
 /// The one used last is at the back.

@@ -1,7 +1,7 @@
 //! A shard's journal: the small appends of all its partitions, in one write and one flush.
 //!
-//! One round is in flight at a time, and the next starts as soon as it completes. Whatever was
-//! appended meanwhile goes into that one.
+//! Each write is a *round*. One round is in flight at a time, and the next starts as soon as it
+//! completes, with all that was appended meanwhile.
 
 mod ring;
 pub(crate) mod round;
@@ -84,7 +84,7 @@ pub(crate) struct Journal<W> {
     done: Cell<Rounds>,
     flush_wanted: Cell<u64>,
     flush_due: Signal,
-    /// The files with unflushed rounds, each with its last.
+    /// The files with unflushed rounds, each with the number of its last round.
     unflushed: RefCell<VecDeque<(Rc<dyn File>, u64)>>,
     /// The logs with entries in those rounds.
     waiting: RefCell<Vec<Weak<W>>>,
@@ -112,7 +112,7 @@ impl<W: JournalWriter> Journal<W> {
         (self.ring.file_bytes.min(LARGEST_ROUND) as usize - HEADER) / 2
     }
 
-    /// How much it takes of the disk when it grows.
+    /// The disk space that it takes each time it grows.
     pub(crate) fn file_bytes(&self) -> u64 {
         self.ring.file_bytes
     }
@@ -151,7 +151,7 @@ impl<W: JournalWriter> Journal<W> {
         }
     }
 
-    /// Lets go of the rounds before `floor`, which a durable checkpoint has replaced.
+    /// Frees the rounds before `floor`, which a durable checkpoint has replaced.
     pub(crate) fn release(&self, env: &StoreEnv, floor: u64) {
         let freed = self.ring.release(floor);
         env.count(|counters| counters.journal_recycles += freed as u64);
@@ -184,8 +184,8 @@ impl<W: JournalWriter> Journal<W> {
                 let mode = self.begin(&builder);
                 let bytes = builder.round.encode(self.salt, &env.cache.memory);
                 drop(builder);
-                // Recovery tells a spent file by its first round, so that one must not be lost
-                // while a later one survives.
+                // Recovery decides by a file's first round whether the file is obsolete. So that
+                // round must not be lost while a later one survives.
                 let safe = if position == 0 {
                     WriteMode::Flushed
                 } else {
@@ -247,7 +247,7 @@ impl<W: JournalWriter> Journal<W> {
         self.begun.set(builder.number());
         let Rounds { written, flushed } = self.done();
         let only_marks = || (builder.round.entries.iter()).all(|entry| entry.batches.is_empty());
-        // A flushed write says nothing of the writes before it.
+        // A flushed write does not flush the writes before it.
         if flushed == written && (builder.wants_flush || only_marks()) {
             return WriteMode::Flushed;
         }

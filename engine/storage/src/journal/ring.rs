@@ -59,7 +59,7 @@ impl JournalRing {
         }
     }
 
-    /// Has a file made ready from now on.
+    /// Starts keeping a file ready.
     pub(super) fn warm_up(&self) {
         if !std::mem::replace(&mut self.files.borrow_mut().wanted, true) {
             self.changed.raise();

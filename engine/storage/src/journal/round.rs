@@ -27,10 +27,10 @@ pub(crate) const VERSION: u32 = 1;
 const CRC_COVERS: usize = 16;
 pub(crate) const HEADER: usize = 48;
 pub(crate) const ROW: usize = 40;
-/// No run has this many rounds, so a greater number is chance.
+/// No run has this many rounds, so a greater number comes from other bytes.
 const MOST_ROUNDS: u64 = 1 << 40;
 
-/// Batches for one place in one segment, or none if only `flushed` is news.
+/// Batches for one position in one segment, or none if the entry only updates `flushed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct JournalEntry {
     pub(crate) log: LogId,

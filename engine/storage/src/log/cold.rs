@@ -10,7 +10,7 @@ use crate::batch_range::BatchRange;
 use crate::env::cache::Evict;
 use crate::manifest::BatchBoundary;
 
-/// Readers of one log that can each go on where they left off.
+/// How many readers of one log can each continue where they stopped.
 const CURSORS: usize = 8;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl ColdRanges {
         cursors.filter_map(move |&(segment, boundary)| (segment == base).then_some(boundary))
     }
 
-    /// Drops the runs that a reader of `from..to` has finished with.
+    /// Drops the ranges that a reader of `from..to` has finished with.
     pub(super) fn consumed(&mut self, from: Offset, to: Offset) {
         (self.ranges).retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
     }

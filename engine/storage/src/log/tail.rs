@@ -13,7 +13,7 @@ use crate::env::cache::Cache;
 use crate::manifest::Segment;
 
 /// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
-/// memory. So many partitions get small chunks, and little memory waits unused.
+/// memory. With many partitions the chunks are therefore small, and little memory is unused.
 const FILLING: usize = 32 << 20;
 
 struct TailRange {
@@ -23,7 +23,8 @@ struct TailRange {
     dirty: bool,
 }
 
-/// Runs that follow each other up to the log's end. The clean ones come first.
+/// Ranges that follow each other up to the log's end. The *clean* ones, which are in their segment,
+/// come first.
 #[derive(Default)]
 pub(super) struct Tail(VecDeque<TailRange>);
 
@@ -65,7 +66,7 @@ impl Tail {
         true
     }
 
-    /// The runs from the one that holds `offset` on; none if it is not here.
+    /// The ranges from the one that holds `offset` on; none if it is not here.
     #[inline]
     pub(super) fn ranges_from(&self, offset: Offset) -> impl Iterator<Item = &BatchRange> {
         let first = match (self.0.front(), self.0.back()) {
@@ -97,7 +98,7 @@ impl Tail {
         Some(pieces)
     }
 
-    /// Counts the runs up to `stored` as clean, and reports the first offset of each.
+    /// Counts the ranges up to `stored` as clean, and reports the first offset of each.
     pub(super) fn clean(&mut self, stored: Offset, cache: &Cache, mut report: impl FnMut(Offset)) {
         let first = self.0.partition_point(|held| !held.dirty);
         let ranges = self.0.range_mut(first..);
@@ -107,7 +108,7 @@ impl Tail {
         }
     }
 
-    /// Drops the clean runs up to the one that starts at `first`.
+    /// Drops the clean ranges up to the one that starts at `first`.
     pub(super) fn evict(&mut self, first: Offset) {
         let is_due = |held: &mut TailRange| !held.dirty && held.range.first.offset <= first;
         while self.0.pop_front_if(is_due).is_some() {}

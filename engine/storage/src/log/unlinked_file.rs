@@ -1,8 +1,8 @@
-//! Gives a removed file's blocks back a little at a time.
+//! Frees a removed file's blocks a little at a time.
 //!
-//! Freeing a whole segment at once can stop the device for a second, above all on a file system that
-//! discards as it frees, and every flush waits behind that. But shortening a file destroys it for
-//! everybody, so that is done only while the host can show that nobody else reaches it.
+//! Freeing a whole segment at once can stop the device for a second, above all on a file system
+//! that discards as it frees, and every flush waits behind that. But shortening a file destroys it
+//! for all its users, so that is done only while the host can show that it has no other.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -12,10 +12,10 @@ use skidway_host::{File, OpenMode};
 
 use crate::env::StoreEnv;
 
-/// How long one step may hold up the device, and how long it is then left alone.
+/// How long one step may block the device, and the pause after it.
 const STEP_TIME: Duration = Duration::from_micros(500);
 const REST: Duration = Duration::from_millis(1);
-/// How often it looks whether the store's own handles have closed, with twice the rest each time.
+/// How often to check whether the store's own handles have closed. The pause doubles each time.
 const LOOKS: u32 = 6;
 
 /// A file that is kept open while its name is removed. Dropping it destroys nothing that is in use.
@@ -44,7 +44,8 @@ impl UnlinkedFile {
         false
     }
 
-    /// Frees it, at least twice as fast as the store is written. A full disk gets it all at once.
+    /// Frees it, at least twice as fast as the store is written. On a full disk, it frees all at
+    /// once.
     pub(crate) async fn release(mut self, env: &StoreEnv) {
         let least = env.config.removal_step_bytes;
         let (mut step, mut appended) = (least, env.appended_bytes());

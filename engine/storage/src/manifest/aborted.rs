@@ -1,7 +1,7 @@
 //! The index of a log's aborted transactions, in the order of their markers.
 //!
-//! The latest are in memory and in the checkpoint. Older ones are in files, the *chapters*, of which
-//! only a summary is kept. A chapter that is lost is made again by reading the log.
+//! The latest are in memory and in the checkpoint. Older ones are in files, of which memory holds
+//! only a summary. A file that is lost is rebuilt by reading the log.
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_host::document::{Document, Format};
@@ -26,7 +26,7 @@ pub struct AbortedTxn {
 }
 
 impl AbortedTxn {
-    /// Those of `all` that reach into the offsets from `from` up to `to`.
+    /// Those of `all` that overlap the offsets from `from` up to `to`.
     pub(crate) fn between(all: &[Self], from: Offset, to: Offset) -> impl Iterator<Item = Self> {
         let later = &all[all.partition_point(|it| it.marker < from)..];
         later.iter().copied().filter(move |it| it.first < to)
@@ -41,7 +41,7 @@ impl AbortedTxn {
         }
     }
 
-    /// The contents of a chapter's file.
+    /// Reads one file of the index.
     pub(crate) fn decode_file(file: Document) -> Result<Vec<Self>, Malformed> {
         let (1, mut body) = (file.version, file.body) else {
             return Err(Malformed);
@@ -60,8 +60,8 @@ impl AbortedTxn {
     }
 }
 
-/// The transactions whose markers lie from `base` up to `end`. Its file may hold later ones too,
-/// which were cut, or written just before a crash.
+/// The transactions whose markers lie from `base` up to `end`. The file may hold later ones too,
+/// which were truncated, or written just before a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TxnIndexFile {
     pub(crate) base: Offset,
@@ -71,7 +71,7 @@ pub(crate) struct TxnIndexFile {
 }
 
 impl TxnIndexFile {
-    /// The chapter that holds `all`, if there are any.
+    /// The summary of a file that holds `all`, if there are any.
     pub(crate) fn of(all: &[AbortedTxn]) -> Option<Self> {
         Some(Self {
             base: all.first()?.marker,
@@ -88,16 +88,16 @@ impl TxnIndexFile {
 #[derive(Debug, Default)]
 pub(crate) struct TxnIndex {
     pub(crate) index_files: Vec<TxnIndexFile>,
-    /// Those after the last chapter.
+    /// Those after the last file.
     pub(crate) recent: Vec<AbortedTxn>,
-    /// The bases of chapters that are gone, but whose files remain.
+    /// The bases of files that are out of the index, but not removed yet.
     pub(crate) dropped: Vec<Offset>,
     /// Those whose markers lie before this may have been forgotten, since their records are gone.
     pub(crate) forgotten_below: Offset,
 }
 
 impl TxnIndex {
-    /// The first chapter with a marker from `from` on and a transaction that began before `to`.
+    /// The first file with a marker from `from` on and a transaction that began before `to`.
     pub(crate) fn file_between(&self, from: Offset, to: Offset) -> Option<TxnIndexFile> {
         let later = &self.index_files[self.index_files.partition_point(|it| it.end <= from)..];
         later
@@ -106,7 +106,8 @@ impl TxnIndex {
             .copied()
     }
 
-    /// Makes `index_file` the last one, in place of any with its base and of the recent that it holds.
+    /// Makes `index_file` the last file. It replaces any with the same base, and the recent entries
+    /// that it holds.
     pub(crate) fn add(&mut self, index_file: TxnIndexFile) {
         self.index_files.pop_if(|last| last.base == index_file.base);
         self.index_files.push(index_file);

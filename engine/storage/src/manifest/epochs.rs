@@ -14,7 +14,8 @@ impl Epochs {
         self.0.last().map(|&(epoch, _)| epoch)
     }
 
-    /// Notes that what follows `offset`, the log's end, is in `epoch`. Says whether that is news.
+    /// Notes that what follows `offset`, the log's end, is in `epoch`. Gives false if that is the
+    /// last epoch already.
     #[inline]
     pub(crate) fn begin(&mut self, epoch: LeaderEpoch, offset: Offset) -> bool {
         if self.last() == Some(epoch) {

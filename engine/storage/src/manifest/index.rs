@@ -14,16 +14,16 @@ pub(crate) const INDEX_FORMAT: Format = Format {
     version: 1,
 };
 
-/// The interval grows to this fraction of the position, so that a gibibyte takes under 100 KB.
+/// The interval is at least the position divided by this, so the index of 1 GiB takes under 100 KB.
 const INTERVAL_DIVISOR: u64 = 1024;
 
-/// Some of the places in one segment.
+/// Some of the batch boundaries in one segment.
 #[derive(Debug, Default)]
 pub struct Index {
     boundaries: Vec<BatchBoundary>,
-    /// How many of the places its file lacks.
+    /// How many of the boundaries its file lacks.
     unsaved: usize,
-    /// Whether its file may hold places that are not here.
+    /// Whether its file may hold boundaries that are not in memory.
     partial: bool,
     used: bool,
 }
@@ -45,13 +45,13 @@ impl Index {
         self.unsaved
     }
 
-    /// The places in order. Asking keeps them in memory for a while.
+    /// The boundaries in order. Each call keeps them in memory for a while longer.
     pub(crate) fn boundaries(&mut self) -> &[BatchBoundary] {
         self.used = true;
         &self.boundaries
     }
 
-    /// The last known place from which reading on reaches `offset`.
+    /// The last known boundary at or before `offset`.
     pub fn before(&mut self, offset: Offset) -> Option<BatchBoundary> {
         let boundaries = self.boundaries();
         let reaching = boundaries.partition_point(|boundary| boundary.offset <= offset);
@@ -83,7 +83,7 @@ impl Index {
         }
     }
 
-    /// Forgets the places from `position` on. Its file no longer applies.
+    /// Forgets the boundaries from `position` on. Its file no longer applies.
     pub(super) fn truncate(&mut self, position: u64) {
         self.boundaries
             .retain(|boundary| boundary.position < position);
@@ -91,7 +91,7 @@ impl Index {
         self.partial = false;
     }
 
-    /// Frees what the file holds, unless it was used since the last call.
+    /// Drops from memory what the file holds, unless the index was used since the last call.
     pub(crate) fn unload_if_unused(&mut self) {
         if !std::mem::take(&mut self.used) && self.boundaries.len() > self.unsaved {
             self.boundaries = self
@@ -101,7 +101,7 @@ impl Index {
         }
     }
 
-    /// The body of its file, with the places up to `position`.
+    /// The body of its file, with the boundaries up to `position`.
     pub(crate) fn save(&mut self, version: u64, position: u64) -> Vec<u8> {
         let count = (self.boundaries).partition_point(|boundary| boundary.position <= position);
         self.unsaved = self.boundaries.len() - count;
@@ -114,7 +114,7 @@ impl Index {
         out
     }
 
-    /// Takes in its file, if there is a good one for this `version` of the segment.
+    /// Adds the boundaries in its file, if that is valid and for this `version` of the segment.
     pub(crate) fn load(&mut self, version: u64, file: Option<Document>) {
         let decode = |file: Document| -> Result<Vec<BatchBoundary>, Malformed> {
             let (1, mut body) = (file.version, file.body) else {

@@ -36,7 +36,7 @@ pub(crate) struct CleanerState {
     pub(crate) to: Offset,
     /// Tombstones and markers before this may have been removed.
     pub(crate) purged_below: Offset,
-    /// When all the tombstones and markers before `to` may go.
+    /// When all the tombstones and markers before `to` may be removed.
     pub(crate) purge_at: Option<Timestamp>,
     /// Tombstones and markers from here on stay, expired or not. A restart forgets it.
     pub(crate) held_from: Option<Offset>,
@@ -59,7 +59,8 @@ fn encode_saved(producers: &Producers, transactions: &Transactions) -> Bytes {
     out.into_boxed_slice().into()
 }
 
-/// A log's end, and its producers and transactions as they were there. Recovery reads on from such a point.
+/// A log's end, and its producers and transactions at that offset. Recovery reads the log from
+/// there.
 #[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) segment: Offset,
@@ -79,7 +80,7 @@ pub(crate) struct LogManifest {
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
     pub(crate) aborted: TxnIndex,
-    /// Its entries in the journal's rounds before this one are void.
+    /// Recovery ignores the log's entries in the journal's rounds before this one.
     pub(crate) journal_floor: u64,
     /// The latest snapshot up to which the segment files are flushed.
     pub(crate) saved: Snapshot,
@@ -173,7 +174,7 @@ impl LogManifest {
         });
     }
 
-    /// Counts in a batch that starts at the end, and the `marker` that it holds.
+    /// Adds a batch that starts at the end, and the `marker` that it holds.
     #[inline]
     pub(crate) fn push(
         &mut self,
@@ -308,8 +309,8 @@ impl LogManifest {
         Ok(manifest)
     }
 
-    /// Whether a reader gets from the start to the end. At an offset that no segment holds, or
-    /// among chapters out of order, it would go round for ever.
+    /// Whether a reader can get from the start to the end. It would loop for ever at an offset that
+    /// no segment holds, or if the files of aborted transactions were out of order.
     fn is_consistent(&self) -> bool {
         let (segments, index_files) = (&self.segments, &self.aborted.index_files);
         (segments.first()).is_some_and(|first| (Offset(0)..=self.start).contains(&first.base))

@@ -33,9 +33,9 @@ struct Producer {
     next: Option<Sequence>,
     /// By this node's clock, so that records with old timestamps don't expire their producer.
     last_seen: Timestamp,
-    /// Of its last batch or marker.
+    /// The timestamp of its last batch or marker.
     timestamp: Timestamp,
-    /// The latest to have written a marker for it.
+    /// The epoch of the latest coordinator that wrote a marker for it.
     coordinator_epoch: Option<i32>,
     /// Its last batches in this epoch, oldest first. Where producers are many, most send one.
     recent: SmallVec<[RecentBatch; 1]>,
@@ -67,11 +67,11 @@ pub struct ProducerState {
     pub id: ProducerId,
     /// Its latest epoch.
     pub epoch: ProducerEpoch,
-    /// That of its last record in this epoch.
+    /// The sequence of its last record in this epoch.
     pub last_sequence: Option<Sequence>,
-    /// That of its last batch or marker.
+    /// The timestamp of its last batch or marker.
     pub last_timestamp: Timestamp,
-    /// The latest coordinator to have written a marker for it.
+    /// The epoch of the latest coordinator that wrote a marker for it.
     pub coordinator_epoch: Option<i32>,
 }
 
@@ -113,8 +113,8 @@ impl Producers {
         self.resident.keys().filter_map(|&id| self.state(id))
     }
 
-    /// Whether this may be one of the remembered batches of a producer. A replica that copies the log
-    /// must meet all of them, or it would not know their retries.
+    /// Whether this may be one of the remembered batches of a producer. A replica that copies the
+    /// log must get all of them, or it would not recognise their retries.
     pub(crate) fn may_remember(&self, header: &BatchHeader) -> bool {
         let (Some(sender), Some(_)) = (header.producer(), header.base_sequence()) else {
             return false;
@@ -134,8 +134,8 @@ impl Producers {
         self.resident.len()
     }
 
-    /// Decides on a batch from a client: refused, new, or the retry of the one returned. A batch
-    /// without a sequence is the broker's own, and always new.
+    /// Checks a batch from a client. Gives an error, none for a new batch, or the original of a
+    /// retry. A batch without a sequence is the broker's own, and always new.
     #[inline]
     pub(crate) fn check(&self, header: &BatchHeader) -> Result<Option<Appended>, AppendError> {
         let (Some(sender), Some(found)) = (header.producer(), header.base_sequence()) else {
@@ -202,7 +202,7 @@ impl Producers {
             return;
         }
         let first = header.base_sequence();
-        // A leader accepts an older epoch only if the batches of the newer one were cut.
+        // A leader accepts an older epoch only if the batches of the newer one were truncated.
         if producer.epoch < sender.epoch || producer.epoch > sender.epoch && first.is_some() {
             (producer.epoch, producer.next) = (sender.epoch, None);
             producer.recent.clear();
@@ -248,9 +248,9 @@ impl Producers {
 
     /// Undoes the batches from `end` on, so that their producers can send them again.
     ///
-    /// The older batches that they pushed out are not brought back: a producer sends a sixth batch
-    /// only once the first is acknowledged, so it never retries those. Nor is the epoch that a
-    /// marker raised: the coordinator has fenced the old one, whatever becomes of the marker.
+    /// The older batches that they pushed out are not restored: a producer sends a sixth batch only
+    /// once the first is acknowledged, so it never retries those. An epoch that a marker raised
+    /// stays too: the coordinator has fenced the old one, even if the marker is truncated.
     pub(crate) fn truncate(&mut self, end: Offset) {
         self.spill.truncate(end);
         for producer in self.resident.values_mut() {
@@ -261,7 +261,7 @@ impl Producers {
         }
     }
 
-    /// What reading the log from `start` on would not tell: the remembered batches before it.
+    /// Keeps only what cannot be learnt by reading the log from `start` on.
     pub(crate) fn before(mut self, start: Offset) -> Self {
         self.truncate(start);
         (self.resident).retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());

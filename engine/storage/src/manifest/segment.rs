@@ -35,7 +35,7 @@ impl Damage {
 pub(crate) struct Segment {
     pub(crate) base: Offset,
     pub(crate) end: BatchBoundary,
-    /// Random, and drawn anew when bytes are replaced, so that no stale index or handle is used.
+    /// Random, and changed whenever bytes are replaced, so that no stale index or handle is used.
     pub(crate) version: u64,
     /// The largest timestamp in its first batch, or -1.
     pub(crate) first_timestamp: Timestamp,
@@ -78,7 +78,7 @@ impl Segment {
         self.end.position
     }
 
-    /// The time that retention goes by.
+    /// The time that retention uses.
     pub(crate) fn latest_time(&self) -> Timestamp {
         Timestamp::from_wire(self.end.max_timestamp.0).unwrap_or(self.last_append)
     }
@@ -157,7 +157,8 @@ impl Segment {
             .extend((good.offset < end).then_some(Damage { from: good, to }));
     }
 
-    /// Writes it as it was when it ended at `end`, but for `stable`, which is seldom worth it.
+    /// Writes it as it was when it ended at `end`. The manifest writes `stable`, which seldom
+    /// differs from `base`.
     pub(super) fn encode(&self, end: BatchBoundary, out: &mut Vec<u8>) {
         out.put_i64_le(self.base.0);
         end.encode(out);

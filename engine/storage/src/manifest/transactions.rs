@@ -1,7 +1,7 @@
 //! The transactions of a log that are not decided yet, and so its last stable offset.
 //!
 //! A transaction opens with its first batch and ends with a marker. It is *decided* only once that
-//! marker is below the high watermark: until then a new leader may cut the marker off.
+//! marker is below the high watermark: until then a new leader may truncate the marker.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,7 +20,7 @@ pub struct OpenTransaction {
     pub epoch: ProducerEpoch,
 }
 
-/// A transaction whose marker may yet be cut.
+/// A transaction whose marker may still be truncated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct EndedTransaction {
     producer: ProducerId,
@@ -31,7 +31,7 @@ struct EndedTransaction {
 /// What is known of the transactions may be wrong, until the log has been read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Uncertainty {
-    /// What happened before this offset is beyond doubt.
+    /// What happened before this offset is certain.
     pub(crate) at: Offset,
     /// No transaction that was undecided there began before this.
     pub(crate) from: Offset,
@@ -42,11 +42,11 @@ pub(crate) struct Transactions {
     open: BTreeMap<ProducerId, OpenTransaction>,
     /// In the order of their markers.
     ended: VecDeque<EndedTransaction>,
-    /// The first offsets of both kinds.
+    /// The first offsets of the open and the ended ones.
     undecided: BTreeSet<Offset>,
     /// One past the marker of the last one that was decided, and so forgotten.
     decided_to: Offset,
-    /// Whether the log ever had a transaction. If not, no doubt holds its readers back.
+    /// Whether the log ever had a transaction. If not, an uncertainty does not hold readers back.
     pub(crate) used: bool,
     uncertainty: Option<Uncertainty>,
 }
@@ -81,13 +81,14 @@ impl Transactions {
             .min()
     }
 
-    /// As [`Self::first_undecided`], but no later than `offset`, and even if a doubt is idle.
+    /// As [`Self::first_undecided`], but no later than `offset`. An uncertainty counts even if the
+    /// log never had a transaction.
     pub(crate) fn stable_at(&self, offset: Offset) -> Offset {
         let uncertain = self.uncertainty.map(|uncertainty| uncertainty.from);
         (self.undecided.first().copied().into_iter().chain(uncertain)).fold(offset, Offset::min)
     }
 
-    /// Takes in a transactional batch, and gives the transaction that it aborts.
+    /// Records a transactional batch, and gives the transaction that it aborts.
     pub(crate) fn record(
         &mut self,
         header: &BatchHeader,
@@ -139,7 +140,7 @@ impl Transactions {
     }
 
     /// Undoes the batches from `end` on. No transaction that was undecided there began before
-    /// `stable`, which matters if the cut takes a marker that was committed.
+    /// `stable`, which matters if a marker below the high watermark is truncated.
     pub(crate) fn truncate(&mut self, end: Offset, stable: Offset) {
         self.undo(end);
         if self.decided_to > end
@@ -177,7 +178,7 @@ impl Transactions {
         });
     }
 
-    /// Becomes what reading the log again has `found`.
+    /// Replaces the state with what was `found` by reading the log again.
     pub(crate) fn replace(&mut self, found: Self) {
         let sure_to = self
             .uncertainty

@@ -40,7 +40,7 @@ pub struct Examination {
 /// One partition, as a start would leave it.
 #[derive(Debug)]
 pub struct ExaminedLog {
-    /// Its topic's name, cut short if that is very long.
+    /// Its topic's name, shortened if that is very long.
     pub topic: String,
     /// Which partition it is.
     pub partition: PartitionId,
@@ -52,7 +52,7 @@ pub struct ExaminedLog {
     pub segments: usize,
     /// Their size.
     pub bytes: u64,
-    /// Whether a start would report that it may lack something, as after cutting a torn tail.
+    /// Whether a start would report that it may lack records, as after truncating a torn tail.
     pub is_suspect: bool,
     /// What was flushed and cannot be read.
     pub damage: Vec<DamagedRange>,

@@ -16,7 +16,7 @@ use crate::open_error::OpenError;
 pub(super) struct Replay {
     /// Each log's entries in order, with their rounds.
     pub(super) entries: BTreeMap<LogId, Vec<(u64, JournalEntry)>>,
-    /// Whether a round is gone that may have been flushed. Nothing tells whose entries it held.
+    /// Whether a round is lost that may have been flushed. It is unknown whose entries it held.
     pub(super) has_hole: bool,
 }
 
@@ -34,7 +34,7 @@ pub(super) async fn read(
             salt,
         ));
     }
-    // Files are filled one after the other, so those before the one with the floor are spent.
+    // Files are filled one after the other, so those before the one with the floor are obsolete.
     let with_floor = firsts
         .iter()
         .flatten()

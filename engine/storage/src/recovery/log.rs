@@ -18,16 +18,16 @@ use crate::scan::{ScanResult, Scanner, log_damage, open_segment};
 const WINDOW: usize = 1 << 20;
 const INDEX_INTERVAL: u64 = 64 << 10;
 
-/// One log on its way through recovery.
+/// The recovery of one log.
 ///
-/// [`Recovery::inspect`] destroys nothing, so that a loss can be put on record before
+/// [`Recovery::inspect`] destroys nothing, so that a loss can be recorded before
 /// [`Recovery::apply`] removes the evidence.
 pub(super) struct Recovery {
     pub(super) manifest: LogManifest,
     /// Whether it may lack something that was flushed.
     pub(super) lost: bool,
     directory: PathBuf,
-    /// Whether no checkpoint knows it, so that its files are all there is to go by.
+    /// Whether no checkpoint lists it, so that it is rebuilt from its files alone.
     rebuilding: bool,
     /// The lengths of its `.log` files.
     files: BTreeMap<Offset, u64>,
@@ -144,7 +144,7 @@ impl Recovery {
                 Some(_) => {}
             }
         }
-        // Without a file, even the directory may be gone.
+        // If the log has no file, its directory may be missing too.
         if changed && !self.files.is_empty() {
             disk.flush_dir(&self.directory).await?;
         }
@@ -216,8 +216,8 @@ impl Recovery {
         })
     }
 
-    /// Notices if a segment of the checkpoint is too short, or if its damage has been put right,
-    /// say from a backup. Other damage is found when it is read.
+    /// Notices if a segment of the checkpoint is too short, or if its damage is gone, for example
+    /// after a restore from a backup. Other damage is found when it is read.
     async fn verify(&mut self, host: &Host, number: usize) -> io::Result<()> {
         let segment = &mut self.manifest.segments[number];
         let (base, mut suspects) = (segment.base, std::mem::take(&mut segment.damage));
@@ -235,7 +235,7 @@ impl Recovery {
                 ..self.scanner(host, base, damage.to.position).await?
             };
             while let ScanResult::Batches(range) = scanner.read(damage.from, WINDOW).await? {
-                // What was put back may be from before a compaction.
+                // The restored batches may be from before a compaction.
                 self.manifest.cleaned.to = self.manifest.cleaned.to.min(damage.from.offset);
                 damage.from = range.end;
             }
@@ -292,7 +292,7 @@ impl Recovery {
         Ok(())
     }
 
-    /// Takes in the batches that follow the last segment's end. Says whether there may be more.
+    /// Adds the batches that follow the last segment's end. Says whether there may be more.
     async fn read_past_end(&mut self, host: &Host) -> io::Result<bool> {
         let active = self.manifest.active();
         let (base, len) = (
@@ -323,7 +323,7 @@ impl Recovery {
             return Ok(false);
         }
 
-        // What was flushed is never cut. It stays, as damage, up to the next good batch.
+        // What was flushed is never truncated. It stays, as damage, up to the next good batch.
         let last = next.map_or(self.flushed, |next| next.min(self.flushed));
         let known = self
             .boundaries
@@ -352,7 +352,7 @@ impl Recovery {
         Ok(true)
     }
 
-    /// Takes in good batches, and says whether anything but zeros follows them.
+    /// Adds good batches to the manifest, and says whether anything but zeros follows them.
     async fn read_batches(&mut self, host: &Host, scanner: &Scanner) -> io::Result<bool> {
         let now = Timestamp(host.clock.unix_millis());
         loop {

@@ -1,10 +1,11 @@
 //! Bringing a data directory from wherever the last run left it to one checkpoint and no journal.
 //!
-//! Every step can be repeated, so a crash in here is one more crash. Writing the new base
-//! checkpoint is the last, and retires all journals and shard checkpoints at once.
+//! Every step can be repeated, so a crash during recovery does no harm. The last step writes the
+//! new base checkpoint, which retires all journals and shard checkpoints at once.
 //!
 //! This is also how files migrate: any released version is read, and only the newest is written.
-//! The status goes first, so an earlier release refuses the directory before it meets any new file.
+//! The status is written first, so an earlier release refuses the directory before it meets any new
+//! file.
 
 pub(crate) mod examine;
 mod journal;
@@ -59,7 +60,7 @@ pub(crate) async fn set_aside(disk: &dyn Disk, layout: &Layout, name: &LogName) 
     flush_dir(disk, layout.root()).await?;
     if if_present(disk.rename(&layout.log(name), &target).await)?.is_some() {
         tracing::warn!(
-            "this is not a replica that the node has now, so it is set aside: {target:?}"
+            "the node no longer has this replica, so its files were set aside in {target:?}"
         );
     }
     flush_dir(disk, &layout.set_aside()).await?;
@@ -115,7 +116,7 @@ async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> 
     for path in common.into_iter().chain(is_main.then(|| layout.metadata())) {
         disk.create_dir(&path).await?;
     }
-    // Any of its ancestors may be new too. One that this user cannot open is not.
+    // Any of its ancestors may be new too. One that this user cannot open is not new.
     for path in layout.root().ancestors() {
         let path = if path.as_os_str().is_empty() {
             Path::new(".")
@@ -201,7 +202,8 @@ async fn next_status(
         .iter()
         .any(|entry| layout.failure().ends_with(&entry.name));
     let closed = last.shards.values().all(|shard| shard.header.closed);
-    // A disk that fails can't always take the note of its failure, but it must be mounted again.
+    // A failing disk cannot always record its failure. But it then has to be mounted again, which
+    // changes the mount id.
     let same_mount =
         mount_id.is_some() && (earlier.boot_id, earlier.mount_id) == (boot_id, mount_id);
     let survived = !failed && last.is_whole && (closed || same_mount);
@@ -304,7 +306,7 @@ async fn inspect_all(
     Ok(logs)
 }
 
-/// Cuts, flushes and removes files, and leaves one log for each partition.
+/// Truncates, flushes and removes files, and leaves one log for each partition.
 async fn apply(
     host: &Host,
     layout: &Layout,

@@ -1,4 +1,5 @@
-//! The file that names a data directory, and remembers bad news until it has been passed on.
+//! The file that identifies a data directory. It remembers losses and unclean stops until the
+//! controller has been told of them.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -34,7 +35,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    /// That of a new directory.
+    /// The status of a new directory.
     pub(crate) fn new(id: Uuid, boot_id: u128, mount_id: Option<u64>) -> Self {
         Self {
             id,

@@ -17,7 +17,7 @@ const TICK: Duration = Duration::from_millis(500);
 const SHRINK_DELAY: Duration = Duration::from_secs(60);
 /// A log's directory, and the blocks that its next write leaves partly empty.
 const BYTES_PER_LOG: u64 = 3 * BLOCK as u64;
-/// A file system that states no size has room until it refuses a write.
+/// A file system that states no size counts as having space until it refuses a write.
 const UNSTATED: Space = Space {
     total: 1 << 60,
     available: 1 << 60,
@@ -60,14 +60,14 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
         headroom = None;
     }
     if lacking > 0 && headroom.is_none() {
-        // That lessens the need, which may be all that is wrong.
+        // A drain makes the spare file's required size smaller, which may be enough.
         env.drain.request_if_any();
     }
     env.io.set_low_space(root, headroom.is_none());
 
     let share = headroom.unwrap_or(0) / env.directory.shards() as u64;
     if spare.is_wanted {
-        // The file is twice this, and may take half of what is left.
+        // The spare file is twice this size, and may take half of the free space.
         let most = (share + spare.size) as usize / 4;
         let affordable = 1 << most.max(least_ahead(env)).ilog2();
         env.disk_space.affordable.set(affordable);
@@ -109,7 +109,7 @@ impl SpareFile {
                 holds_until_dirty: usize::MAX,
             };
         }
-        // Well ahead of what is unwritten, so that the file has grown before that catches up.
+        // Well above the unwritten bytes, so that the file has grown before they reach its size.
         let (dirty, config) = (&env.cache.dirty, &env.config);
         let ahead = (2 * dirty.used()).max(least_ahead(env)).next_power_of_two();
         let limit = env.dirty_limit();
@@ -146,7 +146,7 @@ impl SpareFile {
         }
     }
 
-    /// Says whether there was room.
+    /// Says whether the disk had the space.
     async fn resize(&mut self, env: &StoreEnv, size: u64) -> bool {
         let (path, old) = (env.layout().spare(env.shard), self.size);
         let resize = async {
@@ -155,7 +155,7 @@ impl SpareFile {
                 return file.set_size(size).await;
             }
             match reserve(&*file, old, size - old).await {
-                // It may have taken all that there was.
+                // The failed attempt may have taken all the free space.
                 Err(error) if is_full(&error) => file.set_size(old).await.and(Err(error)),
                 Err(error) => Err(error),
                 Ok(()) => {

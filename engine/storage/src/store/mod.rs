@@ -108,12 +108,12 @@ impl Store {
         work.await;
     }
 
-    /// Takes the place of [`StoreConfig::compaction_interval`], for the pause under way too.
+    /// Replaces [`StoreConfig::compaction_interval`], for the pause under way too.
     pub fn set_compaction_interval(&self, interval: Duration) {
         self.compaction_backoff.set(interval);
     }
 
-    /// Takes the place of [`StoreConfig::producer_expiry`].
+    /// Replaces [`StoreConfig::producer_expiry`].
     pub fn set_producer_expiry(&self, expiry: Duration) {
         self.producer_expiry.set(expiry);
     }
@@ -155,7 +155,7 @@ impl Store {
         log
     }
 
-    /// Deletes one of [`DataDir::partitions`], durably. Its files go in the background.
+    /// Deletes one of [`DataDir::partitions`], durably. Its files are removed in the background.
     pub async fn delete(&self, partition: PartitionId) {
         if let Some(manifest) = self.env.directory.claim(partition) {
             self.env
@@ -185,7 +185,7 @@ impl Store {
         &self.env.directory
     }
 
-    /// Gives up on a disk that has reported no error to this store, as if it had.
+    /// Makes the store fail, as if its disk had reported an error.
     pub fn fail(&self, reason: &str) {
         if !self.env.io.failure.has_happened() {
             self.env.io.fail(reason);
@@ -197,20 +197,20 @@ impl Store {
         self.env.io.failure.unless(pending::<()>()).await;
     }
 
-    /// Whether to take more appends. It depends only on this node's own disk, never on readers.
-    /// A full or failed disk counts as room, so that producers are refused instead of left waiting.
+    /// Whether to take more appends. It depends only on this node's own disk, never on readers. It
+    /// is true for a full or failed disk, so that producers are refused instead of left waiting.
     #[inline]
     pub fn has_room(&self) -> bool {
         self.env.has_capacity()
     }
 
-    /// Completes once the store [has room](Self::has_room).
+    /// Completes once [`Self::has_room`] is true.
     pub async fn room(&self) {
         let drained = self.env.cache.drained.until(|| self.has_room());
         self.env.unless_failed(drained).await;
     }
 
-    /// Whether appends are refused for want of disk.
+    /// Whether appends are refused because the disk is full.
     pub fn is_full(&self) -> bool {
         self.env.io.is_full()
     }
@@ -237,7 +237,7 @@ impl Store {
     }
 
     /// Stops cleanly: refuses appends, and puts everything in flushed segments. Open no log after
-    /// this. On a full disk it waits for room; giving up on it is as safe as a crash.
+    /// this. On a full disk it waits for space; dropping the future is as safe as a crash.
     pub async fn close(&self) {
         self.env.unless_failed(pin!(self.shut_down())).await;
     }

@@ -56,7 +56,7 @@ fn choose(logs: Vec<Rc<Log>>, limit: usize) -> Option<(Timestamp, Vec<Rc<Log>>)>
     let idle = |times: &[Timestamp]| times.iter().filter(|&&it| it <= time).count();
     let logs = (shares.into_iter()).map(|(log, share)| (log, idle(&times[share])));
     let mut logs = Vec::from_iter(logs);
-    // Each log writes a file of its own, so those go first that have the most to put in it.
+    // Each log writes its own file, so the logs with the most idle producers go first.
     logs.sort_by_key(|&(_, idle)| Reverse(idle));
     let mut left = times.len();
     let needed = logs.into_iter().map_while(|(log, idle)| {

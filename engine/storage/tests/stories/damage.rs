@@ -1,4 +1,4 @@
-//! Flushed bytes that go bad are neither served nor cut, and a replica's can take their place.
+//! Damaged flushed bytes are neither served nor truncated, and a replica's can replace them.
 
 use skidway_records::{CheckedBatch, HEADER_SIZE, Offset};
 use skidway_sim::PowerLoss;

@@ -247,7 +247,7 @@ impl Model {
             8 => Change::Reset(Offset(self.rng.i64(0..log.end().0 + 20))),
             _ => Change::Delete,
         };
-        // Whatever follows a cut is in a new epoch, as it is in a cluster.
+        // Whatever follows a truncation is in a new epoch, as it is in a cluster.
         self.epoch.0 += 1;
         let finished = Rc::new(Cell::new(false));
         self.partitions[index as usize].change = Some((change, Rc::clone(&finished)));

@@ -142,7 +142,7 @@ fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
     assert_eq!(node.log(1).end(), Offset(CROWD));
 }
 
-/// A log whose crowd is on disk, and whose batches are all deleted.
+/// A log whose many producers are on disk, and whose batches are all deleted.
 fn crowd_without_batches(seed: u64) -> Node {
     let node = Node::new(seed);
     crowd(&node, 0);

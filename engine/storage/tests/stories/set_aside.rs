@@ -1,4 +1,4 @@
-//! Keeping a copy of records before they are cut.
+//! Keeping a copy of records before they are truncated.
 
 use skidway_records::Offset;
 use skidway_sim::PowerLoss;

@@ -17,16 +17,16 @@ struct JournalSpan {
 
 #[derive(Debug)]
 pub(super) struct Progress {
-    /// All before this is in the journal or the segments, and outlives the process.
+    /// All before this is in the journal or the segments, and survives a crash of the process.
     pub(super) written: Offset,
-    /// All before this outlives a loss of power.
+    /// All before this survives a loss of power.
     pub(super) flushed: Offset,
     /// All before this has been given to one of the routes.
     pub(super) submitted: Offset,
     /// The bytes after `submitted`.
     pub(super) pending: usize,
     pub(super) flush_wanted: Offset,
-    /// What the journal has been told of `flushed`.
+    /// The value of `flushed` that the journal last recorded, in a *mark*.
     pub(super) marked: Offset,
     /// Covers the transactional batches that are not flushed.
     pub(super) transactional: Range<Offset>,
@@ -55,7 +55,7 @@ impl Progress {
         self.transactional.end = offsets.end;
     }
 
-    /// `written`, short of any transactional batch that is not flushed.
+    /// `written`, but not past a transactional batch that is not flushed.
     #[inline]
     pub(super) fn counts_as_written(&self) -> Offset {
         match self.flushed < self.transactional.end {
@@ -95,7 +95,7 @@ impl Progress {
         Some(self.spans[after.checked_sub(1)?].round).filter(|_| self.flushed < self.flush_wanted)
     }
 
-    /// Takes in how far the segments and the journal have got. Says whether anything moved.
+    /// Notes how far the segments and the journal have got. Says whether anything moved.
     pub(super) fn advance(
         &mut self,
         stored: Offset,

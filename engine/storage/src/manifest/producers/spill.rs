@@ -38,7 +38,7 @@ pub(crate) struct SpillFile {
     last_id: ProducerId,
     /// The earliest batch that it remembers.
     pub(crate) from: Offset,
-    /// Where the log ended when it was written, or where it has since been cut.
+    /// Where the log ended when the file was written, or where it has since been truncated.
     pub(crate) end: Offset,
     /// When any of its producers last wrote.
     pub(crate) last_seen: Timestamp,
@@ -57,7 +57,7 @@ impl SpillFile {
             && (files.array_windows()).all(|[one, next]| one.last_id < next.first_id)
     }
 
-    /// The producers in its `body`, without what has been cut or has expired since.
+    /// The producers in its `body`, without what has been truncated or has expired since.
     pub(crate) fn decode_body(&self, mut body: Bytes) -> Result<Producers, Malformed> {
         let mut producers = Producers::decode(&mut body)?;
         producers.truncate(self.end);
@@ -330,7 +330,7 @@ mod tests {
         bodies: Vec<Bytes>,
         reference: Producers,
         log: Vec<BatchHeader>,
-        /// No cut reaches below this, as none reaches what is acknowledged.
+        /// No truncation reaches below this, as none reaches what is acknowledged.
         committed: usize,
     }
 
@@ -403,7 +403,7 @@ mod tests {
             for sequence in 0..next + 2 {
                 let header = batch(id, sequence, self.log.len());
                 let expected = self.reference.check(&header);
-                // After a cut, a file may still know an old batch that memory had dropped.
+                // After a truncation, a file may still know an old batch that memory had dropped.
                 if expected.is_ok() || sequence >= next {
                     assert_eq!(self.spilling.check(&header), expected);
                 } else {

@@ -1,4 +1,4 @@
-//! Random transactions, cuts and restarts, checked against a list of what was appended.
+//! Random transactions, truncations and restarts, checked against a list of what was appended.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +26,7 @@ struct Model {
 }
 
 impl Model {
-    /// How the write at `offset` stands when all before `committed` is.
+    /// The outcome of the write at `offset`, with the high watermark at `committed`.
     fn outcome(&self, offset: usize, committed: usize) -> Option<Outcome> {
         let Event::Write(Some(id), _) = self.events[offset] else {
             return Some(Outcome::Commit);
