@@ -23,7 +23,7 @@ const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct DataDirs {
     /// The main one first.
     opened: Vec<DataDir>,
-    roster: Roster,
+    locations: Roster,
 }
 
 impl DataDirs {
@@ -46,9 +46,9 @@ impl DataDirs {
             }
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
-        let roster = read_replica_locations(host, &main, &others).await?;
+        let locations = read_replica_locations(host, &main, &others).await?;
         let main = main.recover(unlimited, shards, true).await?;
-        if roster.is_none() && !others.is_empty() {
+        if locations.is_none() && !others.is_empty() {
             Roster::create(&*host.disk, main.layout()).await?;
         }
 
@@ -87,8 +87,8 @@ impl DataDirs {
         for error in unusable {
             tracing::error!("going on without a data directory: {error}");
         }
-        let roster = roster.unwrap_or_default();
-        Ok(Self { opened, roster })
+        let locations = locations.unwrap_or_default();
+        Ok(Self { opened, locations })
     }
 
     /// The one that holds the metadata. The node ends if it fails.
@@ -103,12 +103,15 @@ impl DataDirs {
 
     /// Which replicas are in which directory, as the last run left it.
     pub fn roster(&self) -> &Roster {
-        &self.roster
+        &self.locations
     }
 
     /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
-    pub async fn save_roster(&self, host: &Host, roster: &Roster) {
-        let (io, encoded) = (Io::new(host.clone(), self.main().clone()), roster.encode());
+    pub async fn save_roster(&self, host: &Host, locations: &Roster) {
+        let (io, encoded) = (
+            Io::new(host.clone(), self.main().clone()),
+            locations.encode(),
+        );
         for copy in &mirror::copies(&self.main().layout().replica_locations()) {
             let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
             io.retry("write", copy, write).await;
@@ -141,21 +144,21 @@ impl DataDirs {
     /// failed, is an old copy or lacks them. Call this before any log is opened.
     pub fn lost(&self) -> Vec<PartitionId> {
         let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
-        for (&id, holdings) in &self.roster.0 {
+        for (&id, replicas) in &self.locations.0 {
             let dir = self.opened.iter().find(|dir| dir.id() == id);
             let is_latest = |dir: &DataDir| dir.generation() >= self.main().generation();
-            let sound = dir.filter(|dir| !holdings.has_failed && is_latest(dir));
-            let found = sound.map(DataDir::partitions).unwrap_or_default();
+            let usable = dir.filter(|dir| !replicas.has_failed && is_latest(dir));
+            let found = usable.map(DataDir::partitions).unwrap_or_default();
             let is_lost = |partition: &&PartitionId| found.binary_search(partition).is_err();
-            lost.extend(holdings.partitions.iter().filter(is_lost));
+            lost.extend(replicas.partitions.iter().filter(is_lost));
         }
         lost.into_iter().collect()
     }
 
     /// The partitions whose recorded directory is absent.
     pub fn offline(&self) -> Vec<PartitionId> {
-        let absent =
-            (self.roster.0.iter()).filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
+        let absent = (self.locations.0.iter())
+            .filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
         absent.flat_map(|(_, it)| it.partitions.clone()).collect()
     }
 
@@ -202,9 +205,9 @@ async fn read_replica_locations(
 ) -> Result<Option<Roster>, OpenError> {
     let [first, second] = mirror::copies(&main.layout.replica_locations());
     if main.has(&first) || main.has(&second) {
-        let roster = Roster::read(&*host.disk, &main.layout).await?;
-        if roster.is_some() {
-            return Ok(roster);
+        let locations = Roster::read(&*host.disk, &main.layout).await?;
+        if locations.is_some() {
+            return Ok(locations);
         }
     }
     if main.has(&second) {

@@ -63,11 +63,11 @@ impl Roster {
     pub(crate) fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         out.put_u32_le(self.0.len() as u32);
-        for (directory, holdings) in &self.0 {
+        for (directory, replicas) in &self.0 {
             out.put_u128(directory.as_u128());
-            out.put_u8(holdings.has_failed.into());
-            out.put_u32_le(holdings.partitions.len() as u32);
-            for partition in &holdings.partitions {
+            out.put_u8(replicas.has_failed.into());
+            out.put_u32_le(replicas.partitions.len() as u32);
+            for partition in &replicas.partitions {
                 out.put_u128(partition.topic.0.as_u128());
                 out.put_i32_le(partition.index);
             }
@@ -86,11 +86,11 @@ impl Roster {
         };
         let directories = decode_list(&mut bytes, |bytes| {
             let directory = Uuid::from_u128(bytes.try_get_u128()?);
-            let holdings = Holdings {
+            let replicas = Holdings {
                 has_failed: bytes.try_get_u8()? != 0,
                 partitions: decode_list(bytes, partition)?,
             };
-            Ok((directory, holdings))
+            Ok((directory, replicas))
         });
         directories.map(Self)
     }

@@ -12,7 +12,7 @@ use crate::config::StoreConfig;
 
 /// How long a range stays in memory once it is on disk, unless memory is short.
 const LIFETIME: Duration = Duration::from_secs(10);
-const MOST_READ_AHEAD: usize = 128 << 20;
+const MAX_READ_AHEAD: usize = 128 << 20;
 
 /// Holds cached ranges of batches.
 pub(crate) trait Evict {
@@ -49,7 +49,7 @@ impl Cache {
             memory: Budget::pooled(config.memory),
             dirty: Budget::new(config.memory / 2),
             clean: Budget::new(config.cache_bytes),
-            cold: Budget::new((config.memory / 8).min(MOST_READ_AHEAD)),
+            cold: Budget::new((config.memory / 8).min(MAX_READ_AHEAD)),
             drained: Signal::default(),
             clean_ranges: RefCell::default(),
             cold_ranges: RefCell::default(),

@@ -18,19 +18,19 @@ pub(crate) struct TxnIndexCache(RefCell<VecDeque<(TxnIndexKey, Rc<[AbortedTxn]>)
 
 impl TxnIndexCache {
     pub(crate) fn get(&self, id: TxnIndexKey) -> Option<Rc<[AbortedTxn]>> {
-        let mut held = self.0.borrow_mut();
-        let index = held.iter().rposition(|(known, _)| *known == id)?;
-        let (_, entries) = held.remove(index)?;
-        held.push_back((id, Rc::clone(&entries)));
+        let mut cached = self.0.borrow_mut();
+        let index = cached.iter().rposition(|(known, _)| *known == id)?;
+        let (_, entries) = cached.remove(index)?;
+        cached.push_back((id, Rc::clone(&entries)));
         Some(entries)
     }
 
     pub(crate) fn insert(&self, id: TxnIndexKey, entries: Rc<[AbortedTxn]>) {
-        let mut held = self.0.borrow_mut();
-        if held.len() == CAPACITY {
-            held.pop_front();
+        let mut cached = self.0.borrow_mut();
+        if cached.len() == CAPACITY {
+            cached.pop_front();
         }
-        held.push_back((id, entries));
+        cached.push_back((id, entries));
     }
 
     pub(crate) fn clear(&self) {

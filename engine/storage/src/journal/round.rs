@@ -28,7 +28,7 @@ const CRC_COVERS: usize = 16;
 pub(crate) const HEADER: usize = 48;
 pub(crate) const ROW: usize = 40;
 /// No run has this many rounds, so a greater number comes from other bytes.
-const MOST_ROUNDS: u64 = 1 << 40;
+const MAX_ROUNDS: u64 = 1 << 40;
 
 /// Batches for one position in one segment, or none if the entry only updates `flushed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +96,7 @@ impl Round {
     pub(crate) fn number_at(bytes: &[u8], salt: u64) -> Option<u64> {
         let mut stamps = bytes.get(CRC_COVERS..HEADER)?;
         let numbers = [salt, !salt].map(|salt| stamps.get_u64_le().wrapping_sub(salt));
-        let possible = numbers.into_iter().filter(|&number| number < MOST_ROUNDS);
+        let possible = numbers.into_iter().filter(|&number| number < MAX_ROUNDS);
         possible.max()
     }
 

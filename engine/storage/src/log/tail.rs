@@ -14,7 +14,7 @@ use crate::manifest::Segment;
 
 /// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
 /// memory. With many partitions the chunks are therefore small, and little memory is unused.
-const FILLING: usize = 32 << 20;
+const TOTAL_OPEN_CHUNK_BYTES: usize = 32 << 20;
 
 struct TailRange {
     range: BatchRange,
@@ -39,23 +39,24 @@ impl Tail {
         env: &StoreEnv,
     ) -> bool {
         let (size, cache) = (header.size(), &env.cache);
-        let fits = |held: &&mut TailRange| {
-            held.range.segment == segment.base && held.range.remaining() >= size
+        let fits = |entry: &&mut TailRange| {
+            entry.range.segment == segment.base && entry.range.remaining() >= size
         };
-        if let Some(held) = self.0.back_mut().filter(fits) {
-            if !held.dirty {
-                (held.dirty, held._charge) = (true, cache.dirty.charge(held.range.capacity()));
+        if let Some(entry) = self.0.back_mut().filter(fits) {
+            if !entry.dirty {
+                (entry.dirty, entry._charge) = (true, cache.dirty.charge(entry.range.capacity()));
             }
-            held.range.push(header, body);
+            entry.range.push(header, body);
             return false;
         }
-        let doubled = self.0.back().map_or(0, |held| 2 * held.range.capacity());
-        let share = FILLING.min(cache.dirty.limit() / 8) / env.drain.busy_logs();
+        let doubled = self.0.back().map_or(0, |entry| 2 * entry.range.capacity());
+        let share = TOTAL_OPEN_CHUNK_BYTES.min(cache.dirty.limit() / 8) / env.drain.busy_logs();
         let wanted = doubled.min(share).min(env.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
-        let room = (wanted - wanted % size).max(size);
+        let capacity = (wanted - wanted % size).max(size);
         env.note_load();
-        let mut range = BatchRange::with_capacity(segment.base, segment.end, room, &cache.memory);
+        let mut range =
+            BatchRange::with_capacity(segment.base, segment.end, capacity, &cache.memory);
         range.push(header, body);
         let _charge = cache.dirty.charge(range.capacity());
         self.0.push_back(TailRange {
@@ -74,15 +75,15 @@ impl Tail {
             (Some(first), _) if first.range.first.offset > offset => self.0.len(),
             _ => self
                 .0
-                .partition_point(|held| held.range.end.offset <= offset),
+                .partition_point(|entry| entry.range.end.offset <= offset),
         };
-        self.0.range(first..).map(|held| &held.range)
+        self.0.range(first..).map(|entry| &entry.range)
     }
 
     /// The bytes of the segment at `base` at these `positions`, if they are all here.
     pub(super) fn slices(&self, base: Offset, positions: Range<u64>) -> Option<Vec<Bytes>> {
-        let is_before = |held: &TailRange| {
-            (held.range.segment, held.range.end.position) <= (base, positions.start)
+        let is_before = |entry: &TailRange| {
+            (entry.range.segment, entry.range.end.position) <= (base, positions.start)
         };
         let mut ranges = self.0.range(self.0.partition_point(is_before)..);
         let (mut pieces, mut next) = (Vec::new(), positions.start);
@@ -100,17 +101,17 @@ impl Tail {
 
     /// Counts the ranges up to `stored` as clean, and reports the first offset of each.
     pub(super) fn clean(&mut self, stored: Offset, cache: &Cache, mut report: impl FnMut(Offset)) {
-        let first = self.0.partition_point(|held| !held.dirty);
+        let first = self.0.partition_point(|entry| !entry.dirty);
         let ranges = self.0.range_mut(first..);
-        for held in ranges.take_while(|held| held.range.end.offset <= stored) {
-            (held.dirty, held._charge) = (false, cache.clean.charge(held.range.capacity()));
-            report(held.range.first.offset);
+        for entry in ranges.take_while(|entry| entry.range.end.offset <= stored) {
+            (entry.dirty, entry._charge) = (false, cache.clean.charge(entry.range.capacity()));
+            report(entry.range.first.offset);
         }
     }
 
     /// Drops the clean ranges up to the one that starts at `first`.
     pub(super) fn evict(&mut self, first: Offset) {
-        let is_due = |held: &mut TailRange| !held.dirty && held.range.first.offset <= first;
+        let is_due = |entry: &mut TailRange| !entry.dirty && entry.range.first.offset <= first;
         while self.0.pop_front_if(is_due).is_some() {}
         if self.0.is_empty() {
             self.0.shrink_to_fit();

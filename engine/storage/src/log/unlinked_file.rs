@@ -14,9 +14,9 @@ use crate::env::StoreEnv;
 
 /// How long one step may block the device, and the pause after it.
 const STEP_TIME: Duration = Duration::from_micros(500);
-const REST: Duration = Duration::from_millis(1);
+const PAUSE: Duration = Duration::from_millis(1);
 /// How often to check whether the store's own handles have closed. The pause doubles each time.
-const LOOKS: u32 = 6;
+const CHECKS: u32 = 6;
 
 /// A file that is kept open while its name is removed. Dropping it destroys nothing that is in use.
 pub(crate) struct UnlinkedFile {
@@ -34,9 +34,9 @@ impl UnlinkedFile {
         Some(Self { file, size })
     }
 
-    async fn is_ours_alone(&self, env: &StoreEnv) -> bool {
-        for look in 0..LOOKS {
-            env.host.sleep(REST * (1 << look)).await;
+    async fn has_no_other_user(&self, env: &StoreEnv) -> bool {
+        for check in 0..CHECKS {
+            env.host.sleep(PAUSE * (1 << check)).await;
             if self.file.is_unreachable().await.unwrap_or(false) {
                 return true;
             }
@@ -49,7 +49,7 @@ impl UnlinkedFile {
     pub(crate) async fn release(mut self, env: &StoreEnv) {
         let least = env.config.removal_step_bytes;
         let (mut step, mut appended) = (least, env.appended_bytes());
-        while self.size > 0 && !env.io.is_full() && self.is_ours_alone(env).await {
+        while self.size > 0 && !env.io.is_full() && self.has_no_other_user(env).await {
             let before = std::mem::replace(&mut appended, env.appended_bytes());
             self.size = self.size.saturating_sub(step.max(2 * (appended - before)));
             self.size -= self.size % least;

@@ -254,8 +254,8 @@ impl Producers {
     pub(crate) fn truncate(&mut self, end: Offset) {
         self.spill.truncate(end);
         for producer in self.resident.values_mut() {
-            while let Some(cut) = producer.recent.last().filter(|last| last.base >= end) {
-                producer.next = Some(cut.first);
+            while let Some(removed) = producer.recent.last().filter(|last| last.base >= end) {
+                producer.next = Some(removed.first);
                 producer.recent.pop();
             }
         }

@@ -33,7 +33,7 @@ pub(super) struct Recovery {
     files: BTreeMap<Offset, u64>,
     indexes: BTreeSet<Offset>,
     /// The files of the index of aborted transactions.
-    index_files: Vec<(Offset, SegmentFile)>,
+    txn_index_files: Vec<(Offset, SegmentFile)>,
     /// The files of producers.
     spill_files: Vec<(u64, PathBuf)>,
     /// The segments that gained batches beyond the checkpoint.
@@ -54,7 +54,7 @@ impl Recovery {
             rebuilding: false,
             files: BTreeMap::new(),
             indexes: BTreeSet::new(),
-            index_files: Vec::new(),
+            txn_index_files: Vec::new(),
             spill_files: Vec::new(),
             unflushed: BTreeSet::new(),
             boundaries: BTreeMap::new(),
@@ -119,7 +119,7 @@ impl Recovery {
                 .await?;
         }
         let listed = &self.manifest.aborted.index_files;
-        for &(base, kind) in &self.index_files {
+        for &(base, kind) in &self.txn_index_files {
             let is_listed = listed.binary_search_by_key(&base, |it| it.base).is_ok();
             if !is_listed || kind != SegmentFile::TxnIndex {
                 disk.remove_file(&self.path(base, kind)).await?;
@@ -157,7 +157,7 @@ impl Recovery {
 
     async fn list(&mut self, host: &Host) -> io::Result<()> {
         let entries = if_present(host.disk.list(&self.directory).await)?;
-        let mut drafts = Vec::new();
+        let mut replacements = Vec::new();
         for entry in entries.unwrap_or_default() {
             match SegmentFile::parse(&entry.name).filter(|_| !entry.is_dir) {
                 Some((base, SegmentFile::Log)) => {
@@ -167,9 +167,9 @@ impl Recovery {
                     self.indexes.insert(base);
                 }
                 Some((base, SegmentFile::Replacement(version))) => {
-                    drafts.push((base, version, entry.len))
+                    replacements.push((base, version, entry.len))
                 }
-                Some(index_file) => self.index_files.push(index_file),
+                Some(index_file) => self.txn_index_files.push(index_file),
                 None => {
                     if let Some(name) = parse_spill_file_name(&entry.name) {
                         (self.spill_files).push((name, self.directory.join(&entry.name)));
@@ -178,19 +178,19 @@ impl Recovery {
             }
         }
         // A compaction that is in the checkpoint is finished, and any other is dropped.
-        for (base, version, len) in drafts {
-            let draft = self.path(base, SegmentFile::Replacement(version));
+        for (base, version, len) in replacements {
+            let replacement = self.path(base, SegmentFile::Replacement(version));
             if self
                 .manifest
                 .unchanged(SegmentId { base, version })
                 .is_some()
             {
                 let target = self.path(base, SegmentFile::Log);
-                host.disk.rename(&draft, &target).await?;
+                host.disk.rename(&replacement, &target).await?;
                 self.files.insert(base, len);
                 self.unflushed.insert(base);
             } else {
-                host.disk.remove_file(&draft).await?;
+                host.disk.remove_file(&replacement).await?;
             }
         }
         if self.rebuilding

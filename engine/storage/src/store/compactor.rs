@@ -7,7 +7,7 @@ use skidway_host::{Host, Signal};
 
 use crate::log::OpenLogs;
 
-const LEAST_PAUSE: Duration = Duration::from_millis(10);
+const MIN_PAUSE: Duration = Duration::from_millis(10);
 
 /// The time between two passes, which may change during it.
 pub(super) struct Backoff {
@@ -31,7 +31,7 @@ impl Backoff {
 
     async fn wait(&self, host: &Host) {
         let start = host.now();
-        let end = || start + self.interval.get().max(LEAST_PAUSE);
+        let end = || start + self.interval.get().max(MIN_PAUSE);
         while host.before(end(), self.changed.next()).await.is_some() {}
     }
 }

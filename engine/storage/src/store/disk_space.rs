@@ -69,17 +69,17 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
     if spare.is_wanted {
         // The spare file is twice this size, and may take half of the free space.
         let most = (share + spare.size) as usize / 4;
-        let affordable = 1 << most.max(least_ahead(env)).ilog2();
+        let affordable = 1 << most.max(min_covered_bytes(env)).ilog2();
         env.disk_space.affordable.set(affordable);
     }
     env.disk_space.headroom.set(share);
     let allowance = (share / 2).max(env.config.chunk_bytes as u64);
     env.disk_space.allowance.set(allowance);
-    env.disk_space.max_dirty.set(need.holds_until_dirty);
+    env.disk_space.max_dirty.set(need.max_dirty);
 }
 
 /// The fewest unwritten bytes that the spare file is made for.
-fn least_ahead(env: &StoreEnv) -> usize {
+fn min_covered_bytes(env: &StoreEnv) -> usize {
     4 * env.config.chunk_bytes
 }
 
@@ -89,7 +89,7 @@ struct SpareSize {
     /// The part that a running store leaves to the next start.
     for_start: u64,
     /// With more unwritten bytes than this, it should be larger.
-    holds_until_dirty: usize,
+    max_dirty: usize,
 }
 
 struct SpareFile {
@@ -106,12 +106,14 @@ impl SpareFile {
             return SpareSize {
                 whole: 0,
                 for_start: 0,
-                holds_until_dirty: usize::MAX,
+                max_dirty: usize::MAX,
             };
         }
         // Well above the unwritten bytes, so that the file has grown before they reach its size.
         let (dirty, config) = (&env.cache.dirty, &env.config);
-        let ahead = (2 * dirty.used()).max(least_ahead(env)).next_power_of_two();
+        let ahead = (2 * dirty.used())
+            .max(min_covered_bytes(env))
+            .next_power_of_two();
         let limit = env.dirty_limit();
         let batches = ahead.min(limit).max(dirty.used()) as u64;
         let logs = BYTES_PER_LOG * env.drain.unsaved_logs() as u64;
@@ -124,7 +126,7 @@ impl SpareFile {
         SpareSize {
             whole: for_start + part(batches + journal_file_bytes),
             for_start,
-            holds_until_dirty: if ahead < limit { ahead / 2 } else { usize::MAX },
+            max_dirty: if ahead < limit { ahead / 2 } else { usize::MAX },
         }
     }
 

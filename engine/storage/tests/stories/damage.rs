@@ -56,7 +56,7 @@ fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() 
 }
 
 #[test]
-fn a_directory_that_is_gone_with_batches_after_the_checkpoint_is_damage_and_no_bar_to_a_start() {
+fn a_missing_directory_with_batches_after_the_checkpoint_is_damage_and_does_not_prevent_a_start() {
     let mut node = Node::new(2);
     let batches = node.produce(&node.log(0), 3, LARGE);
     node.sim.run_for(seconds(1));
@@ -154,7 +154,7 @@ fn a_missing_or_short_segment_is_reported_at_the_start_and_repaired_piece_by_pie
 }
 
 #[test]
-fn a_crash_at_any_step_of_a_repair_leaves_the_damage_or_the_cure() {
+fn a_crash_at_any_step_of_a_repair_leaves_the_log_damaged_or_repaired() {
     for steps in 0.. {
         let (mut node, batches) = stopped_with_batches(steps);
         node.disk().flip_bit(&node.segments()[2], 8 * 4000);

@@ -102,7 +102,7 @@ fn a_crash_is_remembered_over_a_clean_stop_until_it_is_acknowledged() {
 }
 
 #[test]
-fn bad_news_is_repeated_until_it_is_acknowledged() {
+fn a_loss_is_reported_until_it_is_acknowledged() {
     let mut node = Node::new(6);
     node.produce(&node.log(0), 2, LARGE);
     node.lose_power(skidway_sim::PowerLoss::KeepAll);

@@ -43,7 +43,7 @@ fn take_the_last_block(node: &Node) {
 }
 
 #[test]
-fn producers_stop_at_the_reserve_however_fast_they_are_and_only_vital_logs_go_on() {
+fn producers_stop_at_the_reserve_however_fast_they_are_and_only_internal_logs_go_on() {
     let mut node = node_with_a_reserve(1);
     let logs = Vec::from_iter((0..LOGS).map(|index| node.log(index)));
     for log in logs.iter().cycle() {

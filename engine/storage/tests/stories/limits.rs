@@ -33,7 +33,7 @@ fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
 }
 
 #[test]
-fn a_slow_disk_takes_away_room_but_a_slow_reader_does_not() {
+fn a_slow_disk_holds_back_appends_but_a_slow_reader_does_not() {
     let node = Node::new(2);
     let (log, store) = (node.log(0), node.store(0));
     let mut held = Vec::new();

@@ -222,7 +222,7 @@ impl Node {
 }
 
 /// Has `follower` begin where `leader` starts. Gives the size of each page of producers.
-pub(crate) async fn start_afresh(leader: &Log, follower: &Log) -> Vec<usize> {
+pub(crate) async fn reset_to_leader(leader: &Log, follower: &Log) -> Vec<usize> {
     let (mut cursor, mut staged) = (leader.first_producer_page(), <_>::default());
     let mut sizes = Vec::new();
     loop {

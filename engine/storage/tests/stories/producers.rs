@@ -9,7 +9,7 @@ use skidway_records::{
 };
 use skidway_storage::{AppendError, Compaction, Log};
 
-use crate::node::{Node, join, seconds, start_afresh};
+use crate::node::{Node, join, reset_to_leader, seconds};
 
 const CROWD: i64 = 100;
 
@@ -99,7 +99,7 @@ fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
 }
 
 #[test]
-fn a_spilled_batch_that_is_cut_can_be_sent_again() {
+fn a_spilled_batch_that_is_truncated_can_be_sent_again() {
     let mut node = Node::new(3);
     crowd(&node, 0);
     node.sim.block_on(node.log(0).truncate(Offset(10)));
@@ -169,7 +169,7 @@ fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
 fn a_replica_that_starts_afresh_is_told_of_every_producer_in_small_pages() {
     let mut node = crowd_without_batches(7);
     let (leader, follower) = (node.log(0), node.log(1));
-    let pages = node.sim.block_on(start_afresh(&leader, &follower));
+    let pages = node.sim.block_on(reset_to_leader(&leader, &follower));
     let most = 2 * node.config.producers_in_memory + node.config.producers_per_file;
     assert!(pages.iter().all(|&size| size < 62 * most), "{pages:?}");
     assert!(follower.producers().len() <= most);
@@ -196,7 +196,7 @@ fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
     let open = ValidBatch::trusted(open.finish());
     (leader.append(&open, LeaderEpoch(0), node.now(), true)).unwrap();
     node.sim.block_on(leader.advance_start(leader.end()));
-    node.sim.block_on(start_afresh(&leader, &follower));
+    node.sim.block_on(reset_to_leader(&leader, &follower));
     assert_eq!(follower.producer(id), Some(leader.producer(id).unwrap()));
 }
 
@@ -215,7 +215,7 @@ fn producers_that_are_spilled_between_two_pages_are_not_missed() {
                 (leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true)).unwrap();
             }
         };
-        let both = futures::future::join(start_afresh(&leader, &follower), look_up_all);
+        let both = futures::future::join(reset_to_leader(&leader, &follower), look_up_all);
         node.sim.block_on(both);
         crowd(&node, 1);
         assert_eq!(follower.end(), Offset(CROWD), "seed {seed}");

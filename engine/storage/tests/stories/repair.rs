@@ -78,12 +78,12 @@ async fn lend(log: &Log, from: Offset, purged_below: Offset) -> Option<Loan> {
     })
 }
 
-fn repair(node: &Node, borrower: i32, lender: i32) {
-    let (log, other) = (node.log(borrower), node.log(lender));
-    let mut lender = Lender::new(async |from, purged_below| lend(&other, from, purged_below).await);
+fn repair(node: &Node, damaged: i32, source: i32) {
+    let (log, other) = (node.log(damaged), node.log(source));
+    let mut source = Lender::new(async |from, purged_below| lend(&other, from, purged_below).await);
     assert!(!log.damage().is_empty());
     while let Some(damage) = log.damage().first() {
-        let repaired = log.repair_from(damage.start, &mut lender);
+        let repaired = log.repair_from(damage.start, &mut source);
         node.sim.block_on(repaired).unwrap();
     }
 }
@@ -104,7 +104,7 @@ fn live_keys(node: &Node, index: i32) -> Vec<String> {
 const LIVE: [&str; 5] = ["first", "fourth", "last", "second", "third"];
 
 #[test]
-fn a_lender_that_is_behind_does_not_bring_back_a_key_whose_tombstone_the_borrower_dropped() {
+fn a_source_that_is_behind_does_not_bring_back_a_key_whose_tombstone_the_damaged_log_dropped() {
     let mut node = replicas(1, false);
     lose_segment(&mut node, AHEAD, 0);
     repair(&node, AHEAD, BEHIND);
@@ -112,7 +112,7 @@ fn a_lender_that_is_behind_does_not_bring_back_a_key_whose_tombstone_the_borrowe
 }
 
 #[test]
-fn a_borrower_that_is_behind_does_not_keep_a_key_whose_tombstone_the_lender_dropped() {
+fn a_damaged_log_that_is_behind_does_not_keep_a_key_whose_tombstone_the_source_dropped() {
     let mut node = replicas(2, false);
     lose_segment(&mut node, BEHIND, 3);
     repair(&node, BEHIND, AHEAD);
@@ -122,15 +122,15 @@ fn a_borrower_that_is_behind_does_not_keep_a_key_whose_tombstone_the_lender_drop
 }
 
 #[test]
-fn a_loan_is_refused_if_tombstones_were_dropped_while_it_was_on_its_way() {
+fn a_repair_is_refused_if_tombstones_were_dropped_while_its_batches_were_on_their_way() {
     let mut node = replicas(3, true);
     lose_segment(&mut node, AHEAD, 0);
     let (log, other) = (node.log(AHEAD), node.log(BEHIND));
-    let mut lender = Lender::new(async |from, purged_below| {
+    let mut source = Lender::new(async |from, purged_below| {
         log.set_purged_below(Offset(5));
         lend(&other, from, purged_below).await
     });
-    let repaired = node.sim.block_on(log.repair_from(Offset(0), &mut lender));
+    let repaired = node.sim.block_on(log.repair_from(Offset(0), &mut source));
     assert_eq!(repaired, Err(RepairError::Outdated));
     repair(&node, AHEAD, BEHIND);
     assert_eq!(live_keys(&node, AHEAD), LIVE);

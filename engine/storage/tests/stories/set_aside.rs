@@ -6,7 +6,7 @@ use skidway_sim::PowerLoss;
 use crate::node::{LARGE, Node, SMALL, join};
 
 #[test]
-fn records_that_were_set_aside_outlive_the_cut_and_a_power_loss() {
+fn records_that_were_set_aside_survive_the_truncation_and_a_power_loss() {
     let mut node = Node::new(1);
     let log = node.log(0);
     let mut batches = node.produce(&log, 20, LARGE);

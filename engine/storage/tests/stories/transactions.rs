@@ -9,7 +9,7 @@ use skidway_records::{
 use skidway_storage::{AppendError, Compaction, Log, ReadError};
 
 use self::Outcome::{Abort, Commit};
-use crate::node::{Node, join, seconds, start_afresh};
+use crate::node::{Node, join, reset_to_leader, seconds};
 
 fn producer(id: i64) -> Producer {
     let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
@@ -158,7 +158,7 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
     write(&node, Some(7), 1);
     replicate(&node);
     node.sim.block_on(leader.advance_start(Offset(1)));
-    node.sim.block_on(start_afresh(&leader, &follower));
+    node.sim.block_on(reset_to_leader(&leader, &follower));
     let later = write(&node, None, 2);
     follower
         .append_replicated(join(&[later]), node.now(), true)
@@ -273,18 +273,18 @@ fn compaction_waits_for_a_transaction_then_removes_aborted_records_and_later_the
 }
 
 #[test]
-fn a_compacted_log_lends_no_aborted_record() {
+fn a_compacted_log_sends_no_aborted_record_for_a_repair() {
     let node = compacting(1, 60);
     write(&node, Some(7), 1);
     write(&node, Some(8), 2);
     end(&node, 7, Abort);
     end(&node, 8, Commit);
     replicate(&node);
-    let lent = node
+    let batches = node
         .sim
         .block_on(node.log(0).lend(Offset(0), Offset(0), 1 << 20))
         .unwrap();
-    let counts = lent
+    let counts = batches
         .into_iter()
         .flat_map(Batches::new)
         .map(|it| it.unwrap().header().count());
@@ -292,7 +292,7 @@ fn a_compacted_log_lends_no_aborted_record() {
 }
 
 #[test]
-fn a_log_lends_nothing_whose_outcome_the_borrower_may_have_forgotten_and_it_lacks() {
+fn a_log_sends_nothing_for_a_repair_if_it_lacks_an_outcome_that_the_other_may_have_forgotten() {
     let node = compacting(1, 60);
     write(&node, Some(7), 1);
     replicate(&node);

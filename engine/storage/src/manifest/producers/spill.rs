@@ -162,8 +162,8 @@ impl Producers {
     }
 
     /// Takes a producer back from what its file holds, or notes that it is not there.
-    pub(crate) fn load(&mut self, id: ProducerId, filed: &Self) {
-        match (self.resident.get_mut(&id), filed.resident.get(&id)) {
+    pub(crate) fn load(&mut self, id: ProducerId, saved: &Self) {
+        match (self.resident.get_mut(&id), saved.resident.get(&id)) {
             (Some(producer), earlier) => producer.complete(earlier),
             (None, Some(earlier)) => drop(self.resident.insert(id, earlier.clone())),
             (None, None) => drop(self.spill.absent.insert(id)),
@@ -396,8 +396,8 @@ mod tests {
         fn look_up_and_compare(&mut self, id: i64) {
             if let Some(file) = self.spilling.file_to_read(ProducerId(id)) {
                 assert!(self.spilling.check(&batch(id, 0, 0)).is_err());
-                let filed = self.read(file);
-                self.spilling.load(ProducerId(id), &filed);
+                let saved = self.read(file);
+                self.spilling.load(ProducerId(id), &saved);
             }
             let next = self.sent_by(id).count() as i32;
             for sequence in 0..next + 2 {

@@ -134,7 +134,7 @@ impl Model {
 }
 
 #[test]
-fn readers_get_exactly_what_was_committed_through_cuts_compaction_and_power_loss() {
+fn readers_get_exactly_what_was_committed_through_truncation_compaction_and_power_loss() {
     let mut compacted_bytes = 0;
     for seed in seeds(0..24) {
         let run = || {
