@@ -56,7 +56,7 @@ fn batch(node: &Node, mut builder: BatchBuilder, updates: &[Update]) -> CheckedB
 fn put(node: &Node, updates: &[Update]) {
     let log = node.log(0);
     node.append(&log, &batch(node, BatchBuilder::new(), updates), true);
-    node.sim.block_on(log.flush());
+    node.wait(log.flush());
 }
 
 fn commit_and_wait(node: &Node, wait: u64) {
@@ -158,9 +158,7 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
         leader.begin_epoch(LeaderEpoch(sequence / 3));
         let stored = node.append(&leader, &from_producer(sequence), true);
         if sequence == 0 {
-            follower
-                .append_replicated(stored.into_bytes(), node.now(), true)
-                .unwrap();
+            node.replicate(&follower, stored.into_bytes());
         }
     }
     put(&node, &[(1, Some(9))]);
@@ -181,9 +179,7 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
         ]
     );
 
-    follower
-        .append_replicated(join(&batches), node.now(), true)
-        .unwrap();
+    node.replicate(&follower, join(&batches));
     assert!(follower.epochs().eq(leader.epochs()));
     // The producer may have all of its last five batches in flight.
     for sequence in 5..10 {
@@ -200,17 +196,14 @@ fn damage_is_repaired_from_a_replica_that_has_compacted_further() {
     for value in 0..20 {
         put(&node, &[(1, Some(value))]);
     }
-    node.log(1)
-        .append_replicated(join(&node.contents(0)), node.now(), true)
-        .unwrap();
+    node.replicate(&node.log(1), join(&node.contents(0)));
     commit_and_wait(&node, 10);
     node.stop();
     node.disk()
         .flip_bit(node.segments().last().unwrap(), 8 * 400);
     node.start();
     assert!(node.read_from(&node.log(1), Offset(0)).is_err());
-    node.sim
-        .block_on(node.log(1).repair(join(&node.contents(0))))
+    node.wait(node.log(1).repair(join(&node.contents(0))))
         .unwrap();
     node.reboot();
     assert_eq!(records(&node, 1).len(), 19);
@@ -262,10 +255,7 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
             node.log(0).set_high_watermark(committed);
             put(&node, &[(rng.u16(0..80), None)]);
             node.sim.run_for(Duration::from_millis(rng.u64(0..1500)));
-            if node
-                .sim
-                .run_until(seconds(2), || !node.files("logs", ".new").is_empty())
-            {
+            if node.within(2, || !node.files("logs", ".new").is_empty()) {
                 (0..rng.u8(..)).for_each(|_| _ = node.sim.step());
             }
             if rng.bool() {
@@ -276,10 +266,7 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
                 node.start();
                 assert!(node.files("logs", ".new").is_empty());
             }
-            assert_eq!(
-                node.sim.block_on(node.log(0).truncate(committed)),
-                committed
-            );
+            assert_eq!(node.wait(node.log(0).truncate(committed)), committed);
             let found = records(&node, 0);
             assert!(
                 found

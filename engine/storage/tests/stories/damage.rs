@@ -51,7 +51,7 @@ fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() 
         (log.end(), node.read_from(&log, Offset(0))),
         (Offset(3), damaged(2, 3))
     );
-    node.sim.block_on(log.repair(join(&batches))).unwrap();
+    node.wait(log.repair(join(&batches))).unwrap();
     assert_eq!(node.contents(0), batches);
 }
 
@@ -66,7 +66,7 @@ fn a_missing_directory_with_batches_after_the_checkpoint_is_damage_and_does_not_
     let log = node.log(0);
     assert_eq!(node.directory().lost(), [partition(0)]);
     assert_eq!(node.read_from(&log, Offset(0)), damaged(0, 3));
-    node.sim.block_on(log.repair(join(&batches))).unwrap();
+    node.wait(log.repair(join(&batches))).unwrap();
     assert_eq!(node.contents(0), batches);
 }
 
@@ -99,9 +99,9 @@ fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
         let (log, kept) = (node.log(0), &batches[start..]);
         assert_eq!(node.read_from(&log, Offset(0)), damaged(2, 4));
         log.set_high_watermark(log.end());
-        node.sim.block_on(log.advance_start(Offset(start as i64)));
+        node.wait(log.advance_start(Offset(start as i64)));
         // Damage that ends among them needs no repair.
-        let repaired = node.sim.block_on(log.repair(join(kept)));
+        let repaired = node.wait(log.repair(join(kept)));
         assert_eq!(repaired.is_ok(), start == 3);
         assert_eq!((log.damage(), node.contents(0)), (vec![], kept.to_vec()));
     }
@@ -147,7 +147,7 @@ fn a_missing_or_short_segment_is_reported_at_the_start_and_repaired_piece_by_pie
     );
     for offset in [0, 1, 2, 3, 4, 5, 13, 14] {
         let batch = batches[offset].bytes().clone();
-        node.sim.block_on(node.log(0).repair(batch)).unwrap();
+        node.wait(node.log(0).repair(batch)).unwrap();
         node.reboot();
     }
     assert_eq!(node.contents(0), batches);
@@ -168,9 +168,7 @@ fn a_crash_at_any_step_of_a_repair_leaves_the_log_damaged_or_repaired() {
         node.start();
         if let Err(error) = node.read_from(&node.log(0), Offset(0)) {
             assert_eq!((Err(error), finished), (damaged(13, 14), false));
-            node.sim
-                .block_on(node.log(0).repair(join(&batches)))
-                .unwrap();
+            node.wait(node.log(0).repair(join(&batches))).unwrap();
         }
         assert_eq!(node.contents(0), batches);
         if finished {
@@ -185,7 +183,7 @@ fn batches_of_a_log_that_has_diverged_repair_nothing() {
     node.disk().remove(&node.segments()[0]);
     node.start();
     let other = record(0, 1, SMALL).stamped(Offset(0), skidway_records::LeaderEpoch(3));
-    let repaired = node.sim.block_on(node.log(0).repair(other.into_bytes()));
+    let repaired = node.wait(node.log(0).repair(other.into_bytes()));
     assert_eq!(repaired, Err(RepairError::Mismatch(Offset(0))));
 }
 
@@ -206,9 +204,7 @@ fn a_sound_batch_that_reaches_past_the_end_of_its_segment_is_damage() {
         node.disk().write(&file, &bytes);
         node.start();
         let log = node.log(0);
-        let read = node
-            .sim
-            .block_on(log.read(Offset(from), log.end(), 5000, true));
+        let read = node.wait(log.read(Offset(from), log.end(), 5000, true));
         assert_eq!(read, Err(ReadError::Damaged(Offset(from)..Offset(to))));
     }
 }

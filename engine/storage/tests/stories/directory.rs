@@ -9,7 +9,7 @@ use crate::node::{LARGE, Node, ROOT, SMALL, partition, seconds};
 
 fn refusal(node: &Node) -> OpenError {
     let host = node.machine.host();
-    let opened = node.sim.block_on(DataDir::open(&host, Path::new(ROOT), 1));
+    let opened = node.wait(DataDir::open(&host, Path::new(ROOT), 1));
     opened.err().unwrap()
 }
 
@@ -125,7 +125,7 @@ fn an_unknown_partition_is_set_aside_with_its_records() {
     let batches = node.produce(&node.log(0), 3, SMALL);
     node.reboot();
     assert_eq!(node.directory().partitions(), [partition(0)]);
-    node.sim.block_on(node.store(0).set_aside(partition(0)));
+    node.wait(node.store(0).set_aside(partition(0)));
     node.sim.run_for(seconds(5));
     node.reboot();
     assert_eq!(node.directory().partitions(), []);

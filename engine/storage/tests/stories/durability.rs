@@ -22,7 +22,7 @@ fn small_appends_of_many_partitions_share_one_write() {
         node.append(log, &record(0, 1, SMALL), true);
     }
     let all_flushed = || logs.iter().all(|log| log.flushed() == Offset(1));
-    assert!(node.sim.run_until(seconds(1), all_flushed));
+    assert!(node.within(1, all_flushed));
     assert_eq!(node.disk().stats().writes, 1);
 }
 
@@ -48,11 +48,10 @@ fn a_flushed_batch_does_not_count_before_an_unflushed_one_ahead_of_it_does() {
         let mut node = Node::new(seed);
         let log = node.log(0);
         let mut batches = vec![node.append(&log, &record(0, 1, LARGE), false)];
-        node.sim
-            .run_until(seconds(1), || log.written() == Offset(1));
+        node.within(1, || log.written() == Offset(1));
         assert_eq!(log.flushed(), Offset(0));
         batches.push(node.append(&log, &record(0, 2, SMALL), true));
-        node.sim.run_until(seconds(1), || log.flushed() > Offset(1));
+        node.within(1, || log.flushed() > Offset(1));
         drop(log);
         node.reboot();
         assert_eq!(node.contents(0), batches);
@@ -65,8 +64,7 @@ fn what_is_written_survives_a_crash_and_counts_as_flushed_afterwards() {
     let log = node.log(0);
     let batches = [LARGE, SMALL].map(|size| {
         let batch = node.append(&log, &record(0, 1, size), false);
-        node.sim
-            .run_until(seconds(1), || log.written() == log.end());
+        node.within(1, || log.written() == log.end());
         batch
     });
     assert_eq!(log.flushed(), Offset(0));
@@ -84,10 +82,7 @@ fn an_append_is_flushed_within_the_interval_or_after_so_many_messages() {
     node.log_config.flush_messages = 3;
     let log = node.log(0);
     node.append(&log, &record(0, 1, SMALL), false);
-    assert!(
-        node.sim
-            .run_until(seconds(1), || log.flushed() == Offset(1))
-    );
+    assert!(node.within(1, || log.flushed() == Offset(1)));
     for _ in 0..3 {
         node.append(&log, &record(0, 1, SMALL), false);
     }
@@ -113,8 +108,7 @@ fn tearing_the_rewritten_last_block_spares_what_was_flushed_in_it() {
         let log = node.log(0);
         let flushed = node.produce(&log, 1, LARGE);
         node.append(&log, &record(0, 9, LARGE), false);
-        node.sim
-            .run_until(seconds(1), || log.written() == log.end());
+        node.within(1, || log.written() == log.end());
         drop(log);
         node.lose_power(PowerLoss::Tear);
         node.start();
@@ -127,8 +121,7 @@ fn a_failed_flush_halts_the_node_and_the_next_start_knows() {
     let mut node = Node::new(6);
     let log = node.log(0);
     node.append(&log, &record(0, 1, LARGE), false);
-    node.sim
-        .run_until(seconds(1), || log.written() == Offset(1));
+    node.within(1, || log.written() == Offset(1));
     node.disk().fail_next(DiskOperation::Flush);
     log.request_flush();
     node.sim.run_for(seconds(5));
@@ -152,7 +145,7 @@ fn a_retry_gets_its_first_offsets_after_a_restart_too() {
     let send = |node: &Node, sequence| {
         let log = node.log(0);
         let appended = log.append(&batch(sequence), LeaderEpoch(0), node.now(), true)?;
-        node.sim.block_on(log.flush());
+        node.wait(log.flush());
         Ok::<_, AppendError>((appended.base.0, appended.duplicate))
     };
     let mut node = Node::new(7);
@@ -166,7 +159,7 @@ fn a_retry_gets_its_first_offsets_after_a_restart_too() {
     );
     assert!(send(&node, 3).is_err());
 
-    node.sim.block_on(node.log(0).truncate(Offset(1)));
+    node.wait(node.log(0).truncate(Offset(1)));
     node.reboot();
     assert_eq!(send(&node, 1), Ok((1, false)));
     node.machine.jump_clock(25 * 60 * 60 * 1000);
@@ -227,8 +220,7 @@ fn a_flushed_round_survives_although_the_round_before_it_was_never_flushed() {
         batches.push(node.append(&node.log(0), &record(0, 1, SMALL), false));
         node.sim.run_for(node.config.checkpoint_interval * 2);
         batches.extend(node.produce(&node.log(0), 1, SMALL));
-        node.lose_power(PowerLoss::LoseAll);
-        node.start();
+        node.reboot();
         assert!(node.contents(0) == batches, "after {rounds} rounds");
     }
 }

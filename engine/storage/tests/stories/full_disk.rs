@@ -1,6 +1,6 @@
 //! A disk that the store fills, and one that something else fills to its last block.
 
-use skidway_records::{CheckedBatch, LeaderEpoch, ValidBatch};
+use skidway_records::CheckedBatch;
 use skidway_sim::PowerLoss;
 use skidway_storage::{AppendError, Log};
 
@@ -24,8 +24,7 @@ fn node_with_a_reserve(seed: u64) -> Node {
 }
 
 fn try_append(node: &Node, log: &Log, size: usize) -> Result<(), AppendError> {
-    let batch = ValidBatch::trusted(record(node.now().0, 1, size));
-    log.append(&batch, LeaderEpoch(0), node.now(), true)
+    node.try_append(log, record(node.now().0, 1, size))
         .map(drop)
 }
 
@@ -36,6 +35,10 @@ fn fill_the_journal(node: &Node) -> Vec<Vec<CheckedBatch>> {
     node.sim.run_for(seconds(1));
     assert!(node.segments().is_empty());
     written
+}
+
+fn all_contents(node: &Node) -> Vec<Vec<CheckedBatch>> {
+    (0..LOGS).map(|it| node.contents(it)).collect()
 }
 
 fn take_the_last_block(node: &Node) {
@@ -50,7 +53,7 @@ fn producers_stop_at_the_reserve_however_fast_they_are_and_only_internal_logs_go
         if try_append(&node, log, LARGE) == Err(AppendError::Full) {
             break;
         }
-        node.sim.block_on(log.flush());
+        node.wait(log.flush());
     }
     let free = CAPACITY - node.disk().used();
     assert!((CAPACITY / 40..CAPACITY / 10).contains(&free), "{free}");
@@ -69,14 +72,10 @@ fn a_disk_that_states_no_size_is_full_only_while_it_refuses_writes() {
     }
     assert!(node.disk().used() > CAPACITY / 2);
     node.disk().set_capacity(None);
-    assert!(node.sim.run_until(seconds(5), || !node.store(0).is_full()));
+    assert!(node.within(5, || !node.store(0).is_full()));
     node.produce(&node.log(LOGS), 1, SMALL);
-    node.lose_power(PowerLoss::LoseAll);
-    node.start();
-    assert_eq!(
-        Vec::from_iter((0..LOGS).map(|it| node.contents(it))),
-        written
-    );
+    node.reboot();
+    assert_eq!(all_contents(&node), written);
 }
 
 #[test]
@@ -91,10 +90,7 @@ fn a_node_starts_on_a_disk_with_no_free_block() {
             }
             take_the_last_block(&node);
             node.start();
-            assert_eq!(
-                Vec::from_iter((0..LOGS).map(|it| node.contents(it))),
-                written
-            );
+            assert_eq!(all_contents(&node), written);
         }
         node.sim.run_for(seconds(1));
         assert_eq!(
@@ -102,7 +98,7 @@ fn a_node_starts_on_a_disk_with_no_free_block() {
             Err(AppendError::Full)
         );
         node.disk().set_capacity(Some(CAPACITY));
-        assert!(node.sim.run_until(seconds(5), || !node.store(0).is_full()));
+        assert!(node.within(5, || !node.store(0).is_full()));
         node.produce(&node.log(0), 1, SMALL);
     }
 }
@@ -121,10 +117,10 @@ fn retention_frees_a_disk_with_no_free_block() {
 
         node.log_config.retention = Some(seconds(1));
         let log = node.log(LOGS);
-        node.sim.block_on(log.flush());
+        node.wait(log.flush());
         log.set_high_watermark(log.end());
         let is_freed = || node.store(0).counters().segments_removed > 0 && !node.store(0).is_full();
-        assert!(node.sim.run_until(seconds(30), is_freed), "seed {seed}");
+        assert!(node.within(30, is_freed), "seed {seed}");
         assert_eq!(node.contents(0).len(), 1);
     }
 }

@@ -1,6 +1,6 @@
 //! Memory, open files, disk space and the time that a start takes.
 
-use skidway_records::{LeaderEpoch, Offset, ValidBatch};
+use skidway_records::{LeaderEpoch, Offset};
 use skidway_storage::AppendError;
 
 use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
@@ -17,7 +17,7 @@ fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
     );
     for size in [SMALL, LARGE, SMALL] {
         for log in &logs {
-            node.sim.block_on(store.room());
+            node.wait(store.room());
             node.append(log, &record(0, 1, size), true);
             assert!(store.counters().memory_bytes <= node.config.memory as u64);
         }
@@ -50,7 +50,7 @@ fn a_slow_disk_holds_back_appends_but_a_slow_reader_does_not() {
     }
     node.sim.run_for(seconds(5));
     assert!(!store.has_room() && store.stalled_for() >= seconds(4));
-    node.sim.block_on(store.room());
+    node.wait(store.room());
 }
 
 #[test]
@@ -61,22 +61,16 @@ fn a_full_disk_refuses_appends_and_loses_nothing_and_deletion_frees_it() {
     let (log, mut batches) = (node.log(0), Vec::new());
     let refusal = loop {
         let batch = record(0, batches.len() as u8, [SMALL, LARGE][batches.len() % 2]);
-        match log.append(
-            &ValidBatch::trusted(batch.clone()),
-            LeaderEpoch(0),
-            node.now(),
-            true,
-        ) {
+        match node.try_append(&log, batch.clone()) {
             Ok(appended) => batches.push(batch.stamped(appended.base, LeaderEpoch(0))),
             Err(error) => break error,
         }
-        node.sim
-            .run_until(seconds(1), || log.flushed() == log.end());
+        node.within(1, || log.flushed() == log.end());
     };
     assert_eq!((refusal, node.machine.halted()), (AppendError::Full, None));
 
-    node.sim.block_on(node.log(1).delete());
-    assert!(node.sim.run_until(seconds(5), || !node.store(0).is_full()));
+    node.wait(node.log(1).delete());
+    assert!(node.within(5, || !node.store(0).is_full()));
     batches.extend(node.produce(&log, 1, LARGE));
     drop(log);
     node.reboot();

@@ -204,10 +204,7 @@ impl Model {
     fn flush(&self, log: &Log) {
         log.request_flush();
         let is_flushed = || log.flushed() == log.end();
-        assert!(
-            self.node.sim.run_until(seconds(2), is_flushed),
-            "it stalled"
-        );
+        assert!(self.node.within(2, is_flushed), "it stalled");
     }
 
     fn any_offset(&mut self, log: &Log) -> Offset {
@@ -376,7 +373,7 @@ impl Model {
                 }
                 Err(ReadError::Damaged(offsets)) if flipped => {
                     let good = join(expected.from(offsets.start));
-                    self.node.sim.block_on(log.repair(good)).unwrap();
+                    self.node.wait(log.repair(good)).unwrap();
                 }
                 Err(error) => panic!("{error}"),
             }

@@ -13,7 +13,9 @@ use skidway_records::{
     ValidBatch,
 };
 use skidway_sim::{PowerLoss, Sim, SimDisk, SimMachine};
-use skidway_storage::{DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig};
+use skidway_storage::{
+    AppendError, Appended, DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig,
+};
 use uuid::Uuid;
 
 pub(crate) const ROOT: &str = "/data";
@@ -163,6 +165,33 @@ impl Node {
 
     pub(crate) fn now(&self) -> Timestamp {
         Timestamp(self.host(0).clock.unix_millis())
+    }
+
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.sim.block_on(work)
+    }
+
+    /// Runs until `is_done`, and says whether that took at most `limit` seconds.
+    pub(crate) fn within(&self, limit: u64, is_done: impl FnMut() -> bool) -> bool {
+        self.sim.run_until(seconds(limit), is_done)
+    }
+
+    pub(crate) fn replicate(&self, log: &Log, batches: Bytes) {
+        log.append_replicated(batches, self.now(), true).unwrap();
+    }
+
+    /// Appends `batch` in epoch 0, and asks for a flush.
+    pub(crate) fn try_append(
+        &self,
+        log: &Log,
+        batch: CheckedBatch,
+    ) -> Result<Appended, AppendError> {
+        log.append(
+            &ValidBatch::trusted(batch),
+            LeaderEpoch(0),
+            self.now(),
+            true,
+        )
     }
 
     /// Appends `batch` in the log's last epoch, and gives it as it is stored.

@@ -113,7 +113,7 @@ fn read_backlog(latency: Duration) -> (u64, Duration) {
     node.disk().reset_stats();
     let began = node.host(0).now();
     let reads = (logs.iter()).map(|log| log.read(Offset(0), EVERYTHING, 1 << 20, true));
-    for read in node.sim.block_on(join_all(reads)) {
+    for read in node.wait(join_all(reads)) {
         assert_eq!(read.unwrap().end, Offset(20));
     }
     (node.disk().stats().reads, node.host(0).now() - began)

@@ -21,9 +21,9 @@ fn batch(id: i64, sequence: i32) -> ValidBatch {
 }
 
 fn send(node: &Node, log: &Log, id: i64, sequence: i32) -> Result<Offset, AppendError> {
-    node.sim.block_on(log.look_up(ProducerId(id)));
+    node.wait(log.look_up(ProducerId(id)));
     let appended = log.append(&batch(id, sequence), LeaderEpoch(0), node.now(), true)?;
-    node.sim.block_on(log.flush());
+    node.wait(log.flush());
     Ok(appended.base)
 }
 
@@ -102,7 +102,7 @@ fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
 fn a_spilled_batch_that_is_truncated_can_be_sent_again() {
     let mut node = Node::new(3);
     crowd(&node, 0);
-    node.sim.block_on(node.log(0).truncate(Offset(10)));
+    node.wait(node.log(0).truncate(Offset(10)));
     node.reboot();
     crowd(&node, 0);
     assert_eq!(node.log(0).end(), Offset(CROWD));
@@ -135,9 +135,7 @@ fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
     node.sim.run_for(seconds(10));
     assert!(node.store(0).counters().compacted_bytes > 0);
     let copy = join(&node.contents(0));
-    node.log(1)
-        .append_replicated(copy, node.now(), true)
-        .unwrap();
+    node.replicate(&node.log(1), copy);
     crowd(&node, 1);
     assert_eq!(node.log(1).end(), Offset(CROWD));
 }
@@ -146,7 +144,7 @@ fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
 fn crowd_without_batches(seed: u64) -> Node {
     let node = Node::new(seed);
     crowd(&node, 0);
-    node.sim.block_on(node.log(0).advance_start(Offset(CROWD)));
+    node.wait(node.log(0).advance_start(Offset(CROWD)));
     node.sim.run_for(seconds(10));
     node
 }
@@ -169,13 +167,13 @@ fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
 fn a_replica_that_starts_afresh_is_told_of_every_producer_in_small_pages() {
     let mut node = crowd_without_batches(7);
     let (leader, follower) = (node.log(0), node.log(1));
-    let pages = node.sim.block_on(reset_to_leader(&leader, &follower));
+    let pages = node.wait(reset_to_leader(&leader, &follower));
     let most = 2 * node.config.producers_in_memory + node.config.producers_per_file;
     assert!(pages.iter().all(|&size| size < 62 * most), "{pages:?}");
     assert!(follower.producers().len() <= most);
     // A follower at version 1 of the peer protocol must get them all at once.
     let whole = leader.producer_page(leader.first_producer_page(), Some(CROWD as usize + 1));
-    let whole = node.sim.block_on(whole).unwrap();
+    let whole = node.wait(whole).unwrap();
     assert!(whole.next.is_none() && whole.body.len() > 58 * CROWD as usize);
     drop((leader, follower));
     node.reboot();
@@ -192,11 +190,11 @@ fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
     let mut open =
         (BatchBuilder::new().producer(Producer { id, epoch }, Sequence(0))).transactional();
     open.push(Timestamp(1), None, None, &[]);
-    node.sim.block_on(leader.look_up(id));
+    node.wait(leader.look_up(id));
     let open = ValidBatch::trusted(open.finish());
     (leader.append(&open, LeaderEpoch(0), node.now(), true)).unwrap();
-    node.sim.block_on(leader.advance_start(leader.end()));
-    node.sim.block_on(reset_to_leader(&leader, &follower));
+    node.wait(leader.advance_start(leader.end()));
+    node.wait(reset_to_leader(&leader, &follower));
     assert_eq!(follower.producer(id), Some(leader.producer(id).unwrap()));
 }
 
@@ -216,7 +214,7 @@ fn producers_that_are_spilled_between_two_pages_are_not_missed() {
             }
         };
         let both = futures::future::join(reset_to_leader(&leader, &follower), look_up_all);
-        node.sim.block_on(both);
+        node.wait(both);
         crowd(&node, 1);
         assert_eq!(follower.end(), Offset(CROWD), "seed {seed}");
     }
@@ -228,10 +226,10 @@ fn a_transfer_that_is_given_up_leaves_no_file() {
         let mut node = crowd_without_batches(8);
         let (leader, follower) = (node.log(0), node.log(1));
         let (before, cursor) = (spill_files(&node), leader.first_producer_page());
-        let page = (node.sim.block_on(leader.producer_page(cursor, None))).unwrap();
+        let page = (node.wait(leader.producer_page(cursor, None))).unwrap();
         let stage = |staged| {
             let staging = follower.stage_producers(staged, cursor.start, page.body.clone());
-            node.sim.block_on(staging)
+            node.wait(staging)
         };
         let staged = stage(<_>::default()).unwrap();
         assert!(spill_files(&node).len() > before.len());

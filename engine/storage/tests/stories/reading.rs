@@ -34,9 +34,7 @@ fn a_read_keeps_to_its_limits_in_memory_and_on_disk() {
         let log = node.log(0);
         let read = |from, below, max_bytes, at_least_one| {
             let read = log.read(Offset(from), Offset(below), max_bytes, at_least_one);
-            node.sim
-                .block_on(read)
-                .map(|read| (read.size / size, read.end.0))
+            node.wait(read).map(|read| (read.size / size, read.end.0))
         };
         assert_eq!(read(2, 10, 3 * size + 1, false), Ok((3, 5)));
         assert_eq!(read(2, 4, 9 * size, true), Ok((2, 4)));
@@ -83,9 +81,7 @@ fn the_index_spares_a_search_most_of_the_segment_and_is_rebuilt_if_lost() {
     let batches = node.produce(&node.log(0), 400, LARGE);
     let cost_of_seek = |node: &mut Node| {
         node.start();
-        let read = node
-            .sim
-            .block_on(node.log(0).read(Offset(300), EVERYTHING, 1, true));
+        let read = node.wait(node.log(0).read(Offset(300), EVERYTHING, 1, true));
         assert_eq!(&read.unwrap().slices[0], batches[300].bytes());
         let cost = node.store(0).counters().disk_read_bytes;
         node.sim.run_for(seconds(5));
@@ -134,16 +130,12 @@ fn a_segment_and_its_index_can_come_from_a_source_that_is_not_the_disk() {
     let [batches, index] = [".log", ".idx"].map(|suffix| {
         let path = &node.files("logs", suffix)[0];
         let bytes = Bytes::from(node.disk().read(path).unwrap());
-        node.sim
-            .block_on(node.host(0).disk.remove_file(path))
-            .unwrap();
+        node.wait(node.host(0).disk.remove_file(path)).unwrap();
         bytes
     });
     let log = node.log(0);
     log.replace_segment_source(Rc::new(InMemory { batches, index }));
-    let read = node
-        .sim
-        .block_on(log.read(Offset(150), EVERYTHING, 1, true));
+    let read = node.wait(log.read(Offset(150), EVERYTHING, 1, true));
     assert_eq!(&read.unwrap().slices[0], produced[150].bytes());
     assert!(node.store(0).counters().disk_read_bytes < 20_000);
     assert_eq!(node.contents(0), produced);
@@ -165,14 +157,11 @@ fn a_search_by_time_looks_inside_unordered_and_compressed_batches() {
         );
     }
     let at = |time| {
-        let found = node
-            .sim
-            .block_on(log.offset_at_time(Timestamp(time), EVERYTHING));
+        let found = node.wait(log.offset_at_time(Timestamp(time), EVERYTHING));
         found.unwrap().map(|record| record.offset.0)
     };
     let latest = |below| {
-        node.sim
-            .block_on(log.latest_record(Offset(below)))
+        node.wait(log.latest_record(Offset(below)))
             .unwrap()
             .unwrap()
             .offset
@@ -180,8 +169,8 @@ fn a_search_by_time_looks_inside_unordered_and_compressed_batches() {
     };
     assert_eq!([0, 15, 31, 91].map(at), [Some(0), Some(1), Some(3), None]);
     assert_eq!([3, 9].map(latest), [1, 3]);
-    node.sim.block_on(log.advance_start(Offset(4)));
+    node.wait(log.advance_start(Offset(4)));
     assert_eq!((at(31), latest(9)), (Some(5), 5));
-    node.sim.block_on(log.advance_start(Offset(6)));
+    node.wait(log.advance_start(Offset(6)));
     assert_eq!((at(0), latest(9)), (Some(6), 7));
 }

@@ -10,10 +10,7 @@ use crate::node::{LARGE, Node, SMALL, join, partition, record, seconds};
 fn replay_does_not_revive_a_truncated_tail() {
     let mut node = Node::new(1);
     let mut batches = node.produce(&node.log(0), 5, SMALL);
-    assert_eq!(
-        node.sim.block_on(node.log(0).truncate(Offset(2))),
-        Offset(2)
-    );
+    assert_eq!(node.wait(node.log(0).truncate(Offset(2))), Offset(2));
     batches.truncate(2);
     batches.extend(node.produce(&node.log(0), 1, SMALL));
     node.reboot();
@@ -27,7 +24,7 @@ fn replay_does_not_revive_a_deleted_partition_in_its_successor() {
     node.produce(&node.log(0), 5, SMALL);
     node.produce(&node.log(1), 5, LARGE);
     for index in [0, 1] {
-        node.sim.block_on(node.log(index).delete());
+        node.wait(node.log(index).delete());
     }
     let batches = node.produce(&node.log(0), 1, SMALL);
     node.reboot();
@@ -40,7 +37,7 @@ fn a_partition_deleted_while_the_node_was_away_goes_without_being_opened() {
     let mut node = Node::new(3);
     node.produce(&node.log(0), 9, LARGE);
     node.reboot();
-    node.sim.block_on(node.store(0).delete(partition(0)));
+    node.wait(node.store(0).delete(partition(0)));
     node.sim.run_for(seconds(1));
     assert!(node.segments().is_empty());
     node.reboot();
@@ -85,11 +82,11 @@ fn a_removed_segment_gives_its_blocks_back_a_little_at_a_time() {
     node.log_config.segment_bytes = 100_000;
     node.produce(&node.log(0), 30, LARGE);
     let open = (node.host(0).disk).open(&node.segments()[0], OpenMode::Existing);
-    let file = node.sim.block_on(open).unwrap();
+    let file = node.wait(open).unwrap();
     let slow = seconds(1) / 1000;
     node.disk().set_latency(slow..2 * slow);
-    node.sim.block_on(node.log(0).delete());
-    let mut sizes = Vec::from_iter((0..200).map(|_| node.sim.block_on(file.size()).unwrap()));
+    node.wait(node.log(0).delete());
+    let mut sizes = Vec::from_iter((0..200).map(|_| node.wait(file.size()).unwrap()));
     sizes.dedup();
     assert!(sizes.len() > 8 && sizes.ends_with(&[0]), "{sizes:?}");
     assert!(node.segments().is_empty());
@@ -134,15 +131,13 @@ fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
     let mut node = Node::new(7);
     node.produce(&node.log(0), 9, LARGE);
     let log = node.log(0);
-    node.sim
-        .block_on(log.reset(Offset(45), <_>::default(), <_>::default()));
+    node.wait(log.reset(Offset(45), <_>::default(), <_>::default()));
     assert_eq!(
         (log.end(), log.last_epoch(), node.segments()),
         (Offset(45), None, vec![])
     );
-    log.append_replicated(batch.bytes().clone(), node.now(), true)
-        .unwrap();
-    node.sim.block_on(log.flush());
+    node.replicate(&log, batch.bytes().clone());
+    node.wait(log.flush());
     drop(log);
     node.reboot();
     assert_eq!(
@@ -157,8 +152,8 @@ fn a_deleted_log_that_is_still_held_keeps_nobody_waiting() {
     let log = node.log(0);
     node.produce(&log, 1, SMALL);
     node.append(&log, &record(0, 1, SMALL), false);
-    node.sim.block_on(log.delete());
-    node.sim.block_on(log.flush());
+    node.wait(log.delete());
+    node.wait(log.flush());
     node.produce(&node.log(1), 100, SMALL);
     node.stop();
 }

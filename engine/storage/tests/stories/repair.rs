@@ -36,7 +36,7 @@ fn replicas(seed: u64, later: bool) -> Node {
         node.append(&node.log(AHEAD), &batch.finish(), true);
     }
     let (all, behind) = (join(&node.contents(AHEAD)), node.log(BEHIND));
-    behind.append_replicated(all, node.now(), true).unwrap();
+    node.replicate(&behind, all);
     if !later {
         compact(&node, AHEAD);
     }
@@ -84,7 +84,7 @@ fn repair(node: &Node, damaged: i32, source: i32) {
     assert!(!log.damage().is_empty());
     while let Some(damage) = log.damage().first() {
         let repaired = log.repair_from(damage.start, &mut source);
-        node.sim.block_on(repaired).unwrap();
+        node.wait(repaired).unwrap();
     }
 }
 
@@ -130,7 +130,7 @@ fn a_repair_is_refused_if_tombstones_were_dropped_while_its_batches_were_on_thei
         log.set_purged_below(Offset(5));
         lend(&other, from, purged_below).await
     });
-    let repaired = node.sim.block_on(log.repair_from(Offset(0), &mut source));
+    let repaired = node.wait(log.repair_from(Offset(0), &mut source));
     assert_eq!(repaired, Err(RepairError::Outdated));
     repair(&node, AHEAD, BEHIND);
     assert_eq!(live_keys(&node, AHEAD), LIVE);

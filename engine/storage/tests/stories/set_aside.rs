@@ -11,8 +11,8 @@ fn records_that_were_set_aside_survive_the_truncation_and_a_power_loss() {
     let log = node.log(0);
     let mut batches = node.produce(&log, 20, LARGE);
     batches.extend(node.produce(&log, 3, SMALL));
-    let path = node.sim.block_on(log.set_aside_from(Offset(4))).unwrap();
-    node.sim.block_on(log.truncate(Offset(4)));
+    let path = node.wait(log.set_aside_from(Offset(4))).unwrap();
+    node.wait(log.truncate(Offset(4)));
     drop(log);
     node.reboot();
     assert_eq!(node.contents(0), batches[..4]);
@@ -29,7 +29,7 @@ fn damaged_batches_are_left_out_of_the_copy() {
     let inside_the_second = (batches[0].bytes().len() + LARGE / 2) as u64;
     (node.disk()).flip_bit(&node.segments()[0], 8 * inside_the_second);
     node.start();
-    let path = node.sim.block_on(node.log(0).set_aside_from(Offset(0)));
+    let path = node.wait(node.log(0).set_aside_from(Offset(0)));
     let whole = [batches[0].clone(), batches[2].clone()];
     assert_eq!(node.disk().read(path.unwrap()).unwrap(), join(&whole));
 }

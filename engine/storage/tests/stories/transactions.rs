@@ -3,8 +3,8 @@
 mod model;
 
 use skidway_records::{
-    BatchBuilder, Batches, CheckedBatch, Codecs, LeaderEpoch, Marker, Offset, Outcome, Producer,
-    ProducerEpoch, ProducerId, Sequence, ValidBatch,
+    BatchBuilder, Batches, CheckedBatch, Codecs, Marker, Offset, Outcome, Producer, ProducerEpoch,
+    ProducerId, Sequence,
 };
 use skidway_storage::{AppendError, Compaction, Log, ReadError};
 
@@ -48,7 +48,7 @@ fn end(node: &Node, id: i64, outcome: Outcome) -> CheckedBatch {
 
 fn replicate(node: &Node) {
     let log = node.log(0);
-    node.sim.block_on(log.flush());
+    node.wait(log.flush());
     log.set_high_watermark(log.end());
 }
 
@@ -61,9 +61,7 @@ fn consume(
 ) -> Result<Vec<(i64, u8)>, ReadError> {
     let (mut records, mut codecs) = (Vec::new(), Codecs::default());
     while from < log.last_stable_offset() {
-        let (read, mut aborted) = node
-            .sim
-            .block_on(log.read_committed(from, max_bytes, true))?;
+        let (read, mut aborted) = node.wait(log.read_committed(from, max_bytes, true))?;
         let mut skipped = Vec::new();
         for batch in read.slices.into_iter().flat_map(Batches::new) {
             let batch = batch.unwrap();
@@ -100,7 +98,7 @@ fn a_transaction_is_decided_only_once_its_marker_is_committed() {
     end(&node, 7, Commit);
     assert_eq!(log.last_stable_offset(), Offset(1));
 
-    node.sim.block_on(log.truncate(Offset(3)));
+    node.wait(log.truncate(Offset(3)));
     assert_eq!(
         log.open_transaction(ProducerId(7)).unwrap().first,
         Offset(1)
@@ -119,10 +117,7 @@ fn a_transactional_batch_is_flushed_at_once_and_counts_as_written_only_then() {
         node.sim.step();
         write(&node, Some(7), 2);
         let began = node.sim.elapsed();
-        assert!(
-            node.sim
-                .run_until(seconds(1), || log.written() == log.end())
-        );
+        assert!(node.within(1, || log.written() == log.end()));
         assert_eq!(log.flushed(), log.end());
         assert!(node.sim.elapsed() - began < node.log_config.flush_interval / 2);
     }
@@ -138,12 +133,7 @@ fn a_producer_with_an_open_transaction_neither_expires_nor_writes_outside_it() {
     node.sim.run_for(seconds(10));
     let mut plain = BatchBuilder::new().producer(producer(7), Sequence(1));
     plain.push(node.now(), None, None, &[]);
-    let refused = log.append(
-        &ValidBatch::trusted(plain.finish()),
-        LeaderEpoch(0),
-        node.now(),
-        true,
-    );
+    let refused = node.try_append(&log, plain.finish());
     assert_eq!(refused, Err(AppendError::InsideTransaction));
     assert_eq!(log.producers().len(), 1);
     end(&node, 7, Commit);
@@ -157,12 +147,10 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
     let (leader, follower) = (node.log(0), node.log(1));
     write(&node, Some(7), 1);
     replicate(&node);
-    node.sim.block_on(leader.advance_start(Offset(1)));
-    node.sim.block_on(reset_to_leader(&leader, &follower));
+    node.wait(leader.advance_start(Offset(1)));
+    node.wait(reset_to_leader(&leader, &follower));
     let later = write(&node, None, 2);
-    follower
-        .append_replicated(join(&[later]), node.now(), true)
-        .unwrap();
+    node.replicate(&follower, join(&[later]));
     follower.set_high_watermark(Offset(2));
     assert_eq!(follower.last_stable_offset(), Offset(1));
 }
@@ -198,7 +186,7 @@ fn aborted_transactions_leave_the_checkpoint_and_their_files_go_with_the_records
     assert_eq!(visible_keys(&node), [2]);
     assert_eq!(node.store(0).counters().rereads, 1);
 
-    node.sim.block_on(log.advance_start(log.end()));
+    node.wait(log.advance_start(log.end()));
     node.sim.run_for(seconds(5));
     assert!(node.files("logs", ".txn").is_empty());
 }
@@ -225,9 +213,7 @@ fn a_marker_lost_to_damage_holds_readers_back_until_it_is_repaired() {
     assert_eq!(visible_keys(&node), [1]);
 
     node.reboot();
-    node.sim
-        .block_on(node.log(0).repair(join(&all[2..])))
-        .unwrap();
+    node.wait(node.log(0).repair(join(&all[2..]))).unwrap();
     replicate(&node);
     node.sim.run_for(seconds(1));
     assert_eq!(visible_keys(&node), [1, 3]);
@@ -281,8 +267,7 @@ fn a_compacted_log_sends_no_aborted_record_for_a_repair() {
     end(&node, 8, Commit);
     replicate(&node);
     let batches = node
-        .sim
-        .block_on(node.log(0).lend(Offset(0), Offset(0), 1 << 20))
+        .wait(node.log(0).lend(Offset(0), Offset(0), 1 << 20))
         .unwrap();
     let counts = batches
         .into_iter()
@@ -297,10 +282,7 @@ fn a_log_sends_nothing_for_a_repair_if_it_lacks_an_outcome_that_the_other_may_ha
     write(&node, Some(7), 1);
     replicate(&node);
     let log = node.log(0);
-    let lend = |purged_below| {
-        node.sim
-            .block_on(log.lend(Offset(0), purged_below, 1 << 20))
-    };
+    let lend = |purged_below| node.wait(log.lend(Offset(0), purged_below, 1 << 20));
     assert_eq!(lend(Offset(0)).unwrap().len(), 1);
     assert_eq!(lend(Offset(2)).unwrap().len(), 0);
 }
@@ -311,7 +293,7 @@ fn an_empty_replica_forgets_a_transaction_whose_marker_its_leader_has_dropped() 
     let log = node.log(0);
     write(&node, Some(7), 1);
     replicate(&node);
-    node.sim.block_on(log.advance_start(Offset(1)));
+    node.wait(log.advance_start(Offset(1)));
     log.set_purged_below(Offset(1));
     assert!(log.open_transaction(ProducerId(7)).is_some());
     log.set_purged_below(Offset(2));

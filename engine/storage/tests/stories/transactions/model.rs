@@ -9,7 +9,7 @@ use skidway_sim::PowerLoss;
 
 use super::{compacting, consume, end, write};
 use crate::model::seeds;
-use crate::node::{Node, seconds};
+use crate::node::Node;
 
 /// What is at one offset.
 #[derive(Clone, Copy, Debug)]
@@ -90,27 +90,17 @@ impl Model {
                 self.events.push(Event::End(id, outcome));
             }
             70..82 => {
-                node.sim.block_on(log.flush());
+                node.wait(log.flush());
                 log.set_high_watermark(between(rng, log.high_watermark(), log.end()));
             }
             82..86 => node.sim.run_for(Duration::from_millis(rng.u64(..5000))),
-            86..88 => {
-                _ = node
-                    .sim
-                    .block_on(log.truncate(between(rng, log.high_watermark(), log.end())))
-            }
+            86..88 => _ = node.wait(log.truncate(between(rng, log.high_watermark(), log.end()))),
             // After an unclean election, committed markers go too.
             88 if !self.is_compacted => {
-                _ = node
-                    .sim
-                    .block_on(log.truncate(between(rng, log.start(), log.end())));
+                _ = node.wait(log.truncate(between(rng, log.start(), log.end())));
             }
             89 if rng.u8(..3) == 0 => {
-                node.sim.block_on(log.advance_start(between(
-                    rng,
-                    log.start(),
-                    log.high_watermark(),
-                )));
+                node.wait(log.advance_start(between(rng, log.start(), log.high_watermark())));
             }
             90 | 91 => {
                 (0..rng.u8(..30)).for_each(|_| _ = node.sim.step());
@@ -122,10 +112,7 @@ impl Model {
                 node.start();
                 let log = node.log(0);
                 log.set_high_watermark(committed);
-                assert!(
-                    node.sim
-                        .run_until(seconds(1), || !log.doubts_transactions())
-                );
+                assert!(node.within(1, || !log.doubts_transactions()));
             }
             _ => self.check(),
         }
