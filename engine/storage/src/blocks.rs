@@ -5,6 +5,9 @@ use std::io;
 use bytes::{Buf, Bytes};
 use skidway_host::{BLOCK, Budget, Chunk, File, WriteMode};
 
+/// The bytes that are copied from one file to another at a time.
+pub(crate) const COPY_BYTES: usize = 1 << 20;
+
 /// The start of the block that holds `position`.
 pub(crate) fn block_start(position: u64) -> u64 {
     position - position % BLOCK as u64
@@ -17,7 +20,7 @@ pub(crate) fn block_offset(position: u64) -> usize {
 
 /// Buffers for writing `pieces` back to back from the start of a block, padded with zeros.
 ///
-/// Blocks that lie whole and aligned in one piece are lent. Only the others are copied.
+/// Blocks that lie whole and aligned in one piece are shared. Only the others are copied.
 pub(crate) fn gather(pieces: impl IntoIterator<Item = Bytes>, budget: &Budget) -> Vec<Bytes> {
     let mut buffers = Vec::new();
     let mut loose = Vec::new();
@@ -55,12 +58,22 @@ pub(crate) async fn read_at(
     len: usize,
     budget: &Budget,
 ) -> io::Result<Bytes> {
+    read_with(|at, into| file.read(at, into), position, len, budget).await
+}
+
+/// As [`read_at`], with a function that reads whole blocks.
+pub(crate) async fn read_with<F: Future<Output = io::Result<Chunk>>>(
+    read: impl FnOnce(u64, Chunk) -> F,
+    position: u64,
+    len: usize,
+    budget: &Budget,
+) -> io::Result<Bytes> {
     if len == 0 {
         return Ok(Bytes::new());
     }
     let skip = block_offset(position);
     let chunk = Chunk::new(skip + len, budget);
-    let mut chunk = file.read(block_start(position), chunk).await?;
+    let mut chunk = read(block_start(position), chunk).await?;
     chunk.extend_with_zeros(chunk.remaining());
     let mut bytes = chunk.slice(0..skip + len);
     bytes.advance(skip);
@@ -79,8 +92,8 @@ pub(crate) async fn patch(
     let before = read_at(file, start, block_offset(position), budget).await?;
     let after = read_at(file, end, (BLOCK - block_offset(end)) % BLOCK, budget).await?;
     let pieces = [before].into_iter().chain(pieces.to_vec()).chain([after]);
-    // These pieces aren't cut from chunks. Lending those that the allocator happened to align would
-    // make a simulated run depend on addresses.
+    // These pieces are not parts of chunks, so all are copied. Sharing those that the allocator
+    // happened to align would make a simulation depend on addresses.
     let buffer = join(&mut pieces.collect(), budget);
     file.write(start, Vec::from_iter(buffer), WriteMode::Written)
         .await

@@ -7,131 +7,24 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use skidway_host::{DirEntry, Disk, FileLock, Host, document};
+use skidway_host::{DirEntry, Disk, FileLock, Host};
 use skidway_records::PartitionId;
 use uuid::Uuid;
 
-use crate::contents::Contents;
+use crate::fs::if_present;
 use crate::layout::{Layout, LogId};
+use crate::manifest::LogManifest;
 use crate::mirror;
+use crate::open_error::OpenError;
 use crate::recovery::{self, Status};
-use crate::store::{if_present, is_full};
-
-/// Why a data directory cannot be used. Each message gives the cause and the cure.
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    /// Another process holds it.
-    #[error(
-        "the data directory {0:?} is in use by another process: stop that one, or choose \
-         another --data-dir"
-    )]
-    Locked(PathBuf),
-    /// Another process holds it, or this one does under another name.
-    #[error(
-        "the data directory {0:?} is listed twice under different names, or is in use by another \
-         process: give each --data-dir once, and to one node"
-    )]
-    LockedOrRepeated(PathBuf),
-    /// Two have the same id.
-    #[error("the data directories {0:?} and {1:?} are copies of one: give only the current one")]
-    Copy(PathBuf, PathBuf),
-    /// Two are main directories.
-    #[error(
-        "the data directories {0:?} and {1:?} each hold a node's metadata, so one of them is \
-         another node's, or a copy: leave that one out, or empty it"
-    )]
-    TwoNodes(PathBuf, PathBuf),
-    /// The first does not belong with the second, which is the main one.
-    #[error(
-        "the data directory {0:?} belongs to another node than {1:?} does: leave it out, or empty it"
-    )]
-    Foreign(PathBuf, PathBuf),
-    /// The first is here without its main directory, which was at the second path.
-    #[error(
-        "the data directory {0:?} cannot be used without the one that holds its node's metadata, \
-         which was {1:?} and is missing or empty: mount and list that one, or empty them all to \
-         start as a new disk does"
-    )]
-    NoMain(PathBuf, PathBuf),
-    /// Nothing says any more which replica is in which directory.
-    #[error(
-        "both copies of {0:?}, which says what each data directory holds, are damaged or missing: \
-         empty all of this node's data directories, to have their replicas copied from other nodes"
-    )]
-    RosterLost(PathBuf),
-    /// Apache Kafka made it.
-    #[error(
-        "{0:?} is a data directory of Apache Kafka, which Skidway cannot use and has not \
-         touched: choose another --data-dir"
-    )]
-    Kafka(PathBuf),
-    /// A later release wrote it.
-    #[error(
-        "{path:?} has format version {found}, but this build reads only up to {known}: run the \
-         newer Skidway that wrote it"
-    )]
-    Newer {
-        /// The file.
-        path: PathBuf,
-        /// Its version.
-        found: u32,
-        /// Ours.
-        known: u32,
-    },
-    /// The disk refused.
-    #[error("cannot use {path:?}: {source}; {}", cure(.source))]
-    Io {
-        /// The file or directory.
-        path: PathBuf,
-        /// What the disk said.
-        source: io::Error,
-    },
-}
-
-fn cure(error: &io::Error) -> &'static str {
-    use io::ErrorKind::*;
-    match error.kind() {
-        _ if is_full(error) => "free some room on its disk and start again",
-        InvalidInput | Unsupported => {
-            "its file system must support direct I/O, as ext4 and XFS do: choose another --data-dir"
-        }
-        PermissionDenied | ReadOnlyFilesystem | NotADirectory | AlreadyExists => {
-            "make it a directory that this user can write to, or choose another --data-dir"
-        }
-        _ => "check the disk and the kernel's log",
-    }
-}
-
-impl From<document::ReadError> for OpenError {
-    fn from(error: document::ReadError) -> Self {
-        match error {
-            document::ReadError::Io(path, source) => Self::Io { path, source },
-            document::ReadError::Newer { path, found, known } => Self::Newer { path, found, known },
-            document::ReadError::Damaged(path) => Self::damaged(&path),
-        }
-    }
-}
-
-impl OpenError {
-    pub(crate) fn damaged(path: &Path) -> Self {
-        Self::at(path)(io::ErrorKind::InvalidData.into())
-    }
-
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io {
-            path: path.into(),
-            source,
-        }
-    }
-}
 
 /// A data directory that is locked and recovered. Clone it for each shard's [`Store`](crate::Store).
 ///
 /// The lock is held until the last clone is dropped.
 #[derive(Clone)]
-pub struct DataDir(Arc<Shared>);
+pub struct DataDir(Arc<DataDirInner>);
 
-struct Shared {
+struct DataDirInner {
     layout: Layout,
     /// As this run found it.
     status: Status,
@@ -143,7 +36,7 @@ struct Shared {
     run: u64,
     shards: usize,
     /// The logs that no shard has opened.
-    unclaimed: Mutex<BTreeMap<PartitionId, Contents>>,
+    unclaimed: Mutex<BTreeMap<PartitionId, LogManifest>>,
     logs_made: AtomicU32,
     _lock: FileLock,
 }
@@ -157,8 +50,8 @@ pub(crate) struct Locked {
 
 /// Keeps other users out of a directory that an earlier release, or a restore, left open to them.
 ///
-/// The directory itself may be a mount point that is somebody else's, so its entries are closed too.
-/// That puts all that lies below out of reach, however many partitions there are.
+/// The directory itself may be a mount point that another user owns, so its entries are made
+/// private too. That protects everything below them, however many partitions there are.
 async fn make_private(disk: &dyn Disk, layout: &Layout, entries: &[DirEntry]) {
     let paths = entries.iter().map(|entry| layout.root().join(&entry.name));
     let mut paths = Vec::from_iter(paths.filter(|path| layout.is_own(path)));
@@ -214,7 +107,7 @@ impl Locked {
             || self.has(&layout.metadata())
     }
 
-    /// Whether it has been taken in beside a main directory.
+    /// Whether it has been added to a node that has another directory as its main one.
     pub(crate) fn has_owner(&self) -> bool {
         let copies = mirror::copies(&self.layout.owner());
         copies.iter().any(|copy| self.has(copy))
@@ -227,13 +120,13 @@ impl Locked {
         is_main: bool,
     ) -> Result<DataDir, OpenError> {
         let path = self.path();
-        // The last run kept this room for recovery, in case the disk has no other.
+        // The last run reserved this space for recovery, in case the disk is full.
         for spare in self.entries.iter().filter(|it| Layout::is_spare(&it.name)) {
             let removed = host.disk.remove_file(&path.join(&spare.name)).await;
             if_present(removed).map_err(OpenError::at(path))?;
         }
         let recovered = recovery::recover(host, &self.layout, shards, is_main).await?;
-        Ok(DataDir(Arc::new(Shared {
+        Ok(DataDir(Arc::new(DataDirInner {
             layout: self.layout,
             next_status: Mutex::new(recovered.status.clone()),
             status: recovered.status,
@@ -253,8 +146,8 @@ impl DataDir {
     /// Creates or opens the directory at `path` as the only one of a node that now has `shards`
     /// shards.
     ///
-    /// It replays and retires every journal, cuts torn tails and flushes what is left, however many
-    /// shards the last run had.
+    /// It replays and retires every journal, truncates torn tails and flushes what is left, however
+    /// many shards the last run had.
     pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
         let locked = Locked::take(host, path).await?;
         locked.recover(host, shards, true).await
@@ -270,12 +163,12 @@ impl DataDir {
         self.0.is_main
     }
 
-    /// Whether any shard's store has given it up. That lasts until the next start.
+    /// Whether it has failed in any shard's store. That lasts until the next start.
     pub fn has_failed(&self) -> bool {
         self.0.failed.load(SeqCst)
     }
 
-    /// Says whether that is news.
+    /// Marks it as failed, and says whether this is the first time.
     pub(crate) fn fail(&self) -> bool {
         !self.0.failed.swap(true, SeqCst)
     }
@@ -290,35 +183,35 @@ impl DataDir {
         self.0.is_new
     }
 
-    /// Whether all that earlier runs had *written* is still here, [`DataDir::lost`] aside: each
-    /// stopped cleanly, or else no I/O failed and it has stayed mounted. What they had
-    /// *flushed* is here either way.
+    /// Whether all that earlier runs had *written* is still here, apart from [`DataDir::lost`].
+    /// That is so if each run stopped cleanly, or if no I/O failed and the disk has stayed mounted.
+    /// What they had *flushed* is here either way.
     ///
-    /// Bad news is repeated at every start until [`DataDir::acknowledge`].
+    /// Once false, it is false at every start until [`DataDir::acknowledge`].
     pub fn is_intact(&self) -> bool {
         self.0.status.intact
     }
 
-    /// The partitions that may lack something even of what was flushed: a tail was cut, or a file
-    /// is missing or damaged. They are repeated at every start until [`DataDir::acknowledge`].
+    /// The partitions that may lack even flushed records: a tail was truncated, or a file is
+    /// missing or damaged. They are repeated at every start until [`DataDir::acknowledge`].
     pub fn lost(&self) -> Vec<PartitionId> {
         self.0.status.lost.iter().copied().collect()
     }
 
-    /// Whether every earlier run closed its logs. Bad news is repeated at every start until
+    /// Whether every earlier run closed its logs. Once false, it is false at every start until
     /// [`DataDir::acknowledge`].
     pub fn stopped_cleanly(&self) -> bool {
         self.0.status.stopped_cleanly
     }
 
-    /// Says that the controller has durably heard the bad news. If this fails, the next start
-    /// merely reports it again.
+    /// Notes that the controller has durably recorded the losses and unclean stops. If this fails,
+    /// the next start only reports them again.
     pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
-        if !self.0.status.has_bad_news() {
+        if !self.0.status.has_unreported_problems() {
             return Ok(());
         }
-        let heard = self.change_status(|status| *status = status.without_bad_news());
-        heard.write(&*host.disk, self.layout()).await
+        let status = self.change_status(|status| *status = status.acknowledged());
+        status.write(&*host.disk, self.layout()).await
     }
 
     /// The generation that this run found. An older copy of the directory has a lower one.
@@ -360,7 +253,7 @@ impl DataDir {
         self.0.shards
     }
 
-    pub(crate) fn claim(&self, partition: PartitionId) -> Option<Contents> {
+    pub(crate) fn claim(&self, partition: PartitionId) -> Option<LogManifest> {
         self.unclaimed().remove(&partition)
     }
 
@@ -368,7 +261,7 @@ impl DataDir {
         LogId::new(self.0.run, self.0.logs_made.fetch_add(1, Relaxed))
     }
 
-    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, Contents>> {
+    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, LogManifest>> {
         self.0.unclaimed.lock().expect("a panic ends the process")
     }
 }

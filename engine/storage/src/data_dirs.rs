@@ -9,30 +9,31 @@ use futures::future::join_all;
 use skidway_host::Host;
 use skidway_records::PartitionId;
 
-use crate::data_dir::Locked;
-use crate::impatience::impatient;
-use crate::roster::{Owner, Roster};
-use crate::store::Io;
-use crate::{DataDir, OpenError, mirror};
+use crate::data_dir::{DataDir, Locked};
+use crate::env::io::Io;
+use crate::mirror;
+use crate::open_error::OpenError;
+use crate::replica_locations::{MainDirRef, Roster};
+use crate::timeout_disk::with_disk_timeout;
 
-/// How long a directory beside the main one may hold up a new generation.
+/// How long a new generation waits for the directories other than the main one.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The directories that a node was given, told apart by what they hold and not by their order.
 pub struct DataDirs {
     /// The main one first.
     opened: Vec<DataDir>,
-    roster: Roster,
+    locations: Roster,
 }
 
 impl DataDirs {
-    /// Opens each of `paths` as [`DataDir::open`] does. One whose disk refuses or does not
-    /// answer is left out, with an error in the log, unless it may be the main one. A new node's main
-    /// one is the first.
+    /// Opens each of `paths` as [`DataDir::open`] does. One whose disk fails or does not answer is
+    /// left out, with an error in the log, unless it may be the main one. On a new node, the first
+    /// is the main one.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
-        // The node can't do without its main directory, so its recovery gets as long as it takes.
-        let (patient, hasty) = (host, impatient(host));
-        let host = if paths.len() > 1 { &hasty } else { patient };
+        // The node needs its main directory, so the recovery of that one has no time limit.
+        let (unlimited, limited) = (host, with_disk_timeout(host));
+        let host = if paths.len() > 1 { &limited } else { unlimited };
         let (mut others, mut unusable) = (Vec::new(), Vec::new());
         for path in paths {
             match Locked::take(host, path).await {
@@ -45,13 +46,13 @@ impl DataDirs {
             }
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
-        let roster = read_roster(host, &main, &others).await?;
-        let main = main.recover(patient, shards, true).await?;
-        if roster.is_none() && !others.is_empty() {
+        let locations = read_replica_locations(host, &main, &others).await?;
+        let main = main.recover(unlimited, shards, true).await?;
+        if locations.is_none() && !others.is_empty() {
             Roster::create(&*host.disk, main.layout()).await?;
         }
 
-        // No directory is taken in until all are known not to be somebody else's.
+        // No directory is added until it is known that none belongs to another node.
         let mut admitted = Vec::new();
         for other in others {
             match is_ours_already(host, &main, &other).await {
@@ -60,7 +61,7 @@ impl DataDirs {
                 Err(error) => return Err(error),
             }
         }
-        let owner = Owner {
+        let owner = MainDirRef {
             id: main.id(),
             path: main.path().into(),
         };
@@ -86,8 +87,8 @@ impl DataDirs {
         for error in unusable {
             tracing::error!("going on without a data directory: {error}");
         }
-        let roster = roster.unwrap_or_default();
-        Ok(Self { opened, roster })
+        let locations = locations.unwrap_or_default();
+        Ok(Self { opened, locations })
     }
 
     /// The one that holds the metadata. The node ends if it fails.
@@ -100,30 +101,33 @@ impl DataDirs {
         &self.opened
     }
 
-    /// The roster as the last run left it.
+    /// Which replicas are in which directory, as the last run left it.
     pub fn roster(&self) -> &Roster {
-        &self.roster
+        &self.locations
     }
 
-    /// Durably replaces the roster. It waits for room on a full disk. Calls must not overlap.
-    pub async fn save_roster(&self, host: &Host, roster: &Roster) {
-        let (io, encoded) = (Io::new(host.clone(), self.main().clone()), roster.encode());
-        for copy in &mirror::copies(&self.main().layout().roster()) {
+    /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
+    pub async fn save_roster(&self, host: &Host, locations: &Roster) {
+        let (io, encoded) = (
+            Io::new(host.clone(), self.main().clone()),
+            locations.encode(),
+        );
+        for copy in &mirror::copies(&self.main().layout().replica_locations()) {
             let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
-            io.insist("write", copy, write).await;
+            io.retry("write", copy, write).await;
         }
     }
 
     /// Durably gives every directory a higher [`DataDir::generation`]. Calls must not overlap.
     ///
-    /// The main one goes last, so another that has a lower one at a start has missed something.
+    /// The main one is written last, so another with a lower generation at a start is out of date.
     pub async fn save_generation(&self, host: &Host, generation: u64) {
         let others = self.opened[1..].iter().filter(|dir| !dir.has_failed());
         let saved = join_all(others.map(|dir| dir.save_generation(host, generation)));
         host.within(GENERATION_TIMEOUT, saved).await;
         let (io, main) = (Io::new(host.clone(), self.main().clone()), self.main());
         let save = async || main.save_generation(host, generation).await;
-        io.insist("write", &main.layout().status(), save).await;
+        io.retry("write", &main.layout().status(), save).await;
     }
 
     /// Whether [`DataDir::stopped_cleanly`] holds for all that are open.
@@ -136,25 +140,25 @@ impl DataDirs {
         self.opened.iter().all(DataDir::is_intact)
     }
 
-    /// The partitions of each [`DataDir::lost`], and all that the roster has in a directory which
-    /// is not here, has failed, is an old copy or lacks them. Ask before any log is opened.
+    /// The partitions of each [`DataDir::lost`], and those whose recorded directory is absent, has
+    /// failed, is an old copy or lacks them. Call this before any log is opened.
     pub fn lost(&self) -> Vec<PartitionId> {
         let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
-        for (&id, holdings) in &self.roster.0 {
+        for (&id, replicas) in &self.locations.0 {
             let dir = self.opened.iter().find(|dir| dir.id() == id);
             let is_latest = |dir: &DataDir| dir.generation() >= self.main().generation();
-            let sound = dir.filter(|dir| !holdings.has_failed && is_latest(dir));
-            let found = sound.map(DataDir::partitions).unwrap_or_default();
+            let usable = dir.filter(|dir| !replicas.has_failed && is_latest(dir));
+            let found = usable.map(DataDir::partitions).unwrap_or_default();
             let is_lost = |partition: &&PartitionId| found.binary_search(partition).is_err();
-            lost.extend(holdings.partitions.iter().filter(is_lost));
+            lost.extend(replicas.partitions.iter().filter(is_lost));
         }
         lost.into_iter().collect()
     }
 
-    /// The partitions that the roster has in a directory which is not here.
+    /// The partitions whose recorded directory is absent.
     pub fn offline(&self) -> Vec<PartitionId> {
-        let absent =
-            (self.roster.0.iter()).filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
+        let absent = (self.locations.0.iter())
+            .filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
         absent.flat_map(|(_, it)| it.partitions.clone()).collect()
     }
 
@@ -186,7 +190,7 @@ async fn find_main(
     }
     match locked.iter().find(|it| it.has_owner()) {
         None => Ok(0),
-        Some(orphan) => Err(match Owner::read(&*host.disk, &orphan.layout).await? {
+        Some(orphan) => Err(match MainDirRef::read(&*host.disk, &orphan.layout).await? {
             Some(owner) => OpenError::NoMain(orphan.path().into(), owner.path),
             None => OpenError::damaged(&orphan.layout.owner()),
         }),
@@ -194,38 +198,40 @@ async fn find_main(
 }
 
 /// None if the node has never had a second directory.
-async fn read_roster(
+async fn read_replica_locations(
     host: &Host,
     main: &Locked,
     others: &[Locked],
 ) -> Result<Option<Roster>, OpenError> {
-    let [first, second] = mirror::copies(&main.layout.roster());
+    let [first, second] = mirror::copies(&main.layout.replica_locations());
     if main.has(&first) || main.has(&second) {
-        let roster = Roster::read(&*host.disk, &main.layout).await?;
-        if roster.is_some() {
-            return Ok(roster);
+        let locations = Roster::read(&*host.disk, &main.layout).await?;
+        if locations.is_some() {
+            return Ok(locations);
         }
     }
     if main.has(&second) {
-        return Err(OpenError::RosterLost(main.layout.roster()));
+        return Err(OpenError::ReplicaLocationsLost(
+            main.layout.replica_locations(),
+        ));
     }
-    // Each of the others got its owner after the roster was made.
+    // The file is created before any other directory gets its `owner` file.
     let Some(other) = others.iter().find(|it| it.has_owner()) else {
         return Ok(None);
     };
-    let owner = Owner::read(&*host.disk, &other.layout).await?;
+    let owner = MainDirRef::read(&*host.disk, &other.layout).await?;
     let id = crate::recovery::Status::read(&*host.disk, &main.layout).await?;
     match owner.zip(id) {
-        Some((owner, status)) if owner.id == status.id => {
-            Err(OpenError::RosterLost(main.layout.roster()))
-        }
+        Some((owner, status)) if owner.id == status.id => Err(OpenError::ReplicaLocationsLost(
+            main.layout.replica_locations(),
+        )),
         _ => Ok(None),
     }
 }
 
 /// False if `other` is new, and an error if it is another node's.
 async fn is_ours_already(host: &Host, main: &DataDir, other: &Locked) -> Result<bool, OpenError> {
-    match Owner::read(&*host.disk, &other.layout).await? {
+    match MainDirRef::read(&*host.disk, &other.layout).await? {
         Some(owner) if owner.id == main.id() => Ok(true),
         Some(_) => Err(OpenError::Foreign(other.path().into(), main.path().into())),
         None if other.is_used() => Err(OpenError::damaged(&other.layout.owner())),

@@ -6,7 +6,7 @@ use skidway_records::{Offset, PartitionId};
 
 use crate::mirror;
 
-/// Leaves room for the rest of a directory's name within the 255 bytes that file systems allow.
+/// Leaves space for the rest of a directory's name within the 255 bytes that file systems allow.
 const LONGEST_TOPIC: usize = 190;
 
 /// Tells a log from any other that the node ever had, even of the same partition. Later logs have
@@ -19,10 +19,17 @@ impl LogId {
         Self(run << 32 | u64::from(serial))
     }
 
-    /// The start of the node in which the log was made.
+    /// The run of the node in which the log was created.
     pub(crate) fn run(self) -> u64 {
         self.0 >> 32
     }
+}
+
+/// Finds a log among those that are open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogKey {
+    pub(crate) partition: PartitionId,
+    pub(crate) id: LogId,
 }
 
 /// Which log a directory holds.
@@ -44,6 +51,11 @@ impl LogName {
             partition,
             topic,
         }
+    }
+
+    pub(crate) fn key(&self) -> LogKey {
+        let (partition, id) = (self.partition, self.id);
+        LogKey { partition, id }
     }
 
     pub(crate) fn topic(&self) -> &str {
@@ -74,14 +86,14 @@ impl LogName {
 pub(crate) enum SegmentFile {
     /// The batches.
     Log,
-    /// Where some of them are.
+    /// The sparse index of the batches.
     Index,
-    /// The batches of this version of it, which compaction is writing.
-    Draft(u64),
-    /// A chapter of the index of aborted transactions.
-    Aborted,
-    /// One that is being written.
-    AbortedDraft,
+    /// This version of the batches, while compaction or a repair is writing it.
+    Replacement(u64),
+    /// One file of the index of aborted transactions.
+    TxnIndex,
+    /// Such a file while it is being written.
+    TxnIndexTemp,
 }
 
 impl SegmentFile {
@@ -89,9 +101,9 @@ impl SegmentFile {
         match self {
             Self::Log => format!("{:020}.log", base.0),
             Self::Index => format!("{:020}.idx", base.0),
-            Self::Draft(version) => format!("{:020}.{version:x}.new", base.0),
-            Self::Aborted => format!("{:020}.txn", base.0),
-            Self::AbortedDraft => format!("{:020}.txn.tmp", base.0),
+            Self::Replacement(version) => format!("{:020}.{version:x}.new", base.0),
+            Self::TxnIndex => format!("{:020}.txn", base.0),
+            Self::TxnIndexTemp => format!("{:020}.txn.tmp", base.0),
         }
     }
 
@@ -100,9 +112,9 @@ impl SegmentFile {
         let kind = match extension {
             "log" => Self::Log,
             "idx" => Self::Index,
-            "txn" => Self::Aborted,
-            "txn.tmp" => Self::AbortedDraft,
-            other => Self::Draft(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
+            "txn" => Self::TxnIndex,
+            "txn.tmp" => Self::TxnIndexTemp,
+            other => Self::Replacement(u64::from_str_radix(other.strip_suffix(".new")?, 16).ok()?),
         };
         let base = Offset::from_wire(base.parse().ok()?)?;
         (kind.name(base) == name).then_some((base, kind))
@@ -136,7 +148,7 @@ impl Layout {
         self.0.join("status")
     }
 
-    pub(crate) fn roster(&self) -> PathBuf {
+    pub(crate) fn replica_locations(&self) -> PathBuf {
         self.0.join("roster")
     }
 
@@ -159,7 +171,7 @@ impl Layout {
 
     /// Whether the node makes this entry of the directory, which may hold other things too.
     pub(crate) fn is_own(&self, path: &Path) -> bool {
-        let documents = [self.status(), self.roster(), self.owner()];
+        let documents = [self.status(), self.replica_locations(), self.owner()];
         let others = [
             self.lock(),
             self.failure(),

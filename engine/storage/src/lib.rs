@@ -1,45 +1,57 @@
-//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention, compaction
-//! and what they know of transactions.
+//! Partitions on disk: segments, the journal, the cache, checkpoints, recovery, retention, compaction,
+//! and the state of producers and transactions.
 //!
 //! Read these in order:
 //!
-//! - [`DataDir`]: one a disk. Opening it recovers whatever the last run left. [`DataDirs`] opens
+//! - [`DataDir`]: one per disk. Opening it recovers whatever the last run left. [`DataDirs`] opens
 //!   all of a node's.
-//! - [`Store`]: one a shard in each directory. It owns a journal, a cache and a checkpoint.
-//! - [`Log`]: one a partition. Appends and reads of recent data are synchronous; an [`Observer`]
-//!   hears when the disk has caught up.
+//! - [`Store`]: one per shard in each directory. It owns a journal, a cache and a checkpoint.
+//! - [`Log`]: one per partition. Appends and reads of recent data are synchronous; an [`Observer`]
+//!   is called when the disk has caught up.
 //!
-//! The checkpoint is the truth about which logs and segments exist. Whatever destroys data changes
-//! the checkpoint first and the files afterwards, and recovery finishes the job.
+//! The checkpoint decides which logs and segments exist. Whatever destroys data changes the
+//! checkpoint first and the files afterwards. After a crash, recovery finishes the job.
+//!
+//! Imports point down: `store`, `log`, `journal`, `env`, `data_dir`, `recovery`, and at the bottom
+//! the rules and formats in `compaction` and `manifest`.
 
+mod append_result;
+mod batch_range;
 mod blocks;
 mod checkpoint;
 mod compaction;
 mod config;
-mod contents;
 mod data_dir;
 mod data_dirs;
-mod discard;
-mod filler;
-mod impatience;
+mod decode;
+mod empty_batch;
+mod env;
+mod fs;
 mod journal;
 mod layout;
 mod log;
+mod manifest;
 mod mirror;
+mod open_error;
 mod recovery;
-mod roster;
-mod run;
+mod replica_locations;
 mod scan;
+mod segment_source;
 mod store;
+mod timeout_disk;
 
+pub use append_result::{AppendError, Appended};
 pub use config::{Compaction, LogConfig, StoreConfig};
-pub use contents::{Aborted, Index, OpenTransaction, Place, ProducerState};
-pub use data_dir::{DataDir, OpenError};
+pub use data_dir::DataDir;
 pub use data_dirs::DataDirs;
+pub use env::counters::Counters;
 pub use log::{
-    AppendError, Appended, Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read,
-    ReadError, RepairError, StagedProducers,
+    Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read, ReadError, RepairError,
+    StagedProducers,
 };
+pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState, SegmentId};
+pub use open_error::OpenError;
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
-pub use roster::{Holdings, Roster};
-pub use store::{Counters, Store};
+pub use replica_locations::{Holdings, Roster};
+pub use segment_source::{SegmentData, SegmentSource, SourceFuture};
+pub use store::Store;

@@ -1,44 +1,30 @@
 //! The rules of compaction: which log is due, and which records stay. Nothing here does I/O.
 //!
 //! A pass maps the keys of the *dirty* records, those that no pass has seen, as far as memory
-//! allows. It then sifts the log from its start to there, oldest segments first, so that a
-//! tombstone never goes before the records that it deletes, nor a marker before those that it ends.
+//! allows. It then filters the log from its start to there, oldest segments first. So a tombstone
+//! is never removed before the records that it deletes, nor a marker before those that it ends.
 
+mod filter;
 mod keys;
-mod sieve;
 
-use skidway_records::{Offset, Timestamp};
+use skidway_records::Timestamp;
 
+pub(crate) use self::filter::BatchFilter;
 pub(crate) use self::keys::KeyMap;
-pub(crate) use self::sieve::Sieve;
-use crate::Compaction;
-use crate::config::millis;
-use crate::contents::{Contents, Segment};
-
-/// How far compaction has got in a log.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cleaned {
-    /// The first dirty offset.
-    pub(crate) to: Offset,
-    /// Tombstones and markers before this may have been removed.
-    pub(crate) purged_below: Offset,
-    /// When all the tombstones and markers before `to` may go.
-    pub(crate) purge_at: Option<Timestamp>,
-    /// Tombstones and markers from here on stay, expired or not. A restart forgets it.
-    pub(crate) held_from: Option<Offset>,
-}
+use crate::config::{Compaction, millis};
+use crate::manifest::{LogManifest, Segment};
 
 /// The segments that a pass may change: sealed, stable, and old enough.
 pub(crate) fn cleanable<'a>(
-    contents: &'a Contents,
+    manifest: &'a LogManifest,
     settings: &Compaction,
     now: Timestamp,
 ) -> &'a [Segment] {
-    let sealed = &contents.segments[..contents.segments.len() - 1];
-    let sealed = &sealed[contents.locate(contents.start)..];
-    // Unlike a reader, it also waits for a doubt that has met no transaction yet.
-    let stable = contents.transactions.stable_at(contents.high_watermark);
-    let stable = stable.max(contents.start.min(contents.high_watermark));
+    let sealed = &manifest.segments[..manifest.segments.len() - 1];
+    let sealed = &sealed[manifest.locate(manifest.start)..];
+    // Unlike a reader, compaction stops at an uncertainty even if the log has had no transaction.
+    let stable = manifest.transactions.stable_at(manifest.high_watermark);
+    let stable = stable.max(manifest.start.min(manifest.high_watermark));
     let is_ready = |segment: &&Segment| {
         let age = now.0.saturating_sub(segment.latest_time().0);
         segment.end.offset <= stable
@@ -50,10 +36,14 @@ pub(crate) fn cleanable<'a>(
 
 /// How much a log needs a pass, if it is due for one: the share of its bytes that are dirty, or 1
 /// if a deadline has passed.
-pub(crate) fn urgency(contents: &Contents, settings: &Compaction, now: Timestamp) -> Option<f64> {
-    let segments = cleanable(contents, settings, now);
+pub(crate) fn urgency(
+    manifest: &LogManifest,
+    settings: &Compaction,
+    now: Timestamp,
+) -> Option<f64> {
+    let segments = cleanable(manifest, settings, now);
     let last = segments.last()?;
-    let cleaned = contents.cleaned;
+    let cleaned = manifest.cleaned;
     let dirty = &segments[segments.partition_point(|segment| segment.end.offset <= cleaned.to)..];
     let bytes = |segments: &[Segment]| segments.iter().map(Segment::size).sum::<u64>() as f64;
     let ratio = bytes(dirty) / bytes(segments);
@@ -68,7 +58,7 @@ pub(crate) fn urgency(contents: &Contents, settings: &Compaction, now: Timestamp
     (!dirty.is_empty() && ratio >= settings.min_dirty_ratio).then_some(ratio)
 }
 
-/// Splits `items` into runs whose sizes add up to at most `limit`, each to become one segment.
+/// Splits `items` into groups whose sizes add up to at most `limit`, each to become one segment.
 pub(crate) fn group<T>(mut items: &[T], limit: u64, size: impl Fn(&T) -> u64) -> Vec<&[T]> {
     let mut groups = Vec::new();
     while !items.is_empty() {

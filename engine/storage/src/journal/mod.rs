@@ -1,7 +1,7 @@
 //! A shard's journal: the small appends of all its partitions, in one write and one flush.
 //!
-//! One round is in flight at a time, and the next starts as soon as it completes. Whatever was
-//! appended meanwhile goes into that one.
+//! Each write is a *round*. One round is in flight at a time, and the next starts as soon as it
+//! completes, with all that was appended meanwhile.
 
 mod ring;
 pub(crate) mod round;
@@ -13,13 +13,14 @@ use std::rc::{Rc, Weak};
 use futures::future::{join3, try_join_all};
 use skidway_host::{File, Signal, WriteMode};
 
-use self::ring::Ring;
-use self::round::{Entry, HEADER, ROW, Round};
-use crate::store::flush_file;
-use crate::{Log, Store};
+use self::ring::JournalRing;
+use self::round::{HEADER, JournalEntry, ROW, Round};
+use crate::env::StoreEnv;
+use crate::fs::flush_file;
 
 /// A longer queue is split, so that its first partitions are not kept waiting for its last.
 const LARGEST_ROUND: u64 = 2 << 20;
+const PREALLOCATED_ENTRIES: usize = 256;
 
 /// The last round that is written, and the last that is flushed, each with all before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,55 +30,71 @@ pub(crate) struct Rounds {
 }
 
 /// A round while the logs add to it.
-pub(crate) struct Draft {
+pub(crate) struct RoundBuilder {
     round: Round,
-    room: usize,
+    capacity: usize,
     wants_flush: bool,
 }
 
-impl Draft {
+impl RoundBuilder {
     pub(crate) fn number(&self) -> u64 {
         self.round.number
     }
 
     /// Adds all of `entries`, or none if they don't fit.
-    pub(crate) fn add(&mut self, entries: impl Iterator<Item = Entry>, wants_flush: bool) -> bool {
+    pub(crate) fn add(
+        &mut self,
+        entries: impl Iterator<Item = JournalEntry>,
+        wants_flush: bool,
+    ) -> bool {
         let all = &mut self.round.entries;
         let before = all.len();
         all.extend(entries);
         let added = all[before..].iter();
         let size: usize = added.map(|entry| ROW + entry.batches.len()).sum();
-        if size > self.room {
+        if size > self.capacity {
             all.truncate(before);
             return false;
         }
-        self.room -= size;
+        self.capacity -= size;
         self.wants_flush |= wants_flush;
         true
     }
 }
 
-pub(crate) struct Journal {
+/// A log, as the journal sees it.
+pub(crate) trait JournalWriter {
+    /// Adds the log's pending batches to a round. Gives false if they must wait for the next one.
+    fn contribute(&self, round: &mut RoundBuilder) -> bool;
+
+    /// A round with the log's entries has been written.
+    fn on_round_written(&self);
+
+    /// See [`Journal::notify_on_flush`].
+    fn on_journal_flush(&self);
+}
+
+pub(crate) struct Journal<W> {
     pub(crate) salt: u64,
-    ring: Ring,
+    ring: JournalRing,
     /// The logs that have something for the next round.
-    queue: RefCell<VecDeque<Weak<Log>>>,
+    queue: RefCell<VecDeque<Weak<W>>>,
     queued: Signal,
     begun: Cell<u64>,
     done: Cell<Rounds>,
     flush_wanted: Cell<u64>,
     flush_due: Signal,
-    /// The files with unflushed rounds, each with its last.
+    /// The files with unflushed rounds, each with the number of its last round.
     unflushed: RefCell<VecDeque<(Rc<dyn File>, u64)>>,
     /// The logs with entries in those rounds.
-    waiting: RefCell<Vec<Weak<Log>>>,
+    waiting: RefCell<Vec<Weak<W>>>,
 }
 
-impl Journal {
+impl<W: JournalWriter> Journal<W> {
     pub(crate) fn new(total_bytes: u64, salt: u64) -> Self {
         Self {
             salt,
-            ring: Ring::new(total_bytes),
+            ring: JournalRing::new(total_bytes),
             queue: RefCell::default(),
             queued: Signal::default(),
             begun: Cell::new(0),
@@ -95,7 +112,7 @@ impl Journal {
         (self.ring.file_bytes.min(LARGEST_ROUND) as usize - HEADER) / 2
     }
 
-    /// How much it takes of the disk when it grows.
+    /// The disk space that it takes each time it grows.
     pub(crate) fn file_bytes(&self) -> u64 {
         self.ring.file_bytes
     }
@@ -114,7 +131,7 @@ impl Journal {
     }
 
     /// Asks `log` for its entries when the next round begins.
-    pub(crate) fn enqueue(&self, log: Weak<Log>) {
+    pub(crate) fn enqueue(&self, log: Weak<W>) {
         let mut queue = self.queue.borrow_mut();
         queue.push_back(log);
         if queue.len() == 1 {
@@ -123,7 +140,7 @@ impl Journal {
     }
 
     /// Tells `log` of the next flush.
-    pub(crate) fn tell_of_flush(&self, log: Weak<Log>) {
+    pub(crate) fn notify_on_flush(&self, log: Weak<W>) {
         self.waiting.borrow_mut().push(log);
     }
 
@@ -134,10 +151,10 @@ impl Journal {
         }
     }
 
-    /// Lets go of the rounds before `floor`, which a durable checkpoint has replaced.
-    pub(crate) fn release(&self, store: &Store, floor: u64) {
+    /// Frees the rounds before `floor`, which a durable checkpoint has replaced.
+    pub(crate) fn release(&self, env: &StoreEnv, floor: u64) {
         let freed = self.ring.release(floor);
-        store.count(|counters| counters.journal_recycles += freed as u64);
+        env.count(|counters| counters.journal_recycles += freed as u64);
         self.note_flushed(floor - 1);
     }
 
@@ -146,34 +163,29 @@ impl Journal {
     }
 
     /// Does the journal's I/O, for as long as the thread lives.
-    pub(crate) async fn work(&self, store: &Store) {
-        join3(
-            self.write(store),
-            self.flush(store),
-            self.ring.supply(store),
-        )
-        .await;
+    pub(crate) async fn work(&self, env: &StoreEnv) {
+        join3(self.write(env), self.flush(env), self.ring.supply(env)).await;
     }
 
-    async fn write(&self, store: &Store) {
+    async fn write(&self, env: &StoreEnv) {
         loop {
             let current = self.ring.take().await;
-            let path = store.layout().journal(store.shard, current.number);
+            let path = env.layout().journal(env.shard, current.number);
             let (mut position, mut flushed_to) = (0, 0);
             while position < self.ring.file_bytes {
                 self.queued.until(|| !self.queue.borrow().is_empty()).await;
-                let (draft, logs) = self.draft(self.ring.file_bytes - position);
+                let (builder, logs) = self.builder(self.ring.file_bytes - position);
                 if logs.is_empty() {
                     if self.queue.borrow().is_empty() {
                         continue;
                     }
                     break;
                 }
-                let mode = self.begin(&draft);
-                let bytes = draft.round.encode(self.salt, &store.cache.memory);
-                drop(draft);
-                // Recovery tells a spent file by its first round, so that one must not be lost
-                // while a later one survives.
+                let mode = self.begin(&builder);
+                let bytes = builder.round.encode(self.salt, &env.cache.memory);
+                drop(builder);
+                // Recovery decides by a file's first round whether the file is obsolete. So that
+                // round must not be lost while a later one survives.
                 let safe = if position == 0 {
                     WriteMode::Flushed
                 } else {
@@ -181,62 +193,66 @@ impl Journal {
                 };
                 let write =
                     async || (current.file.write(position, vec![bytes.clone()], safe)).await;
-                store.io.insist("write", &path, write).await;
+                env.io.retry("write", &path, write).await;
                 position += bytes.len() as u64;
-                store.count(|counters| {
+                env.count(|counters| {
                     counters.journal_rounds += 1;
                     counters.journal_bytes += bytes.len() as u64;
                 });
                 self.finish(&current.file, mode);
                 if mode == WriteMode::Flushed
-                    || position - flushed_to >= store.config.flush_ahead_bytes
+                    || position - flushed_to >= env.config.flush_ahead_bytes
                 {
                     flushed_to = position;
                     self.flush_through(self.begun.get());
                 }
-                logs.iter().for_each(|log| log.take_stock());
+                logs.iter().for_each(|log| log.on_round_written());
             }
             self.ring.retire(current.number, self.begun.get());
             if self.is_half_full() {
-                store.drain.request();
+                env.drain.request();
             }
         }
     }
 
-    /// Takes from the queue what fits in `room`.
-    fn draft(&self, room: u64) -> (Draft, Vec<Rc<Log>>) {
-        let mut draft = Draft {
+    /// Takes from the queue what fits in `capacity`.
+    fn builder(&self, capacity: u64) -> (RoundBuilder, Vec<Rc<W>>) {
+        let mut queue = self.queue.borrow_mut();
+        let expected = queue.len().min(PREALLOCATED_ENTRIES);
+        let mut builder = RoundBuilder {
             round: Round {
                 number: self.next_round(),
                 flushed_through: self.done().flushed,
-                entries: Vec::new(),
+                entries: Vec::with_capacity(expected),
             },
-            room: room.min(LARGEST_ROUND) as usize - HEADER,
+            capacity: capacity.min(LARGEST_ROUND) as usize - HEADER,
             wants_flush: false,
         };
-        let mut logs = Vec::new();
-        let mut queue = self.queue.borrow_mut();
+        let mut logs = Vec::with_capacity(expected);
         while let Some(log) = queue.front().map(Weak::upgrade) {
-            let before = draft.round.entries.len();
-            if log.as_ref().is_some_and(|log| !log.contribute(&mut draft)) {
+            let before = builder.round.entries.len();
+            if log
+                .as_ref()
+                .is_some_and(|log| !log.contribute(&mut builder))
+            {
                 break;
             }
-            logs.extend(log.filter(|_| draft.round.entries.len() > before));
+            logs.extend(log.filter(|_| builder.round.entries.len() > before));
             queue.pop_front();
         }
-        (draft, logs)
+        (builder, logs)
     }
 
-    fn begin(&self, draft: &Draft) -> WriteMode {
-        self.begun.set(draft.number());
+    fn begin(&self, builder: &RoundBuilder) -> WriteMode {
+        self.begun.set(builder.number());
         let Rounds { written, flushed } = self.done();
-        let only_marks = || (draft.round.entries.iter()).all(|entry| entry.batches.is_empty());
-        // A flushed write says nothing of the writes before it.
-        if flushed == written && (draft.wants_flush || only_marks()) {
+        let only_marks = || (builder.round.entries.iter()).all(|entry| entry.batches.is_empty());
+        // A flushed write does not flush the writes before it.
+        if flushed == written && (builder.wants_flush || only_marks()) {
             return WriteMode::Flushed;
         }
-        if draft.wants_flush {
-            self.flush_through(draft.number());
+        if builder.wants_flush {
+            self.flush_through(builder.number());
         }
         WriteMode::Written
     }
@@ -259,16 +275,16 @@ impl Journal {
         flushed < written.min(self.flush_wanted.get())
     }
 
-    async fn flush(&self, store: &Store) {
-        let directory = store.layout().journals();
+    async fn flush(&self, env: &StoreEnv) {
+        let directory = env.layout().journals();
         loop {
             self.flush_due.until(|| self.is_flush_due()).await;
             let through = self.done().written;
             let files = self.unflushed.borrow().clone();
             let flush =
                 async || try_join_all(files.iter().map(|(file, _)| flush_file(&**file))).await;
-            store.io.insist("flush", &directory, flush).await;
-            store.count(|counters| counters.flushes += 1);
+            env.io.retry("flush", &directory, flush).await;
+            env.count(|counters| counters.flushes += 1);
             self.note_flushed(through);
         }
     }

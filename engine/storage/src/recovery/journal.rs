@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use skidway_host::{BLOCK, Budget, Disk, OpenMode};
 
-use crate::OpenError;
 use crate::blocks::read_at;
-use crate::checkpoint::Preamble;
-use crate::journal::round::{Block, Entry, Round, VERSION};
+use crate::checkpoint::CheckpointHeader;
+use crate::journal::round::{Block, JournalEntry, Round, VERSION};
 use crate::layout::LogId;
+use crate::open_error::OpenError;
 
 #[derive(Default)]
 pub(super) struct Replay {
     /// Each log's entries in order, with their rounds.
-    pub(super) entries: BTreeMap<LogId, Vec<(u64, Entry)>>,
-    /// Whether a round is gone that may have been flushed. Nothing tells whose entries it held.
+    pub(super) entries: BTreeMap<LogId, Vec<(u64, JournalEntry)>>,
+    /// Whether a round is lost that may have been flushed. It is unknown whose entries it held.
     pub(super) has_hole: bool,
 }
 
@@ -24,9 +24,9 @@ pub(super) struct Replay {
 pub(super) async fn read(
     disk: &dyn Disk,
     files: &[(PathBuf, u64)],
-    preamble: &Preamble,
+    header: &CheckpointHeader,
 ) -> Result<Replay, OpenError> {
-    let (salt, floor) = (preamble.journal_salt, preamble.journal_floor);
+    let (salt, floor) = (header.journal_salt, header.journal_floor);
     let mut firsts = Vec::new();
     for (path, _) in files {
         firsts.push(Round::number_at(
@@ -34,7 +34,7 @@ pub(super) async fn read(
             salt,
         ));
     }
-    // Files are filled one after the other, so those before the one with the floor are spent.
+    // Files are filled one after the other, so those before the one with the floor are obsolete.
     let with_floor = firsts
         .iter()
         .flatten()

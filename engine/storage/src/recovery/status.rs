@@ -1,4 +1,5 @@
-//! The file that names a data directory, and remembers bad news until it has been passed on.
+//! The file that identifies a data directory. It remembers losses and unclean stops until the
+//! controller has been told of them.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,9 +10,10 @@ use skidway_host::document::{Document, Format};
 use skidway_records::{PartitionId, TopicId};
 use uuid::Uuid;
 
-use crate::contents::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list};
 use crate::layout::Layout;
-use crate::{OpenError, mirror};
+use crate::mirror;
+use crate::open_error::OpenError;
 
 /// Its version is that of the whole directory: raise it with that of any other file.
 pub(super) const FORMAT: Format = Format {
@@ -33,7 +35,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    /// That of a new directory.
+    /// The status of a new directory.
     pub(crate) fn new(id: Uuid, boot_id: u128, mount_id: Option<u64>) -> Self {
         Self {
             id,
@@ -46,11 +48,11 @@ impl Status {
         }
     }
 
-    pub(crate) fn has_bad_news(&self) -> bool {
+    pub(crate) fn has_unreported_problems(&self) -> bool {
         !(self.stopped_cleanly && self.intact && self.lost.is_empty())
     }
 
-    pub(crate) fn without_bad_news(&self) -> Self {
+    pub(crate) fn acknowledged(&self) -> Self {
         Self {
             generation: self.generation,
             ..Self::new(self.id, self.boot_id, self.mount_id)

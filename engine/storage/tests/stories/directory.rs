@@ -9,7 +9,7 @@ use crate::node::{LARGE, Node, ROOT, SMALL, partition, seconds};
 
 fn refusal(node: &Node) -> OpenError {
     let host = node.machine.host();
-    let opened = node.sim.block_on(DataDir::open(&host, Path::new(ROOT), 1));
+    let opened = node.wait(DataDir::open(&host, Path::new(ROOT), 1));
     opened.err().unwrap()
 }
 
@@ -102,7 +102,7 @@ fn a_crash_is_remembered_over_a_clean_stop_until_it_is_acknowledged() {
 }
 
 #[test]
-fn bad_news_is_repeated_until_it_is_acknowledged() {
+fn a_loss_is_reported_until_it_is_acknowledged() {
     let mut node = Node::new(6);
     node.produce(&node.log(0), 2, LARGE);
     node.lose_power(skidway_sim::PowerLoss::KeepAll);
@@ -125,7 +125,7 @@ fn an_unknown_partition_is_set_aside_with_its_records() {
     let batches = node.produce(&node.log(0), 3, SMALL);
     node.reboot();
     assert_eq!(node.directory().partitions(), [partition(0)]);
-    node.sim.block_on(node.store(0).set_aside(partition(0)));
+    node.wait(node.store(0).set_aside(partition(0)));
     node.sim.run_for(seconds(5));
     node.reboot();
     assert_eq!(node.directory().partitions(), []);

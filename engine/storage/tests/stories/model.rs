@@ -204,10 +204,7 @@ impl Model {
     fn flush(&self, log: &Log) {
         log.request_flush();
         let is_flushed = || log.flushed() == log.end();
-        assert!(
-            self.node.sim.run_until(seconds(2), is_flushed),
-            "it stalled"
-        );
+        assert!(self.node.within(2, is_flushed), "it stalled");
     }
 
     fn any_offset(&mut self, log: &Log) -> Offset {
@@ -247,7 +244,7 @@ impl Model {
             8 => Change::Reset(Offset(self.rng.i64(0..log.end().0 + 20))),
             _ => Change::Delete,
         };
-        // Whatever follows a cut is in a new epoch, as it is in a cluster.
+        // Whatever follows a truncation is in a new epoch, as it is in a cluster.
         self.epoch.0 += 1;
         let finished = Rc::new(Cell::new(false));
         self.partitions[index as usize].change = Some((change, Rc::clone(&finished)));
@@ -376,7 +373,7 @@ impl Model {
                 }
                 Err(ReadError::Damaged(offsets)) if flipped => {
                     let good = join(expected.from(offsets.start));
-                    self.node.sim.block_on(log.repair(good)).unwrap();
+                    self.node.wait(log.repair(good)).unwrap();
                 }
                 Err(error) => panic!("{error}"),
             }

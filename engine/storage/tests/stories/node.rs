@@ -13,7 +13,9 @@ use skidway_records::{
     ValidBatch,
 };
 use skidway_sim::{PowerLoss, Sim, SimDisk, SimMachine};
-use skidway_storage::{DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig};
+use skidway_storage::{
+    AppendError, Appended, DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig,
+};
 use uuid::Uuid;
 
 pub(crate) const ROOT: &str = "/data";
@@ -165,6 +167,33 @@ impl Node {
         Timestamp(self.host(0).clock.unix_millis())
     }
 
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.sim.block_on(work)
+    }
+
+    /// Runs until `is_done`, and says whether that took at most `limit` seconds.
+    pub(crate) fn within(&self, limit: u64, is_done: impl FnMut() -> bool) -> bool {
+        self.sim.run_until(seconds(limit), is_done)
+    }
+
+    pub(crate) fn replicate(&self, log: &Log, batches: Bytes) {
+        log.append_replicated(batches, self.now(), true).unwrap();
+    }
+
+    /// Appends `batch` in epoch 0, and asks for a flush.
+    pub(crate) fn try_append(
+        &self,
+        log: &Log,
+        batch: CheckedBatch,
+    ) -> Result<Appended, AppendError> {
+        log.append(
+            &ValidBatch::trusted(batch),
+            LeaderEpoch(0),
+            self.now(),
+            true,
+        )
+    }
+
     /// Appends `batch` in the log's last epoch, and gives it as it is stored.
     pub(crate) fn append(&self, log: &Log, batch: &CheckedBatch, flush: bool) -> CheckedBatch {
         let epoch = log.last_epoch().unwrap_or(LeaderEpoch(0));
@@ -222,7 +251,7 @@ impl Node {
 }
 
 /// Has `follower` begin where `leader` starts. Gives the size of each page of producers.
-pub(crate) async fn start_afresh(leader: &Log, follower: &Log) -> Vec<usize> {
+pub(crate) async fn reset_to_leader(leader: &Log, follower: &Log) -> Vec<usize> {
     let (mut cursor, mut staged) = (leader.first_producer_page(), <_>::default());
     let mut sizes = Vec::new();
     loop {

@@ -1,0 +1,135 @@
+//! The files that tie a node's data directories together.
+//!
+//! The *main* directory holds the metadata, and the file `roster`, which lists the replicas in all
+//! the others. Each other directory names the main one in its file `owner`. A node that has only
+//! ever had one directory has neither file.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut, Bytes};
+use skidway_host::Disk;
+use skidway_host::document::{Document, Format};
+use skidway_records::{PartitionId, TopicId};
+use uuid::Uuid;
+
+use crate::decode::{Malformed, decode_list};
+use crate::layout::Layout;
+use crate::mirror;
+use crate::open_error::OpenError;
+
+pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format {
+    magic: *b"SKIDROST",
+    version: 1,
+};
+
+pub(crate) const OWNER_FORMAT: Format = Format {
+    magic: *b"SKIDOWNR",
+    version: 1,
+};
+
+/// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
+///
+/// Only this record says which of two copies of a partition is the replica, and what a missing disk
+/// held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Roster(pub BTreeMap<Uuid, Holdings>);
+
+/// What one directory holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holdings {
+    /// It failed or was missing. A disk that fails may be unable to note that itself.
+    pub has_failed: bool,
+    /// Its replicas.
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Roster {
+    pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
+        let document =
+            mirror::restore(disk, REPLICA_LOCATIONS_FORMAT, &main.replica_locations()).await?;
+        Ok(document.and_then(|document| Self::decode(document).ok()))
+    }
+
+    /// Writes an empty one.
+    pub(crate) async fn create(disk: &dyn Disk, main: &Layout) -> Result<(), OpenError> {
+        let (path, encoded) = (main.replica_locations(), Self::default().encode());
+        let created = create(disk, &path, &encoded).await;
+        created.map_err(OpenError::at(&path))
+    }
+
+    /// The bytes of each of its copies.
+    pub(crate) fn encode(&self) -> Bytes {
+        let mut out = Vec::new();
+        out.put_u32_le(self.0.len() as u32);
+        for (directory, replicas) in &self.0 {
+            out.put_u128(directory.as_u128());
+            out.put_u8(replicas.has_failed.into());
+            out.put_u32_le(replicas.partitions.len() as u32);
+            for partition in &replicas.partitions {
+                out.put_u128(partition.topic.0.as_u128());
+                out.put_i32_le(partition.index);
+            }
+        }
+        REPLICA_LOCATIONS_FORMAT.encode(&out)
+    }
+
+    fn decode(document: Document) -> Result<Self, Malformed> {
+        let (1, mut bytes) = (document.version, document.body) else {
+            return Err(Malformed);
+        };
+        let partition = |bytes: &mut Bytes| {
+            let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
+            let index = bytes.try_get_i32_le()?;
+            Ok(PartitionId { topic, index })
+        };
+        let directories = decode_list(&mut bytes, |bytes| {
+            let directory = Uuid::from_u128(bytes.try_get_u128()?);
+            let replicas = Holdings {
+                has_failed: bytes.try_get_u8()? != 0,
+                partitions: decode_list(bytes, partition)?,
+            };
+            Ok((directory, replicas))
+        });
+        directories.map(Self)
+    }
+}
+
+/// The main directory, as another one knows it.
+pub(crate) struct MainDirRef {
+    pub(crate) id: Uuid,
+    /// Where it was when the other was added. Only for messages.
+    pub(crate) path: PathBuf,
+}
+
+impl MainDirRef {
+    pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
+        let document = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
+        Ok(document.and_then(|document| {
+            let (1, mut body) = (document.version, document.body) else {
+                return None;
+            };
+            let id = Uuid::from_u128(body.try_get_u128().ok()?);
+            let path = String::from_utf8_lossy(&body).into_owned().into();
+            Some(Self { id, path })
+        }))
+    }
+
+    pub(crate) async fn create(&self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
+        let mut body = self.id.as_u128().to_be_bytes().to_vec();
+        body.put_slice(self.path.to_string_lossy().as_bytes());
+        let path = layout.owner();
+        let created = create(disk, &path, &OWNER_FORMAT.encode(&body)).await;
+        created.map_err(OpenError::at(&path))
+    }
+}
+
+/// The second copy is begun once the first is durable, so it proves that the document was whole.
+async fn create(disk: &dyn Disk, path: &Path, encoded: &Bytes) -> io::Result<()> {
+    for copy in mirror::copies(path) {
+        mirror::write_copy(disk, &copy, encoded).await?;
+        disk.flush_dir(path.parent().unwrap_or(path)).await?;
+    }
+    Ok(())
+}

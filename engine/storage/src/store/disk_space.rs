@@ -1,0 +1,178 @@
+//! Refuses appends before the disk is full, and reserves space in case it fills anyway.
+//!
+//! Accepted batches must reach their segments before retention can free them, and a start must
+//! replay the journal. So a *spare* file reserves as much of the disk as both could need. The first
+//! write that finds no space gets one part of it, and the next start gets the other.
+
+use std::time::Duration;
+
+use skidway_host::{BLOCK, Instant, OpenMode, Space, reserve};
+
+use crate::env::StoreEnv;
+use crate::fs::{flush_dir, flush_file, is_full};
+use crate::log::OpenLogs;
+
+const TICK: Duration = Duration::from_millis(500);
+/// The spare file shrinks after it has been twice too large for this long.
+const SHRINK_DELAY: Duration = Duration::from_secs(60);
+/// A log's directory, and the blocks that its next write leaves partly empty.
+const BYTES_PER_LOG: u64 = 3 * BLOCK as u64;
+/// A file system that states no size counts as having space until it refuses a write.
+const UNSTATED: Space = Space {
+    total: 1 << 60,
+    available: 1 << 60,
+};
+
+pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) {
+    let mut spare = SpareFile {
+        size: 0,
+        needed_at: env.host.now(),
+        is_wanted: env.config.reserve_bytes > 0,
+    };
+    let mut appended = None;
+    loop {
+        let need = spare.need(env, logs, journal_file_bytes);
+        spare.shrink(env, &need).await;
+        // An idle store leaves the disk alone.
+        let before = appended.replace(env.appended_bytes());
+        if before != appended || env.io.is_full() || spare.size < need.whole {
+            check(env, &mut spare, &need).await;
+            env.cache.drained.raise();
+        }
+        let wanted = env.disk_space.check_wanted.next();
+        env.host.within(TICK, wanted).await;
+    }
+}
+
+async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
+    let root = env.layout().root();
+    let measure = async || env.host.disk.space(root).await;
+    let space = env.io.retry("measure", root, measure).await;
+    let space = space.unwrap_or(UNSTATED);
+    let reserve = env.config.reserve_bytes.min(space.total / 20);
+    let lacking = need.whole.saturating_sub(spare.size);
+    let mut headroom = space.available.checked_sub(reserve + lacking);
+    if lacking > 0
+        && headroom.is_some()
+        && !env.io.is_refused()
+        && !spare.resize(env, need.whole).await
+    {
+        headroom = None;
+    }
+    if lacking > 0 && headroom.is_none() {
+        // A drain makes the spare file's required size smaller, which may be enough.
+        env.drain.request_if_any();
+    }
+    env.io.set_low_space(root, headroom.is_none());
+
+    let share = headroom.unwrap_or(0) / env.directory.shards() as u64;
+    if spare.is_wanted {
+        // The spare file is twice this size, and may take half of the free space.
+        let most = (share + spare.size) as usize / 4;
+        let affordable = 1 << most.max(min_covered_bytes(env)).ilog2();
+        env.disk_space.affordable.set(affordable);
+    }
+    env.disk_space.headroom.set(share);
+    let allowance = (share / 2).max(env.config.chunk_bytes as u64);
+    env.disk_space.allowance.set(allowance);
+    env.disk_space.max_dirty.set(need.max_dirty);
+}
+
+/// The fewest unwritten bytes that the spare file is made for.
+fn min_covered_bytes(env: &StoreEnv) -> usize {
+    4 * env.config.chunk_bytes
+}
+
+/// How large the spare file should be.
+struct SpareSize {
+    whole: u64,
+    /// The part that a running store leaves to the next start.
+    for_start: u64,
+    /// With more unwritten bytes than this, it should be larger.
+    max_dirty: usize,
+}
+
+struct SpareFile {
+    size: u64,
+    /// When at least half of it was last needed.
+    needed_at: Instant,
+    /// A store with no reserve keeps none.
+    is_wanted: bool,
+}
+
+impl SpareFile {
+    fn need(&self, env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) -> SpareSize {
+        if !self.is_wanted || logs.0.borrow().is_empty() {
+            return SpareSize {
+                whole: 0,
+                for_start: 0,
+                max_dirty: usize::MAX,
+            };
+        }
+        // Well above the unwritten bytes, so that the file has grown before they reach its size.
+        let (dirty, config) = (&env.cache.dirty, &env.config);
+        let ahead = (2 * dirty.used())
+            .max(min_covered_bytes(env))
+            .next_power_of_two();
+        let limit = env.dirty_limit();
+        let batches = ahead.min(limit).max(dirty.used()) as u64;
+        let logs = BYTES_PER_LOG * env.drain.unsaved_logs() as u64;
+        // Two copies, each of which may double.
+        let checkpoints = 4 * env.checkpointer.size() as u64;
+        // Each change of size costs a flush.
+        let step = config.chunk_bytes as u64;
+        let part = |bytes: u64| (bytes + logs + checkpoints).next_multiple_of(step);
+        let for_start = part(batches.min(config.journal_bytes));
+        SpareSize {
+            whole: for_start + part(batches + journal_file_bytes),
+            for_start,
+            max_dirty: if ahead < limit { ahead / 2 } else { usize::MAX },
+        }
+    }
+
+    async fn shrink(&mut self, env: &StoreEnv, need: &SpareSize) {
+        let now = env.host.now();
+        if need.whole > self.size / 2 {
+            self.needed_at = now;
+        }
+        let is_tight = env.io.is_full() || env.disk_space.headroom.get() < self.size;
+        let keep = if env.io.is_refused() {
+            need.for_start
+        } else if is_tight || now - self.needed_at >= SHRINK_DELAY {
+            need.whole
+        } else {
+            self.size
+        };
+        if keep < self.size {
+            self.resize(env, keep).await;
+        }
+    }
+
+    /// Says whether the disk had the space.
+    async fn resize(&mut self, env: &StoreEnv, size: u64) -> bool {
+        let (path, old) = (env.layout().spare(env.shard), self.size);
+        let resize = async {
+            let file = env.host.disk.open(&path, OpenMode::Create).await?;
+            if size < old {
+                return file.set_size(size).await;
+            }
+            match reserve(&*file, old, size - old).await {
+                // The failed attempt may have taken all the free space.
+                Err(error) if is_full(&error) => file.set_size(old).await.and(Err(error)),
+                Err(error) => Err(error),
+                Ok(()) => {
+                    flush_file(&*file).await?;
+                    if old == 0 {
+                        flush_dir(&*env.host.disk, env.layout().root()).await?;
+                    }
+                    Ok(())
+                }
+            }
+        };
+        let had_space = env.io.unless_full(&path, resize).await.is_some();
+        if had_space {
+            self.size = size;
+        }
+        had_space
+    }
+}
