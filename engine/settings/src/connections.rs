@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::Settings;
 use crate::value::{Typed, Value};
 
 /// `max.connections.per.ip.overrides`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ConnectionOverrides(BTreeMap<IpAddr, usize>);
+pub(crate) struct ConnectionOverrides(pub(crate) BTreeMap<IpAddr, usize>);
 
 impl Typed for ConnectionOverrides {
     fn read(value: Value<'_>) -> Result<Self, String> {
@@ -22,15 +21,5 @@ impl Typed for ConnectionOverrides {
             read(item).ok_or_else(|| format!("Expected {expected}, but found {item:?}"))
         });
         overrides.collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl Settings {
-    /// The most connections that clients at `ip` may have.
-    pub fn max_connections_from(&self, ip: IpAddr) -> usize {
-        let overrides = &self.connection_overrides.0;
-        // With nobody let in, nobody could undo the setting.
-        let usual = (self.max_connections_per_ip).max(overrides.is_empty().into());
-        overrides.get(&ip.to_canonical()).map_or(usual, |&own| own)
     }
 }

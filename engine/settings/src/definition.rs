@@ -27,6 +27,7 @@ pub enum ConfigType {
 /// Another name for a setting on a node, and how many of the setting's units one of its own is.
 pub(crate) type Alias = (&'static str, i64);
 
+pub(crate) const NO_LIMIT: &str = "9223372036854775807";
 pub(crate) const MINUTES: i64 = 60_000;
 pub(crate) const HOURS: i64 = 60 * MINUTES;
 

@@ -1,7 +1,7 @@
 //! What DescribeConfigs reports.
 
-use crate::catalogue::NodeKey;
-use crate::layers::{Candidate, Pairs, View};
+use crate::keys::NodeKey;
+use crate::layers::{Candidate, Pairs};
 use crate::topic::own_configs;
 use crate::value::Value;
 use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
@@ -132,11 +132,6 @@ impl Settings {
         described.name = key.name;
         described.read_only = !key.is_dynamic();
         Some(described)
-    }
-
-    pub(crate) fn view<'a>(&'a self, topic: Option<&'a Pairs>) -> View<'a> {
-        let layers = &self.layers;
-        View { layers, topic }
     }
 }
 

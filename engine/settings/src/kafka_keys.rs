@@ -47,6 +47,12 @@ const HARMLESS_SECURITY: &[&str] = &[
     "ssl.trustmanager.algorithm",
 ];
 
+/// The keys that say how Kafka's brokers reach each other. They are checked against the peer port.
+pub(crate) const INTER_BROKER: [&str; 2] = [
+    "inter.broker.listener.name",
+    "security.inter.broker.protocol",
+];
+
 /// The names of the others that have no meaning here.
 pub(crate) fn ignored() -> impl Iterator<Item = &'static str> {
     include_str!("ignored.txt").lines()
@@ -92,9 +98,4 @@ pub(crate) fn cure(name: &str) -> &'static str {
     } else {
         "remove it if the node is safe without it"
     }
-}
-
-/// Whether it says how Kafka's brokers reach each other, which is judged with the peer port.
-pub(crate) fn is_inter_broker(name: &str) -> bool {
-    name == "inter.broker.listener.name" || name == "security.inter.broker.protocol"
 }

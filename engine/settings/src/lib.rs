@@ -13,23 +13,26 @@ mod describe;
 mod error;
 mod kafka_keys;
 mod kafka_values;
+mod keys;
 mod layers;
 mod listeners;
 mod node;
 mod peer_port;
+mod port_security;
 mod review;
 mod security;
+mod security_checks;
 mod topic;
 mod value;
 
 pub use address::{Address, Voter};
-pub use catalogue::{
-    check_broker_config, check_topic_config, is_known, is_list, node_definitions, same_setting,
-    topic_definitions,
-};
 pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
+pub use keys::{
+    check_broker_config, check_topic_config, is_known, is_list, node_definitions, same_setting,
+    topic_definitions,
+};
 pub use layers::Source;
 pub use listeners::Listener;
 pub use node::{AssignorNames, IoChoice, LogFormat, Roles, Settings};

@@ -1,5 +1,6 @@
 //! A node's addresses: Kafka's way to write them, their defaults, and which of them go together.
 
+use crate::keys::same_listener;
 use crate::layers::Pairs;
 use crate::{Address, ConfigError, Sasl, Settings, SettingsError, Tls, Voter};
 
@@ -26,11 +27,6 @@ pub struct Listener {
 pub(crate) struct Protocol {
     pub(crate) tls: bool,
     pub(crate) sasl: bool,
-}
-
-/// A variable's name can't tell an underscore from a dot, and Kafka ignores case.
-pub(crate) fn same_listener(one: &str, other: &str) -> bool {
-    (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
 }
 
 /// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and `peer.advertise`, where

@@ -1,5 +1,6 @@
 //! The catalogue of a node's settings.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +10,12 @@ use skidway_security::{Mechanism, PrincipalRules, Secret};
 
 use crate::catalogue::catalogue;
 use crate::connections::ConnectionOverrides;
-use crate::definition::{boolean, int, list, long, password, short, string};
+use crate::definition::{NO_LIMIT, boolean, int, list, long, password, short, string};
 use crate::kafka_values::{NO_TIERS, both_group_protocols, compaction_is_on, no_earlier_flush};
-use crate::layers::{Layers, View, collect};
+use crate::layers::{Layers, Pairs, View, collect};
 use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions, store_type};
 use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
 use crate::{Address, Voter};
-
-const NO_LIMIT: &str = "9223372036854775807";
 
 catalogue! {
     /// The settings of one node. Make it with [`Settings::from_pairs`], not by changing fields:
@@ -371,6 +370,19 @@ impl Settings {
     /// Whether the setting called `name` was given when the node started.
     pub fn is_set(&self, name: &str) -> bool {
         self.layers.fixed.contains_key(name)
+    }
+
+    /// The most connections that clients at `ip` may have.
+    pub fn max_connections_from(&self, ip: IpAddr) -> usize {
+        let overrides = &self.connection_overrides.0;
+        // With nobody let in, nobody could undo the setting.
+        let usual = (self.max_connections_per_ip).max(overrides.is_empty().into());
+        overrides.get(&ip.to_canonical()).map_or(usual, |&own| own)
+    }
+
+    pub(crate) fn view<'a>(&'a self, topic: Option<&'a Pairs>) -> View<'a> {
+        let layers = &self.layers;
+        View { layers, topic }
     }
 
     pub(crate) fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {

@@ -1,7 +1,7 @@
 //! The peer port of a node that states none.
 
 use crate::listeners::listed_peer_port;
-use crate::{Address, Listener, Settings};
+use crate::{Address, Listener, Settings, kafka_keys};
 
 impl Settings {
     /// Fills in `peer_listen`, and for a broker with Kafka's listeners `peer_advertise` too.
@@ -31,10 +31,7 @@ impl Settings {
 
     /// The listener through which Kafka's brokers would replicate.
     pub fn inter_broker_listener(&self) -> Option<Listener> {
-        let keys = [
-            "inter.broker.listener.name",
-            "security.inter.broker.protocol",
-        ];
+        let keys = kafka_keys::INTER_BROKER;
         let stated = keys.iter().find_map(|&key| self.layers.fixed.get(key));
         let name = stated.map_or("PLAINTEXT", |name| name.trim());
         (self.listeners().into_iter()).find(|it| it.name.eq_ignore_ascii_case(name))

@@ -1,8 +1,8 @@
 //! Checking a node's settings, so that one attempt shows all that is wrong with them.
 
-use crate::catalogue::{NodeKey, unknown_setting};
+use crate::keys::{NodeKey, for_listener, unknown_setting};
 use crate::layers::{Layers, Pairs, collect};
-use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners, security};
+use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners};
 
 /// While one of these is refused, the node's addresses can't be judged.
 const ADDRESSING: &[&str] = &[
@@ -36,7 +36,9 @@ impl Settings {
                 Ok(Use::Kept) => drop(layers.fixed.insert(name.clone(), value.clone())),
                 Ok(Use::Ignored) => {
                     ignored.push(name.clone());
-                    if kafka_keys::is_inter_broker(name) || kafka_keys::is_tuning(name) {
+                    if kafka_keys::INTER_BROKER.contains(&name.as_str())
+                        || kafka_keys::is_tuning(name)
+                    {
                         layers.fixed.insert(name.clone(), value.clone());
                     }
                 }
@@ -95,8 +97,7 @@ enum Use {
 }
 
 fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
-    let for_listener = || Some(security::for_listener(name)?.1);
-    if let Some(key) = NodeKey::find(name).or_else(for_listener) {
+    if let Some(key) = NodeKey::find(name).or_else(|| Some(for_listener(name)?.1)) {
         if has_placeholder(value, all) {
             return Err(ConfigError::Placeholder(name.into()));
         }

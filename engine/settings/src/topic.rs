@@ -7,12 +7,11 @@ use skidway_records::{Codec, NodeId, TimestampType};
 
 use crate::Settings;
 use crate::catalogue::catalogue;
-use crate::definition::{HOURS, MINUTES, boolean, int, list, long, ratio, string};
+use crate::definition::{HOURS, MINUTES, NO_LIMIT, boolean, int, list, long, ratio, string};
 use crate::kafka_values::{NO_TIERS, kafka_release};
 use crate::layers::{Pairs, collect};
 use crate::value::{GzipLevel, Typed, Value, one_of};
 
-const FOREVER: &str = "9223372036854775807";
 const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
 
@@ -58,7 +57,7 @@ catalogue! {
             .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
         /// A record that has waited this long is compacted, however few others are new.
         pub max_compaction_lag: Duration = long("max.compaction.lag.ms", 1)
-            .default(FOREVER)
+            .default(NO_LIMIT)
             .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
         /// A partition is compacted once this share of its sealed bytes is new.
         pub min_dirty_ratio: f64 = ratio("min.cleanable.dirty.ratio")
@@ -76,7 +75,7 @@ catalogue! {
             .or(&[("log.flush.interval.ms", 1)]);
         /// A flush also starts once a partition has this many unflushed records.
         pub flush_messages: u64 = long("flush.messages", 1)
-            .default(FOREVER)
+            .default(NO_LIMIT)
             .or(&[("log.flush.interval.messages", 1)]);
         /// The fewest in-sync replicas with which `acks=all` is accepted and the high watermark
         /// moves. It counts as no more than the partition has replicas.
@@ -127,7 +126,7 @@ catalogue! {
             .or(&[("log.message.timestamp.type", 1)]);
         /// How far a producer's timestamp may lie behind the leader's clock.
         pub timestamp_before_max: Duration = long("message.timestamp.before.max.ms", 0)
-            .default(FOREVER)
+            .default(NO_LIMIT)
             .or(&[("log.message.timestamp.before.max.ms", 1)]);
         /// How far a producer's timestamp may lie ahead of the leader's clock.
         pub timestamp_after_max: Duration = long("message.timestamp.after.max.ms", 0)

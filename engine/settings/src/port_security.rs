@@ -1,0 +1,121 @@
+//! The TLS and SASL settings that apply to each port.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::keys::{for_listener, same_listener};
+use crate::listeners::Protocol;
+use crate::{Address, ClientAuth, Sasl, Secrets, Settings, SettingsError, StoreSource, Tls};
+
+/// Stands for the HTTP port in `listener.name.NAME.KEY`.
+pub(crate) const HTTP: &str = "HTTP";
+
+/// The two ways to give each of a chain, a key and the authorities: in a file, and inline.
+pub(crate) const CHAIN: [&str; 2] = ["ssl.keystore.location", "ssl.keystore.certificate.chain"];
+pub(crate) const KEY: [&str; 2] = ["ssl.key.location", "ssl.keystore.key"];
+pub(crate) const TRUSTED: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.certificates"];
+
+impl Settings {
+    /// These settings, and what the files that they name hold.
+    pub fn with_secrets(mut self, secrets: Secrets) -> Self {
+        Arc::make_mut(&mut self.layers).secrets = secrets;
+        self
+    }
+
+    /// What [`Settings::with_secrets`] was given.
+    pub fn secrets(&self) -> &Secrets {
+        &self.layers.secrets
+    }
+
+    /// How nodes encrypt what they say to each other, if they do.
+    pub fn peer_tls(&self) -> Option<Tls> {
+        let (name, protocol) = self.peer_listener();
+        let client_auth = ClientAuth::Required;
+        (self.tls_of(&name, protocol)).map(|tls| Tls { client_auth, ..tls })
+    }
+
+    /// How the HTTP port encrypts, if it does.
+    pub fn http_tls(&self) -> Option<Tls> {
+        let protocol = Protocol {
+            tls: self.http_has_tls,
+            sasl: false,
+        };
+        let mut tls = self.tls_of(HTTP, protocol)?;
+        // Probes have no certificate, so only the port's own setting can require one.
+        if tls.client_auth == ClientAuth::Required && !self.has_own(HTTP, "ssl.client.auth") {
+            tls.client_auth = ClientAuth::Requested;
+        }
+        Some(tls)
+    }
+
+    /// Refuses a peer port at `address` through which other machines could pass for nodes.
+    pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
+        match self.authenticates_peers() || self.open_peer_port || address.is_loopback() {
+            true => Ok(()),
+            false => Err(SettingsError::OpenPeerPort(address.clone())),
+        }
+    }
+
+    /// Whether nodes know each other by a secret or by certificates.
+    pub fn authenticates_peers(&self) -> bool {
+        self.peer_secret_file.is_some() || self.peer_listener().1.tls
+    }
+
+    pub(crate) fn tls_of(&self, listener: &str, protocol: Protocol) -> Option<Tls> {
+        let own = protocol.tls.then(|| self.as_seen_by(listener))?;
+        let keystore = StoreSource::either(own.keystore, own.inline_chain, CHAIN);
+        let keystore = keystore.unwrap_or(StoreSource::File(PathBuf::new()));
+        // As in Kafka, clients that log in are asked for a certificate only if their listener says.
+        let is_asked = !protocol.sasl || self.has_own(listener, "ssl.client.auth");
+        Some(Tls {
+            key: StoreSource::either(own.key, own.inline_key, KEY).unwrap_or(keystore.clone()),
+            keystore,
+            truststore: StoreSource::either(own.truststore, own.inline_trusted, TRUSTED),
+            keystore_password: own.keystore_password,
+            key_password: own.key_password,
+            truststore_password: own.truststore_password,
+            client_auth: match is_asked {
+                true => own.client_auth,
+                false => ClientAuth::None,
+            },
+            versions: own.tls_versions,
+            principals: own.principal_rules,
+        })
+    }
+
+    pub(crate) fn sasl_of(&self, listener: &str, protocol: Protocol) -> Option<Sasl> {
+        let own = protocol.sasl.then(|| self.as_seen_by(listener))?;
+        Some(Sasl {
+            mechanisms: own.mechanisms,
+            session: Some(own.login_lifetime).filter(|it| !it.is_zero()),
+        })
+    }
+
+    /// Each `listener.name.NAME.KEY` that is set: all of it, the listener's name, and the key.
+    pub(crate) fn overrides(&self) -> impl Iterator<Item = (&str, &str, &'static str)> {
+        self.layers.fixed.keys().filter_map(|name| {
+            for_listener(name).map(|(listener, key)| (name.as_str(), listener, key.name))
+        })
+    }
+
+    pub(crate) fn has_own(&self, listener: &str, key: &str) -> bool {
+        (self.overrides()).any(|(_, of, found)| same_listener(of, listener) && found == key)
+    }
+
+    fn as_seen_by(&self, listener: &str) -> Self {
+        let mut layers = (*self.layers).clone();
+        let has_own = |keys: [&str; 2]| keys.iter().any(|key| self.has_own(listener, key));
+        // A key goes with one certificate, so a listener with its own doesn't inherit it.
+        for (keys, owner) in [(CHAIN, CHAIN), (KEY, CHAIN), (KEY, KEY), (TRUSTED, TRUSTED)] {
+            if has_own(owner) {
+                layers
+                    .fixed
+                    .retain(|name, _| !keys.contains(&name.as_str()));
+            }
+        }
+        for (name, _, key) in (self.overrides()).filter(|it| same_listener(it.1, listener)) {
+            (layers.fixed).insert(key.into(), self.layers.fixed[name].clone());
+        }
+        Self::as_stated(layers, Vec::new())
+    }
+}

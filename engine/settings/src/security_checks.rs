@@ -1,0 +1,167 @@
+//! Finds security settings that are missing, that conflict, or that would have no effect.
+
+use std::path::PathBuf;
+
+use crate::keys::{NodeKey, PREFIX, SASL_KEYS, TLS_KEYS, same_listener, same_override};
+use crate::port_security::{CHAIN, HTTP, KEY, TRUSTED};
+use crate::{ClientAuth, Settings, SettingsError, StoreSource, Tls, kafka_keys};
+
+impl Settings {
+    /// Each way in which the node would be less protected than its settings suggest.
+    pub(crate) fn security_problems(&self) -> Vec<SettingsError> {
+        let problems = [
+            self.missing_files(),
+            self.stores_given_twice(),
+            self.idle_settings(),
+        ]
+        .concat();
+        let problems = problems.into_iter().chain(self.weaker_replication());
+        (problems.map(|(name, problem)| SettingsError::Protection { name, problem })).collect()
+    }
+
+    /// The ports for anyone but other nodes: each one's name, and how it encrypts.
+    fn outer_ports(&self) -> impl Iterator<Item = (String, Option<Tls>)> + use<> {
+        let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
+        listeners.chain([(HTTP.into(), self.http_tls())])
+    }
+
+    fn missing_files(&self) -> Vec<(String, String)> {
+        let mut problems = Vec::new();
+        let mut need = |key: &str, why: String| {
+            problems.push((key.into(), format!("must name a file, since {why}")));
+        };
+        let peers = self.peer_listener().0;
+        for (name, tls) in self.outer_ports().chain([(peers.clone(), self.peer_tls())]) {
+            let Some(tls) = tls else { continue };
+            if tls.keystore == StoreSource::File(PathBuf::new()) {
+                need("ssl.keystore.location", format!("{name} uses TLS"));
+            }
+            let key = "ssl.truststore.location";
+            let mut for_clients = self.outer_ports().filter_map(|it| it.1);
+            let is_shared = for_clients
+                .any(|it| it.client_auth != ClientAuth::None && it.truststore == tls.truststore);
+            let is_stated = TRUSTED.iter().any(|key| self.has_own(&name, key));
+            let has_own = is_stated && tls.truststore.is_some() && !is_shared;
+            if name == peers && !has_own {
+                let why = "any certificate that the peer port trusts passes for a node's: \
+                           give it an authority that signs none for clients";
+                need(
+                    &format!("{PREFIX}{}.{key}", name.to_lowercase()),
+                    why.into(),
+                );
+            } else if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
+                need(key, format!("{name} asks clients for certificates"));
+            }
+        }
+        problems
+    }
+
+    fn stores_given_twice(&self) -> Vec<(String, String)> {
+        let given =
+            |name: &str| (self.layers.fixed.get(name)).is_some_and(|it| !it.trim().is_empty());
+        let mut problems = Vec::new();
+        for name in self.layers.fixed.keys().filter(|name| given(name)) {
+            for [file, inline] in [CHAIN, KEY, TRUSTED] {
+                if (name.strip_suffix(inline)).is_some_and(|it| given(&format!("{it}{file}"))) {
+                    problems.push((
+                        name.clone(),
+                        format!("takes the place of {file}: set only one"),
+                    ));
+                }
+            }
+        }
+        problems
+    }
+
+    fn idle_settings(&self) -> Vec<(String, String)> {
+        let (listeners, (peers, peer_protocol)) = (self.listeners(), self.peer_listener());
+        let mut idle = Vec::new();
+        for (name, listener, key) in self.overrides() {
+            let found = (listeners.iter()).find(|it| same_listener(&it.name, listener));
+            let protocol = match found {
+                Some(found) => Some((found.tls.is_some(), found.sasl.is_some())),
+                None if same_listener(HTTP, listener) && !same_listener(&peers, listener) => {
+                    Some((self.http_has_tls, false))
+                }
+                None => same_listener(&peers, listener).then_some((peer_protocol.tls, false)),
+            };
+            let is_twin = |(other, ..): (&str, _, _)| other > name && same_override(name, other);
+            let why = match protocol {
+                _ if self.overrides().any(is_twin) => "it is also set under another spelling",
+                None if self.roles.broker => "there is no such listener",
+                Some((false, _)) if TLS_KEYS.contains(&key) => "that listener does not use TLS",
+                Some((_, false)) if SASL_KEYS.contains(&key) => "that listener does not use SASL",
+                _ => continue,
+            };
+            idle.push((name, why));
+        }
+        let any = |tls: bool, sasl: Option<bool>| {
+            let mut all = listeners.iter();
+            all.any(|it| (!tls || it.tls.is_some()) && sasl.is_none_or(|s| s == it.sasl.is_some()))
+        };
+        let no_tls = !any(true, None) && !peer_protocol.tls && !self.http_has_tls;
+        let no_sasl = !any(false, Some(true));
+        let without_login = listeners.iter().filter(|it| it.sasl.is_none());
+        let mut by_subject = (without_login.filter_map(|it| it.tls.clone())).chain(self.http_tls());
+        let no_subjects = by_subject.all(|tls| tls.client_auth == ClientAuth::None);
+        let rules: [(&[&str], bool, &str); 6] = [
+            (
+                &["ssl.principal.mapping.rules"],
+                !no_tls && no_subjects,
+                "no SSL listener asks clients for certificates; set ssl.client.auth",
+            ),
+            (TLS_KEYS, no_tls, "no listener uses TLS"),
+            (SASL_KEYS, no_sasl, "no listener uses SASL"),
+            (
+                &["sasl.first.users.file"],
+                // With an authorizer, users log in to the HTTP port.
+                no_sasl && !self.authorizes,
+                "no listener uses SASL",
+            ),
+            (
+                &["ssl.client.auth"],
+                !no_tls && !any(true, Some(false)),
+                "it governs only SSL listeners; for SASL_SSL, set listener.name.NAME.ssl.client.auth",
+            ),
+            (
+                &["super.users", "allow.everyone.if.no.acl.found"],
+                !self.authorizes,
+                "without authorizer.class.name everyone may do everything",
+            ),
+        ];
+        // A node that is only a controller may share its file with brokers.
+        for (keys, _, why) in rules.into_iter().filter(|it| it.1 && self.roles.broker) {
+            let changed = (keys.iter())
+                .filter(|key| !key.ends_with(".type") && self.departs_from_default(key));
+            idle.extend(changed.map(|&key| (key, why)));
+        }
+        let problem =
+            |(name, why): (&str, _)| (name.into(), format!("would have no effect: {why}"));
+        idle.into_iter().map(problem).collect()
+    }
+
+    fn departs_from_default(&self, name: &str) -> bool {
+        let default = NodeKey::find(name).and_then(|key| key.definition.default);
+        let given = self.layers.fixed.get(name);
+        given.is_some_and(|it| !it.trim().eq_ignore_ascii_case(default.unwrap_or_default()))
+    }
+
+    /// Kafka's brokers replicate through a listener, and ours through the peer port.
+    fn weaker_replication(&self) -> Option<(String, String)> {
+        let keys = kafka_keys::INTER_BROKER;
+        let (key, name) =
+            (keys.iter()).find_map(|&key| Some((key, self.layers.fixed.get(key)?)))?;
+        let asked = self.protocol_of(name.trim());
+        let asked = asked.filter(|_| !self.voters.is_empty() && self.peer_listen.is_some())?;
+        let problem = if asked.tls && !self.peer_listener().1.tls {
+            "asks for encrypted replication, but replicas use the peer port: \
+             map the listener in controller.listener.names to SSL"
+        } else if asked.sasl && !self.authenticates_peers() {
+            "asks brokers to log in to each other, but replicas use the peer port: \
+             set peer.secret.file"
+        } else {
+            return None;
+        };
+        Some((key.into(), problem.into()))
+    }
+}
