@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use skidway_records::NodeId;
 
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 
 /// A host and a port. It prints as `host:port`, ready to bind or dial.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,14 +91,14 @@ impl FromStr for Address {
 impl Address {
     /// As Kafka reads it in a list, where an IPv6 address may lack its brackets.
     pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
-        text.parse().or_else(|complaint| {
+        text.parse().or_else(|error| {
             let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
-            bracketed.and_then(|it| it.parse().ok()).ok_or(complaint)
+            bracketed.and_then(|it| it.parse().ok()).ok_or(error)
         })
     }
 }
 
-impl Typed for Address {
+impl FromValue for Address {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.text()?.parse()
     }
@@ -114,7 +114,7 @@ pub struct Voter {
 }
 
 /// In order of id.
-impl Typed for Vec<Voter> {
+impl FromValue for Vec<Voter> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let mut voters = Self::new();
         for item in value.items()? {

@@ -1,6 +1,6 @@
 //! What an entry of a catalogue says.
 
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 
 /// A setting's type, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,16 +95,16 @@ pub(crate) const fn ratio(name: &'static str) -> Definition {
     entry(name, ConfigType::Double, (0, 1))
 }
 
-pub(crate) const fn short(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Short, (least, i64::MAX))
+pub(crate) const fn short(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Short, (min, i64::MAX))
 }
 
-pub(crate) const fn int(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Int, (least, i64::MAX))
+pub(crate) const fn int(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Int, (min, i64::MAX))
 }
 
-pub(crate) const fn long(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Long, (least, i64::MAX))
+pub(crate) const fn long(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Long, (min, i64::MAX))
 }
 
 impl Definition {
@@ -118,8 +118,8 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn at_most(mut self, most: i64) -> Self {
-        self.range.1 = most;
+    pub(crate) const fn at_most(mut self, max: i64) -> Self {
+        self.range.1 = max;
         self
     }
 
@@ -150,7 +150,7 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn typed<T: Typed>(self) -> Self {
+    pub(crate) const fn typed<T: FromValue>(self) -> Self {
         self.checked(|value| T::read(value).map(drop))
     }
 

@@ -1,8 +1,8 @@
 //! What DescribeConfigs reports.
 
 use crate::keys::NodeKey;
-use crate::layers::{Candidate, Pairs};
-use crate::topic::own_configs;
+use crate::layers::{LayerValue, Properties};
+use crate::topic::topic_overrides;
 use crate::value::Value;
 use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 
@@ -37,11 +37,11 @@ pub struct Synonym {
 }
 
 impl Described {
-    fn new(definition: &Definition, candidates: &[Candidate<'_>]) -> Option<Self> {
+    fn new(definition: &Definition, candidates: &[LayerValue<'_>]) -> Option<Self> {
         let in_force = candidates.first();
         let source = in_force.map_or(Source::Default, |candidate| candidate.source);
         let is_shown = definition.kind != ConfigType::Password;
-        let synonym = |candidate: &Candidate<'_>| Synonym {
+        let synonym = |candidate: &LayerValue<'_>| Synonym {
             name: candidate.name,
             value: is_shown.then(|| candidate.text.into()),
             source: candidate.source,
@@ -65,7 +65,7 @@ impl Settings {
         overrides: impl IntoIterator<Item = (K, V)>,
         replicas: usize,
     ) -> Vec<Described> {
-        let overrides = own_configs(overrides);
+        let overrides = topic_overrides(overrides);
         let view = self.view(Some(&overrides));
         let describe = |definition| Described::new(definition, &view.candidates(definition));
         let mut all: Vec<_> = topic_definitions().iter().filter_map(describe).collect();
@@ -116,7 +116,7 @@ impl Settings {
     }
 
     fn describe_key(&self, key: NodeKey, from: fn(Source) -> bool) -> Option<Described> {
-        let no_overrides = Pairs::new();
+        let no_overrides = Properties::new();
         let view = self.view(key.for_topics.then_some(&no_overrides));
         let mut candidates = view.candidates(key.definition);
         candidates.retain(|found| from(found.source));

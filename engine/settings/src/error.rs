@@ -8,10 +8,10 @@ use crate::{Address, kafka_keys};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     /// No topic config has this name.
-    #[error("Unknown topic config name: {}", Quoted(.0))]
+    #[error("Unknown topic config name: {}", Escaped(.0))]
     UnknownTopicConfig(String),
     /// No node setting has this name.
-    #[error("Unknown setting {}: the nearest known one is {nearest}", Quoted(.name))]
+    #[error("Unknown setting {}: the nearest known one is {nearest}", Escaped(.name))]
     UnknownSetting {
         /// What was given.
         name: String,
@@ -19,7 +19,7 @@ pub enum ConfigError {
         nearest: &'static str,
     },
     /// The value breaks the setting's rule.
-    #[error("Invalid value {} for configuration {name}: {reason}", Quoted(.value))]
+    #[error("Invalid value {} for configuration {name}: {reason}", Escaped(.value))]
     Invalid {
         /// The setting.
         name: &'static str,
@@ -30,20 +30,20 @@ pub enum ConfigError {
     },
     /// It takes a restart to change this setting. Kafka answers `INVALID_REQUEST` to this one, and
     /// `INVALID_CONFIG` to the others.
-    #[error("Cannot update these configs dynamically: [{}]", Quoted(.0))]
+    #[error("Cannot update these configs dynamically: [{}]", Escaped(.0))]
     ReadOnly(String),
     /// Its value is one that Kafka would fetch from elsewhere.
     #[error(
         "{} takes its value from a config provider, and Skidway has none: write the value here, \
          or give it in a SKIDWAY_* variable",
-        Quoted(.0)
+        Escaped(.0)
     )]
     Placeholder(String),
     /// It asks for protection that this release can't give. The value may be a secret.
     #[error(
         "{} is a security setting that Skidway does not have: {}",
-        Quoted(.0),
-        kafka_keys::cure(.0)
+        Escaped(.0),
+        kafka_keys::advice(.0)
     )]
     Security(String),
 }
@@ -116,8 +116,8 @@ pub enum SettingsError {
         flag: &'static str,
     },
     /// The node would be less protected than a setting suggests.
-    #[error("{} {problem}", Quoted(.name))]
-    Protection {
+    #[error("{} {problem}", Escaped(.name))]
+    Security {
         /// The setting.
         name: String,
         /// The rest of the sentence.
@@ -128,18 +128,18 @@ pub enum SettingsError {
         "the peer port at {0} would take anyone who reaches it for a node of the cluster: set \
          peer.secret.file, give it TLS, or accept that with --peer-allow-unauthenticated"
     )]
-    OpenPeerPort(Address),
+    UnauthenticatedPeerPort(Address),
     /// Every broker would be fenced between two heartbeats.
     #[error("broker.heartbeat.interval.ms must be less than broker.session.timeout.ms")]
-    SlowHeartbeat,
+    HeartbeatIntervalTooLong,
     /// Every member in the consumer protocol would be removed between two heartbeats.
     #[error(
         "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms"
     )]
-    SlowConsumerHeartbeat,
+    ConsumerHeartbeatIntervalTooLong,
     /// No classic member could join.
     #[error("group.min.session.timeout.ms must not be more than group.max.session.timeout.ms")]
-    NoSessionTimeout,
+    EmptySessionTimeoutRange,
 }
 
 impl SettingsError {
@@ -147,7 +147,7 @@ impl SettingsError {
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Config(error) => Some(error.name()),
-            Self::Protection { name, .. } => Some(name),
+            Self::Security { name, .. } => Some(name),
             Self::VotersWithoutIds => Some("controller.quorum.bootstrap.servers"),
             _ => None,
         }
@@ -155,13 +155,13 @@ impl SettingsError {
 }
 
 /// Someone else's text, made short and safe for a terminal.
-struct Quoted<'a>(&'a str);
+struct Escaped<'a>(&'a str);
 
-impl fmt::Display for Quoted<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LONGEST: usize = 256;
+        const MAX_CHARS: usize = 256;
         let mut chars = self.0.chars();
-        for c in chars.by_ref().take(LONGEST) {
+        for c in chars.by_ref().take(MAX_CHARS) {
             match c {
                 '"' | '\'' | '\\' => f.write_char(c)?,
                 _ => write!(f, "{}", c.escape_debug())?,

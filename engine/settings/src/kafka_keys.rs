@@ -37,7 +37,7 @@ pub(crate) const TUNING: &[Definition] = &[
 ];
 
 /// Those that choose among Java's parts, or ask for less checking than Skidway does.
-const HARMLESS_SECURITY: &[&str] = &[
+const IGNORED_SECURITY: &[&str] = &[
     "ssl.allow.dn.changes",
     "ssl.allow.san.changes",
     "ssl.endpoint.identification.algorithm",
@@ -62,7 +62,7 @@ pub(crate) fn is_ignored(name: &str) -> bool {
     let for_listener = |key| name.strip_suffix(key).is_some_and(|it| it.ends_with('.'));
     let is_harmless = |&key| name == key || name.starts_with("listener.name.") && for_listener(key);
     ignored().any(|known| known == name)
-        || HARMLESS_SECURITY.iter().any(is_harmless)
+        || IGNORED_SECURITY.iter().any(is_harmless)
         || name.starts_with("config.providers.")
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn is_security(name: &str) -> bool {
 }
 
 /// What to do about a security setting that Skidway lacks.
-pub(crate) fn cure(name: &str) -> &'static str {
+pub(crate) fn advice(name: &str) -> &'static str {
     if name.ends_with("sasl.jaas.config") {
         "users are kept in the cluster's metadata, and sasl.first.users.file creates the first"
     } else if name.starts_with("sasl.mechanism.") {

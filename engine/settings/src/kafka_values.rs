@@ -1,11 +1,11 @@
 //! Kafka's settings that control nothing here: which of their values still say what Skidway does.
 
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 
-pub(crate) const NO_TIERS: &str = "there is no tiered storage";
+pub(crate) const NO_TIERED_STORAGE: &str = "there is no tiered storage";
 
 /// `log.cleaner.threads`. In Kafka, 0 turns compaction off.
-pub(crate) fn compaction_is_on(value: Value<'_>) -> Result<(), String> {
+pub(crate) fn cleaner_threads(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? == 0 {
         return Err(
             "Value must be at least 1: compaction cannot be turned off, \
@@ -17,7 +17,7 @@ pub(crate) fn compaction_is_on(value: Value<'_>) -> Result<(), String> {
 }
 
 /// `log.flush.scheduler.interval.ms`, which Kafka takes for `log.flush.interval.ms` if that is unset.
-pub(crate) fn no_earlier_flush(value: Value<'_>) -> Result<(), String> {
+pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? < 1000 {
         return Err(
             "To flush more often than once a second, set log.flush.interval.ms instead".into(),
@@ -27,7 +27,7 @@ pub(crate) fn no_earlier_flush(value: Value<'_>) -> Result<(), String> {
 }
 
 /// `group.coordinator.rebalance.protocols`. Kafka keeps out the clients of a protocol that it omits.
-pub(crate) fn both_group_protocols(value: Value<'_>) -> Result<(), String> {
+pub(crate) fn rebalance_protocols(value: Value<'_>) -> Result<(), String> {
     for protocol in ["classic", "consumer"] {
         if !value.items()?.any(|it| it.eq_ignore_ascii_case(protocol)) {
             return Err(format!(

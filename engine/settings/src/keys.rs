@@ -3,7 +3,7 @@
 use crate::definition::Alias;
 use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys};
 
-pub(crate) const PREFIX: &str = "listener.name.";
+pub(crate) const LISTENER_PREFIX: &str = "listener.name.";
 
 pub(crate) const TLS_KEYS: &[&str] = &[
     "ssl.client.auth",
@@ -145,7 +145,7 @@ pub fn same_setting(one: &str, other: &str) -> bool {
 
 /// For `listener.name.NAME.KEY`: the listener's name and the setting.
 pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
-    let rest = name.strip_prefix(PREFIX)?;
+    let rest = name.strip_prefix(LISTENER_PREFIX)?;
     TLS_KEYS.iter().chain(SASL_KEYS).find_map(|key| {
         let listener = rest.strip_suffix(key)?.strip_suffix('.')?;
         Some((listener, NodeKey::find(key)?))

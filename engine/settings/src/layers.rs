@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::definition::Alias;
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 use crate::{Definition, Secrets};
 
-pub(crate) type Pairs = BTreeMap<String, String>;
+pub(crate) type Properties = BTreeMap<String, String>;
 
 pub(crate) fn collect<K: AsRef<str>, V: AsRef<str>>(
     pairs: impl IntoIterator<Item = (K, V)>,
-) -> Pairs {
+) -> Properties {
     let own = |(name, value): (K, V)| (name.as_ref().into(), value.as_ref().into());
     pairs.into_iter().map(own).collect()
 }
@@ -35,22 +35,24 @@ pub enum Source {
 /// What has been set for a node.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Layers {
-    pub(crate) broker: Pairs,
-    pub(crate) cluster: Pairs,
-    pub(crate) fixed: Pairs,
+    pub(crate) broker: Properties,
+    pub(crate) cluster: Properties,
+    pub(crate) startup: Properties,
     pub(crate) secrets: Secrets,
 }
 
 /// Names alone, since a value may be a password.
 impl fmt::Debug for Layers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let layers = [&self.broker, &self.cluster, &self.fixed];
-        f.debug_list().entries(layers.map(Pairs::keys)).finish()
+        let layers = [&self.broker, &self.cluster, &self.startup];
+        f.debug_list()
+            .entries(layers.map(Properties::keys))
+            .finish()
     }
 }
 
 /// A value that some layer holds for a setting.
-pub(crate) struct Candidate<'a> {
+pub(crate) struct LayerValue<'a> {
     pub(crate) name: &'static str,
     pub(crate) source: Source,
     pub(crate) text: &'a str,
@@ -59,21 +61,21 @@ pub(crate) struct Candidate<'a> {
 
 /// The layers as a node, or one topic on it, sees them.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
+pub(crate) struct LayerView<'a> {
     pub(crate) layers: &'a Layers,
-    pub(crate) topic: Option<&'a Pairs>,
+    pub(crate) topic: Option<&'a Properties>,
 }
 
-impl<'a> View<'a> {
+impl<'a> LayerView<'a> {
     /// The values set for `definition`, strongest first, and then its default. Values are checked
     /// before they are stored, so one that fails here came from another release and is passed over.
-    pub(crate) fn candidates(self, definition: &Definition) -> Vec<Candidate<'a>> {
+    pub(crate) fn candidates(self, definition: &Definition) -> Vec<LayerValue<'a>> {
         let mut found = Vec::new();
         let mut offer = |(name, factor): Alias, source, text: Option<&'a str>| {
             if let Some(text) = text
                 && let Ok(value) = definition.parse(text, factor)
             {
-                found.push(Candidate {
+                found.push(LayerValue {
                     name,
                     source,
                     text,
@@ -81,7 +83,7 @@ impl<'a> View<'a> {
                 });
             }
         };
-        let get = |pairs: &'a Pairs, name| pairs.get(name).map(|text: &String| text.trim());
+        let get = |pairs: &'a Properties, name| pairs.get(name).map(|text: &String| text.trim());
         let own = (definition.name, 1);
         let on_node = || {
             let own = self.topic.is_none().then_some(own);
@@ -93,7 +95,7 @@ impl<'a> View<'a> {
         for (source, pairs) in [
             (Source::DynamicBroker, &self.layers.broker),
             (Source::DynamicCluster, &self.layers.cluster),
-            (Source::Static, &self.layers.fixed),
+            (Source::Static, &self.layers.startup),
         ] {
             if source == Source::Static || definition.dynamic || self.topic.is_some() {
                 on_node().for_each(|alias| offer(alias, source, get(pairs, alias.0)));
@@ -105,7 +107,7 @@ impl<'a> View<'a> {
     }
 
     /// The value in force.
-    pub(crate) fn read<T: Typed>(self, definition: &Definition) -> T {
+    pub(crate) fn read<T: FromValue>(self, definition: &Definition) -> T {
         let candidates = self.candidates(definition);
         let value = candidates.first().map_or(Value::Unset, |first| first.value);
         T::read(value).expect("an entry has a default or an optional type")

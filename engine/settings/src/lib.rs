@@ -6,7 +6,6 @@
 //! started with, the default.
 
 mod address;
-mod catalogue;
 mod connections;
 mod definition;
 mod describe;
@@ -16,13 +15,14 @@ mod kafka_values;
 mod keys;
 mod layers;
 mod listeners;
+mod macros;
 mod node;
 mod peer_port;
 mod port_security;
-mod review;
 mod security;
 mod security_checks;
 mod topic;
+mod validation;
 mod value;
 
 pub use address::{Address, Voter};

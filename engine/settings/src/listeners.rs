@@ -1,12 +1,12 @@
 //! A node's addresses: Kafka's way to write them, their defaults, and which of them go together.
 
 use crate::keys::same_listener;
-use crate::layers::Pairs;
+use crate::layers::Properties;
 use crate::{Address, ConfigError, Sasl, Settings, SettingsError, Tls, Voter};
 
 /// The names of the ports that `listeners` and `controller.listener.names` don't give.
-const CLIENTS: &str = "PLAINTEXT";
-const PEERS: &str = "CONTROLLER";
+const DEFAULT_CLIENT_LISTENER: &str = "PLAINTEXT";
+const DEFAULT_PEER_LISTENER: &str = "CONTROLLER";
 
 /// A port for clients.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,14 +24,14 @@ pub struct Listener {
 
 /// One of Kafka's four security protocols.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Protocol {
+pub(crate) struct SecurityProtocol {
     pub(crate) tls: bool,
     pub(crate) sasl: bool,
 }
 
 /// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and `peer.advertise`, where
 /// unset, from them.
-pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
+pub(crate) fn apply_kafka_lists(pairs: &mut Properties) -> Result<(), ConfigError> {
     let (bound, advertised) = (
         list(pairs, "listeners")?,
         list(pairs, "advertised.listeners")?,
@@ -78,17 +78,17 @@ pub(crate) fn translate(pairs: &mut Pairs) -> Result<(), ConfigError> {
 }
 
 /// The controllers' entry in `listeners`.
-pub(crate) fn listed_peer_port(pairs: &Pairs) -> Option<Address> {
+pub(crate) fn listed_peer_port(pairs: &Properties) -> Option<Address> {
     address_in(&list(pairs, "listeners").ok()?, &peer_name(pairs)).cloned()
 }
 
-fn items<'a>(pairs: &'a Pairs, name: &str) -> impl Iterator<Item = &'a str> {
+fn items<'a>(pairs: &'a Properties, name: &str) -> impl Iterator<Item = &'a str> {
     let list = pairs.get(name).map_or("", String::as_str);
     list.split(',').map(str::trim).filter(|it| !it.is_empty())
 }
 
 /// The names and addresses in the list of listeners called `name`.
-fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, ConfigError> {
+fn list(pairs: &Properties, name: &'static str) -> Result<Vec<(String, Address)>, ConfigError> {
     let invalid = |reason: &str| ConfigError::Invalid {
         name,
         value: pairs[name].clone(),
@@ -99,8 +99,8 @@ fn list(pairs: &Pairs, name: &'static str) -> Result<Vec<(String, Address)>, Con
         let parts = item.split_once("://").filter(|(name, _)| is_name(name));
         let (listener, address) = parts.ok_or_else(|| invalid("Expected NAME://HOST:PORT,..."))?;
         let listener = listener.to_ascii_uppercase();
-        let mut spare_controllers = items(pairs, "controller.listener.names").skip(1);
-        if spare_controllers.any(|it| same_listener(it, &listener)) {
+        let mut other_controllers = items(pairs, "controller.listener.names").skip(1);
+        if other_controllers.any(|it| same_listener(it, &listener)) {
             return Err(invalid(
                 "Only the first of controller.listener.names is supported",
             ));
@@ -125,25 +125,27 @@ fn address_in<'a>(list: &'a [(String, Address)], name: &str) -> Option<&'a Addre
     list.iter().find(|it| it.0 == name).map(|it| &it.1)
 }
 
-fn peer_name(pairs: &Pairs) -> String {
-    let stated = items(pairs, "controller.listener.names").next();
-    stated.unwrap_or(PEERS).to_ascii_uppercase()
+fn peer_name(pairs: &Properties) -> String {
+    let explicit = items(pairs, "controller.listener.names").next();
+    explicit
+        .unwrap_or(DEFAULT_PEER_LISTENER)
+        .to_ascii_uppercase()
 }
 
 /// There is at least one.
-fn client_names(pairs: &Pairs, bound: &[(String, Address)]) -> Vec<String> {
+fn client_names(pairs: &Properties, bound: &[(String, Address)]) -> Vec<String> {
     let peers = peer_name(pairs);
     let names = bound
         .iter()
         .map(|it| it.0.clone())
         .filter(|it| *it != peers);
     match Vec::from_iter(names) {
-        names if names.is_empty() => vec![CLIENTS.into()],
+        names if names.is_empty() => vec![DEFAULT_CLIENT_LISTENER.into()],
         names => names,
     }
 }
 
-fn protocol(pairs: &Pairs, listener: &str) -> Option<Protocol> {
+fn protocol(pairs: &Properties, listener: &str) -> Option<SecurityProtocol> {
     let mapped = items(pairs, "listener.security.protocol.map")
         .filter_map(|entry| entry.split_once(':'))
         .find_map(|(name, protocol)| same_listener(name.trim(), listener).then_some(protocol));
@@ -156,13 +158,13 @@ fn protocol(pairs: &Pairs, listener: &str) -> Option<Protocol> {
         _ if mapped.is_none() && name == peer_name(pairs) => (false, false),
         _ => return None,
     };
-    Some(Protocol { tls, sasl })
+    Some(SecurityProtocol { tls, sasl })
 }
 
 impl Settings {
     /// The ports for clients. The first is `listen`; a node that is only a controller has none.
     pub fn listeners(&self) -> Vec<Listener> {
-        let pairs = &self.layers.fixed;
+        let pairs = &self.layers.startup;
         let [bound, advertised] =
             ["listeners", "advertised.listeners"].map(|name| list(pairs, name).unwrap_or_default());
         let names = client_names(pairs, &bound).into_iter();
@@ -209,18 +211,18 @@ impl Settings {
         let (clients, peers) = (self.listeners(), self.peer_listener().0);
         let ports = clients.iter().map(|it| (&it.name, it.address.clone()));
         let ports = ports.chain(self.peer_listen.clone().map(|it| (&peers, it)));
-        let told = |it: &Listener| {
+        let advertised = |it: &Listener| {
             self.advertised(it, it.address.port)
                 .unwrap_or(it.address.clone())
         };
         let entries = match name {
-            "advertise" => vec![told(clients.first()?).to_string()],
+            "advertise" => vec![advertised(clients.first()?).to_string()],
             "controller.listener.names" => vec![peers.clone()],
             "listeners" => ports
                 .map(|(name, address)| format!("{name}://{address}"))
                 .collect(),
             "advertised.listeners" => (clients.iter())
-                .map(|it| format!("{}://{}", it.name, told(it)))
+                .map(|it| format!("{}://{}", it.name, advertised(it)))
                 .collect(),
             // Without a map, each is named after its protocol, but for a peer port in the clear.
             "listener.security.protocol.map" => ports
@@ -234,13 +236,13 @@ impl Settings {
         Some(entries.join(","))
     }
 
-    pub(crate) fn protocol_of(&self, listener: &str) -> Option<Protocol> {
-        protocol(&self.layers.fixed, listener)
+    pub(crate) fn protocol_of(&self, listener: &str) -> Option<SecurityProtocol> {
+        protocol(&self.layers.startup, listener)
     }
 
     /// The peer port's name and protocol.
-    pub(crate) fn peer_listener(&self) -> (String, Protocol) {
-        let name = peer_name(&self.layers.fixed);
+    pub(crate) fn peer_listener(&self) -> (String, SecurityProtocol) {
+        let name = peer_name(&self.layers.startup);
         let protocol = self.protocol_of(&name).unwrap_or_default();
         (name, protocol)
     }
@@ -250,9 +252,9 @@ impl Settings {
     pub fn advertised_to_peers(&self, port: u16) -> Option<Address> {
         let listen = self.peer_listen.as_ref()?;
         let voter = self.own_voter().filter(|_| listen.is_wildcard());
-        let stated = (self.peer_advertise.as_ref()).or(voter.map(|voter| &voter.address));
+        let explicit = (self.peer_advertise.as_ref()).or(voter.map(|voter| &voter.address));
         let host = listen.host.clone();
-        let address = stated.cloned().unwrap_or(Address { host, port });
+        let address = explicit.cloned().unwrap_or(Address { host, port });
         // Kafka's sample file gives a lone node a wildcard peer port.
         Some(address).filter(|address| !address.is_wildcard() || !self.voters.is_empty())
     }
@@ -276,8 +278,8 @@ impl Settings {
         let remote = self.voters.iter().find(is_remote);
         // As behind a container's published port. Several brokers that did so would hide each other.
         let is_forwarded = |it: &Listener| it.advertise.is_some() && !it.address.is_loopback();
-        let is_meant = self.voters.len() == 1 && listeners.iter().any(is_forwarded);
-        let to_clients = to_clients.filter(|it| !(is_meant && it.is_loopback()));
+        let is_intended = self.voters.len() == 1 && listeners.iter().any(is_forwarded);
+        let to_clients = to_clients.filter(|it| !(is_intended && it.is_loopback()));
         for (address, flag) in [(to_peers, "--peer-advertise"), (to_clients, "--advertise")] {
             match (address, remote) {
                 (Some(address), _) if address.is_wildcard() => {
@@ -302,7 +304,10 @@ impl Settings {
     fn check_roles(&self) -> Result<(), SettingsError> {
         let id = self.node_id.0;
         let is_local = |text: &str| text.parse().is_ok_and(|it: Address| it.is_loopback());
-        let bootstrap = self.layers.fixed.get("controller.quorum.bootstrap.servers");
+        let bootstrap = self
+            .layers
+            .startup
+            .get("controller.quorum.bootstrap.servers");
         let names_others =
             bootstrap.is_some_and(|it| !it.trim().is_empty() && !is_local(it.trim()));
         match (self.voters.is_empty(), self.own_voter().is_some()) {

@@ -8,13 +8,15 @@ use std::time::Duration;
 use skidway_records::NodeId;
 use skidway_security::{Mechanism, PrincipalRules, Secret};
 
-use crate::catalogue::catalogue;
 use crate::connections::ConnectionOverrides;
 use crate::definition::{NO_LIMIT, boolean, int, list, long, password, short, string};
-use crate::kafka_values::{NO_TIERS, both_group_protocols, compaction_is_on, no_earlier_flush};
-use crate::layers::{Layers, Pairs, View, collect};
+use crate::kafka_values::{
+    NO_TIERED_STORAGE, cleaner_threads, flush_scheduler_interval, rebalance_protocols,
+};
+use crate::layers::{LayerView, Layers, Properties, collect};
+use crate::macros::catalogue;
 use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions, store_type};
-use crate::value::{ReplicaSelector, Size, Typed, Value, one_of};
+use crate::value::{FromValue, MemorySize, ReplicaSelector, Value, one_of};
 use crate::{Address, Voter};
 
 catalogue! {
@@ -47,7 +49,7 @@ catalogue! {
             .default("1")
             .unset("one a CPU, less one from 4 CPUs up");
         /// The budget for buffers and cache, for the whole node. `--memory` sets it.
-        pub memory: usize as Size = string("memory")
+        pub memory: usize as MemorySize = string("memory")
             .default("256MiB")
             .unset("a quarter of what the process may use");
         /// `uring`, `portable`, or `auto` for io_uring where it can be had. `--io` sets it.
@@ -117,7 +119,7 @@ catalogue! {
         /// A file with the secret by which the cluster's nodes know each other.
         pub peer_secret_file: Option<String> = string("peer.secret.file");
         /// Whether a peer port off loopback may go without both TLS and a secret.
-        pub(crate) open_peer_port: bool = boolean("peer.allow.unauthenticated").default("false");
+        pub(crate) allow_unauthenticated_peers: bool = boolean("peer.allow.unauthenticated").default("false");
 
         /// Whether a topic is created when a client that allows it asks for its metadata.
         pub auto_create_topics: bool = boolean("auto.create.topics.enable").default("true");
@@ -212,7 +214,7 @@ catalogue! {
 
         /// The most memory that groups and their offsets take, on top of `memory`. It is shared
         /// evenly among the shards.
-        pub group_memory: usize as Size = string("group.memory").default("256MiB");
+        pub group_memory: usize as MemorySize = string("group.memory").default("256MiB");
         /// The shortest session timeout that a classic member may ask for.
         pub group_min_session_timeout: Duration =
             int("group.min.session.timeout.ms", 0).default("6000");
@@ -257,7 +259,7 @@ catalogue! {
 
         /// The most memory that transactional ids and their open transactions take, on top of
         /// `memory`. It is shared evenly among the shards.
-        pub transaction_memory: usize as Size = string("transaction.memory").default("256MiB");
+        pub transaction_memory: usize as MemorySize = string("transaction.memory").default("256MiB");
         /// The longest transaction timeout that a producer may ask for.
         pub transaction_max_timeout: Duration =
             int("transaction.max.timeout.ms", 1).default("900000");
@@ -285,7 +287,7 @@ catalogue! {
         pub transaction_topic_segment_bytes: u64 =
             int("transaction.state.log.segment.bytes", 1 << 20).default("104857600");
     }
-    fieldless {
+    without_field {
         /// The node's ports, as `NAME://HOST:PORT,...`. The first for clients is `listen`, and the
         /// one in `controller.listener.names` is `peer.listen`.
         _ = list("listeners");
@@ -312,15 +314,15 @@ catalogue! {
         _ = boolean("log.cleaner.enable")
             .only("true", "compaction cannot be turned off, except by a topic's cleanup.policy");
         /// Must not be 0. The number has no effect: each shard compacts its own partitions.
-        _ = int("log.cleaner.threads", 0).checked(compaction_is_on).default("1").dynamic();
+        _ = int("log.cleaner.threads", 0).checked(cleaner_threads).default("1").dynamic();
         /// Must be 1000 or more, and has no effect: `log.flush.interval.ms` times the flushes.
-        _ = long("log.flush.scheduler.interval.ms", 0).checked(no_earlier_flush).default(NO_LIMIT);
+        _ = long("log.flush.scheduler.interval.ms", 0).checked(flush_scheduler_interval).default(NO_LIMIT);
         /// Must be `false`: there is no tiered storage.
-        _ = boolean("remote.log.storage.system.enable").only("false", NO_TIERS);
+        _ = boolean("remote.log.storage.system.enable").only("false", NO_TIERED_STORAGE);
         /// Must be -2: there is no tiered storage.
-        _ = long("log.local.retention.ms", -2).only("-2", NO_TIERS).dynamic();
+        _ = long("log.local.retention.ms", -2).only("-2", NO_TIERED_STORAGE).dynamic();
         /// Must be -2: there is no tiered storage.
-        _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERS).dynamic();
+        _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERED_STORAGE).dynamic();
         /// Must be the default: connections are limited by number, not by rate.
         _ = int("max.connection.creation.rate", 0).only(
             "2147483647",
@@ -334,7 +336,7 @@ catalogue! {
             .only("false", "a voter is added with kafka-metadata-quorum.sh add-controller");
         /// Must list `classic` and `consumer`, which are always served. No other protocol is.
         _ = list("group.coordinator.rebalance.protocols")
-            .checked(both_group_protocols)
+            .checked(rebalance_protocols)
             .default("classic,consumer");
         /// Must be `disabled`: a group changes protocol only while it is empty.
         _ = string("group.consumer.migration.policy")
@@ -356,7 +358,7 @@ impl Settings {
         let layers = Layers {
             broker: collect(broker),
             cluster: collect(cluster),
-            fixed: self.layers.fixed.clone(),
+            startup: self.layers.startup.clone(),
             secrets: self.layers.secrets.clone(),
         };
         Self::from_layers(layers, self.ignored.clone())
@@ -369,32 +371,34 @@ impl Settings {
 
     /// Whether the setting called `name` was given when the node started.
     pub fn is_set(&self, name: &str) -> bool {
-        self.layers.fixed.contains_key(name)
+        self.layers.startup.contains_key(name)
     }
 
     /// The most connections that clients at `ip` may have.
     pub fn max_connections_from(&self, ip: IpAddr) -> usize {
         let overrides = &self.connection_overrides.0;
         // With nobody let in, nobody could undo the setting.
-        let usual = (self.max_connections_per_ip).max(overrides.is_empty().into());
-        overrides.get(&ip.to_canonical()).map_or(usual, |&own| own)
+        let default = (self.max_connections_per_ip).max(overrides.is_empty().into());
+        overrides
+            .get(&ip.to_canonical())
+            .map_or(default, |&own| own)
     }
 
-    pub(crate) fn view<'a>(&'a self, topic: Option<&'a Pairs>) -> View<'a> {
+    pub(crate) fn view<'a>(&'a self, topic: Option<&'a Properties>) -> LayerView<'a> {
         let layers = &self.layers;
-        View { layers, topic }
+        LayerView { layers, topic }
     }
 
     pub(crate) fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
-        let mut settings = Self::as_stated(layers, ignored);
-        settings.settle_peer_port();
+        let mut settings = Self::from_explicit_values(layers, ignored);
+        settings.resolve_peer_port();
         settings
     }
 
     /// Without what follows from several settings together.
-    pub(crate) fn as_stated(layers: Layers, ignored: Vec<String>) -> Self {
+    pub(crate) fn from_explicit_values(layers: Layers, ignored: Vec<String>) -> Self {
         let layers = Arc::new(layers);
-        let view = View {
+        let view = LayerView {
             layers: &layers,
             topic: None,
         };
@@ -418,7 +422,7 @@ pub struct Roles {
     pub controller: bool,
 }
 
-impl Typed for Roles {
+impl FromValue for Roles {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let (mut broker, mut controller) = (false, false);
         for item in value.text()?.split(',') {
@@ -434,7 +438,7 @@ impl Typed for Roles {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AssignorNames(pub Vec<&'static str>);
 
-impl Typed for AssignorNames {
+impl FromValue for AssignorNames {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let known = [("uniform", "uniform"), ("range", "range")];
         let names = value
@@ -456,7 +460,7 @@ pub enum IoChoice {
     Portable,
 }
 
-impl Typed for IoChoice {
+impl FromValue for IoChoice {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("auto", Self::Auto),
@@ -476,7 +480,7 @@ pub enum LogFormat {
     Json,
 }
 
-impl Typed for LogFormat {
+impl FromValue for LogFormat {
     fn read(value: Value<'_>) -> Result<Self, String> {
         one_of(value.text()?, &[("text", Self::Text), ("json", Self::Json)])
     }

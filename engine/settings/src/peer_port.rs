@@ -5,14 +5,14 @@ use crate::{Address, Listener, Settings, kafka_keys};
 
 impl Settings {
     /// Fills in `peer_listen`, and for a broker with Kafka's listeners `peer_advertise` too.
-    pub(crate) fn settle_peer_port(&mut self) {
+    pub(crate) fn resolve_peer_port(&mut self) {
         if self.peer_listen.is_some() {
             return;
         }
         if !self.keeps_peer_port_closed() {
             self.peer_listen = self.implied_peer_port();
         }
-        if let Some((listen, advertise)) = self.beside_inter_broker_listener() {
+        if let Some((listen, advertise)) = self.peer_port_from_inter_broker_listener() {
             self.peer_listen = Some(listen);
             self.peer_advertise.get_or_insert(advertise);
         }
@@ -32,19 +32,19 @@ impl Settings {
     /// The listener through which Kafka's brokers would replicate.
     pub fn inter_broker_listener(&self) -> Option<Listener> {
         let keys = kafka_keys::INTER_BROKER;
-        let stated = keys.iter().find_map(|&key| self.layers.fixed.get(key));
-        let name = stated.map_or("PLAINTEXT", |name| name.trim());
+        let explicit = keys.iter().find_map(|&key| self.layers.startup.get(key));
+        let name = explicit.map_or("PLAINTEXT", |name| name.trim());
         (self.listeners().into_iter()).find(|it| it.name.eq_ignore_ascii_case(name))
     }
 
     fn implied_peer_port(&self) -> Option<Address> {
         let as_voter = || self.own_voter().map(|voter| voter.address.clone());
-        listed_peer_port(&self.layers.fixed).or_else(as_voter)
+        listed_peer_port(&self.layers.startup).or_else(as_voter)
     }
 
     /// Kafka's plain brokers have no controller listener. Such a node takes the controllers' port on
     /// the host by which other brokers know it, unless a controller may be on that host.
-    fn beside_inter_broker_listener(&self) -> Option<(Address, Address)> {
+    fn peer_port_from_inter_broker_listener(&self) -> Option<(Address, Address)> {
         let voter = self.voters.first().filter(|_| self.own_voter().is_none())?;
         if self.peer_listen.is_some() || !self.is_set("controller.listener.names") {
             return None;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::keys::{for_listener, same_listener};
-use crate::listeners::Protocol;
+use crate::listeners::SecurityProtocol;
 use crate::{Address, ClientAuth, Sasl, Secrets, Settings, SettingsError, StoreSource, Tls};
 
 /// Stands for the HTTP port in `listener.name.NAME.KEY`.
@@ -36,13 +36,13 @@ impl Settings {
 
     /// How the HTTP port encrypts, if it does.
     pub fn http_tls(&self) -> Option<Tls> {
-        let protocol = Protocol {
+        let protocol = SecurityProtocol {
             tls: self.http_has_tls,
             sasl: false,
         };
         let mut tls = self.tls_of(HTTP, protocol)?;
         // Probes have no certificate, so only the port's own setting can require one.
-        if tls.client_auth == ClientAuth::Required && !self.has_own(HTTP, "ssl.client.auth") {
+        if tls.client_auth == ClientAuth::Required && !self.has_override(HTTP, "ssl.client.auth") {
             tls.client_auth = ClientAuth::Requested;
         }
         Some(tls)
@@ -50,9 +50,12 @@ impl Settings {
 
     /// Refuses a peer port at `address` through which other machines could pass for nodes.
     pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
-        match self.authenticates_peers() || self.open_peer_port || address.is_loopback() {
+        match self.authenticates_peers()
+            || self.allow_unauthenticated_peers
+            || address.is_loopback()
+        {
             true => Ok(()),
-            false => Err(SettingsError::OpenPeerPort(address.clone())),
+            false => Err(SettingsError::UnauthenticatedPeerPort(address.clone())),
         }
     }
 
@@ -61,12 +64,14 @@ impl Settings {
         self.peer_secret_file.is_some() || self.peer_listener().1.tls
     }
 
-    pub(crate) fn tls_of(&self, listener: &str, protocol: Protocol) -> Option<Tls> {
-        let own = protocol.tls.then(|| self.as_seen_by(listener))?;
+    pub(crate) fn tls_of(&self, listener: &str, protocol: SecurityProtocol) -> Option<Tls> {
+        let own = protocol
+            .tls
+            .then(|| self.with_listener_overrides(listener))?;
         let keystore = StoreSource::either(own.keystore, own.inline_chain, CHAIN);
         let keystore = keystore.unwrap_or(StoreSource::File(PathBuf::new()));
         // As in Kafka, clients that log in are asked for a certificate only if their listener says.
-        let is_asked = !protocol.sasl || self.has_own(listener, "ssl.client.auth");
+        let is_asked = !protocol.sasl || self.has_override(listener, "ssl.client.auth");
         Some(Tls {
             key: StoreSource::either(own.key, own.inline_key, KEY).unwrap_or(keystore.clone()),
             keystore,
@@ -83,8 +88,10 @@ impl Settings {
         })
     }
 
-    pub(crate) fn sasl_of(&self, listener: &str, protocol: Protocol) -> Option<Sasl> {
-        let own = protocol.sasl.then(|| self.as_seen_by(listener))?;
+    pub(crate) fn sasl_of(&self, listener: &str, protocol: SecurityProtocol) -> Option<Sasl> {
+        let own = protocol
+            .sasl
+            .then(|| self.with_listener_overrides(listener))?;
         Some(Sasl {
             mechanisms: own.mechanisms,
             session: Some(own.login_lifetime).filter(|it| !it.is_zero()),
@@ -93,29 +100,30 @@ impl Settings {
 
     /// Each `listener.name.NAME.KEY` that is set: all of it, the listener's name, and the key.
     pub(crate) fn overrides(&self) -> impl Iterator<Item = (&str, &str, &'static str)> {
-        self.layers.fixed.keys().filter_map(|name| {
+        self.layers.startup.keys().filter_map(|name| {
             for_listener(name).map(|(listener, key)| (name.as_str(), listener, key.name))
         })
     }
 
-    pub(crate) fn has_own(&self, listener: &str, key: &str) -> bool {
+    pub(crate) fn has_override(&self, listener: &str, key: &str) -> bool {
         (self.overrides()).any(|(_, of, found)| same_listener(of, listener) && found == key)
     }
 
-    fn as_seen_by(&self, listener: &str) -> Self {
+    fn with_listener_overrides(&self, listener: &str) -> Self {
         let mut layers = (*self.layers).clone();
-        let has_own = |keys: [&str; 2]| keys.iter().any(|key| self.has_own(listener, key));
+        let has_override =
+            |keys: [&str; 2]| keys.iter().any(|key| self.has_override(listener, key));
         // A key goes with one certificate, so a listener with its own doesn't inherit it.
         for (keys, owner) in [(CHAIN, CHAIN), (KEY, CHAIN), (KEY, KEY), (TRUSTED, TRUSTED)] {
-            if has_own(owner) {
+            if has_override(owner) {
                 layers
-                    .fixed
+                    .startup
                     .retain(|name, _| !keys.contains(&name.as_str()));
             }
         }
         for (name, _, key) in (self.overrides()).filter(|it| same_listener(it.1, listener)) {
-            (layers.fixed).insert(key.into(), self.layers.fixed[name].clone());
+            (layers.startup).insert(key.into(), self.layers.startup[name].clone());
         }
-        Self::as_stated(layers, Vec::new())
+        Self::from_explicit_values(layers, Vec::new())
     }
 }

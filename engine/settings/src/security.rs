@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use skidway_security::{Mechanism, PrincipalRules, Secret};
 
-use crate::value::{Typed, Value, one_of};
+use crate::value::{FromValue, Value, one_of};
 
 /// How a port encrypts.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,7 +99,7 @@ pub struct Secrets {
     pub first_users: BTreeMap<String, Secret>,
 }
 
-impl Typed for ClientAuth {
+impl FromValue for ClientAuth {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("required", Self::Required),
@@ -110,7 +110,7 @@ impl Typed for ClientAuth {
     }
 }
 
-impl Typed for TlsVersions {
+impl FromValue for TlsVersions {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let (mut tls12, mut tls13) = (false, false);
         // Java has turned the older ones off too, but they are still in many files.
@@ -135,13 +135,13 @@ pub(crate) fn store_type(value: Value<'_>) -> Result<(), String> {
     })
 }
 
-impl Typed for PrincipalRules {
+impl FromValue for PrincipalRules {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.text()?.parse()
     }
 }
 
-impl Typed for Vec<Mechanism> {
+impl FromValue for Vec<Mechanism> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let known = Mechanism::ALL.map(|it| (it.name(), it));
         let names = value.text()?.split(',');
@@ -152,7 +152,7 @@ impl Typed for Vec<Mechanism> {
 /// Whether `authorizer.class.name` names Kafka's own authorizer.
 pub(crate) struct Authorizer(bool);
 
-impl Typed for Authorizer {
+impl FromValue for Authorizer {
     fn read(value: Value<'_>) -> Result<Self, String> {
         const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
         one_of(value.text()?, &[(STANDARD, true), ("", false)]).map(Self)
@@ -168,7 +168,7 @@ impl From<Authorizer> for bool {
 /// Principals between semicolons, since a certificate's subject has commas.
 pub(crate) struct Principals(Vec<String>);
 
-impl Typed for Principals {
+impl FromValue for Principals {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let names = value.text()?.split(';').map(str::trim);
         let names = Vec::from_iter(names.filter(|it| !it.is_empty()).map(String::from));
@@ -188,7 +188,7 @@ impl From<Principals> for Vec<String> {
 /// Host names without ports. One may be `*`, or start with `*.`.
 pub(crate) struct HostNames(Vec<String>);
 
-impl Typed for HostNames {
+impl FromValue for HostNames {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let is_valid = |item: &String| {
             let name = item.strip_prefix("*.").unwrap_or(item);

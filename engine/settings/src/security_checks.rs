@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::keys::{NodeKey, PREFIX, SASL_KEYS, TLS_KEYS, same_listener, same_override};
+use crate::keys::{LISTENER_PREFIX, NodeKey, SASL_KEYS, TLS_KEYS, same_listener, same_override};
 use crate::port_security::{CHAIN, HTTP, KEY, TRUSTED};
 use crate::{ClientAuth, Settings, SettingsError, StoreSource, Tls, kafka_keys};
 
@@ -12,15 +12,15 @@ impl Settings {
         let problems = [
             self.missing_files(),
             self.stores_given_twice(),
-            self.idle_settings(),
+            self.ineffective_settings(),
         ]
         .concat();
-        let problems = problems.into_iter().chain(self.weaker_replication());
-        (problems.map(|(name, problem)| SettingsError::Protection { name, problem })).collect()
+        let problems = problems.into_iter().chain(self.unprotected_replication());
+        (problems.map(|(name, problem)| SettingsError::Security { name, problem })).collect()
     }
 
     /// The ports for anyone but other nodes: each one's name, and how it encrypts.
-    fn outer_ports(&self) -> impl Iterator<Item = (String, Option<Tls>)> + use<> {
+    fn client_and_http_ports(&self) -> impl Iterator<Item = (String, Option<Tls>)> + use<> {
         let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
         listeners.chain([(HTTP.into(), self.http_tls())])
     }
@@ -31,22 +31,25 @@ impl Settings {
             problems.push((key.into(), format!("must name a file, since {why}")));
         };
         let peers = self.peer_listener().0;
-        for (name, tls) in self.outer_ports().chain([(peers.clone(), self.peer_tls())]) {
+        for (name, tls) in self
+            .client_and_http_ports()
+            .chain([(peers.clone(), self.peer_tls())])
+        {
             let Some(tls) = tls else { continue };
             if tls.keystore == StoreSource::File(PathBuf::new()) {
                 need("ssl.keystore.location", format!("{name} uses TLS"));
             }
             let key = "ssl.truststore.location";
-            let mut for_clients = self.outer_ports().filter_map(|it| it.1);
+            let mut for_clients = self.client_and_http_ports().filter_map(|it| it.1);
             let is_shared = for_clients
                 .any(|it| it.client_auth != ClientAuth::None && it.truststore == tls.truststore);
-            let is_stated = TRUSTED.iter().any(|key| self.has_own(&name, key));
-            let has_own = is_stated && tls.truststore.is_some() && !is_shared;
-            if name == peers && !has_own {
+            let is_explicit = TRUSTED.iter().any(|key| self.has_override(&name, key));
+            let has_override = is_explicit && tls.truststore.is_some() && !is_shared;
+            if name == peers && !has_override {
                 let why = "any certificate that the peer port trusts passes for a node's: \
                            give it an authority that signs none for clients";
                 need(
-                    &format!("{PREFIX}{}.{key}", name.to_lowercase()),
+                    &format!("{LISTENER_PREFIX}{}.{key}", name.to_lowercase()),
                     why.into(),
                 );
             } else if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
@@ -58,9 +61,9 @@ impl Settings {
 
     fn stores_given_twice(&self) -> Vec<(String, String)> {
         let given =
-            |name: &str| (self.layers.fixed.get(name)).is_some_and(|it| !it.trim().is_empty());
+            |name: &str| (self.layers.startup.get(name)).is_some_and(|it| !it.trim().is_empty());
         let mut problems = Vec::new();
-        for name in self.layers.fixed.keys().filter(|name| given(name)) {
+        for name in self.layers.startup.keys().filter(|name| given(name)) {
             for [file, inline] in [CHAIN, KEY, TRUSTED] {
                 if (name.strip_suffix(inline)).is_some_and(|it| given(&format!("{it}{file}"))) {
                     problems.push((
@@ -73,9 +76,9 @@ impl Settings {
         problems
     }
 
-    fn idle_settings(&self) -> Vec<(String, String)> {
+    fn ineffective_settings(&self) -> Vec<(String, String)> {
         let (listeners, (peers, peer_protocol)) = (self.listeners(), self.peer_listener());
-        let mut idle = Vec::new();
+        let mut ineffective = Vec::new();
         for (name, listener, key) in self.overrides() {
             let found = (listeners.iter()).find(|it| same_listener(&it.name, listener));
             let protocol = match found {
@@ -85,15 +88,16 @@ impl Settings {
                 }
                 None => same_listener(&peers, listener).then_some((peer_protocol.tls, false)),
             };
-            let is_twin = |(other, ..): (&str, _, _)| other > name && same_override(name, other);
+            let is_duplicate =
+                |(other, ..): (&str, _, _)| other > name && same_override(name, other);
             let why = match protocol {
-                _ if self.overrides().any(is_twin) => "it is also set under another spelling",
+                _ if self.overrides().any(is_duplicate) => "it is also set under another spelling",
                 None if self.roles.broker => "there is no such listener",
                 Some((false, _)) if TLS_KEYS.contains(&key) => "that listener does not use TLS",
                 Some((_, false)) if SASL_KEYS.contains(&key) => "that listener does not use SASL",
                 _ => continue,
             };
-            idle.push((name, why));
+            ineffective.push((name, why));
         }
         let any = |tls: bool, sasl: Option<bool>| {
             let mut all = listeners.iter();
@@ -132,25 +136,25 @@ impl Settings {
         // A node that is only a controller may share its file with brokers.
         for (keys, _, why) in rules.into_iter().filter(|it| it.1 && self.roles.broker) {
             let changed = (keys.iter())
-                .filter(|key| !key.ends_with(".type") && self.departs_from_default(key));
-            idle.extend(changed.map(|&key| (key, why)));
+                .filter(|key| !key.ends_with(".type") && self.differs_from_default(key));
+            ineffective.extend(changed.map(|&key| (key, why)));
         }
         let problem =
             |(name, why): (&str, _)| (name.into(), format!("would have no effect: {why}"));
-        idle.into_iter().map(problem).collect()
+        ineffective.into_iter().map(problem).collect()
     }
 
-    fn departs_from_default(&self, name: &str) -> bool {
+    fn differs_from_default(&self, name: &str) -> bool {
         let default = NodeKey::find(name).and_then(|key| key.definition.default);
-        let given = self.layers.fixed.get(name);
+        let given = self.layers.startup.get(name);
         given.is_some_and(|it| !it.trim().eq_ignore_ascii_case(default.unwrap_or_default()))
     }
 
     /// Kafka's brokers replicate through a listener, and ours through the peer port.
-    fn weaker_replication(&self) -> Option<(String, String)> {
+    fn unprotected_replication(&self) -> Option<(String, String)> {
         let keys = kafka_keys::INTER_BROKER;
         let (key, name) =
-            (keys.iter()).find_map(|&key| Some((key, self.layers.fixed.get(key)?)))?;
+            (keys.iter()).find_map(|&key| Some((key, self.layers.startup.get(key)?)))?;
         let asked = self.protocol_of(name.trim());
         let asked = asked.filter(|_| !self.voters.is_empty() && self.peer_listen.is_some())?;
         let problem = if asked.tls && !self.peer_listener().1.tls {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use skidway_records::{Codec, NodeId, TimestampType};
 
 use crate::Settings;
-use crate::catalogue::catalogue;
 use crate::definition::{HOURS, MINUTES, NO_LIMIT, boolean, int, list, long, ratio, string};
-use crate::kafka_values::{NO_TIERS, kafka_release};
-use crate::layers::{Pairs, collect};
-use crate::value::{GzipLevel, Typed, Value, one_of};
+use crate::kafka_values::{NO_TIERED_STORAGE, kafka_release};
+use crate::layers::{Properties, collect};
+use crate::macros::catalogue;
+use crate::value::{FromValue, GzipLevel, Value, one_of};
 
 const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -32,7 +32,7 @@ catalogue! {
         ]);
         /// A partition's oldest segments are deleted while it would keep this many bytes without
         /// them; -1 is no limit.
-        pub retention_bytes: Option<u64> as Limit = long("retention.bytes", i64::MIN)
+        pub retention_bytes: Option<u64> as ByteLimit = long("retention.bytes", i64::MIN)
             .default("-1")
             .or(&[("log.retention.bytes", 1)]);
         /// A new segment is started before one would grow past this size.
@@ -79,7 +79,7 @@ catalogue! {
             .or(&[("log.flush.interval.messages", 1)]);
         /// The fewest in-sync replicas with which `acks=all` is accepted and the high watermark
         /// moves. It counts as no more than the partition has replicas.
-        stated_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
+        explicit_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
             .unset("2 from three replicas up, else 1")
             .or(&[("min.insync.replicas", 1)]);
         /// Whether a replica that may lack acknowledged records leads when no other can.
@@ -133,7 +133,7 @@ catalogue! {
             .default("3600000")
             .or(&[("log.message.timestamp.after.max.ms", 1)]);
     }
-    fieldless {
+    without_field {
         /// Has no effect: an index grows as its segment needs.
         _ = int("segment.index.bytes", 4).default("10485760");
         /// Has no effect: a deleted segment stays readable for as long as a read needs it.
@@ -147,7 +147,7 @@ catalogue! {
         /// Has no effect: lz4 has one level here.
         _ = int("compression.lz4.level", 1).at_most(17).default("9");
         /// Must be `false`: there is no tiered storage.
-        _ = boolean("remote.storage.enable").only("false", NO_TIERS);
+        _ = boolean("remote.storage.enable").only("false", NO_TIERED_STORAGE);
         /// Has no effect without tiered storage, as in Kafka.
         _ = boolean("remote.log.copy.disable").default("false");
         /// Has no effect without tiered storage, as in Kafka.
@@ -178,16 +178,16 @@ impl Settings {
         &self,
         overrides: impl IntoIterator<Item = (K, V)>,
     ) -> TopicConfig {
-        let mut config = TopicConfig::read(self.view(Some(&own_configs(overrides))));
+        let mut config = TopicConfig::read(self.view(Some(&topic_overrides(overrides))));
         config.segment_bytes = (config.internal_segment_bytes).unwrap_or(config.segment_bytes);
         config
     }
 }
 
 /// What is set on a topic, with the two limits that took the place of [`TIMESTAMP_DIFFERENCE`].
-pub(crate) fn own_configs<K: AsRef<str>, V: AsRef<str>>(
+pub(crate) fn topic_overrides<K: AsRef<str>, V: AsRef<str>>(
     overrides: impl IntoIterator<Item = (K, V)>,
-) -> Pairs {
+) -> Properties {
     let mut pairs = collect(overrides);
     if let Some(limit) = pairs.get(TIMESTAMP_DIFFERENCE).cloned() {
         for name in [
@@ -204,8 +204,8 @@ impl TopicConfig {
     /// `min.insync.replicas` for a partition that has `replicas` replicas.
     pub fn min_insync_replicas(&self, replicas: usize) -> usize {
         let default = if replicas >= 3 { 2 } else { 1 };
-        let stated = self.stated_min_insync_replicas;
-        stated.unwrap_or(default).min(replicas.max(1))
+        let explicit = self.explicit_min_insync_replicas;
+        explicit.unwrap_or(default).min(replicas.max(1))
     }
 }
 
@@ -217,16 +217,16 @@ impl Default for TopicConfig {
 }
 
 /// Bytes, where any negative number is no limit.
-struct Limit(Option<u64>);
+struct ByteLimit(Option<u64>);
 
-impl Typed for Limit {
+impl FromValue for ByteLimit {
     fn read(value: Value<'_>) -> Result<Self, String> {
         i64::read(value).map(|bytes| Self(bytes.try_into().ok()))
     }
 }
 
-impl From<Limit> for Option<u64> {
-    fn from(limit: Limit) -> Self {
+impl From<ByteLimit> for Option<u64> {
+    fn from(limit: ByteLimit) -> Self {
         limit.0
     }
 }
@@ -240,7 +240,7 @@ pub struct CleanupPolicy {
     pub compact: bool,
 }
 
-impl Typed for CleanupPolicy {
+impl FromValue for CleanupPolicy {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let mut policy = Self::default();
         for item in value.items()? {
@@ -271,7 +271,7 @@ impl ThrottledReplicas {
     }
 }
 
-impl Typed for ThrottledReplicas {
+impl FromValue for ThrottledReplicas {
     fn read(value: Value<'_>) -> Result<Self, String> {
         if value.text()? == "*" {
             return Ok(Self::All);

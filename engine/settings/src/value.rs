@@ -53,7 +53,7 @@ impl fmt::Display for Value<'_> {
 }
 
 /// The type of a field in a catalogue.
-pub(crate) trait Typed: Sized {
+pub(crate) trait FromValue: Sized {
     /// The typed value, or the rule that `value` breaks.
     fn read(value: Value<'_>) -> Result<Self, String>;
 }
@@ -68,7 +68,7 @@ pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, St
 }
 
 /// Unset, empty and -1 are all none.
-impl<T: Typed> Typed for Option<T> {
+impl<T: FromValue> FromValue for Option<T> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value {
             Value::Unset | Value::Text("") | Value::Number(-1) => Ok(None),
@@ -77,7 +77,7 @@ impl<T: Typed> Typed for Option<T> {
     }
 }
 
-impl Typed for bool {
+impl FromValue for bool {
     fn read(value: Value<'_>) -> Result<Self, String> {
         Ok(value == Value::Flag(true))
     }
@@ -85,7 +85,7 @@ impl Typed for bool {
 
 macro_rules! integers {
     ($($integer:ty),*) => {$(
-        impl Typed for $integer {
+        impl FromValue for $integer {
             fn read(value: Value<'_>) -> Result<Self, String> {
                 value.number()
             }
@@ -95,7 +95,7 @@ macro_rules! integers {
 
 integers!(i32, i64, u64, usize);
 
-impl Typed for f64 {
+impl FromValue for f64 {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value {
             Value::Ratio(ratio) => Ok(ratio),
@@ -104,13 +104,13 @@ impl Typed for f64 {
     }
 }
 
-impl Typed for NodeId {
+impl FromValue for NodeId {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.number().map(Self)
     }
 }
 
-impl Typed for Duration {
+impl FromValue for Duration {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.number().map(Self::from_millis)
     }
@@ -124,28 +124,28 @@ fn unquoted(text: &str) -> Result<&str, String> {
     Ok(text)
 }
 
-impl Typed for String {
+impl FromValue for String {
     fn read(value: Value<'_>) -> Result<Self, String> {
         unquoted(value.text()?).map(Self::from)
     }
 }
 
-impl Typed for Secret {
+impl FromValue for Secret {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.text().map(Self::new)
     }
 }
 
 /// Data directories.
-impl Typed for Vec<PathBuf> {
+impl FromValue for Vec<PathBuf> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         /// Shards tell each other of them in the bits of a word.
-        const MOST: usize = u64::BITS as usize;
+        const MAX_DIRS: usize = u64::BITS as usize;
         let paths = value.items()?.map(|it| unquoted(it).map(PathBuf::from));
         let paths: Self = paths.collect::<Result<_, _>>()?;
-        if !(1..=MOST).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
+        if !(1..=MAX_DIRS).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
             return Err(format!(
-                "Expected 1 to {MOST} directories, with commas between them"
+                "Expected 1 to {MAX_DIRS} directories, with commas between them"
             ));
         }
         match (1..paths.len()).find(|&index| paths[..index].contains(&paths[index])) {
@@ -155,7 +155,7 @@ impl Typed for Vec<PathBuf> {
     }
 }
 
-impl Typed for TimestampType {
+impl FromValue for TimestampType {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("CreateTime", Self::CreateTime),
@@ -166,7 +166,7 @@ impl Typed for TimestampType {
 }
 
 /// None keeps the producer's.
-impl Typed for Option<Codec> {
+impl FromValue for Option<Codec> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("uncompressed", Some(Codec::None)),
@@ -197,21 +197,21 @@ pub fn parse_size(text: &str) -> Option<usize> {
 }
 
 /// A setting that [`parse_size`] reads.
-pub(crate) struct Size(usize);
+pub(crate) struct MemorySize(usize);
 
-impl Typed for Size {
+impl FromValue for MemorySize {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        const LEAST: usize = 1 << 20;
+        const MIN_BYTES: usize = 1 << 20;
         match parse_size(value.text()?) {
-            Some(bytes) if bytes >= LEAST => Ok(Self(bytes)),
+            Some(bytes) if bytes >= MIN_BYTES => Ok(Self(bytes)),
             Some(_) => Err("Value must be at least 1MiB".into()),
             None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
         }
     }
 }
 
-impl From<Size> for usize {
-    fn from(size: Size) -> Self {
+impl From<MemorySize> for usize {
+    fn from(size: MemorySize) -> Self {
         size.0
     }
 }
@@ -219,7 +219,7 @@ impl From<Size> for usize {
 /// Whether `replica.selector.class` names the selector that goes by rack.
 pub(crate) struct ReplicaSelector(bool);
 
-impl Typed for ReplicaSelector {
+impl FromValue for ReplicaSelector {
     fn read(value: Value<'_>) -> Result<Self, String> {
         const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
         match value {
@@ -238,7 +238,7 @@ impl From<ReplicaSelector> for bool {
 /// zlib's levels, less 0, which would not compress.
 pub(crate) struct GzipLevel(i32);
 
-impl Typed for GzipLevel {
+impl FromValue for GzipLevel {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value.number()? {
             level @ (-1 | 1..=9) => Ok(Self(level)),

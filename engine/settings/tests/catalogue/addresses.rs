@@ -1,6 +1,6 @@
 use skidway_settings::SettingsError;
 
-use crate::{node, refusal};
+use crate::{error_message, node};
 
 /// What is advertised to clients and to peers, when their ports are bound to 1 and 2.
 fn advertised(line: &str) -> String {
@@ -31,7 +31,7 @@ fn a_wildcard_advertises_the_address_by_which_the_node_is_reached() {
 #[test]
 fn an_address_that_others_could_not_use_is_refused() {
     let observer = "node.id=4 controller.quorum.voters=1@10.0.0.1:2";
-    for (line, cure) in [
+    for (line, advice) in [
         ("advertise=0.0.0.0:1", "--advertise"),
         ("controller.quorum.voters=1@a:1,2@b:1", "--advertise"),
         (
@@ -64,7 +64,11 @@ fn an_address_that_others_could_not_use_is_refused() {
         ("controller.quorum.voters=1@a:0", "Nobody can connect"),
         ("listen=::1:9092", "HOST:PORT"),
     ] {
-        assert!(refusal(line).contains(cure), "{line}: {}", refusal(line));
+        assert!(
+            error_message(line).contains(advice),
+            "{line}: {}",
+            error_message(line)
+        );
     }
 }
 
@@ -87,11 +91,11 @@ fn kafkas_listeners_set_the_addresses_unless_ours_do() {
     assert_eq!(advertised(&protected), "localhost:9092 localhost:9093");
     let ours = node(&format!("{kafka} listen=a:5")).unwrap();
     assert_eq!(ours.listen.to_string(), "a:5");
-    assert!(refusal("listeners=PLAINTEXT://a:1,PLAINTEXT://b:2").contains("different name"));
+    assert!(error_message("listeners=PLAINTEXT://a:1,PLAINTEXT://b:2").contains("different name"));
 }
 
 #[test]
-fn a_node_that_was_meant_to_join_a_quorum_does_not_found_its_own() {
+fn a_node_that_was_meant_to_join_a_quorum_does_not_start_its_own() {
     let servers = |list| format!("controller.quorum.bootstrap.servers={list}");
     for list in ["a:9093", "localhost:9093,localhost:9094"] {
         assert_eq!(node(&servers(list)), Err(SettingsError::VotersWithoutIds));
@@ -120,7 +124,7 @@ fn an_address_is_read_however_kafka_lets_it_be_written() {
     }
     for written in ["*:1", "a", "[::1]", "[a]:1", "a:65536", "[::1%]:1"] {
         assert!(
-            refusal(&format!("listen={written}")).contains("HOST:PORT"),
+            error_message(&format!("listen={written}")).contains("HOST:PORT"),
             "{written}"
         );
     }
@@ -145,7 +149,7 @@ fn a_lone_node_opens_no_peer_port_that_would_be_unprotected() {
 }
 
 #[test]
-fn a_plain_broker_of_kafkas_takes_the_controllers_port_on_its_own_host() {
+fn a_broker_without_a_controller_listener_uses_the_voters_port_number() {
     let broker = "node.id=4 process.roles=broker controller.listener.names=CONTROLLER \
                   listeners=OUT://:9092,IN://:9093 inter.broker.listener.name=IN \
                   listener.security.protocol.map=OUT:PLAINTEXT,IN:PLAINTEXT \
@@ -156,5 +160,8 @@ fn a_plain_broker_of_kafkas_takes_the_controllers_port_on_its_own_host() {
         "[::]:9094"
     );
     assert_eq!(advertised(&line), "localhost:29092 b:9094");
-    assert!(refusal(&format!("{broker} controller.quorum.voters=1@b:1")).contains("--peer-listen"));
+    assert!(
+        error_message(&format!("{broker} controller.quorum.voters=1@b:1"))
+            .contains("--peer-listen")
+    );
 }

@@ -2,9 +2,9 @@
 
 mod addresses;
 mod node;
-mod review;
 mod security;
 mod topic;
+mod validation;
 
 use skidway_settings::{Settings, SettingsError};
 
@@ -16,6 +16,6 @@ fn node(line: &str) -> Result<Settings, SettingsError> {
     Settings::from_pairs(words.map(|word| word.split_once('=').unwrap()))
 }
 
-fn refusal(line: &str) -> String {
+fn error_message(line: &str) -> String {
     node(line).unwrap_err().to_string()
 }

@@ -8,7 +8,7 @@ use skidway_settings::{
     topic_definitions,
 };
 
-use crate::{NONE, node, refusal};
+use crate::{NONE, error_message, node};
 
 fn names_on_a_node() -> Vec<&'static str> {
     let all = node_definitions().iter().chain(topic_definitions());
@@ -17,7 +17,7 @@ fn names_on_a_node() -> Vec<&'static str> {
 }
 
 #[test]
-fn every_default_keeps_its_own_rule() {
+fn every_default_is_valid() {
     let defaults = node_definitions().iter();
     let pairs = defaults.filter_map(|entry| Some((entry.name, entry.default?)));
     Settings::from_pairs(pairs).unwrap();
@@ -45,9 +45,9 @@ fn a_kafka_setting_without_meaning_is_ignored_and_reported() {
 
 #[test]
 fn an_unknown_setting_names_the_nearest() {
-    assert!(refusal("log.retension.ms=1").ends_with(" log.retention.ms"));
-    assert!(refusal("num.io.thread=1").ends_with(" num.io.threads"));
-    assert!(refusal("max.message.bytes=1").ends_with(" message.max.bytes"));
+    assert!(error_message("log.retension.ms=1").ends_with(" log.retention.ms"));
+    assert!(error_message("num.io.thread=1").ends_with(" num.io.threads"));
+    assert!(error_message("max.message.bytes=1").ends_with(" message.max.bytes"));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_security_setting_is_refused_without_showing_its_value() {
         "principal.builder.class",
         "listener.name.a.ssl.engine.factory.class",
     ] {
-        let message = refusal(&format!("{name}=hunter2"));
+        let message = error_message(&format!("{name}=hunter2"));
         assert!(message.contains("security setting") && !message.contains("hunter2"));
     }
     node("security.inter.broker.protocol=PLAINTEXT authorizer.class.name=").unwrap();
@@ -66,7 +66,7 @@ fn a_security_setting_is_refused_without_showing_its_value() {
 
 #[test]
 fn a_message_is_short_and_safe_for_a_terminal() {
-    let message = refusal(&format!("\x1b[2J{}=1", "x".repeat(40_000)));
+    let message = error_message(&format!("\x1b[2J{}=1", "x".repeat(40_000)));
     assert!(
         message.len() < 1000 && !message.contains('\x1b'),
         "{message}"
@@ -80,7 +80,7 @@ fn quotes_are_not_taken_for_part_of_a_path_or_a_rack() {
         "log.dirs=/a,'/b'",
         "broker.rack=\"a\"",
     ] {
-        assert!(refusal(pair).ends_with("without quotes"), "{pair}");
+        assert!(error_message(pair).ends_with("without quotes"), "{pair}");
     }
     node("log.dirs=/john's").unwrap();
 }
@@ -230,17 +230,17 @@ fn group_timeouts_that_no_member_could_meet_are_refused() {
 
 #[test]
 fn an_address_has_its_override_or_else_the_usual_limit_on_connections() {
-    let most = |line, ip: &str| {
+    let limit = |line, ip: &str| {
         node(line)
             .unwrap()
             .max_connections_from(ip.parse().unwrap())
     };
     let line = "max.connections.per.ip=0 max.connections.per.ip.overrides=10.0.0.7:5,[::1]:6,::2:7";
     let ips = ["10.0.0.7", "::ffff:10.0.0.7", "::1", "::2", "10.0.0.8"];
-    assert_eq!(ips.map(|ip| most(line, ip)), [5, 5, 6, 7, 0]);
-    assert_eq!(most("max.connections.per.ip=0", "10.0.0.8"), 1);
+    assert_eq!(ips.map(|ip| limit(line, ip)), [5, 5, 6, 7, 0]);
+    assert_eq!(limit("max.connections.per.ip=0", "10.0.0.8"), 1);
     for bad in ["broker.example.com:5", "10.0.0.7", "10.0.0.7:-1"] {
-        let refusal = refusal(&format!("max.connections.per.ip.overrides=::1:1,{bad}"));
-        assert!(refusal.contains(&format!("found {bad:?}")), "{refusal}");
+        let message = error_message(&format!("max.connections.per.ip.overrides=::1:1,{bad}"));
+        assert!(message.contains(&format!("found {bad:?}")), "{message}");
     }
 }

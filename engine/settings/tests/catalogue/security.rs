@@ -1,7 +1,7 @@
 use skidway_security::{Mechanism, Secret};
 use skidway_settings::{ClientAuth, Secrets, Settings, StoreSource, same_setting};
 
-use crate::{NONE, node, refusal};
+use crate::{NONE, error_message, node};
 
 const KEYS: &str = "ssl.keystore.location=node.pem ssl.truststore.location=ca.pem";
 
@@ -16,12 +16,12 @@ fn each_listener_has_its_own_address_and_protection() {
     ));
     let settings = settings.unwrap();
     let listeners = settings.listeners();
-    let told = listeners.iter().map(|it| {
+    let advertised = listeners.iter().map(|it| {
         let address = settings.advertised(it, it.address.port).unwrap();
         format!("{}://{address}", it.name)
     });
     let expected = ["INSIDE://a:9", "SSL://b:20", "SASL_SSL://a:3"];
-    assert_eq!(Vec::from_iter(told), expected);
+    assert_eq!(Vec::from_iter(advertised), expected);
 
     let [inside, ssl, both] = listeners.try_into().unwrap();
     assert_eq!(inside.sasl.unwrap().mechanisms, [Mechanism::Plain]);
@@ -42,7 +42,7 @@ fn a_listener_that_should_be_protected_is_never_opened_in_the_clear() {
         "listener.security.protocol.map=PLAINTEXT:SSL",
         "listeners=PLAINTEXT://:1 listener.security.protocol.map=PLAINTEXT:SSL",
     ] {
-        assert!(refusal(line).starts_with("ssl.keystore.location must"));
+        assert!(error_message(line).starts_with("ssl.keystore.location must"));
         let settings = node(&format!("{line} {KEYS}")).unwrap();
         assert!(settings.listeners()[0].tls.is_some(), "{line}");
     }
@@ -134,7 +134,11 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
             "peer.secret.file",
         ),
     ] {
-        assert!(refusal(line).contains(words), "{line}: {}", refusal(line));
+        assert!(
+            error_message(line).contains(words),
+            "{line}: {}",
+            error_message(line)
+        );
     }
     let trusting = format!("{peer_tls} listener.name.controller.ssl.truststore.location=nodes.pem");
     let tls = node(&trusting).unwrap().peer_tls().unwrap();
@@ -160,7 +164,7 @@ fn the_http_port_requires_a_certificate_only_by_a_setting_of_its_own() {
 }
 
 #[test]
-fn a_peer_port_off_loopback_needs_protection_or_consent() {
+fn a_non_loopback_peer_port_needs_authentication_or_an_opt_out() {
     let check = |line, address: &str| {
         node(line)
             .unwrap()

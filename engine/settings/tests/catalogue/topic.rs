@@ -6,7 +6,7 @@ use skidway_settings::{Settings, Source, TopicConfig, check_topic_config};
 use crate::{NONE, node};
 
 #[test]
-fn a_topic_beats_its_broker_which_beats_the_cluster_which_beats_the_file() {
+fn precedence_is_topic_then_broker_then_cluster_then_file() {
     let set = |name, millis| [(name, millis)];
     let retention = |config: TopicConfig| config.retention.unwrap().as_millis();
     let file = node("log.retention.hours=1 log.retention.minutes=2").unwrap();

@@ -1,11 +1,11 @@
 //! Checking a node's settings, so that one attempt shows all that is wrong with them.
 
 use crate::keys::{NodeKey, for_listener, unknown_setting};
-use crate::layers::{Layers, Pairs, collect};
+use crate::layers::{Layers, Properties, collect};
 use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners};
 
 /// While one of these is refused, the node's addresses can't be judged.
-const ADDRESSING: &[&str] = &[
+const ADDRESS_KEYS: &[&str] = &[
     "advertise",
     "controller.quorum.voters",
     "listen",
@@ -30,40 +30,43 @@ impl Settings {
     ) -> Result<Self, Vec<SettingsError>> {
         let pairs = collect(pairs);
         let (mut layers, mut ignored, mut problems) = (Layers::default(), Vec::new(), Vec::new());
-        let mut knows_addresses = true;
+        let mut addresses_are_valid = true;
         for (name, value) in &pairs {
             match check(name, value, &pairs) {
-                Ok(Use::Kept) => drop(layers.fixed.insert(name.clone(), value.clone())),
-                Ok(Use::Ignored) => {
+                Ok(KeyHandling::Applied) => {
+                    drop(layers.startup.insert(name.clone(), value.clone()))
+                }
+                Ok(KeyHandling::Ignored) => {
                     ignored.push(name.clone());
                     if kafka_keys::INTER_BROKER.contains(&name.as_str())
                         || kafka_keys::is_tuning(name)
                     {
-                        layers.fixed.insert(name.clone(), value.clone());
+                        layers.startup.insert(name.clone(), value.clone());
                     }
                 }
                 Err(error) => {
                     let key = NodeKey::find(name);
-                    knows_addresses &=
-                        key.is_none_or(|it| !ADDRESSING.contains(&it.definition.name));
+                    addresses_are_valid &=
+                        key.is_none_or(|it| !ADDRESS_KEYS.contains(&it.definition.name));
                     problems.push(error.into());
                 }
             }
         }
-        if let Err(error) = listeners::translate(&mut layers.fixed) {
-            knows_addresses = false;
+        if let Err(error) = listeners::apply_kafka_lists(&mut layers.startup) {
+            addresses_are_valid = false;
             problems.push(error.into());
         }
         let settings = Self::from_layers(layers, ignored);
-        let is_sure = |error: &_| knows_addresses || *error == SettingsError::VotersWithoutIds;
-        problems.extend(settings.check_addresses().err().filter(is_sure));
+        let is_reliable =
+            |error: &_| addresses_are_valid || *error == SettingsError::VotersWithoutIds;
+        problems.extend(settings.check_addresses().err().filter(is_reliable));
         problems.extend(settings.conflicts());
         // A setting that was refused must not also be reported as missing.
-        let is_sure = |it: &SettingsError| {
+        let is_reliable = |it: &SettingsError| {
             let name = it.name().unwrap_or_default();
-            knows_addresses && pairs.contains_key(name) == settings.is_set(name)
+            addresses_are_valid && pairs.contains_key(name) == settings.is_set(name)
         };
-        problems.extend(settings.security_problems().into_iter().filter(is_sure));
+        problems.extend(settings.security_problems().into_iter().filter(is_reliable));
         match problems.is_empty() {
             true => Ok(settings),
             false => Err(problems),
@@ -75,15 +78,15 @@ impl Settings {
         let rules = [
             (
                 self.heartbeat_interval >= self.session_timeout,
-                SettingsError::SlowHeartbeat,
+                SettingsError::HeartbeatIntervalTooLong,
             ),
             (
                 self.consumer_heartbeat_interval >= self.consumer_session_timeout,
-                SettingsError::SlowConsumerHeartbeat,
+                SettingsError::ConsumerHeartbeatIntervalTooLong,
             ),
             (
                 self.group_min_session_timeout > self.group_max_session_timeout,
-                SettingsError::NoSessionTimeout,
+                SettingsError::EmptySessionTimeoutRange,
             ),
         ];
         (rules.into_iter()).filter_map(|(is_broken, error)| is_broken.then_some(error))
@@ -91,24 +94,24 @@ impl Settings {
 }
 
 /// What becomes of a pair that is not refused.
-enum Use {
-    Kept,
+enum KeyHandling {
+    Applied,
     Ignored,
 }
 
-fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
+fn check(name: &str, value: &str, all: &Properties) -> Result<KeyHandling, ConfigError> {
     if let Some(key) = NodeKey::find(name).or_else(|| Some(for_listener(name)?.1)) {
         if has_placeholder(value, all) {
             return Err(ConfigError::Placeholder(name.into()));
         }
         key.check(value)?;
         Ok(if kafka_keys::is_tuning(name) {
-            Use::Ignored
+            KeyHandling::Ignored
         } else {
-            Use::Kept
+            KeyHandling::Applied
         })
     } else if kafka_keys::is_ignored(name) {
-        Ok(Use::Ignored)
+        Ok(KeyHandling::Ignored)
     } else if kafka_keys::is_security(name) {
         Err(ConfigError::Security(name.into()))
     } else {
@@ -117,7 +120,7 @@ fn check(name: &str, value: &str, all: &Pairs) -> Result<Use, ConfigError> {
 }
 
 /// Whether Kafka would have one of its config providers fill in a part of `value`.
-fn has_placeholder(value: &str, all: &Pairs) -> bool {
+fn has_placeholder(value: &str, all: &Properties) -> bool {
     let providers = all.get("config.providers").map_or("", String::as_str);
     (providers.split(',')).any(|provider| value.contains(&format!("${{{}:", provider.trim())))
 }

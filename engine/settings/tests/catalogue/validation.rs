@@ -1,6 +1,6 @@
 use skidway_settings::Settings;
 
-use crate::{node, refusal};
+use crate::{error_message, node};
 
 fn problems(line: &str) -> Vec<String> {
     let pairs = line
@@ -27,22 +27,22 @@ fn every_problem_is_listed() {
 }
 
 #[test]
-fn a_refused_setting_causes_no_complaint_about_others() {
+fn a_refused_setting_causes_no_errors_about_others() {
     let line = "process.roles=broker controller.quorum.voters=nonsense";
     assert_eq!(problems(line), ["controller.quorum.voters"]);
 }
 
 #[test]
-fn a_store_of_an_unknown_type_is_refused_with_the_way_to_another() {
+fn an_unknown_store_type_is_refused_with_advice_to_convert_it() {
     for name in ["ssl.keystore.type", "listener.name.a.ssl.truststore.type"] {
-        assert!(refusal(&format!("{name}=BCFKS")).contains("keytool"));
+        assert!(error_message(&format!("{name}=BCFKS")).contains("keytool"));
     }
 }
 
 #[test]
 fn a_config_providers_placeholder_is_never_taken_as_the_value() {
     let providers = "config.providers=file,env config.providers.env.class=Env";
-    let message = refusal(&format!("{providers} broker.rack=${{env:RACK}}"));
+    let message = error_message(&format!("{providers} broker.rack=${{env:RACK}}"));
     assert!(
         message.starts_with("broker.rack takes its value"),
         "{message}"
@@ -52,7 +52,7 @@ fn a_config_providers_placeholder_is_never_taken_as_the_value() {
 }
 
 #[test]
-fn the_name_of_the_controllers_listener_cannot_steer_a_terminal() {
+fn errors_escape_the_controller_listener_name() {
     for protocol in ["SSL", "SASL_SSL"] {
         let problems = skidway_settings::Settings::review([
             ("controller.listener.names", "A\x1b[2J"),
@@ -121,7 +121,7 @@ fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
     ] {
         let settings = node(&format!("{name}={same}")).unwrap();
         assert_eq!(settings.ignored(), [""; 0]);
-        let message = refusal(&format!("{name}={different}"));
+        let message = error_message(&format!("{name}={different}"));
         let (_, reason) = message.split_once(&format!("{name}: ")).unwrap();
         assert!(reason.contains(cause), "{message}");
     }

@@ -12,9 +12,9 @@ macro_rules! catalogue {
             $(#[doc = $doc:literal])+
             $vis:vis $field:ident: $type:ty $(as $parsed:ty)? = $entry:expr;
         )*}
-        fieldless {$(
-            $(#[doc = $fieldless_doc:literal])+
-            _ = $fieldless:expr;
+        without_field {$(
+            $(#[doc = $without_field_doc:literal])+
+            _ = $without_field:expr;
         )*}
     ) => {
         $(#[$meta])*
@@ -29,10 +29,10 @@ macro_rules! catalogue {
                 $($entry
                     .documented(concat!($($doc),+))
                     .typed::<catalogue!(@first $($parsed,)? $type)>(),)*
-                $($fieldless.documented(concat!($($fieldless_doc),+)),)*
+                $($without_field.documented(concat!($($without_field_doc),+)),)*
             ];
 
-            fn read(view: $crate::layers::View<'_>, $($own: $own_type),*) -> Self {
+            fn read(view: $crate::layers::LayerView<'_>, $($own: $own_type),*) -> Self {
                 let mut definitions = Self::DEFINITIONS.iter();
                 let mut next = || definitions.next().expect("each field has a definition");
                 Self {
