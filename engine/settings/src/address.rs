@@ -18,7 +18,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// Whether it stands for every address of the machine.
+    /// Whether it means every address of the machine.
     pub fn is_wildcard(&self) -> bool {
         self.ip().is_some_and(|ip| ip.is_unspecified())
     }
@@ -29,7 +29,7 @@ impl Address {
         name.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// The host, unless that is a name.
+    /// The host as an IP address, or `None` if it is a name.
     pub fn ip(&self) -> Option<IpAddr> {
         let (host, _zone) = self.host.split_once('%').unwrap_or((&self.host, ""));
         host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
@@ -89,7 +89,7 @@ impl FromStr for Address {
 }
 
 impl Address {
-    /// As Kafka reads it in a list, where an IPv6 address may lack its brackets.
+    /// Parses an address in one of Kafka's lists, where an IPv6 address may lack its brackets.
     pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
         text.parse().or_else(|error| {
             let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
@@ -113,7 +113,7 @@ pub struct Voter {
     pub address: Address,
 }
 
-/// In order of id.
+/// The voters are sorted by id.
 impl FromValue for Vec<Voter> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let mut voters = Self::new();
@@ -124,13 +124,13 @@ impl FromValue for Vec<Voter> {
                 Some(Voter { id, address })
             });
             let voter = voter.ok_or("Expected ID@HOST:PORT,..., such as 1@10.0.0.1:9093")?;
-            // Nobody needs to connect to the only one.
+            // A single voter may have a wildcard address, since no other voter connects to it.
             if voter.address.is_wildcard() && value.items()?.count() > 1 || voter.address.port == 0
             {
                 return Err(format!("Nobody can connect to {}", voter.address));
             }
             if (voters.iter()).any(|known| known.id == voter.id || known.address == voter.address) {
-                return Err(format!("The id or the address of {item} is there twice"));
+                return Err(format!("The id or the address of {item} is listed twice"));
             }
             voters.push(voter);
         }

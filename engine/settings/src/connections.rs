@@ -1,4 +1,4 @@
-//! How many connections an address may have.
+//! Connection limits for specific IP addresses.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

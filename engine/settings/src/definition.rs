@@ -1,4 +1,4 @@
-//! What an entry of a catalogue says.
+//! The definition of one setting: its names, type, default and valid values.
 
 use crate::value::{FromValue, Value};
 
@@ -24,7 +24,8 @@ pub enum ConfigType {
     Password = 9,
 }
 
-/// Another name for a setting on a node, and how many of the setting's units one of its own is.
+/// Another name for a setting on a node, and the factor that converts its value to the setting's
+/// unit.
 pub(crate) type Alias = (&'static str, i64);
 
 pub(crate) const NO_LIMIT: &str = "9223372036854775807";
@@ -44,7 +45,7 @@ pub struct Definition {
     pub unset: Option<&'static str>,
     /// Whether it can change while the node runs.
     pub dynamic: bool,
-    /// Whether it is meant for tests, and so is described only when set.
+    /// Whether it is meant for tests, and so DescribeConfigs lists it only when it is set.
     pub internal: bool,
     pub(crate) aliases: &'static [Alias],
     doc: &'static str,
@@ -133,7 +134,7 @@ impl Definition {
         self
     }
 
-    /// Names that set it on a node, strongest first.
+    /// Adds the names that set it on a node, highest precedence first.
     pub(crate) const fn or(mut self, aliases: &'static [Alias]) -> Self {
         self.aliases = aliases;
         self
@@ -154,7 +155,7 @@ impl Definition {
         self.checked(|value| T::read(value).map(drop))
     }
 
-    /// Refuses the values that `check` has a complaint about.
+    /// Refuses the values for which `check` returns an error.
     pub(crate) const fn checked(mut self, check: fn(Value<'_>) -> Result<(), String>) -> Self {
         self.check = check;
         self
@@ -165,12 +166,13 @@ impl Definition {
         self.doc.trim()
     }
 
-    /// Its other names on a node, strongest first.
+    /// Its other names on a node, highest precedence first.
     pub fn synonyms(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.aliases.iter().map(|&(name, _)| name)
     }
 
-    /// The value of `text` in units of `factor`, or the rule that it breaks.
+    /// Parses and checks `text`, and multiplies a number by `factor`. The error says what is
+    /// allowed.
     pub(crate) fn parse<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
         let value = self.parse_kind(text.trim(), factor)?;
         (self.check)(value)?;

@@ -6,12 +6,12 @@ use crate::topic::topic_overrides;
 use crate::value::Value;
 use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 
-/// A setting and the value in force.
+/// A setting and its effective value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
     /// Its name.
     pub name: &'static str,
-    /// The value in force, if it has one and that is no password.
+    /// The effective value, unless it has none or is a password.
     pub value: Option<String>,
     /// Where that comes from.
     pub source: Source,
@@ -19,7 +19,7 @@ pub struct Described {
     pub kind: ConfigType,
     /// Whether it takes a restart to change.
     pub read_only: bool,
-    /// Every value that is set for it, strongest first.
+    /// Every value that is set for it, highest precedence first.
     pub synonyms: Vec<Synonym>,
     /// What it does.
     pub doc: &'static str,
@@ -59,7 +59,8 @@ impl Described {
 }
 
 impl Settings {
-    /// Every config of a topic that has these `overrides` and `replicas` replicas a partition.
+    /// Every config of a topic with these `overrides`, and with `replicas` as its replication
+    /// factor.
     pub fn describe_topic<K: AsRef<str>, V: AsRef<str>>(
         &self,
         overrides: impl IntoIterator<Item = (K, V)>,
@@ -78,8 +79,8 @@ impl Settings {
         all
     }
 
-    /// Every setting of this node, in a cluster where a topic that states no number gets
-    /// `automatic_replicas`.
+    /// Every setting of this node, where `automatic_replicas` is the replication factor that the
+    /// cluster would choose now.
     pub fn describe_broker(&self, automatic_replicas: usize) -> Vec<Described> {
         let describe = |key: NodeKey| {
             let mut described = self.describe_key(key, |_| true)?;
@@ -91,7 +92,7 @@ impl Settings {
         NodeKey::all().filter_map(describe).collect()
     }
 
-    /// What is in force for a setting whose default depends on others, or on the cluster.
+    /// The effective value of a setting whose default depends on others, or on the cluster.
     fn implied_value(&self, name: &str, automatic: usize) -> Option<String> {
         let min_isr = |replicas: Option<usize>| {
             let defaults = self.topic::<&str, &str>([]);
@@ -135,7 +136,7 @@ impl Settings {
     }
 }
 
-/// A time in milliseconds as whole minutes or hours, but never 0 for more than none.
+/// Converts milliseconds to whole minutes or hours. A positive time is never rounded down to 0.
 fn in_unit(value: Value<'_>, factor: i64) -> String {
     match value {
         Value::Number(millis @ 1..) if factor > 1 => {

@@ -28,11 +28,11 @@ pub enum ConfigError {
         /// The rule.
         reason: String,
     },
-    /// It takes a restart to change this setting. Kafka answers `INVALID_REQUEST` to this one, and
+    /// Changing this setting needs a restart. Kafka answers `INVALID_REQUEST` to this one, and
     /// `INVALID_CONFIG` to the others.
     #[error("Cannot update these configs dynamically: [{}]", Escaped(.0))]
     ReadOnly(String),
-    /// Its value is one that Kafka would fetch from elsewhere.
+    /// Its value is a placeholder for one of Kafka's config providers.
     #[error(
         "{} takes its value from a config provider, and Skidway has none: write the value here, \
          or give it in a SKIDWAY_* variable",
@@ -68,28 +68,28 @@ pub enum SettingsError {
     /// One of them is wrong.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// A voter that may not vote.
+    /// The node is listed as a voter, but is not a controller.
     #[error(
-        "--voters lists node {0}, but its roles lack controller: \
+        "--voters lists node {0}, but it does not have the controller role: \
          add that role, or give it another --node-id"
     )]
     VoterNotController(i32),
     /// A broker with no quorum to join.
     #[error("a node that is only a broker needs a quorum to join: give --voters")]
     NoVoters,
-    /// A node that would found a cluster of its own, when it was meant to join one.
+    /// A node that would start a new cluster, when it was meant to join one.
     #[error(
         "controller.quorum.bootstrap.servers does not give the controllers' ids: list them as \
          ID@HOST:PORT in controller.quorum.voters or --voters"
     )]
     VotersWithoutIds,
-    /// A node that peers couldn't call.
+    /// Other nodes would have no address for this one.
     #[error(
         "node {0} is not in --voters, so it has no address for its peers: give --peer-listen, \
          or the --node-id of a voter"
     )]
     NoPeerAddress(i32),
-    /// A wildcard where others need an address.
+    /// A wildcard address would be advertised.
     #[error("nobody can connect to {address}: give {flag} with an address that reaches this node")]
     Wildcard {
         /// The wildcard.
@@ -97,15 +97,15 @@ pub enum SettingsError {
         /// What to set.
         flag: &'static str,
     },
-    /// A voter that has no address.
+    /// Another voter has a wildcard address.
     #[error(
         "nobody can connect to the voter at {0}: give --voters with an address that reaches it"
     )]
     WildcardVoter(Address),
-    /// Other machines would be told to call themselves.
+    /// Other machines would be told to connect to a loopback address.
     #[error(
-        "this node would advertise {address}, which other machines can't reach, but the voter at \
-         {voter} is on one: give {flag} with an address that they can"
+        "this node would advertise {address}, which other machines can't reach, and the voter at \
+         {voter} is on another machine: give {flag} with an address that it can reach"
     )]
     Loopback {
         /// The loopback address.
@@ -123,10 +123,10 @@ pub enum SettingsError {
         /// The rest of the sentence.
         problem: String,
     },
-    /// Anyone on the network could pass for a node.
+    /// Anyone on the network could connect as a node.
     #[error(
-        "the peer port at {0} would take anyone who reaches it for a node of the cluster: set \
-         peer.secret.file, give it TLS, or accept that with --peer-allow-unauthenticated"
+        "anyone who reaches the peer port at {0} could connect as a node of the cluster: set \
+         peer.secret.file, give the port TLS, or accept the risk with --peer-allow-unauthenticated"
     )]
     UnauthenticatedPeerPort(Address),
     /// Every broker would be fenced between two heartbeats.
@@ -143,7 +143,7 @@ pub enum SettingsError {
 }
 
 impl SettingsError {
-    /// The setting to look at first, if one stands out.
+    /// The setting to look at first, if there is one.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Config(error) => Some(error.name()),
@@ -154,7 +154,7 @@ impl SettingsError {
     }
 }
 
-/// Someone else's text, made short and safe for a terminal.
+/// Untrusted text, shortened and escaped so that it is safe to print.
 struct Escaped<'a>(&'a str);
 
 impl fmt::Display for Escaped<'_> {

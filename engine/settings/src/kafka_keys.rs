@@ -1,4 +1,4 @@
-//! Kafka's settings that are not ours.
+//! Kafka's settings that Skidway does not implement.
 
 use crate::Definition;
 use crate::definition::{boolean, double, int, long, ratio};
@@ -8,8 +8,8 @@ const fn tuning(definition: Definition, default: &'static str) -> Definition {
     definition.default(default).dynamic().documented(doc)
 }
 
-/// Those that tune Kafka's internals, and that tools change while it runs. They have Kafka's types
-/// and defaults, and are stored and described, but nothing reads them.
+/// Settings that tune Kafka's internals, and that tools change while it runs. They have Kafka's
+/// types and defaults, and are stored and described, but nothing reads them.
 pub(crate) const TUNING: &[Definition] = &[
     tuning(int("background.threads", 1), "10"),
     tuning(int("compression.lz4.level", 1).at_most(17), "9"),
@@ -36,7 +36,8 @@ pub(crate) const TUNING: &[Definition] = &[
     tuning(int("num.replica.fetchers", 0), "1"),
 ];
 
-/// Those that choose among Java's parts, or ask for less checking than Skidway does.
+/// Security settings that are safe to ignore: they choose a Java implementation, or ask for fewer
+/// checks than Skidway makes.
 const IGNORED_SECURITY: &[&str] = &[
     "ssl.allow.dn.changes",
     "ssl.allow.san.changes",
@@ -53,7 +54,7 @@ pub(crate) const INTER_BROKER: [&str; 2] = [
     "security.inter.broker.protocol",
 ];
 
-/// The names of the others that have no meaning here.
+/// The names of the other settings that are ignored.
 pub(crate) fn ignored() -> impl Iterator<Item = &'static str> {
     include_str!("ignored.txt").lines()
 }
@@ -70,7 +71,7 @@ pub(crate) fn is_tuning(name: &str) -> bool {
     TUNING.iter().any(|it| it.name == name)
 }
 
-/// Whether the setting is about encryption, login or who may do what.
+/// Whether the setting is about encryption, login or authorization.
 pub(crate) fn is_security(name: &str) -> bool {
     const PREFIXES: &[&str] = &[
         "allow.everyone.",
@@ -92,9 +93,9 @@ pub(crate) fn is_security(name: &str) -> bool {
 /// What to do about a security setting that Skidway lacks.
 pub(crate) fn advice(name: &str) -> &'static str {
     if name.ends_with("sasl.jaas.config") {
-        "users are kept in the cluster's metadata, and sasl.first.users.file creates the first"
+        "users are kept in the cluster's metadata, so list the initial ones in sasl.first.users.file"
     } else if name.starts_with("sasl.mechanism.") {
-        "nodes know each other by peer.secret.file or by their certificates"
+        "nodes authenticate each other with peer.secret.file or with TLS certificates"
     } else {
         "remove it if the node is safe without it"
     }

@@ -1,4 +1,5 @@
-//! Kafka's settings that control nothing here: which of their values still say what Skidway does.
+//! Checks for Kafka settings that Skidway does not read. Each accepts only the values that match
+//! what Skidway does anyway.
 
 use crate::value::{FromValue, Value};
 
@@ -16,7 +17,8 @@ pub(crate) fn cleaner_threads(value: Value<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// `log.flush.scheduler.interval.ms`, which Kafka takes for `log.flush.interval.ms` if that is unset.
+/// `log.flush.scheduler.interval.ms`, which Kafka uses for `log.flush.interval.ms` if that is
+/// unset.
 pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? < 1000 {
         return Err(
@@ -26,7 +28,7 @@ pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// `group.coordinator.rebalance.protocols`. Kafka keeps out the clients of a protocol that it omits.
+/// `group.coordinator.rebalance.protocols`. In Kafka, a protocol that is not listed is turned off.
 pub(crate) fn rebalance_protocols(value: Value<'_>) -> Result<(), String> {
     for protocol in ["classic", "consumer"] {
         if !value.items()?.any(|it| it.eq_ignore_ascii_case(protocol)) {

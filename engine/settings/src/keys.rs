@@ -23,7 +23,7 @@ pub(crate) const TLS_KEYS: &[&str] = &[
 ];
 pub(crate) const SASL_KEYS: &[&str] = &["connections.max.reauth.ms", "sasl.enabled.mechanisms"];
 
-/// The settings of a node, less those that are the defaults of topic configs.
+/// The settings of a node, without those that are the defaults of topic configs.
 pub fn node_definitions() -> &'static [Definition] {
     Settings::DEFINITIONS
 }
@@ -39,9 +39,9 @@ pub(crate) struct NodeKey {
     pub(crate) name: &'static str,
     pub(crate) definition: &'static Definition,
     pub(crate) for_topics: bool,
-    /// Whether it is the strongest of its definition's names on a node.
+    /// Whether it has the highest precedence among its definition's names on a node.
     pub(crate) first: bool,
-    /// How many of its definition's units one of its own is.
+    /// Converts a value under this name to its definition's unit.
     pub(crate) factor: i64,
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn unknown_setting(name: &str) -> ConfigError {
     let nearest = ours
         .chain(kafka_keys::ignored())
         .min_by_key(|known| strsim::levenshtein(&start, known));
-    // A topic's name for a node's setting is a likelier slip than any misspelling.
+    // Using a topic config's name on a node is a more likely mistake than a misspelling.
     let for_topics = topic_definition(name).and_then(|entry| entry.synonyms().next());
     ConfigError::UnknownSetting {
         name: name.into(),
@@ -135,7 +135,8 @@ pub fn is_list(name: &str) -> bool {
     definition.is_some_and(|definition| definition.kind == ConfigType::List)
 }
 
-/// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours` do.
+/// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours`
+/// do.
 pub fn same_setting(one: &str, other: &str) -> bool {
     let setting = |name| NodeKey::find(name).map(|key| key.definition.name);
     one == other
@@ -143,7 +144,7 @@ pub fn same_setting(one: &str, other: &str) -> bool {
         || same_override(one, other)
 }
 
-/// For `listener.name.NAME.KEY`: the listener's name and the setting.
+/// Splits `listener.name.NAME.KEY` into the listener's name and the setting.
 pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
     let rest = name.strip_prefix(LISTENER_PREFIX)?;
     TLS_KEYS.iter().chain(SASL_KEYS).find_map(|key| {
@@ -152,13 +153,14 @@ pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
     })
 }
 
-/// Whether both are spellings of one listener's own value for one key.
+/// Whether both names override the same key for the same listener.
 pub(crate) fn same_override(one: &str, other: &str) -> bool {
     let both = for_listener(one).zip(for_listener(other));
     both.is_some_and(|(one, other)| same_listener(one.0, other.0) && one.1.name == other.1.name)
 }
 
-/// A variable's name can't tell an underscore from a dot, and Kafka ignores case.
+/// Compares listener names. Kafka ignores case, and in an environment variable's name a dot is
+/// written as an underscore.
 pub(crate) fn same_listener(one: &str, other: &str) -> bool {
     (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
 }

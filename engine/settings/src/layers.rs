@@ -1,4 +1,4 @@
-//! The places that a value can come from, and which of them wins.
+//! The sources of a setting's value, and their precedence.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -41,7 +41,7 @@ pub(crate) struct Layers {
     pub(crate) secrets: Secrets,
 }
 
-/// Names alone, since a value may be a password.
+/// Prints only names, since a value may be a password.
 impl fmt::Debug for Layers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layers = [&self.broker, &self.cluster, &self.startup];
@@ -67,8 +67,8 @@ pub(crate) struct LayerView<'a> {
 }
 
 impl<'a> LayerView<'a> {
-    /// The values set for `definition`, strongest first, and then its default. Values are checked
-    /// before they are stored, so one that fails here came from another release and is passed over.
+    /// The values set for `definition`, highest precedence first, and then its default. Values are
+    /// checked before they are stored, so an invalid one came from another release. It is skipped.
     pub(crate) fn candidates(self, definition: &Definition) -> Vec<LayerValue<'a>> {
         let mut found = Vec::new();
         let mut offer = |(name, factor): Alias, source, text: Option<&'a str>| {
@@ -106,7 +106,7 @@ impl<'a> LayerView<'a> {
         found
     }
 
-    /// The value in force.
+    /// The effective value.
     pub(crate) fn read<T: FromValue>(self, definition: &Definition) -> T {
         let candidates = self.candidates(definition);
         let value = candidates.first().map_or(Value::Unset, |first| first.value);

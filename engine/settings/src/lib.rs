@@ -1,9 +1,11 @@
 //! Skidway's settings: names, defaults, validation and typed values, with no I/O.
 //!
 //! Read [`Settings`] first, then [`TopicConfig`]. Each is declared as a catalogue, in which one
-//! entry gives a field, its names, its rule and its default. A topic config's value is the first
-//! of: the topic's own, this broker's dynamic one, the cluster's dynamic one, the one that the node
-//! started with, the default.
+//! entry gives a field, its names, its valid values and its default. An entry's doc comment is
+//! shown to users, by DescribeConfigs and in `docs/reference/configuration.md`.
+//!
+//! A topic config takes its value from the first of these that sets it: the topic, this broker's
+//! dynamic configs, the cluster's dynamic configs, the node's start-up settings, the default.
 
 mod address;
 mod connections;

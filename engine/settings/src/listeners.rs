@@ -1,21 +1,21 @@
-//! A node's addresses: Kafka's way to write them, their defaults, and which of them go together.
+//! A node's addresses: Kafka's lists of listeners, the defaults, and the checks on them.
 
 use crate::keys::same_listener;
 use crate::layers::Properties;
 use crate::{Address, ConfigError, Sasl, Settings, SettingsError, Tls, Voter};
 
-/// The names of the ports that `listeners` and `controller.listener.names` don't give.
+/// The listener names to use when `listeners` and `controller.listener.names` are not set.
 const DEFAULT_CLIENT_LISTENER: &str = "PLAINTEXT";
 const DEFAULT_PEER_LISTENER: &str = "CONTROLLER";
 
 /// A port for clients.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listener {
-    /// In capitals. A client is told the addresses of the listeners that share its own one's name.
+    /// The name, in capitals. A client is told each broker's address for the listener of this name.
     pub name: String,
-    /// What to bind.
+    /// The address to bind.
     pub address: Address,
-    /// How it encrypts, if it does.
+    /// Its TLS settings, if it uses TLS.
     pub tls: Option<Tls>,
     /// How clients log in, if they do.
     pub sasl: Option<Sasl>,
@@ -43,7 +43,7 @@ pub(crate) fn apply_kafka_lists(pairs: &mut Properties) -> Result<(), ConfigErro
         name,
         reason,
     };
-    // Messages quote a listener's name as it is.
+    // Error messages include this name without escaping it.
     if !is_name(&peers) {
         let reason = "Expected a name of letters, digits, - and _".into();
         return Err(invalid("controller.listener.names", reason));
@@ -132,7 +132,7 @@ fn peer_name(pairs: &Properties) -> String {
         .to_ascii_uppercase()
 }
 
-/// There is at least one.
+/// The names of the client listeners. There is at least one.
 fn client_names(pairs: &Properties, bound: &[(String, Address)]) -> Vec<String> {
     let peers = peer_name(pairs);
     let names = bound
@@ -189,8 +189,9 @@ impl Settings {
         listeners.filter(|_| self.roles.broker).collect()
     }
 
-    /// The address to tell a listener's clients, given the `port` that it was bound to. With none,
-    /// a lone node listens on every address: tell each client the one that it connected to.
+    /// The address to tell a listener's clients, given the `port` that it was bound to. `None`
+    /// means a single node that listens on every address: tell each client the address that it
+    /// connected to.
     pub fn advertised(&self, listener: &Listener, port: u16) -> Option<Address> {
         if listener.advertise.is_some() {
             return listener.advertise.clone();
@@ -203,7 +204,7 @@ impl Settings {
         Some(Address { host, port })
     }
 
-    /// The value that Kafka's setting `name` would need in order to say how this node's ports are.
+    /// This node's actual ports, written as a value of the setting `name`.
     pub(crate) fn implied_addresses(&self, name: &str) -> Option<String> {
         if !name.contains("listener") && name != "advertise" {
             return None;
@@ -224,7 +225,7 @@ impl Settings {
             "advertised.listeners" => (clients.iter())
                 .map(|it| format!("{}://{}", it.name, advertised(it)))
                 .collect(),
-            // Without a map, each is named after its protocol, but for a peer port in the clear.
+            // Without a map, a listener's name is its protocol, except on a plaintext peer port.
             "listener.security.protocol.map" => ports
                 .map(|(name, _)| match self.protocol_of(name) {
                     Some(it) if it.tls || it.sasl => format!("{name}:{name}"),
@@ -255,7 +256,7 @@ impl Settings {
         let explicit = (self.peer_advertise.as_ref()).or(voter.map(|voter| &voter.address));
         let host = listen.host.clone();
         let address = explicit.cloned().unwrap_or(Address { host, port });
-        // Kafka's sample file gives a lone node a wildcard peer port.
+        // Kafka's sample file gives a single node a wildcard peer port.
         Some(address).filter(|address| !address.is_wildcard() || !self.voters.is_empty())
     }
 
@@ -270,13 +271,14 @@ impl Settings {
             return Err(SettingsError::WildcardVoter(voter.address.clone()));
         }
         let to_peers = self.advertised_to_peers(self.peer_listen.as_ref().map_or(0, |it| it.port));
-        // One listener may well be for this machine alone, if another is for the rest.
+        // A loopback listener is allowed if other machines can reach another one.
         let listeners = self.listeners();
         let to_clients = (listeners.iter()).filter_map(|it| self.advertised(it, it.address.port));
         let to_clients = to_clients.min_by_key(|it| (!it.is_wildcard(), it.is_loopback()));
         let is_remote = |it: &&Voter| it.id != self.node_id && !it.address.is_loopback();
         let remote = self.voters.iter().find(is_remote);
-        // As behind a container's published port. Several brokers that did so would hide each other.
+        // Advertising loopback is right behind a container's published port. With several voters it
+        // is refused, because the brokers' addresses would hide each other.
         let is_forwarded = |it: &Listener| it.advertise.is_some() && !it.address.is_loopback();
         let is_intended = self.voters.len() == 1 && listeners.iter().any(is_forwarded);
         let to_clients = to_clients.filter(|it| !(is_intended && it.is_loopback()));

@@ -20,58 +20,59 @@ use crate::value::{FromValue, MemorySize, ReplicaSelector, Value, one_of};
 use crate::{Address, Voter};
 
 catalogue! {
-    /// The settings of one node. Make it with [`Settings::from_pairs`], not by changing fields:
-    /// [`Settings::with_dynamic`] reads them all again.
+    /// The settings of one node. Create it with [`Settings::from_pairs`]. Do not change its fields,
+    /// because [`Settings::with_dynamic`] recomputes them all.
     pub struct Settings { layers: Arc<Layers>, ignored: Vec<String> }
     entries {
-        /// The data directories, one for each disk. `--data-dir` sets it, and may be repeated.
+        /// The data directories, one for each disk. Flag: `--data-dir`, which may be repeated.
         pub data_dirs: Vec<PathBuf> = string("log.dirs")
             .default("./skidway-data")
             .or(&[("log.dir", 1)]);
-        /// Where clients connect. `--listen` sets it.
+        /// The address on which the node accepts clients. Flag: `--listen`.
         pub listen: Address = string("listen").default("127.0.0.1:9092");
-        /// The address that clients are told to use. `--advertise` sets it.
+        /// The address that clients are told to connect to. Flag: `--advertise`.
         pub(crate) advertise: Option<Address> = string("advertise").unset("`listen`");
-        /// Where metrics and health are served. `--http` sets it.
+        /// The address for metrics, health checks and the status page. Flag: `--http`.
         pub http: Address = string("http").default("127.0.0.1:9644");
-        /// Whether the `http` port speaks HTTPS, with the `ssl.*` settings.
+        /// Whether the `http` port uses HTTPS, with the `ssl.*` settings.
         pub(crate) http_has_tls: bool = boolean("http.tls").default("false");
-        /// Further host names under which the `http` port shows topics and groups, as in
+        /// Extra host names by which the `http` port may be asked for topics and groups, as in
         /// `kafka.example.com,*.example.net`.
         pub http_allowed_hosts: Vec<String> as HostNames = list("http.allowed.hosts").default("");
-        /// How the node's own log is written: `text` or `json`. `--log-format` sets it.
+        /// The format of the node's log messages: `text` or `json`. Flag: `--log-format`.
         pub log_format: LogFormat = string("logging.format").default("text");
-        /// The CPUs to run on, as in `0-3,8`. `--cpus` sets it.
-        pub cpus: Option<String> = string("cpus").unset("all that the process may use");
-        /// The threads that serve partitions and clients. `--shards` sets it.
+        /// The CPUs to run on, as in `0-3,8`. Flag: `--cpus`.
+        pub cpus: Option<String> = string("cpus").unset("all available CPUs");
+        /// The number of shards: the threads that serve partitions and clients. Flag: `--shards`.
         pub shards: usize = int("shards", 1)
             .at_most(1024)
             .default("1")
-            .unset("one a CPU, less one from 4 CPUs up");
-        /// The budget for buffers and cache, for the whole node. `--memory` sets it.
+            .unset("the number of CPUs, minus one if there are 4 or more");
+        /// The memory for the whole node's buffers and cache. Flag: `--memory`.
         pub memory: usize as MemorySize = string("memory")
             .default("256MiB")
-            .unset("a quarter of what the process may use");
-        /// `uring`, `portable`, or `auto` for io_uring where it can be had. `--io` sets it.
+            .unset("a quarter of the memory that the process may use");
+        /// The I/O back end: `uring`, `portable`, or `auto`, which uses io_uring if it is
+        /// available. Flag: `--io`.
         pub io: IoChoice = string("io").default("auto");
-        /// Tells this node from the others of its cluster. `--node-id` sets it.
+        /// The node's id, which must be unique in its cluster. Flag: `--node-id`.
         pub node_id: NodeId = int("node.id", 0).default("1").or(&[("broker.id", 1)]);
-        /// `broker`, `controller` or both. `--roles` sets it.
+        /// The node's roles: `broker`, `controller` or both. Flag: `--roles`.
         pub roles: Roles = list("process.roles").default("broker,controller");
-        /// The controller quorum, as `ID@HOST:PORT,...`. `--voters` sets it.
+        /// The voters of the controller quorum, as `ID@HOST:PORT,...`. Flag: `--voters`.
         pub voters: Vec<Voter> = list("controller.quorum.voters")
             .default("")
-            .unset("this node alone");
-        /// Where other nodes connect. `--peer-listen` sets it.
+            .unset("only this node");
+        /// The address on which the node accepts other nodes: its peer port. Flag: `--peer-listen`.
         pub peer_listen: Option<Address> = string("peer.listen")
-            .unset("its entry among the voters; no peer port when alone");
-        /// The address that other nodes are told to use. `--peer-advertise` sets it.
+            .unset("the node's address in `controller.quorum.voters`, if any");
+        /// The address that other nodes are told to connect to. Flag: `--peer-advertise`.
         pub(crate) peer_advertise: Option<Address> = string("peer.advertise").unset("`peer.listen`");
         /// The node's rack. A partition's replicas are spread over racks.
         pub rack: Option<String> = string("broker.rack");
 
-        /// A PEM, PKCS #12 or JKS file with the node's certificate chain and, unless
-        /// `ssl.key.location` is set, its private key.
+        /// A PEM, PKCS #12 or JKS file with the node's certificate chain. It also holds the private
+        /// key, unless `ssl.key.location` is set.
         pub(crate) keystore: Option<String> = string("ssl.keystore.location");
         /// The password of a PKCS #12 or JKS key store.
         pub(crate) keystore_password: Option<Secret> = password("ssl.keystore.password");
@@ -79,81 +80,88 @@ catalogue! {
         pub(crate) key: Option<String> = string("ssl.key.location").unset("the key store");
         /// The password of the private key.
         pub(crate) key_password: Option<Secret> =
-            password("ssl.key.password").unset("the key store's");
-        /// The certificate chain in PEM, in place of a file.
+            password("ssl.key.password").unset("the key store's password");
+        /// The certificate chain as PEM text, instead of a file.
         pub(crate) inline_chain: Option<Secret> = password("ssl.keystore.certificate.chain");
-        /// The private key in PEM, in place of a file.
+        /// The private key as PEM text, instead of a file.
         pub(crate) inline_key: Option<Secret> = password("ssl.keystore.key");
-        /// A PEM, PKCS #12 or JKS file with the authorities that vouch for clients.
+        /// A PEM, PKCS #12 or JKS file with the certificate authorities that sign clients'
+        /// certificates.
         pub(crate) truststore: Option<String> = string("ssl.truststore.location");
         /// The password of a PKCS #12 or JKS trust store.
         pub(crate) truststore_password: Option<Secret> = password("ssl.truststore.password");
-        /// The authorities in PEM, in place of a file.
+        /// The certificate authorities as PEM text, instead of a file.
         pub(crate) inline_trusted: Option<Secret> = password("ssl.truststore.certificates");
-        /// Whether a client's certificate is `required`, `requested` or `none`.
+        /// Whether clients must present a certificate: `required`, `requested` (optional) or
+        /// `none`.
         pub(crate) client_auth: ClientAuth = string("ssl.client.auth").default("none");
-        /// `TLSv1.2`, `TLSv1.3` or both. Older versions may be listed, but are never spoken.
+        /// The TLS versions: `TLSv1.2`, `TLSv1.3` or both. Older versions may be listed, but are
+        /// never used.
         pub(crate) tls_versions: TlsVersions =
             list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3");
-        /// How the subject of a client's certificate becomes its user name.
+        /// The rules that turn the subject of a client's certificate into a user name.
         pub(crate) principal_rules: PrincipalRules =
             string("ssl.principal.mapping.rules").default("DEFAULT");
-        /// Any of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`.
+        /// The login mechanisms: any of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`.
         pub(crate) mechanisms: Vec<Mechanism> =
             list("sasl.enabled.mechanisms").default("SCRAM-SHA-256,SCRAM-SHA-512");
-        /// A file of `NAME=PASSWORD` lines: the users to create if the cluster has none.
+        /// A file of `NAME=PASSWORD` lines. These users are created if the cluster has no users.
         pub first_users_file: Option<String> = string("sasl.first.users.file");
-        /// The largest request of a client that has yet to log in.
+        /// The largest request, in bytes, that a client may send before it has logged in.
         pub login_max_bytes: usize = int("sasl.server.max.receive.size", 1024).default("16384");
-        /// How soon a client must log in again on its connection; 0 is never.
+        /// A client must log in again on its connection after this time. 0 means never.
         pub(crate) login_lifetime: Duration = long("connections.max.reauth.ms", 0).default("0");
-        /// How long a client waits to hear that its login failed.
+        /// The delay before a client is told that its login failed.
         pub failed_login_delay: Duration =
             int("connection.failed.authentication.delay.ms", 0).default("100");
-        /// `org.apache.kafka.metadata.authorizer.StandardAuthorizer` puts ACLs in force.
+        /// Set it to `org.apache.kafka.metadata.authorizer.StandardAuthorizer` to enforce ACLs.
         pub authorizes: bool as Authorizer = string("authorizer.class.name").default("");
-        /// Those whom no ACL binds, as in `User:admin;User:CN=ops`.
+        /// The users who may do everything, whatever the ACLs say, as in `User:admin;User:CN=ops`.
         pub super_users: Vec<String> as Principals = string("super.users").default("");
-        /// Whether a resource that no ACL covers is open to all, rather than to super users alone.
+        /// Whether everyone may use a resource that has no ACL. If `false`, only super users may.
         pub allow_without_acls: bool = boolean("allow.everyone.if.no.acl.found").default("false");
-        /// A file with the secret by which the cluster's nodes know each other.
+        /// A file with the shared secret that the cluster's nodes use to authenticate each other.
         pub peer_secret_file: Option<String> = string("peer.secret.file");
-        /// Whether a peer port off loopback may go without both TLS and a secret.
+        /// Allows a peer port that other machines can reach to have neither TLS nor a secret.
         pub(crate) allow_unauthenticated_peers: bool = boolean("peer.allow.unauthenticated").default("false");
 
-        /// Whether a topic is created when a client that allows it asks for its metadata.
+        /// Whether a missing topic is created when a client asks for its metadata. The client must
+        /// allow this too.
         pub auto_create_topics: bool = boolean("auto.create.topics.enable").default("true");
         /// Whether topics can be deleted.
         pub delete_topics: bool = boolean("delete.topic.enable").default("true");
-        /// The partitions of a topic that states no number.
+        /// The default number of partitions for a new topic.
         pub num_partitions: i32 = int("num.partitions", 1).default("1");
-        /// The replicas of a topic that states no number.
+        /// The default number of replicas for a new topic. If it is unset, such topics gain
+        /// replicas as brokers join.
         pub default_replication_factor: Option<usize> = int("default.replication.factor", 1)
             .at_most(i16::MAX as i64)
-            .unset("one a broker up to 3, growing as brokers join");
+            .unset("3, or the number of brokers if that is smaller");
 
-        /// The largest request. A larger one closes its connection.
+        /// The largest request. The node closes a connection that sends a larger one.
         pub socket_request_max_bytes: usize = int("socket.request.max.bytes", 1).default("104857600");
-        /// A send of this many bytes or more to another machine is not copied. 0 copies all.
+        /// Sends of at least this size to another machine use zero-copy. 0 turns zero-copy off.
         pub zero_copy_send_bytes: usize = int("socket.send.zero.copy.bytes", 0).default("65536");
-        /// A client connection is closed after this long without a request; -1 leaves it open.
+        /// A client connection is closed after this long without a request. -1 means never.
         pub connections_max_idle: Option<Duration> =
             long("connections.max.idle.ms", -1).default("600000");
-        /// The most clients that are connected at once, if open files and `memory` allow as many.
+        /// The most client connections at one time. The limit on open files, or `memory`, may allow
+        /// fewer.
         pub max_connections: usize = int("max.connections", 1).default("2147483647").dynamic();
-        /// The most connections from one address. 0 admits only the addresses that have an
-        /// override, and counts as 1 while none has.
+        /// The most connections from one IP address. With 0, only addresses that have an override
+        /// may connect; if there are no overrides, 0 is treated as 1.
         pub(crate) max_connections_per_ip: usize =
             int("max.connections.per.ip", 0).default("2147483647").dynamic();
-        /// Other limits for some addresses, as in `10.0.0.7:500,[::1]:0`.
+        /// Connection limits for specific IP addresses, as in `10.0.0.7:500,[::1]:0`.
         pub(crate) connection_overrides: ConnectionOverrides =
             string("max.connections.per.ip.overrides").default("").dynamic();
-        /// A client that has been quiet may use up its quota for all but one of this many windows
-        /// at once.
+        /// The number of quota windows. After a quiet time, a client may use the quota of this many
+        /// windows, minus one, in a single burst.
         pub quota_windows: u64 = int("quota.window.num", 1).default("11");
-        /// The length of those windows. A fetch gets at most one window's quota.
+        /// The length of a quota window. One fetch returns at most one window's quota.
         pub quota_window_seconds: u64 = int("quota.window.size.seconds", 1).default("1");
-        /// The most bytes of records in a fetch reply, apart from a first batch that is larger.
+        /// The most bytes of records in a Fetch reply. The first batch is returned even if it is
+        /// larger.
         pub fetch_max_bytes: usize = int("fetch.max.bytes", 1024).default("57671680");
         /// The most fetch sessions that the node keeps.
         pub fetch_session_slots: usize =
@@ -161,64 +169,68 @@ catalogue! {
         /// The most partitions in one DescribeTopicPartitions reply.
         pub describe_partitions_limit: usize =
             int("max.request.partition.size.limit", 1).default("2000");
-        /// A partition forgets an idempotent producer that has been silent this long.
+        /// A partition forgets an idempotent producer that has not written to it for this long.
         pub producer_id_expiration: Duration =
             int("producer.id.expiration.ms", 1).default("86400000").dynamic();
 
-        /// The most that each shard's journal grows to.
+        /// The maximum size of each shard's journal.
         pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("268435456");
-        /// How often a shard records how far its logs are flushed, which bounds recovery.
+        /// How often a shard writes a checkpoint of its flushed offsets. This limits how much a
+        /// restart has to recover.
         pub checkpoint_interval: Duration =
             int("log.flush.offset.checkpoint.interval.ms", 1).default("60000");
         /// How often logs are checked for segments to delete.
         pub retention_check_interval: Duration =
             long("log.retention.check.interval.ms", 1).default("300000");
-        /// How often logs are checked for something to compact.
+        /// How often logs are checked for segments to compact.
         pub compaction_interval: Duration =
             long("log.cleaner.backoff.ms", 0).default("15000").dynamic();
 
-        /// How often a broker tells the voters that it is alive.
+        /// How often a broker sends a heartbeat to the voters.
         pub heartbeat_interval: Duration = int("broker.heartbeat.interval.ms", 1).default("250");
-        /// A broker that is silent this long is fenced, and loses its leaderships.
+        /// A broker that sends no heartbeat for this long is fenced, and stops leading its
+        /// partitions.
         pub session_timeout: Duration = int("broker.session.timeout.ms", 1).default("1500");
-        /// A voter that hears from no active controller for between this and twice this stands
-        /// for election.
+        /// A voter starts an election if it does not hear from the active controller. It first
+        /// waits between one and two times this long.
         pub election_timeout: Duration =
             int("controller.quorum.election.timeout.ms", 10).default("750");
-        /// A snapshot of the metadata is taken after this many bytes of its log.
+        /// A snapshot of the metadata is taken once its log has grown by this many bytes.
         pub snapshot_bytes: u64 =
             long("metadata.log.max.record.bytes.between.snapshots", 1).default("20971520");
-        /// Whether the cluster's version rises once every node runs a new release. If any node
-        /// says `false`, it waits for `skidway cluster upgrade`.
+        /// Whether the cluster's version is raised as soon as every node runs a new release. If it
+        /// is `false` on any node, you raise the version with `skidway cluster upgrade`.
         pub upgrade_automatically: bool = boolean("cluster.upgrade.automatic").default("true");
-        /// Whether a partition's preferred leader gets it back once it is in sync.
+        /// Whether leadership returns to a partition's preferred leader once that replica is in
+        /// sync.
         pub auto_leader_rebalance: bool = boolean("auto.leader.rebalance.enable").default("true");
-        /// The replicas of a broker that has been gone this long are rebuilt on the others; -1
-        /// leaves them.
+        /// When a broker has been down for this long, its replicas are rebuilt on other brokers. -1
+        /// means never.
         pub heal_after: Option<Duration> = long("replica.heal.after.ms", -1).default("900000");
 
-        /// A follower that has not caught up for this long leaves the in-sync replicas.
+        /// A follower that has not caught up for this long is removed from the in-sync replicas.
         pub replica_lag_time_max: Duration = long("replica.lag.time.max.ms", 1).default("30000");
-        /// With `org.apache.kafka.common.replica.RackAwareReplicaSelector`, a consumer is sent to
-        /// a replica in its own rack.
+        /// Set it to `org.apache.kafka.common.replica.RackAwareReplicaSelector` to let consumers
+        /// read from a replica in their own rack.
         pub fetch_from_followers: bool as ReplicaSelector = string("replica.selector.class");
-        /// The most bytes a second that a node sends to followers that are out of sync.
+        /// The most bytes per second that a node sends to followers that are out of sync.
         pub catch_up_rate: u64 = long("replica.catch.up.rate", 1).default("268435456").dynamic();
-        /// The most bytes a second that a node's throttled leaders send to followers that are out
+        /// The most bytes per second that a node's throttled leaders send to followers that are out
         /// of sync.
         pub leader_throttled_rate: u64 =
             long("leader.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
-        /// The most bytes a second that a node's throttled followers take in while out of sync.
+        /// The most bytes per second that a node's throttled followers receive while they are out
+        /// of sync.
         pub follower_throttled_rate: u64 =
             long("follower.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
 
-        /// The most memory that groups and their offsets take, on top of `memory`. It is shared
+        /// The most memory for groups and their offsets, in addition to `memory`. It is divided
         /// evenly among the shards.
         pub group_memory: usize as MemorySize = string("group.memory").default("256MiB");
-        /// The shortest session timeout that a classic member may ask for.
+        /// The shortest session timeout that a member of a classic group may ask for.
         pub group_min_session_timeout: Duration =
             int("group.min.session.timeout.ms", 0).default("6000");
-        /// The longest session timeout that a classic member may ask for.
+        /// The longest session timeout that a member of a classic group may ask for.
         pub group_max_session_timeout: Duration =
             int("group.max.session.timeout.ms", 1).default("1800000");
         /// How long an empty classic group waits for more members before its first rebalance.
@@ -226,45 +238,48 @@ catalogue! {
             int("group.initial.rebalance.delay.ms", 0).default("3000");
         /// The most members of a classic group.
         pub group_max_size: usize = int("group.max.size", 1).default("2147483647");
-        /// A member in the consumer protocol that is silent this long is removed.
+        /// A member that uses the consumer protocol is removed if it sends no heartbeat for this
+        /// long.
         pub consumer_session_timeout: Duration =
             int("group.consumer.session.timeout.ms", 1).default("45000");
-        /// How often members in the consumer protocol send heartbeats.
+        /// How often members that use the consumer protocol send heartbeats.
         pub consumer_heartbeat_interval: Duration =
             int("group.consumer.heartbeat.interval.ms", 1).default("5000");
-        /// The most members of a group in the consumer protocol.
+        /// The most members of a group that uses the consumer protocol.
         pub consumer_max_size: usize = int("group.consumer.max.size", 1).default("2147483647");
-        /// The assignors that members in the consumer protocol may ask for: `uniform`, `range` or
+        /// The assignors that groups may use with the consumer protocol: `uniform`, `range` or
         /// both. The first is the default.
         pub consumer_assignors: AssignorNames =
             list("group.consumer.assignors").default("uniform,range");
-        /// The longest metadata that is committed with an offset.
+        /// The maximum size of the metadata that is committed with an offset.
         pub offset_metadata_max_bytes: usize =
             int("offset.metadata.max.bytes", 0).at_most(i16::MAX as i64).default("4096");
         /// How long a request to a coordinator waits for its records to be replicated.
         pub offsets_commit_timeout: Duration = int("offsets.commit.timeout.ms", 1).default("5000");
-        /// How long offsets are kept after their last commit, once no member subscribes to them.
+        /// How long offsets are kept after their last commit, once no member of the group
+        /// subscribes to their topic.
         pub offsets_retention_minutes: u64 = int("offsets.retention.minutes", 1).default("10080");
         /// How often offsets are checked for expiry.
         pub offsets_retention_check_interval: Duration =
             long("offsets.retention.check.interval.ms", 1).default("600000");
-        /// The partitions that `__consumer_offsets` is created with.
+        /// The number of partitions that `__consumer_offsets` is created with.
         pub offsets_topic_partitions: i32 = int("offsets.topic.num.partitions", 1).default("50");
-        /// The replicas that `__consumer_offsets` is created with.
+        /// The number of replicas that `__consumer_offsets` is created with. If it is unset, the
+        /// topic gains replicas as brokers join.
         pub offsets_topic_replicas: Option<usize> = short("offsets.topic.replication.factor", 1)
-            .unset("one a broker up to 3, growing as brokers join");
+            .unset("3, or the number of brokers if that is smaller");
         /// The segment size that `__consumer_offsets` is created with.
         pub offsets_topic_segment_bytes: u64 =
             int("offsets.topic.segment.bytes", 1 << 20).default("104857600");
 
-        /// The most memory that transactional ids and their open transactions take, on top of
-        /// `memory`. It is shared evenly among the shards.
+        /// The most memory for transactional ids and their open transactions, in addition to
+        /// `memory`. It is divided evenly among the shards.
         pub transaction_memory: usize as MemorySize = string("transaction.memory").default("256MiB");
         /// The longest transaction timeout that a producer may ask for.
         pub transaction_max_timeout: Duration =
             int("transaction.max.timeout.ms", 1).default("900000");
-        /// Whether a partition asks the coordinator before it takes the first batch of a
-        /// transaction in the old protocol.
+        /// Whether a partition checks with the coordinator before it accepts a transaction's first
+        /// batch. It applies to clients that use the protocol from before KIP-890.
         pub transaction_verification: bool =
             boolean("transaction.partition.verification.enable").default("true").dynamic();
         /// A transactional id is forgotten this long after its last transaction.
@@ -273,13 +288,14 @@ catalogue! {
         /// How often transactional ids are checked for expiry.
         pub transactional_id_check_interval: Duration =
             int("transaction.remove.expired.transaction.cleanup.interval.ms", 1).default("3600000");
-        /// The partitions that `__transaction_state` is created with.
+        /// The number of partitions that `__transaction_state` is created with.
         pub transaction_topic_partitions: i32 =
             int("transaction.state.log.num.partitions", 1).default("50");
-        /// The replicas that `__transaction_state` is created with.
+        /// The number of replicas that `__transaction_state` is created with. If it is unset, the
+        /// topic gains replicas as brokers join.
         pub transaction_topic_replicas: Option<usize> =
             short("transaction.state.log.replication.factor", 1)
-                .unset("one a broker up to 3, growing as brokers join");
+                .unset("3, or the number of brokers if that is smaller");
         /// The `min.insync.replicas` that `__transaction_state` is created with.
         pub transaction_topic_min_isr: Option<usize> =
             int("transaction.state.log.min.isr", 1).unset("as for any topic");
@@ -288,21 +304,24 @@ catalogue! {
             int("transaction.state.log.segment.bytes", 1 << 20).default("104857600");
     }
     without_field {
-        /// The node's ports, as `NAME://HOST:PORT,...`. The first for clients is `listen`, and the
-        /// one in `controller.listener.names` is `peer.listen`.
+        /// The node's ports, as `NAME://HOST:PORT,...`. The first client listener sets `listen`.
+        /// The one named in `controller.listener.names` sets `peer.listen`.
         _ = list("listeners");
-        /// The addresses by which others reach the `listeners`, in the same form.
+        /// The addresses that others are told to use for the `listeners`, in the same form.
         _ = list("advertised.listeners");
         /// Which of the `listeners` is the peer port.
         _ = list("controller.listener.names");
-        /// For each listener, `NAME:` and one of `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` and `SASL_SSL`.
-        _ = list("listener.security.protocol.map").unset("the protocol that it is named after");
-        /// `PEM`, `PKCS12` or `JKS`. Has no effect: a file's contents show its format.
+        /// Each listener's protocol, as `NAME:PROTOCOL,...`. The protocols are `PLAINTEXT`, `SSL`,
+        /// `SASL_PLAINTEXT` and `SASL_SSL`.
+        _ = list("listener.security.protocol.map").unset("each listener's name is its protocol");
+        /// `PEM`, `PKCS12` or `JKS`. Has no effect: the format is detected from the file's
+        /// contents.
         _ = string("ssl.keystore.type").checked(store_type).default("JKS");
-        /// The same for the trust store.
+        /// `PEM`, `PKCS12` or `JKS`. Has no effect: the format is detected from the file's
+        /// contents.
         _ = string("ssl.truststore.type").checked(store_type).default("JKS");
-        /// Cannot take the place of `controller.quorum.voters`, which has the ids. Without that, it
-        /// may name only one loopback address, as in Kafka's sample file.
+        /// Does not replace `controller.quorum.voters`, because it has no node ids. If the voters
+        /// are not set, this may hold only one loopback address, as in Kafka's sample file.
         _ = list("controller.quorum.bootstrap.servers").default("");
         /// Has no effect: a replica never moves between directories.
         _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
@@ -310,12 +329,13 @@ catalogue! {
         _ = string("metadata.log.dir").unset("the first of `log.dirs`");
         /// Must be empty: any data directory may get new replicas.
         _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas").dynamic();
-        /// Must be `true`: a topic whose `cleanup.policy` has `compact` is compacted.
+        /// Must be `true`: a topic is always compacted if its `cleanup.policy` includes `compact`.
         _ = boolean("log.cleaner.enable")
             .only("true", "compaction cannot be turned off, except by a topic's cleanup.policy");
-        /// Must not be 0. The number has no effect: each shard compacts its own partitions.
+        /// Must not be 0. Otherwise it has no effect: each shard compacts its own partitions.
         _ = int("log.cleaner.threads", 0).checked(cleaner_threads).default("1").dynamic();
-        /// Must be 1000 or more, and has no effect: `log.flush.interval.ms` times the flushes.
+        /// Must be 1000 or more, and has no effect. Use `log.flush.interval.ms` to set how often
+        /// logs are flushed.
         _ = long("log.flush.scheduler.interval.ms", 0).checked(flush_scheduler_interval).default(NO_LIMIT);
         /// Must be `false`: there is no tiered storage.
         _ = boolean("remote.log.storage.system.enable").only("false", NO_TIERED_STORAGE);
@@ -334,11 +354,12 @@ catalogue! {
         /// Must be `false`: an operator adds each voter.
         _ = boolean("controller.quorum.auto.join.enable")
             .only("false", "a voter is added with kafka-metadata-quorum.sh add-controller");
-        /// Must list `classic` and `consumer`, which are always served. No other protocol is.
+        /// Must list `classic` and `consumer`. Both are always enabled, and no other protocol is
+        /// supported.
         _ = list("group.coordinator.rebalance.protocols")
             .checked(rebalance_protocols)
             .default("classic,consumer");
-        /// Must be `disabled`: a group changes protocol only while it is empty.
+        /// Must be `disabled`: a group can change protocol only while it is empty.
         _ = string("group.consumer.migration.policy")
             .only("disabled", "a group changes protocol only while it is empty");
         /// Must be `false`: there is no two-phase commit.
@@ -348,8 +369,8 @@ catalogue! {
 }
 
 impl Settings {
-    /// These settings under the dynamic configs of the whole `cluster` and of this `broker`, which
-    /// replace any earlier ones.
+    /// Applies the dynamic configs of the whole `cluster` and of this `broker`. They replace any
+    /// that were applied before.
     pub fn with_dynamic<K: AsRef<str>, V: AsRef<str>>(
         &self,
         cluster: impl IntoIterator<Item = (K, V)>,
@@ -364,7 +385,7 @@ impl Settings {
         Self::from_layers(layers, self.ignored.clone())
     }
 
-    /// The Kafka settings that were given but have no meaning here.
+    /// The Kafka settings that were given, but that Skidway ignores.
     pub fn ignored(&self) -> &[String] {
         &self.ignored
     }
@@ -377,7 +398,7 @@ impl Settings {
     /// The most connections that clients at `ip` may have.
     pub fn max_connections_from(&self, ip: IpAddr) -> usize {
         let overrides = &self.connection_overrides.0;
-        // With nobody let in, nobody could undo the setting.
+        // If no client could connect, nobody could undo the setting.
         let default = (self.max_connections_per_ip).max(overrides.is_empty().into());
         overrides
             .get(&ip.to_canonical())
@@ -395,7 +416,7 @@ impl Settings {
         settings
     }
 
-    /// Without what follows from several settings together.
+    /// Reads each setting alone, without the values that are derived from several of them.
     pub(crate) fn from_explicit_values(layers: Layers, ignored: Vec<String>) -> Self {
         let layers = Arc::new(layers);
         let view = LayerView {
@@ -413,7 +434,7 @@ impl Default for Settings {
     }
 }
 
-/// What a node does. At least one is true.
+/// A node's roles. At least one is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Roles {
     /// It holds partitions and serves clients.

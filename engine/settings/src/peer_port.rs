@@ -1,4 +1,4 @@
-//! The peer port of a node that states none.
+//! Chooses the peer port when `peer.listen` is not set.
 
 use crate::listeners::listed_peer_port;
 use crate::{Address, Listener, Settings, kafka_keys};
@@ -18,8 +18,8 @@ impl Settings {
         }
     }
 
-    /// Whether the node is a whole cluster by itself, and leaves shut the peer port that its settings
-    /// imply, because anyone on the network could pass for a node there.
+    /// Whether this is a single node that leaves its implied peer port closed, because anyone on
+    /// the network could connect to that port as a node.
     pub fn keeps_peer_port_closed(&self) -> bool {
         let is_alone = self.voters.iter().all(|voter| voter.id == self.node_id);
         let is_open = |address| self.check_peer_port(&address).is_err();
@@ -42,8 +42,8 @@ impl Settings {
         listed_peer_port(&self.layers.startup).or_else(as_voter)
     }
 
-    /// Kafka's plain brokers have no controller listener. Such a node takes the controllers' port on
-    /// the host by which other brokers know it, unless a controller may be on that host.
+    /// In Kafka, a node that is only a broker has no controller listener. Such a node uses the
+    /// first voter's port number on its inter-broker host, unless a controller may be on that host.
     fn peer_port_from_inter_broker_listener(&self) -> Option<(Address, Address)> {
         let voter = self.voters.first().filter(|_| self.own_voter().is_none())?;
         if self.peer_listen.is_some() || !self.is_set("controller.listener.names") {

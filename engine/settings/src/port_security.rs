@@ -7,16 +7,16 @@ use crate::keys::{for_listener, same_listener};
 use crate::listeners::SecurityProtocol;
 use crate::{Address, ClientAuth, Sasl, Secrets, Settings, SettingsError, StoreSource, Tls};
 
-/// Stands for the HTTP port in `listener.name.NAME.KEY`.
+/// The name of the HTTP port in `listener.name.NAME.KEY`.
 pub(crate) const HTTP: &str = "HTTP";
 
-/// The two ways to give each of a chain, a key and the authorities: in a file, and inline.
+/// The chain, the key and the trusted certificates each have two settings: a file, and inline text.
 pub(crate) const CHAIN: [&str; 2] = ["ssl.keystore.location", "ssl.keystore.certificate.chain"];
 pub(crate) const KEY: [&str; 2] = ["ssl.key.location", "ssl.keystore.key"];
 pub(crate) const TRUSTED: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.certificates"];
 
 impl Settings {
-    /// These settings, and what the files that they name hold.
+    /// Adds the contents of the secret files that these settings name.
     pub fn with_secrets(mut self, secrets: Secrets) -> Self {
         Arc::make_mut(&mut self.layers).secrets = secrets;
         self
@@ -27,28 +27,28 @@ impl Settings {
         &self.layers.secrets
     }
 
-    /// How nodes encrypt what they say to each other, if they do.
+    /// The peer port's TLS settings, if it uses TLS.
     pub fn peer_tls(&self) -> Option<Tls> {
         let (name, protocol) = self.peer_listener();
         let client_auth = ClientAuth::Required;
         (self.tls_of(&name, protocol)).map(|tls| Tls { client_auth, ..tls })
     }
 
-    /// How the HTTP port encrypts, if it does.
+    /// The HTTP port's TLS settings, if it uses TLS.
     pub fn http_tls(&self) -> Option<Tls> {
         let protocol = SecurityProtocol {
             tls: self.http_has_tls,
             sasl: false,
         };
         let mut tls = self.tls_of(HTTP, protocol)?;
-        // Probes have no certificate, so only the port's own setting can require one.
+        // Health probes have no certificate, so only the port's own setting can require one.
         if tls.client_auth == ClientAuth::Required && !self.has_override(HTTP, "ssl.client.auth") {
             tls.client_auth = ClientAuth::Requested;
         }
         Some(tls)
     }
 
-    /// Refuses a peer port at `address` through which other machines could pass for nodes.
+    /// Refuses a peer port at `address` that other machines could reach without authenticating.
     pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
         match self.authenticates_peers()
             || self.allow_unauthenticated_peers
@@ -59,7 +59,7 @@ impl Settings {
         }
     }
 
-    /// Whether nodes know each other by a secret or by certificates.
+    /// Whether nodes authenticate each other, with a secret or with certificates.
     pub fn authenticates_peers(&self) -> bool {
         self.peer_secret_file.is_some() || self.peer_listener().1.tls
     }
@@ -70,7 +70,8 @@ impl Settings {
             .then(|| self.with_listener_overrides(listener))?;
         let keystore = StoreSource::either(own.keystore, own.inline_chain, CHAIN);
         let keystore = keystore.unwrap_or(StoreSource::File(PathBuf::new()));
-        // As in Kafka, clients that log in are asked for a certificate only if their listener says.
+        // As in Kafka, a SASL listener asks for certificates only if it has its own
+        // ssl.client.auth.
         let is_asked = !protocol.sasl || self.has_override(listener, "ssl.client.auth");
         Some(Tls {
             key: StoreSource::either(own.key, own.inline_key, KEY).unwrap_or(keystore.clone()),
@@ -98,7 +99,7 @@ impl Settings {
         })
     }
 
-    /// Each `listener.name.NAME.KEY` that is set: all of it, the listener's name, and the key.
+    /// Each `listener.name.NAME.KEY` that is set, as its full name, `NAME` and `KEY`.
     pub(crate) fn overrides(&self) -> impl Iterator<Item = (&str, &str, &'static str)> {
         self.layers.startup.keys().filter_map(|name| {
             for_listener(name).map(|(listener, key)| (name.as_str(), listener, key.name))
@@ -113,7 +114,8 @@ impl Settings {
         let mut layers = (*self.layers).clone();
         let has_override =
             |keys: [&str; 2]| keys.iter().any(|key| self.has_override(listener, key));
-        // A key goes with one certificate, so a listener with its own doesn't inherit it.
+        // A key belongs to one certificate, so a listener with its own chain does not inherit the
+        // key.
         for (keys, owner) in [(CHAIN, CHAIN), (KEY, CHAIN), (KEY, KEY), (TRUSTED, TRUSTED)] {
             if has_override(owner) {
                 layers

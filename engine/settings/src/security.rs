@@ -9,26 +9,26 @@ use skidway_security::{Mechanism, PrincipalRules, Secret};
 
 use crate::value::{FromValue, Value, one_of};
 
-/// How a port encrypts.
+/// A port's TLS settings.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     /// Its certificate chain.
     pub keystore: StoreSource,
     /// Its private key, which may be in the same place.
     pub key: StoreSource,
-    /// The authorities that vouch for the other side.
+    /// The certificate authorities that it trusts to sign the other side's certificate.
     pub truststore: Option<StoreSource>,
-    /// Opens `keystore`.
+    /// The password of `keystore`.
     pub keystore_password: Option<Secret>,
-    /// Opens the key, if that has a password of its own.
+    /// The password of the key, if it has its own.
     pub key_password: Option<Secret>,
-    /// Opens `truststore`.
+    /// The password of `truststore`.
     pub truststore_password: Option<Secret>,
-    /// Whether the other side must show a certificate.
+    /// Whether the other side must present a certificate.
     pub client_auth: ClientAuth,
-    /// The versions that it speaks.
+    /// The TLS versions that it accepts.
     pub versions: TlsVersions,
-    /// How a certificate names a user.
+    /// The rules that turn a certificate's subject into a user name.
     pub principals: PrincipalRules,
 }
 
@@ -61,18 +61,18 @@ impl fmt::Display for StoreSource {
     }
 }
 
-/// Whether a client must show a certificate.
+/// Whether a client must present a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientAuth {
-    /// It isn't asked.
+    /// The client is not asked for one.
     None,
-    /// If it shows one, that must be valid.
+    /// It is optional, but must be valid if it is presented.
     Requested,
-    /// It must.
+    /// The client must present a valid one.
     Required,
 }
 
-/// At least one is true.
+/// The enabled TLS versions. At least one is true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TlsVersions {
     /// TLS 1.2.
@@ -84,13 +84,14 @@ pub struct TlsVersions {
 /// How a listener's clients log in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sasl {
-    /// There is at least one.
+    /// The enabled mechanisms. There is at least one.
     pub mechanisms: Vec<Mechanism>,
     /// How long a login lasts, if not for the whole connection.
     pub session: Option<Duration>,
 }
 
-/// What the files of secrets hold. The engine reads no files, so it is [given](crate::Settings::with_secrets) them.
+/// The contents of the secret files. The engine reads no files, so the caller passes these to
+/// [`crate::Settings::with_secrets`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Secrets {
     /// From `peer.secret.file`.
@@ -113,7 +114,7 @@ impl FromValue for ClientAuth {
 impl FromValue for TlsVersions {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let (mut tls12, mut tls13) = (false, false);
-        // Java has turned the older ones off too, but they are still in many files.
+        // Java has disabled the older versions too, but many files still list them.
         for item in value
             .items()?
             .filter(|it| !["TLSv1", "TLSv1.1"].contains(it))
@@ -131,7 +132,7 @@ impl FromValue for TlsVersions {
 pub(crate) fn store_type(value: Value<'_>) -> Result<(), String> {
     let known = ["PEM", "PKCS12", "JKS"].map(|name| (name, ()));
     one_of(&value.text()?.to_ascii_uppercase(), &known).map_err(|rule| {
-        format!("{rule}. `keytool -importkeystore -deststoretype PKCS12` converts any other")
+        format!("{rule}. Convert it with `keytool -importkeystore -deststoretype PKCS12`")
     })
 }
 
@@ -165,7 +166,7 @@ impl From<Authorizer> for bool {
     }
 }
 
-/// Principals between semicolons, since a certificate's subject has commas.
+/// Principals separated by semicolons, since a certificate's subject contains commas.
 pub(crate) struct Principals(Vec<String>);
 
 impl FromValue for Principals {

@@ -19,7 +19,7 @@ impl Settings {
         (problems.map(|(name, problem)| SettingsError::Security { name, problem })).collect()
     }
 
-    /// The ports for anyone but other nodes: each one's name, and how it encrypts.
+    /// The name and TLS settings of each port except the peer port.
     fn client_and_http_ports(&self) -> impl Iterator<Item = (String, Option<Tls>)> + use<> {
         let listeners = self.listeners().into_iter().map(|it| (it.name, it.tls));
         listeners.chain([(HTTP.into(), self.http_tls())])
@@ -46,8 +46,8 @@ impl Settings {
             let is_explicit = TRUSTED.iter().any(|key| self.has_override(&name, key));
             let has_override = is_explicit && tls.truststore.is_some() && !is_shared;
             if name == peers && !has_override {
-                let why = "any certificate that the peer port trusts passes for a node's: \
-                           give it an authority that signs none for clients";
+                let why = "the peer port accepts any certificate that it trusts as a node's: \
+                           give it a certificate authority that signs none for clients";
                 need(
                     &format!("{LISTENER_PREFIX}{}.{key}", name.to_lowercase()),
                     why.into(),
@@ -68,7 +68,7 @@ impl Settings {
                 if (name.strip_suffix(inline)).is_some_and(|it| given(&format!("{it}{file}"))) {
                     problems.push((
                         name.clone(),
-                        format!("takes the place of {file}: set only one"),
+                        format!("and {file} are both set: set only one"),
                     ));
                 }
             }
@@ -125,7 +125,7 @@ impl Settings {
             (
                 &["ssl.client.auth"],
                 !no_tls && !any(true, Some(false)),
-                "it governs only SSL listeners; for SASL_SSL, set listener.name.NAME.ssl.client.auth",
+                "it affects only SSL listeners; for SASL_SSL, set listener.name.NAME.ssl.client.auth",
             ),
             (
                 &["super.users", "allow.everyone.if.no.acl.found"],
@@ -150,7 +150,7 @@ impl Settings {
         given.is_some_and(|it| !it.trim().eq_ignore_ascii_case(default.unwrap_or_default()))
     }
 
-    /// Kafka's brokers replicate through a listener, and ours through the peer port.
+    /// Kafka's brokers replicate through a listener, and Skidway's through the peer port.
     fn unprotected_replication(&self) -> Option<(String, String)> {
         let keys = kafka_keys::INTER_BROKER;
         let (key, name) =

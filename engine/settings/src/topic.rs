@@ -16,7 +16,7 @@ const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
 
 catalogue! {
-    /// The configs in force for one topic. [`Settings::topic`] makes it.
+    /// The effective configs of one topic, from [`Settings::topic`].
     pub struct TopicConfig {}
     entries {
         /// What happens to old records: `delete` removes whole segments by age or size, and
@@ -24,14 +24,14 @@ catalogue! {
         pub cleanup: CleanupPolicy = list("cleanup.policy")
             .default("delete")
             .or(&[("log.cleanup.policy", 1)]);
-        /// A segment is deleted once its newest record is this old; -1 keeps it.
+        /// A segment is deleted once its newest record is this old. -1 means never.
         pub retention: Option<Duration> = long("retention.ms", -1).default(WEEK).or(&[
             ("log.retention.ms", 1),
             ("log.retention.minutes", MINUTES),
             ("log.retention.hours", HOURS),
         ]);
-        /// A partition's oldest segments are deleted while it would keep this many bytes without
-        /// them; -1 is no limit.
+        /// A partition's oldest segment is deleted if the remaining segments hold at least this
+        /// many bytes. -1 means no limit.
         pub retention_bytes: Option<u64> as ByteLimit = long("retention.bytes", i64::MIN)
             .default("-1")
             .or(&[("log.retention.bytes", 1)]);
@@ -39,15 +39,15 @@ catalogue! {
         pub segment_bytes: u64 = int("segment.bytes", 1 << 20)
             .default("1073741824")
             .or(&[("log.segment.bytes", 1)]);
-        /// Takes the place of `segment.bytes`, and may be as small as a test needs.
+        /// Overrides `segment.bytes`, and has no practical minimum. It is meant for tests.
         internal_segment_bytes: Option<u64> = int("internal.segment.bytes", 1)
             .internal()
             .or(&[("internal.log.segment.bytes", 1)]);
-        /// A new segment is started once one spans this much time.
+        /// A new segment is started once the current one spans this much time.
         pub segment_age: Duration = long("segment.ms", 1)
             .default(WEEK)
             .or(&[("log.roll.ms", 1), ("log.roll.hours", HOURS)]);
-        /// A tombstone stays this long after the compaction that first sees it.
+        /// How long a tombstone is kept after the first compaction that sees it.
         pub delete_retention: Duration = long("delete.retention.ms", 0)
             .default("86400000")
             .or(&[("log.cleaner.delete.retention.ms", 1)]);
@@ -55,21 +55,23 @@ catalogue! {
         pub min_compaction_lag: Duration = long("min.compaction.lag.ms", 0)
             .default("0")
             .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
-        /// A record that has waited this long is compacted, however few others are new.
+        /// A partition is compacted once a record has waited this long, even if
+        /// `min.cleanable.dirty.ratio` is not reached.
         pub max_compaction_lag: Duration = long("max.compaction.lag.ms", 1)
             .default(NO_LIMIT)
             .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
-        /// A partition is compacted once this share of its sealed bytes is new.
+        /// A partition is compacted once this fraction of the bytes in its closed segments has not
+        /// been compacted yet.
         pub min_dirty_ratio: f64 = ratio("min.cleanable.dirty.ratio")
             .default("0.5")
             .or(&[("log.cleaner.min.cleanable.ratio", 1)]);
 
-        /// Whether `acks=all` is answered once every in-sync replica has written the records,
-        /// before they are flushed.
+        /// If `true`, `acks=all` is acknowledged once every in-sync replica has written the
+        /// records. If `false`, they must also have flushed them.
         pub write_caching: bool = boolean("write.caching")
             .default("false")
             .or(&[("log.write.caching", 1)]);
-        /// Records that were acknowledged unflushed are flushed within this time.
+        /// Records that were acknowledged without a flush are flushed within this time.
         pub flush_interval: Duration = long("flush.ms", 0)
             .default("1000")
             .or(&[("log.flush.interval.ms", 1)]);
@@ -77,12 +79,13 @@ catalogue! {
         pub flush_messages: u64 = long("flush.messages", 1)
             .default(NO_LIMIT)
             .or(&[("log.flush.interval.messages", 1)]);
-        /// The fewest in-sync replicas with which `acks=all` is accepted and the high watermark
-        /// moves. It counts as no more than the partition has replicas.
+        /// With fewer in-sync replicas than this, `acks=all` is refused and the high watermark
+        /// stops. A value above the partition's number of replicas is treated as that number.
         explicit_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
-            .unset("2 from three replicas up, else 1")
+            .unset("2 with three or more replicas, otherwise 1")
             .or(&[("min.insync.replicas", 1)]);
-        /// Whether a replica that may lack acknowledged records leads when no other can.
+        /// Whether a replica that may lack acknowledged records can become the leader when no other
+        /// replica can.
         pub unclean_leader_election: bool = boolean("unclean.leader.election.enable")
             .default("false")
             .or(&[("unclean.leader.election.enable", 1)]);
@@ -95,18 +98,18 @@ catalogue! {
         pub follower_throttled_replicas: ThrottledReplicas =
             list("follower.replication.throttled.replicas").default("");
 
-        /// The largest batch that is accepted, as compressed.
+        /// The largest batch that is accepted, after compression.
         pub max_message_bytes: usize = int("max.message.bytes", 0)
             .default("1048588")
             .or(&[("message.max.bytes", 1)]);
-        /// The most that one record of a compressed batch may inflate to. A whole batch may inflate
-        /// to 64 MiB.
+        /// The largest decompressed size of one record in a compressed batch. A whole batch may
+        /// decompress to at most 64 MiB.
         pub max_inflated_record_bytes: usize = int("max.decompressed.message.bytes", 1)
             .at_most(2_147_483_639)
             .default("2147483639")
             .or(&[("max.decompressed.message.bytes", 1)]);
-        /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4`, `zstd`, or as the
-        /// `producer` sent them.
+        /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4` or `zstd`. `producer`
+        /// stores them as they were sent.
         pub compression: Option<Codec> = string("compression.type")
             .default("producer")
             .or(&[("compression.type", 1)]);
@@ -119,32 +122,32 @@ catalogue! {
             .at_most(22)
             .default("3")
             .or(&[("compression.zstd.level", 1)]);
-        /// Whether records keep the producer's timestamp, `CreateTime`, or get the leader's,
-        /// `LogAppendTime`.
+        /// Whether records keep the producer's timestamp (`CreateTime`) or get the leader's
+        /// (`LogAppendTime`).
         pub timestamp_type: TimestampType = string("message.timestamp.type")
             .default("CreateTime")
             .or(&[("log.message.timestamp.type", 1)]);
-        /// How far a producer's timestamp may lie behind the leader's clock.
+        /// How far a producer's timestamp may be behind the leader's clock.
         pub timestamp_before_max: Duration = long("message.timestamp.before.max.ms", 0)
             .default(NO_LIMIT)
             .or(&[("log.message.timestamp.before.max.ms", 1)]);
-        /// How far a producer's timestamp may lie ahead of the leader's clock.
+        /// How far a producer's timestamp may be ahead of the leader's clock.
         pub timestamp_after_max: Duration = long("message.timestamp.after.max.ms", 0)
             .default("3600000")
             .or(&[("log.message.timestamp.after.max.ms", 1)]);
     }
     without_field {
-        /// Has no effect: an index grows as its segment needs.
+        /// Has no effect: an index grows with its segment.
         _ = int("segment.index.bytes", 4).default("10485760");
         /// Has no effect: a deleted segment stays readable for as long as a read needs it.
         _ = long("file.delete.delay.ms", 0).default("60000");
         /// Has no effect: an index has an entry for about every 64 KiB.
         _ = int("index.interval.bytes", 0).default("4096");
-        /// Has no effect: segments roll on time exactly.
+        /// Has no effect: segments roll without jitter.
         _ = long("segment.jitter.ms", 0).default("0");
         /// Has no effect: a segment is not created at its full size.
         _ = boolean("preallocate").default("false");
-        /// Has no effect: lz4 has one level here.
+        /// Has no effect: Skidway uses only one lz4 level.
         _ = int("compression.lz4.level", 1).at_most(17).default("9");
         /// Must be `false`: there is no tiered storage.
         _ = boolean("remote.storage.enable").only("false", NO_TIERED_STORAGE);
@@ -173,7 +176,7 @@ catalogue! {
 }
 
 impl Settings {
-    /// The configs in force on this node for a topic that has these `overrides`.
+    /// The effective configs on this node for a topic that has these `overrides`.
     pub fn topic<K: AsRef<str>, V: AsRef<str>>(
         &self,
         overrides: impl IntoIterator<Item = (K, V)>,
@@ -184,7 +187,7 @@ impl Settings {
     }
 }
 
-/// What is set on a topic, with the two limits that took the place of [`TIMESTAMP_DIFFERENCE`].
+/// The configs set on a topic. [`TIMESTAMP_DIFFERENCE`] is copied to the two that replaced it.
 pub(crate) fn topic_overrides<K: AsRef<str>, V: AsRef<str>>(
     overrides: impl IntoIterator<Item = (K, V)>,
 ) -> Properties {
@@ -231,12 +234,12 @@ impl From<ByteLimit> for Option<u64> {
     }
 }
 
-/// What happens to old records. With neither, they stay.
+/// What happens to old records. If both are false, they are kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CleanupPolicy {
-    /// Segments go by age and size.
+    /// Segments are deleted by age and size.
     pub delete: bool,
-    /// A record goes when a later one has its key.
+    /// A record is removed when a later one has the same key.
     pub compact: bool,
 }
 

@@ -1,10 +1,11 @@
-//! Checking a node's settings, so that one attempt shows all that is wrong with them.
+//! Validates a node's settings, and reports all their problems at once.
 
 use crate::keys::{NodeKey, for_listener, unknown_setting};
 use crate::layers::{Layers, Properties, collect};
 use crate::{ConfigError, Settings, SettingsError, kafka_keys, listeners};
 
-/// While one of these is refused, the node's addresses can't be judged.
+/// If one of these is invalid, errors about the node's addresses would mislead, so they are left
+/// out.
 const ADDRESS_KEYS: &[&str] = &[
     "advertise",
     "controller.quorum.voters",
@@ -73,7 +74,7 @@ impl Settings {
         }
     }
 
-    /// The rules that take two settings to break.
+    /// The errors for pairs of settings that conflict.
     fn conflicts(&self) -> impl Iterator<Item = SettingsError> + use<> {
         let rules = [
             (
@@ -93,7 +94,7 @@ impl Settings {
     }
 }
 
-/// What becomes of a pair that is not refused.
+/// What is done with a valid setting.
 enum KeyHandling {
     Applied,
     Ignored,

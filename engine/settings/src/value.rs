@@ -1,4 +1,4 @@
-//! From a checked value to the type of its field.
+//! Converts a checked value to the type of its field.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -54,11 +54,11 @@ impl fmt::Display for Value<'_> {
 
 /// The type of a field in a catalogue.
 pub(crate) trait FromValue: Sized {
-    /// The typed value, or the rule that `value` breaks.
+    /// The typed value, or an error that says what is allowed.
     fn read(value: Value<'_>) -> Result<Self, String>;
 }
 
-/// The value that goes with `name`.
+/// The choice called `name`, or an error that lists the choices.
 pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|&&(known, _)| known == name);
     chosen.map(|&(_, value)| value).ok_or_else(|| {
@@ -67,7 +67,7 @@ pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, St
     })
 }
 
-/// Unset, empty and -1 are all none.
+/// Unset, empty and -1 all mean `None`.
 impl<T: FromValue> FromValue for Option<T> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value {
@@ -116,7 +116,8 @@ impl FromValue for Duration {
     }
 }
 
-/// Quotes would be part of the value: `"/data"` is a relative path, and `"a"` another rack than `a`.
+/// Refuses quotes, which would become part of the value: `"/data"` would be a relative path, and
+/// `"a"` a different rack from `a`.
 fn unquoted(text: &str) -> Result<&str, String> {
     if text.starts_with(['"', '\'']) {
         return Err("Write it without quotes".into());
@@ -139,7 +140,7 @@ impl FromValue for Secret {
 /// Data directories.
 impl FromValue for Vec<PathBuf> {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        /// Shards tell each other of them in the bits of a word.
+        /// Shards exchange sets of directories as 64-bit masks.
         const MAX_DIRS: usize = u64::BITS as usize;
         let paths = value.items()?.map(|it| unquoted(it).map(PathBuf::from));
         let paths: Self = paths.collect::<Result<_, _>>()?;
@@ -165,7 +166,7 @@ impl FromValue for TimestampType {
     }
 }
 
-/// None keeps the producer's.
+/// `None` keeps the producer's codec.
 impl FromValue for Option<Codec> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
@@ -216,7 +217,7 @@ impl From<MemorySize> for usize {
     }
 }
 
-/// Whether `replica.selector.class` names the selector that goes by rack.
+/// Whether `replica.selector.class` names the rack-aware selector.
 pub(crate) struct ReplicaSelector(bool);
 
 impl FromValue for ReplicaSelector {
@@ -235,7 +236,7 @@ impl From<ReplicaSelector> for bool {
     }
 }
 
-/// zlib's levels, less 0, which would not compress.
+/// zlib's levels except 0, which would not compress.
 pub(crate) struct GzipLevel(i32);
 
 impl FromValue for GzipLevel {
