@@ -84,9 +84,9 @@ fn the_table_of_metrics_is_what_a_node_serves() {
     };
     let families = served.split("# HELP ").skip(1);
     let rows = Vec::from_iter(families.map(|family| row(family).unwrap())).join("\n");
-    let listed = table(&page("guides/operations.md"), "### Every metric");
+    let listed = table(&page("reference/metrics.md"), "## Every metric");
     assert!(
         listed == rows,
-        "the rows under ### Every metric should be:\n{rows}\n"
+        "the rows under ## Every metric should be:\n{rows}\n"
     );
 }
