@@ -34,6 +34,14 @@ impl Address {
         let (host, _zone) = self.host.split_once('%').unwrap_or((&self.host, ""));
         host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
     }
+
+    /// Parses an address in one of Kafka's lists, where an IPv6 address may lack its brackets.
+    pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|error| {
+            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
+            bracketed.and_then(|it| it.parse().ok()).ok_or(error)
+        })
+    }
 }
 
 impl From<SocketAddr> for Address {
@@ -63,17 +71,12 @@ impl FromStr for Address {
             let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
             (1..=253).contains(&text.len()) && text.chars().all(in_name)
         };
+        let ipv6 = |text: &str| text.parse::<Ipv6Addr>().ok();
         let address = text.rsplit_once(':').and_then(|(host, port)| {
-            let host = match host.strip_prefix('[') {
-                Some(bracketed) => match bracketed.strip_suffix(']')?.split_once('%') {
-                    Some((ip, zone)) if is_name(zone) => {
-                        format!("{}%{zone}", ip.parse::<Ipv6Addr>().ok()?)
-                    }
-                    _ => (host[1..host.len() - 1]
-                        .parse::<Ipv6Addr>()
-                        .ok()?
-                        .to_canonical())
-                    .to_string(),
+            let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+                Some(ip) => match ip.split_once('%') {
+                    Some((ip, zone)) if is_name(zone) => format!("{}%{zone}", ipv6(ip)?),
+                    _ => ipv6(ip)?.to_canonical().to_string(),
                 },
                 None if host.is_empty() => "::".into(),
                 None => is_name(host).then(|| host.into())?,
@@ -84,16 +87,6 @@ impl FromStr for Address {
         address.ok_or_else(|| {
             "Expected HOST:PORT, such as 127.0.0.1:9092, [::1]:9092, or :9092 for every address"
                 .into()
-        })
-    }
-}
-
-impl Address {
-    /// Parses an address in one of Kafka's lists, where an IPv6 address may lack its brackets.
-    pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
-        text.parse().or_else(|error| {
-            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
-            bracketed.and_then(|it| it.parse().ok()).ok_or(error)
         })
     }
 }

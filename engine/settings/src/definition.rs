@@ -1,6 +1,6 @@
 //! The definition of one setting: its names, type, default and valid values.
 
-use crate::value::{FromValue, Value};
+use crate::value::{Parser, Value};
 
 /// A setting's type, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub struct Definition {
     doc: &'static str,
     range: (i64, i64),
     only: Option<(&'static str, &'static str)>,
-    check: fn(Value<'_>) -> Result<(), String>,
+    check: Parser<()>,
 }
 
 const fn entry(name: &'static str, kind: ConfigType, range: (i64, i64)) -> Definition {
@@ -151,12 +151,8 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn typed<T: FromValue>(self) -> Self {
-        self.checked(|value| T::read(value).map(drop))
-    }
-
     /// Refuses the values for which `check` returns an error.
-    pub(crate) const fn checked(mut self, check: fn(Value<'_>) -> Result<(), String>) -> Self {
+    pub(crate) const fn checked(mut self, check: Parser<()>) -> Self {
         self.check = check;
         self
     }

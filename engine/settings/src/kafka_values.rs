@@ -4,15 +4,13 @@
 use crate::value::{FromValue, Value};
 
 pub(crate) const NO_TIERED_STORAGE: &str = "there is no tiered storage";
+pub(crate) const COMPACTION_IS_ON: &str =
+    "compaction cannot be turned off, except by a topic's cleanup.policy";
 
 /// `log.cleaner.threads`. In Kafka, 0 turns compaction off.
 pub(crate) fn cleaner_threads(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? == 0 {
-        return Err(
-            "Value must be at least 1: compaction cannot be turned off, \
-                    except by a topic's cleanup.policy"
-                .into(),
-        );
+        return Err(format!("Value must be at least 1: {COMPACTION_IS_ON}"));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::definition::Alias;
-use crate::value::{FromValue, Value};
+use crate::value::{Parser, Value};
 use crate::{Definition, Secrets};
 
 pub(crate) type Properties = BTreeMap<String, String>;
@@ -107,9 +107,9 @@ impl<'a> LayerView<'a> {
     }
 
     /// The effective value.
-    pub(crate) fn read<T: FromValue>(self, definition: &Definition) -> T {
+    pub(crate) fn read<T>(self, definition: &Definition, parse: Parser<T>) -> T {
         let candidates = self.candidates(definition);
         let value = candidates.first().map_or(Value::Unset, |first| first.value);
-        T::read(value).expect("an entry has a default or an optional type")
+        parse(value).expect("an entry has a default or an optional type")
     }
 }

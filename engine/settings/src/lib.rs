@@ -8,7 +8,6 @@
 //! dynamic configs, the cluster's dynamic configs, the node's start-up settings, the default.
 
 mod address;
-mod connections;
 mod definition;
 mod describe;
 mod error;

@@ -2,15 +2,15 @@
 
 /// Declares a struct with a field for each entry, its `DEFINITIONS`, and `read` to fill it.
 ///
-/// `field: Type as Parsed` reads the value as `Parsed` and converts it. Entries under `fieldless`
-/// are checked and described like the others, but no field holds them.
+/// A field is read with its type's `FromValue`, or with the function in `field: Type as function`.
+/// Entries under `without_field` are checked and described like the others, but are not stored.
 macro_rules! catalogue {
     (
         $(#[$meta:meta])*
         pub struct $name:ident { $($own:ident: $own_type:ty),* }
         entries {$(
             $(#[doc = $doc:literal])+
-            $vis:vis $field:ident: $type:ty $(as $parsed:ty)? = $entry:expr;
+            $vis:vis $field:ident: $type:ty $(as $parser:ident)? = $entry:expr;
         )*}
         without_field {$(
             $(#[doc = $without_field_doc:literal])+
@@ -28,7 +28,7 @@ macro_rules! catalogue {
             pub(crate) const DEFINITIONS: &[$crate::Definition] = &[
                 $($entry
                     .documented(concat!($($doc),+))
-                    .typed::<catalogue!(@first $($parsed,)? $type)>(),)*
+                    .checked(|value| catalogue!(@parser $type $(, $parser)?)(value).map(drop)),)*
                 $($without_field.documented(concat!($($without_field_doc),+)),)*
             ];
 
@@ -36,13 +36,14 @@ macro_rules! catalogue {
                 let mut definitions = Self::DEFINITIONS.iter();
                 let mut next = || definitions.next().expect("each field has a definition");
                 Self {
-                    $($field: view.read::<catalogue!(@first $($parsed,)? $type)>(next()).into(),)*
+                    $($field: view.read(next(), catalogue!(@parser $type $(, $parser)?)),)*
                     $($own,)*
                 }
             }
         }
     };
-    (@first $first:ty $(, $rest:ty)?) => { $first };
+    (@parser $type:ty) => { <$type as $crate::value::FromValue>::read };
+    (@parser $type:ty, $parser:ident) => { $parser };
 }
 
 pub(crate) use catalogue;

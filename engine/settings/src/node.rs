@@ -1,5 +1,6 @@
 //! The catalogue of a node's settings.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,15 +9,19 @@ use std::time::Duration;
 use skidway_records::NodeId;
 use skidway_security::{Mechanism, PrincipalRules, Secret};
 
-use crate::connections::ConnectionOverrides;
 use crate::definition::{NO_LIMIT, boolean, int, list, long, password, short, string};
 use crate::kafka_values::{
-    NO_TIERED_STORAGE, cleaner_threads, flush_scheduler_interval, rebalance_protocols,
+    COMPACTION_IS_ON, NO_TIERED_STORAGE, cleaner_threads, flush_scheduler_interval,
+    rebalance_protocols,
 };
 use crate::layers::{LayerView, Layers, Properties, collect};
 use crate::macros::catalogue;
-use crate::security::{Authorizer, ClientAuth, HostNames, Principals, TlsVersions, store_type};
-use crate::value::{FromValue, MemorySize, ReplicaSelector, Value, one_of};
+use crate::security::{
+    ClientAuth, TlsVersions, host_names, is_standard_authorizer, principals, store_type,
+};
+use crate::value::{
+    FromValue, Value, connection_overrides, is_rack_aware_selector, memory_size, one_of,
+};
 use crate::{Address, Voter};
 
 catalogue! {
@@ -38,7 +43,7 @@ catalogue! {
         pub(crate) http_has_tls: bool = boolean("http.tls").default("false");
         /// Extra host names by which the `http` port may be asked for topics and groups, as in
         /// `kafka.example.com,*.example.net`.
-        pub http_allowed_hosts: Vec<String> as HostNames = list("http.allowed.hosts").default("");
+        pub http_allowed_hosts: Vec<String> as host_names = list("http.allowed.hosts").default("");
         /// The format of the node's log messages: `text` or `json`. Flag: `--log-format`.
         pub log_format: LogFormat = string("logging.format").default("text");
         /// The CPUs to run on, as in `0-3,8`. Flag: `--cpus`.
@@ -49,7 +54,7 @@ catalogue! {
             .default("1")
             .unset("the number of CPUs, minus one if there are 4 or more");
         /// The memory for the whole node's buffers and cache. Flag: `--memory`.
-        pub memory: usize as MemorySize = string("memory")
+        pub memory: usize as memory_size = string("memory")
             .default("256MiB")
             .unset("a quarter of the memory that the process may use");
         /// The I/O back end: `uring`, `portable`, or `auto`, which uses io_uring if it is
@@ -115,9 +120,9 @@ catalogue! {
         pub failed_login_delay: Duration =
             int("connection.failed.authentication.delay.ms", 0).default("100");
         /// Set it to `org.apache.kafka.metadata.authorizer.StandardAuthorizer` to enforce ACLs.
-        pub authorizes: bool as Authorizer = string("authorizer.class.name").default("");
+        pub authorizes: bool as is_standard_authorizer = string("authorizer.class.name").default("");
         /// The users who may do everything, whatever the ACLs say, as in `User:admin;User:CN=ops`.
-        pub super_users: Vec<String> as Principals = string("super.users").default("");
+        pub super_users: Vec<String> as principals = string("super.users").default("");
         /// Whether everyone may use a resource that has no ACL. If `false`, only super users may.
         pub allow_without_acls: bool = boolean("allow.everyone.if.no.acl.found").default("false");
         /// A file with the shared secret that the cluster's nodes use to authenticate each other.
@@ -153,7 +158,7 @@ catalogue! {
         pub(crate) max_connections_per_ip: usize =
             int("max.connections.per.ip", 0).default("2147483647").dynamic();
         /// Connection limits for specific IP addresses, as in `10.0.0.7:500,[::1]:0`.
-        pub(crate) connection_overrides: ConnectionOverrides =
+        pub(crate) connection_overrides: BTreeMap<IpAddr, usize> as connection_overrides =
             string("max.connections.per.ip.overrides").default("").dynamic();
         /// The number of quota windows. After a quiet time, a client may use the quota of this many
         /// windows, minus one, in a single burst.
@@ -212,7 +217,7 @@ catalogue! {
         pub replica_lag_time_max: Duration = long("replica.lag.time.max.ms", 1).default("30000");
         /// Set it to `org.apache.kafka.common.replica.RackAwareReplicaSelector` to let consumers
         /// read from a replica in their own rack.
-        pub fetch_from_followers: bool as ReplicaSelector = string("replica.selector.class");
+        pub fetch_from_followers: bool as is_rack_aware_selector = string("replica.selector.class");
         /// The most bytes per second that a node sends to followers that are out of sync.
         pub catch_up_rate: u64 = long("replica.catch.up.rate", 1).default("268435456").dynamic();
         /// The most bytes per second that a node's throttled leaders send to followers that are out
@@ -226,7 +231,7 @@ catalogue! {
 
         /// The most memory for groups and their offsets, in addition to `memory`. It is divided
         /// evenly among the shards.
-        pub group_memory: usize as MemorySize = string("group.memory").default("256MiB");
+        pub group_memory: usize as memory_size = string("group.memory").default("256MiB");
         /// The shortest session timeout that a member of a classic group may ask for.
         pub group_min_session_timeout: Duration =
             int("group.min.session.timeout.ms", 0).default("6000");
@@ -274,7 +279,7 @@ catalogue! {
 
         /// The most memory for transactional ids and their open transactions, in addition to
         /// `memory`. It is divided evenly among the shards.
-        pub transaction_memory: usize as MemorySize = string("transaction.memory").default("256MiB");
+        pub transaction_memory: usize as memory_size = string("transaction.memory").default("256MiB");
         /// The longest transaction timeout that a producer may ask for.
         pub transaction_max_timeout: Duration =
             int("transaction.max.timeout.ms", 1).default("900000");
@@ -330,8 +335,7 @@ catalogue! {
         /// Must be empty: any data directory may get new replicas.
         _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas").dynamic();
         /// Must be `true`: a topic is always compacted if its `cleanup.policy` includes `compact`.
-        _ = boolean("log.cleaner.enable")
-            .only("true", "compaction cannot be turned off, except by a topic's cleanup.policy");
+        _ = boolean("log.cleaner.enable").only("true", COMPACTION_IS_ON);
         /// Must not be 0. Otherwise it has no effect: each shard compacts its own partitions.
         _ = int("log.cleaner.threads", 0).checked(cleaner_threads).default("1").dynamic();
         /// Must be 1000 or more, and has no effect. Use `log.flush.interval.ms` to set how often
@@ -397,7 +401,7 @@ impl Settings {
 
     /// The most connections that clients at `ip` may have.
     pub fn max_connections_from(&self, ip: IpAddr) -> usize {
-        let overrides = &self.connection_overrides.0;
+        let overrides = &self.connection_overrides;
         // If no client could connect, nobody could undo the setting.
         let default = (self.max_connections_per_ip).max(overrides.is_empty().into());
         overrides

@@ -151,62 +151,32 @@ impl FromValue for Vec<Mechanism> {
 }
 
 /// Whether `authorizer.class.name` names Kafka's own authorizer.
-pub(crate) struct Authorizer(bool);
-
-impl FromValue for Authorizer {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-        one_of(value.text()?, &[(STANDARD, true), ("", false)]).map(Self)
-    }
-}
-
-impl From<Authorizer> for bool {
-    fn from(authorizer: Authorizer) -> Self {
-        authorizer.0
-    }
+pub(crate) fn is_standard_authorizer(value: Value<'_>) -> Result<bool, String> {
+    const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    one_of(value.text()?, &[(STANDARD, true), ("", false)])
 }
 
 /// Principals separated by semicolons, since a certificate's subject contains commas.
-pub(crate) struct Principals(Vec<String>);
-
-impl FromValue for Principals {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        let names = value.text()?.split(';').map(str::trim);
-        let names = Vec::from_iter(names.filter(|it| !it.is_empty()).map(String::from));
-        match names.iter().all(|name| name.starts_with("User:")) {
-            true => Ok(Self(names)),
-            false => Err("Expected User:NAME;User:NAME...".into()),
-        }
-    }
-}
-
-impl From<Principals> for Vec<String> {
-    fn from(principals: Principals) -> Self {
-        principals.0
+pub(crate) fn principals(value: Value<'_>) -> Result<Vec<String>, String> {
+    let names = value.text()?.split(';').map(str::trim);
+    let names = Vec::from_iter(names.filter(|it| !it.is_empty()).map(String::from));
+    match names.iter().all(|name| name.starts_with("User:")) {
+        true => Ok(names),
+        false => Err("Expected User:NAME;User:NAME...".into()),
     }
 }
 
 /// Host names without ports. One may be `*`, or start with `*.`.
-pub(crate) struct HostNames(Vec<String>);
-
-impl FromValue for HostNames {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        let is_valid = |item: &String| {
-            let name = item.strip_prefix("*.").unwrap_or(item);
-            let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-            item == "*" || !name.trim_matches('.').is_empty() && name.chars().all(in_name)
-        };
-        let names = Vec::from_iter(value.items()?.map(String::from));
-        if names.iter().all(is_valid) {
-            Ok(Self(names))
-        } else {
-            Err("Expected names without ports, as in kafka.example.com,*.example.net".into())
-        }
-    }
-}
-
-impl From<HostNames> for Vec<String> {
-    fn from(names: HostNames) -> Self {
-        names.0
+pub(crate) fn host_names(value: Value<'_>) -> Result<Vec<String>, String> {
+    let is_valid = |item: &String| {
+        let name = item.strip_prefix("*.").unwrap_or(item);
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        item == "*" || !name.trim_matches('.').is_empty() && name.chars().all(in_name)
+    };
+    let names = Vec::from_iter(value.items()?.map(String::from));
+    if names.iter().all(is_valid) {
+        Ok(names)
+    } else {
+        Err("Expected names without ports, as in kafka.example.com,*.example.net".into())
     }
 }

@@ -10,7 +10,7 @@ use crate::definition::{HOURS, MINUTES, NO_LIMIT, boolean, int, list, long, rati
 use crate::kafka_values::{NO_TIERED_STORAGE, kafka_release};
 use crate::layers::{Properties, collect};
 use crate::macros::catalogue;
-use crate::value::{FromValue, GzipLevel, Value, one_of};
+use crate::value::{FromValue, Value, gzip_level, one_of};
 
 const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -32,7 +32,7 @@ catalogue! {
         ]);
         /// A partition's oldest segment is deleted if the remaining segments hold at least this
         /// many bytes. -1 means no limit.
-        pub retention_bytes: Option<u64> as ByteLimit = long("retention.bytes", i64::MIN)
+        pub retention_bytes: Option<u64> as byte_limit = long("retention.bytes", i64::MIN)
             .default("-1")
             .or(&[("log.retention.bytes", 1)]);
         /// A new segment is started before one would grow past this size.
@@ -114,7 +114,7 @@ catalogue! {
             .default("producer")
             .or(&[("compression.type", 1)]);
         /// The level, from 1 to 9, at which the broker compresses with gzip; -1 is zlib's default.
-        pub gzip_level: i32 as GzipLevel = int("compression.gzip.level", i64::MIN)
+        pub gzip_level: i32 as gzip_level = int("compression.gzip.level", i64::MIN)
             .default("-1")
             .or(&[("compression.gzip.level", 1)]);
         /// The level, up to 22, at which the broker compresses with zstd.
@@ -220,18 +220,8 @@ impl Default for TopicConfig {
 }
 
 /// Bytes, where any negative number is no limit.
-struct ByteLimit(Option<u64>);
-
-impl FromValue for ByteLimit {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        i64::read(value).map(|bytes| Self(bytes.try_into().ok()))
-    }
-}
-
-impl From<ByteLimit> for Option<u64> {
-    fn from(limit: ByteLimit) -> Self {
-        limit.0
-    }
+fn byte_limit(value: Value<'_>) -> Result<Option<u64>, String> {
+    i64::read(value).map(|bytes| bytes.try_into().ok())
 }
 
 /// What happens to old records. If both are false, they are kept.

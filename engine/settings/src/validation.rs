@@ -76,21 +76,15 @@ impl Settings {
 
     /// The errors for pairs of settings that conflict.
     fn conflicts(&self) -> impl Iterator<Item = SettingsError> + use<> {
-        let rules = [
-            (
-                self.heartbeat_interval >= self.session_timeout,
-                SettingsError::HeartbeatIntervalTooLong,
-            ),
-            (
-                self.consumer_heartbeat_interval >= self.consumer_session_timeout,
-                SettingsError::ConsumerHeartbeatIntervalTooLong,
-            ),
-            (
-                self.group_min_session_timeout > self.group_max_session_timeout,
-                SettingsError::EmptySessionTimeoutRange,
-            ),
+        let broker = self.heartbeat_interval >= self.session_timeout;
+        let consumer = self.consumer_heartbeat_interval >= self.consumer_session_timeout;
+        let classic = self.group_min_session_timeout > self.group_max_session_timeout;
+        let errors = [
+            broker.then_some(SettingsError::HeartbeatIntervalTooLong),
+            consumer.then_some(SettingsError::ConsumerHeartbeatIntervalTooLong),
+            classic.then_some(SettingsError::EmptySessionTimeoutRange),
         ];
-        (rules.into_iter()).filter_map(|(is_broken, error)| is_broken.then_some(error))
+        errors.into_iter().flatten()
     }
 }
 

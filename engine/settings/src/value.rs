@@ -1,6 +1,8 @@
 //! Converts a checked value to the type of its field.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -51,6 +53,9 @@ impl fmt::Display for Value<'_> {
         }
     }
 }
+
+/// Converts a value, or returns an error that says what is allowed.
+pub(crate) type Parser<T> = fn(Value<'_>) -> Result<T, String>;
 
 /// The type of a field in a catalogue.
 pub(crate) trait FromValue: Sized {
@@ -198,58 +203,42 @@ pub fn parse_size(text: &str) -> Option<usize> {
 }
 
 /// A setting that [`parse_size`] reads.
-pub(crate) struct MemorySize(usize);
-
-impl FromValue for MemorySize {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        const MIN_BYTES: usize = 1 << 20;
-        match parse_size(value.text()?) {
-            Some(bytes) if bytes >= MIN_BYTES => Ok(Self(bytes)),
-            Some(_) => Err("Value must be at least 1MiB".into()),
-            None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
-        }
-    }
-}
-
-impl From<MemorySize> for usize {
-    fn from(size: MemorySize) -> Self {
-        size.0
+pub(crate) fn memory_size(value: Value<'_>) -> Result<usize, String> {
+    const MIN_BYTES: usize = 1 << 20;
+    match parse_size(value.text()?) {
+        Some(bytes) if bytes >= MIN_BYTES => Ok(bytes),
+        Some(_) => Err("Value must be at least 1MiB".into()),
+        None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
     }
 }
 
 /// Whether `replica.selector.class` names the rack-aware selector.
-pub(crate) struct ReplicaSelector(bool);
-
-impl FromValue for ReplicaSelector {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-        match value {
-            Value::Unset | Value::Text("") => Ok(Self(false)),
-            value => one_of(value.text()?, &[(BY_RACK, true)]).map(Self),
-        }
-    }
-}
-
-impl From<ReplicaSelector> for bool {
-    fn from(selector: ReplicaSelector) -> Self {
-        selector.0
+pub(crate) fn is_rack_aware_selector(value: Value<'_>) -> Result<bool, String> {
+    const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    match value {
+        Value::Unset | Value::Text("") => Ok(false),
+        value => one_of(value.text()?, &[(BY_RACK, true)]),
     }
 }
 
 /// zlib's levels except 0, which would not compress.
-pub(crate) struct GzipLevel(i32);
-
-impl FromValue for GzipLevel {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        match value.number()? {
-            level @ (-1 | 1..=9) => Ok(Self(level)),
-            _ => Err("Value must be between 1 and 9 or equal to -1".into()),
-        }
+pub(crate) fn gzip_level(value: Value<'_>) -> Result<i32, String> {
+    match value.number()? {
+        level @ (-1 | 1..=9) => Ok(level),
+        _ => Err("Value must be between 1 and 9 or equal to -1".into()),
     }
 }
 
-impl From<GzipLevel> for i32 {
-    fn from(level: GzipLevel) -> Self {
-        level.0
-    }
+/// Connection limits for specific IP addresses.
+pub(crate) fn connection_overrides(value: Value<'_>) -> Result<BTreeMap<IpAddr, usize>, String> {
+    let read = |item: &str| {
+        let (ip, max) = item.rsplit_once(':')?;
+        let ip: IpAddr = ip.trim().trim_matches(['[', ']']).parse().ok()?;
+        Some((ip.to_canonical(), max.trim().parse().ok()?))
+    };
+    let overrides = value.items()?.map(|item| {
+        let expected = "an IP address (not a host name), a colon and a number";
+        read(item).ok_or_else(|| format!("Expected {expected}, but found {item:?}"))
+    });
+    overrides.collect()
 }
