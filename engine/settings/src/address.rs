@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use skidway_records::NodeId;
 
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 
 /// A host and a port. It prints as `host:port`, ready to bind or dial.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,7 @@ pub struct Address {
 }
 
 impl Address {
-    /// Whether it stands for every address of the machine.
+    /// Whether it means every address of the machine.
     pub fn is_wildcard(&self) -> bool {
         self.ip().is_some_and(|ip| ip.is_unspecified())
     }
@@ -29,10 +29,18 @@ impl Address {
         name.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// The host, unless that is a name.
+    /// The host as an IP address, or `None` if it is a name.
     pub fn ip(&self) -> Option<IpAddr> {
         let (host, _zone) = self.host.split_once('%').unwrap_or((&self.host, ""));
         host.parse().ok().map(|ip: IpAddr| ip.to_canonical())
+    }
+
+    /// Parses an address in one of Kafka's lists, where an IPv6 address may lack its brackets.
+    pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|error| {
+            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
+            bracketed.and_then(|it| it.parse().ok()).ok_or(error)
+        })
     }
 }
 
@@ -63,17 +71,12 @@ impl FromStr for Address {
             let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
             (1..=253).contains(&text.len()) && text.chars().all(in_name)
         };
+        let ipv6 = |text: &str| text.parse::<Ipv6Addr>().ok();
         let address = text.rsplit_once(':').and_then(|(host, port)| {
-            let host = match host.strip_prefix('[') {
-                Some(bracketed) => match bracketed.strip_suffix(']')?.split_once('%') {
-                    Some((ip, zone)) if is_name(zone) => {
-                        format!("{}%{zone}", ip.parse::<Ipv6Addr>().ok()?)
-                    }
-                    _ => (host[1..host.len() - 1]
-                        .parse::<Ipv6Addr>()
-                        .ok()?
-                        .to_canonical())
-                    .to_string(),
+            let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+                Some(ip) => match ip.split_once('%') {
+                    Some((ip, zone)) if is_name(zone) => format!("{}%{zone}", ipv6(ip)?),
+                    _ => ipv6(ip)?.to_canonical().to_string(),
                 },
                 None if host.is_empty() => "::".into(),
                 None => is_name(host).then(|| host.into())?,
@@ -88,17 +91,7 @@ impl FromStr for Address {
     }
 }
 
-impl Address {
-    /// As Kafka reads it in a list, where an IPv6 address may lack its brackets.
-    pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
-        text.parse().or_else(|complaint| {
-            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
-            bracketed.and_then(|it| it.parse().ok()).ok_or(complaint)
-        })
-    }
-}
-
-impl Typed for Address {
+impl FromValue for Address {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.text()?.parse()
     }
@@ -113,8 +106,8 @@ pub struct Voter {
     pub address: Address,
 }
 
-/// In order of id.
-impl Typed for Vec<Voter> {
+/// The voters are sorted by id.
+impl FromValue for Vec<Voter> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let mut voters = Self::new();
         for item in value.items()? {
@@ -124,13 +117,13 @@ impl Typed for Vec<Voter> {
                 Some(Voter { id, address })
             });
             let voter = voter.ok_or("Expected ID@HOST:PORT,..., such as 1@10.0.0.1:9093")?;
-            // Nobody needs to connect to the only one.
+            // A single voter may have a wildcard address, since no other voter connects to it.
             if voter.address.is_wildcard() && value.items()?.count() > 1 || voter.address.port == 0
             {
                 return Err(format!("Nobody can connect to {}", voter.address));
             }
             if (voters.iter()).any(|known| known.id == voter.id || known.address == voter.address) {
-                return Err(format!("The id or the address of {item} is there twice"));
+                return Err(format!("The id or the address of {item} is listed twice"));
             }
             voters.push(voter);
         }

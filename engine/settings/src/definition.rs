@@ -1,6 +1,6 @@
-//! What an entry of a catalogue says.
+//! The definition of one setting: its names, type, default and valid values.
 
-use crate::value::{Typed, Value};
+use crate::value::{Parser, Value};
 
 /// A setting's type, numbered as in DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,9 +24,11 @@ pub enum ConfigType {
     Password = 9,
 }
 
-/// Another name for a setting on a node, and how many of the setting's units one of its own is.
+/// Another name for a setting on a node, and the factor that converts its value to the setting's
+/// unit.
 pub(crate) type Alias = (&'static str, i64);
 
+pub(crate) const NO_LIMIT: &str = "9223372036854775807";
 pub(crate) const MINUTES: i64 = 60_000;
 pub(crate) const HOURS: i64 = 60 * MINUTES;
 
@@ -43,13 +45,13 @@ pub struct Definition {
     pub unset: Option<&'static str>,
     /// Whether it can change while the node runs.
     pub dynamic: bool,
-    /// Whether it is meant for tests, and so is described only when set.
+    /// Whether it is meant for tests, and so DescribeConfigs lists it only when it is set.
     pub internal: bool,
     pub(crate) aliases: &'static [Alias],
     doc: &'static str,
     range: (i64, i64),
     only: Option<(&'static str, &'static str)>,
-    check: fn(Value<'_>) -> Result<(), String>,
+    check: Parser<()>,
 }
 
 const fn entry(name: &'static str, kind: ConfigType, range: (i64, i64)) -> Definition {
@@ -94,16 +96,16 @@ pub(crate) const fn ratio(name: &'static str) -> Definition {
     entry(name, ConfigType::Double, (0, 1))
 }
 
-pub(crate) const fn short(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Short, (least, i64::MAX))
+pub(crate) const fn short(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Short, (min, i64::MAX))
 }
 
-pub(crate) const fn int(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Int, (least, i64::MAX))
+pub(crate) const fn int(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Int, (min, i64::MAX))
 }
 
-pub(crate) const fn long(name: &'static str, least: i64) -> Definition {
-    entry(name, ConfigType::Long, (least, i64::MAX))
+pub(crate) const fn long(name: &'static str, min: i64) -> Definition {
+    entry(name, ConfigType::Long, (min, i64::MAX))
 }
 
 impl Definition {
@@ -117,8 +119,8 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn at_most(mut self, most: i64) -> Self {
-        self.range.1 = most;
+    pub(crate) const fn at_most(mut self, max: i64) -> Self {
+        self.range.1 = max;
         self
     }
 
@@ -132,7 +134,7 @@ impl Definition {
         self
     }
 
-    /// Names that set it on a node, strongest first.
+    /// Adds the names that set it on a node, highest precedence first.
     pub(crate) const fn or(mut self, aliases: &'static [Alias]) -> Self {
         self.aliases = aliases;
         self
@@ -149,12 +151,8 @@ impl Definition {
         self
     }
 
-    pub(crate) const fn typed<T: Typed>(self) -> Self {
-        self.checked(|value| T::read(value).map(drop))
-    }
-
-    /// Refuses the values that `check` has a complaint about.
-    pub(crate) const fn checked(mut self, check: fn(Value<'_>) -> Result<(), String>) -> Self {
+    /// Refuses the values for which `check` returns an error.
+    pub(crate) const fn checked(mut self, check: Parser<()>) -> Self {
         self.check = check;
         self
     }
@@ -164,12 +162,13 @@ impl Definition {
         self.doc.trim()
     }
 
-    /// Its other names on a node, strongest first.
+    /// Its other names on a node, highest precedence first.
     pub fn synonyms(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.aliases.iter().map(|&(name, _)| name)
     }
 
-    /// The value of `text` in units of `factor`, or the rule that it breaks.
+    /// Parses and checks `text`, and multiplies a number by `factor`. The error says what is
+    /// allowed.
     pub(crate) fn parse<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
         let value = self.parse_kind(text.trim(), factor)?;
         (self.check)(value)?;

@@ -8,10 +8,10 @@ use crate::{Address, kafka_keys};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     /// No topic config has this name.
-    #[error("Unknown topic config name: {}", Quoted(.0))]
+    #[error("Unknown topic config name: {}", Escaped(.0))]
     UnknownTopicConfig(String),
     /// No node setting has this name.
-    #[error("Unknown setting {}: the nearest known one is {nearest}", Quoted(.name))]
+    #[error("Unknown setting {}: the nearest known one is {nearest}", Escaped(.name))]
     UnknownSetting {
         /// What was given.
         name: String,
@@ -19,7 +19,7 @@ pub enum ConfigError {
         nearest: &'static str,
     },
     /// The value breaks the setting's rule.
-    #[error("Invalid value {} for configuration {name}: {reason}", Quoted(.value))]
+    #[error("Invalid value {} for configuration {name}: {reason}", Escaped(.value))]
     Invalid {
         /// The setting.
         name: &'static str,
@@ -28,22 +28,22 @@ pub enum ConfigError {
         /// The rule.
         reason: String,
     },
-    /// It takes a restart to change this setting. Kafka answers `INVALID_REQUEST` to this one, and
+    /// Changing this setting needs a restart. Kafka answers `INVALID_REQUEST` to this one, and
     /// `INVALID_CONFIG` to the others.
-    #[error("Cannot update these configs dynamically: [{}]", Quoted(.0))]
+    #[error("Cannot update these configs dynamically: [{}]", Escaped(.0))]
     ReadOnly(String),
-    /// Its value is one that Kafka would fetch from elsewhere.
+    /// Its value is a placeholder for one of Kafka's config providers.
     #[error(
         "{} takes its value from a config provider, and Skidway has none: write the value here, \
          or give it in a SKIDWAY_* variable",
-        Quoted(.0)
+        Escaped(.0)
     )]
     Placeholder(String),
     /// It asks for protection that this release can't give. The value may be a secret.
     #[error(
         "{} is a security setting that Skidway does not have: {}",
-        Quoted(.0),
-        kafka_keys::cure(.0)
+        Escaped(.0),
+        kafka_keys::advice(.0)
     )]
     Security(String),
 }
@@ -68,28 +68,28 @@ pub enum SettingsError {
     /// One of them is wrong.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// A voter that may not vote.
+    /// The node is listed as a voter, but is not a controller.
     #[error(
-        "--voters lists node {0}, but its roles lack controller: \
+        "--voters lists node {0}, but it does not have the controller role: \
          add that role, or give it another --node-id"
     )]
     VoterNotController(i32),
     /// A broker with no quorum to join.
     #[error("a node that is only a broker needs a quorum to join: give --voters")]
     NoVoters,
-    /// A node that would found a cluster of its own, when it was meant to join one.
+    /// A node that would start a new cluster, when it was meant to join one.
     #[error(
         "controller.quorum.bootstrap.servers does not give the controllers' ids: list them as \
          ID@HOST:PORT in controller.quorum.voters or --voters"
     )]
     VotersWithoutIds,
-    /// A node that peers couldn't call.
+    /// Other nodes would have no address for this one.
     #[error(
         "node {0} is not in --voters, so it has no address for its peers: give --peer-listen, \
          or the --node-id of a voter"
     )]
     NoPeerAddress(i32),
-    /// A wildcard where others need an address.
+    /// A wildcard address would be advertised.
     #[error("nobody can connect to {address}: give {flag} with an address that reaches this node")]
     Wildcard {
         /// The wildcard.
@@ -97,15 +97,15 @@ pub enum SettingsError {
         /// What to set.
         flag: &'static str,
     },
-    /// A voter that has no address.
+    /// Another voter has a wildcard address.
     #[error(
         "nobody can connect to the voter at {0}: give --voters with an address that reaches it"
     )]
     WildcardVoter(Address),
-    /// Other machines would be told to call themselves.
+    /// Other machines would be told to connect to a loopback address.
     #[error(
-        "this node would advertise {address}, which other machines can't reach, but the voter at \
-         {voter} is on one: give {flag} with an address that they can"
+        "this node would advertise {address}, which other machines can't reach, and the voter at \
+         {voter} is on another machine: give {flag} with an address that it can reach"
     )]
     Loopback {
         /// The loopback address.
@@ -116,52 +116,52 @@ pub enum SettingsError {
         flag: &'static str,
     },
     /// The node would be less protected than a setting suggests.
-    #[error("{} {problem}", Quoted(.name))]
-    Protection {
+    #[error("{} {problem}", Escaped(.name))]
+    Security {
         /// The setting.
         name: String,
         /// The rest of the sentence.
         problem: String,
     },
-    /// Anyone on the network could pass for a node.
+    /// Anyone on the network could connect as a node.
     #[error(
-        "the peer port at {0} would take anyone who reaches it for a node of the cluster: set \
-         peer.secret.file, give it TLS, or accept that with --peer-allow-unauthenticated"
+        "anyone who reaches the peer port at {0} could connect as a node of the cluster: set \
+         peer.secret.file, give the port TLS, or accept the risk with --peer-allow-unauthenticated"
     )]
-    OpenPeerPort(Address),
+    UnauthenticatedPeerPort(Address),
     /// Every broker would be fenced between two heartbeats.
     #[error("broker.heartbeat.interval.ms must be less than broker.session.timeout.ms")]
-    SlowHeartbeat,
+    HeartbeatIntervalTooLong,
     /// Every member in the consumer protocol would be removed between two heartbeats.
     #[error(
         "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms"
     )]
-    SlowConsumerHeartbeat,
+    ConsumerHeartbeatIntervalTooLong,
     /// No classic member could join.
     #[error("group.min.session.timeout.ms must not be more than group.max.session.timeout.ms")]
-    NoSessionTimeout,
+    EmptySessionTimeoutRange,
 }
 
 impl SettingsError {
-    /// The setting to look at first, if one stands out.
+    /// The setting to look at first, if there is one.
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Config(error) => Some(error.name()),
-            Self::Protection { name, .. } => Some(name),
+            Self::Security { name, .. } => Some(name),
             Self::VotersWithoutIds => Some("controller.quorum.bootstrap.servers"),
             _ => None,
         }
     }
 }
 
-/// Someone else's text, made short and safe for a terminal.
-struct Quoted<'a>(&'a str);
+/// Untrusted text, shortened and escaped so that it is safe to print.
+struct Escaped<'a>(&'a str);
 
-impl fmt::Display for Quoted<'_> {
+impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LONGEST: usize = 256;
+        const MAX_CHARS: usize = 256;
         let mut chars = self.0.chars();
-        for c in chars.by_ref().take(LONGEST) {
+        for c in chars.by_ref().take(MAX_CHARS) {
             match c {
                 '"' | '\'' | '\\' => f.write_char(c)?,
                 _ => write!(f, "{}", c.escape_debug())?,

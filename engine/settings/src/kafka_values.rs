@@ -1,23 +1,23 @@
-//! Kafka's settings that control nothing here: which of their values still say what Skidway does.
+//! Checks for Kafka settings that Skidway does not read. Each accepts only the values that match
+//! what Skidway does anyway.
 
-use crate::value::{Typed, Value};
+use crate::value::{FromValue, Value};
 
-pub(crate) const NO_TIERS: &str = "there is no tiered storage";
+pub(crate) const NO_TIERED_STORAGE: &str = "there is no tiered storage";
+pub(crate) const COMPACTION_IS_ON: &str =
+    "compaction cannot be turned off, except by a topic's cleanup.policy";
 
 /// `log.cleaner.threads`. In Kafka, 0 turns compaction off.
-pub(crate) fn compaction_is_on(value: Value<'_>) -> Result<(), String> {
+pub(crate) fn cleaner_threads(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? == 0 {
-        return Err(
-            "Value must be at least 1: compaction cannot be turned off, \
-                    except by a topic's cleanup.policy"
-                .into(),
-        );
+        return Err(format!("Value must be at least 1: {COMPACTION_IS_ON}"));
     }
     Ok(())
 }
 
-/// `log.flush.scheduler.interval.ms`, which Kafka takes for `log.flush.interval.ms` if that is unset.
-pub(crate) fn no_earlier_flush(value: Value<'_>) -> Result<(), String> {
+/// `log.flush.scheduler.interval.ms`, which Kafka uses for `log.flush.interval.ms` if that is
+/// unset.
+pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? < 1000 {
         return Err(
             "To flush more often than once a second, set log.flush.interval.ms instead".into(),
@@ -26,8 +26,8 @@ pub(crate) fn no_earlier_flush(value: Value<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// `group.coordinator.rebalance.protocols`. Kafka keeps out the clients of a protocol that it omits.
-pub(crate) fn both_group_protocols(value: Value<'_>) -> Result<(), String> {
+/// `group.coordinator.rebalance.protocols`. In Kafka, a protocol that is not listed is turned off.
+pub(crate) fn rebalance_protocols(value: Value<'_>) -> Result<(), String> {
     for protocol in ["classic", "consumer"] {
         if !value.items()?.any(|it| it.eq_ignore_ascii_case(protocol)) {
             return Err(format!(

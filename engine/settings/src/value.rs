@@ -1,6 +1,8 @@
-//! From a checked value to the type of its field.
+//! Converts a checked value to the type of its field.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,13 +54,16 @@ impl fmt::Display for Value<'_> {
     }
 }
 
+/// Converts a value, or returns an error that says what is allowed.
+pub(crate) type Parser<T> = fn(Value<'_>) -> Result<T, String>;
+
 /// The type of a field in a catalogue.
-pub(crate) trait Typed: Sized {
-    /// The typed value, or the rule that `value` breaks.
+pub(crate) trait FromValue: Sized {
+    /// The typed value, or an error that says what is allowed.
     fn read(value: Value<'_>) -> Result<Self, String>;
 }
 
-/// The value that goes with `name`.
+/// The choice called `name`, or an error that lists the choices.
 pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|&&(known, _)| known == name);
     chosen.map(|&(_, value)| value).ok_or_else(|| {
@@ -67,8 +72,8 @@ pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, St
     })
 }
 
-/// Unset, empty and -1 are all none.
-impl<T: Typed> Typed for Option<T> {
+/// Unset, empty and -1 all mean `None`.
+impl<T: FromValue> FromValue for Option<T> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value {
             Value::Unset | Value::Text("") | Value::Number(-1) => Ok(None),
@@ -77,7 +82,7 @@ impl<T: Typed> Typed for Option<T> {
     }
 }
 
-impl Typed for bool {
+impl FromValue for bool {
     fn read(value: Value<'_>) -> Result<Self, String> {
         Ok(value == Value::Flag(true))
     }
@@ -85,7 +90,7 @@ impl Typed for bool {
 
 macro_rules! integers {
     ($($integer:ty),*) => {$(
-        impl Typed for $integer {
+        impl FromValue for $integer {
             fn read(value: Value<'_>) -> Result<Self, String> {
                 value.number()
             }
@@ -95,7 +100,7 @@ macro_rules! integers {
 
 integers!(i32, i64, u64, usize);
 
-impl Typed for f64 {
+impl FromValue for f64 {
     fn read(value: Value<'_>) -> Result<Self, String> {
         match value {
             Value::Ratio(ratio) => Ok(ratio),
@@ -104,19 +109,20 @@ impl Typed for f64 {
     }
 }
 
-impl Typed for NodeId {
+impl FromValue for NodeId {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.number().map(Self)
     }
 }
 
-impl Typed for Duration {
+impl FromValue for Duration {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.number().map(Self::from_millis)
     }
 }
 
-/// Quotes would be part of the value: `"/data"` is a relative path, and `"a"` another rack than `a`.
+/// Refuses quotes, which would become part of the value: `"/data"` would be a relative path, and
+/// `"a"` a different rack from `a`.
 fn unquoted(text: &str) -> Result<&str, String> {
     if text.starts_with(['"', '\'']) {
         return Err("Write it without quotes".into());
@@ -124,28 +130,28 @@ fn unquoted(text: &str) -> Result<&str, String> {
     Ok(text)
 }
 
-impl Typed for String {
+impl FromValue for String {
     fn read(value: Value<'_>) -> Result<Self, String> {
         unquoted(value.text()?).map(Self::from)
     }
 }
 
-impl Typed for Secret {
+impl FromValue for Secret {
     fn read(value: Value<'_>) -> Result<Self, String> {
         value.text().map(Self::new)
     }
 }
 
 /// Data directories.
-impl Typed for Vec<PathBuf> {
+impl FromValue for Vec<PathBuf> {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        /// Shards tell each other of them in the bits of a word.
-        const MOST: usize = u64::BITS as usize;
+        /// Shards exchange sets of directories as 64-bit masks.
+        const MAX_DIRS: usize = u64::BITS as usize;
         let paths = value.items()?.map(|it| unquoted(it).map(PathBuf::from));
         let paths: Self = paths.collect::<Result<_, _>>()?;
-        if !(1..=MOST).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
+        if !(1..=MAX_DIRS).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
             return Err(format!(
-                "Expected 1 to {MOST} directories, with commas between them"
+                "Expected 1 to {MAX_DIRS} directories, with commas between them"
             ));
         }
         match (1..paths.len()).find(|&index| paths[..index].contains(&paths[index])) {
@@ -155,7 +161,7 @@ impl Typed for Vec<PathBuf> {
     }
 }
 
-impl Typed for TimestampType {
+impl FromValue for TimestampType {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("CreateTime", Self::CreateTime),
@@ -165,8 +171,8 @@ impl Typed for TimestampType {
     }
 }
 
-/// None keeps the producer's.
-impl Typed for Option<Codec> {
+/// `None` keeps the producer's codec.
+impl FromValue for Option<Codec> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices = [
             ("uncompressed", Some(Codec::None)),
@@ -197,58 +203,42 @@ pub fn parse_size(text: &str) -> Option<usize> {
 }
 
 /// A setting that [`parse_size`] reads.
-pub(crate) struct Size(usize);
-
-impl Typed for Size {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        const LEAST: usize = 1 << 20;
-        match parse_size(value.text()?) {
-            Some(bytes) if bytes >= LEAST => Ok(Self(bytes)),
-            Some(_) => Err("Value must be at least 1MiB".into()),
-            None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
-        }
+pub(crate) fn memory_size(value: Value<'_>) -> Result<usize, String> {
+    const MIN_BYTES: usize = 1 << 20;
+    match parse_size(value.text()?) {
+        Some(bytes) if bytes >= MIN_BYTES => Ok(bytes),
+        Some(_) => Err("Value must be at least 1MiB".into()),
+        None => Err("Expected a whole number and a unit, such as 512MiB or 4GiB".into()),
     }
 }
 
-impl From<Size> for usize {
-    fn from(size: Size) -> Self {
-        size.0
+/// Whether `replica.selector.class` names the rack-aware selector.
+pub(crate) fn is_rack_aware_selector(value: Value<'_>) -> Result<bool, String> {
+    const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    match value {
+        Value::Unset | Value::Text("") => Ok(false),
+        value => one_of(value.text()?, &[(BY_RACK, true)]),
     }
 }
 
-/// Whether `replica.selector.class` names the selector that goes by rack.
-pub(crate) struct ReplicaSelector(bool);
-
-impl Typed for ReplicaSelector {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-        match value {
-            Value::Unset | Value::Text("") => Ok(Self(false)),
-            value => one_of(value.text()?, &[(BY_RACK, true)]).map(Self),
-        }
+/// zlib's levels except 0, which would not compress.
+pub(crate) fn gzip_level(value: Value<'_>) -> Result<i32, String> {
+    match value.number()? {
+        level @ (-1 | 1..=9) => Ok(level),
+        _ => Err("Value must be between 1 and 9 or equal to -1".into()),
     }
 }
 
-impl From<ReplicaSelector> for bool {
-    fn from(selector: ReplicaSelector) -> Self {
-        selector.0
-    }
-}
-
-/// zlib's levels, less 0, which would not compress.
-pub(crate) struct GzipLevel(i32);
-
-impl Typed for GzipLevel {
-    fn read(value: Value<'_>) -> Result<Self, String> {
-        match value.number()? {
-            level @ (-1 | 1..=9) => Ok(Self(level)),
-            _ => Err("Value must be between 1 and 9 or equal to -1".into()),
-        }
-    }
-}
-
-impl From<GzipLevel> for i32 {
-    fn from(level: GzipLevel) -> Self {
-        level.0
-    }
+/// Connection limits for specific IP addresses.
+pub(crate) fn connection_overrides(value: Value<'_>) -> Result<BTreeMap<IpAddr, usize>, String> {
+    let read = |item: &str| {
+        let (ip, max) = item.rsplit_once(':')?;
+        let ip: IpAddr = ip.trim().trim_matches(['[', ']']).parse().ok()?;
+        Some((ip.to_canonical(), max.trim().parse().ok()?))
+    };
+    let overrides = value.items()?.map(|item| {
+        let expected = "an IP address (not a host name), a colon and a number";
+        read(item).ok_or_else(|| format!("Expected {expected}, but found {item:?}"))
+    });
+    overrides.collect()
 }

@@ -1,56 +1,29 @@
-//! Declaring a catalogue, and finding a name in one.
+//! Finds a setting by name, and checks one value for it.
 
 use crate::definition::Alias;
-use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys, security};
+use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys};
 
-/// Declares a struct with a field for each entry, its `DEFINITIONS`, and `read` to fill it.
-///
-/// `field: Type as Parsed` reads the value as `Parsed` and converts it. Entries under `fieldless`
-/// are checked and described like the others, but no field holds them.
-macro_rules! catalogue {
-    (
-        $(#[$meta:meta])*
-        pub struct $name:ident { $($own:ident: $own_type:ty),* }
-        entries {$(
-            $(#[doc = $doc:literal])+
-            $vis:vis $field:ident: $type:ty $(as $parsed:ty)? = $entry:expr;
-        )*}
-        fieldless {$(
-            $(#[doc = $fieldless_doc:literal])+
-            _ = $fieldless:expr;
-        )*}
-    ) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq)]
-        pub struct $name {
-            $($(#[doc = $doc])+ $vis $field: $type,)*
-            $(pub(crate) $own: $own_type,)*
-        }
+pub(crate) const LISTENER_PREFIX: &str = "listener.name.";
 
-        impl $name {
-            pub(crate) const DEFINITIONS: &[$crate::Definition] = &[
-                $($entry
-                    .documented(concat!($($doc),+))
-                    .typed::<catalogue!(@first $($parsed,)? $type)>(),)*
-                $($fieldless.documented(concat!($($fieldless_doc),+)),)*
-            ];
+pub(crate) const TLS_KEYS: &[&str] = &[
+    "ssl.client.auth",
+    "ssl.enabled.protocols",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.keystore.type",
+    "ssl.principal.mapping.rules",
+    "ssl.truststore.certificates",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+    "ssl.truststore.type",
+];
+pub(crate) const SASL_KEYS: &[&str] = &["connections.max.reauth.ms", "sasl.enabled.mechanisms"];
 
-            fn read(view: $crate::layers::View<'_>, $($own: $own_type),*) -> Self {
-                let mut definitions = Self::DEFINITIONS.iter();
-                let mut next = || definitions.next().expect("each field has a definition");
-                Self {
-                    $($field: view.read::<catalogue!(@first $($parsed,)? $type)>(next()).into(),)*
-                    $($own,)*
-                }
-            }
-        }
-    };
-    (@first $first:ty $(, $rest:ty)?) => { $first };
-}
-
-pub(crate) use catalogue;
-
-/// The settings of a node, less those that are the defaults of topic configs.
+/// The settings of a node, without those that are the defaults of topic configs.
 pub fn node_definitions() -> &'static [Definition] {
     Settings::DEFINITIONS
 }
@@ -66,9 +39,9 @@ pub(crate) struct NodeKey {
     pub(crate) name: &'static str,
     pub(crate) definition: &'static Definition,
     pub(crate) for_topics: bool,
-    /// Whether it is the strongest of its definition's names on a node.
+    /// Whether it has the highest precedence among its definition's names on a node.
     pub(crate) first: bool,
-    /// How many of its definition's units one of its own is.
+    /// Converts a value under this name to its definition's unit.
     pub(crate) factor: i64,
 }
 
@@ -119,7 +92,7 @@ pub(crate) fn unknown_setting(name: &str) -> ConfigError {
     let nearest = ours
         .chain(kafka_keys::ignored())
         .min_by_key(|known| strsim::levenshtein(&start, known));
-    // A topic's name for a node's setting is a likelier slip than any misspelling.
+    // Using a topic config's name on a node is a more likely mistake than a misspelling.
     let for_topics = topic_definition(name).and_then(|entry| entry.synonyms().next());
     ConfigError::UnknownSetting {
         name: name.into(),
@@ -144,7 +117,7 @@ pub fn check_broker_config(name: &str, value: &str) -> Result<(), ConfigError> {
     match NodeKey::find(name) {
         Some(key) if key.is_dynamic() => key.check(value),
         Some(_) => Err(ConfigError::ReadOnly(name.into())),
-        None if security::for_listener(name).is_some() => Err(ConfigError::ReadOnly(name.into())),
+        None if for_listener(name).is_some() => Err(ConfigError::ReadOnly(name.into())),
         None if kafka_keys::is_ignored(name) => Err(ConfigError::ReadOnly(name.into())),
         None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
         None => Err(unknown_setting(name)),
@@ -162,10 +135,32 @@ pub fn is_list(name: &str) -> bool {
     definition.is_some_and(|definition| definition.kind == ConfigType::List)
 }
 
-/// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours` do.
+/// Whether two names set the same thing on a node, as `log.retention.ms` and `log.retention.hours`
+/// do.
 pub fn same_setting(one: &str, other: &str) -> bool {
     let setting = |name| NodeKey::find(name).map(|key| key.definition.name);
     one == other
         || setting(one).is_some_and(|found| Some(found) == setting(other))
-        || security::same_override(one, other)
+        || same_override(one, other)
+}
+
+/// Splits `listener.name.NAME.KEY` into the listener's name and the setting.
+pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
+    let rest = name.strip_prefix(LISTENER_PREFIX)?;
+    TLS_KEYS.iter().chain(SASL_KEYS).find_map(|key| {
+        let listener = rest.strip_suffix(key)?.strip_suffix('.')?;
+        Some((listener, NodeKey::find(key)?))
+    })
+}
+
+/// Whether both names override the same key for the same listener.
+pub(crate) fn same_override(one: &str, other: &str) -> bool {
+    let both = for_listener(one).zip(for_listener(other));
+    both.is_some_and(|(one, other)| same_listener(one.0, other.0) && one.1.name == other.1.name)
+}
+
+/// Compares listener names. Kafka ignores case, and in an environment variable's name a dot is
+/// written as an underscore.
+pub(crate) fn same_listener(one: &str, other: &str) -> bool {
+    (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
 }
