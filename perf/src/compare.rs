@@ -35,8 +35,8 @@ pub use sweep::sweep;
 pub use workload::Workload;
 
 use crate::report::Report;
-use crate::system::interrupt;
 use arena::Arena;
+use skidway_test_kit::system::interrupt;
 use workload::Plan;
 
 /// Runs the comparison, showing its progress on standard error and saving the report as it grows.

@@ -1,10 +1,8 @@
-//! Measures Skidway beside Apache Kafka, and runs either one for other crates' tests.
+//! Measures Skidway beside Apache Kafka.
 //!
-//! Read [`compare::run`] first. It starts each broker as a [`broker::Cluster`] of child processes,
+//! Read [`compare::run`] first. It starts each broker as a cluster of child processes,
 //! drives it with a [`load::Generator`], and gathers the figures in a [`report::Report`].
 
-pub mod broker;
-pub mod client;
 pub mod compare;
 pub mod load;
 pub mod remote;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand};
-use skidway_perf::broker::{Cluster, Kafka, Layout};
 use skidway_perf::compare::{self, setting};
 use skidway_perf::remote;
 use skidway_perf::report::Report;
-use skidway_perf::system::{Cpus, interrupt};
+use skidway_test_kit::system::{Cpus, interrupt};
+use skidway_test_kit::{Cluster, Kafka, Layout};
 
 /// Measures Skidway beside Apache Kafka.
 #[derive(Parser)]
@@ -93,16 +93,11 @@ fn run_kafka(options: RunKafka) -> Result<()> {
         kafka = kafka.for_tests();
     }
     let temporary = tempfile::tempdir()?;
-    let layout = Layout {
-        nodes: options.nodes,
-        first_port: options.port,
-        directory: options.dir.unwrap_or(temporary.path().into()),
-        cpus: options.cpus,
-        apart: false,
-        settings: options.set,
-    };
+    let directory = options.dir.unwrap_or(temporary.path().into());
+    let mut layout = Layout::new(options.nodes, options.port, directory);
+    (layout.cpus, layout.settings) = (options.cpus, options.set);
     let mut cluster = Cluster::start(&kafka, &layout)?;
-    println!("{}", cluster.bootstrap_servers());
+    println!("{}", cluster.bootstrap());
     while interrupt::sleep(Duration::from_millis(500)).is_ok() {
         cluster.check()?;
     }

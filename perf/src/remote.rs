@@ -1,16 +1,19 @@
 //! Loads a cluster that somebody else runs.
 
+mod security;
+
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
+use skidway_test_kit::client::{Admin, Endpoint, Topic};
+use skidway_test_kit::system::Cpus;
 
-use crate::client::{Admin, Endpoint, Security, Topic};
+use self::security::Security;
 use crate::compare::{seconds, setting};
 use crate::load::{Generator, Limit, Shape, histogram, milliseconds_at};
 use crate::report::{Metric, Report, Subject};
-use crate::system::Cpus;
 use crate::system::usage::CpuMeter;
 
 const BUSY: f64 = 0.85;

@@ -240,7 +240,7 @@ async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lis
     );
     assert!((1..=3).contains(&quorum.leader));
     let described = admin.cluster().await.unwrap().brokers;
-    let ports = Vec::from_iter(cluster.addresses().iter().map(|it| it.port()));
+    let ports = Vec::from_iter(cluster.addresses.iter().map(|it| it.port()));
     assert_eq!(Vec::from_iter(described.iter().map(|it| it.port)), ports);
 
     let topic = admin

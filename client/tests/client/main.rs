@@ -3,8 +3,6 @@
 
 mod admin;
 mod allocations;
-#[path = "../../../server/tests/black_box/security/authority.rs"]
-mod authority;
 mod cluster;
 mod connecting;
 mod consumer;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use skidway_client::{ErrorKind, Producer, Record};
-use skidway_perf::client::Topic;
-use skidway_perf::system::Signal;
+use skidway_test_kit::Node;
+use skidway_test_kit::client::Topic;
+use skidway_test_kit::system::Signal;
 
 use crate::cluster::{Cluster, is_skidway};
 use crate::reading::{numbers, read_texts};
@@ -13,18 +14,18 @@ use crate::{PATIENCE, patiently};
 
 #[tokio::test]
 async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
-    fail_over(|cluster, leader| cluster.node(leader).kill()).await;
+    fail_over(Node::kill).await;
 }
 
 #[tokio::test]
 async fn a_hung_leader_is_left_before_its_requests_time_out() {
     // Kafka's other brokers wait for a hung one as well, for longer than this is worth.
     if is_skidway() {
-        fail_over(Cluster::freeze).await;
+        fail_over(Node::freeze).await;
     }
 }
 
-async fn fail_over(strike: impl FnOnce(&mut Cluster, i32)) {
+async fn fail_over(fail: impl FnOnce(&mut Node)) {
     let mut cluster = Cluster::start(3, &[]);
     let (topic, values) = (cluster.topic(1), numbers(6000));
     let routes = cluster.admin().routes(&Topic::new(&topic, 1, 3)).unwrap();
@@ -38,7 +39,7 @@ async fn fail_over(strike: impl FnOnce(&mut Cluster, i32)) {
     let deliveries = Vec::from_iter(values.iter().map(send));
 
     patiently(deliveries[1000].clone()).await.unwrap();
-    strike(&mut cluster, routes.partitions[&0].leader);
+    fail(cluster.node(routes.partitions[&0].leader));
     let receipts = patiently(try_join_all(deliveries)).await.unwrap();
     assert!(
         receipts
@@ -66,7 +67,7 @@ async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
     patiently(insist("before")).await;
     let _ = hasty.flush().await;
 
-    cluster.freeze(1);
+    cluster.node(1).freeze();
     let error = patiently(hasty.try_send(record("in doubt")).unwrap())
         .await
         .unwrap_err();
@@ -82,7 +83,7 @@ async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
     assert_eq!(error.kind(), ErrorKind::Closed);
     assert_eq!(abandoned.await.unwrap_err().kind(), ErrorKind::Closed);
 
-    cluster.node(1).signal(Signal::Continue).unwrap();
+    cluster.node(1).signal(Signal::Continue);
     patiently(insist("after")).await;
     let mut stored = read_texts(&cluster, &topic, 2).await;
     stored.retain(|value| value != "in doubt");

@@ -21,13 +21,7 @@ async fn shard_aware_traffic_crosses_no_core() {
         return;
     }
     let mut cluster = Cluster::start(1, &[]);
-    let crossings = |cluster: &Cluster| {
-        [
-            "skidway_forwarded_batches_total",
-            "skidway_forwarded_fetches_total",
-        ]
-        .map(|name| cluster.metric(name))
-    };
+    let crossings = |cluster: &Cluster| cluster.nodes[0].shard_crossings();
     let topic = cluster.topic(8);
     let producer = Producer::builder(&cluster.bootstrap()).build().unwrap();
     // A broker that is slow to name the owners is sent records anyway, so a busy machine may see

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::client::{Access, Admin, tls_config};
+use skidway_test_kit::system::{Cpus, interrupt};
+use skidway_test_kit::{CertificateAuthority, Kafka, Layout, Skidway};
 
 use super::stage::{Contender, Stage};
 use super::trial::Trial;
 use super::tuning::Tuning;
 use super::{Broker, Options, Workload};
-use crate::broker::{Kafka, Skidway};
 use crate::report::{Metric, Report, Subject, round};
-use crate::system::{Cpus, WarmPages, disk, interrupt, usage};
+use crate::system::{WarmPages, disk, usage};
 
 /// Who runs where.
 pub(super) struct Placement {
@@ -107,7 +109,7 @@ impl<'a> Arena<'a> {
         layout.first_port += port_offset;
         let has_tls =
             stage == Stage::Tuned { nodes: 1 } && self.options.selected().contains(&Workload::Tls);
-        let tls = has_tls.then(|| layout.listen_with_tls()).transpose()?;
+        let tls = has_tls.then(|| listen_with_tls(&mut layout)).transpose()?;
         self.announce(&format!(
             "Starting {} × {}",
             layout.nodes,
@@ -196,20 +198,34 @@ impl<'a> Arena<'a> {
     }
 }
 
+/// Gives a lone node a listener with TLS, and returns a client of that listener.
+fn listen_with_tls(layout: &mut Layout) -> Result<Admin> {
+    let (authority, keys) = (
+        CertificateAuthority::new(),
+        layout.directory.join("node.pem"),
+    );
+    fs::write(&keys, authority.issue("node", layout.ip.into()))?;
+    let address = layout.add_listener("SSL");
+    let with_type = layout.clone().set("ssl.keystore.type", "PEM");
+    *layout = with_type.set("ssl.keystore.location", &keys.to_string_lossy());
+    let tls = Some(tls_config(authority.roots(), None)?);
+    let access = Access { tls, login: None };
+    Ok(Admin::with_access(vec![address.into()], access))
+}
+
 fn contenders(options: &Options) -> Result<Vec<Contender>> {
     let (mut contenders, is_kafka_alone) = (Vec::new(), options.only == Some(Broker::Kafka));
     let is_for_kafka = |workload: &Workload| workload.is_for_kafka(is_kafka_alone);
     if !is_kafka_alone {
         let named = options.skidway.as_ref().map(Skidway::at);
-        let mut skidway = named.map_or_else(Skidway::build, Ok)?;
-        let mut portable = skidway.clone();
-        portable.arguments.push("--io=portable".into());
+        let mut skidway = named.map_or_else(|| Skidway::build("release"), Ok)?;
+        let portable = skidway.clone().with("--io", "portable");
         let has_portable =
             options.only.is_none() && options.selected().iter().any(|it| it.is_for_portable());
-        // Or it might fall back, and be compared with itself.
-        skidway
-            .arguments
-            .extend(has_portable.then(|| "--io=uring".into()));
+        if has_portable {
+            // Otherwise it might fall back to the portable back end, and be compared with itself.
+            skidway = skidway.with("--io", "uring");
+        }
         contenders.push(Contender::Skidway(skidway));
         contenders.extend(has_portable.then_some(Contender::Portable(portable)));
     }

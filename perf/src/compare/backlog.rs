@@ -59,11 +59,11 @@ impl Draining {
     /// Skidway's cache is in its process, and Kafka's is the page cache.
     fn evict(&mut self, trial: &mut Trial<'_>) -> Result<()> {
         if trial.subject == Skidway {
-            let node = trial.cluster.node(1)?;
-            node.terminate()?;
-            node.start()?;
+            let node = trial.cluster.try_node(1)?;
+            node.try_stop()?;
+            node.try_spawn()?;
             trial.cluster.wait_until_serving()?;
-            trial.admin.wait_until_whole(self.backlog.topic())?;
+            trial.admin.wait_until_in_sync(self.backlog.topic())?;
         }
         trial.sync()?;
         disk::evict(trial.directory(), 0);

@@ -1,6 +1,7 @@
 //! Workloads in which the brokers take turns, so that a change in the machine's mood falls on both.
 
 use anyhow::Result;
+use skidway_test_kit::system::interrupt;
 
 use super::arena::Arena;
 use super::stage::{Contender, Stage};
@@ -8,7 +9,6 @@ use super::trial::Trial;
 use super::workload::Plan;
 use super::{Tier, Workload};
 use crate::report::Subject;
-use crate::system::interrupt;
 
 /// Room for three nodes.
 const PORTS_OF_A_CLUSTER: u16 = 9;

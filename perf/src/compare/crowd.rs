@@ -11,16 +11,17 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, ProduceRequest};
 use skidway_records::{BatchBuilder, HEADER_SIZE, Timestamp};
+use skidway_test_kit::client::{Connection, Topic, check, encode_request};
+use skidway_test_kit::system::interrupt;
 use socket2::{Domain, Socket, Type};
 
 use super::stage::CROWDED_MEMORY_MIB;
 use super::throughput::BULK;
 use super::trial::Trial;
-use crate::client::{Connection, Topic, check, encode_request};
 use crate::load::{Limit, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 const CASE: &str = "5,000 connections";
 
@@ -61,7 +62,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     // A node leaves half of its files to logs.
     let limit = usage::raise_open_files_limit()?;
     ensure!(limit >= 12_000, "`ulimit -Hn` is {limit}; this needs 12000");
-    let (node, address) = (trial.process_ids()[0], trial.cluster.addresses()[0]);
+    let (node, address) = (trial.process_ids()[0], trial.cluster.addresses[0]);
     let backlog = write_backlog(trial)?;
     let flooded = (trial
         .topic(BULK.partitions)

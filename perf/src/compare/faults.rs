@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::client::{Admin, Routes, Topic, retry};
+use skidway_test_kit::system::{Signal, interrupt};
 
 use super::throughput::{BULK, SMALL};
 use super::trial::Trial;
-use crate::client::{Admin, Routes, Topic, retry};
 use crate::load::{Generator, Limit, Shape};
 use crate::report::Subject::Kafka;
 use crate::report::Target::{AtMost, AtMostTimes};
 use crate::report::{Metric, Target};
-use crate::system::{Signal, interrupt};
 
 const PARTITIONS: i32 = 12;
 const PROMPTLY: &[Target] = &[AtMost(2.5), AtMostTimes(0.25, Kafka)];
@@ -59,7 +59,7 @@ impl Scene {
         let victim = victim.context("the new topic's leaders are not spread over the nodes")?;
         let others = trial
             .cluster
-            .nodes()
+            .nodes
             .iter()
             .filter(|node| node.id() != victim);
         Ok(Self {
@@ -71,7 +71,7 @@ impl Scene {
 
     fn finish(self, trial: &mut Trial<'_>) -> Result<()> {
         trial.cluster.wait_until_serving()?;
-        trial.admin.wait_until_whole(self.generator.topic())?;
+        trial.admin.wait_until_in_sync(self.generator.topic())?;
         self.generator.verify()?;
         trial.admin.delete(self.generator.topic())
     }
@@ -99,13 +99,13 @@ pub(super) fn failover(trial: &mut Trial<'_>) -> Result<()> {
         for _ in 0..trial.options.repeats {
             let mut scene = Scene::new(trial, kind)?;
             let topic = scene.generator.topic().clone();
-            let node = trial.cluster.node(scene.victim)?;
+            let node = trial.cluster.try_node(scene.victim)?;
             let (outcome, ()) = scene.generator.run_during(|| {
                 interrupt::sleep(Duration::from_millis(200))?;
-                node.kill();
+                node.try_kill()?;
                 wait_for_new_leaders(&scene.survivors, &topic, scene.victim)
             })?;
-            node.start()?;
+            node.try_spawn()?;
             scene.finish(trial)?;
             trial.record(case, GAP, outcome.longest_gap.as_secs_f64());
         }
@@ -125,14 +125,14 @@ pub(super) fn freeze(trial: &mut Trial<'_>) -> Result<()> {
         for _ in 0..trial.options.repeats {
             let mut scene = Scene::new(trial, kind)?;
             let topic = scene.generator.topic().clone();
-            let node = trial.cluster.node(scene.victim)?;
+            let node = trial.cluster.try_node(scene.victim)?;
             let (_, time) = scene.generator.run_during(|| {
                 interrupt::sleep(Duration::from_millis(200))?;
-                node.signal(Signal::Stop)?;
+                node.try_signal(Signal::Stop)?;
                 let start = Instant::now();
                 wait_for_new_leaders(&scene.survivors, &topic, scene.victim)?;
                 let time = start.elapsed();
-                node.signal(Signal::Continue)?;
+                node.try_signal(Signal::Continue)?;
                 Ok(time)
             })?;
             scene.finish(trial)?;
@@ -156,15 +156,15 @@ pub(super) fn rolling_restart(trial: &mut Trial<'_>) -> Result<()> {
     };
     let topic = trial.topic(PARTITIONS);
     let mut generator = trial.generator(topic.clone(), shape)?;
-    let ids: Vec<_> = trial.cluster.nodes().iter().map(|node| node.id()).collect();
+    let ids: Vec<_> = trial.cluster.nodes.iter().map(|node| node.id()).collect();
     let (outcome, ()) = generator.run_during(|| {
         for id in ids {
             interrupt::sleep(Duration::from_secs(1))?;
-            let node = trial.cluster.node(id)?;
-            node.terminate()?;
-            node.start()?;
+            let node = trial.cluster.try_node(id)?;
+            node.try_stop()?;
+            node.try_spawn()?;
             trial.cluster.wait_until_serving()?;
-            trial.admin.wait_until_whole(&topic)?;
+            trial.admin.wait_until_in_sync(&topic)?;
         }
         Ok(())
     })?;
@@ -193,7 +193,7 @@ pub(super) fn soak(trial: &mut Trial<'_>) -> Result<()> {
             interrupt::sleep(Duration::from_secs(1))?;
             trial.cluster.check()?;
             let routes = retry(|| admin.routes(&topic))?;
-            degraded += u32::from(routes.partitions.values().any(|state| !state.is_whole));
+            degraded += u32::from(routes.partitions.values().any(|state| !state.is_in_sync));
         }
         Ok(degraded)
     })?;

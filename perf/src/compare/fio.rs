@@ -4,11 +4,12 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::system::{Child, interrupt};
 
 use super::Tier;
 use super::arena::Arena;
 use super::throughput::BULK;
-use crate::system::{Child, disk, interrupt};
+use crate::system::disk;
 
 /// How fio writes the bulk workload's bytes, to as many files and with as many in flight.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use skidway_test_kit::client::retry;
+use skidway_test_kit::system::interrupt;
 
 use super::stage::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
-use crate::client::retry;
 use crate::load::{Generator, Limit, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 /// Long enough for the last flushes and checkpoints of whatever came before.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -135,13 +136,13 @@ pub(super) fn recovery(trial: &mut Trial<'_>) -> Result<()> {
 /// Returns the time from the restart until every partition tells its end offset.
 fn crash_under_load(trial: &mut Trial<'_>, generator: &mut Generator) -> Result<Duration> {
     let topic = generator.topic().clone();
-    let node = trial.cluster.node(1)?;
+    let node = trial.cluster.try_node(1)?;
     let admin = &trial.admin;
     let (_, time) = generator.run_during(|| {
         interrupt::sleep(Duration::from_millis(150))?;
-        node.kill();
+        node.try_kill()?;
         let start = Instant::now();
-        node.start()?;
+        node.try_spawn()?;
         retry(|| admin.end_offsets(&topic))?;
         Ok(start.elapsed())
     })?;

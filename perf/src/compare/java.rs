@@ -6,16 +6,16 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::Kafka;
+use skidway_test_kit::client::Topic;
+use skidway_test_kit::system::{Child, interrupt};
 
 use super::contest::{Case, Contest, Runner};
 use super::throughput::BULK;
 use super::trial::{Sample, Trial};
-use crate::broker::Kafka;
-use crate::client::Topic;
 use crate::load::Shape;
 use crate::report::Target::AtLeastTimes;
 use crate::report::{Metric, Subject};
-use crate::system::{Child, interrupt};
 
 const RECORD_SIZE: usize = Shape::BULK.record_size;
 const PAYLOADS: &str = "payloads.txt";
@@ -106,7 +106,7 @@ impl Tools {
         let mut tool = self
             .kafka
             .fast_tool(&format!("org.apache.kafka.tools.{name}"));
-        tool.args(["--bootstrap-server", &trial.cluster.bootstrap_servers()]);
+        tool.args(["--bootstrap-server", &trial.cluster.bootstrap()]);
         tool.args([
             "--topic",
             &topic.name,

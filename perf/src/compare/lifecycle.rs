@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use skidway_test_kit::system::interrupt;
 
 use super::stage::CLEANING_MEMORY_MIB;
 use super::throughput::{BULK, WIDE};
@@ -10,7 +11,7 @@ use super::trial::Trial;
 use crate::load::{Generator, KeyedLog, Limit, Outcome, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{disk, interrupt, usage};
+use crate::system::{disk, usage};
 
 const KEYS: u32 = 10_000_000;
 
@@ -67,7 +68,7 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
             ..Limit::NONE
         })?;
         bystander.measure_quiet(trial)?;
-        let data = trial.cluster.nodes()[0].data_directory().to_owned();
+        let data = trial.cluster.nodes[0].data_dir();
         // Short of all of it, since the bystander's own topic grows meanwhile.
         let goal = disk::space_free(&data)? + BYTES * 9 / 10;
         (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;

@@ -7,12 +7,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{ValueEnum, value_parser};
+use skidway_test_kit::system::Cpus;
 
 use super::Workload;
 use super::tuning::Tuning;
 use crate::load::Limit;
 use crate::report::Subject;
-use crate::system::Cpus;
 
 /// When a produce is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

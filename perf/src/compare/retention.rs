@@ -3,16 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use skidway_test_kit::client::Topic;
+use skidway_test_kit::system::interrupt;
 
 use super::Tier;
 use super::backlog::BYSTANDER;
 use super::throughput::BULK;
 use super::trial::Trial;
-use crate::client::Topic;
 use crate::load::{Generator, Outcome, Shape, milliseconds_at};
 use crate::report::Target::AtMost;
 use crate::report::{Axis, Metric, median, range};
-use crate::system::{disk, interrupt, usage};
+use crate::system::{disk, usage};
 
 /// A minute each, at the usual length.
 const WINDOWS: u32 = 20;

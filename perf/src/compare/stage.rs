@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
 use super::arena::Arena;
-use crate::broker::{Cluster, Kafka, Layout, Skidway};
 use crate::report::Subject;
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
@@ -66,7 +66,7 @@ impl Stage {
             Self::Trimming => (3, all),
         };
         let mut layout = Layout::new(nodes, arena.options.port, directory);
-        (layout.cpus, layout.apart) = (Some(cpus), self == Self::TwoNodes);
+        (layout.cpus, layout.one_cpu_each) = (Some(cpus), self == Self::TwoNodes);
         Ok(match self {
             Self::Retaining | Self::Trimming | Self::Crowded => {
                 layout.set("log.retention.check.interval.ms", "2000")
@@ -78,13 +78,14 @@ impl Stage {
         })
     }
 
-    fn skidway_argument(self) -> Option<String> {
+    fn configure(self, mut skidway: Skidway) -> Skidway {
+        skidway.open_files = (self == Self::Confined).then_some(CONFINED_OPEN_FILES);
         match self {
-            Self::Confined => Some(format!("--memory={CONFINED_MEMORY_MIB}MiB")),
-            Self::Crowded => Some(format!("--memory={CROWDED_MEMORY_MIB}MiB")),
-            Self::Cleaning => Some(format!("--memory={CLEANING_MEMORY_MIB}MiB")),
-            Self::TwoShards => Some("--shards=2".into()),
-            _ => None,
+            Self::Confined => skidway.with("--memory", format!("{CONFINED_MEMORY_MIB}MiB")),
+            Self::Crowded => skidway.with("--memory", format!("{CROWDED_MEMORY_MIB}MiB")),
+            Self::Cleaning => skidway.with("--memory", format!("{CLEANING_MEMORY_MIB}MiB")),
+            Self::TwoShards => skidway.with("--shards", 2),
+            _ => skidway,
         }
     }
 }
@@ -135,9 +136,7 @@ impl Contender {
     ) -> Result<Cluster> {
         match self {
             Self::Skidway(skidway) | Self::Portable(skidway) => {
-                let mut skidway = skidway.clone();
-                skidway.arguments.extend(stage.skidway_argument());
-                skidway.open_files = (stage == Stage::Confined).then_some(CONFINED_OPEN_FILES);
+                let skidway = stage.configure(skidway.clone());
                 layout
                     .settings
                     .extend_from_slice(&arena.options.skidway_set);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use skidway_test_kit::system::interrupt;
 
 use super::Workload;
 use super::arena::Arena;
@@ -13,7 +14,7 @@ use crate::load::{Limit, Shape};
 use crate::report::Metric;
 use crate::report::Subject::Kafka;
 use crate::report::Target::AtMostTimes;
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 const CASE: &str = "startup";
 const TIME: Metric = Metric::new(
@@ -45,7 +46,7 @@ fn measure(trial: &mut Trial<'_>) -> Result<()> {
     let topic = trial.topic(1);
     let mut generator = trial.generator(topic, SHAPE)?;
     generator.run(Limit::writing(1))?;
-    let time = trial.cluster.launched().elapsed();
+    let time = trial.cluster.launched.elapsed();
     interrupt::sleep(SETTLE)?;
     let memory = usage::resident_memory(trial.process_ids()[0])?;
     trial.record(CASE, TIME, time.as_secs_f64() * 1e3);

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use skidway_test_kit::system::interrupt;
 
 use super::throughput::{BULK, SMALL};
 use super::tuning::Tuning;
 use super::{Broker, Options, Workload};
 use crate::report::{Metric, Report, Subject};
-use crate::system::interrupt;
 
 const SCORE: Metric = Metric::new("geometric mean", &[]);
 

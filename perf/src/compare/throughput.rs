@@ -1,12 +1,12 @@
 //! Workloads that produce as fast as the broker allows.
 
 use anyhow::{Context, Result};
+use skidway_test_kit::client::Admin;
 
 use super::arena::Arena;
 use super::contest::{Case, Contest, Runner};
 use super::trial::{Sample, Trial};
 use super::{Options, Tier, fio};
-use crate::client::Admin;
 use crate::load::{Compression, Generator, Shape, loopback_rate};
 use crate::report::Subject::{Fio, Kafka, Loopback, Skidway};
 use crate::report::Target::{AtLeastTimes, PortableAtLeastTimes};

@@ -18,7 +18,7 @@ impl Contest for Transactions {
     fn prepare(&self, trial: &mut Trial<'_>, _: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic(16);
         trial.admin.create(&topic)?;
-        let mut transactors = Transactors::new(trial.cluster.addresses()[0], &topic, 64)?;
+        let mut transactors = Transactors::new(trial.cluster.addresses[0], &topic, 64)?;
         if trial.subject == Kafka {
             // Unflushed transactions come faster, and so warm the JVM sooner.
             trial.warm(|limit| transactors.run(limit.duration))?;

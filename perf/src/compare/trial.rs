@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use kafka_protocol::ResponseError;
+use skidway_test_kit::client::{Admin, Topic};
+use skidway_test_kit::system::{interrupt, run_only_when_idle};
+use skidway_test_kit::{Cluster, Node};
 use tempfile::TempDir;
 
 use super::arena::Arena;
 use super::{Options, Tier};
-use crate::broker::{Cluster, Node};
-use crate::client::{Admin, Topic};
 use crate::load::{Generator, Limit, Outcome, Shape};
 use crate::report::{Bottleneck, Metric, Subject};
+use crate::system::disk;
 use crate::system::usage::{self, CpuMeter, CpuUse};
-use crate::system::{self, disk, interrupt};
 
 /// A JVM counts as warm once its compilers take less than this share of the CPU that is left to
 /// them, for [`SETTLED_PASSES`] seconds in a row.
@@ -69,7 +70,7 @@ impl<'a> Trial<'a> {
             arena,
             options: arena.options,
             subject,
-            admin: Admin::new(cluster.addresses()),
+            admin: cluster.admin(),
             tls: None,
             cluster,
             directory,
@@ -86,7 +87,7 @@ impl<'a> Trial<'a> {
         self.cluster.check()?;
         result.map_err(|error| {
             let log = |node: &Node| format!("\n--- node {}\n{}", node.id(), node.log_tail());
-            let logs: String = self.cluster.nodes().iter().map(log).collect();
+            let logs: String = self.cluster.nodes.iter().map(log).collect();
             anyhow!("{error:#}{logs}")
         })
     }
@@ -104,14 +105,14 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn process_ids(&self) -> Vec<u32> {
-        let nodes = self.cluster.nodes().iter();
+        let nodes = self.cluster.nodes.iter();
         nodes.filter_map(Node::process_id).collect()
     }
 
     /// Describes a new topic with a replica on every node.
     pub(super) fn topic(&mut self, partitions: i32) -> Topic {
         self.topics_named += 1;
-        let replicas = self.cluster.nodes().len() as i16;
+        let replicas = self.cluster.nodes.len() as i16;
         let topic = Topic::new(format!("perf-{}", self.topics_named), partitions, replicas);
         self.topics.push(topic.clone());
         match replicas {
@@ -144,7 +145,7 @@ impl<'a> Trial<'a> {
             ..Shape::BULK
         };
         let mut generator = self.generator(topic, shape)?;
-        let patience = self.options.warm_up * 4 * self.cluster.nodes().len() as u32;
+        let patience = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
         self.warm_within(patience, |limit| generator.run(limit))?;
         self.delete(generator.topic())
     }
@@ -185,7 +186,7 @@ impl<'a> Trial<'a> {
         let compilers = usage::jit_compilers(&self.process_ids());
         for &thread in &compilers {
             // A JVM ends spare compiler threads whenever it likes.
-            let _ = (self.arena.placement.load.pin_thread(thread)).and(system::give_way(thread));
+            let _ = (self.arena.placement.load.pin_thread(thread)).and(run_only_when_idle(thread));
         }
         !compilers.is_empty()
     }

@@ -5,8 +5,7 @@ use std::{fmt, fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-
-use crate::system::Cpus;
+use skidway_test_kit::system::Cpus;
 
 /// Leaves socket buffers to the kernel, which grows them well beyond Kafka's defaults.
 const SOCKETS: [&str; 3] = [

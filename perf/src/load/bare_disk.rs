@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
+use skidway_test_kit::system::interrupt;
 
 use super::histogram;
 use super::pace::Pace;
-use crate::system::interrupt;
 
 const BLOCK: usize = 4096;
 /// The file is written round and round, as a journal is.

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use mio::{Events, Poll};
+use skidway_test_kit::system::interrupt;
 
 use super::{Outcome, REQUEST_TIMEOUT};
-use crate::system::interrupt;
 
 /// One client, whose connection is registered with its index as the token.
 pub(super) trait Client {

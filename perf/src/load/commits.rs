@@ -11,11 +11,13 @@ use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
 };
 use mio::{Poll, Token};
+use skidway_test_kit::client::{
+    Admin, Endpoint, Topic, check, decode_response, encode_request, retry,
+};
 
 use super::Outcome;
 use super::closed_loop::{self, Client};
 use super::pipe::Pipe;
-use crate::client::{Admin, Endpoint, Topic, check, decode_response, encode_request, retry};
 
 const COMMIT_VERSION: i16 = 8;
 

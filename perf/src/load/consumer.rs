@@ -10,12 +10,12 @@ use hdrhistogram::Histogram;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, TopicName};
 use skidway_records::Offset;
+use skidway_test_kit::client::{Admin, Connection, Topic, check};
+use skidway_test_kit::system::{interrupt, run_only_when_idle};
 
 use super::audit::Audit;
 use super::pace::Pace;
 use super::{REQUEST_TIMEOUT, histogram};
-use crate::client::{Admin, Connection, Topic, check};
-use crate::system::{self, interrupt};
 
 /// The Java consumer's `max.partition.fetch.bytes` and `fetch.max.bytes`.
 const PARTITION_BYTES: i32 = 1 << 20;
@@ -122,7 +122,7 @@ impl<'a> Fetcher<'a> {
 
     fn run(mut self, errand: &Errand, ends: &OnceLock<Ends>) -> Result<Consumed> {
         if errand.gives_way {
-            system::give_way(0)?;
+            run_only_when_idle(0)?;
         }
         let (mut consumed, mut last_excuse) = (Consumed::new(), Instant::now());
         while !ends.get().is_some_and(|ends| self.has_reached(ends)) {

@@ -11,6 +11,8 @@ use kafka_protocol::messages::ApiVersionsRequest;
 use mio::{Events, Poll, Token};
 use skidway_protocol::shards;
 use skidway_records::{Offset, ProducerId, Timestamp};
+use skidway_test_kit::client::{Admin, Endpoint, Topic};
+use skidway_test_kit::system::interrupt;
 
 use super::audit::Audit;
 use super::consumer::{self, Ends, Errand, Fetcher};
@@ -20,8 +22,7 @@ use super::payload::Payload;
 use super::pipe::Pipe;
 use super::stream::Stream;
 use super::{Consumed, DELIVERY_TIMEOUT, Limit, Outcome, RETRY_BACKOFF, Shape, read_back};
-use crate::client::{Admin, Endpoint, Topic};
-use crate::system::{Alarm, interrupt};
+use crate::system::Alarm;
 
 const ALARM: Token = Token(usize::MAX);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -8,9 +8,8 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use skidway_records::{BatchBuilder, BatchError, Batches, Codecs, Timestamp};
-
-use crate::client::{Admin, Connection, Topic, check};
-use crate::system::interrupt;
+use skidway_test_kit::client::{Admin, Connection, Topic, check};
+use skidway_test_kit::system::interrupt;
 
 const RECORDS_PER_BATCH: usize = 10_000;
 

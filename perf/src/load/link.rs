@@ -11,12 +11,12 @@ use kafka_protocol::messages::ProduceRequest;
 use mio::event::Event;
 use skidway_protocol::shards;
 use skidway_records::{HEADER_SIZE, Offset, Sequence, Timestamp};
+use skidway_test_kit::client::decode_response;
 
 use super::payload::{BatchId, Payload};
 use super::pipe::{Output, Pipe};
 use super::stream::Stream;
 use super::{Acks, Outcome, REQUEST_TIMEOUT, Shape};
-use crate::client::decode_response;
 
 /// The oldest with today's layout, so that older clusters take it too.
 const PRODUCE_VERSION: i16 = 9;
@@ -116,7 +116,9 @@ impl Link {
         let Some(pipe) = &mut self.pipe else {
             return Ok(());
         };
-        let is_broken = event.is_readable() && pipe.fill().is_err();
+        // With TLS, a write that blocked may have taken responses out of the socket.
+        let may_have_input = event.is_readable() || pipe.is_encrypted();
+        let is_broken = may_have_input && pipe.fill().is_err();
         while let Some(pipe) = &mut self.pipe
             && let Some(frame) = pipe.next_frame()?
         {

@@ -9,11 +9,11 @@ use std::{panic, thread};
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use mio::{Events, Interest, Poll, Token};
+use skidway_test_kit::client::Connection;
+use skidway_test_kit::system::{Cpus, interrupt};
 
 use super::pipe::Pipe;
 use super::{REQUEST_TIMEOUT, Shape};
-use crate::client::Connection;
-use crate::system::{Cpus, interrupt};
 
 /// About what a produce request, and each batch in it, add to the batches.
 const REQUEST_OVERHEAD: usize = 40;

@@ -7,8 +7,7 @@ use std::os::fd::AsRawFd;
 use bytes::{Buf, Bytes, BytesMut};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-
-use crate::client::{Connection, MAX_FRAME, Transport};
+use skidway_test_kit::client::{Connection, MAX_FRAME, Transport};
 
 /// Below this a copy is cheaper than one more slice in the system call.
 const COPY_BELOW: usize = 1024;
@@ -91,6 +90,10 @@ impl Pipe {
             input: BytesMut::new(),
             scratch: vec![0; READ_SIZE].into(),
         })
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.socket.is_encrypted()
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {

@@ -9,10 +9,10 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use skidway_records::Offset;
+use skidway_test_kit::client::{Admin, Endpoint, Topic, retry};
+use skidway_test_kit::system::interrupt;
 
 use super::audit::Audit;
-use crate::client::{Admin, Endpoint, Topic, retry};
-use crate::system::interrupt;
 
 /// A new leader may need this long before it shows all that was acknowledged.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -61,7 +61,7 @@ impl Reader<'_> {
         while let Some(request) = self.request(partitions) {
             interrupt::check()?;
             let response = connection.call(12, &request)?;
-            crate::client::check(response.error_code)?;
+            skidway_test_kit::client::check(response.error_code)?;
             let mut advances = false;
             for data in response.responses.into_iter().flat_map(|t| t.partitions) {
                 let partition = data.partition_index;

@@ -18,11 +18,11 @@ use skidway_records::{
     BatchBuilder, BatchError, Batches, CheckedBatch, Codecs, Marker, Producer, ProducerEpoch,
     ProducerId, Sequence, Timestamp,
 };
+use skidway_test_kit::client::{Connection, Topic, check, decode_response, encode_request, retry};
 
 use super::Outcome;
 use super::closed_loop::{self, Client};
 use super::pipe::Pipe;
-use crate::client::{Connection, Topic, check, decode_response, encode_request, retry};
 
 const PRODUCE_VERSION: i16 = 12;
 const END_VERSION: i16 = 5;
@@ -211,10 +211,10 @@ impl Writer {
 
 /// Whether a request succeeded, or must be repeated because the last transaction is still ending.
 fn has_succeeded(error_code: i16) -> Result<bool> {
-    match check(error_code) {
-        Err(ResponseError::ConcurrentTransactions) => Ok(false),
-        result => Ok(result.map(|()| true)?),
+    if error_code == ResponseError::ConcurrentTransactions.code() {
+        return Ok(false);
     }
+    check(error_code).map(|()| true)
 }
 
 impl Client for Writer {

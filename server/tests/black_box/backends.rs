@@ -4,12 +4,13 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use skidway_perf::system::{IO_URING_CALLS, refuse_calls};
+use skidway_test_kit::Node;
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::http::get;
+use skidway_test_kit::system::{IO_URING_CALLS, refuse_calls};
 
-use crate::client::batch_of;
 use crate::footprint::limit;
 use crate::load::Load;
-use crate::node::{Node, get};
 
 fn block_io_uring(command: &mut Command) {
     // SAFETY: it only makes system calls.
@@ -33,7 +34,7 @@ fn metrics(node: &Node) -> String {
 #[test]
 fn a_node_without_io_uring_says_so_once_and_serves() {
     for withhold in [block_io_uring, limit_locked_memory] {
-        let mut node = Node::new().with("--io", "auto");
+        let mut node = Node::isolated().with("--io", "auto");
         node.spawn_with(withhold);
         node.await_ready();
         let cause = node.await_line("I/O through the portable back end, since ");
@@ -53,7 +54,7 @@ fn a_node_without_io_uring_says_so_once_and_serves() {
 
 #[test]
 fn a_file_system_without_fallocate_gets_buffered_io() {
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     node.spawn_with(refuse_fallocate);
     node.await_ready();
     node.await_line("using buffered I/O and flushes");
@@ -77,7 +78,7 @@ fn records_survive_kills_with_another_back_end_at_each_start() {
         },
     ];
     for write_caching in ["false", "true"] {
-        let mut node = Node::new().with("--io", "auto").started();
+        let mut node = Node::isolated().with("--io", "auto").started();
         let mut client = node.client();
         let configs = [
             ("write.caching", write_caching),

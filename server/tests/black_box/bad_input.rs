@@ -5,17 +5,17 @@ use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use skidway_perf::client::{Connection, encode_request};
 use skidway_protocol::messages::{
     ApiVersionsRequest, CreateTopicsRequest, DescribeConfigsRequest, MetadataRequest,
 };
 use skidway_protocol::{ApiKey, ResponseError};
 use skidway_records::{Codecs, Compression};
+use skidway_test_kit::client::{
+    Connection, PRODUCE_VERSION, batch_of, encode_request, fetch_request, produce_request,
+};
+use skidway_test_kit::{HANG_TIMEOUT, Node};
 
-use crate::PATIENCE;
-use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request};
 use crate::load::Load;
-use crate::node::Node;
 
 /// The node's `--memory`, and as much again as an idle node may take.
 const MEMORY_LIMIT: usize = 128 + 64;
@@ -24,7 +24,7 @@ const ABUSED: i32 = 2;
 
 /// Runs `abuse` against a node under load, which must not notice.
 fn beside_good_clients(abuse: impl FnOnce(&Node, &Load)) {
-    let mut node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(ABUSED + 1, 1, &[]);
     let mut bystander = Connection::open(node.address()).unwrap();
@@ -185,7 +185,7 @@ fn a_request_with_bytes_changed_or_missing_leaves_nothing_hanging() {
             }
             body.truncate(random.usize(..body.len() * 3));
             let mut stream = TcpStream::connect(node.address()).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
             let length = (body.len() as u32).to_be_bytes();
             stream.write_all(&[&length[..], &body].concat()).unwrap();
             // It may have become a long poll, which must end with its client.

@@ -1,10 +1,9 @@
 //! `skidway --container`. The interop suite `containers` runs whole compose files.
 
-use crate::node::Node;
+use skidway_test_kit::Node;
 
 fn spawned_with(variables: &[(&str, &str)]) -> Node {
-    let mut node = Node::new();
-    node.is_in_container = true;
+    let mut node = Node::isolated().in_container();
     node.spawn_with(|command| _ = command.envs(variables.iter().copied()));
     node
 }
@@ -30,7 +29,7 @@ fn kafkas_variables_count_only_in_a_container_and_below_our_own() {
         "KAFKA_CONFLUENT_LICENSE_TOPIC"
     );
 
-    let mut outside = Node::new();
+    let mut outside = Node::isolated();
     outside.spawn_with(|command| _ = command.envs(variables));
     assert_eq!(outside.await_line(", node "), "1");
 }

@@ -1,12 +1,13 @@
 //! One node, killed under load.
 
+use skidway_test_kit::Node;
+
 use crate::load::Load;
-use crate::node::Node;
 
 const PARTITIONS: i32 = 7;
 
 fn kill_repeatedly(write_caching: &str) {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     let configs = [
         ("write.caching", write_caching),
@@ -42,7 +43,7 @@ fn records_that_were_only_written_survive_them_too() {
 
 #[test]
 fn records_survive_kills_during_recovery() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(PARTITIONS, 1, &[]);
     let load = Load::start(&client, PARTITIONS);
@@ -60,7 +61,7 @@ fn records_survive_kills_during_recovery() {
 
 #[test]
 fn a_clean_stop_under_load_keeps_every_record() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(PARTITIONS, 1, &[("write.caching", "true")]);
     let load = Load::start(&client, PARTITIONS);

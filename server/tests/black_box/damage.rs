@@ -4,9 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use skidway_records::Batches;
-
-use crate::client::{batch_of, records_in};
-use crate::node::Node;
+use skidway_test_kit::Node;
+use skidway_test_kit::client::{batch_of, records_in};
 
 const RECORDS: i64 = 30;
 
@@ -34,7 +33,7 @@ pub(crate) fn flip(segment: &Path, index: usize, place: usize) -> i64 {
 
 /// Ten batches fill a segment, so the third segment is the active one.
 fn assert_never_served_or_cut(segment: usize, batch: usize, place: usize) {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(1, 1, &[("internal.segment.bytes", "42000")]);
     for offset in 0..RECORDS {

@@ -7,10 +7,9 @@ use std::process::{Command, Output};
 
 use anyhow::ensure;
 use serde_json::Value;
-
-use crate::client::{Client, batch_of};
-use crate::eventually;
-use crate::node::{Node, get};
+use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::http::get;
+use skidway_test_kit::{Node, eventually};
 
 /// Gives `second` in a `--data-dir` of its own, after the node's usual one.
 fn spawn(node: &mut Node, second: &Path) {
@@ -29,7 +28,7 @@ fn skidway(arguments: &[&str], dirs: &[PathBuf]) -> Output {
     command.output().unwrap()
 }
 
-fn await_offline(node: &Node, client: &mut Client, partition: i32) {
+fn await_offline(node: &Node, client: &mut TopicClient, partition: i32) {
     eventually(|| {
         let partitions = client.partitions()?;
         let leaderless = partitions.iter().filter(|it| it.leader_id.0 < 0);
@@ -48,8 +47,8 @@ fn await_offline(node: &Node, client: &mut Client, partition: i32) {
 
 #[test]
 fn a_lost_directory_takes_only_its_partition_offline_and_has_it_whole_when_it_is_back() {
-    let mut node = Node::new();
-    let [second, away] = ["second", "away"].map(|name| node.scratch().join(name));
+    let mut node = Node::isolated();
+    let [second, away] = ["second", "away"].map(|name| node.directory().join(name));
     spawn(&mut node, &second);
     node.await_ready();
     let mut client = node.client();
@@ -101,10 +100,10 @@ fn a_lost_directory_takes_only_its_partition_offline_and_has_it_whole_when_it_is
 
 #[test]
 fn the_check_names_every_directory_and_refuses_one_that_is_given_twice() {
-    let node = Node::new();
-    symlink(node.scratch(), node.scratch().join("link")).unwrap();
+    let node = Node::isolated();
+    symlink(node.directory(), node.directory().join("link")).unwrap();
     let check = |names: [&str; 2]| {
-        let dirs = names.map(|name| node.scratch().join(name));
+        let dirs = names.map(|name| node.directory().join(name));
         let output = skidway(&["serve", "--check", "--data-dir"], &dirs);
         assert!(dirs.iter().all(|dir| !dir.exists()));
         let said = String::from_utf8([output.stdout, output.stderr].concat());

@@ -5,10 +5,9 @@ use std::path::Path;
 
 use anyhow::ensure;
 use skidway_settings::{Definition, node_definitions, topic_definitions};
+use skidway_test_kit::http::get;
+use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
-use crate::eventually;
-use crate::node::{Node, get};
-use crate::security::authority::Authority;
 use crate::security::{equip, with_listener};
 
 fn page(name: &str) -> String {
@@ -54,8 +53,8 @@ fn the_tables_of_settings_are_the_catalogues() {
 
 #[test]
 fn the_table_of_metrics_is_what_a_node_serves() {
-    let mut node = with_listener(Node::new(), "SSL");
-    equip(&mut node, &Authority::new());
+    let mut node = with_listener(Node::isolated(), "SSL");
+    equip(&mut node, &CertificateAuthority::new());
     node.start();
     node.client().create(1, 1, &[]);
     node.client().commit("readers", 0, 0);

@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use skidway_perf::system::Signal;
-
-use crate::client::batch_of;
-use crate::node::Node;
+use skidway_test_kit::Node;
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::system::Signal;
 
 fn started_in(temporary: &Path) -> Node {
     let flags = ["--data-dir", "--shards", "--memory", "--set"];
-    let mut node = flags.into_iter().fold(Node::new(), Node::without);
+    let mut node = flags.into_iter().fold(Node::isolated(), Node::without);
     node.spawn_with(|command| _ = command.arg("--ephemeral").env("TMPDIR", temporary));
     node.await_ready();
     node
@@ -52,7 +51,7 @@ fn the_files_of_a_killed_one_go_with_the_next_and_those_of_a_running_one_stay() 
 
 #[test]
 fn a_data_directory_that_is_given_keeps_what_it_had() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     node.client().create(1, 1, &[]);
     node.client().produce(0, &batch_of(b"kept").finish());
     node.stop();

@@ -13,16 +13,14 @@ use skidway_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 use skidway_protocol::messages::{DeleteRecordsRequest, DeleteTopicsRequest};
-
-use crate::client::{Client, batch_of, produce_request, succeeded};
-use crate::eventually;
-use crate::node::{Node, files_under};
+use skidway_test_kit::client::{TopicClient, batch_of, check, topic_name};
+use skidway_test_kit::{Node, eventually, files_under};
 
 const SEGMENTS: usize = 5;
 
 /// A stopped node, whose segments have one batch each, large enough to be freed in steps.
 fn with_segments() -> (Node, Vec<PathBuf>, Vec<Vec<u8>>) {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(1, 1, &[("internal.segment.bytes", "700000")]);
     for fill in 0..SEGMENTS {
@@ -34,22 +32,22 @@ fn with_segments() -> (Node, Vec<PathBuf>, Vec<Vec<u8>>) {
     (node, segments, contents)
 }
 
-fn delete_all_but_the_last_segment(client: &mut Client) {
+fn delete_all_but_the_last_segment(client: &mut TopicClient) {
     let partition = DeleteRecordsPartition::default().with_offset(SEGMENTS as i64 - 1);
     let topic = DeleteRecordsTopic::default()
-        .with_name(produce_request([]).topic_data.remove(0).name)
+        .with_name(topic_name())
         .with_partitions(vec![partition]);
     let request = DeleteRecordsRequest::default()
         .with_topics(vec![topic])
         .with_timeout_ms(60_000);
-    eventually(|| succeeded(client.ask_any(2, &request)?.topics[0].partitions[0].error_code));
+    eventually(|| check(client.ask_any(2, &request)?.topics[0].partitions[0].error_code));
 }
 
-fn delete_topic(client: &mut Client) {
+fn delete_topic(client: &mut TopicClient) {
     let request = DeleteTopicsRequest::default()
-        .with_topic_names(vec![produce_request([]).topic_data.remove(0).name])
+        .with_topic_names(vec![topic_name()])
         .with_timeout_ms(60_000);
-    succeeded(client.ask_any(5, &request).unwrap().responses[0].error_code).unwrap();
+    check(client.ask_any(5, &request).unwrap().responses[0].error_code).unwrap();
 }
 
 fn await_removal(path: &Path) {
@@ -59,9 +57,9 @@ fn await_removal(path: &Path) {
     });
 }
 
-fn assert_backups_outlast(remove: impl FnOnce(&mut Client, &[PathBuf])) {
+fn assert_backups_outlast(remove: impl FnOnce(&mut TopicClient, &[PathBuf])) {
     let (mut node, segments, contents) = with_segments();
-    let [moved, linked] = ["moved", "linked"].map(|name| node.scratch().join(name));
+    let [moved, linked] = ["moved", "linked"].map(|name| node.directory().join(name));
     fs::rename(&segments[0], &moved).unwrap();
     symlink(&moved, &segments[0]).unwrap();
     fs::hard_link(&segments[1], &linked).unwrap();
@@ -98,7 +96,10 @@ fn deleting_a_topic_harms_no_backup() {
 #[test]
 fn a_linked_directory_keeps_its_retention_and_outlasts_its_topic() {
     let (mut node, segments, contents) = with_segments();
-    let (directory, moved) = (segments[0].parent().unwrap(), node.scratch().join("moved"));
+    let (directory, moved) = (
+        segments[0].parent().unwrap(),
+        node.directory().join("moved"),
+    );
     fs::rename(directory, &moved).unwrap();
     symlink(&moved, directory).unwrap();
     node.start();
@@ -127,7 +128,7 @@ fn is_private(path: &Path) -> bool {
 #[test]
 #[expect(unsafe_code, reason = "only the child may have this umask")]
 fn files_are_private_whatever_the_umask_and_an_older_directory_is_made_so() {
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     node.spawn_with(|command| {
         let open_to_all = || {
             // SAFETY: it takes no pointer and cannot fail.

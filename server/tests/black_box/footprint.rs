@@ -5,12 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::ensure;
-
-use crate::client::{
-    Client, PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in, succeeded,
+use skidway_test_kit::client::{
+    PRODUCE_VERSION, TopicClient, batch_of, check, fetch_request, produce_request, records_in,
 };
-use crate::eventually;
-use crate::node::Node;
+use skidway_test_kit::{Node, eventually};
 
 const PARTITIONS: i32 = 10_000;
 
@@ -32,14 +30,14 @@ pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, 
 
 #[test]
 fn an_idle_node_takes_under_64_mb() {
-    let mut node = Node::new().with("--memory", "1GiB").started();
+    let node = Node::isolated().with("--memory", "1GiB").started();
     node.client().create(1, 1, &[]);
     node.client().produce(0, &batch_of(b"one").finish());
     let peak = node.peak_memory();
     assert!(peak << 20 < 64_000_000, "it took {peak} MiB");
 }
 
-fn write_to_every_partition(client: &mut Client) {
+fn write_to_every_partition(client: &mut TopicClient) {
     let batch = |index: i32| batch_of(&index.to_be_bytes()).finish().into_bytes();
     for first in (0..PARTITIONS).step_by(500) {
         let mut left = Vec::from_iter(first..first + 500);
@@ -49,12 +47,12 @@ fn write_to_every_partition(client: &mut Client) {
             let results = &response.responses[0].partition_responses;
             let failed = || results.iter().filter(|it| it.error_code != 0);
             left = failed().map(|it| it.index).collect();
-            failed().try_for_each(|it| succeeded(it.error_code))
+            failed().try_for_each(|it| check(it.error_code))
         });
     }
 }
 
-fn read_from_every_partition(client: &mut Client) {
+fn read_from_every_partition(client: &mut TopicClient) {
     for first in (0..PARTITIONS).step_by(500) {
         let one = |index| fetch_request(index, 0).topics.remove(0).partitions;
         let mut request = fetch_request(first, 0);
@@ -64,7 +62,7 @@ fn read_from_every_partition(client: &mut Client) {
             let partitions = response.responses.remove(0).partitions;
             assert_eq!(partitions.len(), 500);
             for data in partitions {
-                succeeded(data.error_code)?;
+                check(data.error_code)?;
                 let written = (0, data.partition_index.to_be_bytes().into());
                 ensure!(records_in(data.records.unwrap()).first() == Some(&written));
             }
@@ -75,7 +73,7 @@ fn read_from_every_partition(client: &mut Client) {
 
 #[test]
 fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
-    let mut node = Node::new().with("--memory", "256MiB");
+    let mut node = Node::isolated().with("--memory", "256MiB");
     let start = |node: &mut Node| {
         node.spawn_with(|command| limit(command, libc::RLIMIT_NOFILE, 1024));
         node.await_ready();

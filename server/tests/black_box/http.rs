@@ -4,14 +4,13 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use anyhow::{Context, ensure};
-
-use crate::client::{Client, batch_of};
-use crate::eventually;
-use crate::node::{Node, exchange, get};
+use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::http::{exchange, get};
+use skidway_test_kit::{Cluster, Node, eventually};
 
 #[test]
 fn metrics_count_what_each_shard_did() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(2, 1, &[]);
     for partition in [0, 1, 1] {
@@ -45,7 +44,7 @@ fn await_samples(node: &Node, samples: &[&str]) -> String {
 
 #[test]
 fn metrics_give_latencies_traffic_and_lag() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(2, 1, &[]);
     let batch = batch_of(b"counted").finish();
@@ -92,18 +91,8 @@ fn metrics_give_latencies_traffic_and_lag() {
 
 #[test]
 fn lag_includes_the_partitions_of_other_nodes() {
-    let nodes = [Node::new(), Node::new()];
-    let voters = format!(
-        "1@{},2@{}",
-        nodes[0].peer_address(),
-        nodes[1].peer_address()
-    );
-    let mut ids = 1..;
-    let mut nodes =
-        nodes.map(|it| (it.with("--voters", &voters)).with("--node-id", ids.next().unwrap()));
-    nodes.iter_mut().for_each(Node::spawn);
-    nodes.iter_mut().for_each(Node::await_ready);
-    let mut client = Client::new(nodes.iter().map(Node::address).collect());
+    let cluster = Cluster::isolated(&[Cluster::COMBINED; 2]).started();
+    let mut client = TopicClient::new(cluster.addresses.clone());
     client.create(2, 1, &[]);
     let leaders = client.partitions().unwrap();
     assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
@@ -112,18 +101,18 @@ fn lag_includes_the_partitions_of_other_nodes() {
         client.commit("readers", partition, 1);
     }
     eventually(|| {
-        let pages = nodes
-            .each_ref()
-            .map(|it| get(it.http_address(), "/metrics").unwrap().1);
+        let nodes = cluster.nodes.iter();
+        let pages =
+            String::from_iter(nodes.map(|it| get(it.http_address(), "/metrics").unwrap().1));
         let lag = "skidway_group_lag{group=\"readers\",topic=\"orders\"} 3\n";
-        ensure!(pages.concat().matches(lag).count() == 1);
+        ensure!(pages.matches(lag).count() == 1);
         Ok(())
     });
 }
 
 #[test]
 fn no_group_can_forge_a_sample_or_spoil_a_scrape() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(3, 1, &[]);
     for partition in 0..3 {
@@ -146,7 +135,7 @@ fn no_group_can_forge_a_sample_or_spoil_a_scrape() {
 
 #[test]
 fn series_stay_bounded_however_many_groups_there_are() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(1, 1, &[]);
     client.produce(0, &batch_of(b"unread").finish());
@@ -165,7 +154,7 @@ fn series_stay_bounded_however_many_groups_there_are() {
 
 #[test]
 fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
-    let (node, absent) = (Node::new(), Node::new());
+    let (node, absent) = (Node::isolated(), Node::isolated());
     let voters = format!("1@{},2@{}", node.peer_address(), absent.peer_address());
     let mut node = node.with("--voters", voters);
     node.spawn();
@@ -181,7 +170,7 @@ fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
 
 #[test]
 fn a_wrong_request_gets_its_status() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let answer = |request: &[u8]| exchange(node.http_address(), request).unwrap();
     assert_eq!(answer(b"GET /nothing HTTP/1.0\r\n\r\n").0, 404);
     assert_eq!(answer(b"POST /metrics HTTP/1.0\r\n\r\n").0, 405);
@@ -194,7 +183,7 @@ fn a_wrong_request_gets_its_status() {
 
 #[test]
 fn a_connection_serves_several_requests_and_is_closed_once_it_stalls() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let probe = "GET /health/live HTTP/1.1\r\n\r\n";
     let requests = format!("{probe}{probe}GET /metr");
     let (_, rest) = exchange(node.http_address(), requests.as_bytes()).unwrap();
@@ -203,7 +192,7 @@ fn a_connection_serves_several_requests_and_is_closed_once_it_stalls() {
 
 #[test]
 fn clients_that_hang_do_not_keep_a_probe_out() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let hanging = [(); 100].map(|()| {
         let mut stream = TcpStream::connect(node.http_address()).unwrap();
         stream.write_all(b"GET /metr").unwrap();

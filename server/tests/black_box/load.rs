@@ -8,9 +8,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::ensure;
 use skidway_records::Sequence;
-
-use crate::client::{Client, batch_of};
-use crate::eventually;
+use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::eventually;
 
 const WRITERS: u64 = 6;
 
@@ -34,7 +33,7 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub(crate) fn start(client: &Client, partitions: i32) -> Self {
+    pub(crate) fn start(client: &TopicClient, partitions: i32) -> Self {
         let progress = Arc::new(Progress::default());
         let writer = |index| {
             let (client, progress) = (client.another(), Arc::clone(&progress));
@@ -87,7 +86,7 @@ pub(crate) struct Written(Vec<BTreeMap<i64, u64>>);
 
 impl Written {
     /// Checks that the topic holds each record where it was acknowledged, and nothing else.
-    pub(crate) fn assert_kept(&self, client: &mut Client) {
+    pub(crate) fn assert_kept(&self, client: &mut TopicClient) {
         for (partition, promised) in (0..).zip(&self.0) {
             let values = client.read(partition, promised.len());
             assert_eq!(values.len(), promised.len(), "in partition {partition}");
@@ -99,9 +98,14 @@ impl Written {
     }
 }
 
-fn write(mut client: Client, partitions: i32, index: u64, progress: &Progress) -> Vec<Promise> {
+fn write(
+    mut client: TopicClient,
+    partitions: i32,
+    index: u64,
+    progress: &Progress,
+) -> Vec<Promise> {
     let mut random = fastrand::Rng::with_seed(index);
-    let producer = eventually(|| client.new_producer());
+    let producer = client.admin.new_producer().unwrap();
     let mut latest = vec![(0, -1); partitions as usize];
     let mut promises = Vec::new();
     while !progress.stop.load(Relaxed) {

@@ -6,20 +6,18 @@ use std::sync::mpsc;
 use std::thread;
 
 use serde_json::Value;
-
-use crate::PATIENCE;
-use crate::client::batch_of;
-use crate::node::Node;
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::{HANG_TIMEOUT, Node};
 
 /// A running node that has logged a line of over 100 bytes for each of `connections`.
 fn node_with_an_unread_log(connections: usize) -> (Node, PipeReader) {
     let (reader, writer) = io::pipe().unwrap();
-    let mut node = Node::new().with("--log-format", "json");
+    let mut node = Node::isolated().with("--log-format", "json");
     node.spawn_with(|command| _ = command.env("RUST_LOG", "skidway=debug").stderr(writer));
     node.await_ready();
     for _ in 0..connections {
         let mut stream = TcpStream::connect(node.address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
         stream.shutdown(Shutdown::Write).unwrap();
         assert_eq!(stream.read(&mut [0]).expect("the node is blocked"), 0);
     }
@@ -47,7 +45,7 @@ fn a_reader_that_resumes_is_told_how_many_lines_it_missed_and_gets_the_last() {
     });
     let (mut seen, mut dropped) = (0, 0);
     while seen + dropped < CONNECTIONS {
-        let line = lines.recv_timeout(PATIENCE).expect("lines are missing");
+        let line = lines.recv_timeout(HANG_TIMEOUT).expect("lines are missing");
         seen += usize::from(line["message"] == "a client's connection ended");
         dropped += line["lines"].as_u64().unwrap_or(0) as usize;
     }

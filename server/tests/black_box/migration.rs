@@ -4,9 +4,8 @@ use std::fs;
 use std::process::{Command, Output};
 
 use serde_json::Value;
-
-use crate::client::batch_of;
-use crate::node::{Node, files_under};
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::{Node, files_under};
 
 /// The keys of a combined KRaft node, as Kafka 4 is usually set up on one machine.
 fn kraft_node(node: &Node) -> String {
@@ -40,7 +39,7 @@ fn kraft_node(node: &Node) -> String {
 }
 
 fn check(node: &Node, text: &str) -> Output {
-    let file = node.scratch().join("server.properties");
+    let file = node.directory().join("server.properties");
     fs::write(&file, text).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
     command.env_clear().args(["serve", "--check", "--config"]);
@@ -49,13 +48,13 @@ fn check(node: &Node, text: &str) -> Output {
 
 #[test]
 fn a_kraft_nodes_file_passes_the_check_and_starts_a_node() {
-    let node = Node::new();
+    let node = Node::isolated();
     let output = check(&node, &kraft_node(&node));
     assert!(output.status.success(), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("num.network.threads"));
     assert!(!node.data_dir().exists());
 
-    let file = node.scratch().join("server.properties");
+    let file = node.directory().join("server.properties");
     let node = node.with("--config", file.display()).started();
     let mut client = node.client();
     assert_eq!(client.metadata().unwrap().brokers[0].node_id, 5);
@@ -65,7 +64,7 @@ fn a_kraft_nodes_file_passes_the_check_and_starts_a_node() {
 
 #[test]
 fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     fs::create_dir(node.data_dir()).unwrap();
     fs::write(node.data_dir().join("meta.properties"), "version=1").unwrap();
     let dir = node.data_dir();
@@ -103,7 +102,7 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
 
 #[test]
 fn two_listeners_on_one_port_fail_the_check_and_the_start() {
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     let http = format!("http=0.0.0.0:{}", node.peer_address().port());
     let output = check(&node, &(kraft_node(&node) + &http));
     assert_eq!(output.status.code(), Some(2));
@@ -121,8 +120,8 @@ fn two_listeners_on_one_port_fail_the_check_and_the_start() {
 
 #[test]
 fn a_json_log_is_json_to_its_last_line() {
-    let first = Node::new().with("--log-format", "json").started();
-    let mut second = Node::new().with("--log-format", "json");
+    let first = Node::isolated().with("--log-format", "json").started();
+    let mut second = Node::isolated().with("--log-format", "json");
     second.change("--listen", first.address());
     second.spawn();
     assert_eq!(second.await_exit().code(), Some(1));

@@ -1,30 +1,26 @@
 //! Shard-aware routing, as a client of any make could use it.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use bytes::{Bytes, BytesMut};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
 use skidway_protocol::shards::{self, Seat};
 use skidway_protocol::{ApiRequest, decode_response, encode_request};
-
-use crate::PATIENCE;
-use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in};
-use crate::node::{Node, get};
+use skidway_test_kit::Node;
+use skidway_test_kit::client::{
+    Connection, PRODUCE_VERSION, Topic, batch_of, fetch_request, produce_request, records_in,
+};
 
 /// Sends requests together, so that they arrive before the first is answered.
 struct Wire {
-    stream: TcpStream,
+    connection: Connection,
     unsent: BytesMut,
 }
 
 impl Wire {
     fn to(node: &Node) -> Self {
-        let stream = TcpStream::connect(node.address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let connection = Connection::open(node.address()).unwrap();
         let unsent = BytesMut::new();
-        Self { stream, unsent }
+        Self { connection, unsent }
     }
 
     fn queue<R: ApiRequest>(&mut self, version: i16, request: &R) {
@@ -32,16 +28,12 @@ impl Wire {
     }
 
     fn send(&mut self) {
-        self.stream.write_all(&self.unsent.split()).unwrap();
+        self.connection.send_bytes(&self.unsent.split()).unwrap();
     }
 
     fn next_frame(&mut self) -> Bytes {
         self.send();
-        let mut length = [0; 4];
-        self.stream.read_exact(&mut length).unwrap();
-        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.stream.read_exact(&mut frame).unwrap();
-        frame.into()
+        self.connection.expect_frame().unwrap()
     }
 
     fn queue_wish(&mut self, shard: Option<u16>) {
@@ -95,18 +87,8 @@ impl Wire {
     }
 }
 
-/// Produced batches, then fetched partitions.
-fn crossings(node: &Node) -> [u64; 2] {
-    let (_, page) = get(node.http_address(), "/metrics").unwrap();
-    ["skidway_forwarded_batches", "skidway_forwarded_fetches"].map(|name| {
-        let samples = page.lines().filter(|line| line.starts_with(name));
-        let values = samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
-        values.sum()
-    })
-}
-
 fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     node.client().create(2, 1, &[]);
     let owners = Wire::to(&node).owners(true);
     assert!(
@@ -126,14 +108,14 @@ fn traffic_on_the_owning_shard_crosses_none_and_other_traffic_is_told_so() {
         assert_eq!(wire.next_produced(), (0, false));
         assert_eq!(wire.fetch(partition), (1, false));
     }
-    assert_eq!(crossings(&node), [0, 0]);
+    assert_eq!(node.shard_crossings(), [0, 0]);
 
     assert_eq!(wire.sit(Some(2)).shard, owners[1].1);
     assert_eq!(wire.sit(None).shard, owners[1].1);
     wire.queue_produce(owners[0].0, b"astray");
     assert_eq!(wire.next_produced(), (1, true));
     assert_eq!(wire.fetch(owners[0].0), (2, true));
-    assert_eq!(crossings(&node), [1, 1]);
+    assert_eq!(node.shard_crossings(), [1, 1]);
 }
 
 #[test]
@@ -161,31 +143,28 @@ fn a_stock_client_is_told_nothing_about_shards() {
         assert_eq!(wire.next_produced(), (0, false));
         assert_eq!(wire.fetch(partition), (1, false));
     }
-    assert_eq!(crossings(&node), [1, 1]);
+    assert_eq!(node.shard_crossings(), [1, 1]);
 }
 
 #[test]
 fn every_shard_shows_a_change_once_its_reply_has_come() {
     const SHARDS: u16 = 8;
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     node.change("--shards", SHARDS);
     node.start();
-    let mut admin = node.client();
+    let admin = node.client().admin;
     let mut wires = Vec::from_iter((0..SHARDS).map(|_| Wire::to(&node)));
     for (shard, wire) in (0..).zip(&mut wires) {
         wire.sit(Some(shard));
     }
     for count in 1..=200 {
-        let topic = create_topics_request::CreatableTopic::default()
-            .with_name(TopicName(count.to_string().into()))
-            .with_num_partitions(1)
-            .with_replication_factor(1);
-        let asked = MetadataRequestTopic::default().with_name(Some(topic.name.clone()));
+        let topic = Topic::new(count.to_string(), 1, 1);
+        let asked = MetadataRequestTopic::default().with_name(Some(topic.wire_name()));
         let request = MetadataRequest::default()
             .with_topics(Some(vec![asked]))
             .with_allow_auto_topic_creation(false);
         wires.iter_mut().for_each(|wire| wire.queue(12, &request));
-        admin.try_create(topic).unwrap();
+        admin.request_creation(&topic, 5_000).unwrap();
         wires.iter_mut().for_each(Wire::send);
         for wire in &mut wires {
             let (_, reply): (_, MetadataResponse) = decode_response(wire.next_frame(), 12).unwrap();

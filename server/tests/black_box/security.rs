@@ -1,27 +1,26 @@
 //! Listeners, TLS, logins, ACLs, and nodes that make sure of each other.
 
-pub(crate) mod authority;
 mod http;
 mod logins;
 mod peers;
 mod permissions;
-mod samples;
 mod tls;
-mod wire;
 
 use std::fs;
 use std::net::SocketAddr;
 
-use self::authority::Authority;
-use self::wire::Wire;
-use crate::node::Node;
+use anyhow::Result;
+use skidway_protocol::messages::ApiVersionsRequest;
+use skidway_security::Mechanism;
+use skidway_test_kit::client::Connection;
+use skidway_test_kit::{CertificateAuthority, Node};
 
 /// Everybody's.
 pub(crate) const PASSWORD: &str = "hunter2, = é";
 
 /// Writes a file beside the node's data, and gives its path. Its contents change all at once.
 pub(crate) fn write(node: &Node, name: &str, contents: &str) -> String {
-    let (draft, path) = (node.scratch().join("draft"), node.scratch().join(name));
+    let (draft, path) = (node.directory().join("draft"), node.directory().join(name));
     fs::write(&draft, contents).unwrap();
     fs::rename(draft, &path).unwrap();
     path.to_str().unwrap().into()
@@ -33,7 +32,7 @@ pub(crate) fn set(node: Node, settings: &[&str]) -> Node {
 
 /// Where [`with_listener`] listens.
 pub(crate) fn guarded(node: &Node) -> SocketAddr {
-    (node.address().ip(), 21094).into()
+    (node.address().ip(), 21095).into()
 }
 
 /// Gives a node a second listener, named after its `protocol`. If that has SASL, the users are
@@ -57,7 +56,7 @@ pub(crate) fn with_acls(node: Node) -> Node {
 }
 
 /// Gives the node a certificate of `authority`, and has it trust those.
-pub(crate) fn equip(node: &mut Node, authority: &Authority) {
+pub(crate) fn equip(node: &mut Node, authority: &CertificateAuthority) {
     let keys = write(
         node,
         "node.pem",
@@ -68,6 +67,28 @@ pub(crate) fn equip(node: &mut Node, authority: &Authority) {
     node.change("--set", format!("ssl.truststore.location={trusted}"));
 }
 
-fn connect(address: SocketAddr) -> Wire {
-    Wire::plain(address).unwrap()
+fn connect(address: SocketAddr) -> Connection {
+    Connection::open(address).unwrap()
+}
+
+/// Fails unless the node answers a request after the handshake.
+fn connect_tls(
+    address: SocketAddr,
+    authority: &CertificateAuthority,
+    identity: Option<&str>,
+) -> Result<Connection> {
+    let mut connection = Connection::over(authority.dial(address, identity)?);
+    connection.call(0, &ApiVersionsRequest::default())?;
+    Ok(connection)
+}
+
+fn log_in(mut connection: Connection, user: &str) -> Connection {
+    let mechanism = Mechanism::ALL[1];
+    connection.log_in(1, mechanism, user, PASSWORD).unwrap();
+    connection
+}
+
+/// A connection to the second listener.
+fn connect_as(node: &Node, user: &str) -> Connection {
+    log_in(connect(guarded(node)), user)
 }

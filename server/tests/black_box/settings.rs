@@ -1,20 +1,17 @@
 //! Settings that are given at the start reach what they govern.
 
 use anyhow::ensure;
-use skidway_perf::client::Connection;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
     ApiVersionsRequest, IncrementalAlterConfigsRequest, incremental_alter_configs_request,
 };
 use skidway_records::Sequence;
-
-use crate::client::{batch_of, records_in};
-use crate::eventually;
-use crate::node::Node;
+use skidway_test_kit::client::{Connection, batch_of, records_in};
+use skidway_test_kit::{Node, eventually};
 
 fn node_with(settings: &[&str]) -> Node {
     let set = |node: Node, setting| node.with("--set", setting);
-    settings.iter().fold(Node::new(), set).started()
+    settings.iter().fold(Node::isolated(), set).started()
 }
 
 /// Writes twenty records of 1,000 bytes.
@@ -85,7 +82,7 @@ fn a_shorter_expiry_of_producers_takes_effect_while_running() {
     let node = node_with(&["log.retention.check.interval.ms=50"]);
     let mut client = node.client();
     client.create(1, 1, &[]);
-    let producer = eventually(|| client.new_producer());
+    let producer = client.admin.new_producer().unwrap();
     let batch = batch_of(b"once").producer(producer, Sequence(0)).finish();
     assert_eq!([(); 2].map(|()| client.produce(0, &batch)), [0, 0]);
 

@@ -4,11 +4,12 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener};
 
 use skidway_host::document::Format;
-use skidway_perf::system::Signal;
+use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::http::get;
+use skidway_test_kit::system::Signal;
+use skidway_test_kit::{Node, files_under};
 
-use crate::client::{Client, batch_of};
 use crate::footprint::limit;
-use crate::node::{Node, files_under, get};
 
 #[track_caller]
 fn assert_refuses(mut node: Node, words: &[&str]) {
@@ -18,7 +19,7 @@ fn assert_refuses(mut node: Node, words: &[&str]) {
 
 #[test]
 fn the_first_lines_say_where_the_node_really_is() {
-    let mut node = (Node::new().with("--listen", "127.0.0.1:0")).with("--http", "127.0.0.1:0");
+    let mut node = (Node::isolated().with("--listen", "127.0.0.1:0")).with("--http", "127.0.0.1:0");
     node.spawn();
     node.await_line("serving");
     let bound = |whom| -> SocketAddr {
@@ -26,7 +27,7 @@ fn the_first_lines_say_where_the_node_really_is() {
         address.parse().unwrap()
     };
     assert_eq!(get(bound("HTTP"), "/health/live").unwrap().0, 200);
-    let broker = &Client::new(vec![bound("clients")])
+    let broker = &TopicClient::new(vec![bound("clients")])
         .metadata()
         .unwrap()
         .brokers[0];
@@ -41,8 +42,8 @@ fn the_first_lines_say_where_the_node_really_is() {
 
 #[test]
 fn a_kafka_file_starts_a_node_with_one_warning() {
-    let node = Node::new();
-    let file = node.scratch().join("server.properties");
+    let node = Node::isolated();
+    let file = node.directory().join("server.properties");
     let text =
         "\u{feff}# Ours\r\nnode.id = 7\r\nnum.io.threads=8\r\nnum.network.\\\r\n  threads=3\r\n";
     fs::write(&file, text).unwrap();
@@ -65,7 +66,7 @@ fn a_wrong_setting_stops_the_node_before_it_touches_the_disk() {
         ("--voters", "1@a.invalid:1,2@b.invalid:1", "--advertise"),
         ("--io", "epoll", "auto, uring, portable"),
     ] {
-        let mut node = Node::new().with(flag, value);
+        let mut node = Node::isolated().with(flag, value);
         node.spawn();
         node.assert_refuses(&[cure]);
         assert_eq!(node.await_exit().code(), Some(2));
@@ -79,7 +80,7 @@ fn a_busy_port_is_named_with_its_flag() {
         let holder = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = holder.local_addr().unwrap().to_string();
         assert_refuses(
-            Node::new().with(flag, &address),
+            Node::isolated().with(flag, &address),
             &[&address, "in use", flag],
         );
     }
@@ -87,11 +88,17 @@ fn a_busy_port_is_named_with_its_flag() {
 
 #[test]
 fn a_second_node_can_share_neither_the_port_nor_the_data() {
-    let first = Node::new().started();
+    let first = Node::isolated().started();
     first.client().create(1, 1, &[]);
-    assert_refuses(Node::new().with("--listen", first.address()), &["in use"]);
+    assert_refuses(
+        Node::isolated().with("--listen", first.address()),
+        &["in use"],
+    );
     let data = first.data_dir().display().to_string();
-    assert_refuses(Node::new().with("--data-dir", &data), &[&data, "another"]);
+    assert_refuses(
+        Node::isolated().with("--data-dir", &data),
+        &[&data, "another"],
+    );
     assert_eq!(
         first.client().produce(0, &batch_of(b"unharmed").finish()),
         0
@@ -100,7 +107,7 @@ fn a_second_node_can_share_neither_the_port_nor_the_data() {
 
 #[test]
 fn a_data_directory_that_cannot_be_written_is_refused() {
-    let node = Node::new();
+    let node = Node::isolated();
     fs::write(node.data_dir(), "a file").unwrap();
     assert_refuses(node, &["cannot write", "--data-dir"]);
 }
@@ -108,14 +115,14 @@ fn a_data_directory_that_cannot_be_written_is_refused() {
 #[test]
 fn a_file_system_in_memory_is_refused() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
-    let node = Node::new().with("--data-dir", memory.path().display());
+    let node = Node::isolated().with("--data-dir", memory.path().display());
     assert_refuses(node, &["in memory", "--data-dir", "--ephemeral"]);
 }
 
 #[test]
 fn too_few_open_files_are_refused() {
     for most in (8..64).step_by(4) {
-        let mut node = Node::new();
+        let mut node = Node::isolated();
         node.spawn_with(|command| limit(command, libc::RLIMIT_NOFILE, most));
         node.assert_refuses(&["open files", "ulimit -n"]);
     }
@@ -123,14 +130,14 @@ fn too_few_open_files_are_refused() {
 
 #[test]
 fn the_data_of_another_node_is_refused() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     node.stop();
     assert_refuses(node.with("--node-id", 2), &["--node-id 1"]);
 }
 
 #[test]
 fn data_in_a_newer_format_is_refused_and_left_alone() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     node.client().create(1, 1, &[]);
     node.client().produce(0, &batch_of(b"kept").finish());
     node.stop();
@@ -159,7 +166,7 @@ fn data_in_a_newer_format_is_refused_and_left_alone() {
 
 #[test]
 fn a_signal_during_start_up_stops_the_node_cleanly() {
-    let mut node = Node::new();
+    let mut node = Node::isolated();
     node.spawn();
     node.await_line("Skidway ");
     node.signal(Signal::Terminate);

@@ -78,7 +78,7 @@ async fn each_leads_in_turn(style: Style) {
     let cluster = cluster::shared();
     // In the consumer protocol Java subscribes to every topic that begins with the name.
     let topic = &format!("shared-{style:?}");
-    let new = skidway_perf::client::Topic::new(topic, 6, 1);
+    let new = skidway_test_kit::client::Topic::new(topic, 6, 1);
     cluster.admin().create(&new).unwrap();
     let ours = style.member(builder(cluster), topic);
     assert!(matches!(poll(&ours).await, Event::Assigned(_)));

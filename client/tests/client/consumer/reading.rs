@@ -6,6 +6,7 @@ use futures::FutureExt;
 use skidway_client::consumer::{Event, Isolation, OffsetReset, Offsets, Seek};
 use skidway_client::producer::Compression;
 use skidway_client::{Commit, ErrorKind};
+use skidway_test_kit::client::Topic;
 
 use super::*;
 
@@ -241,10 +242,10 @@ async fn reading_and_committing_go_on_when_each_node_dies_in_turn() {
         cluster.node(node).kill();
         fill(&cluster, &topic, 0..3, numbers.clone()).await;
         assert_eq!(read(&consumer, 30).await, expected(0..3, numbers));
-        cluster.node(node).start().unwrap();
+        cluster.node(node).spawn();
         patiently(consumer.commit()).await.unwrap();
-        let whole = skidway_perf::client::Topic::new(&topic, 3, 3);
-        cluster.admin().wait_until_whole(&whole).unwrap();
+        let replicated = Topic::new(&topic, 3, 3);
+        cluster.admin().wait_until_in_sync(&replicated).unwrap();
     }
     let committed = consumer.committed(&consumer.assignment()).await.unwrap();
     assert_eq!(committed, consumer.positions());

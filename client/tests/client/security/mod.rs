@@ -11,9 +11,8 @@ use std::{fs, thread};
 
 use skidway_client::admin::NewUser;
 use skidway_client::{Admin, AdminBuilder, Login, Mechanism, Tls};
-use skidway_perf::broker::Layout;
+use skidway_test_kit::{CertificateAuthority, Layout};
 
-use crate::authority::Authority;
 use crate::cluster::{Cluster, is_skidway};
 use crate::{PATIENCE, patiently};
 
@@ -43,7 +42,7 @@ enum Port {
 /// One node with every kind of listener, where whatever no ACL covers is open to all.
 struct Secured {
     cluster: Cluster,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
 fn secured() -> &'static Secured {
@@ -57,7 +56,7 @@ fn alice(mechanism: Mechanism) -> Login {
 
 impl Secured {
     fn start() -> Self {
-        let authority = Authority::new();
+        let authority = CertificateAuthority::new();
         let cluster = Cluster::start_with(1, |layout| configure(layout, &authority));
         let this = Self { cluster, authority };
         let admin = this.admin(Port::Open).build_blocking().unwrap();
@@ -76,7 +75,7 @@ impl Secured {
     fn at(&self, port: Port) -> String {
         format!(
             "127.0.0.1:{}",
-            self.cluster.addresses()[0].port() + port as u16
+            self.cluster.addresses[0].port() + port as u16
         )
     }
 
@@ -90,13 +89,13 @@ impl Secured {
     }
 
     /// Also shows a certificate of `issuer`.
-    fn mutual_tls(&self, issuer: &Authority) -> Tls {
+    fn mutual_tls(&self, issuer: &CertificateAuthority) -> Tls {
         let pem = issuer.issue("alice", Ipv4Addr::LOCALHOST.into());
         self.tls().identity(&pem, &pem).unwrap()
     }
 }
 
-fn configure(mut layout: Layout, authority: &Authority) -> Layout {
+fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
     fs::create_dir_all(&layout.directory).unwrap();
     let write = |name, contents: String| {
         let path = layout.directory.join(name);

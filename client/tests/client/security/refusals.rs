@@ -12,9 +12,9 @@ use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeResponse,
 };
 use skidway_protocol::{ApiKey, encode_response};
+use skidway_test_kit::CertificateAuthority;
 
 use super::{MECHANISMS, PASSWORD, Port, alice, secured};
-use crate::authority::Authority;
 use crate::cluster::fresh_name;
 use crate::connecting::{assert_says, honest, serve, vacant};
 use crate::{PATIENCE, patiently};
@@ -101,7 +101,7 @@ async fn a_server_that_hangs_up_on_everyone_is_worth_another_try() {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let builder = Admin::builder(&listener.local_addr().unwrap().to_string());
     thread::spawn(move || listener.incoming().for_each(drop));
-    let tls = Tls::trusting(Authority::new().certificate()).unwrap();
+    let tls = Tls::trusting(CertificateAuthority::new().certificate()).unwrap();
     let error = patiently(builder.tls(tls).connect()).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::Unreachable && error.is_retriable(),
@@ -111,7 +111,7 @@ async fn a_server_that_hangs_up_on_everyone_is_worth_another_try() {
 
 #[tokio::test]
 async fn a_certificate_must_be_of_a_trusted_authority_and_name_the_host() {
-    let (secured, stranger) = (secured(), Authority::new());
+    let (secured, stranger) = (secured(), CertificateAuthority::new());
     let distrusting = Tls::trusting(stranger.certificate()).unwrap();
     let admin = secured.admin(Port::SaslTls).tls(distrusting);
     assert_refused(admin, ErrorKind::Untrusted, "no authority").await;
@@ -167,7 +167,7 @@ async fn a_server_that_does_not_know_the_password_is_not_believed() {
 
 #[tokio::test]
 async fn bad_keys_and_logins_are_refused_before_any_connection_and_nothing_shows_a_secret() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let [one, other] = ["a", "b"].map(|name| authority.issue(name, Ipv4Addr::LOCALHOST.into()));
     let tls = Tls::trusting(format!(
         "\u{feff}{}",

@@ -4,16 +4,14 @@ use std::io::{Read, Write};
 
 use anyhow::ensure;
 use serde_json::json;
+use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
 use super::{Skidway, skidway, terminal};
-use crate::eventually;
-use crate::node::Node;
-use crate::security::authority::Authority;
 use crate::security::{PASSWORD, guarded, set, with_acls, with_listener, write};
 
 /// A node with a second listener, and the path of its authority's certificate.
-fn node(protocol: &str, authority: &Authority) -> (Node, String) {
-    let node = with_listener(Node::new(), protocol);
+fn node(protocol: &str, authority: &CertificateAuthority) -> (Node, String) {
+    let node = with_listener(Node::isolated(), protocol);
     let keys = write(
         &node,
         "node.pem",
@@ -45,10 +43,14 @@ fn until_it_exits(code: i32, command: impl Fn() -> Skidway) {
 
 #[test]
 fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_command_line() {
-    let (mut node, ca) = node("SASL_SSL", &Authority::new());
+    let (mut node, ca) = node("SASL_SSL", &CertificateAuthority::new());
     node.spawn_with(|it| _ = it.env("SKIDWAY_CLIENT_PASSWORD", "not a setting"));
     node.await_ready();
-    let other = write(&node, "other.pem", &Authority::new().certificate());
+    let other = write(
+        &node,
+        "other.pem",
+        &CertificateAuthority::new().certificate(),
+    );
     let list = |flags: &str| guest(&node, format!("topic list {flags}").trim());
     let alice = format!("--tls-ca {ca} --user alice");
     let from_file = || list(&format!("{alice} --password-file input"));
@@ -113,7 +115,7 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
 
 #[test]
 fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let (node, ca) = node("SASL_SSL", &authority);
     let trusted = format!("ssl.truststore.location={ca}");
     let node = set(
@@ -157,7 +159,7 @@ fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
 
 #[test]
 fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
-    let node = with_acls(with_listener(Node::new(), "SASL_PLAINTEXT")).started();
+    let node = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")).started();
     let admin = |line: &str| skidway(&node, line);
     let carol = |line: &str| {
         let command = guest(
@@ -219,7 +221,7 @@ fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
 
 #[test]
 fn an_acl_that_would_not_do_what_it_says_is_refused_before_any_connection() {
-    let absent = Node::new();
+    let absent = Node::isolated();
     for (line, fault) in [
         ("add a --topic t", "no operation"),
         ("add a --producer", "no resource"),

@@ -2,17 +2,15 @@
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use skidway_test_kit::{Cluster, Node, eventually};
 
 use super::{numbers, skidway};
-use crate::cluster::{BOTH, Cluster};
-use crate::eventually;
-use crate::node::Node;
 
 /// Brokers in these racks. The first is the only voter, and none is fenced for being slow.
 fn cluster_in(racks: &[&str]) -> Cluster {
     let mut roles = vec!["broker"; racks.len()];
-    roles[0] = BOTH;
-    let mut cluster = Cluster::new(&roles);
+    roles[0] = Cluster::COMBINED;
+    let mut cluster = Cluster::isolated(&roles);
     for (id, rack) in (1..).zip(racks) {
         cluster
             .node(id)
@@ -99,7 +97,7 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
 
 #[test]
 fn a_new_cluster_is_at_the_newest_version_and_names_the_release_of_every_node() {
-    let mut cluster = Cluster::new(&["controller", "broker"]);
+    let mut cluster = Cluster::isolated(&["controller", "broker"]);
     for id in [1, 2] {
         (cluster.node(id)).change("--set", "cluster.upgrade.automatic=false");
     }

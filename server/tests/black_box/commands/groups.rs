@@ -4,13 +4,12 @@ use std::fs::File;
 
 use anyhow::ensure;
 use serde_json::json;
+use skidway_test_kit::{Node, eventually};
 
 use super::{numbers, skidway};
-use crate::eventually;
-use crate::node::Node;
 
 fn node_with_ten_records() -> Node {
-    let node = Node::new()
+    let node = Node::isolated()
         .with("--set", "offsets.topic.num.partitions=2")
         .started();
     skidway(&node, "topic create t -c retention.ms=-1").text();

@@ -4,15 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::{Node, files_under};
 
 use super::Skidway;
-use crate::client::batch_of;
 use crate::damage::{VALUE, flip};
-use crate::node::{Node, files_under};
 
 /// Ten batches fill a segment.
 fn node_with_records(count: usize) -> Node {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let mut client = node.client();
     client.create(2, 1, &[("internal.segment.bytes", "42000")]);
     for index in 0..count {
@@ -96,9 +96,9 @@ fn each_damaged_file_is_named_with_what_is_lost() {
 
 #[test]
 fn another_directory_is_not_mistaken_for_a_sound_one() {
-    let node = Node::new();
+    let node = Node::isolated();
     inspect(&node.data_dir()).fails(1, &["No such file"]);
-    inspect(node.scratch()).fails(2, &["not a data directory"]);
-    fs::write(node.scratch().join("meta.properties"), "version=1").unwrap();
-    inspect(node.scratch()).fails(2, &["Apache Kafka"]);
+    inspect(node.directory()).fails(2, &["not a data directory"]);
+    fs::write(node.directory().join("meta.properties"), "version=1").unwrap();
+    inspect(node.directory()).fails(2, &["Apache Kafka"]);
 }

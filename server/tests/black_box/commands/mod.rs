@@ -18,11 +18,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
-use skidway_perf::system::{Child, Signal};
+use skidway_test_kit::system::{Child, Signal};
+use skidway_test_kit::{Node, eventually};
 use tempfile::TempDir;
-
-use crate::eventually;
-use crate::node::Node;
 
 /// A command that is about to run.
 struct Skidway {

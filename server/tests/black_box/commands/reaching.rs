@@ -4,8 +4,9 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::thread;
 
+use skidway_test_kit::Node;
+
 use super::Skidway;
-use crate::node::Node;
 
 const COMMANDS: [&str; 5] = [
     "topic list",
@@ -21,7 +22,7 @@ fn aimed_at(address: SocketAddr, command: &str) -> Skidway {
 
 #[test]
 fn a_broker_that_is_not_running_is_named() {
-    let address = Node::new().address();
+    let address = Node::isolated().address();
     for command in COMMANDS {
         aimed_at(address, command).fails(3, &[&address.to_string(), "refused"]);
     }
@@ -29,7 +30,7 @@ fn a_broker_that_is_not_running_is_named() {
 
 #[test]
 fn a_broker_that_advertises_the_wrong_address_is_explained() {
-    let node = Node::new();
+    let node = Node::isolated();
     let wrong = SocketAddr::new(node.address().ip(), 21099).to_string();
     let node = node.with("--advertise", &wrong).started();
     for command in COMMANDS {
@@ -39,7 +40,7 @@ fn a_broker_that_advertises_the_wrong_address_is_explained() {
 
 #[test]
 fn a_server_that_is_silent_or_no_broker_is_given_up() {
-    let listener = TcpListener::bind((Node::new().address().ip(), 0)).unwrap();
+    let listener = TcpListener::bind((Node::isolated().address().ip(), 0)).unwrap();
     let address = listener.local_addr().unwrap();
     let server = thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
@@ -56,7 +57,7 @@ fn a_server_that_is_silent_or_no_broker_is_given_up() {
 
 #[test]
 fn the_variable_that_names_the_cluster_yields_to_the_flag_and_is_no_setting() {
-    let (mut node, absent) = (Node::new(), Node::new().address().to_string());
+    let (mut node, absent) = (Node::isolated(), Node::isolated().address().to_string());
     node.spawn_with(|it| _ = it.env("SKIDWAY_BOOTSTRAP", &absent));
     node.await_ready();
     let listing = aimed_at(node.address(), "topic list");

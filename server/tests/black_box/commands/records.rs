@@ -3,9 +3,9 @@
 use std::io::{self, BufRead, BufReader, Write};
 
 use serde_json::{Value, json};
+use skidway_test_kit::Node;
 
 use super::{numbers, skidway};
-use crate::node::Node;
 
 fn all_of(node: &Node, topic: &str) -> super::Skidway {
     skidway(node, &format!("consume {topic} --from-beginning"))
@@ -19,7 +19,7 @@ fn json_lines(text: &str) -> Vec<Value> {
 
 #[test]
 fn the_first_example_in_the_readme_works() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     let ran = skidway(node, "produce greetings").fed("hello\n").run();
     let said =
         "Created topic greetings with 1 partition and 1 replica.\nSent 1 record to greetings.\n";
@@ -30,7 +30,7 @@ fn the_first_example_in_the_readme_works() {
 
 #[test]
 fn a_file_gives_the_same_records_however_it_was_saved() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     let formats = [
         ("-K :", ["a:1", "é:2 "]),
         (
@@ -61,7 +61,7 @@ fn a_file_gives_the_same_records_however_it_was_saved() {
 
 #[test]
 fn any_bytes_survive_each_format_and_a_copy_between_topics() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     let bytes = Vec::from_iter((0..=255).rev().chain(*b"\r\n\n"));
     skidway(node, "produce lines --verbatim -z zstd")
         .fed(&bytes)
@@ -96,7 +96,7 @@ fn any_bytes_survive_each_format_and_a_copy_between_topics() {
 
 #[test]
 fn a_bad_line_stops_the_input_and_is_named_with_what_was_sent() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     skidway(node, "topic create t -c max.message.bytes=2000").text();
     let good = "{\"value\":\"a\"}\n";
     for (flags, input, fault) in [
@@ -132,7 +132,7 @@ fn a_bad_line_stops_the_input_and_is_named_with_what_was_sent() {
 
 #[test]
 fn a_refused_record_ends_the_command_while_its_input_is_still_open() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     skidway(node, "topic create keyed -c cleanup.policy=compact").text();
     let (input, mut keyboard) = io::pipe().unwrap();
     keyboard.write_all(b"\nkeyless\n").unwrap();
@@ -142,7 +142,7 @@ fn a_refused_record_ends_the_command_while_its_input_is_still_open() {
 
 #[test]
 fn reading_starts_and_stops_where_it_is_told() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     skidway(node, "topic create t -p 2 -c retention.ms=-1").text();
     let timed = (0..10).map(|it| format!("{{\"value\":{it},\"timestamp\":{}}}\n", it * 1000));
     skidway(node, "produce t -p 1 --json")
@@ -177,7 +177,7 @@ fn reading_starts_and_stops_where_it_is_told() {
 
 #[test]
 fn a_closed_pipe_ends_any_command_quietly() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     skidway(node, "produce t").fed(numbers(0..100_000)).text();
     let (reader, writer) = io::pipe().unwrap();
     let running = all_of(node, "t --follow")
@@ -196,7 +196,7 @@ fn a_closed_pipe_ends_any_command_quietly() {
 
 #[test]
 fn no_control_character_reaches_a_terminal() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     let nasty = r"\u001b]0;title\u0007\u009b\u007f\r";
     let line =
         format!(r#"{{"key":"{nasty}","value":"{nasty}","headers":{{"{nasty}":"{nasty}"}}}}"#);

@@ -7,11 +7,9 @@ use std::process::Command;
 use anyhow::ensure;
 use serde_json::{Value, json};
 use skidway_client::{Producer, Record};
+use skidway_test_kit::{Cluster, Node, eventually};
 
 use super::{Skidway, numbers, skidway};
-use crate::cluster::{BOTH, Cluster};
-use crate::eventually;
-use crate::node::Node;
 
 const STRICT: &str = "--replicas 3 --config min.insync.replicas=2";
 
@@ -27,8 +25,8 @@ fn follow(heading: &str, node: &Node) -> String {
     shell.args(["-euc", script]).env_clear();
     shell.env("PATH", format!("{}:/usr/bin:/bin", binaries.display()));
     shell.env("DATA_DIR", node.data_dir());
-    shell.env("BACKUP", node.scratch().join("backup.tar"));
-    let answers = node.scratch().join("answers");
+    shell.env("BACKUP", node.directory().join("backup.tar"));
+    let answers = node.directory().join("answers");
     fs::write(&answers, "y\n").unwrap();
     let output = shell
         .stdin(fs::File::open(answers).unwrap())
@@ -54,7 +52,7 @@ fn small(node: &mut Node) {
 
 /// Three voters with ten records in `orders`.
 fn cluster_with_orders() -> Cluster {
-    let mut cluster = Cluster::new(&[BOTH; 3]);
+    let mut cluster = Cluster::isolated(&[Cluster::COMBINED; 3]);
     (1..=3).for_each(|id| small(cluster.node(id)));
     let mut cluster = cluster.started();
     await_whole(cluster.node(1));
@@ -113,7 +111,7 @@ fn one_survivor_of_three_serves_alone_refuses_the_old_nodes_and_grows_back() {
     cluster.node(2).kill();
     cluster.node(3).stop();
     cluster.node(3).start();
-    let unseen = eventually(|| cluster.node(3).client().new_producer());
+    let unseen = cluster.node(3).client().admin.new_producer().unwrap();
     [1, 3].into_iter().for_each(|id| cluster.node(id).kill());
 
     recover(cluster.node(2), "").fails(1, &["voters (1,3)", "is lost", "--yes"]);
@@ -128,7 +126,7 @@ fn one_survivor_of_three_serves_alone_refuses_the_old_nodes_and_grows_back() {
 
     let survivor = cluster.node(2);
     survivor.start();
-    assert!(eventually(|| survivor.client().new_producer()).id > unseen.id);
+    assert!(survivor.client().admin.new_producer().unwrap().id > unseen.id);
     produce(survivor, 10..20);
     assert_eq!(skidway(survivor, in_group).text(), numbers(10..20));
     skidway(survivor, &format!("topic create refunds {STRICT}")).text();
@@ -160,10 +158,10 @@ fn one_survivor_of_three_serves_alone_refuses_the_old_nodes_and_grows_back() {
 
 #[test]
 fn a_node_with_several_directories_is_recovered_in_its_main_one() {
-    let mut cluster = Cluster::new(&[BOTH; 3]);
+    let mut cluster = Cluster::isolated(&[Cluster::COMBINED; 3]);
     let (main, second) = (
         cluster.node(1).data_dir(),
-        cluster.node(1).scratch().join("second"),
+        cluster.node(1).directory().join("second"),
     );
     let (main, second) = (main.display(), second.display());
     cluster
@@ -188,7 +186,7 @@ fn a_node_with_several_directories_is_recovered_in_its_main_one() {
     (2..=3).for_each(|id| cluster.node(id).kill());
 
     Skidway::new(&format!("recover {second} --yes")).fails(2, &["not the one with the metadata"]);
-    let scratch = cluster.node(1).scratch().display();
+    let scratch = cluster.node(1).directory().display();
     Skidway::new(&format!("recover {scratch} --yes")).fails(2, &["not a data directory"]);
     let report = recover(cluster.node(1), " --dry-run").json();
     let behind = [0, 1].map(|index| json!({ "topic": "orders", "partition": index }));
@@ -216,19 +214,19 @@ fn a_node_with_several_directories_is_recovered_in_its_main_one() {
 
 #[test]
 fn a_single_node_is_restored_from_its_backup() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     produce(&node, 0..10);
     node.stop();
     follow("Taking a backup", &node);
     node.start();
     produce(&node, 10..15);
-    let later = eventually(|| node.client().new_producer());
+    let later = node.client().admin.new_producer().unwrap();
     node.kill();
     lose_disk(&node);
 
     follow("Restoring a single node", &node);
     node.start();
-    assert!(eventually(|| node.client().new_producer()).id > later.id);
+    assert!(node.client().admin.new_producer().unwrap().id > later.id);
     produce(&node, 10..20);
     assert_eq!(read(&node, "orders"), numbers(0..20));
 }

@@ -7,24 +7,24 @@ use std::path::Path;
 use std::process::Command;
 
 use skidway_host::document::Format;
+use skidway_test_kit::Node;
 
 use super::skidway;
-use crate::node::Node;
 
 fn node_of(release: &str) -> Node {
-    let node = Node::new();
+    let node = Node::isolated();
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/black_box/released");
     let mut unpack = Command::new("tar");
     unpack.args(["--extract", "--no-same-owner", "--file"]);
     unpack.arg(samples.join(format!("{release}.tar.gz")));
     assert!(
         unpack
-            .current_dir(node.scratch())
+            .current_dir(node.directory())
             .status()
             .unwrap()
             .success()
     );
-    let directories = format!("{0}/data,{0}/second", node.scratch().display());
+    let directories = format!("{0}/data,{0}/second", node.directory().display());
     node.with("--data-dir", directories)
         .with(
             "--set",
@@ -57,7 +57,7 @@ fn assert_whole(node: &Node) {
 
 fn version_of_status(node: &Node, copy: &str) -> u32 {
     let (magic, version) = (*b"SKIDDATA", 0);
-    let contents = fs::read(node.scratch().join(copy)).unwrap();
+    let contents = fs::read(node.directory().join(copy)).unwrap();
     Format { magic, version }
         .decode(contents.into())
         .unwrap()
@@ -83,7 +83,7 @@ fn a_migration_that_tore_its_first_write_is_done_again() {
         "second/status.a",
         "data/checkpoints/base.a",
     ] {
-        fs::write(node.scratch().join(torn), [0; 4096]).unwrap();
+        fs::write(node.directory().join(torn), [0; 4096]).unwrap();
     }
     assert_whole(&node.started());
 }

@@ -1,11 +1,11 @@
 use serde_json::json;
+use skidway_test_kit::Node;
 
 use super::skidway;
-use crate::node::Node;
 
 #[test]
 fn a_topic_is_created_listed_described_altered_and_deleted() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     assert_eq!(skidway(node, "topic list").json(), json!([]));
     let created = skidway(node, "topic create orders -p 2 -c retention.ms=5000000").text();
     assert_eq!(
@@ -44,7 +44,7 @@ fn a_topic_is_created_listed_described_altered_and_deleted() {
 
 #[test]
 fn a_mistake_is_named_and_changes_nothing() {
-    let node = &Node::new().started();
+    let node = &Node::isolated().started();
     skidway(node, "topic create orders -p 2").text();
     skidway(node, "topic create orders").fails(1, &["exists already"]);
     assert_eq!(

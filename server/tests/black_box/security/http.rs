@@ -1,35 +1,29 @@
 //! Who is shown names on the HTTP port.
 
-use std::io::{Read, Write};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use base64::prelude::*;
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::{Group, Topic};
+use skidway_test_kit::client::Transport;
+use skidway_test_kit::http::{exchange_over, get};
+use skidway_test_kit::samples::{grant, revoke};
+use skidway_test_kit::{CertificateAuthority, HANG_TIMEOUT, Node, eventually};
 
-use super::authority::Authority;
 use super::logins::delete_user;
-use super::samples::{grant, revoke};
-use super::wire::{dial, dial_tls};
 use super::{PASSWORD, connect, equip, set, with_acls, with_listener};
-use crate::eventually;
-use crate::node::{Node, get};
 
 const NAMES: [&str; 3] = ["orders", "readers", "__consumer_offsets"];
 const FOREIGN: &str = "Host: pages.example.org:21644\r\n";
 
 /// The status, and the whole response.
-fn ask_over(mut stream: impl Read + Write, path: &str, headers: &str) -> Result<(u16, String)> {
+fn ask_over(stream: Transport, path: &str, headers: &str) -> Result<(u16, String)> {
     let request = format!("GET {path} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n");
-    stream.write_all(request.as_bytes())?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
-    let status = response.split(' ').nth(1).context("no status")?.parse()?;
-    Ok((status, response))
+    exchange_over(stream, request.as_bytes())
 }
 
 fn ask(node: &Node, path: &str, headers: &str) -> (u16, String) {
-    ask_over(dial(node.http_address()).unwrap(), path, headers).unwrap()
+    let stream = Transport::open(node.http_address(), HANG_TIMEOUT);
+    ask_over(stream.unwrap(), path, headers).unwrap()
 }
 
 fn login(user: &str, password: &str) -> String {
@@ -61,7 +55,7 @@ fn populate(node: &Node, headers: &str) {
 
 /// Its super user is alice.
 fn node_with_logins() -> Node {
-    let node = with_acls(with_listener(Node::new(), "SASL_PLAINTEXT"));
+    let node = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT"));
     let node = set(node, &["super.users=User:ANONYMOUS;User:alice"]).started();
     populate(&node, &login("alice", PASSWORD));
     node
@@ -122,16 +116,12 @@ fn a_user_sees_what_it_may_describe_until_it_is_deleted() {
 
 #[test]
 fn a_node_that_is_only_a_controller_asks_for_a_login_without_being_told_to() {
-    let controller = Node::new().with("--roles", "controller");
+    let controller = Node::isolated().with("--roles", "controller");
     let voters = format!("1@{}", controller.peer_address());
     let mut controller = controller.with("--voters", &voters);
     controller.spawn();
-    let broker = with_acls(with_listener(Node::new(), "SASL_PLAINTEXT"));
-    let peers = broker.peer_address();
-    let broker = (broker.with("--roles", "broker").with("--node-id", 2))
-        .with("--voters", &voters)
-        .with("--peer-listen", peers)
-        .started();
+    let broker = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT"));
+    let broker = broker.member(2, "broker", &voters).started();
     broker.client().create(1, 1, &[]);
     assert_eq!(ask(&controller, "/status.json", "").0, 401);
     let bob = login("bob", PASSWORD);
@@ -140,7 +130,7 @@ fn a_node_that_is_only_a_controller_asks_for_a_login_without_being_told_to() {
 
 #[test]
 fn a_page_of_another_site_reads_no_name_while_probes_and_scrapes_go_on() {
-    let node = set(Node::new(), &["http.allowed.hosts=kafka.example.com"]).started();
+    let node = set(Node::isolated(), &["http.allowed.hosts=kafka.example.com"]).started();
     populate(&node, "");
     for host in ["localhost:9644", "skidway.prod.svc", "kafka.example.com"] {
         assert_eq!(names_shown(&node, &format!("Host: {host}\r\n")), NAMES);
@@ -156,14 +146,14 @@ fn a_page_of_another_site_reads_no_name_while_probes_and_scrapes_go_on() {
 
 #[test]
 fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
-    let (authority, impostor) = (Authority::new(), Authority::new());
-    let node = with_acls(with_listener(Node::new(), "SSL"));
+    let (authority, impostor) = (CertificateAuthority::new(), CertificateAuthority::new());
+    let node = with_acls(with_listener(Node::isolated(), "SSL"));
     let mut node = set(node, &["http.tls=true", "ssl.client.auth=required"]);
     equip(&mut node, &authority);
     node.spawn();
     let (address, ip) = (node.http_address(), node.address().ip());
-    let ask = |trusted: &Authority, path: &str, identity: Option<&str>| {
-        ask_over(dial_tls(address, trusted, identity)?, path, FOREIGN)
+    let ask = |trusted: &CertificateAuthority, path: &str, identity: Option<&str>| {
+        ask_over(trusted.dial(address, identity)?, path, FOREIGN)
     };
     eventually(|| {
         ensure!(ask(&authority, "/health/ready", None)?.0 == 200);
@@ -183,7 +173,7 @@ fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
     assert!(names(Some(&bob)).is_empty() && names(None).is_empty());
     assert!(ask(&authority, "/metrics", Some(&impostor.issue("alice", ip))).is_err());
 
-    let renewed = Authority::new();
+    let renewed = CertificateAuthority::new();
     equip(&mut node, &renewed);
     let (_, metrics) = eventually(|| ask(&renewed, "/metrics", None));
     assert!(metrics.contains(r#"skidway_certificate_expiry_seconds{port="http"} "#));

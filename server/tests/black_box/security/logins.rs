@@ -1,7 +1,6 @@
 //! SASL, and the users that it knows.
 
 use anyhow::ensure;
-use skidway_perf::client::encode_request;
 use skidway_protocol::ResponseError::{self, SaslAuthenticationFailed, UnsupportedSaslMechanism};
 use skidway_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
@@ -11,17 +10,17 @@ use skidway_protocol::messages::*;
 use skidway_protocol::shards;
 use skidway_security::scram::{Derivation, Greeting, Hash};
 use skidway_security::{Mechanism, Secret};
+use skidway_test_kit::client::{encode_request, fetch_request};
+use skidway_test_kit::http::get;
+use skidway_test_kit::{Node, eventually, files_under};
 
-use super::{PASSWORD, connect, guarded, set, with_listener};
-use crate::client::fetch_request;
-use crate::eventually;
-use crate::node::{Node, files_under, get};
+use super::{PASSWORD, connect, connect_as, guarded, set, with_listener};
 
 const EVERY_MECHANISM: &str = "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
 const SCRAM: Mechanism = Mechanism::Scram(Hash::Sha256);
 
 fn node(settings: &[&str]) -> Node {
-    set(with_listener(Node::new(), "SASL_PLAINTEXT"), settings)
+    set(with_listener(Node::isolated(), "SASL_PLAINTEXT"), settings)
 }
 
 pub(super) fn delete_user(node: &Node, user: &'static str) {
@@ -107,7 +106,7 @@ fn before_its_login_a_client_may_send_little_and_only_in_order() {
     for version in [None, Some(0), Some(1)] {
         let mut wire = connect(guarded(&node));
         version.inspect(|&version| drop(wire.call(version, &handshake).unwrap()));
-        wire.send(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
+        wire.send_bytes(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
         assert!(wire.is_closed());
     }
     let mut wire = connect(guarded(&node));
@@ -120,7 +119,7 @@ fn before_its_login_a_client_may_send_little_and_only_in_order() {
 #[test]
 fn a_session_ends_unless_the_same_user_logs_in_again() {
     let lasting = node(&["connections.max.reauth.ms=3600000"]).started();
-    let mut wire = connect(guarded(&lasting)).logged_in_as("alice");
+    let mut wire = connect_as(&lasting, "alice");
     assert_eq!(wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap(), 3_600_000);
     wire.metadata().unwrap();
     assert_eq!(
@@ -130,7 +129,7 @@ fn a_session_ends_unless_the_same_user_logs_in_again() {
     assert!(wire.is_closed());
 
     let brief = node(&["connections.max.reauth.ms=1"]).started();
-    let mut wire = connect(guarded(&brief)).logged_in_as("alice");
+    let mut wire = connect_as(&brief, "alice");
     wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap();
     eventually(|| {
         ensure!(wire.metadata().is_err(), "the session goes on");
@@ -171,11 +170,11 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
 fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
     let node = node(&[]).started();
     node.client().create(1, 1, &[]);
-    let as_alice = || connect(guarded(&node)).logged_in_as("alice");
+    let as_alice = || connect_as(&node, "alice");
     let [idle, mut waiting, mut moved] = [(); 3].map(|()| as_alice());
-    let mut bob = connect(guarded(&node)).logged_in_as("bob");
+    let mut bob = connect_as(&node, "bob");
     let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
-    (waiting.send(&encode_request(12, 0, &fetch).unwrap())).unwrap();
+    (waiting.send_bytes(&encode_request(12, 0, &fetch).unwrap())).unwrap();
     for shard in [0, 1] {
         let mut request = ApiVersionsRequest::default()
             .with_client_software_name("a".into())
@@ -207,7 +206,7 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
 #[test]
 fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
     let node = node(&[]).started();
-    let mut wire = connect(guarded(&node)).logged_in_as("alice");
+    let mut wire = connect_as(&node, "alice");
     let alter = |deleted: &[Hash], new: &[Hash], password| {
         let deletion = |&hash: &Hash| {
             (ScramCredentialDeletion::default().with_name("alice".into()))

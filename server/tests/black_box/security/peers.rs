@@ -2,34 +2,24 @@
 
 use anyhow::ensure;
 use skidway_protocol::ResponseError;
+use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::{CertificateAuthority, Cluster, Node, eventually};
 
-use super::authority::Authority;
-use super::{connect, guarded, set, with_listener, write};
-use crate::client::{Client, batch_of};
-use crate::eventually;
-use crate::node::Node;
+use super::{connect_as, guarded, set, with_listener, write};
 
 /// Two voters and a third node, none of them running.
 fn three_nodes() -> [Node; 3] {
-    let mut nodes = [(); 3].map(|()| Node::new());
-    let voters = format!(
-        "1@{},2@{}",
-        nodes[0].peer_address(),
-        nodes[1].peer_address()
-    );
-    for (id, node) in (1..).zip(&mut nodes) {
-        node.change("--node-id", id);
-        node.change("--voters", &voters);
-        node.change("--peer-listen", node.peer_address());
-    }
-    nodes
+    let cluster = Cluster::isolated(&[Cluster::COMBINED; 2]);
+    let third = Node::isolated().member(3, "broker", &cluster.voters);
+    let [first, second] = cluster.nodes.try_into().unwrap();
+    [first, second, third].map(|node| node.without("--roles"))
 }
 
 /// Starts all three, and checks that the first two replicate and keep the third out.
 fn assert_third_is_kept_out(nodes: &mut [Node; 3], cause: &str) {
     nodes.iter_mut().for_each(Node::spawn);
     nodes[..2].iter_mut().for_each(Node::await_ready);
-    let mut client = Client::new(vec![nodes[0].address()]);
+    let mut client = TopicClient::new(vec![nodes[0].address()]);
     client.create(2, 2, &[("min.insync.replicas", "2")]);
     for partition in 0..2 {
         client.produce(partition, &batch_of(&[7; 500_000]).finish());
@@ -53,7 +43,7 @@ fn nodes_that_share_a_secret_keep_others_out() {
 
 #[test]
 fn nodes_with_certificates_keep_out_one_that_has_only_a_clients() {
-    let (for_nodes, for_clients) = (Authority::new(), Authority::new());
+    let (for_nodes, for_clients) = (CertificateAuthority::new(), CertificateAuthority::new());
     let mut issuers = [&for_nodes, &for_nodes, &for_clients].into_iter();
     let mut nodes = three_nodes().map(|node| {
         let identity = issuers.next().unwrap().issue("node", node.address().ip());
@@ -82,10 +72,7 @@ fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
     let first = with_listener(first, "SASL_PLAINTEXT").started();
     second.await_ready();
     first.client().create(2, 1, &[]);
-    let metadata = connect(guarded(&first))
-        .logged_in_as("bob")
-        .metadata()
-        .unwrap();
+    let metadata = connect_as(&first, "bob").metadata().unwrap();
     let brokers = metadata
         .brokers
         .iter()
@@ -103,7 +90,7 @@ fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
 #[test]
 fn an_open_port_for_peers_is_refused_and_one_for_clients_is_warned_of() {
     // An address that no machine has, so that the test opens nothing.
-    let mut node = Node::new().with("--peer-listen", "192.0.2.1:0");
+    let mut node = Node::isolated().with("--peer-listen", "192.0.2.1:0");
     node.change("--listen", "192.0.2.1:0");
     node.spawn();
     node.assert_refuses(&["peer.secret.file", "--peer-allow-unauthenticated"]);

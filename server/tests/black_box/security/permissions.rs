@@ -5,7 +5,6 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
-use skidway_perf::client::{decode_response, encode_request};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
@@ -13,13 +12,15 @@ use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 use skidway_records::{Producer, ProducerEpoch, ProducerId, Sequence};
 use skidway_security::acl::Operation::*;
 use skidway_security::acl::ResourceType::{self, Cluster, Group, Topic};
+use skidway_test_kit::client::{
+    Connection, PRODUCE_VERSION, batch_of, check, decode_response, encode_request, fetch_request,
+    produce_request,
+};
+use skidway_test_kit::http::get;
+use skidway_test_kit::samples::{self, Need, Visitor, grant, revoke};
+use skidway_test_kit::{Node, eventually};
 
-use super::samples::{self, Need, Visitor, grant, revoke};
-use super::wire::Wire;
-use super::{connect, guarded, set, with_acls, with_listener};
-use crate::client::{PRODUCE_VERSION, batch_of, fetch_request, produce_request, succeeded};
-use crate::eventually;
-use crate::node::{Node, get};
+use super::{connect, connect_as, guarded, set, with_acls, with_listener};
 
 const ALICE: &str = "User:alice";
 const ORDERS: &str = "orders";
@@ -27,14 +28,14 @@ const ORDERS: &str = "orders";
 /// A node that has the topic, a super user's connection, and alice's.
 struct Scene {
     node: Node,
-    admin: Wire,
-    alice: Wire,
+    admin: Connection,
+    alice: Connection,
 }
 
 impl Scene {
     fn new(settings: &[&str]) -> Self {
         let node = set(
-            with_acls(with_listener(Node::new(), "SASL_PLAINTEXT")),
+            with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")),
             settings,
         );
         let small = [
@@ -45,7 +46,7 @@ impl Scene {
         node.client().create(1, 1, &[]);
         Self {
             admin: connect(node.address()),
-            alice: connect(guarded(&node)).logged_in_as("alice"),
+            alice: connect_as(&node, "alice"),
             node,
         }
     }
@@ -53,7 +54,7 @@ impl Scene {
     /// Leaves alice with exactly these permissions on what is called `name`.
     fn allow(&mut self, name: &str, needs: &[Need]) {
         let revoked = self.admin.call(3, &revoke(ALICE)).unwrap();
-        succeeded(revoked.filter_results[0].error_code).unwrap();
+        check(revoked.filter_results[0].error_code).unwrap();
         let granted = self.admin.call(3, &grant(ALICE, name, needs)).unwrap();
         assert!(granted.results.iter().all(|it| it.error_code == 0));
     }
@@ -71,12 +72,12 @@ impl Scene {
                 let find = FindCoordinatorRequest::default().with_key(text(ORDERS));
                 self.admin.call(3, &find.with_key_type(kind))?;
             }
-            succeeded(self.admin.call(8, &commit)?.topics[0].partitions[0].error_code)?;
-            succeeded(self.admin.call(4, &init)?.error_code)
+            check(self.admin.call(8, &commit)?.topics[0].partitions[0].error_code)?;
+            check(self.admin.call(4, &init)?.error_code)
         });
     }
 
-    fn topics_of(wire: &mut Wire) -> Vec<String> {
+    fn topics_of(wire: &mut Connection) -> Vec<String> {
         let topics = wire.metadata().unwrap().topics.into_iter();
         topics.map(|it| it.name.unwrap().to_string()).collect()
     }
@@ -113,7 +114,7 @@ impl Visitor for Walk {
         scene.allow(ORDERS, &[]);
         for version in versions.clone() {
             let mut stranger = connect(guarded(&scene.node));
-            (stranger.send(&encode_request(version, 0, &request(version)).unwrap())).unwrap();
+            (stranger.send_bytes(&encode_request(version, 0, &request(version)).unwrap())).unwrap();
             assert!(stranger.is_closed(), "{api:?} v{version} without a login");
 
             let response = scene.alice.call(version, &request(version)).unwrap();
@@ -251,7 +252,7 @@ fn asking_for_a_topic_creates_it_only_with_the_permission_to() {
     assert!(is_denial(&scene.alice.call(12, &request).unwrap()));
     assert_eq!(Scene::topics_of(&mut scene.admin), [ORDERS]);
     scene.allow("new", &[(Write, Topic), (Create, Cluster)]);
-    eventually(|| succeeded(scene.alice.call(12, &request)?.topics[0].error_code));
+    eventually(|| check(scene.alice.call(12, &request)?.topics[0].error_code));
 }
 
 #[test]
@@ -279,7 +280,10 @@ fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revok
     let mut scene = Scene::new(&[]);
     scene.allow(ORDERS, &[(Read, Topic)]);
     let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
-    (scene.alice.send(&encode_request(12, 0, &fetch).unwrap())).unwrap();
+    (scene
+        .alice
+        .send_bytes(&encode_request(12, 0, &fetch).unwrap()))
+    .unwrap();
     eventually(|| {
         let (_, page) = get(scene.node.http_address(), "/metrics")?;
         let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
@@ -289,7 +293,8 @@ fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revok
     scene.allow(ORDERS, &[]);
     let private = batch_of(b"private").finish();
     scene.node.client().produce(0, &private);
-    let response = decode_response::<FetchRequest>(12, 0, scene.alice.receive().unwrap()).unwrap();
+    let response =
+        decode_response::<FetchRequest>(12, 0, scene.alice.expect_frame().unwrap()).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
 }
@@ -303,7 +308,7 @@ struct Member {
 
 impl Member {
     /// How many partitions it has after one more heartbeat.
-    fn beat(&mut self, wire: &mut Wire, id: &'static str) -> anyhow::Result<usize> {
+    fn beat(&mut self, wire: &mut Connection, id: &'static str) -> anyhow::Result<usize> {
         let mut request = ConsumerGroupHeartbeatRequest::default()
             .with_group_id(text("readers"))
             .with_member_id(text(id))
@@ -314,7 +319,7 @@ impl Member {
             request.subscribed_topic_regex = Some(text("ord.*"));
         }
         let response = wire.call(1, &request)?;
-        succeeded(response.error_code)?;
+        check(response.error_code)?;
         self.epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
             self.owned = Vec::from_iter(assignment.topic_partitions.into_iter().map(|it| {
@@ -366,13 +371,13 @@ fn a_transactional_batch_takes_the_permission_for_its_id() {
 #[test]
 fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
     let mut scene = Scene::new(&["allow.everyone.if.no.acl.found=true"]);
-    let bob = |node: &Node| Scene::topics_of(&mut connect(guarded(node)).logged_in_as("bob"));
+    let bob = |node: &Node| Scene::topics_of(&mut connect_as(node, "bob"));
     assert_eq!(bob(&scene.node), [ORDERS]);
     scene.allow(ORDERS, &[(Read, Topic)]);
     scene.node.kill();
     scene.node.start();
     assert!(bob(&scene.node).is_empty());
-    let mut alice = connect(guarded(&scene.node)).logged_in_as("alice");
+    let mut alice = connect_as(&scene.node, "alice");
     eventually(|| {
         ensure!(Scene::topics_of(&mut alice) == [ORDERS]);
         Ok(())
@@ -381,7 +386,7 @@ fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
 
 #[test]
 fn acls_are_not_stored_where_they_would_bind_nobody() {
-    let node = Node::new().started();
+    let node = Node::isolated().started();
     let response = connect(node.address()).call(3, &grant(ALICE, ORDERS, &[(Read, Topic)]));
     let disabled = ResponseError::SecurityDisabled.code();
     assert_eq!(response.unwrap().results[0].error_code, disabled);

@@ -2,34 +2,35 @@
 
 use std::time::{Duration, SystemTime};
 
-use skidway_perf::client::{decode_response, encode_request};
 use skidway_protocol::messages::{ApiVersionsRequest, FetchRequest};
 use skidway_protocol::shards::{self, Seat};
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::Topic;
-
-use super::authority::Authority;
-use super::samples::grant;
-use super::wire::Wire;
-use super::{connect, equip, guarded, set, with_acls, with_listener, write};
-use crate::client::{
-    PRODUCE_VERSION, batch_of, fetch_request, produce_request, records_in, succeeded,
+use skidway_test_kit::client::{
+    PRODUCE_VERSION, batch_of, check, decode_response, encode_request, fetch_request,
+    produce_request, records_in,
 };
-use crate::eventually;
-use crate::node::{Node, get};
+use skidway_test_kit::http::get;
+use skidway_test_kit::samples::grant;
+use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
-fn node(protocol: &str, authority: &Authority) -> Node {
-    let mut node = with_listener(Node::new(), protocol);
+use super::{connect, connect_tls, equip, guarded, log_in, set, with_acls, with_listener, write};
+
+fn node(protocol: &str, authority: &CertificateAuthority) -> Node {
+    let mut node = with_listener(Node::isolated(), protocol);
     equip(&mut node, authority);
     node
 }
 
 #[test]
 fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let node = node("SASL_SSL", &authority).started();
     node.client().create(1, 1, &[]);
-    let mut wire = (Wire::tls(guarded(&node), &authority, None).unwrap()).logged_in_as("alice");
+    let mut wire = log_in(
+        connect_tls(guarded(&node), &authority, None).unwrap(),
+        "alice",
+    );
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let sizes = [1, 16_384, 900_000, 70_000];
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
@@ -44,15 +45,16 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
         let request = produce_request([(0, batch_of(&value(size)).finish().into_bytes())]);
         eventually(|| {
             let response = wire.call(PRODUCE_VERSION, &request)?;
-            succeeded(response.responses[0].partition_responses[0].error_code)
+            check(response.responses[0].partition_responses[0].error_code)
         });
     }
     // Far more than the kernel holds, so the node must stop in the middle of a record.
     let fetches = 20;
     let fetch = encode_request(12, 0, &fetch_request(0, 0)).unwrap();
-    wire.send(&fetch.repeat(fetches)).unwrap();
+    wire.send_bytes(&fetch.repeat(fetches)).unwrap();
     for _ in 0..fetches {
-        let mut response = decode_response::<FetchRequest>(12, 0, wire.receive().unwrap()).unwrap();
+        let mut response =
+            decode_response::<FetchRequest>(12, 0, wire.expect_frame().unwrap()).unwrap();
         let records = response.responses[0].partitions[0].records.take().unwrap();
         assert!(records_in(records) == Vec::from_iter((0..).zip(sizes.map(value))));
     }
@@ -62,16 +64,16 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
 
 #[test]
 fn a_certificate_of_the_right_authority_names_its_user() {
-    let (authority, impostor) = (Authority::new(), Authority::new());
+    let (authority, impostor) = (CertificateAuthority::new(), CertificateAuthority::new());
     let rules = "ssl.principal.mapping.rules=RULE:CN=app-(.*)/$1/L";
     let node = with_acls(node("SSL", &authority));
     let node = set(node, &["ssl.client.auth=required", rules]).started();
     node.client().create(1, 1, &[]);
     let describe = grant("User:alice", "orders", &[(Describe, Topic)]);
     connect(node.address()).call(3, &describe).unwrap();
-    let topics = |issuer: Option<&Authority>, name| {
+    let topics = |issuer: Option<&CertificateAuthority>, name| {
         let identity = issuer.map(|it| it.issue(name, node.address().ip()));
-        let wire = Wire::tls(guarded(&node), &authority, identity.as_deref());
+        let wire = connect_tls(guarded(&node), &authority, identity.as_deref());
         wire.and_then(|mut wire| Ok(wire.metadata()?.topics.len()))
             .ok()
     };
@@ -84,11 +86,12 @@ fn a_certificate_of_the_right_authority_names_its_user() {
 
 #[test]
 fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
-    let (old, new) = (Authority::new(), Authority::new());
+    let (old, new) = (CertificateAuthority::new(), CertificateAuthority::new());
     let mut node = set(node("SSL", &old), &["ssl.client.auth=required"]).started();
     let (address, ip) = (guarded(&node), node.address().ip());
-    let open =
-        |trusted, issuer: &Authority| Wire::tls(address, trusted, Some(&issuer.issue("a", ip)));
+    let open = |trusted, issuer: &CertificateAuthority| {
+        connect_tls(address, trusted, Some(&issuer.issue("a", ip)))
+    };
     let mut early = open(&old, &old).unwrap();
 
     write(&node, "node.pem", "half written");
@@ -110,14 +113,14 @@ fn hours_to_expiry(node: &Node) -> i64 {
     (seconds.unwrap().parse::<f64>().unwrap() / 3600.0).round() as i64
 }
 
-fn renew(node: &Node, authority: &Authority, from: SystemTime, until: SystemTime) {
+fn renew(node: &Node, authority: &CertificateAuthority, from: SystemTime, until: SystemTime) {
     let keys = authority.issue_for(from..until, "node", node.address().ip());
     write(node, "node.pem", &keys);
 }
 
 #[test]
 fn a_certificate_takes_over_only_while_it_is_valid() {
-    let (authority, now) = (Authority::new(), SystemTime::now());
+    let (authority, now) = (CertificateAuthority::new(), SystemTime::now());
     let node = node("SSL", &authority);
     renew(&node, &authority, now - HOUR, now + 5 * HOUR);
     let node = node.started();
@@ -127,7 +130,7 @@ fn a_certificate_takes_over_only_while_it_is_valid() {
     ] {
         renew(&node, &authority, from, until);
         assert!(node.await_line(reason).contains("keeping the earlier"));
-        Wire::tls(guarded(&node), &authority, None).unwrap();
+        connect_tls(guarded(&node), &authority, None).unwrap();
         assert_eq!(hours_to_expiry(&node), 5);
     }
     assert!(!node.log().contains("reloaded"));
@@ -135,13 +138,13 @@ fn a_certificate_takes_over_only_while_it_is_valid() {
     let soon = SystemTime::now() + Duration::from_secs(3);
     renew(&node, &authority, soon, now + 9 * HOUR);
     node.await_line("reloaded the certificates of SSL");
-    Wire::tls(guarded(&node), &authority, None).unwrap();
+    connect_tls(guarded(&node), &authority, None).unwrap();
     assert_eq!(hours_to_expiry(&node), 9);
 }
 
 #[test]
 fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_nobody() {
-    let (authority, now) = (Authority::new(), SystemTime::now());
+    let (authority, now) = (CertificateAuthority::new(), SystemTime::now());
     let mut node = node("SSL", &authority);
     renew(&node, &authority, now - 2 * HOUR, now - HOUR);
     node.spawn_with(|command| _ = command.arg("--check"));
@@ -159,7 +162,7 @@ fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_n
 
 #[test]
 fn a_file_that_will_not_do_is_named_with_its_fault() {
-    let authority = Authority::new();
+    let authority = CertificateAuthority::new();
     let mut node = node("SSL", &authority);
     let [one, other] = ["a", "b"].map(|name| authority.issue(name, node.address().ip()));
     let split = |pem: &str| pem.find("-----BEGIN CERT").unwrap();

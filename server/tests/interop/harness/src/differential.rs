@@ -6,10 +6,10 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use skidway_perf::broker::{Cluster, Kafka, Layout, Product, Skidway};
-use skidway_perf::client::Connection;
 use skidway_protocol::ApiKey;
 use skidway_protocol::messages::ApiVersionsRequest;
+use skidway_test_kit::client::Connection;
+use skidway_test_kit::{Cluster, Kafka, Layout, Product, Skidway};
 
 use crate::deliberate::Deliberate;
 use crate::reply::{Mismatch, Value};
@@ -86,20 +86,20 @@ pub(crate) fn run(
             let timeouts = "transaction.abort.timed.out.transaction.cleanup.interval.ms";
             let layout = layout.set(timeouts, "20");
             let cluster = Cluster::start(product, &layout)?;
-            scripts::prepare(&mut Session::new(&cluster.addresses(), "setup", 0))?;
+            scripts::prepare(&mut Session::new(&cluster.addresses, "setup", 0))?;
             anyhow::Ok(cluster)
         };
         let Some(skidway) = skidway else {
-            print(&start(&kafka, port)?.addresses(), &runs)?;
+            print(&start(&kafka, port)?.addresses, &runs)?;
             continue;
         };
         let mut ours = start(skidway, port + 20)?;
         let theirs = start(&kafka, port)?;
         if selection.is_all() {
-            findings.check_coverage(ours.addresses()[0])?;
+            findings.check_coverage(ours.addresses[0])?;
         }
         for (script, version) in runs {
-            findings.compare(script, version, &theirs.addresses(), &ours.addresses())?;
+            findings.compare(script, version, &theirs.addresses, &ours.addresses)?;
             ours.check()?;
         }
     }

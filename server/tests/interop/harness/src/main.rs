@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use skidway_perf::broker::{Cluster, Kafka, Layout, Skidway};
+use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
 #[derive(Parser)]
 #[command(about)]
@@ -54,11 +54,8 @@ struct Brokers {
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
-    let mut skidway = cli.skidway.map(Skidway::at);
-    if let Some(skidway) = &mut skidway {
-        // Whatever the machine, some requests must cross from one shard to another.
-        skidway.arguments.push("--shards=2".into());
-    }
+    // Whatever the machine, some requests must cross from one shard to another.
+    let skidway = cli.skidway.map(|it| Skidway::at(it).with("--shards", 2));
     match cli.command {
         Command::Brokers(Brokers { nodes, settings }) => {
             // It would only slow the suites down. One that wants it sets it again.
@@ -86,19 +83,18 @@ fn serve(skidway: Option<Skidway>, mut layout: Layout, settings: &[String]) -> R
         Some(skidway) => Cluster::start(&skidway, &layout)?,
         None => Cluster::start(&Kafka::fetch()?.for_tests(), &layout)?,
     };
-    println!("{}", cluster.bootstrap_servers());
+    println!("{}", cluster.bootstrap());
     let mut killed = Vec::new();
     for line in io::stdin().lines() {
         let line = line?;
         for id in line.split_whitespace() {
             let id = id.parse().with_context(|| format!("{id:?} is no node"))?;
-            // Killing a node must not hide that it had died already.
             cluster.check()?;
-            cluster.node(id)?.kill();
+            cluster.try_node(id)?.try_kill()?;
             killed.push(id);
         }
         if line.is_empty() {
-            (killed.drain(..)).try_for_each(|id| cluster.node(id)?.start())?;
+            (killed.drain(..)).try_for_each(|id| cluster.try_node(id)?.try_spawn())?;
             cluster.wait_until_serving()?;
         }
         println!("done");

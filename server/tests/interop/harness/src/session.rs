@@ -6,9 +6,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use skidway_perf::client::{Connection, decode_response, encode_request};
 use skidway_protocol::messages::TopicName;
 use skidway_protocol::{ApiRequest, StrBytes, Uuid};
+use skidway_test_kit::client::{Connection, decode_response, encode_request};
 
 use crate::reply::Value;
 

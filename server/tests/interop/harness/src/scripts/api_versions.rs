@@ -1,9 +1,9 @@
 //! ApiVersions, and frames that no API can answer.
 
 use anyhow::Result;
-use skidway_perf::client::encode_request;
 use skidway_protocol::ApiKey;
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, MetadataRequest};
+use skidway_test_kit::client::encode_request;
 
 use super::setup::text;
 use crate::session::Session;

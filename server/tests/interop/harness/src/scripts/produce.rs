@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use bytes::Bytes;
-use skidway_perf::client::encode_request;
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use skidway_protocol::messages::{ProduceRequest, TopicName};
 use skidway_records::{
     BatchBuilder, Codec, Codecs, HEADER_SIZE, Producer, ProducerEpoch, ProducerId, Sequence,
     Timestamp,
 };
+use skidway_test_kit::client::encode_request;
 
 use super::fetch::note_log;
 use super::setup::{EPOCH, Topic, batch, records, text};

@@ -5,8 +5,8 @@ use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::{CreateAclsRequest, DescribeAclsRequest};
 use skidway_security::acl::Operation::{Read, Write};
 use skidway_security::acl::ResourceType::{Group, Topic};
+use skidway_test_kit::samples::{grant, revoke};
 
-use super::samples::{grant, revoke};
 use super::text;
 use crate::session::Session;
 

@@ -4,20 +4,18 @@
 pub(super) mod acls;
 pub(super) mod logins;
 pub(super) mod refusals;
-#[path = "../../../../../black_box/security/samples.rs"]
-mod samples;
 
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
-use skidway_perf::broker::{Layout, Product};
-use skidway_perf::client::Connection;
 use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use skidway_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use skidway_security::scram::{Derivation, Greeting, Hash};
 use skidway_security::{Mechanism, Secret};
+use skidway_test_kit::client::Connection;
+use skidway_test_kit::{Layout, Product};
 
 use super::setup::text;
 use crate::session::Session;
@@ -29,15 +27,10 @@ const PASSWORD: &str = "pencil";
 const LOGIN_PORT: u16 = 3;
 
 /// Gives a lone node its second port, and ACLs.
-pub(crate) fn secure(layout: Layout, product: &dyn Product) -> Layout {
-    let at = |offset| format!("127.0.0.1:{}", layout.first_port + offset);
-    let for_clients = format!("PLAINTEXT://{},SASL_PLAINTEXT://{}", at(0), at(LOGIN_PORT));
-    let listeners = format!("{for_clients},CONTROLLER://{}", at(1));
-    let protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT";
+pub(crate) fn secure(mut layout: Layout, product: &dyn Product) -> Layout {
+    layout.add_listener("SASL_PLAINTEXT");
     let authorizer = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-    let layout = (layout.set("listeners", &listeners))
-        .set("advertised.listeners", &for_clients)
-        .set("listener.security.protocol.map", protocols)
+    let layout = layout
         .set("sasl.enabled.mechanisms", Mechanism::Scram(HASH).name())
         .set("connections.max.reauth.ms", "3600000")
         .set("authorizer.class.name", authorizer)

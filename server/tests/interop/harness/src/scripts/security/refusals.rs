@@ -7,8 +7,8 @@ use skidway_protocol::messages::{DescribeClusterRequest, MetadataRequest};
 use skidway_protocol::{ApiKey, ApiRequest};
 use skidway_security::acl::Operation::{All, Describe};
 use skidway_security::acl::ResourceType::{Cluster, Group, Topic, TransactionalId};
+use skidway_test_kit::samples::{self, Need, Visitor, grant};
 
-use super::samples::{self, Need, Visitor, grant};
 use crate::scripts::SCRIPTS;
 use crate::session::Session;
 

@@ -1,43 +1,40 @@
-//! How a broker is reached: with or without TLS and a login.
+//! The flags for TLS and a login.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use skidway_protocol::sasl::{Mechanism, Secret};
-
-use super::login::Login;
-use super::{Connection, Endpoint, Transport};
+use skidway_test_kit::client::{Access, tls_config};
 
 const PASSWORD_VARIABLE: &str = "SKIDWAY_PERF_PASSWORD";
 
 /// What a cluster asks of its clients.
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Security {
+pub(super) struct Security {
     /// Use TLS, trusting the system's authorities
     #[arg(long)]
-    pub tls: bool,
+    tls: bool,
     /// Use TLS, trusting the authorities in this PEM file
     #[arg(long, value_name = "FILE")]
-    pub tls_ca: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
     /// Use TLS, showing the certificate and key in this PEM file
     #[arg(long, value_name = "FILE")]
-    pub tls_identity: Option<PathBuf>,
+    tls_identity: Option<PathBuf>,
     /// Log in as this user, with the password in SKIDWAY_PERF_PASSWORD or --password-file
     #[arg(long)]
-    pub user: Option<String>,
+    user: Option<String>,
     /// A file whose first line is the password
     #[arg(long, value_name = "FILE", requires = "user")]
-    pub password_file: Option<PathBuf>,
+    password_file: Option<PathBuf>,
     /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
     #[arg(long, requires = "user", value_parser = mechanism)]
-    pub mechanism: Option<Mechanism>,
+    mechanism: Option<Mechanism>,
 }
 
 fn mechanism(name: &str) -> Result<Mechanism> {
@@ -47,7 +44,7 @@ fn mechanism(name: &str) -> Result<Mechanism> {
 
 impl Security {
     /// Reads the certificates and the password.
-    pub fn access(&self) -> Result<Access> {
+    pub(super) fn access(&self) -> Result<Access> {
         let is_encrypted = self.tls || self.tls_ca.is_some() || self.tls_identity.is_some();
         let login = self.user.as_ref().map(|user| self.login(user));
         Ok(Access {
@@ -56,7 +53,7 @@ impl Security {
         })
     }
 
-    fn login(&self, user: &str) -> Result<Login> {
+    fn login(&self, user: &str) -> Result<(Mechanism, String, Secret)> {
         let text = match &self.password_file {
             Some(file) => fs::read(file).with_context(|| format!("reading {file:?}"))?,
             None => env::var_os(PASSWORD_VARIABLE)
@@ -65,33 +62,24 @@ impl Security {
         };
         let line = text.split(|byte| b"\r\n".contains(byte)).next();
         let password = line.filter(|line| !line.is_empty());
-        Ok(Login {
-            mechanism: (self.mechanism).map_or_else(|| mechanism("SCRAM-SHA-512"), Ok)?,
-            user: user.into(),
-            password: Secret::new(password.context("the password is empty")?),
-        })
+        let password = Secret::new(password.context("the password is empty")?);
+        let chosen = self
+            .mechanism
+            .map_or_else(|| mechanism("SCRAM-SHA-512"), Ok);
+        Ok((chosen?, user.into(), password))
     }
 
     fn tls_config(&self) -> Result<Arc<ClientConfig>> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.tls_ca {
+        let roots = match &self.tls_ca {
             Some(file) => certificates(file)?,
             None => rustls_native_certs::load_native_certs().certs,
-        });
+        };
         ensure!(!roots.is_empty(), "no authority is trusted; see --tls-ca");
-        #[allow(deprecated, reason = "the other provider needs cmake to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        Ok(Arc::new(match &self.tls_identity {
-            Some(file) => {
-                let key = PrivateKeyDer::from_pem_file(file);
-                let key = key.with_context(|| format!("reading a private key from {file:?}"))?;
-                builder.with_client_auth_cert(certificates(file)?, key)?
-            }
-            None => builder.with_no_client_auth(),
-        }))
+        let Some(file) = &self.tls_identity else {
+            return tls_config(roots, None);
+        };
+        certificates(file)?;
+        tls_config(roots, Some(&fs::read(file)?)).with_context(|| format!("reading {file:?}"))
     }
 }
 
@@ -101,30 +89,6 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found = found.with_context(|| format!("reading {file:?}"))?;
     ensure!(!found.is_empty(), "{file:?} holds no certificate");
     Ok(found)
-}
-
-/// A way to connect. The default has neither TLS nor a login.
-#[derive(Clone, Debug, Default)]
-pub struct Access {
-    tls: Option<Arc<ClientConfig>>,
-    login: Option<Login>,
-}
-
-impl Access {
-    pub(super) fn connect(&self, broker: &Endpoint, timeout: Duration) -> Result<Connection> {
-        let mut transport = Transport::open(broker.address, timeout)?;
-        if let Some(config) = &self.tls {
-            let name = ServerName::try_from(broker.host.clone())?;
-            (transport.encrypt(ClientConnection::new(config.clone(), name)?))
-                .with_context(|| format!("starting TLS with {}", broker.address))?;
-        }
-        let mut connection = Connection::over(transport);
-        if let Some(login) = &self.login {
-            (login.perform(&mut connection))
-                .with_context(|| format!("logging in as {:?}", login.user))?;
-        }
-        Ok(connection)
-    }
 }
 
 #[cfg(test)]
@@ -144,6 +108,6 @@ mod tests {
         fs::write(&file, "two words\r\nmore").unwrap();
         let access = security.access().unwrap();
         assert!(!format!("{access:?}").contains("words"));
-        assert_eq!(access.login.unwrap().password.expose(), b"two words");
+        assert_eq!(access.login.unwrap().2.expose(), b"two words");
     }
 }

@@ -13,9 +13,10 @@ use skidway_security::acl::{CLUSTER, PatternType, Permission};
 const TRANSACTION: ResourceType = ResourceType::TransactionalId;
 
 /// An operation, on the cluster or on the resource that has the samples' name.
-pub(crate) type Need = (Operation, ResourceType);
+pub type Need = (Operation, ResourceType);
 
-pub(crate) trait Visitor {
+/// Is shown each sample by [`walk`].
+pub trait Visitor {
     /// `request` is given the version.
     fn visit<R: ApiRequest<Response: Debug>>(&mut self, needs: &[Need], request: &dyn Fn(i16) -> R);
 }
@@ -31,7 +32,7 @@ macro_rules! new {
 }
 
 /// The request that gives `principal` what it `needs` of the resources called `name`.
-pub(crate) fn grant(principal: &str, name: &str, needs: &[Need]) -> CreateAclsRequest {
+pub fn grant(principal: &str, name: &str, needs: &[Need]) -> CreateAclsRequest {
     let creations = needs.iter().map(|&(operation, resource)| {
         let name = if resource == Cluster { CLUSTER } else { name };
         new!(create_acls_request::AclCreation {
@@ -50,7 +51,7 @@ pub(crate) fn grant(principal: &str, name: &str, needs: &[Need]) -> CreateAclsRe
 }
 
 /// The request that deletes every ACL of `principal`.
-pub(crate) fn revoke(principal: &str) -> DeleteAclsRequest {
+pub fn revoke(principal: &str) -> DeleteAclsRequest {
     let filter = new!(delete_acls_request::DeleteAclsFilter {
         resource_type_filter: 1,
         resource_name_filter: None,
@@ -67,7 +68,7 @@ pub(crate) fn revoke(principal: &str) -> DeleteAclsRequest {
 
 /// `name` is that of a group, of a transactional id and of the topic `id`. If the last sample is
 /// allowed, it deletes that topic.
-pub(crate) fn walk(name: &str, id: Uuid, visitor: &mut impl Visitor) {
+pub fn walk(name: &str, id: Uuid, visitor: &mut impl Visitor) {
     let name = StrBytes::from(name.to_owned());
     records(&name, id, visitor);
     groups(&name, visitor);

@@ -74,7 +74,7 @@ impl Cpus {
 }
 
 /// From now on the thread with this id, or with 0 the caller, runs only while no other wants its CPU.
-pub(crate) fn give_way(thread: libc::pid_t) -> io::Result<()> {
+pub fn run_only_when_idle(thread: libc::pid_t) -> io::Result<()> {
     // SAFETY: the structure holds only integers.
     let no_priority: libc::sched_param = unsafe { mem::zeroed() };
     // SAFETY: the pointer is to a live value of the right type.

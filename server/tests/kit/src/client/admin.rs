@@ -1,30 +1,30 @@
-//! The requests around a load: topics, leaders, offsets and producer ids.
+//! Requests about topics, leaders, offsets and producer ids.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::incremental_alter_configs_request::{
+use skidway_protocol::ApiRequest;
+use skidway_protocol::ResponseError;
+use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
+use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use skidway_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, DescribeQuorumRequest, FindCoordinatorRequest,
     IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
-    TopicName, describe_quorum_request,
+    MetadataResponse, TopicName, describe_quorum_request,
 };
-use kafka_protocol::protocol::Request;
 use skidway_protocol::shards;
 use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
 
 use super::{Access, Connection, Endpoint, check, retry};
 
-const TIMEOUT_MS: i32 = 50_000;
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT_MS: i32 = 50_000;
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -56,11 +56,18 @@ impl Topic {
         self
     }
 
-    pub(crate) fn wire_name(&self) -> TopicName {
+    /// Adds several settings.
+    pub fn set_all(self, settings: &[(&str, &str)]) -> Self {
+        let set = |topic: Self, &(key, value)| topic.set(key, value);
+        settings.iter().fold(self, set)
+    }
+
+    /// Its name, for a request.
+    pub fn wire_name(&self) -> TopicName {
         TopicName(self.name.clone().into())
     }
 
-    fn metadata_request(&self) -> MetadataRequest {
+    pub(super) fn metadata_request(&self) -> MetadataRequest {
         let wanted = MetadataRequestTopic::default().with_name(Some(self.wire_name()));
         MetadataRequest::default()
             .with_topics(Some(vec![wanted]))
@@ -85,10 +92,35 @@ pub struct Partition {
     /// Counts changes of leader.
     pub leader_epoch: i32,
     /// Whether every replica is in sync.
-    pub is_whole: bool,
+    pub is_in_sync: bool,
 }
 
 impl Routes {
+    pub(super) fn read(response: &MetadataResponse) -> Result<Self> {
+        let found = response.topics.first().context("no topic in the reply")?;
+        check(found.error_code)?;
+        let mut brokers = BTreeMap::new();
+        for broker in &response.brokers {
+            brokers.insert(
+                broker.node_id.0,
+                Endpoint::resolve(&broker.host, broker.port)?,
+            );
+        }
+        let partitions = found.partitions.iter().map(|partition| {
+            let state = Partition {
+                leader: partition.leader_id.0,
+                leader_epoch: partition.leader_epoch,
+                is_in_sync: partition.isr_nodes.len() == partition.replica_nodes.len(),
+            };
+            (partition.partition_index, state)
+        });
+        let partitions = partitions.collect();
+        Ok(Self {
+            brokers,
+            partitions,
+        })
+    }
+
     /// The address of a partition's leader, if it has a live one.
     pub fn leader(&self, partition: i32) -> Option<&Endpoint> {
         let leader = self.partitions.get(&partition)?.leader;
@@ -113,7 +145,7 @@ impl Routes {
 /// Sends each request to the first of some brokers that answers.
 #[derive(Clone, Debug)]
 pub struct Admin {
-    brokers: Vec<Endpoint>,
+    pub(super) brokers: Vec<Endpoint>,
     access: Access,
 }
 
@@ -131,22 +163,19 @@ impl Admin {
 
     /// Connects to any broker of the cluster.
     pub fn connect(&self, broker: &Endpoint) -> Result<Connection> {
-        self.connect_within(PATIENCE, broker)
+        self.connect_within(SOCKET_TIMEOUT, broker)
     }
 
-    pub(crate) fn connect_within(
-        &self,
-        timeout: Duration,
-        broker: &Endpoint,
-    ) -> Result<Connection> {
+    /// As [`connect`](Self::connect), with `timeout` on each operation.
+    pub fn connect_within(&self, timeout: Duration, broker: &Endpoint) -> Result<Connection> {
         self.access.connect(broker, timeout)
     }
 
-    fn call<R: Request>(&self, version: i16, request: &R) -> Result<R::Response> {
-        self.call_within(PATIENCE, version, request)
+    fn call<R: ApiRequest>(&self, version: i16, request: &R) -> Result<R::Response> {
+        self.call_within(SOCKET_TIMEOUT, version, request)
     }
 
-    fn call_within<R: Request>(
+    fn call_within<R: ApiRequest>(
         &self,
         timeout: Duration,
         version: i16,
@@ -179,6 +208,13 @@ impl Admin {
 
     /// Creates a topic and waits until all its partitions serve.
     pub fn create(&self, topic: &Topic) -> Result<()> {
+        self.request_creation(topic, TIMEOUT_MS)?;
+        self.wait_until_in_sync(topic)?;
+        retry(|| self.end_offsets(topic)).map(drop)
+    }
+
+    /// Sends one CreateTopics, for which the broker may take `timeout_ms`.
+    pub fn request_creation(&self, topic: &Topic, timeout_ms: i32) -> Result<()> {
         let setting = |(key, value): &(String, String)| {
             CreatableTopicConfig::default()
                 .with_name(key.clone().into())
@@ -191,14 +227,13 @@ impl Admin {
             .with_configs(topic.settings.iter().map(setting).collect());
         let request = CreateTopicsRequest::default()
             .with_topics(vec![new])
-            .with_timeout_ms(TIMEOUT_MS);
+            .with_timeout_ms(timeout_ms);
         for result in self.call(7, &request)?.topics {
             let reason = result.error_message.unwrap_or_default();
             check(result.error_code)
                 .with_context(|| format!("creating {:?}: {:?}", topic.name, reason.as_str()))?;
         }
-        self.wait_until_whole(topic)?;
-        retry(|| self.end_offsets(topic)).map(drop)
+        Ok(())
     }
 
     /// Deletes a topic.
@@ -246,28 +281,7 @@ impl Admin {
         let request = topic.metadata_request();
         // Short, so that a frozen broker does not hide the others for long.
         let response = self.call_within(Duration::from_secs(2), 12, &request)?;
-        let found = response.topics.first().context("no topic in the reply")?;
-        check(found.error_code)?;
-        let mut brokers = BTreeMap::new();
-        for broker in &response.brokers {
-            brokers.insert(
-                broker.node_id.0,
-                Endpoint::resolve(&broker.host, broker.port)?,
-            );
-        }
-        let partitions = found.partitions.iter().map(|partition| {
-            let state = Partition {
-                leader: partition.leader_id.0,
-                leader_epoch: partition.leader_epoch,
-                is_whole: partition.isr_nodes.len() == partition.replica_nodes.len(),
-            };
-            (partition.partition_index, state)
-        });
-        let partitions = partitions.collect();
-        Ok(Routes {
-            brokers,
-            partitions,
-        })
+        Routes::read(&response)
     }
 
     /// The shard that holds each partition that has a leader. A broker without shards names none.
@@ -285,14 +299,14 @@ impl Admin {
     }
 
     /// Waits until every broker says that all of a topic's replicas are in sync.
-    pub fn wait_until_whole(&self, topic: &Topic) -> Result<()> {
+    pub fn wait_until_in_sync(&self, topic: &Topic) -> Result<()> {
         self.brokers.iter().try_for_each(|broker| {
             let alone = Self::with_access(vec![broker.clone()], self.access.clone());
             retry(|| {
                 let routes = alone.routes(topic)?;
                 routes.by_leader(0..topic.partitions)?;
-                let is_whole = routes.partitions.values().all(|state| state.is_whole);
-                ensure!(is_whole, "replicas of {:?} are out of sync", topic.name);
+                let is_in_sync = routes.partitions.values().all(|state| state.is_in_sync);
+                ensure!(is_in_sync, "replicas of {:?} are out of sync", topic.name);
                 Ok(())
             })
         })

@@ -1,33 +1,40 @@
-//! A small blocking Kafka client.
+//! A thin blocking Kafka client.
+//!
+//! A [`Connection`] sends any request. [`Admin`] makes topics and finds leaders, and
+//! [`TopicClient`] writes and reads the one topic of a test.
 
 mod access;
 mod admin;
 mod connection;
 mod endpoint;
 mod login;
+mod topic;
 mod transport;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use kafka_protocol::ResponseError;
+use skidway_protocol::ResponseError;
 
-pub use access::{Access, Security};
+pub use access::Access;
 pub use admin::{Admin, Partition, Routes, Topic};
-pub(crate) use connection::MAX_FRAME;
-pub use connection::{Connection, decode_response, encode_request};
+pub use connection::{Connection, MAX_FRAME, decode_response, encode_request};
 pub use endpoint::Endpoint;
-pub(crate) use transport::Transport;
+pub use topic::{
+    PRODUCE_VERSION, TopicClient, batch_of, fetch_request, produce_request, records_in, topic_name,
+};
+pub use transport::{Transport, tls_config};
 
+use crate::HANG_TIMEOUT;
 use crate::system::interrupt;
 
 /// Turns a response's error code into a result.
-pub fn check(error_code: i16) -> Result<(), ResponseError> {
-    ResponseError::try_from_code(error_code).map_or(Ok(()), Err)
+pub fn check(error_code: i16) -> Result<()> {
+    ResponseError::try_from_code(error_code).map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// Repeats `attempt` until it succeeds, gets an error code that no retry cures, or has failed for
-/// two minutes.
+/// [`HANG_TIMEOUT`].
 pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
@@ -37,7 +44,7 @@ pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         };
         let code = error.downcast_ref::<ResponseError>();
         let is_final = code.is_some_and(|code| !code.is_retriable());
-        if is_final || start.elapsed() > Duration::from_secs(120) {
+        if is_final || start.elapsed() > HANG_TIMEOUT {
             return Err(error);
         }
         // The pause grows with the wait, so that it adds about 1% to any time being measured.

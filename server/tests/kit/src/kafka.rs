@@ -8,7 +8,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Layout, Product};
+use crate::{Layout, Node, Product};
 
 const CLUSTER_ID: &str = "cmVmZXJlbmNlLWthZmthIQ";
 const POM: &str = include_str!("kafka-pom.xml");
@@ -91,29 +91,24 @@ impl Product for Kafka {
         "Kafka"
     }
 
-    fn prepare(&self, layout: &Layout, id: i32) -> Result<()> {
-        let file = properties_file(layout, id);
-        fs::write(&file, properties(layout, id))?;
+    fn node(&self, layout: &Layout, id: i32) -> Result<Node> {
+        let mut node = Node::create(layout, id)?;
+        let file = node.directory().join("server.properties");
+        fs::write(&file, properties(layout, &node))?;
         let mut format = self.tool("kafka.tools.StorageTool");
-        format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(file);
-        run(format, "Kafka needs Java 17 or later")
-    }
-
-    fn command(&self, layout: &Layout, id: i32) -> Command {
-        let mut command = self.java();
-        command.args(&self.jvm_options).arg("kafka.Kafka");
-        command.arg(properties_file(layout, id));
-        command
+        format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(&file);
+        run(format, "Kafka needs Java 17 or later")?;
+        let mut java = self.java();
+        java.args(&self.jvm_options).arg("kafka.Kafka").arg(file);
+        let words = [java.get_program()].into_iter().chain(java.get_args());
+        node.command_line.extend(words.map(OsString::from));
+        Ok(node)
     }
 }
 
-fn properties_file(layout: &Layout, id: i32) -> PathBuf {
-    layout.node_directory(id).join("server.properties")
-}
-
-fn properties(layout: &Layout, id: i32) -> String {
-    let (client, peer) = (layout.client_address(id), layout.peer_address(id));
-    let data = escape(&layout.data_directory(id).to_string_lossy());
+fn properties(layout: &Layout, node: &Node) -> String {
+    let (id, client, peer) = (node.id(), node.address(), node.peer_address());
+    let data = escape(&node.data_dir().to_string_lossy());
     let voters = layout.voters();
     let replicas = layout.nodes.min(3);
     let in_sync = if replicas == 3 { 2 } else { 1 };

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use skidway_protocol::messages::{
+    MetadataRequest, MetadataResponse, RequestHeader, ResponseHeader,
+};
+use skidway_protocol::{ApiRequest, Decodable, Encodable, HeaderVersion, StrBytes};
 
 use super::Transport;
 
 /// A longer frame is taken for garbage.
-pub(crate) const MAX_FRAME: usize = 256 << 20;
+pub const MAX_FRAME: usize = 256 << 20;
 
 /// A connection to one broker. [`call`](Self::call) is the usual way to use it; the other methods
 /// are its parts, for pipelining and for sending bad bytes.
@@ -37,7 +39,8 @@ impl Connection {
         Transport::open(address, timeout).map(Self::over)
     }
 
-    pub(super) fn over(stream: Transport) -> Self {
+    /// Uses a stream that is already open.
+    pub fn over(stream: Transport) -> Self {
         Self {
             stream,
             sent: 0,
@@ -45,32 +48,50 @@ impl Connection {
         }
     }
 
-    pub(crate) fn into_transport(self) -> Transport {
+    /// The stream underneath.
+    pub fn into_transport(self) -> Transport {
         self.stream
     }
 
     /// Sends a request and waits for its response.
-    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
+    pub fn call<R: ApiRequest>(&mut self, version: i16, request: &R) -> Result<R::Response> {
         let correlation_id = self.send(version, request)?;
         self.receive::<R>(version, correlation_id)
     }
 
     /// Sends a request and returns its correlation id.
-    pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<i32> {
+    pub fn send<R: ApiRequest>(&mut self, version: i16, request: &R) -> Result<i32> {
         self.sent = self.sent.wrapping_add(1);
         self.send_bytes(&encode_request(version, self.sent, request)?)?;
         Ok(self.sent)
     }
 
     /// Waits for the next response, which must be the one to this request.
-    pub fn receive<R: Request>(
+    pub fn receive<R: ApiRequest>(
         &mut self,
         version: i16,
         correlation_id: i32,
     ) -> Result<R::Response> {
+        decode_response::<R>(version, correlation_id, self.expect_frame()?)
+    }
+
+    /// The metadata of every topic.
+    pub fn metadata(&mut self) -> Result<MetadataResponse> {
+        self.call(12, &MetadataRequest::default().with_topics(None))
+    }
+
+    /// Whether the broker hangs up, rather than answer or stay silent.
+    pub fn is_closed(&mut self) -> bool {
+        match self.stream.read(&mut [0]) {
+            Ok(count) => count == 0,
+            Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
+        }
+    }
+
+    /// The next frame without its length.
+    pub fn expect_frame(&mut self) -> Result<Bytes> {
         let frame = self.receive_frame()?;
-        let frame = frame.context("the broker closed the connection")?;
-        decode_response::<R>(version, correlation_id, frame)
+        frame.context("the broker closed the connection")
     }
 
     /// Sends bytes as they are.
@@ -100,7 +121,7 @@ impl Connection {
 }
 
 /// A whole request frame, with its length.
-pub fn encode_request<R: Request>(
+pub fn encode_request<R: ApiRequest>(
     version: i16,
     correlation_id: i32,
     request: &R,
@@ -120,7 +141,7 @@ pub fn encode_request<R: Request>(
 }
 
 /// Decodes a frame, less its length, that must hold one response and nothing more.
-pub fn decode_response<R: Request>(
+pub fn decode_response<R: ApiRequest>(
     version: i16,
     correlation_id: i32,
     mut frame: Bytes,
