@@ -22,7 +22,7 @@ use skidway_protocol::{ApiKey, Request, StrBytes, encode_response};
 use tokio::net::TcpSocket;
 
 use crate::cluster::shared;
-use crate::{PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
 
 const TOPIC: StrBytes = StrBytes::from_static_str("orders");
 
@@ -150,22 +150,11 @@ async fn a_wrongly_advertised_broker_is_explained() {
         &[&explanation, "advertised.listeners"],
     );
 
-    let builder = Producer::builder(&bootstrap).delivery_timeout(Duration::from_millis(300));
+    let builder = Producer::builder(&bootstrap).delivery_timeout(AWAITED_TIMEOUT);
     let producer = builder.build().unwrap();
-    let explained = async {
-        loop {
-            let error = producer
-                .try_send(Record::to(&TOPIC))
-                .unwrap()
-                .await
-                .unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::TimedOut);
-            if error.to_string().contains(&explanation) {
-                return;
-            }
-        }
-    };
-    patiently(explained).await;
+    let delivery = producer.try_send(Record::to(&TOPIC)).unwrap();
+    let error = patiently(delivery).await.unwrap_err();
+    assert_says(&error, ErrorKind::TimedOut, &[&explanation]);
 }
 
 #[tokio::test]

@@ -19,6 +19,9 @@ use std::time::Duration;
 /// Only a hang takes this long, however busy the machine is.
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// For a timeout that a test waits out, but that ordinary work must fit in on a busy machine.
+const AWAITED_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// The output of `future`, which must not hang.
 async fn patiently<F: Future>(future: F) -> F::Output {
     let output = tokio::time::timeout(PATIENCE, future).await;

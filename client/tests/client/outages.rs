@@ -10,7 +10,7 @@ use skidway_test_kit::system::Signal;
 
 use crate::cluster::{Cluster, is_skidway};
 use crate::reading::{numbers, read_texts};
-use crate::{PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
 
 #[tokio::test]
 async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
@@ -58,19 +58,15 @@ async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
     let builder = Producer::builder(&cluster.bootstrap());
     let hasty = builder
         .clone()
-        .delivery_timeout(Duration::from_millis(500))
+        .delivery_timeout(AWAITED_TIMEOUT)
         .build()
         .unwrap();
     let patient = builder.delivery_timeout(10 * PATIENCE).build().unwrap();
-    // On a busy machine the hasty one may need many attempts.
-    let insist = async |value| while hasty.try_send(record(value)).unwrap().await.is_err() {};
-    patiently(insist("before")).await;
-    let _ = hasty.flush().await;
+    let send = |value| hasty.try_send(record(value)).unwrap();
+    patiently(send("before")).await.unwrap();
 
     cluster.node(1).freeze();
-    let error = patiently(hasty.try_send(record("in doubt")).unwrap())
-        .await
-        .unwrap_err();
+    let error = patiently(send("in doubt")).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::TimedOut && error.is_retriable(),
         "{error:?}"
@@ -84,9 +80,8 @@ async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
     assert_eq!(abandoned.await.unwrap_err().kind(), ErrorKind::Closed);
 
     cluster.node(1).signal(Signal::Continue);
-    patiently(insist("after")).await;
+    patiently(send("after")).await.unwrap();
     let mut stored = read_texts(&cluster, &topic, 2).await;
     stored.retain(|value| value != "in doubt");
-    stored.dedup();
     assert_eq!(stored, ["before", "after"]);
 }

@@ -1,10 +1,10 @@
 //! Shard-aware routing, as Skidway's counters see it.
 
-use skidway_client::{Producer, Record};
+use skidway_client::consumer::{Event, Seek};
+use skidway_client::{Consumer, Producer, Record};
 
 use crate::cluster::{Cluster, is_skidway};
 use crate::patiently;
-use crate::reading::read;
 
 async fn send_to_each(producer: &Producer, topic: &str) {
     for partition in 0..8 {
@@ -13,6 +13,17 @@ async fn send_to_each(producer: &Producer, topic: &str) {
             .unwrap();
     }
     patiently(producer.flush()).await.unwrap();
+}
+
+/// Writes a record to each partition, and reads them all.
+async fn round_trip(producer: &Producer, consumer: &Consumer, topic: &str) {
+    send_to_each(producer, topic).await;
+    let mut count = 0;
+    while count < 8 {
+        if let Event::Records(records) = patiently(consumer.poll()).await.unwrap() {
+            count += records.iter().count();
+        }
+    }
 }
 
 #[tokio::test]
@@ -24,22 +35,22 @@ async fn shard_aware_traffic_crosses_no_core() {
     let crossings = |cluster: &Cluster| cluster.nodes[0].shard_crossings();
     let topic = cluster.topic(8);
     let producer = Producer::builder(&cluster.bootstrap()).build().unwrap();
-    // A broker that is slow to name the owners is sent records anyway, so a busy machine may see
-    // crossings at first. They end once the owners are known, and again after a restart.
-    for _life in 0..2 {
-        let settled = async {
-            loop {
-                let before = crossings(&cluster);
-                for _ in 0..5 {
-                    send_to_each(&producer, &topic).await;
-                }
-                read(&cluster, &topic, 40).await;
-                if crossings(&cluster) == before {
-                    return;
-                }
+    let consumer = Consumer::builder(&cluster.bootstrap()).build().unwrap();
+    let partitions = consumer.partitions(&topic).await.unwrap();
+    let starts = partitions.into_iter().map(|it| (it, Seek::Beginning));
+    consumer.assign(starts).unwrap();
+    for _ in ["first start", "restart"] {
+        let crosses_shards = async |rounds| {
+            let before = crossings(&cluster);
+            for _ in 0..rounds {
+                round_trip(&producer, &consumer, &topic).await;
             }
+            crossings(&cluster) != before
         };
-        patiently(settled).await;
+        // Clients do not hold traffic back until they know each partition's shard, so wait for
+        // that. It takes two rounds to tell, since a fetch may be waiting from before the first.
+        patiently(async { while crosses_shards(2).await {} }).await;
+        assert!(!crosses_shards(5).await);
         cluster.restart(1);
     }
 

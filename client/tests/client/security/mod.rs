@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use skidway_client::admin::NewUser;
-use skidway_client::{Admin, AdminBuilder, Login, Mechanism, Tls};
+use skidway_client::{Admin, AdminBuilder, ErrorKind, Login, Mechanism, Tls};
 use skidway_test_kit::{CertificateAuthority, Layout};
 
 use crate::cluster::{Cluster, is_skidway};
-use crate::{PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
 
 /// Alice's.
 const PASSWORD: &str = "hunter2, = é";
@@ -37,6 +37,8 @@ enum Port {
     SaslTls = 5,
     /// With TLS, SCRAM-SHA-256 only, and short sessions.
     Renewing = 6,
+    /// The same, with sessions of [`AWAITED_TIMEOUT`].
+    RenewingSlowly = 7,
 }
 
 /// One node with every kind of listener, where whatever no ACL covers is open to all.
@@ -61,11 +63,13 @@ impl Secured {
         let this = Self { cluster, authority };
         let admin = this.admin(Port::Open).build_blocking().unwrap();
         admin.set_user(&NewUser::new("alice", PASSWORD)).unwrap();
+        // A broker learns of the new user a moment after the controller.
         let start = Instant::now();
         for mechanism in MECHANISMS {
             let admin = this.admin(Port::Sasl).login(alice(mechanism));
             while let Err(error) = admin.clone().build_blocking().unwrap().topics() {
-                assert!(start.elapsed() < PATIENCE, "{error:?}");
+                let is_unknown_yet = error.kind() == ErrorKind::Unauthorized;
+                assert!(is_unknown_yet && start.elapsed() < PATIENCE, "{error:?}");
                 thread::sleep(Duration::from_millis(20));
             }
         }
@@ -113,31 +117,37 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
         ("SASL_PLAINTEXT", Port::Sasl),
         ("SASL_SSL", Port::SaslTls),
         ("RENEWING", Port::Renewing),
+        ("SLOW", Port::RenewingSlowly),
     ];
     let at = |offset: u16| format!("127.0.0.1:{}", layout.first_port + offset);
     let listeners = listeners
         .map(|(name, port)| format!("{name}://{}", at(port as u16)))
         .join(",");
-    let (controller, session) = (at(1), SESSION.as_millis());
+    let controller = at(1);
     let mut settings = format!(
         "listeners={listeners},CONTROLLER://{controller}
          advertised.listeners={listeners}
          listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,\
-             SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,RENEWING:SASL_SSL
+             SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,RENEWING:SASL_SSL,SLOW:SASL_SSL
          ssl.keystore.type=PEM
          ssl.keystore.location={keys}
          ssl.truststore.type=PEM
          ssl.truststore.location={trusted}
          ssl.client.auth=required
          sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-         listener.name.renewing.sasl.enabled.mechanisms=SCRAM-SHA-256
          authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
          allow.everyone.if.no.acl.found=true
          super.users=User:ANONYMOUS\n"
     );
     let mechanism = if is_skidway() { "" } else { "scram-sha-256." };
-    settings += &format!("listener.name.renewing.{mechanism}connections.max.reauth.ms={session}\n");
-    for name in ["sasl_plaintext", "sasl_ssl", "renewing"]
+    for (name, session) in [("renewing", SESSION), ("slow", AWAITED_TIMEOUT)] {
+        settings += &format!(
+            "listener.name.{name}.sasl.enabled.mechanisms=SCRAM-SHA-256
+             listener.name.{name}.{mechanism}connections.max.reauth.ms={}\n",
+            session.as_millis()
+        );
+    }
+    for name in ["sasl_plaintext", "sasl_ssl", "renewing", "slow"]
         .iter()
         .filter(|_| !is_skidway())
     {

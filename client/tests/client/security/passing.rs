@@ -7,10 +7,10 @@ use skidway_client::producer::Acks;
 use skidway_client::{Consumer, Executor, Login, Mechanism, Producer, Record, Tls};
 use tokio::time::sleep;
 
-use super::{MECHANISMS, Port, SESSION, alice, eventually, secured};
+use super::{MECHANISMS, Port, SESSION, alice, secured};
 use crate::cluster::fresh_name;
 use crate::reading::{numbers, read_texts};
-use crate::{PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
 
 /// Produces values on either side of a TLS record's size, and reads them back in a group.
 async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor: Executor) {
@@ -94,8 +94,8 @@ async fn on_glommio() {
     patiently(ended).await.unwrap();
 }
 
-fn renewing_producer() -> skidway_client::ProducerBuilder {
-    let builder = Producer::builder(&secured().at(Port::Renewing)).tls(secured().tls());
+fn renewing_producer(port: Port) -> skidway_client::ProducerBuilder {
+    let builder = Producer::builder(&secured().at(port)).tls(secured().tls());
     builder
         .login(alice(Mechanism::ScramSha256))
         .connect_timeout(PATIENCE)
@@ -103,32 +103,27 @@ fn renewing_producer() -> skidway_client::ProducerBuilder {
 
 #[tokio::test]
 async fn a_connection_outlasts_its_session() {
-    // With no retries, a producer that let the broker close its connection would fail every time.
-    // One that is merely stalled for a whole session gets another go.
-    let topic = eventually(async || {
-        let topic = secured().cluster.topic(1);
-        let producer = renewing_producer()
-            .retries(0)
-            .batch_size(100)
-            .build()
-            .unwrap();
-        for (index, value) in numbers(50).iter().enumerate() {
-            producer.try_send(Record::to(&topic).value(value)).unwrap();
-            if index == 0 {
-                producer.flush().await.ok()?;
-                sleep(SESSION + Duration::from_millis(100)).await;
-            }
+    let topic = secured().cluster.topic(1);
+    // With no retries, the producer fails if it lets the broker close its connection. The sessions
+    // are long, because a request that a busy machine delays past the end of one fails too.
+    let builder = renewing_producer(Port::RenewingSlowly).retries(0);
+    let producer = builder.batch_size(100).build().unwrap();
+    for (index, value) in numbers(50).iter().enumerate() {
+        producer.try_send(Record::to(&topic).value(value)).unwrap();
+        if index == 0 {
+            patiently(producer.flush()).await.unwrap();
+            sleep(AWAITED_TIMEOUT + Duration::from_millis(100)).await;
         }
-        producer.close().await.ok().map(|()| topic)
-    });
-    let stored = read_texts(&secured().cluster, &topic.await, 50).await;
+    }
+    patiently(producer.close()).await.unwrap();
+    let stored = read_texts(&secured().cluster, &topic, 50).await;
     assert_eq!(stored, numbers(50));
 }
 
 #[tokio::test]
 async fn a_stream_stays_in_order_through_several_sessions() {
     let topic = secured().cluster.topic(1);
-    let producer = renewing_producer().connect().await.unwrap();
+    let producer = renewing_producer(Port::Renewing).connect().await.unwrap();
     let (start, mut count) = (Instant::now(), 0);
     while start.elapsed() < 2 * SESSION {
         producer
