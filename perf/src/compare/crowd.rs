@@ -3,15 +3,13 @@
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, ProduceRequest};
-use skidway_records::{BatchBuilder, HEADER_SIZE, Timestamp};
-use skidway_test_kit::client::{Connection, Topic, check, encode_request};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
+use skidway_records::HEADER_SIZE;
+use skidway_test_kit::client::{Connection, Topic, batch_of, check, encode_request};
 use skidway_test_kit::system::interrupt;
 use socket2::{Domain, Socket, Type};
 
@@ -147,7 +145,8 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
         (stalled.push_mut(connect_narrowly(address)?))
             .write_all(&encode_request(12, 0, &request)?)?;
     }
-    let whole = encode_request(9, 0, &produce(backlog, vec![0; BATCH_KIB << 10].into()))?;
+    let request = backlog.produce_request([(0, vec![0; BATCH_KIB << 10].into())]);
+    let whole = encode_request(9, 0, &request)?;
     for _ in 0..STALLED_WRITERS {
         let stream = stalled.push_mut(TcpStream::connect(address)?);
         stream.set_nonblocking(true)?;
@@ -167,24 +166,8 @@ fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
 }
 
 fn fetch(topic: &Topic, partition: i32, offset: i64) -> FetchRequest {
-    let partition = FetchPartition::default()
-        .with_partition(partition)
-        .with_fetch_offset(offset)
-        .with_partition_max_bytes(1 << 20);
-    let topic = FetchTopic::default().with_topic(topic.wire_name());
-    (FetchRequest::default()
-        .with_min_bytes(1)
-        .with_max_wait_ms(500))
-    .with_topics(vec![topic.with_partitions(vec![partition])])
-}
-
-fn produce(topic: &Topic, batch: Bytes) -> ProduceRequest {
-    let partition = PartitionProduceData::default().with_records(Some(batch));
-    let topic = TopicProduceData::default().with_name(topic.wire_name());
-    (ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(30_000))
-    .with_topic_data(vec![topic.with_partition_data(vec![partition])])
+    let request = topic.fetch_request([(partition, offset)]);
+    request.with_min_bytes(1).with_max_wait_ms(500)
 }
 
 /// Writes a record and reads it back, over and over, on one connection that must never fail.
@@ -196,12 +179,9 @@ struct Bystander {
 
 impl Bystander {
     fn new(address: SocketAddr, topic: Topic, size: usize) -> Result<Self> {
-        let mut batch = BatchBuilder::new();
-        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        batch.push(now, None, Some(&vec![b'x'; size]), &[]);
         Ok(Self {
             connection: Connection::open(address)?,
-            batch: batch.finish().into_bytes(),
+            batch: batch_of(&vec![b'x'; size]).finish().into_bytes(),
             topic,
         })
     }
@@ -219,7 +199,7 @@ impl Bystander {
     }
 
     fn write_and_read(&mut self) -> Result<()> {
-        let request = produce(&self.topic, self.batch.clone());
+        let request = self.topic.produce_request([(0, self.batch.clone())]);
         let written = &self.connection.call(9, &request)?.responses[0].partition_responses[0];
         check(written.error_code)?;
         let (request, start) = (fetch(&self.topic, 0, written.base_offset), Instant::now());

@@ -7,8 +7,7 @@ use std::{mem, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, TopicName};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
 use skidway_records::Offset;
 use skidway_test_kit::client::{Admin, Connection, Topic, check};
 use skidway_test_kit::system::{interrupt, run_only_when_idle};
@@ -17,8 +16,7 @@ use super::audit::Audit;
 use super::pace::Pace;
 use super::{REQUEST_TIMEOUT, histogram};
 
-/// The Java consumer's `max.partition.fetch.bytes` and `fetch.max.bytes`.
-const PARTITION_BYTES: i32 = 1 << 20;
+/// The Java consumer's `fetch.max.bytes`. Its `max.partition.fetch.bytes` is 1 MiB, as here.
 const FETCH_BYTES: i32 = 50 << 20;
 /// Less than the Java consumer's, since the end of a run waits for it.
 const MAX_WAIT_MS: i32 = 100;
@@ -87,7 +85,7 @@ pub(super) fn consume<T>(
 /// One consumer's connection to one leader, with one fetch at a time in a fetch session.
 pub(super) struct Fetcher<'a> {
     connection: Connection,
-    topic: TopicName,
+    topic: Topic,
     audits: BTreeMap<i32, Audit<'a>>,
     session_id: i32,
     session_epoch: i32,
@@ -110,7 +108,7 @@ impl<'a> Fetcher<'a> {
             let led = audits.extract_if(.., |index, _| partitions.contains(index));
             fetchers.push(Self {
                 connection,
-                topic: topic.wire_name(),
+                topic: topic.clone(),
                 audits: led.collect(),
                 session_id: 0,
                 session_epoch: 0,
@@ -177,23 +175,13 @@ impl<'a> Fetcher<'a> {
     }
 
     fn request(&mut self) -> FetchRequest {
-        let wanted = mem::take(&mut self.moved).into_iter().map(|partition| {
-            FetchPartition::default()
-                .with_partition(partition)
-                .with_fetch_offset(self.audits[&partition].position().0)
-                .with_partition_max_bytes(PARTITION_BYTES)
-        });
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.clone())
-            .with_partitions(wanted.collect());
-        FetchRequest::default()
+        let moved = mem::take(&mut self.moved).into_iter();
+        self.topic
+            .fetch_request(moved.map(|index| (index, self.audits[&index].position().0)))
             .with_min_bytes(1)
             .with_max_bytes(FETCH_BYTES)
             .with_max_wait_ms(MAX_WAIT_MS)
             .with_session_id(self.session_id)
             .with_session_epoch(self.session_epoch)
-            .with_topics(Vec::from_iter(
-                (!topic.partitions.is_empty()).then_some(topic),
-            ))
     }
 }

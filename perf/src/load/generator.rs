@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{io, mem, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::ApiVersionsRequest;
 use mio::{Events, Poll, Token};
 use skidway_protocol::shards;
-use skidway_records::{Offset, ProducerId, Timestamp};
-use skidway_test_kit::client::{Admin, Endpoint, Topic};
+use skidway_records::{Offset, ProducerId};
+use skidway_test_kit::client::{Admin, Endpoint, Topic, now};
 use skidway_test_kit::system::interrupt;
 
 use super::audit::Audit;
@@ -375,6 +375,6 @@ struct Orders {
 fn read_clocks() -> Now {
     Now {
         instant: Instant::now(),
-        timestamp: Timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64),
+        timestamp: now(),
     }
 }

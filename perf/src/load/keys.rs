@@ -1,14 +1,10 @@
 //! A partition in which every key is written twice, for compaction to halve.
 
 use std::ops::Range;
-use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest};
-use skidway_records::{BatchBuilder, BatchError, Batches, Codecs, Timestamp};
-use skidway_test_kit::client::{Admin, Connection, Topic, check};
+use skidway_records::{BatchBuilder, BatchError, Batches, Codecs};
+use skidway_test_kit::client::{Admin, Connection, Topic, check, now};
 use skidway_test_kit::system::interrupt;
 
 const RECORDS_PER_BATCH: usize = 10_000;
@@ -97,7 +93,7 @@ impl KeyedLog {
     }
 
     fn append(&mut self, offsets: Range<i64>) -> Result<()> {
-        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as i64);
+        let now = now();
         let mut batch = BatchBuilder::new();
         for offset in offsets.clone() {
             batch.push(
@@ -107,14 +103,8 @@ impl KeyedLog {
                 &[],
             );
         }
-        let data = PartitionProduceData::default().with_records(Some(batch.finish().into_bytes()));
-        let topic = TopicProduceData::default()
-            .with_name(self.topic.wire_name())
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(30_000)
-            .with_topic_data(vec![topic]);
+        let batch = batch.finish().into_bytes();
+        let request = self.topic.produce_request([(0, batch)]);
         let response = self.connection.call(12, &request)?;
         let mut results = response
             .responses
@@ -143,13 +133,8 @@ impl KeyedLog {
         max_bytes: i32,
         mut visit: impl FnMut(i64) -> Result<()>,
     ) -> Result<i64> {
-        let partition = FetchPartition::default()
-            .with_fetch_offset(from)
-            .with_partition_max_bytes(max_bytes);
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.wire_name())
-            .with_partitions(vec![partition]);
-        let request = FetchRequest::default().with_topics(vec![topic]);
+        let mut request = self.topic.fetch_request([(0, from)]);
+        request.topics[0].partitions[0].partition_max_bytes = max_bytes;
         let response = self.connection.call(12, &request)?;
         let mut partitions = response.responses.into_iter().flat_map(|t| t.partitions);
         let data = partitions.next().context("an empty response")?;

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use skidway_records::Offset;
-use skidway_test_kit::client::{Admin, Endpoint, Topic, retry};
+use skidway_test_kit::client::{Admin, Endpoint, Topic, check, retry};
 use skidway_test_kit::system::interrupt;
 
 use super::audit::Audit;
@@ -61,7 +60,7 @@ impl Reader<'_> {
         while let Some(request) = self.request(partitions) {
             interrupt::check()?;
             let response = connection.call(12, &request)?;
-            skidway_test_kit::client::check(response.error_code)?;
+            check(response.error_code)?;
             let mut advances = false;
             for data in response.responses.into_iter().flat_map(|t| t.partitions) {
                 let partition = data.partition_index;
@@ -79,17 +78,9 @@ impl Reader<'_> {
         let unread = partitions
             .iter()
             .filter_map(|index| self.audits.get_key_value(index));
-        let wanted = unread.map(|(&partition, audit)| {
-            FetchPartition::default()
-                .with_partition(partition)
-                .with_fetch_offset(audit.position().0)
-                .with_partition_max_bytes(1 << 20)
-        });
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.wire_name())
-            .with_partitions(wanted.collect());
-        let request = FetchRequest::default().with_max_bytes(8 << 20);
-        (!topic.partitions.is_empty()).then(|| request.with_topics(vec![topic]))
+        let starts = unread.map(|(&partition, audit)| (partition, audit.position().0));
+        let request = self.topic.fetch_request(starts).with_max_bytes(8 << 20);
+        (!request.topics.is_empty()).then_some(request)
     }
 
     fn take(&mut self, data: PartitionData) -> Result<bool> {

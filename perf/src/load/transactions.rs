@@ -2,23 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    EndTxnRequest, FetchRequest, FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest,
-    TopicName, TransactionalId,
+    EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest, TransactionalId,
 };
 use kafka_protocol::protocol::Request;
 use mio::{Poll, Token};
 use skidway_records::{
-    BatchBuilder, BatchError, Batches, CheckedBatch, Codecs, Marker, Producer, ProducerEpoch,
-    ProducerId, Sequence, Timestamp,
+    BatchError, Batches, CheckedBatch, Codecs, Marker, Producer, ProducerEpoch, ProducerId,
+    Sequence,
 };
-use skidway_test_kit::client::{Connection, Topic, check, decode_response, encode_request, retry};
+use skidway_test_kit::client::{
+    Connection, Topic, batch_of, check, decode_response, encode_request, retry,
+};
 
 use super::Outcome;
 use super::closed_loop::{self, Client};
@@ -32,7 +31,7 @@ const RECORD_SIZE: usize = 200;
 pub struct Transactors {
     poll: Poll,
     node: SocketAddr,
-    topic: TopicName,
+    topic: Topic,
     writers: Vec<Writer>,
 }
 
@@ -41,7 +40,7 @@ struct Writer {
     index: u32,
     name: TransactionalId,
     producer: Producer,
-    topic: TopicName,
+    topic: Topic,
     partitions: [i32; 2],
     committed: u64,
     /// The partitions that are yet to take this transaction's record.
@@ -63,7 +62,7 @@ impl Transactors {
                 )?,
                 index,
                 name,
-                topic: topic.wire_name(),
+                topic: topic.clone(),
                 partitions: [0, 1].map(|step| (index as i32 + step) % topic.partitions),
                 committed: 0,
                 unwritten: Vec::new(),
@@ -73,7 +72,7 @@ impl Transactors {
             writers: (0..producers).map(start).collect::<Result<_>>()?,
             poll,
             node,
-            topic: topic.wire_name(),
+            topic: topic.clone(),
         })
     }
 
@@ -104,16 +103,8 @@ impl Transactors {
     fn read(&self, partition: i32) -> Result<BTreeMap<u32, u64>> {
         let (mut connection, mut ledger) = (Connection::open(self.node)?, Ledger::default());
         loop {
-            let wanted = FetchPartition::default()
-                .with_partition(partition)
-                .with_fetch_offset(ledger.next)
-                .with_partition_max_bytes(1 << 20);
-            let topic = FetchTopic::default()
-                .with_topic(self.topic.clone())
-                .with_partitions(vec![wanted]);
-            let request = FetchRequest::default()
-                .with_isolation_level(1)
-                .with_topics(vec![topic]);
+            let request = self.topic.fetch_request([(partition, ledger.next)]);
+            let request = request.with_isolation_level(1);
             // A commit is answered before its markers are written.
             let data = retry(|| {
                 let topics = connection.call(12, &request)?.responses.into_iter();
@@ -167,11 +158,9 @@ fn value(writer: u32, committed: u64) -> [u8; RECORD_SIZE] {
 }
 
 /// Every end bumps the epoch, so each transaction's sequence starts at 0.
-fn batch(producer: Producer, value: &[u8], now: Timestamp) -> CheckedBatch {
-    let builder = BatchBuilder::new().producer(producer, Sequence(0));
-    let mut builder = builder.transactional();
-    builder.push(now, None, Some(value), &[]);
-    builder.finish()
+fn batch(producer: Producer, value: &[u8]) -> CheckedBatch {
+    let builder = batch_of(value).producer(producer, Sequence(0));
+    builder.transactional().finish()
 }
 
 impl Writer {
@@ -190,21 +179,10 @@ impl Writer {
                 .with_committed(true);
             return self.send(END_VERSION, &request);
         }
-        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        let records = batch(self.producer, &value(self.index, self.committed), now).into_bytes();
-        let partitions = self.unwritten.iter().map(|&index| {
-            PartitionProduceData::default()
-                .with_index(index)
-                .with_records(Some(records.clone()))
-        });
-        let topic = TopicProduceData::default()
-            .with_name(self.topic.clone())
-            .with_partition_data(partitions.collect());
-        let request = ProduceRequest::default()
-            .with_transactional_id(Some(self.name.clone()))
-            .with_acks(-1)
-            .with_timeout_ms(30_000)
-            .with_topic_data(vec![topic]);
+        let records = batch(self.producer, &value(self.index, self.committed)).into_bytes();
+        let batches = self.unwritten.iter().map(|&index| (index, records.clone()));
+        let request = self.topic.produce_request(batches);
+        let request = request.with_transactional_id(Some(self.name.clone()));
         self.send(PRODUCE_VERSION, &request)
     }
 }
@@ -291,13 +269,13 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use skidway_records::Outcome::{self, Abort, Commit};
-    use skidway_records::{LeaderEpoch, Offset};
+    use skidway_records::{LeaderEpoch, Offset, Timestamp};
 
     use super::*;
     use crate::load::payload::tests::PRODUCER;
 
     fn record(number: u64) -> CheckedBatch {
-        batch(PRODUCER, &value(7, number), Timestamp(0))
+        batch(PRODUCER, &value(7, number))
     }
 
     fn marker(outcome: Outcome) -> CheckedBatch {

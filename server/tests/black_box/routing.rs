@@ -8,6 +8,7 @@ use skidway_protocol::{ApiRequest, decode_response, encode_request};
 use skidway_test_kit::Node;
 use skidway_test_kit::client::{
     Connection, PRODUCE_VERSION, Topic, batch_of, fetch_request, produce_request, records_in,
+    shard_request,
 };
 
 /// Sends requests together, so that they arrive before the first is answered.
@@ -37,10 +38,7 @@ impl Wire {
     }
 
     fn queue_wish(&mut self, shard: Option<u16>) {
-        let mut request = ApiVersionsRequest::default()
-            .with_client_software_name("test".into())
-            .with_client_software_version("1".into());
-        shards::ask_for(&mut request, shard);
+        let request = shard_request(shard);
         self.queue(3, &request);
     }
 

@@ -9,9 +9,10 @@ use skidway_records::Sequence;
 use skidway_test_kit::client::{Connection, batch_of, records_in};
 use skidway_test_kit::{Node, eventually};
 
+use crate::security::set;
+
 fn node_with(settings: &[&str]) -> Node {
-    let set = |node: Node, setting| node.with("--set", setting);
-    settings.iter().fold(Node::isolated(), set).started()
+    set(Node::isolated(), settings).started()
 }
 
 /// Writes twenty records of 1,000 bytes.

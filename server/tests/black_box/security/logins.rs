@@ -7,10 +7,9 @@ use skidway_protocol::messages::alter_user_scram_credentials_request::{
 };
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::*;
-use skidway_protocol::shards;
 use skidway_security::scram::{Derivation, Greeting, Hash};
 use skidway_security::{Mechanism, Secret};
-use skidway_test_kit::client::{encode_request, fetch_request};
+use skidway_test_kit::client::{encode_request, fetch_request, shard_request};
 use skidway_test_kit::http::get;
 use skidway_test_kit::{Node, eventually, files_under};
 
@@ -176,10 +175,7 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
     let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
     (waiting.send_bytes(&encode_request(12, 0, &fetch).unwrap())).unwrap();
     for shard in [0, 1] {
-        let mut request = ApiVersionsRequest::default()
-            .with_client_software_name("a".into())
-            .with_client_software_version("1".into());
-        shards::ask_for(&mut request, Some(shard));
+        let request = shard_request(Some(shard));
         moved.call(3, &request).unwrap();
     }
     let mut halfway = connect(guarded(&node));

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use skidway_protocol::messages::{ApiVersionsRequest, FetchRequest};
-use skidway_protocol::shards::{self, Seat};
+use skidway_protocol::messages::FetchRequest;
+use skidway_protocol::shards::Seat;
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::Topic;
 use skidway_test_kit::client::{
     PRODUCE_VERSION, batch_of, check, decode_response, encode_request, fetch_request,
-    produce_request, records_in,
+    produce_request, records_in, shard_request,
 };
 use skidway_test_kit::http::get;
 use skidway_test_kit::samples::grant;
@@ -34,10 +34,7 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let sizes = [1, 16_384, 900_000, 70_000];
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
-        let mut request = ApiVersionsRequest::default()
-            .with_client_software_name("a".into())
-            .with_client_software_version("1".into());
-        shards::ask_for(&mut request, Some(shard));
+        let request = shard_request(Some(shard));
         assert_eq!(
             Seat::read(&wire.call(3, &request).unwrap()).unwrap().shard,
             shard

@@ -14,14 +14,16 @@ mod transport;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use skidway_protocol::ResponseError;
+use skidway_protocol::messages::ApiVersionsRequest;
+use skidway_protocol::{ResponseError, shards};
 
 pub use access::Access;
 pub use admin::{Admin, Partition, Routes, Topic};
 pub use connection::{Connection, MAX_FRAME, decode_response, encode_request};
 pub use endpoint::Endpoint;
 pub use topic::{
-    PRODUCE_VERSION, TopicClient, batch_of, fetch_request, produce_request, records_in, topic_name,
+    PRODUCE_VERSION, TopicClient, batch_of, fetch_request, now, produce_request, records_in,
+    topic_name,
 };
 pub use transport::{Transport, tls_config};
 
@@ -31,6 +33,16 @@ use crate::system::interrupt;
 /// Turns a response's error code into a result.
 pub fn check(error_code: i16) -> Result<()> {
     ResponseError::try_from_code(error_code).map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// An ApiVersions request, for version 3, that asks Skidway to move the connection to `shard`, or
+/// only to say where it is.
+pub fn shard_request(shard: Option<u16>) -> ApiVersionsRequest {
+    let mut request = ApiVersionsRequest::default()
+        .with_client_software_name("test".into())
+        .with_client_software_version("1".into());
+    shards::ask_for(&mut request, shard);
+    request
 }
 
 /// Repeats `attempt` until it succeeds, gets an error code that no retry cures, or has failed for

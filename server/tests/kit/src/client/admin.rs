@@ -5,19 +5,18 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
 use skidway_protocol::ApiRequest;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
-use skidway_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, DescribeQuorumRequest, FindCoordinatorRequest,
-    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest,
-    MetadataResponse, TopicName, describe_quorum_request,
-};
+use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use skidway_protocol::messages::*;
 use skidway_protocol::shards;
 use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
 
@@ -65,6 +64,37 @@ impl Topic {
     /// Its name, for a request.
     pub fn wire_name(&self) -> TopicName {
         TopicName(self.name.clone().into())
+    }
+
+    /// A request at `acks=all`, with a batch for each of these partitions.
+    pub fn produce_request(
+        &self,
+        batches: impl IntoIterator<Item = (i32, Bytes)>,
+    ) -> ProduceRequest {
+        let partition = |(index, batch)| {
+            let partition = PartitionProduceData::default().with_index(index);
+            partition.with_records(Some(batch))
+        };
+        let topic = TopicProduceData::default()
+            .with_name(self.wire_name())
+            .with_partition_data(batches.into_iter().map(partition).collect());
+        let request = ProduceRequest::default().with_topic_data(vec![topic]);
+        request.with_acks(-1).with_timeout_ms(30_000)
+    }
+
+    /// A request for up to 1 MiB from each of these partitions and offsets. It does not wait.
+    pub fn fetch_request(&self, starts: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
+        let partition = |(index, offset)| {
+            FetchPartition::default()
+                .with_partition(index)
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(1 << 20)
+        };
+        let topic = FetchTopic::default()
+            .with_topic(self.wire_name())
+            .with_partitions(starts.into_iter().map(partition).collect());
+        let topics = (!topic.partitions.is_empty()).then_some(topic);
+        FetchRequest::default().with_topics(Vec::from_iter(topics))
     }
 
     pub(super) fn metadata_request(&self) -> MetadataRequest {

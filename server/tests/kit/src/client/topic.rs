@@ -7,10 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use skidway_protocol::messages::fetch_response::PartitionData;
 use skidway_protocol::messages::metadata_response::MetadataResponsePartition;
-use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use skidway_protocol::messages::produce_response::PartitionProduceResponse;
 use skidway_protocol::messages::*;
 use skidway_protocol::{ApiRequest, ResponseError};
@@ -25,44 +23,37 @@ pub const PRODUCE_VERSION: i16 = 9;
 const PRODUCE_TIMEOUT_MS: i32 = 18_000;
 /// Longer than any request asks the broker to wait.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(20);
-const TOPIC: &str = "orders";
+
+fn orders() -> Topic {
+    Topic::new("orders", -1, -1)
+}
 
 /// The name of the topic.
 pub fn topic_name() -> TopicName {
-    TopicName(TOPIC.into())
+    orders().wire_name()
+}
+
+/// The present time, for a record.
+pub fn now() -> Timestamp {
+    Timestamp(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
 }
 
 /// A batch of one record, stamped with the present time.
 pub fn batch_of(value: &[u8]) -> BatchBuilder {
-    let now = Timestamp(UNIX_EPOCH.elapsed().unwrap().as_millis() as i64);
     let mut batch = BatchBuilder::new();
-    batch.push(now, None, Some(value), &[]);
+    batch.push(now(), None, Some(value), &[]);
     batch
 }
 
-/// A request at `acks=all`, with a batch for each partition.
+/// As [`Topic::produce_request`].
 pub fn produce_request(batches: impl IntoIterator<Item = (i32, Bytes)>) -> ProduceRequest {
-    let partition = |(index, batch)| {
-        let partition = PartitionProduceData::default().with_index(index);
-        partition.with_records(Some(batch))
-    };
-    let topic = TopicProduceData::default()
-        .with_name(topic_name())
-        .with_partition_data(batches.into_iter().map(partition).collect());
-    ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(PRODUCE_TIMEOUT_MS)
-        .with_topic_data(vec![topic])
+    let request = orders().produce_request(batches);
+    request.with_timeout_ms(PRODUCE_TIMEOUT_MS)
 }
 
-/// A request for up to 1 MiB of one partition, which does not wait.
+/// As [`Topic::fetch_request`], for one partition.
 pub fn fetch_request(partition: i32, offset: i64) -> FetchRequest {
-    let partition = FetchPartition::default()
-        .with_partition(partition)
-        .with_fetch_offset(offset)
-        .with_partition_max_bytes(1 << 20);
-    let topic = FetchTopic::default().with_topic(topic_name());
-    FetchRequest::default().with_topics(vec![topic.with_partitions(vec![partition])])
+    orders().fetch_request([(partition, offset)])
 }
 
 /// Keeps its connections, and remembers the leaders until a request fails. A method that returns a
@@ -114,7 +105,7 @@ impl TopicClient {
 
     /// The metadata of the brokers and the topic.
     pub fn metadata(&mut self) -> Result<MetadataResponse> {
-        self.ask_any(12, &Topic::new(TOPIC, -1, -1).metadata_request())
+        self.ask_any(12, &orders().metadata_request())
     }
 
     /// The metadata of the topic's partitions.
@@ -125,7 +116,7 @@ impl TopicClient {
 
     /// Creates the topic, and waits until every broker knows each partition's leader.
     pub fn create(&mut self, partitions: i32, replicas: i16, configs: &[(&str, &str)]) {
-        let (admin, topic) = (&self.admin, Topic::new(TOPIC, partitions, replicas));
+        let (admin, topic) = (&self.admin, Topic::new(orders().name, partitions, replicas));
         let topic = topic.set_all(configs);
         admin.request_creation(&topic, admin::TIMEOUT_MS).unwrap();
         admin.wait_until_in_sync(&topic).unwrap();
