@@ -58,7 +58,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<Report> {
     let admin = Admin::with_access(options.bootstrap.clone(), options.security.access()?);
     if let Some(directory) = &options.out {
-        Report::claim(directory)?;
+        Report::prepare_directory(directory)?;
     }
     if let Some(cpus) = &options.cpus {
         (cpus.pin_this_thread()).with_context(|| format!("--cpus {cpus}"))?;
@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let share = (options.partitions as usize).div_ceil(shape.producers.max(1));
     shape.partitions_per_producer = shape.partitions_per_producer.max(share);
     shape.check(topic.partitions)?;
-    admin.greet()?;
+    admin.check_reachable()?;
     admin.create(&topic)?;
 
     let mut report = Report::default();

@@ -1,8 +1,8 @@
 //! Figures and their targets, shown as a table, as JSON and as plots.
 
+mod axis_range;
 mod chart;
 mod row;
-mod ruler;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -148,7 +148,7 @@ impl Report {
     }
 
     /// Creates a directory to [`save`](Self::save) in. One that holds earlier results is refused.
-    pub fn claim(directory: &Path) -> Result<()> {
+    pub fn prepare_directory(directory: &Path) -> Result<()> {
         fs::create_dir_all(directory).with_context(|| format!("creating {directory:?}"))?;
         ensure!(
             !directory.join("results.json").exists(),

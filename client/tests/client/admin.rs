@@ -11,13 +11,13 @@ use skidway_client::producer::Record;
 use skidway_client::{Admin, Commit, Consumer, ErrorKind, Producer, Result, TopicPartition};
 
 use crate::cluster::{self, Cluster, fresh_name};
-use crate::{PATIENCE, patiently};
+use crate::{HANG_TIMEOUT, unless_hung};
 
 fn admin_of(cluster: &Cluster) -> Admin {
     let builder = Admin::builder(&cluster.bootstrap());
     builder
-        .timeout(PATIENCE)
-        .connect_timeout(PATIENCE)
+        .timeout(HANG_TIMEOUT)
+        .connect_timeout(HANG_TIMEOUT)
         .build()
         .unwrap()
 }
@@ -29,7 +29,7 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    patiently(waiting).await;
+    unless_hung(waiting).await;
 }
 
 fn kind<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorKind {
@@ -193,7 +193,7 @@ async fn a_group_is_described_in_either_protocol_and_changed_only_when_empty() {
         let consumer = builder.group(&id).group_protocol(protocol).build().unwrap();
         consumer.subscribe([&topic]).unwrap();
         while !matches!(
-            patiently(consumer.poll()).await.unwrap(),
+            unless_hung(consumer.poll()).await.unwrap(),
             Event::Assigned(_)
         ) {}
 
@@ -286,7 +286,7 @@ async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lis
 
 #[test]
 fn a_program_without_an_executor_can_administer() {
-    let builder = Admin::builder(&cluster::shared().bootstrap()).timeout(PATIENCE);
+    let builder = Admin::builder(&cluster::shared().bootstrap()).timeout(HANG_TIMEOUT);
     let (admin, name) = (builder.build_blocking().unwrap(), fresh_name());
     let topic = admin.create_topic(&NewTopic::new(name)).unwrap();
     assert_eq!(

@@ -8,7 +8,7 @@ use skidway_client::consumer::{Event, Seek};
 use skidway_client::{Consumer, Producer, Record, TopicPartition};
 
 use crate::cluster::shared;
-use crate::patiently;
+use crate::unless_hung;
 
 thread_local! {
     /// A test's runtime has one thread, so this counts all of its clients and none of another's.
@@ -61,20 +61,20 @@ async fn nothing_is_allocated_for_a_record() {
             producer.send(record()).await.unwrap().await.unwrap();
         }
     });
-    assert_eq!(patiently(one_by_one).await, 0);
+    assert_eq!(unless_hung(one_by_one).await, 0);
     let in_bursts = fewest(async || {
         for _ in 0..BURST {
             producer.send(record()).await.unwrap();
         }
         producer.flush().await.unwrap();
     });
-    assert_eq!(patiently(in_bursts).await, 0);
+    assert_eq!(unless_hung(in_bursts).await, 0);
 
     let consumer = Consumer::builder(&bootstrap).build().unwrap();
     (consumer.assign([(TopicPartition::new(&*topic, 0), Seek::Beginning)])).unwrap();
     let (before, mut count) = (ALLOCATIONS.get(), 0);
     while count < 6 * BURST {
-        if let Event::Records(records) = patiently(consumer.poll()).await.unwrap() {
+        if let Event::Records(records) = unless_hung(consumer.poll()).await.unwrap() {
             count += records
                 .iter()
                 .filter(|it| it.header("name").is_some())

@@ -22,7 +22,7 @@ use skidway_protocol::{ApiKey, Request, StrBytes, encode_response};
 use tokio::net::TcpSocket;
 
 use crate::cluster::shared;
-use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
 const TOPIC: StrBytes = StrBytes::from_static_str("orders");
 
@@ -51,7 +51,7 @@ pub(crate) fn serve(
 }
 
 /// The answer of a broker at `advertised` that leads the one partition of [`TOPIC`].
-pub(crate) fn honest(request: &Request, advertised: SocketAddr) -> Vec<u8> {
+pub(crate) fn correct_reply(request: &Request, advertised: SocketAddr) -> Vec<u8> {
     let (mut frame, header) = (BytesMut::new(), request.header());
     let out = &mut frame;
     match header.api {
@@ -98,7 +98,7 @@ pub(crate) fn honest(request: &Request, advertised: SocketAddr) -> Vec<u8> {
 }
 
 /// An address that refuses connections for as long as the socket is held.
-pub(crate) fn vacant() -> (TcpSocket, SocketAddr) {
+pub(crate) fn refusing_address() -> (TcpSocket, SocketAddr) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
@@ -106,8 +106,8 @@ pub(crate) fn vacant() -> (TcpSocket, SocketAddr) {
 }
 
 async fn refusal(bootstrap: &str) -> Error {
-    let builder = Producer::builder(bootstrap).connect_timeout(PATIENCE);
-    patiently(builder.connect()).await.unwrap_err()
+    let builder = Producer::builder(bootstrap).connect_timeout(HANG_TIMEOUT);
+    unless_hung(builder.connect()).await.unwrap_err()
 }
 
 #[track_caller]
@@ -121,7 +121,7 @@ pub(crate) fn assert_says(error: &Error, kind: ErrorKind, words: &[&str]) {
 
 #[tokio::test]
 async fn an_absent_broker_is_named_and_a_live_one_beside_it_is_found() {
-    let (_held, address) = vacant();
+    let (_held, address) = refusing_address();
     let error = refusal(&address.to_string()).await;
     assert_says(
         &error,
@@ -132,7 +132,7 @@ async fn an_absent_broker_is_named_and_a_live_one_beside_it_is_found() {
 
     let both = format!("{address},{}", shared().bootstrap());
     Producer::builder(&both)
-        .connect_timeout(PATIENCE)
+        .connect_timeout(HANG_TIMEOUT)
         .connect()
         .await
         .unwrap();
@@ -140,8 +140,8 @@ async fn an_absent_broker_is_named_and_a_live_one_beside_it_is_found() {
 
 #[tokio::test]
 async fn a_wrongly_advertised_broker_is_explained() {
-    let (_held, wrong) = vacant();
-    let bootstrap = serve(move |request, _| honest(request, wrong));
+    let (_held, wrong) = refusing_address();
+    let bootstrap = serve(move |request, _| correct_reply(request, wrong));
     let explanation = format!("broker 0 at its advertised address {wrong}");
     let error = refusal(&bootstrap).await;
     assert_says(
@@ -153,7 +153,7 @@ async fn a_wrongly_advertised_broker_is_explained() {
     let builder = Producer::builder(&bootstrap).delivery_timeout(AWAITED_TIMEOUT);
     let producer = builder.build().unwrap();
     let delivery = producer.try_send(Record::to(&TOPIC)).unwrap();
-    let error = patiently(delivery).await.unwrap_err();
+    let error = unless_hung(delivery).await.unwrap_err();
     assert_says(&error, ErrorKind::TimedOut, &[&explanation]);
 }
 
@@ -162,7 +162,7 @@ async fn a_server_that_is_no_broker_is_recognised() {
     let silent = Producer::builder(&serve(|_, _| Vec::new()));
     let silent = silent.connect_timeout(Duration::from_millis(200)).connect();
     assert_says(
-        &patiently(silent).await.unwrap_err(),
+        &unless_hung(silent).await.unwrap_err(),
         ErrorKind::Unreachable,
         &["no answer"],
     );
@@ -182,10 +182,10 @@ async fn a_server_that_is_no_broker_is_recognised() {
 async fn an_oversized_reply_is_an_error() {
     let bootstrap = serve(|request, address| match request.header().api {
         ApiKey::Produce => i32::MAX.to_be_bytes().into(),
-        _ => honest(request, address),
+        _ => correct_reply(request, address),
     });
     let producer = Producer::builder(&bootstrap).build().unwrap();
-    let error = patiently(producer.try_send(Record::to(&TOPIC)).unwrap())
+    let error = unless_hung(producer.try_send(Record::to(&TOPIC)).unwrap())
         .await
         .unwrap_err();
     assert_says(&error, ErrorKind::Protocol, &["over the limit"]);
@@ -198,8 +198,10 @@ async fn a_damaged_reply_is_never_a_panic() {
     let attempt = async |seed: u64| {
         let victim = [ApiVersions, Metadata, InitProducerId, Produce][seed as usize % 4];
         let bootstrap = serve(move |request, address| {
-            let (mut frame, mut random) =
-                (honest(request, address), fastrand::Rng::with_seed(seed));
+            let (mut frame, mut random) = (
+                correct_reply(request, address),
+                fastrand::Rng::with_seed(seed),
+            );
             if request.header().api == victim {
                 // The advertised address is spared, so that the client dials only this server.
                 let host = frame.windows(9).position(|bytes| bytes == b"127.0.0.1");
@@ -221,7 +223,7 @@ async fn a_damaged_reply_is_never_a_panic() {
         assert_ne!(kind, Some(ErrorKind::Closed), "seed {seed}");
     };
     for round in 0..3 {
-        patiently(futures::future::join_all(
+        unless_hung(futures::future::join_all(
             (round * 32..(round + 1) * 32).map(attempt),
         ))
         .await;

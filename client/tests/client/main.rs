@@ -17,13 +17,13 @@ mod transactions;
 use std::time::Duration;
 
 /// Only a hang takes this long, however busy the machine is.
-const PATIENCE: Duration = Duration::from_secs(180);
+const HANG_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// For a timeout that a test waits out, but that ordinary work must fit in on a busy machine.
 const AWAITED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The output of `future`, which must not hang.
-async fn patiently<F: Future>(future: F) -> F::Output {
-    let output = tokio::time::timeout(PATIENCE, future).await;
+async fn unless_hung<F: Future>(future: F) -> F::Output {
+    let output = tokio::time::timeout(HANG_TIMEOUT, future).await;
     output.expect("it should have ended long ago")
 }

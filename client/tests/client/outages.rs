@@ -10,7 +10,7 @@ use skidway_test_kit::system::Signal;
 
 use crate::cluster::{Cluster, is_skidway};
 use crate::reading::{numbers, read_texts};
-use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
 #[tokio::test]
 async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
@@ -31,16 +31,16 @@ async fn fail_over(fail: impl FnOnce(&mut Node)) {
     let routes = cluster.admin().routes(&Topic::new(&topic, 1, 3)).unwrap();
     let builder = Producer::builder(&cluster.bootstrap()).batch_size(500);
     let producer = builder
-        .request_timeout(10 * PATIENCE)
-        .delivery_timeout(PATIENCE)
+        .request_timeout(10 * HANG_TIMEOUT)
+        .delivery_timeout(HANG_TIMEOUT)
         .build()
         .unwrap();
     let send = |value| producer.try_send(Record::to(&topic).value(value)).unwrap();
     let deliveries = Vec::from_iter(values.iter().map(send));
 
-    patiently(deliveries[1000].clone()).await.unwrap();
+    unless_hung(deliveries[1000].clone()).await.unwrap();
     fail(cluster.node(routes.partitions[&0].leader));
-    let receipts = patiently(try_join_all(deliveries)).await.unwrap();
+    let receipts = unless_hung(try_join_all(deliveries)).await.unwrap();
     assert!(
         receipts
             .iter()
@@ -56,31 +56,34 @@ async fn a_hung_broker_hangs_no_call_and_the_producer_goes_on_afterwards() {
     let topic = cluster.topic(1);
     let record = |value| Record::to(&topic).value(value);
     let builder = Producer::builder(&cluster.bootstrap());
-    let hasty = builder
+    let short_timeout = builder
         .clone()
         .delivery_timeout(AWAITED_TIMEOUT)
         .build()
         .unwrap();
-    let patient = builder.delivery_timeout(10 * PATIENCE).build().unwrap();
-    let send = |value| hasty.try_send(record(value)).unwrap();
-    patiently(send("before")).await.unwrap();
+    let long_timeout = builder.delivery_timeout(10 * HANG_TIMEOUT).build().unwrap();
+    let send = |value| short_timeout.try_send(record(value)).unwrap();
+    unless_hung(send("before")).await.unwrap();
 
     cluster.node(1).freeze();
-    let error = patiently(send("in doubt")).await.unwrap_err();
+    let error = unless_hung(send("in doubt")).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::TimedOut && error.is_retriable(),
         "{error:?}"
     );
-    assert_eq!(hasty.flush().await.unwrap_err().kind(), ErrorKind::TimedOut);
-    let abandoned = patient.try_send(record("abandoned")).unwrap();
-    let error = patiently(patient.close_within(Duration::from_millis(50)))
+    assert_eq!(
+        short_timeout.flush().await.unwrap_err().kind(),
+        ErrorKind::TimedOut
+    );
+    let abandoned = long_timeout.try_send(record("abandoned")).unwrap();
+    let error = unless_hung(long_timeout.close_within(Duration::from_millis(50)))
         .await
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Closed);
     assert_eq!(abandoned.await.unwrap_err().kind(), ErrorKind::Closed);
 
     cluster.node(1).signal(Signal::Continue);
-    patiently(send("after")).await.unwrap();
+    unless_hung(send("after")).await.unwrap();
     let mut stored = read_texts(&cluster, &topic, 2).await;
     stored.retain(|value| value != "in doubt");
     assert_eq!(stored, ["before", "after"]);

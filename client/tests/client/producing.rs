@@ -9,7 +9,7 @@ use skidway_client::{ErrorKind, Producer, ProducerBuilder, Record};
 
 use crate::cluster::{fresh_name, shared};
 use crate::reading::{numbers, read, read_texts};
-use crate::{PATIENCE, patiently};
+use crate::{HANG_TIMEOUT, unless_hung};
 
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
@@ -22,7 +22,7 @@ fn lingering() -> ProducerBuilder {
 }
 
 async fn deliver(producer: &Producer, record: Record<'_>) -> skidway_client::Result<Receipt> {
-    patiently(producer.send(record).await?).await
+    unless_hung(producer.send(record).await?).await
 }
 
 async fn send_all(producer: &Producer, topic: &str, values: &[String]) -> Vec<Delivery> {
@@ -93,7 +93,7 @@ async fn records_keep_their_order_at_every_level_of_acknowledgement() {
     for acks in [Acks::All, Acks::Leader, Acks::None] {
         let (topic, values) = (shared().topic(1), numbers(3000));
         let producer = builder().acks(acks).batch_size(1000).build().unwrap();
-        let receipts = patiently(try_join_all(send_all(&producer, &topic, &values).await)).await;
+        let receipts = unless_hung(try_join_all(send_all(&producer, &topic, &values).await)).await;
         for (receipt, offset) in receipts.unwrap().iter().zip(0..) {
             assert_eq!(receipt.offset, (acks != Acks::None).then_some(offset));
         }
@@ -148,7 +148,7 @@ async fn keyless_records_are_spread_by_batch_or_strictly_in_turn() {
             .build()
             .unwrap();
         let deliveries = send_all(&producer, &topic, &numbers(300)).await;
-        patiently(producer.flush()).await.unwrap();
+        unless_hung(producer.flush()).await.unwrap();
         let receipts = try_join_all(deliveries).now_or_never().unwrap().unwrap();
         let runs = Vec::from_iter(receipts.chunk_by(|a, b| a.partition == b.partition));
         assert!(batches.contains(&runs.len()), "{keyless:?}: {}", runs.len());
@@ -172,7 +172,7 @@ async fn a_batch_lingers_until_it_is_full_flushed_or_due() {
     assert_eq!(waiting.await.unwrap().offset, Some(1));
 
     let flushed = producer.send(small).await.unwrap();
-    patiently(producer.flush()).await.unwrap();
+    unless_hung(producer.flush()).await.unwrap();
     assert_eq!(flushed.now_or_never().unwrap().unwrap().offset, Some(3));
 }
 
@@ -190,8 +190,8 @@ async fn a_full_buffer_refuses_one_send_and_delays_the_other() {
     let dropped = producer.send(Record::to(&topic).value("cancelled"));
     assert!(dropped.now_or_never().is_none());
     sent.truncate(taken + 500);
-    patiently(send_all(&producer, &topic, &sent[taken..])).await;
-    patiently(producer.close()).await.unwrap();
+    unless_hung(send_all(&producer, &topic, &sent[taken..])).await;
+    unless_hung(producer.close()).await.unwrap();
     assert_eq!(read_texts(shared(), &topic, sent.len()).await, sent);
 }
 
@@ -202,7 +202,7 @@ async fn a_batch_too_large_for_its_topic_is_split_and_only_a_large_record_fails(
     let mut values = numbers(2000);
     values[700] = "x".repeat(4000);
     let deliveries = send_all(&producer, &topic, &values).await;
-    let error = patiently(producer.flush()).await.unwrap_err();
+    let error = unless_hung(producer.flush()).await.unwrap_err();
     assert!(
         error.to_string().starts_with("a record was not delivered"),
         "{error}"
@@ -284,7 +284,10 @@ async fn records_that_cannot_be_sent_are_refused_with_the_cause() {
 #[tokio::test]
 async fn a_missing_topic_is_created() {
     let (producer, topic) = (
-        builder().unknown_topic_timeout(PATIENCE).build().unwrap(),
+        builder()
+            .unknown_topic_timeout(HANG_TIMEOUT)
+            .build()
+            .unwrap(),
         fresh_name(),
     );
     assert_eq!(
@@ -299,7 +302,7 @@ async fn closing_or_dropping_sends_what_is_buffered() {
     let topic = shared().topic(1);
     let producer = lingering().build().unwrap();
     let delivery = producer.send(Record::to(&topic)).await.unwrap();
-    patiently(producer.clone().close()).await.unwrap();
+    unless_hung(producer.clone().close()).await.unwrap();
     assert_eq!(delivery.now_or_never().unwrap().unwrap().offset, Some(0));
     assert_eq!(
         producer.try_send(Record::to(&topic)).unwrap_err().kind(),
@@ -311,7 +314,7 @@ async fn closing_or_dropping_sends_what_is_buffered() {
         .unwrap()
         .try_send(Record::to(&topic))
         .unwrap();
-    assert_eq!(patiently(delivery).await.unwrap().offset, Some(1));
+    assert_eq!(unless_hung(delivery).await.unwrap().offset, Some(1));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -331,7 +334,7 @@ async fn clones_on_many_threads_each_keep_their_order() {
             producer.flush().await
         })
     });
-    for outcome in patiently(try_join_all(tasks)).await.unwrap() {
+    for outcome in unless_hung(try_join_all(tasks)).await.unwrap() {
         outcome.unwrap();
     }
     assert_eq!(

@@ -4,7 +4,7 @@ use skidway_client::Consumer;
 use skidway_client::consumer::{Event, Isolation, Seek};
 
 use crate::cluster::Cluster;
-use crate::patiently;
+use crate::unless_hung;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stored {
@@ -32,7 +32,7 @@ pub(crate) async fn read(cluster: &Cluster, topic: &str, at_least: usize) -> Vec
     (consumer.assign(partitions.into_iter().map(|it| (it, Seek::Beginning)))).unwrap();
     let mut stored = Vec::new();
     while !unfinished.is_empty() || stored.len() < at_least {
-        match patiently(consumer.poll()).await.unwrap() {
+        match unless_hung(consumer.poll()).await.unwrap() {
             Event::Records(records) => stored.extend(records.iter().map(|record| Stored {
                 partition: record.partition(),
                 offset: record.offset(),

@@ -4,7 +4,7 @@ use skidway_client::consumer::{Event, Seek};
 use skidway_client::{Consumer, Producer, Record};
 
 use crate::cluster::{Cluster, is_skidway};
-use crate::patiently;
+use crate::unless_hung;
 
 async fn send_to_each(producer: &Producer, topic: &str) {
     for partition in 0..8 {
@@ -12,7 +12,7 @@ async fn send_to_each(producer: &Producer, topic: &str) {
             .try_send(Record::to(topic).partition(partition))
             .unwrap();
     }
-    patiently(producer.flush()).await.unwrap();
+    unless_hung(producer.flush()).await.unwrap();
 }
 
 /// Writes a record to each partition, and reads them all.
@@ -20,7 +20,7 @@ async fn round_trip(producer: &Producer, consumer: &Consumer, topic: &str) {
     send_to_each(producer, topic).await;
     let mut count = 0;
     while count < 8 {
-        if let Event::Records(records) = patiently(consumer.poll()).await.unwrap() {
+        if let Event::Records(records) = unless_hung(consumer.poll()).await.unwrap() {
             count += records.iter().count();
         }
     }
@@ -49,7 +49,7 @@ async fn shard_aware_traffic_crosses_no_core() {
         };
         // Clients do not hold traffic back until they know each partition's shard, so wait for
         // that. It takes two rounds to tell, since a fetch may be waiting from before the first.
-        patiently(async { while crosses_shards(2).await {} }).await;
+        unless_hung(async { while crosses_shards(2).await {} }).await;
         assert!(!crosses_shards(5).await);
         cluster.restart(1);
     }

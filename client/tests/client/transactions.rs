@@ -7,13 +7,13 @@ use skidway_client::{
 
 use crate::cluster::{fresh_name, shared};
 use crate::reading::read_texts;
-use crate::{PATIENCE, patiently};
+use crate::{HANG_TIMEOUT, unless_hung};
 
 async fn producer(id: &str, second_generation: bool) -> Producer {
     let builder = Producer::builder(&shared().bootstrap()).transactional_id(id);
     let builder = builder
         .__second_generation(second_generation)
-        .max_block(PATIENCE);
+        .max_block(HANG_TIMEOUT);
     builder.connect().await.unwrap()
 }
 
@@ -31,12 +31,12 @@ macro_rules! in_both_generations {
         mod $story {
             #[tokio::test]
             async fn first_generation() {
-                crate::patiently(super::$story(false)).await;
+                crate::unless_hung(super::$story(false)).await;
             }
 
             #[tokio::test]
             async fn second_generation() {
-                crate::patiently(super::$story(true)).await;
+                crate::unless_hung(super::$story(true)).await;
             }
         }
     )*};
@@ -160,7 +160,7 @@ async fn a_dropped_commit_goes_on(second: bool) {
 #[tokio::test]
 async fn calls_out_of_order_are_refused() {
     let plain = Producer::builder(&shared().bootstrap()).build().unwrap();
-    let producer = patiently(producer(&fresh_name(), true)).await;
+    let producer = unless_hung(producer(&fresh_name(), true)).await;
     let mut errors = vec![
         plain.begin_transaction().await.unwrap_err(),
         producer.try_send(Record::to("unused")).unwrap_err(),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::arena::Arena;
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
+use super::comparison::Comparison;
 use super::throughput::BULK;
 use super::trial::Trial;
 use super::{Tier, fio};
@@ -28,7 +28,7 @@ const RATE: Metric = Metric::new("MB/s drained", &[AtLeastTimes(1.0, Kafka)]);
 
 pub(super) struct Backlog;
 
-impl Contest for Backlog {
+impl Benchmark for Backlog {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic_in(Tier::Cached, BULK.partitions);
         let mut backlog = trial.generator(topic, Shape::BULK)?;
@@ -39,13 +39,13 @@ impl Contest for Backlog {
         Ok(Box::new(Draining { backlog, bystander }))
     }
 
-    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
+    fn probe(&self, comparison: &Comparison<'_>, case: &Case) -> Result<()> {
         let megabytes = Shape::BULK.batch_bytes() as f64 / 1e6;
-        let batches = fio::read_rate(arena)? / Shape::BULK.encoded_batch_size() as f64;
-        arena.record(&case.name, RATE, Fio, batches * megabytes);
-        let time = arena.options.seconds / 2;
-        let batches = loopback_rate(&Shape::BULK, &arena.placement.brokers, time)?;
-        arena.record(&case.name, RATE, Loopback, batches * megabytes);
+        let batches = fio::read_rate(comparison)? / Shape::BULK.encoded_batch_size() as f64;
+        comparison.record(&case.name, RATE, Fio, batches * megabytes);
+        let time = comparison.options.seconds / 2;
+        let batches = loopback_rate(&Shape::BULK, &comparison.placement.brokers, time)?;
+        comparison.record(&case.name, RATE, Loopback, batches * megabytes);
         Ok(())
     }
 }

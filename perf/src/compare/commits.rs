@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::trial::Trial;
 use crate::load::Committers;
 use crate::report::Metric;
@@ -13,7 +13,7 @@ const RATE: Metric = Metric::new("commits/s", &[AtLeastTimes(3.0, Kafka)]);
 
 pub(super) struct Commits;
 
-impl Contest for Commits {
+impl Benchmark for Commits {
     fn prepare(&self, trial: &mut Trial<'_>, _: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic(1);
         trial.admin.create(&topic)?;

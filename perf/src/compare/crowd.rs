@@ -13,7 +13,7 @@ use skidway_test_kit::client::{Connection, Topic, batch_of, check, encode_reques
 use skidway_test_kit::system::interrupt;
 use socket2::{Domain, Socket, Type};
 
-use super::stage::CROWDED_MEMORY_MIB;
+use super::cluster_setup::MANY_CLIENTS_MEMORY_MIB;
 use super::throughput::BULK;
 use super::trial::Trial;
 use crate::load::{Limit, Shape};
@@ -37,7 +37,7 @@ const BACKLOG_PARTITIONS: i64 = 4;
 const WAVE: Duration = Duration::from_secs(7);
 
 /// The size of a well-behaved client's records, and its median and longest round trip.
-const BYSTANDERS: [(usize, Metric, Metric); 2] = [
+const ROUND_TRIPS: [(usize, Metric, Metric); 2] = [
     (
         1 << 10,
         Metric::new("ms to write and read 1 KiB, median", &[]),
@@ -55,7 +55,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     const FILES: Metric = Metric::new("peak open files", &[]);
     const MEMORY: Metric = Metric::new(
         "peak MiB resident",
-        &[AtMost(1.25 * CROWDED_MEMORY_MIB as f64)],
+        &[AtMost(1.25 * MANY_CLIENTS_MEMORY_MIB as f64)],
     );
     // A node leaves half of its files to logs.
     let limit = usage::raise_open_files_limit()?;
@@ -67,11 +67,11 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         .set("segment.bytes", "33554432"))
     .set("retention.bytes", "33554432");
     let mut writers = trial.generator(flooded, shape(WRITERS))?;
-    let mut bystanders = Vec::new();
-    for (size, ..) in BYSTANDERS {
+    let mut round_trippers = Vec::new();
+    for (size, ..) in ROUND_TRIPS {
         let topic = trial.topic(1);
         trial.admin.create(&topic)?;
-        bystanders.push(Bystander::new(address, topic, size)?);
+        round_trippers.push(RoundTripClient::new(address, topic, size)?);
     }
     let mut idle = Vec::new();
     for _ in 0..IDLE {
@@ -83,7 +83,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         let (outcome, (files, times)) = writers.run_during(|| {
             thread::scope(|scope| {
                 let until = Instant::now() + WAVE;
-                let runs = bystanders.iter_mut();
+                let runs = round_trippers.iter_mut();
                 let runs = Vec::from_iter(runs.map(|one| scope.spawn(move || one.run(until))));
                 let _stalled = stall(address, &backlog)?;
                 let mut files = 0;
@@ -98,7 +98,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         let rate = outcome.bytes as f64 / 1e6 / outcome.elapsed.as_secs_f64();
         trial.record(CASE, RATE, rate);
         trial.record(CASE, FILES, files as f64);
-        for ((_, usual, longest), times) in BYSTANDERS.into_iter().zip(times) {
+        for ((_, usual, longest), times) in ROUND_TRIPS.into_iter().zip(times) {
             trial.record(CASE, usual, median(&times));
             trial.record(CASE, longest, times.into_iter().fold(0.0, f64::max));
         }
@@ -171,13 +171,13 @@ fn fetch(topic: &Topic, partition: i32, offset: i64) -> FetchRequest {
 }
 
 /// Writes a record and reads it back, over and over, on one connection that must never fail.
-struct Bystander {
+struct RoundTripClient {
     connection: Connection,
     topic: Topic,
     batch: Bytes,
 }
 
-impl Bystander {
+impl RoundTripClient {
     fn new(address: SocketAddr, topic: Topic, size: usize) -> Result<Self> {
         Ok(Self {
             connection: Connection::open(address)?,

@@ -32,14 +32,14 @@ enum Victim {
 }
 
 /// A topic under steady load, and one of its leaders.
-struct Scene {
+struct Failover {
     generator: Generator,
     victim: i32,
     survivors: Admin,
 }
 
-impl Scene {
-    /// Each scene has a new topic, since that has leaders on every node at once.
+impl Failover {
+    /// Each has a new topic, since that has leaders on every node at once.
     fn new(trial: &mut Trial<'_>, kind: Victim) -> Result<Self> {
         let topic = trial.topic(PARTITIONS);
         let mut generator = trial.generator(topic, STEADY)?;
@@ -97,16 +97,16 @@ pub(super) fn failover(trial: &mut Trial<'_>) -> Result<()> {
         ),
     ] {
         for _ in 0..trial.options.repeats {
-            let mut scene = Scene::new(trial, kind)?;
-            let topic = scene.generator.topic().clone();
-            let node = trial.cluster.try_node(scene.victim)?;
-            let (outcome, ()) = scene.generator.run_during(|| {
+            let mut failover = Failover::new(trial, kind)?;
+            let topic = failover.generator.topic().clone();
+            let node = trial.cluster.try_node(failover.victim)?;
+            let (outcome, ()) = failover.generator.run_during(|| {
                 interrupt::sleep(Duration::from_millis(200))?;
                 node.try_kill()?;
-                wait_for_new_leaders(&scene.survivors, &topic, scene.victim)
+                wait_for_new_leaders(&failover.survivors, &topic, failover.victim)
             })?;
             node.try_spawn()?;
-            scene.finish(trial)?;
+            failover.finish(trial)?;
             trial.record(case, GAP, outcome.longest_gap.as_secs_f64());
         }
     }
@@ -123,19 +123,19 @@ pub(super) fn freeze(trial: &mut Trial<'_>) -> Result<()> {
         ),
     ] {
         for _ in 0..trial.options.repeats {
-            let mut scene = Scene::new(trial, kind)?;
-            let topic = scene.generator.topic().clone();
-            let node = trial.cluster.try_node(scene.victim)?;
-            let (_, time) = scene.generator.run_during(|| {
+            let mut failover = Failover::new(trial, kind)?;
+            let topic = failover.generator.topic().clone();
+            let node = trial.cluster.try_node(failover.victim)?;
+            let (_, time) = failover.generator.run_during(|| {
                 interrupt::sleep(Duration::from_millis(200))?;
                 node.try_signal(Signal::Stop)?;
                 let start = Instant::now();
-                wait_for_new_leaders(&scene.survivors, &topic, scene.victim)?;
+                wait_for_new_leaders(&failover.survivors, &topic, failover.victim)?;
                 let time = start.elapsed();
                 node.try_signal(Signal::Continue)?;
                 Ok(time)
             })?;
-            scene.finish(trial)?;
+            failover.finish(trial)?;
             trial.record(case, TIME, time.as_secs_f64());
         }
     }

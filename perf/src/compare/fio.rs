@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use skidway_test_kit::system::{Child, interrupt};
 
 use super::Tier;
-use super::arena::Arena;
+use super::comparison::Comparison;
 use super::throughput::BULK;
 use crate::system::disk;
 
 /// How fio writes the bulk workload's bytes, to as many files and with as many in flight.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Manner {
+pub(super) enum WriteMode {
     /// As well as a broker could: all that a partition has in flight in one write, from huge pages.
     Joined,
     /// As `Joined`, and flushed at the end, as a cached topic is within `flush.ms`.
@@ -23,21 +23,21 @@ pub(super) enum Manner {
 }
 
 /// Bytes a second.
-pub(super) fn write_rate(arena: &Arena<'_>, tier: Tier, manner: Manner) -> Result<f64> {
-    let in_flight = arena.options.in_flight;
-    let (batches, depth) = match manner {
-        Manner::Joined | Manner::JoinedThenFlushed => (in_flight, BULK.shape.producers),
-        Manner::Plain => (1, BULK.shape.producers * in_flight),
+pub(super) fn write_rate(comparison: &Comparison<'_>, tier: Tier, mode: WriteMode) -> Result<f64> {
+    let in_flight = comparison.options.in_flight;
+    let (batches, depth) = match mode {
+        WriteMode::Joined | WriteMode::JoinedThenFlushed => (in_flight, BULK.shape.producers),
+        WriteMode::Plain => (1, BULK.shape.producers * in_flight),
     };
-    let mut fio = command(manner != Manner::Plain, depth);
-    if manner == Manner::JoinedThenFlushed {
+    let mut fio = command(mode != WriteMode::Plain, depth);
+    if mode == WriteMode::JoinedThenFlushed {
         fio.arg("--end_fsync=1");
     }
     if tier == Tier::Flushed {
         fio.arg("--sync=dsync");
     }
     run(
-        arena,
+        comparison,
         fio,
         "write",
         BULK.shape.batch_bytes() * batches as u64,
@@ -45,9 +45,9 @@ pub(super) fn write_rate(arena: &Arena<'_>, tier: Tier, manner: Manner) -> Resul
 }
 
 /// Bytes a second, with a fetch's worth of each file in flight.
-pub(super) fn read_rate(arena: &Arena<'_>) -> Result<f64> {
+pub(super) fn read_rate(comparison: &Comparison<'_>) -> Result<f64> {
     run(
-        arena,
+        comparison,
         command(true, BULK.partitions as usize),
         "read",
         1 << 20,
@@ -67,11 +67,11 @@ fn command(has_huge_pages: bool, depth: usize) -> Command {
     fio
 }
 
-fn run(arena: &Arena<'_>, mut fio: Command, direction: &str, block: u64) -> Result<f64> {
+fn run(comparison: &Comparison<'_>, mut fio: Command, direction: &str, block: u64) -> Result<f64> {
     interrupt::check()?;
-    let directory = tempfile::tempdir_in(&arena.options.dir)?;
+    let directory = tempfile::tempdir_in(&comparison.options.dir)?;
     disk::sync(directory.path())?;
-    let limit = arena.options.limit();
+    let limit = comparison.options.limit();
     let least = BULK.partitions as u64 * block;
     fio.current_dir(&directory).stdout(Stdio::null());
     fio.arg(format!("--rw={direction}"));
@@ -81,7 +81,7 @@ fn run(arena: &Arena<'_>, mut fio: Command, direction: &str, block: u64) -> Resu
         "--runtime={}ms",
         limit.duration.as_millis().max(1000)
     ));
-    let child = Child::spawn(fio, Some(arena.placement.brokers.clone()));
+    let child = Child::spawn(fio, Some(comparison.placement.brokers.clone()));
     let status = child.context("starting fio; is it installed?")?.wait()?;
     ensure!(status.success(), "fio ended with {status}");
     let result = fs::read(directory.path().join("result.json"))?;

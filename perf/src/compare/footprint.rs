@@ -1,4 +1,4 @@
-//! What a node takes when idle or crowded, and how soon it is back after a crash.
+//! What a node takes when idle or holding many partitions, and how soon it is back after a crash.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use skidway_test_kit::client::retry;
 use skidway_test_kit::system::interrupt;
 
-use super::stage::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
+use super::cluster_setup::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
 use crate::load::{Generator, Limit, Shape};

@@ -10,7 +10,7 @@ use skidway_test_kit::Kafka;
 use skidway_test_kit::client::Topic;
 use skidway_test_kit::system::{Child, interrupt};
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::throughput::BULK;
 use super::trial::{Sample, Trial};
 use crate::load::Shape;
@@ -22,7 +22,7 @@ const PAYLOADS: &str = "payloads.txt";
 
 pub(super) struct JavaTools;
 
-impl Contest for JavaTools {
+impl Benchmark for JavaTools {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         // Making up each value as it goes would take most of the producer's time.
         let line = |_| {
@@ -151,8 +151,8 @@ fn output_of(mut tool: Command, trial: &Trial<'_>) -> Result<String> {
     tool.stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
-    let mut child =
-        Child::spawn(tool, Some(trial.arena.placement.load.clone())).context("starting java")?;
+    let mut child = Child::spawn(tool, Some(trial.comparison.placement.load.clone()))
+        .context("starting java")?;
     loop {
         if let Some(status) = child.exit_status()? {
             let output = String::from_utf8_lossy(&fs::read(file)?).into_owned();

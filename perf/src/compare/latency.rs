@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
 
 use super::Tier;
-use super::arena::Arena;
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
+use super::comparison::Comparison;
 use super::trial::Trial;
 use crate::load::{Generator, Outcome, Shape, bare_disk_latency, histogram, milliseconds_at};
 use crate::report::Subject::{Disk, Kafka, Skidway};
@@ -47,7 +47,7 @@ fn figures(tier: Tier) -> [(f64, Metric); 4] {
 
 pub(super) struct Latency;
 
-impl Contest for Latency {
+impl Benchmark for Latency {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic_in(case.tier, PARTITIONS);
         let mut generator = trial.generator(topic, SHAPE)?;
@@ -74,15 +74,15 @@ impl Contest for Latency {
     }
 
     /// Shows how much of the tail is the machine's, for a broker that writes before it acknowledges.
-    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
-        let Some(rate) = arena.report().median(&case.name, RATE, Skidway) else {
+    fn probe(&self, comparison: &Comparison<'_>, case: &Case) -> Result<()> {
+        let Some(rate) = comparison.report().median(&case.name, RATE, Skidway) else {
             return Ok(());
         };
-        let (options, is_flushed) = (arena.options, case.tier == Tier::Flushed);
+        let (options, is_flushed) = (comparison.options, case.tier == Tier::Flushed);
         let length = options.latency_limit().duration;
         let latency = bare_disk_latency(&options.dir, is_flushed, rate as u32, length)?;
         for (quantile, metric) in figures(case.tier) {
-            arena.record(
+            comparison.record(
                 &case.name,
                 metric,
                 Disk,
@@ -95,7 +95,12 @@ impl Contest for Latency {
 
 /// Kafka's top rate and the broker's own. Without Kafka, both are its own.
 fn top_rates(trial: &Trial<'_>, case: &Case) -> Result<(f64, f64)> {
-    let of = |subject| trial.arena.report().median(&case.name, TOP_RATE, subject);
+    let of = |subject| {
+        trial
+            .comparison
+            .report()
+            .median(&case.name, TOP_RATE, subject)
+    };
     let own = of(trial.subject).context("no top rate was measured")?;
     Ok((of(Kafka).unwrap_or(own), own))
 }
@@ -134,9 +139,10 @@ impl Runner for Timing {
     }
 
     fn finish(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
-        let plot =
-            |point| (trial.arena.report()).plot(&case.name, AGAINST_LOAD, trial.subject, point);
-        (trial.arena.report()).plot_percentiles(&case.name, trial.subject, &self.all_runs);
+        let plot = |point| {
+            (trial.comparison.report()).plot(&case.name, AGAINST_LOAD, trial.subject, point)
+        };
+        (trial.comparison.report()).plot_percentiles(&case.name, trial.subject, &self.all_runs);
         let offered = offered_rate(trial, case)?.into();
         plot((offered, milliseconds_at(&self.all_runs, 0.99)));
         let (reference, own) = top_rates(trial, case)?;

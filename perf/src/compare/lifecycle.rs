@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use skidway_test_kit::system::interrupt;
 
-use super::stage::CLEANING_MEMORY_MIB;
+use super::cluster_setup::CLEANING_MEMORY_MIB;
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
 use crate::load::{Generator, KeyedLog, Limit, Outcome, Shape};
@@ -30,14 +30,14 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "compacting 10 million keys";
     const TIME: Metric = Metric::new("s", &[]);
     const MEMORY: Metric = Metric::new("peak MiB resident", &[AtMost(CLEANING_MEMORY_MIB as f64)]);
-    let mut bystander = Bystander::new(trial, CASE)?;
+    let mut probe = LatencyProbe::new(trial, CASE)?;
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(1).set("segment.bytes", "134217728");
         let mut log = KeyedLog::write(&trial.admin, topic, KEYS)?;
         let (admin, name) = (trial.admin.clone(), log.topic().name.clone());
         // The active segment is never compacted, so it must roll.
         admin.alter(&name, &[("segment.ms", "1000")])?;
-        bystander.measure_quiet(trial)?;
+        probe.measure_quiet(trial)?;
         interrupt::sleep(Duration::from_secs(1))?;
         log.append_spare_key()?;
         let policy = [
@@ -45,21 +45,21 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
             ("min.cleanable.dirty.ratio", "0"),
         ];
         admin.alter(&name, &policy)?;
-        let time = bystander.measure_until(trial, || log.is_compacted())?;
+        let time = probe.measure_until(trial, || log.is_compacted())?;
         trial.record(CASE, TIME, time.as_secs_f64());
         log.verify_compacted()?;
         trial.delete(log.topic())?;
     }
     let peak = usage::peak_memory(trial.process_ids()[0])?;
     trial.record(CASE, MEMORY, peak as f64 / f64::from(1 << 20));
-    bystander.finish(trial)
+    probe.finish(trial)
 }
 
 pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "retention deleting 4 GB";
     const TIME: Metric = Metric::new("s", &[]);
     const BYTES: u64 = 4_000_000_000;
-    let mut bystander = Bystander::new(trial, CASE)?;
+    let mut probe = LatencyProbe::new(trial, CASE)?;
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(BULK.partitions);
         let mut backlog = trial.generator(topic, BULK.shape)?;
@@ -67,27 +67,27 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
             bytes: BYTES,
             ..Limit::NONE
         })?;
-        bystander.measure_quiet(trial)?;
+        probe.measure_quiet(trial)?;
         let data = trial.cluster.nodes[0].data_dir();
-        // Short of all of it, since the bystander's own topic grows meanwhile.
+        // Short of all of it, since the probe's own topic grows meanwhile.
         let goal = disk::space_free(&data)? + BYTES * 9 / 10;
         (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
-        let time = bystander.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
+        let time = probe.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
         trial.record(CASE, TIME, time.as_secs_f64());
         trial.delete(backlog.topic())?;
     }
-    bystander.finish(trial)
+    probe.finish(trial)
 }
 
 /// A steady load on a topic of its own, whose latency shows what background work costs others.
-struct Bystander {
+struct LatencyProbe {
     case: &'static str,
     generator: Generator,
     quiet: Vec<f64>,
     disturbed: Vec<f64>,
 }
 
-impl Bystander {
+impl LatencyProbe {
     fn new(trial: &mut Trial<'_>, case: &'static str) -> Result<Self> {
         let topic = trial.topic(BULK.partitions);
         Ok(Self {

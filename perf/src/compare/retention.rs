@@ -82,10 +82,10 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
         for ((gauge, history), value) in GAUGES.iter().zip(&mut history).zip(values) {
             trial.record(&case, gauge.metric, value);
             let chart = (gauge.metric.name, Axis::Minute);
-            (trial.arena.report()).plot(&case, chart, trial.subject, (minute, value));
+            (trial.comparison.report()).plot(&case, chart, trial.subject, (minute, value));
             history.push(value);
         }
-        trial.arena.save();
+        trial.comparison.save();
     }
     for (gauge, history) in GAUGES.iter().zip(history) {
         trial.record(&case, gauge.drift, gauge.worse * drift(&history));

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::arena::Arena;
-use super::contest::order;
-use super::stage::Stage;
+use super::benchmark::order;
+use super::cluster_setup::ClusterSetup;
+use super::comparison::Comparison;
 use super::throughput::SMALL;
 use super::trial::Trial;
 use super::{Tier, Workload};
@@ -21,69 +21,73 @@ const RELATIVE: Metric = Metric::new("CPU against the first of these", &[]);
 #[derive(Clone, Copy)]
 struct Variant {
     name: &'static str,
-    stage: Stage,
+    setup: ClusterSetup,
     partitions: i32,
     shape: Shape,
     /// Bytes that the partitions hold beforehand.
     stored: u64,
 }
 
-pub(super) fn shards(arena: &Arena<'_>) -> Result<()> {
+pub(super) fn shards(comparison: &Comparison<'_>) -> Result<()> {
     let one = Variant {
         name: "one shard",
-        stage: Stage::OneShard,
+        setup: ClusterSetup::OneShard,
         partitions: SMALL.partitions,
         shape: SMALL.shape,
         stored: 0,
     };
     let stock = Variant {
         name: "two shards, stock client",
-        stage: Stage::TwoShards,
+        setup: ClusterSetup::TwoShards,
         ..one
     };
     let mut aware = stock;
     (aware.name, aware.shape.shard_aware) = ("two shards, shard-aware client", true);
     let apart = Variant {
         name: "two nodes with a shard each",
-        stage: Stage::TwoNodes,
+        setup: ClusterSetup::TwoNodes,
         ..one
     };
-    if arena.placement.brokers.last_two().is_none() {
+    if comparison.placement.brokers.last_two().is_none() {
         let note = "one of two shards shares its CPU with the load, so their rate says little";
-        arena.report().note(note.into());
+        comparison.report().note(note.into());
     }
     // `apart` takes the ports of two, so it comes last.
-    compare(arena, Workload::Shards, &[one, stock, aware, apart])
+    compare(comparison, Workload::Shards, &[one, stock, aware, apart])
 }
 
 /// The load is as fast as the node allows: at a fixed pace, larger batches of work would hide a cost.
-pub(super) fn growth(arena: &Arena<'_>) -> Result<()> {
+pub(super) fn growth(comparison: &Comparison<'_>) -> Result<()> {
     let base = Variant {
         name: "100 partitions and connections",
-        stage: Stage::Fresh,
+        setup: ClusterSetup::Fresh,
         partitions: 100,
         shape: Shape {
             producers: 100,
             ..SMALL.shape
         },
-        stored: arena.options.limit().bytes / 4,
+        stored: comparison.options.limit().bytes / 4,
     };
-    let [mut wide, mut crowded, mut deep] = [base; 3];
+    let [mut wide, mut many_clients, mut deep] = [base; 3];
     (wide.name, wide.partitions) = ("10× the partitions", 1000);
     wide.shape.partitions_per_producer = 10;
-    (crowded.name, crowded.shape.producers) = ("10× the connections", 1000);
+    (many_clients.name, many_clients.shape.producers) = ("10× the connections", 1000);
     (deep.name, deep.stored) = ("10× the data", 10 * base.stored);
-    compare(arena, Workload::Growth, &[base, wide, crowded, deep])
+    compare(
+        comparison,
+        Workload::Growth,
+        &[base, wide, many_clients, deep],
+    )
 }
 
-fn compare(arena: &Arena<'_>, workload: Workload, variants: &[Variant]) -> Result<()> {
-    let Some(&skidway) = arena.contenders_of(workload).first() else {
+fn compare(comparison: &Comparison<'_>, workload: Workload, variants: &[Variant]) -> Result<()> {
+    let Some(&skidway) = comparison.implementations_for(workload).first() else {
         return Ok(());
     };
-    for &tier in &arena.options.tiers {
+    for &tier in &comparison.options.tiers {
         let mut rivals = Vec::new();
         for (variant, index) in variants.iter().zip(0..) {
-            let mut trial = arena.open(skidway, variant.stage, index * PORTS_OF_A_NODE)?;
+            let mut trial = comparison.open(skidway, variant.setup, index * PORTS_OF_A_NODE)?;
             let generator = trial.attempt(|trial| variant.prepare(trial, tier))?;
             rivals.push((
                 format!("{workload}, {tier}: {}", variant.name),
@@ -91,7 +95,7 @@ fn compare(arena: &Arena<'_>, workload: Workload, variants: &[Variant]) -> Resul
                 trial,
             ));
         }
-        for round in 0..arena.options.repeats {
+        for round in 0..comparison.options.repeats {
             let mut costs = vec![0.0; rivals.len()];
             for index in order(round, rivals.len()) {
                 let (case, generator, trial) = &mut rivals[index];
@@ -99,9 +103,9 @@ fn compare(arena: &Arena<'_>, workload: Workload, variants: &[Variant]) -> Resul
                     trial.attempt(|trial| variants[index].run(trial, case, generator))?;
             }
             for ((case, ..), cost) in rivals.iter().zip(&costs).skip(1) {
-                arena.record(case, RELATIVE, Subject::Skidway, cost / costs[0]);
+                comparison.record(case, RELATIVE, Subject::Skidway, cost / costs[0]);
             }
-            arena.save();
+            comparison.save();
         }
         for (_, generator, trial) in &mut rivals {
             trial.attempt(|_| generator.verify())?;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use skidway_test_kit::system::interrupt;
 
 use super::Workload;
-use super::arena::Arena;
-use super::contest::order;
-use super::stage::Stage;
+use super::benchmark::order;
+use super::cluster_setup::ClusterSetup;
+use super::comparison::Comparison;
 use super::trial::Trial;
 use crate::load::{Limit, Shape};
 use crate::report::Metric;
@@ -32,11 +32,11 @@ const SHAPE: Shape = Shape {
     ..Shape::BULK
 };
 
-pub(super) fn run(arena: &Arena<'_>) -> Result<()> {
-    let contenders = arena.contenders_of(Workload::Startup);
-    for round in 0..arena.options.repeats {
-        for index in order(round, contenders.len()) {
-            (arena.open(contenders[index], Stage::Fresh, 0)?).attempt(measure)?;
+pub(super) fn run(comparison: &Comparison<'_>) -> Result<()> {
+    let implementations = comparison.implementations_for(Workload::Startup);
+    for round in 0..comparison.options.repeats {
+        for index in order(round, implementations.len()) {
+            (comparison.open(implementations[index], ClusterSetup::Fresh, 0)?).attempt(measure)?;
         }
     }
     Ok(())

@@ -54,9 +54,9 @@ pub fn sweep(options: &Options) -> Result<Report> {
 /// The geometric mean of the figures on which Kafka is judged, unless any is missing.
 fn score(tuning: Tuning, report: &Report, options: &Options, summary: &mut Report) -> Option<f64> {
     let mut logarithms = Vec::new();
-    for (workload, contest) in [(Workload::Small, SMALL), (Workload::Bulk, BULK)] {
+    for (workload, benchmark) in [(Workload::Small, SMALL), (Workload::Bulk, BULK)] {
         for &tier in &options.tiers {
-            let (case, metric) = (format!("{workload}, {tier}"), contest.headline(tier));
+            let (case, metric) = (format!("{workload}, {tier}"), benchmark.headline(tier));
             let value = report.median(&case, metric, Subject::Kafka)?;
             let metric = Metric::new(metric.name, &[]);
             summary.add(&format!("{tuning}: {case}"), metric, Subject::Kafka, value);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::throughput::BULK;
 use super::trial::Trial;
 use crate::load::{Generator, Shape, milliseconds_at};
@@ -21,7 +21,7 @@ const SHAPE: Shape = Shape {
 
 pub(super) struct Tail;
 
-impl Contest for Tail {
+impl Benchmark for Tail {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic_in(case.tier, BULK.partitions);
         let mut generator = trial.generator(topic, SHAPE)?;

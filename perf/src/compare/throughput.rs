@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use skidway_test_kit::client::Admin;
 
-use super::arena::Arena;
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
+use super::comparison::Comparison;
 use super::trial::{Sample, Trial};
 use super::{Options, Tier, fio};
 use crate::load::{Compression, Generator, Shape, loopback_rate};
@@ -202,7 +202,7 @@ impl Throughput {
     }
 }
 
-impl Contest for Throughput {
+impl Benchmark for Throughput {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         let admin = match self.is_encrypted {
             true => trial.tls.clone().context("the node has no port with TLS")?,
@@ -216,7 +216,7 @@ impl Contest for Throughput {
         if shape.compression != Compression::None {
             let ratio = shape.batch_bytes() as f64 / shape.encoded_batch_size() as f64;
             let note = format!("{:?} shrinks the values {ratio:.2}-fold", shape.compression);
-            trial.arena.report().note(note.to_lowercase());
+            trial.comparison.report().note(note.to_lowercase());
         }
         let mut generator =
             Generator::new(admin, trial.topic_in(case.tier, self.partitions), shape)?;
@@ -225,28 +225,34 @@ impl Contest for Throughput {
         Ok(Box::new(Producing { generator, figures }))
     }
 
-    fn probe(&self, arena: &Arena<'_>, case: &Case) -> Result<()> {
+    fn probe(&self, comparison: &Comparison<'_>, case: &Case) -> Result<()> {
         const PLAIN: Metric = Metric::new("MB/s, a write for each batch", &[]);
         let Some(worth) = self.batch_worth else {
             return Ok(());
         };
-        let (shape, metric) = (self.shape(arena.options), self.figures(case.tier)[0].0);
+        let (shape, metric) = (self.shape(comparison.options), self.figures(case.tier)[0].0);
         let size = shape.encoded_batch_size();
         let writes = if size < JOURNALED_BELOW { 2.0 } else { 1.0 };
         let of_disk = |bytes_a_second: f64| bytes_a_second / writes / size as f64 * worth;
-        let best = fio::write_rate(arena, case.tier, fio::Manner::Joined)?;
-        arena.record(&case.name, metric, Fio, of_disk(best));
+        let best = fio::write_rate(comparison, case.tier, fio::WriteMode::Joined)?;
+        comparison.record(&case.name, metric, Fio, of_disk(best));
         if size >= JOURNALED_BELOW {
             let durable = match case.tier {
                 Tier::Flushed => best,
-                Tier::Cached => fio::write_rate(arena, case.tier, fio::Manner::JoinedThenFlushed)?,
+                Tier::Cached => {
+                    fio::write_rate(comparison, case.tier, fio::WriteMode::JoinedThenFlushed)?
+                }
             };
-            arena.record(&case.name, NEAR_THE_DISK.0, Fio, of_disk(durable));
-            let plain = fio::write_rate(arena, case.tier, fio::Manner::Plain)?;
-            arena.record(&case.name, PLAIN, Fio, of_disk(plain));
+            comparison.record(&case.name, NEAR_THE_DISK.0, Fio, of_disk(durable));
+            let plain = fio::write_rate(comparison, case.tier, fio::WriteMode::Plain)?;
+            comparison.record(&case.name, PLAIN, Fio, of_disk(plain));
         }
-        let batches = loopback_rate(&shape, &arena.placement.brokers, arena.options.seconds / 2)?;
-        arena.record(&case.name, metric, Loopback, batches * worth);
+        let batches = loopback_rate(
+            &shape,
+            &comparison.placement.brokers,
+            comparison.options.seconds / 2,
+        )?;
+        comparison.record(&case.name, metric, Loopback, batches * worth);
         Ok(())
     }
 }

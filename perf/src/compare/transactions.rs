@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::trial::Trial;
 use crate::load::{Transactors, milliseconds_at};
 use crate::report::Metric;
@@ -14,7 +14,7 @@ const LATENCY: Metric = Metric::new("ms from begin to commit, median", &[]);
 
 pub(super) struct Transactions;
 
-impl Contest for Transactions {
+impl Benchmark for Transactions {
     fn prepare(&self, trial: &mut Trial<'_>, _: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic(16);
         trial.admin.create(&topic)?;

@@ -10,7 +10,7 @@ use skidway_test_kit::system::{interrupt, run_only_when_idle};
 use skidway_test_kit::{Cluster, Node};
 use tempfile::TempDir;
 
-use super::arena::Arena;
+use super::comparison::Comparison;
 use super::{Options, Tier};
 use crate::load::{Generator, Limit, Outcome, Shape};
 use crate::report::{Bottleneck, Metric, Subject};
@@ -30,7 +30,7 @@ const THROTTLED: f64 = 0.05;
 const CACHED_TAIL: u64 = 4 << 20;
 
 pub(super) struct Trial<'a> {
-    pub(super) arena: &'a Arena<'a>,
+    pub(super) comparison: &'a Comparison<'a>,
     pub(super) options: &'a Options,
     pub(super) subject: Subject,
     pub(super) cluster: Cluster,
@@ -61,14 +61,14 @@ impl<T> Sample<T> {
 
 impl<'a> Trial<'a> {
     pub(super) fn new(
-        arena: &'a Arena<'a>,
+        comparison: &'a Comparison<'a>,
         subject: Subject,
         cluster: Cluster,
         directory: TempDir,
     ) -> Self {
         Self {
-            arena,
-            options: arena.options,
+            comparison,
+            options: comparison.options,
             subject,
             admin: cluster.admin(),
             tls: None,
@@ -93,11 +93,11 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn record(&self, case: &str, metric: Metric, value: f64) {
-        self.arena.record(case, metric, self.subject, value);
+        self.comparison.record(case, metric, self.subject, value);
     }
 
     pub(super) fn note(&self, case: &str, text: &str) {
-        (self.arena.report()).note(format!("{case}, {}: {text}", self.subject));
+        (self.comparison.report()).note(format!("{case}, {}: {text}", self.subject));
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -186,7 +186,8 @@ impl<'a> Trial<'a> {
         let compilers = usage::jit_compilers(&self.process_ids());
         for &thread in &compilers {
             // A JVM ends spare compiler threads whenever it likes.
-            let _ = (self.arena.placement.load.pin_thread(thread)).and(run_only_when_idle(thread));
+            let _ =
+                (self.comparison.placement.load.pin_thread(thread)).and(run_only_when_idle(thread));
         }
         !compilers.is_empty()
     }
@@ -195,7 +196,7 @@ impl<'a> Trial<'a> {
     pub(super) fn ready_page_cache(&self) -> Result<()> {
         if self.subject == Subject::Kafka {
             self.empty_page_cache()?;
-            self.arena.warm_pages()?;
+            self.comparison.warm_pages()?;
         }
         Ok(())
     }
@@ -269,7 +270,7 @@ impl<'a> Trial<'a> {
 
     /// Says in the table what held back a load that went as fast as it could.
     pub(super) fn blame(&self, case: &str, cpu: &CpuUse) {
-        let cores = self.arena.placement.brokers.numbers().len() as f64;
+        let cores = self.comparison.placement.brokers.numbers().len() as f64;
         let mut causes = Vec::new();
         if cpu.share(cpu.brokers()) > BUSY * cores {
             causes.push(Bottleneck::Broker);
@@ -286,7 +287,7 @@ impl<'a> Trial<'a> {
             });
         }
         for cause in causes {
-            self.arena.report().blame(case, self.subject, cause);
+            self.comparison.report().blame(case, self.subject, cause);
         }
     }
 

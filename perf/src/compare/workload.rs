@@ -5,9 +5,9 @@ use std::fmt;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::arena::Arena;
-use super::contest::Contest;
-use super::stage::Stage;
+use super::benchmark::Benchmark;
+use super::cluster_setup::ClusterSetup;
+use super::comparison::Comparison;
 use super::trial::Trial;
 use super::{
     backlog, commits, crowd, faults, footprint, java, latency, lifecycle, retention, scaling,
@@ -81,12 +81,12 @@ pub enum Workload {
 
 /// How a workload is run.
 pub(super) enum Plan {
-    /// The brokers take turns, on clusters that other contests use too.
-    Contest(Stage, &'static dyn Contest),
+    /// The brokers take turns, on clusters that other benchmarks use too.
+    Alternating(ClusterSetup, &'static dyn Benchmark),
     /// One broker after the other, each on a new cluster with the machine to itself.
-    Solo(Stage, fn(&mut Trial<'_>) -> Result<()>),
+    Solo(ClusterSetup, fn(&mut Trial<'_>) -> Result<()>),
     /// It starts its own clusters.
-    Free(fn(&Arena<'_>) -> Result<()>),
+    Free(fn(&Comparison<'_>) -> Result<()>),
 }
 
 impl Workload {
@@ -114,9 +114,12 @@ impl Workload {
     ];
 
     pub(super) fn plan(self) -> Plan {
-        let on_one = |contest| Plan::Contest(Stage::Tuned { nodes: 1 }, contest);
-        let on_three = |contest| Plan::Contest(Stage::Tuned { nodes: 3 }, contest);
-        let (one, three) = (Stage::Stock { nodes: 1 }, Stage::Stock { nodes: 3 });
+        let on_one = |benchmark| Plan::Alternating(ClusterSetup::Tuned { nodes: 1 }, benchmark);
+        let on_three = |benchmark| Plan::Alternating(ClusterSetup::Tuned { nodes: 3 }, benchmark);
+        let (one, three) = (
+            ClusterSetup::Stock { nodes: 1 },
+            ClusterSetup::Stock { nodes: 3 },
+        );
         match self {
             Self::Small => on_one(&throughput::SMALL),
             Self::Bulk => on_one(&throughput::BULK),
@@ -136,18 +139,18 @@ impl Workload {
             Self::Startup => Plan::Free(startup::run),
             Self::Shards => Plan::Free(scaling::shards),
             Self::Growth => Plan::Free(scaling::growth),
-            Self::Retention => Plan::Solo(Stage::Retaining, retention::run),
+            Self::Retention => Plan::Solo(ClusterSetup::Retaining, retention::run),
             Self::Idle => Plan::Solo(one, footprint::idle),
-            Self::Partitions => Plan::Solo(Stage::Confined, footprint::partitions),
-            Self::Crowd => Plan::Solo(Stage::Crowded, crowd::run),
+            Self::Partitions => Plan::Solo(ClusterSetup::Confined, footprint::partitions),
+            Self::Crowd => Plan::Solo(ClusterSetup::ManyClients, crowd::run),
             Self::Recovery => Plan::Solo(one, footprint::recovery),
-            Self::Compaction => Plan::Solo(Stage::Cleaning, lifecycle::compaction),
-            Self::Deletion => Plan::Solo(Stage::Cleaning, lifecycle::deletion),
+            Self::Compaction => Plan::Solo(ClusterSetup::Cleaning, lifecycle::compaction),
+            Self::Deletion => Plan::Solo(ClusterSetup::Cleaning, lifecycle::deletion),
             Self::Failover => Plan::Solo(three, faults::failover),
             Self::Freeze => Plan::Solo(three, faults::freeze),
             Self::Rolling => Plan::Solo(three, faults::rolling_restart),
             Self::IdleCluster => Plan::Solo(three, footprint::idle_cluster),
-            Self::Soak => Plan::Solo(Stage::Trimming, faults::soak),
+            Self::Soak => Plan::Solo(ClusterSetup::Trimming, faults::soak),
         }
     }
 
@@ -168,7 +171,7 @@ impl Workload {
         }
     }
 
-    /// Whether the portable back end runs it too. These two are the first of their stage.
+    /// Whether the portable back end runs it too. These two are the first of their setup.
     pub(super) fn is_for_portable(self) -> bool {
         matches!(self, Self::Small | Self::Bulk)
     }

@@ -8,7 +8,7 @@ use skidway_records::{
     BatchError, Batches, CheckedBatch, HEADER_SIZE, Offset, ProducerId, Sequence,
 };
 
-use super::pace::Turn;
+use super::pace::BatchSlot;
 use super::payload::{BatchId, Payload};
 use super::stream::{OffsetDigest, Stream};
 
@@ -19,17 +19,17 @@ pub(super) struct Audit<'a> {
     next: Offset,
     end: Offset,
     has_skipped: bool,
-    producers: BTreeMap<ProducerId, Account>,
+    producers: BTreeMap<ProducerId, ProducerAudit>,
 }
 
-struct Account {
+struct ProducerAudit {
     /// `None` after a skip, until a batch of this producer is seen.
     next: Option<Sequence>,
     end: Sequence,
     seen: OffsetDigest,
     promised: OffsetDigest,
     /// Of the next batch.
-    turn: Turn,
+    slot: BatchSlot,
 }
 
 impl<'a> Audit<'a> {
@@ -63,12 +63,12 @@ impl<'a> Audit<'a> {
     fn expect(&mut self, index: usize, stream: &Stream) {
         let (batches, promised) = stream.acknowledged();
         self.end = self.end + (batches * self.payload.records_per_batch()) as i64;
-        let account = Account {
+        let account = ProducerAudit {
             next: Some(Sequence(0)),
             end: self.payload.sequence_after(Sequence(0), batches),
             seen: OffsetDigest::default(),
             promised,
-            turn: Turn {
+            slot: BatchSlot {
                 stream: index,
                 round: 0,
             },
@@ -103,20 +103,24 @@ impl<'a> Audit<'a> {
     }
 
     /// Checks the whole batches of a fetch, and shows `visit` whose turn each was.
-    pub(super) fn check_all(&mut self, records: Bytes, mut visit: impl FnMut(Turn)) -> Result<()> {
+    pub(super) fn check_all(
+        &mut self,
+        records: Bytes,
+        mut visit: impl FnMut(BatchSlot),
+    ) -> Result<()> {
         for batch in Batches::new(records) {
             let at = self.next;
-            let turn = match batch {
+            let slot = match batch {
                 Ok(batch) => self.check(&batch),
                 Err(BatchError::Truncated { .. }) => break,
                 Err(error) => Err(error.into()),
             };
-            visit(turn.with_context(|| format!("at offset {at}"))?);
+            visit(slot.with_context(|| format!("at offset {at}"))?);
         }
         Ok(())
     }
 
-    fn check(&mut self, batch: &CheckedBatch) -> Result<Turn> {
+    fn check(&mut self, batch: &CheckedBatch) -> Result<BatchSlot> {
         let header = batch.header();
         let offset = header.base_offset();
         ensure!(offset == self.next, "a batch starts at {offset}");
@@ -143,9 +147,9 @@ impl<'a> Audit<'a> {
         account.next = Some(self.payload.sequence_after(sequence, 1));
         account.seen.add(offset);
         self.next = header.end_offset();
-        let turn = account.turn;
-        account.turn.round += 1;
-        Ok(turn)
+        let slot = account.slot;
+        account.slot.round += 1;
+        Ok(slot)
     }
 
     pub(super) fn finish(&self) -> Result<()> {

@@ -40,7 +40,7 @@ pub fn bare_disk_latency(
         rate,
         streams,
     };
-    let dues = (0..).map(|number| pace.due(pace.turn(number)));
+    let dues = (0..).map(|number| pace.due(pace.slot(number)));
     let mut dues = dues.take_while(|due| *due < start + length).peekable();
     let (mut latency, mut writes) = (histogram(), 0);
     while let Some(next) = dues.peek() {

@@ -43,11 +43,11 @@ impl Consumed {
 }
 
 /// What the consumers of a run share.
-pub(super) struct Errand {
+pub(super) struct ConsumerRun {
     pub(super) start: Instant,
     pub(super) pace: Option<Pace>,
     /// Whether they yield the CPU to any producer that wants it.
-    pub(super) gives_way: bool,
+    pub(super) is_low_priority: bool,
 }
 
 /// The offset up to which each partition must be read.
@@ -56,12 +56,12 @@ pub(super) type Ends = BTreeMap<i32, Offset>;
 /// Runs each fetcher on a thread. They stop at the ends that `meanwhile` gives.
 pub(super) fn consume<T>(
     fetchers: Vec<Fetcher<'_>>,
-    errand: &Errand,
+    run: &ConsumerRun,
     meanwhile: impl FnOnce() -> Result<(T, Ends)>,
 ) -> Result<(T, Consumed)> {
     let ends = &OnceLock::new();
     thread::scope(|scope| {
-        let spawn = |fetcher| scope.spawn(move || Fetcher::run(fetcher, errand, ends));
+        let spawn = |fetcher| scope.spawn(move || Fetcher::run(fetcher, run, ends));
         let threads = Vec::from_iter(fetchers.into_iter().map(spawn));
         let result = panic::catch_unwind(panic::AssertUnwindSafe(meanwhile));
         ends.get_or_init(|| match &result {
@@ -118,18 +118,18 @@ impl<'a> Fetcher<'a> {
         Ok(fetchers)
     }
 
-    fn run(mut self, errand: &Errand, ends: &OnceLock<Ends>) -> Result<Consumed> {
-        if errand.gives_way {
+    fn run(mut self, run: &ConsumerRun, ends: &OnceLock<Ends>) -> Result<Consumed> {
+        if run.is_low_priority {
             run_only_when_idle(0)?;
         }
-        let (mut consumed, mut last_excuse) = (Consumed::new(), Instant::now());
+        let (mut consumed, mut last_progress) = (Consumed::new(), Instant::now());
         while !ends.get().is_some_and(|ends| self.has_reached(ends)) {
             interrupt::check()?;
-            if self.fetch(errand, &mut consumed)? || ends.get().is_none() {
-                last_excuse = Instant::now();
+            if self.fetch(run, &mut consumed)? || ends.get().is_none() {
+                last_progress = Instant::now();
             }
             ensure!(
-                last_excuse.elapsed() < REQUEST_TIMEOUT,
+                last_progress.elapsed() < REQUEST_TIMEOUT,
                 "acknowledged records did not arrive in {REQUEST_TIMEOUT:?}"
             );
         }
@@ -144,7 +144,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Says whether it got any batch.
-    fn fetch(&mut self, errand: &Errand, consumed: &mut Consumed) -> Result<bool> {
+    fn fetch(&mut self, run: &ConsumerRun, consumed: &mut Consumed) -> Result<bool> {
         let request = self.request();
         let response = self.connection.call(12, &request)?;
         let (now, before) = (Instant::now(), consumed.bytes);
@@ -160,12 +160,12 @@ impl<'a> Fetcher<'a> {
             check(data.error_code).with_context(|| format!("partition {partition}"))?;
             let bytes = audit.batch_bytes();
             audit
-                .check_all(data.records.unwrap_or_default(), |turn| {
+                .check_all(data.records.unwrap_or_default(), |slot| {
                     self.moved.insert(partition);
                     consumed.bytes += bytes;
-                    consumed.elapsed = now - errand.start;
-                    if let Some(pace) = errand.pace {
-                        let latency = now - pace.due(turn);
+                    consumed.elapsed = now - run.start;
+                    if let Some(pace) = run.pace {
+                        let latency = now - pace.due(slot);
                         (consumed.latency).saturating_record(latency.as_micros() as u64);
                     }
                 })

@@ -15,16 +15,16 @@ use skidway_test_kit::client::{Admin, Endpoint, Topic, now};
 use skidway_test_kit::system::interrupt;
 
 use super::audit::Audit;
-use super::consumer::{self, Ends, Errand, Fetcher};
+use super::consumer::{self, ConsumerRun, Ends, Fetcher};
 use super::link::{Link, Now, Work};
 use super::pace::Pace;
 use super::payload::Payload;
 use super::pipe::Pipe;
 use super::stream::Stream;
 use super::{Consumed, DELIVERY_TIMEOUT, Limit, Outcome, RETRY_BACKOFF, Shape, read_back};
-use crate::system::Alarm;
+use crate::system::Timer;
 
-const ALARM: Token = Token(usize::MAX);
+const TIMER: Token = Token(usize::MAX);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A cluster that refuses connections for this long is dead, and not worth a delivery timeout.
 const GIVE_UP: Duration = Duration::from_secs(15);
@@ -43,7 +43,7 @@ pub struct Generator {
     origins: BTreeMap<i32, Offset>,
     work: Work,
     poll: Poll,
-    alarm: Alarm,
+    timer: Timer,
     links: Vec<Link>,
     link_index: BTreeMap<Route, usize>,
     /// The link that each stream was last given to.
@@ -85,7 +85,7 @@ impl Generator {
         }
         let poll = Poll::new()?;
         let mut generator = Self {
-            alarm: Alarm::new(poll.registry(), ALARM)?,
+            timer: Timer::new(poll.registry(), TIMER)?,
             poll,
             links: Vec::new(),
             refused_since: None,
@@ -126,18 +126,18 @@ impl Generator {
     /// Produces up to `limit`, and then until every batch is acknowledged and consumed. Fails
     /// where the Java producer would fail a record, or sooner if the whole cluster is down.
     pub fn run(&mut self, limit: Limit) -> Result<Outcome> {
-        self.run_until(limit, &Orders::default())
+        self.run_until(limit, &StopFlags::default())
     }
 
     /// Produces on another thread for as long as `action` takes.
     pub fn run_during<T>(&mut self, action: impl FnOnce() -> Result<T>) -> Result<(Outcome, T)> {
-        let orders = Orders::default();
+        let stop_flags = StopFlags::default();
         thread::scope(|scope| {
-            let load = scope.spawn(|| self.run_until(Limit::NONE, &orders));
+            let load = scope.spawn(|| self.run_until(Limit::NONE, &stop_flags));
             let result = panic::catch_unwind(panic::AssertUnwindSafe(action));
             match result {
-                Ok(Ok(_)) => orders.finish.store(true, Ordering::Relaxed),
-                _ => orders.abandon.store(true, Ordering::Relaxed),
+                Ok(Ok(_)) => stop_flags.finish.store(true, Ordering::Relaxed),
+                _ => stop_flags.abandon.store(true, Ordering::Relaxed),
             }
             match (result, load.join()) {
                 (Err(panic), _) | (_, Err(panic)) => panic::resume_unwind(panic),
@@ -163,12 +163,12 @@ impl Generator {
             audits.retain(|partition, _| partition % consumers == consumer);
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
-        let errand = Errand {
+        let run = ConsumerRun {
             start: Instant::now(),
             pace: None,
-            gives_way: true,
+            is_low_priority: true,
         };
-        Ok(consumer::consume(fetchers, &errand, || Ok(((), self.ends())))?.1)
+        Ok(consumer::consume(fetchers, &run, || Ok(((), self.ends())))?.1)
     }
 
     fn audits<'a>(&self, payload: &'a Payload) -> BTreeMap<i32, Audit<'a>> {
@@ -188,9 +188,9 @@ impl Generator {
         })
     }
 
-    fn run_until(&mut self, limit: Limit, orders: &Orders) -> Result<Outcome> {
+    fn run_until(&mut self, limit: Limit, stop_flags: &StopFlags) -> Result<Outcome> {
         if self.work.shape.consumers == 0 {
-            return self.produce(Instant::now(), limit, orders);
+            return self.produce(Instant::now(), limit, stop_flags);
         }
         let payload = Arc::clone(&self.work.payload);
         let mut fetchers = Vec::new();
@@ -200,14 +200,14 @@ impl Generator {
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
         let start = Instant::now() + HEAD_START;
-        let errand = Errand {
+        let run = ConsumerRun {
             start,
             pace: self.pace_from(start),
-            gives_way: false,
+            is_low_priority: false,
         };
-        let (outcome, consumed) = consumer::consume(fetchers, &errand, || {
+        let (outcome, consumed) = consumer::consume(fetchers, &run, || {
             thread::sleep(start.saturating_duration_since(Instant::now()));
-            Ok((self.produce(start, limit, orders)?, self.ends()))
+            Ok((self.produce(start, limit, stop_flags)?, self.ends()))
         })?;
         Ok(Outcome {
             consumed,
@@ -215,7 +215,7 @@ impl Generator {
         })
     }
 
-    fn produce(&mut self, start: Instant, limit: Limit, orders: &Orders) -> Result<Outcome> {
+    fn produce(&mut self, start: Instant, limit: Limit, stop_flags: &StopFlags) -> Result<Outcome> {
         let mut events = Events::with_capacity(256);
         let mut now = read_clocks();
         let (mut pace, mut paced) = (self.pace_from(start), 0);
@@ -224,7 +224,7 @@ impl Generator {
         loop {
             let is_over = now.instant - start >= limit.duration
                 || self.work.outcome.bytes >= limit.bytes
-                || orders.finish.load(Ordering::Relaxed);
+                || stop_flags.finish.load(Ordering::Relaxed);
             if is_over {
                 (self.work.saturates, pace) = (false, None);
                 if self.links.iter().all(Link::is_idle) && self.oldest_waiting().is_none() {
@@ -235,7 +235,7 @@ impl Generator {
                 self.add_due_batches(pace, &mut paced, now)?;
             }
             if now.instant >= next_chores {
-                ensure!(!orders.abandon.load(Ordering::Relaxed), "abandoned");
+                ensure!(!stop_flags.abandon.load(Ordering::Relaxed), "abandoned");
                 self.do_chores(now.instant)?;
                 next_chores = Instant::now() + RETRY_BACKOFF;
             }
@@ -263,12 +263,12 @@ impl Generator {
 
     /// `paced` counts the batches that have come due.
     fn add_due_batches(&mut self, pace: Pace, paced: &mut u64, now: Now) -> io::Result<()> {
-        let due = |number| pace.due(pace.turn(number));
+        let due = |number| pace.due(pace.slot(number));
         if due(*paced) > now.instant {
             return Ok(());
         }
         while let Some(late) = now.instant.checked_duration_since(due(*paced)) {
-            let stream = pace.turn(*paced).stream;
+            let stream = pace.slot(*paced).stream;
             self.work.streams[stream].add_batch(now.instant - late);
             (self.work.outcome.lateness).saturating_record(late.as_micros() as u64);
             *paced += 1;
@@ -277,7 +277,7 @@ impl Generator {
             }
         }
         let wait = due(*paced).saturating_duration_since(Instant::now());
-        self.alarm.ring_in(wait)
+        self.timer.fire_in(wait)
     }
 
     fn do_chores(&mut self, now: Instant) -> Result<()> {
@@ -367,7 +367,7 @@ impl Generator {
 
 /// How another thread ends a run.
 #[derive(Default)]
-struct Orders {
+struct StopFlags {
     finish: AtomicBool,
     abandon: AtomicBool,
 }

@@ -186,7 +186,7 @@ impl Work {
 
     fn on_refused(&mut self, stream: usize, error: ResponseError) -> Result<(), ResponseError> {
         let stream = &mut self.streams[stream];
-        let is_passing = match error {
+        let is_transient = match error {
             // Expected of the batches behind one that failed, and of no others.
             ResponseError::OutOfOrderSequenceNumber => stream.is_stalled(),
             ResponseError::CorruptMessage => false,
@@ -194,7 +194,7 @@ impl Work {
         };
         stream.on_failed();
         self.needs_routes = true;
-        if is_passing { Ok(()) } else { Err(error) }
+        if is_transient { Ok(()) } else { Err(error) }
     }
 }
 

@@ -13,22 +13,22 @@ pub(super) struct Pace {
 
 /// A batch, by its stream and by how many that stream has had in this run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Turn {
+pub(super) struct BatchSlot {
     pub(super) stream: usize,
     pub(super) round: u64,
 }
 
 impl Pace {
-    /// Whose turn the run's batch with this number is.
-    pub(super) fn turn(&self, number: u64) -> Turn {
-        Turn {
+    /// The slot of the run's batch with this number.
+    pub(super) fn slot(&self, number: u64) -> BatchSlot {
+        BatchSlot {
             stream: (number % self.streams as u64) as usize,
             round: number / self.streams as u64,
         }
     }
 
-    pub(super) fn due(&self, turn: Turn) -> Instant {
-        let number = turn.round * self.streams as u64 + turn.stream as u64;
+    pub(super) fn due(&self, slot: BatchSlot) -> Instant {
+        let number = slot.round * self.streams as u64 + slot.stream as u64;
         self.start + Duration::from_secs(number) / self.rate
     }
 }
@@ -45,7 +45,7 @@ mod tests {
             streams: 3,
         };
         let (stream, round) = (1, 2);
-        assert_eq!(pace.turn(7), Turn { stream, round });
-        assert_eq!((pace.due(pace.turn(7)) - pace.start).as_micros(), 7000);
+        assert_eq!(pace.slot(7), BatchSlot { stream, round });
+        assert_eq!((pace.due(pace.slot(7)) - pace.start).as_micros(), 7000);
     }
 }

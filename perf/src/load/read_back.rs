@@ -14,7 +14,7 @@ use skidway_test_kit::system::interrupt;
 use super::audit::Audit;
 
 /// A new leader may need this long before it shows all that was acknowledged.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PARTITIONS_PER_FETCH: usize = 64;
 
 pub(super) fn verify(admin: &Admin, topic: &Topic, audits: BTreeMap<i32, Audit<'_>>) -> Result<()> {
@@ -26,7 +26,7 @@ pub(super) fn verify(admin: &Admin, topic: &Topic, audits: BTreeMap<i32, Audit<'
     let mut last_progress = Instant::now();
     while let Some((partition, first)) = reader.audits.first_key_value() {
         ensure!(
-            last_progress.elapsed() < PATIENCE,
+            last_progress.elapsed() < STALL_TIMEOUT,
             "partition {partition} gives nothing from offset {} on, but was acknowledged up to {}",
             first.position(),
             first.end()

@@ -101,9 +101,10 @@ impl Transactors {
     }
 
     fn read(&self, partition: i32) -> Result<BTreeMap<u32, u64>> {
-        let (mut connection, mut ledger) = (Connection::open(self.node)?, Ledger::default());
+        let (mut connection, mut audit) =
+            (Connection::open(self.node)?, TransactionAudit::default());
         loop {
-            let request = self.topic.fetch_request([(partition, ledger.next)]);
+            let request = self.topic.fetch_request([(partition, audit.next)]);
             let request = request.with_isolation_level(1);
             // A commit is answered before its markers are written.
             let data = retry(|| {
@@ -117,17 +118,17 @@ impl Transactors {
             })?;
             let aborted = data.aborted_transactions.unwrap_or_default();
             ensure!(aborted.is_empty(), "{aborted:?} were aborted");
-            let before = ledger.next;
+            let before = audit.next;
             for batch in Batches::new(data.records.unwrap_or_default()) {
                 match batch {
                     Err(BatchError::Truncated { .. }) => break,
-                    batch => ledger.enter(&batch?)?,
+                    batch => audit.add(&batch?)?,
                 }
             }
-            if ledger.next >= data.high_watermark {
-                return Ok(ledger.committed);
+            if audit.next >= data.high_watermark {
+                return Ok(audit.committed);
             }
-            ensure!(ledger.next > before, "offset {before} gives nothing");
+            ensure!(audit.next > before, "offset {before} gives nothing");
         }
     }
 }
@@ -228,7 +229,7 @@ impl Client for Writer {
 
 /// Follows one partition, batch by batch.
 #[derive(Default)]
-struct Ledger {
+struct TransactionAudit {
     next: i64,
     /// The writer of each producer id whose record awaits its marker.
     open: BTreeMap<ProducerId, u32>,
@@ -236,8 +237,8 @@ struct Ledger {
     committed: BTreeMap<u32, u64>,
 }
 
-impl Ledger {
-    fn enter(&mut self, batch: &CheckedBatch) -> Result<()> {
+impl TransactionAudit {
+    fn add(&mut self, batch: &CheckedBatch) -> Result<()> {
         let (header, at, mut codecs) = (batch.header(), self.next, Codecs::default());
         let is_next = header.base_offset().0 == at && header.count() == 1;
         ensure!(is_next, "offset {at} is not a batch of one record");
@@ -287,12 +288,12 @@ mod tests {
     }
 
     fn count<const N: usize>(log: [CheckedBatch; N]) -> Option<u64> {
-        let mut ledger = Ledger::default();
+        let mut audit = TransactionAudit::default();
         for (offset, batch) in (0..).zip(log) {
             let batch = batch.stamped(Offset(offset), LeaderEpoch(0));
-            ledger.enter(&batch).ok()?;
+            audit.add(&batch).ok()?;
         }
-        Some(ledger.committed.get(&7).copied().unwrap_or(0))
+        Some(audit.committed.get(&7).copied().unwrap_or(0))
     }
 
     #[test]

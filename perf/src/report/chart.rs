@@ -8,7 +8,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use serde::Serialize;
 
-use super::ruler::{Ruler, Scale};
+use super::axis_range::{AxisRange, Scale};
 use super::{Subject, range, round};
 use crate::load::milliseconds_at;
 
@@ -88,8 +88,8 @@ impl Chart {
             Axis::Minute => (Scale::Linear, Scale::Linear, "minute"),
         };
         let points = || self.lines.values().flatten();
-        let xs = Ruler::new(along, range(points().map(|point| point.0)));
-        let ys = Ruler::new(across, range(points().map(|point| point.1)));
+        let xs = AxisRange::new(along, range(points().map(|point| point.0)));
+        let ys = AxisRange::new(across, range(points().map(|point| point.1)));
         area.fill(&WHITE)?;
         let mut chart = ChartBuilder::on(area)
             .caption(&self.case, (FONT, 22))

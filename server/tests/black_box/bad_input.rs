@@ -20,16 +20,16 @@ use crate::load::Load;
 /// The node's `--memory`, and as much again as an idle node may take.
 const MEMORY_LIMIT: usize = 128 + 64;
 /// Good clients write to the partitions before it.
-const ABUSED: i32 = 2;
+const BAD_PARTITION: i32 = 2;
 
-/// Runs `abuse` against a node under load, which must not notice.
-fn beside_good_clients(abuse: impl FnOnce(&Node, &Load)) {
+/// Runs `misbehave` against a node under load, which must not notice.
+fn beside_good_clients(misbehave: impl FnOnce(&Node, &Load)) {
     let node = Node::isolated().started();
     let mut client = node.client();
-    client.create(ABUSED + 1, 1, &[]);
+    client.create(BAD_PARTITION + 1, 1, &[]);
     let mut bystander = Connection::open(node.address()).unwrap();
-    let load = Load::start(&client, ABUSED);
-    abuse(&node, &load);
+    let load = Load::start(&client, BAD_PARTITION);
+    misbehave(&node, &load);
     load.advance(5);
     load.stop().assert_kept(&mut client);
     bystander.call(3, &ApiVersionsRequest::default()).unwrap();
@@ -130,8 +130,8 @@ fn frames_that_stop_half_way_hold_up_nobody() {
 fn a_client_that_never_reads_takes_bounded_memory() {
     beside_good_clients(|node, load| {
         node.client()
-            .produce(ABUSED, &batch_of(&[7; 900 << 10]).finish());
-        let requests = encode_request(12, 1, &fetch_request(ABUSED, 0))
+            .produce(BAD_PARTITION, &batch_of(&[7; 900 << 10]).finish());
+        let requests = encode_request(12, 1, &fetch_request(BAD_PARTITION, 0))
             .unwrap()
             .repeat(300);
         let deaf = [(); 20].map(|()| {
@@ -154,22 +154,25 @@ fn a_batch_that_inflates_past_the_limit_is_refused() {
         let mut client = node.client();
         for bomb in &bombs {
             assert!(bomb.bytes().len() < 1 << 20, "it must pass the size check");
-            let code = client.try_produce(ABUSED, bomb).unwrap().error_code;
+            let code = client.try_produce(BAD_PARTITION, bomb).unwrap().error_code;
             let error = ResponseError::try_from_code(code);
             assert!(error.is_some_and(|it| !it.is_retriable()), "{error:?}");
         }
-        assert_eq!(client.produce(ABUSED, &batch_of(b"first").finish()), 0);
+        assert_eq!(
+            client.produce(BAD_PARTITION, &batch_of(b"first").finish()),
+            0
+        );
     });
 }
 
 #[test]
 fn a_request_with_bytes_changed_or_missing_leaves_nothing_hanging() {
     let batch: Bytes = batch_of(b"value").finish().into_bytes();
-    let mut elsewhere = produce_request([(ABUSED, batch)]);
+    let mut elsewhere = produce_request([(BAD_PARTITION, batch)]);
     elsewhere.topic_data[0].name.0 = "no such topic".into();
     let requests = [
         encode_request(PRODUCE_VERSION, 1, &elsewhere),
-        encode_request(12, 1, &fetch_request(ABUSED, 0)),
+        encode_request(12, 1, &fetch_request(BAD_PARTITION, 0)),
         encode_request(12, 1, &MetadataRequest::default()),
         encode_request(7, 1, &CreateTopicsRequest::default()),
         encode_request(4, 1, &DescribeConfigsRequest::default()),

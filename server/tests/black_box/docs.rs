@@ -8,7 +8,7 @@ use skidway_settings::{Definition, node_definitions, topic_definitions};
 use skidway_test_kit::http::get;
 use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
-use crate::security::{equip, with_listener};
+use crate::security::{install_certificate, with_listener};
 
 fn page(name: &str) -> String {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
@@ -54,7 +54,7 @@ fn the_tables_of_settings_are_the_catalogues() {
 #[test]
 fn the_table_of_metrics_is_what_a_node_serves() {
     let mut node = with_listener(Node::isolated(), "SSL");
-    equip(&mut node, &CertificateAuthority::new());
+    install_certificate(&mut node, &CertificateAuthority::new());
     node.start();
     node.client().create(1, 1, &[]);
     node.client().commit("readers", 0, 0);

@@ -1,4 +1,4 @@
-//! Idempotent producers that write until told to stop, and remember what they were promised.
+//! Idempotent producers that write until told to stop, and remember what was acknowledged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use skidway_test_kit::eventually;
 const WRITERS: u64 = 6;
 
 /// A record that was acknowledged. Its value follows from its seed.
-struct Promise {
+struct Acknowledged {
     partition: i32,
     offset: i64,
     seed: u64,
@@ -29,7 +29,7 @@ struct Progress {
 pub(crate) struct Load {
     partitions: i32,
     progress: Arc<Progress>,
-    writers: Vec<JoinHandle<Vec<Promise>>>,
+    writers: Vec<JoinHandle<Vec<Acknowledged>>>,
 }
 
 impl Load {
@@ -63,12 +63,12 @@ impl Load {
     pub(crate) fn stop(mut self) -> Written {
         self.progress.stop.store(true, Relaxed);
         let mut partitions = Vec::from_iter((0..self.partitions).map(|_| BTreeMap::new()));
-        for promise in self.writers.drain(..).flat_map(|it| it.join().unwrap()) {
-            let other = partitions[promise.partition as usize].insert(promise.offset, promise.seed);
+        for record in self.writers.drain(..).flat_map(|it| it.join().unwrap()) {
+            let other = partitions[record.partition as usize].insert(record.offset, record.seed);
             assert_eq!(
                 other, None,
                 "two records were given offset {}",
-                promise.offset
+                record.offset
             );
         }
         Written(partitions)
@@ -87,10 +87,10 @@ pub(crate) struct Written(Vec<BTreeMap<i64, u64>>);
 impl Written {
     /// Checks that the topic holds each record where it was acknowledged, and nothing else.
     pub(crate) fn assert_kept(&self, client: &mut TopicClient) {
-        for (partition, promised) in (0..).zip(&self.0) {
-            let values = client.read(partition, promised.len());
-            assert_eq!(values.len(), promised.len(), "in partition {partition}");
-            for (&offset, &seed) in promised {
+        for (partition, acknowledged) in (0..).zip(&self.0) {
+            let values = client.read(partition, acknowledged.len());
+            assert_eq!(values.len(), acknowledged.len(), "in partition {partition}");
+            for (&offset, &seed) in acknowledged {
                 let kept = values.get(offset as usize) == Some(&value(seed));
                 assert!(kept, "offset {offset} of partition {partition} changed");
             }
@@ -103,11 +103,11 @@ fn write(
     partitions: i32,
     index: u64,
     progress: &Progress,
-) -> Vec<Promise> {
+) -> Vec<Acknowledged> {
     let mut random = fastrand::Rng::with_seed(index);
     let producer = client.admin.new_producer().unwrap();
     let mut latest = vec![(0, -1); partitions as usize];
-    let mut promises = Vec::new();
+    let mut records = Vec::new();
     while !progress.stop.load(Relaxed) {
         let (partition, seed) = (random.i32(0..partitions), random.u64(..));
         let (sequence, previous) = latest[partition as usize];
@@ -115,14 +115,14 @@ fn write(
         let offset = client.produce(partition, &batch.finish());
         assert!(offset > previous, "partition {partition} went back");
         latest[partition as usize] = (sequence + 1, offset);
-        promises.push(Promise {
+        records.push(Acknowledged {
             partition,
             offset,
             seed,
         });
         progress.acknowledged[index as usize].fetch_add(1, Relaxed);
     }
-    promises
+    records
 }
 
 /// Mostly small, for the journal; now and then large, to go straight to a segment.

@@ -12,12 +12,12 @@ use skidway_test_kit::client::{
 };
 
 /// Sends requests together, so that they arrive before the first is answered.
-struct Wire {
+struct Pipeline {
     connection: Connection,
     unsent: BytesMut,
 }
 
-impl Wire {
+impl Pipeline {
     fn to(node: &Node) -> Self {
         let connection = Connection::open(node.address()).unwrap();
         let unsent = BytesMut::new();
@@ -37,18 +37,18 @@ impl Wire {
         self.connection.expect_frame().unwrap()
     }
 
-    fn queue_wish(&mut self, shard: Option<u16>) {
+    fn queue_shard_request(&mut self, shard: Option<u16>) {
         let request = shard_request(shard);
         self.queue(3, &request);
     }
 
-    fn next_seat(&mut self) -> Seat {
+    fn next_shard(&mut self) -> Seat {
         Seat::read(&decode_response(self.next_frame(), 3).unwrap().1).unwrap()
     }
 
-    fn sit(&mut self, shard: Option<u16>) -> Seat {
-        self.queue_wish(shard);
-        self.next_seat()
+    fn move_to_shard(&mut self, shard: Option<u16>) -> Seat {
+        self.queue_shard_request(shard);
+        self.next_shard()
     }
 
     fn owners(&mut self, ask: bool) -> Vec<(i32, u16)> {
@@ -88,7 +88,7 @@ impl Wire {
 fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
     let node = Node::isolated().started();
     node.client().create(2, 1, &[]);
-    let owners = Wire::to(&node).owners(true);
+    let owners = Pipeline::to(&node).owners(true);
     assert!(
         owners.len() == 2 && owners[0].1 != owners[1].1,
         "{owners:?}"
@@ -99,47 +99,50 @@ fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
 #[test]
 fn traffic_on_the_owning_shard_crosses_none_and_other_traffic_is_told_so() {
     let (node, owners) = node_with_a_partition_a_shard();
-    let mut wire = Wire::to(&node);
+    let mut pipeline = Pipeline::to(&node);
     for &(partition, shard) in &owners {
-        assert_eq!(wire.sit(Some(shard)), Seat { shard, shards: 2 });
-        wire.queue_produce(partition, &[1; 5000]);
-        assert_eq!(wire.next_produced(), (0, false));
-        assert_eq!(wire.fetch(partition), (1, false));
+        assert_eq!(
+            pipeline.move_to_shard(Some(shard)),
+            Seat { shard, shards: 2 }
+        );
+        pipeline.queue_produce(partition, &[1; 5000]);
+        assert_eq!(pipeline.next_produced(), (0, false));
+        assert_eq!(pipeline.fetch(partition), (1, false));
     }
     assert_eq!(node.shard_crossings(), [0, 0]);
 
-    assert_eq!(wire.sit(Some(2)).shard, owners[1].1);
-    assert_eq!(wire.sit(None).shard, owners[1].1);
-    wire.queue_produce(owners[0].0, b"astray");
-    assert_eq!(wire.next_produced(), (1, true));
-    assert_eq!(wire.fetch(owners[0].0), (2, true));
+    assert_eq!(pipeline.move_to_shard(Some(2)).shard, owners[1].1);
+    assert_eq!(pipeline.move_to_shard(None).shard, owners[1].1);
+    pipeline.queue_produce(owners[0].0, b"astray");
+    assert_eq!(pipeline.next_produced(), (1, true));
+    assert_eq!(pipeline.fetch(owners[0].0), (2, true));
     assert_eq!(node.shard_crossings(), [1, 1]);
 }
 
 #[test]
 fn requests_sent_around_a_move_are_answered_in_order() {
     let (node, _) = node_with_a_partition_a_shard();
-    let mut wire = Wire::to(&node);
+    let mut pipeline = Pipeline::to(&node);
     let sizes = [10, 10, 3000, 10, 70_000, 10, 5000, 10];
     for (turn, size) in sizes.into_iter().enumerate() {
-        wire.queue_wish(Some(turn as u16 % 2));
-        wire.queue_produce(0, &vec![0; size]);
+        pipeline.queue_shard_request(Some(turn as u16 % 2));
+        pipeline.queue_produce(0, &vec![0; size]);
     }
     for turn in 0..sizes.len() {
-        assert_eq!(wire.next_seat().shard, turn as u16 % 2);
-        assert_eq!(wire.next_produced().0, turn as i64);
+        assert_eq!(pipeline.next_shard().shard, turn as u16 % 2);
+        assert_eq!(pipeline.next_produced().0, turn as i64);
     }
 }
 
 #[test]
 fn a_stock_client_is_told_nothing_about_shards() {
     let (node, _) = node_with_a_partition_a_shard();
-    let mut wire = Wire::to(&node);
-    assert_eq!(wire.owners(false), []);
+    let mut pipeline = Pipeline::to(&node);
+    assert_eq!(pipeline.owners(false), []);
     for partition in 0..2 {
-        wire.queue_produce(partition, b"plain");
-        assert_eq!(wire.next_produced(), (0, false));
-        assert_eq!(wire.fetch(partition), (1, false));
+        pipeline.queue_produce(partition, b"plain");
+        assert_eq!(pipeline.next_produced(), (0, false));
+        assert_eq!(pipeline.fetch(partition), (1, false));
     }
     assert_eq!(node.shard_crossings(), [1, 1]);
 }
@@ -151,9 +154,9 @@ fn every_shard_shows_a_change_once_its_reply_has_come() {
     node.change("--shards", SHARDS);
     node.start();
     let admin = node.client().admin;
-    let mut wires = Vec::from_iter((0..SHARDS).map(|_| Wire::to(&node)));
-    for (shard, wire) in (0..).zip(&mut wires) {
-        wire.sit(Some(shard));
+    let mut pipelines = Vec::from_iter((0..SHARDS).map(|_| Pipeline::to(&node)));
+    for (shard, pipeline) in (0..).zip(&mut pipelines) {
+        pipeline.move_to_shard(Some(shard));
     }
     for count in 1..=200 {
         let topic = Topic::new(count.to_string(), 1, 1);
@@ -161,11 +164,14 @@ fn every_shard_shows_a_change_once_its_reply_has_come() {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![asked]))
             .with_allow_auto_topic_creation(false);
-        wires.iter_mut().for_each(|wire| wire.queue(12, &request));
+        pipelines
+            .iter_mut()
+            .for_each(|pipeline| pipeline.queue(12, &request));
         admin.request_creation(&topic, 5_000).unwrap();
-        wires.iter_mut().for_each(Wire::send);
-        for wire in &mut wires {
-            let (_, reply): (_, MetadataResponse) = decode_response(wire.next_frame(), 12).unwrap();
+        pipelines.iter_mut().for_each(Pipeline::send);
+        for pipeline in &mut pipelines {
+            let (_, reply): (_, MetadataResponse) =
+                decode_response(pipeline.next_frame(), 12).unwrap();
             assert_eq!(reply.topics[0].error_code, 0, "topic {count}");
         }
     }

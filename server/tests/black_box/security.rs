@@ -31,15 +31,15 @@ pub(crate) fn set(node: Node, settings: &[&str]) -> Node {
 }
 
 /// Where [`with_listener`] listens.
-pub(crate) fn guarded(node: &Node) -> SocketAddr {
+pub(crate) fn second_listener(node: &Node) -> SocketAddr {
     (node.address().ip(), 21095).into()
 }
 
 /// Gives a node a second listener, named after its `protocol`. If that has SASL, the users are
 /// alice and bob.
 pub(crate) fn with_listener(mut node: Node, protocol: &str) -> Node {
-    let (open, guarded) = (node.address(), guarded(&node));
-    let listeners = format!("listeners=PLAINTEXT://{open},{protocol}://{guarded}");
+    let (open, second_listener) = (node.address(), second_listener(&node));
+    let listeners = format!("listeners=PLAINTEXT://{open},{protocol}://{second_listener}");
     node.change("--set", listeners);
     if protocol.starts_with("SASL") {
         let users = write(&node, "users", &format!("alice={PASSWORD}\nbob={PASSWORD}"));
@@ -56,7 +56,7 @@ pub(crate) fn with_acls(node: Node) -> Node {
 }
 
 /// Gives the node a certificate of `authority`, and has it trust those.
-pub(crate) fn equip(node: &mut Node, authority: &CertificateAuthority) {
+pub(crate) fn install_certificate(node: &mut Node, authority: &CertificateAuthority) {
     let keys = write(
         node,
         "node.pem",
@@ -90,5 +90,5 @@ fn log_in(mut connection: Connection, user: &str) -> Connection {
 
 /// A connection to the second listener.
 fn connect_as(node: &Node, user: &str) -> Connection {
-    log_in(connect(guarded(node)), user)
+    log_in(connect(second_listener(node)), user)
 }

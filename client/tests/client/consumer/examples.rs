@@ -46,7 +46,7 @@ async fn ten_in_a_batch() -> (String, String) {
                 .unwrap(),
         );
     }
-    patiently(producer.close()).await.unwrap();
+    unless_hung(producer.close()).await.unwrap();
     (bootstrap, topic)
 }
 
@@ -55,7 +55,7 @@ async fn at_most_once_loses_records_but_repeats_none() {
     let ((bootstrap, topic), mut seen) = (ten_in_a_batch().await, Vec::new());
     for fatal in [4, 12] {
         let run = at_most_once::run(&bootstrap, &topic, process(&mut seen, fatal));
-        assert_eq!(patiently(run).await.unwrap_err().to_string(), "crash");
+        assert_eq!(unless_hung(run).await.unwrap_err().to_string(), "crash");
         fill(cluster::shared(), &topic, 0..1, 10..13).await;
     }
     assert_eq!(seen, [0, 1, 2, 3, 10, 11]);
@@ -66,7 +66,7 @@ async fn at_least_once_repeats_records_but_loses_none() {
     let ((bootstrap, topic), mut seen) = (ten_in_a_batch().await, Vec::new());
     for fatal in [4, 12] {
         let run = at_least_once::run(&bootstrap, &topic, process(&mut seen, fatal));
-        assert_eq!(patiently(run).await.unwrap_err().to_string(), "crash");
+        assert_eq!(unless_hung(run).await.unwrap_err().to_string(), "crash");
         fill(cluster::shared(), &topic, 0..1, 10..13).await;
     }
     assert_eq!(seen, Vec::from_iter((0..4).chain(0..12)));
@@ -88,7 +88,10 @@ async fn exactly_once_gives_each_result_once() {
             transformed.ok_or("crash".into())
         })
     };
-    assert_eq!(patiently(copy("4")).await.unwrap_err().to_string(), "crash");
+    assert_eq!(
+        unless_hung(copy("4")).await.unwrap_err().to_string(),
+        "crash"
+    );
     assert_eq!(committed().await, [""; 0]);
 
     // The second run commits the ten before it meets another that it cannot take.
@@ -96,13 +99,13 @@ async fn exactly_once_gives_each_result_once() {
         while committed().await.len() < 10 {}
         fill(cluster, &input, 0..1, 10..11).await;
     };
-    let (second, ()) = patiently(async { tokio::join!(copy("10"), feed) }).await;
+    let (second, ()) = unless_hung(async { tokio::join!(copy("10"), feed) }).await;
     assert_eq!(second.unwrap_err().to_string(), "crash");
 
     let done = async { while committed().await.len() < 11 {} };
     tokio::select! {
         ended = copy("none") => panic!("{ended:?}"),
-        () = patiently(done) => {}
+        () = unless_hung(done) => {}
     }
     let results = (0..11).map(|number| format!("{number}!"));
     assert_eq!(committed().await, Vec::from_iter(results));

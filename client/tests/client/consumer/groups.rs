@@ -10,13 +10,13 @@ use skidway_client::{Admin, Consumer, ConsumerBuilder, ErrorKind};
 use super::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Style {
+pub(super) enum RebalanceProtocol {
     Eager,
     Cooperative,
     Consumer,
 }
 
-impl Style {
+impl RebalanceProtocol {
     pub(super) fn member(self, builder: ConsumerBuilder, topic: &str) -> Consumer {
         let builder = builder.group(format!("readers-of-{topic}"));
         let builder = match self {
@@ -33,21 +33,21 @@ impl Style {
 macro_rules! in_each_style {
     ($($story:ident),* $(,)?) => {$(
         mod $story {
-            use crate::consumer::groups::Style;
+            use crate::consumer::groups::RebalanceProtocol;
 
             #[tokio::test]
             async fn eager() {
-                super::$story(Style::Eager).await;
+                super::$story(RebalanceProtocol::Eager).await;
             }
 
             #[tokio::test]
             async fn cooperative() {
-                super::$story(Style::Cooperative).await;
+                super::$story(RebalanceProtocol::Cooperative).await;
             }
 
             #[tokio::test]
             async fn consumer() {
-                super::$story(Style::Consumer).await;
+                super::$story(RebalanceProtocol::Consumer).await;
             }
         }
     )*};
@@ -63,15 +63,15 @@ in_each_style!(
 
 /// Members that are polled together, and what they have been given.
 #[derive(Default)]
-struct Team {
+struct PolledGroup {
     members: Vec<Consumer>,
     reads: Vec<Read>,
     revoked: Vec<TopicPartition>,
 }
 
-impl Team {
+impl PolledGroup {
     async fn poll_until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        patiently(async {
+        unless_hung(async {
             while !is_done(self) {
                 let polls = self.members.iter().map(|member| Box::pin(member.poll()));
                 let polled = tokio::time::timeout(Duration::from_millis(20), select_all(polls));
@@ -89,65 +89,73 @@ impl Team {
     /// Polls until each member has this many partitions.
     async fn settle(&mut self, each: usize) {
         let has_share = |member: &Consumer| member.assignment().len() == each;
-        (self.poll_until(|team| team.members.iter().all(has_share))).await;
+        (self.poll_until(|readers| readers.members.iter().all(has_share))).await;
     }
 }
 
-async fn members_come_and_go_and_each_record_is_read_once(style: Style) {
+async fn members_come_and_go_and_each_record_is_read_once(rebalancing: RebalanceProtocol) {
     let (topic, builder) = filled(6, 0..100).await;
-    let (builder, mut team) = (builder.max_poll_records(3), Team::default());
+    let (builder, mut readers) = (builder.max_poll_records(3), PolledGroup::default());
     for (count, numbers) in [(1, 100..110), (2, 110..120), (3, 120..130)] {
-        team.members.push(style.member(builder.clone(), &topic));
-        team.settle(6 / count).await;
-        let owned = team.members.iter().flat_map(Consumer::assignment);
+        readers
+            .members
+            .push(rebalancing.member(builder.clone(), &topic));
+        readers.settle(6 / count).await;
+        let owned = readers.members.iter().flat_map(Consumer::assignment);
         assert_eq!(BTreeSet::from_iter(owned).len(), 6);
         fill(cluster::shared(), &topic, 0..6, numbers).await;
     }
-    match style {
-        Style::Eager => assert!(team.revoked.len() >= 12),
-        _ => assert_eq!(team.revoked.len(), 3 + 2, "only what moves is revoked"),
+    match rebalancing {
+        RebalanceProtocol::Eager => assert!(readers.revoked.len() >= 12),
+        _ => assert_eq!(readers.revoked.len(), 3 + 2, "only what moves is revoked"),
     }
-    patiently(team.members.remove(0).close()).await.unwrap();
-    team.settle(3).await;
-    team.poll_until(|team| team.reads.len() >= 6 * 130).await;
-    team.reads.sort_by_key(|read| read.0);
-    assert_eq!(team.reads, expected(0..6, 0..130));
+    unless_hung(readers.members.remove(0).close())
+        .await
+        .unwrap();
+    readers.settle(3).await;
+    readers
+        .poll_until(|readers| readers.reads.len() >= 6 * 130)
+        .await;
+    readers.reads.sort_by_key(|read| read.0);
+    assert_eq!(readers.reads, expected(0..6, 0..130));
 }
 
-async fn a_program_can_commit_while_its_partitions_are_revoked(style: Style) {
+async fn a_program_can_commit_while_its_partitions_are_revoked(rebalancing: RebalanceProtocol) {
     let (topic, builder) = filled(2, 0..5).await;
     let builder = builder.auto_commit(None);
-    let first = style.member(builder.clone(), &topic);
+    let first = rebalancing.member(builder.clone(), &topic);
     assert_eq!(read(&first, 10).await, expected(0..2, 0..5));
     let positions = first.positions();
 
-    let second = style.member(builder, &topic);
+    let second = rebalancing.member(builder, &topic);
     assert!(matches!(poll(&first).await, Event::Revoking(_)));
     assert_eq!(second.assignment(), []);
-    patiently(first.commit()).await.unwrap();
+    unless_hung(first.commit()).await.unwrap();
 
-    let mut team = Team::default();
-    team.members.extend([first.clone(), second]);
-    team.settle(1).await;
+    let mut readers = PolledGroup::default();
+    readers.members.extend([first.clone(), second]);
+    readers.settle(1).await;
     fill(cluster::shared(), &topic, 0..2, 5..6).await;
-    team.poll_until(|team| team.reads.len() >= 2).await;
-    team.reads.sort();
-    assert_eq!(team.reads, expected(0..2, 5..6));
+    readers.poll_until(|readers| readers.reads.len() >= 2).await;
+    readers.reads.sort();
+    assert_eq!(readers.reads, expected(0..2, 5..6));
     let too_late = first.commit_offsets(&positions).await.unwrap_err();
     assert_eq!(too_late.kind(), ErrorKind::Rebalanced);
 }
 
-async fn a_program_that_stops_polling_loses_its_partitions_and_cannot_commit(style: Style) {
+async fn a_program_that_stops_polling_loses_its_partitions_and_cannot_commit(
+    rebalancing: RebalanceProtocol,
+) {
     let (topic, builder) = filled(1, 0..5).await;
     let builder = builder.auto_commit(None);
-    let hasty = builder.clone().max_poll_interval(Duration::from_secs(1));
-    let sleeper = style.member(hasty, &topic);
+    let short_timeout = builder.clone().max_poll_interval(Duration::from_secs(1));
+    let sleeper = rebalancing.member(short_timeout, &topic);
     read(&sleeper, 1).await;
     let admin = Admin::builder(&cluster::shared().bootstrap())
         .build()
         .unwrap();
     let group = format!("readers-of-{topic}");
-    while !patiently(admin.group(&group))
+    while !unless_hung(admin.group(&group))
         .await
         .unwrap()
         .members
@@ -156,69 +164,69 @@ async fn a_program_that_stops_polling_loses_its_partitions_and_cannot_commit(sty
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 
-    let successor = style.member(builder, &topic);
+    let successor = rebalancing.member(builder, &topic);
     assert_eq!(read(&successor, 5).await, expected(0..1, 0..5));
     let refused = sleeper.commit().await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Rebalanced);
-    patiently(successor.commit()).await.unwrap();
-    patiently(successor.close()).await.unwrap();
+    unless_hung(successor.commit()).await.unwrap();
+    unless_hung(successor.close()).await.unwrap();
 
     assert!(matches!(poll(&sleeper).await, Event::Lost(it) if it == [partition(&topic, 0)]));
     fill(cluster::shared(), &topic, 0..1, 5..6).await;
     assert_eq!(read(&sleeper, 1).await, expected(0..1, 5..6));
 }
 
-async fn a_static_member_gets_its_partitions_back(style: Style) {
+async fn a_static_member_gets_its_partitions_back(rebalancing: RebalanceProtocol) {
     let (topic, builder) = filled(4, 0..0).await;
     let builder = builder.session_timeout(Duration::from_secs(600));
-    let start = |name| style.member(builder.clone().instance_id(name), &topic);
-    let mut team = Team::default();
-    team.members.extend([start("a"), start("b")]);
-    team.settle(2).await;
+    let start = |name| rebalancing.member(builder.clone().instance_id(name), &topic);
+    let mut readers = PolledGroup::default();
+    readers.members.extend([start("a"), start("b")]);
+    readers.settle(2).await;
     // A rebalance may still be under way, and records come only once it is over.
     fill(cluster::shared(), &topic, 0..4, 0..1).await;
-    team.poll_until(|team| team.reads.len() == 4).await;
-    team.revoked.clear();
+    readers.poll_until(|readers| readers.reads.len() == 4).await;
+    readers.revoked.clear();
 
-    let before = team.members[0].assignment();
-    patiently(team.members[0].close()).await.unwrap();
-    team.members[0] = start("a");
-    team.settle(2).await;
-    assert_eq!(team.members[0].assignment(), before);
-    assert_eq!(team.revoked, []);
+    let before = readers.members[0].assignment();
+    unless_hung(readers.members[0].close()).await.unwrap();
+    readers.members[0] = start("a");
+    readers.settle(2).await;
+    assert_eq!(readers.members[0].assignment(), before);
+    assert_eq!(readers.revoked, []);
 }
 
-async fn the_group_follows_its_topics_and_its_subscription(style: Style) {
+async fn the_group_follows_its_topics_and_its_subscription(rebalancing: RebalanceProtocol) {
     let (cluster, topic) = (cluster::shared(), cluster::fresh_name());
     let builder = builder(cluster).metadata_max_age(Duration::from_millis(200));
-    let mut team = Team::default();
-    team.members.push(style.member(builder, &topic));
+    let mut readers = PolledGroup::default();
+    readers.members.push(rebalancing.member(builder, &topic));
     let admin = Admin::builder(&cluster.bootstrap()).build().unwrap();
     let new = skidway_client::admin::NewTopic::new(&topic).partitions(1);
     admin.create_topic(&new).await.unwrap();
-    team.settle(1).await;
+    readers.settle(1).await;
     admin.grow_topic(&topic, 3).await.unwrap();
-    team.settle(3).await;
+    readers.settle(3).await;
 
     let other = cluster.topic(2);
-    team.members[0].subscribe([&other]).unwrap();
-    team.settle(2).await;
-    assert_eq!(team.members[0].assignment()[0], partition(&other, 0));
-    team.members[0].subscribe([""; 0]).unwrap();
-    team.settle(0).await;
-    team.members[0].subscribe([&topic]).unwrap();
-    team.settle(3).await;
+    readers.members[0].subscribe([&other]).unwrap();
+    readers.settle(2).await;
+    assert_eq!(readers.members[0].assignment()[0], partition(&other, 0));
+    readers.members[0].subscribe([""; 0]).unwrap();
+    readers.settle(0).await;
+    readers.members[0].subscribe([&topic]).unwrap();
+    readers.settle(3).await;
 }
 
 #[tokio::test]
 async fn a_static_member_that_is_replaced_stops_for_good() {
     let (topic, builder) = filled(1, 0..1).await;
-    let start = || Style::Eager.member(builder.clone().instance_id("twin"), &topic);
+    let start = || RebalanceProtocol::Eager.member(builder.clone().instance_id("twin"), &topic);
     let first = start();
     read(&first, 1).await;
     let second = start();
     for _ in 0..2 {
-        let error = patiently(first.poll()).await.unwrap_err();
+        let error = unless_hung(first.poll()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Fenced);
     }
     assert!(matches!(poll(&second).await, Event::Assigned(_)));
@@ -227,9 +235,10 @@ async fn a_static_member_that_is_replaced_stops_for_good() {
 #[tokio::test]
 async fn a_group_that_refuses_a_member_says_why() {
     let (topic, builder) = filled(1, 0..1).await;
-    let first = Style::Cooperative.member(builder.clone(), &topic);
+    let first = RebalanceProtocol::Cooperative.member(builder.clone(), &topic);
     read(&first, 1).await;
-    let stranger = Style::Eager.member(builder.assignors([Assignor::RoundRobin]), &topic);
-    let error = patiently(stranger.poll()).await.unwrap_err();
+    let stranger =
+        RebalanceProtocol::Eager.member(builder.assignors([Assignor::RoundRobin]), &topic);
+    let error = unless_hung(stranger.poll()).await.unwrap_err();
     assert!(error.to_string().contains("inconsistent group protocol"));
 }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 
-use super::groups::Style;
+use super::groups::RebalanceProtocol;
 use super::*;
 
 struct JavaMember {
@@ -14,8 +14,8 @@ struct JavaMember {
 }
 
 impl JavaMember {
-    fn start(style: Style, topic: &str) -> Self {
-        let (group, protocol) = (format!("readers-of-{topic}"), format!("{style:?}"));
+    fn start(rebalancing: RebalanceProtocol, topic: &str) -> Self {
+        let (group, protocol) = (format!("readers-of-{topic}"), format!("{rebalancing:?}"));
         let mut process = Command::new("java")
             .args(["-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"])
             .args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "Member"])
@@ -74,41 +74,41 @@ async fn share(consumer: &Consumer, java: &JavaMember, topic: &str, from: i64, o
     unreachable!()
 }
 
-async fn each_leads_in_turn(style: Style) {
+async fn each_leads_in_turn(rebalancing: RebalanceProtocol) {
     let cluster = cluster::shared();
     // In the consumer protocol Java subscribes to every topic that begins with the name.
-    let topic = &format!("shared-{style:?}");
+    let topic = &format!("shared-{rebalancing:?}");
     let new = skidway_test_kit::client::Topic::new(topic, 6, 1);
     cluster.admin().create(&new).unwrap();
-    let ours = style.member(builder(cluster), topic);
+    let ours = rebalancing.member(builder(cluster), topic);
     assert!(matches!(poll(&ours).await, Event::Assigned(_)));
 
-    let mut java = JavaMember::start(style, topic);
-    let next = patiently(share(&ours, &java, topic, 0, 3)).await;
-    patiently(ours.close()).await.unwrap();
+    let mut java = JavaMember::start(rebalancing, topic);
+    let next = unless_hung(share(&ours, &java, topic, 0, 3)).await;
+    unless_hung(ours.close()).await.unwrap();
     let bystander = builder(cluster).build().unwrap();
-    let next = patiently(share(&bystander, &java, topic, next, 0)).await;
+    let next = unless_hung(share(&bystander, &java, topic, next, 0)).await;
 
-    let ours = style.member(builder(cluster), topic);
-    let next = patiently(share(&ours, &java, topic, next, 3)).await;
+    let ours = rebalancing.member(builder(cluster), topic);
+    let next = unless_hung(share(&ours, &java, topic, next, 3)).await;
     java.leave();
-    patiently(share(&ours, &java, topic, next, 6)).await;
+    unless_hung(share(&ours, &java, topic, next, 6)).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Java"]
 async fn eager() {
-    each_leads_in_turn(Style::Eager).await;
+    each_leads_in_turn(RebalanceProtocol::Eager).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Java"]
 async fn cooperative() {
-    each_leads_in_turn(Style::Cooperative).await;
+    each_leads_in_turn(RebalanceProtocol::Cooperative).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Java"]
 async fn consumer() {
-    each_leads_in_turn(Style::Consumer).await;
+    each_leads_in_turn(RebalanceProtocol::Consumer).await;
 }

@@ -13,7 +13,7 @@ use skidway_client::producer::Record;
 use skidway_client::{Consumer, ConsumerBuilder, Producer, TopicPartition};
 
 use crate::cluster::{self, Cluster};
-use crate::patiently;
+use crate::unless_hung;
 
 /// A record's partition, offset and value.
 type Read = (i32, i64, String);
@@ -24,7 +24,7 @@ fn builder(cluster: &Cluster) -> ConsumerBuilder {
         .offset_reset(OffsetReset::Earliest)
         .fetch_max_wait(Duration::from_millis(50))
         .heartbeat_interval(Duration::from_millis(100))
-        .call_timeout(crate::PATIENCE)
+        .call_timeout(crate::HANG_TIMEOUT)
 }
 
 fn partition(topic: &str, index: i32) -> TopicPartition {
@@ -52,7 +52,7 @@ async fn fill(cluster: &Cluster, topic: &str, partitions: Range<i32>, numbers: R
         }
     }
     for delivery in deliveries {
-        patiently(delivery).await.unwrap();
+        unless_hung(delivery).await.unwrap();
     }
 }
 
@@ -83,7 +83,7 @@ fn reads(event: &Event) -> Vec<Read> {
 }
 
 async fn poll(consumer: &Consumer) -> Event {
-    patiently(consumer.poll()).await.unwrap()
+    unless_hung(consumer.poll()).await.unwrap()
 }
 
 /// Polls until it has at least `count` records, and groups them by partition.

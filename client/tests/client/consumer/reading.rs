@@ -38,7 +38,7 @@ async fn every_part_of_a_record_comes_back_in_every_codec() {
             .value(&large)
             .timestamp(time_of(3));
         let record = record.header("a", b"1").header("a", b"2");
-        patiently(producer.send(record).await.unwrap())
+        unless_hung(producer.send(record).await.unwrap())
             .await
             .unwrap();
 
@@ -125,7 +125,7 @@ async fn an_offset_out_of_range_is_reset_or_reported() {
         assert_eq!(end(&with(OffsetReset::Latest, start)).await, 5);
 
         let failing = with(OffsetReset::Fail, start);
-        let error = patiently(failing.poll()).await.unwrap_err();
+        let error = unless_hung(failing.poll()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OffsetOutOfRange);
         assert!(error.to_string().contains(&topic), "{error}");
         assign(&failing, &topic, 0..1, Seek::Offset(4));
@@ -155,7 +155,7 @@ async fn polls_that_are_dropped_lose_nothing() {
     let consumer = builder.max_poll_records(9).build().unwrap();
     assign(&consumer, &topic, 0..3, Seek::Beginning);
     let mut all = Vec::new();
-    patiently(async {
+    unless_hung(async {
         while all.len() < 300 {
             let at_once = consumer.poll().now_or_never().map(Result::unwrap);
             let soon = consumer.poll_timeout(Duration::from_micros(50)).await;
@@ -180,7 +180,7 @@ async fn commits_keep_their_order_and_their_metadata() {
         let offsets = Offsets::from_iter([(both[0].clone(), commit.clone())]);
         drop(consumer.commit_offsets(&offsets));
     }
-    patiently(consumer.close()).await.unwrap();
+    unless_hung(consumer.close()).await.unwrap();
 
     let consumer = builder.build().unwrap();
     let committed = consumer.committed(&both).await.unwrap();
@@ -200,9 +200,9 @@ async fn only_a_poll_or_closing_lets_records_be_committed_automatically() {
     read(&consumer, 3).await;
     let (observer, only) = (builder.build().unwrap(), [partition(&topic, 0)]);
     let committed = async || observer.committed(&only).await.unwrap().get(&only[0]);
-    patiently(async { while committed().await < Some(2) {} }).await;
+    unless_hung(async { while committed().await < Some(2) {} }).await;
     assert_eq!(committed().await, Some(2));
-    patiently(consumer.close()).await.unwrap();
+    unless_hung(consumer.close()).await.unwrap();
     assert_eq!(committed().await, Some(3));
 }
 
@@ -213,9 +213,9 @@ async fn read_committed_hides_aborted_records_and_stops_at_an_open_transaction()
     let producer = Producer::builder(&cluster.bootstrap()).transactional_id(&topic);
     let producer = producer.build().unwrap();
     for value in ["kept", "aborted", "kept too", "aborted too", "open"] {
-        patiently(producer.begin_transaction()).await.unwrap();
+        unless_hung(producer.begin_transaction()).await.unwrap();
         let delivery = producer.send(Record::to(&topic).value(value)).await;
-        patiently(delivery.unwrap()).await.unwrap();
+        unless_hung(delivery.unwrap()).await.unwrap();
         match value {
             "kept" | "kept too" => producer.commit_transaction().await.unwrap(),
             "open" => {}
@@ -236,14 +236,14 @@ async fn reading_and_committing_go_on_when_each_node_dies_in_turn() {
     assign(&consumer, &topic, 0..3, Seek::Committed);
     fill(&cluster, &topic, 0..3, 0..10).await;
     assert_eq!(read(&consumer, 30).await, expected(0..3, 0..10));
-    patiently(consumer.commit()).await.unwrap();
+    unless_hung(consumer.commit()).await.unwrap();
     for node in 1..=2 {
         let numbers = i64::from(node) * 10..i64::from(node) * 10 + 10;
         cluster.node(node).kill();
         fill(&cluster, &topic, 0..3, numbers.clone()).await;
         assert_eq!(read(&consumer, 30).await, expected(0..3, numbers));
         cluster.node(node).spawn();
-        patiently(consumer.commit()).await.unwrap();
+        unless_hung(consumer.commit()).await.unwrap();
         let replicated = Topic::new(&topic, 3, 3);
         cluster.admin().wait_until_in_sync(&replicated).unwrap();
     }
@@ -275,11 +275,11 @@ async fn misuse_is_refused_with_a_reason() {
     assert_eq!(kind(missing), ErrorKind::NotFound);
 
     assign(&consumer, "not a name", 0..1, Seek::End);
-    let polled = patiently(consumer.poll()).await.map(drop);
+    let polled = unless_hung(consumer.poll()).await.map(drop);
     assert_eq!(kind(polled), ErrorKind::InvalidInput);
     consumer.unassign(&consumer.assignment()).unwrap();
     assert_eq!(consumer.assignment(), []);
-    patiently(consumer.close()).await.unwrap();
+    unless_hung(consumer.close()).await.unwrap();
     assert_eq!(kind(consumer.poll().await.map(drop)), ErrorKind::Closed);
 }
 
@@ -294,7 +294,7 @@ fn a_consumer_outlives_its_runtime_with_errors_and_a_blocking_one_needs_none() {
 
     let consumer = builder.group(&topic).build_blocking().unwrap();
     consumer.subscribe([&topic]).unwrap();
-    let next = || consumer.poll_timeout(crate::PATIENCE).unwrap().unwrap();
+    let next = || consumer.poll_timeout(crate::HANG_TIMEOUT).unwrap().unwrap();
     assert!(matches!(next(), Event::Assigned(_)));
     assert_eq!(reads(&next()), expected(0..1, 0..1));
     consumer.close().unwrap();

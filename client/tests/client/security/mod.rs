@@ -1,8 +1,8 @@
 //! TLS, logins, users and ACLs.
 
-mod managing;
-mod passing;
-mod refusals;
+mod misconfiguration;
+mod round_trips;
+mod users_and_acls;
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
@@ -14,7 +14,7 @@ use skidway_client::{Admin, AdminBuilder, ErrorKind, Login, Mechanism, Tls};
 use skidway_test_kit::{CertificateAuthority, Layout};
 
 use crate::cluster::{Cluster, is_skidway};
-use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
 /// Alice's.
 const PASSWORD: &str = "hunter2, = é";
@@ -69,7 +69,10 @@ impl Secured {
             let admin = this.admin(Port::Sasl).login(alice(mechanism));
             while let Err(error) = admin.clone().build_blocking().unwrap().topics() {
                 let is_unknown_yet = error.kind() == ErrorKind::Unauthorized;
-                assert!(is_unknown_yet && start.elapsed() < PATIENCE, "{error:?}");
+                assert!(
+                    is_unknown_yet && start.elapsed() < HANG_TIMEOUT,
+                    "{error:?}"
+                );
                 thread::sleep(Duration::from_millis(20));
             }
         }
@@ -84,8 +87,10 @@ impl Secured {
     }
 
     fn admin(&self, port: Port) -> AdminBuilder {
-        let builder = Admin::builder(&self.at(port)).timeout(PATIENCE);
-        builder.connect_timeout(PATIENCE).request_timeout(PATIENCE)
+        let builder = Admin::builder(&self.at(port)).timeout(HANG_TIMEOUT);
+        builder
+            .connect_timeout(HANG_TIMEOUT)
+            .request_timeout(HANG_TIMEOUT)
     }
 
     fn tls(&self) -> Tls {
@@ -167,7 +172,7 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
 
 /// The first thing that `attempt` finds. A broker learns of a change a moment after it is made.
 async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
-    patiently(async {
+    unless_hung(async {
         loop {
             if let Some(found) = attempt().await {
                 return found;

@@ -7,7 +7,7 @@ use serde_json::json;
 use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
 use super::{Skidway, skidway, terminal};
-use crate::security::{PASSWORD, guarded, set, with_acls, with_listener, write};
+use crate::security::{PASSWORD, second_listener, set, with_acls, with_listener, write};
 
 /// A node with a second listener, and the path of its authority's certificate.
 fn node(protocol: &str, authority: &CertificateAuthority) -> (Node, String) {
@@ -28,15 +28,15 @@ fn node(protocol: &str, authority: &CertificateAuthority) -> (Node, String) {
 fn guest(node: &Node, line: &str) -> Skidway {
     Skidway::new(&format!(
         "{line} --bootstrap {} --timeout 2m",
-        guarded(node)
+        second_listener(node)
     ))
 }
 
 /// A broker learns of a change a moment after it is made.
 fn until_it_exits(code: i32, command: impl Fn() -> Skidway) {
     eventually(|| {
-        let ran = command().run();
-        ensure!(ran.code == Some(code), "{ran:?}");
+        let finished = command().run();
+        ensure!(finished.code == Some(code), "{finished:?}");
         Ok(())
     });
 }
@@ -71,10 +71,10 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
     list(&alice).fails(2, &["no password", "--password-file"]);
     list("--password-file input").fails(2, &["no user"]);
     from_file().fails(2, &["cannot read a password"]);
-    let ran = from_file()
+    let finished = from_file()
         .fed("hunter3")
         .fails(1, &["invalid user name or password"]);
-    assert!(!ran.stderr.contains("hunter3"));
+    assert!(!finished.stderr.contains("hunter3"));
     let blank = from_file().fed("hunter3 \n");
     blank.fails(1, &["ends with a blank", "invalid user name or password"]);
     let plain = from_file()
@@ -132,7 +132,7 @@ fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
          ssl.truststore.type=PEM\n{trusted}\nsasl.mechanism=SCRAM-SHA-512\n\
          sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
          \tusername=\"alice\" \\\n\tpassword=\"{PASSWORD}\";\n",
-        guarded(&node)
+        second_listener(&node)
     );
     let inline =
         format!("ssl.keystore.key={inline_key}\nssl.keystore.certificate.chain={inline_chain}");

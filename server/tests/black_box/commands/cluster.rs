@@ -179,17 +179,17 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
     let draining = skidway(node, &drain).start();
     assert_eq!(await_status(node, is_moving)["healthy"], true);
     eventually(|| {
-        let ran = skidway(node, "cluster rebalance").run();
+        let finished = skidway(node, "cluster rebalance").run();
         ensure!(
-            ran.code == Some(1) && ran.stderr.contains("moving 1 partition already"),
-            "{ran:?}"
+            finished.code == Some(1) && finished.stderr.contains("moving 1 partition already"),
+            "{finished:?}"
         );
         Ok(())
     });
-    let ran = draining.interrupt();
+    let finished = draining.interrupt();
     assert!(
-        ran.code == Some(130) && ran.stderr.contains("0 of 1 partition"),
-        "{ran:?}"
+        finished.code == Some(130) && finished.stderr.contains("0 of 1 partition"),
+        "{finished:?}"
     );
     let after = describe();
     assert_eq!(

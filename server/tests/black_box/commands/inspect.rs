@@ -32,10 +32,10 @@ fn contents(node: &Node) -> Vec<(Vec<u8>, PathBuf)> {
 }
 
 fn findings_of_damage(node: &Node) -> Value {
-    let ran = inspect(&node.data_dir())
+    let finished = inspect(&node.data_dir())
         .with(|it| it.arg("--json"))
         .fails(4, &["is damaged"]);
-    serde_json::from_slice(&ran.stdout).unwrap()
+    serde_json::from_slice(&finished.stdout).unwrap()
 }
 
 #[test]

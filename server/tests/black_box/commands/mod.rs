@@ -2,9 +2,9 @@
 
 mod access;
 mod cluster;
+mod connecting;
 mod groups;
 mod inspect;
-mod reaching;
 mod records;
 mod recover;
 mod released;
@@ -36,7 +36,7 @@ struct Running {
 
 /// A command that has ended.
 #[derive(Debug)]
-struct Ran {
+struct Finished {
     code: Option<i32>,
     stdout: Vec<u8>,
     stderr: String,
@@ -81,16 +81,16 @@ impl Skidway {
         Running { child, dir }
     }
 
-    fn run(self) -> Ran {
+    fn run(self) -> Finished {
         self.start().finish()
     }
 
     /// What it prints. It must succeed.
     #[track_caller]
     fn bytes(self) -> Vec<u8> {
-        let ran = self.run();
-        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
-        ran.stdout
+        let finished = self.run();
+        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+        finished.stdout
     }
 
     #[track_caller]
@@ -112,23 +112,23 @@ impl Skidway {
 
     /// It must exit with `code`, having said all of `words`.
     #[track_caller]
-    fn fails(self, code: i32, words: &[&str]) -> Ran {
-        let ran = self.run();
-        let said = words.iter().all(|word| ran.stderr.contains(word));
+    fn fails(self, code: i32, words: &[&str]) -> Finished {
+        let finished = self.run();
+        let said = words.iter().all(|word| finished.stderr.contains(word));
         assert!(
-            ran.code == Some(code) && said,
+            finished.code == Some(code) && said,
             "{:?}: {}",
-            ran.code,
-            ran.stderr
+            finished.code,
+            finished.stderr
         );
-        ran
+        finished
     }
 
     /// What it shows on a terminal, which must fit the terminal's buffer.
     fn on_a_terminal(self) -> Vec<u8> {
         let (mut screen, terminal) = terminal();
-        let ran = self.with(|it| it.stdout(terminal)).run();
-        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+        let finished = self.with(|it| it.stdout(terminal)).run();
+        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
         let mut shown = Vec::new();
         // It ends with an error, once the other side is closed.
         let _ = screen.read_to_end(&mut shown);
@@ -146,15 +146,15 @@ impl Running {
         });
     }
 
-    fn interrupt(mut self) -> Ran {
+    fn interrupt(mut self) -> Finished {
         self.child.signal(Signal::Terminate).unwrap();
         self.finish()
     }
 
-    fn finish(mut self) -> Ran {
+    fn finish(mut self) -> Finished {
         let status = eventually(|| self.child.exit_status()?.context("it still runs"));
         let read = |name| fs::read(self.dir.path().join(name)).unwrap();
-        Ran {
+        Finished {
             code: status.code(),
             stdout: read("stdout"),
             stderr: String::from_utf8(read("stderr")).unwrap(),

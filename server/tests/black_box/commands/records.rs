@@ -20,10 +20,10 @@ fn json_lines(text: &str) -> Vec<Value> {
 #[test]
 fn the_first_example_in_the_readme_works() {
     let node = &Node::isolated().started();
-    let ran = skidway(node, "produce greetings").fed("hello\n").run();
+    let finished = skidway(node, "produce greetings").fed("hello\n").run();
     let said =
         "Created topic greetings with 1 partition and 1 replica.\nSent 1 record to greetings.\n";
-    assert_eq!((ran.code, &*ran.stderr), (Some(0), said));
+    assert_eq!((finished.code, &*finished.stderr), (Some(0), said));
     assert_eq!(all_of(node, "greetings").text(), "hello\n");
     skidway(node, "consume greeting").fails(1, &["did you mean \"greetings\""]);
 }
@@ -171,8 +171,11 @@ fn reading_starts_and_stops_where_it_is_told() {
     following.await_output("9\n");
     skidway(node, "produce t -p 0").fed("later\n").text();
     following.await_output("later\n");
-    let ran = following.interrupt();
-    assert_eq!((ran.code, &*ran.stdout), (Some(0), &b"9\nlater\n"[..]));
+    let finished = following.interrupt();
+    assert_eq!(
+        (finished.code, &*finished.stdout),
+        (Some(0), &b"9\nlater\n"[..])
+    );
 }
 
 #[test]
@@ -189,8 +192,8 @@ fn a_closed_pipe_ends_any_command_quietly() {
         let (_, writer) = io::pipe().unwrap();
         ended.push(skidway(node, command).with(|it| it.stdout(writer)).run());
     }
-    for ran in ended {
-        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""));
+    for finished in ended {
+        assert_eq!((finished.code, &*finished.stderr), (Some(0), ""));
     }
 }
 

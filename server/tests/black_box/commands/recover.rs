@@ -194,12 +194,12 @@ fn a_node_with_several_directories_is_recovered_in_its_main_one() {
         (&report["out_of_sync"], &report["recovered"]),
         (&json!(behind), &json!(false))
     );
-    let ran = Skidway::new(&format!("recover {second} {main} --yes")).run();
+    let finished = Skidway::new(&format!("recover {second} {main} --yes")).run();
     let warning =
         "2 partitions may have lost records, since this node was not in sync:\n  orders: 0,1";
     assert!(
-        ran.code == Some(0) && ran.stderr.contains(warning),
-        "{ran:?}"
+        finished.code == Some(0) && finished.stderr.contains(warning),
+        "{finished:?}"
     );
 
     cluster.node(1).start();

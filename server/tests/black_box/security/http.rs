@@ -10,7 +10,7 @@ use skidway_test_kit::samples::{grant, revoke};
 use skidway_test_kit::{CertificateAuthority, HANG_TIMEOUT, Node, eventually};
 
 use super::logins::delete_user;
-use super::{PASSWORD, connect, equip, set, with_acls, with_listener};
+use super::{PASSWORD, connect, install_certificate, set, with_acls, with_listener};
 
 const NAMES: [&str; 3] = ["orders", "readers", "__consumer_offsets"];
 const FOREIGN: &str = "Host: pages.example.org:21644\r\n";
@@ -149,7 +149,7 @@ fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
     let (authority, impostor) = (CertificateAuthority::new(), CertificateAuthority::new());
     let node = with_acls(with_listener(Node::isolated(), "SSL"));
     let mut node = set(node, &["http.tls=true", "ssl.client.auth=required"]);
-    equip(&mut node, &authority);
+    install_certificate(&mut node, &authority);
     node.spawn();
     let (address, ip) = (node.http_address(), node.address().ip());
     let ask = |trusted: &CertificateAuthority, path: &str, identity: Option<&str>| {
@@ -174,7 +174,7 @@ fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
     assert!(ask(&authority, "/metrics", Some(&impostor.issue("alice", ip))).is_err());
 
     let renewed = CertificateAuthority::new();
-    equip(&mut node, &renewed);
+    install_certificate(&mut node, &renewed);
     let (_, metrics) = eventually(|| ask(&renewed, "/metrics", None));
     assert!(metrics.contains(r#"skidway_certificate_expiry_seconds{port="http"} "#));
 }

@@ -13,7 +13,7 @@ use skidway_test_kit::client::{encode_request, fetch_request, shard_request};
 use skidway_test_kit::http::get;
 use skidway_test_kit::{Node, eventually, files_under};
 
-use super::{PASSWORD, connect, connect_as, guarded, set, with_listener};
+use super::{PASSWORD, connect, connect_as, second_listener, set, with_listener};
 
 const EVERY_MECHANISM: &str = "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
 const SCRAM: Mechanism = Mechanism::Scram(Hash::Sha256);
@@ -56,21 +56,23 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
         .into_iter()
         .flat_map(|v| Mechanism::ALL.map(|it| (v, it)))
     {
-        let mut wire = connect(guarded(&node));
+        let mut connection = connect(second_listener(&node));
         assert_eq!(
-            wire.log_in(version, mechanism, "alice", PASSWORD).unwrap(),
+            connection
+                .log_in(version, mechanism, "alice", PASSWORD)
+                .unwrap(),
             0
         );
-        let port = wire.metadata().unwrap().brokers[0].port;
-        assert_eq!(port, i32::from(guarded(&node).port()));
+        let port = connection.metadata().unwrap().brokers[0].port;
+        assert_eq!(port, i32::from(second_listener(&node).port()));
         for (user, password) in [("alice", "hunter2"), ("hunter2", PASSWORD)] {
-            let mut wire = connect(guarded(&node));
-            let login = wire.log_in(version, mechanism, user, password);
+            let mut connection = connect(second_listener(&node));
+            let login = connection.log_in(version, mechanism, user, password);
             match version {
                 0 => assert!(login.is_err()),
                 _ => assert_eq!(error_of(login), SaslAuthenticationFailed),
             }
-            assert!(wire.is_closed());
+            assert!(connection.is_closed());
         }
     }
     let broker = DescribeConfigsResource::default().with_resource_type(4);
@@ -95,43 +97,48 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
 #[test]
 fn before_its_login_a_client_may_send_little_and_only_in_order() {
     let node = node(&[]).started();
-    let mut wire = connect(guarded(&node));
-    wire.call(0, &ApiVersionsRequest::default()).unwrap();
-    let login = wire.log_in(1, Mechanism::Plain, "alice", PASSWORD);
+    let mut connection = connect(second_listener(&node));
+    connection.call(0, &ApiVersionsRequest::default()).unwrap();
+    let login = connection.log_in(1, Mechanism::Plain, "alice", PASSWORD);
     assert_eq!(error_of(login), UnsupportedSaslMechanism);
-    assert!(wire.is_closed());
+    assert!(connection.is_closed());
 
     let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
     for version in [None, Some(0), Some(1)] {
-        let mut wire = connect(guarded(&node));
-        version.inspect(|&version| drop(wire.call(version, &handshake).unwrap()));
-        wire.send_bytes(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
-        assert!(wire.is_closed());
+        let mut connection = connect(second_listener(&node));
+        version.inspect(|&version| drop(connection.call(version, &handshake).unwrap()));
+        connection
+            .send_bytes(&(16 * 1024 + 1_u32).to_be_bytes())
+            .unwrap();
+        assert!(connection.is_closed());
     }
-    let mut wire = connect(guarded(&node));
-    wire.call(1, &handshake).unwrap();
-    assert!(wire.metadata().is_err());
-    let unannounced = connect(guarded(&node)).call(2, &SaslAuthenticateRequest::default());
+    let mut connection = connect(second_listener(&node));
+    connection.call(1, &handshake).unwrap();
+    assert!(connection.metadata().is_err());
+    let unannounced = connect(second_listener(&node)).call(2, &SaslAuthenticateRequest::default());
     assert!(unannounced.is_err());
 }
 
 #[test]
 fn a_session_ends_unless_the_same_user_logs_in_again() {
     let lasting = node(&["connections.max.reauth.ms=3600000"]).started();
-    let mut wire = connect_as(&lasting, "alice");
-    assert_eq!(wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap(), 3_600_000);
-    wire.metadata().unwrap();
+    let mut connection = connect_as(&lasting, "alice");
     assert_eq!(
-        error_of(wire.log_in(1, SCRAM, "bob", PASSWORD)),
+        connection.log_in(1, SCRAM, "alice", PASSWORD).unwrap(),
+        3_600_000
+    );
+    connection.metadata().unwrap();
+    assert_eq!(
+        error_of(connection.log_in(1, SCRAM, "bob", PASSWORD)),
         SaslAuthenticationFailed
     );
-    assert!(wire.is_closed());
+    assert!(connection.is_closed());
 
     let brief = node(&["connections.max.reauth.ms=1"]).started();
-    let mut wire = connect_as(&brief, "alice");
-    wire.log_in(1, SCRAM, "alice", PASSWORD).unwrap();
+    let mut connection = connect_as(&brief, "alice");
+    connection.log_in(1, SCRAM, "alice", PASSWORD).unwrap();
     eventually(|| {
-        ensure!(wire.metadata().is_err(), "the session goes on");
+        ensure!(connection.metadata().is_err(), "the session goes on");
         Ok(())
     });
     brief.await_line("its session expired");
@@ -158,7 +165,7 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     node.kill();
     node.start();
     let works = |mechanism, user, password| {
-        (connect(guarded(&node)).log_in(1, mechanism, user, password)).is_ok()
+        (connect(second_listener(&node)).log_in(1, mechanism, user, password)).is_ok()
     };
     assert!(works(SCRAM, "alice", "new") && !works(SCRAM, "alice", PASSWORD));
     assert!(works(Mechanism::Scram(Hash::Sha512), "alice", PASSWORD));
@@ -178,7 +185,7 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
         let request = shard_request(Some(shard));
         moved.call(3, &request).unwrap();
     }
-    let mut halfway = connect(guarded(&node));
+    let mut halfway = connect(second_listener(&node));
     let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
     halfway.call(1, &handshake).unwrap();
     let mut say = |token: Vec<u8>| {
@@ -190,8 +197,8 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
     let salted = task.derive(&Secret::new(PASSWORD)).finish();
 
     delete_user(&node, "alice");
-    for mut wire in [idle, waiting, moved] {
-        assert!(wire.is_closed());
+    for mut connection in [idle, waiting, moved] {
+        assert!(connection.is_closed());
     }
     let refused = say(task.prove(&salted).1).error_code;
     assert_eq!(refused, SaslAuthenticationFailed.code());
@@ -202,7 +209,7 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
 #[test]
 fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
     let node = node(&[]).started();
-    let mut wire = connect_as(&node, "alice");
+    let mut connection = connect_as(&node, "alice");
     let alter = |deleted: &[Hash], new: &[Hash], password| {
         let deletion = |&hash: &Hash| {
             (ScramCredentialDeletion::default().with_name("alice".into()))
@@ -217,23 +224,23 @@ fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
     };
     alter(&[Hash::Sha512], &[Hash::Sha256], "second");
     alter(&[Hash::Sha256], &[Hash::Sha512], "third");
-    wire.metadata().unwrap();
+    connection.metadata().unwrap();
 
     alter(&[Hash::Sha512], &[], "");
     alter(&[], &[Hash::Sha512], "third");
-    assert!(wire.metadata().is_err());
+    assert!(connection.metadata().is_err());
 }
 
 #[test]
 fn a_challenge_does_not_tell_whether_its_user_exists() {
     let node = node(&[]).started();
     let salt_and_iterations = |user| {
-        let mut wire = connect(guarded(&node));
+        let mut connection = connect(second_listener(&node));
         let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
-        wire.call(1, &handshake).unwrap();
+        connection.call(1, &handshake).unwrap();
         let (_, first) = Greeting::new(Hash::Sha256, user, &[7; 24]);
         let request = SaslAuthenticateRequest::default().with_auth_bytes(first.into());
-        let challenge = wire.call(2, &request).unwrap().auth_bytes;
+        let challenge = connection.call(2, &request).unwrap().auth_bytes;
         let (_, rest) = str::from_utf8(&challenge).unwrap().split_once(',').unwrap();
         rest.to_owned()
     };

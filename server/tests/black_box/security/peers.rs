@@ -5,7 +5,7 @@ use skidway_protocol::ResponseError;
 use skidway_test_kit::client::{TopicClient, batch_of};
 use skidway_test_kit::{CertificateAuthority, Cluster, Node, eventually};
 
-use super::{connect_as, guarded, set, with_listener, write};
+use super::{connect_as, second_listener, set, with_listener, write};
 
 /// Two voters and a third node, none of them running.
 fn three_nodes() -> [Node; 3] {
@@ -77,7 +77,10 @@ fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
         .brokers
         .iter()
         .map(|it| (it.node_id.0, it.port as u16));
-    assert_eq!(Vec::from_iter(brokers), [(1, guarded(&first).port())]);
+    assert_eq!(
+        Vec::from_iter(brokers),
+        [(1, second_listener(&first).port())]
+    );
     let partitions = metadata.topics[0].partitions.iter();
     let mut leaders = Vec::from_iter(partitions.map(|it| (it.leader_id.0, it.error_code)));
     leaders.sort();

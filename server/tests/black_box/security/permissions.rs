@@ -20,19 +20,19 @@ use skidway_test_kit::http::get;
 use skidway_test_kit::samples::{self, Need, Visitor, grant, revoke};
 use skidway_test_kit::{Node, eventually};
 
-use super::{connect, connect_as, guarded, set, with_acls, with_listener};
+use super::{connect, connect_as, second_listener, set, with_acls, with_listener};
 
 const ALICE: &str = "User:alice";
 const ORDERS: &str = "orders";
 
 /// A node that has the topic, a super user's connection, and alice's.
-struct Scene {
+struct AclFixture {
     node: Node,
     admin: Connection,
     alice: Connection,
 }
 
-impl Scene {
+impl AclFixture {
     fn new(settings: &[&str]) -> Self {
         let node = set(
             with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")),
@@ -77,8 +77,8 @@ impl Scene {
         });
     }
 
-    fn topics_of(wire: &mut Connection) -> Vec<String> {
-        let topics = wire.metadata().unwrap().topics.into_iter();
+    fn topics_of(connection: &mut Connection) -> Vec<String> {
+        let topics = connection.metadata().unwrap().topics.into_iter();
         topics.map(|it| it.name.unwrap().to_string()).collect()
     }
 }
@@ -95,29 +95,29 @@ fn is_denial(response: &impl Debug) -> bool {
     codes.any(|code| ["29", "30", "31", "53"].contains(&code))
 }
 
-struct Walk {
-    scene: Scene,
+struct PermissionChecker {
+    fixture: AclFixture,
     advertised: BTreeMap<i16, RangeInclusive<i16>>,
     visited: BTreeSet<i16>,
 }
 
-impl Visitor for Walk {
+impl Visitor for PermissionChecker {
     fn visit<R: ApiRequest<Response: Debug>>(
         &mut self,
         needs: &[Need],
         request: &dyn Fn(i16) -> R,
     ) {
-        let (scene, api) = (&mut self.scene, ApiKey::try_from(R::KEY).unwrap());
+        let (fixture, api) = (&mut self.fixture, ApiKey::try_from(R::KEY).unwrap());
         self.visited.insert(R::KEY);
         let advertised = &self.advertised[&R::KEY];
         let versions = R::VERSIONS.min.max(*advertised.start())..=*advertised.end();
-        scene.allow(ORDERS, &[]);
+        fixture.allow(ORDERS, &[]);
         for version in versions.clone() {
-            let mut stranger = connect(guarded(&scene.node));
+            let mut stranger = connect(second_listener(&fixture.node));
             (stranger.send_bytes(&encode_request(version, 0, &request(version)).unwrap())).unwrap();
             assert!(stranger.is_closed(), "{api:?} v{version} without a login");
 
-            let response = scene.alice.call(version, &request(version)).unwrap();
+            let response = fixture.alice.call(version, &request(version)).unwrap();
             let has_no_code = api == ApiKey::DescribeLogDirs && version < 3;
             let is_refused = is_denial(&response) || has_no_code;
             assert_eq!(
@@ -138,8 +138,8 @@ impl Visitor for Walk {
                 .zip(needs)
                 .filter(|(index, _)| Some(*index) != missing);
             let held = Vec::from_iter(held.map(|(_, &need)| need));
-            scene.allow(ORDERS, &held);
-            let response = scene.alice.call(version, &request(version)).unwrap();
+            fixture.allow(ORDERS, &held);
+            let response = fixture.alice.call(version, &request(version)).unwrap();
             assert_eq!(
                 is_denial(&response),
                 missing.is_some(),
@@ -151,19 +151,22 @@ impl Visitor for Walk {
 
 #[test]
 fn every_advertised_api_refuses_a_stranger_and_a_user_without_the_permission() {
-    let mut scene = Scene::new(&[]);
-    scene.populate();
-    let versions = scene.admin.call(0, &ApiVersionsRequest::default()).unwrap();
+    let mut fixture = AclFixture::new(&[]);
+    fixture.populate();
+    let versions = fixture
+        .admin
+        .call(0, &ApiVersionsRequest::default())
+        .unwrap();
     let advertised =
         (versions.api_keys.iter()).map(|it| (it.api_key, it.min_version..=it.max_version));
-    let id = scene.node.client().metadata().unwrap().topics[0].topic_id;
+    let id = fixture.node.client().metadata().unwrap().topics[0].topic_id;
     let open = [
         ApiKey::ApiVersions,
         ApiKey::SaslHandshake,
         ApiKey::SaslAuthenticate,
     ];
-    let mut walk = Walk {
-        scene,
+    let mut walk = PermissionChecker {
+        fixture,
         advertised: advertised.collect(),
         visited: open.map(|api| api as i16).into(),
     };
@@ -178,11 +181,11 @@ fn every_advertised_api_refuses_a_stranger_and_a_user_without_the_permission() {
 
 #[test]
 fn lists_leave_out_what_a_user_may_not_describe() {
-    let mut scene = Scene::new(&[]);
-    scene.populate();
-    let listed = |scene: &mut Scene, needs: &[Need]| {
-        scene.allow(ORDERS, needs);
-        let alice = &mut scene.alice;
+    let mut fixture = AclFixture::new(&[]);
+    fixture.populate();
+    let listed = |fixture: &mut AclFixture, needs: &[Need]| {
+        fixture.allow(ORDERS, needs);
+        let alice = &mut fixture.alice;
         let offsets = OffsetFetchRequest::default().with_group_id(text(ORDERS));
         let partitions = DescribeTopicPartitionsRequest::default();
         [
@@ -210,20 +213,20 @@ fn lists_leave_out_what_a_user_may_not_describe() {
                 .len(),
         ]
     };
-    assert_eq!(listed(&mut scene, &[]), [0; 6]);
-    assert_eq!(listed(&mut scene, &[(Read, Group)]), [0, 0, 0, 0, 1, 0]);
+    assert_eq!(listed(&mut fixture, &[]), [0; 6]);
+    assert_eq!(listed(&mut fixture, &[(Read, Group)]), [0, 0, 0, 0, 1, 0]);
     let all = [
         (Read, Group),
         (Read, Topic),
         (Write, ResourceType::TransactionalId),
     ];
-    assert_eq!(listed(&mut scene, &all), [1; 6]);
+    assert_eq!(listed(&mut fixture, &all), [1; 6]);
 }
 
 #[test]
 fn the_controller_gets_only_the_part_of_a_request_that_is_allowed() {
-    let mut scene = Scene::new(&[]);
-    scene.allow("mine", &[(Create, Topic), (Delete, Topic)]);
+    let mut fixture = AclFixture::new(&[]);
+    fixture.allow("mine", &[(Create, Topic), (Delete, Topic)]);
     let topic = |name| {
         CreatableTopic::default()
             .with_name(text(name))
@@ -231,70 +234,70 @@ fn the_controller_gets_only_the_part_of_a_request_that_is_allowed() {
     };
     let topics = ["theirs", "mine"].map(|name| topic(name).with_replication_factor(1));
     let request = CreateTopicsRequest::default().with_topics(topics.into());
-    let created = scene.alice.call(7, &request).unwrap().topics;
+    let created = fixture.alice.call(7, &request).unwrap().topics;
     let codes = created
         .iter()
         .map(|it| (it.name.as_str(), it.error_code, it.topic_config_error_code));
     assert_eq!(Vec::from_iter(codes), [("mine", 0, 29), ("theirs", 29, 0)]);
-    assert_eq!(Scene::topics_of(&mut scene.admin), ["mine", ORDERS]);
+    assert_eq!(AclFixture::topics_of(&mut fixture.admin), ["mine", ORDERS]);
 
     let request = DeleteTopicsRequest::default().with_topic_names(vec![text(ORDERS), text("mine")]);
-    scene.alice.call(5, &request).unwrap();
-    assert_eq!(Scene::topics_of(&mut scene.admin), [ORDERS]);
+    fixture.alice.call(5, &request).unwrap();
+    assert_eq!(AclFixture::topics_of(&mut fixture.admin), [ORDERS]);
 }
 
 #[test]
 fn asking_for_a_topic_creates_it_only_with_the_permission_to() {
-    let mut scene = Scene::new(&[]);
+    let mut fixture = AclFixture::new(&[]);
     let topic = MetadataRequestTopic::default().with_name(Some(text("new")));
     let request = MetadataRequest::default().with_topics(Some(vec![topic]));
-    scene.allow("new", &[(Write, Topic)]);
-    assert!(is_denial(&scene.alice.call(12, &request).unwrap()));
-    assert_eq!(Scene::topics_of(&mut scene.admin), [ORDERS]);
-    scene.allow("new", &[(Write, Topic), (Create, Cluster)]);
-    eventually(|| check(scene.alice.call(12, &request)?.topics[0].error_code));
+    fixture.allow("new", &[(Write, Topic)]);
+    assert!(is_denial(&fixture.alice.call(12, &request).unwrap()));
+    assert_eq!(AclFixture::topics_of(&mut fixture.admin), [ORDERS]);
+    fixture.allow("new", &[(Write, Topic), (Create, Cluster)]);
+    eventually(|| check(fixture.alice.call(12, &request)?.topics[0].error_code));
 }
 
 #[test]
 fn a_revoked_permission_reaches_into_a_fetch_session() {
-    let mut scene = Scene::new(&[]);
-    scene.allow(ORDERS, &[(Read, Topic)]);
-    let opened = scene
+    let mut fixture = AclFixture::new(&[]);
+    fixture.allow(ORDERS, &[(Read, Topic)]);
+    let opened = fixture
         .alice
         .call(12, &fetch_request(0, 0).with_session_epoch(0));
     let next = FetchRequest::default().with_session_id(opened.unwrap().session_id);
-    scene.allow(ORDERS, &[]);
-    scene
+    fixture.allow(ORDERS, &[]);
+    fixture
         .node
         .client()
         .produce(0, &batch_of(b"private").finish());
-    let response = scene.alice.call(12, &next.with_session_epoch(1)).unwrap();
+    let response = fixture.alice.call(12, &next.with_session_epoch(1)).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
-    let log = scene.node.await_line("User:alice at");
+    let log = fixture.node.await_line("User:alice at");
     assert!(log.contains("is denied Read on Topic"), "{log}");
 }
 
 #[test]
 fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revoked() {
-    let mut scene = Scene::new(&[]);
-    scene.allow(ORDERS, &[(Read, Topic)]);
+    let mut fixture = AclFixture::new(&[]);
+    fixture.allow(ORDERS, &[(Read, Topic)]);
     let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
-    (scene
+    (fixture
         .alice
         .send_bytes(&encode_request(12, 0, &fetch).unwrap()))
     .unwrap();
     eventually(|| {
-        let (_, page) = get(scene.node.http_address(), "/metrics")?;
+        let (_, page) = get(fixture.node.http_address(), "/metrics")?;
         let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
         ensure!(page.lines().any(is_counted));
         Ok(())
     });
-    scene.allow(ORDERS, &[]);
+    fixture.allow(ORDERS, &[]);
     let private = batch_of(b"private").finish();
-    scene.node.client().produce(0, &private);
+    fixture.node.client().produce(0, &private);
     let response =
-        decode_response::<FetchRequest>(12, 0, scene.alice.expect_frame().unwrap()).unwrap();
+        decode_response::<FetchRequest>(12, 0, fixture.alice.expect_frame().unwrap()).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
 }
@@ -308,7 +311,7 @@ struct Member {
 
 impl Member {
     /// How many partitions it has after one more heartbeat.
-    fn beat(&mut self, wire: &mut Connection, id: &'static str) -> anyhow::Result<usize> {
+    fn beat(&mut self, connection: &mut Connection, id: &'static str) -> anyhow::Result<usize> {
         let mut request = ConsumerGroupHeartbeatRequest::default()
             .with_group_id(text("readers"))
             .with_member_id(text(id))
@@ -318,7 +321,7 @@ impl Member {
             request.rebalance_timeout_ms = 300_000;
             request.subscribed_topic_regex = Some(text("ord.*"));
         }
-        let response = wire.call(1, &request)?;
+        let response = connection.call(1, &request)?;
         check(response.error_code)?;
         self.epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
@@ -334,33 +337,33 @@ impl Member {
 
 #[test]
 fn a_member_keeps_no_partition_that_it_may_not_describe() {
-    let mut scene = Scene::new(&[]);
-    scene.populate();
+    let mut fixture = AclFixture::new(&[]);
+    fixture.populate();
     let [mut alice, mut admin] = [(); 2].map(|()| Member::default());
-    scene.allow("readers", &[(Read, Group)]);
-    assert_eq!(eventually(|| alice.beat(&mut scene.alice, "a")), 0);
+    fixture.allow("readers", &[(Read, Group)]);
+    assert_eq!(eventually(|| alice.beat(&mut fixture.alice, "a")), 0);
 
     let describe = grant(ALICE, ORDERS, &[(Describe, Topic)]);
-    scene.admin.call(3, &describe).unwrap();
-    assert_eq!(alice.beat(&mut scene.alice, "a").unwrap(), 1);
-    assert_eq!(admin.beat(&mut scene.admin, "b").unwrap(), 0);
+    fixture.admin.call(3, &describe).unwrap();
+    assert_eq!(alice.beat(&mut fixture.alice, "a").unwrap(), 1);
+    assert_eq!(admin.beat(&mut fixture.admin, "b").unwrap(), 0);
 
-    scene.allow("readers", &[(Read, Group)]);
+    fixture.allow("readers", &[(Read, Group)]);
     for _ in 0..2 {
-        assert_eq!(alice.beat(&mut scene.alice, "a").unwrap(), 0);
+        assert_eq!(alice.beat(&mut fixture.alice, "a").unwrap(), 0);
     }
-    assert_eq!(admin.beat(&mut scene.admin, "b").unwrap(), 1);
+    assert_eq!(admin.beat(&mut fixture.admin, "b").unwrap(), 1);
 }
 
 #[test]
 fn a_transactional_batch_takes_the_permission_for_its_id() {
-    let mut scene = Scene::new(&[]);
-    scene.allow(ORDERS, &[(Write, Topic)]);
+    let mut fixture = AclFixture::new(&[]);
+    fixture.allow(ORDERS, &[(Write, Topic)]);
     let (id, epoch) = (ProducerId(0), ProducerEpoch(0));
     let batch = batch_of(b"x").producer(Producer { id, epoch }, Sequence(0));
     let request = produce_request([(0, batch.transactional().finish().into_bytes())]);
     let request = request.with_transactional_id(Some(text("theirs")));
-    let response = scene.alice.call(PRODUCE_VERSION, &request).unwrap();
+    let response = fixture.alice.call(PRODUCE_VERSION, &request).unwrap();
     let denied = ResponseError::TransactionalIdAuthorizationFailed.code();
     assert_eq!(
         response.responses[0].partition_responses[0].error_code,
@@ -370,16 +373,16 @@ fn a_transactional_batch_takes_the_permission_for_its_id() {
 
 #[test]
 fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
-    let mut scene = Scene::new(&["allow.everyone.if.no.acl.found=true"]);
-    let bob = |node: &Node| Scene::topics_of(&mut connect_as(node, "bob"));
-    assert_eq!(bob(&scene.node), [ORDERS]);
-    scene.allow(ORDERS, &[(Read, Topic)]);
-    scene.node.kill();
-    scene.node.start();
-    assert!(bob(&scene.node).is_empty());
-    let mut alice = connect_as(&scene.node, "alice");
+    let mut fixture = AclFixture::new(&["allow.everyone.if.no.acl.found=true"]);
+    let bob = |node: &Node| AclFixture::topics_of(&mut connect_as(node, "bob"));
+    assert_eq!(bob(&fixture.node), [ORDERS]);
+    fixture.allow(ORDERS, &[(Read, Topic)]);
+    fixture.node.kill();
+    fixture.node.start();
+    assert!(bob(&fixture.node).is_empty());
+    let mut alice = connect_as(&fixture.node, "alice");
     eventually(|| {
-        ensure!(Scene::topics_of(&mut alice) == [ORDERS]);
+        ensure!(AclFixture::topics_of(&mut alice) == [ORDERS]);
         Ok(())
     });
 }

@@ -14,11 +14,14 @@ use skidway_test_kit::http::get;
 use skidway_test_kit::samples::grant;
 use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
-use super::{connect, connect_tls, equip, guarded, log_in, set, with_acls, with_listener, write};
+use super::{
+    connect, connect_tls, install_certificate, log_in, second_listener, set, with_acls,
+    with_listener, write,
+};
 
 fn node(protocol: &str, authority: &CertificateAuthority) -> Node {
     let mut node = with_listener(Node::isolated(), protocol);
-    equip(&mut node, authority);
+    install_certificate(&mut node, authority);
     node
 }
 
@@ -27,8 +30,8 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     let authority = CertificateAuthority::new();
     let node = node("SASL_SSL", &authority).started();
     node.client().create(1, 1, &[]);
-    let mut wire = log_in(
-        connect_tls(guarded(&node), &authority, None).unwrap(),
+    let mut connection = log_in(
+        connect_tls(second_listener(&node), &authority, None).unwrap(),
         "alice",
     );
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
@@ -36,26 +39,28 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
         let request = shard_request(Some(shard));
         assert_eq!(
-            Seat::read(&wire.call(3, &request).unwrap()).unwrap().shard,
+            Seat::read(&connection.call(3, &request).unwrap())
+                .unwrap()
+                .shard,
             shard
         );
         let request = produce_request([(0, batch_of(&value(size)).finish().into_bytes())]);
         eventually(|| {
-            let response = wire.call(PRODUCE_VERSION, &request)?;
+            let response = connection.call(PRODUCE_VERSION, &request)?;
             check(response.responses[0].partition_responses[0].error_code)
         });
     }
     // Far more than the kernel holds, so the node must stop in the middle of a record.
     let fetches = 20;
     let fetch = encode_request(12, 0, &fetch_request(0, 0)).unwrap();
-    wire.send_bytes(&fetch.repeat(fetches)).unwrap();
+    connection.send_bytes(&fetch.repeat(fetches)).unwrap();
     for _ in 0..fetches {
         let mut response =
-            decode_response::<FetchRequest>(12, 0, wire.expect_frame().unwrap()).unwrap();
+            decode_response::<FetchRequest>(12, 0, connection.expect_frame().unwrap()).unwrap();
         let records = response.responses[0].partitions[0].records.take().unwrap();
         assert!(records_in(records) == Vec::from_iter((0..).zip(sizes.map(value))));
     }
-    assert!(connect(guarded(&node)).metadata().is_err());
+    assert!(connect(second_listener(&node)).metadata().is_err());
     node.await_line("a client's TLS handshake failed");
 }
 
@@ -70,8 +75,9 @@ fn a_certificate_of_the_right_authority_names_its_user() {
     connect(node.address()).call(3, &describe).unwrap();
     let topics = |issuer: Option<&CertificateAuthority>, name| {
         let identity = issuer.map(|it| it.issue(name, node.address().ip()));
-        let wire = connect_tls(guarded(&node), &authority, identity.as_deref());
-        wire.and_then(|mut wire| Ok(wire.metadata()?.topics.len()))
+        let connection = connect_tls(second_listener(&node), &authority, identity.as_deref());
+        connection
+            .and_then(|mut connection| Ok(connection.metadata()?.topics.len()))
             .ok()
     };
     assert_eq!(topics(Some(&authority), "app-Alice"), Some(1));
@@ -85,7 +91,7 @@ fn a_certificate_of_the_right_authority_names_its_user() {
 fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
     let (old, new) = (CertificateAuthority::new(), CertificateAuthority::new());
     let mut node = set(node("SSL", &old), &["ssl.client.auth=required"]).started();
-    let (address, ip) = (guarded(&node), node.address().ip());
+    let (address, ip) = (second_listener(&node), node.address().ip());
     let open = |trusted, issuer: &CertificateAuthority| {
         connect_tls(address, trusted, Some(&issuer.issue("a", ip)))
     };
@@ -95,7 +101,7 @@ fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
     node.await_line("keeping the earlier certificates");
     open(&old, &old).unwrap();
 
-    equip(&mut node, &new);
+    install_certificate(&mut node, &new);
     eventually(|| open(&new, &new));
     assert!(open(&old, &new).is_err() && open(&new, &old).is_err());
     early.metadata().unwrap();
@@ -127,7 +133,7 @@ fn a_certificate_takes_over_only_while_it_is_valid() {
     ] {
         renew(&node, &authority, from, until);
         assert!(node.await_line(reason).contains("keeping the earlier"));
-        connect_tls(guarded(&node), &authority, None).unwrap();
+        connect_tls(second_listener(&node), &authority, None).unwrap();
         assert_eq!(hours_to_expiry(&node), 5);
     }
     assert!(!node.log().contains("reloaded"));
@@ -135,7 +141,7 @@ fn a_certificate_takes_over_only_while_it_is_valid() {
     let soon = SystemTime::now() + Duration::from_secs(3);
     renew(&node, &authority, soon, now + 9 * HOUR);
     node.await_line("reloaded the certificates of SSL");
-    connect_tls(guarded(&node), &authority, None).unwrap();
+    connect_tls(second_listener(&node), &authority, None).unwrap();
     assert_eq!(hours_to_expiry(&node), 9);
 }
 
@@ -152,7 +158,10 @@ fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_n
     assert_eq!(hours_to_expiry(&node), -1);
     node.kill();
 
-    node.change("--set", format!("listeners=SSL://{}", guarded(&node)));
+    node.change(
+        "--set",
+        format!("listeners=SSL://{}", second_listener(&node)),
+    );
     node.spawn();
     node.assert_refuses(&["node.pem", "expired at"]);
 }

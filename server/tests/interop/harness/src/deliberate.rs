@@ -202,9 +202,9 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
 ];
 
 /// The patterns, and whether each has matched.
-pub(crate) struct Deliberate(Vec<(WildMatch, bool)>);
+pub(crate) struct DeliberateDifferences(Vec<(WildMatch, bool)>);
 
-impl Deliberate {
+impl DeliberateDifferences {
     pub(crate) fn new() -> Self {
         let patterns = DIFFERENCES.iter().flat_map(|(_, patterns)| *patterns);
         Self(

@@ -11,7 +11,7 @@ use skidway_protocol::messages::ApiVersionsRequest;
 use skidway_test_kit::client::Connection;
 use skidway_test_kit::{Cluster, Kafka, Layout, Product, Skidway};
 
-use crate::deliberate::Deliberate;
+use crate::deliberate::DeliberateDifferences;
 use crate::reply::{Mismatch, Value};
 use crate::scripts::{self, SCRIPTS, Script};
 use crate::session::{Session, Transcript};
@@ -192,7 +192,7 @@ impl Findings {
     }
 
     fn report(mut self, is_complete: bool) -> Result<()> {
-        let mut deliberate = Deliberate::new();
+        let mut deliberate = DeliberateDifferences::new();
         for (line, versions) in &self.differences {
             if !deliberate.explains(line) {
                 self.failures

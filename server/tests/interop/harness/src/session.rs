@@ -12,7 +12,7 @@ use skidway_test_kit::client::{Connection, decode_response, encode_request};
 
 use crate::reply::Value;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What stands for the reply when the broker hangs up instead.
 const CLOSED: &str = "closed";
@@ -91,7 +91,7 @@ impl<'a> Session<'a> {
     /// Gives the script the connection for its own use; later requests get a new one.
     pub(crate) fn take_connection(&mut self) -> Result<Connection> {
         let address = self.address();
-        let open = || Connection::open_with_timeout(address, PATIENCE);
+        let open = || Connection::open_with_timeout(address, REPLY_TIMEOUT);
         self.connections.remove(&self.node).map_or_else(open, Ok)
     }
 
@@ -174,7 +174,10 @@ impl<'a> Session<'a> {
     ) -> Result<()> {
         let start = Instant::now();
         while !check(self)? {
-            ensure!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+            ensure!(
+                start.elapsed() < REPLY_TIMEOUT,
+                "gave up waiting until {what}"
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())

@@ -223,7 +223,7 @@ impl Admin {
     }
 
     /// Fails, with a guess at the cause, unless some broker takes a request.
-    pub fn greet(&self) -> Result<()> {
+    pub fn check_reachable(&self) -> Result<()> {
         let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
         let mut result = Err(anyhow!("no broker was named"));
         for broker in &self.brokers {

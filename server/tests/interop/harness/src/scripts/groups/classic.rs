@@ -10,7 +10,7 @@ use skidway_protocol::messages::{
     SyncGroupRequest,
 };
 
-use super::{Member, standings};
+use super::{Member, member_states};
 use crate::session::Session;
 
 /// A consumer's first request to join, with a subscription to `topic`.
@@ -183,7 +183,7 @@ fn static_joins(s: &mut Session<'_>) -> Result<()> {
 }
 
 pub(in crate::scripts) fn syncs(s: &mut Session<'_>) -> Result<()> {
-    for (step, member) in standings(s)? {
+    for (step, member) in member_states(s)? {
         s.ask(step, &sync(&member))?;
     }
     let member = s.joined("left-out", None)?;
@@ -205,7 +205,7 @@ pub(in crate::scripts) fn syncs(s: &mut Session<'_>) -> Result<()> {
 }
 
 pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
-    for (step, member) in standings(s)? {
+    for (step, member) in member_states(s)? {
         s.ask(step, &heartbeat(&member))?;
     }
     if s.version >= 3 {
@@ -225,7 +225,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
 }
 
 pub(in crate::scripts) fn leaves(s: &mut Session<'_>) -> Result<()> {
-    for (step, member) in standings(s)? {
+    for (step, member) in member_states(s)? {
         s.ask(step, &leave(s.version, &member, None))?;
     }
     if s.version >= 3 {

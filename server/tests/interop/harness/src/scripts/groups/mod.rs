@@ -111,8 +111,8 @@ impl Member {
     }
 }
 
-/// Members in every standing that a request can come from.
-pub(super) fn standings(s: &mut Session<'_>) -> Result<Vec<(&'static str, Member)>> {
+/// Members in every state that a request can come from.
+pub(super) fn member_states(s: &mut Session<'_>) -> Result<Vec<(&'static str, Member)>> {
     let stable = s.stable("stable", None)?;
     let modern = consumer::member(s, "modern")?;
     Ok(vec![

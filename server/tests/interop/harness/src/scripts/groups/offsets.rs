@@ -14,7 +14,7 @@ use skidway_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
 };
 
-use super::{Member, classic, consumer, standings};
+use super::{Member, classic, consumer, member_states};
 use crate::scripts::setup::{Topic, text};
 use crate::session::Session;
 
@@ -99,7 +99,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
     note_all(s, "what was kept", &outsider.group)?;
 
     let (stable, modern) = (s.stable("taken", None)?, consumer::member(s, "new")?);
-    let mut members = standings(s)?;
+    let mut members = member_states(s)?;
     members.extend([
         (
             "an outsider to a stable group",

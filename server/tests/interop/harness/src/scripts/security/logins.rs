@@ -22,12 +22,12 @@ pub(crate) fn handshakes(s: &mut Session<'_>) -> Result<()> {
     let user = s.create_user("alice")?;
     s.ask("a port without logins", &handshake(SCRAM))?;
     for mechanism in ["PLAIN", "scram-sha-256", ""] {
-        s.knock()?;
+        s.connect_to_login_port()?;
         s.ask(&format!("mechanism {mechanism:?}"), &handshake(mechanism))?;
         note_served(s, &format!("after {mechanism:?}"))?;
     }
     for (step, password) in [("right", PASSWORD), ("wrong", "pen")] {
-        s.knock()?;
+        s.connect_to_login_port()?;
         s.ask(&format!("before the {step} password"), &handshake(SCRAM))?;
         let (version, connection) = (s.version, s.connection()?);
         let mut say = |bytes: Vec<u8>| {
@@ -60,17 +60,17 @@ pub(crate) fn authentications(s: &mut Session<'_>) -> Result<()> {
         ("the right password", PASSWORD),
         ("a wrong password", "pen"),
     ] {
-        s.knock()?;
+        s.connect_to_login_port()?;
         let proof = s.begin_login(&alice, password)?;
         ask(s, step, proof)?;
     }
     let unknown = Greeting::new(HASH, "nobody", &[7; 24]).1;
     for (step, first) in [("an unknown user", unknown), ("nonsense", b"n,,".into())] {
-        s.knock()?;
+        s.connect_to_login_port()?;
         s.call(1, &handshake(SCRAM))?;
         ask(s, step, token(first))?;
     }
-    s.knock()?;
+    s.connect_to_login_port()?;
     s.ask("no handshake", &token(Vec::new()))?;
     s.log_in(&alice)?;
     ask(s, "once logged in", token(Vec::new()))?;

@@ -86,7 +86,7 @@ impl Session<'_> {
     }
 
     /// Later requests go to the second port, on a new connection.
-    fn knock(&mut self) -> Result<()> {
+    fn connect_to_login_port(&mut self) -> Result<()> {
         let address = self.address();
         let port = address.port() + LOGIN_PORT;
         self.alias("port", port, "the port for logins");
@@ -103,7 +103,7 @@ impl Session<'_> {
 
     /// Later requests are `user`'s, until [`Session::take_connection`].
     fn log_in(&mut self, user: &str) -> Result<()> {
-        self.knock()?;
+        self.connect_to_login_port()?;
         let proof = self.begin_login(user, PASSWORD)?;
         let reply = self.call(2, &proof)?;
         ensure!(reply.error_code == 0, "{reply:?}");

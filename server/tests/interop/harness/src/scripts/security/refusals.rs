@@ -12,18 +12,18 @@ use skidway_test_kit::samples::{self, Need, Visitor, grant};
 use crate::scripts::SCRIPTS;
 use crate::session::Session;
 
-struct Walk<'a, 'b> {
+struct SampleSender<'a, 'b> {
     session: &'a mut Session<'b>,
     who: &'static str,
     /// Whether to send the sample of an API that has these needs.
     sends: fn(ApiKey, &[Need]) -> bool,
     /// Whether each request needs a new connection.
-    knocks: bool,
+    reconnects: bool,
     samples: usize,
     outcome: Result<()>,
 }
 
-impl Visitor for Walk<'_, '_> {
+impl Visitor for SampleSender<'_, '_> {
     fn visit<R: ApiRequest<Response: Debug>>(
         &mut self,
         needs: &[Need],
@@ -37,8 +37,8 @@ impl Visitor for Walk<'_, '_> {
         let is_served = |&version: &i16| SCRIPTS.iter().any(|script| script.covers(api, version));
         let mut versions = (R::VERSIONS.min..=R::VERSIONS.max).filter(is_served);
         self.outcome = versions.try_for_each(|version| {
-            if self.knocks {
-                self.session.knock()?;
+            if self.reconnects {
+                self.session.connect_to_login_port()?;
             }
             self.session.version = version;
             let step = format!("{}, sample {}, {api:?} v{version}", self.who, self.samples);
@@ -50,11 +50,11 @@ impl Visitor for Walk<'_, '_> {
 pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     let (topic, user) = (s.create("orders", 1, &[])?, s.create_user("alice")?);
     let walk = |session: &mut Session<'_>, who, sends| {
-        let mut walk = Walk {
+        let mut walk = SampleSender {
             session,
             who,
             sends,
-            knocks: who == "a stranger",
+            reconnects: who == "a stranger",
             samples: 0,
             outcome: Ok(()),
         };

@@ -9,7 +9,7 @@ use skidway_protocol::messages::{
     GroupId, InitProducerIdRequest, TransactionalId,
 };
 
-use super::standings::ask_from_each;
+use super::producer_states::ask_from_each;
 use super::{PROTOCOLS, Producer, Protocol, TIMEOUT_MS, records};
 use crate::scripts::fetch::note_log;
 use crate::scripts::setup::{Topic, text};

@@ -1,11 +1,11 @@
 //! The APIs of transactions, and transactions for their scripts to work on.
 //!
-//! Most scripts send one request from every [standing](standings) that a producer can be in.
+//! Most scripts send one request from every [state](producer_states) that a producer can be in.
 
 pub(super) mod coordinator;
 pub(super) mod offsets;
+mod producer_states;
 pub(super) mod records;
-mod standings;
 pub(super) mod tools;
 
 use anyhow::{Context, Result, ensure};

@@ -8,7 +8,7 @@ use skidway_protocol::messages::{
     DeleteGroupsRequest, GroupId, TransactionalId, TxnOffsetCommitRequest,
 };
 
-use super::standings::ask_from_each;
+use super::producer_states::ask_from_each;
 use super::{PROTOCOLS, Producer, Protocol, TIMEOUT_MS, coordinator};
 use crate::scripts::groups::{self, Member, consumer, offsets};
 use crate::scripts::setup::{Topic, text};
@@ -89,7 +89,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
         ),
     ];
     if version >= 3 {
-        members.extend(groups::standings(s)?);
+        members.extend(groups::member_states(s)?);
         members.extend([
             ("an old epoch", modern.at(modern.generation - 1)),
             ("a future epoch", modern.at(99)),

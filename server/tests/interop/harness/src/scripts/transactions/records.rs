@@ -5,7 +5,7 @@ use skidway_protocol::messages::{FetchRequest, ProduceRequest, TransactionalId};
 use skidway_records::{BatchBuilder, ProducerEpoch, ProducerId, Sequence};
 
 use super::Protocol::{New, Old};
-use super::standings::ask_from_each;
+use super::producer_states::ask_from_each;
 use super::{Producer, TIMEOUT_MS};
 use crate::scripts::fetch::{self, note_log};
 use crate::scripts::setup::{EPOCH, Topic, batch, records};

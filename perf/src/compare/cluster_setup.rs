@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
-use super::arena::Arena;
+use super::comparison::Comparison;
 use crate::report::Subject;
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
@@ -16,11 +16,11 @@ const KAFKA_PROMPT_DELETION: [(&str, &str); 2] = [
 
 pub(super) const CONFINED_MEMORY_MIB: u32 = 256;
 pub(super) const CONFINED_OPEN_FILES: u32 = 1024;
-pub(super) const CROWDED_MEMORY_MIB: u32 = 512;
+pub(super) const MANY_CLIENTS_MEMORY_MIB: u32 = 512;
 pub(super) const CLEANING_MEMORY_MIB: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum ClusterSetup {
     /// On the brokers' CPUs, with Kafka tuned and warm.
     Tuned { nodes: u16 },
     /// One tuned node that applies retention promptly.
@@ -38,20 +38,23 @@ pub(super) enum Stage {
     /// One node with little memory and few open files.
     Confined,
     /// One node with little memory, that applies retention promptly.
-    Crowded,
+    ManyClients,
     /// One node on the brokers' CPUs, with little memory, that compacts and deletes promptly.
     Cleaning,
     /// Three nodes on every CPU that apply retention promptly.
     Trimming,
 }
 
-impl Stage {
+impl ClusterSetup {
     pub(super) fn is_tuned(self) -> bool {
         matches!(self, Self::Tuned { .. } | Self::Retaining)
     }
 
-    pub(super) fn layout(self, arena: &Arena<'_>, directory: &Path) -> Result<Layout> {
-        let (brokers, all) = (arena.placement.brokers.clone(), arena.placement.all.clone());
+    pub(super) fn layout(self, comparison: &Comparison<'_>, directory: &Path) -> Result<Layout> {
+        let (brokers, all) = (
+            comparison.placement.brokers.clone(),
+            comparison.placement.all.clone(),
+        );
         let (nodes, cpus) = match self {
             Self::Tuned { nodes } => (nodes, brokers),
             Self::Retaining | Self::Fresh | Self::Cleaning => (1, brokers),
@@ -62,13 +65,13 @@ impl Stage {
                 (nodes, two.context("two shards need two CPUs")?)
             }
             Self::Stock { nodes } => (nodes, all),
-            Self::Confined | Self::Crowded => (1, all),
+            Self::Confined | Self::ManyClients => (1, all),
             Self::Trimming => (3, all),
         };
-        let mut layout = Layout::new(nodes, arena.options.port, directory);
+        let mut layout = Layout::new(nodes, comparison.options.port, directory);
         (layout.cpus, layout.one_cpu_each) = (Some(cpus), self == Self::TwoNodes);
         Ok(match self {
-            Self::Retaining | Self::Trimming | Self::Crowded => {
+            Self::Retaining | Self::Trimming | Self::ManyClients => {
                 layout.set("log.retention.check.interval.ms", "2000")
             }
             Self::Cleaning => layout
@@ -82,7 +85,7 @@ impl Stage {
         skidway.open_files = (self == Self::Confined).then_some(CONFINED_OPEN_FILES);
         match self {
             Self::Confined => skidway.with("--memory", format!("{CONFINED_MEMORY_MIB}MiB")),
-            Self::Crowded => skidway.with("--memory", format!("{CROWDED_MEMORY_MIB}MiB")),
+            Self::ManyClients => skidway.with("--memory", format!("{MANY_CLIENTS_MEMORY_MIB}MiB")),
             Self::Cleaning => skidway.with("--memory", format!("{CLEANING_MEMORY_MIB}MiB")),
             Self::TwoShards => skidway.with("--shards", 2),
             _ => skidway,
@@ -90,14 +93,14 @@ impl Stage {
     }
 }
 
-pub(super) enum Contender {
+pub(super) enum Implementation {
     Skidway(Skidway),
     /// It has `--io portable` among its arguments.
     Portable(Skidway),
     Kafka(Kafka),
 }
 
-impl Contender {
+impl Implementation {
     pub(super) fn subject(&self) -> Subject {
         match self {
             Self::Skidway(_) => Subject::Skidway,
@@ -106,7 +109,7 @@ impl Contender {
         }
     }
 
-    pub(super) fn describe(&self, arena: &Arena<'_>, why_this_tuning: &str) -> String {
+    pub(super) fn describe(&self, comparison: &Comparison<'_>, why_this_tuning: &str) -> String {
         let list = |settings: &[(String, String)]| -> String {
             settings
                 .iter()
@@ -114,53 +117,58 @@ impl Contender {
                 .collect()
         };
         match self {
-            Self::Skidway(_) => format!("Skidway: defaults{}", list(&arena.options.skidway_set)),
+            Self::Skidway(_) => {
+                format!("Skidway: defaults{}", list(&comparison.options.skidway_set))
+            }
             Self::Portable(_) => "Portable: Skidway with --io portable".into(),
             Self::Kafka(kafka) => format!(
                 "Kafka {} on {}: defaults{}; for speed, tuning {} ({why_this_tuning}): {}{}",
                 Kafka::VERSION,
                 kafka.java_version().unwrap_or("an unknown Java".into()),
-                list(&arena.options.kafka_set),
-                arena.tuning,
-                tuned_jvm_options(kafka, arena).join(" "),
-                list(&arena.tuning.settings(&arena.placement.brokers)),
+                list(&comparison.options.kafka_set),
+                comparison.tuning,
+                tuned_jvm_options(kafka, comparison).join(" "),
+                list(&comparison.tuning.settings(&comparison.placement.brokers)),
             ),
         }
     }
 
     pub(super) fn start(
         &self,
-        stage: Stage,
+        setup: ClusterSetup,
         mut layout: Layout,
-        arena: &Arena<'_>,
+        comparison: &Comparison<'_>,
     ) -> Result<Cluster> {
         match self {
             Self::Skidway(skidway) | Self::Portable(skidway) => {
-                let skidway = stage.configure(skidway.clone());
+                let skidway = setup.configure(skidway.clone());
                 layout
                     .settings
-                    .extend_from_slice(&arena.options.skidway_set);
+                    .extend_from_slice(&comparison.options.skidway_set);
                 Cluster::start(&skidway, &layout)
             }
             Self::Kafka(kafka) => {
                 let mut kafka = kafka.clone();
-                if stage.is_tuned() {
-                    kafka.jvm_options = tuned_jvm_options(&kafka, arena);
-                    (layout.settings).extend(arena.tuning.settings(&arena.placement.brokers));
+                if setup.is_tuned() {
+                    kafka.jvm_options = tuned_jvm_options(&kafka, comparison);
+                    (layout.settings)
+                        .extend(comparison.tuning.settings(&comparison.placement.brokers));
                     for (key, value) in KAFKA_PROMPT_DELETION {
                         layout = layout.set(key, value);
                     }
                 }
-                layout.settings.extend_from_slice(&arena.options.kafka_set);
+                layout
+                    .settings
+                    .extend_from_slice(&comparison.options.kafka_set);
                 Cluster::start(&kafka, &layout)
             }
         }
     }
 }
 
-fn tuned_jvm_options(kafka: &Kafka, arena: &Arena<'_>) -> Vec<String> {
-    match &arena.options.kafka_jvm {
+fn tuned_jvm_options(kafka: &Kafka, comparison: &Comparison<'_>) -> Vec<String> {
+    match &comparison.options.kafka_jvm {
         Some(named) => named.split_whitespace().map(String::from).collect(),
-        None => arena.tuning.jvm_options(&kafka.jvm_options),
+        None => comparison.tuning.jvm_options(&kafka.jvm_options),
     }
 }

@@ -16,13 +16,13 @@ use skidway_test_kit::CertificateAuthority;
 
 use super::{MECHANISMS, PASSWORD, Port, alice, secured};
 use crate::cluster::fresh_name;
-use crate::connecting::{assert_says, honest, serve, vacant};
-use crate::{PATIENCE, patiently};
+use crate::connecting::{assert_says, correct_reply, refusing_address, serve};
+use crate::{HANG_TIMEOUT, unless_hung};
 
 async fn assert_refused(builder: AdminBuilder, kind: ErrorKind, words: &str) {
-    let builder = builder.connect_timeout(PATIENCE);
-    let at_start = patiently(builder.clone().connect()).await.unwrap_err();
-    let at_first_call = patiently(builder.build().unwrap().topics())
+    let builder = builder.connect_timeout(HANG_TIMEOUT);
+    let at_start = unless_hung(builder.clone().connect()).await.unwrap_err();
+    let at_first_call = unless_hung(builder.build().unwrap().topics())
         .await
         .unwrap_err();
     for error in [at_start, at_first_call] {
@@ -33,7 +33,7 @@ async fn assert_refused(builder: AdminBuilder, kind: ErrorKind, words: &str) {
 
 #[tokio::test]
 async fn a_wrong_password_is_final_even_while_another_broker_is_down() {
-    let (_held, absent) = vacant();
+    let (_held, absent) = refusing_address();
     let bootstrap = format!("{absent},{}", secured().at(Port::SaslTls));
     for mechanism in MECHANISMS {
         let wrong = Login::new(mechanism, "alice", "hunter3");
@@ -57,14 +57,14 @@ async fn producers_and_consumers_that_connect_in_the_background_hear_of_it_too()
         .unwrap();
     let sent = async { producer.send(Record::to(&topic)).await?.await };
     assert_eq!(
-        patiently(sent).await.unwrap_err().kind(),
+        unless_hung(sent).await.unwrap_err().kind(),
         ErrorKind::Unauthorized
     );
 
     let consumer = Consumer::builder(&address).login(wrong).group(fresh_name());
     let consumer = consumer.build().unwrap();
     consumer.subscribe([&topic]).unwrap();
-    let error = patiently(consumer.poll()).await.err().unwrap();
+    let error = unless_hung(consumer.poll()).await.err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Unauthorized);
 }
 
@@ -102,7 +102,7 @@ async fn a_server_that_hangs_up_on_everyone_is_worth_another_try() {
     let builder = Admin::builder(&listener.local_addr().unwrap().to_string());
     thread::spawn(move || listener.incoming().for_each(drop));
     let tls = Tls::trusting(CertificateAuthority::new().certificate()).unwrap();
-    let error = patiently(builder.tls(tls).connect()).await.unwrap_err();
+    let error = unless_hung(builder.tls(tls).connect()).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::Unreachable && error.is_retriable(),
         "{error:?}"
@@ -155,7 +155,7 @@ async fn a_server_that_does_not_know_the_password_is_not_believed() {
                         SaslAuthenticateResponse::default().with_auth_bytes(reply.into());
                     encode_response(&mut frame, header, &response)
                 }
-                _ => return honest(request, address),
+                _ => return correct_reply(request, address),
             }
             .unwrap();
             frame.into()
@@ -190,7 +190,7 @@ async fn bad_keys_and_logins_are_refused_before_any_connection_and_nothing_shows
         assert_says(&error, ErrorKind::InvalidInput, &[fault]);
         assert!(!error.to_string().contains(key_line));
     }
-    let (_held, absent) = vacant();
+    let (_held, absent) = refusing_address();
     let builder = Producer::builder(&absent.to_string()).tls(tls.identity(&one, &one).unwrap());
     for (user, password) in [("", "a"), ("a", ""), ("a\0b", "a")] {
         let built = builder

@@ -1,4 +1,4 @@
-//! Every standing that a producer can be in, and every way to misstate who it is.
+//! Every state that a producer can be in, and every way to misstate who it is.
 
 use anyhow::{Result, ensure};
 
@@ -9,7 +9,7 @@ use crate::session::Session;
 
 /// What a producer has done, or has had done to it.
 #[derive(Clone, Copy, Debug)]
-enum Standing {
+enum ProducerState {
     Unknown,
     Fresh,
     /// It has had its own epoch bumped with InitProducerId.
@@ -24,8 +24,8 @@ enum Standing {
     TimedOut(Protocol),
 }
 
-const STANDINGS: [Standing; 14] = {
-    use Standing::*;
+const STATES: [ProducerState; 14] = {
+    use ProducerState::*;
     [
         Unknown,
         Fresh,
@@ -44,10 +44,10 @@ const STANDINGS: [Standing; 14] = {
     ]
 };
 
-type Claim = fn(&Producer) -> Producer;
+type StatedIdentity = fn(&Producer) -> Producer;
 
-/// The true claim is last, as it is the likeliest to change the standing.
-const CLAIMS: [(&str, Claim); 4] = [
+/// The true identity is last, as it is the likeliest to change the state.
+const IDENTITIES: [(&str, StatedIdentity); 4] = [
     ("another id", |it| Producer {
         id: (it.id.0 + (1 << 40)).into(),
         ..it.clone()
@@ -57,8 +57,8 @@ const CLAIMS: [(&str, Claim); 4] = [
     ("itself", Producer::clone),
 ];
 
-impl Standing {
-    /// A new producer in this standing, as it knows itself.
+impl ProducerState {
+    /// A new producer in this state, as it knows itself.
     fn reach(self, s: &mut Session<'_>, name: &str, topic: &Topic) -> Result<Producer> {
         let mut producer = s.producer(name)?;
         match self {
@@ -100,10 +100,10 @@ impl Standing {
     }
 }
 
-/// Has `ask` send a request from each standing with each claim. Where that changes what the
+/// Has `ask` send a request from each state with each identity. Where that changes what the
 /// coordinator says of the producer, records the change, and has `ask` repeat the request.
 ///
-/// That takes long, so a version that is not in `thorough` gets only two standings.
+/// That takes long, so a version that is not in `thorough` gets only two states.
 pub(super) fn ask_from_each(
     s: &mut Session<'_>,
     what: &str,
@@ -111,21 +111,21 @@ pub(super) fn ask_from_each(
     thorough: &[i16],
     mut ask: impl FnMut(&mut Session<'_>, &str, &Producer) -> Result<()>,
 ) -> Result<()> {
-    let standings = match thorough.contains(&s.version) {
-        true => &STANDINGS[..],
-        false => &[Standing::Fresh, Standing::Ongoing(Old)],
+    let states = match thorough.contains(&s.version) {
+        true => &STATES[..],
+        false => &[ProducerState::Fresh, ProducerState::Ongoing(Old)],
     };
-    for &standing in standings {
+    for &state in states {
         let mut unchanged = None;
-        for (claim, make) in CLAIMS {
-            if matches!(standing, Standing::TimedOut(_)) && claim == "the next epoch" {
+        for (identity, make) in IDENTITIES {
+            if matches!(state, ProducerState::TimedOut(_)) && identity == "the next epoch" {
                 // That would begin a transaction, which would race with its own timeout.
                 continue;
             }
-            let step = format!("{what} when {standing:?}, as {claim}");
+            let step = format!("{what} when {state:?}, as {identity}");
             let producer = match unchanged.take() {
                 Some(producer) => producer,
-                None => standing.reach(s, &step, topic)?,
+                None => state.reach(s, &step, topic)?,
             };
             let before = s.settled(&producer.name)?;
             ask(s, &step, &make(&producer))?;

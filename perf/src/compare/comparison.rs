@@ -10,7 +10,7 @@ use skidway_test_kit::client::{Access, Admin, tls_config};
 use skidway_test_kit::system::{Cpus, interrupt};
 use skidway_test_kit::{CertificateAuthority, Kafka, Layout, Skidway};
 
-use super::stage::{Contender, Stage};
+use super::cluster_setup::{ClusterSetup, Implementation};
 use super::trial::Trial;
 use super::tuning::Tuning;
 use super::{Broker, Options, Workload};
@@ -39,46 +39,46 @@ impl Placement {
 }
 
 /// The thread that makes one runs on the load's CPUs until it calls [`finish`](Self::finish).
-pub(super) struct Arena<'a> {
+pub(super) struct Comparison<'a> {
     pub(super) options: &'a Options,
     pub(super) placement: Placement,
     pub(super) tuning: Tuning,
-    contenders: Vec<Contender>,
+    implementations: Vec<Implementation>,
     report: RefCell<Report>,
     results: PathBuf,
     pages: RefCell<Option<WarmPages>>,
     start: Instant,
 }
 
-impl<'a> Arena<'a> {
+impl<'a> Comparison<'a> {
     pub(super) fn new(options: &'a Options) -> Result<Self> {
         let placement = Placement::choose(options.cpus.clone())?;
         let results = options.results_directory();
         let directory = &options.dir;
         fs::create_dir_all(directory).with_context(|| format!("creating {directory:?}"))?;
-        Report::claim(&results)?;
+        Report::prepare_directory(&results)?;
         let (tuning, why) = match (options.kafka_tuning, Tuning::recall(&options.dir)) {
             (Some(named), _) => (named, "as named"),
             (None, swept) => swept?.map_or((Tuning::default(), "not swept here"), |best| {
                 (best, "the best of a sweep")
             }),
         };
-        let arena = Self {
+        let comparison = Self {
             options,
             placement,
             tuning,
-            contenders: contenders(options)?,
+            implementations: implementations(options)?,
             report: RefCell::default(),
             results,
             pages: RefCell::default(),
             start: Instant::now(),
         };
-        arena.report().conditions = arena.describe(why)?;
-        arena.report().save(&arena.results)?;
-        eprintln!("Saving results in {:?}", arena.results);
+        comparison.report().conditions = comparison.describe(why)?;
+        comparison.report().save(&comparison.results)?;
+        eprintln!("Saving results in {:?}", comparison.results);
         usage::raise_open_files_limit()?;
-        arena.placement.load.pin_this_thread()?;
-        Ok(arena)
+        comparison.placement.load.pin_this_thread()?;
+        Ok(comparison)
     }
 
     pub(super) fn finish(self) -> Result<Report> {
@@ -87,38 +87,38 @@ impl<'a> Arena<'a> {
         Ok(self.report.into_inner())
     }
 
-    pub(super) fn contenders_of(&self, workload: Workload) -> Vec<&Contender> {
+    pub(super) fn implementations_for(&self, workload: Workload) -> Vec<&Implementation> {
         let is_for_kafka = workload.is_for_kafka(self.options.only == Some(Broker::Kafka));
-        let takes_part = |it: &&Contender| match it {
-            Contender::Skidway(_) => true,
-            Contender::Portable(_) => workload.is_for_portable(),
-            Contender::Kafka(_) => is_for_kafka,
+        let takes_part = |it: &&Implementation| match it {
+            Implementation::Skidway(_) => true,
+            Implementation::Portable(_) => workload.is_for_portable(),
+            Implementation::Kafka(_) => is_for_kafka,
         };
-        self.contenders.iter().filter(takes_part).collect()
+        self.implementations.iter().filter(takes_part).collect()
     }
 
     /// Starts a cluster. Those that are up together need ports at different offsets.
     pub(super) fn open(
         &self,
-        contender: &Contender,
-        stage: Stage,
+        implementation: &Implementation,
+        setup: ClusterSetup,
         port_offset: u16,
     ) -> Result<Trial<'_>> {
         let directory = tempfile::tempdir_in(std::path::absolute(&self.options.dir)?)?;
-        let mut layout = stage.layout(self, directory.path())?;
+        let mut layout = setup.layout(self, directory.path())?;
         layout.first_port += port_offset;
-        let has_tls =
-            stage == Stage::Tuned { nodes: 1 } && self.options.selected().contains(&Workload::Tls);
+        let has_tls = setup == ClusterSetup::Tuned { nodes: 1 }
+            && self.options.selected().contains(&Workload::Tls);
         let tls = has_tls.then(|| listen_with_tls(&mut layout)).transpose()?;
         self.announce(&format!(
             "Starting {} × {}",
             layout.nodes,
-            contender.subject()
+            implementation.subject()
         ));
-        let cluster = contender.start(stage, layout, self)?;
-        let mut trial = Trial::new(self, contender.subject(), cluster, directory);
+        let cluster = implementation.start(setup, layout, self)?;
+        let mut trial = Trial::new(self, implementation.subject(), cluster, directory);
         trial.tls = tls;
-        if trial.subject == Subject::Kafka && stage.is_tuned() {
+        if trial.subject == Subject::Kafka && setup.is_tuned() {
             trial.attempt(Trial::warm_new_jvms)?;
         }
         Ok(trial)
@@ -139,7 +139,7 @@ impl<'a> Arena<'a> {
     }
 
     /// Notes how a step ended, and saves the report.
-    pub(super) fn conclude(&self, step: &str, result: Result<()>) {
+    pub(super) fn finish_step(&self, step: &str, result: Result<()>) {
         if let Err(error) = result {
             let failure = format!("{step}: {error:#}");
             eprintln!("FAILED: {failure}");
@@ -193,7 +193,7 @@ impl<'a> Arena<'a> {
         if options.quick {
             lines.push("A quick run: Kafka would do better with a longer warm-up".into());
         }
-        lines.extend((self.contenders.iter()).map(|it| it.describe(self, why_this_tuning)));
+        lines.extend((self.implementations.iter()).map(|it| it.describe(self, why_this_tuning)));
         Ok(lines)
     }
 }
@@ -213,8 +213,8 @@ fn listen_with_tls(layout: &mut Layout) -> Result<Admin> {
     Ok(Admin::with_access(vec![address.into()], access))
 }
 
-fn contenders(options: &Options) -> Result<Vec<Contender>> {
-    let (mut contenders, is_kafka_alone) = (Vec::new(), options.only == Some(Broker::Kafka));
+fn implementations(options: &Options) -> Result<Vec<Implementation>> {
+    let (mut implementations, is_kafka_alone) = (Vec::new(), options.only == Some(Broker::Kafka));
     let is_for_kafka = |workload: &Workload| workload.is_for_kafka(is_kafka_alone);
     if !is_kafka_alone {
         let named = options.skidway.as_ref().map(Skidway::at);
@@ -226,15 +226,15 @@ fn contenders(options: &Options) -> Result<Vec<Contender>> {
             // Otherwise it might fall back to the portable back end, and be compared with itself.
             skidway = skidway.with("--io", "uring");
         }
-        contenders.push(Contender::Skidway(skidway));
-        contenders.extend(has_portable.then_some(Contender::Portable(portable)));
+        implementations.push(Implementation::Skidway(skidway));
+        implementations.extend(has_portable.then_some(Implementation::Portable(portable)));
     }
     if options.only != Some(Broker::Skidway) && options.selected().iter().any(is_for_kafka) {
-        contenders.push(Contender::Kafka(Kafka::fetch()?));
+        implementations.push(Implementation::Kafka(Kafka::fetch()?));
     }
     ensure!(
-        !contenders.is_empty(),
+        !implementations.is_empty(),
         "these workloads are for Skidway only"
     );
-    Ok(contenders)
+    Ok(implementations)
 }

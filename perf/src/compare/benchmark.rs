@@ -3,8 +3,8 @@
 use anyhow::Result;
 use skidway_test_kit::system::interrupt;
 
-use super::arena::Arena;
-use super::stage::{Contender, Stage};
+use super::cluster_setup::{ClusterSetup, Implementation};
+use super::comparison::Comparison;
 use super::trial::Trial;
 use super::workload::Plan;
 use super::{Tier, Workload};
@@ -13,19 +13,19 @@ use crate::report::Subject;
 /// Room for three nodes.
 const PORTS_OF_A_CLUSTER: u16 = 9;
 
-/// One contest in one tier.
+/// One benchmark in one tier.
 #[derive(Clone)]
 pub(super) struct Case {
     pub(super) name: String,
     pub(super) tier: Tier,
 }
 
-pub(super) trait Contest {
+pub(super) trait Benchmark {
     /// Readies one broker, and warms it.
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>>;
 
     /// Measures once what the bare disk and network could do in a broker's place.
-    fn probe(&self, _: &Arena<'_>, _: &Case) -> Result<()> {
+    fn probe(&self, _: &Comparison<'_>, _: &Case) -> Result<()> {
         Ok(())
     }
 
@@ -35,7 +35,7 @@ pub(super) trait Contest {
     }
 }
 
-/// One broker's part in a contest. Its topics are deleted for it.
+/// One broker's part in a benchmark. Its topics are deleted for it.
 pub(super) trait Runner {
     /// Runs once, and records the figures.
     fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()>;
@@ -44,7 +44,7 @@ pub(super) trait Runner {
     fn finish(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()>;
 }
 
-/// The indexes of `count` rivals in the order of a round. Each round reverses the one before.
+/// The indexes of `count` brokers in the order of a round. Each round reverses the one before.
 pub(super) fn order(round: u32, count: usize) -> impl Iterator<Item = usize> {
     (0..count).map(move |index| {
         if round.is_multiple_of(2) {
@@ -55,89 +55,106 @@ pub(super) fn order(round: u32, count: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Holds contests that share a stage.
-pub(super) fn hold_all(arena: &Arena<'_>, workloads: &[Workload]) {
-    let contenders = arena.contenders_of(workloads[0]).into_iter().zip(0..);
-    let mut sides = Vec::from_iter(contenders.map(|(contender, index)| Side {
-        contender,
-        port_offset: index * PORTS_OF_A_CLUSTER,
-        trial: None,
-        runner: None,
-    }));
+/// Runs benchmarks that share a setup.
+pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
+    let implementations = comparison
+        .implementations_for(workloads[0])
+        .into_iter()
+        .zip(0..);
+    let mut participants =
+        Vec::from_iter(implementations.map(|(implementation, index)| Participant {
+            implementation,
+            port_offset: index * PORTS_OF_A_CLUSTER,
+            trial: None,
+            runner: None,
+        }));
     for workload in workloads {
-        let Plan::Contest(stage, contest) = workload.plan() else {
+        let Plan::Alternating(setup, benchmark) = workload.plan() else {
             continue;
         };
-        let is_flushed = contest.is_always_flushed();
+        let is_flushed = benchmark.is_always_flushed();
         for &tier in if is_flushed {
             &[Tier::Flushed][..]
         } else {
-            &arena.options.tiers
+            &comparison.options.tiers
         } {
             // Those with the most brokers come first.
-            let taking_part = arena.contenders_of(*workload);
-            sides.retain(|side| {
-                (taking_part.iter()).any(|it| it.subject() == side.contender.subject())
+            let taking_part = comparison.implementations_for(*workload);
+            participants.retain(|participant| {
+                (taking_part.iter()).any(|it| it.subject() == participant.implementation.subject())
             });
-            sides
-                .retain_mut(|side| interrupt::check().is_ok() && side.ensure_cluster(arena, stage));
-            if !sides.is_empty() {
+            participants.retain_mut(|participant| {
+                interrupt::check().is_ok() && participant.ensure_cluster(comparison, setup)
+            });
+            if !participants.is_empty() {
                 let name = format!("{workload}, {tier}");
-                hold(arena, contest, &Case { name, tier }, &mut sides);
+                run_case(
+                    comparison,
+                    benchmark,
+                    &Case { name, tier },
+                    &mut participants,
+                );
             }
         }
     }
 }
 
-fn hold(arena: &Arena<'_>, contest: &dyn Contest, case: &Case, sides: &mut [Side<'_>]) {
-    arena.announce(&case.name);
-    sides
+fn run_case(
+    comparison: &Comparison<'_>,
+    benchmark: &dyn Benchmark,
+    case: &Case,
+    participants: &mut [Participant<'_>],
+) {
+    comparison.announce(&case.name);
+    participants
         .iter_mut()
-        .for_each(|side| side.prepare(contest, case));
-    for round in 0..arena.options.repeats {
-        for index in order(round, sides.len()) {
-            sides[index].step(case, |runner, trial| runner.run(trial, case));
+        .for_each(|participant| participant.prepare(benchmark, case));
+    for round in 0..comparison.options.repeats {
+        for index in order(round, participants.len()) {
+            participants[index].step(case, |runner, trial| runner.run(trial, case));
         }
         // The machine's limits are there to judge Skidway by.
-        let is_ours = |side: &Side<'_>| side.contender.subject() == Subject::Skidway;
-        if sides
+        let is_ours = |participant: &Participant<'_>| {
+            participant.implementation.subject() == Subject::Skidway
+        };
+        if participants
             .iter()
-            .any(|side| is_ours(side) && side.runner.is_some())
+            .any(|participant| is_ours(participant) && participant.runner.is_some())
         {
-            arena.conclude(
+            comparison.finish_step(
                 &format!("the limits of {}", case.name),
-                contest.probe(arena, case),
+                benchmark.probe(comparison, case),
             );
         }
     }
-    for side in sides.iter_mut() {
-        side.step(case, |runner, trial| runner.finish(trial, case));
+    for participant in participants.iter_mut() {
+        participant.step(case, |runner, trial| runner.finish(trial, case));
     }
-    sides.iter_mut().for_each(Side::tidy);
+    participants.iter_mut().for_each(Participant::clean_up);
 }
 
 /// One broker. After a failure it sits out the rest of that case.
-struct Side<'a> {
-    contender: &'a Contender,
+struct Participant<'a> {
+    implementation: &'a Implementation,
     port_offset: u16,
     runner: Option<Box<dyn Runner>>,
     trial: Option<Trial<'a>>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> Participant<'a> {
     /// Says whether it has a cluster.
-    fn ensure_cluster(&mut self, arena: &'a Arena<'a>, stage: Stage) -> bool {
+    fn ensure_cluster(&mut self, comparison: &'a Comparison<'a>, setup: ClusterSetup) -> bool {
         if self.trial.is_none() {
-            let opened = arena.open(self.contender, stage, self.port_offset);
-            let step = format!("starting {}", self.contender.subject());
-            arena.conclude(&step, opened.map(|trial| self.trial = Some(trial)));
+            let opened = comparison.open(self.implementation, setup, self.port_offset);
+            let step = format!("starting {}", self.implementation.subject());
+            comparison.finish_step(&step, opened.map(|trial| self.trial = Some(trial)));
         }
         self.trial.is_some()
     }
 
-    fn prepare(&mut self, contest: &dyn Contest, case: &Case) {
+    fn prepare(&mut self, benchmark: &dyn Benchmark, case: &Case) {
         self.runner = self.attempt(case, |trial| {
-            let runner = contest.prepare(trial, case)?;
+            let runner = benchmark.prepare(trial, case)?;
             trial.ready_page_cache()?;
             Ok(runner)
         });
@@ -161,17 +178,17 @@ impl<'a> Side<'a> {
     ) -> Option<T> {
         let (trial, mut value) = (self.trial.as_mut()?, None);
         let result = trial.attempt(step).map(|done| value = Some(done));
-        (trial.arena).conclude(&format!("{} on {}", case.name, trial.subject), result);
+        (trial.comparison).finish_step(&format!("{} on {}", case.name, trial.subject), result);
         value
     }
 
     /// Keeps the cluster, and with it a warm JVM, if it is still in order.
-    fn tidy(&mut self) {
+    fn clean_up(&mut self) {
         self.runner = None;
         if let Some(Err(error)) = self.trial.as_mut().map(|it| it.attempt(Trial::delete_all)) {
             eprintln!(
                 "Giving up this cluster of {}: {error:#}",
-                self.contender.subject()
+                self.implementation.subject()
             );
             self.trial = None;
         }

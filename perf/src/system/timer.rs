@@ -8,9 +8,9 @@ use std::{io, mem, ptr};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-pub(crate) struct Alarm(OwnedFd);
+pub(crate) struct Timer(OwnedFd);
 
-impl Alarm {
+impl Timer {
     pub(crate) fn new(registry: &Registry, token: Token) -> io::Result<Self> {
         // SAFETY: the call takes no pointer.
         let fd = unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC) };
@@ -18,13 +18,13 @@ impl Alarm {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the descriptor is new, and nothing else owns it.
-        let alarm = Self(unsafe { OwnedFd::from_raw_fd(fd) });
+        let timer = Self(unsafe { OwnedFd::from_raw_fd(fd) });
         registry.register(&mut SourceFd(&fd), token, Interest::READABLE)?;
-        Ok(alarm)
+        Ok(timer)
     }
 
     /// Replaces any earlier setting.
-    pub(crate) fn ring_in(&self, delay: Duration) -> io::Result<()> {
+    pub(crate) fn fire_in(&self, delay: Duration) -> io::Result<()> {
         // Zero would disarm the timer.
         let delay = delay.max(Duration::from_nanos(1));
         // SAFETY: the structure holds only integers.

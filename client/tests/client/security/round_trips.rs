@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{MECHANISMS, Port, SESSION, alice, secured};
 use crate::cluster::fresh_name;
 use crate::reading::{numbers, read_texts};
-use crate::{AWAITED_TIMEOUT, PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
 /// Produces values on either side of a TLS record's size, and reads them back in a group.
 async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor: Executor) {
@@ -25,7 +25,11 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
     }
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let values = [1, 16_384, 900_000, 70_000].map(value);
-    let producer = producer.connect_timeout(PATIENCE).connect().await.unwrap();
+    let producer = producer
+        .connect_timeout(HANG_TIMEOUT)
+        .connect()
+        .await
+        .unwrap();
     for partition in 0..2 {
         for value in &values {
             let record = Record::to(&topic).partition(partition).value(value);
@@ -37,7 +41,11 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
     let consumer = consumer
         .group(fresh_name())
         .offset_reset(OffsetReset::Earliest);
-    let consumer = consumer.connect_timeout(PATIENCE).connect().await.unwrap();
+    let consumer = consumer
+        .connect_timeout(HANG_TIMEOUT)
+        .connect()
+        .await
+        .unwrap();
     consumer.subscribe([&topic]).unwrap();
     let mut count = 0;
     while count < 2 * values.len() {
@@ -54,7 +62,7 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
 #[tokio::test]
 async fn with_mutual_tls() {
     let tls = secured().mutual_tls(&secured().authority);
-    patiently(round_trip(
+    unless_hung(round_trip(
         Port::MutualTls,
         Some(tls),
         None,
@@ -67,7 +75,7 @@ async fn with_mutual_tls() {
 async fn with_each_mechanism_with_and_without_tls() {
     for mechanism in MECHANISMS {
         for (port, tls) in [(Port::Sasl, None), (Port::SaslTls, Some(secured().tls()))] {
-            patiently(round_trip(
+            unless_hung(round_trip(
                 port,
                 tls,
                 Some(alice(mechanism)),
@@ -91,14 +99,14 @@ async fn on_glommio() {
         glommio::LocalExecutor::default().run(trip);
         done.send(())
     });
-    patiently(ended).await.unwrap();
+    unless_hung(ended).await.unwrap();
 }
 
 fn renewing_producer(port: Port) -> skidway_client::ProducerBuilder {
     let builder = Producer::builder(&secured().at(port)).tls(secured().tls());
     builder
         .login(alice(Mechanism::ScramSha256))
-        .connect_timeout(PATIENCE)
+        .connect_timeout(HANG_TIMEOUT)
 }
 
 #[tokio::test]
@@ -111,11 +119,11 @@ async fn a_connection_outlasts_its_session() {
     for (index, value) in numbers(50).iter().enumerate() {
         producer.try_send(Record::to(&topic).value(value)).unwrap();
         if index == 0 {
-            patiently(producer.flush()).await.unwrap();
+            unless_hung(producer.flush()).await.unwrap();
             sleep(AWAITED_TIMEOUT + Duration::from_millis(100)).await;
         }
     }
-    patiently(producer.close()).await.unwrap();
+    unless_hung(producer.close()).await.unwrap();
     let stored = read_texts(&secured().cluster, &topic, 50).await;
     assert_eq!(stored, numbers(50));
 }
@@ -133,7 +141,7 @@ async fn a_stream_stays_in_order_through_several_sessions() {
         count += 1;
         sleep(Duration::from_millis(5)).await;
     }
-    patiently(producer.close()).await.unwrap();
+    unless_hung(producer.close()).await.unwrap();
     assert_eq!(
         read_texts(&secured().cluster, &topic, count).await,
         numbers(count)
@@ -145,7 +153,11 @@ async fn records_without_acknowledgements_have_left_tls_when_the_producer_closes
     let topic = secured().cluster.topic(1);
     let producer = Producer::builder(&secured().at(Port::MutualTls)).acks(Acks::None);
     let producer = producer.tls(secured().mutual_tls(&secured().authority));
-    let producer = producer.connect_timeout(PATIENCE).connect().await.unwrap();
+    let producer = producer
+        .connect_timeout(HANG_TIMEOUT)
+        .connect()
+        .await
+        .unwrap();
     let values = Vec::from_iter(numbers(10).iter().map(|it| it.repeat(800_000)));
     for value in &values {
         producer
@@ -153,6 +165,6 @@ async fn records_without_acknowledgements_have_left_tls_when_the_producer_closes
             .await
             .unwrap();
     }
-    patiently(producer.close()).await.unwrap();
+    unless_hung(producer.close()).await.unwrap();
     assert!(read_texts(&secured().cluster, &topic, values.len()).await == values);
 }

@@ -13,14 +13,14 @@ pub(super) enum Scale {
     Nines,
 }
 
-pub(super) struct Ruler {
+pub(super) struct AxisRange {
     scale: Scale,
     /// Round values, ascending. There are at least two.
     ticks: Vec<f64>,
 }
 
-impl Ruler {
-    /// A ruler with room for these values.
+impl AxisRange {
+    /// A range with room for these values.
     pub(super) fn new(scale: Scale, (least, most): (f64, f64)) -> Self {
         let in_decade = |power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power));
         let mut round = Vec::from_iter((-3..12).flat_map(in_decade));
@@ -50,7 +50,7 @@ impl Ruler {
     }
 }
 
-impl Ranged for Ruler {
+impl Ranged for AxisRange {
     type FormatOption = NoDefaultFormatting;
     type ValueType = f64;
 
@@ -69,7 +69,7 @@ impl Ranged for Ruler {
     }
 }
 
-impl ValueFormatter<f64> for Ruler {
+impl ValueFormatter<f64> for AxisRange {
     fn format(value: &f64) -> String {
         ((value * 1e4).round() / 1e4).to_string()
     }
@@ -82,7 +82,13 @@ mod tests {
     #[test]
     fn ticks_are_round_and_enclose_the_values() {
         let labels = |scale, values| {
-            Vec::from_iter(Ruler::new(scale, values).ticks.iter().map(Ruler::format)).join(" ")
+            Vec::from_iter(
+                AxisRange::new(scale, values)
+                    .ticks
+                    .iter()
+                    .map(AxisRange::format),
+            )
+            .join(" ")
         };
         assert_eq!(
             labels(Scale::Logarithmic, (0.3, 12.0)),
@@ -94,8 +100,8 @@ mod tests {
 
     #[test]
     fn each_nine_has_as_much_room() {
-        let ruler = Ruler::new(Scale::Nines, (0.0, 99.99));
-        let pixels = [0.0, 90.0, 99.0, 99.9, 99.99].map(|it| ruler.map(&it, (0, 400)));
+        let range = AxisRange::new(Scale::Nines, (0.0, 99.99));
+        let pixels = [0.0, 90.0, 99.0, 99.9, 99.99].map(|it| range.map(&it, (0, 400)));
         assert_eq!(pixels, [0, 100, 200, 300, 400]);
     }
 }
