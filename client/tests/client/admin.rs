@@ -228,7 +228,7 @@ async fn a_group_is_described_in_either_protocol_and_changed_only_when_empty() {
 async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lists() {
     let mut cluster = Cluster::start(3, &[("auto.leader.rebalance.enable", "false")]);
     let admin = admin_of(&cluster);
-    // Its futures must be able to leave the thread.
+    // Its futures must be `Send`.
     let moved = admin.clone();
     let quorum = tokio::spawn(async move { moved.quorum().await })
         .await

@@ -1,4 +1,4 @@
-//! Servers that are absent, misplaced, or not the brokers that they should be.
+//! Servers that are down, are wrongly advertised, or are not brokers.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

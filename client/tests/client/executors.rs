@@ -41,7 +41,7 @@ fn losing_the_runtime_fails_whoever_waits() {
     );
 }
 
-/// If not, it says that the test is skipped, past the harness, which would hide that.
+/// If not, it prints that the test is skipped, bypassing the test harness's capture of output.
 #[cfg(feature = "glommio-ng")]
 pub(crate) fn glommio_can_start() -> bool {
     use std::io::Write;

@@ -19,7 +19,7 @@ async fn losing_the_leader_loses_repeats_and_reorders_nothing() {
 
 #[tokio::test]
 async fn a_hung_leader_is_left_before_its_requests_time_out() {
-    // Kafka's other brokers wait for a hung one as well, for longer than this is worth.
+    // Kafka's other brokers wait for a hung one as well, which would make the test too slow.
     if is_skidway() {
         fail_over(Node::freeze).await;
     }

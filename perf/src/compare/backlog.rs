@@ -67,7 +67,7 @@ impl Draining {
         }
         trial.sync()?;
         disk::evict(trial.directory(), 0);
-        // The producer is not to pay for either.
+        // Emptying either cache must not count against the producer.
         self.bystander
             .run(Limit::lasting(Duration::from_millis(500)))?;
         Ok(())
@@ -106,7 +106,7 @@ impl Runner for Draining {
         Ok(())
     }
 
-    /// Each drain has checked the backlog.
+    /// Nothing is left to check, since each drain has checked the backlog.
     fn finish(&mut self, _: &mut Trial<'_>, _: &Case) -> Result<()> {
         self.bystander.verify()
     }

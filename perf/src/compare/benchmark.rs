@@ -1,4 +1,4 @@
-//! Workloads in which the brokers take turns, so that a change in the machine's mood falls on both.
+//! Workloads in which the brokers take turns, so that a change in the machine's speed affects both.
 
 use anyhow::Result;
 use skidway_test_kit::system::interrupt;
@@ -78,7 +78,7 @@ pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
         } else {
             &comparison.options.tiers
         } {
-            // Those with the most brokers come first.
+            // Workloads that more brokers take part in come first, so this only ever removes some.
             let taking_part = comparison.implementations_for(*workload);
             participants.retain(|participant| {
                 (taking_part.iter()).any(|it| it.subject() == participant.implementation.subject())
@@ -113,7 +113,7 @@ fn run_case(
         for index in order(round, participants.len()) {
             participants[index].step(case, |runner, trial| runner.run(trial, case));
         }
-        // The machine's limits are there to judge Skidway by.
+        // The limits of the disk and the network are needed only for Skidway's targets.
         let is_ours = |participant: &Participant<'_>| {
             participant.implementation.subject() == Subject::Skidway
         };
@@ -142,7 +142,7 @@ struct Participant<'a> {
 }
 
 impl<'a> Participant<'a> {
-    /// Says whether it has a cluster.
+    /// Starts a cluster if it has none, and returns whether it has one now.
     fn ensure_cluster(&mut self, comparison: &'a Comparison<'a>, setup: ClusterSetup) -> bool {
         if self.trial.is_none() {
             let opened = comparison.open(self.implementation, setup, self.port_offset);
@@ -200,7 +200,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nobody_always_goes_first() {
+    fn the_order_of_brokers_alternates() {
         let turns = (0..3).flat_map(|round| order(round, 2));
         assert_eq!(Vec::from_iter(turns), [0, 1, 1, 0, 0, 1]);
     }

@@ -17,7 +17,7 @@ use super::{Broker, Options, Workload};
 use crate::report::{Metric, Report, Subject, round};
 use crate::system::{WarmPages, disk, usage};
 
-/// Who runs where.
+/// Which CPUs the brokers and the load run on.
 pub(super) struct Placement {
     pub(super) all: Cpus,
     pub(super) brokers: Cpus,

@@ -33,7 +33,7 @@ const BATCH_KIB: usize = 512;
 /// The backlog has a batch for each stalled reader, spread over these.
 const BACKLOG_PARTITIONS: i64 = 4;
 
-/// New clients stall this often, which is longer than a node puts up with the old ones.
+/// New clients stall this often, which is longer than a node takes to disconnect the old ones.
 const WAVE: Duration = Duration::from_secs(7);
 
 /// The size of a well-behaved client's records, and its median and longest round trip.
@@ -156,7 +156,7 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
     Ok(stalled)
 }
 
-/// With Ethernet's packets. Loopback's are so large that the kernel would take a whole reply.
+/// Uses Ethernet's packet size. Loopback's is so large that the kernel would buffer a whole reply.
 fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_tcp_mss(1460)?;

@@ -63,7 +63,7 @@ fn writer_of_all(trial: &mut Trial<'_>, partitions: i32) -> Result<(Generator, L
         batches_per_request: 100,
         ..WIDE.shape
     };
-    // Twice over, since some leaders get ahead of others.
+    // Twice as much, since some leaders get ahead of others.
     let bytes = 2 * partitions as u64 * shape.batch_bytes();
     let topic = trial.topic(partitions);
     Ok((

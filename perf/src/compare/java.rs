@@ -63,7 +63,7 @@ impl Runner for Tools {
         ];
         let megabytes = |records: f64| records * RECORD_SIZE as f64 / 1e6;
         let [written, read] = self.write_and_read(trial, case)?;
-        // The tool is the load here, though the meter takes it for a stranger.
+        // The tool is the load here, but the meter counts it among the other processes.
         let mut cpu = written.loaded;
         (cpu.harness, cpu.others) = (cpu.others, Duration::ZERO);
         trial.blame(&case.name, &cpu);
@@ -78,7 +78,7 @@ impl Runner for Tools {
         Ok(())
     }
 
-    /// Each run has counted its records.
+    /// Nothing is left to check, since each run has counted its records.
     fn finish(&mut self, _: &mut Trial<'_>, _: &Case) -> Result<()> {
         Ok(())
     }

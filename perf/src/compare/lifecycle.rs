@@ -69,7 +69,7 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
         })?;
         probe.measure_quiet(trial)?;
         let data = trial.cluster.nodes[0].data_dir();
-        // Short of all of it, since the probe's own topic grows meanwhile.
+        // A little less than all of it, since the probe's own topic grows meanwhile.
         let goal = disk::space_free(&data)? + BYTES * 9 / 10;
         (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
         let time = probe.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
@@ -99,7 +99,7 @@ impl LatencyProbe {
     }
 
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
-        // What was just written disturbs the disk for a while, which would flatter the ratio.
+        // What was just written disturbs the disk for a while, which would improve the ratio.
         self.generator.run(Limit::lasting(SETTLING))?;
         let outcome = trial
             .sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?

@@ -151,7 +151,7 @@ impl Options {
         }
     }
 
-    /// Tails need more samples than rates do.
+    /// High percentiles need more samples than rates do.
     pub(super) fn latency_limit(&self) -> Limit {
         Limit::lasting(3 * self.seconds)
     }

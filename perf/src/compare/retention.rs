@@ -62,7 +62,7 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
         trimmed_topic(trial, tier, 8 << 20),
     );
     let mut flood = trial.generator(flooded, shape)?;
-    // The flood waits for the broker, so only a paced load beside it has an honest latency.
+    // The bulk load waits for the broker, so only a paced load beside it shows true latency.
     let mut bystander = trial.generator(watched, BYSTANDER)?;
     trial.ready_page_cache()?;
     let (length, free) = (

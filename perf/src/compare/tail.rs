@@ -40,7 +40,7 @@ impl Runner for Following {
         const READING: Metric = Metric::new("broker CPU ms that reading a GB adds", &[]);
         const LAG: Metric = Metric::new("produce to consume p99, ms", &[]);
         let (generator, case) = (&mut self.0, &case.name);
-        // The same writes unread, so that cheap writing cannot hide dear reading.
+        // The same writes with no consumers, so that cheap writing cannot hide costly reading.
         generator.set_consumers(0);
         let unread = trial.sample(case, |limit| generator.run(limit))?;
         generator.set_consumers(CONSUMERS);

@@ -177,7 +177,7 @@ impl Throughput {
         }
     }
 
-    /// The figure by which Skidway is held against Kafka.
+    /// The figure by which Skidway is compared with Kafka.
     pub(super) fn headline(&self, tier: Tier) -> Metric {
         let figures = self.figures(tier);
         figures[figures.len() - 1].0

@@ -24,7 +24,7 @@ const SETTLED_PASSES: u32 = 2;
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
 const BUSY: f64 = 0.85;
 const NOISY: f64 = 0.15;
-/// Enough stolen time to set a p99.
+/// A hypervisor that takes this share of the CPU time can decide the p99.
 const THROTTLED: f64 = 0.05;
 /// The end of a log stays cached between runs, or the next append would have to read it.
 const CACHED_TAIL: u64 = 4 << 20;
@@ -40,7 +40,7 @@ pub(super) struct Trial<'a> {
     /// After `cluster`, so that the nodes are gone before it is removed.
     directory: TempDir,
     topics_named: u32,
-    /// Those that may exist.
+    /// The topics that may still exist.
     topics: Vec<Topic>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Takes a step, and adds to a failure what the nodes have to say.
+    /// Takes a step, and adds the ends of the nodes' logs to any error.
     pub(super) fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = interrupt::check().and_then(|()| step(self));
         interrupt::check()?;
@@ -319,7 +319,7 @@ impl<'a> Trial<'a> {
 
 /// Whether compilers took more than `leeway` times what they may in a warm JVM.
 fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
-    // They give way to everything, and starved ones must not pass for settled.
+    // They run at idle priority, so using little CPU may mean only that they got little.
     let left_to_them = (1.0 - cpu.share(cpu.harness + cpu.others)).max(0.05);
     cpu.share(cpu.compiling) > leeway * SETTLED_COMPILERS * left_to_them
 }

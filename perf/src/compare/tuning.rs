@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_best_of_a_sweep_is_recalled_and_a_damaged_note_of_it_is_refused() {
+    fn the_best_of_a_sweep_is_recalled_and_a_damaged_file_is_refused() {
         let directory = tempfile::tempdir().unwrap();
         let recall = || Tuning::recall(directory.path());
         assert_eq!(recall().unwrap(), None);

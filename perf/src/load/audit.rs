@@ -1,4 +1,4 @@
-//! Holds the batches of a partition against what its producers sent and were told.
+//! Compares the batches of a partition with what its producers sent and had acknowledged.
 
 use std::collections::BTreeMap;
 
@@ -102,7 +102,7 @@ impl<'a> Audit<'a> {
         (self.producers.values_mut()).for_each(|account| account.next = None);
     }
 
-    /// Checks the whole batches of a fetch, and shows `visit` whose turn each was.
+    /// Checks the whole batches of a fetch, and passes the slot of each to `visit`.
     pub(super) fn check_all(
         &mut self,
         records: Bytes,
@@ -205,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_follower_of_the_tail_learns_whose_turn_each_new_batch_was() {
+    fn a_tail_consumer_learns_the_slot_of_each_new_batch() {
         let (payload, now) = (payload(10, 1), Instant::now());
         let mut streams = [Stream::new(PRODUCER, 1), Stream::new(PRODUCER, 0)];
         streams[1].resume();

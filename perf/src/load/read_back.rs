@@ -1,4 +1,4 @@
-//! Holds a topic against what its producers were told.
+//! Reads a topic back, and compares it with what was acknowledged.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! One producer's batches for one partition: their order, their retries and their account.
+//! One producer's batches for one partition: their order, their retries and their offsets.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -92,7 +92,7 @@ impl Stream {
         })
     }
 
-    /// The oldest batch in flight was refused, or its fate is unknown.
+    /// The oldest batch in flight was refused, or its outcome is unknown.
     pub(super) fn on_failed(&mut self) {
         self.in_flight -= 1;
         self.stall();

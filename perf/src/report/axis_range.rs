@@ -1,4 +1,4 @@
-//! One side of a chart.
+//! The range and the ticks of one axis of a chart.
 
 use std::ops::Range;
 

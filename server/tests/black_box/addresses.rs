@@ -32,7 +32,7 @@ fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_la
 }
 
 #[test]
-fn an_address_that_only_leads_to_this_machine_is_refused_with_the_flag_for_it() {
+fn a_listen_address_that_is_not_local_is_refused_with_a_hint_of_advertise() {
     let mut node = Node::isolated().with("--listen", "192.0.2.1:9092");
     node.spawn();
     node.assert_refuses(&["192.0.2.1:9092", "--advertise"]);

@@ -155,7 +155,7 @@ fn a_follower_rejoins_a_partition_that_is_never_idle() {
 }
 
 #[test]
-fn a_voter_with_a_wiped_disk_comes_back_whole() {
+fn a_voter_with_a_wiped_disk_is_rebuilt() {
     let (mut cluster, load) = three_loaded_voters();
     cluster.node(2).kill();
     fs::remove_dir_all(cluster.node(2).data_dir()).unwrap();

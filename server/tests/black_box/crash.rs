@@ -37,7 +37,7 @@ fn flushed_records_survive_kills_and_changes_of_shards() {
 }
 
 #[test]
-fn records_that_were_only_written_survive_them_too() {
+fn unflushed_records_survive_kills_and_changes_of_shards() {
     kill_repeatedly("true");
 }
 
@@ -52,7 +52,7 @@ fn records_survive_kills_during_recovery() {
         node.kill();
         node.change("--shards", 1 + round % 3);
         node.spawn();
-        // The delay only varies where the kill lands: any place must do.
+        // The delay only varies where the kill lands: recovery must survive it anywhere.
         std::thread::sleep(std::time::Duration::from_millis(round * round));
     }
     node.await_ready();

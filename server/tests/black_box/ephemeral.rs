@@ -21,7 +21,7 @@ fn entries(dir: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn it_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
+fn an_ephemeral_node_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     for signal in [Signal::Terminate, Signal::HangUp] {
         let mut node = started_in(memory.path());
@@ -38,7 +38,7 @@ fn it_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
 }
 
 #[test]
-fn the_files_of_a_killed_one_go_with_the_next_and_those_of_a_running_one_stay() {
+fn a_start_removes_the_files_of_killed_nodes_but_not_of_running_ones() {
     let temporary = tempfile::tempdir().unwrap();
     let mut running = started_in(temporary.path());
     let own = entries(temporary.path());

@@ -79,7 +79,7 @@ fn metrics_give_latencies_traffic_and_lag() {
             node.data_dir()
         ),
     ] {
-        // A survey leaves out a disk that is slow to tell its size.
+        // A scrape leaves out a disk that is slow to report its size.
         let value: f64 = eventually(|| {
             let (_, page) = get(node.http_address(), "/metrics")?;
             let value = page.lines().find_map(|line| line.strip_prefix(series));

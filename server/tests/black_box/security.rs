@@ -15,7 +15,7 @@ use skidway_security::Mechanism;
 use skidway_test_kit::client::Connection;
 use skidway_test_kit::{CertificateAuthority, Node};
 
-/// Everybody's.
+/// The password of every user.
 pub(crate) const PASSWORD: &str = "hunter2, = é";
 
 /// Writes a file beside the node's data, and gives its path. Its contents change all at once.

@@ -48,7 +48,7 @@ async fn a_wrong_password_is_final_even_while_another_broker_is_down() {
 }
 
 #[tokio::test]
-async fn producers_and_consumers_that_connect_in_the_background_hear_of_it_too() {
+async fn producers_and_consumers_that_connect_in_the_background_report_a_wrong_password() {
     let (address, topic) = (secured().at(Port::Sasl), fresh_name());
     let wrong = Login::new(Mechanism::ScramSha256, "alice", "hunter3");
     let producer = Producer::builder(&address)
@@ -97,7 +97,7 @@ async fn a_port_of_another_kind_is_recognised() {
 }
 
 #[tokio::test]
-async fn a_server_that_hangs_up_on_everyone_is_worth_another_try() {
+async fn a_server_that_hangs_up_on_everyone_gives_a_retriable_error() {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let builder = Admin::builder(&listener.local_addr().unwrap().to_string());
     thread::spawn(move || listener.incoming().for_each(drop));
@@ -130,7 +130,7 @@ async fn a_certificate_must_be_of_a_trusted_authority_and_name_the_host() {
 }
 
 #[tokio::test]
-async fn a_server_that_does_not_know_the_password_is_not_believed() {
+async fn a_server_that_does_not_know_the_password_is_not_trusted() {
     for (iterations, fault) in [
         (4096, "signature"),
         (1, "iteration"),

@@ -16,7 +16,7 @@ use skidway_test_kit::{CertificateAuthority, Layout};
 use crate::cluster::{Cluster, is_skidway};
 use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
-/// Alice's.
+/// Alice's password.
 const PASSWORD: &str = "hunter2, = é";
 
 /// How long a login lasts on [`Port::Renewing`].

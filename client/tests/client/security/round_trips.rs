@@ -149,7 +149,7 @@ async fn a_stream_stays_in_order_through_several_sessions() {
 }
 
 #[tokio::test]
-async fn records_without_acknowledgements_have_left_tls_when_the_producer_closes() {
+async fn closing_flushes_the_tls_buffer_at_acks_none() {
     let topic = secured().cluster.topic(1);
     let producer = Producer::builder(&secured().at(Port::MutualTls)).acks(Acks::None);
     let producer = producer.tls(secured().mutual_tls(&secured().authority));

@@ -78,7 +78,7 @@ async fn a_deleted_user_is_refused_when_the_session_ends() {
 }
 
 #[tokio::test]
-async fn acls_are_listed_as_made_bind_users_and_go_one_by_one() {
+async fn acls_are_listed_enforced_and_deleted_one_by_one() {
     use ResourceType::{Group, Topic};
     let admin = secured().admin(Port::Open).build().unwrap();
     let user = secured().admin(Port::Sasl).login(alice(Mechanism::Plain));

@@ -42,7 +42,7 @@ fn nodes_that_share_a_secret_keep_others_out() {
 }
 
 #[test]
-fn nodes_with_certificates_keep_out_one_that_has_only_a_clients() {
+fn nodes_with_certificates_keep_out_one_that_has_only_a_client_certificate() {
     let (for_nodes, for_clients) = (CertificateAuthority::new(), CertificateAuthority::new());
     let mut issuers = [&for_nodes, &for_nodes, &for_clients].into_iter();
     let mut nodes = three_nodes().map(|node| {

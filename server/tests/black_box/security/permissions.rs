@@ -150,7 +150,7 @@ impl Visitor for PermissionChecker {
 }
 
 #[test]
-fn every_advertised_api_refuses_a_stranger_and_a_user_without_the_permission() {
+fn every_advertised_api_refuses_a_client_without_a_login_and_a_user_without_the_permission() {
     let mut fixture = AclFixture::new(&[]);
     fixture.populate();
     let versions = fixture
@@ -388,7 +388,7 @@ fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
 }
 
 #[test]
-fn acls_are_not_stored_where_they_would_bind_nobody() {
+fn acls_are_refused_without_an_authorizer() {
     let node = Node::isolated().started();
     let response = connect(node.address()).call(3, &grant(ALICE, ORDERS, &[(Read, Topic)]));
     let disabled = ResponseError::SecurityDisabled.code();

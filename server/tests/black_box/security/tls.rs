@@ -167,7 +167,7 @@ fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_n
 }
 
 #[test]
-fn a_file_that_will_not_do_is_named_with_its_fault() {
+fn an_invalid_key_store_is_named_with_its_fault() {
     let authority = CertificateAuthority::new();
     let mut node = node("SSL", &authority);
     let [one, other] = ["a", "b"].map(|name| authority.issue(name, node.address().ip()));

@@ -50,7 +50,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// [Isolated](Node::isolated) nodes with these roles, not running yet. Every controller is a voter.
+    /// [Isolated](Node::isolated) nodes with these roles, not running yet. Each controller votes.
     pub fn isolated(roles: &[&str]) -> Self {
         let nodes = Vec::from_iter((1..).zip(roles).map(|it| (it, Node::isolated())));
         let with = |role| nodes.iter().filter(move |((_, it), _)| it.contains(role));

@@ -17,7 +17,7 @@ use crate::system::{Child, Cpus, Signal};
 use crate::wait::within;
 use crate::{HANG_TIMEOUT, Layout, Product, Skidway, eventually};
 
-/// A node of Skidway or Kafka, which can be stopped and started again. Dropping it kills the process.
+/// A node of Skidway or Kafka, which can be stopped and started again. Dropping it kills it.
 #[derive(Debug)]
 pub struct Node {
     /// First, so that the process ends before its directory goes.
