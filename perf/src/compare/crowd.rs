@@ -128,10 +128,7 @@ fn write_backlog(trial: &mut Trial<'_>) -> Result<Topic> {
     };
     // A little more, since some partitions get ahead of others.
     let bytes = shape.batch_bytes() * (STALLED_READERS as u64 + 40);
-    let limit = Limit {
-        bytes,
-        ..Limit::NONE
-    };
+    let limit = Limit::writing(bytes);
     trial.generator(topic.clone(), shape)?.run(limit)?;
     Ok(topic)
 }

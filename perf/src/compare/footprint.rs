@@ -66,13 +66,7 @@ fn writer_of_all(trial: &mut Trial<'_>, partitions: i32) -> Result<(Generator, L
     // Twice as much, since some leaders get ahead of others.
     let bytes = 2 * partitions as u64 * shape.batch_bytes();
     let topic = trial.topic(partitions);
-    Ok((
-        trial.generator(topic, shape)?,
-        Limit {
-            bytes,
-            ..Limit::NONE
-        },
-    ))
+    Ok((trial.generator(topic, shape)?, Limit::writing(bytes)))
 }
 
 pub(super) fn partitions(trial: &mut Trial<'_>) -> Result<()> {
@@ -115,10 +109,7 @@ pub(super) fn recovery(trial: &mut Trial<'_>) -> Result<()> {
     for (bytes, metric) in SIZES {
         let topic = trial.topic(BULK.partitions);
         let mut generator = trial.generator(topic, BULK.shape)?;
-        generator.run(Limit {
-            bytes,
-            ..Limit::NONE
-        })?;
+        generator.run(Limit::writing(bytes))?;
         let mut times = Vec::new();
         for _ in 0..trial.options.repeats {
             let time = crash_under_load(trial, &mut generator)?.as_secs_f64();

@@ -63,10 +63,7 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(BULK.partitions);
         let mut backlog = trial.generator(topic, BULK.shape)?;
-        backlog.run(Limit {
-            bytes: BYTES,
-            ..Limit::NONE
-        })?;
+        backlog.run(Limit::writing(BYTES))?;
         probe.measure_quiet(trial)?;
         let data = trial.cluster.nodes[0].data_dir();
         // A little less than all of it, since the probe's own topic grows meanwhile.
