@@ -1,16 +1,19 @@
 //! Loads a cluster that somebody else runs.
 
+mod security;
+
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
+use skidway_test_kit::client::{Admin, Endpoint, Topic};
+use skidway_test_kit::system::Cpus;
 
-use crate::client::{Admin, Endpoint, Security, Topic};
+use self::security::Security;
 use crate::compare::{seconds, setting};
 use crate::load::{Generator, Limit, Shape, histogram, milliseconds_at};
 use crate::report::{Metric, Report, Subject};
-use crate::system::Cpus;
 use crate::system::usage::CpuMeter;
 
 const BUSY: f64 = 0.85;
@@ -55,7 +58,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<Report> {
     let admin = Admin::with_access(options.bootstrap.clone(), options.security.access()?);
     if let Some(directory) = &options.out {
-        Report::claim(directory)?;
+        Report::prepare_directory(directory)?;
     }
     if let Some(cpus) = &options.cpus {
         (cpus.pin_this_thread()).with_context(|| format!("--cpus {cpus}"))?;
@@ -67,7 +70,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let share = (options.partitions as usize).div_ceil(shape.producers.max(1));
     shape.partitions_per_producer = shape.partitions_per_producer.max(share);
     shape.check(topic.partitions)?;
-    admin.greet()?;
+    admin.check_reachable()?;
     admin.create(&topic)?;
 
     let mut report = Report::default();

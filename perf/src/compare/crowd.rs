@@ -3,24 +3,23 @@
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, ProduceRequest};
-use skidway_records::{BatchBuilder, HEADER_SIZE, Timestamp};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
+use skidway_records::HEADER_SIZE;
+use skidway_test_kit::client::{Connection, Topic, batch_of, check, encode_request};
+use skidway_test_kit::system::interrupt;
 use socket2::{Domain, Socket, Type};
 
-use super::stage::CROWDED_MEMORY_MIB;
+use super::cluster_setup::MANY_CLIENTS_MEMORY_MIB;
 use super::throughput::BULK;
 use super::trial::Trial;
-use crate::client::{Connection, Topic, check, encode_request};
 use crate::load::{Limit, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 const CASE: &str = "5,000 connections";
 
@@ -34,11 +33,11 @@ const BATCH_KIB: usize = 512;
 /// The backlog has a batch for each stalled reader, spread over these.
 const BACKLOG_PARTITIONS: i64 = 4;
 
-/// New clients stall this often, which is longer than a node puts up with the old ones.
+/// New clients stall this often, which is longer than a node takes to disconnect the old ones.
 const WAVE: Duration = Duration::from_secs(7);
 
 /// The size of a well-behaved client's records, and its median and longest round trip.
-const BYSTANDERS: [(usize, Metric, Metric); 2] = [
+const ROUND_TRIPS: [(usize, Metric, Metric); 2] = [
     (
         1 << 10,
         Metric::new("ms to write and read 1 KiB, median", &[]),
@@ -56,23 +55,23 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     const FILES: Metric = Metric::new("peak open files", &[]);
     const MEMORY: Metric = Metric::new(
         "peak MiB resident",
-        &[AtMost(1.25 * CROWDED_MEMORY_MIB as f64)],
+        &[AtMost(1.25 * MANY_CLIENTS_MEMORY_MIB as f64)],
     );
     // A node leaves half of its files to logs.
     let limit = usage::raise_open_files_limit()?;
     ensure!(limit >= 12_000, "`ulimit -Hn` is {limit}; this needs 12000");
-    let (node, address) = (trial.process_ids()[0], trial.cluster.addresses()[0]);
+    let (node, address) = (trial.process_ids()[0], trial.cluster.addresses[0]);
     let backlog = write_backlog(trial)?;
     let flooded = (trial
         .topic(BULK.partitions)
         .set("segment.bytes", "33554432"))
     .set("retention.bytes", "33554432");
     let mut writers = trial.generator(flooded, shape(WRITERS))?;
-    let mut bystanders = Vec::new();
-    for (size, ..) in BYSTANDERS {
+    let mut round_trippers = Vec::new();
+    for (size, ..) in ROUND_TRIPS {
         let topic = trial.topic(1);
         trial.admin.create(&topic)?;
-        bystanders.push(Bystander::new(address, topic, size)?);
+        round_trippers.push(RoundTripClient::new(address, topic, size)?);
     }
     let mut idle = Vec::new();
     for _ in 0..IDLE {
@@ -84,7 +83,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         let (outcome, (files, times)) = writers.run_during(|| {
             thread::scope(|scope| {
                 let until = Instant::now() + WAVE;
-                let runs = bystanders.iter_mut();
+                let runs = round_trippers.iter_mut();
                 let runs = Vec::from_iter(runs.map(|one| scope.spawn(move || one.run(until))));
                 let _stalled = stall(address, &backlog)?;
                 let mut files = 0;
@@ -99,7 +98,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         let rate = outcome.bytes as f64 / 1e6 / outcome.elapsed.as_secs_f64();
         trial.record(CASE, RATE, rate);
         trial.record(CASE, FILES, files as f64);
-        for ((_, usual, longest), times) in BYSTANDERS.into_iter().zip(times) {
+        for ((_, usual, longest), times) in ROUND_TRIPS.into_iter().zip(times) {
             trial.record(CASE, usual, median(&times));
             trial.record(CASE, longest, times.into_iter().fold(0.0, f64::max));
         }
@@ -129,10 +128,7 @@ fn write_backlog(trial: &mut Trial<'_>) -> Result<Topic> {
     };
     // A little more, since some partitions get ahead of others.
     let bytes = shape.batch_bytes() * (STALLED_READERS as u64 + 40);
-    let limit = Limit {
-        bytes,
-        ..Limit::NONE
-    };
+    let limit = Limit::writing(bytes);
     trial.generator(topic.clone(), shape)?.run(limit)?;
     Ok(topic)
 }
@@ -146,7 +142,8 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
         (stalled.push_mut(connect_narrowly(address)?))
             .write_all(&encode_request(12, 0, &request)?)?;
     }
-    let whole = encode_request(9, 0, &produce(backlog, vec![0; BATCH_KIB << 10].into()))?;
+    let request = backlog.produce_request([(0, vec![0; BATCH_KIB << 10].into())]);
+    let whole = encode_request(9, 0, &request)?;
     for _ in 0..STALLED_WRITERS {
         let stream = stalled.push_mut(TcpStream::connect(address)?);
         stream.set_nonblocking(true)?;
@@ -156,7 +153,7 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
     Ok(stalled)
 }
 
-/// With Ethernet's packets. Loopback's are so large that the kernel would take a whole reply.
+/// Uses Ethernet's packet size. Loopback's is so large that the kernel would buffer a whole reply.
 fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_tcp_mss(1460)?;
@@ -166,41 +163,22 @@ fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
 }
 
 fn fetch(topic: &Topic, partition: i32, offset: i64) -> FetchRequest {
-    let partition = FetchPartition::default()
-        .with_partition(partition)
-        .with_fetch_offset(offset)
-        .with_partition_max_bytes(1 << 20);
-    let topic = FetchTopic::default().with_topic(topic.wire_name());
-    (FetchRequest::default()
-        .with_min_bytes(1)
-        .with_max_wait_ms(500))
-    .with_topics(vec![topic.with_partitions(vec![partition])])
-}
-
-fn produce(topic: &Topic, batch: Bytes) -> ProduceRequest {
-    let partition = PartitionProduceData::default().with_records(Some(batch));
-    let topic = TopicProduceData::default().with_name(topic.wire_name());
-    (ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(30_000))
-    .with_topic_data(vec![topic.with_partition_data(vec![partition])])
+    let request = topic.fetch_request([(partition, offset)]);
+    request.with_min_bytes(1).with_max_wait_ms(500)
 }
 
 /// Writes a record and reads it back, over and over, on one connection that must never fail.
-struct Bystander {
+struct RoundTripClient {
     connection: Connection,
     topic: Topic,
     batch: Bytes,
 }
 
-impl Bystander {
+impl RoundTripClient {
     fn new(address: SocketAddr, topic: Topic, size: usize) -> Result<Self> {
-        let mut batch = BatchBuilder::new();
-        let now = Timestamp(UNIX_EPOCH.elapsed()?.as_millis() as i64);
-        batch.push(now, None, Some(&vec![b'x'; size]), &[]);
         Ok(Self {
             connection: Connection::open(address)?,
-            batch: batch.finish().into_bytes(),
+            batch: batch_of(&vec![b'x'; size]).finish().into_bytes(),
             topic,
         })
     }
@@ -218,7 +196,7 @@ impl Bystander {
     }
 
     fn write_and_read(&mut self) -> Result<()> {
-        let request = produce(&self.topic, self.batch.clone());
+        let request = self.topic.produce_request([(0, self.batch.clone())]);
         let written = &self.connection.call(9, &request)?.responses[0].partition_responses[0];
         check(written.error_code)?;
         let (request, start) = (fetch(&self.topic, 0, written.base_offset), Instant::now());

@@ -1,17 +1,18 @@
-//! What a node takes when idle or crowded, and how soon it is back after a crash.
+//! What a node takes when idle or holding many partitions, and how soon it is back after a crash.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use skidway_test_kit::client::retry;
+use skidway_test_kit::system::interrupt;
 
-use super::stage::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
+use super::cluster_setup::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
-use crate::client::retry;
 use crate::load::{Generator, Limit, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 /// Long enough for the last flushes and checkpoints of whatever came before.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -62,16 +63,10 @@ fn writer_of_all(trial: &mut Trial<'_>, partitions: i32) -> Result<(Generator, L
         batches_per_request: 100,
         ..WIDE.shape
     };
-    // Twice over, since some leaders get ahead of others.
+    // Twice as much, since some leaders get ahead of others.
     let bytes = 2 * partitions as u64 * shape.batch_bytes();
     let topic = trial.topic(partitions);
-    Ok((
-        trial.generator(topic, shape)?,
-        Limit {
-            bytes,
-            ..Limit::NONE
-        },
-    ))
+    Ok((trial.generator(topic, shape)?, Limit::writing(bytes)))
 }
 
 pub(super) fn partitions(trial: &mut Trial<'_>) -> Result<()> {
@@ -114,10 +109,7 @@ pub(super) fn recovery(trial: &mut Trial<'_>) -> Result<()> {
     for (bytes, metric) in SIZES {
         let topic = trial.topic(BULK.partitions);
         let mut generator = trial.generator(topic, BULK.shape)?;
-        generator.run(Limit {
-            bytes,
-            ..Limit::NONE
-        })?;
+        generator.run(Limit::writing(bytes))?;
         let mut times = Vec::new();
         for _ in 0..trial.options.repeats {
             let time = crash_under_load(trial, &mut generator)?.as_secs_f64();
@@ -135,13 +127,13 @@ pub(super) fn recovery(trial: &mut Trial<'_>) -> Result<()> {
 /// Returns the time from the restart until every partition tells its end offset.
 fn crash_under_load(trial: &mut Trial<'_>, generator: &mut Generator) -> Result<Duration> {
     let topic = generator.topic().clone();
-    let node = trial.cluster.node(1)?;
+    let node = trial.cluster.try_node(1)?;
     let admin = &trial.admin;
     let (_, time) = generator.run_during(|| {
         interrupt::sleep(Duration::from_millis(150))?;
-        node.kill();
+        node.try_kill()?;
         let start = Instant::now();
-        node.start()?;
+        node.try_spawn()?;
         retry(|| admin.end_offsets(&topic))?;
         Ok(start.elapsed())
     })?;

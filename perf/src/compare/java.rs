@@ -6,23 +6,23 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::Kafka;
+use skidway_test_kit::client::Topic;
+use skidway_test_kit::system::{Child, interrupt};
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::throughput::BULK;
 use super::trial::{Sample, Trial};
-use crate::broker::Kafka;
-use crate::client::Topic;
 use crate::load::Shape;
 use crate::report::Target::AtLeastTimes;
 use crate::report::{Metric, Subject};
-use crate::system::{Child, interrupt};
 
 const RECORD_SIZE: usize = Shape::BULK.record_size;
 const PAYLOADS: &str = "payloads.txt";
 
 pub(super) struct JavaTools;
 
-impl Contest for JavaTools {
+impl Benchmark for JavaTools {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         // Making up each value as it goes would take most of the producer's time.
         let line = |_| {
@@ -63,7 +63,7 @@ impl Runner for Tools {
         ];
         let megabytes = |records: f64| records * RECORD_SIZE as f64 / 1e6;
         let [written, read] = self.write_and_read(trial, case)?;
-        // The tool is the load here, though the meter takes it for a stranger.
+        // The tool is the load here, but the meter counts it among the other processes.
         let mut cpu = written.loaded;
         (cpu.harness, cpu.others) = (cpu.others, Duration::ZERO);
         trial.blame(&case.name, &cpu);
@@ -78,7 +78,7 @@ impl Runner for Tools {
         Ok(())
     }
 
-    /// Each run has counted its records.
+    /// Nothing is left to check, since each run has counted its records.
     fn finish(&mut self, _: &mut Trial<'_>, _: &Case) -> Result<()> {
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Tools {
         let mut tool = self
             .kafka
             .fast_tool(&format!("org.apache.kafka.tools.{name}"));
-        tool.args(["--bootstrap-server", &trial.cluster.bootstrap_servers()]);
+        tool.args(["--bootstrap-server", &trial.cluster.bootstrap()]);
         tool.args([
             "--topic",
             &topic.name,
@@ -151,8 +151,8 @@ fn output_of(mut tool: Command, trial: &Trial<'_>) -> Result<String> {
     tool.stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
-    let mut child =
-        Child::spawn(tool, Some(trial.arena.placement.load.clone())).context("starting java")?;
+    let mut child = Child::spawn(tool, Some(trial.comparison.placement.load.clone()))
+        .context("starting java")?;
     loop {
         if let Some(status) = child.exit_status()? {
             let output = String::from_utf8_lossy(&fs::read(file)?).into_owned();

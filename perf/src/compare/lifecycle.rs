@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use skidway_test_kit::system::interrupt;
 
-use super::stage::CLEANING_MEMORY_MIB;
+use super::cluster_setup::CLEANING_MEMORY_MIB;
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
 use crate::load::{Generator, KeyedLog, Limit, Outcome, Shape};
 use crate::report::Target::AtMost;
 use crate::report::{Metric, median};
-use crate::system::{disk, interrupt, usage};
+use crate::system::{disk, usage};
 
 const KEYS: u32 = 10_000_000;
 
@@ -29,14 +30,14 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "compacting 10 million keys";
     const TIME: Metric = Metric::new("s", &[]);
     const MEMORY: Metric = Metric::new("peak MiB resident", &[AtMost(CLEANING_MEMORY_MIB as f64)]);
-    let mut bystander = Bystander::new(trial, CASE)?;
+    let mut probe = LatencyProbe::new(trial, CASE)?;
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(1).set("segment.bytes", "134217728");
         let mut log = KeyedLog::write(&trial.admin, topic, KEYS)?;
         let (admin, name) = (trial.admin.clone(), log.topic().name.clone());
         // The active segment is never compacted, so it must roll.
         admin.alter(&name, &[("segment.ms", "1000")])?;
-        bystander.measure_quiet(trial)?;
+        probe.measure_quiet(trial)?;
         interrupt::sleep(Duration::from_secs(1))?;
         log.append_spare_key()?;
         let policy = [
@@ -44,49 +45,46 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
             ("min.cleanable.dirty.ratio", "0"),
         ];
         admin.alter(&name, &policy)?;
-        let time = bystander.measure_until(trial, || log.is_compacted())?;
+        let time = probe.measure_until(trial, || log.is_compacted())?;
         trial.record(CASE, TIME, time.as_secs_f64());
         log.verify_compacted()?;
         trial.delete(log.topic())?;
     }
     let peak = usage::peak_memory(trial.process_ids()[0])?;
     trial.record(CASE, MEMORY, peak as f64 / f64::from(1 << 20));
-    bystander.finish(trial)
+    probe.finish(trial)
 }
 
 pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "retention deleting 4 GB";
     const TIME: Metric = Metric::new("s", &[]);
     const BYTES: u64 = 4_000_000_000;
-    let mut bystander = Bystander::new(trial, CASE)?;
+    let mut probe = LatencyProbe::new(trial, CASE)?;
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(BULK.partitions);
         let mut backlog = trial.generator(topic, BULK.shape)?;
-        backlog.run(Limit {
-            bytes: BYTES,
-            ..Limit::NONE
-        })?;
-        bystander.measure_quiet(trial)?;
-        let data = trial.cluster.nodes()[0].data_directory().to_owned();
-        // Short of all of it, since the bystander's own topic grows meanwhile.
+        backlog.run(Limit::writing(BYTES))?;
+        probe.measure_quiet(trial)?;
+        let data = trial.cluster.nodes[0].data_dir();
+        // A little less than all of it, since the probe's own topic grows meanwhile.
         let goal = disk::space_free(&data)? + BYTES * 9 / 10;
         (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
-        let time = bystander.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
+        let time = probe.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
         trial.record(CASE, TIME, time.as_secs_f64());
         trial.delete(backlog.topic())?;
     }
-    bystander.finish(trial)
+    probe.finish(trial)
 }
 
 /// A steady load on a topic of its own, whose latency shows what background work costs others.
-struct Bystander {
+struct LatencyProbe {
     case: &'static str,
     generator: Generator,
     quiet: Vec<f64>,
     disturbed: Vec<f64>,
 }
 
-impl Bystander {
+impl LatencyProbe {
     fn new(trial: &mut Trial<'_>, case: &'static str) -> Result<Self> {
         let topic = trial.topic(BULK.partitions);
         Ok(Self {
@@ -98,7 +96,7 @@ impl Bystander {
     }
 
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
-        // What was just written disturbs the disk for a while, which would flatter the ratio.
+        // What was just written disturbs the disk for a while, which would improve the ratio.
         self.generator.run(Limit::lasting(SETTLING))?;
         let outcome = trial
             .sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?

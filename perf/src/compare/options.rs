@@ -7,12 +7,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{ValueEnum, value_parser};
+use skidway_test_kit::system::Cpus;
 
 use super::Workload;
 use super::tuning::Tuning;
 use crate::load::Limit;
 use crate::report::Subject;
-use crate::system::Cpus;
 
 /// When a produce is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -151,7 +151,7 @@ impl Options {
         }
     }
 
-    /// Tails need more samples than rates do.
+    /// High percentiles need more samples than rates do.
     pub(super) fn latency_limit(&self) -> Limit {
         Limit::lasting(3 * self.seconds)
     }

@@ -3,16 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use skidway_test_kit::client::Topic;
+use skidway_test_kit::system::interrupt;
 
 use super::Tier;
 use super::backlog::BYSTANDER;
 use super::throughput::BULK;
 use super::trial::Trial;
-use crate::client::Topic;
 use crate::load::{Generator, Outcome, Shape, milliseconds_at};
 use crate::report::Target::AtMost;
 use crate::report::{Axis, Metric, median, range};
-use crate::system::{disk, interrupt, usage};
+use crate::system::{disk, usage};
 
 /// A minute each, at the usual length.
 const WINDOWS: u32 = 20;
@@ -61,7 +62,7 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
         trimmed_topic(trial, tier, 8 << 20),
     );
     let mut flood = trial.generator(flooded, shape)?;
-    // The flood waits for the broker, so only a paced load beside it has an honest latency.
+    // The bulk load waits for the broker, so only a paced load beside it shows true latency.
     let mut bystander = trial.generator(watched, BYSTANDER)?;
     trial.ready_page_cache()?;
     let (length, free) = (
@@ -81,10 +82,10 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
         for ((gauge, history), value) in GAUGES.iter().zip(&mut history).zip(values) {
             trial.record(&case, gauge.metric, value);
             let chart = (gauge.metric.name, Axis::Minute);
-            (trial.arena.report()).plot(&case, chart, trial.subject, (minute, value));
+            (trial.comparison.report()).plot(&case, chart, trial.subject, (minute, value));
             history.push(value);
         }
-        trial.arena.save();
+        trial.comparison.save();
     }
     for (gauge, history) in GAUGES.iter().zip(history) {
         trial.record(&case, gauge.drift, gauge.worse * drift(&history));

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use skidway_test_kit::system::interrupt;
 
 use super::Workload;
-use super::arena::Arena;
-use super::contest::order;
-use super::stage::Stage;
+use super::benchmark::order;
+use super::cluster_setup::ClusterSetup;
+use super::comparison::Comparison;
 use super::trial::Trial;
 use crate::load::{Limit, Shape};
 use crate::report::Metric;
 use crate::report::Subject::Kafka;
 use crate::report::Target::AtMostTimes;
-use crate::system::{interrupt, usage};
+use crate::system::usage;
 
 const CASE: &str = "startup";
 const TIME: Metric = Metric::new(
@@ -31,11 +32,11 @@ const SHAPE: Shape = Shape {
     ..Shape::BULK
 };
 
-pub(super) fn run(arena: &Arena<'_>) -> Result<()> {
-    let contenders = arena.contenders_of(Workload::Startup);
-    for round in 0..arena.options.repeats {
-        for index in order(round, contenders.len()) {
-            (arena.open(contenders[index], Stage::Fresh, 0)?).attempt(measure)?;
+pub(super) fn run(comparison: &Comparison<'_>) -> Result<()> {
+    let implementations = comparison.implementations_for(Workload::Startup);
+    for round in 0..comparison.options.repeats {
+        for index in order(round, implementations.len()) {
+            (comparison.open(implementations[index], ClusterSetup::Fresh, 0)?).attempt(measure)?;
         }
     }
     Ok(())
@@ -45,7 +46,7 @@ fn measure(trial: &mut Trial<'_>) -> Result<()> {
     let topic = trial.topic(1);
     let mut generator = trial.generator(topic, SHAPE)?;
     generator.run(Limit::writing(1))?;
-    let time = trial.cluster.launched().elapsed();
+    let time = trial.cluster.launched.elapsed();
     interrupt::sleep(SETTLE)?;
     let memory = usage::resident_memory(trial.process_ids()[0])?;
     trial.record(CASE, TIME, time.as_secs_f64() * 1e3);

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use skidway_test_kit::system::interrupt;
 
 use super::throughput::{BULK, SMALL};
 use super::tuning::Tuning;
 use super::{Broker, Options, Workload};
 use crate::report::{Metric, Report, Subject};
-use crate::system::interrupt;
 
 const SCORE: Metric = Metric::new("geometric mean", &[]);
 
@@ -54,9 +54,9 @@ pub fn sweep(options: &Options) -> Result<Report> {
 /// The geometric mean of the figures on which Kafka is judged, unless any is missing.
 fn score(tuning: Tuning, report: &Report, options: &Options, summary: &mut Report) -> Option<f64> {
     let mut logarithms = Vec::new();
-    for (workload, contest) in [(Workload::Small, SMALL), (Workload::Bulk, BULK)] {
+    for (workload, benchmark) in [(Workload::Small, SMALL), (Workload::Bulk, BULK)] {
         for &tier in &options.tiers {
-            let (case, metric) = (format!("{workload}, {tier}"), contest.headline(tier));
+            let (case, metric) = (format!("{workload}, {tier}"), benchmark.headline(tier));
             let value = report.median(&case, metric, Subject::Kafka)?;
             let metric = Metric::new(metric.name, &[]);
             summary.add(&format!("{tuning}: {case}"), metric, Subject::Kafka, value);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::throughput::BULK;
 use super::trial::Trial;
 use crate::load::{Generator, Shape, milliseconds_at};
@@ -21,7 +21,7 @@ const SHAPE: Shape = Shape {
 
 pub(super) struct Tail;
 
-impl Contest for Tail {
+impl Benchmark for Tail {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic_in(case.tier, BULK.partitions);
         let mut generator = trial.generator(topic, SHAPE)?;
@@ -40,7 +40,7 @@ impl Runner for Following {
         const READING: Metric = Metric::new("broker CPU ms that reading a GB adds", &[]);
         const LAG: Metric = Metric::new("produce to consume p99, ms", &[]);
         let (generator, case) = (&mut self.0, &case.name);
-        // The same writes unread, so that cheap writing cannot hide dear reading.
+        // The same writes with no consumers, so that cheap writing cannot hide costly reading.
         generator.set_consumers(0);
         let unread = trial.sample(case, |limit| generator.run(limit))?;
         generator.set_consumers(CONSUMERS);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::contest::{Case, Contest, Runner};
+use super::benchmark::{Benchmark, Case, Runner};
 use super::trial::Trial;
 use crate::load::{Transactors, milliseconds_at};
 use crate::report::Metric;
@@ -14,11 +14,11 @@ const LATENCY: Metric = Metric::new("ms from begin to commit, median", &[]);
 
 pub(super) struct Transactions;
 
-impl Contest for Transactions {
+impl Benchmark for Transactions {
     fn prepare(&self, trial: &mut Trial<'_>, _: &Case) -> Result<Box<dyn Runner>> {
         let topic = trial.topic(16);
         trial.admin.create(&topic)?;
-        let mut transactors = Transactors::new(trial.cluster.addresses()[0], &topic, 64)?;
+        let mut transactors = Transactors::new(trial.cluster.addresses[0], &topic, 64)?;
         if trial.subject == Kafka {
             // Unflushed transactions come faster, and so warm the JVM sooner.
             trial.warm(|limit| transactors.run(limit.duration))?;

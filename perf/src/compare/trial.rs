@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use kafka_protocol::ResponseError;
+use skidway_test_kit::client::{Admin, Topic};
+use skidway_test_kit::system::{interrupt, run_only_when_idle};
+use skidway_test_kit::{Cluster, Node};
 use tempfile::TempDir;
 
-use super::arena::Arena;
+use super::comparison::Comparison;
 use super::{Options, Tier};
-use crate::broker::{Cluster, Node};
-use crate::client::{Admin, Topic};
 use crate::load::{Generator, Limit, Outcome, Shape};
 use crate::report::{Bottleneck, Metric, Subject};
+use crate::system::disk;
 use crate::system::usage::{self, CpuMeter, CpuUse};
-use crate::system::{self, disk, interrupt};
 
 /// A JVM counts as warm once its compilers take less than this share of the CPU that is left to
 /// them, for [`SETTLED_PASSES`] seconds in a row.
@@ -23,13 +24,13 @@ const SETTLED_PASSES: u32 = 2;
 const DELETION_LIMIT: Duration = Duration::from_secs(60);
 const BUSY: f64 = 0.85;
 const NOISY: f64 = 0.15;
-/// Enough stolen time to set a p99.
+/// A hypervisor that takes this share of the CPU time can decide the p99.
 const THROTTLED: f64 = 0.05;
 /// The end of a log stays cached between runs, or the next append would have to read it.
 const CACHED_TAIL: u64 = 4 << 20;
 
 pub(super) struct Trial<'a> {
-    pub(super) arena: &'a Arena<'a>,
+    pub(super) comparison: &'a Comparison<'a>,
     pub(super) options: &'a Options,
     pub(super) subject: Subject,
     pub(super) cluster: Cluster,
@@ -39,7 +40,7 @@ pub(super) struct Trial<'a> {
     /// After `cluster`, so that the nodes are gone before it is removed.
     directory: TempDir,
     topics_named: u32,
-    /// Those that may exist.
+    /// The topics that may still exist.
     topics: Vec<Topic>,
 }
 
@@ -60,16 +61,16 @@ impl<T> Sample<T> {
 
 impl<'a> Trial<'a> {
     pub(super) fn new(
-        arena: &'a Arena<'a>,
+        comparison: &'a Comparison<'a>,
         subject: Subject,
         cluster: Cluster,
         directory: TempDir,
     ) -> Self {
         Self {
-            arena,
-            options: arena.options,
+            comparison,
+            options: comparison.options,
             subject,
-            admin: Admin::new(cluster.addresses()),
+            admin: cluster.admin(),
             tls: None,
             cluster,
             directory,
@@ -78,7 +79,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Takes a step, and adds to a failure what the nodes have to say.
+    /// Takes a step, and adds the ends of the nodes' logs to any error.
     pub(super) fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = interrupt::check().and_then(|()| step(self));
         interrupt::check()?;
@@ -86,17 +87,17 @@ impl<'a> Trial<'a> {
         self.cluster.check()?;
         result.map_err(|error| {
             let log = |node: &Node| format!("\n--- node {}\n{}", node.id(), node.log_tail());
-            let logs: String = self.cluster.nodes().iter().map(log).collect();
+            let logs: String = self.cluster.nodes.iter().map(log).collect();
             anyhow!("{error:#}{logs}")
         })
     }
 
     pub(super) fn record(&self, case: &str, metric: Metric, value: f64) {
-        self.arena.record(case, metric, self.subject, value);
+        self.comparison.record(case, metric, self.subject, value);
     }
 
     pub(super) fn note(&self, case: &str, text: &str) {
-        (self.arena.report()).note(format!("{case}, {}: {text}", self.subject));
+        (self.comparison.report()).note(format!("{case}, {}: {text}", self.subject));
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -104,14 +105,14 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn process_ids(&self) -> Vec<u32> {
-        let nodes = self.cluster.nodes().iter();
+        let nodes = self.cluster.nodes.iter();
         nodes.filter_map(Node::process_id).collect()
     }
 
     /// Describes a new topic with a replica on every node.
     pub(super) fn topic(&mut self, partitions: i32) -> Topic {
         self.topics_named += 1;
-        let replicas = self.cluster.nodes().len() as i16;
+        let replicas = self.cluster.nodes.len() as i16;
         let topic = Topic::new(format!("perf-{}", self.topics_named), partitions, replicas);
         self.topics.push(topic.clone());
         match replicas {
@@ -144,7 +145,7 @@ impl<'a> Trial<'a> {
             ..Shape::BULK
         };
         let mut generator = self.generator(topic, shape)?;
-        let patience = self.options.warm_up * 4 * self.cluster.nodes().len() as u32;
+        let patience = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
         self.warm_within(patience, |limit| generator.run(limit))?;
         self.delete(generator.topic())
     }
@@ -185,7 +186,8 @@ impl<'a> Trial<'a> {
         let compilers = usage::jit_compilers(&self.process_ids());
         for &thread in &compilers {
             // A JVM ends spare compiler threads whenever it likes.
-            let _ = (self.arena.placement.load.pin_thread(thread)).and(system::give_way(thread));
+            let _ =
+                (self.comparison.placement.load.pin_thread(thread)).and(run_only_when_idle(thread));
         }
         !compilers.is_empty()
     }
@@ -194,7 +196,7 @@ impl<'a> Trial<'a> {
     pub(super) fn ready_page_cache(&self) -> Result<()> {
         if self.subject == Subject::Kafka {
             self.empty_page_cache()?;
-            self.arena.warm_pages()?;
+            self.comparison.warm_pages()?;
         }
         Ok(())
     }
@@ -268,7 +270,7 @@ impl<'a> Trial<'a> {
 
     /// Says in the table what held back a load that went as fast as it could.
     pub(super) fn blame(&self, case: &str, cpu: &CpuUse) {
-        let cores = self.arena.placement.brokers.numbers().len() as f64;
+        let cores = self.comparison.placement.brokers.numbers().len() as f64;
         let mut causes = Vec::new();
         if cpu.share(cpu.brokers()) > BUSY * cores {
             causes.push(Bottleneck::Broker);
@@ -285,7 +287,7 @@ impl<'a> Trial<'a> {
             });
         }
         for cause in causes {
-            self.arena.report().blame(case, self.subject, cause);
+            self.comparison.report().blame(case, self.subject, cause);
         }
     }
 
@@ -317,7 +319,7 @@ impl<'a> Trial<'a> {
 
 /// Whether compilers took more than `leeway` times what they may in a warm JVM.
 fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
-    // They give way to everything, and starved ones must not pass for settled.
+    // They run at idle priority, so using little CPU may mean only that they got little.
     let left_to_them = (1.0 - cpu.share(cpu.harness + cpu.others)).max(0.05);
     cpu.share(cpu.compiling) > leeway * SETTLED_COMPILERS * left_to_them
 }

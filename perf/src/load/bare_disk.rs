@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
+use skidway_test_kit::system::interrupt;
 
 use super::histogram;
 use super::pace::Pace;
-use crate::system::interrupt;
 
 const BLOCK: usize = 4096;
 /// The file is written round and round, as a journal is.
@@ -40,7 +40,7 @@ pub fn bare_disk_latency(
         rate,
         streams,
     };
-    let dues = (0..).map(|number| pace.due(pace.turn(number)));
+    let dues = (0..).map(|number| pace.due(pace.slot(number)));
     let mut dues = dues.take_while(|due| *due < start + length).peekable();
     let (mut latency, mut writes) = (histogram(), 0);
     while let Some(next) = dues.peek() {

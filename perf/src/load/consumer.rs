@@ -7,18 +7,16 @@ use std::{mem, panic, thread};
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, TopicName};
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest};
 use skidway_records::Offset;
+use skidway_test_kit::client::{Admin, Connection, Topic, check};
+use skidway_test_kit::system::{interrupt, run_only_when_idle};
 
 use super::audit::Audit;
 use super::pace::Pace;
 use super::{REQUEST_TIMEOUT, histogram};
-use crate::client::{Admin, Connection, Topic, check};
-use crate::system::{self, interrupt};
 
-/// The Java consumer's `max.partition.fetch.bytes` and `fetch.max.bytes`.
-const PARTITION_BYTES: i32 = 1 << 20;
+/// The Java consumer's `fetch.max.bytes`. Its `max.partition.fetch.bytes` is 1 MiB, as here.
 const FETCH_BYTES: i32 = 50 << 20;
 /// Less than the Java consumer's, since the end of a run waits for it.
 const MAX_WAIT_MS: i32 = 100;
@@ -45,11 +43,11 @@ impl Consumed {
 }
 
 /// What the consumers of a run share.
-pub(super) struct Errand {
+pub(super) struct ConsumerRun {
     pub(super) start: Instant,
     pub(super) pace: Option<Pace>,
     /// Whether they yield the CPU to any producer that wants it.
-    pub(super) gives_way: bool,
+    pub(super) is_low_priority: bool,
 }
 
 /// The offset up to which each partition must be read.
@@ -58,12 +56,12 @@ pub(super) type Ends = BTreeMap<i32, Offset>;
 /// Runs each fetcher on a thread. They stop at the ends that `meanwhile` gives.
 pub(super) fn consume<T>(
     fetchers: Vec<Fetcher<'_>>,
-    errand: &Errand,
+    run: &ConsumerRun,
     meanwhile: impl FnOnce() -> Result<(T, Ends)>,
 ) -> Result<(T, Consumed)> {
     let ends = &OnceLock::new();
     thread::scope(|scope| {
-        let spawn = |fetcher| scope.spawn(move || Fetcher::run(fetcher, errand, ends));
+        let spawn = |fetcher| scope.spawn(move || Fetcher::run(fetcher, run, ends));
         let threads = Vec::from_iter(fetchers.into_iter().map(spawn));
         let result = panic::catch_unwind(panic::AssertUnwindSafe(meanwhile));
         ends.get_or_init(|| match &result {
@@ -87,7 +85,7 @@ pub(super) fn consume<T>(
 /// One consumer's connection to one leader, with one fetch at a time in a fetch session.
 pub(super) struct Fetcher<'a> {
     connection: Connection,
-    topic: TopicName,
+    topic: Topic,
     audits: BTreeMap<i32, Audit<'a>>,
     session_id: i32,
     session_epoch: i32,
@@ -110,7 +108,7 @@ impl<'a> Fetcher<'a> {
             let led = audits.extract_if(.., |index, _| partitions.contains(index));
             fetchers.push(Self {
                 connection,
-                topic: topic.wire_name(),
+                topic: topic.clone(),
                 audits: led.collect(),
                 session_id: 0,
                 session_epoch: 0,
@@ -120,18 +118,18 @@ impl<'a> Fetcher<'a> {
         Ok(fetchers)
     }
 
-    fn run(mut self, errand: &Errand, ends: &OnceLock<Ends>) -> Result<Consumed> {
-        if errand.gives_way {
-            system::give_way(0)?;
+    fn run(mut self, run: &ConsumerRun, ends: &OnceLock<Ends>) -> Result<Consumed> {
+        if run.is_low_priority {
+            run_only_when_idle(0)?;
         }
-        let (mut consumed, mut last_excuse) = (Consumed::new(), Instant::now());
+        let (mut consumed, mut last_progress) = (Consumed::new(), Instant::now());
         while !ends.get().is_some_and(|ends| self.has_reached(ends)) {
             interrupt::check()?;
-            if self.fetch(errand, &mut consumed)? || ends.get().is_none() {
-                last_excuse = Instant::now();
+            if self.fetch(run, &mut consumed)? || ends.get().is_none() {
+                last_progress = Instant::now();
             }
             ensure!(
-                last_excuse.elapsed() < REQUEST_TIMEOUT,
+                last_progress.elapsed() < REQUEST_TIMEOUT,
                 "acknowledged records did not arrive in {REQUEST_TIMEOUT:?}"
             );
         }
@@ -146,7 +144,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Says whether it got any batch.
-    fn fetch(&mut self, errand: &Errand, consumed: &mut Consumed) -> Result<bool> {
+    fn fetch(&mut self, run: &ConsumerRun, consumed: &mut Consumed) -> Result<bool> {
         let request = self.request();
         let response = self.connection.call(12, &request)?;
         let (now, before) = (Instant::now(), consumed.bytes);
@@ -162,12 +160,12 @@ impl<'a> Fetcher<'a> {
             check(data.error_code).with_context(|| format!("partition {partition}"))?;
             let bytes = audit.batch_bytes();
             audit
-                .check_all(data.records.unwrap_or_default(), |turn| {
+                .check_all(data.records.unwrap_or_default(), |slot| {
                     self.moved.insert(partition);
                     consumed.bytes += bytes;
-                    consumed.elapsed = now - errand.start;
-                    if let Some(pace) = errand.pace {
-                        let latency = now - pace.due(turn);
+                    consumed.elapsed = now - run.start;
+                    if let Some(pace) = run.pace {
+                        let latency = now - pace.due(slot);
                         (consumed.latency).saturating_record(latency.as_micros() as u64);
                     }
                 })
@@ -177,23 +175,13 @@ impl<'a> Fetcher<'a> {
     }
 
     fn request(&mut self) -> FetchRequest {
-        let wanted = mem::take(&mut self.moved).into_iter().map(|partition| {
-            FetchPartition::default()
-                .with_partition(partition)
-                .with_fetch_offset(self.audits[&partition].position().0)
-                .with_partition_max_bytes(PARTITION_BYTES)
-        });
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.clone())
-            .with_partitions(wanted.collect());
-        FetchRequest::default()
+        let moved = mem::take(&mut self.moved).into_iter();
+        self.topic
+            .fetch_request(moved.map(|index| (index, self.audits[&index].position().0)))
             .with_min_bytes(1)
             .with_max_bytes(FETCH_BYTES)
             .with_max_wait_ms(MAX_WAIT_MS)
             .with_session_id(self.session_id)
             .with_session_epoch(self.session_epoch)
-            .with_topics(Vec::from_iter(
-                (!topic.partitions.is_empty()).then_some(topic),
-            ))
     }
 }

@@ -11,12 +11,12 @@ use kafka_protocol::messages::ProduceRequest;
 use mio::event::Event;
 use skidway_protocol::shards;
 use skidway_records::{HEADER_SIZE, Offset, Sequence, Timestamp};
+use skidway_test_kit::client::decode_response;
 
 use super::payload::{BatchId, Payload};
 use super::pipe::{Output, Pipe};
 use super::stream::Stream;
 use super::{Acks, Outcome, REQUEST_TIMEOUT, Shape};
-use crate::client::decode_response;
 
 /// The oldest with today's layout, so that older clusters take it too.
 const PRODUCE_VERSION: i16 = 9;
@@ -116,7 +116,9 @@ impl Link {
         let Some(pipe) = &mut self.pipe else {
             return Ok(());
         };
-        let is_broken = event.is_readable() && pipe.fill().is_err();
+        // With TLS, a write that blocked may have taken responses out of the socket.
+        let may_have_input = event.is_readable() || pipe.is_encrypted();
+        let is_broken = may_have_input && pipe.fill().is_err();
         while let Some(pipe) = &mut self.pipe
             && let Some(frame) = pipe.next_frame()?
         {
@@ -184,7 +186,7 @@ impl Work {
 
     fn on_refused(&mut self, stream: usize, error: ResponseError) -> Result<(), ResponseError> {
         let stream = &mut self.streams[stream];
-        let is_passing = match error {
+        let is_transient = match error {
             // Expected of the batches behind one that failed, and of no others.
             ResponseError::OutOfOrderSequenceNumber => stream.is_stalled(),
             ResponseError::CorruptMessage => false,
@@ -192,7 +194,7 @@ impl Work {
         };
         stream.on_failed();
         self.needs_routes = true;
-        if is_passing { Ok(()) } else { Err(error) }
+        if is_transient { Ok(()) } else { Err(error) }
     }
 }
 

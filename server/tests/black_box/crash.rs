@@ -1,12 +1,13 @@
 //! One node, killed under load.
 
+use skidway_test_kit::Node;
+
 use crate::load::Load;
-use crate::node::Node;
 
 const PARTITIONS: i32 = 7;
 
 fn kill_repeatedly(write_caching: &str) {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     let configs = [
         ("write.caching", write_caching),
@@ -36,13 +37,13 @@ fn flushed_records_survive_kills_and_changes_of_shards() {
 }
 
 #[test]
-fn records_that_were_only_written_survive_them_too() {
+fn unflushed_records_survive_kills_and_changes_of_shards() {
     kill_repeatedly("true");
 }
 
 #[test]
 fn records_survive_kills_during_recovery() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(PARTITIONS, 1, &[]);
     let load = Load::start(&client, PARTITIONS);
@@ -51,7 +52,7 @@ fn records_survive_kills_during_recovery() {
         node.kill();
         node.change("--shards", 1 + round % 3);
         node.spawn();
-        // The delay only varies where the kill lands: any place must do.
+        // The delay only varies where the kill lands: recovery must survive it anywhere.
         std::thread::sleep(std::time::Duration::from_millis(round * round));
     }
     node.await_ready();
@@ -60,7 +61,7 @@ fn records_survive_kills_during_recovery() {
 
 #[test]
 fn a_clean_stop_under_load_keeps_every_record() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     let mut client = node.client();
     client.create(PARTITIONS, 1, &[("write.caching", "true")]);
     let load = Load::start(&client, PARTITIONS);

@@ -3,14 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use skidway_perf::system::Signal;
-
-use crate::client::batch_of;
-use crate::node::Node;
+use skidway_test_kit::Node;
+use skidway_test_kit::client::batch_of;
+use skidway_test_kit::system::Signal;
 
 fn started_in(temporary: &Path) -> Node {
     let flags = ["--data-dir", "--shards", "--memory", "--set"];
-    let mut node = flags.into_iter().fold(Node::new(), Node::without);
+    let mut node = flags.into_iter().fold(Node::isolated(), Node::without);
     node.spawn_with(|command| _ = command.arg("--ephemeral").env("TMPDIR", temporary));
     node.await_ready();
     node
@@ -22,7 +21,7 @@ fn entries(dir: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn it_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
+fn an_ephemeral_node_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     for signal in [Signal::Terminate, Signal::HangUp] {
         let mut node = started_in(memory.path());
@@ -39,7 +38,7 @@ fn it_serves_from_memory_says_that_it_keeps_nothing_and_leaves_nothing() {
 }
 
 #[test]
-fn the_files_of_a_killed_one_go_with_the_next_and_those_of_a_running_one_stay() {
+fn a_start_removes_the_files_of_killed_nodes_but_not_of_running_ones() {
     let temporary = tempfile::tempdir().unwrap();
     let mut running = started_in(temporary.path());
     let own = entries(temporary.path());
@@ -52,7 +51,7 @@ fn the_files_of_a_killed_one_go_with_the_next_and_those_of_a_running_one_stay() 
 
 #[test]
 fn a_data_directory_that_is_given_keeps_what_it_had() {
-    let mut node = Node::new().started();
+    let mut node = Node::isolated().started();
     node.client().create(1, 1, &[]);
     node.client().produce(0, &batch_of(b"kept").finish());
     node.stop();

@@ -1,8 +1,8 @@
 //! TLS, logins, users and ACLs.
 
-mod managing;
-mod passing;
-mod refusals;
+mod misconfiguration;
+mod round_trips;
+mod users_and_acls;
 
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use skidway_client::admin::NewUser;
-use skidway_client::{Admin, AdminBuilder, Login, Mechanism, Tls};
-use skidway_perf::broker::Layout;
+use skidway_client::{Admin, AdminBuilder, ErrorKind, Login, Mechanism, Tls};
+use skidway_test_kit::{CertificateAuthority, Layout};
 
-use crate::authority::Authority;
 use crate::cluster::{Cluster, is_skidway};
-use crate::{PATIENCE, patiently};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
 
-/// Alice's.
+/// Alice's password.
 const PASSWORD: &str = "hunter2, = é";
 
 /// How long a login lasts on [`Port::Renewing`].
@@ -38,12 +37,14 @@ enum Port {
     SaslTls = 5,
     /// With TLS, SCRAM-SHA-256 only, and short sessions.
     Renewing = 6,
+    /// The same, with sessions of [`AWAITED_TIMEOUT`].
+    RenewingSlowly = 7,
 }
 
 /// One node with every kind of listener, where whatever no ACL covers is open to all.
 struct Secured {
     cluster: Cluster,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
 fn secured() -> &'static Secured {
@@ -57,16 +58,21 @@ fn alice(mechanism: Mechanism) -> Login {
 
 impl Secured {
     fn start() -> Self {
-        let authority = Authority::new();
+        let authority = CertificateAuthority::new();
         let cluster = Cluster::start_with(1, |layout| configure(layout, &authority));
         let this = Self { cluster, authority };
         let admin = this.admin(Port::Open).build_blocking().unwrap();
         admin.set_user(&NewUser::new("alice", PASSWORD)).unwrap();
+        // A broker learns of the new user a moment after the controller.
         let start = Instant::now();
         for mechanism in MECHANISMS {
             let admin = this.admin(Port::Sasl).login(alice(mechanism));
             while let Err(error) = admin.clone().build_blocking().unwrap().topics() {
-                assert!(start.elapsed() < PATIENCE, "{error:?}");
+                let is_unknown_yet = error.kind() == ErrorKind::Unauthorized;
+                assert!(
+                    is_unknown_yet && start.elapsed() < HANG_TIMEOUT,
+                    "{error:?}"
+                );
                 thread::sleep(Duration::from_millis(20));
             }
         }
@@ -76,13 +82,15 @@ impl Secured {
     fn at(&self, port: Port) -> String {
         format!(
             "127.0.0.1:{}",
-            self.cluster.addresses()[0].port() + port as u16
+            self.cluster.addresses[0].port() + port as u16
         )
     }
 
     fn admin(&self, port: Port) -> AdminBuilder {
-        let builder = Admin::builder(&self.at(port)).timeout(PATIENCE);
-        builder.connect_timeout(PATIENCE).request_timeout(PATIENCE)
+        let builder = Admin::builder(&self.at(port)).timeout(HANG_TIMEOUT);
+        builder
+            .connect_timeout(HANG_TIMEOUT)
+            .request_timeout(HANG_TIMEOUT)
     }
 
     fn tls(&self) -> Tls {
@@ -90,13 +98,13 @@ impl Secured {
     }
 
     /// Also shows a certificate of `issuer`.
-    fn mutual_tls(&self, issuer: &Authority) -> Tls {
+    fn mutual_tls(&self, issuer: &CertificateAuthority) -> Tls {
         let pem = issuer.issue("alice", Ipv4Addr::LOCALHOST.into());
         self.tls().identity(&pem, &pem).unwrap()
     }
 }
 
-fn configure(mut layout: Layout, authority: &Authority) -> Layout {
+fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
     fs::create_dir_all(&layout.directory).unwrap();
     let write = |name, contents: String| {
         let path = layout.directory.join(name);
@@ -114,31 +122,37 @@ fn configure(mut layout: Layout, authority: &Authority) -> Layout {
         ("SASL_PLAINTEXT", Port::Sasl),
         ("SASL_SSL", Port::SaslTls),
         ("RENEWING", Port::Renewing),
+        ("SLOW", Port::RenewingSlowly),
     ];
     let at = |offset: u16| format!("127.0.0.1:{}", layout.first_port + offset);
     let listeners = listeners
         .map(|(name, port)| format!("{name}://{}", at(port as u16)))
         .join(",");
-    let (controller, session) = (at(1), SESSION.as_millis());
+    let controller = at(1);
     let mut settings = format!(
         "listeners={listeners},CONTROLLER://{controller}
          advertised.listeners={listeners}
          listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,\
-             SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,RENEWING:SASL_SSL
+             SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL,RENEWING:SASL_SSL,SLOW:SASL_SSL
          ssl.keystore.type=PEM
          ssl.keystore.location={keys}
          ssl.truststore.type=PEM
          ssl.truststore.location={trusted}
          ssl.client.auth=required
          sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-         listener.name.renewing.sasl.enabled.mechanisms=SCRAM-SHA-256
          authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
          allow.everyone.if.no.acl.found=true
          super.users=User:ANONYMOUS\n"
     );
     let mechanism = if is_skidway() { "" } else { "scram-sha-256." };
-    settings += &format!("listener.name.renewing.{mechanism}connections.max.reauth.ms={session}\n");
-    for name in ["sasl_plaintext", "sasl_ssl", "renewing"]
+    for (name, session) in [("renewing", SESSION), ("slow", AWAITED_TIMEOUT)] {
+        settings += &format!(
+            "listener.name.{name}.sasl.enabled.mechanisms=SCRAM-SHA-256
+             listener.name.{name}.{mechanism}connections.max.reauth.ms={}\n",
+            session.as_millis()
+        );
+    }
+    for name in ["sasl_plaintext", "sasl_ssl", "renewing", "slow"]
         .iter()
         .filter(|_| !is_skidway())
     {
@@ -158,7 +172,7 @@ fn configure(mut layout: Layout, authority: &Authority) -> Layout {
 
 /// The first thing that `attempt` finds. A broker learns of a change a moment after it is made.
 async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
-    patiently(async {
+    unless_hung(async {
         loop {
             if let Some(found) = attempt().await {
                 return found;
