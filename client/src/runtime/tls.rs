@@ -1,12 +1,11 @@
 //! TLS on top of any runtime's socket.
 
-use std::io::{self, BufRead, Write};
-use std::mem;
+use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
 use rustls::{AlertDescription, ClientConnection};
-use skidway_tls::in_words;
+use skidway_tls::{IdleBuffer, TlsPump, in_words};
 
 use super::Socket;
 use crate::ErrorKind;
@@ -16,28 +15,20 @@ const PIECE: usize = 64 << 10;
 
 pub(super) struct TlsSocket<S> {
     plain: S,
-    session: ClientConnection,
-    /// Received, and not yet given to `session`.
-    incoming: BytesMut,
+    pump: TlsPump,
     /// Encrypted, and not yet taken by the socket.
     outgoing: BytesMut,
-    /// The caller's bytes that `outgoing` stands for. They count as taken only once the socket has
-    /// them, or a producer with `acks=0` could close on records that never left.
-    sealed: usize,
     has_heard: bool,
     /// A send has failed. It is left to the reading side to say why, since an alert may be waiting.
     is_mute: bool,
 }
 
 impl<S: Socket> TlsSocket<S> {
-    pub(super) fn new(plain: S, mut session: ClientConnection) -> Self {
-        session.set_buffer_limit(None);
+    pub(super) fn new(plain: S, connection: ClientConnection) -> Self {
         Self {
             plain,
-            session,
-            incoming: BytesMut::new(),
+            pump: TlsPump::new(connection.into(), IdleBuffer::Keep),
             outgoing: BytesMut::new(),
-            sealed: 0,
             has_heard: false,
             is_mute: false,
         }
@@ -50,10 +41,8 @@ impl<S: Socket> TlsSocket<S> {
 
     /// Ready once the socket has taken all that is encrypted.
     fn poll_pass_on(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while self.session.wants_write() {
-            let written = self.session.write_tls(&mut (&mut self.outgoing).writer());
-            written.expect("memory takes every write");
-        }
+        let written = self.pump.write_records(&mut (&mut self.outgoing).writer());
+        written.expect("writing to memory cannot fail");
         while !self.outgoing.is_empty() {
             if self.is_mute {
                 return Poll::Pending;
@@ -68,67 +57,40 @@ impl<S: Socket> TlsSocket<S> {
 
     /// Sends TLS's farewell, or the alert that says what was wrong, if the socket takes it at once.
     pub(super) fn part(&mut self, cx: &mut Context<'_>) {
-        self.session.send_close_notify();
+        self.pump.close();
         let _ = self.poll_flush(cx);
-    }
-
-    fn decrypt(&mut self) -> io::Result<()> {
-        match self.session.read_tls(&mut &self.incoming[..])? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            taken => self.incoming.advance(taken),
-        }
-        let state = self.session.process_new_packets();
-        state.map(drop).map_err(io::Error::other)
     }
 }
 
 impl<S: Socket> Socket for TlsSocket<S> {
     fn poll_recv(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
-        loop {
-            let mut reader = self.session.reader();
-            match reader.fill_buf() {
-                // One record at a time, so that a reply is delivered before a failure behind it.
-                Ok(chunk) => {
-                    let size = chunk.len().min(into.capacity() - into.len());
-                    into.extend_from_slice(&chunk[..size]);
-                    reader.consume(size);
-                    return Poll::Ready(Ok(size));
-                }
-                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => Err(cause)?,
-                Err(_) if !self.incoming.is_empty() => self.decrypt()?,
-                Err(_) => {
-                    self.incoming.reserve(PIECE);
-                    // An end without TLS's farewell is just an end: frames carry their lengths, so
-                    // one that was cut short can't pass for whole.
-                    if ready!(self.plain.poll_recv(cx, &mut self.incoming))? == 0 {
-                        return Poll::Ready(Ok(0));
-                    }
-                    self.has_heard = true;
-                }
-            }
-        }
+        let limit = into.capacity() - into.len();
+        self.pump.poll_read(into, limit, |buffer| {
+            buffer.reserve(PIECE);
+            let size = ready!(self.plain.poll_recv(cx, buffer))?;
+            self.has_heard |= size > 0;
+            Poll::Ready(Ok(size))
+        })
     }
 
     /// After `Pending`, the next call's `bytes` must start as this one's did.
     fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         // The server's next flight wakes the driver.
-        if self.session.is_handshaking() {
+        if self.pump.connection().is_handshaking() {
             return Poll::Pending;
         }
-        if self.sealed == 0 {
-            self.sealed = self
-                .session
-                .writer()
-                .write(&bytes[..bytes.len().min(PIECE)])?;
+        if !self.pump.has_unsent() {
+            let piece = &bytes[..bytes.len().min(PIECE)];
+            self.pump.encrypt(&[IoSlice::new(piece)])?;
         }
         ready!(self.poll_pass_on(cx));
-        Poll::Ready(Ok(mem::take(&mut self.sealed)))
+        Poll::Ready(Ok(self.pump.confirm_sent()))
     }
 
     /// This also sends what TLS has to say of its own, such as the handshake.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // Requests go on only in `poll_send`, which must be the one to report them taken.
-        if self.sealed == 0 {
+        if !self.pump.has_unsent() {
             ready!(self.poll_pass_on(cx));
         }
         self.is_mute |= ready!(self.plain.poll_flush(cx)).is_err();

@@ -1,7 +1,8 @@
-//! Keys and certificates as Kafka's users have them, for the broker and the client alike. No I/O.
+//! TLS for the broker and the client: keys, certificates and encryption. None of it does I/O.
 //!
-//! Read [`read_identity`] for what one side shows, and [`Trust`] for how the other checks it. Both
-//! take PEM, PKCS #12 and JKS.
+//! Read [`read_identity`] for the certificate that one side presents, and [`Trust`] for how the
+//! other side checks it. Both take PEM, PKCS #12 and JKS, as Kafka does. [`TlsPump`] moves a
+//! connection's bytes through rustls.
 
 mod der;
 mod encrypted_key;
@@ -10,6 +11,7 @@ mod identity;
 mod jks;
 mod pem;
 mod pkcs12;
+mod pump;
 mod stand_in;
 mod store;
 mod trust;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 
 pub use error::{StoreError, in_words};
 pub use identity::read_identity;
+pub use pump::{IdleBuffer, TlsPump};
 use rustls::crypto::CryptoProvider;
 pub use store::Passwords;
 pub use trust::Trust;

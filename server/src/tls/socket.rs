@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::SocketAddr;
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use rustls::Connection;
 use skidway_host::{DetachedSocket, Network, Secured, Socket};
+use skidway_tls::{IdleBuffer, TlsPump};
 
 use crate::linux::consume;
 
@@ -27,16 +28,11 @@ pub(super) struct TlsSocket(Option<(Box<dyn Socket>, RefCell<Session>)>);
 
 /// All of the encryption's state. It is tied to no thread.
 struct Session {
-    tls: Connection,
-    /// Received, and not yet given to `tls`. Empty, it holds no buffer.
-    incoming: BytesMut,
+    pump: TlsPump,
     /// Whether a read may find something without the socket's help.
     has_news: bool,
     /// Encrypted, and not yet taken by the socket.
     outgoing: VecDeque<Bytes>,
-    /// The bytes of the caller's queue that `outgoing` stands for. They stay in that queue until
-    /// it is sent, or the caller would think that there is nothing left to poll for.
-    sealed: usize,
 }
 
 struct Detached(DetachedSocket, Session);
@@ -44,21 +40,19 @@ struct Detached(DetachedSocket, Session);
 impl TlsSocket {
     pub(super) async fn shake_hands(
         plain: Box<dyn Socket>,
-        mut tls: Connection,
+        tls: Connection,
     ) -> io::Result<Secured> {
-        tls.set_buffer_limit(None);
         let session = Session {
-            tls,
-            incoming: BytesMut::new(),
+            pump: TlsPump::new(tls, IdleBuffer::Free),
             has_news: true,
             outgoing: VecDeque::new(),
-            sealed: 0,
         };
         // Made first, so that dropping it sends the alert that tells why a handshake failed.
         let socket = Self(Some((plain, RefCell::new(session))));
         let (plain, session) = socket.parts();
-        poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain)).await?;
-        let certificate = (session.borrow().tls.peer_certificates())
+        let handshake = poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain));
+        handshake.await.map_err(explain_bad_certificate)?;
+        let certificate = (session.borrow().pump.connection().peer_certificates())
             .and_then(|chain| Some(chain.first()?.to_vec()));
         Ok(Secured {
             socket: Box::new(socket),
@@ -91,13 +85,13 @@ impl Session {
     fn poll_handshake(&mut self, cx: &mut Context<'_>, plain: &dyn Socket) -> Poll<io::Result<()>> {
         loop {
             ready!(self.poll_flush(cx, plain))?;
-            if !self.tls.is_handshaking() {
+            if !self.pump.connection().is_handshaking() {
                 return Poll::Ready(Ok(()));
             }
-            if self.incoming.is_empty() && ready!(self.poll_fill(cx, plain, LEAST_READ))? == 0 {
+            let receive = |buffer: &mut _| poll_fill(cx, plain, buffer, LEAST_READ);
+            if !ready!(self.pump.poll_decrypt(receive))? {
                 return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
             }
-            self.decrypt()?;
         }
     }
 
@@ -111,68 +105,21 @@ impl Session {
         let mut count = 0;
         self.has_news = true;
         while count < limit {
-            let mut reader = self.tls.reader();
-            match reader.fill_buf() {
-                Ok([]) => break,
-                Ok(chunk) => {
-                    let taken = chunk.len().min(limit - count);
-                    into.extend_from_slice(&chunk[..taken]);
-                    reader.consume(taken);
-                    count += taken;
-                }
-                Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error)?,
-                Err(_) if !self.incoming.is_empty() => self.decrypt()?,
-                Err(_) => match self.poll_fill(cx, plain, limit - count)? {
-                    // Many clients close without TLS's farewell. Frames carry their lengths, so
-                    // one that was cut short can't pass for whole.
-                    Poll::Ready(0) => break,
-                    Poll::Ready(_) => {}
-                    Poll::Pending => {
-                        self.has_news = false;
-                        match count {
-                            0 => return Poll::Pending,
-                            _ => break,
-                        }
+            let wanted = limit - count;
+            let receive = |buffer: &mut _| poll_fill(cx, plain, buffer, wanted);
+            match self.pump.poll_read(into, wanted, receive)? {
+                Poll::Ready(0) => break,
+                Poll::Ready(size) => count += size,
+                Poll::Pending => {
+                    self.has_news = false;
+                    if count == 0 {
+                        return Poll::Pending;
                     }
-                },
+                    break;
+                }
             }
         }
         Poll::Ready(Ok(count))
-    }
-
-    /// Reads about `wanted` bytes into `incoming`, which is empty.
-    fn poll_fill(
-        &mut self,
-        cx: &mut Context<'_>,
-        plain: &dyn Socket,
-        wanted: usize,
-    ) -> Poll<io::Result<usize>> {
-        ready!(plain.poll_readable(cx));
-        let size = wanted.clamp(LEAST_READ, MOST_READ);
-        let mut buffer = BytesMut::with_capacity(size);
-        let count = ready!(plain.poll_recv(cx, &mut buffer, size))?;
-        self.incoming = buffer;
-        Poll::Ready(Ok(count))
-    }
-
-    fn decrypt(&mut self) -> io::Result<()> {
-        match self.tls.read_tls(&mut &self.incoming[..])? {
-            0 => return Err(ErrorKind::UnexpectedEof.into()),
-            taken if taken == self.incoming.len() => self.incoming = BytesMut::new(),
-            taken => self.incoming.advance(taken),
-        }
-        let state = self.tls.process_new_packets();
-        state.map_err(|error| match error {
-            rustls::Error::InvalidCertificate(fault) => {
-                let reason = format!(
-                    "its certificate is refused: {}",
-                    skidway_tls::in_words(&fault)
-                );
-                io::Error::new(ErrorKind::InvalidData, reason)
-            }
-            error => io::Error::new(ErrorKind::InvalidData, error),
-        })?;
-        Ok(())
     }
 
     fn poll_send(
@@ -183,7 +130,7 @@ impl Session {
     ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.poll_flush(cx, plain))?;
-            consume(queue, std::mem::take(&mut self.sealed));
+            consume(queue, self.pump.confirm_sent());
             if queue.is_empty() {
                 return Poll::Ready(Ok(()));
             }
@@ -193,21 +140,45 @@ impl Session {
                 room -= size;
                 Some(IoSlice::new(&piece[..size]))
             });
-            self.sealed = self.tls.writer().write_vectored(&Vec::from_iter(slices))?;
-            if self.sealed == 0 {
-                return Poll::Ready(Err(ErrorKind::WriteZero.into()));
-            }
+            self.pump.encrypt(&Vec::from_iter(slices))?;
         }
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>, plain: &dyn Socket) -> Poll<io::Result<()>> {
-        while self.tls.wants_write() {
+        if self.pump.connection().wants_write() {
             let mut records = Vec::new();
-            self.tls.write_tls(&mut records)?;
+            self.pump.write_records(&mut records)?;
             self.outgoing.push_back(records.into());
         }
         plain.poll_send(cx, &mut self.outgoing)
     }
+}
+
+/// Replaces `incoming` with about `wanted` bytes. It allocates only once the socket is readable.
+fn poll_fill(
+    cx: &mut Context<'_>,
+    plain: &dyn Socket,
+    incoming: &mut BytesMut,
+    wanted: usize,
+) -> Poll<io::Result<usize>> {
+    ready!(plain.poll_readable(cx));
+    let size = wanted.clamp(LEAST_READ, MOST_READ);
+    let mut buffer = BytesMut::with_capacity(size);
+    let count = ready!(plain.poll_recv(cx, &mut buffer, size))?;
+    *incoming = buffer;
+    Poll::Ready(Ok(count))
+}
+
+fn explain_bad_certificate(error: io::Error) -> io::Error {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    let Some(rustls::Error::InvalidCertificate(fault)) = cause else {
+        return error;
+    };
+    let reason = format!(
+        "its certificate is refused: {}",
+        skidway_tls::in_words(fault)
+    );
+    io::Error::new(ErrorKind::InvalidData, reason)
 }
 
 impl Socket for TlsSocket {
@@ -252,7 +223,7 @@ impl Drop for TlsSocket {
     fn drop(&mut self) {
         if let Some((plain, session)) = &mut self.0 {
             let session = session.get_mut();
-            session.tls.send_close_notify();
+            session.pump.close();
             // Only as much as the socket, and its ration, take at once.
             drop(session.poll_flush(&mut Context::from_waker(Waker::noop()), &**plain));
         }
