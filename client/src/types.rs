@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use skidway_protocol::StrBytes;
+use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
+use skidway_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 
 /// One partition of one topic. It is cheap to clone, and prints as `orders-3`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +58,23 @@ impl Commit {
             leader_epoch: None,
             metadata: String::new(),
         }
+    }
+
+    /// `None` if the group has no offset in the partition.
+    pub(crate) fn read(it: &OffsetFetchResponsePartition) -> Option<Self> {
+        (it.committed_offset >= 0).then(|| Self {
+            offset: it.committed_offset,
+            leader_epoch: Some(it.committed_leader_epoch).filter(|&epoch| epoch >= 0),
+            metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
+        })
+    }
+
+    pub(crate) fn to_wire(&self, partition: &TopicPartition) -> OffsetCommitRequestPartition {
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(partition.partition)
+            .with_committed_offset(self.offset)
+            .with_committed_leader_epoch(self.leader_epoch.unwrap_or(-1))
+            .with_committed_metadata(Some(text(&self.metadata)))
     }
 }
 

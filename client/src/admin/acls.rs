@@ -4,7 +4,10 @@ use std::fmt;
 
 use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use skidway_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
+use skidway_protocol::messages::{
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
+    DescribeAclsRequest,
+};
 
 use super::{Admin, check, left_out};
 use crate::types::text;
@@ -234,6 +237,28 @@ fn vague() -> Error {
     Error::new(ErrorKind::Unsupported, message)
 }
 
+fn check_created(acls: &[Acl], response: &CreateAclsResponse) -> Result<()> {
+    acls.iter().enumerate().try_for_each(|(index, acl)| {
+        let result = response.results.get(index).ok_or_else(left_out)?;
+        check(result.error_code, &result.error_message).map_err(|it| it.context(acl.subject()))
+    })
+}
+
+/// Those of `acls` that the broker found and deleted.
+fn read_deleted(acls: &[Acl], response: &DeleteAclsResponse) -> Result<Vec<Acl>> {
+    let mut deleted = Vec::new();
+    for (index, acl) in acls.iter().enumerate() {
+        let result = response.filter_results.get(index).ok_or_else(left_out)?;
+        let about = |error: Error| error.context(acl.subject());
+        check(result.error_code, &result.error_message).map_err(about)?;
+        if let Some(found) = result.matching_acls.first() {
+            check(found.error_code, &found.error_message).map_err(about)?;
+            deleted.push(acl.clone());
+        }
+    }
+    Ok(deleted)
+}
+
 impl Admin {
     /// Every ACL, in order of principal and resource. A cluster that does not enforce ACLs answers
     /// this call and the next two with [`ErrorKind::Unsupported`].
@@ -246,13 +271,14 @@ impl Admin {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ANY);
-        let attempt = || async {
-            let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-            check(response.error_code, &response.error_message).map(|()| response.resources)
-        };
-        let resources = self.persist(attempt).await;
+        let resources = self.call(1..=3, request, |reply| {
+            check(reply.error_code, &reply.error_message).map(|()| reply.resources)
+        });
         let mut acls = Vec::new();
-        for on in resources.map_err(|error| error.context("listing ACLs"))? {
+        for on in resources
+            .await
+            .map_err(|error| error.context("listing ACLs"))?
+        {
             let pattern = (on.resource_type, &*on.resource_name, on.pattern_type);
             for it in &on.acls {
                 let rule = (&*it.principal, &*it.host, it.operation, it.permission_type);
@@ -268,15 +294,8 @@ impl Admin {
         for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
             let creations = acls.iter().map(Acl::creation).collect();
             let request = CreateAclsRequest::default().with_creations(creations);
-            let attempt = || async {
-                let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-                acls.iter().enumerate().try_for_each(|(index, acl)| {
-                    let result = response.results.get(index).ok_or_else(left_out)?;
-                    check(result.error_code, &result.error_message)
-                        .map_err(|error| error.context(acl.subject()))
-                })
-            };
-            self.persist(attempt).await?;
+            self.call(1..=3, request, |it| check_created(acls, &it))
+                .await?;
         }
         Ok(())
     }
@@ -288,21 +307,10 @@ impl Admin {
         for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
             let filters = acls.iter().map(Acl::filter).collect();
             let request = DeleteAclsRequest::default().with_filters(filters);
-            let attempt = || async {
-                let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-                let mut deleted = Vec::new();
-                for (index, acl) in acls.iter().enumerate() {
-                    let result = response.filter_results.get(index).ok_or_else(left_out)?;
-                    let about = |error: Error| error.context(acl.subject());
-                    check(result.error_code, &result.error_message).map_err(about)?;
-                    if let Some(found) = result.matching_acls.first() {
-                        check(found.error_code, &found.error_message).map_err(about)?;
-                        deleted.push(acl.clone());
-                    }
-                }
-                Ok(deleted)
-            };
-            deleted.extend(self.persist(attempt).await?);
+            deleted.extend(
+                self.call(1..=3, request, |it| read_deleted(acls, &it))
+                    .await?,
+            );
         }
         Ok(deleted)
     }

@@ -6,8 +6,8 @@ use skidway_protocol::messages::describe_log_dirs_response::DescribeLogDirsResul
 use skidway_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use skidway_protocol::messages::describe_quorum_response::{self, ReplicaState};
 use skidway_protocol::messages::{
-    DescribeClusterRequest, DescribeLogDirsRequest, DescribeQuorumRequest, DescribeQuorumResponse,
-    UnregisterBrokerRequest,
+    DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeQuorumRequest,
+    DescribeQuorumResponse, UnregisterBrokerRequest,
 };
 
 use super::{Admin, check, only, topic_name};
@@ -84,6 +84,34 @@ pub struct LogDir {
     pub replica_bytes: BTreeMap<TopicPartition, u64>,
 }
 
+impl Cluster {
+    fn read(response: DescribeClusterResponse) -> Result<Self> {
+        check(response.error_code, &response.error_message)?;
+        let mut brokers = Vec::from_iter(response.brokers.iter().map(|broker| Broker {
+            id: broker.broker_id.0,
+            host: broker.host.to_string(),
+            port: broker.port.try_into().unwrap_or(0),
+            rack: broker.rack.as_deref().map(String::from),
+            is_fenced: broker.is_fenced,
+        }));
+        brokers.sort_by_key(|broker| broker.id);
+        let id = response.cluster_id.to_string();
+        Ok(Self { id, brokers })
+    }
+}
+
+impl Quorum {
+    fn read(response: DescribeQuorumResponse) -> Result<Self> {
+        metadata_log(response).map(|log| Self {
+            leader: log.leader_id.0,
+            epoch: log.leader_epoch,
+            high_watermark: log.high_watermark,
+            voters: members(&log.current_voters),
+            observers: members(&log.observers),
+        })
+    }
+}
+
 impl LogDir {
     fn read(dir: &DescribeLogDirsResult) -> Self {
         let replicas = dir.topics.iter().flat_map(|topic| {
@@ -113,7 +141,7 @@ fn members(replicas: &[ReplicaState]) -> Vec<QuorumMember> {
     members
 }
 
-pub(super) fn describe_quorum(_version: i16) -> DescribeQuorumRequest {
+pub(super) fn describe_quorum() -> DescribeQuorumRequest {
     let log = TopicData::default()
         .with_topic_name(topic_name("__cluster_metadata"))
         .with_partitions(vec![PartitionData::default()]);
@@ -131,36 +159,14 @@ pub(super) fn metadata_log(
 impl Admin {
     /// The cluster's id and its brokers.
     pub async fn cluster(&self) -> Result<Cluster> {
-        let attempt = || async {
-            let request = |v| DescribeClusterRequest::default().with_include_fenced_brokers(v >= 2);
-            let response = self.client.call_any(0..=2, request).await?;
-            check(response.error_code, &response.error_message).map(|()| response)
-        };
-        let response = self.persist(attempt).await?;
-        let mut brokers = Vec::from_iter(response.brokers.iter().map(|broker| Broker {
-            id: broker.broker_id.0,
-            host: broker.host.to_string(),
-            port: broker.port.try_into().unwrap_or(0),
-            rack: broker.rack.as_deref().map(String::from),
-            is_fenced: broker.is_fenced,
-        }));
-        brokers.sort_by_key(|broker| broker.id);
-        let id = response.cluster_id.to_string();
-        Ok(Cluster { id, brokers })
+        let request = |v| DescribeClusterRequest::default().with_include_fenced_brokers(v >= 2);
+        let attempt = || async { Cluster::read(self.client.call_any(0..=2, request).await?) };
+        self.persist(attempt).await
     }
 
     /// The controller quorum. It fails while there is no active controller.
     pub async fn quorum(&self) -> Result<Quorum> {
-        let attempt =
-            || async { metadata_log(self.client.call_any(0..=2, describe_quorum).await?) };
-        let log = self.persist(attempt).await?;
-        Ok(Quorum {
-            leader: log.leader_id.0,
-            epoch: log.leader_epoch,
-            high_watermark: log.high_watermark,
-            voters: members(&log.current_voters),
-            observers: members(&log.observers),
-        })
+        self.call(0..=2, describe_quorum(), Quorum::read).await
     }
 
     /// A broker's data directories, which only it can describe.
@@ -176,11 +182,8 @@ impl Admin {
 
     /// Has the cluster forget a broker that is gone for good.
     pub async fn unregister_broker(&self, broker: i32) -> Result<()> {
-        let attempt = || async {
-            let request = |_| UnregisterBrokerRequest::default().with_broker_id(broker.into());
-            let response = self.client.call_any(0..=0, request).await?;
-            check(response.error_code, &response.error_message)
-        };
-        self.persist(attempt).await
+        let request = UnregisterBrokerRequest::default().with_broker_id(broker.into());
+        self.call(0..=0, request, |it| check(it.error_code, &it.error_message))
+            .await
     }
 }

@@ -3,19 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
+use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use skidway_protocol::messages::offset_delete_request::{
     OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
 use skidway_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetFetchRequest,
+    OffsetFetchResponse,
 };
 
 use super::groups::{about, group_id};
 use super::{Admin, PerPartition, by_topic};
-use crate::types::text;
 use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
 
 impl Admin {
@@ -25,21 +23,7 @@ impl Admin {
             let request =
                 (OffsetFetchRequest::default().with_group_id(group_id(group))).with_topics(None);
             let response = (self.call_group(group, 2..=7, request, |it| it.error_code)).await?;
-            Error::check(response.error_code, None)?;
-            let mut commits = BTreeMap::new();
-            for topic in &response.topics {
-                for it in &topic.partitions {
-                    Error::check(it.error_code, None)?;
-                    let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-                    let commit = Commit {
-                        offset: it.committed_offset,
-                        leader_epoch: Some(it.committed_leader_epoch).filter(|&it| it >= 0),
-                        metadata: it.metadata.as_deref().unwrap_or_default().into(),
-                    };
-                    commits.extend((commit.offset >= 0).then_some((id, commit)));
-                }
-            }
-            Ok(commits)
+            read_commits(&response)
         };
         self.persist(attempt).await.map_err(|it| about(group, it))
     }
@@ -52,14 +36,7 @@ impl Admin {
         commits: impl IntoIterator<Item = (TopicPartition, Commit)>,
     ) -> Result<PerPartition<()>> {
         let commits = BTreeMap::from_iter(commits);
-        let entries = commits.iter().map(|(id, commit)| {
-            let entry = OffsetCommitRequestPartition::default()
-                .with_partition_index(id.partition())
-                .with_committed_offset(commit.offset)
-                .with_committed_leader_epoch(commit.leader_epoch.unwrap_or(-1))
-                .with_committed_metadata(Some(text(&commit.metadata)));
-            (id, entry)
-        });
+        let entries = commits.iter().map(|(id, it)| (id, it.to_wire(id)));
         let topics = by_topic(entries, |name, entries| {
             (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(entries)
         });
@@ -105,6 +82,19 @@ impl Admin {
         });
         Ok(outcomes.collect())
     }
+}
+
+fn read_commits(response: &OffsetFetchResponse) -> Result<BTreeMap<TopicPartition, Commit>> {
+    Error::check(response.error_code, None)?;
+    let mut commits = BTreeMap::new();
+    for topic in &response.topics {
+        for it in &topic.partitions {
+            Error::check(it.error_code, None)?;
+            let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+            commits.extend(Commit::read(it).map(|commit| (id, commit)));
+        }
+    }
+    Ok(commits)
 }
 
 /// The error that concerns the group. The reply repeats it for each partition that exists.

@@ -114,15 +114,41 @@ impl Member {
 }
 
 impl Group {
-    fn new(id: &str, state: &str, protocol: &str, assignor: &str, coordinator: i32) -> Self {
-        Self {
+    fn consumer(
+        id: &str,
+        coordinator: i32,
+        it: consumer_group_describe_response::DescribedGroup,
+    ) -> Result<Self> {
+        check(it.error_code, &it.error_message)?;
+        Ok(Self {
             id: id.into(),
-            state: state.into(),
-            protocol: protocol.into(),
-            assignor: (!assignor.is_empty()).then(|| assignor.into()),
+            state: it.group_state.to_string(),
+            protocol: "consumer".into(),
+            assignor: (!it.assignor_name.is_empty()).then(|| it.assignor_name.to_string()),
             coordinator,
-            members: Vec::new(),
+            members: it.members.iter().map(Member::consumer).collect(),
+        })
+    }
+
+    fn classic(
+        id: &str,
+        coordinator: i32,
+        it: describe_groups_response::DescribedGroup,
+    ) -> Result<Self> {
+        check(it.error_code, &it.error_message)?;
+        // Before version 6, a group that does not exist has this state and no error.
+        if it.group_state.as_str() == "Dead" {
+            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
         }
+        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
+        Ok(Self {
+            id: id.into(),
+            state: it.group_state.to_string(),
+            protocol: "classic".into(),
+            assignor: (!it.protocol_data.is_empty()).then(|| it.protocol_data.to_string()),
+            coordinator,
+            members: it.members.iter().map(member).collect(),
+        })
     }
 }
 
@@ -186,18 +212,7 @@ impl Admin {
         let called = self.call_group(id, 0..=1, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        let it = only(called.await?.groups)?;
-        check(it.error_code, &it.error_message)?;
-        Ok(Group {
-            members: it.members.iter().map(Member::consumer).collect(),
-            ..Group::new(
-                id,
-                &it.group_state,
-                "consumer",
-                &it.assignor_name,
-                coordinator,
-            )
-        })
+        Group::consumer(id, coordinator, only(called.await?.groups)?)
     }
 
     async fn classic_group(&self, id: &str, coordinator: i32) -> Result<Group> {
@@ -205,23 +220,7 @@ impl Admin {
         let called = self.call_group(id, 0..=6, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        let it = only(called.await?.groups)?;
-        check(it.error_code, &it.error_message)?;
-        // Before version 6, this is all that is said of a group that doesn't exist.
-        if it.group_state.as_str() == "Dead" {
-            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
-        }
-        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
-        Ok(Group {
-            members: it.members.iter().map(member).collect(),
-            ..Group::new(
-                id,
-                &it.group_state,
-                "classic",
-                &it.protocol_data,
-                coordinator,
-            )
-        })
+        Group::classic(id, coordinator, only(called.await?.groups)?)
     }
 
     /// Deletes a group that has no members, with its offsets.

@@ -20,11 +20,12 @@ pub(crate) mod blocking;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_protocol::StrBytes;
 use skidway_protocol::messages::{BrokerId, TopicName};
+use skidway_protocol::{ApiRequest, StrBytes};
 
 pub use self::acls::{Acl, Operation, ResourceType};
 pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
@@ -126,6 +127,17 @@ impl Admin {
                 outcome => return outcome,
             }
         }
+    }
+
+    /// Sends `request` to any broker, and retries while it or `read` fails with a retriable error.
+    async fn call<R: ApiRequest + Clone, T>(
+        &self,
+        versions: RangeInclusive<i16>,
+        request: R,
+        read: impl Fn(R::Response) -> Result<T>,
+    ) -> Result<T> {
+        let send = || self.client.call_any(versions.clone(), |_| request.clone());
+        self.persist(|| async { read(send().await?) }).await
     }
 
     /// How long a broker may work on a request: short enough for its own verdict to reach us.

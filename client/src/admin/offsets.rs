@@ -10,7 +10,7 @@ use skidway_protocol::messages::delete_records_request::{
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use skidway_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
-use super::topics::no_leader;
+use super::topics::{Topic, no_leader};
 use super::{Admin, PerPartition, by_topic, left_out};
 use crate::network::Route;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -105,18 +105,9 @@ impl Admin {
         let names = BTreeSet::from_iter(questions.keys().map(TopicPartition::topic));
         let topics = self.describe_once(Some(Vec::from_iter(names))).await?;
         let topics = BTreeMap::from_iter(topics);
-        let leader_of = |id: &TopicPartition| {
-            let topic = topics.get(id.topic()).ok_or_else(left_out)?;
-            let partitions = &topic.as_ref().map_err(Error::clone)?.partitions;
-            let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition.code(), None);
-            let partition = partitions
-                .get(id.partition() as usize)
-                .ok_or_else(unknown)?;
-            partition.leader.ok_or_else(no_leader)
-        };
         let (mut answers, mut shares) = (PerPartition::new(), BTreeMap::<i32, Questions>::new());
         for (id, &question) in questions {
-            match leader_of(id) {
+            match leader_of(id, &topics) {
                 Ok(leader) => shares
                     .entry(leader)
                     .or_default()
@@ -170,14 +161,20 @@ impl Admin {
         let answers = response.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|it| {
                 let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-                (
-                    id,
-                    Error::check(it.error_code, None).map(|()| it.low_watermark),
-                )
+                let checked = Error::check(it.error_code, None);
+                (id, checked.map(|()| it.low_watermark))
             })
         });
         Ok(answers.collect())
     }
+}
+
+fn leader_of(id: &TopicPartition, topics: &BTreeMap<String, Result<Topic>>) -> Result<i32> {
+    let topic = topics.get(id.topic()).ok_or_else(left_out)?;
+    let partitions = &topic.as_ref().map_err(Error::clone)?.partitions;
+    let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition.code(), None);
+    let partition = partitions.get(id.partition() as usize);
+    partition.ok_or_else(unknown)?.leader.ok_or_else(no_leader)
 }
 
 fn all(partitions: impl IntoIterator<Item = TopicPartition>, question: i64) -> Questions {

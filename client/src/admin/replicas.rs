@@ -8,8 +8,9 @@ use skidway_protocol::messages::alter_partition_reassignments_request::{
 };
 use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
 use skidway_protocol::messages::{
-    AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest,
-    ListPartitionReassignmentsRequest,
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
+    ElectLeadersRequest, ElectLeadersResponse, ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsResponse,
 };
 
 use super::{Admin, PerPartition, by_topic, check, ids};
@@ -29,6 +30,22 @@ pub struct Reassignment {
     pub removing: Vec<i32>,
 }
 
+impl Reassignment {
+    fn read_all(response: ListPartitionReassignmentsResponse) -> Result<Vec<Self>> {
+        check(response.error_code, &response.error_message)?;
+        let mut moves = Vec::from_iter(response.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| Self {
+                partition: TopicPartition::new(topic.name.as_str(), it.partition_index),
+                replicas: ids(&it.replicas),
+                adding: ids(&it.adding_replicas),
+                removing: ids(&it.removing_replicas),
+            })
+        }));
+        moves.sort_by(|a, b| a.partition.cmp(&b.partition));
+        Ok(moves)
+    }
+}
+
 /// How to choose a partition's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,23 +59,10 @@ pub enum Election {
 impl Admin {
     /// The moves that are under way, in order of partition.
     pub async fn reassignments(&self) -> Result<Vec<Reassignment>> {
-        let attempt = || async {
-            let request = (ListPartitionReassignmentsRequest::default().with_topics(None))
-                .with_timeout_ms(self.broker_timeout_ms());
-            let response = self.client.call_any(0..=0, |_| request).await?;
-            check(response.error_code, &response.error_message).map(|()| response.topics)
-        };
-        let topics = self.persist(attempt).await?;
-        let mut moves = Vec::from_iter(topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|it| Reassignment {
-                partition: TopicPartition::new(topic.name.as_str(), it.partition_index),
-                replicas: ids(&it.replicas),
-                adding: ids(&it.adding_replicas),
-                removing: ids(&it.removing_replicas),
-            })
-        }));
-        moves.sort_by(|a, b| a.partition.cmp(&b.partition));
-        Ok(moves)
+        let request = ListPartitionReassignmentsRequest::default()
+            .with_topics(None)
+            .with_timeout_ms(self.broker_timeout_ms());
+        self.call(0..=0, request, Reassignment::read_all).await
     }
 
     /// Starts moving each partition to the given brokers, the preferred leader first. The moves
@@ -95,18 +99,7 @@ impl Admin {
         let request = AlterPartitionReassignmentsRequest::default()
             .with_topics(topics)
             .with_timeout_ms(self.broker_timeout_ms());
-        let attempt = || async {
-            let response = self.client.call_any(0..=1, |_| request.clone()).await?;
-            check(response.error_code, &response.error_message).map(|()| response.responses)
-        };
-        let topics = self.persist(attempt).await?;
-        let outcomes = topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|it| {
-                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-                (id, check(it.error_code, &it.error_message))
-            })
-        });
-        Ok(outcomes.collect())
+        self.call(0..=1, request, read_altered).await
     }
 
     /// Holds an election for each partition. One that needs none counts as a success.
@@ -124,20 +117,30 @@ impl Admin {
             .with_election_type(i8::from(election == Election::Unclean))
             .with_topic_partitions(Some(topics))
             .with_timeout_ms(self.broker_timeout_ms());
-        let attempt = || async {
-            let response = self.client.call_any(1..=2, |_| request.clone()).await?;
-            Error::check(response.error_code, None).map(|()| response.replica_election_results)
-        };
-        let topics = self.persist(attempt).await?;
-        let outcomes = topics.iter().flat_map(|topic| {
-            topic.partition_result.iter().map(|it| {
-                let id = TopicPartition::new(topic.topic.as_str(), it.partition_id);
-                match it.error_code == ResponseError::ElectionNotNeeded.code() {
-                    true => (id, Ok(())),
-                    false => (id, check(it.error_code, &it.error_message)),
-                }
-            })
-        });
-        Ok(outcomes.collect())
+        self.call(1..=2, request, read_elections).await
     }
+}
+
+fn read_altered(response: AlterPartitionReassignmentsResponse) -> Result<PerPartition<()>> {
+    check(response.error_code, &response.error_message)?;
+    let outcomes = response.responses.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| {
+            let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+            (id, check(it.error_code, &it.error_message))
+        })
+    });
+    Ok(outcomes.collect())
+}
+
+fn read_elections(response: ElectLeadersResponse) -> Result<PerPartition<()>> {
+    Error::check(response.error_code, None)?;
+    let outcomes = response.replica_election_results.iter().flat_map(|topic| {
+        topic.partition_result.iter().map(|it| {
+            let id = TopicPartition::new(topic.topic.as_str(), it.partition_id);
+            let is_needed = it.error_code != ResponseError::ElectionNotNeeded.code();
+            let code = if is_needed { it.error_code } else { 0 };
+            (id, check(code, &it.error_message))
+        })
+    });
+    Ok(outcomes.collect())
 }

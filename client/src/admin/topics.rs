@@ -162,16 +162,13 @@ impl Admin {
 
     /// Creates a topic, and describes it once each partition has a leader.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<Topic> {
-        let attempt = || async {
-            let request = |_| {
-                (CreateTopicsRequest::default().with_topics(vec![topic.to_wire()]))
-                    .with_timeout_ms(self.broker_timeout_ms())
-            };
-            let result = only(self.client.call_any(4..=7, request).await?.topics)?;
-            check(result.error_code, &result.error_message)
-        };
-        let created = self.persist(attempt).await;
-        created.map_err(|error| about(&topic.name, error))?;
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic.to_wire()])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let created = self.call(4..=7, request, |response| {
+            only(response.topics).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        created.await.map_err(|error| about(&topic.name, error))?;
         self.await_topic(&topic.name).await
     }
 
@@ -179,33 +176,29 @@ impl Admin {
     /// leaders. Keys then hash to other partitions than before.
     pub async fn grow_topic(&self, name: &str, total: i32) -> Result<Topic> {
         let before = self.topic(name).await?.partitions.len();
-        let attempt = || async {
-            let topic = CreatePartitionsTopic::default()
-                .with_name(topic_name(name))
-                .with_count(total)
-                .with_assignments(None);
-            let request = CreatePartitionsRequest::default()
-                .with_topics(vec![topic])
-                .with_timeout_ms(self.broker_timeout_ms());
-            let result = only(self.client.call_any(0..=3, |_| request).await?.results)?;
-            check(result.error_code, &result.error_message)
-        };
-        let grown = self.persist(attempt).await;
-        grown.map_err(|error| about(name, error))?;
+        let topic = CreatePartitionsTopic::default()
+            .with_name(topic_name(name))
+            .with_count(total)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let grown = self.call(0..=3, request, |response| {
+            only(response.results).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        grown.await.map_err(|error| about(name, error))?;
         self.await_partitions(name, before).await
     }
 
     /// Deletes a topic and its records.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        let attempt = || async {
-            let request = DeleteTopicsRequest::default()
-                .with_topic_names(vec![topic_name(name)])
-                .with_timeout_ms(self.broker_timeout_ms());
-            let result = only(self.client.call_any(1..=5, |_| request).await?.responses)?;
-            check(result.error_code, &result.error_message)
-        };
-        let deleted = self.persist(attempt).await;
-        deleted.map_err(|error| about(name, error))
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![topic_name(name)])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let deleted = self.call(1..=5, request, |response| {
+            only(response.responses).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        deleted.await.map_err(|error| about(name, error))
     }
 
     /// Waits for leaders from partition `first` on. Kafka answers before its brokers know of them.

@@ -3,7 +3,9 @@
 use skidway_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
-use skidway_protocol::messages::describe_user_scram_credentials_response::CredentialInfo;
+use skidway_protocol::messages::describe_user_scram_credentials_response::{
+    CredentialInfo, DescribeUserScramCredentialsResult,
+};
 use skidway_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
@@ -80,6 +82,16 @@ impl NewUser {
     }
 }
 
+impl User {
+    fn read(it: &DescribeUserScramCredentialsResult) -> Result<Self> {
+        let name = it.user.to_string();
+        check(it.error_code, &it.error_message).map_err(about(&name))?;
+        let mut credentials = Vec::from_iter(it.credential_infos.iter().flat_map(Credential::read));
+        credentials.sort_by_key(|it| it.mechanism);
+        Ok(Self { name, credentials })
+    }
+}
+
 impl Credential {
     /// None for a mechanism that is newer than this client.
     fn read(info: &CredentialInfo) -> Option<Self> {
@@ -95,20 +107,11 @@ impl Admin {
     /// The users who have a password, in order of name.
     pub async fn users(&self) -> Result<Vec<User>> {
         let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-        let attempt = || async {
-            let response = self.client.call_any(0..=0, |_| request.clone()).await?;
-            check(response.error_code, &response.error_message).map(|()| response.results)
-        };
-        let results = self.persist(attempt).await;
-        let mut users = Vec::new();
-        for it in results.map_err(|error| error.context("listing users"))? {
-            let name = it.user.to_string();
-            check(it.error_code, &it.error_message).map_err(about(&name))?;
-            let mut credentials =
-                Vec::from_iter(it.credential_infos.iter().flat_map(Credential::read));
-            credentials.sort_by_key(|it| it.mechanism);
-            users.push(User { name, credentials });
-        }
+        let results = self.call(0..=0, request, |reply| {
+            check(reply.error_code, &reply.error_message).map(|()| reply.results)
+        });
+        let results = results.await.map_err(|it| it.context("listing users"))?;
+        let mut users = results.iter().map(User::read).collect::<Result<Vec<_>>>()?;
         users.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(users)
     }
@@ -168,12 +171,10 @@ impl Admin {
         name: &str,
         request: AlterUserScramCredentialsRequest,
     ) -> Result<()> {
-        let attempt = || async {
-            let response = self.client.call_any(0..=0, |_| request.clone()).await?;
-            let result = only(response.results)?;
-            check(result.error_code, &result.error_message)
-        };
-        self.persist(attempt).await.map_err(about(name))
+        let altered = self.call(0..=0, request, |response| {
+            only(response.results).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        altered.await.map_err(about(name))
     }
 }
 

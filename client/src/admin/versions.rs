@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
-use skidway_protocol::messages::{ApiVersionsRequest, UpdateFeaturesRequest};
+use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, UpdateFeaturesRequest};
 use skidway_protocol::{ResponseError, release};
 
 use super::cluster::{describe_quorum, metadata_log};
@@ -33,6 +33,21 @@ struct Feature {
     newest: i16,
 }
 
+impl Feature {
+    fn read(broker: i32, reply: &ApiVersionsResponse) -> Result<Option<Self>> {
+        Error::check(reply.error_code, None)?;
+        let current =
+            (reply.finalized_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+        let supported =
+            (reply.supported_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+        Ok(current.zip(supported).map(|(current, supported)| Self {
+            broker,
+            current: current.max_version_level,
+            newest: supported.max_version,
+        }))
+    }
+}
+
 impl Admin {
     /// The cluster's version and its nodes' releases. Kafka, and a cluster in which every broker
     /// runs Skidway 0.1.0, give `None`. It fails while there is no active controller.
@@ -42,7 +57,8 @@ impl Admin {
                 return Ok(None);
             };
             let route = Route::general(feature.broker);
-            let log = metadata_log(self.client.call(route, 0..=2, describe_quorum).await?)?;
+            let response = self.client.call(route, 0..=2, |_| describe_quorum());
+            let log = metadata_log(response.await?)?;
             let nodes = log.current_voters.iter().chain(&log.observers);
             let releases = nodes.map(|it| (it.replica_id.0, release::read(it).map(String::from)));
             Ok(Some(Versions {
@@ -98,15 +114,6 @@ impl Admin {
             .with_client_software_name(text(env!("CARGO_PKG_NAME")))
             .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
         let reply = (self.client.call(Route::general(broker), 3..=3, |_| request)).await?;
-        Error::check(reply.error_code, None)?;
-        let current =
-            (reply.finalized_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
-        let supported =
-            (reply.supported_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
-        Ok(current.zip(supported).map(|(current, supported)| Feature {
-            broker,
-            current: current.max_version_level,
-            newest: supported.max_version,
-        }))
+        Feature::read(broker, &reply)
     }
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use skidway_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
+use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use skidway_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use skidway_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -185,11 +183,7 @@ pub(super) async fn fetch_committed(
     let mut answers = Answers::new();
     for topic in &response.topics {
         for it in &topic.partitions {
-            let commit = (it.committed_offset >= 0).then(|| Commit {
-                offset: it.committed_offset,
-                leader_epoch: Some(it.committed_leader_epoch).filter(|&epoch| epoch >= 0),
-                metadata: it.metadata.as_deref().unwrap_or_default().to_owned(),
-            });
+            let commit = Commit::read(it);
             answers.add(&topic.name, it.partition_index, it.error_code, commit);
         }
     }
@@ -205,11 +199,8 @@ pub(super) async fn commit(
     let request = |version| {
         let entries = offsets.iter().map(|(partition, commit)| {
             let epoch = commit.leader_epoch.filter(|_| version >= 6);
-            let entry = OffsetCommitRequestPartition::default()
-                .with_partition_index(partition.partition())
-                .with_committed_offset(commit.offset)
-                .with_committed_leader_epoch(epoch.unwrap_or(-1))
-                .with_committed_metadata(Some(text(&commit.metadata)));
+            let entry = commit.to_wire(partition);
+            let entry = entry.with_committed_leader_epoch(epoch.unwrap_or(-1));
             (partition, entry)
         });
         let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
