@@ -34,7 +34,7 @@ pub enum FrameError {
 /// The largest request of an API, under a `socket.request.max.bytes` of `max`.
 ///
 /// Decoded requests take many times their size, so only those that carry opaque data may be large.
-pub fn request_limit(api: ApiKey, max: usize) -> usize {
+fn request_limit(api: ApiKey, max: usize) -> usize {
     use ApiKey::*;
     max.min(match api {
         Produce | JoinGroup | SyncGroup => usize::MAX,

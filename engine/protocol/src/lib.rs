@@ -21,9 +21,7 @@ mod routing;
 pub mod sasl;
 pub mod shards;
 
-pub use frame::{
-    FrameError, LENGTH_SIZE, request_limit, request_size, split_request, split_response,
-};
+pub use frame::{FrameError, LENGTH_SIZE, request_size, split_request, split_response};
 pub use guard::{DecodeError, MAX_REQUEST_FIELDS};
 pub use kafka_protocol::messages::ApiKey;
 pub use kafka_protocol::protocol::{
