@@ -50,7 +50,7 @@ impl Client {
             #[cfg(feature = "sasl")]
             entropy: executor.entropy(),
         }));
-        client.spawn(cluster::keep_fresh(client.clone()));
+        client.spawn(cluster::refresh_metadata(client.clone()));
         executor.start(Core::new(client.clone()))?;
         Ok(client)
     }
@@ -80,8 +80,8 @@ impl Client {
         lock(&self.0.cluster).close();
     }
 
-    pub(crate) fn stop_on_drop(&self) -> Stopper {
-        Stopper(self.clone())
+    pub(crate) fn stop_on_drop(&self) -> StopOnDrop {
+        StopOnDrop(self.clone())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -131,9 +131,9 @@ impl fmt::Debug for Client {
 
 /// Stops a client when it is dropped.
 #[derive(Debug)]
-pub(crate) struct Stopper(Client);
+pub(crate) struct StopOnDrop(Client);
 
-impl Drop for Stopper {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.stop();
     }

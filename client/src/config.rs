@@ -92,12 +92,12 @@ impl Settings {
         let seeds = entries.filter(|entry| !entry.is_empty()).map(|entry| {
             let ours = self.protocol();
             let (protocol, entry) = entry.split_once("://").unwrap_or((ours, entry));
-            let complaint = format_args!(
+            let reason = format_args!(
                 "a bootstrap address starts with {protocol}://, but the client is set up for {ours}"
             );
-            require(protocol.eq_ignore_ascii_case(ours), complaint)?;
-            let complaint = format!("the bootstrap address {entry:?} is not HOST:PORT");
-            parse_address(entry).ok_or_else(|| Error::new(ErrorKind::InvalidInput, complaint))
+            require(protocol.eq_ignore_ascii_case(ours), reason)?;
+            let reason = format!("the bootstrap address {entry:?} is not HOST:PORT");
+            parse_address(entry).ok_or_else(|| Error::new(ErrorKind::InvalidInput, reason))
         });
         let seeds = seeds.collect::<Result<Vec<_>>>()?;
         require(!seeds.is_empty(), "the bootstrap list is empty")?;
@@ -106,10 +106,10 @@ impl Settings {
 }
 
 /// Refuses a setting or an argument unless it is `valid`.
-pub(crate) fn require(valid: bool, complaint: impl std::fmt::Display) -> Result<()> {
+pub(crate) fn require(valid: bool, reason: impl std::fmt::Display) -> Result<()> {
     match valid {
         true => Ok(()),
-        false => Err(Error::new(ErrorKind::InvalidInput, complaint)),
+        false => Err(Error::new(ErrorKind::InvalidInput, reason)),
     }
 }
 

@@ -107,17 +107,17 @@ impl Error {
         let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::Unknown(code));
         let message = match detail.filter(|detail| !detail.is_empty()) {
             Some(detail) => format!("{detail} (error {code})"),
-            None => format!("{} (error {code})", in_words(error)),
+            None => format!("{} (error {code})", describe(error)),
         };
         use ResponseError::*;
-        let passing = matches!(
+        let is_transient = matches!(
             error,
             ConcurrentTransactions | BrokerNotAvailable | RebootstrapRequired
         );
         Self(Arc::new(Inner {
             kind: kind_of(error),
             code: Some(code),
-            retriable: passing || error.is_retriable(),
+            retriable: is_transient || error.is_retriable(),
             message: printable(message),
         }))
     }
@@ -196,7 +196,7 @@ fn kind_of(error: ResponseError) -> ErrorKind {
 }
 
 /// `NotEnoughReplicas` as "not enough replicas".
-fn in_words(error: ResponseError) -> String {
+fn describe(error: ResponseError) -> String {
     if let ResponseError::Unknown(_) = error {
         return "unknown error".to_owned();
     }

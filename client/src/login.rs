@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use skidway_protocol::sasl::scram::{Derivation, Hash, Nonce, Task};
+use skidway_protocol::sasl::scram::{Derivation, Hash, Nonce, ServerChallenge};
 use skidway_protocol::sasl::{self, Secret};
 
 use crate::client::Client;
@@ -62,8 +62,8 @@ impl FromStr for Mechanism {
     /// In capitals or not.
     fn from_str(name: &str) -> Result<Self> {
         let found = (Self::ALL.into_iter()).find(|it| it.name().eq_ignore_ascii_case(name));
-        let complaint = "the mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
-        found.ok_or_else(|| Error::new(ErrorKind::InvalidInput, complaint))
+        let reason = "the mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+        found.ok_or_else(|| Error::new(ErrorKind::InvalidInput, reason))
     }
 }
 
@@ -112,14 +112,14 @@ impl Login {
         check_pair(&self.user, &self.password)
     }
 
-    /// The password, salted as `task` asks.
-    pub(crate) async fn salted(&self, client: &Client, task: &Task) -> Secret {
-        let (salt, iterations) = task.parameters();
+    /// The password, salted as `challenge` asks.
+    pub(crate) async fn salted(&self, client: &Client, challenge: &ServerChallenge) -> Secret {
+        let (salt, iterations) = challenge.parameters();
         let last = lock(&self.last_salted).clone();
         if let Some(last) = last.filter(|it| it.salt == salt && it.iterations == iterations) {
             return last.password;
         }
-        let password = client.salt(task.derive(&self.password)).await;
+        let password = client.salt(challenge.derive(&self.password)).await;
         *lock(&self.last_salted) = Some(Salted {
             salt: salt.into(),
             iterations,

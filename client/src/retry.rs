@@ -12,7 +12,7 @@ pub(crate) struct Retry {
     limit: Duration,
     deadline: Instant,
     failures: u32,
-    impatient: bool,
+    fail_if_unreachable: bool,
     /// When the last attempt that reached a broker ended, or else when the first began.
     reached: Instant,
 }
@@ -25,7 +25,7 @@ impl Client {
             limit,
             deadline: now + limit,
             failures: 0,
-            impatient: false,
+            fail_if_unreachable: false,
             reached: now,
         }
     }
@@ -43,8 +43,8 @@ impl Client {
 
 impl Retry {
     /// Also gives up once no broker could be reached for `connect_timeout`.
-    pub(crate) fn impatient(mut self) -> Self {
-        self.impatient = true;
+    pub(crate) fn fail_if_unreachable(mut self) -> Self {
+        self.fail_if_unreachable = true;
         self
     }
 
@@ -63,7 +63,9 @@ impl Retry {
         let now = self.client.now();
         if error.kind() != ErrorKind::Unreachable {
             self.reached = now;
-        } else if self.impatient && now - self.reached >= self.client.settings().connect_timeout {
+        } else if self.fail_if_unreachable
+            && now - self.reached >= self.client.settings().connect_timeout
+        {
             return Err(error);
         }
         if now >= self.deadline {

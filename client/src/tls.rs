@@ -52,8 +52,8 @@ impl Tls {
             .filter_map(|it| trust.add(it).ok())
             .count();
         let cause = (found.errors.first()).map_or(String::new(), |cause| format!(": {cause}"));
-        let complaint = format_args!("found no certificate authority on this system{cause}");
-        require(usable > 0, complaint)?;
+        let reason = format_args!("found no certificate authority on this system{cause}");
+        require(usable > 0, reason)?;
         Ok(Self::with(trust))
     }
 
@@ -127,8 +127,8 @@ fn host_of(address: &str) -> &str {
     host.split_once('%').map_or(host, |(host, _)| host)
 }
 
-fn invalid(complaint: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidInput, complaint)
+fn invalid(reason: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, reason)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use skidway_protocol::messages::{
     DescribeAclsRequest,
 };
 
-use super::{Admin, check, left_out};
+use super::{Admin, check, missing_entry};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,7 +21,7 @@ const DENY: i8 = 2;
 const ALLOW: i8 = 3;
 
 /// Controllers limit the work that one request may ask of them.
-const ACLS_A_REQUEST: usize = 100;
+const ACLS_PER_REQUEST: usize = 100;
 
 /// Declares an enum that is numbered as on the wire.
 macro_rules! numbered {
@@ -41,7 +41,7 @@ macro_rules! numbered {
                 match number {
                     $($number => Ok(Self::$variant),)*
                     // Sent back, these would choose other ACLs to delete.
-                    ..=ANY => Err(vague()),
+                    ..=ANY => Err(unknown_acl()),
                     _ => Ok(Self::Other(number)),
                 }
             }
@@ -189,7 +189,7 @@ impl Acl {
         (principal, host, operation, permission): (&str, &str, i8, i8),
     ) -> Result<Self> {
         if ![LITERAL, PREFIXED].contains(&pattern) || ![DENY, ALLOW].contains(&permission) {
-            return Err(vague());
+            return Err(unknown_acl());
         }
         Ok(Self {
             principal: principal.into(),
@@ -232,14 +232,14 @@ impl Acl {
     }
 }
 
-fn vague() -> Error {
+fn unknown_acl() -> Error {
     let message = "the broker lists an ACL of a kind that this client does not know";
     Error::new(ErrorKind::Unsupported, message)
 }
 
 fn check_created(acls: &[Acl], response: &CreateAclsResponse) -> Result<()> {
     acls.iter().enumerate().try_for_each(|(index, acl)| {
-        let result = response.results.get(index).ok_or_else(left_out)?;
+        let result = response.results.get(index).ok_or_else(missing_entry)?;
         check(result.error_code, &result.error_message).map_err(|it| it.context(acl.subject()))
     })
 }
@@ -248,7 +248,10 @@ fn check_created(acls: &[Acl], response: &CreateAclsResponse) -> Result<()> {
 fn read_deleted(acls: &[Acl], response: &DeleteAclsResponse) -> Result<Vec<Acl>> {
     let mut deleted = Vec::new();
     for (index, acl) in acls.iter().enumerate() {
-        let result = response.filter_results.get(index).ok_or_else(left_out)?;
+        let result = response
+            .filter_results
+            .get(index)
+            .ok_or_else(missing_entry)?;
         let about = |error: Error| error.context(acl.subject());
         check(result.error_code, &result.error_message).map_err(about)?;
         if let Some(found) = result.matching_acls.first() {
@@ -291,7 +294,7 @@ impl Admin {
 
     /// Adds those of `acls` that are not there yet. After a failure, some may have been added.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Result<()> {
-        for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
+        for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let creations = acls.iter().map(Acl::creation).collect();
             let request = CreateAclsRequest::default().with_creations(creations);
             self.call(1..=3, request, |it| check_created(acls, &it))
@@ -304,7 +307,7 @@ impl Admin {
     /// After a failure, some may have been removed.
     pub async fn delete_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Result<Vec<Acl>> {
         let mut deleted = Vec::new();
-        for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
+        for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let filters = acls.iter().map(Acl::filter).collect();
             let request = DeleteAclsRequest::default().with_filters(filters);
             deleted.extend(

@@ -161,7 +161,7 @@ impl Admin {
     pub async fn cluster(&self) -> Result<Cluster> {
         let request = |v| DescribeClusterRequest::default().with_include_fenced_brokers(v >= 2);
         let attempt = || async { Cluster::read(self.client.call_any(0..=2, request).await?) };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     /// The controller quorum. It fails while there is no active controller.
@@ -176,7 +176,7 @@ impl Admin {
             let response = (self.client.call(Route::general(broker), 1..=4, request)).await?;
             Error::check(response.error_code, None).map(|()| response.results)
         };
-        let dirs = self.persist(attempt).await?;
+        let dirs = self.with_retries(attempt).await?;
         Ok(dirs.iter().map(LogDir::read).collect())
     }
 

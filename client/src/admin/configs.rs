@@ -156,7 +156,7 @@ impl Admin {
             let result = only(self.call_about(resource, 1..=4, request).await?.results)?;
             check(result.error_code, &result.error_message).map(|()| result.configs)
         };
-        let described = self.persist(attempt).await;
+        let described = self.with_retries(attempt).await;
         let described = described.map_err(|error| error.context(resource.to_string()))?;
         let mut configs = Vec::from_iter(described.iter().map(Config::read));
         configs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -180,7 +180,7 @@ impl Admin {
             let result = only(response.responses)?;
             check(result.error_code, &result.error_message)
         };
-        let altered = self.persist(attempt).await;
+        let altered = self.with_retries(attempt).await;
         altered.map_err(|error| error.context(resource.to_string()))
     }
 

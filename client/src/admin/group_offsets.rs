@@ -25,7 +25,9 @@ impl Admin {
             let response = (self.call_group(group, 2..=7, request, |it| it.error_code)).await?;
             read_commits(&response)
         };
-        self.persist(attempt).await.map_err(|it| about(group, it))
+        self.with_retries(attempt)
+            .await
+            .map_err(|it| about(group, it))
     }
 
     /// Commits offsets for a group, which this creates if need be. While the group has members,
@@ -42,9 +44,12 @@ impl Admin {
         });
         let request =
             (OffsetCommitRequest::default().with_group_id(group_id(group))).with_topics(topics);
-        let attempt = || self.call_group(group, 6..=9, request.clone(), verdict);
-        let response = self.persist(attempt).await.map_err(|it| about(group, it))?;
-        if verdict(&response) == ResponseError::UnknownMemberId.code() {
+        let attempt = || self.call_group(group, 6..=9, request.clone(), group_error_code);
+        let response = self
+            .with_retries(attempt)
+            .await
+            .map_err(|it| about(group, it))?;
+        if group_error_code(&response) == ResponseError::UnknownMemberId.code() {
             let message = "its offsets can't be set while it has members";
             return Err(about(group, Error::new(ErrorKind::InvalidState, message)));
         }
@@ -75,7 +80,10 @@ impl Admin {
             let response = called.await?;
             Error::check(response.error_code, None).map(|()| response.topics)
         };
-        let topics = self.persist(attempt).await.map_err(|it| about(group, it))?;
+        let topics = self
+            .with_retries(attempt)
+            .await
+            .map_err(|it| about(group, it))?;
         let outcomes = topics.iter().flat_map(|topic| {
             (topic.partitions.iter())
                 .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
@@ -98,7 +106,7 @@ fn read_commits(response: &OffsetFetchResponse) -> Result<BTreeMap<TopicPartitio
 }
 
 /// The error that concerns the group. The reply repeats it for each partition that exists.
-fn verdict(response: &OffsetCommitResponse) -> i16 {
+fn group_error_code(response: &OffsetCommitResponse) -> i16 {
     let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
     let mut codes = partitions.map(|partition| partition.error_code);
     let unknown = ResponseError::UnknownTopicOrPartition.code();

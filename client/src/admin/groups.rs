@@ -12,9 +12,9 @@ use skidway_protocol::messages::{
 use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 
 use super::{Admin, check, only};
-use crate::cluster::Coordinated;
+use crate::cluster::CoordinatorKey;
 use crate::consumer::decode_assignment;
-use crate::network::{Lane, Route};
+use crate::network::{Route, TrafficClass};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -167,7 +167,7 @@ impl Admin {
             let brokers = Vec::from_iter(self.client.refreshed().await?.brokers.keys().copied());
             try_join_all(brokers.into_iter().map(|id| self.groups_at(id))).await
         };
-        let groups = self.persist(attempt).await?.into_iter().flatten();
+        let groups = self.with_retries(attempt).await?.into_iter().flatten();
         // Two brokers may list one whose coordinator is changing.
         let groups = BTreeMap::from_iter(groups.map(|group| (group.id.clone(), group)));
         Ok(groups.into_values().collect())
@@ -192,7 +192,7 @@ impl Admin {
     /// One group, or [`ErrorKind::NotFound`].
     pub async fn group(&self, id: &str) -> Result<Group> {
         let attempt = || async {
-            let coordinator = (self.client.coordinator(&Coordinated::Group(id.into()))).await?;
+            let coordinator = (self.client.coordinator(&CoordinatorKey::Group(id.into()))).await?;
             match self.consumer_group(id, coordinator).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) =>
@@ -202,7 +202,10 @@ impl Admin {
                 outcome => outcome,
             }
         };
-        let mut group = self.persist(attempt).await.map_err(|it| about(id, it))?;
+        let mut group = self
+            .with_retries(attempt)
+            .await
+            .map_err(|it| about(id, it))?;
         group.members.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(group)
     }
@@ -232,7 +235,7 @@ impl Admin {
             });
             Error::check(only(called.await?.results)?.error_code, None)
         };
-        self.persist(attempt).await.map_err(|it| about(id, it))
+        self.with_retries(attempt).await.map_err(|it| about(id, it))
     }
 
     /// Asks a group's coordinator once. `code` finds the error that may say that it no longer is.
@@ -243,10 +246,15 @@ impl Admin {
         request: R,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let (key, wait) = (Coordinated::Group(id.into()), Duration::ZERO);
-        (self
-            .client
-            .call_coordinator(&key, Lane::General, wait, versions, |_| request, code))
+        let (key, wait) = (CoordinatorKey::Group(id.into()), Duration::ZERO);
+        (self.client.call_coordinator(
+            &key,
+            TrafficClass::General,
+            wait,
+            versions,
+            |_| request,
+            code,
+        ))
         .await
     }
 }

@@ -36,7 +36,7 @@ pub use self::topics::{NewTopic, Partition, Topic};
 #[cfg(feature = "sasl")]
 pub use self::users::{Credential, NewUser, User};
 pub use self::versions::Versions;
-use crate::client::{Client, Stopper};
+use crate::client::{Client, StopOnDrop};
 use crate::config::Settings;
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -67,7 +67,7 @@ pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
 pub struct Admin {
     client: Client,
     timeout: Duration,
-    _stopper: Arc<Stopper>,
+    _stop_on_drop: Arc<StopOnDrop>,
 }
 
 /// Sets up an [`Admin`].
@@ -91,7 +91,7 @@ impl AdminBuilder {
     pub fn build(self) -> Result<Admin> {
         let client = Client::start(self.settings)?;
         Ok(Admin {
-            _stopper: Arc::new(client.stop_on_drop()),
+            _stop_on_drop: Arc::new(client.stop_on_drop()),
             client,
             timeout: self.timeout,
         })
@@ -115,11 +115,11 @@ impl Admin {
     }
 
     /// The first outcome of `attempt` that trying again would not change.
-    async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    async fn with_retries<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut retry = self.client.retry(self.timeout).impatient();
+        let mut retry = self.client.retry(self.timeout).fail_if_unreachable();
         loop {
             match attempt().await {
                 // Producers and consumers wait for a topic to appear, but an operator made a typo.
@@ -137,7 +137,7 @@ impl Admin {
         read: impl Fn(R::Response) -> Result<T>,
     ) -> Result<T> {
         let send = || self.client.call_any(versions.clone(), |_| request.clone());
-        self.persist(|| async { read(send().await?) }).await
+        self.with_retries(|| async { read(send().await?) }).await
     }
 
     /// How long a broker may work on a request: short enough for its own verdict to reach us.
@@ -155,10 +155,10 @@ impl fmt::Debug for Admin {
 
 /// The entry in a reply to a request that named one thing.
 fn only<T>(entries: Vec<T>) -> Result<T> {
-    entries.into_iter().next().ok_or_else(left_out)
+    entries.into_iter().next().ok_or_else(missing_entry)
 }
 
-fn left_out() -> Error {
+fn missing_entry() -> Error {
     let message = "the broker's reply leaves out what was asked for";
     Error::new(ErrorKind::Protocol, message)
 }

@@ -11,7 +11,7 @@ use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, Lis
 use skidway_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
 use super::topics::{Topic, no_leader};
-use super::{Admin, PerPartition, by_topic, left_out};
+use super::{Admin, PerPartition, by_topic, missing_entry};
 use crate::network::Route;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -19,10 +19,10 @@ const END: i64 = -1;
 const START: i64 = -2;
 
 /// A number to send with each partition: a time or an offset.
-type Questions = BTreeMap<TopicPartition, i64>;
+type PartitionValues = BTreeMap<TopicPartition, i64>;
 
 #[derive(Clone, Copy)]
-enum Errand {
+enum LeaderRequest {
     List,
     Delete,
 }
@@ -33,7 +33,8 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> PerPartition<i64> {
-        self.ask_leaders(Errand::List, all(partitions, START)).await
+        self.ask_leaders(LeaderRequest::List, all(partitions, START))
+            .await
     }
 
     /// Each partition's high watermark: one past the last offset that consumers can read.
@@ -41,7 +42,8 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> PerPartition<i64> {
-        self.ask_leaders(Errand::List, all(partitions, END)).await
+        self.ask_leaders(LeaderRequest::List, all(partitions, END))
+            .await
     }
 
     /// The offset of each partition's first record from `unix_millis` on, if it has one.
@@ -50,8 +52,11 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
         unix_millis: i64,
     ) -> PerPartition<Option<i64>> {
-        let questions = all(partitions, unix_millis.max(0));
-        let answers = self.ask_leaders(Errand::List, questions).await.into_iter();
+        let values = all(partitions, unix_millis.max(0));
+        let answers = self
+            .ask_leaders(LeaderRequest::List, values)
+            .await
+            .into_iter();
         let found = |offset: i64| (offset >= 0).then_some(offset);
         answers
             .map(|(id, answer)| (id, answer.map(found)))
@@ -64,31 +69,35 @@ impl Admin {
         before: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> PerPartition<i64> {
         // On the wire -1 means all of them, which no slip in a caller's arithmetic should.
-        let before = Questions::from_iter(before.into_iter().map(|(id, it)| (id, it.max(0))));
-        self.ask_leaders(Errand::Delete, before).await
+        let before = PartitionValues::from_iter(before.into_iter().map(|(id, it)| (id, it.max(0))));
+        self.ask_leaders(LeaderRequest::Delete, before).await
     }
 
     /// Asks again about the partitions that fail for a passing reason, and only about them.
-    async fn ask_leaders(&self, errand: Errand, mut questions: Questions) -> PerPartition<i64> {
-        let mut retry = self.client.retry(self.timeout).impatient();
+    async fn ask_leaders(
+        &self,
+        request: LeaderRequest,
+        mut values: PartitionValues,
+    ) -> PerPartition<i64> {
+        let mut retry = self.client.retry(self.timeout).fail_if_unreachable();
         let mut answers = PerPartition::new();
-        while !questions.is_empty() {
-            let mut round = match self.ask_leaders_once(errand, &questions).await {
+        while !values.is_empty() {
+            let mut round = match self.ask_leaders_once(request, &values).await {
                 Ok(round) => round,
-                Err(error) => fail_all(&questions, &error),
+                Err(error) => fail_all(&values, &error),
             };
-            let mut passing = None;
-            questions.retain(|id, _| {
-                let answer = round.remove(id).unwrap_or_else(|| Err(left_out()));
+            let mut retriable = None;
+            values.retain(|id, _| {
+                let answer = round.remove(id).unwrap_or_else(|| Err(missing_entry()));
                 let answer = answer.map_err(|error| error.context(id.to_string()));
                 let again = (answer.as_ref().err())
                     .filter(|error| error.is_retriable() && error.kind() != ErrorKind::NotFound)
-                    .inspect(|&error| passing = Some(error.clone()))
+                    .inspect(|&error| retriable = Some(error.clone()))
                     .is_some();
                 answers.insert(id.clone(), answer);
                 again
             });
-            if let Some(error) = passing
+            if let Some(error) = retriable
                 && retry.after(error).await.is_err()
             {
                 break;
@@ -99,26 +108,27 @@ impl Admin {
 
     async fn ask_leaders_once(
         &self,
-        errand: Errand,
-        questions: &Questions,
+        request: LeaderRequest,
+        values: &PartitionValues,
     ) -> Result<PerPartition<i64>> {
-        let names = BTreeSet::from_iter(questions.keys().map(TopicPartition::topic));
+        let names = BTreeSet::from_iter(values.keys().map(TopicPartition::topic));
         let topics = self.describe_once(Some(Vec::from_iter(names))).await?;
         let topics = BTreeMap::from_iter(topics);
-        let (mut answers, mut shares) = (PerPartition::new(), BTreeMap::<i32, Questions>::new());
-        for (id, &question) in questions {
+        let (mut answers, mut shares) =
+            (PerPartition::new(), BTreeMap::<i32, PartitionValues>::new());
+        for (id, &value) in values {
             match leader_of(id, &topics) {
                 Ok(leader) => shares
                     .entry(leader)
                     .or_default()
-                    .extend([(id.clone(), question)]),
+                    .extend([(id.clone(), value)]),
                 Err(error) => answers.extend([(id.clone(), Err(error))]),
             }
         }
         let calls = shares.into_iter().map(|(leader, share)| async move {
-            let answered = match errand {
-                Errand::List => self.list_at(leader, &share).await,
-                Errand::Delete => self.delete_at(leader, &share).await,
+            let answered = match request {
+                LeaderRequest::List => self.list_at(leader, &share).await,
+                LeaderRequest::Delete => self.delete_at(leader, &share).await,
             };
             answered.unwrap_or_else(|error| fail_all(&share, &error))
         });
@@ -126,7 +136,7 @@ impl Admin {
         Ok(answers)
     }
 
-    async fn list_at(&self, leader: i32, times: &Questions) -> Result<PerPartition<i64>> {
+    async fn list_at(&self, leader: i32, times: &PartitionValues) -> Result<PerPartition<i64>> {
         let entries = times.iter().map(|(id, &time)| {
             let entry = ListOffsetsPartition::default().with_partition_index(id.partition());
             (id, entry.with_timestamp(time))
@@ -146,7 +156,7 @@ impl Admin {
         Ok(answers.collect())
     }
 
-    async fn delete_at(&self, leader: i32, offsets: &Questions) -> Result<PerPartition<i64>> {
+    async fn delete_at(&self, leader: i32, offsets: &PartitionValues) -> Result<PerPartition<i64>> {
         let entries = offsets.iter().map(|(id, &offset)| {
             let entry = DeleteRecordsPartition::default().with_partition_index(id.partition());
             (id, entry.with_offset(offset))
@@ -170,18 +180,18 @@ impl Admin {
 }
 
 fn leader_of(id: &TopicPartition, topics: &BTreeMap<String, Result<Topic>>) -> Result<i32> {
-    let topic = topics.get(id.topic()).ok_or_else(left_out)?;
+    let topic = topics.get(id.topic()).ok_or_else(missing_entry)?;
     let partitions = &topic.as_ref().map_err(Error::clone)?.partitions;
     let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition.code(), None);
     let partition = partitions.get(id.partition() as usize);
     partition.ok_or_else(unknown)?.leader.ok_or_else(no_leader)
 }
 
-fn all(partitions: impl IntoIterator<Item = TopicPartition>, question: i64) -> Questions {
-    partitions.into_iter().map(|id| (id, question)).collect()
+fn all(partitions: impl IntoIterator<Item = TopicPartition>, value: i64) -> PartitionValues {
+    partitions.into_iter().map(|id| (id, value)).collect()
 }
 
-fn fail_all(questions: &Questions, error: &Error) -> PerPartition<i64> {
+fn fail_all(values: &PartitionValues, error: &Error) -> PerPartition<i64> {
     let failed = |id: &TopicPartition| (id.clone(), Err(error.clone()));
-    questions.keys().map(failed).collect()
+    values.keys().map(failed).collect()
 }

@@ -143,7 +143,7 @@ fn about(topic: &str, error: Error) -> Error {
 impl Admin {
     /// Every topic, in order of name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
-        let mut topics = self.persist(|| self.describe_once(None)).await?;
+        let mut topics = self.with_retries(|| self.describe_once(None)).await?;
         // One that is being created or deleted may be listed with an error.
         topics.retain(|(_, topic)| topic.is_ok());
         topics.sort_by(|a, b| a.0.cmp(&b.0));
@@ -152,7 +152,7 @@ impl Admin {
 
     /// One topic, or [`ErrorKind::NotFound`].
     pub async fn topic(&self, name: &str) -> Result<Topic> {
-        self.persist(|| self.topic_once(name)).await
+        self.with_retries(|| self.topic_once(name)).await
     }
 
     /// A topic that somebody else is creating, once it exists and each partition has a leader.
@@ -214,7 +214,7 @@ impl Admin {
                 _ => Err(about(name, no_leader())),
             }
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     async fn topic_once(&self, name: &str) -> Result<Topic> {

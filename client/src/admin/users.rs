@@ -75,8 +75,8 @@ impl NewUser {
     fn check(&self) -> Result<()> {
         check_pair(&self.name, &self.password)?;
         let (least, most) = ITERATIONS.into_inner();
-        let complaint = format_args!("the iterations must be from {least} to {most}");
-        require(ITERATIONS.contains(&self.iterations), complaint)?;
+        let reason = format_args!("the iterations must be from {least} to {most}");
+        require(ITERATIONS.contains(&self.iterations), reason)?;
         let is_scram = self.only.is_none_or(|it| it.scram().is_some());
         require(is_scram, "only the SCRAM mechanisms have credentials")
     }

@@ -67,7 +67,7 @@ impl Admin {
                 releases: releases.collect(),
             }))
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     /// Raises a Skidway cluster's version, for good. The error names the nodes that are down or run
@@ -90,7 +90,7 @@ impl Admin {
             let response = (self.client.call(Route::general(broker), 2..=2, |_| request)).await?;
             check(response.error_code, &response.error_message)
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     /// Asks every live broker, since during an upgrade only some have the feature.

@@ -8,7 +8,7 @@ use skidway_protocol::messages::FindCoordinatorRequest;
 use skidway_protocol::{ApiRequest, ResponseError};
 
 use crate::client::Client;
-use crate::network::{Lane, Route};
+use crate::network::{Route, TrafficClass};
 use crate::sync::lock;
 use crate::types::text;
 use crate::{Error, Result, config};
@@ -18,12 +18,12 @@ const LISTS_SINCE: i16 = 4;
 
 /// Something that has a coordinator.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Coordinated {
+pub(crate) enum CoordinatorKey {
     Group(String),
     Transaction(String),
 }
 
-impl fmt::Display for Coordinated {
+impl fmt::Display for CoordinatorKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Group(id) => write!(f, "group {id:?}"),
@@ -34,7 +34,7 @@ impl fmt::Display for Coordinated {
 
 impl Client {
     /// The coordinator's node id, from the cache or after one attempt to find it.
-    pub(crate) async fn coordinator(&self, of: &Coordinated) -> Result<i32> {
+    pub(crate) async fn coordinator(&self, of: &CoordinatorKey) -> Result<i32> {
         if let Some(&node) = lock(&self.0.cluster).coordinators.get(of) {
             return Ok(node);
         }
@@ -45,7 +45,7 @@ impl Client {
         Ok(node)
     }
 
-    pub(crate) fn forget_coordinator(&self, of: &Coordinated) {
+    pub(crate) fn forget_coordinator(&self, of: &CoordinatorKey) {
         lock(&self.0.cluster).coordinators.remove(of);
     }
 
@@ -53,8 +53,8 @@ impl Client {
     /// `code` says that the coordinator is elsewhere or not ready; any other is the caller's to read.
     pub(crate) async fn call_coordinator<R: ApiRequest>(
         &self,
-        of: &Coordinated,
-        lane: Lane,
+        of: &CoordinatorKey,
+        class: TrafficClass,
         wait: Duration,
         versions: RangeInclusive<i16>,
         build: impl FnOnce(i16) -> R,
@@ -63,9 +63,9 @@ impl Client {
         use ResponseError::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
         let node = self.coordinator(of).await?;
         let attempt = async {
-            let link = self.link(Route { node, lane }).await?;
-            let version = link.version::<R>(versions)?;
-            let reply = link.send_waiting(version, &build(version), wait);
+            let connection = self.connection(Route { node, class }).await?;
+            let version = connection.version::<R>(versions)?;
+            let reply = connection.send_waiting(version, &build(version), wait);
             let response = reply.await?;
             let code = code(&response);
             match ResponseError::try_from_code(code) {
@@ -82,19 +82,19 @@ impl Client {
         })
     }
 
-    async fn find_coordinator(&self, of: &Coordinated) -> Result<i32> {
+    async fn find_coordinator(&self, of: &CoordinatorKey) -> Result<i32> {
         let (key_type, key) = match of {
-            Coordinated::Group(id) => (0, text(id)),
-            Coordinated::Transaction(id) => (1, text(id)),
+            CoordinatorKey::Group(id) => (0, text(id)),
+            CoordinatorKey::Transaction(id) => (1, text(id)),
         };
-        let link = self.random_link().await?;
-        let version = link.version::<FindCoordinatorRequest>(1..=6)?;
+        let connection = self.random_connection().await?;
+        let version = connection.version::<FindCoordinatorRequest>(1..=6)?;
         let request = FindCoordinatorRequest::default().with_key_type(key_type);
         let request = match version {
             LISTS_SINCE.. => request.with_coordinator_keys(vec![key]),
             _ => request.with_key(key),
         };
-        let it = link.send(version, &request).await?;
+        let it = connection.send(version, &request).await?;
         let (code, detail, node, host, port) = match it.coordinators.first() {
             Some(it) => (
                 it.error_code,
@@ -103,7 +103,9 @@ impl Client {
                 &it.host,
                 it.port,
             ),
-            None if version >= LISTS_SINCE => return Err(link.malformed("it names no coordinator")),
+            None if version >= LISTS_SINCE => {
+                return Err(connection.malformed("it names no coordinator"));
+            }
             None => (
                 it.error_code,
                 &it.error_message,
@@ -114,7 +116,7 @@ impl Client {
         };
         Error::check(code, detail.as_deref())?;
         if node.0 < 0 {
-            return Err(link.malformed("it names no coordinator"));
+            return Err(connection.malformed("it names no coordinator"));
         }
         lock(&self.0.pool).learn(node.0, &config::address(host, port));
         Ok(node.0)

@@ -7,7 +7,7 @@ use skidway_protocol::messages::MetadataResponse;
 use skidway_protocol::messages::metadata_response::MetadataResponseTopic;
 use skidway_protocol::{ResponseError, Uuid};
 
-use crate::network::{Lane, Route};
+use crate::network::{Route, TrafficClass};
 use crate::{Error, ErrorKind, TopicPartition, config};
 
 #[derive(Clone, Debug, Default)]
@@ -43,8 +43,8 @@ pub(crate) struct Partition {
 impl Partition {
     /// The connection for its records.
     pub(crate) fn route(&self) -> Option<Route> {
-        let lane = Lane::Data(self.shard);
-        self.leader.map(|node| Route { node, lane })
+        let class = TrafficClass::Data(self.shard);
+        self.leader.map(|node| Route { node, class })
     }
 }
 
@@ -97,8 +97,8 @@ impl Topic {
         let mut listed: Vec<_> = answer.partitions.iter().collect();
         listed.sort_by_key(|partition| partition.partition_index);
         if !(listed.iter().map(|it| it.partition_index as usize)).eq(0..listed.len()) {
-            let complaint = "the broker does not number its partitions from 0 without gaps";
-            return failed(Error::new(ErrorKind::Protocol, complaint));
+            let reason = "the broker does not number its partitions from 0 without gaps";
+            return failed(Error::new(ErrorKind::Protocol, reason));
         }
         let mut partitions: Vec<_> = (listed.iter())
             .map(|partition| Partition {

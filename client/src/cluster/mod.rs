@@ -5,6 +5,6 @@ mod metadata;
 mod refresh;
 mod shards;
 
-pub(crate) use coordinator::Coordinated;
+pub(crate) use coordinator::CoordinatorKey;
 pub(crate) use metadata::{Metadata, Topic};
-pub(crate) use refresh::{Cluster, keep_fresh};
+pub(crate) use refresh::{Cluster, refresh_metadata};

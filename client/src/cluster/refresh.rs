@@ -9,9 +9,9 @@ use std::task::{Context, Poll};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use super::{Coordinated, Metadata, Topic, shards};
+use super::{CoordinatorKey, Metadata, Topic, shards};
 use crate::client::Client;
-use crate::network::Link;
+use crate::network::Connection;
 use crate::sync::{Waiters, lock};
 use crate::time::Instant;
 use crate::types::text;
@@ -21,18 +21,18 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Cluster {
     metadata: Arc<Metadata>,
     watched: BTreeSet<Arc<str>>,
-    need: Need,
+    need: RefreshNeed,
     /// How many refreshes have begun. Each gives its number to the metadata when it ends.
     begun: u64,
     refresher: Waiters,
     readers: Waiters,
     /// The brokers whose shards are to be asked about again.
     pub(super) misplaced: BTreeSet<i32>,
-    pub(super) coordinators: BTreeMap<Coordinated, i32>,
+    pub(super) coordinators: BTreeMap<CoordinatorKey, i32>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+enum RefreshNeed {
     #[default]
     None,
     /// After the pause that follows every refresh.
@@ -45,7 +45,7 @@ impl Cluster {
         self.readers.wake();
     }
 
-    fn raise(&mut self, need: Need) {
+    fn raise(&mut self, need: RefreshNeed) {
         if need > self.need {
             self.need = need;
             self.refresher.wake();
@@ -63,7 +63,7 @@ impl Client {
         let mut cluster = lock(&self.0.cluster);
         if !cluster.watched.contains(topic) {
             cluster.watched.insert(topic.into());
-            cluster.raise(Need::Now);
+            cluster.raise(RefreshNeed::Now);
         }
     }
 
@@ -73,7 +73,7 @@ impl Client {
 
     /// Asks for a refresh. It may be called as often as anything fails.
     pub(crate) fn refresh(&self) {
-        lock(&self.0.cluster).raise(Need::Soon);
+        lock(&self.0.cluster).raise(RefreshNeed::Soon);
     }
 
     /// Ready when the metadata's version is past `seen`. Never ready once the client has stopped.
@@ -90,7 +90,7 @@ impl Client {
     pub(crate) async fn refreshed(&self) -> Result<Arc<Metadata>> {
         let begun = {
             let mut cluster = lock(&self.0.cluster);
-            cluster.raise(Need::Soon);
+            cluster.raise(RefreshNeed::Soon);
             cluster.begun
         };
         let metadata = poll_fn(|cx| match self.poll_metadata(cx, begun) {
@@ -116,7 +116,7 @@ impl Client {
 }
 
 /// The task that does the refreshing.
-pub(crate) async fn keep_fresh(client: Client) {
+pub(crate) async fn refresh_metadata(client: Client) {
     let (mut earliest, mut latest) = (Instant::default(), Instant::NEVER);
     let mut failures = 0_u32;
     while !client.is_stopped() {
@@ -125,12 +125,12 @@ pub(crate) async fn keep_fresh(client: Client) {
             let mut cluster = lock(&client.0.cluster);
             cluster.refresher.add(cx);
             timer.reset(match cluster.need {
-                Need::None => latest,
-                Need::Soon => earliest,
-                Need::Now => Instant::default(),
+                RefreshNeed::None => latest,
+                RefreshNeed::Soon => earliest,
+                RefreshNeed::Now => Instant::default(),
             });
             Pin::new(&mut timer).poll(cx).map(|()| {
-                cluster.need = Need::None;
+                cluster.need = RefreshNeed::None;
                 cluster.begun += 1;
                 Vec::from_iter(cluster.watched.iter().cloned())
             })
@@ -164,41 +164,41 @@ pub(crate) async fn keep_fresh(client: Client) {
 
 /// Also says whether every broker that was asked about its shards answered.
 async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<(Metadata, bool)> {
-    let link = client.random_link().await?;
+    let connection = client.random_connection().await?;
     let auto_create = client.settings().auto_create_topics;
-    let response = ask(client, &link, topics, auto_create).await?;
+    let response = ask(client, &connection, topics, auto_create).await?;
     let mut metadata = client.metadata().updated(topics, &response);
     if metadata.brokers.is_empty() {
-        let message = format_args!("{link} lists no broker; it may be starting");
+        let message = format_args!("{connection} lists no broker; it may be starting");
         return Err(Error::new(ErrorKind::Unreachable, message));
     }
     for (&node, address) in &metadata.brokers {
         lock(&client.0.pool).learn(node, address);
     }
-    let complete =
-        !link.has_shards() || shards::locate(client, &mut metadata, (&link, &response)).await;
+    let complete = !connection.has_shards()
+        || shards::locate(client, &mut metadata, (&connection, &response)).await;
     Ok((metadata, complete))
 }
 
 pub(super) async fn ask(
     client: &Client,
-    link: &Link,
+    connection: &Connection,
     topics: &[Arc<str>],
     auto_create: bool,
 ) -> Result<MetadataResponse> {
-    let version = link.version::<MetadataRequest>(4..=13)?;
+    let version = connection.version::<MetadataRequest>(4..=13)?;
     let topic =
         |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(text(name).into()));
     let mut request = MetadataRequest::default()
         .with_topics(Some(topics.iter().map(topic).collect()))
         .with_allow_auto_topic_creation(auto_create);
-    if link.has_shards() {
+    if connection.has_shards() {
         skidway_protocol::shards::ask_owners(&mut request);
     }
     // A broker that hangs must not keep the client from learning who has taken over from it.
     let settings = client.settings();
     let timeout = settings.request_timeout.min(settings.connect_timeout);
-    let response = link.send_within(version, &request, timeout).await?;
+    let response = connection.send_within(version, &request, timeout).await?;
     Error::check(response.error_code, None)?;
     Ok(response)
 }

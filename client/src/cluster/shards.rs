@@ -11,45 +11,45 @@ use skidway_protocol::shards;
 use super::Metadata;
 use super::refresh::ask;
 use crate::client::Client;
-use crate::network::{Link, Route};
+use crate::network::{Connection, Route};
 use crate::sync::lock;
 
 /// Any shard can serve any partition, so a slow leader may delay the metadata only this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Fills in the shards that `metadata` lacks, and those of brokers that have seen requests cross
 /// shards. `response` is what it was made from. Returns whether every leader answered.
 pub(super) async fn locate(
     client: &Client,
     metadata: &mut Metadata,
-    (link, response): (&Link, &MetadataResponse),
+    (connection, response): (&Connection, &MetadataResponse),
 ) -> bool {
     let mut nodes: BTreeSet<i32> = std::mem::take(&mut lock(&client.0.cluster).misplaced);
     let partitions = metadata.topics.values().flat_map(|topic| &topic.partitions);
     nodes.extend(partitions.filter_map(|it| it.leader.filter(|_| it.shard.is_none())));
-    nodes.remove(&link.node());
-    note(metadata, link.node(), response);
+    nodes.remove(&connection.node());
+    record_owners(metadata, connection.node(), response);
 
     let topics = Vec::from_iter(metadata.topics.keys().cloned());
-    let deadline = client.now() + PATIENCE;
-    let questions = nodes.iter().map(|&node| {
+    let deadline = client.now() + TIMEOUT;
+    let queries = nodes.iter().map(|&node| {
         let topics = &topics;
         client.before(deadline, async move {
-            let link = client.dial(Route::general(node))?.opened().await?;
-            ask(client, &link, topics, false).await
+            let connection = client.dial(Route::general(node))?.opened().await?;
+            ask(client, &connection, topics, false).await
         })
     });
     let mut complete = true;
-    for (&node, answer) in nodes.iter().zip(join_all(questions).await) {
+    for (&node, answer) in nodes.iter().zip(join_all(queries).await) {
         match answer {
-            Some(Ok(response)) => note(metadata, node, &response),
+            Some(Ok(response)) => record_owners(metadata, node, &response),
             _ => complete = false,
         }
     }
     complete
 }
 
-fn note(metadata: &mut Metadata, node: i32, response: &MetadataResponse) {
+fn record_owners(metadata: &mut Metadata, node: i32, response: &MetadataResponse) {
     for answer in &response.topics {
         let name = answer.name.as_ref().map_or("", |name| name.as_str());
         let topic = metadata.topics.get_mut(name);

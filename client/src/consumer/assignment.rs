@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::backlog::{Gatherer, Position};
+use super::backlog::{PollBuilder, Position};
 use super::cursor::Cursor;
 use super::{Event, Offsets, Seek};
 use crate::time::Instant;
@@ -12,8 +12,8 @@ pub(super) struct Assignment {
     cursors: BTreeMap<TopicPartition, Cursor>,
     /// Those that may have news. A turn lasts for one reply's share, so that a busy partition
     /// starves no other and only one batch lies inflated at a time.
-    turns: VecDeque<TopicPartition>,
-    gatherer: Gatherer,
+    ready: VecDeque<TopicPartition>,
+    builder: PollBuilder,
     max_records: usize,
     report_ends: bool,
     /// The number of the latest poll.
@@ -24,8 +24,8 @@ impl Assignment {
     pub(super) fn new(max_records: usize, report_ends: bool) -> Self {
         Self {
             cursors: BTreeMap::new(),
-            turns: VecDeque::new(),
-            gatherer: Gatherer::default(),
+            ready: VecDeque::new(),
+            builder: PollBuilder::default(),
             max_records,
             report_ends,
             poll: 0,
@@ -52,7 +52,7 @@ impl Assignment {
         for partition in partitions {
             self.cursors.remove(partition);
         }
-        (self.turns).retain(|partition| self.cursors.contains_key(partition));
+        (self.ready).retain(|partition| self.cursors.contains_key(partition));
     }
 
     /// Changes a cursor, and gives it a turn if it then has news.
@@ -63,7 +63,7 @@ impl Assignment {
     ) -> Option<T> {
         let cursor = self.cursors.get_mut(partition)?;
         let result = change(cursor);
-        enqueue(&mut self.turns, partition, cursor, self.report_ends);
+        enqueue(&mut self.ready, partition, cursor, self.report_ends);
         Some(result)
     }
 
@@ -71,12 +71,12 @@ impl Assignment {
     pub(super) fn edit_all(&mut self, mut change: impl FnMut(&TopicPartition, &mut Cursor)) {
         for (partition, cursor) in &mut self.cursors {
             change(partition, cursor);
-            enqueue(&mut self.turns, partition, cursor, self.report_ends);
+            enqueue(&mut self.ready, partition, cursor, self.report_ends);
         }
     }
 
-    pub(super) fn may_have_news(&self) -> bool {
-        !self.turns.is_empty()
+    pub(super) fn may_have_pending(&self) -> bool {
+        !self.ready.is_empty()
     }
 
     /// From now on, all that earlier polls gave counts as processed.
@@ -86,29 +86,29 @@ impl Assignment {
 
     /// The next records, error or end. A partition that gives an error rests until `retry_at`.
     pub(super) fn take(&mut self, retry_at: Instant) -> Option<Result<Event>> {
-        self.gatherer.begin(self.max_records);
+        self.builder.begin(self.max_records);
         // An error or an end waits for a poll of its own, after the records that came before it.
         let mut has_records = false;
-        while !self.gatherer.is_full()
-            && let Some(partition) = self.turns.pop_front()
+        while !self.builder.is_full()
+            && let Some(partition) = self.ready.pop_front()
         {
             let cursor = self.cursors.get_mut(&partition).expect("it has a turn");
-            let has_news = cursor.has_news(self.report_ends);
+            let has_pending = cursor.has_pending(self.report_ends);
             let keeps_turn = match cursor.backlog.is_empty() {
-                _ if !has_news => false,
+                _ if !has_pending => false,
                 true => has_records,
-                false => !cursor.give(&partition, self.poll, &mut self.gatherer),
+                false => !cursor.give(&partition, self.poll, &mut self.builder),
             };
             if keeps_turn {
-                self.turns.push_front(partition);
+                self.ready.push_front(partition);
                 break;
             }
-            has_records = self.gatherer.has_records();
+            has_records = self.builder.has_records();
             let mut other = None;
-            if has_news && !has_records && cursor.backlog.is_empty() {
+            if has_pending && !has_records && cursor.backlog.is_empty() {
                 other = match cursor.take_failure() {
                     Some(error) => {
-                        cursor.resting_until = Some(retry_at);
+                        cursor.backoff_until = Some(retry_at);
                         Some(Err(error.context(format!("reading {partition}"))))
                     }
                     None if self.report_ends => cursor.take_end(&partition).map(Ok),
@@ -116,12 +116,12 @@ impl Assignment {
                 };
             }
             cursor.queued = false;
-            enqueue(&mut self.turns, &partition, cursor, self.report_ends);
+            enqueue(&mut self.ready, &partition, cursor, self.report_ends);
             if other.is_some() {
                 return other;
             }
         }
-        let records = self.gatherer.finish();
+        let records = self.builder.finish();
         (!records.is_empty()).then_some(Ok(Event::Records(records)))
     }
 
@@ -150,14 +150,14 @@ impl Assignment {
 }
 
 fn enqueue(
-    turns: &mut VecDeque<TopicPartition>,
+    ready: &mut VecDeque<TopicPartition>,
     partition: &TopicPartition,
     cursor: &mut Cursor,
     report_ends: bool,
 ) {
-    if !cursor.queued && cursor.has_news(report_ends) {
+    if !cursor.queued && cursor.has_pending(report_ends) {
         cursor.queued = true;
-        turns.push_back(partition.clone());
+        ready.push_back(partition.clone());
     }
 }
 

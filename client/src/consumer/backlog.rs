@@ -12,7 +12,7 @@ use skidway_records::{
     Outcome, ReadError,
 };
 
-use super::records::{Records, Run, epoch_of};
+use super::records::{RecordRange, Records, epoch_of};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// A poll opens no more batches once it has inflated this much.
@@ -30,15 +30,15 @@ pub(super) struct Position {
 }
 
 /// Shared by the chunks of one reply. It wakes the task that fetches once the last is gone.
-pub(super) struct Lease(Waker);
+pub(super) struct ReplyGuard(Waker);
 
-impl Lease {
+impl ReplyGuard {
     pub(super) fn new(waker: &Waker) -> Self {
         Self(waker.clone())
     }
 }
 
-impl Drop for Lease {
+impl Drop for ReplyGuard {
     fn drop(&mut self) {
         self.0.wake_by_ref();
     }
@@ -52,7 +52,7 @@ pub(super) struct Aborted {
 }
 
 /// One partition's share of one reply.
-pub(super) struct Chunk {
+pub(super) struct CompletedFetch {
     batches: Bytes,
     /// The end offset of its last batch.
     end: i64,
@@ -61,7 +61,7 @@ pub(super) struct Chunk {
     /// The producers that are within an aborted transaction.
     aborting: BTreeSet<i64>,
     open: Option<OpenBatch>,
-    _lease: Arc<Lease>,
+    _guard: Arc<ReplyGuard>,
 }
 
 /// The records of a batch that have not been handed out.
@@ -75,7 +75,7 @@ struct OpenBatch {
 
 /// Gathers the records of one poll after another.
 #[derive(Default)]
-pub(super) struct Gatherer {
+pub(super) struct PollBuilder {
     codecs: Codecs,
     arena: BytesMut,
     records: Records,
@@ -84,9 +84,9 @@ pub(super) struct Gatherer {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog(VecDeque<Chunk>);
+pub(super) struct Backlog(VecDeque<CompletedFetch>);
 
-impl Gatherer {
+impl PollBuilder {
     pub(super) fn begin(&mut self, limit: usize) {
         (self.limit, self.inflated) = (limit, 0);
     }
@@ -137,7 +137,7 @@ impl Backlog {
         self.0.back().map(|chunk| chunk.end)
     }
 
-    pub(super) fn push(&mut self, chunk: Chunk) {
+    pub(super) fn push(&mut self, chunk: CompletedFetch) {
         self.0.push_back(chunk);
     }
 
@@ -151,7 +151,7 @@ impl Backlog {
         &mut self,
         partition: &TopicPartition,
         position: &mut Position,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> Result<bool> {
         let Some(chunk) = self.0.front_mut() else {
             return Ok(true);
@@ -173,13 +173,13 @@ impl Backlog {
     }
 }
 
-impl Chunk {
+impl CompletedFetch {
     /// Takes the whole batches that `bytes` begin with, which were fetched from `offset`.
     pub(super) fn new(
         mut bytes: Bytes,
         offset: i64,
         mut aborted: Vec<Aborted>,
-        lease: &Arc<Lease>,
+        guard: &Arc<ReplyGuard>,
     ) -> Result<Self> {
         let (mut size, mut end) = (0, offset);
         // What stops this is most often the cut-off batch with which Kafka fills a reply.
@@ -209,19 +209,19 @@ impl Chunk {
             aborted,
             aborting: BTreeSet::new(),
             open: None,
-            _lease: Arc::clone(lease),
+            _guard: Arc::clone(guard),
         })
     }
 
     /// Opens the next batch, or moves `position` past it if it has nothing for the program.
-    fn open_next(&mut self, position: &mut Position, gatherer: &mut Gatherer) -> Result<()> {
+    fn open_next(&mut self, position: &mut Position, builder: &mut PollBuilder) -> Result<()> {
         let header = BatchHeader::parse(&self.batches).expect("`new` parsed it");
         let batch = CheckedBatch::parse(self.batches.split_to(header.size()));
         let batch = batch.map_err(|error| damaged(&header, error))?;
         if header.base_offset().0 < 0 || header.last_offset_delta() < 0 || header.count() < 0 {
             return Err(damaged(&header, "its offsets or its count are negative"));
         }
-        let hidden = self.is_aborted(&batch, &mut gatherer.codecs)? || header.is_control();
+        let hidden = self.is_aborted(&batch, &mut builder.codecs)? || header.is_control();
         if header.end_offset().0 <= position.offset {
             return Ok(());
         }
@@ -231,7 +231,7 @@ impl Chunk {
         }
         self.open = Some(OpenBatch {
             header,
-            body: gatherer.inflate(&batch)?,
+            body: builder.inflate(&batch)?,
             left: header.count(),
             floor: header.base_offset().0,
         });
@@ -267,7 +267,7 @@ impl OpenBatch {
         &mut self,
         partition: &TopicPartition,
         position: &mut Position,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> Result<()> {
         let (header, room) = (&self.header, into.limit - into.records.len());
         let mut records = skidway_records::Records::counted(header, &self.body, self.left);
@@ -298,7 +298,7 @@ impl OpenBatch {
         let mut body = self.body.split_to(size);
         body.advance(start);
         if count > 0 {
-            into.records.push(Run {
+            into.records.push(RecordRange {
                 partition: partition.clone(),
                 header: *header,
                 body,

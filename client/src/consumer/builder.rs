@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lifetime::Owner;
+use super::lifetime::CloseOnDrop;
 use super::state::Shared;
 use super::{Assignor, Consumer, GroupProtocol, Isolation, OffsetReset};
 use crate::Result;
@@ -224,7 +224,7 @@ impl ConsumerBuilder {
         options.check(&settings)?;
         options.auto_commit.take_if(|_| options.group.is_none());
         let shared = Shared::new(Client::start(settings)?, options);
-        Ok(Consumer(Arc::new(Owner::start(shared))))
+        Ok(Consumer(Arc::new(CloseOnDrop::start(shared))))
     }
 
     /// Makes the consumer, and fails if the cluster cannot be reached.
@@ -243,8 +243,8 @@ impl Options {
             ("remote_assignor", &self.remote_assignor),
         ] {
             let fits = |text: &String| (1..=i16::MAX as usize).contains(&text.len());
-            let complaint = format_args!("{name} must have 1 to 32,767 bytes");
-            require(text.as_ref().is_none_or(fits), complaint)?;
+            let reason = format_args!("{name} must have 1 to 32,767 bytes");
+            require(text.as_ref().is_none_or(fits), reason)?;
         }
         for (name, is_zero) in [
             ("heartbeat_interval", self.heartbeat_interval.is_zero()),

@@ -9,15 +9,15 @@ use futures::channel::oneshot;
 use skidway_protocol::ResponseError;
 
 use super::backlog::Position;
-use super::state::{Mode, Shared, State, lost};
-use super::{MAX_MISSES, Offsets, race, wire};
+use super::state::{ConsumerState, Mode, Shared, lost};
+use super::{MAX_MISSES, Offsets, race, requests};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// The commits that wait, behind the one being sent.
 #[derive(Default)]
 pub(super) struct Commits {
     /// All that wait are sent as one, so they take no more memory than one.
-    next: Option<Job>,
+    next: Option<QueuedCommit>,
     /// Who waits for the one being sent, unless that has been refused.
     sending: Option<Vec<Outcome>>,
 }
@@ -25,7 +25,7 @@ pub(super) struct Commits {
 type Outcome = oneshot::Sender<Result<()>>;
 
 #[derive(Default)]
-struct Job {
+struct QueuedCommit {
     offsets: Offsets,
     waiters: Vec<Outcome>,
 }
@@ -93,7 +93,7 @@ impl Commits {
     }
 }
 
-impl State {
+impl ConsumerState {
     /// Queues a commit, which no automatic one will take back.
     pub(super) fn commit(&mut self, offsets: Offsets) -> Committing {
         for (partition, commit) in &offsets {
@@ -160,7 +160,7 @@ async fn send(shared: &Shared, offsets: &Offsets) -> Result<()> {
             let identity = state.identity.clone().ok_or_else(super::no_group)?;
             (identity, matches!(state.mode, Mode::Subscribed(_)))
         };
-        let Err(error) = wire::commit(client, &identity, offsets).await else {
+        let Err(error) = requests::commit(client, &identity, offsets).await else {
             return Ok(());
         };
         match error.response() {

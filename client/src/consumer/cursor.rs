@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use skidway_protocol::Uuid;
 
-use super::backlog::{Backlog, Gatherer, Position};
+use super::backlog::{Backlog, PollBuilder, Position};
 use super::{Event, OffsetReset, Seek};
 use crate::network::Route;
 use crate::time::Instant;
@@ -17,7 +17,7 @@ pub(super) const LATEST: i64 = -1;
 
 /// How long to wait for a leader as recent as a committed offset's epoch. After that, the epoch is
 /// taken to be of another cluster, or of an earlier topic of the same name.
-const EPOCH_PATIENCE: Duration = Duration::from_secs(30);
+const EPOCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Leader {
@@ -27,7 +27,7 @@ pub(super) struct Leader {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Place {
+enum PositionState {
     Seeking(Seek),
     /// The second step of a seek by time. The end was asked for first, so that if no record is
     /// late enough, none that arrives between the two questions is missed.
@@ -58,17 +58,17 @@ pub(super) enum Need {
 }
 
 pub(super) struct Cursor {
-    place: Place,
+    state: PositionState,
     leader: Option<Leader>,
     /// The topic's id and the highest epoch heard of, which outlast a spell with no leader.
-    term: Option<(Uuid, i32)>,
+    latest_epoch: Option<(Uuid, i32)>,
     /// Since when the position's epoch has been ahead of the leader's.
     ahead_since: Option<Instant>,
     pub(super) backlog: Backlog,
     /// The lookup in flight. Whatever outdates it clears this, and its answer is then ignored.
     pub(super) asking: Option<u64>,
     /// It asks nothing before then.
-    pub(super) resting_until: Option<Instant>,
+    pub(super) backoff_until: Option<Instant>,
     pub(super) failures: u32,
     /// It asks nothing until the program has been given this.
     failure: Option<Error>,
@@ -76,7 +76,7 @@ pub(super) struct Cursor {
     pub(super) end: Option<i64>,
     end_reported: Option<i64>,
     /// The last poll that moved the position, and where it was before.
-    lent: Option<(u64, Position)>,
+    before_poll: Option<(u64, Position)>,
     /// The offset that this consumer last committed or read from the coordinator, unless another
     /// commit is under way.
     pub(super) committed: Option<i64>,
@@ -90,18 +90,18 @@ pub(super) struct Cursor {
 impl Cursor {
     pub(super) fn new(start: Seek) -> Self {
         let mut cursor = Self {
-            place: Place::Resetting,
+            state: PositionState::Resetting,
             leader: None,
-            term: None,
+            latest_epoch: None,
             ahead_since: None,
             backlog: Backlog::default(),
             asking: None,
-            resting_until: None,
+            backoff_until: None,
             failures: 0,
             failure: None,
             end: None,
             end_reported: None,
-            lent: None,
+            before_poll: None,
             committed: None,
             paused: false,
             frozen: false,
@@ -112,15 +112,15 @@ impl Cursor {
     }
 
     pub(super) fn position(&self) -> Option<Position> {
-        match self.place {
-            Place::At { position, .. } => Some(position),
+        match self.state {
+            PositionState::At { position, .. } => Some(position),
             _ => None,
         }
     }
 
     /// The position without what the poll numbered `latest` gave, which may still be in hand.
     pub(super) fn processed(&self, latest: u64) -> Option<Position> {
-        match self.lent {
+        match self.before_poll {
             Some((poll, before)) if poll == latest => Some(before),
             _ => self.position(),
         }
@@ -129,7 +129,7 @@ impl Cursor {
     /// What the program commits counts as processed, even if the latest poll gave it.
     pub(super) fn on_commit_queued(&mut self, commit: Position) {
         self.committed = None;
-        if let (Some(position), Some((_, before))) = (self.position(), &mut self.lent)
+        if let (Some(position), Some((_, before))) = (self.position(), &mut self.before_poll)
             && commit.offset > before.offset
         {
             *before = std::cmp::min_by_key(position, commit, |it| it.offset);
@@ -139,9 +139,9 @@ impl Cursor {
     pub(super) fn seek(&mut self, to: Seek) {
         match to {
             Seek::Offset(offset) => self.settle(Position::at(offset)),
-            _ => self.go(Place::Seeking(to)),
+            _ => self.set_state(PositionState::Seeking(to)),
         }
-        (self.lent, self.end_reported, self.failure) = (None, None, None);
+        (self.before_poll, self.end_reported, self.failure) = (None, None, None);
     }
 
     pub(super) fn freeze(&mut self) {
@@ -151,13 +151,13 @@ impl Cursor {
 
     fn settle(&mut self, position: Position) {
         let checked = position.epoch.is_none();
-        self.go(Place::At { position, checked });
+        self.set_state(PositionState::At { position, checked });
     }
 
-    fn go(&mut self, place: Place) {
-        self.place = place;
+    fn set_state(&mut self, state: PositionState) {
+        self.state = state;
         self.backlog.clear();
-        (self.asking, self.resting_until, self.ahead_since) = (None, None, None);
+        (self.asking, self.backoff_until, self.ahead_since) = (None, None, None);
         (self.end, self.failures) = (None, 0);
     }
 
@@ -167,12 +167,12 @@ impl Cursor {
             self.leader = None;
             return;
         };
-        match self.term {
+        match self.latest_epoch {
             // The topic was deleted and made again, so the position means nothing.
             Some((id, _)) if id != new.topic_id && !id.is_nil() && !new.topic_id.is_nil() => {
-                if let Place::At { .. } = self.place {
-                    self.go(Place::Resetting);
-                    (self.lent, self.committed, self.end_reported) = (None, None, None);
+                if let PositionState::At { .. } = self.state {
+                    self.set_state(PositionState::Resetting);
+                    (self.before_poll, self.committed, self.end_reported) = (None, None, None);
                 }
             }
             Some((_, epoch)) if (0..epoch).contains(&new.epoch) => return,
@@ -183,41 +183,40 @@ impl Cursor {
             }
             _ => {}
         }
-        if self.leader != leader && !matches!(self.place, Place::Seeking(Seek::Committed)) {
-            (self.asking, self.resting_until, self.failures) = (None, None, 0);
+        if self.leader != leader && !matches!(self.state, PositionState::Seeking(Seek::Committed)) {
+            (self.asking, self.backoff_until, self.failures) = (None, None, 0);
         }
-        self.term = Some((new.topic_id, new.epoch));
+        self.latest_epoch = Some((new.topic_id, new.epoch));
         self.leader = leader;
     }
 
     /// What it needs now, if it is free to ask. With no offset and no policy it fails instead.
     pub(super) fn need(&mut self, now: Instant, reset: OffsetReset) -> Option<Need> {
-        self.resting_until.take_if(|until| *until <= now);
-        let busy = self.asking.is_some() || self.resting_until.is_some();
+        self.backoff_until.take_if(|until| *until <= now);
+        let busy = self.asking.is_some() || self.backoff_until.is_some();
         if busy || self.frozen || self.failure.is_some() {
             return None;
         }
         let Some(leader) = self.leader else {
-            return Some(match self.place {
-                Place::Seeking(Seek::Committed) => Need::Committed,
+            return Some(match self.state {
+                PositionState::Seeking(Seek::Committed) => Need::Committed,
                 _ => Need::Metadata,
             });
         };
-        let timestamp = match (self.place, reset) {
-            (Place::Seeking(Seek::Committed), _) => return Some(Need::Committed),
-            (Place::At { position, checked }, _) => {
+        let timestamp = match (self.state, reset) {
+            (PositionState::Seeking(Seek::Committed), _) => return Some(Need::Committed),
+            (PositionState::At { position, checked }, _) => {
                 return self.need_at(position, checked, leader, now);
             }
-            (Place::Resetting, OffsetReset::Fail) => {
+            (PositionState::Resetting, OffsetReset::Fail) => {
                 let why = "it has no committed offset, and the offset reset policy is to fail";
                 self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
                 return None;
             }
-            (Place::Searching { time, .. }, _) => time,
-            (Place::Seeking(Seek::Beginning), _) | (Place::Resetting, OffsetReset::Earliest) => {
-                EARLIEST
-            }
-            (Place::Seeking(_) | Place::Resetting, _) => LATEST,
+            (PositionState::Searching { time, .. }, _) => time,
+            (PositionState::Seeking(Seek::Beginning), _)
+            | (PositionState::Resetting, OffsetReset::Earliest) => EARLIEST,
+            (PositionState::Seeking(_) | PositionState::Resetting, _) => LATEST,
         };
         Some(Need::Offset(leader, timestamp))
     }
@@ -235,7 +234,7 @@ impl Cursor {
             }
             // A leader that has not yet heard of its successor would call the position truncated.
             Some(_) if !checked && leader.epoch >= 0 => {
-                if now < *self.ahead_since.get_or_insert(now) + EPOCH_PATIENCE {
+                if now < *self.ahead_since.get_or_insert(now) + EPOCH_TIMEOUT {
                     return Some(Need::Metadata);
                 }
                 self.settle(Position::at(position.offset));
@@ -252,7 +251,7 @@ impl Cursor {
 
     /// Whether the answer to this [`Need::Fetch`] is still what comes next.
     pub(super) fn awaits_records(&self, leader: Leader, offset: i64) -> bool {
-        let Place::At { position, checked } = self.place else {
+        let PositionState::At { position, checked } = self.state else {
             return false;
         };
         let is_next = self.backlog.end().unwrap_or(position.offset) == offset;
@@ -265,17 +264,17 @@ impl Cursor {
         self.committed = committed.map(|position| position.offset);
         match committed {
             Some(position) => self.settle(position),
-            None => self.go(Place::Resetting),
+            None => self.set_state(PositionState::Resetting),
         }
     }
 
     /// The answer to [`Need::Offset`].
     pub(super) fn on_offset(&mut self, found: Option<i64>) {
-        match (self.place, found) {
-            (Place::Seeking(Seek::Time(time)), Some(end)) => {
-                self.go(Place::Searching { time, end });
+        match (self.state, found) {
+            (PositionState::Seeking(Seek::Time(time)), Some(end)) => {
+                self.set_state(PositionState::Searching { time, end });
             }
-            (_, Some(offset)) | (Place::Searching { end: offset, .. }, None) => {
+            (_, Some(offset)) | (PositionState::Searching { end: offset, .. }, None) => {
                 self.settle(Position::at(offset));
             }
             (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader gave no offset")),
@@ -290,13 +289,13 @@ impl Cursor {
         reset: OffsetReset,
     ) -> Option<(i64, i64)> {
         let position = self.position()?;
-        let at = |position| Place::At {
+        let at = |position| PositionState::At {
             position,
             checked: true,
         };
         // With no answer the position's epoch is older than the log, and a fetch will tell.
         let Some(end) = end.filter(|end| end.offset < position.offset) else {
-            self.go(at(position));
+            self.set_state(at(position));
             return None;
         };
         if reset == OffsetReset::Fail {
@@ -305,15 +304,15 @@ impl Cursor {
             self.fail(Error::new(ErrorKind::Truncated, why));
             return None;
         }
-        self.go(at(end));
-        self.lent = (self.lent).filter(|(_, before)| before.offset < end.offset);
+        self.set_state(at(end));
+        self.before_poll = (self.before_poll).filter(|(_, before)| before.offset < end.offset);
         Some((position.offset, end.offset))
     }
 
     /// The leader does not have `offset`, which is the position.
     pub(super) fn on_out_of_range(&mut self, offset: i64, reset: OffsetReset) {
         if reset != OffsetReset::Fail {
-            return self.go(Place::Resetting);
+            return self.set_state(PositionState::Resetting);
         }
         let why =
             format!("offset {offset} is out of range, and the offset reset policy is to fail");
@@ -327,7 +326,7 @@ impl Cursor {
     }
 
     /// Whether a poll would get records, an error or, if they are wanted, word of the end.
-    pub(super) fn has_news(&self, report_ends: bool) -> bool {
+    pub(super) fn has_pending(&self, report_ends: bool) -> bool {
         let has_end = report_ends && self.unreported_end().is_some();
         let has_any = !self.backlog.is_empty() || self.failure.is_some() || has_end;
         has_any && !self.paused && !self.frozen
@@ -343,13 +342,13 @@ impl Cursor {
         &mut self,
         partition: &TopicPartition,
         poll: u64,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> bool {
-        let Place::At { position, .. } = &mut self.place else {
+        let PositionState::At { position, .. } = &mut self.state else {
             return true;
         };
-        if self.lent.is_none_or(|(last, _)| last != poll) {
-            self.lent = Some((poll, *position));
+        if self.before_poll.is_none_or(|(last, _)| last != poll) {
+            self.before_poll = Some((poll, *position));
         }
         let given = self.backlog.give(partition, position, into);
         given.map_err(|error| self.fail(error)).unwrap_or(true)

@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::assignment::not_assigned;
 use super::commits::Committing;
 use super::cursor::{Cursor, EARLIEST, LATEST};
-use super::lifetime::Owner;
-use super::state::{Mode, Shared, State, Topics};
+use super::lifetime::CloseOnDrop;
+use super::state::{ConsumerState, Mode, Shared, Topics};
 use super::{ConsumerBuilder, Event, Offsets, Seek, no_group};
 use crate::config::require;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
@@ -46,7 +46,7 @@ const MAX_TOPIC_SIZE: usize = 249;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Consumer(pub(super) Arc<Owner>);
+pub struct Consumer(pub(super) Arc<CloseOnDrop>);
 
 impl Consumer {
     /// Starts to make a consumer. `bootstrap` is a list of `host:port`, with commas between.
@@ -229,7 +229,7 @@ impl Consumer {
         self.shared().find(|state| state.closed.clone()).await
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    fn change<T>(&self, change: impl FnOnce(&mut ConsumerState) -> Result<T>) -> Result<T> {
         (self.shared()).update(|state| state.check_open().and_then(|()| change(state)))
     }
 
@@ -240,7 +240,7 @@ impl Consumer {
         })
     }
 
-    fn queue_commit(&self, offsets: impl FnOnce(&State) -> Offsets) -> Committing {
+    fn queue_commit(&self, offsets: impl FnOnce(&ConsumerState) -> Offsets) -> Committing {
         let queued = self.change(|state| {
             state.identity.as_ref().ok_or_else(no_group)?;
             let offsets = offsets(state);
@@ -264,7 +264,7 @@ impl fmt::Debug for Consumer {
     }
 }
 
-fn choose_assigning(state: &mut State) -> Result<()> {
+fn choose_assigning(state: &mut ConsumerState) -> Result<()> {
     if let Mode::Subscribed(_) = state.mode {
         return Err(mixed_modes());
     }
@@ -284,8 +284,8 @@ fn check_topic(topic: &str) -> Result<()> {
 
 fn check_partition(partition: &TopicPartition) -> Result<()> {
     check_topic(partition.topic())?;
-    let complaint = "a partition's number cannot be negative";
-    require(partition.partition() >= 0, complaint)
+    let reason = "a partition's number cannot be negative";
+    require(partition.partition() >= 0, reason)
 }
 
 fn check_seek(to: Seek) -> Result<()> {

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use super::group::{Classic, Protocol, Reconciling, Seat};
+use super::group::{Classic, ConsumerProtocol, GroupMember, Protocol};
 use super::state::Shared;
 use super::{GroupProtocol, commits, race, reading};
 use crate::{Error, ErrorKind, Result};
 
 /// The handles' share of a consumer. When the last goes, it begins to close.
-pub(super) struct Owner(pub(super) Arc<Shared>);
+pub(super) struct CloseOnDrop(pub(super) Arc<Shared>);
 
-impl Owner {
+impl CloseOnDrop {
     pub(super) fn start(shared: Shared) -> Self {
         let shared = Arc::new(shared);
         let share = || Arc::clone(&shared);
         shared.client.spawn(reading::run(share()));
-        shared.client.spawn(live(Finisher(share())));
+        shared.client.spawn(run_until_closed(StopGuard(share())));
         if shared.options.group.is_some() {
             shared.client.spawn(commits::send_queued(share()));
         }
@@ -40,16 +40,16 @@ impl Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.begin_closing(false);
     }
 }
 
 /// Stops the client and releases all who wait, even if the executor drops the tasks unfinished.
-struct Finisher(Arc<Shared>);
+struct StopGuard(Arc<Shared>);
 
-impl Drop for Finisher {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         self.0.client.stop();
         self.0.update(|state| {
@@ -60,31 +60,35 @@ impl Drop for Finisher {
     }
 }
 
-async fn live(finisher: Finisher) {
-    let shared = &finisher.0;
-    let seat = (shared.options.group.as_ref()).map(|group| Seat::new(shared, group));
-    let outcome = match (&seat, shared.options.protocol) {
-        (None, _) => wind_up(shared).await,
-        (Some(seat), GroupProtocol::Classic) => {
-            live_in(shared, seat, Classic::new(seat.clone())).await
+async fn run_until_closed(guard: StopGuard) {
+    let shared = &guard.0;
+    let member = (shared.options.group.as_ref()).map(|group| GroupMember::new(shared, group));
+    let outcome = match (&member, shared.options.protocol) {
+        (None, _) => finish_commits(shared).await,
+        (Some(member), GroupProtocol::Classic) => {
+            run_in_group(shared, member, Classic::new(member.clone())).await
         }
-        (Some(seat), GroupProtocol::Consumer) => {
-            live_in(shared, seat, Reconciling::new(seat.clone())).await
+        (Some(member), GroupProtocol::Consumer) => {
+            run_in_group(shared, member, ConsumerProtocol::new(member.clone())).await
         }
     };
     shared.lock().closed = Some(outcome);
 }
 
 /// The member goes on with its heartbeats until its last commit is through.
-async fn live_in(shared: &Shared, seat: &Seat, mut protocol: impl Protocol) -> Result<()> {
-    let keeping = async { match seat.keep(&mut protocol).await {} };
-    let outcome = race(wind_up(shared), keeping).await;
-    seat.leave(&mut protocol).await;
+async fn run_in_group(
+    shared: &Shared,
+    member: &GroupMember,
+    mut protocol: impl Protocol,
+) -> Result<()> {
+    let keeping = async { match member.keep(&mut protocol).await {} };
+    let outcome = race(finish_commits(shared), keeping).await;
+    member.leave(&mut protocol).await;
     outcome
 }
 
 /// Waits to be closed, and then for the last commits.
-async fn wind_up(shared: &Shared) -> Result<()> {
+async fn finish_commits(shared: &Shared) -> Result<()> {
     shared.until(|state| state.is_closing).await;
     let (client, is_automatic) = (&shared.client, shared.options.auto_commit.is_some());
     let (last, flushed) = shared.update(|state| {

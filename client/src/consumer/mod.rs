@@ -15,8 +15,8 @@ mod offsets;
 mod queries;
 mod reading;
 mod records;
+mod requests;
 mod state;
-mod wire;
 
 use std::pin::pin;
 

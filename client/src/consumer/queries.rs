@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use skidway_protocol::ResponseError;
 
+use super::requests::{self, PartitionQuery};
 use super::state::Shared;
-use super::wire::{self, Question};
 use super::{MAX_MISSES, Offsets, no_group};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 impl Shared {
     pub(super) async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
-        let count = self.persist(|| async {
+        let count = self.with_retries(|| async {
             self.client.watch(topic);
             self.client.refreshed().await?;
             Ok(self.client.topic(topic).await?.partitions.len() as i32)
@@ -26,8 +26,8 @@ impl Shared {
         let group = self.options.group.as_ref().ok_or_else(no_group)?;
         let partitions = distinct(partitions);
         self.earlier_commits().await;
-        self.persist(|| async {
-            let mut answers = wire::fetch_committed(&self.client, group, &partitions).await?;
+        self.with_retries(|| async {
+            let mut answers = requests::fetch_committed(&self.client, group, &partitions).await?;
             let mut offsets = Offsets::new();
             for partition in &partitions {
                 let commit = answers
@@ -47,7 +47,7 @@ impl Shared {
         time: i64,
     ) -> Result<Offsets> {
         let partitions = distinct(partitions);
-        self.persist(|| async {
+        self.with_retries(|| async {
             let offsets = self.try_offsets(&partitions, time).await;
             offsets.inspect_err(|_| self.client.refresh())
         })
@@ -65,15 +65,15 @@ impl Shared {
             let known = topic.partitions.get(partition.partition() as usize);
             let known = known.ok_or_else(|| refuse(ResponseError::UnknownTopicOrPartition))?;
             let leader = (known.leader).ok_or_else(|| refuse(ResponseError::LeaderNotAvailable))?;
-            let question = Question::new(partition.clone(), known.epoch, time);
-            by_leader.entry(leader).or_default().push(question);
+            let query = PartitionQuery::new(partition.clone(), known.epoch, time);
+            by_leader.entry(leader).or_default().push(query);
         }
         let asking = (by_leader.iter())
-            .map(|(&leader, questions)| wire::list_offsets(client, leader, isolation, questions));
+            .map(|(&leader, queries)| requests::list_offsets(client, leader, isolation, queries));
         let replies = try_join_all(asking.collect::<Vec<_>>()).await?;
         let mut offsets = Offsets::new();
-        for (questions, mut answers) in by_leader.into_values().zip(replies) {
-            for Question { partition, .. } in questions {
+        for (queries, mut answers) in by_leader.into_values().zip(replies) {
+            for PartitionQuery { partition, .. } in queries {
                 let answer = answers.take(&partition);
                 if let Some(offset) = answer.map_err(|error| error.context(&partition))? {
                     offsets.insert(partition, offset);
@@ -84,12 +84,15 @@ impl Shared {
     }
 
     /// Tries until the call's time is up.
-    async fn persist<T, F: Future<Output = Result<T>>>(
+    async fn with_retries<T, F: Future<Output = Result<T>>>(
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
         self.lock().check_open()?;
-        let mut retry = self.client.retry(self.options.call_timeout).impatient();
+        let mut retry = self
+            .client
+            .retry(self.options.call_timeout)
+            .fail_if_unreachable();
         let mut misses = 0;
         loop {
             let error = match attempt().await {

@@ -15,13 +15,13 @@ use crate::TopicPartition;
 /// clone and can be sent to another thread.
 #[derive(Clone, Default)]
 pub struct Records {
-    runs: Vec<Run>,
+    ranges: Vec<RecordRange>,
     len: usize,
 }
 
 /// Consecutive records of one batch, all known to be well formed.
 #[derive(Clone)]
-pub(super) struct Run {
+pub(super) struct RecordRange {
     pub(super) partition: TopicPartition,
     pub(super) header: BatchHeader,
     pub(super) body: Bytes,
@@ -31,9 +31,9 @@ pub(super) struct Run {
 }
 
 impl Records {
-    pub(super) fn push(&mut self, run: Run) {
-        self.len += run.count as usize;
-        self.runs.push(run);
+    pub(super) fn push(&mut self, range: RecordRange) {
+        self.len += range.count as usize;
+        self.ranges.push(range);
     }
 
     /// How many records there are.
@@ -49,7 +49,7 @@ impl Records {
     /// The records, one by one.
     pub fn iter(&self) -> RecordsIter<'_> {
         RecordsIter {
-            runs: self.runs.iter(),
+            ranges: self.ranges.iter(),
             current: None,
             left: self.len,
         }
@@ -58,8 +58,8 @@ impl Records {
     /// The offsets to commit once all of these records are processed.
     pub fn offsets(&self) -> Offsets {
         let mut offsets = Offsets::new();
-        for run in &self.runs {
-            offsets.advance(&run.partition, run.end, epoch_of(&run.header));
+        for range in &self.ranges {
+            offsets.advance(&range.partition, range.end, epoch_of(&range.header));
         }
         offsets
     }
@@ -83,8 +83,8 @@ impl<'a> IntoIterator for &'a Records {
 /// Iterates over [`Records`], without allocating.
 #[derive(Clone)]
 pub struct RecordsIter<'a> {
-    runs: std::slice::Iter<'a, Run>,
-    current: Option<(&'a Run, skidway_records::Records<'a>)>,
+    ranges: std::slice::Iter<'a, RecordRange>,
+    current: Option<(&'a RecordRange, skidway_records::Records<'a>)>,
     left: usize,
 }
 
@@ -94,15 +94,16 @@ impl<'a> Iterator for RecordsIter<'a> {
     #[inline]
     fn next(&mut self) -> Option<ConsumedRecord<'a>> {
         loop {
-            if let Some((run, records)) = &mut self.current
+            if let Some((range, records)) = &mut self.current
                 && let Some(Ok(record)) = records.next()
             {
                 self.left -= 1;
-                return Some(ConsumedRecord { run, record });
+                return Some(ConsumedRecord { range, record });
             }
-            let run = self.runs.next()?;
-            let records = skidway_records::Records::counted(&run.header, &run.body, run.count);
-            self.current = Some((run, records));
+            let range = self.ranges.next()?;
+            let records =
+                skidway_records::Records::counted(&range.header, &range.body, range.count);
+            self.current = Some((range, records));
         }
     }
 
@@ -124,7 +125,7 @@ impl fmt::Debug for RecordsIter<'_> {
 /// One record, borrowed from its [`Records`].
 #[derive(Clone, Copy)]
 pub struct ConsumedRecord<'a> {
-    run: &'a Run,
+    range: &'a RecordRange,
     record: skidway_records::Record<'a>,
 }
 
@@ -132,19 +133,19 @@ impl<'a> ConsumedRecord<'a> {
     /// Its topic and partition.
     #[inline]
     pub fn topic_partition(&self) -> &'a TopicPartition {
-        &self.run.partition
+        &self.range.partition
     }
 
     /// Its topic.
     #[inline]
     pub fn topic(&self) -> &'a str {
-        self.run.partition.topic()
+        self.range.partition.topic()
     }
 
     /// Its partition's number.
     #[inline]
     pub fn partition(&self) -> i32 {
-        self.run.partition.partition()
+        self.range.partition.partition()
     }
 
     /// Its offset.
@@ -163,7 +164,7 @@ impl<'a> ConsumedRecord<'a> {
     /// The epoch of the leader that appended it.
     #[inline]
     pub fn leader_epoch(&self) -> Option<i32> {
-        epoch_of(&self.run.header)
+        epoch_of(&self.range.header)
     }
 
     /// Its key.

@@ -19,7 +19,7 @@ pub(super) type Topics = BTreeSet<Arc<str>>;
 pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) options: Options,
-    state: Mutex<State>,
+    state: Mutex<ConsumerState>,
 }
 
 /// Who chooses the partitions. The first choice is for good.
@@ -32,20 +32,20 @@ pub(super) enum Mode {
 
 /// How far the program is from knowing that it has to do without some partitions.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Notice {
+enum RevocationNotice {
     Queued,
     /// It was told, and its next poll says that it has acted.
     Delivered,
 }
 
-pub(super) struct State {
+pub(super) struct ConsumerState {
     pub(super) mode: Mode,
     pub(super) assignment: Assignment,
     /// They come before any record.
     events: VecDeque<Event>,
     /// An error for the next poll. A later one takes its place.
-    trouble: Option<Error>,
-    notice: Option<Notice>,
+    last_error: Option<Error>,
+    notice: Option<RevocationNotice>,
     /// The last that the coordinator gave. It outlasts a loss of membership, because the
     /// coordinator refuses a stale identity but might accept a blank one.
     pub(super) identity: Option<GroupMetadata>,
@@ -68,11 +68,11 @@ pub(super) struct State {
 impl Shared {
     pub(super) fn new(client: Client, options: Options) -> Self {
         let identity = options.group.as_ref().map(GroupMetadata::new);
-        let state = Mutex::new(State {
+        let state = Mutex::new(ConsumerState {
             mode: Mode::Undecided,
             assignment: Assignment::new(options.max_poll_records, options.report_ends),
             events: VecDeque::new(),
-            trouble: None,
+            last_error: None,
             notice: None,
             identity,
             is_lost: false,
@@ -92,12 +92,12 @@ impl Shared {
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, ConsumerState> {
         lock(&self.state)
     }
 
     /// Changes the state, and wakes whoever may care.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut ConsumerState) -> T) -> T {
         let mut state = self.lock();
         let result = change(&mut state);
         state.reader.wake();
@@ -107,7 +107,10 @@ impl Shared {
     }
 
     /// Waits until `found` gives something. It is tried again after each [`update`](Self::update).
-    pub(super) async fn find<T>(&self, mut found: impl FnMut(&mut State) -> Option<T>) -> T {
+    pub(super) async fn find<T>(
+        &self,
+        mut found: impl FnMut(&mut ConsumerState) -> Option<T>,
+    ) -> T {
         poll_fn(|cx| {
             let mut state = self.lock();
             let Some(found) = found(&mut state) else {
@@ -119,7 +122,7 @@ impl Shared {
         .await
     }
 
-    pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
+    pub(super) async fn until(&self, holds: impl Fn(&ConsumerState) -> bool) {
         self.find(|state| holds(state).then_some(())).await;
     }
 
@@ -141,11 +144,12 @@ impl Shared {
     }
 }
 
-impl State {
+impl ConsumerState {
     /// Wakes the polls that wait, if there is something for them.
     pub(super) fn announce(&mut self, now: Instant) {
-        let has_other = !self.events.is_empty() || self.trouble.is_some() || self.ended.is_some();
-        if has_other || self.assignment.may_have_news() {
+        let has_other =
+            !self.events.is_empty() || self.last_error.is_some() || self.ended.is_some();
+        if has_other || self.assignment.may_have_pending() {
             self.busy_since.get_or_insert(now);
             self.pollers.wake();
         }
@@ -154,7 +158,7 @@ impl State {
     /// A poll says that the program is done with all that earlier ones gave.
     fn acknowledge(&mut self) {
         self.assignment.begin_poll();
-        if self.notice == Some(Notice::Delivered) {
+        if self.notice == Some(RevocationNotice::Delivered) {
             (self.notice, self.is_lost) = (None, false);
             self.watchers.wake();
         }
@@ -166,11 +170,11 @@ impl State {
                 self.assignment.remove(partitions);
             }
             if let Event::Lost(_) | Event::Revoking(_) = event {
-                self.notice = Some(Notice::Delivered);
+                self.notice = Some(RevocationNotice::Delivered);
             }
             return Some(Ok(event));
         }
-        let polled = (self.trouble.take().map(Err)).or_else(|| self.assignment.take(retry_at));
+        let polled = (self.last_error.take().map(Err)).or_else(|| self.assignment.take(retry_at));
         if let Some(Err(_)) = polled {
             self.reader.wake();
         }
@@ -179,10 +183,10 @@ impl State {
 
     /// Has a poll give an error that trying again will not cure.
     pub(super) fn report(&mut self, error: Error) {
-        self.trouble = Some(error);
+        self.last_error = Some(error);
     }
 
-    pub(super) fn tell(&mut self, event: Event) {
+    pub(super) fn push_event(&mut self, event: Event) {
         self.events.push_back(event);
     }
 
@@ -207,7 +211,7 @@ impl State {
         }
         if !new.is_empty() {
             tracing::debug!(partitions = ?new, "assigned");
-            self.tell(Event::Assigned(new));
+            self.push_event(Event::Assigned(new));
         }
     }
 
@@ -217,8 +221,8 @@ impl State {
         for partition in partitions {
             self.assignment.edit(partition, |cursor| cursor.freeze());
         }
-        self.tell(Event::Revoking(partitions.to_vec()));
-        self.notice = Some(Notice::Queued);
+        self.push_event(Event::Revoking(partitions.to_vec()));
+        self.notice = Some(RevocationNotice::Queued);
     }
 
     /// Stops reading and committing. Positions stay until the program is told, so that what it
@@ -229,13 +233,13 @@ impl State {
         self.commits.refuse_all(&lost());
         self.is_lost = true;
         let partitions: Vec<_> = self.assignment.partitions().cloned().collect();
-        self.notice = Some(Notice::Delivered);
+        self.notice = Some(RevocationNotice::Delivered);
         if partitions.is_empty() {
             // No event will make a waiting poll look again.
             self.pollers.wake();
         } else {
-            self.tell(Event::Lost(partitions));
-            self.notice = Some(Notice::Queued);
+            self.push_event(Event::Lost(partitions));
+            self.notice = Some(RevocationNotice::Queued);
         }
     }
 

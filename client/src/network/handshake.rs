@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use skidway_protocol::{ResponseError, StrBytes, shards};
 
-use super::{Lane, Link};
+use super::{Connection, TrafficClass};
 use crate::client::Client;
 use crate::sync::lock;
 use crate::time::Instant;
@@ -15,14 +15,14 @@ use crate::{Error, Result};
 const VERSION: i16 = 3;
 
 /// What a broker says that it can do.
-pub(super) struct Abilities {
+pub(super) struct Capabilities {
     apis: Vec<(i16, RangeInclusive<i16>)>,
     features: Vec<(String, i16)>,
     /// Whether it was asked about shards, and is a Skidway broker.
     pub(super) has_shards: bool,
 }
 
-impl Abilities {
+impl Capabilities {
     fn new(response: &ApiVersionsResponse) -> Self {
         let apis = response.api_keys.iter();
         let features = response.finalized_features.iter();
@@ -45,46 +45,48 @@ impl Abilities {
     }
 }
 
-/// Has `link` dialled at `start`, opens or closes it, and keeps it logged in.
-pub(super) async fn establish(client: Client, link: Link, start: Instant) {
+/// Has `connection` dialled at `start`, opens or closes it, and keeps it logged in.
+pub(super) async fn establish(client: Client, connection: Connection, start: Instant) {
     client.sleep_until(start).await;
-    lock(&client.0.pool).dial(link.clone());
-    let greeted = greet(&client, &link).await;
+    lock(&client.0.pool).dial(connection.clone());
+    let negotiated = request_api_versions(&client, &connection).await;
     #[cfg(feature = "sasl")]
-    let greeted = async {
-        let abilities = greeted?;
-        super::session::begin(&client, &link).await?;
-        Ok(abilities)
+    let negotiated = async {
+        let capabilities = negotiated?;
+        super::session::begin(&client, &connection).await?;
+        Ok(capabilities)
     }
     .await;
-    match greeted {
-        Ok(abilities) => link.open(abilities),
-        Err(cause) => link.close(cause),
+    match negotiated {
+        Ok(capabilities) => connection.open(capabilities),
+        Err(cause) => connection.close(cause),
     }
-    lock(&client.0.pool).settle(&client, &link);
+    lock(&client.0.pool).on_handshake_end(&client, &connection);
     #[cfg(feature = "sasl")]
-    super::session::keep_up(&client, &link).await;
+    super::session::reauthenticate(&client, &connection).await;
 }
 
-async fn greet(client: &Client, link: &Link) -> Result<Abilities> {
+async fn request_api_versions(client: &Client, connection: &Connection) -> Result<Capabilities> {
     let mut request = ApiVersionsRequest::default()
         .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))
         .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
-    match link.route().lane {
-        Lane::General if client.settings().shard_aware => shards::ask_for(&mut request, None),
-        Lane::Data(shard @ Some(_)) => shards::ask_for(&mut request, shard),
+    match connection.route().class {
+        TrafficClass::General if client.settings().shard_aware => {
+            shards::ask_for(&mut request, None)
+        }
+        TrafficClass::Data(shard @ Some(_)) => shards::ask_for(&mut request, shard),
         _ => {}
     }
-    let reply = link.send_within(VERSION, &request, client.settings().connect_timeout);
+    let reply = connection.send_within(VERSION, &request, client.settings().connect_timeout);
     // A refusal comes in version 0, which agrees with ours only as far as the code.
     let frame = reply.frame.await?;
     let too_old = ResponseError::UnsupportedVersion.code();
     if frame.get(4..6) == Some(&too_old.to_be_bytes()) {
-        let complaint = format!("{link} is older than Kafka 2.4");
-        return Err(Error::broker(too_old, Some(&complaint)));
+        let reason = format!("{connection} is older than Kafka 2.4");
+        return Err(Error::broker(too_old, Some(&reason)));
     }
     let decoded = skidway_protocol::decode_response::<ApiVersionsResponse>(frame, VERSION);
-    let (_, response) = decoded.map_err(|cause| link.malformed(cause))?;
-    Error::check(response.error_code, None).map_err(|error| error.context(link))?;
-    Ok(Abilities::new(&response))
+    let (_, response) = decoded.map_err(|cause| connection.malformed(cause))?;
+    Error::check(response.error_code, None).map_err(|error| error.context(connection))?;
+    Ok(Capabilities::new(&response))
 }

@@ -1,15 +1,15 @@
-//! Connections to brokers, as queues of bytes. Read [`Link`] first.
+//! Connections to brokers, as queues of bytes. Read [`Connection`] first.
 
+mod connection;
+mod disconnect_diagnosis;
 mod handshake;
-mod inquest;
-mod link;
 mod pool;
 mod reply;
+mod requests;
 #[cfg(feature = "sasl")]
 mod session;
-mod wire;
 
-pub(crate) use link::Link;
-pub(crate) use pool::{Lane, Pool, Route};
-pub(crate) use reply::{Frame, Reply};
-pub(crate) use wire::Expect;
+pub(crate) use connection::Connection;
+pub(crate) use pool::{Pool, Route, TrafficClass};
+pub(crate) use reply::{PendingFrame, Reply};
+pub(crate) use requests::Expect;

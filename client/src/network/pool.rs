@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use skidway_protocol::{ApiRequest, ResponseError};
 
-use super::{Link, handshake};
+use super::{Connection, handshake};
 use crate::client::Client;
 use crate::sync::lock;
 use crate::time::Instant;
@@ -27,12 +27,12 @@ const MAX_CANDIDATES: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Route {
     pub(crate) node: i32,
-    pub(crate) lane: Lane,
+    pub(crate) class: TrafficClass,
 }
 
 /// A broker answers a connection in order, so requests that it holds get one of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Lane {
+pub(crate) enum TrafficClass {
     General,
     /// For requests that wait for other clients.
     Waiting,
@@ -42,19 +42,19 @@ pub(crate) enum Lane {
 
 impl Route {
     pub(crate) fn general(node: i32) -> Self {
-        let lane = Lane::General;
-        Self { node, lane }
+        let class = TrafficClass::General;
+        Self { node, class }
     }
 }
 
 pub(crate) struct Pool {
     addresses: BTreeMap<i32, Arc<str>>,
-    slots: BTreeMap<Route, Slot>,
-    undialled: Vec<Link>,
+    slots: BTreeMap<Route, PoolEntry>,
+    undialled: Vec<Connection>,
 }
 
-struct Slot {
-    link: Link,
+struct PoolEntry {
+    connection: Connection,
     /// The attempts in a row that did not get through the handshake.
     failures: u32,
     next_attempt: Instant,
@@ -78,7 +78,7 @@ impl Pool {
         self.slots.retain(|route, slot| {
             if route.node == node {
                 let message = format_args!("broker {node} has moved to {address}");
-                (slot.link).close(Error::new(ErrorKind::Disconnected, message));
+                (slot.connection).close(Error::new(ErrorKind::Disconnected, message));
             }
             route.node != node
         });
@@ -87,50 +87,50 @@ impl Pool {
     pub(crate) fn close(&mut self) {
         self.undialled.clear();
         for slot in mem::take(&mut self.slots).into_values() {
-            slot.link.close(Error::closed());
+            slot.connection.close(Error::closed());
         }
     }
 
-    pub(crate) fn take_undialled(&mut self) -> Vec<Link> {
+    pub(crate) fn take_undialled(&mut self) -> Vec<Connection> {
         mem::take(&mut self.undialled)
     }
 
-    pub(super) fn dial(&mut self, link: Link) {
-        if !link.is_closed() {
-            self.undialled.push(link);
+    pub(super) fn dial(&mut self, connection: Connection) {
+        if !connection.is_closed() {
+            self.undialled.push(connection);
         }
     }
 
     /// Notes how a handshake ended.
-    pub(super) fn settle(&mut self, client: &Client, link: &Link) {
-        let Some(slot) = self.slots.get_mut(&link.route()) else {
+    pub(super) fn on_handshake_end(&mut self, client: &Client, connection: &Connection) {
+        let Some(slot) = self.slots.get_mut(&connection.route()) else {
             return;
         };
-        if link.was_opened() {
+        if connection.was_opened() {
             slot.failures = 0;
             return;
         }
-        if let (1, Some(error)) = (slot.failures, link.wire().failure()) {
+        if let (1, Some(error)) = (slot.failures, connection.requests().failure()) {
             tracing::warn!("{error}");
         }
         slot.next_attempt = client.now() + client.backoff(slot.failures) / 2;
     }
 
-    fn open_link(&self, node: i32) -> Option<&Link> {
-        let link = &self.slots.get(&Route::general(node))?.link;
-        (link.was_opened() && !link.is_closed()).then_some(link)
+    fn open_connection(&self, node: i32) -> Option<&Connection> {
+        let connection = &self.slots.get(&Route::general(node))?.connection;
+        (connection.was_opened() && !connection.is_closed()).then_some(connection)
     }
 }
 
 impl Client {
     /// The connection for `route`, open or on its way. It is made if there is none.
-    pub(crate) fn dial(&self, route: Route) -> Result<Link> {
+    pub(crate) fn dial(&self, route: Route) -> Result<Connection> {
         let mut pool = lock(&self.0.pool);
         if self.is_stopped() {
             return Err(Error::closed());
         }
         let (failures, next_attempt) = match pool.slots.get(&route) {
-            Some(slot) if !slot.link.is_closed() => return Ok(slot.link.clone()),
+            Some(slot) if !slot.connection.is_closed() => return Ok(slot.connection.clone()),
             Some(slot) => (slot.failures, slot.next_attempt),
             None => (0, Instant::default()),
         };
@@ -138,9 +138,9 @@ impl Client {
             let message = format_args!("the cluster lists no broker {}", route.node);
             Error::new(ErrorKind::Unreachable, message)
         })?;
-        let link = Link::new(self, route, address.clone());
-        let slot = Slot {
-            link: link.clone(),
+        let connection = Connection::new(self, route, address.clone());
+        let slot = PoolEntry {
+            connection: connection.clone(),
             failures: failures.saturating_add(1),
             next_attempt,
         };
@@ -148,14 +148,14 @@ impl Client {
         drop(pool);
         self.spawn(handshake::establish(
             self.clone(),
-            link.clone(),
+            connection.clone(),
             next_attempt,
         ));
-        Ok(link)
+        Ok(connection)
     }
 
     /// The open connection for `route`, or the failure of one attempt to make it.
-    pub(crate) async fn link(&self, route: Route) -> Result<Link> {
+    pub(crate) async fn connection(&self, route: Route) -> Result<Connection> {
         if !lock(&self.0.pool).addresses.contains_key(&route.node) {
             self.refreshed().await?;
         }
@@ -163,26 +163,27 @@ impl Client {
     }
 
     /// An open connection to any broker: the least busy if there are some already.
-    pub(crate) async fn any_link(&self) -> Result<Link> {
+    pub(crate) async fn any_connection(&self) -> Result<Connection> {
         let open = {
             let pool = lock(&self.0.pool);
-            let open = (pool.addresses.keys().rev()).filter_map(|&node| pool.open_link(node));
-            open.min_by_key(|link| link.wire().pending()).cloned()
+            let open = (pool.addresses.keys().rev()).filter_map(|&node| pool.open_connection(node));
+            open.min_by_key(|connection| connection.requests().pending())
+                .cloned()
         };
         match open {
-            Some(link) => Ok(link),
-            None => self.random_link().await,
+            Some(connection) => Ok(connection),
+            None => self.random_connection().await,
         }
     }
 
     /// An open connection to a broker chosen afresh, so that one which is cut off from its cluster
     /// is not believed for ever. If none answers, the bootstrap list is tried again.
-    pub(crate) async fn random_link(&self) -> Result<Link> {
+    pub(crate) async fn random_connection(&self) -> Result<Connection> {
         let seeds = (lock(&self.0.pool).addresses.range(..0).map(|it| *it.0)).collect();
         let mut nodes = self.shuffled(self.metadata().brokers.keys().copied().collect());
         let (now, mut silent) = (self.now(), BTreeSet::new());
         for (route, slot) in &lock(&self.0.pool).slots {
-            if slot.link.wire().silence(now) > SUSPECT_AFTER {
+            if slot.connection.requests().silence(now) > SUSPECT_AFTER {
                 silent.insert(route.node);
             }
         }
@@ -217,7 +218,7 @@ impl Client {
         versions: RangeInclusive<i16>,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
-        self.link(route).await?.call(versions, build).await
+        self.connection(route).await?.call(versions, build).await
     }
 
     /// As [`call`](Self::call), to any broker.
@@ -226,7 +227,7 @@ impl Client {
         versions: RangeInclusive<i16>,
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
-        self.any_link().await?.call(versions, build).await
+        self.any_connection().await?.call(versions, build).await
     }
 
     fn shuffled(&self, mut nodes: Vec<i32>) -> Vec<i32> {
@@ -234,19 +235,19 @@ impl Client {
         nodes
     }
 
-    async fn first_to_open(&self, nodes: Vec<i32>) -> Result<Link> {
+    async fn first_to_open(&self, nodes: Vec<i32>) -> Result<Connection> {
         let mut untried = nodes.into_iter();
         let mut attempts = FuturesUnordered::new();
         let mut failures = Vec::new();
         loop {
-            let mut patience = Instant::NEVER;
+            let mut next_start = Instant::NEVER;
             if let Some(node) = untried.next() {
                 attempts.push(async move { self.dial(Route::general(node))?.opened().await });
-                patience = self.now() + HEAD_START;
+                next_start = self.now() + HEAD_START;
             }
-            match self.before(patience, attempts.next()).await {
+            match self.before(next_start, attempts.next()).await {
                 _ if self.is_stopped() => return Err(Error::closed()),
-                Some(Some(Ok(link))) => return Ok(link),
+                Some(Some(Ok(connection))) => return Ok(connection),
                 Some(Some(Err(failure))) => failures.push(failure),
                 Some(None) => return Err(summary(&failures)),
                 None => {}
@@ -263,8 +264,8 @@ fn summary(failures: &[Error]) -> Error {
     if let Some(refusal) = failures.iter().find(is_refusal) {
         return refusal.clone();
     }
-    let hopeful = failures.iter().find(|failure| failure.is_retriable());
-    let Some(leading) = hopeful.or(failures.first()) else {
+    let retriable = failures.iter().find(|failure| failure.is_retriable());
+    let Some(leading) = retriable.or(failures.first()) else {
         return Error::new(ErrorKind::Unreachable, "the cluster lists no broker");
     };
     let mut causes: Vec<_> = failures.iter().take(SHOWN).map(Error::to_string).collect();

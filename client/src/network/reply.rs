@@ -7,43 +7,43 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use skidway_protocol::{ApiRequest, decode_response};
 
-use super::Link;
+use super::Connection;
 use crate::Result;
 
 /// A reply's bytes, without their length. Dropping it does not recall the request.
-pub(crate) struct Frame {
-    pub(super) link: Link,
+pub(crate) struct PendingFrame {
+    pub(super) connection: Connection,
     pub(super) key: Option<usize>,
 }
 
-impl Frame {
-    pub(crate) fn link(&self) -> &Link {
-        &self.link
+impl PendingFrame {
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
     }
 }
 
-impl Future for Frame {
+impl Future for PendingFrame {
     type Output = Result<Bytes>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let key = self.key.expect("a reply is not polled once it is ready");
-        let answer = ready!(self.link.wire().poll_answer(cx, key));
+        let answer = ready!(self.connection.requests().poll_answer(cx, key));
         self.key = None;
         Poll::Ready(answer)
     }
 }
 
-impl Drop for Frame {
+impl Drop for PendingFrame {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.link.wire().abandon(key);
+            self.connection.requests().abandon(key);
         }
     }
 }
 
 /// The decoded reply to an `R`. One that is malformed closes its connection.
 pub(crate) struct Reply<R> {
-    pub(super) frame: Frame,
+    pub(super) frame: PendingFrame,
     pub(super) version: i16,
     pub(super) request: PhantomData<fn() -> R>,
 }
@@ -55,7 +55,7 @@ impl<R: ApiRequest> Future for Reply<R> {
         let frame = ready!(Pin::new(&mut self.frame).poll(cx))?;
         Poll::Ready(match decode_response(frame, self.version) {
             Ok((_, response)) => Ok(response),
-            Err(cause) => Err(self.frame.link.malformed(cause)),
+            Err(cause) => Err(self.frame.connection.malformed(cause)),
         })
     }
 }

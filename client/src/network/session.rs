@@ -10,8 +10,8 @@ use skidway_protocol::sasl::scram::Greeting;
 use skidway_protocol::sasl::{LoginError, Plain};
 use skidway_protocol::{ResponseError, StrBytes};
 
-use super::Link;
-use super::inquest::offered;
+use super::Connection;
+use super::disconnect_diagnosis::offered;
 use crate::client::Client;
 use crate::{Error, ErrorKind, Login, Result};
 
@@ -19,31 +19,31 @@ use crate::{Error, ErrorKind, Login, Result};
 const VERSION: i16 = 1;
 
 /// Kafka refuses to renew a session sooner than this after it last did.
-const KAFKAS_LEAST_GAP: Duration = Duration::from_secs(1);
+const MIN_REAUTH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Logs in, if the client has a login, and lets requests pass.
-pub(super) async fn begin(client: &Client, link: &Link) -> Result<()> {
+pub(super) async fn begin(client: &Client, connection: &Connection) -> Result<()> {
     let Some(login) = &client.settings().login else {
         return Ok(());
     };
-    let exchange = Exchange {
+    let exchange = SaslExchange {
         client,
-        link,
+        connection,
         login,
     };
     exchange.choose_mechanism().await?;
     // The broker's clock starts later than this.
     let start = client.now();
     let lifetime = exchange.prove().await?;
-    link.resume(lifetime.map(|lifetime| start + renew_after(lifetime)));
+    connection.resume(lifetime.map(|lifetime| start + renew_after(lifetime)));
     Ok(())
 }
 
 /// Logs in again whenever a request waits for that, until the link is closed.
-pub(super) async fn keep_up(client: &Client, link: &Link) {
-    while poll_fn(|cx| link.wire().poll_held(cx)).await {
-        if let Err(cause) = begin(client, link).await {
-            return link.close(cause);
+pub(super) async fn reauthenticate(client: &Client, connection: &Connection) {
+    while poll_fn(|cx| connection.requests().poll_held(cx)).await {
+        if let Err(cause) = begin(client, connection).await {
+            return connection.close(cause);
         }
     }
 }
@@ -51,37 +51,40 @@ pub(super) async fn keep_up(client: &Client, link: &Link) {
 /// What counts is when a broker gets to a request, which may be long after it was queued behind a
 /// slow one. So half of a session is left as a margin, if Kafka allows that.
 fn renew_after(lifetime: Duration) -> Duration {
-    (lifetime / 2).max(KAFKAS_LEAST_GAP.min(lifetime / 8 * 7))
+    (lifetime / 2).max(MIN_REAUTH_INTERVAL.min(lifetime / 8 * 7))
 }
 
-struct Exchange<'a> {
+struct SaslExchange<'a> {
     client: &'a Client,
-    link: &'a Link,
+    connection: &'a Connection,
     login: &'a Login,
 }
 
-impl Exchange<'_> {
+impl SaslExchange<'_> {
     async fn choose_mechanism(&self) -> Result<()> {
-        let (link, name) = (self.link, self.login.mechanism.name());
+        let (connection, name) = (self.connection, self.login.mechanism.name());
         let request =
             SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(name));
-        let response = link.send_ahead(VERSION, &request, self.client_id()).await?;
+        let response = connection
+            .send_ahead(VERSION, &request, self.client_id())
+            .await?;
         let code = response.error_code;
-        let refusal = |complaint: String| Error::broker(code, Some(&complaint));
+        let refusal = |reason: String| Error::broker(code, Some(&reason));
         match ResponseError::try_from_code(code) {
             None => Ok(()),
             Some(ResponseError::UnsupportedSaslMechanism) => Err(refusal(format!(
-                "{link} does not take {name} logins, only {}",
+                "{connection} does not take {name} logins, only {}",
                 offered(&response)
             ))),
             // A new connection gets a new session.
-            Some(ResponseError::IllegalSaslState) if link.was_opened() => {
-                let complaint = format!("{link} would not renew the session");
-                Err(refusal(complaint).with_kind(ErrorKind::Disconnected))
+            Some(ResponseError::IllegalSaslState) if connection.was_opened() => {
+                let reason = format!("{connection} would not renew the session");
+                Err(refusal(reason).with_kind(ErrorKind::Disconnected))
             }
             Some(ResponseError::IllegalSaslState) => {
-                let complaint = format!("{link} takes no login, and the client is set up for one");
-                Err(refusal(complaint).with_kind(ErrorKind::Protocol))
+                let reason =
+                    format!("{connection} takes no login, and the client is set up for one");
+                Err(refusal(reason).with_kind(ErrorKind::Protocol))
             }
             Some(_) => Err(Error::broker(code, None).context(self.doing())),
         }
@@ -96,16 +99,16 @@ impl Exchange<'_> {
                 self.step(Plain { user, password }.encode()).await?
             }
             Some(hash) => {
-                let distrust = |cause: LoginError| {
+                let untrusted = |cause: LoginError| {
                     Error::new(ErrorKind::Untrusted, cause).context(self.doing())
                 };
                 let (greeting, first) = Greeting::new(hash, &login.user, &client.nonce()?);
                 let challenge = self.step(first).await?.auth_bytes;
-                let task = greeting.read_challenge(&challenge).map_err(distrust)?;
-                let salted = login.salted(client, &task).await;
-                let (expectation, proof) = task.prove(&salted);
+                let challenge = greeting.read_challenge(&challenge).map_err(untrusted)?;
+                let salted = login.salted(client, &challenge).await;
+                let (signature, proof) = challenge.prove(&salted);
                 let last = self.step(proof).await?;
-                expectation.verify(&last.auth_bytes).map_err(distrust)?;
+                signature.verify(&last.auth_bytes).map_err(untrusted)?;
                 last
             }
         };
@@ -115,7 +118,10 @@ impl Exchange<'_> {
 
     async fn step(&self, token: Vec<u8>) -> Result<SaslAuthenticateResponse> {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-        let response = (self.link.send_ahead(VERSION, &request, self.client_id())).await?;
+        let response = (self
+            .connection
+            .send_ahead(VERSION, &request, self.client_id()))
+        .await?;
         Error::check(response.error_code, response.error_message.as_deref())
             .map_err(|error| error.context(self.doing()))?;
         Ok(response)
@@ -126,7 +132,7 @@ impl Exchange<'_> {
     }
 
     fn doing(&self) -> String {
-        format!("logging in to {} as {:?}", self.link, self.login.user)
+        format!("logging in to {} as {:?}", self.connection, self.login.user)
     }
 }
 

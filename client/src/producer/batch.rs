@@ -7,7 +7,7 @@ use skidway_records::{
     BatchBuilder, CheckedBatch, Codecs, Compression, OutgoingBatch, Producer, Sequence, Timestamp,
 };
 
-use super::delivery::{Fate, Slot, Stored};
+use super::delivery::{BatchOutcome, DeliverySlot, Stored};
 use super::{Delivery, Record};
 use crate::sync::Waiters;
 use crate::time::Instant;
@@ -24,7 +24,7 @@ pub(super) type Stamp = (Producer, Sequence);
 
 /// When a batch's first record was sent. Batches made from its records inherit it.
 #[derive(Clone, Copy)]
-pub(super) struct Birth {
+pub(super) struct Creation {
     /// Orders it against flushes.
     pub(super) serial: u64,
     pub(super) time: Instant,
@@ -32,7 +32,7 @@ pub(super) struct Birth {
 
 pub(super) struct Batch {
     pub(super) id: u64,
-    pub(super) birth: Birth,
+    pub(super) creation: Creation,
     pub(super) count: u32,
     /// Its size before compression.
     pub(super) size: usize,
@@ -44,7 +44,7 @@ pub(super) struct Batch {
     pub(super) failures: u32,
     /// An attempt ended in a way that leaves open whether it is in the log.
     pub(super) in_doubt: bool,
-    slot: Arc<Slot>,
+    slot: Arc<DeliverySlot>,
 }
 
 pub(super) enum Body {
@@ -72,14 +72,14 @@ impl Batch {
     /// # Panics
     /// If the batch has been sent.
     #[inline]
-    pub(super) fn push(&mut self, record: &Record<'_>, ledger: &mut Ledger) -> Delivery {
+    pub(super) fn push(&mut self, record: &Record<'_>, tracker: &mut BatchTracker) -> Delivery {
         let Some(Body::Open(builder)) = &mut self.body else {
             unreachable!("a batch is full once it has been sent");
         };
         let timestamp = record.timestamp.unwrap_or_default();
         let headers = record.headers.iter().copied();
         builder.push_with(Timestamp(timestamp), record.key, record.value, headers);
-        ledger.used += builder.size() - self.size;
+        tracker.used += builder.size() - self.size;
         self.size = builder.size();
         self.count += 1;
         Delivery {
@@ -92,7 +92,7 @@ impl Batch {
 
 /// Accounts for every batch from its birth until it is settled, and keeps its memory for the next.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct BatchTracker {
     /// The bytes that count against `buffer.memory`.
     pub(super) used: usize,
     /// Every batch so far has a lower id and a lower serial.
@@ -101,7 +101,7 @@ pub(super) struct Ledger {
     pub(super) failed: u64,
     pub(super) last_failure: Option<Error>,
     /// The first failure that the transaction has not yet heard of.
-    pub(super) unheard: Option<Error>,
+    pub(super) unreported: Option<Error>,
     /// The calls that wait for room, for a flush or for a transaction.
     pub(super) callers: Waiters,
     spare_limit: usize,
@@ -109,10 +109,10 @@ pub(super) struct Ledger {
     /// Small and large.
     spare_buffers: [Vec<Vec<u8>>; 2],
     /// Oldest first, since a slot is free only once its deliveries have been dropped.
-    spare_slots: VecDeque<Arc<Slot>>,
+    spare_slots: VecDeque<Arc<DeliverySlot>>,
 }
 
-impl Ledger {
+impl BatchTracker {
     pub(super) fn new(spare_limit: usize) -> Self {
         Self {
             spare_limit,
@@ -120,12 +120,12 @@ impl Ledger {
         }
     }
 
-    pub(super) fn birth(&self, time: Instant) -> Birth {
+    pub(super) fn creation(&self, time: Instant) -> Creation {
         let serial = self.next_id;
-        Birth { serial, time }
+        Creation { serial, time }
     }
 
-    pub(super) fn open(&mut self, birth: Birth, expected_size: usize) -> Batch {
+    pub(super) fn open(&mut self, creation: Creation, expected_size: usize) -> Batch {
         let spares = &mut self.spare_buffers[usize::from(expected_size >= LARGE)];
         let buffer = spares.pop().inspect(|it| self.spare_bytes -= it.capacity());
         let buffer = buffer.unwrap_or_else(|| Vec::with_capacity(expected_size));
@@ -133,7 +133,7 @@ impl Ledger {
         self.next_id += 1;
         Batch {
             id: self.next_id - 1,
-            birth,
+            creation,
             count: 0,
             size: 0,
             full: false,
@@ -149,14 +149,14 @@ impl Ledger {
         if let Err(error) = &outcome {
             self.note_failure(error, batch.count);
         }
-        self.retire(batch, Fate::Settled(outcome));
+        self.retire(batch, BatchOutcome::Settled(outcome));
     }
 
-    /// Ends a batch by giving each of its records to `place`, which puts it into another.
-    pub(super) fn scatter(
+    /// Ends a batch by giving each of its records to `push`, which puts it into another.
+    pub(super) fn redistribute(
         &mut self,
         mut batch: Batch,
-        mut place: impl FnMut(&mut Self, Record<'_>) -> Result<Delivery>,
+        mut push: impl FnMut(&mut Self, Record<'_>) -> Result<Delivery>,
     ) {
         let codecs = &mut Codecs::default();
         let body = batch.body.take().expect("no request has the batch");
@@ -169,13 +169,13 @@ impl Ledger {
         };
         let moved = records.map(|record| {
             let record = Record::from_stored(&record.expect("a record of our own"));
-            place(self, record).unwrap_or_else(|error| {
+            push(self, record).unwrap_or_else(|error| {
                 self.note_failure(&error, 1);
                 Delivery::failed(error)
             })
         });
-        let fate = Fate::Moved(moved.collect());
-        self.retire(batch, fate);
+        let outcome = BatchOutcome::Moved(moved.collect());
+        self.retire(batch, outcome);
     }
 
     pub(super) fn recycle(&mut self, body: Body) {
@@ -192,14 +192,14 @@ impl Ledger {
     fn note_failure(&mut self, error: &Error, records: u32) {
         self.failed += u64::from(records);
         self.last_failure = Some(error.clone());
-        self.unheard.get_or_insert_with(|| error.clone());
+        self.unreported.get_or_insert_with(|| error.clone());
     }
 
-    fn retire(&mut self, batch: Batch, fate: Fate) {
+    fn retire(&mut self, batch: Batch, outcome: BatchOutcome) {
         self.used -= BATCH_OVERHEAD + batch.size;
         // A spare slot must not keep a table of deliveries alive.
-        let reusable = matches!(fate, Fate::Settled(_));
-        batch.slot.fill(fate);
+        let reusable = matches!(outcome, BatchOutcome::Settled(_));
+        batch.slot.fill(outcome);
         if reusable && self.spare_slots.len() < MAX_SPARE_SLOTS {
             self.spare_slots.push_back(batch.slot);
         }
@@ -209,7 +209,7 @@ impl Ledger {
         self.callers.wake();
     }
 
-    fn take_slot(&mut self) -> Arc<Slot> {
+    fn take_slot(&mut self) -> Arc<DeliverySlot> {
         if let Some(mut oldest) = self.spare_slots.pop_front() {
             if let Some(slot) = Arc::get_mut(&mut oldest) {
                 slot.clear();

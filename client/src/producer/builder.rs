@@ -85,7 +85,7 @@ pub(super) struct Config {
     pub(super) transactional_id: Option<String>,
     pub(super) transaction_timeout: Duration,
     /// Whether to follow KIP-890 where the cluster does.
-    pub(super) second_generation: bool,
+    pub(super) transaction_v2: bool,
 }
 
 impl Default for Config {
@@ -106,7 +106,7 @@ impl Default for Config {
             idempotent: true,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
-            second_generation: true,
+            transaction_v2: true,
         }
     }
 }
@@ -227,7 +227,7 @@ impl ProducerBuilder {
     #[doc(hidden)]
     #[must_use]
     pub fn __second_generation(mut self, on: bool) -> Self {
-        self.config.second_generation = on;
+        self.config.transaction_v2 = on;
         self
     }
 
@@ -320,7 +320,7 @@ impl ProducerBuilder {
             }
             _ => None,
         };
-        let complaint = format_args!("{:?} has no such compression_level", self.compression);
-        require(codec.is_some(), complaint).map(|()| codec.unwrap_or_default())
+        let reason = format_args!("{:?} has no such compression_level", self.compression);
+        require(codec.is_some(), reason).map(|()| codec.unwrap_or_default())
     }
 }

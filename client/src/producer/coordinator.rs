@@ -1,6 +1,6 @@
 //! The task that gets the producer its id and speaks for its transactions, one request at a time.
 //!
-//! Callers only change the [`State`] and wait, so dropping their futures interrupts nothing.
+//! Callers only change the [`ProducerState`] and wait, so dropping their futures interrupts nothing.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use skidway_records::{Outcome, Producer};
 
 use super::Shared;
 use super::requests::Requests;
-use super::state::{Place, State};
+use super::state::{ProducerState, QueueId};
 use super::transaction::{GroupOffsets, Phase};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
@@ -20,9 +20,9 @@ use crate::{Error, ErrorKind, Result};
 /// The last transaction's markers take only milliseconds to write.
 const FIRST_PAUSE_FOR_MARKERS: Duration = Duration::from_millis(2);
 
-enum Job {
-    Identify(Option<Producer>),
-    Enlist(Producer, Vec<(Arc<str>, Place)>),
+enum CoordinatorRequest {
+    InitProducerId(Option<Producer>),
+    AddPartitions(Producer, Vec<(Arc<str>, QueueId)>),
     CommitOffsets(Producer, GroupOffsets),
     End(Producer, Outcome),
 }
@@ -33,14 +33,16 @@ pub(super) async fn run(shared: Arc<Shared>) {
         let next = poll_fn(|cx| {
             let mut state = lock(&shared.state);
             state.coordinator.add(cx);
-            let second_generation = state.identity.second_generation;
-            (state.next_job()).map_or(Poll::Pending, |job| Poll::Ready((job, second_generation)))
+            let transaction_v2 = state.identity.transaction_v2;
+            (state.next_request()).map_or(Poll::Pending, |request| {
+                Poll::Ready((request, transaction_v2))
+            })
         });
-        let (job, second_generation) = next.await;
-        let requests = Requests::new(&shared, second_generation);
-        let outcome = perform(&shared, &requests, &job).await;
-        let passing = lock(&shared.state).conclude(&job, outcome);
-        let Some(error) = passing else {
+        let (request, transaction_v2) = next.await;
+        let requests = Requests::new(&shared, transaction_v2);
+        let outcome = perform(&shared, &requests, &request).await;
+        let retriable = lock(&shared.state).conclude(&request, outcome);
+        let Some(error) = retriable else {
             failures = 0;
             continue;
         };
@@ -56,24 +58,29 @@ pub(super) async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn perform(shared: &Shared, requests: &Requests<'_>, job: &Job) -> Result<()> {
-    match job {
-        Job::Identify(previous) => {
-            let (producer, second_generation) = requests.identify(*previous).await?;
+async fn perform(
+    shared: &Shared,
+    requests: &Requests<'_>,
+    request: &CoordinatorRequest,
+) -> Result<()> {
+    match request {
+        CoordinatorRequest::InitProducerId(previous) => {
+            let (producer, transaction_v2) = requests.init_producer_id(*previous).await?;
             let identity = &mut lock(&shared.state).identity;
             identity.producer = Some(producer);
-            identity.second_generation = second_generation;
+            identity.transaction_v2 = transaction_v2;
         }
-        Job::Enlist(producer, places) => {
-            requests.enlist(*producer, places).await?;
+        CoordinatorRequest::AddPartitions(producer, queue_ids) => {
+            requests.add_partitions(*producer, queue_ids).await?;
             let mut state = lock(&shared.state);
-            (places.iter()).for_each(|(_, place)| state.queue(*place).enlisted = true);
+            (queue_ids.iter())
+                .for_each(|(_, queue_id)| state.queue(*queue_id).in_transaction = true);
         }
-        Job::CommitOffsets(producer, offsets) => {
+        CoordinatorRequest::CommitOffsets(producer, offsets) => {
             requests.commit_offsets(*producer, offsets).await?;
             lock(&shared.state).transaction()?.offsets.pop_front();
         }
-        Job::End(producer, outcome) => {
+        CoordinatorRequest::End(producer, outcome) => {
             let next = requests.end(*producer, *outcome).await?;
             lock(&shared.state).finish_transaction(*outcome, next);
         }
@@ -81,42 +88,42 @@ async fn perform(shared: &Shared, requests: &Requests<'_>, job: &Job) -> Result<
     Ok(())
 }
 
-impl State {
-    fn next_job(&mut self) -> Option<Job> {
+impl ProducerState {
+    fn next_request(&mut self) -> Option<CoordinatorRequest> {
         if self.fatal.is_some() {
             return None;
         }
         let Some(producer) = self.identity.producer else {
-            return Some(Job::Identify(self.identity.previous));
+            return Some(CoordinatorRequest::InitProducerId(self.identity.previous));
         };
         let is_drained = self.is_drained();
         let transaction = self.transaction.as_mut()?;
-        if transaction.doom().is_none() {
-            let unlisted = self.active.iter().filter_map(|&place| {
-                let topic = &self.topics[place.topic];
-                let queue = &topic.queues[place.partition];
-                let due = !queue.enlisted && queue.route().is_some();
-                due.then(|| (topic.name.clone(), place))
+        if transaction.abort_reason().is_none() {
+            let unlisted = self.active.iter().filter_map(|&queue_id| {
+                let topic = &self.topics[queue_id.topic];
+                let queue = &topic.queues[queue_id.partition];
+                let due = !queue.in_transaction && queue.route().is_some();
+                due.then(|| (topic.name.clone(), queue_id))
             });
-            if !self.identity.second_generation
-                && let mut places = Vec::from_iter(unlisted)
-                && !places.is_empty()
+            if !self.identity.transaction_v2
+                && let mut queue_ids = Vec::from_iter(unlisted)
+                && !queue_ids.is_empty()
             {
-                places.sort_by_key(|(_, place)| place.topic);
+                queue_ids.sort_by_key(|(_, queue_id)| queue_id.topic);
                 transaction.announced = true;
-                return Some(Job::Enlist(producer, places));
+                return Some(CoordinatorRequest::AddPartitions(producer, queue_ids));
             }
             if let Some(offsets) = transaction.offsets.front() {
                 transaction.announced = true;
-                return Some(Job::CommitOffsets(producer, offsets.clone()));
+                return Some(CoordinatorRequest::CommitOffsets(producer, offsets.clone()));
             }
         }
         match transaction.phase {
             Phase::Ending(outcome) if is_drained && transaction.announced => {
-                Some(Job::End(producer, outcome))
+                Some(CoordinatorRequest::End(producer, outcome))
             }
             Phase::Ending(outcome) if is_drained => {
-                transaction.frayed = false;
+                transaction.in_doubt = false;
                 self.finish_transaction(outcome, None);
                 self.wake_all();
                 None
@@ -130,26 +137,26 @@ impl State {
         let Some(transaction) = &mut self.transaction else {
             return;
         };
-        let renewed = next.is_some() || transaction.frayed;
+        let renewed = next.is_some() || transaction.in_doubt;
         transaction.finish(outcome);
-        (self.reported, self.aborted) = (self.ledger.failed, self.ledger.failed);
+        (self.reported, self.aborted) = (self.tracker.failed, self.tracker.failed);
         if renewed {
             self.identity.previous = self.identity.producer;
             self.identity.producer = next;
         }
         for queue in self.topics.iter_mut().flat_map(|topic| &mut topic.queues) {
-            queue.enlisted = false;
+            queue.in_transaction = false;
             if renewed {
-                queue.adopt(None);
+                queue.restart_sequence(None);
             }
         }
     }
 
     /// Acts on how a job went, and returns its error if it is to be tried again.
-    fn conclude(&mut self, job: &Job, outcome: Result<()>) -> Option<Error> {
+    fn conclude(&mut self, request: &CoordinatorRequest, outcome: Result<()>) -> Option<Error> {
         use ResponseError::*;
         self.wake_all();
-        self.identity.trouble = outcome.clone().err();
+        self.identity.last_error = outcome.clone().err();
         let error = outcome.err()?;
         let Some(transaction) = &mut self.transaction else {
             if !error.is_retriable() {
@@ -157,11 +164,13 @@ impl State {
             }
             return Some(error);
         };
-        let ending = matches!(job, Job::End(..));
-        match (job, error.response()) {
-            (Job::Identify(_), _) if error.is_retriable() => return Some(error),
+        let ending = matches!(request, CoordinatorRequest::End(..));
+        match (request, error.response()) {
+            (CoordinatorRequest::InitProducerId(_), _) if error.is_retriable() => {
+                return Some(error);
+            }
             (_, code) if error.is_retriable() => {
-                transaction.frayed |= code.is_none();
+                transaction.in_doubt |= code.is_none();
                 return Some(error);
             }
             (_, Some(ProducerFenced | InvalidProducerEpoch | InvalidProducerIdMapping)) => {
@@ -169,11 +178,15 @@ impl State {
                 self.halt(error.context(why).with_kind(ErrorKind::Fenced));
             }
             // The coordinator never heard of it.
-            (Job::End(_, Outcome::Abort), Some(InvalidTxnState)) if transaction.frayed => {
+            (CoordinatorRequest::End(_, Outcome::Abort), Some(InvalidTxnState))
+                if transaction.in_doubt =>
+            {
                 self.finish_transaction(Outcome::Abort, None);
             }
-            (Job::End(_, Outcome::Commit), Some(TransactionAbortable)) => transaction.fail(error),
-            (Job::Identify(_), _) => self.halt(error),
+            (CoordinatorRequest::End(_, Outcome::Commit), Some(TransactionAbortable)) => {
+                transaction.fail(error)
+            }
+            (CoordinatorRequest::InitProducerId(_), _) => self.halt(error),
             _ if ending || error.kind() == ErrorKind::Fenced => self.halt(error),
             _ => transaction.fail(error),
         }

@@ -25,7 +25,7 @@ pub struct Receipt {
 /// the next [`flush`](super::Producer::flush).
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub(super) slot: Arc<Slot>,
+    pub(super) slot: Arc<DeliverySlot>,
     /// Which of the batch's records this is.
     pub(super) index: u32,
     pub(super) timestamp: i64,
@@ -37,19 +37,19 @@ impl Future for Delivery {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let mut slot = lock(&self.slot.0);
-            let moved = match &slot.fate {
+            let moved = match &slot.outcome {
                 None => {
                     slot.waiters.add(cx);
                     return Poll::Pending;
                 }
-                Some(Fate::Settled(outcome)) => {
+                Some(BatchOutcome::Settled(outcome)) => {
                     return Poll::Ready(outcome.clone().map(|stored| Receipt {
                         partition: stored.partition,
                         offset: (stored.base_offset).map(|it| it.saturating_add(self.index.into())),
                         timestamp: stored.append_time.unwrap_or(self.timestamp),
                     }));
                 }
-                Some(Fate::Moved(deliveries)) => deliveries[self.index as usize].clone(),
+                Some(BatchOutcome::Moved(deliveries)) => deliveries[self.index as usize].clone(),
             };
             drop(slot);
             *self = moved;
@@ -65,8 +65,8 @@ impl Delivery {
     }
 
     pub(super) fn failed(error: crate::Error) -> Self {
-        let slot = Arc::new(Slot::default());
-        slot.fill(Fate::Settled(Err(error)));
+        let slot = Arc::new(DeliverySlot::default());
+        slot.fill(BatchOutcome::Settled(Err(error)));
         Self {
             slot,
             index: 0,
@@ -77,16 +77,16 @@ impl Delivery {
 
 /// What became of a batch. All its records share it, so none of them needs an allocation.
 #[derive(Debug, Default)]
-pub(super) struct Slot(Mutex<SlotState>);
+pub(super) struct DeliverySlot(Mutex<SlotState>);
 
 #[derive(Debug, Default)]
 struct SlotState {
-    fate: Option<Fate>,
+    outcome: Option<BatchOutcome>,
     waiters: Waiters,
 }
 
 #[derive(Debug)]
-pub(super) enum Fate {
+pub(super) enum BatchOutcome {
     Settled(Result<Stored>),
     /// Its records were put into other batches. There is one for each, in order.
     Moved(Vec<Delivery>),
@@ -99,15 +99,15 @@ pub(super) struct Stored {
     pub(super) append_time: Option<i64>,
 }
 
-impl Slot {
-    pub(super) fn fill(&self, fate: Fate) {
+impl DeliverySlot {
+    pub(super) fn fill(&self, outcome: BatchOutcome) {
         let mut slot = lock(&self.0);
-        slot.fate = Some(fate);
+        slot.outcome = Some(outcome);
         slot.waiters.wake();
     }
 
     /// Readies it for another batch, once no delivery refers to it.
     pub(super) fn clear(&mut self) {
-        lock(&self.0).fate = None;
+        lock(&self.0).outcome = None;
     }
 }

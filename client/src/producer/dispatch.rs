@@ -3,8 +3,8 @@
 use std::mem;
 
 use super::builder::Config;
-use super::queue::Queue;
-use super::state::{Place, State};
+use super::queue::PartitionQueue;
+use super::state::{ProducerState, QueueId};
 use super::topic::Topic;
 use super::transaction::Transaction;
 use crate::cluster::Metadata;
@@ -13,19 +13,19 @@ use crate::time::Instant;
 use crate::{Error, ErrorKind};
 
 /// What a look at the queues calls for, besides sending.
-pub(super) struct Outlook {
+pub(super) struct FollowUp {
     /// When to look again, if nothing happens before.
     pub(super) deadline: Instant,
     pub(super) needs_metadata: bool,
 }
 
-impl Outlook {
+impl FollowUp {
     pub(super) fn at(&mut self, deadline: Instant) {
         self.deadline = self.deadline.min(deadline);
     }
 }
 
-impl State {
+impl ProducerState {
     /// Takes in new metadata, and tells `forget` of the topics that are no longer worth watching.
     pub(super) fn update(
         &mut self,
@@ -39,9 +39,9 @@ impl State {
             if !topic.watched {
                 continue;
             }
-            topic.update(metadata, now, config, &mut self.ledger);
+            topic.update(metadata, now, config, &mut self.tracker);
             if topic.is_dormant(now) {
-                topic.rest();
+                topic.unwatch();
                 forget(&topic.name);
             }
             for partition in 0..topic.queues.len() {
@@ -53,17 +53,26 @@ impl State {
     }
 
     /// Gives up the batches that are out of time, or whose transaction cannot commit.
-    pub(super) fn expire(&mut self, now: Instant, metadata: &Metadata, config: &Config) -> Outlook {
-        let mut outlook = Outlook {
+    pub(super) fn expire(
+        &mut self,
+        now: Instant,
+        metadata: &Metadata,
+        config: &Config,
+    ) -> FollowUp {
+        let mut follow_up = FollowUp {
             deadline: Instant::NEVER,
             needs_metadata: false,
         };
-        let general = self.identity.trouble.as_ref().or(metadata.failure.as_ref());
-        let mut verdict = |topic: &Topic, queue: Option<&Queue>, born| {
-            let (deadline, error) = topic.deadline(born, config);
-            outlook.needs_metadata |= queue.is_none_or(|queue| queue.route().is_none());
+        let general = self
+            .identity
+            .last_error
+            .as_ref()
+            .or(metadata.failure.as_ref());
+        let mut expiry_error = |topic: &Topic, queue: Option<&PartitionQueue>, created_at| {
+            let (deadline, error) = topic.deadline(created_at, config);
+            follow_up.needs_metadata |= queue.is_none_or(|queue| queue.route().is_none());
             if now < deadline {
-                outlook.at(deadline);
+                follow_up.at(deadline);
                 return None;
             }
             Some(
@@ -74,36 +83,37 @@ impl State {
         };
         for &index in &self.holding {
             let topic = &mut self.topics[index];
-            let born = topic.held.as_ref().map(|(batch, _)| batch.birth.time);
-            if let Some(error) = born.and_then(|born| verdict(topic, None, born))
+            let created_at = topic.held.as_ref().map(|(batch, _)| batch.creation.time);
+            if let Some(error) =
+                created_at.and_then(|created_at| expiry_error(topic, None, created_at))
                 && let Some((batch, _)) = topic.held.take()
             {
-                self.ledger.settle(batch, Err(error));
+                self.tracker.settle(batch, Err(error));
             }
         }
-        for place in &self.active {
-            let topic = &mut self.topics[place.topic];
+        for queue_id in &self.active {
+            let topic = &mut self.topics[queue_id.topic];
             topic.last_used = now;
-            while let queue = &topic.queues[place.partition]
+            while let queue = &topic.queues[queue_id.partition]
                 && let Some(oldest) = queue.oldest()
-                && let Some(error) = verdict(topic, Some(queue), oldest.birth.time)
+                && let Some(error) = expiry_error(topic, Some(queue), oldest.creation.time)
             {
-                topic.queues[place.partition].fail_oldest(error, &mut self.ledger);
+                topic.queues[queue_id.partition].fail_oldest(error, &mut self.tracker);
             }
-            topic.queues[place.partition].get_in_step(&mut self.ledger);
+            topic.queues[queue_id.partition].recover_sequence(&mut self.tracker);
         }
-        self.tell_transaction();
+        self.update_transaction();
         self.holding.retain(|&it| self.topics[it].held.is_some());
-        self.active.retain(|place| {
-            let queue = &mut self.topics[place.topic].queues[place.partition];
+        self.active.retain(|queue_id| {
+            let queue = &mut self.topics[queue_id.topic].queues[queue_id.partition];
             queue.listed = !queue.is_idle();
             queue.listed
         });
-        outlook
+        follow_up
     }
 
-    fn tell_transaction(&mut self) {
-        let failure = self.ledger.unheard.take();
+    fn update_transaction(&mut self) {
+        let failure = self.tracker.unreported.take();
         let Some(transaction) = &mut self.transaction else {
             return;
         };
@@ -115,20 +125,26 @@ impl State {
         if self.closing.is_some() {
             self.abort_if_open();
         }
-        let Some(doom) = self.transaction.as_ref().and_then(Transaction::doom) else {
+        let Some(abort_reason) = self
+            .transaction
+            .as_ref()
+            .and_then(Transaction::abort_reason)
+        else {
             return;
         };
         for &index in &self.holding {
             if let Some((batch, _)) = self.topics[index].held.take() {
-                self.ledger.settle(batch, Err(doom.clone()));
+                self.tracker.settle(batch, Err(abort_reason.clone()));
             }
         }
-        for place in &self.active {
-            let queue = &mut self.topics[place.topic].queues[place.partition];
-            queue.fail_unsent(&doom, &mut self.ledger);
+        for queue_id in &self.active {
+            let queue = &mut self.topics[queue_id.topic].queues[queue_id.partition];
+            queue.fail_unsent(&abort_reason, &mut self.tracker);
         }
-        if let (Some(transaction), Some(_)) = (&mut self.transaction, self.ledger.unheard.take()) {
-            transaction.frayed = true;
+        if let (Some(transaction), Some(_)) =
+            (&mut self.transaction, self.tracker.unreported.take())
+        {
+            transaction.in_doubt = true;
         }
     }
 
@@ -138,33 +154,35 @@ impl State {
         &mut self,
         now: Instant,
         config: &Config,
-        outlook: &mut Outlook,
-        served: &mut Vec<Place>,
-        mut take: impl FnMut(Place, &mut Topic, Route, usize) -> bool,
+        follow_up: &mut FollowUp,
+        served: &mut Vec<QueueId>,
+        mut take: impl FnMut(QueueId, &mut Topic, Route, usize) -> bool,
     ) {
-        let must_enlist = self.transaction.is_some() && !self.identity.second_generation;
+        let must_add_partitions = self.transaction.is_some() && !self.identity.transaction_v2;
         let mut active = mem::take(&mut self.active);
-        active.retain(|&place| {
+        active.retain(|&queue_id| {
             let flushed_below = self.flushed_below;
-            let queue = self.queue(place);
+            let queue = self.queue(queue_id);
             let (Some(route), Some(batch)) = (queue.route(), queue.next(config)) else {
                 return true;
             };
-            let due = match batch.full || batch.birth.serial < flushed_below {
+            let due = match batch.full || batch.creation.serial < flushed_below {
                 true => queue.retry_at,
                 false if config.linger.is_zero() => queue.retry_at,
-                false => queue.retry_at.max(batch.birth.time + config.linger),
+                false => queue.retry_at.max(batch.creation.time + config.linger),
             };
             let size = batch.size;
             if now < due {
-                outlook.at(due);
+                follow_up.at(due);
                 return true;
             }
-            if (must_enlist && !queue.enlisted) || (config.idempotent && !self.equip(place)) {
+            if (must_add_partitions && !queue.in_transaction)
+                || (config.idempotent && !self.ensure_producer(queue_id))
+            {
                 return true;
             }
-            let taken = take(place, &mut self.topics[place.topic], route, size);
-            served.extend(taken.then_some(place));
+            let taken = take(queue_id, &mut self.topics[queue_id.topic], route, size);
+            served.extend(taken.then_some(queue_id));
             !taken
         });
         if let (Some(transaction), false) = (&mut self.transaction, served.is_empty()) {
@@ -175,9 +193,9 @@ impl State {
     }
 
     /// Gives a queue the producer that it lacks. Returns whether it has one.
-    fn equip(&mut self, place: Place) -> bool {
+    fn ensure_producer(&mut self, queue_id: QueueId) -> bool {
         let current = self.identity.producer;
-        let queue = self.queue(place);
+        let queue = self.queue(queue_id);
         if !queue.lacks_producer() {
             return true;
         }
@@ -186,18 +204,18 @@ impl State {
             self.coordinator.wake();
             return false;
         }
-        queue.adopt(current);
+        queue.restart_sequence(current);
         current.is_some()
     }
 
     /// No connection could be made for `route`.
     pub(super) fn unreachable(&mut self, route: Route, error: &Error, retry_at: Instant) {
-        for place in &self.active {
-            let queue = &mut self.topics[place.topic].queues[place.partition];
+        for queue_id in &self.active {
+            let queue = &mut self.topics[queue_id.topic].queues[queue_id.partition];
             if queue.route() == Some(route) {
-                (queue.trouble, queue.retry_at) = (Some(error.clone()), retry_at);
+                (queue.last_error, queue.retry_at) = (Some(error.clone()), retry_at);
                 if !error.is_retriable() {
-                    queue.fail_unsent(error, &mut self.ledger);
+                    queue.fail_unsent(error, &mut self.tracker);
                 }
             }
         }
@@ -207,20 +225,24 @@ impl State {
 #[cold]
 fn timed_out(
     topic: &Topic,
-    queue: Option<&Queue>,
+    queue: Option<&PartitionQueue>,
     general: Option<&Error>,
     config: &Config,
 ) -> Error {
-    let absence = topic.absence.as_ref().map(|(error, _)| error);
-    let trouble = queue.and_then(|queue| queue.trouble.as_ref());
-    let cause = trouble.or(absence).or(general).cloned().unwrap_or_else(|| {
-        let cause = match queue.map(Queue::route) {
-            None => "no broker has described the topic",
-            Some(None) => "the partition has no leader",
-            Some(Some(_)) => "the leader has not answered",
-        };
-        Error::new(ErrorKind::TimedOut, cause)
-    });
+    let metadata_error = topic.metadata_error.as_ref().map(|(error, _)| error);
+    let last_error = queue.and_then(|queue| queue.last_error.as_ref());
+    let cause = last_error
+        .or(metadata_error)
+        .or(general)
+        .cloned()
+        .unwrap_or_else(|| {
+            let cause = match queue.map(PartitionQueue::route) {
+                None => "no broker has described the topic",
+                Some(None) => "the partition has no leader",
+                Some(Some(_)) => "the leader has not answered",
+            };
+            Error::new(ErrorKind::TimedOut, cause)
+        });
     let (name, limit) = (&topic.name, config.delivery_timeout);
     let error = cause.context(format_args!(
         "no acknowledgement from {name:?} within {limit:?}"

@@ -4,15 +4,15 @@ mod batch;
 #[cfg(feature = "tokio")]
 pub(crate) mod blocking;
 mod builder;
+mod channel;
 mod coordinator;
 mod delivery;
 mod dispatch;
-mod line;
-mod outlet;
 mod partitioner;
 mod queue;
 mod record;
 mod requests;
+mod send_order;
 mod sender;
 mod state;
 mod topic;
@@ -32,9 +32,9 @@ pub use delivery::{Delivery, Receipt};
 pub use record::Record;
 
 use self::builder::Config;
-use self::line::Line;
+use self::send_order::SendOrder;
 use self::sender::Sender;
-use self::state::State;
+use self::state::ProducerState;
 use self::transaction::GroupOffsets;
 use crate::client::Client;
 use crate::config::require;
@@ -63,10 +63,10 @@ use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 /// buffer are still sent for as long as the executor runs, but nobody hears of a failure: prefer
 /// [`close`](Self::close). Give each task a clone, so that its sends never wait for another's.
 pub struct Producer {
-    owner: Arc<Owner>,
-    line: Line,
+    owner: Arc<CloseOnDrop>,
+    send_order: SendOrder,
     /// How many failed records this handle has been told of.
-    told: AtomicU64,
+    failures_seen: AtomicU64,
 }
 
 impl Clone for Producer {
@@ -75,9 +75,9 @@ impl Clone for Producer {
     }
 }
 
-struct Owner(Arc<Shared>);
+struct CloseOnDrop(Arc<Shared>);
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         lock(&self.0.state).close(Instant::NEVER);
     }
@@ -86,7 +86,7 @@ impl Drop for Owner {
 struct Shared {
     client: Client,
     config: Config,
-    state: Mutex<State>,
+    state: Mutex<ProducerState>,
 }
 
 impl Producer {
@@ -97,7 +97,7 @@ impl Producer {
 
     fn start(client: Client, config: Config) -> Self {
         let shared = Arc::new(Shared {
-            state: Mutex::new(State::new(&config)),
+            state: Mutex::new(ProducerState::new(&config)),
             client,
             config,
         });
@@ -105,13 +105,17 @@ impl Producer {
         if shared.config.idempotent {
             shared.client.spawn(coordinator::run(shared.clone()));
         }
-        Self::handle(Arc::new(Owner(shared)))
+        Self::handle(Arc::new(CloseOnDrop(shared)))
     }
 
-    fn handle(owner: Arc<Owner>) -> Self {
-        let told = AtomicU64::new(lock(&owner.0.state).reported);
-        let line = Line::default();
-        Self { owner, line, told }
+    fn handle(owner: Arc<CloseOnDrop>) -> Self {
+        let failures_seen = AtomicU64::new(lock(&owner.0.state).reported);
+        let send_order = SendOrder::default();
+        Self {
+            owner,
+            send_order,
+            failures_seen,
+        }
     }
 
     #[inline]
@@ -142,17 +146,17 @@ impl Producer {
             state,
         } = self.shared();
         self.prepare(&mut record)?;
-        if self.line.is_empty() {
+        if self.send_order.is_empty() {
             let mut state = lock(state);
-            if !state.take_turn_is_over()
+            if !state.should_yield()
                 && let Some(delivery) = state.accept(&record, config, client)?
             {
                 return Ok(delivery);
             }
         }
-        let (ticket, deadline) = (self.line.join(), client.now() + config.max_block);
+        let (waiting, deadline) = (self.send_order.join(), client.now() + config.max_block);
         yield_now().await;
-        client.before(deadline, ticket.turn()).await;
+        client.before(deadline, waiting.turn()).await;
         let accepted = self.wait(deadline, |state| {
             (state.accept(&record, config, client).transpose()).map_or(Poll::Pending, Poll::Ready)
         });
@@ -177,11 +181,14 @@ impl Producer {
     ///
     /// It fails if a record of any clone has been given up since this handle's last flush.
     pub async fn flush(&self) -> Result<()> {
-        let (mark, told) = {
+        let (mark, failures_seen) = {
             let mut state = lock(&self.shared().state);
-            (state.hurry(), self.told.load(Relaxed).max(state.aborted))
+            (
+                state.stop_lingering(),
+                self.failures_seen.load(Relaxed).max(state.aborted),
+            )
         };
-        self.wait_for_ever(|state| self.poll_flushed(state, mark, told))
+        self.wait_for_ever(|state| self.poll_flushed(state, mark, failures_seen))
             .await
     }
 
@@ -194,18 +201,23 @@ impl Producer {
     /// As [`close`](Self::close), but after `limit` the records that are left fail with
     /// [`ErrorKind::Closed`]. Those that were in flight may have been stored.
     pub async fn close_within(&self, limit: Duration) -> Result<()> {
-        let told = self.told.load(Relaxed);
+        let failures_seen = self.failures_seen.load(Relaxed);
         lock(&self.shared().state).close(self.shared().client.now() + limit);
         let stopped = self.wait_for_ever(|state| match state.stopped {
-            true => self.poll_flushed(state, u64::MAX, told.max(state.aborted)),
+            true => self.poll_flushed(state, u64::MAX, failures_seen.max(state.aborted)),
             false => Poll::Pending,
         });
         stopped.await
     }
 
-    fn poll_flushed(&self, state: &mut State, mark: u64, told: u64) -> Poll<Result<()>> {
-        let outcome = std::task::ready!(state.poll_flushed(mark, told));
-        self.told.store(state.reported, Relaxed);
+    fn poll_flushed(
+        &self,
+        state: &mut ProducerState,
+        mark: u64,
+        failures_seen: u64,
+    ) -> Poll<Result<()>> {
+        let outcome = std::task::ready!(state.poll_flushed(mark, failures_seen));
+        self.failures_seen.store(state.reported, Relaxed);
         Poll::Ready(outcome)
     }
 
@@ -213,12 +225,12 @@ impl Producer {
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
         let Shared { client, config, .. } = self.shared();
         state::check_topic_name(topic)?;
-        let mut retry = client.retry(config.max_block).impatient();
-        let patience = client.now() + config.unknown_topic_timeout;
+        let mut retry = client.retry(config.max_block).fail_if_unreachable();
+        let give_up_at = client.now() + config.unknown_topic_timeout;
         loop {
             match client.topic(topic).await {
                 Ok(topic) => return Ok(topic.partitions.len() as i32),
-                Err(error) if error.kind() == ErrorKind::NotFound && client.now() >= patience => {
+                Err(error) if error.kind() == ErrorKind::NotFound && client.now() >= give_up_at => {
                     return Err(error);
                 }
                 Err(error) => retry.after(error).await?,
@@ -247,12 +259,12 @@ impl Producer {
     }
 
     /// For what the sender settles in bounded time, as it does everything when it is dropped.
-    async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut State) -> Poll<T>) -> T {
+    async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut ProducerState) -> Poll<T>) -> T {
         let checked = poll_fn(|cx| {
             let mut state = lock(&self.shared().state);
             let outcome = check(&mut state);
             if outcome.is_pending() {
-                state.ledger.callers.add(cx);
+                state.tracker.callers.add(cx);
             }
             outcome
         });
@@ -262,7 +274,7 @@ impl Producer {
     async fn wait<T>(
         &self,
         deadline: Instant,
-        check: impl FnMut(&mut State) -> Poll<Result<T>>,
+        check: impl FnMut(&mut ProducerState) -> Poll<Result<T>>,
     ) -> Option<Result<T>> {
         let client = &self.shared().client;
         let outcome = client.before(deadline, self.wait_for_ever(check)).await;
@@ -272,13 +284,14 @@ impl Producer {
     async fn wait_for_coordinator(
         &self,
         doing: &str,
-        check: impl FnMut(&mut State) -> Poll<Result<()>>,
+        check: impl FnMut(&mut ProducerState) -> Poll<Result<()>>,
     ) -> Result<()> {
         let limit = self.shared().config.max_block;
         let deadline = self.shared().client.now() + limit;
         self.wait(deadline, check).await.unwrap_or_else(|| {
-            let trouble = lock(&self.shared().state).identity.trouble.clone();
-            let cause = trouble.unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "no answer yet"));
+            let last_error = lock(&self.shared().state).identity.last_error.clone();
+            let cause =
+                last_error.unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "no answer yet"));
             let error = cause.context(format_args!("still {doing} after {limit:?}"));
             Err(error.with_kind(ErrorKind::TimedOut))
         })
@@ -343,7 +356,7 @@ impl Producer {
             }
             transaction.number
         };
-        let added = |state: &mut State| state.transaction()?.poll_offsets(number);
+        let added = |state: &mut ProducerState| state.transaction()?.poll_offsets(number);
         self.wait_for_coordinator("sending offsets", added).await
     }
 
@@ -361,7 +374,7 @@ impl Producer {
         let number = {
             let mut state = lock(&self.shared().state);
             state.transaction()?.end(outcome)?;
-            state.hurry();
+            state.stop_lingering();
             state.sender.wake();
             state.transaction()?.number
         };

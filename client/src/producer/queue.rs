@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use skidway_protocol::ResponseError;
 use skidway_records::{Producer, ProducerEpoch, ProducerId, Sequence};
 
-use super::batch::{Batch, Birth, Body, Ledger, Stamp};
+use super::batch::{Batch, BatchTracker, Body, Creation, Stamp};
 use super::builder::Config;
 use super::delivery::Stored;
 use super::{Delivery, Record};
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 /// However often the broker finds batches too large, they may grow to this.
 const SMALLEST_LIMIT: usize = 1024;
 
-pub(super) struct Queue {
+pub(super) struct PartitionQueue {
     batches: VecDeque<Batch>,
     /// The size at which a batch is full.
     limit: usize,
@@ -36,29 +36,29 @@ pub(super) struct Queue {
     proven: bool,
     pub(super) retry_at: Instant,
     /// How many attempts in a row have failed.
-    pub(super) setbacks: u32,
+    pub(super) failed_attempts: u32,
     /// The last thing that went wrong, to explain a timeout.
-    pub(super) trouble: Option<Error>,
+    pub(super) last_error: Option<Error>,
     /// The stamp of the next batch that has none.
     next_stamp: Option<Stamp>,
     /// Why the broker will accept none of the stamps that were given out.
-    out_of_step: Option<Error>,
+    sequence_error: Option<Error>,
     /// The producer id whose epochs it has used up.
     pub(super) exhausted: Option<ProducerId>,
     /// Whether the coordinator has it in the current transaction.
-    pub(super) enlisted: bool,
+    pub(super) in_transaction: bool,
     /// Whether it is in the producer's list of queues to look at.
     pub(super) listed: bool,
 }
 
 /// A batch's bytes, lent to a request.
-pub(super) struct Loan {
+pub(super) struct InFlightBatch {
     pub(super) id: u64,
     pub(super) body: Body,
     pub(super) stamp: Option<Stamp>,
 }
 
-impl Queue {
+impl PartitionQueue {
     pub(super) fn new(limit: usize) -> Self {
         Self {
             batches: VecDeque::new(),
@@ -69,12 +69,12 @@ impl Queue {
             in_flight_on: None,
             proven: false,
             retry_at: Instant::default(),
-            setbacks: 0,
-            trouble: None,
+            failed_attempts: 0,
+            last_error: None,
             next_stamp: None,
-            out_of_step: None,
+            sequence_error: None,
             exhausted: None,
-            enlisted: false,
+            in_transaction: false,
             listed: false,
         }
     }
@@ -115,16 +115,16 @@ impl Queue {
         &mut self,
         record: &Record<'_>,
         bound: usize,
-        birth: impl FnOnce(&Ledger) -> Birth,
-        ledger: &mut Ledger,
+        creation: impl FnOnce(&BatchTracker) -> Creation,
+        tracker: &mut BatchTracker,
     ) -> Delivery {
         if !self.has_room(bound) {
             self.fill_last();
-            let batch = ledger.open(birth(ledger), self.last_size.min(self.limit));
+            let batch = tracker.open(creation(tracker), self.last_size.min(self.limit));
             self.batches.push_back(batch);
         }
         let last = self.batches.back_mut().expect("one has room");
-        let delivery = last.push(record, ledger);
+        let delivery = last.push(record, tracker);
         last.full = last.count == 1 && last.size >= self.limit;
         delivery
     }
@@ -153,13 +153,13 @@ impl Queue {
     }
 
     /// Numbers the batches that have not been sent from 0, under `producer`.
-    pub(super) fn adopt(&mut self, producer: Option<Producer>) {
+    pub(super) fn restart_sequence(&mut self, producer: Option<Producer>) {
         self.next_stamp = producer.map(|producer| (producer, Sequence(0)));
         self.proven = false;
     }
 
     /// Lends the [`next`](Self::next) batch to a request.
-    pub(super) fn lend(&mut self) -> Option<Loan> {
+    pub(super) fn take_next(&mut self) -> Option<InFlightBatch> {
         let batch = self.batches.iter_mut().find(|it| it.body.is_some())?;
         if batch.stamp.is_none() {
             batch.stamp = self.next_stamp;
@@ -169,7 +169,7 @@ impl Queue {
         self.last_size = batch.size;
         self.in_flight += 1;
         self.in_flight_on = self.route;
-        Some(Loan {
+        Some(InFlightBatch {
             id: batch.id,
             body: batch.body.take()?,
             stamp: batch.stamp,
@@ -179,27 +179,27 @@ impl Queue {
     /// Takes back a loan with its request's outcome. Returns whether to pause and find the leader.
     pub(super) fn answer(
         &mut self,
-        loan: Loan,
+        in_flight: InFlightBatch,
         outcome: Result<Stored>,
         config: &Config,
-        ledger: &mut Ledger,
+        tracker: &mut BatchTracker,
     ) -> bool {
         self.in_flight -= 1;
         self.proven &= outcome.is_ok();
-        let Some(index) = self.batches.iter().position(|it| it.id == loan.id) else {
-            ledger.recycle(loan.body);
+        let Some(index) = self.batches.iter().position(|it| it.id == in_flight.id) else {
+            tracker.recycle(in_flight.body);
             return outcome.is_err();
         };
-        self.batches[index].body = Some(loan.body);
+        self.batches[index].body = Some(in_flight.body);
         match outcome {
             Ok(stored) => {
-                if index == 0 && self.out_of_step.is_none() {
-                    (self.proven, self.setbacks, self.trouble) = (true, 0, None);
+                if index == 0 && self.sequence_error.is_none() {
+                    (self.proven, self.failed_attempts, self.last_error) = (true, 0, None);
                 }
-                self.settle(index, Ok(stored), ledger);
+                self.settle(index, Ok(stored), tracker);
                 false
             }
-            Err(error) => self.refused(index, error, config, ledger),
+            Err(error) => self.refused(index, error, config, tracker),
         }
     }
 
@@ -208,11 +208,11 @@ impl Queue {
         index: usize,
         error: Error,
         config: &Config,
-        ledger: &mut Ledger,
+        tracker: &mut BatchTracker,
     ) -> bool {
         use ResponseError::*;
         let batch = &mut self.batches[index];
-        self.trouble = Some(error.clone());
+        self.last_error = Some(error.clone());
         match error.response() {
             // A batch before it failed, and that is all that is wrong.
             Some(OutOfOrderSequenceNumber) if index > 0 && config.idempotent => return false,
@@ -220,12 +220,12 @@ impl Queue {
                 if config.idempotent && config.transactional_id.is_none() =>
             {
                 if index == 0 {
-                    self.out_of_step = Some(error);
+                    self.sequence_error = Some(error);
                 }
                 return true;
             }
             Some(MessageTooLarge | RecordListTooLarge) if batch.count > 1 => {
-                self.split(index, ledger);
+                self.split(index, tracker);
                 return false;
             }
             _ => {}
@@ -236,20 +236,20 @@ impl Queue {
             return true;
         }
         let pause = error.is_retriable();
-        self.settle(index, Err(error), ledger);
+        self.settle(index, Err(error), tracker);
         pause
     }
 
     /// Starts a new epoch if the broker expects a sequence that will never come, as it does after a
     /// batch has been given up. Epochs count for each partition by itself.
-    pub(super) fn get_in_step(&mut self, ledger: &mut Ledger) {
-        let Some(cause) = self.out_of_step.take_if(|_| self.in_flight == 0) else {
+    pub(super) fn recover_sequence(&mut self, tracker: &mut BatchTracker) {
+        let Some(cause) = self.sequence_error.take_if(|_| self.in_flight == 0) else {
             return;
         };
         // Under a new stamp, one that is in the log after all would be stored twice.
         while let Some(index) = self.batches.iter().position(|it| it.in_doubt) {
             let error = (cause.clone()).context("the records may or may not have been stored");
-            self.settle(index, Err(error.with_kind(ErrorKind::TimedOut)), ledger);
+            self.settle(index, Err(error.with_kind(ErrorKind::TimedOut)), tracker);
         }
         self.batches.iter_mut().for_each(|it| it.stamp = None);
         let bumped = self.next_stamp.and_then(|(Producer { id, epoch }, _)| {
@@ -259,43 +259,43 @@ impl Queue {
         if bumped.is_none() {
             self.exhausted = self.next_stamp.map(|(producer, _)| producer.id);
         }
-        self.adopt(bumped);
-        if self.setbacks <= 1 {
+        self.restart_sequence(bumped);
+        if self.failed_attempts <= 1 {
             self.retry_at = Instant::default();
         }
     }
 
     /// Gives up the oldest batch, even if a request has it.
-    pub(super) fn fail_oldest(&mut self, error: Error, ledger: &mut Ledger) {
+    pub(super) fn fail_oldest(&mut self, error: Error, tracker: &mut BatchTracker) {
         self.proven = false;
-        self.settle(0, Err(error), ledger);
+        self.settle(0, Err(error), tracker);
     }
 
     /// Gives up the batches that no request has.
-    pub(super) fn fail_unsent(&mut self, error: &Error, ledger: &mut Ledger) {
+    pub(super) fn fail_unsent(&mut self, error: &Error, tracker: &mut BatchTracker) {
         while let Some(index) = self.batches.iter().position(|it| it.body.is_some()) {
-            self.settle(index, Err(error.clone()), ledger);
+            self.settle(index, Err(error.clone()), tracker);
         }
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<Stored>, ledger: &mut Ledger) {
+    fn settle(&mut self, index: usize, outcome: Result<Stored>, tracker: &mut BatchTracker) {
         if let Some(batch) = self.batches.remove(index) {
-            ledger.settle(batch, outcome);
+            tracker.settle(batch, outcome);
         }
     }
 
     /// Replaces a batch with its halves, which between them have its sequence numbers.
-    fn split(&mut self, index: usize, ledger: &mut Ledger) {
+    fn split(&mut self, index: usize, tracker: &mut BatchTracker) {
         let Some(batch) = self.batches.remove(index) else {
             return;
         };
         self.limit = self.limit.min((batch.size / 2).max(SMALLEST_LIMIT));
-        let (birth, stamp, half) = (batch.birth, batch.stamp, batch.count / 2);
+        let (creation, stamp, half) = (batch.creation, batch.stamp, batch.count / 2);
         let (in_doubt, mut halves) = (batch.in_doubt, Vec::<Batch>::new());
         let mut position = 0;
-        ledger.scatter(batch, |ledger, record| {
+        tracker.redistribute(batch, |tracker, record| {
             if position == 0 || position == half {
-                let mut batch = ledger.open(birth, 0);
+                let mut batch = tracker.open(creation, 0);
                 (batch.full, batch.in_doubt) = (true, in_doubt);
                 batch.stamp = stamp.map(|stamp| advanced(stamp, position));
                 halves.push(batch);
@@ -304,7 +304,7 @@ impl Queue {
             Ok(halves
                 .last_mut()
                 .expect("one is open")
-                .push(&record, ledger))
+                .push(&record, tracker))
         });
         for batch in halves.into_iter().rev() {
             self.batches.insert(index, batch);

@@ -16,11 +16,11 @@ use skidway_protocol::{ApiRequest, ResponseError};
 use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId};
 
 use super::Shared;
-use super::outlet::ENLISTS_SINCE;
-use super::state::Place;
+use super::channel::ADDS_PARTITIONS_SINCE;
+use super::state::QueueId;
 use super::transaction::GroupOffsets;
-use crate::cluster::Coordinated;
-use crate::network::{Lane, Route};
+use crate::cluster::CoordinatorKey;
+use crate::network::{Route, TrafficClass};
 use crate::time::millis;
 use crate::types::text;
 use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
@@ -29,11 +29,11 @@ use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
 pub(super) struct Requests<'a> {
     shared: &'a Shared,
     id: &'a str,
-    second_generation: bool,
+    transaction_v2: bool,
 }
 
 impl<'a> Requests<'a> {
-    pub(super) fn new(shared: &'a Shared, second_generation: bool) -> Self {
+    pub(super) fn new(shared: &'a Shared, transaction_v2: bool) -> Self {
         Self {
             shared,
             id: shared
@@ -41,12 +41,15 @@ impl<'a> Requests<'a> {
                 .transactional_id
                 .as_deref()
                 .unwrap_or_default(),
-            second_generation,
+            transaction_v2,
         }
     }
 
     /// A new producer or the next epoch of `previous`, and whether to use the second generation.
-    pub(super) async fn identify(&self, previous: Option<Producer>) -> Result<(Producer, bool)> {
+    pub(super) async fn init_producer_id(
+        &self,
+        previous: Option<Producer>,
+    ) -> Result<(Producer, bool)> {
         let Shared { client, config, .. } = self.shared;
         let mut request = InitProducerIdRequest::default()
             .with_transactional_id(None)
@@ -66,27 +69,29 @@ impl<'a> Requests<'a> {
             request.producer_epoch = previous.epoch.0;
         }
         let node = client.coordinator(&self.key()).await?;
-        let link = client.link(Route::general(node)).await;
-        let link = link.inspect_err(|_| client.forget_coordinator(&self.key()))?;
-        let second_generation = config.second_generation
-            && link.feature("transaction.version") >= 2
-            && (link.version::<ProduceRequest>(ENLISTS_SINCE..=ENLISTS_SINCE)).is_ok();
+        let connection = client.connection(Route::general(node)).await;
+        let connection = connection.inspect_err(|_| client.forget_coordinator(&self.key()))?;
+        let transaction_v2 = config.transaction_v2
+            && connection.feature("transaction.version") >= 2
+            && (connection
+                .version::<ProduceRequest>(ADDS_PARTITIONS_SINCE..=ADDS_PARTITIONS_SINCE))
+            .is_ok();
         let response = self
             .call(&self.key(), 3..=5, request, |it| it.error_code)
             .await;
-        Ok((response.and_then(read).map_err(explain)?, second_generation))
+        Ok((response.and_then(read).map_err(explain)?, transaction_v2))
     }
 
     /// Adds partitions, which come in order of topic, to a transaction of the first generation.
-    pub(super) async fn enlist(
+    pub(super) async fn add_partitions(
         &self,
         producer: Producer,
-        places: &[(Arc<str>, Place)],
+        queue_ids: &[(Arc<str>, QueueId)],
     ) -> Result<()> {
-        let topics = places.chunk_by(|a, b| a.0 == b.0).map(|places| {
+        let topics = queue_ids.chunk_by(|a, b| a.0 == b.0).map(|queue_ids| {
             AddPartitionsToTxnTopic::default()
-                .with_name(text(&places[0].0).into())
-                .with_partitions(places.iter().map(|it| it.1.partition as i32).collect())
+                .with_name(text(&queue_ids[0].0).into())
+                .with_partitions(queue_ids.iter().map(|it| it.1.partition as i32).collect())
         });
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(self.id())
@@ -109,9 +114,9 @@ impl<'a> Requests<'a> {
         offsets: &GroupOffsets,
     ) -> Result<()> {
         let GroupOffsets { group, commits } = offsets;
-        let group_key = Coordinated::Group(group.group_id.clone());
+        let group_key = CoordinatorKey::Group(group.group_id.clone());
         let explain = |error: Error| error.context(format!("committing offsets of {group_key}"));
-        if !self.second_generation {
+        if !self.transaction_v2 {
             let request = AddOffsetsToTxnRequest::default()
                 .with_transactional_id(self.id())
                 .with_producer_id(producer.id.0.into())
@@ -145,7 +150,7 @@ impl<'a> Requests<'a> {
             .with_member_id(text(&group.member_id))
             .with_group_instance_id(group.instance_id.as_deref().map(text))
             .with_topics(topics.collect());
-        let versions = if self.second_generation { 5..=5 } else { 3..=4 };
+        let versions = if self.transaction_v2 { 5..=5 } else { 3..=4 };
         let call = self.call(&group_key, versions, request, |response| {
             let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
             worst(partitions.map(|partition| partition.error_code))
@@ -164,25 +169,32 @@ impl<'a> Requests<'a> {
             .with_producer_id(current.id.0.into())
             .with_producer_epoch(current.epoch.0)
             .with_committed(outcome == Outcome::Commit);
-        let versions = if self.second_generation { 5..=5 } else { 0..=4 };
+        let versions = if self.transaction_v2 { 5..=5 } else { 0..=4 };
         let response = self
             .call(&self.key(), versions, request, |it| it.error_code)
             .await;
         let response = response.map_err(|error| error.context("ending the transaction"))?;
         let next = || producer(response.producer_id.0, response.producer_epoch);
-        self.second_generation.then(next).transpose()
+        self.transaction_v2.then(next).transpose()
     }
 
     /// Fails unless the reply's `code` is 0.
     async fn call<R: ApiRequest>(
         &self,
-        key: &Coordinated,
+        key: &CoordinatorKey,
         versions: RangeInclusive<i16>,
         request: R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, wait) = (&self.shared.client, Duration::ZERO);
-        let call = client.call_coordinator(key, Lane::General, wait, versions, |_| request, &code);
+        let call = client.call_coordinator(
+            key,
+            TrafficClass::General,
+            wait,
+            versions,
+            |_| request,
+            &code,
+        );
         let response = call.await?;
         Error::check(code(&response), None).map(|()| response)
     }
@@ -191,21 +203,21 @@ impl<'a> Requests<'a> {
         text(self.id).into()
     }
 
-    fn key(&self) -> Coordinated {
-        Coordinated::Transaction(self.id.to_owned())
+    fn key(&self) -> CoordinatorKey {
+        CoordinatorKey::Transaction(self.id.to_owned())
     }
 }
 
 fn producer(id: i64, epoch: i16) -> Result<Producer> {
     let both = ProducerId::from_wire(id).zip(ProducerEpoch::from_wire(epoch));
-    let complaint = || {
+    let reason = || {
         Error::new(
             ErrorKind::Protocol,
             "the broker gave a negative producer id",
         )
     };
     both.map(|(id, epoch)| Producer { id, epoch })
-        .ok_or_else(complaint)
+        .ok_or_else(reason)
 }
 
 /// Of a reply's codes, the one that explains the others.

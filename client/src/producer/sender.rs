@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Shared;
-use super::dispatch::Outlook;
-use super::outlet::{Outlet, Press};
-use super::state::{Place, State};
+use super::channel::{CompressionBuffers, ProduceChannel};
+use super::dispatch::FollowUp;
+use super::state::{ProducerState, QueueId};
 use super::transaction::Phase;
 use crate::Error;
 use crate::cluster::Metadata;
@@ -20,42 +20,50 @@ pub(super) struct Sender {
     shared: Arc<Shared>,
     metadata: Arc<Metadata>,
     /// In order of route.
-    outlets: Vec<Outlet>,
-    served: Vec<Place>,
-    press: Press,
+    channels: Vec<ProduceChannel>,
+    served: Vec<QueueId>,
+    buffers: CompressionBuffers,
     timer: Sleep,
     /// When closing stops waiting for the transaction to end.
-    last_call: Option<Instant>,
+    abort_deadline: Option<Instant>,
 }
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self {
             metadata: shared.client.metadata(),
-            outlets: Vec::new(),
+            channels: Vec::new(),
             served: Vec::new(),
-            press: Press::default(),
+            buffers: CompressionBuffers::default(),
             timer: shared.client.sleep_until(Instant::NEVER),
-            last_call: None,
+            abort_deadline: None,
             shared,
         }
     }
 
-    fn receive(&mut self, cx: &mut Context<'_>, shared: &Shared, state: &mut State, now: Instant) {
+    fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        shared: &Shared,
+        state: &mut ProducerState,
+        now: Instant,
+    ) {
         let Shared { client, config, .. } = shared;
         while let Poll::Ready(metadata) = client.poll_metadata(cx, self.metadata.version) {
             state.update(&metadata, now, config, |topic| client.unwatch(topic));
             self.metadata = metadata;
         }
-        for outlet in &mut self.outlets {
-            outlet.receive(cx, config, |place, loan, outcome| {
+        for channel in &mut self.channels {
+            channel.receive(cx, config, |queue_id, in_flight, outcome| {
                 if let (Some(transaction), Err(_)) = (&mut state.transaction, &outcome) {
-                    transaction.frayed = true;
+                    transaction.in_doubt = true;
                 }
-                let queue = &mut state.topics[place.topic].queues[place.partition];
-                if queue.answer(loan, outcome, config, &mut state.ledger) && queue.retry_at <= now {
-                    queue.setbacks = queue.setbacks.saturating_add(1);
-                    queue.retry_at = now + client.backoff(queue.setbacks);
+                let queue = &mut state.topics[queue_id.topic].queues[queue_id.partition];
+                if queue.answer(in_flight, outcome, config, &mut state.tracker)
+                    && queue.retry_at <= now
+                {
+                    queue.failed_attempts = queue.failed_attempts.saturating_add(1);
+                    queue.retry_at = now + client.backoff(queue.failed_attempts);
                     client.refresh();
                 }
             });
@@ -63,27 +71,34 @@ impl Sender {
     }
 
     /// Loads the outlets with one batch from each queue that has one due.
-    fn load(&mut self, shared: &Shared, state: &mut State, now: Instant, outlook: &mut Outlook) {
-        let (config, outlets) = (&shared.config, &mut self.outlets);
+    fn load(
+        &mut self,
+        shared: &Shared,
+        state: &mut ProducerState,
+        now: Instant,
+        follow_up: &mut FollowUp,
+    ) {
+        let (config, channels) = (&shared.config, &mut self.channels);
         state.offer(
             now,
             config,
-            outlook,
+            follow_up,
             &mut self.served,
-            |place, topic, route, size| {
-                let found = outlets.binary_search_by_key(&route, |outlet| outlet.route);
+            |queue_id, topic, route, size| {
+                let found = channels.binary_search_by_key(&route, |channel| channel.route);
                 let index = found.unwrap_or_else(|index| {
-                    outlets.insert(index, Outlet::new(route));
+                    channels.insert(index, ProduceChannel::new(route));
                     index
                 });
-                let outlet = &mut outlets[index];
-                outlet.wanted = true;
-                let queue = &mut topic.queues[place.partition];
-                let loan = outlet
+                let channel = &mut channels[index];
+                channel.wanted = true;
+                let queue = &mut topic.queues[queue_id.partition];
+                let in_flight = channel
                     .has_room(size, config)
-                    .then(|| queue.lend())
+                    .then(|| queue.take_next())
                     .flatten();
-                let loaded = loan.map(|loan| outlet.load(place, topic.name.clone(), loan, size));
+                let loaded = in_flight
+                    .map(|in_flight| channel.load(queue_id, topic.name.clone(), in_flight, size));
                 loaded.is_some()
             },
         );
@@ -94,15 +109,15 @@ impl Sender {
         &mut self,
         cx: &Context<'_>,
         shared: &Shared,
-        state: &mut State,
+        state: &mut ProducerState,
         now: Instant,
     ) -> bool {
         let mut ended = false;
-        for outlet in &mut self.outlets {
-            let attempt = outlet.poll_connect(cx, &shared.client);
+        for channel in &mut self.channels {
+            let attempt = channel.poll_connect(cx, &shared.client);
             ended |= attempt.is_ready();
             if let Poll::Ready(Err(error)) = attempt {
-                state.unreachable(outlet.route, &error, now + shared.client.backoff(1) / 2);
+                state.unreachable(channel.route, &error, now + shared.client.backoff(1) / 2);
                 shared.client.refresh();
             }
         }
@@ -110,7 +125,7 @@ impl Sender {
     }
 
     /// When a producer that is closing must stop, whatever is left.
-    fn end(&mut self, state: &State, now: Instant) -> Instant {
+    fn end(&mut self, state: &ProducerState, now: Instant) -> Instant {
         let Some(deadline) = state.closing else {
             return Instant::NEVER;
         };
@@ -121,8 +136,8 @@ impl Sender {
         if !state.is_drained() {
             return deadline;
         }
-        let patience = self.shared.client.settings().request_timeout;
-        deadline.min(*self.last_call.get_or_insert(now + patience))
+        let timeout = self.shared.client.settings().request_timeout;
+        deadline.min(*self.abort_deadline.get_or_insert(now + timeout))
     }
 }
 
@@ -136,38 +151,38 @@ impl Future for Sender {
         while !client.is_stopped() {
             let now = client.now();
             let mut state = lock(&shared.state);
-            state.unseen = 0;
+            state.bytes_queued = 0;
             state.sender.add(cx);
             this.receive(cx, shared, &mut state, now);
-            let mut outlook = state.expire(now, &this.metadata, config);
+            let mut follow_up = state.expire(now, &this.metadata, config);
             let end = this.end(&state, now);
             if end <= now {
                 break;
             }
-            this.load(shared, &mut state, now, &mut outlook);
+            this.load(shared, &mut state, now, &mut follow_up);
             let mut busy = this.connect(cx, shared, &mut state, now);
-            for outlet in &mut this.outlets {
-                outlet.watch(now, &mut outlook, |it| {
+            for channel in &mut this.channels {
+                channel.watch(now, &mut follow_up, |it| {
                     state.topics[it.topic].queues[it.partition].route()
                 });
             }
-            let second_generation = state.identity.second_generation;
+            let transaction_v2 = state.identity.transaction_v2;
             if state.transaction.is_some() {
                 state.coordinator.wake();
             }
             drop(state);
 
             // Compressing and copying keep no other thread from sending.
-            for outlet in &mut this.outlets {
-                busy |= outlet.send(config, client, second_generation, &mut this.press);
+            for channel in &mut this.channels {
+                busy |= channel.send(config, client, transaction_v2, &mut this.buffers);
             }
-            if outlook.needs_metadata {
+            if follow_up.needs_metadata {
                 client.refresh();
             }
             if busy {
                 continue;
             }
-            this.timer.reset(outlook.deadline.min(end));
+            this.timer.reset(follow_up.deadline.min(end));
             if Pin::new(&mut this.timer).poll(cx).is_pending() {
                 return Poll::Pending;
             }

@@ -6,9 +6,9 @@ use std::task::Poll;
 use rustc_hash::FxHashMap;
 use skidway_records::{HEADER_SIZE, Outcome, Producer};
 
-use super::batch::{BATCH_OVERHEAD, Ledger};
+use super::batch::{BATCH_OVERHEAD, BatchTracker};
 use super::builder::Config;
-use super::queue::Queue;
+use super::queue::PartitionQueue;
 use super::topic::Topic;
 use super::transaction::{Phase, Transaction};
 use super::{Delivery, Record};
@@ -25,7 +25,7 @@ const YIELD_AFTER: usize = 256 << 10;
 
 /// Names a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct QueueId {
     pub(super) topic: usize,
     pub(super) partition: usize,
 }
@@ -38,20 +38,20 @@ pub(super) struct Identity {
     /// The one whose epoch is to be bumped.
     pub(super) previous: Option<Producer>,
     /// Whether transactions follow KIP-890: brokers enlist partitions, and each ends an epoch.
-    pub(super) second_generation: bool,
+    pub(super) transaction_v2: bool,
     /// What last went wrong with the coordinator.
-    pub(super) trouble: Option<Error>,
+    pub(super) last_error: Option<Error>,
 }
 
-pub(super) struct State {
+pub(super) struct ProducerState {
     pub(super) topics: Vec<Topic>,
     by_name: FxHashMap<Arc<str>, usize>,
     last_topic: usize,
     /// The queues that are not idle, those served longest ago first.
-    pub(super) active: Vec<Place>,
+    pub(super) active: Vec<QueueId>,
     /// The topics that hold records until they are known.
     pub(super) holding: Vec<usize>,
-    pub(super) ledger: Ledger,
+    pub(super) tracker: BatchTracker,
     pub(super) identity: Identity,
     pub(super) transaction: Option<Transaction>,
     /// Batches with a lower serial do not linger.
@@ -61,7 +61,7 @@ pub(super) struct State {
     /// How many had failed when the last transaction ended, which is all the telling they need.
     pub(super) aborted: u64,
     /// The bytes taken in since the sender last ran.
-    pub(super) unseen: usize,
+    pub(super) bytes_queued: usize,
     /// When to stop waiting for brokers, once the producer is closing.
     pub(super) closing: Option<Instant>,
     /// Why the producer can do nothing more.
@@ -71,7 +71,7 @@ pub(super) struct State {
     pub(super) coordinator: Waiters,
 }
 
-impl State {
+impl ProducerState {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             topics: Vec::new(),
@@ -79,13 +79,13 @@ impl State {
             last_topic: 0,
             active: Vec::new(),
             holding: Vec::new(),
-            ledger: Ledger::new(config.buffer_memory.saturating_mul(2)),
+            tracker: BatchTracker::new(config.buffer_memory.saturating_mul(2)),
             identity: Identity::default(),
             transaction: (config.transactional_id.as_ref()).map(|_| Transaction::default()),
             flushed_below: 0,
             reported: 0,
             aborted: 0,
-            unseen: 0,
+            bytes_queued: 0,
             closing: None,
             fatal: None,
             stopped: false,
@@ -94,8 +94,8 @@ impl State {
         }
     }
 
-    pub(super) fn queue(&mut self, place: Place) -> &mut Queue {
-        &mut self.topics[place.topic].queues[place.partition]
+    pub(super) fn queue(&mut self, queue_id: QueueId) -> &mut PartitionQueue {
+        &mut self.topics[queue_id.topic].queues[queue_id.partition]
     }
 
     /// Refuses new work once the producer has failed or is closing.
@@ -110,10 +110,10 @@ impl State {
 
     /// Whether the caller should yield before it sends more.
     #[inline]
-    pub(super) fn take_turn_is_over(&mut self) -> bool {
-        let over = self.unseen >= YIELD_AFTER;
+    pub(super) fn should_yield(&mut self) -> bool {
+        let over = self.bytes_queued >= YIELD_AFTER;
         if over {
-            self.unseen = 0;
+            self.bytes_queued = 0;
         }
         over
     }
@@ -135,17 +135,17 @@ impl State {
         if alone > config.max_request_size || alone + BATCH_OVERHEAD > config.buffer_memory {
             return Err(too_large(alone, config));
         }
-        if self.ledger.used + alone + BATCH_OVERHEAD > config.buffer_memory {
+        if self.tracker.used + alone + BATCH_OVERHEAD > config.buffer_memory {
             // A batch that lingers would keep its room from those who wait for it.
-            self.hurry();
+            self.stop_lingering();
             return Ok(None);
         }
         let index = self.find_topic(record.topic, config, client)?;
-        let (topic, ledger) = (&mut self.topics[index], &mut self.ledger);
-        let batches_before = ledger.next_id;
+        let (topic, tracker) = (&mut self.topics[index], &mut self.tracker);
+        let batches_before = tracker.next_id;
         let delivery = if topic.is_known() {
-            let birth = |ledger: &Ledger| ledger.birth(client.now());
-            let pushed = topic.push(record, bound, config.keyless, birth, ledger);
+            let creation = |tracker: &BatchTracker| tracker.creation(client.now());
+            let pushed = topic.push(record, bound, config.keyless, creation, tracker);
             let (partition, delivery) = pushed.inspect_err(|_| client.refresh())?;
             self.list(index, partition);
             delivery
@@ -153,10 +153,10 @@ impl State {
             if topic.held.is_none() {
                 self.holding.push(index);
             }
-            topic.hold(record, client.now(), ledger)
+            topic.hold(record, client.now(), tracker)
         };
-        self.unseen += bound;
-        if self.ledger.next_id != batches_before {
+        self.bytes_queued += bound;
+        if self.tracker.next_id != batches_before {
             self.sender.wake();
         }
         Ok(Some(delivery))
@@ -164,9 +164,9 @@ impl State {
 
     #[inline]
     pub(super) fn list(&mut self, topic: usize, partition: usize) {
-        let place = Place { topic, partition };
-        if !std::mem::replace(&mut self.queue(place).listed, true) {
-            self.active.push(place);
+        let queue_id = QueueId { topic, partition };
+        if !std::mem::replace(&mut self.queue(queue_id).listed, true) {
+            self.active.push(queue_id);
         }
     }
 
@@ -200,17 +200,17 @@ impl State {
                 &client.metadata(),
                 topic.last_used,
                 config,
-                &mut self.ledger,
+                &mut self.tracker,
             );
-            topic.absence = None;
+            topic.metadata_error = None;
         }
         Ok(index)
     }
 
     /// Ends the lingering of every batch so far, and returns a mark that comes after them.
-    pub(super) fn hurry(&mut self) -> u64 {
-        if self.flushed_below != self.ledger.next_id {
-            self.flushed_below = self.ledger.next_id;
+    pub(super) fn stop_lingering(&mut self) -> u64 {
+        if self.flushed_below != self.tracker.next_id {
+            self.flushed_below = self.tracker.next_id;
             self.sender.wake();
         }
         self.flushed_below
@@ -220,16 +220,16 @@ impl State {
     /// by then than were `reported` when the wait began.
     pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
         let queued = (self.active.iter())
-            .filter_map(|place| self.topics[place.topic].queues[place.partition].oldest());
+            .filter_map(|queue_id| self.topics[queue_id.topic].queues[queue_id.partition].oldest());
         let held = (self.holding.iter()).filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
-        if queued.chain(held).any(|batch| batch.birth.serial < mark) {
+        if queued.chain(held).any(|batch| batch.creation.serial < mark) {
             return Poll::Pending;
         }
-        self.reported = self.ledger.failed;
+        self.reported = self.tracker.failed;
         Poll::Ready(
             match (
-                self.ledger.failed - reported,
-                self.ledger.last_failure.clone(),
+                self.tracker.failed - reported,
+                self.tracker.last_failure.clone(),
             ) {
                 (0, _) | (_, None) => Ok(()),
                 (1, Some(error)) => Err(error.context("a record was not delivered")),
@@ -242,15 +242,15 @@ impl State {
 
     pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {
         self.fatal.clone().map_or(Ok(()), Err)?;
-        let complaint = "the producer was built without a transactional_id";
-        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, complaint))
+        let reason = "the producer was built without a transactional_id";
+        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, reason))
     }
 
     /// Refuses further records, and aborts the transaction if one is open.
     pub(super) fn close(&mut self, deadline: Instant) {
         self.closing = Some(self.closing.map_or(deadline, |it| it.min(deadline)));
         self.abort_if_open();
-        self.hurry();
+        self.stop_lingering();
         self.wake_all();
     }
 
@@ -273,22 +273,22 @@ impl State {
         let error = self.fatal.get_or_insert(cause).clone();
         for topic in &mut self.topics {
             if let Some((batch, _)) = topic.held.take() {
-                self.ledger.settle(batch, Err(error.clone()));
+                self.tracker.settle(batch, Err(error.clone()));
             }
             for queue in &mut topic.queues {
                 while queue.oldest().is_some() {
-                    queue.fail_oldest(error.clone(), &mut self.ledger);
+                    queue.fail_oldest(error.clone(), &mut self.tracker);
                 }
             }
         }
-        self.ledger.unheard = None;
+        self.tracker.unreported = None;
         self.wake_all();
     }
 
     pub(super) fn wake_all(&mut self) {
         self.sender.wake();
         self.coordinator.wake();
-        self.ledger.callers.wake();
+        self.tracker.callers.wake();
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use skidway_protocol::ResponseError;
 
-use super::batch::{Batch, Birth, Ledger};
+use super::batch::{Batch, BatchTracker, Creation};
 use super::builder::Config;
 use super::partitioner::partition_of;
-use super::queue::Queue;
+use super::queue::PartitionQueue;
 use super::{Delivery, Keyless, Record};
 use crate::cluster::Metadata;
 use crate::time::Instant;
@@ -20,7 +20,7 @@ const MAX_IDLE: Duration = Duration::from_secs(300);
 pub(super) struct Topic {
     pub(super) name: Arc<str>,
     /// They outlive their partitions, since a sequence must never start again within an epoch.
-    pub(super) queues: Vec<Queue>,
+    pub(super) queues: Vec<PartitionQueue>,
     /// How many partitions it has, or 0 until that is known.
     partitions: usize,
     /// The records sent before then, and the partition that each asked for.
@@ -28,7 +28,7 @@ pub(super) struct Topic {
     /// Where the last record without a key went.
     cursor: usize,
     /// Why the cluster does not describe it, and since when.
-    pub(super) absence: Option<(Error, Instant)>,
+    pub(super) metadata_error: Option<(Error, Instant)>,
     pub(super) watched: bool,
     pub(super) last_used: Instant,
 }
@@ -41,7 +41,7 @@ impl Topic {
             partitions: 0,
             held: None,
             cursor: random as u16 as usize,
-            absence: None,
+            metadata_error: None,
             watched: false,
             last_used: Instant::default(),
         }
@@ -58,8 +58,8 @@ impl Topic {
         record: &Record<'_>,
         bound: usize,
         keyless: Keyless,
-        birth: impl FnOnce(&Ledger) -> Birth,
-        ledger: &mut Ledger,
+        creation: impl FnOnce(&BatchTracker) -> Creation,
+        tracker: &mut BatchTracker,
     ) -> Result<(usize, Delivery)> {
         let index = match (record.partition, record.key) {
             (Some(index), _) if index as usize >= self.partitions => return Err(self.lacks(index)),
@@ -67,7 +67,10 @@ impl Topic {
             (None, Some(key)) => partition_of(key, self.partitions),
             (None, None) => self.spread(keyless, bound),
         };
-        Ok((index, self.queues[index].push(record, bound, birth, ledger)))
+        Ok((
+            index,
+            self.queues[index].push(record, bound, creation, tracker),
+        ))
     }
 
     /// Keeps a record until the topic is known.
@@ -75,12 +78,12 @@ impl Topic {
         &mut self,
         record: &Record<'_>,
         now: Instant,
-        ledger: &mut Ledger,
+        tracker: &mut BatchTracker,
     ) -> Delivery {
-        let open = || (ledger.open(ledger.birth(now), 0), Vec::new());
+        let open = || (tracker.open(tracker.creation(now), 0), Vec::new());
         let (batch, partitions) = self.held.get_or_insert_with(open);
         partitions.push(record.partition);
-        batch.push(record, ledger)
+        batch.push(record, tracker)
     }
 
     #[inline]
@@ -116,16 +119,16 @@ impl Topic {
         metadata: &Metadata,
         now: Instant,
         config: &Config,
-        ledger: &mut Ledger,
+        tracker: &mut BatchTracker,
     ) {
         let described = metadata.topics.get(&self.name);
-        let hopeless = metadata.failure.as_ref().filter(|it| !it.is_retriable());
+        let fatal = metadata.failure.as_ref().filter(|it| !it.is_retriable());
         let error = match described {
             Some(topic) => topic.error.as_ref(),
-            None => hopeless,
+            None => fatal,
         };
-        let since = self.absence.take().map_or(now, |(_, since)| since);
-        self.absence = error.map(|error| (error.clone(), since));
+        let since = self.metadata_error.take().map_or(now, |(_, since)| since);
+        self.metadata_error = error.map(|error| (error.clone(), since));
         let Some(topic) = described else {
             return;
         };
@@ -134,41 +137,51 @@ impl Topic {
             self.cursor %= self.partitions;
         }
         let count = self.partitions.max(self.queues.len());
-        (self.queues).resize_with(count, || Queue::new(config.batch_size));
+        (self.queues).resize_with(count, || PartitionQueue::new(config.batch_size));
         for (index, queue) in self.queues.iter_mut().enumerate() {
             queue.set_route(topic.partitions.get(index).and_then(|it| it.route()));
         }
         if let Some((batch, partitions)) = self.held.take_if(|_| self.partitions > 0) {
-            let (birth, mut partitions) = (batch.birth, partitions.into_iter());
-            ledger.scatter(batch, |ledger, mut record| {
+            let (creation, mut partitions) = (batch.creation, partitions.into_iter());
+            tracker.redistribute(batch, |tracker, mut record| {
                 record.partition = partitions.next().flatten();
-                let pushed = self.push(&record, record.bound(), config.keyless, |_| birth, ledger);
+                let pushed = self.push(
+                    &record,
+                    record.bound(),
+                    config.keyless,
+                    |_| creation,
+                    tracker,
+                );
                 pushed.map(|(_, delivery)| delivery)
             });
         }
     }
 
     pub(super) fn is_dormant(&self, now: Instant) -> bool {
-        let quiet = self.held.is_none() && self.queues.iter().all(Queue::is_idle);
-        quiet && (self.absence.is_some() || now - self.last_used > MAX_IDLE)
+        let quiet = self.held.is_none() && self.queues.iter().all(PartitionQueue::is_idle);
+        quiet && (self.metadata_error.is_some() || now - self.last_used > MAX_IDLE)
     }
 
     /// Nothing will tell of partitions that are added from now on, so the next record must wait
     /// for a new count.
-    pub(super) fn rest(&mut self) {
+    pub(super) fn unwatch(&mut self) {
         (self.watched, self.partitions) = (false, 0);
     }
 
     /// When to give up a batch, and the error for that if it is not a plain timeout.
-    pub(super) fn deadline(&self, born: Instant, config: &Config) -> (Instant, Option<&Error>) {
-        let timeout = born + config.delivery_timeout;
-        match &self.absence {
-            Some((error, _)) if !error.is_retriable() => (born, Some(error)),
+    pub(super) fn deadline(
+        &self,
+        created_at: Instant,
+        config: &Config,
+    ) -> (Instant, Option<&Error>) {
+        let timeout = created_at + config.delivery_timeout;
+        match &self.metadata_error {
+            Some((error, _)) if !error.is_retriable() => (created_at, Some(error)),
             Some((error, since)) if error.kind() == ErrorKind::NotFound => {
-                let patience = born.max(*since) + config.unknown_topic_timeout;
+                let give_up_at = created_at.max(*since) + config.unknown_topic_timeout;
                 (
-                    timeout.min(patience),
-                    (patience <= timeout).then_some(error),
+                    timeout.min(give_up_at),
+                    (give_up_at <= timeout).then_some(error),
                 )
             }
             _ => (timeout, None),

@@ -39,18 +39,21 @@ pub(super) struct Transaction {
     pub(super) announced: bool,
     /// Whether a request of it was given up or may still be on its way. The first generation of
     /// the protocol then needs a new epoch, or that request could land in the next transaction.
-    pub(super) frayed: bool,
+    pub(super) in_doubt: bool,
 }
 
-fn misuse<T>(complaint: &str) -> Result<T> {
-    Err(Error::new(ErrorKind::InvalidState, complaint))
+fn invalid_state<T>(reason: &str) -> Result<T> {
+    Err(Error::new(ErrorKind::InvalidState, reason))
 }
 
 impl Transaction {
     /// Pending while the last one is ending, or the producer is not `ready`.
     pub(super) fn begin(&mut self, ready: bool) -> Poll<Result<()>> {
         match self.phase {
-            Phase::Open => Poll::Ready(self.admit().and(misuse("a transaction is open already"))),
+            Phase::Open => Poll::Ready(
+                self.admit()
+                    .and(invalid_state("a transaction is open already")),
+            ),
             Phase::Between if ready => {
                 self.phase = Phase::Open;
                 self.number += 1;
@@ -66,8 +69,8 @@ impl Transaction {
         match (self.phase, &self.failure) {
             (Phase::Open, None) => Ok(()),
             (Phase::Open, Some(failure)) => Err(failure.clone()),
-            (Phase::Between, _) => misuse("no transaction is open; call begin_transaction"),
-            (Phase::Ending(_), _) => misuse("the transaction is ending"),
+            (Phase::Between, _) => invalid_state("no transaction is open; call begin_transaction"),
+            (Phase::Ending(_), _) => invalid_state("the transaction is ending"),
         }
     }
 
@@ -78,10 +81,12 @@ impl Transaction {
             (Phase::Open, Outcome::Abort) => {}
             (Phase::Ending(current), _) if current == outcome => return Ok(()),
             (Phase::Ending(Outcome::Commit), _) => {
-                return misuse("the transaction may be committed; call commit_transaction again");
+                return invalid_state(
+                    "the transaction may be committed; call commit_transaction again",
+                );
             }
             (Phase::Ending(Outcome::Abort), _) => {
-                return misuse("the transaction is being aborted");
+                return invalid_state("the transaction is being aborted");
             }
             (Phase::Between, _) if self.ended.is_none() => return self.admit(),
             (Phase::Between, _) => return Ok(()),
@@ -94,7 +99,7 @@ impl Transaction {
     pub(super) fn poll_end(&self, number: u64, wanted: Outcome) -> Poll<Result<()>> {
         Poll::Ready(match self.ended {
             Some(ended) if ended == (number, wanted) => Ok(()),
-            Some((ended, _)) if ended >= number => misuse(match wanted {
+            Some((ended, _)) if ended >= number => invalid_state(match wanted {
                 Outcome::Commit => "the transaction has been aborted",
                 Outcome::Abort => "the transaction has been committed",
             }),
@@ -107,7 +112,7 @@ impl Transaction {
 
     /// Ready once the offsets given to transaction `number` are in it, or never will be.
     pub(super) fn poll_offsets(&self, number: u64) -> Poll<Result<()>> {
-        match self.doom() {
+        match self.abort_reason() {
             _ if self.ended.is_some_and(|(ended, _)| ended >= number) => {
                 self.poll_end(number, Outcome::Commit)
             }
@@ -119,7 +124,7 @@ impl Transaction {
 
     /// Something that belongs in it has failed.
     pub(super) fn fail(&mut self, cause: Error) {
-        self.frayed = true;
+        self.in_doubt = true;
         if matches!(self.phase, Phase::Open | Phase::Ending(Outcome::Commit)) {
             self.phase = Phase::Open;
             let error = cause.context("the transaction must be aborted");
@@ -128,7 +133,7 @@ impl Transaction {
     }
 
     /// Why nothing more of it is worth sending.
-    pub(super) fn doom(&self) -> Option<Error> {
+    pub(super) fn abort_reason(&self) -> Option<Error> {
         let aborted = || Error::new(ErrorKind::InvalidState, "the transaction was aborted");
         let aborting = self.phase == Phase::Ending(Outcome::Abort);
         self.failure.clone().or_else(|| aborting.then(aborted))

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use skidway_dial::Connector;
 
-use super::line::Line;
+use super::transport::Transport;
 use crate::client::Client;
 use crate::sync::lock;
 use crate::time::Instant;
@@ -52,11 +52,11 @@ impl Core {
     /// Runs the client until it stops. The future is `Send` if the runtime and its types are.
     pub async fn drive<R: Runtime>(self, runtime: R) {
         let mut driver = Driver {
-            bell: self.0.0.scheduler.bell.clone().into(),
+            notifier: self.0.0.scheduler.notifier.clone().into(),
             core: self,
             runtime,
             tasks: FuturesUnordered::new(),
-            lines: Vec::new(),
+            transports: Vec::new(),
             armed: Instant::NEVER,
         };
         poll_fn(|cx| driver.poll(cx)).await;
@@ -73,9 +73,9 @@ impl Drop for Core {
 struct Driver<R: Runtime> {
     core: Core,
     runtime: R,
-    bell: Waker,
+    notifier: Waker,
     tasks: FuturesUnordered<BoxFuture<'static, ()>>,
-    lines: Vec<Line<R>>,
+    transports: Vec<Transport<R>>,
     /// What the timer is set for. Deadlines mostly move away, and it is left to fire for nothing.
     armed: Instant,
 }
@@ -88,7 +88,7 @@ impl<R: Runtime> Driver<R> {
             if scheduler.is_stopped() {
                 return Poll::Ready(());
             }
-            if !busy && scheduler.bell.park(cx.waker()) {
+            if !busy && scheduler.notifier.park(cx.waker()) {
                 return Poll::Pending;
             }
         }
@@ -100,40 +100,40 @@ impl<R: Runtime> Driver<R> {
     fn turn(&mut self, cx: &mut Context<'_>) -> bool {
         let shared = &self.core.0.0;
         let scheduler = &shared.scheduler;
-        scheduler.bell.take();
+        scheduler.notifier.take();
         // The time is taken before reading, so that a reply which came while the process was
         // paused does not count as late.
         let now = scheduler.now();
         let mut busy = false;
-        for line in &mut self.lines {
-            line.connect(cx, &mut self.runtime, &self.core.0);
-            busy |= line.receive(cx, &self.core.0);
+        for transport in &mut self.transports {
+            transport.connect(cx, &mut self.runtime, &self.core.0);
+            busy |= transport.receive(cx, &self.core.0);
         }
         scheduler.fire(now);
 
-        let mut rung = true;
+        let mut notified = true;
         for _ in 0..ROUNDS {
             self.tasks.extend(scheduler.take_spawned());
-            let mut inner = Context::from_waker(&self.bell);
+            let mut inner = Context::from_waker(&self.notifier);
             while let Poll::Ready(Some(())) = self.tasks.poll_next_unpin(&mut inner) {}
-            rung = scheduler.bell.take();
-            if !rung {
+            notified = scheduler.notifier.take();
+            if !notified {
                 break;
             }
         }
-        busy |= rung;
+        busy |= notified;
 
         let to_dial = lock(&shared.pool).take_undialled();
-        for link in to_dial {
-            self.lines
-                .push(Line::dial(&mut self.runtime, &self.core.0, link));
+        for connection in to_dial {
+            self.transports
+                .push(Transport::dial(&mut self.runtime, &self.core.0, connection));
             busy = true;
         }
         let mut deadline = scheduler.earliest();
-        self.lines.retain_mut(|line| {
-            line.send(cx, &self.core.0);
-            deadline = deadline.min(line.expire(now));
-            !line.link.is_closed()
+        self.transports.retain_mut(|transport| {
+            transport.send(cx, &self.core.0);
+            deadline = deadline.min(transport.expire(now));
+            !transport.connection.is_closed()
         });
 
         self.armed = self.armed.min(deadline);

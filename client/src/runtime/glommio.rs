@@ -18,7 +18,7 @@ use super::{Executor, Runtime, Socket};
 use crate::time::Clock;
 
 /// glommio can park with runnable tasks. This bounds how long the client's would be stuck.
-const BACKSTOP: Duration = Duration::from_millis(101);
+const MAX_SLEEP: Duration = Duration::from_millis(101);
 
 const READ_SIZE: usize = 64 << 10;
 
@@ -66,7 +66,7 @@ impl Runtime for Glommio {
             return Poll::Ready(());
         }
         if !matches!(self.timer, Some((fires, _)) if now < fires && fires <= deadline) {
-            let pause = SystemClock::until(deadline).min(BACKSTOP);
+            let pause = SystemClock::until(deadline).min(MAX_SLEEP);
             let (_, timer) = self.timer.insert((now + pause, Timer::new(pause)));
             return Pin::new(timer).poll(cx).map(drop);
         }

@@ -3,8 +3,7 @@
 mod driver;
 #[cfg(feature = "glommio-ng")]
 mod glommio;
-mod inbox;
-mod line;
+mod receive_buffer;
 mod scheduler;
 #[cfg(any(feature = "tokio", feature = "glommio-ng"))]
 mod system;
@@ -12,6 +11,7 @@ mod system;
 mod tls;
 #[cfg(feature = "tokio")]
 mod tokio;
+mod transport;
 
 use std::fmt;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use crate::time::{Clock, Instant};
 
 pub(crate) struct Scheduler {
     pub(crate) clock: Arc<dyn Clock>,
-    pub(super) bell: Arc<Bell>,
+    pub(super) notifier: Arc<Notifier>,
     stopped: AtomicBool,
     random: Mutex<fastrand::Rng>,
     spawned: Mutex<Vec<BoxFuture<'static, ()>>>,
@@ -32,7 +32,7 @@ impl Scheduler {
     pub(crate) fn new(clock: Arc<dyn Clock>, seed: u64) -> Self {
         Self {
             clock,
-            bell: Arc::default(),
+            notifier: Arc::default(),
             stopped: AtomicBool::new(false),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             spawned: Mutex::default(),
@@ -52,8 +52,8 @@ impl Scheduler {
     }
 
     /// Has the driver look at everything again.
-    pub(crate) fn ring(&self) {
-        self.bell.wake_by_ref();
+    pub(crate) fn notify(&self) {
+        self.notifier.wake_by_ref();
     }
 
     pub(crate) fn spawn(&self, task: BoxFuture<'static, ()>) {
@@ -62,7 +62,7 @@ impl Scheduler {
         if self.is_stopped() {
             drop(self.take_spawned());
         }
-        self.ring();
+        self.notify();
     }
 
     pub(super) fn take_spawned(&self) -> Vec<BoxFuture<'static, ()>> {
@@ -72,7 +72,7 @@ impl Scheduler {
     pub(crate) fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
         self.fire(Instant::NEVER);
-        self.ring();
+        self.notify();
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -136,7 +136,7 @@ impl Future for Sleep {
         timers.sleepers[key] = (this.deadline, Some(cx.waker().clone()));
         if this.deadline < timers.earliest {
             timers.earliest = this.deadline;
-            this.scheduler.ring();
+            this.scheduler.notify();
         }
         Poll::Pending
     }
@@ -153,29 +153,29 @@ impl Drop for Sleep {
 /// Wakes the driver. While the driver runs, a ring only makes it look again before it parks, which
 /// spares the trip through its executor.
 #[derive(Default)]
-pub(super) struct Bell(Mutex<BellState>);
+pub(super) struct Notifier(Mutex<NotifierState>);
 
 #[derive(Default)]
-struct BellState {
-    rung: bool,
+struct NotifierState {
+    notified: bool,
     parked: Option<Waker>,
 }
 
-impl Bell {
+impl Notifier {
     /// Whether it has rung since this was last asked. The driver counts as running from here on.
     pub(super) fn take(&self) -> bool {
-        mem::take(&mut *lock(&self.0)).rung
+        mem::take(&mut *lock(&self.0)).notified
     }
 
     /// Has the next ring wake `waker`, unless one is waiting to be taken.
     pub(super) fn park(&self, waker: &Waker) -> bool {
         let mut state = lock(&self.0);
-        state.parked = (!state.rung).then(|| waker.clone());
-        !state.rung
+        state.parked = (!state.notified).then(|| waker.clone());
+        !state.notified
     }
 }
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -183,7 +183,7 @@ impl Wake for Bell {
     fn wake_by_ref(self: &Arc<Self>) {
         let parked = {
             let mut state = lock(&self.0);
-            state.rung = true;
+            state.notified = true;
             state.parked.take()
         };
         if let Some(driver) = parked {

@@ -64,9 +64,9 @@ impl Executor {
             #[cfg(feature = "sasl")]
             entropy: |_, bytes| {
                 use ring::rand::{SecureRandom, SystemRandom};
-                let complaint = "the system gives no random numbers";
+                let reason = "the system gives no random numbers";
                 (SystemRandom::new().fill(bytes))
-                    .map_err(|_| crate::Error::new(crate::ErrorKind::Unsupported, complaint))
+                    .map_err(|_| crate::Error::new(crate::ErrorKind::Unsupported, reason))
             },
             start: Arc::new(start),
         }

@@ -5,22 +5,22 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
 use rustls::{AlertDescription, ClientConnection};
-use skidway_tls::{IdleBuffer, TlsPump, in_words};
+use skidway_tls::{IdleBuffer, TlsPump, describe_certificate_error};
 
 use super::Socket;
 use crate::ErrorKind;
 
 /// The most that is read or encrypted at once: few enough bytes to stay in the CPU's cache.
-const PIECE: usize = 64 << 10;
+const CHUNK_SIZE: usize = 64 << 10;
 
 pub(super) struct TlsSocket<S> {
     plain: S,
     pump: TlsPump,
     /// Encrypted, and not yet taken by the socket.
     outgoing: BytesMut,
-    has_heard: bool,
+    has_received: bool,
     /// A send has failed. It is left to the reading side to say why, since an alert may be waiting.
-    is_mute: bool,
+    send_failed: bool,
 }
 
 impl<S: Socket> TlsSocket<S> {
@@ -29,26 +29,26 @@ impl<S: Socket> TlsSocket<S> {
             plain,
             pump: TlsPump::new(connection.into(), IdleBuffer::Keep),
             outgoing: BytesMut::new(),
-            has_heard: false,
-            is_mute: false,
+            has_received: false,
+            send_failed: false,
         }
     }
 
     /// Whether the server has sent anything at all.
-    pub(super) fn has_heard(&self) -> bool {
-        self.has_heard
+    pub(super) fn has_received(&self) -> bool {
+        self.has_received
     }
 
     /// Ready once the socket has taken all that is encrypted.
-    fn poll_pass_on(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_send_records(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let written = self.pump.write_records(&mut (&mut self.outgoing).writer());
         written.expect("writing to memory cannot fail");
         while !self.outgoing.is_empty() {
-            if self.is_mute {
+            if self.send_failed {
                 return Poll::Pending;
             }
             match ready!(self.plain.poll_send(cx, &self.outgoing)) {
-                Ok(0) | Err(_) => self.is_mute = true,
+                Ok(0) | Err(_) => self.send_failed = true,
                 Ok(size) => self.outgoing.advance(size),
             }
         }
@@ -56,7 +56,7 @@ impl<S: Socket> TlsSocket<S> {
     }
 
     /// Sends TLS's farewell, or the alert that says what was wrong, if the socket takes it at once.
-    pub(super) fn part(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn close(&mut self, cx: &mut Context<'_>) {
         self.pump.close();
         let _ = self.poll_flush(cx);
     }
@@ -66,9 +66,9 @@ impl<S: Socket> Socket for TlsSocket<S> {
     fn poll_recv(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
         let limit = into.capacity() - into.len();
         self.pump.poll_read(into, limit, |buffer| {
-            buffer.reserve(PIECE);
+            buffer.reserve(CHUNK_SIZE);
             let size = ready!(self.plain.poll_recv(cx, buffer))?;
-            self.has_heard |= size > 0;
+            self.has_received |= size > 0;
             Poll::Ready(Ok(size))
         })
     }
@@ -80,10 +80,10 @@ impl<S: Socket> Socket for TlsSocket<S> {
             return Poll::Pending;
         }
         if !self.pump.has_unsent() {
-            let piece = &bytes[..bytes.len().min(PIECE)];
-            self.pump.encrypt(&[IoSlice::new(piece)])?;
+            let chunk = &bytes[..bytes.len().min(CHUNK_SIZE)];
+            self.pump.encrypt(&[IoSlice::new(chunk)])?;
         }
-        ready!(self.poll_pass_on(cx));
+        ready!(self.poll_send_records(cx));
         Poll::Ready(Ok(self.pump.confirm_sent()))
     }
 
@@ -91,26 +91,29 @@ impl<S: Socket> Socket for TlsSocket<S> {
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // Requests go on only in `poll_send`, which must be the one to report them taken.
         if !self.pump.has_unsent() {
-            ready!(self.poll_pass_on(cx));
+            ready!(self.poll_send_records(cx));
         }
-        self.is_mute |= ready!(self.plain.poll_flush(cx)).is_err();
+        self.send_failed |= ready!(self.plain.poll_flush(cx)).is_err();
         Poll::Ready(Ok(()))
     }
 }
 
 /// What a failure at the start of a connection says about the server, if trying again won't help.
-pub(super) fn verdict(cause: &io::Error) -> Option<(ErrorKind, String)> {
+pub(super) fn fatal_handshake_error(cause: &io::Error) -> Option<(ErrorKind, String)> {
     use AlertDescription::*;
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
     let cause = cause.get_ref()?.downcast_ref::<rustls::Error>()?;
     Some(match cause {
         InvalidCertificate(fault) => {
-            let complaint = format!("has an untrusted certificate: {}", in_words(fault));
-            (ErrorKind::Untrusted, complaint)
+            let reason = format!(
+                "has an untrusted certificate: {}",
+                describe_certificate_error(fault)
+            );
+            (ErrorKind::Untrusted, reason)
         }
         AlertReceived(CertificateRequired) => {
-            let complaint = "wants a certificate, and the client has none";
-            (ErrorKind::Unauthorized, complaint.into())
+            let reason = "wants a certificate, and the client has none";
+            (ErrorKind::Unauthorized, reason.into())
         }
         AlertReceived(
             alert @ (BadCertificate
@@ -122,9 +125,8 @@ pub(super) fn verdict(cause: &io::Error) -> Option<(ErrorKind, String)> {
             | AccessDenied
             | DecryptError),
         ) => {
-            let complaint =
-                format!("wants a certificate that the client does not have ({alert:?})");
-            (ErrorKind::Unauthorized, complaint)
+            let reason = format!("wants a certificate that the client does not have ({alert:?})");
+            (ErrorKind::Unauthorized, reason)
         }
         AlertReceived(InternalError | UserCanceled | CloseNotify) => return None,
         InvalidMessage(_) => (ErrorKind::Protocol, "does not speak TLS".into()),

@@ -60,16 +60,16 @@ pub(crate) fn decode<M: Decodable + Message>(
         bytes: bytes.clone(),
         fields_left: limits.fields,
         longest: 0,
-        lie: None,
+        clamp: None,
         clamped: false,
-        refusal: None,
+        failure: None,
     };
     let trial = M::decode(&mut guard, version).map_err(|error| {
         let malformed = || DecodeError::Malformed(error.to_string());
-        guard.refusal.take().unwrap_or_else(malformed)
+        guard.failure.take().unwrap_or_else(malformed)
     })?;
-    if let Some(Lie::Varint { hidden }) = guard.lie {
-        return Err(guard.blame_count(hidden));
+    if let Some(Clamp::Varint { hidden }) = guard.clamp {
+        return Err(guard.count_error(hidden));
     }
     let weight = (limits.fields - guard.fields_left).saturating_mul(guard.longest);
     if weight > limits.weight {
@@ -86,7 +86,7 @@ pub(crate) fn decode<M: Decodable + Message>(
 /// By how much the number last read was understated. If it turns out to be the length of a string
 /// or of bytes, which cost nothing to decode, the difference is added back.
 #[derive(Clone, Copy)]
-enum Lie {
+enum Clamp {
     /// It may have been an ordinary field. As an array's length it is still too large to be met.
     Int32 { hidden: usize },
     /// It was given as 1. A varint so large can only be right as the length of bytes.
@@ -98,10 +98,10 @@ struct Guard {
     fields_left: usize,
     /// The length of the longest string or run of bytes so far.
     longest: usize,
-    lie: Option<Lie>,
+    clamp: Option<Clamp>,
     /// Whether the decoded message may hold an understated field.
     clamped: bool,
-    refusal: Option<DecodeError>,
+    failure: Option<DecodeError>,
 }
 
 impl Guard {
@@ -110,7 +110,7 @@ impl Guard {
         self.bytes.len().min(self.fields_left) + 1
     }
 
-    fn blame_count(&self, count: usize) -> DecodeError {
+    fn count_error(&self, count: usize) -> DecodeError {
         if count > self.bytes.len() {
             DecodeError::Truncated
         } else {
@@ -118,8 +118,8 @@ impl Guard {
         }
     }
 
-    fn refuse(&mut self, refusal: DecodeError) -> TryGetError {
-        self.refusal = Some(refusal);
+    fn fail(&mut self, failure: DecodeError) -> TryGetError {
+        self.failure = Some(failure);
         TryGetError {
             requested: 1,
             available: 0,
@@ -128,8 +128,8 @@ impl Guard {
 
     /// Accounts for a field of `size` bytes that is about to be read.
     fn admit(&mut self, size: usize) -> Result<(), TryGetError> {
-        let refusal = match self.lie.take() {
-            Some(Lie::Varint { hidden }) => self.blame_count(hidden),
+        let failure = match self.clamp.take() {
+            Some(Clamp::Varint { hidden }) => self.count_error(hidden),
             _ if size > self.bytes.len() => DecodeError::Truncated,
             _ if self.fields_left == 0 => DecodeError::TooManyFields,
             _ => {
@@ -137,7 +137,7 @@ impl Guard {
                 return Ok(());
             }
         };
-        Err(self.refuse(refusal))
+        Err(self.fail(failure))
     }
 }
 
@@ -178,9 +178,9 @@ impl Buf for Guard {
         let value = self.bytes.get_i32();
         let ceiling = self.impossible_count();
         match usize::try_from(value) {
-            Ok(claim) if claim > ceiling => {
-                let hidden = claim - ceiling;
-                self.lie = Some(Lie::Int32 { hidden });
+            Ok(stated) if stated > ceiling => {
+                let hidden = stated - ceiling;
+                self.clamp = Some(Clamp::Int32 { hidden });
                 self.clamped = true;
                 Ok(ceiling as i32)
             }
@@ -194,13 +194,13 @@ impl Buf for Guard {
         self.admit(1)?;
         let mut rest = &self.bytes[..];
         match crate::fields::take_varint(&mut rest) {
-            Ok(claim) if claim > self.impossible_count().max(MAX_TAG) => {
+            Ok(stated) if stated > self.impossible_count().max(MAX_TAG) => {
                 self.bytes.advance(self.bytes.len() - rest.len());
-                self.lie = Some(Lie::Varint { hidden: claim - 1 });
+                self.clamp = Some(Clamp::Varint { hidden: stated - 1 });
                 Ok(1)
             }
             Ok(_) => Ok(self.bytes.get_u8()),
-            Err(refusal) => Err(self.refuse(refusal)),
+            Err(failure) => Err(self.fail(failure)),
         }
     }
 }
@@ -215,12 +215,12 @@ impl ByteBuf for Guard {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
-        let size = match self.lie.take() {
-            Some(Lie::Int32 { hidden } | Lie::Varint { hidden }) => size + hidden,
+        let size = match self.clamp.take() {
+            Some(Clamp::Int32 { hidden } | Clamp::Varint { hidden }) => size + hidden,
             None => size,
         };
         self.longest = self.longest.max(size);
         let bytes = self.bytes.try_get_bytes(size);
-        bytes.inspect_err(|_| self.refusal = Some(DecodeError::Truncated))
+        bytes.inspect_err(|_| self.failure = Some(DecodeError::Truncated))
     }
 }

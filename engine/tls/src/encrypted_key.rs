@@ -16,7 +16,7 @@ use crate::StoreError::{self, KeyCipher, WrongKeyPassword};
 const SHA1_3DES: ObjectIdentifier = pkcs12::PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC;
 const MD5_DES: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.5.3");
 
-const MOST_ITERATIONS: i32 = 10_000_000;
+const MAX_ITERATIONS: i32 = 10_000_000;
 
 /// From `ENCRYPTED PRIVATE KEY` to plain PKCS #8.
 pub(crate) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, StoreError> {
@@ -33,7 +33,7 @@ pub(crate) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, Store
         .as_ref()
         .and_then(|it| it.decode_as().ok());
     let parameters =
-        parameters.filter(|it: &Pkcs12PbeParams| (1..=MOST_ITERATIONS).contains(&it.iterations));
+        parameters.filter(|it: &Pkcs12PbeParams| (1..=MAX_ITERATIONS).contains(&it.iterations));
     let Pkcs12PbeParams { salt, iterations } = parameters.ok_or(KeyCipher)?;
     if algorithm.oid == MD5_DES {
         let first = Md5::new_with_prefix(password)

@@ -66,15 +66,15 @@ impl StoreError {
 /// A refusal of the other side's certificate that rustls has no name for.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Refusal(String);
+struct CertificateRejection(String);
 
-pub(crate) fn refusal(reason: impl Into<String>) -> CertificateError {
-    let refusal = std::sync::Arc::new(Refusal(reason.into()));
-    CertificateError::Other(rustls::OtherError(refusal))
+pub(crate) fn rejection(reason: impl Into<String>) -> CertificateError {
+    let rejection = std::sync::Arc::new(CertificateRejection(reason.into()));
+    CertificateError::Other(rustls::OtherError(rejection))
 }
 
-impl From<Unverified> for CertificateError {
-    fn from(Unverified(error): Unverified) -> Self {
+impl From<WebpkiError> for CertificateError {
+    fn from(WebpkiError(error): WebpkiError) -> Self {
         use webpki::Error::*;
         match error {
             CertExpired { time, not_after } => Self::ExpiredContext { time, not_after },
@@ -84,19 +84,19 @@ impl From<Unverified> for CertificateError {
             RequiredEkuNotFoundContext(_) => Self::InvalidPurpose,
             UnsupportedCriticalExtension => Self::UnhandledCriticalExtension,
             UnsupportedSignatureAlgorithmContext(_)
-            | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => refusal(
+            | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => rejection(
                 "it or its authority is signed with SHA-1, DSA, P-521 or another unsupported \
                  algorithm: sign it again with SHA-256 and an RSA, P-256, P-384 or Ed25519 key",
             ),
-            CaUsedAsEndEntity => refusal(
+            CaUsedAsEndEntity => rejection(
                 "it is an authority's own, whose key may sign only certificates: issue one from it",
             ),
-            EndEntityUsedAsCa | UnsupportedCertVersion => refusal(NOT_AN_AUTHORITY),
-            NameConstraintViolation => refusal(
+            EndEntityUsedAsCa | UnsupportedCertVersion => rejection(NOT_AN_AUTHORITY),
+            NameConstraintViolation => rejection(
                 "its authority's name constraints rule it out, or are on other names than DNS \
                  names and IP addresses: issue it from another authority",
             ),
-            other => refusal(format!("it is not a valid certificate ({other})")),
+            other => rejection(format!("it is not a valid certificate ({other})")),
         }
     }
 }
@@ -104,10 +104,10 @@ impl From<Unverified> for CertificateError {
 pub(crate) const NOT_AN_AUTHORITY: &str = "the certificate that signed it is no authority's: \
     make that one again with basicConstraints=CA:TRUE, which for keytool is `-ext bc:c`";
 
-pub(crate) struct Unverified(pub(crate) webpki::Error);
+pub(crate) struct WebpkiError(pub(crate) webpki::Error);
 
 /// What is wrong with the other side's certificate, as the end of a sentence.
-pub fn in_words(fault: &CertificateError) -> String {
+pub fn describe_certificate_error(fault: &CertificateError) -> String {
     match fault {
         CertificateError::UnknownIssuer => "no authority that is trusted here has signed it".into(),
         CertificateError::BadSignature => {

@@ -9,17 +9,17 @@ mod encrypted_key;
 mod error;
 mod identity;
 mod jks;
+mod normalized;
 mod pem;
 mod pkcs12;
 mod pump;
-mod stand_in;
 mod store;
 mod trust;
 mod verifier;
 
 use std::sync::Arc;
 
-pub use error::{StoreError, in_words};
+pub use error::{StoreError, describe_certificate_error};
 pub use identity::read_identity;
 pub use pump::{IdleBuffer, TlsPump};
 use rustls::crypto::CryptoProvider;

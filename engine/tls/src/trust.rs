@@ -10,12 +10,12 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::time::ASN1Time;
 
-use crate::error::{NOT_AN_AUTHORITY, Unverified, refusal};
-use crate::stand_in::{OverOriginals, Role, StandIn};
+use crate::error::{NOT_AN_AUTHORITY, WebpkiError, rejection};
+use crate::normalized::{NormalizedCert, Role, VerifyOriginal};
 use crate::{StoreError, provider, store};
 
 /// Each is checked against every stand-in, so a handshake may bring only so many.
-const MOST_INTERMEDIATES: usize = 32;
+const MAX_INTERMEDIATES: usize = 32;
 
 /// The certificates of a trust store, with Java's meaning. Each vouches for itself, and one that is
 /// an authority's also for those that it has signed.
@@ -83,54 +83,52 @@ impl Trust {
     /// Checks all but its names, and gives its stand-in.
     pub(crate) fn verify<'a>(
         &self,
-        (shown, role): (&'a CertificateDer<'_>, Role),
+        (presented, role): (&'a CertificateDer<'_>, Role),
         intermediates: &'a [CertificateDer<'_>],
         end: End,
         now: UnixTime,
     ) -> Result<CertificateDer<'a>, CertificateError> {
-        let (_, parsed) = parse_x509_certificate(shown).or(Err(CertificateError::BadEncoding))?;
-        let own = StandIn::of(shown, role);
-        if self.certificates.contains(shown) {
+        let (_, parsed) =
+            parse_x509_certificate(presented).or(Err(CertificateError::BadEncoding))?;
+        let own = NormalizedCert::of(presented, role);
+        if self.certificates.contains(presented) {
             return check_alone(&parsed, end, now).map(|()| own.der);
         }
-        let authorities = intermediates.iter().take(MOST_INTERMEDIATES);
-        let mut stand_ins = vec![own];
-        stand_ins.extend(authorities.map(|it| StandIn::of(it, Role::Authority)));
-        match self.find_path(&stand_ins, end, now) {
-            Ok(()) => Ok(stand_ins.swap_remove(0).der),
+        let authorities = intermediates.iter().take(MAX_INTERMEDIATES);
+        let mut certs = vec![own];
+        certs.extend(authorities.map(|it| NormalizedCert::of(it, Role::Authority)));
+        match self.find_path(&certs, end, now) {
+            Ok(()) => Ok(certs.swap_remove(0).der),
             Err(webpki::Error::UnknownIssuer)
                 if (self.other_subjects.iter()).any(|it| it == parsed.issuer().as_raw())
                     && parsed.issuer() != parsed.subject() =>
             {
-                Err(refusal(NOT_AN_AUTHORITY))
+                Err(rejection(NOT_AN_AUTHORITY))
             }
-            Err(error) => Err(Unverified(error).into()),
+            Err(error) => Err(WebpkiError(error).into()),
         }
     }
 
-    /// From the first of `stand_ins`, through any of the others, to an authority.
+    /// From the first of `certs`, through any of the others, to an authority.
     fn find_path(
         &self,
-        stand_ins: &[StandIn<'_>],
+        certs: &[NormalizedCert<'_>],
         end: End,
         now: UnixTime,
     ) -> Result<(), webpki::Error> {
-        let over_originals = |&algorithm| OverOriginals {
-            algorithm,
-            stand_ins,
-        };
-        let algorithms = Vec::from_iter(self.algorithms.all.iter().map(over_originals));
+        let verify_original = |&algorithm| VerifyOriginal { algorithm, certs };
+        let algorithms = Vec::from_iter(self.algorithms.all.iter().map(verify_original));
         let algorithms = Vec::from_iter(
             algorithms
                 .iter()
                 .map(|it| it as &dyn SignatureVerificationAlgorithm),
         );
-        let intermediates = Vec::from_iter(stand_ins[1..].iter().map(|it| it.der.clone()));
+        let intermediates = Vec::from_iter(certs[1..].iter().map(|it| it.der.clone()));
         let usage = match end {
             End::Server => KeyUsage::server_auth(),
             End::Client => KeyUsage::client_auth(),
         };
-        let own = EndEntityCert::try_from(&stand_ins[0].der)?;
+        let own = EndEntityCert::try_from(&certs[0].der)?;
         own.verify_for_usage(
             &algorithms,
             &self.authorities,

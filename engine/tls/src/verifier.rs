@@ -11,13 +11,13 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use crate::Trust;
-use crate::stand_in::{Role, StandIn};
+use crate::normalized::{NormalizedCert, Role};
 use crate::trust::End;
 
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp_response: &[u8],
@@ -27,28 +27,28 @@ impl ServerCertVerifier for Trust {
             ServerName::DnsName(_) => Role::NamedServer,
             _ => Role::EndEntity,
         };
-        let stand_in = self.verify((shown, role), intermediates, End::Server, now)?;
-        verify_server_name(&ParsedCertificate::try_from(&stand_in)?, name)?;
+        let normalized = self.verify((presented, role), intermediates, End::Server, now)?;
+        verify_server_name(&ParsedCertificate::try_from(&normalized)?, name)?;
         Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let with_its_key = StandIn::of(shown, Role::EndEntity).der;
+        let with_its_key = NormalizedCert::of(presented, Role::EndEntity).der;
         verify_tls12_signature(message, &with_its_key, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let with_its_key = StandIn::of(shown, Role::EndEntity).der;
+        let with_its_key = NormalizedCert::of(presented, Role::EndEntity).der;
         verify_tls13_signature(message, &with_its_key, signed, &self.algorithms)
     }
 
@@ -77,30 +77,37 @@ impl ClientCertVerifier for ClientVerifier {
 
     fn verify_client_cert(
         &self,
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        (self.trust).verify((shown, Role::EndEntity), intermediates, End::Client, now)?;
+        (self.trust).verify(
+            (presented, Role::EndEntity),
+            intermediates,
+            End::Client,
+            now,
+        )?;
         Ok(ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls12_signature(message, shown, signed)
+        self.trust
+            .verify_tls12_signature(message, presented, signed)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        presented: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.verify_tls13_signature(message, shown, signed)
+        self.trust
+            .verify_tls13_signature(message, presented, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -12,7 +12,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, Connection, Error, ServerConfig, ServerConnection};
 use rustls::{SupportedProtocolVersion, version};
 use skidway_tls::{
-    ClientVerifier, Passwords, StoreError, Trust, in_words, provider, read_identity,
+    ClientVerifier, Passwords, StoreError, Trust, describe_certificate_error, provider,
+    read_identity,
 };
 
 fn sample(name: &str) -> Vec<u8> {
@@ -105,7 +106,7 @@ fn each_sample_connects_or_is_refused_with_its_cure() {
         for version in [&version::TLS12, &version::TLS13] {
             let outcome = match case.open().map(|stores| shake_hands(stores, version)) {
                 Ok(Ok(())) => "yes".into(),
-                Ok(Err(Error::InvalidCertificate(fault))) => in_words(&fault),
+                Ok(Err(Error::InvalidCertificate(fault))) => describe_certificate_error(&fault),
                 Ok(Err(other)) => other.to_string(),
                 Err(error) => error.to_string(),
             };

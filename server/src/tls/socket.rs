@@ -16,12 +16,12 @@ use crate::linux::consume;
 
 /// The most that is encrypted ahead of the socket, and so held for a client that doesn't read. It is under
 /// the default size for a send without a copy, each of which waits for a turn of the ring.
-const MOST_SEALED: usize = 63 << 10;
+const MAX_ENCRYPTED_AHEAD: usize = 63 << 10;
 
 /// The least that is read at once: a handshake's flight, or a few small requests.
-const LEAST_READ: usize = 4 << 10;
+const MIN_READ: usize = 4 << 10;
 /// The most: few enough bytes to be still in the CPU's cache when they are decrypted.
-const MOST_READ: usize = 128 << 10;
+const MAX_READ: usize = 128 << 10;
 
 /// It is empty only once detached.
 pub(super) struct TlsSocket(Option<(Box<dyn Socket>, RefCell<Session>)>);
@@ -30,7 +30,7 @@ pub(super) struct TlsSocket(Option<(Box<dyn Socket>, RefCell<Session>)>);
 struct Session {
     pump: TlsPump,
     /// Whether a read may find something without the socket's help.
-    has_news: bool,
+    may_have_input: bool,
     /// Encrypted, and not yet taken by the socket.
     outgoing: VecDeque<Bytes>,
 }
@@ -44,7 +44,7 @@ impl TlsSocket {
     ) -> io::Result<Secured> {
         let session = Session {
             pump: TlsPump::new(tls, IdleBuffer::Free),
-            has_news: true,
+            may_have_input: true,
             outgoing: VecDeque::new(),
         };
         // Made first, so that dropping it sends the alert that tells why a handshake failed.
@@ -88,7 +88,7 @@ impl Session {
             if !self.pump.connection().is_handshaking() {
                 return Poll::Ready(Ok(()));
             }
-            let receive = |buffer: &mut _| poll_fill(cx, plain, buffer, LEAST_READ);
+            let receive = |buffer: &mut _| poll_fill(cx, plain, buffer, MIN_READ);
             if !ready!(self.pump.poll_decrypt(receive))? {
                 return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
             }
@@ -103,7 +103,7 @@ impl Session {
         limit: usize,
     ) -> Poll<io::Result<usize>> {
         let mut count = 0;
-        self.has_news = true;
+        self.may_have_input = true;
         while count < limit {
             let wanted = limit - count;
             let receive = |buffer: &mut _| poll_fill(cx, plain, buffer, wanted);
@@ -111,7 +111,7 @@ impl Session {
                 Poll::Ready(0) => break,
                 Poll::Ready(size) => count += size,
                 Poll::Pending => {
-                    self.has_news = false;
+                    self.may_have_input = false;
                     if count == 0 {
                         return Poll::Pending;
                     }
@@ -134,7 +134,7 @@ impl Session {
             if queue.is_empty() {
                 return Poll::Ready(Ok(()));
             }
-            let mut room = MOST_SEALED;
+            let mut room = MAX_ENCRYPTED_AHEAD;
             let slices = queue.iter().map_while(|piece| {
                 let size = (room > 0).then_some(piece.len().min(room))?;
                 room -= size;
@@ -162,7 +162,7 @@ fn poll_fill(
     wanted: usize,
 ) -> Poll<io::Result<usize>> {
     ready!(plain.poll_readable(cx));
-    let size = wanted.clamp(LEAST_READ, MOST_READ);
+    let size = wanted.clamp(MIN_READ, MAX_READ);
     let mut buffer = BytesMut::with_capacity(size);
     let count = ready!(plain.poll_recv(cx, &mut buffer, size))?;
     *incoming = buffer;
@@ -176,7 +176,7 @@ fn explain_bad_certificate(error: io::Error) -> io::Error {
     };
     let reason = format!(
         "its certificate is refused: {}",
-        skidway_tls::in_words(fault)
+        skidway_tls::describe_certificate_error(fault)
     );
     io::Error::new(ErrorKind::InvalidData, reason)
 }
@@ -184,7 +184,7 @@ fn explain_bad_certificate(error: io::Error) -> io::Error {
 impl Socket for TlsSocket {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         let (plain, session) = self.parts();
-        match session.borrow().has_news {
+        match session.borrow().may_have_input {
             true => Poll::Ready(()),
             false => plain.poll_readable(cx),
         }

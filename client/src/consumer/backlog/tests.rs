@@ -90,16 +90,21 @@ impl Log {
 
     /// Polls `bytes` to their end, and gives their records and the last position.
     fn read(&self, bytes: Vec<u8>, from: i64, limit: usize) -> Result<(Vec<Read>, i64)> {
-        let (partition, lease) = (TopicPartition::new("t", 0), Lease::new(Waker::noop()));
+        let (partition, guard) = (TopicPartition::new("t", 0), ReplyGuard::new(Waker::noop()));
         let mut backlog = Backlog::default();
         let aborted = self.aborted.clone();
-        backlog.push(Chunk::new(bytes.into(), from, aborted, &lease.into())?);
-        let (mut position, mut gatherer) = (Position::at(from), Gatherer::default());
+        backlog.push(CompletedFetch::new(
+            bytes.into(),
+            from,
+            aborted,
+            &guard.into(),
+        )?);
+        let (mut position, mut builder) = (Position::at(from), PollBuilder::default());
         let mut read = Vec::new();
         while !backlog.is_empty() {
-            gatherer.begin(limit);
-            backlog.give(&partition, &mut position, &mut gatherer)?;
-            let records = gatherer.finish();
+            builder.begin(limit);
+            backlog.give(&partition, &mut position, &mut builder)?;
+            let records = builder.finish();
             assert!(records.len() <= limit);
             assert_eq!(records.iter().count(), records.len());
             for record in &records {

@@ -22,7 +22,7 @@ pub enum Assignor {
 
 /// What the leader knows of a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Candidate {
+pub(super) struct MemberSubscription {
     pub(super) member_id: String,
     pub(super) instance_id: Option<String>,
     pub(super) topics: BTreeSet<Arc<str>>,
@@ -32,7 +32,7 @@ pub(super) struct Candidate {
 }
 
 /// How many partitions each topic has.
-pub(super) type Layout = BTreeMap<Arc<str>, i32>;
+pub(super) type PartitionCounts = BTreeMap<Arc<str>, i32>;
 
 impl Assignor {
     pub(super) fn name(self) -> &'static str {
@@ -46,8 +46,8 @@ impl Assignor {
     /// Sorts the members, and gives each one's partitions in that order.
     pub(super) fn assign(
         self,
-        members: &mut [Candidate],
-        layout: &Layout,
+        members: &mut [MemberSubscription],
+        counts: &PartitionCounts,
     ) -> Vec<Vec<TopicPartition>> {
         // A static member's id changes when it restarts, and its partitions should not.
         members.sort_by_cached_key(|member| {
@@ -55,15 +55,15 @@ impl Assignor {
             (instance.is_none(), instance, member.member_id.clone())
         });
         match self {
-            Self::Range => range(members, layout),
-            Self::RoundRobin => round_robin(members, layout),
-            Self::CooperativeSticky => sticky::assign(members, layout),
+            Self::Range => range(members, counts),
+            Self::RoundRobin => round_robin(members, counts),
+            Self::CooperativeSticky => sticky::assign(members, counts),
         }
     }
 }
 
 /// The indexes of the members that subscribe to a topic.
-pub(super) fn subscribers(members: &[Candidate], topic: &str) -> Vec<usize> {
+pub(super) fn subscribers(members: &[MemberSubscription], topic: &str) -> Vec<usize> {
     let subscribes = |&index: &usize| members[index].topics.contains(topic);
     (0..members.len()).filter(subscribes).collect()
 }
@@ -72,9 +72,9 @@ pub(super) fn partitions_of(topic: &Arc<str>, count: i32) -> impl Iterator<Item 
     (0..count).map(|index| TopicPartition::new(Arc::clone(topic), index))
 }
 
-fn range(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+fn range(members: &[MemberSubscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
-    for (topic, &count) in layout {
+    for (topic, &count) in counts {
         let takers = subscribers(members, topic);
         let mut partitions = partitions_of(topic, count);
         for (rank, &taker) in takers.iter().enumerate() {
@@ -85,10 +85,13 @@ fn range(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
     shares
 }
 
-fn round_robin(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+fn round_robin(
+    members: &[MemberSubscription],
+    counts: &PartitionCounts,
+) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
     let mut next = 0;
-    for (topic, &count) in layout {
+    for (topic, &count) in counts {
         let takers = subscribers(members, topic);
         let first = takers.partition_point(|&taker| taker < next);
         let turns = takers.iter().cycle().skip(first);

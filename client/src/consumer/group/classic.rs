@@ -13,33 +13,33 @@ use skidway_protocol::messages::{
 };
 use skidway_protocol::{ResponseError, StrBytes};
 
-use super::assignor::{Candidate, Layout};
-use super::{Assignor, Protocol, Seat, embedded};
+use super::assignor::{MemberSubscription, PartitionCounts};
+use super::{Assignor, GroupMember, Protocol, embedded};
 use crate::cluster::Metadata;
 use crate::consumer::race;
 use crate::consumer::state::Topics;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::time::millis;
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 pub(in crate::consumer) struct Classic {
-    seat: Seat,
+    member: GroupMember,
     /// Empty until the coordinator gives one.
     member_id: String,
     generation: i32,
     /// What it assigned from, if it leads this generation.
-    layout: Option<Layout>,
+    counts: Option<PartitionCounts>,
 }
 
 impl Protocol for Classic {
-    async fn take_part(&mut self) -> Result<()> {
-        let shared = Arc::clone(&self.seat.shared);
+    async fn participate(&mut self) -> Result<()> {
+        let shared = Arc::clone(&self.member.shared);
         let mut assignors = shared.options.assignors.iter();
         let is_cooperative = assignors.all(|&it| it == Assignor::CooperativeSticky);
         let mut retry = shared.client.retry(Duration::MAX);
         loop {
-            let topics = self.seat.subscription().unwrap_or_default();
+            let topics = self.member.subscription().unwrap_or_default();
             self.release(|it| !is_cooperative || !topics.contains(it.topic()))
                 .await?;
             if topics.is_empty() {
@@ -55,26 +55,27 @@ impl Protocol for Classic {
             };
             retry.reset();
             assigned.retain(|partition| topics.contains(partition.topic()));
-            let has_let_go = self.release(|it| !assigned.contains(it)).await?;
+            let has_released = self.release(|it| !assigned.contains(it)).await?;
             shared.update(|state| state.gain(&assigned));
             // What it let go of is given out only in another round.
-            if !has_let_go {
+            if !has_released {
                 let outdated = async {
-                    race(self.seat.resubscribed(&topics), self.layout_changed()).await;
+                    race(self.member.resubscribed(&topics), self.counts_changed()).await;
                     Ok(())
                 };
-                race(self.beat_until_rebalance(), outdated).await?;
+                race(self.heartbeat_until_rebalance(), outdated).await?;
             }
         }
     }
 
     async fn leave(&mut self) -> Result<()> {
         // A static member keeps its place for as long as its session lasts.
-        if self.member_id.is_empty() || self.seat.shared.options.instance_id.is_some() {
+        if self.member_id.is_empty() || self.member.shared.options.instance_id.is_some() {
             return Ok(());
         }
         let request = |version| {
-            let request = LeaveGroupRequest::default().with_group_id(text(&self.seat.group).into());
+            let request =
+                LeaveGroupRequest::default().with_group_id(text(&self.member.group).into());
             let member_id = text(&self.member_id);
             match version {
                 ..3 => request.with_member_id(member_id),
@@ -83,51 +84,51 @@ impl Protocol for Classic {
                 }
             }
         };
-        let patience = self.seat.shared.options.session_timeout / 2;
-        let response = self.seat.ask(patience, 0..=5, request, |it| it.error_code);
+        let timeout = self.member.shared.options.session_timeout / 2;
+        let response = self.member.ask(timeout, 0..=5, request, |it| it.error_code);
         Error::check(response.await?.error_code, None)
     }
 
     fn forget(&mut self) {
-        *self = Self::new(self.seat.clone());
+        *self = Self::new(self.member.clone());
     }
 }
 
 impl Classic {
-    pub(in crate::consumer) fn new(seat: Seat) -> Self {
+    pub(in crate::consumer) fn new(member: GroupMember) -> Self {
         Self {
-            seat,
+            member,
             member_id: String::new(),
             generation: -1,
-            layout: None,
+            counts: None,
         }
     }
 
     fn instance_id(&self) -> Option<StrBytes> {
-        self.seat.shared.options.instance_id.as_deref().map(text)
+        self.member.shared.options.instance_id.as_deref().map(text)
     }
 
     /// Lets go of the partitions that `going` picks, and says whether there were any.
     async fn release(&self, going: impl Fn(&TopicPartition) -> bool) -> Result<bool> {
-        let partitions = self.seat.owned(going);
+        let partitions = self.member.owned(going);
         let any = !partitions.is_empty();
         let released = async {
-            self.seat.release(partitions).await;
+            self.member.release(partitions).await;
             Ok(any)
         };
-        let beating = async {
+        let heartbeats = async {
             loop {
-                self.beat_until_rebalance().await?;
+                self.heartbeat_until_rebalance().await?;
             }
         };
-        race(released, beating).await
+        race(released, heartbeats).await
     }
 
-    async fn beat_until_rebalance(&self) -> Result<()> {
-        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+    async fn heartbeat_until_rebalance(&self) -> Result<()> {
+        let (client, options) = (&self.member.shared.client, &self.member.shared.options);
         let request = |_| {
             HeartbeatRequest::default()
-                .with_group_id(text(&self.seat.group).into())
+                .with_group_id(text(&self.member.group).into())
                 .with_generation_id(self.generation)
                 .with_member_id(text(&self.member_id))
                 .with_group_instance_id(self.instance_id())
@@ -136,8 +137,8 @@ impl Classic {
             client.sleep(options.heartbeat_interval).await;
             let mut retry = client.retry(Duration::MAX);
             loop {
-                let patience = options.session_timeout / 2;
-                let answer = self.seat.ask(patience, 0..=4, request, |it| it.error_code);
+                let timeout = options.session_timeout / 2;
+                let answer = self.member.ask(timeout, 0..=4, request, |it| it.error_code);
                 match answer
                     .await
                     .and_then(|it| Error::check(it.error_code, None))
@@ -165,8 +166,8 @@ impl Classic {
             }
         };
         (self.member_id, self.generation) = (joined.member_id.to_string(), joined.generation_id);
-        self.seat.identify(&self.member_id, self.generation);
-        self.layout = None;
+        self.member.identify(&self.member_id, self.generation);
+        self.counts = None;
         let assignments = match joined.leader == joined.member_id {
             true => self.lead(&joined).await?,
             false => Vec::new(),
@@ -179,12 +180,12 @@ impl Classic {
     }
 
     async fn join(&self, topics: &Topics) -> Result<JoinGroupResponse> {
-        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
-        let member = Candidate {
+        let (client, options) = (&self.member.shared.client, &self.member.shared.options);
+        let member = MemberSubscription {
             topics: topics.clone(),
-            owned: self.seat.owned(|_| true),
+            owned: self.member.owned(|_| true),
             generation: self.generation,
-            ..Candidate::default()
+            ..MemberSubscription::default()
         };
         let protocols = options.assignors.iter().map(|&assignor| {
             JoinGroupRequestProtocol::default()
@@ -192,7 +193,7 @@ impl Classic {
                 .with_metadata(embedded::encode_subscription(&member, assignor))
         });
         let request = JoinGroupRequest::default()
-            .with_group_id(text(&self.seat.group).into())
+            .with_group_id(text(&self.member.group).into())
             .with_session_timeout_ms(millis(options.session_timeout))
             .with_rebalance_timeout_ms(millis(options.max_poll_interval))
             .with_member_id(text(&self.member_id))
@@ -200,9 +201,17 @@ impl Classic {
             .with_protocol_type(text("consumer"))
             .with_protocols(protocols.collect());
         let oldest = if options.instance_id.is_some() { 5 } else { 1 };
-        let (key, wait) = (&self.seat.coordinator, options.max_poll_interval);
+        let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
         let code = |response: &JoinGroupResponse| response.error_code;
-        (client.call_coordinator(key, Lane::Waiting, wait, oldest..=9, |_| request, code)).await
+        (client.call_coordinator(
+            key,
+            TrafficClass::Waiting,
+            wait,
+            oldest..=9,
+            |_| request,
+            code,
+        ))
+        .await
     }
 
     async fn sync(
@@ -210,10 +219,10 @@ impl Classic {
         joined: &JoinGroupResponse,
         assignments: Vec<SyncGroupRequestAssignment>,
     ) -> Result<SyncGroupResponse> {
-        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let (client, options) = (&self.member.shared.client, &self.member.shared.options);
         let request = |version| {
             SyncGroupRequest::default()
-                .with_group_id(text(&self.seat.group).into())
+                .with_group_id(text(&self.member.group).into())
                 .with_generation_id(self.generation)
                 .with_member_id(text(&self.member_id))
                 .with_group_instance_id(self.instance_id())
@@ -221,19 +230,19 @@ impl Classic {
                 .with_protocol_name(joined.protocol_name.clone().filter(|_| version >= 5))
                 .with_assignments(assignments)
         };
-        let (key, wait) = (&self.seat.coordinator, options.max_poll_interval);
+        let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
         let code = |response: &SyncGroupResponse| response.error_code;
-        (client.call_coordinator(key, Lane::Waiting, wait, 0..=5, request, code)).await
+        (client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code)).await
     }
 
     /// A round may rightly take minutes, so a dead coordinator is noticed only by asking others.
     async fn unless_moved<T>(&self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
-        let (client, key) = (&self.seat.shared.client, &self.seat.coordinator);
+        let (client, key) = (&self.member.shared.client, &self.member.coordinator);
         let asked = client.coordinator(key).await?;
         let moved = async {
             loop {
                 client
-                    .sleep(self.seat.shared.options.session_timeout / 2)
+                    .sleep(self.member.shared.options.session_timeout / 2)
                     .await;
                 client.forget_coordinator(key);
                 if client.coordinator(key).await.is_ok_and(|it| it != asked) {
@@ -249,7 +258,7 @@ impl Classic {
         &mut self,
         joined: &JoinGroupResponse,
     ) -> Result<Vec<SyncGroupRequestAssignment>> {
-        let (client, options) = (&self.seat.shared.client, &self.seat.shared.options);
+        let (client, options) = (&self.member.shared.client, &self.member.shared.options);
         let name = joined.protocol_name.as_deref().unwrap_or_default();
         let Some(assignor) = options.assignors.iter().find(|it| it.name() == name) else {
             let why = format!("the coordinator chose {name:?}, an assignor that was not offered");
@@ -260,7 +269,7 @@ impl Classic {
             // One broken member gets nothing, rather than stop the group.
             let subscription = embedded::decode_subscription(&member.metadata);
             let warn = |error: &Error| tracing::warn!("{:?}: {error}", member.member_id);
-            members.push(Candidate {
+            members.push(MemberSubscription {
                 member_id: member.member_id.to_string(),
                 instance_id: member.group_instance_id.as_deref().map(str::to_owned),
                 ..subscription.inspect_err(warn).unwrap_or_default()
@@ -271,13 +280,13 @@ impl Classic {
         let metadata = client.refreshed().await?;
         // A static leader that returns to a stable group only takes up watching the topics.
         if joined.skip_assignment {
-            self.layout = Some(self.standing_layout(topics).await?);
+            self.counts = Some(self.assigned_counts(topics).await?);
             return Ok(Vec::new());
         }
         let count = |topic| (Arc::clone(topic), partition_count(&metadata, topic));
-        let layout = self.layout.insert(topics.iter().map(count).collect());
-        tracing::debug!(self.generation, ?layout, "assigning");
-        let shares = assignor.assign(&mut members, layout);
+        let counts = self.counts.insert(topics.iter().map(count).collect());
+        tracing::debug!(self.generation, ?counts, "assigning");
+        let shares = assignor.assign(&mut members, counts);
         let assignments = members.iter().zip(shares).map(|(member, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(text(&member.member_id))
@@ -288,42 +297,42 @@ impl Classic {
 
     /// What the group's assignment was made from. Nobody has watched for new partitions since this
     /// leader went away.
-    async fn standing_layout(&self, topics: Topics) -> Result<Layout> {
-        let groups = vec![text(&self.seat.group).into()];
+    async fn assigned_counts(&self, topics: Topics) -> Result<PartitionCounts> {
+        let groups = vec![text(&self.member.group).into()];
         let request = |_| DescribeGroupsRequest::default().with_groups(groups);
         let code = |it: &DescribeGroupsResponse| it.groups.first().map_or(0, |it| it.error_code);
-        let patience = self.seat.shared.options.session_timeout / 2;
-        let described = self.seat.ask(patience, 0..=6, request, code).await?;
+        let timeout = self.member.shared.options.session_timeout / 2;
+        let described = self.member.ask(timeout, 0..=6, request, code).await?;
         Error::check(code(&described), None)?;
-        let mut layout = Layout::from_iter(topics.into_iter().map(|topic| (topic, 0)));
+        let mut counts = PartitionCounts::from_iter(topics.into_iter().map(|topic| (topic, 0)));
         for member in described.groups.iter().flat_map(|group| &group.members) {
             let share = embedded::decode_assignment(&member.member_assignment);
             for partition in share.unwrap_or_default() {
-                if let Some(count) = layout.get_mut(partition.topic()) {
+                if let Some(count) = counts.get_mut(partition.topic()) {
                     *count = partition.partition().saturating_add(1).max(*count);
                 }
             }
         }
-        Ok(layout)
+        Ok(counts)
     }
 
     /// Waits until the leader sees partitions come or go.
-    async fn layout_changed(&self) {
-        let Some(layout) = &self.layout else {
+    async fn counts_changed(&self) {
+        let Some(counts) = &self.counts else {
             return std::future::pending().await;
         };
-        let client = &self.seat.shared.client;
+        let client = &self.member.shared.client;
         loop {
             let metadata = client.metadata();
-            if (layout.iter()).any(|(topic, &count)| partition_count(&metadata, topic) != count) {
+            if (counts.iter()).any(|(topic, &count)| partition_count(&metadata, topic) != count) {
                 return;
             }
             // A topic that is awaited should not take `metadata.max.age.ms` to be noticed.
-            if layout.values().any(|&count| count == 0) {
+            if counts.values().any(|&count| count == 0) {
                 client.sleep(client.settings().retry_backoff_max).await;
                 client.refresh();
             }
-            self.seat.newer_metadata(&metadata).await;
+            self.member.newer_metadata(&metadata).await;
         }
     }
 }

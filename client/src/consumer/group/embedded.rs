@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 
-use super::assignor::{Assignor, Candidate};
-use crate::consumer::wire::by_topic;
+use super::assignor::{Assignor, MemberSubscription};
+use crate::consumer::requests::by_topic;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const VERSION: i16 = 3;
@@ -15,7 +15,7 @@ const VERSION: i16 = 3;
 /// compared for each.
 const MAX_NAME_SIZE: usize = 255;
 
-pub(super) fn encode_subscription(member: &Candidate, assignor: Assignor) -> Bytes {
+pub(super) fn encode_subscription(member: &MemberSubscription, assignor: Assignor) -> Bytes {
     let mut out = Vec::new();
     out.put_i16(VERSION);
     out.put_i32(member.topics.len() as i32);
@@ -35,7 +35,7 @@ pub(super) fn encode_subscription(member: &Candidate, assignor: Assignor) -> Byt
 }
 
 /// The member's ids are left empty.
-pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Candidate> {
+pub(super) fn decode_subscription(bytes: &[u8]) -> Result<MemberSubscription> {
     let read = |input: &mut Input<'_>| {
         let version = input.i16()?;
         let topics = input.array(Input::name)?;
@@ -48,11 +48,11 @@ pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Candidate> {
             2.. => input.i32()?,
             _ => user_data.try_into().map_or(-1, i32::from_be_bytes),
         };
-        Some(Candidate {
+        Some(MemberSubscription {
             topics: topics.into_iter().collect(),
             owned,
             generation,
-            ..Candidate::default()
+            ..MemberSubscription::default()
         })
     };
     read(&mut Input(bytes)).ok_or_else(|| malformed("a member's subscription"))
@@ -143,13 +143,13 @@ mod tests {
 
     use super::*;
 
-    fn member() -> Candidate {
+    fn member() -> MemberSubscription {
         let owned = [("a", 0), ("a", 7), ("b", 1)];
-        Candidate {
+        MemberSubscription {
             topics: ["a".into(), "b".into()].into(),
             owned: owned.map(|it| TopicPartition::new(it.0, it.1)).into(),
             generation: 9,
-            ..Candidate::default()
+            ..MemberSubscription::default()
         }
     }
 

@@ -6,8 +6,8 @@
 
 mod assignor;
 mod classic;
+mod consumer_protocol;
 mod embedded;
-mod reconciling;
 mod sticky;
 
 use std::convert::Infallible;
@@ -19,20 +19,20 @@ use skidway_protocol::{ApiRequest, ResponseError};
 
 pub use self::assignor::Assignor;
 pub(super) use self::classic::Classic;
+pub(super) use self::consumer_protocol::ConsumerProtocol;
 pub(crate) use self::embedded::decode_assignment;
-pub(super) use self::reconciling::Reconciling;
 use super::state::{Shared, Topics};
 use super::{commits, race};
-use crate::cluster::Coordinated;
+use crate::cluster::CoordinatorKey;
 use crate::cluster::Metadata;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
 /// One of the protocols.
 pub(super) trait Protocol: Send {
     /// Joins, and stays until there is no subscription, by when it has let go of everything. It
     /// fails if it is expelled, or if trying again cannot help.
-    fn take_part(&mut self) -> impl Future<Output = Result<()>> + Send;
+    fn participate(&mut self) -> impl Future<Output = Result<()>> + Send;
 
     /// Tells the coordinator that it is gone, in one attempt, if the coordinator knows of it.
     fn leave(&mut self) -> impl Future<Output = Result<()>> + Send;
@@ -43,18 +43,18 @@ pub(super) trait Protocol: Send {
 
 /// A consumer's place in its group.
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct GroupMember {
     shared: Arc<Shared>,
     group: String,
-    coordinator: Coordinated,
+    coordinator: CoordinatorKey,
 }
 
-impl Seat {
+impl GroupMember {
     pub(super) fn new(shared: &Arc<Shared>, group: &str) -> Self {
         Self {
             shared: Arc::clone(shared),
             group: group.to_owned(),
-            coordinator: Coordinated::Group(group.to_owned()),
+            coordinator: CoordinatorKey::Group(group.to_owned()),
         }
     }
 
@@ -65,7 +65,7 @@ impl Seat {
             (self.shared)
                 .until(|state| state.subscription().is_some() && state.is_acknowledged())
                 .await;
-            let Err(error) = race(protocol.take_part(), self.overdue()).await else {
+            let Err(error) = race(protocol.participate(), self.overdue()).await else {
                 self.leave(protocol).await;
                 continue;
             };
@@ -187,21 +187,21 @@ impl Seat {
     }
 
     /// One attempt at a request whose answer should come at once. A coordinator that is silent
-    /// for `patience` may have been replaced, and its successor's sessions are running.
+    /// for `timeout` may have been replaced, and its successor's sessions are running.
     async fn ask<R: ApiRequest + Send + Sync>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         versions: std::ops::RangeInclusive<i16>,
         request: impl FnOnce(i16) -> R + Send,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, key) = (&self.shared.client, &self.coordinator);
-        let (lane, wait) = (Lane::General, Duration::ZERO);
-        let call = client.call_coordinator(key, lane, wait, versions, request, code);
-        let answer = client.before(client.now() + patience, call).await;
+        let (class, wait) = (TrafficClass::General, Duration::ZERO);
+        let call = client.call_coordinator(key, class, wait, versions, request, code);
+        let answer = client.before(client.now() + timeout, call).await;
         answer.unwrap_or_else(|| {
             client.forget_coordinator(key);
-            let why = format!("the coordinator did not answer within {patience:?}");
+            let why = format!("the coordinator did not answer within {timeout:?}");
             Err(Error::new(ErrorKind::TimedOut, why))
         })
     }

@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::assignor::{Candidate, Layout, partitions_of, subscribers};
+use super::assignor::{MemberSubscription, PartitionCounts, partitions_of, subscribers};
 use crate::TopicPartition;
 
 /// Who says that a partition is theirs.
-struct Claim {
+struct Ownership {
     /// The latest generation that anyone names.
     generation: i32,
     /// The member that names it, unless several do.
@@ -15,26 +15,31 @@ struct Claim {
 }
 
 struct Plan<'a> {
-    members: &'a [Candidate],
+    members: &'a [MemberSubscription],
     /// Each member's partitions. Those it already owns come first, so they are the last to go.
     shares: Vec<Vec<TopicPartition>>,
     /// Each member's number of partitions, and its index.
     loads: BTreeSet<(usize, usize)>,
 }
 
-pub(super) fn assign(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
-    let claims = claims(members);
+pub(super) fn assign(
+    members: &[MemberSubscription],
+    counts: &PartitionCounts,
+) -> Vec<Vec<TopicPartition>> {
+    let ownerships = ownerships(members);
     let mut plan = Plan {
         members,
         shares: vec![Vec::new(); members.len()],
         loads: (0..members.len()).map(|member| (0, member)).collect(),
     };
     // Topics with few subscribers go first, while those subscribers have room.
-    let mut topics: Vec<_> = layout.iter().collect();
+    let mut topics: Vec<_> = counts.iter().collect();
     topics.sort_by_cached_key(|(topic, _)| subscribers(members, topic).len());
     let mut free = Vec::new();
     for partition in (topics.into_iter()).flat_map(|(topic, &count)| partitions_of(topic, count)) {
-        let owner = claims.get(&partition).and_then(|claim| claim.owner);
+        let owner = ownerships
+            .get(&partition)
+            .and_then(|ownership| ownership.owner);
         match owner.filter(|&owner| plan.may_have(owner, &partition)) {
             Some(owner) => plan.give(owner, partition),
             None => free.push(partition),
@@ -49,27 +54,28 @@ pub(super) fn assign(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPar
     while plan.even_out() {}
 
     for (member, share) in plan.shares.iter_mut().enumerate() {
-        let is_free_to_take = |claim: &Claim| claim.owner == Some(member);
-        share.retain(|partition| claims.get(partition).is_none_or(is_free_to_take));
+        let is_free_to_take = |ownership: &Ownership| ownership.owner == Some(member);
+        share.retain(|partition| ownerships.get(partition).is_none_or(is_free_to_take));
         share.sort();
     }
     plan.shares
 }
 
-fn claims(members: &[Candidate]) -> BTreeMap<&TopicPartition, Claim> {
-    let mut claims = BTreeMap::new();
+fn ownerships(members: &[MemberSubscription]) -> BTreeMap<&TopicPartition, Ownership> {
+    let mut ownerships = BTreeMap::new();
     for (index, member) in members.iter().enumerate() {
         let (generation, owner) = (member.generation, Some(index));
         for partition in &member.owned {
-            let claim = (claims.entry(partition)).or_insert(Claim { generation, owner });
-            if generation > claim.generation {
-                *claim = Claim { generation, owner };
-            } else if generation == claim.generation && claim.owner != owner {
-                claim.owner = None;
+            let ownership =
+                (ownerships.entry(partition)).or_insert(Ownership { generation, owner });
+            if generation > ownership.generation {
+                *ownership = Ownership { generation, owner };
+            } else if generation == ownership.generation && ownership.owner != owner {
+                ownership.owner = None;
             }
         }
     }
-    claims
+    ownerships
 }
 
 impl Plan<'_> {
@@ -102,11 +108,11 @@ impl Plan<'_> {
                 let mut offered = self.shares[donor].iter();
                 Some((taker, offered.rposition(|it| self.may_have(taker, it))?))
             });
-            let Some((taker, place)) = found else {
+            let Some((taker, index)) = found else {
                 stuck.insert(donor);
                 continue;
             };
-            let partition = self.edit(donor, |share| share.remove(place));
+            let partition = self.edit(donor, |share| share.remove(index));
             self.give(taker, partition);
             moved = true;
         }

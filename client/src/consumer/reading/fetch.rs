@@ -10,11 +10,11 @@ use skidway_protocol::messages::fetch_response::PartitionData;
 use skidway_protocol::messages::{FetchRequest, FetchResponse};
 use skidway_protocol::{ResponseError, TopicRef};
 
+use super::on_request_error;
 use super::session::{Entries, Entry, Session};
-use super::set_back;
-use crate::consumer::backlog::{Aborted, Chunk, Lease};
+use crate::consumer::backlog::{Aborted, CompletedFetch, ReplyGuard};
 use crate::consumer::cursor::{Cursor, Leader};
-use crate::consumer::state::{Shared, State};
+use crate::consumer::state::{ConsumerState, Shared};
 use crate::consumer::{Isolation, OffsetReset};
 use crate::network::Route;
 use crate::time::millis;
@@ -28,17 +28,17 @@ const SHORT_WAIT: Duration = Duration::from_millis(20);
 
 /// What could be fetched now.
 #[derive(Default)]
-pub(super) struct Wanted {
-    routes: BTreeMap<Route, Plan>,
+pub(super) struct FetchPlan {
+    routes: BTreeMap<Route, RouteFetch>,
     /// Whether some partition is still finding its position.
     pub(super) expects_more: bool,
 }
 
 #[derive(Default)]
-struct Plan {
+struct RouteFetch {
     entries: Vec<(TopicPartition, Entry)>,
     /// Whether some partition has not been fetched since it was positioned.
-    has_newcomer: bool,
+    has_unfetched: bool,
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(super) struct Fetcher {
 struct Unread {
     route: Route,
     size: usize,
-    lease: Weak<Lease>,
+    guard: Weak<ReplyGuard>,
 }
 
 pub(super) struct Fetched {
@@ -61,7 +61,7 @@ pub(super) struct Fetched {
     response: Result<FetchResponse>,
 }
 
-impl Wanted {
+impl FetchPlan {
     pub(super) fn add(
         &mut self,
         partition: &TopicPartition,
@@ -78,7 +78,7 @@ impl Wanted {
                 end,
             },
         ));
-        plan.has_newcomer |= cursor.end.is_none();
+        plan.has_unfetched |= cursor.end.is_none();
     }
 }
 
@@ -87,11 +87,11 @@ impl Fetcher {
     pub(super) fn send(
         &mut self,
         shared: &Arc<Shared>,
-        state: &mut State,
-        wanted: Wanted,
+        state: &mut ConsumerState,
+        wanted: FetchPlan,
     ) -> Vec<BoxFuture<'static, Fetched>> {
         let options = &shared.options;
-        self.unread.retain(|reply| reply.lease.strong_count() > 0);
+        self.unread.retain(|reply| reply.guard.strong_count() > 0);
         let unread_bytes: usize = self.unread.iter().map(|reply| reply.size).sum();
         let mut fetches: Vec<BoxFuture<'static, Fetched>> = Vec::new();
         let mut is_held_up = false;
@@ -103,7 +103,7 @@ impl Fetcher {
             let Some(session) = slot.take_if(|_| has_room) else {
                 continue;
             };
-            let wait = match (plan.has_newcomer, wanted.expects_more) {
+            let wait = match (plan.has_unfetched, wanted.expects_more) {
                 (true, _) if options.report_ends => Duration::ZERO,
                 (_, true) => options.fetch_max_wait.min(SHORT_WAIT),
                 _ => options.fetch_max_wait,
@@ -127,10 +127,10 @@ impl Fetcher {
         let (route, mut session) = (fetched.route, fetched.session);
         match fetched.response {
             Ok(response) => {
-                let lease = Arc::new(Lease::new(waker));
-                let size = deliver(shared, &mut session, response, &lease);
-                let lease = Arc::downgrade(&lease);
-                self.unread.push(Unread { route, size, lease });
+                let guard = Arc::new(ReplyGuard::new(waker));
+                let size = deliver(shared, &mut session, response, &guard);
+                let guard = Arc::downgrade(&guard);
+                self.unread.push(Unread { route, size, guard });
             }
             Err(error) => {
                 use ResponseError::*;
@@ -146,7 +146,7 @@ impl Fetcher {
                     let mut state = shared.lock();
                     for (partition, entry) in &session.entries {
                         if_current(&mut state, partition, entry, |cursor| {
-                            set_back(&shared.client, cursor, &error);
+                            on_request_error(&shared.client, cursor, &error);
                         });
                     }
                 }
@@ -167,16 +167,17 @@ async fn fetch(
     let options = &shared.options;
     let has_ids = entries.values().all(|it| !it.leader.topic_id.is_nil());
     let newest = if has_ids { 17 } else { TopicRef::IDS_SINCE - 1 };
-    let link = shared.client.link(route).await;
-    let link = link.and_then(|link| Ok((link.version::<FetchRequest>(4..=newest)?, link)));
-    let response = match link {
-        Ok((version, link)) => {
+    let connection = shared.client.connection(route).await;
+    let connection = connection
+        .and_then(|connection| Ok((connection.version::<FetchRequest>(4..=newest)?, connection)));
+    let response = match connection {
+        Ok((version, connection)) => {
             let request = (session.request(entries, version, options.max_partition_fetch_bytes))
                 .with_max_wait_ms(millis(wait))
                 .with_min_bytes(options.fetch_min_bytes)
                 .with_max_bytes(options.fetch_max_bytes)
                 .with_isolation_level(options.isolation as i8);
-            link.send_waiting(version, &request, wait).await
+            connection.send_waiting(version, &request, wait).await
         }
         Err(error) => {
             session.entries = entries;
@@ -196,7 +197,7 @@ fn deliver(
     shared: &Shared,
     session: &mut Session,
     response: FetchResponse,
-    lease: &Arc<Lease>,
+    guard: &Arc<ReplyGuard>,
 ) -> usize {
     let options = &shared.options;
     session.answered(response.session_id);
@@ -220,12 +221,12 @@ fn deliver(
             };
             entry.end = (answer.error_code == 0 && end >= 0).then_some(end);
             if_current(&mut state, &partition, entry, |cursor| {
-                match take(shared, cursor, entry.offset, answer, lease) {
+                match take(shared, cursor, entry.offset, answer, guard) {
                     Ok(()) => (cursor.failures, cursor.end) = (0, entry.end),
                     Err(error) if is_out_of_range(&error) && cursor.backlog.is_empty() => {
                         out_of_range(shared, &partition, cursor, entry.offset);
                     }
-                    Err(error) => set_back(&shared.client, cursor, &error),
+                    Err(error) => on_request_error(&shared.client, cursor, &error),
                 }
             });
         }
@@ -248,7 +249,7 @@ fn out_of_range(shared: &Shared, partition: &TopicPartition, cursor: &mut Cursor
     }
     cursor.on_out_of_range(offset, reset);
     // A broker may refuse the very offsets that it lists, and must not be asked without pause.
-    super::rest(&shared.client, cursor);
+    super::back_off(&shared.client, cursor);
 }
 
 fn take(
@@ -256,7 +257,7 @@ fn take(
     cursor: &mut Cursor,
     offset: i64,
     answer: PartitionData,
-    lease: &Arc<Lease>,
+    guard: &Arc<ReplyGuard>,
 ) -> Result<()> {
     Error::check(answer.error_code, None)?;
     let Some(records) = answer.records.filter(|records| !records.is_empty()) else {
@@ -268,14 +269,14 @@ fn take(
         first_offset: it.first_offset,
         producer_id: it.producer_id.0,
     });
-    let chunk = Chunk::new(records, offset, aborted.collect(), lease)?;
+    let chunk = CompletedFetch::new(records, offset, aborted.collect(), guard)?;
     cursor.backlog.push(chunk);
     Ok(())
 }
 
 /// Changes a cursor, unless it has moved on since `asked` was sent.
 fn if_current(
-    state: &mut State,
+    state: &mut ConsumerState,
     partition: &TopicPartition,
     asked: &Entry,
     change: impl FnOnce(&mut Cursor),

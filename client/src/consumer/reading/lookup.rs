@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::set_back;
+use super::on_request_error;
 use crate::consumer::Event;
 use crate::consumer::backlog::Position;
 use crate::consumer::cursor::{Cursor, Need};
+use crate::consumer::requests::{self, PartitionQuery, PartitionResults};
 use crate::consumer::state::Shared;
-use crate::consumer::wire::{self, Answers, Question};
 use crate::{Result, TopicPartition};
 
 /// The questions of one round, gathered by whom they are for.
 pub(super) struct Lookups {
     round: u64,
     committed: Vec<TopicPartition>,
-    offsets: BTreeMap<i32, Vec<Question<i64>>>,
-    epoch_ends: BTreeMap<i32, Vec<Question<i32>>>,
+    offsets: BTreeMap<i32, Vec<PartitionQuery<i64>>>,
+    epoch_ends: BTreeMap<i32, Vec<PartitionQuery<i32>>>,
 }
 
 impl Lookups {
@@ -36,47 +36,47 @@ impl Lookups {
         match need {
             Need::Committed => self.committed.push(partition),
             Need::Offset(leader, timestamp) => (self.offsets.entry(leader.route.node).or_default())
-                .push(Question::new(partition, leader.epoch, timestamp)),
+                .push(PartitionQuery::new(partition, leader.epoch, timestamp)),
             Need::EpochEnd(leader, epoch) => (self
                 .epoch_ends
                 .entry(leader.route.node)
                 .or_default())
-            .push(Question::new(partition, leader.epoch, epoch)),
+            .push(PartitionQuery::new(partition, leader.epoch, epoch)),
             Need::Metadata | Need::Fetch(..) => return,
         }
         cursor.asking = Some(self.round);
     }
 
     pub(super) fn send(self, shared: &Arc<Shared>) -> Vec<BoxFuture<'static, ()>> {
-        let asker = || Asker {
+        let lookup_round = || LookupRound {
             shared: Arc::clone(shared),
             round: self.round,
         };
         let mut lookups: Vec<BoxFuture<'static, ()>> = Vec::new();
         if !self.committed.is_empty() {
-            lookups.push(Box::pin(asker().committed(self.committed)));
+            lookups.push(Box::pin(lookup_round().committed(self.committed)));
         }
-        for (leader, questions) in self.offsets {
-            lookups.push(Box::pin(asker().offsets(leader, questions)));
+        for (leader, queries) in self.offsets {
+            lookups.push(Box::pin(lookup_round().offsets(leader, queries)));
         }
-        for (leader, questions) in self.epoch_ends {
-            lookups.push(Box::pin(asker().epoch_ends(leader, questions)));
+        for (leader, queries) in self.epoch_ends {
+            lookups.push(Box::pin(lookup_round().epoch_ends(leader, queries)));
         }
         lookups
     }
 }
 
-struct Asker {
+struct LookupRound {
     shared: Arc<Shared>,
     round: u64,
 }
 
-impl Asker {
+impl LookupRound {
     async fn committed(self, partitions: Vec<TopicPartition>) {
         self.shared.earlier_commits().await;
         let answers = match &self.shared.options.group {
-            Some(group) => wire::fetch_committed(&self.shared.client, group, &partitions).await,
-            None => Ok(Answers::all(&partitions, None)),
+            Some(group) => requests::fetch_committed(&self.shared.client, group, &partitions).await,
+            None => Ok(PartitionResults::all(&partitions, None)),
         };
         self.apply(&partitions, answers, |_, cursor, commit| {
             cursor.on_committed(commit.map(|commit| Position {
@@ -87,19 +87,19 @@ impl Asker {
         });
     }
 
-    async fn offsets(self, leader: i32, questions: Vec<Question<i64>>) {
+    async fn offsets(self, leader: i32, queries: Vec<PartitionQuery<i64>>) {
         let (client, isolation) = (&self.shared.client, self.shared.options.isolation);
-        let answers = wire::list_offsets(client, leader, isolation, &questions).await;
-        let partitions = questions.iter().map(|question| &question.partition);
+        let answers = requests::list_offsets(client, leader, isolation, &queries).await;
+        let partitions = queries.iter().map(|query| &query.partition);
         self.apply(partitions, answers, |_, cursor, offset| {
             cursor.on_offset(offset);
             None
         });
     }
 
-    async fn epoch_ends(self, leader: i32, questions: Vec<Question<i32>>) {
-        let answers = wire::epoch_ends(&self.shared.client, leader, &questions).await;
-        let partitions = questions.iter().map(|question| &question.partition);
+    async fn epoch_ends(self, leader: i32, queries: Vec<PartitionQuery<i32>>) {
+        let answers = requests::epoch_ends(&self.shared.client, leader, &queries).await;
+        let partitions = queries.iter().map(|query| &query.partition);
         self.apply(partitions, answers, |partition, cursor, end| {
             let (previous, offset) = cursor.on_epoch_end(end, self.shared.options.offset_reset)?;
             tracing::warn!("{partition} was truncated to {offset}, after {previous} was reached");
@@ -115,7 +115,7 @@ impl Asker {
     fn apply<'a, T>(
         &self,
         partitions: impl IntoIterator<Item = &'a TopicPartition>,
-        mut answers: Result<Answers<T>>,
+        mut answers: Result<PartitionResults<T>>,
         take: impl Fn(&TopicPartition, &mut Cursor, T) -> Option<Event>,
     ) {
         let mut state = self.shared.lock();
@@ -126,12 +126,12 @@ impl Asker {
             };
             let event = state.assignment.edit(partition, |cursor| {
                 cursor.asking.take_if(|round| *round == self.round)?;
-                let failed = |error| set_back(&self.shared.client, cursor, &error);
+                let failed = |error| on_request_error(&self.shared.client, cursor, &error);
                 let answer = answer.map_err(failed).ok()?;
                 take(partition, cursor, answer)
             });
             if let Some(event) = event.flatten() {
-                state.tell(event);
+                state.push_event(event);
             }
         }
     }

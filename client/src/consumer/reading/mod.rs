@@ -13,10 +13,10 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 
-use self::fetch::{Fetched, Fetcher, Wanted};
+use self::fetch::{FetchPlan, Fetched, Fetcher};
 use self::lookup::Lookups;
 use super::cursor::{Cursor, Leader, Need};
-use super::state::{Mode, Shared, State};
+use super::state::{ConsumerState, Mode, Shared};
 use crate::client::Client;
 use crate::cluster::Metadata;
 use crate::time::Instant;
@@ -80,7 +80,7 @@ impl Reader {
         let (shared, client) = (&self.shared, &self.shared.client);
         let (now, reset) = (client.now(), shared.options.offset_reset);
         self.round += 1;
-        let (mut lookups, mut wanted) = (Lookups::new(self.round), Wanted::default());
+        let (mut lookups, mut wanted) = (Lookups::new(self.round), FetchPlan::default());
         let mut wake_at = Instant::NEVER;
 
         let mut state = shared.lock();
@@ -93,13 +93,13 @@ impl Reader {
                 Some(Need::Fetch(leader, offset)) => wanted.add(partition, cursor, leader, offset),
                 Some(Need::Metadata) => {
                     client.refresh();
-                    rest(client, cursor);
+                    back_off(client, cursor);
                 }
                 Some(need) => lookups.add(partition, cursor, need),
                 None => {}
             }
             wanted.expects_more |= cursor.asking.is_some();
-            wake_at = wake_at.min(cursor.resting_until.unwrap_or(Instant::NEVER));
+            wake_at = wake_at.min(cursor.backoff_until.unwrap_or(Instant::NEVER));
         });
         (self.fetches).extend(self.fetcher.send(shared, &mut state, wanted));
         self.lookups.extend(lookups.send(shared));
@@ -118,7 +118,7 @@ fn leader(metadata: &Metadata, partition: &TopicPartition) -> Option<Leader> {
 }
 
 /// An error in the metadata that waiting will not cure, such as a lack of permission.
-fn lasting_error(metadata: &Metadata, state: &State) -> Option<Error> {
+fn lasting_error(metadata: &Metadata, state: &ConsumerState) -> Option<Error> {
     let is_read = |name: &str| match &state.mode {
         Mode::Subscribed(topics) => topics.contains(name),
         _ => (state.assignment.partitions()).any(|partition| partition.topic() == name),
@@ -129,16 +129,16 @@ fn lasting_error(metadata: &Metadata, state: &State) -> Option<Error> {
     errors.find(|error| !error.is_retriable()).cloned()
 }
 
-fn rest(client: &Client, cursor: &mut Cursor) {
+fn back_off(client: &Client, cursor: &mut Cursor) {
     cursor.failures = cursor.failures.saturating_add(1);
-    cursor.resting_until = Some(client.now() + client.backoff(cursor.failures));
+    cursor.backoff_until = Some(client.now() + client.backoff(cursor.failures));
 }
 
 /// Deals with a failed request. Records fetched before it come first, and it is then tried again.
-fn set_back(client: &Client, cursor: &mut Cursor, error: &Error) {
+fn on_request_error(client: &Client, cursor: &mut Cursor, error: &Error) {
     if error.is_retriable() || !cursor.backlog.is_empty() {
         client.refresh();
-        rest(client, cursor);
+        back_off(client, cursor);
     } else {
         cursor.fail(error.clone());
     }

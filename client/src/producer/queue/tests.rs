@@ -54,10 +54,12 @@ impl Broker {
     }
 }
 
-fn put_on_the_wire(loan: Loan) -> (Loan, Sent) {
+fn put_on_the_wire(in_flight: InFlightBatch) -> (InFlightBatch, Sent) {
     let codecs = &mut Codecs::default();
-    let mut batch = loan.body.close(Compression::None, codecs, &mut Vec::new());
-    batch.stamp(loan.stamp, false);
+    let mut batch = in_flight
+        .body
+        .close(Compression::None, codecs, &mut Vec::new());
+    batch.stamp(in_flight.stamp, false);
     let whole = CheckedBatch::parse(batch.bytes().to_vec().into()).unwrap();
     let values = whole
         .records(codecs)
@@ -65,14 +67,17 @@ fn put_on_the_wire(loan: Loan) -> (Loan, Sent) {
         .map(|it| it.unwrap().value.unwrap().try_into());
     let values = values.map(|it| u32::from_be_bytes(it.unwrap())).collect();
     let body = Body::Closed(batch);
-    (Loan { body, ..loan }, (loan.stamp.unwrap(), values))
+    (
+        InFlightBatch { body, ..in_flight },
+        (in_flight.stamp.unwrap(), values),
+    )
 }
 
 /// With `gives_up`, batches also expire. Without, every record must be stored.
 fn run(seed: u64, gives_up: bool) {
     let (random, config) = (&mut fastrand::Rng::with_seed(seed), Config::default());
-    let (mut queue, ledger) = (Queue::new(120), &mut Ledger::new(1 << 20));
-    queue.adopt(Some(PRODUCER));
+    let (mut queue, tracker) = (PartitionQueue::new(120), &mut BatchTracker::new(1 << 20));
+    queue.restart_sequence(Some(PRODUCER));
     if random.bool() {
         queue.next_stamp = Some((PRODUCER, Sequence(i32::MAX - 20)));
     }
@@ -84,7 +89,7 @@ fn run(seed: u64, gives_up: bool) {
         },
         ..Broker::default()
     };
-    let mut requests = VecDeque::<(Loan, Sent, Option<Result<Stored>>)>::new();
+    let mut requests = VecDeque::<(InFlightBatch, Sent, Option<Result<Stored>>)>::new();
     let (mut deliveries, mut strays) = (Vec::new(), Vec::<Sent>::new());
     let lost = Error::new(ErrorKind::Disconnected, "lost");
     for step in 0.. {
@@ -93,17 +98,17 @@ fn run(seed: u64, gives_up: bool) {
         if calm && queue.is_idle() {
             break;
         }
-        queue.get_in_step(ledger);
+        queue.recover_sequence(tracker);
         match random.u8(..100) {
             0..30 if !calm => {
                 let value = (deliveries.len() as u32).to_be_bytes();
                 let record = Record::to("t").value(&value);
-                let birth = |ledger: &Ledger| ledger.birth(Instant::default());
-                deliveries.push(queue.push(&record, record.bound(), birth, ledger));
+                let creation = |tracker: &BatchTracker| tracker.creation(Instant::default());
+                deliveries.push(queue.push(&record, record.bound(), creation, tracker));
             }
             30..55 if queue.next(&config).is_some() => {
-                let (loan, sent) = put_on_the_wire(queue.lend().unwrap());
-                requests.push_back((loan, sent, None));
+                let (in_flight, sent) = put_on_the_wire(queue.take_next().unwrap());
+                requests.push_back((in_flight, sent, None));
             }
             55..72 => {
                 if let Some((_, sent, reply)) = requests.iter_mut().find(|it| it.2.is_none()) {
@@ -115,18 +120,20 @@ fn run(seed: u64, gives_up: bool) {
                 }
             }
             72..90 => {
-                if let Some((loan, _, Some(reply))) = requests.pop_front_if(|it| it.2.is_some()) {
-                    queue.answer(loan, reply, &config, ledger);
+                if let Some((in_flight, _, Some(reply))) =
+                    requests.pop_front_if(|it| it.2.is_some())
+                {
+                    queue.answer(in_flight, reply, &config, tracker);
                 }
             }
             90..92 if !calm => {
-                for (loan, sent, reply) in requests.drain(..) {
+                for (in_flight, sent, reply) in requests.drain(..) {
                     strays.extend(reply.is_none().then_some(sent));
-                    queue.answer(loan, Err(lost.clone()), &config, ledger);
+                    queue.answer(in_flight, Err(lost.clone()), &config, tracker);
                 }
             }
             92..96 if !strays.is_empty() => drop(broker.append(&strays.remove(0))),
-            96 if gives_up && !calm => queue.fail_oldest(lost.clone(), ledger),
+            96 if gives_up && !calm => queue.fail_oldest(lost.clone(), tracker),
             _ => {}
         }
     }
@@ -135,7 +142,7 @@ fn run(seed: u64, gives_up: bool) {
         "seed {seed}: {:?}",
         broker.log
     );
-    assert_eq!(ledger.used, 0, "seed {seed}");
+    assert_eq!(tracker.used, 0, "seed {seed}");
     for (value, delivery) in (0..).zip(deliveries) {
         match delivery.now_or_never().expect("every record is settled") {
             Ok(receipt) => assert_eq!(

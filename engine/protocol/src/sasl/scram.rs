@@ -4,8 +4,8 @@
 //! |---|---|---|
 //! | The user, and a nonce | [`Greeting::new`] | [`Claim::parse`] |
 //! | The salt, and a longer nonce | [`Greeting::read_challenge`] | [`Claim::challenge`] |
-//! | The client's proof | [`Task::prove`] | [`Challenge::verify`] |
-//! | The server's signature | [`Expectation::verify`] | |
+//! | The client's proof | [`ServerChallenge::prove`] | [`Challenge::verify`] |
+//! | The server's signature | [`ServerSignature::verify`] | |
 
 mod client;
 mod keys;
@@ -14,7 +14,7 @@ mod server;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use self::client::{Expectation, Greeting, Task};
+pub use self::client::{Greeting, ServerChallenge, ServerSignature};
 pub use self::keys::{Credential, Derivation, Hash, ITERATIONS};
 pub use self::server::{Challenge, Claim};
 use crate::sasl::LoginError;

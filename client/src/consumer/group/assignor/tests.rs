@@ -2,18 +2,22 @@ use fastrand::Rng;
 
 use super::*;
 
-fn member(id: &str, topics: &[&str]) -> Candidate {
-    Candidate {
+fn member(id: &str, topics: &[&str]) -> MemberSubscription {
+    MemberSubscription {
         member_id: id.to_owned(),
         topics: topics.iter().map(|&topic| topic.into()).collect(),
-        ..Candidate::default()
+        ..MemberSubscription::default()
     }
 }
 
-fn shares(assignor: Assignor, members: &mut [Candidate], layout: &[(&str, i32)]) -> Vec<String> {
-    let layout = layout.iter().map(|&(topic, count)| (topic.into(), count));
-    let shares = assignor.assign(members, &layout.collect());
-    let describe = |(member, share): (&Candidate, Vec<TopicPartition>)| {
+fn shares(
+    assignor: Assignor,
+    members: &mut [MemberSubscription],
+    counts: &[(&str, i32)],
+) -> Vec<String> {
+    let counts = counts.iter().map(|&(topic, count)| (topic.into(), count));
+    let shares = assignor.assign(members, &counts.collect());
+    let describe = |(member, share): (&MemberSubscription, Vec<TopicPartition>)| {
         let share: Vec<_> = share.iter().map(ToString::to_string).collect();
         format!("{}: {}", member.member_id, share.join(" "))
     };
@@ -21,9 +25,9 @@ fn shares(assignor: Assignor, members: &mut [Candidate], layout: &[(&str, i32)])
 }
 
 /// Rounds until nobody lets go of anything, each checked for a partition with two owners.
-fn settle(members: &mut [Candidate], layout: &Layout, seed: u64) -> usize {
+fn settle(members: &mut [MemberSubscription], counts: &PartitionCounts, seed: u64) -> usize {
     for round in 1.. {
-        let shares = Assignor::CooperativeSticky.assign(members, layout);
+        let shares = Assignor::CooperativeSticky.assign(members, counts);
         let mut anyone_let_go = false;
         for (index, share) in shares.iter().enumerate() {
             let others = members.iter().enumerate().filter(|it| it.0 != index);
@@ -59,9 +63,9 @@ fn round_robin_deals_on_from_topic_to_topic_and_skips_who_does_not_subscribe() {
         member("y", &["a", "b"]),
         member("z", &["b", "c"]),
     ];
-    let layout = [("a", 1), ("b", 3), ("c", 2), ("unread", 1)];
+    let counts = [("a", 1), ("b", 3), ("c", 2), ("unread", 1)];
     assert_eq!(
-        shares(Assignor::RoundRobin, &mut members, &layout),
+        shares(Assignor::RoundRobin, &mut members, &counts),
         ["x: a-0 b-2 c-1", "y: b-0", "z: b-1 c-0"]
     );
 }
@@ -82,9 +86,10 @@ fn sticky_believes_the_later_generation_and_neither_of_a_tie() {
 fn sticky_gives_out_everything_evenly_and_never_what_another_has() {
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
-        let layout: Layout = (["a", "b", "c"].map(|it| (it.into(), rng.i32(0..12)))).into();
+        let counts: PartitionCounts =
+            (["a", "b", "c"].map(|it| (it.into(), rng.i32(0..12)))).into();
         let alike = rng.bool();
-        let mut members: Vec<Candidate> = Vec::new();
+        let mut members: Vec<MemberSubscription> = Vec::new();
         for step in 0..8 {
             if !members.is_empty() && rng.u8(..3) == 0 {
                 members.remove(rng.usize(..members.len()));
@@ -93,9 +98,9 @@ fn sticky_gives_out_everything_evenly_and_never_what_another_has() {
                 members.push(member(&format!("m{step}"), &Vec::from_iter(topics)));
             }
             let before = members.clone();
-            let rounds = settle(&mut members, &layout, seed);
+            let rounds = settle(&mut members, &counts, seed);
 
-            for (topic, &count) in &layout {
+            for (topic, &count) in &counts {
                 let owners = |it| members.iter().filter(|m| m.owned.contains(&it)).count();
                 let expected = usize::from(!subscribers(&members, topic).is_empty());
                 let mut owners = partitions_of(topic, count).map(owners);

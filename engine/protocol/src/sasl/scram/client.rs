@@ -7,7 +7,7 @@ use crate::sasl::{LoginError, Secret};
 const HEADER: &str = "n,,";
 
 /// A server that asks for more would keep the client busy for seconds.
-const MOST_ITERATIONS: u32 = 1_000_000;
+const MAX_ITERATIONS: u32 = 1_000_000;
 
 /// A login that waits for the server's challenge.
 pub struct Greeting {
@@ -31,7 +31,7 @@ impl Greeting {
     }
 
     /// Reads the server's first message.
-    pub fn read_challenge(self, token: &[u8]) -> Result<Task, LoginError> {
+    pub fn read_challenge(self, token: &[u8]) -> Result<ServerChallenge, LoginError> {
         let challenge = text(token)?;
         let mut attributes = Attributes::new(challenge);
         let nonce = attributes.text("r=", "nonce")?;
@@ -41,9 +41,9 @@ impl Greeting {
         let salt = attributes.bytes("s=", "salt")?;
         // With too few, an impostor could guess the password cheaply from our proof.
         let iterations = (attributes.text("i=", "iteration count")?.parse().ok())
-            .filter(|count| (*ITERATIONS.start()..=MOST_ITERATIONS).contains(count))
+            .filter(|count| (*ITERATIONS.start()..=MAX_ITERATIONS).contains(count))
             .ok_or(LoginError::Malformed("iteration count"))?;
-        Ok(Task {
+        Ok(ServerChallenge {
             hash: self.hash,
             salt,
             iterations,
@@ -54,7 +54,7 @@ impl Greeting {
 }
 
 /// What the server has asked the client to prove.
-pub struct Task {
+pub struct ServerChallenge {
     hash: Hash,
     salt: Vec<u8>,
     iterations: u32,
@@ -62,8 +62,8 @@ pub struct Task {
     nonce: String,
 }
 
-impl Task {
-    /// The salt and the iterations. With the password, they decide what [`Task::derive`] gives.
+impl ServerChallenge {
+    /// The salt and the iterations. With the password, they decide what [`ServerChallenge::derive`] gives.
     pub fn parameters(&self) -> (&[u8], u32) {
         (&self.salt, self.iterations)
     }
@@ -73,8 +73,8 @@ impl Task {
         Derivation::new(self.hash, password, &self.salt, self.iterations)
     }
 
-    /// The client's final message, given the outcome of [`Task::derive`].
-    pub fn prove(self, salted_password: &Secret) -> (Expectation, Vec<u8>) {
+    /// The client's final message, given the outcome of [`ServerChallenge::derive`].
+    pub fn prove(self, salted_password: &Secret) -> (ServerSignature, Vec<u8>) {
         let hash = self.hash;
         let credential = Credential::new(hash, &self.salt, self.iterations, salted_password);
         let signed = format!("c={},r={}", base64(HEADER), self.nonce);
@@ -82,15 +82,15 @@ impl Task {
         let signature = hash.sign(&credential.stored_key, &transcript);
         let client_key = hash.client_key(salted_password);
         let proof = base64(xor(client_key.expose(), signature.expose()));
-        let expectation = Expectation(hash.sign(&credential.server_key, &transcript));
+        let expectation = ServerSignature(hash.sign(&credential.server_key, &transcript));
         (expectation, format!("{signed},p={proof}").into())
     }
 }
 
 /// The signature that a genuine server sends last.
-pub struct Expectation(Secret);
+pub struct ServerSignature(Secret);
 
-impl Expectation {
+impl ServerSignature {
     /// Checks the server's final message.
     pub fn verify(&self, token: &[u8]) -> Result<(), LoginError> {
         let signature = Attributes::new(text(token)?).bytes("v=", "signature")?;

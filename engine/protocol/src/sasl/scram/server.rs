@@ -5,7 +5,7 @@ use crate::sasl::LoginError;
 
 /// It is kept, several times over, for a client that has yet to prove anything. This holds the
 /// longest name twice.
-const MAX_CLAIM: usize = 2560;
+const MAX_FIRST_MESSAGE: usize = 2560;
 
 /// A client's first message.
 pub struct Claim {
@@ -20,7 +20,7 @@ pub struct Claim {
 impl Claim {
     /// Reads it. Extensions are passed over, except the mandatory kind.
     pub fn parse(token: &[u8]) -> Result<Self, LoginError> {
-        if token.len() > MAX_CLAIM {
+        if token.len() > MAX_FIRST_MESSAGE {
             return Err(LoginError::Malformed("length"));
         }
         let parts: Vec<_> = text(token)?.splitn(3, ',').collect();

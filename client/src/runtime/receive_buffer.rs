@@ -13,7 +13,7 @@ const LARGEST_KEPT: usize = 8 << 20;
 const MAX_SPARES: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct ReceiveBuffer {
     buffer: BytesMut,
     /// The size of the allocation behind `buffer`.
     size: usize,
@@ -21,7 +21,7 @@ pub(super) struct Inbox {
     spares: VecDeque<(BytesMut, usize)>,
 }
 
-impl Inbox {
+impl ReceiveBuffer {
     pub(super) fn next_frame(&mut self, limit: usize) -> Result<Option<Bytes>, FrameError> {
         split_response(&mut self.buffer, limit)
     }
@@ -88,13 +88,13 @@ mod tests {
                 stream.extend((size as u32).to_be_bytes());
                 stream.resize(stream.len() + size, index as u8);
             }
-            let (mut inbox, mut rest) = (Inbox::default(), &stream[..]);
+            let (mut receive_buffer, mut rest) = (ReceiveBuffer::default(), &stream[..]);
             let (mut held, mut count) = (Vec::new(), 0);
             while !rest.is_empty() {
-                let room = inbox.room();
+                let room = receive_buffer.room();
                 let most = rest.len().min(room.capacity() - room.len());
                 room.extend_from_slice(rest.split_off(..random.usize(1..=most)).unwrap());
-                while let Some(frame) = inbox.next_frame(1 << 20).unwrap() {
+                while let Some(frame) = receive_buffer.next_frame(1 << 20).unwrap() {
                     held.push((count, frame));
                     count += 1;
                 }

@@ -13,7 +13,7 @@ use skidway_protocol::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicName,
 };
 
-use super::{Protocol, Seat};
+use super::{GroupMember, Protocol};
 use crate::cluster::Metadata;
 use crate::consumer::race;
 use crate::consumer::state::Topics;
@@ -29,12 +29,12 @@ const LEAVING_FOR_NOW: i32 = -2;
 /// Whatever a coordinator asks for, heartbeats are no more frequent.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(in crate::consumer) struct Reconciling {
-    seat: Seat,
+pub(in crate::consumer) struct ConsumerProtocol {
+    member: GroupMember,
     member_id: String,
     epoch: i32,
     /// Whether the coordinator may know of it.
-    has_spoken: bool,
+    has_sent_heartbeat: bool,
     interval: Duration,
     target: BTreeSet<(Uuid, i32)>,
     /// The names of the topics in the target.
@@ -43,23 +43,23 @@ pub(in crate::consumer) struct Reconciling {
     held: BTreeMap<(Uuid, i32), TopicPartition>,
 }
 
-impl Protocol for Reconciling {
-    async fn take_part(&mut self) -> Result<()> {
-        let seat = self.seat.clone();
-        let client = &seat.shared.client;
+impl Protocol for ConsumerProtocol {
+    async fn participate(&mut self) -> Result<()> {
+        let member = self.member.clone();
+        let client = &member.shared.client;
         let mut releasing: Option<BoxFuture<'_, ()>> = None;
-        let mut next_beat = client.now();
+        let mut next_heartbeat = client.now();
         // The subscription that the coordinator was last told, and whether it must hear of more.
         let (mut told, mut owes_report) = (None, false);
         loop {
-            let subscription = seat.subscription();
-            let is_due = client.now() >= next_beat || (owes_report && releasing.is_none());
+            let subscription = member.subscription();
+            let is_due = client.now() >= next_heartbeat || (owes_report && releasing.is_none());
             if is_due || (subscription.is_some() && subscription != told) {
                 // While it lets go of everything, it goes on under its last subscription.
                 told = subscription.clone().or(told);
                 let Some(topics) = &told else { return Ok(()) };
-                owes_report = self.beat(topics).await?;
-                next_beat = client.now() + self.interval;
+                owes_report = self.heartbeat(topics).await?;
+                next_heartbeat = client.now() + self.interval;
             }
             let metadata = client.metadata();
             let topics = subscription.clone().unwrap_or_default();
@@ -68,13 +68,13 @@ impl Protocol for Reconciling {
                 // A partition is taken only against the latest target, and before the next report:
                 // a report without it tells the coordinator that it may be given to another.
                 let partitions = wanted.values().cloned().collect::<BTreeSet<_>>();
-                let going = seat.owned(|it| !partitions.contains(it));
+                let going = member.owned(|it| !partitions.contains(it));
                 if !going.is_empty() {
-                    releasing = Some(Box::pin(seat.release(going)));
+                    releasing = Some(Box::pin(member.release(going)));
                 } else if subscription.is_none() {
                     return Ok(());
                 } else if self.held != wanted || owes_report {
-                    seat.shared.update(|state| state.gain(&partitions));
+                    member.shared.update(|state| state.gain(&partitions));
                     (self.held, owes_report) = (wanted, true);
                     continue;
                 }
@@ -88,23 +88,23 @@ impl Protocol for Reconciling {
                     Some(release) => release.await,
                     None => pending().await,
                 }
-                let state = seat.shared.lock();
+                let state = member.shared.lock();
                 self.held.retain(|_, it| state.assignment.get(it).is_ok());
                 (releasing, owes_report) = (None, true);
             };
             let changed = race(
-                (seat.shared).until(|state| state.subscription() != subscription.as_ref()),
-                seat.newer_metadata(&metadata),
+                (member.shared).until(|state| state.subscription() != subscription.as_ref()),
+                member.newer_metadata(&metadata),
             );
-            race(race(released, changed), client.sleep_until(next_beat)).await;
+            race(race(released, changed), client.sleep_until(next_heartbeat)).await;
         }
     }
 
     async fn leave(&mut self) -> Result<()> {
-        if !self.has_spoken {
+        if !self.has_sent_heartbeat {
             return Ok(());
         }
-        let epoch = match self.seat.shared.options.instance_id {
+        let epoch = match self.member.shared.options.instance_id {
             Some(_) => LEAVING_FOR_NOW,
             None => LEAVING,
         };
@@ -116,23 +116,23 @@ impl Protocol for Reconciling {
         let member_id = std::mem::take(&mut self.member_id);
         *self = Self {
             member_id,
-            ..Self::new(self.seat.clone())
+            ..Self::new(self.member.clone())
         };
     }
 }
 
-impl Reconciling {
-    pub(in crate::consumer) fn new(seat: Seat) -> Self {
-        let client = &seat.shared.client;
+impl ConsumerProtocol {
+    pub(in crate::consumer) fn new(member: GroupMember) -> Self {
+        let client = &member.shared.client;
         Self {
             member_id: Uuid::from_u64_pair(client.random(), client.random()).to_string(),
             epoch: JOINING,
-            has_spoken: false,
-            interval: seat.shared.options.heartbeat_interval,
+            has_sent_heartbeat: false,
+            interval: member.shared.options.heartbeat_interval,
             target: BTreeSet::new(),
             names: BTreeMap::new(),
             held: BTreeMap::new(),
-            seat,
+            member,
         }
     }
 
@@ -158,8 +158,8 @@ impl Reconciling {
 
     /// Sends a heartbeat until one is answered, and says whether the target changed. Each says all
     /// that there is to say, so a lost one needs no making up for.
-    async fn beat(&mut self, topics: &Topics) -> Result<bool> {
-        let shared = Arc::clone(&self.seat.shared);
+    async fn heartbeat(&mut self, topics: &Topics) -> Result<bool> {
+        let shared = Arc::clone(&self.member.shared);
         let (client, options) = (&shared.client, &shared.options);
         let mut held: Vec<TopicPartitions> = Vec::new();
         for &(id, index) in self.held.keys() {
@@ -174,7 +174,7 @@ impl Reconciling {
             .with_subscribed_topic_names(Some(names.collect()))
             .with_server_assignor(options.remote_assignor.as_deref().map(text))
             .with_topic_partitions(Some(held));
-        self.has_spoken = true;
+        self.has_sent_heartbeat = true;
         let mut retry = client.retry(Duration::MAX);
         let response = loop {
             match self.send(request.clone()).await {
@@ -186,7 +186,7 @@ impl Reconciling {
             self.member_id = member_id.to_string();
         }
         self.epoch = response.member_epoch;
-        self.seat.identify(&self.member_id, self.epoch);
+        self.member.identify(&self.member_id, self.epoch);
         let interval = response.heartbeat_interval_ms.try_into().unwrap_or(0);
         self.interval = Duration::from_millis(interval).max(MIN_INTERVAL);
         let Some(assignment) = response.assignment else {
@@ -202,9 +202,9 @@ impl Reconciling {
     }
 
     fn request(&self, epoch: i32) -> ConsumerGroupHeartbeatRequest {
-        let instance_id = self.seat.shared.options.instance_id.as_deref();
+        let instance_id = self.member.shared.options.instance_id.as_deref();
         ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(text(&self.seat.group).into())
+            .with_group_id(text(&self.member.group).into())
             .with_member_id(text(&self.member_id))
             .with_member_epoch(epoch)
             .with_instance_id(instance_id.map(text))
@@ -215,8 +215,8 @@ impl Reconciling {
         request: ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse> {
         // The session's timeout is the coordinator's secret, but it is several intervals.
-        let patience = (self.interval * 3).max(self.seat.shared.client.settings().connect_timeout);
-        let response = (self.seat).ask(patience, 0..=1, |_| request, |it| it.error_code);
+        let timeout = (self.interval * 3).max(self.member.shared.client.settings().connect_timeout);
+        let response = (self.member).ask(timeout, 0..=1, |_| request, |it| it.error_code);
         let response = response.await?;
         Error::check(response.error_code, response.error_message.as_deref())?;
         Ok(response)

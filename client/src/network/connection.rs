@@ -13,10 +13,10 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request, shards};
 
-use super::handshake::Abilities;
-use super::inquest::Suspicion;
-use super::wire::{Expect, Wire};
-use super::{Frame, Lane, Reply, Route};
+use super::disconnect_diagnosis::PortMismatch;
+use super::handshake::Capabilities;
+use super::requests::{Expect, RequestQueue};
+use super::{PendingFrame, Reply, Route, TrafficClass};
 use crate::client::Client;
 use crate::config::Settings;
 use crate::runtime::Scheduler;
@@ -28,9 +28,9 @@ use crate::{Error, ErrorKind, Result};
 const HANDSHAKE_FRAME_LIMIT: usize = 1 << 20;
 
 /// A connection. Requests leave in the order in which they are queued. Once closed it stays
-/// closed, and [`Client::link`] gives a new one.
+/// closed, and [`Client::connection`] gives a new one.
 #[derive(Clone)]
-pub(crate) struct Link(Arc<Inner>);
+pub(crate) struct Connection(Arc<Inner>);
 
 struct Inner {
     route: Route,
@@ -38,17 +38,17 @@ struct Inner {
     settings: Arc<Settings>,
     scheduler: Arc<Scheduler>,
     /// What it looks into, if it is made only to ask what kind of port this is.
-    probe: Option<Suspicion>,
+    probe: Option<PortMismatch>,
     connected: AtomicBool,
     closed: AtomicBool,
     /// Set when the handshake has succeeded.
-    abilities: OnceLock<Abilities>,
+    capabilities: OnceLock<Capabilities>,
     awaiting_handshake: Mutex<Waiters>,
-    wire: Mutex<Wire>,
+    requests: Mutex<RequestQueue>,
 }
 
 /// For those who send requests.
-impl Link {
+impl Connection {
     pub(crate) fn node(&self) -> i32 {
         self.0.route.node
     }
@@ -63,13 +63,13 @@ impl Link {
 
     /// Whether the handshake has succeeded, though it may have been closed since.
     pub(crate) fn was_opened(&self) -> bool {
-        self.0.abilities.get().is_some()
+        self.0.capabilities.get().is_some()
     }
 
     /// The newest version of `R` among `ours` that the broker has too.
     pub(crate) fn version<R: ApiRequest>(&self, ours: RangeInclusive<i16>) -> Result<i16> {
         let ours = *ours.start()..=R::VERSIONS.max.min(*ours.end());
-        let shared = (self.0.abilities.get()).and_then(|its| its.version(R::KEY, &ours));
+        let shared = (self.0.capabilities.get()).and_then(|its| its.version(R::KEY, &ours));
         shared.ok_or_else(|| {
             let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
             let (oldest, newest) = ours.into_inner();
@@ -80,11 +80,11 @@ impl Link {
 
     /// The cluster's level of a feature such as `transaction.version`, or 0.
     pub(crate) fn feature(&self, name: &str) -> i16 {
-        self.0.abilities.get().map_or(0, |its| its.feature(name))
+        self.0.capabilities.get().map_or(0, |its| its.feature(name))
     }
 
     pub(crate) fn has_shards(&self) -> bool {
-        self.0.abilities.get().is_some_and(|its| its.has_shards)
+        self.0.capabilities.get().is_some_and(|its| its.has_shards)
     }
 
     /// Sends the request that `build` makes for the version agreed on.
@@ -138,26 +138,26 @@ impl Link {
         expect: Expect,
         timeout: Duration,
         encode: impl FnOnce(&mut BytesMut, i32) -> Result<()>,
-    ) -> Frame {
-        let mut wire = self.wire();
-        wire.mind_session(|| self.0.scheduler.now());
-        let key = Some(wire.call(expect, timeout, encode));
-        drop(wire);
-        self.0.scheduler.ring();
-        let link = self.clone();
-        Frame { link, key }
+    ) -> PendingFrame {
+        let mut requests = self.requests();
+        requests.check_session_expiry(|| self.0.scheduler.now());
+        let key = Some(requests.call(expect, timeout, encode));
+        drop(requests);
+        self.0.scheduler.notify();
+        let connection = self.clone();
+        PendingFrame { connection, key }
     }
 
     /// Fails the requests on it with `cause`, and has the driver close the socket.
     pub(crate) fn close(&self, cause: Error) {
         // Whoever sees a request fail must find the link closed, and then find its cause.
-        let mut wire = self.wire();
+        let mut requests = self.requests();
         if !self.0.closed.swap(true, Ordering::AcqRel) {
             tracing::debug!(%cause, "connection closed");
-            wire.fail(cause);
-            drop(wire);
+            requests.fail(cause);
+            drop(requests);
             lock(&self.0.awaiting_handshake).wake();
-            self.0.scheduler.ring();
+            self.0.scheduler.notify();
         }
     }
 
@@ -175,7 +175,7 @@ impl Link {
         if self.was_opened() {
             return Poll::Ready(Ok(()));
         }
-        if let Some(failure) = self.wire().failure() {
+        if let Some(failure) = self.requests().failure() {
             return Poll::Ready(Err(failure.clone()));
         }
         waiters.add(cx);
@@ -188,26 +188,26 @@ impl Link {
 }
 
 /// For the pool and the driver.
-impl Link {
+impl Connection {
     pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
-        Self::with_purpose(client, route, address, None)
+        Self::create(client, route, address, None)
     }
 
-    /// Another connection to the same address, to look into `suspicion`.
-    pub(super) fn probe(&self, client: &Client, suspicion: Suspicion) -> Self {
-        Self::with_purpose(
+    /// Another connection to the same address, to look into `suspected`.
+    pub(super) fn probe(&self, client: &Client, suspected: PortMismatch) -> Self {
+        Self::create(
             client,
             self.route(),
             self.0.address.clone(),
-            Some(suspicion),
+            Some(suspected),
         )
     }
 
-    fn with_purpose(
+    fn create(
         client: &Client,
         route: Route,
         address: Arc<str>,
-        probe: Option<Suspicion>,
+        probe: Option<PortMismatch>,
     ) -> Self {
         Self(Arc::new(Inner {
             route,
@@ -217,9 +217,9 @@ impl Link {
             scheduler: client.0.scheduler.clone(),
             connected: AtomicBool::new(false),
             closed: AtomicBool::new(false),
-            abilities: OnceLock::new(),
+            capabilities: OnceLock::new(),
             awaiting_handshake: Mutex::default(),
-            wire: Mutex::default(),
+            requests: Mutex::default(),
         }))
     }
 
@@ -234,7 +234,7 @@ impl Link {
     /// What its socket is to be encrypted with.
     #[cfg(feature = "tls")]
     pub(crate) fn tls(&self) -> Option<&crate::Tls> {
-        (self.0.settings.tls.as_ref()).filter(|_| self.0.probe != Some(Suspicion::HasNoTls))
+        (self.0.settings.tls.as_ref()).filter(|_| self.0.probe != Some(PortMismatch::HasNoTls))
     }
 
     /// Makes a request that need not wait for a session, as those of a login can't.
@@ -245,14 +245,14 @@ impl Link {
         client_id: Option<&str>,
     ) -> Reply<R> {
         let timeout = self.0.settings.connect_timeout;
-        let key = Some(self.wire().call_ahead(timeout, |out, correlation_id| {
+        let key = Some(self.requests().call_ahead(timeout, |out, correlation_id| {
             encode_request(out, version, correlation_id, client_id, request)
                 .map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))
         }));
-        self.0.scheduler.ring();
-        let link = self.clone();
+        self.0.scheduler.notify();
+        let connection = self.clone();
         Reply {
-            frame: Frame { link, key },
+            frame: PendingFrame { connection, key },
             version,
             request: PhantomData,
         }
@@ -261,16 +261,16 @@ impl Link {
     /// Sends the requests that waited for a login, and any that are made until `renew_at`.
     #[cfg(feature = "sasl")]
     pub(super) fn resume(&self, renew_at: Option<Instant>) {
-        self.wire().resume(renew_at);
-        self.0.scheduler.ring();
+        self.requests().resume(renew_at);
+        self.0.scheduler.notify();
     }
 
-    pub(super) fn wire(&self) -> MutexGuard<'_, Wire> {
-        lock(&self.0.wire)
+    pub(super) fn requests(&self) -> MutexGuard<'_, RequestQueue> {
+        lock(&self.0.requests)
     }
 
-    pub(super) fn open(&self, abilities: Abilities) {
-        self.0.abilities.get_or_init(|| abilities);
+    pub(super) fn open(&self, capabilities: Capabilities) {
+        self.0.capabilities.get_or_init(|| capabilities);
         lock(&self.0.awaiting_handshake).wake();
     }
 
@@ -287,13 +287,14 @@ impl Link {
 
     /// Returns whether the frame may be a step of a login.
     pub(crate) fn deliver(&self, frame: Bytes, client: &Client) -> bool {
-        let is_routed = matches!(self.route().lane, Lane::Data(Some(_))) && self.has_shards();
+        let is_routed =
+            matches!(self.route().class, TrafficClass::Data(Some(_))) && self.has_shards();
         if is_routed && shards::is_misplaced(&frame) {
             client.misplaced(self.node());
         }
-        let mut wire = self.wire();
-        let (was_due, is_renewing) = (wire.receive(frame), wire.is_holding());
-        drop(wire);
+        let mut requests = self.requests();
+        let (was_due, is_renewing) = (requests.receive(frame), requests.is_holding());
+        drop(requests);
         if !was_due {
             self.malformed("it answers no request that is due");
         }
@@ -301,14 +302,14 @@ impl Link {
     }
 
     /// The stream, which goes on with `start`, cannot be cut into frames.
-    pub(crate) fn unframed(&self, cause: FrameError, start: &[u8]) {
-        let complaint = match start {
+    pub(crate) fn on_bad_frame(&self, cause: FrameError, start: &[u8]) {
+        let reason = match start {
             _ if self.was_opened() => return drop(self.malformed(cause)),
             [0x15 | 0x16, 3, ..] => "expects TLS, and the client is not set up for it",
             [b'H', b'T', b'T', b'P', ..] => "is an HTTP server, not a broker",
             _ => "does not speak Kafka's protocol",
         };
-        let message = format_args!("{self} {complaint}");
+        let message = format_args!("{self} {reason}");
         self.close(Error::new(ErrorKind::Protocol, message));
     }
 
@@ -317,11 +318,11 @@ impl Link {
         &self,
         mut send: impl FnMut(&[u8]) -> Poll<io::Result<usize>>,
     ) -> io::Result<()> {
-        let mut wire = self.wire();
-        while !wire.unsent().is_empty() {
-            match send(wire.unsent())? {
+        let mut requests = self.requests();
+        while !requests.unsent().is_empty() {
+            match send(requests.unsent())? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Poll::Ready(size) => wire.sent(size),
+                Poll::Ready(size) => requests.sent(size),
                 Poll::Pending => break,
             }
         }
@@ -330,7 +331,7 @@ impl Link {
 
     /// Closes it if a reply is late. Returns when to ask again.
     pub(crate) fn expire(&self, now: Instant) -> Instant {
-        let due = self.wire().deadline(now);
+        let due = self.requests().deadline(now);
         match due {
             Some((deadline, _)) if now < deadline => return deadline,
             Some((_, timeout)) => {
@@ -344,7 +345,7 @@ impl Link {
         Instant::NEVER
     }
 
-    pub(crate) fn broke(&self, cause: &io::Error) {
+    pub(crate) fn on_io_error(&self, cause: &io::Error) {
         match cause.kind() {
             io::ErrorKind::UnexpectedEof => {
                 self.lost(ErrorKind::Disconnected, "it closed the connection");
@@ -370,7 +371,7 @@ impl Link {
     }
 }
 
-impl fmt::Display for Link {
+impl fmt::Display for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.node() {
             ..0 => f.write_str(self.address()),

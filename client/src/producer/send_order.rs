@@ -9,55 +9,58 @@ use std::task::{Poll, Waker};
 use crate::sync::lock;
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct SendOrder {
     /// Whether there are tickets, which every send asks.
     is_busy: AtomicBool,
-    tickets: Mutex<BTreeMap<u64, Waker>>,
+    wakers: Mutex<BTreeMap<u64, Waker>>,
 }
 
 /// A place in the line, until it is dropped.
-pub(super) struct Ticket<'a> {
-    line: &'a Line,
+pub(super) struct WaitingSend<'a> {
+    send_order: &'a SendOrder,
     number: u64,
 }
 
-impl Line {
+impl SendOrder {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         !self.is_busy.load(Relaxed)
     }
 
-    pub(super) fn join(&self) -> Ticket<'_> {
-        let mut tickets = lock(&self.tickets);
-        let number = tickets.last_key_value().map_or(0, |(last, _)| last + 1);
-        tickets.insert(number, Waker::noop().clone());
+    pub(super) fn join(&self) -> WaitingSend<'_> {
+        let mut wakers = lock(&self.wakers);
+        let number = wakers.last_key_value().map_or(0, |(last, _)| last + 1);
+        wakers.insert(number, Waker::noop().clone());
         self.is_busy.store(true, Relaxed);
-        Ticket { line: self, number }
+        WaitingSend {
+            send_order: self,
+            number,
+        }
     }
 }
 
-impl Ticket<'_> {
+impl WaitingSend<'_> {
     /// Waits until every earlier ticket is gone.
     pub(super) async fn turn(&self) {
         let first = poll_fn(|cx| {
-            let mut tickets = lock(&self.line.tickets);
-            if tickets.keys().next() == Some(&self.number) {
+            let mut wakers = lock(&self.send_order.wakers);
+            if wakers.keys().next() == Some(&self.number) {
                 return Poll::Ready(());
             }
-            tickets.insert(self.number, cx.waker().clone());
+            wakers.insert(self.number, cx.waker().clone());
             Poll::Pending
         });
         first.await;
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for WaitingSend<'_> {
     fn drop(&mut self) {
-        let mut tickets = lock(&self.line.tickets);
-        tickets.remove(&self.number);
-        match tickets.values().next() {
+        let mut wakers = lock(&self.send_order.wakers);
+        wakers.remove(&self.number);
+        match wakers.values().next() {
             Some(first) => first.wake_by_ref(),
-            None => self.line.is_busy.store(false, Relaxed),
+            None => self.send_order.is_busy.store(false, Relaxed),
         }
     }
 }

@@ -18,20 +18,20 @@ use skidway_protocol::{ResponseError, StrBytes};
 use super::backlog::Position;
 use super::{Isolation, Offsets};
 use crate::client::Client;
-use crate::cluster::Coordinated;
-use crate::network::{Lane, Route};
+use crate::cluster::CoordinatorKey;
+use crate::network::{Route, TrafficClass};
 use crate::types::text;
 use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
 /// What a leader is asked about a partition: a timestamp, or a leader epoch.
-pub(super) struct Question<T> {
+pub(super) struct PartitionQuery<T> {
     pub(super) partition: TopicPartition,
     /// The epoch in which it is thought to lead.
     leader_epoch: i32,
     about: T,
 }
 
-impl<T> Question<T> {
+impl<T> PartitionQuery<T> {
     pub(super) fn new(partition: TopicPartition, leader_epoch: i32, about: T) -> Self {
         Self {
             partition,
@@ -42,9 +42,9 @@ impl<T> Question<T> {
 }
 
 /// A reply's answers, by partition.
-pub(super) struct Answers<T>(BTreeMap<(StrBytes, i32), Result<T>>);
+pub(super) struct PartitionResults<T>(BTreeMap<(StrBytes, i32), Result<T>>);
 
-impl<T> Answers<T> {
+impl<T> PartitionResults<T> {
     fn new() -> Self {
         Self(BTreeMap::new())
     }
@@ -93,16 +93,16 @@ pub(super) async fn list_offsets(
     client: &Client,
     leader: i32,
     isolation: Isolation,
-    questions: &[Question<i64>],
-) -> Result<Answers<Option<i64>>> {
+    queries: &[PartitionQuery<i64>],
+) -> Result<PartitionResults<Option<i64>>> {
     let request = |version| {
-        let entries = questions.iter().map(|question| {
-            let epoch = (version >= 4).then_some(question.leader_epoch);
+        let entries = queries.iter().map(|query| {
+            let epoch = (version >= 4).then_some(query.leader_epoch);
             let entry = ListOffsetsPartition::default()
-                .with_partition_index(question.partition.partition())
+                .with_partition_index(query.partition.partition())
                 .with_current_leader_epoch(epoch.unwrap_or(-1))
-                .with_timestamp(question.about);
-            (&question.partition, entry)
+                .with_timestamp(query.about);
+            (&query.partition, entry)
         });
         let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
             (ListOffsetsTopic::default().with_name(name)).with_partitions(partitions)
@@ -113,7 +113,7 @@ pub(super) async fn list_offsets(
             .with_topics(topics.collect())
     };
     let response = client.call(Route::general(leader), 2..=9, request).await?;
-    let mut answers = Answers::new();
+    let mut answers = PartitionResults::new();
     for topic in &response.topics {
         for it in &topic.partitions {
             let offset = (it.offset >= 0).then_some(it.offset);
@@ -127,15 +127,15 @@ pub(super) async fn list_offsets(
 pub(super) async fn epoch_ends(
     client: &Client,
     leader: i32,
-    questions: &[Question<i32>],
-) -> Result<Answers<Option<Position>>> {
+    queries: &[PartitionQuery<i32>],
+) -> Result<PartitionResults<Option<Position>>> {
     let request = |_| {
-        let entries = questions.iter().map(|question| {
+        let entries = queries.iter().map(|query| {
             let entry = OffsetForLeaderPartition::default()
-                .with_partition(question.partition.partition())
-                .with_current_leader_epoch(question.leader_epoch)
-                .with_leader_epoch(question.about);
-            (&question.partition, entry)
+                .with_partition(query.partition.partition())
+                .with_current_leader_epoch(query.leader_epoch)
+                .with_leader_epoch(query.about);
+            (&query.partition, entry)
         });
         let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
             (OffsetForLeaderTopic::default().with_topic(name)).with_partitions(partitions)
@@ -146,7 +146,7 @@ pub(super) async fn epoch_ends(
     };
     // Before version 3 only brokers may ask.
     let response = client.call(Route::general(leader), 3..=4, request).await?;
-    let mut answers = Answers::new();
+    let mut answers = PartitionResults::new();
     for topic in &response.topics {
         for it in &topic.partitions {
             let end = (it.end_offset >= 0 && it.leader_epoch >= 0).then_some(Position {
@@ -164,7 +164,7 @@ pub(super) async fn fetch_committed(
     client: &Client,
     group: &str,
     partitions: &[TopicPartition],
-) -> Result<Answers<Option<Commit>>> {
+) -> Result<PartitionResults<Option<Commit>>> {
     let request = |version| {
         let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
         let topics = topics.into_iter().map(|(name, indexes)| {
@@ -175,12 +175,19 @@ pub(super) async fn fetch_committed(
             .with_topics(Some(topics.collect()))
             .with_require_stable(version >= 7)
     };
-    let key = Coordinated::Group(group.to_owned());
+    let key = CoordinatorKey::Group(group.to_owned());
     let code = |response: &OffsetFetchResponse| response.error_code;
-    let call = client.call_coordinator(&key, Lane::General, Duration::ZERO, 2..=7, request, code);
+    let call = client.call_coordinator(
+        &key,
+        TrafficClass::General,
+        Duration::ZERO,
+        2..=7,
+        request,
+        code,
+    );
     let response = call.await?;
     Error::check(response.error_code, None)?;
-    let mut answers = Answers::new();
+    let mut answers = PartitionResults::new();
     for topic in &response.topics {
         for it in &topic.partitions {
             let commit = Commit::read(it);
@@ -222,10 +229,17 @@ pub(super) async fn commit(
         ];
         codes.find(|code| moved.contains(code)).unwrap_or(0)
     };
-    let key = Coordinated::Group(member.group_id.clone());
-    let call = client.call_coordinator(&key, Lane::General, Duration::ZERO, 2..=9, request, code);
+    let key = CoordinatorKey::Group(member.group_id.clone());
+    let call = client.call_coordinator(
+        &key,
+        TrafficClass::General,
+        Duration::ZERO,
+        2..=9,
+        request,
+        code,
+    );
     let response = call.await?;
-    let mut answers = Answers::new();
+    let mut answers = PartitionResults::new();
     for topic in &response.topics {
         for it in &topic.partitions {
             answers.add(&topic.name, it.partition_index, it.error_code, ());

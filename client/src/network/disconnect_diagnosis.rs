@@ -9,58 +9,63 @@ use std::io;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{ApiVersionsRequest, SaslHandshakeRequest, SaslHandshakeResponse};
 
-use super::Link;
+use super::Connection;
 use crate::client::Client;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 /// How a port may differ from what the client is set up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Suspicion {
+pub(super) enum PortMismatch {
     HasNoTls,
     WantsLogin,
 }
 
-impl Link {
+impl Connection {
     /// Its socket has failed with `cause`. It is closed, at once or when the reason is known.
-    pub(crate) fn hung_up(&self, client: &Client, cause: io::Error, tls_went_unanswered: bool) {
-        let Some(suspicion) = self.suspicion(client, tls_went_unanswered) else {
-            return self.broke(&cause);
+    pub(crate) fn on_disconnect(
+        &self,
+        client: &Client,
+        cause: io::Error,
+        tls_went_unanswered: bool,
+    ) {
+        let Some(suspected) = self.suspected(client, tls_went_unanswered) else {
+            return self.on_io_error(&cause);
         };
-        let (link, probe) = (self.clone(), self.probe(client, suspicion));
+        let (connection, probe) = (self.clone(), self.probe(client, suspected));
         lock(&client.0.pool).dial(probe.clone());
         client.spawn(async move {
-            match confirm(&probe, suspicion).await {
-                Some(mismatch) => link.close(mismatch),
-                None => link.broke(&cause),
+            match confirm(&probe, suspected).await {
+                Some(mismatch) => connection.close(mismatch),
+                None => connection.on_io_error(&cause),
             }
             probe.close(Error::closed());
         });
     }
 
-    fn suspicion(&self, client: &Client, tls_went_unanswered: bool) -> Option<Suspicion> {
+    fn suspected(&self, client: &Client, tls_went_unanswered: bool) -> Option<PortMismatch> {
         // A broker's advertised port is of the same kind as the one that named it.
         if self.node() >= 0 || self.is_probe() {
             return None;
         }
         if tls_went_unanswered {
-            return Some(Suspicion::HasNoTls);
+            return Some(PortMismatch::HasNoTls);
         }
         // ApiVersions is all that is answered before a login.
-        let was_cut_short = !client.settings().has_login() && self.wire().awaits_second_reply();
-        was_cut_short.then_some(Suspicion::WantsLogin)
+        let was_cut_short = !client.settings().has_login() && self.requests().awaits_second_reply();
+        was_cut_short.then_some(PortMismatch::WantsLogin)
     }
 }
 
-async fn confirm(probe: &Link, suspicion: Suspicion) -> Option<Error> {
-    match suspicion {
-        Suspicion::HasNoTls => {
+async fn confirm(probe: &Connection, suspected: PortMismatch) -> Option<Error> {
+    match suspected {
+        PortMismatch::HasNoTls => {
             let reply = probe.send_ahead(0, &ApiVersionsRequest::default(), None);
             reply.await.ok()?;
             let message = format_args!("{probe} has no TLS, and the client is set up for it");
             Some(Error::new(ErrorKind::Protocol, message))
         }
-        Suspicion::WantsLogin => {
+        PortMismatch::WantsLogin => {
             let reply = probe.send_ahead(1, &SaslHandshakeRequest::default(), None);
             let response = reply.await.ok()?;
             let is_sasl = response.error_code == ResponseError::UnsupportedSaslMechanism.code();

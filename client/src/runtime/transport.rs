@@ -1,4 +1,4 @@
-//! The socket of a [`Link`], from its dialling to its end.
+//! The socket of a [`Connection`], from its dialling to its end.
 
 use std::io;
 use std::task::{Context, Poll};
@@ -6,20 +6,20 @@ use std::task::{Context, Poll};
 use skidway_dial::{Dial, Unconfirmed};
 
 use super::driver::ROUNDS;
-use super::inbox::Inbox;
+use super::receive_buffer::ReceiveBuffer;
 #[cfg(feature = "tls")]
 use super::tls::TlsSocket;
 use super::{Runtime, Socket};
 use crate::client::Client;
-use crate::network::Link;
+use crate::network::Connection;
 use crate::time::Instant;
 
-pub(super) struct Line<R: Runtime> {
-    pub(super) link: Link,
+pub(super) struct Transport<R: Runtime> {
+    pub(super) connection: Connection,
     stage: Stage<R>,
     /// Which of its name's addresses has accepted, until the handshake is through.
     address: Option<Unconfirmed>,
-    inbox: Inbox,
+    receive_buffer: ReceiveBuffer,
 }
 
 enum Stage<R: Runtime> {
@@ -28,18 +28,18 @@ enum Stage<R: Runtime> {
     #[cfg(feature = "tls")]
     Encrypted(Box<TlsSocket<R::Socket>>),
     /// The socket has failed. The link may still be finding out why.
-    Gone,
+    Failed,
 }
 
-impl<R: Runtime> Line<R> {
-    pub(super) fn dial(runtime: &mut R, client: &Client, link: Link) -> Self {
+impl<R: Runtime> Transport<R> {
+    pub(super) fn dial(runtime: &mut R, client: &Client, connection: Connection) -> Self {
         let (now, limit) = (client.now().0, client.settings().request_timeout);
-        let dial = Dial::start(runtime, &client.0.names, link.address(), now, limit);
+        let dial = Dial::start(runtime, &client.0.names, connection.address(), now, limit);
         Self {
             stage: Stage::Dialling(Box::new(dial)),
             address: None,
-            inbox: Inbox::default(),
-            link,
+            receive_buffer: ReceiveBuffer::default(),
+            connection,
         }
     }
 
@@ -49,11 +49,11 @@ impl<R: Runtime> Line<R> {
             return;
         };
         match dial.poll(cx, runtime, client.now().0) {
-            _ if self.link.is_closed() => {}
+            _ if self.connection.is_closed() => {}
             Poll::Ready(Ok((socket, address))) => {
                 (self.stage, self.address) = (self.connected(socket), Some(address));
             }
-            Poll::Ready(Err(cause)) => self.broke(cx, client, cause),
+            Poll::Ready(Err(cause)) => self.on_io_error(cx, client, cause),
             Poll::Pending => {}
         }
     }
@@ -61,13 +61,13 @@ impl<R: Runtime> Line<R> {
     /// Closes the link if a reply is late. Returns when to poll again.
     pub(super) fn expire(&mut self, now: Instant) -> Instant {
         let Stage::Dialling(dial) = &self.stage else {
-            if let Some(address) = self.address.take_if(|_| self.link.was_opened()) {
+            if let Some(address) = self.address.take_if(|_| self.connection.was_opened()) {
                 address.confirm();
             }
-            return self.link.expire(now);
+            return self.connection.expire(now);
         };
         // The link's first call starts its clock, so `connect_timeout` leaves out the lookup.
-        let late = dial.last_attempt().map(|_| self.link.expire(now));
+        let late = dial.last_attempt().map(|_| self.connection.expire(now));
         let next = dial.wake_at(now.0).map(Instant);
         late.into_iter().chain(next).min().unwrap_or(Instant::NEVER)
     }
@@ -75,24 +75,26 @@ impl<R: Runtime> Line<R> {
     /// Returns whether there may be more to read.
     pub(super) fn receive(&mut self, cx: &mut Context<'_>, client: &Client) -> bool {
         for _ in 0..ROUNDS {
-            if self.link.is_closed() {
+            if self.connection.is_closed() {
                 return false;
             }
             let received = match &mut self.stage {
-                Stage::Plain(socket) => socket.poll_recv(cx, self.inbox.room()),
+                Stage::Plain(socket) => socket.poll_recv(cx, self.receive_buffer.room()),
                 #[cfg(feature = "tls")]
-                Stage::Encrypted(socket) => socket.poll_recv(cx, self.inbox.room()),
-                Stage::Dialling(_) | Stage::Gone => Poll::Pending,
+                Stage::Encrypted(socket) => socket.poll_recv(cx, self.receive_buffer.room()),
+                Stage::Dialling(_) | Stage::Failed => Poll::Pending,
             };
             match received {
-                Poll::Ready(Ok(0)) => self.broke(cx, client, io::ErrorKind::UnexpectedEof.into()),
+                Poll::Ready(Ok(0)) => {
+                    self.on_io_error(cx, client, io::ErrorKind::UnexpectedEof.into())
+                }
                 Poll::Ready(Ok(_)) => {
                     // A broker hangs up on a login that it refuses. Its reason must be read first.
                     if self.deliver(client) {
                         return true;
                     }
                 }
-                Poll::Ready(Err(cause)) => self.broke(cx, client, cause),
+                Poll::Ready(Err(cause)) => self.on_io_error(cx, client, cause),
                 Poll::Pending => return false,
             }
         }
@@ -101,27 +103,27 @@ impl<R: Runtime> Line<R> {
 
     pub(super) fn send(&mut self, cx: &mut Context<'_>, client: &Client) {
         let sent = match &mut self.stage {
-            Stage::Plain(socket) => drain(&self.link, socket, cx),
+            Stage::Plain(socket) => drain(&self.connection, socket, cx),
             #[cfg(feature = "tls")]
-            Stage::Encrypted(socket) if self.link.is_closed() => return socket.part(cx),
+            Stage::Encrypted(socket) if self.connection.is_closed() => return socket.close(cx),
             #[cfg(feature = "tls")]
-            Stage::Encrypted(socket) => drain(&self.link, &mut **socket, cx),
-            Stage::Dialling(_) | Stage::Gone => return,
+            Stage::Encrypted(socket) => drain(&self.connection, &mut **socket, cx),
+            Stage::Dialling(_) | Stage::Failed => return,
         };
         if let Err(cause) = sent {
-            self.broke(cx, client, cause);
+            self.on_io_error(cx, client, cause);
         }
     }
 
     fn connected(&self, socket: R::Socket) -> Stage<R> {
-        self.link.connected();
+        self.connection.connected();
         #[cfg(feature = "tls")]
-        if let Some(tls) = self.link.tls() {
-            return match tls.begin(self.link.address()) {
+        if let Some(tls) = self.connection.tls() {
+            return match tls.begin(self.connection.address()) {
                 Ok(session) => Stage::Encrypted(Box::new(TlsSocket::new(socket, session))),
                 Err(cause) => {
-                    self.link.close(cause);
-                    Stage::Gone
+                    self.connection.close(cause);
+                    Stage::Failed
                 }
             };
         }
@@ -132,11 +134,15 @@ impl<R: Runtime> Line<R> {
     fn deliver(&mut self, client: &Client) -> bool {
         let mut is_logging_in = false;
         loop {
-            match self.inbox.next_frame(self.link.frame_limit()) {
-                Ok(Some(frame)) => is_logging_in |= self.link.deliver(frame, client),
+            match self
+                .receive_buffer
+                .next_frame(self.connection.frame_limit())
+            {
+                Ok(Some(frame)) => is_logging_in |= self.connection.deliver(frame, client),
                 Ok(None) => return is_logging_in,
                 Err(cause) => {
-                    self.link.unframed(cause, self.inbox.partial());
+                    self.connection
+                        .on_bad_frame(cause, self.receive_buffer.partial());
                     return false;
                 }
             }
@@ -145,27 +151,34 @@ impl<R: Runtime> Line<R> {
 
     #[cold]
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    fn broke(&mut self, cx: &mut Context<'_>, client: &Client, cause: io::Error) {
-        match std::mem::replace(&mut self.stage, Stage::Gone) {
+    fn on_io_error(&mut self, cx: &mut Context<'_>, client: &Client, cause: io::Error) {
+        match std::mem::replace(&mut self.stage, Stage::Failed) {
             #[cfg(feature = "tls")]
             Stage::Encrypted(mut socket) => {
-                socket.part(cx);
-                let verdict = super::tls::verdict(&cause).filter(|_| !self.link.was_opened());
-                match verdict {
-                    Some((kind, complaint)) => {
-                        let message = format!("{} {complaint}", self.link);
-                        self.link.close(crate::Error::new(kind, message));
+                socket.close(cx);
+                let fatal_handshake_error = super::tls::fatal_handshake_error(&cause)
+                    .filter(|_| !self.connection.was_opened());
+                match fatal_handshake_error {
+                    Some((kind, reason)) => {
+                        let message = format!("{} {reason}", self.connection);
+                        self.connection.close(crate::Error::new(kind, message));
                     }
-                    None => self.link.hung_up(client, cause, !socket.has_heard()),
+                    None => self
+                        .connection
+                        .on_disconnect(client, cause, !socket.has_received()),
                 }
             }
-            _ => self.link.hung_up(client, cause, false),
+            _ => self.connection.on_disconnect(client, cause, false),
         }
     }
 }
 
-fn drain(link: &Link, socket: &mut impl Socket, cx: &mut Context<'_>) -> io::Result<()> {
-    link.drain(|bytes| socket.poll_send(cx, bytes))?;
+fn drain(
+    connection: &Connection,
+    socket: &mut impl Socket,
+    cx: &mut Context<'_>,
+) -> io::Result<()> {
+    connection.drain(|bytes| socket.poll_send(cx, bytes))?;
     match socket.poll_flush(cx) {
         Poll::Ready(flushed) => flushed,
         Poll::Pending => Ok(()),

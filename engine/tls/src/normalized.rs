@@ -1,7 +1,7 @@
 //! Certificates that Java takes and webpki refuses, rewritten so that webpki can check them.
 //!
 //! webpki still builds the path and checks dates, constraints, usages and names, on the stand-in.
-//! Its signature is the original's, and [`OverOriginals`] checks that over the original's bytes.
+//! Its signature is the original's, and [`VerifyOriginal`] checks that over the original's bytes.
 
 use pkcs8::der::Tag;
 use rustls::pki_types::{
@@ -31,13 +31,13 @@ pub(crate) enum Role {
 }
 
 #[derive(Debug)]
-pub(crate) struct StandIn<'a> {
+pub(crate) struct NormalizedCert<'a> {
     pub(crate) der: CertificateDer<'a>,
     /// If it was rewritten: the part that a signature covers, as it is now and as it was.
     signed: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-impl<'a> StandIn<'a> {
+impl<'a> NormalizedCert<'a> {
     /// A certificate that needs no change, or can't be read, stands for itself.
     pub(crate) fn of(original: &'a CertificateDer<'_>, role: Role) -> Self {
         Self::rewritten(original, role).unwrap_or(Self {
@@ -126,12 +126,12 @@ fn host_in_common_name<'a>(parsed: &'a X509Certificate) -> Option<&'a str> {
 
 /// An algorithm that checks a stand-in's signature over what was really signed.
 #[derive(Debug)]
-pub(crate) struct OverOriginals<'a> {
+pub(crate) struct VerifyOriginal<'a> {
     pub(crate) algorithm: &'a dyn SignatureVerificationAlgorithm,
-    pub(crate) stand_ins: &'a [StandIn<'a>],
+    pub(crate) certs: &'a [NormalizedCert<'a>],
 }
 
-impl SignatureVerificationAlgorithm for OverOriginals<'_> {
+impl SignatureVerificationAlgorithm for VerifyOriginal<'_> {
     fn verify_signature(
         &self,
         public_key: &[u8],
@@ -139,7 +139,7 @@ impl SignatureVerificationAlgorithm for OverOriginals<'_> {
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
         // Two originals may have one stand-in. Only a signature over each of them vouches for it.
-        let rewritten = self.stand_ins.iter().filter_map(|it| it.signed.as_ref());
+        let rewritten = self.certs.iter().filter_map(|it| it.signed.as_ref());
         let mut originals = rewritten.filter(|(now, _)| now == message).peekable();
         let verify = |signed: &[u8]| {
             self.algorithm

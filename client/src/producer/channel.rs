@@ -17,43 +17,43 @@ use super::Acks;
 use super::batch::{Body, Stamp};
 use super::builder::Config;
 use super::delivery::Stored;
-use super::dispatch::Outlook;
-use super::queue::Loan;
-use super::state::Place;
+use super::dispatch::FollowUp;
+use super::queue::InFlightBatch;
+use super::state::QueueId;
 use crate::client::Client;
-use crate::network::{Expect, Frame, Link, Route};
+use crate::network::{Connection, Expect, PendingFrame, Route};
 use crate::time::{Instant, millis};
 use crate::{Error, ErrorKind, Result};
 
 /// From this version on, a broker adds the partition to the producer's transaction by itself.
-pub(super) const ENLISTS_SINCE: i16 = 12;
+pub(super) const ADDS_PARTITIONS_SINCE: i16 = 12;
 
 /// How long a broker may be silent before the others are asked whether it still leads.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
 
-pub(super) struct Outlet {
+pub(super) struct ProduceChannel {
     pub(super) route: Route,
-    link: Option<Link>,
+    connection: Option<Connection>,
     /// Whether a queue has a batch for it, so that it is worth connecting.
     pub(super) wanted: bool,
     /// The batches of the next request, and their size.
-    loaded: Vec<(Place, Arc<str>, Loan)>,
+    loaded: Vec<(QueueId, Arc<str>, InFlightBatch)>,
     loaded_size: usize,
     requests: VecDeque<Request>,
-    spare_parts: Vec<Vec<Part>>,
+    spare_parts: Vec<Vec<PartitionBatch>>,
     /// When the broker will have been silent for too long, and whether it has been already.
     probe: Option<(Instant, bool)>,
 }
 
 struct Request {
-    frame: Frame,
+    frame: PendingFrame,
     version: Result<i16>,
     /// In order of topic and partition.
-    parts: Vec<Part>,
+    parts: Vec<PartitionBatch>,
 }
 
-struct Part {
-    place: Place,
+struct PartitionBatch {
+    queue_id: QueueId,
     topic: Arc<str>,
     id: u64,
     stamp: Option<Stamp>,
@@ -63,16 +63,16 @@ struct Part {
 
 /// What compression needs.
 #[derive(Default)]
-pub(super) struct Press {
+pub(super) struct CompressionBuffers {
     codecs: Codecs,
     scratch: Vec<u8>,
 }
 
-impl Outlet {
+impl ProduceChannel {
     pub(super) fn new(route: Route) -> Self {
         Self {
             route,
-            link: None,
+            connection: None,
             wanted: false,
             loaded: Vec::new(),
             loaded_size: 0,
@@ -85,13 +85,19 @@ impl Outlet {
     /// Whether the next request can take a batch of `size` bytes.
     pub(super) fn has_room(&self, size: usize, config: &Config) -> bool {
         let fits = self.loaded.is_empty() || self.loaded_size + size <= config.max_request_size;
-        let is_open = |link: &Link| link.was_opened() && !link.is_closed();
+        let is_open = |connection: &Connection| connection.was_opened() && !connection.is_closed();
         fits && self.requests.len() < config.max_in_flight
-            && self.link.as_ref().is_some_and(is_open)
+            && self.connection.as_ref().is_some_and(is_open)
     }
 
-    pub(super) fn load(&mut self, place: Place, topic: Arc<str>, loan: Loan, size: usize) {
-        self.loaded.push((place, topic, loan));
+    pub(super) fn load(
+        &mut self,
+        queue_id: QueueId,
+        topic: Arc<str>,
+        in_flight: InFlightBatch,
+        size: usize,
+    ) {
+        self.loaded.push((queue_id, topic, in_flight));
         self.loaded_size += size;
     }
 
@@ -102,19 +108,19 @@ impl Outlet {
             return Poll::Pending;
         }
         if (self
-            .link
-            .take_if(|link| link.was_opened() && link.is_closed()))
+            .connection
+            .take_if(|connection| connection.was_opened() && connection.is_closed()))
         .is_some()
         {
             // With `acks=0`, closing the connection is the broker's only way to object.
             client.refresh();
         }
-        let link = match &self.link {
-            Some(link) => link,
-            None => self.link.insert(client.dial(self.route)?),
+        let connection = match &self.connection {
+            Some(connection) => connection,
+            None => self.connection.insert(client.dial(self.route)?),
         };
-        let opened = ready!(link.poll_opened(cx));
-        Poll::Ready(opened.inspect_err(|_| self.link = None))
+        let opened = ready!(connection.poll_opened(cx));
+        Poll::Ready(opened.inspect_err(|_| self.connection = None))
     }
 
     /// While the broker keeps it waiting, asks for metadata, and gives the connection up once that
@@ -122,25 +128,28 @@ impl Outlet {
     pub(super) fn watch(
         &mut self,
         now: Instant,
-        outlook: &mut Outlook,
-        route_of: impl Fn(Place) -> Option<Route>,
+        follow_up: &mut FollowUp,
+        route_of: impl Fn(QueueId) -> Option<Route>,
     ) {
-        let is_waiting =
-            |link: &&Link| !self.requests.is_empty() || !(link.was_opened() || link.is_closed());
-        let Some(link) = self.link.as_ref().filter(is_waiting) else {
+        let is_waiting = |connection: &&Connection| {
+            !self.requests.is_empty() || !(connection.was_opened() || connection.is_closed())
+        };
+        let Some(connection) = self.connection.as_ref().filter(is_waiting) else {
             self.probe = None;
             return;
         };
         let (due, overdue) = self.probe.get_or_insert((now + PROBE_AFTER, false));
         if now >= *due {
             (*due, *overdue) = (now + PROBE_AFTER, true);
-            outlook.needs_metadata = true;
+            follow_up.needs_metadata = true;
         }
-        outlook.at(*due);
-        let has_moved = |part: &Part| route_of(part.place).is_some_and(|it| it.node != link.node());
+        follow_up.at(*due);
+        let has_moved = |part: &PartitionBatch| {
+            route_of(part.queue_id).is_some_and(|it| it.node != connection.node())
+        };
         if *overdue && self.requests.iter().flat_map(|it| &it.parts).any(has_moved) {
-            let message = format_args!("{link} has not answered, and no longer leads");
-            link.close(Error::new(ErrorKind::Disconnected, message));
+            let message = format_args!("{connection} has not answered, and no longer leads");
+            connection.close(Error::new(ErrorKind::Disconnected, message));
         }
     }
 
@@ -149,55 +158,60 @@ impl Outlet {
         &mut self,
         config: &Config,
         client: &Client,
-        second_generation: bool,
-        press: &mut Press,
+        transaction_v2: bool,
+        buffers: &mut CompressionBuffers,
     ) -> bool {
-        let Some(link) = self.link.as_ref().filter(|_| !self.loaded.is_empty()) else {
+        let Some(connection) = self.connection.as_ref().filter(|_| !self.loaded.is_empty()) else {
             return false;
         };
         let transactional_id = config.transactional_id.as_deref();
         let mut parts = self.spare_parts.pop().unwrap_or_default();
         self.loaded_size = 0;
-        parts.extend(self.loaded.drain(..).map(|(place, topic, loan)| {
-            let mut batch =
-                (loan.body).close(config.compression, &mut press.codecs, &mut press.scratch);
-            batch.stamp(loan.stamp, transactional_id.is_some());
-            Part {
-                place,
+        parts.extend(self.loaded.drain(..).map(|(queue_id, topic, in_flight)| {
+            let mut batch = (in_flight.body).close(
+                config.compression,
+                &mut buffers.codecs,
+                &mut buffers.scratch,
+            );
+            batch.stamp(in_flight.stamp, transactional_id.is_some());
+            PartitionBatch {
+                queue_id,
                 topic,
-                id: loan.id,
-                stamp: loan.stamp,
+                id: in_flight.id,
+                stamp: in_flight.stamp,
                 batch,
                 reply: None,
             }
         }));
         parts.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
 
-        let version = link.version::<ProduceRequest>(match transactional_id {
+        let version = connection.version::<ProduceRequest>(match transactional_id {
             None => VERSIONS,
-            Some(_) if second_generation => ENLISTS_SINCE..=*VERSIONS.end(),
-            Some(_) => *VERSIONS.start()..=ENLISTS_SINCE - 1,
+            Some(_) if transaction_v2 => ADDS_PARTITIONS_SINCE..=*VERSIONS.end(),
+            Some(_) => *VERSIONS.start()..=ADDS_PARTITIONS_SINCE - 1,
         });
         let expect = match config.acks {
             Acks::None => Expect::Nothing,
             _ => Expect::Reply,
         };
         let settings = client.settings();
-        let frame = link.send_frame(expect, settings.request_timeout, |out, correlation_id| {
-            let envelope = Envelope {
-                version: version.clone()?,
-                correlation_id,
-                client_id: &settings.client_id,
-                transactional_id,
-                acks: config.acks.to_wire(),
-                // A little less, so that the broker's timeout is heard and the connection kept.
-                timeout_ms: millis(settings.request_timeout / 10 * 9),
-            };
-            let topics = parts.chunk_by(|a, b| a.place.topic == b.place.topic);
-            let topics = topics.map(|parts| (&*parts[0].topic, parts.iter().map(Part::entry)));
-            envelope.encode(out, topics);
-            Ok(())
-        });
+        let frame =
+            connection.send_frame(expect, settings.request_timeout, |out, correlation_id| {
+                let envelope = Envelope {
+                    version: version.clone()?,
+                    correlation_id,
+                    client_id: &settings.client_id,
+                    transactional_id,
+                    acks: config.acks.to_wire(),
+                    // A little less, so that the broker's timeout is heard and the connection kept.
+                    timeout_ms: millis(settings.request_timeout / 10 * 9),
+                };
+                let topics = parts.chunk_by(|a, b| a.queue_id.topic == b.queue_id.topic);
+                let topics =
+                    topics.map(|parts| (&*parts[0].topic, parts.iter().map(PartitionBatch::entry)));
+                envelope.encode(out, topics);
+                Ok(())
+            });
         self.requests.push_back(Request {
             frame,
             version,
@@ -211,7 +225,7 @@ impl Outlet {
         &mut self,
         cx: &mut Context<'_>,
         config: &Config,
-        mut settle: impl FnMut(Place, Loan, Result<Stored>),
+        mut settle: impl FnMut(QueueId, InFlightBatch, Result<Stored>),
     ) {
         while let Some(request) = self.requests.front_mut()
             && let Poll::Ready(frame) = Pin::new(&mut request.frame).poll(cx)
@@ -223,12 +237,12 @@ impl Outlet {
             });
             for part in request.parts.drain(..) {
                 let outcome = read.clone().and_then(|()| part.outcome());
-                let loan = Loan {
+                let in_flight = InFlightBatch {
                     id: part.id,
                     body: Body::Closed(part.batch),
                     stamp: part.stamp,
                 };
-                settle(part.place, loan, outcome);
+                settle(part.queue_id, in_flight, outcome);
             }
             self.spare_parts.push(request.parts);
             self.probe = None;
@@ -246,26 +260,26 @@ impl Request {
                 parts[index].reply = Some(reply);
             }
         });
-        let link = self.frame.link();
-        read.map_err(|cause| link.malformed(cause))?;
+        let connection = self.frame.connection();
+        read.map_err(|cause| connection.malformed(cause))?;
         match parts.iter().all(|part| part.reply.is_some()) {
             true => Ok(()),
-            false => Err(link.malformed("it leaves out a partition")),
+            false => Err(connection.malformed("it leaves out a partition")),
         }
     }
 }
 
-impl Part {
+impl PartitionBatch {
     fn key(&self) -> (&[u8], i32) {
-        (self.topic.as_bytes(), self.place.partition as i32)
+        (self.topic.as_bytes(), self.queue_id.partition as i32)
     }
 
     fn entry(&self) -> (i32, &[u8]) {
-        (self.place.partition as i32, self.batch.bytes())
+        (self.queue_id.partition as i32, self.batch.bytes())
     }
 
     fn outcome(&self) -> Result<Stored> {
-        let partition = self.place.partition as i32;
+        let partition = self.queue_id.partition as i32;
         let reply = self.reply.as_ref();
         let stored = [0, ResponseError::DuplicateSequenceNumber.code()];
         if let Some(reply) = reply.filter(|reply| !stored.contains(&reply.error_code)) {

@@ -22,7 +22,7 @@ pub(crate) enum Expect {
 }
 
 #[derive(Default)]
-pub(super) struct Wire {
+pub(super) struct RequestQueue {
     outbox: BytesMut,
     /// How many bytes have ever left the outbox.
     written: u64,
@@ -32,7 +32,7 @@ pub(super) struct Wire {
     /// When the first call is late. A broker answers in order, so a call's time starts only once
     /// those before it have been answered.
     deadline: Option<Instant>,
-    answers: Slab<Answer>,
+    answers: Slab<ReplySlot>,
     failure: Option<Error>,
     /// From when on a request must wait for a new login, if the broker limits sessions.
     renew_at: Option<Instant>,
@@ -58,13 +58,13 @@ struct Call {
     answer: usize,
 }
 
-enum Answer {
+enum ReplySlot {
     Awaited(Option<Waker>),
     Abandoned,
     Given(Result<Bytes>),
 }
 
-impl Wire {
+impl RequestQueue {
     /// Queues the frame that `encode` appends for a correlation id, and returns the key to its
     /// answer. If `encode` fails, it has appended nothing.
     pub(super) fn call(
@@ -83,10 +83,10 @@ impl Wire {
             None => encode(outbox, correlation_id),
         };
         if let Err(error) = queued {
-            return self.answers.insert(Answer::Given(Err(error)));
+            return self.answers.insert(ReplySlot::Given(Err(error)));
         }
         self.last_correlation_id = correlation_id;
-        let answer = self.answers.insert(Answer::Awaited(None));
+        let answer = self.answers.insert(ReplySlot::Awaited(None));
         let call = Call {
             correlation_id,
             expect,
@@ -117,7 +117,7 @@ impl Wire {
     ///
     /// A broker lets an idle connection outlast its session, so only a request starts a login.
     #[inline]
-    pub(super) fn mind_session(&mut self, now: impl FnOnce() -> Instant) {
+    pub(super) fn check_session_expiry(&mut self, now: impl FnOnce() -> Instant) {
         if self.renew_at.take_if(|at| now() >= *at).is_some() {
             self.held = Some(Held::default());
             self.renewer.take().into_iter().for_each(Waker::wake);
@@ -214,9 +214,9 @@ impl Wire {
 
     /// The key is spent once this is ready.
     pub(super) fn poll_answer(&mut self, cx: &Context<'_>, key: usize) -> Poll<Result<Bytes>> {
-        let waiting = Answer::Awaited(Some(cx.waker().clone()));
+        let waiting = ReplySlot::Awaited(Some(cx.waker().clone()));
         match mem::replace(&mut self.answers[key], waiting) {
-            Answer::Given(answer) => {
+            ReplySlot::Given(answer) => {
                 self.answers.remove(key);
                 Poll::Ready(answer)
             }
@@ -226,7 +226,7 @@ impl Wire {
 
     /// Nobody wants the answer any more. The request is still sent whole, and its reply read.
     pub(super) fn abandon(&mut self, key: usize) {
-        if let Answer::Given(_) = mem::replace(&mut self.answers[key], Answer::Abandoned) {
+        if let ReplySlot::Given(_) = mem::replace(&mut self.answers[key], ReplySlot::Abandoned) {
             self.answers.remove(key);
         }
     }
@@ -245,9 +245,9 @@ impl Wire {
             return;
         };
         self.deadline = None;
-        match mem::replace(&mut self.answers[call.answer], Answer::Given(answer)) {
-            Answer::Awaited(Some(waker)) => waker.wake(),
-            Answer::Abandoned => drop(self.answers.remove(call.answer)),
+        match mem::replace(&mut self.answers[call.answer], ReplySlot::Given(answer)) {
+            ReplySlot::Awaited(Some(waker)) => waker.wake(),
+            ReplySlot::Abandoned => drop(self.answers.remove(call.answer)),
             _ => {}
         }
     }
@@ -267,49 +267,52 @@ mod tests {
         Ok(())
     }
 
-    fn call(wire: &mut Wire, now: Instant, expect: Expect) -> usize {
-        wire.mind_session(|| now);
-        wire.call(expect, Duration::MAX, encode)
+    fn call(requests: &mut RequestQueue, now: Instant, expect: Expect) -> usize {
+        requests.check_session_expiry(|| now);
+        requests.call(expect, Duration::MAX, encode)
     }
 
-    fn answer(wire: &mut Wire, id: i32) -> bool {
-        wire.receive(id.to_be_bytes().to_vec().into())
+    fn answer(requests: &mut RequestQueue, id: i32) -> bool {
+        requests.receive(id.to_be_bytes().to_vec().into())
     }
 
     #[test]
     fn requests_wait_out_a_login_and_then_leave_in_order() {
-        let (mut wire, cx) = (Wire::default(), Context::from_waker(Waker::noop()));
-        wire.resume(Some(RENEWAL));
-        call(&mut wire, Instant::default(), Expect::Reply);
-        assert_eq!(wire.poll_held(&cx), Poll::Pending);
-        let unanswered = call(&mut wire, RENEWAL, Expect::Nothing);
-        assert_eq!(wire.poll_held(&cx), Poll::Ready(true));
-        wire.call_ahead(Duration::MAX, encode);
-        call(&mut wire, RENEWAL, Expect::Reply);
-        assert_eq!(wire.unsent(), [1, 3]);
-        wire.sent(2);
-        assert!(answer(&mut wire, 1) && answer(&mut wire, 3));
+        let (mut requests, cx) = (RequestQueue::default(), Context::from_waker(Waker::noop()));
+        requests.resume(Some(RENEWAL));
+        call(&mut requests, Instant::default(), Expect::Reply);
+        assert_eq!(requests.poll_held(&cx), Poll::Pending);
+        let unanswered = call(&mut requests, RENEWAL, Expect::Nothing);
+        assert_eq!(requests.poll_held(&cx), Poll::Ready(true));
+        requests.call_ahead(Duration::MAX, encode);
+        call(&mut requests, RENEWAL, Expect::Reply);
+        assert_eq!(requests.unsent(), [1, 3]);
+        requests.sent(2);
+        assert!(answer(&mut requests, 1) && answer(&mut requests, 3));
 
-        wire.resume(Some(RENEWAL));
-        assert_eq!(wire.unsent(), [2, 4]);
-        wire.sent(0);
-        assert!(wire.poll_answer(&cx, unanswered).is_pending());
-        wire.sent(1);
-        assert!(wire.poll_answer(&cx, unanswered).is_ready());
-        wire.sent(1);
-        assert!(answer(&mut wire, 4));
-        assert_eq!(wire.pending(), 0);
+        requests.resume(Some(RENEWAL));
+        assert_eq!(requests.unsent(), [2, 4]);
+        requests.sent(0);
+        assert!(requests.poll_answer(&cx, unanswered).is_pending());
+        requests.sent(1);
+        assert!(requests.poll_answer(&cx, unanswered).is_ready());
+        requests.sent(1);
+        assert!(answer(&mut requests, 4));
+        assert_eq!(requests.pending(), 0);
     }
 
     #[test]
     fn a_failed_login_fails_the_requests_that_waited_for_it() {
-        let (mut wire, cx) = (Wire::default(), Context::from_waker(Waker::noop()));
-        wire.resume(Some(RENEWAL));
-        let held = call(&mut wire, RENEWAL, Expect::Reply);
-        wire.fail(Error::closed());
-        assert!(matches!(wire.poll_answer(&cx, held), Poll::Ready(Err(_))));
-        wire.resume(Some(RENEWAL));
-        assert_eq!(wire.poll_held(&cx), Poll::Ready(false));
-        assert!(wire.unsent().is_empty());
+        let (mut requests, cx) = (RequestQueue::default(), Context::from_waker(Waker::noop()));
+        requests.resume(Some(RENEWAL));
+        let held = call(&mut requests, RENEWAL, Expect::Reply);
+        requests.fail(Error::closed());
+        assert!(matches!(
+            requests.poll_answer(&cx, held),
+            Poll::Ready(Err(_))
+        ));
+        requests.resume(Some(RENEWAL));
+        assert_eq!(requests.poll_held(&cx), Poll::Ready(false));
+        assert!(requests.unsent().is_empty());
     }
 }
