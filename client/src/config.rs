@@ -134,97 +134,59 @@ pub(crate) fn address(host: &str, port: i32) -> Arc<str> {
     }
 }
 
+/// Declares builder methods. Each sets the field of its own name in `self.$target` to its argument,
+/// or to the expression after `=>`.
+macro_rules! setters {
+    ($target:ident: $($(#[$doc:meta])* $name:ident($arg:ident: $type:ty) $(=> $value:expr)?;)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(mut self, $arg: $type) -> Self {
+            $(let $arg = $value;)?
+            self.$target.$name = $arg;
+            self
+        }
+    )*};
+}
+
 /// The methods for [`Settings`], in a builder that keeps them in a field called `settings`.
 macro_rules! shared_settings {
     () => {
-        /// `client.id`: the name in the broker's logs and quotas. The default is `skidway-client`.
-        #[must_use]
-        pub fn client_id(mut self, id: impl Into<String>) -> Self {
-            self.settings.client_id = id.into();
-            self
-        }
-
-        /// `request.timeout.ms`: how long a broker may take to reply before its connection is
-        /// given up. The default is 30 seconds.
-        #[must_use]
-        pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
-            self.settings.request_timeout = timeout;
-            self
-        }
-
-        /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
-        /// and say what it supports, and to answer each step of a login. The default is 5 seconds.
-        /// Looking up its name does not count; `request_timeout` limits the wait for that.
-        #[must_use]
-        pub fn connect_timeout(mut self, timeout: std::time::Duration) -> Self {
-            self.settings.connect_timeout = timeout;
-            self
-        }
-
-        /// `retry.backoff.ms`: the pause after a failure, which doubles with each further one. The
-        /// default is 100 milliseconds.
-        #[must_use]
-        pub fn retry_backoff(mut self, pause: std::time::Duration) -> Self {
-            self.settings.retry_backoff = pause;
-            self
-        }
-
-        /// `retry.backoff.max.ms`: the longest such pause. The default is 1 second.
-        #[must_use]
-        pub fn retry_backoff_max(mut self, pause: std::time::Duration) -> Self {
-            self.settings.retry_backoff_max = pause;
-            self
-        }
-
-        /// `metadata.max.age.ms`: how often to look for new partitions while nothing fails. The
-        /// default is 5 minutes.
-        #[must_use]
-        pub fn metadata_max_age(mut self, age: std::time::Duration) -> Self {
-            self.settings.metadata_max_age = age;
-            self
-        }
-
-        /// The most bytes that a reply may have; a larger one is an error. The default is 128 MiB.
-        #[must_use]
-        pub fn max_response_size(mut self, bytes: usize) -> Self {
-            self.settings.max_response_size = bytes;
-            self
-        }
-
-        /// Whether to connect to the very shard of a Skidway broker that owns a partition, at the
-        /// cost of a connection for each shard in use. It is on by default, and Kafka ignores it.
-        #[must_use]
-        pub fn shard_aware(mut self, on: bool) -> Self {
-            self.settings.shard_aware = on;
-            self
-        }
-
-        /// Encrypts every connection, and checks each broker's certificate. The default is no TLS.
-        #[cfg(feature = "tls")]
-        #[must_use]
-        pub fn tls(mut self, tls: $crate::Tls) -> Self {
-            self.settings.tls = Some(tls);
-            self
-        }
-
-        /// Logs in on every connection, and again whenever a broker limits the session. The
-        /// default is no login.
-        #[cfg(feature = "sasl")]
-        #[must_use]
-        pub fn login(mut self, login: $crate::Login) -> Self {
-            self.settings.login = Some(login);
-            self
-        }
-
-        /// Where the client's background task runs. The default is the current tokio runtime.
-        #[must_use]
-        pub fn executor(mut self, executor: $crate::Executor) -> Self {
-            self.settings.executor = Some(executor);
-            self
+        $crate::config::setters! { settings:
+            /// `client.id`: the name in the broker's logs and quotas. The default is `skidway-client`.
+            client_id(id: impl Into<String>) => id.into();
+            /// `request.timeout.ms`: how long a broker may take to reply before its connection is
+            /// given up. The default is 30 seconds.
+            request_timeout(timeout: std::time::Duration);
+            /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
+            /// and say what it supports, and to answer each step of a login. The default is 5 seconds.
+            /// Looking up its name does not count; `request_timeout` limits the wait for that.
+            connect_timeout(timeout: std::time::Duration);
+            /// `retry.backoff.ms`: the pause after a failure, which doubles with each further one. The
+            /// default is 100 milliseconds.
+            retry_backoff(pause: std::time::Duration);
+            /// `retry.backoff.max.ms`: the longest such pause. The default is 1 second.
+            retry_backoff_max(pause: std::time::Duration);
+            /// `metadata.max.age.ms`: how often to look for new partitions while nothing fails. The
+            /// default is 5 minutes.
+            metadata_max_age(age: std::time::Duration);
+            /// The most bytes that a reply may have; a larger one is an error. The default is 128 MiB.
+            max_response_size(bytes: usize);
+            /// Whether to connect to the very shard of a Skidway broker that owns a partition, at the
+            /// cost of a connection for each shard in use. It is on by default, and Kafka ignores it.
+            shard_aware(on: bool);
+            /// Encrypts every connection, and checks each broker's certificate. The default is no TLS.
+            #[cfg(feature = "tls")]
+            tls(tls: $crate::Tls) => Some(tls);
+            /// Logs in on every connection, and again whenever a broker limits the session. The
+            /// default is no login.
+            #[cfg(feature = "sasl")]
+            login(login: $crate::Login) => Some(login);
+            /// Where the client's background task runs. The default is the current tokio runtime.
+            executor(executor: $crate::Executor) => Some(executor);
         }
     };
 }
-pub(crate) use shared_settings;
+pub(crate) use {setters, shared_settings};
 
 #[cfg(test)]
 mod tests {

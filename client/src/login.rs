@@ -43,10 +43,8 @@ impl Mechanism {
     }
 
     pub(crate) fn name(self) -> &'static str {
-        (self
-            .scram()
-            .map_or(sasl::Mechanism::Plain, sasl::Mechanism::Scram))
-        .name()
+        let scram = self.scram().map(sasl::Mechanism::Scram);
+        scram.unwrap_or(sasl::Mechanism::Plain).name()
     }
 }
 

@@ -95,26 +95,19 @@ impl Client {
             _ => request.with_key(key),
         };
         let it = connection.send(version, &request).await?;
-        let (code, detail, node, host, port) = match it.coordinators.first() {
-            Some(it) => (
-                it.error_code,
-                &it.error_message,
-                it.node_id,
-                &it.host,
-                it.port,
-            ),
+        let (node, host, port) = match it.coordinators.first() {
+            Some(it) => {
+                Error::check(it.error_code, it.error_message.as_deref())?;
+                (it.node_id, &it.host, it.port)
+            }
             None if version >= LISTS_SINCE => {
                 return Err(connection.malformed("it names no coordinator"));
             }
-            None => (
-                it.error_code,
-                &it.error_message,
-                it.node_id,
-                &it.host,
-                it.port,
-            ),
+            None => {
+                Error::check(it.error_code, it.error_message.as_deref())?;
+                (it.node_id, &it.host, it.port)
+            }
         };
-        Error::check(code, detail.as_deref())?;
         if node.0 < 0 {
             return Err(connection.malformed("it names no coordinator"));
         }

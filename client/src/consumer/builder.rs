@@ -8,7 +8,7 @@ use super::state::Shared;
 use super::{Assignor, Consumer, GroupProtocol, Isolation, OffsetReset};
 use crate::Result;
 use crate::client::Client;
-use crate::config::{Settings, require};
+use crate::config::{Settings, require, setters};
 
 /// Makes a [`Consumer`]. Each setting that Java's consumer has keeps its default.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct ConsumerBuilder {
 #[derive(Clone, Debug)]
 pub(super) struct Options {
     pub(super) group: Option<String>,
-    pub(super) protocol: GroupProtocol,
+    pub(super) group_protocol: GroupProtocol,
     pub(super) assignors: Vec<Assignor>,
     pub(super) remote_assignor: Option<String>,
     pub(super) instance_id: Option<String>,
@@ -44,7 +44,7 @@ impl ConsumerBuilder {
     pub(super) fn new(bootstrap: &str) -> Self {
         let options = Options {
             group: None,
-            protocol: GroupProtocol::default(),
+            group_protocol: GroupProtocol::default(),
             assignors: vec![Assignor::Range, Assignor::CooperativeSticky],
             remote_assignor: None,
             instance_id: None,
@@ -69,153 +69,61 @@ impl ConsumerBuilder {
 
     crate::config::shared_settings!();
 
-    /// `group.id`: the group whose offsets it uses, and which it joins if it subscribes.
-    #[must_use]
-    pub fn group(mut self, id: impl Into<String>) -> Self {
-        self.options.group = Some(id.into());
-        self
-    }
-
-    /// `group.protocol`. The default is [`GroupProtocol::Classic`].
-    #[must_use]
-    pub fn group_protocol(mut self, protocol: GroupProtocol) -> Self {
-        self.options.protocol = protocol;
-        self
-    }
-
-    /// `partition.assignment.strategy`: what it offers a classic group, best first. The default is
-    /// [`Range`](Assignor::Range), then [`CooperativeSticky`](Assignor::CooperativeSticky). Unless
-    /// that is the only one, every rebalance begins by revoking all its partitions.
-    #[must_use]
-    pub fn assignors(mut self, assignors: impl IntoIterator<Item = Assignor>) -> Self {
-        self.options.assignors = assignors.into_iter().collect();
-        self
-    }
-
-    /// `group.remote.assignor`: in [`GroupProtocol::Consumer`], the coordinator's assignor to ask
-    /// for, such as `uniform` or `range`. By default the coordinator chooses.
-    #[must_use]
-    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
-        self.options.remote_assignor = Some(name.into());
-        self
-    }
-
-    /// `group.instance.id`: makes it a static member. If it restarts within its session's timeout
-    /// it gets the same partitions, and the group does not rebalance.
-    #[must_use]
-    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
-        self.options.instance_id = Some(id.into());
-        self
-    }
-
-    /// `session.timeout.ms`: how long a classic group waits for a silent member. The default is 45
-    /// seconds. In the other protocol the coordinator decides.
-    #[must_use]
-    pub fn session_timeout(mut self, timeout: Duration) -> Self {
-        self.options.session_timeout = timeout;
-        self
-    }
-
-    /// `heartbeat.interval.ms`: how often a classic member reports, and so how soon it hears of a
-    /// rebalance. The default is 3 seconds. In the other protocol the coordinator decides.
-    #[must_use]
-    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
-        self.options.heartbeat_interval = interval;
-        self
-    }
-
-    /// `max.poll.interval.ms`: a member whose program takes longer over an event, or leaves one
-    /// waiting for longer, gives up its partitions. The default is 5 minutes.
-    #[must_use]
-    pub fn max_poll_interval(mut self, interval: Duration) -> Self {
-        self.options.max_poll_interval = interval;
-        self
-    }
-
-    /// `auto.commit.interval.ms`, or `None` for `enable.auto.commit=false`. The default is 5
-    /// seconds, if there is a group.
-    ///
-    /// A poll's records count as processed once the next poll begins, or the consumer is
-    /// [closed](Consumer::close). They are committed this often, and before a partition is given
-    /// up. So each record is processed at least once, if the program is done with it by then.
-    #[must_use]
-    pub fn auto_commit(mut self, interval: Option<Duration>) -> Self {
-        self.options.auto_commit = interval;
-        self
-    }
-
-    /// `default.api.timeout.ms`: how long a commit, or a question about offsets or partitions, is
-    /// tried for. The default is 1 minute.
-    #[must_use]
-    pub fn call_timeout(mut self, timeout: Duration) -> Self {
-        self.options.call_timeout = timeout;
-        self
-    }
-
-    /// `auto.offset.reset`. The default is [`OffsetReset::Latest`].
-    #[must_use]
-    pub fn offset_reset(mut self, reset: OffsetReset) -> Self {
-        self.options.offset_reset = reset;
-        self
-    }
-
-    /// `isolation.level`. The default is [`Isolation::ReadUncommitted`].
-    #[must_use]
-    pub fn isolation(mut self, isolation: Isolation) -> Self {
-        self.options.isolation = isolation;
-        self
-    }
-
-    /// `fetch.min.bytes`: how much a broker waits for before it replies. The default is 1.
-    #[must_use]
-    pub fn fetch_min_bytes(mut self, bytes: usize) -> Self {
-        self.options.fetch_min_bytes = saturate(bytes);
-        self
-    }
-
-    /// `fetch.max.wait.ms`: how long it waits for that. The default is 500 milliseconds. A seek
-    /// or a resumed partition may have to wait as long for the fetch in flight.
-    #[must_use]
-    pub fn fetch_max_wait(mut self, wait: Duration) -> Self {
-        self.options.fetch_max_wait = wait;
-        self
-    }
-
-    /// `fetch.max.bytes`: the most records in a reply, though its first batch comes whatever its
-    /// size. The default is 50 MiB.
-    #[must_use]
-    pub fn fetch_max_bytes(mut self, bytes: usize) -> Self {
-        self.options.fetch_max_bytes = saturate(bytes);
-        self
-    }
-
-    /// `max.partition.fetch.bytes`: the same for one partition. The default is 1 MiB.
-    #[must_use]
-    pub fn max_partition_fetch_bytes(mut self, bytes: usize) -> Self {
-        self.options.max_partition_fetch_bytes = saturate(bytes);
-        self
-    }
-
-    /// `max.poll.records`: the most records in one poll. The default is 500.
-    #[must_use]
-    pub fn max_poll_records(mut self, count: usize) -> Self {
-        self.options.max_poll_records = count;
-        self
-    }
-
-    /// No fetch is sent while unread replies hold this much, nor on a connection that has two of
-    /// them. So they hold at most this, and one more reply a connection. The default is 64 MiB.
-    #[must_use]
-    pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
-        self.options.prefetch_bytes = bytes;
-        self
-    }
-
-    /// Whether polls give [`Event::End`](super::Event::End). By default they do not.
-    #[must_use]
-    pub fn report_ends(mut self, on: bool) -> Self {
-        self.options.report_ends = on;
-        self
+    setters! { options:
+        /// `group.id`: the group whose offsets it uses, and which it joins if it subscribes.
+        group(id: impl Into<String>) => Some(id.into());
+        /// `group.protocol`. The default is [`GroupProtocol::Classic`].
+        group_protocol(protocol: GroupProtocol);
+        /// `partition.assignment.strategy`: what it offers a classic group, best first. The default is
+        /// [`Range`](Assignor::Range), then [`CooperativeSticky`](Assignor::CooperativeSticky). Unless
+        /// that is the only one, every rebalance begins by revoking all its partitions.
+        assignors(assignors: impl IntoIterator<Item = Assignor>) => assignors.into_iter().collect();
+        /// `group.remote.assignor`: in [`GroupProtocol::Consumer`], the coordinator's assignor to ask
+        /// for, such as `uniform` or `range`. By default the coordinator chooses.
+        remote_assignor(name: impl Into<String>) => Some(name.into());
+        /// `group.instance.id`: makes it a static member. If it restarts within its session's timeout
+        /// it gets the same partitions, and the group does not rebalance.
+        instance_id(id: impl Into<String>) => Some(id.into());
+        /// `session.timeout.ms`: how long a classic group waits for a silent member. The default is 45
+        /// seconds. In the other protocol the coordinator decides.
+        session_timeout(timeout: Duration);
+        /// `heartbeat.interval.ms`: how often a classic member reports, and so how soon it hears of a
+        /// rebalance. The default is 3 seconds. In the other protocol the coordinator decides.
+        heartbeat_interval(interval: Duration);
+        /// `max.poll.interval.ms`: a member whose program takes longer over an event, or leaves one
+        /// waiting for longer, gives up its partitions. The default is 5 minutes.
+        max_poll_interval(interval: Duration);
+        /// `auto.commit.interval.ms`, or `None` for `enable.auto.commit=false`. The default is 5
+        /// seconds, if there is a group.
+        ///
+        /// A poll's records count as processed once the next poll begins, or the consumer is
+        /// [closed](Consumer::close). They are committed this often, and before a partition is given
+        /// up. So each record is processed at least once, if the program is done with it by then.
+        auto_commit(interval: Option<Duration>);
+        /// `default.api.timeout.ms`: how long a commit, or a question about offsets or partitions, is
+        /// tried for. The default is 1 minute.
+        call_timeout(timeout: Duration);
+        /// `auto.offset.reset`. The default is [`OffsetReset::Latest`].
+        offset_reset(reset: OffsetReset);
+        /// `isolation.level`. The default is [`Isolation::ReadUncommitted`].
+        isolation(isolation: Isolation);
+        /// `fetch.min.bytes`: how much a broker waits for before it replies. The default is 1.
+        fetch_min_bytes(bytes: usize) => saturate(bytes);
+        /// `fetch.max.wait.ms`: how long it waits for that. The default is 500 milliseconds. A seek
+        /// or a resumed partition may have to wait as long for the fetch in flight.
+        fetch_max_wait(wait: Duration);
+        /// `fetch.max.bytes`: the most records in a reply, though its first batch comes whatever its
+        /// size. The default is 50 MiB.
+        fetch_max_bytes(bytes: usize) => saturate(bytes);
+        /// `max.partition.fetch.bytes`: the same for one partition. The default is 1 MiB.
+        max_partition_fetch_bytes(bytes: usize) => saturate(bytes);
+        /// `max.poll.records`: the most records in one poll. The default is 500.
+        max_poll_records(count: usize);
+        /// No fetch is sent while unread replies hold this much, nor on a connection that has two of
+        /// them. So they hold at most this, and one more reply a connection. The default is 64 MiB.
+        prefetch_bytes(bytes: usize);
+        /// Whether polls give [`Event::End`](super::Event::End). By default they do not.
+        report_ends(on: bool);
     }
 
     /// Makes the consumer, which connects when it has something to do.
@@ -261,7 +169,7 @@ impl Options {
             "heartbeat_interval must be less than session_timeout",
         )?;
         require(
-            self.remote_assignor.is_none() || self.protocol == GroupProtocol::Consumer,
+            self.remote_assignor.is_none() || self.group_protocol == GroupProtocol::Consumer,
             "remote_assignor needs GroupProtocol::Consumer",
         )?;
         require(

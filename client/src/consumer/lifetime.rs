@@ -63,7 +63,7 @@ impl Drop for StopGuard {
 async fn run_until_closed(guard: StopGuard) {
     let shared = &guard.0;
     let member = (shared.options.group.as_ref()).map(|group| GroupMember::new(shared, group));
-    let outcome = match (&member, shared.options.protocol) {
+    let outcome = match (&member, shared.options.group_protocol) {
         (None, _) => finish_commits(shared).await,
         (Some(member), GroupProtocol::Classic) => {
             run_in_group(shared, member, Classic::new(member.clone())).await

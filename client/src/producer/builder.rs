@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Producer;
 use crate::Result;
 use crate::client::Client;
-use crate::config::{Settings, require, shared_settings};
+use crate::config::{Settings, require, setters, shared_settings};
 
 /// How many of a producer's batches a broker remembers, to tell a retry from a new one.
 const REMEMBERED_BATCHES: usize = 5;
@@ -121,17 +121,6 @@ pub struct ProducerBuilder {
     idempotent: Option<bool>,
 }
 
-macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty);)*) => {$(
-        $(#[$doc])*
-        #[must_use]
-        pub fn $name(mut self, $value: $type) -> Self {
-            self.config.$name = $value;
-            self
-        }
-    )*};
-}
-
 impl ProducerBuilder {
     pub(super) fn new(bootstrap: &str) -> Self {
         Self {
@@ -146,7 +135,7 @@ impl ProducerBuilder {
         }
     }
 
-    setters! {
+    setters! { config:
         /// `acks`. The default is [`Acks::All`].
         acks(acks: Acks);
         /// `batch.size`: the bytes, before compression, at which a batch is full. A batch that the

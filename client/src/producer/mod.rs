@@ -140,14 +140,10 @@ impl Producer {
     /// If this fails or is dropped, the record was not taken and will not be sent. One handle's
     /// records are taken in the order in which their sends were first polled.
     pub async fn send(&self, mut record: Record<'_>) -> Result<Delivery> {
-        let Shared {
-            client,
-            config,
-            state,
-        } = self.shared();
+        let shared @ Shared { client, config, .. } = self.shared();
         self.prepare(&mut record)?;
         if self.send_order.is_empty() {
-            let mut state = lock(state);
+            let mut state = lock(&shared.state);
             if !state.should_yield()
                 && let Some(delivery) = state.accept(&record, config, client)?
             {
@@ -166,13 +162,9 @@ impl Producer {
     /// Puts a record into the buffer, or fails with [`ErrorKind::BufferFull`]. It never waits, not
     /// even for the topic's metadata.
     pub fn try_send(&self, mut record: Record<'_>) -> Result<Delivery> {
-        let Shared {
-            client,
-            config,
-            state,
-        } = self.shared();
+        let shared @ Shared { client, config, .. } = self.shared();
         self.prepare(&mut record)?;
-        let accepted = lock(state).accept(&record, config, client)?;
+        let accepted = lock(&shared.state).accept(&record, config, client)?;
         accepted.ok_or_else(|| self.buffer_full())
     }
 

@@ -226,18 +226,12 @@ impl ProducerState {
             return Poll::Pending;
         }
         self.reported = self.tracker.failed;
-        Poll::Ready(
-            match (
-                self.tracker.failed - reported,
-                self.tracker.last_failure.clone(),
-            ) {
-                (0, _) | (_, None) => Ok(()),
-                (1, Some(error)) => Err(error.context("a record was not delivered")),
-                (count, Some(error)) => {
-                    Err(error.context(format!("{count} records were not delivered")))
-                }
-            },
-        )
+        let failed = self.tracker.failed - reported;
+        Poll::Ready(match (failed, self.tracker.last_failure.clone()) {
+            (0, _) | (_, None) => Ok(()),
+            (1, Some(error)) => Err(error.context("a record was not delivered")),
+            (_, Some(error)) => Err(error.context(format!("{failed} records were not delivered"))),
+        })
     }
 
     pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {

@@ -70,14 +70,12 @@ impl FetchPlan {
         offset: i64,
     ) {
         let (plan, end) = (self.routes.entry(leader.route).or_default(), None);
-        (plan.entries).push((
-            partition.clone(),
-            Entry {
-                leader,
-                offset,
-                end,
-            },
-        ));
+        let entry = Entry {
+            leader,
+            offset,
+            end,
+        };
+        plan.entries.push((partition.clone(), entry));
         plan.has_unfetched |= cursor.end.is_none();
     }
 }
