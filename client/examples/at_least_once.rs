@@ -1,6 +1,6 @@
 //! At least once: process, then commit. A failure may repeat records, but never loses one.
 //!
-//! Automatic commits, the default, promise the same and repeat more: up to 5 seconds' worth.
+//! Automatic commits, the default, give the same guarantee but repeat up to 5 seconds of records.
 //!
 //! ```sh
 //! cargo run -p skidway-client --example at_least_once -- 127.0.0.1:9092 orders
@@ -26,7 +26,7 @@ async fn main() -> Outcome {
     .await
 }
 
-/// Goes on until `process` fails.
+/// Runs until `process` fails.
 pub(crate) async fn run(
     bootstrap: &str,
     topic: &str,

@@ -24,7 +24,7 @@ async fn main() -> Outcome {
     .await
 }
 
-/// Goes on until `process` fails.
+/// Runs until `process` fails.
 pub(crate) async fn run(
     bootstrap: &str,
     topic: &str,

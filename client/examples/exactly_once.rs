@@ -24,7 +24,7 @@ async fn main() -> Outcome {
     run(bootstrap, input, output, name, shout).await
 }
 
-/// Goes on until `transform` fails.
+/// Runs until `transform` fails.
 pub(crate) async fn run(
     bootstrap: &str,
     input: &str,
@@ -64,7 +64,7 @@ struct Copier<'a, F> {
 }
 
 impl<F: FnMut(&[u8]) -> Outcome<Vec<u8>>> Copier<'_, F> {
-    /// No transaction outlasts a poll, so a rebalance needs nothing more.
+    /// Each transaction ends before the next poll, so a rebalance needs no special handling.
     async fn run(&mut self) -> Outcome {
         loop {
             let Event::Records(records) = self.consumer.poll().await? else {

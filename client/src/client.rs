@@ -1,4 +1,4 @@
-//! What a producer, a consumer and an administrator each stand on.
+//! The base that producers, consumers and admin clients are built on.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -18,8 +18,8 @@ use crate::sync::lock;
 use crate::time::Instant;
 use crate::{Executor, Result};
 
-/// Connections, metadata, time and tasks, with no I/O: requests are queued here, and a
-/// [`Core`] moves them. Its futures work on any thread and are safe to drop.
+/// Connections, metadata, time and tasks, with no I/O: requests are queued here, and a [`Core`]
+/// sends them. Its futures work on any thread and are safe to drop.
 ///
 /// It runs until [`stop`](Self::stop), however many clones are dropped.
 #[derive(Clone)]

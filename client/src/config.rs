@@ -105,7 +105,7 @@ impl Settings {
     }
 }
 
-/// Refuses a setting or an argument unless it is `valid`.
+/// Fails with `InvalidInput` unless `valid` is true.
 pub(crate) fn require(valid: bool, reason: impl std::fmt::Display) -> Result<()> {
     match valid {
         true => Ok(()),
@@ -126,7 +126,7 @@ fn parse_address(entry: &str) -> Option<Arc<str>> {
     (port != 0 && !host.is_empty() && host.chars().all(legal)).then(|| address(host, port.into()))
 }
 
-/// A host and a port as they are dialled.
+/// Formats a host and a port as an address to connect to.
 pub(crate) fn address(host: &str, port: i32) -> Arc<str> {
     match host.contains(':') && !host.starts_with('[') {
         true => format!("[{host}]:{port}").into(),
@@ -155,30 +155,30 @@ macro_rules! shared_settings {
             /// `client.id`: the name in the broker's logs and quotas. The default is `skidway-client`.
             client_id(id: impl Into<String>) => id.into();
             /// `request.timeout.ms`: how long a broker may take to reply before its connection is
-            /// given up. The default is 30 seconds.
+            /// closed. The default is 30 seconds.
             request_timeout(timeout: std::time::Duration);
-            /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a connection
-            /// and say what it supports, and to answer each step of a login. The default is 5 seconds.
-            /// Looking up its name does not count; `request_timeout` limits the wait for that.
+            /// `socket.connection.setup.timeout.ms`: how long a broker may take to accept a
+            /// connection and list its APIs, and to answer each step of a login. The default is 5
+            /// seconds. The DNS lookup does not count; `request_timeout` limits that.
             connect_timeout(timeout: std::time::Duration);
             /// `retry.backoff.ms`: the pause after a failure, which doubles with each further one. The
             /// default is 100 milliseconds.
             retry_backoff(pause: std::time::Duration);
-            /// `retry.backoff.max.ms`: the longest such pause. The default is 1 second.
+            /// `retry.backoff.max.ms`: the longest pause between retries. The default is 1 second.
             retry_backoff_max(pause: std::time::Duration);
             /// `metadata.max.age.ms`: how often to look for new partitions while nothing fails. The
             /// default is 5 minutes.
             metadata_max_age(age: std::time::Duration);
             /// The most bytes that a reply may have; a larger one is an error. The default is 128 MiB.
             max_response_size(bytes: usize);
-            /// Whether to connect to the very shard of a Skidway broker that owns a partition, at the
-            /// cost of a connection for each shard in use. It is on by default, and Kafka ignores it.
+            /// Whether to connect to the shard of a Skidway broker that owns each partition. This
+            /// takes one connection for each shard in use. The default is on. Kafka ignores it.
             shard_aware(on: bool);
             /// Encrypts every connection, and checks each broker's certificate. The default is no TLS.
             #[cfg(feature = "tls")]
             tls(tls: $crate::Tls) => Some(tls);
-            /// Logs in on every connection, and again whenever a broker limits the session. The
-            /// default is no login.
+            /// Logs in on every connection, and again before a session expires. The default is no
+            /// login.
             #[cfg(feature = "sasl")]
             login(login: $crate::Login) => Some(login);
             /// Where the client's background task runs. The default is the current tokio runtime.

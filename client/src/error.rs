@@ -8,24 +8,24 @@ use skidway_protocol::ResponseError;
 /// The result of anything that the client does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, broadly enough to act on.
+/// The category of an error, which tells the caller how to react.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A setting or an argument is not valid.
     InvalidInput,
-    /// The call is out of order, such as a commit outside a transaction.
+    /// The call is not allowed in the current state, such as a commit outside a transaction.
     InvalidState,
     /// No connection could be made.
     Unreachable,
     /// The connection ended before the reply came. The request may have taken effect.
     Disconnected,
-    /// Time ran out. The request may have taken effect.
+    /// A timeout expired. The request may have taken effect.
     TimedOut,
-    /// The reply is malformed or too large, the server is not a broker, or its port and the client
-    /// disagree about TLS or about having a login.
+    /// The reply is malformed or too large, the server is not a broker, or only one of the port and
+    /// the client is set up for TLS or for a login.
     Protocol,
-    /// The broker, or this build of the client, lacks what is needed.
+    /// The broker, or this build of the client, does not support the operation.
     Unsupported,
     /// The topic, partition, group or user does not exist.
     NotFound,
@@ -43,11 +43,11 @@ pub enum ErrorKind {
     Fenced,
     /// The transaction cannot commit. Abort it, and then try it again.
     MustAbort,
-    /// The group has rebalanced, and the partitions may be another member's now.
+    /// The group has rebalanced, and another member may own the partitions now.
     Rebalanced,
     /// The partition has no such offset.
     OffsetOutOfRange,
-    /// Records that were read have since been dropped from the log by a change of leader.
+    /// Records that were read have since been removed from the log by a change of leader.
     Truncated,
     /// Records do not match their checksum, or cannot be parsed.
     Corrupt,
@@ -102,7 +102,7 @@ impl Error {
         Self::new(ErrorKind::Closed, "the client is closed")
     }
 
-    /// The error that a reply's code stands for, with the broker's own words if it sent any.
+    /// The error for a reply's error code, with the broker's message if it sent one.
     pub(crate) fn broker(code: i16, detail: Option<&str>) -> Self {
         let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::Unknown(code));
         let message = match detail.filter(|detail| !detail.is_empty()) {
@@ -137,7 +137,7 @@ impl Error {
         self
     }
 
-    /// Changes the kind, and with it whether to retry.
+    /// Changes the kind, which also decides whether the error is retriable.
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         let mut error = Self::new(kind, &self.0.message);
         Arc::make_mut(&mut error.0).code = self.0.code;

@@ -1,4 +1,4 @@
-//! A client for Skidway and Apache Kafka, made for services that count microseconds.
+//! A client for Skidway and Apache Kafka, made for latency-sensitive services.
 //!
 //! Start with [`Producer`], [`Consumer`] or [`Admin`]. Each has a builder, is cheap to clone, and
 //! does its I/O in one background task, on the [`Executor`] of your choice. Every future is safe to
@@ -63,7 +63,7 @@ pub use runtime::Executor;
 pub use tls::Tls;
 pub use types::{Commit, GroupMetadata, TopicPartition};
 
-/// How the project's simulator gives a client its time, randomness and sockets. It is no part of
+/// How the project's simulator gives a client its time, randomness and sockets. It is not part of
 /// the public API, and may change in any release.
 #[doc(hidden)]
 pub mod __driver {

@@ -1,4 +1,4 @@
-//! Whom a client logs in as, and how.
+//! The user that a client logs in as, and the SASL mechanism.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,25 +15,25 @@ use crate::{Error, ErrorKind, Result};
 
 /// Salting a password takes milliseconds, so it pauses after this many of its iterations.
 const ITERATIONS_PER_TURN: u32 = 512;
-/// A mere yield would bring the driver straight back, ahead of the executor's other tasks.
+/// A plain yield would run the driver again at once, before the executor's other tasks.
 const PAUSE: Duration = Duration::from_micros(200);
 
 /// A SASL mechanism. It is shown and parsed by Kafka's names, such as `SCRAM-SHA-256`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Mechanism {
-    /// The password is sent as it is, so use TLS too.
+    /// Sends the password unencrypted, so use TLS too.
     Plain,
     /// Client and broker each prove that they know the password, without sending it.
     ScramSha256,
-    /// The same, with SHA-512.
+    /// Like `ScramSha256`, with SHA-512.
     ScramSha512,
 }
 
 impl Mechanism {
     pub(crate) const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
 
-    /// Its hash function, if it is one of SCRAM.
+    /// Its hash function, if it is a SCRAM mechanism.
     pub(crate) fn scram(self) -> Option<Hash> {
         match self {
             Self::Plain => None,
@@ -57,7 +57,7 @@ impl fmt::Display for Mechanism {
 impl FromStr for Mechanism {
     type Err = Error;
 
-    /// In capitals or not.
+    /// Ignores case.
     fn from_str(name: &str) -> Result<Self> {
         let found = (Self::ALL.into_iter()).find(|it| it.name().eq_ignore_ascii_case(name));
         let reason = "the mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
@@ -84,7 +84,7 @@ pub struct Login {
     pub(crate) mechanism: Mechanism,
     pub(crate) user: String,
     pub(crate) password: Secret,
-    /// Every broker asks for the same, until the user's credential is replaced.
+    /// Cached, since every broker sends the same salt until the user's credential is replaced.
     last_salted: Arc<Mutex<Option<Salted>>>,
 }
 
@@ -110,7 +110,7 @@ impl Login {
         check_pair(&self.user, &self.password)
     }
 
-    /// The password, salted as `challenge` asks.
+    /// The password, salted with the parameters in `challenge`.
     pub(crate) async fn salted(&self, client: &Client, challenge: &ServerChallenge) -> Secret {
         let (salt, iterations) = challenge.parameters();
         let last = lock(&self.last_salted).clone();
@@ -136,7 +136,7 @@ impl fmt::Debug for Login {
     }
 }
 
-/// Refuses what SASL's messages can't carry.
+/// Rejects a name or a password that SASL's messages cannot carry.
 pub(crate) fn check_pair(user: &str, password: &Secret) -> Result<()> {
     for (what, bytes) in [
         ("user name", user.as_bytes()),
@@ -145,14 +145,14 @@ pub(crate) fn check_pair(user: &str, password: &Secret) -> Result<()> {
         require(!bytes.is_empty(), format_args!("the {what} is empty"))?;
         require(
             !bytes.contains(&0),
-            format_args!("the {what} has a NUL in it"),
+            format_args!("the {what} contains a NUL"),
         )?;
     }
     Ok(())
 }
 
 impl Client {
-    /// Bytes that nobody can guess.
+    /// Cryptographically random bytes.
     pub(crate) fn nonce(&self) -> Result<Nonce> {
         let mut nonce = Nonce::default();
         (self.0.entropy)(&self.0.scheduler, &mut nonce).map(|()| nonce)

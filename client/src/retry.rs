@@ -30,8 +30,8 @@ impl Client {
         }
     }
 
-    /// The pause after this many failures in a row, at least one. It varies by a fifth either way,
-    /// so that clients which failed together don't return together.
+    /// The pause after this many failures in a row, at least one. It has 20% of jitter either way,
+    /// so that clients which failed together do not retry together.
     pub(crate) fn backoff(&self, failures: u32) -> Duration {
         let settings = self.settings();
         let factor = 1 << failures.saturating_sub(1).min(20);
@@ -48,7 +48,7 @@ impl Retry {
         self
     }
 
-    /// Starts afresh.
+    /// Resets the deadline and the backoff.
     pub(crate) fn reset(&mut self) {
         self.reached = self.client.now();
         self.deadline = self.reached + self.limit;

@@ -1,4 +1,4 @@
-//! What handles and the driver share state with.
+//! Locks and wakers for the state that handles share with the driver.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Waker};
@@ -8,7 +8,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The tasks that wait for a change to the state that this is locked with.
+/// The tasks that wait for a change to the state under the same lock.
 #[derive(Debug, Default)]
 pub(crate) struct Waiters(Vec<Waker>);
 

@@ -1,4 +1,4 @@
-//! Time as the driver gives it, so that a simulation can make it up.
+//! Time comes from the driver, so that a simulation can control it.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;

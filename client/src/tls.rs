@@ -1,4 +1,4 @@
-//! Whom a client trusts, and the certificate that it shows.
+//! The certificates that a client trusts, and the one that it presents.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// The settings of TLS 1.2 and 1.3, for a builder's `tls`. It is cheap to clone.
 ///
-/// A broker's certificate must be trusted or lead to a trusted authority, and must name the host or
-/// IP address at which it is dialled. Neither check can be turned off. As in Java, its common name
-/// counts only if it has no DNS name among its subject alternative names.
+/// A broker's certificate must be trusted or chain to a trusted authority, and must name the host
+/// or IP address that the client connects to. Neither check can be turned off. As in Java, its
+/// common name counts only if it has no DNS name among its subject alternative names.
 ///
 /// ```no_run
 /// use std::fs;
@@ -39,7 +39,8 @@ impl Tls {
         Self::trusting_store(pem, "")
     }
 
-    /// The same for a PKCS #12 or JKS trust store. An empty `password` is none.
+    /// Like [`trusting`](Self::trusting), for a PKCS #12 or JKS trust store. Pass an empty
+    /// `password` if it has none.
     pub fn trusting_store(store: impl AsRef<[u8]>, password: &str) -> Result<Self> {
         (Trust::read(store.as_ref(), password).map(Self::with)).map_err(invalid)
     }
@@ -57,14 +58,14 @@ impl Tls {
         Ok(Self::with(trust))
     }
 
-    /// For mutual TLS: shows the certificate that is first in `chain` to a broker that asks.
+    /// For mutual TLS: presents the first certificate in `chain` to a broker that asks for one.
     ///
     /// Both are PEM, and may be the same text. The key is RSA, ECDSA or Ed25519.
     pub fn identity(self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self> {
         self.identity_with_password(chain, key, "")
     }
 
-    /// The same for a key that is encrypted.
+    /// Like [`identity`](Self::identity), for an encrypted key.
     pub fn identity_with_password(
         self,
         chain: impl AsRef<[u8]>,
@@ -74,8 +75,8 @@ impl Tls {
         self.showing(chain.as_ref(), key.as_ref(), password, "")
     }
 
-    /// The same for the first key in a PKCS #12 or JKS key store. An empty `key_password` stands
-    /// for the store's.
+    /// Like [`identity`](Self::identity), for the first key in a PKCS #12 or JKS key store. If
+    /// `key_password` is empty, the store's password is used.
     pub fn identity_from_store(
         self,
         store: impl AsRef<[u8]>,
@@ -99,16 +100,16 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(trust))
             .with_no_client_auth();
-        // Connections last long, and a resumed one would outlive its certificate.
+        // Connections last long, and a resumed session could outlive its certificate.
         config.resumption = Resumption::disabled();
         Self(Arc::new(config))
     }
 
-    /// The state of a connection to `host:port` whose handshake is yet to come.
+    /// A TLS connection to `host:port`, before its handshake.
     pub(crate) fn begin(&self, address: &str) -> Result<ClientConnection> {
         let host = host_of(address);
         let name = ServerName::try_from(host.to_owned())
-            .map_err(|_| invalid(format_args!("no certificate can name the host {host:?}")))?;
+            .map_err(|_| invalid(format_args!("{host:?} is not a valid TLS server name")))?;
         ClientConnection::new(self.0.clone(), name).map_err(invalid)
     }
 }
@@ -120,7 +121,7 @@ impl fmt::Debug for Tls {
     }
 }
 
-/// Without its port, and for IPv6 without its brackets and its zone.
+/// The host without its port, and for IPv6 without its brackets and its zone.
 fn host_of(address: &str) -> &str {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
     let host = host.trim_matches(['[', ']']);

@@ -42,7 +42,7 @@ impl fmt::Display for TopicPartition {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Commit {
-    /// The offset of the next record to process: one past the last that was.
+    /// The offset of the next record to process: one past the last one processed.
     pub offset: i64,
     /// The leader epoch of the last record processed, by which a later reader detects truncation.
     pub leader_epoch: Option<i32>,
@@ -78,12 +78,12 @@ impl Commit {
     }
 }
 
-/// A consumer's standing in its group at one moment. A transaction presents it with the offsets
-/// that it commits, and is refused if the consumer has lost its partitions since.
+/// A consumer's membership of its group at one moment. A transaction sends it with the offsets that
+/// it commits, and is refused if the consumer has lost its partitions since.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMetadata {
     pub(crate) group_id: String,
-    /// The generation or the member epoch; -1 for one who is no member.
+    /// The generation or the member epoch; -1 for a consumer that is not a member.
     pub(crate) generation: i32,
     pub(crate) member_id: String,
     pub(crate) instance_id: Option<String>,
@@ -106,7 +106,7 @@ impl GroupMetadata {
     }
 }
 
-/// A string as a request holds it.
+/// A string in the type that requests use.
 pub(crate) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }

@@ -1,4 +1,4 @@
-//! Who may do what.
+//! Access control lists.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use super::{Admin, check, missing_entry};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result};
 
-/// In any numbered field of a filter.
+/// Matches every value of a numbered field in a filter.
 const ANY: i8 = 1;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
@@ -31,7 +31,7 @@ macro_rules! numbered {
         #[non_exhaustive]
         pub enum $name {
             $($(#[$doc])* $variant,)*
-            /// One that a broker has listed, and that this version of the client has no name for.
+            /// A value from a broker that this version of the client does not know.
             #[non_exhaustive]
             Other(i8),
         }
@@ -40,7 +40,7 @@ macro_rules! numbered {
             fn from_wire(number: i8) -> Result<Self> {
                 match number {
                     $($number => Ok(Self::$variant),)*
-                    // Sent back, these would choose other ACLs to delete.
+                    // In a delete filter, these values would match other ACLs.
                     ..=ANY => Err(unknown_acl()),
                     _ => Ok(Self::Other(number)),
                 }
@@ -89,15 +89,16 @@ numbered! {
         Delete = 6,
         /// Add partitions, or change the cluster's replicas, users and ACLs.
         Alter = 7,
-        /// Learn that it exists, and how it is. Leave to read, write, delete or alter implies this.
+        /// See that it exists, and its state. Permission to read, write, delete or alter implies
+        /// this.
         Describe = 8,
-        /// What one of Kafka's brokers asks of another.
+        /// Requests between Kafka's brokers.
         ClusterAction = 9,
         /// Read its configs.
         DescribeConfigs = 10,
         /// Change its configs.
         AlterConfigs = 11,
-        /// Get a producer id without leave to write to any topic.
+        /// Get a producer id without permission to write to any topic.
         IdempotentWrite = 12,
         /// Make delegation tokens for a user.
         CreateTokens = 13,
@@ -108,8 +109,8 @@ numbered! {
     }
 }
 
-/// One rule: it allows or denies a principal an operation on some resources. A denial beats any
-/// allowance.
+/// One rule: it allows or denies a principal an operation on some resources. A deny rule overrides
+/// any allow rule.
 ///
 /// ```
 /// use skidway_client::admin::{Acl, Operation, ResourceType};
@@ -119,19 +120,19 @@ numbered! {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Acl {
-    /// Whom it is about, as in `User:alice`, or `User:*` for everyone.
+    /// The principal, such as `User:alice`, or `User:*` for everyone.
     pub principal: String,
     /// The type of the resources.
     pub resource_type: ResourceType,
     /// The resource's name, or `*` for every one.
     pub name: String,
-    /// Whether `name` is rather the start of their names.
+    /// Whether `name` is a prefix of the resources' names.
     pub is_prefixed: bool,
-    /// What is done to them.
+    /// The operation that is allowed or denied.
     pub operation: Operation,
     /// The IP address that the client connects from, or `*` for any.
     pub host: String,
-    /// Whether it allows that, or denies it.
+    /// True if it allows the operation, false if it denies it.
     pub allows: bool,
 }
 
@@ -213,7 +214,7 @@ impl Acl {
             .with_permission_type(if self.allows { ALLOW } else { DENY })
     }
 
-    /// The filter that chooses it and no other.
+    /// The filter that matches only this ACL.
     fn filter(&self) -> DeleteAclsFilter {
         let it = self.creation();
         DeleteAclsFilter::default()
@@ -263,8 +264,8 @@ fn read_deleted(acls: &[Acl], response: &DeleteAclsResponse) -> Result<Vec<Acl>>
 }
 
 impl Admin {
-    /// Every ACL, in order of principal and resource. A cluster that does not enforce ACLs answers
-    /// this call and the next two with [`ErrorKind::Unsupported`].
+    /// Every ACL, in order of principal and resource. On a cluster that does not enforce ACLs,
+    /// this, `create_acls` and `delete_acls` fail with [`ErrorKind::Unsupported`].
     pub async fn acls(&self) -> Result<Vec<Acl>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
@@ -303,8 +304,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Removes exactly these, and returns those that were there: a `*` stands only for itself.
-    /// After a failure, some may have been removed.
+    /// Deletes exactly these ACLs, and returns those that existed. A `*` matches only a literal
+    /// `*`. After a failure, some may have been deleted.
     pub async fn delete_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Result<Vec<Acl>> {
         let mut deleted = Vec::new();
         for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {

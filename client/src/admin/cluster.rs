@@ -18,9 +18,9 @@ use crate::{Error, Result, TopicPartition};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cluster {
-    /// The id that it was given when it was formed.
+    /// The cluster id, chosen when the cluster was formed.
     pub id: String,
-    /// In order of id. Kafka before 4.0 leaves out those that are fenced.
+    /// In order of id. Kafka before 4.0 leaves out fenced brokers.
     pub brokers: Vec<Broker>,
 }
 
@@ -74,11 +74,11 @@ pub struct QuorumMember {
 pub struct LogDir {
     /// Where it is on the broker's machine.
     pub path: String,
-    /// Why it can't be used, if it can't.
+    /// The reason that it cannot be used, if there is one.
     pub error: Option<Error>,
     /// The size of its file system.
     pub total_bytes: Option<u64>,
-    /// What is free there.
+    /// The free space on its file system.
     pub usable_bytes: Option<u64>,
     /// The bytes in each replica that it holds.
     pub replica_bytes: BTreeMap<TopicPartition, u64>,
@@ -169,7 +169,7 @@ impl Admin {
         self.call(0..=2, describe_quorum(), Quorum::read).await
     }
 
-    /// A broker's data directories, which only it can describe.
+    /// A broker's data directories. That broker must be reachable.
     pub async fn log_dirs(&self, broker: i32) -> Result<Vec<LogDir>> {
         let attempt = || async {
             let request = |_| DescribeLogDirsRequest::default().with_topics(None);
@@ -180,7 +180,7 @@ impl Admin {
         Ok(dirs.iter().map(LogDir::read).collect())
     }
 
-    /// Has the cluster forget a broker that is gone for good.
+    /// Removes the registration of a broker that will not return.
     pub async fn unregister_broker(&self, broker: i32) -> Result<()> {
         let request = UnregisterBrokerRequest::default().with_broker_id(broker.into());
         self.call(0..=0, request, |it| check(it.error_code, &it.error_message))

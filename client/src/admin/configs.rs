@@ -24,7 +24,7 @@ pub enum Resource {
     Topic(String),
     /// One broker.
     Broker(i32),
-    /// What holds for every broker that has no value of its own.
+    /// The defaults for every broker that has no value of its own.
     AllBrokers,
 }
 
@@ -48,7 +48,7 @@ impl fmt::Display for Resource {
     }
 }
 
-/// A setting, and the value in force.
+/// A setting and its current value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -74,7 +74,7 @@ pub enum ConfigSource {
     AllBrokers,
     /// The broker was started with it.
     StartUp,
-    /// Nobody set it.
+    /// It has not been set.
     Default,
     /// A source that this client doesn't know.
     Unknown,
@@ -107,22 +107,22 @@ pub struct ConfigChange {
 }
 
 impl ConfigChange {
-    /// Gives it a value.
+    /// Sets a value.
     pub fn set(name: impl Into<String>, value: impl Into<String>) -> Self {
         Self::new(name, 0, Some(value.into()))
     }
 
-    /// Returns it to its default.
+    /// Resets the setting to its default.
     pub fn unset(name: impl Into<String>) -> Self {
         Self::new(name, 1, None)
     }
 
-    /// Adds `items`, which have commas between them, to a list.
+    /// Adds the comma-separated `items` to a list.
     pub fn append(name: impl Into<String>, items: impl Into<String>) -> Self {
         Self::new(name, 2, Some(items.into()))
     }
 
-    /// Removes `items`, which have commas between them, from a list.
+    /// Removes the comma-separated `items` from a list.
     pub fn subtract(name: impl Into<String>, items: impl Into<String>) -> Self {
         Self::new(name, 3, Some(items.into()))
     }

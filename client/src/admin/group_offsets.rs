@@ -17,7 +17,7 @@ use super::{Admin, PerPartition, by_topic};
 use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
 
 impl Admin {
-    /// What a group has committed, which is nothing if it doesn't exist.
+    /// A group's committed offsets. Empty if the group does not exist.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Commit>> {
         let attempt = || async {
             let request =
@@ -30,7 +30,7 @@ impl Admin {
             .map_err(|it| about(group, it))
     }
 
-    /// Commits offsets for a group, which this creates if need be. While the group has members,
+    /// Commits offsets for a group, and creates the group if needed. While the group has members,
     /// it fails with [`ErrorKind::InvalidState`].
     pub async fn set_group_offsets(
         &self,
@@ -60,7 +60,7 @@ impl Admin {
         Ok(outcomes.collect())
     }
 
-    /// Has a group forget its offsets in partitions whose topics no member subscribes to.
+    /// Deletes a group's offsets in these partitions. No member may subscribe to their topics.
     pub async fn delete_group_offsets(
         &self,
         group: &str,

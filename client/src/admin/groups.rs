@@ -18,13 +18,13 @@ use crate::network::{Route, TrafficClass};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A group, in brief.
+/// A summary of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupListing {
     /// Its name.
     pub id: String,
-    /// As the broker words it: `Stable`, `Empty`, `PreparingRebalance`, `Reconciling` and so on.
+    /// The broker's name for it: `Stable`, `Empty`, `PreparingRebalance`, `Reconciling` and so on.
     pub state: String,
     /// The protocol that its members join by: `classic` or `consumer`, or one of Kafka's others.
     pub protocol: String,
@@ -42,7 +42,7 @@ pub struct Group {
     pub state: String,
     /// As in [`GroupListing::protocol`].
     pub protocol: String,
-    /// What shares the partitions out, such as `range`.
+    /// The assignor in use, such as `range`.
     pub assignor: Option<String>,
     /// The broker that coordinates it.
     pub coordinator: i32,
@@ -54,7 +54,7 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Member {
-    /// What the group knows it by.
+    /// Its member id.
     pub id: String,
     /// Its `group.instance.id`.
     pub instance_id: Option<String>,
@@ -62,7 +62,7 @@ pub struct Member {
     pub client_id: String,
     /// Where it connects from.
     pub host: String,
-    /// What it is assigned, in order. Empty unless it is a consumer.
+    /// Its assigned partitions, in order. Empty unless it is a consumer.
     pub partitions: Vec<TopicPartition>,
 }
 
@@ -79,7 +79,7 @@ impl Member {
             id: id.into(),
             instance_id: instance_id.as_deref().map(String::from),
             client_id: client_id.into(),
-            // It is written as Java prints an address that has no name.
+            // Java puts a slash before an address that has no host name.
             host: host.trim_start_matches('/').into(),
             partitions,
         }
@@ -238,7 +238,8 @@ impl Admin {
         self.with_retries(attempt).await.map_err(|it| about(id, it))
     }
 
-    /// Asks a group's coordinator once. `code` finds the error that may say that it no longer is.
+    /// Sends a request to a group's coordinator once. `code` finds the error code in the reply,
+    /// which may say that the coordinator has moved.
     pub(super) async fn call_group<R: ApiRequest + Send>(
         &self,
         id: &str,

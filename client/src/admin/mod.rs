@@ -1,7 +1,7 @@
 //! Managing a cluster: topics, settings, offsets, groups, replicas, users and ACLs. Start with
 //! [`Admin`].
 //!
-//! What a call returns is a plain description, with public fields. Brokers go by their node ids.
+//! Calls return plain structs with public fields. Brokers are identified by their node ids.
 
 mod acls;
 mod cluster;
@@ -46,9 +46,9 @@ pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
 
 /// Manages a cluster of Skidway, or of Apache Kafka in KRaft mode. Clones share their connections.
 ///
-/// A call is retried until [`AdminBuilder::timeout`] while it fails for a passing reason. A change
-/// that timed out may still take effect, and one whose first reply was lost may report
-/// [`ErrorKind::AlreadyExists`] or [`ErrorKind::NotFound`] about its own work.
+/// A call is retried after retriable errors, until [`AdminBuilder::timeout`]. A change that timed
+/// out may still take effect. If a change succeeds but its reply is lost, the retry may report
+/// [`ErrorKind::AlreadyExists`] or [`ErrorKind::NotFound`].
 ///
 /// ```no_run
 /// use skidway_client::Admin;
@@ -106,7 +106,7 @@ impl AdminBuilder {
 }
 
 impl Admin {
-    /// Starts on a client for the cluster at `bootstrap`: one or more `HOST:PORT`, with commas.
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> AdminBuilder {
         AdminBuilder {
             settings: Settings::new(bootstrap),
@@ -114,7 +114,7 @@ impl Admin {
         }
     }
 
-    /// The first outcome of `attempt` that trying again would not change.
+    /// Retries `attempt` while it fails with a retriable error, until the timeout.
     async fn with_retries<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -122,7 +122,7 @@ impl Admin {
         let mut retry = self.client.retry(self.timeout).fail_if_unreachable();
         loop {
             match attempt().await {
-                // Producers and consumers wait for a topic to appear, but an operator made a typo.
+                // Producers and consumers wait for a missing topic, but here it is likely a typo.
                 Err(error) if error.kind() != ErrorKind::NotFound => retry.after(error).await?,
                 outcome => return outcome,
             }
@@ -140,7 +140,7 @@ impl Admin {
         self.with_retries(|| async { read(send().await?) }).await
     }
 
-    /// How long a broker may work on a request: short enough for its own verdict to reach us.
+    /// How long a broker may work on a request: short enough for its own timeout error to arrive.
     fn broker_timeout_ms(&self) -> i32 {
         let limit = self.timeout.min(self.client.settings().request_timeout);
         (limit / 4 * 3).as_millis().try_into().unwrap_or(i32::MAX)
@@ -159,7 +159,7 @@ fn only<T>(entries: Vec<T>) -> Result<T> {
 }
 
 fn missing_entry() -> Error {
-    let message = "the broker's reply leaves out what was asked for";
+    let message = "the broker's reply lacks an entry that was requested";
     Error::new(ErrorKind::Protocol, message)
 }
 

@@ -1,4 +1,4 @@
-//! Questions for the leaders of partitions: where their logs start and end.
+//! Requests to partition leaders: listing offsets, and deleting records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,7 +46,7 @@ impl Admin {
             .await
     }
 
-    /// The offset of each partition's first record from `unix_millis` on, if it has one.
+    /// The offset of each partition's first record at or after `unix_millis`, if there is one.
     pub async fn offsets_at(
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
@@ -63,17 +63,17 @@ impl Admin {
             .collect()
     }
 
-    /// Deletes each partition's records before the given offset, and says where it starts now.
+    /// Deletes each partition's records before the given offset. Returns the new start offsets.
     pub async fn delete_records(
         &self,
         before: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> PerPartition<i64> {
-        // On the wire -1 means all of them, which no slip in a caller's arithmetic should.
+        // On the wire -1 deletes every record, which a caller's arithmetic error must not cause.
         let before = PartitionValues::from_iter(before.into_iter().map(|(id, it)| (id, it.max(0))));
         self.ask_leaders(LeaderRequest::Delete, before).await
     }
 
-    /// Asks again about the partitions that fail for a passing reason, and only about them.
+    /// Retries the partitions that fail with a retriable error, and only those.
     async fn ask_leaders(
         &self,
         request: LeaderRequest,

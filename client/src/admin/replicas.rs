@@ -20,13 +20,13 @@ use crate::{Error, Result, TopicPartition};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reassignment {
-    /// Which one.
+    /// The partition.
     pub partition: TopicPartition,
-    /// All the brokers that hold it for now.
+    /// All the brokers that hold it during the move.
     pub replicas: Vec<i32>,
-    /// Those of them that are new.
+    /// The replicas that are being added.
     pub adding: Vec<i32>,
-    /// Those that will drop it once the new ones are in sync.
+    /// The replicas that will be removed once the new ones are in sync.
     pub removing: Vec<i32>,
 }
 
@@ -57,7 +57,7 @@ pub enum Election {
 }
 
 impl Admin {
-    /// The moves that are under way, in order of partition.
+    /// The reassignments in progress, in order of partition.
     pub async fn reassignments(&self) -> Result<Vec<Reassignment>> {
         let request = ListPartitionReassignmentsRequest::default()
             .with_topics(None)
@@ -65,8 +65,8 @@ impl Admin {
         self.call(0..=0, request, Reassignment::read_all).await
     }
 
-    /// Starts moving each partition to the given brokers, the preferred leader first. The moves
-    /// are over when they have left [`Admin::reassignments`].
+    /// Starts moving each partition to the given brokers, the preferred leader first. A move has
+    /// finished when [`Admin::reassignments`] no longer lists it.
     pub async fn reassign(
         &self,
         targets: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
@@ -75,7 +75,7 @@ impl Admin {
         self.alter_reassignments(targets).await
     }
 
-    /// Stops moves, and returns their partitions to the brokers that they had.
+    /// Cancels reassignments, and returns their partitions to their previous brokers.
     pub async fn cancel_reassignments(
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,

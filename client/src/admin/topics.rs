@@ -18,7 +18,7 @@ use super::{Admin, check, ids, only, topic_name};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A topic to create. What it leaves unsaid, the cluster chooses.
+/// A topic to create. The cluster's defaults apply to whatever is not set.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewTopic {
@@ -90,19 +90,19 @@ impl NewTopic {
 pub struct Topic {
     /// Its name.
     pub name: String,
-    /// What tells it from an earlier topic of that name, as Kafka's tools print it.
+    /// The topic id, as Kafka's tools print it. A topic that is created again gets a new id.
     pub id: Option<String>,
-    /// Whether the cluster keeps it for itself, like `__consumer_offsets`.
+    /// Whether it is an internal topic, like `__consumer_offsets`.
     pub is_internal: bool,
     /// Its partitions, in order.
     pub partitions: Vec<Partition>,
 }
 
-/// Where a partition is.
+/// A partition's leader and replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Partition {
-    /// Which one it is.
+    /// Its topic and number.
     pub id: TopicPartition,
     /// The broker that leads it, unless it is offline.
     pub leader: Option<i32>,
@@ -110,7 +110,7 @@ pub struct Partition {
     pub leader_epoch: i32,
     /// The brokers that hold it, the preferred leader first.
     pub replicas: Vec<i32>,
-    /// Those that are in sync.
+    /// The in-sync replicas.
     pub in_sync: Vec<i32>,
 }
 
@@ -155,7 +155,7 @@ impl Admin {
         self.with_retries(|| self.topic_once(name)).await
     }
 
-    /// A topic that somebody else is creating, once it exists and each partition has a leader.
+    /// Waits until a topic exists and each of its partitions has a leader, and describes it.
     pub async fn await_topic(&self, name: &str) -> Result<Topic> {
         self.await_partitions(name, 0).await
     }

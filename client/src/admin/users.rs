@@ -18,23 +18,23 @@ use crate::login::check_pair;
 use crate::types::text;
 use crate::{Error, ErrorKind, Mechanism, Result};
 
-/// Somebody who can log in with a password.
+/// A user who can log in with a password.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct User {
-    /// The name. In an ACL it is `User:` and this.
+    /// The name. In an ACL, put `User:` before it.
     pub name: String,
     /// One for each SCRAM mechanism that the user can log in with.
     pub credentials: Vec<Credential>,
 }
 
-/// What a cluster tells of a stored password.
+/// The parameters of a stored password.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credential {
     /// The mechanism that it is for.
     pub mechanism: Mechanism,
-    /// How many hashes a guess at the password takes.
+    /// The number of PBKDF2 iterations.
     pub iterations: u32,
 }
 
@@ -65,7 +65,7 @@ impl NewUser {
         self
     }
 
-    /// How many hashes a guess at the password takes, from 4,096, the default, to 16,384.
+    /// The number of PBKDF2 iterations, from 4,096, the default, to 16,384.
     #[must_use]
     pub fn iterations(mut self, iterations: u32) -> Self {
         self.iterations = iterations;
@@ -117,9 +117,9 @@ impl Admin {
     }
 
     /// Creates a user, or replaces all of a user's credentials, so that no earlier password works.
-    /// The password is salted here and is not sent, but what is sent is enough to log in with.
+    /// Only the salted password is sent, but that is enough to log in with.
     ///
-    /// Kafka takes one credential a request, so after a failure the other may be as it was.
+    /// Kafka takes one credential per request, so after a failure the other may be unchanged.
     pub async fn set_user(&self, user: &NewUser) -> Result<()> {
         user.check()?;
         let is_wanted = |hash: &Hash| user.only.is_none_or(|it| it.scram() == Some(*hash));
@@ -154,7 +154,7 @@ impl Admin {
         existed.then_some(()).ok_or_else(absent)
     }
 
-    /// Says whether there was one.
+    /// Returns whether the credential existed.
     async fn delete_credential(&self, name: &str, hash: Hash) -> Result<bool> {
         let deletion = ScramCredentialDeletion::default()
             .with_name(text(name))

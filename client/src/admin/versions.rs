@@ -14,7 +14,7 @@ use crate::network::Route;
 use crate::types::text;
 use crate::{Error, Result};
 
-/// How far a Skidway cluster is with an upgrade.
+/// The state of a Skidway cluster's upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Versions {
@@ -22,7 +22,7 @@ pub struct Versions {
     pub current: i16,
     /// The newest version that the broker which answered supports.
     pub newest: i16,
-    /// The release of each node, by node id. That of a node that is down may be unknown.
+    /// The release of each node, by node id. It may be unknown for a node that is down.
     pub releases: BTreeMap<i32, Option<String>>,
 }
 
@@ -49,8 +49,8 @@ impl Feature {
 }
 
 impl Admin {
-    /// The cluster's version and its nodes' releases. Kafka, and a cluster in which every broker
-    /// runs Skidway 0.1.0, give `None`. It fails while there is no active controller.
+    /// The cluster's version and its nodes' releases. Returns `None` for Kafka, and if every broker
+    /// runs Skidway 0.1.0. It fails while there is no active controller.
     pub async fn versions(&self) -> Result<Option<Versions>> {
         let attempt = || async {
             let Some(feature) = self.find_feature().await? else {
@@ -70,8 +70,8 @@ impl Admin {
         self.with_retries(attempt).await
     }
 
-    /// Raises a Skidway cluster's version, for good. The error names the nodes that are down or run
-    /// a release without that version.
+    /// Raises a Skidway cluster's version. This cannot be undone. The error names the nodes that
+    /// are down or run a release without that version.
     pub async fn upgrade(&self, version: i16) -> Result<()> {
         let attempt = || async {
             let Some(Feature { broker, .. }) = self.find_feature().await? else {

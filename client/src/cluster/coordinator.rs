@@ -16,7 +16,7 @@ use crate::{Error, Result, config};
 /// The first version that asks for a list of keys.
 const LISTS_SINCE: i16 = 4;
 
-/// Something that has a coordinator.
+/// A group or a transactional id, as FindCoordinator takes them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CoordinatorKey {
     Group(String),
@@ -49,8 +49,9 @@ impl Client {
         lock(&self.0.cluster).coordinators.remove(of);
     }
 
-    /// One attempt at a request that the coordinator may hold for `wait`. It fails if the reply's
-    /// `code` says that the coordinator is elsewhere or not ready; any other is the caller's to read.
+    /// Sends, once, a request that the coordinator may hold for `wait`. It fails if `code` finds in
+    /// the reply that the coordinator has moved or is not ready. The caller must check for other
+    /// errors.
     pub(crate) async fn call_coordinator<R: ApiRequest>(
         &self,
         of: &CoordinatorKey,

@@ -1,4 +1,4 @@
-//! An immutable picture of the cluster, and how a reply makes the next one.
+//! An immutable snapshot of the cluster's metadata, and how a reply updates it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(crate) struct Metadata {
 pub(crate) struct Topic {
     /// Nil if the broker is too old to say.
     pub(crate) id: Uuid,
-    /// With an error it has no partitions, and otherwise at least one.
+    /// A topic with an error has no partitions. Any other has at least one.
     pub(crate) error: Option<Error>,
     pub(crate) partitions: Vec<Partition>,
 }
@@ -54,7 +54,7 @@ impl Metadata {
         self.topics.get(&partition.topic)?.partitions.get(index)
     }
 
-    /// What is known after `response`, which answers for the topics `asked`.
+    /// The metadata after `response`, which answers a request for the topics `asked`.
     pub(super) fn updated(&self, asked: &[Arc<str>], response: &MetadataResponse) -> Self {
         let brokers = response.brokers.iter().filter(|it| it.node_id.0 >= 0);
         let brokers = brokers.map(|broker| {
@@ -107,8 +107,8 @@ impl Topic {
                 shard: None,
             })
             .collect();
-        // A broker may lag behind the one asked before, but within a topic's life neither an epoch
-        // nor the number of partitions goes back.
+        // This broker may be behind the one asked before. While a topic exists, its leader epochs
+        // and its number of partitions never decrease, so keep the higher ones.
         if let Some(earlier) = earlier.filter(|it| it.id == answer.topic_id && !it.id.is_nil()) {
             for (new, old) in partitions.iter_mut().zip(&earlier.partitions) {
                 let same = (new.epoch, new.leader) == (old.epoch, old.leader);

@@ -26,7 +26,7 @@ pub(crate) struct Cluster {
     begun: u64,
     refresher: Waiters,
     readers: Waiters,
-    /// The brokers whose shards are to be asked about again.
+    /// The brokers whose shard assignments must be fetched again.
     pub(super) misplaced: BTreeSet<i32>,
     pub(super) coordinators: BTreeMap<CoordinatorKey, i32>,
 }
@@ -71,7 +71,7 @@ impl Client {
         lock(&self.0.cluster).watched.remove(topic);
     }
 
-    /// Asks for a refresh. It may be called as often as anything fails.
+    /// Requests a refresh. It is safe to call after every failure.
     pub(crate) fn refresh(&self) {
         lock(&self.0.cluster).raise(RefreshNeed::Soon);
     }
@@ -86,7 +86,7 @@ impl Client {
         Poll::Pending
     }
 
-    /// The outcome of a refresh that begins after this call.
+    /// Waits for a refresh that begins after this call.
     pub(crate) async fn refreshed(&self) -> Result<Arc<Metadata>> {
         let begun = {
             let mut cluster = lock(&self.0.cluster);
@@ -115,7 +115,7 @@ impl Client {
     }
 }
 
-/// The task that does the refreshing.
+/// The task that refreshes the metadata.
 pub(crate) async fn refresh_metadata(client: Client) {
     let (mut earliest, mut latest) = (Instant::default(), Instant::NEVER);
     let mut failures = 0_u32;
@@ -162,7 +162,7 @@ pub(crate) async fn refresh_metadata(client: Client) {
     }
 }
 
-/// Also says whether every broker that was asked about its shards answered.
+/// Also returns whether every broker that was asked about its shards answered.
 async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<(Metadata, bool)> {
     let connection = client.random_connection().await?;
     let auto_create = client.settings().auto_create_topics;
@@ -195,7 +195,7 @@ pub(super) async fn ask(
     if connection.has_shards() {
         skidway_protocol::shards::ask_owners(&mut request);
     }
-    // A broker that hangs must not keep the client from learning who has taken over from it.
+    // A short timeout, so that a hung broker does not delay finding the new leaders.
     let settings = client.settings();
     let timeout = settings.request_timeout.min(settings.connect_timeout);
     let response = connection.send_within(version, &request, timeout).await?;

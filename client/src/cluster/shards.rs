@@ -17,8 +17,8 @@ use crate::sync::lock;
 /// Any shard can serve any partition, so a slow leader may delay the metadata only this long.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Fills in the shards that `metadata` lacks, and those of brokers that have seen requests cross
-/// shards. `response` is what it was made from. Returns whether every leader answered.
+/// Fills in the shards that `metadata` lacks, and updates those of brokers that reported a
+/// misplaced request. `metadata` was made from `response`. Returns whether every leader answered.
 pub(super) async fn locate(
     client: &Client,
     metadata: &mut Metadata,
@@ -69,7 +69,7 @@ fn record_owners(metadata: &mut Metadata, node: i32, response: &MetadataResponse
 }
 
 impl Client {
-    /// A request to `node` crossed shards, so what is known of them is out of date.
+    /// A request to `node` reached the wrong shard, so that broker's shards must be fetched again.
     pub(crate) fn misplaced(&self, node: i32) {
         lock(&self.0.cluster).misplaced.insert(node);
         self.refresh();

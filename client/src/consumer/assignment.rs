@@ -1,4 +1,4 @@
-//! The assigned partitions, which take turns to give what they have fetched.
+//! The assigned partitions. Polls take records from them in turn.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,8 +10,8 @@ use crate::{Error, ErrorKind, Result, TopicPartition};
 
 pub(super) struct Assignment {
     cursors: BTreeMap<TopicPartition, Cursor>,
-    /// Those that may have news. A turn lasts for one reply's share, so that a busy partition
-    /// starves no other and only one batch lies inflated at a time.
+    /// The partitions that may have something to poll. A turn lasts for one [`CompletedFetch`], so
+    /// that a busy partition starves no other and only one batch is decompressed at a time.
     ready: VecDeque<TopicPartition>,
     builder: PollBuilder,
     max_records: usize,
@@ -55,7 +55,7 @@ impl Assignment {
         (self.ready).retain(|partition| self.cursors.contains_key(partition));
     }
 
-    /// Changes a cursor, and gives it a turn if it then has news.
+    /// Changes a cursor, and queues it if it then has something to poll.
     pub(super) fn edit<T>(
         &mut self,
         partition: &TopicPartition,
@@ -67,7 +67,7 @@ impl Assignment {
         Some(result)
     }
 
-    /// As [`edit`](Self::edit), for all.
+    /// Like [`edit`](Self::edit), for every cursor.
     pub(super) fn edit_all(&mut self, mut change: impl FnMut(&TopicPartition, &mut Cursor)) {
         for (partition, cursor) in &mut self.cursors {
             change(partition, cursor);
@@ -79,15 +79,15 @@ impl Assignment {
         !self.ready.is_empty()
     }
 
-    /// From now on, all that earlier polls gave counts as processed.
+    /// Marks everything that earlier polls returned as processed.
     pub(super) fn begin_poll(&mut self) {
         self.poll += 1;
     }
 
-    /// The next records, error or end. A partition that gives an error rests until `retry_at`.
+    /// The next records, error or end event. A partition with an error backs off until `retry_at`.
     pub(super) fn take(&mut self, retry_at: Instant) -> Option<Result<Event>> {
         self.builder.begin(self.max_records);
-        // An error or an end waits for a poll of its own, after the records that came before it.
+        // An error or an end event gets its own poll, after the records that came before it.
         let mut has_records = false;
         while !self.builder.is_full()
             && let Some(partition) = self.ready.pop_front()
@@ -125,12 +125,12 @@ impl Assignment {
         (!records.is_empty()).then_some(Ok(Event::Records(records)))
     }
 
-    /// The position after all that was polled, of each partition that has one.
+    /// The position of each partition that has one, after everything polled so far.
     pub(super) fn positions(&self) -> Offsets {
         self.collect(|_, cursor| cursor.position())
     }
 
-    /// What an automatic commit should say of the partitions that `wanted` picks.
+    /// The offsets that an automatic commit should send for the partitions that `wanted` selects.
     pub(super) fn uncommitted(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Offsets {
         self.collect(|partition, cursor| {
             let processed = cursor.processed(self.poll)?;

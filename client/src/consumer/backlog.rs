@@ -1,5 +1,5 @@
-//! What was fetched for one partition and not yet polled. Batches are checked, inflated and
-//! filtered only as they are polled, so the program reads them while they are in the CPU's cache.
+//! The records of one partition that were fetched and not yet polled. Batches are checked,
+//! decompressed and filtered during the poll, so the program reads them from the CPU's cache.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
@@ -15,21 +15,21 @@ use skidway_records::{
 use super::records::{RecordRange, Records, epoch_of};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A poll opens no more batches once it has inflated this much.
+/// A poll opens no more batches once it has decompressed this many bytes.
 const INFLATED_PER_POLL: usize = 8 << 20;
 
-/// Small batches are inflated side by side into buffers of this size.
+/// Small batches are decompressed into shared buffers of this size.
 const ARENA_SIZE: usize = 64 << 10;
 
-/// Where reading goes on in a partition.
+/// The next offset to read in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Position {
     pub(super) offset: i64,
-    /// The leader epoch of the record before it, by which truncation is found.
+    /// The leader epoch of the previous record, used to detect truncation.
     pub(super) epoch: Option<i32>,
 }
 
-/// Shared by the chunks of one reply. It wakes the task that fetches once the last is gone.
+/// Shared by all parts of one fetch reply. Dropping the last wakes the task that fetches.
 pub(super) struct ReplyGuard(Waker);
 
 impl ReplyGuard {
@@ -51,12 +51,12 @@ pub(super) struct Aborted {
     pub(super) producer_id: i64,
 }
 
-/// One partition's share of one reply.
+/// One partition's part of one fetch reply.
 pub(super) struct CompletedFetch {
     batches: Bytes,
     /// The end offset of its last batch.
     end: i64,
-    /// Those not yet reached, latest first.
+    /// The aborted transactions not yet reached, latest first.
     aborted: Vec<Aborted>,
     /// The producers that are within an aborted transaction.
     aborting: BTreeSet<i64>,
@@ -69,11 +69,11 @@ struct OpenBatch {
     header: BatchHeader,
     body: Bytes,
     left: i32,
-    /// No later record may have an offset below it.
+    /// The lowest offset that the next record may have.
     floor: i64,
 }
 
-/// Gathers the records of one poll after another.
+/// Collects the records of a poll. It is reused, to keep its buffers.
 #[derive(Default)]
 pub(super) struct PollBuilder {
     codecs: Codecs,
@@ -132,7 +132,7 @@ impl Backlog {
         self.0.is_empty()
     }
 
-    /// The offset after all that it holds.
+    /// The offset after its last record.
     pub(super) fn end(&self) -> Option<i64> {
         self.0.back().map(|chunk| chunk.end)
     }
@@ -145,8 +145,8 @@ impl Backlog {
         self.0.clear();
     }
 
-    /// Gives records from the oldest chunk and moves `position` past them. It says whether it
-    /// finished that chunk, which ends the partition's turn. After an error it is of no use.
+    /// Takes records from the oldest fetch and moves `position` past them. Returns whether that
+    /// fetch is used up, which ends the partition's turn. After an error, clear the backlog.
     pub(super) fn give(
         &mut self,
         partition: &TopicPartition,
@@ -182,7 +182,7 @@ impl CompletedFetch {
         guard: &Arc<ReplyGuard>,
     ) -> Result<Self> {
         let (mut size, mut end) = (0, offset);
-        // What stops this is most often the cut-off batch with which Kafka fills a reply.
+        // Kafka often ends a reply with a partial batch, so an error here is normal.
         let stop = loop {
             let found = bytes.len() - size;
             match BatchHeader::parse(&bytes[size..]) {
@@ -262,7 +262,7 @@ impl CompletedFetch {
 }
 
 impl OpenBatch {
-    /// Gives as many records as there is room for, having checked each.
+    /// Checks and moves as many records as the poll has room for.
     fn give(
         &mut self,
         partition: &TopicPartition,
@@ -288,7 +288,10 @@ impl OpenBatch {
         }
         let size = self.body.len() - records.rest().len();
         if self.left == 0 && size < self.body.len() {
-            return Err(damaged(header, "it holds more records than it counts"));
+            return Err(damaged(
+                header,
+                "it has more records than its header states",
+            ));
         }
         // Compaction may have removed the last records, and the batch must not be fetched again.
         *position = Position::after(header);
@@ -311,7 +314,7 @@ impl OpenBatch {
 }
 
 impl Position {
-    /// A position with no record known to come before it.
+    /// A position whose previous record's leader epoch is unknown.
     pub(super) fn at(offset: i64) -> Self {
         let epoch = None;
         Self { offset, epoch }

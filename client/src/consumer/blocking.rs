@@ -30,13 +30,13 @@ impl ConsumerBuilder {
         self.executor(Executor::thread()).build().map(Consumer)
     }
 
-    /// As [`build_blocking`](Self::build_blocking), but fails if the cluster cannot be reached.
+    /// Like [`build_blocking`](Self::build_blocking), but fails if the cluster cannot be reached.
     pub fn connect_blocking(self) -> Result<Consumer> {
         block_on(self.executor(Executor::thread()).connect()).map(Consumer)
     }
 }
 
-/// Methods that are the async consumer's own, with `$wait` around each call.
+/// Forwards methods to the async consumer, with `$wait` around each call.
 macro_rules! forward {
     ($wait:path: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
         #[doc = concat!("See [`Consumer::", stringify!($name), "`](crate::Consumer::", stringify!($name), ").")]

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::client::Client;
 use crate::config::{Settings, require, setters};
 
-/// Makes a [`Consumer`]. Each setting that Java's consumer has keeps its default.
+/// Builds a [`Consumer`]. Settings that Java's consumer also has use Java's defaults.
 #[derive(Clone, Debug)]
 pub struct ConsumerBuilder {
     settings: Settings,
@@ -70,63 +70,69 @@ impl ConsumerBuilder {
     crate::config::shared_settings!();
 
     setters! { options:
-        /// `group.id`: the group whose offsets it uses, and which it joins if it subscribes.
+        /// `group.id`: the group that stores the consumer's offsets. Subscribing joins it.
         group(id: impl Into<String>) => Some(id.into());
         /// `group.protocol`. The default is [`GroupProtocol::Classic`].
         group_protocol(protocol: GroupProtocol);
-        /// `partition.assignment.strategy`: what it offers a classic group, best first. The default is
-        /// [`Range`](Assignor::Range), then [`CooperativeSticky`](Assignor::CooperativeSticky). Unless
-        /// that is the only one, every rebalance begins by revoking all its partitions.
+        /// `partition.assignment.strategy`: the assignors offered to a classic group, best first.
+        /// The default is [`Range`](Assignor::Range), then
+        /// [`CooperativeSticky`](Assignor::CooperativeSticky). Unless the latter is the only one,
+        /// every rebalance first revokes all of the consumer's partitions.
         assignors(assignors: impl IntoIterator<Item = Assignor>) => assignors.into_iter().collect();
         /// `group.remote.assignor`: in [`GroupProtocol::Consumer`], the coordinator's assignor to ask
         /// for, such as `uniform` or `range`. By default the coordinator chooses.
         remote_assignor(name: impl Into<String>) => Some(name.into());
-        /// `group.instance.id`: makes it a static member. If it restarts within its session's timeout
-        /// it gets the same partitions, and the group does not rebalance.
+        /// `group.instance.id`: makes the consumer a static member. If it restarts within the
+        /// session timeout, it gets the same partitions and the group does not rebalance.
         instance_id(id: impl Into<String>) => Some(id.into());
-        /// `session.timeout.ms`: how long a classic group waits for a silent member. The default is 45
-        /// seconds. In the other protocol the coordinator decides.
+        /// `session.timeout.ms`: how long a classic group waits for a heartbeat. The default is 45
+        /// seconds. With [`GroupProtocol::Consumer`] the coordinator decides.
         session_timeout(timeout: Duration);
-        /// `heartbeat.interval.ms`: how often a classic member reports, and so how soon it hears of a
-        /// rebalance. The default is 3 seconds. In the other protocol the coordinator decides.
+        /// `heartbeat.interval.ms`: how often a classic member sends a heartbeat, and so how soon
+        /// it learns of a rebalance. The default is 3 seconds. With [`GroupProtocol::Consumer`] the
+        /// coordinator decides.
         heartbeat_interval(interval: Duration);
-        /// `max.poll.interval.ms`: a member whose program takes longer over an event, or leaves one
-        /// waiting for longer, gives up its partitions. The default is 5 minutes.
+        /// `max.poll.interval.ms`: the consumer loses its partitions if the program takes longer
+        /// than this to process an event, or to poll for one that is ready. The default is 5
+        /// minutes.
         max_poll_interval(interval: Duration);
         /// `auto.commit.interval.ms`, or `None` for `enable.auto.commit=false`. The default is 5
         /// seconds, if there is a group.
         ///
         /// A poll's records count as processed once the next poll begins, or the consumer is
-        /// [closed](Consumer::close). They are committed this often, and before a partition is given
-        /// up. So each record is processed at least once, if the program is done with it by then.
+        /// [closed](Consumer::close). Their offsets are committed at this interval, and before a
+        /// partition is revoked. So if the program finishes with records before it polls again,
+        /// each is processed at least once.
         auto_commit(interval: Option<Duration>);
-        /// `default.api.timeout.ms`: how long a commit, or a question about offsets or partitions, is
-        /// tried for. The default is 1 minute.
+        /// `default.api.timeout.ms`: how long a commit, or a query for offsets or partitions, is
+        /// retried. The default is 1 minute.
         call_timeout(timeout: Duration);
         /// `auto.offset.reset`. The default is [`OffsetReset::Latest`].
         offset_reset(reset: OffsetReset);
         /// `isolation.level`. The default is [`Isolation::ReadUncommitted`].
         isolation(isolation: Isolation);
-        /// `fetch.min.bytes`: how much a broker waits for before it replies. The default is 1.
+        /// `fetch.min.bytes`: the bytes that a broker waits for before it replies. The default is
+        /// 1.
         fetch_min_bytes(bytes: usize) => saturate(bytes);
-        /// `fetch.max.wait.ms`: how long it waits for that. The default is 500 milliseconds. A seek
-        /// or a resumed partition may have to wait as long for the fetch in flight.
+        /// `fetch.max.wait.ms`: how long a broker waits for `fetch_min_bytes`. The default is 500
+        /// milliseconds. After a seek or a resume, the fetch in flight may delay records this long.
         fetch_max_wait(wait: Duration);
-        /// `fetch.max.bytes`: the most records in a reply, though its first batch comes whatever its
-        /// size. The default is 50 MiB.
+        /// `fetch.max.bytes`: the most bytes of records in a reply. The first batch is returned
+        /// even if it is larger. The default is 50 MiB.
         fetch_max_bytes(bytes: usize) => saturate(bytes);
-        /// `max.partition.fetch.bytes`: the same for one partition. The default is 1 MiB.
+        /// `max.partition.fetch.bytes`: `fetch_max_bytes` for one partition. The default is 1 MiB.
         max_partition_fetch_bytes(bytes: usize) => saturate(bytes);
         /// `max.poll.records`: the most records in one poll. The default is 500.
         max_poll_records(count: usize);
-        /// No fetch is sent while unread replies hold this much, nor on a connection that has two of
-        /// them. So they hold at most this, and one more reply a connection. The default is 64 MiB.
+        /// Fetching pauses while unread replies hold this many bytes, and on any connection with
+        /// two unread replies. So memory use is at most this, plus one reply per connection. The
+        /// default is 64 MiB.
         prefetch_bytes(bytes: usize);
-        /// Whether polls give [`Event::End`](super::Event::End). By default they do not.
+        /// Whether polls return [`Event::End`](super::Event::End). The default is off.
         report_ends(on: bool);
     }
 
-    /// Makes the consumer, which connects when it has something to do.
+    /// Builds the consumer, which connects when it first needs to.
     pub fn build(self) -> Result<Consumer> {
         let (settings, mut options) = (self.settings, self.options);
         options.check(&settings)?;
@@ -135,7 +141,7 @@ impl ConsumerBuilder {
         Ok(Consumer(Arc::new(CloseOnDrop::start(shared))))
     }
 
-    /// Makes the consumer, and fails if the cluster cannot be reached.
+    /// Builds the consumer, and fails if the cluster cannot be reached.
     pub async fn connect(self) -> Result<Consumer> {
         let consumer = self.build()?;
         consumer.shared().client.verify().await?;
@@ -163,7 +169,7 @@ impl Options {
         ] {
             require(!is_zero, format_args!("{name} cannot be zero"))?;
         }
-        require(!self.assignors.is_empty(), "there must be an assignor")?;
+        require(!self.assignors.is_empty(), "assignors cannot be empty")?;
         require(
             self.heartbeat_interval < self.session_timeout,
             "heartbeat_interval must be less than session_timeout",

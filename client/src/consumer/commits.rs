@@ -13,12 +13,12 @@ use super::state::{ConsumerState, Mode, Shared, lost};
 use super::{MAX_MISSES, Offsets, race, requests};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// The commits that wait, behind the one being sent.
+/// The commit that is being sent, and those that wait for it.
 #[derive(Default)]
 pub(super) struct Commits {
-    /// All that wait are sent as one, so they take no more memory than one.
+    /// Waiting commits are merged into one, which bounds their memory.
     next: Option<QueuedCommit>,
-    /// Who waits for the one being sent, unless that has been refused.
+    /// The callers that wait for the commit being sent. `None` once it has ended or been refused.
     sending: Option<Vec<Outcome>>,
 }
 
@@ -94,7 +94,7 @@ impl Commits {
 }
 
 impl ConsumerState {
-    /// Queues a commit, which no automatic one will take back.
+    /// Queues a commit. No later automatic commit moves these offsets back.
     pub(super) fn commit(&mut self, offsets: Offsets) -> Committing {
         for (partition, commit) in &offsets {
             let (offset, epoch) = (commit.offset, commit.leader_epoch);
@@ -104,7 +104,7 @@ impl ConsumerState {
         self.commits.add(offsets)
     }
 
-    /// Queues a commit of what has been processed in the partitions that `wanted` picks.
+    /// Queues a commit of what has been processed in the partitions that `wanted` selects.
     pub(super) fn commit_processed(
         &mut self,
         wanted: impl Fn(&TopicPartition) -> bool,
@@ -118,7 +118,7 @@ impl ConsumerState {
 }
 
 impl Shared {
-    /// Waits for the commits so far, which a question about the group's offsets would overtake.
+    /// Waits for the queued commits, so that a query for the group's offsets sees them.
     pub(super) fn earlier_commits(&self) -> impl Future<Output = ()> + use<> {
         self.lock().commits.flushed()
     }
@@ -166,18 +166,18 @@ async fn send(shared: &Shared, offsets: &Offsets) -> Result<()> {
         match error.response() {
             Some(RebalanceInProgress | IllegalGeneration | StaleMemberEpoch | UnknownMemberId) => {
                 if !is_member {
-                    let why = "the group has members, and only they may commit";
+                    let why = "the group has active members, so only a member may commit";
                     return Err(error.context(why).with_kind(ErrorKind::Rebalanced));
                 }
-                // The partitions are still this member's, unless it has been expelled. The task
-                // that keeps it in the group will find a newer identity, or refuse the commit.
+                // The member still owns the partitions, unless it has been removed from the group.
+                // The group's task will then get a new generation or epoch, or fail this commit.
                 if client.now() >= deadline {
                     return Err(error.with_kind(ErrorKind::Rebalanced));
                 }
                 let renewed = shared.until(|state| state.identity.as_ref() != Some(&identity));
                 race(renewed, client.sleep(client.settings().retry_backoff)).await;
             }
-            // The topic was deleted, most likely, and later commits must not wait for it.
+            // The topic was probably deleted, and later commits must not wait for it.
             Some(UnknownTopicOrPartition) if misses == MAX_MISSES => return Err(error),
             code => {
                 misses += u32::from(code == Some(UnknownTopicOrPartition));
@@ -187,7 +187,7 @@ async fn send(shared: &Shared, offsets: &Offsets) -> Result<()> {
     }
 }
 
-/// Commits what has been processed, every so often.
+/// Commits what has been processed, once per `interval`.
 pub(super) async fn commit_every(shared: Arc<Shared>, interval: Duration) {
     loop {
         shared.client.sleep(interval).await;
@@ -198,7 +198,7 @@ pub(super) async fn commit_every(shared: Arc<Shared>, interval: Duration) {
     }
 }
 
-/// Nobody awaits an automatic commit, so a poll gives its error unless a later one may succeed.
+/// Nobody awaits an automatic commit, so a poll returns its error, unless a later one may succeed.
 pub(super) fn note_failure(shared: &Shared, error: Error) {
     tracing::warn!("an automatic commit failed: {error}");
     let is_member = matches!(shared.lock().mode, Mode::Subscribed(_));

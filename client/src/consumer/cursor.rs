@@ -1,4 +1,4 @@
-//! One assigned partition: where reading has got to, and what must be asked next.
+//! One assigned partition: its position, and the request that it needs next.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ pub(super) const EARLIEST: i64 = -2;
 /// ListOffsets' timestamp for the end.
 pub(super) const LATEST: i64 = -1;
 
-/// How long to wait for a leader as recent as a committed offset's epoch. After that, the epoch is
-/// taken to be of another cluster, or of an earlier topic of the same name.
+/// How long to wait for a leader whose epoch is at least that of a committed offset. After that,
+/// the epoch is assumed to come from another cluster, or from a deleted topic of the same name.
 const EPOCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +29,8 @@ pub(super) struct Leader {
 #[derive(Clone, Copy, Debug)]
 enum PositionState {
     Seeking(Seek),
-    /// The second step of a seek by time. The end was asked for first, so that if no record is
-    /// late enough, none that arrives between the two questions is missed.
+    /// The second step of a seek by time. The end offset was fetched first. If no record is late
+    /// enough, reading starts there, and misses none that arrived between the two requests.
     Searching {
         time: i64,
         end: i64,
@@ -39,7 +39,7 @@ enum PositionState {
     Resetting,
     At {
         position: Position,
-        /// Whether the present leader is known to have the record before it.
+        /// Whether the current leader is known to have the previous record.
         checked: bool,
     },
 }
@@ -60,30 +60,30 @@ pub(super) enum Need {
 pub(super) struct Cursor {
     state: PositionState,
     leader: Option<Leader>,
-    /// The topic's id and the highest epoch heard of, which outlast a spell with no leader.
+    /// The topic's id and the highest leader epoch seen. They are kept while there is no leader.
     latest_epoch: Option<(Uuid, i32)>,
     /// Since when the position's epoch has been ahead of the leader's.
     ahead_since: Option<Instant>,
     pub(super) backlog: Backlog,
-    /// The lookup in flight. Whatever outdates it clears this, and its answer is then ignored.
+    /// The round of the lookup in flight. It is cleared if the result must be ignored.
     pub(super) asking: Option<u64>,
-    /// It asks nothing before then.
+    /// No request is sent before this time.
     pub(super) backoff_until: Option<Instant>,
     pub(super) failures: u32,
-    /// It asks nothing until the program has been given this.
+    /// No request is sent until a poll has returned this error.
     failure: Option<Error>,
     /// The end of what may be read, as of the last fetch.
     pub(super) end: Option<i64>,
     end_reported: Option<i64>,
-    /// The last poll that moved the position, and where it was before.
+    /// The number of the last poll that moved the position, and the position before it.
     before_poll: Option<(u64, Position)>,
     /// The offset that this consumer last committed or read from the coordinator, unless another
     /// commit is under way.
     pub(super) committed: Option<i64>,
     pub(super) paused: bool,
-    /// It is being taken away, so it gives no more.
+    /// The partition is being revoked, so it returns no more records.
     frozen: bool,
-    /// Whether it is in the queue of those with something to give.
+    /// Whether it is in the assignment's `ready` queue.
     pub(super) queued: bool,
 }
 
@@ -118,7 +118,7 @@ impl Cursor {
         }
     }
 
-    /// The position without what the poll numbered `latest` gave, which may still be in hand.
+    /// The position before the poll numbered `latest`, whose records may not be processed yet.
     pub(super) fn processed(&self, latest: u64) -> Option<Position> {
         match self.before_poll {
             Some((poll, before)) if poll == latest => Some(before),
@@ -126,7 +126,7 @@ impl Cursor {
         }
     }
 
-    /// What the program commits counts as processed, even if the latest poll gave it.
+    /// What the program commits counts as processed, even if the latest poll returned it.
     pub(super) fn on_commit_queued(&mut self, commit: Position) {
         self.committed = None;
         if let (Some(position), Some((_, before))) = (self.position(), &mut self.before_poll)
@@ -161,14 +161,14 @@ impl Cursor {
         (self.end, self.failures) = (None, 0);
     }
 
-    /// Takes in what the latest metadata says.
+    /// Applies the latest metadata.
     pub(super) fn follow(&mut self, leader: Option<Leader>) {
         let Some(new) = leader else {
             self.leader = None;
             return;
         };
         match self.latest_epoch {
-            // The topic was deleted and made again, so the position means nothing.
+            // The topic was deleted and created again, so the position is no longer valid.
             Some((id, _)) if id != new.topic_id && !id.is_nil() && !new.topic_id.is_nil() => {
                 if let PositionState::At { .. } = self.state {
                     self.set_state(PositionState::Resetting);
@@ -190,7 +190,7 @@ impl Cursor {
         self.leader = leader;
     }
 
-    /// What it needs now, if it is free to ask. With no offset and no policy it fails instead.
+    /// The request to send now, if any. With no offset and no reset policy, the cursor fails.
     pub(super) fn need(&mut self, now: Instant, reset: OffsetReset) -> Option<Need> {
         self.backoff_until.take_if(|until| *until <= now);
         let busy = self.asking.is_some() || self.backoff_until.is_some();
@@ -232,7 +232,7 @@ impl Cursor {
             Some(epoch) if !checked && epoch <= leader.epoch => {
                 return Some(Need::EpochEnd(leader, epoch));
             }
-            // A leader that has not yet heard of its successor would call the position truncated.
+            // A leader that does not yet know it was replaced would report a truncation by mistake.
             Some(_) if !checked && leader.epoch >= 0 => {
                 if now < *self.ahead_since.get_or_insert(now) + EPOCH_TIMEOUT {
                     return Some(Need::Metadata);
@@ -249,7 +249,7 @@ impl Cursor {
         self.leader.is_some()
     }
 
-    /// Whether the answer to this [`Need::Fetch`] is still what comes next.
+    /// Whether the reply to this [`Need::Fetch`] is still wanted.
     pub(super) fn awaits_records(&self, leader: Leader, offset: i64) -> bool {
         let PositionState::At { position, checked } = self.state else {
             return false;
@@ -277,12 +277,12 @@ impl Cursor {
             (_, Some(offset)) | (PositionState::Searching { end: offset, .. }, None) => {
                 self.settle(Position::at(offset));
             }
-            (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader gave no offset")),
+            (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader sent no offset")),
         }
     }
 
-    /// The answer to [`Need::EpochEnd`]: the leader's last epoch up to the position's, and its end.
-    /// If records that were read are gone, it gives the position before and after.
+    /// The answer to [`Need::EpochEnd`]: the leader's last epoch up to the position's, and its end
+    /// offset. If records that were read are gone, returns the old and the new position.
     pub(super) fn on_epoch_end(
         &mut self,
         end: Option<Position>,
@@ -293,14 +293,14 @@ impl Cursor {
             position,
             checked: true,
         };
-        // With no answer the position's epoch is older than the log, and a fetch will tell.
+        // No answer means that the epoch is older than the log. The next fetch checks the offset.
         let Some(end) = end.filter(|end| end.offset < position.offset) else {
             self.set_state(at(position));
             return None;
         };
         if reset == OffsetReset::Fail {
             let (kept, read) = (end.offset, position.offset);
-            let why = format!("its log was truncated to offset {kept}, after {read} was reached");
+            let why = format!("its log was truncated to offset {kept}; the position was {read}");
             self.fail(Error::new(ErrorKind::Truncated, why));
             return None;
         }
@@ -319,13 +319,13 @@ impl Cursor {
         self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
     }
 
-    /// Asks no more until the program has been told.
+    /// Stops all requests until a poll has returned `error`.
     pub(super) fn fail(&mut self, error: Error) {
         self.backlog.clear();
         self.failure = Some(error);
     }
 
-    /// Whether a poll would get records, an error or, if they are wanted, word of the end.
+    /// Whether a poll would return records, an error or, with `report_ends`, an end event.
     pub(super) fn has_pending(&self, report_ends: bool) -> bool {
         let has_end = report_ends && self.unreported_end().is_some();
         let has_any = !self.backlog.is_empty() || self.failure.is_some() || has_end;
@@ -337,7 +337,7 @@ impl Cursor {
         (offset >= self.end? && self.end_reported != Some(offset)).then_some(offset)
     }
 
-    /// Gives records to the poll with this number, and says whether its turn is over.
+    /// Adds records to the poll with this number. Returns whether the partition's turn is over.
     pub(super) fn give(
         &mut self,
         partition: &TopicPartition,

@@ -1,24 +1,25 @@
-//! What a poll gives, and the choices that a program makes about positions.
+//! What a poll returns, and the options for positions.
 
 use super::Records;
 use crate::TopicPartition;
 
-/// What a poll gives. Match the kinds that matter and ignore the rest.
+/// What a poll returns. Match the kinds that you need and ignore the rest.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// Up to `max.poll.records` records.
     Records(Records),
-    /// The group gave this consumer these partitions, besides any that it has. None of their
-    /// records has come yet, so this is the time to [`seek`](super::Consumer::seek).
+    /// The group assigned these partitions to this consumer, in addition to any that it has. No
+    /// record of theirs has been returned yet, so this is the time to
+    /// [`seek`](super::Consumer::seek).
     Assigned(Vec<TopicPartition>),
-    /// The group wants these partitions back. They give no more records, but they are this
-    /// consumer's until it polls again: finish their work and commit it now.
+    /// The group is revoking these partitions. They return no more records, but this consumer owns
+    /// them until it polls again: finish processing and commit now.
     Revoking(Vec<TopicPartition>),
-    /// The group went on without this consumer, so these partitions may already be another's. It
-    /// is too late to commit. The next poll joins the group again.
+    /// This consumer was removed from the group, so another may already own these partitions. It is
+    /// too late to commit. The next poll joins the group again.
     Lost(Vec<TopicPartition>),
-    /// All that the partition had at the last fetch has been polled. It comes only with
+    /// Every record that the partition had at the last fetch has been polled. Returned only with
     /// [`report_ends`](super::ConsumerBuilder::report_ends).
     #[non_exhaustive]
     End {
@@ -27,16 +28,16 @@ pub enum Event {
         /// Its position.
         offset: i64,
     },
-    /// A new leader lacks records that were polled, or that the group had committed. Reading goes
-    /// on from where the logs part, so the offsets from there on come again, with other records.
-    /// Under [`OffsetReset::Fail`] this is an error instead.
+    /// A new leader lacks records that were polled, or that the group had committed. Reading
+    /// continues where the logs diverge, so the offsets from there on are returned again, with
+    /// different records. With [`OffsetReset::Fail`] this is an error instead.
     #[non_exhaustive]
     Truncated {
         /// The partition.
         partition: TopicPartition,
         /// Its new position.
         offset: i64,
-        /// Its position before.
+        /// Its previous position.
         previous: i64,
     },
 }
@@ -45,11 +46,11 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Seek {
-    /// The group's committed offset. With none, or no group, [`OffsetReset`] decides.
+    /// The group's committed offset. If there is none, or no group, [`OffsetReset`] decides.
     Committed,
     /// The first record that the partition still has.
     Beginning,
-    /// The next record to come.
+    /// The next record to be written.
     End,
     /// This offset.
     Offset(i64),
@@ -67,7 +68,7 @@ pub enum OffsetReset {
     /// The end.
     #[default]
     Latest,
-    /// Nowhere: polls give an error for that partition until the program seeks.
+    /// Do not reset: polls return an error for that partition until the program seeks.
     Fail,
 }
 
@@ -75,18 +76,18 @@ pub enum OffsetReset {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Isolation {
-    /// All, even of open and aborted transactions.
+    /// All records, including those of open and aborted transactions.
     #[default]
     ReadUncommitted = 0,
-    /// Only those of committed transactions. An open one holds back all that follows it.
+    /// Skip aborted transactions. An open transaction holds back all records after its first.
     ReadCommitted = 1,
 }
 
-/// `group.protocol`: how a group shares out its partitions. All its members should use the same.
+/// `group.protocol`: how a group assigns its partitions. All members should use the same protocol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GroupProtocol {
-    /// One member assigns, with an [`Assignor`](super::Assignor) that all have.
+    /// One member assigns, with an [`Assignor`](super::Assignor) that all members support.
     #[default]
     Classic,
     /// The coordinator assigns (KIP-848). It needs Skidway, or Kafka 4.0 or later.

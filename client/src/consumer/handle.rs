@@ -1,4 +1,4 @@
-//! The consumer as a program sees it.
+//! The consumer's public API.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -17,14 +17,14 @@ use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 /// The longest name that a topic may have.
 const MAX_TOPIC_SIZE: usize = 249;
 
-/// Reads records. Either [`subscribe`](Self::subscribe) and let a group share out the partitions,
-/// or [`assign`](Self::assign) them yourself; then [`poll`](Self::poll), and at last
-/// [`close`](Self::close). Fetches, heartbeats and commits go on in the background.
+/// Reads records. Either [`subscribe`](Self::subscribe) and let a group assign the partitions, or
+/// [`assign`](Self::assign) them yourself. Then [`poll`](Self::poll), and finally
+/// [`close`](Self::close). Fetches, heartbeats and commits run in the background.
 ///
-/// Clones are cheap and are the same consumer. One task should poll, since each poll says that the
-/// last one's event has been dealt with; any may commit, seek or pause. Every future is safe to
-/// drop. A consumer that is dropped closes in the background, for as long as its executor runs,
-/// and does not count the last poll's records as processed.
+/// Clones are cheap and are the same consumer. Poll from one task only, because each poll marks the
+/// previous event as processed. Any task may commit, seek or pause. Every future is safe to drop. A
+/// dropped consumer closes in the background, as long as its executor runs, and does not count the
+/// last poll's records as processed.
 ///
 /// ```no_run
 /// use skidway_client::Consumer;
@@ -49,7 +49,7 @@ const MAX_TOPIC_SIZE: usize = 249;
 pub struct Consumer(pub(super) Arc<CloseOnDrop>);
 
 impl Consumer {
-    /// Starts to make a consumer. `bootstrap` is a list of `host:port`, with commas between.
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> ConsumerBuilder {
         ConsumerBuilder::new(bootstrap)
     }
@@ -58,8 +58,8 @@ impl Consumer {
         &self.0.0
     }
 
-    /// Joins the group to read these topics, in place of any named before. With none it gives up
-    /// its partitions and leaves. A topic that does not exist is waited for.
+    /// Joins the group to read these topics, replacing any earlier subscription. With no topics, it
+    /// releases its partitions and leaves. It waits for a topic that does not exist.
     ///
     /// It fails if there is no group, or if partitions were ever [assigned](Self::assign).
     pub fn subscribe(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
@@ -81,8 +81,8 @@ impl Consumer {
         })
     }
 
-    /// Reads these partitions too, each from where it says, without joining a group. One that
-    /// does not exist is waited for. It fails if the consumer ever [subscribed](Self::subscribe).
+    /// Adds partitions to read, each from the given position, without joining a group. It waits for
+    /// one that does not exist. It fails if the consumer ever [subscribed](Self::subscribe).
     ///
     /// ```no_run
     /// # use skidway_client::{Consumer, consumer::Seek};
@@ -128,27 +128,27 @@ impl Consumer {
 
     /// Waits for the next event. If the future is dropped, the event goes to the next poll.
     ///
-    /// Trouble that may pass, such as a broker that is down, is logged and waited out. After an
-    /// error the consumer can be polled again, and the error comes again for as long as its cause
-    /// lasts; only [`Fenced`](ErrorKind::Fenced) and [`Closed`](ErrorKind::Closed) are final.
+    /// Temporary errors, such as a broker that is down, are logged and retried. After an error you
+    /// can poll again; the error repeats as long as its cause lasts. Only
+    /// [`Fenced`](ErrorKind::Fenced) and [`Closed`](ErrorKind::Closed) are final.
     pub async fn poll(&self) -> Result<Event> {
         poll_fn(|cx| self.shared().poll(cx)).await
     }
 
-    /// As [`poll`](Self::poll), but gives `None` if nothing comes in time.
+    /// Like [`poll`](Self::poll), but returns `None` if no event arrives within `timeout`.
     pub async fn poll_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
         let client = &self.shared().client;
         let polled = client.before(client.now() + timeout, self.poll()).await;
         polled.transpose()
     }
 
-    /// Moves a partition's position. No later poll gives records from the old one.
+    /// Moves a partition's position. No later poll returns records from the old position.
     pub fn seek(&self, partition: &TopicPartition, to: Seek) -> Result<()> {
         check_seek(to)?;
         self.edit(partition, |cursor| cursor.seek(to))
     }
 
-    /// Has polls give nothing of a partition until it is resumed, or is revoked and assigned anew.
+    /// Stops polls from returning a partition until it is resumed, or revoked and assigned again.
     pub fn pause(&self, partition: &TopicPartition) -> Result<()> {
         self.edit(partition, |cursor| cursor.paused = true)
     }
@@ -158,13 +158,13 @@ impl Consumer {
         self.edit(partition, |cursor| cursor.paused = false)
     }
 
-    /// The partitions that it has, in order.
+    /// The assigned partitions, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
         let state = self.shared().lock();
         state.assignment.partitions().cloned().collect()
     }
 
-    /// The offset from which the next poll reads a partition, if it is assigned and that is known.
+    /// The next offset to be polled. `None` if the partition is unassigned or has no position yet.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
         let state = self.shared().lock();
         Some(state.assignment.get(partition).ok()?.position()?.offset)
@@ -175,8 +175,8 @@ impl Consumer {
         self.shared().lock().assignment.positions()
     }
 
-    /// What a transaction needs in order to commit this consumer's offsets, if it has a group. Ask
-    /// for it in each transaction, before polling again.
+    /// What a transaction needs to commit this consumer's offsets. `None` without a group. Call it
+    /// in each transaction, before polling again.
     pub fn group_metadata(&self) -> Option<GroupMetadata> {
         self.shared().lock().identity.clone()
     }
@@ -187,11 +187,11 @@ impl Consumer {
         self.queue_commit(|state| state.assignment.positions())
     }
 
-    /// Commits these offsets for the group. The commit is queued by this call, and goes on even if
-    /// the future is dropped. Commits take effect in the order of their calls.
+    /// Commits these offsets for the group. This call queues the commit, which is sent even if the
+    /// future is dropped. Commits take effect in the order of the calls.
     ///
-    /// It fails with [`Rebalanced`](ErrorKind::Rebalanced) if the consumer subscribes and one of
-    /// the partitions is no longer its own.
+    /// It fails with [`Rebalanced`](ErrorKind::Rebalanced) if the consumer subscribes and no longer
+    /// owns one of the partitions.
     pub fn commit_offsets(
         &self,
         offsets: &Offsets,
@@ -199,7 +199,7 @@ impl Consumer {
         self.queue_commit(|_| offsets.clone())
     }
 
-    /// The group's offsets in those of these partitions that have one.
+    /// The group's committed offsets in these partitions. Those with none are left out.
     pub async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
         self.shared().committed(partitions).await
     }
@@ -216,14 +216,16 @@ impl Consumer {
         self.shared().offsets(partitions, EARLIEST).await
     }
 
-    /// The end of what this consumer's [isolation](super::Isolation) lets it read in each.
+    /// The offset after the last record that this consumer's [isolation](super::Isolation) level
+    /// lets it read, for each of these partitions.
     pub async fn end_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
         partitions.iter().try_for_each(check_partition)?;
         self.shared().offsets(partitions, LATEST).await
     }
 
-    /// Waits for its commits, leaves the group and disconnects. With automatic commits, it first
-    /// commits all that was polled. It fails if that does, or takes over `request_timeout`.
+    /// Waits for pending commits, leaves the group and disconnects. With automatic commits, it
+    /// first commits all that was polled, and fails if that fails or takes longer than
+    /// `request_timeout`.
     pub async fn close(&self) -> Result<()> {
         self.0.begin_closing(true);
         self.shared().find(|state| state.closed.clone()).await
@@ -273,7 +275,7 @@ fn choose_assigning(state: &mut ConsumerState) -> Result<()> {
 }
 
 fn mixed_modes() -> Error {
-    let why = "a consumer either subscribes or is assigned partitions, and cannot change";
+    let why = "a consumer cannot use both subscribe and assign";
     Error::new(ErrorKind::InvalidState, why)
 }
 

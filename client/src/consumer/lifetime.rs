@@ -1,4 +1,4 @@
-//! Starting a consumer's tasks, and ending them in good order.
+//! Starting a consumer's tasks, and shutting them down in order.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use super::state::Shared;
 use super::{GroupProtocol, commits, race, reading};
 use crate::{Error, ErrorKind, Result};
 
-/// The handles' share of a consumer. When the last goes, it begins to close.
+/// Shared by a consumer's handles. Dropping the last starts to close the consumer.
 pub(super) struct CloseOnDrop(pub(super) Arc<Shared>);
 
 impl CloseOnDrop {
@@ -46,7 +46,7 @@ impl Drop for CloseOnDrop {
     }
 }
 
-/// Stops the client and releases all who wait, even if the executor drops the tasks unfinished.
+/// Stops the client and wakes every waiter, even if the executor drops the tasks unfinished.
 struct StopGuard(Arc<Shared>);
 
 impl Drop for StopGuard {
@@ -75,7 +75,7 @@ async fn run_until_closed(guard: StopGuard) {
     shared.lock().closed = Some(outcome);
 }
 
-/// The member goes on with its heartbeats until its last commit is through.
+/// The member keeps sending heartbeats until its last commit has ended.
 async fn run_in_group(
     shared: &Shared,
     member: &GroupMember,

@@ -31,8 +31,8 @@ pub use self::offsets::Offsets;
 pub use self::records::{ConsumedRecord, Records, RecordsIter};
 use crate::{Error, ErrorKind};
 
-/// How often a request is repeated for a topic that is not found. One that was just made may be
-/// unknown to some brokers, but not for long.
+/// How often a request is retried for a topic that is not found. Some brokers may not know a new
+/// topic for a short time.
 const MAX_MISSES: u32 = 3;
 
 /// The output of whichever is ready first, or of `first` if both are. The other is dropped.

@@ -1,12 +1,12 @@
-//! An offset for each of some partitions.
+//! Offsets by partition.
 
 use std::collections::{BTreeMap, btree_map};
 
 use super::ConsumedRecord;
 use crate::{Commit, TopicPartition};
 
-/// An offset for each of some partitions. To commit one is to say that reading should go on from
-/// it, so it is one past the last record processed.
+/// Offsets by partition. A committed offset is where reading resumes, so it is one past the last
+/// record processed.
 ///
 /// ```
 /// use skidway_client::TopicPartition;
@@ -32,7 +32,7 @@ impl Offsets {
         self.0.insert(partition, Commit::new(offset));
     }
 
-    /// Sets the offset of the record's partition to just past it.
+    /// Marks a record as processed: sets its partition's offset to the record's offset plus 1.
     pub fn mark(&mut self, record: &ConsumedRecord<'_>) {
         let next = record.offset().saturating_add(1);
         self.advance(record.topic_partition(), next, record.leader_epoch());
@@ -47,7 +47,7 @@ impl Offsets {
         }
     }
 
-    /// Forgets a partition.
+    /// Removes a partition.
     pub fn remove(&mut self, partition: &TopicPartition) -> Option<Commit> {
         self.0.remove(partition)
     }
@@ -57,12 +57,12 @@ impl Offsets {
         self.0.get(partition).map(|commit| commit.offset)
     }
 
-    /// How many partitions have one.
+    /// The number of partitions.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// Whether none has.
+    /// Whether there are no partitions.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

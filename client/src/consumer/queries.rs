@@ -1,4 +1,4 @@
-//! The questions that a program may ask of any partition, assigned or not.
+//! Queries that a program may make about any partition, assigned or not.
 
 use std::collections::BTreeMap;
 
@@ -83,7 +83,7 @@ impl Shared {
         Ok(offsets)
     }
 
-    /// Tries until the call's time is up.
+    /// Retries `attempt` until `call_timeout`.
     async fn with_retries<T, F: Future<Output = Result<T>>>(
         &self,
         attempt: impl Fn() -> F,

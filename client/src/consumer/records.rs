@@ -1,4 +1,4 @@
-//! The records of one poll. They stay in the buffer that they were fetched or inflated into.
+//! The records of one poll. They stay in the buffer that they were fetched or decompressed into.
 
 use std::fmt;
 use std::iter::FusedIterator;
@@ -9,10 +9,10 @@ use skidway_records::BatchHeader;
 use super::Offsets;
 use crate::TopicPartition;
 
-/// What one poll gave: at least one record, in order of offset within each partition.
+/// The records of one poll: at least one, in order of offset within each partition.
 ///
-/// It shares the buffers of the replies that it came in, so keeping it keeps them. It is cheap to
-/// clone and can be sent to another thread.
+/// It shares the buffers of the fetch replies, which stay in memory as long as it does. It is cheap
+/// to clone and can be sent to another thread.
 #[derive(Clone, Default)]
 pub struct Records {
     ranges: Vec<RecordRange>,
@@ -41,7 +41,7 @@ impl Records {
         self.len
     }
 
-    /// Whether there are none, which is never so of what a poll gives.
+    /// Whether there are no records. A poll never returns an empty `Records`.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -1,4 +1,4 @@
-//! The questions that a consumer asks about offsets. Each function makes one attempt.
+//! A consumer's requests about offsets. Each function makes one attempt.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +26,7 @@ use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 /// What a leader is asked about a partition: a timestamp, or a leader epoch.
 pub(super) struct PartitionQuery<T> {
     pub(super) partition: TopicPartition,
-    /// The epoch in which it is thought to lead.
+    /// The leader's epoch, as far as the client knows.
     leader_epoch: i32,
     about: T,
 }
@@ -68,7 +68,7 @@ impl<T> PartitionResults<T> {
     pub(super) fn take(&mut self, partition: &TopicPartition) -> Result<T> {
         let key = (text(partition.topic()), partition.partition());
         self.0.remove(&key).unwrap_or_else(|| {
-            let why = format!("the reply says nothing of {partition}");
+            let why = format!("the reply has no entry for {partition}");
             Err(Error::new(ErrorKind::Protocol, why))
         })
     }
@@ -123,7 +123,7 @@ pub(super) async fn list_offsets(
     Ok(answers)
 }
 
-/// The end of each leader epoch, or of the last before it, if the leader knows.
+/// The end offset of each leader epoch, or of the last epoch before it, if the leader knows it.
 pub(super) async fn epoch_ends(
     client: &Client,
     leader: i32,
@@ -159,7 +159,7 @@ pub(super) async fn epoch_ends(
     Ok(answers)
 }
 
-/// What a group has committed. A commit that waits on a transaction is an error to retry.
+/// A group's committed offsets. One that is pending in a transaction gives a retriable error.
 pub(super) async fn fetch_committed(
     client: &Client,
     group: &str,
@@ -197,7 +197,7 @@ pub(super) async fn fetch_committed(
     Ok(answers)
 }
 
-/// Commits as `member`. If partitions fail, the error is of one that it is no use to retry, if any.
+/// Commits as `member`. If several partitions fail, an error that is not retriable is preferred.
 pub(super) async fn commit(
     client: &Client,
     member: &GroupMetadata,

@@ -22,7 +22,7 @@ pub(super) struct Shared {
     state: Mutex<ConsumerState>,
 }
 
-/// Who chooses the partitions. The first choice is for good.
+/// Who chooses the partitions. Once decided, it cannot change.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Mode {
     Undecided,
@@ -30,38 +30,38 @@ pub(super) enum Mode {
     Subscribed(Arc<Topics>),
 }
 
-/// How far the program is from knowing that it has to do without some partitions.
+/// Whether the program has been told that partitions are revoked or lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RevocationNotice {
     Queued,
-    /// It was told, and its next poll says that it has acted.
+    /// A poll has returned the event. The next poll shows that the program has handled it.
     Delivered,
 }
 
 pub(super) struct ConsumerState {
     pub(super) mode: Mode,
     pub(super) assignment: Assignment,
-    /// They come before any record.
+    /// Polls return these before any record.
     events: VecDeque<Event>,
     /// An error for the next poll. A later one takes its place.
     last_error: Option<Error>,
     notice: Option<RevocationNotice>,
-    /// The last that the coordinator gave. It outlasts a loss of membership, because the
+    /// The last one from the coordinator. It is kept after membership is lost, because the
     /// coordinator refuses a stale identity but might accept a blank one.
     pub(super) identity: Option<GroupMetadata>,
     /// Whether the consumer has lost its partitions, and the program has yet to act on it.
     pub(super) is_lost: bool,
     pub(super) commits: Commits,
-    /// Since when the program has had something in hand, or waiting for it.
+    /// Since when the program has been processing an event, or one has been ready for it.
     pub(super) busy_since: Option<Instant>,
     /// Why nothing more can be polled.
     pub(super) ended: Option<Error>,
     pub(super) is_closing: bool,
-    /// How closing went, once it is over.
+    /// The result of closing, once it has finished.
     pub(super) closed: Option<Result<()>>,
     pollers: Waiters,
     pub(super) reader: Waiters,
-    /// Those who wait for anything but records. Reading does not wake them.
+    /// The tasks that wait for anything but records. Fetching does not wake them.
     watchers: Waiters,
 }
 
@@ -96,7 +96,7 @@ impl Shared {
         lock(&self.state)
     }
 
-    /// Changes the state, and wakes whoever may care.
+    /// Changes the state, and wakes the tasks that wait on it.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut ConsumerState) -> T) -> T {
         let mut state = self.lock();
         let result = change(&mut state);
@@ -106,7 +106,7 @@ impl Shared {
         result
     }
 
-    /// Waits until `found` gives something. It is tried again after each [`update`](Self::update).
+    /// Waits until `found` returns `Some`. It is called again after each [`update`](Self::update).
     pub(super) async fn find<T>(
         &self,
         mut found: impl FnMut(&mut ConsumerState) -> Option<T>,
@@ -126,7 +126,7 @@ impl Shared {
         self.find(|state| holds(state).then_some(())).await;
     }
 
-    /// Nothing leaves the state unless this is ready with it, so a poll can be dropped at any time.
+    /// An event is removed only when it is returned, so a poll can be dropped at any time.
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         let now = self.client.now();
         let mut state = self.lock();
@@ -155,7 +155,7 @@ impl ConsumerState {
         }
     }
 
-    /// A poll says that the program is done with all that earlier ones gave.
+    /// A new poll means that the program has processed everything from earlier polls.
     fn acknowledge(&mut self) {
         self.assignment.begin_poll();
         if self.notice == Some(RevocationNotice::Delivered) {
@@ -181,7 +181,7 @@ impl ConsumerState {
         polled
     }
 
-    /// Has a poll give an error that trying again will not cure.
+    /// Makes the next poll return an error that is not retriable.
     pub(super) fn report(&mut self, error: Error) {
         self.last_error = Some(error);
     }
@@ -202,7 +202,7 @@ impl ConsumerState {
         }
     }
 
-    /// Takes on those of `partitions` that it does not have.
+    /// Adds those of `partitions` that are not yet assigned.
     pub(super) fn gain(&mut self, partitions: &BTreeSet<TopicPartition>) {
         let is_new = |partition: &&TopicPartition| self.assignment.get(partition).is_err();
         let new: Vec<_> = partitions.iter().filter(is_new).cloned().collect();
@@ -235,7 +235,7 @@ impl ConsumerState {
         let partitions: Vec<_> = self.assignment.partitions().cloned().collect();
         self.notice = Some(RevocationNotice::Delivered);
         if partitions.is_empty() {
-            // No event will make a waiting poll look again.
+            // There is no event to wake a waiting poll, which must still acknowledge the loss.
             self.pollers.wake();
         } else {
             self.push_event(Event::Lost(partitions));
@@ -248,7 +248,7 @@ impl ConsumerState {
         self.notice.is_none()
     }
 
-    /// A member may commit only for what it has.
+    /// A member may commit only for the partitions that it owns.
     pub(super) fn check_may_commit(&self, offsets: &Offsets) -> Result<()> {
         if self.is_lost {
             return Err(lost());
@@ -265,6 +265,6 @@ impl ConsumerState {
 }
 
 pub(super) fn lost() -> Error {
-    let why = "the group went on without this consumer, and its partitions may be another's";
+    let why = "the group removed this consumer, and another member may own its partitions";
     Error::new(ErrorKind::Rebalanced, why)
 }

@@ -24,11 +24,11 @@ use crate::sync::{Waiters, lock};
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result};
 
-/// The most that a server may send before it has shown itself to be a broker.
+/// The largest frame that a server may send before the handshake shows that it is a broker.
 const HANDSHAKE_FRAME_LIMIT: usize = 1 << 20;
 
-/// A connection. Requests leave in the order in which they are queued. Once closed it stays
-/// closed, and [`Client::connection`] gives a new one.
+/// A connection. Requests are sent in the order in which they are queued. Once closed it stays
+/// closed, and [`Client::connection`] makes a new one.
 #[derive(Clone)]
 pub(crate) struct Connection(Arc<Inner>);
 
@@ -37,7 +37,7 @@ struct Inner {
     address: Arc<str>,
     settings: Arc<Settings>,
     scheduler: Arc<Scheduler>,
-    /// What it looks into, if it is made only to ask what kind of port this is.
+    /// What it tests for, if it was made only to find out what kind of port this is.
     probe: Option<PortMismatch>,
     connected: AtomicBool,
     closed: AtomicBool,
@@ -47,7 +47,7 @@ struct Inner {
     requests: Mutex<RequestQueue>,
 }
 
-/// For those who send requests.
+/// Methods for sending requests.
 impl Connection {
     pub(crate) fn node(&self) -> i32 {
         self.0.route.node
@@ -150,7 +150,8 @@ impl Connection {
 
     /// Fails the requests on it with `cause`, and has the driver close the socket.
     pub(crate) fn close(&self, cause: Error) {
-        // Whoever sees a request fail must find the link closed, and then find its cause.
+        // Hold the lock, so that the closed flag, the cause and the failed requests appear
+        // together.
         let mut requests = self.requests();
         if !self.0.closed.swap(true, Ordering::AcqRel) {
             tracing::debug!(%cause, "connection closed");
@@ -161,7 +162,7 @@ impl Connection {
         }
     }
 
-    /// Closes it because a reply makes no sense, and returns the error to report.
+    /// Closes the connection because of a malformed reply, and returns the error to report.
     pub(crate) fn malformed(&self, cause: impl fmt::Display) -> Error {
         let message = format_args!("{self} sent a bad reply: {cause}");
         let error = Error::new(ErrorKind::Protocol, message);
@@ -187,13 +188,13 @@ impl Connection {
     }
 }
 
-/// For the pool and the driver.
+/// Methods for the pool and the driver.
 impl Connection {
     pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
         Self::create(client, route, address, None)
     }
 
-    /// Another connection to the same address, to look into `suspected`.
+    /// Another connection to the same address, to test for `suspected`.
     pub(super) fn probe(&self, client: &Client, suspected: PortMismatch) -> Self {
         Self::create(
             client,
@@ -231,13 +232,13 @@ impl Connection {
         self.0.probe.is_some()
     }
 
-    /// What its socket is to be encrypted with.
+    /// The TLS settings for its socket.
     #[cfg(feature = "tls")]
     pub(crate) fn tls(&self) -> Option<&crate::Tls> {
         (self.0.settings.tls.as_ref()).filter(|_| self.0.probe != Some(PortMismatch::HasNoTls))
     }
 
-    /// Makes a request that need not wait for a session, as those of a login can't.
+    /// Sends a request ahead of those that wait for a login. The login's own requests use this.
     pub(super) fn send_ahead<R: ApiRequest>(
         &self,
         version: i16,
@@ -296,12 +297,12 @@ impl Connection {
         let (was_due, is_renewing) = (requests.receive(frame), requests.is_holding());
         drop(requests);
         if !was_due {
-            self.malformed("it answers no request that is due");
+            self.malformed("it answers no request that is pending");
         }
         is_renewing || (self.0.settings.has_login() && !self.was_opened())
     }
 
-    /// The stream, which goes on with `start`, cannot be cut into frames.
+    /// The stream cannot be cut into frames. `start` holds its next bytes.
     pub(crate) fn on_bad_frame(&self, cause: FrameError, start: &[u8]) {
         let reason = match start {
             _ if self.was_opened() => return drop(self.malformed(cause)),
@@ -354,7 +355,7 @@ impl Connection {
         }
     }
 
-    /// Until the handshake is through, any failure means that the broker was not reached.
+    /// Until the handshake has succeeded, any failure counts as an unreachable broker.
     fn lost(&self, kind: ErrorKind, cause: impl fmt::Display) {
         if self.was_opened() {
             return self.close(Error::new(kind, format_args!("lost {self}: {cause}")));

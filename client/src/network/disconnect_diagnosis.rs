@@ -1,8 +1,8 @@
-//! Finding out why a server hung up without a word.
+//! Finding out why a server closed a connection without a reply.
 //!
-//! That is all that a plaintext port does to a TLS client, and a SASL port to a client with no
-//! login. But so does a broker that is restarting or full, which is worth waiting for. A second
-//! connection tells them apart with a question that gives nothing away.
+//! A plaintext port does that to a TLS client, and a SASL port to a client with no login. But so
+//! does a broker that is restarting or full, which is worth retrying. A second connection tells
+//! these apart, with a request that contains no secret.
 
 use std::io;
 
@@ -22,7 +22,7 @@ pub(super) enum PortMismatch {
 }
 
 impl Connection {
-    /// Its socket has failed with `cause`. It is closed, at once or when the reason is known.
+    /// The socket has failed with `cause`. Closes the connection, at once or after a probe.
     pub(crate) fn on_disconnect(
         &self,
         client: &Client,
@@ -44,14 +44,14 @@ impl Connection {
     }
 
     fn suspected(&self, client: &Client, tls_went_unanswered: bool) -> Option<PortMismatch> {
-        // A broker's advertised port is of the same kind as the one that named it.
+        // Only a bootstrap address can be the wrong kind of port: advertised ones match it.
         if self.node() >= 0 || self.is_probe() {
             return None;
         }
         if tls_went_unanswered {
             return Some(PortMismatch::HasNoTls);
         }
-        // ApiVersions is all that is answered before a login.
+        // Before a login, a SASL port answers only ApiVersions.
         let was_cut_short = !client.settings().has_login() && self.requests().awaits_second_reply();
         was_cut_short.then_some(PortMismatch::WantsLogin)
     }

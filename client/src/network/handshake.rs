@@ -1,4 +1,4 @@
-//! What is said on a new connection before anyone may use it.
+//! The requests on a new connection that must succeed before it is used.
 
 use std::ops::RangeInclusive;
 
@@ -11,10 +11,10 @@ use crate::sync::lock;
 use crate::time::Instant;
 use crate::{Error, Result};
 
-/// The first with tagged fields and features. Kafka has had it since 2.4.
+/// The first ApiVersions with tagged fields and features. Kafka has had it since 2.4.
 const VERSION: i16 = 3;
 
-/// What a broker says that it can do.
+/// The APIs and features that a broker supports.
 pub(super) struct Capabilities {
     apis: Vec<(i16, RangeInclusive<i16>)>,
     features: Vec<(String, i16)>,
@@ -45,7 +45,7 @@ impl Capabilities {
     }
 }
 
-/// Has `connection` dialled at `start`, opens or closes it, and keeps it logged in.
+/// Connects at `start`, marks `connection` as open or closes it, and keeps it logged in.
 pub(super) async fn establish(client: Client, connection: Connection, start: Instant) {
     client.sleep_until(start).await;
     lock(&client.0.pool).dial(connection.clone());
@@ -78,7 +78,7 @@ async fn request_api_versions(client: &Client, connection: &Connection) -> Resul
         _ => {}
     }
     let reply = connection.send_within(VERSION, &request, client.settings().connect_timeout);
-    // A refusal comes in version 0, which agrees with ours only as far as the code.
+    // UNSUPPORTED_VERSION is sent in version 0, whose layout matches only up to the error code.
     let frame = reply.frame.await?;
     let too_old = ResponseError::UnsupportedVersion.code();
     if frame.get(4..6) == Some(&too_old.to_be_bytes()) {

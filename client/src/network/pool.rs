@@ -16,9 +16,9 @@ use crate::sync::lock;
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result};
 
-/// When any broker will do, how long one is waited for before the next is tried as well.
+/// When any broker can be used, how long to wait for one before also trying the next.
 const HEAD_START: Duration = Duration::from_millis(100);
-/// A broker that has owed a reply for this long may be hung, so it is tried last.
+/// A broker whose reply has been pending this long may be hung, so it is tried last.
 const SUSPECT_AFTER: Duration = Duration::from_millis(400);
 /// How many of a large cluster's brokers are tried before the bootstrap list.
 const MAX_CANDIDATES: usize = 5;
@@ -30,11 +30,11 @@ pub(crate) struct Route {
     pub(crate) class: TrafficClass,
 }
 
-/// A broker answers a connection in order, so requests that it holds get one of their own.
+/// A broker answers a connection's requests in order, so slow ones get a connection of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum TrafficClass {
     General,
-    /// For requests that wait for other clients.
+    /// For requests that wait for other clients, such as JoinGroup.
     Waiting,
     /// For records, on the shard that owns them if that is known.
     Data(Option<u16>),
@@ -55,7 +55,7 @@ pub(crate) struct Pool {
 
 struct PoolEntry {
     connection: Connection,
-    /// The attempts in a row that did not get through the handshake.
+    /// How many attempts in a row have failed before the end of the handshake.
     failures: u32,
     next_attempt: Instant,
 }
@@ -69,7 +69,7 @@ impl Pool {
         }
     }
 
-    /// Notes where a broker is. Connections to where it was are closed.
+    /// Records a broker's address, and closes any connections to its old one.
     pub(crate) fn learn(&mut self, node: i32, address: &Arc<str>) {
         if node < 0 || self.addresses.get(&node) == Some(address) {
             return;
@@ -123,7 +123,7 @@ impl Pool {
 }
 
 impl Client {
-    /// The connection for `route`, open or on its way. It is made if there is none.
+    /// The connection for `route`, open or still connecting. It is created if there is none.
     pub(crate) fn dial(&self, route: Route) -> Result<Connection> {
         let mut pool = lock(&self.0.pool);
         if self.is_stopped() {
@@ -176,8 +176,8 @@ impl Client {
         }
     }
 
-    /// An open connection to a broker chosen afresh, so that one which is cut off from its cluster
-    /// is not believed for ever. If none answers, the bootstrap list is tried again.
+    /// An open connection to a random broker, so that the client does not keep using one that is
+    /// cut off from its cluster. If none answers, the bootstrap list is tried again.
     pub(crate) async fn random_connection(&self) -> Result<Connection> {
         let seeds = (lock(&self.0.pool).addresses.range(..0).map(|it| *it.0)).collect();
         let mut nodes = self.shuffled(self.metadata().brokers.keys().copied().collect());
@@ -193,8 +193,8 @@ impl Client {
         self.first_to_open(nodes).await
     }
 
-    /// Checks that the bootstrap list leads to a cluster, and that at least one of its brokers is
-    /// where it says it is.
+    /// Checks that the bootstrap list leads to a cluster, and that at least one broker can be
+    /// reached at its advertised address.
     pub(crate) async fn verify(&self) -> Result<()> {
         let brokers = self.refreshed().await?.brokers.keys().copied().collect();
         let reached = self.first_to_open(self.shuffled(brokers)).await;
@@ -256,8 +256,8 @@ impl Client {
     }
 }
 
-/// One error for the failures of all candidates. It is worth retrying if any of them is, unless one
-/// has refused the password: the others would too.
+/// One error for the failures of all candidates. It is retriable if any of them is, unless one
+/// broker refused the password: the others would too.
 fn summary(failures: &[Error]) -> Error {
     const SHOWN: usize = 3;
     let is_refusal = |failure: &&Error| failure.is(ResponseError::SaslAuthenticationFailed);

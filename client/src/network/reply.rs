@@ -10,7 +10,7 @@ use skidway_protocol::{ApiRequest, decode_response};
 use super::Connection;
 use crate::Result;
 
-/// A reply's bytes, without their length. Dropping it does not recall the request.
+/// A reply's bytes, without their length. Dropping it does not cancel the request.
 pub(crate) struct PendingFrame {
     pub(super) connection: Connection,
     pub(super) key: Option<usize>,

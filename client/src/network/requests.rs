@@ -1,5 +1,5 @@
-//! The rules of one connection: which reply is whose, when one is late, and which requests must
-//! wait for a login.
+//! The rules of one connection: matching replies to requests, timeouts, and holding requests during
+//! a login.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub(crate) enum Expect {
     /// Its reply.
     Reply,
-    /// The socket's taking it, as with `acks=0`.
+    /// Being written to the socket, as with `acks=0`.
     Nothing,
 }
 
@@ -29,14 +29,14 @@ pub(super) struct RequestQueue {
     last_correlation_id: i32,
     /// In the order in which they were sent, which is the order of their replies.
     calls: VecDeque<Call>,
-    /// When the first call is late. A broker answers in order, so a call's time starts only once
-    /// those before it have been answered.
+    /// When the first call times out. A broker answers in order, so a call's timeout starts only
+    /// once those before it have been answered.
     deadline: Option<Instant>,
     answers: Slab<ReplySlot>,
     failure: Option<Error>,
-    /// From when on a request must wait for a new login, if the broker limits sessions.
+    /// From this time on, requests must wait for a new login. `None` if sessions do not expire.
     renew_at: Option<Instant>,
-    /// The requests that are waiting for one.
+    /// The requests that wait for a login.
     held: Option<Held>,
     /// The task that logs in.
     renewer: Option<Waker>,
@@ -101,7 +101,7 @@ impl RequestQueue {
         answer
     }
 
-    /// As [`call`](Self::call), but past the requests that wait for a login.
+    /// Like [`call`](Self::call), but ahead of the requests that wait for a login.
     pub(super) fn call_ahead(
         &mut self,
         timeout: Duration,
@@ -113,9 +113,9 @@ impl RequestQueue {
         key
     }
 
-    /// Comes before each call. If the session is near its end, that call and all later ones wait.
+    /// Call it before each request. If the session is nearly over, that and later requests wait.
     ///
-    /// A broker lets an idle connection outlast its session, so only a request starts a login.
+    /// A broker keeps an idle connection open after its session, so only a request starts a login.
     #[inline]
     pub(super) fn check_session_expiry(&mut self, now: impl FnOnce() -> Instant) {
         if self.renew_at.take_if(|at| now() >= *at).is_some() {
@@ -179,7 +179,7 @@ impl RequestQueue {
         true
     }
 
-    /// When the first call is late, and the time that it was allowed.
+    /// The first call's deadline and timeout.
     pub(super) fn deadline(&mut self, now: Instant) -> Option<(Instant, Duration)> {
         let timeout = self.calls.front()?.timeout;
         Some((*self.deadline.get_or_insert(now + timeout), timeout))
@@ -201,7 +201,7 @@ impl RequestQueue {
         self.failure.as_ref()
     }
 
-    /// Fails every call, now and from now on. The first cause stands.
+    /// Fails every call, including future ones. Only the first cause is kept.
     pub(super) fn fail(&mut self, cause: Error) {
         let cause = self.failure.get_or_insert(cause).clone();
         self.resume(None);
@@ -212,7 +212,7 @@ impl RequestQueue {
         }
     }
 
-    /// The key is spent once this is ready.
+    /// The key is invalid once this is ready.
     pub(super) fn poll_answer(&mut self, cx: &Context<'_>, key: usize) -> Poll<Result<Bytes>> {
         let waiting = ReplySlot::Awaited(Some(cx.waker().clone()));
         match mem::replace(&mut self.answers[key], waiting) {
@@ -224,7 +224,7 @@ impl RequestQueue {
         }
     }
 
-    /// Nobody wants the answer any more. The request is still sent whole, and its reply read.
+    /// Discards the reply when it comes. The request is still sent in full.
     pub(super) fn abandon(&mut self, key: usize) {
         if let ReplySlot::Given(_) = mem::replace(&mut self.answers[key], ReplySlot::Abandoned) {
             self.answers.remove(key);

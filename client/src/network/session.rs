@@ -15,13 +15,13 @@ use super::disconnect_diagnosis::offered;
 use crate::client::Client;
 use crate::{Error, ErrorKind, Login, Result};
 
-/// Of both requests. It is the first with sessions, and Kafka has had it since 2.2.
+/// The version of SaslHandshake and SaslAuthenticate: the first with sessions, from Kafka 2.2.
 const VERSION: i16 = 1;
 
 /// Kafka refuses to renew a session sooner than this after it last did.
 const MIN_REAUTH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Logs in, if the client has a login, and lets requests pass.
+/// Logs in, if the client has a login, and then sends the requests that waited.
 pub(super) async fn begin(client: &Client, connection: &Connection) -> Result<()> {
     let Some(login) = &client.settings().login else {
         return Ok(());
@@ -32,14 +32,14 @@ pub(super) async fn begin(client: &Client, connection: &Connection) -> Result<()
         login,
     };
     exchange.choose_mechanism().await?;
-    // The broker's clock starts later than this.
+    // Taken before the broker starts the session, so the renewal is never late.
     let start = client.now();
     let lifetime = exchange.prove().await?;
     connection.resume(lifetime.map(|lifetime| start + renew_after(lifetime)));
     Ok(())
 }
 
-/// Logs in again whenever a request waits for that, until the link is closed.
+/// Logs in again whenever a request waits for that, until the connection is closed.
 pub(super) async fn reauthenticate(client: &Client, connection: &Connection) {
     while poll_fn(|cx| connection.requests().poll_held(cx)).await {
         if let Err(cause) = begin(client, connection).await {
@@ -48,8 +48,8 @@ pub(super) async fn reauthenticate(client: &Client, connection: &Connection) {
     }
 }
 
-/// What counts is when a broker gets to a request, which may be long after it was queued behind a
-/// slow one. So half of a session is left as a margin, if Kafka allows that.
+/// A broker checks the session when it handles a request, which may be long after it was queued. So
+/// renew halfway through the session, unless that is too soon for Kafka.
 fn renew_after(lifetime: Duration) -> Duration {
     (lifetime / 2).max(MIN_REAUTH_INTERVAL.min(lifetime / 8 * 7))
 }
@@ -90,7 +90,7 @@ impl SaslExchange<'_> {
         }
     }
 
-    /// Gives the lifetime of the session, if it has one.
+    /// Authenticates. Returns the lifetime of the session, if it has one.
     async fn prove(&self) -> Result<Option<Duration>> {
         let Self { client, login, .. } = self;
         let last = match login.mechanism.scram() {
@@ -118,10 +118,8 @@ impl SaslExchange<'_> {
 
     async fn step(&self, token: Vec<u8>) -> Result<SaslAuthenticateResponse> {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-        let response = (self
-            .connection
-            .send_ahead(VERSION, &request, self.client_id()))
-        .await?;
+        let (connection, client_id) = (self.connection, self.client_id());
+        let response = connection.send_ahead(VERSION, &request, client_id).await?;
         Error::check(response.error_code, response.error_message.as_deref())
             .map_err(|error| error.context(self.doing()))?;
         Ok(response)

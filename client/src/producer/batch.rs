@@ -1,4 +1,4 @@
-//! A batch on its way, and the ledger of all of them.
+//! A producer's batches, and the accounting of their memory and failures.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::sync::Waiters;
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result};
 
-/// What a batch is charged besides its records.
+/// The bytes that a batch counts against the buffer, besides its records.
 pub(super) const BATCH_OVERHEAD: usize = 256;
 /// Spare buffers are kept in two sizes, so that quiet partitions don't tie up the large ones.
 const LARGE: usize = 16 << 10;
@@ -22,10 +22,10 @@ const MAX_SPARE_SLOTS: usize = 8192;
 /// A producer and the sequence number of a batch's first record.
 pub(super) type Stamp = (Producer, Sequence);
 
-/// When a batch's first record was sent. Batches made from its records inherit it.
+/// When a batch's first record was given to `send`. Batches made from its records inherit it.
 #[derive(Clone, Copy)]
 pub(super) struct Creation {
-    /// Orders it against flushes.
+    /// Tells whether the batch was created before a given flush.
     pub(super) serial: u64,
     pub(super) time: Instant,
 }
@@ -38,11 +38,11 @@ pub(super) struct Batch {
     pub(super) size: usize,
     /// It takes no more records.
     pub(super) full: bool,
-    /// `None` while a request has it.
+    /// `None` while the batch is in flight.
     pub(super) body: Option<Body>,
     pub(super) stamp: Option<Stamp>,
     pub(super) failures: u32,
-    /// An attempt ended in a way that leaves open whether it is in the log.
+    /// An attempt failed in a way that leaves unknown whether the batch is in the log.
     pub(super) in_doubt: bool,
     slot: Arc<DeliverySlot>,
 }
@@ -90,7 +90,7 @@ impl Batch {
     }
 }
 
-/// Accounts for every batch from its birth until it is settled, and keeps its memory for the next.
+/// Accounts for every batch until it succeeds or fails, and keeps its memory for reuse.
 #[derive(Default)]
 pub(super) struct BatchTracker {
     /// The bytes that count against `buffer.memory`.
@@ -100,7 +100,7 @@ pub(super) struct BatchTracker {
     /// How many records have ever failed.
     pub(super) failed: u64,
     pub(super) last_failure: Option<Error>,
-    /// The first failure that the transaction has not yet heard of.
+    /// The first failure that has not yet been reported to the transaction.
     pub(super) unreported: Option<Error>,
     /// The calls that wait for room, for a flush or for a transaction.
     pub(super) callers: Waiters,
@@ -152,7 +152,7 @@ impl BatchTracker {
         self.retire(batch, BatchOutcome::Settled(outcome));
     }
 
-    /// Ends a batch by giving each of its records to `push`, which puts it into another.
+    /// Ends a batch by passing each of its records to `push`, which adds it to another batch.
     pub(super) fn redistribute(
         &mut self,
         mut batch: Batch,

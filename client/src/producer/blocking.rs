@@ -7,7 +7,7 @@ use super::{Delivery, Record};
 use crate::blocking::block_on;
 use crate::{Commit, GroupMetadata, Result, TopicPartition};
 
-/// A [`Producer`](super::Producer) whose methods park the calling thread. They are documented there.
+/// A [`Producer`](super::Producer) whose methods block the calling thread. See there for details.
 ///
 /// ```no_run
 /// use skidway_client::producer::{Producer, Record};
@@ -31,7 +31,7 @@ struct Closer(super::Producer);
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        // A new handle is told only of the failures that no other has heard of.
+        // A new handle reports only the failures that no other handle has reported.
         if !std::thread::panicking()
             && let Err(error) = block_on(self.0.clone().close())
         {
@@ -58,7 +58,7 @@ impl Producer {
         self.handle.try_send(record)
     }
 
-    /// Waits for the records in the buffer, and fails if any was given up since the last flush.
+    /// Waits for the records in the buffer, and fails if any has failed since the last flush.
     pub fn flush(&self) -> Result<()> {
         block_on(self.handle.flush())
     }

@@ -12,10 +12,10 @@ const REMEMBERED_BATCHES: usize = 5;
 /// A batch or a frame states its length in 31 bits.
 const MAX_BYTES: usize = 1 << 30;
 
-/// `acks`: who must have a record before it is acknowledged.
+/// `acks`: which replicas must have a record before it is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Acks {
-    /// Nobody. A record counts as delivered once the socket has taken it.
+    /// None. A record counts as delivered once it is written to the socket.
     None,
     /// The leader. A change of leader may lose the record.
     Leader,
@@ -34,7 +34,7 @@ impl Acks {
     }
 }
 
-/// `compression.type`. Each codec is there with the cargo feature of its name.
+/// `compression.type`. Each codec needs the cargo feature of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
@@ -59,11 +59,11 @@ pub enum Compression {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Keyless {
-    /// To one partition until its batch is full or sent, then to another. Partitions that have no
-    /// leader are passed over, and those that are backed up get less.
+    /// To one partition until its batch is full or sent, then to another. Partitions with no leader
+    /// are skipped, and those with a backlog get fewer records.
     #[default]
     ByBatch,
-    /// To each partition in turn, strictly, at the cost of smaller batches.
+    /// Each record to the next partition, which makes batches smaller.
     RoundRobin,
 }
 
@@ -111,7 +111,7 @@ impl Default for Config {
     }
 }
 
-/// Makes a [`Producer`]. Each method names the Kafka setting that it stands for.
+/// Builds a [`Producer`]. Each method names the Kafka setting that it corresponds to.
 #[derive(Clone, Debug)]
 pub struct ProducerBuilder {
     settings: Settings,
@@ -144,14 +144,14 @@ impl ProducerBuilder {
         /// `linger.ms`: how long a batch that is not full waits for more records. The default is
         /// zero: records gather only while the connection is busy.
         linger(time: Duration);
-        /// `retries`: how often a batch is sent again after a passing failure. By default only
+        /// `retries`: how many times a batch is sent again after a retriable error. By default only
         /// [`delivery_timeout`](Self::delivery_timeout) limits that.
         retries(count: u32);
         /// `max.in.flight.requests.per.connection`. The default is 5, the most that idempotence
         /// allows. Without idempotence, only 1 keeps records in order through retries.
         max_in_flight(requests: usize);
-        /// `delivery.timeout.ms`: the time from a record's being sent until it is given up,
-        /// lingering and retries included. The default is 2 minutes.
+        /// `delivery.timeout.ms`: the time from `send` until an unacknowledged record fails,
+        /// including linger and retries. The default is 2 minutes.
         delivery_timeout(timeout: Duration);
         /// How long records wait for a topic that the cluster says does not exist. The default is
         /// 10 seconds.
@@ -162,8 +162,8 @@ impl ProducerBuilder {
         /// `buffer.memory`: the bytes of records that may await acknowledgement. The default is
         /// 32 MiB.
         buffer_memory(bytes: usize);
-        /// `max.request.size`: the bytes of records in a request, before compression, and so the
-        /// largest record. The default is 1 MiB.
+        /// `max.request.size`: the most bytes of records in a request, before compression. It also
+        /// limits the size of one record. The default is 1 MiB.
         max_request_size(bytes: usize);
         /// Where records without a key go. The default is [`Keyless::ByBatch`].
         keyless(spread: Keyless);
@@ -172,7 +172,8 @@ impl ProducerBuilder {
         transaction_timeout(timeout: Duration);
     }
 
-    /// `compression.type`. It is done on the [`executor`](Self::executor). The default is none.
+    /// `compression.type`. Compression runs on the [`executor`](Self::executor). The default is
+    /// none.
     #[must_use]
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = compression;
@@ -187,8 +188,8 @@ impl ProducerBuilder {
         self
     }
 
-    /// `enable.idempotence`: whether retries can neither repeat nor reorder records. It needs
-    /// [`Acks::All`], some retries and at most 5 requests in flight, and is on whenever those hold.
+    /// `enable.idempotence`: stops retries from repeating or reordering records. It needs
+    /// [`Acks::All`], retries and at most 5 requests in flight. By default it is on if those hold.
     #[must_use]
     pub fn idempotent(mut self, on: bool) -> Self {
         self.idempotent = Some(on);
@@ -211,8 +212,8 @@ impl ProducerBuilder {
         self
     }
 
-    /// Lets the project's tests use the first generation of transactions on a cluster that has the
-    /// second. It is no part of the public API.
+    /// Lets the project's tests use transaction version 1 on a cluster that has version 2. It is
+    /// not part of the public API.
     #[doc(hidden)]
     #[must_use]
     pub fn __second_generation(mut self, on: bool) -> Self {
@@ -229,22 +230,22 @@ impl ProducerBuilder {
         Ok(Producer::start(Client::start(self.settings)?, config))
     }
 
-    /// As [`build`](Self::build), but waits until a broker has answered at the address that it
-    /// advertises, and says at once or within `connect_timeout` why none does. A transactional
-    /// producer has fenced its predecessors by the time this returns.
+    /// Like [`build`](Self::build), but waits until a broker has answered at its advertised
+    /// address. If none does, it fails at once or within `connect_timeout`, with the reason. When
+    /// this returns, a transactional producer has fenced the earlier ones with its id.
     pub async fn connect(self) -> Result<Producer> {
         let producer = self.build()?;
         producer.ready().await.map(|()| producer)
     }
 
-    /// As [`connect`](Self::connect), for a program without an async runtime.
+    /// Like [`connect`](Self::connect), for a program without an async runtime.
     #[cfg(feature = "tokio")]
     pub fn connect_blocking(self) -> Result<crate::blocking::Producer> {
         let connecting = self.executor(crate::Executor::thread()).connect();
         crate::blocking::block_on(connecting).map(crate::blocking::Producer::new)
     }
 
-    /// As [`build`](Self::build), for a program without an async runtime.
+    /// Like [`build`](Self::build), for a program without an async runtime.
     #[cfg(feature = "tokio")]
     pub fn build_blocking(self) -> Result<crate::blocking::Producer> {
         let built = self.executor(crate::Executor::thread()).build();
@@ -309,7 +310,7 @@ impl ProducerBuilder {
             }
             _ => None,
         };
-        let reason = format_args!("{:?} has no such compression_level", self.compression);
+        let reason = format_args!("invalid compression_level for {:?}", self.compression);
         require(codec.is_some(), reason).map(|()| codec.unwrap_or_default())
     }
 }

@@ -28,7 +28,7 @@ use crate::{Error, ErrorKind, Result};
 /// From this version on, a broker adds the partition to the producer's transaction by itself.
 pub(super) const ADDS_PARTITIONS_SINCE: i16 = 12;
 
-/// How long a broker may be silent before the others are asked whether it still leads.
+/// How long a broker may be silent before metadata is refreshed, to see whether it still leads.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) struct ProduceChannel {
@@ -41,7 +41,7 @@ pub(super) struct ProduceChannel {
     loaded_size: usize,
     requests: VecDeque<Request>,
     spare_parts: Vec<Vec<PartitionBatch>>,
-    /// When the broker will have been silent for too long, and whether it has been already.
+    /// When to refresh metadata if the broker stays silent, and whether that has happened before.
     probe: Option<(Instant, bool)>,
 }
 
@@ -61,7 +61,7 @@ struct PartitionBatch {
     reply: Option<PartitionReply>,
 }
 
-/// What compression needs.
+/// Codec contexts and scratch memory, reused for every batch.
 #[derive(Default)]
 pub(super) struct CompressionBuffers {
     codecs: Codecs,
@@ -103,16 +103,13 @@ impl ProduceChannel {
 
     /// Connects if it is wanted and has no connection. Ready when an attempt ends.
     pub(super) fn poll_connect(&mut self, cx: &Context<'_>, client: &Client) -> Poll<Result<()>> {
-        // A new connection must not overtake the failures of the old one's requests.
+        // Reconnect only once the old connection's requests have failed, to keep batches in order.
         if !mem::take(&mut self.wanted) || !self.requests.is_empty() || !self.loaded.is_empty() {
             return Poll::Pending;
         }
-        if (self
-            .connection
-            .take_if(|connection| connection.was_opened() && connection.is_closed()))
-        .is_some()
-        {
-            // With `acks=0`, closing the connection is the broker's only way to object.
+        let was_lost = |it: &mut Connection| it.was_opened() && it.is_closed();
+        if self.connection.take_if(was_lost).is_some() {
+            // With `acks=0`, a broker can report an error only by closing the connection.
             client.refresh();
         }
         let connection = match &self.connection {
@@ -123,8 +120,8 @@ impl ProduceChannel {
         Poll::Ready(opened.inspect_err(|_| self.connection = None))
     }
 
-    /// While the broker keeps it waiting, asks for metadata, and gives the connection up once that
-    /// names another leader. `route_of` says where a queue's records should go now.
+    /// While the broker is silent, asks for metadata, and closes the connection once that names
+    /// another leader. `route_of` returns a queue's current route.
     pub(super) fn watch(
         &mut self,
         now: Instant,
@@ -148,7 +145,8 @@ impl ProduceChannel {
             route_of(part.queue_id).is_some_and(|it| it.node != connection.node())
         };
         if *overdue && self.requests.iter().flat_map(|it| &it.parts).any(has_moved) {
-            let message = format_args!("{connection} has not answered, and no longer leads");
+            let message =
+                format_args!("{connection} has not answered, and is no longer the leader");
             connection.close(Error::new(ErrorKind::Disconnected, message));
         }
     }
@@ -203,7 +201,8 @@ impl ProduceChannel {
                     client_id: &settings.client_id,
                     transactional_id,
                     acks: config.acks.to_wire(),
-                    // A little less, so that the broker's timeout is heard and the connection kept.
+                    // A little less than ours, so that the broker's timeout error arrives first and
+                    // the connection stays open.
                     timeout_ms: millis(settings.request_timeout / 10 * 9),
                 };
                 let topics = parts.chunk_by(|a, b| a.queue_id.topic == b.queue_id.topic);

@@ -1,4 +1,4 @@
-//! The task that gets the producer its id and speaks for its transactions, one request at a time.
+//! The task that gets the producer id and sends the requests of transactions, one at a time.
 //!
 //! Callers only change the [`ProducerState`] and wait, so dropping their futures interrupts nothing.
 
@@ -17,7 +17,7 @@ use super::transaction::{GroupOffsets, Phase};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// The last transaction's markers take only milliseconds to write.
+/// Short, because the previous transaction's markers take only milliseconds to write.
 const FIRST_PAUSE_FOR_MARKERS: Duration = Duration::from_millis(2);
 
 enum CoordinatorRequest {
@@ -152,7 +152,7 @@ impl ProducerState {
         }
     }
 
-    /// Acts on how a job went, and returns its error if it is to be tried again.
+    /// Handles a request's outcome. Returns its error if the request should be retried.
     fn conclude(&mut self, request: &CoordinatorRequest, outcome: Result<()>) -> Option<Error> {
         use ResponseError::*;
         self.wake_all();
@@ -177,7 +177,7 @@ impl ProducerState {
                 let why = "another producer has this transactional id, or a transaction timed out";
                 self.halt(error.context(why).with_kind(ErrorKind::Fenced));
             }
-            // The coordinator never heard of it.
+            // The transaction never reached the coordinator.
             (CoordinatorRequest::End(_, Outcome::Abort), Some(InvalidTxnState))
                 if transaction.in_doubt =>
             {

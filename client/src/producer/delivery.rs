@@ -1,4 +1,4 @@
-//! Telling the sender of a record what became of it.
+//! Reporting a record's outcome to the caller that sent it.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -15,14 +15,14 @@ pub struct Receipt {
     pub partition: i32,
     /// The record's offset. With [`Acks::None`](super::Acks::None) the broker does not say.
     pub offset: Option<i64>,
-    /// The record's time in milliseconds since the Unix epoch: the broker's, if the topic says so.
+    /// The record's time in milliseconds since the Unix epoch: the broker's, with `LogAppendTime`.
     pub timestamp: i64,
 }
 
-/// Completes once the broker has acknowledged a record, or the producer has given it up.
+/// Completes once the broker has acknowledged a record, or the record has failed.
 ///
-/// The record is sent whether or not this is awaited. If it is dropped, a failure still shows in
-/// the next [`flush`](super::Producer::flush).
+/// The record is sent whether or not this is awaited. If it is dropped, the next
+/// [`flush`](super::Producer::flush) still reports a failure.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub(super) slot: Arc<DeliverySlot>,
@@ -75,7 +75,7 @@ impl Delivery {
     }
 }
 
-/// What became of a batch. All its records share it, so none of them needs an allocation.
+/// A batch's outcome. All its records share it, so none of them needs an allocation.
 #[derive(Debug, Default)]
 pub(super) struct DeliverySlot(Mutex<SlotState>);
 
@@ -106,7 +106,7 @@ impl DeliverySlot {
         slot.waiters.wake();
     }
 
-    /// Readies it for another batch, once no delivery refers to it.
+    /// Resets it for another batch. No delivery may still refer to it.
     pub(super) fn clear(&mut self) {
         lock(&self.0).outcome = None;
     }

@@ -1,4 +1,4 @@
-//! The rules for letting records out: which batches have expired, and which may be sent.
+//! The rules for sending: which batches have expired, and which may be sent.
 
 use std::mem;
 
@@ -12,9 +12,9 @@ use crate::network::Route;
 use crate::time::Instant;
 use crate::{Error, ErrorKind};
 
-/// What a look at the queues calls for, besides sending.
+/// What the sender must do after a pass over the queues, besides sending.
 pub(super) struct FollowUp {
-    /// When to look again, if nothing happens before.
+    /// When to make the next pass, if nothing happens before.
     pub(super) deadline: Instant,
     pub(super) needs_metadata: bool,
 }
@@ -26,7 +26,7 @@ impl FollowUp {
 }
 
 impl ProducerState {
-    /// Takes in new metadata, and tells `forget` of the topics that are no longer worth watching.
+    /// Applies new metadata, and calls `forget` for each topic that no longer needs to be watched.
     pub(super) fn update(
         &mut self,
         metadata: &Metadata,
@@ -52,7 +52,7 @@ impl ProducerState {
         }
     }
 
-    /// Gives up the batches that are out of time, or whose transaction cannot commit.
+    /// Fails the batches that have timed out, or whose transaction cannot commit.
     pub(super) fn expire(
         &mut self,
         now: Instant,
@@ -63,11 +63,8 @@ impl ProducerState {
             deadline: Instant::NEVER,
             needs_metadata: false,
         };
-        let general = self
-            .identity
-            .last_error
-            .as_ref()
-            .or(metadata.failure.as_ref());
+        let general = self.identity.last_error.as_ref();
+        let general = general.or(metadata.failure.as_ref());
         let mut expiry_error = |topic: &Topic, queue: Option<&PartitionQueue>, created_at| {
             let (deadline, error) = topic.deadline(created_at, config);
             follow_up.needs_metadata |= queue.is_none_or(|queue| queue.route().is_none());
@@ -148,8 +145,8 @@ impl ProducerState {
         }
     }
 
-    /// Shows `take` each queue that has a batch to send, with its route and the batch's size.
-    /// Those that it takes from go to the back of the line.
+    /// Offers `take` each queue that has a batch to send, with its route and the batch's size.
+    /// Queues that it takes from move to the end of `active`, for fairness.
     pub(super) fn offer(
         &mut self,
         now: Instant,
@@ -192,7 +189,7 @@ impl ProducerState {
         self.active = active;
     }
 
-    /// Gives a queue the producer that it lacks. Returns whether it has one.
+    /// Gives a queue the current producer id if it has none. Returns whether it now has one.
     fn ensure_producer(&mut self, queue_id: QueueId) -> bool {
         let current = self.identity.producer;
         let queue = self.queue(queue_id);

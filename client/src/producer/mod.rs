@@ -59,8 +59,8 @@ use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 /// # }
 /// ```
 ///
-/// Clones share one buffer and one set of connections. When the last is dropped, the records in the
-/// buffer are still sent for as long as the executor runs, but nobody hears of a failure: prefer
+/// Clones share one buffer and one set of connections. When the last is dropped, buffered records
+/// are still sent as long as the executor runs, but failures are not reported: prefer
 /// [`close`](Self::close). Give each task a clone, so that its sends never wait for another's.
 pub struct Producer {
     owner: Arc<CloseOnDrop>,
@@ -90,7 +90,7 @@ struct Shared {
 }
 
 impl Producer {
-    /// `bootstrap` is one or more brokers, as `host:port,host:port`.
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> ProducerBuilder {
         ProducerBuilder::new(bootstrap)
     }
@@ -169,9 +169,9 @@ impl Producer {
     }
 
     /// Sends what is in the buffer without lingering, and waits until each of those records has
-    /// been acknowledged or given up, which takes no longer than `delivery_timeout`.
+    /// been acknowledged or has failed, which takes no longer than `delivery_timeout`.
     ///
-    /// It fails if a record of any clone has been given up since this handle's last flush.
+    /// It fails if a record of any clone has failed since this handle's last flush.
     pub async fn flush(&self) -> Result<()> {
         let (mark, failures_seen) = {
             let mut state = lock(&self.shared().state);
@@ -190,7 +190,7 @@ impl Producer {
         self.close_within(Duration::MAX).await
     }
 
-    /// As [`close`](Self::close), but after `limit` the records that are left fail with
+    /// Like [`close`](Self::close), but after `limit` the remaining records fail with
     /// [`ErrorKind::Closed`]. Those that were in flight may have been stored.
     pub async fn close_within(&self, limit: Duration) -> Result<()> {
         let failures_seen = self.failures_seen.load(Relaxed);
@@ -241,16 +241,16 @@ impl Producer {
         )
     }
 
-    /// Made once, since a caller that sheds load may be given it for every record.
+    /// Created once, since a caller that sheds load may get this error for every record.
     fn buffer_full(&self) -> Error {
         static FULL: std::sync::LazyLock<Error> = std::sync::LazyLock::new(|| {
-            let message = "the producer's buffer is full: the brokers are slow or out of reach";
+            let message = "the producer's buffer is full: the brokers are slow or unreachable";
             Error::new(ErrorKind::BufferFull, message)
         });
         FULL.clone()
     }
 
-    /// For what the sender settles in bounded time, as it does everything when it is dropped.
+    /// Only for what the sender task completes in bounded time. If dropped, it fails everything.
     async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut ProducerState) -> Poll<T>) -> T {
         let checked = poll_fn(|cx| {
             let mut state = lock(&self.shared().state);
@@ -319,7 +319,7 @@ impl Producer {
 /// # }
 /// ```
 impl Producer {
-    /// Opens a transaction, once the last has ended. The records of all clones belong to it.
+    /// Opens a transaction, once the previous one has ended. Records from all clones belong to it.
     pub async fn begin_transaction(&self) -> Result<()> {
         let begun = self.wait_for_coordinator("preparing for a transaction", |state| {
             state.check_open()?;
@@ -371,7 +371,7 @@ impl Producer {
             state.transaction()?.number
         };
         let ended = self.wait_for_coordinator(doing, |state| {
-            // An outcome stands even if the producer has failed or closed since.
+            // A completed outcome is reported even if the producer has failed or closed since.
             match state
                 .transaction
                 .as_ref()

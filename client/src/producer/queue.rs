@@ -1,8 +1,8 @@
 //! One partition's batches: their order, their sequence numbers, and what each reply means.
 //!
-//! Batches are pipelined on one connection while all goes well. After any failure the queue waits
-//! for the rest of its requests to end, and then sends from the front, one batch at a time, until
-//! one succeeds. A batch keeps its stamp through all this, so the broker stores it only once.
+//! Batches are pipelined on one connection while they succeed. After any failure the queue waits
+//! for its other requests to end, and then sends from the front, one batch at a time, until one
+//! succeeds. A batch keeps its [`Stamp`] through retries, so the broker stores it only once.
 
 use std::collections::VecDeque;
 
@@ -17,7 +17,7 @@ use crate::network::Route;
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result};
 
-/// However often the broker finds batches too large, they may grow to this.
+/// The lowest size limit, however often the broker rejects batches as too large.
 const SMALLEST_LIMIT: usize = 1024;
 
 pub(super) struct PartitionQueue {
@@ -31,8 +31,9 @@ pub(super) struct PartitionQueue {
     /// The requests that hold one of its batches, or held one that has since expired.
     in_flight: usize,
     in_flight_on: Option<Route>,
-    /// Whether the broker has accepted the batch before those that are left. One that does not
-    /// know the producer accepts any sequence, and would let a second batch overtake the first.
+    /// Whether the broker has accepted the previous batch, so that pipelining is safe. A broker
+    /// that does not know the producer accepts any sequence, so a second batch could overtake the
+    /// first.
     proven: bool,
     pub(super) retry_at: Instant,
     /// How many attempts in a row have failed.
@@ -41,17 +42,17 @@ pub(super) struct PartitionQueue {
     pub(super) last_error: Option<Error>,
     /// The stamp of the next batch that has none.
     next_stamp: Option<Stamp>,
-    /// Why the broker will accept none of the stamps that were given out.
+    /// The error that shows that the broker will accept none of the current stamps.
     sequence_error: Option<Error>,
-    /// The producer id whose epochs it has used up.
+    /// The producer id whose epochs this queue has used up.
     pub(super) exhausted: Option<ProducerId>,
-    /// Whether the coordinator has it in the current transaction.
+    /// Whether the coordinator has added the partition to the current transaction.
     pub(super) in_transaction: bool,
-    /// Whether it is in the producer's list of queues to look at.
+    /// Whether it is in the producer's `active` list.
     pub(super) listed: bool,
 }
 
-/// A batch's bytes, lent to a request.
+/// A batch's bytes, which its request holds until the reply.
 pub(super) struct InFlightBatch {
     pub(super) id: u64,
     pub(super) body: Body,
@@ -129,13 +130,13 @@ impl PartitionQueue {
         delivery
     }
 
-    /// Ends the last batch's lingering. Returns whether it was still taking records.
+    /// Marks the last batch as full. Returns whether it was still taking records.
     pub(super) fn fill_last(&mut self) -> bool {
         let open = self.batches.back_mut().filter(|it| !it.full);
         open.map(|batch| batch.full = true).is_some()
     }
 
-    /// The batch to send next, unless its turn has yet to come.
+    /// The next batch to send, unless too many are in flight.
     pub(super) fn next(&self, config: &Config) -> Option<&Batch> {
         let may_pipeline = self.proven && self.in_flight_on == self.route;
         let limit = if may_pipeline {
@@ -147,18 +148,18 @@ impl PartitionQueue {
         unsent.filter(|_| self.in_flight < limit)
     }
 
-    /// Whether it cannot go on until it is given a producer.
+    /// Whether it needs a producer id before it can send.
     pub(super) fn lacks_producer(&self) -> bool {
         self.next_stamp.is_none()
     }
 
-    /// Numbers the batches that have not been sent from 0, under `producer`.
+    /// Restarts sequence numbers at 0, under `producer`, for batches that have not been sent.
     pub(super) fn restart_sequence(&mut self, producer: Option<Producer>) {
         self.next_stamp = producer.map(|producer| (producer, Sequence(0)));
         self.proven = false;
     }
 
-    /// Lends the [`next`](Self::next) batch to a request.
+    /// Hands the [`next`](Self::next) batch to a request.
     pub(super) fn take_next(&mut self) -> Option<InFlightBatch> {
         let batch = self.batches.iter_mut().find(|it| it.body.is_some())?;
         if batch.stamp.is_none() {
@@ -176,7 +177,7 @@ impl PartitionQueue {
         })
     }
 
-    /// Takes back a loan with its request's outcome. Returns whether to pause and find the leader.
+    /// Takes a batch back, with its outcome. Returns whether to back off and refresh metadata.
     pub(super) fn answer(
         &mut self,
         in_flight: InFlightBatch,
@@ -214,7 +215,7 @@ impl PartitionQueue {
         let batch = &mut self.batches[index];
         self.last_error = Some(error.clone());
         match error.response() {
-            // A batch before it failed, and that is all that is wrong.
+            // This error only means that an earlier batch failed.
             Some(OutOfOrderSequenceNumber) if index > 0 && config.idempotent => return false,
             Some(OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch)
                 if config.idempotent && config.transactional_id.is_none() =>
@@ -240,13 +241,13 @@ impl PartitionQueue {
         pause
     }
 
-    /// Starts a new epoch if the broker expects a sequence that will never come, as it does after a
-    /// batch has been given up. Epochs count for each partition by itself.
+    /// Starts a new producer epoch if the broker expects a sequence number that will never come, as
+    /// after a batch has failed for good. Each partition has its own epoch.
     pub(super) fn recover_sequence(&mut self, tracker: &mut BatchTracker) {
         let Some(cause) = self.sequence_error.take_if(|_| self.in_flight == 0) else {
             return;
         };
-        // Under a new stamp, one that is in the log after all would be stored twice.
+        // A batch that may already be in the log would be stored twice under a new stamp.
         while let Some(index) = self.batches.iter().position(|it| it.in_doubt) {
             let error = (cause.clone()).context("the records may or may not have been stored");
             self.settle(index, Err(error.with_kind(ErrorKind::TimedOut)), tracker);
@@ -265,13 +266,13 @@ impl PartitionQueue {
         }
     }
 
-    /// Gives up the oldest batch, even if a request has it.
+    /// Fails the oldest batch, even if it is in flight.
     pub(super) fn fail_oldest(&mut self, error: Error, tracker: &mut BatchTracker) {
         self.proven = false;
         self.settle(0, Err(error), tracker);
     }
 
-    /// Gives up the batches that no request has.
+    /// Fails the batches that are not in flight.
     pub(super) fn fail_unsent(&mut self, error: &Error, tracker: &mut BatchTracker) {
         while let Some(index) = self.batches.iter().position(|it| it.body.is_some()) {
             self.settle(index, Err(error.clone()), tracker);
@@ -284,7 +285,7 @@ impl PartitionQueue {
         }
     }
 
-    /// Replaces a batch with its halves, which between them have its sequence numbers.
+    /// Replaces a batch with two halves, which keep its sequence numbers.
     fn split(&mut self, index: usize, tracker: &mut BatchTracker) {
         let Some(batch) = self.batches.remove(index) else {
             return;

@@ -70,7 +70,7 @@ impl<'a> Record<'a> {
         self
     }
 
-    /// Chooses the partition, whatever the key.
+    /// Sets the partition, which overrides the key's.
     #[inline]
     pub fn partition(mut self, partition: i32) -> Self {
         self.partition = Some(partition);
@@ -84,7 +84,7 @@ impl<'a> Record<'a> {
         self
     }
 
-    /// The most that it adds to a batch.
+    /// An upper bound on the bytes that it adds to a batch.
     #[inline]
     pub(super) fn bound(&self) -> usize {
         BatchBuilder::bound(self.key, self.value, self.headers.iter().copied())

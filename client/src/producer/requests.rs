@@ -1,4 +1,4 @@
-//! The requests about a producer's id and transactions, in both generations of the protocol.
+//! The requests about a producer's id and transactions, for transaction versions 1 and 2.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -45,7 +45,8 @@ impl<'a> Requests<'a> {
         }
     }
 
-    /// A new producer or the next epoch of `previous`, and whether to use the second generation.
+    /// Gets a new producer or the next epoch of `previous`, and whether to use transaction version
+    /// 2.
     pub(super) async fn init_producer_id(
         &self,
         previous: Option<Producer>,
@@ -82,7 +83,7 @@ impl<'a> Requests<'a> {
         Ok((response.and_then(read).map_err(explain)?, transaction_v2))
     }
 
-    /// Adds partitions, which come in order of topic, to a transaction of the first generation.
+    /// Adds partitions, sorted by topic, to a transaction of version 1.
     pub(super) async fn add_partitions(
         &self,
         producer: Producer,
@@ -158,7 +159,7 @@ impl<'a> Requests<'a> {
         call.await.map(drop).map_err(explain)
     }
 
-    /// In the second generation, returns the producer of the next transaction.
+    /// In transaction version 2, returns the producer of the next transaction.
     pub(super) async fn end(
         &self,
         current: Producer,
@@ -220,7 +221,7 @@ fn producer(id: i64, epoch: i16) -> Result<Producer> {
         .ok_or_else(reason)
 }
 
-/// Of a reply's codes, the one that explains the others.
+/// The most serious of a reply's error codes.
 fn worst(codes: impl Iterator<Item = i16>) -> i16 {
     let weight = |code: &i16| match ResponseError::try_from_code(*code) {
         None => 0,

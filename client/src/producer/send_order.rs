@@ -1,4 +1,4 @@
-//! The sends of one handle that have had to wait, so that none overtakes another.
+//! Keeps the sends of one handle in order while they wait.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -10,12 +10,12 @@ use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct SendOrder {
-    /// Whether there are tickets, which every send asks.
+    /// Whether any send is waiting. Every send checks this, so it takes no lock.
     is_busy: AtomicBool,
     wakers: Mutex<BTreeMap<u64, Waker>>,
 }
 
-/// A place in the line, until it is dropped.
+/// A send's position in the order, held until it is dropped.
 pub(super) struct WaitingSend<'a> {
     send_order: &'a SendOrder,
     number: u64,
@@ -40,7 +40,7 @@ impl SendOrder {
 }
 
 impl WaitingSend<'_> {
-    /// Waits until every earlier ticket is gone.
+    /// Waits until every earlier send has finished.
     pub(super) async fn turn(&self) {
         let first = poll_fn(|cx| {
             let mut wakers = lock(&self.send_order.wakers);

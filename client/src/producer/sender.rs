@@ -70,7 +70,7 @@ impl Sender {
         }
     }
 
-    /// Loads the outlets with one batch from each queue that has one due.
+    /// Loads the channels with one batch from each queue that has one due.
     fn load(
         &mut self,
         shared: &Shared,
@@ -124,7 +124,7 @@ impl Sender {
         ended
     }
 
-    /// When a producer that is closing must stop, whatever is left.
+    /// The time at which a closing producer must stop, even if records are left.
     fn end(&mut self, state: &ProducerState, now: Instant) -> Instant {
         let Some(deadline) = state.closing else {
             return Instant::NEVER;
@@ -172,7 +172,7 @@ impl Future for Sender {
             }
             drop(state);
 
-            // Compressing and copying keep no other thread from sending.
+            // The lock is released, so other threads can send during compression and copying.
             for channel in &mut this.channels {
                 busy |= channel.send(config, client, transaction_v2, &mut this.buffers);
             }

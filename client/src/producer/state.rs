@@ -1,4 +1,4 @@
-//! Everything that a producer's handles and tasks share, and the rules for taking records in.
+//! The state that a producer's handles and tasks share, and the rules for accepting records.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 
 const MAX_TOPIC_NAME: usize = 249;
 
-/// How much may be sent before a task that sends in a loop lets the others on its thread run.
+/// After this many bytes, a task that sends in a loop yields to the others on its thread.
 const YIELD_AFTER: usize = 256 << 10;
 
 /// Names a queue.
@@ -30,14 +30,14 @@ pub(super) struct QueueId {
     pub(super) partition: usize,
 }
 
-/// Who the producer is to the brokers.
+/// The producer id and epoch.
 #[derive(Default)]
 pub(super) struct Identity {
     /// `None` until a broker has given one, and while it is being replaced.
     pub(super) producer: Option<Producer>,
     /// The one whose epoch is to be bumped.
     pub(super) previous: Option<Producer>,
-    /// Whether transactions follow KIP-890: brokers enlist partitions, and each ends an epoch.
+    /// Whether to use KIP-890: brokers add partitions, and each transaction bumps the epoch.
     pub(super) transaction_v2: bool,
     /// What last went wrong with the coordinator.
     pub(super) last_error: Option<Error>,
@@ -49,7 +49,7 @@ pub(super) struct ProducerState {
     last_topic: usize,
     /// The queues that are not idle, those served longest ago first.
     pub(super) active: Vec<QueueId>,
-    /// The topics that hold records until they are known.
+    /// The topics that hold records until their metadata arrives.
     pub(super) holding: Vec<usize>,
     pub(super) tracker: BatchTracker,
     pub(super) identity: Identity,
@@ -58,9 +58,9 @@ pub(super) struct ProducerState {
     pub(super) flushed_below: u64,
     /// How many failed records some handle has been told of.
     pub(super) reported: u64,
-    /// How many had failed when the last transaction ended, which is all the telling they need.
+    /// How many records had failed when the last transaction ended. A flush does not report those.
     pub(super) aborted: u64,
-    /// The bytes taken in since the sender last ran.
+    /// The bytes accepted since the sender last ran.
     pub(super) bytes_queued: usize,
     /// When to stop waiting for brokers, once the producer is closing.
     pub(super) closing: Option<Instant>,
@@ -118,7 +118,7 @@ impl ProducerState {
         over
     }
 
-    /// Takes in a record that has its timestamp, or gives `None` if there is no room for it now.
+    /// Accepts a record that has its timestamp, or returns `None` if there is no room for it now.
     #[inline]
     pub(super) fn accept(
         &mut self,
@@ -136,7 +136,7 @@ impl ProducerState {
             return Err(too_large(alone, config));
         }
         if self.tracker.used + alone + BATCH_OVERHEAD > config.buffer_memory {
-            // A batch that lingers would keep its room from those who wait for it.
+            // Send lingering batches now, to free their room.
             self.stop_lingering();
             return Ok(None);
         }
@@ -195,7 +195,8 @@ impl ProducerState {
             topic.watched = true;
             topic.last_used = client.now();
             client.watch(name);
-            // It may be known already. An error is not believed until it has been asked about again.
+            // The metadata may have the topic already. An error there is ignored until the next
+            // refresh.
             topic.update(
                 &client.metadata(),
                 topic.last_used,
@@ -207,7 +208,7 @@ impl ProducerState {
         Ok(index)
     }
 
-    /// Ends the lingering of every batch so far, and returns a mark that comes after them.
+    /// Makes every existing batch due at once. Returns a serial above all of theirs.
     pub(super) fn stop_lingering(&mut self) -> u64 {
         if self.flushed_below != self.tracker.next_id {
             self.flushed_below = self.tracker.next_id;
@@ -216,8 +217,8 @@ impl ProducerState {
         self.flushed_below
     }
 
-    /// Ready once every batch before `mark` is settled. It is an error if more records have failed
-    /// by then than were `reported` when the wait began.
+    /// Ready once every batch before `mark` has succeeded or failed. It is an error if the count of
+    /// failed records is then above `reported`.
     pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
         let queued = (self.active.iter())
             .filter_map(|queue_id| self.topics[queue_id.topic].queues[queue_id.partition].oldest());
@@ -262,7 +263,7 @@ impl ProducerState {
         self.active.is_empty() && self.holding.is_empty()
     }
 
-    /// Fails every record, now and from now on.
+    /// Fails every record, including future ones.
     pub(super) fn halt(&mut self, cause: Error) {
         let error = self.fatal.get_or_insert(cause).clone();
         for topic in &mut self.topics {
@@ -301,6 +302,6 @@ fn too_large(size: usize, config: &Config) -> Error {
         true => ("max_request_size", config.max_request_size),
         false => ("buffer_memory", config.buffer_memory),
     };
-    let message = format_args!("a record of {size} bytes does not fit in {setting}, {limit}");
+    let message = format_args!("a record of {size} bytes does not fit in {setting} ({limit})");
     Error::new(ErrorKind::TooLarge, message)
 }

@@ -1,4 +1,4 @@
-//! One topic's queues, and the choice among them.
+//! One topic's queues, and the choice of a partition.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,15 +19,15 @@ const MAX_IDLE: Duration = Duration::from_secs(300);
 
 pub(super) struct Topic {
     pub(super) name: Arc<str>,
-    /// They outlive their partitions, since a sequence must never start again within an epoch.
+    /// They are never removed, since a sequence must not restart within an epoch.
     pub(super) queues: Vec<PartitionQueue>,
     /// How many partitions it has, or 0 until that is known.
     partitions: usize,
-    /// The records sent before then, and the partition that each asked for.
+    /// The records sent before the count is known, and the partition that each asked for.
     pub(super) held: Option<(Batch, Vec<Option<i32>>)>,
     /// Where the last record without a key went.
     cursor: usize,
-    /// Why the cluster does not describe it, and since when.
+    /// The topic's error in the metadata, and since when it has had one.
     pub(super) metadata_error: Option<(Error, Instant)>,
     pub(super) watched: bool,
     pub(super) last_used: Instant,
@@ -93,8 +93,8 @@ impl Topic {
             self.cursor = (self.cursor + 1) % count;
         } else if !self.queues[self.cursor].has_room(bound) {
             self.queues[self.cursor].fill_last();
-            // Of the next two that have a leader, take the less backed up, so that a slow broker
-            // is given less.
+            // Of the next two that have a leader, take the one with the smaller backlog, so that a
+            // slow broker gets fewer records.
             let turns = (1..=count).map(|step| (self.cursor + step) % count);
             let led = turns.filter(|&index| self.queues[index].route().is_some());
             let best = led
@@ -109,11 +109,11 @@ impl Topic {
     fn lacks(&self, partition: i32) -> Error {
         let (name, count) = (&self.name, self.partitions);
         let detail =
-            format!("topic {name:?} has {count} partitions, so none is number {partition}");
+            format!("topic {name:?} has {count} partitions, so there is no partition {partition}");
         Error::broker(ResponseError::UnknownTopicOrPartition.code(), Some(&detail))
     }
 
-    /// Takes in what `metadata` says of it, and queues the records that waited for that.
+    /// Applies `metadata`, and queues the records that waited for it.
     pub(super) fn update(
         &mut self,
         metadata: &Metadata,
@@ -162,13 +162,12 @@ impl Topic {
         quiet && (self.metadata_error.is_some() || now - self.last_used > MAX_IDLE)
     }
 
-    /// Nothing will tell of partitions that are added from now on, so the next record must wait
-    /// for a new count.
+    /// New partitions will go unnoticed from now on, so the next record must wait for a new count.
     pub(super) fn unwatch(&mut self) {
         (self.watched, self.partitions) = (false, 0);
     }
 
-    /// When to give up a batch, and the error for that if it is not a plain timeout.
+    /// When a batch must fail, and its error if that is not a plain timeout.
     pub(super) fn deadline(
         &self,
         created_at: Instant,

@@ -24,21 +24,21 @@ pub(super) enum Phase {
     Ending(Outcome),
 }
 
-/// The current transaction, or the gap after the last.
+/// The current transaction, or the state between two.
 #[derive(Default)]
 pub(super) struct Transaction {
     pub(super) phase: Phase,
-    /// Counts those that have begun.
+    /// How many transactions have begun.
     pub(super) number: u64,
     /// The number of the last that ended, and how.
     ended: Option<(u64, Outcome)>,
     /// Why it can only be aborted.
     failure: Option<Error>,
     pub(super) offsets: VecDeque<GroupOffsets>,
-    /// Whether any broker may have heard of it.
+    /// Whether any request of it may have reached a broker.
     pub(super) announced: bool,
-    /// Whether a request of it was given up or may still be on its way. The first generation of
-    /// the protocol then needs a new epoch, or that request could land in the next transaction.
+    /// Whether one of its requests has failed or may still be in flight. Transaction version 1 then
+    /// needs a new epoch, or that request could become part of the next transaction.
     pub(super) in_doubt: bool,
 }
 
@@ -81,9 +81,7 @@ impl Transaction {
             (Phase::Open, Outcome::Abort) => {}
             (Phase::Ending(current), _) if current == outcome => return Ok(()),
             (Phase::Ending(Outcome::Commit), _) => {
-                return invalid_state(
-                    "the transaction may be committed; call commit_transaction again",
-                );
+                return invalid_state("a commit is in progress; call commit_transaction again");
             }
             (Phase::Ending(Outcome::Abort), _) => {
                 return invalid_state("the transaction is being aborted");
@@ -122,7 +120,7 @@ impl Transaction {
         }
     }
 
-    /// Something that belongs in it has failed.
+    /// Records that one of its records or requests has failed.
     pub(super) fn fail(&mut self, cause: Error) {
         self.in_doubt = true;
         if matches!(self.phase, Phase::Open | Phase::Ending(Outcome::Commit)) {
@@ -132,7 +130,7 @@ impl Transaction {
         }
     }
 
-    /// Why nothing more of it is worth sending.
+    /// Why it will be aborted, so that nothing more should be sent.
     pub(super) fn abort_reason(&self) -> Option<Error> {
         let aborted = || Error::new(ErrorKind::InvalidState, "the transaction was aborted");
         let aborting = self.phase == Phase::Ending(Outcome::Abort);

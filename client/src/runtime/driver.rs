@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::sync::lock;
 use crate::time::Instant;
 
-/// How often any of the driver's loops may go round before the executor's other tasks get a turn.
+/// The most iterations of any of the driver's loops before it yields to other tasks.
 pub(super) const ROUNDS: usize = 16;
 
 /// Lookups, sockets and one timer. The driver itself puts TLS on top.
@@ -34,7 +34,7 @@ pub trait Socket {
     /// Takes some of `bytes`, and says how many.
     fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
 
-    /// Passes on what [`poll_send`](Self::poll_send) has only buffered.
+    /// Sends what [`poll_send`](Self::poll_send) has only buffered.
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -76,7 +76,7 @@ struct Driver<R: Runtime> {
     notifier: Waker,
     tasks: FuturesUnordered<BoxFuture<'static, ()>>,
     transports: Vec<Transport<R>>,
-    /// What the timer is set for. Deadlines mostly move away, and it is left to fire for nothing.
+    /// The timer's deadline. Deadlines mostly move later; the timer is then left to fire early.
     armed: Instant,
 }
 

@@ -17,7 +17,7 @@ use super::system::{self, SystemClock};
 use super::{Executor, Runtime, Socket};
 use crate::time::Clock;
 
-/// glommio can park with runnable tasks. This bounds how long the client's would be stuck.
+/// glommio can park with runnable tasks. This bounds how long the client's task would be stuck.
 const MAX_SLEEP: Duration = Duration::from_millis(101);
 
 const READ_SIZE: usize = 64 << 10;

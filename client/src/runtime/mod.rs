@@ -24,14 +24,14 @@ pub(crate) use scheduler::{Scheduler, Sleep};
 use crate::Result;
 use crate::time::Clock;
 
-/// Fills its second argument with bytes for a nonce or a salt. Only a simulation, which must
-/// repeat itself, takes them from the scheduler's seed.
+/// Fills its second argument with bytes for a nonce or a salt. Only a simulation, which must be
+/// repeatable, takes them from the scheduler's seed.
 #[cfg(feature = "sasl")]
 pub(crate) type Entropy = fn(&Scheduler, &mut [u8]) -> Result<()>;
 
 /// Where a client's background task runs. That one task does all of the client's I/O.
 ///
-/// The futures that a client returns can be awaited anywhere, whichever this is.
+/// The futures that a client returns can be awaited on any executor.
 #[derive(Clone)]
 pub struct Executor {
     clock: Arc<dyn Clock>,
@@ -43,7 +43,7 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// What a builder uses unless it is told otherwise.
+    /// The default executor of a builder.
     pub(crate) fn ambient() -> Result<Self> {
         #[cfg(feature = "tokio")]
         return Ok(Self::tokio());

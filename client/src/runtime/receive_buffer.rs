@@ -1,5 +1,5 @@
-//! The buffers that replies are read into. A reply is lent out as a slice of its buffer, which is
-//! used again once every such slice has been dropped.
+//! The buffers that replies are read into. A reply is a slice of its buffer, which is reused once
+//! every such slice has been dropped.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -26,7 +26,7 @@ impl ReceiveBuffer {
         split_response(&mut self.buffer, limit)
     }
 
-    /// What has come of a frame that is not yet whole.
+    /// The bytes received so far of an incomplete frame.
     pub(super) fn partial(&self) -> &[u8] {
         &self.buffer
     }

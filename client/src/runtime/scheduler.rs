@@ -21,7 +21,7 @@ pub(crate) struct Scheduler {
     timers: Mutex<Timers>,
 }
 
-/// A client has few timers, so they are searched, and only when the earliest is due.
+/// A client has few timers, so a linear search is enough. It runs only when the earliest is due.
 struct Timers {
     sleepers: Slab<(Instant, Option<Waker>)>,
     /// No later than any deadline that has a waker.
@@ -51,7 +51,7 @@ impl Scheduler {
         lock(&self.random).u64(..)
     }
 
-    /// Has the driver look at everything again.
+    /// Makes the driver run another turn.
     pub(crate) fn notify(&self) {
         self.notifier.wake_by_ref();
     }
@@ -150,8 +150,8 @@ impl Drop for Sleep {
     }
 }
 
-/// Wakes the driver. While the driver runs, a ring only makes it look again before it parks, which
-/// spares the trip through its executor.
+/// Wakes the driver. If the driver is running, it runs one more turn before it parks, which is
+/// cheaper than a wake-up through its executor.
 #[derive(Default)]
 pub(super) struct Notifier(Mutex<NotifierState>);
 
@@ -162,12 +162,12 @@ struct NotifierState {
 }
 
 impl Notifier {
-    /// Whether it has rung since this was last asked. The driver counts as running from here on.
+    /// Whether it was notified since the last call. The driver counts as running from here on.
     pub(super) fn take(&self) -> bool {
         mem::take(&mut *lock(&self.0)).notified
     }
 
-    /// Has the next ring wake `waker`, unless one is waiting to be taken.
+    /// Makes the next notification wake `waker`. Returns false if one is already pending.
     pub(super) fn park(&self, waker: &Waker) -> bool {
         let mut state = lock(&self.0);
         state.parked = (!state.notified).then(|| waker.clone());

@@ -40,8 +40,8 @@ impl Clock for SystemClock {
     }
 }
 
-/// On a thread of its own. A runtime's blocking threads also do the program's file operations, and
-/// the runtime waits for them when it shuts down.
+/// Uses a thread of its own: a runtime's blocking threads also do the program's file operations,
+/// and the runtime waits for them when it shuts down.
 pub(super) fn look_up(lookup: Lookup) {
     let resolve = move || {
         let found = (lookup.name(), 0).to_socket_addrs();
@@ -64,7 +64,7 @@ impl Executor {
             #[cfg(feature = "sasl")]
             entropy: |_, bytes| {
                 use ring::rand::{SecureRandom, SystemRandom};
-                let reason = "the system gives no random numbers";
+                let reason = "cannot get random numbers from the system";
                 (SystemRandom::new().fill(bytes))
                     .map_err(|_| crate::Error::new(crate::ErrorKind::Unsupported, reason))
             },

@@ -19,7 +19,7 @@ pub(super) struct TlsSocket<S> {
     /// Encrypted, and not yet taken by the socket.
     outgoing: BytesMut,
     has_received: bool,
-    /// A send has failed. It is left to the reading side to say why, since an alert may be waiting.
+    /// A send has failed. The receiving side reports the error, since an alert may explain it.
     send_failed: bool,
 }
 
@@ -55,7 +55,7 @@ impl<S: Socket> TlsSocket<S> {
         Poll::Ready(())
     }
 
-    /// Sends TLS's farewell, or the alert that says what was wrong, if the socket takes it at once.
+    /// Sends `close_notify`, or the alert that explains a failure, if the socket takes it at once.
     pub(super) fn close(&mut self, cx: &mut Context<'_>) {
         self.pump.close();
         let _ = self.poll_flush(cx);
@@ -75,7 +75,7 @@ impl<S: Socket> Socket for TlsSocket<S> {
 
     /// After `Pending`, the next call's `bytes` must start as this one's did.
     fn poll_send(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        // The server's next flight wakes the driver.
+        // The server's next handshake message wakes the driver.
         if self.pump.connection().is_handshaking() {
             return Poll::Pending;
         }
@@ -87,9 +87,9 @@ impl<S: Socket> Socket for TlsSocket<S> {
         Poll::Ready(Ok(self.pump.confirm_sent()))
     }
 
-    /// This also sends what TLS has to say of its own, such as the handshake.
+    /// This also sends TLS's own messages, such as the handshake.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Requests go on only in `poll_send`, which must be the one to report them taken.
+        // Only `poll_send` may finish sending a request, because it must report the bytes as sent.
         if !self.pump.has_unsent() {
             ready!(self.poll_send_records(cx));
         }
@@ -98,7 +98,7 @@ impl<S: Socket> Socket for TlsSocket<S> {
     }
 }
 
-/// What a failure at the start of a connection says about the server, if trying again won't help.
+/// Explains a TLS error at the start of a connection. `None` if a retry may succeed.
 pub(super) fn fatal_handshake_error(cause: &io::Error) -> Option<(ErrorKind, String)> {
     use AlertDescription::*;
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};

@@ -1,4 +1,4 @@
-//! The socket of a [`Connection`], from its dialling to its end.
+//! The socket of a [`Connection`], from connecting until it is closed.
 
 use std::io;
 use std::task::{Context, Poll};
@@ -17,7 +17,7 @@ use crate::time::Instant;
 pub(super) struct Transport<R: Runtime> {
     pub(super) connection: Connection,
     stage: Stage<R>,
-    /// Which of its name's addresses has accepted, until the handshake is through.
+    /// The IP address that accepted the connection. It is confirmed after the handshake.
     address: Option<Unconfirmed>,
     receive_buffer: ReceiveBuffer,
 }
@@ -27,7 +27,7 @@ enum Stage<R: Runtime> {
     Plain(R::Socket),
     #[cfg(feature = "tls")]
     Encrypted(Box<TlsSocket<R::Socket>>),
-    /// The socket has failed. The link may still be finding out why.
+    /// The socket has failed. The connection may still be diagnosing why.
     Failed,
 }
 
@@ -43,7 +43,7 @@ impl<R: Runtime> Transport<R> {
         }
     }
 
-    /// Takes the dialling further, if it is still going on.
+    /// Continues to connect, if the socket is not yet connected.
     pub(super) fn connect(&mut self, cx: &mut Context<'_>, runtime: &mut R, client: &Client) {
         let Stage::Dialling(dial) = &mut self.stage else {
             return;
@@ -58,7 +58,7 @@ impl<R: Runtime> Transport<R> {
         }
     }
 
-    /// Closes the link if a reply is late. Returns when to poll again.
+    /// Closes the connection if a reply is late. Returns when to poll again.
     pub(super) fn expire(&mut self, now: Instant) -> Instant {
         let Stage::Dialling(dial) = &self.stage else {
             if let Some(address) = self.address.take_if(|_| self.connection.was_opened()) {
@@ -66,7 +66,7 @@ impl<R: Runtime> Transport<R> {
             }
             return self.connection.expire(now);
         };
-        // The link's first call starts its clock, so `connect_timeout` leaves out the lookup.
+        // The first request's timeout starts here, so `connect_timeout` leaves out the lookup.
         let late = dial.last_attempt().map(|_| self.connection.expire(now));
         let next = dial.wake_at(now.0).map(Instant);
         late.into_iter().chain(next).min().unwrap_or(Instant::NEVER)
@@ -89,7 +89,7 @@ impl<R: Runtime> Transport<R> {
                     self.on_io_error(cx, client, io::ErrorKind::UnexpectedEof.into())
                 }
                 Poll::Ready(Ok(_)) => {
-                    // A broker hangs up on a login that it refuses. Its reason must be read first.
+                    // A broker disconnects after it refuses a login, so handle its reply first.
                     if self.deliver(client) {
                         return true;
                     }

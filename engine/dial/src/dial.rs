@@ -1,4 +1,4 @@
-//! One connection in the making.
+//! One attempt to connect to `host:port`.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -11,10 +11,10 @@ use std::time::Duration;
 use crate::names::split;
 use crate::{Lookup, NameCache, Unconfirmed};
 
-/// How long a lookup is waited for before the name's last addresses are tried.
+/// How long to wait for a lookup before trying the name's cached addresses.
 const RESOLUTION_DELAY: Duration = Duration::from_millis(50);
-/// How long it is waited for if those have all failed. The name may have moved; but more often its
-/// server is restarting, and the caller should be free to dial again.
+/// How long to wait for it if the cached addresses have all failed. The name may have new ones, but
+/// more often its server is restarting, and the caller should be free to dial again.
 const MOVE_DELAY: Duration = Duration::from_secs(1);
 /// How long an address may be silent before the next is tried as well.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
@@ -30,7 +30,7 @@ pub trait Connector {
     /// A connection being made. Dropping it gives up.
     type Attempt: Future<Output = io::Result<Self::Socket>> + Unpin;
 
-    /// Starts a lookup that waits for nothing else, and that nothing else waits for.
+    /// Starts a lookup. It must not wait for other lookups, or delay them.
     fn look_up(&mut self, lookup: Lookup);
 
     /// Starts connecting.
@@ -46,9 +46,9 @@ pub struct Dial<A> {
     port: u16,
     started: Duration,
     lookup_limit: Duration,
-    /// While a lookup may yet add addresses: how many had ended before it.
+    /// While a lookup may still add addresses: how many lookups had finished before it.
     awaited: Option<u64>,
-    /// Every address that is or was among the untried.
+    /// Every address that has been queued in `untried`.
     known: Vec<SocketAddr>,
     untried: VecDeque<SocketAddr>,
     attempts: Vec<(SocketAddr, A)>,
@@ -139,7 +139,7 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
         (self.last_attempt).filter(|_| self.untried.is_empty() && !self.attempts.is_empty())
     }
 
-    /// Queues what the cache has to offer. Returns whether to wait for more once that has failed.
+    /// Queues the cache's addresses. Returns whether to wait for more if they all fail.
     fn take_addresses(&mut self, now: Duration) -> bool {
         let (Some(name), Some(awaited)) = (&self.name, self.awaited) else {
             return false;

@@ -1,7 +1,7 @@
 //! From `host:port` to a connection, for nodes and the client alike. None of it does I/O.
 //!
 //! Read [`Dial`] first. It takes a name's addresses from a [`NameCache`], so that a slow resolver
-//! is waited for only once, and tries them overlapping, as in Happy Eyeballs (RFC 8305). A
+//! is waited for only once, and overlaps its attempts, as in Happy Eyeballs (RFC 8305). A
 //! [`Connector`] does the lookups and makes the sockets. Times count from any fixed origin.
 
 mod dial;

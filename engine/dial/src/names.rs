@@ -13,7 +13,7 @@ const MAX_NAMES: usize = 4096;
 
 /// Clones share their contents, across threads too. A name has one lookup at a time.
 ///
-/// Addresses never expire: they are replaced by a lookup that succeeds, and outlast one that fails.
+/// Addresses never expire. A successful lookup replaces them, and a failed one leaves them.
 #[derive(Clone, Debug, Default)]
 pub struct NameCache(Arc<Mutex<BTreeMap<Arc<str>, Entry>>>);
 
@@ -26,7 +26,7 @@ pub(crate) struct Entry {
     pub(crate) is_pending: bool,
     /// How many lookups have ended.
     pub(crate) finished: u64,
-    /// That of the latest one, if it failed.
+    /// The error of the latest lookup, if it failed.
     pub(crate) failure: Option<(ErrorKind, String)>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) fn split(address: &str) -> io::Result<(Arc<str>, u16)> {
 }
 
 impl NameCache {
-    /// The lookup that spares the first dial of `host:port` its wait, unless there has been one.
+    /// A lookup to start early, so that the first dial need not wait. `None` if none is needed.
     pub fn prefetch(&self, address: &str, now: Duration) -> Option<Lookup> {
         let (name, _) = split(address).ok()?;
         if address.parse::<SocketAddr>().is_ok() || self.lock().contains_key(&name) {
@@ -114,7 +114,7 @@ impl Lookup {
         &self.name
     }
 
-    /// Hands in what the resolver has found, in its order of preference.
+    /// Stores the resolver's result, in its order of preference.
     pub fn finish(mut self, outcome: io::Result<Vec<SocketAddr>>) {
         self.outcome = match outcome {
             Ok(none) if none.is_empty() => Err(io::Error::new(
@@ -134,7 +134,7 @@ impl Drop for Lookup {
         entry.finished += 1;
         entry.failure = (self.outcome.as_ref().err()).map(|it| (it.kind(), it.to_string()));
         if let Ok(found) = &self.outcome {
-            // What is known about the old ones is worth more than the resolver's order.
+            // Keep the order of known addresses, which reflects the ones that have worked.
             entry.addresses.retain(|old| found.contains(old));
             for address in alternate_families(found) {
                 if !entry.addresses.contains(&address) {
@@ -145,7 +145,7 @@ impl Drop for Lookup {
     }
 }
 
-/// If IPv6 is broken, or IPv4, then the second attempt is already of the other family.
+/// Alternates IPv6 and IPv4, so that the second attempt works if one of them is broken.
 fn alternate_families(found: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut seen = [0, 0];
     let mut ranked = Vec::from_iter(found.iter().map(|&address| {
@@ -158,7 +158,7 @@ fn alternate_families(found: &[SocketAddr]) -> Vec<SocketAddr> {
 }
 
 impl Unconfirmed {
-    /// The other side has answered as it should.
+    /// Call this once the other side has answered correctly.
     pub fn confirm(mut self) {
         self.0 = None;
     }

@@ -23,7 +23,7 @@ const ENDPOINTS_SINCE: i16 = 16;
 /// A Fetch response. Fields that the request's version lacks are left out when it is encoded.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
-    /// How long the client should hold back.
+    /// How long the client should wait before its next request.
     pub throttle_ms: i32,
     /// Kafka's error code for the request as a whole, or 0.
     pub error_code: i16,
@@ -63,7 +63,7 @@ pub struct Partition {
     pub preferred_read_replica: Option<i32>,
     /// Who leads the partition, if this broker was the wrong one to ask.
     pub current_leader: Option<CurrentLeader>,
-    /// Where the client's log departs from ours, if its last fetched epoch showed that it does.
+    /// Where the client's log diverges from ours, if its last fetched epoch shows that it does.
     pub diverging_epoch: Option<EpochEnd>,
     /// Batches, in pieces that may be cut anywhere.
     pub records: Vec<Bytes>,

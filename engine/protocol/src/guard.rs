@@ -1,8 +1,8 @@
 //! Decoding with `kafka-protocol` in bounded memory.
 //!
-//! That crate reserves room for as many elements as an array claims. So a message is first decoded
-//! through a [`Guard`], which lies about every number that could be a harmful claim and counts the
-//! fields read. If that works, the claims are true and few, and it is safe to decode for real.
+//! That crate allocates for as many elements as an array states. So a message is first decoded
+//! through a [`Guard`], which clamps every number that could be a harmful length, and counts the
+//! fields read. If that succeeds, the lengths are true and small, and the real decoding is safe.
 
 use std::ops::Range;
 
@@ -15,12 +15,12 @@ use crate::{Decodable, Message};
 /// up to about 100 bytes once decoded. This allows a Fetch of 70,000 partitions.
 pub const MAX_REQUEST_FIELDS: usize = 500_000;
 
-/// How much a message may ask of its reader.
+/// Limits on the work that one message may cause.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) fields: usize,
-    /// Its fields times its longest string. A handler may compare, hash or quote a topic's name once
-    /// for each of its partitions, whether or not the name is legal.
+    /// The limit on its number of fields times its longest string. A handler may compare, hash or
+    /// quote a topic's name once for each of its partitions, whether or not the name is legal.
     pub(crate) weight: usize,
 }
 
@@ -42,7 +42,7 @@ pub enum DecodeError {
     /// Decoding it would take too much memory.
     #[error("the message has too many fields or array elements")]
     TooManyFields,
-    /// A field holds what it may not.
+    /// A field has an invalid value.
     #[error("malformed message: {0}")]
     Malformed(String),
 }
@@ -83,13 +83,13 @@ pub(crate) fn decode<M: Decodable + Message>(
     M::decode(bytes, version).map_err(|error| DecodeError::Malformed(error.to_string()))
 }
 
-/// By how much the number last read was understated. If it turns out to be the length of a string
-/// or of bytes, which cost nothing to decode, the difference is added back.
+/// By how much the number last read was reduced. If it turns out to be the length of a string or of
+/// bytes, which cost nothing to decode, the difference is added back.
 #[derive(Clone, Copy)]
 enum Clamp {
-    /// It may have been an ordinary field. As an array's length it is still too large to be met.
+    /// It may be an ordinary field. If it is an array's length, it is still too large to decode.
     Int32 { hidden: usize },
-    /// It was given as 1. A varint so large can only be right as the length of bytes.
+    /// It was returned as 1. A varint so large is valid only as the length of bytes.
     Varint { hidden: usize },
 }
 
@@ -99,7 +99,7 @@ struct Guard {
     /// The length of the longest string or run of bytes so far.
     longest: usize,
     clamp: Option<Clamp>,
-    /// Whether the decoded message may hold an understated field.
+    /// Whether the decoded message may hold a clamped field.
     clamped: bool,
     failure: Option<DecodeError>,
 }

@@ -116,7 +116,7 @@ fn read_text(reader: &mut Reader<'_>, frame: &Bytes) -> Result<Option<StrBytes>,
     (text.transpose()).map_err(|_| malformed("a string is not UTF-8"))
 }
 
-/// What became of one partition of a request.
+/// The outcome for one partition of a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionReply {
     /// Its number.
@@ -134,7 +134,7 @@ pub struct PartitionReply {
 }
 
 impl PartitionReply {
-    /// An error, with nothing else to tell.
+    /// An error without details.
     pub fn error(index: i32, error_code: i16) -> Self {
         Self {
             index,
@@ -152,7 +152,7 @@ impl PartitionReply {
 pub struct ErrorDetail {
     /// Why the batch was refused.
     pub message: Option<String>,
-    /// The index of each record to blame, and what is wrong with it.
+    /// The index of each invalid record, and what is wrong with it.
     pub records: Vec<(i32, String)>,
     /// Whom to send it to instead.
     pub current_leader: Option<CurrentLeader>,
@@ -167,7 +167,7 @@ pub struct Reply<'a> {
     pub partitions: &'a [PartitionReply],
     /// The brokers that `partitions` name as current leaders.
     pub endpoints: &'a [Endpoint],
-    /// How long the client should hold back.
+    /// How long the client should wait before its next request.
     pub throttle_ms: i32,
 }
 

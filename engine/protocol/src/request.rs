@@ -83,7 +83,7 @@ impl Request {
         let mut body = self.frame.slice(self.body_start..);
         let limits = guard::Limits {
             fields: MAX_REQUEST_FIELDS,
-            // The second term lets through any number of long values of like size.
+            // The second term allows any number of long values of similar size.
             weight: (1 << 28) + 8 * body.len(),
         };
         guard::decode(&mut body, self.header.version, limits)

@@ -1,4 +1,4 @@
-//! The SASL mechanisms, for both ends of a login. None of it does I/O or draws a random number.
+//! The SASL mechanisms, for both ends of a login. None of it does I/O or generates random numbers.
 //!
 //! Read [`Mechanism`] first, then [`Plain`] and [`scram`].
 

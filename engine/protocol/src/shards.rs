@@ -20,7 +20,7 @@ pub const TAG: i32 = 15_107;
 const NO_SHARD: u16 = u16::MAX;
 const CORRELATION_ID_SIZE: usize = 4;
 
-/// Asks that the connection be moved to `shard`, or with `None` only where it is. Needs version 3.
+/// Asks to move the connection to `shard`. `None` only asks which shard it is on. Needs version 3.
 pub fn ask_for(request: &mut ApiVersionsRequest, shard: Option<u16>) {
     write(&mut request.unknown_tagged_fields, [shard]);
 }
@@ -30,7 +30,7 @@ pub fn asked_for(request: &ApiVersionsRequest) -> Option<Option<u16>> {
     read(&request.unknown_tagged_fields).next()
 }
 
-/// Where a connection is, from the reply to [`ask_for`] on.
+/// The shard that serves a connection, starting with the reply to [`ask_for`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
     /// The shard that serves it.

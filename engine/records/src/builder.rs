@@ -142,7 +142,7 @@ impl BatchBuilder {
         if compression != Compression::None {
             scratch.clear();
             (codecs.compressor).compress(compression, &bytes[HEADER_SIZE..], scratch);
-            // Records that compression would enlarge go as they are.
+            // If compression would enlarge the records, they are sent uncompressed.
             if HEADER_SIZE + scratch.len() < bytes.len() {
                 bytes.truncate(HEADER_SIZE);
                 bytes.extend_from_slice(scratch);
@@ -208,7 +208,7 @@ impl OutgoingBatch {
 pub enum Outcome {
     /// Its records are hidden from readers of committed data.
     Abort = 0,
-    /// Its records stand.
+    /// Its records are visible to all readers.
     Commit = 1,
 }
 

@@ -98,7 +98,7 @@ impl BatchHeader {
     /// Reads the header at the start of `bytes`, which need not hold the rest of the batch.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
-        // The older formats have shorter headers, so name them before complaining of the size.
+        // Older formats have shorter headers, so report the format before checking the size.
         if let Some(&magic) = bytes.get(MAGIC).filter(|&&magic| magic != 2) {
             return Err(BatchError::Magic(magic as i8));
         }
@@ -239,7 +239,7 @@ impl BatchHeader {
         i32::from_be_bytes(self.field(COUNT))
     }
 
-    /// The header with the two fields that a leader assigns. The CRC stays true.
+    /// The header with the two fields that a leader assigns. The CRC stays valid.
     #[inline]
     #[must_use]
     pub fn stamped(mut self, base_offset: Offset, epoch: LeaderEpoch) -> Self {
@@ -269,7 +269,7 @@ impl BatchHeader {
     }
 }
 
-/// Editing. A header that was edited is false until [`seal`](Self::seal).
+/// Editing. After an edit, the length and the CRC are wrong until [`seal`](Self::seal).
 impl BatchHeader {
     /// No offset, leader, timestamp, producer or record.
     pub(crate) fn blank() -> Self {

@@ -82,7 +82,7 @@ impl Sub for Offset {
     }
 }
 
-/// Tells a topic from an earlier one of the same name. It prints as Kafka prints it.
+/// Distinguishes a topic from an earlier one of the same name. It prints as in Kafka.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(pub Uuid);
 

@@ -8,7 +8,7 @@ use crate::{
     LeaderEpoch, MAX_INFLATED_SIZE, Offset, ReadError, Record, Records, Timestamp, TimestampType,
 };
 
-/// An error's text is many times the size of the smallest record, so a reply lists only these.
+/// An error's text is much larger than the smallest record, so a reply lists at most this many.
 const MAX_RECORD_ERRORS: usize = 100;
 
 const NO_TIMESTAMP: Timestamp = Timestamp(-1);
@@ -50,7 +50,7 @@ impl Default for Rules {
     }
 }
 
-/// Why a producer's batch is refused. The text is fit to send back to it.
+/// Why a producer's batch is refused. The text is safe to send to the producer.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidBatch {
     /// It is not one whole, undamaged v2 batch.
@@ -59,7 +59,7 @@ pub enum InvalidBatch {
     /// Its records cannot be read.
     #[error(transparent)]
     Unreadable(#[from] ReadError),
-    /// Its header says something that a producer may not.
+    /// Its header has a value that a producer may not set.
     #[error("{0}")]
     Header(&'static str),
     /// It uses zstd in a request from before zstd.
@@ -109,7 +109,7 @@ pub enum RecordFault {
         /// The latest accepted.
         latest: Timestamp,
     },
-    /// Its batch claims that the leader stamped it, on a topic where that matters.
+    /// Its batch has the timestamp type `LogAppendTime`, which only a leader may set.
     #[error("a producer must not set the timestamp type to LogAppendTime")]
     TimestampType,
 }
@@ -144,7 +144,7 @@ impl InvalidBatch {
         }
     }
 
-    /// The records to blame, if the fault lies with particular ones.
+    /// The invalid records, if the error is about particular ones.
     pub fn record_errors(&self) -> &[RecordError] {
         match self {
             Self::Records(errors) => errors,
@@ -186,7 +186,7 @@ impl ValidBatch {
             kind @ TimestampType::CreateTime => header.set_max_timestamp(newest, kind),
             kind @ TimestampType::LogAppendTime => header.set_max_timestamp(now, kind),
         }
-        // Only compaction sets a horizon. A producer's would let tombstones vanish unseen.
+        // Only compaction sets a delete horizon. A producer's could remove tombstones unread.
         header.set_base_timestamp(sent.base_timestamp(), false);
         if let Some(compression) = rules.compression.filter(|it| it.codec() != sent.codec()) {
             if inflated.len() > MAX_INFLATED_SIZE {
@@ -215,7 +215,7 @@ impl ValidBatch {
         Self { header, body }
     }
 
-    /// The header to be stored, but for the base offset and leader epoch.
+    /// The header to be stored, except for the base offset and leader epoch.
     #[inline]
     pub fn header(&self) -> &BatchHeader {
         &self.header

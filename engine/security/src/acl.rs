@@ -26,7 +26,7 @@ macro_rules! numbered {
             /// Every one.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The one with this number. Those that only filters use, such as "any", are none.
+            /// The value with this number. `None` for those that only filters use, such as "any".
             pub fn from_wire(number: i8) -> Option<Self> {
                 Self::ALL.iter().copied().find(|&it| it as i8 == number)
             }
@@ -77,9 +77,9 @@ numbered! {
         Delete = 6,
         /// Change its partitions, or the cluster's replicas, users and ACLs.
         Alter = 7,
-        /// Learn that it exists, and how it is.
+        /// See that it exists, and its state.
         Describe = 8,
-        /// What one of Kafka's brokers asks of another.
+        /// Requests between Kafka's brokers.
         ClusterAction = 9,
         /// Read its configs.
         DescribeConfigs = 10,
@@ -97,11 +97,11 @@ numbered! {
 }
 
 numbered! {
-    /// What an ACL says. A denial beats any allowance.
+    /// Whether an ACL allows or denies. A deny rule overrides any allow rule.
     Permission {
-        /// No.
+        /// Denies the operation.
         Deny = 2,
-        /// Yes.
+        /// Allows the operation.
         Allow = 3,
     }
 }
@@ -139,10 +139,10 @@ pub struct Rule {
     pub permission: Permission,
 }
 
-/// Whom a question is about.
+/// The client whose request is being authorized.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    /// Whom it has proved to be.
+    /// The principal that it authenticated as.
     pub principal: Principal,
     /// Where it connects from.
     pub ip: IpAddr,
@@ -159,8 +159,8 @@ impl Pattern {
 }
 
 impl Rule {
-    /// Whether it has a say in `caller` doing `operation`. An allowance reaches further than a
-    /// denial: whoever may use a resource may also describe it.
+    /// Whether the rule applies to `caller` doing `operation`. A rule that allows using a resource
+    /// also allows describing it. A deny rule implies nothing more.
     pub fn applies(&self, caller: &Caller, operation: Operation) -> bool {
         use Operation::*;
         let implied = match operation {
@@ -177,7 +177,7 @@ impl Rule {
     }
 }
 
-/// Chooses ACLs to describe or delete. A field that is `None` passes all.
+/// Selects ACLs to describe or delete. A field that is `None` matches all.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Filter<'a> {
     /// The type of their resources.
@@ -186,7 +186,7 @@ pub struct Filter<'a> {
     pub name: Option<&'a str>,
     /// Their pattern's type.
     pub kind: Option<PatternType>,
-    /// Whether `name` is rather a resource's, and chooses every pattern that covers it.
+    /// Whether `name` is a resource's name, and selects every pattern that covers it.
     pub covering: bool,
     /// Their principal.
     pub principal: Option<&'a str>,
@@ -199,12 +199,12 @@ pub struct Filter<'a> {
 }
 
 impl Filter<'_> {
-    /// Whether all that it chooses have one name in their patterns.
+    /// Whether all the ACLs that it selects have the same name in their patterns.
     pub fn is_narrow(&self) -> bool {
         self.name.is_some() && !self.covering
     }
 
-    /// Whether it chooses `acl`.
+    /// Whether it selects `acl`.
     pub fn matches(&self, Acl { pattern, rule }: &Acl) -> bool {
         fn passes<T: PartialEq>(wanted: Option<T>, found: T) -> bool {
             wanted.is_none_or(|wanted| wanted == found)

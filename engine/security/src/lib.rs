@@ -1,8 +1,9 @@
-//! Who someone is, and what they may do. None of it does I/O or draws a random number.
+//! Principals and permissions. None of it does I/O or generates random numbers.
 //!
 //! Read [`Principal`] first. A client's certificate becomes one through [`subject_of`] and
-//! [`PrincipalRules`], and its password through a [`Mechanism`]; the client library needs those too,
-//! so they are the protocol crate's. [`acl`] is Kafka's model of permissions.
+//! [`PrincipalRules`], and its password through a [`Mechanism`]. The mechanisms live in the
+//! protocol crate, because the client library needs them too. [`acl`] is Kafka's model of
+//! permissions.
 
 pub mod acl;
 mod certificate;

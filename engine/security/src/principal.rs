@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use regex_lite::Regex;
 
-/// Whom a client has proved to be, as in `User:alice`. It prints escaped, since others choose it.
+/// An authenticated identity, such as `User:alice`. It prints escaped, since clients choose it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Principal(Arc<str>);
 
@@ -16,7 +16,7 @@ impl Principal {
         Self(format!("User:{name}").into())
     }
 
-    /// A client that has proved nothing.
+    /// A client that has not authenticated.
     pub fn anonymous() -> Self {
         Self::user("ANONYMOUS")
     }
@@ -51,7 +51,7 @@ enum Rule {
 }
 
 impl PrincipalRules {
-    /// What the first rule that matches the whole of `subject` makes of it.
+    /// The principal from the first rule that matches all of `subject`.
     pub fn apply(&self, subject: &str) -> Option<Principal> {
         let name = self.rules.iter().find_map(|rule| match rule {
             Rule::WholeSubject => Some(subject.into()),
@@ -121,7 +121,7 @@ impl Rule {
     }
 }
 
-/// Splits at the first slash that no backslash protects.
+/// Splits at the first slash that is not escaped by a backslash.
 fn until_slash(text: &str) -> Option<(&str, &str)> {
     let mut escaped = false;
     text.split_once(|c| {
@@ -131,7 +131,7 @@ fn until_slash(text: &str) -> Option<(&str, &str)> {
     })
 }
 
-/// In Java, `$1a` is a group and a letter, and a backslash makes the next character plain.
+/// Converts a replacement from Java, where `$1a` is group 1 and a letter, and `\` escapes.
 fn from_java(replacement: &str) -> String {
     let (mut ours, mut chars) = (String::new(), replacement.chars().peekable());
     while let Some(c) = chars.next() {

@@ -1,8 +1,8 @@
-//! Why a store or a certificate is refused, and the cure.
+//! Why a store or a certificate is refused, and how to fix it.
 
 use rustls::CertificateError;
 
-/// Why a file won't do. The parsers' own errors are left out, since they may quote a key.
+/// Why a file is invalid. The parsers' own errors are left out, since they may quote a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// It is cut off or damaged, in the format that is named.
@@ -63,7 +63,7 @@ impl StoreError {
     }
 }
 
-/// A refusal of the other side's certificate that rustls has no name for.
+/// A reason to reject the other side's certificate that rustls has no variant for.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct CertificateRejection(String);
@@ -89,11 +89,11 @@ impl From<WebpkiError> for CertificateError {
                  algorithm: sign it again with SHA-256 and an RSA, P-256, P-384 or Ed25519 key",
             ),
             CaUsedAsEndEntity => rejection(
-                "it is an authority's own, whose key may sign only certificates: issue one from it",
+                "it is a CA certificate whose key may sign only certificates: issue one from it",
             ),
             EndEntityUsedAsCa | UnsupportedCertVersion => rejection(NOT_AN_AUTHORITY),
             NameConstraintViolation => rejection(
-                "its authority's name constraints rule it out, or are on other names than DNS \
+                "its authority's name constraints exclude it, or are on names other than DNS \
                  names and IP addresses: issue it from another authority",
             ),
             other => rejection(format!("it is not a valid certificate ({other})")),
@@ -101,7 +101,7 @@ impl From<WebpkiError> for CertificateError {
     }
 }
 
-pub(crate) const NOT_AN_AUTHORITY: &str = "the certificate that signed it is no authority's: \
+pub(crate) const NOT_AN_AUTHORITY: &str = "it was signed by a certificate that is not a CA: \
     make that one again with basicConstraints=CA:TRUE, which for keytool is `-ext bc:c`";
 
 pub(crate) struct WebpkiError(pub(crate) webpki::Error);
@@ -118,10 +118,12 @@ pub fn describe_certificate_error(fault: &CertificateError) -> String {
             connection: issue it with serverAuth and clientAuth"
             .into(),
         CertificateError::UnhandledCriticalExtension => {
-            "it or its authority has an unknown critical extension: issue it without".into()
+            "it or its authority has an unknown critical extension: issue it without that".into()
         }
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
-            format!("{fault}: dial a name that it has, or issue it with that subjectAltName")
+            format!(
+                "{fault}: connect to a name that it lists, or issue it with that subjectAltName"
+            )
         }
         CertificateError::Other(other) => other.to_string(),
         fault => fault.to_string(),

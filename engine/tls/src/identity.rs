@@ -1,4 +1,4 @@
-//! The certificate that one side shows, and the key that it signs with.
+//! The certificate that one side presents, and the key that it signs with.
 
 use pkcs8::PrivateKeyInfoRef;
 use pkcs8::der::{Decode, Tag};
@@ -9,7 +9,7 @@ use x509_parser::parse_x509_certificate;
 use crate::{Passwords, StoreError, der, provider, store};
 
 /// Reads the first key in the PKCS #12 or JKS store `file`, with its chain. If `file` is PEM
-/// instead, its first certificate is that of the PEM `key`, which may be the same text.
+/// instead, `key` is the PEM key of its first certificate. Both may be the same text.
 pub fn read_identity(
     file: &[u8],
     key: &[u8],
@@ -29,7 +29,7 @@ pub fn read_identity(
     Ok(CertifiedKey::new(chain, signer))
 }
 
-/// Java stores an elliptic-curve key without its public half, which ring insists on, and checks.
+/// Java stores an elliptic-curve key without its public half, which ring requires and checks.
 fn with_public_key(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<PrivateKeyDer<'static>> {
     let info = PrivateKeyInfoRef::from_der(key.secret_der()).ok();
     let inner = info

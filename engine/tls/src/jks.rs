@@ -11,7 +11,7 @@ use crate::{Passwords, StoreError};
 
 const MALFORMED: StoreError = StoreError::Malformed("JKS");
 
-/// As Java hashes it.
+/// A password in the encoding that Java hashes.
 fn utf16(password: &str) -> Vec<u8> {
     password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }

@@ -1,7 +1,8 @@
-//! Certificates that Java takes and webpki refuses, rewritten so that webpki can check them.
+//! Certificates that Java accepts and webpki refuses, rewritten so that webpki can check them.
 //!
-//! webpki still builds the path and checks dates, constraints, usages and names, on the stand-in.
-//! Its signature is the original's, and [`VerifyOriginal`] checks that over the original's bytes.
+//! webpki still builds the path and checks dates, constraints, usages and names, on the rewritten
+//! certificate. That keeps the original's signature, which [`VerifyOriginal`] checks over the
+//! original's bytes.
 
 use pkcs8::der::Tag;
 use rustls::pki_types::{
@@ -19,14 +20,14 @@ const SUBJECT_ALT_NAME: [u8; 5] = [6, 3, 0x55, 0x1d, 0x11];
 /// The serial number, the algorithm, the issuer, the dates, the subject and the key.
 const REQUIRED_FIELDS: usize = 6;
 
-/// What a certificate is shown as.
+/// The role in which a certificate is presented.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// That of a server that was dialled by name. Without DNS names, its common name counts as one.
+    /// A server that was dialled by name. If it has no DNS names, its common name counts as one.
     NamedServer,
-    /// That of any other end of a connection.
+    /// Any other server, or a client.
     EndEntity,
-    /// That of an intermediate authority.
+    /// An intermediate authority.
     Authority,
 }
 
@@ -38,7 +39,7 @@ pub(crate) struct NormalizedCert<'a> {
 }
 
 impl<'a> NormalizedCert<'a> {
-    /// A certificate that needs no change, or can't be read, stands for itself.
+    /// A certificate that needs no change, or cannot be parsed, is kept as it is.
     pub(crate) fn of(original: &'a CertificateDer<'_>, role: Role) -> Self {
         Self::rewritten(original, role).unwrap_or(Self {
             der: CertificateDer::from(&original[..]),
@@ -48,7 +49,7 @@ impl<'a> NormalizedCert<'a> {
 
     fn rewritten(original: &[u8], role: Role) -> Option<Self> {
         let (_, parsed) = parse_x509_certificate(original).ok()?;
-        // An old version says nothing of being an authority, so it is none.
+        // Before version 3, a certificate cannot be marked as an authority, so it is not one.
         if role == Role::Authority && parsed.version().0 < 2 {
             return None;
         }
@@ -73,7 +74,7 @@ impl<'a> NormalizedCert<'a> {
     }
 }
 
-/// The stand-in's encoded extensions. The original's are in `last_field`, if it has any.
+/// The encoded extensions to keep. The original's are in `last_field`, if it has any.
 fn extensions(parsed: &X509Certificate, last_field: &[u8], role: Role) -> Option<Vec<Vec<u8>>> {
     let encoded = match parsed.extensions() {
         [] => Vec::new(),
@@ -96,7 +97,7 @@ fn extensions(parsed: &X509Certificate, last_field: &[u8], role: Role) -> Option
             ParsedExtension::BasicConstraints(it)
                 if it.ca && role != Role::Authority && may_sign => {}
             ParsedExtension::ExtendedKeyUsage(usage) if usage.any => {}
-            // Nobody here asks for a policy, so any will do.
+            // No policy is required here, so any policy is acceptable.
             ParsedExtension::CertificatePolicies(_) if extension.critical => {}
             ParsedExtension::SubjectAlternativeName(_) if host.is_some() => {
                 names = der::elements(extension.value)?;
@@ -124,7 +125,7 @@ fn host_in_common_name<'a>(parsed: &'a X509Certificate) -> Option<&'a str> {
     Some(name)
 }
 
-/// An algorithm that checks a stand-in's signature over what was really signed.
+/// An algorithm that checks a rewritten certificate's signature over the original's bytes.
 #[derive(Debug)]
 pub(crate) struct VerifyOriginal<'a> {
     pub(crate) algorithm: &'a dyn SignatureVerificationAlgorithm,
@@ -138,7 +139,7 @@ impl SignatureVerificationAlgorithm for VerifyOriginal<'_> {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
-        // Two originals may have one stand-in. Only a signature over each of them vouches for it.
+        // Two originals may be rewritten to the same bytes. The signature must be valid for each.
         let rewritten = self.certs.iter().filter_map(|it| it.signed.as_ref());
         let mut originals = rewritten.filter(|(now, _)| now == message).peekable();
         let verify = |signed: &[u8]| {

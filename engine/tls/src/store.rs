@@ -6,12 +6,12 @@ use crate::{StoreError, jks, pem, pkcs12};
 
 pub(crate) type Chain = Vec<CertificateDer<'static>>;
 
-/// What opens a store. An empty password is none.
+/// The passwords of a store. An empty one means none.
 #[derive(Clone, Copy, Default)]
 pub struct Passwords<'a> {
-    /// That of a PKCS #12 or JKS store.
+    /// The password of a PKCS #12 or JKS store.
     pub store: &'a str,
-    /// That of the private key, if it is not the store's.
+    /// The password of the private key, if it differs from the store's.
     pub key: &'a str,
 }
 
@@ -25,7 +25,7 @@ impl<'a> Passwords<'a> {
     }
 }
 
-/// As in Java, a file's first bytes count, and not its name or the type that is stated for it.
+/// As in Java, the format is decided by a file's first bytes, not by its name or its stated type.
 enum Format {
     Pem,
     /// One certificate in DER.
@@ -46,7 +46,7 @@ fn format_of(file: &[u8]) -> Result<Format, StoreError> {
     })
 }
 
-/// The certificates that a trust store vouches for. There is at least one.
+/// The certificates that a trust store trusts. There is at least one.
 pub(crate) fn trusted(file: &[u8], password: &str) -> Result<Chain, StoreError> {
     let found = match format_of(file)? {
         Format::Pem => pem::certificates(file)?,
@@ -59,7 +59,7 @@ pub(crate) fn trusted(file: &[u8], password: &str) -> Result<Chain, StoreError> 
         .ok_or(StoreError::NoCertificate)
 }
 
-/// A certificate with those of its authorities, and its key. `key` counts unless `file` is a store.
+/// A certificate chain and its key. `key` is ignored if `file` is a PKCS #12 or JKS store.
 pub(crate) fn identity(
     file: &[u8],
     key: &[u8],
@@ -74,7 +74,7 @@ pub(crate) fn identity(
     Ok((chain, pem::private_key(key, passwords.of_key())?))
 }
 
-/// The refusal of `password`, which may be empty.
+/// The error for a wrong or empty `password`.
 pub(crate) fn wrong(password: &str) -> StoreError {
     if password.is_empty() {
         StoreError::NoPassword

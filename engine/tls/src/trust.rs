@@ -14,24 +14,24 @@ use crate::error::{NOT_AN_AUTHORITY, WebpkiError, rejection};
 use crate::normalized::{NormalizedCert, Role, VerifyOriginal};
 use crate::{StoreError, provider, store};
 
-/// Each is checked against every stand-in, so a handshake may bring only so many.
+/// Each is compared with every other certificate, so the number in a handshake is limited.
 const MAX_INTERMEDIATES: usize = 32;
 
-/// The certificates of a trust store, with Java's meaning. Each vouches for itself, and one that is
-/// an authority's also for those that it has signed.
+/// The certificates of a trust store. As in Java, each is trusted itself, and an authority's
+/// certificate also makes those that it has signed trusted.
 ///
-/// It is a `ServerCertVerifier`, and [`ClientVerifier`](crate::ClientVerifier) is the other end's.
+/// It is a `ServerCertVerifier`. A server uses [`ClientVerifier`](crate::ClientVerifier).
 #[derive(Debug)]
 pub struct Trust {
     certificates: Vec<CertificateDer<'static>>,
     pub(crate) subjects: Vec<DistinguishedName>,
     authorities: Vec<TrustAnchor<'static>>,
-    /// The subjects of those that are no authority's.
+    /// The subjects of the certificates that are not authorities.
     other_subjects: Vec<Vec<u8>>,
     pub(crate) algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// Which end a certificate is shown by.
+/// Which end of a connection presents a certificate.
 #[derive(Clone, Copy)]
 pub(crate) enum End {
     Server,
@@ -61,12 +61,12 @@ impl Trust {
         Ok(trust)
     }
 
-    /// Trusts one more.
+    /// Adds a trusted certificate.
     pub fn add(&mut self, certificate: CertificateDer<'static>) -> Result<(), StoreError> {
         const MALFORMED: StoreError = StoreError::Malformed("X.509");
         let (_, parsed) = parse_x509_certificate(&certificate).or(Err(MALFORMED))?;
         let subject = parsed.subject().as_raw().to_vec();
-        // Version 1 has no way to say so.
+        // Version 1 cannot mark an authority, so a self-signed certificate counts as one.
         if parsed.is_ca() || parsed.version().0 < 2 && parsed.subject() == parsed.issuer() {
             let authority = webpki::anchor_from_trusted_cert(&certificate).or(Err(MALFORMED))?;
             self.authorities.push(authority.to_owned());
@@ -80,7 +80,7 @@ impl Trust {
         Ok(())
     }
 
-    /// Checks all but its names, and gives its stand-in.
+    /// Checks everything but the certificate's names, and returns its normalized form.
     pub(crate) fn verify<'a>(
         &self,
         (presented, role): (&'a CertificateDer<'_>, Role),
@@ -109,7 +109,7 @@ impl Trust {
         }
     }
 
-    /// From the first of `certs`, through any of the others, to an authority.
+    /// Finds a chain from the first of `certs`, through any of the others, to an authority.
     fn find_path(
         &self,
         certs: &[NormalizedCert<'_>],

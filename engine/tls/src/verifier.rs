@@ -60,9 +60,9 @@ impl ServerCertVerifier for Trust {
 /// Asks clients for a certificate, and checks it.
 #[derive(Debug)]
 pub struct ClientVerifier {
-    /// Whom it believes.
+    /// The certificates and authorities that are trusted.
     pub trust: Arc<Trust>,
-    /// Whether a client that shows none is refused.
+    /// Whether a client that presents no certificate is refused.
     pub is_required: bool,
 }
 

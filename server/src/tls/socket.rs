@@ -14,13 +14,13 @@ use skidway_tls::{IdleBuffer, TlsPump};
 
 use crate::linux::consume;
 
-/// The most that is encrypted ahead of the socket, and so held for a client that doesn't read. It is under
-/// the default size for a send without a copy, each of which waits for a turn of the ring.
+/// The most bytes that are encrypted ahead of the socket, and so held for a client that does not
+/// read. It is under the default size for zero-copy sends, each of which waits for io_uring.
 const MAX_ENCRYPTED_AHEAD: usize = 63 << 10;
 
-/// The least that is read at once: a handshake's flight, or a few small requests.
+/// The smallest read: enough for one step of a handshake, or a few small requests.
 const MIN_READ: usize = 4 << 10;
-/// The most: few enough bytes to be still in the CPU's cache when they are decrypted.
+/// The largest read: small enough to be still in the CPU's cache when it is decrypted.
 const MAX_READ: usize = 128 << 10;
 
 /// It is empty only once detached.
@@ -29,7 +29,7 @@ pub(super) struct TlsSocket(Option<(Box<dyn Socket>, RefCell<Session>)>);
 /// All of the encryption's state. It is tied to no thread.
 struct Session {
     pump: TlsPump,
-    /// Whether a read may find something without the socket's help.
+    /// Whether a read may find buffered input, even if the socket is not readable.
     may_have_input: bool,
     /// Encrypted, and not yet taken by the socket.
     outgoing: VecDeque<Bytes>,
@@ -47,7 +47,8 @@ impl TlsSocket {
             may_have_input: true,
             outgoing: VecDeque::new(),
         };
-        // Made first, so that dropping it sends the alert that tells why a handshake failed.
+        // Created before the handshake, so that dropping it sends the alert that explains a
+        // failure.
         let socket = Self(Some((plain, RefCell::new(session))));
         let (plain, session) = socket.parts();
         let handshake = poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain));
@@ -60,7 +61,7 @@ impl TlsSocket {
         })
     }
 
-    /// Takes in a socket of either kind.
+    /// Attaches a detached socket, with or without TLS, to this thread.
     pub(super) fn attach(
         network: &dyn Network,
         socket: DetachedSocket,
@@ -224,7 +225,7 @@ impl Drop for TlsSocket {
         if let Some((plain, session)) = &mut self.0 {
             let session = session.get_mut();
             session.pump.close();
-            // Only as much as the socket, and its ration, take at once.
+            // Sends only what the socket, and its I/O budget, accept at once.
             drop(session.poll_flush(&mut Context::from_waker(Waker::noop()), &**plain));
         }
     }

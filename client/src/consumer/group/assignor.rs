@@ -1,4 +1,4 @@
-//! How the leader of a classic group shares out the partitions.
+//! How the leader of a classic group assigns the partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,17 +6,18 @@ use std::sync::Arc;
 use super::sticky;
 use crate::TopicPartition;
 
-/// `partition.assignment.strategy`: how a classic group shares out its partitions. Each has the
-/// name and the guarantees of Java's, so that the two clients can share a group.
+/// `partition.assignment.strategy`: how a classic group assigns its partitions. Each has the same
+/// name and guarantees as in Java, so that both clients can be in one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Assignor {
-    /// Each topic in consecutive runs, so that topics of one size are split alike.
+    /// Splits each topic into consecutive ranges. Topics of equal size are split the same way.
     Range,
-    /// All partitions dealt out in turn.
+    /// Assigns all partitions to the members in turn.
     RoundRobin,
-    /// As even as the subscriptions allow, moving as few as it can. If it is the consumer's only
-    /// assignor, the partitions that stay are read all through a rebalance.
+    /// Balances as evenly as the subscriptions allow, and moves as few partitions as it can. If it
+    /// is the consumer's only assignor, partitions that do not move are still read during a
+    /// rebalance.
     CooperativeSticky,
 }
 
@@ -27,7 +28,7 @@ pub(super) struct MemberSubscription {
     pub(super) instance_id: Option<String>,
     pub(super) topics: BTreeSet<Arc<str>>,
     pub(super) owned: Vec<TopicPartition>,
-    /// The generation in which it was given what it owns.
+    /// The generation in which `owned` was assigned to it.
     pub(super) generation: i32,
 }
 
@@ -43,7 +44,7 @@ impl Assignor {
         }
     }
 
-    /// Sorts the members, and gives each one's partitions in that order.
+    /// Sorts the members, and returns each one's partitions in that order.
     pub(super) fn assign(
         self,
         members: &mut [MemberSubscription],

@@ -25,10 +25,10 @@ use crate::{Error, ErrorKind, Result, TopicPartition};
 
 pub(in crate::consumer) struct Classic {
     member: GroupMember,
-    /// Empty until the coordinator gives one.
+    /// Empty until the coordinator assigns one.
     member_id: String,
     generation: i32,
-    /// What it assigned from, if it leads this generation.
+    /// The partition counts that the assignment used, if this member leads the generation.
     counts: Option<PartitionCounts>,
 }
 
@@ -57,7 +57,7 @@ impl Protocol for Classic {
             assigned.retain(|partition| topics.contains(partition.topic()));
             let has_released = self.release(|it| !assigned.contains(it)).await?;
             shared.update(|state| state.gain(&assigned));
-            // What it let go of is given out only in another round.
+            // Released partitions are assigned only in another rebalance, so join again at once.
             if !has_released {
                 let outdated = async {
                     race(self.member.resubscribed(&topics), self.counts_changed()).await;
@@ -69,7 +69,7 @@ impl Protocol for Classic {
     }
 
     async fn leave(&mut self) -> Result<()> {
-        // A static member keeps its place for as long as its session lasts.
+        // A static member stays in the group until its session expires.
         if self.member_id.is_empty() || self.member.shared.options.instance_id.is_some() {
             return Ok(());
         }
@@ -108,7 +108,7 @@ impl Classic {
         self.member.shared.options.instance_id.as_deref().map(text)
     }
 
-    /// Lets go of the partitions that `going` picks, and says whether there were any.
+    /// Releases the partitions that `going` selects. Returns whether there were any.
     async fn release(&self, going: impl Fn(&TopicPartition) -> bool) -> Result<bool> {
         let partitions = self.member.owned(going);
         let any = !partitions.is_empty();
@@ -151,7 +151,7 @@ impl Classic {
         }
     }
 
-    /// One attempt at a round, which gives this member's share.
+    /// Tries once to join and sync. Returns this member's partitions.
     async fn rebalance(&mut self, topics: &Topics) -> Result<BTreeSet<TopicPartition>> {
         let joined = loop {
             let joined = self.unless_moved(self.join(topics)).await?;
@@ -235,7 +235,8 @@ impl Classic {
         (client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code)).await
     }
 
-    /// A round may rightly take minutes, so a dead coordinator is noticed only by asking others.
+    /// Fails if the coordinator moves. A rebalance may take minutes, so a timeout cannot detect
+    /// that.
     async fn unless_moved<T>(&self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
         let (client, key) = (&self.member.shared.client, &self.member.coordinator);
         let asked = client.coordinator(key).await?;
@@ -253,7 +254,7 @@ impl Classic {
         race(waiting, moved).await
     }
 
-    /// Works out every member's share.
+    /// Computes every member's assignment.
     async fn lead(
         &mut self,
         joined: &JoinGroupResponse,
@@ -266,7 +267,8 @@ impl Classic {
         };
         let mut members = Vec::new();
         for member in &joined.members {
-            // One broken member gets nothing, rather than stop the group.
+            // A member with a malformed subscription gets nothing, so that it cannot stop the
+            // group.
             let subscription = embedded::decode_subscription(&member.metadata);
             let warn = |error: &Error| tracing::warn!("{:?}: {error}", member.member_id);
             members.push(MemberSubscription {
@@ -278,7 +280,7 @@ impl Classic {
         let topics: Topics = members.iter().flat_map(|it| it.topics.clone()).collect();
         topics.iter().for_each(|topic| client.watch(topic));
         let metadata = client.refreshed().await?;
-        // A static leader that returns to a stable group only takes up watching the topics.
+        // A static leader that rejoins a stable group assigns nothing. It only watches the topics.
         if joined.skip_assignment {
             self.counts = Some(self.assigned_counts(topics).await?);
             return Ok(Vec::new());
@@ -295,8 +297,8 @@ impl Classic {
         Ok(assignments.collect())
     }
 
-    /// What the group's assignment was made from. Nobody has watched for new partitions since this
-    /// leader went away.
+    /// The partition counts that the group's current assignment covers. Nobody has watched for new
+    /// partitions while this leader was away.
     async fn assigned_counts(&self, topics: Topics) -> Result<PartitionCounts> {
         let groups = vec![text(&self.member.group).into()];
         let request = |_| DescribeGroupsRequest::default().with_groups(groups);
@@ -316,7 +318,7 @@ impl Classic {
         Ok(counts)
     }
 
-    /// Waits until the leader sees partitions come or go.
+    /// Waits until the leader sees a topic's number of partitions change.
     async fn counts_changed(&self) {
         let Some(counts) = &self.counts else {
             return std::future::pending().await;
@@ -327,7 +329,7 @@ impl Classic {
             if (counts.iter()).any(|(topic, &count)| partition_count(&metadata, topic) != count) {
                 return;
             }
-            // A topic that is awaited should not take `metadata.max.age.ms` to be noticed.
+            // Refresh often while a topic is missing, so that its creation is noticed soon.
             if counts.values().any(|&count| count == 0) {
                 client.sleep(client.settings().retry_backoff_max).await;
                 client.refresh();

@@ -1,5 +1,5 @@
-//! The consumer protocol (KIP-848). The coordinator names a target in its answers to heartbeats,
-//! and each heartbeat says what the member has.
+//! The consumer protocol (KIP-848). The coordinator sends a target assignment in its replies to
+//! heartbeats, and each heartbeat lists the partitions that the member owns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
@@ -23,10 +23,10 @@ use crate::{Error, Result, TopicPartition};
 
 const JOINING: i32 = 0;
 const LEAVING: i32 = -1;
-/// A static member that means to return.
+/// The epoch with which a static member leaves, so that it can return.
 const LEAVING_FOR_NOW: i32 = -2;
 
-/// Whatever a coordinator asks for, heartbeats are no more frequent.
+/// The shortest heartbeat interval, whatever the coordinator asks for.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(in crate::consumer) struct ConsumerProtocol {
@@ -39,7 +39,7 @@ pub(in crate::consumer) struct ConsumerProtocol {
     target: BTreeSet<(Uuid, i32)>,
     /// The names of the topics in the target.
     names: BTreeMap<Uuid, Arc<str>>,
-    /// What it has, as the coordinator names it.
+    /// The partitions that it owns, by topic id and number.
     held: BTreeMap<(Uuid, i32), TopicPartition>,
 }
 
@@ -49,13 +49,13 @@ impl Protocol for ConsumerProtocol {
         let client = &member.shared.client;
         let mut releasing: Option<BoxFuture<'_, ()>> = None;
         let mut next_heartbeat = client.now();
-        // The subscription that the coordinator was last told, and whether it must hear of more.
+        // The last subscription sent, and whether the owned partitions must be reported.
         let (mut told, mut owes_report) = (None, false);
         loop {
             let subscription = member.subscription();
             let is_due = client.now() >= next_heartbeat || (owes_report && releasing.is_none());
             if is_due || (subscription.is_some() && subscription != told) {
-                // While it lets go of everything, it goes on under its last subscription.
+                // While it releases every partition, it keeps sending its last subscription.
                 told = subscription.clone().or(told);
                 let Some(topics) = &told else { return Ok(()) };
                 owes_report = self.heartbeat(topics).await?;
@@ -65,8 +65,8 @@ impl Protocol for ConsumerProtocol {
             let topics = subscription.clone().unwrap_or_default();
             let wanted = self.resolve(&metadata, &topics);
             if releasing.is_none() {
-                // A partition is taken only against the latest target, and before the next report:
-                // a report without it tells the coordinator that it may be given to another.
+                // Take a partition only if the latest target has it, and before the next heartbeat:
+                // a heartbeat without it lets the coordinator assign it to another member.
                 let partitions = wanted.values().cloned().collect::<BTreeSet<_>>();
                 let going = member.owned(|it| !partitions.contains(it));
                 if !going.is_empty() {
@@ -111,7 +111,7 @@ impl Protocol for ConsumerProtocol {
         self.send(self.request(epoch)).await.map(drop)
     }
 
-    /// The id stays. If the coordinator still has it, joining takes its place.
+    /// The member id is kept, so that a new join replaces the old member if it still exists.
     fn forget(&mut self) {
         let member_id = std::mem::take(&mut self.member_id);
         *self = Self {
@@ -156,8 +156,8 @@ impl ConsumerProtocol {
         named.collect()
     }
 
-    /// Sends a heartbeat until one is answered, and says whether the target changed. Each says all
-    /// that there is to say, so a lost one needs no making up for.
+    /// Sends a heartbeat until one is answered, and returns whether the target changed. Each
+    /// carries the full state, so a lost one does no harm.
     async fn heartbeat(&mut self, topics: &Topics) -> Result<bool> {
         let shared = Arc::clone(&self.member.shared);
         let (client, options) = (&shared.client, &shared.options);
@@ -214,7 +214,7 @@ impl ConsumerProtocol {
         &self,
         request: ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse> {
-        // The session's timeout is the coordinator's secret, but it is several intervals.
+        // Only the coordinator knows the session timeout, but it is several intervals.
         let timeout = (self.interval * 3).max(self.member.shared.client.settings().connect_timeout);
         let response = (self.member).ask(timeout, 0..=1, |_| request, |it| it.error_code);
         let response = response.await?;

@@ -11,8 +11,7 @@ use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const VERSION: i16 = 3;
 
-/// No topic has a longer name. A name read here is copied for none of its partitions, but it is
-/// compared for each.
+/// No topic has a longer name. The limit matters because a name is compared once per partition.
 const MAX_NAME_SIZE: usize = 255;
 
 pub(super) fn encode_subscription(member: &MemberSubscription, assignor: Assignor) -> Bytes {
@@ -122,7 +121,7 @@ impl<'a> Input<'a> {
         str::from_utf8(name).ok().map(Arc::from)
     }
 
-    /// It grows with the elements read, never with the number claimed.
+    /// Allocates for the elements actually read, never for the stated count.
     fn array<T>(&mut self, element: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.i32()?).map(|_| element(self)).collect()
     }

@@ -1,8 +1,8 @@
 //! Membership of a group: what both of Kafka's protocols have in common.
 //!
-//! A partition is let go in steps. It stops giving records, and a poll gives
-//! [`Revoking`](super::Event::Revoking). The next poll says that the program is done with it. Its
-//! commits are awaited. Only then is the coordinator told, and heartbeats go on all the while.
+//! A partition is released in steps. It stops returning records, and a poll returns
+//! [`Revoking`](super::Event::Revoking). The next poll shows that the program is done with it. Its
+//! commits are awaited. Only then is the coordinator told. Heartbeats continue throughout.
 
 mod assignor;
 mod classic;
@@ -28,20 +28,20 @@ use crate::cluster::Metadata;
 use crate::network::TrafficClass;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
-/// One of the protocols.
+/// The classic protocol or the consumer protocol.
 pub(super) trait Protocol: Send {
-    /// Joins, and stays until there is no subscription, by when it has let go of everything. It
-    /// fails if it is expelled, or if trying again cannot help.
+    /// Joins, and returns once there is no subscription and every partition is released. It fails
+    /// if the member is removed from the group, or on an error that is not retriable.
     fn participate(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Tells the coordinator that it is gone, in one attempt, if the coordinator knows of it.
+    /// Tries once to tell the coordinator that the member leaves, if the coordinator knows it.
     fn leave(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Becomes a stranger to the coordinator.
+    /// Resets the membership, so that the next join starts from nothing.
     fn forget(&mut self);
 }
 
-/// A consumer's place in its group.
+/// A consumer as a member of its group, under either protocol.
 #[derive(Clone)]
 pub(super) struct GroupMember {
     shared: Arc<Shared>,
@@ -72,7 +72,7 @@ impl GroupMember {
             let error = error.context(format!("taking part in group {:?}", self.group));
             tracing::warn!("{error}");
             let is_expelled = is_expulsion(&error);
-            // To join again would throw out the other in turn, for ever.
+            // Joining again would fence the other consumer, which would then fence this one.
             let is_replaced = error.is(ResponseError::FencedInstanceId);
             let is_routine = is_expelled || error.kind() == ErrorKind::Rebalanced;
             self.shared.update(|state| {
@@ -98,7 +98,7 @@ impl GroupMember {
         }
     }
 
-    /// If the coordinator cannot be told in a few tries, the session's timeout tells it.
+    /// If the coordinator cannot be reached in time, the session timeout removes the member.
     pub(super) async fn leave(&self, protocol: &mut impl Protocol) {
         let client = &self.shared.client;
         let limit = client.settings().connect_timeout;
@@ -121,7 +121,7 @@ impl GroupMember {
             let now = client.now();
             let deadline = self.shared.lock().busy_since.unwrap_or(now) + limit;
             if now >= deadline {
-                let why = format!("the program has not polled within {limit:?}, so it leaves");
+                let why = format!("leaving: no poll within max_poll_interval ({limit:?})");
                 return Err(Error::new(ErrorKind::Rebalanced, why));
             }
             client.sleep_until(deadline).await;
@@ -132,7 +132,7 @@ impl GroupMember {
         self.shared.lock().subscription().cloned()
     }
 
-    /// Waits until the subscription is other than `known`.
+    /// Waits until the subscription differs from `known`.
     async fn resubscribed(&self, known: &Arc<Topics>) {
         (self.shared)
             .until(|state| state.subscription() != Some(known))
@@ -143,14 +143,14 @@ impl GroupMember {
         poll_fn(|cx| self.shared.client.poll_metadata(cx, seen.version)).await;
     }
 
-    /// The partitions that it has, of those that `wanted` picks.
+    /// The assigned partitions that `wanted` selects.
     fn owned(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Vec<TopicPartition> {
         let state = self.shared.lock();
         let partitions = state.assignment.partitions();
         partitions.filter(|it| wanted(it)).cloned().collect()
     }
 
-    /// Gives commits a new identity to go under.
+    /// Sets the member id and the generation that commits are sent with.
     fn identify(&self, member_id: &str, generation: i32) {
         let identity = Some(GroupMetadata {
             group_id: self.group.clone(),
@@ -163,7 +163,7 @@ impl GroupMember {
         }
     }
 
-    /// Lets go of `partitions`, which are in order. Only a loss of them all may interrupt it.
+    /// Releases `partitions`, which are sorted. Cancel it only if all partitions are lost.
     async fn release(&self, partitions: Vec<TopicPartition>) {
         let shared = &self.shared;
         if partitions.is_empty() {
@@ -186,8 +186,8 @@ impl GroupMember {
         earlier.await;
     }
 
-    /// One attempt at a request whose answer should come at once. A coordinator that is silent
-    /// for `timeout` may have been replaced, and its successor's sessions are running.
+    /// Sends, once, a request that should be answered at once. A coordinator that is silent for
+    /// `timeout` may have been replaced, and the session is already expiring on the new one.
     async fn ask<R: ApiRequest + Send + Sync>(
         &self,
         timeout: Duration,
@@ -207,7 +207,7 @@ impl GroupMember {
     }
 }
 
-/// Whether the coordinator has gone on without the member.
+/// Whether the coordinator has removed the member from the group.
 fn is_expulsion(error: &Error) -> bool {
     use ResponseError::*;
     matches!(

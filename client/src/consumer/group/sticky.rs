@@ -1,22 +1,22 @@
-//! The cooperative sticky assignor. A partition that must move is given to no one in this round:
-//! its owner lets go of it and joins again, and the next round gives it out.
+//! The cooperative sticky assignor. A partition that must move is not assigned in this rebalance:
+//! its owner releases it and joins again, and the next rebalance assigns it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::assignor::{MemberSubscription, PartitionCounts, partitions_of, subscribers};
 use crate::TopicPartition;
 
-/// Who says that a partition is theirs.
+/// Which member reports that it owns a partition.
 struct Ownership {
-    /// The latest generation that anyone names.
+    /// The latest generation in which any member reports it.
     generation: i32,
-    /// The member that names it, unless several do.
+    /// The member that reports it in that generation. `None` if several do.
     owner: Option<usize>,
 }
 
 struct Plan<'a> {
     members: &'a [MemberSubscription],
-    /// Each member's partitions. Those it already owns come first, so they are the last to go.
+    /// Each member's partitions. Those it already owns come first, so they are moved last.
     shares: Vec<Vec<TopicPartition>>,
     /// Each member's number of partitions, and its index.
     loads: BTreeSet<(usize, usize)>,
@@ -95,7 +95,7 @@ impl Plan<'_> {
         result
     }
 
-    /// Moves partitions from the most loaded members to the least, and says whether any moved.
+    /// Moves partitions from the most loaded members to the least. Returns whether any moved.
     fn even_out(&mut self) -> bool {
         let (mut stuck, mut moved) = (BTreeSet::new(), false);
         loop {

@@ -20,10 +20,10 @@ use crate::network::Route;
 use crate::time::millis;
 use crate::{Error, Result, TopicPartition};
 
-/// A connection's replies that may lie unread: one for the program to work on, and the next.
+/// The most unread replies per connection: one for the program to work on, and the next.
 const UNREAD_REPLIES: usize = 2;
 
-/// The longest that a fetch waits while other partitions are about to need its connection.
+/// The longest wait for a fetch while other partitions are about to need its connection.
 const SHORT_WAIT: Duration = Duration::from_millis(20);
 
 /// What could be fetched now.
@@ -43,12 +43,12 @@ struct RouteFetch {
 
 #[derive(Default)]
 pub(super) struct Fetcher {
-    /// A connection's session is away while its fetch is in flight.
+    /// A session is `None` while its fetch is in flight.
     sessions: BTreeMap<Route, Option<Session>>,
     unread: Vec<Unread>,
 }
 
-/// A reply is one buffer, which stays whole for as long as any partition has records in it.
+/// A reply is one buffer, which is freed only when no partition has records in it.
 struct Unread {
     route: Route,
     size: usize,
@@ -109,7 +109,7 @@ impl Fetcher {
             let (shared, entries) = (Arc::clone(shared), plan.entries.into_iter().collect());
             fetches.push(Box::pin(fetch(shared, route, session, entries, wait)));
         }
-        // Nobody will read a paused partition's records, so they give way, and are fetched again.
+        // Free the records of paused partitions to make room. They are fetched again later.
         if is_held_up {
             state.assignment.edit_all(|_, cursor| {
                 if cursor.paused {
@@ -229,7 +229,7 @@ fn deliver(
             });
         }
     }
-    // One that the reply leaves out has the end that it had, which its cursor may not know.
+    // A partition that the reply leaves out has an unchanged end, which its cursor may not know.
     for (partition, entry) in session.entries.iter().filter(|_| options.report_ends) {
         if_current(&mut state, partition, entry, |it| it.end = entry.end);
     }
@@ -246,7 +246,7 @@ fn out_of_range(shared: &Shared, partition: &TopicPartition, cursor: &mut Cursor
         tracing::warn!("offset {offset} of {partition} is out of range; resetting to {reset:?}");
     }
     cursor.on_out_of_range(offset, reset);
-    // A broker may refuse the very offsets that it lists, and must not be asked without pause.
+    // A broker may refuse an offset that it has just listed, so back off to avoid a busy loop.
     super::back_off(&shared.client, cursor);
 }
 
@@ -272,7 +272,7 @@ fn take(
     Ok(())
 }
 
-/// Changes a cursor, unless it has moved on since `asked` was sent.
+/// Changes a cursor, unless its position or leader has changed since `asked` was sent.
 fn if_current(
     state: &mut ConsumerState,
     partition: &TopicPartition,

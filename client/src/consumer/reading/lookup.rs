@@ -13,7 +13,7 @@ use crate::consumer::requests::{self, PartitionQuery, PartitionResults};
 use crate::consumer::state::Shared;
 use crate::{Result, TopicPartition};
 
-/// The questions of one round, gathered by whom they are for.
+/// The queries of one round, grouped by broker.
 pub(super) struct Lookups {
     round: u64,
     committed: Vec<TopicPartition>,
@@ -35,13 +35,14 @@ impl Lookups {
         let partition = partition.clone();
         match need {
             Need::Committed => self.committed.push(partition),
-            Need::Offset(leader, timestamp) => (self.offsets.entry(leader.route.node).or_default())
-                .push(PartitionQuery::new(partition, leader.epoch, timestamp)),
-            Need::EpochEnd(leader, epoch) => (self
-                .epoch_ends
-                .entry(leader.route.node)
-                .or_default())
-            .push(PartitionQuery::new(partition, leader.epoch, epoch)),
+            Need::Offset(leader, timestamp) => {
+                let queries = self.offsets.entry(leader.route.node).or_default();
+                queries.push(PartitionQuery::new(partition, leader.epoch, timestamp));
+            }
+            Need::EpochEnd(leader, epoch) => {
+                let queries = self.epoch_ends.entry(leader.route.node).or_default();
+                queries.push(PartitionQuery::new(partition, leader.epoch, epoch));
+            }
             Need::Metadata | Need::Fetch(..) => return,
         }
         cursor.asking = Some(self.round);
@@ -102,7 +103,7 @@ impl LookupRound {
         let partitions = queries.iter().map(|query| &query.partition);
         self.apply(partitions, answers, |partition, cursor, end| {
             let (previous, offset) = cursor.on_epoch_end(end, self.shared.options.offset_reset)?;
-            tracing::warn!("{partition} was truncated to {offset}, after {previous} was reached");
+            tracing::warn!("{partition} was truncated to {offset}; the position was {previous}");
             Some(Event::Truncated {
                 partition: partition.clone(),
                 offset,

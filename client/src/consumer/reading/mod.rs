@@ -57,7 +57,7 @@ pub(super) async fn run(shared: Arc<Shared>) {
 }
 
 impl Reader {
-    /// Takes in the answers that have come.
+    /// Handles the replies that have arrived.
     fn collect(&mut self, cx: &mut Context<'_>) {
         let (shared, client) = (&self.shared, &self.shared.client);
         while let Poll::Ready(metadata) = client.poll_metadata(cx, self.metadata.version) {
@@ -75,7 +75,7 @@ impl Reader {
         }
     }
 
-    /// Asks for what is needed, and says when to look again.
+    /// Sends the requests that are needed. Returns when to run again.
     fn ask(&mut self, cx: &Context<'_>) -> Instant {
         let (shared, client) = (&self.shared, &self.shared.client);
         let (now, reset) = (client.now(), shared.options.offset_reset);
@@ -117,7 +117,7 @@ fn leader(metadata: &Metadata, partition: &TopicPartition) -> Option<Leader> {
     })
 }
 
-/// An error in the metadata that waiting will not cure, such as a lack of permission.
+/// An error in the metadata that is not retriable, such as a missing permission.
 fn lasting_error(metadata: &Metadata, state: &ConsumerState) -> Option<Error> {
     let is_read = |name: &str| match &state.mode {
         Mode::Subscribed(topics) => topics.contains(name),
@@ -134,7 +134,7 @@ fn back_off(client: &Client, cursor: &mut Cursor) {
     cursor.backoff_until = Some(client.now() + client.backoff(cursor.failures));
 }
 
-/// Deals with a failed request. Records fetched before it come first, and it is then tried again.
+/// Backs off and retries. An error that is not retriable is reported once the backlog is empty.
 fn on_request_error(client: &Client, cursor: &mut Cursor, error: &Error) {
     if error.is_retriable() || !cursor.backlog.is_empty() {
         client.refresh();

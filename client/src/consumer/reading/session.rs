@@ -1,4 +1,4 @@
-//! A fetch session, in which a request names only the partitions whose terms have changed.
+//! A fetch session, in which a request lists only the partitions that have changed.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const LEADER_EPOCHS_SINCE: i16 = 9;
 pub(super) struct Entry {
     pub(super) leader: Leader,
     pub(super) offset: i64,
-    /// The end that the broker last gave. It does not say it again until it moves.
+    /// The end offset in the broker's last reply. It is not sent again until it changes.
     pub(super) end: Option<i64>,
 }
 
@@ -26,19 +26,19 @@ pub(super) type Entries = BTreeMap<TopicPartition, Entry>;
 
 #[derive(Default)]
 pub(super) struct Session {
-    /// 0 until the broker gives one.
+    /// 0 until the broker assigns one.
     id: i32,
-    /// 0 asks for a new session, in place of the one named.
+    /// 0 requests a new session, which replaces the one in `id`.
     epoch: i32,
     version: i16,
-    /// What the last request asked for, in so many words or not.
+    /// Every partition of the last request, whether it was listed or implied by the session.
     pub(super) entries: Entries,
     /// Counts full requests. Each starts at another partition, so that a byte limit starves none.
     turn: usize,
 }
 
 impl Session {
-    /// The session's part of a request for `wanted`. Its outcome must be told before the next.
+    /// Starts a request for `wanted`. Call `answered` or `restart` before the next one.
     pub(super) fn request(
         &mut self,
         mut wanted: Entries,
@@ -123,7 +123,7 @@ impl Session {
         self.id = id;
     }
 
-    /// The broker may or may not have seen the request, so the next says everything again.
+    /// The broker may have missed the request, so the next one lists every partition.
     pub(super) fn restart(&mut self) {
         self.epoch = 0;
     }

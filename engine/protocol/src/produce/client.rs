@@ -12,7 +12,7 @@ use crate::{ApiKey, DecodeError};
 /// The versions that can be written and read: those that give topics by name.
 pub const VERSIONS: RangeInclusive<i16> = 3..=12;
 
-/// A request but for its batches.
+/// The fields of a request other than its batches.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     /// One of [`VERSIONS`].
@@ -60,8 +60,8 @@ impl Envelope<'_> {
     }
 }
 
-/// Shows `visit` each partition of a response, with its topic's name. `frame` comes without its
-/// length. Of the records that an error blames, only the first is kept.
+/// Calls `visit` for each partition of a response, with its topic's name. `frame` comes without its
+/// length. Only the first of a partition's record errors is kept.
 pub fn read_reply(
     frame: &[u8],
     version: i16,

@@ -21,7 +21,7 @@ impl Secret {
         &self.0
     }
 
-    /// What only a holder of the secret can say about `message`: its HMAC-SHA-256.
+    /// The HMAC-SHA-256 of `message`, with the secret as the key.
     pub fn sign(&self, message: &[u8]) -> Self {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.0);
         Self::new(hmac::sign(&key, message))

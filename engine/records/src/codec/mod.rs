@@ -1,6 +1,6 @@
 //! The four codecs, behind contexts that are made once and reused. Each is a cargo feature.
 
-// What the codecs share is not all used unless they are all there.
+// Some shared helpers are unused unless every codec is enabled.
 #![cfg_attr(
     not(all(
         feature = "gzip",
@@ -97,8 +97,8 @@ pub enum InflateError {
     Missing(Codec),
 }
 
-/// Codec contexts, and the buffer that records are inflated into. It allocates nothing until it
-/// meets compression; keep one a thread, since a context costs more to make than to use.
+/// Codec contexts, and the buffer that records are inflated into. It allocates nothing until it is
+/// used. Keep one per thread, since a context costs more to create than to use.
 #[derive(Default)]
 pub struct Codecs {
     pub(crate) inflater: Inflater,
@@ -217,8 +217,9 @@ impl Output {
     fn room(&mut self, wanted: usize) -> &mut [u8] {
         let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
         if size > self.buffer.len() {
-            // Unlike `resize`, this leaves the pages untouched until they are needed. A buffer that
-            // won't be kept goes straight to the limit, or its smaller selves would double its cost.
+            // Unlike `resize`, this leaves the pages untouched until they are needed. A buffer too
+            // large to keep grows straight to the limit, since growing in steps would double its
+            // cost.
             let size = match size {
                 ..=KEPT_BUFFER_SIZE => size.next_power_of_two(),
                 _ => MAX_INFLATED_SIZE,

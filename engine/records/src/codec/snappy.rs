@@ -32,7 +32,7 @@ pub(super) fn inflate(mut input: &[u8], output: &mut Output) -> Result<(), Infla
 
 fn inflate_block(block: &[u8], output: &mut Output) -> Result<(), InflateError> {
     let size = decompress_len(block).or(Err(CORRUPT))?;
-    // Otherwise a few bytes could have us zero the largest buffer.
+    // Otherwise a few bytes of input could make us zero the largest buffer.
     if size / MAX_RATIO > block.len() {
         return Err(CORRUPT);
     }

@@ -3,7 +3,7 @@
 use super::{Attributes, Credential, Derivation, Hash, ITERATIONS, Nonce, base64, text, xor};
 use crate::sasl::{LoginError, Secret};
 
-/// No channel binding, and nobody else to act as.
+/// No channel binding, and no authorization id.
 const HEADER: &str = "n,,";
 
 /// A server that asks for more would keep the client busy for seconds.
@@ -39,7 +39,7 @@ impl Greeting {
             return Err(LoginError::Malformed("nonce"));
         }
         let salt = attributes.bytes("s=", "salt")?;
-        // With too few, an impostor could guess the password cheaply from our proof.
+        // With too few, a fake server could guess the password cheaply from our proof.
         let iterations = (attributes.text("i=", "iteration count")?.parse().ok())
             .filter(|count| (*ITERATIONS.start()..=MAX_ITERATIONS).contains(count))
             .ok_or(LoginError::Malformed("iteration count"))?;
@@ -53,7 +53,7 @@ impl Greeting {
     }
 }
 
-/// What the server has asked the client to prove.
+/// The server's first message: what the client needs to compute its proof.
 pub struct ServerChallenge {
     hash: Hash,
     salt: Vec<u8>,

@@ -59,7 +59,7 @@ impl Hash {
 pub struct Credential {
     /// Its mechanism.
     pub hash: Hash,
-    /// Told to anyone who names the user.
+    /// Not secret: it is sent to anyone who names the user.
     pub salt: Vec<u8>,
     /// How much work a guess at the password takes.
     pub iterations: u32,
@@ -85,7 +85,7 @@ impl Credential {
     /// time, and no password matches it. So a challenge does not tell which users exist.
     pub fn decoy(&self, user: &str, hash: Hash) -> Self {
         const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
-        // No SCRAM exchange has this key sign anything that starts so.
+        // No message that this key signs in a SCRAM exchange starts with "decoy".
         let block = |number: usize| hash.sign(&self.server_key, &format!("decoy {number} {user}"));
         let bytes = (1..).flat_map(|number| block(number).expose().to_vec());
         let mut salt = Vec::from_iter(bytes.take(self.salt.len()));

@@ -3,8 +3,8 @@
 use super::{Attributes, Credential, Nonce, base64, text, xor};
 use crate::sasl::LoginError;
 
-/// It is kept, several times over, for a client that has yet to prove anything. This holds the
-/// longest name twice.
+/// Several copies of it are kept for a client that is not yet authenticated, so it is limited. This
+/// is room for the longest name twice.
 const MAX_FIRST_MESSAGE: usize = 2560;
 
 /// A client's first message.
@@ -18,13 +18,13 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Reads it. Extensions are passed over, except the mandatory kind.
+    /// Parses it. Extensions are ignored, except mandatory ones, which are an error.
     pub fn parse(token: &[u8]) -> Result<Self, LoginError> {
         if token.len() > MAX_FIRST_MESSAGE {
             return Err(LoginError::Malformed("length"));
         }
         let parts: Vec<_> = text(token)?.splitn(3, ',').collect();
-        // With `y`, the client could bind to the channel but believes, rightly, that we can't.
+        // `y` means that the client supports channel binding and assumes that the server does not.
         let [binding @ ("n" | "y"), acting_as, rest] = parts[..] else {
             return Err(LoginError::Malformed("header"));
         };
@@ -41,7 +41,7 @@ impl Claim {
         })
     }
 
-    /// What to remember and what to send, given the user's `credential`.
+    /// Returns the state to keep and the message to send, given the user's `credential`.
     pub fn challenge(self, credential: Credential, nonce: &Nonce) -> (Challenge, Vec<u8>) {
         let nonce = self.nonce + &base64(nonce);
         let (salt, iterations) = (base64(&credential.salt), credential.iterations);
@@ -77,7 +77,7 @@ impl Challenge {
         if attributes.bytes("c=", "channel binding")? != self.header.as_bytes() {
             return Err(LoginError::Malformed("channel binding"));
         }
-        // librdkafka before 2.6.1 puts its own part in front a second time.
+        // librdkafka before 2.6.1 repeats its own nonce in front.
         if !attributes.text("r=", "nonce")?.ends_with(&self.nonce) {
             return Err(LoginError::Malformed("nonce"));
         }
