@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Result, TopicPartition};
 
 pub(super) struct Assignment {
     cursors: BTreeMap<TopicPartition, Cursor>,
-    /// The partitions that may have something to poll. A turn lasts for one [`CompletedFetch`], so
+    /// The partitions that may have something to poll. A turn lasts for one `CompletedFetch`, so
     /// that a busy partition starves no other and only one batch is decompressed at a time.
     ready: VecDeque<TopicPartition>,
     builder: PollBuilder,

@@ -269,7 +269,7 @@ impl BatchHeader {
     }
 }
 
-/// Editing. After an edit, the length and the CRC are wrong until [`seal`](Self::seal).
+/// Editing. After an edit, the length and the CRC are wrong until `seal`.
 impl BatchHeader {
     /// No offset, leader, timestamp, producer or record.
     pub(crate) fn blank() -> Self {
