@@ -9,6 +9,17 @@ pub use crate::admin::blocking::Admin;
 pub use crate::consumer::blocking::Consumer;
 pub use crate::producer::blocking::Producer;
 
+/// Declares methods that call the async `$client` in `self.$field`, with `$wait` around each call.
+macro_rules! forward {
+    ($client:ident, $field:tt, $wait:path: $(fn $name:ident($($arg:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!("See [`crate::", stringify!($client), "::", stringify!($name), "`].")]
+        pub fn $name(&self, $($arg: $type),*) -> $output {
+            $wait(self.$field.$name($($arg),*))
+        }
+    )*};
+}
+pub(crate) use forward;
+
 struct Unpark(Thread);
 
 impl Wake for Unpark {

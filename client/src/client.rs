@@ -43,15 +43,15 @@ impl Client {
         let executor = executor.map_or_else(Executor::ambient, Ok)?;
         let client = Self(Arc::new(Shared {
             settings: Arc::new(settings),
-            scheduler: Arc::new(Scheduler::new(executor.clock(), executor.seed())),
-            names: executor.names(),
+            scheduler: Arc::new(Scheduler::new(executor.clock, (executor.seed)())),
+            names: executor.names,
             pool: Mutex::new(pool),
             cluster: Mutex::default(),
             #[cfg(feature = "sasl")]
-            entropy: executor.entropy(),
+            entropy: executor.entropy,
         }));
         client.spawn(cluster::refresh_metadata(client.clone()));
-        executor.start(Core::new(client.clone()))?;
+        (executor.start)(Core::new(client.clone()))?;
         Ok(client)
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use skidway_protocol::StrBytes;
+use skidway_protocol::messages::TopicName;
 use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use skidway_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 
@@ -109,4 +110,20 @@ impl GroupMetadata {
 /// A string in the type that requests use.
 pub(crate) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
+}
+
+/// Groups consecutive entries of one topic, as requests list them. `topic` builds each group.
+pub(crate) fn by_topic<'a, E, T>(
+    entries: impl IntoIterator<Item = (&'a TopicPartition, E)>,
+    topic: impl Fn(TopicName, Vec<E>) -> T,
+) -> Vec<T> {
+    let mut topics: Vec<(&str, Vec<E>)> = Vec::new();
+    for (partition, entry) in entries {
+        match topics.last_mut() {
+            Some((name, entries)) if *name == partition.topic() => entries.push(entry),
+            _ => topics.push((partition.topic(), vec![entry])),
+        }
+    }
+    let named = |(name, entries)| topic(TopicName(text(name)), entries);
+    topics.into_iter().map(named).collect()
 }

@@ -38,7 +38,7 @@ pub use self::users::{Credential, NewUser, User};
 pub use self::versions::Versions;
 use crate::client::{Client, StopOnDrop};
 use crate::config::Settings;
-use crate::types::text;
+use crate::types::{by_topic, text};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// The outcome for each partition of a call in which some may fail and others succeed.
@@ -173,17 +173,4 @@ fn topic_name(name: &str) -> TopicName {
 
 fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
-}
-
-/// Gathers an entry for each partition under its topic, as most requests want them.
-fn by_topic<'a, E, T>(
-    entries: impl IntoIterator<Item = (&'a TopicPartition, E)>,
-    topic: impl Fn(TopicName, Vec<E>) -> T,
-) -> Vec<T> {
-    let mut topics = BTreeMap::<&str, Vec<E>>::new();
-    for (partition, entry) in entries {
-        topics.entry(partition.topic()).or_default().push(entry);
-    }
-    let named = |(name, entries)| topic(topic_name(name), entries);
-    topics.into_iter().map(named).collect()
 }

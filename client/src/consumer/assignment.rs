@@ -8,6 +8,7 @@ use super::{Event, Offsets, Seek};
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
+#[derive(Default)]
 pub(super) struct Assignment {
     cursors: BTreeMap<TopicPartition, Cursor>,
     /// The partitions that may have something to poll. A turn lasts for one `CompletedFetch`, so
@@ -23,12 +24,9 @@ pub(super) struct Assignment {
 impl Assignment {
     pub(super) fn new(max_records: usize, report_ends: bool) -> Self {
         Self {
-            cursors: BTreeMap::new(),
-            ready: VecDeque::new(),
-            builder: PollBuilder::default(),
             max_records,
             report_ends,
-            poll: 0,
+            ..Self::default()
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{ConsumerBuilder, Event, Offsets, Seek};
-use crate::blocking::block_on;
+use crate::blocking::{block_on, forward};
 use crate::{Executor, GroupMetadata, Result, TopicPartition};
 
 /// A [`Consumer`](crate::Consumer) whose calls block. Make it with
@@ -36,18 +36,8 @@ impl ConsumerBuilder {
     }
 }
 
-/// Forwards methods to the async consumer, with `$wait` around each call.
-macro_rules! forward {
-    ($wait:path: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        #[doc = concat!("See [`Consumer::", stringify!($name), "`](crate::Consumer::", stringify!($name), ").")]
-        pub fn $name(&self, $($argument: $type),*) -> $output {
-            $wait(self.0.$name($($argument),*))
-        }
-    )*};
-}
-
 impl Consumer {
-    forward! { std::convert::identity:
+    forward! { Consumer, 0, std::convert::identity:
         fn subscribe(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()>;
         fn assign(starts: impl IntoIterator<Item = (TopicPartition, Seek)>) -> Result<()>;
         fn unassign(partitions: &[TopicPartition]) -> Result<()>;
@@ -60,7 +50,7 @@ impl Consumer {
         fn group_metadata() -> Option<GroupMetadata>;
     }
 
-    forward! { block_on:
+    forward! { Consumer, 0, block_on:
         fn poll() -> Result<Event>;
         fn poll_timeout(timeout: Duration) -> Result<Option<Event>>;
         fn commit() -> Result<()>;

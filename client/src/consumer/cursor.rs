@@ -26,7 +26,7 @@ pub(super) struct Leader {
     pub(super) topic_id: Uuid,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 enum PositionState {
     Seeking(Seek),
     /// The second step of a seek by time. The end offset was fetched first. If no record is late
@@ -36,6 +36,7 @@ enum PositionState {
         end: i64,
     },
     /// There is no committed offset, or it is out of range.
+    #[default]
     Resetting,
     At {
         position: Position,
@@ -57,6 +58,7 @@ pub(super) enum Need {
     Fetch(Leader, i64),
 }
 
+#[derive(Default)]
 pub(super) struct Cursor {
     state: PositionState,
     leader: Option<Leader>,
@@ -89,24 +91,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub(super) fn new(start: Seek) -> Self {
-        let mut cursor = Self {
-            state: PositionState::Resetting,
-            leader: None,
-            latest_epoch: None,
-            ahead_since: None,
-            backlog: Backlog::default(),
-            asking: None,
-            backoff_until: None,
-            failures: 0,
-            failure: None,
-            end: None,
-            end_reported: None,
-            before_poll: None,
-            committed: None,
-            paused: false,
-            frozen: false,
-            queued: false,
-        };
+        let mut cursor = Self::default();
         cursor.seek(start);
         cursor
     }

@@ -20,7 +20,7 @@ use super::{Isolation, Offsets};
 use crate::client::Client;
 use crate::cluster::CoordinatorKey;
 use crate::network::{Route, TrafficClass};
-use crate::types::text;
+use crate::types::{by_topic, text};
 use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
 /// What a leader is asked about a partition: a timestamp, or a leader epoch.
@@ -74,20 +74,6 @@ impl<T> PartitionResults<T> {
     }
 }
 
-/// Gathers consecutive entries of one topic, as requests list them.
-pub(super) fn by_topic<'a, T>(
-    entries: impl IntoIterator<Item = (&'a TopicPartition, T)>,
-) -> Vec<(TopicName, Vec<T>)> {
-    let mut topics: Vec<(TopicName, Vec<T>)> = Vec::new();
-    for (partition, entry) in entries {
-        match topics.last_mut() {
-            Some((name, entries)) if name.as_str() == partition.topic() => entries.push(entry),
-            _ => topics.push((TopicName(text(partition.topic())), vec![entry])),
-        }
-    }
-    topics
-}
-
 /// The first offset at or after each timestamp, if there is one.
 pub(super) async fn list_offsets(
     client: &Client,
@@ -104,13 +90,13 @@ pub(super) async fn list_offsets(
                 .with_timestamp(query.about);
             (&query.partition, entry)
         });
-        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+        let topics = by_topic(entries, |name, partitions| {
             (ListOffsetsTopic::default().with_name(name)).with_partitions(partitions)
         });
         ListOffsetsRequest::default()
             .with_replica_id((-1).into())
             .with_isolation_level(isolation as i8)
-            .with_topics(topics.collect())
+            .with_topics(topics)
     };
     let response = client.call(Route::general(leader), 2..=9, request).await?;
     let mut answers = PartitionResults::new();
@@ -137,12 +123,12 @@ pub(super) async fn epoch_ends(
                 .with_leader_epoch(query.about);
             (&query.partition, entry)
         });
-        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+        let topics = by_topic(entries, |name, partitions| {
             (OffsetForLeaderTopic::default().with_topic(name)).with_partitions(partitions)
         });
         OffsetForLeaderEpochRequest::default()
             .with_replica_id((-1).into())
-            .with_topics(topics.collect())
+            .with_topics(topics)
     };
     // Before version 3 only brokers may ask.
     let response = client.call(Route::general(leader), 3..=4, request).await?;
@@ -166,13 +152,13 @@ pub(super) async fn fetch_committed(
     partitions: &[TopicPartition],
 ) -> Result<PartitionResults<Option<Commit>>> {
     let request = |version| {
-        let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
-        let topics = topics.into_iter().map(|(name, indexes)| {
+        let entries = partitions.iter().map(|it| (it, it.partition()));
+        let topics = by_topic(entries, |name, indexes| {
             (OffsetFetchRequestTopic::default().with_name(name)).with_partition_indexes(indexes)
         });
         OffsetFetchRequest::default()
             .with_group_id(text(group).into())
-            .with_topics(Some(topics.collect()))
+            .with_topics(Some(topics))
             .with_require_stable(version >= 7)
     };
     let key = CoordinatorKey::Group(group.to_owned());
@@ -210,7 +196,7 @@ pub(super) async fn commit(
             let entry = entry.with_committed_leader_epoch(epoch.unwrap_or(-1));
             (partition, entry)
         });
-        let topics = by_topic(entries).into_iter().map(|(name, partitions)| {
+        let topics = by_topic(entries, |name, partitions| {
             (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(partitions)
         });
         OffsetCommitRequest::default()
@@ -218,7 +204,7 @@ pub(super) async fn commit(
             .with_generation_id_or_member_epoch(member.generation)
             .with_member_id(text(&member.member_id))
             .with_group_instance_id(member.instance_id.as_deref().map(text))
-            .with_topics(topics.collect())
+            .with_topics(topics)
     };
     let code = |response: &OffsetCommitResponse| {
         let entries = response.topics.iter().flat_map(|topic| &topic.partitions);

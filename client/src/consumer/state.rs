@@ -23,8 +23,9 @@ pub(super) struct Shared {
 }
 
 /// Who chooses the partitions. Once decided, it cannot change.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Default)]
 pub(super) enum Mode {
+    #[default]
     Undecided,
     Assigned,
     Subscribed(Arc<Topics>),
@@ -38,6 +39,7 @@ enum RevocationNotice {
     Delivered,
 }
 
+#[derive(Default)]
 pub(super) struct ConsumerState {
     pub(super) mode: Mode,
     pub(super) assignment: Assignment,
@@ -69,21 +71,9 @@ impl Shared {
     pub(super) fn new(client: Client, options: Options) -> Self {
         let identity = options.group.as_ref().map(GroupMetadata::new);
         let state = Mutex::new(ConsumerState {
-            mode: Mode::Undecided,
             assignment: Assignment::new(options.max_poll_records, options.report_ends),
-            events: VecDeque::new(),
-            last_error: None,
-            notice: None,
             identity,
-            is_lost: false,
-            commits: Commits::default(),
-            busy_since: None,
-            ended: None,
-            is_closing: false,
-            closed: None,
-            pollers: Waiters::default(),
-            reader: Waiters::default(),
-            watchers: Waiters::default(),
+            ..ConsumerState::default()
         });
         Self {
             client,

@@ -196,12 +196,8 @@ impl Connection {
 
     /// Another connection to the same address, to test for `suspected`.
     pub(super) fn probe(&self, client: &Client, suspected: PortMismatch) -> Self {
-        Self::create(
-            client,
-            self.route(),
-            self.0.address.clone(),
-            Some(suspected),
-        )
+        let address = self.0.address.clone();
+        Self::create(client, self.route(), address, Some(suspected))
     }
 
     fn create(
@@ -336,10 +332,8 @@ impl Connection {
         match due {
             Some((deadline, _)) if now < deadline => return deadline,
             Some((_, timeout)) => {
-                self.lost(
-                    ErrorKind::TimedOut,
-                    format_args!("no answer in {timeout:?}"),
-                );
+                let cause = format_args!("no answer in {timeout:?}");
+                self.lost(ErrorKind::TimedOut, cause);
             }
             None => {}
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Delivery, Record};
-use crate::blocking::block_on;
+use crate::blocking::{block_on, forward};
 use crate::{Commit, GroupMetadata, Result, TopicPartition};
 
 /// A [`Producer`](super::Producer) whose methods block the calling thread. See there for details.
@@ -48,57 +48,20 @@ impl Producer {
         }
     }
 
-    /// Puts a record into the buffer, waiting for room.
-    pub fn send(&self, record: Record<'_>) -> Result<Delivery> {
-        block_on(self.handle.send(record))
+    forward! { Producer, handle, std::convert::identity:
+        fn try_send(record: Record<'_>) -> Result<Delivery>;
     }
 
-    /// Puts a record into the buffer if there is room.
-    pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
-        self.handle.try_send(record)
-    }
-
-    /// Waits for the records in the buffer, and fails if any has failed since the last flush.
-    pub fn flush(&self) -> Result<()> {
-        block_on(self.handle.flush())
-    }
-
-    /// Flushes and disconnects.
-    pub fn close(&self) -> Result<()> {
-        block_on(self.handle.close())
-    }
-
-    /// Flushes for up to `limit`, and disconnects.
-    pub fn close_within(&self, limit: Duration) -> Result<()> {
-        block_on(self.handle.close_within(limit))
-    }
-
-    /// How many partitions a topic has.
-    pub fn partition_count(&self, topic: &str) -> Result<i32> {
-        block_on(self.handle.partition_count(topic))
-    }
-
-    /// Opens a transaction.
-    pub fn begin_transaction(&self) -> Result<()> {
-        block_on(self.handle.begin_transaction())
-    }
-
-    /// Makes a consumer's offsets part of the transaction.
-    pub fn send_offsets(
-        &self,
-        group: &GroupMetadata,
-        offsets: impl IntoIterator<Item = (TopicPartition, Commit)>,
-    ) -> Result<()> {
-        block_on(self.handle.send_offsets(group, offsets))
-    }
-
-    /// Commits the transaction.
-    pub fn commit_transaction(&self) -> Result<()> {
-        block_on(self.handle.commit_transaction())
-    }
-
-    /// Aborts the transaction.
-    pub fn abort_transaction(&self) -> Result<()> {
-        block_on(self.handle.abort_transaction())
+    forward! { Producer, handle, block_on:
+        fn send(record: Record<'_>) -> Result<Delivery>;
+        fn flush() -> Result<()>;
+        fn close() -> Result<()>;
+        fn close_within(limit: Duration) -> Result<()>;
+        fn partition_count(topic: &str) -> Result<i32>;
+        fn begin_transaction() -> Result<()>;
+        fn send_offsets(group: &GroupMetadata, offsets: impl IntoIterator<Item = (TopicPartition, Commit)>)
+            -> Result<()>;
+        fn commit_transaction() -> Result<()>;
+        fn abort_transaction() -> Result<()>;
     }
 }

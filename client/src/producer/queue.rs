@@ -20,6 +20,7 @@ use crate::{Error, ErrorKind, Result};
 /// The lowest size limit, however often the broker rejects batches as too large.
 const SMALLEST_LIMIT: usize = 1024;
 
+#[derive(Default)]
 pub(super) struct PartitionQueue {
     batches: VecDeque<Batch>,
     /// The size at which a batch is full.
@@ -62,21 +63,8 @@ pub(super) struct InFlightBatch {
 impl PartitionQueue {
     pub(super) fn new(limit: usize) -> Self {
         Self {
-            batches: VecDeque::new(),
             limit,
-            last_size: 0,
-            route: None,
-            in_flight: 0,
-            in_flight_on: None,
-            proven: false,
-            retry_at: Instant::default(),
-            failed_attempts: 0,
-            last_error: None,
-            next_stamp: None,
-            sequence_error: None,
-            exhausted: None,
-            in_transaction: false,
-            listed: false,
+            ..Self::default()
         }
     }
 

@@ -22,8 +22,8 @@ use super::transaction::GroupOffsets;
 use crate::cluster::CoordinatorKey;
 use crate::network::{Route, TrafficClass};
 use crate::time::millis;
-use crate::types::text;
-use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
+use crate::types::{by_topic, text};
+use crate::{Error, ErrorKind, Result};
 
 /// Each method makes one attempt.
 pub(super) struct Requests<'a> {
@@ -34,19 +34,15 @@ pub(super) struct Requests<'a> {
 
 impl<'a> Requests<'a> {
     pub(super) fn new(shared: &'a Shared, transaction_v2: bool) -> Self {
+        let id = shared.config.transactional_id.as_deref();
         Self {
             shared,
-            id: shared
-                .config
-                .transactional_id
-                .as_deref()
-                .unwrap_or_default(),
+            id: id.unwrap_or_default(),
             transaction_v2,
         }
     }
 
-    /// Gets a new producer or the next epoch of `previous`, and whether to use transaction version
-    /// 2.
+    /// Gets a new producer or the next epoch of `previous`, and whether to use version 2.
     pub(super) async fn init_producer_id(
         &self,
         previous: Option<Producer>,
@@ -72,11 +68,10 @@ impl<'a> Requests<'a> {
         let node = client.coordinator(&self.key()).await?;
         let connection = client.connection(Route::general(node)).await;
         let connection = connection.inspect_err(|_| client.forget_coordinator(&self.key()))?;
+        let v2_only = ADDS_PARTITIONS_SINCE..=ADDS_PARTITIONS_SINCE;
         let transaction_v2 = config.transaction_v2
             && connection.feature("transaction.version") >= 2
-            && (connection
-                .version::<ProduceRequest>(ADDS_PARTITIONS_SINCE..=ADDS_PARTITIONS_SINCE))
-            .is_ok();
+            && connection.version::<ProduceRequest>(v2_only).is_ok();
         let response = self
             .call(&self.key(), 3..=5, request, |it| it.error_code)
             .await;
@@ -128,20 +123,18 @@ impl<'a> Requests<'a> {
                 .await;
             added.map_err(explain)?;
         }
-        let partition = |(partition, commit): &(TopicPartition, Commit)| {
-            TxnOffsetCommitRequestPartition::default()
+        let entries = commits.iter().map(|(partition, commit)| {
+            let entry = TxnOffsetCommitRequestPartition::default()
                 .with_partition_index(partition.partition)
                 .with_committed_offset(commit.offset)
                 .with_committed_leader_epoch(commit.leader_epoch.unwrap_or(-1))
-                .with_committed_metadata(Some(text(&commit.metadata)))
-        };
-        let topics = commits
-            .chunk_by(|a, b| a.0.topic == b.0.topic)
-            .map(|commits| {
-                TxnOffsetCommitRequestTopic::default()
-                    .with_name(text(&commits[0].0.topic).into())
-                    .with_partitions(commits.iter().map(partition).collect())
-            });
+                .with_committed_metadata(Some(text(&commit.metadata)));
+            (partition, entry)
+        });
+        let topics = by_topic(entries, |name, entries| {
+            let topic = TxnOffsetCommitRequestTopic::default().with_name(name);
+            topic.with_partitions(entries)
+        });
         let request = TxnOffsetCommitRequest::default()
             .with_transactional_id(self.id())
             .with_producer_id(producer.id.0.into())
@@ -150,7 +143,7 @@ impl<'a> Requests<'a> {
             .with_generation_id(group.generation)
             .with_member_id(text(&group.member_id))
             .with_group_instance_id(group.instance_id.as_deref().map(text))
-            .with_topics(topics.collect());
+            .with_topics(topics);
         let versions = if self.transaction_v2 { 5..=5 } else { 3..=4 };
         let call = self.call(&group_key, versions, request, |response| {
             let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
@@ -211,14 +204,9 @@ impl<'a> Requests<'a> {
 
 fn producer(id: i64, epoch: i16) -> Result<Producer> {
     let both = ProducerId::from_wire(id).zip(ProducerEpoch::from_wire(epoch));
-    let reason = || {
-        Error::new(
-            ErrorKind::Protocol,
-            "the broker gave a negative producer id",
-        )
-    };
-    both.map(|(id, epoch)| Producer { id, epoch })
-        .ok_or_else(reason)
+    let reason = "the broker sent a negative producer id";
+    let (id, epoch) = both.ok_or_else(|| Error::new(ErrorKind::Protocol, reason))?;
+    Ok(Producer { id, epoch })
 }
 
 /// The most serious of a reply's error codes.

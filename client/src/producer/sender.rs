@@ -8,6 +8,7 @@ use super::Shared;
 use super::channel::{CompressionBuffers, ProduceChannel};
 use super::dispatch::FollowUp;
 use super::state::{ProducerState, QueueId};
+use super::topic::Topic;
 use super::transaction::Phase;
 use crate::Error;
 use crate::cluster::Metadata;
@@ -79,29 +80,24 @@ impl Sender {
         follow_up: &mut FollowUp,
     ) {
         let (config, channels) = (&shared.config, &mut self.channels);
-        state.offer(
-            now,
-            config,
-            follow_up,
-            &mut self.served,
-            |queue_id, topic, route, size| {
-                let found = channels.binary_search_by_key(&route, |channel| channel.route);
-                let index = found.unwrap_or_else(|index| {
-                    channels.insert(index, ProduceChannel::new(route));
-                    index
-                });
-                let channel = &mut channels[index];
-                channel.wanted = true;
-                let queue = &mut topic.queues[queue_id.partition];
-                let in_flight = channel
-                    .has_room(size, config)
-                    .then(|| queue.take_next())
-                    .flatten();
-                let loaded = in_flight
-                    .map(|in_flight| channel.load(queue_id, topic.name.clone(), in_flight, size));
-                loaded.is_some()
-            },
-        );
+        let take = |queue_id: QueueId, topic: &mut Topic, route, size| {
+            let found = channels.binary_search_by_key(&route, |channel| channel.route);
+            let index = found.unwrap_or_else(|index| {
+                channels.insert(index, ProduceChannel::new(route));
+                index
+            });
+            let channel = &mut channels[index];
+            channel.wanted = true;
+            let queue = &mut topic.queues[queue_id.partition];
+            let in_flight = channel
+                .has_room(size, config)
+                .then(|| queue.take_next())
+                .flatten();
+            let loaded = in_flight
+                .map(|in_flight| channel.load(queue_id, topic.name.clone(), in_flight, size));
+            loaded.is_some()
+        };
+        state.offer(now, config, follow_up, &mut self.served, take);
     }
 
     /// Returns whether any attempt to connect has ended.

@@ -43,6 +43,7 @@ pub(super) struct Identity {
     pub(super) last_error: Option<Error>,
 }
 
+#[derive(Default)]
 pub(super) struct ProducerState {
     pub(super) topics: Vec<Topic>,
     by_name: FxHashMap<Arc<str>, usize>,
@@ -74,23 +75,9 @@ pub(super) struct ProducerState {
 impl ProducerState {
     pub(super) fn new(config: &Config) -> Self {
         Self {
-            topics: Vec::new(),
-            by_name: FxHashMap::default(),
-            last_topic: 0,
-            active: Vec::new(),
-            holding: Vec::new(),
             tracker: BatchTracker::new(config.buffer_memory.saturating_mul(2)),
-            identity: Identity::default(),
             transaction: (config.transactional_id.as_ref()).map(|_| Transaction::default()),
-            flushed_below: 0,
-            reported: 0,
-            aborted: 0,
-            bytes_queued: 0,
-            closing: None,
-            fatal: None,
-            stopped: false,
-            sender: Waiters::default(),
-            coordinator: Waiters::default(),
+            ..Self::default()
         }
     }
 

@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Result};
 /// After this long without records, a topic is left out of metadata requests.
 const MAX_IDLE: Duration = Duration::from_secs(300);
 
+#[derive(Default)]
 pub(super) struct Topic {
     pub(super) name: Arc<str>,
     /// They are never removed, since a sequence must not restart within an epoch.
@@ -37,13 +38,8 @@ impl Topic {
     pub(super) fn new(name: &str, random: u64) -> Self {
         Self {
             name: name.into(),
-            queues: Vec::new(),
-            partitions: 0,
-            held: None,
             cursor: random as u16 as usize,
-            metadata_error: None,
-            watched: false,
-            last_used: Instant::default(),
+            ..Self::default()
         }
     }
 

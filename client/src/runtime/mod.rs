@@ -34,12 +34,12 @@ pub(crate) type Entropy = fn(&Scheduler, &mut [u8]) -> Result<()>;
 /// The futures that a client returns can be awaited on any executor.
 #[derive(Clone)]
 pub struct Executor {
-    clock: Arc<dyn Clock>,
-    names: NameCache,
-    seed: Arc<dyn Fn() -> u64 + Send + Sync>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) names: NameCache,
+    pub(crate) seed: Arc<dyn Fn() -> u64 + Send + Sync>,
     #[cfg(feature = "sasl")]
-    entropy: Entropy,
-    start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
+    pub(crate) entropy: Entropy,
+    pub(crate) start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
 }
 
 impl Executor {
@@ -52,27 +52,6 @@ impl Executor {
             crate::ErrorKind::InvalidInput,
             "without the `tokio` feature, the builder must be given an executor",
         ))
-    }
-
-    pub(crate) fn clock(&self) -> Arc<dyn Clock> {
-        self.clock.clone()
-    }
-
-    pub(crate) fn names(&self) -> NameCache {
-        self.names.clone()
-    }
-
-    pub(crate) fn seed(&self) -> u64 {
-        (self.seed)()
-    }
-
-    #[cfg(feature = "sasl")]
-    pub(crate) fn entropy(&self) -> Entropy {
-        self.entropy
-    }
-
-    pub(crate) fn start(&self, core: Core) -> Result<()> {
-        (self.start)(core)
     }
 }
 

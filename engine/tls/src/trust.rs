@@ -129,16 +129,9 @@ impl Trust {
             End::Client => KeyUsage::client_auth(),
         };
         let own = EndEntityCert::try_from(&certs[0].der)?;
-        own.verify_for_usage(
-            &algorithms,
-            &self.authorities,
-            &intermediates,
-            now,
-            usage,
-            None,
-            None,
-        )
-        .map(drop)
+        let roots = &self.authorities;
+        own.verify_for_usage(&algorithms, roots, &intermediates, now, usage, None, None)
+            .map(drop)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::trust::End;
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp_response: &[u8],
@@ -27,7 +27,7 @@ impl ServerCertVerifier for Trust {
             ServerName::DnsName(_) => Role::NamedServer,
             _ => Role::EndEntity,
         };
-        let normalized = self.verify((presented, role), intermediates, End::Server, now)?;
+        let normalized = self.verify((cert, role), intermediates, End::Server, now)?;
         verify_server_name(&ParsedCertificate::try_from(&normalized)?, name)?;
         Ok(ServerCertVerified::assertion())
     }
@@ -35,20 +35,20 @@ impl ServerCertVerifier for Trust {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let with_its_key = NormalizedCert::of(presented, Role::EndEntity).der;
+        let with_its_key = NormalizedCert::of(cert, Role::EndEntity).der;
         verify_tls12_signature(message, &with_its_key, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let with_its_key = NormalizedCert::of(presented, Role::EndEntity).der;
+        let with_its_key = NormalizedCert::of(cert, Role::EndEntity).der;
         verify_tls13_signature(message, &with_its_key, signed, &self.algorithms)
     }
 
@@ -77,37 +77,30 @@ impl ClientCertVerifier for ClientVerifier {
 
     fn verify_client_cert(
         &self,
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        (self.trust).verify(
-            (presented, Role::EndEntity),
-            intermediates,
-            End::Client,
-            now,
-        )?;
+        (self.trust).verify((cert, Role::EndEntity), intermediates, End::Client, now)?;
         Ok(ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust
-            .verify_tls12_signature(message, presented, signed)
+        self.trust.verify_tls12_signature(message, cert, signed)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        presented: &CertificateDer<'_>,
+        cert: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust
-            .verify_tls13_signature(message, presented, signed)
+        self.trust.verify_tls13_signature(message, cert, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 
 use super::assignor::{Assignor, MemberSubscription};
-use crate::consumer::requests::by_topic;
+use crate::types::by_topic;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const VERSION: i16 = 3;
@@ -86,7 +86,8 @@ fn put_string(out: &mut Vec<u8>, text: &str) {
 }
 
 fn put_partitions(out: &mut Vec<u8>, partitions: &[TopicPartition]) {
-    let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
+    let entries = partitions.iter().map(|it| (it, it.partition()));
+    let topics = by_topic(entries, |name, indexes| (name, indexes));
     out.put_i32(topics.len() as i32);
     for (topic, indexes) in topics {
         put_string(out, &topic);

@@ -14,6 +14,7 @@ use crate::consumer::state::Shared;
 use crate::{Result, TopicPartition};
 
 /// The queries of one round, grouped by broker.
+#[derive(Default)]
 pub(super) struct Lookups {
     round: u64,
     committed: Vec<TopicPartition>,
@@ -25,9 +26,7 @@ impl Lookups {
     pub(super) fn new(round: u64) -> Self {
         Self {
             round,
-            committed: Vec::new(),
-            offsets: BTreeMap::new(),
-            epoch_ends: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
