@@ -23,7 +23,7 @@ pub enum Assignor {
 
 /// What the leader knows of a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct MemberSubscription {
+pub(super) struct Subscription {
     pub(super) member_id: String,
     pub(super) instance_id: Option<String>,
     pub(super) topics: BTreeSet<Arc<str>>,
@@ -47,7 +47,7 @@ impl Assignor {
     /// Sorts the members, and returns each one's partitions in that order.
     pub(super) fn assign(
         self,
-        members: &mut [MemberSubscription],
+        members: &mut [Subscription],
         counts: &PartitionCounts,
     ) -> Vec<Vec<TopicPartition>> {
         // A static member's id changes when it restarts, and its partitions should not.
@@ -64,7 +64,7 @@ impl Assignor {
 }
 
 /// The indexes of the members that subscribe to a topic.
-pub(super) fn subscribers(members: &[MemberSubscription], topic: &str) -> Vec<usize> {
+pub(super) fn subscribers(members: &[Subscription], topic: &str) -> Vec<usize> {
     let subscribes = |&index: &usize| members[index].topics.contains(topic);
     (0..members.len()).filter(subscribes).collect()
 }
@@ -73,7 +73,7 @@ pub(super) fn partitions_of(topic: &Arc<str>, count: i32) -> impl Iterator<Item 
     (0..count).map(|index| TopicPartition::new(Arc::clone(topic), index))
 }
 
-fn range(members: &[MemberSubscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
+fn range(members: &[Subscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
     for (topic, &count) in counts {
         let takers = subscribers(members, topic);
@@ -86,10 +86,7 @@ fn range(members: &[MemberSubscription], counts: &PartitionCounts) -> Vec<Vec<To
     shares
 }
 
-fn round_robin(
-    members: &[MemberSubscription],
-    counts: &PartitionCounts,
-) -> Vec<Vec<TopicPartition>> {
+fn round_robin(members: &[Subscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
     let mut next = 0;
     for (topic, &count) in counts {

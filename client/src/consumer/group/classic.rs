@@ -13,7 +13,7 @@ use skidway_protocol::messages::{
 };
 use skidway_protocol::{ResponseError, StrBytes};
 
-use super::assignor::{MemberSubscription, PartitionCounts};
+use super::assignor::{PartitionCounts, Subscription};
 use super::{Assignor, GroupMember, Protocol, embedded};
 use crate::cluster::Metadata;
 use crate::consumer::race;
@@ -181,11 +181,11 @@ impl Classic {
 
     async fn join(&self, topics: &Topics) -> Result<JoinGroupResponse> {
         let (client, options) = (&self.member.shared.client, &self.member.shared.options);
-        let member = MemberSubscription {
+        let member = Subscription {
             topics: topics.clone(),
             owned: self.member.owned(|_| true),
             generation: self.generation,
-            ..MemberSubscription::default()
+            ..Subscription::default()
         };
         let protocols = options.assignors.iter().map(|&assignor| {
             JoinGroupRequestProtocol::default()
@@ -271,7 +271,7 @@ impl Classic {
             // group.
             let subscription = embedded::decode_subscription(&member.metadata);
             let warn = |error: &Error| tracing::warn!("{:?}: {error}", member.member_id);
-            members.push(MemberSubscription {
+            members.push(Subscription {
                 member_id: member.member_id.to_string(),
                 instance_id: member.group_instance_id.as_deref().map(str::to_owned),
                 ..subscription.inspect_err(warn).unwrap_or_default()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 
-use super::assignor::{Assignor, MemberSubscription};
+use super::assignor::{Assignor, Subscription};
 use crate::types::by_topic;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -14,7 +14,7 @@ const VERSION: i16 = 3;
 /// No topic has a longer name. The limit matters because a name is compared once per partition.
 const MAX_NAME_SIZE: usize = 255;
 
-pub(super) fn encode_subscription(member: &MemberSubscription, assignor: Assignor) -> Bytes {
+pub(super) fn encode_subscription(member: &Subscription, assignor: Assignor) -> Bytes {
     let mut out = Vec::new();
     out.put_i16(VERSION);
     out.put_i32(member.topics.len() as i32);
@@ -34,7 +34,7 @@ pub(super) fn encode_subscription(member: &MemberSubscription, assignor: Assigno
 }
 
 /// The member's ids are left empty.
-pub(super) fn decode_subscription(bytes: &[u8]) -> Result<MemberSubscription> {
+pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Subscription> {
     let read = |input: &mut Input<'_>| {
         let version = input.i16()?;
         let topics = input.array(Input::name)?;
@@ -47,11 +47,11 @@ pub(super) fn decode_subscription(bytes: &[u8]) -> Result<MemberSubscription> {
             2.. => input.i32()?,
             _ => user_data.try_into().map_or(-1, i32::from_be_bytes),
         };
-        Some(MemberSubscription {
+        Some(Subscription {
             topics: topics.into_iter().collect(),
             owned,
             generation,
-            ..MemberSubscription::default()
+            ..Subscription::default()
         })
     };
     read(&mut Input(bytes)).ok_or_else(|| malformed("a member's subscription"))
@@ -143,13 +143,13 @@ mod tests {
 
     use super::*;
 
-    fn member() -> MemberSubscription {
+    fn member() -> Subscription {
         let owned = [("a", 0), ("a", 7), ("b", 1)];
-        MemberSubscription {
+        Subscription {
             topics: ["a".into(), "b".into()].into(),
             owned: owned.map(|it| TopicPartition::new(it.0, it.1)).into(),
             generation: 9,
-            ..MemberSubscription::default()
+            ..Subscription::default()
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::assignor::{MemberSubscription, PartitionCounts, partitions_of, subscribers};
+use super::assignor::{PartitionCounts, Subscription, partitions_of, subscribers};
 use crate::TopicPartition;
 
 /// Which member reports that it owns a partition.
@@ -15,7 +15,7 @@ struct Ownership {
 }
 
 struct Plan<'a> {
-    members: &'a [MemberSubscription],
+    members: &'a [Subscription],
     /// Each member's partitions. Those it already owns come first, so they are moved last.
     shares: Vec<Vec<TopicPartition>>,
     /// Each member's number of partitions, and its index.
@@ -23,7 +23,7 @@ struct Plan<'a> {
 }
 
 pub(super) fn assign(
-    members: &[MemberSubscription],
+    members: &[Subscription],
     counts: &PartitionCounts,
 ) -> Vec<Vec<TopicPartition>> {
     let ownerships = ownerships(members);
@@ -61,7 +61,7 @@ pub(super) fn assign(
     plan.shares
 }
 
-fn ownerships(members: &[MemberSubscription]) -> BTreeMap<&TopicPartition, Ownership> {
+fn ownerships(members: &[Subscription]) -> BTreeMap<&TopicPartition, Ownership> {
     let mut ownerships = BTreeMap::new();
     for (index, member) in members.iter().enumerate() {
         let (generation, owner) = (member.generation, Some(index));

@@ -54,12 +54,10 @@ impl Broker {
     }
 }
 
-fn put_on_the_wire(in_flight: InFlightBatch) -> (InFlightBatch, Sent) {
+fn put_on_the_wire(taken: InFlightBatch) -> (InFlightBatch, Sent) {
     let codecs = &mut Codecs::default();
-    let mut batch = in_flight
-        .body
-        .close(Compression::None, codecs, &mut Vec::new());
-    batch.stamp(in_flight.stamp, false);
+    let mut batch = taken.body.close(Compression::None, codecs, &mut Vec::new());
+    batch.stamp(taken.stamp, false);
     let whole = CheckedBatch::parse(batch.bytes().to_vec().into()).unwrap();
     let values = whole
         .records(codecs)
@@ -68,8 +66,8 @@ fn put_on_the_wire(in_flight: InFlightBatch) -> (InFlightBatch, Sent) {
     let values = values.map(|it| u32::from_be_bytes(it.unwrap())).collect();
     let body = Body::Closed(batch);
     (
-        InFlightBatch { body, ..in_flight },
-        (in_flight.stamp.unwrap(), values),
+        InFlightBatch { body, ..taken },
+        (taken.stamp.unwrap(), values),
     )
 }
 
@@ -107,8 +105,8 @@ fn run(seed: u64, gives_up: bool) {
                 deliveries.push(queue.push(&record, record.bound(), creation, tracker));
             }
             30..55 if queue.next(&config).is_some() => {
-                let (in_flight, sent) = put_on_the_wire(queue.take_next().unwrap());
-                requests.push_back((in_flight, sent, None));
+                let (taken, sent) = put_on_the_wire(queue.take_next().unwrap());
+                requests.push_back((taken, sent, None));
             }
             55..72 => {
                 if let Some((_, sent, reply)) = requests.iter_mut().find(|it| it.2.is_none()) {
@@ -120,16 +118,14 @@ fn run(seed: u64, gives_up: bool) {
                 }
             }
             72..90 => {
-                if let Some((in_flight, _, Some(reply))) =
-                    requests.pop_front_if(|it| it.2.is_some())
-                {
-                    queue.answer(in_flight, reply, &config, tracker);
+                if let Some((taken, _, Some(reply))) = requests.pop_front_if(|it| it.2.is_some()) {
+                    queue.answer(taken, reply, &config, tracker);
                 }
             }
             90..92 if !calm => {
-                for (in_flight, sent, reply) in requests.drain(..) {
+                for (taken, sent, reply) in requests.drain(..) {
                     strays.extend(reply.is_none().then_some(sent));
-                    queue.answer(in_flight, Err(lost.clone()), &config, tracker);
+                    queue.answer(taken, Err(lost.clone()), &config, tracker);
                 }
             }
             92..96 if !strays.is_empty() => drop(broker.append(&strays.remove(0))),

@@ -2,22 +2,18 @@ use fastrand::Rng;
 
 use super::*;
 
-fn member(id: &str, topics: &[&str]) -> MemberSubscription {
-    MemberSubscription {
+fn member(id: &str, topics: &[&str]) -> Subscription {
+    Subscription {
         member_id: id.to_owned(),
         topics: topics.iter().map(|&topic| topic.into()).collect(),
-        ..MemberSubscription::default()
+        ..Subscription::default()
     }
 }
 
-fn shares(
-    assignor: Assignor,
-    members: &mut [MemberSubscription],
-    counts: &[(&str, i32)],
-) -> Vec<String> {
+fn shares(assignor: Assignor, members: &mut [Subscription], counts: &[(&str, i32)]) -> Vec<String> {
     let counts = counts.iter().map(|&(topic, count)| (topic.into(), count));
     let shares = assignor.assign(members, &counts.collect());
-    let describe = |(member, share): (&MemberSubscription, Vec<TopicPartition>)| {
+    let describe = |(member, share): (&Subscription, Vec<TopicPartition>)| {
         let share: Vec<_> = share.iter().map(ToString::to_string).collect();
         format!("{}: {}", member.member_id, share.join(" "))
     };
@@ -25,7 +21,7 @@ fn shares(
 }
 
 /// Rounds until nobody lets go of anything, each checked for a partition with two owners.
-fn settle(members: &mut [MemberSubscription], counts: &PartitionCounts, seed: u64) -> usize {
+fn settle(members: &mut [Subscription], counts: &PartitionCounts, seed: u64) -> usize {
     for round in 1.. {
         let shares = Assignor::CooperativeSticky.assign(members, counts);
         let mut anyone_let_go = false;
@@ -89,7 +85,7 @@ fn sticky_gives_out_everything_evenly_and_never_what_another_has() {
         let counts: PartitionCounts =
             (["a", "b", "c"].map(|it| (it.into(), rng.i32(0..12)))).into();
         let alike = rng.bool();
-        let mut members: Vec<MemberSubscription> = Vec::new();
+        let mut members: Vec<Subscription> = Vec::new();
         for step in 0..8 {
             if !members.is_empty() && rng.u8(..3) == 0 {
                 members.remove(rng.usize(..members.len()));
