@@ -177,8 +177,7 @@ macro_rules! shared_settings {
             /// Encrypts every connection, and checks each broker's certificate. The default is no TLS.
             #[cfg(feature = "tls")]
             tls(tls: $crate::Tls) => Some(tls);
-            /// Logs in on every connection, and again before a session expires. The default is no
-            /// login.
+            /// Logs in on every connection, and again before a session expires. Off by default.
             #[cfg(feature = "sasl")]
             login(login: $crate::Login) => Some(login);
             /// Where the client's background task runs. The default is the current tokio runtime.

@@ -89,8 +89,7 @@ numbered! {
         Delete = 6,
         /// Add partitions, or change the cluster's replicas, users and ACLs.
         Alter = 7,
-        /// See that it exists, and its state. Permission to read, write, delete or alter implies
-        /// this.
+        /// See that it exists, and its state. `Read`, `Write`, `Delete` and `Alter` imply this.
         Describe = 8,
         /// Requests between Kafka's brokers.
         ClusterAction = 9,

@@ -37,13 +37,7 @@ impl Admin {
         group: &str,
         commits: impl IntoIterator<Item = (TopicPartition, Commit)>,
     ) -> Result<PerPartition<()>> {
-        let commits = BTreeMap::from_iter(commits);
-        let entries = commits.iter().map(|(id, it)| (id, it.to_wire(id)));
-        let topics = by_topic(entries, |name, entries| {
-            (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(entries)
-        });
-        let request =
-            (OffsetCommitRequest::default().with_group_id(group_id(group))).with_topics(topics);
+        let request = commit_request(group, &BTreeMap::from_iter(commits));
         let attempt = || self.call_group(group, 6..=9, request.clone(), group_error_code);
         let response = self
             .with_retries(attempt)
@@ -90,6 +84,14 @@ impl Admin {
         });
         Ok(outcomes.collect())
     }
+}
+
+fn commit_request(group: &str, commits: &BTreeMap<TopicPartition, Commit>) -> OffsetCommitRequest {
+    let entries = commits.iter().map(|(id, it)| (id, it.to_wire(id)));
+    let topics = by_topic(entries, |name, entries| {
+        (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(entries)
+    });
+    (OffsetCommitRequest::default().with_group_id(group_id(group))).with_topics(topics)
 }
 
 fn read_commits(response: &OffsetFetchResponse) -> Result<BTreeMap<TopicPartition, Commit>> {

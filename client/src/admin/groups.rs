@@ -192,7 +192,8 @@ impl Admin {
     /// One group, or [`ErrorKind::NotFound`].
     pub async fn group(&self, id: &str) -> Result<Group> {
         let attempt = || async {
-            let coordinator = (self.client.coordinator(&CoordinatorKey::Group(id.into()))).await?;
+            let key = CoordinatorKey::Group(id.into());
+            let coordinator = self.client.coordinator(&key).await?;
             match self.consumer_group(id, coordinator).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) =>
@@ -247,15 +248,9 @@ impl Admin {
         request: R,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let (key, wait) = (CoordinatorKey::Group(id.into()), Duration::ZERO);
-        (self.client.call_coordinator(
-            &key,
-            TrafficClass::General,
-            wait,
-            versions,
-            |_| request,
-            code,
-        ))
-        .await
+        let (key, class) = (CoordinatorKey::Group(id.into()), TrafficClass::General);
+        let (client, wait) = (&self.client, Duration::ZERO);
+        let call = client.call_coordinator(&key, class, wait, versions, |_| request, code);
+        call.await
     }
 }

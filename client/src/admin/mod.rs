@@ -1,5 +1,4 @@
-//! Managing a cluster: topics, settings, offsets, groups, replicas, users and ACLs. Start with
-//! [`Admin`].
+//! Managing topics, settings, offsets, groups, replicas, users and ACLs. Start with [`Admin`].
 //!
 //! Calls return plain structs with public fields. Brokers are identified by their node ids.
 

@@ -118,65 +118,71 @@ impl Admin {
             (PerPartition::new(), BTreeMap::<i32, PartitionValues>::new());
         for (id, &value) in values {
             match leader_of(id, &topics) {
-                Ok(leader) => shares
-                    .entry(leader)
-                    .or_default()
-                    .extend([(id.clone(), value)]),
+                Ok(leader) => _ = shares.entry(leader).or_default().insert(id.clone(), value),
                 Err(error) => answers.extend([(id.clone(), Err(error))]),
             }
         }
         let calls = shares.into_iter().map(|(leader, share)| async move {
             let answered = match request {
-                LeaderRequest::List => self.list_at(leader, &share).await,
-                LeaderRequest::Delete => self.delete_at(leader, &share).await,
+                LeaderRequest::List => list_at(self, leader, &share).await,
+                LeaderRequest::Delete => delete_at(self, leader, &share).await,
             };
             answered.unwrap_or_else(|error| fail_all(&share, &error))
         });
         answers.extend(join_all(calls).await.into_iter().flatten());
         Ok(answers)
     }
+}
 
-    async fn list_at(&self, leader: i32, times: &PartitionValues) -> Result<PerPartition<i64>> {
-        let entries = times.iter().map(|(id, &time)| {
-            let entry = ListOffsetsPartition::default().with_partition_index(id.partition());
-            (id, entry.with_timestamp(time))
-        });
-        let topics = by_topic(entries, |name, entries| {
-            (ListOffsetsTopic::default().with_name(name)).with_partitions(entries)
-        });
-        let request =
-            (ListOffsetsRequest::default().with_replica_id((-1).into())).with_topics(topics);
-        let response = (self.client.call(Route::general(leader), 1..=9, |_| request)).await?;
-        let answers = response.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|it| {
-                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-                (id, Error::check(it.error_code, None).map(|()| it.offset))
-            })
-        });
-        Ok(answers.collect())
-    }
+async fn list_at(admin: &Admin, leader: i32, times: &PartitionValues) -> Result<PerPartition<i64>> {
+    let entries = times.iter().map(|(id, &time)| {
+        let entry = ListOffsetsPartition::default().with_partition_index(id.partition());
+        (id, entry.with_timestamp(time))
+    });
+    let topics = by_topic(entries, |name, entries| {
+        (ListOffsetsTopic::default().with_name(name)).with_partitions(entries)
+    });
+    let request = (ListOffsetsRequest::default().with_replica_id((-1).into())).with_topics(topics);
+    let response = (admin
+        .client
+        .call(Route::general(leader), 1..=9, |_| request))
+    .await?;
+    let answers = response.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| {
+            let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+            (id, Error::check(it.error_code, None).map(|()| it.offset))
+        })
+    });
+    Ok(answers.collect())
+}
 
-    async fn delete_at(&self, leader: i32, offsets: &PartitionValues) -> Result<PerPartition<i64>> {
-        let entries = offsets.iter().map(|(id, &offset)| {
-            let entry = DeleteRecordsPartition::default().with_partition_index(id.partition());
-            (id, entry.with_offset(offset))
-        });
-        let topics = by_topic(entries, |name, entries| {
-            (DeleteRecordsTopic::default().with_name(name)).with_partitions(entries)
-        });
-        let request = DeleteRecordsRequest::default()
-            .with_topics(topics)
-            .with_timeout_ms(self.broker_timeout_ms());
-        let response = (self.client.call(Route::general(leader), 0..=2, |_| request)).await?;
-        let answers = response.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|it| {
-                let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-                let checked = Error::check(it.error_code, None);
-                (id, checked.map(|()| it.low_watermark))
-            })
-        });
-        Ok(answers.collect())
-    }
+async fn delete_at(
+    admin: &Admin,
+    leader: i32,
+    offsets: &PartitionValues,
+) -> Result<PerPartition<i64>> {
+    let entries = offsets.iter().map(|(id, &offset)| {
+        let entry = DeleteRecordsPartition::default().with_partition_index(id.partition());
+        (id, entry.with_offset(offset))
+    });
+    let topics = by_topic(entries, |name, entries| {
+        (DeleteRecordsTopic::default().with_name(name)).with_partitions(entries)
+    });
+    let request = DeleteRecordsRequest::default()
+        .with_topics(topics)
+        .with_timeout_ms(admin.broker_timeout_ms());
+    let response = (admin
+        .client
+        .call(Route::general(leader), 0..=2, |_| request))
+    .await?;
+    let answers = response.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| {
+            let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
+            let checked = Error::check(it.error_code, None);
+            (id, checked.map(|()| it.low_watermark))
+        })
+    });
+    Ok(answers.collect())
 }
 
 fn leader_of(id: &TopicPartition, topics: &BTreeMap<String, Result<Topic>>) -> Result<i32> {

@@ -50,8 +50,7 @@ impl Client {
     }
 
     /// Sends, once, a request that the coordinator may hold for `wait`. It fails if `code` finds in
-    /// the reply that the coordinator has moved or is not ready. The caller must check for other
-    /// errors.
+    /// the reply that the coordinator has moved or is not ready. The caller checks other errors.
     pub(crate) async fn call_coordinator<R: ApiRequest>(
         &self,
         of: &CoordinatorKey,

@@ -93,8 +93,7 @@ impl ConsumerBuilder {
         /// coordinator decides.
         heartbeat_interval(interval: Duration);
         /// `max.poll.interval.ms`: the consumer loses its partitions if the program takes longer
-        /// than this to process an event, or to poll for one that is ready. The default is 5
-        /// minutes.
+        /// than this to process an event, or to poll a ready one. The default is 5 minutes.
         max_poll_interval(interval: Duration);
         /// `auto.commit.interval.ms`, or `None` for `enable.auto.commit=false`. The default is 5
         /// seconds, if there is a group.
@@ -111,8 +110,7 @@ impl ConsumerBuilder {
         offset_reset(reset: OffsetReset);
         /// `isolation.level`. The default is [`Isolation::ReadUncommitted`].
         isolation(isolation: Isolation);
-        /// `fetch.min.bytes`: the bytes that a broker waits for before it replies. The default is
-        /// 1.
+        /// `fetch.min.bytes`: the bytes that a broker waits for to reply. The default is 1.
         fetch_min_bytes(bytes: usize) => saturate(bytes);
         /// `fetch.max.wait.ms`: how long a broker waits for `fetch_min_bytes`. The default is 500
         /// milliseconds. After a seek or a resume, the fetch in flight may delay records this long.

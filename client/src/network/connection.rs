@@ -150,8 +150,7 @@ impl Connection {
 
     /// Fails the requests on it with `cause`, and has the driver close the socket.
     pub(crate) fn close(&self, cause: Error) {
-        // Hold the lock, so that the closed flag, the cause and the failed requests appear
-        // together.
+        // Under the lock, so the closed flag, the cause and the failed requests appear together.
         let mut requests = self.requests();
         if !self.0.closed.swap(true, Ordering::AcqRel) {
             tracing::debug!(%cause, "connection closed");
@@ -368,13 +367,10 @@ impl Connection {
 
 impl fmt::Display for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.address();
         match self.node() {
-            ..0 => f.write_str(self.address()),
-            node => write!(
-                f,
-                "broker {node} at its advertised address {}",
-                self.address()
-            ),
+            ..0 => f.write_str(address),
+            node => write!(f, "broker {node} at its advertised address {address}"),
         }
     }
 }

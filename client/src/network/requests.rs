@@ -1,5 +1,4 @@
-//! The rules of one connection: matching replies to requests, timeouts, and holding requests during
-//! a login.
+//! One connection's requests: matching replies to them, timeouts, and holding them during a login.
 
 use std::collections::VecDeque;
 use std::mem;

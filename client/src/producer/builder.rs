@@ -172,8 +172,7 @@ impl ProducerBuilder {
         transaction_timeout(timeout: Duration);
     }
 
-    /// `compression.type`. Compression runs on the [`executor`](Self::executor). The default is
-    /// none.
+    /// `compression.type`. It runs on the [`executor`](Self::executor). The default is none.
     #[must_use]
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = compression;

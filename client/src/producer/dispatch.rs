@@ -72,11 +72,8 @@ impl ProducerState {
                 follow_up.at(deadline);
                 return None;
             }
-            Some(
-                error
-                    .cloned()
-                    .unwrap_or_else(|| timed_out(topic, queue, general, config)),
-            )
+            let timeout = || timed_out(topic, queue, general, config);
+            Some(error.cloned().unwrap_or_else(timeout))
         };
         for &index in &self.holding {
             let topic = &mut self.topics[index];

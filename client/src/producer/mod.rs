@@ -372,11 +372,8 @@ impl Producer {
         };
         let ended = self.wait_for_coordinator(doing, |state| {
             // A completed outcome is reported even if the producer has failed or closed since.
-            match state
-                .transaction
-                .as_ref()
-                .map(|it| it.poll_end(number, outcome))
-            {
+            let transaction = state.transaction.as_ref();
+            match transaction.map(|it| it.poll_end(number, outcome)) {
                 Some(Poll::Ready(Ok(()))) => Poll::Ready(Ok(())),
                 _ => state.transaction()?.poll_end(number, outcome),
             }

@@ -33,8 +33,7 @@ pub(super) struct PartitionQueue {
     in_flight: usize,
     in_flight_on: Option<Route>,
     /// Whether the broker has accepted the previous batch, so that pipelining is safe. A broker
-    /// that does not know the producer accepts any sequence, so a second batch could overtake the
-    /// first.
+    /// that does not know the producer accepts any sequence, so batches could be reordered.
     proven: bool,
     pub(super) retry_at: Instant,
     /// How many attempts in a row have failed.

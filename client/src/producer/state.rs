@@ -182,14 +182,9 @@ impl ProducerState {
             topic.watched = true;
             topic.last_used = client.now();
             client.watch(name);
-            // The metadata may have the topic already. An error there is ignored until the next
-            // refresh.
-            topic.update(
-                &client.metadata(),
-                topic.last_used,
-                config,
-                &mut self.tracker,
-            );
+            // The topic may be known already. An error for it is ignored until the next refresh.
+            let metadata = client.metadata();
+            topic.update(&metadata, topic.last_used, config, &mut self.tracker);
             topic.metadata_error = None;
         }
         Ok(index)
@@ -237,11 +232,8 @@ impl ProducerState {
     }
 
     pub(super) fn abort_if_open(&mut self) {
-        if let Some(transaction) = self
-            .transaction
-            .as_mut()
-            .filter(|it| it.phase == Phase::Open)
-        {
+        let transaction = self.transaction.as_mut();
+        if let Some(transaction) = transaction.filter(|it| it.phase == Phase::Open) {
             transaction.phase = Phase::Ending(Outcome::Abort);
         }
     }

@@ -116,10 +116,8 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
             return Poll::Pending;
         }
         Poll::Ready(Err(self.failure.take().unwrap_or_else(|| {
-            let message = format!(
-                "the name server has not answered in {:?}",
-                self.lookup_limit
-            );
+            let limit = self.lookup_limit;
+            let message = format!("the name server has not answered in {limit:?}");
             io::Error::new(ErrorKind::TimedOut, message)
         })))
     }

@@ -47,8 +47,7 @@ impl TlsSocket {
             may_have_input: true,
             outgoing: VecDeque::new(),
         };
-        // Created before the handshake, so that dropping it sends the alert that explains a
-        // failure.
+        // Created first, so that dropping it sends the alert that explains a failed handshake.
         let socket = Self(Some((plain, RefCell::new(session))));
         let (plain, session) = socket.parts();
         let handshake = poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain));

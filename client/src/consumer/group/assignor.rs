@@ -15,9 +15,8 @@ pub enum Assignor {
     Range,
     /// Assigns all partitions to the members in turn.
     RoundRobin,
-    /// Balances as evenly as the subscriptions allow, and moves as few partitions as it can. If it
-    /// is the consumer's only assignor, partitions that do not move are still read during a
-    /// rebalance.
+    /// Balances as evenly as the subscriptions allow, and moves as few partitions as it can. As the
+    /// consumer's only assignor, it keeps reading the other partitions during a rebalance.
     CooperativeSticky,
 }
 

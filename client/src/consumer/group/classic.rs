@@ -235,8 +235,7 @@ impl Classic {
         (client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code)).await
     }
 
-    /// Fails if the coordinator moves. A rebalance may take minutes, so a timeout cannot detect
-    /// that.
+    /// Fails if the coordinator moves. A timeout cannot tell, since a rebalance may take minutes.
     async fn unless_moved<T>(&self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
         let (client, key) = (&self.member.shared.client, &self.member.coordinator);
         let asked = client.coordinator(key).await?;
@@ -267,8 +266,7 @@ impl Classic {
         };
         let mut members = Vec::new();
         for member in &joined.members {
-            // A member with a malformed subscription gets nothing, so that it cannot stop the
-            // group.
+            // A malformed subscription gets nothing, so that it cannot stop the group.
             let subscription = embedded::decode_subscription(&member.metadata);
             let warn = |error: &Error| tracing::warn!("{:?}: {error}", member.member_id);
             members.push(Subscription {

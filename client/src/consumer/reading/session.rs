@@ -141,15 +141,13 @@ mod tests {
             topic_id: Uuid::from_u128(1),
         };
         let entries = offsets.iter().map(|&(index, offset)| {
-            let (partition, end) = (TopicPartition::new("t", index), None);
-            (
-                partition,
-                Entry {
-                    leader,
-                    offset,
-                    end,
-                },
-            )
+            let end = None;
+            let entry = Entry {
+                leader,
+                offset,
+                end,
+            };
+            (TopicPartition::new("t", index), entry)
         });
         entries.collect()
     }

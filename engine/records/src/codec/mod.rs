@@ -218,8 +218,7 @@ impl Output {
         let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
         if size > self.buffer.len() {
             // Unlike `resize`, this leaves the pages untouched until they are needed. A buffer too
-            // large to keep grows straight to the limit, since growing in steps would double its
-            // cost.
+            // large to keep grows straight to the limit, since steps would double its cost.
             let size = match size {
                 ..=KEPT_BUFFER_SIZE => size.next_power_of_two(),
                 _ => MAX_INFLATED_SIZE,
