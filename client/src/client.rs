@@ -1,4 +1,4 @@
-//! What a producer, a consumer and an administrator each stand on.
+//! The base that producers, consumers and admin clients are built on.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -18,8 +18,8 @@ use crate::sync::lock;
 use crate::time::Instant;
 use crate::{Executor, Result};
 
-/// Connections, metadata, time and tasks, with no I/O: requests are queued here, and a
-/// [`Core`] moves them. Its futures work on any thread and are safe to drop.
+/// Connections, metadata, time and tasks, with no I/O: requests are queued here, and a [`Core`]
+/// sends them. Its futures work on any thread and are safe to drop.
 ///
 /// It runs until [`stop`](Self::stop), however many clones are dropped.
 #[derive(Clone)]
@@ -43,15 +43,15 @@ impl Client {
         let executor = executor.map_or_else(Executor::ambient, Ok)?;
         let client = Self(Arc::new(Shared {
             settings: Arc::new(settings),
-            scheduler: Arc::new(Scheduler::new(executor.clock(), executor.seed())),
-            names: executor.names(),
+            scheduler: Arc::new(Scheduler::new(executor.clock, (executor.seed)())),
+            names: executor.names,
             pool: Mutex::new(pool),
             cluster: Mutex::default(),
             #[cfg(feature = "sasl")]
-            entropy: executor.entropy(),
+            entropy: executor.entropy,
         }));
-        client.spawn(cluster::keep_fresh(client.clone()));
-        executor.start(Core::new(client.clone()))?;
+        client.spawn(cluster::refresh_metadata(client.clone()));
+        (executor.start)(Core::new(client.clone()))?;
         Ok(client)
     }
 
@@ -80,8 +80,8 @@ impl Client {
         lock(&self.0.cluster).close();
     }
 
-    pub(crate) fn stop_on_drop(&self) -> Stopper {
-        Stopper(self.clone())
+    pub(crate) fn stop_on_drop(&self) -> StopOnDrop {
+        StopOnDrop(self.clone())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -131,9 +131,9 @@ impl fmt::Debug for Client {
 
 /// Stops a client when it is dropped.
 #[derive(Debug)]
-pub(crate) struct Stopper(Client);
+pub(crate) struct StopOnDrop(Client);
 
-impl Drop for Stopper {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.stop();
     }

@@ -12,7 +12,7 @@ pub(crate) struct Retry {
     limit: Duration,
     deadline: Instant,
     failures: u32,
-    impatient: bool,
+    fail_if_unreachable: bool,
     /// When the last attempt that reached a broker ended, or else when the first began.
     reached: Instant,
 }
@@ -25,13 +25,13 @@ impl Client {
             limit,
             deadline: now + limit,
             failures: 0,
-            impatient: false,
+            fail_if_unreachable: false,
             reached: now,
         }
     }
 
-    /// The pause after this many failures in a row, at least one. It varies by a fifth either way,
-    /// so that clients which failed together don't return together.
+    /// The pause after this many failures in a row, at least one. It has 20% of jitter either way,
+    /// so that clients which failed together do not retry together.
     pub(crate) fn backoff(&self, failures: u32) -> Duration {
         let settings = self.settings();
         let factor = 1 << failures.saturating_sub(1).min(20);
@@ -43,12 +43,12 @@ impl Client {
 
 impl Retry {
     /// Also gives up once no broker could be reached for `connect_timeout`.
-    pub(crate) fn impatient(mut self) -> Self {
-        self.impatient = true;
+    pub(crate) fn fail_if_unreachable(mut self) -> Self {
+        self.fail_if_unreachable = true;
         self
     }
 
-    /// Starts afresh.
+    /// Resets the deadline and the backoff.
     pub(crate) fn reset(&mut self) {
         self.reached = self.client.now();
         self.deadline = self.reached + self.limit;
@@ -63,7 +63,9 @@ impl Retry {
         let now = self.client.now();
         if error.kind() != ErrorKind::Unreachable {
             self.reached = now;
-        } else if self.impatient && now - self.reached >= self.client.settings().connect_timeout {
+        } else if self.fail_if_unreachable
+            && now - self.reached >= self.client.settings().connect_timeout
+        {
             return Err(error);
         }
         if now >= self.deadline {

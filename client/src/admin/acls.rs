@@ -1,16 +1,19 @@
-//! Who may do what.
+//! Access control lists.
 
 use std::fmt;
 
 use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use skidway_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
+use skidway_protocol::messages::{
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
+    DescribeAclsRequest,
+};
 
-use super::{Admin, check, left_out};
+use super::{Admin, check, missing_entry};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result};
 
-/// In any numbered field of a filter.
+/// Matches every value of a numbered field in a filter.
 const ANY: i8 = 1;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
@@ -18,7 +21,7 @@ const DENY: i8 = 2;
 const ALLOW: i8 = 3;
 
 /// Controllers limit the work that one request may ask of them.
-const ACLS_A_REQUEST: usize = 100;
+const ACLS_PER_REQUEST: usize = 100;
 
 /// Declares an enum that is numbered as on the wire.
 macro_rules! numbered {
@@ -28,7 +31,7 @@ macro_rules! numbered {
         #[non_exhaustive]
         pub enum $name {
             $($(#[$doc])* $variant,)*
-            /// One that a broker has listed, and that this version of the client has no name for.
+            /// A value from a broker that this version of the client does not know.
             #[non_exhaustive]
             Other(i8),
         }
@@ -37,8 +40,8 @@ macro_rules! numbered {
             fn from_wire(number: i8) -> Result<Self> {
                 match number {
                     $($number => Ok(Self::$variant),)*
-                    // Sent back, these would choose other ACLs to delete.
-                    ..=ANY => Err(vague()),
+                    // In a delete filter, these values would match other ACLs.
+                    ..=ANY => Err(unknown_acl()),
                     _ => Ok(Self::Other(number)),
                 }
             }
@@ -86,15 +89,15 @@ numbered! {
         Delete = 6,
         /// Add partitions, or change the cluster's replicas, users and ACLs.
         Alter = 7,
-        /// Learn that it exists, and how it is. Leave to read, write, delete or alter implies this.
+        /// See that it exists, and its state. `Read`, `Write`, `Delete` and `Alter` imply this.
         Describe = 8,
-        /// What one of Kafka's brokers asks of another.
+        /// Requests between Kafka's brokers.
         ClusterAction = 9,
         /// Read its configs.
         DescribeConfigs = 10,
         /// Change its configs.
         AlterConfigs = 11,
-        /// Get a producer id without leave to write to any topic.
+        /// Get a producer id without permission to write to any topic.
         IdempotentWrite = 12,
         /// Make delegation tokens for a user.
         CreateTokens = 13,
@@ -105,8 +108,8 @@ numbered! {
     }
 }
 
-/// One rule: it allows or denies a principal an operation on some resources. A denial beats any
-/// allowance.
+/// One rule: it allows or denies a principal an operation on some resources. A deny rule overrides
+/// any allow rule.
 ///
 /// ```
 /// use skidway_client::admin::{Acl, Operation, ResourceType};
@@ -116,19 +119,19 @@ numbered! {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Acl {
-    /// Whom it is about, as in `User:alice`, or `User:*` for everyone.
+    /// The principal, such as `User:alice`, or `User:*` for everyone.
     pub principal: String,
     /// The type of the resources.
     pub resource_type: ResourceType,
     /// The resource's name, or `*` for every one.
     pub name: String,
-    /// Whether `name` is rather the start of their names.
+    /// Whether `name` is a prefix of the resources' names.
     pub is_prefixed: bool,
-    /// What is done to them.
+    /// The operation that is allowed or denied.
     pub operation: Operation,
     /// The IP address that the client connects from, or `*` for any.
     pub host: String,
-    /// Whether it allows that, or denies it.
+    /// True if it allows the operation, false if it denies it.
     pub allows: bool,
 }
 
@@ -186,7 +189,7 @@ impl Acl {
         (principal, host, operation, permission): (&str, &str, i8, i8),
     ) -> Result<Self> {
         if ![LITERAL, PREFIXED].contains(&pattern) || ![DENY, ALLOW].contains(&permission) {
-            return Err(vague());
+            return Err(unknown_acl());
         }
         Ok(Self {
             principal: principal.into(),
@@ -210,7 +213,7 @@ impl Acl {
             .with_permission_type(if self.allows { ALLOW } else { DENY })
     }
 
-    /// The filter that chooses it and no other.
+    /// The filter that matches only this ACL.
     fn filter(&self) -> DeleteAclsFilter {
         let it = self.creation();
         DeleteAclsFilter::default()
@@ -229,14 +232,39 @@ impl Acl {
     }
 }
 
-fn vague() -> Error {
+fn unknown_acl() -> Error {
     let message = "the broker lists an ACL of a kind that this client does not know";
     Error::new(ErrorKind::Unsupported, message)
 }
 
+fn check_created(acls: &[Acl], response: &CreateAclsResponse) -> Result<()> {
+    acls.iter().enumerate().try_for_each(|(index, acl)| {
+        let result = response.results.get(index).ok_or_else(missing_entry)?;
+        check(result.error_code, &result.error_message).map_err(|it| it.context(acl.subject()))
+    })
+}
+
+/// Those of `acls` that the broker found and deleted.
+fn read_deleted(acls: &[Acl], response: &DeleteAclsResponse) -> Result<Vec<Acl>> {
+    let mut deleted = Vec::new();
+    for (index, acl) in acls.iter().enumerate() {
+        let result = response
+            .filter_results
+            .get(index)
+            .ok_or_else(missing_entry)?;
+        let about = |error: Error| error.context(acl.subject());
+        check(result.error_code, &result.error_message).map_err(about)?;
+        if let Some(found) = result.matching_acls.first() {
+            check(found.error_code, &found.error_message).map_err(about)?;
+            deleted.push(acl.clone());
+        }
+    }
+    Ok(deleted)
+}
+
 impl Admin {
-    /// Every ACL, in order of principal and resource. A cluster that does not enforce ACLs answers
-    /// this call and the next two with [`ErrorKind::Unsupported`].
+    /// Every ACL, in order of principal and resource. On a cluster that does not enforce ACLs,
+    /// this, `create_acls` and `delete_acls` fail with [`ErrorKind::Unsupported`].
     pub async fn acls(&self) -> Result<Vec<Acl>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
@@ -246,13 +274,14 @@ impl Admin {
             .with_host_filter(None)
             .with_operation(ANY)
             .with_permission_type(ANY);
-        let attempt = || async {
-            let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-            check(response.error_code, &response.error_message).map(|()| response.resources)
-        };
-        let resources = self.persist(attempt).await;
+        let resources = self.call(1..=3, request, |reply| {
+            check(reply.error_code, &reply.error_message).map(|()| reply.resources)
+        });
         let mut acls = Vec::new();
-        for on in resources.map_err(|error| error.context("listing ACLs"))? {
+        for on in resources
+            .await
+            .map_err(|error| error.context("listing ACLs"))?
+        {
             let pattern = (on.resource_type, &*on.resource_name, on.pattern_type);
             for it in &on.acls {
                 let rule = (&*it.principal, &*it.host, it.operation, it.permission_type);
@@ -265,44 +294,26 @@ impl Admin {
 
     /// Adds those of `acls` that are not there yet. After a failure, some may have been added.
     pub async fn create_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Result<()> {
-        for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
+        for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let creations = acls.iter().map(Acl::creation).collect();
             let request = CreateAclsRequest::default().with_creations(creations);
-            let attempt = || async {
-                let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-                acls.iter().enumerate().try_for_each(|(index, acl)| {
-                    let result = response.results.get(index).ok_or_else(left_out)?;
-                    check(result.error_code, &result.error_message)
-                        .map_err(|error| error.context(acl.subject()))
-                })
-            };
-            self.persist(attempt).await?;
+            self.call(1..=3, request, |it| check_created(acls, &it))
+                .await?;
         }
         Ok(())
     }
 
-    /// Removes exactly these, and returns those that were there: a `*` stands only for itself.
-    /// After a failure, some may have been removed.
+    /// Deletes exactly these ACLs, and returns those that existed. A `*` matches only a literal
+    /// `*`. After a failure, some may have been deleted.
     pub async fn delete_acls(&self, acls: impl IntoIterator<Item = Acl>) -> Result<Vec<Acl>> {
         let mut deleted = Vec::new();
-        for acls in Vec::from_iter(acls).chunks(ACLS_A_REQUEST) {
+        for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let filters = acls.iter().map(Acl::filter).collect();
             let request = DeleteAclsRequest::default().with_filters(filters);
-            let attempt = || async {
-                let response = self.client.call_any(1..=3, |_| request.clone()).await?;
-                let mut deleted = Vec::new();
-                for (index, acl) in acls.iter().enumerate() {
-                    let result = response.filter_results.get(index).ok_or_else(left_out)?;
-                    let about = |error: Error| error.context(acl.subject());
-                    check(result.error_code, &result.error_message).map_err(about)?;
-                    if let Some(found) = result.matching_acls.first() {
-                        check(found.error_code, &found.error_message).map_err(about)?;
-                        deleted.push(acl.clone());
-                    }
-                }
-                Ok(deleted)
-            };
-            deleted.extend(self.persist(attempt).await?);
+            deleted.extend(
+                self.call(1..=3, request, |it| read_deleted(acls, &it))
+                    .await?,
+            );
         }
         Ok(deleted)
     }

@@ -12,19 +12,19 @@ use skidway_protocol::messages::{
 use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 
 use super::{Admin, check, only};
-use crate::cluster::Coordinated;
+use crate::cluster::CoordinatorKey;
 use crate::consumer::decode_assignment;
-use crate::network::{Lane, Route};
+use crate::network::{Route, TrafficClass};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A group, in brief.
+/// A summary of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupListing {
     /// Its name.
     pub id: String,
-    /// As the broker words it: `Stable`, `Empty`, `PreparingRebalance`, `Reconciling` and so on.
+    /// The broker's name for it: `Stable`, `Empty`, `PreparingRebalance`, `Reconciling` and so on.
     pub state: String,
     /// The protocol that its members join by: `classic` or `consumer`, or one of Kafka's others.
     pub protocol: String,
@@ -42,7 +42,7 @@ pub struct Group {
     pub state: String,
     /// As in [`GroupListing::protocol`].
     pub protocol: String,
-    /// What shares the partitions out, such as `range`.
+    /// The assignor in use, such as `range`.
     pub assignor: Option<String>,
     /// The broker that coordinates it.
     pub coordinator: i32,
@@ -54,7 +54,7 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Member {
-    /// What the group knows it by.
+    /// Its member id.
     pub id: String,
     /// Its `group.instance.id`.
     pub instance_id: Option<String>,
@@ -62,7 +62,7 @@ pub struct Member {
     pub client_id: String,
     /// Where it connects from.
     pub host: String,
-    /// What it is assigned, in order. Empty unless it is a consumer.
+    /// Its assigned partitions, in order. Empty unless it is a consumer.
     pub partitions: Vec<TopicPartition>,
 }
 
@@ -79,7 +79,7 @@ impl Member {
             id: id.into(),
             instance_id: instance_id.as_deref().map(String::from),
             client_id: client_id.into(),
-            // It is written as Java prints an address that has no name.
+            // Java puts a slash before an address that has no host name.
             host: host.trim_start_matches('/').into(),
             partitions,
         }
@@ -114,15 +114,41 @@ impl Member {
 }
 
 impl Group {
-    fn new(id: &str, state: &str, protocol: &str, assignor: &str, coordinator: i32) -> Self {
-        Self {
+    fn consumer(
+        id: &str,
+        coordinator: i32,
+        it: consumer_group_describe_response::DescribedGroup,
+    ) -> Result<Self> {
+        check(it.error_code, &it.error_message)?;
+        Ok(Self {
             id: id.into(),
-            state: state.into(),
-            protocol: protocol.into(),
-            assignor: (!assignor.is_empty()).then(|| assignor.into()),
+            state: it.group_state.to_string(),
+            protocol: "consumer".into(),
+            assignor: (!it.assignor_name.is_empty()).then(|| it.assignor_name.to_string()),
             coordinator,
-            members: Vec::new(),
+            members: it.members.iter().map(Member::consumer).collect(),
+        })
+    }
+
+    fn classic(
+        id: &str,
+        coordinator: i32,
+        it: describe_groups_response::DescribedGroup,
+    ) -> Result<Self> {
+        check(it.error_code, &it.error_message)?;
+        // Before version 6, a group that does not exist has this state and no error.
+        if it.group_state.as_str() == "Dead" {
+            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
         }
+        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
+        Ok(Self {
+            id: id.into(),
+            state: it.group_state.to_string(),
+            protocol: "classic".into(),
+            assignor: (!it.protocol_data.is_empty()).then(|| it.protocol_data.to_string()),
+            coordinator,
+            members: it.members.iter().map(member).collect(),
+        })
     }
 }
 
@@ -141,7 +167,7 @@ impl Admin {
             let brokers = Vec::from_iter(self.client.refreshed().await?.brokers.keys().copied());
             try_join_all(brokers.into_iter().map(|id| self.groups_at(id))).await
         };
-        let groups = self.persist(attempt).await?.into_iter().flatten();
+        let groups = self.with_retries(attempt).await?.into_iter().flatten();
         // Two brokers may list one whose coordinator is changing.
         let groups = BTreeMap::from_iter(groups.map(|group| (group.id.clone(), group)));
         Ok(groups.into_values().collect())
@@ -166,7 +192,8 @@ impl Admin {
     /// One group, or [`ErrorKind::NotFound`].
     pub async fn group(&self, id: &str) -> Result<Group> {
         let attempt = || async {
-            let coordinator = (self.client.coordinator(&Coordinated::Group(id.into()))).await?;
+            let key = CoordinatorKey::Group(id.into());
+            let coordinator = self.client.coordinator(&key).await?;
             match self.consumer_group(id, coordinator).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) =>
@@ -176,7 +203,10 @@ impl Admin {
                 outcome => outcome,
             }
         };
-        let mut group = self.persist(attempt).await.map_err(|it| about(id, it))?;
+        let mut group = self
+            .with_retries(attempt)
+            .await
+            .map_err(|it| about(id, it))?;
         group.members.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(group)
     }
@@ -186,18 +216,7 @@ impl Admin {
         let called = self.call_group(id, 0..=1, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        let it = only(called.await?.groups)?;
-        check(it.error_code, &it.error_message)?;
-        Ok(Group {
-            members: it.members.iter().map(Member::consumer).collect(),
-            ..Group::new(
-                id,
-                &it.group_state,
-                "consumer",
-                &it.assignor_name,
-                coordinator,
-            )
-        })
+        Group::consumer(id, coordinator, only(called.await?.groups)?)
     }
 
     async fn classic_group(&self, id: &str, coordinator: i32) -> Result<Group> {
@@ -205,23 +224,7 @@ impl Admin {
         let called = self.call_group(id, 0..=6, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        let it = only(called.await?.groups)?;
-        check(it.error_code, &it.error_message)?;
-        // Before version 6, this is all that is said of a group that doesn't exist.
-        if it.group_state.as_str() == "Dead" {
-            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
-        }
-        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
-        Ok(Group {
-            members: it.members.iter().map(member).collect(),
-            ..Group::new(
-                id,
-                &it.group_state,
-                "classic",
-                &it.protocol_data,
-                coordinator,
-            )
-        })
+        Group::classic(id, coordinator, only(called.await?.groups)?)
     }
 
     /// Deletes a group that has no members, with its offsets.
@@ -233,10 +236,11 @@ impl Admin {
             });
             Error::check(only(called.await?.results)?.error_code, None)
         };
-        self.persist(attempt).await.map_err(|it| about(id, it))
+        self.with_retries(attempt).await.map_err(|it| about(id, it))
     }
 
-    /// Asks a group's coordinator once. `code` finds the error that may say that it no longer is.
+    /// Sends a request to a group's coordinator once. `code` finds the error code in the reply,
+    /// which may say that the coordinator has moved.
     pub(super) async fn call_group<R: ApiRequest + Send>(
         &self,
         id: &str,
@@ -244,10 +248,9 @@ impl Admin {
         request: R,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let (key, wait) = (Coordinated::Group(id.into()), Duration::ZERO);
-        (self
-            .client
-            .call_coordinator(&key, Lane::General, wait, versions, |_| request, code))
-        .await
+        let (key, class) = (CoordinatorKey::Group(id.into()), TrafficClass::General);
+        let (client, wait) = (&self.client, Duration::ZERO);
+        let call = client.call_coordinator(&key, class, wait, versions, |_| request, code);
+        call.await
     }
 }

@@ -1,7 +1,6 @@
-//! Managing a cluster: topics, settings, offsets, groups, replicas, users and ACLs. Start with
-//! [`Admin`].
+//! Managing topics, settings, offsets, groups, replicas, users and ACLs. Start with [`Admin`].
 //!
-//! What a call returns is a plain description, with public fields. Brokers go by their node ids.
+//! Calls return plain structs with public fields. Brokers are identified by their node ids.
 
 mod acls;
 mod cluster;
@@ -20,11 +19,12 @@ pub(crate) mod blocking;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skidway_protocol::StrBytes;
 use skidway_protocol::messages::{BrokerId, TopicName};
+use skidway_protocol::{ApiRequest, StrBytes};
 
 pub use self::acls::{Acl, Operation, ResourceType};
 pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
@@ -35,9 +35,9 @@ pub use self::topics::{NewTopic, Partition, Topic};
 #[cfg(feature = "sasl")]
 pub use self::users::{Credential, NewUser, User};
 pub use self::versions::Versions;
-use crate::client::{Client, Stopper};
+use crate::client::{Client, StopOnDrop};
 use crate::config::Settings;
-use crate::types::text;
+use crate::types::{by_topic, text};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 /// The outcome for each partition of a call in which some may fail and others succeed.
@@ -45,9 +45,9 @@ pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
 
 /// Manages a cluster of Skidway, or of Apache Kafka in KRaft mode. Clones share their connections.
 ///
-/// A call is retried until [`AdminBuilder::timeout`] while it fails for a passing reason. A change
-/// that timed out may still take effect, and one whose first reply was lost may report
-/// [`ErrorKind::AlreadyExists`] or [`ErrorKind::NotFound`] about its own work.
+/// A call is retried after retriable errors, until [`AdminBuilder::timeout`]. A change that timed
+/// out may still take effect. If a change succeeds but its reply is lost, the retry may report
+/// [`ErrorKind::AlreadyExists`] or [`ErrorKind::NotFound`].
 ///
 /// ```no_run
 /// use skidway_client::Admin;
@@ -66,7 +66,7 @@ pub type PerPartition<T> = BTreeMap<TopicPartition, Result<T>>;
 pub struct Admin {
     client: Client,
     timeout: Duration,
-    _stopper: Arc<Stopper>,
+    _stop_on_drop: Arc<StopOnDrop>,
 }
 
 /// Sets up an [`Admin`].
@@ -90,7 +90,7 @@ impl AdminBuilder {
     pub fn build(self) -> Result<Admin> {
         let client = Client::start(self.settings)?;
         Ok(Admin {
-            _stopper: Arc::new(client.stop_on_drop()),
+            _stop_on_drop: Arc::new(client.stop_on_drop()),
             client,
             timeout: self.timeout,
         })
@@ -105,7 +105,7 @@ impl AdminBuilder {
 }
 
 impl Admin {
-    /// Starts on a client for the cluster at `bootstrap`: one or more `HOST:PORT`, with commas.
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> AdminBuilder {
         AdminBuilder {
             settings: Settings::new(bootstrap),
@@ -113,22 +113,33 @@ impl Admin {
         }
     }
 
-    /// The first outcome of `attempt` that trying again would not change.
-    async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    /// Retries `attempt` while it fails with a retriable error, until the timeout.
+    async fn with_retries<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut retry = self.client.retry(self.timeout).impatient();
+        let mut retry = self.client.retry(self.timeout).fail_if_unreachable();
         loop {
             match attempt().await {
-                // Producers and consumers wait for a topic to appear, but an operator made a typo.
+                // Producers and consumers wait for a missing topic, but here it is likely a typo.
                 Err(error) if error.kind() != ErrorKind::NotFound => retry.after(error).await?,
                 outcome => return outcome,
             }
         }
     }
 
-    /// How long a broker may work on a request: short enough for its own verdict to reach us.
+    /// Sends `request` to any broker, and retries while it or `read` fails with a retriable error.
+    async fn call<R: ApiRequest + Clone, T>(
+        &self,
+        versions: RangeInclusive<i16>,
+        request: R,
+        read: impl Fn(R::Response) -> Result<T>,
+    ) -> Result<T> {
+        let send = || self.client.call_any(versions.clone(), |_| request.clone());
+        self.with_retries(|| async { read(send().await?) }).await
+    }
+
+    /// How long a broker may work on a request: short enough for its own timeout error to arrive.
     fn broker_timeout_ms(&self) -> i32 {
         let limit = self.timeout.min(self.client.settings().request_timeout);
         (limit / 4 * 3).as_millis().try_into().unwrap_or(i32::MAX)
@@ -143,11 +154,11 @@ impl fmt::Debug for Admin {
 
 /// The entry in a reply to a request that named one thing.
 fn only<T>(entries: Vec<T>) -> Result<T> {
-    entries.into_iter().next().ok_or_else(left_out)
+    entries.into_iter().next().ok_or_else(missing_entry)
 }
 
-fn left_out() -> Error {
-    let message = "the broker's reply leaves out what was asked for";
+fn missing_entry() -> Error {
+    let message = "the broker's reply lacks an entry that was requested";
     Error::new(ErrorKind::Protocol, message)
 }
 
@@ -161,17 +172,4 @@ fn topic_name(name: &str) -> TopicName {
 
 fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
-}
-
-/// Gathers an entry for each partition under its topic, as most requests want them.
-fn by_topic<'a, E, T>(
-    entries: impl IntoIterator<Item = (&'a TopicPartition, E)>,
-    topic: impl Fn(TopicName, Vec<E>) -> T,
-) -> Vec<T> {
-    let mut topics = BTreeMap::<&str, Vec<E>>::new();
-    for (partition, entry) in entries {
-        topics.entry(partition.topic()).or_default().push(entry);
-    }
-    let named = |(name, entries)| topic(topic_name(name), entries);
-    topics.into_iter().map(named).collect()
 }

@@ -18,7 +18,7 @@ use super::{Admin, check, ids, only, topic_name};
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A topic to create. What it leaves unsaid, the cluster chooses.
+/// A topic to create. The cluster's defaults apply to whatever is not set.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewTopic {
@@ -90,19 +90,19 @@ impl NewTopic {
 pub struct Topic {
     /// Its name.
     pub name: String,
-    /// What tells it from an earlier topic of that name, as Kafka's tools print it.
+    /// The topic id, as Kafka's tools print it. A topic that is created again gets a new id.
     pub id: Option<String>,
-    /// Whether the cluster keeps it for itself, like `__consumer_offsets`.
+    /// Whether it is an internal topic, like `__consumer_offsets`.
     pub is_internal: bool,
     /// Its partitions, in order.
     pub partitions: Vec<Partition>,
 }
 
-/// Where a partition is.
+/// A partition's leader and replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Partition {
-    /// Which one it is.
+    /// Its topic and number.
     pub id: TopicPartition,
     /// The broker that leads it, unless it is offline.
     pub leader: Option<i32>,
@@ -110,7 +110,7 @@ pub struct Partition {
     pub leader_epoch: i32,
     /// The brokers that hold it, the preferred leader first.
     pub replicas: Vec<i32>,
-    /// Those that are in sync.
+    /// The in-sync replicas.
     pub in_sync: Vec<i32>,
 }
 
@@ -143,7 +143,7 @@ fn about(topic: &str, error: Error) -> Error {
 impl Admin {
     /// Every topic, in order of name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
-        let mut topics = self.persist(|| self.describe_once(None)).await?;
+        let mut topics = self.with_retries(|| self.describe_once(None)).await?;
         // One that is being created or deleted may be listed with an error.
         topics.retain(|(_, topic)| topic.is_ok());
         topics.sort_by(|a, b| a.0.cmp(&b.0));
@@ -152,26 +152,23 @@ impl Admin {
 
     /// One topic, or [`ErrorKind::NotFound`].
     pub async fn topic(&self, name: &str) -> Result<Topic> {
-        self.persist(|| self.topic_once(name)).await
+        self.with_retries(|| self.topic_once(name)).await
     }
 
-    /// A topic that somebody else is creating, once it exists and each partition has a leader.
+    /// Waits until a topic exists and each of its partitions has a leader, and describes it.
     pub async fn await_topic(&self, name: &str) -> Result<Topic> {
         self.await_partitions(name, 0).await
     }
 
     /// Creates a topic, and describes it once each partition has a leader.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<Topic> {
-        let attempt = || async {
-            let request = |_| {
-                (CreateTopicsRequest::default().with_topics(vec![topic.to_wire()]))
-                    .with_timeout_ms(self.broker_timeout_ms())
-            };
-            let result = only(self.client.call_any(4..=7, request).await?.topics)?;
-            check(result.error_code, &result.error_message)
-        };
-        let created = self.persist(attempt).await;
-        created.map_err(|error| about(&topic.name, error))?;
+        let request = CreateTopicsRequest::default()
+            .with_topics(vec![topic.to_wire()])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let created = self.call(4..=7, request, |response| {
+            only(response.topics).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        created.await.map_err(|error| about(&topic.name, error))?;
         self.await_topic(&topic.name).await
     }
 
@@ -179,33 +176,29 @@ impl Admin {
     /// leaders. Keys then hash to other partitions than before.
     pub async fn grow_topic(&self, name: &str, total: i32) -> Result<Topic> {
         let before = self.topic(name).await?.partitions.len();
-        let attempt = || async {
-            let topic = CreatePartitionsTopic::default()
-                .with_name(topic_name(name))
-                .with_count(total)
-                .with_assignments(None);
-            let request = CreatePartitionsRequest::default()
-                .with_topics(vec![topic])
-                .with_timeout_ms(self.broker_timeout_ms());
-            let result = only(self.client.call_any(0..=3, |_| request).await?.results)?;
-            check(result.error_code, &result.error_message)
-        };
-        let grown = self.persist(attempt).await;
-        grown.map_err(|error| about(name, error))?;
+        let topic = CreatePartitionsTopic::default()
+            .with_name(topic_name(name))
+            .with_count(total)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let grown = self.call(0..=3, request, |response| {
+            only(response.results).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        grown.await.map_err(|error| about(name, error))?;
         self.await_partitions(name, before).await
     }
 
     /// Deletes a topic and its records.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        let attempt = || async {
-            let request = DeleteTopicsRequest::default()
-                .with_topic_names(vec![topic_name(name)])
-                .with_timeout_ms(self.broker_timeout_ms());
-            let result = only(self.client.call_any(1..=5, |_| request).await?.responses)?;
-            check(result.error_code, &result.error_message)
-        };
-        let deleted = self.persist(attempt).await;
-        deleted.map_err(|error| about(name, error))
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(vec![topic_name(name)])
+            .with_timeout_ms(self.broker_timeout_ms());
+        let deleted = self.call(1..=5, request, |response| {
+            only(response.responses).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        deleted.await.map_err(|error| about(name, error))
     }
 
     /// Waits for leaders from partition `first` on. Kafka answers before its brokers know of them.
@@ -221,7 +214,7 @@ impl Admin {
                 _ => Err(about(name, no_leader())),
             }
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     async fn topic_once(&self, name: &str) -> Result<Topic> {

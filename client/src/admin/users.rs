@@ -3,7 +3,9 @@
 use skidway_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
-use skidway_protocol::messages::describe_user_scram_credentials_response::CredentialInfo;
+use skidway_protocol::messages::describe_user_scram_credentials_response::{
+    CredentialInfo, DescribeUserScramCredentialsResult,
+};
 use skidway_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
@@ -16,23 +18,23 @@ use crate::login::check_pair;
 use crate::types::text;
 use crate::{Error, ErrorKind, Mechanism, Result};
 
-/// Somebody who can log in with a password.
+/// A user who can log in with a password.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct User {
-    /// The name. In an ACL it is `User:` and this.
+    /// The name. In an ACL, put `User:` before it.
     pub name: String,
     /// One for each SCRAM mechanism that the user can log in with.
     pub credentials: Vec<Credential>,
 }
 
-/// What a cluster tells of a stored password.
+/// The parameters of a stored password.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credential {
     /// The mechanism that it is for.
     pub mechanism: Mechanism,
-    /// How many hashes a guess at the password takes.
+    /// The number of PBKDF2 iterations.
     pub iterations: u32,
 }
 
@@ -63,7 +65,7 @@ impl NewUser {
         self
     }
 
-    /// How many hashes a guess at the password takes, from 4,096, the default, to 16,384.
+    /// The number of PBKDF2 iterations, from 4,096, the default, to 16,384.
     #[must_use]
     pub fn iterations(mut self, iterations: u32) -> Self {
         self.iterations = iterations;
@@ -73,10 +75,20 @@ impl NewUser {
     fn check(&self) -> Result<()> {
         check_pair(&self.name, &self.password)?;
         let (least, most) = ITERATIONS.into_inner();
-        let complaint = format_args!("the iterations must be from {least} to {most}");
-        require(ITERATIONS.contains(&self.iterations), complaint)?;
+        let reason = format_args!("the iterations must be from {least} to {most}");
+        require(ITERATIONS.contains(&self.iterations), reason)?;
         let is_scram = self.only.is_none_or(|it| it.scram().is_some());
         require(is_scram, "only the SCRAM mechanisms have credentials")
+    }
+}
+
+impl User {
+    fn read(it: &DescribeUserScramCredentialsResult) -> Result<Self> {
+        let name = it.user.to_string();
+        check(it.error_code, &it.error_message).map_err(about(&name))?;
+        let mut credentials = Vec::from_iter(it.credential_infos.iter().flat_map(Credential::read));
+        credentials.sort_by_key(|it| it.mechanism);
+        Ok(Self { name, credentials })
     }
 }
 
@@ -95,28 +107,19 @@ impl Admin {
     /// The users who have a password, in order of name.
     pub async fn users(&self) -> Result<Vec<User>> {
         let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-        let attempt = || async {
-            let response = self.client.call_any(0..=0, |_| request.clone()).await?;
-            check(response.error_code, &response.error_message).map(|()| response.results)
-        };
-        let results = self.persist(attempt).await;
-        let mut users = Vec::new();
-        for it in results.map_err(|error| error.context("listing users"))? {
-            let name = it.user.to_string();
-            check(it.error_code, &it.error_message).map_err(about(&name))?;
-            let mut credentials =
-                Vec::from_iter(it.credential_infos.iter().flat_map(Credential::read));
-            credentials.sort_by_key(|it| it.mechanism);
-            users.push(User { name, credentials });
-        }
+        let results = self.call(0..=0, request, |reply| {
+            check(reply.error_code, &reply.error_message).map(|()| reply.results)
+        });
+        let results = results.await.map_err(|it| it.context("listing users"))?;
+        let mut users = results.iter().map(User::read).collect::<Result<Vec<_>>>()?;
         users.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(users)
     }
 
     /// Creates a user, or replaces all of a user's credentials, so that no earlier password works.
-    /// The password is salted here and is not sent, but what is sent is enough to log in with.
+    /// Only the salted password is sent, but that is enough to log in with.
     ///
-    /// Kafka takes one credential a request, so after a failure the other may be as it was.
+    /// Kafka takes one credential per request, so after a failure the other may be unchanged.
     pub async fn set_user(&self, user: &NewUser) -> Result<()> {
         user.check()?;
         let is_wanted = |hash: &Hash| user.only.is_none_or(|it| it.scram() == Some(*hash));
@@ -151,7 +154,7 @@ impl Admin {
         existed.then_some(()).ok_or_else(absent)
     }
 
-    /// Says whether there was one.
+    /// Returns whether the credential existed.
     async fn delete_credential(&self, name: &str, hash: Hash) -> Result<bool> {
         let deletion = ScramCredentialDeletion::default()
             .with_name(text(name))
@@ -168,12 +171,10 @@ impl Admin {
         name: &str,
         request: AlterUserScramCredentialsRequest,
     ) -> Result<()> {
-        let attempt = || async {
-            let response = self.client.call_any(0..=0, |_| request.clone()).await?;
-            let result = only(response.results)?;
-            check(result.error_code, &result.error_message)
-        };
-        self.persist(attempt).await.map_err(about(name))
+        let altered = self.call(0..=0, request, |response| {
+            only(response.results).and_then(|it| check(it.error_code, &it.error_message))
+        });
+        altered.await.map_err(about(name))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
-use skidway_protocol::messages::{ApiVersionsRequest, UpdateFeaturesRequest};
+use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, UpdateFeaturesRequest};
 use skidway_protocol::{ResponseError, release};
 
 use super::cluster::{describe_quorum, metadata_log};
@@ -14,7 +14,7 @@ use crate::network::Route;
 use crate::types::text;
 use crate::{Error, Result};
 
-/// How far a Skidway cluster is with an upgrade.
+/// The state of a Skidway cluster's upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Versions {
@@ -22,7 +22,7 @@ pub struct Versions {
     pub current: i16,
     /// The newest version that the broker which answered supports.
     pub newest: i16,
-    /// The release of each node, by node id. That of a node that is down may be unknown.
+    /// The release of each node, by node id. It may be unknown for a node that is down.
     pub releases: BTreeMap<i32, Option<String>>,
 }
 
@@ -33,16 +33,32 @@ struct Feature {
     newest: i16,
 }
 
+impl Feature {
+    fn read(broker: i32, reply: &ApiVersionsResponse) -> Result<Option<Self>> {
+        Error::check(reply.error_code, None)?;
+        let current =
+            (reply.finalized_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+        let supported =
+            (reply.supported_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+        Ok(current.zip(supported).map(|(current, supported)| Self {
+            broker,
+            current: current.max_version_level,
+            newest: supported.max_version,
+        }))
+    }
+}
+
 impl Admin {
-    /// The cluster's version and its nodes' releases. Kafka, and a cluster in which every broker
-    /// runs Skidway 0.1.0, give `None`. It fails while there is no active controller.
+    /// The cluster's version and its nodes' releases. Returns `None` for Kafka, and if every broker
+    /// runs Skidway 0.1.0. It fails while there is no active controller.
     pub async fn versions(&self) -> Result<Option<Versions>> {
         let attempt = || async {
             let Some(feature) = self.find_feature().await? else {
                 return Ok(None);
             };
             let route = Route::general(feature.broker);
-            let log = metadata_log(self.client.call(route, 0..=2, describe_quorum).await?)?;
+            let response = self.client.call(route, 0..=2, |_| describe_quorum());
+            let log = metadata_log(response.await?)?;
             let nodes = log.current_voters.iter().chain(&log.observers);
             let releases = nodes.map(|it| (it.replica_id.0, release::read(it).map(String::from)));
             Ok(Some(Versions {
@@ -51,11 +67,11 @@ impl Admin {
                 releases: releases.collect(),
             }))
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
-    /// Raises a Skidway cluster's version, for good. The error names the nodes that are down or run
-    /// a release without that version.
+    /// Raises a Skidway cluster's version. This cannot be undone. The error names the nodes that
+    /// are down or run a release without that version.
     pub async fn upgrade(&self, version: i16) -> Result<()> {
         let attempt = || async {
             let Some(Feature { broker, .. }) = self.find_feature().await? else {
@@ -74,7 +90,7 @@ impl Admin {
             let response = (self.client.call(Route::general(broker), 2..=2, |_| request)).await?;
             check(response.error_code, &response.error_message)
         };
-        self.persist(attempt).await
+        self.with_retries(attempt).await
     }
 
     /// Asks every live broker, since during an upgrade only some have the feature.
@@ -98,15 +114,6 @@ impl Admin {
             .with_client_software_name(text(env!("CARGO_PKG_NAME")))
             .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
         let reply = (self.client.call(Route::general(broker), 3..=3, |_| request)).await?;
-        Error::check(reply.error_code, None)?;
-        let current =
-            (reply.finalized_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
-        let supported =
-            (reply.supported_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
-        Ok(current.zip(supported).map(|(current, supported)| Feature {
-            broker,
-            current: current.max_version_level,
-            newest: supported.max_version,
-        }))
+        Feature::read(broker, &reply)
     }
 }

@@ -1,19 +1,20 @@
-//! The assigned partitions, which take turns to give what they have fetched.
+//! The assigned partitions. Polls take records from them in turn.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::backlog::{Gatherer, Position};
+use super::backlog::{PollBuilder, Position};
 use super::cursor::Cursor;
 use super::{Event, Offsets, Seek};
 use crate::time::Instant;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
+#[derive(Default)]
 pub(super) struct Assignment {
     cursors: BTreeMap<TopicPartition, Cursor>,
-    /// Those that may have news. A turn lasts for one reply's share, so that a busy partition
-    /// starves no other and only one batch lies inflated at a time.
-    turns: VecDeque<TopicPartition>,
-    gatherer: Gatherer,
+    /// The partitions that may have something to poll. A turn lasts for one `CompletedFetch`, so
+    /// that a busy partition starves no other and only one batch is decompressed at a time.
+    ready: VecDeque<TopicPartition>,
+    builder: PollBuilder,
     max_records: usize,
     report_ends: bool,
     /// The number of the latest poll.
@@ -23,12 +24,9 @@ pub(super) struct Assignment {
 impl Assignment {
     pub(super) fn new(max_records: usize, report_ends: bool) -> Self {
         Self {
-            cursors: BTreeMap::new(),
-            turns: VecDeque::new(),
-            gatherer: Gatherer::default(),
             max_records,
             report_ends,
-            poll: 0,
+            ..Self::default()
         }
     }
 
@@ -52,10 +50,10 @@ impl Assignment {
         for partition in partitions {
             self.cursors.remove(partition);
         }
-        (self.turns).retain(|partition| self.cursors.contains_key(partition));
+        (self.ready).retain(|partition| self.cursors.contains_key(partition));
     }
 
-    /// Changes a cursor, and gives it a turn if it then has news.
+    /// Changes a cursor, and queues it if it then has something to poll.
     pub(super) fn edit<T>(
         &mut self,
         partition: &TopicPartition,
@@ -63,52 +61,52 @@ impl Assignment {
     ) -> Option<T> {
         let cursor = self.cursors.get_mut(partition)?;
         let result = change(cursor);
-        enqueue(&mut self.turns, partition, cursor, self.report_ends);
+        enqueue(&mut self.ready, partition, cursor, self.report_ends);
         Some(result)
     }
 
-    /// As [`edit`](Self::edit), for all.
+    /// Like [`edit`](Self::edit), for every cursor.
     pub(super) fn edit_all(&mut self, mut change: impl FnMut(&TopicPartition, &mut Cursor)) {
         for (partition, cursor) in &mut self.cursors {
             change(partition, cursor);
-            enqueue(&mut self.turns, partition, cursor, self.report_ends);
+            enqueue(&mut self.ready, partition, cursor, self.report_ends);
         }
     }
 
-    pub(super) fn may_have_news(&self) -> bool {
-        !self.turns.is_empty()
+    pub(super) fn may_have_pending(&self) -> bool {
+        !self.ready.is_empty()
     }
 
-    /// From now on, all that earlier polls gave counts as processed.
+    /// Marks everything that earlier polls returned as processed.
     pub(super) fn begin_poll(&mut self) {
         self.poll += 1;
     }
 
-    /// The next records, error or end. A partition that gives an error rests until `retry_at`.
+    /// The next records, error or end event. A partition with an error backs off until `retry_at`.
     pub(super) fn take(&mut self, retry_at: Instant) -> Option<Result<Event>> {
-        self.gatherer.begin(self.max_records);
-        // An error or an end waits for a poll of its own, after the records that came before it.
+        self.builder.begin(self.max_records);
+        // An error or an end event gets its own poll, after the records that came before it.
         let mut has_records = false;
-        while !self.gatherer.is_full()
-            && let Some(partition) = self.turns.pop_front()
+        while !self.builder.is_full()
+            && let Some(partition) = self.ready.pop_front()
         {
             let cursor = self.cursors.get_mut(&partition).expect("it has a turn");
-            let has_news = cursor.has_news(self.report_ends);
+            let has_pending = cursor.has_pending(self.report_ends);
             let keeps_turn = match cursor.backlog.is_empty() {
-                _ if !has_news => false,
+                _ if !has_pending => false,
                 true => has_records,
-                false => !cursor.give(&partition, self.poll, &mut self.gatherer),
+                false => !cursor.give(&partition, self.poll, &mut self.builder),
             };
             if keeps_turn {
-                self.turns.push_front(partition);
+                self.ready.push_front(partition);
                 break;
             }
-            has_records = self.gatherer.has_records();
+            has_records = self.builder.has_records();
             let mut other = None;
-            if has_news && !has_records && cursor.backlog.is_empty() {
+            if has_pending && !has_records && cursor.backlog.is_empty() {
                 other = match cursor.take_failure() {
                     Some(error) => {
-                        cursor.resting_until = Some(retry_at);
+                        cursor.backoff_until = Some(retry_at);
                         Some(Err(error.context(format!("reading {partition}"))))
                     }
                     None if self.report_ends => cursor.take_end(&partition).map(Ok),
@@ -116,21 +114,21 @@ impl Assignment {
                 };
             }
             cursor.queued = false;
-            enqueue(&mut self.turns, &partition, cursor, self.report_ends);
+            enqueue(&mut self.ready, &partition, cursor, self.report_ends);
             if other.is_some() {
                 return other;
             }
         }
-        let records = self.gatherer.finish();
+        let records = self.builder.finish();
         (!records.is_empty()).then_some(Ok(Event::Records(records)))
     }
 
-    /// The position after all that was polled, of each partition that has one.
+    /// The position of each partition that has one, after everything polled so far.
     pub(super) fn positions(&self) -> Offsets {
         self.collect(|_, cursor| cursor.position())
     }
 
-    /// What an automatic commit should say of the partitions that `wanted` picks.
+    /// The offsets that an automatic commit should send for the partitions that `wanted` selects.
     pub(super) fn uncommitted(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Offsets {
         self.collect(|partition, cursor| {
             let processed = cursor.processed(self.poll)?;
@@ -150,14 +148,14 @@ impl Assignment {
 }
 
 fn enqueue(
-    turns: &mut VecDeque<TopicPartition>,
+    ready: &mut VecDeque<TopicPartition>,
     partition: &TopicPartition,
     cursor: &mut Cursor,
     report_ends: bool,
 ) {
-    if !cursor.queued && cursor.has_news(report_ends) {
+    if !cursor.queued && cursor.has_pending(report_ends) {
         cursor.queued = true;
-        turns.push_back(partition.clone());
+        ready.push_back(partition.clone());
     }
 }
 

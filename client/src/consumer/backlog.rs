@@ -1,5 +1,5 @@
-//! What was fetched for one partition and not yet polled. Batches are checked, inflated and
-//! filtered only as they are polled, so the program reads them while they are in the CPU's cache.
+//! The records of one partition that were fetched and not yet polled. Batches are checked,
+//! decompressed and filtered during the poll, so the program reads them from the CPU's cache.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
@@ -12,33 +12,33 @@ use skidway_records::{
     Outcome, ReadError,
 };
 
-use super::records::{Records, Run, epoch_of};
+use super::records::{RecordRange, Records, epoch_of};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-/// A poll opens no more batches once it has inflated this much.
+/// A poll opens no more batches once it has decompressed this many bytes.
 const INFLATED_PER_POLL: usize = 8 << 20;
 
-/// Small batches are inflated side by side into buffers of this size.
+/// Small batches are decompressed into shared buffers of this size.
 const ARENA_SIZE: usize = 64 << 10;
 
-/// Where reading goes on in a partition.
+/// The next offset to read in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Position {
     pub(super) offset: i64,
-    /// The leader epoch of the record before it, by which truncation is found.
+    /// The leader epoch of the previous record, used to detect truncation.
     pub(super) epoch: Option<i32>,
 }
 
-/// Shared by the chunks of one reply. It wakes the task that fetches once the last is gone.
-pub(super) struct Lease(Waker);
+/// Shared by all parts of one fetch reply. Dropping the last wakes the task that fetches.
+pub(super) struct ReplyGuard(Waker);
 
-impl Lease {
+impl ReplyGuard {
     pub(super) fn new(waker: &Waker) -> Self {
         Self(waker.clone())
     }
 }
 
-impl Drop for Lease {
+impl Drop for ReplyGuard {
     fn drop(&mut self) {
         self.0.wake_by_ref();
     }
@@ -51,17 +51,17 @@ pub(super) struct Aborted {
     pub(super) producer_id: i64,
 }
 
-/// One partition's share of one reply.
-pub(super) struct Chunk {
+/// One partition's part of one fetch reply.
+pub(super) struct CompletedFetch {
     batches: Bytes,
     /// The end offset of its last batch.
     end: i64,
-    /// Those not yet reached, latest first.
+    /// The aborted transactions not yet reached, latest first.
     aborted: Vec<Aborted>,
     /// The producers that are within an aborted transaction.
     aborting: BTreeSet<i64>,
     open: Option<OpenBatch>,
-    _lease: Arc<Lease>,
+    _guard: Arc<ReplyGuard>,
 }
 
 /// The records of a batch that have not been handed out.
@@ -69,13 +69,13 @@ struct OpenBatch {
     header: BatchHeader,
     body: Bytes,
     left: i32,
-    /// No later record may have an offset below it.
+    /// The lowest offset that the next record may have.
     floor: i64,
 }
 
-/// Gathers the records of one poll after another.
+/// Collects the records of a poll. It is reused, to keep its buffers.
 #[derive(Default)]
-pub(super) struct Gatherer {
+pub(super) struct PollBuilder {
     codecs: Codecs,
     arena: BytesMut,
     records: Records,
@@ -84,9 +84,9 @@ pub(super) struct Gatherer {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog(VecDeque<Chunk>);
+pub(super) struct Backlog(VecDeque<CompletedFetch>);
 
-impl Gatherer {
+impl PollBuilder {
     pub(super) fn begin(&mut self, limit: usize) {
         (self.limit, self.inflated) = (limit, 0);
     }
@@ -132,12 +132,12 @@ impl Backlog {
         self.0.is_empty()
     }
 
-    /// The offset after all that it holds.
+    /// The offset after its last record.
     pub(super) fn end(&self) -> Option<i64> {
         self.0.back().map(|chunk| chunk.end)
     }
 
-    pub(super) fn push(&mut self, chunk: Chunk) {
+    pub(super) fn push(&mut self, chunk: CompletedFetch) {
         self.0.push_back(chunk);
     }
 
@@ -145,13 +145,13 @@ impl Backlog {
         self.0.clear();
     }
 
-    /// Gives records from the oldest chunk and moves `position` past them. It says whether it
-    /// finished that chunk, which ends the partition's turn. After an error it is of no use.
+    /// Takes records from the oldest fetch and moves `position` past them. Returns whether that
+    /// fetch is used up, which ends the partition's turn. After an error, clear the backlog.
     pub(super) fn give(
         &mut self,
         partition: &TopicPartition,
         position: &mut Position,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> Result<bool> {
         let Some(chunk) = self.0.front_mut() else {
             return Ok(true);
@@ -173,16 +173,16 @@ impl Backlog {
     }
 }
 
-impl Chunk {
+impl CompletedFetch {
     /// Takes the whole batches that `bytes` begin with, which were fetched from `offset`.
     pub(super) fn new(
         mut bytes: Bytes,
         offset: i64,
         mut aborted: Vec<Aborted>,
-        lease: &Arc<Lease>,
+        guard: &Arc<ReplyGuard>,
     ) -> Result<Self> {
         let (mut size, mut end) = (0, offset);
-        // What stops this is most often the cut-off batch with which Kafka fills a reply.
+        // Kafka often ends a reply with a partial batch, so an error here is normal.
         let stop = loop {
             let found = bytes.len() - size;
             match BatchHeader::parse(&bytes[size..]) {
@@ -209,19 +209,19 @@ impl Chunk {
             aborted,
             aborting: BTreeSet::new(),
             open: None,
-            _lease: Arc::clone(lease),
+            _guard: Arc::clone(guard),
         })
     }
 
     /// Opens the next batch, or moves `position` past it if it has nothing for the program.
-    fn open_next(&mut self, position: &mut Position, gatherer: &mut Gatherer) -> Result<()> {
+    fn open_next(&mut self, position: &mut Position, builder: &mut PollBuilder) -> Result<()> {
         let header = BatchHeader::parse(&self.batches).expect("`new` parsed it");
         let batch = CheckedBatch::parse(self.batches.split_to(header.size()));
         let batch = batch.map_err(|error| damaged(&header, error))?;
         if header.base_offset().0 < 0 || header.last_offset_delta() < 0 || header.count() < 0 {
             return Err(damaged(&header, "its offsets or its count are negative"));
         }
-        let hidden = self.is_aborted(&batch, &mut gatherer.codecs)? || header.is_control();
+        let hidden = self.is_aborted(&batch, &mut builder.codecs)? || header.is_control();
         if header.end_offset().0 <= position.offset {
             return Ok(());
         }
@@ -231,7 +231,7 @@ impl Chunk {
         }
         self.open = Some(OpenBatch {
             header,
-            body: gatherer.inflate(&batch)?,
+            body: builder.inflate(&batch)?,
             left: header.count(),
             floor: header.base_offset().0,
         });
@@ -262,12 +262,12 @@ impl Chunk {
 }
 
 impl OpenBatch {
-    /// Gives as many records as there is room for, having checked each.
+    /// Checks and moves as many records as the poll has room for.
     fn give(
         &mut self,
         partition: &TopicPartition,
         position: &mut Position,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> Result<()> {
         let (header, room) = (&self.header, into.limit - into.records.len());
         let mut records = skidway_records::Records::counted(header, &self.body, self.left);
@@ -288,7 +288,10 @@ impl OpenBatch {
         }
         let size = self.body.len() - records.rest().len();
         if self.left == 0 && size < self.body.len() {
-            return Err(damaged(header, "it holds more records than it counts"));
+            return Err(damaged(
+                header,
+                "it has more records than its header states",
+            ));
         }
         // Compaction may have removed the last records, and the batch must not be fetched again.
         *position = Position::after(header);
@@ -298,7 +301,7 @@ impl OpenBatch {
         let mut body = self.body.split_to(size);
         body.advance(start);
         if count > 0 {
-            into.records.push(Run {
+            into.records.push(RecordRange {
                 partition: partition.clone(),
                 header: *header,
                 body,
@@ -311,7 +314,7 @@ impl OpenBatch {
 }
 
 impl Position {
-    /// A position with no record known to come before it.
+    /// A position whose previous record's leader epoch is unknown.
     pub(super) fn at(offset: i64) -> Self {
         let epoch = None;
         Self { offset, epoch }

@@ -1,10 +1,10 @@
-//! One assigned partition: where reading has got to, and what must be asked next.
+//! One assigned partition: its position, and the request that it needs next.
 
 use std::time::Duration;
 
 use skidway_protocol::Uuid;
 
-use super::backlog::{Backlog, Gatherer, Position};
+use super::backlog::{Backlog, PollBuilder, Position};
 use super::{Event, OffsetReset, Seek};
 use crate::network::Route;
 use crate::time::Instant;
@@ -15,9 +15,9 @@ pub(super) const EARLIEST: i64 = -2;
 /// ListOffsets' timestamp for the end.
 pub(super) const LATEST: i64 = -1;
 
-/// How long to wait for a leader as recent as a committed offset's epoch. After that, the epoch is
-/// taken to be of another cluster, or of an earlier topic of the same name.
-const EPOCH_PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for a leader whose epoch is at least that of a committed offset. After that,
+/// the epoch is assumed to come from another cluster, or from a deleted topic of the same name.
+const EPOCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Leader {
@@ -26,20 +26,21 @@ pub(super) struct Leader {
     pub(super) topic_id: Uuid,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Place {
+#[derive(Clone, Copy, Debug, Default)]
+enum PositionState {
     Seeking(Seek),
-    /// The second step of a seek by time. The end was asked for first, so that if no record is
-    /// late enough, none that arrives between the two questions is missed.
+    /// The second step of a seek by time. The end offset was fetched first. If no record is late
+    /// enough, reading starts there, and misses none that arrived between the two requests.
     Searching {
         time: i64,
         end: i64,
     },
     /// There is no committed offset, or it is out of range.
+    #[default]
     Resetting,
     At {
         position: Position,
-        /// Whether the present leader is known to have the record before it.
+        /// Whether the current leader is known to have the previous record.
         checked: bool,
     },
 }
@@ -57,79 +58,63 @@ pub(super) enum Need {
     Fetch(Leader, i64),
 }
 
+#[derive(Default)]
 pub(super) struct Cursor {
-    place: Place,
+    state: PositionState,
     leader: Option<Leader>,
-    /// The topic's id and the highest epoch heard of, which outlast a spell with no leader.
-    term: Option<(Uuid, i32)>,
+    /// The topic's id and the highest leader epoch seen. They are kept while there is no leader.
+    latest_epoch: Option<(Uuid, i32)>,
     /// Since when the position's epoch has been ahead of the leader's.
     ahead_since: Option<Instant>,
     pub(super) backlog: Backlog,
-    /// The lookup in flight. Whatever outdates it clears this, and its answer is then ignored.
+    /// The round of the lookup in flight. It is cleared if the result must be ignored.
     pub(super) asking: Option<u64>,
-    /// It asks nothing before then.
-    pub(super) resting_until: Option<Instant>,
+    /// No request is sent before this time.
+    pub(super) backoff_until: Option<Instant>,
     pub(super) failures: u32,
-    /// It asks nothing until the program has been given this.
+    /// No request is sent until a poll has returned this error.
     failure: Option<Error>,
     /// The end of what may be read, as of the last fetch.
     pub(super) end: Option<i64>,
     end_reported: Option<i64>,
-    /// The last poll that moved the position, and where it was before.
-    lent: Option<(u64, Position)>,
+    /// The number of the last poll that moved the position, and the position before it.
+    before_poll: Option<(u64, Position)>,
     /// The offset that this consumer last committed or read from the coordinator, unless another
     /// commit is under way.
     pub(super) committed: Option<i64>,
     pub(super) paused: bool,
-    /// It is being taken away, so it gives no more.
+    /// The partition is being revoked, so it returns no more records.
     frozen: bool,
-    /// Whether it is in the queue of those with something to give.
+    /// Whether it is in the assignment's `ready` queue.
     pub(super) queued: bool,
 }
 
 impl Cursor {
     pub(super) fn new(start: Seek) -> Self {
-        let mut cursor = Self {
-            place: Place::Resetting,
-            leader: None,
-            term: None,
-            ahead_since: None,
-            backlog: Backlog::default(),
-            asking: None,
-            resting_until: None,
-            failures: 0,
-            failure: None,
-            end: None,
-            end_reported: None,
-            lent: None,
-            committed: None,
-            paused: false,
-            frozen: false,
-            queued: false,
-        };
+        let mut cursor = Self::default();
         cursor.seek(start);
         cursor
     }
 
     pub(super) fn position(&self) -> Option<Position> {
-        match self.place {
-            Place::At { position, .. } => Some(position),
+        match self.state {
+            PositionState::At { position, .. } => Some(position),
             _ => None,
         }
     }
 
-    /// The position without what the poll numbered `latest` gave, which may still be in hand.
+    /// The position before the poll numbered `latest`, whose records may not be processed yet.
     pub(super) fn processed(&self, latest: u64) -> Option<Position> {
-        match self.lent {
+        match self.before_poll {
             Some((poll, before)) if poll == latest => Some(before),
             _ => self.position(),
         }
     }
 
-    /// What the program commits counts as processed, even if the latest poll gave it.
+    /// What the program commits counts as processed, even if the latest poll returned it.
     pub(super) fn on_commit_queued(&mut self, commit: Position) {
         self.committed = None;
-        if let (Some(position), Some((_, before))) = (self.position(), &mut self.lent)
+        if let (Some(position), Some((_, before))) = (self.position(), &mut self.before_poll)
             && commit.offset > before.offset
         {
             *before = std::cmp::min_by_key(position, commit, |it| it.offset);
@@ -139,9 +124,9 @@ impl Cursor {
     pub(super) fn seek(&mut self, to: Seek) {
         match to {
             Seek::Offset(offset) => self.settle(Position::at(offset)),
-            _ => self.go(Place::Seeking(to)),
+            _ => self.set_state(PositionState::Seeking(to)),
         }
-        (self.lent, self.end_reported, self.failure) = (None, None, None);
+        (self.before_poll, self.end_reported, self.failure) = (None, None, None);
     }
 
     pub(super) fn freeze(&mut self) {
@@ -151,28 +136,28 @@ impl Cursor {
 
     fn settle(&mut self, position: Position) {
         let checked = position.epoch.is_none();
-        self.go(Place::At { position, checked });
+        self.set_state(PositionState::At { position, checked });
     }
 
-    fn go(&mut self, place: Place) {
-        self.place = place;
+    fn set_state(&mut self, state: PositionState) {
+        self.state = state;
         self.backlog.clear();
-        (self.asking, self.resting_until, self.ahead_since) = (None, None, None);
+        (self.asking, self.backoff_until, self.ahead_since) = (None, None, None);
         (self.end, self.failures) = (None, 0);
     }
 
-    /// Takes in what the latest metadata says.
+    /// Applies the latest metadata.
     pub(super) fn follow(&mut self, leader: Option<Leader>) {
         let Some(new) = leader else {
             self.leader = None;
             return;
         };
-        match self.term {
-            // The topic was deleted and made again, so the position means nothing.
+        match self.latest_epoch {
+            // The topic was deleted and created again, so the position is no longer valid.
             Some((id, _)) if id != new.topic_id && !id.is_nil() && !new.topic_id.is_nil() => {
-                if let Place::At { .. } = self.place {
-                    self.go(Place::Resetting);
-                    (self.lent, self.committed, self.end_reported) = (None, None, None);
+                if let PositionState::At { .. } = self.state {
+                    self.set_state(PositionState::Resetting);
+                    (self.before_poll, self.committed, self.end_reported) = (None, None, None);
                 }
             }
             Some((_, epoch)) if (0..epoch).contains(&new.epoch) => return,
@@ -183,41 +168,40 @@ impl Cursor {
             }
             _ => {}
         }
-        if self.leader != leader && !matches!(self.place, Place::Seeking(Seek::Committed)) {
-            (self.asking, self.resting_until, self.failures) = (None, None, 0);
+        if self.leader != leader && !matches!(self.state, PositionState::Seeking(Seek::Committed)) {
+            (self.asking, self.backoff_until, self.failures) = (None, None, 0);
         }
-        self.term = Some((new.topic_id, new.epoch));
+        self.latest_epoch = Some((new.topic_id, new.epoch));
         self.leader = leader;
     }
 
-    /// What it needs now, if it is free to ask. With no offset and no policy it fails instead.
+    /// The request to send now, if any. With no offset and no reset policy, the cursor fails.
     pub(super) fn need(&mut self, now: Instant, reset: OffsetReset) -> Option<Need> {
-        self.resting_until.take_if(|until| *until <= now);
-        let busy = self.asking.is_some() || self.resting_until.is_some();
+        self.backoff_until.take_if(|until| *until <= now);
+        let busy = self.asking.is_some() || self.backoff_until.is_some();
         if busy || self.frozen || self.failure.is_some() {
             return None;
         }
         let Some(leader) = self.leader else {
-            return Some(match self.place {
-                Place::Seeking(Seek::Committed) => Need::Committed,
+            return Some(match self.state {
+                PositionState::Seeking(Seek::Committed) => Need::Committed,
                 _ => Need::Metadata,
             });
         };
-        let timestamp = match (self.place, reset) {
-            (Place::Seeking(Seek::Committed), _) => return Some(Need::Committed),
-            (Place::At { position, checked }, _) => {
+        let timestamp = match (self.state, reset) {
+            (PositionState::Seeking(Seek::Committed), _) => return Some(Need::Committed),
+            (PositionState::At { position, checked }, _) => {
                 return self.need_at(position, checked, leader, now);
             }
-            (Place::Resetting, OffsetReset::Fail) => {
+            (PositionState::Resetting, OffsetReset::Fail) => {
                 let why = "it has no committed offset, and the offset reset policy is to fail";
                 self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
                 return None;
             }
-            (Place::Searching { time, .. }, _) => time,
-            (Place::Seeking(Seek::Beginning), _) | (Place::Resetting, OffsetReset::Earliest) => {
-                EARLIEST
-            }
-            (Place::Seeking(_) | Place::Resetting, _) => LATEST,
+            (PositionState::Searching { time, .. }, _) => time,
+            (PositionState::Seeking(Seek::Beginning), _)
+            | (PositionState::Resetting, OffsetReset::Earliest) => EARLIEST,
+            (PositionState::Seeking(_) | PositionState::Resetting, _) => LATEST,
         };
         Some(Need::Offset(leader, timestamp))
     }
@@ -233,9 +217,9 @@ impl Cursor {
             Some(epoch) if !checked && epoch <= leader.epoch => {
                 return Some(Need::EpochEnd(leader, epoch));
             }
-            // A leader that has not yet heard of its successor would call the position truncated.
+            // A leader that does not yet know it was replaced would report a truncation by mistake.
             Some(_) if !checked && leader.epoch >= 0 => {
-                if now < *self.ahead_since.get_or_insert(now) + EPOCH_PATIENCE {
+                if now < *self.ahead_since.get_or_insert(now) + EPOCH_TIMEOUT {
                     return Some(Need::Metadata);
                 }
                 self.settle(Position::at(position.offset));
@@ -250,9 +234,9 @@ impl Cursor {
         self.leader.is_some()
     }
 
-    /// Whether the answer to this [`Need::Fetch`] is still what comes next.
+    /// Whether the reply to this [`Need::Fetch`] is still wanted.
     pub(super) fn awaits_records(&self, leader: Leader, offset: i64) -> bool {
-        let Place::At { position, checked } = self.place else {
+        let PositionState::At { position, checked } = self.state else {
             return false;
         };
         let is_next = self.backlog.end().unwrap_or(position.offset) == offset;
@@ -265,69 +249,69 @@ impl Cursor {
         self.committed = committed.map(|position| position.offset);
         match committed {
             Some(position) => self.settle(position),
-            None => self.go(Place::Resetting),
+            None => self.set_state(PositionState::Resetting),
         }
     }
 
     /// The answer to [`Need::Offset`].
     pub(super) fn on_offset(&mut self, found: Option<i64>) {
-        match (self.place, found) {
-            (Place::Seeking(Seek::Time(time)), Some(end)) => {
-                self.go(Place::Searching { time, end });
+        match (self.state, found) {
+            (PositionState::Seeking(Seek::Time(time)), Some(end)) => {
+                self.set_state(PositionState::Searching { time, end });
             }
-            (_, Some(offset)) | (Place::Searching { end: offset, .. }, None) => {
+            (_, Some(offset)) | (PositionState::Searching { end: offset, .. }, None) => {
                 self.settle(Position::at(offset));
             }
-            (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader gave no offset")),
+            (_, None) => self.fail(Error::new(ErrorKind::Protocol, "its leader sent no offset")),
         }
     }
 
-    /// The answer to [`Need::EpochEnd`]: the leader's last epoch up to the position's, and its end.
-    /// If records that were read are gone, it gives the position before and after.
+    /// The answer to [`Need::EpochEnd`]: the leader's last epoch up to the position's, and its end
+    /// offset. If records that were read are gone, returns the old and the new position.
     pub(super) fn on_epoch_end(
         &mut self,
         end: Option<Position>,
         reset: OffsetReset,
     ) -> Option<(i64, i64)> {
         let position = self.position()?;
-        let at = |position| Place::At {
+        let at = |position| PositionState::At {
             position,
             checked: true,
         };
-        // With no answer the position's epoch is older than the log, and a fetch will tell.
+        // No answer means that the epoch is older than the log. The next fetch checks the offset.
         let Some(end) = end.filter(|end| end.offset < position.offset) else {
-            self.go(at(position));
+            self.set_state(at(position));
             return None;
         };
         if reset == OffsetReset::Fail {
             let (kept, read) = (end.offset, position.offset);
-            let why = format!("its log was truncated to offset {kept}, after {read} was reached");
+            let why = format!("its log was truncated to offset {kept}; the position was {read}");
             self.fail(Error::new(ErrorKind::Truncated, why));
             return None;
         }
-        self.go(at(end));
-        self.lent = (self.lent).filter(|(_, before)| before.offset < end.offset);
+        self.set_state(at(end));
+        self.before_poll = (self.before_poll).filter(|(_, before)| before.offset < end.offset);
         Some((position.offset, end.offset))
     }
 
     /// The leader does not have `offset`, which is the position.
     pub(super) fn on_out_of_range(&mut self, offset: i64, reset: OffsetReset) {
         if reset != OffsetReset::Fail {
-            return self.go(Place::Resetting);
+            return self.set_state(PositionState::Resetting);
         }
         let why =
             format!("offset {offset} is out of range, and the offset reset policy is to fail");
         self.fail(Error::new(ErrorKind::OffsetOutOfRange, why));
     }
 
-    /// Asks no more until the program has been told.
+    /// Stops all requests until a poll has returned `error`.
     pub(super) fn fail(&mut self, error: Error) {
         self.backlog.clear();
         self.failure = Some(error);
     }
 
-    /// Whether a poll would get records, an error or, if they are wanted, word of the end.
-    pub(super) fn has_news(&self, report_ends: bool) -> bool {
+    /// Whether a poll would return records, an error or, with `report_ends`, an end event.
+    pub(super) fn has_pending(&self, report_ends: bool) -> bool {
         let has_end = report_ends && self.unreported_end().is_some();
         let has_any = !self.backlog.is_empty() || self.failure.is_some() || has_end;
         has_any && !self.paused && !self.frozen
@@ -338,18 +322,18 @@ impl Cursor {
         (offset >= self.end? && self.end_reported != Some(offset)).then_some(offset)
     }
 
-    /// Gives records to the poll with this number, and says whether its turn is over.
+    /// Adds records to the poll with this number. Returns whether the partition's turn is over.
     pub(super) fn give(
         &mut self,
         partition: &TopicPartition,
         poll: u64,
-        into: &mut Gatherer,
+        into: &mut PollBuilder,
     ) -> bool {
-        let Place::At { position, .. } = &mut self.place else {
+        let PositionState::At { position, .. } = &mut self.state else {
             return true;
         };
-        if self.lent.is_none_or(|(last, _)| last != poll) {
-            self.lent = Some((poll, *position));
+        if self.before_poll.is_none_or(|(last, _)| last != poll) {
+            self.before_poll = Some((poll, *position));
         }
         let given = self.backlog.give(partition, position, into);
         given.map_err(|error| self.fail(error)).unwrap_or(true)

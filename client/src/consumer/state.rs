@@ -19,71 +19,61 @@ pub(super) type Topics = BTreeSet<Arc<str>>;
 pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) options: Options,
-    state: Mutex<State>,
+    state: Mutex<ConsumerState>,
 }
 
-/// Who chooses the partitions. The first choice is for good.
-#[derive(Clone, PartialEq, Eq)]
+/// Who chooses the partitions. Once decided, it cannot change.
+#[derive(Clone, PartialEq, Eq, Default)]
 pub(super) enum Mode {
+    #[default]
     Undecided,
     Assigned,
     Subscribed(Arc<Topics>),
 }
 
-/// How far the program is from knowing that it has to do without some partitions.
+/// Whether the program has been told that partitions are revoked or lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Notice {
+enum RevocationNotice {
     Queued,
-    /// It was told, and its next poll says that it has acted.
+    /// A poll has returned the event. The next poll shows that the program has handled it.
     Delivered,
 }
 
-pub(super) struct State {
+#[derive(Default)]
+pub(super) struct ConsumerState {
     pub(super) mode: Mode,
     pub(super) assignment: Assignment,
-    /// They come before any record.
+    /// Polls return these before any record.
     events: VecDeque<Event>,
     /// An error for the next poll. A later one takes its place.
-    trouble: Option<Error>,
-    notice: Option<Notice>,
-    /// The last that the coordinator gave. It outlasts a loss of membership, because the
+    last_error: Option<Error>,
+    notice: Option<RevocationNotice>,
+    /// The last one from the coordinator. It is kept after membership is lost, because the
     /// coordinator refuses a stale identity but might accept a blank one.
     pub(super) identity: Option<GroupMetadata>,
     /// Whether the consumer has lost its partitions, and the program has yet to act on it.
     pub(super) is_lost: bool,
     pub(super) commits: Commits,
-    /// Since when the program has had something in hand, or waiting for it.
+    /// Since when the program has been processing an event, or one has been ready for it.
     pub(super) busy_since: Option<Instant>,
     /// Why nothing more can be polled.
     pub(super) ended: Option<Error>,
     pub(super) is_closing: bool,
-    /// How closing went, once it is over.
+    /// The result of closing, once it has finished.
     pub(super) closed: Option<Result<()>>,
     pollers: Waiters,
     pub(super) reader: Waiters,
-    /// Those who wait for anything but records. Reading does not wake them.
+    /// The tasks that wait for anything but records. Fetching does not wake them.
     watchers: Waiters,
 }
 
 impl Shared {
     pub(super) fn new(client: Client, options: Options) -> Self {
         let identity = options.group.as_ref().map(GroupMetadata::new);
-        let state = Mutex::new(State {
-            mode: Mode::Undecided,
+        let state = Mutex::new(ConsumerState {
             assignment: Assignment::new(options.max_poll_records, options.report_ends),
-            events: VecDeque::new(),
-            trouble: None,
-            notice: None,
             identity,
-            is_lost: false,
-            commits: Commits::default(),
-            busy_since: None,
-            ended: None,
-            is_closing: false,
-            closed: None,
-            pollers: Waiters::default(),
-            reader: Waiters::default(),
-            watchers: Waiters::default(),
+            ..ConsumerState::default()
         });
         Self {
             client,
@@ -92,12 +82,12 @@ impl Shared {
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, ConsumerState> {
         lock(&self.state)
     }
 
-    /// Changes the state, and wakes whoever may care.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    /// Changes the state, and wakes the tasks that wait on it.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut ConsumerState) -> T) -> T {
         let mut state = self.lock();
         let result = change(&mut state);
         state.reader.wake();
@@ -106,8 +96,11 @@ impl Shared {
         result
     }
 
-    /// Waits until `found` gives something. It is tried again after each [`update`](Self::update).
-    pub(super) async fn find<T>(&self, mut found: impl FnMut(&mut State) -> Option<T>) -> T {
+    /// Waits until `found` returns `Some`. It is called again after each [`update`](Self::update).
+    pub(super) async fn find<T>(
+        &self,
+        mut found: impl FnMut(&mut ConsumerState) -> Option<T>,
+    ) -> T {
         poll_fn(|cx| {
             let mut state = self.lock();
             let Some(found) = found(&mut state) else {
@@ -119,11 +112,11 @@ impl Shared {
         .await
     }
 
-    pub(super) async fn until(&self, holds: impl Fn(&State) -> bool) {
+    pub(super) async fn until(&self, holds: impl Fn(&ConsumerState) -> bool) {
         self.find(|state| holds(state).then_some(())).await;
     }
 
-    /// Nothing leaves the state unless this is ready with it, so a poll can be dropped at any time.
+    /// An event is removed only when it is returned, so a poll can be dropped at any time.
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         let now = self.client.now();
         let mut state = self.lock();
@@ -141,20 +134,21 @@ impl Shared {
     }
 }
 
-impl State {
+impl ConsumerState {
     /// Wakes the polls that wait, if there is something for them.
     pub(super) fn announce(&mut self, now: Instant) {
-        let has_other = !self.events.is_empty() || self.trouble.is_some() || self.ended.is_some();
-        if has_other || self.assignment.may_have_news() {
+        let has_other =
+            !self.events.is_empty() || self.last_error.is_some() || self.ended.is_some();
+        if has_other || self.assignment.may_have_pending() {
             self.busy_since.get_or_insert(now);
             self.pollers.wake();
         }
     }
 
-    /// A poll says that the program is done with all that earlier ones gave.
+    /// A new poll means that the program has processed everything from earlier polls.
     fn acknowledge(&mut self) {
         self.assignment.begin_poll();
-        if self.notice == Some(Notice::Delivered) {
+        if self.notice == Some(RevocationNotice::Delivered) {
             (self.notice, self.is_lost) = (None, false);
             self.watchers.wake();
         }
@@ -166,23 +160,23 @@ impl State {
                 self.assignment.remove(partitions);
             }
             if let Event::Lost(_) | Event::Revoking(_) = event {
-                self.notice = Some(Notice::Delivered);
+                self.notice = Some(RevocationNotice::Delivered);
             }
             return Some(Ok(event));
         }
-        let polled = (self.trouble.take().map(Err)).or_else(|| self.assignment.take(retry_at));
+        let polled = (self.last_error.take().map(Err)).or_else(|| self.assignment.take(retry_at));
         if let Some(Err(_)) = polled {
             self.reader.wake();
         }
         polled
     }
 
-    /// Has a poll give an error that trying again will not cure.
+    /// Makes the next poll return an error that is not retriable.
     pub(super) fn report(&mut self, error: Error) {
-        self.trouble = Some(error);
+        self.last_error = Some(error);
     }
 
-    pub(super) fn tell(&mut self, event: Event) {
+    pub(super) fn push_event(&mut self, event: Event) {
         self.events.push_back(event);
     }
 
@@ -198,7 +192,7 @@ impl State {
         }
     }
 
-    /// Takes on those of `partitions` that it does not have.
+    /// Adds those of `partitions` that are not yet assigned.
     pub(super) fn gain(&mut self, partitions: &BTreeSet<TopicPartition>) {
         let is_new = |partition: &&TopicPartition| self.assignment.get(partition).is_err();
         let new: Vec<_> = partitions.iter().filter(is_new).cloned().collect();
@@ -207,7 +201,7 @@ impl State {
         }
         if !new.is_empty() {
             tracing::debug!(partitions = ?new, "assigned");
-            self.tell(Event::Assigned(new));
+            self.push_event(Event::Assigned(new));
         }
     }
 
@@ -217,8 +211,8 @@ impl State {
         for partition in partitions {
             self.assignment.edit(partition, |cursor| cursor.freeze());
         }
-        self.tell(Event::Revoking(partitions.to_vec()));
-        self.notice = Some(Notice::Queued);
+        self.push_event(Event::Revoking(partitions.to_vec()));
+        self.notice = Some(RevocationNotice::Queued);
     }
 
     /// Stops reading and committing. Positions stay until the program is told, so that what it
@@ -229,13 +223,13 @@ impl State {
         self.commits.refuse_all(&lost());
         self.is_lost = true;
         let partitions: Vec<_> = self.assignment.partitions().cloned().collect();
-        self.notice = Some(Notice::Delivered);
+        self.notice = Some(RevocationNotice::Delivered);
         if partitions.is_empty() {
-            // No event will make a waiting poll look again.
+            // There is no event to wake a waiting poll, which must still acknowledge the loss.
             self.pollers.wake();
         } else {
-            self.tell(Event::Lost(partitions));
-            self.notice = Some(Notice::Queued);
+            self.push_event(Event::Lost(partitions));
+            self.notice = Some(RevocationNotice::Queued);
         }
     }
 
@@ -244,7 +238,7 @@ impl State {
         self.notice.is_none()
     }
 
-    /// A member may commit only for what it has.
+    /// A member may commit only for the partitions that it owns.
     pub(super) fn check_may_commit(&self, offsets: &Offsets) -> Result<()> {
         if self.is_lost {
             return Err(lost());
@@ -261,6 +255,6 @@ impl State {
 }
 
 pub(super) fn lost() -> Error {
-    let why = "the group went on without this consumer, and its partitions may be another's";
+    let why = "the group removed this consumer, and another member may own its partitions";
     Error::new(ErrorKind::Rebalanced, why)
 }

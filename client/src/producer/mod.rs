@@ -4,15 +4,15 @@ mod batch;
 #[cfg(feature = "tokio")]
 pub(crate) mod blocking;
 mod builder;
+mod channel;
 mod coordinator;
 mod delivery;
 mod dispatch;
-mod line;
-mod outlet;
 mod partitioner;
 mod queue;
 mod record;
 mod requests;
+mod send_order;
 mod sender;
 mod state;
 mod topic;
@@ -32,9 +32,9 @@ pub use delivery::{Delivery, Receipt};
 pub use record::Record;
 
 use self::builder::Config;
-use self::line::Line;
+use self::send_order::SendOrder;
 use self::sender::Sender;
-use self::state::State;
+use self::state::ProducerState;
 use self::transaction::GroupOffsets;
 use crate::client::Client;
 use crate::config::require;
@@ -59,14 +59,14 @@ use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 /// # }
 /// ```
 ///
-/// Clones share one buffer and one set of connections. When the last is dropped, the records in the
-/// buffer are still sent for as long as the executor runs, but nobody hears of a failure: prefer
+/// Clones share one buffer and one set of connections. When the last is dropped, buffered records
+/// are still sent as long as the executor runs, but failures are not reported: prefer
 /// [`close`](Self::close). Give each task a clone, so that its sends never wait for another's.
 pub struct Producer {
-    owner: Arc<Owner>,
-    line: Line,
+    owner: Arc<CloseOnDrop>,
+    send_order: SendOrder,
     /// How many failed records this handle has been told of.
-    told: AtomicU64,
+    failures_seen: AtomicU64,
 }
 
 impl Clone for Producer {
@@ -75,9 +75,9 @@ impl Clone for Producer {
     }
 }
 
-struct Owner(Arc<Shared>);
+struct CloseOnDrop(Arc<Shared>);
 
-impl Drop for Owner {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         lock(&self.0.state).close(Instant::NEVER);
     }
@@ -86,18 +86,18 @@ impl Drop for Owner {
 struct Shared {
     client: Client,
     config: Config,
-    state: Mutex<State>,
+    state: Mutex<ProducerState>,
 }
 
 impl Producer {
-    /// `bootstrap` is one or more brokers, as `host:port,host:port`.
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> ProducerBuilder {
         ProducerBuilder::new(bootstrap)
     }
 
     fn start(client: Client, config: Config) -> Self {
         let shared = Arc::new(Shared {
-            state: Mutex::new(State::new(&config)),
+            state: Mutex::new(ProducerState::new(&config)),
             client,
             config,
         });
@@ -105,13 +105,17 @@ impl Producer {
         if shared.config.idempotent {
             shared.client.spawn(coordinator::run(shared.clone()));
         }
-        Self::handle(Arc::new(Owner(shared)))
+        Self::handle(Arc::new(CloseOnDrop(shared)))
     }
 
-    fn handle(owner: Arc<Owner>) -> Self {
-        let told = AtomicU64::new(lock(&owner.0.state).reported);
-        let line = Line::default();
-        Self { owner, line, told }
+    fn handle(owner: Arc<CloseOnDrop>) -> Self {
+        let failures_seen = AtomicU64::new(lock(&owner.0.state).reported);
+        let send_order = SendOrder::default();
+        Self {
+            owner,
+            send_order,
+            failures_seen,
+        }
     }
 
     #[inline]
@@ -136,23 +140,19 @@ impl Producer {
     /// If this fails or is dropped, the record was not taken and will not be sent. One handle's
     /// records are taken in the order in which their sends were first polled.
     pub async fn send(&self, mut record: Record<'_>) -> Result<Delivery> {
-        let Shared {
-            client,
-            config,
-            state,
-        } = self.shared();
+        let shared @ Shared { client, config, .. } = self.shared();
         self.prepare(&mut record)?;
-        if self.line.is_empty() {
-            let mut state = lock(state);
-            if !state.take_turn_is_over()
+        if self.send_order.is_empty() {
+            let mut state = lock(&shared.state);
+            if !state.should_yield()
                 && let Some(delivery) = state.accept(&record, config, client)?
             {
                 return Ok(delivery);
             }
         }
-        let (ticket, deadline) = (self.line.join(), client.now() + config.max_block);
+        let (waiting, deadline) = (self.send_order.join(), client.now() + config.max_block);
         yield_now().await;
-        client.before(deadline, ticket.turn()).await;
+        client.before(deadline, waiting.turn()).await;
         let accepted = self.wait(deadline, |state| {
             (state.accept(&record, config, client).transpose()).map_or(Poll::Pending, Poll::Ready)
         });
@@ -162,26 +162,25 @@ impl Producer {
     /// Puts a record into the buffer, or fails with [`ErrorKind::BufferFull`]. It never waits, not
     /// even for the topic's metadata.
     pub fn try_send(&self, mut record: Record<'_>) -> Result<Delivery> {
-        let Shared {
-            client,
-            config,
-            state,
-        } = self.shared();
+        let shared @ Shared { client, config, .. } = self.shared();
         self.prepare(&mut record)?;
-        let accepted = lock(state).accept(&record, config, client)?;
+        let accepted = lock(&shared.state).accept(&record, config, client)?;
         accepted.ok_or_else(|| self.buffer_full())
     }
 
     /// Sends what is in the buffer without lingering, and waits until each of those records has
-    /// been acknowledged or given up, which takes no longer than `delivery_timeout`.
+    /// been acknowledged or has failed, which takes no longer than `delivery_timeout`.
     ///
-    /// It fails if a record of any clone has been given up since this handle's last flush.
+    /// It fails if a record of any clone has failed since this handle's last flush.
     pub async fn flush(&self) -> Result<()> {
-        let (mark, told) = {
+        let (mark, failures_seen) = {
             let mut state = lock(&self.shared().state);
-            (state.hurry(), self.told.load(Relaxed).max(state.aborted))
+            (
+                state.stop_lingering(),
+                self.failures_seen.load(Relaxed).max(state.aborted),
+            )
         };
-        self.wait_for_ever(|state| self.poll_flushed(state, mark, told))
+        self.wait_for_ever(|state| self.poll_flushed(state, mark, failures_seen))
             .await
     }
 
@@ -191,21 +190,26 @@ impl Producer {
         self.close_within(Duration::MAX).await
     }
 
-    /// As [`close`](Self::close), but after `limit` the records that are left fail with
+    /// Like [`close`](Self::close), but after `limit` the remaining records fail with
     /// [`ErrorKind::Closed`]. Those that were in flight may have been stored.
     pub async fn close_within(&self, limit: Duration) -> Result<()> {
-        let told = self.told.load(Relaxed);
+        let failures_seen = self.failures_seen.load(Relaxed);
         lock(&self.shared().state).close(self.shared().client.now() + limit);
         let stopped = self.wait_for_ever(|state| match state.stopped {
-            true => self.poll_flushed(state, u64::MAX, told.max(state.aborted)),
+            true => self.poll_flushed(state, u64::MAX, failures_seen.max(state.aborted)),
             false => Poll::Pending,
         });
         stopped.await
     }
 
-    fn poll_flushed(&self, state: &mut State, mark: u64, told: u64) -> Poll<Result<()>> {
-        let outcome = std::task::ready!(state.poll_flushed(mark, told));
-        self.told.store(state.reported, Relaxed);
+    fn poll_flushed(
+        &self,
+        state: &mut ProducerState,
+        mark: u64,
+        failures_seen: u64,
+    ) -> Poll<Result<()>> {
+        let outcome = std::task::ready!(state.poll_flushed(mark, failures_seen));
+        self.failures_seen.store(state.reported, Relaxed);
         Poll::Ready(outcome)
     }
 
@@ -213,12 +217,12 @@ impl Producer {
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
         let Shared { client, config, .. } = self.shared();
         state::check_topic_name(topic)?;
-        let mut retry = client.retry(config.max_block).impatient();
-        let patience = client.now() + config.unknown_topic_timeout;
+        let mut retry = client.retry(config.max_block).fail_if_unreachable();
+        let give_up_at = client.now() + config.unknown_topic_timeout;
         loop {
             match client.topic(topic).await {
                 Ok(topic) => return Ok(topic.partitions.len() as i32),
-                Err(error) if error.kind() == ErrorKind::NotFound && client.now() >= patience => {
+                Err(error) if error.kind() == ErrorKind::NotFound && client.now() >= give_up_at => {
                     return Err(error);
                 }
                 Err(error) => retry.after(error).await?,
@@ -237,22 +241,22 @@ impl Producer {
         )
     }
 
-    /// Made once, since a caller that sheds load may be given it for every record.
+    /// Created once, since a caller that sheds load may get this error for every record.
     fn buffer_full(&self) -> Error {
         static FULL: std::sync::LazyLock<Error> = std::sync::LazyLock::new(|| {
-            let message = "the producer's buffer is full: the brokers are slow or out of reach";
+            let message = "the producer's buffer is full: the brokers are slow or unreachable";
             Error::new(ErrorKind::BufferFull, message)
         });
         FULL.clone()
     }
 
-    /// For what the sender settles in bounded time, as it does everything when it is dropped.
-    async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut State) -> Poll<T>) -> T {
+    /// Only for what the sender task completes in bounded time. If dropped, it fails everything.
+    async fn wait_for_ever<T>(&self, mut check: impl FnMut(&mut ProducerState) -> Poll<T>) -> T {
         let checked = poll_fn(|cx| {
             let mut state = lock(&self.shared().state);
             let outcome = check(&mut state);
             if outcome.is_pending() {
-                state.ledger.callers.add(cx);
+                state.tracker.callers.add(cx);
             }
             outcome
         });
@@ -262,7 +266,7 @@ impl Producer {
     async fn wait<T>(
         &self,
         deadline: Instant,
-        check: impl FnMut(&mut State) -> Poll<Result<T>>,
+        check: impl FnMut(&mut ProducerState) -> Poll<Result<T>>,
     ) -> Option<Result<T>> {
         let client = &self.shared().client;
         let outcome = client.before(deadline, self.wait_for_ever(check)).await;
@@ -272,13 +276,14 @@ impl Producer {
     async fn wait_for_coordinator(
         &self,
         doing: &str,
-        check: impl FnMut(&mut State) -> Poll<Result<()>>,
+        check: impl FnMut(&mut ProducerState) -> Poll<Result<()>>,
     ) -> Result<()> {
         let limit = self.shared().config.max_block;
         let deadline = self.shared().client.now() + limit;
         self.wait(deadline, check).await.unwrap_or_else(|| {
-            let trouble = lock(&self.shared().state).identity.trouble.clone();
-            let cause = trouble.unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "no answer yet"));
+            let last_error = lock(&self.shared().state).identity.last_error.clone();
+            let cause =
+                last_error.unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "no answer yet"));
             let error = cause.context(format_args!("still {doing} after {limit:?}"));
             Err(error.with_kind(ErrorKind::TimedOut))
         })
@@ -314,7 +319,7 @@ impl Producer {
 /// # }
 /// ```
 impl Producer {
-    /// Opens a transaction, once the last has ended. The records of all clones belong to it.
+    /// Opens a transaction, once the previous one has ended. Records from all clones belong to it.
     pub async fn begin_transaction(&self) -> Result<()> {
         let begun = self.wait_for_coordinator("preparing for a transaction", |state| {
             state.check_open()?;
@@ -343,7 +348,7 @@ impl Producer {
             }
             transaction.number
         };
-        let added = |state: &mut State| state.transaction()?.poll_offsets(number);
+        let added = |state: &mut ProducerState| state.transaction()?.poll_offsets(number);
         self.wait_for_coordinator("sending offsets", added).await
     }
 
@@ -361,17 +366,14 @@ impl Producer {
         let number = {
             let mut state = lock(&self.shared().state);
             state.transaction()?.end(outcome)?;
-            state.hurry();
+            state.stop_lingering();
             state.sender.wake();
             state.transaction()?.number
         };
         let ended = self.wait_for_coordinator(doing, |state| {
-            // An outcome stands even if the producer has failed or closed since.
-            match state
-                .transaction
-                .as_ref()
-                .map(|it| it.poll_end(number, outcome))
-            {
+            // A completed outcome is reported even if the producer has failed or closed since.
+            let transaction = state.transaction.as_ref();
+            match transaction.map(|it| it.poll_end(number, outcome)) {
                 Some(Poll::Ready(Ok(()))) => Poll::Ready(Ok(())),
                 _ => state.transaction()?.poll_end(number, outcome),
             }

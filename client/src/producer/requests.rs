@@ -1,4 +1,4 @@
-//! The requests about a producer's id and transactions, in both generations of the protocol.
+//! The requests about a producer's id and transactions, for transaction versions 1 and 2.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -16,37 +16,37 @@ use skidway_protocol::{ApiRequest, ResponseError};
 use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId};
 
 use super::Shared;
-use super::outlet::ENLISTS_SINCE;
-use super::state::Place;
+use super::channel::ADDS_PARTITIONS_SINCE;
+use super::state::QueueId;
 use super::transaction::GroupOffsets;
-use crate::cluster::Coordinated;
-use crate::network::{Lane, Route};
+use crate::cluster::CoordinatorKey;
+use crate::network::{Route, TrafficClass};
 use crate::time::millis;
-use crate::types::text;
-use crate::{Commit, Error, ErrorKind, Result, TopicPartition};
+use crate::types::{by_topic, text};
+use crate::{Error, ErrorKind, Result};
 
 /// Each method makes one attempt.
 pub(super) struct Requests<'a> {
     shared: &'a Shared,
     id: &'a str,
-    second_generation: bool,
+    transaction_v2: bool,
 }
 
 impl<'a> Requests<'a> {
-    pub(super) fn new(shared: &'a Shared, second_generation: bool) -> Self {
+    pub(super) fn new(shared: &'a Shared, transaction_v2: bool) -> Self {
+        let id = shared.config.transactional_id.as_deref();
         Self {
             shared,
-            id: shared
-                .config
-                .transactional_id
-                .as_deref()
-                .unwrap_or_default(),
-            second_generation,
+            id: id.unwrap_or_default(),
+            transaction_v2,
         }
     }
 
-    /// A new producer or the next epoch of `previous`, and whether to use the second generation.
-    pub(super) async fn identify(&self, previous: Option<Producer>) -> Result<(Producer, bool)> {
+    /// Gets a new producer or the next epoch of `previous`, and whether to use version 2.
+    pub(super) async fn init_producer_id(
+        &self,
+        previous: Option<Producer>,
+    ) -> Result<(Producer, bool)> {
         let Shared { client, config, .. } = self.shared;
         let mut request = InitProducerIdRequest::default()
             .with_transactional_id(None)
@@ -66,27 +66,28 @@ impl<'a> Requests<'a> {
             request.producer_epoch = previous.epoch.0;
         }
         let node = client.coordinator(&self.key()).await?;
-        let link = client.link(Route::general(node)).await;
-        let link = link.inspect_err(|_| client.forget_coordinator(&self.key()))?;
-        let second_generation = config.second_generation
-            && link.feature("transaction.version") >= 2
-            && (link.version::<ProduceRequest>(ENLISTS_SINCE..=ENLISTS_SINCE)).is_ok();
+        let connection = client.connection(Route::general(node)).await;
+        let connection = connection.inspect_err(|_| client.forget_coordinator(&self.key()))?;
+        let v2_only = ADDS_PARTITIONS_SINCE..=ADDS_PARTITIONS_SINCE;
+        let transaction_v2 = config.transaction_v2
+            && connection.feature("transaction.version") >= 2
+            && connection.version::<ProduceRequest>(v2_only).is_ok();
         let response = self
             .call(&self.key(), 3..=5, request, |it| it.error_code)
             .await;
-        Ok((response.and_then(read).map_err(explain)?, second_generation))
+        Ok((response.and_then(read).map_err(explain)?, transaction_v2))
     }
 
-    /// Adds partitions, which come in order of topic, to a transaction of the first generation.
-    pub(super) async fn enlist(
+    /// Adds partitions, sorted by topic, to a transaction of version 1.
+    pub(super) async fn add_partitions(
         &self,
         producer: Producer,
-        places: &[(Arc<str>, Place)],
+        queue_ids: &[(Arc<str>, QueueId)],
     ) -> Result<()> {
-        let topics = places.chunk_by(|a, b| a.0 == b.0).map(|places| {
+        let topics = queue_ids.chunk_by(|a, b| a.0 == b.0).map(|queue_ids| {
             AddPartitionsToTxnTopic::default()
-                .with_name(text(&places[0].0).into())
-                .with_partitions(places.iter().map(|it| it.1.partition as i32).collect())
+                .with_name(text(&queue_ids[0].0).into())
+                .with_partitions(queue_ids.iter().map(|it| it.1.partition as i32).collect())
         });
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(self.id())
@@ -109,9 +110,9 @@ impl<'a> Requests<'a> {
         offsets: &GroupOffsets,
     ) -> Result<()> {
         let GroupOffsets { group, commits } = offsets;
-        let group_key = Coordinated::Group(group.group_id.clone());
+        let group_key = CoordinatorKey::Group(group.group_id.clone());
         let explain = |error: Error| error.context(format!("committing offsets of {group_key}"));
-        if !self.second_generation {
+        if !self.transaction_v2 {
             let request = AddOffsetsToTxnRequest::default()
                 .with_transactional_id(self.id())
                 .with_producer_id(producer.id.0.into())
@@ -122,20 +123,18 @@ impl<'a> Requests<'a> {
                 .await;
             added.map_err(explain)?;
         }
-        let partition = |(partition, commit): &(TopicPartition, Commit)| {
-            TxnOffsetCommitRequestPartition::default()
+        let entries = commits.iter().map(|(partition, commit)| {
+            let entry = TxnOffsetCommitRequestPartition::default()
                 .with_partition_index(partition.partition)
                 .with_committed_offset(commit.offset)
                 .with_committed_leader_epoch(commit.leader_epoch.unwrap_or(-1))
-                .with_committed_metadata(Some(text(&commit.metadata)))
-        };
-        let topics = commits
-            .chunk_by(|a, b| a.0.topic == b.0.topic)
-            .map(|commits| {
-                TxnOffsetCommitRequestTopic::default()
-                    .with_name(text(&commits[0].0.topic).into())
-                    .with_partitions(commits.iter().map(partition).collect())
-            });
+                .with_committed_metadata(Some(text(&commit.metadata)));
+            (partition, entry)
+        });
+        let topics = by_topic(entries, |name, entries| {
+            let topic = TxnOffsetCommitRequestTopic::default().with_name(name);
+            topic.with_partitions(entries)
+        });
         let request = TxnOffsetCommitRequest::default()
             .with_transactional_id(self.id())
             .with_producer_id(producer.id.0.into())
@@ -144,8 +143,8 @@ impl<'a> Requests<'a> {
             .with_generation_id(group.generation)
             .with_member_id(text(&group.member_id))
             .with_group_instance_id(group.instance_id.as_deref().map(text))
-            .with_topics(topics.collect());
-        let versions = if self.second_generation { 5..=5 } else { 3..=4 };
+            .with_topics(topics);
+        let versions = if self.transaction_v2 { 5..=5 } else { 3..=4 };
         let call = self.call(&group_key, versions, request, |response| {
             let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
             worst(partitions.map(|partition| partition.error_code))
@@ -153,7 +152,7 @@ impl<'a> Requests<'a> {
         call.await.map(drop).map_err(explain)
     }
 
-    /// In the second generation, returns the producer of the next transaction.
+    /// In transaction version 2, returns the producer of the next transaction.
     pub(super) async fn end(
         &self,
         current: Producer,
@@ -164,25 +163,32 @@ impl<'a> Requests<'a> {
             .with_producer_id(current.id.0.into())
             .with_producer_epoch(current.epoch.0)
             .with_committed(outcome == Outcome::Commit);
-        let versions = if self.second_generation { 5..=5 } else { 0..=4 };
+        let versions = if self.transaction_v2 { 5..=5 } else { 0..=4 };
         let response = self
             .call(&self.key(), versions, request, |it| it.error_code)
             .await;
         let response = response.map_err(|error| error.context("ending the transaction"))?;
         let next = || producer(response.producer_id.0, response.producer_epoch);
-        self.second_generation.then(next).transpose()
+        self.transaction_v2.then(next).transpose()
     }
 
     /// Fails unless the reply's `code` is 0.
     async fn call<R: ApiRequest>(
         &self,
-        key: &Coordinated,
+        key: &CoordinatorKey,
         versions: RangeInclusive<i16>,
         request: R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, wait) = (&self.shared.client, Duration::ZERO);
-        let call = client.call_coordinator(key, Lane::General, wait, versions, |_| request, &code);
+        let call = client.call_coordinator(
+            key,
+            TrafficClass::General,
+            wait,
+            versions,
+            |_| request,
+            &code,
+        );
         let response = call.await?;
         Error::check(code(&response), None).map(|()| response)
     }
@@ -191,24 +197,19 @@ impl<'a> Requests<'a> {
         text(self.id).into()
     }
 
-    fn key(&self) -> Coordinated {
-        Coordinated::Transaction(self.id.to_owned())
+    fn key(&self) -> CoordinatorKey {
+        CoordinatorKey::Transaction(self.id.to_owned())
     }
 }
 
 fn producer(id: i64, epoch: i16) -> Result<Producer> {
     let both = ProducerId::from_wire(id).zip(ProducerEpoch::from_wire(epoch));
-    let complaint = || {
-        Error::new(
-            ErrorKind::Protocol,
-            "the broker gave a negative producer id",
-        )
-    };
-    both.map(|(id, epoch)| Producer { id, epoch })
-        .ok_or_else(complaint)
+    let reason = "the broker sent a negative producer id";
+    let (id, epoch) = both.ok_or_else(|| Error::new(ErrorKind::Protocol, reason))?;
+    Ok(Producer { id, epoch })
 }
 
-/// Of a reply's codes, the one that explains the others.
+/// The most serious of a reply's error codes.
 fn worst(codes: impl Iterator<Item = i16>) -> i16 {
     let weight = |code: &i16| match ResponseError::try_from_code(*code) {
         None => 0,

@@ -1,4 +1,4 @@
-//! Everything that a producer's handles and tasks share, and the rules for taking records in.
+//! The state that a producer's handles and tasks share, and the rules for accepting records.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -6,9 +6,9 @@ use std::task::Poll;
 use rustc_hash::FxHashMap;
 use skidway_records::{HEADER_SIZE, Outcome, Producer};
 
-use super::batch::{BATCH_OVERHEAD, Ledger};
+use super::batch::{BATCH_OVERHEAD, BatchTracker};
 use super::builder::Config;
-use super::queue::Queue;
+use super::queue::PartitionQueue;
 use super::topic::Topic;
 use super::transaction::{Phase, Transaction};
 use super::{Delivery, Record};
@@ -20,48 +20,49 @@ use crate::{Error, ErrorKind, Result};
 
 const MAX_TOPIC_NAME: usize = 249;
 
-/// How much may be sent before a task that sends in a loop lets the others on its thread run.
+/// After this many bytes, a task that sends in a loop yields to the others on its thread.
 const YIELD_AFTER: usize = 256 << 10;
 
 /// Names a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct QueueId {
     pub(super) topic: usize,
     pub(super) partition: usize,
 }
 
-/// Who the producer is to the brokers.
+/// The producer id and epoch.
 #[derive(Default)]
 pub(super) struct Identity {
     /// `None` until a broker has given one, and while it is being replaced.
     pub(super) producer: Option<Producer>,
     /// The one whose epoch is to be bumped.
     pub(super) previous: Option<Producer>,
-    /// Whether transactions follow KIP-890: brokers enlist partitions, and each ends an epoch.
-    pub(super) second_generation: bool,
+    /// Whether to use KIP-890: brokers add partitions, and each transaction bumps the epoch.
+    pub(super) transaction_v2: bool,
     /// What last went wrong with the coordinator.
-    pub(super) trouble: Option<Error>,
+    pub(super) last_error: Option<Error>,
 }
 
-pub(super) struct State {
+#[derive(Default)]
+pub(super) struct ProducerState {
     pub(super) topics: Vec<Topic>,
     by_name: FxHashMap<Arc<str>, usize>,
     last_topic: usize,
     /// The queues that are not idle, those served longest ago first.
-    pub(super) active: Vec<Place>,
-    /// The topics that hold records until they are known.
+    pub(super) active: Vec<QueueId>,
+    /// The topics that hold records until their metadata arrives.
     pub(super) holding: Vec<usize>,
-    pub(super) ledger: Ledger,
+    pub(super) tracker: BatchTracker,
     pub(super) identity: Identity,
     pub(super) transaction: Option<Transaction>,
     /// Batches with a lower serial do not linger.
     pub(super) flushed_below: u64,
     /// How many failed records some handle has been told of.
     pub(super) reported: u64,
-    /// How many had failed when the last transaction ended, which is all the telling they need.
+    /// How many records had failed when the last transaction ended. A flush does not report those.
     pub(super) aborted: u64,
-    /// The bytes taken in since the sender last ran.
-    pub(super) unseen: usize,
+    /// The bytes accepted since the sender last ran.
+    pub(super) bytes_queued: usize,
     /// When to stop waiting for brokers, once the producer is closing.
     pub(super) closing: Option<Instant>,
     /// Why the producer can do nothing more.
@@ -71,31 +72,17 @@ pub(super) struct State {
     pub(super) coordinator: Waiters,
 }
 
-impl State {
+impl ProducerState {
     pub(super) fn new(config: &Config) -> Self {
         Self {
-            topics: Vec::new(),
-            by_name: FxHashMap::default(),
-            last_topic: 0,
-            active: Vec::new(),
-            holding: Vec::new(),
-            ledger: Ledger::new(config.buffer_memory.saturating_mul(2)),
-            identity: Identity::default(),
+            tracker: BatchTracker::new(config.buffer_memory.saturating_mul(2)),
             transaction: (config.transactional_id.as_ref()).map(|_| Transaction::default()),
-            flushed_below: 0,
-            reported: 0,
-            aborted: 0,
-            unseen: 0,
-            closing: None,
-            fatal: None,
-            stopped: false,
-            sender: Waiters::default(),
-            coordinator: Waiters::default(),
+            ..Self::default()
         }
     }
 
-    pub(super) fn queue(&mut self, place: Place) -> &mut Queue {
-        &mut self.topics[place.topic].queues[place.partition]
+    pub(super) fn queue(&mut self, queue_id: QueueId) -> &mut PartitionQueue {
+        &mut self.topics[queue_id.topic].queues[queue_id.partition]
     }
 
     /// Refuses new work once the producer has failed or is closing.
@@ -110,15 +97,15 @@ impl State {
 
     /// Whether the caller should yield before it sends more.
     #[inline]
-    pub(super) fn take_turn_is_over(&mut self) -> bool {
-        let over = self.unseen >= YIELD_AFTER;
+    pub(super) fn should_yield(&mut self) -> bool {
+        let over = self.bytes_queued >= YIELD_AFTER;
         if over {
-            self.unseen = 0;
+            self.bytes_queued = 0;
         }
         over
     }
 
-    /// Takes in a record that has its timestamp, or gives `None` if there is no room for it now.
+    /// Accepts a record that has its timestamp, or returns `None` if there is no room for it now.
     #[inline]
     pub(super) fn accept(
         &mut self,
@@ -135,17 +122,17 @@ impl State {
         if alone > config.max_request_size || alone + BATCH_OVERHEAD > config.buffer_memory {
             return Err(too_large(alone, config));
         }
-        if self.ledger.used + alone + BATCH_OVERHEAD > config.buffer_memory {
-            // A batch that lingers would keep its room from those who wait for it.
-            self.hurry();
+        if self.tracker.used + alone + BATCH_OVERHEAD > config.buffer_memory {
+            // Send lingering batches now, to free their room.
+            self.stop_lingering();
             return Ok(None);
         }
         let index = self.find_topic(record.topic, config, client)?;
-        let (topic, ledger) = (&mut self.topics[index], &mut self.ledger);
-        let batches_before = ledger.next_id;
+        let (topic, tracker) = (&mut self.topics[index], &mut self.tracker);
+        let batches_before = tracker.next_id;
         let delivery = if topic.is_known() {
-            let birth = |ledger: &Ledger| ledger.birth(client.now());
-            let pushed = topic.push(record, bound, config.keyless, birth, ledger);
+            let creation = |tracker: &BatchTracker| tracker.creation(client.now());
+            let pushed = topic.push(record, bound, config.keyless, creation, tracker);
             let (partition, delivery) = pushed.inspect_err(|_| client.refresh())?;
             self.list(index, partition);
             delivery
@@ -153,10 +140,10 @@ impl State {
             if topic.held.is_none() {
                 self.holding.push(index);
             }
-            topic.hold(record, client.now(), ledger)
+            topic.hold(record, client.now(), tracker)
         };
-        self.unseen += bound;
-        if self.ledger.next_id != batches_before {
+        self.bytes_queued += bound;
+        if self.tracker.next_id != batches_before {
             self.sender.wake();
         }
         Ok(Some(delivery))
@@ -164,9 +151,9 @@ impl State {
 
     #[inline]
     pub(super) fn list(&mut self, topic: usize, partition: usize) {
-        let place = Place { topic, partition };
-        if !std::mem::replace(&mut self.queue(place).listed, true) {
-            self.active.push(place);
+        let queue_id = QueueId { topic, partition };
+        if !std::mem::replace(&mut self.queue(queue_id).listed, true) {
+            self.active.push(queue_id);
         }
     }
 
@@ -195,71 +182,58 @@ impl State {
             topic.watched = true;
             topic.last_used = client.now();
             client.watch(name);
-            // It may be known already. An error is not believed until it has been asked about again.
-            topic.update(
-                &client.metadata(),
-                topic.last_used,
-                config,
-                &mut self.ledger,
-            );
-            topic.absence = None;
+            // The topic may be known already. An error for it is ignored until the next refresh.
+            let metadata = client.metadata();
+            topic.update(&metadata, topic.last_used, config, &mut self.tracker);
+            topic.metadata_error = None;
         }
         Ok(index)
     }
 
-    /// Ends the lingering of every batch so far, and returns a mark that comes after them.
-    pub(super) fn hurry(&mut self) -> u64 {
-        if self.flushed_below != self.ledger.next_id {
-            self.flushed_below = self.ledger.next_id;
+    /// Makes every existing batch due at once. Returns a serial above all of theirs.
+    pub(super) fn stop_lingering(&mut self) -> u64 {
+        if self.flushed_below != self.tracker.next_id {
+            self.flushed_below = self.tracker.next_id;
             self.sender.wake();
         }
         self.flushed_below
     }
 
-    /// Ready once every batch before `mark` is settled. It is an error if more records have failed
-    /// by then than were `reported` when the wait began.
+    /// Ready once every batch before `mark` has succeeded or failed. It is an error if the count of
+    /// failed records is then above `reported`.
     pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
         let queued = (self.active.iter())
-            .filter_map(|place| self.topics[place.topic].queues[place.partition].oldest());
+            .filter_map(|queue_id| self.topics[queue_id.topic].queues[queue_id.partition].oldest());
         let held = (self.holding.iter()).filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
-        if queued.chain(held).any(|batch| batch.birth.serial < mark) {
+        if queued.chain(held).any(|batch| batch.creation.serial < mark) {
             return Poll::Pending;
         }
-        self.reported = self.ledger.failed;
-        Poll::Ready(
-            match (
-                self.ledger.failed - reported,
-                self.ledger.last_failure.clone(),
-            ) {
-                (0, _) | (_, None) => Ok(()),
-                (1, Some(error)) => Err(error.context("a record was not delivered")),
-                (count, Some(error)) => {
-                    Err(error.context(format!("{count} records were not delivered")))
-                }
-            },
-        )
+        self.reported = self.tracker.failed;
+        let failed = self.tracker.failed - reported;
+        Poll::Ready(match (failed, self.tracker.last_failure.clone()) {
+            (0, _) | (_, None) => Ok(()),
+            (1, Some(error)) => Err(error.context("a record was not delivered")),
+            (_, Some(error)) => Err(error.context(format!("{failed} records were not delivered"))),
+        })
     }
 
     pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {
         self.fatal.clone().map_or(Ok(()), Err)?;
-        let complaint = "the producer was built without a transactional_id";
-        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, complaint))
+        let reason = "the producer was built without a transactional_id";
+        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, reason))
     }
 
     /// Refuses further records, and aborts the transaction if one is open.
     pub(super) fn close(&mut self, deadline: Instant) {
         self.closing = Some(self.closing.map_or(deadline, |it| it.min(deadline)));
         self.abort_if_open();
-        self.hurry();
+        self.stop_lingering();
         self.wake_all();
     }
 
     pub(super) fn abort_if_open(&mut self) {
-        if let Some(transaction) = self
-            .transaction
-            .as_mut()
-            .filter(|it| it.phase == Phase::Open)
-        {
+        let transaction = self.transaction.as_mut();
+        if let Some(transaction) = transaction.filter(|it| it.phase == Phase::Open) {
             transaction.phase = Phase::Ending(Outcome::Abort);
         }
     }
@@ -268,27 +242,27 @@ impl State {
         self.active.is_empty() && self.holding.is_empty()
     }
 
-    /// Fails every record, now and from now on.
+    /// Fails every record, including future ones.
     pub(super) fn halt(&mut self, cause: Error) {
         let error = self.fatal.get_or_insert(cause).clone();
         for topic in &mut self.topics {
             if let Some((batch, _)) = topic.held.take() {
-                self.ledger.settle(batch, Err(error.clone()));
+                self.tracker.settle(batch, Err(error.clone()));
             }
             for queue in &mut topic.queues {
                 while queue.oldest().is_some() {
-                    queue.fail_oldest(error.clone(), &mut self.ledger);
+                    queue.fail_oldest(error.clone(), &mut self.tracker);
                 }
             }
         }
-        self.ledger.unheard = None;
+        self.tracker.unreported = None;
         self.wake_all();
     }
 
     pub(super) fn wake_all(&mut self) {
         self.sender.wake();
         self.coordinator.wake();
-        self.ledger.callers.wake();
+        self.tracker.callers.wake();
     }
 }
 
@@ -307,6 +281,6 @@ fn too_large(size: usize, config: &Config) -> Error {
         true => ("max_request_size", config.max_request_size),
         false => ("buffer_memory", config.buffer_memory),
     };
-    let message = format_args!("a record of {size} bytes does not fit in {setting}, {limit}");
+    let message = format_args!("a record of {size} bytes does not fit in {setting} ({limit})");
     Error::new(ErrorKind::TooLarge, message)
 }

@@ -3,8 +3,7 @@
 mod driver;
 #[cfg(feature = "glommio-ng")]
 mod glommio;
-mod inbox;
-mod line;
+mod receive_buffer;
 mod scheduler;
 #[cfg(any(feature = "tokio", feature = "glommio-ng"))]
 mod system;
@@ -12,6 +11,7 @@ mod system;
 mod tls;
 #[cfg(feature = "tokio")]
 mod tokio;
+mod transport;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,26 +24,26 @@ pub(crate) use scheduler::{Scheduler, Sleep};
 use crate::Result;
 use crate::time::Clock;
 
-/// Fills its second argument with bytes for a nonce or a salt. Only a simulation, which must
-/// repeat itself, takes them from the scheduler's seed.
+/// Fills its second argument with bytes for a nonce or a salt. Only a simulation, which must be
+/// repeatable, takes them from the scheduler's seed.
 #[cfg(feature = "sasl")]
 pub(crate) type Entropy = fn(&Scheduler, &mut [u8]) -> Result<()>;
 
 /// Where a client's background task runs. That one task does all of the client's I/O.
 ///
-/// The futures that a client returns can be awaited anywhere, whichever this is.
+/// The futures that a client returns can be awaited on any executor.
 #[derive(Clone)]
 pub struct Executor {
-    clock: Arc<dyn Clock>,
-    names: NameCache,
-    seed: Arc<dyn Fn() -> u64 + Send + Sync>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) names: NameCache,
+    pub(crate) seed: Arc<dyn Fn() -> u64 + Send + Sync>,
     #[cfg(feature = "sasl")]
-    entropy: Entropy,
-    start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
+    pub(crate) entropy: Entropy,
+    pub(crate) start: Arc<dyn Fn(Core) -> Result<()> + Send + Sync>,
 }
 
 impl Executor {
-    /// What a builder uses unless it is told otherwise.
+    /// The default executor of a builder.
     pub(crate) fn ambient() -> Result<Self> {
         #[cfg(feature = "tokio")]
         return Ok(Self::tokio());
@@ -52,27 +52,6 @@ impl Executor {
             crate::ErrorKind::InvalidInput,
             "without the `tokio` feature, the builder must be given an executor",
         ))
-    }
-
-    pub(crate) fn clock(&self) -> Arc<dyn Clock> {
-        self.clock.clone()
-    }
-
-    pub(crate) fn names(&self) -> NameCache {
-        self.names.clone()
-    }
-
-    pub(crate) fn seed(&self) -> u64 {
-        (self.seed)()
-    }
-
-    #[cfg(feature = "sasl")]
-    pub(crate) fn entropy(&self) -> Entropy {
-        self.entropy
-    }
-
-    pub(crate) fn start(&self, core: Core) -> Result<()> {
-        (self.start)(core)
     }
 }
 

@@ -1,8 +1,8 @@
-//! Why a store or a certificate is refused, and the cure.
+//! Why a store or a certificate is refused, and how to fix it.
 
 use rustls::CertificateError;
 
-/// Why a file won't do. The parsers' own errors are left out, since they may quote a key.
+/// Why a file is invalid. The parsers' own errors are left out, since they may quote a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// It is cut off or damaged, in the format that is named.
@@ -63,18 +63,18 @@ impl StoreError {
     }
 }
 
-/// A refusal of the other side's certificate that rustls has no name for.
+/// A reason to reject the other side's certificate that rustls has no variant for.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Refusal(String);
+struct CertificateRejection(String);
 
-pub(crate) fn refusal(reason: impl Into<String>) -> CertificateError {
-    let refusal = std::sync::Arc::new(Refusal(reason.into()));
-    CertificateError::Other(rustls::OtherError(refusal))
+pub(crate) fn rejection(reason: impl Into<String>) -> CertificateError {
+    let rejection = std::sync::Arc::new(CertificateRejection(reason.into()));
+    CertificateError::Other(rustls::OtherError(rejection))
 }
 
-impl From<Unverified> for CertificateError {
-    fn from(Unverified(error): Unverified) -> Self {
+impl From<WebpkiError> for CertificateError {
+    fn from(WebpkiError(error): WebpkiError) -> Self {
         use webpki::Error::*;
         match error {
             CertExpired { time, not_after } => Self::ExpiredContext { time, not_after },
@@ -84,30 +84,30 @@ impl From<Unverified> for CertificateError {
             RequiredEkuNotFoundContext(_) => Self::InvalidPurpose,
             UnsupportedCriticalExtension => Self::UnhandledCriticalExtension,
             UnsupportedSignatureAlgorithmContext(_)
-            | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => refusal(
+            | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => rejection(
                 "it or its authority is signed with SHA-1, DSA, P-521 or another unsupported \
                  algorithm: sign it again with SHA-256 and an RSA, P-256, P-384 or Ed25519 key",
             ),
-            CaUsedAsEndEntity => refusal(
-                "it is an authority's own, whose key may sign only certificates: issue one from it",
+            CaUsedAsEndEntity => rejection(
+                "it is a CA certificate whose key may sign only certificates: issue one from it",
             ),
-            EndEntityUsedAsCa | UnsupportedCertVersion => refusal(NOT_AN_AUTHORITY),
-            NameConstraintViolation => refusal(
-                "its authority's name constraints rule it out, or are on other names than DNS \
+            EndEntityUsedAsCa | UnsupportedCertVersion => rejection(NOT_AN_AUTHORITY),
+            NameConstraintViolation => rejection(
+                "its authority's name constraints exclude it, or are on names other than DNS \
                  names and IP addresses: issue it from another authority",
             ),
-            other => refusal(format!("it is not a valid certificate ({other})")),
+            other => rejection(format!("it is not a valid certificate ({other})")),
         }
     }
 }
 
-pub(crate) const NOT_AN_AUTHORITY: &str = "the certificate that signed it is no authority's: \
+pub(crate) const NOT_AN_AUTHORITY: &str = "it was signed by a certificate that is not a CA: \
     make that one again with basicConstraints=CA:TRUE, which for keytool is `-ext bc:c`";
 
-pub(crate) struct Unverified(pub(crate) webpki::Error);
+pub(crate) struct WebpkiError(pub(crate) webpki::Error);
 
 /// What is wrong with the other side's certificate, as the end of a sentence.
-pub fn in_words(fault: &CertificateError) -> String {
+pub fn describe_certificate_error(fault: &CertificateError) -> String {
     match fault {
         CertificateError::UnknownIssuer => "no authority that is trusted here has signed it".into(),
         CertificateError::BadSignature => {
@@ -118,10 +118,12 @@ pub fn in_words(fault: &CertificateError) -> String {
             connection: issue it with serverAuth and clientAuth"
             .into(),
         CertificateError::UnhandledCriticalExtension => {
-            "it or its authority has an unknown critical extension: issue it without".into()
+            "it or its authority has an unknown critical extension: issue it without that".into()
         }
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
-            format!("{fault}: dial a name that it has, or issue it with that subjectAltName")
+            format!(
+                "{fault}: connect to a name that it lists, or issue it with that subjectAltName"
+            )
         }
         CertificateError::Other(other) => other.to_string(),
         fault => fault.to_string(),

@@ -1,4 +1,4 @@
-//! How the leader of a classic group shares out the partitions.
+//! How the leader of a classic group assigns the partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,33 +6,33 @@ use std::sync::Arc;
 use super::sticky;
 use crate::TopicPartition;
 
-/// `partition.assignment.strategy`: how a classic group shares out its partitions. Each has the
-/// name and the guarantees of Java's, so that the two clients can share a group.
+/// `partition.assignment.strategy`: how a classic group assigns its partitions. Each has the same
+/// name and guarantees as in Java, so that both clients can be in one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Assignor {
-    /// Each topic in consecutive runs, so that topics of one size are split alike.
+    /// Splits each topic into consecutive ranges. Topics of equal size are split the same way.
     Range,
-    /// All partitions dealt out in turn.
+    /// Assigns all partitions to the members in turn.
     RoundRobin,
-    /// As even as the subscriptions allow, moving as few as it can. If it is the consumer's only
-    /// assignor, the partitions that stay are read all through a rebalance.
+    /// Balances as evenly as the subscriptions allow, and moves as few partitions as it can. As the
+    /// consumer's only assignor, it keeps reading the other partitions during a rebalance.
     CooperativeSticky,
 }
 
 /// What the leader knows of a member.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Candidate {
+pub(super) struct Subscription {
     pub(super) member_id: String,
     pub(super) instance_id: Option<String>,
     pub(super) topics: BTreeSet<Arc<str>>,
     pub(super) owned: Vec<TopicPartition>,
-    /// The generation in which it was given what it owns.
+    /// The generation in which `owned` was assigned to it.
     pub(super) generation: i32,
 }
 
 /// How many partitions each topic has.
-pub(super) type Layout = BTreeMap<Arc<str>, i32>;
+pub(super) type PartitionCounts = BTreeMap<Arc<str>, i32>;
 
 impl Assignor {
     pub(super) fn name(self) -> &'static str {
@@ -43,11 +43,11 @@ impl Assignor {
         }
     }
 
-    /// Sorts the members, and gives each one's partitions in that order.
+    /// Sorts the members, and returns each one's partitions in that order.
     pub(super) fn assign(
         self,
-        members: &mut [Candidate],
-        layout: &Layout,
+        members: &mut [Subscription],
+        counts: &PartitionCounts,
     ) -> Vec<Vec<TopicPartition>> {
         // A static member's id changes when it restarts, and its partitions should not.
         members.sort_by_cached_key(|member| {
@@ -55,15 +55,15 @@ impl Assignor {
             (instance.is_none(), instance, member.member_id.clone())
         });
         match self {
-            Self::Range => range(members, layout),
-            Self::RoundRobin => round_robin(members, layout),
-            Self::CooperativeSticky => sticky::assign(members, layout),
+            Self::Range => range(members, counts),
+            Self::RoundRobin => round_robin(members, counts),
+            Self::CooperativeSticky => sticky::assign(members, counts),
         }
     }
 }
 
 /// The indexes of the members that subscribe to a topic.
-pub(super) fn subscribers(members: &[Candidate], topic: &str) -> Vec<usize> {
+pub(super) fn subscribers(members: &[Subscription], topic: &str) -> Vec<usize> {
     let subscribes = |&index: &usize| members[index].topics.contains(topic);
     (0..members.len()).filter(subscribes).collect()
 }
@@ -72,9 +72,9 @@ pub(super) fn partitions_of(topic: &Arc<str>, count: i32) -> impl Iterator<Item 
     (0..count).map(|index| TopicPartition::new(Arc::clone(topic), index))
 }
 
-fn range(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+fn range(members: &[Subscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
-    for (topic, &count) in layout {
+    for (topic, &count) in counts {
         let takers = subscribers(members, topic);
         let mut partitions = partitions_of(topic, count);
         for (rank, &taker) in takers.iter().enumerate() {
@@ -85,10 +85,10 @@ fn range(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
     shares
 }
 
-fn round_robin(members: &[Candidate], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+fn round_robin(members: &[Subscription], counts: &PartitionCounts) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); members.len()];
     let mut next = 0;
-    for (topic, &count) in layout {
+    for (topic, &count) in counts {
         let takers = subscribers(members, topic);
         let first = takers.partition_point(|&taker| taker < next);
         let turns = takers.iter().cycle().skip(first);

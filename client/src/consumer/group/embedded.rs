@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 
-use super::assignor::{Assignor, Candidate};
-use crate::consumer::wire::by_topic;
+use super::assignor::{Assignor, Subscription};
+use crate::types::by_topic;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const VERSION: i16 = 3;
 
-/// No topic has a longer name. A name read here is copied for none of its partitions, but it is
-/// compared for each.
+/// No topic has a longer name. The limit matters because a name is compared once per partition.
 const MAX_NAME_SIZE: usize = 255;
 
-pub(super) fn encode_subscription(member: &Candidate, assignor: Assignor) -> Bytes {
+pub(super) fn encode_subscription(member: &Subscription, assignor: Assignor) -> Bytes {
     let mut out = Vec::new();
     out.put_i16(VERSION);
     out.put_i32(member.topics.len() as i32);
@@ -35,7 +34,7 @@ pub(super) fn encode_subscription(member: &Candidate, assignor: Assignor) -> Byt
 }
 
 /// The member's ids are left empty.
-pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Candidate> {
+pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Subscription> {
     let read = |input: &mut Input<'_>| {
         let version = input.i16()?;
         let topics = input.array(Input::name)?;
@@ -48,11 +47,11 @@ pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Candidate> {
             2.. => input.i32()?,
             _ => user_data.try_into().map_or(-1, i32::from_be_bytes),
         };
-        Some(Candidate {
+        Some(Subscription {
             topics: topics.into_iter().collect(),
             owned,
             generation,
-            ..Candidate::default()
+            ..Subscription::default()
         })
     };
     read(&mut Input(bytes)).ok_or_else(|| malformed("a member's subscription"))
@@ -87,7 +86,8 @@ fn put_string(out: &mut Vec<u8>, text: &str) {
 }
 
 fn put_partitions(out: &mut Vec<u8>, partitions: &[TopicPartition]) {
-    let topics = by_topic(partitions.iter().map(|it| (it, it.partition())));
+    let entries = partitions.iter().map(|it| (it, it.partition()));
+    let topics = by_topic(entries, |name, indexes| (name, indexes));
     out.put_i32(topics.len() as i32);
     for (topic, indexes) in topics {
         put_string(out, &topic);
@@ -122,7 +122,7 @@ impl<'a> Input<'a> {
         str::from_utf8(name).ok().map(Arc::from)
     }
 
-    /// It grows with the elements read, never with the number claimed.
+    /// Allocates for the elements actually read, never for the stated count.
     fn array<T>(&mut self, element: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.i32()?).map(|_| element(self)).collect()
     }
@@ -143,13 +143,13 @@ mod tests {
 
     use super::*;
 
-    fn member() -> Candidate {
+    fn member() -> Subscription {
         let owned = [("a", 0), ("a", 7), ("b", 1)];
-        Candidate {
+        Subscription {
             topics: ["a".into(), "b".into()].into(),
             owned: owned.map(|it| TopicPartition::new(it.0, it.1)).into(),
             generation: 9,
-            ..Candidate::default()
+            ..Subscription::default()
         }
     }
 

@@ -1,13 +1,13 @@
 //! Membership of a group: what both of Kafka's protocols have in common.
 //!
-//! A partition is let go in steps. It stops giving records, and a poll gives
-//! [`Revoking`](super::Event::Revoking). The next poll says that the program is done with it. Its
-//! commits are awaited. Only then is the coordinator told, and heartbeats go on all the while.
+//! A partition is released in steps. It stops returning records, and a poll returns
+//! [`Revoking`](super::Event::Revoking). The next poll shows that the program is done with it. Its
+//! commits are awaited. Only then is the coordinator told. Heartbeats continue throughout.
 
 mod assignor;
 mod classic;
+mod consumer_protocol;
 mod embedded;
-mod reconciling;
 mod sticky;
 
 use std::convert::Infallible;
@@ -19,42 +19,42 @@ use skidway_protocol::{ApiRequest, ResponseError};
 
 pub use self::assignor::Assignor;
 pub(super) use self::classic::Classic;
+pub(super) use self::consumer_protocol::ConsumerProtocol;
 pub(crate) use self::embedded::decode_assignment;
-pub(super) use self::reconciling::Reconciling;
 use super::state::{Shared, Topics};
 use super::{commits, race};
-use crate::cluster::Coordinated;
+use crate::cluster::CoordinatorKey;
 use crate::cluster::Metadata;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
-/// One of the protocols.
+/// The classic protocol or the consumer protocol.
 pub(super) trait Protocol: Send {
-    /// Joins, and stays until there is no subscription, by when it has let go of everything. It
-    /// fails if it is expelled, or if trying again cannot help.
-    fn take_part(&mut self) -> impl Future<Output = Result<()>> + Send;
+    /// Joins, and returns once there is no subscription and every partition is released. It fails
+    /// if the member is removed from the group, or on an error that is not retriable.
+    fn participate(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Tells the coordinator that it is gone, in one attempt, if the coordinator knows of it.
+    /// Tries once to tell the coordinator that the member leaves, if the coordinator knows it.
     fn leave(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Becomes a stranger to the coordinator.
+    /// Resets the membership, so that the next join starts from nothing.
     fn forget(&mut self);
 }
 
-/// A consumer's place in its group.
+/// A consumer as a member of its group, under either protocol.
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct GroupMember {
     shared: Arc<Shared>,
     group: String,
-    coordinator: Coordinated,
+    coordinator: CoordinatorKey,
 }
 
-impl Seat {
+impl GroupMember {
     pub(super) fn new(shared: &Arc<Shared>, group: &str) -> Self {
         Self {
             shared: Arc::clone(shared),
             group: group.to_owned(),
-            coordinator: Coordinated::Group(group.to_owned()),
+            coordinator: CoordinatorKey::Group(group.to_owned()),
         }
     }
 
@@ -65,14 +65,14 @@ impl Seat {
             (self.shared)
                 .until(|state| state.subscription().is_some() && state.is_acknowledged())
                 .await;
-            let Err(error) = race(protocol.take_part(), self.overdue()).await else {
+            let Err(error) = race(protocol.participate(), self.overdue()).await else {
                 self.leave(protocol).await;
                 continue;
             };
             let error = error.context(format!("taking part in group {:?}", self.group));
             tracing::warn!("{error}");
             let is_expelled = is_expulsion(&error);
-            // To join again would throw out the other in turn, for ever.
+            // Joining again would fence the other consumer, which would then fence this one.
             let is_replaced = error.is(ResponseError::FencedInstanceId);
             let is_routine = is_expelled || error.kind() == ErrorKind::Rebalanced;
             self.shared.update(|state| {
@@ -98,7 +98,7 @@ impl Seat {
         }
     }
 
-    /// If the coordinator cannot be told in a few tries, the session's timeout tells it.
+    /// If the coordinator cannot be reached in time, the session timeout removes the member.
     pub(super) async fn leave(&self, protocol: &mut impl Protocol) {
         let client = &self.shared.client;
         let limit = client.settings().connect_timeout;
@@ -121,7 +121,7 @@ impl Seat {
             let now = client.now();
             let deadline = self.shared.lock().busy_since.unwrap_or(now) + limit;
             if now >= deadline {
-                let why = format!("the program has not polled within {limit:?}, so it leaves");
+                let why = format!("leaving: no poll within max_poll_interval ({limit:?})");
                 return Err(Error::new(ErrorKind::Rebalanced, why));
             }
             client.sleep_until(deadline).await;
@@ -132,7 +132,7 @@ impl Seat {
         self.shared.lock().subscription().cloned()
     }
 
-    /// Waits until the subscription is other than `known`.
+    /// Waits until the subscription differs from `known`.
     async fn resubscribed(&self, known: &Arc<Topics>) {
         (self.shared)
             .until(|state| state.subscription() != Some(known))
@@ -143,14 +143,14 @@ impl Seat {
         poll_fn(|cx| self.shared.client.poll_metadata(cx, seen.version)).await;
     }
 
-    /// The partitions that it has, of those that `wanted` picks.
+    /// The assigned partitions that `wanted` selects.
     fn owned(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Vec<TopicPartition> {
         let state = self.shared.lock();
         let partitions = state.assignment.partitions();
         partitions.filter(|it| wanted(it)).cloned().collect()
     }
 
-    /// Gives commits a new identity to go under.
+    /// Sets the member id and the generation that commits are sent with.
     fn identify(&self, member_id: &str, generation: i32) {
         let identity = Some(GroupMetadata {
             group_id: self.group.clone(),
@@ -163,7 +163,7 @@ impl Seat {
         }
     }
 
-    /// Lets go of `partitions`, which are in order. Only a loss of them all may interrupt it.
+    /// Releases `partitions`, which are sorted. Cancel it only if all partitions are lost.
     async fn release(&self, partitions: Vec<TopicPartition>) {
         let shared = &self.shared;
         if partitions.is_empty() {
@@ -186,28 +186,28 @@ impl Seat {
         earlier.await;
     }
 
-    /// One attempt at a request whose answer should come at once. A coordinator that is silent
-    /// for `patience` may have been replaced, and its successor's sessions are running.
+    /// Sends, once, a request that should be answered at once. A coordinator that is silent for
+    /// `timeout` may have been replaced, and the session is already expiring on the new one.
     async fn ask<R: ApiRequest + Send + Sync>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         versions: std::ops::RangeInclusive<i16>,
         request: impl FnOnce(i16) -> R + Send,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, key) = (&self.shared.client, &self.coordinator);
-        let (lane, wait) = (Lane::General, Duration::ZERO);
-        let call = client.call_coordinator(key, lane, wait, versions, request, code);
-        let answer = client.before(client.now() + patience, call).await;
+        let (class, wait) = (TrafficClass::General, Duration::ZERO);
+        let call = client.call_coordinator(key, class, wait, versions, request, code);
+        let answer = client.before(client.now() + timeout, call).await;
         answer.unwrap_or_else(|| {
             client.forget_coordinator(key);
-            let why = format!("the coordinator did not answer within {patience:?}");
+            let why = format!("the coordinator did not answer within {timeout:?}");
             Err(Error::new(ErrorKind::TimedOut, why))
         })
     }
 }
 
-/// Whether the coordinator has gone on without the member.
+/// Whether the coordinator has removed the member from the group.
 fn is_expulsion(error: &Error) -> bool {
     use ResponseError::*;
     matches!(

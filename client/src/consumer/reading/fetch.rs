@@ -10,49 +10,49 @@ use skidway_protocol::messages::fetch_response::PartitionData;
 use skidway_protocol::messages::{FetchRequest, FetchResponse};
 use skidway_protocol::{ResponseError, TopicRef};
 
+use super::on_request_error;
 use super::session::{Entries, Entry, Session};
-use super::set_back;
-use crate::consumer::backlog::{Aborted, Chunk, Lease};
+use crate::consumer::backlog::{Aborted, CompletedFetch, ReplyGuard};
 use crate::consumer::cursor::{Cursor, Leader};
-use crate::consumer::state::{Shared, State};
+use crate::consumer::state::{ConsumerState, Shared};
 use crate::consumer::{Isolation, OffsetReset};
 use crate::network::Route;
 use crate::time::millis;
 use crate::{Error, Result, TopicPartition};
 
-/// A connection's replies that may lie unread: one for the program to work on, and the next.
+/// The most unread replies per connection: one for the program to work on, and the next.
 const UNREAD_REPLIES: usize = 2;
 
-/// The longest that a fetch waits while other partitions are about to need its connection.
+/// The longest wait for a fetch while other partitions are about to need its connection.
 const SHORT_WAIT: Duration = Duration::from_millis(20);
 
 /// What could be fetched now.
 #[derive(Default)]
-pub(super) struct Wanted {
-    routes: BTreeMap<Route, Plan>,
+pub(super) struct FetchPlan {
+    routes: BTreeMap<Route, RouteFetch>,
     /// Whether some partition is still finding its position.
     pub(super) expects_more: bool,
 }
 
 #[derive(Default)]
-struct Plan {
+struct RouteFetch {
     entries: Vec<(TopicPartition, Entry)>,
     /// Whether some partition has not been fetched since it was positioned.
-    has_newcomer: bool,
+    has_unfetched: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Fetcher {
-    /// A connection's session is away while its fetch is in flight.
+    /// A session is `None` while its fetch is in flight.
     sessions: BTreeMap<Route, Option<Session>>,
     unread: Vec<Unread>,
 }
 
-/// A reply is one buffer, which stays whole for as long as any partition has records in it.
+/// A reply is one buffer, which is freed only when no partition has records in it.
 struct Unread {
     route: Route,
     size: usize,
-    lease: Weak<Lease>,
+    guard: Weak<ReplyGuard>,
 }
 
 pub(super) struct Fetched {
@@ -61,7 +61,7 @@ pub(super) struct Fetched {
     response: Result<FetchResponse>,
 }
 
-impl Wanted {
+impl FetchPlan {
     pub(super) fn add(
         &mut self,
         partition: &TopicPartition,
@@ -70,15 +70,13 @@ impl Wanted {
         offset: i64,
     ) {
         let (plan, end) = (self.routes.entry(leader.route).or_default(), None);
-        (plan.entries).push((
-            partition.clone(),
-            Entry {
-                leader,
-                offset,
-                end,
-            },
-        ));
-        plan.has_newcomer |= cursor.end.is_none();
+        let entry = Entry {
+            leader,
+            offset,
+            end,
+        };
+        plan.entries.push((partition.clone(), entry));
+        plan.has_unfetched |= cursor.end.is_none();
     }
 }
 
@@ -87,11 +85,11 @@ impl Fetcher {
     pub(super) fn send(
         &mut self,
         shared: &Arc<Shared>,
-        state: &mut State,
-        wanted: Wanted,
+        state: &mut ConsumerState,
+        wanted: FetchPlan,
     ) -> Vec<BoxFuture<'static, Fetched>> {
         let options = &shared.options;
-        self.unread.retain(|reply| reply.lease.strong_count() > 0);
+        self.unread.retain(|reply| reply.guard.strong_count() > 0);
         let unread_bytes: usize = self.unread.iter().map(|reply| reply.size).sum();
         let mut fetches: Vec<BoxFuture<'static, Fetched>> = Vec::new();
         let mut is_held_up = false;
@@ -103,7 +101,7 @@ impl Fetcher {
             let Some(session) = slot.take_if(|_| has_room) else {
                 continue;
             };
-            let wait = match (plan.has_newcomer, wanted.expects_more) {
+            let wait = match (plan.has_unfetched, wanted.expects_more) {
                 (true, _) if options.report_ends => Duration::ZERO,
                 (_, true) => options.fetch_max_wait.min(SHORT_WAIT),
                 _ => options.fetch_max_wait,
@@ -111,7 +109,7 @@ impl Fetcher {
             let (shared, entries) = (Arc::clone(shared), plan.entries.into_iter().collect());
             fetches.push(Box::pin(fetch(shared, route, session, entries, wait)));
         }
-        // Nobody will read a paused partition's records, so they give way, and are fetched again.
+        // Free the records of paused partitions to make room. They are fetched again later.
         if is_held_up {
             state.assignment.edit_all(|_, cursor| {
                 if cursor.paused {
@@ -127,10 +125,10 @@ impl Fetcher {
         let (route, mut session) = (fetched.route, fetched.session);
         match fetched.response {
             Ok(response) => {
-                let lease = Arc::new(Lease::new(waker));
-                let size = deliver(shared, &mut session, response, &lease);
-                let lease = Arc::downgrade(&lease);
-                self.unread.push(Unread { route, size, lease });
+                let guard = Arc::new(ReplyGuard::new(waker));
+                let size = deliver(shared, &mut session, response, &guard);
+                let guard = Arc::downgrade(&guard);
+                self.unread.push(Unread { route, size, guard });
             }
             Err(error) => {
                 use ResponseError::*;
@@ -146,7 +144,7 @@ impl Fetcher {
                     let mut state = shared.lock();
                     for (partition, entry) in &session.entries {
                         if_current(&mut state, partition, entry, |cursor| {
-                            set_back(&shared.client, cursor, &error);
+                            on_request_error(&shared.client, cursor, &error);
                         });
                     }
                 }
@@ -167,16 +165,17 @@ async fn fetch(
     let options = &shared.options;
     let has_ids = entries.values().all(|it| !it.leader.topic_id.is_nil());
     let newest = if has_ids { 17 } else { TopicRef::IDS_SINCE - 1 };
-    let link = shared.client.link(route).await;
-    let link = link.and_then(|link| Ok((link.version::<FetchRequest>(4..=newest)?, link)));
-    let response = match link {
-        Ok((version, link)) => {
+    let connection = shared.client.connection(route).await;
+    let connection = connection
+        .and_then(|connection| Ok((connection.version::<FetchRequest>(4..=newest)?, connection)));
+    let response = match connection {
+        Ok((version, connection)) => {
             let request = (session.request(entries, version, options.max_partition_fetch_bytes))
                 .with_max_wait_ms(millis(wait))
                 .with_min_bytes(options.fetch_min_bytes)
                 .with_max_bytes(options.fetch_max_bytes)
                 .with_isolation_level(options.isolation as i8);
-            link.send_waiting(version, &request, wait).await
+            connection.send_waiting(version, &request, wait).await
         }
         Err(error) => {
             session.entries = entries;
@@ -196,7 +195,7 @@ fn deliver(
     shared: &Shared,
     session: &mut Session,
     response: FetchResponse,
-    lease: &Arc<Lease>,
+    guard: &Arc<ReplyGuard>,
 ) -> usize {
     let options = &shared.options;
     session.answered(response.session_id);
@@ -220,17 +219,17 @@ fn deliver(
             };
             entry.end = (answer.error_code == 0 && end >= 0).then_some(end);
             if_current(&mut state, &partition, entry, |cursor| {
-                match take(shared, cursor, entry.offset, answer, lease) {
+                match take(shared, cursor, entry.offset, answer, guard) {
                     Ok(()) => (cursor.failures, cursor.end) = (0, entry.end),
                     Err(error) if is_out_of_range(&error) && cursor.backlog.is_empty() => {
                         out_of_range(shared, &partition, cursor, entry.offset);
                     }
-                    Err(error) => set_back(&shared.client, cursor, &error),
+                    Err(error) => on_request_error(&shared.client, cursor, &error),
                 }
             });
         }
     }
-    // One that the reply leaves out has the end that it had, which its cursor may not know.
+    // A partition that the reply leaves out has an unchanged end, which its cursor may not know.
     for (partition, entry) in session.entries.iter().filter(|_| options.report_ends) {
         if_current(&mut state, partition, entry, |it| it.end = entry.end);
     }
@@ -247,8 +246,8 @@ fn out_of_range(shared: &Shared, partition: &TopicPartition, cursor: &mut Cursor
         tracing::warn!("offset {offset} of {partition} is out of range; resetting to {reset:?}");
     }
     cursor.on_out_of_range(offset, reset);
-    // A broker may refuse the very offsets that it lists, and must not be asked without pause.
-    super::rest(&shared.client, cursor);
+    // A broker may refuse an offset that it has just listed, so back off to avoid a busy loop.
+    super::back_off(&shared.client, cursor);
 }
 
 fn take(
@@ -256,7 +255,7 @@ fn take(
     cursor: &mut Cursor,
     offset: i64,
     answer: PartitionData,
-    lease: &Arc<Lease>,
+    guard: &Arc<ReplyGuard>,
 ) -> Result<()> {
     Error::check(answer.error_code, None)?;
     let Some(records) = answer.records.filter(|records| !records.is_empty()) else {
@@ -268,14 +267,14 @@ fn take(
         first_offset: it.first_offset,
         producer_id: it.producer_id.0,
     });
-    let chunk = Chunk::new(records, offset, aborted.collect(), lease)?;
+    let chunk = CompletedFetch::new(records, offset, aborted.collect(), guard)?;
     cursor.backlog.push(chunk);
     Ok(())
 }
 
-/// Changes a cursor, unless it has moved on since `asked` was sent.
+/// Changes a cursor, unless its position or leader has changed since `asked` was sent.
 fn if_current(
-    state: &mut State,
+    state: &mut ConsumerState,
     partition: &TopicPartition,
     asked: &Entry,
     change: impl FnOnce(&mut Cursor),

@@ -1,5 +1,5 @@
-//! The buffers that replies are read into. A reply is lent out as a slice of its buffer, which is
-//! used again once every such slice has been dropped.
+//! The buffers that replies are read into. A reply is a slice of its buffer, which is reused once
+//! every such slice has been dropped.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,7 +13,7 @@ const LARGEST_KEPT: usize = 8 << 20;
 const MAX_SPARES: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct ReceiveBuffer {
     buffer: BytesMut,
     /// The size of the allocation behind `buffer`.
     size: usize,
@@ -21,12 +21,12 @@ pub(super) struct Inbox {
     spares: VecDeque<(BytesMut, usize)>,
 }
 
-impl Inbox {
+impl ReceiveBuffer {
     pub(super) fn next_frame(&mut self, limit: usize) -> Result<Option<Bytes>, FrameError> {
         split_response(&mut self.buffer, limit)
     }
 
-    /// What has come of a frame that is not yet whole.
+    /// The bytes received so far of an incomplete frame.
     pub(super) fn partial(&self) -> &[u8] {
         &self.buffer
     }
@@ -88,13 +88,13 @@ mod tests {
                 stream.extend((size as u32).to_be_bytes());
                 stream.resize(stream.len() + size, index as u8);
             }
-            let (mut inbox, mut rest) = (Inbox::default(), &stream[..]);
+            let (mut receive_buffer, mut rest) = (ReceiveBuffer::default(), &stream[..]);
             let (mut held, mut count) = (Vec::new(), 0);
             while !rest.is_empty() {
-                let room = inbox.room();
+                let room = receive_buffer.room();
                 let most = rest.len().min(room.capacity() - room.len());
                 room.extend_from_slice(rest.split_off(..random.usize(1..=most)).unwrap());
-                while let Some(frame) = inbox.next_frame(1 << 20).unwrap() {
+                while let Some(frame) = receive_buffer.next_frame(1 << 20).unwrap() {
                     held.push((count, frame));
                     count += 1;
                 }

@@ -1,7 +1,8 @@
-//! Certificates that Java takes and webpki refuses, rewritten so that webpki can check them.
+//! Certificates that Java accepts and webpki refuses, rewritten so that webpki can check them.
 //!
-//! webpki still builds the path and checks dates, constraints, usages and names, on the stand-in.
-//! Its signature is the original's, and [`OverOriginals`] checks that over the original's bytes.
+//! webpki still builds the path and checks dates, constraints, usages and names, on the rewritten
+//! certificate. That keeps the original's signature, which [`VerifyOriginal`] checks over the
+//! original's bytes.
 
 use pkcs8::der::Tag;
 use rustls::pki_types::{
@@ -19,26 +20,26 @@ const SUBJECT_ALT_NAME: [u8; 5] = [6, 3, 0x55, 0x1d, 0x11];
 /// The serial number, the algorithm, the issuer, the dates, the subject and the key.
 const REQUIRED_FIELDS: usize = 6;
 
-/// What a certificate is shown as.
+/// The role in which a certificate is presented.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// That of a server that was dialled by name. Without DNS names, its common name counts as one.
+    /// A server that was dialled by name. If it has no DNS names, its common name counts as one.
     NamedServer,
-    /// That of any other end of a connection.
+    /// Any other server, or a client.
     EndEntity,
-    /// That of an intermediate authority.
+    /// An intermediate authority.
     Authority,
 }
 
 #[derive(Debug)]
-pub(crate) struct StandIn<'a> {
+pub(crate) struct NormalizedCert<'a> {
     pub(crate) der: CertificateDer<'a>,
     /// If it was rewritten: the part that a signature covers, as it is now and as it was.
     signed: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-impl<'a> StandIn<'a> {
-    /// A certificate that needs no change, or can't be read, stands for itself.
+impl<'a> NormalizedCert<'a> {
+    /// A certificate that needs no change, or cannot be parsed, is kept as it is.
     pub(crate) fn of(original: &'a CertificateDer<'_>, role: Role) -> Self {
         Self::rewritten(original, role).unwrap_or(Self {
             der: CertificateDer::from(&original[..]),
@@ -48,7 +49,7 @@ impl<'a> StandIn<'a> {
 
     fn rewritten(original: &[u8], role: Role) -> Option<Self> {
         let (_, parsed) = parse_x509_certificate(original).ok()?;
-        // An old version says nothing of being an authority, so it is none.
+        // Before version 3, a certificate cannot be marked as an authority, so it is not one.
         if role == Role::Authority && parsed.version().0 < 2 {
             return None;
         }
@@ -73,7 +74,7 @@ impl<'a> StandIn<'a> {
     }
 }
 
-/// The stand-in's encoded extensions. The original's are in `last_field`, if it has any.
+/// The encoded extensions to keep. The original's are in `last_field`, if it has any.
 fn extensions(parsed: &X509Certificate, last_field: &[u8], role: Role) -> Option<Vec<Vec<u8>>> {
     let encoded = match parsed.extensions() {
         [] => Vec::new(),
@@ -96,7 +97,7 @@ fn extensions(parsed: &X509Certificate, last_field: &[u8], role: Role) -> Option
             ParsedExtension::BasicConstraints(it)
                 if it.ca && role != Role::Authority && may_sign => {}
             ParsedExtension::ExtendedKeyUsage(usage) if usage.any => {}
-            // Nobody here asks for a policy, so any will do.
+            // No policy is required here, so any policy is acceptable.
             ParsedExtension::CertificatePolicies(_) if extension.critical => {}
             ParsedExtension::SubjectAlternativeName(_) if host.is_some() => {
                 names = der::elements(extension.value)?;
@@ -124,22 +125,22 @@ fn host_in_common_name<'a>(parsed: &'a X509Certificate) -> Option<&'a str> {
     Some(name)
 }
 
-/// An algorithm that checks a stand-in's signature over what was really signed.
+/// An algorithm that checks a rewritten certificate's signature over the original's bytes.
 #[derive(Debug)]
-pub(crate) struct OverOriginals<'a> {
+pub(crate) struct VerifyOriginal<'a> {
     pub(crate) algorithm: &'a dyn SignatureVerificationAlgorithm,
-    pub(crate) stand_ins: &'a [StandIn<'a>],
+    pub(crate) certs: &'a [NormalizedCert<'a>],
 }
 
-impl SignatureVerificationAlgorithm for OverOriginals<'_> {
+impl SignatureVerificationAlgorithm for VerifyOriginal<'_> {
     fn verify_signature(
         &self,
         public_key: &[u8],
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
-        // Two originals may have one stand-in. Only a signature over each of them vouches for it.
-        let rewritten = self.stand_ins.iter().filter_map(|it| it.signed.as_ref());
+        // Two originals may be rewritten to the same bytes. The signature must be valid for each.
+        let rewritten = self.certs.iter().filter_map(|it| it.signed.as_ref());
         let mut originals = rewritten.filter(|(now, _)| now == message).peekable();
         let verify = |signed: &[u8]| {
             self.algorithm
