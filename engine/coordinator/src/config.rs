@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::consumer::Assignor;
+use crate::consumer::assign::Assignor;
 
 /// The longest group id, member id, instance id, rack, protocol type or protocol name.
 pub const MAX_NAME_BYTES: usize = 1024;

@@ -7,7 +7,9 @@ use skidway_records::{Outcome, ProducerId, Timestamp};
 
 use crate::classic::{self, ClassicGroup, Join, Sync};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
-use crate::record::{ClassicRecord, OffsetRecord, Record};
+use crate::record::Record;
+use crate::record::classic::ClassicRecord;
+use crate::record::offset::OffsetRecord;
 use crate::turn::Turn;
 use crate::{Claim, Commit, Config, NewOffset, Offsets, Permissions, Text, Topic, Waiter};
 

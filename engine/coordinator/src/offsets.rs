@@ -7,7 +7,7 @@ use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp, TopicId};
 
 use crate::pending::Pending;
-use crate::record::OffsetRecord;
+use crate::record::offset::OffsetRecord;
 use crate::turn::Turn;
 use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
 

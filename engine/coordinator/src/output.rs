@@ -3,8 +3,8 @@
 use skidway_protocol::ResponseError;
 use skidway_records::{BatchBuilder, CheckedBatch, Producer, Sequence, Timestamp};
 
-use crate::classic::{Joined, Synced};
-use crate::record::Encode;
+use crate::classic::messages::{Joined, Synced};
+use crate::record::fields::Encode;
 
 /// A batch that has reached this size is closed at the next point where that is safe.
 const FULL_BATCH: usize = 256 << 10;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_records::{Outcome, ProducerId};
 
-use crate::record::OffsetRecord;
+use crate::record::offset::OffsetRecord;
 use crate::{Committed, Text};
 
 /// About what the tree and the index by producer spend on an entry.

@@ -7,7 +7,7 @@ use skidway_records::Timestamp;
 use uuid::Uuid;
 
 use crate::output::Output;
-use crate::record::Encode;
+use crate::record::fields::Encode;
 use crate::{Answer, Config, Round, Text, Topics, Waiter};
 
 pub(crate) struct Turn<'a> {

@@ -5,7 +5,7 @@
 
 mod join;
 mod members;
-mod messages;
+pub(crate) mod messages;
 mod phase;
 mod subscription;
 
@@ -18,7 +18,7 @@ use skidway_records::Timestamp;
 use self::members::{MEMBER_WEIGHT, Member, Members};
 pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, Synced};
 use self::phase::Phase;
-use crate::record::{ClassicRecord, Snapshot, StoredMember};
+use crate::record::classic::{ClassicRecord, Snapshot, StoredMember};
 use crate::turn::Turn;
 use crate::{Answer, Claim, MAX_GROUP_BYTES, Permissions, Text, Waiter};
 

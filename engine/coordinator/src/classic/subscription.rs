@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes};
 
 use super::members::Member;
 use super::{CONSUMER, ClassicGroup};
-use crate::record::Reader;
+use crate::record::fields::Reader;
 use crate::{Permissions, Text};
 
 /// Every version of a subscription begins with its number and the topics.

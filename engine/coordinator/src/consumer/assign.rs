@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_records::{PartitionId, TopicId};
 
-use super::Partitions;
+/// Some partitions, in order.
+pub type Partitions = BTreeSet<PartitionId>;
 
 /// Evening out differing subscriptions could take long, and nearly all of the gain comes early.
 const MAX_PASSES: usize = 16;

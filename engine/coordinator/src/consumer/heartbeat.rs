@@ -9,7 +9,7 @@ use super::member::Member;
 use super::messages::{AWAY, JOINING, LEAVING};
 use super::subscriptions::{MAX_PATTERNS, check_pattern};
 use super::{ConsumerGroup, Heartbeat, Holding, Profile, Progress, Refusal, Standing};
-use crate::record::ConsumerRecord;
+use crate::record::consumer::ConsumerRecord;
 use crate::turn::Turn;
 use crate::{MAX_GROUP_BYTES, Text};
 

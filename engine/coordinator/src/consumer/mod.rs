@@ -4,7 +4,7 @@
 //! a target for each member, and each member's own heartbeats take it there: a partition is given out
 //! only once its last holder has let go of it. Every step is a record.
 
-mod assign;
+pub(crate) mod assign;
 mod heartbeat;
 mod hidden;
 mod member;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use skidway_protocol::ResponseError;
 use skidway_records::{PartitionId, Timestamp};
 
-pub use self::assign::Assignor;
 use self::assign::Subscriber;
+pub use self::assign::{Assignor, Partitions};
 use self::hidden::SharedSets;
 use self::member::Member;
 pub use self::member::Profile;
@@ -28,12 +28,9 @@ pub(crate) use self::member::{Holding, Progress};
 pub use self::messages::{Description, Heartbeat, MemberView, Refusal, Standing};
 use self::roster::Roster;
 use self::subscriptions::Subscriptions;
-use crate::record::{ConsumerRecord, GroupEpoch};
+use crate::record::consumer::{ConsumerRecord, GroupEpoch};
 use crate::turn::Turn;
 use crate::{Claim, Commit, Config, Text, Topics};
-
-/// Some partitions, in order.
-pub type Partitions = BTreeSet<PartitionId>;
 
 /// As in Kafka, a group begins here with no members, so its first member has the epoch after.
 const FIRST_EPOCH: i32 = 1;

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 use skidway_records::Timestamp;
 
-use super::fields::{Reader, Writer};
-use super::{Encode, RecordError};
+use super::fields::{Encode, Reader, RecordError, Writer};
 use crate::{Client, Text};
 
 pub(super) const KIND: i16 = 2;

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use bytes::BufMut;
 use skidway_records::PartitionId;
 
-use super::fields::{Reader, Writer};
-use super::{Encode, RecordError};
+use super::fields::{Encode, Reader, RecordError, Writer};
 use crate::consumer::{Assignor, Holding, Partitions, Profile, Progress};
 use crate::{Client, Text};
 

@@ -6,8 +6,23 @@ use bytes::{Buf, BufMut, Bytes};
 use skidway_records::TopicId;
 use uuid::Uuid;
 
-use super::RecordError;
 use crate::Text;
+
+/// Why a record cannot be loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    /// It does not have the fields of its type.
+    #[error("the record is malformed")]
+    Malformed,
+    /// Its value is in a format that this release doesn't know.
+    #[error("the record has version {0}, which only a newer release can read")]
+    Version(i16),
+}
+
+pub(crate) trait Encode {
+    /// Appends the record's key and value. It leaves `value` empty for a tombstone.
+    fn encode(&self, group: &str, key: &mut Vec<u8>, value: &mut Vec<u8>);
+}
 
 pub(super) struct Writer<'a> {
     pub(super) out: &'a mut Vec<u8>,

@@ -4,34 +4,18 @@
 //! and fields; a record without one deletes its key. Each record says all about its key, so
 //! compaction loses nothing.
 
-mod classic;
-mod consumer;
-mod fields;
-mod offset;
-mod transaction;
+pub(crate) mod classic;
+pub(crate) mod consumer;
+pub(crate) mod fields;
+pub(crate) mod offset;
+pub(crate) mod transaction;
 
-pub(crate) use self::classic::{ClassicRecord, Snapshot, StoredMember};
-pub(crate) use self::consumer::{ConsumerRecord, GroupEpoch};
-pub(crate) use self::fields::Reader;
-pub(crate) use self::offset::OffsetRecord;
-pub(crate) use self::transaction::TransactionRecord;
+use self::classic::ClassicRecord;
+use self::consumer::ConsumerRecord;
+use self::fields::Reader;
+pub use self::fields::RecordError;
+use self::offset::OffsetRecord;
 use crate::Text;
-
-/// Why a record cannot be loaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RecordError {
-    /// It does not have the fields of its type.
-    #[error("the record is malformed")]
-    Malformed,
-    /// Its value is in a format that this release doesn't know.
-    #[error("the record has version {0}, which only a newer release can read")]
-    Version(i16),
-}
-
-pub(crate) trait Encode {
-    /// Appends the record's key and value. It leaves `value` empty for a tombstone.
-    fn encode(&self, group: &str, key: &mut Vec<u8>, value: &mut Vec<u8>);
-}
 
 pub(crate) enum Record {
     Offset(OffsetRecord),

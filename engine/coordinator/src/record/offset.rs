@@ -3,8 +3,7 @@
 use bytes::BufMut;
 use skidway_records::{LeaderEpoch, Offset, Timestamp};
 
-use super::fields::{Reader, Writer};
-use super::{Encode, RecordError};
+use super::fields::{Encode, Reader, RecordError, Writer};
 use crate::{Committed, Text};
 
 pub(super) const KIND: i16 = 1;

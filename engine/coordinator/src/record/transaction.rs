@@ -3,8 +3,7 @@
 use bytes::BufMut;
 use skidway_records::{Producer, ProducerEpoch, ProducerId, Timestamp};
 
-use super::fields::{Reader, Writer};
-use super::{Encode, RecordError};
+use super::fields::{Encode, Reader, RecordError, Writer};
 use crate::Text;
 use crate::transaction::{Protocol, State, Transactor};
 

@@ -12,7 +12,7 @@ use super::{
     Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
 };
 use crate::output::Unwritten;
-use crate::record::TransactionRecord;
+use crate::record::transaction::TransactionRecord;
 use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
 
 /// About what an id takes in memory, without its name and partitions.

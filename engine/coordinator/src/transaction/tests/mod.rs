@@ -14,7 +14,8 @@ use skidway_records::{
 };
 
 use super::*;
-use crate::record::{Encode, TransactionRecord};
+use crate::record::fields::Encode;
+use crate::record::transaction::TransactionRecord;
 use crate::{Context, Topic, Topics};
 
 const ID: &str = "t";
