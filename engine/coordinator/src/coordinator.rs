@@ -9,11 +9,11 @@ use skidway_records::{CheckedBatch, Marker, Outcome, Producer, ProducerId, Times
 use crate::classic::{Join, Sync};
 use crate::config::names_fit;
 use crate::consumer::{Heartbeat, Refusal, Standing};
+use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
-use crate::pending::Touched;
+use crate::pending::GroupsByProducer;
 use crate::record::Record;
-use crate::turn::Turn;
 use crate::{
     Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, Permissions,
     RecordError, Round, Text, Waiter,
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Default)]
 pub struct Loader {
     groups: BTreeMap<Text, Group>,
-    touched: Touched,
+    by_producer: GroupsByProducer,
 }
 
 impl Loader {
@@ -54,14 +54,14 @@ impl Loader {
     ) -> Result<(), RecordError> {
         if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
             (self.groups.entry(id.clone()).or_default()).replay_pending(producer, record);
-            self.touched.add(producer, id);
+            self.by_producer.add(producer, id);
         }
         Ok(())
     }
 
     /// Takes in the next record, which is the marker that ends the transaction of `producer`.
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.touched.take(producer) {
+        for id in self.by_producer.take(producer) {
             if let Some(group) = self.groups.get_mut(&id) {
                 group.end_transaction(producer, outcome);
                 if group.is_blank() {
@@ -74,11 +74,11 @@ impl Loader {
     /// Starts to coordinate. Groups are charged to `memory`, and those loaded may overdraw it.
     /// `seed` must differ from run to run, since member ids come from it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
-        let seat = |(id, group): (Text, Group)| (id.clone(), Seat::new(id, group));
+        let entry = |(id, group): (Text, Group)| (id.clone(), GroupEntry::new(id, group));
         let mut coordinator = Coordinator {
-            seats: self.groups.into_iter().map(seat).collect(),
-            touched: self.touched,
-            alarms: BTreeSet::new(),
+            entries: self.groups.into_iter().map(entry).collect(),
+            by_producer: self.by_producer,
+            timers: BTreeSet::new(),
             next_expiry: cx.now + config.retention_check_interval,
             last_removal: Round::default(),
             output: Output::default(),
@@ -86,13 +86,13 @@ impl Loader {
             config,
             memory,
         };
-        coordinator.visit_all(cx, Group::resume);
+        coordinator.for_each_group(cx, Group::resume);
         coordinator
     }
 }
 
 /// A group, and what the coordinator keeps track of for it.
-struct Seat {
+struct GroupEntry {
     id: Text,
     group: Group,
     wake_at: Instant,
@@ -101,7 +101,7 @@ struct Seat {
     charge: Option<(usize, Charge)>,
 }
 
-impl Seat {
+impl GroupEntry {
     fn new(id: Text, group: Group) -> Self {
         Self {
             id,
@@ -121,9 +121,9 @@ impl Seat {
 /// is lost. After each call it also looks at [`take_answers`](Self::take_answers) and
 /// [`next_deadline`](Self::next_deadline).
 pub struct Coordinator {
-    seats: BTreeMap<Text, Seat>,
-    touched: Touched,
-    alarms: BTreeSet<(Instant, Text)>,
+    entries: BTreeMap<Text, GroupEntry>,
+    by_producer: GroupsByProducer,
+    timers: BTreeSet<(Instant, Text)>,
     next_expiry: Instant,
     /// The last write of any group that is gone.
     last_removal: Round,
@@ -136,21 +136,21 @@ pub struct Coordinator {
 impl Coordinator {
     /// JoinGroup. The reply is an [`Answer`] to `waiter`.
     pub fn join(&mut self, cx: Context, group: &str, join: Join, waiter: Waiter) {
-        let join = |group: &mut Group, turn: &mut Turn| group.join(join, waiter, turn);
-        let result = check_id(group).and_then(|()| self.visit(cx, group, join));
+        let join = |group: &mut Group, env: &mut GroupEnv| group.join(join, waiter, env);
+        let result = check_id(group).and_then(|()| self.with_group(cx, group, join));
         self.refuse_on(result, waiter);
     }
 
     /// SyncGroup. The reply is an [`Answer`] to `waiter`.
     pub fn sync(&mut self, cx: Context, group: &str, sync: &Sync, waiter: Waiter) {
-        let sync = |group: &mut Group, turn: &mut Turn| group.sync(sync, waiter, turn);
-        let result = check_id(group).and_then(|()| self.visit(cx, group, sync));
+        let sync = |group: &mut Group, env: &mut GroupEnv| group.sync(sync, waiter, env);
+        let result = check_id(group).and_then(|()| self.with_group(cx, group, sync));
         self.refuse_on(result, waiter);
     }
 
     fn refuse_on(&mut self, result: Result<(), ResponseError>, waiter: Waiter) {
-        let refusal = result.err().map(|error| (waiter, Answer::Refused(error)));
-        self.output.answers.extend(refusal);
+        let failure = result.err().map(|error| (waiter, Answer::Refused(error)));
+        self.output.answers.extend(failure);
     }
 
     /// A classic member's Heartbeat. It writes nothing, and its reply need wait for nothing.
@@ -162,8 +162,8 @@ impl Coordinator {
         permissions: Permissions,
     ) -> Result<(), ResponseError> {
         check_id(group)?;
-        self.visit(cx, group, |group, turn| {
-            group.heartbeat(claim, permissions, turn)
+        self.with_group(cx, group, |group, env| {
+            group.heartbeat(claim, permissions, env)
         })
     }
 
@@ -175,7 +175,7 @@ impl Coordinator {
         leaving: &[Claim],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         check_id(group)?;
-        Ok(self.visit(cx, group, |group, turn| group.leave(leaving, turn)))
+        Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
     }
 
     /// ConsumerGroupHeartbeat.
@@ -183,7 +183,7 @@ impl Coordinator {
         &mut self,
         cx: Context,
         group: &str,
-        beat: &Heartbeat,
+        request: &Heartbeat,
     ) -> Result<Standing, Refusal> {
         let invalid = |_| {
             Refusal::new(
@@ -194,9 +194,9 @@ impl Coordinator {
         check_id(group.trim())
             .and(check_id(group))
             .map_err(invalid)?;
-        beat.check(&self.config)?;
-        self.visit(cx, group, |group, turn| {
-            group.consumer_heartbeat(beat, turn)
+        request.check(&self.config)?;
+        self.with_group(cx, group, |group, env| {
+            group.consumer_heartbeat(request, env)
         })
     }
 
@@ -212,13 +212,13 @@ impl Coordinator {
             return vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()];
         }
         let Some(producer) = commit.producer else {
-            return self.visit(cx, group, |group, turn| group.commit(commit, turn));
+            return self.with_group(cx, group, |group, env| group.commit(commit, env));
         };
         self.output.unwritten.open_for(producer);
-        let results = self.visit(cx, group, |group, turn| group.commit(commit, turn));
+        let results = self.with_group(cx, group, |group, env| group.commit(commit, env));
         self.output.unwritten.close();
         if results.iter().any(Result::is_ok) {
-            self.touched.add(producer.id, group.into());
+            self.by_producer.add(producer.id, group.into());
         }
         results
     }
@@ -226,10 +226,10 @@ impl Coordinator {
     /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
     pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
         let round = (self.output.unwritten).push_batch(marker.to_batch(producer, cx.wall));
-        for id in self.touched.take(producer.id) {
-            self.visit(cx, &id, |group, turn| {
+        for id in self.by_producer.take(producer.id) {
+            self.with_group(cx, &id, |group, env| {
                 group.end_transaction(producer.id, marker.outcome);
-                turn.last_write = round;
+                env.last_write = round;
             });
         }
         round
@@ -237,7 +237,7 @@ impl Coordinator {
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
     pub fn offsets(&self, group: &str, claim: Claim) -> Result<&Offsets, ResponseError> {
-        (self.seats.get(group)).map_or(Ok(Offsets::NONE), |seat| seat.group.offsets(claim))
+        (self.entries.get(group)).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(claim))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.
@@ -248,50 +248,50 @@ impl Coordinator {
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         check_id(group)?;
-        self.visit(cx, group, |it, turn| it.delete_offsets(partitions, turn))
+        self.with_group(cx, group, |it, env| it.delete_offsets(partitions, env))
     }
 
     /// Deletes an empty group and its offsets.
     pub fn delete(&mut self, cx: Context, group: &str) -> Result<(), ResponseError> {
-        self.visit(cx, group, Group::delete)
+        self.with_group(cx, group, Group::delete)
     }
 
     /// Every group, by id.
     pub fn list(&self) -> impl ExactSizeIterator<Item = Listing> {
-        (self.seats.values()).map(|seat| seat.group.list(seat.id.clone()))
+        (self.entries.values()).map(|entry| entry.group.list(entry.id.clone()))
     }
 
     /// The group, if it exists.
     pub fn describe(&self, group: &str) -> Option<Description> {
-        Some(self.seats.get(group)?.group.describe(&self.config))
+        Some(self.entries.get(group)?.group.describe(&self.config))
     }
 
     /// To be called when topics were created, deleted or resized, with their `names` in order.
     pub fn on_topics_changed(&mut self, cx: Context, names: &[Text]) {
-        self.visit_all(cx, |group, turn| group.on_topics_changed(names, turn));
+        self.for_each_group(cx, |group, env| group.on_topics_changed(names, env));
     }
 
     /// When [`on_deadline`](Self::on_deadline) is next to be called.
     pub fn next_deadline(&self) -> Instant {
-        match self.alarms.first() {
-            Some(&(alarm, _)) => alarm.min(self.next_expiry),
-            None if self.seats.is_empty() => Instant::NEVER,
+        match self.timers.first() {
+            Some(&(timer, _)) => timer.min(self.next_expiry),
+            None if self.entries.is_empty() => Instant::NEVER,
             None => self.next_expiry,
         }
     }
 
     /// Ends the sessions, rebalances and offsets whose time is up.
     pub fn on_deadline(&mut self, cx: Context) {
-        let due = self.alarms.iter().take_while(|(at, _)| *at <= cx.now);
+        let due = self.timers.iter().take_while(|(at, _)| *at <= cx.now);
         for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
-            self.visit(cx, &id, |group, turn| {
-                turn.wake_at = Instant::NEVER;
-                group.on_deadline(turn);
+            self.with_group(cx, &id, |group, env| {
+                env.wake_at = Instant::NEVER;
+                group.on_deadline(env);
             });
         }
         if cx.now >= self.next_expiry {
             self.next_expiry = cx.now + self.config.retention_check_interval;
-            self.visit_all(cx, Group::expire);
+            self.for_each_group(cx, Group::expire);
         }
     }
 
@@ -307,7 +307,7 @@ impl Coordinator {
 
     /// The round that must be committed before anyone is told anything of `group`.
     pub fn last_write(&self, group: &str) -> Round {
-        (self.seats.get(group)).map_or(self.last_removal, |seat| seat.last_write)
+        (self.entries.get(group)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
     /// The replies that have become due.
@@ -320,27 +320,30 @@ impl Coordinator {
         std::mem::take(&mut self.output.counters)
     }
 
-    fn visit_all(&mut self, cx: Context, mut act: impl FnMut(&mut Group, &mut Turn)) {
-        for id in Vec::from_iter(self.seats.keys().cloned()) {
-            self.visit(cx, &id, &mut act);
+    fn for_each_group(&mut self, cx: Context, mut act: impl FnMut(&mut Group, &mut GroupEnv)) {
+        for id in Vec::from_iter(self.entries.keys().cloned()) {
+            self.with_group(cx, &id, &mut act);
         }
     }
 
     /// Gives a group its turn. One that doesn't exist is blank, and one that ends up blank is gone.
-    fn visit<R>(
+    fn with_group<R>(
         &mut self,
         cx: Context,
         id: &str,
-        act: impl FnOnce(&mut Group, &mut Turn) -> R,
+        act: impl FnOnce(&mut Group, &mut GroupEnv) -> R,
     ) -> R {
-        let seat = match self.seats.get_mut(id) {
-            Some(seat) => seat,
-            None => self.seats.entry(id.into()).or_insert_with_key(|id| Seat {
-                last_write: self.last_removal,
-                ..Seat::new(id.clone(), Group::default())
-            }),
+        let entry = match self.entries.get_mut(id) {
+            Some(entry) => entry,
+            None => self
+                .entries
+                .entry(id.into())
+                .or_insert_with_key(|id| GroupEntry {
+                    last_write: self.last_removal,
+                    ..GroupEntry::new(id.clone(), Group::default())
+                }),
         };
-        let mut turn = Turn {
+        let mut env = GroupEnv {
             group: id,
             now: cx.now,
             wall: cx.wall,
@@ -349,32 +352,28 @@ impl Coordinator {
             memory: &self.memory,
             rng: &mut self.rng,
             output: &mut self.output,
-            wake_at: seat.wake_at,
-            last_write: seat.last_write,
+            wake_at: entry.wake_at,
+            last_write: entry.last_write,
         };
-        let result = act(&mut seat.group, &mut turn);
-        let is_gone = seat.group.is_blank();
-        let wake_at = if is_gone {
-            Instant::NEVER
-        } else {
-            turn.wake_at
-        };
-        seat.last_write = turn.last_write;
+        let result = act(&mut entry.group, &mut env);
+        let is_gone = entry.group.is_blank();
+        let wake_at = if is_gone { Instant::NEVER } else { env.wake_at };
+        entry.last_write = env.last_write;
         self.output.unwritten.allow_cut();
 
-        if wake_at != seat.wake_at {
-            self.alarms.remove(&(seat.wake_at, seat.id.clone()));
-            seat.wake_at = wake_at;
+        if wake_at != entry.wake_at {
+            self.timers.remove(&(entry.wake_at, entry.id.clone()));
+            entry.wake_at = wake_at;
             if wake_at != Instant::NEVER {
-                self.alarms.insert((wake_at, seat.id.clone()));
+                self.timers.insert((wake_at, entry.id.clone()));
             }
         }
-        let weight = id.len() + seat.group.weight();
+        let weight = id.len() + entry.group.weight();
         if is_gone {
-            self.last_removal = self.last_removal.max(seat.last_write);
-            self.seats.remove(id);
-        } else if seat.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
-            seat.charge = Some((weight, self.memory.charge(weight)));
+            self.last_removal = self.last_removal.max(entry.last_write);
+            self.entries.remove(id);
+        } else if entry.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
+            entry.charge = Some((weight, self.memory.charge(weight)));
         }
         result
     }

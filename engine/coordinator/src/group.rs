@@ -7,10 +7,10 @@ use skidway_records::{Outcome, ProducerId, Timestamp};
 
 use crate::classic::{self, ClassicGroup, Join, Sync};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
+use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
 use crate::record::offset::OffsetRecord;
-use crate::turn::Turn;
 use crate::{Claim, Commit, Config, NewOffset, Offsets, Permissions, Text, Topic, Waiter};
 
 /// About what a group takes with no members and no offsets.
@@ -66,19 +66,19 @@ impl Membership {
     }
 
     /// Records the end of one that is empty.
-    fn erase(&mut self, turn: &mut Turn) {
+    fn erase(&mut self, env: &mut GroupEnv) {
         match std::mem::take(self) {
             Self::Classic(group) if group.is_blank() => {}
-            Self::Classic(_) => turn.write(&ClassicRecord(None)),
-            Self::Consumer(mut group) => group.erase(turn),
+            Self::Classic(_) => env.write(&ClassicRecord(None)),
+            Self::Consumer(mut group) => group.erase(env),
         }
     }
 
     /// The topics that its members read, unless that is not known.
-    fn subscribed_topics(&mut self, turn: &Turn) -> Option<BTreeSet<Text>> {
+    fn subscribed_topics(&mut self, env: &GroupEnv) -> Option<BTreeSet<Text>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
-            Self::Consumer(group) => Some(group.subscribed_topics(turn.topics)),
+            Self::Consumer(group) => Some(group.subscribed_topics(env.topics)),
         }
     }
 }
@@ -132,35 +132,35 @@ impl Group {
     }
 
     /// Starts the clocks of a loaded group, and catches up with topics deleted meanwhile.
-    pub(crate) fn resume(&mut self, turn: &mut Turn) {
+    pub(crate) fn resume(&mut self, env: &mut GroupEnv) {
         match &mut self.membership {
-            Membership::Classic(group) => group.resume(turn),
-            Membership::Consumer(group) => group.resume(turn),
+            Membership::Classic(group) => group.resume(env),
+            Membership::Consumer(group) => group.resume(env),
         }
-        self.forget_deleted_topics(turn);
+        self.forget_deleted_topics(env);
     }
 
-    pub(crate) fn on_deadline(&mut self, turn: &mut Turn) {
+    pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
         match &mut self.membership {
-            Membership::Classic(group) => group.on_deadline(turn),
-            Membership::Consumer(group) => group.on_deadline(turn),
+            Membership::Classic(group) => group.on_deadline(env),
+            Membership::Consumer(group) => group.on_deadline(env),
         }
     }
 
     /// `names` are in order.
-    pub(crate) fn on_topics_changed(&mut self, names: &[Text], turn: &mut Turn) {
+    pub(crate) fn on_topics_changed(&mut self, names: &[Text], env: &mut GroupEnv) {
         if let Membership::Consumer(group) = &mut self.membership {
             group.on_topics_changed(names);
         }
         if self.offsets.mentions_any(names) {
-            self.forget_deleted_topics(turn);
+            self.forget_deleted_topics(env);
         }
     }
 
-    fn forget_deleted_topics(&mut self, turn: &mut Turn) {
-        self.offsets.delete_if(turn, |name, committed, turn| {
+    fn forget_deleted_topics(&mut self, env: &mut GroupEnv) {
+        self.offsets.delete_if(env, |name, committed, env| {
             let is_another = |topic: Topic| committed.topic_id.is_some_and(|id| id != topic.id);
-            turn.topics.named(name).is_none_or(is_another)
+            env.topics.named(name).is_none_or(is_another)
         });
     }
 
@@ -168,15 +168,15 @@ impl Group {
         &mut self,
         join: Join,
         waiter: Waiter,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         match &mut self.membership {
-            Membership::Classic(group) => group.join(join, waiter, turn),
+            Membership::Classic(group) => group.join(join, waiter, env),
             Membership::Consumer(group) if group.is_empty() => {
                 let (mut group, protocol_type) = (ClassicGroup::default(), join.protocol_type);
-                group.join(join, waiter, turn)?;
-                self.membership.erase(turn);
-                group.record_beginning(protocol_type, turn);
+                group.join(join, waiter, env)?;
+                self.membership.erase(env);
+                group.record_empty(protocol_type, env);
                 self.membership = Membership::Classic(group);
                 Ok(())
             }
@@ -195,55 +195,55 @@ impl Group {
         &mut self,
         sync: &Sync,
         waiter: Waiter,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        self.classic()?.sync(sync, waiter, turn)
+        self.classic()?.sync(sync, waiter, env)
     }
 
     pub(crate) fn heartbeat(
         &mut self,
         claim: Claim,
         permissions: Permissions,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        self.classic()?.heartbeat(claim, permissions, turn)
+        self.classic()?.heartbeat(claim, permissions, env)
     }
 
     pub(crate) fn leave(
         &mut self,
         leaving: &[Claim],
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         match &mut self.membership {
-            Membership::Classic(group) => group.leave(leaving, turn),
-            Membership::Consumer(group) => group.leave(leaving, turn),
+            Membership::Classic(group) => group.leave(leaving, env),
+            Membership::Consumer(group) => group.leave(leaving, env),
         }
     }
 
     pub(crate) fn consumer_heartbeat(
         &mut self,
-        beat: &Heartbeat,
-        turn: &mut Turn,
+        request: &Heartbeat,
+        env: &mut GroupEnv,
     ) -> Result<Standing, Refusal> {
         let not_found = |why| Err(Refusal::new(ResponseError::GroupIdNotFound, why));
         match &mut self.membership {
             Membership::Consumer(group) => {
-                let admitted = group.admit(beat, turn)?;
-                Ok(group.heartbeat(admitted, beat, turn))
+                let admitted = group.admit(request, env)?;
+                Ok(group.heartbeat(admitted, request, env))
             }
             Membership::Classic(group) if !group.is_empty() => {
                 not_found("The group has classic members. It can change protocol once it is empty.")
             }
-            Membership::Classic(_) if beat.epoch != 0 => {
+            Membership::Classic(_) if request.epoch != 0 => {
                 not_found("There is no such group in the consumer protocol.")
             }
             Membership::Classic(_) => {
                 let mut group = ConsumerGroup::default();
-                let admitted = group.admit(beat, turn)?;
-                self.membership.erase(turn);
-                let standing = group.heartbeat(admitted, beat, turn);
+                let admitted = group.admit(request, env)?;
+                self.membership.erase(env);
+                let reply = group.heartbeat(admitted, request, env);
                 self.membership = Membership::Consumer(group);
-                Ok(standing)
+                Ok(reply)
             }
         }
     }
@@ -252,25 +252,25 @@ impl Group {
     pub(crate) fn commit(
         &mut self,
         commit: &Commit,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         let admitted =
-            (self.admit_commit(commit, turn)).and_then(|()| self.offsets.check_room(commit, turn));
+            (self.admit_commit(commit, env)).and_then(|()| self.offsets.check_room(commit, env));
         let commit_one = |new: &NewOffset| {
-            let topic = find_partition(new.topic, new.partition, turn)?;
+            let topic = find_partition(new.topic, new.partition, env)?;
             admitted?;
-            if new.metadata.len() > turn.config.offset_metadata_max_bytes {
+            if new.metadata.len() > env.config.offset_metadata_max_bytes {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
-            self.offsets.commit(topic, new, commit, turn);
+            self.offsets.commit(topic, new, commit, env);
             Ok(())
         };
         commit.offsets.iter().map(commit_one).collect()
     }
 
-    fn admit_commit(&mut self, commit: &Commit, turn: &mut Turn) -> Result<(), ResponseError> {
+    fn admit_commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> Result<(), ResponseError> {
         if commit.producer.is_some() {
-            return self.admit_transactional_commit(commit, turn);
+            return self.admit_transactional_commit(commit, env);
         } else if commit.claim.generation >= 0 && self.is_blank() {
             return Err(match commit.knows_epochs {
                 true => ResponseError::GroupIdNotFound,
@@ -278,8 +278,8 @@ impl Group {
             });
         }
         match &mut self.membership {
-            Membership::Classic(group) => group.admit_commit(commit.claim, turn),
-            Membership::Consumer(group) => group.admit_commit(commit, turn),
+            Membership::Classic(group) => group.admit_commit(commit.claim, env),
+            Membership::Consumer(group) => group.admit_commit(commit, env),
         }
     }
 
@@ -288,7 +288,7 @@ impl Group {
     fn admit_transactional_commit(
         &mut self,
         commit: &Commit,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         let claim = commit.claim;
         let is_anonymous = claim.member.is_empty() && claim.instance.is_none();
@@ -299,9 +299,9 @@ impl Group {
         }
         match &mut self.membership {
             Membership::Classic(group) => group.check(claim).map(drop),
-            Membership::Consumer(group) => match group.admit_commit(commit, turn) {
+            Membership::Consumer(group) => match group.admit_commit(commit, env) {
                 Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
-                verdict => verdict,
+                result => result,
             },
         }
     }
@@ -316,54 +316,55 @@ impl Group {
     pub(crate) fn delete_offsets(
         &mut self,
         partitions: &[(&str, i32)],
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         if self.is_blank() {
             return Err(ResponseError::GroupIdNotFound);
-        } else if matches!(&self.membership, Membership::Classic(group) if group.is_foreign()) {
+        } else if matches!(&self.membership, Membership::Classic(group) if group.has_non_consumers())
+        {
             return Err(ResponseError::NonEmptyGroup);
         }
-        let subscribed = self.membership.subscribed_topics(turn);
+        let subscribed = self.membership.subscribed_topics(env);
         let delete = |&(name, partition): &(&str, i32)| {
-            let topic = find_partition(name, partition, turn)?;
+            let topic = find_partition(name, partition, env)?;
             if subscribed.as_ref().is_none_or(|it| it.contains(name)) {
                 return Err(ResponseError::GroupSubscribedToTopic);
             }
             if self.offsets.get(name, partition).is_some()
                 || self.offsets.is_pending(name, partition)
             {
-                self.offsets.delete(topic.name, partition, turn);
+                self.offsets.delete(topic.name, partition, env);
             }
             Ok(())
         };
         Ok(partitions.iter().map(delete).collect())
     }
 
-    pub(crate) fn delete(&mut self, turn: &mut Turn) -> Result<(), ResponseError> {
+    pub(crate) fn delete(&mut self, env: &mut GroupEnv) -> Result<(), ResponseError> {
         if self.is_blank() {
             return Err(ResponseError::GroupIdNotFound);
         } else if !self.membership.is_empty() {
             return Err(ResponseError::NonEmptyGroup);
         }
-        self.offsets.delete_if(turn, |_, _, _| true);
-        self.membership.erase(turn);
+        self.offsets.delete_if(env, |_, _, _| true);
+        self.membership.erase(env);
         Ok(())
     }
 
     /// Deletes offsets that nobody has used for their retention, and the group if that leaves nothing.
-    pub(crate) fn expire(&mut self, turn: &mut Turn) {
-        let Some(subscribed) = self.membership.subscribed_topics(turn) else {
+    pub(crate) fn expire(&mut self, env: &mut GroupEnv) {
+        let Some(subscribed) = self.membership.subscribed_topics(env) else {
             return;
         };
         let (empty_since, expects_members) = match &self.membership {
             Membership::Classic(group) => (group.empty_since(), group.expects_members()),
             Membership::Consumer(group) => (group.empty_since(), false),
         };
-        self.offsets.expire(turn, |topic, committed, turn| {
-            !subscribed.contains(topic) && committed.has_expired(empty_since, turn)
+        self.offsets.expire(env, |topic, committed, env| {
+            !subscribed.contains(topic) && committed.has_expired(empty_since, env)
         });
         if self.offsets.is_empty() && self.membership.is_empty() && !expects_members {
-            self.membership.erase(turn);
+            self.membership.erase(env);
         }
     }
 
@@ -388,7 +389,7 @@ impl Group {
     }
 }
 
-fn find_partition(topic: &str, partition: i32, turn: &Turn) -> Result<Topic, ResponseError> {
-    let topic = turn.topics.named(topic).filter(|it| it.has(partition));
+fn find_partition(topic: &str, partition: i32, env: &GroupEnv) -> Result<Topic, ResponseError> {
+    let topic = env.topics.named(topic).filter(|it| it.has(partition));
     topic.ok_or(ResponseError::UnknownTopicOrPartition)
 }

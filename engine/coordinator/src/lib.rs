@@ -8,6 +8,7 @@ mod config;
 pub mod consumer;
 mod context;
 mod coordinator;
+mod env;
 mod group;
 mod offsets;
 mod output;
@@ -16,7 +17,6 @@ mod pending;
 mod permissions;
 mod record;
 pub mod transaction;
-mod turn;
 
 pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
 pub use context::{Claim, Client, Context, Text, Topic, Topics};

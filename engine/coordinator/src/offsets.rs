@@ -6,9 +6,9 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp, TopicId};
 
+use crate::env::GroupEnv;
 use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
-use crate::turn::Turn;
 use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
 
 /// About what the trees spend on a topic and on an offset.
@@ -66,11 +66,11 @@ impl Committed {
     }
 
     /// Whether its retention is over, counted from its commit or `unused_since`, the later.
-    pub(crate) fn has_expired(&self, unused_since: Timestamp, turn: &Turn) -> bool {
-        let age = turn.wall.0.saturating_sub(self.time.max(unused_since).0);
+    pub(crate) fn has_expired(&self, unused_since: Timestamp, env: &GroupEnv) -> bool {
+        let age = env.wall.0.saturating_sub(self.time.max(unused_since).0);
         match self.expires {
-            Some(expires) => turn.wall >= expires,
-            None => Duration::from_millis(age.max(0) as u64) >= turn.config.offsets_retention,
+            Some(expires) => env.wall >= expires,
+            None => Duration::from_millis(age.max(0) as u64) >= env.config.offsets_retention,
         }
     }
 }
@@ -114,10 +114,10 @@ impl Offsets {
     }
 
     /// Whether `commit` fits in one batch and in memory.
-    pub(crate) fn check_room(&self, commit: &Commit, turn: &Turn) -> Result<(), ResponseError> {
+    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> Result<(), ResponseError> {
         let [mut written, mut added, mut grown] = [0; 3];
         for new in commit.offsets {
-            written += turn.group.len() + new.topic.len() + new.metadata.len() + 64;
+            written += env.group.len() + new.topic.len() + new.metadata.len() + 64;
             match self.get(new.topic, new.partition) {
                 Some(_) if commit.producer.is_some() => grown += Pending::weight_of(new.metadata),
                 Some(old) => grown += new.metadata.len().saturating_sub(old.metadata.len()),
@@ -125,8 +125,8 @@ impl Offsets {
             }
         }
         let fits = written <= MAX_GROUP_BYTES
-            && (added == 0 || turn.has_room_for_new(added))
-            && turn.has_room_to_grow(0, grown);
+            && (added == 0 || env.has_room_for_new(added))
+            && env.has_room_to_grow(0, grown);
         (fits.then_some(())).ok_or(ResponseError::InvalidCommitOffsetSize)
     }
 
@@ -135,11 +135,11 @@ impl Offsets {
         topic: Topic,
         new: &NewOffset,
         commit: &Commit,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let expires =
-            (commit.retention).map(|time| Timestamp(turn.wall.0.saturating_add(millis(time))));
+            (commit.retention).map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
         // The format that has an expiry time has neither of these.
         let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
         let topic_id = expires.is_none().then_some(topic.id);
@@ -150,53 +150,54 @@ impl Offsets {
                 offset: new.offset,
                 leader_epoch,
                 metadata: new.metadata.into(),
-                time: turn.wall,
+                time: env.wall,
                 expires,
                 topic_id,
             }),
         };
-        turn.write(&record);
+        env.write(&record);
         match commit.producer {
             Some(producer) => self.pending.add(producer.id, record),
             None => self.apply(record),
         }
-        turn.output.counters.offsets_committed += 1;
+        env.output.counters.offsets_committed += 1;
     }
 
-    pub(crate) fn delete(&mut self, topic: Text, partition: i32, turn: &mut Turn) {
+    pub(crate) fn delete(&mut self, topic: Text, partition: i32, env: &mut GroupEnv) {
         let record = OffsetRecord {
             topic,
             partition,
             committed: None,
         };
-        turn.write(&record);
-        turn.output.unwritten.allow_cut();
+        env.write(&record);
+        env.output.unwritten.allow_cut();
         self.apply(record);
     }
 
-    /// Deletes the offsets that are `doomed`, which is given their topic, pending or not.
+    /// Deletes the offsets that are `should_delete`, which is given their topic, pending or not.
     pub(crate) fn delete_if(
         &mut self,
-        turn: &mut Turn,
-        doomed: impl Fn(&str, &Committed, &Turn) -> bool,
+        env: &mut GroupEnv,
+        should_delete: impl Fn(&str, &Committed, &GroupEnv) -> bool,
     ) {
-        let mut chosen = self.choose(|topic, it| doomed(topic, it, turn));
-        let pending = (self.pending.iter()).filter(|((topic, _), it)| doomed(topic, it, turn));
+        let mut chosen = self.choose(|topic, it| should_delete(topic, it, env));
+        let pending =
+            (self.pending.iter()).filter(|((topic, _), it)| should_delete(topic, it, env));
         chosen.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in chosen {
-            self.delete(topic, partition, turn);
+            self.delete(topic, partition, env);
         }
     }
 
     /// Deletes the offsets that are `unused`, unless a transaction is about to replace them.
     pub(crate) fn expire(
         &mut self,
-        turn: &mut Turn,
-        unused: impl Fn(&str, &Committed, &Turn) -> bool,
+        env: &mut GroupEnv,
+        unused: impl Fn(&str, &Committed, &GroupEnv) -> bool,
     ) {
-        for (topic, partition) in self.choose(|topic, it| unused(topic, it, turn)) {
+        for (topic, partition) in self.choose(|topic, it| unused(topic, it, env)) {
             if !self.is_pending(&topic, partition) {
-                self.delete(topic, partition, turn);
+                self.delete(topic, partition, env);
             }
         }
     }
@@ -228,7 +229,7 @@ impl Offsets {
 
     /// Takes in a record that is part of no transaction.
     pub(crate) fn apply(&mut self, record: OffsetRecord) {
-        self.pending.overtake(&record);
+        self.pending.supersede(&record);
         self.set(record);
     }
 

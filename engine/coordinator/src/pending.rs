@@ -25,7 +25,7 @@ struct Entry {
     producer: ProducerId,
     offset: Committed,
     /// A later record stands already, so this one never will.
-    is_overtaken: bool,
+    is_superseded: bool,
 }
 
 impl Entry {
@@ -73,19 +73,19 @@ impl Pending {
         entries.push(Entry {
             producer,
             offset,
-            is_overtaken: false,
+            is_superseded: false,
         });
     }
 
     /// Takes note of a `record` that is part of no transaction.
-    pub(crate) fn overtake(&mut self, record: &OffsetRecord) {
+    pub(crate) fn supersede(&mut self, record: &OffsetRecord) {
         if self.is_empty() {
             return;
         }
         let key = (record.topic.clone(), record.partition);
         if record.committed.is_some() {
             let entries = self.keys.get_mut(&key).into_iter().flatten();
-            entries.for_each(|it| it.is_overtaken = true);
+            entries.for_each(|it| it.is_superseded = true);
         } else if let Some(entries) = self.keys.remove(&key) {
             self.weight -= entries.iter().map(Entry::weight).sum::<usize>();
         }
@@ -93,14 +93,14 @@ impl Pending {
 
     /// Ends the transaction of `producer`, and gives the offsets that stand because of it.
     pub(crate) fn end(&mut self, producer: ProducerId, outcome: Outcome) -> Vec<OffsetRecord> {
-        let mut standing = Vec::new();
+        let mut committed_now = Vec::new();
         self.keys.retain(|(topic, partition), entries| {
-            if let Some(place) = entries.iter().position(|it| it.producer == producer) {
-                let entry = entries.remove(place);
+            if let Some(position) = entries.iter().position(|it| it.producer == producer) {
+                let entry = entries.remove(position);
                 self.weight -= entry.weight();
-                if outcome == Outcome::Commit && !entry.is_overtaken {
-                    (entries[..place].iter_mut()).for_each(|it| it.is_overtaken = true);
-                    standing.push(OffsetRecord {
+                if outcome == Outcome::Commit && !entry.is_superseded {
+                    (entries[..position].iter_mut()).for_each(|it| it.is_superseded = true);
+                    committed_now.push(OffsetRecord {
                         topic: topic.clone(),
                         partition: *partition,
                         committed: Some(entry.offset),
@@ -109,15 +109,15 @@ impl Pending {
             }
             !entries.is_empty()
         });
-        standing
+        committed_now
     }
 }
 
 /// The groups in which each producer's open transaction has offsets.
 #[derive(Default)]
-pub(crate) struct Touched(BTreeMap<ProducerId, BTreeSet<Text>>);
+pub(crate) struct GroupsByProducer(BTreeMap<ProducerId, BTreeSet<Text>>);
 
-impl Touched {
+impl GroupsByProducer {
     pub(crate) fn add(&mut self, producer: ProducerId, group: Text) {
         self.0.entry(producer).or_default().insert(group);
     }

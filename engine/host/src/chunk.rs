@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::pool::{Region, Spot};
+use crate::pool::{Region, SlabOffset};
 use crate::{BLOCK, Budget, Charge};
 
 /// An aligned, append-only buffer that lends what it holds as [`Bytes`] while it is still filling.
@@ -26,7 +26,7 @@ impl Chunk {
         let capacity = capacity.max(1).next_multiple_of(BLOCK);
         let pooled = (budget.pool()).and_then(|mut pool| pool.take(capacity, budget.used()));
         let (start, source) = match pooled {
-            Some((spot, start)) => (start, Source::Pool(spot)),
+            Some((at, start)) => (start, Source::Pool(at)),
             None => {
                 let region = Region::new(capacity, BLOCK);
                 (region.start, Source::Own { _region: region })
@@ -101,7 +101,7 @@ impl Chunk {
     pub fn slice(&self, range: Range<usize>) -> Bytes {
         assert!(range.start <= range.end && range.end <= self.filled);
         let memory = Arc::clone(&self.memory);
-        Bytes::from_owner(Loan { memory, range })
+        Bytes::from_owner(ChunkSlice { memory, range })
     }
 
     /// The room after what it holds, for the kernel to read into.
@@ -132,7 +132,7 @@ struct Allocation {
 }
 
 enum Source {
-    Pool(Spot),
+    Pool(SlabOffset),
     Own { _region: Region },
 }
 
@@ -152,18 +152,18 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let (Source::Pool(spot), Some(mut pool)) = (&self.source, self.charge.budget.pool()) {
-            pool.give_back(*spot, self.charge.bytes);
+        if let (Source::Pool(at), Some(mut pool)) = (&self.source, self.charge.budget.pool()) {
+            pool.give_back(*at, self.charge.bytes);
         }
     }
 }
 
-struct Loan {
+struct ChunkSlice {
     memory: Arc<Allocation>,
     range: Range<usize>,
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for ChunkSlice {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: `Chunk::slice` checked the range against the filled prefix.
         unsafe { self.memory.slice(self.range.clone()) }
@@ -175,18 +175,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_loan_shares_the_memory_and_outlives_the_chunk() {
+    fn a_slice_shares_the_memory_and_outlives_the_chunk() {
         let budget = Budget::new(1 << 20);
         let mut chunk = Chunk::new(10, &budget);
         chunk.extend_from_slice(b"first");
-        let loan = chunk.bytes();
+        let slice = chunk.bytes();
         chunk.extend_from_slice(b"second");
-        assert_eq!(loan.as_ptr(), chunk.as_slice().as_ptr());
-        assert_eq!(loan.as_ptr().addr() % BLOCK, 0);
+        assert_eq!(slice.as_ptr(), chunk.as_slice().as_ptr());
+        assert_eq!(slice.as_ptr().addr() % BLOCK, 0);
 
         drop(chunk);
-        assert_eq!((&loan[..], budget.used()), (&b"first"[..], BLOCK));
-        drop(loan);
+        assert_eq!((&slice[..], budget.used()), (&b"first"[..], BLOCK));
+        drop(slice);
         assert_eq!(budget.used(), 0);
     }
 }

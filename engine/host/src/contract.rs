@@ -27,7 +27,7 @@ use crate::{Host, LocalFuture, Machine, ThreadRole};
 const A_WHILE: Duration = Duration::from_millis(20);
 
 /// A thread that takes longer than this has hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where a case may work.
 #[derive(Clone, Debug)]
@@ -40,27 +40,27 @@ pub struct Site {
 
 /// One promise, as threads that panic if it is broken.
 #[derive(Clone, Copy)]
-pub struct Case(pub fn(&Trial));
+pub struct Case(pub fn(&CaseRunner));
 
 impl Case {
     /// Starts its threads, as shards 0 to 2 at most.
-    pub fn start(self, machine: &dyn Machine, site: Site) -> Verdict {
-        let trial = Trial {
+    pub fn start(self, machine: &dyn Machine, site: Site) -> CaseOutcome {
+        let runner = CaseRunner {
             machine,
             site,
             threads: Cell::new(0),
             unfinished: Arc::default(),
         };
-        self.0(&trial);
-        Verdict(trial.unfinished)
+        self.0(&runner);
+        CaseOutcome(runner.unfinished)
     }
 }
 
 /// The outcome of a [`Case`].
 #[must_use]
-pub struct Verdict(Arc<AtomicUsize>);
+pub struct CaseOutcome(Arc<AtomicUsize>);
 
-impl Verdict {
+impl CaseOutcome {
     /// Panics unless every thread ran to its end. Call it once the machine has stopped.
     pub fn assert_passed(self) {
         assert_eq!(self.0.load(SeqCst), 0, "threads did not finish");
@@ -68,14 +68,14 @@ impl Verdict {
 }
 
 /// A case that is starting.
-pub struct Trial<'a> {
+pub struct CaseRunner<'a> {
     machine: &'a dyn Machine,
     site: Site,
     threads: Cell<usize>,
     unfinished: Arc<AtomicUsize>,
 }
 
-impl Trial<'_> {
+impl CaseRunner<'_> {
     /// Runs `main` on the next shard.
     pub fn thread(&self, main: impl AsyncFnOnce(Host, Site) + Send + 'static) {
         let role = ThreadRole::Shard(self.threads.replace(self.threads.get() + 1));
@@ -84,7 +84,7 @@ impl Trial<'_> {
         let main = move |host: Host| -> LocalFuture<()> {
             Box::pin(async move {
                 // The deadline is looked at first, or its own wake-up would make up for a lost one.
-                let (deadline, main) = (host.sleep(PATIENCE), Box::pin(main(host, site)));
+                let (deadline, main) = (host.sleep(HANG_TIMEOUT), Box::pin(main(host, site)));
                 let finished = matches!(select(deadline, main).await, Either::Right(_));
                 assert!(finished, "{role:?} hung");
                 unfinished.fetch_sub(1, SeqCst);
@@ -167,9 +167,9 @@ macro_rules! contract_tests {
                 tasks::a_task_that_wakes_itself_runs_again,
             ],
             across_threads: [
-                mail::rings_that_were_not_heard_yet_merge,
-                mail::a_bell_wakes_a_sleeping_thread,
-                mail::no_wake_up_is_lost_in_a_rally,
+                mail::notifications_that_were_not_received_yet_merge,
+                mail::a_notifier_wakes_a_sleeping_thread,
+                mail::no_wake_up_is_lost_in_a_ping_pong,
                 mail::a_backlog_arrives_in_order_from_every_thread,
                 mail::a_backlog_moves_while_another_task_waits_for_mail,
                 network::a_socket_moves_to_another_thread_with_its_unread_bytes,
@@ -185,7 +185,7 @@ macro_rules! contract_tests {
     ) => {
         $(#[test]
         fn $claim() {
-            $run($crate::contract::Case(|trial| trial.thread($crate::contract::$topic::$claim)));
+            $run($crate::contract::Case(|runner| runner.thread($crate::contract::$topic::$claim)));
         })*
         $(#[test]
         fn $wide_claim() {

@@ -87,11 +87,11 @@ impl Format {
     /// Replaces the file at `path`, durably. A crash leaves the old contents or the new, and
     /// perhaps a stray `.tmp` beside it. Writes to one path must not overlap.
     pub async fn write(&self, disk: &dyn Disk, path: &Path, body: &[u8]) -> io::Result<()> {
-        let draft = path.with_added_extension("tmp");
-        let file = disk.open(&draft, OpenMode::Replace).await?;
+        let temporary = path.with_added_extension("tmp");
+        let file = disk.open(&temporary, OpenMode::Replace).await?;
         let contents = vec![self.encode(body)];
         file.write(0, contents, WriteMode::Flushed).await?;
-        disk.rename(&draft, path).await?;
+        disk.rename(&temporary, path).await?;
         disk.flush_dir(path.parent().unwrap_or(path)).await
     }
 

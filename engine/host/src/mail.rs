@@ -19,15 +19,15 @@ const RING: usize = 256;
 
 /// Connects `threads` threads to each other and to themselves. Hand each thread the box at its index.
 pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<SealedMailbox<T>>> {
-    let door = |_| {
+    let flag = |_| {
         let (bell, parked) = (machine.bell()?, AtomicBool::new(false));
-        Ok(Door { bell, parked })
+        Ok(WakeFlag { bell, parked })
     };
-    let doors: Arc<[Door]> = (0..threads).map(door).collect::<io::Result<_>>()?;
+    let flags: Arc<[WakeFlag]> = (0..threads).map(flag).collect::<io::Result<_>>()?;
     let mut boxes: Vec<_> = (0..threads)
         .map(|index| SealedMailbox {
             index,
-            doors: Arc::clone(&doors),
+            flags: Arc::clone(&flags),
             outgoing: Vec::new(),
             incoming: Vec::new(),
         })
@@ -45,13 +45,13 @@ pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<Seale
 
 /// Aligned so that one thread's flag shares no cache line with another's.
 #[repr(align(128))]
-struct Door {
+struct WakeFlag {
     bell: Arc<dyn Bell>,
     parked: AtomicBool,
 }
 
-impl Door {
-    fn knock(&self) {
+impl WakeFlag {
+    fn wake(&self) {
         // Pairs with the fence in `poll_receive`: it sees our change, or we see that it parked.
         fence(SeqCst);
         if self.parked.load(Relaxed) && self.parked.swap(false, Relaxed) {
@@ -79,8 +79,8 @@ impl<T> Outgoing<T> {
             if count == 0 {
                 break;
             }
-            for letter in self.backlog.drain(..count) {
-                assert!(self.ring.push(letter).is_ok(), "the slot was free");
+            for message in self.backlog.drain(..count) {
+                assert!(self.ring.push(message).is_ok(), "the slot was free");
             }
         }
         self.backlog.len() < waiting
@@ -90,7 +90,7 @@ impl<T> Outgoing<T> {
 /// A mailbox on its way to its thread.
 pub struct SealedMailbox<T> {
     index: usize,
-    doors: Arc<[Door]>,
+    flags: Arc<[WakeFlag]>,
     outgoing: Vec<Outgoing<T>>,
     incoming: Vec<rtrb::Consumer<T>>,
 }
@@ -100,8 +100,8 @@ impl<T> SealedMailbox<T> {
     pub fn open(self) -> Mailbox<T> {
         Mailbox {
             index: self.index,
-            listener: Arc::clone(&self.doors[self.index].bell).listen(),
-            doors: self.doors,
+            listener: Arc::clone(&self.flags[self.index].bell).listen(),
+            flags: self.flags,
             outgoing: RefCell::new(self.outgoing),
             incoming: RefCell::new(self.incoming),
         }
@@ -111,7 +111,7 @@ impl<T> SealedMailbox<T> {
 /// One thread's end of the mail. Any task may send; one task must keep calling [`Mailbox::receive`].
 pub struct Mailbox<T> {
     index: usize,
-    doors: Arc<[Door]>,
+    flags: Arc<[WakeFlag]>,
     listener: Box<dyn BellListener>,
     outgoing: RefCell<Vec<Outgoing<T>>>,
     incoming: RefCell<Vec<rtrb::Consumer<T>>>,
@@ -124,28 +124,28 @@ impl<T> Mailbox<T> {
     }
 
     /// Sends a letter to the thread at index `to`.
-    pub fn send(&self, to: usize, letter: T) {
+    pub fn send(&self, to: usize, message: T) {
         let outgoing = &mut self.outgoing.borrow_mut()[to];
-        outgoing.backlog.push_back(letter);
+        outgoing.backlog.push_back(message);
         if outgoing.advance() {
-            self.doors[to].knock();
+            self.flags[to].wake();
         }
         if !outgoing.backlog.is_empty() {
-            self.doors[self.index].knock();
+            self.flags[self.index].wake();
         }
     }
 
-    /// Waits for mail, and appends all that has come to `letters`.
-    pub async fn receive(&self, letters: &mut Vec<T>) {
-        poll_fn(|cx| self.poll_receive(cx, letters)).await;
+    /// Waits for mail, and appends all that has come to `messages`.
+    pub async fn receive(&self, messages: &mut Vec<T>) {
+        poll_fn(|cx| self.poll_receive(cx, messages)).await;
     }
 
-    fn poll_receive(&self, cx: &mut Context<'_>, letters: &mut Vec<T>) -> Poll<()> {
-        let parked = &self.doors[self.index].parked;
+    fn poll_receive(&self, cx: &mut Context<'_>, messages: &mut Vec<T>) -> Poll<()> {
+        let parked = &self.flags[self.index].parked;
         loop {
             parked.store(true, Relaxed);
             fence(SeqCst);
-            if self.exchange(letters) {
+            if self.exchange(messages) {
                 parked.store(false, Relaxed);
                 return Poll::Ready(());
             }
@@ -154,25 +154,25 @@ impl<T> Mailbox<T> {
     }
 
     /// Sends backlogs on, takes in what has come, and says whether anything had.
-    fn exchange(&self, letters: &mut Vec<T>) -> bool {
-        for (outgoing, door) in self.outgoing.borrow_mut().iter_mut().zip(&*self.doors) {
+    fn exchange(&self, messages: &mut Vec<T>) -> bool {
+        for (outgoing, flag) in self.outgoing.borrow_mut().iter_mut().zip(&*self.flags) {
             if outgoing.advance() {
-                door.knock();
+                flag.wake();
             }
         }
-        let before = letters.len();
-        for (ring, door) in self.incoming.borrow_mut().iter_mut().zip(&*self.doors) {
+        let before = messages.len();
+        for (ring, flag) in self.incoming.borrow_mut().iter_mut().zip(&*self.flags) {
             let count = ring.slots();
             if count == 0 {
                 continue;
             }
-            letters.extend(ring.read_chunk(count).expect("the slots were counted"));
+            messages.extend(ring.read_chunk(count).expect("the slots were counted"));
             // If the ring filled at any time, its sender may have a backlog and wait for this room.
             fence(SeqCst);
             if count + ring.slots() >= RING {
-                door.knock();
+                flag.wake();
             }
         }
-        letters.len() > before
+        messages.len() > before
     }
 }

@@ -8,12 +8,12 @@ use crate::pool::Pool;
 /// A share of a shard's memory. It only counts: its owner looks before it allocates, and waits or
 /// evicts. The count is atomic because a buffer may be dropped by another shard.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<Ledger>);
+pub struct Budget(Arc<BudgetState>);
 
 /// Aligned, so that two shards' ledgers never share a cache line.
 #[derive(Debug)]
 #[repr(align(128))]
-struct Ledger {
+struct BudgetState {
     limit: usize,
     used: AtomicUsize,
     /// Only another shard that drops the last loan of a chunk ever contends for it.
@@ -33,7 +33,7 @@ impl Budget {
 
     fn with(limit: usize, pool: Option<Mutex<Pool>>) -> Self {
         let used = AtomicUsize::new(0);
-        Self(Arc::new(Ledger { limit, used, pool }))
+        Self(Arc::new(BudgetState { limit, used, pool }))
     }
 
     /// Tells a pooled budget the bytes that its owner has put in chunks in all, a number that only

@@ -47,7 +47,7 @@ impl Drop for Region {
 }
 
 /// A slab's number, and a position in it.
-pub(crate) type Spot = (usize, usize);
+pub(crate) type SlabOffset = (usize, usize);
 
 /// Hands out ranges of slabs by best fit, and joins those that come back.
 #[derive(Debug)]
@@ -58,8 +58,8 @@ pub(crate) struct Pool {
     most_outside: usize,
     slabs: BTreeMap<usize, Region>,
     /// The length of each free range.
-    free: BTreeMap<Spot, usize>,
-    by_length: BTreeSet<(usize, Spot)>,
+    free: BTreeMap<SlabOffset, usize>,
+    by_length: BTreeSet<(usize, SlabOffset)>,
     /// The bytes that the owner has put in chunks in all: by now, and by each of the last two ticks.
     filled: u64,
     filled_by_tick: [u64; 2],
@@ -100,47 +100,46 @@ impl Pool {
 
     /// A range of `len` bytes, a multiple of [`BLOCK`], unless it is too large for a slab, or needs a
     /// new one that the shard has not earned.
-    pub(crate) fn take(&mut self, len: usize, in_use: usize) -> Option<(Spot, NonNull<u8>)> {
-        let (room, spot) = match self.by_length.range((len, (0, 0))..).next() {
+    pub(crate) fn take(&mut self, len: usize, in_use: usize) -> Option<(SlabOffset, NonNull<u8>)> {
+        let (room, at) = match self.by_length.range((len, (0, 0))..).next() {
             Some(&found) => found,
             None if len <= self.slab_size / 2 && self.may_grow(in_use) => self.grow(),
             None => return None,
         };
-        self.remove(spot, room);
+        self.remove(at, room);
         if room > len {
-            self.insert((spot.0, spot.1 + len), room - len);
+            self.insert((at.0, at.1 + len), room - len);
         }
         // SAFETY: every free range lies inside its slab.
-        Some((spot, unsafe { self.slabs[&spot.0].start.add(spot.1) }))
+        Some((at, unsafe { self.slabs[&at.0].start.add(at.1) }))
     }
 
     /// Takes back a range that [`Pool::take`] gave.
-    pub(crate) fn give_back(&mut self, mut spot: Spot, mut len: usize) {
-        let next = (spot.0, spot.1 + len);
+    pub(crate) fn give_back(&mut self, mut at: SlabOffset, mut len: usize) {
+        let next = (at.0, at.1 + len);
         if let Some(&after) = self.free.get(&next) {
             self.remove(next, after);
             len += after;
         }
-        if let Some((&previous, &before)) = self.free.range(..spot).next_back()
-            && (previous.0, previous.1 + before) == spot
+        if let Some((&previous, &before)) = self.free.range(..at).next_back()
+            && (previous.0, previous.1 + before) == at
         {
             self.remove(previous, before);
-            (spot, len) = (previous, before + len);
+            (at, len) = (previous, before + len);
         }
-        self.insert(spot, len);
+        self.insert(at, len);
     }
 
     /// Frees a slab of which nothing is in use, if there is one.
     pub(crate) fn shrink(&mut self) {
-        if let Some(&(len, spot)) =
-            (self.by_length.last()).filter(|(len, _)| *len == self.slab_size)
+        if let Some(&(len, at)) = (self.by_length.last()).filter(|(len, _)| *len == self.slab_size)
         {
-            self.remove(spot, len);
-            self.slabs.remove(&spot.0);
+            self.remove(at, len);
+            self.slabs.remove(&at.0);
         }
     }
 
-    fn grow(&mut self) -> (usize, Spot) {
+    fn grow(&mut self) -> (usize, SlabOffset) {
         let number = self.slabs.last_key_value().map_or(0, |(last, _)| last + 1);
         let align = if self.slab_size >= HUGE_PAGE {
             HUGE_PAGE
@@ -153,14 +152,14 @@ impl Pool {
         (self.slab_size, (number, 0))
     }
 
-    fn insert(&mut self, spot: Spot, len: usize) {
-        self.free.insert(spot, len);
-        self.by_length.insert((len, spot));
+    fn insert(&mut self, at: SlabOffset, len: usize) {
+        self.free.insert(at, len);
+        self.by_length.insert((len, at));
     }
 
-    fn remove(&mut self, spot: Spot, len: usize) {
-        self.free.remove(&spot);
-        self.by_length.remove(&(len, spot));
+    fn remove(&mut self, at: SlabOffset, len: usize) {
+        self.free.remove(&at);
+        self.by_length.remove(&(len, at));
     }
 }
 
@@ -176,7 +175,7 @@ mod tests {
         let slab = pool.slab_size as u64;
         let grows = |pool: &mut Pool| {
             let taken = pool.take(BLOCK, 32 * BLOCK);
-            taken.inspect(|&(spot, _)| pool.give_back(spot, BLOCK));
+            taken.inspect(|&(at, _)| pool.give_back(at, BLOCK));
             pool.shrink();
             taken.is_some()
         };
@@ -204,20 +203,20 @@ mod tests {
             let (mut pool, mut taken) = (Pool::new(256 * BLOCK), Vec::new());
             for (blocks, to_free) in steps {
                 let len = blocks * BLOCK;
-                let (spot, start) = pool.take(len, usize::MAX).unwrap();
+                let (at, start) = pool.take(len, usize::MAX).unwrap();
                 let start = start.as_ptr().addr();
-                prop_assert!(start % BLOCK == 0 && spot.1 + len <= pool.slab_size);
+                prop_assert!(start % BLOCK == 0 && at.1 + len <= pool.slab_size);
                 for &(_, other, other_len) in &taken {
                     prop_assert!(start + len <= other || other + other_len <= start);
                 }
-                taken.push((spot, start, len));
+                taken.push((at, start, len));
                 if let Some(index) = to_free {
-                    let (spot, _, len) = taken.swap_remove(index.index(taken.len()));
-                    pool.give_back(spot, len);
+                    let (at, _, len) = taken.swap_remove(index.index(taken.len()));
+                    pool.give_back(at, len);
                     pool.shrink();
                 }
             }
-            taken.into_iter().for_each(|(spot, _, len)| pool.give_back(spot, len));
+            taken.into_iter().for_each(|(at, _, len)| pool.give_back(at, len));
             (0..pool.slabs.len()).for_each(|_| pool.shrink());
             prop_assert!(pool.slabs.is_empty() && pool.free.is_empty());
         }

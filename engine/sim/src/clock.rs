@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use skidway_host::{Clock, Instant, LocalFuture};
 
-use crate::world::{Alarm, Event, MILLISECOND, Nanos, World};
+use crate::world::{Event, MILLISECOND, Nanos, Timer, World};
 
 /// The wall clock when a simulation starts: 15 January 2027.
 const START_MILLIS: i64 = 1_800_000_000_000;
@@ -40,7 +40,7 @@ impl Clock for SimClock {
 pub(crate) struct Sleep {
     world: Rc<World>,
     deadline: Nanos,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
 }
 
 impl Sleep {
@@ -48,7 +48,7 @@ impl Sleep {
         Self {
             world: Rc::clone(world),
             deadline,
-            alarm: None,
+            timer: None,
         }
     }
 }
@@ -61,14 +61,14 @@ impl Future for Sleep {
         if sleep.world.look_at_clock() >= sleep.deadline {
             return Poll::Ready(());
         }
-        let alarm = sleep.alarm.get_or_insert_with(|| {
-            let alarm = Alarm::default();
-            let event = Event::Alarm(Rc::clone(&alarm));
+        let timer = sleep.timer.get_or_insert_with(|| {
+            let timer = Timer::default();
+            let event = Event::Timer(Rc::clone(&timer));
             sleep.world.schedule(sleep.deadline, event);
-            alarm
+            timer
         });
-        let known = alarm.take().filter(|known| known.will_wake(cx.waker()));
-        alarm.set(Some(known.unwrap_or_else(|| cx.waker().clone())));
+        let known = timer.take().filter(|known| known.will_wake(cx.waker()));
+        timer.set(Some(known.unwrap_or_else(|| cx.waker().clone())));
         Poll::Pending
     }
 }

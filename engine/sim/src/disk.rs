@@ -49,7 +49,7 @@ impl PowerLoss {
         }
     }
 
-    fn spares_one(self, world: &World) -> bool {
+    fn keeps_one(self, world: &World) -> bool {
         match self {
             Self::LoseAll => false,
             Self::KeepAll => true,
@@ -108,13 +108,13 @@ pub struct DiskSnapshot(Tree);
 
 /// How an operation ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum Completion {
     Completed,
     /// Its process died, but it had reached the device.
     Interrupted,
 }
 
-type Operation = Box<dyn FnOnce(&Device, Ending)>;
+type Operation = Box<dyn FnOnce(&Device, Completion)>;
 
 struct Device {
     world: Rc<World>,
@@ -136,23 +136,23 @@ struct Device {
 
 impl Device {
     /// The size of a disk that was given none.
-    const ROOMY: u64 = 1 << 40;
+    const DEFAULT_CAPACITY: u64 = 1 << 40;
 
     fn submit<T: 'static>(
         self: &Rc<Self>,
         process: &Process,
         path: Rc<Path>,
-        operation: impl FnOnce(&Self, Ending) -> io::Result<T> + 'static,
+        operation: impl FnOnce(&Self, Completion) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (done, result) = oneshot::channel();
         if process.is_alive() {
-            self.enqueue(Box::new(move |device, ending| {
+            self.enqueue(Box::new(move |device, completion| {
                 let result = match device.outage_at(&path) {
-                    None => operation(device, ending),
+                    None => operation(device, completion),
                     Some(Outage::Errors) => Err(io::Error::other("input/output error")),
                     Some(Outage::Silence) => return,
                 };
-                if ending == Ending::Completed {
+                if completion == Completion::Completed {
                     drop(done.send(result));
                 }
             }));
@@ -174,7 +174,7 @@ impl Device {
         self.world.call_at(end, move || {
             let operation = device.in_flight.borrow_mut().remove(&id);
             if let Some(operation) = operation {
-                operation(&device, Ending::Completed);
+                operation(&device, Completion::Completed);
             }
         });
     }
@@ -195,7 +195,7 @@ impl Device {
     }
 
     fn space(&self) -> Space {
-        let total = self.capacity.get().unwrap_or(Self::ROOMY);
+        let total = self.capacity.get().unwrap_or(Self::DEFAULT_CAPACITY);
         let available = total.saturating_sub(self.tree.borrow().used());
         Space { total, available }
     }
@@ -203,7 +203,7 @@ impl Device {
     /// The bytes that can still be taken, in whole blocks. Counting is spared on a roomy disk.
     fn room(&self) -> u64 {
         match self.capacity.get() {
-            None => Self::ROOMY,
+            None => Self::DEFAULT_CAPACITY,
             Some(_) => self.space().available / BLOCK as u64 * BLOCK as u64,
         }
     }
@@ -248,7 +248,7 @@ impl SimDisk {
         let mut rng = self.0.world.fork_rng();
         rng.shuffle(&mut operations);
         for operation in operations.into_iter().filter(|_| rng.bool()) {
-            operation(&self.0, Ending::Interrupted);
+            operation(&self.0, Completion::Interrupted);
         }
         for (_, inode) in self.0.tree.borrow().files() {
             inode.unlock();

@@ -17,12 +17,12 @@
 //! assert_eq!(machine.disk().read("/new"), None, "its directory was never flushed");
 //! ```
 
-mod bell;
 mod clock;
 mod disk;
 mod logs;
 mod machine;
 mod network;
+mod notifier;
 mod process;
 mod sim;
 mod tap;

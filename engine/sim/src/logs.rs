@@ -10,18 +10,18 @@ use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
-use crate::thread::Switchboard;
+use crate::thread::WakeQueue;
 use crate::world::World;
 
 struct Stamp {
     now: Arc<AtomicU64>,
-    switchboard: Arc<Switchboard>,
+    wake_queue: Arc<WakeQueue>,
 }
 
 impl FormatTime for Stamp {
     fn format_time(&self, out: &mut Writer<'_>) -> fmt::Result {
         let seconds = Duration::from_nanos(self.now.load(Relaxed)).as_secs_f64();
-        let thread = self.switchboard.running_name();
+        let thread = self.wake_queue.running_name();
         let thread = thread.as_deref().unwrap_or("-");
         write!(out, "{seconds:11.6} {thread:<17}")
     }
@@ -31,7 +31,7 @@ impl FormatTime for Stamp {
 pub(crate) fn show(world: &World, level: Level) -> DefaultGuard {
     let stamp = Stamp {
         now: Arc::clone(&world.now),
-        switchboard: Arc::clone(&world.scheduler.switchboard),
+        wake_queue: Arc::clone(&world.scheduler.wake_queue),
     };
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(level)

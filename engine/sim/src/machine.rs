@@ -10,9 +10,9 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use skidway_host::{Bell, Host, LocalFuture, Machine, System, ThreadMain, ThreadRole};
 
-use crate::bell::SimBell;
 use crate::clock::SimClock;
 use crate::network::Interface;
+use crate::notifier::SimNotifier;
 use crate::process::Process;
 use crate::tap::{Tap, Tapped};
 use crate::thread::Thread;
@@ -159,8 +159,8 @@ impl SimMachine {
     fn kill_process(&self) {
         if let Some(process) = self.0.process.take() {
             process.kill(&self.0.world);
-            let switchboard = &self.0.world.scheduler.switchboard;
-            switchboard.as_kernel(|| self.0.disk.interrupt());
+            let wake_queue = &self.0.world.scheduler.wake_queue;
+            wake_queue.as_kernel(|| self.0.disk.interrupt());
         }
     }
 
@@ -191,7 +191,7 @@ impl SimMachine {
     }
 
     /// Lets go of everything that could keep the machine from being freed.
-    pub(crate) fn dismantle(&self) {
+    pub(crate) fn tear_down(&self) {
         self.0.tap.set(None);
         self.crash();
     }
@@ -199,8 +199,8 @@ impl SimMachine {
 
 impl Machine for SimMachine {
     fn bell(&self) -> io::Result<Arc<dyn Bell>> {
-        let switchboard = Arc::clone(&self.0.world.scheduler.switchboard);
-        Ok(Arc::new(SimBell::new(switchboard)))
+        let wake_queue = Arc::clone(&self.0.world.scheduler.wake_queue);
+        Ok(Arc::new(SimNotifier::new(wake_queue)))
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {

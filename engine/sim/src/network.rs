@@ -166,7 +166,7 @@ impl SimNetwork {
 
     pub(crate) fn power_off(&self, interface: &Interface) {
         interface.powered.set(false);
-        interface.abandon(Endpoint::vanish);
+        interface.abandon(Endpoint::close_silently);
     }
 
     pub(crate) fn power_on(&self, interface: &Interface) {

@@ -16,7 +16,7 @@ use crate::world::{Nanos, World, nanos};
 use crate::{SimMachine, SimNetwork, logs};
 
 /// How many events [`Sim::block_on`] lets pass before it takes its future for stuck.
-const PATIENCE: u64 = 10_000_000;
+const MAX_EVENTS: u64 = 10_000_000;
 
 /// One simulation. Nothing happens in it except inside [`Sim::block_on`] and the `run` methods.
 ///
@@ -93,7 +93,7 @@ impl Sim {
         let woken = Arc::new(Flag(AtomicBool::new(true)));
         let waker = Waker::from(Arc::clone(&woken));
         let mut future = pin!(future);
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_EVENTS {
             if woken.0.swap(false, Relaxed)
                 && let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker))
             {
@@ -104,7 +104,7 @@ impl Sim {
                 "deadlock: the future waits, and nothing else will ever happen"
             );
         }
-        panic!("the future still waits after {PATIENCE} events");
+        panic!("the future still waits after {MAX_EVENTS} events");
     }
 
     /// Runs the world for `duration` of virtual time.
@@ -137,7 +137,7 @@ impl Drop for Sim {
             // Dropping tasks in the state that a panic left could panic again, and hide the first.
             return eprintln!("simulation of seed {} at {:?}", self.seed, self.elapsed());
         }
-        self.machines.take().iter().for_each(SimMachine::dismantle);
+        self.machines.take().iter().for_each(SimMachine::tear_down);
         self.world.clear();
         self.network.clear();
     }

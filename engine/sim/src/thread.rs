@@ -19,7 +19,7 @@ const SPIN_LIMIT: u32 = 1_000_000;
 
 /// The part of the scheduler that wakers and bells hold, which must be `Send`.
 #[derive(Default)]
-pub(crate) struct Switchboard {
+pub(crate) struct WakeQueue {
     woken: Mutex<Vec<TaskId>>,
     any_woken: AtomicBool,
     /// One more than the index of the thread whose turn it is; 0 between turns.
@@ -36,7 +36,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Switchboard {
+impl WakeQueue {
     fn running(&self) -> Option<usize> {
         self.running.load(Relaxed).checked_sub(1)
     }
@@ -84,7 +84,7 @@ struct TaskId {
 struct TaskWaker {
     task: TaskId,
     queued: AtomicBool,
-    switchboard: Arc<Switchboard>,
+    wake_queue: Arc<WakeQueue>,
 }
 
 impl Wake for TaskWaker {
@@ -93,11 +93,11 @@ impl Wake for TaskWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.switchboard.forbid_crossing(self.task.thread);
+        self.wake_queue.forbid_crossing(self.task.thread);
         if !self.queued.load(Relaxed) {
             self.queued.store(true, Relaxed);
-            lock(&self.switchboard.woken).push(self.task);
-            self.switchboard.any_woken.store(true, Relaxed);
+            lock(&self.wake_queue.woken).push(self.task);
+            self.wake_queue.any_woken.store(true, Relaxed);
         }
     }
 }
@@ -110,7 +110,7 @@ struct Task {
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    pub(crate) switchboard: Arc<Switchboard>,
+    pub(crate) wake_queue: Arc<WakeQueue>,
     threads: RefCell<Vec<Rc<Thread>>>,
     /// Threads that have ended but still hold tasks.
     ended: RefCell<Vec<Rc<Thread>>>,
@@ -118,7 +118,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn start_thread(&self, name: String, process: u64) -> Rc<Thread> {
-        lock(&self.switchboard.threads).push(ThreadLabel { name, process });
+        lock(&self.wake_queue.threads).push(ThreadLabel { name, process });
         let mut threads = self.threads.borrow_mut();
         let thread = Rc::new(Thread {
             index: threads.len(),
@@ -136,7 +136,7 @@ impl Scheduler {
     }
 
     pub(crate) fn drop_ended_tasks(&self) {
-        while self.switchboard.running().is_none() {
+        while self.wake_queue.running().is_none() {
             let Some(thread) = self.ended.borrow_mut().pop() else {
                 return;
             };
@@ -146,15 +146,15 @@ impl Scheduler {
 
     /// Queues the tasks that were woken on their threads, and gives those threads a turn.
     pub(crate) fn dispatch(&self, world: &World) {
-        if !self.switchboard.any_woken.load(Relaxed) {
+        if !self.wake_queue.any_woken.load(Relaxed) {
             return;
         }
-        self.switchboard.any_woken.store(false, Relaxed);
+        self.wake_queue.any_woken.store(false, Relaxed);
         let threads = self.threads.borrow();
-        for task in lock(&self.switchboard.woken).drain(..) {
+        for task in lock(&self.wake_queue.woken).drain(..) {
             let thread = &threads[task.thread];
             thread.queue.borrow_mut().push_back(task.key);
-            thread.ask_for_turn(world);
+            thread.schedule(world);
         }
     }
 }
@@ -165,7 +165,7 @@ pub(crate) struct Thread {
     /// A task is taken out of its slot while it is polled.
     tasks: RefCell<Slab<Option<Task>>>,
     queue: RefCell<VecDeque<usize>>,
-    has_turn: Cell<bool>,
+    is_scheduled: Cell<bool>,
     paused: Cell<bool>,
     ended: Cell<bool>,
     polls_since_idle: Cell<u32>,
@@ -178,7 +178,7 @@ impl Thread {
 
     pub(crate) fn set_paused(self: &Rc<Self>, paused: bool, world: &World) {
         self.paused.set(paused);
-        self.ask_for_turn(world);
+        self.schedule(world);
     }
 
     pub(crate) fn spawn(&self, future: LocalFuture<()>, world: &World) {
@@ -191,7 +191,7 @@ impl Thread {
         let state = Arc::new(TaskWaker {
             task: TaskId { thread, key },
             queued: AtomicBool::new(false),
-            switchboard: Arc::clone(&world.scheduler.switchboard),
+            wake_queue: Arc::clone(&world.scheduler.wake_queue),
         });
         let waker = Waker::from(Arc::clone(&state));
         waker.wake_by_ref();
@@ -206,11 +206,11 @@ impl Thread {
         !self.paused.get() && !self.has_ended() && !self.queue.borrow().is_empty()
     }
 
-    fn ask_for_turn(self: &Rc<Self>, world: &World) {
-        if self.has_turn.get() || !self.can_run() {
+    fn schedule(self: &Rc<Self>, world: &World) {
+        if self.is_scheduled.get() || !self.can_run() {
             return;
         }
-        self.has_turn.set(true);
+        self.is_scheduled.set(true);
         // Now and then the kernel gives the CPU to someone else for a while.
         let longest = if world.one_in(512) {
             3 * MILLISECOND
@@ -218,12 +218,12 @@ impl Thread {
             30 * MICROSECOND
         };
         let at = world.now() + world.pick(MICROSECOND..longest);
-        world.schedule(at, Event::Turn(Rc::clone(self)));
+        world.schedule(at, Event::TimeSlice(Rc::clone(self)));
     }
 
-    pub(crate) fn take_turn(self: &Rc<Self>, world: &World) {
+    pub(crate) fn run_time_slice(self: &Rc<Self>, world: &World) {
         let scheduler = &world.scheduler;
-        scheduler.switchboard.running.store(self.index + 1, Relaxed);
+        scheduler.wake_queue.running.store(self.index + 1, Relaxed);
         for _ in 0..world.pick(1..32) {
             if !self.can_run() {
                 break;
@@ -237,11 +237,11 @@ impl Thread {
         assert!(
             self.polls_since_idle.get() < SPIN_LIMIT,
             "{} spins: its tasks wake each other and never wait",
-            scheduler.switchboard.running_name().unwrap_or_default()
+            scheduler.wake_queue.running_name().unwrap_or_default()
         );
-        scheduler.switchboard.running.store(0, Relaxed);
-        self.has_turn.set(false);
-        self.ask_for_turn(world);
+        scheduler.wake_queue.running.store(0, Relaxed);
+        self.is_scheduled.set(false);
+        self.schedule(world);
         scheduler.drop_ended_tasks();
     }
 

@@ -30,11 +30,11 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
 }
 
 /// Holds a sleeping task's waker. The sleep and its event share it.
-pub(crate) type Alarm = Rc<Cell<Option<Waker>>>;
+pub(crate) type Timer = Rc<Cell<Option<Waker>>>;
 
 pub(crate) enum Event {
-    Turn(Rc<Thread>),
-    Alarm(Alarm),
+    TimeSlice(Rc<Thread>),
+    Timer(Timer),
     Call(Box<dyn FnOnce()>),
 }
 
@@ -123,8 +123,8 @@ impl World {
         self.advance_to(at);
         self.record((at, order));
         match event {
-            Event::Turn(thread) => thread.take_turn(self),
-            Event::Alarm(alarm) => alarm.take().into_iter().for_each(Waker::wake),
+            Event::TimeSlice(thread) => thread.run_time_slice(self),
+            Event::Timer(timer) => timer.take().into_iter().for_each(Waker::wake),
             Event::Call(call) => call(),
         }
         true
@@ -136,7 +136,7 @@ impl World {
             events.peek().filter(|next| next.at <= limit)?;
             let next = events.pop()?;
             // A dropped sleep must not move time.
-            if !matches!(&next.event, Event::Alarm(alarm) if Rc::strong_count(alarm) == 1) {
+            if !matches!(&next.event, Event::Timer(timer) if Rc::strong_count(timer) == 1) {
                 return Some(next);
             }
         }

@@ -2,13 +2,13 @@
 
 mod bank;
 mod compaction;
+mod final_state;
 mod partition;
-mod survey;
 mod topics;
 
 use std::fmt;
 
-pub(crate) use self::survey::check_cluster;
+pub(crate) use self::final_state::check_cluster;
 
 macro_rules! checks {
     ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {

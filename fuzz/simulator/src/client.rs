@@ -23,7 +23,7 @@ pub(crate) use self::connection::Connection;
 pub use self::metadata::{Metadata, PartitionState, TopicState};
 pub use self::records::{Acks, Log};
 pub(crate) use self::records::{EARLIEST, LATEST};
-pub use self::transactions::{Coordinator, Protocol, Transactor};
+pub use self::transactions::{Coordinator, Protocol, TransactionalProducer};
 use crate::cluster::client_address;
 
 /// Why a call failed.
@@ -104,7 +104,7 @@ impl Client {
     }
 
     /// Closes its idle connections.
-    pub fn hang_up(&self) {
+    pub fn close_idle(&self) {
         self.idle.take();
     }
 

@@ -42,7 +42,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// How long the cluster gets, in virtual time, for anything that should come to pass.
-    pub const PATIENCE: Duration = Duration::from_secs(60);
+    pub const TIMEOUT: Duration = Duration::from_secs(60);
 
     /// A cluster with no node yet.
     pub fn new(seed: u64) -> Self {
@@ -120,7 +120,7 @@ impl Cluster {
     /// Starts a node, first killing it if it runs. It does not wait.
     pub fn restart(&mut self, id: NodeId) {
         self.node_mut(id).start();
-        self.client.hang_up();
+        self.client.close_idle();
     }
 
     /// Kills a node's process.
@@ -145,7 +145,7 @@ impl Cluster {
         let node = self.node(id);
         node.ask_to_stop();
         self.sim
-            .run_until(Self::PATIENCE, || node.status() != Status::Running);
+            .run_until(Self::TIMEOUT, || node.status() != Status::Running);
         assert_eq!(node.status(), Status::Stopped);
         self.crash(id);
     }
@@ -167,12 +167,12 @@ impl Cluster {
         self.sim.run_for(duration);
     }
 
-    /// Tries `attempt` with growing pauses until it succeeds, for [`Cluster::PATIENCE`] at most.
+    /// Tries `attempt` with growing pauses until it succeeds, for [`Cluster::TIMEOUT`] at most.
     pub fn eventually<T, E>(&self, mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
         let (start, mut pause) = (self.sim.elapsed(), Duration::from_millis(10));
         loop {
             let result = attempt();
-            if result.is_ok() || self.sim.elapsed() > start + Self::PATIENCE {
+            if result.is_ok() || self.sim.elapsed() > start + Self::TIMEOUT {
                 return result;
             }
             self.run_for(pause);

@@ -3,12 +3,12 @@
 //! One limit keeps a run within the promises: only one node's files are ever destroyed or damaged,
 //! and only if everything has a second copy. `exposure` accounts for unflushed records.
 
+mod availability;
 mod exposure;
-mod lasting;
+mod inject;
 mod lookups;
 mod repair;
 mod rollback;
-mod strike;
 
 use std::time::Duration;
 
@@ -16,16 +16,16 @@ use fastrand::Rng;
 use skidway_records::NodeId;
 
 use self::exposure::Exposure;
+use self::inject::Fault;
 use self::repair::{Repair, Repairs};
-use self::strike::Fault;
 use crate::plan::{one_in, one_of, up_to};
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 use crate::{Check, Cluster, Metadata, Violation};
 
 /// Breaks a cluster, and mends it again.
 pub(crate) struct Nemesis<'a> {
     cluster: &'a mut Cluster,
-    stage: &'a Stage,
+    env: &'a RunEnv,
     rng: Rng,
     /// The one node whose files may be destroyed.
     victim: NodeId,
@@ -34,11 +34,11 @@ pub(crate) struct Nemesis<'a> {
 }
 
 impl<'a> Nemesis<'a> {
-    pub(crate) fn new(cluster: &'a mut Cluster, stage: &'a Stage, mut rng: Rng) -> Self {
+    pub(crate) fn new(cluster: &'a mut Cluster, env: &'a RunEnv, mut rng: Rng) -> Self {
         Self {
-            victim: (stage.plan.spread).unwrap_or(one_of(&mut rng, &cluster.ids())),
+            victim: (env.plan.multi_dir_node).unwrap_or(one_of(&mut rng, &cluster.ids())),
             cluster,
-            stage,
+            env,
             rng,
             repairs: Repairs::default(),
             exposure: Exposure::default(),
@@ -50,11 +50,11 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Strikes a seeded number of times, and then ends every fault.
-    pub(crate) fn rage(&mut self) -> Result<(), Violation> {
-        if self.stage.plan.has_lasting_fault {
-            self.strike_lasting_fault()?;
+    pub(crate) fn inject_faults(&mut self) -> Result<(), Violation> {
+        if self.env.plan.checks_availability {
+            self.check_availability()?;
         }
-        let (plan, rng) = (&self.stage.plan, &mut self.rng);
+        let (plan, rng) = (&self.env.plan, &mut self.rng);
         let mut faults: Vec<_> = Fault::ALL
             .iter()
             .copied()
@@ -63,24 +63,24 @@ impl<'a> Nemesis<'a> {
         rng.shuffle(&mut faults);
         faults.truncate(rng.usize(2..=10));
         for _ in 0..self.rng.usize(2..=10) {
-            let lull = self.draw_length();
-            self.wait(lull)?;
+            let quiet_time = self.draw_length();
+            self.wait(quiet_time)?;
             if one_in(&mut self.rng, 10) {
                 self.recover()?;
             }
             let fault = one_of(&mut self.rng, &faults);
-            self.strike(fault)?;
+            self.inject(fault)?;
         }
-        let lull = self.draw_length();
-        self.wait(lull)?;
-        self.stage.end_faults();
-        self.repairs.hurry();
+        let quiet_time = self.draw_length();
+        self.wait(quiet_time)?;
+        self.env.end_faults();
+        self.repairs.make_all_due();
         Ok(())
     }
 
     /// How long a fault or a lull lasts: a blink, or long enough for failures to be detected.
     fn draw_length(&mut self) -> Duration {
-        let session = self.stage.plan.session;
+        let session = self.env.plan.session;
         match self.rng.u32(..4) {
             0 => up_to(&mut self.rng, session / 4),
             1 | 2 => session * self.rng.u32(..100) / 100,
@@ -90,7 +90,7 @@ impl<'a> Nemesis<'a> {
 
     pub(crate) fn wait(&mut self, duration: Duration) -> Result<(), Violation> {
         self.repairs
-            .run_for(duration, self.cluster, self.stage, &mut self.rng)
+            .run_for(duration, self.cluster, self.env, &mut self.rng)
     }
 
     /// Waits until `condition` holds, as it must when no fault is in force.
@@ -98,19 +98,19 @@ impl<'a> Nemesis<'a> {
         &mut self,
         mut condition: impl FnMut(&Self) -> Result<T, String>,
     ) -> Result<T, Violation> {
-        let deadline = self.stage.now() + Cluster::PATIENCE;
+        let deadline = self.env.now() + Cluster::TIMEOUT;
         loop {
             match condition(self) {
                 Ok(value) => return Ok(value),
-                Err(why) if self.stage.now() > deadline => return Err(Check::Recovers.fails(why)),
-                Err(_) => self.wait(self.stage.plan.session / 6)?,
+                Err(why) if self.env.now() > deadline => return Err(Check::Recovers.fails(why)),
+                Err(_) => self.wait(self.env.plan.session / 6)?,
             }
         }
     }
 
     /// Ends every fault, and waits until every node is up and every replica in sync.
     pub(crate) fn recover(&mut self) -> Result<Metadata, Violation> {
-        self.repairs.hurry();
+        self.repairs.make_all_due();
         let metadata = self.expect(|nemesis| match nemesis.repairs.are_done() {
             true => nemesis.cluster.settled(),
             false => Err("a node that was asked to stop goes on, or one keeps failing".into()),
@@ -120,12 +120,12 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Lets `flush.ms` pass, after which nothing is unflushed, and then cuts the power everywhere.
-    pub(crate) fn black_out_at_rest(&mut self) -> Result<(), Violation> {
-        self.wait(self.stage.plan.flush_interval + Duration::from_millis(200))?;
+    pub(crate) fn cut_power_at_rest(&mut self) -> Result<(), Violation> {
+        self.wait(self.env.plan.flush_interval + Duration::from_millis(200))?;
         tracing::info!("fault: power loss on all nodes at rest");
         for node in self.cluster.ids() {
             self.cluster.lose_power(node);
-            self.repairs.at(self.stage.now(), Repair::Start(node));
+            self.repairs.at(self.env.now(), Repair::Start(node));
         }
         Ok(())
     }

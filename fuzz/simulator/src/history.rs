@@ -29,13 +29,13 @@ pub(crate) struct SentRecord {
     pub(crate) stream: u64,
     pub(crate) payload: Payload,
     pub(crate) created: Time,
-    pub(crate) fate: Fate,
+    pub(crate) outcome: RecordOutcome,
     /// The first read of it at each offset.
     pub(crate) reads: Vec<Read>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum RecordOutcome {
     Unknown,
     /// Its only attempt got an error that means "not written".
     Refused,
@@ -56,16 +56,16 @@ pub(crate) struct Read {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Life {
+pub(crate) enum TopicLifecycle {
     Created,
     /// A deletion was sent, and may or may not have happened.
-    Doomed,
+    Deleting,
     Deleted,
 }
 
 pub(crate) struct TopicHistory {
     pub(crate) plan: TopicPlan,
-    pub(crate) life: Life,
+    pub(crate) lifecycle: TopicLifecycle,
     /// The most partitions that it was acknowledged to have.
     pub(crate) partitions: i32,
     /// A reassignment was asked for, so even its only replica may have changed.
@@ -115,7 +115,7 @@ impl History {
     pub(crate) fn add_topic(&mut self, id: TopicId, plan: &TopicPlan, exposed_until: Option<Time>) {
         self.topics.entry(id).or_insert_with(|| TopicHistory {
             plan: plan.clone(),
-            life: Life::Created,
+            lifecycle: TopicLifecycle::Created,
             partitions: plan.partitions,
             moved: false,
             exposed_until,

@@ -17,7 +17,7 @@ mod workload;
 pub use check::{Check, Violation};
 pub use client::{
     Acks, Client, ClientError, Committed, Coordinator, Log, Metadata, NewTopic, PartitionState,
-    Protocol, TopicState, Transactor,
+    Protocol, TopicState, TransactionalProducer,
 };
 pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
 pub use plan::Size;

@@ -137,7 +137,7 @@ impl Worker {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Summary {
     seeds: u64,
     failures: usize,
     counts: Counts,
@@ -146,7 +146,7 @@ struct Tally {
     digest: u64,
 }
 
-impl Tally {
+impl Summary {
     /// Counts an outcome, and gives what was wrong with it, if anything.
     fn add(&mut self, outcome: Outcome) -> Option<String> {
         self.seeds += 1;
@@ -155,7 +155,7 @@ impl Tally {
                 self.counts.merge(&report.counts);
                 self.virtual_time += report.elapsed;
                 self.digest = self.digest.wrapping_add(report.digest);
-                report.verdict.err()?.to_string()
+                report.result.err()?.to_string()
             }
             Outcome::Diverged => "its second run differed from its first".into(),
             Outcome::Panicked(message) => message,
@@ -180,9 +180,9 @@ fn main() -> ExitCode {
         .map_or(1, usize::from);
     (0..jobs).for_each(|_| worker.spawn());
 
-    let mut tally = Tally::default();
+    let mut summary = Summary::default();
     for (_, (seed, outcome)) in options.seeds.clone().zip(finished) {
-        if let Some(failure) = tally.add(outcome) {
+        if let Some(failure) = summary.add(outcome) {
             let size = if options.one_node { " --one-node" } else { "" };
             let library = if options.library { " --library" } else { "" };
             println!("seed {seed} failed: {failure}");
@@ -190,18 +190,18 @@ fn main() -> ExitCode {
                 "  replay: cargo run --release -p skidway-simulator -- {seed}{size}{library} --log debug"
             );
         }
-        if tally.failures == options.max_failures.get() {
+        if summary.failures == options.max_failures.get() {
             break;
         }
     }
     println!(
         "{}{} seeds, {} failed; {:.0?} of virtual time in {:.1?}; digest {:016x}",
-        tally.counts,
-        tally.seeds,
-        tally.failures,
-        tally.virtual_time,
+        summary.counts,
+        summary.seeds,
+        summary.failures,
+        summary.virtual_time,
         start.elapsed(),
-        tally.digest
+        summary.digest
     );
-    ExitCode::from(u8::from(tally.failures > 0))
+    ExitCode::from(u8::from(summary.failures > 0))
 }

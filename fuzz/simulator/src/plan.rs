@@ -42,7 +42,7 @@ pub(crate) struct TopicPlan {
     pub(crate) retention: Option<Retention>,
     pub(crate) compact: bool,
     /// The admin deletes it and creates it again, so only its id names it for sure.
-    pub(crate) passing: bool,
+    pub(crate) transient: bool,
     /// It is the bank's, and other clients leave it alone.
     pub(crate) transactional: bool,
     other_configs: Vec<(&'static str, &'static str)>,
@@ -79,7 +79,7 @@ impl TopicPlan {
             write_caching: one_in(rng, 3),
             retention,
             compact: one_in(rng, 4),
-            passing: false,
+            transient: false,
             transactional: false,
             other_configs: other_configs
                 .into_iter()
@@ -115,16 +115,16 @@ pub(crate) struct Plan {
     pub(crate) nodes: Vec<NodeSpec>,
     /// The topics that last the whole run.
     pub(crate) topics: Vec<TopicPlan>,
-    pub(crate) passing_topic: TopicPlan,
+    pub(crate) transient_topic: TopicPlan,
     /// Every acknowledged record and every vote has a second copy, so one disk may be destroyed.
     pub(crate) redundant: bool,
     /// The one broker that has [`Plan::OTHER_DIRS`] too. A replica that it rebuilds is a copy lost.
-    pub(crate) spread: Option<NodeId>,
+    pub(crate) multi_dir_node: Option<NodeId>,
     /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
     pub(crate) session: Duration,
     pub(crate) flush_interval: Duration,
     /// The first fault lasts until the cluster has worked around it, and that is timed.
-    pub(crate) has_lasting_fault: bool,
+    pub(crate) checks_availability: bool,
 }
 
 impl Plan {
@@ -142,15 +142,15 @@ impl Plan {
         let mut plan = Self {
             nodes: Vec::new(),
             topics: names.map(|name| topic(rng, name)).collect(),
-            passing_topic: TopicPlan {
-                passing: true,
+            transient_topic: TopicPlan {
+                transient: true,
                 ..topic(rng, "passing".into())
             },
             redundant,
-            spread: None,
+            multi_dir_node: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
-            has_lasting_fault: size == Size::Cluster && one_in(rng, 5),
+            checks_availability: size == Size::Cluster && one_in(rng, 5),
         };
         plan.topics.push(TopicPlan {
             partitions: 2,
@@ -179,7 +179,7 @@ impl Plan {
             let node = &mut plan.nodes[rng.usize(..brokers)];
             let dirs = [NodeSpec::DATA_DIR, &Self::OTHER_DIRS.join(",")].join(",");
             node.settings.insert("log.dirs".into(), dirs);
-            plan.spread = Some(node.id);
+            plan.multi_dir_node = Some(node.id);
         }
         plan
     }
@@ -197,7 +197,7 @@ impl Plan {
             (
                 "replica.lag.time.max.ms",
                 // With a short limit, a leader that hears nothing evicts its healthy followers.
-                if self.has_lasting_fault {
+                if self.checks_availability {
                     pick(&[30_000])
                 } else {
                     pick(&[session / 3, session, 3 * session])

@@ -28,10 +28,10 @@ type Garble = Rc<dyn Fn(&mut [u8])>;
 /// say nothing more to any broker.
 pub struct Program {
     executor: Executor,
-    place: Rc<Place>,
+    state: Rc<ProgramState>,
 }
 
-struct Place {
+struct ProgramState {
     host: Host,
     garble: RefCell<Option<Garble>>,
     drivers: RefCell<Vec<AbortHandle>>,
@@ -39,7 +39,7 @@ struct Place {
 
 thread_local! {
     /// The library wants a clock that any thread may read, so it is given a key to this.
-    static PLACES: RefCell<BTreeMap<u64, Rc<Place>>> = RefCell::default();
+    static PROGRAMS: RefCell<BTreeMap<u64, Rc<ProgramState>>> = RefCell::default();
 }
 
 struct Key(u64);
@@ -49,15 +49,15 @@ impl Program {
     pub fn new(host: &Host, rng: &mut Rng) -> Self {
         static KEYS: AtomicU64 = AtomicU64::new(0);
         let key = Arc::new(Key(KEYS.fetch_add(1, Ordering::Relaxed)));
-        let place = Rc::new(Place {
+        let state = Rc::new(ProgramState {
             host: host.clone(),
             garble: RefCell::default(),
             drivers: RefCell::default(),
         });
-        PLACES.with_borrow_mut(|places| places.insert(key.0, Rc::clone(&place)));
+        PROGRAMS.with_borrow_mut(|programs| programs.insert(key.0, Rc::clone(&state)));
         let start = Arc::clone(&key);
         let executor = driver::executor(key, rng.u64(..), move |core| start.drive(core));
-        Self { executor, place }
+        Self { executor, state }
     }
 
     /// What to give a client's builder.
@@ -72,13 +72,13 @@ impl Program {
 
     /// Passes all that its clients receive from now on through `garble`.
     pub fn garble(&self, garble: impl Fn(&mut [u8]) + 'static) {
-        self.place.garble.replace(Some(Rc::new(garble)));
+        self.state.garble.replace(Some(Rc::new(garble)));
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.place
+        self.state
             .drivers
             .take()
             .iter()
@@ -87,39 +87,39 @@ impl Drop for Program {
 }
 
 impl Key {
-    fn place(&self) -> Rc<Place> {
-        PLACES.with_borrow(|places| Rc::clone(&places[&self.0]))
+    fn state(&self) -> Rc<ProgramState> {
+        PROGRAMS.with_borrow(|programs| Rc::clone(&programs[&self.0]))
     }
 
     fn drive(&self, core: Core) {
-        let place = self.place();
+        let state = self.state();
         let (driving, handle) = abortable(core.drive(Driver {
-            place: Rc::clone(&place),
+            state: Rc::clone(&state),
             timer: None,
         }));
-        place.drivers.borrow_mut().push(handle);
-        place.host.spawn(driving.map(drop));
+        state.drivers.borrow_mut().push(handle);
+        state.host.spawn(driving.map(drop));
     }
 }
 
 impl Drop for Key {
     fn drop(&mut self) {
-        drop(PLACES.try_with(|places| places.borrow_mut().remove(&self.0)));
+        drop(PROGRAMS.try_with(|programs| programs.borrow_mut().remove(&self.0)));
     }
 }
 
 impl Clock for Key {
     fn now(&self) -> Duration {
-        Duration::from_nanos(self.place().host.now().as_nanos())
+        Duration::from_nanos(self.state().host.now().as_nanos())
     }
 
     fn unix_millis(&self) -> i64 {
-        self.place().host.clock.unix_millis()
+        self.state().host.clock.unix_millis()
     }
 }
 
 struct Driver {
-    place: Rc<Place>,
+    state: Rc<ProgramState>,
     timer: Option<(Duration, LocalFuture<()>)>,
 }
 
@@ -128,7 +128,7 @@ impl Connector for Driver {
     type Attempt = IoFuture<Connection>;
 
     fn look_up(&mut self, lookup: Lookup) {
-        let host = &self.place.host;
+        let host = &self.state.host;
         let mut found = host.network.look_up(lookup.name());
         match (&mut found).now_or_never() {
             Some(found) => lookup.finish(found),
@@ -137,11 +137,11 @@ impl Connector for Driver {
     }
 
     fn connect(&mut self, address: SocketAddr) -> Self::Attempt {
-        let place = Rc::clone(&self.place);
-        let dialled = place.host.network.connect(&address.to_string());
+        let state = Rc::clone(&self.state);
+        let dialled = state.host.network.connect(&address.to_string());
         Box::pin(dialled.map_ok(|socket| Connection {
             socket,
-            place,
+            state,
             unsent: VecDeque::new(),
         }))
     }
@@ -152,7 +152,7 @@ impl Runtime for Driver {
         self.timer.take_if(|(set, _)| *set != deadline);
         let (_, sleep) = self.timer.get_or_insert_with(|| {
             let nanos = deadline.as_nanos().try_into().unwrap_or(u64::MAX);
-            let clock = &self.place.host.clock;
+            let clock = &self.state.host.clock;
             (deadline, clock.sleep_until(Instant::from_nanos(nanos)))
         });
         sleep.poll_unpin(cx).map(|()| self.timer = None)
@@ -161,7 +161,7 @@ impl Runtime for Driver {
 
 struct Connection {
     socket: Box<dyn skidway_host::Socket>,
-    place: Rc<Place>,
+    state: Rc<ProgramState>,
     unsent: VecDeque<Bytes>,
 }
 
@@ -169,7 +169,7 @@ impl Socket for Connection {
     fn poll_recv(&mut self, cx: &mut Context<'_>, into: &mut BytesMut) -> Poll<io::Result<usize>> {
         let (start, room) = (into.len(), into.capacity() - into.len());
         let size = ready!(self.socket.poll_recv(cx, into, room))?;
-        if let Some(garble) = &*self.place.garble.borrow() {
+        if let Some(garble) = &*self.state.garble.borrow() {
             garble(&mut into[start..]);
         }
         Poll::Ready(Ok(size))

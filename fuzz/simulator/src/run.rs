@@ -9,14 +9,14 @@ use tracing::Level;
 use crate::check::check_cluster;
 use crate::faults::Nemesis;
 use crate::plan::Plan;
-use crate::workload::{self, Stage};
+use crate::workload::{self, RunEnv};
 use crate::{Check, Cluster, Counts, Size, Violation};
 
 /// How a run went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     /// The first check that failed, if any did.
-    pub verdict: Result<(), Violation>,
+    pub result: Result<(), Violation>,
     /// The nodes' counters, and how often clients and faults did what.
     pub counts: Counts,
     /// Sums up every event, so that two runs can be shown to be the same.
@@ -35,7 +35,12 @@ pub fn run_library(seed: u64, size: Size, logs: Option<Level>) -> Report {
     run_with(workload::library::start, seed, size, logs)
 }
 
-fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option<Level>) -> Report {
+fn run_with(
+    start: fn(&Rc<RunEnv>, &mut Rng),
+    seed: u64,
+    size: Size,
+    logs: Option<Level>,
+) -> Report {
     let mut cluster = Cluster::new(seed);
     if let Some(level) = logs {
         cluster.sim().show_logs(level);
@@ -43,15 +48,15 @@ fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option
     let mut rng = cluster.sim().rng();
     let plan = Plan::draw(&mut rng, size);
     tracing::info!("{plan:?}");
-    let stage = Rc::new(Stage::new(cluster.sim(), plan));
-    let verdict = set_up(&mut cluster, &stage, seed, &mut rng).and_then(|()| {
-        start(&stage, &mut rng);
-        play(&mut cluster, &stage, rng)
+    let env = Rc::new(RunEnv::new(cluster.sim(), plan));
+    let result = set_up(&mut cluster, &env, seed, &mut rng).and_then(|()| {
+        start(&env, &mut rng);
+        drive(&mut cluster, &env, rng)
     });
     let mut counts = cluster.counts();
-    counts.merge(&stage.counts.borrow());
+    counts.merge(&env.counts.borrow());
     Report {
-        verdict,
+        result,
         counts,
         digest: cluster.sim().digest(),
         elapsed: cluster.sim().elapsed(),
@@ -59,8 +64,8 @@ fn run_with(start: fn(&Rc<Stage>, &mut Rng), seed: u64, size: Size, logs: Option
 }
 
 /// Starts the nodes in a seeded order, and creates the topics.
-fn set_up(cluster: &mut Cluster, stage: &Stage, seed: u64, rng: &mut Rng) -> Result<(), Violation> {
-    let mut nodes = stage.plan.nodes.clone();
+fn set_up(cluster: &mut Cluster, env: &RunEnv, seed: u64, rng: &mut Rng) -> Result<(), Violation> {
+    let mut nodes = env.plan.nodes.clone();
     rng.shuffle(&mut nodes);
     for node in nodes {
         let id = node.id;
@@ -76,33 +81,33 @@ fn set_up(cluster: &mut Cluster, stage: &Stage, seed: u64, rng: &mut Rng) -> Res
     cluster
         .eventually(|| cluster.settled())
         .map_err(|why| Check::Recovers.fails(why))?;
-    for topic in &stage.plan.topics {
+    for topic in &env.plan.topics {
         let new = topic.to_new_topic();
         let created = cluster
             .sim()
-            .block_on(cluster.client().create_topic(stage.brokers[0], &new));
+            .block_on(cluster.client().create_topic(env.brokers[0], &new));
         let id = created.map_err(|error| Check::Recovers.fails(format!("{new:?}: {error}")))?;
         tracing::info!("{} is {id} ({})", topic.name, id.0);
-        stage.history.borrow_mut().add_topic(id, topic, None);
+        env.history.borrow_mut().add_topic(id, topic, None);
     }
     Ok(())
 }
 
-fn play(cluster: &mut Cluster, stage: &Rc<Stage>, mut rng: Rng) -> Result<(), Violation> {
-    let mut nemesis = Nemesis::new(cluster, stage, rng.fork());
-    nemesis.rage()?;
+fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Violation> {
+    let mut nemesis = Nemesis::new(cluster, env, rng.fork());
+    nemesis.inject_faults()?;
     tracing::info!("faults are over");
     nemesis.recover()?;
-    nemesis.expect(|_| match stage.unfinished() {
+    nemesis.expect(|_| match env.unfinished() {
         stuck if stuck.is_empty() => Ok(()),
         stuck => Err(format!("{stuck:?} never finished")),
     })?;
-    stage.verdict()?;
+    env.result()?;
     nemesis.expect(|nemesis| {
         let cluster = nemesis.cluster();
         match cluster
             .sim()
-            .block_on(cluster.client().is_reassigning(stage.brokers[0]))
+            .block_on(cluster.client().is_reassigning(env.brokers[0]))
         {
             Ok(false) => Ok(()),
             other => Err(format!("a reassignment never ends: {other:?}")),
@@ -111,9 +116,9 @@ fn play(cluster: &mut Cluster, stage: &Rc<Stage>, mut rng: Rng) -> Result<(), Vi
     // Otherwise the survey would often read caches, and learn nothing of the disks.
     if rng.bool() {
         nemesis.recover()?;
-        nemesis.black_out_at_rest()?;
+        nemesis.cut_power_at_rest()?;
     }
     let metadata = nemesis.recover()?;
-    tracing::info!("surveying {metadata:?}");
-    check_cluster(nemesis.cluster(), stage, &metadata)
+    tracing::info!("checking {metadata:?}");
+    check_cluster(nemesis.cluster(), env, &metadata)
 }

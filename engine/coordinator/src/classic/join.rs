@@ -8,7 +8,7 @@ use super::members::Member;
 use super::phase::{Joining, Phase, Waiting};
 use super::{ClassicGroup, Join, Joined, MemberView};
 use crate::config::names_fit;
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 use crate::{Answer, MAX_GROUP_BYTES, Text, Waiter};
 
 impl ClassicGroup {
@@ -17,16 +17,16 @@ impl ClassicGroup {
         &mut self,
         mut join: Join,
         waiter: Waiter,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         let mut names = BTreeSet::new();
         join.protocols.retain(|it| names.insert(it.name.clone()));
-        self.check_terms(&join, turn)?;
-        let earlier = self.earlier_self(&join)?;
-        let member = self.candidate(&join, earlier, turn);
-        self.check_room(&member, earlier, turn)?;
+        self.validate_join(&join, env)?;
+        let earlier = self.existing_member(&join)?;
+        let member = self.candidate(&join, earlier, env);
+        self.check_room(&member, earlier, env)?;
         let Some(earlier) = earlier else {
-            self.admit(member, &join, waiter, turn);
+            self.admit(member, &join, waiter, env);
             return Ok(());
         };
 
@@ -34,28 +34,28 @@ impl ClassicGroup {
         let (id, is_affected) = (
             member.id.clone(),
             self.is_affected_by(earlier, &join.permissions)
-                || member.id != earlier.id && self.subscribes_anew(earlier, &member),
+                || member.id != earlier.id && self.changes_topics(earlier, &member),
         );
         self.members.remove(&old_id);
         self.members.insert(member);
         if is_affected {
-            self.begin_joining(turn);
+            self.begin_joining(env);
         }
         match self.phase {
-            _ if id != old_id => self.succeed(old_id, id, &join, waiter, turn),
+            _ if id != old_id => self.replace_static(old_id, id, &join, waiter, env),
             // It missed our reply. In a stable group, though, that is how a leader asks to assign again.
-            Phase::Syncing(_) if is_unchanged => turn.answer(waiter, self.joined(id).into()),
+            Phase::Syncing(_) if is_unchanged => env.answer(waiter, self.joined(id).into()),
             Phase::Stable if is_unchanged && id != self.leader => {
-                turn.answer(waiter, self.joined(id).into());
+                env.answer(waiter, self.joined(id).into());
             }
-            _ => self.await_generation(id, waiter, turn),
+            _ => self.await_generation(id, waiter, env),
         }
         Ok(())
     }
 
-    fn check_terms(&self, join: &Join, turn: &Turn) -> Result<(), ResponseError> {
+    fn validate_join(&self, join: &Join, env: &GroupEnv) -> Result<(), ResponseError> {
         let protocols = join.protocols.iter().map(|protocol| &*protocol.name);
-        if !(turn.config.classic_session_timeouts).contains(&join.session_timeout) {
+        if !(env.config.classic_session_timeouts).contains(&join.session_timeout) {
             Err(ResponseError::InvalidSessionTimeout)
         } else if !names_fit(protocols.chain(join.instance).chain([join.protocol_type])) {
             Err(ResponseError::InvalidRequest)
@@ -72,18 +72,20 @@ impl ClassicGroup {
     }
 
     /// The member that `join` renews or, if it is static and has restarted, replaces.
-    fn earlier_self(&self, join: &Join) -> Result<Option<&Member>, ResponseError> {
+    fn existing_member(&self, join: &Join) -> Result<Option<&Member>, ResponseError> {
         match join.instance {
             Some(instance) if join.member.is_empty() => Ok(self.members.of_instance(instance)),
-            None if join.member.is_empty() || self.invited.contains_key(join.member) => Ok(None),
+            None if join.member.is_empty() || self.pending_ids.contains_key(join.member) => {
+                Ok(None)
+            }
             instance => self.members.find(join.member, instance).map(Some),
         }
     }
 
-    fn candidate(&self, join: &Join, earlier: Option<&Member>, turn: &mut Turn) -> Member {
+    fn candidate(&self, join: &Join, earlier: Option<&Member>, env: &mut GroupEnv) -> Member {
         Member {
             id: match join.member {
-                "" => turn.member_id(join.instance.unwrap_or(&join.client.id)),
+                "" => env.member_id(join.instance.unwrap_or(&join.client.id)),
                 id => id.into(),
             },
             instance: earlier.map_or(join.instance.map(Text::from), |it| it.instance.clone()),
@@ -92,7 +94,7 @@ impl ClassicGroup {
             rebalance_timeout: join.rebalance_timeout,
             protocols: join.protocols.clone(),
             assignment: earlier.map(|it| it.assignment.clone()).unwrap_or_default(),
-            expires: turn.deadline(join.session_timeout),
+            expires: env.deadline(join.session_timeout),
             permissions: join.permissions.clone(),
         }
     }
@@ -101,24 +103,24 @@ impl ClassicGroup {
         &self,
         member: &Member,
         earlier: Option<&Member>,
-        turn: &Turn,
+        env: &GroupEnv,
     ) -> Result<(), ResponseError> {
         let (old, new) = (earlier.map_or(0, Member::weight), member.weight());
         let fits = match earlier {
-            Some(_) => turn.has_room_to_grow(old, new),
-            None => turn.has_room_for_new(new) && self.members.len() < turn.config.classic_max_size,
+            Some(_) => env.has_room_to_grow(old, new),
+            None => env.has_room_for_new(new) && self.members.len() < env.config.classic_max_size,
         };
         let fits = fits && (new <= old || self.weight() - old + new <= MAX_GROUP_BYTES);
         fits.then_some(()).ok_or(ResponseError::GroupMaxSizeReached)
     }
 
-    fn admit(&mut self, member: Member, join: &Join, waiter: Waiter, turn: &mut Turn) {
+    fn admit(&mut self, member: Member, join: &Join, waiter: Waiter, env: &mut GroupEnv) {
         let id = member.id.clone();
         if join.member.is_empty() && join.instance.is_none() && join.takes_id_first {
-            self.invited.insert(id.clone(), member.expires);
-            return turn.answer(waiter, Answer::MemberIdRequired(id));
+            self.pending_ids.insert(id.clone(), member.expires);
+            return env.answer(waiter, Answer::MemberIdRequired(id));
         }
-        self.invited.remove(&id);
+        self.pending_ids.remove(&id);
         if self.is_empty() {
             self.protocol_type = join.protocol_type.into();
             self.leader = id.clone();
@@ -127,68 +129,76 @@ impl ClassicGroup {
         if let Phase::Joining(joining) = &mut self.phase
             && let Some(not_before) = &mut joining.not_before
         {
-            *not_before = turn.deadline(turn.config.initial_rebalance_delay);
+            *not_before = env.deadline(env.config.initial_rebalance_delay);
         }
-        self.await_generation(id, waiter, turn);
+        self.await_generation(id, waiter, env);
     }
 
     /// Puts a static member that restarted in the place of its old id, with no rebalance if it can.
-    fn succeed(&mut self, old: Text, id: Text, join: &Join, waiter: Waiter, turn: &mut Turn) {
-        (self.phase).refuse(&old, ResponseError::FencedInstanceId, turn);
-        self.unsynced.remove(&old);
+    fn replace_static(
+        &mut self,
+        old: Text,
+        id: Text,
+        join: &Join,
+        waiter: Waiter,
+        env: &mut GroupEnv,
+    ) {
+        (self.phase).refuse(&old, ResponseError::FencedInstanceId, env);
+        self.pending_sync.remove(&old);
         let leads = self.leader == old;
         if leads {
             self.leader = id.clone();
         }
         // A leader that is assigning now knows only the old id.
         if !matches!(self.phase, Phase::Stable) || self.members.vote() != self.protocol {
-            return self.await_generation(id, waiter, turn);
+            return self.await_generation(id, waiter, env);
         }
-        self.record(turn);
+        self.record(env);
         let mut joined = self.joined(id);
         joined.skip_assignment = leads && join.can_skip_assignment;
         if leads && !join.can_skip_assignment {
             // A stable group would ignore its assignment, so it must not think that it leads.
             (joined.leader, joined.members) = (old, Vec::new());
         }
-        turn.answer(waiter, joined.into());
+        env.answer(waiter, joined.into());
     }
 
-    fn await_generation(&mut self, id: Text, waiter: Waiter, turn: &mut Turn) {
-        self.begin_joining(turn);
+    fn await_generation(&mut self, id: Text, waiter: Waiter, env: &mut GroupEnv) {
+        self.begin_joining(env);
         if let Phase::Joining(joining) = &mut self.phase {
-            joining.joined.add(id, waiter, turn);
+            joining.joined.add(id, waiter, env);
         }
-        self.finish_joining_if_due(turn);
+        self.finish_joining_if_due(env);
     }
 
     /// Starts a rebalance, unless joins are being collected already.
-    pub(super) fn begin_joining(&mut self, turn: &mut Turn) {
+    pub(super) fn begin_joining(&mut self, env: &mut GroupEnv) {
         if let Phase::Joining(_) = self.phase {
             return;
         }
         let was_empty = matches!(self.phase, Phase::Empty);
         let joining = Phase::Joining(Joining {
             joined: Waiting::default(),
-            not_before: was_empty.then(|| turn.now + turn.config.initial_rebalance_delay),
-            deadline: turn.now + self.members.rebalance_timeout(),
+            not_before: was_empty.then(|| env.now + env.config.initial_rebalance_delay),
+            deadline: env.now + self.members.rebalance_timeout(),
         });
         if let Phase::Syncing(waiting) = std::mem::replace(&mut self.phase, joining) {
             for (id, waiter) in waiting.0 {
-                self.members.hear_from(&id, turn);
-                turn.answer(waiter, Answer::Refused(ResponseError::RebalanceInProgress));
+                self.members.renew_session(&id, env);
+                env.answer(waiter, Answer::Refused(ResponseError::RebalanceInProgress));
             }
         }
-        self.unsynced.clear();
+        self.pending_sync.clear();
     }
 
-    pub(super) fn finish_joining_if_due(&mut self, turn: &mut Turn) {
+    pub(super) fn finish_joining_if_due(&mut self, env: &mut GroupEnv) {
         let Phase::Joining(joining) = &mut self.phase else {
             return;
         };
-        joining.not_before.take_if(|time| turn.is_due(*time));
-        let all_joined = joining.joined.0.len() == self.members.len() && self.invited.is_empty();
-        if !(all_joined && joining.not_before.is_none() || turn.is_due(joining.deadline)) {
+        joining.not_before.take_if(|time| env.is_due(*time));
+        let all_joined =
+            joining.joined.0.len() == self.members.len() && self.pending_ids.is_empty();
+        if !(all_joined && joining.not_before.is_none() || env.is_due(joining.deadline)) {
             return;
         }
         // A static member keeps its place until its session ends.
@@ -196,7 +206,7 @@ impl ClassicGroup {
         let is_late = |it: &&Member| it.instance.is_none() && !joined.contains_key(&it.id);
         for id in Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone())) {
             self.members.remove(&id);
-            turn.output.counters.members_expired += 1;
+            env.output.counters.members_expired += 1;
         }
         if joined.is_empty() && !self.members.is_empty() {
             // Nobody could lead. The next join, or the last session's end, ends the rebalance.
@@ -206,15 +216,15 @@ impl ClassicGroup {
         self.protocol = self.members.vote();
         let Some(leader) = self.best_leader(&joined) else {
             self.phase = Phase::Empty;
-            return self.record(turn);
+            return self.record(env);
         };
         self.leader = leader;
         self.phase = Phase::Syncing(Waiting::default());
-        self.sync_deadline = turn.deadline(self.members.rebalance_timeout());
-        self.unsynced = joined.keys().cloned().collect();
+        self.sync_deadline = env.deadline(self.members.rebalance_timeout());
+        self.pending_sync = joined.keys().cloned().collect();
         for (id, waiter) in joined {
-            self.members.hear_from(&id, turn);
-            turn.answer(waiter, self.joined(id).into());
+            self.members.renew_session(&id, env);
+            env.answer(waiter, self.joined(id).into());
         }
     }
 

@@ -10,7 +10,7 @@ use skidway_protocol::ResponseError;
 
 use super::subscription::topics_in;
 use super::{MemberView, Protocol};
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 use crate::{Client, Permissions, Text};
 
 /// About what the trees spend on a member, and on each of its protocols.
@@ -131,9 +131,9 @@ impl Members {
     }
 
     /// Starts the member's session anew.
-    pub(super) fn hear_from(&mut self, id: &str, turn: &mut Turn) {
+    pub(super) fn renew_session(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
-            member.expires = turn.deadline(member.session_timeout);
+            member.expires = env.deadline(member.session_timeout);
         }
     }
 
@@ -143,9 +143,9 @@ impl Members {
         }
     }
 
-    pub(super) fn hear_from_all(&mut self, turn: &mut Turn) {
+    pub(super) fn renew_sessions(&mut self, env: &mut GroupEnv) {
         for member in self.by_id.values_mut() {
-            member.expires = turn.deadline(member.session_timeout);
+            member.expires = env.deadline(member.session_timeout);
         }
     }
 

@@ -18,8 +18,8 @@ use skidway_records::Timestamp;
 use self::members::{MEMBER_WEIGHT, Member, Members};
 pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, Synced};
 use self::phase::Phase;
+use crate::env::GroupEnv;
 use crate::record::classic::{ClassicRecord, Snapshot, StoredMember};
-use crate::turn::Turn;
 use crate::{Answer, Claim, MAX_GROUP_BYTES, Permissions, Text, Waiter};
 
 /// The one protocol type whose metadata a coordinator can read.
@@ -34,9 +34,9 @@ pub(crate) struct ClassicGroup {
     leader: Text,
     members: Members,
     /// Ids that were given out, and until when they may be used to join.
-    invited: BTreeMap<Text, Instant>,
+    pending_ids: BTreeMap<Text, Instant>,
     /// Members of this generation that have not asked for their assignment, and by when they must.
-    unsynced: BTreeSet<Text>,
+    pending_sync: BTreeSet<Text>,
     sync_deadline: Instant,
     /// When it was last recorded.
     since: Option<Timestamp>,
@@ -77,8 +77,8 @@ impl ClassicGroup {
         }
     }
 
-    fn record(&mut self, turn: &mut Turn) {
-        self.since = Some(turn.wall);
+    fn record(&mut self, env: &mut GroupEnv) {
+        self.since = Some(env.wall);
         let store = |member: &Member| StoredMember {
             id: member.id.clone(),
             instance: member.instance.clone(),
@@ -88,7 +88,7 @@ impl ClassicGroup {
             subscription: member.metadata(&self.protocol),
             assignment: member.assignment.clone(),
         };
-        turn.write(&ClassicRecord(Some(Snapshot {
+        env.write(&ClassicRecord(Some(Snapshot {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: (!self.is_empty()).then(|| self.protocol.clone()),
@@ -100,18 +100,18 @@ impl ClassicGroup {
 
     /// Records a new group as empty since now, so that offsets that it inherits keep their time
     /// even if nobody finishes joining.
-    pub(crate) fn record_beginning(&mut self, protocol_type: &str, turn: &mut Turn) {
+    pub(crate) fn record_empty(&mut self, protocol_type: &str, env: &mut GroupEnv) {
         let mut empty = Self {
             protocol_type: protocol_type.into(),
             ..Self::default()
         };
-        empty.record(turn);
+        empty.record(env);
         (self.protocol_type, self.since) = (empty.protocol_type, empty.since);
     }
 
     /// Gives the members of a loaded group a whole session to find their new coordinator.
-    pub(crate) fn resume(&mut self, turn: &mut Turn) {
-        self.members.hear_from_all(turn);
+    pub(crate) fn resume(&mut self, env: &mut GroupEnv) {
+        self.members.renew_sessions(env);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -124,7 +124,7 @@ impl ClassicGroup {
     }
 
     pub(crate) fn expects_members(&self) -> bool {
-        !self.invited.is_empty()
+        !self.pending_ids.is_empty()
     }
 
     pub(crate) fn empty_since(&self) -> Timestamp {
@@ -132,7 +132,7 @@ impl ClassicGroup {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.members.weight() + self.invited.len() * (MEMBER_WEIGHT + crate::MAX_NAME_BYTES)
+        self.members.weight() + self.pending_ids.len() * (MEMBER_WEIGHT + crate::MAX_NAME_BYTES)
     }
 
     pub(crate) fn state(&self) -> &'static str {
@@ -144,13 +144,13 @@ impl ClassicGroup {
     }
 
     /// Whether its members are known to be something other than consumers.
-    pub(crate) fn is_foreign(&self) -> bool {
+    pub(crate) fn has_non_consumers(&self) -> bool {
         !self.is_empty() && &*self.protocol_type != CONSUMER
     }
 
     /// The topics that its members read, unless that is not known.
     pub(crate) fn subscribed_topics(&self) -> Option<BTreeSet<Text>> {
-        (!self.is_foreign()).then(|| self.members.subscribed_topics(&self.protocol))?
+        (!self.has_non_consumers()).then(|| self.members.subscribed_topics(&self.protocol))?
     }
 
     pub(crate) fn describe(&self) -> Description {
@@ -186,16 +186,16 @@ impl ClassicGroup {
         &mut self,
         claim: Claim,
         permissions: Permissions,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         self.check(claim)?;
-        self.members.hear_from(claim.member, turn);
+        self.members.renew_session(claim.member, env);
         let member = self.members.get(claim.member);
         let is_affected = member.is_some_and(|it| self.is_affected_by(it, &permissions));
         self.members.set_permissions(claim.member, permissions);
         if is_affected && !matches!(self.phase, Phase::Joining(_)) {
-            self.begin_joining(turn);
-            self.finish_joining_if_due(turn);
+            self.begin_joining(env);
+            self.finish_joining_if_due(env);
         }
         match self.phase {
             Phase::Joining(_) => Err(ResponseError::RebalanceInProgress),
@@ -208,7 +208,7 @@ impl ClassicGroup {
     pub(crate) fn admit_commit(
         &mut self,
         claim: Claim,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         if claim.generation < 0 && self.is_empty() {
             return Ok(());
@@ -217,7 +217,7 @@ impl ClassicGroup {
         if let Phase::Syncing(_) = self.phase {
             return Err(ResponseError::RebalanceInProgress);
         }
-        self.members.hear_from(claim.member, turn);
+        self.members.renew_session(claim.member, env);
         Ok(())
     }
 
@@ -226,7 +226,7 @@ impl ClassicGroup {
         &mut self,
         sync: &Sync,
         waiter: Waiter,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         let id = self.check(sync.claim)?;
         let differs = |theirs: Option<&str>, ours: &str| theirs.is_some_and(|it| it != ours);
@@ -237,57 +237,57 @@ impl ClassicGroup {
         }
         match &mut self.phase {
             Phase::Empty | Phase::Joining(_) => return Err(ResponseError::RebalanceInProgress),
-            Phase::Syncing(waiting) if id != self.leader => waiting.add(id.clone(), waiter, turn),
+            Phase::Syncing(waiting) if id != self.leader => waiting.add(id.clone(), waiter, env),
             Phase::Syncing(_) => {
-                self.stabilize(&sync.assignments, turn)?;
-                self.hand_assignment(&id, waiter, turn);
+                self.stabilize(&sync.assignments, env)?;
+                self.send_assignment(&id, waiter, env);
             }
-            Phase::Stable => self.hand_assignment(&id, waiter, turn),
+            Phase::Stable => self.send_assignment(&id, waiter, env),
         }
-        self.unsynced.remove(&id);
+        self.pending_sync.remove(&id);
         Ok(())
     }
 
     fn stabilize(
         &mut self,
         assignments: &[(&str, &[u8])],
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
         let assignments = assignments.iter().copied().collect();
         let weight = self.members.weight_with(&assignments);
-        if weight > MAX_GROUP_BYTES || !turn.has_room_to_grow(self.members.weight(), weight) {
+        if weight > MAX_GROUP_BYTES || !env.has_room_to_grow(self.members.weight(), weight) {
             return Err(ResponseError::GroupMaxSizeReached);
         }
         self.members.assign(&assignments);
         if let Phase::Syncing(waiting) = std::mem::replace(&mut self.phase, Phase::Stable) {
             for (id, waiter) in waiting.0 {
-                self.hand_assignment(&id, waiter, turn);
+                self.send_assignment(&id, waiter, env);
             }
         }
-        self.record(turn);
-        turn.output.counters.rebalances += 1;
+        self.record(env);
+        env.output.counters.rebalances += 1;
         Ok(())
     }
 
-    fn hand_assignment(&mut self, id: &str, waiter: Waiter, turn: &mut Turn) {
-        self.members.hear_from(id, turn);
+    fn send_assignment(&mut self, id: &str, waiter: Waiter, env: &mut GroupEnv) {
+        self.members.renew_session(id, env);
         let assignment = self.members.get(id).map(|it| it.assignment.clone());
         let synced = Synced {
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
             assignment: assignment.unwrap_or_default(),
         };
-        turn.answer(waiter, Answer::Synced(synced));
+        env.answer(waiter, Answer::Synced(synced));
     }
 
     /// Removes members, each named by its id, its instance or both.
     pub(crate) fn leave(
         &mut self,
         leaving: &[Claim],
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         let mut leave = |claim: &Claim| {
-            if self.invited.remove(claim.member).is_some() {
+            if self.pending_ids.remove(claim.member).is_some() {
                 return Ok(());
             }
             let member = match claim.instance {
@@ -296,32 +296,32 @@ impl ClassicGroup {
                 }
                 instance => self.members.find(claim.member, instance),
             };
-            self.expel(&member?.id.clone(), turn);
+            self.remove_member(&member?.id.clone(), env);
             Ok(())
         };
         let results = leaving.iter().map(&mut leave).collect();
-        self.finish_joining_if_due(turn);
+        self.finish_joining_if_due(env);
         results
     }
 
-    fn expel(&mut self, id: &str, turn: &mut Turn) {
-        self.phase.refuse(id, ResponseError::UnknownMemberId, turn);
+    fn remove_member(&mut self, id: &str, env: &mut GroupEnv) {
+        self.phase.refuse(id, ResponseError::UnknownMemberId, env);
         self.members.remove(id);
-        self.begin_joining(turn);
+        self.begin_joining(env);
     }
 
-    pub(crate) fn on_deadline(&mut self, turn: &mut Turn) {
-        self.invited.retain(|_, expires| !turn.is_due(*expires));
-        let sync_is_due = !self.unsynced.is_empty() && turn.is_due(self.sync_deadline);
+    pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
+        self.pending_ids.retain(|_, expires| !env.is_due(*expires));
+        let sync_is_due = !self.pending_sync.is_empty() && env.is_due(self.sync_deadline);
         let is_late = |member: &&Member| {
-            sync_is_due && self.unsynced.contains(&member.id)
-                || !self.phase.holds_request_of(&member.id) && turn.is_due(member.expires)
+            sync_is_due && self.pending_sync.contains(&member.id)
+                || !self.phase.holds_request_of(&member.id) && env.is_due(member.expires)
         };
         let late = Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone()));
-        turn.output.counters.members_expired += late.len();
+        env.output.counters.members_expired += late.len();
         for id in late {
-            self.expel(&id, turn);
+            self.remove_member(&id, env);
         }
-        self.finish_joining_if_due(turn);
+        self.finish_joining_if_due(env);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 use crate::{Answer, Text, Waiter};
 
 #[derive(Debug, Default)]
@@ -50,14 +50,14 @@ impl Phase {
     }
 
     /// Ends the member's wait, if it has one, with `error`.
-    pub(super) fn refuse(&mut self, member: &str, error: ResponseError, turn: &mut Turn) {
+    pub(super) fn refuse(&mut self, member: &str, error: ResponseError, env: &mut GroupEnv) {
         if let Self::Joining(Joining {
             joined: waiting, ..
         })
         | Self::Syncing(waiting) = self
             && let Some(waiter) = waiting.0.remove(member)
         {
-            turn.answer(waiter, Answer::Refused(error));
+            env.answer(waiter, Answer::Refused(error));
         }
     }
 }
@@ -68,9 +68,9 @@ pub(super) struct Waiting(pub(super) BTreeMap<Text, Waiter>);
 
 impl Waiting {
     /// A member that asks twice has given up on its first request.
-    pub(super) fn add(&mut self, member: Text, waiter: Waiter, turn: &mut Turn) {
+    pub(super) fn add(&mut self, member: Text, waiter: Waiter, env: &mut GroupEnv) {
         if let Some(earlier) = self.0.insert(member, waiter) {
-            turn.answer(earlier, Answer::Refused(ResponseError::RebalanceInProgress));
+            env.answer(earlier, Answer::Refused(ResponseError::RebalanceInProgress));
         }
     }
 }

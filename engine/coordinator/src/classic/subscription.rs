@@ -20,7 +20,7 @@ pub(super) fn topics_in(metadata: &[u8]) -> Option<Vec<Text>> {
 }
 
 /// The same subscription without the hidden topics, if it has any.
-fn without_hidden(metadata: &[u8], permissions: &Permissions) -> Option<Bytes> {
+fn without_denied(metadata: &[u8], permissions: &Permissions) -> Option<Bytes> {
     let topics = topics_in(metadata)?;
     let kept = Vec::from_iter(topics.iter().filter(|it| permissions.may_describe(it)));
     if kept.len() == topics.len() {
@@ -46,7 +46,7 @@ impl ClassicGroup {
     pub(super) fn metadata_for_leader(&self, member: &Member) -> Bytes {
         let metadata = member.metadata(&self.protocol);
         if self.is_of_consumers() && member.permissions.are_limited() {
-            without_hidden(&metadata, &member.permissions).unwrap_or(metadata)
+            without_denied(&metadata, &member.permissions).unwrap_or(metadata)
         } else {
             metadata
         }
@@ -65,16 +65,16 @@ impl ClassicGroup {
         let candidates = ids.filter(|id| joined.contains_key(*id));
         let (mut best, mut topics) = (None, None);
         for member in candidates.filter_map(|id| self.members.get(id)) {
-            let hidden = if self.is_of_consumers() && member.permissions.are_limited() {
+            let denied = if self.is_of_consumers() && member.permissions.are_limited() {
                 let topics = topics.get_or_insert_with(|| self.topics_to_assign()).iter();
                 (topics.filter(|it| !member.permissions.may_describe(it))).count()
             } else {
                 0
             };
-            if best.is_none_or(|(fewest, _)| hidden < fewest) {
-                best = Some((hidden, &member.id));
+            if best.is_none_or(|(fewest, _)| denied < fewest) {
+                best = Some((denied, &member.id));
             }
-            if hidden == 0 {
+            if denied == 0 {
                 break;
             }
         }
@@ -83,7 +83,7 @@ impl ClassicGroup {
 
     /// Whether a static member returns for other topics than its `earlier` self. The rest of its
     /// metadata, such as the partitions that it owned, differs after any restart.
-    pub(super) fn subscribes_anew(&self, earlier: &Member, member: &Member) -> bool {
+    pub(super) fn changes_topics(&self, earlier: &Member, member: &Member) -> bool {
         let topics = |it: &Member| topics_in(&it.metadata(&self.protocol)).map(BTreeSet::from_iter);
         self.is_of_consumers() && topics(earlier) != topics(member)
     }
@@ -107,9 +107,9 @@ mod tests {
     use crate::TopicAcls;
 
     #[derive(Debug)]
-    struct HidingB;
+    struct DenyingB;
 
-    impl TopicAcls for HidingB {
+    impl TopicAcls for DenyingB {
         fn may_describe(&self, name: &str) -> bool {
             !name.contains('b')
         }
@@ -128,8 +128,8 @@ mod tests {
     }
 
     #[test]
-    fn only_the_hidden_topics_leave_a_subscription() {
-        let permissions = Permissions::limited_by(HidingB);
+    fn only_the_denied_topics_leave_a_subscription() {
+        let permissions = Permissions::limited_by(DenyingB);
         for seed in 0..500 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let rest = Vec::from_iter((0..rng.u8(..20)).map(|_| rng.u8(..)));
@@ -137,10 +137,10 @@ mod tests {
             let mut topics = Vec::from_iter((0..rng.u8(..5)).map(|_| names[rng.usize(..5)]));
             let whole = subscription(&topics, &rest);
             topics.retain(|name| !name.contains('b'));
-            let shown = without_hidden(&whole, &permissions).map_or(whole.clone(), Vec::from);
+            let shown = without_denied(&whole, &permissions).map_or(whole.clone(), Vec::from);
             assert_eq!(shown, subscription(&topics, &rest), "seed {seed}");
             let cut = &whole[..rng.usize(..whole.len() - rest.len())];
-            assert_eq!(without_hidden(cut, &permissions), None, "seed {seed}");
+            assert_eq!(without_denied(cut, &permissions), None, "seed {seed}");
         }
     }
 }

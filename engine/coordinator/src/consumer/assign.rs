@@ -54,18 +54,18 @@ impl Assignor {
 
 fn range(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partitions> {
     let mut subscribers = BTreeMap::<TopicId, Vec<usize>>::new();
-    for (place, member) in members.iter().enumerate() {
+    for (position, member) in members.iter().enumerate() {
         for &topic in member.topics {
-            subscribers.entry(topic).or_default().push(place);
+            subscribers.entry(topic).or_default().push(position);
         }
     }
     let mut shares = vec![Partitions::new(); members.len()];
     for (topic, subscribers) in subscribers {
         let (size, count) = (sizes[&topic] as usize, subscribers.len());
         let mut partitions = (0..).map(|index| PartitionId { topic, index });
-        for (rank, place) in subscribers.into_iter().enumerate() {
+        for (rank, position) in subscribers.into_iter().enumerate() {
             let share = size / count + usize::from(rank < size % count);
-            shares[place].extend(partitions.by_ref().take(share));
+            shares[position].extend(partitions.by_ref().take(share));
         }
     }
     shares
@@ -80,10 +80,10 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
             .filter(|id| exists(id) && taken.insert(*id))
             .collect()
     };
-    let mut scales = Scales::new(members, members.iter().map(keep).collect());
+    let mut balancer = Balancer::new(members, members.iter().map(keep).collect());
 
     // Topics with few takers go first, so that the others can make up for them.
-    let takers = |&topic: &TopicId| (scales.classes_taking(topic), topic);
+    let takers = |&topic: &TopicId| (balancer.classes_taking(topic), topic);
     let mut topics = Vec::from_iter(sizes.keys().map(takers));
     topics.sort_by_key(|(classes, _)| classes.len());
     for (classes, topic) in topics {
@@ -91,22 +91,22 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
         for id in partitions.filter(|id| !taken.contains(id)) {
             let lightest = classes
                 .iter()
-                .map(|&class| scales.classes[class].lightest());
+                .map(|&class| balancer.classes[class].lightest());
             if let Some((_, member)) = lightest.min() {
-                scales.change(member, |share| share.insert(id));
+                balancer.change(member, |share| share.insert(id));
             }
         }
     }
     for _ in 0..MAX_PASSES {
-        if !scales.even_out() {
+        if !balancer.even_out() {
             break;
         }
     }
-    scales.shares
+    balancer.shares
 }
 
 /// Shares in the making, with their members ordered by load.
-struct Scales<'a> {
+struct Balancer<'a> {
     shares: Vec<Partitions>,
     classes: Vec<Class<'a>>,
     class_of: Vec<usize>,
@@ -125,16 +125,18 @@ impl Class<'_> {
     }
 }
 
-impl<'a> Scales<'a> {
+impl<'a> Balancer<'a> {
     fn new(members: &'a [Subscriber], shares: Vec<Partitions>) -> Self {
         let (mut known, mut classes, mut class_of) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (place, &Subscriber { topics, .. }) in members.iter().enumerate() {
+        for (position, &Subscriber { topics, .. }) in members.iter().enumerate() {
             let class = *known.entry(topics).or_insert_with(|| {
                 let members = BTreeSet::new();
                 classes.push(Class { topics, members });
                 classes.len() - 1
             });
-            classes[class].members.insert((shares[place].len(), place));
+            classes[class]
+                .members
+                .insert((shares[position].len(), position));
             class_of.push(class);
         }
         Self {

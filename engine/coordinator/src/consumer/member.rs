@@ -7,7 +7,7 @@ use std::time::Duration;
 use skidway_host::Instant;
 use skidway_records::PartitionId;
 
-use super::hidden::HiddenTopics;
+use super::denied::DeniedTopics;
 use super::{Assignor, Partitions};
 use crate::{Client, Text};
 
@@ -18,7 +18,7 @@ const PARTITION_WEIGHT: usize = 48;
 
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile {
+pub struct MemberProfile {
     /// Its name, if it is static.
     pub instance: Option<Text>,
     /// Its rack.
@@ -35,7 +35,7 @@ pub struct Profile {
     pub assignor: Option<Assignor>,
 }
 
-impl Profile {
+impl MemberProfile {
     pub(super) fn weight(&self) -> usize {
         let names = self.topics.iter().chain(&self.instance).chain(&self.rack);
         let names: usize = names.map(|name| NAME_WEIGHT + name.len()).sum();
@@ -43,7 +43,7 @@ impl Profile {
     }
 
     /// Whether an assignor would treat the two alike.
-    pub(super) fn wants_the_same_as(&self, other: &Self) -> bool {
+    pub(super) fn subscribes_like(&self, other: &Self) -> bool {
         (&self.topics, &self.pattern, self.assignor)
             == (&other.topics, &other.pattern, other.assignor)
     }
@@ -51,7 +51,7 @@ impl Profile {
 
 /// How far a member is from its target, numbered as in the records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum MemberState {
     #[default]
     Stable = 0,
     /// It must give up partitions before it moves to the next epoch.
@@ -62,21 +62,21 @@ pub(crate) enum Progress {
 
 /// The partitions that a member has, each with the epoch at which it got them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Holding {
+pub(crate) struct CurrentAssignment {
     pub(crate) epoch: i32,
     pub(crate) previous_epoch: i32,
-    pub(crate) progress: Progress,
+    pub(crate) state: MemberState,
     pub(crate) assigned: BTreeMap<PartitionId, i32>,
     pub(crate) revoking: BTreeMap<PartitionId, i32>,
 }
 
-impl Holding {
+impl CurrentAssignment {
     pub(super) fn partitions(&self) -> impl Iterator<Item = &PartitionId> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
     pub(super) fn has_reached(&self, target_epoch: i32) -> bool {
-        self.progress == Progress::Stable && self.epoch == target_epoch
+        self.state == MemberState::Stable && self.epoch == target_epoch
     }
 
     /// Whether a heartbeat of `epoch` is from this member, perhaps after a reply that was lost.
@@ -109,7 +109,7 @@ impl Holding {
             (self.assigned.clone().into_iter()).partition(|(id, _)| target.contains(id));
         if revoking.keys().any(may_own) {
             return Some(Self {
-                progress: Progress::Revoking,
+                state: MemberState::Revoking,
                 assigned,
                 revoking,
                 ..*self
@@ -121,13 +121,13 @@ impl Holding {
                 true => self.previous_epoch,
                 false => self.epoch,
             },
-            progress: Progress::Stable,
+            state: MemberState::Stable,
             assigned,
             revoking: BTreeMap::new(),
         };
         for id in target.iter().filter(|id| !self.assigned.contains_key(id)) {
             if is_held(id) && !self.revoking.contains_key(id) {
-                next.progress = Progress::Waiting;
+                next.state = MemberState::Waiting;
             } else {
                 next.assigned.insert(*id, target_epoch);
             }
@@ -138,26 +138,26 @@ impl Holding {
 
 #[derive(Debug, Default)]
 pub(super) struct Member {
-    pub(super) profile: Profile,
+    pub(super) profile: MemberProfile,
     pub(super) target: Partitions,
-    pub(super) holding: Holding,
+    pub(super) current: CurrentAssignment,
     pub(super) expires: Instant,
     /// While it is revoking, by when it must have done.
     pub(super) revoke_by: Instant,
     /// Unknown until its first heartbeat to this coordinator.
-    pub(super) hidden: Option<HiddenTopics>,
+    pub(super) denied: Option<DeniedTopics>,
 }
 
 impl Member {
     pub(super) fn weight(&self) -> usize {
-        let held = self.holding.assigned.len() + self.holding.revoking.len();
+        let held = self.current.assigned.len() + self.current.revoking.len();
         self.profile.weight() + (self.target.len() + 2 * held) * PARTITION_WEIGHT
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        match self.holding.progress {
-            Progress::Revoking => self.expires.min(self.revoke_by),
-            Progress::Stable | Progress::Waiting => self.expires,
+        match self.current.state {
+            MemberState::Revoking => self.expires.min(self.revoke_by),
+            MemberState::Stable | MemberState::Waiting => self.expires,
         }
     }
 }

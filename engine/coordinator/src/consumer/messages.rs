@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skidway_protocol::ResponseError;
 
-use super::{Assignor, Partitions, Profile};
+use super::{Assignor, MemberProfile, Partitions};
 use crate::config::names_fit;
 use crate::{Client, Config, MAX_NAME_BYTES, Permissions, Text};
 
@@ -14,7 +14,7 @@ pub(super) const JOINING: i32 = 0;
 /// The epoch with which it leaves.
 pub(super) const LEAVING: i32 = -1;
 /// The epoch of a static member that has left and means to return.
-pub(super) const AWAY: i32 = -2;
+pub(super) const STATIC_LEAVING: i32 = -2;
 
 /// A member's heartbeat. What is `None` has not changed since its last.
 #[derive(Clone, Debug, Default)]
@@ -70,8 +70,10 @@ impl Heartbeat<'_> {
             }
             JOINING => {}
             _ if self.member.is_empty() => return invalid("The member id is empty."),
-            AWAY if self.instance.is_none() => return invalid("Epoch -2 needs an instance id."),
-            ..AWAY => return invalid("The member epoch is below -2."),
+            STATIC_LEAVING if self.instance.is_none() => {
+                return invalid("Epoch -2 needs an instance id.");
+            }
+            ..STATIC_LEAVING => return invalid("The member epoch is below -2."),
             _ => {}
         }
         let offered = Vec::from_iter(config.assignors.iter().map(|it| it.name()));
@@ -83,16 +85,16 @@ impl Heartbeat<'_> {
     }
 
     /// Clients say everything again after an error, when they may have missed an assignment.
-    pub(super) fn says_everything(&self) -> bool {
+    pub(super) fn is_full_request(&self) -> bool {
         self.rebalance_timeout.is_some()
             && self.owned.is_some()
             && (self.topics.is_some() || self.pattern.is_some())
     }
 
     /// The profile that this makes of `old`, if it is another.
-    pub(super) fn changes(&self, old: &Profile) -> Option<Profile> {
+    pub(super) fn changes(&self, old: &MemberProfile) -> Option<MemberProfile> {
         let text = |new: Option<&str>, old: &Option<Text>| new.map(Text::from).or(old.clone());
-        let mut new = Profile {
+        let mut new = MemberProfile {
             instance: text(self.instance, &old.instance),
             rack: text(self.rack, &old.rack),
             client: self.client.clone(),
@@ -168,7 +170,7 @@ pub struct MemberView {
     /// Its epoch.
     pub epoch: i32,
     /// What it said of itself.
-    pub profile: Profile,
+    pub profile: MemberProfile,
     /// The partitions that it was told to have.
     pub assigned: Partitions,
     /// Those that it will have in the end.

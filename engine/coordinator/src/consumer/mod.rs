@@ -5,11 +5,11 @@
 //! only once its last holder has let go of it. Every step is a record.
 
 pub(crate) mod assign;
+mod denied;
 mod heartbeat;
-mod hidden;
 mod member;
+mod members;
 mod messages;
-mod roster;
 mod subscriptions;
 
 use std::cmp::Reverse;
@@ -21,15 +21,15 @@ use skidway_records::{PartitionId, Timestamp};
 
 use self::assign::Subscriber;
 pub use self::assign::{Assignor, Partitions};
-use self::hidden::SharedSets;
+use self::denied::SharedSets;
 use self::member::Member;
-pub use self::member::Profile;
-pub(crate) use self::member::{Holding, Progress};
+pub use self::member::MemberProfile;
+pub(crate) use self::member::{CurrentAssignment, MemberState};
+use self::members::ConsumerMembers;
 pub use self::messages::{Description, Heartbeat, MemberView, Refusal, Standing};
-use self::roster::Roster;
 use self::subscriptions::Subscriptions;
+use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
-use crate::turn::Turn;
 use crate::{Claim, Commit, Config, Text, Topics};
 
 /// As in Kafka, a group begins here with no members, so its first member has the epoch after.
@@ -41,9 +41,9 @@ pub(crate) struct ConsumerGroup {
     /// When the epoch last rose, which it does when the last member leaves.
     since: Timestamp,
     target_epoch: i32,
-    roster: Roster,
+    members: ConsumerMembers,
     subscriptions: Subscriptions,
-    hidden_sets: SharedSets,
+    denied_sets: SharedSets,
 }
 
 impl ConsumerGroup {
@@ -53,43 +53,45 @@ impl ConsumerGroup {
                 (self.epoch, self.since) = (epoch.unwrap_or_default(), time)
             }
             ConsumerRecord::TargetEpoch(epoch) => self.target_epoch = epoch.unwrap_or_default(),
-            ConsumerRecord::Profile(id, profile) => {
+            ConsumerRecord::MemberProfile(id, profile) => {
                 self.subscriptions.on_members_changed();
                 match profile {
-                    Some(profile) => self.roster.set_profile(&id, profile),
-                    None => self.roster.remove(&id),
+                    Some(profile) => self.members.set_profile(&id, profile),
+                    None => self.members.remove(&id),
                 }
             }
-            ConsumerRecord::Target(id, Some(target)) => self.roster.set_target(&id, target),
-            ConsumerRecord::Holding(id, Some(holding)) => self.roster.set_holding(&id, holding),
+            ConsumerRecord::Target(id, Some(target)) => self.members.set_target(&id, target),
+            ConsumerRecord::CurrentAssignment(id, Some(current)) => {
+                self.members.set_current(&id, current)
+            }
             // These come only with the profile's tombstone, which takes the whole member.
-            ConsumerRecord::Target(id, None) | ConsumerRecord::Holding(id, None) => {
-                self.roster.remove(&id);
+            ConsumerRecord::Target(id, None) | ConsumerRecord::CurrentAssignment(id, None) => {
+                self.members.remove(&id);
             }
         }
     }
 
-    fn record(&mut self, record: ConsumerRecord, turn: &mut Turn) {
-        turn.write(&record);
-        self.apply(record, turn.wall);
+    fn record(&mut self, record: ConsumerRecord, env: &mut GroupEnv) {
+        env.write(&record);
+        self.apply(record, env.wall);
     }
 
     /// Records the end of a group that is empty.
-    pub(crate) fn erase(&mut self, turn: &mut Turn) {
-        self.record(ConsumerRecord::TargetEpoch(None), turn);
-        self.record(ConsumerRecord::Epoch(None), turn);
+    pub(crate) fn erase(&mut self, env: &mut GroupEnv) {
+        self.record(ConsumerRecord::TargetEpoch(None), env);
+        self.record(ConsumerRecord::Epoch(None), env);
     }
 
     /// Gives the members of a loaded group their time anew.
-    pub(crate) fn resume(&mut self, turn: &mut Turn) {
-        for id in Vec::from_iter(self.roster.iter().map(|(id, _)| id.clone())) {
-            self.roster.hear_from(&id, turn);
-            self.roster.time_revocation(&id, turn);
+    pub(crate) fn resume(&mut self, env: &mut GroupEnv) {
+        for id in Vec::from_iter(self.members.iter().map(|(id, _)| id.clone())) {
+            self.members.renew_session(&id, env);
+            self.members.start_revoke_timer(&id, env);
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.roster.len() == 0
+        self.members.len() == 0
     }
 
     /// Whether no record of it stands.
@@ -105,16 +107,16 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.roster.weight() + self.subscriptions.weight() + self.hidden_sets.weight()
+        self.members.weight() + self.subscriptions.weight() + self.denied_sets.weight()
     }
 
     pub(crate) fn state(&self) -> &'static str {
-        let mut members = self.roster.iter();
+        let mut members = self.members.iter();
         if self.is_empty() {
             "Empty"
         } else if self.epoch.epoch != self.target_epoch {
             "Assigning"
-        } else if members.all(|(_, member)| member.holding.has_reached(self.target_epoch)) {
+        } else if members.all(|(_, member)| member.current.has_reached(self.target_epoch)) {
             "Stable"
         } else {
             "Reconciling"
@@ -122,7 +124,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn subscribed_topics(&mut self, topics: &dyn Topics) -> BTreeSet<Text> {
-        self.subscriptions.refresh(&self.roster, topics);
+        self.subscriptions.refresh(&self.members, topics);
         self.subscriptions.names()
     }
 
@@ -131,11 +133,11 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn describe(&self, config: &Config) -> Description {
-        let members = self.roster.iter().map(|(id, member)| MemberView {
+        let members = self.members.iter().map(|(id, member)| MemberView {
             id: id.clone(),
-            epoch: member.holding.epoch,
+            epoch: member.current.epoch,
             profile: member.profile.clone(),
-            assigned: member.holding.assigned.keys().copied().collect(),
+            assigned: member.current.assigned.keys().copied().collect(),
             target: member.target.clone(),
         });
         Description {
@@ -148,19 +150,23 @@ impl ConsumerGroup {
     }
 
     /// A member may be an epoch or more behind, if it has had these partitions all the while.
-    pub(crate) fn admit_commit(&self, commit: &Commit, turn: &Turn) -> Result<(), ResponseError> {
+    pub(crate) fn admit_commit(
+        &self,
+        commit: &Commit,
+        env: &GroupEnv,
+    ) -> Result<(), ResponseError> {
         let epoch = commit.claim.generation;
         if epoch < 0 && self.is_empty() {
             return Ok(());
         }
-        let holding = &self.roster.get(commit.claim.member)?.1.holding;
+        let current = &self.members.get(commit.claim.member)?.1.current;
         let mut partitions = commit.offsets.iter().filter_map(|offset| {
-            let (topic, index) = (turn.topics.named(offset.topic)?.id, offset.partition);
+            let (topic, index) = (env.topics.named(offset.topic)?.id, offset.partition);
             Some(PartitionId { topic, index })
         });
         if !commit.knows_epochs {
             Err(ResponseError::UnsupportedVersion)
-        } else if epoch == holding.epoch || partitions.all(|id| holding.has_had(id, epoch)) {
+        } else if epoch == current.epoch || partitions.all(|id| current.has_had(id, epoch)) {
             Ok(())
         } else {
             Err(ResponseError::StaleMemberEpoch)
@@ -171,7 +177,7 @@ impl ConsumerGroup {
         if claim.member.is_empty() && claim.generation < 0 {
             return Ok(());
         }
-        let is_current = self.roster.get(claim.member)?.1.holding.epoch == claim.generation;
+        let is_current = self.members.get(claim.member)?.1.current.epoch == claim.generation;
         is_current
             .then_some(())
             .ok_or(ResponseError::StaleMemberEpoch)
@@ -181,58 +187,62 @@ impl ConsumerGroup {
     pub(crate) fn leave(
         &mut self,
         leaving: &[Claim],
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         let leave = |claim: &Claim| {
             let (id, _) = match claim.instance {
-                Some(instance) if claim.member.is_empty() => self.roster.of_instance(instance)?,
-                instance => self.roster.find(claim.member, instance)?,
+                Some(instance) if claim.member.is_empty() => self.members.of_instance(instance)?,
+                instance => self.members.find(claim.member, instance)?,
             };
-            self.forget(id.clone(), turn);
+            self.remove_member(id.clone(), env);
             Ok(())
         };
         let results = Vec::from_iter(leaving.iter().map(leave));
         if results.iter().any(Result::is_ok) {
-            self.raise_epoch(turn);
+            self.bump_epoch(env);
         }
         results
     }
 
-    pub(crate) fn on_deadline(&mut self, turn: &mut Turn) {
+    pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
         let late = self
-            .roster
+            .members
             .iter()
-            .filter(|(_, it)| turn.is_due(it.deadline()));
+            .filter(|(_, it)| env.is_due(it.deadline()));
         let late = Vec::from_iter(late.map(|(id, _)| id.clone()));
         if !late.is_empty() {
-            turn.output.counters.members_expired += late.len();
-            late.into_iter().for_each(|id| self.forget(id, turn));
-            self.raise_epoch(turn);
+            env.output.counters.members_expired += late.len();
+            late.into_iter().for_each(|id| self.remove_member(id, env));
+            self.bump_epoch(env);
         }
     }
 
-    fn forget(&mut self, id: Text, turn: &mut Turn) {
-        self.record(ConsumerRecord::Holding(id.clone(), None), turn);
-        self.record(ConsumerRecord::Target(id.clone(), None), turn);
-        self.record(ConsumerRecord::Profile(id, None), turn);
+    fn remove_member(&mut self, id: Text, env: &mut GroupEnv) {
+        self.record(ConsumerRecord::CurrentAssignment(id.clone(), None), env);
+        self.record(ConsumerRecord::Target(id.clone(), None), env);
+        self.record(ConsumerRecord::MemberProfile(id, None), env);
     }
 
-    fn raise_epoch(&mut self, turn: &mut Turn) {
-        self.subscriptions.refresh(&self.roster, turn.topics);
+    fn bump_epoch(&mut self, env: &mut GroupEnv) {
+        self.subscriptions.refresh(&self.members, env.topics);
         let epoch = GroupEpoch {
             epoch: (self.epoch.epoch.max(FIRST_EPOCH).checked_add(1)).unwrap_or(FIRST_EPOCH),
             topics_hash: self.subscriptions.hash(),
         };
-        self.record(ConsumerRecord::Epoch(Some(epoch)), turn);
+        self.record(ConsumerRecord::Epoch(Some(epoch)), env);
         if self.is_empty() {
-            self.record(ConsumerRecord::TargetEpoch(Some(epoch.epoch)), turn);
+            self.record(ConsumerRecord::TargetEpoch(Some(epoch.epoch)), env);
         }
     }
 
     /// The assignor that most members ask for.
     fn assignor(&self, config: &Config) -> Assignor {
         let mut votes = BTreeMap::<Assignor, usize>::new();
-        for assignor in self.roster.iter().filter_map(|(_, it)| it.profile.assignor) {
+        for assignor in self
+            .members
+            .iter()
+            .filter_map(|(_, it)| it.profile.assignor)
+        {
             *votes.entry(assignor).or_default() += 1;
         }
         let offered = config.assignors.iter().copied();
@@ -240,26 +250,26 @@ impl ConsumerGroup {
     }
 
     /// Brings the targets up to the group's epoch, after raising that if topics have changed.
-    fn assign(&mut self, turn: &mut Turn) {
-        self.subscriptions.refresh(&self.roster, turn.topics);
+    fn assign(&mut self, env: &mut GroupEnv) {
+        self.subscriptions.refresh(&self.members, env.topics);
         if self.subscriptions.hash() != self.epoch.topics_hash {
-            self.raise_epoch(turn);
+            self.bump_epoch(env);
         }
         if self.target_epoch == self.epoch.epoch {
             return;
         }
         // By instance, so that a static member keeps its range when it comes back with a new id.
-        let mut members = Vec::from_iter(self.roster.iter());
+        let mut members = Vec::from_iter(self.members.iter());
         members.sort_by_key(|(_, member)| &member.profile.instance);
         // Most members subscribe alike, and share their set of hidden topics.
         let class = |member: &Member| {
-            let (profile, hidden) = (&member.profile, member.hidden.as_ref());
-            let hidden = hidden.map(|it| Arc::as_ptr(&it.ids));
-            (profile.topics.clone(), profile.pattern.clone(), hidden)
+            let (profile, denied) = (&member.profile, member.denied.as_ref());
+            let denied = denied.map(|it| Arc::as_ptr(&it.ids));
+            (profile.topics.clone(), profile.pattern.clone(), denied)
         };
         let mut resolved = BTreeMap::new();
         for (_, member) in &members {
-            let is_seen = |id: &_| (member.hidden.as_ref()).is_none_or(|it| !it.ids.contains(id));
+            let is_seen = |id: &_| (member.denied.as_ref()).is_none_or(|it| !it.ids.contains(id));
             let topics = self.subscriptions.subscribed_by(&member.profile);
             let resolve = || BTreeSet::from_iter(topics.map(|it| it.id).filter(is_seen));
             resolved.entry(class(member)).or_insert_with(resolve);
@@ -268,15 +278,14 @@ impl ConsumerGroup {
             topics: &resolved[&class(member)],
             target: &member.target,
         }));
-        let targets =
-            (self.assignor(turn.config)).assign(&subscribers, &self.subscriptions.sizes());
+        let targets = (self.assignor(env.config)).assign(&subscribers, &self.subscriptions.sizes());
         let changed = (members.into_iter().zip(targets))
             .filter(|((_, member), target)| member.target != *target)
             .map(|((id, _), target)| ConsumerRecord::Target(id.clone(), Some(target)));
         for record in Vec::from_iter(changed) {
-            self.record(record, turn);
+            self.record(record, env);
         }
-        self.record(ConsumerRecord::TargetEpoch(Some(self.epoch.epoch)), turn);
-        turn.output.counters.rebalances += 1;
+        self.record(ConsumerRecord::TargetEpoch(Some(self.epoch.epoch)), env);
+        env.output.counters.rebalances += 1;
     }
 }

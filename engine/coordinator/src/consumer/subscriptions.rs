@@ -10,8 +10,8 @@ use skidway_protocol::ResponseError;
 use skidway_records::TopicId;
 
 use super::member::NAME_WEIGHT;
-use super::roster::Roster;
-use super::{Profile, Refusal};
+use super::members::ConsumerMembers;
+use super::{MemberProfile, Refusal};
 use crate::{Pattern, Text, Topic, Topics};
 
 pub(super) const MAX_PATTERNS: usize = 32;
@@ -64,11 +64,11 @@ impl Subscriptions {
         }
     }
 
-    pub(super) fn refresh(&mut self, roster: &Roster, topics: &dyn Topics) {
+    pub(super) fn refresh(&mut self, members: &ConsumerMembers, topics: &dyn Topics) {
         if std::mem::replace(&mut self.is_current, true) {
             return;
         }
-        let profiles = || roster.iter().map(|(_, member)| &member.profile);
+        let profiles = || members.iter().map(|(_, member)| &member.profile);
         let patterns = BTreeSet::from_iter(profiles().map(|it| &it.pattern));
         self.matches.retain(|pattern, _| patterns.contains(pattern));
         for pattern in patterns.into_iter().filter(|pattern| !pattern.is_empty()) {
@@ -107,7 +107,7 @@ impl Subscriptions {
     /// A topic may come twice.
     pub(super) fn subscribed_by<'a>(
         &'a self,
-        profile: &'a Profile,
+        profile: &'a MemberProfile,
     ) -> impl Iterator<Item = &'a Topic> {
         let matched = self.matches.get(&profile.pattern).into_iter().flatten();
         (profile.topics.iter().chain(matched)).filter_map(|name| self.topics.get(name))

@@ -6,24 +6,24 @@ use bytes::BufMut;
 use skidway_records::PartitionId;
 
 use super::fields::{Encode, Reader, RecordError, Writer};
-use crate::consumer::{Assignor, Holding, Partitions, Profile, Progress};
+use crate::consumer::{Assignor, CurrentAssignment, MemberProfile, MemberState, Partitions};
 use crate::{Client, Text};
 
 const EPOCH: i16 = 3;
 const PROFILE: i16 = 5;
 const TARGET_EPOCH: i16 = 6;
 const TARGET: i16 = 7;
-const HOLDING: i16 = 8;
+const CURRENT: i16 = 8;
 
 const VERSION: i16 = 0;
 
 /// Those about a member have its id.
 pub(crate) enum ConsumerRecord {
     Epoch(Option<GroupEpoch>),
-    Profile(Text, Option<Profile>),
+    MemberProfile(Text, Option<MemberProfile>),
     TargetEpoch(Option<i32>),
     Target(Text, Option<Partitions>),
-    Holding(Text, Option<Holding>),
+    CurrentAssignment(Text, Option<CurrentAssignment>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,10 +37,10 @@ impl Encode for ConsumerRecord {
     fn encode(&self, group: &str, key: &mut Vec<u8>, value: &mut Vec<u8>) {
         let (kind, member) = match self {
             Self::Epoch(_) => (EPOCH, None),
-            Self::Profile(member, _) => (PROFILE, Some(member)),
+            Self::MemberProfile(member, _) => (PROFILE, Some(member)),
             Self::TargetEpoch(_) => (TARGET_EPOCH, None),
             Self::Target(member, _) => (TARGET, Some(member)),
-            Self::Holding(member, _) => (HOLDING, Some(member)),
+            Self::CurrentAssignment(member, _) => (CURRENT, Some(member)),
         };
         let mut key = Writer::key(key, kind, group);
         member.into_iter().for_each(|member| key.text(member));
@@ -51,7 +51,7 @@ impl Encode for ConsumerRecord {
                 value.out.put_i32(epoch.epoch);
                 value.end_with(|field| field.out.put_i64(epoch.topics_hash));
             }
-            Self::Profile(_, Some(profile)) => encode_profile(begin(value), profile),
+            Self::MemberProfile(_, Some(profile)) => encode_profile(begin(value), profile),
             Self::TargetEpoch(Some(epoch)) => {
                 let mut value = begin(value);
                 value.out.put_i32(*epoch);
@@ -62,13 +62,13 @@ impl Encode for ConsumerRecord {
                 encode_partitions(&mut value, target.iter().map(|&id| (id, None)));
                 value.end();
             }
-            Self::Holding(_, Some(holding)) => encode_holding(begin(value), holding),
+            Self::CurrentAssignment(_, Some(current)) => encode_current(begin(value), current),
             _ => {}
         }
     }
 }
 
-fn encode_profile(mut value: Writer, profile: &Profile) {
+fn encode_profile(mut value: Writer, profile: &MemberProfile) {
     value.optional_text(profile.instance.as_deref());
     value.optional_text(profile.rack.as_deref());
     value.text(&profile.client.id);
@@ -80,11 +80,11 @@ fn encode_profile(mut value: Writer, profile: &Profile) {
     value.end();
 }
 
-fn encode_holding(mut value: Writer, holding: &Holding) {
-    value.out.put_i32(holding.epoch);
-    value.out.put_i32(holding.previous_epoch);
-    value.out.put_u8(holding.progress as u8);
-    for held in [&holding.assigned, &holding.revoking] {
+fn encode_current(mut value: Writer, current: &CurrentAssignment) {
+    value.out.put_i32(current.epoch);
+    value.out.put_i32(current.previous_epoch);
+    value.out.put_u8(current.state as u8);
+    for held in [&current.assigned, &current.revoking] {
         encode_partitions(&mut value, held.iter().map(|(&id, &at)| (id, Some(at))));
     }
     value.end();
@@ -119,13 +119,13 @@ impl ConsumerRecord {
         let value = value.as_mut();
         Ok(match kind {
             EPOCH => Self::Epoch(value.map(decode_epoch).transpose()?),
-            PROFILE => Self::Profile(key.text()?, value.map(decode_profile).transpose()?),
+            PROFILE => Self::MemberProfile(key.text()?, value.map(decode_profile).transpose()?),
             TARGET_EPOCH => Self::TargetEpoch(value.map(Reader::i32).transpose()?),
             TARGET => {
                 let target = value.map(|value| decode_partitions(value, 0)).transpose()?;
                 Self::Target(key.text()?, target.map(|it| it.into_keys().collect()))
             }
-            _ => Self::Holding(key.text()?, value.map(decode_holding).transpose()?),
+            _ => Self::CurrentAssignment(key.text()?, value.map(decode_current).transpose()?),
         })
     }
 }
@@ -137,8 +137,8 @@ fn decode_epoch(value: &mut Reader) -> Result<GroupEpoch, RecordError> {
     })
 }
 
-fn decode_profile(value: &mut Reader) -> Result<Profile, RecordError> {
-    Ok(Profile {
+fn decode_profile(value: &mut Reader) -> Result<MemberProfile, RecordError> {
+    Ok(MemberProfile {
         instance: value.optional_text()?,
         rack: value.optional_text()?,
         client: Client {
@@ -152,15 +152,15 @@ fn decode_profile(value: &mut Reader) -> Result<Profile, RecordError> {
     })
 }
 
-fn decode_holding(value: &mut Reader) -> Result<Holding, RecordError> {
+fn decode_current(value: &mut Reader) -> Result<CurrentAssignment, RecordError> {
     let epoch = value.i32()?;
-    Ok(Holding {
+    Ok(CurrentAssignment {
         epoch,
         previous_epoch: value.i32()?,
-        progress: match value.u8()? {
-            0 => Progress::Stable,
-            1 => Progress::Revoking,
-            2 => Progress::Waiting,
+        state: match value.u8()? {
+            0 => MemberState::Stable,
+            1 => MemberState::Revoking,
+            2 => MemberState::Waiting,
             _ => return Err(RecordError::Malformed),
         },
         assigned: decode_partitions(value, epoch)?,

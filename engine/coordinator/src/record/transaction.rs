@@ -37,20 +37,20 @@ impl Encode for TransactionRecord<'_> {
         value.out.put_i64(Timestamp::to_wire(it.started));
 
         let bumps = it.protocol == Protocol::Bumping;
-        let (former, successor) = (it.former.is_some(), it.successor.is_some());
-        value.tags(2 * usize::from(former) + usize::from(successor) + usize::from(bumps));
-        if let Some(former) = it.former {
-            value.tagged(0, |field| field.out.put_i64(former.id.0));
+        let (previous, next_id) = (it.previous.is_some(), it.next_id.is_some());
+        value.tags(2 * usize::from(previous) + usize::from(next_id) + usize::from(bumps));
+        if let Some(previous) = it.previous {
+            value.tagged(0, |field| field.out.put_i64(previous.id.0));
         }
-        if let Some(successor) = it.successor {
-            value.tagged(1, |field| field.out.put_i64(successor.0));
+        if let Some(next_id) = it.next_id {
+            value.tagged(1, |field| field.out.put_i64(next_id.0));
         }
         if bumps {
             value.tagged(2, |field| field.out.put_i16(BUMPING));
         }
         // Kafka 4.4 keeps this in memory alone, and its tools pass over the tag.
-        if let Some(former) = it.former {
-            value.tagged(4, |field| field.out.put_i16(former.epoch.0));
+        if let Some(previous) = it.previous {
+            value.tagged(4, |field| field.out.put_i16(previous.epoch.0));
         }
     }
 }
@@ -84,11 +84,11 @@ fn decode_value(mut value: Reader) -> Result<Transactor, RecordError> {
         Ok((indexes.into_iter()).map(move |index| (topic.clone(), index)))
     })?;
     let (updated, started) = (Timestamp(value.i64()?), Timestamp::from_wire(value.i64()?));
-    let [former_id, successor, version, _, former_epoch] = value.end_with_tags()?;
+    let [previous_id, next_id, version, _, previous_epoch] = value.end_with_tags()?;
     let id = |field: Option<Reader>| field.map_or(Ok(-1), |mut it| it.i64());
     let short = |field: Option<Reader>| field.map_or(Ok(-1), |mut it| it.i16());
-    let former = ProducerId::from_wire(id(former_id)?);
-    let former = former.zip(ProducerEpoch::from_wire(short(former_epoch)?));
+    let previous = ProducerId::from_wire(id(previous_id)?);
+    let previous = previous.zip(ProducerEpoch::from_wire(short(previous_epoch)?));
     Ok(Transactor {
         producer,
         timeout,
@@ -96,8 +96,8 @@ fn decode_value(mut value: Reader) -> Result<Transactor, RecordError> {
         partitions: topics.into_iter().flatten().collect(),
         started,
         updated,
-        former: former.map(|(id, epoch)| Producer { id, epoch }),
-        successor: ProducerId::from_wire(id(successor)?),
+        previous: previous.map(|(id, epoch)| Producer { id, epoch }),
+        next_id: ProducerId::from_wire(id(next_id)?),
         protocol: match short(version)? >= BUMPING {
             true => Protocol::Bumping,
             false => Protocol::Old,

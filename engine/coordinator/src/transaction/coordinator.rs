@@ -7,7 +7,7 @@ use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
 use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId, Timestamp};
 
-use super::transactor::Init;
+use super::metadata::Init;
 use super::{
     Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
 };
@@ -26,15 +26,15 @@ const LINGER: Duration = Duration::from_millis(25);
 /// [`finish`](Self::finish).
 #[derive(Default)]
 pub struct Loader {
-    transactors: BTreeMap<Text, Transactor>,
+    ids: BTreeMap<Text, Transactor>,
 }
 
 impl Loader {
     /// Takes in the next record.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
         match TransactionRecord::decode(key, value)? {
-            Some((id, Some(transactor))) => self.transactors.insert(id, transactor),
-            Some((id, None)) => self.transactors.remove(&id),
+            Some((id, Some(metadata))) => self.ids.insert(id, metadata),
+            Some((id, None)) => self.ids.remove(&id),
             None => None,
         };
         Ok(())
@@ -43,7 +43,7 @@ impl Loader {
     /// Starts to coordinate. Ids are charged to `memory`, and those loaded may overdraw it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget) -> Coordinator {
         let mut coordinator = Coordinator {
-            seats: BTreeMap::new(),
+            entries: BTreeMap::new(),
             timeouts: BTreeSet::new(),
             decided: VecDeque::new(),
             completing: 0,
@@ -57,17 +57,17 @@ impl Loader {
             config,
             memory,
         };
-        for (id, transactor) in self.transactors {
-            coordinator.seat(cx, &id, transactor, Some(Round::default()));
+        for (id, metadata) in self.ids {
+            coordinator.entry(cx, &id, metadata, Some(Round::default()));
         }
         coordinator
     }
 }
 
 /// An id's state, and what the coordinator keeps track of for it.
-struct Seat {
+struct TransactionEntry {
     id: Text,
-    transactor: Transactor,
+    metadata: Transactor,
     /// When its open transaction times out.
     deadline: Option<Instant>,
     last_write: Round,
@@ -92,7 +92,7 @@ enum WriteBy {
 ///
 /// `fresh` is a producer id that nobody has had, if the last try was refused for want of one.
 pub struct Coordinator {
-    seats: BTreeMap<Text, Seat>,
+    entries: BTreeMap<Text, TransactionEntry>,
     timeouts: BTreeSet<(Instant, Text)>,
     /// Prepared transactions that the driver has yet to take, and the rounds that hold their outcomes.
     decided: VecDeque<(Round, Decision)>,
@@ -194,20 +194,20 @@ impl Coordinator {
     pub fn restate(&mut self, cx: Context, id: &str) {
         let state = self.describe(id).cloned();
         let round = self.write(cx, id, state.as_ref(), WriteBy::Now);
-        match self.seats.get_mut(id) {
-            Some(seat) => seat.last_write = round,
+        match self.entries.get_mut(id) {
+            Some(entry) => entry.last_write = round,
             None => self.last_removal = round,
         }
     }
 
     /// The id's state, if it has one.
     pub fn describe(&self, id: &str) -> Option<&Transactor> {
-        Some(&self.seats.get(id)?.transactor)
+        Some(&self.entries.get(id)?.metadata)
     }
 
     /// Every id, in order.
     pub fn list(&self) -> impl ExactSizeIterator<Item = (&Text, &Transactor)> {
-        self.seats.iter().map(|(id, seat)| (id, &seat.transactor))
+        self.entries.iter().map(|(id, entry)| (id, &entry.metadata))
     }
 
     /// How many transactions are open.
@@ -235,24 +235,24 @@ impl Coordinator {
 
     /// Every partition of the [`Decision`] for `id` has its marker.
     pub fn on_marked(&mut self, cx: Context, id: &str) {
-        let transactor = self.describe(id).expect("a prepared id does not expire");
-        let State::Prepared(outcome) = transactor.state else {
+        let metadata = self.describe(id).expect("a prepared id does not expire");
+        let State::Prepared(outcome) = metadata.state else {
             unreachable!("nothing else completes a transaction");
         };
-        let next = transactor.complete(outcome, cx.wall);
+        let next = metadata.complete(outcome, cx.wall);
         self.completing -= 1;
         match outcome {
             Outcome::Commit => self.counters.committed += 1,
             Outcome::Abort => self.counters.aborted += 1,
         }
         self.write(cx, id, Some(&next), WriteBy::Deadline(cx.now + LINGER));
-        self.seat(cx, id, next, None);
+        self.entry(cx, id, next, None);
     }
 
     /// When [`on_deadline`](Self::on_deadline) is next to be called.
     pub fn next_deadline(&self) -> Instant {
         let timeout = self.timeouts.first().map(|&(deadline, _)| deadline);
-        let expiry = (!self.seats.is_empty()).then_some(self.next_expiry);
+        let expiry = (!self.entries.is_empty()).then_some(self.next_expiry);
         let write = match self.write_by {
             WriteBy::Deadline(deadline) => Some(deadline),
             WriteBy::Now => None,
@@ -265,7 +265,7 @@ impl Coordinator {
     pub fn on_deadline(&mut self, cx: Context) -> Vec<Text> {
         let mut timed_out = Vec::new();
         while let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
-            let next = self.seats[&id].transactor.fence(true, cx.wall);
+            let next = self.entries[&id].metadata.fence(true, cx.wall);
             self.advance(cx, &id, next);
             timed_out.push(id);
         }
@@ -286,7 +286,7 @@ impl Coordinator {
         };
         let expired = self.list().filter(|(_, it)| is_expired(it));
         for id in Vec::from_iter(expired.map(|(id, _)| id.clone())) {
-            self.seats.remove(&id);
+            self.entries.remove(&id);
             self.last_removal = self.write(cx, &id, None, WriteBy::Now);
         }
     }
@@ -312,7 +312,7 @@ impl Coordinator {
 
     /// The round that must be committed before anyone is told anything of `id`.
     pub fn last_write(&self, id: &str) -> Round {
-        (self.seats.get(id)).map_or(self.last_removal, |seat| seat.last_write)
+        (self.entries.get(id)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
     /// What has happened since the last call.
@@ -331,7 +331,7 @@ impl Coordinator {
             next.next_owner(),
             self.write(cx, id, Some(&next), WriteBy::Now),
         );
-        self.seat(cx, id, next, Some(round));
+        self.entry(cx, id, next, Some(round));
         owner
     }
 
@@ -343,42 +343,42 @@ impl Coordinator {
     }
 
     /// Puts a state in force, live and on loading alike. Replies are to wait for `round`, if any.
-    fn seat(&mut self, cx: Context, id: &str, transactor: Transactor, round: Option<Round>) {
-        let old = self.seats.get(id);
+    fn entry(&mut self, cx: Context, id: &str, metadata: Transactor, round: Option<Round>) {
+        let old = self.entries.get(id);
         let id = old.map_or_else(|| id.into(), |old| old.id.clone());
         let last_write = round.or(old.map(|old| old.last_write)).unwrap_or_default();
         let old_deadline = old.and_then(|old| old.deadline);
-        let deadline = (transactor.state == State::Ongoing).then(|| {
-            let age = transactor.started.map(|started| since(started, cx.wall));
+        let deadline = (metadata.state == State::Ongoing).then(|| {
+            let age = metadata.started.map(|started| since(started, cx.wall));
             old_deadline
-                .unwrap_or(cx.now + (transactor.timeout).saturating_sub(age.unwrap_or_default()))
+                .unwrap_or(cx.now + (metadata.timeout).saturating_sub(age.unwrap_or_default()))
         });
         match (old_deadline, deadline) {
             (Some(old), None) => drop(self.timeouts.remove(&(old, id.clone()))),
             (None, Some(new)) => drop(self.timeouts.insert((new, id.clone()))),
             _ => {}
         }
-        if let State::Prepared(outcome) = transactor.state {
+        if let State::Prepared(outcome) = metadata.state {
             let decision = Decision {
                 id: id.clone(),
-                producer: transactor.producer,
+                producer: metadata.producer,
                 outcome,
-                bumped: transactor.protocol == Protocol::Bumping,
+                bumped: metadata.protocol == Protocol::Bumping,
                 serial: self.serial,
-                partitions: transactor.partitions.clone(),
+                partitions: metadata.partitions.clone(),
             };
             self.decided.push_back((last_write, decision));
             self.completing += 1;
         }
-        let weight = ID_WEIGHT + id.len() + transactor.partitions.weight();
-        let seat = Seat {
+        let weight = ID_WEIGHT + id.len() + metadata.partitions.weight();
+        let entry = TransactionEntry {
             id: id.clone(),
-            transactor,
+            metadata,
             deadline,
             last_write,
             _charge: self.memory.charge(weight),
         };
-        self.seats.insert(id, seat);
+        self.entries.insert(id, entry);
     }
 }
 

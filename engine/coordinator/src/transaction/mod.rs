@@ -3,10 +3,10 @@
 //! Read [`Coordinator`] first. [`Transactor`] is the state of one id.
 
 mod coordinator;
+mod metadata;
 mod partitions;
 #[cfg(test)]
 mod tests;
-mod transactor;
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use skidway_protocol::ResponseError;
 use skidway_records::{Outcome, Producer};
 
 pub use self::coordinator::{Coordinator, Loader};
+pub use self::metadata::{Protocol, State, Transactor};
 pub use self::partitions::Partitions;
-pub use self::transactor::{Protocol, State, Transactor};
 use crate::Text;
 
 /// The most that a transaction's list of partitions takes in its record, which is written anew for

@@ -88,9 +88,9 @@ fn a_pattern_follows_topics_as_they_come_grow_and_go() {
     bench.set_topic("logs", 1);
     for size in [1, 3, 0] {
         bench.set_topic("log-eu", size);
-        let standing = bench.beat(owning("x", epoch, Partitions::new())).unwrap();
-        assert_eq!(standing.assignment.unwrap().len(), size as usize);
-        epoch = standing.epoch;
+        let reply = bench.beat(owning("x", epoch, Partitions::new())).unwrap();
+        assert_eq!(reply.assignment.unwrap().len(), size as usize);
+        epoch = reply.epoch;
     }
 }
 
@@ -133,7 +133,7 @@ fn range_splits_topics_of_one_size_alike() {
 }
 
 #[test]
-fn a_static_member_that_steps_away_keeps_its_partitions_for_a_session() {
+fn a_static_member_that_leaves_keeps_its_partitions_for_a_session() {
     let (mut bench, instance) = (Bench::new(), Some("one"));
     let first = bench
         .beat(Heartbeat {

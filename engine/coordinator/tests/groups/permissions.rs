@@ -54,16 +54,16 @@ impl Consumer {
             (beat.topics, beat.pattern) = (None, Some(".*"));
         }
         let permissions = denied(self.denied);
-        let standing = bench
+        let reply = bench
             .beat(Heartbeat {
                 permissions,
                 ..beat
             })
             .unwrap();
-        self.epoch = standing.epoch;
-        self.owned = standing.assignment.unwrap_or(self.owned.clone());
-        let hidden = bench.world.topics.get(self.denied).map(|topic| topic.id);
-        assert!(self.owned.iter().all(|it| Some(it.topic) != hidden));
+        self.epoch = reply.epoch;
+        self.owned = reply.assignment.unwrap_or(self.owned.clone());
+        let denied_id = bench.world.topics.get(self.denied).map(|topic| topic.id);
+        assert!(self.owned.iter().all(|it| Some(it.topic) != denied_id));
     }
 }
 

@@ -58,8 +58,8 @@ impl Consumer {
             ..enter(&self.id)
         };
         match bench.beat(beat) {
-            Ok(standing) if hears => {
-                (self.epoch, self.owned) = (standing.epoch, standing.assignment.unwrap())
+            Ok(reply) if hears => {
+                (self.epoch, self.owned) = (reply.epoch, reply.assignment.unwrap())
             }
             Ok(_) | Err(UnreleasedInstanceId) => {}
             Err(_) => (self.epoch, self.owned) = Default::default(),
@@ -79,14 +79,14 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
     for seed in 0..60 {
         let (mut rng, mut bench) = (Rng::with_seed(seed), Bench::new());
         let assignor = ["uniform", "range"][rng.usize(..2)];
-        let mut crowd = NAMES.map(|name| Consumer {
+        let mut clients = NAMES.map(|name| Consumer {
             id: name.into(),
             instance: rng.bool().then_some(name),
             ..Consumer::default()
         });
         for step in 0..300 {
             disturb(&mut bench, &mut rng, seed);
-            let one = &mut crowd[rng.usize(..NAMES.len())];
+            let one = &mut clients[rng.usize(..NAMES.len())];
             match rng.u32(..30) {
                 0 => bench.set_topic(TOPICS[rng.usize(1..3)], rng.i32(0..9)),
                 1..4 => {
@@ -97,10 +97,10 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
                         .collect()
                 }
                 4 => {
-                    let farewell = beat(&one.id, rng.i32(-3..0));
+                    let leave = beat(&one.id, rng.i32(-3..0));
                     let _ = bench.beat(Heartbeat {
                         instance: one.instance,
-                        ..farewell
+                        ..leave
                     });
                     (one.id, one.epoch, one.owned) = (step.to_string(), 0, Partitions::new());
                 }
@@ -108,7 +108,7 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
             }
             // One that was removed has lost its partitions, though it doesn't know yet.
             let members = described(&bench);
-            let present = crowd
+            let present = clients
                 .iter()
                 .filter(|it| members.iter().any(|member| *member.id == it.id));
             let owned = Vec::from_iter(present.flat_map(|it| &it.owned));
@@ -119,7 +119,7 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
             );
         }
         for _ in 0..20 {
-            crowd
+            clients
                 .iter_mut()
                 .for_each(|it| it.beat(&mut bench, assignor, true));
             bench.pass(SECOND);
@@ -128,11 +128,11 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
             .world
             .topics
             .values()
-            .filter(|topic| crowd.iter().any(|it| it.topics.contains(&topic.name)));
+            .filter(|topic| clients.iter().any(|it| it.topics.contains(&topic.name)));
         let wanted = Partitions::from_iter(
             wanted.flat_map(|it| bench.partitions(&it.name, 0..it.partitions)),
         );
-        let owned = Partitions::from_iter(crowd.iter().flat_map(|it| it.owned.clone()));
+        let owned = Partitions::from_iter(clients.iter().flat_map(|it| it.owned.clone()));
         assert_eq!((bench.state(), owned), ("Stable", wanted), "seed {seed}");
     }
 }
@@ -254,7 +254,7 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
             // A group that expires starts its generations again.
             config.retention_check_interval = 100 * RETENTION;
         });
-        let mut crowd = NAMES.map(|name| Classic {
+        let mut clients = NAMES.map(|name| Classic {
             instance: rng.bool().then_some(name),
             ..Classic::default()
         });
@@ -264,9 +264,9 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
             if is_calm {
                 bench.pass(SECOND / 8);
             } else if disturb(&mut bench, &mut rng, seed) {
-                crowd.iter_mut().for_each(|it| it.waiter = None);
+                clients.iter_mut().for_each(|it| it.waiter = None);
             }
-            let one = &mut crowd[place];
+            let one = &mut clients[place];
             if !is_calm && rng.u8(..40) == 0 {
                 let _ = rng.bool().then(|| bench.leave(at(&one.id, -1)));
                 *one = Classic {
@@ -283,8 +283,11 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
                 }
             }
         }
-        let generations =
-            BTreeSet::from_iter(crowd.iter().map(|it| Some(it.joined.as_ref()?.generation)));
+        let generations = BTreeSet::from_iter(
+            clients
+                .iter()
+                .map(|it| Some(it.joined.as_ref()?.generation)),
+        );
         assert_eq!(
             (bench.state(), generations.len()),
             ("Stable", 1),

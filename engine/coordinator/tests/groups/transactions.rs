@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use skidway_coordinator::{Claim, Commit};
 use skidway_protocol::ResponseError::*;
-use skidway_records::Outcome::{Abort, Commit as Stand};
+use skidway_records::Outcome::{Abort, Commit as Committed};
 use skidway_records::{Marker, Producer, ProducerEpoch, ProducerId};
 
 use crate::bench::*;
@@ -34,7 +34,7 @@ impl Bench {
         (self.rules).end_transaction(self.world.cx(), producer(id), marker);
     }
 
-    fn standing(&self) -> (Option<i64>, bool) {
+    fn reply(&self) -> (Option<i64>, bool) {
         let offsets = self.rules.offsets(GROUP, Claim::OUTSIDER).unwrap();
         (self.offset("a", 0), offsets.is_pending("a", 0))
     }
@@ -42,15 +42,15 @@ impl Bench {
 
 #[test]
 fn an_offset_is_pending_across_a_failover_until_its_marker_is_committed() {
-    for (outcome, expected) in [(Stand, 9), (Abort, 5)] {
+    for (outcome, expected) in [(Committed, 9), (Abort, 5)] {
         let mut bench = Bench::new();
         bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
         bench.send(1, Claim::OUTSIDER, 9).unwrap();
-        bench.end(2, Stand);
+        bench.end(2, Committed);
         bench.fail_over();
-        assert_eq!(bench.standing(), (Some(5), true));
+        assert_eq!(bench.reply(), (Some(5), true));
         bench.end(1, outcome);
-        assert_eq!(bench.standing(), (Some(expected), false));
+        assert_eq!(bench.reply(), (Some(expected), false));
         assert_eq!(bench.rules.last_write(GROUP), bench.rules.take_batches().0);
     }
 }
@@ -63,7 +63,7 @@ fn a_member_that_was_replaced_commits_nothing() {
     let stale = at(&leader.member, leader.generation - 1);
     assert_eq!(bench.send(1, stale, 9), Err(IllegalGeneration));
     assert_eq!(bench.send(1, at("x", 2), 9), Err(UnknownMemberId));
-    assert_eq!(bench.standing(), (None, false));
+    assert_eq!(bench.reply(), (None, false));
     assert!(bench.log().iter().all(|entry| entry.3 == Kind::Plain));
     assert_eq!(bench.send(1, claim(&leader), 9), Ok(()));
     assert_eq!(bench.send(2, Claim::OUTSIDER, 9), Ok(()));
@@ -75,11 +75,11 @@ fn a_pending_offset_does_not_expire_but_goes_with_its_topic() {
     bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
     bench.send(1, Claim::OUTSIDER, 9).unwrap();
     bench.pass(2 * RETENTION);
-    assert_eq!(bench.standing(), (Some(5), true));
+    assert_eq!(bench.reply(), (Some(5), true));
     bench.set_topic("a", 0);
     bench.set_topic("a", 1);
-    bench.end(1, Stand);
-    assert_eq!((bench.standing(), bench.memory.used()), ((None, false), 0));
+    bench.end(1, Committed);
+    assert_eq!((bench.reply(), bench.memory.used()), ((None, false), 0));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn the_last_record_that_stands_wins_whatever_the_order_of_markers() {
                     model.push((step, Some(id)));
                 }
                 6..8 => {
-                    bench.end(id, Stand);
+                    bench.end(id, Committed);
                     (model.iter_mut()).for_each(|it| it.1 = it.1.filter(|&owner| owner != id));
                 }
                 8 => {
@@ -115,7 +115,7 @@ fn the_last_record_that_stands_wins_whatever_the_order_of_markers() {
             }
             let last = model.iter().rfind(|it| it.1.is_none()).map(|it| it.0);
             let is_pending = model.iter().any(|it| it.1.is_some());
-            assert_eq!(bench.standing(), (last, is_pending), "seed {seed}");
+            assert_eq!(bench.reply(), (last, is_pending), "seed {seed}");
         }
     }
 }

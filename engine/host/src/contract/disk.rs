@@ -193,8 +193,8 @@ pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, si
     disk.create_dir(&path("from")).await.unwrap();
     let replaced = file_of(&host, &site, "from/file", &old).await;
     file_of(&host, &site, "draft", &new).await;
-    let (draft, target) = (path("draft"), path("from/file"));
-    disk.rename(&draft, &target).await.unwrap();
+    let (temporary, target) = (path("draft"), path("from/file"));
+    disk.rename(&temporary, &target).await.unwrap();
     disk.rename(&path("from"), &path("to")).await.unwrap();
 
     assert_eq!(names(&host, &site).await, ["to"]);

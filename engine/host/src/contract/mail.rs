@@ -5,71 +5,71 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::{A_WHILE, Trial, eventually};
+use super::{A_WHILE, CaseRunner, eventually};
 
 /// Many times what the ring between two threads holds.
 const FLOOD: usize = 5000;
 
-pub fn rings_that_were_not_heard_yet_merge(trial: &Trial) {
-    let bell = trial.machine.bell().unwrap();
+pub fn notifications_that_were_not_received_yet_merge(runner: &CaseRunner) {
+    let bell = runner.machine.bell().unwrap();
     bell.ring();
-    trial.thread(async move |host, _| {
+    runner.thread(async move |host, _| {
         let listener = Arc::clone(&bell).listen();
-        let rung = || poll_fn(|cx| listener.poll_rung(cx));
+        let wait = || poll_fn(|cx| listener.poll_rung(cx));
         for _ in 0..2 {
-            rung().await;
-            assert_eq!(host.within(A_WHILE, rung()).await, None);
+            wait().await;
+            assert_eq!(host.within(A_WHILE, wait()).await, None);
             bell.ring();
             bell.ring();
         }
     });
 }
 
-pub fn a_bell_wakes_a_sleeping_thread(trial: &Trial) {
-    let bell = trial.machine.bell().unwrap();
-    let rang = Arc::new(AtomicBool::new(false));
-    let (their_bell, they_rang) = (Arc::clone(&bell), Arc::clone(&rang));
-    trial.thread(async move |_, _| {
-        let listener = their_bell.listen();
+pub fn a_notifier_wakes_a_sleeping_thread(runner: &CaseRunner) {
+    let bell = runner.machine.bell().unwrap();
+    let notified = Arc::new(AtomicBool::new(false));
+    let (their_notifier, seen_by_them) = (Arc::clone(&bell), Arc::clone(&notified));
+    runner.thread(async move |_, _| {
+        let listener = their_notifier.listen();
         poll_fn(|cx| listener.poll_rung(cx)).await;
-        assert!(they_rang.load(SeqCst));
+        assert!(seen_by_them.load(SeqCst));
     });
-    trial.thread(async move |host, _| {
+    runner.thread(async move |host, _| {
         host.sleep(A_WHILE).await;
-        rang.store(true, SeqCst);
+        notified.store(true, SeqCst);
         bell.ring();
     });
 }
 
-pub fn no_wake_up_is_lost_in_a_rally(trial: &Trial) {
-    for mailbox in trial.mailboxes::<usize, 2>() {
-        trial.thread(async move |_, _| {
-            let (mailbox, mut letters) = (mailbox.open(), Vec::new());
-            for stroke in 0..1000 {
-                if stroke % 2 == mailbox.index() {
-                    mailbox.send(1 - mailbox.index(), stroke);
+pub fn no_wake_up_is_lost_in_a_ping_pong(runner: &CaseRunner) {
+    for mailbox in runner.mailboxes::<usize, 2>() {
+        runner.thread(async move |_, _| {
+            let (mailbox, mut messages) = (mailbox.open(), Vec::new());
+            for number in 0..1000 {
+                if number % 2 == mailbox.index() {
+                    mailbox.send(1 - mailbox.index(), number);
                 } else {
-                    mailbox.receive(&mut letters).await;
-                    assert_eq!(std::mem::take(&mut letters), [stroke]);
+                    mailbox.receive(&mut messages).await;
+                    assert_eq!(std::mem::take(&mut messages), [number]);
                 }
             }
         });
     }
 }
 
-pub fn a_backlog_arrives_in_order_from_every_thread(trial: &Trial) {
+pub fn a_backlog_arrives_in_order_from_every_thread(runner: &CaseRunner) {
     let finished = Arc::new([const { AtomicBool::new(false) }; 3]);
-    for mailbox in trial.mailboxes::<(usize, usize), 3>() {
+    for mailbox in runner.mailboxes::<(usize, usize), 3>() {
         let finished = Arc::clone(&finished);
-        trial.thread(async move |host, _| {
-            let (mailbox, mut letters) = (mailbox.open(), Vec::new());
+        runner.thread(async move |host, _| {
+            let (mailbox, mut messages) = (mailbox.open(), Vec::new());
             for number in 0..FLOOD {
                 (0..3).for_each(|to| mailbox.send(to, (mailbox.index(), number)));
             }
             let mut next = [0; 3];
             while next != [FLOOD; 3] {
-                mailbox.receive(&mut letters).await;
-                for (from, number) in letters.drain(..) {
+                mailbox.receive(&mut messages).await;
+                for (from, number) in messages.drain(..) {
                     assert_eq!(number, next[from]);
                     next[from] += 1;
                 }
@@ -77,30 +77,30 @@ pub fn a_backlog_arrives_in_order_from_every_thread(trial: &Trial) {
             finished[mailbox.index()].store(true, SeqCst);
             // What is left of this thread's backlog moves on only while it receives.
             host.spawn(async move {
-                mailbox.receive(&mut letters).await;
-                panic!("nobody sent {letters:?}");
+                mailbox.receive(&mut messages).await;
+                panic!("nobody sent {messages:?}");
             });
             eventually(&host, || finished.iter().all(|done| done.load(SeqCst))).await;
         });
     }
 }
 
-pub fn a_backlog_moves_while_another_task_waits_for_mail(trial: &Trial) {
-    let [sender, receiver] = trial.mailboxes::<usize, 2>();
-    trial.thread(async move |host, _| {
-        let (mailbox, mut letters) = (Rc::new(sender.open()), Vec::new());
+pub fn a_backlog_moves_while_another_task_waits_for_mail(runner: &CaseRunner) {
+    let [sender, receiver] = runner.mailboxes::<usize, 2>();
+    runner.thread(async move |host, _| {
+        let (mailbox, mut messages) = (Rc::new(sender.open()), Vec::new());
         let shared = Rc::clone(&mailbox);
         host.spawn(async move { (0..FLOOD).for_each(|number| shared.send(1, number)) });
-        mailbox.receive(&mut letters).await;
-        assert_eq!(letters, [FLOOD]);
+        mailbox.receive(&mut messages).await;
+        assert_eq!(messages, [FLOOD]);
     });
-    trial.thread(async move |host, _| {
-        let (mailbox, mut letters) = (receiver.open(), Vec::new());
+    runner.thread(async move |host, _| {
+        let (mailbox, mut messages) = (receiver.open(), Vec::new());
         host.sleep(A_WHILE).await;
-        while letters.len() < FLOOD {
-            mailbox.receive(&mut letters).await;
+        while messages.len() < FLOOD {
+            mailbox.receive(&mut messages).await;
         }
-        assert!(letters.into_iter().eq(0..FLOOD));
+        assert!(messages.into_iter().eq(0..FLOOD));
         mailbox.send(0, FLOOD);
     });
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::future::{join, join_all};
 
-use super::{A_WHILE, Site, Trial, kind, pattern};
+use super::{A_WHILE, CaseRunner, Site, kind, pattern};
 use crate::{DetachedSocket, Host, Listener, Socket};
 
 async fn listen(host: &Host, site: &Site) -> (Box<dyn Listener>, String) {
@@ -195,9 +195,9 @@ pub async fn sending_to_a_closed_socket_fails(host: Host, site: Site) {
     assert!(send(&*client, "still closed").await.is_err());
 }
 
-pub fn a_socket_moves_to_another_thread_with_its_unread_bytes(trial: &Trial) {
-    let [first, second] = trial.mailboxes::<DetachedSocket, 2>();
-    trial.thread(async move |host, site| {
+pub fn a_socket_moves_to_another_thread_with_its_unread_bytes(runner: &CaseRunner) {
+    let [first, second] = runner.mailboxes::<DetachedSocket, 2>();
+    runner.thread(async move |host, site| {
         let (client, server) = pair(&host, &site).await;
         send(&*client, "one two").await.unwrap();
         assert_eq!(receive(&*server, 4).await, "one ");
@@ -206,10 +206,10 @@ pub fn a_socket_moves_to_another_thread_with_its_unread_bytes(trial: &Trial) {
         send(&*client, "three").await.unwrap();
         assert_eq!(receive(&*client, 6).await, "three");
     });
-    trial.thread(async move |host, _| {
-        let mut letters = Vec::new();
-        second.open().receive(&mut letters).await;
-        let server = host.network.attach(letters.remove(0)).unwrap();
+    runner.thread(async move |host, _| {
+        let mut messages = Vec::new();
+        second.open().receive(&mut messages).await;
+        let server = host.network.attach(messages.remove(0)).unwrap();
         for len in [3, 5] {
             send(&*server, receive(&*server, len).await).await.unwrap();
         }

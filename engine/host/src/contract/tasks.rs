@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::network::{pair, receive, send};
-use super::{A_WHILE, Site, Trial, eventually};
+use super::{A_WHILE, CaseRunner, Site, eventually};
 use crate::{Host, Instant, OpenMode};
 
 pub async fn a_sleep_never_ends_early(host: Host, _: Site) {
@@ -113,10 +113,10 @@ pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: Site) {
     assert_eq!(polls, 1000);
 }
 
-pub fn a_thread_drops_its_other_tasks_when_it_ends(trial: &Trial) {
+pub fn a_thread_drops_its_other_tasks_when_it_ends(runner: &CaseRunner) {
     let held = Arc::new(());
     let watched = Arc::downgrade(&held);
-    trial.thread(async move |host, _| {
+    runner.thread(async move |host, _| {
         for started in [true, false] {
             let (held, sleep) = (Arc::clone(&held), host.sleep(Duration::from_secs(3600)));
             host.spawn(async move {
@@ -129,18 +129,18 @@ pub fn a_thread_drops_its_other_tasks_when_it_ends(trial: &Trial) {
         }
         assert_eq!(Arc::strong_count(&held), 3);
     });
-    trial.thread(async move |host, _| eventually(&host, || watched.strong_count() == 0).await);
+    runner.thread(async move |host, _| eventually(&host, || watched.strong_count() == 0).await);
 }
 
-pub fn threads_agree_on_the_time_and_the_boot(trial: &Trial) {
-    let [first, second] = trial.mailboxes::<(Instant, u128, u64), 2>();
+pub fn threads_agree_on_the_time_and_the_boot(runner: &CaseRunner) {
+    let [first, second] = runner.mailboxes::<(Instant, u128, u64), 2>();
     for (mailbox, other) in [(first, 1), (second, 0)] {
-        trial.thread(async move |host, _| {
-            let (mailbox, mut letters) = (mailbox.open(), Vec::new());
+        runner.thread(async move |host, _| {
+            let (mailbox, mut messages) = (mailbox.open(), Vec::new());
             let random = host.system.random();
             mailbox.send(other, (host.now(), host.system.boot_id(), random));
-            mailbox.receive(&mut letters).await;
-            let (sent, boot_id, their_random) = letters[0];
+            mailbox.receive(&mut messages).await;
+            let (sent, boot_id, their_random) = messages[0];
             assert!(sent <= host.now());
             assert_eq!(boot_id, host.system.boot_id());
             assert_ne!(random, their_random);

@@ -9,7 +9,7 @@ use skidway_host::{BLOCK, Chunk, File, IoFuture, WriteMode};
 
 use super::inode::{Block, Edit, Inode};
 use super::mount::Mount;
-use super::{Device, DiskOperation, Ending, PowerLoss};
+use super::{Completion, Device, DiskOperation, PowerLoss};
 use crate::Tapped;
 
 /// Counts as an open file until the handle and every operation on it are gone.
@@ -38,12 +38,14 @@ impl OpenFile {
 
     fn submit<T: 'static>(
         &self,
-        operation: impl FnOnce(&Inode, &Device, Ending) -> io::Result<T> + 'static,
+        operation: impl FnOnce(&Inode, &Device, Completion) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (descriptor, Mount { device, process }) = (Rc::clone(&self.0), &self.0.mount);
-        device.submit(process, Rc::clone(&self.0.path), move |device, ending| {
-            operation(&descriptor.inode, device, ending)
-        })
+        device.submit(
+            process,
+            Rc::clone(&self.0.path),
+            move |device, completion| operation(&descriptor.inode, device, completion),
+        )
     }
 
     fn observe_write(&self, mut position: u64, buffers: &[Bytes], mode: WriteMode) {
@@ -88,10 +90,11 @@ impl File for OpenFile {
         if self.0.mount.process.is_alive() {
             self.observe_write(position, &buffers, mode);
         }
-        self.submit(move |inode, device, ending| {
+        self.submit(move |inode, device, completion| {
             let (first, mut blocks) = (in_blocks(position as usize)?, copy_blocks(&buffers)?);
             let mut result = device.fail_if_asked(DiskOperation::Write);
-            if result.is_err() || (ending == Ending::Interrupted && device.world.one_in(2)) {
+            if result.is_err() || (completion == Completion::Interrupted && device.world.one_in(2))
+            {
                 blocks.truncate(device.world.pick(0..blocks.len() as u64 + 1) as usize);
             }
             let room = (inode.allocated() + device.room()).saturating_sub(position);
@@ -100,7 +103,7 @@ impl File for OpenFile {
                 result = Err(ErrorKind::StorageFull.into());
             }
             if !blocks.is_empty() {
-                let whole = result.is_ok() && ending == Ending::Completed;
+                let whole = result.is_ok() && completion == Completion::Completed;
                 let flushed = whole && mode == WriteMode::Flushed;
                 inode.change(Edit::Write { first, blocks }, flushed);
             }

@@ -36,13 +36,13 @@ impl Block {
 }
 
 #[derive(Clone, Default)]
-struct Contents {
+struct FileData {
     /// Those missing at the end are zeros.
     blocks: Vec<Block>,
     len: u64,
 }
 
-impl Contents {
+impl FileData {
     fn blocks_mut(&mut self, first: usize, count: usize) -> &mut [Block] {
         if self.blocks.len() < first + count {
             self.blocks.resize(first + count, Block::default());
@@ -79,7 +79,7 @@ impl Contents {
     /// them have separate fates.
     fn apply_in_part(&mut self, edit: &Edit, loss: PowerLoss, world: &World) {
         let Edit::Write { first, blocks } = edit else {
-            if loss.spares_one(world) {
+            if loss.keeps_one(world) {
                 self.apply(edit);
             }
             return;
@@ -89,10 +89,10 @@ impl Contents {
             for (old, new) in on_disk.iter_mut().zip(blocks) {
                 old.edit(|bytes| tear(bytes, new.bytes(), world));
             }
-        } else if loss.spares_one(world) {
+        } else if loss.keeps_one(world) {
             on_disk.clone_from_slice(blocks);
         }
-        if loss.spares_one(world) {
+        if loss.keeps_one(world) {
             self.extend_over(*first, blocks.len());
         }
     }
@@ -109,7 +109,7 @@ impl Contents {
 
 fn tear(old: &mut [u8], new: &[u8], world: &World) {
     for (old, new) in old.chunks_mut(SECTOR).zip(new.chunks(SECTOR)) {
-        if PowerLoss::Tear.spares_one(world) {
+        if PowerLoss::Tear.keeps_one(world) {
             old.copy_from_slice(new);
         }
     }
@@ -130,8 +130,8 @@ struct Change {
 
 #[derive(Default)]
 pub(super) struct Inode {
-    current: RefCell<Contents>,
-    durable: RefCell<Contents>,
+    current: RefCell<FileData>,
+    durable: RefCell<FileData>,
     pending: RefCell<VecDeque<Change>>,
     changes: Cell<u64>,
     lock: RefCell<Weak<()>>,
@@ -209,7 +209,7 @@ impl Inode {
     pub(super) fn replace(&self, bytes: &[u8]) {
         let mut padded = bytes.to_vec();
         padded.resize(bytes.len().next_multiple_of(BLOCK), 0);
-        let contents = Contents {
+        let contents = FileData {
             blocks: padded.chunks(BLOCK).map(Block::copy_of).collect(),
             len: bytes.len() as u64,
         };

@@ -241,7 +241,7 @@ impl Tree {
     pub(super) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let (source, target) = (self.name(from)?, self.name(to)?);
         let entry = source.existing()?;
-        let refusal = match (&entry, target.get()) {
+        let error = match (&entry, target.get()) {
             _ if names(to) == names(from) => return Ok(()),
             _ if names(to).starts_with(&names(from)) => ErrorKind::InvalidInput,
             (Entry::File(_), Some(Entry::Dir(_))) => ErrorKind::IsADirectory,
@@ -254,7 +254,7 @@ impl Tree {
                 return Ok(());
             }
         };
-        Err(refusal.into())
+        Err(error.into())
     }
 
     pub(super) fn remove_file(&mut self, path: &Path) -> io::Result<()> {
@@ -323,7 +323,7 @@ impl Tree {
             let names = change.edits.iter();
             let names = names.map(|(name, _)| (name.dir.id, name.name.clone()));
             let is_needed = |name: (u64, _)| emptied.contains(&name.0) || needed.contains(&name);
-            if change.flushed || names.clone().any(is_needed) || loss.spares_one(world) {
+            if change.flushed || names.clone().any(is_needed) || loss.keeps_one(world) {
                 needed.extend(names);
                 emptied.extend(change.emptied);
                 survivors.push(change);

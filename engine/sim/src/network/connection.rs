@@ -48,10 +48,14 @@ pub(super) struct Endpoint {
 }
 
 /// Where one end of a connection is.
-pub(super) type Place<'a> = (&'a Rc<Interface>, SocketAddr);
+pub(super) type EndpointAddress<'a> = (&'a Rc<Interface>, SocketAddr);
 
 impl Endpoint {
-    pub(super) fn pair(fabric: &Rc<Fabric>, caller: Place<'_>, callee: Place<'_>) -> [Rc<Self>; 2] {
+    pub(super) fn pair(
+        fabric: &Rc<Fabric>,
+        caller: EndpointAddress<'_>,
+        callee: EndpointAddress<'_>,
+    ) -> [Rc<Self>; 2] {
         let pair = [
             Self::new(fabric, caller, callee, true),
             Self::new(fabric, callee, caller, false),
@@ -61,7 +65,12 @@ impl Endpoint {
         pair
     }
 
-    fn new(fabric: &Rc<Fabric>, here: Place<'_>, there: Place<'_>, is_caller: bool) -> Rc<Self> {
+    fn new(
+        fabric: &Rc<Fabric>,
+        here: EndpointAddress<'_>,
+        there: EndpointAddress<'_>,
+        is_caller: bool,
+    ) -> Rc<Self> {
         let seeded = 1 << fabric.world.pick(14..20);
         let endpoint = Rc::new(Self {
             fabric: Rc::clone(fabric),
@@ -94,7 +103,7 @@ impl Endpoint {
     }
 
     fn wake(&self, task: &Cell<Option<Waker>>) {
-        self.fabric.world.scheduler.switchboard.wake(task.take());
+        self.fabric.world.scheduler.wake_queue.wake(task.take());
     }
 
     /// Puts a segment on its way to this endpoint.
@@ -167,7 +176,7 @@ impl Endpoint {
     }
 
     /// Closes at once, without telling the peer.
-    pub(super) fn vanish(self: &Rc<Self>) {
+    pub(super) fn close_silently(self: &Rc<Self>) {
         self.open.set(false);
         if let Some(peer) = self.peer() {
             peer.lose_some();
@@ -180,7 +189,7 @@ impl Endpoint {
 
     /// Closes at once, and tells the peer.
     pub(super) fn abort(self: &Rc<Self>) {
-        self.vanish();
+        self.close_silently();
         self.tell_peer(Segment::Reset);
     }
 

@@ -62,7 +62,7 @@ impl Socket for SimSocket {
         detached.last_id.set(id);
         detached.sockets.borrow_mut().insert(id, self);
         close_if_dropped(world, interface, id, dropped);
-        DetachedSocket(Box::new(Ticket {
+        DetachedSocket(Box::new(DetachedHandle {
             id,
             _holder: holder,
         }))
@@ -70,7 +70,7 @@ impl Socket for SimSocket {
 }
 
 /// Stands for a detached socket, which is not `Send` and so stays with its interface.
-struct Ticket {
+struct DetachedHandle {
     id: u64,
     _holder: oneshot::Sender<()>,
 }
@@ -80,13 +80,13 @@ fn close_if_dropped(
     world: Rc<World>,
     at: Rc<Interface>,
     id: u64,
-    mut ticket: oneshot::Receiver<()>,
+    mut handle: oneshot::Receiver<()>,
 ) {
     Rc::clone(&world).call_at(world.now() + MILLISECOND, move || {
-        if ticket.try_recv().is_err() {
+        if handle.try_recv().is_err() {
             at.detached.sockets.borrow_mut().remove(&id);
         } else if at.detached.sockets.borrow().contains_key(&id) {
-            close_if_dropped(world, at, id, ticket);
+            close_if_dropped(world, at, id, handle);
         }
     });
 }
@@ -99,9 +99,9 @@ pub(super) struct Detached {
 }
 
 impl Detached {
-    pub(super) fn redeem(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
-        let ticket = socket.0.downcast::<Ticket>().ok();
-        match ticket.and_then(|ticket| self.sockets.borrow_mut().remove(&ticket.id)) {
+    pub(super) fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
+        let handle = socket.0.downcast::<DetachedHandle>().ok();
+        match handle.and_then(|handle| self.sockets.borrow_mut().remove(&handle.id)) {
             Some(socket) => Ok(socket),
             None => Err(io::Error::new(
                 io::ErrorKind::InvalidInput,

@@ -101,14 +101,14 @@ impl Stack {
             }
             let is_linked = fabric.carries(&here, &remote) && fabric.carries(&remote, &here);
             if is_linked && !fabric.blocks(&here, &remote) {
-                drop(answer.send(self.shake_hands(&remote, to)));
+                drop(answer.send(self.handshake(&remote, to)));
             } else {
                 self.dial(to, 200 * MILLISECOND, answer);
             }
         });
     }
 
-    fn shake_hands(&self, remote: &Rc<Interface>, to: SocketAddr) -> Dialled {
+    fn handshake(&self, remote: &Rc<Interface>, to: SocketAddr) -> Dialled {
         let port = remote.listener(to.port()).filter(|port| {
             let bound = port.address.ip();
             bound == to.ip() || bound.is_unspecified() || to.ip().is_unspecified()
@@ -167,7 +167,7 @@ impl Network for Stack {
     }
 
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
-        self.interface.detached.redeem(socket)
+        self.interface.detached.attach(socket)
     }
 }
 

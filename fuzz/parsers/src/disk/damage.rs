@@ -7,7 +7,7 @@ use skidway_records::{BatchBuilder, CheckedBatch, LeaderEpoch};
 use skidway_sim::{PowerLoss, Sim, SimMachine};
 
 use super::files::trimmed;
-use super::storage::{Node, PARTITIONS, SCENES};
+use super::storage::{FIXTURES, Node, PARTITIONS};
 use crate::batches::fill;
 
 const FLIP: u8 = 0;
@@ -18,18 +18,18 @@ const REMOVE: u8 = 3;
 const MAX_FAULTS: usize = 8;
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let seeds = SCENES.iter().zip(0..).flat_map(|(scene, number)| {
-        (0..scene.files.0.len() as u8).map(move |file| vec![number, file, file % 4, 30, 0, 9])
+    let seeds = FIXTURES.iter().zip(0..).flat_map(|(fixture, number)| {
+        (0..fixture.files.0.len() as u8).map(move |file| vec![number, file, file % 4, 30, 0, 9])
     });
     seeds.collect()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    let Some((scene, faults)) = input.split_first() else {
+    let Some((fixture, faults)) = input.split_first() else {
         return false;
     };
-    let (scene, faults) = (&SCENES[usize::from(scene % 2)], faults.as_chunks().0);
-    let (mut files, mut hits) = (scene.files.clone(), Vec::new());
+    let (fixture, faults) = (&FIXTURES[usize::from(fixture % 2)], faults.as_chunks().0);
+    let (mut files, mut hits) = (fixture.files.clone(), Vec::new());
     for &[file, kind, low, high, amount] in faults.iter().take(MAX_FAULTS) {
         let (number, kind) = (usize::from(file) % files.0.len(), kind % 4);
         let (path, bytes) = &mut files.0[number];
@@ -57,7 +57,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let machine = sim.machine("node");
     files.copy_to(&machine);
     let node = Node::start(&sim, &machine).unwrap();
-    for (partition, written) in PARTITIONS.into_iter().zip(&scene.batches) {
+    for (partition, written) in PARTITIONS.into_iter().zip(&fixture.batches) {
         let log = node.log(partition);
         let served = node.read_all(&log);
         for batch in &served {

@@ -3,28 +3,28 @@
 
 use skidway_sim::Sim;
 
-use super::storage::{Node, PARTITIONS, SCENES};
+use super::storage::{FIXTURES, Node, PARTITIONS};
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let seeds = SCENES.iter().zip(0..).flat_map(|(scene, number)| {
-        let edits = scene.files.idle_edits().into_iter();
+    let seeds = FIXTURES.iter().zip(0..).flat_map(|(fixture, number)| {
+        let edits = fixture.files.idle_edits().into_iter();
         edits.map(move |edit| [vec![number], edit].concat())
     });
     seeds.collect()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    let Some((scene, edits)) = input.split_first() else {
+    let Some((fixture, edits)) = input.split_first() else {
         return false;
     };
     let sim = Sim::new(2);
-    let (machine, scene) = (sim.machine("node"), &SCENES[usize::from(scene % 2)]);
-    scene.files.edited(edits).copy_to(&machine);
+    let (machine, fixture) = (sim.machine("node"), &FIXTURES[usize::from(fixture % 2)]);
+    fixture.files.edited(edits).copy_to(&machine);
     let Ok(node) = Node::start(&sim, &machine) else {
         return false;
     };
     let mut is_whole = node.directory.lost().is_empty();
-    for (partition, written) in PARTITIONS.into_iter().zip(&scene.batches) {
+    for (partition, written) in PARTITIONS.into_iter().zip(&fixture.batches) {
         let log = node.log(partition);
         node.search(&log);
         is_whole &= node.read_all(&log).len() == written.len();

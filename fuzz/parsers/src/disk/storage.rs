@@ -27,17 +27,17 @@ const fn partition(index: i32) -> PartitionId {
 }
 
 /// A data directory, and the batches of each partition in it, all of which were flushed.
-pub(super) struct Scene {
+pub(super) struct Fixture {
     pub(super) files: Files,
     pub(super) batches: [Vec<CheckedBatch>; 2],
 }
 
 /// After a loss of power, and after a clean stop.
-pub(super) static SCENES: LazyLock<[Scene; 2]> = LazyLock::new(|| [false, true].map(scene));
+pub(super) static FIXTURES: LazyLock<[Fixture; 2]> = LazyLock::new(|| [false, true].map(fixture));
 
 /// One partition gets plain batches in two epochs, and the other transactions. The last of each come
 /// after the checkpoint, by both routes.
-fn scene(is_stopped: bool) -> Scene {
+fn fixture(is_stopped: bool) -> Fixture {
     let sim = Sim::new(1);
     let machine = sim.machine("node");
     let node = Node::start(&sim, &machine).unwrap();
@@ -66,12 +66,12 @@ fn scene(is_stopped: bool) -> Scene {
     }
     machine.lose_power_with(PowerLoss::LoseAll);
     let files = Files::of(&machine);
-    Scene { files, batches }
+    Fixture { files, batches }
 }
 
-struct Nobody;
+struct NoObserver;
 
-impl Observer for Nobody {
+impl Observer for NoObserver {
     fn progressed(&self, _: PartitionId) {}
 
     fn damaged(&self, _: PartitionId, _: std::ops::Range<Offset>) {}
@@ -105,7 +105,7 @@ impl<'a> Node<'a> {
             retention: None,
             ..LogConfig::default()
         };
-        (self.store).open(partition, "a", config, Weak::<Nobody>::new())
+        (self.store).open(partition, "a", config, Weak::<NoObserver>::new())
     }
 
     /// Appends and commits `batch`, and gives it as it is stored.

@@ -5,22 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use skidway_protocol::StrBytes;
 use skidway_records::{NodeId, PartitionId};
 
-use super::survey::replicas_of;
+use super::final_state::replicas_of;
 use super::{Check, Violation, require};
 use crate::history::{Bank, LEDGER, Progress, RECEIPTS, TransferId};
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 use crate::{Cluster, Committed, Coordinator, Metadata, TopicPartition};
 
 /// The legs that a replica gives a reader of committed data, in order.
 type Legs = Vec<(TransferId, usize)>;
 
-pub(super) fn check(
-    cluster: &Cluster,
-    stage: &Stage,
-    metadata: &Metadata,
-) -> Result<(), Violation> {
+pub(super) fn check(cluster: &Cluster, env: &RunEnv, metadata: &Metadata) -> Result<(), Violation> {
     let mut ledger = Legs::new();
-    for (partition, replicas) in read_topic(cluster, stage, metadata, LEDGER)? {
+    for (partition, replicas) in read_topic(cluster, env, metadata, LEDGER)? {
         let (leader, expected) = &replicas[0];
         for (node, legs) in &replicas {
             require!(
@@ -31,12 +27,12 @@ pub(super) fn check(
         }
         ledger.extend(expected);
     }
-    let receipts = read_topic(cluster, stage, metadata, RECEIPTS)?;
-    let tellers = stage.history.borrow().bank.tellers.clone();
-    let offsets = tellers.iter().map(|teller| next_order(cluster, teller));
+    let receipts = read_topic(cluster, env, metadata, RECEIPTS)?;
+    let ids = env.history.borrow().bank.ids.clone();
+    let offsets = ids.iter().map(|owner| next_order(cluster, owner));
     let offsets = offsets.collect::<Result<Vec<_>, _>>()?;
 
-    let history = stage.history.borrow();
+    let history = env.history.borrow();
     let (bank, committed) = (
         &history.bank,
         BTreeSet::from_iter(ledger.iter().map(|&(id, _)| id)),
@@ -47,16 +43,16 @@ pub(super) fn check(
         .sum();
     require!(Check::SumHolds, sum == 0, "the accounts add up to {sum}");
     check_transfers(bank, &ledger, &committed)?;
-    for (teller, next) in tellers.iter().zip(offsets) {
+    for (owner, next) in ids.iter().zip(offsets) {
         let done = committed
             .iter()
             .map(|&id| &bank.transfers[id])
-            .filter(|it| it.teller == *teller);
+            .filter(|it| it.owner == *owner);
         let numbers: Vec<_> = done.map(|it| it.number).collect();
         require!(
             Check::ExactlyOnce,
             numbers.iter().copied().eq(0..next),
-            "{teller:?} did orders {numbers:?}, and its offset is {next}"
+            "{owner:?} did orders {numbers:?}, and its offset is {next}"
         );
     }
     for (partition, replicas) in receipts {
@@ -73,8 +69,8 @@ pub(super) fn check(
             }
         }
     }
-    stage.count("check: committed transfers verified", committed.len());
-    stage.count(
+    env.count("check: committed transfers verified", committed.len());
+    env.count(
         "check: other transfers verified absent",
         bank.transfers.len() - committed.len(),
     );
@@ -162,7 +158,7 @@ fn check_receipts(
 /// What each replica of each partition has, the leader first, once no transaction is open.
 fn read_topic(
     cluster: &Cluster,
-    stage: &Stage,
+    env: &RunEnv,
     metadata: &Metadata,
     name: &str,
 ) -> Result<BTreeMap<PartitionId, Vec<(NodeId, Legs)>>, Violation> {
@@ -175,7 +171,7 @@ fn read_topic(
         let reads = cluster.eventually(|| read_replicas(cluster, (name, index)));
         let stuck = |why| Check::TransactionsEnd.fails(format!("{name}-{index}: {why}"));
         for (node, read) in reads.map_err(stuck)? {
-            let bank = &mut stage.history.borrow_mut().bank;
+            let bank = &mut env.history.borrow_mut().bank;
             let legs = read.values.iter().map(|it| bank.identify(partition, it));
             all.entry(partition)
                 .or_default()
@@ -206,17 +202,17 @@ fn read_replicas(
 }
 
 /// The teller's offset, once no transaction has one pending.
-fn next_order(cluster: &Cluster, teller: &StrBytes) -> Result<i64, Violation> {
+fn next_order(cluster: &Cluster, owner: &StrBytes) -> Result<i64, Violation> {
     let client = cluster.client();
     let ask = async || {
         let via = cluster.running_brokers()[0];
-        let node = client.coordinator(via, Coordinator::Group, teller).await?;
-        client.stable_offset(node, teller, LEDGER).await
+        let node = client.coordinator(via, Coordinator::Group, owner).await?;
+        client.stable_offset(node, owner, LEDGER).await
     };
     match cluster.eventually(|| cluster.sim().block_on(ask())) {
         Ok(offset) => Ok(offset.unwrap_or(0)),
         Err(error) => {
-            Err(Check::TransactionsEnd.fails(format!("the offset of {teller:?}: {error}")))
+            Err(Check::TransactionsEnd.fails(format!("the offset of {owner:?}: {error}")))
         }
     }
 }

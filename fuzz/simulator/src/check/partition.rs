@@ -6,7 +6,7 @@ use skidway_records::{NodeId, Offset, PartitionId};
 
 use super::{Check, Violation, require};
 use crate::Log;
-use crate::history::{Fate, History, Read, RecordId, SentRecord, Time, TopicHistory};
+use crate::history::{History, Read, RecordId, RecordOutcome, SentRecord, Time, TopicHistory};
 use crate::plan::Retention;
 
 /// A replica as it ended.
@@ -46,59 +46,59 @@ impl Replica {
 
 /// A client was told that a record is at an offset, and a promise covers that.
 #[derive(Clone, Copy)]
-pub(super) struct Claim {
+pub(super) struct ExpectedRecord {
     pub(super) offset: Offset,
     pub(super) record: RecordId,
     promise: Check,
 }
 
 /// What the history says of one partition.
-pub(super) struct Witness<'a> {
+pub(super) struct PartitionHistory<'a> {
     pub(super) history: &'a History,
     pub(super) partition: PartitionId,
     pub(super) topic: &'a TopicHistory,
     pub(super) name: String,
     /// Acknowledgements first, so that a loss is reported as the promise that it broke.
-    pub(super) claims: Vec<Claim>,
+    pub(super) expected_records: Vec<ExpectedRecord>,
 }
 
-impl<'a> Witness<'a> {
+impl<'a> PartitionHistory<'a> {
     pub(super) fn new(history: &'a History, partition: PartitionId) -> Self {
         let topic = &history.topics[&partition.topic];
-        let (mut claims, mut reads) = (Vec::new(), Vec::new());
+        let (mut expected_records, mut reads) = (Vec::new(), Vec::new());
         let records = history.records.iter().enumerate();
         for (record, sent) in records.filter(|(_, it)| it.partition == partition) {
-            let claim = |offset, promise| Claim {
+            let expected = |offset, promise| ExpectedRecord {
                 offset,
                 record,
                 promise,
             };
-            if let Fate::Acknowledged {
+            if let RecordOutcome::Acknowledged {
                 offset, acks, sent, ..
-            } = sent.fate
+            } = sent.outcome
             {
-                claims.extend(
+                expected_records.extend(
                     topic
                         .promise(acks, sent)
-                        .map(|promise| claim(offset, promise)),
+                        .map(|promise| expected(offset, promise)),
                 );
             }
             if topic.keeps_committed_from(sent.created) {
                 reads.extend(
                     sent.reads
                         .iter()
-                        .map(|it| claim(it.offset, Check::CommittedRead)),
+                        .map(|it| expected(it.offset, Check::CommittedRead)),
                 );
             }
         }
-        claims.append(&mut reads);
+        expected_records.append(&mut reads);
         let name = history.name(partition);
         Self {
             history,
             partition,
             topic,
             name,
-            claims,
+            expected_records,
         }
     }
 
@@ -110,44 +110,51 @@ impl<'a> Witness<'a> {
         let SentRecord {
             payload,
             created,
-            fate,
+            outcome,
             reads,
             ..
         } = self.sent(record);
         let read = |it: &Read| format!(", read at {} from {} at {:?}", it.offset, it.node, it.time);
         let reads: String = reads.iter().map(read).collect();
-        format!("record {record} ({payload:?}, created at {created:?}, {fate:?}{reads})")
+        format!("record {record} ({payload:?}, created at {created:?}, {outcome:?}{reads})")
     }
 
     pub(super) fn check(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
-        self.check_claims(replica)?;
+        self.check_expected(replica)?;
         self.check_retention(replica, now)?;
-        let claimed = self.claims.iter().map(|claim| (claim.offset, claim.record));
+        let promised = self
+            .expected_records
+            .iter()
+            .map(|expected| (expected.offset, expected.record));
         let held = replica
             .records
             .iter()
             .map(|(&offset, &record)| (offset, record));
-        let mut placed: Vec<_> = claimed.chain(held).collect();
+        let mut placed: Vec<_> = promised.chain(held).collect();
         placed.sort_unstable();
         placed.dedup();
         self.check_placement(&placed)
     }
 
-    fn check_claims(&self, replica: &Replica) -> Result<(), Violation> {
+    fn check_expected(&self, replica: &Replica) -> Result<(), Violation> {
         let Replica { node, log, records } = replica;
-        for claim in self.claims.iter().filter(|claim| claim.offset >= log.start) {
-            let found = records.get(&claim.offset);
-            let compacted = found.is_none() && self.topic.plan.compact && claim.offset < log.end;
+        for expected in self
+            .expected_records
+            .iter()
+            .filter(|expected| expected.offset >= log.start)
+        {
+            let found = records.get(&expected.offset);
+            let compacted = found.is_none() && self.topic.plan.compact && expected.offset < log.end;
             require!(
-                claim.promise,
-                found == Some(&claim.record) || compacted,
+                expected.promise,
+                found == Some(&expected.record) || compacted,
                 "{} on node {node} is {}..{} with {} at {}, not {}",
                 self.name,
                 log.start,
                 log.end,
                 found.map_or("nothing".into(), |&other| self.describe(other)),
-                claim.offset,
-                self.describe(claim.record)
+                expected.offset,
+                self.describe(expected.record)
             );
         }
         Ok(())
@@ -155,9 +162,12 @@ impl<'a> Witness<'a> {
 
     fn check_retention(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
         let Replica { node, log, .. } = replica;
-        let deleted = self.claims.iter().filter(|claim| claim.offset < log.start);
-        let deleted = deleted.filter(|claim| !self.may_be_compacted(replica, claim));
-        let Some(last) = deleted.max_by_key(|claim| claim.offset) else {
+        let deleted = self
+            .expected_records
+            .iter()
+            .filter(|expected| expected.offset < log.start);
+        let deleted = deleted.filter(|expected| !self.may_be_compacted(replica, expected));
+        let Some(last) = deleted.max_by_key(|expected| expected.offset) else {
             return Ok(());
         };
         let may_go = match self.topic.plan.retention {
@@ -181,24 +191,27 @@ impl<'a> Witness<'a> {
     }
 
     /// Whether compaction may have taken it first, so that it no longer held its segment back.
-    fn may_be_compacted(&self, replica: &Replica, claim: &Claim) -> bool {
-        let payload = &self.sent(claim.record).payload;
-        let claimed = self.claims.iter().map(|it| (&it.offset, &it.record));
+    fn may_be_compacted(&self, replica: &Replica, expected: &ExpectedRecord) -> bool {
+        let payload = &self.sent(expected.record).payload;
+        let promised = self
+            .expected_records
+            .iter()
+            .map(|it| (&it.offset, &it.record));
         let is_newer = |(&offset, &record)| {
-            offset > claim.offset && self.sent(record).payload.key == payload.key
+            offset > expected.offset && self.sent(record).payload.key == payload.key
         };
         self.topic.plan.compact
-            && (payload.len.is_none() || claimed.chain(&replica.records).any(is_newer))
+            && (payload.len.is_none() || promised.chain(&replica.records).any(is_newer))
     }
 
     /// The most that a log can ever have held after this record. A leader also counts records that
     /// it later loses, so this goes by what was sent.
-    fn most_bytes_after(&self, claim: &Claim) -> usize {
+    fn most_bytes_after(&self, expected: &ExpectedRecord) -> usize {
         const MOST_OVERHEAD: usize = 150;
-        let is_before = |sent: &SentRecord| match sent.fate {
-            Fate::Acknowledged {
+        let is_before = |sent: &SentRecord| match sent.outcome {
+            RecordOutcome::Acknowledged {
                 offset, acks, sent, ..
-            } => offset <= claim.offset && self.topic.promise(acks, sent).is_some(),
+            } => offset <= expected.offset && self.topic.promise(acks, sent).is_some(),
             _ => false,
         };
         let records = self.history.records.iter();
@@ -239,7 +252,7 @@ impl<'a> Witness<'a> {
             }
             require!(
                 Check::OnlyWhatWasSent,
-                sent.fate != Fate::Refused,
+                sent.outcome != RecordOutcome::Refused,
                 "{name} has {}",
                 this()
             );

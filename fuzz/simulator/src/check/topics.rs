@@ -2,7 +2,7 @@
 
 use super::{Check, Violation, require};
 use crate::Metadata;
-use crate::history::{History, Life};
+use crate::history::{History, TopicLifecycle};
 
 pub(super) fn check(history: &History, metadata: &Metadata) -> Result<(), Violation> {
     for (id, topic) in &history.topics {
@@ -10,14 +10,14 @@ pub(super) fn check(history: &History, metadata: &Metadata) -> Result<(), Violat
         let Some(state) = metadata.topics.get(name).filter(|state| state.id == *id) else {
             require!(
                 Check::TopicsLast,
-                topic.life != Life::Created,
+                topic.lifecycle != TopicLifecycle::Created,
                 "{name} ({id}) is gone"
             );
             continue;
         };
         require!(
             Check::TopicsLast,
-            topic.life != Life::Deleted,
+            topic.lifecycle != TopicLifecycle::Deleted,
             "{name} ({id}) is back"
         );
         require!(

@@ -45,7 +45,7 @@ pub struct PartitionState {
 
 impl PartitionState {
     /// Whether it has a leader, and every replica is in sync.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_fully_replicated(&self) -> bool {
         self.leader.is_some() && self.replicas.iter().all(|node| self.isr.contains(node))
     }
 }

@@ -48,7 +48,7 @@ pub enum Coordinator {
 
 /// A producer as its coordinator knows it.
 #[derive(Clone, Debug)]
-pub struct Transactor {
+pub struct TransactionalProducer {
     /// Its transactional id, which is also the name of the group for its offsets.
     pub id: StrBytes,
     /// Its producer id and epoch.
@@ -99,7 +99,7 @@ impl Client {
     pub async fn add_to_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         partitions: &[TopicPartition<'_>],
     ) -> Result<(), ClientError> {
         let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|run| {
@@ -124,7 +124,7 @@ impl Client {
     pub async fn add_group_to_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
     ) -> Result<(), ClientError> {
         let request = AddOffsetsToTxnRequest::default()
             .with_transactional_id(by.id.clone().into())
@@ -138,7 +138,7 @@ impl Client {
     pub async fn produce_in(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         partition: TopicPartition<'_>,
         batches: &[CheckedBatch],
     ) -> Result<Vec<Result<Offset, ClientError>>, ClientError> {
@@ -165,7 +165,7 @@ impl Client {
     pub async fn commit_offset_in(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         (topic, index): TopicPartition<'_>,
         offset: i64,
     ) -> Result<(), ClientError> {
@@ -187,7 +187,7 @@ impl Client {
     pub async fn end_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         outcome: Outcome,
     ) -> Result<Producer, ClientError> {
         let request = EndTxnRequest::default()

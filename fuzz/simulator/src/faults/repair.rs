@@ -10,7 +10,7 @@ use skidway_sim::SimMachine;
 use crate::check::require;
 use crate::history::Time;
 use crate::plan::Plan;
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 use crate::{Check, Cluster, Status, Violation};
 
 /// How often nodes are looked at.
@@ -70,7 +70,7 @@ impl Repairs {
     }
 
     /// Makes every repair due now.
-    pub(super) fn hurry(&mut self) {
+    pub(super) fn make_all_due(&mut self) {
         self.due.iter_mut().for_each(|(time, _)| *time = Time::ZERO);
     }
 
@@ -79,23 +79,23 @@ impl Repairs {
         &mut self,
         duration: Duration,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
         rng: &mut Rng,
     ) -> Result<(), Violation> {
-        let end = stage.now() + duration;
+        let end = env.now() + duration;
         loop {
-            self.supervise(cluster, stage, rng)?;
-            let now = stage.now();
+            self.supervise(cluster, env, rng)?;
+            let now = env.now();
             while let Some(next) = self.due.iter().position(|(time, _)| *time <= now) {
                 let (_, repair) = self.due.remove(next);
                 self.make(repair, cluster, rng);
             }
             if now >= end {
-                return stage.verdict();
+                return env.result();
             }
             let next = self.due.iter().map(|(time, _)| *time).fold(end, Time::min);
             cluster.run_for((next - now).min(ROUND));
-            stage.verdict()?;
+            env.result()?;
         }
     }
 
@@ -145,7 +145,7 @@ impl Repairs {
     fn supervise(
         &mut self,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
         rng: &mut Rng,
     ) -> Result<(), Violation> {
         for node in cluster.ids() {
@@ -157,7 +157,7 @@ impl Repairs {
                         excused,
                         "node {node} gave up a directory"
                     );
-                    stage.count("node: restarted for a failed directory", 1);
+                    env.count("node: restarted for a failed directory", 1);
                 }
                 Status::Running => continue,
                 Status::Down => {
@@ -168,12 +168,12 @@ impl Repairs {
                     let asked = self.stopping.contains_key(&node);
                     require!(Check::NodeStaysUp, asked, "node {node} stopped unasked");
                 }
-                Status::Failed(why) => self.judge_failure(node, &why, cluster, stage)?,
+                Status::Failed(why) => self.check_failure(node, &why, cluster, env)?,
             }
             cluster.crash(node);
-            let absence = self.stopping.remove(&node).filter(|_| stage.has_faults());
+            let absence = self.stopping.remove(&node).filter(|_| env.has_faults());
             let absence = absence.unwrap_or(Duration::from_millis(rng.u64(..400)));
-            self.at(stage.now() + absence, Repair::Start(node));
+            self.at(env.now() + absence, Repair::Start(node));
         }
         Ok(())
     }
@@ -188,19 +188,19 @@ impl Repairs {
 
     /// A node may give up on a failing disk or on damaged files. One that can't get past its
     /// damage is given an empty disk, as its operator would.
-    fn judge_failure(
+    fn check_failure(
         &mut self,
         node: NodeId,
         why: &str,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
     ) -> Result<(), Violation> {
         tracing::info!("node {node} failed: {why}");
         // A wiped node can't tell that the directory which it cannot read never had its metadata.
         let names_other_dir = Plan::OTHER_DIRS.iter().any(|dir| why.contains(dir));
         let is_blocked = self.cut_off.contains(&node) && why.starts_with("cannot use");
         if self.excused.contains(&node) || is_blocked && names_other_dir {
-            stage.count("node: ended by a failing disk", 1);
+            env.count("node: ended by a failing disk", 1);
             return Ok(());
         }
         let Some(failures) = self.damaged.get_mut(&node) else {
@@ -209,7 +209,7 @@ impl Repairs {
         *failures += 1;
         if *failures == 2 {
             tracing::info!("repair: wipe node {node}");
-            stage.count("node: wiped after refusing damaged files", 1);
+            env.count("node: wiped after refusing damaged files", 1);
             self.damaged.remove(&node);
             cluster.wipe(node);
         }

@@ -18,7 +18,7 @@ const LATEST_SNAPSHOT: Time = Time::from_secs(30);
 impl Nemesis<'_> {
     /// Takes snapshots of the victim or of a minority, lets the cluster work on, and puts them back.
     pub(super) fn restore_old_copies(&mut self) -> Result<(), Violation> {
-        if self.stage.now() > LATEST_SNAPSHOT {
+        if self.env.now() > LATEST_SNAPSHOT {
             return Ok(());
         }
         let metadata = self.recover()?;
@@ -27,12 +27,12 @@ impl Nemesis<'_> {
         let indexes = self.cluster.nodes().map(|it| it.metric("metadata_index"));
         let index = indexes.max().unwrap_or(0) + 2;
         let snapshots = Vec::from_iter(nodes.iter().map(|&node| self.take_snapshot(node)));
-        if !self.outgrow(&nodes, index)? {
-            self.stage
+        if !self.await_newer_generation(&nodes, index)? {
+            self.env
                 .count("fault: old copy not restored, as nothing was written", 1);
             return Ok(());
         }
-        self.stage.rush.raise();
+        self.env.before_fault.raise();
         let work = self.draw_length();
         self.wait(work)?;
         let metadata = self.recover()?;
@@ -46,13 +46,13 @@ impl Nemesis<'_> {
         } else {
             nodes.clone()
         };
-        let now = self.stage.now();
+        let now = self.env.now();
         for &node in &down {
             self.cluster.crash(node);
-            let absence = self.stage.plan.session * self.rng.u32(..400) / 100;
+            let absence = self.env.plan.session * self.rng.u32(..400) / 100;
             self.repairs.at(now + absence, Repair::Start(node));
         }
-        self.exposure.lose(self.stage, &nodes, now, true);
+        self.exposure.lose(self.env, &nodes, now, true);
         for (&node, snapshot) in nodes.iter().zip(&snapshots) {
             let mut dirs = self.data_dirs(node);
             if one_in(&mut self.rng, 3) {
@@ -67,9 +67,9 @@ impl Nemesis<'_> {
         } else {
             "fault: old copies restored on two nodes"
         };
-        self.stage.count(name, 1);
+        self.env.count(name, 1);
         // Until they have caught up, the loss of another disk would be one too many.
-        self.wait(4 * self.stage.plan.session)?;
+        self.wait(4 * self.env.plan.session)?;
         self.recover().map(drop)
     }
 
@@ -97,14 +97,14 @@ impl Nemesis<'_> {
             1 => self.cluster.crash(node),
             _ => {}
         }
-        self.repairs.at(self.stage.now(), Repair::Start(node));
+        self.repairs.at(self.env.now(), Repair::Start(node));
         self.cluster.machine(node).disk().snapshot()
     }
 
     /// Waits until the metadata has a generation above `index` for each node. Says whether it did.
-    fn outgrow(&mut self, nodes: &[NodeId], index: u64) -> Result<bool, Violation> {
-        for _ in 0..8 * self.stage.brokers.len() {
-            self.wait(self.stage.plan.session / 3)?;
+    fn await_newer_generation(&mut self, nodes: &[NodeId], index: u64) -> Result<bool, Violation> {
+        for _ in 0..8 * self.env.brokers.len() {
+            self.wait(self.env.plan.session / 3)?;
             let generation = |&node| self.cluster.node(node).metric("directory_generation");
             if nodes.iter().all(|node| generation(node) > index) {
                 return Ok(true);
@@ -124,21 +124,21 @@ impl Nemesis<'_> {
             .cut_off(dir, Outage::Errors);
         self.repairs.disk_fails(node);
         let unnoticed = up_to(&mut self.rng, Duration::from_millis(100));
-        let end = self.stage.now() + unnoticed;
-        self.exposure.lose(self.stage, &[node], end, false);
+        let end = self.env.now() + unnoticed;
+        self.exposure.lose(self.env, &[node], end, false);
         // The brokers that still have its records crash meanwhile, and return after it.
-        for other in self.stage.brokers.clone() {
+        for other in self.env.brokers.clone() {
             if other != node && self.rng.bool() {
                 self.cluster.crash(other);
-                let absence = self.stage.plan.session * self.rng.u32(..400) / 100;
+                let absence = self.env.plan.session * self.rng.u32(..400) / 100;
                 self.repairs.at(end + absence, Repair::Start(other));
             }
         }
         self.wait(unnoticed)?;
         self.cluster.crash(node);
         self.cluster.machine(node).disk().reconnect();
-        self.repairs.at(self.stage.now(), Repair::MendDisk(node));
-        self.repairs.at(self.stage.now(), Repair::Start(node));
+        self.repairs.at(self.env.now(), Repair::MendDisk(node));
+        self.repairs.at(self.env.now(), Repair::Start(node));
         Ok(())
     }
 

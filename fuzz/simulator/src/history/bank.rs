@@ -41,7 +41,7 @@ pub(crate) struct Leg {
 /// One try, in one transaction, at a teller's order with this `number`.
 #[derive(Debug)]
 pub(crate) struct Transfer {
-    pub(crate) teller: StrBytes,
+    pub(crate) owner: StrBytes,
     pub(crate) number: i64,
     pub(crate) legs: Vec<Leg>,
     pub(crate) progress: Progress,
@@ -49,7 +49,7 @@ pub(crate) struct Transfer {
 
 #[derive(Default)]
 pub(crate) struct Bank {
-    pub(crate) tellers: Vec<StrBytes>,
+    pub(crate) ids: Vec<StrBytes>,
     pub(crate) transfers: Vec<Transfer>,
     /// How far the auditor has read.
     pub(crate) audited: BTreeMap<PartitionId, Offset>,

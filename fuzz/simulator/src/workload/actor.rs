@@ -8,15 +8,15 @@ use fastrand::Rng;
 use skidway_host::Host;
 use skidway_records::{LeaderEpoch, NodeId, PartitionId};
 
-use super::Stage;
+use super::RunEnv;
 use crate::check::require;
-use crate::history::Life;
+use crate::history::TopicLifecycle;
 use crate::plan::{TopicPlan, one_of, up_to};
 use crate::{Check, Client, Metadata, Violation};
 
 pub(super) struct Actor {
     pub(super) name: String,
-    pub(super) stage: Rc<Stage>,
+    pub(super) env: Rc<RunEnv>,
     pub(super) client: Client,
     pub(super) rng: Rng,
     /// Like a stock client, it ignores metadata older than what it has.
@@ -25,11 +25,11 @@ pub(super) struct Actor {
 }
 
 impl Actor {
-    pub(super) fn new(name: String, stage: &Rc<Stage>, host: &Host, mut rng: Rng) -> Self {
-        let timeout = stage.plan.session * one_of(&mut rng, &[1, 1, 2, 4]) / 2;
+    pub(super) fn new(name: String, env: &Rc<RunEnv>, host: &Host, mut rng: Rng) -> Self {
+        let timeout = env.plan.session * one_of(&mut rng, &[1, 1, 2, 4]) / 2;
         Self {
             name,
-            stage: Rc::clone(stage),
+            env: Rc::clone(env),
             client: Client::new(host.clone(), timeout),
             rng,
             leaders: BTreeMap::new(),
@@ -38,7 +38,7 @@ impl Actor {
     }
 
     pub(super) fn any_broker(&mut self) -> NodeId {
-        one_of(&mut self.rng, &self.stage.brokers)
+        one_of(&mut self.rng, &self.env.brokers)
     }
 
     /// The leader that it last heard of, and its epoch.
@@ -57,9 +57,9 @@ impl Actor {
     }
 
     pub(super) fn all_partitions(&self, wanted: impl Fn(&TopicPlan) -> bool) -> Vec<PartitionId> {
-        let (history, mut partitions) = (self.stage.history.borrow(), Vec::new());
+        let (history, mut partitions) = (self.env.history.borrow(), Vec::new());
         for (&topic, known) in &history.topics {
-            if known.life == Life::Created && wanted(&known.plan) {
+            if known.lifecycle == TopicLifecycle::Created && wanted(&known.plan) {
                 partitions.extend((0..known.partitions).map(|index| PartitionId { topic, index }));
             }
         }
@@ -67,7 +67,7 @@ impl Actor {
     }
 
     pub(super) fn topic_name(&self, partition: PartitionId) -> String {
-        self.stage.history.borrow().topics[&partition.topic]
+        self.env.history.borrow().topics[&partition.topic]
             .plan
             .name
             .clone()
@@ -79,7 +79,7 @@ impl Actor {
         let Ok(metadata) = self.client.metadata(node).await else {
             return Ok(None);
         };
-        self.stage.history.borrow_mut().saw_metadata(&metadata)?;
+        self.env.history.borrow_mut().saw_metadata(&metadata)?;
         for (id, state) in metadata.partitions() {
             let earlier = self.epochs_told.insert((node, id), state.epoch);
             require!(
@@ -108,8 +108,12 @@ impl Actor {
 
     /// Waits for `duration`, or until a fault is about to strike, and says whether one is.
     pub(super) async fn think(&self, duration: Duration) -> bool {
-        let rush = self.stage.rush.next();
-        self.client.host().within(duration, rush).await.is_some()
+        let before_fault = self.env.before_fault.next();
+        self.client
+            .host()
+            .within(duration, before_fault)
+            .await
+            .is_some()
     }
 
     /// As `think`, for a seeded time that is often far shorter than `longest`.

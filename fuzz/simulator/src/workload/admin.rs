@@ -7,7 +7,7 @@ use skidway_records::TopicId;
 
 use super::Actor;
 use crate::check::require;
-use crate::history::Life;
+use crate::history::TopicLifecycle;
 use crate::plan::{one_in, one_of};
 use crate::{Check, ClientError, Violation};
 
@@ -15,9 +15,9 @@ use crate::{Check, ClientError, Violation};
 const MOST_PARTITIONS: i32 = 4;
 
 pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
-    while actor.stage.has_faults() {
+    while actor.env.has_faults() {
         let (name, result) = match actor.rng.u32(..8) {
-            0..3 => match passing_topic(&actor) {
+            0..3 => match transient_topic(&actor) {
                 Some(topic) => ("admin: topics deleted", delete(&mut actor, topic).await),
                 None => ("admin: topics created", create(&mut actor).await),
             },
@@ -27,7 +27,7 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
         };
         tracing::debug!("{name}: {result:?}");
         match result {
-            Ok(()) => actor.stage.count(name, 1),
+            Ok(()) => actor.env.count(name, 1),
             Err(error) => {
                 let is_known = error.code() != Some(ResponseError::UnknownServerError);
                 require!(Check::KnownErrors, is_known, "{name}: {error}");
@@ -40,16 +40,16 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
 }
 
 /// The incarnation of the passing topic that is not known to be deleted.
-fn passing_topic(actor: &Actor) -> Option<TopicId> {
-    let history = actor.stage.history.borrow();
+fn transient_topic(actor: &Actor) -> Option<TopicId> {
+    let history = actor.env.history.borrow();
     let mut topics = history.topics.iter();
-    let found = topics.find(|(_, it)| it.plan.passing && it.life != Life::Deleted);
+    let found = topics.find(|(_, it)| it.plan.transient && it.lifecycle != TopicLifecycle::Deleted);
     found.map(|(&id, _)| id)
 }
 
 async fn create(actor: &mut Actor) -> Result<(), ClientError> {
-    let (via, stage) = (actor.any_broker(), &actor.stage);
-    let plan = &stage.plan.passing_topic;
+    let (via, env) = (actor.any_broker(), &actor.env);
+    let plan = &env.plan.transient_topic;
     let id = match actor.client.create_topic(via, &plan.to_new_topic()).await {
         Ok(id) => id,
         // An earlier attempt got through unseen.
@@ -59,28 +59,28 @@ async fn create(actor: &mut Actor) -> Result<(), ClientError> {
         }
         Err(error) => return Err(error),
     };
-    stage
-        .history
+    env.history
         .borrow_mut()
-        .add_topic(id, plan, stage.exposed_until.get());
+        .add_topic(id, plan, env.exposed_until.get());
     Ok(())
 }
 
 async fn delete(actor: &mut Actor, topic: TopicId) -> Result<(), ClientError> {
     let via = actor.any_broker();
-    let set_life = |life| actor.stage.history.borrow_mut().topic_mut(topic).life = life;
-    set_life(Life::Doomed);
+    let set_lifecycle =
+        |lifecycle| actor.env.history.borrow_mut().topic_mut(topic).lifecycle = lifecycle;
+    set_lifecycle(TopicLifecycle::Deleting);
     match actor.client.delete_topic(via, topic).await {
         Err(error) if error.code() != Some(ResponseError::UnknownTopicId) => return Err(error),
-        _ => set_life(Life::Deleted),
+        _ => set_lifecycle(TopicLifecycle::Deleted),
     }
     Ok(())
 }
 
 async fn add_partition(actor: &mut Actor) -> Result<(), ClientError> {
-    let partitions = actor.partitions(|topic| !topic.passing);
+    let partitions = actor.partitions(|topic| !topic.transient);
     let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
-    let history = &actor.stage.history;
+    let history = &actor.env.history;
     let count = (history.borrow().topics[&partition.topic].partitions + 1).min(MOST_PARTITIONS);
     actor
         .client
@@ -97,12 +97,12 @@ async fn elect(actor: &mut Actor) -> Result<(), ClientError> {
 
 /// Moves a partition to as many other replicas, or cancels its move.
 async fn reassign(actor: &mut Actor) -> Result<(), ClientError> {
-    let partitions = actor.all_partitions(|topic| !topic.passing);
+    let partitions = actor.all_partitions(|topic| !topic.transient);
     let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
-    let mut replicas = actor.stage.brokers.clone();
+    let mut replicas = actor.env.brokers.clone();
     actor.rng.shuffle(&mut replicas);
     {
-        let mut history = actor.stage.history.borrow_mut();
+        let mut history = actor.env.history.borrow_mut();
         let topic = history.topic_mut(partition.topic);
         topic.moved |= replicas.len() > 1;
         replicas.truncate(topic.plan.replicas);

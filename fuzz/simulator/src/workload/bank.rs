@@ -3,8 +3,8 @@
 //! A teller works through numbered orders. Its transaction holds an order's records and, as its
 //! group's offset, the number of the next, so each order must take effect exactly once.
 
-mod counter;
-mod teller;
+mod router;
+mod transfers;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use futures::future::join_all;
 use skidway_protocol::ResponseError::{self, *};
 use skidway_records::{NodeId, PartitionId};
 
-use super::{Actor, Role, Stage};
+use super::{Actor, Role, RunEnv};
 use crate::check::require;
 use crate::client::EARLIEST;
 use crate::plan::{one_in, one_of};
@@ -27,24 +27,26 @@ const FETCH_ERRORS: [ResponseError; 4] = [
     KafkaStorageError,
 ];
 
-pub(super) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
+pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     for _ in 0..one_of(rng, &[1, 2, 2, 3]) {
         let protocol = one_of(rng, &[Protocol::Old, Protocol::Bumping]);
-        stage.spawn("teller", Role::Writer, rng, |it| teller::run(it, protocol));
+        env.spawn("bank client", Role::Writer, rng, |it| {
+            transfers::run(it, protocol)
+        });
     }
-    stage.spawn("bank auditor", Role::Reader, rng, audit);
+    env.spawn("bank auditor", Role::Reader, rng, audit);
 }
 
 /// Reads from leaders and followers, and once the tellers have finished, to the last stable offset.
 async fn audit(mut actor: Actor) -> Result<(), Violation> {
-    let (stage, partitions) = (Rc::clone(&actor.stage), actor.bank_partitions());
+    let (env, partitions) = (Rc::clone(&actor.env), actor.bank_partitions());
     loop {
-        let is_last = !stage.has_writers();
-        let terms = match is_last {
+        let is_last = !env.has_writers();
+        let limits = match is_last {
             true => (1 << 20, Duration::ZERO),
             false => (
                 one_of(&mut actor.rng, &[500, 5000, 1 << 20]),
-                stage.plan.session / 3,
+                env.plan.session / 3,
             ),
         };
         let mut route = |&partition| {
@@ -56,7 +58,7 @@ async fn audit(mut actor: Actor) -> Result<(), Violation> {
         let reads = join_all(
             routes
                 .iter()
-                .map(|&(id, node)| fetch(&actor, id, node, terms)),
+                .map(|&(id, node)| fetch(&actor, id, node, limits)),
         )
         .await;
         let (mut is_done, mut has_failed) = (is_last, false);
@@ -64,7 +66,7 @@ async fn audit(mut actor: Actor) -> Result<(), Violation> {
             is_done &= read.as_ref().is_ok_and(|read| read.next >= read.stable);
             has_failed |= read.is_err();
             match read {
-                Ok(read) => take(&stage, partition, &read)?,
+                Ok(read) => take(&env, partition, &read)?,
                 Err(error) => {
                     let is_known = error.code().is_none_or(|it| FETCH_ERRORS.contains(&it));
                     require!(Check::KnownErrors, is_known, "a fetch got {error}");
@@ -83,9 +85,9 @@ async fn fetch(
     actor: &Actor,
     partition: PartitionId,
     node: NodeId,
-    terms: (i32, Duration),
+    limits: (i32, Duration),
 ) -> Result<Committed, ClientError> {
-    let (client, history) = (&actor.client, &actor.stage.history);
+    let (client, history) = (&actor.client, &actor.env.history);
     let named = (&*actor.topic_name(partition), partition.index);
     let from = *history
         .borrow_mut()
@@ -93,7 +95,7 @@ async fn fetch(
         .audited
         .entry(partition)
         .or_default();
-    match client.fetch_committed(node, named, from, terms).await {
+    match client.fetch_committed(node, named, from, limits).await {
         Err(error) if error.code() == Some(OffsetOutOfRange) => {
             let start = client.list_offset(node, named, None, EARLIEST).await?;
             history
@@ -107,8 +109,8 @@ async fn fetch(
     }
 }
 
-fn take(stage: &Stage, partition: PartitionId, read: &Committed) -> Result<(), Violation> {
-    let bank = &mut stage.history.borrow_mut().bank;
+fn take(env: &RunEnv, partition: PartitionId, read: &Committed) -> Result<(), Violation> {
+    let bank = &mut env.history.borrow_mut().bank;
     let from = bank.audited.insert(partition, read.next);
     require!(
         Check::OnlyCommitted,
@@ -119,9 +121,9 @@ fn take(stage: &Stage, partition: PartitionId, read: &Committed) -> Result<(), V
         let (id, leg) = bank.identify(partition, record)?;
         bank.transfers[id].legs[leg].was_read = true;
     }
-    stage.count("bank: committed records read", read.values.len());
-    stage.count("bank: aborted records skipped", read.skipped);
-    stage.count(
+    env.count("bank: committed records read", read.values.len());
+    env.count("bank: aborted records skipped", read.skipped);
+    env.count(
         "bank: reads held back by a transaction",
         usize::from(read.stable < read.end),
     );

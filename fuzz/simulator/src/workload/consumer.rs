@@ -42,7 +42,7 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
         cursors: BTreeMap::new(),
         actor,
     };
-    while consumer.actor.stage.has_writers() {
+    while consumer.actor.env.has_writers() {
         consumer.poll().await?;
         if one_in(&mut consumer.actor.rng, 4) {
             consumer.actor.think_up_to(Duration::from_secs(3)).await;
@@ -74,7 +74,7 @@ impl Consumer {
         // A poll lasts as long as its slowest fetch, and most brokers now have nothing to say.
         self.template.max_wait_ms = 10;
         self.template.max_bytes = 1 << 20;
-        for partition in self.actor.partitions(|topic| !topic.passing) {
+        for partition in self.actor.partitions(|topic| !topic.transient) {
             let mut end = self.list_offset(partition, LATEST).await;
             while end.is_none() || self.cursors.get(&partition).map(|it| it.position) < end {
                 if end.is_none() {
@@ -119,7 +119,7 @@ impl Consumer {
     /// What to ask of each broker, and whether that covers every partition.
     async fn route(&mut self) -> (BTreeMap<NodeId, Wants>, bool) {
         let (mut routes, mut all_routed) = (BTreeMap::<_, Wants>::new(), true);
-        for partition in self.actor.partitions(|topic| !topic.passing) {
+        for partition in self.actor.partitions(|topic| !topic.transient) {
             if !self.cursors.contains_key(&partition)
                 && let Some(position) = self.list_offset(partition, EARLIEST).await
             {
@@ -240,7 +240,7 @@ impl Consumer {
         partition: PartitionId,
         error: ResponseError,
     ) -> Result<(), Violation> {
-        let history = self.actor.stage.history.borrow();
+        let history = self.actor.env.history.borrow();
         let (topic, name) = (&history.topics[&partition.topic], history.name(partition));
         tracing::debug!(
             "{} got {error:?} for {name} from node {node}",
@@ -277,7 +277,7 @@ impl Consumer {
             "{} fetched {} bytes of {} at {} from node {node}: high watermark {}, read from {}",
             self.actor.name,
             data.records.as_ref().map_or(0, |records| records.len()),
-            self.actor.stage.history.borrow().name(partition),
+            self.actor.env.history.borrow().name(partition),
             self.cursors[&partition].position,
             data.high_watermark,
             data.preferred_read_replica.0
@@ -314,8 +314,8 @@ impl Consumer {
         partition: PartitionId,
         batch: &CheckedBatch,
     ) -> Result<(), Violation> {
-        let (stage, header) = (&self.actor.stage, batch.header());
-        let (mut history, time) = (stage.history.borrow_mut(), stage.now());
+        let (env, header) = (&self.actor.env, batch.header());
+        let (mut history, time) = (env.history.borrow_mut(), env.now());
         let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
         let compact = history.topics[&partition.topic].plan.compact;
         require!(
@@ -339,8 +339,8 @@ impl Consumer {
         }
         cursor.position = header.end_offset();
         match cursor.follower {
-            Some(_) => stage.count("client: records read from followers", records.len()),
-            None => stage.count("client: records read from leaders", records.len()),
+            Some(_) => env.count("client: records read from followers", records.len()),
+            None => env.count("client: records read from leaders", records.len()),
         }
         Ok(())
     }

@@ -2,9 +2,9 @@
 //! offsets. Members read nothing: each commit carries a number of its own, so it can be told apart.
 
 mod classic;
+mod client;
 mod consumer;
-mod ledger;
-mod link;
+mod history;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -13,59 +13,66 @@ use fastrand::Rng;
 use skidway_protocol::ResponseError::*;
 use skidway_protocol::messages::OffsetFetchRequest;
 
-use self::ledger::Ledger;
-use self::link::{Link, Membership, group_id};
-use super::{Actor, Role, Stage};
+use self::client::{CoordinatorClient, Membership, group_id};
+use self::history::GroupHistory;
+use super::{Actor, Role, RunEnv};
 use crate::{ClientError, Violation};
 
 /// The two have one hash in Java, and so one coordinator.
 const GROUP: &str = "Aa";
 const NEIGHBOUR: &str = "BB";
 
-pub(super) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
-    let (ledger, is_classic) = (Rc::new(RefCell::new(Ledger::new(stage))), rng.bool());
+pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
+    let (history, is_classic) = (Rc::new(RefCell::new(GroupHistory::new(env))), rng.bool());
     for _ in 0..rng.usize(1..=3) {
-        let link = |actor: Actor| Link::new(actor, Rc::clone(&ledger));
+        let client = |actor: Actor| CoordinatorClient::new(actor, Rc::clone(&history));
         match is_classic {
-            true => stage.spawn("member", Role::Writer, rng, |it| classic::run(link(it))),
-            false => stage.spawn("member", Role::Writer, rng, |it| consumer::run(link(it))),
+            true => env.spawn("member", Role::Writer, rng, |it| classic::run(client(it))),
+            false => env.spawn("member", Role::Writer, rng, |it| consumer::run(client(it))),
         }
     }
-    stage.spawn("auditor", Role::Reader, rng, |it| {
-        audit(Link::new(it, ledger))
+    env.spawn("auditor", Role::Reader, rng, |it| {
+        audit(CoordinatorClient::new(it, history))
     });
 }
 
 /// Reads the group's offsets again and again, and once more when its members have finished.
-async fn audit(mut link: Link) -> Result<(), Violation> {
+async fn audit(mut client: CoordinatorClient) -> Result<(), Violation> {
     loop {
-        let is_last = !link.actor.stage.has_writers();
-        if audit_once(&mut link).await? && is_last {
+        let is_last = !client.actor.env.has_writers();
+        if audit_once(&mut client).await? && is_last {
             return Ok(());
         }
-        link.actor.think_up_to(4 * link.session).await;
+        client.actor.think_up_to(4 * client.session).await;
     }
 }
 
-async fn audit_once(link: &mut Link) -> Result<bool, Violation> {
-    let acknowledged = link.ledger.borrow().acknowledged();
+async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
+    let acknowledged = client.history.borrow().acknowledged();
     // A deposed coordinator answers reads from the past. One that has since committed cannot.
     let outsider = Membership::default();
-    if link.send_commit(NEIGHBOUR, &outsider, 0, 0).await?.is_err() {
+    if client
+        .send_commit(NEIGHBOUR, &outsider, 0, 0)
+        .await?
+        .is_err()
+    {
         return Ok(false);
     }
     let request = OffsetFetchRequest::default().with_group_id(group_id(GROUP));
     let request = request.with_topics(None);
-    let Ok(reply) = link.call(7, &request, |it| it.error_code, &[]).await? else {
+    let Ok(reply) = client.call(7, &request, |it| it.error_code, &[]).await? else {
         return Ok(false);
     };
-    link.ledger.borrow().check_offsets(&reply, &acknowledged)?;
-    (link.actor.stage).count("check: committed offsets verified", acknowledged.len());
+    client
+        .history
+        .borrow()
+        .check_offsets(&reply, &acknowledged)?;
+    (client.actor.env).count("check: committed offsets verified", acknowledged.len());
     Ok(true)
 }
 
 /// Whether the error says that the member's place in the group is gone.
-fn is_expulsion(error: &ClientError) -> bool {
+fn is_removed_from_group(error: &ClientError) -> bool {
     matches!(
         error.code(),
         Some(UnknownMemberId | FencedInstanceId | FencedMemberEpoch)

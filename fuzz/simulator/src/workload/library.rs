@@ -2,7 +2,7 @@
 //! consumer, by a group that commits, and by a group that copies it to another in transactions.
 
 mod copier;
-mod ledger;
+mod history;
 mod member;
 mod reader;
 mod writer;
@@ -17,8 +17,8 @@ use skidway_client::consumer::{Assignor, GroupProtocol, OffsetReset};
 use skidway_client::producer::{Compression, Producer, ProducerBuilder};
 use skidway_client::{Admin, Consumer, ConsumerBuilder, Error, ErrorKind};
 
-use self::ledger::Ledger;
-use super::{Actor, Role, Stage};
+use self::history::LibraryHistory;
+use super::{Actor, Role, RunEnv};
 use crate::plan::{one_in, one_of};
 use crate::{Check, Program, Violation};
 
@@ -31,56 +31,56 @@ const PARTITIONS: i32 = 4;
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
 /// An actor, and what all of these share.
-struct User {
+struct LibraryUser {
     actor: Actor,
-    ledger: Rc<RefCell<Ledger>>,
+    history: Rc<RefCell<LibraryHistory>>,
     session: Duration,
     protocol: GroupProtocol,
     assignor: Assignor,
 }
 
 /// Starts a seeded mix of them.
-pub(crate) fn start(stage: &Rc<Stage>, rng: &mut Rng) {
+pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     use Assignor::*;
-    let ledger = Rc::new(RefCell::new(Ledger::default()));
+    let history = Rc::new(RefCell::new(LibraryHistory::default()));
     let protocol = one_of(rng, &[GroupProtocol::Classic, GroupProtocol::Consumer]);
     let assignor = one_of(
         rng,
         &[Range, RoundRobin, CooperativeSticky, CooperativeSticky],
     );
-    let user = |actor| User {
+    let user = |actor| LibraryUser {
         actor,
-        ledger: Rc::clone(&ledger),
-        session: stage.plan.session,
+        history: Rc::clone(&history),
+        session: env.plan.session,
         protocol,
         assignor,
     };
-    stage.spawn("founder", Role::Writer, rng, |it| found(user(it)));
+    env.spawn("admin", Role::Writer, rng, |it| create_topics(user(it)));
     for _ in 0..rng.usize(1..=2) {
-        stage.spawn("writer", Role::Writer, rng, |it| writer::run(user(it)));
+        env.spawn("writer", Role::Writer, rng, |it| writer::run(user(it)));
     }
-    stage.spawn("reader", Role::Reader, rng, |it| reader::run(user(it)));
+    env.spawn("reader", Role::Reader, rng, |it| reader::run(user(it)));
     if rng.bool() {
         let is_automatic = one_in(rng, 3);
         for _ in 0..rng.usize(1..=3) {
             let member = |it| member::run(user(it), is_automatic);
-            stage.spawn("member", Role::Reader, rng, member);
+            env.spawn("member", Role::Reader, rng, member);
         }
     } else {
         for _ in 0..rng.usize(1..=2) {
-            ledger.borrow_mut().copiers += 1;
-            stage.spawn("copier", Role::Reader, rng, |it| copier::run(user(it)));
+            history.borrow_mut().copiers += 1;
+            env.spawn("copier", Role::Reader, rng, |it| copier::run(user(it)));
         }
-        stage.spawn("auditor", Role::Reader, rng, |it| copier::audit(user(it)));
+        env.spawn("auditor", Role::Reader, rng, |it| copier::audit(user(it)));
     }
 }
 
 /// Makes the topics while the others already wait for them, and later adds a partition.
-async fn found(mut user: User) -> Result<(), Violation> {
+async fn create_topics(mut user: LibraryUser) -> Result<(), Violation> {
     let program = user.program();
     let admin = configure!(user, program, Admin).timeout(4 * user.session);
     let admin = admin.build().map_err(unexpected)?;
-    let replicas = user.actor.stage.brokers.len().min(3) as i16;
+    let replicas = user.actor.env.brokers.len().min(3) as i16;
     for name in [INPUT, OUTPUT] {
         let topic = NewTopic::new(name).partitions(PARTITIONS - 1);
         let topic = topic.replication_factor(replicas);
@@ -100,7 +100,7 @@ async fn found(mut user: User) -> Result<(), Violation> {
 /// The builder of a client, with timeouts in step with the cluster's.
 macro_rules! configure {
     ($user:expr, $program:expr, $client:ident) => {
-        $client::builder(&Program::bootstrap(&$user.actor.stage.brokers))
+        $client::builder(&Program::bootstrap(&$user.actor.env.brokers))
             .executor($program.executor())
             .client_id(&$user.actor.name)
             .request_timeout($user.session * $user.actor.rng.u32(1..=3))
@@ -113,18 +113,18 @@ macro_rules! configure {
 }
 use configure;
 
-impl User {
+impl LibraryUser {
     fn program(&mut self) -> Program {
         Program::new(self.actor.client.host(), &mut self.actor.rng)
     }
 
     fn count(&self, name: &'static str, count: usize) {
-        self.actor.stage.count(name, count);
+        self.actor.env.count(name, count);
     }
 
     /// Whether to do something that disturbs the run, which must come to rest in the end.
-    fn dares(&mut self, odds: u32) -> bool {
-        self.actor.stage.has_faults() && one_in(&mut self.actor.rng, odds)
+    fn disrupts(&mut self, odds: u32) -> bool {
+        self.actor.env.has_faults() && one_in(&mut self.actor.rng, odds)
     }
 
     fn producer(&mut self, program: &Program) -> ProducerBuilder {

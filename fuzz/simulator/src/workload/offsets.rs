@@ -12,8 +12,8 @@ use crate::{Check, Violation};
 
 pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
     let mut latest = BTreeMap::new();
-    while actor.stage.has_writers() {
-        let partitions = actor.partitions(|topic| !topic.passing);
+    while actor.env.has_writers() {
+        let partitions = actor.partitions(|topic| !topic.transient);
         let partition = one_of(&mut actor.rng, &partitions);
         let named = (&*actor.topic_name(partition), partition.index);
         // The epoch keeps a deposed leader from answering once a later one has.
@@ -30,7 +30,7 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
         };
         let earlier = latest.insert(partition, answer).unwrap_or(answer);
         let is_promised =
-            actor.stage.history.borrow().topics[&partition.topic].keeps_committed_from(Time::ZERO);
+            actor.env.history.borrow().topics[&partition.topic].keeps_committed_from(Time::ZERO);
         require!(
             Check::WatermarkAdvances,
             earlier.0 <= answer.0 || !is_promised,

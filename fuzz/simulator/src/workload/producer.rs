@@ -15,10 +15,10 @@ use skidway_protocol::messages::{ProduceRequest, ProduceResponse};
 use skidway_records::{NodeId, Offset, PartitionId};
 
 use super::Actor;
-use super::lane::{Lane, WINDOW};
+use super::queue::{BatchQueue, WINDOW};
 use crate::check::require;
 use crate::client::topic_name;
-use crate::history::{Fate, Life, Time};
+use crate::history::{RecordOutcome, Time, TopicLifecycle};
 use crate::plan::{one_in, one_of, up_to};
 use crate::{Acks, Check, Client, ClientError, Violation};
 
@@ -26,26 +26,26 @@ use crate::{Acks, Check, Client, ClientError, Violation};
 const BY_ID: i16 = 13;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Style {
+pub(super) struct ProducerConfig {
     pub(super) acks: Acks,
     pub(super) idempotent: bool,
 }
 
-pub(super) async fn run(mut actor: Actor, style: Style) -> Result<(), Violation> {
+pub(super) async fn run(mut actor: Actor, config: ProducerConfig) -> Result<(), Violation> {
     let longest_pause = Duration::from_secs(one_of(&mut actor.rng, &[1, 3, 8]));
     let mut producer = Producer {
         version: one_of(&mut actor.rng, &[7, 9, 12, BY_ID, BY_ID, BY_ID]),
         actor,
-        style,
+        config,
         identity: None,
         identified_at: Time::ZERO,
-        lanes: BTreeMap::new(),
+        queues: BTreeMap::new(),
     };
-    let mut rushed = false;
-    while producer.actor.stage.has_faults() {
+    let mut fault_is_near = false;
+    while producer.actor.env.has_faults() {
         producer.identify().await?;
-        producer.make_batches(if rushed { 2 } else { 4 });
-        rushed = if producer.send_round().await? {
+        producer.make_batches(if fault_is_near { 2 } else { 4 });
+        fault_is_near = if producer.send_round().await? {
             producer.actor.think_up_to(longest_pause).await
         } else {
             producer.actor.back_off().await?;
@@ -57,42 +57,42 @@ pub(super) async fn run(mut actor: Actor, style: Style) -> Result<(), Violation>
 
 struct Producer {
     actor: Actor,
-    style: Style,
+    config: ProducerConfig,
     version: i16,
     identity: Option<skidway_records::Producer>,
     identified_at: Time,
-    lanes: BTreeMap<PartitionId, Lane>,
+    queues: BTreeMap<PartitionId, BatchQueue>,
 }
 
 /// The batches of one request, each by its partition and its place in that lane.
-type Contents = Vec<(PartitionId, usize)>;
+type RequestBatches = Vec<(PartitionId, usize)>;
 
 impl Producer {
     /// Shows that every partition serves again, by getting a new batch into each.
     async fn finish(mut self) -> Result<(), Violation> {
-        if self.style.idempotent {
+        if self.config.idempotent {
             self.identify().await?;
             self.make_batches(1);
         }
-        while !self.send_round().await? || self.lanes.values().any(|it| !it.batches.is_empty()) {
+        while !self.send_round().await? || self.queues.values().any(|it| !it.batches.is_empty()) {
             self.actor.back_off().await?;
         }
         Ok(())
     }
 
     async fn identify(&mut self) -> Result<(), Violation> {
-        while self.style.idempotent && self.identity.is_none() {
+        while self.config.idempotent && self.identity.is_none() {
             let via = self.actor.any_broker();
             let Ok(identity) = self.actor.client.new_producer(via).await else {
                 self.actor.back_off().await?;
                 continue;
             };
             self.actor
-                .stage
+                .env
                 .history
                 .borrow_mut()
                 .saw_producer_id(identity.id)?;
-            (self.identity, self.identified_at) = (Some(identity), self.actor.stage.now());
+            (self.identity, self.identified_at) = (Some(identity), self.actor.env.now());
         }
         Ok(())
     }
@@ -101,20 +101,21 @@ impl Producer {
     fn make_batches(&mut self, odds: u32) {
         let (actor, by_id) = (&mut self.actor, self.version >= BY_ID);
         // The model of a compacted topic is tight only if the fate of each tombstone is known.
-        let is_safe = self.style.acks == Acks::All && self.style.idempotent;
-        let partitions = actor.partitions(|it| (by_id || !it.passing) && (is_safe || !it.compact));
+        let is_safe = self.config.acks == Acks::All && self.config.idempotent;
+        let partitions =
+            actor.partitions(|it| (by_id || !it.transient) && (is_safe || !it.compact));
         let surely = actor.rng.usize(..partitions.len().max(1));
         for (place, partition) in partitions.into_iter().enumerate() {
             if place != surely && !one_in(&mut actor.rng, odds) {
                 continue;
             }
-            let lane = self
-                .lanes
+            let queue = self
+                .queues
                 .entry(partition)
-                .or_insert_with(|| Lane::new(&mut actor.rng));
-            let room = WINDOW.saturating_sub(lane.batches.len());
+                .or_insert_with(|| BatchQueue::new(&mut actor.rng));
+            let room = WINDOW.saturating_sub(queue.batches.len());
             for _ in 0..one_of(&mut actor.rng, &[1, 1, 1, 2, 3, WINDOW]).min(room) {
-                lane.extend(actor, partition, self.identity);
+                queue.extend(actor, partition, self.identity);
             }
         }
     }
@@ -122,7 +123,7 @@ impl Producer {
     /// Sends all that may be sent, and says whether all of it succeeded.
     async fn send_round(&mut self) -> Result<bool, Violation> {
         let (routes, all_routed) = self.route();
-        let (sent, gap) = (self.actor.stage.now(), Duration::from_millis(2));
+        let (sent, gap) = (self.actor.env.now(), Duration::from_millis(2));
         let gap = up_to(&mut self.actor.rng, gap);
         let exchanges = routes.iter().map(|(&node, contents)| {
             let requests = contents.iter().map(|it| self.request(it)).collect();
@@ -142,38 +143,40 @@ impl Producer {
                 }
             }
         }
-        self.lanes.values_mut().for_each(Lane::forget_settled);
+        self.queues
+            .values_mut()
+            .for_each(BatchQueue::forget_settled);
         if self.identity.is_none() {
-            self.lanes.clear();
+            self.queues.clear();
         }
         Ok(succeeded)
     }
 
     /// The requests for each leader, and whether every batch has one.
-    fn route(&mut self) -> (BTreeMap<NodeId, Vec<Contents>>, bool) {
-        let history = self.actor.stage.history.borrow();
-        self.lanes
-            .retain(|id, _| history.topics[&id.topic].life == Life::Created);
-        let (mut routes, mut all_routed) = (BTreeMap::<_, Vec<Contents>>::new(), true);
-        for (&partition, lane) in &self.lanes {
-            for (depth, place) in lane.sendable(self.style.idempotent).enumerate() {
+    fn route(&mut self) -> (BTreeMap<NodeId, Vec<RequestBatches>>, bool) {
+        let history = self.actor.env.history.borrow();
+        self.queues
+            .retain(|id, _| history.topics[&id.topic].lifecycle == TopicLifecycle::Created);
+        let (mut routes, mut all_routed) = (BTreeMap::<_, Vec<RequestBatches>>::new(), true);
+        for (&partition, queue) in &self.queues {
+            for (depth, place) in queue.sendable(self.config.idempotent).enumerate() {
                 let Some((leader, _)) = self.actor.leader(partition) else {
                     all_routed = false;
                     break;
                 };
                 let requests = routes.entry(leader).or_default();
-                requests.resize(requests.len().max(depth + 1), Contents::new());
+                requests.resize(requests.len().max(depth + 1), RequestBatches::new());
                 requests[depth].push((partition, place));
             }
         }
         (routes, all_routed)
     }
 
-    fn request(&self, contents: &Contents) -> ProduceRequest {
+    fn request(&self, contents: &RequestBatches) -> ProduceRequest {
         let data = |&(partition, place): &(PartitionId, usize)| {
             PartitionProduceData::default()
                 .with_index(partition.index)
-                .with_records(Some(self.lanes[&partition].batches[place].bytes.clone()))
+                .with_records(Some(self.queues[&partition].batches[place].bytes.clone()))
         };
         let topic = |batches: &[(PartitionId, usize)]| {
             let topic =
@@ -185,7 +188,7 @@ impl Producer {
         };
         let topics = contents.chunk_by(|one, next| one.0.topic == next.0.topic);
         ProduceRequest::default()
-            .with_acks(self.style.acks as i16)
+            .with_acks(self.config.acks as i16)
             .with_timeout_ms(self.actor.client.timeout_ms())
             .with_topic_data(topics.map(topic).collect())
     }
@@ -216,25 +219,25 @@ impl Producer {
         tracing::debug!(
             "{} sent records {:?} to {}: {result:?}",
             self.actor.name,
-            self.lanes[&partition].batches[place].records,
-            self.actor.stage.history.borrow().name(partition)
+            self.queues[&partition].batches[place].records,
+            self.actor.env.history.borrow().name(partition)
         );
         let (node, base) = match result {
             Ok(acknowledged) => acknowledged,
-            Err(error) => return self.note_refusal(partition, place, error),
+            Err(error) => return self.note_error(partition, place, error),
         };
-        let lane = self
-            .lanes
+        let queue = self
+            .queues
             .get_mut(&partition)
             .expect("it sent from this lane");
-        let (batch, acks) = (&mut lane.batches[place], self.style.acks);
-        (batch.settled, lane.known) = (true, true);
-        let records = &mut self.actor.stage.history.borrow_mut().records[batch.records.clone()];
+        let (batch, acks) = (&mut queue.batches[place], self.config.acks);
+        (batch.settled, queue.known) = (true, true);
+        let records = &mut self.actor.env.history.borrow_mut().records[batch.records.clone()];
         self.actor
-            .stage
+            .env
             .count("client: records acknowledged", records.len());
         for (record, offset) in records.iter_mut().zip((base.0..).map(Offset)) {
-            record.fate = Fate::Acknowledged {
+            record.outcome = RecordOutcome::Acknowledged {
                 offset,
                 acks,
                 node,
@@ -244,21 +247,21 @@ impl Producer {
         Ok(())
     }
 
-    fn note_refusal(
+    fn note_error(
         &mut self,
         partition: PartitionId,
         place: usize,
         error: ResponseError,
     ) -> Result<(), Violation> {
-        let (batches, stage) = (&self.lanes[&partition].batches, &self.actor.stage);
-        let mut history = stage.history.borrow_mut();
-        stage.count("client: batches refused", 1);
+        let (batches, env) = (&self.queues[&partition].batches, &self.actor.env);
+        let mut history = env.history.borrow_mut();
+        env.count("client: batches refused", 1);
         match error {
-            ResponseError::NotEnoughReplicas if !self.style.idempotent => {
+            ResponseError::NotEnoughReplicas if !self.config.idempotent => {
                 let records = &mut history.records[batches[place].records.clone()];
                 records
                     .iter_mut()
-                    .for_each(|record| record.fate = Fate::Refused);
+                    .for_each(|record| record.outcome = RecordOutcome::Refused);
             }
             // It merely follows a batch that failed.
             ResponseError::OutOfOrderSequenceNumber
@@ -267,7 +270,9 @@ impl Producer {
                 let topic = &history.topics[&partition.topic];
                 require!(
                     Check::Idempotence,
-                    topic.promise(self.style.acks, self.identified_at).is_none(),
+                    topic
+                        .promise(self.config.acks, self.identified_at)
+                        .is_none(),
                     "{} refused records {:?} of {:?} as out of order",
                     history.name(partition),
                     batches[place].records,

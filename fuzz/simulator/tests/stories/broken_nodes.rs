@@ -41,17 +41,17 @@ fn led_by(cluster: &Cluster, node: NodeId) -> (&'static str, i32) {
 
 /// Strikes, and requires that no producer waits for longer than `limit`, nor any leader moves later.
 #[track_caller]
-fn survives(cluster: &Cluster, limit: Duration, strike: impl FnOnce()) {
+fn survives(cluster: &Cluster, limit: Duration, inject: impl FnOnce()) {
     let probe = Probe::start(cluster, &cluster.settled().unwrap(), "orders");
     cluster.run_for(Duration::from_secs(1));
-    strike();
+    inject();
     cluster.run_for(limit + Duration::from_secs(2));
     let epochs = || [0, 1, 2].map(|index| cluster.partition(("orders", index)).epoch);
     let before = epochs();
     cluster.run_for(Duration::from_secs(12));
     assert_eq!(probe.check(limit), Ok(()));
     assert_eq!(epochs(), before, "leadership goes back and forth");
-    cluster.client().hang_up();
+    cluster.client().close_idle();
 }
 
 /// Requires that `broken`, and no other node, is unready for `reason` and has `gauge` raised.
@@ -160,7 +160,7 @@ fn a_leader_that_cannot_dial_follows_until_it_can() {
         for index in 0..3 {
             let state = cluster.partition(("orders", index));
             assert!(
-                state.is_whole() && state.leader != Some(broken),
+                state.is_fully_replicated() && state.leader != Some(broken),
                 "{state:?}"
             );
         }
@@ -182,7 +182,10 @@ fn the_third_broker_leads_while_the_link_between_two_is_broken() {
             }
         });
         let state = cluster.partition(partition);
-        assert!(state.is_whole() && state.leader == Some(third), "{state:?}");
+        assert!(
+            state.is_fully_replicated() && state.leader == Some(third),
+            "{state:?}"
+        );
         cluster.heal();
         assert_recovers(&cluster);
     }
@@ -264,7 +267,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
     let expected = (Some(NotCoordinator), Some(NotLeaderOrFollower));
     assert_eq!(cluster.sim().block_on(told), Some(expected));
 
-    cluster.client().hang_up();
+    cluster.client().close_idle();
     let found = cluster.call(broken, 3, &find).unwrap();
     assert_eq!(found.error_code, CoordinatorNotAvailable.code());
 }

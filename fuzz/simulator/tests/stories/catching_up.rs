@@ -34,7 +34,7 @@ fn seconds_to_catch_up(rate: &str, topic: NewTopic) -> u64 {
     let (mut cluster, behind) = cluster_with_backlog(rate, topic);
     let started = cluster.client().host().now();
     cluster.restart(behind);
-    while !cluster.partition(ORDERS).is_whole() {
+    while !cluster.partition(ORDERS).is_fully_replicated() {
         cluster.run_for(Duration::from_millis(100));
     }
     assert_eq!(cluster.log_at(behind, ORDERS).unwrap().values().len(), 64);

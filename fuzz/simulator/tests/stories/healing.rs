@@ -18,7 +18,7 @@ fn assert_every_replica_holds(cluster: &Cluster, replicas: usize, expected: &[&s
     for partition in partitions() {
         let state = cluster.partition(partition);
         assert!(
-            state.is_whole() && state.replicas.len() == replicas,
+            state.is_fully_replicated() && state.replicas.len() == replicas,
             "{state:?}"
         );
         for node in state.replicas {
@@ -61,7 +61,8 @@ fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
         .create_topic(NewTopic::named("orders").partitions(6).replicas(3))
         .unwrap();
     produce_to_all(&cluster, "before");
-    let is_missed = |cluster: &Cluster| partitions().any(|it| !cluster.partition(it).is_whole());
+    let is_missed =
+        |cluster: &Cluster| partitions().any(|it| !cluster.partition(it).is_fully_replicated());
 
     cluster.lose_power(NodeId(2));
     cluster.run_for(Duration::from_secs(15));
@@ -74,7 +75,7 @@ fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
 }
 
 #[test]
-fn a_wiped_voter_takes_its_seat_and_its_replicas_again() {
+fn a_wiped_voter_rejoins_the_quorum_and_gets_its_replicas_again() {
     let mut cluster = Cluster::with_brokers(3, 7);
     cluster
         .create_topic(NewTopic::named("orders").partitions(6))

@@ -57,7 +57,7 @@ fn its_producers_and_consumers_lose_and_repeat_nothing() {
     let mut counts = Counts::default();
     for (seed, size) in (0..8).zip([Size::OneNode, Size::Cluster].into_iter().cycle()) {
         let report = run_library(seed, size, None);
-        assert_eq!(report.verdict, Ok(()), "seed {seed} of {size:?}");
+        assert_eq!(report.result, Ok(()), "seed {seed} of {size:?}");
         counts.merge(&report.counts);
     }
     assert!(counts.get("client: records read") > 500, "{counts}");

@@ -8,7 +8,7 @@ use skidway_protocol::messages::alter_client_quotas_request::{EntityData, EntryD
 use skidway_simulator::{Cluster, NewTopic, NodeId};
 
 use crate::batch_of;
-use crate::caller::{Caller, fetch, produce};
+use crate::raw_client::{RawClient, fetch, produce};
 
 const FIRST: NodeId = NodeId(1);
 const PRODUCE: &str = "producer_byte_rate";
@@ -42,17 +42,17 @@ fn set(cluster: &Cluster, via: NodeId, (kind, name): Entity, key: &'static str, 
 /// Has a connection for each of the `ids`, which are dealt out to both shards, send requests of
 /// 10 kB without heeding a throttle time. Gives the whole seconds that each took for `requests`.
 fn seconds_to_write(cluster: &Cluster, ids: &[&str], requests: usize) -> Vec<u64> {
-    let callers = Vec::from_iter(ids.iter().map(|id| Caller::connect(cluster, FIRST, id)));
+    let clients = Vec::from_iter(ids.iter().map(|id| RawClient::connect(cluster, FIRST, id)));
     let (host, request) = (cluster.client().host(), &produce(0, 9880));
     let start = host.now();
-    let write = |mut caller: Caller| async move {
+    let write = |mut client: RawClient| async move {
         for _ in 0..requests {
-            let reply = caller.call(9, request).await.unwrap();
+            let reply = client.call(9, request).await.unwrap();
             assert_eq!(reply.responses[0].partition_responses[0].error_code, 0);
         }
         (host.now() - start).as_secs_f64().round() as u64
     };
-    (cluster.sim()).block_on(join_all(callers.into_iter().map(write)))
+    (cluster.sim()).block_on(join_all(clients.into_iter().map(write)))
 }
 
 #[test]
@@ -83,13 +83,13 @@ fn a_muted_client_is_told_for_how_long_and_is_heard_again_once_its_quota_is_lift
     let cluster = with_orders(1);
     let (sim, host) = (cluster.sim(), cluster.client().host());
     set(&cluster, FIRST, APP, PRODUCE, Some(100.0));
-    let mut caller = Caller::connect(&cluster, FIRST, "app");
+    let mut client = RawClient::connect(&cluster, FIRST, "app");
     let request = produce(0, 30_000);
-    let size = caller.frame(9, &request).len() as i32 - 4;
-    let reply = sim.block_on(caller.call(9, &request)).unwrap();
+    let size = client.frame(9, &request).len() as i32 - 4;
+    let reply = sim.block_on(client.call(9, &request)).unwrap();
     assert!((size * 10 - 10_000 - reply.throttle_time_ms).abs() <= 1);
 
-    let mut next = Box::pin(caller.call(9, &request));
+    let mut next = Box::pin(client.call(9, &request));
     let mut heard_within =
         |seconds| sim.block_on(host.within(Duration::from_secs(seconds), &mut next));
     assert!(heard_within(20).is_none());
@@ -106,17 +106,18 @@ fn a_consumer_reads_at_its_rate_and_gains_nothing_by_connecting_again() {
     seconds_to_write(&cluster, &["writer"], 60);
     let batch = batch_of(9880).size();
     set(&cluster, FIRST, APP, FETCH, Some(2.0 * batch as f64));
-    let read = |caller: &mut Caller, offset| {
-        let reply = sim.block_on(caller.call(12, &fetch(0, offset))).unwrap();
+    let read = |client: &mut RawClient, offset| {
+        let reply = sim.block_on(client.call(12, &fetch(0, offset))).unwrap();
         let records = reply.responses[0].partitions[0].records.as_ref().unwrap();
         (records.len() / batch, reply.throttle_time_ms)
     };
 
-    let (mut caller, start, mut offset) = (Caller::connect(&cluster, FIRST, "app"), host.now(), 0);
+    let (mut client, start, mut offset) =
+        (RawClient::connect(&cluster, FIRST, "app"), host.now(), 0);
     let mut paid_for = 0;
     while offset < 60 {
         paid_for = offset;
-        let (batches, _) = read(&mut caller, offset);
+        let (batches, _) = read(&mut client, offset);
         assert!((1..=2).contains(&batches), "{batches} in one fetch");
         offset += batches as i64;
     }
@@ -127,7 +128,7 @@ fn a_consumer_reads_at_its_rate_and_gains_nothing_by_connecting_again() {
     );
     assert!((took - due).abs() < 0.1, "{took} s, not {due}");
 
-    let mut another = Caller::connect(&cluster, FIRST, "app");
+    let mut another = RawClient::connect(&cluster, FIRST, "app");
     assert!(matches!(read(&mut another, 0), (0, 1..=1000)));
     assert!(matches!(read(&mut another, 0), (1..=2, 1..)));
 }
@@ -143,8 +144,8 @@ fn a_quota_set_through_one_broker_binds_another_and_outlives_a_restart() {
     }
     cluster.settle();
     for id in cluster.ids() {
-        let mut caller = Caller::connect(&cluster, id, "app");
-        let reply = cluster.sim().block_on(caller.call(9, &produce(0, 2000)));
+        let mut client = RawClient::connect(&cluster, id, "app");
+        let reply = cluster.sim().block_on(client.call(9, &produce(0, 2000)));
         assert!(reply.unwrap().throttle_time_ms > 10_000);
     }
 }

@@ -14,7 +14,7 @@ use skidway_protocol::messages::{
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{BatchBuilder, Outcome, Sequence, Timestamp};
 use skidway_simulator::{
-    Acks, Cluster, Coordinator, NewTopic, NodeId, NodeSpec, Offset, Protocol, Transactor,
+    Acks, Cluster, Coordinator, NewTopic, NodeId, NodeSpec, Offset, Protocol, TransactionalProducer,
 };
 
 use crate::ORDERS;
@@ -38,7 +38,7 @@ fn orders() -> TopicName {
 }
 
 /// A producer that has its id, and its coordinator.
-fn begin(cluster: &Cluster, protocol: Protocol) -> (Transactor, NodeId) {
+fn begin(cluster: &Cluster, protocol: Protocol) -> (TransactionalProducer, NodeId) {
     let (client, id) = (cluster.client(), StrBytes::from("till"));
     let init = async || {
         let node = client
@@ -51,7 +51,7 @@ fn begin(cluster: &Cluster, protocol: Protocol) -> (Transactor, NodeId) {
         .eventually(|| cluster.sim().block_on(init()))
         .unwrap();
     (
-        Transactor {
+        TransactionalProducer {
             id,
             producer,
             protocol,
@@ -63,7 +63,7 @@ fn begin(cluster: &Cluster, protocol: Protocol) -> (Transactor, NodeId) {
 /// Sends each value in a request of its own, without waiting in between.
 fn write(
     cluster: &Cluster,
-    by: &Transactor,
+    by: &TransactionalProducer,
     first: i32,
     values: &[&str],
 ) -> Vec<Result<i64, ResponseError>> {
@@ -87,7 +87,7 @@ fn write(
         .collect()
 }
 
-fn end(cluster: &Cluster, node: NodeId, by: &mut Transactor, outcome: Outcome) {
+fn end(cluster: &Cluster, node: NodeId, by: &mut TransactionalProducer, outcome: Outcome) {
     let ended = cluster.client().end_transaction(node, by, outcome);
     by.producer = cluster.sim().block_on(ended).unwrap();
 }

@@ -40,7 +40,7 @@ fn start_until(files: &[(PathBuf, Vec<u8>)], changes: u64) -> Option<Cluster> {
     (files.iter()).for_each(|(path, contents)| disk.write(path, contents));
     let is_due = || disk.stats().writes + disk.stats().flushes >= changes;
     let is_over = || is_due() || node.readiness().is_ok();
-    assert!(cluster.sim().run_until(Cluster::PATIENCE, is_over));
+    assert!(cluster.sim().run_until(Cluster::TIMEOUT, is_over));
     is_due().then_some(cluster)
 }
 

@@ -6,7 +6,7 @@ fn pass(seeds: u64, size: Size) -> Counts {
     let mut counts = Counts::default();
     for seed in 0..seeds {
         let report = run(seed, size, None);
-        assert_eq!(report.verdict, Ok(()), "seed {seed} of {size:?}");
+        assert_eq!(report.result, Ok(()), "seed {seed} of {size:?}");
         counts.merge(&report.counts);
     }
     counts

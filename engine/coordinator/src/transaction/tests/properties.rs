@@ -56,7 +56,7 @@ struct World {
     partitions: [Partition; PARTITIONS],
     owners: BTreeMap<(ProducerId, ProducerEpoch), u32>,
     /// By transaction: what its records came to, what its producer asked for, and what it was told.
-    fates: BTreeMap<u32, Outcome>,
+    outcomes: BTreeMap<u32, Outcome>,
     asked_to_commit: BTreeSet<u32>,
     told: BTreeMap<u32, Outcome>,
 }
@@ -87,7 +87,7 @@ impl World {
             marking: None,
             partitions: Default::default(),
             owners: BTreeMap::new(),
-            fates: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
             asked_to_commit: BTreeSet::new(),
             told: BTreeMap::new(),
         }
@@ -158,10 +158,10 @@ impl World {
 
     fn reply(&mut self) {
         let ready = (0..self.replies.len()).filter(|&it| self.replies[it].0 <= self.committed);
-        let Some(place) = self.rng.choice(Vec::from_iter(ready)) else {
+        let Some(position) = self.rng.choice(Vec::from_iter(ready)) else {
             return;
         };
-        let (_, request, result, stamp) = self.replies.swap_remove(place);
+        let (_, request, result, stamp) = self.replies.swap_remove(position);
         if let (Ask::Write(producer, index), Ok(_)) = (request.ask, result) {
             let partition = &mut self.partitions[index];
             if stamp <= partition.marked {
@@ -235,8 +235,11 @@ impl World {
         let partition = &mut self.partitions[index];
         partition.marked = (self.term, decision.serial);
         for transaction in (partition.open.remove(&decision.producer.id)).unwrap_or_default() {
-            let fate = self.fates.entry(transaction).or_insert(decision.outcome);
-            assert_eq!(*fate, decision.outcome, "half of transaction {transaction}");
+            let outcome = self.outcomes.entry(transaction).or_insert(decision.outcome);
+            assert_eq!(
+                *outcome, decision.outcome,
+                "half of transaction {transaction}"
+            );
         }
     }
 
@@ -269,10 +272,14 @@ impl World {
             "one hangs"
         );
         for (transaction, outcome) in &self.told {
-            assert_eq!(self.fates.get(transaction), Some(outcome), "{transaction}");
+            assert_eq!(
+                self.outcomes.get(transaction),
+                Some(outcome),
+                "{transaction}"
+            );
         }
-        for (transaction, &fate) in &self.fates {
-            assert!(fate == Outcome::Abort || self.asked_to_commit.contains(transaction));
+        for (transaction, &outcome) in &self.outcomes {
+            assert!(outcome == Outcome::Abort || self.asked_to_commit.contains(transaction));
         }
         self.bench.pass(2 * CONFIG.id_expiration);
         assert_eq!(self.bench.memory.used(), 0);

@@ -49,10 +49,10 @@ fn damaged_records_are_refused_or_loaded_but_never_panic() {
     for seed in 0..2000 {
         let mut rng = Rng::with_seed(seed);
         let mut value = rng.choice(&log).unwrap().1.clone().unwrap();
-        let place = rng.usize(..value.len());
+        let position = rng.usize(..value.len());
         match rng.u8(..4) {
-            0 => value.truncate(place),
-            _ => value[place] = rng.u8(..),
+            0 => value.truncate(position),
+            _ => value[position] = rng.u8(..),
         }
         let mut loader = Loader::default();
         refused += usize::from(loader.replay(KEY, Some(&value)).is_err());

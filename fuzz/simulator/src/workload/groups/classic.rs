@@ -7,11 +7,11 @@ use skidway_protocol::messages::{
     HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
 };
 
-use super::link::{Attempt, Link, Membership, group_id};
-use super::{GROUP, is_expulsion};
+use super::client::{Attempt, CoordinatorClient, Membership, group_id};
+use super::{GROUP, is_removed_from_group};
 use crate::{ClientError, Violation};
 
-const REFUSALS: &[ResponseError] = &[
+const EXPECTED_ERRORS: &[ResponseError] = &[
     UnknownMemberId,
     FencedInstanceId,
     IllegalGeneration,
@@ -19,45 +19,45 @@ const REFUSALS: &[ResponseError] = &[
 ];
 
 /// It ends once the faults have, with a heartbeat and a commit that succeed.
-pub(super) async fn run(mut link: Link) -> Result<(), Violation> {
+pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
     let mut member = Membership::default();
     loop {
-        let may_end = !link.actor.stage.has_faults();
+        let may_end = !client.actor.env.has_faults();
         let outcome = match member.generation {
-            None => join(&mut link, &mut member).await?,
-            Some(generation) => heartbeat(&mut link, &member, generation).await?,
+            None => join(&mut client, &mut member).await?,
+            Some(generation) => heartbeat(&mut client, &member, generation).await?,
         };
         match outcome {
-            Ok(()) if link.commit(&member).await? && may_end => {
-                return leave(&mut link, &member).await;
+            Ok(()) if client.commit(&member).await? && may_end => {
+                return leave(&mut client, &member).await;
             }
             Ok(()) => {
-                link.dawdle().await;
+                client.pause().await;
                 // After a stall, this is a commit by a member that has been replaced.
-                link.commit(&member).await?;
+                client.commit(&member).await?;
             }
-            Err(error) if is_expulsion(&error) => member = Membership::default(),
+            Err(error) if is_removed_from_group(&error) => member = Membership::default(),
             Err(ClientError::Refused(IllegalGeneration | RebalanceInProgress, _)) => {
-                link.commit(&member).await?;
+                client.commit(&member).await?;
                 member.generation = None;
             }
             Err(_) => {}
         }
-        if link.restarts() {
-            if link.actor.rng.bool() {
-                leave(&mut link, &member).await?;
+        if client.restarts() {
+            if client.actor.rng.bool() {
+                leave(&mut client, &member).await?;
             }
             member = Membership::default();
         }
     }
 }
 
-async fn join(link: &mut Link, member: &mut Membership) -> Attempt<()> {
-    let session = link.session.as_millis() as i32;
+async fn join(client: &mut CoordinatorClient, member: &mut Membership) -> Attempt<()> {
+    let session = client.session.as_millis() as i32;
     let request = JoinGroupRequest::default()
         .with_group_id(group_id(GROUP))
         .with_member_id(member.id.clone())
-        .with_group_instance_id(link.instance.clone())
+        .with_group_instance_id(client.instance.clone())
         .with_session_timeout_ms(2 * session)
         .with_rebalance_timeout_ms(session * 3 / 4)
         .with_protocol_type("slots".into())
@@ -65,9 +65,9 @@ async fn join(link: &mut Link, member: &mut Membership) -> Attempt<()> {
             JoinGroupRequestProtocol::default().with_name("random".into()),
         ]);
     // Version 3 needs no first round for an id, and a static member never does.
-    let version = if link.instance.is_some() { 9 } else { 3 };
-    let joined = match link
-        .call(version, &request, |it| it.error_code, REFUSALS)
+    let version = if client.instance.is_some() { 9 } else { 3 };
+    let joined = match client
+        .call(version, &request, |it| it.error_code, EXPECTED_ERRORS)
         .await?
     {
         Ok(joined) => joined,
@@ -78,21 +78,26 @@ async fn join(link: &mut Link, member: &mut Membership) -> Attempt<()> {
         .with_group_id(group_id(GROUP))
         .with_member_id(member.id.clone())
         .with_generation_id(joined.generation_id)
-        .with_assignments(assign(link, &joined));
-    let synced = link.call(3, &request, |it| it.error_code, REFUSALS).await?;
+        .with_assignments(assign(client, &joined));
+    let synced = client
+        .call(3, &request, |it| it.error_code, EXPECTED_ERRORS)
+        .await?;
     if let Ok(synced) = &synced {
         member.generation = Some(joined.generation_id);
         member.slots = synced.assignment.iter().map(|&slot| slot.into()).collect();
-        link.own(member)?;
+        client.own(member)?;
     }
     Ok(synced.map(drop))
 }
 
 /// At random, so that two assignments for one generation would differ. A slot takes a byte.
-fn assign(link: &mut Link, joined: &JoinGroupResponse) -> Vec<SyncGroupRequestAssignment> {
+fn assign(
+    client: &mut CoordinatorClient,
+    joined: &JoinGroupResponse,
+) -> Vec<SyncGroupRequestAssignment> {
     let mut shares = vec![Vec::new(); joined.members.len()];
-    for slot in 0..link.ledger.borrow().partitions.len() as u8 {
-        if let Some(share) = link.actor.rng.choice(&mut shares) {
+    for slot in 0..client.history.borrow().partitions.len() as u8 {
+        if let Some(share) = client.actor.rng.choice(&mut shares) {
             share.push(slot);
         }
     }
@@ -103,22 +108,27 @@ fn assign(link: &mut Link, joined: &JoinGroupResponse) -> Vec<SyncGroupRequestAs
     assignments.collect()
 }
 
-async fn heartbeat(link: &mut Link, member: &Membership, generation: i32) -> Attempt<()> {
+async fn heartbeat(
+    client: &mut CoordinatorClient,
+    member: &Membership,
+    generation: i32,
+) -> Attempt<()> {
     let request = HeartbeatRequest::default()
         .with_group_id(group_id(GROUP))
         .with_member_id(member.id.clone())
-        .with_group_instance_id(link.instance.clone())
+        .with_group_instance_id(client.instance.clone())
         .with_generation_id(generation);
-    Ok(link
-        .call(4, &request, |it| it.error_code, REFUSALS)
+    Ok(client
+        .call(4, &request, |it| it.error_code, EXPECTED_ERRORS)
         .await?
         .map(drop))
 }
 
-async fn leave(link: &mut Link, member: &Membership) -> Result<(), Violation> {
+async fn leave(client: &mut CoordinatorClient, member: &Membership) -> Result<(), Violation> {
     let request = LeaveGroupRequest::default().with_group_id(group_id(GROUP));
     let request = request.with_member_id(member.id.clone());
-    link.call(2, &request, |it| it.error_code, REFUSALS)
+    client
+        .call(2, &request, |it| it.error_code, EXPECTED_ERRORS)
         .await
         .map(drop)
 }

@@ -4,11 +4,11 @@ use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::ConsumerGroupHeartbeatRequest as Heartbeat;
 use skidway_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 
-use super::link::{Attempt, Link, Membership, group_id};
-use super::{GROUP, is_expulsion};
+use super::client::{Attempt, CoordinatorClient, Membership, group_id};
+use super::{GROUP, is_removed_from_group};
 use crate::Violation;
 
-const REFUSALS: &[ResponseError] = &[
+const EXPECTED_ERRORS: &[ResponseError] = &[
     UnknownMemberId,
     FencedInstanceId,
     FencedMemberEpoch,
@@ -17,57 +17,62 @@ const REFUSALS: &[ResponseError] = &[
 ];
 
 /// It ends once the faults have, with a heartbeat and a commit that succeed.
-pub(super) async fn run(mut link: Link) -> Result<(), Violation> {
-    let mut member = newcomer(&mut link);
+pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
+    let mut member = new_member(&mut client);
     // It lets go of partitions at once, and so reports whatever it was last given.
     let mut owned = Vec::new();
     loop {
-        let may_end = !link.actor.stage.has_faults();
-        match heartbeat(&mut link, &mut member, &mut owned).await? {
-            Ok(()) if link.commit(&member).await? && may_end => {
-                return leave(&mut link, &member, -1).await;
+        let may_end = !client.actor.env.has_faults();
+        match heartbeat(&mut client, &mut member, &mut owned).await? {
+            Ok(()) if client.commit(&member).await? && may_end => {
+                return leave(&mut client, &member, -1).await;
             }
-            Err(error) if is_expulsion(&error) => (member.generation, owned) = (None, Vec::new()),
+            Err(error) if is_removed_from_group(&error) => {
+                (member.generation, owned) = (None, Vec::new())
+            }
             _ => {}
         }
-        link.dawdle().await;
+        client.pause().await;
         // After a stall, this is a commit by a member that has been replaced.
-        link.commit(&member).await?;
-        if link.restarts() {
-            if link.actor.rng.bool() {
-                let epoch = if link.instance.is_some() { -2 } else { -1 };
-                leave(&mut link, &member, epoch).await?;
+        client.commit(&member).await?;
+        if client.restarts() {
+            if client.actor.rng.bool() {
+                let epoch = if client.instance.is_some() { -2 } else { -1 };
+                leave(&mut client, &member, epoch).await?;
             }
-            (member, owned) = (newcomer(&mut link), Vec::new());
+            (member, owned) = (new_member(&mut client), Vec::new());
         }
     }
 }
 
-fn newcomer(link: &mut Link) -> Membership {
+fn new_member(client: &mut CoordinatorClient) -> Membership {
     Membership {
-        id: link.actor.rng.u64(..).to_string().into(),
+        id: client.actor.rng.u64(..).to_string().into(),
         ..Membership::default()
     }
 }
 
-fn request(link: &Link, member: &Membership, epoch: i32) -> Heartbeat {
+fn request(client: &CoordinatorClient, member: &Membership, epoch: i32) -> Heartbeat {
     Heartbeat::default()
         .with_group_id(group_id(GROUP))
         .with_member_id(member.id.clone())
-        .with_instance_id(link.instance.clone())
+        .with_instance_id(client.instance.clone())
         .with_member_epoch(epoch)
 }
 
 async fn heartbeat(
-    link: &mut Link,
+    client: &mut CoordinatorClient,
     member: &mut Membership,
     owned: &mut Vec<TopicPartitions>,
 ) -> Attempt<()> {
-    let request = request(link, member, member.generation.unwrap_or(0))
-        .with_rebalance_timeout_ms(link.session.as_millis() as i32)
+    let request = request(client, member, member.generation.unwrap_or(0))
+        .with_rebalance_timeout_ms(client.session.as_millis() as i32)
         .with_subscribed_topic_regex(Some("topic[0-9]+|passing".into()))
         .with_topic_partitions(Some(owned.clone()));
-    let reply = match link.call(1, &request, |it| it.error_code, REFUSALS).await? {
+    let reply = match client
+        .call(1, &request, |it| it.error_code, EXPECTED_ERRORS)
+        .await?
+    {
         Ok(reply) => reply,
         Err(error) => return Ok(Err(error)),
     };
@@ -78,20 +83,25 @@ async fn heartbeat(
     *owned = Vec::from_iter(given.map(|topic| {
         (TopicPartitions::default().with_topic_id(topic.topic_id)).with_partitions(topic.partitions)
     }));
-    let ledger = link.ledger.borrow();
+    let history = client.history.borrow();
     let is_owned = |&slot: &usize| {
-        let id = ledger.partitions[slot].1;
+        let id = history.partitions[slot].1;
         (owned.iter()).any(|it| it.topic_id == id.topic.0 && it.partitions.contains(&id.index))
     };
-    member.slots = (0..ledger.partitions.len()).filter(is_owned).collect();
+    member.slots = (0..history.partitions.len()).filter(is_owned).collect();
     member.generation = Some(reply.member_epoch);
-    drop(ledger);
-    link.own(member).map(Ok)
+    drop(history);
+    client.own(member).map(Ok)
 }
 
-async fn leave(link: &mut Link, member: &Membership, epoch: i32) -> Result<(), Violation> {
-    let request = request(link, member, epoch);
-    link.call(1, &request, |it| it.error_code, REFUSALS)
+async fn leave(
+    client: &mut CoordinatorClient,
+    member: &Membership,
+    epoch: i32,
+) -> Result<(), Violation> {
+    let request = request(client, member, epoch);
+    client
+        .call(1, &request, |it| it.error_code, EXPECTED_ERRORS)
         .await
         .map(drop)
 }

@@ -5,7 +5,7 @@ use skidway_client::consumer::{Event, Isolation, OffsetReset, Records, Seek};
 use skidway_client::producer::{Producer, Record};
 use skidway_client::{Consumer, ErrorKind, TopicPartition};
 
-use super::{INPUT, OUTPUT, PARTITIONS, User, unexpected};
+use super::{INPUT, LibraryUser, OUTPUT, PARTITIONS, unexpected};
 use crate::{Program, Violation};
 
 /// How a transaction ended, as far as its copier knows.
@@ -15,21 +15,21 @@ enum Ending {
     Crashed,
 }
 
-pub(super) async fn run(mut user: User) -> Result<(), Violation> {
+pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
     while !is_done(&user) {
         let program = user.program();
         live(&mut user, &program).await?;
     }
-    user.ledger.borrow_mut().copiers -= 1;
+    user.history.borrow_mut().copiers -= 1;
     Ok(())
 }
 
-fn is_done(user: &User) -> bool {
-    !user.actor.stage.has_writers() && user.ledger.borrow().is_all_copied()
+fn is_done(user: &LibraryUser) -> bool {
+    !user.actor.env.has_writers() && user.history.borrow().is_all_copied()
 }
 
 /// Returns to be crashed.
-async fn live(user: &mut User, program: &Program) -> Result<(), Violation> {
+async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation> {
     let producer = (user.producer(program))
         .transactional_id(&user.actor.name)
         .transaction_timeout(10 * user.session)
@@ -78,7 +78,7 @@ async fn live(user: &mut User, program: &Program) -> Result<(), Violation> {
 }
 
 async fn copy(
-    user: &mut User,
+    user: &mut LibraryUser,
     producer: &Producer,
     consumer: &Consumer,
     records: &Records,
@@ -89,15 +89,15 @@ async fn copy(
         let copy = Record::to(OUTPUT).value(record.value().unwrap_or_default());
         producer.send(copy).await?;
     }
-    if user.dares(40) {
+    if user.disrupts(40) {
         host.sleep(6 * user.session).await;
     }
     let member = consumer.group_metadata().expect("it has a group");
     producer.send_offsets(&member, records.offsets()).await?;
-    if user.dares(15) {
+    if user.disrupts(15) {
         return producer.abort_transaction().await.map(|()| Ending::Aborted);
     }
-    if user.dares(30) {
+    if user.disrupts(30) {
         let moment = crate::plan::up_to(&mut user.actor.rng, user.session / 50);
         host.within(moment, producer.commit_transaction()).await;
         return Ok(Ending::Crashed);
@@ -107,7 +107,7 @@ async fn copy(
 }
 
 /// Reads the committed output, to its end once the copiers have finished.
-pub(super) async fn audit(mut user: User) -> Result<(), Violation> {
+pub(super) async fn audit(mut user: LibraryUser) -> Result<(), Violation> {
     let program = user.program();
     let builder = user.consumer(&program).isolation(Isolation::ReadCommitted);
     let consumer = builder.offset_reset(OffsetReset::Fail).build();
@@ -119,11 +119,11 @@ pub(super) async fn audit(mut user: User) -> Result<(), Violation> {
     loop {
         let polled = consumer.poll_timeout(user.session / 2).await;
         if let Some(Event::Records(records)) = polled.map_err(unexpected)? {
-            let mut ledger = user.ledger.borrow_mut();
-            (records.iter()).try_for_each(|record| ledger.read_copy(&record))?;
+            let mut history = user.history.borrow_mut();
+            (records.iter()).try_for_each(|record| history.read_copy(&record))?;
             user.count("client: copies verified", records.len());
         }
-        if ends.is_none() && user.ledger.borrow().copiers == 0 {
+        if ends.is_none() && user.history.borrow().copiers == 0 {
             ends = consumer.end_offsets(&partitions).await.ok();
         }
         let is_at_end = |it| {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use skidway_client::consumer::{Event, Records};
 use skidway_client::{Consumer, Error, ErrorKind, TopicPartition};
 
-use super::ledger::Spot;
-use super::{INPUT, User, unexpected};
+use super::history::Position;
+use super::{INPUT, LibraryUser, unexpected};
 use crate::check::require;
 use crate::plan::one_in;
 use crate::{Check, Violation};
@@ -17,7 +17,7 @@ use crate::{Check, Violation};
 const UNRELEASED: Option<i16> = Some(111);
 
 struct Member<'a> {
-    user: &'a mut User,
+    user: &'a mut LibraryUser,
     consumer: Consumer,
     is_automatic: bool,
     is_static: bool,
@@ -25,10 +25,10 @@ struct Member<'a> {
     owned: BTreeMap<i32, Option<i64>>,
     /// Those to be given up at the next poll.
     revoking: Vec<TopicPartition>,
-    uncommitted: Vec<Spot>,
+    uncommitted: Vec<Position>,
 }
 
-pub(super) async fn run(mut user: User, is_automatic: bool) -> Result<(), Violation> {
+pub(super) async fn run(mut user: LibraryUser, is_automatic: bool) -> Result<(), Violation> {
     let is_static = one_in(&mut user.actor.rng, 4);
     while !is_done(&user) {
         let program = user.program();
@@ -53,23 +53,23 @@ pub(super) async fn run(mut user: User, is_automatic: bool) -> Result<(), Violat
     Ok(())
 }
 
-fn is_done(user: &User) -> bool {
-    !user.actor.stage.has_writers() && user.ledger.borrow().is_all_processed()
+fn is_done(user: &LibraryUser) -> bool {
+    !user.actor.env.has_writers() && user.history.borrow().is_all_processed()
 }
 
 impl Member<'_> {
     /// Returns to be crashed, unless it has closed.
     async fn live(mut self) -> Result<(), Violation> {
         self.consumer.subscribe([INPUT]).map_err(unexpected)?;
-        while !is_done(self.user) && !self.user.dares(100) {
+        while !is_done(self.user) && !self.user.disrupts(100) {
             let polled = self.consumer.poll_timeout(self.user.session / 2).await;
             let revoked = std::mem::take(&mut self.revoking);
             self.forget(&revoked);
-            if self.user.dares(100) {
+            if self.user.disrupts(100) {
                 self.user.count("client: members crashed", 1);
                 return Ok(());
             }
-            if self.user.dares(100) {
+            if self.user.disrupts(100) {
                 self.sleep(6 * self.user.session).await;
             }
             match polled {
@@ -81,7 +81,7 @@ impl Member<'_> {
                 Err(error) => return Err(unexpected(error)),
             }
         }
-        self.consumer.close().await.or_else(excuse)
+        self.consumer.close().await.or_else(allow_commit_failure)
     }
 
     async fn sleep(&self, duration: Duration) {
@@ -119,16 +119,16 @@ impl Member<'_> {
     }
 
     fn process(&mut self, records: &Records) -> Result<(), Violation> {
-        let mut ledger = self.user.ledger.borrow_mut();
+        let mut history = self.user.history.borrow_mut();
         for record in records {
-            let (index, offset) = ledger.read(&record)?;
+            let (index, offset) = history.read(&record)?;
             let expected = self.owned.insert(index, Some(offset + 1));
             require!(
                 Check::PollOrder,
                 expected.is_some_and(|next| next.is_none_or(|next| next == offset)),
                 "got {record:?} at {expected:?}"
             );
-            ledger.process((index, offset))?;
+            history.process((index, offset))?;
             self.uncommitted.push((index, offset));
         }
         Ok(())
@@ -146,16 +146,16 @@ impl Member<'_> {
             return Ok(());
         }
         if let Err(error) = self.consumer.commit().await {
-            return excuse(error);
+            return allow_commit_failure(error);
         }
         (self.user).count("client: records committed", self.uncommitted.len());
-        let mut ledger = self.user.ledger.borrow_mut();
-        (self.uncommitted.drain(..)).try_for_each(|spot| ledger.commit(spot))
+        let mut history = self.user.history.borrow_mut();
+        (self.uncommitted.drain(..)).try_for_each(|position| history.commit(position))
     }
 }
 
 /// A commit may fail because the group has gone on, or because the cluster is out of reach.
-fn excuse(error: Error) -> Result<(), Violation> {
+fn allow_commit_failure(error: Error) -> Result<(), Violation> {
     match error.kind() {
         ErrorKind::Rebalanced | ErrorKind::Fenced => Ok(()),
         _ if error.is_retriable() => Ok(()),

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use skidway_client::ErrorKind;
 use skidway_client::producer::{Delivery, Record};
 
-use super::{INPUT, User, unexpected};
+use super::{INPUT, LibraryUser, unexpected};
 use crate::check::require;
 use crate::plan::one_in;
 use crate::{Check, Violation};
@@ -15,32 +15,32 @@ use crate::{Check, Violation};
 const MAX_RECORDS: usize = 600;
 
 struct Writer {
-    user: User,
-    is_hasty: bool,
+    user: LibraryUser,
+    has_short_timeout: bool,
     pending: VecDeque<(usize, Delivery)>,
     /// The last offset acknowledged in each partition.
     last: BTreeMap<i32, i64>,
 }
 
-pub(super) async fn run(mut user: User) -> Result<(), Violation> {
-    let (program, is_hasty) = (user.program(), one_in(&mut user.actor.rng, 3));
+pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
+    let (program, has_short_timeout) = (user.program(), one_in(&mut user.actor.rng, 3));
     let mut builder = user.producer(&program);
-    if is_hasty {
+    if has_short_timeout {
         builder = builder.delivery_timeout(user.session);
     }
     let producer = builder.build().map_err(unexpected)?;
     let mut writer = Writer {
         user,
-        is_hasty,
+        has_short_timeout,
         pending: VecDeque::new(),
         last: BTreeMap::new(),
     };
     let mut sent = 0;
-    while writer.user.actor.stage.has_faults() && sent < MAX_RECORDS {
-        let User { actor, ledger, .. } = &mut writer.user;
-        let is_rush = actor.think_up_to(actor.stage.plan.session).await;
-        for _ in 0..actor.rng.usize(1..if is_rush { 25 } else { 5 }) {
-            let ((number, value), key) = (ledger.borrow_mut().make(), [actor.rng.u8(..)]);
+    while writer.user.actor.env.has_faults() && sent < MAX_RECORDS {
+        let LibraryUser { actor, history, .. } = &mut writer.user;
+        let fault_is_near = actor.think_up_to(actor.env.plan.session).await;
+        for _ in 0..actor.rng.usize(1..if fault_is_near { 25 } else { 5 }) {
+            let ((number, value), key) = (history.borrow_mut().make(), [actor.rng.u8(..)]);
             let record = match actor.rng.bool() {
                 true => Record::to(INPUT).key(&key),
                 false => Record::to(INPUT),
@@ -52,7 +52,7 @@ pub(super) async fn run(mut user: User) -> Result<(), Violation> {
         writer.collect()?;
     }
     if let Err(error) = producer.close().await
-        && !is_hasty
+        && !has_short_timeout
     {
         return Err(unexpected(error));
     }
@@ -72,7 +72,7 @@ impl Writer {
             self.pending.pop_front();
             let (index, offset) = match outcome {
                 Ok(receipt) => (receipt.partition, receipt.offset.unwrap_or(-1)),
-                Err(error) if self.is_hasty && error.kind() == ErrorKind::TimedOut => {
+                Err(error) if self.has_short_timeout && error.kind() == ErrorKind::TimedOut => {
                     self.user.count("client: records given up", 1);
                     continue;
                 }
@@ -84,7 +84,7 @@ impl Writer {
                 before < offset,
                 "record {number} is at {offset} of partition {index}, after one at {before}"
             );
-            (self.user.ledger.borrow_mut()).acknowledge(number, (index, offset))?;
+            (self.user.history.borrow_mut()).acknowledge(number, (index, offset))?;
             self.user.count("client: records acknowledged", 1);
         }
         Ok(())

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use skidway_records::{Offset, PartitionId};
 
-use super::{BY_ID, Producer, Style};
+use super::{BY_ID, Producer, ProducerConfig};
 use crate::check::require;
-use crate::history::{Fate, Time};
+use crate::history::{RecordOutcome, Time};
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
-use crate::workload::lane::{Batch, Lane};
+use crate::workload::queue::{Batch, BatchQueue};
 use crate::{Acks, Check, Violation};
 
 /// Several times what a shard with a tiny journal keeps in memory.
@@ -27,17 +27,17 @@ struct Acknowledged {
 pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
     let mut producer = Producer {
         actor,
-        style: Style {
+        config: ProducerConfig {
             acks: Acks::All,
             idempotent: true,
         },
         version: BY_ID,
         identity: None,
         identified_at: Time::ZERO,
-        lanes: BTreeMap::new(),
+        queues: BTreeMap::new(),
     };
     let (mut count, mut gone) = (0, Vec::new());
-    while producer.actor.stage.has_faults() {
+    while producer.actor.env.has_faults() {
         if count < MOST_PRODUCERS {
             count += 1;
             gone.extend(producer.send_as_new().await?);
@@ -59,17 +59,17 @@ impl Producer {
         self.identity = None;
         self.identify().await?;
         let actor = &mut self.actor;
-        let partitions = actor.partitions(|topic| !topic.passing);
+        let partitions = actor.partitions(|topic| !topic.transient);
         if partitions.is_empty() {
             return Ok(None);
         }
         let partition = one_of(&mut actor.rng, &partitions);
-        let mut lane = Lane::new(&mut actor.rng);
-        lane.extend(actor, partition, self.identity);
-        let batch = lane.batches.remove(0).expect("it was just added");
+        let mut queue = BatchQueue::new(&mut actor.rng);
+        queue.extend(actor, partition, self.identity);
+        let batch = queue.batches.remove(0).expect("it was just added");
         let offset = self.deliver(partition, &batch).await?;
-        self.actor.stage.count("client: short-lived producers", 1);
-        let history = self.actor.stage.history.borrow();
+        self.actor.env.count("client: short-lived producers", 1);
+        let history = self.actor.env.history.borrow();
         let topic = &history.topics[&partition.topic].plan;
         let lasts = !topic.write_caching && topic.retention.is_none();
         Ok(offset.filter(|_| lasts).map(|offset| Acknowledged {
@@ -81,14 +81,14 @@ impl Producer {
 
     async fn retry(&mut self, first: &Acknowledged) -> Result<(), Violation> {
         let again = self.deliver(first.partition, &first.batch).await?;
-        self.actor.stage.count("client: late retries", 1);
+        self.actor.env.count("client: late retries", 1);
         require!(
             Check::NoDuplicate,
             again == Some(first.offset),
             "records {:?} were acknowledged at offset {} of {}, and their retry at {again:?}",
             first.batch.records,
             first.offset,
-            self.actor.stage.history.borrow().name(first.partition)
+            self.actor.env.history.borrow().name(first.partition)
         );
         Ok(())
     }
@@ -99,19 +99,19 @@ impl Producer {
         partition: PartitionId,
         batch: &Batch,
     ) -> Result<Option<Offset>, Violation> {
-        let mut lane = Lane::new(&mut self.actor.rng);
-        lane.batches.push_back(Batch {
+        let mut queue = BatchQueue::new(&mut self.actor.rng);
+        queue.batches.push_back(Batch {
             bytes: batch.bytes.clone(),
             records: batch.records.clone(),
             settled: false,
         });
-        self.lanes = BTreeMap::from([(partition, lane)]);
+        self.queues = BTreeMap::from([(partition, queue)]);
         while !self.send_round().await? {
             self.actor.back_off().await?;
         }
-        let history = self.actor.stage.history.borrow();
-        Ok(match history.records[batch.records.start].fate {
-            Fate::Acknowledged { offset, .. } => Some(offset),
+        let history = self.actor.env.history.borrow();
+        Ok(match history.records[batch.records.start].outcome {
+            RecordOutcome::Acknowledged { offset, .. } => Some(offset),
             _ => None,
         })
     }

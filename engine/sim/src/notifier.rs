@@ -5,44 +5,44 @@ use std::task::{Context, Poll, Waker};
 
 use skidway_host::{Bell, BellListener};
 
-use crate::thread::Switchboard;
+use crate::thread::WakeQueue;
 
-pub(crate) struct SimBell {
-    switchboard: Arc<Switchboard>,
+pub(crate) struct SimNotifier {
+    wake_queue: Arc<WakeQueue>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    rung: bool,
+    notified: bool,
     listener: Option<Waker>,
 }
 
-impl SimBell {
-    pub(crate) fn new(switchboard: Arc<Switchboard>) -> Self {
+impl SimNotifier {
+    pub(crate) fn new(wake_queue: Arc<WakeQueue>) -> Self {
         let state = Mutex::default();
-        Self { switchboard, state }
+        Self { wake_queue, state }
     }
 }
 
-impl Bell for SimBell {
+impl Bell for SimNotifier {
     fn ring(&self) {
         let mut state = self.state.lock().expect("nothing panicked");
-        state.rung = true;
-        self.switchboard.wake(state.listener.take());
+        state.notified = true;
+        self.wake_queue.wake(state.listener.take());
     }
 
     fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
-        Box::new(Ear(self))
+        Box::new(SimNotifierListener(self))
     }
 }
 
-struct Ear(Arc<SimBell>);
+struct SimNotifierListener(Arc<SimNotifier>);
 
-impl BellListener for Ear {
+impl BellListener for SimNotifierListener {
     fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.state.lock().expect("nothing panicked");
-        if std::mem::take(&mut state.rung) {
+        if std::mem::take(&mut state.notified) {
             return Poll::Ready(());
         }
         state.listener = Some(cx.waker().clone());

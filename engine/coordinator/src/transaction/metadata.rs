@@ -75,9 +75,9 @@ pub struct Transactor {
     pub(crate) updated: Timestamp,
     /// What the owner was before the last bump, which it may not have heard of. A bump that gave the
     /// id to another leaves none.
-    pub(crate) former: Option<Producer>,
+    pub(crate) previous: Option<Producer>,
     /// The producer id that takes over on completion, since the epochs of this one are used up.
-    pub(crate) successor: Option<ProducerId>,
+    pub(crate) next_id: Option<ProducerId>,
     /// That of the last step of the latest transaction.
     pub(crate) protocol: Protocol,
 }
@@ -116,8 +116,8 @@ impl Transactor {
             partitions: Partitions::default(),
             started: None,
             updated: wall,
-            former: claimed,
-            successor: None,
+            previous: claimed,
+            next_id: None,
             protocol: Protocol::Old,
         })
     }
@@ -137,7 +137,7 @@ impl Transactor {
                 return Ok(Init::Aborting(self.fence(claimed.is_some(), wall)));
             }
             State::Empty | State::Complete(_) if is_owner => bumped(self.producer),
-            State::Empty | State::Complete(_) if claimed == self.former => self.producer,
+            State::Empty | State::Complete(_) if claimed == self.previous => self.producer,
             _ => return Err(ProducerFenced.into()),
         };
         Ok(Init::Granted(Self {
@@ -149,7 +149,7 @@ impl Transactor {
             state: State::Empty,
             started: None,
             updated: wall,
-            former: claimed,
+            previous: claimed,
             ..self.clone()
         }))
     }
@@ -202,7 +202,7 @@ impl Transactor {
     ) -> Result<Self, Refusal> {
         if let State::Complete(decided) = self.state
             && [protocol, self.protocol] == [Protocol::Bumping; 2]
-            && self.former == Some(producer)
+            && self.previous == Some(producer)
         {
             return self.end_again(decided, outcome, fresh, wall);
         }
@@ -224,9 +224,9 @@ impl Transactor {
             ..self.clone()
         };
         if protocol == Protocol::Bumping {
-            (next.producer, next.former) = (bumped(producer), Some(producer));
+            (next.producer, next.previous) = (bumped(producer), Some(producer));
             if next.producer.epoch > LAST_EPOCH {
-                next.successor = Some(first_epoch(fresh)?.id);
+                next.next_id = Some(first_epoch(fresh)?.id);
             }
         }
         Ok(next)
@@ -259,7 +259,7 @@ impl Transactor {
             producer: bumped(self.producer),
             state: State::Prepared(Outcome::Abort),
             updated: wall,
-            former: may_resume.then_some(self.producer),
+            previous: may_resume.then_some(self.producer),
             protocol: Protocol::Bumping,
             ..self.clone()
         }
@@ -272,13 +272,13 @@ impl Transactor {
             state: State::Complete(outcome),
             partitions: Partitions::default(),
             updated: wall,
-            successor: None,
+            next_id: None,
             ..*self
         }
     }
 
     /// Who may begin the next transaction.
     pub(super) fn next_owner(&self) -> Producer {
-        first_epoch(self.successor).unwrap_or(self.producer)
+        first_epoch(self.next_id).unwrap_or(self.producer)
     }
 }

@@ -10,66 +10,66 @@ use crate::workload::Actor;
 use crate::{Check, Client, ClientError, Coordinator, Violation};
 
 /// Why a teller cannot go on with its transaction.
-pub(super) enum Setback {
+pub(super) enum Interruption {
     /// It was fenced, or its transaction has timed out. It must start over.
-    Lost,
-    Broken(Violation),
+    Fenced,
+    Violated(Violation),
 }
 
-impl From<Violation> for Setback {
+impl From<Violation> for Interruption {
     fn from(violation: Violation) -> Self {
-        Self::Broken(violation)
+        Self::Violated(violation)
     }
 }
 
 /// Whom a request is for.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Desk {
+pub(super) enum Destination {
     Coordinator(Coordinator),
     Leader(PartitionId),
 }
 
-pub(super) struct Counter {
+pub(super) struct Router {
     pub(super) actor: Actor,
     /// The transactional id.
     pub(super) id: StrBytes,
     /// A request got no reply, so it may yet arrive.
-    pub(super) has_strays: bool,
+    pub(super) has_unanswered: bool,
     coordinators: BTreeMap<Coordinator, NodeId>,
 }
 
-impl Counter {
+impl Router {
     pub(super) fn new(actor: Actor) -> Self {
-        let mut counter = Self {
+        let mut router = Self {
             actor,
             id: StrBytes::default(),
-            has_strays: false,
+            has_unanswered: false,
             coordinators: BTreeMap::new(),
         };
-        counter.take_new_id();
-        counter
+        router.take_new_id();
+        router
     }
 
     pub(super) fn take_new_id(&mut self) {
-        let tellers = &mut self.actor.stage.history.borrow_mut().bank.tellers;
-        self.id = format!("teller{}", tellers.len()).into();
-        tellers.push(self.id.clone());
+        let ids = &mut self.actor.env.history.borrow_mut().bank.ids;
+        self.id = format!("teller{}", ids.len()).into();
+        ids.push(self.id.clone());
         self.coordinators.clear();
     }
 
-    /// The node that it last knew to be at `desk`.
-    pub(super) fn known(&self, desk: Desk) -> Option<NodeId> {
-        match desk {
-            Desk::Coordinator(kind) => self.coordinators.get(&kind).copied(),
-            Desk::Leader(partition) => self.actor.leader(partition).map(|(node, _)| node),
+    /// The node that it last knew to be at `to`.
+    pub(super) fn known(&self, to: Destination) -> Option<NodeId> {
+        match to {
+            Destination::Coordinator(kind) => self.coordinators.get(&kind).copied(),
+            Destination::Leader(partition) => self.actor.leader(partition).map(|(node, _)| node),
         }
     }
 
-    async fn find(&mut self, desk: Desk) -> Result<NodeId, ClientError> {
-        match (self.known(desk), desk) {
+    async fn find(&mut self, to: Destination) -> Result<NodeId, ClientError> {
+        match (self.known(to), to) {
             (Some(node), _) => Ok(node),
-            (None, Desk::Leader(_)) => Ok(self.actor.any_broker()),
-            (None, Desk::Coordinator(kind)) => {
+            (None, Destination::Leader(_)) => Ok(self.actor.any_broker()),
+            (None, Destination::Coordinator(kind)) => {
                 let via = self.actor.any_broker();
                 let node = self.actor.client.coordinator(via, kind, &self.id).await?;
                 self.coordinators.insert(kind, node);
@@ -79,21 +79,21 @@ impl Counter {
     }
 
     /// Tries `attempt` for as long as a stock client would find its errors worth another try.
-    pub(super) async fn persist<T>(
+    pub(super) async fn retry<T>(
         &mut self,
-        desk: Desk,
+        to: Destination,
         mut attempt: impl AsyncFnMut(&Client, NodeId) -> Result<T, ClientError>,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, Interruption> {
         loop {
-            let result = match self.find(desk).await {
+            let result = match self.find(to).await {
                 Ok(node) => attempt(&self.actor.client, node).await,
                 Err(error) => Err(error),
             };
             match result {
                 Ok(value) => return Ok(value),
-                Err(error) => self.weigh(desk, &error)?,
+                Err(error) => self.classify(to, &error)?,
             }
-            if let Desk::Coordinator(kind) = desk {
+            if let Destination::Coordinator(kind) = to {
                 self.coordinators.remove(&kind);
             }
             self.actor.back_off().await?;
@@ -101,14 +101,14 @@ impl Counter {
     }
 
     /// Passes an error that is worth another try.
-    fn weigh(&mut self, desk: Desk, error: &ClientError) -> Result<(), Setback> {
-        tracing::debug!("{} at {desk:?}: {error}", self.id.as_str());
+    fn classify(&mut self, to: Destination, error: &ClientError) -> Result<(), Interruption> {
+        tracing::debug!("{} at {to:?}: {error}", self.id.as_str());
         let Some(code) = error.code() else {
-            self.has_strays = true;
+            self.has_unanswered = true;
             return Ok(());
         };
-        let is_passing = match desk {
-            Desk::Coordinator(_) => matches!(
+        let is_retriable = match to {
+            Destination::Coordinator(_) => matches!(
                 code,
                 NotCoordinator
                     | CoordinatorNotAvailable
@@ -116,7 +116,7 @@ impl Counter {
                     | UnstableOffsetCommit
                     | OperationNotAttempted
             ),
-            Desk::Leader(_) => matches!(
+            Destination::Leader(_) => matches!(
                 code,
                 NotLeaderOrFollower
                     | NotEnoughReplicas
@@ -127,17 +127,17 @@ impl Counter {
         };
         let broken = |check: Check| {
             Err(check
-                .fails(format!("{:?} got {error} at {desk:?}", self.id))
+                .fails(format!("{:?} got {error} at {to:?}", self.id))
                 .into())
         };
         match code {
-            _ if is_passing => Ok(()),
+            _ if is_retriable => Ok(()),
             ConcurrentTransactions | UnknownTopicOrPartition => Ok(()),
             ProducerFenced
             | InvalidProducerEpoch
             | InvalidProducerIdMapping
             | InvalidTxnState
-            | TransactionAbortable => Err(Setback::Lost),
+            | TransactionAbortable => Err(Interruption::Fenced),
             OutOfOrderSequenceNumber => broken(Check::Idempotence),
             _ => broken(Check::KnownErrors),
         }

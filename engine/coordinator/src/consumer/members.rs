@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use skidway_protocol::ResponseError;
 use skidway_records::PartitionId;
 
-use super::hidden::HiddenTopics;
+use super::denied::DeniedTopics;
 use super::member::Member;
-use super::{Holding, Partitions, Profile};
+use super::{CurrentAssignment, MemberProfile, Partitions};
 use crate::Text;
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 
 /// Compaction can leave a member's records in any order, so any of them makes it.
 #[derive(Debug, Default)]
-pub(super) struct Roster {
+pub(super) struct ConsumerMembers {
     by_id: BTreeMap<Text, Member>,
     by_instance: BTreeMap<Text, Text>,
     /// How many members have each partition: one, except part of the way through a compacted log.
@@ -21,7 +21,7 @@ pub(super) struct Roster {
     weight: usize,
 }
 
-impl Roster {
+impl ConsumerMembers {
     pub(super) fn len(&self) -> usize {
         self.by_id.len()
     }
@@ -62,16 +62,16 @@ impl Roster {
     }
 
     /// Starts the member's session anew.
-    pub(super) fn hear_from(&mut self, id: &str, turn: &mut Turn) {
+    pub(super) fn renew_session(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
-            member.expires = turn.deadline(turn.config.consumer_session_timeout);
+            member.expires = env.deadline(env.config.consumer_session_timeout);
         }
     }
 
     /// Starts the time that the member has to give up partitions.
-    pub(super) fn time_revocation(&mut self, id: &str, turn: &mut Turn) {
+    pub(super) fn start_revoke_timer(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
-            member.revoke_by = turn.deadline(member.profile.rebalance_timeout);
+            member.revoke_by = env.deadline(member.profile.rebalance_timeout);
         }
     }
 
@@ -83,11 +83,11 @@ impl Roster {
         result
     }
 
-    pub(super) fn set_profile(&mut self, id: &Text, profile: Profile) {
+    pub(super) fn set_profile(&mut self, id: &Text, profile: MemberProfile) {
         let instance = profile.instance.clone();
         let old = self.edit(id, |it| {
-            if let Some(hidden) = &mut it.hidden {
-                hidden.topics_hash = None;
+            if let Some(denied) = &mut it.denied {
+                denied.topics_hash = None;
             }
             std::mem::replace(&mut it.profile, profile)
         });
@@ -100,19 +100,19 @@ impl Roster {
         (self.by_instance).extend(instance.map(|instance| (instance, id.clone())));
     }
 
-    pub(super) fn set_hidden(&mut self, id: &Text, hidden: HiddenTopics) {
-        self.edit(id, |member| member.hidden = Some(hidden));
+    pub(super) fn set_denied(&mut self, id: &Text, denied: DeniedTopics) {
+        self.edit(id, |member| member.denied = Some(denied));
     }
 
     pub(super) fn set_target(&mut self, id: &Text, target: Partitions) {
         self.edit(id, |member| member.target = target);
     }
 
-    pub(super) fn set_holding(&mut self, id: &Text, holding: Holding) {
-        for partition in holding.partitions() {
+    pub(super) fn set_current(&mut self, id: &Text, current: CurrentAssignment) {
+        for partition in current.partitions() {
             *self.holders.entry(*partition).or_default() += 1;
         }
-        let old = self.edit(id, |it| std::mem::replace(&mut it.holding, holding));
+        let old = self.edit(id, |it| std::mem::replace(&mut it.current, current));
         for partition in old.partitions() {
             match self.holders.get_mut(partition) {
                 Some(count @ 2..) => *count -= 1,
@@ -122,8 +122,8 @@ impl Roster {
     }
 
     pub(super) fn remove(&mut self, id: &Text) {
-        self.set_holding(id, Holding::default());
-        self.set_profile(id, Profile::default());
+        self.set_current(id, CurrentAssignment::default());
+        self.set_profile(id, MemberProfile::default());
         self.weight -= self.by_id.remove(id).map_or(0, |it| id.len() + it.weight());
     }
 }

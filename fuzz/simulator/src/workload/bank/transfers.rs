@@ -9,21 +9,21 @@ use skidway_records::{
     BatchBuilder, CheckedBatch, Outcome, PartitionId, Producer, Sequence, Timestamp,
 };
 
-use super::counter::{Counter, Desk, Setback};
+use super::router::{Destination, Interruption, Router};
 use crate::check::require;
 use crate::history::{LEDGER, Leg, Progress, Transfer, TransferId};
 use crate::plan::{one_in, one_of};
-use crate::workload::{Actor, Stage};
-use crate::{Check, Coordinator, Protocol, Transactor, Violation};
+use crate::workload::{Actor, RunEnv};
+use crate::{Check, Coordinator, Protocol, TransactionalProducer, Violation};
 
-const TRANSACTIONS: Desk = Desk::Coordinator(Coordinator::Transaction);
-const GROUPS: Desk = Desk::Coordinator(Coordinator::Group);
+const TRANSACTIONS: Destination = Destination::Coordinator(Coordinator::Transaction);
+const GROUPS: Destination = Destination::Coordinator(Coordinator::Group);
 
 const ACCOUNTS: usize = 12;
 
 /// What becomes of a transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Course {
+enum PlannedEnd {
     Commit,
     /// Its last batch races the abort.
     Abort,
@@ -34,98 +34,105 @@ enum Course {
 }
 
 /// A producer between two InitProducerIds.
-struct Shift {
-    transactor: Transactor,
+struct ProducerState {
+    identity: TransactionalProducer,
     /// The order to do next.
     number: i64,
     sequences: BTreeMap<PartitionId, i32>,
 }
 
 /// Batches of one record for one partition, and which legs they are.
-struct Delivery {
+struct PartitionBatches {
     partition: PartitionId,
     legs: Vec<usize>,
     batches: Vec<CheckedBatch>,
 }
 
 /// Requests that will arrive in the middle of a later transaction.
-struct Late {
-    from: Transactor,
+struct DelayedRequests {
+    from: TransactionalProducer,
     outcome: Outcome,
     /// What a zombie had yet to send.
-    unsent: Option<Delivery>,
+    unsent: Option<PartitionBatches>,
 }
 
-struct Teller {
-    counter: Counter,
-    stage: Rc<Stage>,
+struct TransferClient {
+    router: Router,
+    env: Rc<RunEnv>,
     protocol: Protocol,
     timeout: Duration,
-    late: Option<Late>,
+    late: Option<DelayedRequests>,
 }
 
 /// Works while faults last, and then until one more transfer has committed.
 pub(super) async fn run(mut actor: Actor, protocol: Protocol) -> Result<(), Violation> {
-    let stage = Rc::clone(&actor.stage);
-    let timeout = stage.plan.session * one_of(&mut actor.rng, &[1, 2, 3]);
-    let mut teller = Teller {
-        counter: Counter::new(actor),
-        stage,
+    let env = Rc::clone(&actor.env);
+    let timeout = env.plan.session * one_of(&mut actor.rng, &[1, 2, 3]);
+    let mut client = TransferClient {
+        router: Router::new(actor),
+        env,
         protocol,
         timeout,
         late: None,
     };
     let mut claimed = None;
     loop {
-        match teller.work_a_shift(&mut claimed).await {
+        match client.run_until_reinit(&mut claimed).await {
             Ok(true) => return Ok(()),
             Ok(false) => {}
-            Err(Setback::Lost) => teller.stage.count("bank: tellers fenced or timed out", 1),
-            Err(Setback::Broken(violation)) => return Err(violation),
+            Err(Interruption::Fenced) => client.env.count("bank: clients fenced or timed out", 1),
+            Err(Interruption::Violated(violation)) => return Err(violation),
         }
     }
 }
 
-impl Teller {
+impl TransferClient {
     /// Says whether its work is done. It leaves in `claimed` what the next shift may claim to be.
-    async fn work_a_shift(&mut self, claimed: &mut Option<Producer>) -> Result<bool, Setback> {
-        let mut shift = self.begin_shift(claimed.take()).await?;
+    async fn run_until_reinit(
+        &mut self,
+        claimed: &mut Option<Producer>,
+    ) -> Result<bool, Interruption> {
+        let mut state = self.init_producer(claimed.take()).await?;
         loop {
-            let is_last = !self.stage.has_faults();
-            let course = match self.counter.actor.rng.u32(..40) {
-                _ if is_last => Course::Commit,
-                0 => Course::Abandoned,
-                1..4 => Course::Replaced,
-                4..14 => Course::Abort,
-                _ => Course::Commit,
+            let is_last = !self.env.has_faults();
+            let planned = match self.router.actor.rng.u32(..40) {
+                _ if is_last => PlannedEnd::Commit,
+                0 => PlannedEnd::Abandoned,
+                1..4 => PlannedEnd::Replaced,
+                4..14 => PlannedEnd::Abort,
+                _ => PlannedEnd::Commit,
             };
-            let is_owner = matches!(course, Course::Commit | Course::Abort);
-            *claimed = Some(shift.transactor.producer).filter(|_| is_owner);
-            self.transact(&mut shift, course).await?;
+            let is_owner = matches!(planned, PlannedEnd::Commit | PlannedEnd::Abort);
+            *claimed = Some(state.identity.producer).filter(|_| is_owner);
+            self.transact(&mut state, planned).await?;
             // In the old protocol, only a new epoch keeps a stray request out of the next transaction.
-            if is_last || !is_owner || self.protocol == Protocol::Old && self.counter.has_strays {
+            if is_last || !is_owner || self.protocol == Protocol::Old && self.router.has_unanswered
+            {
                 return Ok(is_last);
             }
-            self.counter
+            self.router
                 .actor
-                .think_up_to(2 * self.stage.plan.session)
+                .think_up_to(2 * self.env.plan.session)
                 .await;
         }
     }
 
-    async fn begin_shift(&mut self, claimed: Option<Producer>) -> Result<Shift, Setback> {
-        let (id, timeout, protocol) = (self.counter.id.clone(), self.timeout, self.protocol);
-        let init = self.counter.persist(TRANSACTIONS, async |client, node| {
+    async fn init_producer(
+        &mut self,
+        claimed: Option<Producer>,
+    ) -> Result<ProducerState, Interruption> {
+        let (id, timeout, protocol) = (self.router.id.clone(), self.timeout, self.protocol);
+        let init = self.router.retry(TRANSACTIONS, async |client, node| {
             client.init_transactions(node, &id, timeout, claimed).await
         });
         let producer = init.await?;
-        self.counter.has_strays = false;
-        let resumed = self.counter.persist(GROUPS, async |client, node| {
+        self.router.has_unanswered = false;
+        let resumed = self.router.retry(GROUPS, async |client, node| {
             client.stable_offset(node, &id, LEDGER).await
         });
-        Ok(Shift {
+        Ok(ProducerState {
             number: resumed.await?.unwrap_or(0),
-            transactor: Transactor {
+            identity: TransactionalProducer {
                 id,
                 producer,
                 protocol,
@@ -134,68 +141,69 @@ impl Teller {
         })
     }
 
-    async fn transact(&mut self, shift: &mut Shift, course: Course) -> Result<(), Setback> {
-        let (by, id) = (shift.transactor.clone(), self.draw_transfer(shift.number));
+    async fn transact(
+        &mut self,
+        state: &mut ProducerState,
+        planned: PlannedEnd,
+    ) -> Result<(), Interruption> {
+        let (by, id) = (state.identity.clone(), self.draw_transfer(state.number));
         tracing::debug!("{by:?} begins transfer {id}");
-        let mut deliveries = self.pack(shift, id);
+        let mut deliveries = self.pack(state, id);
         if self.protocol == Protocol::Old {
-            self.enlist(&by, &deliveries).await?;
+            self.add_partitions_to_txn(&by, &deliveries).await?;
         }
         let last = deliveries.pop().expect("a transfer has legs");
         for delivery in &deliveries {
             self.deliver(&by, id, delivery).await?;
         }
         self.send_late(&by).await?;
-        let next = shift.number + 1;
-        self.counter
-            .persist(GROUPS, async |client, node| {
+        let next = state.number + 1;
+        self.router
+            .retry(GROUPS, async |client, node| {
                 client.commit_offset_in(node, &by, (LEDGER, 0), next).await
             })
             .await?;
-        if one_in(&mut self.counter.actor.rng, 4) {
-            self.counter
-                .actor
-                .think_up_to(self.stage.plan.session)
-                .await;
+        if one_in(&mut self.router.actor.rng, 4) {
+            self.router.actor.think_up_to(self.env.plan.session).await;
         }
-        let outcome = match course {
-            Course::Commit => {
+        let outcome = match planned {
+            PlannedEnd::Commit => {
                 self.deliver(&by, id, &last).await?;
                 self.note(id, Progress::CommitSent);
                 Outcome::Commit
             }
-            Course::Abort => {
+            PlannedEnd::Abort => {
                 self.race_abort(&by, &last).await;
                 Outcome::Abort
             }
-            Course::Replaced => {
-                self.late = Some(Late {
+            PlannedEnd::Replaced => {
+                self.late = Some(DelayedRequests {
                     from: by,
                     outcome: Outcome::Commit,
                     unsent: Some(last),
                 });
                 return Ok(());
             }
-            Course::Abandoned => {
-                self.stage.count("bank: transactions abandoned", 1);
+            PlannedEnd::Abandoned => {
+                self.env.count("bank: transactions abandoned", 1);
                 self.late = None;
-                self.counter.take_new_id();
+                self.router.take_new_id();
                 return Ok(());
             }
         };
-        let ended = self.counter.persist(TRANSACTIONS, async |client, node| {
+        let ended = self.router.retry(TRANSACTIONS, async |client, node| {
             client.end_transaction(node, &by, outcome).await
         });
-        shift.transactor.producer = ended.await?;
+        state.identity.producer = ended.await?;
         if self.protocol == Protocol::Bumping {
-            shift.sequences.clear();
+            state.sequences.clear();
         }
         if outcome == Outcome::Commit {
             self.note(id, Progress::CommitAcknowledged);
-            shift.number = next;
+            state.number = next;
         }
-        if one_in(&mut self.counter.actor.rng, 3) {
-            self.late = Some(Late {
+        if one_in(&mut self.router.actor.rng, 3) {
+            self.late = Some(DelayedRequests {
                 from: by,
                 outcome,
                 unsent: None,
@@ -205,12 +213,12 @@ impl Teller {
     }
 
     fn note(&self, id: TransferId, progress: Progress) {
-        self.stage.history.borrow_mut().bank.transfers[id].progress = progress;
+        self.env.history.borrow_mut().bank.transfers[id].progress = progress;
     }
 
     /// One account pays one or two others, and there may be a receipt.
     fn draw_transfer(&mut self, number: i64) -> TransferId {
-        let (actor, teller) = (&mut self.counter.actor, self.counter.id.clone());
+        let (actor, owner) = (&mut self.router.actor, self.router.id.clone());
         let all = actor.bank_partitions().into_iter();
         let (ledger, receipts): (Vec<_>, Vec<_>) =
             all.partition(|&it| actor.topic_name(it) == LEDGER);
@@ -239,9 +247,9 @@ impl Teller {
                 0,
             ));
         }
-        let transfers = &mut self.stage.history.borrow_mut().bank.transfers;
+        let transfers = &mut self.env.history.borrow_mut().bank.transfers;
         transfers.push(Transfer {
-            teller,
+            owner,
             number,
             legs,
             progress: Progress::Uncommitted,
@@ -250,14 +258,14 @@ impl Teller {
     }
 
     /// Makes the batches of a transfer.
-    fn pack(&mut self, shift: &mut Shift, id: TransferId) -> Vec<Delivery> {
-        let (actor, bank) = (&mut self.counter.actor, &self.stage.history.borrow().bank);
+    fn pack(&mut self, state: &mut ProducerState, id: TransferId) -> Vec<PartitionBatches> {
+        let (actor, bank) = (&mut self.router.actor, &self.env.history.borrow().bank);
         let now = Timestamp(actor.client.host().clock.unix_millis());
         let mut deliveries = BTreeMap::new();
         for (place, Leg { partition, key, .. }) in bank.transfers[id].legs.iter().enumerate() {
-            let sequence = shift.sequences.entry(*partition).or_default();
+            let sequence = state.sequences.entry(*partition).or_default();
             let mut batch = BatchBuilder::new()
-                .producer(shift.transactor.producer, Sequence(*sequence))
+                .producer(state.identity.producer, Sequence(*sequence))
                 .transactional();
             *sequence += 1;
             let value = bank.value(
@@ -266,7 +274,7 @@ impl Teller {
                 one_of(&mut actor.rng, &[0, 0, 0, 200, 200, 2500]),
             );
             batch.push(now, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
-            let empty = || Delivery {
+            let empty = || PartitionBatches {
                 partition: *partition,
                 legs: Vec::new(),
                 batches: Vec::new(),
@@ -280,10 +288,14 @@ impl Teller {
         deliveries
     }
 
-    async fn enlist(&mut self, by: &Transactor, deliveries: &[Delivery]) -> Result<(), Setback> {
-        let name = |it: &Delivery| {
+    async fn add_partitions_to_txn(
+        &mut self,
+        by: &TransactionalProducer,
+        deliveries: &[PartitionBatches],
+    ) -> Result<(), Interruption> {
+        let name = |it: &PartitionBatches| {
             (
-                self.counter.actor.topic_name(it.partition),
+                self.router.actor.topic_name(it.partition),
                 it.partition.index,
             )
         };
@@ -293,13 +305,13 @@ impl Teller {
             .iter()
             .map(|(topic, index)| (&**topic, *index))
             .collect();
-        self.counter
-            .persist(TRANSACTIONS, async |client, node| {
+        self.router
+            .retry(TRANSACTIONS, async |client, node| {
                 client.add_to_transaction(node, by, &named).await
             })
             .await?;
-        self.counter
-            .persist(TRANSACTIONS, async |client, node| {
+        self.router
+            .retry(TRANSACTIONS, async |client, node| {
                 client.add_group_to_transaction(node, by).await
             })
             .await
@@ -308,19 +320,19 @@ impl Teller {
     /// Sends the batches together, and again from the first that failed.
     async fn deliver(
         &mut self,
-        by: &Transactor,
+        by: &TransactionalProducer,
         id: TransferId,
-        delivery: &Delivery,
-    ) -> Result<(), Setback> {
-        let Delivery {
+        delivery: &PartitionBatches,
+    ) -> Result<(), Interruption> {
+        let PartitionBatches {
             partition,
             legs,
             batches,
         } = delivery;
-        let (topic, mut offsets) = (self.counter.actor.topic_name(*partition), Vec::new());
+        let (topic, mut offsets) = (self.router.actor.topic_name(*partition), Vec::new());
         let sent = self
-            .counter
-            .persist(Desk::Leader(*partition), async |client, node| {
+            .router
+            .retry(Destination::Leader(*partition), async |client, node| {
                 let answers = client
                     .produce_in(
                         node,
@@ -334,17 +346,17 @@ impl Teller {
                     .try_for_each(|answer| answer.map(|it| offsets.push(it)))
             });
         sent.await?;
-        let bank = &mut self.stage.history.borrow_mut().bank;
+        let bank = &mut self.env.history.borrow_mut().bank;
         let mut placed = legs.iter().zip(offsets);
         Ok(placed.try_for_each(|(&leg, offset)| bank.place(id, leg, offset))?)
     }
 
     /// Sends a delivery once, and says how many of its batches were accepted.
-    async fn try_once(&self, by: &Transactor, delivery: &Delivery) -> usize {
-        let Some(node) = self.counter.known(Desk::Leader(delivery.partition)) else {
+    async fn try_once(&self, by: &TransactionalProducer, delivery: &PartitionBatches) -> usize {
+        let Some(node) = self.router.known(Destination::Leader(delivery.partition)) else {
             return 0;
         };
-        let actor = &self.counter.actor;
+        let actor = &self.router.actor;
         let named = (
             &*actor.topic_name(delivery.partition),
             delivery.partition.index,
@@ -357,11 +369,11 @@ impl Teller {
     }
 
     /// Asks once to end a transaction, and says whether that was accepted.
-    async fn end_once(&self, by: &Transactor, outcome: Outcome) -> bool {
-        let Some(node) = self.counter.known(TRANSACTIONS) else {
+    async fn end_once(&self, by: &TransactionalProducer, outcome: Outcome) -> bool {
+        let Some(node) = self.router.known(TRANSACTIONS) else {
             return false;
         };
-        self.counter
+        self.router
             .actor
             .client
             .end_transaction(node, by, outcome)
@@ -370,24 +382,24 @@ impl Teller {
     }
 
     /// A batch that comes after its marker must not open a transaction that nothing would end.
-    async fn race_abort(&mut self, by: &Transactor, delivery: &Delivery) {
-        let pause = Duration::from_micros(self.counter.actor.rng.u64(..3000));
-        let straggle = async {
-            self.counter.actor.client.host().sleep(pause).await;
+    async fn race_abort(&mut self, by: &TransactionalProducer, delivery: &PartitionBatches) {
+        let pause = Duration::from_micros(self.router.actor.rng.u64(..3000));
+        let send_late_batch = async {
+            self.router.actor.client.host().sleep(pause).await;
             self.try_once(by, delivery).await == delivery.batches.len()
         };
-        let (accepted, ended) = join(straggle, self.end_once(by, Outcome::Abort)).await;
-        self.stage.count(
+        let (accepted, ended) = join(send_late_batch, self.end_once(by, Outcome::Abort)).await;
+        self.env.count(
             "bank: batches that lost a race with an abort",
             usize::from(!accepted),
         );
         // The partition's sequence is in doubt then, too.
-        self.counter.has_strays |= !accepted || !ended;
+        self.router.has_unanswered |= !accepted || !ended;
     }
 
-    async fn send_late(&mut self, current: &Transactor) -> Result<(), Violation> {
+    async fn send_late(&mut self, current: &TransactionalProducer) -> Result<(), Violation> {
         // The old protocol cannot tell two transactions of one epoch apart.
-        let Some(Late {
+        let Some(DelayedRequests {
             from,
             outcome,
             unsent,
@@ -396,11 +408,11 @@ impl Teller {
             return Ok(());
         };
         let Some(unsent) = unsent else {
-            self.stage.count("bank: delayed EndTxn", 1);
+            self.env.count("bank: delayed EndTxn", 1);
             self.end_once(&from, outcome).await;
             return Ok(());
         };
-        self.stage.count("bank: zombies", 1);
+        self.env.count("bank: zombies", 1);
         let wrote = self.try_once(&from, &unsent).await > 0;
         let ended = self.end_once(&from, outcome).await;
         require!(

@@ -9,7 +9,7 @@ use super::{Nemesis, Repair};
 use crate::Violation;
 use crate::history::Time;
 use crate::plan::{Plan, one_in, one_of, up_to};
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 
 macro_rules! faults {
     ($($variant:ident = $name:literal,)+) => {
@@ -65,7 +65,7 @@ impl Fault {
         match self {
             Self::FlippedBit | Self::ShortenedFile | Self::WipedDisk => plan.redundant,
             Self::OldCopy => plan.redundant,
-            Self::FailedDirectory => plan.spread.is_some(),
+            Self::FailedDirectory => plan.multi_dir_node.is_some(),
             Self::PowerLossOnAllButOne | Self::LongAbsence | Self::Isolate => plan.nodes.len() > 1,
             _ => true,
         }
@@ -73,7 +73,7 @@ impl Fault {
 }
 
 impl Nemesis<'_> {
-    pub(super) fn strike(&mut self, fault: Fault) -> Result<(), Violation> {
+    pub(super) fn inject(&mut self, fault: Fault) -> Result<(), Violation> {
         if fault == Fault::PowerLossOnAllButOne {
             self.recover()?;
         }
@@ -83,20 +83,20 @@ impl Nemesis<'_> {
             _ => one_of(&mut self.rng, &self.cluster.ids()),
         };
         let length = self.draw_length();
-        self.stage.rush.raise();
+        self.env.before_fault.raise();
         let head_start = up_to(&mut self.rng, Duration::from_millis(20));
         self.wait(head_start)?;
 
         tracing::info!("{} (node {node}, {length:?})", fault.name());
-        self.stage.count(fault.name(), 1);
-        let until = self.stage.now() + length;
+        self.env.count(fault.name(), 1);
+        let until = self.env.now() + length;
         match fault {
             Fault::InterruptedRecovery => return self.interrupt_recovery(node, until),
             Fault::OldCopy => return self.restore_old_copies(),
             Fault::Remount => return self.remount(node),
             Fault::Crash => self.crash(&[node], until),
             Fault::CrashAll => self.crash(&self.cluster.ids(), until),
-            Fault::LongAbsence => self.crash(&[node], until + 4 * self.stage.plan.session),
+            Fault::LongAbsence => self.crash(&[node], until + 4 * self.env.plan.session),
             Fault::PowerLoss => self.cut_power(&[node], until, false),
             Fault::PowerLossOnAll => self.cut_power(&self.cluster.ids(), until, false),
             Fault::PowerLossOnAllButOne => self.cut_power_but_for_one(until),
@@ -116,18 +116,17 @@ impl Nemesis<'_> {
             | Fault::CutLinks
             | Fault::Delay
             | Fault::Reset => {
-                self.upset_network(fault, node, until);
+                self.disturb_network(fault, node, until);
             }
             Fault::SlowDisk | Fault::StalledDisk | Fault::FullDisk | Fault::FailedOperation => {
-                self.upset_disk(fault, node, until);
+                self.disturb_disk(fault, node, until);
             }
             Fault::FailedDirectory => self.fail_directory(node, until),
             Fault::FlippedBit | Fault::ShortenedFile => self.damage_file(fault, until),
             Fault::WipedDisk => {
                 self.crash(&[node], until);
                 self.cluster.wipe(node);
-                self.exposure
-                    .lose(self.stage, &[node], self.stage.now(), false);
+                self.exposure.lose(self.env, &[node], self.env.now(), false);
             }
         }
         Ok(())
@@ -136,7 +135,7 @@ impl Nemesis<'_> {
     /// Nodes come back one by one, the last of them by `until`.
     fn start_by(&mut self, nodes: &[NodeId], until: Time) {
         for &node in nodes {
-            let early = (until - self.stage.now()) * self.rng.u32(..50) / 100;
+            let early = (until - self.env.now()) * self.rng.u32(..50) / 100;
             self.repairs.at(until - early, Repair::Start(node));
         }
     }
@@ -147,14 +146,13 @@ impl Nemesis<'_> {
     }
 
     fn cut_power(&mut self, nodes: &[NodeId], until: Time, in_sync: bool) {
-        self.exposure
-            .lose(self.stage, nodes, self.stage.now(), in_sync);
+        self.exposure.lose(self.env, nodes, self.env.now(), in_sync);
         nodes.iter().for_each(|&node| self.cluster.lose_power(node));
         self.start_by(nodes, until);
     }
 
     fn cut_power_but_for_one(&mut self, until: Time) {
-        let spared = one_of(&mut self.rng, &self.stage.brokers);
+        let spared = one_of(&mut self.rng, &self.env.brokers);
         let mut nodes = self.cluster.ids();
         nodes.retain(|&node| node != spared);
         tracing::info!("node {spared} keeps its power");
@@ -164,7 +162,7 @@ impl Nemesis<'_> {
     fn interrupt_recovery(&mut self, node: NodeId, until: Time) -> Result<(), Violation> {
         let again = self.rng.u32(1..=3);
         for remaining in (0..=again).rev() {
-            let now = self.stage.now();
+            let now = self.env.now();
             let until = if remaining == 0 { until.max(now) } else { now };
             match self.rng.bool() {
                 true => self.crash(&[node], until),
@@ -179,24 +177,24 @@ impl Nemesis<'_> {
     /// Jumps stay far below the hour by which a producer's timestamps may lead a broker's clock.
     fn jump_clock(&mut self, node: NodeId) {
         let jump = up_to(&mut self.rng, Duration::from_secs(120));
-        self.stage.history.borrow_mut().clock_skew += jump;
+        self.env.history.borrow_mut().clock_skew += jump;
         let sign = if self.rng.bool() { 1 } else { -1 };
         self.cluster
             .machine(node)
             .jump_clock(sign * jump.as_millis() as i64);
     }
 
-    fn upset_network(&mut self, fault: Fault, node: NodeId, until: Time) {
+    fn disturb_network(&mut self, fault: Fault, node: NodeId, until: Time) {
         let (sim, here) = (self.cluster.sim(), self.cluster.machine(node));
         let peers = self.cluster.nodes().filter(|peer| peer.spec.id != node);
         let mut others: Vec<SimMachine> = peers.map(|peer| peer.machine.clone()).collect();
         if fault != Fault::Isolate {
-            others.extend(Stage::MACHINES.map(|name| sim.machine(name)));
+            others.extend(RunEnv::MACHINES.map(|name| sim.machine(name)));
             self.rng.shuffle(&mut others);
             others.truncate(self.rng.usize(1..=others.len()));
         }
         let (network, outbound) = (sim.network(), self.rng.bool());
-        let delay = up_to(&mut self.rng, 2 * self.stage.plan.session);
+        let delay = up_to(&mut self.rng, 2 * self.env.plan.session);
         for other in others {
             let (from, to) = if outbound {
                 (here, &other)
@@ -217,13 +215,13 @@ impl Nemesis<'_> {
         }
     }
 
-    fn upset_disk(&mut self, fault: Fault, node: NodeId, until: Time) {
+    fn disturb_disk(&mut self, fault: Fault, node: NodeId, until: Time) {
         let disk = self.cluster.machine(node).disk();
         match fault {
             Fault::SlowDisk => {
                 disk.set_latency(Duration::ZERO..up_to(&mut self.rng, Duration::from_millis(300)))
             }
-            Fault::StalledDisk => disk.stall(until - self.stage.now()),
+            Fault::StalledDisk => disk.stall(until - self.env.now()),
             Fault::FullDisk => {
                 disk.set_capacity(Some(
                     disk.used() + one_of(&mut self.rng, &[0, 4096, 40_000]),
@@ -237,18 +235,14 @@ impl Nemesis<'_> {
                 disk.fail_next(operation);
                 self.repairs.disk_fails(node);
                 if operation == Flush {
-                    self.exposure.lose(
-                        self.stage,
-                        &[node],
-                        until + Duration::from_millis(1),
-                        false,
-                    );
+                    self.exposure
+                        .lose(self.env, &[node], until + Duration::from_millis(1), false);
                 }
             }
         }
         let may_fail = matches!(fault, Fault::FullDisk | Fault::FailedOperation);
-        if may_fail && self.stage.plan.spread == Some(node) {
-            (self.exposure).lose(self.stage, &[node], until + Duration::from_millis(1), false);
+        if may_fail && self.env.plan.multi_dir_node == Some(node) {
+            (self.exposure).lose(self.env, &[node], until + Duration::from_millis(1), false);
         }
         self.repairs.at(until, Repair::MendDisk(node));
     }
@@ -257,7 +251,7 @@ impl Nemesis<'_> {
         let dir = one_of(&mut self.rng, &Plan::OTHER_DIRS);
         tracing::info!("  {dir}");
         (self.cluster.machine(node).disk()).cut_off(dir, Outage::Errors);
-        (self.exposure).lose(self.stage, &[node], until + Duration::from_millis(1), false);
+        (self.exposure).lose(self.env, &[node], until + Duration::from_millis(1), false);
         self.repairs.directory_fails(node, until);
     }
 
@@ -286,8 +280,7 @@ impl Nemesis<'_> {
             _ => disk.shorten(&path, at),
         }
         self.exposure.damage(node);
-        self.exposure
-            .lose(self.stage, &[node], self.stage.now(), false);
+        self.exposure.lose(self.env, &[node], self.env.now(), false);
         self.repairs.files_damaged(node);
     }
 }

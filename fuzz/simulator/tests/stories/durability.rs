@@ -14,7 +14,7 @@ fn cluster_with_orders(brokers: i32, write_caching: bool) -> Cluster {
     cluster
 }
 
-fn black_out(cluster: &mut Cluster, nodes: &[NodeId]) {
+fn cut_power(cluster: &mut Cluster, nodes: &[NodeId]) {
     for &node in nodes {
         cluster.machine(node).lose_power_with(PowerLoss::LoseAll);
         cluster.restart(node);
@@ -27,7 +27,7 @@ fn a_flushed_record_survives_power_loss_on_every_node() {
     let mut cluster = cluster_with_orders(3, false);
     let offset = cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     let all = cluster.ids();
-    black_out(&mut cluster, &all);
+    cut_power(&mut cluster, &all);
     assert_eq!(cluster.read(ORDERS, offset), "paid");
 }
 
@@ -38,7 +38,7 @@ fn a_cached_record_survives_power_loss_on_all_but_one_replica() {
         let offset = cluster.produce(ORDERS, "paid", Acks::All).unwrap();
         let mut others = cluster.ids();
         others.remove(spared);
-        black_out(&mut cluster, &others);
+        cut_power(&mut cluster, &others);
         assert_eq!(cluster.read(ORDERS, offset), "paid");
     }
 }
@@ -57,6 +57,6 @@ fn a_cached_record_is_flushed_within_a_second() {
     let mut cluster = cluster_with_orders(1, true);
     let offset = cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     cluster.run_for(Duration::from_millis(1050));
-    black_out(&mut cluster, &[NodeId(1)]);
+    cut_power(&mut cluster, &[NodeId(1)]);
     assert_eq!(cluster.read(ORDERS, offset), "paid");
 }

@@ -13,13 +13,13 @@ use skidway_simulator::{Cluster, NodeId};
 
 use crate::{ORDERS, batch_of};
 
-pub(crate) struct Caller {
+pub(crate) struct RawClient {
     socket: Box<dyn Socket>,
     unread: BytesMut,
     pub(crate) client_id: String,
 }
 
-impl Caller {
+impl RawClient {
     pub(crate) fn connect(cluster: &Cluster, node: NodeId, client_id: &str) -> Self {
         Self::connect_from(cluster, "client", node, client_id)
     }

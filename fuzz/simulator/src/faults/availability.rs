@@ -19,7 +19,7 @@ const LIMIT: Duration = Duration::from_secs(5);
 const LIMIT_FOR_A_DISK: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Breakage {
+enum FailureMode {
     /// No packet passes between the node and the others.
     BothWays,
     PacketsOut,
@@ -30,9 +30,9 @@ enum Breakage {
     HungDisk,
 }
 
-impl Breakage {
+impl FailureMode {
     fn draw(rng: &mut Rng) -> Self {
-        use Breakage::*;
+        use FailureMode::*;
         // A hung disk takes the longest to sit out.
         if rng.u32(..10) == 0 {
             return HungDisk;
@@ -61,28 +61,31 @@ impl Breakage {
 }
 
 impl Nemesis<'_> {
-    pub(super) fn strike_lasting_fault(&mut self) -> Result<(), Violation> {
+    pub(super) fn check_availability(&mut self) -> Result<(), Violation> {
         let probe = self.start_probe()?;
-        let (plan, ids) = (&self.stage.plan, self.cluster.ids());
-        let (node, mut breakage) = (one_of(&mut self.rng, &ids), Breakage::draw(&mut self.rng));
-        if breakage == Breakage::HungDisk && plan.spread == Some(node) {
+        let (plan, ids) = (&self.env.plan, self.cluster.ids());
+        let (node, mut mode) = (
+            one_of(&mut self.rng, &ids),
+            FailureMode::draw(&mut self.rng),
+        );
+        if mode == FailureMode::HungDisk && plan.multi_dir_node == Some(node) {
             // It would give up its other directories, which the run does not expect.
-            breakage = Breakage::BothWays;
+            mode = FailureMode::BothWays;
         }
         let mut others = Vec::from_iter(ids.into_iter().filter(|&other| other != node));
         if self.rng.bool() {
             others = vec![one_of(&mut self.rng, &others)];
         }
-        tracing::info!("lasting fault: {breakage:?} (node {node}, with {others:?})");
-        self.stage.count(breakage.name(), 1);
-        let limit = if breakage == Breakage::HungDisk {
+        tracing::info!("lasting fault: {mode:?} (node {node}, with {others:?})");
+        self.env.count(mode.name(), 1);
+        let limit = if mode == FailureMode::HungDisk {
             let length = LIMIT_FOR_A_DISK + Duration::from_secs(1);
             self.cluster.machine(node).disk().stall(length);
             self.repairs.disk_fails(node);
-            (self.repairs).at(self.stage.now() + length, Repair::MendDisk(node));
+            (self.repairs).at(self.env.now() + length, Repair::MendDisk(node));
             LIMIT_FOR_A_DISK
         } else {
-            (others.iter()).for_each(|&other| self.break_link(breakage, node, other));
+            (others.iter()).for_each(|&other| self.break_link(mode, node, other));
             LIMIT
         };
 
@@ -91,12 +94,12 @@ impl Nemesis<'_> {
         while !probe.has_got_through_since(settled_at) {
             self.wait(Duration::from_millis(100))?;
             probe.check(limit).map_err(|why| {
-                let fault = format!("{breakage:?} of node {node} with {others:?}");
+                let fault = format!("{mode:?} of node {node} with {others:?}");
                 Check::ServesDuringFault.fails(format!("under {fault}, {why}"))
             })?;
         }
-        if breakage != Breakage::HungDisk {
-            let until = self.stage.now() + self.draw_length();
+        if mode != FailureMode::HungDisk {
+            let until = self.env.now() + self.draw_length();
             for other in others {
                 let [one, other] = [node, other].map(|id| self.cluster.machine(id).clone());
                 self.repairs.at(until, Repair::Heal(one, other));
@@ -107,7 +110,7 @@ impl Nemesis<'_> {
 
     /// On a topic that can lose any one replica, and of which every broker leads a partition.
     fn start_probe(&mut self) -> Result<Probe, Violation> {
-        let (plan, brokers) = (&self.stage.plan, &self.stage.brokers);
+        let (plan, brokers) = (&self.env.plan, &self.env.brokers);
         let fewest = if plan.redundant { 3 } else { 2 };
         let replicas = one_of(&mut self.rng, &[2, 3, 3]).clamp(fewest, brokers.len());
         let topic = (NewTopic::named(TOPIC).partitions(brokers.len() as i32))
@@ -132,16 +135,16 @@ impl Nemesis<'_> {
         Ok(probe)
     }
 
-    fn break_link(&self, breakage: Breakage, node: NodeId, other: NodeId) {
+    fn break_link(&self, mode: FailureMode, node: NodeId, other: NodeId) {
         let network = self.cluster.sim().network();
         let (here, there) = (self.cluster.machine(node), self.cluster.machine(other));
-        match breakage {
-            Breakage::BothWays => network.cut(here, there),
-            Breakage::PacketsOut => network.cut_one_way(here, there),
-            Breakage::PacketsIn => network.cut_one_way(there, here),
-            Breakage::DiallingOut => network.block_dialling(here, there),
-            Breakage::DiallingIn => network.block_dialling(there, here),
-            Breakage::HungDisk => {}
+        match mode {
+            FailureMode::BothWays => network.cut(here, there),
+            FailureMode::PacketsOut => network.cut_one_way(here, there),
+            FailureMode::PacketsIn => network.cut_one_way(there, here),
+            FailureMode::DiallingOut => network.block_dialling(here, there),
+            FailureMode::DiallingIn => network.block_dialling(there, here),
+            FailureMode::HungDisk => {}
         }
     }
 }

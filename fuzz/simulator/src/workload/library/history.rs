@@ -8,20 +8,20 @@ use crate::check::require;
 use crate::{Check, Violation};
 
 /// A partition of the input, and an offset in it.
-pub(super) type Spot = (i32, i64);
+pub(super) type Position = (i32, i64);
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct LibraryHistory {
     /// How many records were made. Each value holds its record's number.
     made: usize,
     /// Where each record was acknowledged or read, and the other way round.
-    spots: BTreeMap<usize, Spot>,
-    records: BTreeMap<Spot, usize>,
+    positions: BTreeMap<usize, Position>,
+    records: BTreeMap<Position, usize>,
     acknowledged: BTreeSet<usize>,
     /// How far the group has processed each partition.
     processed: BTreeMap<i32, i64>,
     /// The records whose processing an acknowledged commit has covered.
-    committed: BTreeSet<Spot>,
+    committed: BTreeSet<Position>,
     /// The records that have been read, as committed, from the output.
     copied: BTreeSet<usize>,
     /// How many copiers still run.
@@ -32,7 +32,7 @@ fn value(number: usize) -> Vec<u8> {
     (number as u32).to_be_bytes().repeat(1 + number * 37 % 60)
 }
 
-impl Ledger {
+impl LibraryHistory {
     /// A new record's number and value.
     pub(super) fn make(&mut self) -> (usize, Vec<u8>) {
         self.made += 1;
@@ -48,31 +48,36 @@ impl Ledger {
         number.ok_or_else(|| Check::OnlyWhatWasSent.fails(format!("{record:?}")))
     }
 
-    fn place(&mut self, number: usize, spot: Spot) -> Result<(), Violation> {
-        let first = *self.spots.entry(number).or_insert(spot);
+    fn place(&mut self, number: usize, position: Position) -> Result<(), Violation> {
+        let first = *self.positions.entry(number).or_insert(position);
         require!(
             Check::NoDuplicate,
-            first == spot,
-            "record {number} is at {first:?} and {spot:?}"
+            first == position,
+            "record {number} is at {first:?} and {position:?}"
         );
-        let first = *self.records.entry(spot).or_insert(number);
+        let first = *self.records.entry(position).or_insert(number);
         require!(
             Check::OneValuePerOffset,
             first == number,
-            "records {first} and {number} are both at {spot:?}"
+            "records {first} and {number} are both at {position:?}"
         );
         Ok(())
     }
 
-    pub(super) fn acknowledge(&mut self, number: usize, spot: Spot) -> Result<(), Violation> {
+    pub(super) fn acknowledge(
+        &mut self,
+        number: usize,
+        position: Position,
+    ) -> Result<(), Violation> {
         self.acknowledged.insert(number);
-        self.place(number, spot)
+        self.place(number, position)
     }
 
     /// Checks a record of the input against all that anyone has been told.
-    pub(super) fn read(&mut self, record: &ConsumedRecord<'_>) -> Result<Spot, Violation> {
-        let spot = (record.partition(), record.offset());
-        self.place(self.identify(record)?, spot).map(|()| spot)
+    pub(super) fn read(&mut self, record: &ConsumedRecord<'_>) -> Result<Position, Violation> {
+        let position = (record.partition(), record.offset());
+        self.place(self.identify(record)?, position)
+            .map(|()| position)
     }
 
     /// Whether every record known is below its partition's `position`.
@@ -84,7 +89,7 @@ impl Ledger {
     }
 
     /// A member may begin where the group has been, and no later.
-    pub(super) fn process(&mut self, (index, offset): Spot) -> Result<(), Violation> {
+    pub(super) fn process(&mut self, (index, offset): Position) -> Result<(), Violation> {
         let end = self.processed.entry(index).or_default();
         require!(
             Check::PollOrder,
@@ -99,11 +104,11 @@ impl Ledger {
         self.is_covered(|index| self.processed.get(&index).copied())
     }
 
-    pub(super) fn commit(&mut self, spot: Spot) -> Result<(), Violation> {
+    pub(super) fn commit(&mut self, position: Position) -> Result<(), Violation> {
         require!(
             Check::OneOwner,
-            self.committed.insert(spot),
-            "{spot:?} was processed and committed twice"
+            self.committed.insert(position),
+            "{position:?} was processed and committed twice"
         );
         Ok(())
     }
@@ -114,7 +119,7 @@ impl Ledger {
             Check::NoDuplicate,
             self.copied.insert(number),
             "record {number} of {:?} was copied twice, now as {record:?}",
-            self.spots.get(&number)
+            self.positions.get(&number)
         );
         Ok(())
     }

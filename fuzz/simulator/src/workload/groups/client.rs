@@ -13,7 +13,7 @@ use skidway_protocol::{ApiRequest, StrBytes};
 use skidway_records::NodeId;
 
 use super::GROUP;
-use super::ledger::{Ledger, Slot};
+use super::history::{GroupHistory, Slot};
 use crate::check::require;
 use crate::client::topic_name;
 use crate::plan::{one_in, one_of};
@@ -35,9 +35,9 @@ pub(super) struct Membership {
     pub(super) slots: Vec<Slot>,
 }
 
-pub(super) struct Link {
+pub(super) struct CoordinatorClient {
     pub(super) actor: Actor,
-    pub(super) ledger: Rc<RefCell<Ledger>>,
+    pub(super) history: Rc<RefCell<GroupHistory>>,
     /// The brokers' session timeout, which the group's own timeouts go by.
     pub(super) session: Duration,
     /// Its name, if it is a static member.
@@ -45,14 +45,14 @@ pub(super) struct Link {
     coordinator: Option<NodeId>,
 }
 
-impl Link {
-    pub(super) fn new(mut actor: Actor, ledger: Rc<RefCell<Ledger>>) -> Self {
+impl CoordinatorClient {
+    pub(super) fn new(mut actor: Actor, history: Rc<RefCell<GroupHistory>>) -> Self {
         Self {
             instance: one_in(&mut actor.rng, 3).then(|| actor.name.clone().into()),
-            session: actor.stage.plan.session,
+            session: actor.env.plan.session,
             coordinator: None,
             actor,
-            ledger,
+            history,
         }
     }
 
@@ -107,7 +107,7 @@ impl Link {
         slot: Slot,
         offset: usize,
     ) -> Attempt<()> {
-        let (name, id) = self.ledger.borrow().partitions[slot].clone();
+        let (name, id) = self.history.borrow().partitions[slot].clone();
         let partition = OffsetCommitRequestPartition::default()
             .with_partition_index(id.index)
             .with_committed_offset(offset as i64);
@@ -129,9 +129,11 @@ impl Link {
 
     /// Notes the partitions that the member has been given.
     pub(super) fn own(&self, member: &Membership) -> Result<(), Violation> {
-        let (mut ledger, generation) = (self.ledger.borrow_mut(), member.generation.unwrap_or(-1));
-        (self.actor.stage).count("check: partition owners verified", member.slots.len());
-        (member.slots.iter()).try_for_each(|&slot| ledger.grant(slot, generation, &self.actor.name))
+        let (mut history, generation) =
+            (self.history.borrow_mut(), member.generation.unwrap_or(-1));
+        (self.actor.env).count("check: partition owners verified", member.slots.len());
+        (member.slots.iter())
+            .try_for_each(|&slot| history.grant(slot, generation, &self.actor.name))
     }
 
     /// Commits for one of the member's partitions. It tells whether that worked, or there is none.
@@ -140,10 +142,10 @@ impl Link {
             return Ok(true);
         };
         let slot = one_of(&mut self.actor.rng, &member.slots);
-        let successor = (self.ledger.borrow()).successor(slot, generation, &self.actor.name);
-        let offset = self.ledger.borrow_mut().begin_commit(slot);
+        let successor = (self.history.borrow()).successor(slot, generation, &self.actor.name);
+        let offset = self.history.borrow_mut().begin_commit(slot);
         let outcome = self.send_commit(GROUP, member, slot, offset).await?;
-        self.ledger.borrow_mut().end_commit(offset, &outcome);
+        self.history.borrow_mut().end_commit(offset, &outcome);
         require!(
             Check::OneOwner,
             outcome.is_err() || successor.is_none(),
@@ -153,8 +155,8 @@ impl Link {
     }
 
     /// Pauses between requests; now and then, while faults last, for longer than a session.
-    pub(super) async fn dawdle(&mut self) {
-        let stalls = self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 50);
+    pub(super) async fn pause(&mut self) {
+        let stalls = self.actor.env.has_faults() && one_in(&mut self.actor.rng, 50);
         let pause = if stalls {
             self.session * 3
         } else {
@@ -165,6 +167,6 @@ impl Link {
 
     /// Whether the member's process is to end now, for another to take its place.
     pub(super) fn restarts(&mut self) -> bool {
-        self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 25)
+        self.actor.env.has_faults() && one_in(&mut self.actor.rng, 25)
     }
 }

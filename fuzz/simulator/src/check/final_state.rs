@@ -2,26 +2,26 @@
 
 use skidway_records::{NodeId, Offset, PartitionId};
 
-use super::partition::{Replica, Witness};
+use super::partition::{PartitionHistory, Replica};
 use super::{Check, Violation, bank, compaction, topics};
 use crate::client::LATEST;
-use crate::history::Life;
-use crate::workload::Stage;
+use crate::history::TopicLifecycle;
+use crate::workload::RunEnv;
 use crate::{Cluster, Log, Metadata, TopicPartition};
 
 /// Makes every check that needs the faults to be over and the writers to have finished.
 pub(crate) fn check_cluster(
     cluster: &Cluster,
-    stage: &Stage,
+    env: &RunEnv,
     metadata: &Metadata,
 ) -> Result<(), Violation> {
-    topics::check(&stage.history.borrow(), metadata)?;
+    topics::check(&env.history.borrow(), metadata)?;
     for (id, _) in metadata.partitions() {
-        let history = stage.history.borrow();
+        let history = env.history.borrow();
         let Some(topic) = history
             .topics
             .get(&id.topic)
-            .filter(|it| it.life == Life::Created && !it.plan.transactional)
+            .filter(|it| it.lifecycle == TopicLifecycle::Created && !it.plan.transactional)
         else {
             continue;
         };
@@ -29,9 +29,9 @@ pub(crate) fn check_cluster(
         drop(history);
         let logs = cluster.eventually(|| read_replicas(cluster, (&name, id.index)));
         let unreadable = |why| Check::Recovers.fails(format!("{name}-{}: {why}", id.index));
-        check_partition(stage, id, logs.map_err(unreadable)?)?;
+        check_partition(env, id, logs.map_err(unreadable)?)?;
     }
-    bank::check(cluster, stage, metadata)
+    bank::check(cluster, env, metadata)
 }
 
 /// A partition's replicas, the leader first, and its high watermark, if all are in sync.
@@ -47,7 +47,7 @@ pub(super) fn replicas_of(
         .get(topic)
         .and_then(|it| it.partitions.get(index as usize));
     let state = state
-        .filter(|it| it.is_whole())
+        .filter(|it| it.is_fully_replicated())
         .ok_or(format!("it is {state:?}"))?;
     let leader = state.leader.expect("it is whole");
     let end = sim.block_on(client.list_offset(leader, named, None, LATEST));
@@ -78,25 +78,25 @@ fn read_replicas(
 }
 
 fn check_partition(
-    stage: &Stage,
+    env: &RunEnv,
     id: PartitionId,
     logs: Vec<(NodeId, Log)>,
 ) -> Result<(), Violation> {
-    let mut history = stage.history.borrow_mut();
+    let mut history = env.history.borrow_mut();
     let replicas = logs
         .into_iter()
         .map(|(node, log)| Replica::new(&mut history, id, node, log));
     let replicas: Vec<_> = replicas.collect::<Result<_, _>>()?;
-    let witness = Witness::new(&history, id);
+    let known = PartitionHistory::new(&history, id);
     for replica in &replicas {
-        witness.check(replica, stage.now())?;
+        known.check(replica, env.now())?;
     }
-    stage.count(
+    env.count(
         "check: acknowledgements and reads verified",
-        witness.claims.len(),
+        known.expected_records.len(),
     );
-    match witness.topic.plan.compact {
-        true => compaction::check(&witness, &replicas),
-        false => witness.check_agreement(&replicas),
+    match known.topic.plan.compact {
+        true => compaction::check(&known, &replicas),
+        false => known.check_agreement(&replicas),
     }
 }

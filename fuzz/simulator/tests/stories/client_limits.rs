@@ -10,15 +10,15 @@ use skidway_protocol::messages::{
 };
 use skidway_simulator::{Cluster, NewTopic, NodeId, NodeSpec};
 
-use crate::caller::{Caller, fetch, produce};
+use crate::raw_client::{RawClient, fetch, produce};
 
 const ONLY: NodeId = NodeId(1);
 
 /// A connection from `machine`, if the broker keeps it.
-fn admitted(cluster: &Cluster, machine: &str) -> Option<Caller> {
-    let mut caller = Caller::connect_from(cluster, machine, ONLY, "app");
-    let reply = (cluster.sim()).block_on(caller.call(0, &ApiVersionsRequest::default()));
-    reply.map(|_| caller)
+fn admitted(cluster: &Cluster, machine: &str) -> Option<RawClient> {
+    let mut client = RawClient::connect_from(cluster, machine, ONLY, "app");
+    let reply = (cluster.sim()).block_on(client.call(0, &ApiVersionsRequest::default()));
+    reply.map(|_| client)
 }
 
 fn set(cluster: &Cluster, name: &'static str, value: String) {
@@ -62,10 +62,10 @@ fn limits_on_connections_bind_each_address_and_all_and_change_while_running() {
 fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
     let spec = NodeSpec::alone(1).set("connections.max.idle.ms", 10_000);
     let cluster = Cluster::with_nodes([spec], 7);
-    let mut caller = admitted(&cluster, "client").unwrap();
+    let mut client = admitted(&cluster, "client").unwrap();
     for (seconds, is_open) in [(9, true), (9, true), (11, false)] {
         cluster.run_for(Duration::from_secs(seconds));
-        let reply = (cluster.sim()).block_on(caller.call(0, &ApiVersionsRequest::default()));
+        let reply = (cluster.sim()).block_on(client.call(0, &ApiVersionsRequest::default()));
         assert_eq!(reply.is_some(), is_open);
     }
 }
@@ -84,28 +84,32 @@ fn cramped(partitions: i32) -> Cluster {
 }
 
 /// Has `count` clients send `bytes` each, or as much as their sockets take, and do no more.
-fn stall(cluster: &Cluster, count: usize, bytes: impl Fn(&Caller) -> bytes::Bytes) -> Vec<Caller> {
-    let callers = Vec::from_iter((0..count).map(|_| Caller::connect(cluster, ONLY, "stalled")));
-    let sent = futures::future::join_all(callers.iter().map(|it| it.send(bytes(it))));
+fn stall(
+    cluster: &Cluster,
+    count: usize,
+    bytes: impl Fn(&RawClient) -> bytes::Bytes,
+) -> Vec<RawClient> {
+    let clients = Vec::from_iter((0..count).map(|_| RawClient::connect(cluster, ONLY, "stalled")));
+    let sent = futures::future::join_all(clients.iter().map(|it| it.send(bytes(it))));
     let (host, pause) = (cluster.client().host(), Duration::from_millis(200));
     cluster.sim().block_on(host.within(pause, sent));
     cluster.run_for(pause);
-    callers
+    clients
 }
 
 /// How long a new client takes to write a record of `size` bytes and to read it back.
 fn round_trip(cluster: &Cluster, size: usize) -> Duration {
-    round_trip_of(&mut Caller::connect(cluster, ONLY, "app"), cluster, size)
+    round_trip_of(&mut RawClient::connect(cluster, ONLY, "app"), cluster, size)
 }
 
-fn round_trip_of(caller: &mut Caller, cluster: &Cluster, size: usize) -> Duration {
+fn round_trip_of(client: &mut RawClient, cluster: &Cluster, size: usize) -> Duration {
     let host = cluster.client().host();
     let start = host.now();
     cluster.sim().block_on(async {
-        let written = caller.call(9, &produce(0, size)).await.unwrap();
+        let written = client.call(9, &produce(0, size)).await.unwrap();
         let request = fetch(0, written.responses[0].partition_responses[0].base_offset);
         loop {
-            let read = &caller.call(12, &request).await.unwrap().responses[0].partitions[0];
+            let read = &client.call(12, &request).await.unwrap().responses[0].partitions[0];
             assert_eq!(read.error_code, 0);
             if read.records.as_ref().unwrap().len() > size {
                 return host.now() - start;
@@ -152,7 +156,7 @@ fn clients_that_never_read_their_metadata_get_only_so_much_and_are_dropped() {
 #[test]
 fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen() {
     let cluster = cramped(1);
-    let half = |it: &Caller| it.frame(9, &produce(0, 30_000)).slice(..15_000);
+    let half = |it: &RawClient| it.frame(9, &produce(0, 30_000)).slice(..15_000);
     let _stalled = stall(&cluster, 100, half);
     assert!(round_trip(&cluster, 1000) < Duration::from_millis(100));
     let waited = round_trip(&cluster, 30_000);
@@ -164,10 +168,10 @@ fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen()
 fn a_client_that_has_been_at_work_waits_for_no_stalled_one_whatever_their_size() {
     const SIZE: usize = 60_000;
     let cluster = cramped(1);
-    let mut regular = Caller::connect(&cluster, ONLY, "app");
+    let mut regular = RawClient::connect(&cluster, ONLY, "app");
     let alone = round_trip_of(&mut regular, &cluster, SIZE);
     let _readers = stall(&cluster, 100, |it| it.frame(12, &fetch(0, 0)));
-    let half = |it: &Caller| it.frame(9, &produce(0, SIZE)).slice(..SIZE / 2);
+    let half = |it: &RawClient| it.frame(9, &produce(0, SIZE)).slice(..SIZE / 2);
     let _writers = stall(&cluster, 100, half);
     for _ in 0..5 {
         let crowded = round_trip_of(&mut regular, &cluster, SIZE);

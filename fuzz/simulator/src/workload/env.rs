@@ -21,13 +21,13 @@ pub(super) enum Role {
     Reader,
 }
 
-pub(crate) struct Stage {
+pub(crate) struct RunEnv {
     pub(crate) plan: Plan,
     pub(crate) brokers: Vec<NodeId>,
     pub(crate) history: RefCell<History>,
     pub(crate) counts: RefCell<Counts>,
     /// Raised just before a fault, so that it finds requests in flight.
-    pub(crate) rush: Signal,
+    pub(crate) before_fault: Signal,
     /// The latest time up to which any topic was exposed, for topics created meanwhile.
     pub(crate) exposed_until: Cell<Option<Time>>,
     hosts: [Host; 2],
@@ -38,7 +38,7 @@ pub(crate) struct Stage {
     violation: RefCell<Option<Violation>>,
 }
 
-impl Stage {
+impl RunEnv {
     /// The machines on which the clients run.
     pub(crate) const MACHINES: [&str; 2] = ["clientA", "clientB"];
 
@@ -50,7 +50,7 @@ impl Stage {
             plan,
             history: RefCell::default(),
             counts: RefCell::default(),
-            rush: Signal::default(),
+            before_fault: Signal::default(),
             exposed_until: Cell::new(None),
             origin: (sim.elapsed(), hosts[0].now()),
             hosts,
@@ -69,14 +69,14 @@ impl Stage {
     ) {
         let name = format!("{kind} {}", self.unfinished.borrow().len());
         self.unfinished.borrow_mut().insert(name.clone(), role);
-        let (stage, host) = (Rc::clone(self), &self.hosts[rng.usize(..2)]);
+        let (env, host) = (Rc::clone(self), &self.hosts[rng.usize(..2)]);
         let work = workload(Actor::new(name.clone(), self, host, rng.fork()));
         host.spawn(async move {
             if let Err(mut violation) = work.await {
-                violation.detail += &format!(" (seen by {name} at {:?})", stage.now());
-                stage.violation.borrow_mut().get_or_insert(violation);
+                violation.detail += &format!(" (seen by {name} at {:?})", env.now());
+                env.violation.borrow_mut().get_or_insert(violation);
             }
-            stage.unfinished.borrow_mut().remove(&name);
+            env.unfinished.borrow_mut().remove(&name);
         });
     }
 
@@ -95,7 +95,7 @@ impl Stage {
 
     pub(crate) fn end_faults(&self) {
         self.has_faults.set(false);
-        self.rush.raise();
+        self.before_fault.raise();
     }
 
     pub(super) fn has_writers(&self) -> bool {
@@ -111,7 +111,7 @@ impl Stage {
     }
 
     /// The first violation that a workload found.
-    pub(crate) fn verdict(&self) -> Result<(), Violation> {
+    pub(crate) fn result(&self) -> Result<(), Violation> {
         self.violation.borrow().clone().map_or(Ok(()), Err)
     }
 }

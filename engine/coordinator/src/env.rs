@@ -10,7 +10,7 @@ use crate::output::Output;
 use crate::record::fields::Encode;
 use crate::{Answer, Config, Round, Text, Topics, Waiter};
 
-pub(crate) struct Turn<'a> {
+pub(crate) struct GroupEnv<'a> {
     pub(crate) group: &'a str,
     pub(crate) now: Instant,
     pub(crate) wall: Timestamp,
@@ -25,7 +25,7 @@ pub(crate) struct Turn<'a> {
     pub(crate) last_write: Round,
 }
 
-impl Turn<'_> {
+impl GroupEnv<'_> {
     pub(crate) fn write(&mut self, record: &impl Encode) {
         self.last_write = self.output.unwritten.push(self.group, record, self.wall);
     }

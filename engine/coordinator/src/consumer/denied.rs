@@ -10,14 +10,14 @@ use skidway_records::TopicId;
 
 use super::member::NAME_WEIGHT;
 use super::{ConsumerGroup, Partitions};
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 use crate::{Permissions, Text};
 
 type TopicIds = Arc<BTreeSet<TopicId>>;
 
 /// One member's hidden topics, and what they follow from.
 #[derive(Debug)]
-pub(super) struct HiddenTopics {
+pub(super) struct DeniedTopics {
     pub(super) ids: TopicIds,
     permissions: Permissions,
     /// That of the group's topics. There is none after the member has changed its subscription.
@@ -48,46 +48,46 @@ impl ConsumerGroup {
         &mut self,
         id: &Text,
         permissions: &Permissions,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) {
-        self.subscriptions.refresh(&self.roster, turn.topics);
+        self.subscriptions.refresh(&self.members, env.topics);
         let (member, topics_hash) = (self.member(id), Some(self.subscriptions.hash()));
-        let is_current = |it: &HiddenTopics| {
+        let is_current = |it: &DeniedTopics| {
             it.topics_hash == topics_hash && it.permissions.are_same_as(permissions)
         };
-        if member.hidden.as_ref().is_some_and(is_current) {
+        if member.denied.as_ref().is_some_and(is_current) {
             return;
         }
         let topics = self.subscriptions.subscribed_by(&member.profile);
-        let hidden = topics.filter(|topic| !permissions.may_describe(&topic.name));
-        let ids = BTreeSet::from_iter(hidden.map(|topic| topic.id));
+        let denied = topics.filter(|topic| !permissions.may_describe(&topic.name));
+        let ids = BTreeSet::from_iter(denied.map(|topic| topic.id));
         let must_assign = self.target_epoch == self.epoch.epoch
             && (member.target.iter().any(|it| ids.contains(&it.topic))
-                || match &member.hidden {
+                || match &member.denied {
                     Some(earlier) => !earlier.ids.is_subset(&ids),
                     // What the last coordinator hid from it is not known.
                     None => self.could_take_unassigned(id, &ids),
                 });
-        let hidden = HiddenTopics {
-            ids: self.hidden_sets.share(ids),
+        let denied = DeniedTopics {
+            ids: self.denied_sets.share(ids),
             permissions: permissions.clone(),
             topics_hash,
         };
-        self.roster.set_hidden(id, hidden);
+        self.members.set_denied(id, denied);
         if must_assign {
-            self.raise_epoch(turn);
+            self.bump_epoch(env);
         }
     }
 
-    /// Whether one of the member's topics that is not `hidden` is in nobody's target.
-    fn could_take_unassigned(&self, id: &str, hidden: &BTreeSet<TopicId>) -> bool {
-        let targets = || self.roster.iter().map(|(_, member)| &member.target);
+    /// Whether one of the member's topics that is not `denied` is in nobody's target.
+    fn could_take_unassigned(&self, id: &str, denied: &BTreeSet<TopicId>) -> bool {
+        let targets = || self.members.iter().map(|(_, member)| &member.target);
         let partitions: i32 = self.subscriptions.sizes().values().sum();
         if targets().map(Partitions::len).sum::<usize>() == partitions as usize {
             return false;
         }
         let assigned = BTreeSet::from_iter(targets().flatten().map(|it| it.topic));
         let mut topics = self.subscriptions.subscribed_by(&self.member(id).profile);
-        topics.any(|topic| !hidden.contains(&topic.id) && !assigned.contains(&topic.id))
+        topics.any(|topic| !denied.contains(&topic.id) && !assigned.contains(&topic.id))
     }
 }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use skidway_records::{BatchBuilder, Compression, PartitionId, Producer, Sequence, Timestamp};
 
 use super::Actor;
-use crate::history::{Fate, Payload, RecordId, SentRecord};
+use crate::history::{Payload, RecordId, RecordOutcome, SentRecord};
 use crate::plan::{one_in, one_of};
 
 /// How many of a producer's batches a broker remembers.
@@ -20,7 +20,7 @@ pub(super) struct Batch {
     pub(super) settled: bool,
 }
 
-pub(super) struct Lane {
+pub(super) struct BatchQueue {
     /// Oldest first, from the oldest that is not settled.
     pub(super) batches: VecDeque<Batch>,
     /// The partition has acknowledged a batch. Until then it would accept any sequence, so a second
@@ -30,7 +30,7 @@ pub(super) struct Lane {
     next_sequence: i32,
 }
 
-impl Lane {
+impl BatchQueue {
     pub(super) fn new(rng: &mut Rng) -> Self {
         Self {
             batches: VecDeque::new(),
@@ -42,9 +42,9 @@ impl Lane {
 
     /// Adds a batch of new records, and notes them in the history.
     pub(super) fn extend(&mut self, actor: &mut Actor, to: PartitionId, by: Option<Producer>) {
-        let (rng, created) = (&mut actor.rng, actor.stage.now());
+        let (rng, created) = (&mut actor.rng, actor.env.now());
         let timestamp = Timestamp(actor.client.host().clock.unix_millis());
-        let mut history = actor.stage.history.borrow_mut();
+        let mut history = actor.env.history.borrow_mut();
         let compact = history.topics[&to.topic].plan.compact;
         let mut batch = BatchBuilder::new();
         if let Some(producer) = by {
@@ -59,7 +59,7 @@ impl Lane {
                 stream: self.stream,
                 payload,
                 created,
-                fate: Fate::Unknown,
+                outcome: RecordOutcome::Unknown,
                 reads: Vec::new(),
             });
         }

@@ -7,35 +7,35 @@ use skidway_protocol::messages::OffsetFetchResponse;
 use skidway_records::PartitionId;
 
 use crate::check::require;
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 use crate::{Check, ClientError, Violation};
 
-/// A partition's place in [`Ledger::partitions`].
+/// A partition's place in [`GroupHistory::partitions`].
 pub(super) type Slot = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fate {
+enum CommitOutcome {
     /// No reply came, so it may yet land on top of later commits.
-    Adrift,
+    Unanswered,
     /// It has landed by now, or never will.
     Settled,
     Refused,
 }
 
-pub(super) struct Ledger {
+pub(super) struct GroupHistory {
     /// The partitions that the group shares, with their topics' names.
     pub(super) partitions: Vec<(String, PartitionId)>,
     /// By partition and generation, which in the consumer protocol is the member's epoch.
     owners: BTreeMap<(Slot, i32), String>,
     /// A commit's offset is its place here.
-    commits: Vec<(Slot, Fate)>,
+    commits: Vec<(Slot, CommitOutcome)>,
     acknowledged: BTreeMap<Slot, usize>,
 }
 
-impl Ledger {
-    pub(super) fn new(stage: &Stage) -> Self {
+impl GroupHistory {
+    pub(super) fn new(env: &RunEnv) -> Self {
         let mut partitions = Vec::new();
-        let topics = &stage.history.borrow().topics;
+        let topics = &env.history.borrow().topics;
         for (&topic, known) in topics.iter().filter(|(_, it)| !it.plan.transactional) {
             let ids = (0..known.partitions).map(|index| PartitionId { topic, index });
             partitions.extend(ids.map(|id| (known.plan.name.clone(), id)));
@@ -77,16 +77,16 @@ impl Ledger {
 
     /// The offset for a new commit.
     pub(super) fn begin_commit(&mut self, slot: Slot) -> usize {
-        self.commits.push((slot, Fate::Adrift));
+        self.commits.push((slot, CommitOutcome::Unanswered));
         self.commits.len() - 1
     }
 
     pub(super) fn end_commit(&mut self, offset: usize, outcome: &Result<(), ClientError>) {
-        let (slot, fate) = &mut self.commits[offset];
-        *fate = match outcome.as_ref().map_err(ClientError::code) {
-            Err(None) => Fate::Adrift,
-            Ok(()) | Err(Some(NotCoordinator | CoordinatorNotAvailable)) => Fate::Settled,
-            Err(Some(_)) => Fate::Refused,
+        let (slot, known) = &mut self.commits[offset];
+        *known = match outcome.as_ref().map_err(ClientError::code) {
+            Err(None) => CommitOutcome::Unanswered,
+            Ok(()) | Err(Some(NotCoordinator | CoordinatorNotAvailable)) => CommitOutcome::Settled,
+            Err(Some(_)) => CommitOutcome::Refused,
         };
         if outcome.is_ok() {
             let latest = self.acknowledged.entry(*slot).or_default();
@@ -113,8 +113,8 @@ impl Ledger {
             let floor = acknowledged.get(&slot).copied();
             let is_right = match found.map(|offset| self.commits.get(offset)) {
                 None => floor.is_none(),
-                Some(Some(&(of, Fate::Adrift))) => of == slot,
-                Some(Some(&(of, Fate::Settled))) => of == slot && found >= floor,
+                Some(Some(&(of, CommitOutcome::Unanswered))) => of == slot,
+                Some(Some(&(of, CommitOutcome::Settled))) => of == slot && found >= floor,
                 Some(_) => false,
             };
             require!(
