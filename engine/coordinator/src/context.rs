@@ -1,6 +1,7 @@
 //! What the rules are told of the world and of who is asking.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use skidway_host::Instant;
 use skidway_records::{Timestamp, TopicId};
@@ -88,4 +89,9 @@ impl Claim<'_> {
         instance: None,
         generation: -1,
     };
+}
+
+/// The time from `then` to `wall`, or zero if the clock has gone back.
+pub(crate) fn since(then: Timestamp, wall: Timestamp) -> Duration {
+    Duration::from_millis(wall.0.saturating_sub(then.0).max(0) as u64)
 }

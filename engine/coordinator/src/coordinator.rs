@@ -143,7 +143,7 @@ impl Coordinator {
 
     /// SyncGroup. The reply is an [`Answer`] to `waiter`.
     pub fn sync(&mut self, cx: Context, group: &str, sync: &Sync, waiter: Waiter) {
-        let sync = |group: &mut Group, env: &mut GroupEnv| group.sync(sync, waiter, env);
+        let sync = |group: &mut Group, env: &mut GroupEnv| group.classic()?.sync(sync, waiter, env);
         let result = check_id(group).and_then(|()| self.with_group(cx, group, sync));
         self.refuse_on(result, waiter);
     }
@@ -163,7 +163,7 @@ impl Coordinator {
     ) -> Result<(), ResponseError> {
         check_id(group)?;
         self.with_group(cx, group, |group, env| {
-            group.heartbeat(claim, permissions, env)
+            group.classic()?.heartbeat(claim, permissions, env)
         })
     }
 

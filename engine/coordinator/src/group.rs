@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use skidway_protocol::ResponseError;
 use skidway_records::{Outcome, ProducerId, Timestamp};
 
-use crate::classic::{self, ClassicGroup, Join, Sync};
+use crate::classic::{self, ClassicGroup, Join};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
 use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
 use crate::record::offset::OffsetRecord;
-use crate::{Claim, Commit, Config, NewOffset, Offsets, Permissions, Text, Topic, Waiter};
+use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
 
 /// About what a group takes with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
@@ -184,29 +184,11 @@ impl Group {
         }
     }
 
-    fn classic(&mut self) -> Result<&mut ClassicGroup, ResponseError> {
+    pub(crate) fn classic(&mut self) -> Result<&mut ClassicGroup, ResponseError> {
         match &mut self.membership {
             Membership::Classic(group) => Ok(group),
             Membership::Consumer(_) => Err(ResponseError::UnknownMemberId),
         }
-    }
-
-    pub(crate) fn sync(
-        &mut self,
-        sync: &Sync,
-        waiter: Waiter,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
-        self.classic()?.sync(sync, waiter, env)
-    }
-
-    pub(crate) fn heartbeat(
-        &mut self,
-        claim: Claim,
-        permissions: Permissions,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
-        self.classic()?.heartbeat(claim, permissions, env)
     }
 
     pub(crate) fn leave(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp, TopicId};
 
+use crate::context::since;
 use crate::env::GroupEnv;
 use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
@@ -67,10 +68,9 @@ impl Committed {
 
     /// Whether its retention is over, counted from its commit or `unused_since`, the later.
     pub(crate) fn has_expired(&self, unused_since: Timestamp, env: &GroupEnv) -> bool {
-        let age = env.wall.0.saturating_sub(self.time.max(unused_since).0);
         match self.expires {
             Some(expires) => env.wall >= expires,
-            None => Duration::from_millis(age.max(0) as u64) >= env.config.offsets_retention,
+            None => since(self.time.max(unused_since), env.wall) >= env.config.offsets_retention,
         }
     }
 }

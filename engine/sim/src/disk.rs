@@ -24,7 +24,7 @@ use self::mount::Mount;
 use self::tree::Tree;
 use crate::process::Process;
 use crate::tap::Tap;
-use crate::world::{MICROSECOND, Nanos, World, nanos};
+use crate::world::{MICROSECOND, Nanos, World, nanos, or_hang};
 
 /// What a loss of power does to writes, lengths and names that were not flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,8 +93,6 @@ pub struct DiskStats {
     pub bytes_read: u64,
     /// Writes in either mode.
     pub writes: u64,
-    /// Bytes submitted in writes.
-    pub bytes_written: u64,
     /// Flushes of files and directories, and writes in the flushed mode.
     pub flushes: u64,
 }
@@ -157,12 +155,7 @@ impl Device {
                 }
             }));
         }
-        Box::pin(async move {
-            match result.await {
-                Ok(result) => result,
-                Err(oneshot::Canceled) => std::future::pending().await,
-            }
-        })
+        Box::pin(or_hang(result))
     }
 
     fn enqueue(self: &Rc<Self>, operation: Operation) {

@@ -7,7 +7,6 @@ mod stack;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
-use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -69,7 +68,6 @@ type Link = (IpAddr, IpAddr);
 struct Fabric {
     world: Rc<World>,
     interfaces: RefCell<Vec<Rc<Interface>>>,
-    latency: RefCell<Range<Nanos>>,
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
     /// From a machine that dials, to one that it may not.
@@ -94,7 +92,7 @@ impl Fabric {
 
     fn latency(&self, from: &Interface, to: &Interface) -> Nanos {
         let delay = self.delays.borrow().get(&(from.ip, to.ip)).copied();
-        self.world.latency(self.latency.borrow().clone()) + delay.unwrap_or(0)
+        self.world.latency(30 * MICROSECOND..300 * MICROSECOND) + delay.unwrap_or(0)
     }
 
     /// Has every stalled stream try again, each when its retransmission timer fires.
@@ -117,7 +115,6 @@ impl SimNetwork {
         Self(Rc::new(Fabric {
             world: Rc::clone(world),
             interfaces: RefCell::default(),
-            latency: RefCell::new(30 * MICROSECOND..300 * MICROSECOND),
             socket_buffer: Cell::new(None),
             cut: RefCell::default(),
             blocked: RefCell::default(),
@@ -177,12 +174,6 @@ impl SimNetwork {
 
     pub(crate) fn clear(&self) {
         self.0.stalled.take();
-    }
-
-    /// Makes a segment take about this long from now on. One in 64 takes up to ten times longer.
-    pub fn set_latency(&self, usual: Range<Duration>) {
-        let range = nanos(usual.start).max(MICROSECOND)..nanos(usual.end);
-        self.0.latency.replace(range);
     }
 
     /// Fixes how many unread bytes each direction of a new connection holds. Otherwise the seed

@@ -12,6 +12,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::channel::oneshot;
 use rustc_hash::FxHasher;
 
 use crate::thread::{Scheduler, Thread};
@@ -27,6 +28,14 @@ const SPIN_LIMIT: u32 = 5_000_000;
 
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     u64::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
+}
+
+/// The value that is sent. If the sender is dropped instead, this never completes.
+pub(crate) async fn or_hang<T>(receiver: oneshot::Receiver<T>) -> T {
+    let Ok(value) = receiver.await else {
+        return std::future::pending().await;
+    };
+    value
 }
 
 /// Holds a sleeping task's waker. The sleep and its event share it.

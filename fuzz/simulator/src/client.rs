@@ -23,6 +23,7 @@ pub(crate) use self::connection::Connection;
 pub use self::metadata::{Metadata, PartitionState, TopicState};
 pub use self::records::{Acks, Log};
 pub(crate) use self::records::{EARLIEST, LATEST};
+pub(crate) use self::transactions::commit_request;
 pub use self::transactions::{Coordinator, Protocol, TransactionalProducer};
 use crate::cluster::client_address;
 

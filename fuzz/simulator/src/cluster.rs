@@ -82,9 +82,15 @@ impl Cluster {
         self.restart(id);
     }
 
-    /// The simulation, for its network, its time and `block_on`.
+    /// The simulation, for its network and its time.
     pub fn sim(&self) -> &Sim {
         &self.sim
+    }
+
+    /// Runs the simulation until `future` completes.
+    #[track_caller]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.sim.block_on(future)
     }
 
     /// The client, for single attempts at chosen nodes.

@@ -186,68 +186,47 @@ impl Plan {
 
     fn draw_settings(&self, rng: &mut Rng) -> Vec<(&'static str, String)> {
         let session = self.session.as_millis() as u64;
-        let mut pick = |choices: &[u64]| one_of(rng, choices).to_string();
-        let mut settings = vec![
-            ("broker.session.timeout.ms", pick(&[session])),
-            ("broker.heartbeat.interval.ms", pick(&[session / 4])),
-            (
-                "controller.quorum.election.timeout.ms",
-                pick(&[session / 2]),
-            ),
-            (
-                "replica.lag.time.max.ms",
-                // With a short limit, a leader that hears nothing evicts its healthy followers.
-                if self.checks_availability {
-                    pick(&[30_000])
-                } else {
-                    pick(&[session / 3, session, 3 * session])
-                },
-            ),
-            (
-                "replica.heal.after.ms",
-                pick(&[session, 2 * session, 900_000]),
-            ),
-            ("replica.catch.up.rate", pick(&[200_000, 1 << 28, 1 << 28])),
-            (
-                "internal.log.segment.bytes",
-                pick(&[2000, 10_000, 60_000, 1 << 30]),
-            ),
-            (
-                "journal.bytes",
-                pick(&[16 << 10, 64 << 10, 512 << 10, 2 << 20]),
-            ),
-            (
-                "log.flush.interval.ms",
-                self.flush_interval.as_millis().to_string(),
-            ),
-            (
-                "log.flush.offset.checkpoint.interval.ms",
-                pick(&[300, 2000, 60_000]),
-            ),
-            ("log.cleaner.backoff.ms", pick(&[200, 1000])),
-            (
-                "log.cleaner.delete.retention.ms",
-                pick(&[100, 1000, 86_400_000]),
-            ),
-            (
-                "log.cleaner.max.compaction.lag.ms",
-                pick(&[500, 86_400_000]),
-            ),
-            ("log.retention.check.interval.ms", pick(&[300, 1000])),
-            (
-                "metadata.log.max.record.bytes.between.snapshots",
-                pick(&[500, 4000, 1 << 20]),
-            ),
-            (
-                "max.incremental.fetch.session.cache.slots",
-                pick(&[1, 1000, 1000]),
-            ),
-            (
-                "auto.leader.rebalance.enable",
-                (!one_in(rng, 4)).to_string(),
-            ),
-        ];
-        let group_settings = [
+        let mut settings = Vec::new();
+        let mut pick =
+            |name, choices: &[u64]| settings.push((name, one_of(rng, choices).to_string()));
+        pick("broker.session.timeout.ms", &[session]);
+        pick("broker.heartbeat.interval.ms", &[session / 4]);
+        pick("controller.quorum.election.timeout.ms", &[session / 2]);
+        // With a short limit, a leader that hears nothing evicts its healthy followers.
+        let lag_limits: &[u64] = if self.checks_availability {
+            &[30_000]
+        } else {
+            &[session / 3, session, 3 * session]
+        };
+        pick("replica.lag.time.max.ms", lag_limits);
+        pick("replica.heal.after.ms", &[session, 2 * session, 900_000]);
+        pick("replica.catch.up.rate", &[200_000, 1 << 28, 1 << 28]);
+        pick(
+            "internal.log.segment.bytes",
+            &[2000, 10_000, 60_000, 1 << 30],
+        );
+        pick("journal.bytes", &[16 << 10, 64 << 10, 512 << 10, 2 << 20]);
+        pick(
+            "log.flush.offset.checkpoint.interval.ms",
+            &[300, 2000, 60_000],
+        );
+        pick("log.cleaner.backoff.ms", &[200, 1000]);
+        pick("log.cleaner.delete.retention.ms", &[100, 1000, 86_400_000]);
+        pick("log.cleaner.max.compaction.lag.ms", &[500, 86_400_000]);
+        pick("log.retention.check.interval.ms", &[300, 1000]);
+        pick(
+            "metadata.log.max.record.bytes.between.snapshots",
+            &[500, 4000, 1 << 20],
+        );
+        pick(
+            "max.incremental.fetch.session.cache.slots",
+            &[1, 1000, 1000],
+        );
+        let rebalances = !one_in(rng, 4);
+        settings.push(("auto.leader.rebalance.enable", rebalances.to_string()));
+        let flush_interval = self.flush_interval.as_millis() as u64;
+        let others = [
+            ("log.flush.interval.ms", flush_interval),
             ("offsets.topic.num.partitions", rng.u64(1..=2)),
             ("transaction.state.log.num.partitions", rng.u64(1..=2)),
             ("offsets.commit.timeout.ms", session),
@@ -255,7 +234,7 @@ impl Plan {
             ("group.consumer.session.timeout.ms", 2 * session),
             ("group.consumer.heartbeat.interval.ms", session / 4),
         ];
-        settings.extend(group_settings.map(|(name, value)| (name, value.to_string())));
+        settings.extend(others.map(|(name, value)| (name, value.to_string())));
         if rng.bool() {
             let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
             settings.push(("replica.selector.class", selector.into()));

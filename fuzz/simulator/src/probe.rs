@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_host::{Host, Instant};
-use skidway_records::{BatchBuilder, NodeId, Timestamp};
+use skidway_records::NodeId;
 
 use crate::{Acks, Client, ClientError, Cluster, Metadata, PartitionState};
 
@@ -128,15 +128,11 @@ impl Producer {
         let Some(leader) = self.state.leader else {
             return false;
         };
-        let (mut batch, sent_at) = (BatchBuilder::new(), host.now());
-        batch.push(
-            Timestamp(host.clock.unix_millis()),
-            None,
-            Some(b"probe"),
-            &[],
-        );
-        let (partition, batch) = ((&*self.partition.0, self.partition.1), batch.finish());
-        if let Err(error) = (self.client.produce(leader, partition, &batch, Acks::All)).await {
+        let (partition, sent_at) = ((&*self.partition.0, self.partition.1), host.now());
+        let sent = self
+            .client
+            .produce_value(leader, partition, "probe", Acks::All);
+        if let Err(error) = sent.await {
             tracing::debug!("{partition:?} at node {leader}: {error}");
             progress.last_error.set(Some((leader, error)));
             return false;

@@ -83,9 +83,7 @@ fn set_up(cluster: &mut Cluster, env: &RunEnv, seed: u64, rng: &mut Rng) -> Resu
         .map_err(|why| Check::Recovers.fails(why))?;
     for topic in &env.plan.topics {
         let new = topic.to_new_topic();
-        let created = cluster
-            .sim()
-            .block_on(cluster.client().create_topic(env.brokers[0], &new));
+        let created = cluster.block_on(cluster.client().create_topic(env.brokers[0], &new));
         let id = created.map_err(|error| Check::Recovers.fails(format!("{new:?}: {error}")))?;
         tracing::info!("{} is {id} ({})", topic.name, id.0);
         env.history.borrow_mut().add_topic(id, topic, None);
@@ -105,10 +103,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
     env.result()?;
     nemesis.expect(|nemesis| {
         let cluster = nemesis.cluster();
-        match cluster
-            .sim()
-            .block_on(cluster.client().is_reassigning(env.brokers[0]))
-        {
+        match cluster.block_on(cluster.client().is_reassigning(env.brokers[0])) {
             Ok(false) => Ok(()),
             other => Err(format!("a reassignment never ends: {other:?}")),
         }

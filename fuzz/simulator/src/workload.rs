@@ -27,12 +27,8 @@ use crate::plan::{one_in, one_of};
 
 /// Starts a seeded mix of clients.
 pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
-    let safe = producer::ProducerConfig {
-        acks: Acks::All,
-        idempotent: true,
-    };
     env.spawn("producer", Role::Writer, rng, |actor| {
-        producer::run(actor, safe)
+        producer::run(actor, producer::SAFE)
     });
     for _ in 0..rng.usize(..3) {
         let acks = one_of(

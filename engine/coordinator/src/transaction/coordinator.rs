@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
-use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId, Timestamp};
+use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId};
 
 use super::metadata::Init;
 use super::{
     Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
 };
+use crate::context::since;
 use crate::output::Unwritten;
 use crate::record::transaction::TransactionRecord;
 use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
@@ -380,9 +381,4 @@ impl Coordinator {
         };
         self.entries.insert(id, entry);
     }
-}
-
-/// Zero if the clock has gone back.
-fn since(then: Timestamp, wall: Timestamp) -> Duration {
-    Duration::from_millis(wall.0.saturating_sub(then.0).max(0) as u64)
 }

@@ -61,14 +61,12 @@ impl World {
             (self.topics.remove(name)).map_or(TopicId(Uuid::from_u128(self.created)), |it| it.id);
         if partitions > 0 {
             let name = Text::from(name);
-            self.topics.insert(
-                name.clone(),
-                Topic {
-                    id,
-                    name,
-                    partitions,
-                },
-            );
+            let topic = Topic {
+                id,
+                name,
+                partitions,
+            };
+            self.topics.insert(topic.name.clone(), topic);
         }
     }
 }

@@ -132,72 +132,41 @@ fn range_splits_topics_of_one_size_alike() {
     assert_eq!(targets, [0..2, 2..3, 3..4].map(both));
 }
 
+fn as_static(mut request: Heartbeat) -> Heartbeat {
+    request.instance = Some("one");
+    request
+}
+
 #[test]
 fn a_static_member_that_leaves_keeps_its_partitions_for_a_session() {
-    let (mut bench, instance) = (Bench::new(), Some("one"));
-    let first = bench
-        .beat(Heartbeat {
-            instance,
-            ..enter("old")
-        })
-        .unwrap();
+    let mut bench = Bench::new();
+    let first = bench.beat(as_static(enter("old"))).unwrap();
     assert_eq!(
-        bench.beat(Heartbeat {
-            instance,
-            ..enter("new")
-        }),
+        bench.beat(as_static(enter("new"))),
         Err(UnreleasedInstanceId)
     );
-    bench
-        .beat(Heartbeat {
-            instance,
-            ..beat("old", -2)
-        })
-        .unwrap();
-    let second = bench
-        .beat(Heartbeat {
-            instance,
-            ..enter("new")
-        })
-        .unwrap();
+    bench.beat(as_static(beat("old", -2))).unwrap();
+    let second = bench.beat(as_static(enter("new"))).unwrap();
     assert_eq!(
         (second.epoch, second.assignment),
         (first.epoch, first.assignment)
     );
-    assert_eq!(
-        bench.beat(Heartbeat {
-            instance,
-            ..beat("old", 2)
-        }),
-        Err(FencedInstanceId)
-    );
-    bench
-        .beat(Heartbeat {
-            instance,
-            ..beat("new", -2)
-        })
-        .unwrap();
+    assert_eq!(bench.beat(as_static(beat("old", 2))), Err(FencedInstanceId));
+    bench.beat(as_static(beat("new", -2))).unwrap();
     bench.pass(SESSION);
     assert_eq!(bench.state(), "Empty");
 }
 
 #[test]
 fn a_static_member_that_returns_for_other_topics_is_assigned_those() {
-    let (mut bench, instance) = (Bench::new(), Some("one"));
+    let mut bench = Bench::new();
     bench.set_topic("a.eu-1", 7);
-    for request in [enter("old"), beat("old", -2)] {
-        bench
-            .beat(Heartbeat {
-                instance,
-                ..request
-            })
-            .unwrap();
-    }
+    bench.beat(as_static(enter("old"))).unwrap();
+    bench.beat(as_static(beat("old", -2))).unwrap();
     let returned = bench.beat(Heartbeat {
-        instance,
         topics: Some(Default::default()),
         pattern: Some(r"a\Q.eu-\E.*"),
-        ..enter("new")
+        ..as_static(enter("new"))
     });
     let returned = returned.unwrap();
     let settled = bench.beat(owning("new", returned.epoch, Partitions::new()));

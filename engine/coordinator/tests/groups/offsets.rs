@@ -6,6 +6,11 @@ use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
 
+fn commit_all(bench: &mut Bench, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
+    let request = commit(Claim::OUTSIDER, offsets);
+    bench.rules.commit(bench.world.cx(), group, &request)
+}
+
 #[test]
 fn each_offset_of_a_commit_is_judged_alone() {
     let (mut bench, long) = (Bench::new(), "m".repeat(4097));
@@ -19,9 +24,7 @@ fn each_offset_of_a_commit_is_judged_alone() {
         new_offset("a", 4, 5),
         new_offset("b", 0, 5),
     ];
-    let results = bench
-        .rules
-        .commit(bench.world.cx(), GROUP, &commit(Claim::OUTSIDER, &offsets));
+    let results = commit_all(&mut bench, GROUP, &offsets);
     let unknown = Err(UnknownTopicOrPartition);
     assert_eq!(
         results,
@@ -129,12 +132,7 @@ fn a_flood_of_new_groups_is_refused_and_stops_no_old_one() {
     let [leader, _] = bench.pair([None, None]);
     bench.commit(claim(&leader), "a", 0, 5).unwrap();
     let offsets = [new_offset("a", 0, 1)];
-    let flood = (0..1000).map(|group| {
-        let request = commit(Claim::OUTSIDER, &offsets);
-        bench
-            .rules
-            .commit(bench.world.cx(), &group.to_string(), &request)[0]
-    });
+    let flood = (0..1000).map(|group| commit_all(&mut bench, &group.to_string(), &offsets)[0]);
     assert_eq!(Vec::from_iter(flood)[999], Err(InvalidCommitOffsetSize));
     assert!(bench.memory.used() < 100_000);
     assert_eq!(bench.join_now(join("")), Err(GroupMaxSizeReached));
@@ -145,9 +143,7 @@ fn a_flood_of_new_groups_is_refused_and_stops_no_old_one() {
 fn a_commit_that_would_write_too_much_writes_nothing() {
     let (mut bench, group) = (Bench::new(), "g".repeat(1000));
     let offsets = vec![new_offset("a", 0, 1); 10_000];
-    let results = bench
-        .rules
-        .commit(bench.world.cx(), &group, &commit(Claim::OUTSIDER, &offsets));
+    let results = commit_all(&mut bench, &group, &offsets);
     assert_eq!(
         (results[0], bench.log().len()),
         (Err(InvalidCommitOffsetSize), 0)

@@ -57,7 +57,6 @@ impl OpenFile {
                 position,
                 bytes,
             });
-            device.stats.borrow_mut().bytes_written += bytes.len() as u64;
             position += bytes.len() as u64;
         }
         let mut stats = device.stats.borrow_mut();

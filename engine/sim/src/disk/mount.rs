@@ -18,16 +18,26 @@ pub(super) struct Mount {
 }
 
 impl Mount {
+    fn on_device<T: 'static>(
+        &self,
+        path: &Path,
+        operation: impl FnOnce(&Device, Rc<Path>) -> io::Result<T> + 'static,
+    ) -> IoFuture<T> {
+        let path = Rc::<Path>::from(path);
+        let (at, run) = (Rc::clone(&path), |device: &Device, _| {
+            operation(device, path)
+        });
+        self.device.submit(&self.process, at, run)
+    }
+
     fn on_tree<T: 'static>(
         &self,
         path: &Path,
         operation: impl FnOnce(&mut Tree, &Path) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
-        let path = Rc::<Path>::from(path);
-        self.device
-            .submit(&self.process, Rc::clone(&path), move |device, _| {
-                operation(&mut device.tree.borrow_mut(), &path)
-            })
+        self.on_device(path, |device, path| {
+            operation(&mut device.tree.borrow_mut(), &path)
+        })
     }
 }
 
@@ -41,24 +51,21 @@ fn make_room(device: &Device, path: &Path) -> io::Result<()> {
 
 impl Disk for Mount {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
-        let (mount, path) = (self.clone(), Rc::<Path>::from(path));
-        self.device
-            .submit(&self.process, Rc::clone(&path), move |device, _| {
-                if mode != OpenMode::Existing {
-                    make_room(device, &path)?;
-                }
-                let inode = device.tree.borrow_mut().open(&path, mode)?;
-                Ok(Rc::new(OpenFile::new(mount, path, inode)) as Rc<dyn File>)
-            })
+        let mount = self.clone();
+        self.on_device(path, move |device, path| {
+            if mode != OpenMode::Existing {
+                make_room(device, &path)?;
+            }
+            let inode = device.tree.borrow_mut().open(&path, mode)?;
+            Ok(Rc::new(OpenFile::new(mount, path, inode)) as Rc<dyn File>)
+        })
     }
 
     fn create_dir(&self, path: &Path) -> IoFuture<()> {
-        let path = Rc::<Path>::from(path);
-        self.device
-            .submit(&self.process, Rc::clone(&path), move |device, _| {
-                make_room(device, &path)?;
-                device.tree.borrow_mut().create_dir(&path)
-            })
+        self.on_device(path, |device, path| {
+            make_room(device, &path)?;
+            device.tree.borrow_mut().create_dir(&path)
+        })
     }
 
     fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
@@ -79,13 +86,12 @@ impl Disk for Mount {
     }
 
     fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
-        let (dir, changes) = (Rc::<Path>::from(dir), self.device.tree.borrow().changes());
+        let changes = self.device.tree.borrow().changes();
         self.device.stats.borrow_mut().flushes += 1;
-        self.device
-            .submit(&self.process, Rc::clone(&dir), move |device, _| {
-                device.fail_if_asked(DiskOperation::FlushDir)?;
-                device.tree.borrow_mut().flush_dir(&dir, changes)
-            })
+        self.on_device(dir, move |device, dir| {
+            device.fail_if_asked(DiskOperation::FlushDir)?;
+            device.tree.borrow_mut().flush_dir(&dir, changes)
+        })
     }
 
     fn lock(&self, path: &Path) -> IoFuture<FileLock> {
@@ -96,14 +102,12 @@ impl Disk for Mount {
     }
 
     fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
-        let path = Rc::<Path>::from(path);
-        self.device
-            .submit(&self.process, Rc::clone(&path), move |device, _| {
-                if !device.tree.borrow().exists(&path) {
-                    return Err(ErrorKind::NotFound.into());
-                }
-                Ok(device.states_size.get().then(|| device.space()))
-            })
+        self.on_device(path, |device, path| {
+            if !device.tree.borrow().exists(&path) {
+                return Err(ErrorKind::NotFound.into());
+            }
+            Ok(device.states_size.get().then(|| device.space()))
+        })
     }
 
     fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {

@@ -14,7 +14,7 @@ use super::connection::Endpoint;
 use super::socket::SimSocket;
 use super::{Fabric, Interface};
 use crate::process::Process;
-use crate::world::{MILLISECOND, Nanos};
+use crate::world::{MILLISECOND, Nanos, or_hang};
 
 /// The network as one process sees it.
 #[derive(Clone)]
@@ -138,13 +138,8 @@ impl Network for Stack {
 
     fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>> {
         let found = self.addresses_of(name);
-        let time = self
-            .fabric
-            .lookup_times
-            .borrow()
-            .get(&self.interface.ip)
-            .copied();
-        let Some(time) = time.filter(|&time| time > 0) else {
+        let times = self.fabric.lookup_times.borrow();
+        let Some(&time) = times.get(&self.interface.ip).filter(|&&time| time > 0) else {
             return Box::pin(std::future::ready(found));
         };
         let (world, (answer, answered)) = (&self.fabric.world, oneshot::channel());
@@ -158,12 +153,7 @@ impl Network for Stack {
             Ok(to) => self.clone().dial(to, 0, answer),
             Err(error) => drop(answer.send(Err(error))),
         }
-        Box::pin(async move {
-            match dialled.await {
-                Ok(dialled) => dialled,
-                Err(oneshot::Canceled) => std::future::pending().await,
-            }
-        })
+        Box::pin(or_hang(dialled))
     }
 
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {

@@ -189,13 +189,11 @@ fn read_replicas(
     let read = |node| {
         let ask = |error| format!("node {node}, up to {end}: {error}");
         let ends = client.fetch_committed(node, named, end, Default::default());
-        let Committed { start, stable, .. } = cluster.sim().block_on(ends).map_err(ask)?;
+        let Committed { start, stable, .. } = cluster.block_on(ends).map_err(ask)?;
         if stable != end {
             return Err(format!("node {node} is stable up to {stable}, not {end}"));
         }
-        let read = cluster
-            .sim()
-            .block_on(client.read_committed(node, named, start));
+        let read = cluster.block_on(client.read_committed(node, named, start));
         Ok((node, read.map_err(ask)?))
     };
     replicas.into_iter().map(read).collect()
@@ -209,7 +207,7 @@ fn next_order(cluster: &Cluster, owner: &StrBytes) -> Result<i64, Violation> {
         let node = client.coordinator(via, Coordinator::Group, owner).await?;
         client.stable_offset(node, owner, LEDGER).await
     };
-    match cluster.eventually(|| cluster.sim().block_on(ask())) {
+    match cluster.eventually(|| cluster.block_on(ask())) {
         Ok(offset) => Ok(offset.unwrap_or(0)),
         Err(error) => {
             Err(Check::TransactionsEnd.fails(format!("the offset of {owner:?}: {error}")))

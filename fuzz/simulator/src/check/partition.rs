@@ -107,15 +107,10 @@ impl<'a> PartitionHistory<'a> {
     }
 
     pub(super) fn describe(&self, record: RecordId) -> String {
-        let SentRecord {
-            payload,
-            created,
-            outcome,
-            reads,
-            ..
-        } = self.sent(record);
+        let sent = self.sent(record);
+        let (payload, created, outcome) = (sent.payload, sent.created, &sent.outcome);
         let read = |it: &Read| format!(", read at {} from {} at {:?}", it.offset, it.node, it.time);
-        let reads: String = reads.iter().map(read).collect();
+        let reads: String = sent.reads.iter().map(read).collect();
         format!("record {record} ({payload:?}, created at {created:?}, {outcome:?}{reads})")
     }
 

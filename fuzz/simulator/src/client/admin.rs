@@ -12,8 +12,9 @@ use skidway_protocol::messages::{
     DeleteTopicsRequest, ElectLeadersRequest, InitProducerIdRequest,
     ListPartitionReassignmentsRequest,
 };
-use skidway_records::{NodeId, Producer, ProducerEpoch, ProducerId, TopicId};
+use skidway_records::{NodeId, Producer, TopicId};
 
+use super::transactions::producer;
 use super::{Client, ClientError, topic_name};
 use crate::TopicPartition;
 
@@ -154,9 +155,6 @@ impl Client {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let response = self.call(via, 4, &request).await?;
         ClientError::check(response.error_code, None)?;
-        Ok(Producer {
-            id: ProducerId(response.producer_id.0),
-            epoch: ProducerEpoch(response.producer_epoch),
-        })
+        Ok(producer(response.producer_id.0, response.producer_epoch))
     }
 }

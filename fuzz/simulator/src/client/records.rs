@@ -8,7 +8,9 @@ use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicPro
 use skidway_protocol::messages::{
     BrokerId, FetchRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse,
 };
-use skidway_records::{BatchError, Batches, CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset};
+use skidway_records::{
+    BatchBuilder, BatchError, Batches, CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset, Timestamp,
+};
 
 use super::{Client, ClientError, topic_name};
 use crate::TopicPartition;
@@ -92,6 +94,19 @@ impl Client {
     ) -> Result<Offset, ClientError> {
         let request = self.produce_request(partition, batch, acks);
         base_offset(&self.call(node, 12, &request).await?)
+    }
+
+    /// Sends one record with no key, stamped with the present time.
+    pub(crate) async fn produce_value(
+        &self,
+        node: NodeId,
+        partition: TopicPartition<'_>,
+        value: &str,
+        acks: Acks,
+    ) -> Result<Offset, ClientError> {
+        let (mut batch, now) = (BatchBuilder::new(), self.host.clock.unix_millis());
+        batch.push(Timestamp(now), None, Some(value.as_bytes()), &[]);
+        self.produce(node, partition, &batch.finish(), acks).await
     }
 
     pub(super) fn produce_request(

@@ -57,9 +57,24 @@ pub struct TransactionalProducer {
     pub protocol: Protocol,
 }
 
-fn producer(id: i64, epoch: i16) -> Producer {
+pub(super) fn producer(id: i64, epoch: i16) -> Producer {
     let (id, epoch) = (ProducerId(id), ProducerEpoch(epoch));
     Producer { id, epoch }
+}
+
+/// An OffsetCommit for one partition, from outside the group.
+pub(crate) fn commit_request(
+    group: StrBytes,
+    (topic, index): TopicPartition<'_>,
+    offset: i64,
+) -> OffsetCommitRequest {
+    let partition = OffsetCommitRequestPartition::default()
+        .with_partition_index(index)
+        .with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(topic_name(topic));
+    OffsetCommitRequest::default()
+        .with_group_id(group.into())
+        .with_topics(vec![topic.with_partitions(vec![partition])])
 }
 
 impl Client {
@@ -213,18 +228,9 @@ impl Client {
         group: &StrBytes,
         topic: &str,
     ) -> Result<Option<i64>, ClientError> {
-        let probe = OffsetCommitRequestTopic::default()
-            .with_name(topic_name(topic))
-            .with_partitions(vec![
-                OffsetCommitRequestPartition::default().with_partition_index(1),
-            ]);
-        let probe = OffsetCommitRequest::default()
-            .with_group_id(group.clone().into())
-            .with_topics(vec![probe]);
-        ClientError::check(
-            self.call(node, 8, &probe).await?.topics[0].partitions[0].error_code,
-            None,
-        )?;
+        let probe = commit_request(group.clone(), (topic, 1), 0);
+        let reply = self.call(node, 8, &probe).await?;
+        ClientError::check(reply.topics[0].partitions[0].error_code, None)?;
 
         let topic = OffsetFetchRequestTopic::default()
             .with_name(topic_name(topic))

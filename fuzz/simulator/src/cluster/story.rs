@@ -1,7 +1,7 @@
 //! What a story's client does. Each call finds its own way, and runs the world until it is done.
 
 use skidway_protocol::ApiRequest;
-use skidway_records::{BatchBuilder, NodeId, Offset, Timestamp, TopicId};
+use skidway_records::{NodeId, Offset, TopicId};
 
 use super::{Cluster, TopicPartition};
 use crate::client::EARLIEST;
@@ -15,23 +15,31 @@ impl Cluster {
         version: i16,
         request: &R,
     ) -> Result<R::Response, ClientError> {
-        self.sim.block_on(self.client.call(node, version, request))
+        self.block_on(self.client.call(node, version, request))
     }
 
     /// Creates a topic through the first running broker, and waits until every broker knows it.
     #[track_caller]
     pub fn create_topic(&self, topic: NewTopic) -> Result<TopicId, ClientError> {
         let via = self.running_brokers()[0];
-        let id = self.sim.block_on(self.client.create_topic(via, &topic))?;
+        let id = self.block_on(self.client.create_topic(via, &topic))?;
         self.settle();
         Ok(id)
+    }
+
+    /// Creates `topic`, and returns the cluster. Panics if that fails.
+    #[must_use]
+    #[track_caller]
+    pub fn with_topic(self, topic: NewTopic) -> Self {
+        self.create_topic(topic).expect("the topic is created");
+        self
     }
 
     /// A partition, as told by the running broker that has its latest leader epoch.
     #[track_caller]
     pub fn partition(&self, (topic, index): TopicPartition<'_>) -> PartitionState {
         let ask = |node| {
-            let metadata = self.sim.block_on(self.client.metadata(node)).ok()?;
+            let metadata = self.block_on(self.client.metadata(node)).ok()?;
             let partitions = &metadata.topics.get(topic)?.partitions;
             partitions.get(index as usize).cloned()
         };
@@ -57,7 +65,7 @@ impl Cluster {
     /// Waits until a running broker knows the active controller, and gives it and the voters.
     #[track_caller]
     pub fn quorum(&self) -> (NodeId, Vec<NodeId>) {
-        let ask = |node| self.sim.block_on(self.client.quorum(node)).ok();
+        let ask = |node| self.block_on(self.client.quorum(node)).ok();
         let quorum = self.eventually(|| self.running_brokers().into_iter().find_map(ask).ok_or(()));
         quorum.expect("the quorum gets a leader")
     }
@@ -81,17 +89,13 @@ impl Cluster {
         value: &str,
         acks: Acks,
     ) -> Result<Offset, ClientError> {
-        let mut batch = BatchBuilder::new();
-        let now = Timestamp(self.client.host().clock.unix_millis());
-        batch.push(now, None, Some(value.as_bytes()), &[]);
-        self.sim
-            .block_on(self.client.produce(node, partition, &batch.finish(), acks))
+        self.block_on(self.client.produce_value(node, partition, value, acks))
     }
 
     /// Reads one replica from the leader's log start, once.
     pub fn log_at(&self, node: NodeId, partition: TopicPartition<'_>) -> Result<Log, ClientError> {
         let leader = self.leader_of(partition);
-        self.sim.block_on(async {
+        self.block_on(async {
             let start = self
                 .client
                 .list_offset(leader, partition, None, EARLIEST)

@@ -118,12 +118,11 @@ impl Nemesis<'_> {
             .config("min.insync.replicas", self.rng.usize(fewest - 1..replicas));
         tracing::info!("{topic:?}");
         let created = self.cluster.client().create_topic(brokers[0], &topic);
-        let created = self.cluster.sim().block_on(created);
+        let created = self.cluster.block_on(created);
         created.map_err(|error| Check::Recovers.fails(format!("{topic:?}: {error}")))?;
         // The workloads may be moving replicas, so the cluster as a whole need not be settled.
         let metadata = self
             .cluster
-            .sim()
             .block_on(self.cluster.client().metadata(brokers[0]));
         let metadata = metadata.map_err(|error| Check::Recovers.fails(error.to_string()))?;
         let probe = Probe::start(self.cluster, &metadata, TOPIC);

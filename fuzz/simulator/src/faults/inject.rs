@@ -126,10 +126,14 @@ impl Nemesis<'_> {
             Fault::WipedDisk => {
                 self.crash(&[node], until);
                 self.cluster.wipe(node);
-                self.exposure.lose(self.env, &[node], self.env.now(), false);
+                self.may_lose_data(node, self.env.now());
             }
         }
         Ok(())
+    }
+
+    pub(super) fn may_lose_data(&mut self, node: NodeId, until: Time) {
+        self.exposure.lose(self.env, &[node], until, false);
     }
 
     /// Nodes come back one by one, the last of them by `until`.
@@ -235,14 +239,13 @@ impl Nemesis<'_> {
                 disk.fail_next(operation);
                 self.repairs.disk_fails(node);
                 if operation == Flush {
-                    self.exposure
-                        .lose(self.env, &[node], until + Duration::from_millis(1), false);
+                    self.may_lose_data(node, until + Duration::from_millis(1));
                 }
             }
         }
         let may_fail = matches!(fault, Fault::FullDisk | Fault::FailedOperation);
         if may_fail && self.env.plan.multi_dir_node == Some(node) {
-            (self.exposure).lose(self.env, &[node], until + Duration::from_millis(1), false);
+            self.may_lose_data(node, until + Duration::from_millis(1));
         }
         self.repairs.at(until, Repair::MendDisk(node));
     }
@@ -251,7 +254,7 @@ impl Nemesis<'_> {
         let dir = one_of(&mut self.rng, &Plan::OTHER_DIRS);
         tracing::info!("  {dir}");
         (self.cluster.machine(node).disk()).cut_off(dir, Outage::Errors);
-        (self.exposure).lose(self.env, &[node], until + Duration::from_millis(1), false);
+        self.may_lose_data(node, until + Duration::from_millis(1));
         self.repairs.directory_fails(node, until);
     }
 
@@ -280,7 +283,7 @@ impl Nemesis<'_> {
             _ => disk.shorten(&path, at),
         }
         self.exposure.damage(node);
-        self.exposure.lose(self.env, &[node], self.env.now(), false);
+        self.may_lose_data(node, self.env.now());
         self.repairs.files_damaged(node);
     }
 }

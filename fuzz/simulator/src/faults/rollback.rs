@@ -125,7 +125,7 @@ impl Nemesis<'_> {
         self.repairs.disk_fails(node);
         let unnoticed = up_to(&mut self.rng, Duration::from_millis(100));
         let end = self.env.now() + unnoticed;
-        self.exposure.lose(self.env, &[node], end, false);
+        self.may_lose_data(node, end);
         // The brokers that still have its records crash meanwhile, and return after it.
         for other in self.env.brokers.clone() {
             if other != node && self.rng.bool() {

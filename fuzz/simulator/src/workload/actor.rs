@@ -67,10 +67,8 @@ impl Actor {
     }
 
     pub(super) fn topic_name(&self, partition: PartitionId) -> String {
-        self.env.history.borrow().topics[&partition.topic]
-            .plan
-            .name
-            .clone()
+        let history = self.env.history.borrow();
+        history.topics[&partition.topic].plan.name.clone()
     }
 
     /// Asks any one broker for metadata, and gives its answer if there was one.

@@ -31,16 +31,16 @@ pub(super) struct ProducerConfig {
     pub(super) idempotent: bool,
 }
 
+/// The producer that loses and repeats nothing.
+pub(super) const SAFE: ProducerConfig = ProducerConfig {
+    acks: Acks::All,
+    idempotent: true,
+};
+
 pub(super) async fn run(mut actor: Actor, config: ProducerConfig) -> Result<(), Violation> {
     let longest_pause = Duration::from_secs(one_of(&mut actor.rng, &[1, 3, 8]));
-    let mut producer = Producer {
-        version: one_of(&mut actor.rng, &[7, 9, 12, BY_ID, BY_ID, BY_ID]),
-        actor,
-        config,
-        identity: None,
-        identified_at: Time::ZERO,
-        queues: BTreeMap::new(),
-    };
+    let version = one_of(&mut actor.rng, &[7, 9, 12, BY_ID, BY_ID, BY_ID]);
+    let mut producer = Producer::new(actor, config, version);
     let mut fault_is_near = false;
     while producer.actor.env.has_faults() {
         producer.identify().await?;
@@ -68,6 +68,17 @@ struct Producer {
 type RequestBatches = Vec<(PartitionId, usize)>;
 
 impl Producer {
+    fn new(actor: Actor, config: ProducerConfig, version: i16) -> Self {
+        Self {
+            actor,
+            config,
+            version,
+            identity: None,
+            identified_at: Time::ZERO,
+            queues: BTreeMap::new(),
+        }
+    }
+
     /// Shows that every partition serves again, by getting a new batch into each.
     async fn finish(mut self) -> Result<(), Violation> {
         if self.config.idempotent {

@@ -14,6 +14,7 @@ use crate::plan::{one_in, one_of};
 /// How many of a producer's batches a broker remembers.
 pub(super) const WINDOW: usize = 5;
 
+#[derive(Clone)]
 pub(super) struct Batch {
     pub(super) bytes: Bytes,
     pub(super) records: Range<RecordId>,

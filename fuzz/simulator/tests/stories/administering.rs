@@ -22,11 +22,7 @@ fn text(text: &str) -> StrBytes {
 
 /// Three brokers with the topic `orders`, and a controller apart from them.
 fn cluster() -> Cluster {
-    let controller = NodeSpec::member(9, &[9]).set("process.roles", "controller");
-    let brokers = (1..=3).map(|id| NodeSpec::member(id, &[9]));
-    let cluster = Cluster::with_nodes(brokers.chain([controller]), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
-    cluster
+    crate::with_controllers(&[9], NewTopic::named("orders"))
 }
 
 /// The configs that are set on `orders`, as `name=value`.
@@ -176,7 +172,7 @@ fn an_operator_can_turn_off_auto_creation_and_deletion() {
     let other = MetadataRequestTopic::default().with_name(Some(text("other").into()));
     let request = MetadataRequest::default().with_topics(Some(vec![other]));
     cluster.call(only, 12, &request).unwrap();
-    let deleted = (cluster.sim()).block_on(cluster.client().delete_topic(only, orders));
+    let deleted = cluster.block_on(cluster.client().delete_topic(only, orders));
     let refusal = deleted.unwrap_err().code();
     assert_eq!(refusal, Some(ResponseError::TopicDeletionDisabled));
 

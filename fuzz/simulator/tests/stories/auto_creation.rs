@@ -81,7 +81,7 @@ fn an_explicit_creation_ends_the_refusal() {
     assert_eq!(create(&cluster, &tiered("ledger")), InvalidConfig.code());
     let id = cluster.create_topic(NewTopic::named("ledger")).unwrap();
     let deleted = cluster.client().delete_topic(only, id);
-    cluster.sim().block_on(deleted).unwrap();
+    cluster.block_on(deleted).unwrap();
     assert_eq!(ask(&cluster, only, "ledger").error_code, 0);
 }
 
@@ -116,18 +116,18 @@ fn a_member_that_joins_before_its_topic_exists_gets_its_partitions() {
         let mut node = NodeSpec::alone(1).set("num.partitions", 2);
         node.settings.remove("group.initial.rebalance.delay.ms");
         let cluster = Cluster::with_nodes([node], 7);
-        let program = Program::new(cluster.client().host(), &mut cluster.sim().rng());
+        let program = crate::program(&cluster);
         let member = Consumer::builder(&Program::bootstrap(&cluster.ids()))
             .executor(program.executor())
             .group("early")
             .group_protocol(protocol);
-        let member = cluster.sim().block_on(member.connect()).unwrap();
+        let member = cluster.block_on(member.connect()).unwrap();
         member.subscribe(["late"]).unwrap();
         let early = member.poll_timeout(Duration::from_secs(1));
-        assert!(cluster.sim().block_on(early).unwrap().is_none());
+        assert!(cluster.block_on(early).unwrap().is_none());
         assert_eq!(ask(&cluster, NodeId(1), "late").error_code, 0);
 
-        let assigned = cluster.sim().block_on(async {
+        let assigned = cluster.block_on(async {
             loop {
                 match member.poll_timeout(Duration::from_secs(30)).await.unwrap() {
                     Some(Event::Assigned(partitions)) if !partitions.is_empty() => {

@@ -19,9 +19,7 @@ const DISK_STALLED: &str = "its disk does not answer";
 
 fn cluster_with(change: impl Fn(NodeSpec) -> NodeSpec) -> Cluster {
     let node = |id| change(NodeSpec::member(id, &[1, 2, 3]));
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
-    (cluster.create_topic(NewTopic::named("orders").partitions(3))).unwrap();
-    cluster
+    Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders").partitions(3))
 }
 
 /// Three nodes that each lead a partition: the active controller, and then the other two.
@@ -97,7 +95,7 @@ fn a_leader_that_is_cut_off_from_the_controller_alone_sends_its_clients_away() {
         let refusal = cluster.produce_at(broken, partition, "lost", acks);
         assert_eq!(refusal.unwrap_err().code(), Some(NotLeaderOrFollower));
     }
-    let metadata = cluster.sim().block_on(cluster.client().metadata(broken));
+    let metadata = cluster.block_on(cluster.client().metadata(broken));
     let metadata = metadata.unwrap();
     assert!(!metadata.brokers.contains(&broken));
     assert!(metadata.partitions().all(|it| it.1.leader != Some(broken)));
@@ -133,12 +131,7 @@ fn the_survivor_of_two_crashes_serves_what_it_can_and_stays_ready() {
 
 #[test]
 fn partitions_serve_while_every_controller_is_silent() {
-    let spec = |id| match NodeSpec::member(id, &[4, 5, 6]) {
-        voter if id > 3 => voter.set("process.roles", "controller"),
-        broker => broker,
-    };
-    let cluster = Cluster::with_nodes((1..=6).map(spec), 7);
-    (cluster.create_topic(NewTopic::named("orders").partitions(3))).unwrap();
+    let cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders").partitions(3));
     survives(&cluster, Duration::from_secs(1), || {
         (4..=6).for_each(|id| cluster.machine(NodeId(id)).pause());
     });
@@ -225,7 +218,7 @@ fn producers_that_are_not_being_read_for_a_hung_disk_are_told_to_move() {
     let (batch, began) = (batch_of(200_000).finish(), cluster.sim().elapsed());
     // Far more than the node has memory for.
     let sends = (0..40).map(|_| client.produce(leader, ORDERS, &batch, Acks::All));
-    let outcomes = cluster.sim().block_on(join_all(sends));
+    let outcomes = cluster.block_on(join_all(sends));
 
     let codes = outcomes.into_iter().map(|it| it.unwrap_err().code());
     assert_eq!(Vec::from_iter(codes), [Some(NotLeaderOrFollower); 40]);
@@ -250,7 +243,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
         let reply = client.call(broken, 3, &request).await.unwrap();
         ResponseError::try_from_code(reply.error_code)
     };
-    let join_first = || cluster.sim().block_on(join_group()).map_or(Ok(()), Err);
+    let join_first = || cluster.block_on(join_group()).map_or(Ok(()), Err);
     cluster.eventually(join_first).unwrap();
 
     // The second member waits for the first, which does not join again.
@@ -265,7 +258,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
     };
     let told = client.host().within(LIMIT, join(join_group(), poll));
     let expected = (Some(NotCoordinator), Some(NotLeaderOrFollower));
-    assert_eq!(cluster.sim().block_on(told), Some(expected));
+    assert_eq!(cluster.block_on(told), Some(expected));
 
     cluster.client().close_idle();
     let found = cluster.call(broken, 3, &find).unwrap();
@@ -274,12 +267,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
 
 #[test]
 fn a_controller_that_nobody_can_connect_to_hands_over() {
-    let spec = |id| match NodeSpec::member(id, &[4, 5, 6]) {
-        broker if id <= 3 => broker,
-        voter => voter.set("process.roles", "controller"),
-    };
-    let cluster = Cluster::with_nodes((1..=6).map(spec), 7);
-    (cluster.create_topic(NewTopic::named("orders").partitions(3))).unwrap();
+    let cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders").partitions(3));
     let (broken, _) = cluster.quorum();
     survives(&cluster, LIMIT, || {
         for other in cluster.nodes().filter(|it| it.spec.id != broken) {

@@ -19,8 +19,7 @@ const SECONDS: u64 = 8;
 /// Three nodes whose `rate` lets the backlog through in `SECONDS`, and a follower that lacks it.
 fn cluster_with_backlog(rate: &str, topic: NewTopic) -> (Cluster, NodeId) {
     let node = |id| NodeSpec::member(id, &[1, 2, 3]).set(rate, BACKLOG as u64 / SECONDS);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
-    cluster.create_topic(topic).unwrap();
+    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(topic);
     let behind = cluster.partition(ORDERS).replicas[2];
     cluster.shut_down(behind);
     let value = "x".repeat(BACKLOG / 64);
@@ -89,15 +88,14 @@ fn deleted_records_stay_deleted_on_every_replica() {
         let log = cluster.log_at(node, ORDERS).unwrap();
         assert_eq!((log.start, log.end), (Offset(60), Offset(64)));
         let fetched = cluster.client().fetch(node, ORDERS, Offset(59));
-        assert!(cluster.sim().block_on(fetched).is_err());
+        assert!(cluster.block_on(fetched).is_err());
     }
 }
 
 #[test]
 fn a_new_replica_knows_the_retry_of_a_batch_that_was_deleted_before_it_came() {
-    let cluster = Cluster::with_brokers(3, 7);
     let orders = NewTopic::named("orders").replicas(1);
-    cluster.create_topic(orders).unwrap();
+    let cluster = Cluster::with_brokers(3, 7).with_topic(orders);
     let (sim, client) = (cluster.sim(), cluster.client());
     let old = cluster.leader_of(ORDERS);
     let new = cluster.ids().into_iter().find(|&id| id != old).unwrap();

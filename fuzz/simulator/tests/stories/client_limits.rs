@@ -17,7 +17,7 @@ const ONLY: NodeId = NodeId(1);
 /// A connection from `machine`, if the broker keeps it.
 fn admitted(cluster: &Cluster, machine: &str) -> Option<RawClient> {
     let mut client = RawClient::connect_from(cluster, machine, ONLY, "app");
-    let reply = (cluster.sim()).block_on(client.call(0, &ApiVersionsRequest::default()));
+    let reply = cluster.block_on(client.call(0, &ApiVersionsRequest::default()));
     reply.map(|_| client)
 }
 
@@ -65,7 +65,7 @@ fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
     let mut client = admitted(&cluster, "client").unwrap();
     for (seconds, is_open) in [(9, true), (9, true), (11, false)] {
         cluster.run_for(Duration::from_secs(seconds));
-        let reply = (cluster.sim()).block_on(client.call(0, &ApiVersionsRequest::default()));
+        let reply = cluster.block_on(client.call(0, &ApiVersionsRequest::default()));
         assert_eq!(reply.is_some(), is_open);
     }
 }
@@ -76,9 +76,8 @@ fn cramped(partitions: i32) -> Cluster {
         memory: 8 << 20,
         ..NodeSpec::alone(1)
     };
-    let cluster = Cluster::with_nodes([spec], 7);
     let orders = NewTopic::named("orders").partitions(partitions);
-    cluster.create_topic(orders).unwrap();
+    let cluster = Cluster::with_nodes([spec], 7).with_topic(orders);
     cluster.sim().network().set_socket_buffer(8 << 10);
     cluster
 }
@@ -92,7 +91,7 @@ fn stall(
     let clients = Vec::from_iter((0..count).map(|_| RawClient::connect(cluster, ONLY, "stalled")));
     let sent = futures::future::join_all(clients.iter().map(|it| it.send(bytes(it))));
     let (host, pause) = (cluster.client().host(), Duration::from_millis(200));
-    cluster.sim().block_on(host.within(pause, sent));
+    cluster.block_on(host.within(pause, sent));
     cluster.run_for(pause);
     clients
 }
@@ -105,7 +104,7 @@ fn round_trip(cluster: &Cluster, size: usize) -> Duration {
 fn round_trip_of(client: &mut RawClient, cluster: &Cluster, size: usize) -> Duration {
     let host = cluster.client().host();
     let start = host.now();
-    cluster.sim().block_on(async {
+    cluster.block_on(async {
         let written = client.call(9, &produce(0, size)).await.unwrap();
         let request = fetch(0, written.responses[0].partition_responses[0].base_offset);
         loop {

@@ -17,7 +17,7 @@ fn put(cluster: &Cluster, key: &str, value: Option<&[u8]>) {
     batch.push(now, Some(key.as_bytes()), value, &[]);
     let batch = batch.finish();
     let sent = client.produce(cluster.leader_of(ORDERS), ORDERS, &batch, Acks::All);
-    cluster.sim().block_on(sent).unwrap();
+    cluster.block_on(sent).unwrap();
 }
 
 /// Seals the segment that holds what came before, so that it can be compacted.
@@ -40,12 +40,11 @@ fn keys_at(cluster: &Cluster, node: NodeId) -> BTreeSet<String> {
 #[test]
 fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
     let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("log.cleaner.backoff.ms", 200);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
     let orders = NewTopic::named("orders")
         .config("cleanup.policy", "compact")
         .config("delete.retention.ms", 1000)
         .config("min.cleanable.dirty.ratio", 0.01);
-    cluster.create_topic(orders).unwrap();
+    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
     put(&cluster, "kept", Some(b"paid"));
     put(&cluster, "deleted", Some(b"paid"));
 
@@ -65,12 +64,11 @@ fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
 #[test]
 fn a_log_that_is_compacted_between_two_fetches_is_read_without_overlap() {
     let node = NodeSpec::alone(1).set("log.cleaner.backoff.ms", 200);
-    let cluster = Cluster::with_nodes([node], 7);
     let orders = NewTopic::named("orders")
         .config("cleanup.policy", "compact")
         .config("min.compaction.lag.ms", 5000)
         .config("min.cleanable.dirty.ratio", 0.01);
-    cluster.create_topic(orders).unwrap();
+    let cluster = Cluster::with_nodes([node], 7).with_topic(orders);
     (0..50).for_each(|_| roll(&cluster));
 
     let (sim, node) = (cluster.sim(), NodeId(1));

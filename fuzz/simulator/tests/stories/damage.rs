@@ -12,8 +12,7 @@ const VALUES: [&str; 3] = ["ordered", "paid in full", "shipped"];
 
 /// Flips a bit of the second record in the first replica's segment, while that node is down.
 fn damaged_cluster(brokers: i32) -> (Cluster, NodeId) {
-    let mut cluster = Cluster::with_brokers(brokers, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut cluster = Cluster::with_brokers(brokers, 7).with_topic(NewTopic::named("orders"));
     for value in VALUES {
         cluster.produce(ORDERS, value, Acks::All).unwrap();
     }
@@ -45,11 +44,7 @@ fn damage_second_record(cluster: &mut Cluster, node: NodeId) {
 #[test]
 fn a_lone_node_neither_serves_nor_cuts_it() {
     let (cluster, node) = damaged_cluster(1);
-    let fetch = |offset| {
-        cluster
-            .sim()
-            .block_on(cluster.client().fetch(node, ORDERS, Offset(offset)))
-    };
+    let fetch = |offset| cluster.block_on(cluster.client().fetch(node, ORDERS, Offset(offset)));
     assert_eq!(
         fetch(1).unwrap_err().code(),
         Some(ResponseError::KafkaStorageError)

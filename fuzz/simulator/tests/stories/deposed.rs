@@ -11,9 +11,7 @@ use crate::{ORDERS, batch_of};
 
 fn cluster() -> Cluster {
     let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
-    cluster
+    Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders"))
 }
 
 fn send(
@@ -23,17 +21,17 @@ fn send(
 ) -> Result<Offset, Option<ResponseError>> {
     let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
     let sent = cluster.client().produce(node, ORDERS, &batch, Acks::All);
-    cluster.sim().block_on(sent).map_err(|error| error.code())
+    cluster.block_on(sent).map_err(|error| error.code())
 }
 
 fn fetch(cluster: &Cluster, node: NodeId, offset: i64) -> Option<ResponseError> {
     let fetched = cluster.client().fetch(node, ORDERS, Offset(offset));
-    cluster.sim().block_on(fetched).unwrap_err().code()
+    cluster.block_on(fetched).unwrap_err().code()
 }
 
 fn new_producer(cluster: &Cluster) -> Producer {
     let producer = cluster.client().new_producer(NodeId(1));
-    cluster.sim().block_on(producer).unwrap()
+    cluster.block_on(producer).unwrap()
 }
 
 /// Keeps `node` from running, and from hearing of it, until others have taken over.

@@ -139,15 +139,15 @@ fn replicas_are_spread_and_stay_put_whatever_the_order_of_the_list() {
 
 #[test]
 fn a_node_with_one_directory_takes_a_second_and_both_may_move() {
-    let mut cluster = Cluster::with_brokers(1, 7);
-    (cluster.create_topic(NewTopic::named("orders").partitions(2))).unwrap();
+    let mut cluster =
+        Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders").partitions(2));
     produce(&cluster, &[0, 1], "before");
     assert_eq!(files_under(&cluster, ONE, "/data/roster.a"), 0);
 
     restart_with(&mut cluster, ONE, &[SECOND, MAIN]);
     cluster.settle();
     let grown = cluster.client().add_partitions(ONE, "orders", 4);
-    cluster.sim().block_on(grown).unwrap();
+    cluster.block_on(grown).unwrap();
     produce(&cluster, &[2, 3], "before");
 
     cluster.crash(ONE);
@@ -249,7 +249,7 @@ fn the_last_complete_replica_is_waited_for_although_a_stale_one_is_at_hand() {
     let kept = cluster
         .client()
         .reassign(ONE, ("orders", 1), Some(&[ONE, NodeId(2)]));
-    cluster.sim().block_on(kept).unwrap();
+    cluster.block_on(kept).unwrap();
     cluster.crash(others[0]);
     cluster.settle();
     produce(&cluster, &[1], "only on one");
@@ -286,7 +286,7 @@ fn an_unclean_election_takes_a_stale_replica_and_never_the_offline_one() {
         });
         let replicas @ [_, stale] = [ONE, NodeId(2)];
         let kept = (cluster.client()).reassign(ONE, ("orders", 1), Some(&replicas));
-        cluster.sim().block_on(kept).unwrap();
+        cluster.block_on(kept).unwrap();
         cluster.crash(stale);
         cluster.settle();
         produce(&cluster, &[1], "only on one");
@@ -352,10 +352,7 @@ fn a_topic_that_was_deleted_while_its_disk_was_away_stays_deleted() {
     let old = cluster.settled().unwrap().topics["orders"].id;
     restart_with(&mut cluster, ONE, &[MAIN]);
     assert_offline(&cluster, &ON_SECOND);
-    (cluster
-        .sim()
-        .block_on(cluster.client().delete_topic(ONE, old)))
-    .unwrap();
+    (cluster.block_on(cluster.client().delete_topic(ONE, old))).unwrap();
     (cluster.create_topic(NewTopic::named("orders").partitions(4))).unwrap();
     assert_eq!(cluster.node(ONE).metric("offline_replicas"), 0);
     produce(&cluster, &ALL, "new");

@@ -8,13 +8,11 @@ use skidway_simulator::{Acks, Cluster, NewTopic, NodeId};
 use crate::ORDERS;
 
 fn cluster_with_orders(brokers: i32, write_caching: bool) -> Cluster {
-    let cluster = Cluster::with_brokers(brokers, 7);
     let orders = NewTopic::named("orders").config("write.caching", write_caching);
-    cluster.create_topic(orders).unwrap();
-    cluster
+    Cluster::with_brokers(brokers, 7).with_topic(orders)
 }
 
-fn cut_power(cluster: &mut Cluster, nodes: &[NodeId]) {
+pub(crate) fn cut_power(cluster: &mut Cluster, nodes: &[NodeId]) {
     for &node in nodes {
         cluster.machine(node).lose_power_with(PowerLoss::LoseAll);
         cluster.restart(node);

@@ -14,10 +14,8 @@ const ONLY: NodeId = NodeId(1);
 
 /// One node with two shards, each of which has one of the partitions of `orders`.
 fn two_shards() -> Cluster {
-    let cluster = Cluster::with_brokers(1, 7);
     let orders = NewTopic::named("orders").partitions(2);
-    cluster.create_topic(orders).unwrap();
-    cluster
+    Cluster::with_brokers(1, 7).with_topic(orders)
 }
 
 fn fetch(partitions: i32) -> FetchRequest {
@@ -59,7 +57,7 @@ fn fetch_during(
             sent.await.unwrap();
         }
     };
-    cluster.sim().block_on(join(fetched, produced)).0
+    cluster.block_on(join(fetched, produced)).0
 }
 
 #[test]
@@ -113,8 +111,8 @@ fn in_own_rack(id: i32) -> NodeSpec {
 
 #[test]
 fn a_consumer_is_sent_to_the_replica_in_its_rack() {
-    let cluster = Cluster::with_nodes([1, 2, 3].map(in_own_rack), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster =
+        Cluster::with_nodes([1, 2, 3].map(in_own_rack), 7).with_topic(NewTopic::named("orders"));
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     cluster.run_for(Duration::from_millis(100));
 
@@ -131,9 +129,8 @@ fn a_consumer_is_sent_to_the_replica_in_its_rack() {
 #[test]
 fn a_consumer_is_not_sent_to_a_follower_that_has_deleted_its_offset() {
     let node = |id| in_own_rack(id).set("log.retention.check.interval.ms", 100);
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
     let orders = NewTopic::named("orders").config("retention.ms", 3_600_000);
-    cluster.create_topic(orders).unwrap();
+    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     let replicas = cluster.partition(ORDERS).replicas;
     let (leader, hasty) = (replicas[0], replicas[1]);

@@ -13,7 +13,6 @@ use skidway_protocol::messages::{
     GroupId, JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
     TopicName,
 };
-use skidway_sim::PowerLoss;
 use skidway_simulator::{ClientError, Cluster, NewTopic, NodeId, NodeSpec};
 
 const LOG: (&str, i32) = ("__consumer_offsets", 0);
@@ -24,8 +23,7 @@ fn cluster(settings: &[(&str, &str)]) -> (Cluster, NodeId) {
         let spec = NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
         (settings.iter()).fold(spec, |spec, (name, value)| spec.set(name, value))
     };
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders"));
     let find = FindCoordinatorRequest::default().with_key("shop".into());
     let coordinator = NodeId(cluster.call(NodeId(1), 3, &find).unwrap().node_id.0);
     cluster
@@ -64,11 +62,8 @@ fn stored(cluster: &Cluster) -> Option<i64> {
 fn a_commit_survives_power_loss_on_every_node_even_where_topics_cache_writes() {
     let (mut cluster, coordinator) = cluster(&[("log.write.caching", "true")]);
     commit(&cluster, coordinator, 2).unwrap();
-    for node in cluster.ids() {
-        cluster.machine(node).lose_power_with(PowerLoss::LoseAll);
-        cluster.restart(node);
-    }
-    cluster.settle();
+    let all = cluster.ids();
+    crate::durability::cut_power(&mut cluster, &all);
     assert_eq!(stored(&cluster), Some(2));
 }
 

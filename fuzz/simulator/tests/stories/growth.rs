@@ -8,8 +8,7 @@ use crate::ORDERS;
 
 #[test]
 fn one_node_grows_into_three_that_can_do_without_it() {
-    let mut cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     cluster.produce(ORDERS, "alone", Acks::All).unwrap();
 
     cluster.shut_down(NodeId(1));

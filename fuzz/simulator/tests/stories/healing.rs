@@ -37,10 +37,8 @@ fn one_of_two_brokers_takes_everything_over_and_the_other_catches_up() {
         NodeSpec::member(2, &[3]),
         controller,
     ];
-    let mut cluster = Cluster::with_nodes(nodes, 7);
-    cluster
-        .create_topic(NewTopic::named("orders").partitions(6).replicas(2))
-        .unwrap();
+    let mut cluster = Cluster::with_nodes(nodes, 7)
+        .with_topic(NewTopic::named("orders").partitions(6).replicas(2));
     produce_to_all(&cluster, "before");
 
     cluster.lose_power(NodeId(1));
@@ -56,10 +54,8 @@ fn one_of_two_brokers_takes_everything_over_and_the_other_catches_up() {
 #[test]
 fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
     let spec = |id| NodeSpec::member(id, &[1, 2, 3]).set("replica.heal.after.ms", 20_000);
-    let mut cluster = Cluster::with_nodes((1..=4).map(spec), 7);
-    cluster
-        .create_topic(NewTopic::named("orders").partitions(6).replicas(3))
-        .unwrap();
+    let mut cluster = Cluster::with_nodes((1..=4).map(spec), 7)
+        .with_topic(NewTopic::named("orders").partitions(6).replicas(3));
     produce_to_all(&cluster, "before");
     let is_missed =
         |cluster: &Cluster| partitions().any(|it| !cluster.partition(it).is_fully_replicated());
@@ -76,10 +72,8 @@ fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
 
 #[test]
 fn a_wiped_voter_rejoins_the_quorum_and_gets_its_replicas_again() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    cluster
-        .create_topic(NewTopic::named("orders").partitions(6))
-        .unwrap();
+    let mut cluster =
+        Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders").partitions(6));
     produce_to_all(&cluster, "before");
 
     // In the end no first disk is left, so each new one must have become a voter and a replica.

@@ -12,13 +12,9 @@ use skidway_client::{
 use skidway_sim::PowerLoss;
 use skidway_simulator::{Acks, Cluster, Counts, NewTopic, NodeId, Program, Size, run_library};
 
-use crate::ORDERS;
+use crate::{ORDERS, program};
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-fn program(cluster: &Cluster) -> Program {
-    Program::new(cluster.client().host(), &mut cluster.sim().rng())
-}
 
 fn builder(cluster: &Cluster, program: &Program) -> ConsumerBuilder {
     Consumer::builder(&Program::bootstrap(&cluster.ids()))
@@ -37,7 +33,7 @@ fn produce(cluster: &Cluster, values: &[&str]) {
 }
 
 fn poll(cluster: &Cluster, consumer: &Consumer) -> skidway_client::Result<Event> {
-    let polled = cluster.sim().block_on(consumer.poll_timeout(MINUTE));
+    let polled = cluster.block_on(consumer.poll_timeout(MINUTE));
     polled.map(|event| event.expect("an event within a minute"))
 }
 
@@ -72,9 +68,8 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn a_consumer_notices_that_records_it_read_were_replaced() {
-    let mut cluster = Cluster::with_brokers(1, 7);
     let topic = NewTopic::named("orders").config("write.caching", true);
-    cluster.create_topic(topic).unwrap();
+    let mut cluster = Cluster::with_brokers(1, 7).with_topic(topic);
     produce(&cluster, &["flushed"]);
     cluster.run_for(Duration::from_secs(2));
     let program = program(&cluster);
@@ -130,7 +125,7 @@ fn a_topic_that_is_made_again_is_read_anew() {
     assert_eq!(read(&cluster, &consumer, 1), ["old"]);
 
     let deletion = cluster.client().delete_topic(NodeId(1), id);
-    cluster.sim().block_on(deletion).unwrap();
+    cluster.block_on(deletion).unwrap();
     cluster.create_topic(NewTopic::named("orders")).unwrap();
     produce(&cluster, &["new", "newer"]);
     assert_eq!(read(&cluster, &consumer, 2), ["new", "newer"]);
@@ -139,8 +134,7 @@ fn a_topic_that_is_made_again_is_read_anew() {
 #[test]
 fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
     for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
-        let cluster = Cluster::with_brokers(1, 7);
-        cluster.create_topic(NewTopic::named("orders")).unwrap();
+        let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
         produce(&cluster, &["first", "second", "third"]);
         let program = program(&cluster);
         let builder = builder(&cluster, &program)
@@ -162,9 +156,7 @@ fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
 
 fn committed(cluster: &Cluster, program: &Program, group: &str) -> Option<i64> {
     let (consumer, partitions) = (builder(cluster, program).group(group), [orders()]);
-    let offsets = cluster
-        .sim()
-        .block_on(consumer.build().unwrap().committed(&partitions));
+    let offsets = cluster.block_on(consumer.build().unwrap().committed(&partitions));
     offsets.unwrap().get(&orders())
 }
 
@@ -183,7 +175,7 @@ fn an_automatic_commit_never_takes_back_the_programs_own() {
     let cluster = Cluster::with_brokers(1, 7);
     let program = program(&cluster);
     let consumer = holding_two(&cluster, &program);
-    cluster.sim().block_on(consumer.commit()).unwrap();
+    cluster.block_on(consumer.commit()).unwrap();
     cluster.run_for(MINUTE);
     drop(consumer);
     cluster.run_for(MINUTE);
@@ -202,14 +194,13 @@ fn commits_that_are_still_queued_are_neither_overtaken_nor_overlooked() {
 
     drop(consumer.commit());
     consumer.seek(&orders(), Seek::Offset(2)).unwrap();
-    cluster.sim().block_on(consumer.close()).unwrap();
+    cluster.block_on(consumer.close()).unwrap();
     assert_eq!(committed(&cluster, &program, "readers"), Some(2));
 }
 
 #[test]
 fn a_static_leader_notices_partitions_that_were_added_while_it_was_away() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     for count in 1..=2 {
         let program = program(&cluster);
         let builder = builder(&cluster, &program).group("readers");
@@ -225,10 +216,7 @@ fn a_static_leader_notices_partitions_that_were_added_while_it_was_away() {
 fn grow(cluster: &Cluster, program: &Program, partitions: i32) {
     let admin = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
     let admin = admin.build().unwrap();
-    (cluster
-        .sim()
-        .block_on(admin.grow_topic("orders", partitions)))
-    .unwrap();
+    (cluster.block_on(admin.grow_topic("orders", partitions))).unwrap();
 }
 
 fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
@@ -237,8 +225,7 @@ fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
 
 #[test]
 fn sends_that_are_awaited_together_keep_their_order() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     let program = program(&cluster);
     let values = Vec::from_iter((0..100).map(|it| vec![0; 1 + it % 7 * 2000]));
     for buffer in [1 << 20, 30_000] {
@@ -250,7 +237,7 @@ fn sends_that_are_awaited_together_keep_their_order() {
                 .await?
                 .await
         };
-        let receipts = cluster.sim().block_on(join_all(values.iter().map(send)));
+        let receipts = cluster.block_on(join_all(values.iter().map(send)));
         let offsets = Vec::from_iter(receipts.into_iter().map(|it| it.unwrap().offset));
         assert!(offsets.is_sorted(), "{offsets:?}");
     }
@@ -264,7 +251,7 @@ fn a_flush_does_not_hide_a_failure_from_another_clone() {
     let first = builder.build().unwrap();
     let second = first.clone();
     second.try_send(Record::to("missing").value("")).unwrap();
-    let flush = |producer: &Producer| cluster.sim().block_on(producer.flush()).is_ok();
+    let flush = |producer: &Producer| cluster.block_on(producer.flush()).is_ok();
     let outcomes = [flush(&first), flush(&second.clone()), flush(&second)];
     assert_eq!(outcomes, [false, true, false]);
     assert!(flush(&first) && flush(&second));
@@ -272,24 +259,22 @@ fn a_flush_does_not_hide_a_failure_from_another_clone() {
 
 #[test]
 fn a_producer_that_was_idle_counts_the_partitions_again() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     let program = program(&cluster);
     let producer = producer(&cluster, &program).build().unwrap();
     let send = async |index| {
         let record = Record::to("orders").partition(index).value("");
         producer.send(record).await?.await
     };
-    cluster.sim().block_on(send(0)).unwrap();
+    cluster.block_on(send(0)).unwrap();
     cluster.run_for(16 * MINUTE);
     grow(&cluster, &program, 2);
-    assert_eq!(cluster.sim().block_on(send(1)).unwrap().partition, 1);
+    assert_eq!(cluster.block_on(send(1)).unwrap().partition, 1);
 }
 
 #[test]
 fn a_program_that_does_not_poll_is_sent_a_bounded_amount() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     let value = "x".repeat(10_000);
     produce(&cluster, &[value.as_str(); 20]);
     let (program, received) = (program(&cluster), std::rc::Rc::new(RefCell::new(0)));
@@ -305,9 +290,8 @@ fn a_program_that_does_not_poll_is_sent_a_bounded_amount() {
 
 #[test]
 fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
-    let cluster = Cluster::with_brokers(1, 7);
     let topic = NewTopic::named("orders").partitions(2);
-    cluster.create_topic(topic).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(topic);
     produce(&cluster, &["intact"; 5]);
     let (mut errors, mut records) = (0, 0);
     for seed in 0..150 {
@@ -334,7 +318,7 @@ fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
         consumer.subscribe(["orders"]).unwrap();
         for _ in 0..20 {
             let polled = consumer.poll_timeout(Duration::from_millis(150));
-            match cluster.sim().block_on(polled) {
+            match cluster.block_on(polled) {
                 Ok(Some(Event::Records(polled))) => {
                     assert!(polled.iter().all(|it| it.value() == Some(b"intact")));
                     records += polled.len();
@@ -345,7 +329,7 @@ fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
                 Err(_) => errors += 1,
             }
         }
-        _ = cluster.sim().block_on(consumer.close());
+        _ = cluster.block_on(consumer.close());
     }
     assert!(
         errors > 20 && records > 500,

@@ -28,7 +28,7 @@ mod spilled_producers;
 mod zero_copy;
 
 use skidway_records::{BatchBuilder, Timestamp};
-use skidway_simulator::TopicPartition;
+use skidway_simulator::{Cluster, NewTopic, NodeSpec, Program, TopicPartition};
 
 const ORDERS: TopicPartition<'_> = ("orders", 0);
 
@@ -37,4 +37,15 @@ fn batch_of(size: usize) -> BatchBuilder {
     let mut batch = BatchBuilder::new();
     batch.push(Timestamp(-1), None, Some(&vec![b'x'; size]), &[]);
     batch
+}
+
+/// Brokers 1 to 3 with `topic`, and the controllers `voters`, which are not brokers.
+fn with_controllers(voters: &[i32], topic: NewTopic) -> Cluster {
+    let brokers = (1..=3).map(|id| NodeSpec::member(id, voters));
+    let controller = |&id| NodeSpec::member(id, voters).set("process.roles", "controller");
+    Cluster::with_nodes(brokers.chain(voters.iter().map(controller)), 7).with_topic(topic)
+}
+
+fn program(cluster: &Cluster) -> Program {
+    Program::new(cluster.client().host(), &mut cluster.sim().rng())
 }

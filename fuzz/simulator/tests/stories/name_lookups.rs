@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use skidway_client::{Admin, ErrorKind};
 use skidway_sim::SimMachine;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Program};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Program};
 
-use crate::ORDERS;
+use crate::{ORDERS, program};
 
 /// Longer than every limit on connecting.
 const SLOW: Duration = Duration::from_secs(8);
@@ -42,13 +42,7 @@ fn timed<T>(cluster: &Cluster, action: impl FnOnce() -> T) -> (T, Duration) {
 fn admin(cluster: &Cluster, program: &Program, limit: Duration) -> skidway_client::Result<Admin> {
     let builder = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
     let builder = builder.connect_timeout(Duration::from_secs(1));
-    cluster
-        .sim()
-        .block_on(builder.request_timeout(limit).connect())
-}
-
-fn program(cluster: &Cluster) -> Program {
-    Program::new(cluster.client().host(), &mut cluster.sim().rng())
+    cluster.block_on(builder.request_timeout(limit).connect())
 }
 
 #[test]
@@ -75,10 +69,7 @@ fn nodes_find_each_other_behind_silent_addresses() {
 
 #[test]
 fn a_new_leader_does_not_wait_for_the_resolver_to_reach_a_broker_that_it_never_dialled() {
-    let controller = NodeSpec::member(9, &[9]).set("process.roles", "controller");
-    let brokers = (1..=3).map(|id| NodeSpec::member(id, &[9]));
-    let mut cluster = Cluster::with_nodes(brokers.chain([controller]), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut cluster = crate::with_controllers(&[9], NewTopic::named("orders"));
     cluster
         .nodes()
         .for_each(|node| slow_down(&cluster, &node.machine));
@@ -94,8 +85,7 @@ fn a_new_leader_does_not_wait_for_the_resolver_to_reach_a_broker_that_it_never_d
 
 #[test]
 fn nodes_reconnect_at_their_last_addresses_while_every_lookup_fails() {
-    let cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
     cluster.run_for(SLOW);
     let network = cluster.sim().network();
     for one in cluster.nodes() {
@@ -120,7 +110,7 @@ fn a_client_waits_for_a_slow_lookup_once_and_not_when_it_reconnects() {
     let network = cluster.sim().network();
     network.reset_connections(&machine, cluster.machine(NodeId(1)));
     cluster.run_for(SLOW);
-    let (topics, time) = timed(&cluster, || cluster.sim().block_on(admin.topics()));
+    let (topics, time) = timed(&cluster, || cluster.block_on(admin.topics()));
     assert!(
         topics.is_ok() && time < SLOW / 8,
         "{topics:?} after {time:?}"
@@ -142,5 +132,5 @@ fn a_client_finds_a_broker_behind_silent_addresses() {
     add_silent_addresses(&cluster);
     let program = program(&cluster);
     let admin = admin(&cluster, &program, SLOW).unwrap();
-    cluster.sim().block_on(admin.topics()).unwrap();
+    cluster.block_on(admin.topics()).unwrap();
 }

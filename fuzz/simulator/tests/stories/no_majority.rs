@@ -3,20 +3,13 @@
 use std::time::Duration;
 
 use skidway_protocol::ResponseError;
-use skidway_simulator::{Acks, ClientError, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{Acks, ClientError, Cluster, NewTopic, NodeId};
 
 use crate::ORDERS;
 
-const VOTERS: [i32; 3] = [4, 5, 6];
-
 /// Three brokers, and one of three controllers.
 pub(crate) fn cluster_without_a_majority() -> Cluster {
-    let spec = |id| match NodeSpec::member(id, &VOTERS) {
-        voter if VOTERS.contains(&id) => voter.set("process.roles", "controller"),
-        broker => broker,
-    };
-    let mut cluster = Cluster::with_nodes((1..=6).map(spec), 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders"));
     cluster.lose_power(NodeId(4));
     cluster.crash(NodeId(5));
     cluster.run_for(Duration::from_secs(40));

@@ -16,11 +16,7 @@ const A_WHILE: Duration = Duration::from_secs(8);
 
 /// Brokers 1 to 3 under a controller of their own, so that any of them can return alone.
 fn with_controller_apart(orders: NewTopic) -> Cluster {
-    let controller = NodeSpec::member(9, &[9]).set("process.roles", "controller");
-    let brokers = (1..=3).map(|id| NodeSpec::member(id, &[9]));
-    let cluster = Cluster::with_nodes(brokers.chain([controller]), 7);
-    cluster.create_topic(orders).unwrap();
-    cluster
+    crate::with_controllers(&[9], orders)
 }
 
 fn orders() -> NewTopic {
@@ -70,8 +66,7 @@ fn holds(bytes: &[u8], value: &str) -> bool {
 #[test]
 fn an_old_copy_loses_nothing_in_any_order_of_return() {
     for order in [[ONE, TWO, THREE], [TWO, ONE, THREE], [TWO, THREE, ONE]] {
-        let mut cluster = Cluster::with_brokers(3, 7);
-        cluster.create_topic(orders()).unwrap();
+        let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders());
         let snapshot = snapshot_between_records(&cluster, ONE);
         cluster.run_for(A_WHILE);
         crash_brokers_and_restore(&mut cluster, ONE, &snapshot);
@@ -114,8 +109,7 @@ fn a_snapshot_that_is_only_moments_old_loses_the_comparison() {
 
 #[test]
 fn an_old_copy_casts_no_vote_for_a_voter_that_missed_entries() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(orders()).unwrap();
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders());
     let snapshot = snapshot_between_records(&cluster, ONE);
     cluster.run_for(A_WHILE);
     cluster.shut_down(THREE);
@@ -134,8 +128,7 @@ fn an_old_copy_casts_no_vote_for_a_voter_that_missed_entries() {
 
 #[test]
 fn an_old_copy_catches_up_under_a_controller_that_kept_running() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(orders()).unwrap();
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders());
     let node = if cluster.quorum().0 == ONE { TWO } else { ONE };
     let snapshot = snapshot_between_records(&cluster, node);
     cluster.create_topic(NewTopic::named("later")).unwrap();
@@ -147,8 +140,7 @@ fn an_old_copy_catches_up_under_a_controller_that_kept_running() {
 
 #[test]
 fn a_cluster_restored_from_copies_of_different_ages_comes_back_with_the_newest() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(orders()).unwrap();
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders());
     let snapshots = [ONE, TWO, THREE].map(|node| {
         cluster
             .produce(ORDERS, &node.to_string(), Acks::All)
@@ -214,8 +206,8 @@ fn a_follower_with_committed_records_that_its_leader_lacks_takes_over() {
     assert_every_replica_has(&cluster, &["before", "after"]);
 }
 
-#[test]
-fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
+/// The followers return after their leader has written another record in the place of "after".
+fn diverge_from_followers() -> Cluster {
     let cluster = lead_from_unnoticed_copy(1);
     cluster
         .produce_at(ONE, ORDERS, "instead", Acks::All)
@@ -223,6 +215,12 @@ fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
     cluster.machine(TWO).resume();
     cluster.machine(THREE).resume();
     cluster.run_for(A_WHILE);
+    cluster
+}
+
+#[test]
+fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
+    let cluster = diverge_from_followers();
     assert_eq!(cluster.partition(ORDERS).isr, [ONE]);
     assert_eq!(cluster.node(TWO).metric("diverged_partitions"), 1);
     assert_eq!(cluster.node(TWO).metric("truncations"), 0);
@@ -238,13 +236,7 @@ fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
 
 #[test]
 fn an_operator_can_keep_the_followers_records_instead() {
-    let mut cluster = lead_from_unnoticed_copy(1);
-    cluster
-        .produce_at(ONE, ORDERS, "instead", Acks::All)
-        .unwrap();
-    cluster.machine(TWO).resume();
-    cluster.machine(THREE).resume();
-    cluster.run_for(A_WHILE);
+    let mut cluster = diverge_from_followers();
     cluster.shut_down(ONE);
     cluster.run_for(A_WHILE);
     crate::disks::elect_uncleanly(&cluster, TWO, 0);

@@ -1,11 +1,8 @@
 //! Producers that come too early or ask too much, and clients that hold on to what others need.
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use skidway_host::Socket;
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use skidway_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
@@ -13,6 +10,7 @@ use skidway_protocol::{ResponseError, StrBytes, encode_request};
 use skidway_records::{Codecs, Compression, Sequence};
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset};
 
+use crate::raw_client::RawClient;
 use crate::{ORDERS, batch_of};
 
 const ONLY: NodeId = NodeId(1);
@@ -41,34 +39,29 @@ fn a_second_batch_does_not_overtake_a_first_that_came_before_its_topic() {
 }
 
 /// Claims a Produce request of 50 MB, sends up to `size` bytes of it, and falls silent.
-fn send_part_of_a_frame(cluster: &Cluster, size: usize) -> Box<dyn Socket> {
+fn send_part_of_a_frame(cluster: &Cluster, size: usize) -> RawClient {
     let mut frame = BytesMut::new();
     frame.put_i32(50_000_000);
     frame.resize(size, 0);
     send_and_fall_silent(cluster, frame)
 }
 
-fn send_and_fall_silent(cluster: &Cluster, bytes: BytesMut) -> Box<dyn Socket> {
-    let host = cluster.client().host();
-    let mut queue = VecDeque::<Bytes>::from([bytes.freeze()]);
-    cluster.sim().block_on(async {
-        let address = &cluster.node(ONLY).spec.settings["listen"];
-        let socket = host.network.connect(address).await.unwrap();
-        let sent = poll_fn(|cx| socket.poll_send(cx, &mut queue));
-        host.within(Duration::from_millis(200), sent).await;
-        socket
-    })
+fn send_and_fall_silent(cluster: &Cluster, bytes: BytesMut) -> RawClient {
+    let client = RawClient::connect(cluster, ONLY, "stalled");
+    let (host, sent) = (cluster.client().host(), client.send(bytes.freeze()));
+    cluster.block_on(host.within(Duration::from_millis(200), sent));
+    client
+}
+
+fn short_of_memory() -> Cluster {
+    let mut spec = NodeSpec::alone(1);
+    (spec.shards, spec.memory) = (1, 8 << 20);
+    Cluster::with_nodes([spec], 7).with_topic(NewTopic::named("orders"))
 }
 
 #[test]
 fn frames_left_half_sent_starve_nobody_and_are_then_dropped() {
-    let spec = NodeSpec {
-        shards: 1,
-        memory: 8 << 20,
-        ..NodeSpec::alone(1)
-    };
-    let cluster = Cluster::with_nodes([spec], 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = short_of_memory();
     let _stalled = [(); 6].map(|()| send_part_of_a_frame(&cluster, 400_000));
 
     for value in ["small".into(), "x".repeat(900_000)] {
@@ -104,8 +97,7 @@ fn produce_repeatedly(records: Bytes, count: usize) -> ProduceRequest {
 
 #[test]
 fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     let bomb = batch_of(24 << 20).compress(Compression::Zstd(1), &mut Codecs::default());
     let reply = cluster.call(ONLY, 9, &produce_repeatedly(bomb.into_bytes(), 1000));
 
@@ -121,8 +113,7 @@ fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
 
 #[test]
 fn only_the_first_refusals_of_a_request_are_explained() {
-    let cluster = Cluster::with_brokers(1, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
     let mut damaged = batch_of(10).finish().bytes().to_vec();
     *damaged.last_mut().unwrap() ^= 1;
     let reply = cluster.call(ONLY, 9, &produce_repeatedly(damaged.into(), 1000));
@@ -136,13 +127,7 @@ fn only_the_first_refusals_of_a_request_are_explained() {
 
 #[test]
 fn a_produce_that_waits_behind_an_endless_fetch_does_not_keep_its_memory() {
-    let spec = NodeSpec {
-        shards: 1,
-        memory: 8 << 20,
-        ..NodeSpec::alone(1)
-    };
-    let cluster = Cluster::with_nodes([spec], 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = short_of_memory();
     let topic = FetchTopic::default()
         .with_topic(orders())
         .with_partitions(vec![FetchPartition::default()]);

@@ -20,9 +20,7 @@ const APP: Entity = ("client-id", Some("app"));
 const EVERYBODY: Entity = ("user", Some("ANONYMOUS"));
 
 fn with_orders(brokers: i32) -> Cluster {
-    let cluster = Cluster::with_brokers(brokers, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
-    cluster
+    Cluster::with_brokers(brokers, 7).with_topic(NewTopic::named("orders"))
 }
 
 fn set(cluster: &Cluster, via: NodeId, (kind, name): Entity, key: &'static str, rate: Option<f64>) {
@@ -52,7 +50,7 @@ fn seconds_to_write(cluster: &Cluster, ids: &[&str], requests: usize) -> Vec<u64
         }
         (host.now() - start).as_secs_f64().round() as u64
     };
-    (cluster.sim()).block_on(join_all(clients.into_iter().map(write)))
+    cluster.block_on(join_all(clients.into_iter().map(write)))
 }
 
 #[test]
@@ -145,7 +143,7 @@ fn a_quota_set_through_one_broker_binds_another_and_outlives_a_restart() {
     cluster.settle();
     for id in cluster.ids() {
         let mut client = RawClient::connect(&cluster, id, "app");
-        let reply = cluster.sim().block_on(client.call(9, &produce(0, 2000)));
+        let reply = cluster.block_on(client.call(9, &produce(0, 2000)));
         assert!(reply.unwrap().throttle_time_ms > 10_000);
     }
 }

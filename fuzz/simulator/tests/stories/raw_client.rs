@@ -31,7 +31,7 @@ impl RawClient {
         };
         let connected = network.connect(&cluster.node(node).spec.settings["listen"]);
         Self {
-            socket: cluster.sim().block_on(connected).unwrap(),
+            socket: cluster.block_on(connected).unwrap(),
             unread: BytesMut::new(),
             client_id: id.into(),
         }

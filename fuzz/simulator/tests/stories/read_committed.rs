@@ -28,9 +28,7 @@ fn start(brokers: i32, topic: NewTopic, verifies: bool) -> Cluster {
             .set("transaction.state.log.num.partitions", 1)
             .set("transaction.partition.verification.enable", verifies)
     };
-    let cluster = Cluster::with_nodes(voters.iter().map(spec), 7);
-    cluster.create_topic(topic).unwrap();
-    cluster
+    Cluster::with_nodes(voters.iter().map(spec), 7).with_topic(topic)
 }
 
 fn orders() -> TopicName {
@@ -47,9 +45,7 @@ fn begin(cluster: &Cluster, protocol: Protocol) -> (TransactionalProducer, NodeI
         let producer = client.init_transactions(node, &id, MINUTE, None).await;
         producer.map(|producer| (producer, node))
     };
-    let (producer, node) = cluster
-        .eventually(|| cluster.sim().block_on(init()))
-        .unwrap();
+    let (producer, node) = cluster.eventually(|| cluster.block_on(init())).unwrap();
     (
         TransactionalProducer {
             id,
@@ -75,9 +71,7 @@ fn write(
         batch.finish()
     });
     let (leader, batches) = (cluster.leader_of(ORDERS), Vec::from_iter(batches));
-    let answers = cluster
-        .sim()
-        .block_on(cluster.client().produce_in(leader, by, ORDERS, &batches));
+    let answers = cluster.block_on(cluster.client().produce_in(leader, by, ORDERS, &batches));
     let answers = answers.unwrap().into_iter();
     answers
         .map(|it| {
@@ -89,14 +83,14 @@ fn write(
 
 fn end(cluster: &Cluster, node: NodeId, by: &mut TransactionalProducer, outcome: Outcome) {
     let ended = cluster.client().end_transaction(node, by, outcome);
-    by.producer = cluster.sim().block_on(ended).unwrap();
+    by.producer = cluster.block_on(ended).unwrap();
 }
 
 /// What `node` shows once no transaction is open.
 fn committed(cluster: &Cluster, node: NodeId) -> Vec<String> {
     cluster.run_for(Duration::from_secs(1));
     let read = cluster.client().read_committed(node, ORDERS, Offset(0));
-    let read = cluster.sim().block_on(read).unwrap();
+    let read = cluster.block_on(read).unwrap();
     assert_eq!(read.stable, read.end);
     read.values.into_iter().map(|(_, value)| value).collect()
 }
@@ -164,7 +158,7 @@ fn a_batch_outside_a_transaction_is_refused_and_opens_none() {
     let refused = [Err(ResponseError::TransactionAbortable)];
     assert_eq!(write(&cluster, &till, 0, &["early"]), refused);
     let added = cluster.client().add_to_transaction(node, &till, &[ORDERS]);
-    cluster.sim().block_on(added).unwrap();
+    cluster.block_on(added).unwrap();
     assert_eq!(write(&cluster, &till, 0, &["paid"]), [Ok(0)]);
     end(&cluster, node, &mut till, Outcome::Commit);
     assert_eq!(committed(&cluster, node), ["paid"]);

@@ -37,15 +37,14 @@ fn crowd(cluster: &Cluster) -> Vec<Producer> {
 fn assert_retries_are_known(cluster: &Cluster, producers: &[Producer]) {
     let leader = cluster.leader_of(ORDERS);
     let retries = producers.iter().map(|&it| send(cluster, leader, it, 0));
-    let offsets = cluster.sim().block_on(join_all(retries));
+    let offsets = cluster.block_on(join_all(retries));
     let offsets = Vec::from_iter(offsets.into_iter().map(Result::unwrap));
     assert_eq!(offsets, Vec::from_iter((0..60).map(Offset)));
 }
 
 #[test]
 fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restart() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
     let producers = crowd(&cluster);
     assert_retries_are_known(&cluster, &producers);
 
@@ -59,15 +58,14 @@ fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restar
     cluster.settle();
     assert_retries_are_known(&cluster, &producers);
     let next = send(&cluster, cluster.leader_of(ORDERS), producers[0], 1);
-    assert_eq!(cluster.sim().block_on(next).unwrap(), Offset(60));
+    assert_eq!(cluster.block_on(next).unwrap(), Offset(60));
 }
 
 #[test]
 fn a_replica_that_never_saw_the_batches_knows_their_retries() {
     let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("log.retention.check.interval.ms", 500);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7);
     let orders = NewTopic::named("orders").config("retention.ms", 1000);
-    cluster.create_topic(orders).unwrap();
+    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
     let replicas = cluster.partition(ORDERS).replicas;
     cluster.shut_down(replicas[1]);
     let producers = crowd(&cluster);

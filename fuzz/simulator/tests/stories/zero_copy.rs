@@ -27,8 +27,7 @@ fn shared_bytes(one: &Bytes, other: &Bytes) -> usize {
 #[test]
 fn followers_are_sent_the_leaders_own_chunks() {
     const SIZE: usize = 300_000;
-    let cluster = Cluster::with_brokers(3, 7);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
     let leader = cluster.leader_of(ORDERS);
     let buffers = Rc::new(RefCell::new(Buffers::default()));
     let seen = Rc::clone(&buffers);

@@ -1,6 +1,6 @@
 //! A transactional producer that commits, aborts, vanishes, is replaced, and sends requests late.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::check::require;
 use crate::history::{LEDGER, Leg, Progress, Transfer, TransferId};
 use crate::plan::{one_in, one_of};
 use crate::workload::{Actor, RunEnv};
-use crate::{Check, Coordinator, Protocol, TransactionalProducer, Violation};
+use crate::{Check, Client, Coordinator, Protocol, TransactionalProducer, Violation};
 
 const TRANSACTIONS: Destination = Destination::Coordinator(Coordinator::Transaction);
 const GROUPS: Destination = Destination::Coordinator(Coordinator::Group);
@@ -293,28 +293,13 @@ impl TransferClient {
         by: &TransactionalProducer,
         deliveries: &[PartitionBatches],
     ) -> Result<(), Interruption> {
-        let name = |it: &PartitionBatches| {
-            (
-                self.router.actor.topic_name(it.partition),
-                it.partition.index,
-            )
-        };
-        let mut names: Vec<_> = deliveries.iter().map(name).collect();
-        names.sort();
-        let named: Vec<_> = names
-            .iter()
-            .map(|(topic, index)| (&**topic, *index))
-            .collect();
-        self.router
-            .retry(TRANSACTIONS, async |client, node| {
-                client.add_to_transaction(node, by, &named).await
-            })
-            .await?;
-        self.router
-            .retry(TRANSACTIONS, async |client, node| {
-                client.add_group_to_transaction(node, by).await
-            })
-            .await
+        let name = |id: PartitionId| (self.router.actor.topic_name(id), id.index);
+        let names = BTreeSet::from_iter(deliveries.iter().map(|it| name(it.partition)));
+        let named = Vec::from_iter(names.iter().map(|(topic, index)| (&**topic, *index)));
+        let add = async |client: &Client, node| client.add_to_transaction(node, by, &named).await;
+        self.router.retry(TRANSACTIONS, add).await?;
+        let add = async |client: &Client, node| client.add_group_to_transaction(node, by).await;
+        self.router.retry(TRANSACTIONS, add).await
     }
 
     /// Sends the batches together, and again from the first that failed.
@@ -324,30 +309,20 @@ impl TransferClient {
         id: TransferId,
         delivery: &PartitionBatches,
     ) -> Result<(), Interruption> {
-        let PartitionBatches {
-            partition,
-            legs,
-            batches,
-        } = delivery;
-        let (topic, mut offsets) = (self.router.actor.topic_name(*partition), Vec::new());
-        let sent = self
-            .router
-            .retry(Destination::Leader(*partition), async |client, node| {
-                let answers = client
-                    .produce_in(
-                        node,
-                        by,
-                        (&topic, partition.index),
-                        &batches[offsets.len()..],
-                    )
-                    .await?;
-                answers
-                    .into_iter()
-                    .try_for_each(|answer| answer.map(|it| offsets.push(it)))
-            });
-        sent.await?;
+        let (partition, mut offsets) = (delivery.partition, Vec::new());
+        let named = (&*self.router.actor.topic_name(partition), partition.index);
+        let send = async |client: &Client, node| {
+            let unsent = &delivery.batches[offsets.len()..];
+            let mut answers = client
+                .produce_in(node, by, named, unsent)
+                .await?
+                .into_iter();
+            answers.try_for_each(|answer| answer.map(|it| offsets.push(it)))
+        };
+        let leader = Destination::Leader(partition);
+        self.router.retry(leader, send).await?;
         let bank = &mut self.env.history.borrow_mut().bank;
-        let mut placed = legs.iter().zip(offsets);
+        let mut placed = delivery.legs.iter().zip(offsets);
         Ok(placed.try_for_each(|(&leg, offset)| bank.place(id, leg, offset))?)
     }
 
@@ -356,16 +331,10 @@ impl TransferClient {
         let Some(node) = self.router.known(Destination::Leader(delivery.partition)) else {
             return 0;
         };
-        let actor = &self.router.actor;
-        let named = (
-            &*actor.topic_name(delivery.partition),
-            delivery.partition.index,
-        );
-        let answers = actor
-            .client
-            .produce_in(node, by, named, &delivery.batches)
-            .await;
-        answers.iter().flatten().flatten().count()
+        let (actor, partition) = (&self.router.actor, delivery.partition);
+        let named = (&*actor.topic_name(partition), partition.index);
+        let sent = actor.client.produce_in(node, by, named, &delivery.batches);
+        sent.await.iter().flatten().flatten().count()
     }
 
     /// Asks once to end a transaction, and says whether that was accepted.
@@ -373,12 +342,8 @@ impl TransferClient {
         let Some(node) = self.router.known(TRANSACTIONS) else {
             return false;
         };
-        self.router
-            .actor
-            .client
-            .end_transaction(node, by, outcome)
-            .await
-            .is_ok()
+        let client = &self.router.actor.client;
+        client.end_transaction(node, by, outcome).await.is_ok()
     }
 
     /// A batch that comes after its marker must not open a transaction that nothing would end.

@@ -5,17 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use skidway_protocol::ResponseError::{self, *};
-use skidway_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use skidway_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
+use skidway_protocol::messages::{GroupId, OffsetCommitResponse};
 use skidway_protocol::{ApiRequest, StrBytes};
 use skidway_records::NodeId;
 
 use super::GROUP;
 use super::history::{GroupHistory, Slot};
 use crate::check::require;
-use crate::client::topic_name;
+use crate::client::commit_request;
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
 use crate::{Check, ClientError, Coordinator, Violation};
@@ -108,15 +105,9 @@ impl CoordinatorClient {
         offset: usize,
     ) -> Attempt<()> {
         let (name, id) = self.history.borrow().partitions[slot].clone();
-        let partition = OffsetCommitRequestPartition::default()
-            .with_partition_index(id.index)
-            .with_committed_offset(offset as i64);
-        let topic = OffsetCommitRequestTopic::default().with_name(topic_name(&name));
-        let request = OffsetCommitRequest::default()
-            .with_group_id(group_id(group))
+        let request = commit_request(group.into(), (&name, id.index), offset as i64)
             .with_member_id(member.id.clone())
-            .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1))
-            .with_topics(vec![topic.with_partitions(vec![partition])]);
+            .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1));
         let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
         let expected = [
             UnknownMemberId,

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use skidway_records::{Offset, PartitionId};
 
-use super::{BY_ID, Producer, ProducerConfig};
+use super::{BY_ID, Producer, SAFE};
 use crate::check::require;
-use crate::history::{RecordOutcome, Time};
+use crate::history::RecordOutcome;
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
 use crate::workload::queue::{Batch, BatchQueue};
-use crate::{Acks, Check, Violation};
+use crate::{Check, Violation};
 
 /// Several times what a shard with a tiny journal keeps in memory.
 const MOST_PRODUCERS: usize = 150;
@@ -25,17 +25,7 @@ struct Acknowledged {
 }
 
 pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
-    let mut producer = Producer {
-        actor,
-        config: ProducerConfig {
-            acks: Acks::All,
-            idempotent: true,
-        },
-        version: BY_ID,
-        identity: None,
-        identified_at: Time::ZERO,
-        queues: BTreeMap::new(),
-    };
+    let mut producer = Producer::new(actor, SAFE, BY_ID);
     let (mut count, mut gone) = (0, Vec::new());
     while producer.actor.env.has_faults() {
         if count < MOST_PRODUCERS {
@@ -100,11 +90,7 @@ impl Producer {
         batch: &Batch,
     ) -> Result<Option<Offset>, Violation> {
         let mut queue = BatchQueue::new(&mut self.actor.rng);
-        queue.batches.push_back(Batch {
-            bytes: batch.bytes.clone(),
-            records: batch.records.clone(),
-            settled: false,
-        });
+        queue.batches.push_back(batch.clone());
         self.queues = BTreeMap::from([(partition, queue)]);
         while !self.send_round().await? {
             self.actor.back_off().await?;
