@@ -8,16 +8,16 @@ use crate::consumer::assign::Assignor;
 /// The longest group id, member id, instance id, rack, protocol type or protocol name.
 pub const MAX_NAME_BYTES: usize = 1024;
 
-/// The most that one group's members take with their subscriptions and assignments, and the most
-/// that one commit writes. Either has to fit in one batch.
+/// The most bytes of one group's members, with their subscriptions and assignments. Also the most
+/// that one commit writes. Each has to fit in one batch.
 pub const MAX_GROUP_BYTES: usize = 8 << 20;
 
-/// What the operator chooses.
+/// The settings of the group coordinator.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The session timeouts that a classic member may ask for.
     pub classic_session_timeouts: RangeInclusive<Duration>,
-    /// How long an empty classic group waits for more members after each that joins.
+    /// How long an empty classic group waits for more members after each join.
     pub initial_rebalance_delay: Duration,
     /// The most members of a classic group.
     pub classic_max_size: usize,
@@ -29,16 +29,15 @@ pub struct Config {
     pub consumer_max_size: usize,
     /// The assignors that members may ask for. The first is the default.
     pub assignors: Vec<Assignor>,
-    /// The longest text that is kept with an offset.
+    /// The longest metadata string that is stored with an offset.
     pub offset_metadata_max_bytes: usize,
     /// How long offsets are kept once nobody uses them.
     pub offsets_retention: Duration,
-    /// How often offsets are checked for that.
+    /// How often to look for expired offsets.
     pub retention_check_interval: Duration,
 }
 
-/// Which of the `partitions` of `__consumer_offsets` holds `group`. As in Kafka, it goes by Java's
-/// hash of the name.
+/// The partition of `__consumer_offsets` that holds `group`, by Java's string hash, as in Kafka.
 pub fn partition_for(group: &str, partitions: usize) -> i32 {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
     let hash = group.encode_utf16().fold(0, step);

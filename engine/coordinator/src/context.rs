@@ -1,4 +1,4 @@
-//! What the rules are told of the world and of who is asking.
+//! The inputs to the rules: the time, the topics, and who sent a request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,15 +8,15 @@ use skidway_records::{Timestamp, TopicId};
 
 use crate::MAX_NAME_BYTES;
 
-/// A name, or other text that is kept.
+/// A shared string, such as a name.
 pub type Text = Arc<str>;
 
-/// The time and the metadata at one call.
+/// The time and the metadata, as of one call.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    /// Sessions and rebalances are timed by this.
+    /// The monotonic time, for sessions and rebalances.
     pub now: Instant,
-    /// Records are stamped, and offsets expire, by this.
+    /// The wall clock, for record timestamps and offset expiry.
     pub wall: Timestamp,
     /// The topics that exist.
     pub topics: &'a dyn Topics,
@@ -31,7 +31,7 @@ pub trait Topics {
     fn names(&self) -> Vec<Text>;
 }
 
-/// As much of a topic as matters to groups.
+/// What groups need to know about a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Topic {
     /// Its id.
@@ -48,17 +48,17 @@ impl Topic {
     }
 }
 
-/// The program behind a member, for those who describe its group.
+/// The client of a member, as shown when its group is described.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Client {
-    /// The name that it gives itself.
+    /// Its `client.id`.
     pub id: Text,
     /// Where it connected from.
     pub host: Text,
 }
 
 impl Client {
-    /// Keeps no more of `id` than [`MAX_NAME_BYTES`].
+    /// Truncates `id` to [`MAX_NAME_BYTES`].
     pub fn new(id: &str, host: &str) -> Self {
         Self {
             id: id[..id.floor_char_boundary(MAX_NAME_BYTES)].into(),
@@ -71,19 +71,19 @@ impl Client {
     }
 }
 
-/// Who a request says that it is from.
+/// The member that a request names. It is not yet checked against the group.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim<'a> {
-    /// Empty from outside the group.
+    /// The member id. Empty if the sender is not a member.
     pub member: &'a str,
-    /// A static member's name.
+    /// The `group.instance.id` of a static member.
     pub instance: Option<&'a str>,
-    /// The generation, or in the consumer protocol the member's epoch. Negative from outside.
+    /// The generation, or the member epoch in the consumer protocol. Negative for a non-member.
     pub generation: i32,
 }
 
 impl Claim<'_> {
-    /// A tool, or a consumer that chooses its own partitions.
+    /// A non-member: an admin client, or a consumer that assigns partitions to itself.
     pub const OUTSIDER: Self = Self {
         member: "",
         instance: None,

@@ -28,7 +28,7 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Takes in the next record, whose timestamp is `time`.
+    /// Applies the next record, whose timestamp is `time`.
     pub fn replay(
         &mut self,
         key: &[u8],
@@ -45,7 +45,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Takes in the next record, which is part of the transaction of `producer`.
+    /// Applies the next record, which is part of the transaction of `producer`.
     pub fn replay_pending(
         &mut self,
         producer: ProducerId,
@@ -59,7 +59,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Takes in the next record, which is the marker that ends the transaction of `producer`.
+    /// Applies the marker that ends the transaction of `producer`.
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
         for id in self.by_producer.take(producer) {
             if let Some(group) = self.groups.get_mut(&id) {
@@ -71,8 +71,8 @@ impl Loader {
         }
     }
 
-    /// Starts to coordinate. Groups are charged to `memory`, and those loaded may overdraw it.
-    /// `seed` must differ from run to run, since member ids come from it.
+    /// Builds the coordinator. Groups are charged to `memory`, and loaded groups may exceed it.
+    /// `seed` must differ from run to run, because member ids come from it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
         let entry = |(id, group): (Text, Group)| (id.clone(), GroupEntry::new(id, group));
         let mut coordinator = Coordinator {
@@ -91,13 +91,13 @@ impl Loader {
     }
 }
 
-/// A group, and what the coordinator keeps track of for it.
+/// A group, with its timer, its last write and its memory charge.
 struct GroupEntry {
     id: Text,
     group: Group,
     wake_at: Instant,
     last_write: Round,
-    /// The group's weight, and the charge for it.
+    /// The group's estimated memory in bytes, and the charge for it.
     charge: Option<(usize, Charge)>,
 }
 
@@ -113,19 +113,21 @@ impl GroupEntry {
     }
 }
 
-/// The groups of one partition of `__consumer_offsets`. A [`Loader`] makes it.
+/// The groups of one partition of `__consumer_offsets`. A [`Loader`] builds it.
 ///
-/// A request takes effect at once, before its records are safe. So the driver appends what
-/// [`take_batches`](Self::take_batches) gives it, in order; holds back any reply about a group until
-/// that group's [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch
-/// is lost. After each call it also looks at [`take_answers`](Self::take_answers) and
-/// [`next_deadline`](Self::next_deadline).
+/// A request takes effect at once, before its records are durable. So the driver must:
+///
+/// - append the batches from [`take_batches`](Self::take_batches), in order;
+/// - hold any reply about a group until its [`last_write`](Self::last_write) is committed;
+/// - drop the coordinator if a batch is lost;
+/// - check [`take_answers`](Self::take_answers) and [`next_deadline`](Self::next_deadline) after
+///   each call.
 pub struct Coordinator {
     entries: BTreeMap<Text, GroupEntry>,
     by_producer: GroupsByProducer,
     timers: BTreeSet<(Instant, Text)>,
     next_expiry: Instant,
-    /// The last write of any group that is gone.
+    /// The last write of any group that was removed.
     last_removal: Round,
     output: Output,
     rng: fastrand::Rng,
@@ -153,7 +155,7 @@ impl Coordinator {
         self.output.answers.extend(failure);
     }
 
-    /// A classic member's Heartbeat. It writes nothing, and its reply need wait for nothing.
+    /// A classic member's Heartbeat. It writes nothing, so its reply can be sent at once.
     pub fn heartbeat(
         &mut self,
         cx: Context,
@@ -167,7 +169,7 @@ impl Coordinator {
         })
     }
 
-    /// LeaveGroup, with a result for each of `leaving`, whose generations don't matter.
+    /// LeaveGroup, with a result for each of `leaving`. Their generations are ignored.
     pub fn leave(
         &mut self,
         cx: Context,
@@ -266,12 +268,12 @@ impl Coordinator {
         Some(self.entries.get(group)?.group.describe(&self.config))
     }
 
-    /// To be called when topics were created, deleted or resized, with their `names` in order.
+    /// Call this with the sorted `names` of topics that were created, deleted or resized.
     pub fn on_topics_changed(&mut self, cx: Context, names: &[Text]) {
         self.for_each_group(cx, |group, env| group.on_topics_changed(names, env));
     }
 
-    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    /// When [`on_deadline`](Self::on_deadline) must next be called.
     pub fn next_deadline(&self) -> Instant {
         match self.timers.first() {
             Some(&(timer, _)) => timer.min(self.next_expiry),
@@ -280,7 +282,7 @@ impl Coordinator {
         }
     }
 
-    /// Ends the sessions, rebalances and offsets whose time is up.
+    /// Handles the sessions, rebalances and offsets that have timed out or expired.
     pub fn on_deadline(&mut self, cx: Context) {
         let due = self.timers.iter().take_while(|(at, _)| *at <= cx.now);
         for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
@@ -295,27 +297,27 @@ impl Coordinator {
         }
     }
 
-    /// The bytes that [`take_batches`](Self::take_batches) would give.
+    /// How many bytes [`take_batches`](Self::take_batches) would return.
     pub fn backlog(&self) -> usize {
         self.output.unwritten.size()
     }
 
-    /// The records written since the last call, and the round that they make up.
+    /// Takes the records written since the last call, which form one round.
     pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
         self.output.unwritten.take()
     }
 
-    /// The round that must be committed before anyone is told anything of `group`.
+    /// The round that must be committed before any reply about `group` is sent.
     pub fn last_write(&self, group: &str) -> Round {
         (self.entries.get(group)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
-    /// The replies that have become due.
+    /// Takes the replies that are ready.
     pub fn take_answers(&mut self) -> Vec<(Waiter, Answer)> {
         std::mem::take(&mut self.output.answers)
     }
 
-    /// What has happened since the last call.
+    /// Takes the counts since the last call.
     pub fn take_counters(&mut self) -> Counters {
         std::mem::take(&mut self.output.counters)
     }
@@ -326,7 +328,7 @@ impl Coordinator {
         }
     }
 
-    /// Gives a group its turn. One that doesn't exist is blank, and one that ends up blank is gone.
+    /// Runs `act` on a group. A missing group starts blank, and a group that ends blank is removed.
     fn with_group<R>(
         &mut self,
         cx: Context,

@@ -1,4 +1,4 @@
-//! One group's turn: what its rules may look at, and where their effects go.
+//! The environment of one call to a group: what its rules may read, and where their effects go.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub(crate) struct GroupEnv<'a> {
     pub(crate) memory: &'a Budget,
     pub(crate) rng: &'a mut fastrand::Rng,
     pub(crate) output: &'a mut Output,
-    /// No deadline of the group is earlier. Most move later before they come, which costs nothing.
+    /// When to wake the group: at or before its first deadline. Postponing a deadline is free.
     pub(crate) wake_at: Instant,
     /// The round that carries the group's latest record.
     pub(crate) last_write: Round,
@@ -49,13 +49,13 @@ impl GroupEnv<'_> {
         deadline <= self.now
     }
 
-    /// Whether there is memory for a new member or offset. A quarter is kept for those that exist,
-    /// so that a flood of new groups doesn't stop the old ones.
+    /// Whether there is memory for a new member or offset. A quarter is reserved for existing ones,
+    /// so that a flood of new groups doesn't stop the old groups.
     pub(crate) fn has_room_for_new(&self, bytes: usize) -> bool {
         bytes + self.memory.limit() / 4 <= self.memory.available()
     }
 
-    /// Whether there is memory for something of `old` bytes to have `new`.
+    /// Whether there is memory for something to grow from `old` to `new` bytes.
     pub(crate) fn has_room_to_grow(&self, old: usize, new: usize) -> bool {
         new.saturating_sub(old) <= self.memory.available()
     }

@@ -13,23 +13,23 @@ use crate::record::classic::ClassicRecord;
 use crate::record::offset::OffsetRecord;
 use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
 
-/// About what a group takes with no members and no offsets.
+/// The estimated memory, in bytes, of a group with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
 
-/// A line in the list of groups.
+/// One group in a ListGroups reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
     /// The group's id.
     pub id: Text,
     /// Its protocol: `classic` or `consumer`.
     pub kind: &'static str,
-    /// What its members are. Empty if it only holds offsets.
+    /// Its protocol type, such as `consumer`. Empty if it only holds offsets.
     pub protocol_type: Text,
     /// Kafka's name for its state.
     pub state: &'static str,
 }
 
-/// A group as tools see it.
+/// A group, as shown when it is described.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Description {
     /// In the classic protocol, or with nothing but offsets.
@@ -65,7 +65,7 @@ impl Membership {
         }
     }
 
-    /// Records the end of one that is empty.
+    /// Writes the tombstones of an empty group.
     fn erase(&mut self, env: &mut GroupEnv) {
         match std::mem::take(self) {
             Self::Classic(group) if group.is_blank() => {}
@@ -74,7 +74,7 @@ impl Membership {
         }
     }
 
-    /// The topics that its members read, unless that is not known.
+    /// The topics that its members subscribe to, or `None` if they are unknown.
     fn subscribed_topics(&mut self, env: &GroupEnv) -> Option<BTreeSet<Text>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
@@ -84,7 +84,7 @@ impl Membership {
 }
 
 impl Group {
-    /// Whether there is nothing to it, so that it does not exist.
+    /// Whether the group has no offsets and no state. A blank group does not exist.
     pub(crate) fn is_blank(&self) -> bool {
         self.offsets.is_empty()
             && matches!(&self.membership, Membership::Classic(it) if it.is_blank())
@@ -98,7 +98,7 @@ impl Group {
         GROUP_WEIGHT + members + self.offsets.weight()
     }
 
-    /// A tombstone of the protocol that the group has since left changes nothing.
+    /// Ignores a tombstone that belongs to the protocol which the group no longer uses.
     pub(crate) fn replay(&mut self, record: Record, time: Timestamp) {
         match (record, &mut self.membership) {
             (Record::Offset(record), _) => self.offsets.apply(record),
@@ -131,7 +131,7 @@ impl Group {
         self.offsets.end_transaction(producer, outcome);
     }
 
-    /// Starts the clocks of a loaded group, and catches up with topics deleted meanwhile.
+    /// Starts the timers of a loaded group, and deletes its offsets for topics that are gone.
     pub(crate) fn resume(&mut self, env: &mut GroupEnv) {
         match &mut self.membership {
             Membership::Classic(group) => group.resume(env),
@@ -147,7 +147,7 @@ impl Group {
         }
     }
 
-    /// `names` are in order.
+    /// `names` must be sorted.
     pub(crate) fn on_topics_changed(&mut self, names: &[Text], env: &mut GroupEnv) {
         if let Membership::Consumer(group) = &mut self.membership {
             group.on_topics_changed(names);
@@ -265,8 +265,8 @@ impl Group {
         }
     }
 
-    /// Old producers cannot say which member they work for, and rely on their own fencing. A
-    /// rebalance refuses nothing, since the next owner waits for pending offsets.
+    /// Older producers don't name their member, and rely on producer fencing. A commit is accepted
+    /// during a rebalance, because the partition's next owner waits for pending offsets.
     fn admit_transactional_commit(
         &mut self,
         commit: &Commit,
@@ -333,7 +333,7 @@ impl Group {
         Ok(())
     }
 
-    /// Deletes offsets that nobody has used for their retention, and the group if that leaves nothing.
+    /// Deletes offsets whose retention has passed, and then the group if nothing is left.
     pub(crate) fn expire(&mut self, env: &mut GroupEnv) {
         let Some(subscribed) = self.membership.subscribed_topics(env) else {
             return;

@@ -12,20 +12,20 @@ use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
 use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
 
-/// About what the trees spend on a topic and on an offset.
+/// The estimated memory overhead, in bytes, of a topic and of an offset.
 const TOPIC_WEIGHT: usize = 1024;
 const OFFSET_WEIGHT: usize = 160;
 
 /// A request to commit offsets.
 #[derive(Clone, Copy, Debug)]
 pub struct Commit<'a> {
-    /// Who commits.
+    /// The member that commits.
     pub claim: Claim<'a>,
     /// Whether the client knows the consumer protocol and its errors.
     pub knows_epochs: bool,
-    /// How long to keep these offsets, which only old clients say.
+    /// How long to keep these offsets. Only old clients send this.
     pub retention: Option<Duration>,
-    /// Whose open transaction they are part of, if any.
+    /// The producer whose open transaction includes them, if any.
     pub producer: Option<Producer>,
     /// The offsets.
     pub offsets: &'a [NewOffset<'a>],
@@ -42,18 +42,18 @@ pub struct NewOffset<'a> {
     pub offset: Offset,
     /// The leader epoch of the last record read.
     pub leader_epoch: Option<LeaderEpoch>,
-    /// The client's own note.
+    /// The client's metadata string.
     pub metadata: &'a str,
 }
 
-/// An offset as it is kept.
+/// A stored offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     /// The next record to read.
     pub offset: Offset,
     /// The leader epoch of the last record read.
     pub leader_epoch: Option<LeaderEpoch>,
-    /// The client's own note.
+    /// The client's metadata string.
     pub metadata: Text,
     pub(crate) time: Timestamp,
     pub(crate) expires: Option<Timestamp>,
@@ -66,7 +66,7 @@ impl Committed {
         OFFSET_WEIGHT + self.metadata.len()
     }
 
-    /// Whether its retention is over, counted from its commit or `unused_since`, the later.
+    /// Whether its retention has passed, counted from the later of its commit and `unused_since`.
     pub(crate) fn has_expired(&self, unused_since: Timestamp, env: &GroupEnv) -> bool {
         match self.expires {
             Some(expires) => env.wall >= expires,
@@ -95,12 +95,12 @@ impl Offsets {
         self.topics.get(topic)?.get(&partition)
     }
 
-    /// Whether a transaction that has not ended may yet change the partition's offset.
+    /// Whether an open transaction may still change the partition's offset.
     pub fn is_pending(&self, topic: &str, partition: i32) -> bool {
         self.pending.contains(topic, partition)
     }
 
-    /// Every topic that has offsets, and those by partition.
+    /// Every topic that has offsets, with its offsets by partition.
     pub fn topics(&self) -> impl Iterator<Item = (&Text, &BTreeMap<i32, Committed>)> {
         self.topics.iter()
     }
@@ -140,7 +140,7 @@ impl Offsets {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let expires =
             (commit.retention).map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
-        // The format that has an expiry time has neither of these.
+        // The record version that has an expiry time has no leader epoch and no topic id.
         let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
         let topic_id = expires.is_none().then_some(topic.id);
         let record = OffsetRecord {
@@ -174,7 +174,7 @@ impl Offsets {
         self.apply(record);
     }
 
-    /// Deletes the offsets that are `should_delete`, which is given their topic, pending or not.
+    /// Deletes the offsets, pending or not, for which `should_delete(topic, offset)` is true.
     pub(crate) fn delete_if(
         &mut self,
         env: &mut GroupEnv,
@@ -211,7 +211,7 @@ impl Offsets {
         chosen
     }
 
-    /// Whether any offset, pending or not, is of one of the topics, whose `names` are in order.
+    /// Whether any offset, pending or not, belongs to one of the topics in the sorted `names`.
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
         let pending = self.pending.iter().map(|((topic, _), _)| topic);
         (self.topics.keys().chain(pending)).any(|name| names.binary_search(name).is_ok())
@@ -227,7 +227,7 @@ impl Offsets {
         }
     }
 
-    /// Takes in a record that is part of no transaction.
+    /// Applies a record that is not part of a transaction.
     pub(crate) fn apply(&mut self, record: OffsetRecord) {
         self.pending.supersede(&record);
         self.set(record);

@@ -1,4 +1,4 @@
-//! What the rules leave for their driver: batches to append, and replies that had to wait.
+//! The output of the rules for their driver: batches to append, and delayed replies.
 
 use skidway_protocol::ResponseError;
 use skidway_records::{BatchBuilder, CheckedBatch, Producer, Sequence, Timestamp};
@@ -9,32 +9,32 @@ use crate::record::fields::Encode;
 /// A batch that has reached this size is closed at the next point where that is safe.
 const FULL_BATCH: usize = 256 << 10;
 
-/// Numbers the takings of [`Coordinator::take_batches`](crate::Coordinator::take_batches). What
-/// was loaded is round 0.
+/// Numbers the calls of [`Coordinator::take_batches`](crate::Coordinator::take_batches). Loaded
+/// records are round 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Round(u64);
 
-/// The driver's number for a request whose reply may have to wait. Each gets one [`Answer`].
+/// The driver's id for a request whose reply may be delayed. Each gets one [`Answer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Waiter(pub usize);
 
 /// The reply to a [`Waiter`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The member is in a generation.
+    /// The member has joined a generation.
     Joined(Joined),
-    /// It is to join again with this member id.
+    /// The member must join again with this member id.
     MemberIdRequired(crate::Text),
-    /// It has its assignment.
+    /// The member's assignment.
     Synced(Synced),
     /// The request failed.
     Refused(ResponseError),
 }
 
-/// What has happened since they were last taken.
+/// Counts since they were last taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// Offsets committed, one a partition.
+    /// Offsets committed, counting each partition.
     pub offsets_committed: usize,
     /// New assignments, in either protocol.
     pub rebalances: usize,
@@ -49,7 +49,7 @@ pub(crate) struct Output {
     pub(crate) counters: Counters,
 }
 
-/// Records that the driver has yet to take.
+/// Records that the driver has not taken yet.
 #[derive(Default)]
 pub(crate) struct Unwritten {
     closed: Vec<CheckedBatch>,
@@ -70,7 +70,7 @@ impl Unwritten {
         Round(self.taken.0 + 1)
     }
 
-    /// Marks a point at which a crash may cut the log: only a batch survives whole or not at all.
+    /// Allows the batch to end here. A crash may lose what follows, as only a batch is atomic.
     pub(crate) fn allow_cut(&mut self) {
         if let Some(full) = self.open.take_if(|open| open.size() >= FULL_BATCH) {
             self.closed.push(full.finish());

@@ -11,7 +11,7 @@ const MAX_PATTERN_BYTES: usize = 4096;
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// Compiles `pattern` into `limit` bytes at most, or says why not.
+    /// Compiles `pattern` into at most `limit` bytes. The error says why it is invalid.
     pub fn new(pattern: &str, limit: usize) -> Result<Self, String> {
         Self::for_names_up_to(char::MAX, pattern, limit)
     }
@@ -27,7 +27,7 @@ impl Pattern {
         }
         let pattern = &re2::translate(pattern, last)?;
         let build = |text: &str| RegexBuilder::new(text).size_limit(limit).build();
-        // Alone first, since one such as `a)(b` would pass inside the brackets.
+        // Compile it alone first: an invalid one such as `a)(b` becomes valid inside the brackets.
         let whole = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
         whole.map(Self).map_err(|error| error.to_string())
     }

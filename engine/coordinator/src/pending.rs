@@ -1,7 +1,7 @@
-//! Offsets that were committed in transactions which have not ended.
+//! Offsets that were committed in transactions which are still open.
 //!
-//! The later record of a key wins, whenever its transaction ends, since that is the one that
-//! compaction keeps.
+//! For each key the later record in the log wins, whichever transaction ends first. That is the
+//! record which compaction keeps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use skidway_records::{Outcome, ProducerId};
 use crate::record::offset::OffsetRecord;
 use crate::{Committed, Text};
 
-/// About what the tree and the index by producer spend on an entry.
+/// The estimated memory overhead, in bytes, of an entry and of its index by producer.
 const ENTRY_WEIGHT: usize = 256;
 
 /// One group's pending offsets by topic and partition, in the order of the log.
@@ -24,7 +24,7 @@ pub(crate) struct Pending {
 struct Entry {
     producer: ProducerId,
     offset: Committed,
-    /// A later record stands already, so this one never will.
+    /// A later record for the key has taken effect, so this one never will.
     is_superseded: bool,
 }
 
@@ -77,7 +77,7 @@ impl Pending {
         });
     }
 
-    /// Takes note of a `record` that is part of no transaction.
+    /// Supersedes the pending offsets of a key, given a `record` from outside any transaction.
     pub(crate) fn supersede(&mut self, record: &OffsetRecord) {
         if self.is_empty() {
             return;
@@ -91,7 +91,7 @@ impl Pending {
         }
     }
 
-    /// Ends the transaction of `producer`, and gives the offsets that stand because of it.
+    /// Ends the transaction of `producer`, and returns the offsets that now take effect.
     pub(crate) fn end(&mut self, producer: ProducerId, outcome: Outcome) -> Vec<OffsetRecord> {
         let mut committed_now = Vec::new();
         self.keys.retain(|(topic, partition), entries| {

@@ -1,25 +1,25 @@
-//! What the rules are told of a member's ACLs, so that it gets no partition that it can't find.
+//! A member's ACLs as the rules see them, so that it is assigned only topics it may describe.
 
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-/// The ACLs as they bind one client at one moment.
+/// The ACLs that apply to one client at one moment.
 pub trait TopicAcls: Any + Debug + Send + Sync {
     /// Whether the client may describe the topic called `name`.
     fn may_describe(&self, name: &str) -> bool;
 
-    /// Whether `other` is known to give the same answers. It is asked at each heartbeat.
+    /// Whether `other` is known to give the same answers. Called at each heartbeat.
     fn is_same_as(&self, other: &dyn TopicAcls) -> bool;
 }
 
-/// The topics that a member may describe: by default, all. They come with each of its requests and
-/// are not recorded.
+/// The topics that a member may describe: by default, all. They come with each request, and are not
+/// written to the log.
 #[derive(Clone, Debug, Default)]
 pub struct Permissions(Option<Arc<dyn TopicAcls>>);
 
 impl Permissions {
-    /// Those of a client that `acls` bind.
+    /// The permissions of a client to which `acls` apply.
     pub fn limited_by(acls: impl TopicAcls) -> Self {
         Self(Some(Arc::new(acls)))
     }

@@ -11,9 +11,9 @@ use bytes::Bytes;
 use crate::pool::{Region, SlabOffset};
 use crate::{BLOCK, Budget, Charge};
 
-/// An aligned, append-only buffer that lends what it holds as [`Bytes`] while it is still filling.
+/// An aligned, append-only buffer that shares its contents as [`Bytes`] while it is still filling.
 ///
-/// Its memory stays charged to a [`Budget`] until the chunk and everything it lent are gone.
+/// Its memory stays charged to a [`Budget`] until the chunk and all its slices are dropped.
 pub struct Chunk {
     memory: Arc<Allocation>,
     capacity: usize,
@@ -85,29 +85,29 @@ impl Chunk {
         self.extend_with_zeros(self.filled.next_multiple_of(BLOCK) - self.filled);
     }
 
-    /// What it holds.
+    /// Its contents.
     #[inline]
     pub fn as_slice(&self) -> &[u8] {
         // SAFETY: the first `filled` bytes are initialised and never written again.
         unsafe { self.memory.slice(0..self.filled) }
     }
 
-    /// Lends all that it holds, without copying.
+    /// Shares all of its contents, without copying.
     pub fn bytes(&self) -> Bytes {
         self.slice(0..self.filled)
     }
 
-    /// Lends part of what it holds, without copying.
+    /// Shares part of its contents, without copying.
     pub fn slice(&self, range: Range<usize>) -> Bytes {
         assert!(range.start <= range.end && range.end <= self.filled);
         let memory = Arc::clone(&self.memory);
         Bytes::from_owner(ChunkSlice { memory, range })
     }
 
-    /// The room after what it holds, for the kernel to read into.
+    /// The unfilled space, for the kernel to read into.
     #[inline]
     pub fn spare(&mut self) -> &mut [MaybeUninit<u8>] {
-        // SAFETY: the range is inside the allocation, and nothing past `filled` has been lent.
+        // SAFETY: the range is inside the allocation, and no slice reaches past `filled`.
         unsafe {
             let start = self.memory.start.add(self.filled);
             std::slice::from_raw_parts_mut(start.cast().as_ptr(), self.remaining())
@@ -136,7 +136,7 @@ enum Source {
     Own { _region: Region },
 }
 
-// SAFETY: it is plain memory. Only the one `Chunk` writes, through `&mut`, and only past every loan.
+// SAFETY: it is plain memory. Only its one `Chunk` writes, through `&mut`, and past every slice.
 unsafe impl Send for Allocation {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Allocation {}

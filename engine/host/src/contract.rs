@@ -1,7 +1,7 @@
-//! The tests that every host must pass, so that the simulator can't drift from the real thing.
+//! The tests that every host must pass, so that the simulator behaves like the real host.
 //!
 //! A host's tests call [`contract_tests!`](crate::contract_tests) with a function that runs one
-//! [`Case`] on a fresh machine. What survives a crash is for each host to test in its own way.
+//! [`Case`] on a fresh machine. Each host has its own tests for what survives a crash.
 #![allow(missing_docs, reason = "a case is named for its claim")]
 
 pub mod disk;
@@ -29,7 +29,7 @@ const A_WHILE: Duration = Duration::from_millis(20);
 /// A thread that takes longer than this has hung.
 const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Where a case may work.
+/// The directory and the address that a case may use.
 #[derive(Clone, Debug)]
 pub struct Site {
     /// An empty directory.
@@ -38,7 +38,7 @@ pub struct Site {
     pub ip: IpAddr,
 }
 
-/// One promise, as threads that panic if it is broken.
+/// One test. It starts threads, which panic if the host breaks the contract.
 #[derive(Clone, Copy)]
 pub struct Case(pub fn(&CaseRunner));
 
@@ -67,7 +67,7 @@ impl CaseOutcome {
     }
 }
 
-/// A case that is starting.
+/// Starts the threads of a [`Case`].
 pub struct CaseRunner<'a> {
     machine: &'a dyn Machine,
     site: Site,
@@ -83,7 +83,7 @@ impl CaseRunner<'_> {
         unfinished.fetch_add(1, SeqCst);
         let main = move |host: Host| -> LocalFuture<()> {
             Box::pin(async move {
-                // The deadline is looked at first, or its own wake-up would make up for a lost one.
+                // Poll the deadline first, or its wake-up would hide a wake-up that was lost.
                 let (deadline, main) = (host.sleep(HANG_TIMEOUT), Box::pin(main(host, site)));
                 let finished = matches!(select(deadline, main).await, Either::Right(_));
                 assert!(finished, "{role:?} hung");
@@ -110,7 +110,7 @@ fn kind<T>(result: io::Result<T>) -> io::ErrorKind {
     result.err().expect("it should fail").kind()
 }
 
-/// Bytes whose period is prime, so that a misplaced block or slice shows.
+/// Bytes with a prime period, so that a misplaced block or slice is noticed.
 fn pattern(seed: u8, len: usize) -> Vec<u8> {
     let period = Vec::from_iter((0..65_521_u32).map(|index| (index + index / 251) as u8 ^ seed));
     let mut bytes = period.repeat(len / period.len() + 1);

@@ -83,8 +83,8 @@ pub trait Disk {
         Box::pin(std::future::ready(Ok(false)))
     }
 
-    /// Keeps other users out of a file or a directory that is this user's alone, as they are kept
-    /// out of all that is created. Some hosts have no other users.
+    /// Denies other users access to a file or directory that this user owns, as is done for
+    /// everything that is created. Some hosts have no other users.
     fn make_private(&self, _path: &Path) -> IoFuture<()> {
         Box::pin(std::future::ready(Ok(())))
     }
@@ -95,7 +95,7 @@ pub trait Disk {
     /// Creates and locks a file, or fails with `WouldBlock` if someone holds it.
     fn lock(&self, path: &Path) -> IoFuture<FileLock>;
 
-    /// The size of the file system that holds `path`. Some state none, as ramfs and FUSE may.
+    /// The size of the file system that holds `path`. ramfs and FUSE may report none.
     fn space(&self, path: &Path) -> IoFuture<Option<Space>>;
 
     /// Identifies the mount that holds `path`. Mounting it again in this boot gives another id.
@@ -105,8 +105,8 @@ pub trait Disk {
 
 /// An open file.
 pub trait File {
-    /// Writes all of `buffers`, back to back, or fails (`StorageFull` on a full disk) having written
-    /// any part of them. Each buffer's address and length is aligned to [`BLOCK`], as is `position`.
+    /// Writes all of `buffers`, back to back. If it fails (`StorageFull` on a full disk), any part
+    /// may have been written. `position` and each buffer's address and length align to [`BLOCK`].
     fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()>;
 
     /// Fills an empty chunk from an aligned `position`. It comes back short only at the file's end.
@@ -114,8 +114,8 @@ pub trait File {
         self.read_more(position, into.remaining(), into)
     }
 
-    /// Appends the `len` bytes at `position` to a chunk that has room for them, or fewer at the file's
-    /// end. Both are aligned to [`BLOCK`], as is what the chunk holds.
+    /// Appends the `len` bytes at `position` to a chunk that has room, or fewer at the file's end.
+    /// `position`, `len` and the chunk's length must be aligned to [`BLOCK`].
     fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk>;
 
     /// Makes the length, and every write that completed before this call, durable.
@@ -131,7 +131,7 @@ pub trait File {
     fn set_size(&self, size: u64) -> IoFuture<()>;
 
     /// Reserves disk for a range, extending the file with zeros if it ends before the range does.
-    /// It fails with `Unsupported` where that would take writing them.
+    /// Fails with `Unsupported` if the file system would have to write the zeros.
     fn allocate(&self, position: u64, len: u64) -> IoFuture<()>;
 }
 

@@ -21,7 +21,7 @@ const HEADER: usize = 24;
 /// A kind of file, and the newest version of it that this build knows.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
-    /// Tells this kind from others.
+    /// Identifies the kind of file.
     pub magic: [u8; 8],
     /// The version written. Older ones are read, newer ones refused.
     pub version: u32,
@@ -42,7 +42,7 @@ pub enum ReadError {
     /// The disk failed.
     #[error("cannot read {0:?}: {1}")]
     Io(PathBuf, #[source] io::Error),
-    /// It is not what was written.
+    /// Its length or checksum is wrong.
     #[error("{0:?} is damaged: its length or checksum is wrong")]
     Damaged(PathBuf),
     /// A later release wrote it.
@@ -55,7 +55,7 @@ pub enum ReadError {
         path: PathBuf,
         /// Its version.
         found: u32,
-        /// Ours.
+        /// The newest version that this build reads.
         known: u32,
     },
 }

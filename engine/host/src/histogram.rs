@@ -24,18 +24,18 @@ impl Histogram {
         self.sum = self.sum.saturating_add(duration);
     }
 
-    /// Each bucket's inclusive bound, which the last lacks, and how many fell in it alone.
+    /// Each bucket's inclusive upper bound (`None` for the last), and its own, non-cumulative count.
     pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> + use<> {
         let bound = |at| (at < BOUNDS).then(|| Duration::from_nanos(FIRST_BOUND_NANOS << at));
         (0..).map(bound).zip(self.counts)
     }
 
-    /// How many there were.
+    /// How many durations were recorded.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }
 
-    /// Their total.
+    /// The sum of the durations.
     pub fn sum(&self) -> Duration {
         self.sum
     }

@@ -20,16 +20,16 @@ pub type ThreadMain = Box<dyn FnOnce(Host) -> LocalFuture<()> + Send>;
 
 /// What a node is started on.
 pub trait Machine {
-    /// Makes a bell.
+    /// Makes a [`Bell`].
     fn bell(&self) -> io::Result<Arc<dyn Bell>>;
 
     /// Starts a thread with an executor and a [`Host`] of its own.
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()>;
 }
 
-/// Wakes one thread from any other. A task's `Waker` must never cross threads; this does instead.
+/// Wakes one thread from any other. Use it instead of a `Waker`, which must never cross threads.
 pub trait Bell: Send + Sync {
-    /// Wakes the listener, now or when it next waits. Rings that it hasn't heard yet merge.
+    /// Wakes the listener, now or when it next waits. Notifications that it has not seen yet merge.
     fn ring(&self);
 
     /// Called once, on the thread that is to be woken.
@@ -38,7 +38,7 @@ pub trait Bell: Send + Sync {
 
 /// The receiving end of a [`Bell`].
 pub trait BellListener {
-    /// Ready if the bell has rung since this was last ready.
+    /// Ready if there was a notification since this was last ready.
     fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
@@ -47,13 +47,13 @@ pub trait System {
     /// Queues a task on this thread. It is first polled after the caller has yielded.
     fn spawn(&self, task: LocalFuture<()>);
 
-    /// Completes after other runnable tasks, and finished I/O, have had a turn.
+    /// Completes after other runnable tasks have run, and finished I/O has been handled.
     fn yield_now(&self) -> LocalFuture<()>;
 
     /// Random bits, fit for identifiers. Outside a simulation nobody can predict them.
     fn random(&self) -> u64;
 
-    /// Identifies this boot of the kernel. Written bytes are safe while it and the mount are the same.
+    /// Identifies this boot. Unflushed writes are not lost while it and the mount stay the same.
     fn boot_id(&self) -> u128;
 
     /// Ends the node at once, as a crash would, because the machine can't be trusted. In a

@@ -14,10 +14,10 @@ use std::task::{Context, Poll};
 
 use crate::{Bell, BellListener, Machine};
 
-/// Letters that fit between two threads. More wait at the sender, whose admission bounds them.
+/// How many messages a ring holds. More wait at the sender, whose admission control limits them.
 const RING: usize = 256;
 
-/// Connects `threads` threads to each other and to themselves. Hand each thread the box at its index.
+/// Connects `threads` threads to each other and to themselves. Each gets the mailbox at its index.
 pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<SealedMailbox<T>>> {
     let flag = |_| {
         let (bell, parked) = (machine.bell()?, AtomicBool::new(false));
@@ -43,7 +43,7 @@ pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<Seale
     Ok(boxes)
 }
 
-/// Aligned so that one thread's flag shares no cache line with another's.
+/// Whether a thread is parked, and how to wake it. Aligned to have a cache line of its own.
 #[repr(align(128))]
 struct WakeFlag {
     bell: Arc<dyn Bell>,
@@ -66,10 +66,10 @@ struct Outgoing<T> {
 }
 
 impl<T> Outgoing<T> {
-    /// Moves what fits from the backlog to the ring, and says whether anything did.
+    /// Moves what fits from the backlog to the ring. Returns whether anything moved.
     ///
-    /// It stops short only on seeing the ring full, since only then will the receiver knock. One
-    /// that keeps pace with a single pass takes every letter without the ring ever filling.
+    /// It leaves a backlog only after seeing a full ring, because the receiver wakes the sender
+    /// only then. After a single pass, a fast receiver could have kept the ring from ever filling.
     fn advance(&mut self) -> bool {
         let waiting = self.backlog.len();
         while !self.backlog.is_empty() {
@@ -87,7 +87,7 @@ impl<T> Outgoing<T> {
     }
 }
 
-/// A mailbox on its way to its thread.
+/// A mailbox that can be moved to the thread that will use it.
 pub struct SealedMailbox<T> {
     index: usize,
     flags: Arc<[WakeFlag]>,
@@ -123,7 +123,7 @@ impl<T> Mailbox<T> {
         self.index
     }
 
-    /// Sends a letter to the thread at index `to`.
+    /// Sends a message to the thread at index `to`.
     pub fn send(&self, to: usize, message: T) {
         let outgoing = &mut self.outgoing.borrow_mut()[to];
         outgoing.backlog.push_back(message);
@@ -153,7 +153,7 @@ impl<T> Mailbox<T> {
         }
     }
 
-    /// Sends backlogs on, takes in what has come, and says whether anything had.
+    /// Sends backlogs, and appends the messages that have arrived. Returns whether any had.
     fn exchange(&self, messages: &mut Vec<T>) -> bool {
         for (outgoing, flag) in self.outgoing.borrow_mut().iter_mut().zip(&*self.flags) {
             if outgoing.advance() {

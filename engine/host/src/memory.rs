@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::pool::Pool;
 
-/// A share of a shard's memory. It only counts: its owner looks before it allocates, and waits or
-/// evicts. The count is atomic because a buffer may be dropped by another shard.
+/// A share of a shard's memory. It only counts: its owner checks it before allocating, and waits or
+/// evicts. The count is atomic because another shard may drop a buffer.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<BudgetState>);
 
-/// Aligned, so that two shards' ledgers never share a cache line.
+/// Aligned, so that two shards' budgets never share a cache line.
 #[derive(Debug)]
 #[repr(align(128))]
 struct BudgetState {
     limit: usize,
     used: AtomicUsize,
-    /// Only another shard that drops the last loan of a chunk ever contends for it.
+    /// Contended only when another shard drops the last slice of a chunk.
     pool: Option<Mutex<Pool>>,
 }
 
@@ -36,15 +36,15 @@ impl Budget {
         Self(Arc::new(BudgetState { limit, used, pool }))
     }
 
-    /// Tells a pooled budget the bytes that its owner has put in chunks in all, a number that only
-    /// grows. Its pool grows only while that rises fast between two calls of [`Budget::tick`].
+    /// Reports the running total of bytes that the owner has put in chunks. A pooled budget's pool
+    /// grows only while that total rises fast between two calls of [`Budget::tick`].
     pub fn note_filled(&self, total: u64) {
         if let Some(mut pool) = self.pool() {
             pool.note_filled(total);
         }
     }
 
-    /// Ends one of the equal periods by which a pooled budget judges its owner's rate.
+    /// Call this at a fixed interval. A pooled budget measures its owner's rate between calls.
     pub fn tick(&self) {
         if let Some(mut pool) = self.pool() {
             pool.tick();
@@ -78,7 +78,7 @@ impl Budget {
         self.0.used.load(Relaxed)
     }
 
-    /// The bytes left; 0 when overdrawn.
+    /// The bytes left, or 0 if more than the limit is in use.
     pub fn available(&self) -> usize {
         self.limit().saturating_sub(self.used())
     }

@@ -14,18 +14,18 @@ pub trait Network {
     /// Binds an address, or fails with `AddrInUse` if anyone else listens on it.
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>>;
 
-    /// The addresses of a host name, the preferred first, with any port. It may take minutes, but
-    /// holds up nothing else: no other lookup, no disk operation, and not the end of the thread.
+    /// The addresses of a host name, the preferred first. Ignore their ports. It may take minutes,
+    /// but delays no other lookup, no disk operation, and not the end of the thread.
     fn look_up(&self, name: &str) -> IoFuture<Vec<SocketAddr>>;
 
     /// Dials an IP address and port. It may never complete: put a deadline on it.
     fn connect(&self, address: &str) -> IoFuture<Box<dyn Socket>>;
 
-    /// Takes in a socket that any thread of this node detached.
+    /// Attaches a socket that any thread of this node detached.
     fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>>;
 
-    /// Does the TLS handshake on a new connection. It may never complete: put a deadline on it.
-    /// A certificate that won't do is `InvalidData`.
+    /// Does the TLS handshake on a new connection. It may never complete: put a deadline on it. An
+    /// invalid certificate fails with `InvalidData`.
     fn secure(&self, _socket: Box<dyn Socket>, _end: TlsEnd<'_>) -> IoFuture<Secured> {
         Box::pin(std::future::ready(Err(io::ErrorKind::Unsupported.into())))
     }
@@ -38,7 +38,7 @@ pub enum TlsEnd<'a> {
     Listener(&'a str),
     /// The peer port.
     PeerPort,
-    /// The caller of the peer port on this host, whose certificate must name it.
+    /// The side that dials the peer port of this host name, which the certificate must have.
     CallerOf(&'a str),
 }
 
@@ -63,8 +63,8 @@ pub trait Listener {
 ///
 /// One task may read while another sends; each direction remembers only its latest waker.
 pub trait Socket {
-    /// Ready when [`Socket::poll_recv`] probably has something to say. It makes no system call, and
-    /// lets an idle connection go without a buffer.
+    /// Ready when [`Socket::poll_recv`] is probably ready. It makes no system call, so an idle
+    /// connection can wait without holding a buffer.
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()>;
 
     /// Appends at most `limit` (above 0) bytes to `into`, which has room for them already.

@@ -1,11 +1,11 @@
 //! Memory for a busy shard's chunks, cut from large slabs.
 //!
 //! The kernel faults in and pins a huge page at a fraction of the cost of 512 small ones, and a
-//! block that is reused costs no fault at all. A machine that has huge pages backs every
-//! allocation aligned to [`HUGE_PAGE`] with them.
+//! reused block costs no fault at all. A machine that has huge pages uses them for every allocation
+//! that is aligned to [`HUGE_PAGE`].
 //!
-//! But the first touch of a huge page stops the shard, for milliseconds if a hypervisor has to back
-//! it. So a pool puts off growing until a load comes at which small pages would cost much.
+//! But the first touch of a huge page stalls the shard, for milliseconds if a hypervisor has to
+//! back it. So a pool grows only under a load at which small pages would be costly.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
@@ -60,7 +60,7 @@ pub(crate) struct Pool {
     /// The length of each free range.
     free: BTreeMap<SlabOffset, usize>,
     by_length: BTreeSet<(usize, SlabOffset)>,
-    /// The bytes that the owner has put in chunks in all: by now, and by each of the last two ticks.
+    /// The total bytes that the owner has put in chunks: now, and at each of the last two ticks.
     filled: u64,
     filled_by_tick: [u64; 2],
 }
@@ -87,7 +87,7 @@ impl Pool {
         self.filled_by_tick = [self.filled_by_tick[1], self.filled];
     }
 
-    /// Whether a slab's worth has been filled within this tick, or within the last.
+    /// Whether at least a slab of bytes was filled during this tick or the previous one.
     fn is_busy(&self) -> bool {
         let [earlier, last] = self.filled_by_tick;
         (self.filled - last).max(last - earlier) >= self.slab_size as u64
@@ -98,8 +98,8 @@ impl Pool {
         in_use >= self.slab_size / 4 && (self.is_busy() || in_use > self.most_outside)
     }
 
-    /// A range of `len` bytes, a multiple of [`BLOCK`], unless it is too large for a slab, or needs a
-    /// new one that the shard has not earned.
+    /// A range of `len` bytes, which must be a multiple of [`BLOCK`]. `None` if that is too large
+    /// for a slab, or if it needs a new slab and the pool may not grow.
     pub(crate) fn take(&mut self, len: usize, in_use: usize) -> Option<(SlabOffset, NonNull<u8>)> {
         let (room, at) = match self.by_length.range((len, (0, 0))..).next() {
             Some(&found) => found,

@@ -1,4 +1,4 @@
-//! Time as an integer, so that a simulation can make it up.
+//! Time as an integer, so that a simulation can control it.
 
 use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
@@ -54,7 +54,7 @@ pub trait Clock {
     /// The monotonic time.
     fn now(&self) -> Instant;
 
-    /// Milliseconds since the Unix epoch. It may jump either way: never time anything by it.
+    /// Milliseconds since the Unix epoch. It may jump either way, so never use it for timeouts.
     fn unix_millis(&self) -> i64;
 
     /// Completes at `deadline` or later, never earlier. Dropping it frees the timer.

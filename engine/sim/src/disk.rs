@@ -33,7 +33,7 @@ pub enum PowerLoss {
     LoseAll,
     /// They all survive.
     KeepAll,
-    /// Each survives or not, whatever became of those before it.
+    /// Each survives or not, independently of the earlier ones.
     Reorder,
     /// As `Reorder`, and a write may keep only some of its 512-byte sectors.
     Tear,
@@ -71,7 +71,7 @@ pub enum DiskOperation {
     FlushDir,
 }
 
-/// How a directory that stands for a device of its own goes wrong.
+/// How a directory fails, when it represents a separate device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
     /// Every operation fails.
@@ -193,7 +193,7 @@ impl Device {
         Space { total, available }
     }
 
-    /// The bytes that can still be taken, in whole blocks. Counting is spared on a roomy disk.
+    /// The free bytes, in whole blocks. A disk with no capacity limit is not measured.
     fn room(&self) -> u64 {
         match self.capacity.get() {
             None => Self::DEFAULT_CAPACITY,
@@ -235,7 +235,7 @@ impl SimDisk {
         })
     }
 
-    /// Settles the operations of a process that has died, and releases its locks.
+    /// Completes or drops the operations of a process that has died, and releases its locks.
     pub(crate) fn interrupt(&self) {
         let mut operations: Vec<_> = self.0.in_flight.take().into_values().collect();
         let mut rng = self.0.world.fork_rng();
@@ -269,12 +269,12 @@ impl SimDisk {
         self.0.capacity.set(bytes);
     }
 
-    /// Makes it a file system without fallocate, for good.
+    /// Permanently makes it a file system without `fallocate`.
     pub fn refuse_to_allocate(&self) {
         self.0.can_allocate.set(false);
     }
 
-    /// Makes it a file system that does not say how large or how full it is, for good.
+    /// Permanently makes it a file system that reports neither its size nor its free space.
     pub fn hide_size(&self) {
         self.0.states_size.set(false);
     }
@@ -331,7 +331,7 @@ impl SimDisk {
         *self.0.stats.borrow()
     }
 
-    /// Starts counting afresh.
+    /// Resets the counters.
     pub fn reset_stats(&self) {
         let open_files = self.stats().open_files;
         self.0.stats.replace(DiskStats {

@@ -142,13 +142,13 @@ impl SimMachine {
         self.kill_process();
     }
 
-    /// Cuts the power: a crash that no peer is told of, that takes a seeded part of whatever was not
-    /// flushed, and that changes the boot id.
+    /// Cuts the power. Peers are not told, a seeded part of the unflushed data is lost, and the
+    /// boot id changes.
     pub fn lose_power(&self) {
         self.lose_power_with(PowerLoss::random(&self.0.world));
     }
 
-    /// Cuts the power, with a stated fate for what was not flushed.
+    /// Cuts the power, with `loss` deciding what happens to unflushed data.
     pub fn lose_power_with(&self, loss: PowerLoss) {
         self.0.network.power_off(&self.0.interface);
         self.kill_process();
@@ -190,7 +190,7 @@ impl SimMachine {
         self.0.tap.set(Some(Box::new(observer)));
     }
 
-    /// Lets go of everything that could keep the machine from being freed.
+    /// Drops every reference that could keep the machine from being freed.
     pub(crate) fn tear_down(&self) {
         self.0.tap.set(None);
         self.crash();

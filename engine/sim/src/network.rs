@@ -20,7 +20,7 @@ use crate::process::Process;
 use crate::tap::Tap;
 use crate::world::{MICROSECOND, MILLISECOND, Nanos, World, nanos};
 
-/// A machine's place on the network.
+/// A machine's network interface.
 pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) ip: IpAddr,
@@ -70,10 +70,10 @@ struct Fabric {
     interfaces: RefCell<Vec<Rc<Interface>>>,
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
-    /// From a machine that dials, to one that it may not.
+    /// Pairs of a machine and another that it may not dial.
     blocked: RefCell<BTreeSet<Link>>,
     delays: RefCell<BTreeMap<Link, Nanos>>,
-    /// The names that are not a machine's own, or that stand for more than their machine.
+    /// Names with configured addresses. They take precedence over the machines' own names.
     names: RefCell<BTreeMap<String, Vec<IpAddr>>>,
     /// How long the lookups of each machine take, if any time at all.
     lookup_times: RefCell<BTreeMap<IpAddr, Nanos>>,

@@ -15,7 +15,7 @@ use tracing::subscriber::DefaultGuard;
 use crate::world::{Nanos, World, nanos};
 use crate::{SimMachine, SimNetwork, logs};
 
-/// How many events [`Sim::block_on`] lets pass before it takes its future for stuck.
+/// How many events [`Sim::block_on`] runs before it decides that its future is stuck.
 const MAX_EVENTS: u64 = 10_000_000;
 
 /// One simulation. Nothing happens in it except inside [`Sim::block_on`] and the `run` methods.
@@ -78,7 +78,7 @@ impl Sim {
         Duration::from_nanos(self.world.now())
     }
 
-    /// Sums up the time of every event so far, and every byte sent or written.
+    /// A hash of the time of every event so far, and of every byte sent or written.
     pub fn digest(&self) -> u64 {
         self.world.digest()
     }

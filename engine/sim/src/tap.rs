@@ -1,4 +1,4 @@
-//! Lets a test see the very buffers that a machine hands to its disk and its network.
+//! Lets a test see the actual buffers that a machine passes to its disk and its network.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;

@@ -1,5 +1,5 @@
-//! Simulated threads. Each runs its tasks in the order they woke, in turns that start after a
-//! seeded delay and have a seeded length, so the threads of a node interleave in many ways.
+//! Simulated threads. Each runs its tasks in the order they woke, in time slices with a seeded
+//! delay and length, so the threads of a node interleave in many ways.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -17,12 +17,12 @@ use crate::world::{Event, MICROSECOND, MILLISECOND, World};
 /// How many polls a thread may make without ever being idle before it counts as spinning.
 const SPIN_LIMIT: u32 = 1_000_000;
 
-/// The part of the scheduler that wakers and bells hold, which must be `Send`.
+/// The part of the scheduler that wakers and notifiers hold, which must be `Send`.
 #[derive(Default)]
 pub(crate) struct WakeQueue {
     woken: Mutex<Vec<TaskId>>,
     any_woken: AtomicBool,
-    /// One more than the index of the thread whose turn it is; 0 between turns.
+    /// The index of the running thread plus one, or 0 between time slices.
     running: AtomicUsize,
     threads: Mutex<Vec<ThreadLabel>>,
 }
@@ -41,12 +41,12 @@ impl WakeQueue {
         self.running.load(Relaxed).checked_sub(1)
     }
 
-    /// The name of the thread whose turn it is.
+    /// The name of the running thread.
     pub(crate) fn running_name(&self) -> Option<String> {
         Some(lock(&self.threads)[self.running()?].name.clone())
     }
 
-    /// Does something on the kernel's behalf, which unlike a thread may wake anyone.
+    /// Runs `action` as the kernel, which unlike a thread may wake a task on any thread.
     pub(crate) fn as_kernel(&self, action: impl FnOnce()) {
         let running = self.running.load(Relaxed);
         self.running.store(0, Relaxed);
@@ -68,7 +68,7 @@ impl WakeQueue {
         let (from, to) = (&threads[from], &threads[to]);
         assert!(
             from.process != to.process,
-            "a waker crossed from {} to {}: ring a bell instead",
+            "a waker crossed from {} to {}: use a notifier instead",
             to.name,
             from.name
         );
@@ -128,7 +128,7 @@ impl Scheduler {
         thread
     }
 
-    /// Ends a thread. Its tasks are dropped between turns, when none of them is on the stack.
+    /// Ends a thread. Its tasks are dropped between time slices, when none is on the stack.
     pub(crate) fn end_thread(&self, thread: &Rc<Thread>) {
         if !thread.ended.replace(true) {
             self.ended.borrow_mut().push(Rc::clone(thread));
@@ -144,7 +144,7 @@ impl Scheduler {
         }
     }
 
-    /// Queues the tasks that were woken on their threads, and gives those threads a turn.
+    /// Queues the woken tasks on their threads, and schedules those threads.
     pub(crate) fn dispatch(&self, world: &World) {
         if !self.wake_queue.any_woken.load(Relaxed) {
             return;

@@ -1,4 +1,4 @@
-//! Virtual time, the queue of events and the one source of chance.
+//! Virtual time, the queue of events and the only source of randomness.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;

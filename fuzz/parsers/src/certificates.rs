@@ -46,7 +46,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let Some(subject) = parts.next().and_then(subject_of) else {
         return false;
     };
-    // A value that could pass for several attributes would let its holder pose as another.
+    // A value that looks like several attributes would let its holder pose as someone else.
     for attribute in without_escapes(&subject).split([',', '+']) {
         let is_one = attribute.is_empty() || attribute.matches('=').count() == 1;
         assert!(is_one && !attribute.contains('\0'), "{subject:?}");

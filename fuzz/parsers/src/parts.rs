@@ -1,4 +1,4 @@
-//! An input of several messages. Unlike a length, a separator stays true when bytes are inserted.
+//! An input of several messages. Unlike a length, a separator stays valid when bytes are inserted.
 
 const SEPARATOR: [u8; 4] = *b"\xf5~|\xfa";
 

@@ -1,4 +1,4 @@
-//! Making checksums true again, so that a mutation gets past them.
+//! Recomputes checksums, so that a mutated input gets past them.
 
 use crc_fast::crc32_iscsi;
 use skidway_host::BLOCK;

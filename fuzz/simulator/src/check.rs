@@ -1,4 +1,4 @@
-//! The named checks. Workloads make some as they go; the rest judge the settled cluster.
+//! The named checks. Workloads make some during the run. The rest examine the final state.
 
 mod bank;
 mod compaction;
@@ -86,7 +86,7 @@ checks! {
     KnownErrors = "known-errors",
     /// A node ends only when it is told to, or when its disk has failed it.
     NodeStaysUp = "node-stays-up",
-    /// While one node or one link is broken and the rest are well, producers wait no longer than
+    /// While one node or one link is broken and the rest are healthy, producers wait no longer than
     /// 5 seconds, or 20 for a hung disk.
     ServesDuringFault = "serves-during-fault",
     /// Once faults stop, the brokers agree, every replica is in sync and every client finishes.
@@ -97,9 +97,9 @@ checks! {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{check}: {detail}")]
 pub struct Violation {
-    /// Which.
+    /// Which check.
     pub check: Check,
-    /// What was seen.
+    /// What was observed.
     pub detail: String,
 }
 

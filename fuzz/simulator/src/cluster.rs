@@ -41,7 +41,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// How long the cluster gets, in virtual time, for anything that should come to pass.
+    /// How long to wait, in virtual time, for anything that must eventually happen.
     pub const TIMEOUT: Duration = Duration::from_secs(60);
 
     /// A cluster with no node yet.
@@ -194,8 +194,9 @@ impl Cluster {
         }
     }
 
-    /// The metadata, if every node that was not killed is ready, and all of them agree that the
-    /// running brokers are the live ones, and are in sync wherever they hold a replica. Else why not.
+    /// Returns the metadata if the cluster is settled, or else the reason why not. It is settled
+    /// when every node that was not killed is ready, all agree that the running brokers are the
+    /// live ones, and those are in sync wherever they hold a replica.
     pub fn settled(&self) -> Result<Metadata, String> {
         for node in self.nodes().filter(|node| node.status() != Status::Down) {
             let readiness = node.readiness();

@@ -1,7 +1,7 @@
 //! The faults of a run. Each seed enables some kinds, and lets them overlap.
 //!
-//! One limit keeps a run within the promises: only one node's files are ever destroyed or damaged,
-//! and only if everything has a second copy. `exposure` accounts for unflushed records.
+//! To stay within Skidway's guarantees, only one node's files are ever destroyed or damaged, and
+//! only if everything has a second copy. `exposure` tracks when unflushed records may be lost.
 
 mod availability;
 mod exposure;
@@ -22,7 +22,7 @@ use crate::plan::{one_in, one_of, up_to};
 use crate::workload::RunEnv;
 use crate::{Check, Cluster, Metadata, Violation};
 
-/// Breaks a cluster, and mends it again.
+/// Injects faults into a cluster, and repairs them. The name is Jepsen's.
 pub(crate) struct Nemesis<'a> {
     cluster: &'a mut Cluster,
     env: &'a RunEnv,
@@ -49,7 +49,7 @@ impl<'a> Nemesis<'a> {
         self.cluster
     }
 
-    /// Strikes a seeded number of times, and then ends every fault.
+    /// Injects a seeded number of faults, and then ends them all.
     pub(crate) fn inject_faults(&mut self) -> Result<(), Violation> {
         if self.env.plan.checks_availability {
             self.check_availability()?;
@@ -78,7 +78,7 @@ impl<'a> Nemesis<'a> {
         Ok(())
     }
 
-    /// How long a fault or a lull lasts: a blink, or long enough for failures to be detected.
+    /// How long a fault or a quiet time lasts: very short, or long enough to detect a failure.
     fn draw_length(&mut self) -> Duration {
         let session = self.env.plan.session;
         match self.rng.u32(..4) {

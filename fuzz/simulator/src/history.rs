@@ -16,7 +16,7 @@ use crate::check::require;
 use crate::plan::TopicPlan;
 use crate::{Acks, Check, Metadata, Violation};
 
-/// A record's place in [`History::records`]. It travels in the record's header.
+/// A record's index in [`History::records`]. It is sent in the record's header.
 pub(crate) type RecordId = usize;
 
 /// Virtual time since the run began.
@@ -68,9 +68,9 @@ pub(crate) struct TopicHistory {
     pub(crate) lifecycle: TopicLifecycle,
     /// The most partitions that it was acknowledged to have.
     pub(crate) partitions: i32,
-    /// A reassignment was asked for, so even its only replica may have changed.
+    /// A reassignment was requested, so even a topic with one replica may have changed broker.
     pub(crate) moved: bool,
-    /// Until then, faults went beyond what unflushed records are promised to survive.
+    /// Until this time, faults went beyond what unflushed records are guaranteed to survive.
     pub(crate) exposed_until: Option<Time>,
 }
 

@@ -1,7 +1,7 @@
 //! Whole clusters of the shipped broker, with clients that speak Kafka's protocol, from one seed.
 //!
-//! [`Cluster`] is for stories: a test says what happens. [`run`] lets the seed say: it draws a
-//! cluster, workloads and faults, and then holds what the clients saw against each [`Check`].
+//! Read [`Cluster`] first: a test drives it step by step. With [`run`] a seed decides instead. It
+//! draws a cluster, workloads and faults, and then applies each [`Check`] to what the clients saw.
 
 mod check;
 mod client;

@@ -12,7 +12,7 @@ use clap::Parser;
 use skidway_simulator::{Counts, Report, Size, run, run_library};
 use tracing::Level;
 
-/// A run makes millions of small allocations, on which the system's allocator spends a quarter of it.
+/// A run makes millions of small allocations. The system's allocator would take 25% of its time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -26,7 +26,7 @@ pub(crate) fn one_in(rng: &mut Rng, odds: u32) -> bool {
     rng.u32(..odds) == 0
 }
 
-/// A duration up to `longest`, as likely to be in any of the ten octaves below it.
+/// A duration up to `longest`, spread evenly over the ten powers of two below it.
 pub(crate) fn up_to(rng: &mut Rng, longest: Duration) -> Duration {
     let ceiling = (longest.as_nanos() as u64) >> rng.u32(..10);
     Duration::from_nanos(rng.u64(ceiling / 2..=ceiling))
@@ -41,7 +41,7 @@ pub(crate) struct TopicPlan {
     pub(crate) write_caching: bool,
     pub(crate) retention: Option<Retention>,
     pub(crate) compact: bool,
-    /// The admin deletes it and creates it again, so only its id names it for sure.
+    /// The admin deletes it and creates it again, so only its id identifies it.
     pub(crate) transient: bool,
     /// It is the bank's, and other clients leave it alone.
     pub(crate) transactional: bool,
@@ -118,9 +118,9 @@ pub(crate) struct Plan {
     pub(crate) transient_topic: TopicPlan,
     /// Every acknowledged record and every vote has a second copy, so one disk may be destroyed.
     pub(crate) redundant: bool,
-    /// The one broker that has [`Plan::OTHER_DIRS`] too. A replica that it rebuilds is a copy lost.
+    /// The one broker that also has [`Plan::OTHER_DIRS`]. Rebuilding a replica there loses a copy.
     pub(crate) multi_dir_node: Option<NodeId>,
-    /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
+    /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, scale with it.
     pub(crate) session: Duration,
     pub(crate) flush_interval: Duration,
     /// The first fault lasts until the cluster has worked around it, and that is timed.

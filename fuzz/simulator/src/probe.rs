@@ -1,7 +1,7 @@
-//! Producers that find their way as stock clients do, to measure how long a fault holds them up.
+//! Producers that behave like stock clients, to measure how long a fault delays them.
 //!
-//! Each asks one node for metadata for as long as that node answers, however wrongly, and begins
-//! with its partition's leader. It waits half a minute for a reply, and backs off for up to a second.
+//! Each starts with its partition's leader, and asks one node for metadata for as long as that node
+//! answers, even wrongly. It waits 30 seconds for a reply, and backs off for up to a second.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -35,7 +35,7 @@ struct Progress {
 }
 
 impl Probe {
-    /// Starts on `topic`, as `metadata` has it, from a machine that no fault strikes.
+    /// Starts producing to `topic`, using `metadata`, from a machine that has no faults.
     pub fn start(cluster: &Cluster, metadata: &Metadata, topic: &str) -> Self {
         let (host, mut rng) = (cluster.sim().machine("probe").host(), cluster.sim().rng());
         let start = |(index, state): (i32, &PartitionState)| {
@@ -101,7 +101,7 @@ struct Producer {
     /// The node that it asks for metadata.
     source: NodeId,
     brokers: Vec<NodeId>,
-    /// Java's client does. Older releases of librdkafka go on using a broker that they once knew.
+    /// True of Java's client. Older releases of librdkafka keep using a broker that they once knew.
     drops_unlisted_brokers: bool,
     state: PartitionState,
     progress: Rc<Progress>,
@@ -146,7 +146,7 @@ impl Producer {
     async fn refresh(&mut self) {
         let mut answer = self.client.metadata(self.source).await;
         if answer.is_err() {
-            // A stock client sees its connection end, and has another by the time that it asks.
+            // A stock client notices a closed connection, and has opened another before it asks.
             self.change_source();
             answer = self.client.metadata(self.source).await;
         }

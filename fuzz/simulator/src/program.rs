@@ -38,14 +38,14 @@ struct ProgramState {
 }
 
 thread_local! {
-    /// The library wants a clock that any thread may read, so it is given a key to this.
+    /// The library needs a clock that is `Send`, so it gets a key into this map.
     static PROGRAMS: RefCell<BTreeMap<u64, Rc<ProgramState>>> = RefCell::default();
 }
 
 struct Key(u64);
 
 impl Program {
-    /// A program on `host`, whose clients draw their chances from `rng`.
+    /// A program on `host`, whose clients take their randomness from `rng`.
     pub fn new(host: &Host, rng: &mut Rng) -> Self {
         static KEYS: AtomicU64 = AtomicU64::new(0);
         let key = Arc::new(Key(KEYS.fetch_add(1, Ordering::Relaxed)));

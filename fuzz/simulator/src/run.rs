@@ -1,4 +1,4 @@
-//! One seed, from start to verdict.
+//! Runs one seed, from setup to the final checks.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub struct Report {
     pub result: Result<(), Violation>,
     /// The nodes' counters, and how often clients and faults did what.
     pub counts: Counts,
-    /// Sums up every event, so that two runs can be shown to be the same.
+    /// A hash of every event, to show that two runs are the same.
     pub digest: u64,
     /// The virtual time that it took.
     pub elapsed: Duration,
@@ -108,7 +108,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
             other => Err(format!("a reassignment never ends: {other:?}")),
         }
     })?;
-    // Otherwise the survey would often read caches, and learn nothing of the disks.
+    // Without a power loss, the final checks would often read caches and not the disks.
     if rng.bool() {
         nemesis.recover()?;
         nemesis.cut_power_at_rest()?;

@@ -1,7 +1,7 @@
 //! The clients of a run. Each is a task with an [`Actor`]; [`start`] lists them.
 //!
-//! To add a workload, write an `async fn run(actor: Actor) -> Result<(), Violation>` that works
-//! while [`RunEnv::has_faults`], then finishes what it began and checks what it saw, and start it below.
+//! To add a workload, write an `async fn run(actor: Actor) -> Result<(), Violation>` and start it
+//! below. It must work while [`RunEnv::has_faults`], then finish its work and check what it saw.
 
 mod actor;
 mod admin;

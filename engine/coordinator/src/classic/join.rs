@@ -1,4 +1,4 @@
-//! Joining: who is let in, and when the next generation begins.
+//! JoinGroup: which members are admitted, and when the next generation begins.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ impl ClassicGroup {
         }
         match self.phase {
             _ if id != old_id => self.replace_static(old_id, id, &join, waiter, env),
-            // It missed our reply. In a stable group, though, that is how a leader asks to assign again.
+            // The member missed our reply. But the leader of a stable group rejoins to assign again.
             Phase::Syncing(_) if is_unchanged => env.answer(waiter, self.joined(id).into()),
             Phase::Stable if is_unchanged && id != self.leader => {
                 env.answer(waiter, self.joined(id).into());
@@ -71,7 +71,7 @@ impl ClassicGroup {
         }
     }
 
-    /// The member that `join` renews or, if it is static and has restarted, replaces.
+    /// The member that is rejoining, or the static member that this restarted one replaces.
     fn existing_member(&self, join: &Join) -> Result<Option<&Member>, ResponseError> {
         match join.instance {
             Some(instance) if join.member.is_empty() => Ok(self.members.of_instance(instance)),
@@ -134,7 +134,7 @@ impl ClassicGroup {
         self.await_generation(id, waiter, env);
     }
 
-    /// Puts a static member that restarted in the place of its old id, with no rebalance if it can.
+    /// Gives a restarted static member its new id, without a rebalance if possible.
     fn replace_static(
         &mut self,
         old: Text,
@@ -149,7 +149,7 @@ impl ClassicGroup {
         if leads {
             self.leader = id.clone();
         }
-        // A leader that is assigning now knows only the old id.
+        // A leader that is assigning right now knows only the old id, so the group must rebalance.
         if !matches!(self.phase, Phase::Stable) || self.members.vote() != self.protocol {
             return self.await_generation(id, waiter, env);
         }
@@ -157,7 +157,7 @@ impl ClassicGroup {
         let mut joined = self.joined(id);
         joined.skip_assignment = leads && join.can_skip_assignment;
         if leads && !join.can_skip_assignment {
-            // A stable group would ignore its assignment, so it must not think that it leads.
+            // A stable group would ignore its assignment, so don't tell it that it is the leader.
             (joined.leader, joined.members) = (old, Vec::new());
         }
         env.answer(waiter, joined.into());
@@ -171,7 +171,7 @@ impl ClassicGroup {
         self.finish_joining_if_due(env);
     }
 
-    /// Starts a rebalance, unless joins are being collected already.
+    /// Starts a rebalance, unless the group is already collecting joins.
     pub(super) fn begin_joining(&mut self, env: &mut GroupEnv) {
         if let Phase::Joining(_) = self.phase {
             return;
@@ -201,7 +201,7 @@ impl ClassicGroup {
         if !(all_joined && joining.not_before.is_none() || env.is_due(joining.deadline)) {
             return;
         }
-        // A static member keeps its place until its session ends.
+        // A static member that has not rejoined stays in the group until its session ends.
         let joined = std::mem::take(&mut joining.joined.0);
         let is_late = |it: &&Member| it.instance.is_none() && !joined.contains_key(&it.id);
         for id in Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone())) {
@@ -209,7 +209,7 @@ impl ClassicGroup {
             env.output.counters.members_expired += 1;
         }
         if joined.is_empty() && !self.members.is_empty() {
-            // Nobody could lead. The next join, or the last session's end, ends the rebalance.
+            // Nobody can be leader. Wait for the next join, or for the last session to end.
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);

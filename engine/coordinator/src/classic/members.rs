@@ -13,7 +13,7 @@ use super::{MemberView, Protocol};
 use crate::env::GroupEnv;
 use crate::{Client, Permissions, Text};
 
-/// About what the trees spend on a member, and on each of its protocols.
+/// The estimated memory overhead, in bytes, of a member and of each of its protocols.
 pub(super) const MEMBER_WEIGHT: usize = 384;
 const PROTOCOL_WEIGHT: usize = 128;
 
@@ -24,7 +24,7 @@ pub(super) struct Member {
     pub(super) client: Client,
     pub(super) session_timeout: Duration,
     pub(super) rebalance_timeout: Duration,
-    /// No two have one name.
+    /// Their names are unique.
     pub(super) protocols: Vec<Protocol>,
     pub(super) assignment: Bytes,
     pub(super) expires: Instant,
@@ -130,7 +130,7 @@ impl Members {
         }
     }
 
-    /// Starts the member's session anew.
+    /// Restarts the member's session timeout.
     pub(super) fn renew_session(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
             member.expires = env.deadline(member.session_timeout);
@@ -149,7 +149,7 @@ impl Members {
         }
     }
 
-    /// The weight that they would have with these `assignments`.
+    /// The estimated memory that the members would use with these `assignments`.
     pub(super) fn weight_with(&self, assignments: &BTreeMap<&str, &[u8]>) -> usize {
         let new = |member: &Member| assignments.get(&*member.id).map_or(0, |it| it.len());
         let old: usize = self.iter().map(|member| member.assignment.len()).sum();
@@ -174,7 +174,7 @@ impl Members {
         protocols.iter().any(|protocol| self.all_support(protocol))
     }
 
-    /// Each member votes for its favourite among the protocols that all support.
+    /// Each member votes for its first choice among the protocols that all members support.
     pub(super) fn vote(&self) -> Text {
         let mut votes = BTreeMap::<&Text, usize>::new();
         for member in self.iter() {
@@ -191,7 +191,7 @@ impl Members {
         timeouts.max().unwrap_or_default()
     }
 
-    /// The topics that consumers subscribe to, unless one's metadata is no subscription.
+    /// The topics that the members subscribe to. `None` if any subscription can't be parsed.
     pub(super) fn subscribed_topics(&self, protocol: &str) -> Option<BTreeSet<Text>> {
         let mut topics = BTreeSet::new();
         for member in self.iter() {

@@ -1,4 +1,4 @@
-//! What members of a classic group say, and what they are told.
+//! The requests and replies of the classic group protocol.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{Claim, Client, Permissions, Text};
 
-/// A way to assign that a member supports. Its metadata means something only to clients.
+/// A protocol that a member supports. Only clients interpret its metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Protocol {
     /// For consumers, an assignor's name.
@@ -15,33 +15,33 @@ pub struct Protocol {
     pub metadata: Bytes,
 }
 
-/// A request to be in the next generation.
+/// A JoinGroup request.
 #[derive(Clone, Debug)]
 pub struct Join<'a> {
     /// Empty on a first join.
     pub member: &'a str,
-    /// A static member's name.
+    /// The `group.instance.id` of a static member.
     pub instance: Option<&'a str>,
-    /// The program that asks.
+    /// The client that sent the request.
     pub client: Client,
-    /// How long it may be silent.
+    /// How long the member may go without a heartbeat.
     pub session_timeout: Duration,
-    /// How long it may take to join again.
+    /// How long the member may take to rejoin in a rebalance.
     pub rebalance_timeout: Duration,
     /// What kind of group it expects: `consumer`, `connect` or any other.
     pub protocol_type: &'a str,
     /// In its order of preference.
     pub protocols: Vec<Protocol>,
-    /// Whether it can be given a member id first and asked to come back, so that joins which it
-    /// abandons leave no members behind.
+    /// Whether the client can be given a member id first and told to join again (KIP-394). Joins
+    /// that it abandons then leave no members behind.
     pub takes_id_first: bool,
-    /// Whether it can be told that it leads but is not to assign.
+    /// Whether the client can be told that it is the leader but must not assign.
     pub can_skip_assignment: bool,
     /// The topics that it may describe.
     pub permissions: Permissions,
 }
 
-/// A member's place in a generation.
+/// The reply to a successful JoinGroup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Joined {
     /// The generation.
@@ -56,58 +56,58 @@ pub struct Joined {
     pub member: Text,
     /// For the leader, all members; empty for the others.
     pub members: Vec<MemberView>,
-    /// The assignment stands, and the leader is only to watch the metadata.
+    /// The current assignment stays. The leader only has to watch the metadata.
     pub skip_assignment: bool,
 }
 
-/// A request for an assignment.
+/// A SyncGroup request.
 #[derive(Clone, Debug)]
 pub struct Sync<'a> {
-    /// Who asks.
+    /// The member that sent it.
     pub claim: Claim<'a>,
-    /// The kind of group, if it says which it was told.
+    /// The protocol type from the JoinGroup reply, if the client repeats it.
     pub protocol_type: Option<&'a str>,
-    /// The protocol, likewise.
+    /// The protocol name from the JoinGroup reply, if the client repeats it.
     pub protocol: Option<&'a str>,
     /// From the leader, each member's assignment.
     pub assignments: Vec<(&'a str, &'a [u8])>,
 }
 
-/// A member's assignment.
+/// The reply to a successful SyncGroup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synced {
     /// The kind of group.
     pub protocol_type: Text,
     /// The protocol that the members chose.
     pub protocol: Text,
-    /// As the leader gave it.
+    /// The member's assignment, as the leader sent it.
     pub assignment: Bytes,
 }
 
-/// A member as others see it.
+/// A member, as shown to the leader and in DescribeGroups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberView {
     /// Its id.
     pub id: Text,
-    /// Its name, if it is static.
+    /// Its `group.instance.id`, if it is static.
     pub instance: Option<Text>,
-    /// Its program.
+    /// Its client id and host.
     pub client: Client,
     /// Its metadata for the chosen protocol.
     pub metadata: Bytes,
-    /// The last that it was given.
+    /// Its latest assignment.
     pub assignment: Bytes,
 }
 
-/// A classic group as tools see it.
+/// A classic group, as shown in DescribeGroups.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Description {
     /// Kafka's name for its state.
     pub state: &'static str,
-    /// Empty if it only holds offsets.
+    /// Empty if the group only holds offsets.
     pub protocol_type: Text,
-    /// Empty unless it is stable.
+    /// Empty unless the group is stable.
     pub protocol: Text,
-    /// Their metadata is empty unless it is stable.
+    /// Their metadata is empty unless the group is stable.
     pub members: Vec<MemberView>,
 }

@@ -1,7 +1,7 @@
 //! The classic protocol: members join a generation together, and their leader assigns.
 //!
-//! Only a stable or an empty group is recorded. A rebalance that loses its coordinator starts again
-//! from the last of those, and no assignment leaves before its record is committed.
+//! A group is written to the log only when it is stable or empty. If the coordinator moves during a
+//! rebalance, the group restarts from that record. No assignment is sent before it is committed.
 
 mod join;
 mod members;
@@ -33,12 +33,12 @@ pub(crate) struct ClassicGroup {
     protocol: Text,
     leader: Text,
     members: Members,
-    /// Ids that were given out, and until when they may be used to join.
+    /// Member ids that were given out but have not joined yet, and when each expires.
     pending_ids: BTreeMap<Text, Instant>,
-    /// Members of this generation that have not asked for their assignment, and by when they must.
+    /// Members of this generation that have not sent SyncGroup. They must by `sync_deadline`.
     pending_sync: BTreeSet<Text>,
     sync_deadline: Instant,
-    /// When it was last recorded.
+    /// When the group was last written to the log.
     since: Option<Timestamp>,
 }
 
@@ -98,8 +98,8 @@ impl ClassicGroup {
         })));
     }
 
-    /// Records a new group as empty since now, so that offsets that it inherits keep their time
-    /// even if nobody finishes joining.
+    /// Writes a new group as empty from now. Offsets that it inherits then keep their full
+    /// retention, even if no member finishes joining.
     pub(crate) fn record_empty(&mut self, protocol_type: &str, env: &mut GroupEnv) {
         let mut empty = Self {
             protocol_type: protocol_type.into(),
@@ -118,7 +118,7 @@ impl ClassicGroup {
         self.members.is_empty()
     }
 
-    /// Whether nobody has joined it or is about to.
+    /// Whether no member has ever joined, and none is about to.
     pub(crate) fn is_blank(&self) -> bool {
         self.is_empty() && self.protocol_type.is_empty() && !self.expects_members()
     }
@@ -148,7 +148,7 @@ impl ClassicGroup {
         !self.is_empty() && &*self.protocol_type != CONSUMER
     }
 
-    /// The topics that its members read, unless that is not known.
+    /// The topics that its members subscribe to, or `None` if they are unknown.
     pub(crate) fn subscribed_topics(&self) -> Option<BTreeSet<Text>> {
         (!self.has_non_consumers()).then(|| self.members.subscribed_topics(&self.protocol))?
     }
@@ -173,7 +173,7 @@ impl ClassicGroup {
         }
     }
 
-    /// The id of the member that makes `claim`, if it is of this generation.
+    /// Checks that the sender is a member of this generation, and returns its id.
     pub(crate) fn check(&self, claim: Claim) -> Result<Text, ResponseError> {
         let member = self.members.find(claim.member, claim.instance)?;
         match claim.generation == self.generation {
@@ -203,8 +203,8 @@ impl ClassicGroup {
         }
     }
 
-    /// Members may commit while joins are collected, as they give up their partitions, but not once
-    /// the next generation has begun and its assignment is unknown.
+    /// Members may commit while joins are collected, because they are giving up partitions then.
+    /// They may not between the start of the next generation and its assignment.
     pub(crate) fn admit_commit(
         &mut self,
         claim: Claim,

@@ -14,7 +14,7 @@ pub(super) enum Phase {
     Empty,
     /// Members are joining the next generation.
     Joining(Joining),
-    /// The generation awaits its leader's assignment.
+    /// The new generation waits for its leader's assignment.
     Syncing(Waiting),
     Stable,
 }
@@ -24,7 +24,7 @@ pub(super) struct Joining {
     pub(super) joined: Waiting,
     /// A group that was empty waits until then for more members.
     pub(super) not_before: Option<Instant>,
-    /// Those who haven't joined by then are left out.
+    /// Members that have not joined by then are left out of the generation.
     pub(super) deadline: Instant,
 }
 
@@ -38,7 +38,7 @@ impl Phase {
         }
     }
 
-    /// A member whose request waits cannot send heartbeats.
+    /// Whether the member waits for a reply. If so, it cannot send heartbeats.
     pub(super) fn holds_request_of(&self, member: &str) -> bool {
         match self {
             Self::Joining(Joining {
@@ -49,7 +49,7 @@ impl Phase {
         }
     }
 
-    /// Ends the member's wait, if it has one, with `error`.
+    /// Answers the member's waiting request, if it has one, with `error`.
     pub(super) fn refuse(&mut self, member: &str, error: ResponseError, env: &mut GroupEnv) {
         if let Self::Joining(Joining {
             joined: waiting, ..

@@ -1,7 +1,7 @@
-//! The topics in a consumer's metadata, and those of them that its ACLs hide.
+//! Reads the topics in a consumer's subscription, and removes those that its ACLs deny.
 //!
-//! The leader assigns, and knows nothing of ACLs. So it is shown each subscription without the topics
-//! that the member may not describe, and is itself a member that may describe the rest.
+//! The leader assigns, but knows nothing of ACLs. So it gets each subscription without the topics
+//! that the member may not describe. The leader is chosen so that it may describe the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +12,14 @@ use super::{CONSUMER, ClassicGroup};
 use crate::record::fields::Reader;
 use crate::{Permissions, Text};
 
-/// Every version of a subscription begins with its number and the topics.
+/// Every version of a subscription begins with the version number and the topics.
 pub(super) fn topics_in(metadata: &[u8]) -> Option<Vec<Text>> {
     let mut subscription = Reader::new(metadata);
     subscription.i16().ok()?;
     subscription.array(Reader::text).ok()
 }
 
-/// The same subscription without the hidden topics, if it has any.
+/// The subscription without the denied topics, or `None` if there is nothing to remove.
 fn without_denied(metadata: &[u8], permissions: &Permissions) -> Option<Bytes> {
     let topics = topics_in(metadata)?;
     let kept = Vec::from_iter(topics.iter().filter(|it| permissions.may_describe(it)));
@@ -42,7 +42,7 @@ impl ClassicGroup {
         &*self.protocol_type == CONSUMER
     }
 
-    /// The member's metadata as the leader is to see it.
+    /// The member's metadata as the leader receives it.
     pub(super) fn metadata_for_leader(&self, member: &Member) -> Bytes {
         let metadata = member.metadata(&self.protocol);
         if self.is_of_consumers() && member.permissions.are_limited() {
@@ -81,8 +81,8 @@ impl ClassicGroup {
         best.map(|(_, id)| id.clone())
     }
 
-    /// Whether a static member returns for other topics than its `earlier` self. The rest of its
-    /// metadata, such as the partitions that it owned, differs after any restart.
+    /// Whether a restarted static member subscribes to other topics than before. Only topics are
+    /// compared: the rest of the metadata, such as owned partitions, differs after any restart.
     pub(super) fn changes_topics(&self, earlier: &Member, member: &Member) -> bool {
         let topics = |it: &Member| topics_in(&it.metadata(&self.protocol)).map(BTreeSet::from_iter);
         self.is_of_consumers() && topics(earlier) != topics(member)

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_records::{PartitionId, TopicId};
 
-/// Some partitions, in order.
+/// A sorted set of partitions.
 pub type Partitions = BTreeSet<PartitionId>;
 
-/// Evening out differing subscriptions could take long, and nearly all of the gain comes early.
+/// Balancing members with different subscriptions can be slow, and early passes gain the most.
 const MAX_PASSES: usize = 16;
 
-/// A way to share partitions among members.
+/// A server-side assignor: it shares partitions among members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Assignor {
-    /// As evenly as subscriptions allow, moving as few partitions as it can.
+    /// Balances as evenly as subscriptions allow, and moves as few partitions as possible.
     Uniform,
-    /// Each topic in consecutive runs, so that topics of one size are split alike.
+    /// Splits each topic into consecutive ranges, so topics of equal size are split alike.
     Range,
 }
 
@@ -82,7 +82,7 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
     };
     let mut balancer = Balancer::new(members, members.iter().map(keep).collect());
 
-    // Topics with few takers go first, so that the others can make up for them.
+    // Topics with few subscribers go first, so that later topics can restore the balance.
     let takers = |&topic: &TopicId| (balancer.classes_taking(topic), topic);
     let mut topics = Vec::from_iter(sizes.keys().map(takers));
     topics.sort_by_key(|(classes, _)| classes.len());
@@ -105,7 +105,7 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
     balancer.shares
 }
 
-/// Shares in the making, with their members ordered by load.
+/// The assignments while they are computed, with the members ordered by partition count.
 struct Balancer<'a> {
     shares: Vec<Partitions>,
     classes: Vec<Class<'a>>,
@@ -115,7 +115,7 @@ struct Balancer<'a> {
 /// Members with one subscription. Most groups have a single class.
 struct Class<'a> {
     topics: &'a BTreeSet<TopicId>,
-    /// Each member's load and place.
+    /// Each member's partition count and index.
     members: BTreeSet<(usize, usize)>,
 }
 
@@ -161,7 +161,7 @@ impl<'a> Balancer<'a> {
         class.members.insert((share.len(), member));
     }
 
-    /// Moves partitions from the heaviest members down, and tells whether it moved any.
+    /// Moves partitions away from the members that have the most. Returns whether any moved.
     fn even_out(&mut self) -> bool {
         let mut donors = BTreeSet::from_iter(self.shares.iter().map(Partitions::len).zip(0..));
         let mut moved = false;
@@ -180,7 +180,7 @@ impl<'a> Balancer<'a> {
         moved
     }
 
-    /// The lightest member that would gain by one of the donor's partitions, and that partition.
+    /// The member with the fewest partitions that should take one from `donor`, and that partition.
     fn best_move(&self, donor: usize) -> Option<(usize, PartitionId)> {
         let share = &self.shares[donor];
         let offer = |class: &Class| {

@@ -1,7 +1,7 @@
-//! The topics that a member subscribes to but may not describe. The assignor gives those to others.
+//! The topics that a member subscribes to but may not describe. They are assigned to others.
 //!
-//! They are worked out at the member's own heartbeat, before it is told anything, and only when its
-//! permissions or its topics have changed.
+//! They are computed at the member's own heartbeat, before the reply, and only when its permissions
+//! or its topics have changed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ use crate::{Permissions, Text};
 
 type TopicIds = Arc<BTreeSet<TopicId>>;
 
-/// One member's hidden topics, and what they follow from.
+/// One member's denied topics, and the inputs that they were computed from.
 #[derive(Debug)]
 pub(super) struct DeniedTopics {
     pub(super) ids: TopicIds,
     permissions: Permissions,
-    /// That of the group's topics. There is none after the member has changed its subscription.
+    /// The hash of the group's topics. `None` after the member has changed its subscription.
     pub(super) topics_hash: Option<i64>,
 }
 
@@ -43,7 +43,7 @@ impl SharedSets {
 }
 
 impl ConsumerGroup {
-    /// Brings a member's hidden topics up to date, and raises the epoch if the targets don't fit them.
+    /// Updates a member's denied topics, and bumps the epoch if the targets no longer fit them.
     pub(super) fn review_permissions(
         &mut self,
         id: &Text,
@@ -65,7 +65,7 @@ impl ConsumerGroup {
             && (member.target.iter().any(|it| ids.contains(&it.topic))
                 || match &member.denied {
                     Some(earlier) => !earlier.ids.is_subset(&ids),
-                    // What the last coordinator hid from it is not known.
+                    // We don't know which topics were denied to it under the previous coordinator.
                     None => self.could_take_unassigned(id, &ids),
                 });
         let denied = DeniedTopics {
@@ -79,7 +79,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// Whether one of the member's topics that is not `denied` is in nobody's target.
+    /// Whether the member subscribes to a topic that is not `denied` and is in nobody's target.
     fn could_take_unassigned(&self, id: &str, denied: &BTreeSet<TopicId>) -> bool {
         let targets = || self.members.iter().map(|(_, member)| &member.target);
         let partitions: i32 = self.subscriptions.sizes().values().sum();

@@ -1,4 +1,4 @@
-//! A heartbeat, which is how a member joins, follows its target, and leaves.
+//! ConsumerGroupHeartbeat, with which a member joins, moves towards its target, and leaves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,14 +18,14 @@ use crate::{MAX_GROUP_BYTES, Text};
 /// A heartbeat that has passed every check.
 pub(crate) struct Admitted {
     id: Text,
-    /// The member as it is known so far. A static one may have come back with another id.
+    /// The id that the group has for this member. A static member may have returned with another.
     known_as: Option<Text>,
-    /// Its profile, if that is new.
+    /// Its new profile, if the heartbeat changes it.
     profile: Option<MemberProfile>,
 }
 
 impl ConsumerGroup {
-    /// Decides whether to take `request`, and changes nothing.
+    /// Decides whether to accept `request`. Changes nothing.
     pub(crate) fn admit(
         &self,
         request: &Heartbeat,
@@ -38,7 +38,7 @@ impl ConsumerGroup {
         };
         let old = known.map(|(_, member)| &member.profile);
         let profile = match request.epoch {
-            // A member that joins says everything, so nothing is kept from an earlier run of it.
+            // A join carries every field, so nothing is kept from the member's earlier profile.
             JOINING => Some(
                 request
                     .changes(&MemberProfile::default())
@@ -57,7 +57,7 @@ impl ConsumerGroup {
         })
     }
 
-    /// The member that `request` is from, unless it is new.
+    /// The member that sent `request`, or `None` if it is new.
     fn sender(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, Refusal> {
         if request.epoch == JOINING {
             let same_id = self.members.get(request.member).ok();
@@ -96,7 +96,7 @@ impl ConsumerGroup {
         Ok(Some((id, member)))
     }
 
-    /// The most weight that subscribing to `pattern` can add.
+    /// Checks `pattern`, and returns the most memory that subscribing to it can add.
     fn check_pattern(&self, pattern: &Text, env: &GroupEnv) -> Result<usize, Refusal> {
         let patterns = self.members.iter().map(|(_, it)| &it.profile.pattern);
         let patterns = BTreeSet::from_iter(patterns.filter(|it| !it.is_empty()));
@@ -198,7 +198,7 @@ impl ConsumerGroup {
         );
     }
 
-    /// Records who the member is and what it wants.
+    /// Writes the member's profile, if it has changed.
     fn update(&mut self, admitted: Admitted, env: &mut GroupEnv) {
         let Some(profile) = admitted.profile else {
             return;
@@ -221,7 +221,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// Takes the member a step towards its target, and tells whether its assignment changed.
+    /// Moves the member one step towards its target. Returns whether its assignment changed.
     fn reconcile(&mut self, id: &Text, request: &Heartbeat, env: &mut GroupEnv) -> bool {
         let Member {
             target, current, ..

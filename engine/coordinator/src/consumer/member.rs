@@ -1,4 +1,4 @@
-//! One member: what it wants, what it is meant to get, and how it gets there.
+//! One member: its subscription, its target assignment, and its current assignment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use super::denied::DeniedTopics;
 use super::{Assignor, Partitions};
 use crate::{Client, Text};
 
-/// About what the trees spend on a member, on a name, and on a partition.
+/// The estimated memory overhead, in bytes, of a member, a name and a partition.
 const MEMBER_WEIGHT: usize = 1024;
 pub(super) const NAME_WEIGHT: usize = 32;
 const PARTITION_WEIGHT: usize = 48;
 
-/// What a member says of itself.
+/// What a member reports about itself: Kafka's `ConsumerGroupMemberMetadata`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemberProfile {
-    /// Its name, if it is static.
+    /// Its `group.instance.id`, if it is static.
     pub instance: Option<Text>,
     /// Its rack.
     pub rack: Option<Text>,
-    /// Its program.
+    /// Its client id and host.
     pub client: Client,
     /// The topics that it subscribes to by name, in order.
     pub topics: Arc<[Text]>,
@@ -31,7 +31,7 @@ pub struct MemberProfile {
     pub pattern: Text,
     /// How long it may take to give up partitions.
     pub rebalance_timeout: Duration,
-    /// The assignor that it would like.
+    /// The assignor that it prefers.
     pub assignor: Option<Assignor>,
 }
 
@@ -49,18 +49,18 @@ impl MemberProfile {
     }
 }
 
-/// How far a member is from its target, numbered as in the records.
+/// How far a member is from its target. The numbers are those in Kafka's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum MemberState {
     #[default]
     Stable = 0,
     /// It must give up partitions before it moves to the next epoch.
     Revoking = 1,
-    /// Others still have partitions that are meant for it.
+    /// Other members still own partitions that are in its target.
     Waiting = 2,
 }
 
-/// The partitions that a member has, each with the epoch at which it got them.
+/// The partitions that a member owns, each with the epoch at which it got them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CurrentAssignment {
     pub(crate) epoch: i32,
@@ -79,7 +79,7 @@ impl CurrentAssignment {
         self.state == MemberState::Stable && self.epoch == target_epoch
     }
 
-    /// Whether a heartbeat of `epoch` is from this member, perhaps after a reply that was lost.
+    /// Whether a heartbeat with `epoch` is valid. It may be one epoch behind if a reply was lost.
     pub(super) fn accepts(&self, epoch: i32, owned: Option<&Partitions>) -> bool {
         let owns_no_more =
             |owned: &Partitions| owned.iter().all(|id| self.assigned.contains_key(id));
@@ -93,7 +93,7 @@ impl CurrentAssignment {
         since.is_some_and(|&since| (since..=self.epoch).contains(&epoch))
     }
 
-    /// The next step to `target`, if one can be taken: first give up, then take what is free.
+    /// The next step towards `target`, if any: first revoke partitions, then take free ones.
     pub(super) fn step(
         &self,
         target: &Partitions,
@@ -142,7 +142,7 @@ pub(super) struct Member {
     pub(super) target: Partitions,
     pub(super) current: CurrentAssignment,
     pub(super) expires: Instant,
-    /// While it is revoking, by when it must have done.
+    /// The deadline for giving up partitions, while it is revoking.
     pub(super) revoke_by: Instant,
     /// Unknown until its first heartbeat to this coordinator.
     pub(super) denied: Option<DeniedTopics>,

@@ -1,4 +1,4 @@
-//! The members of a group in the consumer protocol, as its records make them.
+//! The members of a group in the consumer protocol, built from its records.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,12 @@ use super::{CurrentAssignment, MemberProfile, Partitions};
 use crate::Text;
 use crate::env::GroupEnv;
 
-/// Compaction can leave a member's records in any order, so any of them makes it.
+/// Compaction can leave a member's records in any order, so any of them creates the member.
 #[derive(Debug, Default)]
 pub(super) struct ConsumerMembers {
     by_id: BTreeMap<Text, Member>,
     by_instance: BTreeMap<Text, Text>,
-    /// How many members have each partition: one, except part of the way through a compacted log.
+    /// How many members own each partition. It exceeds 1 only while a compacted log is replayed.
     holders: BTreeMap<PartitionId, u32>,
     weight: usize,
 }
@@ -30,7 +30,7 @@ impl ConsumerMembers {
         self.weight
     }
 
-    /// The part of the weight that members choose.
+    /// The estimated memory of the profiles, which is the part that clients control.
     pub(super) fn profiles_weight(&self) -> usize {
         self.by_id.values().map(|it| it.profile.weight()).sum()
     }
@@ -61,14 +61,14 @@ impl ConsumerMembers {
         self.holders.contains_key(partition)
     }
 
-    /// Starts the member's session anew.
+    /// Restarts the member's session timeout.
     pub(super) fn renew_session(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
             member.expires = env.deadline(env.config.consumer_session_timeout);
         }
     }
 
-    /// Starts the time that the member has to give up partitions.
+    /// Starts the timeout within which the member must give up partitions.
     pub(super) fn start_revoke_timer(&mut self, id: &str, env: &mut GroupEnv) {
         if let Some(member) = self.by_id.get_mut(id) {
             member.revoke_by = env.deadline(member.profile.rebalance_timeout);

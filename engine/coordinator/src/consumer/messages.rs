@@ -1,4 +1,4 @@
-//! What members of a group in the consumer protocol say, and what they are told.
+//! The requests and replies of the consumer group protocol.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,31 +13,31 @@ use crate::{Client, Config, MAX_NAME_BYTES, Permissions, Text};
 pub(super) const JOINING: i32 = 0;
 /// The epoch with which it leaves.
 pub(super) const LEAVING: i32 = -1;
-/// The epoch of a static member that has left and means to return.
+/// The epoch with which a static member leaves and keeps its partitions, in order to return.
 pub(super) const STATIC_LEAVING: i32 = -2;
 
-/// A member's heartbeat. What is `None` has not changed since its last.
+/// A ConsumerGroupHeartbeat request. A field that is `None` has not changed since the last one.
 #[derive(Clone, Debug, Default)]
 pub struct Heartbeat<'a> {
     /// Chosen by the member; or empty on joining, for the coordinator to choose.
     pub member: &'a str,
-    /// Its epoch; 0 to join, -1 to leave, -2 for a static member to leave for a while.
+    /// Its epoch. 0 joins, -1 leaves, and -2 is a static member that leaves temporarily.
     pub epoch: i32,
-    /// A static member's name.
+    /// The `group.instance.id` of a static member.
     pub instance: Option<&'a str>,
     /// Its rack.
     pub rack: Option<&'a str>,
-    /// Its program.
+    /// Its client id and host.
     pub client: Client,
     /// How long it may take to give up partitions.
     pub rebalance_timeout: Option<Duration>,
     /// The topics that it subscribes to by name.
     pub topics: Option<BTreeSet<Text>>,
-    /// It also subscribes to the topics that this matches. Empty for none.
+    /// A regular expression for more topics to subscribe to. Empty for none.
     pub pattern: Option<&'a str>,
-    /// The assignor that it would like.
+    /// The assignor that it prefers.
     pub assignor: Option<&'a str>,
-    /// The partitions that it has.
+    /// The partitions that it owns.
     pub owned: Option<Partitions>,
     /// The topics that it may describe. It is given no others.
     pub permissions: Permissions,
@@ -84,14 +84,14 @@ impl Heartbeat<'_> {
         Ok(())
     }
 
-    /// Clients say everything again after an error, when they may have missed an assignment.
+    /// Clients send every field again after an error, when they may have missed an assignment.
     pub(super) fn is_full_request(&self) -> bool {
         self.rebalance_timeout.is_some()
             && self.owned.is_some()
             && (self.topics.is_some() || self.pattern.is_some())
     }
 
-    /// The profile that this makes of `old`, if it is another.
+    /// The profile `old` with this heartbeat applied, or `None` if nothing changes.
     pub(super) fn changes(&self, old: &MemberProfile) -> Option<MemberProfile> {
         let text = |new: Option<&str>, old: &Option<Text>| new.map(Text::from).or(old.clone());
         let mut new = MemberProfile {
@@ -119,21 +119,21 @@ pub struct Standing {
     pub epoch: i32,
     /// When to send the next heartbeat; zero once it has left.
     pub interval: Duration,
-    /// The partitions that it is to have, unless it knows.
+    /// Its assignment, or `None` if it already knows it.
     pub assignment: Option<Partitions>,
 }
 
 /// Why a heartbeat was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    /// Kafka's code.
+    /// Kafka's error code.
     pub error: ResponseError,
-    /// For people to read.
+    /// The error message for the client.
     pub message: Option<String>,
 }
 
 impl Refusal {
-    /// A refusal that says `why`.
+    /// An error with the message `why`.
     pub fn new(error: ResponseError, why: impl Into<String>) -> Self {
         let message = Some(why.into());
         Self { error, message }
@@ -147,7 +147,7 @@ impl From<ResponseError> for Refusal {
     }
 }
 
-/// A group in the consumer protocol, as tools see it.
+/// A group in the consumer protocol, as shown in ConsumerGroupDescribe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
     /// Kafka's name for its state.
@@ -156,23 +156,23 @@ pub struct Description {
     pub epoch: i32,
     /// The epoch for which targets were last computed.
     pub target_epoch: i32,
-    /// The assignor in force.
+    /// The assignor in use.
     pub assignor: Assignor,
     /// Its members.
     pub members: Vec<MemberView>,
 }
 
-/// A member as tools see it.
+/// A member, as shown in ConsumerGroupDescribe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberView {
     /// Its id.
     pub id: Text,
     /// Its epoch.
     pub epoch: i32,
-    /// What it said of itself.
+    /// What it reported about itself.
     pub profile: MemberProfile,
-    /// The partitions that it was told to have.
+    /// Its current assignment.
     pub assigned: Partitions,
-    /// Those that it will have in the end.
+    /// Its target assignment.
     pub target: Partitions,
 }

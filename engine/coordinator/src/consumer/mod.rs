@@ -1,8 +1,8 @@
-//! The consumer protocol (KIP-848): the coordinator assigns, and members follow one by one.
+//! The consumer protocol (KIP-848): the coordinator assigns, and each member catches up by itself.
 //!
-//! A change of members, subscriptions, ACLs or topics raises the group's epoch. The next heartbeat computes
-//! a target for each member, and each member's own heartbeats take it there: a partition is given out
-//! only once its last holder has let go of it. Every step is a record.
+//! A change of members, subscriptions, ACLs or topics bumps the group's epoch. The next heartbeat
+//! computes a target for each member, and each member's own heartbeats move it there. A partition
+//! is assigned only after its previous owner has given it up. Every step is written to the log.
 
 pub(crate) mod assign;
 mod denied;
@@ -32,13 +32,13 @@ use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
 use crate::{Claim, Commit, Config, Text, Topics};
 
-/// As in Kafka, a group begins here with no members, so its first member has the epoch after.
+/// As in Kafka, a new group has this epoch and no members. Its first member gets the next epoch.
 const FIRST_EPOCH: i32 = 1;
 
 #[derive(Debug, Default)]
 pub(crate) struct ConsumerGroup {
     epoch: GroupEpoch,
-    /// When the epoch last rose, which it does when the last member leaves.
+    /// When the epoch was last bumped. For an empty group, that is when the last member left.
     since: Timestamp,
     target_epoch: i32,
     members: ConsumerMembers,
@@ -64,7 +64,7 @@ impl ConsumerGroup {
             ConsumerRecord::CurrentAssignment(id, Some(current)) => {
                 self.members.set_current(&id, current)
             }
-            // These come only with the profile's tombstone, which takes the whole member.
+            // These tombstones come only with that of the profile, which removes the whole member.
             ConsumerRecord::Target(id, None) | ConsumerRecord::CurrentAssignment(id, None) => {
                 self.members.remove(&id);
             }
@@ -76,13 +76,13 @@ impl ConsumerGroup {
         self.apply(record, env.wall);
     }
 
-    /// Records the end of a group that is empty.
+    /// Writes the tombstones of an empty group.
     pub(crate) fn erase(&mut self, env: &mut GroupEnv) {
         self.record(ConsumerRecord::TargetEpoch(None), env);
         self.record(ConsumerRecord::Epoch(None), env);
     }
 
-    /// Gives the members of a loaded group their time anew.
+    /// Restarts the timeouts of the members of a group that was just loaded.
     pub(crate) fn resume(&mut self, env: &mut GroupEnv) {
         for id in Vec::from_iter(self.members.iter().map(|(id, _)| id.clone())) {
             self.members.renew_session(&id, env);
@@ -94,7 +94,7 @@ impl ConsumerGroup {
         self.members.len() == 0
     }
 
-    /// Whether no record of it stands.
+    /// Whether the log holds no live record of the group.
     pub(crate) fn is_blank(&self) -> bool {
         self.is_empty() && self.epoch.epoch == 0 && self.target_epoch == 0
     }
@@ -149,7 +149,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// A member may be an epoch or more behind, if it has had these partitions all the while.
+    /// A member may commit with an older epoch, if it has owned these partitions since that epoch.
     pub(crate) fn admit_commit(
         &self,
         commit: &Commit,
@@ -183,7 +183,7 @@ impl ConsumerGroup {
             .ok_or(ResponseError::StaleMemberEpoch)
     }
 
-    /// Removes members at a tool's request, each named by its id, its instance or both.
+    /// Removes members for an admin client. Each is named by its id, its instance or both.
     pub(crate) fn leave(
         &mut self,
         leaving: &[Claim],
@@ -249,7 +249,7 @@ impl ConsumerGroup {
         (offered.min_by_key(|it| Reverse(votes.get(it)))).unwrap_or(Assignor::Uniform)
     }
 
-    /// Brings the targets up to the group's epoch, after raising that if topics have changed.
+    /// Computes targets for the group's epoch. Bumps the epoch first if topics have changed.
     fn assign(&mut self, env: &mut GroupEnv) {
         self.subscriptions.refresh(&self.members, env.topics);
         if self.subscriptions.hash() != self.epoch.topics_hash {
@@ -261,7 +261,7 @@ impl ConsumerGroup {
         // By instance, so that a static member keeps its range when it comes back with a new id.
         let mut members = Vec::from_iter(self.members.iter());
         members.sort_by_key(|(_, member)| &member.profile.instance);
-        // Most members subscribe alike, and share their set of hidden topics.
+        // Most members have the same subscription, and share one set of denied topics.
         let class = |member: &Member| {
             let (profile, denied) = (&member.profile, member.denied.as_ref());
             let denied = denied.map(|it| Arc::as_ptr(&it.ids));

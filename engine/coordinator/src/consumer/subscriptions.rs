@@ -1,6 +1,6 @@
-//! What the members' subscriptions come to among the topics that exist.
+//! Resolves the members' subscriptions to the topics that exist.
 //!
-//! It follows from the records and the metadata, so it is worked out anew rather than recorded.
+//! The result follows from the records and the metadata, so it is computed and never stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
@@ -22,7 +22,7 @@ const MAX_MATCHING_WORK: usize = 1 << 32;
 const MAX_COMPILED_BYTES: usize = 128 << 10;
 const ALWAYS_COMPILED_BYTES: usize = 4 << 10;
 
-/// Checks a new pattern, and gives the most weight that its matches can add.
+/// Checks a new pattern, and returns the most memory that its matches can add.
 pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize, Refusal> {
     let names = topics.names();
     let bytes: usize = names.iter().map(|name| name.len()).sum();
@@ -47,7 +47,7 @@ pub(super) struct Subscriptions {
     topics: BTreeMap<Text, Topic>,
     hash: i64,
     weight: usize,
-    /// Whether nothing has changed since they were worked out.
+    /// Whether nothing has changed since the fields above were computed.
     is_current: bool,
 }
 
@@ -56,7 +56,7 @@ impl Subscriptions {
         self.is_current = false;
     }
 
-    /// Takes note that the topics called `names` were created, deleted or resized.
+    /// Notes that the topics in `names` were created, deleted or resized.
     pub(super) fn on_topics_changed(&mut self, names: &[Text]) {
         self.is_current = false;
         for (pattern, matches) in &mut self.matches {
@@ -104,7 +104,7 @@ impl Subscriptions {
         (self.topics.values().map(|it| (it.id, it.partitions))).collect()
     }
 
-    /// A topic may come twice.
+    /// May yield a topic twice.
     pub(super) fn subscribed_by<'a>(
         &'a self,
         profile: &'a MemberProfile,

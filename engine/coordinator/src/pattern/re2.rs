@@ -1,7 +1,7 @@
-//! From RE2's syntax, which Kafka takes, to that of `regex_lite`.
+//! Translates RE2's syntax, which Kafka accepts, to that of `regex_lite`.
 //!
-//! They differ in quoting, octal escapes and Unicode classes, and in which characters are special.
-//! So every literal is written out as an escape, and only what both read alike is passed on.
+//! They differ in quoting, octal escapes, Unicode classes, and which characters are special. So
+//! every literal is written as an escape, and only syntax that both share is copied.
 
 use std::fmt::Write;
 use std::ops::RangeInclusive;
@@ -10,7 +10,7 @@ use regex_syntax::hir::{Class, HirKind};
 
 const MOST_REPEATS: u32 = 1000;
 
-/// What Unicode classes may add to a pattern.
+/// The most bytes that a pattern may have once its Unicode classes are expanded.
 const LONGEST_TRANSLATION: usize = 256 << 10;
 
 /// `pattern` for `regex_lite`, to be matched against names with no character after `last`.
@@ -40,7 +40,7 @@ struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    /// Passes on `*`, `+`, `?` or a count in braces, if one comes next.
+    /// Copies `*`, `+`, `?` or a count in braces, if one comes next.
     fn repetition(&mut self) -> Result<bool, String> {
         let length = match self.rest.as_bytes()[0] {
             b'*' | b'+' | b'?' => 1,
@@ -160,7 +160,8 @@ impl<'a> Translator<'a> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
         let parsed =
             regex_syntax::parse(&format!(r"[\{letter}{{{name}}}\x{{10fffe}}-\x{{10ffff}}]"));
-        // Those two are in no text, and keep the class from being empty or a single character.
+        // The two added code points are in no text. They keep the class from being empty or
+        // a single character.
         let Some(HirKind::Class(Class::Unicode(class))) =
             parsed.ok().filter(|_| is_plain).map(|it| it.into_kind())
         else {

@@ -1,4 +1,4 @@
-//! Kafka's `GroupMetadataKey` and `GroupMetadataValue`: a classic group, whole.
+//! Kafka's `GroupMetadataKey` and `GroupMetadataValue`: the whole state of a classic group.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{Client, Text};
 
 pub(super) const KIND: i16 = 2;
 
-/// Version 4 only changes the encoding, and more monitors read this one.
+/// Version 4 only changes the encoding, and more monitoring tools can read version 3.
 const WRITTEN: i16 = 3;
 const NEWEST: i16 = 4;
 

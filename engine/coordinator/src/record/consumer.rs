@@ -17,7 +17,7 @@ const CURRENT: i16 = 8;
 
 const VERSION: i16 = 0;
 
-/// Those about a member have its id.
+/// A record about one member carries the member's id. `None` is a tombstone.
 pub(crate) enum ConsumerRecord {
     Epoch(Option<GroupEpoch>),
     MemberProfile(Text, Option<MemberProfile>),
@@ -29,7 +29,7 @@ pub(crate) enum ConsumerRecord {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct GroupEpoch {
     pub(crate) epoch: i32,
-    /// Of the subscribed topics and their sizes, so that a new coordinator notices a change.
+    /// A hash of the subscribed topics and their sizes, so a new coordinator notices a change.
     pub(crate) topics_hash: i64,
 }
 

@@ -106,7 +106,7 @@ impl<'a> Writer<'a> {
         self.tagged(0, write);
     }
 
-    /// Begins the end of a flexible struct, which is `count` [`tagged`](Self::tagged) fields.
+    /// Begins the tagged fields of a flexible struct. `count` calls of [`Self::tagged`] must follow.
     pub(super) fn tags(&mut self, count: usize) {
         self.varint(count);
     }
@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
         Self { rest, flexible }
     }
 
-    /// Reads a value's version, which may be up to `newest`, and is flexible if it is that.
+    /// Reads a value's version, which may be up to `newest`. Only `newest` is flexible.
     pub(super) fn version(&mut self, newest: i16) -> Read<i16> {
         let version = self.i16()?;
         self.flexible = version == newest;
@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
         Ok(Bytes::copy_from_slice(self.take(length)?))
     }
 
-    /// Reserves nothing, so a false length ends at the last byte.
+    /// Allocates nothing in advance, so a wrong length just fails at the end of the input.
     pub(crate) fn array<T, C: FromIterator<T>>(
         &mut self,
         mut read: impl FnMut(&mut Self) -> Read<T>,

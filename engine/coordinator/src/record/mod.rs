@@ -1,8 +1,8 @@
 //! The records of the internal topics, in Kafka's formats, since lag monitors and tools read them.
 //!
-//! A key is a type, a group or transactional id, and what the record is about. A value is a version
-//! and fields; a record without one deletes its key. Each record says all about its key, so
-//! compaction loses nothing.
+//! A key holds a type, a group or transactional id, and the record's subject. A value holds a
+//! version and fields, and a record with no value deletes its key. Each record holds the full state
+//! of its key, so compaction loses nothing.
 
 pub(crate) mod classic;
 pub(crate) mod consumer;
@@ -24,7 +24,7 @@ pub(crate) enum Record {
 }
 
 impl Record {
-    /// The record and its group. As in Kafka, one of an unknown type is passed over.
+    /// Returns the group id and the record. As in Kafka, a record of an unknown type is skipped.
     pub(crate) fn decode(
         key: &[u8],
         value: Option<&[u8]>,

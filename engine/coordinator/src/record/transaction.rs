@@ -48,7 +48,7 @@ impl Encode for TransactionRecord<'_> {
         if bumps {
             value.tagged(2, |field| field.out.put_i16(BUMPING));
         }
-        // Kafka 4.4 keeps this in memory alone, and its tools pass over the tag.
+        // Kafka 4.4 keeps this epoch only in memory, and its tools skip the tag.
         if let Some(previous) = it.previous {
             value.tagged(4, |field| field.out.put_i16(previous.epoch.0));
         }
@@ -56,7 +56,7 @@ impl Encode for TransactionRecord<'_> {
 }
 
 impl TransactionRecord<'_> {
-    /// The id and its state. As in Kafka, a record of an unknown type is passed over.
+    /// Returns the id and its state. As in Kafka, a record of an unknown type is skipped.
     pub(crate) fn decode(
         key: &[u8],
         value: Option<&[u8]>,

@@ -16,11 +16,11 @@ use crate::output::Unwritten;
 use crate::record::transaction::TransactionRecord;
 use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
 
-/// About what an id takes in memory, without its name and partitions.
+/// The estimated memory of an id, in bytes, without its name and partitions.
 const ID_WEIGHT: usize = 512;
 
-/// How long the record of a completion waits for another to share its flush, which is most often the
-/// first of the same producer's next transaction. If it is lost, the markers are written again.
+/// How long a completion record waits to share a flush with another record, usually the first of
+/// the producer's next transaction. If it is lost, the markers are written again.
 const LINGER: Duration = Duration::from_millis(25);
 
 /// Rebuilds the ids from a partition's records: [`replay`](Self::replay) each, then
@@ -31,7 +31,7 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Takes in the next record.
+    /// Applies the next record.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
         match TransactionRecord::decode(key, value)? {
             Some((id, Some(metadata))) => self.ids.insert(id, metadata),
@@ -41,7 +41,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Starts to coordinate. Ids are charged to `memory`, and those loaded may overdraw it.
+    /// Builds the coordinator. Ids are charged to `memory`, and loaded ids may exceed it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget) -> Coordinator {
         let mut coordinator = Coordinator {
             entries: BTreeMap::new(),
@@ -65,7 +65,7 @@ impl Loader {
     }
 }
 
-/// An id's state, and what the coordinator keeps track of for it.
+/// An id's state, with its timeout, its last write and its memory charge.
 struct TransactionEntry {
     id: Text,
     metadata: Transactor,
@@ -82,27 +82,28 @@ enum WriteBy {
     Deadline(Instant),
 }
 
-/// The transactional ids of one partition of `__transaction_state`. A [`Loader`] makes it.
+/// The transactional ids of one partition of `__transaction_state`. A [`Loader`] builds it.
 ///
-/// A request takes effect at once, before its record is safe. So the driver appends what
-/// [`take_batches`](Self::take_batches) gives it, in order, and reports that to
-/// [`on_committed`](Self::on_committed); holds back any reply about an id until that id's
-/// [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch is lost. After
-/// each call it looks at [`next_deadline`](Self::next_deadline), and writes the markers of any
-/// [`next_decision`](Self::next_decision).
+/// A request takes effect at once, before its record is durable. So the driver must:
 ///
-/// `fresh` is a producer id that nobody has had, if the last try was refused for want of one.
+/// - append the batches from [`Self::take_batches`] in order, then call [`Self::on_committed`];
+/// - hold any reply about an id until its [`Self::last_write`] is committed;
+/// - drop the coordinator if a batch is lost;
+/// - after each call, check [`Self::next_deadline`] and write the markers of any
+///   [`Self::next_decision`].
+///
+/// `fresh` is an unused producer id. Pass one after a call has failed with `NeedsProducerId`.
 pub struct Coordinator {
     entries: BTreeMap<Text, TransactionEntry>,
     timeouts: BTreeSet<(Instant, Text)>,
-    /// Prepared transactions that the driver has yet to take, and the rounds that hold their outcomes.
+    /// Prepared transactions that the driver has not taken, each with the round of its outcome.
     decided: VecDeque<(Round, Decision)>,
     completing: usize,
     next_expiry: Instant,
     unwritten: Unwritten,
     write_by: WriteBy,
     committed: Round,
-    /// The last write of any id that is gone.
+    /// The last write of any id that was removed.
     last_removal: Round,
     serial: u64,
     counters: Counters,
@@ -124,7 +125,7 @@ impl Coordinator {
         self.config.check_timeout(timeout)?;
         let init = match self.describe(id) {
             Some(known) => known.init(claimed, timeout, fresh, cx.wall)?,
-            // A quarter is kept for the partitions of those that exist, so that they can go on.
+            // A quarter of the memory is reserved, so that existing ids can still add partitions.
             None if ID_WEIGHT + id.len() + self.memory.limit() / 4 > self.memory.available() => {
                 return Err(ResponseError::PolicyViolation.into());
             }
@@ -139,7 +140,7 @@ impl Coordinator {
         }
     }
 
-    /// AddPartitionsToTxn, of partitions that exist. It adds all of them or none.
+    /// AddPartitionsToTxn. The partitions must exist. It adds all of them or none.
     pub fn add(
         &mut self,
         cx: Context,
@@ -162,8 +163,8 @@ impl Coordinator {
         Ok(())
     }
 
-    /// A serial that places this moment among the id's [`Decision`]s, and whether each of `partitions`
-    /// is in the open transaction of `producer`.
+    /// Returns a serial number that orders this call among the id's [`Decision`]s, and whether each
+    /// of `partitions` is in the open transaction of `producer`.
     pub fn verify(
         &mut self,
         id: &str,
@@ -177,7 +178,7 @@ impl Coordinator {
         Ok((self.serial, partitions.iter().map(has).collect()))
     }
 
-    /// EndTxn. It gives the producer of the next transaction.
+    /// EndTxn. Returns the producer id and epoch for the next transaction.
     pub fn end(
         &mut self,
         cx: Context,
@@ -191,7 +192,7 @@ impl Coordinator {
         Ok(self.advance(cx, id, next))
     }
 
-    /// Writes what is known of `id` again. Once that is committed, no other coordinator knew better.
+    /// Writes the state of `id` again. Its commit proves that no newer coordinator had changed it.
     pub fn restate(&mut self, cx: Context, id: &str) {
         let state = self.describe(id).cloned();
         let round = self.write(cx, id, state.as_ref(), WriteBy::Now);
@@ -227,14 +228,14 @@ impl Coordinator {
         is_valid.then_some(()).ok_or(ResponseError::InvalidRequest)
     }
 
-    /// The next transaction whose markers are to be written. Each is given once.
+    /// The next transaction whose markers must be written. Each is returned once.
     pub fn next_decision(&mut self) -> Option<Decision> {
         let (round, _) = self.decided.front()?;
         // An outcome that is not committed may yet be replaced with the other one.
         (*round <= self.committed).then(|| self.decided.pop_front().map(|(_, it)| it))?
     }
 
-    /// Every partition of the [`Decision`] for `id` has its marker.
+    /// Call this once every partition of the [`Decision`] for `id` has its marker.
     pub fn on_marked(&mut self, cx: Context, id: &str) {
         let metadata = self.describe(id).expect("a prepared id does not expire");
         let State::Prepared(outcome) = metadata.state else {
@@ -250,7 +251,7 @@ impl Coordinator {
         self.entry(cx, id, next, None);
     }
 
-    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    /// When [`on_deadline`](Self::on_deadline) must next be called.
     pub fn next_deadline(&self) -> Instant {
         let timeout = self.timeouts.first().map(|&(deadline, _)| deadline);
         let expiry = (!self.entries.is_empty()).then_some(self.next_expiry);
@@ -262,7 +263,7 @@ impl Coordinator {
         earliest.unwrap_or(Instant::NEVER)
     }
 
-    /// Aborts the transactions, and forgets the ids, whose time is up. It names the former.
+    /// Aborts transactions that have timed out, and returns their ids. Also removes expired ids.
     pub fn on_deadline(&mut self, cx: Context) -> Vec<Text> {
         let mut timed_out = Vec::new();
         while let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
@@ -300,23 +301,23 @@ impl Coordinator {
         }
     }
 
-    /// The records written since the last call, and the round that they make up.
+    /// Takes the records written since the last call, which form one round.
     pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
         self.write_by = WriteBy::Deadline(Instant::NEVER);
         self.unwritten.take()
     }
 
-    /// The batches of `round` are committed.
+    /// Call this once the batches of `round` are committed.
     pub fn on_committed(&mut self, round: Round) {
         self.committed = round;
     }
 
-    /// The round that must be committed before anyone is told anything of `id`.
+    /// The round that must be committed before any reply about `id` is sent.
     pub fn last_write(&self, id: &str) -> Round {
         (self.entries.get(id)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
-    /// What has happened since the last call.
+    /// Takes the counts since the last call.
     pub fn take_counters(&mut self) -> Counters {
         std::mem::take(&mut self.counters)
     }
@@ -326,7 +327,7 @@ impl Coordinator {
         (self.describe(id)).ok_or(ResponseError::InvalidProducerIdMapping)
     }
 
-    /// Records the id's next state, and gives its owner.
+    /// Writes and applies the id's next state, and returns the producer that now owns it.
     fn advance(&mut self, cx: Context, id: &str, next: Transactor) -> Producer {
         let (owner, round) = (
             next.next_owner(),
@@ -343,7 +344,7 @@ impl Coordinator {
         round
     }
 
-    /// Puts a state in force, live and on loading alike. Replies are to wait for `round`, if any.
+    /// Applies a new or loaded state. Replies must wait for `round`, if one is given.
     fn entry(&mut self, cx: Context, id: &str, metadata: Transactor, round: Option<Round>) {
         let old = self.entries.get(id);
         let id = old.map_or_else(|| id.into(), |old| old.id.clone());

@@ -10,10 +10,10 @@ use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId, Timestamp};
 use super::{Partitions, Refusal};
 use crate::Text;
 
-/// The last epoch that a producer is given. The one after it is for the markers that fence this one.
+/// The last epoch that a producer gets. The next is kept for the markers that fence this one.
 const LAST_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
 
-/// The two generations of the protocol. Each request shows by its version which one it follows.
+/// The two versions of the transaction protocol. A request's version shows which it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// A producer keeps its epoch from one transaction to the next.
@@ -22,10 +22,10 @@ pub enum Protocol {
     Bumping,
 }
 
-/// How far an id's latest transaction has come.
+/// The state of an id's latest transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// The producer has begun none.
+    /// The producer has not begun a transaction.
     Empty,
     /// It is open.
     Ongoing,
@@ -36,7 +36,7 @@ pub enum State {
 }
 
 impl State {
-    /// Every state, each at the number that it has in Kafka's records.
+    /// Every state, indexed by its number in Kafka's records.
     pub const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
@@ -46,7 +46,7 @@ impl State {
         Self::Complete(Outcome::Abort),
     ];
 
-    /// As Kafka calls it.
+    /// Kafka's name for the state.
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -59,30 +59,30 @@ impl State {
     }
 }
 
-/// All that is known of a transactional id. Each of its records holds the whole of it.
+/// The state of a transactional id. Each record in the log holds all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transactor {
-    /// The id's owner, or while a transaction is prepared, the producer that its markers name.
+    /// The id's owner. While a transaction is prepared, the producer that its markers name.
     pub producer: Producer,
     /// How long its transactions may stay open.
     pub timeout: Duration,
-    /// How far the latest has come.
+    /// The state of its latest transaction.
     pub state: State,
-    /// Those that are yet to get its marker.
+    /// The partitions that still need that transaction's marker.
     pub partitions: Partitions,
-    /// When it began.
+    /// When that transaction began.
     pub started: Option<Timestamp>,
     pub(crate) updated: Timestamp,
-    /// What the owner was before the last bump, which it may not have heard of. A bump that gave the
-    /// id to another leaves none.
+    /// The owner's id and epoch before the last bump, whose reply it may have missed. `None` if the
+    /// bump gave the transactional id to another producer.
     pub(crate) previous: Option<Producer>,
-    /// The producer id that takes over on completion, since the epochs of this one are used up.
+    /// The producer id that takes over on completion, because this one has no epochs left.
     pub(crate) next_id: Option<ProducerId>,
-    /// That of the last step of the latest transaction.
+    /// The protocol of the latest transaction's last step.
     pub(crate) protocol: Protocol,
 }
 
-/// What comes of an InitProducerId.
+/// The result of an InitProducerId.
 pub(super) enum Init {
     Granted(Transactor),
     /// The open transaction has to be aborted first.
@@ -102,7 +102,7 @@ fn bumped(producer: Producer) -> Producer {
 }
 
 impl Transactor {
-    /// An id that is new, or was forgotten. A producer that held it before is `claimed`.
+    /// The state of a new or expired id. `claimed` is the producer that held it before, if any.
     pub(super) fn new(
         claimed: Option<Producer>,
         timeout: Duration,
@@ -154,7 +154,7 @@ impl Transactor {
         }))
     }
 
-    /// Refuses any but the owner, and everyone until the last transaction is complete.
+    /// Accepts only the owner, and only once the previous transaction is complete.
     pub(super) fn check(&self, producer: Producer) -> Result<(), Refusal> {
         if matches!(self.state, State::Prepared(_)) {
             Err(Refusal::Completing)
@@ -190,8 +190,8 @@ impl Transactor {
         Some(next)
     }
 
-    /// Decides the transaction. A request that repeats the one that did gets the same state, which is
-    /// still to be written: a deposed coordinator would take the next transaction's end for a repeat.
+    /// Decides the transaction. A retry returns the same state, which must still be written:
+    /// otherwise a deposed coordinator could mistake the end of the next transaction for a retry.
     pub(super) fn end(
         &self,
         producer: Producer,
@@ -232,7 +232,7 @@ impl Transactor {
         Ok(next)
     }
 
-    /// The producer asks to end a transaction that an earlier request ended, or its timeout.
+    /// Handles an EndTxn for a transaction that an earlier request or a timeout already ended.
     fn end_again(
         &self,
         decided: Outcome,
@@ -253,7 +253,8 @@ impl Transactor {
         }
     }
 
-    /// Aborts the open transaction under a new epoch. If its producer `may_resume`, it can ask for that.
+    /// Aborts the open transaction under a new epoch. With `may_resume`, its producer can get that
+    /// epoch from InitProducerId.
     pub(super) fn fence(&self, may_resume: bool, wall: Timestamp) -> Self {
         Self {
             producer: bumped(self.producer),
@@ -265,7 +266,7 @@ impl Transactor {
         }
     }
 
-    /// The markers of `outcome` are written.
+    /// The state after the markers of `outcome` are written.
     pub(super) fn complete(&self, outcome: Outcome, wall: Timestamp) -> Self {
         Self {
             producer: self.next_owner(),

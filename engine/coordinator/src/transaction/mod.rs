@@ -18,18 +18,17 @@ pub use self::metadata::{Protocol, State, Transactor};
 pub use self::partitions::Partitions;
 use crate::Text;
 
-/// The most that a transaction's list of partitions takes in its record, which is written anew for
-/// each addition.
+/// The most bytes of partitions in a transaction's record, which each addition writes in full.
 pub const MAX_PARTITION_BYTES: usize = 1 << 20;
 
-/// What the operator chooses.
+/// The settings of the transaction coordinator.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     /// The longest timeout that a producer may ask for.
     pub max_timeout: Duration,
     /// How long an id is kept after its last transaction.
     pub id_expiration: Duration,
-    /// How often ids are checked for that.
+    /// How often to look for expired ids.
     pub expiration_check_interval: Duration,
 }
 
@@ -41,14 +40,14 @@ impl Config {
     }
 }
 
-/// Why a request has no result.
+/// Why a request did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The last transaction's markers are being written. Nothing has changed: ask again after that.
+    /// The previous transaction's markers are being written. Nothing changed: retry afterwards.
     Completing,
-    /// Nothing has changed: ask again with a producer id that nobody has had.
+    /// Nothing changed: retry with an unused producer id.
     NeedsProducerId,
-    /// What the client is to be told.
+    /// The error for the client.
     Error(ResponseError),
 }
 
@@ -58,25 +57,25 @@ impl From<ResponseError> for Refusal {
     }
 }
 
-/// A transaction whose outcome is committed to the log, and whose markers are therefore to be written.
+/// A transaction whose outcome is committed to the log, so its markers must now be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
     /// Its transactional id.
     pub id: Text,
     /// The producer that the markers name.
     pub producer: Producer,
-    /// What they say.
+    /// Commit or abort.
     pub outcome: Outcome,
-    /// Whether their epoch is above that of the transaction's records.
+    /// Whether the markers' epoch is above that of the transaction's records.
     pub bumped: bool,
-    /// No less than the serial of any [`verify`](Coordinator::verify) for this transaction, and less
-    /// than any for the next.
+    /// At least the serial of every [`verify`](Coordinator::verify) for this transaction, and less
+    /// than that of every one for the next.
     pub serial: u64,
-    /// Where they go.
+    /// The partitions that get a marker.
     pub partitions: Partitions,
 }
 
-/// What has happened since they were last taken.
+/// Counts since they were last taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Transactions whose commit was completed.

@@ -24,12 +24,12 @@ impl Partitions {
         self.0.get(topic).is_some_and(|it| it.contains(&index))
     }
 
-    /// No less than they take in a record.
+    /// An upper bound of their size in a record.
     pub(super) fn encoded_size(&self) -> usize {
         self.measure(8, 4)
     }
 
-    /// About what they take in memory.
+    /// Their estimated memory in bytes.
     pub(super) fn weight(&self) -> usize {
         self.measure(256, 16)
     }

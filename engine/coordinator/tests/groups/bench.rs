@@ -146,7 +146,7 @@ impl Bench {
         self.log.extend(rest);
     }
 
-    /// The coordinator that would follow this one.
+    /// The coordinator that would take over from this one.
     pub(crate) fn successor(&mut self) -> Coordinator {
         let mut loader = Loader::default();
         for (key, value, time, kind) in self.log() {

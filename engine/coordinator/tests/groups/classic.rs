@@ -151,7 +151,7 @@ fn a_static_member_that_returns_for_other_topics_starts_a_rebalance() {
         instance: Some("two"),
         ..join("")
     };
-    // What follows the topics, such as the partitions that it owned, is no reason.
+    // A change in what follows the topics, such as the owned partitions, starts no rebalance.
     let metadata = &mut returning.protocols[0].metadata;
     *metadata = [&metadata[..], b"other user data"].concat().into();
     let name = returning.protocols[0].name.clone();

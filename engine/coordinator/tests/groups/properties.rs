@@ -1,4 +1,4 @@
-//! Seeded crowds of members that join, stall, lose replies and die, under failovers and compaction.
+//! Seeded members that join, stall, lose replies and die, under failovers and compaction.
 
 use std::collections::{BTreeMap, BTreeSet};
 

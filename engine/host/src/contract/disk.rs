@@ -87,7 +87,7 @@ pub async fn a_write_takes_any_number_of_buffers(host: Host, site: Site) {
     file.write(at(9), Vec::new(), Written).await.unwrap();
     assert_eq!(file.size().await.unwrap(), at(1));
 
-    // One system call takes 1,024.
+    // One system call takes at most 1,024 buffers.
     let count = 1100;
     let data = blocks(2, count);
     let buffers = (0..count).map(|index| data.slice(index * BLOCK..(index + 1) * BLOCK));

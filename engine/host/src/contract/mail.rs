@@ -75,7 +75,7 @@ pub fn a_backlog_arrives_in_order_from_every_thread(runner: &CaseRunner) {
                 }
             }
             finished[mailbox.index()].store(true, SeqCst);
-            // What is left of this thread's backlog moves on only while it receives.
+            // The rest of this thread's backlog is sent only while it calls `receive`.
             host.spawn(async move {
                 mailbox.receive(&mut messages).await;
                 panic!("nobody sent {messages:?}");

@@ -141,7 +141,7 @@ impl File for OpenFile {
         self.submit(|inode, _, _| Ok(inode.len()))
     }
 
-    /// It is asked once the name is removed, and there are no links and no other processes here.
+    /// Always true: the name is removed by then, and there are no links or other processes.
     fn is_unreachable(&self) -> IoFuture<bool> {
         self.submit(|_, _, _| Ok(true))
     }

@@ -75,8 +75,8 @@ impl FileData {
         }
     }
 
-    /// Applies as much of an unflushed edit as survives. A write's bytes and the length that covers
-    /// them have separate fates.
+    /// Applies the part of an unflushed edit that survives. A write's bytes and the file length
+    /// that covers them survive independently.
     fn apply_in_part(&mut self, edit: &Edit, loss: PowerLoss, world: &World) {
         let Edit::Write { first, blocks } = edit else {
             if loss.keeps_one(world) {
@@ -124,7 +124,7 @@ pub(super) enum Edit {
 struct Change {
     number: u64,
     edit: Edit,
-    /// A flushed write waits here while an earlier change is in doubt, to keep their order.
+    /// A flushed write stays queued behind earlier unflushed changes, to keep their order.
     flushed: bool,
 }
 

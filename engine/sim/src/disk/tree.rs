@@ -79,7 +79,7 @@ impl Dir {
     }
 }
 
-/// A place for an entry.
+/// A name in a directory, which may or may not exist.
 struct Name {
     dir: Rc<Dir>,
     name: String,
@@ -314,8 +314,8 @@ impl Tree {
         }
     }
 
-    /// Keeps any subset of the unflushed changes in which none lacks an earlier change of the same
-    /// name: no file system makes a name's second use durable before its first.
+    /// Keeps a random subset of the unflushed changes. A kept change also keeps the earlier changes
+    /// of the same name, because file systems make the uses of one name durable in order.
     pub(super) fn lose_power(&mut self, loss: PowerLoss, world: &World) {
         let (mut needed, mut emptied) = (BTreeSet::new(), BTreeSet::new());
         let mut survivors = Vec::new();

@@ -181,7 +181,7 @@ impl Endpoint {
         if let Some(peer) = self.peer() {
             peer.lose_some();
         }
-        // A peer that waits for room probes the window, and so learns once the machine is back.
+        // A peer that waits for room probes the window, so it is reset once the machine is back.
         if self.inbound.borrow().bytes.len() >= self.capacity {
             self.expect(Segment::Data(0));
         }

@@ -69,13 +69,13 @@ impl Socket for SimSocket {
     }
 }
 
-/// Stands for a detached socket, which is not `Send` and so stays with its interface.
+/// Represents a detached socket. The socket itself is not `Send`, so it stays with its interface.
 struct DetachedHandle {
     id: u64,
     _holder: oneshot::Sender<()>,
 }
 
-/// Watches a ticket until it is redeemed, and closes the socket if it is dropped instead.
+/// Closes the socket if its handle is dropped before it is attached.
 fn close_if_dropped(
     world: Rc<World>,
     at: Rc<Interface>,

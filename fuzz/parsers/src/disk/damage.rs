@@ -62,7 +62,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         let served = node.read_all(&log);
         for batch in &served {
             let base = batch.header().base_offset();
-            // Without a checkpoint nothing vouches for a leader epoch, which no CRC covers.
+            // No CRC covers a leader epoch, so without a checkpoint its damage goes unnoticed.
             let plain = |it: &CheckedBatch| match leaves_evidence {
                 true => it.clone(),
                 false => it.stamped(it.header().base_offset(), LeaderEpoch(0)),

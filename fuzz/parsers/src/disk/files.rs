@@ -1,4 +1,4 @@
-//! The files of a disk, and edits to them that keep their checksums true.
+//! The files of a disk, and edits to them that keep their checksums valid.
 //!
 //! An edit is a byte that picks a file, a byte that picks a block of it, and the block's new start.
 //! For a segment, whose length matters, the bytes are the whole file.

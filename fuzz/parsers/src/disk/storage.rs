@@ -35,8 +35,8 @@ pub(super) struct Fixture {
 /// After a loss of power, and after a clean stop.
 pub(super) static FIXTURES: LazyLock<[Fixture; 2]> = LazyLock::new(|| [false, true].map(fixture));
 
-/// One partition gets plain batches in two epochs, and the other transactions. The last of each come
-/// after the checkpoint, by both routes.
+/// One partition gets plain batches in two epochs, and the other transactions. The last of each
+/// come after the checkpoint, both through the journal and directly to the segment.
 fn fixture(is_stopped: bool) -> Fixture {
     let sim = Sim::new(1);
     let machine = sim.machine("node");

@@ -90,7 +90,7 @@ fn check_request<R: ApiRequest>(request: &Request) -> bool {
         return false;
     };
     let (encoded, mut frame) = (request_frame(version, &guarded), request.frame().clone());
-    // Ours is the more lenient about the client id.
+    // Our decoder accepts more client ids than the generated one.
     if RequestHeader::decode(&mut frame, R::header_version(version)).is_ok() {
         let bare = R::decode(&mut frame, version).unwrap();
         assert_eq!(request_frame(version, &bare), encoded);

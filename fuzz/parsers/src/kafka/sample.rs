@@ -45,7 +45,7 @@ impl Buf for Sampler {
         Ok(self.choice)
     }
 
-    /// A compact length is one too high.
+    /// A compact length is stored plus one.
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
         Ok(2)
     }

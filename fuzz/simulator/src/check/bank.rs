@@ -1,4 +1,4 @@
-//! Holds every replica of the bank's topics, and the tellers' offsets, against the transfers.
+//! Checks every replica of the bank's topics, and the clients' offsets, against the transfers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -199,7 +199,7 @@ fn read_replicas(
     replicas.into_iter().map(read).collect()
 }
 
-/// The teller's offset, once no transaction has one pending.
+/// The committed offset of a transfer client, once no transaction has one pending.
 fn next_order(cluster: &Cluster, owner: &StrBytes) -> Result<i64, Violation> {
     let client = cluster.client();
     let ask = async || {

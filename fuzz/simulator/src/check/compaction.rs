@@ -81,7 +81,7 @@ fn check_against_model(
     Ok(())
 }
 
-/// A tombstone whose place nobody was promised may have come after the model's last value.
+/// A tombstone with no known offset may have been written after the model's last value.
 fn keys_with_unplaced_tombstones(known: &PartitionHistory<'_>) -> BTreeSet<u8> {
     let placed: BTreeSet<_> = known
         .expected_records
@@ -96,7 +96,7 @@ fn keys_with_unplaced_tombstones(known: &PartitionHistory<'_>) -> BTreeSet<u8> {
     tombstones.map(|(_, sent)| sent.payload.key).collect()
 }
 
-/// A value that is still its key's last was never removable, so no consumer may have passed it.
+/// Compaction could never remove a key's last value, so no consumer may have skipped it.
 fn check_polls(known: &PartitionHistory<'_>, held: &Table) -> Result<(), Violation> {
     for &(offset, record) in held.values() {
         require!(

@@ -1,4 +1,4 @@
-//! Reads every replica of a settled cluster, and has each partition judged.
+//! Reads every replica of a settled cluster, and checks each partition.
 
 use skidway_records::{NodeId, Offset, PartitionId};
 
@@ -49,7 +49,7 @@ pub(super) fn replicas_of(
     let state = state
         .filter(|it| it.is_fully_replicated())
         .ok_or(format!("it is {state:?}"))?;
-    let leader = state.leader.expect("it is whole");
+    let leader = state.leader.expect("it has a leader");
     let end = sim.block_on(client.list_offset(leader, named, None, LATEST));
     let end = end.map_err(|error| format!("leader {leader}: {error}"))?;
     let mut replicas = state.replicas.clone();

@@ -1,4 +1,4 @@
-//! Holds one partition's final replicas against what its clients were told.
+//! Checks one partition's final replicas against what its clients were told.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::Log;
 use crate::history::{History, Read, RecordId, RecordOutcome, SentRecord, Time, TopicHistory};
 use crate::plan::Retention;
 
-/// A replica as it ended.
+/// A replica at the end of the run.
 pub(super) struct Replica {
     pub(super) node: NodeId,
     pub(super) log: Log,
@@ -44,7 +44,7 @@ impl Replica {
     }
 }
 
-/// A client was told that a record is at an offset, and a promise covers that.
+/// A record that must be at an offset, because a client was told so and a guarantee applies.
 #[derive(Clone, Copy)]
 pub(super) struct ExpectedRecord {
     pub(super) offset: Offset,
@@ -58,7 +58,7 @@ pub(super) struct PartitionHistory<'a> {
     pub(super) partition: PartitionId,
     pub(super) topic: &'a TopicHistory,
     pub(super) name: String,
-    /// Acknowledgements first, so that a loss is reported as the promise that it broke.
+    /// Acknowledgements come before reads, so that a loss names the guarantee that it broke.
     pub(super) expected_records: Vec<ExpectedRecord>,
 }
 
@@ -185,7 +185,7 @@ impl<'a> PartitionHistory<'a> {
         Ok(())
     }
 
-    /// Whether compaction may have taken it first, so that it no longer held its segment back.
+    /// Whether compaction may have removed the record, so that it no longer kept its segment.
     fn may_be_compacted(&self, replica: &Replica, expected: &ExpectedRecord) -> bool {
         let payload = &self.sent(expected.record).payload;
         let promised = self
@@ -199,8 +199,8 @@ impl<'a> PartitionHistory<'a> {
             && (payload.len.is_none() || promised.chain(&replica.records).any(is_newer))
     }
 
-    /// The most that a log can ever have held after this record. A leader also counts records that
-    /// it later loses, so this goes by what was sent.
+    /// An upper bound of the bytes that a log ever held after this record. It counts what was sent,
+    /// because a leader also counts records that it later loses.
     fn most_bytes_after(&self, expected: &ExpectedRecord) -> usize {
         const MOST_OVERHEAD: usize = 150;
         let is_before = |sent: &SentRecord| match sent.outcome {
@@ -216,7 +216,7 @@ impl<'a> PartitionHistory<'a> {
             .sum()
     }
 
-    /// Checks every known place of every record, in order of offset.
+    /// Checks every known offset of every record, in offset order.
     fn check_placement(&self, placed: &[(Offset, RecordId)]) -> Result<(), Violation> {
         let (name, mut previous) = (&self.name, None);
         let (mut offsets, mut last_of_stream) = (BTreeMap::new(), BTreeMap::new());

@@ -1,4 +1,4 @@
-//! Holds the settled metadata against the changes that were acknowledged.
+//! Checks the final metadata against the changes that were acknowledged.
 
 use super::{Check, Violation, require};
 use crate::Metadata;

@@ -180,8 +180,8 @@ impl Client {
 
     /// Reads a replica from offset `from` to its high watermark.
     ///
-    /// Compaction between two fetches may merge offsets that were read with later ones into one empty
-    /// batch. The read then starts again. Batches that overlap twice in one place are returned so.
+    /// Compaction between two fetches may merge offsets that were read with later ones into one
+    /// empty batch. The read then starts again. A second overlap at that offset is returned.
     pub async fn read_log(
         &self,
         node: NodeId,

@@ -53,7 +53,7 @@ pub struct TransactionalProducer {
     pub id: StrBytes,
     /// Its producer id and epoch.
     pub producer: Producer,
-    /// What it speaks.
+    /// The protocol that it uses.
     pub protocol: Protocol,
 }
 
@@ -220,8 +220,8 @@ impl Client {
 
     /// The offset of `group` in partition 0 of `topic`, if no transaction has one pending.
     ///
-    /// A deposed coordinator answers from the past. A consumer is kept from it by having to join
-    /// first; this commits an offset for partition 1 instead.
+    /// A deposed coordinator gives stale answers. A consumer avoids that by joining the group
+    /// first. This function avoids it by first committing an offset for partition 1.
     pub async fn stable_offset(
         &self,
         node: NodeId,

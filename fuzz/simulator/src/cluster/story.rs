@@ -1,4 +1,4 @@
-//! What a story's client does. Each call finds its own way, and runs the world until it is done.
+//! Client calls for tests. Each finds the right broker, and runs the simulation until it is done.
 
 use skidway_protocol::ApiRequest;
 use skidway_records::{NodeId, Offset, TopicId};

@@ -1,7 +1,7 @@
-//! One fault that lasts until the cluster has had to work around it, while a probe keeps the time.
+//! Checks availability: one fault lasts until the cluster works around it, and a probe times that.
 //!
-//! It strikes a healthy cluster, so that a majority and a healthy replica are sure to be left. The
-//! run's other faults then strike while it is still in force.
+//! The fault starts in a healthy cluster, so a majority and a healthy replica always remain. The
+//! run's other faults then start while it is still in force.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::{Check, NewTopic, Probe, Violation};
 
 const TOPIC: &str = "probe";
 
-/// What is promised to producers.
+/// The longest that a producer may have to wait.
 const LIMIT: Duration = Duration::from_secs(5);
 const LIMIT_FOR_A_DISK: Duration = Duration::from_secs(20);
 
@@ -33,7 +33,7 @@ enum FailureMode {
 impl FailureMode {
     fn draw(rng: &mut Rng) -> Self {
         use FailureMode::*;
-        // A hung disk takes the longest to sit out.
+        // A hung disk takes the longest to simulate, so it is rare.
         if rng.u32(..10) == 0 {
             return HungDisk;
         }
@@ -89,7 +89,7 @@ impl Nemesis<'_> {
             LIMIT
         };
 
-        // A partition may be spared at first, and suffer only when its leader is fenced.
+        // A partition may be unaffected at first, and stop only when its leader is fenced.
         let settled_at = probe.now() + 2 * plan.session;
         while !probe.has_got_through_since(settled_at) {
             self.wait(Duration::from_millis(100))?;
@@ -108,7 +108,7 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    /// On a topic that can lose any one replica, and of which every broker leads a partition.
+    /// Starts a probe on a topic that survives losing a replica, and where every broker leads.
     fn start_probe(&mut self) -> Result<Probe, Violation> {
         let (plan, brokers) = (&self.env.plan, &self.env.brokers);
         let fewest = if plan.redundant { 3 } else { 2 };

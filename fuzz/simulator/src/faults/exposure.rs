@@ -1,6 +1,6 @@
-//! Works out when faults go beyond what a topic's unflushed records are promised to survive.
+//! Tracks when faults go beyond what a topic's unflushed records are guaranteed to survive.
 //!
-//! Flushed records are promised to survive everything that a run does, so they need no account.
+//! Flushed records must survive every fault of a run, so they need no tracking.
 
 use std::collections::BTreeSet;
 

@@ -258,7 +258,7 @@ impl Nemesis<'_> {
         self.repairs.directory_fails(node, until);
     }
 
-    /// Damages one of the victim's files, under its feet or while it is down.
+    /// Damages one of the victim's files, while the node runs or while it is down.
     fn damage_file(&mut self, fault: Fault, until: Time) {
         let node = self.victim;
         if !one_in(&mut self.rng, 3) {

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::workload::RunEnv;
 use crate::{Check, Cluster, Status, Violation};
 
-/// How often nodes are looked at.
+/// How often the nodes are checked.
 const ROUND: Duration = Duration::from_millis(100);
 
 pub(super) enum Repair {
@@ -37,7 +37,7 @@ pub(super) struct Repairs {
     cut_off: BTreeSet<NodeId>,
     /// For the node whose files were damaged, how often it has failed on a sound disk since.
     damaged: BTreeMap<NodeId, u32>,
-    /// How long a node that was asked to stop will stay away.
+    /// For each node that was asked to stop, how long it stays down.
     stopping: BTreeMap<NodeId, Duration>,
 }
 
@@ -155,7 +155,7 @@ impl Repairs {
                     require!(
                         Check::NodeStaysUp,
                         excused,
-                        "node {node} gave up a directory"
+                        "node {node} took a healthy directory offline"
                     );
                     env.count("node: restarted for a failed directory", 1);
                 }
@@ -166,7 +166,11 @@ impl Repairs {
                 }
                 Status::Stopped => {
                     let asked = self.stopping.contains_key(&node);
-                    require!(Check::NodeStaysUp, asked, "node {node} stopped unasked");
+                    require!(
+                        Check::NodeStaysUp,
+                        asked,
+                        "node {node} stopped without being asked"
+                    );
                 }
                 Status::Failed(why) => self.check_failure(node, &why, cluster, env)?,
             }
@@ -186,8 +190,8 @@ impl Repairs {
             && cluster.node(node).metric("offline_directories") > 0
     }
 
-    /// A node may give up on a failing disk or on damaged files. One that can't get past its
-    /// damage is given an empty disk, as its operator would.
+    /// A node may stop because of a failing disk or damaged files. If it can't start on its damaged
+    /// files, it gets an empty disk, as an operator would do.
     fn check_failure(
         &mut self,
         node: NodeId,
@@ -196,7 +200,7 @@ impl Repairs {
         env: &RunEnv,
     ) -> Result<(), Violation> {
         tracing::info!("node {node} failed: {why}");
-        // A wiped node can't tell that the directory which it cannot read never had its metadata.
+        // A wiped node can't know that the unreadable directory never held its metadata.
         let names_other_dir = Plan::OTHER_DIRS.iter().any(|dir| why.contains(dir));
         let is_blocked = self.cut_off.contains(&node) && why.starts_with("cannot use");
         if self.excused.contains(&node) || is_blocked && names_other_dir {

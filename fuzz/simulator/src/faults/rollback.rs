@@ -10,13 +10,13 @@ use crate::history::Time;
 use crate::plan::{one_in, one_of, up_to};
 use crate::{Metadata, Violation};
 
-/// The clients write all the while, and the admin moves replicas. After several restores the logs
-/// are so long that, under the lowest `replica.catch.up.rate`, some move is always under way, and
-/// the cluster never counts as recovered.
+/// No snapshot is taken after this time. Clients keep writing and the admin keeps moving replicas.
+/// After several restores, the logs would be so long that at the lowest `replica.catch.up.rate`
+/// some move is always running, and the cluster never counts as recovered.
 const LATEST_SNAPSHOT: Time = Time::from_secs(30);
 
 impl Nemesis<'_> {
-    /// Takes snapshots of the victim or of a minority, lets the cluster work on, and puts them back.
+    /// Snapshots the disks of the victim or of a minority, runs on, and then restores them.
     pub(super) fn restore_old_copies(&mut self) -> Result<(), Violation> {
         if self.env.now() > LATEST_SNAPSHOT {
             return Ok(());
@@ -68,7 +68,7 @@ impl Nemesis<'_> {
             "fault: old copies restored on two nodes"
         };
         self.env.count(name, 1);
-        // Until they have caught up, the loss of another disk would be one too many.
+        // Until they have caught up, losing another disk could lose acknowledged records.
         self.wait(4 * self.env.plan.session)?;
         self.recover().map(drop)
     }
@@ -90,7 +90,7 @@ impl Nemesis<'_> {
         }
     }
 
-    /// Of the running node, or between two of its runs.
+    /// Snapshots the node's disk while it runs, after a shutdown, or after a crash.
     fn take_snapshot(&mut self, node: NodeId) -> DiskSnapshot {
         match self.rng.u32(..3) {
             0 => self.cluster.shut_down(node),

@@ -1,4 +1,4 @@
-//! The transfers that tellers began, and what is known of each.
+//! The transfers that clients began, and what is known of each.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,10 @@ pub(crate) const LEDGER: &str = "ledger";
 /// The topic that may be compacted, or cut by retention.
 pub(crate) const RECEIPTS: &str = "receipts";
 
-/// A transfer's place in [`Bank::transfers`].
+/// A transfer's index in [`Bank::transfers`].
 pub(crate) type TransferId = usize;
 
-/// How far a teller has gone with a transfer.
+/// How far a client has got with a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
     /// It has not asked for a commit, or only after it was fenced.
@@ -38,7 +38,7 @@ pub(crate) struct Leg {
     pub(crate) was_read: bool,
 }
 
-/// One try, in one transaction, at a teller's order with this `number`.
+/// One attempt, in one transaction, at the order with this `number`.
 #[derive(Debug)]
 pub(crate) struct Transfer {
     pub(crate) owner: StrBytes,
@@ -62,7 +62,7 @@ impl Bank {
         format!("{id} {leg} {amount}") + &" ".repeat(padding)
     }
 
-    /// Notes where a leg is.
+    /// Records the offset of a leg.
     pub(crate) fn place(
         &mut self,
         id: TransferId,
@@ -78,7 +78,7 @@ impl Bank {
         Ok(())
     }
 
-    /// The leg that a reader of committed data got as `value`, which must be one that it may get.
+    /// Finds the leg that a `read_committed` reader got as `value`, and checks that it may get it.
     pub(crate) fn identify(
         &mut self,
         partition: PartitionId,

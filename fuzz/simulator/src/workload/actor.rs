@@ -1,4 +1,4 @@
-//! What every workload has: a client, chance, and its own idea of who leads what.
+//! What every workload has: a client, a random number generator, and its own cache of leaders.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -47,7 +47,7 @@ impl Actor {
         Some((leader?, epoch))
     }
 
-    /// The partitions that are known to exist, of the topics that `wanted` picks, but for the bank's.
+    /// The known partitions of the topics that `wanted` picks, except the bank's topics.
     pub(super) fn partitions(&self, wanted: impl Fn(&TopicPlan) -> bool) -> Vec<PartitionId> {
         self.all_partitions(|topic| !topic.transactional && wanted(topic))
     }
@@ -104,7 +104,7 @@ impl Actor {
         self.refresh().await.map(drop)
     }
 
-    /// Waits for `duration`, or until a fault is about to strike, and says whether one is.
+    /// Waits for `duration`, or until a fault is about to start. Returns whether one is.
     pub(super) async fn think(&self, duration: Duration) -> bool {
         let before_fault = self.env.before_fault.next();
         self.client

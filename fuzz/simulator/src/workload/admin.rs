@@ -39,7 +39,7 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
     Ok(())
 }
 
-/// The incarnation of the passing topic that is not known to be deleted.
+/// The id of the transient topic, unless it is known to be deleted.
 fn transient_topic(actor: &Actor) -> Option<TopicId> {
     let history = actor.env.history.borrow();
     let mut topics = history.topics.iter();
@@ -52,7 +52,7 @@ async fn create(actor: &mut Actor) -> Result<(), ClientError> {
     let plan = &env.plan.transient_topic;
     let id = match actor.client.create_topic(via, &plan.to_new_topic()).await {
         Ok(id) => id,
-        // An earlier attempt got through unseen.
+        // An earlier attempt succeeded, but its reply was lost.
         Err(error) if error.code() == Some(ResponseError::TopicAlreadyExists) => {
             let metadata = actor.client.metadata(via).await?;
             metadata.topics.get(&plan.name).ok_or(error)?.id

@@ -1,7 +1,7 @@
-//! Tellers that move money between accounts in transactions, and an auditor who reads what they commit.
+//! Clients that move money between accounts in transactions, and an auditor that reads the commits.
 //!
-//! A teller works through numbered orders. Its transaction holds an order's records and, as its
-//! group's offset, the number of the next, so each order must take effect exactly once.
+//! Each client works through numbered orders. A transaction holds an order's records and, as the
+//! group's offset, the number of the next order. So each order must take effect exactly once.
 
 mod router;
 mod transfers;
@@ -37,7 +37,7 @@ pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     env.spawn("bank auditor", Role::Reader, rng, audit);
 }
 
-/// Reads from leaders and followers, and once the tellers have finished, to the last stable offset.
+/// Reads from leaders and followers. Once the writers finish, it reads to the last stable offset.
 async fn audit(mut actor: Actor) -> Result<(), Violation> {
     let (env, partitions) = (Rc::clone(&actor.env), actor.bank_partitions());
     loop {

@@ -1,4 +1,4 @@
-//! A consumer of every lasting partition, with or without fetch sessions and a rack.
+//! A consumer of every topic that is not transient, with or without fetch sessions and a rack.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -71,7 +71,7 @@ struct Cursor {
 
 impl Consumer {
     async fn read_to_the_end(&mut self) -> Result<(), Violation> {
-        // A poll lasts as long as its slowest fetch, and most brokers now have nothing to say.
+        // A poll lasts as long as its slowest fetch, and most brokers now have no new records.
         self.template.max_wait_ms = 10;
         self.template.max_bytes = 1 << 20;
         for partition in self.actor.partitions(|topic| !topic.transient) {
@@ -195,7 +195,7 @@ impl Consumer {
         request
     }
 
-    /// Takes in a broker's reply or silence, and says whether all went well.
+    /// Handles a broker's reply, or the lack of one. Returns whether there was no error.
     fn take_reply(
         &mut self,
         node: NodeId,

@@ -26,7 +26,7 @@ pub(crate) struct RunEnv {
     pub(crate) brokers: Vec<NodeId>,
     pub(crate) history: RefCell<History>,
     pub(crate) counts: RefCell<Counts>,
-    /// Raised just before a fault, so that it finds requests in flight.
+    /// Raised just before a fault, so that requests are in flight when it starts.
     pub(crate) before_fault: Signal,
     /// The latest time up to which any topic was exposed, for topics created meanwhile.
     pub(crate) exposed_until: Cell<Option<Time>>,
@@ -88,7 +88,7 @@ impl RunEnv {
         self.counts.borrow_mut().add(name, count as u64);
     }
 
-    /// Whether faults may still strike. Once they can't, each workload must finish.
+    /// Whether more faults may come. Once none can, each workload must finish.
     pub(crate) fn has_faults(&self) -> bool {
         self.has_faults.get()
     }

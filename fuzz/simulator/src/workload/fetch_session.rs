@@ -25,7 +25,7 @@ impl FetchSession {
         (changed, forgotten.copied().collect())
     }
 
-    /// Takes in a good reply to a request for `wants`. With id 0 the broker declined a session.
+    /// Handles a good reply to a request for `wants`. Id 0 means that the broker declined a session.
     pub(super) fn advance(&mut self, id: i32, wants: &Wants) {
         *self = match id {
             0 => Self::default(),

@@ -49,7 +49,7 @@ async fn audit(mut client: CoordinatorClient) -> Result<(), Violation> {
 
 async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
     let acknowledged = client.history.borrow().acknowledged();
-    // A deposed coordinator answers reads from the past. One that has since committed cannot.
+    // A deposed coordinator gives stale reads. One that has just accepted a commit does not.
     let outsider = Membership::default();
     if client
         .send_commit(NEIGHBOUR, &outsider, 0, 0)
@@ -71,7 +71,7 @@ async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
     Ok(true)
 }
 
-/// Whether the error says that the member's place in the group is gone.
+/// Whether the error says that the member is no longer in the group.
 fn is_removed_from_group(error: &ClientError) -> bool {
     matches!(
         error.code(),

@@ -30,7 +30,7 @@ const PARTITIONS: i32 = 4;
 /// Longer than any run.
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
-/// An actor, and what all of these share.
+/// An actor, and the state that all library workloads share.
 struct LibraryUser {
     actor: Actor,
     history: Rc<RefCell<LibraryHistory>>,
@@ -91,7 +91,7 @@ async fn create_topics(mut user: LibraryUser) -> Result<(), Violation> {
         }
     }
     user.actor.think_up_to(8 * user.session).await;
-    // It may fail or not: the others must do without the partition as well as with it.
+    // It may fail: the other workloads must work with or without the new partition.
     let grown = admin.grow_topic(INPUT, PARTITIONS).await.is_ok();
     user.count("client: topics grown", grown.into());
     Ok(())
@@ -122,7 +122,7 @@ impl LibraryUser {
         self.actor.env.count(name, count);
     }
 
-    /// Whether to do something that disturbs the run, which must come to rest in the end.
+    /// Whether to do something disruptive, at these `odds`. Never once the faults have ended.
     fn disrupts(&mut self, odds: u32) -> bool {
         self.actor.env.has_faults() && one_in(&mut self.actor.rng, odds)
     }

@@ -64,7 +64,7 @@ struct Producer {
     queues: BTreeMap<PartitionId, BatchQueue>,
 }
 
-/// The batches of one request, each by its partition and its place in that lane.
+/// The batches of one request, each as its partition and its index in that partition's queue.
 type RequestBatches = Vec<(PartitionId, usize)>;
 
 impl Producer {
@@ -111,7 +111,7 @@ impl Producer {
     /// Adds batches for one in `odds` of the partitions that have room.
     fn make_batches(&mut self, odds: u32) {
         let (actor, by_id) = (&mut self.actor, self.version >= BY_ID);
-        // The model of a compacted topic is tight only if the fate of each tombstone is known.
+        // The model of a compacted topic is exact only if each tombstone's outcome is known.
         let is_safe = self.config.acks == Acks::All && self.config.idempotent;
         let partitions =
             actor.partitions(|it| (by_id || !it.transient) && (is_safe || !it.compact));
@@ -240,7 +240,7 @@ impl Producer {
         let queue = self
             .queues
             .get_mut(&partition)
-            .expect("it sent from this lane");
+            .expect("it sent from this queue");
         let (batch, acks) = (&mut queue.batches[place], self.config.acks);
         (batch.settled, queue.known) = (true, true);
         let records = &mut self.actor.env.history.borrow_mut().records[batch.records.clone()];

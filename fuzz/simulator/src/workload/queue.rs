@@ -73,7 +73,7 @@ impl BatchQueue {
         });
     }
 
-    /// The places in `batches` of those that may be sent now.
+    /// The indexes in `batches` of those that may be sent now.
     pub(super) fn sendable(&self, idempotent: bool) -> impl Iterator<Item = usize> {
         let window = if self.known || !idempotent { WINDOW } else { 1 };
         (0..self.batches.len().min(window)).filter(|&place| !self.batches[place].settled)

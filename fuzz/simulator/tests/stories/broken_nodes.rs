@@ -37,7 +37,7 @@ fn led_by(cluster: &Cluster, node: NodeId) -> (&'static str, i32) {
         .unwrap()
 }
 
-/// Strikes, and requires that no producer waits for longer than `limit`, nor any leader moves later.
+/// Injects a fault. No producer may wait longer than `limit`, and no leader may move after that.
 #[track_caller]
 fn survives(cluster: &Cluster, limit: Duration, inject: impl FnOnce()) {
     let probe = Probe::start(cluster, &cluster.settled().unwrap(), "orders");

@@ -193,7 +193,7 @@ fn a_lone_replica_on_a_failed_disk_is_offline_until_the_disk_is_back() {
     let mut cluster = cluster(1, |it| it.config("unclean.leader.election.enable", true));
     cluster.machine(ONE).disk().cut_off(SECOND, Outage::Errors);
     assert_eq!(touch(&cluster, ONE, &ON_SECOND), [false, false]);
-    // The other shard must not take the disk's recovery for leave to delete anything.
+    // The other shard must not start deleting files because the disk works again.
     cluster.machine(ONE).disk().reconnect();
     assert_offline(&cluster, &ON_SECOND);
     produce(&cluster, &ON_MAIN, "meanwhile");

@@ -1,4 +1,4 @@
-//! Each row of the table of promises, at the edge of what it survives.
+//! Each row of the table of durability guarantees, under the worst fault that it survives.
 
 use std::time::Duration;
 

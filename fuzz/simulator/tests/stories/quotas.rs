@@ -57,7 +57,7 @@ fn seconds_to_write(cluster: &Cluster, ids: &[&str], requests: usize) -> Vec<u64
 fn connections_on_different_shards_share_their_client_ids_quota() {
     let cluster = with_orders(1);
     set(&cluster, FIRST, EACH_CLIENT, PRODUCE, Some(10_000.0));
-    // Ten seconds' worth is free, and a connection's last request is not waited for.
+    // The first ten seconds of the quota are a free burst, and the last request is not waited for.
     let seconds = seconds_to_write(&cluster, &["app", "app", "other"], 20);
     assert!(matches!(seconds[..], [27..=29, 27..=29, 9]), "{seconds:?}");
     assert_ne!(cluster.counts().get("throttled_requests"), 0);
@@ -119,7 +119,7 @@ fn a_consumer_reads_at_its_rate_and_gains_nothing_by_connecting_again() {
         assert!((1..=2).contains(&batches), "{batches} in one fetch");
         offset += batches as i64;
     }
-    // Ten seconds' worth is free, and the last fetch is not waited for.
+    // The first ten seconds of the quota are a free burst, and the last fetch is not waited for.
     let (took, due) = (
         (host.now() - start).as_secs_f64(),
         paid_for as f64 / 2.0 - 10.0,

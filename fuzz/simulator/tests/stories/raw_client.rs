@@ -1,4 +1,4 @@
-//! A connection that does only what its story says, however unwise.
+//! A raw connection that sends only what the test says, even if no real client would.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;

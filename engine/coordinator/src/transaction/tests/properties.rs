@@ -55,7 +55,7 @@ struct World {
     marking: Option<(Decision, Vec<usize>)>,
     partitions: [Partition; PARTITIONS],
     owners: BTreeMap<(ProducerId, ProducerEpoch), u32>,
-    /// By transaction: what its records came to, what its producer asked for, and what it was told.
+    /// By transaction: its outcome, whether a commit was asked for, and what the client heard.
     outcomes: BTreeMap<u32, Outcome>,
     asked_to_commit: BTreeSet<u32>,
     told: BTreeMap<u32, Outcome>,
@@ -96,7 +96,7 @@ impl World {
     fn step(&mut self) {
         match self.rng.u8(..100) {
             0..20 => {
-                // A rival is mostly quiet, or nobody would get far.
+                // The second producer sends seldom, or the two would only fence each other.
                 let client = usize::from(self.rng.u8(..8) == 0) % self.clients.len();
                 let request = self.clients[client].current;
                 // The old protocol has no defence against a late request.

@@ -1,4 +1,4 @@
-//! Where a teller's requests go, and what it makes of their errors.
+//! Routes a transfer client's requests, and decides which errors to retry.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use skidway_records::{NodeId, PartitionId};
 use crate::workload::Actor;
 use crate::{Check, Client, ClientError, Coordinator, Violation};
 
-/// Why a teller cannot go on with its transaction.
+/// Why a client cannot continue its transaction.
 pub(super) enum Interruption {
     /// It was fenced, or its transaction has timed out. It must start over.
     Fenced,
@@ -22,7 +22,7 @@ impl From<Violation> for Interruption {
     }
 }
 
-/// Whom a request is for.
+/// The broker that a request is for.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Destination {
     Coordinator(Coordinator),
@@ -57,7 +57,7 @@ impl Router {
         self.coordinators.clear();
     }
 
-    /// The node that it last knew to be at `to`.
+    /// The node that it last knew as `to`.
     pub(super) fn known(&self, to: Destination) -> Option<NodeId> {
         match to {
             Destination::Coordinator(kind) => self.coordinators.get(&kind).copied(),
@@ -78,7 +78,7 @@ impl Router {
         }
     }
 
-    /// Tries `attempt` for as long as a stock client would find its errors worth another try.
+    /// Retries `attempt` for as long as a stock client would retry its errors.
     pub(super) async fn retry<T>(
         &mut self,
         to: Destination,
@@ -100,7 +100,7 @@ impl Router {
         }
     }
 
-    /// Passes an error that is worth another try.
+    /// Returns `Ok` if the error should be retried.
     fn classify(&mut self, to: Destination, error: &ClientError) -> Result<(), Interruption> {
         tracing::debug!("{} at {to:?}: {error}", self.id.as_str());
         let Some(code) = error.code() else {

@@ -21,7 +21,7 @@ const GROUPS: Destination = Destination::Coordinator(Coordinator::Group);
 
 const ACCOUNTS: usize = 12;
 
-/// What becomes of a transaction.
+/// How the client is going to end a transaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PlannedEnd {
     Commit,
@@ -87,7 +87,7 @@ pub(super) async fn run(mut actor: Actor, protocol: Protocol) -> Result<(), Viol
 }
 
 impl TransferClient {
-    /// Says whether its work is done. It leaves in `claimed` what the next shift may claim to be.
+    /// Returns whether all work is done. Sets `claimed` to what the next InitProducerId may claim.
     async fn run_until_reinit(
         &mut self,
         claimed: &mut Option<Producer>,
@@ -105,7 +105,7 @@ impl TransferClient {
             let is_owner = matches!(planned, PlannedEnd::Commit | PlannedEnd::Abort);
             *claimed = Some(state.identity.producer).filter(|_| is_owner);
             self.transact(&mut state, planned).await?;
-            // In the old protocol, only a new epoch keeps a stray request out of the next transaction.
+            // In the old protocol, only a new epoch keeps late requests from the next transaction.
             if is_last || !is_owner || self.protocol == Protocol::Old && self.router.has_unanswered
             {
                 return Ok(is_last);
@@ -326,7 +326,7 @@ impl TransferClient {
         Ok(placed.try_for_each(|(&leg, offset)| bank.place(id, leg, offset))?)
     }
 
-    /// Sends a delivery once, and says how many of its batches were accepted.
+    /// Sends the batches once, and returns how many were accepted.
     async fn try_once(&self, by: &TransactionalProducer, delivery: &PartitionBatches) -> usize {
         let Some(node) = self.router.known(Destination::Leader(delivery.partition)) else {
             return 0;

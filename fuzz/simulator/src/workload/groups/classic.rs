@@ -18,7 +18,7 @@ const EXPECTED_ERRORS: &[ResponseError] = &[
     RebalanceInProgress,
 ];
 
-/// It ends once the faults have, with a heartbeat and a commit that succeed.
+/// Ends after the faults have ended, once a heartbeat and a commit have succeeded.
 pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
     let mut member = Membership::default();
     loop {

@@ -1,4 +1,4 @@
-//! A client's link to its group's coordinator.
+//! A client of the group's coordinator.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,14 +17,14 @@ use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
 use crate::{Check, ClientError, Coordinator, Violation};
 
-/// What came of a request, unless it broke a promise.
+/// The result of a request, unless it failed a check.
 pub(super) type Attempt<T> = Result<Result<T, ClientError>, Violation>;
 
 pub(super) fn group_id(name: &'static str) -> GroupId {
     GroupId(name.into())
 }
 
-/// A member's own idea of its place. The default is an outsider's.
+/// What a member believes about its membership. The default is a non-member.
 #[derive(Clone, Default)]
 pub(super) struct Membership {
     pub(super) id: StrBytes,
@@ -35,7 +35,7 @@ pub(super) struct Membership {
 pub(super) struct CoordinatorClient {
     pub(super) actor: Actor,
     pub(super) history: Rc<RefCell<GroupHistory>>,
-    /// The brokers' session timeout, which the group's own timeouts go by.
+    /// The brokers' session timeout. The group's timeouts scale with it.
     pub(super) session: Duration,
     /// Its name, if it is a static member.
     pub(super) instance: Option<StrBytes>,
@@ -53,7 +53,7 @@ impl CoordinatorClient {
         }
     }
 
-    /// Sends a request to the coordinator. Its error must be about finding that, or be `expected`.
+    /// Sends a request to the coordinator. Any error must be about finding it, or be `expected`.
     pub(super) async fn call<R: ApiRequest>(
         &mut self,
         version: i16,
@@ -127,7 +127,7 @@ impl CoordinatorClient {
             .try_for_each(|&slot| history.grant(slot, generation, &self.actor.name))
     }
 
-    /// Commits for one of the member's partitions. It tells whether that worked, or there is none.
+    /// Commits for one of the member's partitions. Returns true if that worked, or it has none.
     pub(super) async fn commit(&mut self, member: &Membership) -> Result<bool, Violation> {
         let Some(generation) = member.generation.filter(|_| !member.slots.is_empty()) else {
             return Ok(true);

@@ -16,7 +16,7 @@ const EXPECTED_ERRORS: &[ResponseError] = &[
     GroupIdNotFound,
 ];
 
-/// It ends once the faults have, with a heartbeat and a commit that succeed.
+/// Ends after the faults have ended, once a heartbeat and a commit have succeeded.
 pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
     let mut member = new_member(&mut client);
     // It lets go of partitions at once, and so reports whatever it was last given.

@@ -10,14 +10,14 @@ use crate::check::require;
 use crate::workload::RunEnv;
 use crate::{Check, ClientError, Violation};
 
-/// A partition's place in [`GroupHistory::partitions`].
+/// A partition's index in [`GroupHistory::partitions`].
 pub(super) type Slot = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum CommitOutcome {
-    /// No reply came, so it may yet land on top of later commits.
+    /// No reply came, so it may still be applied after later commits.
     Unanswered,
-    /// It has landed by now, or never will.
+    /// It has been applied by now, or never will be.
     Settled,
     Refused,
 }
@@ -27,7 +27,7 @@ pub(super) struct GroupHistory {
     pub(super) partitions: Vec<(String, PartitionId)>,
     /// By partition and generation, which in the consumer protocol is the member's epoch.
     owners: BTreeMap<(Slot, i32), String>,
-    /// A commit's offset is its place here.
+    /// Each commit uses its index here as its offset.
     commits: Vec<(Slot, CommitOutcome)>,
     acknowledged: BTreeMap<Slot, usize>,
 }
@@ -99,7 +99,7 @@ impl GroupHistory {
         self.acknowledged.clone()
     }
 
-    /// Holds a reply against what was `acknowledged` before it was asked for.
+    /// Checks a reply against what was `acknowledged` before the request was sent.
     pub(super) fn check_offsets(
         &self,
         reply: &OffsetFetchResponse,

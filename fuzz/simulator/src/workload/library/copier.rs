@@ -1,5 +1,5 @@
-//! Members that copy the input to the output in transactions, and that abort, crash and oversleep.
-//! An auditor must find each record in the output exactly once.
+//! Members that copy the input to the output in transactions, and that abort, crash and stall. An
+//! auditor must find each record in the output exactly once.
 
 use skidway_client::consumer::{Event, Isolation, OffsetReset, Records, Seek};
 use skidway_client::producer::{Producer, Record};
@@ -28,7 +28,7 @@ fn is_done(user: &LibraryUser) -> bool {
     !user.actor.env.has_writers() && user.history.borrow().is_all_copied()
 }
 
-/// Returns to be crashed.
+/// Runs one process. When it returns, the caller crashes the process.
 async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation> {
     let producer = (user.producer(program))
         .transactional_id(&user.actor.name)

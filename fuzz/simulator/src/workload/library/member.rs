@@ -1,5 +1,5 @@
-//! A member that processes each record at least once. It leaves, crashes and oversleeps. The group
-//! must skip no record, and none may be covered by two commits that were both acknowledged.
+//! A member that processes each record at least once. It leaves, crashes and stalls. The group must
+//! skip no record, and none may be covered by two commits that were both acknowledged.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -58,7 +58,7 @@ fn is_done(user: &LibraryUser) -> bool {
 }
 
 impl Member<'_> {
-    /// Returns to be crashed, unless it has closed.
+    /// Runs one process. When it returns, the caller crashes the process, unless it has closed.
     async fn live(mut self) -> Result<(), Violation> {
         self.consumer.subscribe([INPUT]).map_err(unexpected)?;
         while !is_done(self.user) && !self.user.disrupts(100) {
@@ -154,7 +154,7 @@ impl Member<'_> {
     }
 }
 
-/// A commit may fail because the group has gone on, or because the cluster is out of reach.
+/// A commit may fail because the group has rebalanced, or because the cluster is unreachable.
 fn allow_commit_failure(error: Error) -> Result<(), Violation> {
     match error.kind() {
         ErrorKind::Rebalanced | ErrorKind::Fenced => Ok(()),

@@ -58,7 +58,11 @@ pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
     }
     writer.collect()?;
     let left = writer.pending.len();
-    require!(Check::Recovers, left == 0, "{left} records outlast closing");
+    require!(
+        Check::Recovers,
+        left == 0,
+        "{left} records are pending after close"
+    );
     Ok(())
 }
 

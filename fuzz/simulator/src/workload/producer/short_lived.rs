@@ -1,5 +1,5 @@
-//! A crowd of idempotent producers that send one batch each, and so push one another and every
-//! other producer out of the brokers' memory. Some send theirs again later, as after a lost reply.
+//! Many idempotent producers that send one batch each, and so evict one another and every other
+//! producer from the brokers' memory. Some send theirs again later, as after a lost reply.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,7 +44,7 @@ pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
 }
 
 impl Producer {
-    /// Sends one batch under a new id, and gives it if the partition must keep it for good.
+    /// Sends one batch under a new producer id. Returns it if the partition must keep it forever.
     async fn send_as_new(&mut self) -> Result<Option<Acknowledged>, Violation> {
         self.identity = None;
         self.identify().await?;
