@@ -31,7 +31,7 @@ impl ConsumerGroup {
         request: &Heartbeat,
         env: &mut GroupEnv,
     ) -> Result<Admitted, Refusal> {
-        let known = self.sender(request)?;
+        let known = self.find_member(request)?;
         let id = match request.member {
             "" => env.random_id().to_string().into(),
             id => id.into(),
@@ -58,7 +58,7 @@ impl ConsumerGroup {
     }
 
     /// The member that sent `request`, or `None` if it is new.
-    fn sender(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, Refusal> {
+    fn find_member(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, Refusal> {
         if request.epoch == JOINING {
             let same_id = self.members.get(request.member).ok();
             return match request
