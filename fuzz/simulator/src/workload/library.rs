@@ -55,7 +55,7 @@ pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
         protocol,
         assignor,
     };
-    env.spawn("admin", Role::Writer, rng, |it| create_topics(user(it)));
+    env.spawn("founder", Role::Writer, rng, |it| create_topics(user(it)));
     for _ in 0..rng.usize(1..=2) {
         env.spawn("writer", Role::Writer, rng, |it| writer::run(user(it)));
     }
