@@ -9,11 +9,11 @@ use skidway_records::{CheckedBatch, Marker, Outcome, Producer, ProducerId, Times
 use crate::classic::{Join, Sync};
 use crate::config::names_fit;
 use crate::consumer::{Heartbeat, Refusal, Standing};
+use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
-use crate::pending::Touched;
+use crate::pending::GroupsByProducer;
 use crate::record::Record;
-use crate::turn::Turn;
 use crate::{
     Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, Permissions,
     RecordError, Round, Text, Waiter,
@@ -24,11 +24,11 @@ use crate::{
 #[derive(Default)]
 pub struct Loader {
     groups: BTreeMap<Text, Group>,
-    touched: Touched,
+    by_producer: GroupsByProducer,
 }
 
 impl Loader {
-    /// Takes in the next record, whose timestamp is `time`.
+    /// Applies the next record, whose timestamp is `time`.
     pub fn replay(
         &mut self,
         key: &[u8],
@@ -45,7 +45,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Takes in the next record, which is part of the transaction of `producer`.
+    /// Applies the next record, which is part of the transaction of `producer`.
     pub fn replay_pending(
         &mut self,
         producer: ProducerId,
@@ -54,14 +54,14 @@ impl Loader {
     ) -> Result<(), RecordError> {
         if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
             (self.groups.entry(id.clone()).or_default()).replay_pending(producer, record);
-            self.touched.add(producer, id);
+            self.by_producer.add(producer, id);
         }
         Ok(())
     }
 
-    /// Takes in the next record, which is the marker that ends the transaction of `producer`.
+    /// Applies the marker that ends the transaction of `producer`.
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.touched.take(producer) {
+        for id in self.by_producer.take(producer) {
             if let Some(group) = self.groups.get_mut(&id) {
                 group.end_transaction(producer, outcome);
                 if group.is_blank() {
@@ -71,14 +71,14 @@ impl Loader {
         }
     }
 
-    /// Starts to coordinate. Groups are charged to `memory`, and those loaded may overdraw it.
-    /// `seed` must differ from run to run, since member ids come from it.
+    /// Builds the coordinator. Groups are charged to `memory`, and loaded groups may exceed it.
+    /// `seed` must differ from run to run, because member ids come from it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
-        let seat = |(id, group): (Text, Group)| (id.clone(), Seat::new(id, group));
+        let entry = |(id, group): (Text, Group)| (id.clone(), GroupEntry::new(id, group));
         let mut coordinator = Coordinator {
-            seats: self.groups.into_iter().map(seat).collect(),
-            touched: self.touched,
-            alarms: BTreeSet::new(),
+            entries: self.groups.into_iter().map(entry).collect(),
+            by_producer: self.by_producer,
+            timers: BTreeSet::new(),
             next_expiry: cx.now + config.retention_check_interval,
             last_removal: Round::default(),
             output: Output::default(),
@@ -86,22 +86,22 @@ impl Loader {
             config,
             memory,
         };
-        coordinator.visit_all(cx, Group::resume);
+        coordinator.for_each_group(cx, Group::resume);
         coordinator
     }
 }
 
-/// A group, and what the coordinator keeps track of for it.
-struct Seat {
+/// A group, with its timer, its last write and its memory charge.
+struct GroupEntry {
     id: Text,
     group: Group,
     wake_at: Instant,
     last_write: Round,
-    /// The group's weight, and the charge for it.
+    /// The group's estimated memory in bytes, and the charge for it.
     charge: Option<(usize, Charge)>,
 }
 
-impl Seat {
+impl GroupEntry {
     fn new(id: Text, group: Group) -> Self {
         Self {
             id,
@@ -113,19 +113,21 @@ impl Seat {
     }
 }
 
-/// The groups of one partition of `__consumer_offsets`. A [`Loader`] makes it.
+/// The groups of one partition of `__consumer_offsets`. A [`Loader`] builds it.
 ///
-/// A request takes effect at once, before its records are safe. So the driver appends what
-/// [`take_batches`](Self::take_batches) gives it, in order; holds back any reply about a group until
-/// that group's [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch
-/// is lost. After each call it also looks at [`take_answers`](Self::take_answers) and
-/// [`next_deadline`](Self::next_deadline).
+/// A request takes effect at once, before its records are durable. So the driver must:
+///
+/// - append the batches from [`take_batches`](Self::take_batches), in order;
+/// - hold any reply about a group until its [`last_write`](Self::last_write) is committed;
+/// - drop the coordinator if a batch is lost;
+/// - check [`take_answers`](Self::take_answers) and [`next_deadline`](Self::next_deadline) after
+///   each call.
 pub struct Coordinator {
-    seats: BTreeMap<Text, Seat>,
-    touched: Touched,
-    alarms: BTreeSet<(Instant, Text)>,
+    entries: BTreeMap<Text, GroupEntry>,
+    by_producer: GroupsByProducer,
+    timers: BTreeSet<(Instant, Text)>,
     next_expiry: Instant,
-    /// The last write of any group that is gone.
+    /// The last write of any group that was removed.
     last_removal: Round,
     output: Output,
     rng: fastrand::Rng,
@@ -136,24 +138,24 @@ pub struct Coordinator {
 impl Coordinator {
     /// JoinGroup. The reply is an [`Answer`] to `waiter`.
     pub fn join(&mut self, cx: Context, group: &str, join: Join, waiter: Waiter) {
-        let join = |group: &mut Group, turn: &mut Turn| group.join(join, waiter, turn);
-        let result = check_id(group).and_then(|()| self.visit(cx, group, join));
+        let join = |group: &mut Group, env: &mut GroupEnv| group.join(join, waiter, env);
+        let result = check_id(group).and_then(|()| self.with_group(cx, group, join));
         self.refuse_on(result, waiter);
     }
 
     /// SyncGroup. The reply is an [`Answer`] to `waiter`.
     pub fn sync(&mut self, cx: Context, group: &str, sync: &Sync, waiter: Waiter) {
-        let sync = |group: &mut Group, turn: &mut Turn| group.sync(sync, waiter, turn);
-        let result = check_id(group).and_then(|()| self.visit(cx, group, sync));
+        let sync = |group: &mut Group, env: &mut GroupEnv| group.classic()?.sync(sync, waiter, env);
+        let result = check_id(group).and_then(|()| self.with_group(cx, group, sync));
         self.refuse_on(result, waiter);
     }
 
     fn refuse_on(&mut self, result: Result<(), ResponseError>, waiter: Waiter) {
-        let refusal = result.err().map(|error| (waiter, Answer::Refused(error)));
-        self.output.answers.extend(refusal);
+        let failure = result.err().map(|error| (waiter, Answer::Refused(error)));
+        self.output.answers.extend(failure);
     }
 
-    /// A classic member's Heartbeat. It writes nothing, and its reply need wait for nothing.
+    /// A classic member's Heartbeat. It writes nothing, so its reply can be sent at once.
     pub fn heartbeat(
         &mut self,
         cx: Context,
@@ -162,12 +164,12 @@ impl Coordinator {
         permissions: Permissions,
     ) -> Result<(), ResponseError> {
         check_id(group)?;
-        self.visit(cx, group, |group, turn| {
-            group.heartbeat(claim, permissions, turn)
+        self.with_group(cx, group, |group, env| {
+            group.classic()?.heartbeat(claim, permissions, env)
         })
     }
 
-    /// LeaveGroup, with a result for each of `leaving`, whose generations don't matter.
+    /// LeaveGroup, with a result for each of `leaving`. Their generations are ignored.
     pub fn leave(
         &mut self,
         cx: Context,
@@ -175,7 +177,7 @@ impl Coordinator {
         leaving: &[Claim],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         check_id(group)?;
-        Ok(self.visit(cx, group, |group, turn| group.leave(leaving, turn)))
+        Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
     }
 
     /// ConsumerGroupHeartbeat.
@@ -183,7 +185,7 @@ impl Coordinator {
         &mut self,
         cx: Context,
         group: &str,
-        beat: &Heartbeat,
+        request: &Heartbeat,
     ) -> Result<Standing, Refusal> {
         let invalid = |_| {
             Refusal::new(
@@ -194,9 +196,9 @@ impl Coordinator {
         check_id(group.trim())
             .and(check_id(group))
             .map_err(invalid)?;
-        beat.check(&self.config)?;
-        self.visit(cx, group, |group, turn| {
-            group.consumer_heartbeat(beat, turn)
+        request.check(&self.config)?;
+        self.with_group(cx, group, |group, env| {
+            group.consumer_heartbeat(request, env)
         })
     }
 
@@ -212,13 +214,13 @@ impl Coordinator {
             return vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()];
         }
         let Some(producer) = commit.producer else {
-            return self.visit(cx, group, |group, turn| group.commit(commit, turn));
+            return self.with_group(cx, group, |group, env| group.commit(commit, env));
         };
         self.output.unwritten.open_for(producer);
-        let results = self.visit(cx, group, |group, turn| group.commit(commit, turn));
+        let results = self.with_group(cx, group, |group, env| group.commit(commit, env));
         self.output.unwritten.close();
         if results.iter().any(Result::is_ok) {
-            self.touched.add(producer.id, group.into());
+            self.by_producer.add(producer.id, group.into());
         }
         results
     }
@@ -226,10 +228,10 @@ impl Coordinator {
     /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
     pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
         let round = (self.output.unwritten).push_batch(marker.to_batch(producer, cx.wall));
-        for id in self.touched.take(producer.id) {
-            self.visit(cx, &id, |group, turn| {
+        for id in self.by_producer.take(producer.id) {
+            self.with_group(cx, &id, |group, env| {
                 group.end_transaction(producer.id, marker.outcome);
-                turn.last_write = round;
+                env.last_write = round;
             });
         }
         round
@@ -237,7 +239,7 @@ impl Coordinator {
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
     pub fn offsets(&self, group: &str, claim: Claim) -> Result<&Offsets, ResponseError> {
-        (self.seats.get(group)).map_or(Ok(Offsets::NONE), |seat| seat.group.offsets(claim))
+        (self.entries.get(group)).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(claim))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.
@@ -248,99 +250,102 @@ impl Coordinator {
         partitions: &[(&str, i32)],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         check_id(group)?;
-        self.visit(cx, group, |it, turn| it.delete_offsets(partitions, turn))
+        self.with_group(cx, group, |it, env| it.delete_offsets(partitions, env))
     }
 
     /// Deletes an empty group and its offsets.
     pub fn delete(&mut self, cx: Context, group: &str) -> Result<(), ResponseError> {
-        self.visit(cx, group, Group::delete)
+        self.with_group(cx, group, Group::delete)
     }
 
     /// Every group, by id.
     pub fn list(&self) -> impl ExactSizeIterator<Item = Listing> {
-        (self.seats.values()).map(|seat| seat.group.list(seat.id.clone()))
+        (self.entries.values()).map(|entry| entry.group.list(entry.id.clone()))
     }
 
     /// The group, if it exists.
     pub fn describe(&self, group: &str) -> Option<Description> {
-        Some(self.seats.get(group)?.group.describe(&self.config))
+        Some(self.entries.get(group)?.group.describe(&self.config))
     }
 
-    /// To be called when topics were created, deleted or resized, with their `names` in order.
+    /// Call this with the sorted `names` of topics that were created, deleted or resized.
     pub fn on_topics_changed(&mut self, cx: Context, names: &[Text]) {
-        self.visit_all(cx, |group, turn| group.on_topics_changed(names, turn));
+        self.for_each_group(cx, |group, env| group.on_topics_changed(names, env));
     }
 
-    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    /// When [`on_deadline`](Self::on_deadline) must next be called.
     pub fn next_deadline(&self) -> Instant {
-        match self.alarms.first() {
-            Some(&(alarm, _)) => alarm.min(self.next_expiry),
-            None if self.seats.is_empty() => Instant::NEVER,
+        match self.timers.first() {
+            Some(&(timer, _)) => timer.min(self.next_expiry),
+            None if self.entries.is_empty() => Instant::NEVER,
             None => self.next_expiry,
         }
     }
 
-    /// Ends the sessions, rebalances and offsets whose time is up.
+    /// Handles the sessions, rebalances and offsets that have timed out or expired.
     pub fn on_deadline(&mut self, cx: Context) {
-        let due = self.alarms.iter().take_while(|(at, _)| *at <= cx.now);
+        let due = self.timers.iter().take_while(|(at, _)| *at <= cx.now);
         for id in Vec::from_iter(due.map(|(_, id)| id.clone())) {
-            self.visit(cx, &id, |group, turn| {
-                turn.wake_at = Instant::NEVER;
-                group.on_deadline(turn);
+            self.with_group(cx, &id, |group, env| {
+                env.wake_at = Instant::NEVER;
+                group.on_deadline(env);
             });
         }
         if cx.now >= self.next_expiry {
             self.next_expiry = cx.now + self.config.retention_check_interval;
-            self.visit_all(cx, Group::expire);
+            self.for_each_group(cx, Group::expire);
         }
     }
 
-    /// The bytes that [`take_batches`](Self::take_batches) would give.
+    /// How many bytes [`take_batches`](Self::take_batches) would return.
     pub fn backlog(&self) -> usize {
         self.output.unwritten.size()
     }
 
-    /// The records written since the last call, and the round that they make up.
+    /// Takes the records written since the last call, which form one round.
     pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
         self.output.unwritten.take()
     }
 
-    /// The round that must be committed before anyone is told anything of `group`.
+    /// The round that must be committed before any reply about `group` is sent.
     pub fn last_write(&self, group: &str) -> Round {
-        (self.seats.get(group)).map_or(self.last_removal, |seat| seat.last_write)
+        (self.entries.get(group)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
-    /// The replies that have become due.
+    /// Takes the replies that are ready.
     pub fn take_answers(&mut self) -> Vec<(Waiter, Answer)> {
         std::mem::take(&mut self.output.answers)
     }
 
-    /// What has happened since the last call.
+    /// Takes the counts since the last call.
     pub fn take_counters(&mut self) -> Counters {
         std::mem::take(&mut self.output.counters)
     }
 
-    fn visit_all(&mut self, cx: Context, mut act: impl FnMut(&mut Group, &mut Turn)) {
-        for id in Vec::from_iter(self.seats.keys().cloned()) {
-            self.visit(cx, &id, &mut act);
+    fn for_each_group(&mut self, cx: Context, mut act: impl FnMut(&mut Group, &mut GroupEnv)) {
+        for id in Vec::from_iter(self.entries.keys().cloned()) {
+            self.with_group(cx, &id, &mut act);
         }
     }
 
-    /// Gives a group its turn. One that doesn't exist is blank, and one that ends up blank is gone.
-    fn visit<R>(
+    /// Runs `act` on a group. A missing group starts blank, and a group that ends blank is removed.
+    fn with_group<R>(
         &mut self,
         cx: Context,
         id: &str,
-        act: impl FnOnce(&mut Group, &mut Turn) -> R,
+        act: impl FnOnce(&mut Group, &mut GroupEnv) -> R,
     ) -> R {
-        let seat = match self.seats.get_mut(id) {
-            Some(seat) => seat,
-            None => self.seats.entry(id.into()).or_insert_with_key(|id| Seat {
-                last_write: self.last_removal,
-                ..Seat::new(id.clone(), Group::default())
-            }),
+        let entry = match self.entries.get_mut(id) {
+            Some(entry) => entry,
+            None => self
+                .entries
+                .entry(id.into())
+                .or_insert_with_key(|id| GroupEntry {
+                    last_write: self.last_removal,
+                    ..GroupEntry::new(id.clone(), Group::default())
+                }),
         };
-        let mut turn = Turn {
+        let mut env = GroupEnv {
             group: id,
             now: cx.now,
             wall: cx.wall,
@@ -349,32 +354,28 @@ impl Coordinator {
             memory: &self.memory,
             rng: &mut self.rng,
             output: &mut self.output,
-            wake_at: seat.wake_at,
-            last_write: seat.last_write,
+            wake_at: entry.wake_at,
+            last_write: entry.last_write,
         };
-        let result = act(&mut seat.group, &mut turn);
-        let is_gone = seat.group.is_blank();
-        let wake_at = if is_gone {
-            Instant::NEVER
-        } else {
-            turn.wake_at
-        };
-        seat.last_write = turn.last_write;
+        let result = act(&mut entry.group, &mut env);
+        let is_gone = entry.group.is_blank();
+        let wake_at = if is_gone { Instant::NEVER } else { env.wake_at };
+        entry.last_write = env.last_write;
         self.output.unwritten.allow_cut();
 
-        if wake_at != seat.wake_at {
-            self.alarms.remove(&(seat.wake_at, seat.id.clone()));
-            seat.wake_at = wake_at;
+        if wake_at != entry.wake_at {
+            self.timers.remove(&(entry.wake_at, entry.id.clone()));
+            entry.wake_at = wake_at;
             if wake_at != Instant::NEVER {
-                self.alarms.insert((wake_at, seat.id.clone()));
+                self.timers.insert((wake_at, entry.id.clone()));
             }
         }
-        let weight = id.len() + seat.group.weight();
+        let weight = id.len() + entry.group.weight();
         if is_gone {
-            self.last_removal = self.last_removal.max(seat.last_write);
-            self.seats.remove(id);
-        } else if seat.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
-            seat.charge = Some((weight, self.memory.charge(weight)));
+            self.last_removal = self.last_removal.max(entry.last_write);
+            self.entries.remove(id);
+        } else if entry.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
+            entry.charge = Some((weight, self.memory.charge(weight)));
         }
         result
     }

@@ -10,6 +10,7 @@ pub mod consumer;
 mod context;
 mod coordinator;
 pub mod driver;
+mod env;
 mod group;
 mod offsets;
 mod output;
@@ -18,7 +19,6 @@ mod pending;
 mod permissions;
 mod record;
 pub mod transaction;
-mod turn;
 
 pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
 pub use context::{Claim, Client, Context, Text, Topic, Topics};

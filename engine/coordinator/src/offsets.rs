@@ -6,25 +6,26 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, Offset, Outcome, Producer, ProducerId, Timestamp, TopicId};
 
+use crate::context::since;
+use crate::env::GroupEnv;
 use crate::pending::Pending;
-use crate::record::OffsetRecord;
-use crate::turn::Turn;
+use crate::record::offset::OffsetRecord;
 use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
 
-/// About what the trees spend on a topic and on an offset.
+/// The estimated memory overhead, in bytes, of a topic and of an offset.
 const TOPIC_WEIGHT: usize = 1024;
 const OFFSET_WEIGHT: usize = 160;
 
 /// A request to commit offsets.
 #[derive(Clone, Copy, Debug)]
 pub struct Commit<'a> {
-    /// Who commits.
+    /// The member that commits.
     pub claim: Claim<'a>,
     /// Whether the client knows the consumer protocol and its errors.
     pub knows_epochs: bool,
-    /// How long to keep these offsets, which only old clients say.
+    /// How long to keep these offsets. Only old clients send this.
     pub retention: Option<Duration>,
-    /// Whose open transaction they are part of, if any.
+    /// The producer whose open transaction includes them, if any.
     pub producer: Option<Producer>,
     /// The offsets.
     pub offsets: &'a [NewOffset<'a>],
@@ -41,18 +42,18 @@ pub struct NewOffset<'a> {
     pub offset: Offset,
     /// The leader epoch of the last record read.
     pub leader_epoch: Option<LeaderEpoch>,
-    /// The client's own note.
+    /// The client's metadata string.
     pub metadata: &'a str,
 }
 
-/// An offset as it is kept.
+/// A stored offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     /// The next record to read.
     pub offset: Offset,
     /// The leader epoch of the last record read.
     pub leader_epoch: Option<LeaderEpoch>,
-    /// The client's own note.
+    /// The client's metadata string.
     pub metadata: Text,
     pub(crate) time: Timestamp,
     pub(crate) expires: Option<Timestamp>,
@@ -65,12 +66,11 @@ impl Committed {
         OFFSET_WEIGHT + self.metadata.len()
     }
 
-    /// Whether its retention is over, counted from its commit or `unused_since`, the later.
-    pub(crate) fn has_expired(&self, unused_since: Timestamp, turn: &Turn) -> bool {
-        let age = turn.wall.0.saturating_sub(self.time.max(unused_since).0);
+    /// Whether its retention has passed, counted from the later of its commit and `unused_since`.
+    pub(crate) fn has_expired(&self, unused_since: Timestamp, env: &GroupEnv) -> bool {
         match self.expires {
-            Some(expires) => turn.wall >= expires,
-            None => Duration::from_millis(age.max(0) as u64) >= turn.config.offsets_retention,
+            Some(expires) => env.wall >= expires,
+            None => since(self.time.max(unused_since), env.wall) >= env.config.offsets_retention,
         }
     }
 }
@@ -95,12 +95,12 @@ impl Offsets {
         self.topics.get(topic)?.get(&partition)
     }
 
-    /// Whether a transaction that has not ended may yet change the partition's offset.
+    /// Whether an open transaction may still change the partition's offset.
     pub fn is_pending(&self, topic: &str, partition: i32) -> bool {
         self.pending.contains(topic, partition)
     }
 
-    /// Every topic that has offsets, and those by partition.
+    /// Every topic that has offsets, with its offsets by partition.
     pub fn topics(&self) -> impl Iterator<Item = (&Text, &BTreeMap<i32, Committed>)> {
         self.topics.iter()
     }
@@ -114,10 +114,10 @@ impl Offsets {
     }
 
     /// Whether `commit` fits in one batch and in memory.
-    pub(crate) fn check_room(&self, commit: &Commit, turn: &Turn) -> Result<(), ResponseError> {
+    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> Result<(), ResponseError> {
         let [mut written, mut added, mut grown] = [0; 3];
         for new in commit.offsets {
-            written += turn.group.len() + new.topic.len() + new.metadata.len() + 64;
+            written += env.group.len() + new.topic.len() + new.metadata.len() + 64;
             match self.get(new.topic, new.partition) {
                 Some(_) if commit.producer.is_some() => grown += Pending::weight_of(new.metadata),
                 Some(old) => grown += new.metadata.len().saturating_sub(old.metadata.len()),
@@ -125,8 +125,8 @@ impl Offsets {
             }
         }
         let fits = written <= MAX_GROUP_BYTES
-            && (added == 0 || turn.has_room_for_new(added))
-            && turn.has_room_to_grow(0, grown);
+            && (added == 0 || env.has_room_for_new(added))
+            && env.has_room_to_grow(0, grown);
         (fits.then_some(())).ok_or(ResponseError::InvalidCommitOffsetSize)
     }
 
@@ -135,12 +135,12 @@ impl Offsets {
         topic: Topic,
         new: &NewOffset,
         commit: &Commit,
-        turn: &mut Turn,
+        env: &mut GroupEnv,
     ) {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let expires =
-            (commit.retention).map(|time| Timestamp(turn.wall.0.saturating_add(millis(time))));
-        // The format that has an expiry time has neither of these.
+            (commit.retention).map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
+        // The record version that has an expiry time has no leader epoch and no topic id.
         let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
         let topic_id = expires.is_none().then_some(topic.id);
         let record = OffsetRecord {
@@ -150,53 +150,54 @@ impl Offsets {
                 offset: new.offset,
                 leader_epoch,
                 metadata: new.metadata.into(),
-                time: turn.wall,
+                time: env.wall,
                 expires,
                 topic_id,
             }),
         };
-        turn.write(&record);
+        env.write(&record);
         match commit.producer {
             Some(producer) => self.pending.add(producer.id, record),
             None => self.apply(record),
         }
-        turn.output.counters.offsets_committed += 1;
+        env.output.counters.offsets_committed += 1;
     }
 
-    pub(crate) fn delete(&mut self, topic: Text, partition: i32, turn: &mut Turn) {
+    pub(crate) fn delete(&mut self, topic: Text, partition: i32, env: &mut GroupEnv) {
         let record = OffsetRecord {
             topic,
             partition,
             committed: None,
         };
-        turn.write(&record);
-        turn.output.unwritten.allow_cut();
+        env.write(&record);
+        env.output.unwritten.allow_cut();
         self.apply(record);
     }
 
-    /// Deletes the offsets that are `doomed`, which is given their topic, pending or not.
+    /// Deletes the offsets, pending or not, for which `should_delete(topic, offset)` is true.
     pub(crate) fn delete_if(
         &mut self,
-        turn: &mut Turn,
-        doomed: impl Fn(&str, &Committed, &Turn) -> bool,
+        env: &mut GroupEnv,
+        should_delete: impl Fn(&str, &Committed, &GroupEnv) -> bool,
     ) {
-        let mut chosen = self.choose(|topic, it| doomed(topic, it, turn));
-        let pending = (self.pending.iter()).filter(|((topic, _), it)| doomed(topic, it, turn));
+        let mut chosen = self.choose(|topic, it| should_delete(topic, it, env));
+        let pending =
+            (self.pending.iter()).filter(|((topic, _), it)| should_delete(topic, it, env));
         chosen.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in chosen {
-            self.delete(topic, partition, turn);
+            self.delete(topic, partition, env);
         }
     }
 
     /// Deletes the offsets that are `unused`, unless a transaction is about to replace them.
     pub(crate) fn expire(
         &mut self,
-        turn: &mut Turn,
-        unused: impl Fn(&str, &Committed, &Turn) -> bool,
+        env: &mut GroupEnv,
+        unused: impl Fn(&str, &Committed, &GroupEnv) -> bool,
     ) {
-        for (topic, partition) in self.choose(|topic, it| unused(topic, it, turn)) {
+        for (topic, partition) in self.choose(|topic, it| unused(topic, it, env)) {
             if !self.is_pending(&topic, partition) {
-                self.delete(topic, partition, turn);
+                self.delete(topic, partition, env);
             }
         }
     }
@@ -210,7 +211,7 @@ impl Offsets {
         chosen
     }
 
-    /// Whether any offset, pending or not, is of one of the topics, whose `names` are in order.
+    /// Whether any offset, pending or not, belongs to one of the topics in the sorted `names`.
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
         let pending = self.pending.iter().map(|((topic, _), _)| topic);
         (self.topics.keys().chain(pending)).any(|name| names.binary_search(name).is_ok())
@@ -226,9 +227,9 @@ impl Offsets {
         }
     }
 
-    /// Takes in a record that is part of no transaction.
+    /// Applies a record that is not part of a transaction.
     pub(crate) fn apply(&mut self, record: OffsetRecord) {
-        self.pending.overtake(&record);
+        self.pending.supersede(&record);
         self.set(record);
     }
 

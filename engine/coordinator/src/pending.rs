@@ -1,16 +1,16 @@
-//! Offsets that were committed in transactions which have not ended.
+//! Offsets that were committed in transactions which are still open.
 //!
-//! The later record of a key wins, whenever its transaction ends, since that is the one that
-//! compaction keeps.
+//! For each key the later record in the log wins, whichever transaction ends first. That is the
+//! record which compaction keeps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_records::{Outcome, ProducerId};
 
-use crate::record::OffsetRecord;
+use crate::record::offset::OffsetRecord;
 use crate::{Committed, Text};
 
-/// About what the tree and the index by producer spend on an entry.
+/// The estimated memory overhead, in bytes, of an entry and of its index by producer.
 const ENTRY_WEIGHT: usize = 256;
 
 /// One group's pending offsets by topic and partition, in the order of the log.
@@ -24,8 +24,8 @@ pub(crate) struct Pending {
 struct Entry {
     producer: ProducerId,
     offset: Committed,
-    /// A later record stands already, so this one never will.
-    is_overtaken: bool,
+    /// A later record for the key has taken effect, so this one never will.
+    is_superseded: bool,
 }
 
 impl Entry {
@@ -73,34 +73,34 @@ impl Pending {
         entries.push(Entry {
             producer,
             offset,
-            is_overtaken: false,
+            is_superseded: false,
         });
     }
 
-    /// Takes note of a `record` that is part of no transaction.
-    pub(crate) fn overtake(&mut self, record: &OffsetRecord) {
+    /// Supersedes the pending offsets of a key, given a `record` from outside any transaction.
+    pub(crate) fn supersede(&mut self, record: &OffsetRecord) {
         if self.is_empty() {
             return;
         }
         let key = (record.topic.clone(), record.partition);
         if record.committed.is_some() {
             let entries = self.keys.get_mut(&key).into_iter().flatten();
-            entries.for_each(|it| it.is_overtaken = true);
+            entries.for_each(|it| it.is_superseded = true);
         } else if let Some(entries) = self.keys.remove(&key) {
             self.weight -= entries.iter().map(Entry::weight).sum::<usize>();
         }
     }
 
-    /// Ends the transaction of `producer`, and gives the offsets that stand because of it.
+    /// Ends the transaction of `producer`, and returns the offsets that now take effect.
     pub(crate) fn end(&mut self, producer: ProducerId, outcome: Outcome) -> Vec<OffsetRecord> {
-        let mut standing = Vec::new();
+        let mut committed_now = Vec::new();
         self.keys.retain(|(topic, partition), entries| {
-            if let Some(place) = entries.iter().position(|it| it.producer == producer) {
-                let entry = entries.remove(place);
+            if let Some(position) = entries.iter().position(|it| it.producer == producer) {
+                let entry = entries.remove(position);
                 self.weight -= entry.weight();
-                if outcome == Outcome::Commit && !entry.is_overtaken {
-                    (entries[..place].iter_mut()).for_each(|it| it.is_overtaken = true);
-                    standing.push(OffsetRecord {
+                if outcome == Outcome::Commit && !entry.is_superseded {
+                    (entries[..position].iter_mut()).for_each(|it| it.is_superseded = true);
+                    committed_now.push(OffsetRecord {
                         topic: topic.clone(),
                         partition: *partition,
                         committed: Some(entry.offset),
@@ -109,15 +109,15 @@ impl Pending {
             }
             !entries.is_empty()
         });
-        standing
+        committed_now
     }
 }
 
 /// The groups in which each producer's open transaction has offsets.
 #[derive(Default)]
-pub(crate) struct Touched(BTreeMap<ProducerId, BTreeSet<Text>>);
+pub(crate) struct GroupsByProducer(BTreeMap<ProducerId, BTreeSet<Text>>);
 
-impl Touched {
+impl GroupsByProducer {
     pub(crate) fn add(&mut self, producer: ProducerId, group: Text) {
         self.0.entry(producer).or_default().insert(group);
     }

@@ -24,7 +24,7 @@ use self::mount::Mount;
 use self::tree::Tree;
 use crate::process::Process;
 use crate::tap::Tap;
-use crate::world::{MICROSECOND, Nanos, World, nanos};
+use crate::world::{MICROSECOND, Nanos, World, nanos, or_hang};
 
 /// What a loss of power does to writes, lengths and names that were not flushed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub enum PowerLoss {
     LoseAll,
     /// They all survive.
     KeepAll,
-    /// Each survives or not, whatever became of those before it.
+    /// Each survives or not, independently of the earlier ones.
     Reorder,
     /// As `Reorder`, and a write may keep only some of its 512-byte sectors.
     Tear,
@@ -49,7 +49,7 @@ impl PowerLoss {
         }
     }
 
-    fn spares_one(self, world: &World) -> bool {
+    fn keeps_one(self, world: &World) -> bool {
         match self {
             Self::LoseAll => false,
             Self::KeepAll => true,
@@ -71,7 +71,7 @@ pub enum DiskOperation {
     FlushDir,
 }
 
-/// How a directory that stands for a device of its own goes wrong.
+/// How a directory fails, when it represents a separate device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
     /// Every operation fails.
@@ -93,8 +93,6 @@ pub struct DiskStats {
     pub bytes_read: u64,
     /// Writes in either mode.
     pub writes: u64,
-    /// Bytes submitted in writes.
-    pub bytes_written: u64,
     /// Flushes of files and directories, and writes in the flushed mode.
     pub flushes: u64,
 }
@@ -108,13 +106,13 @@ pub struct DiskSnapshot(Tree);
 
 /// How an operation ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
+enum Completion {
     Completed,
     /// Its process died, but it had reached the device.
     Interrupted,
 }
 
-type Operation = Box<dyn FnOnce(&Device, Ending)>;
+type Operation = Box<dyn FnOnce(&Device, Completion)>;
 
 struct Device {
     world: Rc<World>,
@@ -136,33 +134,28 @@ struct Device {
 
 impl Device {
     /// The size of a disk that was given none.
-    const ROOMY: u64 = 1 << 40;
+    const DEFAULT_CAPACITY: u64 = 1 << 40;
 
     fn submit<T: 'static>(
         self: &Rc<Self>,
         process: &Process,
         path: Rc<Path>,
-        operation: impl FnOnce(&Self, Ending) -> io::Result<T> + 'static,
+        operation: impl FnOnce(&Self, Completion) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (done, result) = oneshot::channel();
         if process.is_alive() {
-            self.enqueue(Box::new(move |device, ending| {
+            self.enqueue(Box::new(move |device, completion| {
                 let result = match device.outage_at(&path) {
-                    None => operation(device, ending),
+                    None => operation(device, completion),
                     Some(Outage::Errors) => Err(io::Error::other("input/output error")),
                     Some(Outage::Silence) => return,
                 };
-                if ending == Ending::Completed {
+                if completion == Completion::Completed {
                     drop(done.send(result));
                 }
             }));
         }
-        Box::pin(async move {
-            match result.await {
-                Ok(result) => result,
-                Err(oneshot::Canceled) => std::future::pending().await,
-            }
-        })
+        Box::pin(or_hang(result))
     }
 
     fn enqueue(self: &Rc<Self>, operation: Operation) {
@@ -174,7 +167,7 @@ impl Device {
         self.world.call_at(end, move || {
             let operation = device.in_flight.borrow_mut().remove(&id);
             if let Some(operation) = operation {
-                operation(&device, Ending::Completed);
+                operation(&device, Completion::Completed);
             }
         });
     }
@@ -195,15 +188,15 @@ impl Device {
     }
 
     fn space(&self) -> Space {
-        let total = self.capacity.get().unwrap_or(Self::ROOMY);
+        let total = self.capacity.get().unwrap_or(Self::DEFAULT_CAPACITY);
         let available = total.saturating_sub(self.tree.borrow().used());
         Space { total, available }
     }
 
-    /// The bytes that can still be taken, in whole blocks. Counting is spared on a roomy disk.
+    /// The free bytes, in whole blocks. A disk with no capacity limit is not measured.
     fn room(&self) -> u64 {
         match self.capacity.get() {
-            None => Self::ROOMY,
+            None => Self::DEFAULT_CAPACITY,
             Some(_) => self.space().available / BLOCK as u64 * BLOCK as u64,
         }
     }
@@ -242,13 +235,13 @@ impl SimDisk {
         })
     }
 
-    /// Settles the operations of a process that has died, and releases its locks.
+    /// Completes or drops the operations of a process that has died, and releases its locks.
     pub(crate) fn interrupt(&self) {
         let mut operations: Vec<_> = self.0.in_flight.take().into_values().collect();
         let mut rng = self.0.world.fork_rng();
         rng.shuffle(&mut operations);
         for operation in operations.into_iter().filter(|_| rng.bool()) {
-            operation(&self.0, Ending::Interrupted);
+            operation(&self.0, Completion::Interrupted);
         }
         for (_, inode) in self.0.tree.borrow().files() {
             inode.unlock();
@@ -276,12 +269,12 @@ impl SimDisk {
         self.0.capacity.set(bytes);
     }
 
-    /// Makes it a file system without fallocate, for good.
+    /// Permanently makes it a file system without `fallocate`.
     pub fn refuse_to_allocate(&self) {
         self.0.can_allocate.set(false);
     }
 
-    /// Makes it a file system that does not say how large or how full it is, for good.
+    /// Permanently makes it a file system that reports neither its size nor its free space.
     pub fn hide_size(&self) {
         self.0.states_size.set(false);
     }
@@ -338,7 +331,7 @@ impl SimDisk {
         *self.0.stats.borrow()
     }
 
-    /// Starts counting afresh.
+    /// Resets the counters.
     pub fn reset_stats(&self) {
         let open_files = self.stats().open_files;
         self.0.stats.replace(DiskStats {

@@ -10,9 +10,9 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use skidway_host::{Bell, Host, LocalFuture, Machine, System, ThreadMain, ThreadRole};
 
-use crate::bell::SimBell;
 use crate::clock::SimClock;
 use crate::network::Interface;
+use crate::notifier::SimNotifier;
 use crate::process::Process;
 use crate::tap::{Tap, Tapped};
 use crate::thread::Thread;
@@ -142,13 +142,13 @@ impl SimMachine {
         self.kill_process();
     }
 
-    /// Cuts the power: a crash that no peer is told of, that takes a seeded part of whatever was not
-    /// flushed, and that changes the boot id.
+    /// Cuts the power. Peers are not told, a seeded part of the unflushed data is lost, and the
+    /// boot id changes.
     pub fn lose_power(&self) {
         self.lose_power_with(PowerLoss::random(&self.0.world));
     }
 
-    /// Cuts the power, with a stated fate for what was not flushed.
+    /// Cuts the power, with `loss` deciding what happens to unflushed data.
     pub fn lose_power_with(&self, loss: PowerLoss) {
         self.0.network.power_off(&self.0.interface);
         self.kill_process();
@@ -159,8 +159,8 @@ impl SimMachine {
     fn kill_process(&self) {
         if let Some(process) = self.0.process.take() {
             process.kill(&self.0.world);
-            let switchboard = &self.0.world.scheduler.switchboard;
-            switchboard.as_kernel(|| self.0.disk.interrupt());
+            let wake_queue = &self.0.world.scheduler.wake_queue;
+            wake_queue.as_kernel(|| self.0.disk.interrupt());
         }
     }
 
@@ -190,8 +190,8 @@ impl SimMachine {
         self.0.tap.set(Some(Box::new(observer)));
     }
 
-    /// Lets go of everything that could keep the machine from being freed.
-    pub(crate) fn dismantle(&self) {
+    /// Drops every reference that could keep the machine from being freed.
+    pub(crate) fn tear_down(&self) {
         self.0.tap.set(None);
         self.crash();
     }
@@ -199,8 +199,8 @@ impl SimMachine {
 
 impl Machine for SimMachine {
     fn bell(&self) -> io::Result<Arc<dyn Bell>> {
-        let switchboard = Arc::clone(&self.0.world.scheduler.switchboard);
-        Ok(Arc::new(SimBell::new(switchboard)))
+        let wake_queue = Arc::clone(&self.0.world.scheduler.wake_queue);
+        Ok(Arc::new(SimNotifier::new(wake_queue)))
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {

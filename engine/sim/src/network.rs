@@ -7,7 +7,6 @@ mod stack;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
-use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use crate::process::Process;
 use crate::tap::Tap;
 use crate::world::{MICROSECOND, MILLISECOND, Nanos, World, nanos};
 
-/// A machine's place on the network.
+/// A machine's network interface.
 pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) ip: IpAddr,
@@ -69,13 +68,12 @@ type Link = (IpAddr, IpAddr);
 struct Fabric {
     world: Rc<World>,
     interfaces: RefCell<Vec<Rc<Interface>>>,
-    latency: RefCell<Range<Nanos>>,
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
-    /// From a machine that dials, to one that it may not.
+    /// Pairs of a machine and another that it may not dial.
     blocked: RefCell<BTreeSet<Link>>,
     delays: RefCell<BTreeMap<Link, Nanos>>,
-    /// The names that are not a machine's own, or that stand for more than their machine.
+    /// Names with configured addresses. They take precedence over the machines' own names.
     names: RefCell<BTreeMap<String, Vec<IpAddr>>>,
     /// How long the lookups of each machine take, if any time at all.
     lookup_times: RefCell<BTreeMap<IpAddr, Nanos>>,
@@ -94,7 +92,7 @@ impl Fabric {
 
     fn latency(&self, from: &Interface, to: &Interface) -> Nanos {
         let delay = self.delays.borrow().get(&(from.ip, to.ip)).copied();
-        self.world.latency(self.latency.borrow().clone()) + delay.unwrap_or(0)
+        self.world.latency(30 * MICROSECOND..300 * MICROSECOND) + delay.unwrap_or(0)
     }
 
     /// Has every stalled stream try again, each when its retransmission timer fires.
@@ -117,7 +115,6 @@ impl SimNetwork {
         Self(Rc::new(Fabric {
             world: Rc::clone(world),
             interfaces: RefCell::default(),
-            latency: RefCell::new(30 * MICROSECOND..300 * MICROSECOND),
             socket_buffer: Cell::new(None),
             cut: RefCell::default(),
             blocked: RefCell::default(),
@@ -166,7 +163,7 @@ impl SimNetwork {
 
     pub(crate) fn power_off(&self, interface: &Interface) {
         interface.powered.set(false);
-        interface.abandon(Endpoint::vanish);
+        interface.abandon(Endpoint::close_silently);
     }
 
     pub(crate) fn power_on(&self, interface: &Interface) {
@@ -177,12 +174,6 @@ impl SimNetwork {
 
     pub(crate) fn clear(&self) {
         self.0.stalled.take();
-    }
-
-    /// Makes a segment take about this long from now on. One in 64 takes up to ten times longer.
-    pub fn set_latency(&self, usual: Range<Duration>) {
-        let range = nanos(usual.start).max(MICROSECOND)..nanos(usual.end);
-        self.0.latency.replace(range);
     }
 
     /// Fixes how many unread bytes each direction of a new connection holds. Otherwise the seed

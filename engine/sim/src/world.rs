@@ -1,4 +1,4 @@
-//! Virtual time, the queue of events and the one source of chance.
+//! Virtual time, the queue of events and the only source of randomness.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
@@ -12,6 +12,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::channel::oneshot;
 use rustc_hash::FxHasher;
 
 use crate::thread::{Scheduler, Thread};
@@ -29,12 +30,20 @@ pub(crate) fn nanos(duration: Duration) -> Nanos {
     u64::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
 }
 
+/// The value that is sent. If the sender is dropped instead, this never completes.
+pub(crate) async fn or_hang<T>(receiver: oneshot::Receiver<T>) -> T {
+    let Ok(value) = receiver.await else {
+        return std::future::pending().await;
+    };
+    value
+}
+
 /// Holds a sleeping task's waker. The sleep and its event share it.
-pub(crate) type Alarm = Rc<Cell<Option<Waker>>>;
+pub(crate) type Timer = Rc<Cell<Option<Waker>>>;
 
 pub(crate) enum Event {
-    Turn(Rc<Thread>),
-    Alarm(Alarm),
+    TimeSlice(Rc<Thread>),
+    Timer(Timer),
     Call(Box<dyn FnOnce()>),
 }
 
@@ -123,8 +132,8 @@ impl World {
         self.advance_to(at);
         self.record((at, order));
         match event {
-            Event::Turn(thread) => thread.take_turn(self),
-            Event::Alarm(alarm) => alarm.take().into_iter().for_each(Waker::wake),
+            Event::TimeSlice(thread) => thread.run_time_slice(self),
+            Event::Timer(timer) => timer.take().into_iter().for_each(Waker::wake),
             Event::Call(call) => call(),
         }
         true
@@ -136,7 +145,7 @@ impl World {
             events.peek().filter(|next| next.at <= limit)?;
             let next = events.pop()?;
             // A dropped sleep must not move time.
-            if !matches!(&next.event, Event::Alarm(alarm) if Rc::strong_count(alarm) == 1) {
+            if !matches!(&next.event, Event::Timer(timer) if Rc::strong_count(timer) == 1) {
                 return Some(next);
             }
         }

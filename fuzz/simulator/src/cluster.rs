@@ -41,8 +41,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// How long the cluster gets, in virtual time, for anything that should come to pass.
-    pub const PATIENCE: Duration = Duration::from_secs(60);
+    /// How long to wait, in virtual time, for anything that must eventually happen.
+    pub const TIMEOUT: Duration = Duration::from_secs(60);
 
     /// A cluster with no node yet.
     pub fn new(seed: u64) -> Self {
@@ -82,9 +82,15 @@ impl Cluster {
         self.restart(id);
     }
 
-    /// The simulation, for its network, its time and `block_on`.
+    /// The simulation, for its network and its time.
     pub fn sim(&self) -> &Sim {
         &self.sim
+    }
+
+    /// Runs the simulation until `future` completes.
+    #[track_caller]
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        self.sim.block_on(future)
     }
 
     /// The client, for single attempts at chosen nodes.
@@ -120,7 +126,7 @@ impl Cluster {
     /// Starts a node, first killing it if it runs. It does not wait.
     pub fn restart(&mut self, id: NodeId) {
         self.node_mut(id).start();
-        self.client.hang_up();
+        self.client.close_idle();
     }
 
     /// Kills a node's process.
@@ -145,7 +151,7 @@ impl Cluster {
         let node = self.node(id);
         node.ask_to_stop();
         self.sim
-            .run_until(Self::PATIENCE, || node.status() != Status::Running);
+            .run_until(Self::TIMEOUT, || node.status() != Status::Running);
         assert_eq!(node.status(), Status::Stopped);
         self.crash(id);
     }
@@ -167,12 +173,12 @@ impl Cluster {
         self.sim.run_for(duration);
     }
 
-    /// Tries `attempt` with growing pauses until it succeeds, for [`Cluster::PATIENCE`] at most.
+    /// Tries `attempt` with growing pauses until it succeeds, for [`Cluster::TIMEOUT`] at most.
     pub fn eventually<T, E>(&self, mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
         let (start, mut pause) = (self.sim.elapsed(), Duration::from_millis(10));
         loop {
             let result = attempt();
-            if result.is_ok() || self.sim.elapsed() > start + Self::PATIENCE {
+            if result.is_ok() || self.sim.elapsed() > start + Self::TIMEOUT {
                 return result;
             }
             self.run_for(pause);
@@ -188,8 +194,9 @@ impl Cluster {
         }
     }
 
-    /// The metadata, if every node that was not killed is ready, and all of them agree that the
-    /// running brokers are the live ones, and are in sync wherever they hold a replica. Else why not.
+    /// Returns the metadata if the cluster is settled, or else the reason why not. It is settled
+    /// when every node that was not killed is ready, all agree that the running brokers are the
+    /// live ones, and those are in sync wherever they hold a replica.
     pub fn settled(&self) -> Result<Metadata, String> {
         for node in self.nodes().filter(|node| node.status() != Status::Down) {
             let readiness = node.readiness();

@@ -26,7 +26,7 @@ pub(crate) fn one_in(rng: &mut Rng, odds: u32) -> bool {
     rng.u32(..odds) == 0
 }
 
-/// A duration up to `longest`, as likely to be in any of the ten octaves below it.
+/// A duration up to `longest`, spread evenly over the ten powers of two below it.
 pub(crate) fn up_to(rng: &mut Rng, longest: Duration) -> Duration {
     let ceiling = (longest.as_nanos() as u64) >> rng.u32(..10);
     Duration::from_nanos(rng.u64(ceiling / 2..=ceiling))
@@ -41,8 +41,8 @@ pub(crate) struct TopicPlan {
     pub(crate) write_caching: bool,
     pub(crate) retention: Option<Retention>,
     pub(crate) compact: bool,
-    /// The admin deletes it and creates it again, so only its id names it for sure.
-    pub(crate) passing: bool,
+    /// The admin deletes it and creates it again, so only its id identifies it.
+    pub(crate) transient: bool,
     /// It is the bank's, and other clients leave it alone.
     pub(crate) transactional: bool,
     other_configs: Vec<(&'static str, &'static str)>,
@@ -79,7 +79,7 @@ impl TopicPlan {
             write_caching: one_in(rng, 3),
             retention,
             compact: one_in(rng, 4),
-            passing: false,
+            transient: false,
             transactional: false,
             other_configs: other_configs
                 .into_iter()
@@ -115,16 +115,16 @@ pub(crate) struct Plan {
     pub(crate) nodes: Vec<NodeSpec>,
     /// The topics that last the whole run.
     pub(crate) topics: Vec<TopicPlan>,
-    pub(crate) passing_topic: TopicPlan,
+    pub(crate) transient_topic: TopicPlan,
     /// Every acknowledged record and every vote has a second copy, so one disk may be destroyed.
     pub(crate) redundant: bool,
-    /// The one broker that has [`Plan::OTHER_DIRS`] too. A replica that it rebuilds is a copy lost.
-    pub(crate) spread: Option<NodeId>,
-    /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, go by it.
+    /// The one broker that also has [`Plan::OTHER_DIRS`]. Rebuilding a replica there loses a copy.
+    pub(crate) multi_dir_node: Option<NodeId>,
+    /// `broker.session.timeout.ms`. Other timeouts, and the lengths of faults, scale with it.
     pub(crate) session: Duration,
     pub(crate) flush_interval: Duration,
     /// The first fault lasts until the cluster has worked around it, and that is timed.
-    pub(crate) has_lasting_fault: bool,
+    pub(crate) checks_availability: bool,
 }
 
 impl Plan {
@@ -142,15 +142,15 @@ impl Plan {
         let mut plan = Self {
             nodes: Vec::new(),
             topics: names.map(|name| topic(rng, name)).collect(),
-            passing_topic: TopicPlan {
-                passing: true,
+            transient_topic: TopicPlan {
+                transient: true,
                 ..topic(rng, "passing".into())
             },
             redundant,
-            spread: None,
+            multi_dir_node: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
-            has_lasting_fault: size == Size::Cluster && one_in(rng, 5),
+            checks_availability: size == Size::Cluster && one_in(rng, 5),
         };
         plan.topics.push(TopicPlan {
             partitions: 2,
@@ -179,75 +179,54 @@ impl Plan {
             let node = &mut plan.nodes[rng.usize(..brokers)];
             let dirs = [NodeSpec::DATA_DIR, &Self::OTHER_DIRS.join(",")].join(",");
             node.settings.insert("log.dirs".into(), dirs);
-            plan.spread = Some(node.id);
+            plan.multi_dir_node = Some(node.id);
         }
         plan
     }
 
     fn draw_settings(&self, rng: &mut Rng) -> Vec<(&'static str, String)> {
         let session = self.session.as_millis() as u64;
-        let mut pick = |choices: &[u64]| one_of(rng, choices).to_string();
-        let mut settings = vec![
-            ("broker.session.timeout.ms", pick(&[session])),
-            ("broker.heartbeat.interval.ms", pick(&[session / 4])),
-            (
-                "controller.quorum.election.timeout.ms",
-                pick(&[session / 2]),
-            ),
-            (
-                "replica.lag.time.max.ms",
-                // With a short limit, a leader that hears nothing evicts its healthy followers.
-                if self.has_lasting_fault {
-                    pick(&[30_000])
-                } else {
-                    pick(&[session / 3, session, 3 * session])
-                },
-            ),
-            (
-                "replica.heal.after.ms",
-                pick(&[session, 2 * session, 900_000]),
-            ),
-            ("replica.catch.up.rate", pick(&[200_000, 1 << 28, 1 << 28])),
-            (
-                "internal.log.segment.bytes",
-                pick(&[2000, 10_000, 60_000, 1 << 30]),
-            ),
-            (
-                "journal.bytes",
-                pick(&[16 << 10, 64 << 10, 512 << 10, 2 << 20]),
-            ),
-            (
-                "log.flush.interval.ms",
-                self.flush_interval.as_millis().to_string(),
-            ),
-            (
-                "log.flush.offset.checkpoint.interval.ms",
-                pick(&[300, 2000, 60_000]),
-            ),
-            ("log.cleaner.backoff.ms", pick(&[200, 1000])),
-            (
-                "log.cleaner.delete.retention.ms",
-                pick(&[100, 1000, 86_400_000]),
-            ),
-            (
-                "log.cleaner.max.compaction.lag.ms",
-                pick(&[500, 86_400_000]),
-            ),
-            ("log.retention.check.interval.ms", pick(&[300, 1000])),
-            (
-                "metadata.log.max.record.bytes.between.snapshots",
-                pick(&[500, 4000, 1 << 20]),
-            ),
-            (
-                "max.incremental.fetch.session.cache.slots",
-                pick(&[1, 1000, 1000]),
-            ),
-            (
-                "auto.leader.rebalance.enable",
-                (!one_in(rng, 4)).to_string(),
-            ),
-        ];
-        let group_settings = [
+        let mut settings = Vec::new();
+        let mut pick =
+            |name, choices: &[u64]| settings.push((name, one_of(rng, choices).to_string()));
+        pick("broker.session.timeout.ms", &[session]);
+        pick("broker.heartbeat.interval.ms", &[session / 4]);
+        pick("controller.quorum.election.timeout.ms", &[session / 2]);
+        // With a short limit, a leader that hears nothing evicts its healthy followers.
+        let lag_limits: &[u64] = if self.checks_availability {
+            &[30_000]
+        } else {
+            &[session / 3, session, 3 * session]
+        };
+        pick("replica.lag.time.max.ms", lag_limits);
+        pick("replica.heal.after.ms", &[session, 2 * session, 900_000]);
+        pick("replica.catch.up.rate", &[200_000, 1 << 28, 1 << 28]);
+        pick(
+            "internal.log.segment.bytes",
+            &[2000, 10_000, 60_000, 1 << 30],
+        );
+        pick("journal.bytes", &[16 << 10, 64 << 10, 512 << 10, 2 << 20]);
+        pick(
+            "log.flush.offset.checkpoint.interval.ms",
+            &[300, 2000, 60_000],
+        );
+        pick("log.cleaner.backoff.ms", &[200, 1000]);
+        pick("log.cleaner.delete.retention.ms", &[100, 1000, 86_400_000]);
+        pick("log.cleaner.max.compaction.lag.ms", &[500, 86_400_000]);
+        pick("log.retention.check.interval.ms", &[300, 1000]);
+        pick(
+            "metadata.log.max.record.bytes.between.snapshots",
+            &[500, 4000, 1 << 20],
+        );
+        pick(
+            "max.incremental.fetch.session.cache.slots",
+            &[1, 1000, 1000],
+        );
+        let rebalances = !one_in(rng, 4);
+        settings.push(("auto.leader.rebalance.enable", rebalances.to_string()));
+        let flush_interval = self.flush_interval.as_millis() as u64;
+        let others = [
+            ("log.flush.interval.ms", flush_interval),
             ("offsets.topic.num.partitions", rng.u64(1..=2)),
             ("transaction.state.log.num.partitions", rng.u64(1..=2)),
             ("offsets.commit.timeout.ms", session),
@@ -255,7 +234,7 @@ impl Plan {
             ("group.consumer.session.timeout.ms", 2 * session),
             ("group.consumer.heartbeat.interval.ms", session / 4),
         ];
-        settings.extend(group_settings.map(|(name, value)| (name, value.to_string())));
+        settings.extend(others.map(|(name, value)| (name, value.to_string())));
         if rng.bool() {
             let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
             settings.push(("replica.selector.class", selector.into()));

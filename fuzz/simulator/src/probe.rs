@@ -1,7 +1,7 @@
-//! Producers that find their way as stock clients do, to measure how long a fault holds them up.
+//! Producers that behave like stock clients, to measure how long a fault delays them.
 //!
-//! Each asks one node for metadata for as long as that node answers, however wrongly, and begins
-//! with its partition's leader. It waits half a minute for a reply, and backs off for up to a second.
+//! Each starts with its partition's leader, and asks one node for metadata for as long as that node
+//! answers, even wrongly. It waits 30 seconds for a reply, and backs off for up to a second.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_host::{Host, Instant};
-use skidway_records::{BatchBuilder, NodeId, Timestamp};
+use skidway_records::NodeId;
 
 use crate::{Acks, Client, ClientError, Cluster, Metadata, PartitionState};
 
@@ -35,7 +35,7 @@ struct Progress {
 }
 
 impl Probe {
-    /// Starts on `topic`, as `metadata` has it, from a machine that no fault strikes.
+    /// Starts producing to `topic`, using `metadata`, from a machine that has no faults.
     pub fn start(cluster: &Cluster, metadata: &Metadata, topic: &str) -> Self {
         let (host, mut rng) = (cluster.sim().machine("probe").host(), cluster.sim().rng());
         let start = |(index, state): (i32, &PartitionState)| {
@@ -101,7 +101,7 @@ struct Producer {
     /// The node that it asks for metadata.
     source: NodeId,
     brokers: Vec<NodeId>,
-    /// Java's client does. Older releases of librdkafka go on using a broker that they once knew.
+    /// True of Java's client. Older releases of librdkafka keep using a broker that they once knew.
     drops_unlisted_brokers: bool,
     state: PartitionState,
     progress: Rc<Progress>,
@@ -128,15 +128,11 @@ impl Producer {
         let Some(leader) = self.state.leader else {
             return false;
         };
-        let (mut batch, sent_at) = (BatchBuilder::new(), host.now());
-        batch.push(
-            Timestamp(host.clock.unix_millis()),
-            None,
-            Some(b"probe"),
-            &[],
-        );
-        let (partition, batch) = ((&*self.partition.0, self.partition.1), batch.finish());
-        if let Err(error) = (self.client.produce(leader, partition, &batch, Acks::All)).await {
+        let (partition, sent_at) = ((&*self.partition.0, self.partition.1), host.now());
+        let sent = self
+            .client
+            .produce_value(leader, partition, "probe", Acks::All);
+        if let Err(error) = sent.await {
             tracing::debug!("{partition:?} at node {leader}: {error}");
             progress.last_error.set(Some((leader, error)));
             return false;
@@ -150,7 +146,7 @@ impl Producer {
     async fn refresh(&mut self) {
         let mut answer = self.client.metadata(self.source).await;
         if answer.is_err() {
-            // A stock client sees its connection end, and has another by the time that it asks.
+            // A stock client notices a closed connection, and has opened another before it asks.
             self.change_source();
             answer = self.client.metadata(self.source).await;
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 
-use crate::turn::Turn;
+use crate::env::GroupEnv;
 use crate::{Answer, Text, Waiter};
 
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub(super) enum Phase {
     Empty,
     /// Members are joining the next generation.
     Joining(Joining),
-    /// The generation awaits its leader's assignment.
+    /// The new generation waits for its leader's assignment.
     Syncing(Waiting),
     Stable,
 }
@@ -24,7 +24,7 @@ pub(super) struct Joining {
     pub(super) joined: Waiting,
     /// A group that was empty waits until then for more members.
     pub(super) not_before: Option<Instant>,
-    /// Those who haven't joined by then are left out.
+    /// Members that have not joined by then are left out of the generation.
     pub(super) deadline: Instant,
 }
 
@@ -38,7 +38,7 @@ impl Phase {
         }
     }
 
-    /// A member whose request waits cannot send heartbeats.
+    /// Whether the member waits for a reply. If so, it cannot send heartbeats.
     pub(super) fn holds_request_of(&self, member: &str) -> bool {
         match self {
             Self::Joining(Joining {
@@ -49,15 +49,15 @@ impl Phase {
         }
     }
 
-    /// Ends the member's wait, if it has one, with `error`.
-    pub(super) fn refuse(&mut self, member: &str, error: ResponseError, turn: &mut Turn) {
+    /// Answers the member's waiting request, if it has one, with `error`.
+    pub(super) fn refuse(&mut self, member: &str, error: ResponseError, env: &mut GroupEnv) {
         if let Self::Joining(Joining {
             joined: waiting, ..
         })
         | Self::Syncing(waiting) = self
             && let Some(waiter) = waiting.0.remove(member)
         {
-            turn.answer(waiter, Answer::Refused(error));
+            env.answer(waiter, Answer::Refused(error));
         }
     }
 }
@@ -68,9 +68,9 @@ pub(super) struct Waiting(pub(super) BTreeMap<Text, Waiter>);
 
 impl Waiting {
     /// A member that asks twice has given up on its first request.
-    pub(super) fn add(&mut self, member: Text, waiter: Waiter, turn: &mut Turn) {
+    pub(super) fn add(&mut self, member: Text, waiter: Waiter, env: &mut GroupEnv) {
         if let Some(earlier) = self.0.insert(member, waiter) {
-            turn.answer(earlier, Answer::Refused(ResponseError::RebalanceInProgress));
+            env.answer(earlier, Answer::Refused(ResponseError::RebalanceInProgress));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One member: what it wants, what it is meant to get, and how it gets there.
+//! One member: its subscription, its target assignment, and its current assignment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,23 +7,23 @@ use std::time::Duration;
 use skidway_host::Instant;
 use skidway_records::PartitionId;
 
-use super::hidden::HiddenTopics;
+use super::denied::DeniedTopics;
 use super::{Assignor, Partitions};
 use crate::{Client, Text};
 
-/// About what the trees spend on a member, on a name, and on a partition.
+/// The estimated memory overhead, in bytes, of a member, a name and a partition.
 const MEMBER_WEIGHT: usize = 1024;
 pub(super) const NAME_WEIGHT: usize = 32;
 const PARTITION_WEIGHT: usize = 48;
 
-/// What a member says of itself.
+/// What a member reports about itself: Kafka's `ConsumerGroupMemberMetadata`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile {
-    /// Its name, if it is static.
+pub struct MemberProfile {
+    /// Its `group.instance.id`, if it is static.
     pub instance: Option<Text>,
     /// Its rack.
     pub rack: Option<Text>,
-    /// Its program.
+    /// Its client id and host.
     pub client: Client,
     /// The topics that it subscribes to by name, in order.
     pub topics: Arc<[Text]>,
@@ -31,11 +31,11 @@ pub struct Profile {
     pub pattern: Text,
     /// How long it may take to give up partitions.
     pub rebalance_timeout: Duration,
-    /// The assignor that it would like.
+    /// The assignor that it prefers.
     pub assignor: Option<Assignor>,
 }
 
-impl Profile {
+impl MemberProfile {
     pub(super) fn weight(&self) -> usize {
         let names = self.topics.iter().chain(&self.instance).chain(&self.rack);
         let names: usize = names.map(|name| NAME_WEIGHT + name.len()).sum();
@@ -43,43 +43,43 @@ impl Profile {
     }
 
     /// Whether an assignor would treat the two alike.
-    pub(super) fn wants_the_same_as(&self, other: &Self) -> bool {
+    pub(super) fn subscribes_like(&self, other: &Self) -> bool {
         (&self.topics, &self.pattern, self.assignor)
             == (&other.topics, &other.pattern, other.assignor)
     }
 }
 
-/// How far a member is from its target, numbered as in the records.
+/// How far a member is from its target. The numbers are those in Kafka's records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum MemberState {
     #[default]
     Stable = 0,
     /// It must give up partitions before it moves to the next epoch.
     Revoking = 1,
-    /// Others still have partitions that are meant for it.
+    /// Other members still own partitions that are in its target.
     Waiting = 2,
 }
 
-/// The partitions that a member has, each with the epoch at which it got them.
+/// The partitions that a member owns, each with the epoch at which it got them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Holding {
+pub(crate) struct CurrentAssignment {
     pub(crate) epoch: i32,
     pub(crate) previous_epoch: i32,
-    pub(crate) progress: Progress,
+    pub(crate) state: MemberState,
     pub(crate) assigned: BTreeMap<PartitionId, i32>,
     pub(crate) revoking: BTreeMap<PartitionId, i32>,
 }
 
-impl Holding {
+impl CurrentAssignment {
     pub(super) fn partitions(&self) -> impl Iterator<Item = &PartitionId> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
     pub(super) fn has_reached(&self, target_epoch: i32) -> bool {
-        self.progress == Progress::Stable && self.epoch == target_epoch
+        self.state == MemberState::Stable && self.epoch == target_epoch
     }
 
-    /// Whether a heartbeat of `epoch` is from this member, perhaps after a reply that was lost.
+    /// Whether a heartbeat with `epoch` is valid. It may be one epoch behind if a reply was lost.
     pub(super) fn accepts(&self, epoch: i32, owned: Option<&Partitions>) -> bool {
         let owns_no_more =
             |owned: &Partitions| owned.iter().all(|id| self.assigned.contains_key(id));
@@ -93,7 +93,7 @@ impl Holding {
         since.is_some_and(|&since| (since..=self.epoch).contains(&epoch))
     }
 
-    /// The next step to `target`, if one can be taken: first give up, then take what is free.
+    /// The next step towards `target`, if any: first revoke partitions, then take free ones.
     pub(super) fn step(
         &self,
         target: &Partitions,
@@ -109,7 +109,7 @@ impl Holding {
             (self.assigned.clone().into_iter()).partition(|(id, _)| target.contains(id));
         if revoking.keys().any(may_own) {
             return Some(Self {
-                progress: Progress::Revoking,
+                state: MemberState::Revoking,
                 assigned,
                 revoking,
                 ..*self
@@ -121,13 +121,13 @@ impl Holding {
                 true => self.previous_epoch,
                 false => self.epoch,
             },
-            progress: Progress::Stable,
+            state: MemberState::Stable,
             assigned,
             revoking: BTreeMap::new(),
         };
         for id in target.iter().filter(|id| !self.assigned.contains_key(id)) {
             if is_held(id) && !self.revoking.contains_key(id) {
-                next.progress = Progress::Waiting;
+                next.state = MemberState::Waiting;
             } else {
                 next.assigned.insert(*id, target_epoch);
             }
@@ -138,26 +138,26 @@ impl Holding {
 
 #[derive(Debug, Default)]
 pub(super) struct Member {
-    pub(super) profile: Profile,
+    pub(super) profile: MemberProfile,
     pub(super) target: Partitions,
-    pub(super) holding: Holding,
+    pub(super) current: CurrentAssignment,
     pub(super) expires: Instant,
-    /// While it is revoking, by when it must have done.
+    /// The deadline for giving up partitions, while it is revoking.
     pub(super) revoke_by: Instant,
     /// Unknown until its first heartbeat to this coordinator.
-    pub(super) hidden: Option<HiddenTopics>,
+    pub(super) denied: Option<DeniedTopics>,
 }
 
 impl Member {
     pub(super) fn weight(&self) -> usize {
-        let held = self.holding.assigned.len() + self.holding.revoking.len();
+        let held = self.current.assigned.len() + self.current.revoking.len();
         self.profile.weight() + (self.target.len() + 2 * held) * PARTITION_WEIGHT
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        match self.holding.progress {
-            Progress::Revoking => self.expires.min(self.revoke_by),
-            Progress::Stable | Progress::Waiting => self.expires,
+        match self.current.state {
+            MemberState::Revoking => self.expires.min(self.revoke_by),
+            MemberState::Stable | MemberState::Waiting => self.expires,
         }
     }
 }

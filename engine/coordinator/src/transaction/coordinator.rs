@@ -5,45 +5,46 @@ use std::time::Duration;
 
 use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
-use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId, Timestamp};
+use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId};
 
-use super::transactor::Init;
+use super::metadata::Init;
 use super::{
     Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
 };
+use crate::context::since;
 use crate::output::Unwritten;
-use crate::record::TransactionRecord;
+use crate::record::transaction::TransactionRecord;
 use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
 
-/// About what an id takes in memory, without its name and partitions.
+/// The estimated memory of an id, in bytes, without its name and partitions.
 const ID_WEIGHT: usize = 512;
 
-/// How long the record of a completion waits for another to share its flush, which is most often the
-/// first of the same producer's next transaction. If it is lost, the markers are written again.
+/// How long a completion record waits to share a flush with another record, usually the first of
+/// the producer's next transaction. If it is lost, the markers are written again.
 const LINGER: Duration = Duration::from_millis(25);
 
 /// Rebuilds the ids from a partition's records: [`replay`](Self::replay) each, then
 /// [`finish`](Self::finish).
 #[derive(Default)]
 pub struct Loader {
-    transactors: BTreeMap<Text, Transactor>,
+    ids: BTreeMap<Text, Transactor>,
 }
 
 impl Loader {
-    /// Takes in the next record.
+    /// Applies the next record.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
         match TransactionRecord::decode(key, value)? {
-            Some((id, Some(transactor))) => self.transactors.insert(id, transactor),
-            Some((id, None)) => self.transactors.remove(&id),
+            Some((id, Some(metadata))) => self.ids.insert(id, metadata),
+            Some((id, None)) => self.ids.remove(&id),
             None => None,
         };
         Ok(())
     }
 
-    /// Starts to coordinate. Ids are charged to `memory`, and those loaded may overdraw it.
+    /// Builds the coordinator. Ids are charged to `memory`, and loaded ids may exceed it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget) -> Coordinator {
         let mut coordinator = Coordinator {
-            seats: BTreeMap::new(),
+            entries: BTreeMap::new(),
             timeouts: BTreeSet::new(),
             decided: VecDeque::new(),
             completing: 0,
@@ -57,17 +58,17 @@ impl Loader {
             config,
             memory,
         };
-        for (id, transactor) in self.transactors {
-            coordinator.seat(cx, &id, transactor, Some(Round::default()));
+        for (id, metadata) in self.ids {
+            coordinator.entry(cx, &id, metadata, Some(Round::default()));
         }
         coordinator
     }
 }
 
-/// An id's state, and what the coordinator keeps track of for it.
-struct Seat {
+/// An id's state, with its timeout, its last write and its memory charge.
+struct TransactionEntry {
     id: Text,
-    transactor: Transactor,
+    metadata: Transactor,
     /// When its open transaction times out.
     deadline: Option<Instant>,
     last_write: Round,
@@ -81,27 +82,28 @@ enum WriteBy {
     Deadline(Instant),
 }
 
-/// The transactional ids of one partition of `__transaction_state`. A [`Loader`] makes it.
+/// The transactional ids of one partition of `__transaction_state`. A [`Loader`] builds it.
 ///
-/// A request takes effect at once, before its record is safe. So the driver appends what
-/// [`take_batches`](Self::take_batches) gives it, in order, and reports that to
-/// [`on_committed`](Self::on_committed); holds back any reply about an id until that id's
-/// [`last_write`](Self::last_write) is committed; and drops the coordinator if a batch is lost. After
-/// each call it looks at [`next_deadline`](Self::next_deadline), and writes the markers of any
-/// [`next_decision`](Self::next_decision).
+/// A request takes effect at once, before its record is durable. So the driver must:
 ///
-/// `fresh` is a producer id that nobody has had, if the last try was refused for want of one.
+/// - append the batches from [`Self::take_batches`] in order, then call [`Self::on_committed`];
+/// - hold any reply about an id until its [`Self::last_write`] is committed;
+/// - drop the coordinator if a batch is lost;
+/// - after each call, check [`Self::next_deadline`] and write the markers of any
+///   [`Self::next_decision`].
+///
+/// `fresh` is an unused producer id. Pass one after a call has failed with `NeedsProducerId`.
 pub struct Coordinator {
-    seats: BTreeMap<Text, Seat>,
+    entries: BTreeMap<Text, TransactionEntry>,
     timeouts: BTreeSet<(Instant, Text)>,
-    /// Prepared transactions that the driver has yet to take, and the rounds that hold their outcomes.
+    /// Prepared transactions that the driver has not taken, each with the round of its outcome.
     decided: VecDeque<(Round, Decision)>,
     completing: usize,
     next_expiry: Instant,
     unwritten: Unwritten,
     write_by: WriteBy,
     committed: Round,
-    /// The last write of any id that is gone.
+    /// The last write of any id that was removed.
     last_removal: Round,
     serial: u64,
     counters: Counters,
@@ -123,7 +125,7 @@ impl Coordinator {
         self.config.check_timeout(timeout)?;
         let init = match self.describe(id) {
             Some(known) => known.init(claimed, timeout, fresh, cx.wall)?,
-            // A quarter is kept for the partitions of those that exist, so that they can go on.
+            // A quarter of the memory is reserved, so that existing ids can still add partitions.
             None if ID_WEIGHT + id.len() + self.memory.limit() / 4 > self.memory.available() => {
                 return Err(ResponseError::PolicyViolation.into());
             }
@@ -138,7 +140,7 @@ impl Coordinator {
         }
     }
 
-    /// AddPartitionsToTxn, of partitions that exist. It adds all of them or none.
+    /// AddPartitionsToTxn. The partitions must exist. It adds all of them or none.
     pub fn add(
         &mut self,
         cx: Context,
@@ -161,8 +163,8 @@ impl Coordinator {
         Ok(())
     }
 
-    /// A serial that places this moment among the id's [`Decision`]s, and whether each of `partitions`
-    /// is in the open transaction of `producer`.
+    /// Returns a serial number that orders this call among the id's [`Decision`]s, and whether each
+    /// of `partitions` is in the open transaction of `producer`.
     pub fn verify(
         &mut self,
         id: &str,
@@ -176,7 +178,7 @@ impl Coordinator {
         Ok((self.serial, partitions.iter().map(has).collect()))
     }
 
-    /// EndTxn. It gives the producer of the next transaction.
+    /// EndTxn. Returns the producer id and epoch for the next transaction.
     pub fn end(
         &mut self,
         cx: Context,
@@ -190,24 +192,24 @@ impl Coordinator {
         Ok(self.advance(cx, id, next))
     }
 
-    /// Writes what is known of `id` again. Once that is committed, no other coordinator knew better.
+    /// Writes the state of `id` again. Its commit proves that no newer coordinator had changed it.
     pub fn restate(&mut self, cx: Context, id: &str) {
         let state = self.describe(id).cloned();
         let round = self.write(cx, id, state.as_ref(), WriteBy::Now);
-        match self.seats.get_mut(id) {
-            Some(seat) => seat.last_write = round,
+        match self.entries.get_mut(id) {
+            Some(entry) => entry.last_write = round,
             None => self.last_removal = round,
         }
     }
 
     /// The id's state, if it has one.
     pub fn describe(&self, id: &str) -> Option<&Transactor> {
-        Some(&self.seats.get(id)?.transactor)
+        Some(&self.entries.get(id)?.metadata)
     }
 
     /// Every id, in order.
     pub fn list(&self) -> impl ExactSizeIterator<Item = (&Text, &Transactor)> {
-        self.seats.iter().map(|(id, seat)| (id, &seat.transactor))
+        self.entries.iter().map(|(id, entry)| (id, &entry.metadata))
     }
 
     /// How many transactions are open.
@@ -226,33 +228,33 @@ impl Coordinator {
         is_valid.then_some(()).ok_or(ResponseError::InvalidRequest)
     }
 
-    /// The next transaction whose markers are to be written. Each is given once.
+    /// The next transaction whose markers must be written. Each is returned once.
     pub fn next_decision(&mut self) -> Option<Decision> {
         let (round, _) = self.decided.front()?;
         // An outcome that is not committed may yet be replaced with the other one.
         (*round <= self.committed).then(|| self.decided.pop_front().map(|(_, it)| it))?
     }
 
-    /// Every partition of the [`Decision`] for `id` has its marker.
+    /// Call this once every partition of the [`Decision`] for `id` has its marker.
     pub fn on_marked(&mut self, cx: Context, id: &str) {
-        let transactor = self.describe(id).expect("a prepared id does not expire");
-        let State::Prepared(outcome) = transactor.state else {
+        let metadata = self.describe(id).expect("a prepared id does not expire");
+        let State::Prepared(outcome) = metadata.state else {
             unreachable!("nothing else completes a transaction");
         };
-        let next = transactor.complete(outcome, cx.wall);
+        let next = metadata.complete(outcome, cx.wall);
         self.completing -= 1;
         match outcome {
             Outcome::Commit => self.counters.committed += 1,
             Outcome::Abort => self.counters.aborted += 1,
         }
         self.write(cx, id, Some(&next), WriteBy::Deadline(cx.now + LINGER));
-        self.seat(cx, id, next, None);
+        self.entry(cx, id, next, None);
     }
 
-    /// When [`on_deadline`](Self::on_deadline) is next to be called.
+    /// When [`on_deadline`](Self::on_deadline) must next be called.
     pub fn next_deadline(&self) -> Instant {
         let timeout = self.timeouts.first().map(|&(deadline, _)| deadline);
-        let expiry = (!self.seats.is_empty()).then_some(self.next_expiry);
+        let expiry = (!self.entries.is_empty()).then_some(self.next_expiry);
         let write = match self.write_by {
             WriteBy::Deadline(deadline) => Some(deadline),
             WriteBy::Now => None,
@@ -261,11 +263,11 @@ impl Coordinator {
         earliest.unwrap_or(Instant::NEVER)
     }
 
-    /// Aborts the transactions, and forgets the ids, whose time is up. It names the former.
+    /// Aborts transactions that have timed out, and returns their ids. Also removes expired ids.
     pub fn on_deadline(&mut self, cx: Context) -> Vec<Text> {
         let mut timed_out = Vec::new();
         while let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
-            let next = self.seats[&id].transactor.fence(true, cx.wall);
+            let next = self.entries[&id].metadata.fence(true, cx.wall);
             self.advance(cx, &id, next);
             timed_out.push(id);
         }
@@ -286,7 +288,7 @@ impl Coordinator {
         };
         let expired = self.list().filter(|(_, it)| is_expired(it));
         for id in Vec::from_iter(expired.map(|(id, _)| id.clone())) {
-            self.seats.remove(&id);
+            self.entries.remove(&id);
             self.last_removal = self.write(cx, &id, None, WriteBy::Now);
         }
     }
@@ -299,23 +301,23 @@ impl Coordinator {
         }
     }
 
-    /// The records written since the last call, and the round that they make up.
+    /// Takes the records written since the last call, which form one round.
     pub fn take_batches(&mut self) -> (Round, Vec<CheckedBatch>) {
         self.write_by = WriteBy::Deadline(Instant::NEVER);
         self.unwritten.take()
     }
 
-    /// The batches of `round` are committed.
+    /// Call this once the batches of `round` are committed.
     pub fn on_committed(&mut self, round: Round) {
         self.committed = round;
     }
 
-    /// The round that must be committed before anyone is told anything of `id`.
+    /// The round that must be committed before any reply about `id` is sent.
     pub fn last_write(&self, id: &str) -> Round {
-        (self.seats.get(id)).map_or(self.last_removal, |seat| seat.last_write)
+        (self.entries.get(id)).map_or(self.last_removal, |entry| entry.last_write)
     }
 
-    /// What has happened since the last call.
+    /// Takes the counts since the last call.
     pub fn take_counters(&mut self) -> Counters {
         std::mem::take(&mut self.counters)
     }
@@ -325,13 +327,13 @@ impl Coordinator {
         (self.describe(id)).ok_or(ResponseError::InvalidProducerIdMapping)
     }
 
-    /// Records the id's next state, and gives its owner.
+    /// Writes and applies the id's next state, and returns the producer that now owns it.
     fn advance(&mut self, cx: Context, id: &str, next: Transactor) -> Producer {
         let (owner, round) = (
             next.next_owner(),
             self.write(cx, id, Some(&next), WriteBy::Now),
         );
-        self.seat(cx, id, next, Some(round));
+        self.entry(cx, id, next, Some(round));
         owner
     }
 
@@ -342,47 +344,42 @@ impl Coordinator {
         round
     }
 
-    /// Puts a state in force, live and on loading alike. Replies are to wait for `round`, if any.
-    fn seat(&mut self, cx: Context, id: &str, transactor: Transactor, round: Option<Round>) {
-        let old = self.seats.get(id);
+    /// Applies a new or loaded state. Replies must wait for `round`, if one is given.
+    fn entry(&mut self, cx: Context, id: &str, metadata: Transactor, round: Option<Round>) {
+        let old = self.entries.get(id);
         let id = old.map_or_else(|| id.into(), |old| old.id.clone());
         let last_write = round.or(old.map(|old| old.last_write)).unwrap_or_default();
         let old_deadline = old.and_then(|old| old.deadline);
-        let deadline = (transactor.state == State::Ongoing).then(|| {
-            let age = transactor.started.map(|started| since(started, cx.wall));
+        let deadline = (metadata.state == State::Ongoing).then(|| {
+            let age = metadata.started.map(|started| since(started, cx.wall));
             old_deadline
-                .unwrap_or(cx.now + (transactor.timeout).saturating_sub(age.unwrap_or_default()))
+                .unwrap_or(cx.now + (metadata.timeout).saturating_sub(age.unwrap_or_default()))
         });
         match (old_deadline, deadline) {
             (Some(old), None) => drop(self.timeouts.remove(&(old, id.clone()))),
             (None, Some(new)) => drop(self.timeouts.insert((new, id.clone()))),
             _ => {}
         }
-        if let State::Prepared(outcome) = transactor.state {
+        if let State::Prepared(outcome) = metadata.state {
             let decision = Decision {
                 id: id.clone(),
-                producer: transactor.producer,
+                producer: metadata.producer,
                 outcome,
-                bumped: transactor.protocol == Protocol::Bumping,
+                bumped: metadata.protocol == Protocol::Bumping,
                 serial: self.serial,
-                partitions: transactor.partitions.clone(),
+                partitions: metadata.partitions.clone(),
             };
             self.decided.push_back((last_write, decision));
             self.completing += 1;
         }
-        let weight = ID_WEIGHT + id.len() + transactor.partitions.weight();
-        let seat = Seat {
+        let weight = ID_WEIGHT + id.len() + metadata.partitions.weight();
+        let entry = TransactionEntry {
             id: id.clone(),
-            transactor,
+            metadata,
             deadline,
             last_write,
             _charge: self.memory.charge(weight),
         };
-        self.seats.insert(id, seat);
+        self.entries.insert(id, entry);
     }
-}
-
-/// Zero if the clock has gone back.
-fn since(then: Timestamp, wall: Timestamp) -> Duration {
-    Duration::from_millis(wall.0.saturating_sub(then.0).max(0) as u64)
 }

@@ -61,14 +61,12 @@ impl World {
             (self.topics.remove(name)).map_or(TopicId(Uuid::from_u128(self.created)), |it| it.id);
         if partitions > 0 {
             let name = Text::from(name);
-            self.topics.insert(
-                name.clone(),
-                Topic {
-                    id,
-                    name,
-                    partitions,
-                },
-            );
+            let topic = Topic {
+                id,
+                name,
+                partitions,
+            };
+            self.topics.insert(topic.name.clone(), topic);
         }
     }
 }
@@ -148,7 +146,7 @@ impl Bench {
         self.log.extend(rest);
     }
 
-    /// The coordinator that would follow this one.
+    /// The coordinator that would take over from this one.
     pub(crate) fn successor(&mut self) -> Coordinator {
         let mut loader = Loader::default();
         for (key, value, time, kind) in self.log() {

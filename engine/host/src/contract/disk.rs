@@ -87,7 +87,7 @@ pub async fn a_write_takes_any_number_of_buffers(host: Host, site: Site) {
     file.write(at(9), Vec::new(), Written).await.unwrap();
     assert_eq!(file.size().await.unwrap(), at(1));
 
-    // One system call takes 1,024.
+    // One system call takes at most 1,024 buffers.
     let count = 1100;
     let data = blocks(2, count);
     let buffers = (0..count).map(|index| data.slice(index * BLOCK..(index + 1) * BLOCK));
@@ -193,8 +193,8 @@ pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, si
     disk.create_dir(&path("from")).await.unwrap();
     let replaced = file_of(&host, &site, "from/file", &old).await;
     file_of(&host, &site, "draft", &new).await;
-    let (draft, target) = (path("draft"), path("from/file"));
-    disk.rename(&draft, &target).await.unwrap();
+    let (temporary, target) = (path("draft"), path("from/file"));
+    disk.rename(&temporary, &target).await.unwrap();
     disk.rename(&path("from"), &path("to")).await.unwrap();
 
     assert_eq!(names(&host, &site).await, ["to"]);

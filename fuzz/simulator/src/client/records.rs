@@ -8,7 +8,9 @@ use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicPro
 use skidway_protocol::messages::{
     BrokerId, FetchRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse,
 };
-use skidway_records::{BatchError, Batches, CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset};
+use skidway_records::{
+    BatchBuilder, BatchError, Batches, CheckedBatch, Codecs, LeaderEpoch, NodeId, Offset, Timestamp,
+};
 
 use super::{Client, ClientError, topic_name};
 use crate::TopicPartition;
@@ -94,6 +96,19 @@ impl Client {
         base_offset(&self.call(node, 12, &request).await?)
     }
 
+    /// Sends one record with no key, stamped with the present time.
+    pub(crate) async fn produce_value(
+        &self,
+        node: NodeId,
+        partition: TopicPartition<'_>,
+        value: &str,
+        acks: Acks,
+    ) -> Result<Offset, ClientError> {
+        let (mut batch, now) = (BatchBuilder::new(), self.host.clock.unix_millis());
+        batch.push(Timestamp(now), None, Some(value.as_bytes()), &[]);
+        self.produce(node, partition, &batch.finish(), acks).await
+    }
+
     pub(super) fn produce_request(
         &self,
         (topic, index): TopicPartition<'_>,
@@ -165,8 +180,8 @@ impl Client {
 
     /// Reads a replica from offset `from` to its high watermark.
     ///
-    /// Compaction between two fetches may merge offsets that were read with later ones into one empty
-    /// batch. The read then starts again. Batches that overlap twice in one place are returned so.
+    /// Compaction between two fetches may merge offsets that were read with later ones into one
+    /// empty batch. The read then starts again. A second overlap at that offset is returned.
     pub async fn read_log(
         &self,
         node: NodeId,

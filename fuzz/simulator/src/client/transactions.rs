@@ -48,18 +48,33 @@ pub enum Coordinator {
 
 /// A producer as its coordinator knows it.
 #[derive(Clone, Debug)]
-pub struct Transactor {
+pub struct TransactionalProducer {
     /// Its transactional id, which is also the name of the group for its offsets.
     pub id: StrBytes,
     /// Its producer id and epoch.
     pub producer: Producer,
-    /// What it speaks.
+    /// The protocol that it uses.
     pub protocol: Protocol,
 }
 
-fn producer(id: i64, epoch: i16) -> Producer {
+pub(super) fn producer(id: i64, epoch: i16) -> Producer {
     let (id, epoch) = (ProducerId(id), ProducerEpoch(epoch));
     Producer { id, epoch }
+}
+
+/// An OffsetCommit for one partition, from outside the group.
+pub(crate) fn commit_request(
+    group: StrBytes,
+    (topic, index): TopicPartition<'_>,
+    offset: i64,
+) -> OffsetCommitRequest {
+    let partition = OffsetCommitRequestPartition::default()
+        .with_partition_index(index)
+        .with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(topic_name(topic));
+    OffsetCommitRequest::default()
+        .with_group_id(group.into())
+        .with_topics(vec![topic.with_partitions(vec![partition])])
 }
 
 impl Client {
@@ -99,7 +114,7 @@ impl Client {
     pub async fn add_to_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         partitions: &[TopicPartition<'_>],
     ) -> Result<(), ClientError> {
         let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|run| {
@@ -124,7 +139,7 @@ impl Client {
     pub async fn add_group_to_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
     ) -> Result<(), ClientError> {
         let request = AddOffsetsToTxnRequest::default()
             .with_transactional_id(by.id.clone().into())
@@ -138,7 +153,7 @@ impl Client {
     pub async fn produce_in(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         partition: TopicPartition<'_>,
         batches: &[CheckedBatch],
     ) -> Result<Vec<Result<Offset, ClientError>>, ClientError> {
@@ -165,7 +180,7 @@ impl Client {
     pub async fn commit_offset_in(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         (topic, index): TopicPartition<'_>,
         offset: i64,
     ) -> Result<(), ClientError> {
@@ -187,7 +202,7 @@ impl Client {
     pub async fn end_transaction(
         &self,
         node: NodeId,
-        by: &Transactor,
+        by: &TransactionalProducer,
         outcome: Outcome,
     ) -> Result<Producer, ClientError> {
         let request = EndTxnRequest::default()
@@ -205,26 +220,17 @@ impl Client {
 
     /// The offset of `group` in partition 0 of `topic`, if no transaction has one pending.
     ///
-    /// A deposed coordinator answers from the past. A consumer is kept from it by having to join
-    /// first; this commits an offset for partition 1 instead.
+    /// A deposed coordinator gives stale answers. A consumer avoids that by joining the group
+    /// first. This function avoids it by first committing an offset for partition 1.
     pub async fn stable_offset(
         &self,
         node: NodeId,
         group: &StrBytes,
         topic: &str,
     ) -> Result<Option<i64>, ClientError> {
-        let probe = OffsetCommitRequestTopic::default()
-            .with_name(topic_name(topic))
-            .with_partitions(vec![
-                OffsetCommitRequestPartition::default().with_partition_index(1),
-            ]);
-        let probe = OffsetCommitRequest::default()
-            .with_group_id(group.clone().into())
-            .with_topics(vec![probe]);
-        ClientError::check(
-            self.call(node, 8, &probe).await?.topics[0].partitions[0].error_code,
-            None,
-        )?;
+        let probe = commit_request(group.clone(), (topic, 1), 0);
+        let reply = self.call(node, 8, &probe).await?;
+        ClientError::check(reply.topics[0].partitions[0].error_code, None)?;
 
         let topic = OffsetFetchRequestTopic::default()
             .with_name(topic_name(topic))

@@ -10,10 +10,10 @@ use skidway_sim::SimMachine;
 use crate::check::require;
 use crate::history::Time;
 use crate::plan::Plan;
-use crate::workload::Stage;
+use crate::workload::RunEnv;
 use crate::{Check, Cluster, Status, Violation};
 
-/// How often nodes are looked at.
+/// How often the nodes are checked.
 const ROUND: Duration = Duration::from_millis(100);
 
 pub(super) enum Repair {
@@ -37,7 +37,7 @@ pub(super) struct Repairs {
     cut_off: BTreeSet<NodeId>,
     /// For the node whose files were damaged, how often it has failed on a sound disk since.
     damaged: BTreeMap<NodeId, u32>,
-    /// How long a node that was asked to stop will stay away.
+    /// For each node that was asked to stop, how long it stays down.
     stopping: BTreeMap<NodeId, Duration>,
 }
 
@@ -70,7 +70,7 @@ impl Repairs {
     }
 
     /// Makes every repair due now.
-    pub(super) fn hurry(&mut self) {
+    pub(super) fn make_all_due(&mut self) {
         self.due.iter_mut().for_each(|(time, _)| *time = Time::ZERO);
     }
 
@@ -79,23 +79,23 @@ impl Repairs {
         &mut self,
         duration: Duration,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
         rng: &mut Rng,
     ) -> Result<(), Violation> {
-        let end = stage.now() + duration;
+        let end = env.now() + duration;
         loop {
-            self.supervise(cluster, stage, rng)?;
-            let now = stage.now();
+            self.supervise(cluster, env, rng)?;
+            let now = env.now();
             while let Some(next) = self.due.iter().position(|(time, _)| *time <= now) {
                 let (_, repair) = self.due.remove(next);
                 self.make(repair, cluster, rng);
             }
             if now >= end {
-                return stage.verdict();
+                return env.result();
             }
             let next = self.due.iter().map(|(time, _)| *time).fold(end, Time::min);
             cluster.run_for((next - now).min(ROUND));
-            stage.verdict()?;
+            env.result()?;
         }
     }
 
@@ -145,7 +145,7 @@ impl Repairs {
     fn supervise(
         &mut self,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
         rng: &mut Rng,
     ) -> Result<(), Violation> {
         for node in cluster.ids() {
@@ -155,9 +155,9 @@ impl Repairs {
                     require!(
                         Check::NodeStaysUp,
                         excused,
-                        "node {node} gave up a directory"
+                        "node {node} took a healthy directory offline"
                     );
-                    stage.count("node: restarted for a failed directory", 1);
+                    env.count("node: restarted for a failed directory", 1);
                 }
                 Status::Running => continue,
                 Status::Down => {
@@ -166,14 +166,18 @@ impl Repairs {
                 }
                 Status::Stopped => {
                     let asked = self.stopping.contains_key(&node);
-                    require!(Check::NodeStaysUp, asked, "node {node} stopped unasked");
+                    require!(
+                        Check::NodeStaysUp,
+                        asked,
+                        "node {node} stopped without being asked"
+                    );
                 }
-                Status::Failed(why) => self.judge_failure(node, &why, cluster, stage)?,
+                Status::Failed(why) => self.check_failure(node, &why, cluster, env)?,
             }
             cluster.crash(node);
-            let absence = self.stopping.remove(&node).filter(|_| stage.has_faults());
+            let absence = self.stopping.remove(&node).filter(|_| env.has_faults());
             let absence = absence.unwrap_or(Duration::from_millis(rng.u64(..400)));
-            self.at(stage.now() + absence, Repair::Start(node));
+            self.at(env.now() + absence, Repair::Start(node));
         }
         Ok(())
     }
@@ -186,21 +190,21 @@ impl Repairs {
             && cluster.node(node).metric("offline_directories") > 0
     }
 
-    /// A node may give up on a failing disk or on damaged files. One that can't get past its
-    /// damage is given an empty disk, as its operator would.
-    fn judge_failure(
+    /// A node may stop because of a failing disk or damaged files. If it can't start on its damaged
+    /// files, it gets an empty disk, as an operator would do.
+    fn check_failure(
         &mut self,
         node: NodeId,
         why: &str,
         cluster: &mut Cluster,
-        stage: &Stage,
+        env: &RunEnv,
     ) -> Result<(), Violation> {
         tracing::info!("node {node} failed: {why}");
-        // A wiped node can't tell that the directory which it cannot read never had its metadata.
+        // A wiped node can't know that the unreadable directory never held its metadata.
         let names_other_dir = Plan::OTHER_DIRS.iter().any(|dir| why.contains(dir));
         let is_blocked = self.cut_off.contains(&node) && why.starts_with("cannot use");
         if self.excused.contains(&node) || is_blocked && names_other_dir {
-            stage.count("node: ended by a failing disk", 1);
+            env.count("node: ended by a failing disk", 1);
             return Ok(());
         }
         let Some(failures) = self.damaged.get_mut(&node) else {
@@ -209,7 +213,7 @@ impl Repairs {
         *failures += 1;
         if *failures == 2 {
             tracing::info!("repair: wipe node {node}");
-            stage.count("node: wiped after refusing damaged files", 1);
+            env.count("node: wiped after refusing damaged files", 1);
             self.damaged.remove(&node);
             cluster.wipe(node);
         }

@@ -1,18 +1,18 @@
-//! A crowd of idempotent producers that send one batch each, and so push one another and every
-//! other producer out of the brokers' memory. Some send theirs again later, as after a lost reply.
+//! Many idempotent producers that send one batch each, and so evict one another and every other
+//! producer from the brokers' memory. Some send theirs again later, as after a lost reply.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skidway_records::{Offset, PartitionId};
 
-use super::{BY_ID, Producer, Style};
+use super::{BY_ID, Producer, SAFE};
 use crate::check::require;
-use crate::history::{Fate, Time};
+use crate::history::RecordOutcome;
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
-use crate::workload::lane::{Batch, Lane};
-use crate::{Acks, Check, Violation};
+use crate::workload::queue::{Batch, BatchQueue};
+use crate::{Check, Violation};
 
 /// Several times what a shard with a tiny journal keeps in memory.
 const MOST_PRODUCERS: usize = 150;
@@ -25,19 +25,9 @@ struct Acknowledged {
 }
 
 pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
-    let mut producer = Producer {
-        actor,
-        style: Style {
-            acks: Acks::All,
-            idempotent: true,
-        },
-        version: BY_ID,
-        identity: None,
-        identified_at: Time::ZERO,
-        lanes: BTreeMap::new(),
-    };
+    let mut producer = Producer::new(actor, SAFE, BY_ID);
     let (mut count, mut gone) = (0, Vec::new());
-    while producer.actor.stage.has_faults() {
+    while producer.actor.env.has_faults() {
         if count < MOST_PRODUCERS {
             count += 1;
             gone.extend(producer.send_as_new().await?);
@@ -54,22 +44,22 @@ pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
 }
 
 impl Producer {
-    /// Sends one batch under a new id, and gives it if the partition must keep it for good.
+    /// Sends one batch under a new producer id. Returns it if the partition must keep it forever.
     async fn send_as_new(&mut self) -> Result<Option<Acknowledged>, Violation> {
         self.identity = None;
         self.identify().await?;
         let actor = &mut self.actor;
-        let partitions = actor.partitions(|topic| !topic.passing);
+        let partitions = actor.partitions(|topic| !topic.transient);
         if partitions.is_empty() {
             return Ok(None);
         }
         let partition = one_of(&mut actor.rng, &partitions);
-        let mut lane = Lane::new(&mut actor.rng);
-        lane.extend(actor, partition, self.identity);
-        let batch = lane.batches.remove(0).expect("it was just added");
+        let mut queue = BatchQueue::new(&mut actor.rng);
+        queue.extend(actor, partition, self.identity);
+        let batch = queue.batches.remove(0).expect("it was just added");
         let offset = self.deliver(partition, &batch).await?;
-        self.actor.stage.count("client: short-lived producers", 1);
-        let history = self.actor.stage.history.borrow();
+        self.actor.env.count("client: short-lived producers", 1);
+        let history = self.actor.env.history.borrow();
         let topic = &history.topics[&partition.topic].plan;
         let lasts = !topic.write_caching && topic.retention.is_none();
         Ok(offset.filter(|_| lasts).map(|offset| Acknowledged {
@@ -81,14 +71,14 @@ impl Producer {
 
     async fn retry(&mut self, first: &Acknowledged) -> Result<(), Violation> {
         let again = self.deliver(first.partition, &first.batch).await?;
-        self.actor.stage.count("client: late retries", 1);
+        self.actor.env.count("client: late retries", 1);
         require!(
             Check::NoDuplicate,
             again == Some(first.offset),
             "records {:?} were acknowledged at offset {} of {}, and their retry at {again:?}",
             first.batch.records,
             first.offset,
-            self.actor.stage.history.borrow().name(first.partition)
+            self.actor.env.history.borrow().name(first.partition)
         );
         Ok(())
     }
@@ -99,19 +89,15 @@ impl Producer {
         partition: PartitionId,
         batch: &Batch,
     ) -> Result<Option<Offset>, Violation> {
-        let mut lane = Lane::new(&mut self.actor.rng);
-        lane.batches.push_back(Batch {
-            bytes: batch.bytes.clone(),
-            records: batch.records.clone(),
-            settled: false,
-        });
-        self.lanes = BTreeMap::from([(partition, lane)]);
+        let mut queue = BatchQueue::new(&mut self.actor.rng);
+        queue.batches.push_back(batch.clone());
+        self.queues = BTreeMap::from([(partition, queue)]);
         while !self.send_round().await? {
             self.actor.back_off().await?;
         }
-        let history = self.actor.stage.history.borrow();
-        Ok(match history.records[batch.records.start].fate {
-            Fate::Acknowledged { offset, .. } => Some(offset),
+        let history = self.actor.env.history.borrow();
+        Ok(match history.records[batch.records.start].outcome {
+            RecordOutcome::Acknowledged { offset, .. } => Some(offset),
             _ => None,
         })
     }

@@ -1,33 +1,30 @@
-//! A client's link to its group's coordinator.
+//! A client of the group's coordinator.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use skidway_protocol::ResponseError::{self, *};
-use skidway_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use skidway_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
+use skidway_protocol::messages::{GroupId, OffsetCommitResponse};
 use skidway_protocol::{ApiRequest, StrBytes};
 use skidway_records::NodeId;
 
 use super::GROUP;
-use super::ledger::{Ledger, Slot};
+use super::history::{GroupHistory, Slot};
 use crate::check::require;
-use crate::client::topic_name;
+use crate::client::commit_request;
 use crate::plan::{one_in, one_of};
 use crate::workload::Actor;
 use crate::{Check, ClientError, Coordinator, Violation};
 
-/// What came of a request, unless it broke a promise.
+/// The result of a request, unless it failed a check.
 pub(super) type Attempt<T> = Result<Result<T, ClientError>, Violation>;
 
 pub(super) fn group_id(name: &'static str) -> GroupId {
     GroupId(name.into())
 }
 
-/// A member's own idea of its place. The default is an outsider's.
+/// What a member believes about its membership. The default is a non-member.
 #[derive(Clone, Default)]
 pub(super) struct Membership {
     pub(super) id: StrBytes,
@@ -35,28 +32,28 @@ pub(super) struct Membership {
     pub(super) slots: Vec<Slot>,
 }
 
-pub(super) struct Link {
+pub(super) struct CoordinatorClient {
     pub(super) actor: Actor,
-    pub(super) ledger: Rc<RefCell<Ledger>>,
-    /// The brokers' session timeout, which the group's own timeouts go by.
+    pub(super) history: Rc<RefCell<GroupHistory>>,
+    /// The brokers' session timeout. The group's timeouts scale with it.
     pub(super) session: Duration,
     /// Its name, if it is a static member.
     pub(super) instance: Option<StrBytes>,
     coordinator: Option<NodeId>,
 }
 
-impl Link {
-    pub(super) fn new(mut actor: Actor, ledger: Rc<RefCell<Ledger>>) -> Self {
+impl CoordinatorClient {
+    pub(super) fn new(mut actor: Actor, history: Rc<RefCell<GroupHistory>>) -> Self {
         Self {
             instance: one_in(&mut actor.rng, 3).then(|| actor.name.clone().into()),
-            session: actor.stage.plan.session,
+            session: actor.env.plan.session,
             coordinator: None,
             actor,
-            ledger,
+            history,
         }
     }
 
-    /// Sends a request to the coordinator. Its error must be about finding that, or be `expected`.
+    /// Sends a request to the coordinator. Any error must be about finding it, or be `expected`.
     pub(super) async fn call<R: ApiRequest>(
         &mut self,
         version: i16,
@@ -107,16 +104,10 @@ impl Link {
         slot: Slot,
         offset: usize,
     ) -> Attempt<()> {
-        let (name, id) = self.ledger.borrow().partitions[slot].clone();
-        let partition = OffsetCommitRequestPartition::default()
-            .with_partition_index(id.index)
-            .with_committed_offset(offset as i64);
-        let topic = OffsetCommitRequestTopic::default().with_name(topic_name(&name));
-        let request = OffsetCommitRequest::default()
-            .with_group_id(group_id(group))
+        let (name, id) = self.history.borrow().partitions[slot].clone();
+        let request = commit_request(group.into(), (&name, id.index), offset as i64)
             .with_member_id(member.id.clone())
-            .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1))
-            .with_topics(vec![topic.with_partitions(vec![partition])]);
+            .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1));
         let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
         let expected = [
             UnknownMemberId,
@@ -129,21 +120,23 @@ impl Link {
 
     /// Notes the partitions that the member has been given.
     pub(super) fn own(&self, member: &Membership) -> Result<(), Violation> {
-        let (mut ledger, generation) = (self.ledger.borrow_mut(), member.generation.unwrap_or(-1));
-        (self.actor.stage).count("check: partition owners verified", member.slots.len());
-        (member.slots.iter()).try_for_each(|&slot| ledger.grant(slot, generation, &self.actor.name))
+        let (mut history, generation) =
+            (self.history.borrow_mut(), member.generation.unwrap_or(-1));
+        (self.actor.env).count("check: partition owners verified", member.slots.len());
+        (member.slots.iter())
+            .try_for_each(|&slot| history.grant(slot, generation, &self.actor.name))
     }
 
-    /// Commits for one of the member's partitions. It tells whether that worked, or there is none.
+    /// Commits for one of the member's partitions. Returns true if that worked, or it has none.
     pub(super) async fn commit(&mut self, member: &Membership) -> Result<bool, Violation> {
         let Some(generation) = member.generation.filter(|_| !member.slots.is_empty()) else {
             return Ok(true);
         };
         let slot = one_of(&mut self.actor.rng, &member.slots);
-        let successor = (self.ledger.borrow()).successor(slot, generation, &self.actor.name);
-        let offset = self.ledger.borrow_mut().begin_commit(slot);
+        let successor = (self.history.borrow()).successor(slot, generation, &self.actor.name);
+        let offset = self.history.borrow_mut().begin_commit(slot);
         let outcome = self.send_commit(GROUP, member, slot, offset).await?;
-        self.ledger.borrow_mut().end_commit(offset, &outcome);
+        self.history.borrow_mut().end_commit(offset, &outcome);
         require!(
             Check::OneOwner,
             outcome.is_err() || successor.is_none(),
@@ -153,8 +146,8 @@ impl Link {
     }
 
     /// Pauses between requests; now and then, while faults last, for longer than a session.
-    pub(super) async fn dawdle(&mut self) {
-        let stalls = self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 50);
+    pub(super) async fn pause(&mut self) {
+        let stalls = self.actor.env.has_faults() && one_in(&mut self.actor.rng, 50);
         let pause = if stalls {
             self.session * 3
         } else {
@@ -165,6 +158,6 @@ impl Link {
 
     /// Whether the member's process is to end now, for another to take its place.
     pub(super) fn restarts(&mut self) -> bool {
-        self.actor.stage.has_faults() && one_in(&mut self.actor.rng, 25)
+        self.actor.env.has_faults() && one_in(&mut self.actor.rng, 25)
     }
 }

@@ -1,4 +1,4 @@
-//! A connection that does only what its story says, however unwise.
+//! A raw connection that sends only what the test says, even if no real client would.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -13,13 +13,13 @@ use skidway_simulator::{Cluster, NodeId};
 
 use crate::{ORDERS, batch_of};
 
-pub(crate) struct Caller {
+pub(crate) struct RawClient {
     socket: Box<dyn Socket>,
     unread: BytesMut,
     pub(crate) client_id: String,
 }
 
-impl Caller {
+impl RawClient {
     pub(crate) fn connect(cluster: &Cluster, node: NodeId, client_id: &str) -> Self {
         Self::connect_from(cluster, "client", node, client_id)
     }
@@ -31,7 +31,7 @@ impl Caller {
         };
         let connected = network.connect(&cluster.node(node).spec.settings["listen"]);
         Self {
-            socket: cluster.sim().block_on(connected).unwrap(),
+            socket: cluster.block_on(connected).unwrap(),
             unread: BytesMut::new(),
             client_id: id.into(),
         }
