@@ -36,6 +36,7 @@ static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 /// From now on events are queued.
 pub(crate) fn start(format: LogFormat) {
     FORMAT.get_or_init(|| format);
+    skidway_linux::flush_log_with(flush);
     let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let filter = stated.and_then(|text| text.parse::<Targets>().ok());
     let usual = || {

@@ -7,7 +7,6 @@ mod cli;
 mod commands;
 mod config;
 mod http;
-mod linux;
 mod logging;
 mod metrics;
 mod monitor;
@@ -21,11 +20,12 @@ use std::panic;
 use std::process::{self, ExitCode};
 
 use clap::Parser;
+use skidway_linux as linux;
 
 use crate::cli::Cli;
 
 #[global_allocator]
-static ALLOCATOR: linux::Allocator = linux::Allocator;
+static ALLOCATOR: skidway_linux::Allocator = skidway_linux::Allocator;
 
 fn main() -> ExitCode {
     abort_on_panic();

@@ -8,10 +8,10 @@ use std::time::UNIX_EPOCH;
 
 use skidway_broker::{MetricKind, Survey};
 use skidway_host::{Histogram, ThreadRole};
+use skidway_linux::ProcessUsage;
 
 use self::page::{Page, Value};
 use crate::http::Viewer;
-use crate::linux::ProcessUsage;
 use crate::monitor::{Monitor, groups_by_lag, topic_totals};
 
 /// Clients decide how many topics and groups there are, but not how many series we have.

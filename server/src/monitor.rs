@@ -8,11 +8,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use skidway_broker::{GroupLag, Node, Survey, Traffic};
 use skidway_host::ThreadRole;
+use skidway_linux::{Backend, DataDir, ThreadLoad};
 use skidway_records::{NodeId, TopicId};
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::timeout;
 
-use crate::linux::{Backend, DataDir, ThreadLoad};
 use crate::logging::is_disruptive;
 use crate::tls::Keyring;
 

@@ -14,6 +14,7 @@ use std::{fs, io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
+use skidway_linux::{Backend, DataDir, DataDirError, LinuxMachine, PlacementError, StartError};
 use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
 
@@ -21,9 +22,6 @@ pub(crate) use self::arguments::ServeArguments;
 use self::plan::Plan;
 use self::protection::{Protection, ProtectionError};
 use crate::config::ConfigError;
-use crate::linux::{
-    self, Backend, DataDir, DataDirError, LinuxMachine, PlacementError, StartError,
-};
 use crate::monitor::{Facts, Monitor};
 use crate::tls::{Keyring, TlsMachine};
 use crate::{http, logging};
@@ -114,7 +112,7 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
         // Closing its terminal is a usual way to stop such a node.
         signals.add_signal(SIGHUP)?;
     }
-    linux::refuse_huge_pages();
+    skidway_linux::refuse_huge_pages();
     let resources = Resources {
         shards: settings.shards,
         memory: settings.memory,
@@ -148,7 +146,7 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     let facts = Facts {
         node_id,
         memory,
-        open_files_limit: linux::raise_open_files_limit(),
+        open_files_limit: skidway_linux::raise_open_files_limit(),
         threads: machine.loads(),
         backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),
         data_dirs,
@@ -169,7 +167,8 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
 }
 
 fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
-    let bind = |address: &Address| linux::bind_all(&linux::resolve(&address.to_string())?);
+    let bind =
+        |address: &Address| skidway_linux::bind_all(&skidway_linux::resolve(&address.to_string())?);
     let address = &plan.settings.http;
     let bound = match bind(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse && plan.takes_any_http_port => {
@@ -188,7 +187,7 @@ fn open_files(shards: usize, dirs: usize) -> Result<usize, ServeError> {
     const FOR_EACH_THREAD: usize = 8;
     const FOR_THE_PROCESS: usize = 16 + http::MOST_CONNECTIONS;
     const FOR_EACH_STORE_AT_LEAST: usize = 32;
-    let limit = linux::raise_open_files_limit() as usize;
+    let limit = skidway_linux::raise_open_files_limit() as usize;
     let taken = FOR_THE_PROCESS + FOR_EACH_THREAD * (shards + 1);
     match taken + FOR_EACH_STORE_AT_LEAST * shards * dirs {
         least if limit < least => Err(ServeError::TooFewFiles { limit, least }),

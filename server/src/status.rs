@@ -8,9 +8,9 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use skidway_broker::Survey;
 use skidway_cluster::{BrokerState, Nodes, Partition};
+use skidway_linux::ProcessUsage;
 
 use crate::http::Viewer;
-use crate::linux::ProcessUsage;
 use crate::monitor::{Monitor, groups_by_lag, shown, topic_totals};
 
 pub(crate) const HTML: &str = include_str!("status/page.html");

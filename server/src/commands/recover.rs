@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use skidway_cluster::Image;
 use skidway_control::{Recovery, RecoveryError};
 use skidway_host::{Host, Machine, ThreadRole};
+use skidway_linux::{DataDir, LinuxMachine, Placement};
 use skidway_records::PartitionId;
 use skidway_settings::IoChoice;
 
 use super::failure::{Failure, Result};
 use super::output::{Output, remark};
 use super::text::{count, list};
-use crate::linux::{DataDir, LinuxMachine, Placement};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {

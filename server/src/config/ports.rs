@@ -38,7 +38,7 @@ fn overlap(one: &Address, other: &Address) -> bool {
 
 /// A name without any fails when it is bound, with a message of its own.
 fn ips(address: &Address) -> Vec<IpAddr> {
-    let found = crate::linux::resolve(&address.to_string())
+    let found = skidway_linux::resolve(&address.to_string())
         .into_iter()
         .flatten();
     found.map(|it| it.ip().to_canonical()).collect()

@@ -5,9 +5,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
+use skidway_linux::DataDirError;
 use tempfile::TempDir;
-
-use crate::linux::DataDirError;
 
 const PREFIX: &str = "skidway-ephemeral-";
 

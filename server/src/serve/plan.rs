@@ -4,12 +4,12 @@ use std::env;
 use std::path::{self, PathBuf};
 use std::str::FromStr;
 
+use skidway_linux::{CpuList, Placement};
 use skidway_settings::Settings;
 
 use super::ephemeral::Ephemeral;
 use super::{ServeArguments, ServeError};
 use crate::config::Config;
-use crate::linux::{self, CpuList, Placement};
 
 /// An ephemeral node shares its machine, and its files may be in memory.
 const EPHEMERAL_SHARDS: usize = 2;
@@ -81,7 +81,10 @@ fn place(given: &Settings, is_ephemeral: bool) -> Result<Placement, ServeError> 
 
 /// The budget, unless one is given.
 fn memory(given: &Settings, is_ephemeral: bool) -> Result<Option<String>, ServeError> {
-    let (usable, asked) = (linux::usable_memory() >> 20, given.memory as u64 >> 20);
+    let (usable, asked) = (
+        skidway_linux::usable_memory() >> 20,
+        given.memory as u64 >> 20,
+    );
     if !given.is_set("memory") {
         let most = if is_ephemeral {
             EPHEMERAL_MEMORY_MIB

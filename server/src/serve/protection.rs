@@ -92,7 +92,7 @@ fn announce_peer_port(settings: &Settings) {
         warn!("the peer port is open: anyone who reaches {address} can pass for a node");
     }
     // Debian gives a machine's own name the address 127.0.1.1.
-    let found = crate::linux::resolve(&address.to_string()).unwrap_or_default();
+    let found = skidway_linux::resolve(&address.to_string()).unwrap_or_default();
     if !found.is_empty() && found.iter().all(|it| it.ip().is_loopback()) {
         warn!(
             "the peer port's name {} stands for a loopback address here, which other machines cannot \

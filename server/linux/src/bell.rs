@@ -1,0 +1,64 @@
+//! Waking a thread from another, through an eventfd.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
+use std::task::{Context, Poll};
+
+use skidway_host::{Bell, BellListener};
+
+use crate::checked;
+use crate::executor::current_reactor;
+use crate::readiness::Watch;
+use crate::system::halt;
+
+/// The eventfd is never read: its poll reports every write, and its 64-bit count can't fill up.
+pub(crate) struct EventBell {
+    eventfd: OwnedFd,
+    rung: AtomicBool,
+}
+
+impl EventBell {
+    pub(crate) fn new() -> io::Result<Self> {
+        // SAFETY: it takes no pointer.
+        let fd = checked(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
+        Ok(Self {
+            // SAFETY: the descriptor is new, and nobody else's.
+            eventfd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) },
+            rung: AtomicBool::new(false),
+        })
+    }
+}
+
+impl Bell for EventBell {
+    fn ring(&self) {
+        if !self.rung.swap(true, AcqRel) {
+            // SAFETY: it takes no pointer.
+            checked(unsafe { libc::eventfd_write(self.eventfd.as_raw_fd(), 1) })
+                .expect("an eventfd with room takes a write");
+        }
+    }
+
+    fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
+        let watch = Watch::reads(&current_reactor(), &self.eventfd);
+        let watch = watch.unwrap_or_else(|error| halt(&format!("epoll failed: {error}")));
+        Box::new(EventListener { watch, bell: self })
+    }
+}
+
+struct EventListener {
+    watch: Watch,
+    bell: Arc<EventBell>,
+}
+
+impl BellListener for EventListener {
+    fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.bell.rung.swap(false, AcqRel) {
+            return Poll::Ready(());
+        }
+        // The flag is the truth; the watch only brings the task back to look at it.
+        self.watch.read().clear();
+        self.watch.read().poll(cx)
+    }
+}

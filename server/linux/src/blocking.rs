@@ -1,0 +1,176 @@
+//! Calls that would block a shard, run on helper threads.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{io, iter};
+
+use futures::channel::oneshot;
+use skidway_host::{Bell, IoFuture};
+
+use crate::bell::EventBell;
+use crate::placement::CpuList;
+
+/// Hands a result to the task that waits for it. That wakes the task, so it runs on its thread.
+type Delivery = Box<dyn FnOnce() + Send>;
+
+type Job = Box<dyn FnOnce() -> Delivery + Send>;
+
+/// One thread's helpers, which are started as they are needed.
+pub(crate) struct Pool {
+    name: &'static str,
+    shared: Arc<Shared>,
+    most_workers: usize,
+    deliveries: mpsc::Receiver<Delivery>,
+    workers: RefCell<Vec<JoinHandle<()>>>,
+    outstanding: Cell<usize>,
+}
+
+struct Shared {
+    cpus: CpuList,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    deliveries: mpsc::Sender<Delivery>,
+    bell: Arc<EventBell>,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    is_closed: bool,
+}
+
+impl Pool {
+    pub(crate) fn new(name: &'static str, cpus: &CpuList, most_workers: usize) -> io::Result<Self> {
+        let deliveries = mpsc::channel();
+        let shared = Arc::new(Shared {
+            cpus: cpus.clone(),
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+            deliveries: deliveries.0,
+            bell: Arc::new(EventBell::new()?),
+        });
+        Ok(Self {
+            name,
+            shared,
+            most_workers,
+            deliveries: deliveries.1,
+            workers: RefCell::default(),
+            outstanding: Cell::new(0),
+        })
+    }
+
+    /// Makes `call` on a helper, whatever becomes of the future.
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> IoFuture<T> {
+        submit(call, |job| self.queue(job))
+    }
+
+    /// Makes `call` on a thread of its own, which no other call waits for, nor [`Pool::finish`].
+    pub(crate) fn run_alone<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> IoFuture<T> {
+        submit(call, |job| {
+            let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
+            (builder.name(self.name.into())).spawn(move || shared.work([job]))?;
+            self.outstanding.set(self.outstanding.get() + 1);
+            Ok(())
+        })
+    }
+
+    /// The task that brings results back. It never ends.
+    pub(crate) fn deliver_results(self: &Rc<Self>) -> impl Future<Output = ()> + use<> {
+        let (pool, listener) = (Rc::clone(self), Arc::clone(&self.shared.bell).listen());
+        async move {
+            loop {
+                poll_fn(|cx| listener.poll_rung(cx)).await;
+                for deliver in pool.deliveries.try_iter() {
+                    pool.outstanding.set(pool.outstanding.get() - 1);
+                    deliver();
+                }
+            }
+        }
+    }
+
+    /// Takes no more calls, and waits for those that it has.
+    pub(crate) fn finish(&self) {
+        self.shared.close();
+        for worker in self.workers.take() {
+            worker.join().expect("a system call doesn't panic");
+        }
+        self.deliveries.try_iter().for_each(drop);
+    }
+
+    fn queue(&self, job: Job) -> io::Result<()> {
+        if self.shared.queue().is_closed {
+            return Err(io::Error::other("the thread is ending"));
+        }
+        let mut workers = self.workers.borrow_mut();
+        if workers.len() <= self.outstanding.get() && workers.len() < self.most_workers {
+            let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
+            let work = move || shared.work(iter::from_fn(|| shared.next_job()));
+            match builder.name(self.name.into()).spawn(work) {
+                Ok(worker) => workers.push(worker),
+                Err(error) if workers.is_empty() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        self.shared.queue().jobs.push_back(job);
+        self.shared.changed.notify_one();
+        self.outstanding.set(self.outstanding.get() + 1);
+        Ok(())
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.close();
+    }
+}
+
+fn submit<T: Send + 'static>(
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    start: impl FnOnce(Job) -> io::Result<()>,
+) -> IoFuture<T> {
+    let (reply, output) = oneshot::channel();
+    let started = start(Box::new(move || {
+        let result = call();
+        Box::new(move || drop(reply.send(result)))
+    }));
+    Box::pin(async {
+        started?;
+        output.await.map_err(io::Error::other)?
+    })
+}
+
+impl Shared {
+    fn work(&self, jobs: impl IntoIterator<Item = Job>) {
+        // It was born on its shard's one CPU, where it is only slower if this fails.
+        drop(self.cpus.confine_this_thread());
+        for job in jobs {
+            drop(self.deliveries.send(job()));
+            self.bell.ring();
+        }
+    }
+
+    fn next_job(&self) -> Option<Job> {
+        let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;
+        let mut queue = self.changed.wait_while(self.queue(), is_idle).ok()?;
+        queue.jobs.pop_front()
+    }
+
+    fn close(&self) {
+        self.queue().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().expect("nothing panics with the lock")
+    }
+}

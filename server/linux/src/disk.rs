@@ -1,0 +1,215 @@
+//! Names and directories. A ring opens the files that it will write, since partitions reopen theirs
+//! all the time; the rest goes to helper threads.
+
+use std::ffi::CString;
+use std::fs;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use io_uring::{opcode, types::Fd};
+use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
+
+use crate::checked;
+use crate::disk_calls::DiskCalls;
+use crate::file::LinuxFile;
+use crate::pool_file::PoolFile;
+use crate::reactor::Reactor;
+use crate::ring_file::RingFile;
+use crate::sharing::{PRIVATE_FILE, create_private_dir, make_private};
+
+pub(crate) struct LinuxDisk {
+    reactor: Rc<Reactor>,
+    calls: Rc<DiskCalls>,
+}
+
+impl LinuxDisk {
+    pub(crate) fn new(reactor: &Rc<Reactor>, calls: &Rc<DiskCalls>) -> Self {
+        let (reactor, calls) = (Rc::clone(reactor), Rc::clone(calls));
+        Self { reactor, calls }
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        path: &Path,
+        call: fn(&Path) -> io::Result<T>,
+    ) -> IoFuture<T> {
+        let (pool, path) = (&self.calls.for_path(path).pool, path.to_owned());
+        pool.run(move || call(&path))
+    }
+}
+
+impl Disk for LinuxDisk {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let dir = self.calls.for_path(path);
+        let (reactor, pool) = (Rc::clone(&self.reactor), Rc::clone(&dir.pool));
+        let creation = match mode {
+            OpenMode::Existing => 0,
+            OpenMode::Create => libc::O_CREAT,
+            OpenMode::Replace => libc::O_CREAT | libc::O_TRUNC,
+        };
+        let Some(ring) = self.reactor.ring().filter(|_| dir.is_direct) else {
+            let opening = PoolFile::open(&pool, path, creation, dir.is_direct);
+            return Box::pin(async {
+                let io = opening.await?;
+                Ok(Rc::new(LinuxFile { io, reactor, pool }) as _)
+            });
+        };
+        let path = match c_path(path) {
+            Ok(path) => path,
+            Err(error) => return Box::pin(async { Err(error) }),
+        };
+        let entry = opcode::OpenAt::new(Fd(libc::AT_FDCWD), path.as_ptr())
+            .flags(libc::O_RDWR | libc::O_DIRECT | libc::O_CLOEXEC | creation)
+            .mode(PRIVATE_FILE)
+            .build();
+        let own_ring = Rc::clone(ring);
+        let finish = move |fd| -> Rc<dyn File> {
+            drop(path);
+            // SAFETY: the descriptor is new, and nobody else's.
+            let io = RingFile::new(unsafe { fs::File::from_raw_fd(fd as RawFd) }, own_ring);
+            Rc::new(LinuxFile { io, reactor, pool })
+        };
+        // SAFETY: `finish` owns the path, whose bytes are on the heap.
+        unsafe { ring.start_entry(entry, finish) }
+    }
+
+    fn create_dir(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, create_private_dir)
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        self.call(dir, list)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        let (from, to) = (from.to_owned(), to.to_owned());
+        self.calls.for_path(&to).pool.run(|| fs::rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, |path| fs::remove_file(path))
+    }
+
+    fn remove_dir(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, |path| fs::remove_dir(path))
+    }
+
+    fn is_symlink(&self, path: &Path) -> IoFuture<bool> {
+        self.call(path, |path| match path.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            metadata => Ok(metadata?.is_symlink()),
+        })
+    }
+
+    fn make_private(&self, path: &Path) -> IoFuture<()> {
+        self.call(path, make_private)
+    }
+
+    fn flush_dir(&self, dir: &Path) -> IoFuture<()> {
+        self.call(dir, flush_dir)
+    }
+
+    fn lock(&self, path: &Path) -> IoFuture<FileLock> {
+        self.call(path, |path| {
+            let mut options = fs::File::options();
+            let file = (options.append(true).create(true).mode(PRIVATE_FILE)).open(path)?;
+            file.try_lock()?;
+            Ok(Box::new(Lock(file)) as FileLock)
+        })
+    }
+
+    fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
+        self.call(path, |path| {
+            let stats = file_system(path)?;
+            Ok((stats.f_blocks > 0).then(|| Space {
+                total: stats.f_blocks * stats.f_frsize as u64,
+                available: stats.f_bavail * stats.f_frsize as u64,
+            }))
+        })
+    }
+
+    fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.call(path, mount_id)
+    }
+}
+
+/// Kernels before 6.8 have only an id that the next mount may get again, which proves nothing.
+fn mount_id(path: &Path) -> io::Result<Option<u64>> {
+    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
+    let wanted = libc::STATX_MNT_ID_UNIQUE;
+    // SAFETY: the path ends in a zero, and there is room for one `statx`.
+    let done = unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, wanted, stats.as_mut_ptr()) };
+    match checked(done) {
+        // An older kernel, or seccomp profile, lacks the call.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+            return Ok(None);
+        }
+        done => done?,
+    };
+    // SAFETY: the call succeeded, so it filled it.
+    let stats = unsafe { stats.assume_init() };
+    Ok((stats.stx_mask & wanted != 0).then_some(stats.stx_mnt_id))
+}
+
+struct Lock(fs::File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing alone would leave it held by any child that is between `fork` and `exec`.
+        drop(self.0.unlock());
+    }
+}
+
+pub(crate) fn flush_dir(dir: &Path) -> io::Result<()> {
+    fs::File::open(or_current_dir(dir))?.sync_all()
+}
+
+/// Describes the file system that holds `path`.
+pub(crate) fn file_system(path: &Path) -> io::Result<libc::statfs> {
+    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
+    // SAFETY: the path ends in a zero, and there is room for one `statfs`.
+    checked(unsafe { libc::statfs(path.as_ptr(), stats.as_mut_ptr()) })?;
+    // SAFETY: the call succeeded, so it filled it.
+    Ok(unsafe { stats.assume_init() })
+}
+
+/// The parent of a bare relative name is the empty path, which the kernel doesn't know.
+fn or_current_dir(path: &Path) -> &Path {
+    match path.as_os_str().is_empty() {
+        true => Path::new("."),
+        false => path,
+    }
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+fn list(dir: &Path) -> io::Result<Vec<DirEntry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        // A link counts as what it points at, since that is what opening it gives.
+        let metadata = match fs::metadata(entry.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => entry.metadata(),
+            metadata => metadata,
+        };
+        let metadata = match metadata {
+            // Another thread removed it a moment ago.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            metadata => metadata?,
+        };
+        entries.push(DirEntry {
+            name: entry.file_name().to_string_lossy().into_owned(),
+            is_dir: metadata.is_dir(),
+            len: if metadata.is_dir() { 0 } else { metadata.len() },
+        });
+    }
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}

@@ -1,0 +1,63 @@
+//! A thread's helpers for the disk. Each data directory has its own, since a disk that hangs keeps
+//! those that it has been given.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use crate::backend::Backend;
+use crate::blocking::Pool;
+use crate::data_dir::DataDir;
+use crate::placement::Placement;
+
+/// Enough for the calls that a ring can't make.
+const FEWEST_HELPERS: usize = 4;
+
+/// Each read or write in flight takes a helper. All shards together keep this many on one disk,
+/// and one shard up to the second number.
+const QUEUE_DEPTH: usize = 256;
+const MOST_HELPERS: usize = 32;
+
+/// How one thread reaches the files of one data directory.
+pub(crate) struct DirCalls {
+    path: PathBuf,
+    pub(crate) pool: Rc<Pool>,
+    pub(crate) is_direct: bool,
+}
+
+/// The first also stands for any other path.
+pub(crate) struct DiskCalls(Vec<DirCalls>);
+
+impl DiskCalls {
+    pub(crate) fn new(
+        backend: Backend,
+        placement: &Placement,
+        data_dirs: &[DataDir],
+    ) -> io::Result<Self> {
+        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(FEWEST_HELPERS, MOST_HELPERS);
+        let calls = |dir: &DataDir| {
+            let is_direct = dir.lacks.is_none();
+            let helpers = if is_direct && backend == Backend::Uring {
+                FEWEST_HELPERS
+            } else {
+                for_data
+            };
+            Ok(DirCalls {
+                path: dir.path.clone(),
+                pool: Rc::new(Pool::new("disk-call", &placement.cpus, helpers)?),
+                is_direct,
+            })
+        };
+        let all = data_dirs.iter().map(calls);
+        all.collect::<io::Result<_>>().map(Self)
+    }
+
+    pub(crate) fn for_path(&self, path: &Path) -> &DirCalls {
+        let own = self.0[1..].iter().find(|dir| path.starts_with(&dir.path));
+        own.unwrap_or(&self.0[0])
+    }
+
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Rc<Pool>> {
+        self.0.iter().rev().map(|dir| &dir.pool)
+    }
+}

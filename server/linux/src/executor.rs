@@ -1,0 +1,148 @@
+//! The loop that feeds a thread's tasks.
+//!
+//! With io_uring, glommio runs the tasks but is never let to sleep. Its reactor parks with runnable
+//! tasks when it is preempted at the wrong moment, and parking costs it several system calls and a
+//! barrier on every core. So [`drive`] is a task that is always runnable: each time it comes round
+//! it turns our own reactor, and it sleeps there if no other task ran in between.
+//!
+//! glommio can't start without io_uring, so on the portable back end [`drive`] runs the tasks itself.
+
+use std::cell::OnceCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use glommio::{LocalExecutor, LocalExecutorBuilder};
+use skidway_host::{Host, ThreadMain};
+
+use crate::backend::Backend;
+use crate::blocking::Pool;
+use crate::clock::LinuxClock;
+use crate::disk::LinuxDisk;
+use crate::disk_calls::DiskCalls;
+use crate::epoll::Epoll;
+use crate::network::LinuxNetwork;
+use crate::placement::CpuList;
+use crate::reactor::{Poller, Reactor};
+use crate::ring::Ring;
+use crate::system::LinuxSystem;
+use crate::tasks::Tasks;
+use crate::usage::ThreadLoad;
+use crate::zero_copy::ZeroCopy;
+
+/// Preemption is the only way into glommio's reactor while a task is runnable.
+const NEVER_PREEMPT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+thread_local! {
+    static REACTOR: OnceCell<Rc<Reactor>> = const { OnceCell::new() };
+}
+
+/// The reactor of the calling thread, which an [`Executor`] must be running.
+pub(crate) fn current_reactor() -> Rc<Reactor> {
+    REACTOR.with(|it| Rc::clone(it.get().expect("this thread has a host")))
+}
+
+/// A thread's back end, made on that thread.
+pub(crate) struct Executor {
+    glommio: Option<LocalExecutor>,
+    reactor: Rc<Reactor>,
+}
+
+/// What a thread's host is made of, whatever its back end.
+pub(crate) struct Services {
+    pub(crate) disk_calls: Rc<DiskCalls>,
+    /// Apart, so that a dead name server can't hold up the disk.
+    pub(crate) lookups: Rc<Pool>,
+    pub(crate) boot_id: u128,
+    pub(crate) zero_copy_from: usize,
+    pub(crate) load: Arc<ThreadLoad>,
+}
+
+impl Executor {
+    /// The kernel's workers for its ring run on `cpus`.
+    pub(crate) fn uring(cpus: &CpuList) -> io::Result<Self> {
+        let reactor = Reactor::new(Poller::Ring(Rc::new(Ring::new(cpus)?)));
+        // Its rings and buffers go unused, but count as locked memory.
+        let glommio = LocalExecutorBuilder::new(glommio::Placement::Unbound)
+            .preempt_timer(NEVER_PREEMPT)
+            .io_memory(0)
+            .ring_depth(8)
+            .make()?;
+        let glommio = Some(glommio);
+        Ok(Self { glommio, reactor })
+    }
+
+    pub(crate) fn portable() -> io::Result<Self> {
+        Ok(Self {
+            glommio: None,
+            reactor: Reactor::new(Poller::Epoll(Epoll::new()?)),
+        })
+    }
+
+    pub(crate) fn backend(&self) -> Backend {
+        (self.glommio.as_ref()).map_or(Backend::Portable, |_| Backend::Uring)
+    }
+
+    /// Runs `main` to its end, drops the other tasks, and waits for the disk operations they left.
+    pub(crate) fn run(self, services: Services, main: ThreadMain) {
+        let Services {
+            disk_calls,
+            lookups,
+            load,
+            ..
+        } = &services;
+        let reactor = &self.reactor;
+        REACTOR.with(|it| drop(it.set(Rc::clone(reactor))));
+        let (tasks, clock) = (Tasks::new(self.backend()), Rc::<LinuxClock>::default());
+        let zero_copy = (reactor.ring())
+            .map(|ring| Rc::new(ZeroCopy::new(ring, services.zero_copy_from, load)));
+        let host = Host {
+            clock: Rc::clone(&clock) as _,
+            disk: Rc::new(LinuxDisk::new(reactor, disk_calls)),
+            network: Rc::new(LinuxNetwork::new(reactor, &clock, lookups, zero_copy)),
+            system: Rc::new(LinuxSystem::new(&tasks, services.boot_id)),
+        };
+        let life = async {
+            for pool in disk_calls.pools().chain([lookups]) {
+                host.spawn(pool.deliver_results());
+            }
+            let (main, ending) = (main(host.clone()), Rc::clone(&tasks));
+            host.spawn(async move {
+                main.await;
+                ending.stop();
+            });
+            drive(&tasks, reactor, &clock, load).await;
+            tasks.drop_all().await;
+            drop(host);
+            disk_calls.pools().for_each(|pool| pool.finish());
+            reactor.ring().inspect(|ring| ring.settle());
+        };
+        match &self.glommio {
+            Some(glommio) => glommio.run(life),
+            None => life.now_or_never().expect("only glommio's rounds wait"),
+        }
+    }
+}
+
+async fn drive(tasks: &Tasks, reactor: &Reactor, clock: &LinuxClock, load: &ThreadLoad) {
+    let mut round_began = clock.wake_due();
+    loop {
+        let busy = tasks.run_round().await;
+        if tasks.is_stopped() {
+            return;
+        }
+        reactor.turn(if busy {
+            Some(Duration::ZERO)
+        } else {
+            clock.time_to_next_deadline()
+        });
+        let now = clock.wake_due();
+        if busy {
+            load.add_round(now - round_began);
+        }
+        round_began = now;
+        tasks.end_round();
+    }
+}

@@ -1,0 +1,56 @@
+//! The engine's host on Linux. Read [`LinuxMachine`] first, then `executor` for a thread's loop.
+//!
+//! Each thread has one reactor, and sleeps nowhere else. It says which sockets and bells are ready;
+//! a ready socket is then read or written directly. With io_uring the reactor is a ring, which also
+//! carries file operations. On the portable back end it is epoll, and helper threads do the files.
+#![allow(unsafe_code)]
+
+mod allocator;
+mod backend;
+mod bell;
+mod bind;
+mod blocking;
+mod cgroup;
+mod clock;
+mod data_dir;
+mod disk;
+mod disk_calls;
+mod epoll;
+mod executor;
+mod file;
+mod limits;
+mod machine;
+mod network;
+mod placement;
+mod pool_file;
+mod ration;
+mod reactor;
+mod readiness;
+mod ring;
+mod ring_file;
+mod sharing;
+mod socket;
+mod system;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod zero_copy;
+
+pub use allocator::{Allocator, refuse_huge_pages};
+pub use backend::{Backend, NoUring};
+pub use bind::{bind_all, resolve};
+pub use data_dir::{DataDir, DataDirError};
+pub use limits::{raise_open_files_limit, usable_memory};
+pub use machine::{LinuxMachine, StartError};
+pub use placement::{CpuList, Placement, PlacementError};
+pub use socket::consume;
+pub use system::flush_log_with;
+pub use usage::{ProcessUsage, ThreadLoad};
+
+/// The result of a system call that gives -1 and sets `errno` when it fails.
+fn checked(result: impl TryInto<usize>) -> std::io::Result<usize> {
+    result
+        .try_into()
+        .map_err(|_| std::io::Error::last_os_error())
+}

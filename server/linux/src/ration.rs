@@ -1,0 +1,92 @@
+//! How much one socket may move before its task must let the others, and the ring, run.
+//!
+//! A request takes about five turns of the ring from its arrival to its answer, so short turns are
+//! what keeps producers fast beside consumers that read as much as they can.
+
+use std::cell::Cell;
+
+/// The bytes that a socket may receive in a turn.
+const TO_RECEIVE: usize = 512 << 10;
+/// What a call counts for at least, so that a stream of small requests also gives way.
+const CALL_COST: usize = TO_RECEIVE / 16;
+/// The bytes that a socket may send in a turn, on a thread that takes nothing in.
+const TO_SEND: usize = 128 << 10;
+
+/// A sum that starts afresh with each turn.
+#[derive(Default)]
+struct Tally(Cell<(u64, usize)>);
+
+impl Tally {
+    fn of(&self, turn: u64) -> usize {
+        let (counted, sum) = self.0.get();
+        if counted == turn { sum } else { 0 }
+    }
+
+    fn add(&self, turn: u64, bytes: usize) {
+        self.0.set((turn, self.of(turn) + bytes));
+    }
+}
+
+/// What a thread has received, and written to disk, in the last two turns. The writes stand for
+/// the batches that came by mail.
+#[derive(Default)]
+pub(crate) struct Intake([Tally; 2]);
+
+impl Intake {
+    pub(crate) fn add(&self, turn: u64, bytes: usize) {
+        self.0[turn as usize % 2].add(turn, bytes);
+    }
+
+    fn lately(&self, turn: u64) -> usize {
+        let of = |turn: u64| self.0[turn as usize % 2].of(turn);
+        of(turn) + of(turn.wrapping_sub(1))
+    }
+}
+
+/// What one socket has moved in the present turn.
+#[derive(Default)]
+pub(crate) struct Ration {
+    received: Tally,
+    sent: Tally,
+}
+
+impl Ration {
+    pub(crate) fn may_receive(&self, turn: u64) -> bool {
+        self.received.of(turn) < TO_RECEIVE
+    }
+
+    pub(crate) fn count_received(&self, turn: u64, bytes: usize, intake: &Intake) {
+        self.received.add(turn, bytes.max(CALL_COST));
+        intake.add(turn, bytes);
+    }
+
+    /// One follower or consumer may have to carry all that many producers bring, and catch up
+    /// besides, so this grows with the thread's `intake`.
+    pub(crate) fn left_to_send(&self, turn: u64, intake: &Intake) -> usize {
+        (TO_SEND + intake.lately(turn)).saturating_sub(self.sent.of(turn))
+    }
+
+    pub(crate) fn count_sent(&self, turn: u64, bytes: usize) {
+        self.sent.add(turn, bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_sender_can_outrun_any_number_of_receivers_but_only_while_they_are_busy() {
+        let (intake, sender) = (Intake::default(), Ration::default());
+        for _ in 0..100 {
+            Ration::default().count_received(7, TO_RECEIVE, &intake);
+        }
+        assert!(sender.left_to_send(7, &intake) > 100 * TO_RECEIVE);
+        assert!(sender.left_to_send(8, &intake) > 100 * TO_RECEIVE);
+        assert_eq!(sender.left_to_send(9, &intake), TO_SEND);
+
+        sender.count_sent(9, TO_SEND);
+        assert_eq!(sender.left_to_send(9, &intake), 0);
+        assert_eq!(sender.left_to_send(10, &intake), TO_SEND);
+    }
+}

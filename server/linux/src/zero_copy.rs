@@ -1,0 +1,153 @@
+//! Large sends that the network card reads straight from our buffers, with `SEND_ZC`.
+//!
+//! The kernel keeps such a buffer until the other side has acknowledged it, and counts it as locked
+//! memory. So a thread has only so much out on loan, and whatever is not lent is sent with a copy.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::os::fd::AsRawFd;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::channel::oneshot;
+use io_uring::{opcode, squeue::Entry, types::Fd};
+
+use crate::ring::Ring;
+use crate::socket::{MAX_IOVECS, iovec};
+use crate::usage::ThreadLoad;
+
+/// The most that one thread has out on loan. The chunks that these buffers keep alive may be larger;
+/// a store that has too many of those pinned hands out copies.
+const MOST_LENT: usize = 16 << 20;
+/// The most in one send. The kernel takes only what fits in the socket, but counts all as locked.
+const LARGEST_LOAN: usize = 1 << 20;
+/// Pinning a page costs more than copying a part of it, so many small buffers are copied.
+const LEAST_MEAN_BUFFER: usize = 8 << 10;
+/// The large sends that are copied after the kernel has refused one.
+const REST: u32 = 256;
+
+/// One thread's account of what it has lent.
+pub(crate) struct ZeroCopy {
+    /// Weak, since the ring holds the loans, which hold this.
+    ring: Weak<Ring>,
+    /// The fewest bytes that are worth lending; 0 for never.
+    least: usize,
+    lent: Cell<usize>,
+    resting: Cell<u32>,
+    load: Arc<ThreadLoad>,
+}
+
+impl ZeroCopy {
+    pub(crate) fn new(ring: &Rc<Ring>, least: usize, load: &Arc<ThreadLoad>) -> Self {
+        Self {
+            ring: Rc::downgrade(ring),
+            least,
+            lent: Cell::new(0),
+            resting: Cell::new(0),
+            load: Arc::clone(load),
+        }
+    }
+
+    /// Starts to send the front of `queue`, unless that is better copied.
+    pub(crate) fn send(
+        self: &Rc<Self>,
+        socket: &Arc<socket2::Socket>,
+        queue: &VecDeque<Bytes>,
+    ) -> Option<Receipt> {
+        let front = || queue.iter().take(MAX_IOVECS);
+        let whole: usize = front().map(Bytes::len).sum();
+        let size = whole.min(LARGEST_LOAN);
+        let is_large = self.least > 0 && whole >= self.least.max(LEAST_MEAN_BUFFER * front().len());
+        if !is_large || self.lent.get() + size > MOST_LENT {
+            return None;
+        }
+        if self.resting.replace(self.resting.get().saturating_sub(1)) > 0 {
+            return None;
+        }
+        let (ring, mut room) = (self.ring.upgrade()?, size);
+        let buffers = Vec::from_iter(front().map_while(|buffer| {
+            let taken = (room > 0).then_some(buffer.len().min(room))?;
+            room -= taken;
+            Some(buffer.slice(..taken))
+        }));
+        let (reply, receipt) = oneshot::channel();
+        self.lent.update(|lent| lent + size);
+        ring.lend(Box::new(Loan {
+            account: Rc::clone(self),
+            size,
+            iovecs: buffers.iter().map(iovec).collect(),
+            _buffers: buffers,
+            // SAFETY: it is a plain C structure, for which all zeros mean empty.
+            message: unsafe { mem::zeroed() },
+            unanswered: Some((Arc::clone(socket), reply)),
+        }));
+        Some(Receipt(receipt))
+    }
+
+    /// A refusal of `SEND_ZC` itself is no fault of the connection, and counts as 0 bytes sent.
+    fn note(&self, sent: io::Result<usize>) -> io::Result<usize> {
+        use libc::{EINVAL, ENOBUFS, ENOMEM, EOPNOTSUPP};
+        let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
+        if let Some(EINVAL | ENOBUFS | ENOMEM | EOPNOTSUPP) = code {
+            self.resting.set(REST);
+            self.load.add_zero_copy_refusal();
+            return Ok(0);
+        }
+        sent.inspect(|&bytes| self.load.add_zero_copy_bytes(bytes))
+    }
+}
+
+/// Will tell how many bytes of a loan the kernel took.
+pub(crate) struct Receipt(oneshot::Receiver<io::Result<usize>>);
+
+impl Receipt {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        (self.0.poll_unpin(cx)).map(|sent| sent.map_err(io::Error::other)?)
+    }
+}
+
+/// One send. It has two completions: its result, and later the word that its buffers are free.
+pub(crate) struct Loan {
+    account: Rc<ZeroCopy>,
+    size: usize,
+    _buffers: Vec<Bytes>,
+    iovecs: Vec<libc::iovec>,
+    message: libc::msghdr,
+    /// Until the result, the descriptor must not be closed and become another connection's.
+    unanswered: Option<(Arc<socket2::Socket>, oneshot::Sender<io::Result<usize>>)>,
+}
+
+impl Loan {
+    /// The entry points into the loan, which must stay in its box.
+    pub(crate) fn entry(&mut self) -> Entry {
+        let (socket, _) = self.unanswered.as_ref().expect("a loan is sent once");
+        self.message.msg_iov = self.iovecs.as_mut_ptr();
+        self.message.msg_iovlen = self.iovecs.len() as _;
+        // A send that waited in the kernel would keep the connection open after we drop it.
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        let send = opcode::SendMsgZc::new(Fd(socket.as_raw_fd()), &raw const self.message);
+        send.flags(flags as u32).build()
+    }
+
+    pub(crate) fn holds_socket(&self) -> bool {
+        self.unanswered.is_some()
+    }
+
+    /// Takes either completion.
+    pub(crate) fn report(&mut self, result: io::Result<usize>) {
+        if let Some((_, reply)) = self.unanswered.take() {
+            drop(reply.send(self.account.note(result)));
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.account.lent.update(|lent| lent - self.size);
+    }
+}
