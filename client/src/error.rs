@@ -212,15 +212,7 @@ fn in_words(error: ResponseError) -> String {
 
 /// Messages quote brokers and users, and end up in logs and terminals.
 fn printable(text: impl fmt::Display) -> String {
-    let mut printable = String::new();
-    for character in text.to_string().chars() {
-        if character.is_control() {
-            printable.extend(character.escape_default());
-        } else {
-            printable.push(character);
-        }
-    }
-    printable
+    skidway_text::Printable(text.to_string().as_bytes()).to_string()
 }
 
 impl fmt::Display for Error {
@@ -255,6 +247,6 @@ mod tests {
     #[test]
     fn a_brokers_words_cannot_steer_a_terminal() {
         let error = Error::broker(42, Some("\x1b[2J\n"));
-        assert_eq!(error.to_string(), "\\u{1b}[2J\\n (error 42)");
+        assert_eq!(error.to_string(), "\\x1b[2J\\n (error 42)");
     }
 }

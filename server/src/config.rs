@@ -4,7 +4,6 @@ mod container;
 mod kafka_dir;
 mod overlap;
 mod ports;
-pub(crate) mod properties;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, mem};
 
 use skidway_settings::{Settings, same_setting};
+use skidway_text::properties;
 
 use crate::serve::ServeArguments;
 

@@ -15,6 +15,7 @@ use std::{env, io, panic, process, thread};
 
 use serde_json::Value;
 use skidway_settings::LogFormat;
+use skidway_text::PrintableJson;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -119,13 +120,6 @@ impl io::Write for Enqueue {
     }
 }
 
-/// Whether a character breaks a line, commands a terminal or reorders the text around it.
-pub(crate) fn is_disruptive(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
 struct Lines(LogFormat);
 
 impl<S, N> FormatEvent<S, N> for Lines
@@ -178,7 +172,7 @@ impl Entry {
                 None => write!(line, " {name}={value}"),
             };
         }
-        escaped(&line)
+        PrintableJson(&line).to_string()
     }
 
     fn json(&self) -> String {
@@ -187,7 +181,7 @@ impl Entry {
         for (name, value) in &self.fields {
             let _ = write!(line, ",{}:{value}", Value::from(*name));
         }
-        escaped(&(line + "}"))
+        PrintableJson(&(line + "}")).to_string()
     }
 
     fn add(&mut self, field: &Field, value: impl Into<Value>) {
@@ -196,19 +190,6 @@ impl Entry {
             (name, value) => self.fields.push((name, value)),
         }
     }
-}
-
-/// The escapes are JSON's, so a line of JSON keeps its meaning.
-fn escaped(line: &str) -> String {
-    let mut out = String::with_capacity(line.len());
-    for c in line.chars() {
-        match c {
-            '\n' => out.push_str("\\n"),
-            c if is_disruptive(c) => out.push_str(&format!("\\u{:04x}", u32::from(c))),
-            c => out.push(c),
-        }
-    }
-    out
 }
 
 impl Visit for Entry {
@@ -247,6 +228,7 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use skidway_text::needs_escape;
 
     use super::*;
 
@@ -276,7 +258,7 @@ mod tests {
         fn any_name_stays_text_on_one_line(name in "(?s)(.|[\\x00-\\x9f\u{2028}\u{202e}\"\\\\]){0,20}") {
             let (text, json) = (logged(LogFormat::Text, &name), logged(LogFormat::Json, &name));
             for line in [&text, &json] {
-                prop_assert!(!line.strip_suffix('\n').unwrap().contains(is_disruptive));
+                prop_assert!(!line.strip_suffix('\n').unwrap().contains(needs_escape));
             }
             let json: Value = serde_json::from_str(&json).unwrap();
             prop_assert_eq!(&json["message"], &format!("joined {name}"));

@@ -10,10 +10,10 @@ use skidway_broker::{GroupLag, Node, Survey, Traffic};
 use skidway_host::ThreadRole;
 use skidway_linux::{Backend, DataDir, ThreadLoad};
 use skidway_records::{NodeId, TopicId};
+use skidway_text::needs_escape;
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::timeout;
 
-use crate::logging::is_disruptive;
 use crate::tls::Keyring;
 
 /// How long a request waits for a new survey before it makes do with the last.
@@ -124,12 +124,12 @@ pub(crate) fn groups_by_lag(survey: &Survey) -> Vec<&GroupLag> {
 /// hash, so that two names never look the same.
 pub(crate) fn shown(name: &str) -> Cow<'_, str> {
     const LONGEST: usize = 255;
-    if name.len() <= LONGEST && !name.contains(|c| c == '…' || is_disruptive(c)) {
+    if name.len() <= LONGEST && !name.contains(|c| c == '…' || needs_escape(c)) {
         return name.into();
     }
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
-    let start = name[..name.floor_char_boundary(LONGEST)].replace(is_disruptive, "\u{fffd}");
+    let start = name[..name.floor_char_boundary(LONGEST)].replace(needs_escape, "\u{fffd}");
     format!("{start}…{:016x}", hasher.finish()).into()
 }
 
@@ -146,7 +146,7 @@ mod tests {
         let mut all: Vec<_> = names.iter().map(|name| shown(name)).collect();
         assert!(
             all.iter()
-                .all(|it| it.len() < 300 && !it.contains(is_disruptive))
+                .all(|it| it.len() < 300 && !it.contains(needs_escape))
         );
         all.sort();
         all.dedup();

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
+use skidway_text::is_quoted;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -115,10 +116,6 @@ fn user(line: &str) -> Result<(&str, &str), String> {
     Err(format!(
         "has {doubt}; write only NAME=PASSWORD, or set such a password later with `skidway user set`"
     ))
-}
-
-pub(crate) fn is_quoted(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'"', .., b'"'] | [b'\'', .., b'\''])
 }
 
 #[cfg(test)]

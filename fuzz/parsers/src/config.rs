@@ -1,9 +1,5 @@
 //! An input is a properties file. Its pairs are tried as a node's settings and as dynamic configs.
 
-// The server is only a binary, so its file is compiled here too.
-#[path = "../../../server/src/config/properties.rs"]
-mod properties;
-
 use std::fmt::Display;
 use std::sync::LazyLock;
 
@@ -11,6 +7,7 @@ use skidway_settings::{
     Definition, Settings, Source, check_broker_config, check_topic_config, node_definitions,
     topic_definitions,
 };
+use skidway_text::properties;
 
 type Pair = (String, String);
 

@@ -6,8 +6,7 @@ use std::process::ExitCode;
 
 use skidway_client::admin::PerPartition;
 use skidway_client::{ErrorKind, TopicPartition};
-
-use super::text::Printable;
+use skidway_text::Printable;
 
 pub(super) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 

@@ -1,7 +1,7 @@
 //! The commands that act as a client of a cluster, `inspect` and `recover`. Read [`ClientCommand`] first.
 //!
 //! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
-//! error. Whatever a cluster or a file says passes through [`text`] on its way to a terminal.
+//! error. Whatever a cluster or a file says passes through `skidway_text` on its way to a terminal.
 
 mod access;
 mod acl;

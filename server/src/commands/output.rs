@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use skidway_text::{Printable, PrintableJson};
 
 use super::failure::{Failure, Kind, Result};
 use super::table::Table;
-use super::text::{Printable, steers};
 
 pub(super) struct Output {
     pub(super) is_json: bool,
@@ -67,16 +67,11 @@ impl Output {
         self.json_text(serde_json::to_string(value))
     }
 
-    /// JSON lets a string hold some characters raw that a terminal would act on.
     fn json_text(&mut self, text: serde_json::Result<String>) -> Result {
         let text = text.expect("every key is a string");
-        let mut rest = text.as_str();
-        while let Some((at, letter)) = (rest.char_indices()).find(|&(_, it)| it > '~' && steers(it))
-        {
-            write!(self.stdout, "{}\\u{:04x}", &rest[..at], letter as u32).map_err(unwritten)?;
-            rest = &rest[at + letter.len_utf8()..];
-        }
-        writeln!(self.stdout, "{rest}").map_err(unwritten)
+        text.lines()
+            .try_for_each(|line| writeln!(self.stdout, "{}", PrintableJson(line)))
+            .map_err(unwritten)
     }
 
     /// Reports what was done: with `sentence`, or to a script with `value`.

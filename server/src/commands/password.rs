@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use console::Term;
 use skidway_security::Secret;
+use skidway_text::Printable;
 
 use super::failure::{Failure, Result};
 use super::output::remark;
-use super::text::Printable;
 use crate::secrets::read_small_file;
 
 /// Far more than any password. A longer input is some other file.

@@ -1,8 +1,9 @@
 //! Columns for people, which `grep` and `awk` can read too.
 
 use indicatif::HumanBytes;
+use skidway_text::Printable;
 
-use super::text::{self, Printable};
+use super::text;
 
 const BOLD: &str = "\x1b[1m";
 const RED: &str = "\x1b[31m";

@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use skidway_settings::{Settings, is_known};
+use skidway_text::properties;
 
-use super::{Config, ConfigError, Entry, is_service_link, properties};
+use super::{Config, ConfigError, Entry, is_service_link};
 use crate::secrets::read_small_file;
 
 /// Where that image looks for a file of settings, and for the files that variables name.

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use skidway_security::Secret;
+use skidway_text::is_quoted;
+use skidway_text::properties::{Property, parse};
 
 use super::{Layer, Store, read_file};
 use crate::commands::failure::{Failure, Result};
 use crate::commands::output::remark;
 use crate::commands::password::Password;
 use crate::commands::text::list;
-use crate::config::properties::{Property, parse};
-use crate::secrets::is_quoted;
 
 pub(super) fn read(path: &Path) -> Result<Layer> {
     layer(&read_file(path)?).map_err(|failure| failure.about(format!("{path:?}")))

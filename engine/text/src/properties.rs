@@ -3,21 +3,26 @@
 /// What Java counts as white space here.
 const BLANK: [char; 3] = [' ', '\t', '\x0c'];
 
+/// A key and its value.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Property {
+pub struct Property {
     /// The line that it starts on, from 1.
-    pub(crate) line: usize,
-    pub(crate) key: String,
-    pub(crate) value: String,
+    pub line: usize,
+    /// Its key, with the escapes resolved.
+    pub key: String,
+    /// Its value, likewise. Blanks at the end are part of it.
+    pub value: String,
 }
 
+/// Why a file cannot be read. It never quotes the file, which may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: \\u must be followed by four hex digits; write a backslash as \\\\")]
-pub(crate) struct SyntaxError {
+pub struct SyntaxError {
     line: usize,
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
+/// The properties in a file, in order.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     let text = decode(bytes).replace("\r\n", "\n");
     let lines = text.split(['\r', '\n']);
     // Files that were joined may have a byte-order mark on any line.
@@ -50,7 +55,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
 
 /// UTF-16 if it is marked so, as Windows tools write it; else UTF-8 if it is that; else Latin-1,
 /// as Kafka reads it.
-pub(super) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)
