@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{self, ClientCommand, inspect, recover};
 use crate::serve::{self, ServeArguments};
 
 #[derive(Debug, Parser)]
@@ -23,11 +22,7 @@ enum Command {
     /// Run a node
     Serve(Box<ServeArguments>),
     #[command(flatten)]
-    Client(Box<ClientCommand>),
-    /// Check a stopped node's files, and change none
-    Inspect(inspect::Arguments),
-    /// Make a stopped node a cluster of one, when most voters are gone for good
-    Recover(recover::Arguments),
+    Client(Box<skidway_cli::Command>),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "For example, in ~/.bashrc: source <(skidway completions bash)")]
     Completions {
@@ -44,9 +39,7 @@ impl Cli {
                 serve::main(&arguments)
             }
             Command::Client(command) => command.main(),
-            Command::Inspect(arguments) => arguments.main(),
-            Command::Recover(arguments) => arguments.main(),
-            Command::Completions { shell } => commands::completions(shell, Self::command()),
+            Command::Completions { shell } => skidway_cli::completions(shell, Self::command()),
         }
     }
 }

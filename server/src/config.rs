@@ -6,17 +6,14 @@ mod overlap;
 mod ports;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
+use skidway_linux::read_small_file;
 use skidway_settings::{Settings, same_setting};
 use skidway_text::properties;
 
 use crate::serve::ServeArguments;
-
-const LARGEST_FILE: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConfigError {
@@ -231,13 +228,10 @@ fn key_of(name: &str) -> String {
 }
 
 fn from_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| ConfigError::Unreadable(path.into(), error))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(ConfigError::TooLarge(path.into()));
-    }
+    let bytes = read_small_file(path).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => ConfigError::TooLarge(path.into()),
+        _ => ConfigError::Unreadable(path.into(), error),
+    })?;
     let found = properties::parse(&bytes).map_err(|it| ConfigError::Syntax(path.into(), it))?;
     let entry = |property: properties::Property| Entry {
         key: property.key,
@@ -254,7 +248,9 @@ fn from_environment(
     for (variable, value) in environment {
         let name = variable.to_string_lossy();
         let key = name.strip_prefix("SKIDWAY_").map(key_of);
-        let Some(key) = key.filter(|key| !is_service_link(key) && !is_for_commands(&name)) else {
+        // The client commands have variables too, and often run where a node does.
+        let is_for_commands = skidway_cli::VARIABLES.contains(&&*name);
+        let Some(key) = key.filter(|key| !is_service_link(key) && !is_for_commands) else {
             continue;
         };
         let origin = format!("the variable {}", name.escape_debug());
@@ -262,11 +258,6 @@ fn from_environment(
         entries.push(Entry { key, value, origin });
     }
     Ok(entries)
-}
-
-/// The other commands have variables too, and often run where a node does.
-fn is_for_commands(variable: &str) -> bool {
-    variable == "SKIDWAY_BOOTSTRAP" || crate::commands::VARIABLES.contains(&variable)
 }
 
 /// Kubernetes gives every pod variables such as `SKIDWAY_PORT_9092_TCP` and `SKIDWAY_SERVICE_HOST`

@@ -1,10 +1,9 @@
 //! A fast, durable log broker that speaks Kafka's protocol.
 //!
-//! This binary is everything around the engine: the command line, the Linux host, signals and the
-//! HTTP port. Read [`serve::main`] first, or [`commands`] for those that act as a client.
+//! This binary runs a node: it has the flags, the settings, TLS, signals and the HTTP port. Read
+//! [`serve::main`] first. The host is in `skidway_linux`, and the other commands are in `skidway_cli`.
 
 mod cli;
-mod commands;
 mod config;
 mod http;
 mod logging;

@@ -1,15 +1,12 @@
 //! The files that hold a node's secrets, so that none is on a command line or among its settings.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use skidway_linux::read_small_file;
 use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
 use skidway_text::is_quoted;
-
-const LARGEST_FILE: u64 = 1 << 20;
 
 /// Whoever overhears two nodes can try guesses at leisure.
 const SHORTEST_PEER_SECRET: usize = 16;
@@ -31,14 +28,6 @@ pub(crate) fn load(settings: &Settings) -> Result<Secrets, SecretError> {
         first_users: read("sasl.first.users.file", users.as_deref(), first_users)?
             .unwrap_or_default(),
     })
-}
-
-pub(crate) fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
-    match file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 {
-        ..=LARGEST_FILE => Ok(bytes),
-        _ => Err(io::Error::other("it is over 1 MiB")),
-    }
 }
 
 fn read<T>(

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
+use skidway_linux::read_small_file;
 use skidway_settings::{Settings, is_known};
 use skidway_text::properties;
 
 use super::{Config, ConfigError, Entry, is_service_link};
-use crate::secrets::read_small_file;
 
 /// Where that image looks for a file of settings, and for the files that variables name.
 pub(super) const MOUNTED_FILE: &str = "/mnt/shared/config/server.properties";

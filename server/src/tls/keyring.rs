@@ -10,12 +10,12 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, Connection};
 use rustls::{ServerConfig, ServerConnection, version};
 use skidway_host::TlsEnd;
+use skidway_linux::read_small_file;
 use skidway_security::Secret;
 use skidway_settings::{ClientAuth, Settings, StoreSource, Tls};
 use skidway_tls::{ClientVerifier, Passwords, StoreError, Trust, provider, read_identity};
 
 use super::dates::{self, ChainDates};
-use crate::secrets::read_small_file;
 
 /// How often the files are read again.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);

@@ -1,0 +1,87 @@
+//! `skidway cluster`.
+
+mod status;
+mod upgrade;
+
+use std::collections::BTreeMap;
+
+use clap::Subcommand;
+use futures::future::join_all;
+use skidway_client::Admin;
+use skidway_client::admin::{Cluster, LogDir};
+
+use crate::failure::{Failure, Kind, Result};
+use crate::moves;
+use crate::output::Output;
+use crate::target::Target;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show the controller, the brokers, and any partition in trouble
+    Status {
+        /// Show every partition's leader and in-sync replicas
+        #[arg(short, long)]
+        all: bool,
+        /// Exit with 4 unless every node is up and every replica is in sync
+        #[arg(long)]
+        check: bool,
+    },
+    /// Even out replicas and leaders over the brokers, as after adding one
+    Rebalance {
+        /// Move only this topic; may be repeated
+        #[arg(short, long)]
+        topic: Vec<String>,
+        #[command(flatten)]
+        manner: moves::Manner,
+    },
+    /// Move every replica off some brokers, so that they can be retired
+    Drain {
+        /// Their node ids
+        #[arg(required = true, value_name = "ID")]
+        brokers: Vec<i32>,
+        #[command(flatten)]
+        manner: moves::Manner,
+    },
+    /// Remove all replication throttles, such as those of a rebalance that was killed
+    Unthrottle,
+    /// Raise the cluster's version, once every node runs the new release. There is no way back
+    Upgrade,
+}
+
+impl Command {
+    pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
+        let admin = &target.admin().await?;
+        let (goal, manner) = match self {
+            Self::Status { all, check } => {
+                return status::run(admin, target, out, all, check).await;
+            }
+            Self::Upgrade => return upgrade::run(admin, out).await,
+            Self::Unthrottle => return moves::unthrottle(admin, out).await,
+            Self::Rebalance { topic, manner } => (moves::Goal::Rebalance(topic), manner),
+            Self::Drain { brokers, manner } => (moves::Goal::Drain(brokers), manner),
+        };
+        moves::run(admin, target, out, &goal, &manner).await
+    }
+}
+
+/// The data directories of each of `brokers` that answers soon.
+pub(crate) async fn disks(
+    admin: &Admin,
+    target: &Target,
+    brokers: impl IntoIterator<Item = i32>,
+) -> BTreeMap<i32, Result<Vec<LogDir>>> {
+    let asked = brokers.into_iter().map(async |id| {
+        let answer = tokio::time::timeout(target.connect_timeout() * 3 / 2, admin.log_dirs(id));
+        let silent = |_| Failure::new(Kind::Unavailable, format!("broker {id} does not answer"));
+        (id, answer.await.map_err(silent).and_then(|dirs| Ok(dirs?)))
+    });
+    join_all(asked).await.into_iter().collect()
+}
+
+pub(crate) fn live(cluster: &Cluster) -> impl Iterator<Item = i32> {
+    cluster
+        .brokers
+        .iter()
+        .filter(|it| !it.is_fenced)
+        .map(|it| it.id)
+}

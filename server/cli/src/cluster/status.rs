@@ -1,0 +1,377 @@
+//! `skidway cluster status`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join3;
+use serde_json::{Value, json};
+use skidway_client::admin::{
+    Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic, Versions,
+};
+use skidway_client::{Admin, TopicPartition};
+use skidway_cluster::Nodes;
+use skidway_cluster::admin::Racks;
+use skidway_records::NodeId;
+
+use super::{disks, live, upgrade};
+use crate::failure::{Failure, Kind, Result};
+use crate::output::Output;
+use crate::table::{Cell, Table, row};
+use crate::target::Target;
+use crate::text::count;
+use crate::topic::trouble;
+
+/// Troubled partitions that a person is shown without `--all`.
+const SHOWN: usize = 20;
+
+/// A voter that the active controller has not heard from for this long is taken to be down.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// All that `status` found. What needs the active controller may be missing.
+struct Survey {
+    cluster: Cluster,
+    racks: Racks,
+    topics: Vec<Topic>,
+    quorum: Result<Quorum>,
+    versions: Option<Versions>,
+    moving: BTreeMap<TopicPartition, Reassignment>,
+    disks: BTreeMap<i32, Result<Vec<LogDir>>>,
+}
+
+/// One broker's part in it.
+struct Load<'a> {
+    broker: &'a Broker,
+    state: &'static str,
+    leaders: usize,
+    replicas: usize,
+    out_of_sync: usize,
+    bytes: Option<u64>,
+    free_bytes: Option<u64>,
+}
+
+pub(super) async fn run(
+    admin: &Admin,
+    target: &Target,
+    out: &mut Output,
+    all: bool,
+    check: bool,
+) -> Result {
+    let survey = Survey::take(admin, target).await?;
+    let problems = survey.problems();
+    match out.is_json {
+        true => out.json(&survey.to_json(all, &problems))?,
+        false => survey.show(out, all, &problems)?,
+    }
+    match check && !problems.is_empty() {
+        true => Err(Failure::new(Kind::Unhealthy, problems.join("; "))),
+        false => Ok(()),
+    }
+}
+
+impl Survey {
+    async fn take(admin: &Admin, target: &Target) -> Result<Self> {
+        let (cluster, topics) = (admin.cluster().await?, admin.topics().await?);
+        // A cluster without a controller is when this is needed most, so it doesn't wait for one.
+        let controlled = async { Ok((admin.quorum().await?, admin.reassignments().await?)) };
+        let controlled = tokio::time::timeout(target.connect_timeout(), controlled);
+        let versions = tokio::time::timeout(target.connect_timeout(), admin.versions());
+        let (controlled, versions, disks) =
+            join3(controlled, versions, disks(admin, target, live(&cluster))).await;
+        let (quorum, moves) = match controlled {
+            Ok(Ok((quorum, moves))) => (Ok(quorum), moves),
+            Ok(Err(failure)) => (Err(failure), Vec::new()),
+            Err(_) => (
+                Err(Failure::failed("no active controller answers")),
+                Vec::new(),
+            ),
+        };
+        let moving = moves
+            .into_iter()
+            .map(|it| (it.partition.clone(), it))
+            .collect();
+        let brokers = cluster.brokers.iter();
+        Ok(Self {
+            racks: Racks::new(brokers.map(|it| (NodeId(it.id), it.rack.as_deref()))),
+            cluster,
+            topics,
+            quorum,
+            // What kept it from being known is among the other problems.
+            versions: versions.ok().and_then(Result::ok).flatten(),
+            moving,
+            disks,
+        })
+    }
+
+    fn partitions(&self) -> impl Iterator<Item = &Partition> + Clone {
+        self.topics.iter().flat_map(|topic| &topic.partitions)
+    }
+
+    /// A replica that is still being copied to a new broker is no trouble.
+    fn state_of(&self, partition: &Partition) -> &'static str {
+        let adding = self.moving.get(&partition.id).map(|it| &it.adding);
+        let is_fine =
+            |id| partition.in_sync.contains(id) || adding.is_some_and(|it| it.contains(id));
+        match trouble(partition) {
+            Some(trouble)
+                if partition.leader.is_none() || !partition.replicas.iter().all(is_fine) =>
+            {
+                trouble
+            }
+            _ if adding.is_some() => "moving",
+            _ if self.shares_a_rack(partition) => "shares-rack",
+            _ => "ok",
+        }
+    }
+
+    /// Whether it could span more racks than it does, once any move is over.
+    fn shares_a_rack(&self, partition: &Partition) -> bool {
+        let removing = self.moving.get(&partition.id).map(|it| &it.removing);
+        let stays = |id: &&i32| removing.is_none_or(|it| !it.contains(id));
+        let replicas = partition.replicas.iter().filter(stays).copied();
+        (self.racks).is_doubled_up(&Nodes::from_iter(replicas.map(NodeId)))
+    }
+
+    /// What fails no check: an operator may have chosen it, and a rolling restart must not wait.
+    fn warnings(&self) -> Option<String> {
+        let sharing = self
+            .partitions()
+            .filter(|it| self.shares_a_rack(it))
+            .count();
+        (sharing > 0).then(|| {
+            format!(
+                "{} with replicas doubled up in one rack",
+                count(sharing, "partition")
+            )
+        })
+    }
+
+    fn is_troubled(&self, partition: &Partition) -> bool {
+        !matches!(self.state_of(partition), "ok" | "moving" | "shares-rack")
+    }
+
+    fn loads(&self) -> Vec<Load<'_>> {
+        let load = |broker| {
+            let &Broker { id, is_fenced, .. } = broker;
+            let held = self.partitions().filter(|it| it.replicas.contains(&id));
+            let answer = self.disks.get(&id);
+            let dirs = answer.and_then(|dirs| dirs.as_ref().ok());
+            Load {
+                broker,
+                state: match answer {
+                    _ if is_fenced => "down",
+                    Some(Err(failure)) if failure.kind == Kind::Unavailable => "unreachable",
+                    _ => "up",
+                },
+                leaders: held.clone().filter(|it| it.leader == Some(id)).count(),
+                out_of_sync: held.clone().filter(|it| !it.in_sync.contains(&id)).count(),
+                replicas: held.count(),
+                bytes: dirs.map(|it| {
+                    it.iter()
+                        .flat_map(|dir| dir.replica_bytes.values())
+                        .fold(0, |sum: u64, &it| sum.saturating_add(it))
+                }),
+                free_bytes: dirs.and_then(|it| {
+                    it.iter()
+                        .filter_map(|dir| dir.usable_bytes)
+                        .reduce(u64::saturating_add)
+                }),
+            }
+        };
+        self.cluster.brokers.iter().map(load).collect()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        match &self.quorum {
+            Ok(quorum) => {
+                let silent = quorum.voters.iter().filter(|it| is_silent(quorum, it));
+                problems.extend(silent.map(|it| format!("voter {} is silent", it.id)));
+            }
+            Err(failure) => problems.push(failure.message().into()),
+        }
+        for load in self.loads().iter().filter(|load| load.state != "up") {
+            let problem = format!("broker {} is {}", load.broker.id, load.state);
+            problems.push(match self.disks.get(&load.broker.id) {
+                Some(Err(failure)) => format!("{problem} ({})", failure.message()),
+                _ => problem,
+            });
+        }
+        for kind in ["offline", "under-replicated"] {
+            let number = self
+                .partitions()
+                .filter(|it| self.state_of(it) == kind)
+                .count();
+            problems.extend((number > 0).then(|| count(number, &format!("{kind} partition"))));
+        }
+        problems
+    }
+
+    fn to_json(&self, all: bool, problems: &[String]) -> Value {
+        let quorum = self.quorum.as_ref().ok();
+        let voters = quorum.into_iter().flat_map(|quorum| {
+            quorum.voters.iter().map(|it| json!({ "id": it.id, "lag": lag(quorum, it), "silent": is_silent(quorum, it) }))
+        });
+        let versions = self.versions.as_ref();
+        let brokers = self.loads().into_iter().map(|it| {
+            json!({
+                "id": it.broker.id, "host": it.broker.host, "port": it.broker.port,
+                "rack": it.broker.rack, "state": it.state, "leaders": it.leaders,
+                "replicas": it.replicas, "out_of_sync": it.out_of_sync,
+                "bytes": it.bytes, "free_bytes": it.free_bytes,
+                "release": versions.and_then(|all| all.releases.get(&it.broker.id)),
+            })
+        });
+        let listed = self
+            .partitions()
+            .filter(|it| all || self.state_of(it) != "ok");
+        let listed = listed.map(|it| {
+            json!({
+                "topic": it.id.topic(), "partition": it.id.partition(), "leader": it.leader,
+                "replicas": it.replicas, "in_sync": it.in_sync, "state": self.state_of(it),
+                "shares_rack": self.shares_a_rack(it),
+            })
+        });
+        json!({
+            "cluster": self.cluster.id, "healthy": problems.is_empty(), "problems": problems,
+            "warnings": Vec::from_iter(self.warnings()),
+            "controller": quorum.map(|it| it.leader), "controller_epoch": quorum.map(|it| it.epoch),
+            "voters": Vec::from_iter(voters), "brokers": Vec::from_iter(brokers),
+            "version": versions.map(|it| it.current), "nodes": versions.map(upgrade::releases_as_json),
+            "topic_count": self.topics.len(), "partition_count": self.partitions().count(),
+            "partitions": Vec::from_iter(listed),
+        })
+    }
+
+    fn show(&self, out: &mut Output, all: bool, problems: &[String]) -> Result {
+        let quorum = self.quorum.as_ref().ok();
+        let controller = quorum.map(|it| format!("node {}, in epoch {}", it.leader, it.epoch));
+        let voters = quorum.map(|quorum| {
+            let voter = |it: &QuorumMember| match lag(quorum, it) {
+                _ if is_silent(quorum, it) => format!("{} (silent)", it.id),
+                Some(lag @ 1..) => format!("{} ({lag} behind)", it.id),
+                _ => it.id.to_string(),
+            };
+            Vec::from_iter(quorum.voters.iter().map(voter)).join(", ")
+        });
+        let (topics, partitions) = (self.topics.len(), self.partitions().count());
+        let mut size = format!(
+            "{} in {}",
+            count(partitions, "partition"),
+            count(topics, "topic")
+        );
+        if !self.moving.is_empty() {
+            size += &format!(", {} moving", self.moving.len());
+        }
+        let verdict = match problems {
+            [] => "ok".into(),
+            _ => Cell::from(problems.join("; ")).alarming_if(true),
+        };
+        let versions = self.versions.as_ref();
+        let warning = self
+            .warnings()
+            .map(|it| ("Warning", Cell::from(it).alarming_if(true)));
+        let facts = [
+            ("Cluster", (&self.cluster.id).into()),
+            ("Controller", controller.into()),
+            ("Voters", voters.into()),
+            ("Version", versions.map(upgrade::describe_version).into()),
+            ("Releases", versions.map(upgrade::describe_releases).into()),
+            ("Size", size.into()),
+            ("Health", verdict),
+        ];
+        out.table(&Table::of_facts(facts.into_iter().chain(warning)))?;
+        out.line("")?;
+        self.show_brokers(out)?;
+        self.show_partitions(out, all)
+    }
+
+    fn show_brokers(&self, out: &mut Output) -> Result {
+        let mut table = Table::new(&[
+            "BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "IN-SYNC", "DATA", "FREE",
+        ]);
+        for it in self.loads() {
+            let Broker {
+                id,
+                host,
+                port,
+                rack,
+                ..
+            } = it.broker;
+            let address = if host.contains(':') {
+                format!("[{host}]:{port}")
+            } else {
+                format!("{host}:{port}")
+            };
+            let state = Cell::from(it.state).alarming_if(it.state != "up");
+            let in_sync = Cell::from(it.replicas - it.out_of_sync).alarming_if(it.out_of_sync > 0);
+            let (data, free) = (it.bytes.map(Cell::size), it.free_bytes.map(Cell::size));
+            row!(
+                table,
+                *id,
+                address,
+                rack.as_ref(),
+                state,
+                it.leaders,
+                it.replicas,
+                in_sync,
+                data,
+                free
+            );
+        }
+        out.table(&table)
+    }
+
+    fn show_partitions(&self, out: &mut Output, all: bool) -> Result {
+        let mut listed = Vec::from_iter(
+            self.partitions()
+                .filter(|it| all || self.state_of(it) != "ok"),
+        );
+        if listed.is_empty() {
+            return Ok(());
+        }
+        let shown = if all { listed.len() } else { SHOWN };
+        listed.sort_by_key(|it| (!all).then(|| (it.leader.is_some(), !self.is_troubled(it))));
+        let mut table = Table::new(&[
+            "TOPIC",
+            "PARTITION",
+            "LEADER",
+            "REPLICAS",
+            "IN-SYNC",
+            "STATE",
+        ]);
+        for it in listed.iter().take(shown) {
+            let state = Cell::from(self.state_of(it)).alarming_if(self.is_troubled(it));
+            row!(
+                table,
+                it.id.topic(),
+                it.id.partition(),
+                it.leader,
+                &it.replicas,
+                &it.in_sync,
+                state
+            );
+        }
+        out.line("")?;
+        out.table(&table)?;
+        match listed.len().saturating_sub(shown) {
+            0 => Ok(()),
+            more => out.line(format!("and {more} more, which --all shows")),
+        }
+    }
+}
+
+fn lag(quorum: &Quorum, voter: &QuorumMember) -> Option<i64> {
+    Some(
+        quorum
+            .high_watermark
+            .saturating_sub(voter.end_offset?)
+            .max(0),
+    )
+}
+
+/// It goes by the active controller's own clock, which says when that last heard from itself.
+fn is_silent(quorum: &Quorum, voter: &QuorumMember) -> bool {
+    let now = quorum.voters.iter().filter_map(|it| it.last_heard).max();
+    let silence = now.zip(voter.last_heard).map(|(now, heard)| now - heard);
+    voter.id != quorum.leader && silence.is_none_or(|it| it >= SILENCE.as_millis() as i64)
+}

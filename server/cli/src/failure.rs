@@ -1,0 +1,119 @@
+//! How a command ends when it can't do what it was asked.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::process::ExitCode;
+
+use skidway_client::admin::PerPartition;
+use skidway_client::{ErrorKind, TopicPartition};
+use skidway_text::Printable;
+
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+/// Each is its exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The reader of the output has all that it wants, as `head` does.
+    ClosedPipe = 0,
+    Failed = 1,
+    /// The command line or the input is wrong, so running it again will not help.
+    Invalid = 2,
+    /// The cluster did not answer, so running it again may.
+    Unavailable = 3,
+    /// A check ran, and found something wrong.
+    Unhealthy = 4,
+    Interrupted = 130,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) kind: Kind,
+    message: String,
+    /// Further lines, each with its label.
+    remarks: Vec<(&'static str, String)>,
+}
+
+impl Failure {
+    pub(crate) fn new(kind: Kind, message: impl Display) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+            remarks: Vec::new(),
+        }
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self::new(Kind::Failed, message)
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(Kind::Invalid, message)
+    }
+
+    /// Says first what it is about.
+    pub(crate) fn about(mut self, subject: impl Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    /// Adds how things were left.
+    pub(crate) fn note(mut self, note: impl Display) -> Self {
+        self.remarks.push(("note", note.to_string()));
+        self
+    }
+
+    /// Adds what to do about it.
+    pub(crate) fn hint(mut self, hint: impl Display) -> Self {
+        self.remarks.push(("hint", hint.to_string()));
+        self
+    }
+
+    /// For a topic or a group that is not among the `known` ones.
+    pub(crate) fn no_such(what: &str, name: &str, known: &[&str]) -> Self {
+        let failure = Self::failed(format!("there is no {what} {name:?}"));
+        match crate::text::nearest(name, known) {
+            Some(nearest) => failure.hint(format!("did you mean {nearest:?}?")),
+            None => failure.hint(format!("`skidway {what} list` shows those that there are")),
+        }
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        ExitCode::from(self.kind as u8)
+    }
+}
+
+/// The answers for all partitions, or the first failure among them.
+pub(crate) fn all<T>(outcomes: PerPartition<T>) -> Result<BTreeMap<TopicPartition, T>> {
+    let each = outcomes.into_iter().map(|(id, outcome)| Ok((id, outcome?)));
+    each.collect()
+}
+
+impl From<skidway_client::Error> for Failure {
+    fn from(error: skidway_client::Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => Kind::Invalid,
+            ErrorKind::NotFound => Kind::Failed,
+            _ if error.is_retriable() => Kind::Unavailable,
+            _ => Kind::Failed,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// Whole lines, or nothing.
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.kind == Kind::ClosedPipe {
+            return Ok(());
+        }
+        writeln!(f, "error: {}", Printable(self.message.as_bytes()))?;
+        for (label, remark) in &self.remarks {
+            writeln!(f, "{label:>5}: {}", Printable(remark.as_bytes()))?;
+        }
+        Ok(())
+    }
+}

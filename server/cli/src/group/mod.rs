@@ -1,0 +1,288 @@
+//! `skidway group`.
+
+mod reset;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::Subcommand;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use skidway_client::admin::{Group, Member};
+use skidway_client::{Admin, Commit, ErrorKind, TopicPartition};
+
+use crate::deletion::Deletion;
+use crate::failure::{Failure, Result};
+use crate::output::{Output, aside};
+use crate::table::{Table, row};
+use crate::target::Target;
+use crate::text::count;
+
+/// Groups that `list` asks about at once.
+const WIDTH: usize = 16;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// List the groups, and how far behind each is
+    #[command(alias = "ls")]
+    List,
+    /// Show a group's members, and its lag in each partition
+    Describe {
+        /// Its name
+        group: String,
+    },
+    /// Move the offsets of a group that has no members
+    Reset(reset::Arguments),
+    /// Delete groups that have no members, with their offsets
+    #[command(alias = "rm")]
+    Delete {
+        /// Their names
+        #[arg(required = true, value_name = "GROUP")]
+        groups: Vec<String>,
+        /// Don't ask first, even at a terminal
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
+        let admin = &target.admin().await?;
+        match self {
+            Self::List => list(admin, out).await,
+            Self::Describe { group } => describe(admin, out, &group).await,
+            Self::Reset(arguments) => arguments.run(admin, out).await,
+            Self::Delete { groups, yes } => delete(admin, out, groups, yes).await,
+        }
+    }
+}
+
+/// A group, and how far it has got.
+struct Standing {
+    group: Group,
+    commits: BTreeMap<TopicPartition, Commit>,
+}
+
+/// The end of each partition that has a leader to ask.
+type Ends = BTreeMap<TopicPartition, i64>;
+
+impl Standing {
+    async fn of(admin: &Admin, group: Group) -> skidway_client::Result<Self> {
+        let commits = admin.group_offsets(&group.id).await?;
+        Ok(Self { group, commits })
+    }
+
+    /// Each partition that it reads or has read, and the member that has it now.
+    fn partitions(&self) -> BTreeMap<&TopicPartition, Option<&Member>> {
+        let members = self.group.members.iter();
+        let held =
+            members.flat_map(|member| member.partitions.iter().map(move |it| (it, Some(member))));
+        self.commits
+            .keys()
+            .map(|it| (it, None))
+            .chain(held)
+            .collect()
+    }
+
+    fn committed(&self, partition: &TopicPartition) -> Option<i64> {
+        self.commits.get(partition).map(|commit| commit.offset)
+    }
+
+    fn lag_in(&self, partition: &TopicPartition, ends: &Ends) -> Option<i64> {
+        Some(
+            ends.get(partition)?
+                .saturating_sub(self.committed(partition)?)
+                .max(0),
+        )
+    }
+
+    /// Not known if it has committed nothing, or while one of its partitions is offline.
+    fn lag(&self, ends: &Ends) -> Option<i64> {
+        let lags = self.commits.keys().map(|it| self.lag_in(it, ends));
+        lags.reduce(|sum, lag| Some(sum?.saturating_add(lag?)))?
+    }
+
+    fn topics(&self) -> BTreeSet<&str> {
+        self.partitions()
+            .into_keys()
+            .map(TopicPartition::topic)
+            .collect()
+    }
+}
+
+async fn ends(admin: &Admin, standings: &[Standing]) -> Result<Ends> {
+    let wanted = BTreeSet::from_iter(standings.iter().flat_map(|it| it.partitions().into_keys()));
+    // Asking about a partition that is offline would wait out the timeout.
+    let partitions = admin
+        .topics()
+        .await?
+        .into_iter()
+        .flat_map(|it| it.partitions);
+    let led = partitions.filter(|it| it.leader.is_some() && wanted.contains(&it.id));
+    let ends = admin.end_offsets(led.map(|it| it.id)).await.into_iter();
+    Ok(ends.filter_map(|(id, end)| Some((id, end.ok()?))).collect())
+}
+
+async fn find(admin: &Admin, id: &str) -> Result<Group> {
+    match admin.group(id).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(missing(admin, id).await),
+        found => Ok(found?),
+    }
+}
+
+async fn missing(admin: &Admin, id: &str) -> Failure {
+    let groups = admin.groups().await.unwrap_or_default();
+    let names = Vec::from_iter(groups.iter().map(|group| group.id.as_str()));
+    Failure::no_such("group", id, &names)
+}
+
+fn require_empty(group: &Group) -> Result {
+    let Some(member) = group.members.first() else {
+        return Ok(());
+    };
+    let (id, members) = (&group.id, count(group.members.len(), "member"));
+    let example = format!("such as {:?} on {}", member.client_id, member.host);
+    Err(
+        Failure::failed(format!("group {id:?} still has {members}, {example}")).hint(
+            "stop its consumers first; one that was killed stays until its session times out",
+        ),
+    )
+}
+
+async fn list(admin: &Admin, out: &mut Output) -> Result {
+    let described = stream::iter(admin.groups().await?).map(async |listed| {
+        match admin.group(&listed.id).await {
+            // It has just been deleted, or it is a share group or the like, which has no lag.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => Standing::of(admin, found?).await.map(Some),
+        }
+    });
+    let standings: Vec<_> = described.buffered(WIDTH).try_collect().await?;
+    let standings = Vec::from_iter(standings.into_iter().flatten());
+    let ends = ends(admin, &standings).await?;
+    if out.is_json {
+        return out.json(&Vec::from_iter(standings.iter().map(|it| {
+            json!({
+                "group": it.group.id, "state": it.group.state, "protocol": it.group.protocol,
+                "members": it.group.members.len(), "lag": it.lag(&ends), "topics": it.topics(),
+            })
+        })));
+    }
+    if standings.is_empty() {
+        aside("There are no groups yet. `skidway consume TOPIC --group NAME` makes one.");
+        return Ok(());
+    }
+    let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG", "TOPICS"]);
+    for it in &standings {
+        let (group, topics) = (&it.group, crate::text::list(it.topics()));
+        row!(
+            table,
+            &group.id,
+            &group.state,
+            &group.protocol,
+            group.members.len(),
+            it.lag(&ends),
+            topics
+        );
+    }
+    out.table(&table)
+}
+
+async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
+    let standing = Standing::of(admin, find(admin, id).await?).await?;
+    let ends = ends(admin, std::slice::from_ref(&standing)).await?;
+    let (group, partitions) = (&standing.group, standing.partitions());
+    if out.is_json {
+        let members = group.members.iter().map(|it| {
+            json!({ "id": it.id, "instance_id": it.instance_id, "client_id": it.client_id, "host": it.host })
+        });
+        let partitions = partitions.iter().map(|(&it, member)| {
+            json!({
+                "topic": it.topic(), "partition": it.partition(), "committed": standing.committed(it),
+                "end_offset": ends.get(it), "lag": standing.lag_in(it, &ends),
+                "member": member.map(|member| &member.id),
+            })
+        });
+        return out.json(&json!({
+            "group": id, "state": group.state, "protocol": group.protocol,
+            "assignor": group.assignor, "coordinator": group.coordinator, "lag": standing.lag(&ends),
+            "members": Vec::from_iter(members), "partitions": Vec::from_iter(partitions),
+        }));
+    }
+    let assignor = group
+        .assignor
+        .iter()
+        .map(|name| format!(", assigned by {name}"));
+    out.table(&Table::of_facts([
+        ("Group", id.into()),
+        ("State", (&group.state).into()),
+        (
+            "Protocol",
+            (group.protocol.clone() + &String::from_iter(assignor)).into(),
+        ),
+        (
+            "Coordinator",
+            format!("broker {}", group.coordinator).into(),
+        ),
+        ("Lag", standing.lag(&ends).into()),
+    ]))?;
+    // Members' ids are long, so the table of partitions goes by their places in this one.
+    let number = |member: &Member| {
+        group
+            .members
+            .iter()
+            .position(|it| it.id == member.id)
+            .map(|it| it + 1)
+    };
+    if !group.members.is_empty() {
+        let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ID"]);
+        for it in &group.members {
+            let id = it.instance_id.as_ref().unwrap_or(&it.id);
+            row!(
+                table,
+                number(it),
+                &it.client_id,
+                &it.host,
+                it.partitions.len(),
+                id
+            );
+        }
+        out.line("")?;
+        out.table(&table)?;
+    }
+    if !partitions.is_empty() {
+        let mut table = Table::new(&["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"]);
+        for (&it, member) in &partitions {
+            let (committed, end) = (standing.committed(it), ends.get(it).copied());
+            let (lag, member) = (standing.lag_in(it, &ends), member.and_then(number));
+            row!(
+                table,
+                it.topic(),
+                it.partition(),
+                committed,
+                end,
+                lag,
+                member
+            );
+        }
+        out.line("")?;
+        out.table(&table)?;
+    }
+    Ok(())
+}
+
+async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed: bool) -> Result {
+    ids.sort();
+    ids.dedup();
+    for id in &ids {
+        require_empty(&find(admin, id).await?)?;
+    }
+    let deletion = Deletion {
+        noun: "group",
+        contents: Some("offset"),
+        names: &ids,
+        is_confirmed: confirmed,
+    };
+    deletion
+        .run(out, async |name| admin.delete_group(name).await)
+        .await
+}

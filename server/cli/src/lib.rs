@@ -1,0 +1,147 @@
+//! The commands that act as a client of a cluster, `inspect` and `recover`. Read [`Command`] first.
+//!
+//! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
+//! error. Whatever a cluster or a file says passes through `skidway_text` on its way to a terminal.
+
+mod access;
+mod acl;
+mod cluster;
+mod consume;
+mod deletion;
+mod failure;
+mod format;
+mod group;
+mod inspect;
+mod interrupt;
+mod json_record;
+mod moves;
+mod output;
+mod password;
+mod produce;
+mod recover;
+mod table;
+mod target;
+mod text;
+mod topic;
+mod user;
+mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+pub use self::access::VARIABLES;
+use self::failure::{Failure, Result};
+use self::output::Output;
+use self::target::Target;
+
+/// Every command of `skidway` but `serve` and `completions`.
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Create, list, describe, alter and delete topics
+    Topic(Family<topic::Command>),
+    /// Send lines, or JSON Lines, to a topic
+    #[command(after_help = produce::EXAMPLES)]
+    Produce(Single<produce::Arguments>),
+    /// Print a topic's records
+    #[command(after_help = consume::EXAMPLES)]
+    Consume(Single<consume::Arguments>),
+    /// List, describe, reset and delete consumer groups
+    Group(Family<group::Command>),
+    /// See how a cluster is, and move replicas between its brokers
+    Cluster(Family<cluster::Command>),
+    /// List, create and delete users, and change their passwords
+    #[command(after_help = user::EXAMPLES)]
+    User(Family<user::Command>),
+    /// List, add and remove the rules for who may do what
+    #[command(after_help = acl::EXAMPLES)]
+    Acl(Family<acl::Command>),
+    /// Check a stopped node's files, and change none
+    Inspect(inspect::Arguments),
+    /// Make a stopped node a cluster of one, when most voters are gone for good
+    Recover(recover::Arguments),
+}
+
+/// A command with commands under it.
+#[derive(Debug, Args)]
+pub struct Family<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+/// A command with none under it.
+#[derive(Debug, Args)]
+pub struct Single<A: Args> {
+    #[command(flatten)]
+    command: A,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+/// The flags that every client command takes.
+#[derive(Debug, Args)]
+struct Shared {
+    /// Use JSON, for scripts
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Shared {
+    fn run(mut self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
+        conclude(self.json, async |out| {
+            self.target.prepare()?;
+            command(&self.target, out).await
+        })
+    }
+}
+
+impl Command {
+    /// Runs the command, and prints its result or its error.
+    pub fn main(self) -> ExitCode {
+        match self {
+            Self::Topic(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Produce(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Consume(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Group(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Cluster(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::User(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Acl(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
+            Self::Inspect(it) => conclude(it.json, async |out| it.run(out).await),
+            Self::Recover(it) => conclude(it.json, async |out| it.run(out)),
+        }
+    }
+}
+
+/// Prints a script that completes `command` in `shell`.
+pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> ExitCode {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "skidway", &mut script);
+    conclude(false, async |out| out.bytes(&script))
+}
+
+/// Runs a command to its end, and reports how that was.
+fn conclude(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
+    let mut out = Output::new(json);
+    let outcome = match tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+    {
+        Ok(runtime) => runtime.block_on(command(&mut out)),
+        Err(error) => Err(Failure::failed(format!("cannot start: {error}"))),
+    };
+    let flushed = out.flush();
+    match outcome.and(flushed) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            // `eprintln!` would panic if nobody reads it.
+            let _ = write!(io::stderr(), "{failure}");
+            failure.exit_code()
+        }
+    }
+}

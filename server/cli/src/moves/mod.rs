@@ -1,0 +1,304 @@
+//! `skidway cluster rebalance` and `drain`: [`mod@survey`], [`plan`], [`throttle`], move, and tidy up.
+
+mod mover;
+mod plan;
+mod survey;
+mod throttle;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use clap::{Args, value_parser};
+use indicatif::{HumanBytes, HumanDuration};
+use serde_json::json;
+use skidway_client::Admin;
+use skidway_client::admin::{Election, Partition, Resource};
+
+use self::mover::Mover;
+use self::plan::{Layout, Move, Placed};
+use self::survey::{partitions, survey};
+use self::throttle::Throttles;
+use crate::cluster::live;
+use crate::failure::{Failure, Kind, Result};
+use crate::interrupt::Interrupt;
+use crate::output::{Output, remark};
+use crate::table::{Cell, Table, row};
+use crate::target::Target;
+use crate::text::{count, list};
+use crate::values;
+
+/// Moves that a person is shown before they start. A dry run shows all.
+const SHOWN: usize = 20;
+
+const UNTHROTTLE: &str = "`skidway cluster unthrottle` removes all throttles";
+
+#[derive(Debug, Args)]
+pub struct Manner {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The most that a broker sends, or takes in, for these moves each second
+    #[arg(long, value_name = "SIZE", default_value = "50MiB", value_parser = values::rate)]
+    throttle: u64,
+    /// How many partitions are copied at once
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
+    parallel: u16,
+}
+
+pub(crate) enum Goal {
+    /// Of these topics, or of all if there are none.
+    Rebalance(Vec<String>),
+    Drain(Vec<i32>),
+}
+
+pub(crate) async fn run(
+    admin: &Admin,
+    target: &Target,
+    out: &mut Output,
+    goal: &Goal,
+    manner: &Manner,
+) -> Result {
+    let layout = survey(admin, target, goal).await?;
+    let moves = match goal {
+        Goal::Rebalance(_) => plan::rebalance(&layout),
+        Goal::Drain(brokers) => plan::drain(&layout, brokers).map_err(no_room)?,
+    };
+    if !out.is_json && !moves.is_empty() {
+        show(out, &layout, &moves, manner)?;
+    }
+    if !manner.dry_run {
+        carry_out(admin, target, &layout, &moves, manner).await?;
+        settle(admin, target, &layout, &moves, goal).await?;
+    }
+    let listed = moves.iter().map(|it| {
+        json!({
+            "topic": it.id.topic(), "partition": it.id.partition(),
+            "from": it.from, "to": it.to, "bytes": it.bytes_to_copy(),
+        })
+    });
+    let value = json!({ "dry_run": manner.dry_run, "bytes": bytes_to_copy(&moves), "moves": Vec::from_iter(listed) });
+    let moved = format!("Moved {}.", count(moves.len(), "partition"));
+    let sentence = match goal {
+        _ if manner.dry_run && !moves.is_empty() => {
+            "This was a dry run: nothing has changed.".into()
+        }
+        Goal::Rebalance(_) if moves.is_empty() => {
+            "Nothing needs to move: the brokers are as even as they can be.".into()
+        }
+        Goal::Rebalance(_) => moved,
+        Goal::Drain(brokers) => format!("{moved} No replica is left on broker {}.", list(brokers)),
+    };
+    out.done(sentence, &value)
+}
+
+pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
+    let mut resources = Vec::from_iter(live(&admin.cluster().await?).map(Resource::Broker));
+    resources.push(Resource::AllBrokers);
+    resources.extend(
+        admin
+            .topics()
+            .await?
+            .into_iter()
+            .map(|it| Resource::Topic(it.name)),
+    );
+    let mut cleared = Vec::new();
+    for resource in &resources {
+        cleared.extend(
+            throttle::clear(admin, resource)
+                .await?
+                .then(|| resource.to_string()),
+        );
+    }
+    let sentence = match &cleared[..] {
+        [] => "There are no throttles.".into(),
+        _ => format!("Removed the throttles of {}.", cleared.join(", ")),
+    };
+    out.done(sentence, &json!({ "unthrottled": cleared }))
+}
+
+fn bytes_to_copy(moves: &[Move]) -> u64 {
+    moves
+        .iter()
+        .map(Move::bytes_to_copy)
+        .fold(0, u64::saturating_add)
+}
+
+fn no_room(partition: &Placed) -> Failure {
+    let (id, replicas) = (&partition.id, count(partition.replicas.len(), "replica"));
+    Failure::failed(format!(
+        "{id} has {replicas}, and fewer brokers than that would be left up"
+    ))
+    .hint("add a broker first")
+}
+
+fn show(out: &mut Output, layout: &Layout, moves: &[Move], manner: &Manner) -> Result {
+    let shown = if manner.dry_run { moves.len() } else { SHOWN };
+    let mut table = Table::new(&["TOPIC", "PARTITION", "FROM", "TO", "COPIES"]);
+    for it in moves.iter().take(shown) {
+        let copies = it.adding().next().map(|_| Cell::size(it.bytes_to_copy()));
+        row!(
+            table,
+            it.id.topic(),
+            it.id.partition(),
+            &it.from,
+            &it.to,
+            copies
+        );
+    }
+    out.table(&table)?;
+    if moves.len() > shown {
+        out.line(format!(
+            "and {} more, which --dry-run shows",
+            moves.len() - shown
+        ))?;
+    }
+
+    let mut table = Table::new(&["BROKER", "RACK", "REPLICAS", "LEADERS"]);
+    for (id, broker) in &layout.brokers {
+        let change = |counts: &dyn Fn(&[i32]) -> bool| {
+            let before = layout
+                .partitions
+                .iter()
+                .filter(|it| counts(&it.replicas))
+                .count();
+            let gained = moves.iter().filter(|it| counts(&it.to)).count();
+            let lost = moves.iter().filter(|it| counts(&it.from)).count();
+            format!("{before} -> {}", before + gained - lost)
+        };
+        let (replicas, leaders) = (
+            change(&|it| it.contains(id)),
+            change(&|it| it.first() == Some(id)),
+        );
+        row!(table, *id, broker.rack.as_ref(), replicas, leaders);
+    }
+    out.line("")?;
+    out.table(&table)?;
+
+    let intake = |id| {
+        let taken = moves.iter().filter(|it| it.adding().any(|to| to == id));
+        taken.map(|it| it.bytes).fold(0, u64::saturating_add)
+    };
+    let most = layout
+        .brokers
+        .keys()
+        .copied()
+        .map(intake)
+        .max()
+        .unwrap_or(0);
+    let time = HumanDuration(Duration::from_secs(most.div_ceil(manner.throttle).max(1)));
+    let (bytes, rate) = (
+        HumanBytes(bytes_to_copy(moves)),
+        HumanBytes(manner.throttle),
+    );
+    out.line("")?;
+    out.line(format!(
+        "Copying {bytes} at {rate}/s a broker takes about {time} or more."
+    ))?;
+    out.flush()
+}
+
+/// However it ends, short of a kill, it leaves no move under way and no throttle of its own.
+async fn carry_out(
+    admin: &Admin,
+    target: &Target,
+    layout: &Layout,
+    moves: &[Move],
+    manner: &Manner,
+) -> Result {
+    let interrupt = Interrupt::catch()?;
+    let up = Vec::from_iter(
+        layout
+            .brokers
+            .iter()
+            .filter(|it| it.1.is_open)
+            .map(|it| *it.0),
+    );
+    let (mut throttles, mut mover) = (Throttles::default(), Mover::new(admin, target, moves));
+    let mut outcome = throttles.apply(admin, moves, &up, manner.throttle).await;
+    if outcome.is_ok() {
+        outcome = mover.run(manner.parallel.into(), &interrupt).await;
+    }
+    if let Err(failure) = outcome {
+        let done = format!(
+            "{} of {} were moved",
+            mover.finished(),
+            count(moves.len(), "partition")
+        );
+        if let Err(stuck) = mover.cancel().await {
+            let left = format!(
+                "{done}; others are still moving, throttled: {}",
+                stuck.message()
+            );
+            return Err(failure
+                .note(left)
+                .hint(format!("once they are over, {UNTHROTTLE}")));
+        }
+        outcome = Err(failure.note(format!("{done}, and the others stay where they were")));
+    }
+    if let Err(stuck) = throttles.restore(admin).await {
+        let failure = outcome.err().unwrap_or(Failure::new(
+            stuck.kind,
+            "the moves are over, but a throttle remains",
+        ));
+        return Err(failure
+            .note(format!("cannot remove a throttle: {}", stuck.message()))
+            .hint(UNTHROTTLE));
+    }
+    if throttles.replaced_any() {
+        remark(format!(
+            "Throttles that were set before are back as they were; {UNTHROTTLE}."
+        ));
+    }
+    outcome
+}
+
+/// Checks that the plan came true, and gives partitions to their preferred leaders.
+async fn settle(
+    admin: &Admin,
+    target: &Target,
+    layout: &Layout,
+    moves: &[Move],
+    goal: &Goal,
+) -> Result {
+    let wanted = BTreeMap::from_iter(moves.iter().map(|it| (&it.id, &it.to)));
+    let is_astray = |it: &&Partition| {
+        let is_left = matches!(goal, Goal::Drain(drained) if drained.iter().any(|id| it.replicas.contains(id)));
+        is_left || wanted.get(&it.id).is_some_and(|&to| *to != it.replicas)
+    };
+    // The broker that answers may hear of the last move a little after the controller.
+    let start = Instant::now();
+    let partitions = loop {
+        let partitions = partitions(admin).await?;
+        match partitions.iter().find(is_astray) {
+            None => break partitions,
+            Some(it) if start.elapsed() > target.connect_timeout() => {
+                let message = format!(
+                    "{} is on {}, which was not the plan",
+                    it.id,
+                    list(&it.replicas)
+                );
+                return Err(Failure::new(Kind::Failed, message)
+                    .hint("something else created or moved it meanwhile; run this again"));
+            }
+            Some(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    let free = layout.partitions.iter().filter(|it| match goal {
+        Goal::Rebalance(_) => !it.is_pinned,
+        Goal::Drain(_) => wanted.contains_key(&it.id),
+    });
+    let free = BTreeSet::from_iter(free.map(|it| &it.id));
+    let usurped = partitions.into_iter().filter(|it| {
+        let preferred = it.replicas.first().filter(|id| it.in_sync.contains(id));
+        free.contains(&it.id) && preferred.is_some_and(|&id| it.leader != Some(id))
+    });
+    for some in Vec::from_iter(usurped.map(|it| it.id)).chunks(1000) {
+        let outcomes = admin
+            .elect_leaders(Election::Preferred, some.to_vec())
+            .await?;
+        if let Some((id, Err(error))) = outcomes.iter().find(|(_, outcome)| outcome.is_err()) {
+            remark(format!("warning: {id} keeps its leader for now: {error}"));
+        }
+    }
+    Ok(())
+}

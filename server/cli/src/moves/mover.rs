@@ -1,0 +1,188 @@
+//! Carrying out a plan, a few partitions at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanBytes, ProgressBar};
+use skidway_client::{Admin, ErrorKind, TopicPartition};
+
+use super::plan::Move;
+use crate::cluster::{disks, live};
+use crate::failure::{Failure, Kind, Result};
+use crate::interrupt::Interrupt;
+use crate::output::{progress, remark};
+use crate::target::Target;
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// How often a log is told what a terminal shows as a bar.
+const REPORT: Duration = Duration::from_secs(10);
+
+pub(super) struct Mover<'a> {
+    admin: &'a Admin,
+    target: &'a Target,
+    moves: &'a [Move],
+    started: usize,
+    under_way: BTreeMap<&'a TopicPartition, &'a Move>,
+    /// The bytes of the moves that are over.
+    copied: u64,
+    /// When every broker that is copying was last seen to be up.
+    all_up_at: Instant,
+    /// When every move was last seen to be under way or over.
+    on_course_at: Instant,
+    reported_at: Instant,
+}
+
+impl<'a> Mover<'a> {
+    pub(super) fn new(admin: &'a Admin, target: &'a Target, moves: &'a [Move]) -> Self {
+        Self {
+            admin,
+            target,
+            moves,
+            started: 0,
+            under_way: BTreeMap::new(),
+            copied: 0,
+            all_up_at: Instant::now(),
+            on_course_at: Instant::now(),
+            reported_at: Instant::now(),
+        }
+    }
+
+    pub(super) fn finished(&self) -> usize {
+        self.started - self.under_way.len()
+    }
+
+    /// Keeps `width` partitions copying until all are over. After a failure, [`Mover::cancel`].
+    pub(super) async fn run(&mut self, width: usize, interrupt: &Interrupt) -> Result {
+        let bar = progress(Some(super::bytes_to_copy(self.moves)));
+        while self.finished() < self.moves.len() {
+            // A request that was dropped could still start moves after they have been cancelled.
+            self.start_more(width).await?;
+            interrupt.or(self.watch(&bar)).await?;
+        }
+        Ok(())
+    }
+
+    async fn start_more(&mut self, width: usize) -> Result {
+        /// A mere change of leader costs nothing, but a request can hold only so many.
+        const MOST: usize = 1000;
+        let copies = |it: &Move| it.adding().next().is_some();
+        let mut room =
+            width.saturating_sub(self.under_way.values().filter(|it| copies(it)).count());
+        let fits = |it: &&Move| {
+            room.checked_sub(copies(it).into())
+                .map(|left| room = left)
+                .is_some()
+        };
+        let next = Vec::from_iter(
+            self.moves[self.started..]
+                .iter()
+                .take(MOST)
+                .take_while(fits),
+        );
+        if next.is_empty() {
+            return Ok(());
+        }
+        self.started += next.len();
+        self.under_way.extend(next.iter().map(|&it| (&it.id, it)));
+        let targets = next.iter().map(|it| (it.id.clone(), it.to.clone()));
+        for (id, outcome) in self.admin.reassign(targets).await? {
+            outcome.map_err(|error| Failure::from(error).about(format!("moving {id}")))?;
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self, bar: &ProgressBar) -> Result {
+        tokio::time::sleep(POLL).await;
+        self.take_stock().await?;
+        let copying = BTreeSet::from_iter(self.under_way.values().flat_map(|it| it.adding()));
+        let up = BTreeSet::from_iter(live(&self.admin.cluster().await?));
+        match copying.difference(&up).next() {
+            None => self.all_up_at = Instant::now(),
+            Some(id) if self.all_up_at.elapsed() > self.target.timeout => {
+                let message = format!("broker {id} went down while it was being given replicas");
+                return Err(Failure::new(Kind::Unavailable, message));
+            }
+            Some(_) => {}
+        }
+        if !bar.is_hidden() || self.reported_at.elapsed() >= REPORT {
+            self.reported_at = Instant::now();
+            self.report(bar, &copying & &up).await;
+        }
+        Ok(())
+    }
+
+    /// A move that is not listed is over only if it shows, since the broker that answers may not
+    /// have heard of it yet.
+    async fn take_stock(&mut self) -> Result {
+        let moving = self.admin.reassignments().await?;
+        let moving = BTreeSet::from_iter(moving.iter().map(|it| &it.partition));
+        let unlisted = self.under_way.values().copied();
+        let unlisted = Vec::from_iter(unlisted.filter(|it| !moving.contains(&it.id)));
+        let mut astray = None;
+        for of_topic in unlisted.chunk_by(|a, b| a.id.topic() == b.id.topic()) {
+            let partitions = match self.admin.topic(of_topic[0].id.topic()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                found => found?.partitions,
+            };
+            for it in of_topic {
+                match partitions.get(it.id.partition() as usize) {
+                    Some(partition) if partition.replicas != it.to => astray = Some(&it.id),
+                    _ => {
+                        self.under_way.remove(&it.id);
+                        self.copied = self.copied.saturating_add(it.bytes_to_copy());
+                    }
+                }
+            }
+        }
+        match astray {
+            None => self.on_course_at = Instant::now(),
+            Some(id) if self.on_course_at.elapsed() > self.target.connect_timeout() => {
+                return Err(Failure::failed(format!(
+                    "somebody else cancelled or changed the move of {id}"
+                )));
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn report(&self, bar: &ProgressBar, copying: BTreeSet<i32>) {
+        let disks = disks(self.admin, self.target, copying).await;
+        let size = |broker, id| {
+            disks
+                .get(&broker)?
+                .as_ref()
+                .ok()?
+                .iter()
+                .find_map(|dir| dir.replica_bytes.get(id).copied())
+        };
+        let partial = self.under_way.values().flat_map(|it| {
+            it.adding()
+                .map(|broker| size(broker, &it.id).unwrap_or(0).min(it.bytes))
+        });
+        let copied = partial.fold(self.copied, u64::saturating_add);
+        let moved = format!("Moved {} of {}", self.finished(), self.moves.len());
+        if bar.is_hidden() {
+            remark(format!("{moved}, and copied {}.", HumanBytes(copied)));
+        }
+        bar.set_message(moved);
+        bar.set_position(copied);
+    }
+
+    /// Returns the partitions that are under way to their old brokers.
+    pub(super) async fn cancel(&self) -> Result {
+        if self.under_way.is_empty() {
+            return Ok(());
+        }
+        let ours = self.under_way.keys().map(|&id| id.clone());
+        let outcomes = self.admin.cancel_reassignments(ours).await?;
+        // One that has just finished can't be cancelled, and need not be.
+        for moving in self.admin.reassignments().await? {
+            if let Some(Err(error)) = outcomes.get(&moving.partition) {
+                return Err(Failure::from(error.clone()).about(moving.partition));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Looking at a cluster before planning for it.
+
+use std::collections::BTreeMap;
+
+use skidway_client::admin::Partition;
+use skidway_client::{Admin, TopicPartition};
+
+use super::Goal;
+use super::plan::{Broker, Layout, Placed};
+use crate::cluster::{disks, live};
+use crate::failure::{Failure, Result};
+use crate::output::remark;
+use crate::target::Target;
+use crate::text::{count, list};
+use crate::topic;
+
+pub(super) async fn partitions(admin: &Admin) -> Result<Vec<Partition>> {
+    Ok(admin
+        .topics()
+        .await?
+        .into_iter()
+        .flat_map(|it| it.partitions)
+        .collect())
+}
+
+/// The cluster as it is, unless that is no ground for a plan.
+pub(super) async fn survey(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
+    if let moving @ [first, ..] = &admin.reassignments().await?[..] {
+        let (number, first) = (count(moving.len(), "partition"), &first.partition);
+        return Err(Failure::failed(format!(
+            "the cluster is moving {number} already, such as {first}"
+        ))
+        .hint("wait until `skidway cluster status` shows none moving"));
+    }
+    let (cluster, partitions) = (admin.cluster().await?, partitions(admin).await?);
+    let brokers = BTreeMap::from_iter(cluster.brokers.iter().map(|it| {
+        (
+            it.id,
+            Broker {
+                rack: it.rack.clone(),
+                is_open: !it.is_fenced,
+            },
+        )
+    }));
+    check(admin, goal, &brokers, &partitions).await?;
+    let mut sizes = BTreeMap::<TopicPartition, u64>::new();
+    for (id, dirs) in disks(admin, target, live(&cluster)).await {
+        let dirs = dirs.map_err(|failure| failure.about(format!("sizing broker {id}")))?;
+        for (partition, bytes) in dirs.into_iter().flat_map(|dir| dir.replica_bytes) {
+            let size = sizes.entry(partition).or_default();
+            *size = bytes.max(*size);
+        }
+    }
+    let is_named = |name: &str| match goal {
+        Goal::Rebalance(topics) => topics.is_empty() || topics.iter().any(|it| it == name),
+        Goal::Drain(_) => true,
+    };
+    let partitions = partitions.into_iter().map(|it| Placed {
+        bytes: sizes.get(&it.id).copied().unwrap_or(0),
+        is_pinned: it.leader.is_none() || !is_named(it.id.topic()),
+        id: it.id,
+        replicas: it.replicas,
+    });
+    Ok(Layout {
+        brokers,
+        partitions: partitions.collect(),
+    })
+}
+
+async fn check(
+    admin: &Admin,
+    goal: &Goal,
+    brokers: &BTreeMap<i32, Broker>,
+    partitions: &[Partition],
+) -> Result {
+    match goal {
+        Goal::Rebalance(topics) => {
+            for name in topics {
+                topic::find(admin, name).await?;
+            }
+            for (id, _) in brokers.iter().filter(|(_, broker)| !broker.is_open) {
+                remark(format!(
+                    "warning: broker {id} is down, so its partitions stay where they are"
+                ));
+            }
+        }
+        Goal::Drain(drained) => {
+            for id in drained {
+                let mut held = partitions
+                    .iter()
+                    .filter(|it| it.replicas.contains(id))
+                    .peekable();
+                if held.peek().is_none() && !brokers.contains_key(id) {
+                    return Err(Failure::failed(format!("there is no broker {id}"))
+                        .hint(format!("the brokers are {}", list(brokers.keys()))));
+                }
+                if let Some(offline) = held.find(|it| it.leader.is_none()) {
+                    return Err(Failure::failed(format!(
+                        "{} has no leader to copy it from",
+                        offline.id
+                    ))
+                    .hint(format!(
+                        "start one of its brokers: {}",
+                        list(&offline.replicas)
+                    )));
+                }
+            }
+        }
+    }
+    Ok(())
+}

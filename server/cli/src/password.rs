@@ -1,0 +1,87 @@
+//! Getting a password from somewhere that `ps` and a shell's history don't see.
+
+use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
+
+use console::Term;
+use skidway_linux::read_small_file;
+use skidway_security::Secret;
+use skidway_text::Printable;
+
+use crate::failure::{Failure, Result};
+use crate::output::remark;
+
+/// Far more than any password. A longer input is some other file.
+const LONGEST: usize = 8 << 10;
+
+#[derive(Debug)]
+pub(crate) enum Password {
+    Given(Secret),
+    File(PathBuf),
+    StandardInput,
+}
+
+impl Password {
+    pub(crate) fn read(&self) -> Result<String> {
+        let (bytes, source) = match self {
+            Self::Given(text) => return Ok(String::from_utf8_lossy(text.expose()).into()),
+            Self::File(path) => (read_small_file(path), format!("{path:?}")),
+            Self::StandardInput => {
+                let mut bytes = Vec::new();
+                let read = io::stdin().take(LONGEST as u64 + 1).read_to_end(&mut bytes);
+                (read.map(|_| bytes), "standard input".into())
+            }
+        };
+        let bytes = bytes.map_err(|error| error.to_string());
+        let line = bytes.and_then(|bytes| Ok(only_line(&bytes)?.to_owned()));
+        let unread = |why| Failure::invalid(format!("cannot read a password from {source}: {why}"));
+        let line = line.map_err(unread)?;
+        if line != line.trim() {
+            remark(format!(
+                "warning: the password from {source} begins or ends with a blank, which is part of it"
+            ));
+        }
+        Ok(line)
+    }
+}
+
+/// Without a byte-order mark, its line end and blank lines after that, but with any blanks of its own.
+fn only_line(bytes: &[u8]) -> Result<&str, &'static str> {
+    if bytes.len() > LONGEST {
+        return Err("it is over 8 KiB");
+    }
+    let text = str::from_utf8(bytes).or(Err("it is not UTF-8"))?;
+    let text = text.trim_start_matches('\u{feff}');
+    match text.split_once(['\r', '\n']).unwrap_or((text, "")) {
+        (_, rest) if !rest.trim().is_empty() => Err("it has more than one line"),
+        ("", _) => Err("it is empty"),
+        (line, _) => Ok(line),
+    }
+}
+
+/// Whether a person is there. They answer at the terminal, whatever standard input is.
+pub(crate) fn can_ask() -> bool {
+    io::stderr().is_terminal()
+}
+
+/// Shows nothing of what is typed.
+pub(crate) fn ask(prompt: &str) -> Result<String> {
+    let terminal = Term::stderr();
+    let shown = terminal.write_str(&format!("{}: ", Printable(prompt.as_bytes())));
+    let typed = shown.and_then(|()| terminal.read_secure_line());
+    typed.map_err(|error| Failure::invalid(format!("cannot ask for a password: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_one_line_with_its_blanks() {
+        assert_eq!(only_line("\u{feff} é= \r\n\n".as_bytes()), Ok(" é= "));
+        assert_eq!(only_line(b"a\n  \n"), Ok("a"));
+        for bad in [&b"\n"[..], b"a\nb", b"\xff\xfea\0", &[b'a'; LONGEST + 1]] {
+            assert!(only_line(bad).is_err());
+        }
+    }
+}

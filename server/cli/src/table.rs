@@ -1,0 +1,168 @@
+//! Columns for people, which `grep` and `awk` can read too.
+
+use indicatif::HumanBytes;
+use skidway_text::Printable;
+
+use crate::text;
+
+const BOLD: &str = "\x1b[1m";
+const RED: &str = "\x1b[31m";
+const PLAIN: &str = "\x1b[0m";
+
+pub(crate) struct Table {
+    /// The first is the heading, unless it is a table of facts.
+    rows: Vec<Vec<Cell>>,
+}
+
+pub(crate) struct Cell {
+    text: String,
+    is_number: bool,
+    style: Option<&'static str>,
+}
+
+/// Adds a row of anything that makes a [`Cell`].
+macro_rules! row {
+    ($table:expr, $($cell:expr),+ $(,)?) => {
+        $table.push(vec![$($crate::table::Cell::from($cell)),+])
+    };
+}
+pub(crate) use row;
+
+impl Table {
+    pub(crate) fn new(headings: &[&str]) -> Self {
+        let headings = headings
+            .iter()
+            .map(|&heading| Cell::from(heading).styled(BOLD));
+        let rows = vec![headings.collect()];
+        Self { rows }
+    }
+
+    /// A name and its value on each row.
+    pub(crate) fn of_facts(facts: impl IntoIterator<Item = (&'static str, Cell)>) -> Self {
+        let row = |(name, mut value): (&str, Cell)| {
+            value.is_number = false;
+            vec![Cell::from(name).styled(BOLD), value]
+        };
+        let rows = facts.into_iter().map(row).collect();
+        Self { rows }
+    }
+
+    pub(crate) fn push(&mut self, row: Vec<Cell>) {
+        self.rows.push(row);
+    }
+
+    pub(crate) fn render(&self, styled: bool) -> String {
+        let column = |index: usize| self.rows.iter().map(move |row| &row[index]);
+        let columns = Vec::from_iter((0..self.rows[0].len()).map(|index| {
+            let width = column(index).map(Cell::width).max().unwrap_or(0);
+            (width, column(index).any(|cell| cell.is_number))
+        }));
+        let mut page = String::new();
+        for row in &self.rows {
+            for (cell, &(width, is_right_aligned)) in row.iter().zip(&columns) {
+                let padding = " ".repeat(width - cell.width());
+                let text = match cell.style.filter(|_| styled) {
+                    Some(style) => format!("{style}{}{PLAIN}", cell.text),
+                    None => cell.text.clone(),
+                };
+                match is_right_aligned {
+                    true => page.extend([&padding, &text, "  "]),
+                    false => page.extend([&text, &padding, "  "]),
+                }
+            }
+            page.truncate(page.trim_end_matches(' ').len());
+            page.push('\n');
+        }
+        page
+    }
+}
+
+impl Cell {
+    /// Draws the eye to it if something is wrong.
+    pub(crate) fn alarming_if(self, is_wrong: bool) -> Self {
+        if is_wrong { self.styled(RED) } else { self }
+    }
+
+    pub(crate) fn size(bytes: u64) -> Self {
+        Self::number(HumanBytes(bytes).to_string())
+    }
+
+    fn number(text: String) -> Self {
+        Self {
+            is_number: true,
+            ..text.into()
+        }
+    }
+
+    fn styled(self, style: &'static str) -> Self {
+        let style = Some(style);
+        Self { style, ..self }
+    }
+
+    fn width(&self) -> usize {
+        self.text.chars().count()
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        let text = if text.is_empty() { "-" } else { text };
+        Self {
+            text: Printable(text.as_bytes()).to_string(),
+            is_number: false,
+            style: None,
+        }
+    }
+}
+
+impl From<&String> for Cell {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+/// Brokers.
+impl From<&Vec<i32>> for Cell {
+    fn from(ids: &Vec<i32>) -> Self {
+        text::list(ids).into()
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or_else(|| "".into(), T::into)
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Cell {
+            fn from(number: $type) -> Self {
+                Self::number(number.to_string())
+            }
+        }
+    )*};
+}
+numbers!(i32, i64, u64, usize);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_line_up_on_the_right_and_text_stays_on_its_line() {
+        let mut table = Table::new(&["GROUP", "LAG", "STATE"]);
+        row!(table, "a\nb", 12_345, "Stable");
+        row!(table, "billing", None::<i64>, "");
+        let expected = "GROUP      LAG  STATE\n\
+                        a\\nb     12345  Stable\n\
+                        billing      -  -\n";
+        assert_eq!(table.render(false), expected);
+    }
+}

@@ -1,0 +1,392 @@
+//! `skidway topic`.
+
+use clap::{ArgGroup, Subcommand, value_parser};
+use serde_json::{Map, Value, json};
+use skidway_client::admin::{ConfigChange, ConfigSource, NewTopic, Partition, Resource, Topic};
+use skidway_client::{Admin, ErrorKind, TopicPartition};
+
+use crate::deletion::Deletion;
+use crate::failure::{Failure, Result};
+use crate::output::{Output, aside, remark};
+use crate::table::{Cell, Table, row};
+use crate::target::Target;
+use crate::text::count;
+use crate::values;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Create a topic
+    Create {
+        /// Its name: letters, digits, `.`, `_` and `-`
+        topic: String,
+        /// How many partitions [default: the cluster's]
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// How many copies of each [default: the cluster's]
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+        #[arg(alias = "replication-factor")]
+        replicas: Option<i16>,
+        /// A topic config, such as retention.ms=86400000; may be repeated
+        #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::pair, alias = "set")]
+        config: Vec<(String, String)>,
+        /// Succeed if it exists already, whatever it is like
+        #[arg(long)]
+        if_not_exists: bool,
+    },
+    /// List the topics
+    #[command(alias = "ls")]
+    List {
+        /// Include the cluster's own, such as __consumer_offsets
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Show a topic's partitions, offsets and configs
+    Describe {
+        /// Its name
+        topic: String,
+        /// Include the configs that were not set on it
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Add partitions to a topic, or change its configs
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    Alter {
+        /// Its name
+        topic: String,
+        /// How many partitions it should have in all
+        #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+        #[arg(group = "change")]
+        partitions: Option<i32>,
+        /// Set a topic config; may be repeated
+        #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::pair, alias = "set")]
+        #[arg(group = "change")]
+        config: Vec<(String, String)>,
+        /// Return a topic config to its default; may be repeated
+        #[arg(long, value_name = "NAME", group = "change")]
+        unset: Vec<String>,
+    },
+    /// Delete topics and their records
+    #[command(alias = "rm")]
+    Delete {
+        /// Their names
+        #[arg(required = true, value_name = "TOPIC")]
+        topics: Vec<String>,
+        /// Succeed if one does not exist
+        #[arg(long)]
+        if_exists: bool,
+        /// Don't ask first, even at a terminal
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
+        let admin = &target.admin().await?;
+        match self {
+            Self::Create {
+                topic,
+                partitions,
+                replicas,
+                config,
+                if_not_exists,
+            } => {
+                let mut new = NewTopic::new(&topic);
+                new = partitions.into_iter().fold(new, NewTopic::partitions);
+                new = replicas.into_iter().fold(new, NewTopic::replication_factor);
+                new = (config.into_iter()).fold(new, |new, (name, value)| new.config(name, value));
+                create(admin, out, &topic, &new, if_not_exists).await
+            }
+            Self::List { all } => list(admin, out, all).await,
+            Self::Describe { topic, all } => describe(admin, out, &topic, all).await,
+            Self::Alter {
+                topic,
+                partitions,
+                config,
+                unset,
+            } => alter(admin, out, &topic, partitions, config, unset).await,
+            Self::Delete {
+                topics,
+                if_exists,
+                yes,
+            } => delete(admin, out, topics, if_exists, yes).await,
+        }
+    }
+}
+
+/// The topic, or else what may have been meant.
+pub(crate) async fn find(admin: &Admin, name: &str) -> Result<Topic> {
+    match admin.topic(name).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(missing(admin, name).await),
+        found => Ok(found?),
+    }
+}
+
+pub(crate) async fn missing(admin: &Admin, name: &str) -> Failure {
+    let topics = admin.topics().await.unwrap_or_default();
+    let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
+    Failure::no_such("topic", name, &names)
+}
+
+/// The partition of `topic` with this number.
+pub(crate) fn partition(topic: &Topic, index: i32) -> Result<&Partition> {
+    let found = usize::try_from(index)
+        .ok()
+        .and_then(|it| topic.partitions.get(it));
+    found.ok_or_else(|| {
+        let (name, last) = (&topic.name, topic.partitions.len().saturating_sub(1));
+        Failure::invalid(format!(
+            "topic {name:?} has no partition {index}: its last is {last}"
+        ))
+    })
+}
+
+/// The partitions of `topic` with these numbers, or all of them if there are none.
+pub(crate) fn select(topic: &Topic, indexes: &[i32]) -> Result<Vec<TopicPartition>> {
+    for &index in indexes {
+        partition(topic, index)?;
+    }
+    let ids = topic.partitions.iter().map(|it| it.id.clone());
+    Ok(ids
+        .filter(|it| indexes.is_empty() || indexes.contains(&it.partition()))
+        .collect())
+}
+
+/// What is wrong with a partition, if anything.
+pub(crate) fn trouble(partition: &Partition) -> Option<&'static str> {
+    match partition.leader {
+        None => Some("offline"),
+        Some(_) => {
+            (partition.in_sync.len() < partition.replicas.len()).then_some("under-replicated")
+        }
+    }
+}
+
+/// As in "ok" and "1 offline, 2 under-replicated".
+fn health<'a>(partitions: impl Iterator<Item = &'a Partition> + Clone) -> Cell {
+    let troubles = ["offline", "under-replicated"]
+        .into_iter()
+        .filter_map(|kind| {
+            let number = partitions
+                .clone()
+                .filter(|it| trouble(it) == Some(kind))
+                .count();
+            (number > 0).then(|| format!("{number} {kind}"))
+        });
+    match Vec::from_iter(troubles).join(", ") {
+        troubles if troubles.is_empty() => "ok".into(),
+        troubles => Cell::from(troubles).alarming_if(true),
+    }
+}
+
+/// The fewest that any partition has, since one that is moving has more for a while.
+fn replicas(topic: &Topic) -> usize {
+    let counts = topic.partitions.iter().map(|it| it.replicas.len());
+    counts.min().unwrap_or(0)
+}
+
+pub(crate) fn shape(topic: &Topic) -> String {
+    let partitions = count(topic.partitions.len(), "partition");
+    format!("{partitions} and {}", count(replicas(topic), "replica"))
+}
+
+fn summary(topic: &Topic) -> Value {
+    let with = |kind| {
+        topic
+            .partitions
+            .iter()
+            .filter(|it| trouble(it) == Some(kind))
+            .count()
+    };
+    json!({
+        "topic": topic.name,
+        "internal": topic.is_internal,
+        "partitions": topic.partitions.len(),
+        "replicas": replicas(topic),
+        "offline": with("offline"),
+        "under_replicated": with("under-replicated"),
+    })
+}
+
+async fn create(
+    admin: &Admin,
+    out: &mut Output,
+    name: &str,
+    new: &NewTopic,
+    lenient: bool,
+) -> Result {
+    let (topic, created) = match admin.create_topic(new).await {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => match lenient {
+            true => (admin.topic(name).await?, false),
+            false => return Err(Failure::failed(format!("topic {name:?} exists already"))),
+        },
+        created => (created?, true),
+    };
+    let mut value = summary(&topic);
+    value["created"] = created.into();
+    let sentence = match created {
+        true => format!("Created topic {name} with {}.", shape(&topic)),
+        false => format!("Topic {name} exists already, with {}.", shape(&topic)),
+    };
+    out.done(sentence, &value)
+}
+
+async fn list(admin: &Admin, out: &mut Output, all: bool) -> Result {
+    let mut topics = admin.topics().await?;
+    topics.retain(|topic| all || !topic.is_internal);
+    if out.is_json {
+        return out.json(&Vec::from_iter(topics.iter().map(summary)));
+    }
+    if topics.is_empty() {
+        aside("There are no topics yet. `skidway topic create NAME` makes one.");
+        return Ok(());
+    }
+    let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"]);
+    for topic in &topics {
+        let health = health(topic.partitions.iter());
+        row!(
+            table,
+            &topic.name,
+            topic.partitions.len(),
+            replicas(topic),
+            health
+        );
+    }
+    out.table(&table)
+}
+
+async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Result {
+    let topic = find(admin, name).await?;
+    let led = || (topic.partitions.iter().filter(|it| it.leader.is_some())).map(|it| it.id.clone());
+    let (starts, ends) =
+        futures::future::join(admin.start_offsets(led()), admin.end_offsets(led())).await;
+    if let Some(Err(error)) = starts.values().chain(ends.values()).find(|it| it.is_err()) {
+        remark(format!("warning: some offsets are not known: {error}"));
+    }
+    let offsets = |it: &Partition| [&starts, &ends].map(|known| known.get(&it.id)?.clone().ok());
+    let mut configs = admin.configs(&Resource::Topic(name.into())).await?;
+    configs.retain(|config| all || config.source == ConfigSource::Topic);
+
+    if out.is_json {
+        let partitions = topic.partitions.iter().map(|it| {
+            let [start, end] = offsets(it);
+            json!({
+                "partition": it.id.partition(), "leader": it.leader, "leader_epoch": it.leader_epoch,
+                "replicas": it.replicas, "in_sync": it.in_sync,
+                "start_offset": start, "end_offset": end,
+            })
+        });
+        let configs = configs.into_iter().map(|it| (it.name, it.value.into()));
+        return out.json(&json!({
+            "topic": name, "id": topic.id, "internal": topic.is_internal,
+            "partitions": Vec::from_iter(partitions), "configs": Map::from_iter(configs),
+        }));
+    }
+    out.table(&Table::of_facts([
+        ("Topic", name.into()),
+        ("Id", topic.id.as_ref().into()),
+        ("Health", health(topic.partitions.iter())),
+    ]))?;
+    let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
+    for it in &topic.partitions {
+        let [start, end] = offsets(it);
+        let leader = Cell::from(it.leader).alarming_if(it.leader.is_none());
+        let in_sync = Cell::from(&it.in_sync).alarming_if(trouble(it).is_some());
+        row!(
+            table,
+            it.id.partition(),
+            leader,
+            &it.replicas,
+            in_sync,
+            start,
+            end
+        );
+    }
+    out.line("")?;
+    out.table(&table)?;
+    if configs.is_empty() {
+        return Ok(());
+    }
+    let mut table = Table::new(&["CONFIG", "SET-ON", "VALUE"]);
+    for config in &configs {
+        let source = match config.source {
+            ConfigSource::Topic => "topic",
+            ConfigSource::Broker | ConfigSource::StartUp => "broker",
+            ConfigSource::AllBrokers => "cluster",
+            _ => "",
+        };
+        row!(table, &config.name, source, config.value.as_ref());
+    }
+    out.line("")?;
+    out.table(&table)
+}
+
+async fn alter(
+    admin: &Admin,
+    out: &mut Output,
+    name: &str,
+    partitions: Option<i32>,
+    set: Vec<(String, String)>,
+    unset: Vec<String>,
+) -> Result {
+    let mut topic = find(admin, name).await?;
+    let had = topic.partitions.len();
+    let total = partitions.map_or(had, |total| total as usize);
+    if total < had {
+        let message = format!("topic {name:?} has {had} partitions, and a topic can't lose any");
+        return Err(Failure::invalid(message));
+    }
+    // Configs come first: they are the more likely to be refused, and the only ones to be undone.
+    let changes = set
+        .iter()
+        .map(|(name, value)| ConfigChange::set(name, value));
+    let changes = Vec::from_iter(changes.chain(unset.iter().map(ConfigChange::unset)));
+    let mut done = Vec::from_iter(set.iter().map(|(name, value)| format!("{name} is {value}")));
+    done.extend(unset.iter().map(|name| format!("{name} has its default")));
+    if !changes.is_empty() {
+        (admin.alter_configs(&Resource::Topic(name.into()), changes)).await?;
+    }
+    if total > had {
+        let grown = admin
+            .grow_topic(name, total as i32)
+            .await
+            .map_err(Failure::from);
+        topic = grown.map_err(|failure| match done.is_empty() {
+            true => failure,
+            false => failure.note("its configs were changed"),
+        })?;
+    }
+    done.extend(partitions.map(|_| format!("it has {}", count(total, "partition"))));
+    let sentence = format!("Altered topic {name}: {}.", done.join(", "));
+    out.done(sentence, &summary(&topic))
+}
+
+async fn delete(
+    admin: &Admin,
+    out: &mut Output,
+    mut names: Vec<String>,
+    lenient: bool,
+    confirmed: bool,
+) -> Result {
+    names.sort();
+    names.dedup();
+    // One misspelt name stops it before anything is gone.
+    let mut doomed = Vec::new();
+    for name in names {
+        match admin.topic(&name).await {
+            Ok(_) => doomed.push(name),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            Err(_) if lenient => {}
+            Err(_) => return Err(missing(admin, &name).await),
+        }
+    }
+    let deletion = Deletion {
+        noun: "topic",
+        contents: Some("record"),
+        names: &doomed,
+        is_confirmed: confirmed,
+    };
+    deletion
+        .run(out, async |name| admin.delete_topic(name).await)
+        .await
+}
