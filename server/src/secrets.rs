@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use encoding_rs::{Encoding, UTF_8};
 use skidway_linux::read_small_file;
 use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
-use skidway_text::is_quoted;
+use skidway_text::{TextFile, is_quoted};
 
 /// Whoever overhears two nodes can try guesses at leisure.
 const SHORTEST_PEER_SECRET: usize = 16;
@@ -47,13 +48,11 @@ fn read<T>(
     path.map(read).transpose()
 }
 
+/// Nodes compare bytes, which need not be text, so the secret is never decoded.
 fn peer_secret(file: &[u8]) -> Result<Secret, String> {
-    // Nodes compare bytes, so an editor's mark or encoding would make it another secret.
-    let unmarked = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    match unmarked.trim_ascii() {
-        [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => {
-            Err("it is UTF-16; save it as UTF-8".into())
-        }
+    let (encoding, mark_len) = Encoding::for_bom(file).unwrap_or((UTF_8, 0));
+    match file[mark_len..].trim_ascii() {
+        _ if encoding != UTF_8 => Err("it is UTF-16; save it as UTF-8".into()),
         secret if secret.len() >= SHORTEST_PEER_SECRET => Ok(Secret::new(secret)),
         _ => Err(format!(
             "it has fewer than {SHORTEST_PEER_SECRET} bytes; `openssl rand -hex 32` makes a secret"
@@ -63,14 +62,19 @@ fn peer_secret(file: &[u8]) -> Result<Secret, String> {
 
 /// A line is `NAME=PASSWORD`, and the password is all the rest of it.
 fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
-    let text = str::from_utf8(file).or(Err("it is not UTF-8"))?;
     let mut users = BTreeMap::new();
-    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {
-        // Files that were joined may have a byte-order mark on any line.
-        let line = line.trim_start_matches('\u{feff}').trim_start();
-        if line.is_empty() || line.starts_with('#') {
+    for line in TextFile::decode(file).lines() {
+        if line
+            .lossy
+            .trim_start()
+            .chars()
+            .next()
+            .is_none_or(|c| c == '#')
+        {
             continue;
         }
+        let number = line.number;
+        let line = line.checked().map_err(|it| it.to_string())?.trim_start();
         let (name, password) = user(line).map_err(|fault| format!("line {number} {fault}"))?;
         if users.insert(name.into(), Secret::new(password)).is_some() {
             return Err(format!("line {number} repeats a name"));
@@ -147,6 +151,20 @@ mod tests {
             );
             assert!(!error.contains("hunter2"));
         }
+    }
+
+    #[test]
+    fn users_may_be_in_utf16_but_not_in_latin_1() {
+        let wide = "\u{feff}a=é".encode_utf16().flat_map(u16::to_le_bytes);
+        let expected = [("a".into(), Secret::new("é"))];
+        assert_eq!(first_users(&Vec::from_iter(wide)), Ok(expected.into()));
+        let error = first_users(b"# \xe9\nb=hunter\xe9").unwrap_err();
+        assert!(error.starts_with("line 2 ") && !error.contains("hunter"));
+    }
+
+    #[test]
+    fn a_peer_secret_need_not_be_text() {
+        assert_eq!(peer_secret(&[0xe9; 16]), Ok(Secret::new([0xe9; 16])));
     }
 
     #[test]

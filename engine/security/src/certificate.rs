@@ -3,6 +3,7 @@
 
 use std::fmt::Write;
 
+use encoding_rs::UTF_16BE;
 use x509_parser::asn1_rs::{Any, Class, Tag, ToDer};
 use x509_parser::certificate::{X509Certificate, X509CertificateParser};
 use x509_parser::nom::Parser;
@@ -75,13 +76,9 @@ fn attribute(attribute: &AttributeTypeAndValue) -> Option<String> {
 fn text(value: &Any) -> Option<String> {
     match value.tag() {
         _ if value.class() != Class::Universal => None,
-        Tag::BmpString => {
-            let (units, []) = value.data.as_chunks() else {
-                return None;
-            };
-            let units = Vec::from_iter(units.iter().copied().map(u16::from_be_bytes));
-            String::from_utf16(&units).ok()
-        }
+        Tag::BmpString => UTF_16BE
+            .decode_without_bom_handling_and_without_replacement(value.data)
+            .map(String::from),
         Tag::Utf8String
         | Tag::PrintableString
         | Tag::TeletexString

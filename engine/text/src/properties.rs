@@ -1,5 +1,7 @@
 //! The syntax of Java's `.properties` files.
 
+use crate::{EncodingError, TextFile, TextLine};
+
 /// What Java counts as white space here.
 const BLANK: [char; 3] = [' ', '\t', '\x0c'];
 
@@ -16,58 +18,50 @@ pub struct Property {
 
 /// Why a file cannot be read. It never quotes the file, which may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: \\u must be followed by four hex digits; write a backslash as \\\\")]
-pub struct SyntaxError {
-    line: usize,
+pub enum SyntaxError {
+    /// A line that is no comment has bytes that are not text.
+    #[error(transparent)]
+    Encoding(#[from] EncodingError),
+    /// A `\u` escape stands for no character.
+    #[error(
+        "line {line}: \\u must be followed by four hex digits that stand for a character; \
+         write a backslash as \\\\"
+    )]
+    Escape {
+        /// The line that its property starts on.
+        line: usize,
+    },
 }
 
-/// The properties in a file, in order.
+/// The properties in a [`TextFile`], in order.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
-    let text = decode(bytes).replace("\r\n", "\n");
-    let lines = text.split(['\r', '\n']);
-    // Files that were joined may have a byte-order mark on any line.
-    let lines = lines.map(|line| {
-        line.trim_start_matches('\u{feff}')
+    let file = TextFile::decode(bytes);
+    let (mut lines, mut properties) = (file.lines(), Vec::new());
+    while let Some(first) = lines.next() {
+        if first
+            .lossy
             .trim_start_matches(BLANK)
-    });
-    let mut lines = (1..).zip(lines);
-    let mut properties = Vec::new();
-    while let Some((line, first)) = lines.next() {
-        if first.starts_with(['#', '!']) {
+            .starts_with(['#', '!'])
+        {
             continue;
         }
-        let (mut whole, mut last) = (first.to_owned(), first);
+        let mut last = first.checked()?.trim_start_matches(BLANK);
+        let mut whole = last.to_owned();
         while continues(last) {
             whole.pop();
-            last = lines.next().map_or("", |(_, next)| next);
+            let next = lines.next().map_or(Ok(""), TextLine::checked)?;
+            last = next.trim_start_matches(BLANK);
             whole.push_str(last);
         }
         if !whole.is_empty() {
-            let (key, value) = split(&whole);
+            let (line, (key, value)) = (first.number, split(&whole));
             let (key, value) = unescape(key)
                 .zip(unescape(value))
-                .ok_or(SyntaxError { line })?;
+                .ok_or(SyntaxError::Escape { line })?;
             properties.push(Property { line, key, value });
         }
     }
     Ok(properties)
-}
-
-/// UTF-16 if it is marked so, as Windows tools write it; else UTF-8 if it is that; else Latin-1,
-/// as Kafka reads it.
-pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map_or_else(
-            |_| bytes.iter().copied().map(char::from).collect(),
-            String::from,
-        ),
-    }
 }
 
 fn continues(line: &str) -> bool {
@@ -109,7 +103,7 @@ fn unescape(text: &str) -> Option<String> {
         }
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    Some(String::from_utf16_lossy(&units))
+    String::from_utf16(&units).ok()
 }
 
 #[cfg(test)]
@@ -153,16 +147,27 @@ mod tests {
     #[test]
     fn escapes_are_read_and_a_broken_one_names_its_line() {
         assert_eq!(pairs(r"a=\t\q\u00e9\ud83d\ude00"), ["a|\tqé😀"]);
-        assert_eq!(parse(b"\na=C:\\users"), Err(SyntaxError { line: 2 }));
+        for broken in [&b"\na=C:\\users"[..], b"\na=\\ud83d"] {
+            assert_eq!(parse(broken), Err(SyntaxError::Escape { line: 2 }));
+        }
+    }
+
+    #[test]
+    fn latin_1_passes_in_a_comment_and_is_refused_by_its_line_in_a_property() {
+        assert_eq!(pairs(b"# Gr\xf6\xdfe\na=1"), ["a|1"]);
+        for file in [&b"a=1\nb=hunter\xe9"[..], b"a=1,\\\n  hunter\xe9"] {
+            let error = parse(file).unwrap_err().to_string();
+            assert!(error.starts_with("line 2 is not valid UTF-8"), "{error}");
+            assert!(!error.contains("hunter"));
+        }
     }
 
     #[test]
     fn every_usual_encoding_reads_the_same() {
         let marked = || "\u{feff}a=é\r\n".encode_utf16();
         for bytes in [
-            "a=é".into(),
+            Vec::from("a=é"),
             "\u{feff}a=é".into(),
-            b"a=\xe9".to_vec(),
             marked().flat_map(u16::to_le_bytes).collect(),
             marked().flat_map(u16::to_be_bytes).collect(),
         ] {

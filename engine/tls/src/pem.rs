@@ -4,12 +4,18 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use skidway_text::TextFile;
 
 use crate::StoreError;
 use crate::encrypted_key::{decrypt_pkcs8, decrypt_traditional};
 use crate::store::Chain;
 
 const MALFORMED: StoreError = StoreError::Malformed("PEM");
+const MIXED_ENCODINGS: StoreError = StoreError::Malformed("PEM text: save all of it as UTF-8");
+
+/// What the dashes of a section look like if it was joined to a file in another encoding. The parser
+/// would pass over that section, and its certificate would be missing without a word.
+const MISREAD_DASHES: [&str; 3] = ["-\0-\0", "\u{2d2d}\u{2d2d}", "\u{2d00}\u{2d00}"];
 
 /// Every certificate in `file`, in order. There is at least one.
 pub(crate) fn certificates(file: &[u8]) -> Result<Chain, StoreError> {
@@ -67,11 +73,12 @@ fn without_encrypted_key(text: &str) -> (String, Option<String>) {
 ///
 /// So would being a setting's value, whose lines are joined with blanks or with nothing.
 fn tidy(file: &[u8]) -> Result<String, StoreError> {
-    // PEM is ASCII, which is also what this leaves of it in UTF-16.
-    let ascii = file.iter().filter(|byte| (1..0x80).contains(*byte));
-    let text = String::from_iter(ascii.copied().map(char::from));
     let mut tidied = String::from("\n");
-    for line in text.split(['\r', '\n']).map(str::trim) {
+    // Invalid bytes do no harm between sections, and the parser refuses them inside one.
+    for line in TextFile::decode(file).lines().map(|it| it.lossy.trim()) {
+        if MISREAD_DASHES.iter().any(|dashes| line.contains(dashes)) {
+            return Err(MIXED_ENCODINGS);
+        }
         if line.starts_with('#') || !line.contains("-----") {
             tidied.extend([line, "\n"]);
             continue;
@@ -108,13 +115,20 @@ mod tests {
     fn no_section_is_lost_to_the_way_its_file_was_saved_or_joined() {
         let parts = [FIRST, KEY, SECOND];
         let utf16 = format!("\u{feff}{}", parts.concat().replace('\n', "\r\n"));
-        let files: [Vec<u8>; 7] = [
+        let files: [Vec<u8>; 9] = [
             parts.map(|it| format!("\u{feff}{it}")).concat().into(),
             parts.map(str::trim_end).concat().into(),
             parts.concat().replace('\n', "\t\r  ").into(),
             parts.concat().replace('\n', " ").into(),
             parts.concat().replace('\n', "").into(),
             parts.join("subject=CN = Café\n").into(),
+            parts
+                .map(str::as_bytes)
+                .join(&b"subject=CN = Caf\xe9\n"[..]),
+            parts
+                .map(|it| format!("\u{feff}{}", it.trim_end()))
+                .concat()
+                .into(),
             utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         ];
         for file in files {
@@ -122,6 +136,23 @@ mod tests {
             assert_eq!(found, [vec![1; 3].into(), vec![2; 3].into()]);
             assert_eq!(private_key(&file, "").unwrap().secret_der(), [0; 3]);
         }
+    }
+
+    #[test]
+    fn files_in_two_encodings_that_were_joined_are_refused() {
+        let marked = format!("\u{feff}{FIRST}");
+        let [little, big] = [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|order| Vec::from_iter(marked.encode_utf16().flat_map(order)));
+        let narrow = SECOND.as_bytes();
+        for parts in [[narrow, &little], [&little, narrow], [&little, &big]] {
+            assert_eq!(certificates(&parts.concat()), Err(MIXED_ENCODINGS));
+        }
+    }
+
+    #[test]
+    fn an_invalid_byte_inside_a_section_is_refused() {
+        let file = b"-----BEGIN CERTIFICATE-----\nAQ\xe9EB\n-----END CERTIFICATE-----\n";
+        assert_eq!(certificates(file), Err(MALFORMED));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use console::Term;
 use skidway_linux::read_small_file;
 use skidway_security::Secret;
-use skidway_text::Printable;
+use skidway_text::{Printable, TextFile};
 
 use crate::failure::{Failure, Result};
 use crate::output::remark;
@@ -33,7 +33,7 @@ impl Password {
             }
         };
         let bytes = bytes.map_err(|error| error.to_string());
-        let line = bytes.and_then(|bytes| Ok(only_line(&bytes)?.to_owned()));
+        let line = bytes.and_then(|bytes| only_line(&bytes));
         let unread = |why| Failure::invalid(format!("cannot read a password from {source}: {why}"));
         let line = line.map_err(unread)?;
         if line != line.trim() {
@@ -45,17 +45,17 @@ impl Password {
     }
 }
 
-/// Without a byte-order mark, its line end and blank lines after that, but with any blanks of its own.
-fn only_line(bytes: &[u8]) -> Result<&str, &'static str> {
+/// The line without its end. Blanks at its start or end are part of it.
+fn only_line(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > LONGEST {
-        return Err("it is over 8 KiB");
+        return Err("it is over 8 KiB".into());
     }
-    let text = str::from_utf8(bytes).or(Err("it is not UTF-8"))?;
-    let text = text.trim_start_matches('\u{feff}');
+    let file = TextFile::decode(bytes);
+    let text = file.checked().map_err(|error| error.to_string())?;
     match text.split_once(['\r', '\n']).unwrap_or((text, "")) {
-        (_, rest) if !rest.trim().is_empty() => Err("it has more than one line"),
-        ("", _) => Err("it is empty"),
-        (line, _) => Ok(line),
+        (_, rest) if !rest.trim().is_empty() => Err("it has more than one line".into()),
+        ("", _) => Err("it is empty".into()),
+        (line, _) => Ok(line.into()),
     }
 }
 
@@ -78,9 +78,19 @@ mod tests {
 
     #[test]
     fn a_password_is_one_line_with_its_blanks() {
-        assert_eq!(only_line("\u{feff} é= \r\n\n".as_bytes()), Ok(" é= "));
-        assert_eq!(only_line(b"a\n  \n"), Ok("a"));
-        for bad in [&b"\n"[..], b"a\nb", b"\xff\xfea\0", &[b'a'; LONGEST + 1]] {
+        assert_eq!(
+            only_line("\u{feff} é= \r\n\n".as_bytes()),
+            Ok(" é= ".into())
+        );
+        assert_eq!(only_line(b"a\n  \n"), Ok("a".into()));
+        assert_eq!(only_line(b"\xff\xfea\0"), Ok("a".into()));
+        for bad in [
+            &b"\n"[..],
+            b"a\nb",
+            b"\xe9",
+            b"\xff\xfea\0b",
+            &[b'a'; LONGEST + 1],
+        ] {
             assert!(only_line(bad).is_err());
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 
 use skidway_linux::read_small_file;
 use skidway_settings::{Settings, is_known};
-use skidway_text::properties;
+use skidway_text::{TextFile, properties};
 
 use super::{Config, ConfigError, Entry, is_service_link};
 
@@ -97,14 +98,12 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
         return Ok((key, path.to_string_lossy().into()));
     }
     if let Some(key) = target(&CREDENTIALS) {
-        let bytes =
-            read_small_file(&path).map_err(|error| ConfigError::Credentials(path, error))?;
-        return Ok((
-            key,
-            properties::decode(&bytes)
-                .trim_start_matches('\u{feff}')
-                .into(),
-        ));
+        let read = || {
+            let bytes = read_small_file(&path)?;
+            let file = TextFile::decode(&bytes);
+            Ok((key, file.checked().map_err(io::Error::other)?.into()))
+        };
+        return read().map_err(|error| ConfigError::Credentials(path, error));
     }
     Ok(
         match properties::parse(format!("key={value}").as_bytes()).as_deref() {
@@ -208,5 +207,14 @@ mod tests {
         );
         let (pairs, _) = read(secrets.path(), &variables);
         assert_eq!(pairs, ["ssl.keystore.password=a\\b\n", &location]);
+
+        std::fs::write(secrets.path().join("creds"), b"hunter\xe9").unwrap();
+        let variables = variables.map(|(name, value)| (name.into(), value.into()));
+        let error = Variables::with_secrets_in(secrets.path(), &variables).err();
+        let error = error.unwrap().to_string();
+        assert!(
+            error.contains("line 1 is not") && !error.contains("hunter"),
+            "{error}"
+        );
     }
 }

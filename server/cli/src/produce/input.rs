@@ -99,9 +99,8 @@ impl Syntax {
             let line = lines.next().map_err(|fault| match fault {
                 Fault::Io(error) => unreadable(error),
                 Fault::TooLong(_) => too_large(fault),
-                Fault::NotUtf16 => {
-                    Failure::invalid(fault).hint("--verbatim takes any bytes as they are")
-                }
+                Fault::NotUtf16 => Failure::invalid(fault)
+                    .hint("save text as UTF-8; for other bytes, use --verbatim or --format raw"),
             });
             let draft = line.and_then(|line| line.map(|line| self.parse(line)).transpose());
             let number = lines.number();

@@ -1,10 +1,13 @@
 //! Cutting a file into lines, however it was saved.
 //!
 //! A line is bytes, and need not be text. Line ends of any system, byte-order marks and blank
-//! lines are no part of the data, and UTF-16 becomes UTF-8.
+//! lines are no part of the data, and UTF-16 with a mark becomes UTF-8.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 const MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -17,20 +20,18 @@ pub(super) enum Fault {
     Io(#[from] io::Error),
     #[error("it is over {0} bytes long")]
     TooLong(usize),
-    #[error("the input starts as UTF-16, but this is not")]
+    #[error(
+        "the input starts with the byte-order mark of UTF-16, but this line is not valid UTF-16"
+    )]
     NotUtf16,
 }
 
-/// Turns two bytes of UTF-16 into their number.
-type ByteOrder = fn([u8; 2]) -> u16;
-
-pub(super) struct Lines<R> {
-    /// What was read to learn the encoding, and then the rest.
-    input: io::Chain<Cursor<Vec<u8>>, R>,
+pub(super) struct Lines<'a> {
+    input: Box<dyn BufRead + 'a>,
     /// Whether only a line feed means anything.
     is_verbatim: bool,
     limit: usize,
-    utf16: Option<ByteOrder>,
+    is_utf16: bool,
     /// Lines that were read together.
     ready: VecDeque<Vec<u8>>,
     number: u64,
@@ -38,20 +39,30 @@ pub(super) struct Lines<R> {
     has_ended: bool,
 }
 
-impl<R: BufRead> Lines<R> {
+impl<'a> Lines<'a> {
     /// Waits for the first line.
-    pub(super) fn new(mut input: R, is_verbatim: bool, limit: usize) -> io::Result<Self> {
-        let mut start = read_bytes(&mut input, limit)?;
-        let utf16 = match is_verbatim {
-            true => None,
-            false => detect_utf16(&mut start, &mut input)?,
-        };
+    pub(super) fn new(
+        mut input: impl BufRead + 'a,
+        is_verbatim: bool,
+        limit: usize,
+    ) -> io::Result<Self> {
+        // The decoder could find the mark by itself, but it would wait for three bytes, and a first
+        // line that is typed may have two.
+        let start = read_bytes(&mut input, limit)?;
+        let marked = Encoding::for_bom(&start).map(|(encoding, _)| encoding);
+        let utf16 = marked.filter(|&it| it != UTF_8 && !is_verbatim);
+        let has_ended = start.is_empty();
+        let mut input: Box<dyn BufRead> = Box::new(Cursor::new(start).chain(input));
+        if utf16.is_some() {
+            let decoded = DecodeReaderBytesBuilder::new().encoding(utf16).build(input);
+            input = Box::new(BufReader::new(decoded));
+        }
         Ok(Self {
-            has_ended: start.is_empty(),
-            input: Cursor::new(start).chain(input),
+            input,
             is_verbatim,
             limit,
-            utf16,
+            is_utf16: utf16.is_some(),
+            has_ended,
             ready: VecDeque::new(),
             number: 0,
         })
@@ -90,10 +101,7 @@ impl<R: BufRead> Lines<R> {
         if self.has_ended {
             return Ok(None);
         }
-        let mut line = match self.utf16 {
-            Some(order) => self.read_utf16(order)?,
-            None => read_bytes(&mut self.input, self.limit)?,
-        };
+        let mut line = read_bytes(&mut self.input, self.limit)?;
         if line.is_empty() {
             return Ok(None);
         }
@@ -101,32 +109,16 @@ impl<R: BufRead> Lines<R> {
         if line.len() > self.limit {
             return Err(Fault::TooLong(self.limit));
         }
+        // The decoder reports invalid input only by putting this character in its place.
+        if self.is_utf16 && String::from_utf8_lossy(&line).contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Fault::NotUtf16);
+        }
         // Text without any line feed is from an old Mac, whose lines end in carriage returns.
         if is_first && self.has_ended && str::from_utf8(&line).is_ok() {
             self.ready = line.split(|&byte| byte == b'\r').map(Vec::from).collect();
             return Ok(self.ready.pop_front());
         }
         Ok(Some(line))
-    }
-
-    fn read_utf16(&mut self, order: ByteOrder) -> Result<Vec<u8>, Fault> {
-        let mut units = Vec::new();
-        while units.last() != Some(&0x0a)
-            && units.len() < self.limit + 2
-            && !self.input.fill_buf()?.is_empty()
-        {
-            let mut unit = [0; 2];
-            self.input
-                .read_exact(&mut unit)
-                .map_err(|error| match error.kind() {
-                    io::ErrorKind::UnexpectedEof => Fault::NotUtf16,
-                    _ => error.into(),
-                })?;
-            units.push(order(unit));
-        }
-        String::from_utf16(&units)
-            .map(Vec::from)
-            .or(Err(Fault::NotUtf16))
     }
 }
 
@@ -137,26 +129,6 @@ fn read_bytes(input: &mut impl BufRead, limit: usize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Whether an input whose first line is `start` is UTF-16. It may add one byte to that.
-///
-/// A binary value may start like a byte-order mark, so what follows must look like text too.
-fn detect_utf16(start: &mut Vec<u8>, rest: &mut impl Read) -> io::Result<Option<ByteOrder>> {
-    let order: ByteOrder = match start[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return Ok(None),
-    };
-    rest.take(start.len() as u64 % 2).read_to_end(start)?;
-    let (units, odd) = start[2..].as_chunks();
-    let mut units = units.iter().map(|&unit| order(unit));
-    let is_text = odd.is_empty()
-        && units
-            .clone()
-            .all(|unit| matches!(unit, 0x09 | 0x0a | 0x0d | 0x20..))
-        && (units.len() == 0 || units.any(|unit| unit < 0x80));
-    Ok(is_text.then_some(order))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -165,7 +137,7 @@ mod tests {
 
     fn read(input: &[u8], is_verbatim: bool) -> Result<Vec<(u64, Vec<u8>)>, String> {
         // One byte at a time, as a slow pipe may give them.
-        let input = io::BufReader::with_capacity(1, input);
+        let input = BufReader::with_capacity(1, input);
         let (mut lines, mut found) = (Lines::new(input, is_verbatim, 200).unwrap(), Vec::new());
         while let Some(line) = lines
             .next()
@@ -198,18 +170,37 @@ mod tests {
     }
 
     #[test]
-    fn binary_that_starts_like_utf16_stays_binary() {
+    fn bytes_that_are_not_text_are_sent_as_they_are() {
+        let lines = [&b"\xe9\x00\x80"[..], b"\xff\xfe\x00binary", b"\xef\xbf\xbd"];
+        assert_eq!(values(&lines.join(&b'\n'), false), lines);
+        assert_eq!(values(b"\xef\xbb\xbf\xe9\n", false), [b"\xe9"]);
+    }
+
+    #[test]
+    fn verbatim_binary_that_starts_like_utf16_stays_binary() {
         for value in [
             &b"\xff\xfe"[..],
             b"\xff\xfe\x00binary",
             b"\xff\xfe\x01\x00\x02",
             b"\xfe\xff\x80",
         ] {
-            assert_eq!(
-                values(&[value, b"\nnext\n"].concat(), false),
-                [value, b"next"]
-            );
+            let input = [value, b"\nnext\n"].concat();
+            assert_eq!(values(&input, true), [value, b"next"]);
         }
+    }
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_refused_and_not_replaced() {
+        let error = read(b"\xff\xfea\0\n\0\x00\xd8b\0\n\0", false).unwrap_err();
+        assert!(error.starts_with("2: ") && error.contains("UTF-16"));
+    }
+
+    #[test]
+    fn a_short_first_line_is_given_without_a_wait_for_more() {
+        let unreadable = std::fs::File::open("/").unwrap();
+        let input = BufReader::new(b"a\n".chain(unreadable));
+        let mut lines = Lines::new(input, false, 200).unwrap();
+        assert_eq!(lines.next().unwrap().unwrap(), b"a");
     }
 
     proptest! {
