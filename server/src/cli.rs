@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::serve::{self, ServeArguments};
+use crate::config::ServeArguments;
+use crate::serve;
 
 #[derive(Debug, Parser)]
 #[command(name = "skidway", version, about, long_about = None)]

@@ -1,5 +1,6 @@
 //! Gathers a node's settings from the file, the environment and the command line.
 
+mod arguments;
 mod container;
 mod kafka_dir;
 mod overlap;
@@ -13,7 +14,7 @@ use skidway_linux::read_small_file;
 use skidway_settings::{Settings, same_setting};
 use skidway_text::properties;
 
-use crate::serve::ServeArguments;
+pub(crate) use self::arguments::ServeArguments;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConfigError {

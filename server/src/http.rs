@@ -4,7 +4,9 @@
 
 mod access;
 mod hosts;
+mod message;
 mod passwords;
+mod routes;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -13,25 +15,22 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use futures::future::{select, select_all};
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use skidway_security::Principal;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::access::{Access, Refusal, Viewer};
+pub(crate) use self::access::Access;
+use self::message::{Client, Request};
+use self::routes::Routes;
 use crate::monitor::Monitor;
-use crate::routes::Routes;
 use crate::tls::Keyring;
 
 /// A further connection closes the one that has gone longest without a request, so clients that hang
@@ -42,39 +41,6 @@ const LARGEST_REQUEST: usize = 16 << 10;
 /// From the start of a connection or of a request: for taking the response and sending the next request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// A page may load only this port's own files, so a name that got into its markup could run nothing.
-const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
-
-pub(crate) type Request = hyper::Request<Incoming>;
-pub(crate) type Response = hyper::Response<String>;
-
-/// The other end of a connection.
-pub(crate) struct Client {
-    ip: IpAddr,
-    has_tls: bool,
-    /// The user that its certificate names.
-    certified: Option<Principal>,
-}
-
-pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::ALLOW, "GET, HEAD"),
-    ];
-    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    response.headers_mut().extend(headers);
-    response
-}
-
-pub(crate) fn text(status: StatusCode, line: impl fmt::Display) -> Response {
-    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
-}
 
 /// Starts the port's thread.
 pub(crate) fn serve(

@@ -9,11 +9,11 @@ mod http;
 mod logging;
 mod metrics;
 mod monitor;
-mod routes;
 mod secrets;
 mod serve;
 mod status;
 mod tls;
+mod viewer;
 
 use std::panic;
 use std::process::{self, ExitCode};

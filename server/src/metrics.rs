@@ -11,8 +11,8 @@ use skidway_host::{Histogram, ThreadRole};
 use skidway_linux::ProcessUsage;
 
 use self::page::{Page, Value};
-use crate::http::Viewer;
 use crate::monitor::{Monitor, groups_by_lag, topic_totals};
+use crate::viewer::Viewer;
 
 /// Clients decide how many topics and groups there are, but not how many series we have.
 const MOST_TOPICS: usize = 1000;

@@ -1,7 +1,7 @@
 //! `skidway serve`: the life of the process, from reading its settings to its exit.
 
-mod arguments;
 mod ephemeral;
+mod error;
 mod plan;
 mod protection;
 
@@ -14,59 +14,17 @@ use std::{fs, io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
-use skidway_linux::{Backend, DataDir, DataDirError, LinuxMachine, PlacementError, StartError};
+use skidway_linux::{Backend, DataDir, LinuxMachine, StartError};
 use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
 
-pub(crate) use self::arguments::ServeArguments;
+use self::error::ServeError;
 use self::plan::Plan;
-use self::protection::{Protection, ProtectionError};
-use crate::config::ConfigError;
+use self::protection::Protection;
+use crate::config::ServeArguments;
 use crate::monitor::{Facts, Monitor};
 use crate::tls::{Keyring, TlsMachine};
 use crate::{http, logging};
-
-#[derive(Debug, thiserror::Error)]
-enum ServeError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Protection(#[from] ProtectionError),
-    #[error(transparent)]
-    Placement(#[from] PlacementError),
-    #[error(
-        "--memory is {asked} MiB, but this process may use only {usable} MiB: \
-         give less, or raise its limit"
-    )]
-    TooMuchMemory { asked: u64, usable: u64 },
-    #[error("the limit on open files is {limit}: raise it to {least} or more with `ulimit -n`")]
-    TooFewFiles { limit: usize, least: usize },
-    #[error(transparent)]
-    Machine(#[from] StartError),
-    #[error(transparent)]
-    DataDir(#[from] DataDirError),
-    #[error(
-        "cannot serve HTTP on {0}: {1}: free that port, or give --http another address of this machine"
-    )]
-    Http(Address, io::Error),
-    #[error("cannot start the node's threads: {0}: raise the limits on processes and open files")]
-    Threads(#[from] io::Error),
-    #[error(transparent)]
-    Node(#[from] NodeError),
-}
-
-impl ServeError {
-    /// Like a wrong flag, a wrong setting is 2: starting again will not help.
-    fn exit_code(&self) -> ExitCode {
-        match self {
-            Self::Config(_)
-            | Self::Protection(_)
-            | Self::Placement(_)
-            | Self::TooMuchMemory { .. } => ExitCode::from(2),
-            _ => ExitCode::FAILURE,
-        }
-    }
-}
 
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {

@@ -10,8 +10,8 @@ use skidway_broker::Survey;
 use skidway_cluster::{BrokerState, Nodes, Partition};
 use skidway_linux::ProcessUsage;
 
-use crate::http::Viewer;
 use crate::monitor::{Monitor, groups_by_lag, shown, topic_totals};
+use crate::viewer::Viewer;
 
 pub(crate) const HTML: &str = include_str!("status/page.html");
 pub(crate) const STYLE: &str = include_str!("status/page.css");

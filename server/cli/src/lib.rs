@@ -5,6 +5,7 @@
 
 mod access;
 mod acl;
+mod brokers;
 mod cluster;
 mod consume;
 mod deletion;

@@ -9,9 +9,8 @@ use std::task::{Context, Poll};
 use skidway_host::{Bell, BellListener};
 
 use crate::checked;
-use crate::executor::current_reactor;
-use crate::readiness::Watch;
-use crate::system::halt;
+use crate::halt::halt;
+use crate::reactor::{Watch, current_reactor};
 
 /// The eventfd is never read: its poll reports every write, and its 64-bit count can't fill up.
 pub(crate) struct EventBell {

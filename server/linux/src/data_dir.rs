@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use skidway_host::{BLOCK, Budget, Chunk};
 
-use crate::disk::{file_system, flush_dir};
+use crate::paths::{file_system, flush_dir};
 use crate::pool_file::allocate;
 use crate::sharing::{PRIVATE_FILE, create_private_dir};
 

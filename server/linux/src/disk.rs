@@ -1,12 +1,9 @@
 //! Names and directories. A ring opens the files that it will write, since partitions reopen theirs
 //! all the time; the rest goes to helper threads.
 
-use std::ffi::CString;
 use std::fs;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -14,9 +11,9 @@ use std::rc::Rc;
 use io_uring::{opcode, types::Fd};
 use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
 
-use crate::checked;
 use crate::disk_calls::DiskCalls;
 use crate::file::LinuxFile;
+use crate::paths::{c_path, file_system, flush_dir, list_dir, mount_id};
 use crate::pool_file::PoolFile;
 use crate::reactor::Reactor;
 use crate::ring_file::RingFile;
@@ -83,7 +80,7 @@ impl Disk for LinuxDisk {
     }
 
     fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
-        self.call(dir, list)
+        self.call(dir, list_dir)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
@@ -138,24 +135,6 @@ impl Disk for LinuxDisk {
     }
 }
 
-/// Kernels before 6.8 have only an id that the next mount may get again, which proves nothing.
-fn mount_id(path: &Path) -> io::Result<Option<u64>> {
-    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
-    let wanted = libc::STATX_MNT_ID_UNIQUE;
-    // SAFETY: the path ends in a zero, and there is room for one `statx`.
-    let done = unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), 0, wanted, stats.as_mut_ptr()) };
-    match checked(done) {
-        // An older kernel, or seccomp profile, lacks the call.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
-            return Ok(None);
-        }
-        done => done?,
-    };
-    // SAFETY: the call succeeded, so it filled it.
-    let stats = unsafe { stats.assume_init() };
-    Ok((stats.stx_mask & wanted != 0).then_some(stats.stx_mnt_id))
-}
-
 struct Lock(fs::File);
 
 impl Drop for Lock {
@@ -163,53 +142,4 @@ impl Drop for Lock {
         // Closing alone would leave it held by any child that is between `fork` and `exec`.
         drop(self.0.unlock());
     }
-}
-
-pub(crate) fn flush_dir(dir: &Path) -> io::Result<()> {
-    fs::File::open(or_current_dir(dir))?.sync_all()
-}
-
-/// Describes the file system that holds `path`.
-pub(crate) fn file_system(path: &Path) -> io::Result<libc::statfs> {
-    let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
-    // SAFETY: the path ends in a zero, and there is room for one `statfs`.
-    checked(unsafe { libc::statfs(path.as_ptr(), stats.as_mut_ptr()) })?;
-    // SAFETY: the call succeeded, so it filled it.
-    Ok(unsafe { stats.assume_init() })
-}
-
-/// The parent of a bare relative name is the empty path, which the kernel doesn't know.
-fn or_current_dir(path: &Path) -> &Path {
-    match path.as_os_str().is_empty() {
-        true => Path::new("."),
-        false => path,
-    }
-}
-
-fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
-}
-
-fn list(dir: &Path) -> io::Result<Vec<DirEntry>> {
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        // A link counts as what it points at, since that is what opening it gives.
-        let metadata = match fs::metadata(entry.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => entry.metadata(),
-            metadata => metadata,
-        };
-        let metadata = match metadata {
-            // Another thread removed it a moment ago.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            metadata => metadata?,
-        };
-        entries.push(DirEntry {
-            name: entry.file_name().to_string_lossy().into_owned(),
-            is_dir: metadata.is_dir(),
-            len: if metadata.is_dir() { 0 } else { metadata.len() },
-        });
-    }
-    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    Ok(entries)
 }

@@ -53,7 +53,7 @@ impl Epoll {
         let mut events = self.events.borrow_mut();
         match self.poll.borrow_mut().poll(&mut events, patience) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return,
-            Err(error) => crate::system::halt(&format!("epoll failed: {error}")),
+            Err(error) => crate::halt::halt(&format!("epoll failed: {error}")),
             Ok(()) => {}
         }
         let watches = self.watches.borrow();

@@ -7,7 +7,6 @@
 //!
 //! glommio can't start without io_uring, so on the portable back end [`drive`] runs the tasks itself.
 
-use std::cell::OnceCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -34,15 +33,6 @@ use crate::zero_copy::ZeroCopy;
 
 /// Preemption is the only way into glommio's reactor while a task is runnable.
 const NEVER_PREEMPT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-thread_local! {
-    static REACTOR: OnceCell<Rc<Reactor>> = const { OnceCell::new() };
-}
-
-/// The reactor of the calling thread, which an [`Executor`] must be running.
-pub(crate) fn current_reactor() -> Rc<Reactor> {
-    REACTOR.with(|it| Rc::clone(it.get().expect("this thread has a host")))
-}
 
 /// A thread's back end, made on that thread.
 pub(crate) struct Executor {
@@ -94,7 +84,7 @@ impl Executor {
             ..
         } = &services;
         let reactor = &self.reactor;
-        REACTOR.with(|it| drop(it.set(Rc::clone(reactor))));
+        reactor.make_current();
         let (tasks, clock) = (Tasks::new(self.backend()), Rc::<LinuxClock>::default());
         let zero_copy = (reactor.ring())
             .map(|ring| Rc::new(ZeroCopy::new(ring, services.zero_copy_from, load)));

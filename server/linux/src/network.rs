@@ -13,8 +13,7 @@ use skidway_host::{Clock, DetachedSocket, IoFuture, Listener, LocalFuture, Netwo
 use crate::bind::{bind_all, new_socket, resolve};
 use crate::blocking::Pool;
 use crate::clock::LinuxClock;
-use crate::reactor::Reactor;
-use crate::readiness::Watch;
+use crate::reactor::{Reactor, Watch};
 use crate::socket::{Stream, TcpSocket, ip_address};
 use crate::zero_copy::ZeroCopy;
 

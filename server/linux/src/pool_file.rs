@@ -13,10 +13,10 @@ use bytes::Bytes;
 use skidway_host::{Chunk, IoFuture, WriteMode};
 
 use crate::blocking::Pool;
+use crate::buffers::{consume, iovec};
 use crate::checked;
 use crate::file::{FileIo, as_write_error, may_read_on};
 use crate::sharing::PRIVATE_FILE;
-use crate::socket::{consume, iovec};
 
 pub(crate) struct PoolFile {
     /// `None` only while it is dropped.

@@ -1,14 +1,24 @@
 //! Where a thread sleeps, and learns what is ready.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::time::Duration;
 
 use crate::epoll::Epoll;
 use crate::ration::Intake;
-use crate::readiness::Readiness;
+use crate::readiness::{Direction, Readiness};
 use crate::ring::Ring;
+
+thread_local! {
+    static REACTOR: OnceCell<Rc<Reactor>> = const { OnceCell::new() };
+}
+
+/// The reactor of the calling thread, which must have a host.
+pub(crate) fn current_reactor() -> Rc<Reactor> {
+    REACTOR.with(|it| Rc::clone(it.get().expect("this thread has a host")))
+}
 
 /// The kernel's side of a [`Reactor`].
 pub(crate) enum Poller {
@@ -29,6 +39,11 @@ impl Reactor {
             turns: Cell::new(0),
             intake: Intake::default(),
         })
+    }
+
+    /// Makes it the [`current_reactor`] of the calling thread.
+    pub(crate) fn make_current(self: &Rc<Self>) {
+        REACTOR.with(|it| drop(it.set(Rc::clone(self))));
     }
 
     /// The thread's ring, unless it is on the portable back end.
@@ -55,17 +70,64 @@ impl Reactor {
     }
 
     /// Keeps `readiness` up to date until [`Reactor::unwatch`] gets the key.
-    pub(crate) fn watch(&self, readiness: Rc<Readiness>) -> io::Result<usize> {
+    fn watch(&self, readiness: Rc<Readiness>) -> io::Result<usize> {
         match &self.poller {
             Poller::Ring(ring) => Ok(ring.watch(readiness)),
             Poller::Epoll(epoll) => epoll.watch(readiness),
         }
     }
 
-    pub(crate) fn unwatch(&self, key: usize) {
+    fn unwatch(&self, key: usize) {
         match &self.poller {
             Poller::Ring(ring) => ring.cancel(key),
             Poller::Epoll(epoll) => epoll.unwatch(key),
         }
+    }
+}
+
+/// Follows a descriptor, which must stay open for as long. It starts out ready for nothing, and
+/// learns the truth at the reactor's next turn.
+pub(crate) struct Watch {
+    reactor: Rc<Reactor>,
+    key: usize,
+    readiness: Rc<Readiness>,
+}
+
+impl Watch {
+    pub(crate) fn reads(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
+        Self::new(reactor, fd, 0)
+    }
+
+    /// A socket reports room to write only after it ran out, so this adds no completions.
+    pub(crate) fn reads_and_writes(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
+        Self::new(reactor, fd, libc::POLLOUT)
+    }
+
+    fn new(reactor: &Rc<Reactor>, fd: &impl AsRawFd, more_events: i16) -> io::Result<Self> {
+        let readiness = Rc::new(Readiness::new(fd.as_raw_fd(), more_events));
+        Ok(Self {
+            reactor: Rc::clone(reactor),
+            key: reactor.watch(Rc::clone(&readiness))?,
+            readiness,
+        })
+    }
+
+    pub(crate) fn reactor(&self) -> &Rc<Reactor> {
+        &self.reactor
+    }
+
+    pub(crate) fn read(&self) -> &Direction {
+        &self.readiness.read
+    }
+
+    pub(crate) fn write(&self) -> &Direction {
+        &self.readiness.write
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.readiness.abandon();
+        self.reactor.unwatch(self.key);
     }
 }

@@ -5,14 +5,10 @@
 //! clears it.
 
 use std::cell::Cell;
-use std::io;
-use std::os::fd::{AsRawFd, RawFd};
-use std::rc::Rc;
+use std::os::fd::RawFd;
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{opcode, squeue::Entry, types::Fd};
-
-use crate::reactor::Reactor;
 
 const BROKEN: i16 = libc::POLLERR | libc::POLLHUP;
 const READABLE: i16 = libc::POLLIN | libc::POLLRDHUP;
@@ -46,16 +42,27 @@ impl Direction {
     }
 }
 
-/// The part of a [`Watch`] that the reactor shares.
+/// The part of a `Watch` that the reactor shares.
 pub(crate) struct Readiness {
     fd: RawFd,
     events: i16,
-    read: Direction,
-    write: Direction,
+    pub(crate) read: Direction,
+    pub(crate) write: Direction,
     abandoned: Cell<bool>,
 }
 
 impl Readiness {
+    /// For reading, and for `more_events` of `poll`.
+    pub(crate) fn new(fd: RawFd, more_events: i16) -> Self {
+        Self {
+            fd,
+            events: READABLE | more_events,
+            read: Direction::default(),
+            write: Direction::default(),
+            abandoned: Cell::new(false),
+        }
+    }
+
     pub(crate) fn entry(&self) -> Entry {
         let poll = opcode::PollAdd::new(Fd(self.fd), self.events as u32);
         poll.multi(true).build()
@@ -87,60 +94,11 @@ impl Readiness {
         self.events & libc::POLLOUT != 0
     }
 
+    pub(crate) fn abandon(&self) {
+        self.abandoned.set(true);
+    }
+
     pub(crate) fn is_abandoned(&self) -> bool {
         self.abandoned.get()
-    }
-}
-
-/// Follows a descriptor, which must stay open for as long. It starts out ready for nothing, and
-/// learns the truth at the reactor's next turn.
-pub(crate) struct Watch {
-    reactor: Rc<Reactor>,
-    key: usize,
-    readiness: Rc<Readiness>,
-}
-
-impl Watch {
-    pub(crate) fn reads(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
-        Self::new(reactor, fd.as_raw_fd(), READABLE)
-    }
-
-    /// A socket reports room to write only after it ran out, so this adds no completions.
-    pub(crate) fn reads_and_writes(reactor: &Rc<Reactor>, fd: &impl AsRawFd) -> io::Result<Self> {
-        Self::new(reactor, fd.as_raw_fd(), READABLE | libc::POLLOUT)
-    }
-
-    fn new(reactor: &Rc<Reactor>, fd: RawFd, events: i16) -> io::Result<Self> {
-        let readiness = Rc::new(Readiness {
-            fd,
-            events,
-            read: Direction::default(),
-            write: Direction::default(),
-            abandoned: Cell::new(false),
-        });
-        Ok(Self {
-            reactor: Rc::clone(reactor),
-            key: reactor.watch(Rc::clone(&readiness))?,
-            readiness,
-        })
-    }
-
-    pub(crate) fn reactor(&self) -> &Rc<Reactor> {
-        &self.reactor
-    }
-
-    pub(crate) fn read(&self) -> &Direction {
-        &self.readiness.read
-    }
-
-    pub(crate) fn write(&self) -> &Direction {
-        &self.readiness.write
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.readiness.abandoned.set(true);
-        self.reactor.unwatch(self.key);
     }
 }

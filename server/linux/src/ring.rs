@@ -232,7 +232,7 @@ impl Ring {
             // After any of these, what was not submitted is still in the queue for the next call.
             let passing = [libc::ETIME, libc::EINTR, libc::EAGAIN, libc::EBUSY];
             if !passing.contains(&error.raw_os_error().unwrap_or(0)) {
-                crate::system::halt(&format!("io_uring failed: {error}"));
+                crate::halt::halt(&format!("io_uring failed: {error}"));
             }
         }
     }
@@ -295,8 +295,7 @@ mod tests {
     use std::task::{Context, Waker};
 
     use super::*;
-    use crate::reactor::{Poller, Reactor};
-    use crate::readiness::Watch;
+    use crate::reactor::{Poller, Reactor, Watch};
 
     #[test]
     fn a_watch_outlives_an_overflow_of_the_completion_queue() {

@@ -14,9 +14,9 @@ use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fd, FsyncFlags};
 use skidway_host::{Chunk, IoFuture, WriteMode};
 
+use crate::buffers::{consume, iovec};
 use crate::file::{FileIo, as_write_error, may_read_on};
 use crate::ring::{Operation, Ring};
-use crate::socket::{consume, iovec};
 
 /// The most that one entry reads, since its length has 32 bits.
 const MAX_READ: usize = 1 << 30;

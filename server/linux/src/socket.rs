@@ -10,17 +10,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use skidway_host::{DetachedSocket, Socket};
 
+use crate::buffers::{MAX_IOVECS, consume, iovec};
 use crate::checked;
 use crate::ration::Ration;
-use crate::reactor::Reactor;
-use crate::readiness::Watch;
+use crate::reactor::{Reactor, Watch};
 use crate::zero_copy::{Receipt, ZeroCopy};
-
-/// The most buffers in one send.
-pub(crate) const MAX_IOVECS: usize = 256;
 
 /// All of a connection that is not tied to a thread.
 pub(crate) struct Stream {
@@ -239,25 +236,4 @@ pub(crate) fn ip_address(address: &socket2::SockAddr) -> SocketAddr {
     let mut address = address.as_socket().expect("a TCP socket has an IP address");
     address.set_ip(address.ip().to_canonical());
     address
-}
-
-/// Describes `buffer` for the kernel to read.
-pub(crate) fn iovec(buffer: &(impl AsRef<[u8]> + ?Sized)) -> libc::iovec {
-    let buffer = buffer.as_ref();
-    libc::iovec {
-        iov_base: buffer.as_ptr().cast_mut().cast(),
-        iov_len: buffer.len(),
-    }
-}
-
-/// Removes `count` bytes from the front of `queue`, and any empty buffers that follow them.
-#[inline]
-pub fn consume(queue: &mut VecDeque<Bytes>, mut count: usize) {
-    while let Some(front) = queue.front_mut() {
-        if front.len() > count {
-            return front.advance(count);
-        }
-        count -= front.len();
-        queue.pop_front();
-    }
 }

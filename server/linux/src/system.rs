@@ -1,24 +1,14 @@
-//! Tasks, randomness and the end of the process.
+//! The host's [`System`]: tasks, randomness and the boot id.
 
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::sync::OnceLock;
 
 use skidway_host::{LocalFuture, System};
 
 use crate::checked;
+use crate::halt::halt;
 use crate::tasks::Tasks;
-
-/// `EX_SOFTWARE`, which tells a halt from a refusal to start.
-pub(crate) const HALT_STATUS: i32 = 70;
-
-static FLUSH_LOG: OnceLock<fn()> = OnceLock::new();
-
-/// Has a halt call `flush` before it ends the process, so that the line with its reason is written.
-pub fn flush_log_with(flush: fn()) {
-    FLUSH_LOG.get_or_init(|| flush);
-}
 
 pub(crate) struct LinuxSystem {
     tasks: Rc<Tasks>,
@@ -61,16 +51,6 @@ impl System for LinuxSystem {
     fn halt(&self, reason: &str) {
         halt(reason);
     }
-}
-
-/// Ends the process without running destructors, so that nothing more is written or acknowledged.
-pub(crate) fn halt(reason: &str) -> ! {
-    tracing::error!("halting: {reason}");
-    if let Some(flush) = FLUSH_LOG.get() {
-        flush();
-    }
-    // SAFETY: it takes no pointer.
-    unsafe { libc::_exit(HALT_STATUS) }
 }
 
 /// The kernel's boot id. Where it is hidden, a random one, which trusts nothing of an earlier run.

@@ -17,8 +17,8 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use io_uring::{opcode, squeue::Entry, types::Fd};
 
+use crate::buffers::{MAX_IOVECS, iovec};
 use crate::ring::Ring;
-use crate::socket::{MAX_IOVECS, iovec};
 use crate::usage::ThreadLoad;
 
 /// The most that one thread has out on loan. The chunks that these buffers keep alive may be larger;

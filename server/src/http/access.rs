@@ -1,4 +1,4 @@
-//! Which names of topics and groups an HTTP request may see.
+//! Who sent an HTTP request, and so which names of topics and groups it may see.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -6,53 +6,19 @@ use std::time::{Duration, Instant};
 use base64::prelude::*;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, WWW_AUTHENTICATE};
-use skidway_cluster::{Acls, Image};
-use skidway_security::acl::{Caller, Operation, ResourceType};
+use skidway_cluster::Image;
+use skidway_security::acl::Caller;
 use skidway_security::{Principal, Secret};
 use skidway_settings::Settings;
 
 use super::hosts::AllowedHosts;
+use super::message::{Client, Request, Response, text};
 use super::passwords::Passwords;
-use super::{Client, Request, Response, text};
-
-/// The names that a response may have.
-pub(crate) enum Viewer {
-    NoNames,
-    AllNames,
-    /// Those that a user may describe.
-    User {
-        caller: Caller,
-        acls: Acls,
-        allow_without_acls: bool,
-    },
-}
-
-impl Viewer {
-    pub(crate) fn sees_topic(&self, name: &str) -> bool {
-        self.sees(ResourceType::Topic, name)
-    }
-
-    pub(crate) fn sees_group(&self, id: &str) -> bool {
-        self.sees(ResourceType::Group, id)
-    }
-
-    fn sees(&self, kind: ResourceType, name: &str) -> bool {
-        match self {
-            Self::NoNames => false,
-            Self::AllNames => true,
-            Self::User {
-                caller,
-                acls,
-                allow_without_acls,
-            } => (acls.verdict(caller, Operation::Describe, kind, name))
-                .unwrap_or(*allow_without_acls),
-        }
-    }
-}
+use crate::viewer::Viewer;
 
 /// Why a request may see no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(super) enum Refusal {
     #[error("this node does not know itself by that host name: add it to http.allowed.hosts")]
     UnknownHost,
     #[error("log in as one of the cluster's users")]
@@ -64,7 +30,7 @@ pub(crate) enum Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn response(self) -> Response {
+    pub(super) fn response(self) -> Response {
         let status = match self {
             Self::UnknownHost => StatusCode::FORBIDDEN,
             Self::NoLogin | Self::WrongPassword => StatusCode::UNAUTHORIZED,
@@ -99,7 +65,7 @@ impl Access {
     }
 
     /// Decides by the node's latest metadata, if it has any.
-    pub(crate) async fn viewer(
+    pub(super) async fn viewer(
         &self,
         request: &Request,
         client: &Client,

@@ -8,8 +8,8 @@ use skidway_linux::{CpuList, Placement};
 use skidway_settings::Settings;
 
 use super::ephemeral::Ephemeral;
-use super::{ServeArguments, ServeError};
-use crate::config::Config;
+use super::error::ServeError;
+use crate::config::{Config, ServeArguments};
 
 /// An ephemeral node shares its machine, and its files may be in memory.
 const EPHEMERAL_SHARDS: usize = 2;

@@ -3,14 +3,9 @@
 mod status;
 mod upgrade;
 
-use std::collections::BTreeMap;
-
 use clap::Subcommand;
-use futures::future::join_all;
-use skidway_client::Admin;
-use skidway_client::admin::{Cluster, LogDir};
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::Result;
 use crate::moves;
 use crate::output::Output;
 use crate::target::Target;
@@ -62,26 +57,4 @@ impl Command {
         };
         moves::run(admin, target, out, &goal, &manner).await
     }
-}
-
-/// The data directories of each of `brokers` that answers soon.
-pub(crate) async fn disks(
-    admin: &Admin,
-    target: &Target,
-    brokers: impl IntoIterator<Item = i32>,
-) -> BTreeMap<i32, Result<Vec<LogDir>>> {
-    let asked = brokers.into_iter().map(async |id| {
-        let answer = tokio::time::timeout(target.connect_timeout() * 3 / 2, admin.log_dirs(id));
-        let silent = |_| Failure::new(Kind::Unavailable, format!("broker {id} does not answer"));
-        (id, answer.await.map_err(silent).and_then(|dirs| Ok(dirs?)))
-    });
-    join_all(asked).await.into_iter().collect()
-}
-
-pub(crate) fn live(cluster: &Cluster) -> impl Iterator<Item = i32> {
-    cluster
-        .brokers
-        .iter()
-        .filter(|it| !it.is_fenced)
-        .map(|it| it.id)
 }

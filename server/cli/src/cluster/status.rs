@@ -13,7 +13,8 @@ use skidway_cluster::Nodes;
 use skidway_cluster::admin::Racks;
 use skidway_records::NodeId;
 
-use super::{disks, live, upgrade};
+use super::upgrade;
+use crate::brokers::{disks, live};
 use crate::failure::{Failure, Kind, Result};
 use crate::output::Output;
 use crate::table::{Cell, Table, row};

@@ -71,24 +71,11 @@ impl Disk for Overlay {
     }
 
     fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
-        let read = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry?;
-            let metadata = fs::metadata(entry.path()).or_else(|_| entry.metadata())?;
-            Ok(DirEntry {
-                name: entry.file_name().to_string_lossy().into(),
-                is_dir: metadata.is_dir(),
-                len: if metadata.is_dir() { 0 } else { metadata.len() },
-            })
-        };
-        let entries: io::Result<Vec<_>> = match fs::read_dir(dir) {
+        done(match skidway_linux::list_dir(dir) {
             // Recovery would have made it.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            listing => listing.and_then(|entries| entries.map(read).collect()),
-        };
-        done(entries.map(|mut entries| {
-            entries.sort_by(|a, b| a.name.cmp(&b.name));
-            entries
-        }))
+            listed => listed,
+        })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {

@@ -15,10 +15,11 @@ use skidway_client::Admin;
 use skidway_client::admin::{Election, Partition, Resource};
 
 use self::mover::Mover;
-use self::plan::{Layout, Move, Placed};
+pub(crate) use self::plan::Goal;
+use self::plan::{Layout, Move, Placed, bytes_to_copy};
 use self::survey::{partitions, survey};
 use self::throttle::Throttles;
-use crate::cluster::live;
+use crate::brokers::live;
 use crate::failure::{Failure, Kind, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{Output, remark};
@@ -43,12 +44,6 @@ pub struct Manner {
     /// How many partitions are copied at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
     parallel: u16,
-}
-
-pub(crate) enum Goal {
-    /// Of these topics, or of all if there are none.
-    Rebalance(Vec<String>),
-    Drain(Vec<i32>),
 }
 
 pub(crate) async fn run(
@@ -114,13 +109,6 @@ pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
         _ => format!("Removed the throttles of {}.", cleared.join(", ")),
     };
     out.done(sentence, &json!({ "unthrottled": cleared }))
-}
-
-fn bytes_to_copy(moves: &[Move]) -> u64 {
-    moves
-        .iter()
-        .map(Move::bytes_to_copy)
-        .fold(0, u64::saturating_add)
 }
 
 fn no_room(partition: &Placed) -> Failure {

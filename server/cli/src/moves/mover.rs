@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, ProgressBar};
 use skidway_client::{Admin, ErrorKind, TopicPartition};
 
-use super::plan::Move;
-use crate::cluster::{disks, live};
+use super::plan::{Move, bytes_to_copy};
+use crate::brokers::{disks, live};
 use crate::failure::{Failure, Kind, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{progress, remark};
@@ -54,7 +54,7 @@ impl<'a> Mover<'a> {
 
     /// Keeps `width` partitions copying until all are over. After a failure, [`Mover::cancel`].
     pub(super) async fn run(&mut self, width: usize, interrupt: &Interrupt) -> Result {
-        let bar = progress(Some(super::bytes_to_copy(self.moves)));
+        let bar = progress(Some(bytes_to_copy(self.moves)));
         while self.finished() < self.moves.len() {
             // A request that was dropped could still start moves after they have been cancelled.
             self.start_more(width).await?;

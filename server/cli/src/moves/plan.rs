@@ -52,6 +52,19 @@ impl Move {
     }
 }
 
+pub(crate) enum Goal {
+    /// Of these topics, or of all if there are none.
+    Rebalance(Vec<String>),
+    Drain(Vec<i32>),
+}
+
+pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
+    moves
+        .iter()
+        .map(Move::bytes_to_copy)
+        .fold(0, u64::saturating_add)
+}
+
 /// The moves that even out the open brokers.
 pub(super) fn rebalance(layout: &Layout) -> Vec<Move> {
     let mut plan = Plan::new(layout, Aspect::Replicas);

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use skidway_client::admin::Partition;
 use skidway_client::{Admin, TopicPartition};
 
-use super::Goal;
-use super::plan::{Broker, Layout, Placed};
-use crate::cluster::{disks, live};
+use super::plan::{Broker, Goal, Layout, Placed};
+use crate::brokers::{disks, live};
 use crate::failure::{Failure, Result};
 use crate::output::remark;
 use crate::target::Target;

@@ -19,7 +19,7 @@ use socket2::{Domain, Type};
 use super::{blocks, on_a_shard};
 use crate::DataDir;
 use crate::blocking::Pool;
-use crate::executor::current_reactor;
+use crate::reactor::current_reactor;
 
 /// The open flags of each descriptor that this process has for `path`.
 fn descriptors_for(path: &Path) -> Vec<i32> {

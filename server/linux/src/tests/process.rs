@@ -13,9 +13,9 @@ use skidway_settings::IoChoice;
 
 use super::{blocks, on_a_shard};
 use crate::backend::NoUring;
-use crate::executor::current_reactor;
+use crate::halt::HALT_STATUS;
 use crate::limits::raise_locked_memory_limit;
-use crate::system::HALT_STATUS;
+use crate::reactor::current_reactor;
 use crate::{Backend, DataDir, LinuxMachine, Placement, StartError, raise_open_files_limit};
 
 const IS_CHILD: &str = "TEST_IN_OWN_PROCESS";

@@ -10,7 +10,7 @@ use skidway_settings::IoChoice;
 
 use super::on_a_shard;
 use crate::bell::EventBell;
-use crate::executor::current_reactor;
+use crate::reactor::current_reactor;
 use crate::{CpuList, DataDir, LinuxMachine, Placement, usable_memory};
 
 #[test]

@@ -4,14 +4,16 @@ use hyper::{Method, StatusCode};
 use skidway_broker::Node;
 use tokio::sync::Mutex;
 
-use crate::http::{Access, Client, Refusal, Request, Response, Viewer, response, text};
+use super::access::{Access, Refusal};
+use super::message::{Client, Request, Response, response, text};
 use crate::monitor::Monitor;
+use crate::viewer::Viewer;
 use crate::{metrics, status};
 
 const OK: StatusCode = StatusCode::OK;
 const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
 
-pub(crate) struct Routes {
+pub(super) struct Routes {
     /// Probes ask it directly, so that they wait for no survey.
     node: Node,
     monitor: Mutex<Monitor>,
@@ -19,7 +21,7 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn new(monitor: Monitor, access: Access) -> Self {
+    pub(super) fn new(monitor: Monitor, access: Access) -> Self {
         Self {
             node: monitor.node.clone(),
             monitor: Mutex::new(monitor),
@@ -27,7 +29,7 @@ impl Routes {
         }
     }
 
-    pub(crate) async fn answer(&self, request: &Request, client: &Client) -> Response {
+    pub(super) async fn answer(&self, request: &Request, client: &Client) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return text(
                 StatusCode::METHOD_NOT_ALLOWED,
