@@ -23,7 +23,7 @@ enum Command {
     /// Run a node
     Serve(Box<ServeArguments>),
     #[command(flatten)]
-    Client(Box<skidway_cli::Command>),
+    HttpClient(Box<skidway_cli::Command>),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "For example, in ~/.bashrc: source <(skidway completions bash)")]
     Completions {
@@ -39,7 +39,7 @@ impl Cli {
                 arguments.container = self.container;
                 serve::main(&arguments)
             }
-            Command::Client(command) => command.main(),
+            Command::HttpClient(command) => command.main(),
             Command::Completions { shell } => skidway_cli::completions(shell, Self::command()),
         }
     }

@@ -34,7 +34,7 @@ pub(crate) enum ConfigError {
     )]
     JaasFile,
     #[error("{0}")]
-    Refused(Problems),
+    Invalid(Problems),
 }
 
 /// All that is wrong with the settings, each with where it was written.
@@ -56,7 +56,7 @@ impl fmt::Display for Problems {
 }
 
 /// One setting, and where the operator wrote it.
-struct Entry {
+struct ConfigEntry {
     key: String,
     value: String,
     origin: String,
@@ -65,7 +65,7 @@ struct Entry {
 /// What the operator asked for, before it is checked.
 #[derive(Default)]
 pub(crate) struct Config {
-    entries: Vec<Entry>,
+    entries: Vec<ConfigEntry>,
     /// Variables for Kafka's image that mean nothing here.
     pub(crate) unknown_variables: Vec<String>,
 }
@@ -91,26 +91,26 @@ impl Config {
             && arguments.config.is_none()
             && config.value_of("controller.listener.names").is_some();
         config.overlay(from_environment(environment.into_iter())?);
-        let set = arguments.set.iter().map(|(key, value)| Entry {
+        let set = arguments.set.iter().map(|(key, value)| ConfigEntry {
             key: key.clone(),
             value: value.clone(),
             origin: "--set".into(),
         });
         config.overlay(set.collect());
-        let flags = arguments.flags().map(|(flag, value)| Entry {
+        let flags = arguments.flags().map(|(flag, value)| ConfigEntry {
             key: key_of(flag),
             value,
             origin: format!("--{flag}"),
         });
         config.overlay(flags.collect());
         if arguments.container {
-            config.underlay("--container", container::defaults(&config));
+            config.add_defaults("--container", container::defaults(&config));
         }
         if for_kafka.names_jaas_file && config.value_of("sasl.first.users.file").is_none() {
             return Err(ConfigError::JaasFile);
         }
         if is_kafkas_cluster && container::lets_anyone_replicate(&config.settings(&[])?) {
-            config.underlay(
+            config.add_defaults(
                 "--container",
                 [("peer.allow.unauthenticated", "true".into())],
             );
@@ -119,12 +119,12 @@ impl Config {
     }
 
     /// Adds those of `defaults` that nothing else sets.
-    pub(crate) fn underlay<'a>(
+    pub(crate) fn add_defaults<'a>(
         &mut self,
         origin: &str,
         defaults: impl IntoIterator<Item = (&'a str, String)>,
     ) {
-        let entry = |(key, value): (&str, _)| Entry {
+        let entry = |(key, value): (&str, _)| ConfigEntry {
             key: key.into(),
             value,
             origin: origin.into(),
@@ -141,8 +141,9 @@ impl Config {
 
     /// A stronger source wins under any of a setting's names, so `--set log.retention.hours` beats
     /// the file's `log.retention.ms`.
-    fn overlay(&mut self, stronger: Vec<Entry>) {
-        let replaced = |old: &Entry| stronger.iter().any(|new| same_setting(&old.key, &new.key));
+    fn overlay(&mut self, stronger: Vec<ConfigEntry>) {
+        let replaced =
+            |old: &ConfigEntry| stronger.iter().any(|new| same_setting(&old.key, &new.key));
         self.entries.retain(|old| !replaced(old));
         self.entries.extend(stronger);
     }
@@ -155,56 +156,56 @@ impl Config {
         let errors = reviewed.as_ref().err().into_iter().flatten();
         let errors = errors.map(|error| {
             (
-                error.name().and_then(|it| self.place_of(it)),
+                error.name().and_then(|it| self.index_of(it)),
                 error.to_string(),
             )
         });
         let mut problems: Vec<_> = errors.chain(self.directory_problems()).collect();
         let taken = reviewed.iter().flat_map(ports::conflicts);
         problems.extend(taken.map(|message| (None, message)));
-        problems.sort_by_key(|&(place, _)| place.unwrap_or(usize::MAX));
-        let locate = |(place, message): (Option<usize>, String)| match place {
-            Some(place) => format!("{}: {message}", self.entries[place].origin),
+        problems.sort_by_key(|&(index, _)| index.unwrap_or(usize::MAX));
+        let locate = |(index, message): (Option<usize>, String)| match index {
+            Some(index) => format!("{}: {message}", self.entries[index].origin),
             None => message,
         };
         let problems: Vec<_> = problems.into_iter().map(locate).collect();
         let settings = reviewed.ok().filter(|_| problems.is_empty());
-        settings.ok_or(ConfigError::Refused(Problems(problems)))
+        settings.ok_or(ConfigError::Invalid(Problems(problems)))
     }
 
     /// The index of the entry that is in force for `key`.
-    fn place_of(&self, key: &str) -> Option<usize> {
+    fn index_of(&self, key: &str) -> Option<usize> {
         self.entries.iter().rposition(|entry| entry.key == key)
     }
 
     /// What only the file system shows. A file that was copied from a Kafka node names its data.
     fn directory_problems(&self) -> Vec<(Option<usize>, String)> {
-        let place = self.place_of("log.dirs").or(self.place_of("log.dir"));
-        let paths: Vec<PathBuf> = match place {
-            Some(place) => (self.entries[place]
+        let index = self.index_of("log.dirs").or(self.index_of("log.dir"));
+        let paths: Vec<PathBuf> = match index {
+            Some(index) => (self.entries[index]
                 .value
                 .split(',')
                 .map(|it| it.trim().into()))
             .collect(),
             None => Settings::default().data_dirs,
         };
-        let refusal = |theirs: PathBuf| {
+        let problem = |theirs: PathBuf| {
             let message = format!(
                 "{theirs:?} is a data directory of Apache Kafka, which Skidway cannot use and has \
                  not touched: choose a --data-dir or log.dirs apart from it"
             );
-            (place, message)
+            (index, message)
         };
         let found = paths.iter().filter_map(|path| kafka_dir::overlapping(path));
-        let overlap = overlap::find(&paths).map(|message| (place, message));
+        let overlap = overlap::find(&paths).map(|message| (index, message));
         let metadata = self.metadata_elsewhere(&paths[0]);
-        found.map(refusal).chain(overlap).chain(metadata).collect()
+        found.map(problem).chain(overlap).chain(metadata).collect()
     }
 
     /// A new node puts its metadata in the `first` of its data directories.
     fn metadata_elsewhere(&self, first: &Path) -> Option<(Option<usize>, String)> {
-        let place = self.place_of("metadata.log.dir")?;
-        let asked = Path::new(self.entries[place].value.trim());
+        let index = self.index_of("metadata.log.dir")?;
+        let asked = Path::new(self.entries[index].value.trim());
         if asked == Path::new("") || overlap::resolve(asked) == overlap::resolve(first) {
             return None;
         }
@@ -212,7 +213,7 @@ impl Config {
             "metadata.log.dir is {asked:?}, but the metadata goes in the first data directory, \
              {first:?}: remove it, or list that directory first in --data-dir or log.dirs"
         );
-        Some((Some(place), message))
+        Some((Some(index), message))
     }
 }
 
@@ -228,13 +229,13 @@ fn key_of(name: &str) -> String {
     }
 }
 
-fn from_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+fn from_file(path: &Path) -> Result<Vec<ConfigEntry>, ConfigError> {
     let bytes = read_small_file(path).map_err(|error| match error.kind() {
         io::ErrorKind::FileTooLarge => ConfigError::TooLarge(path.into()),
         _ => ConfigError::Unreadable(path.into(), error),
     })?;
     let found = properties::parse(&bytes).map_err(|it| ConfigError::Syntax(path.into(), it))?;
-    let entry = |property: properties::Property| Entry {
+    let entry = |property: properties::Property| ConfigEntry {
         key: property.key,
         value: property.value,
         origin: format!("{path:?}, line {}", property.line),
@@ -244,7 +245,7 @@ fn from_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
 
 fn from_environment(
     environment: impl Iterator<Item = (OsString, OsString)>,
-) -> Result<Vec<Entry>, ConfigError> {
+) -> Result<Vec<ConfigEntry>, ConfigError> {
     let mut entries = Vec::new();
     for (variable, value) in environment {
         let name = variable.to_string_lossy();
@@ -256,7 +257,7 @@ fn from_environment(
         };
         let origin = format!("the variable {}", name.escape_debug());
         let value = (value.into_string()).map_err(|_| ConfigError::NotText(variable.clone()))?;
-        entries.push(Entry { key, value, origin });
+        entries.push(ConfigEntry { key, value, origin });
     }
     Ok(entries)
 }
@@ -276,7 +277,7 @@ mod tests {
     use super::*;
 
     #[derive(Parser)]
-    struct Line {
+    struct TestCli {
         #[command(flatten)]
         arguments: ServeArguments,
     }
@@ -286,7 +287,7 @@ mod tests {
         std::fs::write(&config, file).unwrap();
         let start = ["serve", "--config", config.path().to_str().unwrap()];
         let words = start.into_iter().chain(line.split_whitespace());
-        let Line { arguments } = Line::parse_from(words);
+        let TestCli { arguments } = TestCli::parse_from(words);
         let variables = variables.iter().map(|&(k, v)| (k.into(), v.into()));
         let config = Config::gather(&arguments, variables);
         (config.and_then(|config| config.settings(&[]))).map_err(|error| error.to_string())

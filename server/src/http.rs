@@ -1,6 +1,6 @@
 //! The HTTP port's connections, on one thread that never waits for any one client.
 //!
-//! [`Routes`] answers their requests, and [`Access`] says which names a request may see.
+//! [`Routes`] answers their requests, and [`HttpAccess`] says which names a request may see.
 
 mod access;
 mod hosts;
@@ -27,16 +27,16 @@ use tokio::task::{self, JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::access::Access;
-use self::message::{Client, Request};
+pub(crate) use self::access::HttpAccess;
+use self::message::{HttpClient, Request};
 use self::routes::Routes;
 use crate::monitor::Monitor;
-use crate::tls::Keyring;
+use crate::tls::Certificates;
 
 /// A further connection closes the one that has gone longest without a request, so clients that hang
 /// can't keep a probe out.
-pub(crate) const MOST_CONNECTIONS: usize = 32;
-const LARGEST_REQUEST: usize = 16 << 10;
+pub(crate) const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// From the start of a connection or of a request: for taking the response and sending the next request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub(crate) fn serve(
     sockets: Vec<socket2::Socket>,
     monitor: Monitor,
-    access: Access,
+    access: HttpAccess,
 ) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().enable_time().build()?;
@@ -55,8 +55,8 @@ pub(crate) fn serve(
         .map(|it| TcpListener::from_std(it.into()));
     let listeners: Vec<_> = runtime.block_on(async { listeners.collect::<io::Result<_>>() })?;
     let run = move || {
-        let port = Port {
-            keyring: Arc::clone(&monitor.facts.keyring),
+        let port = HttpPort {
+            certificates: Arc::clone(&monitor.node_info.certificates),
             routes: Routes::new(monitor, access),
         };
         LocalSet::new().block_on(&runtime, Rc::new(port).accept(listeners));
@@ -65,8 +65,8 @@ pub(crate) fn serve(
     thread.spawn(run).map(drop)
 }
 
-struct Port {
-    keyring: Arc<Keyring>,
+struct HttpPort {
+    certificates: Arc<Certificates>,
     routes: Routes,
 }
 
@@ -76,7 +76,7 @@ struct Connection {
     active_at: Rc<Cell<Instant>>,
 }
 
-impl Port {
+impl HttpPort {
     async fn accept(self: Rc<Self>, mut listeners: Vec<TcpListener>) {
         let mut connections: Vec<Connection> = Vec::new();
         loop {
@@ -87,7 +87,7 @@ impl Port {
                 continue;
             };
             connections.retain(|it| !it.task.is_finished());
-            if connections.len() == MOST_CONNECTIONS {
+            if connections.len() == MAX_CONNECTIONS {
                 connections.sort_by_key(|it| it.active_at.get());
                 connections.remove(0).task.abort();
             }
@@ -113,7 +113,7 @@ impl Port {
         };
         let served = async {
             if let Err(error) = self
-                .greet(stream, address.ip().to_canonical(), &active_at)
+                .serve_stream(stream, address.ip().to_canonical(), &active_at)
                 .await
             {
                 tracing::debug!(%address, %error, "an HTTP connection failed");
@@ -123,19 +123,19 @@ impl Port {
     }
 
     /// Does the TLS handshake, if the port has TLS, and then answers requests.
-    async fn greet(
+    async fn serve_stream(
         &self,
         stream: TcpStream,
         ip: IpAddr,
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let mut client = Client {
+        let mut client = HttpClient {
             ip,
             has_tls: false,
             certified: None,
         };
-        let Some((config, tls)) = self.keyring.for_http() else {
+        let Some((config, tls)) = self.certificates.for_http() else {
             return self.answer(stream, &client, active_at).await;
         };
         let stream = TlsAcceptor::from(config).accept(stream).await?;
@@ -149,7 +149,7 @@ impl Port {
     async fn answer(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
-        client: &Client,
+        client: &HttpClient,
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         let service = service_fn(|request: Request| async move {
@@ -160,8 +160,8 @@ impl Port {
         });
         let connection = http1::Builder::new()
             .header_read_timeout(None)
-            .max_buf_size(LARGEST_REQUEST)
-            .max_header_size(LARGEST_REQUEST)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .max_header_size(MAX_REQUEST_BYTES)
             .half_close(true)
             .title_case_headers(true)
             .serve_connection(TokioIo::new(stream), service);

@@ -40,17 +40,17 @@ pub(crate) fn start(format: LogFormat) {
     skidway_linux::flush_log_with(flush);
     let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let filter = stated.and_then(|text| text.parse::<Targets>().ok());
-    let usual = || {
+    let default_filter = || {
         let others = Targets::new().with_default(Level::WARN);
         others.with_target("skidway", Level::INFO)
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| Enqueue)
         .log_internal_errors(false)
-        .event_format(Lines(format));
+        .event_format(LineFormatter(format));
     tracing_subscriber::registry()
         .with(lines)
-        .with(filter.unwrap_or_else(usual))
+        .with(filter.unwrap_or_else(default_filter))
         .init();
     // The usual hook would wait for standard error, with the node's other threads still running.
     panic::set_hook(Box::new(move |panic| {
@@ -70,7 +70,7 @@ pub(crate) fn start_writer() -> io::Result<()> {
     let mut is_running = IS_RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(&format) = FORMAT.get().filter(|_| !*is_running) {
         let gap = move |lines: u64| {
-            let mut entry = Entry::now(Level::WARN);
+            let mut entry = LogEntry::now(Level::WARN);
             entry.message = "log lines were dropped here: standard error was not read".into();
             entry.fields.push(("lines", lines.into()));
             entry.line(format)
@@ -98,7 +98,7 @@ pub(crate) fn last_line(error: String) {
         None => _ = io::Write::write_all(&mut io::stderr(), format!("error: {error}\n").as_bytes()),
         Some(LogFormat::Text) => QUEUE.push(format!("error: {error}\n").into()),
         Some(LogFormat::Json) => {
-            let mut entry = Entry::now(Level::ERROR);
+            let mut entry = LogEntry::now(Level::ERROR);
             entry.message = error;
             QUEUE.push(entry.line(LogFormat::Json).into());
         }
@@ -120,9 +120,9 @@ impl io::Write for Enqueue {
     }
 }
 
-struct Lines(LogFormat);
+struct LineFormatter(LogFormat);
 
-impl<S, N> FormatEvent<S, N> for Lines
+impl<S, N> FormatEvent<S, N> for LineFormatter
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -133,21 +133,21 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut entry = Entry::now(*event.metadata().level());
+        let mut entry = LogEntry::now(*event.metadata().level());
         event.record(&mut entry);
         out.write_str(&entry.line(self.0))
     }
 }
 
 #[derive(Default)]
-struct Entry {
+struct LogEntry {
     time: String,
     level: &'static str,
     message: String,
     fields: Vec<(&'static str, Value)>,
 }
 
-impl Entry {
+impl LogEntry {
     fn now(level: Level) -> Self {
         let mut entry = Self::default();
         let _ = SystemTime.format_time(&mut Writer::new(&mut entry.time));
@@ -192,7 +192,7 @@ impl Entry {
     }
 }
 
-impl Visit for Entry {
+impl Visit for LogEntry {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let text = format!("{value:?}");
         // A string that was logged with `?` would otherwise be quoted twice.
@@ -237,7 +237,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(file.reopen().unwrap())
-            .event_format(Lines(format));
+            .event_format(LineFormatter(format));
         tracing::subscriber::with_default(tracing_subscriber::registry().with(lines), || {
             tracing::warn!(group = name, count = 3, "joined {name}");
         });

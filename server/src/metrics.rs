@@ -10,31 +10,31 @@ use skidway_broker::{MetricKind, Survey};
 use skidway_host::{Histogram, ThreadRole};
 use skidway_linux::ProcessUsage;
 
-use self::page::{Page, Value};
+use self::page::{MetricsPage, Value};
 use crate::monitor::{Monitor, groups_by_lag, topic_totals};
 use crate::viewer::Viewer;
 
 /// Clients decide how many topics and groups there are, but not how many series we have.
-const MOST_TOPICS: usize = 1000;
-const MOST_GROUP_TOPICS: usize = 1000;
+const MAX_TOPICS: usize = 1000;
+const MAX_GROUP_TOPICS: usize = 1000;
 
 pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     counted(&mut page, monitor);
     threads(&mut page, monitor);
     process(&mut page, monitor);
     io(&mut page, monitor);
     certificates(&mut page, monitor);
-    if let Some((_, survey)) = &monitor.survey {
-        latencies(&mut page, survey);
-        disk(&mut page, survey);
-        topics(&mut page, survey, viewer);
-        groups(&mut page, survey, viewer);
+    if let Some((_, stats)) = &monitor.stats {
+        latencies(&mut page, stats);
+        disk(&mut page, stats);
+        topics(&mut page, stats, viewer);
+        groups(&mut page, stats, viewer);
     }
     page.into_text()
 }
 
-fn counted(page: &mut Page, monitor: &Monitor) {
+fn counted(page: &mut MetricsPage, monitor: &Monitor) {
     for metric in monitor.node.metrics() {
         let family = match metric.kind {
             MetricKind::Counter => page.counter(metric.name, metric.help),
@@ -49,8 +49,8 @@ fn counted(page: &mut Page, monitor: &Monitor) {
     (page.gauge("ready", "1 while /health/ready answers 200")).set(u64::from(is_ready));
 }
 
-fn threads(page: &mut Page, monitor: &Monitor) {
-    for (role, load) in &monitor.facts.threads {
+fn threads(page: &mut MetricsPage, monitor: &Monitor) {
+    for (role, load) in &monitor.node_info.threads {
         let shard = match role {
             ThreadRole::Shard(index) => index.to_string(),
             ThreadRole::Controller => "controller".into(),
@@ -78,8 +78,8 @@ fn threads(page: &mut Page, monitor: &Monitor) {
     }
 }
 
-fn process(page: &mut Page, monitor: &Monitor) {
-    let (usage, facts) = (ProcessUsage::read(), &monitor.facts);
+fn process(page: &mut MetricsPage, monitor: &Monitor) {
+    let (usage, node_info) = (ProcessUsage::read(), &monitor.node_info);
     let started = monitor.started_at.duration_since(UNIX_EPOCH);
     page.counter("process_cpu_seconds", "CPU time of all its threads")
         .set(usage.cpu);
@@ -88,42 +88,42 @@ fn process(page: &mut Page, monitor: &Monitor) {
     page.gauge("process_open_fds", "Open files and sockets")
         .set(usage.open_files);
     page.gauge("process_max_fds", "The limit on open files and sockets")
-        .set(facts.open_files_limit);
+        .set(node_info.open_files_limit);
     page.gauge(
         "process_start_time_seconds",
         "When it started, in Unix time",
     )
     .set(started.unwrap_or_default());
     page.gauge("memory_budget_bytes", "The budget for buffers and cache")
-        .set(facts.memory as u64);
+        .set(node_info.memory as u64);
     page.gauge("build_info", "Always 1")
         .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
 }
 
-fn io(page: &mut Page, monitor: &Monitor) {
-    for (backend, threads) in monitor.facts.backends {
+fn io(page: &mut MetricsPage, monitor: &Monitor) {
+    for (backend, threads) in monitor.node_info.backends {
         let help = "Threads whose I/O goes through the back end `uring`, or `portable`";
         (page.gauge("io_threads", help)).add(&[("backend", &backend.to_string())], threads as u64);
     }
-    for dir in &monitor.facts.data_dirs {
+    for dir in &monitor.node_info.data_dirs {
         let help = "1 if the data directory has direct I/O, and 0 if it has buffered I/O";
         let labels = [("directory", &*dir.path.to_string_lossy())];
-        (page.gauge("disk_direct_io", help)).add(&labels, u64::from(dir.lacks.is_none()));
+        (page.gauge("disk_direct_io", help)).add(&labels, u64::from(dir.missing_feature.is_none()));
     }
 }
 
-fn certificates(page: &mut Page, monitor: &Monitor) {
-    for (port, seconds) in monitor.facts.keyring.seconds_to_expiry() {
+fn certificates(page: &mut MetricsPage, monitor: &Monitor) {
+    for (port, seconds) in monitor.node_info.certificates.seconds_to_expiry() {
         let help = "Time until a certificate in the chain of a listener, of `peer` or of `http` expires; negative after that";
         let family = page.gauge("certificate_expiry_seconds", help);
         family.add(&[("port", port)], Value::Signed(seconds));
     }
 }
 
-fn latencies(page: &mut Page, survey: &Survey) {
+fn latencies(page: &mut MetricsPage, stats: &Survey) {
     let mut requests = BTreeMap::<_, Histogram>::new();
     let mut operations = BTreeMap::<_, Histogram>::new();
-    for shard in &survey.shards {
+    for shard in &stats.shards {
         for (api, times) in &shard.requests {
             *requests.entry(format!("{api:?}")).or_default() += times;
         }
@@ -142,8 +142,8 @@ fn latencies(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn disk(page: &mut Page, survey: &Survey) {
-    for disk in &survey.disks {
+fn disk(page: &mut MetricsPage, stats: &Survey) {
+    for disk in &stats.disks {
         let labels = [("directory", &*disk.path.to_string_lossy())];
         let help = "1 unless the data directory has failed or could not be opened";
         (page.gauge("disk_online", help)).add(&labels, u64::from(disk.is_online));
@@ -156,17 +156,17 @@ fn disk(page: &mut Page, survey: &Survey) {
     }
 }
 
-fn topics(page: &mut Page, survey: &Survey, viewer: &Viewer) {
-    let named = |(id, totals)| Some((&*survey.image.topic(id)?.name, totals));
-    let mut all: Vec<_> = topic_totals(survey).into_iter().filter_map(named).collect();
+fn topics(page: &mut MetricsPage, stats: &Survey, viewer: &Viewer) {
+    let named = |(id, totals)| Some((&*stats.image.topic(id)?.name, totals));
+    let mut all: Vec<_> = topic_totals(stats).into_iter().filter_map(named).collect();
     all.retain(|(name, _)| viewer.sees_topic(name));
     all.sort_by_key(|&(name, totals)| (Reverse(totals.bytes), name));
     page.gauge(
         "topics_omitted",
         "Topics with no series, as only the 1,000 largest have them",
     )
-    .set(all.len().saturating_sub(MOST_TOPICS) as u64);
-    for (name, totals) in all.into_iter().take(MOST_TOPICS) {
+    .set(all.len().saturating_sub(MAX_TOPICS) as u64);
+    for (name, totals) in all.into_iter().take(MAX_TOPICS) {
         let (labels, traffic) = (&[("topic", name)], totals.traffic);
         page.counter("topic_produced_records", "Records appended as leader")
             .add(labels, traffic.produced_records);
@@ -182,18 +182,18 @@ fn topics(page: &mut Page, survey: &Survey, viewer: &Viewer) {
     }
 }
 
-fn groups(page: &mut Page, survey: &Survey, viewer: &Viewer) {
-    let mut groups = groups_by_lag(survey);
-    let surveyed: usize = groups.iter().map(|group| group.topics.len()).sum();
+fn groups(page: &mut MetricsPage, stats: &Survey, viewer: &Viewer) {
+    let mut groups = groups_by_lag(stats);
+    let collected: usize = groups.iter().map(|group| group.topics.len()).sum();
     groups.retain(|group| viewer.sees_group(&group.id));
     let pairs = groups
         .iter()
         .flat_map(|group| group.topics.iter().map(move |it| (group, it)));
     let mut pairs = Vec::from_iter(pairs.filter(|(_, it)| viewer.sees_topic(&it.topic)));
-    let hidden = surveyed - pairs.len();
+    let hidden = collected - pairs.len();
     pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
-    pairs.truncate(MOST_GROUP_TOPICS);
-    let all: usize = survey.shards.iter().map(|shard| shard.groups.pairs).sum();
+    pairs.truncate(MAX_GROUP_TOPICS);
+    let all: usize = stats.shards.iter().map(|shard| shard.groups.pairs).sum();
     page.gauge(
         "group_topics_omitted",
         "Pairs of group and topic with no series, as only the 1,000 that lag most have them",
@@ -217,7 +217,7 @@ fn groups(page: &mut Page, survey: &Survey, viewer: &Viewer) {
         )
         .add(labels, topic.committed);
     }
-    for group in groups.iter().take(MOST_GROUP_TOPICS) {
+    for group in groups.iter().take(MAX_GROUP_TOPICS) {
         page.gauge(
             "group_members",
             "Members, for the 1,000 groups that lag most",

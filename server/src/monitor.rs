@@ -14,18 +14,18 @@ use skidway_text::needs_escape;
 use tokio::sync::oneshot::{self, Receiver};
 use tokio::time::timeout;
 
-use crate::tls::Keyring;
+use crate::tls::Certificates;
 
 /// How long a request waits for a new survey before it makes do with the last.
-const PATIENCE: Duration = Duration::from_millis(400);
+const STATS_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// However many ask, a survey serves for this long, and for this many times what it took to make.
-const FRESH: Duration = Duration::from_millis(500);
-const FRESH_FOR_EACH_TAKEN: u32 = 10;
-const LONGEST_FRESH: Duration = Duration::from_secs(5);
+const MIN_STATS_AGE: Duration = Duration::from_millis(500);
+const STATS_AGE_FACTOR: u32 = 10;
+const MAX_STATS_AGE: Duration = Duration::from_secs(5);
 
 /// The facts that stay the same while a node runs.
-pub(crate) struct Facts {
+pub(crate) struct NodeInfo {
     pub(crate) node_id: NodeId,
     pub(crate) memory: usize,
     pub(crate) open_files_limit: u64,
@@ -33,27 +33,27 @@ pub(crate) struct Facts {
     /// How many of `threads` are on each back end.
     pub(crate) backends: [(Backend, usize); 2],
     pub(crate) data_dirs: Vec<DataDir>,
-    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) certificates: Arc<Certificates>,
 }
 
 pub(crate) struct Monitor {
     pub(crate) node: Node,
-    pub(crate) facts: Facts,
+    pub(crate) node_info: NodeInfo,
     pub(crate) started: Instant,
     pub(crate) started_at: SystemTime,
     /// The latest, and when it was asked for. There is none while the node recovers.
-    pub(crate) survey: Option<(Instant, Survey)>,
+    pub(crate) stats: Option<(Instant, Survey)>,
     pending: Option<(Instant, Receiver<Survey>)>,
 }
 
 impl Monitor {
-    pub(crate) fn new(node: Node, facts: Facts) -> Self {
+    pub(crate) fn new(node: Node, node_info: NodeInfo) -> Self {
         Self {
             node,
-            facts,
+            node_info,
             started: Instant::now(),
             started_at: SystemTime::now(),
-            survey: None,
+            stats: None,
             pending: None,
         }
     }
@@ -61,31 +61,31 @@ impl Monitor {
     /// Brings the survey up to date, unless the node is too slow to give one.
     pub(crate) async fn refresh(&mut self) -> &Self {
         self.collect(Duration::ZERO).await;
-        let is_fresh = |(asked, survey): &(Instant, Survey)| {
-            asked.elapsed() < (survey.took * FRESH_FOR_EACH_TAKEN).clamp(FRESH, LONGEST_FRESH)
+        let is_fresh = |(asked, stats): &(Instant, Survey)| {
+            asked.elapsed() < (stats.took * STATS_AGE_FACTOR).clamp(MIN_STATS_AGE, MAX_STATS_AGE)
         };
-        if self.pending.is_none() && !self.survey.as_ref().is_some_and(is_fresh) {
+        if self.pending.is_none() && !self.stats.as_ref().is_some_and(is_fresh) {
             let (sender, receiver) = oneshot::channel();
-            self.node.survey(move |survey| drop(sender.send(survey)));
+            self.node.survey(move |stats| drop(sender.send(stats)));
             self.pending = Some((Instant::now(), receiver));
-            self.collect(PATIENCE).await;
+            self.collect(STATS_TIMEOUT).await;
         }
         self
     }
 
-    async fn collect(&mut self, patience: Duration) {
+    async fn collect(&mut self, limit: Duration) {
         if let Some((asked, receiver)) = &mut self.pending
-            && let Ok(outcome) = timeout(patience, receiver).await
+            && let Ok(outcome) = timeout(limit, receiver).await
         {
-            if let Ok(survey) = outcome {
-                self.survey = Some((*asked, survey));
+            if let Ok(stats) = outcome {
+                self.stats = Some((*asked, stats));
             }
             self.pending = None;
         }
     }
 
     pub(crate) fn shard_loads(&self) -> impl Iterator<Item = (usize, &ThreadLoad)> {
-        (self.facts.threads.iter()).filter_map(|(role, load)| match role {
+        (self.node_info.threads.iter()).filter_map(|(role, load)| match role {
             ThreadRole::Shard(index) => Some((*index, &**load)),
             ThreadRole::Controller => None,
         })
@@ -99,37 +99,37 @@ pub(crate) struct TopicTotals {
     pub(crate) bytes: u64,
 }
 
-pub(crate) fn topic_totals(survey: &Survey) -> BTreeMap<TopicId, TopicTotals> {
+pub(crate) fn topic_totals(stats: &Survey) -> BTreeMap<TopicId, TopicTotals> {
     let mut totals = BTreeMap::<_, TopicTotals>::new();
-    for (topic, traffic) in survey.shards.iter().flat_map(|shard| &shard.traffic) {
+    for (topic, traffic) in stats.shards.iter().flat_map(|shard| &shard.traffic) {
         let sum = &mut totals.entry(*topic).or_default().traffic;
         sum.produced_records += traffic.produced_records;
         sum.produced_bytes += traffic.produced_bytes;
         sum.fetched_bytes += traffic.fetched_bytes;
     }
-    for replica in survey.replicas() {
+    for replica in stats.replicas() {
         totals.entry(replica.id.topic).or_default().bytes += replica.bytes;
     }
     totals
 }
 
 /// The node's groups, with the most lag first.
-pub(crate) fn groups_by_lag(survey: &Survey) -> Vec<&GroupLag> {
-    let mut groups: Vec<_> = (survey.shards.iter().flat_map(|it| &it.groups.groups)).collect();
+pub(crate) fn groups_by_lag(stats: &Survey) -> Vec<&GroupLag> {
+    let mut groups: Vec<_> = (stats.shards.iter().flat_map(|it| &it.groups.groups)).collect();
     groups.sort_by(|a, b| b.lag.cmp(&a.lag).then_with(|| a.id.cmp(&b.id)));
     groups
 }
 
 /// A client's name for something, short and harmless. One that had to change gets an ellipsis and a
 /// hash, so that two names never look the same.
-pub(crate) fn shown(name: &str) -> Cow<'_, str> {
-    const LONGEST: usize = 255;
-    if name.len() <= LONGEST && !name.contains(|c| c == '…' || needs_escape(c)) {
+pub(crate) fn display_name(name: &str) -> Cow<'_, str> {
+    const MAX_LEN: usize = 255;
+    if name.len() <= MAX_LEN && !name.contains(|c| c == '…' || needs_escape(c)) {
         return name.into();
     }
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
-    let start = name[..name.floor_char_boundary(LONGEST)].replace(needs_escape, "\u{fffd}");
+    let start = name[..name.floor_char_boundary(MAX_LEN)].replace(needs_escape, "\u{fffd}");
     format!("{start}…{:016x}", hasher.finish()).into()
 }
 
@@ -139,11 +139,11 @@ mod tests {
 
     #[test]
     fn names_are_shown_short_harmless_and_apart() {
-        assert_eq!(shown(r#"<b>"é\"#), r#"<b>"é\"#);
+        assert_eq!(display_name(r#"<b>"é\"#), r#"<b>"é\"#);
         let long = "é".repeat(10_000);
         let mut names = vec!["a\n".into(), "a\x1b".into(), long.clone() + "1", long + "2"];
-        names.push(shown("a\n").into());
-        let mut all: Vec<_> = names.iter().map(|name| shown(name)).collect();
+        names.push(display_name("a\n").into());
+        let mut all: Vec<_> = names.iter().map(|name| display_name(name)).collect();
         assert!(
             all.iter()
                 .all(|it| it.len() < 300 && !it.contains(needs_escape))

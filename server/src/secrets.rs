@@ -10,7 +10,7 @@ use skidway_settings::{Secrets, Settings};
 use skidway_text::{TextFile, is_quoted};
 
 /// Whoever overhears two nodes can try guesses at leisure.
-const SHORTEST_PEER_SECRET: usize = 16;
+const MIN_PEER_SECRET_LEN: usize = 16;
 
 /// Why a file can't be used. It never quotes the file.
 #[derive(Debug, thiserror::Error)]
@@ -53,9 +53,9 @@ fn peer_secret(file: &[u8]) -> Result<Secret, String> {
     let (encoding, mark_len) = Encoding::for_bom(file).unwrap_or((UTF_8, 0));
     match file[mark_len..].trim_ascii() {
         _ if encoding != UTF_8 => Err("it is UTF-16; save it as UTF-8".into()),
-        secret if secret.len() >= SHORTEST_PEER_SECRET => Ok(Secret::new(secret)),
+        secret if secret.len() >= MIN_PEER_SECRET_LEN => Ok(Secret::new(secret)),
         _ => Err(format!(
-            "it has fewer than {SHORTEST_PEER_SECRET} bytes; `openssl rand -hex 32` makes a secret"
+            "it has fewer than {MIN_PEER_SECRET_LEN} bytes; `openssl rand -hex 32` makes a secret"
         )),
     }
 }

@@ -3,7 +3,7 @@
 mod ephemeral;
 mod error;
 mod plan;
-mod protection;
+mod security;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -19,24 +19,27 @@ use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
 
 use self::error::ServeError;
-use self::plan::Plan;
-use self::protection::Protection;
+use self::plan::StartupPlan;
+use self::security::SecurityFiles;
 use crate::config::ServeArguments;
-use crate::monitor::{Facts, Monitor};
-use crate::tls::{Keyring, TlsMachine};
+use crate::monitor::{Monitor, NodeInfo};
+use crate::tls::{Certificates, TlsMachine};
 use crate::{http, logging};
 
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
-    let outcome = Plan::new(arguments).and_then(|mut plan| {
-        let Protection { secrets, keyring } = Protection::load(&plan.settings, arguments.check)?;
+    let outcome = StartupPlan::new(arguments).and_then(|mut plan| {
+        let SecurityFiles {
+            secrets,
+            certificates,
+        } = SecurityFiles::load(&plan.settings, arguments.check)?;
         if arguments.check {
-            approve(&plan);
+            print_check_result(&plan);
             return Ok(());
         }
         logging::start(plan.settings.log_format);
         plan.settings = plan.settings.with_secrets(secrets);
-        run(plan, keyring)
+        run(plan, certificates)
     });
     let Err(error) = outcome else {
         logging::flush();
@@ -47,7 +50,7 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
 }
 
 /// What `--check` says when it finds nothing.
-fn approve(plan: &Plan) {
+fn print_check_result(plan: &StartupPlan) {
     let (settings, placement) = (&plan.settings, &plan.placement);
     let (id, dirs) = (settings.node_id, data_dirs(settings));
     let mut report =
@@ -62,7 +65,7 @@ fn approve(plan: &Plan) {
 }
 
 /// Runs a node until it is told to stop, or fails.
-fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
+fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeError> {
     let (settings, placement) = (&plan.settings, &plan.placement);
     // From here on a signal waits for the node, instead of killing it half started.
     let signals = Signals::new([SIGTERM, SIGINT])?;
@@ -70,7 +73,7 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
         // Closing its terminal is a usual way to stop such a node.
         signals.add_signal(SIGHUP)?;
     }
-    skidway_linux::refuse_huge_pages();
+    skidway_linux::disable_huge_pages();
     let resources = Resources {
         shards: settings.shards,
         memory: settings.memory,
@@ -88,34 +91,37 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     };
     let machine = LinuxMachine::new(placement.clone(), settings.io, data_dirs.clone())?
         .with_zero_copy_from(settings.zero_copy_send_bytes);
-    announce(&plan, &data_dirs);
-    protection::announce(settings);
-    Arc::clone(&keyring).keep_fresh()?;
+    log_startup(&plan, &data_dirs);
+    security::log_startup(settings);
+    Arc::clone(&certificates).reload_in_background()?;
 
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.
     let report = move |event| drop(sender.send(event));
     let (node_id, memory) = (settings.node_id, settings.memory);
     let plain = &machine;
-    let access = http::Access::new(settings);
-    let secured = TlsMachine { plain, keyring };
+    let access = http::HttpAccess::new(settings);
+    let secured = TlsMachine {
+        plain,
+        certificates,
+    };
     let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
-    announce_backend(&machine);
-    let facts = Facts {
+    log_backend(&machine);
+    let node_info = NodeInfo {
         node_id,
         memory,
         open_files_limit: skidway_linux::raise_open_files_limit(),
         threads: machine.loads(),
         backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),
         data_dirs,
-        keyring: secured.keyring,
+        certificates: secured.certificates,
     };
     let address = http[0].local_addr()?.as_socket().expect("it is TCP");
-    http::serve(http, Monitor::new(node.clone(), facts), access)?;
+    http::serve(http, Monitor::new(node.clone(), node_info), access)?;
     info!("listening for HTTP on {address}");
-    let doomed = plan.ephemeral.iter().map(|it| it.root().into());
-    stop_on_signal(signals, node, doomed.collect())?;
-    follow(&events)?;
+    let ephemeral_dirs = plan.ephemeral.iter().map(|it| it.root().into());
+    stop_on_signal(signals, node, ephemeral_dirs.collect())?;
+    log_events(&events)?;
     // All that can be flushed is. What is left are calls to a disk that has been given up.
     if !machine.join_within(std::time::Duration::from_secs(30)) {
         tracing::warn!("a disk has still not answered; not waiting for it");
@@ -124,7 +130,7 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     Ok(())
 }
 
-fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
+fn bind_http(plan: &StartupPlan) -> Result<Vec<socket2::Socket>, ServeError> {
     let bind =
         |address: &Address| skidway_linux::bind_all(&skidway_linux::resolve(&address.to_string())?);
     let address = &plan.settings.http;
@@ -142,12 +148,12 @@ fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
 
 /// The descriptors that are left for logs and connections.
 fn open_files(shards: usize, dirs: usize) -> Result<usize, ServeError> {
-    const FOR_EACH_THREAD: usize = 8;
-    const FOR_THE_PROCESS: usize = 16 + http::MOST_CONNECTIONS;
-    const FOR_EACH_STORE_AT_LEAST: usize = 32;
+    const PER_THREAD: usize = 8;
+    const PER_PROCESS: usize = 16 + http::MAX_CONNECTIONS;
+    const MIN_PER_STORE: usize = 32;
     let limit = skidway_linux::raise_open_files_limit() as usize;
-    let taken = FOR_THE_PROCESS + FOR_EACH_THREAD * (shards + 1);
-    match taken + FOR_EACH_STORE_AT_LEAST * shards * dirs {
+    let taken = PER_PROCESS + PER_THREAD * (shards + 1);
+    match taken + MIN_PER_STORE * shards * dirs {
         least if limit < least => Err(ServeError::TooFewFiles { limit, least }),
         _ => Ok(limit - taken),
     }
@@ -157,7 +163,7 @@ fn data_dirs(settings: &Settings) -> String {
     Vec::from_iter(settings.data_dirs.iter().map(|dir| format!("{dir:?}"))).join(" and ")
 }
 
-fn announce(plan: &Plan, dirs: &[DataDir]) {
+fn log_startup(plan: &StartupPlan, dirs: &[DataDir]) {
     let (settings, placement) = (&plan.settings, &plan.placement);
     let version = env!("CARGO_PKG_VERSION");
     info!("Skidway {version}, node {}", settings.node_id);
@@ -169,9 +175,13 @@ fn announce(plan: &Plan, dirs: &[DataDir]) {
     if !plan.ephemeral.is_empty() {
         warn!("this node is ephemeral and keeps nothing: its data is removed when it stops");
     }
-    for DataDir { path, lacks } in dirs {
-        if let Some(lack) = lacks {
-            info!("the file system of {path:?} has no {lack}: using buffered I/O and flushes");
+    for DataDir {
+        path,
+        missing_feature,
+    } in dirs
+    {
+        if let Some(feature) = missing_feature {
+            info!("the file system of {path:?} has no {feature}: using buffered I/O and flushes");
         }
     }
     if settings.roles.broker {
@@ -182,7 +192,7 @@ fn announce(plan: &Plan, dirs: &[DataDir]) {
     }
 }
 
-fn announce_backend(machine: &LinuxMachine) {
+fn log_backend(machine: &LinuxMachine) {
     let [uring, portable] = [Backend::Uring, Backend::Portable].map(|it| machine.threads_on(it));
     let backend = match (uring, portable) {
         (_, 0) => "io_uring".into(),
@@ -214,7 +224,7 @@ fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> 
 }
 
 /// Logs the node's progress until it stops.
-fn follow(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
+fn log_events(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
     loop {
         match events.recv().expect("a node reports that it has stopped") {
             Event::Listening(addresses) => {

@@ -10,7 +10,7 @@ use skidway_broker::Survey;
 use skidway_cluster::{BrokerState, Nodes, Partition};
 use skidway_linux::ProcessUsage;
 
-use crate::monitor::{Monitor, groups_by_lag, shown, topic_totals};
+use crate::monitor::{Monitor, display_name, groups_by_lag, topic_totals};
 use crate::viewer::Viewer;
 
 pub(crate) const HTML: &str = include_str!("status/page.html");
@@ -20,40 +20,40 @@ pub(crate) const SCRIPT: &str = include_str!("status/page.js");
 const ROWS: usize = 15;
 
 pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer, query: &str) -> String {
-    let (health, facts) = (monitor.node.health(), &monitor.facts);
+    let (health, node_info) = (monitor.node.health(), &monitor.node_info);
     let seconds = |at: Instant| (at - monitor.started).as_secs_f64();
     let parameters = BTreeMap::from_iter(form_urlencoded::parse(query.as_bytes()));
     let text = parameters.get("filter").map(|it| it.to_lowercase());
     let text = text.unwrap_or_default();
     let filter = Filter { viewer, text };
     let page = |table: &str| (parameters.get(table).and_then(|it| it.parse().ok())).unwrap_or(0);
-    let cluster = monitor.survey.as_ref().map(|(asked, survey)| {
-        let conditions = || survey.image.partitions().map(|(_, it)| Condition::of(it));
+    let cluster = monitor.stats.as_ref().map(|(asked, stats)| {
+        let conditions = || stats.image.partitions().map(|(_, it)| Condition::of(it));
         // The first to fill is the one that matters, and several may share a file system.
-        let fullest = (survey.disks.iter().filter_map(|it| it.space)).min_by_key(|it| it.available);
+        let fullest = (stats.disks.iter().filter_map(|it| it.space)).min_by_key(|it| it.available);
         json!({
             "at": seconds(*asked),
-            "id": survey.image.cluster_id().map(|id| id.to_string()),
-            "controller": survey.controller.map(|id| id.0),
+            "id": stats.image.cluster_id().map(|id| id.to_string()),
+            "controller": stats.controller.map(|id| id.0),
             "disk": fullest.map(|it| json!({ "size": it.total, "available": it.available })),
-            "failedDisks": survey.disks.iter().filter(|it| !it.is_online).count(),
-            "partitionCount": survey.image.partition_count(),
+            "failedDisks": stats.disks.iter().filter(|it| !it.is_online).count(),
+            "partitionCount": stats.image.partition_count(),
             "offline": conditions().filter(|&it| it == Condition::Offline).count(),
             "underReplicated": conditions().filter(|it| it.is_under_replicated()).count(),
-            "brokers": brokers(survey),
-            "topics": topics(survey, &filter, page("topics")),
-            "partitions": partitions(survey, &filter, page("partitions")),
-            "groups": groups(survey, &filter, page("groups")),
+            "brokers": brokers(stats),
+            "topics": topics(stats, &filter, page("topics")),
+            "partitions": partitions(stats, &filter, page("partitions")),
+            "groups": groups(stats, &filter, page("groups")),
         })
     });
     let status = json!({
         "at": seconds(Instant::now()),
-        "node": facts.node_id.0,
+        "node": node_info.node_id.0,
         "version": env!("CARGO_PKG_VERSION"),
         "live": health.live,
         "waitingFor": health.ready.err().map(|reason| reason.to_string()),
         "residentBytes": ProcessUsage::read().resident_bytes,
-        "memoryBudget": facts.memory,
+        "memoryBudget": node_info.memory,
         "shards": shards(monitor),
         "cluster": cluster,
     });
@@ -73,7 +73,7 @@ impl Filter<'_> {
     }
 
     fn matches(&self, name: &str) -> bool {
-        self.text.is_empty() || shown(name).to_lowercase().contains(&self.text)
+        self.text.is_empty() || display_name(name).to_lowercase().contains(&self.text)
     }
 }
 
@@ -134,8 +134,8 @@ fn shards(monitor: &Monitor) -> Vec<BTreeMap<&'static str, Value>> {
 }
 
 /// Brokers, and voters that are none.
-fn brokers(survey: &Survey) -> Vec<Value> {
-    let image = &survey.image;
+fn brokers(stats: &Survey) -> Vec<Value> {
+    let image = &stats.image;
     let mut leaders = BTreeMap::<_, usize>::new();
     for leader in image.partitions().filter_map(|(_, it)| it.leader) {
         *leaders.entry(leader).or_default() += 1;
@@ -143,7 +143,7 @@ fn brokers(survey: &Survey) -> Vec<Value> {
     let mut ids: Vec<_> = image
         .brokers()
         .map(|it| it.id)
-        .chain(survey.voters.iter().copied())
+        .chain(stats.voters.iter().copied())
         .collect();
     ids.sort();
     ids.dedup();
@@ -156,13 +156,13 @@ fn brokers(survey: &Survey) -> Vec<Value> {
         json!({
             "id": id.0,
             "address": broker.map(addresses),
-            "rack": broker.and_then(|it| it.profile.rack.as_deref()).map(shown),
+            "rack": broker.and_then(|it| it.profile.rack.as_deref()).map(display_name),
             "state": broker.map(|it| match it.state {
                 BrokerState::Active => "active",
                 BrokerState::Fenced => "fenced",
                 BrokerState::ShuttingDown => "stopping",
             }),
-            "votes": survey.voters.contains(&id),
+            "votes": stats.voters.contains(&id),
             "replicas": image.load(id).replicas,
             "leaders": leaders.get(&id).copied().unwrap_or(0),
         })
@@ -170,9 +170,9 @@ fn brokers(survey: &Survey) -> Vec<Value> {
     ids.into_iter().map(row).collect()
 }
 
-fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
-    let totals = topic_totals(survey);
-    let topics = survey
+fn topics(stats: &Survey, filter: &Filter, page: usize) -> Value {
+    let totals = topic_totals(stats);
+    let topics = stats
         .image
         .topics()
         .filter(|topic| filter.admits_topic(&topic.name));
@@ -198,8 +198,8 @@ fn topics(survey: &Survey, filter: &Filter, page: usize) -> Value {
     })
 }
 
-fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
-    let topics = survey
+fn partitions(stats: &Survey, filter: &Filter, page: usize) -> Value {
+    let topics = stats
         .image
         .topics()
         .filter(|topic| filter.admits_topic(&topic.name));
@@ -210,7 +210,7 @@ fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
     all.sort_by_key(|(condition, topic, ..)| (*condition, topic.is_internal()));
     let ids = |nodes: &Nodes| Vec::from_iter(nodes.iter().map(|node| node.0));
     paged(all, page, |(condition, topic, id, partition)| {
-        let here = survey.replica(id).map(|it| {
+        let here = stats.replica(id).map(|it| {
             json!({ "shard": it.shard, "start": it.start.0, "highWatermark": it.high_watermark.0, "bytes": it.bytes })
         });
         json!({
@@ -226,9 +226,9 @@ fn partitions(survey: &Survey, filter: &Filter, page: usize) -> Value {
 }
 
 /// A row for each topic of a group, and one for a group with none.
-fn groups(survey: &Survey, filter: &Filter, page: usize) -> Value {
+fn groups(stats: &Survey, filter: &Filter, page: usize) -> Value {
     let mut all = Vec::new();
-    for group in groups_by_lag(survey) {
+    for group in groups_by_lag(stats) {
         if !filter.viewer.sees_group(&group.id) {
             continue;
         }
@@ -241,7 +241,7 @@ fn groups(survey: &Survey, filter: &Filter, page: usize) -> Value {
     }
     paged(all, page, |(group, topic)| {
         json!({
-            "id": shown(&group.id),
+            "id": display_name(&group.id),
             "protocol": group.kind,
             "state": group.state,
             "members": group.members,

@@ -2,8 +2,8 @@
 //!
 //! A secured socket wraps a plain one, so a connection without TLS runs none of this code.
 
+mod certificates;
 mod dates;
-mod keyring;
 mod socket;
 
 use std::io;
@@ -16,13 +16,13 @@ use skidway_host::{
     ThreadRole, TlsEnd,
 };
 
-pub(crate) use self::keyring::{Keyring, TlsError};
+pub(crate) use self::certificates::{Certificates, TlsError};
 use self::socket::TlsSocket;
 
 /// A machine whose threads can [secure](Network::secure) their sockets.
 pub(crate) struct TlsMachine<'a> {
     pub(crate) plain: &'a dyn Machine,
-    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) certificates: Arc<Certificates>,
 }
 
 impl Machine for TlsMachine<'_> {
@@ -31,10 +31,13 @@ impl Machine for TlsMachine<'_> {
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
-        let keyring = Arc::clone(&self.keyring);
+        let certificates = Arc::clone(&self.certificates);
         let main = move |mut host: Host| {
             let plain = host.network;
-            host.network = Rc::new(TlsNetwork { plain, keyring });
+            host.network = Rc::new(TlsNetwork {
+                plain,
+                certificates,
+            });
             main(host)
         };
         self.plain.spawn(role, Box::new(main))
@@ -43,7 +46,7 @@ impl Machine for TlsMachine<'_> {
 
 struct TlsNetwork {
     plain: Rc<dyn Network>,
-    keyring: Arc<Keyring>,
+    certificates: Arc<Certificates>,
 }
 
 impl Network for TlsNetwork {
@@ -64,7 +67,7 @@ impl Network for TlsNetwork {
     }
 
     fn secure(&self, socket: Box<dyn Socket>, end: TlsEnd<'_>) -> IoFuture<Secured> {
-        let connection = self.keyring.begin(end);
+        let connection = self.certificates.begin(end);
         Box::pin(async move { TlsSocket::shake_hands(socket, connection?).await })
     }
 }

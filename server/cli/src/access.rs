@@ -75,7 +75,7 @@ pub(crate) struct Flags {
 
 /// What every connection of a command is made with.
 #[derive(Debug, Default)]
-pub(crate) struct Access {
+pub(crate) struct ClientSecurity {
     pub(crate) tls: Option<Tls>,
     pub(crate) login: Option<Login>,
     /// The brokers that the properties file names.
@@ -84,7 +84,7 @@ pub(crate) struct Access {
 
 /// What the flags, the variables or the properties file say.
 #[derive(Debug, Default)]
-struct Layer {
+struct AccessOptions {
     tls: Option<bool>,
     trusted: Option<Store>,
     certificate: Option<Store>,
@@ -109,24 +109,24 @@ enum Store {
 
 impl Flags {
     /// Flags beat variables, which beat the properties file.
-    pub(crate) fn resolve(&self) -> Result<Access> {
+    pub(crate) fn resolve(&self) -> Result<ClientSecurity> {
         let config = variable("CONFIG")?.map(PathBuf::from);
         let config = self.command_config.as_deref().or(config.as_deref());
         let file = config.map(properties::read).transpose()?;
         let chosen = self
             .layer()
             .over(variables()?.over(file.unwrap_or_default()));
-        Ok(Access {
+        Ok(ClientSecurity {
             tls: chosen.tls()?,
             login: chosen.login()?,
             bootstrap: chosen.bootstrap,
         })
     }
 
-    fn layer(&self) -> Layer {
+    fn layer(&self) -> AccessOptions {
         let files = [&self.tls_ca, &self.tls_cert, &self.tls_key];
         let [trusted, certificate, key] = files.map(|it| it.clone().map(Store::File));
-        Layer {
+        AccessOptions {
             tls: (self.tls || files.iter().any(|it| it.is_some())).then_some(true),
             trusted,
             certificate,
@@ -136,7 +136,7 @@ impl Flags {
             user: self.user.clone(),
             password: self.password_file.clone().map(Password::File),
             mechanism: self.mechanism,
-            ..Layer::default()
+            ..AccessOptions::default()
         }
     }
 }
@@ -149,7 +149,7 @@ fn variable(name: &str) -> Result<Option<String>> {
     text.map_err(|_| Failure::invalid(format!("{name} is not UTF-8")))
 }
 
-fn variables() -> Result<Layer> {
+fn variables() -> Result<AccessOptions> {
     let path = |name| Ok::<_, Failure>(variable(name)?.map(PathBuf::from));
     let files = [path("TLS_CA")?, path("TLS_CERT")?, path("TLS_KEY")?];
     let tls = match variable("TLS")?.map(|it| it.to_lowercase()).as_deref() {
@@ -165,7 +165,7 @@ fn variables() -> Result<Layer> {
     };
     let mechanism = variable("MECHANISM")?.map(|it| it.parse::<Mechanism>());
     let mechanism = mechanism.transpose().map_err(Failure::invalid);
-    Ok(Layer {
+    Ok(AccessOptions {
         tls,
         trusted,
         certificate,
@@ -175,11 +175,11 @@ fn variables() -> Result<Layer> {
         trusted_password: password("TLS_CA_PASSWORD", "TLS_CA_PASSWORD_FILE")?,
         store_password: password("TLS_PASSWORD", "TLS_PASSWORD_FILE")?,
         mechanism: mechanism.map_err(|it| it.about("SKIDWAY_CLIENT_MECHANISM"))?,
-        ..Layer::default()
+        ..AccessOptions::default()
     })
 }
 
-impl Layer {
+impl AccessOptions {
     fn over(self, below: Self) -> Self {
         // A key belongs to its certificate, and a password to its user.
         let keeps_key = self.certificate.is_none() || below.certificate.is_none();
@@ -209,7 +209,7 @@ impl Layer {
         let tls = match &self.trusted {
             Some(store) => {
                 Tls::trusting_store(store.read()?.expose(), &text(&self.trusted_password)?)
-                    .map_err(|it| with_cure(store.refuse(&it), &it, "--tls-ca-password-file"))?
+                    .map_err(|it| with_hint(store.refuse(&it), &it, "--tls-ca-password-file"))?
             }
             None => Tls::trusting_system()
                 .map_err(|it| Failure::from(it).hint("name the authorities with --tls-ca FILE"))?,
@@ -237,7 +237,7 @@ impl Layer {
                 Some(key) => Failure::invalid(&error).about(format!("{certificate} and {key}")),
                 None => certificate.refuse(&error),
             };
-            with_cure(failure, &error, "--tls-password-file")
+            with_hint(failure, &error, "--tls-password-file")
         })
     }
 
@@ -254,8 +254,8 @@ impl Layer {
             None if password::can_ask() => password::ask(&format!("Password of {user}"))?,
             None => {
                 let failure = Failure::invalid(format!("there is no password for user {user:?}"));
-                let cure = "give it with --password-file FILE, or in SKIDWAY_CLIENT_PASSWORD";
-                return Err(failure.hint(cure));
+                let hint = "give it with --password-file FILE, or in SKIDWAY_CLIENT_PASSWORD";
+                return Err(failure.hint(hint));
             }
         };
         let mechanism = self.mechanism.unwrap_or(Mechanism::ScramSha256);
@@ -291,7 +291,7 @@ fn text(password: &Option<Password>) -> Result<String> {
 }
 
 /// `flag` is the one that gives the password of the store that `error` is about.
-fn with_cure(failure: Failure, error: &Error, flag: &str) -> Failure {
+fn with_hint(failure: Failure, error: &Error, flag: &str) -> Failure {
     let says = |fault: StoreError| error.to_string().contains(&fault.to_string());
     if says(StoreError::NoPassword) || says(StoreError::NoKeyPassword) {
         failure.hint(format!(
@@ -312,7 +312,7 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
 /// Adds to a failure to connect the flag that may cure it.
 pub(crate) fn explain(error: Error) -> Failure {
     // The client's kinds are too broad to choose a flag by.
-    let cures = [
+    let hints = [
         ("expects TLS", "add --tls, or --tls-ca FILE"),
         (
             "no authority that",
@@ -323,8 +323,8 @@ pub(crate) fn explain(error: Error) -> Failure {
         ("logins, only", "choose one with --mechanism NAME"),
     ];
     let message = error.to_string();
-    match cures.iter().find(|(sign, _)| message.contains(sign)) {
-        Some((_, cure)) => Failure::from(error).hint(cure),
+    match hints.iter().find(|(sign, _)| message.contains(sign)) {
+        Some((_, hint)) => Failure::from(error).hint(hint),
         None => error.into(),
     }
 }

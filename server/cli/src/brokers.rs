@@ -6,7 +6,7 @@ use futures::future::join_all;
 use skidway_client::Admin;
 use skidway_client::admin::{Cluster, LogDir};
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::target::Target;
 
 /// The data directories of each of `brokers` that answers soon.
@@ -17,7 +17,12 @@ pub(crate) async fn disks(
 ) -> BTreeMap<i32, Result<Vec<LogDir>>> {
     let asked = brokers.into_iter().map(async |id| {
         let answer = tokio::time::timeout(target.connect_timeout() * 3 / 2, admin.log_dirs(id));
-        let silent = |_| Failure::new(Kind::Unavailable, format!("broker {id} does not answer"));
+        let silent = |_| {
+            Failure::new(
+                FailureKind::Unavailable,
+                format!("broker {id} does not answer"),
+            )
+        };
         (id, answer.await.map_err(silent).and_then(|dirs| Ok(dirs?)))
     });
     join_all(asked).await.into_iter().collect()

@@ -9,10 +9,10 @@ use skidway_client::consumer::{
 };
 use skidway_client::{Consumer, ErrorKind, TopicPartition};
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::format::{Format, Printer};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, aside, remark, show_warnings};
+use crate::output::{Output, print_notice, print_tip, show_warnings};
 use crate::target::{Target, builder};
 use crate::{topic, values};
 
@@ -102,11 +102,11 @@ impl Arguments {
             None => consumer.assign(self.starts(&consumer, &partitions, &ends).await?)?,
         }
         if !has_start && !stops && self.group.is_none() {
-            aside(
+            print_tip(
                 "Waiting for new records; --from-beginning shows those that are there. Ctrl-C stops.",
             );
         }
-        let mut reading = Reading {
+        let mut reading = ReadLoop {
             consumer: &consumer,
             printer,
             ends: stops.then_some(ends),
@@ -123,7 +123,7 @@ impl Arguments {
         };
         let outcome = match interrupt.or(reading.run(out, target.timeout)).await {
             // It is how following is meant to end.
-            Err(failure) if failure.kind == Kind::Interrupted && !stops => Ok(()),
+            Err(failure) if failure.kind == FailureKind::Interrupted && !stops => Ok(()),
             outcome => outcome,
         };
         let committed = reading.commit().await;
@@ -209,7 +209,7 @@ impl Commits {
     }
 }
 
-struct Reading<'a> {
+struct ReadLoop<'a> {
     consumer: &'a Consumer,
     printer: Printer,
     /// Where to stop, as of the start, so that a busy topic doesn't keep it going.
@@ -221,8 +221,8 @@ struct Reading<'a> {
     commits: Option<Commits>,
 }
 
-impl Reading<'_> {
-    async fn run(&mut self, out: &mut Output, patience: Duration) -> Result {
+impl ReadLoop<'_> {
+    async fn run(&mut self, out: &mut Output, timeout: Duration) -> Result {
         let mut heard_at = Instant::now();
         // A member of a group has no partitions at first, and between rebalances.
         while self.left > 0 && (self.finished.is_empty() || !self.unfinished.is_empty()) {
@@ -231,7 +231,7 @@ impl Reading<'_> {
                     self.handle(event, out).await?;
                     heard_at = Instant::now();
                 }
-                None if self.ends.is_some() && heard_at.elapsed() > patience => {
+                None if self.ends.is_some() && heard_at.elapsed() > timeout => {
                     return Err(self.stall());
                 }
                 None => {}
@@ -256,7 +256,7 @@ impl Reading<'_> {
             Some(partition) => format!("timed out before the end of {partition}"),
             None => "timed out before the group gave this member a partition".into(),
         };
-        Failure::new(Kind::Unavailable, message)
+        Failure::new(FailureKind::Unavailable, message)
     }
 
     async fn handle(&mut self, event: Event, out: &mut Output) -> Result {
@@ -283,7 +283,7 @@ impl Reading<'_> {
                 self.forget(&partitions);
             }
             Event::Lost(partitions) => {
-                remark(
+                print_notice(
                     "warning: the group went on without this member; some records may come twice",
                 );
                 self.forget(&partitions);
@@ -292,7 +292,7 @@ impl Reading<'_> {
             Event::Truncated {
                 partition, offset, ..
             } => {
-                remark(format!(
+                print_notice(format!(
                     "warning: {partition} has lost its records from offset {offset} on"
                 ));
             }
@@ -345,7 +345,7 @@ impl Reading<'_> {
                 if error.kind() == ErrorKind::Rebalanced
                     || error.is_retriable() && self.ends.is_none() && self.left > 0 =>
             {
-                remark(format!("warning: some records may come twice: {error}"));
+                print_notice(format!("warning: some records may come twice: {error}"));
                 Ok(())
             }
             outcome => outcome.map_err(|error| {

@@ -10,7 +10,7 @@ pub(crate) struct Deletion<'a> {
     /// What each is, such as "topic".
     pub(crate) noun: &'a str,
     /// What each holds that goes too, such as "record".
-    pub(crate) contents: Option<&'a str>,
+    pub(crate) also_deleted: Option<&'a str>,
     pub(crate) names: &'a [String],
     pub(crate) is_confirmed: bool,
 }
@@ -23,7 +23,7 @@ impl Deletion<'_> {
         delete: impl AsyncFn(&str) -> skidway_client::Result<()>,
     ) -> Result {
         if !self.is_confirmed && !self.names.is_empty() {
-            let loss = self.contents.map(|it| format!(", with every {it}"));
+            let loss = self.also_deleted.map(|it| format!(", with every {it}"));
             let (names, loss) = (self.names.join(", "), loss.unwrap_or_default());
             confirm(format!("Delete {names}{loss}?"))?;
         }

@@ -12,7 +12,7 @@ pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Each is its exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum FailureKind {
     /// The reader of the output has all that it wants, as `head` does.
     ClosedPipe = 0,
     Failed = 1,
@@ -27,14 +27,14 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    pub(crate) kind: Kind,
+    pub(crate) kind: FailureKind,
     message: String,
     /// Further lines, each with its label.
     remarks: Vec<(&'static str, String)>,
 }
 
 impl Failure {
-    pub(crate) fn new(kind: Kind, message: impl Display) -> Self {
+    pub(crate) fn new(kind: FailureKind, message: impl Display) -> Self {
         Self {
             kind,
             message: message.to_string(),
@@ -43,11 +43,11 @@ impl Failure {
     }
 
     pub(crate) fn failed(message: impl Display) -> Self {
-        Self::new(Kind::Failed, message)
+        Self::new(FailureKind::Failed, message)
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
-        Self::new(Kind::Invalid, message)
+        Self::new(FailureKind::Invalid, message)
     }
 
     /// Says first what it is about.
@@ -71,7 +71,7 @@ impl Failure {
     /// For a topic or a group that is not among the `known` ones.
     pub(crate) fn no_such(what: &str, name: &str, known: &[&str]) -> Self {
         let failure = Self::failed(format!("there is no {what} {name:?}"));
-        match crate::text::nearest(name, known) {
+        match crate::phrases::nearest(name, known) {
             Some(nearest) => failure.hint(format!("did you mean {nearest:?}?")),
             None => failure.hint(format!("`skidway {what} list` shows those that there are")),
         }
@@ -95,10 +95,10 @@ pub(crate) fn all<T>(outcomes: PerPartition<T>) -> Result<BTreeMap<TopicPartitio
 impl From<skidway_client::Error> for Failure {
     fn from(error: skidway_client::Error) -> Self {
         let kind = match error.kind() {
-            ErrorKind::InvalidInput => Kind::Invalid,
-            ErrorKind::NotFound => Kind::Failed,
-            _ if error.is_retriable() => Kind::Unavailable,
-            _ => Kind::Failed,
+            ErrorKind::InvalidInput => FailureKind::Invalid,
+            ErrorKind::NotFound => FailureKind::Failed,
+            _ if error.is_retriable() => FailureKind::Unavailable,
+            _ => FailureKind::Failed,
         };
         Self::new(kind, error)
     }
@@ -107,7 +107,7 @@ impl From<skidway_client::Error> for Failure {
 /// Whole lines, or nothing.
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.kind == Kind::ClosedPipe {
+        if self.kind == FailureKind::ClosedPipe {
             return Ok(());
         }
         writeln!(f, "error: {}", Printable(self.message.as_bytes()))?;

@@ -11,7 +11,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use tokio::sync::SetOnce;
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 
 /// The first signal to stop is heard here. A second ends the process at once.
 pub(crate) struct Interrupt(Arc<SetOnce<()>>);
@@ -39,7 +39,7 @@ impl Interrupt {
     /// The outcome of `work`, unless a signal comes first.
     pub(crate) async fn or<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match select(pin!(self.0.wait()), pin!(work)).await {
-            Either::Left(_) => Err(Failure::new(Kind::Interrupted, "interrupted")),
+            Either::Left(_) => Err(Failure::new(FailureKind::Interrupted, "interrupted")),
             Either::Right((outcome, _)) => outcome,
         }
     }

@@ -66,7 +66,7 @@ fn write_bytes<M: SerializeMap>(
 
 /// A record to send, as far as the input describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Draft {
+pub(crate) struct InputRecord {
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) value: Option<Vec<u8>>,
     pub(crate) headers: Vec<OwnedHeader>,
@@ -113,7 +113,7 @@ fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Field<'de>, D::Error> 
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Line<'a> {
+struct JsonLine<'a> {
     #[serde(borrow)]
     key: Field<'a>,
     #[serde(borrow, default, deserialize_with = "present")]
@@ -144,7 +144,7 @@ struct Header<'a> {
 }
 
 /// Reads one line, or says what is wrong with it.
-pub(crate) fn parse(line: &[u8]) -> Result<Draft, String> {
+pub(crate) fn parse(line: &[u8]) -> Result<InputRecord, String> {
     let text = str::from_utf8(line).map_err(|error| {
         format!(
             "byte {} is not UTF-8, as JSON must be",
@@ -157,11 +157,11 @@ pub(crate) fn parse(line: &[u8]) -> Result<Draft, String> {
     if !text.trim_start().starts_with('{') {
         return Err(r#"expected an object, such as {"key":"a","value":"b"}"#.into());
     }
-    let line: Line<'_> = serde_json::from_str(text).map_err(complaint)?;
+    let line: JsonLine<'_> = serde_json::from_str(text).map_err(describe_error)?;
     if line.value.is_none() && line.value_base64.is_none() {
         return Err(r#"it has no "value"; a tombstone has "value":null"#.into());
     }
-    Ok(Draft {
+    Ok(InputRecord {
         key: read_bytes("key", line.key, line.key_base64)?,
         value: read_bytes("value", line.value, line.value_base64)?,
         headers: line.headers.map_or(Ok(Vec::new()), read_headers)?,
@@ -171,7 +171,7 @@ pub(crate) fn parse(line: &[u8]) -> Result<Draft, String> {
 }
 
 /// Serde's line is always the first, which would only confuse.
-fn complaint(error: serde_json::Error) -> String {
+fn describe_error(error: serde_json::Error) -> String {
     let text = error.to_string();
     let cause = text
         .rsplit_once(" at line ")
@@ -243,16 +243,16 @@ mod tests {
     fn a_document_is_sent_as_it_was_written() {
         let document = r#"{"z": 1.10, "a": 12345678901234567890123}"#;
         let line = format!(r#" {{"key": 7, "value": {document} , "headers": {{"h": "\u00e9"}}}}"#);
-        let draft = parse(line.as_bytes()).unwrap();
-        assert_eq!((draft.key, draft.value), (some("7"), some(document)));
-        assert_eq!(draft.headers, [("h".into(), some("é"))]);
+        let record = parse(line.as_bytes()).unwrap();
+        assert_eq!((record.key, record.value), (some("7"), some(document)));
+        assert_eq!(record.headers, [("h".into(), some("é"))]);
     }
 
     #[test]
     fn whole_numbers_are_read_as_exports_write_them() {
-        let draft = parse(br#"{"value":1,"partition":"3","timestamp":1700000000000.0}"#).unwrap();
+        let record = parse(br#"{"value":1,"partition":"3","timestamp":1700000000000.0}"#).unwrap();
         assert_eq!(
-            (draft.partition, draft.timestamp),
+            (record.partition, record.timestamp),
             (Some(3), Some(1_700_000_000_000))
         );
     }
@@ -287,7 +287,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_names_its_fault() {
+    fn a_bad_line_names_its_error() {
         for (line, fault) in [
             (&br#"{"vaule":"a"}"#[..], "unknown field `vaule`"),
             (br#"{"value":"a","value":"b"}"#, "duplicate field"),
@@ -306,8 +306,8 @@ mod tests {
             (br#"{"value":"a","headers":"b"}"#, "\"headers\""),
             (b"{\"value\":\"\xe9\"}", "byte 11 is not UTF-8"),
         ] {
-            let complaint = parse(line).unwrap_err();
-            assert!(complaint.contains(fault), "{complaint}");
+            let message = parse(line).unwrap_err();
+            assert!(message.contains(fault), "{message}");
         }
     }
 

@@ -18,11 +18,11 @@ mod json_record;
 mod moves;
 mod output;
 mod password;
+mod phrases;
 mod produce;
 mod recover;
 mod table;
 mod target;
-mod text;
 mod topic;
 mod user;
 mod values;
@@ -41,23 +41,23 @@ use self::target::Target;
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Create, list, describe, alter and delete topics
-    Topic(Family<topic::Command>),
+    Topic(CommandGroup<topic::Command>),
     /// Send lines, or JSON Lines, to a topic
     #[command(after_help = produce::EXAMPLES)]
-    Produce(Single<produce::Arguments>),
+    Produce(SingleCommand<produce::Arguments>),
     /// Print a topic's records
     #[command(after_help = consume::EXAMPLES)]
-    Consume(Single<consume::Arguments>),
+    Consume(SingleCommand<consume::Arguments>),
     /// List, describe, reset and delete consumer groups
-    Group(Family<group::Command>),
+    Group(CommandGroup<group::Command>),
     /// See how a cluster is, and move replicas between its brokers
-    Cluster(Family<cluster::Command>),
+    Cluster(CommandGroup<cluster::Command>),
     /// List, create and delete users, and change their passwords
     #[command(after_help = user::EXAMPLES)]
-    User(Family<user::Command>),
+    User(CommandGroup<user::Command>),
     /// List, add and remove the rules for who may do what
     #[command(after_help = acl::EXAMPLES)]
-    Acl(Family<acl::Command>),
+    Acl(CommandGroup<acl::Command>),
     /// Check a stopped node's files, and change none
     Inspect(inspect::Arguments),
     /// Make a stopped node a cluster of one, when most voters are gone for good
@@ -66,25 +66,25 @@ pub enum Command {
 
 /// A command with commands under it.
 #[derive(Debug, Args)]
-pub struct Family<C: Subcommand> {
+pub struct CommandGroup<C: Subcommand> {
     #[command(subcommand)]
     command: C,
     #[command(flatten)]
-    shared: Shared,
+    flags: GlobalFlags,
 }
 
 /// A command with none under it.
 #[derive(Debug, Args)]
-pub struct Single<A: Args> {
+pub struct SingleCommand<A: Args> {
     #[command(flatten)]
     command: A,
     #[command(flatten)]
-    shared: Shared,
+    flags: GlobalFlags,
 }
 
 /// The flags that every client command takes.
 #[derive(Debug, Args)]
-struct Shared {
+struct GlobalFlags {
     /// Use JSON, for scripts
     #[arg(long, global = true, display_order = 900)]
     json: bool,
@@ -92,9 +92,9 @@ struct Shared {
     target: Target,
 }
 
-impl Shared {
+impl GlobalFlags {
     fn run(mut self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
-        conclude(self.json, async |out| {
+        run_and_report(self.json, async |out| {
             self.target.prepare()?;
             command(&self.target, out).await
         })
@@ -105,15 +105,15 @@ impl Command {
     /// Runs the command, and prints its result or its error.
     pub fn main(self) -> ExitCode {
         match self {
-            Self::Topic(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Produce(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Consume(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Group(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Cluster(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::User(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Acl(it) => it.shared.run(async |to, out| it.command.run(to, out).await),
-            Self::Inspect(it) => conclude(it.json, async |out| it.run(out).await),
-            Self::Recover(it) => conclude(it.json, async |out| it.run(out)),
+            Self::Topic(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Produce(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Consume(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Group(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Cluster(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Inspect(it) => run_and_report(it.json, async |out| it.run(out).await),
+            Self::Recover(it) => run_and_report(it.json, async |out| it.run(out)),
         }
     }
 }
@@ -123,11 +123,11 @@ pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> E
     // The generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "skidway", &mut script);
-    conclude(false, async |out| out.bytes(&script))
+    run_and_report(false, async |out| out.bytes(&script))
 }
 
 /// Runs a command to its end, and reports how that was.
-fn conclude(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
+fn run_and_report(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
     let mut out = Output::new(json);
     let outcome = match tokio::runtime::Builder::new_current_thread()
         .enable_time()

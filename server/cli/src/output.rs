@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use skidway_text::{Printable, PrintableJson};
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::table::Table;
 
 pub(crate) struct Output {
@@ -29,7 +29,7 @@ impl Output {
 
     /// Writes `bytes` as they are, terminal or not.
     pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Result {
-        self.stdout.write_all(bytes).map_err(unwritten)
+        self.stdout.write_all(bytes).map_err(write_failure)
     }
 
     /// Writes a user's bytes: as they are to a program, and escaped to a person.
@@ -41,7 +41,7 @@ impl Output {
     }
 
     pub(crate) fn printable(&mut self, bytes: &[u8]) -> Result {
-        write!(self.stdout, "{}", Printable(bytes)).map_err(unwritten)
+        write!(self.stdout, "{}", Printable(bytes)).map_err(write_failure)
     }
 
     pub(crate) fn line(&mut self, text: impl Display) -> Result {
@@ -71,7 +71,7 @@ impl Output {
         let text = text.expect("every key is a string");
         text.lines()
             .try_for_each(|line| writeln!(self.stdout, "{}", PrintableJson(line)))
-            .map_err(unwritten)
+            .map_err(write_failure)
     }
 
     /// Reports what was done: with `sentence`, or to a script with `value`.
@@ -83,27 +83,27 @@ impl Output {
     }
 
     pub(crate) fn flush(&mut self) -> Result {
-        self.stdout.flush().map_err(unwritten)
+        self.stdout.flush().map_err(write_failure)
     }
 }
 
-fn unwritten(error: io::Error) -> Failure {
+fn write_failure(error: io::Error) -> Failure {
     match error.kind() {
-        io::ErrorKind::BrokenPipe => Failure::new(Kind::ClosedPipe, error),
+        io::ErrorKind::BrokenPipe => Failure::new(FailureKind::ClosedPipe, error),
         _ => Failure::failed(format!("cannot write the output: {error}")),
     }
 }
 
 /// Says something beside the result.
-pub(crate) fn remark(text: impl Display) {
+pub(crate) fn print_notice(text: impl Display) {
     let line = format!("{}\n", Printable(text.to_string().as_bytes()));
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Says something that only a person who is watching needs.
-pub(crate) fn aside(text: impl Display) {
+pub(crate) fn print_tip(text: impl Display) {
     if io::stderr().is_terminal() {
-        remark(text);
+        print_notice(text);
     }
 }
 

@@ -9,10 +9,10 @@ use skidway_security::Secret;
 use skidway_text::{Printable, TextFile};
 
 use crate::failure::{Failure, Result};
-use crate::output::remark;
+use crate::output::print_notice;
 
 /// Far more than any password. A longer input is some other file.
-const LONGEST: usize = 8 << 10;
+const MAX_LEN: usize = 8 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Password {
@@ -28,7 +28,7 @@ impl Password {
             Self::File(path) => (read_small_file(path), format!("{path:?}")),
             Self::StandardInput => {
                 let mut bytes = Vec::new();
-                let read = io::stdin().take(LONGEST as u64 + 1).read_to_end(&mut bytes);
+                let read = io::stdin().take(MAX_LEN as u64 + 1).read_to_end(&mut bytes);
                 (read.map(|_| bytes), "standard input".into())
             }
         };
@@ -37,7 +37,7 @@ impl Password {
         let unread = |why| Failure::invalid(format!("cannot read a password from {source}: {why}"));
         let line = line.map_err(unread)?;
         if line != line.trim() {
-            remark(format!(
+            print_notice(format!(
                 "warning: the password from {source} begins or ends with a blank, which is part of it"
             ));
         }
@@ -47,7 +47,7 @@ impl Password {
 
 /// The line without its end. Blanks at its start or end are part of it.
 fn only_line(bytes: &[u8]) -> Result<String, String> {
-    if bytes.len() > LONGEST {
+    if bytes.len() > MAX_LEN {
         return Err("it is over 8 KiB".into());
     }
     let file = TextFile::decode(bytes);
@@ -89,7 +89,7 @@ mod tests {
             b"a\nb",
             b"\xe9",
             b"\xff\xfea\0b",
-            &[b'a'; LONGEST + 1],
+            &[b'a'; MAX_LEN + 1],
         ] {
             assert!(only_line(bad).is_err());
         }

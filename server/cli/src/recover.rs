@@ -16,8 +16,8 @@ use skidway_records::PartitionId;
 use skidway_settings::IoChoice;
 
 use crate::failure::{Failure, Result};
-use crate::output::{Output, remark};
-use crate::text::{count, list};
+use crate::output::{Output, print_notice};
+use crate::phrases::{count, list};
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -47,7 +47,7 @@ impl Arguments {
         let (node, is_repeat) = (recovery.node, recovery.is_repeat);
         let mut report = to_json(&recovery);
         if !is_repeat {
-            explain(&recovery).into_iter().for_each(remark);
+            explain(&recovery).into_iter().for_each(print_notice);
         }
         report["recovered"] = (!self.dry_run || is_repeat).into();
         if self.dry_run {
@@ -145,7 +145,7 @@ fn confirm(question: &str) -> Result {
         return Ok(());
     }
     if !answer.ends_with('\n') {
-        remark("");
+        print_notice("");
     }
     Err(Failure::failed("not confirmed, so nothing was changed").hint("in a script, give --yes"))
 }
@@ -170,7 +170,7 @@ fn explain(recovery: &Recovery) -> Vec<String> {
         "- Every other node is refused for as long as it has its old metadata.".into(),
         "- Until other nodes have joined, acks=all is answered with one copy on one disk.".into(),
     ]);
-    for (ids, verdict) in [
+    for (ids, consequence) in [
         (
             &outcome.out_of_sync,
             "may have lost records, since this node was not in sync",
@@ -181,7 +181,7 @@ fn explain(recovery: &Recovery) -> Vec<String> {
         ),
     ] {
         if !ids.is_empty() {
-            lines.push(format!("{} {verdict}:", count(ids.len(), "partition")));
+            lines.push(format!("{} {consequence}:", count(ids.len(), "partition")));
             lines.extend(ids.chunk_by(|a, b| a.topic == b.topic).map(|of_topic| {
                 let indexes = list(of_topic.iter().map(|id| id.index));
                 format!("  {}: {indexes}", topic_name(&outcome.image, of_topic[0]))

@@ -3,7 +3,7 @@
 use indicatif::HumanBytes;
 use skidway_text::Printable;
 
-use crate::text;
+use crate::phrases;
 
 const BOLD: &str = "\x1b[1m";
 const RED: &str = "\x1b[31m";
@@ -79,7 +79,7 @@ impl Table {
 
 impl Cell {
     /// Draws the eye to it if something is wrong.
-    pub(crate) fn alarming_if(self, is_wrong: bool) -> Self {
+    pub(crate) fn red_if(self, is_wrong: bool) -> Self {
         if is_wrong { self.styled(RED) } else { self }
     }
 
@@ -130,7 +130,7 @@ impl From<String> for Cell {
 /// Brokers.
 impl From<&Vec<i32>> for Cell {
     fn from(ids: &Vec<i32>) -> Self {
-        text::list(ids).into()
+        phrases::list(ids).into()
     }
 }
 

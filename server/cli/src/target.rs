@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::Args;
 use skidway_client::{Admin, ErrorKind};
 
-use crate::access::{self, Access};
+use crate::access::{self, ClientSecurity};
 use crate::failure::{Failure, Result};
 use crate::values;
 
-const USUAL: &str = "127.0.0.1:9092";
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Connection")]
@@ -27,7 +27,7 @@ pub(crate) struct Target {
     flags: access::Flags,
     /// What [`prepare`](Self::prepare) has made of them.
     #[arg(skip)]
-    pub(crate) access: Access,
+    pub(crate) access: ClientSecurity,
 }
 
 /// The builder of an `Admin`, a `Producer` or a `Consumer` of the target's cluster.
@@ -59,7 +59,7 @@ impl Target {
     }
 
     pub(crate) fn bootstrap(&self) -> String {
-        self.stated().unwrap_or_else(|| USUAL.into())
+        self.stated().unwrap_or_else(|| DEFAULT_BOOTSTRAP.into())
     }
 
     fn stated(&self) -> Option<String> {

@@ -7,10 +7,10 @@ use skidway_client::{Admin, ErrorKind, TopicPartition};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, aside, remark};
+use crate::output::{Output, print_notice, print_tip};
+use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
-use crate::text::count;
 use crate::values;
 
 #[derive(Debug, Subcommand)]
@@ -153,7 +153,7 @@ pub(crate) fn select(topic: &Topic, indexes: &[i32]) -> Result<Vec<TopicPartitio
 }
 
 /// What is wrong with a partition, if anything.
-pub(crate) fn trouble(partition: &Partition) -> Option<&'static str> {
+pub(crate) fn problem_of(partition: &Partition) -> Option<&'static str> {
     match partition.leader {
         None => Some("offline"),
         Some(_) => {
@@ -164,18 +164,18 @@ pub(crate) fn trouble(partition: &Partition) -> Option<&'static str> {
 
 /// As in "ok" and "1 offline, 2 under-replicated".
 fn health<'a>(partitions: impl Iterator<Item = &'a Partition> + Clone) -> Cell {
-    let troubles = ["offline", "under-replicated"]
+    let problems = ["offline", "under-replicated"]
         .into_iter()
         .filter_map(|kind| {
             let number = partitions
                 .clone()
-                .filter(|it| trouble(it) == Some(kind))
+                .filter(|it| problem_of(it) == Some(kind))
                 .count();
             (number > 0).then(|| format!("{number} {kind}"))
         });
-    match Vec::from_iter(troubles).join(", ") {
-        troubles if troubles.is_empty() => "ok".into(),
-        troubles => Cell::from(troubles).alarming_if(true),
+    match Vec::from_iter(problems).join(", ") {
+        problems if problems.is_empty() => "ok".into(),
+        problems => Cell::from(problems).red_if(true),
     }
 }
 
@@ -195,7 +195,7 @@ fn summary(topic: &Topic) -> Value {
         topic
             .partitions
             .iter()
-            .filter(|it| trouble(it) == Some(kind))
+            .filter(|it| problem_of(it) == Some(kind))
             .count()
     };
     json!({
@@ -213,10 +213,10 @@ async fn create(
     out: &mut Output,
     name: &str,
     new: &NewTopic,
-    lenient: bool,
+    is_lenient: bool,
 ) -> Result {
     let (topic, created) = match admin.create_topic(new).await {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => match lenient {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => match is_lenient {
             true => (admin.topic(name).await?, false),
             false => return Err(Failure::failed(format!("topic {name:?} exists already"))),
         },
@@ -238,7 +238,7 @@ async fn list(admin: &Admin, out: &mut Output, all: bool) -> Result {
         return out.json(&Vec::from_iter(topics.iter().map(summary)));
     }
     if topics.is_empty() {
-        aside("There are no topics yet. `skidway topic create NAME` makes one.");
+        print_tip("There are no topics yet. `skidway topic create NAME` makes one.");
         return Ok(());
     }
     let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"]);
@@ -261,7 +261,7 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
     let (starts, ends) =
         futures::future::join(admin.start_offsets(led()), admin.end_offsets(led())).await;
     if let Some(Err(error)) = starts.values().chain(ends.values()).find(|it| it.is_err()) {
-        remark(format!("warning: some offsets are not known: {error}"));
+        print_notice(format!("warning: some offsets are not known: {error}"));
     }
     let offsets = |it: &Partition| [&starts, &ends].map(|known| known.get(&it.id)?.clone().ok());
     let mut configs = admin.configs(&Resource::Topic(name.into())).await?;
@@ -290,8 +290,8 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
     let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
     for it in &topic.partitions {
         let [start, end] = offsets(it);
-        let leader = Cell::from(it.leader).alarming_if(it.leader.is_none());
-        let in_sync = Cell::from(&it.in_sync).alarming_if(trouble(it).is_some());
+        let leader = Cell::from(it.leader).red_if(it.leader.is_none());
+        let in_sync = Cell::from(&it.in_sync).red_if(problem_of(it).is_some());
         row!(
             table,
             it.id.partition(),
@@ -365,25 +365,25 @@ async fn delete(
     admin: &Admin,
     out: &mut Output,
     mut names: Vec<String>,
-    lenient: bool,
+    is_lenient: bool,
     confirmed: bool,
 ) -> Result {
     names.sort();
     names.dedup();
     // One misspelt name stops it before anything is gone.
-    let mut doomed = Vec::new();
+    let mut to_delete = Vec::new();
     for name in names {
         match admin.topic(&name).await {
-            Ok(_) => doomed.push(name),
+            Ok(_) => to_delete.push(name),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            Err(_) if lenient => {}
+            Err(_) if is_lenient => {}
             Err(_) => return Err(missing(admin, &name).await),
         }
     }
     let deletion = Deletion {
         noun: "topic",
-        contents: Some("record"),
-        names: &doomed,
+        also_deleted: Some("record"),
+        names: &to_delete,
         is_confirmed: confirmed,
     };
     deletion

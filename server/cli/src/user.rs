@@ -10,11 +10,11 @@ use skidway_client::{Admin, Mechanism};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, aside};
+use crate::output::{Output, print_tip};
 use crate::password::{self, Password};
+use crate::phrases;
 use crate::table::{Table, row};
 use crate::target::Target;
-use crate::text;
 
 pub(crate) const EXAMPLES: &str = "Examples:
   skidway user set billing
@@ -113,13 +113,13 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
         return out.json(&Vec::from_iter(users.iter().map(described)));
     }
     if users.is_empty() {
-        aside("There are no users yet. `skidway user set NAME` makes one.");
+        print_tip("There are no users yet. `skidway user set NAME` makes one.");
         return Ok(());
     }
     let mut table = Table::new(&["USER", "MECHANISMS", "ITERATIONS"]);
     for user in &users {
-        let mechanisms = text::list(user.credentials.iter().map(|it| it.mechanism));
-        let iterations = text::list(user.credentials.iter().map(|it| it.iterations));
+        let mechanisms = phrases::list(user.credentials.iter().map(|it| it.mechanism));
+        let iterations = phrases::list(user.credentials.iter().map(|it| it.iterations));
         row!(table, &user.name, mechanisms, iterations);
     }
     out.table(&table)
@@ -129,7 +129,7 @@ async fn delete(
     admin: &Admin,
     out: &mut Output,
     mut names: Vec<String>,
-    lenient: bool,
+    is_lenient: bool,
     confirmed: bool,
 ) -> Result {
     names.sort();
@@ -137,16 +137,16 @@ async fn delete(
     let users = admin.users().await?;
     let known = Vec::from_iter(users.iter().map(|it| it.name.as_str()));
     // One misspelt name stops it before anything is gone.
-    let (doomed, unknown): (Vec<_>, Vec<_>) = names
+    let (to_delete, unknown): (Vec<_>, Vec<_>) = names
         .into_iter()
         .partition(|it| known.contains(&it.as_str()));
-    if let Some(name) = unknown.first().filter(|_| !lenient) {
+    if let Some(name) = unknown.first().filter(|_| !is_lenient) {
         return Err(Failure::no_such("user", name, &known));
     }
     let deletion = Deletion {
         noun: "user",
-        contents: None,
-        names: &doomed,
+        also_deleted: None,
+        names: &to_delete,
         is_confirmed: confirmed,
     };
     deletion

@@ -16,7 +16,7 @@ const PR_THP_DISABLE_EXCEPT_ADVISED: u64 = 1 << 1;
 pub struct Allocator;
 
 /// Turns transparent huge pages off until a shard is busy enough to take a slab.
-pub fn refuse_huge_pages() {
+pub fn disable_huge_pages() {
     set_huge_pages(1, 0);
 }
 

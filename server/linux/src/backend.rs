@@ -10,7 +10,7 @@ use crate::ring::Ring;
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// glommio refuses to start with less.
-const LEAST_LOCKED_MEMORY: u64 = 512 * 1024;
+const MIN_LOCKED_MEMORY: u64 = 512 * 1024;
 
 /// How a thread does its I/O. Threads of one node may differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +71,7 @@ pub enum NoUring {
 pub(crate) fn check_io_uring(cpus: &CpuList) -> Result<(), NoUring> {
     let limit = raise_locked_memory_limit();
     Ring::new(cpus).map_err(explain_ring_error)?;
-    if limit < LEAST_LOCKED_MEMORY {
+    if limit < MIN_LOCKED_MEMORY {
         return Err(NoUring::LockedMemory(limit / 1024));
     }
     Ok(())
@@ -127,7 +127,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_refusal_of_a_ring_names_its_own_cure() {
+    fn each_failure_to_make_a_ring_names_its_own_fix() {
         let cases = [
             ("5.15.0-91-generic", 0, libc::EINVAL, "Linux 6.1 or later"),
             ("4.18.0", 0, libc::ENOSYS, "Linux 6.1 or later"),
@@ -138,14 +138,14 @@ mod tests {
             ("6.15.0", 0, libc::ENOMEM, "8192 KiB"),
             ("6.15.0", 0, libc::EMFILE, "ulimit -n"),
         ];
-        for (release, io_uring_disabled, errno, cure) in cases {
+        for (release, io_uring_disabled, errno, hint) in cases {
             let kernel = Kernel {
                 release: release.into(),
                 io_uring_disabled,
                 locked_memory: 8 << 20,
             };
             let error = kernel.explain(io::Error::from_raw_os_error(errno));
-            assert!(error.to_string().contains(cure), "{release}: {error}");
+            assert!(error.to_string().contains(hint), "{release}: {error}");
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{io, iter};
 use futures::channel::oneshot;
 use skidway_host::{Bell, IoFuture};
 
-use crate::bell::EventBell;
+use crate::notifier::EventFdNotifier;
 use crate::placement::CpuList;
 
 /// Hands a result to the task that waits for it. That wakes the task, so it runs on its thread.
@@ -20,43 +20,43 @@ type Delivery = Box<dyn FnOnce() + Send>;
 type Job = Box<dyn FnOnce() -> Delivery + Send>;
 
 /// One thread's helpers, which are started as they are needed.
-pub(crate) struct Pool {
+pub(crate) struct BlockingPool {
     name: &'static str,
-    shared: Arc<Shared>,
-    most_workers: usize,
+    shared: Arc<PoolState>,
+    max_workers: usize,
     deliveries: mpsc::Receiver<Delivery>,
     workers: RefCell<Vec<JoinHandle<()>>>,
     outstanding: Cell<usize>,
 }
 
-struct Shared {
+struct PoolState {
     cpus: CpuList,
-    queue: Mutex<Queue>,
+    queue: Mutex<JobQueue>,
     changed: Condvar,
     deliveries: mpsc::Sender<Delivery>,
-    bell: Arc<EventBell>,
+    notifier: Arc<EventFdNotifier>,
 }
 
 #[derive(Default)]
-struct Queue {
+struct JobQueue {
     jobs: VecDeque<Job>,
     is_closed: bool,
 }
 
-impl Pool {
-    pub(crate) fn new(name: &'static str, cpus: &CpuList, most_workers: usize) -> io::Result<Self> {
+impl BlockingPool {
+    pub(crate) fn new(name: &'static str, cpus: &CpuList, max_workers: usize) -> io::Result<Self> {
         let deliveries = mpsc::channel();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PoolState {
             cpus: cpus.clone(),
             queue: Mutex::default(),
             changed: Condvar::new(),
             deliveries: deliveries.0,
-            bell: Arc::new(EventBell::new()?),
+            notifier: Arc::new(EventFdNotifier::new()?),
         });
         Ok(Self {
             name,
             shared,
-            most_workers,
+            max_workers,
             deliveries: deliveries.1,
             workers: RefCell::default(),
             outstanding: Cell::new(0),
@@ -71,7 +71,7 @@ impl Pool {
         submit(call, |job| self.queue(job))
     }
 
-    /// Makes `call` on a thread of its own, which no other call waits for, nor [`Pool::finish`].
+    /// Makes `call` on a thread of its own, which no other call waits for, nor [`BlockingPool::finish`].
     pub(crate) fn run_alone<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -86,7 +86,7 @@ impl Pool {
 
     /// The task that brings results back. It never ends.
     pub(crate) fn deliver_results(self: &Rc<Self>) -> impl Future<Output = ()> + use<> {
-        let (pool, listener) = (Rc::clone(self), Arc::clone(&self.shared.bell).listen());
+        let (pool, listener) = (Rc::clone(self), Arc::clone(&self.shared.notifier).listen());
         async move {
             loop {
                 poll_fn(|cx| listener.poll_rung(cx)).await;
@@ -112,7 +112,7 @@ impl Pool {
             return Err(io::Error::other("the thread is ending"));
         }
         let mut workers = self.workers.borrow_mut();
-        if workers.len() <= self.outstanding.get() && workers.len() < self.most_workers {
+        if workers.len() <= self.outstanding.get() && workers.len() < self.max_workers {
             let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
             let work = move || shared.work(iter::from_fn(|| shared.next_job()));
             match builder.name(self.name.into()).spawn(work) {
@@ -128,7 +128,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for BlockingPool {
     fn drop(&mut self) {
         self.shared.close();
     }
@@ -149,18 +149,18 @@ fn submit<T: Send + 'static>(
     })
 }
 
-impl Shared {
+impl PoolState {
     fn work(&self, jobs: impl IntoIterator<Item = Job>) {
         // It was born on its shard's one CPU, where it is only slower if this fails.
         drop(self.cpus.confine_this_thread());
         for job in jobs {
             drop(self.deliveries.send(job()));
-            self.bell.ring();
+            self.notifier.ring();
         }
     }
 
     fn next_job(&self) -> Option<Job> {
-        let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;
+        let is_idle = |queue: &mut JobQueue| queue.jobs.is_empty() && !queue.is_closed;
         let mut queue = self.changed.wait_while(self.queue(), is_idle).ok()?;
         queue.jobs.pop_front()
     }
@@ -170,7 +170,7 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
+    fn queue(&self) -> MutexGuard<'_, JobQueue> {
         self.queue.lock().expect("nothing panics with the lock")
     }
 }

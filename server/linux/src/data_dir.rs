@@ -42,14 +42,14 @@ pub struct DataDir {
     /// As the settings give it.
     pub path: PathBuf,
     /// What its file system lacks for direct I/O. With any such lack, I/O is buffered.
-    pub lacks: Option<&'static str>,
+    pub missing_feature: Option<&'static str>,
 }
 
 impl DataDir {
     /// [`DataDir::durable`] for each. One of several that is unwritable or silent passes: the node
     /// finds that too, and knows whether it can do without it.
     pub fn all_durable(paths: &[PathBuf]) -> Result<Vec<Self>, DataDirError> {
-        const PATIENCE: Duration = Duration::from_secs(10);
+        const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
         if let [only] = paths {
             return Ok(vec![Self::durable(only)?]);
         }
@@ -57,10 +57,10 @@ impl DataDir {
             let (own, (report, reported)) = (path.clone(), mpsc::channel());
             let check = move || drop(report.send(Self::durable(&own)));
             (thread::Builder::new().spawn(check)).map_err(DataDirError::Thread)?;
-            match reported.recv_timeout(PATIENCE) {
+            match reported.recv_timeout(CHECK_TIMEOUT) {
                 Ok(Err(DataDirError::Unwritable(..))) | Err(_) => Ok(Self {
                     path: path.clone(),
-                    lacks: None,
+                    missing_feature: None,
                 }),
                 Ok(checked) => checked,
             }
@@ -87,13 +87,17 @@ impl DataDir {
 
     /// Tries a write in `dir`, on whatever file system it is.
     pub fn existing(dir: &Path) -> Result<Self, DataDirError> {
-        let lacks = find_lack(dir).map_err(|error| DataDirError::Unwritable(dir.into(), error))?;
+        let missing_feature = find_missing_feature(dir)
+            .map_err(|error| DataDirError::Unwritable(dir.into(), error))?;
         let path = dir.into();
-        Ok(Self { path, lacks })
+        Ok(Self {
+            path,
+            missing_feature,
+        })
     }
 }
 
-fn find_lack(dir: &Path) -> io::Result<Option<&'static str>> {
+fn find_missing_feature(dir: &Path) -> io::Result<Option<&'static str>> {
     // A node must start on a full disk, or it could never delete anything.
     let is_full = |kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
     let mut options = fs::File::options();
@@ -174,10 +178,10 @@ mod tests {
             let scratch = scratch_dir();
             let check = || {
                 forbid(call, errno);
-                DataDir::durable(scratch.path()).unwrap().lacks
+                DataDir::durable(scratch.path()).unwrap().missing_feature
             };
-            let lacks = thread::scope(|scope| scope.spawn(check).join().unwrap());
-            assert!(lacks.is_some(), "{call}");
+            let missing_feature = thread::scope(|scope| scope.spawn(check).join().unwrap());
+            assert!(missing_feature.is_some(), "{call}");
         }
     }
 }

@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::backend::Backend;
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::data_dir::DataDir;
 use crate::placement::Placement;
 
 /// Enough for the calls that a ring can't make.
-const FEWEST_HELPERS: usize = 4;
+const MIN_HELPERS: usize = 4;
 
 /// Each read or write in flight takes a helper. All shards together keep this many on one disk,
 /// and one shard up to the second number.
 const QUEUE_DEPTH: usize = 256;
-const MOST_HELPERS: usize = 32;
+const MAX_HELPERS: usize = 32;
 
 /// How one thread reaches the files of one data directory.
 pub(crate) struct DirCalls {
     path: PathBuf,
-    pub(crate) pool: Rc<Pool>,
+    pub(crate) pool: Rc<BlockingPool>,
     pub(crate) is_direct: bool,
 }
 
@@ -34,17 +34,17 @@ impl DiskCalls {
         placement: &Placement,
         data_dirs: &[DataDir],
     ) -> io::Result<Self> {
-        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(FEWEST_HELPERS, MOST_HELPERS);
+        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(MIN_HELPERS, MAX_HELPERS);
         let calls = |dir: &DataDir| {
-            let is_direct = dir.lacks.is_none();
+            let is_direct = dir.missing_feature.is_none();
             let helpers = if is_direct && backend == Backend::Uring {
-                FEWEST_HELPERS
+                MIN_HELPERS
             } else {
                 for_data
             };
             Ok(DirCalls {
                 path: dir.path.clone(),
-                pool: Rc::new(Pool::new("disk-call", &placement.cpus, helpers)?),
+                pool: Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?),
                 is_direct,
             })
         };
@@ -57,7 +57,7 @@ impl DiskCalls {
         own.unwrap_or(&self.0[0])
     }
 
-    pub(crate) fn pools(&self) -> impl Iterator<Item = &Rc<Pool>> {
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Rc<BlockingPool>> {
         self.0.iter().rev().map(|dir| &dir.pool)
     }
 }

@@ -49,9 +49,9 @@ impl Epoll {
     }
 
     /// A wait is rounded up to a whole millisecond.
-    pub(crate) fn turn(&self, patience: Option<Duration>) {
+    pub(crate) fn turn(&self, timeout: Option<Duration>) {
         let mut events = self.events.borrow_mut();
-        match self.poll.borrow_mut().poll(&mut events, patience) {
+        match self.poll.borrow_mut().poll(&mut events, timeout) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return,
             Err(error) => crate::halt::halt(&format!("epoll failed: {error}")),
             Ok(()) => {}

@@ -17,7 +17,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder};
 use skidway_host::{Host, ThreadMain};
 
 use crate::backend::Backend;
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::clock::LinuxClock;
 use crate::disk::LinuxDisk;
 use crate::disk_calls::DiskCalls;
@@ -41,10 +41,10 @@ pub(crate) struct Executor {
 }
 
 /// What a thread's host is made of, whatever its back end.
-pub(crate) struct Services {
+pub(crate) struct HostParts {
     pub(crate) disk_calls: Rc<DiskCalls>,
     /// Apart, so that a dead name server can't hold up the disk.
-    pub(crate) lookups: Rc<Pool>,
+    pub(crate) lookups: Rc<BlockingPool>,
     pub(crate) boot_id: u128,
     pub(crate) zero_copy_from: usize,
     pub(crate) load: Arc<ThreadLoad>,
@@ -76,23 +76,23 @@ impl Executor {
     }
 
     /// Runs `main` to its end, drops the other tasks, and waits for the disk operations they left.
-    pub(crate) fn run(self, services: Services, main: ThreadMain) {
-        let Services {
+    pub(crate) fn run(self, parts: HostParts, main: ThreadMain) {
+        let HostParts {
             disk_calls,
             lookups,
             load,
             ..
-        } = &services;
+        } = &parts;
         let reactor = &self.reactor;
         reactor.make_current();
         let (tasks, clock) = (Tasks::new(self.backend()), Rc::<LinuxClock>::default());
-        let zero_copy = (reactor.ring())
-            .map(|ring| Rc::new(ZeroCopy::new(ring, services.zero_copy_from, load)));
+        let zero_copy =
+            (reactor.ring()).map(|ring| Rc::new(ZeroCopy::new(ring, parts.zero_copy_from, load)));
         let host = Host {
             clock: Rc::clone(&clock) as _,
             disk: Rc::new(LinuxDisk::new(reactor, disk_calls)),
             network: Rc::new(LinuxNetwork::new(reactor, &clock, lookups, zero_copy)),
-            system: Rc::new(LinuxSystem::new(&tasks, services.boot_id)),
+            system: Rc::new(LinuxSystem::new(&tasks, parts.boot_id)),
         };
         let life = async {
             for pool in disk_calls.pools().chain([lookups]) {
@@ -107,7 +107,7 @@ impl Executor {
             tasks.drop_all().await;
             drop(host);
             disk_calls.pools().for_each(|pool| pool.finish());
-            reactor.ring().inspect(|ring| ring.settle());
+            reactor.ring().inspect(|ring| ring.drain());
         };
         match &self.glommio {
             Some(glommio) => glommio.run(life),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use skidway_host::{BLOCK, Chunk, File, IoFuture, WriteMode};
 
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::reactor::Reactor;
 use crate::sharing;
 
@@ -27,7 +27,7 @@ pub(crate) trait FileIo: 'static {
 pub(crate) struct LinuxFile<I> {
     pub(crate) io: I,
     pub(crate) reactor: Rc<Reactor>,
-    pub(crate) pool: Rc<Pool>,
+    pub(crate) pool: Rc<BlockingPool>,
 }
 
 impl<I: FileIo> File for LinuxFile<I> {
@@ -42,7 +42,7 @@ impl<I: FileIo> File for LinuxFile<I> {
             return Box::pin(ready(Ok(())));
         }
         let bytes = buffers.iter().map(Bytes::len).sum();
-        self.reactor.intake.add(self.reactor.turns(), bytes);
+        self.reactor.recent_input.add(self.reactor.turns(), bytes);
         self.io.write(position, buffers, mode)
     }
 

@@ -7,7 +7,6 @@
 
 mod allocator;
 mod backend;
-mod bell;
 mod bind;
 mod blocking;
 mod buffers;
@@ -20,13 +19,14 @@ mod epoll;
 mod executor;
 mod file;
 mod halt;
+mod io_budget;
 mod limits;
 mod machine;
 mod network;
+mod notifier;
 mod paths;
 mod placement;
 mod pool_file;
-mod ration;
 mod reactor;
 mod readiness;
 mod ring;
@@ -41,7 +41,7 @@ mod tests;
 mod usage;
 mod zero_copy;
 
-pub use allocator::{Allocator, refuse_huge_pages};
+pub use allocator::{Allocator, disable_huge_pages};
 pub use backend::{Backend, NoUring};
 pub use bind::{bind_all, resolve};
 pub use buffers::consume;

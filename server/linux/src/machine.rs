@@ -11,11 +11,11 @@ use skidway_host::{Bell, Machine, ThreadMain, ThreadRole};
 use skidway_settings::IoChoice;
 
 use crate::backend::{Backend, NoUring, check_io_uring, explain_ring_error};
-use crate::bell::EventBell;
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::data_dir::DataDir;
 use crate::disk_calls::DiskCalls;
-use crate::executor::{Executor, Services};
+use crate::executor::{Executor, HostParts};
+use crate::notifier::EventFdNotifier;
 use crate::placement::Placement;
 use crate::system::boot_id;
 use crate::usage::ThreadLoad;
@@ -39,7 +39,7 @@ pub enum StartError {
 
 /// This machine. Make it, start a node on it, and [`LinuxMachine::join`] it once that has stopped.
 pub struct LinuxMachine {
-    setup: Setup,
+    setup: ThreadSetup,
     /// Why a thread fell back to the portable back end. Those after it do not try io_uring.
     no_uring: OnceCell<NoUring>,
     threads: RefCell<Vec<JoinHandle<()>>>,
@@ -49,7 +49,7 @@ pub struct LinuxMachine {
 
 /// What each thread is prepared from.
 #[derive(Clone)]
-struct Setup {
+struct ThreadSetup {
     placement: Placement,
     io: IoChoice,
     data_dirs: Vec<DataDir>,
@@ -74,7 +74,7 @@ impl LinuxMachine {
             IoChoice::Portable => None,
         };
         Ok(Self {
-            setup: Setup {
+            setup: ThreadSetup {
                 placement,
                 io,
                 data_dirs,
@@ -134,7 +134,7 @@ impl LinuxMachine {
 
 impl Machine for LinuxMachine {
     fn bell(&self) -> io::Result<Arc<dyn Bell>> {
-        Ok(Arc::new(EventBell::new()?))
+        Ok(Arc::new(EventFdNotifier::new()?))
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
@@ -150,9 +150,9 @@ impl Machine for LinuxMachine {
         self.loads.borrow_mut().push((role, Arc::clone(&load)));
         let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
         let thread = builder.spawn(move || match setup.prepare(role, load) {
-            Ok((executor, services, no_uring)) => {
+            Ok((executor, parts, no_uring)) => {
                 drop(report.send(Ok((executor.backend(), no_uring))));
-                executor.run(services, main);
+                executor.run(parts, main);
             }
             Err(error) => drop(report.send(Err(io::Error::other(error)))),
         })?;
@@ -166,14 +166,14 @@ impl Machine for LinuxMachine {
     }
 }
 
-impl Setup {
+impl ThreadSetup {
     /// Gets all that the calling thread needs which the kernel could refuse it. A ring may be
     /// refused although an earlier one was not, since all of a user's share one limit.
     fn prepare(
         &self,
         role: ThreadRole,
         load: Arc<ThreadLoad>,
-    ) -> Result<(Executor, Services, Option<NoUring>), StartError> {
+    ) -> Result<(Executor, HostParts, Option<NoUring>), StartError> {
         let placement = &self.placement;
         // First, so that all the thread allocates is on its own NUMA node.
         placement.cpus_of(role).confine_this_thread()?;
@@ -187,13 +187,13 @@ impl Setup {
             IoChoice::Portable => (Executor::portable()?, None),
         };
         let disk_calls = DiskCalls::new(executor.backend(), placement, &self.data_dirs)?;
-        let services = Services {
+        let parts = HostParts {
             disk_calls: Rc::new(disk_calls),
-            lookups: Rc::new(Pool::new("name-lookup", &placement.cpus, 1)?),
+            lookups: Rc::new(BlockingPool::new("name-lookup", &placement.cpus, 1)?),
             boot_id: self.boot_id,
             zero_copy_from: self.zero_copy_from,
             load,
         };
-        Ok((executor, services, no_uring))
+        Ok((executor, parts, no_uring))
     }
 }

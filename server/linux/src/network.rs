@@ -11,7 +11,7 @@ use std::time::Duration;
 use skidway_host::{Clock, DetachedSocket, IoFuture, Listener, LocalFuture, Network, Socket};
 
 use crate::bind::{bind_all, new_socket, resolve};
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::clock::LinuxClock;
 use crate::reactor::{Reactor, Watch};
 use crate::socket::{Stream, TcpSocket, ip_address};
@@ -20,7 +20,7 @@ use crate::zero_copy::ZeroCopy;
 /// How long a listener rests when the process is out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-const BIND_PATIENCE: Duration = Duration::from_secs(2);
+const BIND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The connections that a listener takes before its task must let the others run.
 const ACCEPTS_IN_A_ROW: u32 = 32;
@@ -29,7 +29,7 @@ const ACCEPTS_IN_A_ROW: u32 = 32;
 pub(crate) struct LinuxNetwork {
     reactor: Rc<Reactor>,
     clock: Rc<LinuxClock>,
-    lookups: Rc<Pool>,
+    lookups: Rc<BlockingPool>,
     zero_copy: Option<Rc<ZeroCopy>>,
 }
 
@@ -37,7 +37,7 @@ impl LinuxNetwork {
     pub(crate) fn new(
         reactor: &Rc<Reactor>,
         clock: &Rc<LinuxClock>,
-        lookups: &Rc<Pool>,
+        lookups: &Rc<BlockingPool>,
         zero_copy: Option<Rc<ZeroCopy>>,
     ) -> Self {
         Self {
@@ -54,13 +54,13 @@ impl LinuxNetwork {
 
     /// The kernel takes a killed process's ring apart in the background, and until then the ring
     /// holds that process's port.
-    async fn bind_patiently(&self, addresses: &[SocketAddr]) -> io::Result<Vec<socket2::Socket>> {
+    async fn bind_with_retry(&self, addresses: &[SocketAddr]) -> io::Result<Vec<socket2::Socket>> {
         let clock = &self.clock;
-        let deadline = clock.now() + BIND_PATIENCE;
+        let deadline = clock.now() + BIND_TIMEOUT;
         loop {
             match bind_all(addresses) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse && clock.now() < deadline => {
-                    clock.sleep_until(clock.now() + BIND_PATIENCE / 200).await;
+                    clock.sleep_until(clock.now() + BIND_TIMEOUT / 200).await;
                 }
                 outcome => return outcome,
             }
@@ -80,7 +80,7 @@ impl Network for LinuxNetwork {
     fn listen(&self, address: &str) -> IoFuture<Box<dyn Listener>> {
         let (network, resolved) = (self.clone(), self.resolve(address));
         started(async move {
-            let sockets = network.bind_patiently(&resolved.await?).await?;
+            let sockets = network.bind_with_retry(&resolved.await?).await?;
             let listeners = sockets.into_iter().map(|it| TcpListener::new(&network, it));
             Ok(Box::new(Listeners {
                 all: listeners.collect::<io::Result<_>>()?,
@@ -202,7 +202,7 @@ impl TcpListener {
     }
 
     /// Leaves new connections in the kernel's queue for a while.
-    fn rest(&self, shortage: &io::Error) {
+    fn pause_accepting(&self, shortage: &io::Error) {
         if !self.warned.replace(true) {
             tracing::warn!(
                 "new connections to {} must wait: {shortage}; raise the limit on open files \
@@ -228,7 +228,7 @@ impl TcpListener {
                     self.warned.set(false);
                 }
                 libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM | libc::ENOSPC => {
-                    self.rest(&error)
+                    self.pause_accepting(&error)
                 }
                 libc::EINVAL | libc::EACCES | libc::EPERM => return Poll::Ready(Err(error)),
                 // Anything else befell that one connection while it was queued.

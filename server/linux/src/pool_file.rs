@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use skidway_host::{Chunk, IoFuture, WriteMode};
 
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::buffers::{consume, iovec};
 use crate::checked;
 use crate::file::{FileIo, as_write_error, may_read_on};
@@ -20,12 +20,12 @@ use crate::sharing::PRIVATE_FILE;
 
 pub(crate) struct PoolFile {
     /// `None` only while it is dropped.
-    open: Option<Arc<Open>>,
-    pool: Rc<Pool>,
+    open: Option<Arc<OpenFile>>,
+    pool: Rc<BlockingPool>,
 }
 
 /// What the helpers share.
-struct Open {
+struct OpenFile {
     file: Arc<fs::File>,
     is_direct: bool,
     /// The kernel reports a failed write-back to one flush only, and forgets the pages. So buffered
@@ -36,7 +36,7 @@ struct Open {
 impl PoolFile {
     /// `creation` has the flags that create and empty it.
     pub(crate) fn open(
-        pool: &Rc<Pool>,
+        pool: &Rc<BlockingPool>,
         path: &Path,
         creation: libc::c_int,
         is_direct: bool,
@@ -47,7 +47,7 @@ impl PoolFile {
         let (path, pool) = (path.to_owned(), Rc::clone(pool));
         let opening = pool.run(move || options.open(path));
         async move {
-            let open = Some(Arc::new(Open {
+            let open = Some(Arc::new(OpenFile {
                 file: Arc::new(opening.await?),
                 is_direct,
                 flush_failed: Mutex::new(false),
@@ -56,13 +56,13 @@ impl PoolFile {
         }
     }
 
-    fn shared(&self) -> &Arc<Open> {
+    fn shared(&self) -> &Arc<OpenFile> {
         self.open.as_ref().expect("it is open")
     }
 
     fn run<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&Open) -> io::Result<T> + Send + 'static,
+        call: impl FnOnce(&OpenFile) -> io::Result<T> + Send + 'static,
     ) -> IoFuture<T> {
         let open = Arc::clone(self.shared());
         self.pool.run(move || call(&open))
@@ -103,7 +103,7 @@ impl FileIo for PoolFile {
     }
 
     fn flush(&self) -> IoFuture<()> {
-        self.run(Open::flush)
+        self.run(OpenFile::flush)
     }
 
     fn allocate(&self, position: u64, len: u64) -> IoFuture<()> {
@@ -111,7 +111,7 @@ impl FileIo for PoolFile {
     }
 }
 
-impl Open {
+impl OpenFile {
     fn write(&self, mut position: u64, buffers: Vec<Bytes>, flags: libc::c_int) -> io::Result<()> {
         let (fd, mut buffers) = (self.file.as_raw_fd(), VecDeque::from(buffers));
         // A disk that fills up takes what fits, and says why only when it is offered the rest.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::epoll::Epoll;
-use crate::ration::Intake;
+use crate::io_budget::RecentInput;
 use crate::readiness::{Direction, Readiness};
 use crate::ring::Ring;
 
@@ -29,7 +29,7 @@ pub(crate) enum Poller {
 pub(crate) struct Reactor {
     poller: Poller,
     turns: Cell<u64>,
-    pub(crate) intake: Intake,
+    pub(crate) recent_input: RecentInput,
 }
 
 impl Reactor {
@@ -37,7 +37,7 @@ impl Reactor {
         Rc::new(Self {
             poller,
             turns: Cell::new(0),
-            intake: Intake::default(),
+            recent_input: RecentInput::default(),
         })
     }
 
@@ -59,13 +59,13 @@ impl Reactor {
         self.turns.get()
     }
 
-    /// Waits up to `patience` (`None`: for ever) unless something is ready or has completed, and
+    /// Waits up to `timeout` (`None`: for ever) unless something is ready or has completed, and
     /// wakes the tasks concerned.
-    pub(crate) fn turn(&self, patience: Option<Duration>) {
+    pub(crate) fn turn(&self, timeout: Option<Duration>) {
         self.turns.set(self.turns.get() + 1);
         match &self.poller {
-            Poller::Ring(ring) => ring.turn(patience),
-            Poller::Epoll(epoll) => epoll.turn(patience),
+            Poller::Ring(ring) => ring.turn(timeout),
+            Poller::Epoll(epoll) => epoll.turn(timeout),
         }
     }
 

@@ -16,7 +16,7 @@ use slab::Slab;
 
 use crate::placement::CpuList;
 use crate::readiness::Readiness;
-use crate::zero_copy::Loan;
+use crate::zero_copy::ZeroCopySend;
 
 const SUBMISSION_ENTRIES: u32 = 256;
 
@@ -61,13 +61,13 @@ impl<O: Operation> InFlight for (O, oneshot::Sender<io::Result<O::Output>>) {
 }
 
 /// An operation of one entry. `finish` owns what the entry points at.
-struct Single<F> {
+struct SingleEntry<F> {
     entry: Entry,
     finish: F,
 }
 
 // SAFETY: `Ring::start_entry` makes its caller promise it.
-unsafe impl<T, F: FnOnce(usize) -> T + 'static> Operation for Single<F> {
+unsafe impl<T, F: FnOnce(usize) -> T + 'static> Operation for SingleEntry<F> {
     type Output = T;
 
     fn entry(&mut self) -> Entry {
@@ -83,7 +83,7 @@ unsafe impl<T, F: FnOnce(usize) -> T + 'static> Operation for Single<F> {
 enum Slot {
     Operation(Box<dyn InFlight>),
     Watch(Rc<Readiness>),
-    Loan(Box<Loan>),
+    ZeroCopySend(Box<ZeroCopySend>),
 }
 
 /// Entries wait here until [`Ring::turn`] submits them all in one system call.
@@ -135,7 +135,7 @@ impl Ring {
         entry: Entry,
         finish: impl FnOnce(usize) -> T + 'static,
     ) -> IoFuture<T> {
-        self.start(Single { entry, finish })
+        self.start(SingleEntry { entry, finish })
     }
 
     /// Keeps `readiness` up to date until it is abandoned and [`Ring::cancel`] gets the key.
@@ -146,10 +146,10 @@ impl Ring {
         key
     }
 
-    /// Sends `loan`, and keeps it until the kernel is done with its buffers.
-    pub(crate) fn lend(&self, mut loan: Box<Loan>) {
-        let entry = loan.entry();
-        let key = self.slots.borrow_mut().insert(Slot::Loan(loan));
+    /// Sends `send`, and keeps it until the kernel is done with its buffers.
+    pub(crate) fn send_zero_copy(&self, mut send: Box<ZeroCopySend>) {
+        let entry = send.entry();
+        let key = self.slots.borrow_mut().insert(Slot::ZeroCopySend(send));
         self.queue(entry, key as u64);
     }
 
@@ -159,17 +159,17 @@ impl Ring {
         self.queue(opcode::AsyncCancel::new(key as u64).build(), IGNORED);
     }
 
-    /// Submits what is queued, waits up to `patience` (`None`: for ever) unless something has
+    /// Submits what is queued, waits up to `timeout` (`None`: for ever) unless something has
     /// completed, and wakes the tasks concerned. With nothing to do it makes no system call.
-    pub(crate) fn turn(&self, mut patience: Option<Duration>) {
+    pub(crate) fn turn(&self, mut timeout: Option<Duration>) {
         for _ in 0..CALLS_PER_TURN {
-            if !self.fill_submissions() && patience == Some(Duration::ZERO) {
+            if !self.fill_submissions() && timeout == Some(Duration::ZERO) {
                 break;
             }
             if !self.queued.borrow().is_empty() {
-                patience = Some(Duration::ZERO);
+                timeout = Some(Duration::ZERO);
             }
-            self.enter(patience.replace(Duration::ZERO));
+            self.enter(timeout.replace(Duration::ZERO));
             while let Some(completion) = self.next_completion() {
                 self.dispatch(&completion);
             }
@@ -177,14 +177,14 @@ impl Ring {
     }
 
     /// Waits until every operation has ended and every abandoned descriptor is let go.
-    pub(crate) fn settle(&self) {
-        let unsettled = |(_, slot): (usize, &Slot)| match slot {
+    pub(crate) fn drain(&self) {
+        let is_outstanding = |(_, slot): (usize, &Slot)| match slot {
             Slot::Operation(_) => true,
             Slot::Watch(readiness) => readiness.is_abandoned(),
             // Its buffers come back only when the other side has read them.
-            Slot::Loan(loan) => loan.holds_socket(),
+            Slot::ZeroCopySend(send) => send.holds_socket(),
         };
-        while self.slots.borrow().iter().any(unsettled) {
+        while self.slots.borrow().iter().any(is_outstanding) {
             self.turn(None);
         }
     }
@@ -217,15 +217,15 @@ impl Ring {
         !submissions.is_empty() || submissions.taskrun() || submissions.cq_overflow()
     }
 
-    fn enter(&self, patience: Option<Duration>) {
+    fn enter(&self, timeout: Option<Duration>) {
         let mut uring = self.uring.borrow_mut();
         let count = uring.submission().len() as u32;
-        let timeout = patience.filter(|time| !time.is_zero()).map(Timespec::from);
-        let args = match &timeout {
-            Some(timeout) => SubmitArgs::new().timespec(timeout),
+        let timespec = timeout.filter(|time| !time.is_zero()).map(Timespec::from);
+        let args = match &timespec {
+            Some(timespec) => SubmitArgs::new().timespec(timespec),
             None => SubmitArgs::new(),
         };
-        let wanted = u32::from(patience != Some(Duration::ZERO));
+        let wanted = u32::from(timeout != Some(Duration::ZERO));
         let flags = self.enter_flags.bits();
         // SAFETY: `args` is what `EXT_ARG` calls for, and the entries are as valid as when pushed.
         if let Err(error) = unsafe { uring.submitter().enter(count, wanted, flags, Some(&args)) } {
@@ -248,8 +248,8 @@ impl Ring {
         let (key, result) = (completion.user_data() as usize, completion.result());
         let last = !cqueue::more(completion.flags());
         let mut slots = self.slots.borrow_mut();
-        if let Slot::Loan(loan) = &mut slots[key] {
-            loan.report(outcome(result));
+        if let Slot::ZeroCopySend(send) = &mut slots[key] {
+            send.report(outcome(result));
         }
         match &slots[key] {
             Slot::Watch(readiness) if !readiness.is_abandoned() => {
@@ -324,7 +324,7 @@ mod tests {
             writer.write_all(b"x").unwrap();
         }
         drop(watch);
-        ring.settle();
+        ring.drain();
         assert!(ring.slots.borrow().is_empty());
     }
 }

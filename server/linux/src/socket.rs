@@ -15,9 +15,9 @@ use skidway_host::{DetachedSocket, Socket};
 
 use crate::buffers::{MAX_IOVECS, consume, iovec};
 use crate::checked;
-use crate::ration::Ration;
+use crate::io_budget::IoBudget;
 use crate::reactor::{Reactor, Watch};
-use crate::zero_copy::{Receipt, ZeroCopy};
+use crate::zero_copy::{PendingSend, ZeroCopy};
 
 /// All of a connection that is not tied to a thread.
 pub(crate) struct Stream {
@@ -105,11 +105,11 @@ impl Drop for Stream {
 pub(crate) struct TcpSocket {
     watch: Watch,
     stream: Stream,
-    ration: Ration,
+    budget: IoBudget,
     /// None without a ring, and within one machine, where the kernel would copy all the same.
     zero_copy: Option<Rc<ZeroCopy>>,
     /// For the send of the front of the caller's queue that the ring has.
-    lent: RefCell<Option<Receipt>>,
+    pending_send: RefCell<Option<PendingSend>>,
 }
 
 impl TcpSocket {
@@ -125,20 +125,24 @@ impl TcpSocket {
         Ok(Box::new(Self {
             watch,
             stream,
-            ration: Ration::default(),
+            budget: IoBudget::default(),
             zero_copy: zero_copy.filter(|_| is_remote).cloned(),
-            lent: RefCell::default(),
+            pending_send: RefCell::default(),
         }))
     }
 
     /// Takes what the kernel accepted of the last send without a copy, if any, off `queue`.
-    fn poll_lent(&self, cx: &mut Context<'_>, queue: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
-        let mut lent = self.lent.borrow_mut();
-        let Some(receipt) = &mut *lent else {
+    fn poll_pending_send(
+        &self,
+        cx: &mut Context<'_>,
+        queue: &mut VecDeque<Bytes>,
+    ) -> Poll<io::Result<()>> {
+        let mut pending_send = self.pending_send.borrow_mut();
+        let Some(pending) = &mut *pending_send else {
             return Poll::Ready(Ok(()));
         };
-        let sent = ready!(receipt.poll(cx));
-        *lent = None;
+        let sent = ready!(pending.poll(cx));
+        *pending_send = None;
         if !sent
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
@@ -153,7 +157,7 @@ impl TcpSocket {
 impl Socket for TcpSocket {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         ready!(self.watch.read().poll(cx));
-        if !self.ration.may_receive(self.watch.reactor().turns()) {
+        if !self.budget.may_receive(self.watch.reactor().turns()) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -179,7 +183,7 @@ impl Socket for TcpSocket {
             self.watch.read().clear();
         }
         let reactor = self.watch.reactor();
-        (self.ration).count_received(reactor.turns(), count, &reactor.intake);
+        (self.budget).count_received(reactor.turns(), count, &reactor.recent_input);
         Poll::Ready(Ok(count))
     }
 
@@ -187,21 +191,23 @@ impl Socket for TcpSocket {
         consume(queue, 0);
         while !queue.is_empty() {
             if let Some(zero_copy) = &self.zero_copy {
-                ready!(self.poll_lent(cx, queue))?;
+                ready!(self.poll_pending_send(cx, queue))?;
                 if queue.is_empty() {
                     break;
                 }
                 ready!(self.watch.write().poll(cx));
-                if let Some(receipt) = zero_copy.send(&self.stream.socket, queue) {
+                if let Some(pending) = zero_copy.send(&self.stream.socket, queue) {
                     // Afterwards, this could erase the news of room that came with the result.
                     self.watch.write().clear();
-                    self.lent.replace(Some(receipt));
+                    self.pending_send.replace(Some(pending));
                     continue;
                 }
             }
             ready!(self.watch.write().poll(cx));
             let reactor = self.watch.reactor();
-            let limit = self.ration.left_to_send(reactor.turns(), &reactor.intake);
+            let limit = self
+                .budget
+                .left_to_send(reactor.turns(), &reactor.recent_input);
             if limit == 0 {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -210,7 +216,7 @@ impl Socket for TcpSocket {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.watch.write().clear(),
                 sent => {
                     let sent = sent?;
-                    self.ration.count_sent(reactor.turns(), sent);
+                    self.budget.count_sent(reactor.turns(), sent);
                     consume(queue, sent);
                 }
             }

@@ -36,12 +36,12 @@ impl System for LinuxSystem {
     }
 
     fn random(&self) -> u64 {
-        let mut stock = self.random.borrow_mut();
-        if stock.is_empty() {
+        let mut unused = self.random.borrow_mut();
+        if unused.is_empty() {
             let bytes: [u8; 256] = random_bytes();
-            stock.extend(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
+            unused.extend(bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
         }
-        stock.pop().expect("it was just filled")
+        unused.pop().expect("it was just filled")
     }
 
     fn boot_id(&self) -> u128 {

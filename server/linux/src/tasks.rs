@@ -19,7 +19,7 @@ thread_local! {
 }
 
 /// Dropping it cancels its task.
-enum Handle {
+enum TaskHandle {
     Glommio(glommio::Task<()>),
     Portable(async_task::Task<()>),
 }
@@ -27,7 +27,7 @@ enum Handle {
 pub(crate) struct Tasks {
     backend: Backend,
     /// A detached task that is still waiting when the thread ends would leak.
-    handles: RefCell<Slab<Handle>>,
+    handles: RefCell<Slab<TaskHandle>>,
     yielded: RefCell<Vec<Waker>>,
     rounds: Cell<u64>,
     any_ran: Cell<bool>,
@@ -58,8 +58,8 @@ impl Tasks {
             tasks.any_ran.set(true);
             std::task::ready!(task.as_mut().poll(cx));
             match tasks.handles.borrow_mut().remove(key) {
-                Handle::Glommio(handle) => drop(handle.detach()),
-                Handle::Portable(handle) => handle.detach(),
+                TaskHandle::Glommio(handle) => drop(handle.detach()),
+                TaskHandle::Portable(handle) => handle.detach(),
             }
             Poll::Ready(())
         });
@@ -67,12 +67,12 @@ impl Tasks {
             Backend::Uring => {
                 // Unlike `spawn_local`, this doesn't poll the task before it returns.
                 let handle = glommio::spawn_local_into(counted, TaskQueueHandle::default());
-                Handle::Glommio(handle.expect("the default queue exists"))
+                TaskHandle::Glommio(handle.expect("the default queue exists"))
             }
             Backend::Portable => {
                 let (runnable, handle) = async_task::spawn_local(counted, schedule);
                 runnable.schedule();
-                Handle::Portable(handle)
+                TaskHandle::Portable(handle)
             }
         };
         self.handles.borrow_mut().insert(handle);

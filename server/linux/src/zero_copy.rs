@@ -23,32 +23,32 @@ use crate::usage::ThreadLoad;
 
 /// The most that one thread has out on loan. The chunks that these buffers keep alive may be larger;
 /// a store that has too many of those pinned hands out copies.
-const MOST_LENT: usize = 16 << 20;
+const MAX_IN_FLIGHT: usize = 16 << 20;
 /// The most in one send. The kernel takes only what fits in the socket, but counts all as locked.
-const LARGEST_LOAN: usize = 1 << 20;
+const MAX_SEND: usize = 1 << 20;
 /// Pinning a page costs more than copying a part of it, so many small buffers are copied.
-const LEAST_MEAN_BUFFER: usize = 8 << 10;
+const MIN_MEAN_BUFFER: usize = 8 << 10;
 /// The large sends that are copied after the kernel has refused one.
-const REST: u32 = 256;
+const BACKOFF_SENDS: u32 = 256;
 
 /// One thread's account of what it has lent.
 pub(crate) struct ZeroCopy {
     /// Weak, since the ring holds the loans, which hold this.
     ring: Weak<Ring>,
     /// The fewest bytes that are worth lending; 0 for never.
-    least: usize,
-    lent: Cell<usize>,
-    resting: Cell<u32>,
+    min_size: usize,
+    in_flight: Cell<usize>,
+    backoff: Cell<u32>,
     load: Arc<ThreadLoad>,
 }
 
 impl ZeroCopy {
-    pub(crate) fn new(ring: &Rc<Ring>, least: usize, load: &Arc<ThreadLoad>) -> Self {
+    pub(crate) fn new(ring: &Rc<Ring>, min_size: usize, load: &Arc<ThreadLoad>) -> Self {
         Self {
             ring: Rc::downgrade(ring),
-            least,
-            lent: Cell::new(0),
-            resting: Cell::new(0),
+            min_size,
+            in_flight: Cell::new(0),
+            backoff: Cell::new(0),
             load: Arc::clone(load),
         }
     }
@@ -58,15 +58,16 @@ impl ZeroCopy {
         self: &Rc<Self>,
         socket: &Arc<socket2::Socket>,
         queue: &VecDeque<Bytes>,
-    ) -> Option<Receipt> {
+    ) -> Option<PendingSend> {
         let front = || queue.iter().take(MAX_IOVECS);
         let whole: usize = front().map(Bytes::len).sum();
-        let size = whole.min(LARGEST_LOAN);
-        let is_large = self.least > 0 && whole >= self.least.max(LEAST_MEAN_BUFFER * front().len());
-        if !is_large || self.lent.get() + size > MOST_LENT {
+        let size = whole.min(MAX_SEND);
+        let is_large =
+            self.min_size > 0 && whole >= self.min_size.max(MIN_MEAN_BUFFER * front().len());
+        if !is_large || self.in_flight.get() + size > MAX_IN_FLIGHT {
             return None;
         }
-        if self.resting.replace(self.resting.get().saturating_sub(1)) > 0 {
+        if self.backoff.replace(self.backoff.get().saturating_sub(1)) > 0 {
             return None;
         }
         let (ring, mut room) = (self.ring.upgrade()?, size);
@@ -75,10 +76,10 @@ impl ZeroCopy {
             room -= taken;
             Some(buffer.slice(..taken))
         }));
-        let (reply, receipt) = oneshot::channel();
-        self.lent.update(|lent| lent + size);
-        ring.lend(Box::new(Loan {
-            account: Rc::clone(self),
+        let (reply, pending) = oneshot::channel();
+        self.in_flight.update(|in_flight| in_flight + size);
+        ring.send_zero_copy(Box::new(ZeroCopySend {
+            sender: Rc::clone(self),
             size,
             iovecs: buffers.iter().map(iovec).collect(),
             _buffers: buffers,
@@ -86,15 +87,15 @@ impl ZeroCopy {
             message: unsafe { mem::zeroed() },
             unanswered: Some((Arc::clone(socket), reply)),
         }));
-        Some(Receipt(receipt))
+        Some(PendingSend(pending))
     }
 
     /// A refusal of `SEND_ZC` itself is no fault of the connection, and counts as 0 bytes sent.
-    fn note(&self, sent: io::Result<usize>) -> io::Result<usize> {
+    fn check_result(&self, sent: io::Result<usize>) -> io::Result<usize> {
         use libc::{EINVAL, ENOBUFS, ENOMEM, EOPNOTSUPP};
         let code = sent.as_ref().err().and_then(io::Error::raw_os_error);
         if let Some(EINVAL | ENOBUFS | ENOMEM | EOPNOTSUPP) = code {
-            self.resting.set(REST);
+            self.backoff.set(BACKOFF_SENDS);
             self.load.add_zero_copy_refusal();
             return Ok(0);
         }
@@ -103,17 +104,17 @@ impl ZeroCopy {
 }
 
 /// Will tell how many bytes of a loan the kernel took.
-pub(crate) struct Receipt(oneshot::Receiver<io::Result<usize>>);
+pub(crate) struct PendingSend(oneshot::Receiver<io::Result<usize>>);
 
-impl Receipt {
+impl PendingSend {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         (self.0.poll_unpin(cx)).map(|sent| sent.map_err(io::Error::other)?)
     }
 }
 
 /// One send. It has two completions: its result, and later the word that its buffers are free.
-pub(crate) struct Loan {
-    account: Rc<ZeroCopy>,
+pub(crate) struct ZeroCopySend {
+    sender: Rc<ZeroCopy>,
     size: usize,
     _buffers: Vec<Bytes>,
     iovecs: Vec<libc::iovec>,
@@ -122,7 +123,7 @@ pub(crate) struct Loan {
     unanswered: Option<(Arc<socket2::Socket>, oneshot::Sender<io::Result<usize>>)>,
 }
 
-impl Loan {
+impl ZeroCopySend {
     /// The entry points into the loan, which must stay in its box.
     pub(crate) fn entry(&mut self) -> Entry {
         let (socket, _) = self.unanswered.as_ref().expect("a loan is sent once");
@@ -141,13 +142,15 @@ impl Loan {
     /// Takes either completion.
     pub(crate) fn report(&mut self, result: io::Result<usize>) {
         if let Some((_, reply)) = self.unanswered.take() {
-            drop(reply.send(self.account.note(result)));
+            drop(reply.send(self.sender.check_result(result)));
         }
     }
 }
 
-impl Drop for Loan {
+impl Drop for ZeroCopySend {
     fn drop(&mut self) {
-        self.account.lent.update(|lent| lent - self.size);
+        self.sender
+            .in_flight
+            .update(|in_flight| in_flight - self.size);
     }
 }

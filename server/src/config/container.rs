@@ -9,7 +9,7 @@ use skidway_linux::read_small_file;
 use skidway_settings::{Settings, is_known};
 use skidway_text::{TextFile, properties};
 
-use super::{Config, ConfigError, Entry, is_service_link};
+use super::{Config, ConfigEntry, ConfigError, is_service_link};
 
 /// Where that image looks for a file of settings, and for the files that variables name.
 pub(super) const MOUNTED_FILE: &str = "/mnt/shared/config/server.properties";
@@ -29,7 +29,7 @@ const CREDENTIALS: [(&str, &str); 3] = [
 /// What the `KAFKA_*` variables say.
 #[derive(Default)]
 pub(super) struct Variables {
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<ConfigEntry>,
     /// The names of those that are no setting. Kafka passes over them too.
     pub(super) unknown: Vec<String>,
     /// Whether Java is told of a file with users.
@@ -69,7 +69,7 @@ impl Variables {
             }
             let (key, value) = resolve(secrets, key, value)?;
             let origin = format!("the variable {}", name.escape_debug());
-            found.entries.push(Entry { key, value, origin });
+            found.entries.push(ConfigEntry { key, value, origin });
         }
         Ok(found)
     }

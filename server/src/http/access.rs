@@ -12,13 +12,13 @@ use skidway_security::{Principal, Secret};
 use skidway_settings::Settings;
 
 use super::hosts::AllowedHosts;
-use super::message::{Client, Request, Response, text};
+use super::message::{HttpClient, Request, Response, text};
 use super::passwords::Passwords;
 use crate::viewer::Viewer;
 
 /// Why a request may see no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Refusal {
+pub(super) enum AccessError {
     #[error("this node does not know itself by that host name: add it to http.allowed.hosts")]
     UnknownHost,
     #[error("log in as one of the cluster's users")]
@@ -29,7 +29,7 @@ pub(super) enum Refusal {
     NoMetadata,
 }
 
-impl Refusal {
+impl AccessError {
     pub(super) fn response(self) -> Response {
         let status = match self {
             Self::UnknownHost => StatusCode::FORBIDDEN,
@@ -45,7 +45,7 @@ impl Refusal {
     }
 }
 
-pub(crate) struct Access {
+pub(crate) struct HttpAccess {
     settings: Settings,
     hosts: AllowedHosts,
     passwords: Passwords,
@@ -53,7 +53,7 @@ pub(crate) struct Access {
     unknown_host_log: LogRateLimit,
 }
 
-impl Access {
+impl HttpAccess {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
@@ -68,9 +68,9 @@ impl Access {
     pub(super) async fn viewer(
         &self,
         request: &Request,
-        client: &Client,
+        client: &HttpClient,
         image: Option<Image>,
-    ) -> Result<Viewer, Refusal> {
+    ) -> Result<Viewer, AccessError> {
         if !self.needs_login(image.as_ref()) {
             return self.check_host(request, client).map(|()| Viewer::AllNames);
         }
@@ -79,9 +79,9 @@ impl Access {
         let (principal, image) = match (password_in(request), &client.certified, image) {
             (None, None, _) => {
                 self.check_host(request, client)?;
-                return Err(Refusal::NoLogin);
+                return Err(AccessError::NoLogin);
             }
-            (_, _, None) => return Err(Refusal::NoMetadata),
+            (_, _, None) => return Err(AccessError::NoMetadata),
             (None, Some(principal), Some(image)) => (principal.clone(), image),
             (Some((user, password)), _, Some(image)) => {
                 self.check_password(client, &user, &password, &image)
@@ -106,7 +106,7 @@ impl Access {
         self.settings.authorizes || !self.settings.roles.broker && image.is_none_or(is_secured)
     }
 
-    fn check_host(&self, request: &Request, client: &Client) -> Result<(), Refusal> {
+    fn check_host(&self, request: &Request, client: &HttpClient) -> Result<(), AccessError> {
         // A browser always names the host, and with TLS it has checked that against our certificate.
         let mut hosts = request.headers().get_all(HOST).iter();
         let unknown = hosts.find(|it| !client.has_tls && !self.hosts.allow(it.as_bytes()));
@@ -120,16 +120,16 @@ impl Access {
                 "showed an HTTP client no topics or groups: its host is not in http.allowed.hosts"
             );
         }
-        Err(Refusal::UnknownHost)
+        Err(AccessError::UnknownHost)
     }
 
     async fn check_password(
         &self,
-        client: &Client,
+        client: &HttpClient,
         user: &str,
         password: &Secret,
         image: &Image,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AccessError> {
         let (ip, credentials) = (client.ip, image.credentials(user));
         if (self.passwords.check((ip, user), password, credentials)).await {
             return Ok(());
@@ -139,7 +139,7 @@ impl Access {
             let user = credentials.first().map(|_| user);
             tracing::warn!(%ip, user, "an HTTP login failed");
         }
-        Err(Refusal::WrongPassword)
+        Err(AccessError::WrongPassword)
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) type Request = hyper::Request<Incoming>;
 pub(super) type Response = hyper::Response<String>;
 
 /// The other end of a connection.
-pub(super) struct Client {
+pub(super) struct HttpClient {
     pub(super) ip: IpAddr,
     pub(super) has_tls: bool,
     /// The user that its certificate names.

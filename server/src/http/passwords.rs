@@ -15,15 +15,15 @@ use tokio::time::{Instant, sleep_until};
 
 /// What a wrong password takes, whoever's it is and whether or not that user exists.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
-const ITERATIONS_PER_TURN: u32 = 128;
-const MOST_REMEMBERED: usize = 1024;
+const ITERATIONS_PER_YIELD: u32 = 128;
+const MAX_CACHED_LOGINS: usize = 1024;
 
 pub(super) struct Passwords {
     /// Held for a check. It has the earliest time for the next.
-    turn: Mutex<Instant>,
+    next_check: Mutex<Instant>,
     /// The logins that succeeded, so that scrapers and open pages neither hash again nor wait behind
     /// a flood. They are kept by address, so that a guess from elsewhere removes none.
-    remembered: RefCell<HashMap<(IpAddr, String), (Credential, hmac::Tag)>>,
+    cache: RefCell<HashMap<(IpAddr, String), (Credential, hmac::Tag)>>,
     key: hmac::Key,
 }
 
@@ -31,8 +31,8 @@ impl Passwords {
     pub(super) fn new() -> Self {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
         Self {
-            turn: Mutex::new(Instant::now()),
-            remembered: RefCell::default(),
+            next_check: Mutex::new(Instant::now()),
+            cache: RefCell::default(),
             key: key.expect("the kernel has random numbers"),
         }
     }
@@ -46,7 +46,7 @@ impl Passwords {
     ) -> bool {
         let login = (ip, user.to_owned());
         // A wrong guess removes the entry, or guesses could be tried against it at any speed.
-        let known = self.remembered.borrow_mut().remove(&login);
+        let known = self.cache.borrow_mut().remove(&login);
         let known = known.filter(|(credential, tag)| {
             credentials.contains(credential)
                 && hmac::verify(&self.key, password.expose(), tag.as_ref()).is_ok()
@@ -59,23 +59,23 @@ impl Passwords {
             return false;
         };
         let tag = hmac::sign(&self.key, password.expose());
-        let mut remembered = self.remembered.borrow_mut();
-        if remembered.len() == MOST_REMEMBERED {
-            remembered.clear();
+        let mut cache = self.cache.borrow_mut();
+        if cache.len() == MAX_CACHED_LOGINS {
+            cache.clear();
         }
-        remembered.insert(login, (credential, tag));
+        cache.insert(login, (credential, tag));
         true
     }
 
     async fn find_matching(&self, password: &Secret, all: &[Credential]) -> Option<Credential> {
-        let mut next = self.turn.lock().await;
+        let mut next = self.next_check.lock().await;
         sleep_until(*next).await;
         // Set first, so that the delay also holds if this connection is closed.
         *next = Instant::now() + FAILURE_DELAY;
         for credential in all {
             let mut derivation = credential.derive(password);
             let salted = loop {
-                match derivation.advance(ITERATIONS_PER_TURN) {
+                match derivation.advance(ITERATIONS_PER_YIELD) {
                     Some(salted) => break salted,
                     None => yield_now().await,
                 }

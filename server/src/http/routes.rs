@@ -4,8 +4,8 @@ use hyper::{Method, StatusCode};
 use skidway_broker::Node;
 use tokio::sync::Mutex;
 
-use super::access::{Access, Refusal};
-use super::message::{Client, Request, Response, response, text};
+use super::access::{AccessError, HttpAccess};
+use super::message::{HttpClient, Request, Response, response, text};
 use crate::monitor::Monitor;
 use crate::viewer::Viewer;
 use crate::{metrics, status};
@@ -17,11 +17,11 @@ pub(super) struct Routes {
     /// Probes ask it directly, so that they wait for no survey.
     node: Node,
     monitor: Mutex<Monitor>,
-    access: Access,
+    access: HttpAccess,
 }
 
 impl Routes {
-    pub(super) fn new(monitor: Monitor, access: Access) -> Self {
+    pub(super) fn new(monitor: Monitor, access: HttpAccess) -> Self {
         Self {
             node: monitor.node.clone(),
             monitor: Mutex::new(monitor),
@@ -29,7 +29,7 @@ impl Routes {
         }
     }
 
-    pub(super) async fn answer(&self, request: &Request, client: &Client) -> Response {
+    pub(super) async fn answer(&self, request: &Request, client: &HttpClient) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return text(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -40,18 +40,18 @@ impl Routes {
         match request.uri().path() {
             "/" => match self.viewer(request, client).await {
                 Ok(_) => response(OK, "text/html; charset=utf-8", status::HTML.into()),
-                Err(refusal) => refusal.response(),
+                Err(error) => error.response(),
             },
             "/status.css" => response(OK, "text/css; charset=utf-8", status::STYLE.into()),
             "/status.js" => response(OK, "text/javascript; charset=utf-8", status::SCRIPT.into()),
             "/status.json" => match self.viewer(request, client).await {
                 Ok(viewer) => self.status(&viewer, request).await,
-                Err(refusal) => refusal.response(),
+                Err(error) => error.response(),
             },
             "/metrics" => match self.viewer(request, client).await {
                 Ok(viewer) => self.metrics(&viewer).await,
                 // A scraper with the wrong password must fail, rather than lose series unnoticed.
-                Err(refusal @ Refusal::WrongPassword) => refusal.response(),
+                Err(error @ AccessError::WrongPassword) => error.response(),
                 Err(_) => self.metrics(&Viewer::NoNames).await,
             },
             "/health/live" if health.live => text(OK, "live"),
@@ -67,7 +67,7 @@ impl Routes {
         }
     }
 
-    async fn viewer(&self, request: &Request, client: &Client) -> Result<Viewer, Refusal> {
+    async fn viewer(&self, request: &Request, client: &HttpClient) -> Result<Viewer, AccessError> {
         self.access.viewer(request, client, self.node.image()).await
     }
 

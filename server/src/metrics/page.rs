@@ -12,13 +12,13 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use skidway_host::Histogram;
 
-use crate::monitor::shown;
+use crate::monitor::display_name;
 
 #[derive(Debug, Default)]
-pub(super) struct Page(BTreeMap<String, Family>);
+pub(super) struct MetricsPage(BTreeMap<String, MetricFamily>);
 
 #[derive(Debug)]
-pub(super) struct Family {
+pub(super) struct MetricFamily {
     help: &'static str,
     kind: MetricType,
     samples: Vec<(Vec<(&'static str, String)>, Value)>,
@@ -50,31 +50,33 @@ impl From<Histogram> for Value {
     }
 }
 
-impl Page {
-    pub(super) fn counter(&mut self, name: &str, help: &'static str) -> &mut Family {
+impl MetricsPage {
+    pub(super) fn counter(&mut self, name: &str, help: &'static str) -> &mut MetricFamily {
         self.family(name, help, MetricType::Counter)
     }
 
-    pub(super) fn gauge(&mut self, name: &str, help: &'static str) -> &mut Family {
+    pub(super) fn gauge(&mut self, name: &str, help: &'static str) -> &mut MetricFamily {
         self.family(name, help, MetricType::Gauge)
     }
 
-    pub(super) fn histogram(&mut self, name: &str, help: &'static str) -> &mut Family {
+    pub(super) fn histogram(&mut self, name: &str, help: &'static str) -> &mut MetricFamily {
         self.family(name, help, MetricType::Histogram)
     }
 
     /// Names are ours, but for the `process_` ones that all exporters share.
-    fn family(&mut self, name: &str, help: &'static str, kind: MetricType) -> &mut Family {
+    fn family(&mut self, name: &str, help: &'static str, kind: MetricType) -> &mut MetricFamily {
         let prefix = if name.starts_with("process_") {
             ""
         } else {
             "skidway_"
         };
-        self.0.entry(format!("{prefix}{name}")).or_insert(Family {
-            help,
-            kind,
-            samples: Vec::new(),
-        })
+        self.0
+            .entry(format!("{prefix}{name}"))
+            .or_insert(MetricFamily {
+                help,
+                kind,
+                samples: Vec::new(),
+            })
     }
 
     pub(super) fn into_text(self) -> String {
@@ -86,20 +88,24 @@ impl Page {
     }
 }
 
-impl Family {
+impl MetricFamily {
     pub(super) fn set(&mut self, value: impl Into<Value>) {
         self.add(&[], value);
     }
 
     pub(super) fn add(&mut self, labels: &[(&'static str, &str)], value: impl Into<Value>) {
         // The encoder writes a label's value as it is.
-        let escaped = |text| shown(text).replace('\\', r"\\").replace('"', r#"\""#);
+        let escaped = |text| {
+            display_name(text)
+                .replace('\\', r"\\")
+                .replace('"', r#"\""#)
+        };
         let labels = labels.iter().map(|&(name, text)| (name, escaped(text)));
         self.samples.push((labels.collect(), value.into()));
     }
 }
 
-impl Collector for Page {
+impl Collector for MetricsPage {
     fn encode(&self, mut page: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, family) in &self.0 {
             let mut samples = page.encode_descriptor(name, family.help, None, family.kind)?;

@@ -7,7 +7,7 @@ use skidway_broker::NodeError;
 use skidway_linux::{DataDirError, PlacementError, StartError};
 use skidway_settings::Address;
 
-use super::protection::ProtectionError;
+use super::security::SecurityError;
 use crate::config::ConfigError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +15,7 @@ pub(super) enum ServeError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
-    Protection(#[from] ProtectionError),
+    SecurityFiles(#[from] SecurityError),
     #[error(transparent)]
     Placement(#[from] PlacementError),
     #[error(
@@ -44,7 +44,7 @@ impl ServeError {
     pub(super) fn exit_code(&self) -> ExitCode {
         match self {
             Self::Config(_)
-            | Self::Protection(_)
+            | Self::SecurityFiles(_)
             | Self::Placement(_)
             | Self::TooMuchMemory { .. } => ExitCode::from(2),
             _ => ExitCode::FAILURE,

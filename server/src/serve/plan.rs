@@ -19,7 +19,7 @@ const EPHEMERAL_DEFAULTS: [(&str, &str); 2] = [
     ("journal.bytes", "8388608"),
 ];
 
-pub(super) struct Plan {
+pub(super) struct StartupPlan {
     pub(super) settings: Settings,
     pub(super) placement: Placement,
     /// The settings and variables for Kafka that mean nothing here.
@@ -30,13 +30,13 @@ pub(super) struct Plan {
     pub(super) takes_any_http_port: bool,
 }
 
-impl Plan {
+impl StartupPlan {
     pub(super) fn new(arguments: &ServeArguments) -> Result<Self, ServeError> {
         let mut config = Config::gather(arguments, env::vars_os())?;
         if arguments.ephemeral {
             let parent = ("log.dirs", env::temp_dir().to_string_lossy().into_owned());
             let defaults = EPHEMERAL_DEFAULTS.map(|(key, value)| (key, value.to_owned()));
-            config.underlay("--ephemeral", defaults.into_iter().chain([parent]));
+            config.add_defaults("--ephemeral", defaults.into_iter().chain([parent]));
         }
         let given = config.settings(&[])?;
         let placement = place(&given, arguments.ephemeral)?;

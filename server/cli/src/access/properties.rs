@@ -9,20 +9,20 @@ use skidway_security::Secret;
 use skidway_text::is_quoted;
 use skidway_text::properties::{Property, parse};
 
-use super::{Layer, Store, read_file};
+use super::{AccessOptions, Store, read_file};
 use crate::failure::{Failure, Result};
-use crate::output::remark;
+use crate::output::print_notice;
 use crate::password::Password;
-use crate::text::list;
+use crate::phrases::list;
 
-pub(super) fn read(path: &Path) -> Result<Layer> {
+pub(super) fn read(path: &Path) -> Result<AccessOptions> {
     layer(&read_file(path)?).map_err(|failure| failure.about(format!("{path:?}")))
 }
 
 /// Each key with its line and its value. They are taken out as they are understood.
 struct Properties(BTreeMap<String, (usize, String)>);
 
-fn layer(file: &[u8]) -> Result<Layer> {
+fn layer(file: &[u8]) -> Result<AccessOptions> {
     let found = parse(file).map_err(Failure::invalid)?;
     let quoted = found.iter().filter(|it| is_quoted(it.value.trim()));
     let quoted = Vec::from_iter(quoted.map(|it| it.line));
@@ -35,12 +35,12 @@ fn layer(file: &[u8]) -> Result<Layer> {
     })
 }
 
-fn interpret(found: Vec<Property>) -> Result<Layer> {
+fn interpret(found: Vec<Property>) -> Result<AccessOptions> {
     let found = found.into_iter();
     let mut properties = Properties(found.map(|it| (it.key, (it.line, it.value))).collect());
-    let mut layer = Layer {
+    let mut layer = AccessOptions {
         bootstrap: properties.take("bootstrap.servers"),
-        ..Layer::default()
+        ..AccessOptions::default()
     };
     let protocol = properties.take("security.protocol");
     let (has_sasl, has_tls) = match protocol.map(|it| it.to_uppercase()).as_deref() {
@@ -49,8 +49,8 @@ fn interpret(found: Vec<Property>) -> Result<Layer> {
         Some("SASL_PLAINTEXT") => (true, false),
         Some("SASL_SSL") => (true, true),
         Some(_) => {
-            let complaint = "security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
-            return Err(Failure::invalid(complaint));
+            let message = "security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+            return Err(Failure::invalid(message));
         }
         None => {
             properties.refuse(
@@ -94,13 +94,13 @@ impl Properties {
         file.or(text.map(|text| Store::Inline(inline, text)))
     }
 
-    fn tls(&mut self, layer: &mut Layer) -> Result {
+    fn tls(&mut self, layer: &mut AccessOptions) -> Result {
         for key in ["ssl.truststore.type", "ssl.keystore.type"] {
             let is_known = |kind: String| ["PEM", "PKCS12", "JKS"].contains(&&*kind.to_uppercase());
             if !self.take(key).is_none_or(is_known) {
-                let cure = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
+                let hint = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
                 return Err(
-                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(cure),
+                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(hint),
                 );
             }
         }
@@ -110,7 +110,7 @@ impl Properties {
         layer.key_password = password("ssl.key.password");
         let check = self.0.remove("ssl.endpoint.identification.algorithm");
         if check.is_some_and(|(_, value)| !value.trim().eq_ignore_ascii_case("https")) {
-            remark(
+            print_notice(
                 "warning: host names are checked, whatever ssl.endpoint.identification.algorithm says",
             );
         }
@@ -136,7 +136,7 @@ impl Properties {
         self.refuse(&["ssl."], "is not supported")
     }
 
-    fn sasl(&mut self, layer: &mut Layer) -> Result {
+    fn sasl(&mut self, layer: &mut AccessOptions) -> Result {
         let mechanism = self.take("sasl.mechanism").or(self.take("sasl.mechanisms"));
         layer.mechanism = mechanism.map(|it| it.parse()).transpose()?;
         let (mut user, mut password) = (self.take("sasl.username"), self.take("sasl.password"));
@@ -149,8 +149,8 @@ impl Properties {
             })?;
             (user, password) = (options.remove("username"), options.remove("password"));
             if !options.is_empty() {
-                let complaint = "sasl.jaas.config may have no option but username and password";
-                return Err(Failure::invalid(complaint));
+                let message = "sasl.jaas.config may have no option but username and password";
+                return Err(Failure::invalid(message));
             }
         }
         (layer.needs_login, layer.user) = (true, user);
@@ -184,11 +184,11 @@ fn jaas_value(text: &str) -> Option<(String, &str)> {
         let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         return Some((word.into(), rest));
     };
-    let (mut value, mut letters) = (String::new(), text[1..].chars());
+    let (mut value, mut chars) = (String::new(), text[1..].chars());
     loop {
-        value.push(match letters.next()? {
-            letter if letter == quote => return Some((value, letters.as_str())),
-            '\\' => match letters.next()? {
+        value.push(match chars.next()? {
+            c if c == quote => return Some((value, chars.as_str())),
+            '\\' => match chars.next()? {
                 'a' => '\x07',
                 'b' => '\x08',
                 'f' => '\x0c',
@@ -199,16 +199,16 @@ fn jaas_value(text: &str) -> Option<(String, &str)> {
                 first @ '0'..='7' => {
                     let mut code = first.to_digit(8)?;
                     for _ in 0..if first <= '3' { 2 } else { 1 } {
-                        if let Some(digit) = letters.clone().next().and_then(|it| it.to_digit(8)) {
+                        if let Some(digit) = chars.clone().next().and_then(|it| it.to_digit(8)) {
                             code = code * 8 + digit;
-                            letters.next();
+                            chars.next();
                         }
                     }
                     char::from_u32(code)?
                 }
                 other => other,
             },
-            letter => letter,
+            c => c,
         });
     }
 }

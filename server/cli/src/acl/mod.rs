@@ -8,10 +8,10 @@ use skidway_client::admin::Acl;
 
 use self::rules::{Grant, Resources, principal, word};
 use crate::failure::{Failure, Result};
-use crate::output::{Output, aside, confirm};
+use crate::output::{Output, confirm, print_tip};
+use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
-use crate::text::count;
 
 pub(crate) const EXAMPLES: &str = "Examples:
   skidway acl add billing --consumer --topic orders --group billing
@@ -76,22 +76,22 @@ impl Command {
             } => {
                 let named = (!all).then(|| grant.acls()).transpose()?;
                 let admin = target.admin().await?;
-                let mut doomed = admin.acls().await?;
-                doomed.retain(|acl| acl.principal == grant.principal);
-                doomed.retain(|acl| named.as_ref().is_none_or(|named| named.contains(acl)));
-                if doomed.is_empty() && !if_exists {
+                let mut to_delete = admin.acls().await?;
+                to_delete.retain(|acl| acl.principal == grant.principal);
+                to_delete.retain(|acl| named.as_ref().is_none_or(|named| named.contains(acl)));
+                if to_delete.is_empty() && !if_exists {
                     let failure = format!("{} has no such ACL", grant.principal);
-                    let cure = "`skidway acl list` shows those that there are";
-                    return Err(Failure::failed(failure).hint(cure));
+                    let hint = "`skidway acl list` shows those that there are";
+                    return Err(Failure::failed(failure).hint(hint));
                 }
-                if !yes && !doomed.is_empty() {
-                    let number = count(doomed.len(), "ACL");
+                if !yes && !to_delete.is_empty() {
+                    let number = count(to_delete.len(), "ACL");
                     confirm(format!("Remove {number} of {}?", grant.principal))?;
                 }
                 report(
                     out,
                     ("Removed", "removed"),
-                    &admin.delete_acls(doomed).await?,
+                    &admin.delete_acls(to_delete).await?,
                 )
             }
         }
@@ -102,7 +102,7 @@ fn list(out: &mut Output, acls: &[Acl]) -> Result {
     match acls {
         _ if out.is_json => out.json(&described(acls)),
         [] => {
-            aside("There are no such ACLs. `skidway acl add` makes some.");
+            print_tip("There are no such ACLs. `skidway acl add` makes some.");
             Ok(())
         }
         _ => out.table(&table(acls)),
@@ -156,7 +156,7 @@ fn table(acls: &[Acl]) -> Table {
         row!(
             table,
             &acl.principal,
-            Cell::from(permission(acl)).alarming_if(!acl.allows),
+            Cell::from(permission(acl)).red_if(!acl.allows),
             word(acl.operation),
             word(acl.resource_type),
             &acl.name,

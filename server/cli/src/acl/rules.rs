@@ -102,8 +102,8 @@ impl Grant {
             let operations = self.operations(kind);
             if operations.is_empty() {
                 let failure = format!("no operation is given for {} {name:?}", word(kind));
-                let cure = "name some with --operation, --producer or --consumer";
-                return Err(Failure::invalid(failure).hint(cure));
+                let hint = "name some with --operation, --producer or --consumer";
+                return Err(Failure::invalid(failure).hint(hint));
             }
             for operation in operations {
                 let mut acl = Acl::allow(&self.principal, operation, kind, name).host(&self.host);
@@ -113,8 +113,8 @@ impl Grant {
             }
         }
         if acls.is_empty() {
-            let cure = "name one with --topic, --group, --transactional-id or --cluster";
-            return Err(Failure::invalid("no resource is given").hint(cure));
+            let hint = "name one with --topic, --group, --transactional-id or --cluster";
+            return Err(Failure::invalid("no resource is given").hint(hint));
         }
         acls.sort();
         acls.dedup();
@@ -182,11 +182,11 @@ pub(super) fn check(acl: &Acl) -> Result {
 /// `DescribeConfigs` as `describe-configs`.
 pub(super) fn word(variant: impl Debug) -> String {
     let mut word = String::new();
-    for letter in format!("{variant:?}").chars() {
-        if letter.is_ascii_uppercase() && !word.is_empty() {
+    for c in format!("{variant:?}").chars() {
+        if c.is_ascii_uppercase() && !word.is_empty() {
             word.push('-');
         }
-        word.push(letter.to_ascii_lowercase());
+        word.push(c.to_ascii_lowercase());
     }
     word
 }

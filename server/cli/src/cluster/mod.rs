@@ -27,7 +27,7 @@ pub enum Command {
         #[arg(short, long)]
         topic: Vec<String>,
         #[command(flatten)]
-        manner: moves::Manner,
+        options: moves::MoveOptions,
     },
     /// Move every replica off some brokers, so that they can be retired
     Drain {
@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(required = true, value_name = "ID")]
         brokers: Vec<i32>,
         #[command(flatten)]
-        manner: moves::Manner,
+        options: moves::MoveOptions,
     },
     /// Remove all replication throttles, such as those of a rebalance that was killed
     Unthrottle,
@@ -46,15 +46,15 @@ pub enum Command {
 impl Command {
     pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
         let admin = &target.admin().await?;
-        let (goal, manner) = match self {
+        let (goal, options) = match self {
             Self::Status { all, check } => {
                 return status::run(admin, target, out, all, check).await;
             }
             Self::Upgrade => return upgrade::run(admin, out).await,
             Self::Unthrottle => return moves::unthrottle(admin, out).await,
-            Self::Rebalance { topic, manner } => (moves::Goal::Rebalance(topic), manner),
-            Self::Drain { brokers, manner } => (moves::Goal::Drain(brokers), manner),
+            Self::Rebalance { topic, options } => (moves::Goal::Rebalance(topic), options),
+            Self::Drain { brokers, options } => (moves::Goal::Drain(brokers), options),
         };
-        moves::run(admin, target, out, &goal, &manner).await
+        moves::run(admin, target, out, &goal, &options).await
     }
 }

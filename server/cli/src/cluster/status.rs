@@ -15,21 +15,21 @@ use skidway_records::NodeId;
 
 use super::upgrade;
 use crate::brokers::{disks, live};
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::output::Output;
+use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
-use crate::text::count;
-use crate::topic::trouble;
+use crate::topic::problem_of;
 
 /// Troubled partitions that a person is shown without `--all`.
-const SHOWN: usize = 20;
+const MAX_ROWS: usize = 20;
 
 /// A voter that the active controller has not heard from for this long is taken to be down.
-const SILENCE: Duration = Duration::from_secs(10);
+const SILENT_AFTER: Duration = Duration::from_secs(10);
 
 /// All that `status` found. What needs the active controller may be missing.
-struct Survey {
+struct ClusterStatus {
     cluster: Cluster,
     racks: Racks,
     topics: Vec<Topic>,
@@ -40,7 +40,7 @@ struct Survey {
 }
 
 /// One broker's part in it.
-struct Load<'a> {
+struct BrokerLoad<'a> {
     broker: &'a Broker,
     state: &'static str,
     leaders: usize,
@@ -57,20 +57,20 @@ pub(super) async fn run(
     all: bool,
     check: bool,
 ) -> Result {
-    let survey = Survey::take(admin, target).await?;
-    let problems = survey.problems();
+    let status = ClusterStatus::read(admin, target).await?;
+    let problems = status.problems();
     match out.is_json {
-        true => out.json(&survey.to_json(all, &problems))?,
-        false => survey.show(out, all, &problems)?,
+        true => out.json(&status.to_json(all, &problems))?,
+        false => status.show(out, all, &problems)?,
     }
     match check && !problems.is_empty() {
-        true => Err(Failure::new(Kind::Unhealthy, problems.join("; "))),
+        true => Err(Failure::new(FailureKind::Unhealthy, problems.join("; "))),
         false => Ok(()),
     }
 }
 
-impl Survey {
-    async fn take(admin: &Admin, target: &Target) -> Result<Self> {
+impl ClusterStatus {
+    async fn read(admin: &Admin, target: &Target) -> Result<Self> {
         let (cluster, topics) = (admin.cluster().await?, admin.topics().await?);
         // A cluster without a controller is when this is needed most, so it doesn't wait for one.
         let controlled = async { Ok((admin.quorum().await?, admin.reassignments().await?)) };
@@ -112,11 +112,11 @@ impl Survey {
         let adding = self.moving.get(&partition.id).map(|it| &it.adding);
         let is_fine =
             |id| partition.in_sync.contains(id) || adding.is_some_and(|it| it.contains(id));
-        match trouble(partition) {
-            Some(trouble)
+        match problem_of(partition) {
+            Some(problem)
                 if partition.leader.is_none() || !partition.replicas.iter().all(is_fine) =>
             {
-                trouble
+                problem
             }
             _ if adding.is_some() => "moving",
             _ if self.shares_a_rack(partition) => "shares-rack",
@@ -146,21 +146,21 @@ impl Survey {
         })
     }
 
-    fn is_troubled(&self, partition: &Partition) -> bool {
+    fn has_problem(&self, partition: &Partition) -> bool {
         !matches!(self.state_of(partition), "ok" | "moving" | "shares-rack")
     }
 
-    fn loads(&self) -> Vec<Load<'_>> {
+    fn loads(&self) -> Vec<BrokerLoad<'_>> {
         let load = |broker| {
             let &Broker { id, is_fenced, .. } = broker;
             let held = self.partitions().filter(|it| it.replicas.contains(&id));
             let answer = self.disks.get(&id);
             let dirs = answer.and_then(|dirs| dirs.as_ref().ok());
-            Load {
+            BrokerLoad {
                 broker,
                 state: match answer {
                     _ if is_fenced => "down",
-                    Some(Err(failure)) if failure.kind == Kind::Unavailable => "unreachable",
+                    Some(Err(failure)) if failure.kind == FailureKind::Unavailable => "unreachable",
                     _ => "up",
                 },
                 leaders: held.clone().filter(|it| it.leader == Some(id)).count(),
@@ -263,14 +263,14 @@ impl Survey {
         if !self.moving.is_empty() {
             size += &format!(", {} moving", self.moving.len());
         }
-        let verdict = match problems {
+        let health = match problems {
             [] => "ok".into(),
-            _ => Cell::from(problems.join("; ")).alarming_if(true),
+            _ => Cell::from(problems.join("; ")).red_if(true),
         };
         let versions = self.versions.as_ref();
         let warning = self
             .warnings()
-            .map(|it| ("Warning", Cell::from(it).alarming_if(true)));
+            .map(|it| ("Warning", Cell::from(it).red_if(true)));
         let facts = [
             ("Cluster", (&self.cluster.id).into()),
             ("Controller", controller.into()),
@@ -278,7 +278,7 @@ impl Survey {
             ("Version", versions.map(upgrade::describe_version).into()),
             ("Releases", versions.map(upgrade::describe_releases).into()),
             ("Size", size.into()),
-            ("Health", verdict),
+            ("Health", health),
         ];
         out.table(&Table::of_facts(facts.into_iter().chain(warning)))?;
         out.line("")?;
@@ -303,8 +303,8 @@ impl Survey {
             } else {
                 format!("{host}:{port}")
             };
-            let state = Cell::from(it.state).alarming_if(it.state != "up");
-            let in_sync = Cell::from(it.replicas - it.out_of_sync).alarming_if(it.out_of_sync > 0);
+            let state = Cell::from(it.state).red_if(it.state != "up");
+            let in_sync = Cell::from(it.replicas - it.out_of_sync).red_if(it.out_of_sync > 0);
             let (data, free) = (it.bytes.map(Cell::size), it.free_bytes.map(Cell::size));
             row!(
                 table,
@@ -330,8 +330,8 @@ impl Survey {
         if listed.is_empty() {
             return Ok(());
         }
-        let shown = if all { listed.len() } else { SHOWN };
-        listed.sort_by_key(|it| (!all).then(|| (it.leader.is_some(), !self.is_troubled(it))));
+        let shown = if all { listed.len() } else { MAX_ROWS };
+        listed.sort_by_key(|it| (!all).then(|| (it.leader.is_some(), !self.has_problem(it))));
         let mut table = Table::new(&[
             "TOPIC",
             "PARTITION",
@@ -341,7 +341,7 @@ impl Survey {
             "STATE",
         ]);
         for it in listed.iter().take(shown) {
-            let state = Cell::from(self.state_of(it)).alarming_if(self.is_troubled(it));
+            let state = Cell::from(self.state_of(it)).red_if(self.has_problem(it));
             row!(
                 table,
                 it.id.topic(),
@@ -374,5 +374,5 @@ fn lag(quorum: &Quorum, voter: &QuorumMember) -> Option<i64> {
 fn is_silent(quorum: &Quorum, voter: &QuorumMember) -> bool {
     let now = quorum.voters.iter().filter_map(|it| it.last_heard).max();
     let silence = now.zip(voter.last_heard).map(|(now, heard)| now - heard);
-    voter.id != quorum.leader && silence.is_none_or(|it| it >= SILENCE.as_millis() as i64)
+    voter.id != quorum.leader && silence.is_none_or(|it| it >= SILENT_AFTER.as_millis() as i64)
 }

@@ -12,13 +12,13 @@ use skidway_client::{Admin, Commit, ErrorKind, TopicPartition};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, aside};
+use crate::output::{Output, print_tip};
+use crate::phrases::count;
 use crate::table::{Table, row};
 use crate::target::Target;
-use crate::text::count;
 
 /// Groups that `list` asks about at once.
-const WIDTH: usize = 16;
+const MAX_CONCURRENT_GROUPS: usize = 16;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -57,7 +57,7 @@ impl Command {
 }
 
 /// A group, and how far it has got.
-struct Standing {
+struct GroupProgress {
     group: Group,
     commits: BTreeMap<TopicPartition, Commit>,
 }
@@ -65,7 +65,7 @@ struct Standing {
 /// The end of each partition that has a leader to ask.
 type Ends = BTreeMap<TopicPartition, i64>;
 
-impl Standing {
+impl GroupProgress {
     async fn of(admin: &Admin, group: Group) -> skidway_client::Result<Self> {
         let commits = admin.group_offsets(&group.id).await?;
         Ok(Self { group, commits })
@@ -109,8 +109,8 @@ impl Standing {
     }
 }
 
-async fn ends(admin: &Admin, standings: &[Standing]) -> Result<Ends> {
-    let wanted = BTreeSet::from_iter(standings.iter().flat_map(|it| it.partitions().into_keys()));
+async fn ends(admin: &Admin, groups: &[GroupProgress]) -> Result<Ends> {
+    let wanted = BTreeSet::from_iter(groups.iter().flat_map(|it| it.partitions().into_keys()));
     // Asking about a partition that is offline would wait out the timeout.
     let partitions = admin
         .topics()
@@ -153,27 +153,30 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
         match admin.group(&listed.id).await {
             // It has just been deleted, or it is a share group or the like, which has no lag.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => Standing::of(admin, found?).await.map(Some),
+            found => GroupProgress::of(admin, found?).await.map(Some),
         }
     });
-    let standings: Vec<_> = described.buffered(WIDTH).try_collect().await?;
-    let standings = Vec::from_iter(standings.into_iter().flatten());
-    let ends = ends(admin, &standings).await?;
+    let groups: Vec<_> = described
+        .buffered(MAX_CONCURRENT_GROUPS)
+        .try_collect()
+        .await?;
+    let groups = Vec::from_iter(groups.into_iter().flatten());
+    let ends = ends(admin, &groups).await?;
     if out.is_json {
-        return out.json(&Vec::from_iter(standings.iter().map(|it| {
+        return out.json(&Vec::from_iter(groups.iter().map(|it| {
             json!({
                 "group": it.group.id, "state": it.group.state, "protocol": it.group.protocol,
                 "members": it.group.members.len(), "lag": it.lag(&ends), "topics": it.topics(),
             })
         })));
     }
-    if standings.is_empty() {
-        aside("There are no groups yet. `skidway consume TOPIC --group NAME` makes one.");
+    if groups.is_empty() {
+        print_tip("There are no groups yet. `skidway consume TOPIC --group NAME` makes one.");
         return Ok(());
     }
     let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG", "TOPICS"]);
-    for it in &standings {
-        let (group, topics) = (&it.group, crate::text::list(it.topics()));
+    for it in &groups {
+        let (group, topics) = (&it.group, crate::phrases::list(it.topics()));
         row!(
             table,
             &group.id,
@@ -188,23 +191,23 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
 }
 
 async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
-    let standing = Standing::of(admin, find(admin, id).await?).await?;
-    let ends = ends(admin, std::slice::from_ref(&standing)).await?;
-    let (group, partitions) = (&standing.group, standing.partitions());
+    let progress = GroupProgress::of(admin, find(admin, id).await?).await?;
+    let ends = ends(admin, std::slice::from_ref(&progress)).await?;
+    let (group, partitions) = (&progress.group, progress.partitions());
     if out.is_json {
         let members = group.members.iter().map(|it| {
             json!({ "id": it.id, "instance_id": it.instance_id, "client_id": it.client_id, "host": it.host })
         });
         let partitions = partitions.iter().map(|(&it, member)| {
             json!({
-                "topic": it.topic(), "partition": it.partition(), "committed": standing.committed(it),
-                "end_offset": ends.get(it), "lag": standing.lag_in(it, &ends),
+                "topic": it.topic(), "partition": it.partition(), "committed": progress.committed(it),
+                "end_offset": ends.get(it), "lag": progress.lag_in(it, &ends),
                 "member": member.map(|member| &member.id),
             })
         });
         return out.json(&json!({
             "group": id, "state": group.state, "protocol": group.protocol,
-            "assignor": group.assignor, "coordinator": group.coordinator, "lag": standing.lag(&ends),
+            "assignor": group.assignor, "coordinator": group.coordinator, "lag": progress.lag(&ends),
             "members": Vec::from_iter(members), "partitions": Vec::from_iter(partitions),
         }));
     }
@@ -223,7 +226,7 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
             "Coordinator",
             format!("broker {}", group.coordinator).into(),
         ),
-        ("Lag", standing.lag(&ends).into()),
+        ("Lag", progress.lag(&ends).into()),
     ]))?;
     // Members' ids are long, so the table of partitions goes by their places in this one.
     let number = |member: &Member| {
@@ -252,8 +255,8 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
     if !partitions.is_empty() {
         let mut table = Table::new(&["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"]);
         for (&it, member) in &partitions {
-            let (committed, end) = (standing.committed(it), ends.get(it).copied());
-            let (lag, member) = (standing.lag_in(it, &ends), member.and_then(number));
+            let (committed, end) = (progress.committed(it), ends.get(it).copied());
+            let (lag, member) = (progress.lag_in(it, &ends), member.and_then(number));
             row!(
                 table,
                 it.topic(),
@@ -278,7 +281,7 @@ async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed
     }
     let deletion = Deletion {
         noun: "group",
-        contents: Some("offset"),
+        also_deleted: Some("offset"),
         names: &ids,
         is_confirmed: confirmed,
     };

@@ -8,8 +8,8 @@ use skidway_client::{Admin, Commit, ErrorKind, TopicPartition};
 
 use crate::failure::{Failure, Result, all};
 use crate::output::Output;
+use crate::phrases::count;
 use crate::table::{Table, row};
-use crate::text::count;
 use crate::{topic, values};
 
 #[derive(Debug, Args)]

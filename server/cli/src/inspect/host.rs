@@ -17,15 +17,15 @@ use skidway_host::{
 pub(super) fn over(disk: impl Disk + 'static) -> Host {
     Host {
         disk: Rc::new(disk),
-        clock: Rc::new(Bare),
-        network: Rc::new(Bare),
-        system: Rc::new(Bare),
+        clock: Rc::new(NullHost),
+        network: Rc::new(NullHost),
+        system: Rc::new(NullHost),
     }
 }
 
-struct Bare;
+struct NullHost;
 
-impl Clock for Bare {
+impl Clock for NullHost {
     fn now(&self) -> Instant {
         Instant::from_nanos(0)
     }
@@ -39,7 +39,7 @@ impl Clock for Bare {
     }
 }
 
-impl Network for Bare {
+impl Network for NullHost {
     fn listen(&self, _: &str) -> IoFuture<Box<dyn Listener>> {
         ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
     }
@@ -57,7 +57,7 @@ impl Network for Bare {
     }
 }
 
-impl System for Bare {
+impl System for NullHost {
     fn spawn(&self, _: LocalFuture<()>) {
         unreachable!("recovery starts no task");
     }

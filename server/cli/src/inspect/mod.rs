@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use skidway_control::ExaminedMetadata;
 use skidway_storage::{Examination, ExaminedLog};
 
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::output::{Output, progress};
+use crate::phrases::count;
 use crate::table::{Cell, Table, row};
-use crate::text::count;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -75,7 +75,7 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
     };
     match findings.iter().filter(|it| it.is_damage).count() {
         0 => shown,
-        places => Err(Failure::new(Kind::Unhealthy, format!("{dir:?} is damaged in {}", count(places, "place")))
+        places => Err(Failure::new(FailureKind::Unhealthy, format!("{dir:?} is damaged in {}", count(places, "place")))
             .hint("a node fetches what it lacks from other replicas; without any, restore the files from a backup")),
     }
 }
@@ -223,7 +223,7 @@ fn show(
         ]);
         for it in &examined.logs {
             let (start, end) = (it.offsets.start.0, it.offsets.end.0);
-            let state = Cell::from(state(it)).alarming_if(state(it) != "ok");
+            let state = Cell::from(state(it)).red_if(state(it) != "ok");
             row!(
                 table,
                 &it.topic,

@@ -19,12 +19,12 @@ use skidway_host::{
 #[derive(Default)]
 pub(super) struct Overlay {
     /// The names that have been opened or changed; `None` for those that were removed.
-    files: RefCell<BTreeMap<PathBuf, Option<Rc<Shadow>>>>,
+    files: RefCell<BTreeMap<PathBuf, Option<Rc<OverlayFile>>>>,
 }
 
 /// A file as it would be.
 #[derive(Default)]
-struct Shadow {
+struct OverlayFile {
     /// Opened for each read, since there may be more segments than descriptors.
     real: Option<PathBuf>,
     size: Cell<u64>,
@@ -41,10 +41,10 @@ fn unsupported<T: 'static>() -> IoFuture<T> {
 }
 
 impl Overlay {
-    fn find(&self, path: &Path) -> io::Result<Rc<Shadow>> {
+    fn find(&self, path: &Path) -> io::Result<Rc<OverlayFile>> {
         match self.files.borrow().get(path) {
             Some(known) => known.clone().ok_or(io::ErrorKind::NotFound.into()),
-            None => Ok(Rc::new(Shadow {
+            None => Ok(Rc::new(OverlayFile {
                 size: fs::metadata(path)?.len().into(),
                 real: Some(path.into()),
                 written: RefCell::default(),
@@ -52,7 +52,7 @@ impl Overlay {
         }
     }
 
-    fn name(&self, path: &Path, file: Option<Rc<Shadow>>) {
+    fn name(&self, path: &Path, file: Option<Rc<OverlayFile>>) {
         self.files.borrow_mut().insert(path.into(), file);
     }
 }
@@ -114,7 +114,7 @@ impl Disk for Overlay {
     }
 }
 
-impl Shadow {
+impl OverlayFile {
     fn read_into(&self, position: u64, len: usize, chunk: &mut Chunk) -> io::Result<()> {
         let len = (self.size.get().saturating_sub(position)).min(len as u64);
         let mut bytes = vec![0; len as usize];
@@ -133,7 +133,7 @@ impl Shadow {
     }
 }
 
-impl File for Shadow {
+impl File for OverlayFile {
     fn read_more(&self, position: u64, len: usize, mut into: Chunk) -> IoFuture<Chunk> {
         done(self.read_into(position, len, &mut into).map(|()| into))
     }

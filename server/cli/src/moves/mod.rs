@@ -1,8 +1,8 @@
-//! `skidway cluster rebalance` and `drain`: [`mod@survey`], [`plan`], [`throttle`], move, and tidy up.
+//! `skidway cluster rebalance` and `drain`: [`layout`], [`plan`], [`throttle`], move, and tidy up.
 
+mod layout;
 mod mover;
 mod plan;
-mod survey;
 mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,27 +14,27 @@ use serde_json::json;
 use skidway_client::Admin;
 use skidway_client::admin::{Election, Partition, Resource};
 
+use self::layout::{partitions, read_layout};
 use self::mover::Mover;
 pub(crate) use self::plan::Goal;
-use self::plan::{Layout, Move, Placed, bytes_to_copy};
-use self::survey::{partitions, survey};
+use self::plan::{Assignment, Layout, Move, bytes_to_copy};
 use self::throttle::Throttles;
 use crate::brokers::live;
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, remark};
+use crate::output::{Output, print_notice};
+use crate::phrases::{count, list};
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
-use crate::text::{count, list};
 use crate::values;
 
 /// Moves that a person is shown before they start. A dry run shows all.
-const SHOWN: usize = 20;
+const MAX_ROWS: usize = 20;
 
 const UNTHROTTLE: &str = "`skidway cluster unthrottle` removes all throttles";
 
 #[derive(Debug, Args)]
-pub struct Manner {
+pub struct MoveOptions {
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -51,19 +51,19 @@ pub(crate) async fn run(
     target: &Target,
     out: &mut Output,
     goal: &Goal,
-    manner: &Manner,
+    options: &MoveOptions,
 ) -> Result {
-    let layout = survey(admin, target, goal).await?;
+    let layout = read_layout(admin, target, goal).await?;
     let moves = match goal {
         Goal::Rebalance(_) => plan::rebalance(&layout),
-        Goal::Drain(brokers) => plan::drain(&layout, brokers).map_err(no_room)?,
+        Goal::Drain(brokers) => plan::drain(&layout, brokers).map_err(too_few_brokers)?,
     };
     if !out.is_json && !moves.is_empty() {
-        show(out, &layout, &moves, manner)?;
+        show(out, &layout, &moves, options)?;
     }
-    if !manner.dry_run {
-        carry_out(admin, target, &layout, &moves, manner).await?;
-        settle(admin, target, &layout, &moves, goal).await?;
+    if !options.dry_run {
+        execute(admin, target, &layout, &moves, options).await?;
+        verify_and_elect(admin, target, &layout, &moves, goal).await?;
     }
     let listed = moves.iter().map(|it| {
         json!({
@@ -71,10 +71,10 @@ pub(crate) async fn run(
             "from": it.from, "to": it.to, "bytes": it.bytes_to_copy(),
         })
     });
-    let value = json!({ "dry_run": manner.dry_run, "bytes": bytes_to_copy(&moves), "moves": Vec::from_iter(listed) });
+    let value = json!({ "dry_run": options.dry_run, "bytes": bytes_to_copy(&moves), "moves": Vec::from_iter(listed) });
     let moved = format!("Moved {}.", count(moves.len(), "partition"));
     let sentence = match goal {
-        _ if manner.dry_run && !moves.is_empty() => {
+        _ if options.dry_run && !moves.is_empty() => {
             "This was a dry run: nothing has changed.".into()
         }
         Goal::Rebalance(_) if moves.is_empty() => {
@@ -111,7 +111,7 @@ pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
     out.done(sentence, &json!({ "unthrottled": cleared }))
 }
 
-fn no_room(partition: &Placed) -> Failure {
+fn too_few_brokers(partition: &Assignment) -> Failure {
     let (id, replicas) = (&partition.id, count(partition.replicas.len(), "replica"));
     Failure::failed(format!(
         "{id} has {replicas}, and fewer brokers than that would be left up"
@@ -119,8 +119,12 @@ fn no_room(partition: &Placed) -> Failure {
     .hint("add a broker first")
 }
 
-fn show(out: &mut Output, layout: &Layout, moves: &[Move], manner: &Manner) -> Result {
-    let shown = if manner.dry_run { moves.len() } else { SHOWN };
+fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions) -> Result {
+    let shown = if options.dry_run {
+        moves.len()
+    } else {
+        MAX_ROWS
+    };
     let mut table = Table::new(&["TOPIC", "PARTITION", "FROM", "TO", "COPIES"]);
     for it in moves.iter().take(shown) {
         let copies = it.adding().next().map(|_| Cell::size(it.bytes_to_copy()));
@@ -173,10 +177,10 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], manner: &Manner) -> R
         .map(intake)
         .max()
         .unwrap_or(0);
-    let time = HumanDuration(Duration::from_secs(most.div_ceil(manner.throttle).max(1)));
+    let time = HumanDuration(Duration::from_secs(most.div_ceil(options.throttle).max(1)));
     let (bytes, rate) = (
         HumanBytes(bytes_to_copy(moves)),
-        HumanBytes(manner.throttle),
+        HumanBytes(options.throttle),
     );
     out.line("")?;
     out.line(format!(
@@ -186,25 +190,25 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], manner: &Manner) -> R
 }
 
 /// However it ends, short of a kill, it leaves no move under way and no throttle of its own.
-async fn carry_out(
+async fn execute(
     admin: &Admin,
     target: &Target,
     layout: &Layout,
     moves: &[Move],
-    manner: &Manner,
+    options: &MoveOptions,
 ) -> Result {
     let interrupt = Interrupt::catch()?;
     let up = Vec::from_iter(
         layout
             .brokers
             .iter()
-            .filter(|it| it.1.is_open)
+            .filter(|it| it.1.is_live)
             .map(|it| *it.0),
     );
     let (mut throttles, mut mover) = (Throttles::default(), Mover::new(admin, target, moves));
-    let mut outcome = throttles.apply(admin, moves, &up, manner.throttle).await;
+    let mut outcome = throttles.apply(admin, moves, &up, options.throttle).await;
     if outcome.is_ok() {
-        outcome = mover.run(manner.parallel.into(), &interrupt).await;
+        outcome = mover.run(options.parallel.into(), &interrupt).await;
     }
     if let Err(failure) = outcome {
         let done = format!(
@@ -233,7 +237,7 @@ async fn carry_out(
             .hint(UNTHROTTLE));
     }
     if throttles.replaced_any() {
-        remark(format!(
+        print_notice(format!(
             "Throttles that were set before are back as they were; {UNTHROTTLE}."
         ));
     }
@@ -241,7 +245,7 @@ async fn carry_out(
 }
 
 /// Checks that the plan came true, and gives partitions to their preferred leaders.
-async fn settle(
+async fn verify_and_elect(
     admin: &Admin,
     target: &Target,
     layout: &Layout,
@@ -249,7 +253,7 @@ async fn settle(
     goal: &Goal,
 ) -> Result {
     let wanted = BTreeMap::from_iter(moves.iter().map(|it| (&it.id, &it.to)));
-    let is_astray = |it: &&Partition| {
+    let is_off_plan = |it: &&Partition| {
         let is_left = matches!(goal, Goal::Drain(drained) if drained.iter().any(|id| it.replicas.contains(id)));
         is_left || wanted.get(&it.id).is_some_and(|&to| *to != it.replicas)
     };
@@ -257,7 +261,7 @@ async fn settle(
     let start = Instant::now();
     let partitions = loop {
         let partitions = partitions(admin).await?;
-        match partitions.iter().find(is_astray) {
+        match partitions.iter().find(is_off_plan) {
             None => break partitions,
             Some(it) if start.elapsed() > target.connect_timeout() => {
                 let message = format!(
@@ -265,7 +269,7 @@ async fn settle(
                     it.id,
                     list(&it.replicas)
                 );
-                return Err(Failure::new(Kind::Failed, message)
+                return Err(Failure::new(FailureKind::Failed, message)
                     .hint("something else created or moved it meanwhile; run this again"));
             }
             Some(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -276,16 +280,16 @@ async fn settle(
         Goal::Drain(_) => wanted.contains_key(&it.id),
     });
     let free = BTreeSet::from_iter(free.map(|it| &it.id));
-    let usurped = partitions.into_iter().filter(|it| {
+    let not_preferred = partitions.into_iter().filter(|it| {
         let preferred = it.replicas.first().filter(|id| it.in_sync.contains(id));
         free.contains(&it.id) && preferred.is_some_and(|&id| it.leader != Some(id))
     });
-    for some in Vec::from_iter(usurped.map(|it| it.id)).chunks(1000) {
+    for some in Vec::from_iter(not_preferred.map(|it| it.id)).chunks(1000) {
         let outcomes = admin
             .elect_leaders(Election::Preferred, some.to_vec())
             .await?;
         if let Some((id, Err(error))) = outcomes.iter().find(|(_, outcome)| outcome.is_err()) {
-            remark(format!("warning: {id} keeps its leader for now: {error}"));
+            print_notice(format!("warning: {id} keeps its leader for now: {error}"));
         }
     }
     Ok(())

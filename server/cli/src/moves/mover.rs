@@ -8,9 +8,9 @@ use skidway_client::{Admin, ErrorKind, TopicPartition};
 
 use super::plan::{Move, bytes_to_copy};
 use crate::brokers::{disks, live};
-use crate::failure::{Failure, Kind, Result};
+use crate::failure::{Failure, FailureKind, Result};
 use crate::interrupt::Interrupt;
-use crate::output::{progress, remark};
+use crate::output::{print_notice, progress};
 use crate::target::Target;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -29,7 +29,7 @@ pub(super) struct Mover<'a> {
     /// When every broker that is copying was last seen to be up.
     all_up_at: Instant,
     /// When every move was last seen to be under way or over.
-    on_course_at: Instant,
+    on_plan_at: Instant,
     reported_at: Instant,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Mover<'a> {
             under_way: BTreeMap::new(),
             copied: 0,
             all_up_at: Instant::now(),
-            on_course_at: Instant::now(),
+            on_plan_at: Instant::now(),
             reported_at: Instant::now(),
         }
     }
@@ -65,7 +65,7 @@ impl<'a> Mover<'a> {
 
     async fn start_more(&mut self, width: usize) -> Result {
         /// A mere change of leader costs nothing, but a request can hold only so many.
-        const MOST: usize = 1000;
+        const MAX_PER_REQUEST: usize = 1000;
         let copies = |it: &Move| it.adding().next().is_some();
         let mut room =
             width.saturating_sub(self.under_way.values().filter(|it| copies(it)).count());
@@ -77,7 +77,7 @@ impl<'a> Mover<'a> {
         let next = Vec::from_iter(
             self.moves[self.started..]
                 .iter()
-                .take(MOST)
+                .take(MAX_PER_REQUEST)
                 .take_while(fits),
         );
         if next.is_empty() {
@@ -94,14 +94,14 @@ impl<'a> Mover<'a> {
 
     async fn watch(&mut self, bar: &ProgressBar) -> Result {
         tokio::time::sleep(POLL).await;
-        self.take_stock().await?;
+        self.update_progress().await?;
         let copying = BTreeSet::from_iter(self.under_way.values().flat_map(|it| it.adding()));
         let up = BTreeSet::from_iter(live(&self.admin.cluster().await?));
         match copying.difference(&up).next() {
             None => self.all_up_at = Instant::now(),
             Some(id) if self.all_up_at.elapsed() > self.target.timeout => {
                 let message = format!("broker {id} went down while it was being given replicas");
-                return Err(Failure::new(Kind::Unavailable, message));
+                return Err(Failure::new(FailureKind::Unavailable, message));
             }
             Some(_) => {}
         }
@@ -114,12 +114,12 @@ impl<'a> Mover<'a> {
 
     /// A move that is not listed is over only if it shows, since the broker that answers may not
     /// have heard of it yet.
-    async fn take_stock(&mut self) -> Result {
+    async fn update_progress(&mut self) -> Result {
         let moving = self.admin.reassignments().await?;
         let moving = BTreeSet::from_iter(moving.iter().map(|it| &it.partition));
         let unlisted = self.under_way.values().copied();
         let unlisted = Vec::from_iter(unlisted.filter(|it| !moving.contains(&it.id)));
-        let mut astray = None;
+        let mut off_plan = None;
         for of_topic in unlisted.chunk_by(|a, b| a.id.topic() == b.id.topic()) {
             let partitions = match self.admin.topic(of_topic[0].id.topic()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
@@ -127,7 +127,7 @@ impl<'a> Mover<'a> {
             };
             for it in of_topic {
                 match partitions.get(it.id.partition() as usize) {
-                    Some(partition) if partition.replicas != it.to => astray = Some(&it.id),
+                    Some(partition) if partition.replicas != it.to => off_plan = Some(&it.id),
                     _ => {
                         self.under_way.remove(&it.id);
                         self.copied = self.copied.saturating_add(it.bytes_to_copy());
@@ -135,9 +135,9 @@ impl<'a> Mover<'a> {
                 }
             }
         }
-        match astray {
-            None => self.on_course_at = Instant::now(),
-            Some(id) if self.on_course_at.elapsed() > self.target.connect_timeout() => {
+        match off_plan {
+            None => self.on_plan_at = Instant::now(),
+            Some(id) if self.on_plan_at.elapsed() > self.target.connect_timeout() => {
                 return Err(Failure::failed(format!(
                     "somebody else cancelled or changed the move of {id}"
                 )));
@@ -164,7 +164,7 @@ impl<'a> Mover<'a> {
         let copied = partial.fold(self.copied, u64::saturating_add);
         let moved = format!("Moved {} of {}", self.finished(), self.moves.len());
         if bar.is_hidden() {
-            remark(format!("{moved}, and copied {}.", HumanBytes(copied)));
+            print_notice(format!("{moved}, and copied {}.", HumanBytes(copied)));
         }
         bar.set_message(moved);
         bar.set_position(copied);

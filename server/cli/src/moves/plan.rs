@@ -11,7 +11,7 @@ use skidway_client::TopicPartition;
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
     pub(super) brokers: BTreeMap<i32, Broker>,
-    pub(super) partitions: Vec<Placed>,
+    pub(super) partitions: Vec<Assignment>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -19,11 +19,11 @@ pub(super) struct Broker {
     /// Those without one share a rack, as they do when the controller places a topic.
     pub(super) rack: Option<String>,
     /// Whether it may be given replicas.
-    pub(super) is_open: bool,
+    pub(super) is_live: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Placed {
+pub(super) struct Assignment {
     pub(super) id: TopicPartition,
     /// The preferred leader comes first.
     pub(super) replicas: Vec<i32>,
@@ -67,40 +67,40 @@ pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
 
 /// The moves that even out the open brokers.
 pub(super) fn rebalance(layout: &Layout) -> Vec<Move> {
-    let mut plan = Plan::new(layout, Aspect::Replicas);
+    let mut plan = Planner::new(layout, Measure::Replicas);
     let is_free =
-        |it: &Placed| !it.is_pinned && it.replicas.iter().all(|id| plan.open.contains(id));
+        |it: &Assignment| !it.is_pinned && it.replicas.iter().all(|id| plan.live.contains(id));
     let free =
         Vec::from_iter((0..layout.partitions.len()).filter(|&it| is_free(&layout.partitions[it])));
     free.iter().for_each(|&index| plan.spread_over_racks(index));
     plan.even_out(&free);
-    plan.recount(Aspect::Leaders);
+    plan.recount(Measure::Leaders);
     plan.even_out(&free);
     plan.into_moves()
 }
 
 /// The moves that empty `drained`, or else a partition for which too few brokers would be left.
-pub(super) fn drain<'a>(layout: &'a Layout, drained: &[i32]) -> Result<Vec<Move>, &'a Placed> {
-    let mut plan = Plan::new(layout, Aspect::Replicas);
-    plan.open.retain(|id| !drained.contains(id));
+pub(super) fn drain<'a>(layout: &'a Layout, drained: &[i32]) -> Result<Vec<Move>, &'a Assignment> {
+    let mut plan = Planner::new(layout, Measure::Replicas);
+    plan.live.retain(|id| !drained.contains(id));
     let mut moved = Vec::new();
     for (index, partition) in layout.partitions.iter().enumerate() {
         let leaving = Vec::from_iter(partition.replicas.iter().filter(|id| drained.contains(id)));
         moved.extend((!leaving.is_empty()).then_some(index));
         for &from in leaving {
             let staying = |id: i32| !drained.contains(&id);
-            let to = plan.best_home(index, staying).ok_or(partition)?;
+            let to = plan.best_broker(index, staying).ok_or(partition)?;
             plan.shift(index, from, to);
         }
     }
-    plan.recount(Aspect::Leaders);
+    plan.recount(Measure::Leaders);
     plan.even_out(&moved);
     Ok(plan.into_moves())
 }
 
 /// What is being counted and evened.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Aspect {
+enum Measure {
     Replicas,
     Leaders,
 }
@@ -108,37 +108,37 @@ enum Aspect {
 /// Each broker's count of something.
 type Loads = BTreeMap<i32, usize>;
 
-struct Plan<'a> {
+struct Planner<'a> {
     layout: &'a Layout,
-    open: Vec<i32>,
+    live: Vec<i32>,
     /// Each partition's replicas, as planned so far.
     replicas: Vec<Vec<i32>>,
-    aspect: Aspect,
+    measure: Measure,
     of_all: Loads,
     of_topic: BTreeMap<&'a str, Loads>,
 }
 
-impl<'a> Plan<'a> {
-    fn new(layout: &'a Layout, aspect: Aspect) -> Self {
-        let open = layout.brokers.iter().filter(|(_, broker)| broker.is_open);
+impl<'a> Planner<'a> {
+    fn new(layout: &'a Layout, measure: Measure) -> Self {
+        let live = layout.brokers.iter().filter(|(_, broker)| broker.is_live);
         let mut plan = Self {
             layout,
-            open: open.map(|(&id, _)| id).collect(),
+            live: live.map(|(&id, _)| id).collect(),
             replicas: layout
                 .partitions
                 .iter()
                 .map(|it| it.replicas.clone())
                 .collect(),
-            aspect,
+            measure,
             of_all: Loads::new(),
             of_topic: BTreeMap::new(),
         };
-        plan.recount(aspect);
+        plan.recount(measure);
         plan
     }
 
-    fn recount(&mut self, aspect: Aspect) {
-        (self.aspect, self.of_all, self.of_topic) = (aspect, Loads::new(), BTreeMap::new());
+    fn recount(&mut self, measure: Measure) {
+        (self.measure, self.of_all, self.of_topic) = (measure, Loads::new(), BTreeMap::new());
         for index in 0..self.replicas.len() {
             for id in self.holders(index).to_vec() {
                 self.count(index, id, 1);
@@ -161,9 +161,9 @@ impl<'a> Plan<'a> {
     /// The brokers for which a partition counts.
     fn holders(&self, index: usize) -> &[i32] {
         let replicas = &self.replicas[index];
-        match self.aspect {
-            Aspect::Replicas => replicas,
-            Aspect::Leaders => &replicas[..replicas.len().min(1)],
+        match self.measure {
+            Measure::Replicas => replicas,
+            Measure::Leaders => &replicas[..replicas.len().min(1)],
         }
     }
 
@@ -177,36 +177,36 @@ impl<'a> Plan<'a> {
     }
 
     /// How many of a partition's replicas that `count` are in the rack of `broker`.
-    fn rack_mates(&self, index: usize, broker: i32, counts: impl Fn(i32) -> bool) -> usize {
+    fn replicas_in_rack(&self, index: usize, broker: i32, counts: impl Fn(i32) -> bool) -> usize {
         let rack = |id| {
             self.layout
                 .brokers
                 .get(&id)
                 .and_then(|it| it.rack.as_deref())
         };
-        let mates = self.replicas[index].iter().filter(|&&id| counts(id));
-        mates.filter(|&&id| rack(id) == rack(broker)).count()
+        let in_rack = self.replicas[index].iter().filter(|&&id| counts(id));
+        in_rack.filter(|&&id| rack(id) == rack(broker)).count()
     }
 
     /// The best broker for one more replica beside those that are `staying`.
-    fn best_home(&self, index: usize, staying: impl Fn(i32) -> bool) -> Option<i32> {
+    fn best_broker(&self, index: usize, staying: impl Fn(i32) -> bool) -> Option<i32> {
         let free = self
-            .open
+            .live
             .iter()
             .copied()
             .filter(|id| !self.replicas[index].contains(id));
         free.min_by_key(|&id| {
             let loads = (self.load(Some(self.topic(index)), id), self.load(None, id));
-            (self.rack_mates(index, id, &staying), loads)
+            (self.replicas_in_rack(index, id, &staying), loads)
         })
     }
 
     fn may_shift(&self, index: usize, from: i32, to: i32) -> bool {
         let has_replica = self.replicas[index].contains(&to);
-        let mates = |broker| self.rack_mates(index, broker, |id| id != from);
-        match self.aspect {
-            Aspect::Replicas => !has_replica && mates(to) <= mates(from),
-            Aspect::Leaders => has_replica,
+        let in_rack = |broker| self.replicas_in_rack(index, broker, |id| id != from);
+        match self.measure {
+            Measure::Replicas => !has_replica && in_rack(to) <= in_rack(from),
+            Measure::Leaders => has_replica,
         }
     }
 
@@ -226,9 +226,9 @@ impl<'a> Plan<'a> {
     fn spread_over_racks(&mut self, index: usize) {
         loop {
             let gains = self.replicas[index].iter().filter_map(|&from| {
-                let to = self.best_home(index, |id| id != from)?;
-                let mates = |broker| self.rack_mates(index, broker, |id| id != from);
-                (mates(to) < mates(from)).then_some((from, to))
+                let to = self.best_broker(index, |id| id != from)?;
+                let in_rack = |broker| self.replicas_in_rack(index, broker, |id| id != from);
+                (in_rack(to) < in_rack(from)).then_some((from, to))
             });
             match gains.max_by_key(|&(from, _)| self.load(None, from)) {
                 Some((from, to)) => self.shift(index, from, to),
@@ -278,7 +278,7 @@ impl<'a> Plan<'a> {
         topic: Option<&str>,
         held: &BTreeMap<i32, BTreeSet<(u64, usize)>>,
     ) -> Option<(i32, i32, (u64, usize))> {
-        let mut order = self.open.clone();
+        let mut order = self.live.clone();
         order.sort_by_key(|&id| (self.load(topic, id), self.load(None, id)));
         let mut pairs = order.iter().rev().flat_map(|&from| {
             let lighter = move |&&to: &&i32| self.load(topic, to) + 1 < self.load(topic, from);

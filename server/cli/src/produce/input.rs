@@ -8,16 +8,16 @@ use std::thread;
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 
-use super::lines::{Fault, Lines};
+use super::lines::{LineError, Lines};
 use crate::failure::{Failure, Result};
 use crate::format::Format;
-use crate::json_record::{self, Draft};
+use crate::json_record::{self, InputRecord};
 
 /// Records that are read ahead.
-const AHEAD: usize = 256;
+const READ_AHEAD: usize = 256;
 
 /// A record and the number of its line, or why the input ends early.
-pub(super) type Item = Result<(u64, Draft)>;
+pub(super) type Item = Result<(u64, InputRecord)>;
 
 pub(super) struct Input {
     /// Its length, if it is a plain file.
@@ -55,10 +55,10 @@ impl Input {
 
     /// Starts to read, and shows on `bar` how far it is.
     pub(super) fn start(self, syntax: Syntax, bar: &ProgressBar) -> Result<mpsc::Receiver<Item>> {
-        let (sender, items) = mpsc::channel(AHEAD);
+        let (sender, items) = mpsc::channel(READ_AHEAD);
         let input = BufReader::with_capacity(64 << 10, bar.wrap_read(self.bytes));
         let read = move || {
-            let give = |number, draft| sender.blocking_send(Ok((number, draft))).is_ok();
+            let give = |number, record| sender.blocking_send(Ok((number, record))).is_ok();
             if let Err(failure) = syntax.read(input, give) {
                 let _ = sender.blocking_send(Err(failure));
             }
@@ -71,7 +71,7 @@ impl Input {
 
 impl Syntax {
     /// Gives each record until `give` wants no more.
-    fn read(&self, input: impl BufRead, give: impl Fn(u64, Draft) -> bool) -> Result {
+    fn read(&self, input: impl BufRead, give: impl Fn(u64, InputRecord) -> bool) -> Result {
         let unreadable = |error| Failure::failed(format!("cannot read the input: {error}"));
         if self.format == Format::Raw {
             let mut value = Vec::new();
@@ -85,9 +85,9 @@ impl Syntax {
             let value = Some(value);
             give(
                 1,
-                Draft {
+                InputRecord {
                     value,
-                    ..Draft::default()
+                    ..InputRecord::default()
                 },
             );
             return Ok(());
@@ -97,16 +97,16 @@ impl Syntax {
         let mut lines = Lines::new(input, self.is_verbatim, limit).map_err(unreadable)?;
         loop {
             let line = lines.next().map_err(|fault| match fault {
-                Fault::Io(error) => unreadable(error),
-                Fault::TooLong(_) => too_large(fault),
-                Fault::NotUtf16 => Failure::invalid(fault)
+                LineError::Io(error) => unreadable(error),
+                LineError::TooLong(_) => too_large(fault),
+                LineError::NotUtf16 => Failure::invalid(fault)
                     .hint("save text as UTF-8; for other bytes, use --verbatim or --format raw"),
             });
-            let draft = line.and_then(|line| line.map(|line| self.parse(line)).transpose());
+            let record = line.and_then(|line| line.map(|line| self.parse(line)).transpose());
             let number = lines.number();
-            match draft.map_err(|failure| failure.about(format!("line {number}")))? {
-                Some(draft) => {
-                    if !give(number, draft) {
+            match record.map_err(|failure| failure.about(format!("line {number}")))? {
+                Some(record) => {
+                    if !give(number, record) {
                         return Ok(());
                     }
                 }
@@ -115,19 +115,20 @@ impl Syntax {
         }
     }
 
-    fn parse(&self, mut line: Vec<u8>) -> Result<Draft> {
+    fn parse(&self, mut line: Vec<u8>) -> Result<InputRecord> {
         if self.format == Format::Json {
-            let mut draft = json_record::parse(&line).map_err(|complaint| {
-                Failure::invalid(complaint).hint(
+            let mut record = json_record::parse(&line).map_err(|message| {
+                Failure::invalid(message).hint(
                     "each line must describe one record; to send lines as they are, use --format lines",
                 )
             })?;
-            let millis = (draft.timestamp).map(|time| json_record::in_millis(time, self.time_unit));
-            draft.timestamp = millis.transpose().map_err(|complaint| {
-                Failure::invalid(complaint)
+            let millis =
+                (record.timestamp).map(|time| json_record::in_millis(time, self.time_unit));
+            record.timestamp = millis.transpose().map_err(|message| {
+                Failure::invalid(message)
                     .hint("state the unit with --timestamp-unit s, ms, us or ns")
             })?;
-            return Ok(draft);
+            return Ok(record);
         }
         let mut key = None;
         if let Some(separator) = &self.key_separator {
@@ -138,10 +139,10 @@ impl Syntax {
             line.drain(..at + separator.len());
         }
         let value = Some(line);
-        Ok(Draft {
+        Ok(InputRecord {
             key,
             value,
-            ..Draft::default()
+            ..InputRecord::default()
         })
     }
 }

@@ -15,7 +15,7 @@ const MARK: &[u8] = "\u{feff}".as_bytes();
 const END_OF_FILE: &[u8] = b"\x1a";
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum LineError {
     #[error("it cannot be read: {0}")]
     Io(#[from] io::Error),
     #[error("it is over {0} bytes long")]
@@ -73,7 +73,7 @@ impl<'a> Lines<'a> {
         self.number
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+    pub(super) fn next(&mut self) -> Result<Option<Vec<u8>>, LineError> {
         loop {
             self.number += 1;
             let Some(mut line) = self.read()? else {
@@ -93,7 +93,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn read(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+    fn read(&mut self) -> Result<Option<Vec<u8>>, LineError> {
         if let Some(line) = self.ready.pop_front() {
             return Ok(Some(line));
         }
@@ -107,11 +107,11 @@ impl<'a> Lines<'a> {
         }
         self.has_ended = line.pop_if(|byte| *byte == b'\n').is_none();
         if line.len() > self.limit {
-            return Err(Fault::TooLong(self.limit));
+            return Err(LineError::TooLong(self.limit));
         }
         // The decoder reports invalid input only by putting this character in its place.
         if self.is_utf16 && String::from_utf8_lossy(&line).contains(char::REPLACEMENT_CHARACTER) {
-            return Err(Fault::NotUtf16);
+            return Err(LineError::NotUtf16);
         }
         // Text without any line feed is from an old Mac, whose lines end in carriage returns.
         if is_first && self.has_ended && str::from_utf8(&line).is_ok() {

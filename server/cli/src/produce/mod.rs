@@ -1,8 +1,8 @@
 //! `skidway produce`.
 
+mod deliveries;
 mod input;
 mod lines;
-mod tally;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -14,15 +14,15 @@ use skidway_client::admin::{Resource, Topic};
 use skidway_client::producer::{self, Delivery, Keyless, Record};
 use skidway_client::{Admin, ErrorKind, Producer};
 
+use self::deliveries::Deliveries;
 use self::input::{Input, Syntax, too_large};
-use self::tally::Tally;
 use crate::failure::Result;
 use crate::format::Format;
 use crate::interrupt::Interrupt;
-use crate::json_record::{Draft, TimeUnit};
-use crate::output::{Output, aside, progress, remark, show_warnings};
+use crate::json_record::{InputRecord, TimeUnit};
+use crate::output::{Output, print_notice, print_tip, progress, show_warnings};
+use crate::phrases::count;
 use crate::target::{Target, builder};
-use crate::text::count;
 use crate::{topic, values};
 
 pub(crate) const EXAMPLES: &str = r#"Examples:
@@ -114,7 +114,7 @@ impl Arguments {
 
         let interrupt = Interrupt::catch()?;
         let bar = if path.is_none() && io::stdin().is_terminal() {
-            aside("Type a record on each line. Ctrl-D ends.");
+            print_tip("Type a record on each line. Ctrl-D ends.");
             ProgressBar::hidden()
         } else {
             progress(input.size).with_message("Sending")
@@ -126,35 +126,37 @@ impl Arguments {
             time_unit: self.timestamp_unit,
             limit,
         };
-        let (mut items, mut tally) = (input.start(syntax, &bar)?, Tally::default());
+        let (mut items, mut deliveries) = (input.start(syntax, &bar)?, Deliveries::default());
         let sending = async {
             // Taking many at once wakes the reading thread once for them all.
             let mut some = Vec::new();
             loop {
                 let taken =
-                    tally.unless_refused(|cx| items.poll_recv_many(cx, &mut some, usize::MAX));
+                    deliveries.until_failure(|cx| items.poll_recv_many(cx, &mut some, usize::MAX));
                 if taken.await.unwrap_or(0) == 0 {
                     return Ok(());
                 }
                 for item in some.drain(..) {
-                    let (line, draft) = item?;
-                    let sent = self.send(&producer, &topic, &draft).await;
-                    tally.expect(line, sent.map_err(|it| it.about(format!("line {line}")))?);
+                    let (line, input_record) = item?;
+                    let sent = self.send(&producer, &topic, &input_record).await;
+                    deliveries.track(line, sent.map_err(|it| it.about(format!("line {line}")))?);
                 }
             }
         };
         let outcome = interrupt.or(sending).await;
         // Each record that failed is in the tally.
         let _ = producer.close().await;
-        let outcome = tally.conclude(outcome).await;
+        let outcome = deliveries.finish(outcome).await;
         bar.finish_and_clear();
 
-        let sent = tally.stored();
+        let sent = deliveries.stored();
         if out.is_json {
             let shown = out.json(&json!({ "topic": topic.name, "sent": sent }));
             return outcome.and(shown);
         }
-        outcome.inspect(|()| remark(format!("Sent {} to {}.", count(sent, "record"), topic.name)))
+        outcome.inspect(|()| {
+            print_notice(format!("Sent {} to {}.", count(sent, "record"), topic.name))
+        })
     }
 
     /// A new topic is made as for any producer, so the cluster's settings decide.
@@ -170,14 +172,14 @@ impl Arguments {
             .build()?;
         match asker.partition_count(name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let cure =
+                let hint =
                     format!("the cluster did not create it; `skidway topic create {name}` does");
-                return Err(topic::missing(admin, name).await.hint(cure));
+                return Err(topic::missing(admin, name).await.hint(hint));
             }
             counted => counted?,
         };
         let topic = admin.await_topic(name).await?;
-        remark(format!(
+        print_notice(format!(
             "Created topic {name} with {}.",
             topic::shape(&topic)
         ));
@@ -212,20 +214,25 @@ impl Arguments {
         Ok(builder.build()?)
     }
 
-    async fn send(&self, producer: &Producer, topic: &Topic, draft: &Draft) -> Result<Delivery> {
+    async fn send(
+        &self,
+        producer: &Producer,
+        topic: &Topic,
+        input_record: &InputRecord,
+    ) -> Result<Delivery> {
         let mut record = Record::to(&topic.name);
-        if let Some(key) = draft
+        if let Some(key) = input_record
             .key
             .as_deref()
             .or(self.key.as_deref().map(str::as_bytes))
         {
             record = record.key(key);
         }
-        if let Some(value) = &draft.value {
+        if let Some(value) = &input_record.value {
             record = record.value(value);
         }
         record = record.headers(
-            draft
+            input_record
                 .headers
                 .iter()
                 .map(|(name, value)| (name, value.as_deref())),
@@ -235,13 +242,16 @@ impl Arguments {
                 .iter()
                 .map(|(name, value)| (name, Some(value.as_bytes()))),
         );
-        record = draft.timestamp.into_iter().fold(record, Record::timestamp);
+        record = input_record
+            .timestamp
+            .into_iter()
+            .fold(record, Record::timestamp);
         if let Some(index) = self
             .partition
-            .or(draft.partition.filter(|_| !self.repartition))
+            .or(input_record.partition.filter(|_| !self.repartition))
         {
-            let cure = "--repartition ignores the partitions in the input";
-            topic::partition(topic, index).map_err(|failure| failure.hint(cure))?;
+            let hint = "--repartition ignores the partitions in the input";
+            topic::partition(topic, index).map_err(|failure| failure.hint(hint))?;
             record = record.partition(index);
         }
         producer

@@ -13,10 +13,10 @@ pub use cpu_list::CpuList;
 use topology::{Cpu, Topology};
 
 /// From this many CPUs up, the controller has a core to itself.
-const CPUS_TO_SPARE_ONE: usize = 4;
+const MIN_CPUS_FOR_CONTROLLER_CORE: usize = 4;
 
 /// Shards may outnumber CPUs up to this many. Mail between them takes memory by the square.
-const MAX_CROWDED_SHARDS: usize = 64;
+const MAX_OVERSUBSCRIBED_SHARDS: usize = 64;
 
 /// Why threads can't be placed as asked.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +88,7 @@ impl Placement {
         };
         let (asked, most) = (
             shards.unwrap_or(for_shards),
-            MAX_CROWDED_SHARDS.max(cpus.len()),
+            MAX_OVERSUBSCRIBED_SHARDS.max(cpus.len()),
         );
         if !(1..=most).contains(&asked) {
             return Err(PlacementError::ShardCount { asked, most });
@@ -137,7 +137,7 @@ fn usable_cpus(topology: &Topology, asked: Option<&CpuList>) -> Result<Vec<Cpu>,
 
 /// Takes a CPU of the core that the shards will miss least, if there are enough.
 fn take_controller_cpu(usable: &mut Vec<Cpu>) -> Option<Cpu> {
-    if usable.len() < CPUS_TO_SPARE_ONE {
+    if usable.len() < MIN_CPUS_FOR_CONTROLLER_CORE {
         return None;
     }
     let on_core = |core| usable.iter().filter(|cpu| cpu.core == core).count();

@@ -28,7 +28,7 @@ fn plan(topology: &Topology, cpus: Option<&str>, shards: Option<usize>) -> Strin
 }
 
 #[test]
-fn below_four_cpus_the_controller_floats() {
+fn below_four_cpus_the_controller_may_use_them_all() {
     let expected = "1 shard on CPU 0, controller on CPU 0";
     assert_eq!(plan(&machine(1, 1, 1), None, None), expected);
     let expected = "3 shards on CPUs 0-2, controller on CPUs 0-2";

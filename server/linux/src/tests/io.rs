@@ -18,7 +18,7 @@ use socket2::{Domain, Type};
 
 use super::{blocks, on_a_shard};
 use crate::DataDir;
-use crate::blocking::Pool;
+use crate::blocking::BlockingPool;
 use crate::reactor::current_reactor;
 
 /// The open flags of each descriptor that this process has for `path`.
@@ -42,7 +42,10 @@ fn a_file_is_direct_and_closes_after_its_last_operation() {
         let is_direct = descriptors_for(&path)[0] & libc::O_DIRECT != 0;
         assert_eq!(
             is_direct,
-            DataDir::existing(&site.dir).unwrap().lacks.is_none()
+            DataDir::existing(&site.dir)
+                .unwrap()
+                .missing_feature
+                .is_none()
         );
         let write = file.write(0, vec![blocks(1).bytes()], WriteMode::Flushed);
         drop(file);
@@ -199,7 +202,7 @@ fn a_name_is_resolved_to_listen_and_to_dial() {
 #[test]
 fn calls_that_run_alone_hold_up_neither_each_other_nor_the_end_of_their_pool() {
     on_a_shard!(async |host, _| {
-        let pool = Rc::new(Pool::new("test", &"0".parse().unwrap(), 1).unwrap());
+        let pool = Rc::new(BlockingPool::new("test", &"0".parse().unwrap(), 1).unwrap());
         host.spawn(pool.deliver_results());
         let (releases, stuck): (Vec<_>, Vec<_>) = (0..10).map(|_| mpsc::channel::<()>()).unzip();
         for call in stuck {

@@ -59,7 +59,7 @@ fn machine_with(io: IoChoice, dirs: Vec<DataDir>) -> LinuxMachine {
 fn run_on(io: IoChoice, is_buffered: bool, case: Case) {
     let scratch = scratch_dir();
     let mut dir = DataDir::existing(scratch.path()).unwrap();
-    dir.lacks = dir.lacks.or(is_buffered.then_some("direct I/O"));
+    dir.missing_feature = dir.missing_feature.or(is_buffered.then_some("direct I/O"));
     let (machine, ip) = (
         machine_with(io, vec![dir.clone()]),
         Ipv4Addr::LOCALHOST.into(),

@@ -142,19 +142,19 @@ fn soft_limits_are_raised() {
 }
 
 #[test]
-fn a_listener_rests_while_descriptors_are_short_and_then_goes_on() {
+fn a_listener_pauses_while_descriptors_are_short_and_then_goes_on() {
     in_own_process(PASSED, || {
         set_limit(libc::RLIMIT_NOFILE as _, 100, 100);
         on_a_shard!(async |host, site| {
             let listener = host.network.listen("127.0.0.1:0").await.unwrap();
             let client = std::net::TcpStream::connect(listener.local_address()).unwrap();
-            let hoard = Vec::from_iter(std::iter::from_fn(|| fs::File::open(&site.dir).ok()));
+            let open_files = Vec::from_iter(std::iter::from_fn(|| fs::File::open(&site.dir).ok()));
             let accept = || poll_fn(|cx| listener.poll_accept(cx));
 
             let (before, a_while) = (current_reactor().turns(), Duration::from_millis(120));
             assert!(host.within(a_while, accept()).await.is_none());
             assert!(current_reactor().turns() - before < 30, "it must not spin");
-            drop(hoard);
+            drop(open_files);
             let server = accept().await.unwrap();
             assert_eq!(server.peer_address(), client.local_addr().unwrap());
         });

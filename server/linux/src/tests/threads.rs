@@ -9,7 +9,7 @@ use skidway_host::{Bell, Host, LocalFuture, Machine, ThreadRole};
 use skidway_settings::IoChoice;
 
 use super::on_a_shard;
-use crate::bell::EventBell;
+use crate::notifier::EventFdNotifier;
 use crate::reactor::current_reactor;
 use crate::{CpuList, DataDir, LinuxMachine, Placement, usable_memory};
 
@@ -79,17 +79,17 @@ fn a_task_that_keeps_waking_itself_starves_nothing() {
 #[test]
 fn yielding_comes_after_all_that_has_completed() {
     on_a_shard!(async |host, _| {
-        let bells = Vec::from_iter((0..100).map(|_| Arc::new(EventBell::new().unwrap())));
+        let notifiers = Vec::from_iter((0..100).map(|_| Arc::new(EventFdNotifier::new().unwrap())));
         let heard = Arc::new(());
-        for bell in &bells {
-            let (listener, share) = (Arc::clone(bell).listen(), Arc::clone(&heard));
+        for notifier in &notifiers {
+            let (listener, share) = (Arc::clone(notifier).listen(), Arc::clone(&heard));
             host.spawn(async move {
                 poll_fn(|cx| listener.poll_rung(cx)).await;
                 drop(share);
             });
         }
         host.system.yield_now().await;
-        bells.iter().for_each(|bell| bell.ring());
+        notifiers.iter().for_each(|notifier| notifier.ring());
         host.system.yield_now().await;
         assert_eq!(Arc::strong_count(&heard), 1);
     });

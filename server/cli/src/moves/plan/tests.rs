@@ -6,15 +6,17 @@ use super::*;
 fn layout(racks: &[&str], topics: &[&[&[i32]]]) -> Layout {
     let broker = |rack: &&str| Broker {
         rack: Some(rack.to_string()),
-        is_open: true,
+        is_live: true,
     };
     let partitions = topics.iter().enumerate().flat_map(|(topic, partitions)| {
-        (0..).zip(*partitions).map(move |(index, replicas)| Placed {
-            id: TopicPartition::new(topic.to_string(), index),
-            replicas: replicas.to_vec(),
-            bytes: 100 - index as u64,
-            is_pinned: false,
-        })
+        (0..)
+            .zip(*partitions)
+            .map(move |(index, replicas)| Assignment {
+                id: TopicPartition::new(topic.to_string(), index),
+                replicas: replicas.to_vec(),
+                bytes: 100 - index as u64,
+                is_pinned: false,
+            })
     });
     Layout {
         brokers: (1..).zip(racks.iter().map(broker)).collect(),
@@ -23,25 +25,25 @@ fn layout(racks: &[&str], topics: &[&[&[i32]]]) -> Layout {
 }
 
 /// Brokers from 1 on, whose replicas lie anyhow and mostly on the first few.
-fn random(seed: u64, racks: usize, with_trouble: bool) -> Layout {
+fn random(seed: u64, racks: usize, with_problems: bool) -> Layout {
     let rng = &mut fastrand::Rng::with_seed(seed);
     let count = rng.usize(1..8);
     let mut layout = layout(&[], &[]);
     for id in 1..=count as i32 {
         let rack = Some(rng.usize(..racks).to_string());
-        let is_open = !with_trouble || rng.u8(..6) > 0;
-        layout.brokers.insert(id, Broker { rack, is_open });
+        let is_live = !with_problems || rng.u8(..6) > 0;
+        layout.brokers.insert(id, Broker { rack, is_live });
     }
     for topic in 0..rng.u8(1..6) {
         let factor = rng.usize(1..=count.min(4));
         let mut pool = Vec::from_iter(1..=rng.usize(factor..=count) as i32);
         for index in 0..rng.i32(1..14) {
             rng.shuffle(&mut pool);
-            layout.partitions.push(Placed {
+            layout.partitions.push(Assignment {
                 id: TopicPartition::new(topic.to_string(), index),
                 replicas: pool[..factor].to_vec(),
                 bytes: rng.u64(..1000),
-                is_pinned: with_trouble && rng.u8(..8) == 0,
+                is_pinned: with_problems && rng.u8(..8) == 0,
             });
         }
     }
@@ -56,7 +58,7 @@ fn after(before: &Layout, moves: &[Move]) -> Layout {
         assert_eq!(partition.replicas, it.from);
         assert_ne!(it.to, it.from);
         assert_eq!(BTreeSet::from_iter(&it.to).len(), it.from.len());
-        assert!(it.adding().all(|id| before.brokers[&id].is_open), "{it:?}");
+        assert!(it.adding().all(|id| before.brokers[&id].is_live), "{it:?}");
         partition.replicas.clone_from(&it.to);
     }
     after
@@ -141,7 +143,7 @@ proptest! {
     fn a_rebalance_spans_racks_spares_what_it_must_and_then_has_no_more_to_do(seed: u64) {
         let before = random(seed, 3, true);
         let after = after(&before, &rebalance(&before));
-        let open = Vec::from_iter(before.brokers.iter().filter(|it| it.1.is_open).map(|it| *it.0));
+        let open = Vec::from_iter(before.brokers.iter().filter(|it| it.1.is_live).map(|it| *it.0));
         for (old, new) in before.partitions.iter().zip(&after.partitions) {
             if old.is_pinned || !old.replicas.iter().all(|id| open.contains(id)) {
                 prop_assert_eq!(&old.replicas, &new.replicas);
@@ -156,10 +158,10 @@ proptest! {
     #[test]
     fn a_drain_replaces_just_the_drained_replicas_in_the_best_racks(seed: u64, a in 1..8, b in 1..20) {
         let (before, drained) = (random(seed, 3, true), [a, b]);
-        let open = before.brokers.iter().filter(|it| it.1.is_open && !drained.contains(it.0));
+        let open = before.brokers.iter().filter(|it| it.1.is_live && !drained.contains(it.0));
         let open = BTreeSet::from_iter(open.map(|it| *it.0));
-        let staying = |it: &Placed| BTreeSet::from_iter(it.replicas.iter().copied().filter(|id| !drained.contains(id)));
-        let has_room = |it: &Placed| (&open | &staying(it)).len() >= it.replicas.len();
+        let staying = |it: &Assignment| BTreeSet::from_iter(it.replicas.iter().copied().filter(|id| !drained.contains(id)));
+        let has_room = |it: &Assignment| (&open | &staying(it)).len() >= it.replicas.len();
         let Ok(moves) = drain(&before, &drained) else {
             prop_assert!(!before.partitions.iter().all(has_room));
             return Ok(());

@@ -6,17 +6,17 @@
 use std::cell::Cell;
 
 /// The bytes that a socket may receive in a turn.
-const TO_RECEIVE: usize = 512 << 10;
+const RECEIVE_BYTES: usize = 512 << 10;
 /// What a call counts for at least, so that a stream of small requests also gives way.
-const CALL_COST: usize = TO_RECEIVE / 16;
+const CALL_COST: usize = RECEIVE_BYTES / 16;
 /// The bytes that a socket may send in a turn, on a thread that takes nothing in.
-const TO_SEND: usize = 128 << 10;
+const SEND_BYTES: usize = 128 << 10;
 
 /// A sum that starts afresh with each turn.
 #[derive(Default)]
-struct Tally(Cell<(u64, usize)>);
+struct TurnCounter(Cell<(u64, usize)>);
 
-impl Tally {
+impl TurnCounter {
     fn of(&self, turn: u64) -> usize {
         let (counted, sum) = self.0.get();
         if counted == turn { sum } else { 0 }
@@ -30,14 +30,14 @@ impl Tally {
 /// What a thread has received, and written to disk, in the last two turns. The writes stand for
 /// the batches that came by mail.
 #[derive(Default)]
-pub(crate) struct Intake([Tally; 2]);
+pub(crate) struct RecentInput([TurnCounter; 2]);
 
-impl Intake {
+impl RecentInput {
     pub(crate) fn add(&self, turn: u64, bytes: usize) {
         self.0[turn as usize % 2].add(turn, bytes);
     }
 
-    fn lately(&self, turn: u64) -> usize {
+    fn total(&self, turn: u64) -> usize {
         let of = |turn: u64| self.0[turn as usize % 2].of(turn);
         of(turn) + of(turn.wrapping_sub(1))
     }
@@ -45,25 +45,25 @@ impl Intake {
 
 /// What one socket has moved in the present turn.
 #[derive(Default)]
-pub(crate) struct Ration {
-    received: Tally,
-    sent: Tally,
+pub(crate) struct IoBudget {
+    received: TurnCounter,
+    sent: TurnCounter,
 }
 
-impl Ration {
+impl IoBudget {
     pub(crate) fn may_receive(&self, turn: u64) -> bool {
-        self.received.of(turn) < TO_RECEIVE
+        self.received.of(turn) < RECEIVE_BYTES
     }
 
-    pub(crate) fn count_received(&self, turn: u64, bytes: usize, intake: &Intake) {
+    pub(crate) fn count_received(&self, turn: u64, bytes: usize, recent_input: &RecentInput) {
         self.received.add(turn, bytes.max(CALL_COST));
-        intake.add(turn, bytes);
+        recent_input.add(turn, bytes);
     }
 
     /// One follower or consumer may have to carry all that many producers bring, and catch up
-    /// besides, so this grows with the thread's `intake`.
-    pub(crate) fn left_to_send(&self, turn: u64, intake: &Intake) -> usize {
-        (TO_SEND + intake.lately(turn)).saturating_sub(self.sent.of(turn))
+    /// besides, so this grows with the thread's `recent_input`.
+    pub(crate) fn left_to_send(&self, turn: u64, recent_input: &RecentInput) -> usize {
+        (SEND_BYTES + recent_input.total(turn)).saturating_sub(self.sent.of(turn))
     }
 
     pub(crate) fn count_sent(&self, turn: u64, bytes: usize) {
@@ -77,16 +77,16 @@ mod tests {
 
     #[test]
     fn one_sender_can_outrun_any_number_of_receivers_but_only_while_they_are_busy() {
-        let (intake, sender) = (Intake::default(), Ration::default());
+        let (recent_input, sender) = (RecentInput::default(), IoBudget::default());
         for _ in 0..100 {
-            Ration::default().count_received(7, TO_RECEIVE, &intake);
+            IoBudget::default().count_received(7, RECEIVE_BYTES, &recent_input);
         }
-        assert!(sender.left_to_send(7, &intake) > 100 * TO_RECEIVE);
-        assert!(sender.left_to_send(8, &intake) > 100 * TO_RECEIVE);
-        assert_eq!(sender.left_to_send(9, &intake), TO_SEND);
+        assert!(sender.left_to_send(7, &recent_input) > 100 * RECEIVE_BYTES);
+        assert!(sender.left_to_send(8, &recent_input) > 100 * RECEIVE_BYTES);
+        assert_eq!(sender.left_to_send(9, &recent_input), SEND_BYTES);
 
-        sender.count_sent(9, TO_SEND);
-        assert_eq!(sender.left_to_send(9, &intake), 0);
-        assert_eq!(sender.left_to_send(10, &intake), TO_SEND);
+        sender.count_sent(9, SEND_BYTES);
+        assert_eq!(sender.left_to_send(9, &recent_input), 0);
+        assert_eq!(sender.left_to_send(10, &recent_input), SEND_BYTES);
     }
 }

@@ -13,26 +13,26 @@ use crate::halt::halt;
 use crate::reactor::{Watch, current_reactor};
 
 /// The eventfd is never read: its poll reports every write, and its 64-bit count can't fill up.
-pub(crate) struct EventBell {
+pub(crate) struct EventFdNotifier {
     eventfd: OwnedFd,
-    rung: AtomicBool,
+    is_notified: AtomicBool,
 }
 
-impl EventBell {
+impl EventFdNotifier {
     pub(crate) fn new() -> io::Result<Self> {
         // SAFETY: it takes no pointer.
         let fd = checked(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
         Ok(Self {
             // SAFETY: the descriptor is new, and nobody else's.
             eventfd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) },
-            rung: AtomicBool::new(false),
+            is_notified: AtomicBool::new(false),
         })
     }
 }
 
-impl Bell for EventBell {
+impl Bell for EventFdNotifier {
     fn ring(&self) {
-        if !self.rung.swap(true, AcqRel) {
+        if !self.is_notified.swap(true, AcqRel) {
             // SAFETY: it takes no pointer.
             checked(unsafe { libc::eventfd_write(self.eventfd.as_raw_fd(), 1) })
                 .expect("an eventfd with room takes a write");
@@ -42,18 +42,21 @@ impl Bell for EventBell {
     fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
         let watch = Watch::reads(&current_reactor(), &self.eventfd);
         let watch = watch.unwrap_or_else(|error| halt(&format!("epoll failed: {error}")));
-        Box::new(EventListener { watch, bell: self })
+        Box::new(EventFdListener {
+            watch,
+            notifier: self,
+        })
     }
 }
 
-struct EventListener {
+struct EventFdListener {
     watch: Watch,
-    bell: Arc<EventBell>,
+    notifier: Arc<EventFdNotifier>,
 }
 
-impl BellListener for EventListener {
+impl BellListener for EventFdListener {
     fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.bell.rung.swap(false, AcqRel) {
+        if self.notifier.is_notified.swap(false, AcqRel) {
             return Poll::Ready(());
         }
         // The flag is the truth; the watch only brings the task back to look at it.

@@ -6,10 +6,10 @@ use skidway_settings::{ClientAuth, Listener, Secrets, Settings, SettingsError};
 use tracing::{info, warn};
 
 use crate::secrets::{self, SecretError};
-use crate::tls::{Keyring, TlsError};
+use crate::tls::{Certificates, TlsError};
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ProtectionError {
+pub(super) enum SecurityError {
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error(transparent)]
@@ -18,29 +18,32 @@ pub(super) enum ProtectionError {
     Tls(#[from] TlsError),
 }
 
-pub(super) struct Protection {
+pub(super) struct SecurityFiles {
     pub(super) secrets: Secrets,
-    pub(super) keyring: Arc<Keyring>,
+    pub(super) certificates: Arc<Certificates>,
 }
 
-impl Protection {
+impl SecurityFiles {
     /// With `is_strict`, it also refuses certificates with which a node would start.
-    pub(super) fn load(settings: &Settings, is_strict: bool) -> Result<Self, ProtectionError> {
+    pub(super) fn load(settings: &Settings, is_strict: bool) -> Result<Self, SecurityError> {
         if let Some(address) = &settings.peer_listen {
             settings.check_peer_port(address)?;
         }
-        let (secrets, keyring) = (secrets::load(settings)?, Keyring::load(settings)?);
+        let (secrets, certificates) = (secrets::load(settings)?, Certificates::load(settings)?);
         if is_strict {
-            keyring.check_dates()?;
+            certificates.check_dates()?;
         } else {
-            keyring.check_can_serve(settings.listeners().len())?;
+            certificates.check_can_serve(settings.listeners().len())?;
         }
-        Ok(Self { secrets, keyring })
+        Ok(Self {
+            secrets,
+            certificates,
+        })
     }
 }
 
-pub(super) fn announce(settings: &Settings) {
-    announce_peer_port(settings);
+pub(super) fn log_startup(settings: &Settings) {
+    log_peer_port(settings);
     if settings.http_tls().is_some() {
         info!("the HTTP port has TLS");
     } else if settings.authorizes && !settings.http.is_loopback() {
@@ -78,7 +81,7 @@ pub(super) fn announce(settings: &Settings) {
     }
 }
 
-fn announce_peer_port(settings: &Settings) {
+fn log_peer_port(settings: &Settings) {
     if settings.keeps_peer_port_closed() {
         info!(
             "this node is a cluster by itself, and opens no peer port. For other nodes to join, \

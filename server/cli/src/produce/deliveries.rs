@@ -8,10 +8,10 @@ use futures::FutureExt;
 use skidway_client::producer::Delivery;
 
 use crate::failure::{Failure, Result};
-use crate::text::count;
+use crate::phrases::count;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Deliveries {
     /// In the order of their lines, with the number of each.
     awaited: VecDeque<(u64, Delivery)>,
     stored: u64,
@@ -20,8 +20,8 @@ pub(super) struct Tally {
     first_failure: Option<(Failure, u64)>,
 }
 
-impl Tally {
-    pub(super) fn expect(&mut self, line: u64, delivery: Delivery) {
+impl Deliveries {
+    pub(super) fn track(&mut self, line: u64, delivery: Delivery) {
         self.awaited.push_back((line, delivery));
     }
 
@@ -30,7 +30,7 @@ impl Tally {
     }
 
     /// What `poll` gives, unless a record fails first, as one may while the input is silent.
-    pub(super) async fn unless_refused<T>(
+    pub(super) async fn until_failure<T>(
         &mut self,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Option<T> {
@@ -45,7 +45,7 @@ impl Tally {
     }
 
     /// Waits for every record, and adds to any failure how many were sent.
-    pub(super) async fn conclude(&mut self, reading: Result) -> Result {
+    pub(super) async fn finish(&mut self, reading: Result) -> Result {
         poll_fn(|cx| self.poll_all(cx)).await;
         let sent = match self.stored {
             1 => "1 record was sent".into(),

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use skidway_client::admin::Partition;
 use skidway_client::{Admin, TopicPartition};
 
-use super::plan::{Broker, Goal, Layout, Placed};
+use super::plan::{Assignment, Broker, Goal, Layout};
 use crate::brokers::{disks, live};
 use crate::failure::{Failure, Result};
-use crate::output::remark;
+use crate::output::print_notice;
+use crate::phrases::{count, list};
 use crate::target::Target;
-use crate::text::{count, list};
 use crate::topic;
 
 pub(super) async fn partitions(admin: &Admin) -> Result<Vec<Partition>> {
@@ -23,7 +23,7 @@ pub(super) async fn partitions(admin: &Admin) -> Result<Vec<Partition>> {
 }
 
 /// The cluster as it is, unless that is no ground for a plan.
-pub(super) async fn survey(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
+pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
     if let moving @ [first, ..] = &admin.reassignments().await?[..] {
         let (number, first) = (count(moving.len(), "partition"), &first.partition);
         return Err(Failure::failed(format!(
@@ -37,7 +37,7 @@ pub(super) async fn survey(admin: &Admin, target: &Target, goal: &Goal) -> Resul
             it.id,
             Broker {
                 rack: it.rack.clone(),
-                is_open: !it.is_fenced,
+                is_live: !it.is_fenced,
             },
         )
     }));
@@ -54,7 +54,7 @@ pub(super) async fn survey(admin: &Admin, target: &Target, goal: &Goal) -> Resul
         Goal::Rebalance(topics) => topics.is_empty() || topics.iter().any(|it| it == name),
         Goal::Drain(_) => true,
     };
-    let partitions = partitions.into_iter().map(|it| Placed {
+    let partitions = partitions.into_iter().map(|it| Assignment {
         bytes: sizes.get(&it.id).copied().unwrap_or(0),
         is_pinned: it.leader.is_none() || !is_named(it.id.topic()),
         id: it.id,
@@ -77,8 +77,8 @@ async fn check(
             for name in topics {
                 topic::find(admin, name).await?;
             }
-            for (id, _) in brokers.iter().filter(|(_, broker)| !broker.is_open) {
-                remark(format!(
+            for (id, _) in brokers.iter().filter(|(_, broker)| !broker.is_live) {
+                print_notice(format!(
                     "warning: broker {id} is down, so its partitions stay where they are"
                 ));
             }

@@ -36,8 +36,8 @@ fn unusable<E: ToString>(store: &StoreSource) -> impl Fn(E) -> TlsError {
 }
 
 /// What every port with TLS presents and trusts.
-pub(crate) struct Keyring {
-    ports: Vec<Port>,
+pub(crate) struct Certificates {
+    ports: Vec<TlsPort>,
 }
 
 #[derive(PartialEq)]
@@ -47,30 +47,30 @@ enum PortName {
     Http,
 }
 
-struct Port {
+struct TlsPort {
     name: PortName,
     tls: Tls,
     /// Locked once a handshake, to take a reference.
-    configs: RwLock<Configs>,
+    configs: RwLock<RustlsConfigs>,
 }
 
 #[derive(Clone)]
-struct Configs {
-    accepting: Arc<ServerConfig>,
-    dialling: Arc<ClientConfig>,
-    source: Arc<Files>,
+struct RustlsConfigs {
+    server: Arc<ServerConfig>,
+    client: Arc<ClientConfig>,
+    source: Arc<StoreFiles>,
     dates: ChainDates,
 }
 
 /// The contents of a port's files.
 #[derive(PartialEq)]
-struct Files {
+struct StoreFiles {
     chain: Vec<u8>,
     key: Vec<u8>,
     trusted: Vec<u8>,
 }
 
-impl Keyring {
+impl Certificates {
     pub(crate) fn load(settings: &Settings) -> Result<Arc<Self>, TlsError> {
         let listeners = settings.listeners().into_iter();
         let for_clients = listeners.map(|it| (PortName::Listener(it.name), it.tls));
@@ -81,8 +81,8 @@ impl Keyring {
         let mut ports = Vec::new();
         for (name, tls) in for_clients.chain(others) {
             if let Some(tls) = tls {
-                ports.push(Port {
-                    configs: RwLock::new(Configs::new(&tls, Files::read(&tls)?)?),
+                ports.push(TlsPort {
+                    configs: RwLock::new(RustlsConfigs::new(&tls, StoreFiles::read(&tls)?)?),
                     tls,
                     name,
                 });
@@ -93,19 +93,19 @@ impl Keyring {
 
     /// Fails unless every certificate is valid now.
     pub(crate) fn check_dates(&self) -> Result<(), TlsError> {
-        self.ports.iter().try_for_each(Port::check_dates)
+        self.ports.iter().try_for_each(TlsPort::check_dates)
     }
 
     /// Fails if expired certificates would keep out the other nodes, or the clients of all its
     /// `listeners`. A rolling restart then stops at its first node. A node that can serve anyone starts.
     pub(crate) fn check_can_serve(&self, listeners: usize) -> Result<(), TlsError> {
-        let has_expired = |port: &&Port| port.configs().dates.leaf_has_expired(dates::now());
+        let has_expired = |port: &&TlsPort| port.configs().dates.leaf_has_expired(dates::now());
         let expired = Vec::from_iter(self.ports.iter().filter(has_expired));
-        let is_listener = |port: &Port| matches!(port.name, PortName::Listener(_));
+        let is_listener = |port: &TlsPort| matches!(port.name, PortName::Listener(_));
         let has_no_clients = expired.iter().filter(|it| is_listener(it)).count() == listeners;
         (expired.into_iter())
             .filter(|it| it.name == PortName::Peer || is_listener(it) && has_no_clients)
-            .try_for_each(Port::check_dates)
+            .try_for_each(TlsPort::check_dates)
     }
 
     /// For each port, until the first certificate of its chain expires.
@@ -122,7 +122,7 @@ impl Keyring {
     }
 
     /// Starts the thread that notices changed files. Connections keep what they started with.
-    pub(crate) fn keep_fresh(self: Arc<Self>) -> io::Result<()> {
+    pub(crate) fn reload_in_background(self: Arc<Self>) -> io::Result<()> {
         if self.ports.is_empty() {
             return Ok(());
         }
@@ -148,7 +148,7 @@ impl Keyring {
     /// What the HTTP port's next handshake takes, if that port has TLS.
     pub(crate) fn for_http(&self) -> Option<(Arc<ServerConfig>, &Tls)> {
         let port = self.ports.iter().find(|port| port.name == PortName::Http)?;
-        Some((port.configs().accepting, &port.tls))
+        Some((port.configs().server, &port.tls))
     }
 
     /// The state of a connection whose handshake is yet to come.
@@ -162,9 +162,9 @@ impl Keyring {
         let connection = match end {
             TlsEnd::CallerOf(host) => {
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-                ClientConnection::new(configs.dialling, name).map(Connection::from)
+                ClientConnection::new(configs.client, name).map(Connection::from)
             }
-            _ => ServerConnection::new(configs.accepting).map(Connection::from),
+            _ => ServerConnection::new(configs.server).map(Connection::from),
         };
         connection.map_err(io::Error::other)
     }
@@ -186,8 +186,8 @@ impl fmt::Display for PortName {
     }
 }
 
-impl Port {
-    fn configs(&self) -> Configs {
+impl TlsPort {
+    fn configs(&self) -> RustlsConfigs {
         self.configs.read().expect("a panic aborts").clone()
     }
 
@@ -198,11 +198,11 @@ impl Port {
 
     /// Files that are refused still differ from those in use, so each call tries them again.
     fn reload(&self) -> Result<(), TlsError> {
-        let (files, current) = (Files::read(&self.tls)?, self.configs());
+        let (files, current) = (StoreFiles::read(&self.tls)?, self.configs());
         if files == *current.source {
             return Ok(());
         }
-        let configs = Configs::new(&self.tls, files)?;
+        let configs = RustlsConfigs::new(&self.tls, files)?;
         if configs.source.chain != current.source.chain {
             let checked = configs.dates.check_replaces(&current.dates, dates::now());
             checked.map_err(unusable(&self.tls.keystore))?;
@@ -214,7 +214,7 @@ impl Port {
     }
 }
 
-impl Files {
+impl StoreFiles {
     fn read(tls: &Tls) -> Result<Self, TlsError> {
         let read = |store: &StoreSource| match store {
             StoreSource::File(path) => read_small_file(path).map_err(unusable(store)),
@@ -229,8 +229,8 @@ impl Files {
     }
 }
 
-impl Configs {
-    fn new(tls: &Tls, files: Files) -> Result<Self, TlsError> {
+impl RustlsConfigs {
+    fn new(tls: &Tls, files: StoreFiles) -> Result<Self, TlsError> {
         let passwords = Passwords {
             store: text(&tls.keystore_password),
             key: text(&tls.key_password),
@@ -241,13 +241,13 @@ impl Configs {
             } else {
                 &tls.keystore
             };
-            unusable(store)(with_cure(error, "ssl.keystore.password"))
+            unusable(store)(with_hint(error, "ssl.keystore.password"))
         })?;
         let dates = ChainDates::of(&identity.cert).map_err(unusable(&tls.keystore))?;
         let identity = Arc::new(SingleCertAndKey::from(identity));
         let trust = Arc::new(match &tls.truststore {
             Some(store) => Trust::read(&files.trusted, text(&tls.truststore_password))
-                .map_err(|error| unusable(store)(with_cure(error, "ssl.truststore.password")))?,
+                .map_err(|error| unusable(store)(with_hint(error, "ssl.truststore.password")))?,
             None => Trust::default(),
         });
         let versions = [
@@ -255,29 +255,29 @@ impl Configs {
             tls.versions.tls12.then_some(&version::TLS12),
         ];
         let versions = Vec::from_iter(versions.into_iter().flatten());
-        let accepting = ServerConfig::builder_with_provider(provider())
+        let server = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&versions)
             .expect("ring has both versions");
-        let accepting = match tls.client_auth {
-            ClientAuth::None => accepting.with_no_client_auth(),
-            asked => accepting.with_client_cert_verifier(Arc::new(ClientVerifier {
+        let server = match tls.client_auth {
+            ClientAuth::None => server.with_no_client_auth(),
+            asked => server.with_client_cert_verifier(Arc::new(ClientVerifier {
                 trust: Arc::clone(&trust),
                 is_required: asked == ClientAuth::Required,
             })),
         };
-        let mut accepting = accepting.with_cert_resolver(Arc::clone(&identity) as _);
+        let mut server = server.with_cert_resolver(Arc::clone(&identity) as _);
         // Connections last long, and a resumed one would outlive its certificate.
-        accepting.session_storage = Arc::new(NoServerSessionStorage {});
-        accepting.send_tls13_tickets = 0;
-        let dialling = ClientConfig::builder_with_provider(provider())
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
+        let client = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&versions)
             .expect("ring has both versions")
             .dangerous()
             .with_custom_certificate_verifier(trust)
             .with_client_cert_resolver(identity);
         Ok(Self {
-            accepting: Arc::new(accepting),
-            dialling: Arc::new(dialling),
+            server: Arc::new(server),
+            client: Arc::new(client),
             source: Arc::new(files),
             dates,
         })
@@ -291,7 +291,7 @@ fn text(password: &Option<Secret>) -> &str {
 }
 
 /// `password` is the setting that opens the store.
-fn with_cure(error: StoreError, password: &str) -> String {
+fn with_hint(error: StoreError, password: &str) -> String {
     match error {
         StoreError::NoKey => format!("{error}; add the key, or name its file in ssl.key.location"),
         StoreError::NoPassword | StoreError::WrongPassword => format!("{error}; see {password}"),
