@@ -11,7 +11,7 @@ use crate::serve;
 #[derive(Debug, Parser)]
 #[command(name = "skidway", version, about, long_about = None)]
 pub(crate) struct Cli {
-    /// Have `serve` start as Apache Kafka's image does: from KAFKA_* variables, on every address
+    /// Make `serve` behave like Apache Kafka's image: read KAFKA_* variables, and listen on every address
     #[arg(long)]
     container: bool,
     #[command(subcommand)]

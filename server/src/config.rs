@@ -37,7 +37,7 @@ pub(crate) enum ConfigError {
     Invalid(Problems),
 }
 
-/// All that is wrong with the settings, each with where it was written.
+/// Every problem with the settings, each with where that setting was written.
 #[derive(Debug)]
 pub(crate) struct Problems(Vec<String>);
 
@@ -139,8 +139,8 @@ impl Config {
         Some(&entry.value)
     }
 
-    /// A stronger source wins under any of a setting's names, so `--set log.retention.hours` beats
-    /// the file's `log.retention.ms`.
+    /// A source of higher priority wins under any of a setting's names, so `--set
+    /// log.retention.hours` overrides the file's `log.retention.ms`.
     fn overlay(&mut self, stronger: Vec<ConfigEntry>) {
         let replaced =
             |old: &ConfigEntry| stronger.iter().any(|new| same_setting(&old.key, &new.key));
@@ -148,7 +148,8 @@ impl Config {
         self.entries.extend(stronger);
     }
 
-    /// The settings, with `found` for what is worked out from the machine.
+    /// Checks the settings. `found` has the values that were derived from the machine, such as the
+    /// number of shards.
     pub(crate) fn settings(&self, found: &[(&str, String)]) -> Result<Settings, ConfigError> {
         let given = self.entries.iter().map(|entry| (&*entry.key, &entry.value));
         let found = found.iter().map(|(key, value)| (*key, value));
@@ -178,7 +179,8 @@ impl Config {
         self.entries.iter().rposition(|entry| entry.key == key)
     }
 
-    /// What only the file system shows. A file that was copied from a Kafka node names its data.
+    /// The problems that show only in the file system. For example, a settings file that was copied
+    /// from a Kafka node names Kafka's data directory.
     fn directory_problems(&self) -> Vec<(Option<usize>, String)> {
         let index = self.index_of("log.dirs").or(self.index_of("log.dir"));
         let paths: Vec<PathBuf> = match index {
@@ -192,7 +194,7 @@ impl Config {
         let problem = |theirs: PathBuf| {
             let message = format!(
                 "{theirs:?} is a data directory of Apache Kafka, which Skidway cannot use and has \
-                 not touched: choose a --data-dir or log.dirs apart from it"
+                 not touched: set --data-dir or log.dirs to a separate directory"
             );
             (index, message)
         };

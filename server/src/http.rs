@@ -33,12 +33,13 @@ use self::routes::Routes;
 use crate::monitor::Monitor;
 use crate::tls::Certificates;
 
-/// A further connection closes the one that has gone longest without a request, so clients that hang
-/// can't keep a probe out.
+/// Beyond this, a new connection closes the one that has been idle longest, so that clients that
+/// hang cannot block a health check.
 pub(crate) const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// From the start of a connection or of a request: for taking the response and sending the next request.
+/// The time that a client has, from connecting or from one request, to read the response and send
+/// its next request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -95,7 +96,7 @@ impl HttpPort {
             let served = Rc::clone(&self).serve(stream, address, Rc::clone(&active_at));
             let task = task::spawn_local(served);
             connections.push(Connection { task, active_at });
-            // So that it is read before a burst of later connections can close it.
+            // Let it be read now, before a burst of later connections can close it.
             task::yield_now().await;
         }
     }

@@ -91,7 +91,7 @@ pub(crate) fn flush() {
     }
 }
 
-/// Says why the process ends, whatever `RUST_LOG` lets through, and flushes.
+/// Logs why the process ends, regardless of `RUST_LOG`, and flushes.
 pub(crate) fn last_line(error: String) {
     match FORMAT.get() {
         // `eprintln!` would panic if the reader has gone.
@@ -106,7 +106,7 @@ pub(crate) fn last_line(error: String) {
     flush();
 }
 
-/// The subscriber gives it each line whole.
+/// Queues what is written to it. The subscriber writes one whole line at a time.
 struct Enqueue;
 
 impl io::Write for Enqueue {
@@ -165,7 +165,7 @@ impl LogEntry {
     fn text(&self) -> String {
         let mut line = format!("{} {:>5} {}", self.time, self.level, self.message);
         for (name, value) in &self.fields {
-            // Quotes keep a value from passing for further fields.
+            // Without quotes, a value could look like further fields.
             let is_word = |text: &&str| !text.is_empty() && !text.contains([' ', '=', '"']);
             let _ = match value.as_str().filter(is_word) {
                 Some(word) => write!(line, " {name}={word}"),

@@ -14,7 +14,7 @@ use self::page::{MetricsPage, Value};
 use crate::monitor::{Monitor, groups_by_lag, topic_totals};
 use crate::viewer::Viewer;
 
-/// Clients decide how many topics and groups there are, but not how many series we have.
+/// Clients can create any number of topics and groups, so the number of series needs a limit.
 const MAX_TOPICS: usize = 1000;
 const MAX_GROUP_TOPICS: usize = 1000;
 

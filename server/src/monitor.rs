@@ -16,10 +16,11 @@ use tokio::time::timeout;
 
 use crate::tls::Certificates;
 
-/// How long a request waits for a new survey before it makes do with the last.
+/// How long a request waits for new statistics before it uses the previous ones.
 const STATS_TIMEOUT: Duration = Duration::from_millis(400);
 
-/// However many ask, a survey serves for this long, and for this many times what it took to make.
+/// Statistics are reused for `STATS_AGE_FACTOR` times as long as they took to collect, within these
+/// limits, however many requests come.
 const MIN_STATS_AGE: Duration = Duration::from_millis(500);
 const STATS_AGE_FACTOR: u32 = 10;
 const MAX_STATS_AGE: Duration = Duration::from_secs(5);
@@ -41,7 +42,7 @@ pub(crate) struct Monitor {
     pub(crate) node_info: NodeInfo,
     pub(crate) started: Instant,
     pub(crate) started_at: SystemTime,
-    /// The latest, and when it was asked for. There is none while the node recovers.
+    /// The latest statistics, and when they were requested. There are none while the node recovers.
     pub(crate) stats: Option<(Instant, Survey)>,
     pending: Option<(Instant, Receiver<Survey>)>,
 }
@@ -58,7 +59,7 @@ impl Monitor {
         }
     }
 
-    /// Brings the survey up to date, unless the node is too slow to give one.
+    /// Brings the statistics up to date, unless the node is too slow to give them.
     pub(crate) async fn refresh(&mut self) -> &Self {
         self.collect(Duration::ZERO).await;
         let is_fresh = |(asked, stats): &(Instant, Survey)| {
@@ -120,8 +121,8 @@ pub(crate) fn groups_by_lag(stats: &Survey) -> Vec<&GroupLag> {
     groups
 }
 
-/// A client's name for something, short and harmless. One that had to change gets an ellipsis and a
-/// hash, so that two names never look the same.
+/// A name that a client chose, made short and safe to show. A name that had to be changed gets an
+/// ellipsis and a hash, so that two names never look the same.
 pub(crate) fn display_name(name: &str) -> Cow<'_, str> {
     const MAX_LEN: usize = 255;
     if name.len() <= MAX_LEN && !name.contains(|c| c == '…' || needs_escape(c)) {

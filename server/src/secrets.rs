@@ -9,7 +9,7 @@ use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
 use skidway_text::{TextFile, is_quoted};
 
-/// Whoever overhears two nodes can try guesses at leisure.
+/// Anyone who records a handshake between two nodes can test guesses offline.
 const MIN_PEER_SECRET_LEN: usize = 16;
 
 /// Why a file can't be used. It never quotes the file.
@@ -86,8 +86,8 @@ fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
     }
 }
 
-/// What may or may not be meant as part of the password is refused: the file counts only once, so
-/// a wrong guess would lock its owner out.
+/// Refuses anything that may or may not be meant as part of the password. The file is used only
+/// once, so reading it wrongly would lock the operator out.
 fn user(line: &str) -> Result<(&str, &str), String> {
     let (name, password) = line.split_once('=').ok_or("is not NAME=PASSWORD")?;
     if !(1..=255).contains(&name.len()) {

@@ -49,7 +49,7 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     error.exit_code()
 }
 
-/// What `--check` says when it finds nothing.
+/// What `--check` prints when it finds no problem.
 fn print_check_result(plan: &StartupPlan) {
     let (settings, placement) = (&plan.settings, &plan.placement);
     let (id, dirs) = (settings.node_id, data_dirs(settings));
@@ -67,7 +67,7 @@ fn print_check_result(plan: &StartupPlan) {
 /// Runs a node until it is told to stop, or fails.
 fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeError> {
     let (settings, placement) = (&plan.settings, &plan.placement);
-    // From here on a signal waits for the node, instead of killing it half started.
+    // From here on a signal is handled once the node has started, and does not kill it half way.
     let signals = Signals::new([SIGTERM, SIGINT])?;
     if !plan.ephemeral.is_empty() {
         // Closing its terminal is a usual way to stop such a node.
@@ -122,9 +122,9 @@ fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeEr
     let ephemeral_dirs = plan.ephemeral.iter().map(|it| it.root().into());
     stop_on_signal(signals, node, ephemeral_dirs.collect())?;
     log_events(&events)?;
-    // All that can be flushed is. What is left are calls to a disk that has been given up.
+    // Everything has been flushed. A thread can be waiting now only for a disk that has failed.
     if !machine.join_within(std::time::Duration::from_secs(30)) {
-        tracing::warn!("a disk has still not answered; not waiting for it");
+        tracing::warn!("a disk has still not answered after 30 s; stopping without it");
     }
     info!("stopped");
     Ok(())
@@ -205,7 +205,8 @@ fn log_backend(machine: &LinuxMachine) {
     }
 }
 
-/// A second signal leaves no time for anything but to remove the `ephemeral` directories.
+/// The first signal stops the node cleanly. A second removes the `ephemeral` directories and exits
+/// at once.
 fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> io::Result<()> {
     let wait = move || {
         let mut signals = signals.forever();

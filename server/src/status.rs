@@ -29,7 +29,8 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer, query: &str) -> String 
     let page = |table: &str| (parameters.get(table).and_then(|it| it.parse().ok())).unwrap_or(0);
     let cluster = monitor.stats.as_ref().map(|(asked, stats)| {
         let conditions = || stats.image.partitions().map(|(_, it)| Condition::of(it));
-        // The first to fill is the one that matters, and several may share a file system.
+        // Show the disk that will fill first. A sum would be wrong, since several may share a file
+        // system.
         let fullest = (stats.disks.iter().filter_map(|it| it.space)).min_by_key(|it| it.available);
         json!({
             "at": seconds(*asked),
@@ -77,7 +78,7 @@ impl Filter<'_> {
     }
 }
 
-/// How a partition is, from the worst to the best.
+/// A partition's health, from the worst to the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 enum Condition {
@@ -133,7 +134,7 @@ fn shards(monitor: &Monitor) -> Vec<BTreeMap<&'static str, Value>> {
     shards
 }
 
-/// Brokers, and voters that are none.
+/// A row for each broker, and for each voter that is not a broker.
 fn brokers(stats: &Survey) -> Vec<Value> {
     let image = &stats.image;
     let mut leaders = BTreeMap::<_, usize>::new();

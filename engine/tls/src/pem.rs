@@ -71,7 +71,7 @@ fn without_encrypted_key(text: &str) -> (String, Option<String>) {
 /// The parser silently passes over a section unless its `-----BEGIN` starts a line. A byte-order
 /// mark, an indent, or joining a file that lacks its last line end would each hide one.
 ///
-/// So would being a setting's value, whose lines are joined with blanks or with nothing.
+/// So would PEM in a setting's value, where the lines are joined with blanks or with nothing.
 fn tidy(file: &[u8]) -> Result<String, StoreError> {
     let mut tidied = String::from("\n");
     // Invalid bytes do no harm between sections, and the parser refuses them inside one.

@@ -43,7 +43,7 @@ pub(crate) struct Flags {
     /// [default: $SKIDWAY_CLIENT_TLS_CA]
     #[arg(long, global = true, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// Use TLS, and show the certificate in this PEM, PKCS #12 or JKS file
+    /// Use TLS, and present the client certificate in this PEM, PKCS #12 or JKS file
     /// [default: $SKIDWAY_CLIENT_TLS_CERT]
     #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -65,15 +65,15 @@ pub(crate) struct Flags {
     /// $SKIDWAY_CLIENT_PASSWORD, or a prompt]
     #[arg(long, global = true, value_name = "FILE")]
     password_file: Option<PathBuf>,
-    /// SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN [default: $SKIDWAY_CLIENT_MECHANISM, or the first]
+    /// SCRAM-SHA-256, SCRAM-SHA-512 or PLAIN [default: $SKIDWAY_CLIENT_MECHANISM, or SCRAM-SHA-256]
     #[arg(long, global = true, value_name = "NAME")]
     mechanism: Option<Mechanism>,
-    /// Take these from a Kafka client's properties file [default: $SKIDWAY_CLIENT_CONFIG]
+    /// Read these options from a Kafka client's properties file [default: $SKIDWAY_CLIENT_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
 }
 
-/// What every connection of a command is made with.
+/// The TLS settings and the login that every connection of a command uses.
 #[derive(Debug, Default)]
 pub(crate) struct ClientSecurity {
     pub(crate) tls: Option<Tls>,
@@ -108,7 +108,7 @@ enum Store {
 }
 
 impl Flags {
-    /// Flags beat variables, which beat the properties file.
+    /// Flags override variables, which override the properties file.
     pub(crate) fn resolve(&self) -> Result<ClientSecurity> {
         let config = variable("CONFIG")?.map(PathBuf::from);
         let config = self.command_config.as_deref().or(config.as_deref());
@@ -218,7 +218,7 @@ impl AccessOptions {
             (None, None) => return Ok(Some(tls)),
             (None, Some(key)) => {
                 let failure = key.refuse("it is a key with no certificate");
-                return Err(failure.hint("name that with --tls-cert FILE"));
+                return Err(failure.hint("name the certificate with --tls-cert FILE"));
             }
             (Some(certificate), key) => (certificate, key),
         };
@@ -309,16 +309,16 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
         .map_err(|error| Failure::invalid(format!("cannot read {path:?}: {error}")))
 }
 
-/// Adds to a failure to connect the flag that may cure it.
+/// Adds to a connection error a hint about the flag that may fix it.
 pub(crate) fn explain(error: Error) -> Failure {
-    // The client's kinds are too broad to choose a flag by.
+    // The client's error kinds are too broad to choose a flag, so this looks at the message.
     let hints = [
         ("expects TLS", "add --tls, or --tls-ca FILE"),
         (
             "no authority that",
             "name the broker's authority with --tls-ca FILE",
         ),
-        ("wants a certificate", "show one with --tls-cert FILE"),
+        ("wants a certificate", "give one with --tls-cert FILE"),
         ("wants a login", "log in with --user NAME"),
         ("logins, only", "choose one with --mechanism NAME"),
     ];

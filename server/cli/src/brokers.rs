@@ -9,7 +9,7 @@ use skidway_client::admin::{Cluster, LogDir};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::target::Target;
 
-/// The data directories of each of `brokers` that answers soon.
+/// The data directories of each of `brokers`, or an error for one that does not answer in time.
 pub(crate) async fn disks(
     admin: &Admin,
     target: &Target,

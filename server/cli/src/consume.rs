@@ -17,7 +17,7 @@ use crate::target::{Target, builder};
 use crate::{topic, values};
 
 pub(crate) const EXAMPLES: &str = "\
-Told where to start, it stops at the end. Otherwise it waits for new records until Ctrl-C.
+With a flag that says where to start, it stops at the end. Otherwise it waits for new records until Ctrl-C.
 
 Examples:
   skidway consume orders                         What comes from now on
@@ -52,7 +52,7 @@ pub struct Arguments {
     /// Read as a member of this group, and commit what has been printed
     #[arg(short, long, conflicts_with_all = ["offset", "since", "last", "partition"])]
     group: Option<String>,
-    /// The protocol to join it by [default: that of its members, or classic]
+    /// The protocol for joining the group [default: that of its members, or classic]
     #[arg(long, value_name = "PROTOCOL", requires = "group")]
     group_protocol: Option<Protocol>,
     /// Stop after this many records
@@ -73,7 +73,7 @@ pub struct Arguments {
     /// Print each key, and this, before the value
     #[arg(short = 'K', long, value_name = "TEXT", value_parser = values::separator)]
     key_separator: Option<String>,
-    /// Print each record's place, time, key and headers
+    /// Print each record's partition, offset, time, key and headers
     #[arg(short, long, conflicts_with = "key_separator")]
     verbose: bool,
 }
@@ -103,7 +103,7 @@ impl Arguments {
         }
         if !has_start && !stops && self.group.is_none() {
             print_tip(
-                "Waiting for new records; --from-beginning shows those that are there. Ctrl-C stops.",
+                "Waiting for new records; --from-beginning also shows the existing ones. Ctrl-C stops.",
             );
         }
         let mut reading = ReadLoop {
@@ -122,7 +122,7 @@ impl Arguments {
             commits: self.group.is_some().then(Commits::new),
         };
         let outcome = match interrupt.or(reading.run(out, target.timeout)).await {
-            // It is how following is meant to end.
+            // Ctrl-C is the normal way to end when following a topic.
             Err(failure) if failure.kind == FailureKind::Interrupted && !stops => Ok(()),
             outcome => outcome,
         };
@@ -191,9 +191,9 @@ impl Arguments {
     }
 }
 
-/// A group is told only of records that have left this process.
+/// The offsets to commit. A record is committed only once it has been flushed to the output.
 struct Commits {
-    /// Of those that may still be in the output's buffer.
+    /// The offsets of records that may still be in the output's buffer.
     printed: Offsets,
     flushed: Offsets,
     made_at: Instant,
@@ -271,7 +271,8 @@ impl ReadLoop<'_> {
             Event::End {
                 partition, offset, ..
             } if !self.finished.contains(&partition) => {
-                // So that a group which began at the end has its place, even with no record yet.
+                // Commit the end, so that a group that started there has an offset before its first
+                // record.
                 if let Some(commits) = &mut self.commits {
                     commits.flushed.insert(partition.clone(), offset);
                 }

@@ -5,11 +5,11 @@ use serde_json::json;
 use crate::failure::Result;
 use crate::output::{Output, confirm};
 
-/// Things that are known to exist, and are about to go.
+/// Things that are known to exist, and are about to be deleted.
 pub(crate) struct Deletion<'a> {
     /// What each is, such as "topic".
     pub(crate) noun: &'a str,
-    /// What each holds that goes too, such as "record".
+    /// What is deleted with each, such as "record".
     pub(crate) also_deleted: Option<&'a str>,
     pub(crate) names: &'a [String],
     pub(crate) is_confirmed: bool,

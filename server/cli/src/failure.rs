@@ -10,7 +10,7 @@ use skidway_text::Printable;
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
-/// Each is its exit code.
+/// The value of each is its exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FailureKind {
     /// The reader of the output has all that it wants, as `head` does.
@@ -18,7 +18,7 @@ pub(crate) enum FailureKind {
     Failed = 1,
     /// The command line or the input is wrong, so running it again will not help.
     Invalid = 2,
-    /// The cluster did not answer, so running it again may.
+    /// The cluster did not answer, so running it again may help.
     Unavailable = 3,
     /// A check ran, and found something wrong.
     Unhealthy = 4,
@@ -50,13 +50,13 @@ impl Failure {
         Self::new(FailureKind::Invalid, message)
     }
 
-    /// Says first what it is about.
+    /// Puts `subject` before the message.
     pub(crate) fn about(mut self, subject: impl Display) -> Self {
         self.message = format!("{subject}: {}", self.message);
         self
     }
 
-    /// Adds how things were left.
+    /// Adds a line about the state that the command left behind.
     pub(crate) fn note(mut self, note: impl Display) -> Self {
         self.remarks.push(("note", note.to_string()));
         self
@@ -73,7 +73,7 @@ impl Failure {
         let failure = Self::failed(format!("there is no {what} {name:?}"));
         match crate::phrases::nearest(name, known) {
             Some(nearest) => failure.hint(format!("did you mean {nearest:?}?")),
-            None => failure.hint(format!("`skidway {what} list` shows those that there are")),
+            None => failure.hint(format!("`skidway {what} list` shows the existing ones")),
         }
     }
 
@@ -104,7 +104,7 @@ impl From<skidway_client::Error> for Failure {
     }
 }
 
-/// Whole lines, or nothing.
+/// Whole lines, or nothing for a closed pipe.
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.kind == FailureKind::ClosedPipe {

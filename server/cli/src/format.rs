@@ -24,7 +24,7 @@ impl Format {
         stated.unwrap_or(if out.is_json { Self::Json } else { Self::Lines })
     }
 
-    /// Refuses a `flag` that `is_given` and that only lines have a use for.
+    /// Fails if `flag` is given with any format but lines.
     pub(crate) fn require_lines(self, flag: &str, is_given: bool) -> Result {
         match is_given && self != Self::Lines {
             true => Err(Failure::invalid(format!(
@@ -76,7 +76,7 @@ impl Printer {
     }
 }
 
-/// It is for people wherever it goes, so it is always escaped.
+/// This format is only for people, so it is escaped even when the output is not a terminal.
 fn verbose(record: &ConsumedRecord<'_>, out: &mut Output) -> Result {
     const NULL: &[u8] = b"(null)";
     let time = record.timestamp().map_or("-".into(), show_time);

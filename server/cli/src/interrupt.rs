@@ -13,14 +13,15 @@ use tokio::sync::SetOnce;
 
 use crate::failure::{Failure, FailureKind, Result};
 
-/// The first signal to stop is heard here. A second ends the process at once.
+/// Catches the first signal to stop. A second ends the process at once.
 pub(crate) struct Interrupt(Arc<SetOnce<()>>);
 
 impl Interrupt {
     pub(crate) fn catch() -> Result<Self> {
         let failed = |error| Failure::failed(format!("cannot wait for signals: {error}"));
         let mut stops = vec![SIGINT, SIGTERM];
-        // A closed terminal would leave work half done. Under `nohup` there is none to close.
+        // Closing the terminal would leave work half done. Without a terminal, SIGHUP is left
+        // alone, so that `nohup` still works.
         stops.extend(io::stderr().is_terminal().then_some(SIGHUP));
         let mut signals = Signals::new(stops).map_err(failed)?;
         let heard = Arc::new(SetOnce::new());

@@ -41,7 +41,7 @@ impl Serialize for JsonRecord<'_> {
 impl Serialize for JsonHeader<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        // The protocol has it that a name is text.
+        // Kafka's protocol defines a header's name as a string.
         map.serialize_entry("key", &String::from_utf8_lossy(self.0))?;
         write_bytes(&mut map, "value", self.1)?;
         map.end()
@@ -104,7 +104,7 @@ pub(crate) fn in_millis(time: i64, unit: Option<TimeUnit>) -> Result<i64, String
     Err(format!("its \"timestamp\" {time} may be in {likely}"))
 }
 
-/// A field that is there, even as `null`, in the very text that it had.
+/// A field's original JSON text, if it is present.
 type Field<'a> = Option<&'a RawValue>;
 
 fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Field<'de>, D::Error> {
@@ -126,7 +126,7 @@ struct JsonLine<'a> {
     partition: Field<'a>,
     #[serde(borrow)]
     timestamp: Field<'a>,
-    /// Where it was read from says nothing of where it goes.
+    /// `consume` prints the topic and the offset. They are accepted here, and ignored.
     #[serde(borrow, rename = "topic")]
     _topic: Field<'a>,
     #[serde(borrow, rename = "offset")]
@@ -170,7 +170,7 @@ pub(crate) fn parse(line: &[u8]) -> Result<InputRecord, String> {
     })
 }
 
-/// Serde's line is always the first, which would only confuse.
+/// Describes the error without serde's line number, which is always 1.
 fn describe_error(error: serde_json::Error) -> String {
     let text = error.to_string();
     let cause = text

@@ -1,4 +1,5 @@
-//! The commands that act as a client of a cluster, `inspect` and `recover`. Read [`Command`] first.
+//! Every command of `skidway` but `serve`: those that are clients of a cluster, and `inspect` and
+//! `recover`, which work on a stopped node's files. Read [`Command`] first.
 //!
 //! Results go to standard output, as tables or as JSON. Progress, hints and errors go to standard
 //! error. Whatever a cluster or a file says passes through `skidway_text` on its way to a terminal.
@@ -126,7 +127,7 @@ pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> E
     run_and_report(false, async |out| out.bytes(&script))
 }
 
-/// Runs a command to its end, and reports how that was.
+/// Runs a command, prints any failure, and returns the exit code.
 fn run_and_report(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
     let mut out = Output::new(json);
     let outcome = match tokio::runtime::Builder::new_current_thread()

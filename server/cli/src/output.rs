@@ -94,20 +94,20 @@ fn write_failure(error: io::Error) -> Failure {
     }
 }
 
-/// Says something beside the result.
+/// Prints a line on standard error.
 pub(crate) fn print_notice(text: impl Display) {
     let line = format!("{}\n", Printable(text.to_string().as_bytes()));
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
-/// Says something that only a person who is watching needs.
+/// Prints a line on standard error, but only if that is a terminal.
 pub(crate) fn print_tip(text: impl Display) {
     if io::stderr().is_terminal() {
         print_notice(text);
     }
 }
 
-/// From now on the client says when it waits out some trouble, such as a broker that is down.
+/// From now on, prints the client's warnings, such as that it is waiting for a broker that is down.
 pub(crate) fn show_warnings() {
     let lines = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
     let lines = lines
@@ -117,7 +117,7 @@ pub(crate) fn show_warnings() {
     lines.with_writer(io::stderr).init();
 }
 
-/// Asks a person before something is destroyed. A script is taken at its word.
+/// Asks before something is deleted. Without a terminal it does not ask, and goes ahead.
 pub(crate) fn confirm(question: impl Display) -> Result {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Ok(());

@@ -59,7 +59,8 @@ fn only_line(bytes: &[u8]) -> Result<String, String> {
     }
 }
 
-/// Whether a person is there. They answer at the terminal, whatever standard input is.
+/// Whether there is a terminal to ask at. The answer is read from it, even if standard input is a
+/// pipe.
 pub(crate) fn can_ask() -> bool {
     io::stderr().is_terminal()
 }

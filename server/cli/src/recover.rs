@@ -136,7 +136,8 @@ fn on_disk<T: Send + 'static>(
     outcome.map_err(Failure::failed)
 }
 
-/// Unlike a deletion, it does not take a script at its word: the end of the input is a no.
+/// Unlike the question before a deletion, this is asked even without a terminal. The end of the
+/// input means no.
 fn confirm(question: &str) -> Result {
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
@@ -154,7 +155,7 @@ fn confirm(question: &str) -> Result {
 fn explain(recovery: &Recovery) -> Vec<String> {
     let (node, outcome) = (recovery.node, &recovery.outcome);
     let mut lines = vec![format!(
-        "This makes node {node} the only voter of its cluster, and what it holds the truth. It cannot be undone."
+        "This makes node {node} the only voter of its cluster, and the cluster continues from its data. It cannot be undone."
     )];
     if !recovery.lost_voters.is_empty() {
         lines.push(format!(

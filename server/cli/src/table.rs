@@ -78,7 +78,7 @@ impl Table {
 }
 
 impl Cell {
-    /// Draws the eye to it if something is wrong.
+    /// Shows it in red if `is_wrong`.
     pub(crate) fn red_if(self, is_wrong: bool) -> Self {
         if is_wrong { self.styled(RED) } else { self }
     }

@@ -25,14 +25,14 @@ pub(crate) struct Target {
     pub(crate) timeout: Duration,
     #[command(flatten)]
     flags: access::Flags,
-    /// What [`prepare`](Self::prepare) has made of them.
+    /// What [`prepare`](Self::prepare) has read from `flags`.
     #[arg(skip)]
     pub(crate) access: ClientSecurity,
 }
 
 /// The builder of an `Admin`, a `Producer` or a `Consumer` of the target's cluster.
 ///
-/// Each client gets a thread, so that a slow reader of our output never costs it a heartbeat.
+/// Each client gets a thread, so that a slow reader of our output cannot delay its heartbeats.
 macro_rules! builder {
     ($target:expr, $client:ty) => {{
         let mut builder = <$client>::builder(&$target.bootstrap())
@@ -68,7 +68,7 @@ impl Target {
                 .ok()
                 .filter(|it| !it.is_empty())
         };
-        // A file's password is for that file's cluster, so the file beats the variable.
+        // The file's password is for the file's cluster, so the file overrides the variable.
         let named = self.bootstrap.as_ref().or(self.access.bootstrap.as_ref());
         named.cloned().or_else(variable)
     }

@@ -29,7 +29,7 @@ pub enum Command {
         /// A topic config, such as retention.ms=86400000; may be repeated
         #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::pair, alias = "set")]
         config: Vec<(String, String)>,
-        /// Succeed if it exists already, whatever it is like
+        /// Succeed if it exists already, even with other settings
         #[arg(long)]
         if_not_exists: bool,
     },
@@ -114,7 +114,7 @@ impl Command {
     }
 }
 
-/// The topic, or else what may have been meant.
+/// The topic, or an error that suggests a similar name.
 pub(crate) async fn find(admin: &Admin, name: &str) -> Result<Topic> {
     match admin.topic(name).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Err(missing(admin, name).await),
@@ -336,7 +336,8 @@ async fn alter(
         let message = format!("topic {name:?} has {had} partitions, and a topic can't lose any");
         return Err(Failure::invalid(message));
     }
-    // Configs come first: they are the more likely to be refused, and the only ones to be undone.
+    // Configs are changed first: they are more likely to be refused, and unlike added partitions
+    // they can be undone.
     let changes = set
         .iter()
         .map(|(name, value)| ConfigChange::set(name, value));

@@ -37,7 +37,7 @@ pub enum Command {
         /// Allow just SCRAM-SHA-256 or SCRAM-SHA-512 [default: both]
         #[arg(long, value_name = "MECHANISM")]
         only: Option<Mechanism>,
-        /// How many hashes a guess at the password takes
+        /// SCRAM's iteration count; more makes the password slower to guess
         #[arg(long, value_name = "N", default_value_t = 4096)]
         #[arg(value_parser = value_parser!(u32).range(4096..=16384))]
         iterations: u32,
@@ -91,13 +91,15 @@ fn new_password(name: &str, file: Option<PathBuf>) -> Result<String> {
         return Password::StandardInput.read();
     }
     if !password::can_ask() {
-        let failure = Failure::invalid("there is nowhere to ask for the new password");
+        let failure = Failure::invalid("there is no terminal to ask for the new password");
         return Err(failure.hint("give it with --new-password-file FILE"));
     }
     let password = password::ask(&format!("New password of {name}"))?;
     match password::ask("The same again")? == password {
         true => Ok(password),
-        false => Err(Failure::invalid("the two differ, so nothing was changed")),
+        false => Err(Failure::invalid(
+            "the two passwords differ, so nothing was changed",
+        )),
     }
 }
 

@@ -12,7 +12,7 @@ use skidway_host::HUGE_PAGE;
 /// From Linux 6.18.
 const PR_THP_DISABLE_EXCEPT_ADVISED: u64 = 1 << 1;
 
-/// mimalloc, but what is aligned to a huge page gets a mapping of its own.
+/// mimalloc, except that an allocation aligned to a huge page gets a mapping of its own.
 pub struct Allocator;
 
 /// Turns transparent huge pages off until a shard is busy enough to take a slab.

@@ -1,4 +1,4 @@
-//! The two back ends, and why io_uring may not be had.
+//! The two I/O back ends, and the reasons why io_uring may be unavailable.
 
 use std::{fmt, fs, io};
 
@@ -6,7 +6,7 @@ use crate::limits::raise_locked_memory_limit;
 use crate::placement::CpuList;
 use crate::ring::Ring;
 
-/// The first with `IORING_SETUP_DEFER_TASKRUN`.
+/// The first kernel with `IORING_SETUP_DEFER_TASKRUN`.
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// glommio refuses to start with less.
@@ -31,12 +31,12 @@ impl fmt::Display for Backend {
     }
 }
 
-/// Why a thread can't have io_uring, and the cure.
+/// Why a thread cannot use io_uring, and how to fix that.
 #[derive(Debug, thiserror::Error)]
 pub enum NoUring {
     /// The kernel, of this release, is too old.
     #[error(
-        "this is Linux {0}, whose io_uring is too old: it takes Linux {major}.{minor} or later",
+        "this is Linux {0}, whose io_uring is too old: it needs Linux {major}.{minor} or later",
         major = OLDEST_KERNEL.0,
         minor = OLDEST_KERNEL.1
     )]
@@ -56,7 +56,7 @@ pub enum NoUring {
     /// The limit on locked memory, in KiB, is too low.
     #[error(
         "the limit on locked memory (memlock), {0} KiB for all of this user's processes, is too low \
-         for io_uring: it takes 512 KiB for each shard and 512 KiB more, from `ulimit -l`, \
+         for io_uring: it needs 512 KiB for each shard, plus 512 KiB. Raise it with `ulimit -l`, \
          `LimitMEMLOCK=infinity` in systemd or `--ulimit memlock=-1` in Docker"
     )]
     LockedMemory(u64),
@@ -67,7 +67,7 @@ pub enum NoUring {
     Other(io::Error),
 }
 
-/// Tries a ring like those of the shards.
+/// Checks that a ring like those of the shards can be created.
 pub(crate) fn check_io_uring(cpus: &CpuList) -> Result<(), NoUring> {
     let limit = raise_locked_memory_limit();
     Ring::new(cpus).map_err(explain_ring_error)?;
@@ -90,7 +90,7 @@ pub(crate) fn explain_ring_error(error: io::Error) -> NoUring {
     kernel.explain(error)
 }
 
-/// What tells apart the reasons for which a ring is refused.
+/// The kernel's settings that show why it refused to create a ring.
 struct Kernel {
     release: String,
     io_uring_disabled: u32,

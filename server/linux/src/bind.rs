@@ -1,4 +1,4 @@
-//! From an address to listen on, to sockets that listen.
+//! Resolving an address and listening on it.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
@@ -18,8 +18,8 @@ pub fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
         .collect())
 }
 
-/// Listens on each of a name's `addresses` that is this machine's, since a client may dial any.
-/// All get one port. The first is off loopback if any is, and IPv4 rather than IPv6.
+/// Listens on each of a name's `addresses` that belongs to this machine, since a client may connect
+/// to any of them. All get the same port. Loopback addresses come last, and IPv4 before IPv6.
 pub fn bind_all(addresses: &[SocketAddr]) -> io::Result<Vec<Socket>> {
     let mut addresses = addresses.to_vec();
     addresses.sort_by_key(|it| (it.ip().is_loopback(), it.is_ipv6(), *it));
@@ -32,7 +32,7 @@ pub fn bind_all(addresses: &[SocketAddr]) -> io::Result<Vec<Socket>> {
         }
         match bind(address) {
             Ok(socket) => bound.push(socket),
-            // Moving on would let two brokers share one name and port.
+            // Skipping this address would let two brokers share one name and port.
             Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),
             Err(error) => failure = error,
         }
@@ -52,7 +52,8 @@ pub(crate) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
     )
 }
 
-/// IPv6's wildcard stands for both families, whatever the machine's default, and even without IPv6.
+/// `[::]` listens on both IPv4 and IPv6, whatever the machine's default is. On a machine without
+/// IPv6 it listens on IPv4.
 fn bind(address: SocketAddr) -> io::Result<Socket> {
     let is_for_both = address.is_ipv6() && address.ip().is_unspecified();
     let socket = match new_socket(address) {

@@ -14,7 +14,8 @@ use skidway_host::{Bell, IoFuture};
 use crate::notifier::EventFdNotifier;
 use crate::placement::CpuList;
 
-/// Hands a result to the task that waits for it. That wakes the task, so it runs on its thread.
+/// Hands a result to the task that waits for it. This wakes the task, so it must run on the task's
+/// thread.
 type Delivery = Box<dyn FnOnce() + Send>;
 
 type Job = Box<dyn FnOnce() -> Delivery + Send>;
@@ -63,7 +64,7 @@ impl BlockingPool {
         })
     }
 
-    /// Makes `call` on a helper, whatever becomes of the future.
+    /// Runs `call` on a helper thread, even if the future is dropped.
     pub(crate) fn run<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -71,7 +72,7 @@ impl BlockingPool {
         submit(call, |job| self.queue(job))
     }
 
-    /// Makes `call` on a thread of its own, which no other call waits for, nor [`BlockingPool::finish`].
+    /// Runs `call` on a new thread. Neither other calls nor [`BlockingPool::finish`] wait for it.
     pub(crate) fn run_alone<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -98,7 +99,7 @@ impl BlockingPool {
         }
     }
 
-    /// Takes no more calls, and waits for those that it has.
+    /// Refuses further calls, and waits for those that are queued or running.
     pub(crate) fn finish(&self) {
         self.shared.close();
         for worker in self.workers.take() {
@@ -151,7 +152,7 @@ fn submit<T: Send + 'static>(
 
 impl PoolState {
     fn work(&self, jobs: impl IntoIterator<Item = Job>) {
-        // It was born on its shard's one CPU, where it is only slower if this fails.
+        // A new thread inherits its shard's single CPU. If widening that fails, it is only slower.
         drop(self.cpus.confine_this_thread());
         for job in jobs {
             drop(self.deliveries.send(job()));

@@ -57,7 +57,8 @@ impl Cgroups {
     }
 }
 
-/// A word of a file, as a number. No limit is written `max` or `-1`, which aren't.
+/// The `word`th word of a file, as a number. "No limit" is written `max` or `-1`, which give
+/// `None`.
 fn number(dir: &Path, file: &str, word: usize) -> Option<u64> {
     let text = fs::read_to_string(dir.join(file)).ok()?;
     text.split_whitespace().nth(word)?.parse().ok()

@@ -1,4 +1,5 @@
-//! Time, and a thread's deadlines in order. glommio's timers are all scanned at every turn.
+//! The clock, and a thread's timers in order of deadline. glommio's own timers are not used, since
+//! it scans all of them at every turn.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -29,7 +30,7 @@ impl LinuxClock {
         Some(deadline - now())
     }
 
-    /// Also gives the time.
+    /// Wakes the tasks whose deadlines have passed, and returns the current time.
     pub(crate) fn wake_due(&self) -> Instant {
         let (mut deadlines, now) = (self.deadlines.borrow_mut(), now());
         while let Some(due) = deadlines.first_entry().filter(|first| first.key().0 <= now) {

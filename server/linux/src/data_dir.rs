@@ -1,4 +1,4 @@
-//! What a data directory must offer, and how its files are best written.
+//! Checking that a data directory is usable, and whether it supports direct I/O.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -21,8 +21,8 @@ const RAMFS_MAGIC: u32 = 0x8584_58f6;
 pub enum DataDirError {
     /// It cannot be created or written.
     #[error(
-        "cannot write in the data directory {0:?}: {1}. Give this user the right to, or choose \
-         another with --data-dir"
+        "cannot write in the data directory {0:?}: {1}. Make it writable for this user, or choose \
+         another directory with --data-dir"
     )]
     Unwritable(PathBuf, io::Error),
     /// It is on tmpfs or ramfs.
@@ -36,18 +36,19 @@ pub enum DataDirError {
     Thread(io::Error),
 }
 
-/// A data directory, and the way to its files.
+/// A data directory that has been checked.
 #[derive(Clone, Debug)]
 pub struct DataDir {
     /// As the settings give it.
     pub path: PathBuf,
-    /// What its file system lacks for direct I/O. With any such lack, I/O is buffered.
+    /// The feature that its file system lacks for direct I/O, if any. Without it, I/O is buffered.
     pub missing_feature: Option<&'static str>,
 }
 
 impl DataDir {
-    /// [`DataDir::durable`] for each. One of several that is unwritable or silent passes: the node
-    /// finds that too, and knows whether it can do without it.
+    /// [`DataDir::durable`] for each path. Among several directories, one that is unwritable or
+    /// does not answer is no error here: the node notices that too, and decides whether it can run
+    /// without it.
     pub fn all_durable(paths: &[PathBuf]) -> Result<Vec<Self>, DataDirError> {
         const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
         if let [only] = paths {
@@ -68,7 +69,7 @@ impl DataDir {
         paths.iter().map(check).collect()
     }
 
-    /// Creates `dir` durably if it is missing, and makes sure that it takes writes to a disk.
+    /// Creates `dir` durably if it is missing, and checks that it is writable and not in memory.
     pub fn durable(dir: &Path) -> Result<Self, DataDirError> {
         let unwritable = |error| DataDirError::Unwritable(dir.into(), error);
         let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
@@ -85,7 +86,7 @@ impl DataDir {
         Self::existing(dir)
     }
 
-    /// Tries a write in `dir`, on whatever file system it is.
+    /// Checks that `dir` is writable, on any kind of file system.
     pub fn existing(dir: &Path) -> Result<Self, DataDirError> {
         let missing_feature = find_missing_feature(dir)
             .map_err(|error| DataDirError::Unwritable(dir.into(), error))?;
@@ -111,7 +112,7 @@ fn find_missing_feature(dir: &Path) -> io::Result<Option<&'static str>> {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(Some("fallocate")),
             tried => tried,
         },
-        // With no room for a file, one that is there shows at least whether the flag is taken.
+        // There is no room for a new file, but opening an existing one still tests `O_DIRECT`.
         Err(error) if is_full(error.kind()) => {
             let mut files = fs::read_dir(dir)?.flatten().map(|entry| entry.path());
             let any = files.find(|it| it.is_file());

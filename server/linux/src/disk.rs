@@ -1,5 +1,5 @@
-//! Names and directories. A ring opens the files that it will write, since partitions reopen theirs
-//! all the time; the rest goes to helper threads.
+//! The host's [`Disk`]. With io_uring and direct I/O, files are opened through the ring, since
+//! partitions reopen theirs all the time. Every other call runs on a helper thread.
 
 use std::fs;
 use std::io;

@@ -1,5 +1,5 @@
-//! A thread's helpers for the disk. Each data directory has its own, since a disk that hangs keeps
-//! those that it has been given.
+//! A thread's pools of helper threads for disk calls. Each data directory has its own pool, so that
+//! a disk that hangs blocks no other.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use crate::placement::Placement;
 /// Enough for the calls that a ring can't make.
 const MIN_HELPERS: usize = 4;
 
-/// Each read or write in flight takes a helper. All shards together keep this many on one disk,
-/// and one shard up to the second number.
+/// Without a ring, each read or write in flight takes a helper. All shards together have about
+/// `QUEUE_DEPTH` helpers for a disk, and one shard at most `MAX_HELPERS`.
 const QUEUE_DEPTH: usize = 256;
 const MAX_HELPERS: usize = 32;
 
@@ -25,7 +25,7 @@ pub(crate) struct DirCalls {
     pub(crate) is_direct: bool,
 }
 
-/// The first also stands for any other path.
+/// One entry for each data directory. The first also serves paths that are in none of them.
 pub(crate) struct DiskCalls(Vec<DirCalls>);
 
 impl DiskCalls {

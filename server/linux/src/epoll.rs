@@ -11,7 +11,7 @@ use slab::Slab;
 
 use crate::readiness::Readiness;
 
-/// The most that one turn hears of. The kernel keeps the others for the next.
+/// The most events in one turn. The kernel keeps the others for the next.
 const EVENTS: usize = 1024;
 
 pub(crate) struct Epoll {

@@ -1,9 +1,9 @@
-//! The loop that feeds a thread's tasks.
+//! The loop that runs a thread's tasks and turns its reactor.
 //!
-//! With io_uring, glommio runs the tasks but is never let to sleep. Its reactor parks with runnable
-//! tasks when it is preempted at the wrong moment, and parking costs it several system calls and a
-//! barrier on every core. So [`drive`] is a task that is always runnable: each time it comes round
-//! it turns our own reactor, and it sleeps there if no other task ran in between.
+//! With io_uring, glommio schedules the tasks but is never allowed to sleep. Its reactor can park
+//! although tasks are runnable, if it is preempted at the wrong moment, and parking costs several
+//! system calls and a barrier on every core. So [`drive`] is a task that is always runnable. Each
+//! time it runs it turns our own reactor, and it sleeps there if no other task has run since.
 //!
 //! glommio can't start without io_uring, so on the portable back end [`drive`] runs the tasks itself.
 
@@ -43,7 +43,7 @@ pub(crate) struct Executor {
 /// What a thread's host is made of, whatever its back end.
 pub(crate) struct HostParts {
     pub(crate) disk_calls: Rc<DiskCalls>,
-    /// Apart, so that a dead name server can't hold up the disk.
+    /// A separate pool, so that a dead name server cannot delay disk calls.
     pub(crate) lookups: Rc<BlockingPool>,
     pub(crate) boot_id: u128,
     pub(crate) zero_copy_from: usize,

@@ -13,10 +13,11 @@ use crate::blocking::BlockingPool;
 use crate::reactor::Reactor;
 use crate::sharing;
 
-/// A way to a file's data. Its arguments are aligned, and none is empty.
+/// Reads and writes a file's data, through the ring or on helper threads. Callers pass only
+/// aligned, non-empty ranges.
 pub(crate) trait FileIo: 'static {
     fn file(&self) -> &Arc<fs::File>;
-    /// Whether asking for its length waits for nothing.
+    /// Whether its length can be read without blocking.
     fn has_local_inode(&self) -> bool;
     fn write(&self, position: u64, buffers: Vec<Bytes>, mode: WriteMode) -> IoFuture<()>;
     fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk>;

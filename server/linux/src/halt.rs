@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-/// `EX_SOFTWARE`, which tells a halt from a refusal to start.
+/// `EX_SOFTWARE`, so that a halt can be told from a failure to start.
 pub(crate) const HALT_STATUS: i32 = 70;
 
 static FLUSH_LOG: OnceLock<fn()> = OnceLock::new();

@@ -1,4 +1,5 @@
-//! How much one socket may move before its task must let the others, and the ring, run.
+//! How many bytes one socket may receive and send before its task must let the others, and the
+//! reactor, run.
 //!
 //! A request takes about five turns of the ring from its arrival to its answer, so short turns are
 //! what keeps producers fast beside consumers that read as much as they can.
@@ -7,12 +8,12 @@ use std::cell::Cell;
 
 /// The bytes that a socket may receive in a turn.
 const RECEIVE_BYTES: usize = 512 << 10;
-/// What a call counts for at least, so that a stream of small requests also gives way.
+/// The least that one receive counts for, so that a stream of small requests also yields.
 const CALL_COST: usize = RECEIVE_BYTES / 16;
-/// The bytes that a socket may send in a turn, on a thread that takes nothing in.
+/// The bytes that a socket may send in a turn, on a thread with no [`RecentInput`].
 const SEND_BYTES: usize = 128 << 10;
 
-/// A sum that starts afresh with each turn.
+/// A sum that is reset at each turn.
 #[derive(Default)]
 struct TurnCounter(Cell<(u64, usize)>);
 
@@ -27,8 +28,8 @@ impl TurnCounter {
     }
 }
 
-/// What a thread has received, and written to disk, in the last two turns. The writes stand for
-/// the batches that came by mail.
+/// The bytes that a thread has received, or written to disk, in the last two turns. Writes are
+/// counted because batches that other shards forward arrive through no socket of this thread.
 #[derive(Default)]
 pub(crate) struct RecentInput([TurnCounter; 2]);
 
@@ -43,7 +44,7 @@ impl RecentInput {
     }
 }
 
-/// What one socket has moved in the present turn.
+/// What one socket has received and sent in the current turn.
 #[derive(Default)]
 pub(crate) struct IoBudget {
     received: TurnCounter,
@@ -60,8 +61,8 @@ impl IoBudget {
         recent_input.add(turn, bytes);
     }
 
-    /// One follower or consumer may have to carry all that many producers bring, and catch up
-    /// besides, so this grows with the thread's `recent_input`.
+    /// One follower or consumer may have to read all that many producers write, and catch up as
+    /// well. So its budget grows with the thread's `recent_input`.
     pub(crate) fn left_to_send(&self, turn: u64, recent_input: &RecentInput) -> usize {
         (SEND_BYTES + recent_input.total(turn)).saturating_sub(self.sent.of(turn))
     }

@@ -1,8 +1,10 @@
-//! The engine's host on Linux. Read [`LinuxMachine`] first, then `executor` for a thread's loop.
+//! The engine's host on Linux: the real counterpart of the simulator. Read [`LinuxMachine`] first,
+//! then `executor` for a thread's loop.
 //!
-//! Each thread has one reactor, and sleeps nowhere else. It says which sockets and bells are ready;
-//! a ready socket is then read or written directly. With io_uring the reactor is a ring, which also
-//! carries file operations. On the portable back end it is epoll, and helper threads do the files.
+//! Each thread has one reactor, and sleeps only there. A *turn* of the reactor finds out which
+//! sockets and notifiers are ready; a ready socket is then read or written directly. With io_uring
+//! the reactor is a ring, which also does file operations. On the portable back end it is epoll,
+//! and helper threads do file operations.
 #![allow(unsafe_code)]
 
 mod allocator;

@@ -16,7 +16,7 @@ pub fn raise_open_files_limit() -> u64 {
     raise(libc::RLIMIT_NOFILE as _)
 }
 
-/// Likewise for locked memory, in bytes.
+/// Raises the limit on locked memory in the same way, and returns it in bytes.
 pub(crate) fn raise_locked_memory_limit() -> u64 {
     raise(libc::RLIMIT_MEMLOCK as _)
 }

@@ -88,7 +88,7 @@ impl LinuxMachine {
         })
     }
 
-    /// Has sends to other machines go without a copy from this many `bytes` up, unless that is 0.
+    /// Makes sends of at least `bytes` to other machines use zero copy. 0 turns that off.
     pub fn with_zero_copy_from(mut self, bytes: usize) -> Self {
         self.setup.zero_copy_from = bytes;
         self
@@ -99,12 +99,12 @@ impl LinuxMachine {
         (self.backends.borrow().iter().filter(|it| **it == backend)).count()
     }
 
-    /// Why threads are on the portable back end, if nobody asked for it.
+    /// Why `--io auto` chose the portable back end, if it did.
     pub fn why_portable(&self) -> Option<&NoUring> {
         self.no_uring.get()
     }
 
-    /// How busy each thread is that it has started.
+    /// The load of each thread that it has started.
     pub fn loads(&self) -> Vec<(ThreadRole, Arc<ThreadLoad>)> {
         self.loads.borrow().clone()
     }
@@ -167,8 +167,8 @@ impl Machine for LinuxMachine {
 }
 
 impl ThreadSetup {
-    /// Gets all that the calling thread needs which the kernel could refuse it. A ring may be
-    /// refused although an earlier one was not, since all of a user's share one limit.
+    /// Acquires every resource of the calling thread that the kernel could refuse. Creating a ring
+    /// can fail although an earlier one succeeded, since all of a user's rings share one limit.
     fn prepare(
         &self,
         role: ThreadRole,

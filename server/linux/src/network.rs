@@ -1,4 +1,4 @@
-//! Listening, dialling and name resolution.
+//! Listening, connecting and name resolution.
 
 use std::cell::{Cell, RefCell};
 use std::future::{poll_fn, ready};
@@ -17,7 +17,7 @@ use crate::reactor::{Reactor, Watch};
 use crate::socket::{Stream, TcpSocket, ip_address};
 use crate::zero_copy::ZeroCopy;
 
-/// How long a listener rests when the process is out of descriptors or memory.
+/// How long a listener pauses when the process is out of descriptors or memory.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 const BIND_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,8 +52,8 @@ impl LinuxNetwork {
         TcpSocket::attach(&self.reactor, self.zero_copy.as_ref(), stream)
     }
 
-    /// The kernel takes a killed process's ring apart in the background, and until then the ring
-    /// holds that process's port.
+    /// The kernel frees a killed process's ring in the background, and until then the ring holds
+    /// that process's port. So a port that is in use is tried again for a while.
     async fn bind_with_retry(&self, addresses: &[SocketAddr]) -> io::Result<Vec<socket2::Socket>> {
         let clock = &self.clock;
         let deadline = clock.now() + BIND_TIMEOUT;
@@ -104,7 +104,7 @@ impl Network for LinuxNetwork {
     }
 }
 
-/// Takes `operation` as far as it goes without waiting.
+/// Polls `operation` once, so that it starts now and not when it is first awaited.
 fn started<T: 'static>(operation: impl Future<Output = T> + 'static) -> LocalFuture<T> {
     let mut operation = Box::pin(operation);
     let mut nobody = Context::from_waker(Waker::noop());
@@ -127,7 +127,7 @@ async fn dial(reactor: &Rc<Reactor>, address: SocketAddr) -> io::Result<Stream> 
         return Err(error);
     }
     let peer = socket.peer_addr()?;
-    // Dialling an unused local port can be given that very port, and reach itself.
+    // A connection to an unused local port can get that same port as its own, and reach itself.
     if socket.local_addr()? == peer {
         return Err(ErrorKind::ConnectionRefused.into());
     }
@@ -137,7 +137,7 @@ async fn dial(reactor: &Rc<Reactor>, address: SocketAddr) -> io::Result<Stream> 
 /// One for each address of a name. There is at least one.
 struct Listeners {
     all: Vec<TcpListener>,
-    /// They take turns at being asked first.
+    /// Which one is polled first. It rotates, so that none is starved.
     first: Cell<usize>,
 }
 
@@ -231,7 +231,7 @@ impl TcpListener {
                     self.pause_accepting(&error)
                 }
                 libc::EINVAL | libc::EACCES | libc::EPERM => return Poll::Ready(Err(error)),
-                // Anything else befell that one connection while it was queued.
+                // Any other error concerns only the one connection that was queued.
                 _ => {}
             }
         }

@@ -12,7 +12,8 @@ use crate::checked;
 use crate::halt::halt;
 use crate::reactor::{Watch, current_reactor};
 
-/// The eventfd is never read: its poll reports every write, and its 64-bit count can't fill up.
+/// The eventfd is never read. That is safe because its poll reports every write, and its 64-bit
+/// counter cannot overflow.
 pub(crate) struct EventFdNotifier {
     eventfd: OwnedFd,
     is_notified: AtomicBool,
@@ -59,7 +60,8 @@ impl BellListener for EventFdListener {
         if self.notifier.is_notified.swap(false, AcqRel) {
             return Poll::Ready(());
         }
-        // The flag is the truth; the watch only brings the task back to look at it.
+        // Only the flag says whether there was a notification. The watch just wakes the task to
+        // check it.
         self.watch.read().clear();
         self.watch.read().poll(cx)
     }

@@ -10,7 +10,8 @@ use skidway_host::DirEntry;
 
 use crate::checked;
 
-/// Kernels before 6.8 have only an id that the next mount may get again, which proves nothing.
+/// The mount's unique id. Kernels before 6.8 have only an id that a later mount may reuse, so they
+/// give `None`.
 pub(crate) fn mount_id(path: &Path) -> io::Result<Option<u64>> {
     let (path, mut stats) = (c_path(or_current_dir(path))?, MaybeUninit::uninit());
     let wanted = libc::STATX_MNT_ID_UNIQUE;

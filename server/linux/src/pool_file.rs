@@ -34,7 +34,7 @@ struct OpenFile {
 }
 
 impl PoolFile {
-    /// `creation` has the flags that create and empty it.
+    /// `creation` holds `O_CREAT` and `O_TRUNC`, as needed.
     pub(crate) fn open(
         pool: &Rc<BlockingPool>,
         path: &Path,
@@ -114,7 +114,7 @@ impl FileIo for PoolFile {
 impl OpenFile {
     fn write(&self, mut position: u64, buffers: Vec<Bytes>, flags: libc::c_int) -> io::Result<()> {
         let (fd, mut buffers) = (self.file.as_raw_fd(), VecDeque::from(buffers));
-        // A disk that fills up takes what fits, and says why only when it is offered the rest.
+        // A disk that fills up writes what fits, and returns the error only on the next write.
         while !buffers.is_empty() {
             let iovecs = Vec::from_iter(buffers.iter().take(libc::UIO_MAXIOV as usize).map(iovec));
             let (first, count) = (iovecs.as_ptr(), iovecs.len() as _);
@@ -157,10 +157,11 @@ impl OpenFile {
         }
         self.file.sync_data().map_err(|error| {
             *failed = true;
-            // The next start must read what the disk has, and not the pages that it refused.
+            // Drop the cached pages, so that the next start reads what is really on the disk.
             // SAFETY: it takes no pointer.
             unsafe { libc::posix_fadvise(self.file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
-            // Even for want of room, this loses earlier writes, so it must not pass for a full disk.
+            // A failed flush loses earlier writes even if the cause is a full disk, so it must not
+            // be reported as one.
             io::Error::other(error)
         })
     }

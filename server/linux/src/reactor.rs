@@ -85,8 +85,8 @@ impl Reactor {
     }
 }
 
-/// Follows a descriptor, which must stay open for as long. It starts out ready for nothing, and
-/// learns the truth at the reactor's next turn.
+/// Tracks the readiness of a descriptor, which must outlive it. It starts as not ready, and is
+/// brought up to date at the reactor's next turn.
 pub(crate) struct Watch {
     reactor: Rc<Reactor>,
     key: usize,

@@ -1,4 +1,4 @@
-//! Whether a descriptor can be read or written, known without asking.
+//! Whether a descriptor can be read or written, as last reported by the kernel.
 //!
 //! One registration, with the ring or with epoll, lasts as long as the descriptor and reports each
 //! change, so waiting costs no system call and no allocation. Whoever finds a direction exhausted
@@ -68,7 +68,8 @@ impl Readiness {
         poll.multi(true).build()
     }
 
-    /// Takes a result of the poll. If it failed, both directions are worth a try.
+    /// Takes a result of the ring's poll. A failure marks both directions ready, so that the next
+    /// call returns the error.
     pub(crate) fn report(&self, result: i32) {
         let events = if result < 0 { BROKEN } else { result as i16 };
         self.set(

@@ -23,8 +23,9 @@ const SUBMISSION_ENTRIES: u32 = 256;
 /// More than these are not lost: the kernel keeps them until there is room.
 const COMPLETION_ENTRIES: u32 = 1024;
 
-/// The kernel may post as few as 20 completions a call. A turn asks again, so that a disk's does
-/// not wait for a whole round of tasks behind those of sockets, but not for ever.
+/// The kernel may post as few as 20 completions in a call. A turn therefore calls again, up to this
+/// often, so that a disk's completion behind those of sockets does not wait for a whole round of
+/// tasks.
 const CALLS_PER_TURN: usize = 16;
 
 /// Marks an entry whose completion nobody waits for.
@@ -45,7 +46,7 @@ pub(crate) unsafe trait Operation: Sized + 'static {
     fn advance(self, result: io::Result<usize>) -> ControlFlow<io::Result<Self::Output>, Self>;
 }
 
-/// An operation of any type, and the way back to whoever started it.
+/// An operation of any type, with the channel for its result.
 trait InFlight {
     fn complete(self: Box<Self>, result: io::Result<usize>, ring: &Ring);
 }
@@ -119,7 +120,7 @@ impl Ring {
         })
     }
 
-    /// Runs `operation` to its end, whatever becomes of the future.
+    /// Runs `operation` to its end, even if the future is dropped.
     pub(crate) fn start<O: Operation>(&self, operation: O) -> IoFuture<O::Output> {
         let (reply, output) = oneshot::channel();
         self.queue_operation(operation, reply);
@@ -146,15 +147,16 @@ impl Ring {
         key
     }
 
-    /// Sends `send`, and keeps it until the kernel is done with its buffers.
+    /// Submits `send`, and keeps it until the kernel is done with its buffers.
     pub(crate) fn send_zero_copy(&self, mut send: Box<ZeroCopySend>) {
         let entry = send.entry();
         let key = self.slots.borrow_mut().insert(Slot::ZeroCopySend(send));
         self.queue(entry, key as u64);
     }
 
-    /// Ends a watch. Its slot is freed by its last completion. Should another entry take the key
-    /// before this one is submitted, it is queued behind it and so out of its reach.
+    /// Ends a watch. Its slot is freed by its last completion. If another entry reuses the key
+    /// before this cancellation is submitted, that entry is queued after it and so is not
+    /// cancelled.
     pub(crate) fn cancel(&self, key: usize) {
         self.queue(opcode::AsyncCancel::new(key as u64).build(), IGNORED);
     }
@@ -176,7 +178,8 @@ impl Ring {
         }
     }
 
-    /// Waits until every operation has ended and every abandoned descriptor is let go.
+    /// Waits until every operation has ended and the kernel has released every abandoned
+    /// descriptor.
     pub(crate) fn drain(&self) {
         let is_outstanding = |(_, slot): (usize, &Slot)| match slot {
             Slot::Operation(_) => true,
@@ -278,8 +281,8 @@ fn outcome(result: i32) -> io::Result<usize> {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // Operations are left only after a panic, and the kernel may yet write to their buffers.
-        // It may yet send from a loan's, which must not hold anything else by then.
+        // Operations are left only after a panic, and the kernel may still write to their buffers.
+        // It may also still read those of a zero-copy send. So their memory must never be reused.
         for slot in self.slots.get_mut().drain() {
             if !matches!(slot, Slot::Watch(_)) {
                 std::mem::forget(slot);

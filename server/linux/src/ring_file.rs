@@ -21,8 +21,8 @@ use crate::ring::{Operation, Ring};
 /// The most that one entry reads, since its length has 32 bits.
 const MAX_READ: usize = 1 << 30;
 
-/// A share in a descriptor. The last one closes it on a kernel worker, because closing a removed
-/// file frees all its blocks.
+/// A shared handle to a descriptor. The last one closes it on a kernel worker, because closing a
+/// removed file frees all its blocks, which is slow.
 #[derive(Clone)]
 pub(crate) struct RingFile {
     /// `None` only while it is dropped.
@@ -124,7 +124,7 @@ unsafe impl Operation for Write {
     fn advance(mut self, result: io::Result<usize>) -> ControlFlow<io::Result<()>, Self> {
         match result {
             Ok(0) => Break(Err(ErrorKind::WriteZero.into())),
-            // A disk that fills up takes what fits, and says why only when it is offered the rest.
+            // A disk that fills up writes what fits, and returns the error only on the next write.
             Ok(count) => {
                 self.position += count as u64;
                 consume(&mut self.buffers, count);

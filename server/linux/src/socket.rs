@@ -45,8 +45,8 @@ impl Stream {
         })
     }
 
-    /// Receives into `room`. Gives the count, and whether more bytes or the end are waiting:
-    /// `TCP_INQ` tells, which spares the call that would find nothing.
+    /// Receives into `room`. Returns the count, and whether more bytes or the end of the stream are
+    /// waiting. `TCP_INQ` reports that, which saves a call that would find nothing.
     fn receive(&self, room: &mut [MaybeUninit<u8>]) -> io::Result<(usize, bool)> {
         #[repr(C)]
         struct Control {
@@ -106,9 +106,9 @@ pub(crate) struct TcpSocket {
     watch: Watch,
     stream: Stream,
     budget: IoBudget,
-    /// None without a ring, and within one machine, where the kernel would copy all the same.
+    /// `None` without a ring, and for a peer on this machine, where the kernel would copy anyway.
     zero_copy: Option<Rc<ZeroCopy>>,
-    /// For the send of the front of the caller's queue that the ring has.
+    /// The zero-copy send that the ring is making from the front of the caller's queue.
     pending_send: RefCell<Option<PendingSend>>,
 }
 
@@ -131,7 +131,8 @@ impl TcpSocket {
         }))
     }
 
-    /// Takes what the kernel accepted of the last send without a copy, if any, off `queue`.
+    /// Waits for the pending zero-copy send, if any, and removes the bytes that it sent from
+    /// `queue`.
     fn poll_pending_send(
         &self,
         cx: &mut Context<'_>,
@@ -197,7 +198,8 @@ impl Socket for TcpSocket {
                 }
                 ready!(self.watch.write().poll(cx));
                 if let Some(pending) = zero_copy.send(&self.stream.socket, queue) {
-                    // Afterwards, this could erase the news of room that came with the result.
+                    // Cleared now, since clearing it after the result could erase a writable event
+                    // that came with it.
                     self.watch.write().clear();
                     self.pending_send.replace(Some(pending));
                     continue;

@@ -53,7 +53,7 @@ impl System for LinuxSystem {
     }
 }
 
-/// The kernel's boot id. Where it is hidden, a random one, which trusts nothing of an earlier run.
+/// The kernel's boot id. If it is hidden, a random one, so that every start counts as a reboot.
 pub(crate) fn boot_id() -> u128 {
     let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     u128::from_str_radix(&text.trim().replace('-', ""), 16)

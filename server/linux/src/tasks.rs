@@ -78,7 +78,7 @@ impl Tasks {
         self.handles.borrow_mut().insert(handle);
     }
 
-    /// Completes behind the tasks that the reactor's next turn wakes.
+    /// Completes after the tasks that the reactor's next turn wakes have run.
     pub(crate) fn yield_now(self: &Rc<Self>) -> LocalFuture<()> {
         let (tasks, mut first_round) = (Rc::clone(self), None);
         Box::pin(poll_fn(move |cx| {
@@ -111,7 +111,7 @@ impl Tasks {
         self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
     }
 
-    /// No task runs after the caller.
+    /// Stops polling tasks, as soon as the calling task returns.
     pub(crate) fn stop(&self) {
         self.stopped.set(true);
     }
@@ -127,7 +127,7 @@ impl Tasks {
     }
 }
 
-/// A waker never leaves its thread, so this is the queue of the task's own.
+/// A waker never leaves its thread, so the thread-local queue is the right one.
 fn schedule(runnable: Runnable) {
     RUNNABLE.with_borrow_mut(|queue| queue.push_back(runnable));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Everything that waited for the thread meanwhile was at least this late.
+/// A round that takes this long is a stall: it delays everything else on the thread.
 const STALL: Duration = Duration::from_millis(10);
 
 /// How busy one thread is. Only that thread writes it, to a cache line of its own.
@@ -19,7 +19,7 @@ pub struct ThreadLoad {
 }
 
 impl ThreadLoad {
-    /// Counts one run of its tasks between two looks at its ring.
+    /// Counts one round of tasks between two turns of the reactor.
     pub(crate) fn add_round(&self, took: Duration) {
         add(&self.busy_nanos, took.as_nanos() as u64);
         if took >= STALL {
@@ -66,7 +66,7 @@ fn add(to: &AtomicU64, amount: u64) {
     to.store(to.load(Relaxed) + amount, Relaxed);
 }
 
-/// The process now. What `/proc` does not tell is 0.
+/// What the process uses now. A figure that `/proc` does not give is 0.
 pub struct ProcessUsage {
     /// The CPU time of all its threads.
     pub cpu: Duration,

@@ -1,7 +1,7 @@
 //! Large sends that the network card reads straight from our buffers, with `SEND_ZC`.
 //!
 //! The kernel keeps such a buffer until the other side has acknowledged it, and counts it as locked
-//! memory. So a thread has only so much out on loan, and whatever is not lent is sent with a copy.
+//! memory. So each thread has a limit on the bytes in flight, and beyond that it sends with a copy.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -21,21 +21,21 @@ use crate::buffers::{MAX_IOVECS, iovec};
 use crate::ring::Ring;
 use crate::usage::ThreadLoad;
 
-/// The most that one thread has out on loan. The chunks that these buffers keep alive may be larger;
-/// a store that has too many of those pinned hands out copies.
+/// The most bytes that one thread has in flight. The chunks that these buffers keep alive may be
+/// larger; a store that has too many of those pinned hands out copies.
 const MAX_IN_FLIGHT: usize = 16 << 20;
 /// The most in one send. The kernel takes only what fits in the socket, but counts all as locked.
 const MAX_SEND: usize = 1 << 20;
 /// Pinning a page costs more than copying a part of it, so many small buffers are copied.
 const MIN_MEAN_BUFFER: usize = 8 << 10;
-/// The large sends that are copied after the kernel has refused one.
+/// How many large sends are copied after the kernel has refused a zero-copy one.
 const BACKOFF_SENDS: u32 = 256;
 
-/// One thread's account of what it has lent.
+/// Starts one thread's zero-copy sends, and counts the bytes in flight.
 pub(crate) struct ZeroCopy {
-    /// Weak, since the ring holds the loans, which hold this.
+    /// Weak, since the ring holds the sends, which hold this.
     ring: Weak<Ring>,
-    /// The fewest bytes that are worth lending; 0 for never.
+    /// The smallest send that uses zero copy; 0 for none.
     min_size: usize,
     in_flight: Cell<usize>,
     backoff: Cell<u32>,
@@ -103,7 +103,7 @@ impl ZeroCopy {
     }
 }
 
-/// Will tell how many bytes of a loan the kernel took.
+/// The future result of a [`ZeroCopySend`]: how many bytes the kernel took.
 pub(crate) struct PendingSend(oneshot::Receiver<io::Result<usize>>);
 
 impl PendingSend {
@@ -112,7 +112,7 @@ impl PendingSend {
     }
 }
 
-/// One send. It has two completions: its result, and later the word that its buffers are free.
+/// One send. It has two completions: its result, and later a notice that its buffers are free.
 pub(crate) struct ZeroCopySend {
     sender: Rc<ZeroCopy>,
     size: usize,
@@ -124,9 +124,9 @@ pub(crate) struct ZeroCopySend {
 }
 
 impl ZeroCopySend {
-    /// The entry points into the loan, which must stay in its box.
+    /// The entry points into `self`, which must stay in its box.
     pub(crate) fn entry(&mut self) -> Entry {
-        let (socket, _) = self.unanswered.as_ref().expect("a loan is sent once");
+        let (socket, _) = self.unanswered.as_ref().expect("a send is submitted once");
         self.message.msg_iov = self.iovecs.as_mut_ptr();
         self.message.msg_iovlen = self.iovecs.len() as _;
         // A send that waited in the kernel would keep the connection open after we drop it.

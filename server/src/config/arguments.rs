@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-/// Each flag is a short way to write one setting, so the catalogue checks its value.
+/// Each flag is a short way to write one setting, so its value is checked with the settings.
 #[derive(Debug, Args)]
 #[command(
     about = "Run a node",
-    after_help = "Flags and --set beat SKIDWAY_* variables, which beat the file. \
+    after_help = "Flags and --set override SKIDWAY_* variables, which override the file. \
                   SKIDWAY_LOG_RETENTION_MS sets log.retention.ms."
 )]
 pub(crate) struct ServeArguments {
@@ -21,7 +21,7 @@ pub(crate) struct ServeArguments {
     /// List every setting that needs attention, and exit without binding or writing anything
     #[arg(long)]
     pub(crate) check: bool,
-    /// Keep nothing: use a new temporary directory, and remove it at the stop
+    /// Keep no data: use a new temporary directory, and remove it when the node stops
     #[arg(long)]
     pub(crate) ephemeral: bool,
     /// From `skidway --container`.
@@ -45,16 +45,16 @@ pub(crate) struct ServeArguments {
     /// The CPUs to run on, as in 0-3,8 [default: all that the process may use]
     #[arg(long, value_name = "LIST")]
     cpus: Option<String>,
-    /// Threads that serve partitions [default: one a CPU, less one from 4 CPUs up]
+    /// Threads that serve partitions [default: one for each CPU; with 4 or more, one core is left to the controller]
     #[arg(long, value_name = "N")]
     shards: Option<String>,
     /// The budget for buffers and cache, as in 4GiB [default: a quarter of what the process may use]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// auto, uring or portable; auto takes io_uring where the kernel allows it [default: auto]
+    /// auto, uring or portable; auto uses io_uring where the kernel allows it [default: auto]
     #[arg(long, value_name = "BACKEND")]
     io: Option<String>,
-    /// Tells this node from the others of its cluster [default: 1]
+    /// This node's id, unique in its cluster [default: 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
     /// broker, controller or both [default: broker,controller]
@@ -69,7 +69,7 @@ pub(crate) struct ServeArguments {
     /// The address that other nodes are told to use [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     peer_advertise: Option<String>,
-    /// A file with the secret by which the cluster's nodes know each other
+    /// A file with the shared secret that the cluster's nodes authenticate each other with
     #[arg(long, value_name = "FILE")]
     peer_secret_file: Option<String>,
     /// Let the peer port be reached from other machines without TLS or a secret

@@ -30,9 +30,9 @@ const CREDENTIALS: [(&str, &str); 3] = [
 #[derive(Default)]
 pub(super) struct Variables {
     pub(super) entries: Vec<ConfigEntry>,
-    /// The names of those that are no setting. Kafka passes over them too.
+    /// The names of the variables that are not settings. Kafka ignores them too.
     pub(super) unknown: Vec<String>,
-    /// Whether Java is told of a file with users.
+    /// Whether `KAFKA_OPTS` names a JAAS file, which holds users.
     pub(super) names_jaas_file: bool,
 }
 
@@ -62,7 +62,8 @@ impl Variables {
             if is_for_java(&key) || is_service_link(&key) || is_unset {
                 continue;
             }
-            // Without ZooKeeper, each of its brokers would become a cluster of its own.
+            // zookeeper.connect must be refused: if it were ignored, each broker would become a
+            // cluster of its own.
             if !is_known(&key) && key != "zookeeper.connect" {
                 found.unknown.push(name.escape_debug().to_string());
                 continue;
@@ -89,8 +90,8 @@ fn is_for_java(key: &str) -> bool {
     )
 }
 
-/// The setting that a variable comes to. The image copies a value into a properties file, so its
-/// backslashes are escapes.
+/// The key and the value that a variable sets. Kafka's image copies a value into a properties file,
+/// so its backslashes are escapes.
 fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String), ConfigError> {
     let target = |table: &[(&str, &str)]| Some(table.iter().find(|it| it.0 == key)?.1.to_owned());
     let path = secrets.join(value.trim().trim_start_matches('/'));
@@ -113,7 +114,7 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
     )
 }
 
-/// What a container has unless something else is stated.
+/// The default settings of a container.
 pub(super) fn defaults(config: &Config) -> Vec<(&'static str, String)> {
     let mut defaults = vec![("http", ":9644".to_owned())];
     match config.value_of("advertised.listeners") {
@@ -145,7 +146,7 @@ fn on_every_address(listeners: &str) -> String {
     Vec::from_iter(all).join(",")
 }
 
-/// Whether Kafka, with these settings, would take anyone on the network for one of its nodes.
+/// Whether Kafka, with these settings, would let anyone on the network act as one of its nodes.
 pub(super) fn lets_anyone_replicate(settings: &Settings) -> bool {
     let is_open = |it: skidway_settings::Listener| {
         it.tls.is_none() && it.sasl.is_none() && !it.address.is_loopback()

@@ -1,4 +1,4 @@
-//! Telling Kafka's data directories by looking, without writing.
+//! Recognising Kafka's data directories, without writing anything.
 
 use std::path::{self, Path, PathBuf};
 

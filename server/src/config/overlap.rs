@@ -1,8 +1,9 @@
-//! Telling that two data directories are one, or lie one in the other, without writing.
+//! Finding data directories that are the same or nested, without writing anything.
 
 use std::path::{self, Path, PathBuf};
 
-/// What is wrong with the first such pair. The catalogue refuses a name that is simply repeated.
+/// A message about the first such pair. A path that is simply repeated is refused with the other
+/// settings.
 pub(super) fn find(paths: &[PathBuf]) -> Option<String> {
     let real = Vec::from_iter(paths.iter().filter_map(|it| Some((it, resolve(it)?))));
     let mut pairs = (real.iter()).flat_map(|one| real.iter().map(move |other| (one, other)));
@@ -10,11 +11,13 @@ pub(super) fn find(paths: &[PathBuf]) -> Option<String> {
         pairs.find(|(one, other)| one.0 != other.0 && other.1.starts_with(&one.1))?;
     Some(match one == other {
         true => format!("{outer:?} and {inner:?} are the same data directory: give it once"),
-        false => format!("the data directory {inner:?} is inside {outer:?}: keep them apart"),
+        false => {
+            format!("the data directory {inner:?} is inside {outer:?}: use separate directories")
+        }
     })
 }
 
-/// With the links followed in as much of it as exists.
+/// The absolute path, with symbolic links resolved in the part of it that exists.
 pub(super) fn resolve(path: &Path) -> Option<PathBuf> {
     let whole = path::absolute(path).ok()?;
     let real = |part: &Path| {

@@ -1,10 +1,10 @@
-//! Telling that two of a node's listeners would take one port, without binding either.
+//! Finding listeners that would use the same port, without binding any.
 
 use std::net::IpAddr;
 
 use skidway_settings::{Address, Settings};
 
-/// What is wrong with each such pair.
+/// A message about each such pair.
 pub(super) fn conflicts(settings: &Settings) -> Vec<String> {
     let clients = settings.listeners().into_iter();
     let mut all =
@@ -17,7 +17,7 @@ pub(super) fn conflicts(settings: &Settings) -> Vec<String> {
         if let Some((first, taken)) = all[..index].iter().find(|it| overlap(&it.1, address)) {
             found.push(format!(
                 "{first} at {taken} and {name} at {address} cannot share port {}: \
-                 give one of them another",
+                 give one of them another port",
                 address.port
             ));
         }
@@ -36,7 +36,7 @@ fn overlap(one: &Address, other: &Address) -> bool {
     (ours.iter()).any(|&ip| theirs.iter().any(|&it| covers(ip, it) || covers(it, ip)))
 }
 
-/// A name without any fails when it is bound, with a message of its own.
+/// A name that does not resolve gives none here. It fails later, when it is bound.
 fn ips(address: &Address) -> Vec<IpAddr> {
     let found = skidway_linux::resolve(&address.to_string())
         .into_iter()

@@ -19,13 +19,13 @@ use crate::viewer::Viewer;
 /// Why a request may see no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum AccessError {
-    #[error("this node does not know itself by that host name: add it to http.allowed.hosts")]
+    #[error("this node does not accept that host name: add it to http.allowed.hosts")]
     UnknownHost,
     #[error("log in as one of the cluster's users")]
     NoLogin,
     #[error("the user or the password is wrong")]
     WrongPassword,
-    #[error("the node has yet to learn the cluster's users: try again shortly")]
+    #[error("the node has not loaded the cluster's users yet: try again shortly")]
     NoMetadata,
 }
 
@@ -64,7 +64,7 @@ impl HttpAccess {
         }
     }
 
-    /// Decides by the node's latest metadata, if it has any.
+    /// Authenticates a request against the node's latest metadata, if it has any yet.
     pub(super) async fn viewer(
         &self,
         request: &Request,
@@ -135,7 +135,7 @@ impl HttpAccess {
             return Ok(());
         }
         if self.failed_login_log.has_room() {
-            // A name that is nobody's may be a password in the wrong place, so it stays out of the log.
+            // An unknown name may be a password typed in the wrong field, so it is not logged.
             let user = credentials.first().map(|_| user);
             tracing::warn!(%ip, user, "an HTTP login failed");
         }

@@ -1,4 +1,5 @@
-//! Checking passwords against the cluster's SCRAM credentials, at a pace that no flood can raise.
+//! Checking passwords against the cluster's SCRAM credentials, at a limited rate however many
+//! requests come.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,16 +14,17 @@ use tokio::sync::Mutex;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
-/// What a wrong password takes, whoever's it is and whether or not that user exists.
+/// How long a failed check takes, for any user and whether or not that user exists.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
 const ITERATIONS_PER_YIELD: u32 = 128;
 const MAX_CACHED_LOGINS: usize = 1024;
 
 pub(super) struct Passwords {
-    /// Held for a check. It has the earliest time for the next.
+    /// Locked during a check. It holds the earliest time at which the next may start.
     next_check: Mutex<Instant>,
-    /// The logins that succeeded, so that scrapers and open pages neither hash again nor wait behind
-    /// a flood. They are kept by address, so that a guess from elsewhere removes none.
+    /// The logins that succeeded, so that scrapers and open pages neither hash again nor wait
+    /// behind a flood of guesses. The key includes the address, so that a wrong guess from
+    /// elsewhere removes no entry.
     cache: RefCell<HashMap<(IpAddr, String), (Credential, hmac::Tag)>>,
     key: hmac::Key,
 }

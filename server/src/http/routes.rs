@@ -14,7 +14,7 @@ const OK: StatusCode = StatusCode::OK;
 const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
 
 pub(super) struct Routes {
-    /// Probes ask it directly, so that they wait for no survey.
+    /// Health checks ask it directly, so that they never wait for statistics.
     node: Node,
     monitor: Mutex<Monitor>,
     access: HttpAccess,

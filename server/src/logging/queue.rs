@@ -42,7 +42,7 @@ impl LineQueue {
         }
     }
 
-    /// Queues a line, and drops the oldest ones if that takes room.
+    /// Queues a line, and drops the oldest ones if there is no room for it.
     pub(super) fn push(&self, line: Vec<u8>) {
         let mut state = self.lock();
         while state.bytes + line.len() > self.max_bytes
@@ -70,7 +70,8 @@ impl LineQueue {
         }
     }
 
-    /// Writes what is queued, for a process that may start no thread and must say so.
+    /// Writes what is queued on the calling thread. It is for a process that could not start the
+    /// log's thread.
     pub(super) fn write_queued(&self, mut out: impl Write) {
         let lines = std::mem::take(&mut self.lock().lines);
         lines.iter().for_each(|line| write_line(&mut out, line));
@@ -81,7 +82,7 @@ impl LineQueue {
         drop((self.emptied).wait_timeout_while(self.lock(), limit, |state| state.is_busy));
     }
 
-    /// Waits for the next line, and gives it after the number that were dropped before it.
+    /// Waits for the next line. Returns how many lines were dropped before it, and the line.
     fn pop(&self) -> (u64, Vec<u8>) {
         let mut state = self.lock();
         loop {

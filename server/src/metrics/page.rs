@@ -63,7 +63,7 @@ impl MetricsPage {
         self.family(name, help, MetricType::Histogram)
     }
 
-    /// Names are ours, but for the `process_` ones that all exporters share.
+    /// Names get our prefix, except the standard `process_` ones.
     fn family(&mut self, name: &str, help: &'static str, kind: MetricType) -> &mut MetricFamily {
         let prefix = if name.starts_with("process_") {
             ""

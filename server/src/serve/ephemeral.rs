@@ -13,7 +13,7 @@ const PREFIX: &str = "skidway-ephemeral-";
 /// The node's files are in this subdirectory. It is made only once its parent is locked.
 const DATA: &str = "data";
 
-/// A new directory, which goes when this is dropped.
+/// A new directory, which is removed when this is dropped.
 pub(super) struct Ephemeral {
     dir: TempDir,
     /// Tells later nodes that this one still runs.
@@ -25,7 +25,7 @@ impl Ephemeral {
     pub(super) fn create_in(parent: &Path) -> Result<Self, DataDirError> {
         let create = || {
             fs::create_dir_all(parent)?;
-            // The list of data directories could not hold its path.
+            // log.dirs is text that is split at commas, so it could not hold such a path.
             if path::absolute(parent)?
                 .to_str()
                 .is_none_or(|it| it.contains(','))

@@ -20,7 +20,7 @@ pub(super) enum ServeError {
     Placement(#[from] PlacementError),
     #[error(
         "--memory is {asked} MiB, but this process may use only {usable} MiB: \
-         give less, or raise its limit"
+         lower --memory, or raise the process's memory limit"
     )]
     TooMuchMemory { asked: u64, usable: u64 },
     #[error("the limit on open files is {limit}: raise it to {least} or more with `ulimit -n`")]
@@ -40,7 +40,7 @@ pub(super) enum ServeError {
 }
 
 impl ServeError {
-    /// Like a wrong flag, a wrong setting is 2: starting again will not help.
+    /// A wrong setting exits with 2, like a wrong flag: a restart will not help.
     pub(super) fn exit_code(&self) -> ExitCode {
         match self {
             Self::Config(_)

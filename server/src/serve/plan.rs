@@ -1,4 +1,4 @@
-//! How a node is to run on this machine: its settings, with what they leave open filled in.
+//! A node's settings, completed with the defaults that depend on this machine.
 
 use std::env;
 use std::path::{self, PathBuf};
@@ -26,7 +26,8 @@ pub(super) struct StartupPlan {
     pub(super) ignored: Vec<String>,
     /// With `--ephemeral`, one for each data directory.
     pub(super) ephemeral: Vec<Ephemeral>,
-    /// Whether another HTTP port will do if the usual one is taken, as by a second ephemeral node.
+    /// Whether to use any free HTTP port if the default one is taken, for example by another
+    /// ephemeral node.
     pub(super) takes_any_http_port: bool,
 }
 
@@ -49,7 +50,8 @@ impl StartupPlan {
             ephemeral = created.collect::<Result<_, _>>()?;
             dirs = ephemeral.iter().map(Ephemeral::data_dir).collect();
         }
-        // DescribeLogDirs reports them, to someone who doesn't know our working directory.
+        // The paths are made absolute, since DescribeLogDirs shows them to clients that do not know
+        // our working directory.
         let text = |dir: &PathBuf| {
             let whole = path::absolute(dir)
                 .ok()
@@ -79,7 +81,7 @@ fn place(given: &Settings, is_ephemeral: bool) -> Result<Placement, ServeError> 
     Ok(placement)
 }
 
-/// The budget, unless one is given.
+/// The default memory budget, or `None` if one is set.
 fn memory(given: &Settings, is_ephemeral: bool) -> Result<Option<String>, ServeError> {
     let (usable, asked) = (
         skidway_linux::usable_memory() >> 20,

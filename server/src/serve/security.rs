@@ -1,4 +1,4 @@
-//! What protects the node's ports: reading its files, and saying what is left open.
+//! Loading the node's secrets and certificates, and logging which ports are protected.
 
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ pub(super) struct SecurityFiles {
 }
 
 impl SecurityFiles {
-    /// With `is_strict`, it also refuses certificates with which a node would start.
+    /// With `is_strict`, any certificate that is not valid now is an error, even if the node could
+    /// start with it.
     pub(super) fn load(settings: &Settings, is_strict: bool) -> Result<Self, SecurityError> {
         if let Some(address) = &settings.peer_listen {
             settings.check_peer_port(address)?;
@@ -92,13 +93,15 @@ fn log_peer_port(settings: &Settings) {
         return;
     };
     if !settings.authenticates_peers() {
-        warn!("the peer port is open: anyone who reaches {address} can pass for a node");
+        warn!(
+            "the peer port is open: anyone who reaches {address} can act as a node of the cluster"
+        );
     }
     // Debian gives a machine's own name the address 127.0.1.1.
     let found = skidway_linux::resolve(&address.to_string()).unwrap_or_default();
     if !found.is_empty() && found.iter().all(|it| it.ip().is_loopback()) {
         warn!(
-            "the peer port's name {} stands for a loopback address here, which other machines cannot \
+            "the peer port's name {} resolves to a loopback address here, which other machines cannot \
              reach: give --peer-listen :{}, or correct /etc/hosts",
             address.host, address.port
         );

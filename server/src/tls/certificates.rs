@@ -50,7 +50,7 @@ enum PortName {
 struct TlsPort {
     name: PortName,
     tls: Tls,
-    /// Locked once a handshake, to take a reference.
+    /// Locked briefly at each handshake, to clone it.
     configs: RwLock<RustlsConfigs>,
 }
 
@@ -96,8 +96,9 @@ impl Certificates {
         self.ports.iter().try_for_each(TlsPort::check_dates)
     }
 
-    /// Fails if expired certificates would keep out the other nodes, or the clients of all its
-    /// `listeners`. A rolling restart then stops at its first node. A node that can serve anyone starts.
+    /// Fails if expired certificates would lock out the other nodes, or the clients of all the
+    /// `listeners`. A rolling restart then stops at its first node. A node that can still serve
+    /// some clients starts.
     pub(crate) fn check_can_serve(&self, listeners: usize) -> Result<(), TlsError> {
         let has_expired = |port: &&TlsPort| port.configs().dates.leaf_has_expired(dates::now());
         let expired = Vec::from_iter(self.ports.iter().filter(has_expired));
@@ -108,7 +109,7 @@ impl Certificates {
             .try_for_each(TlsPort::check_dates)
     }
 
-    /// For each port, until the first certificate of its chain expires.
+    /// For each port, the seconds until the first certificate of its chain expires.
     pub(crate) fn seconds_to_expiry(&self) -> impl Iterator<Item = (&str, i64)> {
         self.ports.iter().map(|port| {
             // The names of listeners are in capitals.
@@ -121,7 +122,7 @@ impl Certificates {
         })
     }
 
-    /// Starts the thread that notices changed files. Connections keep what they started with.
+    /// Starts the thread that reloads changed files. Open connections keep their certificates.
     pub(crate) fn reload_in_background(self: Arc<Self>) -> io::Result<()> {
         if self.ports.is_empty() {
             return Ok(());
@@ -145,13 +146,13 @@ impl Certificates {
         thread.spawn(watch).map(drop)
     }
 
-    /// What the HTTP port's next handshake takes, if that port has TLS.
+    /// The configuration for the HTTP port's next handshake, if that port has TLS.
     pub(crate) fn for_http(&self) -> Option<(Arc<ServerConfig>, &Tls)> {
         let port = self.ports.iter().find(|port| port.name == PortName::Http)?;
         Some((port.configs().server, &port.tls))
     }
 
-    /// The state of a connection whose handshake is yet to come.
+    /// A new rustls connection, before its handshake.
     pub(super) fn begin(&self, end: TlsEnd<'_>) -> io::Result<Connection> {
         let port = self.ports.iter().find(|port| match (&port.name, &end) {
             (PortName::Listener(name), TlsEnd::Listener(wanted)) => name == wanted,
@@ -266,7 +267,8 @@ impl RustlsConfigs {
             })),
         };
         let mut server = server.with_cert_resolver(Arc::clone(&identity) as _);
-        // Connections last long, and a resumed one would outlive its certificate.
+        // No session resumption: connections are long-lived, and a resumed one could outlive its
+        // certificate.
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
         let client = ClientConfig::builder_with_provider(provider())
@@ -284,7 +286,7 @@ impl RustlsConfigs {
     }
 }
 
-/// A setting is text.
+/// A password comes from a setting, so it is always valid UTF-8.
 fn text(password: &Option<Secret>) -> &str {
     let bytes = password.as_ref().map_or(&[][..], Secret::expose);
     str::from_utf8(bytes).unwrap_or_default()

@@ -32,7 +32,7 @@ pub(super) enum DateError {
 pub(super) struct ChainDates(Vec<Validity>);
 
 impl ChainDates {
-    /// `chain` has at least one.
+    /// `chain` must not be empty.
     pub(super) fn of(chain: &[CertificateDer]) -> Result<Self, DateError> {
         let read = |(number, it): (_, &CertificateDer)| {
             validity_of(it).ok_or(DateError::Unreadable(number))
@@ -52,8 +52,9 @@ impl ChainDates {
         now > self.0[0].not_after
     }
 
-    /// Clients can often do without an authority in the chain. So a chain with an outdated authority
-    /// is worse than a valid chain, but no worse than one that is outdated too.
+    /// Checks that this chain may replace `current`. Clients often do not need the authorities in a
+    /// chain. So if `current` is already invalid, it is enough that the node's own certificate is
+    /// valid.
     pub(super) fn check_replaces(&self, current: &Self, now: u64) -> Result<(), DateError> {
         if current.check(now).is_ok() {
             self.check(now)

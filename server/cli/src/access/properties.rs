@@ -77,7 +77,8 @@ impl Properties {
         Some(value.trim().to_owned()).filter(|it| !it.is_empty())
     }
 
-    /// Fails if a key with one of these `prefixes` is left: it must not be ignored.
+    /// Fails if a key with one of these `prefixes` is still unread. Ignoring it could weaken
+    /// security.
     fn refuse(&self, prefixes: &[&str], fault: &str) -> Result {
         let is_left = |(key, _): &(&String, _)| prefixes.iter().any(|it| key.starts_with(it));
         match self.0.iter().find(is_left) {
@@ -86,7 +87,7 @@ impl Properties {
         }
     }
 
-    /// The first that is there of a file's name and an `inline` text.
+    /// The store that the first present key of `files` names, or else the text of the key `inline`.
     fn store(&mut self, files: &[&str], inline: &'static str) -> Option<Store> {
         let paths = Vec::from_iter(files.iter().filter_map(|key| self.take(key)));
         let text = self.take(inline).map(Secret::new);
@@ -114,7 +115,8 @@ impl Properties {
                 "warning: host names are checked, whatever ssl.endpoint.identification.algorithm says",
             );
         }
-        // Nothing older than TLS 1.2 is spoken, so only a demand for 1.3 would go unmet.
+        // These keys can be ignored: the client uses only TLS 1.2 and 1.3. Only a demand for 1.3
+        // alone could not be met.
         for key in [
             "ssl.protocol",
             "ssl.keymanager.algorithm",

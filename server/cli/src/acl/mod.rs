@@ -21,7 +21,7 @@ pub(crate) const EXAMPLES: &str = "Examples:
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// List all ACLs, or those that bear on a user or a resource
+    /// List all ACLs, or those that apply to a user or a resource
     #[command(alias = "ls")]
     List {
         /// Only those for this user, and those for everyone
@@ -81,7 +81,7 @@ impl Command {
                 to_delete.retain(|acl| named.as_ref().is_none_or(|named| named.contains(acl)));
                 if to_delete.is_empty() && !if_exists {
                     let failure = format!("{} has no such ACL", grant.principal);
-                    let hint = "`skidway acl list` shows those that there are";
+                    let hint = "`skidway acl list` shows the existing ones";
                     return Err(Failure::failed(failure).hint(hint));
                 }
                 if !yes && !to_delete.is_empty() {

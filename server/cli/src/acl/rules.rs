@@ -45,7 +45,7 @@ pub struct Grant {
     /// Read and describe on the topics; read on the groups
     #[arg(long)]
     consumer: bool,
-    /// Deny it, which beats any allowance
+    /// Deny instead of allow; a denial overrides any ACL that allows
     #[arg(long)]
     deny: bool,
     /// Only for clients at this IP address
@@ -82,7 +82,7 @@ impl Resources {
 }
 
 impl Grant {
-    /// All that narrow it down from the whole of its principal.
+    /// The flags that select only some of a principal's ACLs.
     pub(super) const FLAGS: [&str; 10] = [
         "topic",
         "group",
@@ -167,7 +167,8 @@ fn operations_on(kind: ResourceType) -> &'static [Operation] {
 pub(super) fn check(acl: &Acl) -> Result {
     if acl.name.len() > 1 && acl.name.ends_with('*') || acl.is_prefixed && acl.name == "*" {
         let failure = Failure::invalid(format!("the * in {:?} would match only a *", acl.name));
-        return Err(failure.hint("give the start of the names with --prefix, or a lone * without"));
+        return Err(failure
+            .hint("use --prefix with the start of the names and no *, or * alone for all names"));
     }
     let known = operations_on(acl.resource_type);
     if acl.operation != All && !known.contains(&acl.operation) {

@@ -22,13 +22,13 @@ use crate::table::{Cell, Table, row};
 use crate::target::Target;
 use crate::topic::problem_of;
 
-/// Troubled partitions that a person is shown without `--all`.
+/// How many partitions with problems are shown without `--all`.
 const MAX_ROWS: usize = 20;
 
 /// A voter that the active controller has not heard from for this long is taken to be down.
 const SILENT_AFTER: Duration = Duration::from_secs(10);
 
-/// All that `status` found. What needs the active controller may be missing.
+/// Everything that `status` shows. The parts that need the active controller may be missing.
 struct ClusterStatus {
     cluster: Cluster,
     racks: Racks,
@@ -39,7 +39,7 @@ struct ClusterStatus {
     disks: BTreeMap<i32, Result<Vec<LogDir>>>,
 }
 
-/// One broker's part in it.
+/// One broker's state, and what it holds.
 struct BrokerLoad<'a> {
     broker: &'a Broker,
     state: &'static str,
@@ -72,7 +72,8 @@ pub(super) async fn run(
 impl ClusterStatus {
     async fn read(admin: &Admin, target: &Target) -> Result<Self> {
         let (cluster, topics) = (admin.cluster().await?, admin.topics().await?);
-        // A cluster without a controller is when this is needed most, so it doesn't wait for one.
+        // This command is needed most when there is no controller, so it waits for one only
+        // briefly.
         let controlled = async { Ok((admin.quorum().await?, admin.reassignments().await?)) };
         let controlled = tokio::time::timeout(target.connect_timeout(), controlled);
         let versions = tokio::time::timeout(target.connect_timeout(), admin.versions());
@@ -96,7 +97,7 @@ impl ClusterStatus {
             cluster,
             topics,
             quorum,
-            // What kept it from being known is among the other problems.
+            // If this failed, the cause is reported among the other problems.
             versions: versions.ok().and_then(Result::ok).flatten(),
             moving,
             disks,
@@ -107,7 +108,7 @@ impl ClusterStatus {
         self.topics.iter().flat_map(|topic| &topic.partitions)
     }
 
-    /// A replica that is still being copied to a new broker is no trouble.
+    /// A replica that is still being copied to a new broker is not a problem.
     fn state_of(&self, partition: &Partition) -> &'static str {
         let adding = self.moving.get(&partition.id).map(|it| &it.adding);
         let is_fine =
@@ -132,7 +133,8 @@ impl ClusterStatus {
         (self.racks).is_doubled_up(&Nodes::from_iter(replicas.map(NodeId)))
     }
 
-    /// What fails no check: an operator may have chosen it, and a rolling restart must not wait.
+    /// These do not fail `--check`: an operator may have chosen them, and a rolling restart must
+    /// not wait for them.
     fn warnings(&self) -> Option<String> {
         let sharing = self
             .partitions()
@@ -370,7 +372,8 @@ fn lag(quorum: &Quorum, voter: &QuorumMember) -> Option<i64> {
     )
 }
 
-/// It goes by the active controller's own clock, which says when that last heard from itself.
+/// Times are by the active controller's clock. Its own entry is the latest, and so gives the
+/// current time.
 fn is_silent(quorum: &Quorum, voter: &QuorumMember) -> bool {
     let now = quorum.voters.iter().filter_map(|it| it.last_heard).max();
     let silence = now.zip(voter.last_heard).map(|(now, heard)| now - heard);

@@ -18,7 +18,8 @@ pub(super) async fn run(admin: &Admin, out: &mut Output) -> Result {
             "no broker runs Skidway 0.2.0 or later: restart each node with the new release first",
         ));
     };
-    // A broker that is behind may not know yet of a raise, and asking again does no harm.
+    // Ask even if the version looks current: this broker's metadata may be stale, and repeating an
+    // upgrade does no harm.
     admin.upgrade(newest).await?;
     if out.is_json {
         out.json(&json!({ "version": newest, "previous": current }))

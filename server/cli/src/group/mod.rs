@@ -56,7 +56,7 @@ impl Command {
     }
 }
 
-/// A group, and how far it has got.
+/// A group and its committed offsets.
 struct GroupProgress {
     group: Group,
     commits: BTreeMap<TopicPartition, Commit>,
@@ -228,7 +228,8 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
         ),
         ("Lag", progress.lag(&ends).into()),
     ]))?;
-    // Members' ids are long, so the table of partitions goes by their places in this one.
+    // Members' ids are long, so the table of partitions refers to members by their row numbers in
+    // this one.
     let number = |member: &Member| {
         group
             .members

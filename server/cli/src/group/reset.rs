@@ -50,7 +50,7 @@ struct Destination {
     /// To the first record since then: 90m, 2026-03-01 or 2026-03-01T14:30:00Z
     #[arg(long, value_name = "TIME", value_parser = values::time, alias = "to-datetime")]
     to_time: Option<i64>,
-    /// On by this many offsets, or back if it is negative
+    /// Forward by this many offsets, or back if it is negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     shift_by: Option<i64>,
 }

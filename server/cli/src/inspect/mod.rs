@@ -1,7 +1,8 @@
 //! `skidway inspect`: checks a stopped node's files, and changes none of them.
 //!
 //! It runs the node's own recovery on a disk that keeps all changes in memory, and then reads every
-//! batch. So it finds what the next start would, and what only a consumer would after that.
+//! batch. So it finds the damage that the next start would find, and also the damage that only a
+//! consumer would hit later.
 
 mod host;
 mod overlay;
@@ -30,7 +31,7 @@ pub struct Arguments {
 
 /// Something that is not as it should be.
 struct Finding {
-    /// Whether flushed data is affected, so that no start will simply put it right.
+    /// Whether flushed data is affected, so that a restart alone cannot repair it.
     is_damage: bool,
     file: PathBuf,
     text: String,

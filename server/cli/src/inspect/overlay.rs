@@ -1,7 +1,7 @@
 //! A disk that opens files only to read them, and keeps in memory whatever is written.
 //!
-//! It does as much as recovery needs before it starts to destroy things. Listings are the real
-//! disk's, since recovery lists each directory before it changes anything there.
+//! It supports the operations that recovery uses before it starts to delete data. Listings come
+//! from the real disk, since recovery lists each directory before it changes anything there.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ pub(super) struct Overlay {
     files: RefCell<BTreeMap<PathBuf, Option<Rc<OverlayFile>>>>,
 }
 
-/// A file as it would be.
+/// A real file, with the writes that were made to it in memory.
 #[derive(Default)]
 struct OverlayFile {
     /// Opened for each read, since there may be more segments than descriptors.

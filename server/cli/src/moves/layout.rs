@@ -1,4 +1,4 @@
-//! Looking at a cluster before planning for it.
+//! Reading a cluster's brokers and replicas before making a plan.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub(super) async fn partitions(admin: &Admin) -> Result<Vec<Partition>> {
         .collect())
 }
 
-/// The cluster as it is, unless that is no ground for a plan.
+/// Fails if no plan can be made now, for example while partitions are already moving.
 pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
     if let moving @ [first, ..] = &admin.reassignments().await?[..] {
         let (number, first) = (count(moving.len(), "partition"), &first.partition);
@@ -44,7 +44,9 @@ pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> 
     check(admin, goal, &brokers, &partitions).await?;
     let mut sizes = BTreeMap::<TopicPartition, u64>::new();
     for (id, dirs) in disks(admin, target, live(&cluster)).await {
-        let dirs = dirs.map_err(|failure| failure.about(format!("sizing broker {id}")))?;
+        let dirs = dirs.map_err(|failure| {
+            failure.about(format!("reading the replica sizes of broker {id}"))
+        })?;
         for (partition, bytes) in dirs.into_iter().flat_map(|dir| dir.replica_bytes) {
             let size = sizes.entry(partition).or_default();
             *size = bytes.max(*size);

@@ -28,7 +28,7 @@ use crate::table::{Cell, Table, row};
 use crate::target::Target;
 use crate::values;
 
-/// Moves that a person is shown before they start. A dry run shows all.
+/// How many moves are shown before they start. A dry run shows all.
 const MAX_ROWS: usize = 20;
 
 const UNTHROTTLE: &str = "`skidway cluster unthrottle` removes all throttles";
@@ -38,7 +38,7 @@ pub struct MoveOptions {
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// The most that a broker sends, or takes in, for these moves each second
+    /// The most bytes a second that each broker sends or receives for these moves
     #[arg(long, value_name = "SIZE", default_value = "50MiB", value_parser = values::rate)]
     throttle: u64,
     /// How many partitions are copied at once
@@ -114,7 +114,7 @@ pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
 fn too_few_brokers(partition: &Assignment) -> Failure {
     let (id, replicas) = (&partition.id, count(partition.replicas.len(), "replica"));
     Failure::failed(format!(
-        "{id} has {replicas}, and fewer brokers than that would be left up"
+        "{id} has {replicas}, and fewer live brokers than that would remain"
     ))
     .hint("add a broker first")
 }
@@ -184,12 +184,13 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions
     );
     out.line("")?;
     out.line(format!(
-        "Copying {bytes} at {rate}/s a broker takes about {time} or more."
+        "Copying {bytes} at {rate}/s for each broker takes about {time} or more."
     ))?;
     out.flush()
 }
 
-/// However it ends, short of a kill, it leaves no move under way and no throttle of its own.
+/// Unless the process is killed, this leaves no move running and none of its throttles set, even
+/// after a failure.
 async fn execute(
     admin: &Admin,
     target: &Target,
@@ -244,7 +245,7 @@ async fn execute(
     outcome
 }
 
-/// Checks that the plan came true, and gives partitions to their preferred leaders.
+/// Checks that the replicas are where they were planned, and elects the preferred leaders.
 async fn verify_and_elect(
     admin: &Admin,
     target: &Target,

@@ -15,7 +15,7 @@ use crate::target::Target;
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// How often a log is told what a terminal shows as a bar.
+/// How often progress is printed when standard error is not a terminal.
 const REPORT: Duration = Duration::from_secs(10);
 
 pub(super) struct Mover<'a> {
@@ -56,7 +56,8 @@ impl<'a> Mover<'a> {
     pub(super) async fn run(&mut self, width: usize, interrupt: &Interrupt) -> Result {
         let bar = progress(Some(bytes_to_copy(self.moves)));
         while self.finished() < self.moves.len() {
-            // A request that was dropped could still start moves after they have been cancelled.
+            // Ctrl-C must not interrupt this: a dropped request could still start moves after they
+            // have been cancelled.
             self.start_more(width).await?;
             interrupt.or(self.watch(&bar)).await?;
         }
@@ -64,7 +65,8 @@ impl<'a> Mover<'a> {
     }
 
     async fn start_more(&mut self, width: usize) -> Result {
-        /// A mere change of leader costs nothing, but a request can hold only so many.
+        /// A move that only changes the leader copies nothing and is not limited by `width`, but a
+        /// request's size is limited.
         const MAX_PER_REQUEST: usize = 1000;
         let copies = |it: &Move| it.adding().next().is_some();
         let mut room =
@@ -112,8 +114,8 @@ impl<'a> Mover<'a> {
         Ok(())
     }
 
-    /// A move that is not listed is over only if it shows, since the broker that answers may not
-    /// have heard of it yet.
+    /// A move that is no longer listed counts as finished only once the topic shows its new
+    /// replicas, since the broker that answers may not have heard of the move yet.
     async fn update_progress(&mut self) -> Result {
         let moving = self.admin.reassignments().await?;
         let moving = BTreeSet::from_iter(moving.iter().map(|it| &it.partition));

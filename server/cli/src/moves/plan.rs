@@ -1,8 +1,8 @@
 //! Where replicas should go. These rules do no I/O, and the same layout gives the same plan.
 //!
-//! In order of rank: a partition spans as many racks as it can; each topic is even over the
-//! brokers; all topics together are. Replicas are evened first, then preferred leaders, which cost
-//! no copying. Among equals the smallest partition moves.
+//! The goals, most important first: a partition spans as many racks as it can; each topic is spread
+//! evenly over the brokers; all topics together are spread evenly. Replicas are balanced first,
+//! then preferred leaders, which need no copying. Given a choice, the smallest partition moves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -65,7 +65,7 @@ pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// The moves that even out the open brokers.
+/// The moves that balance the live brokers.
 pub(super) fn rebalance(layout: &Layout) -> Vec<Move> {
     let mut plan = Planner::new(layout, Measure::Replicas);
     let is_free =
@@ -176,7 +176,8 @@ impl<'a> Planner<'a> {
             .unwrap_or(0)
     }
 
-    /// How many of a partition's replicas that `count` are in the rack of `broker`.
+    /// How many of a partition's replicas are in the rack of `broker`, among those for which
+    /// `counts` is true.
     fn replicas_in_rack(&self, index: usize, broker: i32, counts: impl Fn(i32) -> bool) -> usize {
         let rack = |id| {
             self.layout
@@ -211,7 +212,7 @@ impl<'a> Planner<'a> {
     }
 
     fn shift(&mut self, index: usize, from: i32, to: i32) {
-        // For a leader, both are there and change places.
+        // When moving a leader, both brokers are replicas already, and swap places.
         for id in &mut self.replicas[index] {
             if *id == from {
                 *id = to;

@@ -28,7 +28,8 @@ type Values = [Option<String>; 2];
 pub(super) struct Throttles(Vec<(Resource, Values)>);
 
 impl Throttles {
-    /// Holds the `live` brokers in `moves` to `rate`. Restore them even if this fails.
+    /// Limits the `live` brokers in `moves` to `rate`. Call [`Throttles::restore`] afterwards, even
+    /// if this fails.
     pub(super) async fn apply(
         &mut self,
         admin: &Admin,
@@ -75,7 +76,8 @@ pub(super) async fn clear(admin: &Admin, resource: &Resource) -> Result<bool> {
     Ok(was_set)
 }
 
-/// Any old replica may come to lead, and only the new ones copy.
+/// The throttles for `moves`. Every old replica is throttled as a leader, since any may become one.
+/// Only new replicas are throttled as followers.
 fn wanted(moves: &[Move], live: &[i32], rate: u64) -> Vec<(Resource, Values)> {
     let (mut topics, mut brokers) = (BTreeMap::<&str, [Vec<String>; 2]>::new(), BTreeSet::new());
     for it in moves.iter().filter(|it| it.adding().next().is_some()) {

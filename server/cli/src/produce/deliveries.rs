@@ -29,7 +29,8 @@ impl Deliveries {
         self.stored
     }
 
-    /// What `poll` gives, unless a record fails first, as one may while the input is silent.
+    /// The result of `poll`, or `None` as soon as a record has failed, which can happen while no
+    /// input comes.
     pub(super) async fn until_failure<T>(
         &mut self,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,

@@ -92,7 +92,7 @@ impl Syntax {
             );
             return Ok(());
         }
-        // JSON may spend six bytes on one.
+        // One byte can take six in JSON, as `\u0000`.
         let limit = self.limit * if self.format == Format::Json { 6 } else { 1 };
         let mut lines = Lines::new(input, self.is_verbatim, limit).map_err(unreadable)?;
         loop {

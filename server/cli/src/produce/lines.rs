@@ -35,7 +35,7 @@ pub(super) struct Lines<'a> {
     /// Lines that were read together.
     ready: VecDeque<Vec<u8>>,
     number: u64,
-    /// A terminal would take another read as a reason to wait for more.
+    /// After the end, nothing more may be read: a terminal would wait for more input.
     has_ended: bool,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Lines<'a> {
         })
     }
 
-    /// Of the line, or the fault, that came last. Blank lines count.
+    /// The number of the latest line or error. Blank lines count.
     pub(super) fn number(&self) -> u64 {
         self.number
     }

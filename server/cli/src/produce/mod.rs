@@ -59,13 +59,13 @@ pub struct Arguments {
     /// Ignore the partitions that JSON input names
     #[arg(long, conflicts_with = "partition")]
     repartition: bool,
-    /// What the timestamps in JSON input count [default: ms, unless one looks like another unit]
+    /// The unit of the timestamps in JSON input [default: ms, unless one looks like another unit]
     #[arg(long, value_name = "UNIT")]
     timestamp_unit: Option<TimeUnit>,
-    /// Send records without a key to each partition in turn, and not in runs
+    /// Send records without a key to each partition in turn, instead of a batch at a time
     #[arg(long, conflicts_with = "partition")]
     round_robin: bool,
-    /// Keep blank lines, carriage returns and byte-order marks
+    /// Send each line unchanged: keep blank lines, carriage returns and byte-order marks, and decode no UTF-16
     #[arg(long)]
     verbatim: bool,
     /// How to compress batches
@@ -144,7 +144,7 @@ impl Arguments {
             }
         };
         let outcome = interrupt.or(sending).await;
-        // Each record that failed is in the tally.
+        // `deliveries` reports each record that failed.
         let _ = producer.close().await;
         let outcome = deliveries.finish(outcome).await;
         bar.finish_and_clear();

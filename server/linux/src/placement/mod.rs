@@ -15,7 +15,8 @@ use topology::{Cpu, Topology};
 /// From this many CPUs up, the controller has a core to itself.
 const MIN_CPUS_FOR_CONTROLLER_CORE: usize = 4;
 
-/// Shards may outnumber CPUs up to this many. Mail between them takes memory by the square.
+/// The limit on shards when there are more of them than CPUs. The memory for mail between them
+/// grows with the square of their number.
 const MAX_OVERSUBSCRIBED_SHARDS: usize = 64;
 
 /// Why threads can't be placed as asked.
@@ -52,7 +53,7 @@ pub struct Placement {
     pub shards: Vec<usize>,
     /// The controller's own CPU or, on a small machine, all of them.
     pub controller: CpuList,
-    /// All the node's CPUs, on which its helper threads float.
+    /// All the node's CPUs. Helper threads may run on any of them.
     pub cpus: CpuList,
 }
 
@@ -135,7 +136,8 @@ fn usable_cpus(topology: &Topology, asked: Option<&CpuList>) -> Result<Vec<Cpu>,
     Ok(usable)
 }
 
-/// Takes a CPU of the core that the shards will miss least, if there are enough.
+/// If there are enough CPUs, removes one for the controller, from the core with the fewest usable
+/// CPUs.
 fn take_controller_cpu(usable: &mut Vec<Cpu>) -> Option<Cpu> {
     if usable.len() < MIN_CPUS_FOR_CONTROLLER_CORE {
         return None;

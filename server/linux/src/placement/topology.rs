@@ -40,8 +40,8 @@ impl Topology {
     }
 }
 
-/// Isolated CPUs are outside the inherited mask, yet may be asked for. The kernel shows what it
-/// allows by cutting down a request for everything.
+/// The CPUs that the process may use. Isolated CPUs are outside the inherited mask, but can still
+/// be requested. So a thread asks for every CPU, and reads back what the kernel granted.
 fn permitted() -> io::Result<CpuList> {
     let probe = thread::Builder::new().spawn(|| {
         CpuList::every().confine_this_thread()?;

@@ -250,7 +250,7 @@ fn a_large_reply_goes_out_over_several_turns_of_the_reactor() {
         for pieces in [1, 16] {
             let pieces = reply.chunks(reply.len() / pieces);
             let mut queue = VecDeque::from_iter(pieces.map(|piece| reply.slice_ref(piece)));
-            // What the last pass received would add to the ration.
+            // What the last pass received would add to the socket's budget.
             host.system.yield_now().await;
             host.system.yield_now().await;
             let mut cx = Context::from_waker(Waker::noop());
