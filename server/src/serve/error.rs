@@ -20,7 +20,7 @@ pub(super) enum ServeError {
     Placement(#[from] PlacementError),
     #[error(
         "--memory is {asked} MiB, but this process may use only {usable} MiB: \
-         lower --memory, or raise the process's memory limit"
+         give less, or raise the process's memory limit"
     )]
     TooMuchMemory { asked: u64, usable: u64 },
     #[error("the limit on open files is {limit}: raise it to {least} or more with `ulimit -n`")]
