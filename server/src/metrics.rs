@@ -56,25 +56,17 @@ fn threads(page: &mut MetricsPage, monitor: &Monitor) {
             ThreadRole::Controller => "controller".into(),
         };
         let labels = &[("shard", shard.as_str())];
-        page.counter(
-            "busy_seconds",
-            "Time that it had work; its rate is the load",
-        )
-        .add(labels, load.busy());
-        page.counter(
-            "stalls",
-            "Times that it went 10 ms or more without a look at its sockets and disk",
-        )
-        .add(labels, load.stalls());
+        let help = "Time that it had work; its rate is the load";
+        page.counter("busy_seconds", help).add(labels, load.busy());
+        let help = "Times that it went 10 ms or more without a look at its sockets and disk";
+        page.counter("stalls", help).add(labels, load.stalls());
         page.counter("stalled_seconds", "Time that it spent in stalls")
             .add(labels, load.stalled());
         page.counter("zero_copy_sent_bytes", "Bytes that it sent with `SEND_ZC`")
             .add(labels, load.zero_copy_bytes());
-        page.counter(
-            "zero_copy_refusals",
-            "Times that the kernel refused `SEND_ZC`, so that it copied instead",
-        )
-        .add(labels, load.zero_copy_refusals());
+        let help = "Times that the kernel refused `SEND_ZC`, so that it copied instead";
+        page.counter("zero_copy_refusals", help)
+            .add(labels, load.zero_copy_refusals());
     }
 }
 
@@ -89,11 +81,9 @@ fn process(page: &mut MetricsPage, monitor: &Monitor) {
         .set(usage.open_files);
     page.gauge("process_max_fds", "The limit on open files and sockets")
         .set(node_info.open_files_limit);
-    page.gauge(
-        "process_start_time_seconds",
-        "When it started, in Unix time",
-    )
-    .set(started.unwrap_or_default());
+    let help = "When it started, in Unix time";
+    page.gauge("process_start_time_seconds", help)
+        .set(started.unwrap_or_default());
     page.gauge("memory_budget_bytes", "The budget for buffers and cache")
         .set(node_info.memory as u64);
     page.gauge("build_info", "Always 1")
@@ -161,20 +151,16 @@ fn topics(page: &mut MetricsPage, stats: &Survey, viewer: &Viewer) {
     let mut all: Vec<_> = topic_totals(stats).into_iter().filter_map(named).collect();
     all.retain(|(name, _)| viewer.sees_topic(name));
     all.sort_by_key(|&(name, totals)| (Reverse(totals.bytes), name));
-    page.gauge(
-        "topics_omitted",
-        "Topics with no series, as only the 1,000 largest have them",
-    )
-    .set(all.len().saturating_sub(MAX_TOPICS) as u64);
+    let help = "Topics with no series, as only the 1,000 largest have them";
+    page.gauge("topics_omitted", help)
+        .set(all.len().saturating_sub(MAX_TOPICS) as u64);
     for (name, totals) in all.into_iter().take(MAX_TOPICS) {
         let (labels, traffic) = (&[("topic", name)], totals.traffic);
         page.counter("topic_produced_records", "Records appended as leader")
             .add(labels, traffic.produced_records);
-        page.counter(
-            "topic_produced_bytes",
-            "Bytes of batches appended as leader",
-        )
-        .add(labels, traffic.produced_bytes);
+        let help = "Bytes of batches appended as leader";
+        page.counter("topic_produced_bytes", help)
+            .add(labels, traffic.produced_bytes);
         page.counter("topic_fetched_bytes", "Bytes of batches read for consumers")
             .add(labels, traffic.fetched_bytes);
         page.gauge("topic_log_bytes", "Bytes in the node's replicas")
@@ -194,34 +180,23 @@ fn groups(page: &mut MetricsPage, stats: &Survey, viewer: &Viewer) {
     pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
     pairs.truncate(MAX_GROUP_TOPICS);
     let all: usize = stats.shards.iter().map(|shard| shard.groups.pairs).sum();
-    page.gauge(
-        "group_topics_omitted",
-        "Pairs of group and topic with no series, as only the 1,000 that lag most have them",
-    )
-    .set((all - hidden - pairs.len()) as u64);
+    let help = "Pairs of group and topic with no series, as only the 1,000 that lag most have them";
+    page.gauge("group_topics_omitted", help)
+        .set((all - hidden - pairs.len()) as u64);
     for (group, topic) in pairs {
         let labels = &[("group", &*group.id), ("topic", &*topic.topic)];
-        page.gauge(
-            "group_lag",
-            "Offsets from the committed ones to the high watermarks",
-        )
-        .add(labels, topic.lag);
-        page.gauge(
-            "group_unseen_partitions",
-            "Partitions that the lag leaves out, as no leader of theirs answered",
-        )
-        .add(labels, topic.unseen);
-        page.gauge(
-            "group_committed_offsets",
-            "The sum of the committed offsets, which rises as the group reads",
-        )
-        .add(labels, topic.committed);
+        let help = "Offsets from the committed ones to the high watermarks";
+        page.gauge("group_lag", help).add(labels, topic.lag);
+        let help = "Partitions that the lag leaves out, as no leader of theirs answered";
+        page.gauge("group_unseen_partitions", help)
+            .add(labels, topic.unseen);
+        let help = "The sum of the committed offsets, which rises as the group reads";
+        page.gauge("group_committed_offsets", help)
+            .add(labels, topic.committed);
     }
     for group in groups.iter().take(MAX_GROUP_TOPICS) {
-        page.gauge(
-            "group_members",
-            "Members, for the 1,000 groups that lag most",
-        )
-        .add(&[("group", &group.id)], group.members as u64);
+        let help = "Members, for the 1,000 groups that lag most";
+        page.gauge("group_members", help)
+            .add(&[("group", &group.id)], group.members as u64);
     }
 }

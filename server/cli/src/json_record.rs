@@ -74,6 +74,16 @@ pub(crate) struct InputRecord {
     pub(crate) timestamp: Option<i64>,
 }
 
+impl InputRecord {
+    pub(crate) fn new(key: Option<Vec<u8>>, value: Vec<u8>) -> Self {
+        Self {
+            key,
+            value: Some(value),
+            ..Self::default()
+        }
+    }
+}
+
 /// What the numbers in `"timestamp"` count.
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum TimeUnit {

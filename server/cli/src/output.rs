@@ -122,14 +122,22 @@ pub(crate) fn confirm(question: impl Display) -> Result {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Ok(());
     }
+    ask_yes_or_no(question)
+}
+
+/// Asks even without a terminal. The end of the input means no.
+pub(crate) fn ask_yes_or_no(question: impl Display) -> Result {
     let question = question.to_string();
     let _ = write!(io::stderr(), "{} [y/N] ", Printable(question.as_bytes()));
     let mut answer = String::new();
     let _ = io::stdin().read_line(&mut answer);
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::failed("not confirmed, so nothing was changed")),
+    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        return Ok(());
     }
+    if !answer.ends_with('\n') {
+        print_notice("");
+    }
+    Err(Failure::failed("not confirmed, so nothing was changed"))
 }
 
 /// Shows work on `total` bytes, if standard error is a terminal, and clears it when dropped.

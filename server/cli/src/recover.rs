@@ -1,7 +1,6 @@
 //! `skidway recover`: makes a stopped node a cluster of one, when its quorum is gone for good.
 
 use std::fs::{self, TryLockError};
-use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -16,7 +15,8 @@ use skidway_records::PartitionId;
 use skidway_settings::IoChoice;
 
 use crate::failure::{Failure, Result};
-use crate::output::{Output, print_notice};
+use crate::inspect::check_is_data_dir;
+use crate::output::{Output, ask_yes_or_no, print_notice};
 use crate::phrases::{count, list};
 
 #[derive(Debug, Args)]
@@ -54,7 +54,8 @@ impl Arguments {
             return out.done("Nothing was changed.", &report);
         }
         if !self.yes && !is_repeat {
-            confirm(&format!("Recover the cluster from node {node}?"))?;
+            ask_yes_or_no(format!("Recover the cluster from node {node}?"))
+                .map_err(|failure| failure.hint("in a script, give --yes"))?;
         }
         on_disk(&main, async move |host| recovery.commit(&host).await).map_err(|failure| {
             failure
@@ -72,17 +73,9 @@ impl Arguments {
 
 /// The one of `dirs` that holds the metadata. The others need no change.
 fn main_directory(dirs: &[PathBuf]) -> Result<&Path> {
-    let has = |dir: &Path, names: &[&str]| names.iter().any(|name| dir.join(name).exists());
-    for dir in dirs {
-        fs::read_dir(dir).map_err(|it| Failure::failed(format!("cannot read {dir:?}: {it}")))?;
-        if !has(dir, &["checkpoints", "status.a", "status.b"]) {
-            return Err(
-                Failure::invalid(format!("{dir:?} is not a data directory of Skidway"))
-                    .hint("give the directory that `skidway serve` has as --data-dir"),
-            );
-        }
-    }
-    let mut mains = dirs.iter().filter(|dir| !has(dir, &["owner.a", "owner.b"]));
+    dirs.iter().try_for_each(|dir| check_is_data_dir(dir))?;
+    let has_owner = |dir: &Path| dir.join("owner.a").exists() || dir.join("owner.b").exists();
+    let mut mains = dirs.iter().filter(|dir| !has_owner(dir));
     match (mains.next(), mains.next()) {
         (Some(main), None) => Ok(main),
         (Some(one), Some(other)) => Err(Failure::invalid(format!(
@@ -134,21 +127,6 @@ fn on_disk<T: Send + 'static>(
     machine.join();
     let outcome = outcome.recv().expect("a panic ends the process");
     outcome.map_err(Failure::failed)
-}
-
-/// Unlike the question before a deletion, this is asked even without a terminal. The end of the
-/// input means no.
-fn confirm(question: &str) -> Result {
-    let _ = write!(io::stderr(), "{question} [y/N] ");
-    let mut answer = String::new();
-    let _ = io::stdin().read_line(&mut answer);
-    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        return Ok(());
-    }
-    if !answer.ends_with('\n') {
-        print_notice("");
-    }
-    Err(Failure::failed("not confirmed, so nothing was changed").hint("in a script, give --yes"))
 }
 
 /// The lines that an operator should read before answering.

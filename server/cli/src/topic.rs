@@ -128,6 +128,11 @@ pub(crate) async fn missing(admin: &Admin, name: &str) -> Failure {
     Failure::no_such("topic", name, &names)
 }
 
+pub(crate) async fn all_partitions(admin: &Admin) -> Result<Vec<Partition>> {
+    let topics = admin.topics().await?;
+    Ok(topics.into_iter().flat_map(|it| it.partitions).collect())
+}
+
 /// The partition of `topic` with this number.
 pub(crate) fn partition(topic: &Topic, index: i32) -> Result<&Partition> {
     let found = usize::try_from(index)
@@ -162,18 +167,16 @@ pub(crate) fn problem_of(partition: &Partition) -> Option<&'static str> {
     }
 }
 
+fn count_with(topic: &Topic, problem: &str) -> usize {
+    let problems = topic.partitions.iter().filter_map(problem_of);
+    problems.filter(|&it| it == problem).count()
+}
+
 /// As in "ok" and "1 offline, 2 under-replicated".
-fn health<'a>(partitions: impl Iterator<Item = &'a Partition> + Clone) -> Cell {
-    let problems = ["offline", "under-replicated"]
-        .into_iter()
-        .filter_map(|kind| {
-            let number = partitions
-                .clone()
-                .filter(|it| problem_of(it) == Some(kind))
-                .count();
-            (number > 0).then(|| format!("{number} {kind}"))
-        });
-    match Vec::from_iter(problems).join(", ") {
+fn health(topic: &Topic) -> Cell {
+    let counts = ["offline", "under-replicated"].map(|kind| (count_with(topic, kind), kind));
+    let found = counts.iter().filter(|(number, _)| *number > 0);
+    match Vec::from_iter(found.map(|(number, kind)| format!("{number} {kind}"))).join(", ") {
         problems if problems.is_empty() => "ok".into(),
         problems => Cell::from(problems).red_if(true),
     }
@@ -191,20 +194,13 @@ pub(crate) fn shape(topic: &Topic) -> String {
 }
 
 fn summary(topic: &Topic) -> Value {
-    let with = |kind| {
-        topic
-            .partitions
-            .iter()
-            .filter(|it| problem_of(it) == Some(kind))
-            .count()
-    };
     json!({
         "topic": topic.name,
         "internal": topic.is_internal,
         "partitions": topic.partitions.len(),
         "replicas": replicas(topic),
-        "offline": with("offline"),
-        "under_replicated": with("under-replicated"),
+        "offline": count_with(topic, "offline"),
+        "under_replicated": count_with(topic, "under-replicated"),
     })
 }
 
@@ -243,14 +239,8 @@ async fn list(admin: &Admin, out: &mut Output, all: bool) -> Result {
     }
     let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"]);
     for topic in &topics {
-        let health = health(topic.partitions.iter());
-        row!(
-            table,
-            &topic.name,
-            topic.partitions.len(),
-            replicas(topic),
-            health
-        );
+        let (name, health) = (&topic.name, health(topic));
+        row!(table, name, topic.partitions.len(), replicas(topic), health);
     }
     out.table(&table)
 }
@@ -285,7 +275,7 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
     out.table(&Table::of_facts([
         ("Topic", name.into()),
         ("Id", topic.id.as_ref().into()),
-        ("Health", health(topic.partitions.iter())),
+        ("Health", health(&topic)),
     ]))?;
     let mut table = Table::new(&["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
     for it in &topic.partitions {

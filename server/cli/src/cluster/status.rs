@@ -293,13 +293,7 @@ impl ClusterStatus {
             "BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "IN-SYNC", "DATA", "FREE",
         ]);
         for it in self.loads() {
-            let Broker {
-                id,
-                host,
-                port,
-                rack,
-                ..
-            } = it.broker;
+            let (host, port) = (&it.broker.host, it.broker.port);
             let address = if host.contains(':') {
                 format!("[{host}]:{port}")
             } else {
@@ -310,9 +304,9 @@ impl ClusterStatus {
             let (data, free) = (it.bytes.map(Cell::size), it.free_bytes.map(Cell::size));
             row!(
                 table,
-                *id,
+                it.broker.id,
                 address,
-                rack.as_ref(),
+                it.broker.rack.as_ref(),
                 state,
                 it.leaders,
                 it.replicas,

@@ -112,11 +112,7 @@ impl GroupProgress {
 async fn ends(admin: &Admin, groups: &[GroupProgress]) -> Result<Ends> {
     let wanted = BTreeSet::from_iter(groups.iter().flat_map(|it| it.partitions().into_keys()));
     // Asking about a partition that is offline would wait out the timeout.
-    let partitions = admin
-        .topics()
-        .await?
-        .into_iter()
-        .flat_map(|it| it.partitions);
+    let partitions = crate::topic::all_partitions(admin).await?.into_iter();
     let led = partitions.filter(|it| it.leader.is_some() && wanted.contains(&it.id));
     let ends = admin.end_offsets(led.map(|it| it.id)).await.into_iter();
     Ok(ends.filter_map(|(id, end)| Some((id, end.ok()?))).collect())

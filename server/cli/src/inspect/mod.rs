@@ -44,6 +44,7 @@ impl Arguments {
 }
 
 async fn inspect(dir: &Path, out: &mut Output) -> Result {
+    check_is_data_dir(dir)?;
     let _lock = lock(dir)?;
     let host = host::over(overlay::Overlay::default());
     let bar = progress(Some(0)).with_message("Checking");
@@ -81,22 +82,21 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
     }
 }
 
+pub(crate) fn check_is_data_dir(dir: &Path) -> Result {
+    fs::read_dir(dir).map_err(|error| Failure::failed(format!("cannot read {dir:?}: {error}")))?;
+    let has = |name: &str| dir.join(name).exists();
+    let failure = Failure::invalid(format!("{dir:?} is not a data directory of Skidway"));
+    if has("checkpoints") || has("status.a") || has("status.b") {
+        Ok(())
+    } else if has("meta.properties") && !has("head") {
+        Err(failure.note("it looks like Apache Kafka's, which kafka-dump-log can read"))
+    } else {
+        Err(failure.hint("give the directory that `skidway serve` has as --data-dir"))
+    }
+}
+
 /// Keeps a node from starting meanwhile.
 fn lock(dir: &Path) -> Result<Option<fs::File>> {
-    let unreadable = |error| Failure::failed(format!("cannot read {dir:?}: {error}"));
-    fs::read_dir(dir).map_err(unreadable)?;
-    if !["checkpoints", "status.a", "status.b"]
-        .iter()
-        .any(|name| dir.join(name).exists())
-    {
-        let failure = Failure::invalid(format!("{dir:?} is not a data directory of Skidway"));
-        return Err(
-            match dir.join("meta.properties").exists() && !dir.join("head").exists() {
-                true => failure.note("it looks like Apache Kafka's, which kafka-dump-log can read"),
-                false => failure.hint("give the directory that `skidway serve` has as --data-dir"),
-            },
-        );
-    }
     // A copy of the directory may lack it.
     let Ok(file) = fs::File::open(dir.join("lock")) else {
         return Ok(None);
@@ -120,25 +120,16 @@ fn findings(examined: &Examination, metadata: &ExaminedMetadata) -> Vec<Finding>
         });
     };
     if let Some(file) = &metadata.damaged {
-        add(
-            true,
-            file,
-            "the metadata is damaged or missing; only other voters can replace it",
-        );
+        let text = "the metadata is damaged or missing; only other voters can replace it";
+        add(true, file, text);
     }
     for file in &examined.lost_documents {
-        add(
-            true,
-            file,
-            "both copies are damaged or missing; a start rebuilds what it can",
-        );
+        let text = "both copies are damaged or missing; a start rebuilds what it can";
+        add(true, file, text);
     }
     for file in &examined.spoiled_copies {
-        add(
-            false,
-            file,
-            "this copy is damaged or missing; a start replaces it from the other",
-        );
+        let text = "this copy is damaged or missing; a start replaces it from the other";
+        add(false, file, text);
     }
     for log in &examined.logs {
         for it in &log.damage {

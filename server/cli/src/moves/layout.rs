@@ -13,15 +13,6 @@ use crate::phrases::{count, list};
 use crate::target::Target;
 use crate::topic;
 
-pub(super) async fn partitions(admin: &Admin) -> Result<Vec<Partition>> {
-    Ok(admin
-        .topics()
-        .await?
-        .into_iter()
-        .flat_map(|it| it.partitions)
-        .collect())
-}
-
 /// Fails if no plan can be made now, for example while partitions are already moving.
 pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
     if let moving @ [first, ..] = &admin.reassignments().await?[..] {
@@ -31,7 +22,7 @@ pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> 
         ))
         .hint("wait until `skidway cluster status` shows none moving"));
     }
-    let (cluster, partitions) = (admin.cluster().await?, partitions(admin).await?);
+    let (cluster, partitions) = (admin.cluster().await?, topic::all_partitions(admin).await?);
     let brokers = BTreeMap::from_iter(cluster.brokers.iter().map(|it| {
         (
             it.id,

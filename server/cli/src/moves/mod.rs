@@ -14,7 +14,7 @@ use serde_json::json;
 use skidway_client::Admin;
 use skidway_client::admin::{Election, Partition, Resource};
 
-use self::layout::{partitions, read_layout};
+use self::layout::read_layout;
 use self::mover::Mover;
 pub(crate) use self::plan::Goal;
 use self::plan::{Assignment, Layout, Move, bytes_to_copy};
@@ -26,7 +26,7 @@ use crate::output::{Output, print_notice};
 use crate::phrases::{count, list};
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
-use crate::values;
+use crate::{topic, values};
 
 /// How many moves are shown before they start. A dry run shows all.
 const MAX_ROWS: usize = 20;
@@ -261,7 +261,7 @@ async fn verify_and_elect(
     // The broker that answers may hear of the last move a little after the controller.
     let start = Instant::now();
     let partitions = loop {
-        let partitions = partitions(admin).await?;
+        let partitions = topic::all_partitions(admin).await?;
         match partitions.iter().find(is_off_plan) {
             None => break partitions,
             Some(it) if start.elapsed() > target.connect_timeout() => {

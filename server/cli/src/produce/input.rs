@@ -82,14 +82,7 @@ impl Syntax {
                     self.limit
                 )));
             }
-            let value = Some(value);
-            give(
-                1,
-                InputRecord {
-                    value,
-                    ..InputRecord::default()
-                },
-            );
+            give(1, InputRecord::new(None, value));
             return Ok(());
         }
         // One byte can take six in JSON, as `\u0000`.
@@ -104,13 +97,9 @@ impl Syntax {
             });
             let record = line.and_then(|line| line.map(|line| self.parse(line)).transpose());
             let number = lines.number();
-            match record.map_err(|failure| failure.about(format!("line {number}")))? {
-                Some(record) => {
-                    if !give(number, record) {
-                        return Ok(());
-                    }
-                }
-                None => return Ok(()),
+            let record = record.map_err(|failure| failure.about(format!("line {number}")))?;
+            if !record.is_some_and(|record| give(number, record)) {
+                return Ok(());
             }
         }
     }
@@ -138,12 +127,7 @@ impl Syntax {
             key = (at > 0).then(|| line[..at].to_vec());
             line.drain(..at + separator.len());
         }
-        let value = Some(line);
-        Ok(InputRecord {
-            key,
-            value,
-            ..InputRecord::default()
-        })
+        Ok(InputRecord::new(key, line))
     }
 }
 
