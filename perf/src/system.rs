@@ -6,5 +6,4 @@ mod timer;
 pub mod usage;
 
 pub(crate) use pages::WarmPages;
-pub use skidway_test_kit::system::refuse_calls;
 pub(crate) use timer::Timer;

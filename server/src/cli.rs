@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{self, ClientCommand, inspect, recover};
-use crate::serve::{self, ServeArguments};
+use crate::config::ServeArguments;
+use crate::serve;
 
 #[derive(Debug, Parser)]
 #[command(name = "skidway", version, about, long_about = None)]
 pub(crate) struct Cli {
-    /// Have `serve` start as Apache Kafka's image does: from KAFKA_* variables, on every address
+    /// Make `serve` behave like Apache Kafka's image: read KAFKA_* variables, and listen on every address
     #[arg(long)]
     container: bool,
     #[command(subcommand)]
@@ -23,11 +23,7 @@ enum Command {
     /// Run a node
     Serve(Box<ServeArguments>),
     #[command(flatten)]
-    Client(Box<ClientCommand>),
-    /// Check a stopped node's files, and change none
-    Inspect(inspect::Arguments),
-    /// Make a stopped node a cluster of one, when most voters are gone for good
-    Recover(recover::Arguments),
+    HttpClient(Box<skidway_cli::Command>),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "For example, in ~/.bashrc: source <(skidway completions bash)")]
     Completions {
@@ -43,10 +39,8 @@ impl Cli {
                 arguments.container = self.container;
                 serve::main(&arguments)
             }
-            Command::Client(command) => command.main(),
-            Command::Inspect(arguments) => arguments.main(),
-            Command::Recover(arguments) => arguments.main(),
-            Command::Completions { shell } => commands::completions(shell, Self::command()),
+            Command::HttpClient(command) => command.main(),
+            Command::Completions { shell } => skidway_cli::completions(shell, Self::command()),
         }
     }
 }

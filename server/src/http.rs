@@ -1,10 +1,12 @@
 //! The HTTP port's connections, on one thread that never waits for any one client.
 //!
-//! [`Routes`] answers their requests, and [`Access`] says which names a request may see.
+//! [`Routes`] answers their requests, and [`HttpAccess`] says which names a request may see.
 
 mod access;
 mod hosts;
+mod message;
 mod passwords;
+mod routes;
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -13,74 +15,39 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 use futures::future::{select, select_all};
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use skidway_security::Principal;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) use self::access::{Access, Refusal, Viewer};
+pub(crate) use self::access::HttpAccess;
+use self::message::{HttpClient, Request};
+use self::routes::Routes;
 use crate::monitor::Monitor;
-use crate::routes::Routes;
-use crate::tls::Keyring;
+use crate::tls::Certificates;
 
-/// A further connection closes the one that has gone longest without a request, so clients that hang
-/// can't keep a probe out.
-pub(crate) const MOST_CONNECTIONS: usize = 32;
-const LARGEST_REQUEST: usize = 16 << 10;
+/// Beyond this, a new connection closes the one that has been idle longest, so that clients that
+/// hang cannot block a health check.
+pub(crate) const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 
-/// From the start of a connection or of a request: for taking the response and sending the next request.
+/// The time that a client has, from connecting or from one request, to read the response and send
+/// its next request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// A page may load only this port's own files, so a name that got into its markup could run nothing.
-const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
-
-pub(crate) type Request = hyper::Request<Incoming>;
-pub(crate) type Response = hyper::Response<String>;
-
-/// The other end of a connection.
-pub(crate) struct Client {
-    ip: IpAddr,
-    has_tls: bool,
-    /// The user that its certificate names.
-    certified: Option<Principal>,
-}
-
-pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::ALLOW, "GET, HEAD"),
-    ];
-    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    response.headers_mut().extend(headers);
-    response
-}
-
-pub(crate) fn text(status: StatusCode, line: impl fmt::Display) -> Response {
-    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
-}
 
 /// Starts the port's thread.
 pub(crate) fn serve(
     sockets: Vec<socket2::Socket>,
     monitor: Monitor,
-    access: Access,
+    access: HttpAccess,
 ) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().enable_time().build()?;
@@ -89,8 +56,8 @@ pub(crate) fn serve(
         .map(|it| TcpListener::from_std(it.into()));
     let listeners: Vec<_> = runtime.block_on(async { listeners.collect::<io::Result<_>>() })?;
     let run = move || {
-        let port = Port {
-            keyring: Arc::clone(&monitor.facts.keyring),
+        let port = HttpPort {
+            certificates: Arc::clone(&monitor.node_info.certificates),
             routes: Routes::new(monitor, access),
         };
         LocalSet::new().block_on(&runtime, Rc::new(port).accept(listeners));
@@ -99,8 +66,8 @@ pub(crate) fn serve(
     thread.spawn(run).map(drop)
 }
 
-struct Port {
-    keyring: Arc<Keyring>,
+struct HttpPort {
+    certificates: Arc<Certificates>,
     routes: Routes,
 }
 
@@ -110,7 +77,7 @@ struct Connection {
     active_at: Rc<Cell<Instant>>,
 }
 
-impl Port {
+impl HttpPort {
     async fn accept(self: Rc<Self>, mut listeners: Vec<TcpListener>) {
         let mut connections: Vec<Connection> = Vec::new();
         loop {
@@ -121,7 +88,7 @@ impl Port {
                 continue;
             };
             connections.retain(|it| !it.task.is_finished());
-            if connections.len() == MOST_CONNECTIONS {
+            if connections.len() == MAX_CONNECTIONS {
                 connections.sort_by_key(|it| it.active_at.get());
                 connections.remove(0).task.abort();
             }
@@ -129,7 +96,7 @@ impl Port {
             let served = Rc::clone(&self).serve(stream, address, Rc::clone(&active_at));
             let task = task::spawn_local(served);
             connections.push(Connection { task, active_at });
-            // So that it is read before a burst of later connections can close it.
+            // Let it be read now, before a burst of later connections can close it.
             task::yield_now().await;
         }
     }
@@ -147,7 +114,7 @@ impl Port {
         };
         let served = async {
             if let Err(error) = self
-                .greet(stream, address.ip().to_canonical(), &active_at)
+                .serve_stream(stream, address.ip().to_canonical(), &active_at)
                 .await
             {
                 tracing::debug!(%address, %error, "an HTTP connection failed");
@@ -157,19 +124,19 @@ impl Port {
     }
 
     /// Does the TLS handshake, if the port has TLS, and then answers requests.
-    async fn greet(
+    async fn serve_stream(
         &self,
         stream: TcpStream,
         ip: IpAddr,
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let mut client = Client {
+        let mut client = HttpClient {
             ip,
             has_tls: false,
             certified: None,
         };
-        let Some((config, tls)) = self.keyring.for_http() else {
+        let Some((config, tls)) = self.certificates.for_http() else {
             return self.answer(stream, &client, active_at).await;
         };
         let stream = TlsAcceptor::from(config).accept(stream).await?;
@@ -183,7 +150,7 @@ impl Port {
     async fn answer(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
-        client: &Client,
+        client: &HttpClient,
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         let service = service_fn(|request: Request| async move {
@@ -194,8 +161,8 @@ impl Port {
         });
         let connection = http1::Builder::new()
             .header_read_timeout(None)
-            .max_buf_size(LARGEST_REQUEST)
-            .max_header_size(LARGEST_REQUEST)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .max_header_size(MAX_REQUEST_BYTES)
             .half_close(true)
             .title_case_headers(true)
             .serve_connection(TokioIo::new(stream), service);

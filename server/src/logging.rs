@@ -15,6 +15,7 @@ use std::{env, io, panic, process, thread};
 
 use serde_json::Value;
 use skidway_settings::LogFormat;
+use skidway_text::PrintableJson;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -36,19 +37,20 @@ static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 /// From now on events are queued.
 pub(crate) fn start(format: LogFormat) {
     FORMAT.get_or_init(|| format);
+    skidway_linux::flush_log_with(flush);
     let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let filter = stated.and_then(|text| text.parse::<Targets>().ok());
-    let usual = || {
+    let default_filter = || {
         let others = Targets::new().with_default(Level::WARN);
         others.with_target("skidway", Level::INFO)
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| Enqueue)
         .log_internal_errors(false)
-        .event_format(Lines(format));
+        .event_format(LineFormatter(format));
     tracing_subscriber::registry()
         .with(lines)
-        .with(filter.unwrap_or_else(usual))
+        .with(filter.unwrap_or_else(default_filter))
         .init();
     // The usual hook would wait for standard error, with the node's other threads still running.
     panic::set_hook(Box::new(move |panic| {
@@ -68,7 +70,7 @@ pub(crate) fn start_writer() -> io::Result<()> {
     let mut is_running = IS_RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(&format) = FORMAT.get().filter(|_| !*is_running) {
         let gap = move |lines: u64| {
-            let mut entry = Entry::now(Level::WARN);
+            let mut entry = LogEntry::now(Level::WARN);
             entry.message = "log lines were dropped here: standard error was not read".into();
             entry.fields.push(("lines", lines.into()));
             entry.line(format)
@@ -89,14 +91,14 @@ pub(crate) fn flush() {
     }
 }
 
-/// Says why the process ends, whatever `RUST_LOG` lets through, and flushes.
+/// Logs why the process ends, regardless of `RUST_LOG`, and flushes.
 pub(crate) fn last_line(error: String) {
     match FORMAT.get() {
         // `eprintln!` would panic if the reader has gone.
         None => _ = io::Write::write_all(&mut io::stderr(), format!("error: {error}\n").as_bytes()),
         Some(LogFormat::Text) => QUEUE.push(format!("error: {error}\n").into()),
         Some(LogFormat::Json) => {
-            let mut entry = Entry::now(Level::ERROR);
+            let mut entry = LogEntry::now(Level::ERROR);
             entry.message = error;
             QUEUE.push(entry.line(LogFormat::Json).into());
         }
@@ -104,7 +106,7 @@ pub(crate) fn last_line(error: String) {
     flush();
 }
 
-/// The subscriber gives it each line whole.
+/// Queues what is written to it. The subscriber writes one whole line at a time.
 struct Enqueue;
 
 impl io::Write for Enqueue {
@@ -118,16 +120,9 @@ impl io::Write for Enqueue {
     }
 }
 
-/// Whether a character breaks a line, commands a terminal or reorders the text around it.
-pub(crate) fn is_disruptive(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
+struct LineFormatter(LogFormat);
 
-struct Lines(LogFormat);
-
-impl<S, N> FormatEvent<S, N> for Lines
+impl<S, N> FormatEvent<S, N> for LineFormatter
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -138,21 +133,21 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut entry = Entry::now(*event.metadata().level());
+        let mut entry = LogEntry::now(*event.metadata().level());
         event.record(&mut entry);
         out.write_str(&entry.line(self.0))
     }
 }
 
 #[derive(Default)]
-struct Entry {
+struct LogEntry {
     time: String,
     level: &'static str,
     message: String,
     fields: Vec<(&'static str, Value)>,
 }
 
-impl Entry {
+impl LogEntry {
     fn now(level: Level) -> Self {
         let mut entry = Self::default();
         let _ = SystemTime.format_time(&mut Writer::new(&mut entry.time));
@@ -170,14 +165,14 @@ impl Entry {
     fn text(&self) -> String {
         let mut line = format!("{} {:>5} {}", self.time, self.level, self.message);
         for (name, value) in &self.fields {
-            // Quotes keep a value from passing for further fields.
+            // Without quotes, a value could look like further fields.
             let is_word = |text: &&str| !text.is_empty() && !text.contains([' ', '=', '"']);
             let _ = match value.as_str().filter(is_word) {
                 Some(word) => write!(line, " {name}={word}"),
                 None => write!(line, " {name}={value}"),
             };
         }
-        escaped(&line)
+        PrintableJson(&line).to_string()
     }
 
     fn json(&self) -> String {
@@ -186,7 +181,7 @@ impl Entry {
         for (name, value) in &self.fields {
             let _ = write!(line, ",{}:{value}", Value::from(*name));
         }
-        escaped(&(line + "}"))
+        PrintableJson(&(line + "}")).to_string()
     }
 
     fn add(&mut self, field: &Field, value: impl Into<Value>) {
@@ -197,20 +192,7 @@ impl Entry {
     }
 }
 
-/// The escapes are JSON's, so a line of JSON keeps its meaning.
-fn escaped(line: &str) -> String {
-    let mut out = String::with_capacity(line.len());
-    for c in line.chars() {
-        match c {
-            '\n' => out.push_str("\\n"),
-            c if is_disruptive(c) => out.push_str(&format!("\\u{:04x}", u32::from(c))),
-            c => out.push(c),
-        }
-    }
-    out
-}
-
-impl Visit for Entry {
+impl Visit for LogEntry {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         let text = format!("{value:?}");
         // A string that was logged with `?` would otherwise be quoted twice.
@@ -246,6 +228,7 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use skidway_text::needs_escape;
 
     use super::*;
 
@@ -254,7 +237,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(file.reopen().unwrap())
-            .event_format(Lines(format));
+            .event_format(LineFormatter(format));
         tracing::subscriber::with_default(tracing_subscriber::registry().with(lines), || {
             tracing::warn!(group = name, count = 3, "joined {name}");
         });
@@ -275,7 +258,7 @@ mod tests {
         fn any_name_stays_text_on_one_line(name in "(?s)(.|[\\x00-\\x9f\u{2028}\u{202e}\"\\\\]){0,20}") {
             let (text, json) = (logged(LogFormat::Text, &name), logged(LogFormat::Json, &name));
             for line in [&text, &json] {
-                prop_assert!(!line.strip_suffix('\n').unwrap().contains(is_disruptive));
+                prop_assert!(!line.strip_suffix('\n').unwrap().contains(needs_escape));
             }
             let json: Value = serde_json::from_str(&json).unwrap();
             prop_assert_eq!(&json["message"], &format!("joined {name}"));

@@ -1,21 +1,19 @@
 //! A fast, durable log broker that speaks Kafka's protocol.
 //!
-//! This binary is everything around the engine: the command line, the Linux host, signals and the
-//! HTTP port. Read [`serve::main`] first, or [`commands`] for those that act as a client.
+//! This binary runs a node: it has the flags, the settings, TLS, signals and the HTTP port. Read
+//! [`serve::main`] first. The host is in `skidway_linux`, and the other commands are in `skidway_cli`.
 
 mod cli;
-mod commands;
 mod config;
 mod http;
-mod linux;
 mod logging;
 mod metrics;
 mod monitor;
-mod routes;
 mod secrets;
 mod serve;
 mod status;
 mod tls;
+mod viewer;
 
 use std::panic;
 use std::process::{self, ExitCode};
@@ -25,7 +23,7 @@ use clap::Parser;
 use crate::cli::Cli;
 
 #[global_allocator]
-static ALLOCATOR: linux::Allocator = linux::Allocator;
+static ALLOCATOR: skidway_linux::Allocator = skidway_linux::Allocator;
 
 fn main() -> ExitCode {
     abort_on_panic();

@@ -1,17 +1,16 @@
 //! The files that hold a node's secrets, so that none is on a command line or among its settings.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use encoding_rs::{Encoding, UTF_8};
+use skidway_linux::read_small_file;
 use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
+use skidway_text::{TextFile, is_quoted};
 
-const LARGEST_FILE: u64 = 1 << 20;
-
-/// Whoever overhears two nodes can try guesses at leisure.
-const SHORTEST_PEER_SECRET: usize = 16;
+/// Anyone who records a handshake between two nodes can test guesses offline.
+const MIN_PEER_SECRET_LEN: usize = 16;
 
 /// Why a file can't be used. It never quotes the file.
 #[derive(Debug, thiserror::Error)]
@@ -32,14 +31,6 @@ pub(crate) fn load(settings: &Settings) -> Result<Secrets, SecretError> {
     })
 }
 
-pub(crate) fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
-    match file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 {
-        ..=LARGEST_FILE => Ok(bytes),
-        _ => Err(io::Error::other("it is over 1 MiB")),
-    }
-}
-
 fn read<T>(
     setting: &'static str,
     path: Option<&str>,
@@ -57,30 +48,33 @@ fn read<T>(
     path.map(read).transpose()
 }
 
+/// Nodes compare bytes, which need not be text, so the secret is never decoded.
 fn peer_secret(file: &[u8]) -> Result<Secret, String> {
-    // Nodes compare bytes, so an editor's mark or encoding would make it another secret.
-    let unmarked = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    match unmarked.trim_ascii() {
-        [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => {
-            Err("it is UTF-16; save it as UTF-8".into())
-        }
-        secret if secret.len() >= SHORTEST_PEER_SECRET => Ok(Secret::new(secret)),
+    let (encoding, mark_len) = Encoding::for_bom(file).unwrap_or((UTF_8, 0));
+    match file[mark_len..].trim_ascii() {
+        _ if encoding != UTF_8 => Err("it is UTF-16; save it as UTF-8".into()),
+        secret if secret.len() >= MIN_PEER_SECRET_LEN => Ok(Secret::new(secret)),
         _ => Err(format!(
-            "it has fewer than {SHORTEST_PEER_SECRET} bytes; `openssl rand -hex 32` makes a secret"
+            "it has fewer than {MIN_PEER_SECRET_LEN} bytes; `openssl rand -hex 32` makes a secret"
         )),
     }
 }
 
 /// A line is `NAME=PASSWORD`, and the password is all the rest of it.
 fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
-    let text = str::from_utf8(file).or(Err("it is not UTF-8"))?;
     let mut users = BTreeMap::new();
-    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\r', '\n'])) {
-        // Files that were joined may have a byte-order mark on any line.
-        let line = line.trim_start_matches('\u{feff}').trim_start();
-        if line.is_empty() || line.starts_with('#') {
+    for line in TextFile::decode(file).lines() {
+        if line
+            .lossy
+            .trim_start()
+            .chars()
+            .next()
+            .is_none_or(|c| c == '#')
+        {
             continue;
         }
+        let number = line.number;
+        let line = line.checked().map_err(|it| it.to_string())?.trim_start();
         let (name, password) = user(line).map_err(|fault| format!("line {number} {fault}"))?;
         if users.insert(name.into(), Secret::new(password)).is_some() {
             return Err(format!("line {number} repeats a name"));
@@ -92,8 +86,8 @@ fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
     }
 }
 
-/// What may or may not be meant as part of the password is refused: the file counts only once, so
-/// a wrong guess would lock its owner out.
+/// Refuses anything that may or may not be meant as part of the password. The file is used only
+/// once, so reading it wrongly would lock the operator out.
 fn user(line: &str) -> Result<(&str, &str), String> {
     let (name, password) = line.split_once('=').ok_or("is not NAME=PASSWORD")?;
     if !(1..=255).contains(&name.len()) {
@@ -115,10 +109,6 @@ fn user(line: &str) -> Result<(&str, &str), String> {
     Err(format!(
         "has {doubt}; write only NAME=PASSWORD, or set such a password later with `skidway user set`"
     ))
-}
-
-pub(crate) fn is_quoted(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'"', .., b'"'] | [b'\'', .., b'\''])
 }
 
 #[cfg(test)]
@@ -161,6 +151,20 @@ mod tests {
             );
             assert!(!error.contains("hunter2"));
         }
+    }
+
+    #[test]
+    fn users_may_be_in_utf16_but_not_in_latin_1() {
+        let wide = "\u{feff}a=é".encode_utf16().flat_map(u16::to_le_bytes);
+        let expected = [("a".into(), Secret::new("é"))];
+        assert_eq!(first_users(&Vec::from_iter(wide)), Ok(expected.into()));
+        let error = first_users(b"# \xe9\nb=hunter\xe9").unwrap_err();
+        assert!(error.starts_with("line 2 ") && !error.contains("hunter"));
+    }
+
+    #[test]
+    fn a_peer_secret_need_not_be_text() {
+        assert_eq!(peer_secret(&[0xe9; 16]), Ok(Secret::new([0xe9; 16])));
     }
 
     #[test]

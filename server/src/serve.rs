@@ -1,9 +1,9 @@
 //! `skidway serve`: the life of the process, from reading its settings to its exit.
 
-mod arguments;
 mod ephemeral;
+mod error;
 mod plan;
-mod protection;
+mod security;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,73 +14,32 @@ use std::{fs, io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use skidway_broker::{Event, Node, NodeError, Resources};
+use skidway_linux::{Backend, DataDir, LinuxMachine, StartError};
 use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
 
-pub(crate) use self::arguments::ServeArguments;
-use self::plan::Plan;
-use self::protection::{Protection, ProtectionError};
-use crate::config::ConfigError;
-use crate::linux::{
-    self, Backend, DataDir, DataDirError, LinuxMachine, PlacementError, StartError,
-};
-use crate::monitor::{Facts, Monitor};
-use crate::tls::{Keyring, TlsMachine};
+use self::error::ServeError;
+use self::plan::StartupPlan;
+use self::security::SecurityFiles;
+use crate::config::ServeArguments;
+use crate::monitor::{Monitor, NodeInfo};
+use crate::tls::{Certificates, TlsMachine};
 use crate::{http, logging};
-
-#[derive(Debug, thiserror::Error)]
-enum ServeError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Protection(#[from] ProtectionError),
-    #[error(transparent)]
-    Placement(#[from] PlacementError),
-    #[error(
-        "--memory is {asked} MiB, but this process may use only {usable} MiB: \
-         give less, or raise its limit"
-    )]
-    TooMuchMemory { asked: u64, usable: u64 },
-    #[error("the limit on open files is {limit}: raise it to {least} or more with `ulimit -n`")]
-    TooFewFiles { limit: usize, least: usize },
-    #[error(transparent)]
-    Machine(#[from] StartError),
-    #[error(transparent)]
-    DataDir(#[from] DataDirError),
-    #[error(
-        "cannot serve HTTP on {0}: {1}: free that port, or give --http another address of this machine"
-    )]
-    Http(Address, io::Error),
-    #[error("cannot start the node's threads: {0}: raise the limits on processes and open files")]
-    Threads(#[from] io::Error),
-    #[error(transparent)]
-    Node(#[from] NodeError),
-}
-
-impl ServeError {
-    /// Like a wrong flag, a wrong setting is 2: starting again will not help.
-    fn exit_code(&self) -> ExitCode {
-        match self {
-            Self::Config(_)
-            | Self::Protection(_)
-            | Self::Placement(_)
-            | Self::TooMuchMemory { .. } => ExitCode::from(2),
-            _ => ExitCode::FAILURE,
-        }
-    }
-}
 
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
-    let outcome = Plan::new(arguments).and_then(|mut plan| {
-        let Protection { secrets, keyring } = Protection::load(&plan.settings, arguments.check)?;
+    let outcome = StartupPlan::new(arguments).and_then(|mut plan| {
+        let SecurityFiles {
+            secrets,
+            certificates,
+        } = SecurityFiles::load(&plan.settings, arguments.check)?;
         if arguments.check {
-            approve(&plan);
+            print_check_result(&plan);
             return Ok(());
         }
         logging::start(plan.settings.log_format);
         plan.settings = plan.settings.with_secrets(secrets);
-        run(plan, keyring)
+        run(plan, certificates)
     });
     let Err(error) = outcome else {
         logging::flush();
@@ -90,8 +49,8 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     error.exit_code()
 }
 
-/// What `--check` says when it finds nothing.
-fn approve(plan: &Plan) {
+/// What `--check` prints when it finds no problem.
+fn print_check_result(plan: &StartupPlan) {
     let (settings, placement) = (&plan.settings, &plan.placement);
     let (id, dirs) = (settings.node_id, data_dirs(settings));
     let mut report =
@@ -106,15 +65,15 @@ fn approve(plan: &Plan) {
 }
 
 /// Runs a node until it is told to stop, or fails.
-fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
+fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeError> {
     let (settings, placement) = (&plan.settings, &plan.placement);
-    // From here on a signal waits for the node, instead of killing it half started.
+    // From here on a signal is handled once the node has started, and does not kill it half way.
     let signals = Signals::new([SIGTERM, SIGINT])?;
     if !plan.ephemeral.is_empty() {
         // Closing its terminal is a usual way to stop such a node.
         signals.add_signal(SIGHUP)?;
     }
-    linux::refuse_huge_pages();
+    skidway_linux::disable_huge_pages();
     let resources = Resources {
         store_config: skidway_broker::StoreConfig::new,
         shards: settings.shards,
@@ -133,44 +92,48 @@ fn run(plan: Plan, keyring: Arc<Keyring>) -> Result<(), ServeError> {
     };
     let machine = LinuxMachine::new(placement.clone(), settings.io, data_dirs.clone())?
         .with_zero_copy_from(settings.zero_copy_send_bytes);
-    announce(&plan, &data_dirs);
-    protection::announce(settings);
-    Arc::clone(&keyring).keep_fresh()?;
+    log_startup(&plan, &data_dirs);
+    security::log_startup(settings);
+    Arc::clone(&certificates).reload_in_background()?;
 
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.
     let report = move |event| drop(sender.send(event));
     let (node_id, memory) = (settings.node_id, settings.memory);
     let plain = &machine;
-    let access = http::Access::new(settings);
-    let secured = TlsMachine { plain, keyring };
+    let access = http::HttpAccess::new(settings);
+    let secured = TlsMachine {
+        plain,
+        certificates,
+    };
     let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
-    announce_backend(&machine);
-    let facts = Facts {
+    log_backend(&machine);
+    let node_info = NodeInfo {
         node_id,
         memory,
-        open_files_limit: linux::raise_open_files_limit(),
+        open_files_limit: skidway_linux::raise_open_files_limit(),
         threads: machine.loads(),
         backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),
         data_dirs,
-        keyring: secured.keyring,
+        certificates: secured.certificates,
     };
     let address = http[0].local_addr()?.as_socket().expect("it is TCP");
-    http::serve(http, Monitor::new(node.clone(), facts), access)?;
+    http::serve(http, Monitor::new(node.clone(), node_info), access)?;
     info!("listening for HTTP on {address}");
-    let doomed = plan.ephemeral.iter().map(|it| it.root().into());
-    stop_on_signal(signals, node, doomed.collect())?;
-    follow(&events)?;
-    // All that can be flushed is. What is left are calls to a disk that has been given up.
+    let ephemeral_dirs = plan.ephemeral.iter().map(|it| it.root().into());
+    stop_on_signal(signals, node, ephemeral_dirs.collect())?;
+    log_events(&events)?;
+    // Everything has been flushed. A thread can be waiting now only for a disk that has failed.
     if !machine.join_within(std::time::Duration::from_secs(30)) {
-        tracing::warn!("a disk has still not answered; not waiting for it");
+        tracing::warn!("a disk has still not answered after 30 s; stopping without it");
     }
     info!("stopped");
     Ok(())
 }
 
-fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
-    let bind = |address: &Address| linux::bind_all(&linux::resolve(&address.to_string())?);
+fn bind_http(plan: &StartupPlan) -> Result<Vec<socket2::Socket>, ServeError> {
+    let bind =
+        |address: &Address| skidway_linux::bind_all(&skidway_linux::resolve(&address.to_string())?);
     let address = &plan.settings.http;
     let bound = match bind(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse && plan.takes_any_http_port => {
@@ -186,12 +149,12 @@ fn bind_http(plan: &Plan) -> Result<Vec<socket2::Socket>, ServeError> {
 
 /// The descriptors that are left for logs and connections.
 fn open_files(shards: usize, dirs: usize) -> Result<usize, ServeError> {
-    const FOR_EACH_THREAD: usize = 8;
-    const FOR_THE_PROCESS: usize = 16 + http::MOST_CONNECTIONS;
-    const FOR_EACH_STORE_AT_LEAST: usize = 32;
-    let limit = linux::raise_open_files_limit() as usize;
-    let taken = FOR_THE_PROCESS + FOR_EACH_THREAD * (shards + 1);
-    match taken + FOR_EACH_STORE_AT_LEAST * shards * dirs {
+    const PER_THREAD: usize = 8;
+    const PER_PROCESS: usize = 16 + http::MAX_CONNECTIONS;
+    const MIN_PER_STORE: usize = 32;
+    let limit = skidway_linux::raise_open_files_limit() as usize;
+    let taken = PER_PROCESS + PER_THREAD * (shards + 1);
+    match taken + MIN_PER_STORE * shards * dirs {
         least if limit < least => Err(ServeError::TooFewFiles { limit, least }),
         _ => Ok(limit - taken),
     }
@@ -201,7 +164,7 @@ fn data_dirs(settings: &Settings) -> String {
     Vec::from_iter(settings.data_dirs.iter().map(|dir| format!("{dir:?}"))).join(" and ")
 }
 
-fn announce(plan: &Plan, dirs: &[DataDir]) {
+fn log_startup(plan: &StartupPlan, dirs: &[DataDir]) {
     let (settings, placement) = (&plan.settings, &plan.placement);
     let version = env!("CARGO_PKG_VERSION");
     info!("Skidway {version}, node {}", settings.node_id);
@@ -213,9 +176,13 @@ fn announce(plan: &Plan, dirs: &[DataDir]) {
     if !plan.ephemeral.is_empty() {
         warn!("this node is ephemeral and keeps nothing: its data is removed when it stops");
     }
-    for DataDir { path, lacks } in dirs {
-        if let Some(lack) = lacks {
-            info!("the file system of {path:?} has no {lack}: using buffered I/O and flushes");
+    for DataDir {
+        path,
+        missing_feature,
+    } in dirs
+    {
+        if let Some(feature) = missing_feature {
+            info!("the file system of {path:?} has no {feature}: using buffered I/O and flushes");
         }
     }
     if settings.roles.broker {
@@ -226,7 +193,7 @@ fn announce(plan: &Plan, dirs: &[DataDir]) {
     }
 }
 
-fn announce_backend(machine: &LinuxMachine) {
+fn log_backend(machine: &LinuxMachine) {
     let [uring, portable] = [Backend::Uring, Backend::Portable].map(|it| machine.threads_on(it));
     let backend = match (uring, portable) {
         (_, 0) => "io_uring".into(),
@@ -239,7 +206,8 @@ fn announce_backend(machine: &LinuxMachine) {
     }
 }
 
-/// A second signal leaves no time for anything but to remove the `ephemeral` directories.
+/// The first signal stops the node cleanly. A second removes the `ephemeral` directories and exits
+/// at once.
 fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> io::Result<()> {
     let wait = move || {
         let mut signals = signals.forever();
@@ -258,7 +226,7 @@ fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> 
 }
 
 /// Logs the node's progress until it stops.
-fn follow(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
+fn log_events(events: &mpsc::Receiver<Event>) -> Result<(), NodeError> {
     loop {
         match events.recv().expect("a node reports that it has stopped") {
             Event::Listening(addresses) => {

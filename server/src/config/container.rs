@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 
+use skidway_linux::read_small_file;
 use skidway_settings::{Settings, is_known};
+use skidway_text::{TextFile, properties};
 
-use super::{Config, ConfigError, Entry, is_service_link, properties};
-use crate::secrets::read_small_file;
+use super::{Config, ConfigEntry, ConfigError, is_service_link};
 
 /// Where that image looks for a file of settings, and for the files that variables name.
 pub(super) const MOUNTED_FILE: &str = "/mnt/shared/config/server.properties";
@@ -27,10 +29,10 @@ const CREDENTIALS: [(&str, &str); 3] = [
 /// What the `KAFKA_*` variables say.
 #[derive(Default)]
 pub(super) struct Variables {
-    pub(super) entries: Vec<Entry>,
-    /// The names of those that are no setting. Kafka passes over them too.
+    pub(super) entries: Vec<ConfigEntry>,
+    /// The names of the variables that are not settings. Kafka ignores them too.
     pub(super) unknown: Vec<String>,
-    /// Whether Java is told of a file with users.
+    /// Whether `KAFKA_OPTS` names a JAAS file, which holds users.
     pub(super) names_jaas_file: bool,
 }
 
@@ -60,14 +62,15 @@ impl Variables {
             if is_for_java(&key) || is_service_link(&key) || is_unset {
                 continue;
             }
-            // Without ZooKeeper, each of its brokers would become a cluster of its own.
+            // zookeeper.connect must be refused: if it were ignored, each broker would become a
+            // cluster of its own.
             if !is_known(&key) && key != "zookeeper.connect" {
                 found.unknown.push(name.escape_debug().to_string());
                 continue;
             }
             let (key, value) = resolve(secrets, key, value)?;
             let origin = format!("the variable {}", name.escape_debug());
-            found.entries.push(Entry { key, value, origin });
+            found.entries.push(ConfigEntry { key, value, origin });
         }
         Ok(found)
     }
@@ -87,8 +90,8 @@ fn is_for_java(key: &str) -> bool {
     )
 }
 
-/// The setting that a variable comes to. The image copies a value into a properties file, so its
-/// backslashes are escapes.
+/// The key and the value that a variable sets. Kafka's image copies a value into a properties file,
+/// so its backslashes are escapes.
 fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String), ConfigError> {
     let target = |table: &[(&str, &str)]| Some(table.iter().find(|it| it.0 == key)?.1.to_owned());
     let path = secrets.join(value.trim().trim_start_matches('/'));
@@ -96,14 +99,12 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
         return Ok((key, path.to_string_lossy().into()));
     }
     if let Some(key) = target(&CREDENTIALS) {
-        let bytes =
-            read_small_file(&path).map_err(|error| ConfigError::Credentials(path, error))?;
-        return Ok((
-            key,
-            properties::decode(&bytes)
-                .trim_start_matches('\u{feff}')
-                .into(),
-        ));
+        let read = || {
+            let bytes = read_small_file(&path)?;
+            let file = TextFile::decode(&bytes);
+            Ok((key, file.checked().map_err(io::Error::other)?.into()))
+        };
+        return read().map_err(|error| ConfigError::Credentials(path, error));
     }
     Ok(
         match properties::parse(format!("key={value}").as_bytes()).as_deref() {
@@ -113,7 +114,7 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
     )
 }
 
-/// What a container has unless something else is stated.
+/// The default settings of a container.
 pub(super) fn defaults(config: &Config) -> Vec<(&'static str, String)> {
     let mut defaults = vec![("http", ":9644".to_owned())];
     match config.value_of("advertised.listeners") {
@@ -145,7 +146,7 @@ fn on_every_address(listeners: &str) -> String {
     Vec::from_iter(all).join(",")
 }
 
-/// Whether Kafka, with these settings, would take anyone on the network for one of its nodes.
+/// Whether Kafka, with these settings, would let anyone on the network act as one of its nodes.
 pub(super) fn lets_anyone_replicate(settings: &Settings) -> bool {
     let is_open = |it: skidway_settings::Listener| {
         it.tls.is_none() && it.sasl.is_none() && !it.address.is_loopback()
@@ -207,5 +208,14 @@ mod tests {
         );
         let (pairs, _) = read(secrets.path(), &variables);
         assert_eq!(pairs, ["ssl.keystore.password=a\\b\n", &location]);
+
+        std::fs::write(secrets.path().join("creds"), b"hunter\xe9").unwrap();
+        let variables = variables.map(|(name, value)| (name.into(), value.into()));
+        let error = Variables::with_secrets_in(secrets.path(), &variables).err();
+        let error = error.unwrap().to_string();
+        assert!(
+            error.contains("line 1 is not") && !error.contains("hunter"),
+            "{error}"
+        );
     }
 }

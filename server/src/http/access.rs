@@ -1,4 +1,4 @@
-//! Which names of topics and groups an HTTP request may see.
+//! Who sent an HTTP request, and so which names of topics and groups it may see.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -6,65 +6,31 @@ use std::time::{Duration, Instant};
 use base64::prelude::*;
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, WWW_AUTHENTICATE};
-use skidway_metadata::{Acls, Image};
-use skidway_security::acl::{Caller, Operation, ResourceType};
+use skidway_metadata::Image;
+use skidway_security::acl::Caller;
 use skidway_security::{Principal, Secret};
 use skidway_settings::Settings;
 
 use super::hosts::AllowedHosts;
+use super::message::{HttpClient, Request, Response, text};
 use super::passwords::Passwords;
-use super::{Client, Request, Response, text};
-
-/// The names that a response may have.
-pub(crate) enum Viewer {
-    NoNames,
-    AllNames,
-    /// Those that a user may describe.
-    User {
-        caller: Caller,
-        acls: Acls,
-        allow_without_acls: bool,
-    },
-}
-
-impl Viewer {
-    pub(crate) fn sees_topic(&self, name: &str) -> bool {
-        self.sees(ResourceType::Topic, name)
-    }
-
-    pub(crate) fn sees_group(&self, id: &str) -> bool {
-        self.sees(ResourceType::Group, id)
-    }
-
-    fn sees(&self, kind: ResourceType, name: &str) -> bool {
-        match self {
-            Self::NoNames => false,
-            Self::AllNames => true,
-            Self::User {
-                caller,
-                acls,
-                allow_without_acls,
-            } => (acls.verdict(caller, Operation::Describe, kind, name))
-                .unwrap_or(*allow_without_acls),
-        }
-    }
-}
+use crate::viewer::Viewer;
 
 /// Why a request may see no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("this node does not know itself by that host name: add it to http.allowed.hosts")]
+pub(super) enum AccessError {
+    #[error("this node does not accept that host name: add it to http.allowed.hosts")]
     UnknownHost,
     #[error("log in as one of the cluster's users")]
     NoLogin,
     #[error("the user or the password is wrong")]
     WrongPassword,
-    #[error("the node has yet to learn the cluster's users: try again shortly")]
+    #[error("the node has not loaded the cluster's users yet: try again shortly")]
     NoMetadata,
 }
 
-impl Refusal {
-    pub(crate) fn response(self) -> Response {
+impl AccessError {
+    pub(super) fn response(self) -> Response {
         let status = match self {
             Self::UnknownHost => StatusCode::FORBIDDEN,
             Self::NoLogin | Self::WrongPassword => StatusCode::UNAUTHORIZED,
@@ -79,7 +45,7 @@ impl Refusal {
     }
 }
 
-pub(crate) struct Access {
+pub(crate) struct HttpAccess {
     settings: Settings,
     hosts: AllowedHosts,
     passwords: Passwords,
@@ -87,7 +53,7 @@ pub(crate) struct Access {
     unknown_host_log: LogRateLimit,
 }
 
-impl Access {
+impl HttpAccess {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
@@ -98,13 +64,13 @@ impl Access {
         }
     }
 
-    /// Decides by the node's latest metadata, if it has any.
-    pub(crate) async fn viewer(
+    /// Authenticates a request against the node's latest metadata, if it has any yet.
+    pub(super) async fn viewer(
         &self,
         request: &Request,
-        client: &Client,
+        client: &HttpClient,
         image: Option<Image>,
-    ) -> Result<Viewer, Refusal> {
+    ) -> Result<Viewer, AccessError> {
         if !self.needs_login(image.as_ref()) {
             return self.check_host(request, client).map(|()| Viewer::AllNames);
         }
@@ -113,9 +79,9 @@ impl Access {
         let (principal, image) = match (password_in(request), &client.certified, image) {
             (None, None, _) => {
                 self.check_host(request, client)?;
-                return Err(Refusal::NoLogin);
+                return Err(AccessError::NoLogin);
             }
-            (_, _, None) => return Err(Refusal::NoMetadata),
+            (_, _, None) => return Err(AccessError::NoMetadata),
             (None, Some(principal), Some(image)) => (principal.clone(), image),
             (Some((user, password)), _, Some(image)) => {
                 self.check_password(client, &user, &password, &image)
@@ -140,7 +106,7 @@ impl Access {
         self.settings.authorizes || !self.settings.roles.broker && image.is_none_or(is_secured)
     }
 
-    fn check_host(&self, request: &Request, client: &Client) -> Result<(), Refusal> {
+    fn check_host(&self, request: &Request, client: &HttpClient) -> Result<(), AccessError> {
         // A browser always names the host, and with TLS it has checked that against our certificate.
         let mut hosts = request.headers().get_all(HOST).iter();
         let unknown = hosts.find(|it| !client.has_tls && !self.hosts.allow(it.as_bytes()));
@@ -154,26 +120,26 @@ impl Access {
                 "showed an HTTP client no topics or groups: its host is not in http.allowed.hosts"
             );
         }
-        Err(Refusal::UnknownHost)
+        Err(AccessError::UnknownHost)
     }
 
     async fn check_password(
         &self,
-        client: &Client,
+        client: &HttpClient,
         user: &str,
         password: &Secret,
         image: &Image,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), AccessError> {
         let (ip, credentials) = (client.ip, image.credentials(user));
         if (self.passwords.check((ip, user), password, credentials)).await {
             return Ok(());
         }
         if self.failed_login_log.has_room() {
-            // A name that is nobody's may be a password in the wrong place, so it stays out of the log.
+            // An unknown name may be a password typed in the wrong field, so it is not logged.
             let user = credentials.first().map(|_| user);
             tracing::warn!(%ip, user, "an HTTP login failed");
         }
-        Err(Refusal::WrongPassword)
+        Err(AccessError::WrongPassword)
     }
 }
 

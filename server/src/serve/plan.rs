@@ -1,15 +1,15 @@
-//! How a node is to run on this machine: its settings, with what they leave open filled in.
+//! A node's settings, completed with the defaults that depend on this machine.
 
 use std::env;
 use std::path::{self, PathBuf};
 use std::str::FromStr;
 
+use skidway_linux::{CpuList, Placement};
 use skidway_settings::Settings;
 
 use super::ephemeral::Ephemeral;
-use super::{ServeArguments, ServeError};
-use crate::config::Config;
-use crate::linux::{self, CpuList, Placement};
+use super::error::ServeError;
+use crate::config::{Config, ServeArguments};
 
 /// An ephemeral node shares its machine, and its files may be in memory.
 const EPHEMERAL_SHARDS: usize = 2;
@@ -19,24 +19,25 @@ const EPHEMERAL_DEFAULTS: [(&str, &str); 2] = [
     ("journal.bytes", "8388608"),
 ];
 
-pub(super) struct Plan {
+pub(super) struct StartupPlan {
     pub(super) settings: Settings,
     pub(super) placement: Placement,
     /// The settings and variables for Kafka that mean nothing here.
     pub(super) ignored: Vec<String>,
     /// With `--ephemeral`, one for each data directory.
     pub(super) ephemeral: Vec<Ephemeral>,
-    /// Whether another HTTP port will do if the usual one is taken, as by a second ephemeral node.
+    /// Whether to use any free HTTP port if the default one is taken, for example by another
+    /// ephemeral node.
     pub(super) takes_any_http_port: bool,
 }
 
-impl Plan {
+impl StartupPlan {
     pub(super) fn new(arguments: &ServeArguments) -> Result<Self, ServeError> {
         let mut config = Config::gather(arguments, env::vars_os())?;
         if arguments.ephemeral {
             let parent = ("log.dirs", env::temp_dir().to_string_lossy().into_owned());
             let defaults = EPHEMERAL_DEFAULTS.map(|(key, value)| (key, value.to_owned()));
-            config.underlay("--ephemeral", defaults.into_iter().chain([parent]));
+            config.add_defaults("--ephemeral", defaults.into_iter().chain([parent]));
         }
         let given = config.settings(&[])?;
         let placement = place(&given, arguments.ephemeral)?;
@@ -49,7 +50,8 @@ impl Plan {
             ephemeral = created.collect::<Result<_, _>>()?;
             dirs = ephemeral.iter().map(Ephemeral::data_dir).collect();
         }
-        // DescribeLogDirs reports them, to someone who doesn't know our working directory.
+        // The paths are made absolute, since DescribeLogDirs shows them to clients that do not know
+        // our working directory.
         let text = |dir: &PathBuf| {
             let whole = path::absolute(dir)
                 .ok()
@@ -79,9 +81,12 @@ fn place(given: &Settings, is_ephemeral: bool) -> Result<Placement, ServeError> 
     Ok(placement)
 }
 
-/// The budget, unless one is given.
+/// The default memory budget, or `None` if one is set.
 fn memory(given: &Settings, is_ephemeral: bool) -> Result<Option<String>, ServeError> {
-    let (usable, asked) = (linux::usable_memory() >> 20, given.memory as u64 >> 20);
+    let (usable, asked) = (
+        skidway_linux::usable_memory() >> 20,
+        given.memory as u64 >> 20,
+    );
     if !given.is_set("memory") {
         let most = if is_ephemeral {
             EPHEMERAL_MEMORY_MIB

@@ -12,7 +12,7 @@ use rustls::Connection;
 use skidway_host::{DetachedSocket, Network, Secured, Socket};
 use skidway_tls::{IdleBuffer, TlsPump};
 
-use crate::linux::consume;
+use skidway_linux::consume;
 
 /// The most bytes that are encrypted ahead of the socket, and so held for a client that does not
 /// read. It is under the default size for zero-copy sends, each of which waits for io_uring.
