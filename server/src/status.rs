@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use skidway_broker::StatsSnapshot;
-use skidway_metadata::{BrokerState, Nodes, Partition};
 use skidway_linux::ProcessUsage;
+use skidway_metadata::{BrokerState, Nodes, Partition};
 
 use crate::monitor::{Monitor, display_name, groups_by_lag, topic_totals};
 use crate::viewer::Viewer;

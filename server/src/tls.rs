@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use skidway_host::{
-    Bell, DetachedSocket, Host, IoFuture, Listener, Machine, Network, Secured, Socket, ThreadMain,
-    ThreadRole, TlsEnd,
+    DetachedSocket, Host, IoFuture, Listener, Machine, Network, Notifier, Secured, Socket,
+    ThreadMain, ThreadRole, TlsEnd,
 };
 
 pub(crate) use self::certificates::{Certificates, TlsError};
@@ -26,8 +26,8 @@ pub(crate) struct TlsMachine<'a> {
 }
 
 impl Machine for TlsMachine<'_> {
-    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
-        self.plain.bell()
+    fn notifier(&self) -> io::Result<Arc<dyn Notifier>> {
+        self.plain.notifier()
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
@@ -68,6 +68,6 @@ impl Network for TlsNetwork {
 
     fn secure(&self, socket: Box<dyn Socket>, end: TlsEnd<'_>) -> IoFuture<Secured> {
         let connection = self.certificates.begin(end);
-        Box::pin(async move { TlsSocket::shake_hands(socket, connection?).await })
+        Box::pin(async move { TlsSocket::handshake(socket, connection?).await })
     }
 }

@@ -29,7 +29,7 @@ impl Capabilities {
         Self {
             apis: (apis.map(|api| (api.api_key, api.min_version..=api.max_version))).collect(),
             features: (features.map(|it| (it.name.to_string(), it.max_version_level))).collect(),
-            has_shards: shards::Seat::read(response).is_some(),
+            has_shards: shards::ConnectionShard::read(response).is_some(),
         }
     }
 

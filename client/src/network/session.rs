@@ -6,7 +6,7 @@ use std::time::Duration;
 use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
 };
-use skidway_protocol::sasl::scram::Greeting;
+use skidway_protocol::sasl::scram::ClientLogin;
 use skidway_protocol::sasl::{LoginError, Plain};
 use skidway_protocol::{ResponseError, StrBytes};
 
@@ -102,7 +102,7 @@ impl SaslExchange<'_> {
                 let untrusted = |cause: LoginError| {
                     Error::new(ErrorKind::Untrusted, cause).context(self.doing())
                 };
-                let (greeting, first) = Greeting::new(hash, &login.user, &client.nonce()?);
+                let (greeting, first) = ClientLogin::new(hash, &login.user, &client.nonce()?);
                 let challenge = self.step(first).await?.auth_bytes;
                 let challenge = greeting.read_challenge(&challenge).map_err(untrusted)?;
                 let salted = login.salted(client, &challenge).await;

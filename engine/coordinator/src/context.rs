@@ -73,7 +73,7 @@ impl Client {
 
 /// The member that a request names. It is not yet checked against the group.
 #[derive(Clone, Copy, Debug)]
-pub struct Claim<'a> {
+pub struct MemberRef<'a> {
     /// The member id. Empty if the sender is not a member.
     pub member: &'a str,
     /// The `group.instance.id` of a static member.
@@ -82,9 +82,9 @@ pub struct Claim<'a> {
     pub generation: i32,
 }
 
-impl Claim<'_> {
+impl MemberRef<'_> {
     /// A non-member: an admin client, or a consumer that assigns partitions to itself.
-    pub const OUTSIDER: Self = Self {
+    pub const NON_MEMBER: Self = Self {
         member: "",
         instance: None,
         generation: -1,

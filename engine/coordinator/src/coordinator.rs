@@ -8,15 +8,15 @@ use skidway_records::{CheckedBatch, Marker, Outcome, Producer, ProducerId, Times
 
 use crate::classic::{Join, Sync};
 use crate::config::names_fit;
-use crate::consumer::{Heartbeat, Refusal, Standing};
+use crate::consumer::{Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
 use crate::pending::GroupsByProducer;
 use crate::record::Record;
 use crate::{
-    Answer, Claim, Commit, Config, Context, Counters, Description, Listing, Offsets, Permissions,
-    RecordError, Round, Text, Waiter,
+    Answer, Commit, Config, Context, Counters, Description, Listing, MemberRef, Offsets,
+    Permissions, RecordError, Round, Text, Waiter,
 };
 
 /// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
@@ -160,12 +160,12 @@ impl Coordinator {
         &mut self,
         cx: Context,
         group: &str,
-        claim: Claim,
+        sender: MemberRef,
         permissions: Permissions,
     ) -> Result<(), ResponseError> {
         check_id(group)?;
         self.with_group(cx, group, |group, env| {
-            group.classic()?.heartbeat(claim, permissions, env)
+            group.classic()?.heartbeat(sender, permissions, env)
         })
     }
 
@@ -174,7 +174,7 @@ impl Coordinator {
         &mut self,
         cx: Context,
         group: &str,
-        leaving: &[Claim],
+        leaving: &[MemberRef],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         check_id(group)?;
         Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
@@ -186,9 +186,9 @@ impl Coordinator {
         cx: Context,
         group: &str,
         request: &Heartbeat,
-    ) -> Result<Standing, Refusal> {
+    ) -> Result<HeartbeatReply, HeartbeatError> {
         let invalid = |_| {
-            Refusal::new(
+            HeartbeatError::new(
                 ResponseError::InvalidRequest,
                 "The group id is empty or too long.",
             )
@@ -238,8 +238,8 @@ impl Coordinator {
     }
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
-    pub fn offsets(&self, group: &str, claim: Claim) -> Result<&Offsets, ResponseError> {
-        (self.entries.get(group)).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(claim))
+    pub fn offsets(&self, group: &str, sender: MemberRef) -> Result<&Offsets, ResponseError> {
+        (self.entries.get(group)).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(sender))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.

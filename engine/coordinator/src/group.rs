@@ -6,12 +6,12 @@ use skidway_protocol::ResponseError;
 use skidway_records::{Outcome, ProducerId, Timestamp};
 
 use crate::classic::{self, ClassicGroup, Join};
-use crate::consumer::{self, ConsumerGroup, Heartbeat, Refusal, Standing};
+use crate::consumer::{self, ConsumerGroup, Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
 use crate::record::offset::OffsetRecord;
-use crate::{Claim, Commit, Config, NewOffset, Offsets, Text, Topic, Waiter};
+use crate::{Commit, Config, MemberRef, NewOffset, Offsets, Text, Topic, Waiter};
 
 /// The estimated memory, in bytes, of a group with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
@@ -193,7 +193,7 @@ impl Group {
 
     pub(crate) fn leave(
         &mut self,
-        leaving: &[Claim],
+        leaving: &[MemberRef],
         env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         match &mut self.membership {
@@ -206,8 +206,8 @@ impl Group {
         &mut self,
         request: &Heartbeat,
         env: &mut GroupEnv,
-    ) -> Result<Standing, Refusal> {
-        let not_found = |why| Err(Refusal::new(ResponseError::GroupIdNotFound, why));
+    ) -> Result<HeartbeatReply, HeartbeatError> {
+        let not_found = |why| Err(HeartbeatError::new(ResponseError::GroupIdNotFound, why));
         match &mut self.membership {
             Membership::Consumer(group) => {
                 let admitted = group.admit(request, env)?;
@@ -253,14 +253,14 @@ impl Group {
     fn admit_commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> Result<(), ResponseError> {
         if commit.producer.is_some() {
             return self.admit_transactional_commit(commit, env);
-        } else if commit.claim.generation >= 0 && self.is_blank() {
-            return Err(match commit.knows_epochs {
+        } else if commit.sender.generation >= 0 && self.is_blank() {
+            return Err(match commit.supports_epochs {
                 true => ResponseError::GroupIdNotFound,
                 false => ResponseError::IllegalGeneration,
             });
         }
         match &mut self.membership {
-            Membership::Classic(group) => group.admit_commit(commit.claim, env),
+            Membership::Classic(group) => group.admit_commit(commit.sender, env),
             Membership::Consumer(group) => group.admit_commit(commit, env),
         }
     }
@@ -272,15 +272,15 @@ impl Group {
         commit: &Commit,
         env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        let claim = commit.claim;
-        let is_anonymous = claim.member.is_empty() && claim.instance.is_none();
-        if claim.generation < 0 && (is_anonymous || self.membership.is_empty()) {
+        let sender = commit.sender;
+        let is_anonymous = sender.member.is_empty() && sender.instance.is_none();
+        if sender.generation < 0 && (is_anonymous || self.membership.is_empty()) {
             return Ok(());
         } else if self.is_blank() {
             return Err(ResponseError::IllegalGeneration);
         }
         match &mut self.membership {
-            Membership::Classic(group) => group.check(claim).map(drop),
+            Membership::Classic(group) => group.check(sender).map(drop),
             Membership::Consumer(group) => match group.admit_commit(commit, env) {
                 Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
                 result => result,
@@ -288,9 +288,9 @@ impl Group {
         }
     }
 
-    pub(crate) fn offsets(&self, claim: Claim) -> Result<&Offsets, ResponseError> {
+    pub(crate) fn offsets(&self, sender: MemberRef) -> Result<&Offsets, ResponseError> {
         if let Membership::Consumer(group) = &self.membership {
-            group.admit_fetch(claim)?;
+            group.admit_fetch(sender)?;
         }
         Ok(&self.offsets)
     }

@@ -21,7 +21,7 @@ mod record;
 pub mod transaction;
 
 pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
-pub use context::{Claim, Client, Context, Text, Topic, Topics};
+pub use context::{Client, Context, MemberRef, Text, Topic, Topics};
 pub use coordinator::{Coordinator, Loader};
 pub use group::{Description, Listing};
 pub use offsets::{Commit, Committed, NewOffset, Offsets};

@@ -10,7 +10,7 @@ use crate::context::since;
 use crate::env::GroupEnv;
 use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
-use crate::{Claim, MAX_GROUP_BYTES, Text, Topic};
+use crate::{MAX_GROUP_BYTES, MemberRef, Text, Topic};
 
 /// The estimated memory overhead, in bytes, of a topic and of an offset.
 const TOPIC_WEIGHT: usize = 1024;
@@ -20,9 +20,9 @@ const OFFSET_WEIGHT: usize = 160;
 #[derive(Clone, Copy, Debug)]
 pub struct Commit<'a> {
     /// The member that commits.
-    pub claim: Claim<'a>,
+    pub sender: MemberRef<'a>,
     /// Whether the client knows the consumer protocol and its errors.
-    pub knows_epochs: bool,
+    pub supports_epochs: bool,
     /// How long to keep these offsets. Only old clients send this.
     pub retention: Option<Duration>,
     /// The producer whose open transaction includes them, if any.

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 
-use crate::mail::SealedMailbox;
+use crate::mail::UnopenedMailbox;
 use crate::{Host, LocalFuture, Machine, ThreadRole};
 
 /// How long a case waits to see that something does not happen.
@@ -31,7 +31,7 @@ const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The directory and the address that a case may use.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct TestSite {
     /// An empty directory.
     pub dir: PathBuf,
     /// An address that the machine can listen on and dial.
@@ -44,7 +44,7 @@ pub struct Case(pub fn(&CaseRunner));
 
 impl Case {
     /// Starts its threads, as shards 0 to 2 at most.
-    pub fn start(self, machine: &dyn Machine, site: Site) -> CaseOutcome {
+    pub fn start(self, machine: &dyn Machine, site: TestSite) -> CaseOutcome {
         let runner = CaseRunner {
             machine,
             site,
@@ -70,14 +70,14 @@ impl CaseOutcome {
 /// Starts the threads of a [`Case`].
 pub struct CaseRunner<'a> {
     machine: &'a dyn Machine,
-    site: Site,
+    site: TestSite,
     threads: Cell<usize>,
     unfinished: Arc<AtomicUsize>,
 }
 
 impl CaseRunner<'_> {
     /// Runs `main` on the next shard.
-    pub fn thread(&self, main: impl AsyncFnOnce(Host, Site) + Send + 'static) {
+    pub fn thread(&self, main: impl AsyncFnOnce(Host, TestSite) + Send + 'static) {
         let role = ThreadRole::Shard(self.threads.replace(self.threads.get() + 1));
         let (site, unfinished) = (self.site.clone(), Arc::clone(&self.unfinished));
         unfinished.fetch_add(1, SeqCst);
@@ -93,7 +93,7 @@ impl CaseRunner<'_> {
         self.machine.spawn(role, Box::new(main)).unwrap();
     }
 
-    fn mailboxes<T, const N: usize>(&self) -> [SealedMailbox<T>; N] {
+    fn mailboxes<T, const N: usize>(&self) -> [UnopenedMailbox<T>; N] {
         let mut boxes = crate::mail::connect(self.machine, N).unwrap().into_iter();
         std::array::from_fn(|_| boxes.next().unwrap())
     }

@@ -26,7 +26,7 @@ use futures::future::{Either, select};
 pub use chunk::Chunk;
 pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode, reserve};
 pub use histogram::Histogram;
-pub use machine::{Bell, BellListener, Machine, System, ThreadMain, ThreadRole};
+pub use machine::{Machine, Notifier, NotifierListener, System, ThreadMain, ThreadRole};
 pub use memory::{Budget, Charge};
 pub use network::{DetachedSocket, Listener, Network, Secured, Socket, TlsEnd};
 pub use pool::HUGE_PAGE;

@@ -20,26 +20,26 @@ pub type ThreadMain = Box<dyn FnOnce(Host) -> LocalFuture<()> + Send>;
 
 /// What a node is started on.
 pub trait Machine {
-    /// Makes a [`Bell`].
-    fn bell(&self) -> io::Result<Arc<dyn Bell>>;
+    /// Makes a [`Notifier`].
+    fn notifier(&self) -> io::Result<Arc<dyn Notifier>>;
 
     /// Starts a thread with an executor and a [`Host`] of its own.
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()>;
 }
 
 /// Wakes one thread from any other. Use it instead of a `Waker`, which must never cross threads.
-pub trait Bell: Send + Sync {
+pub trait Notifier: Send + Sync {
     /// Wakes the listener, now or when it next waits. Notifications that it has not seen yet merge.
-    fn ring(&self);
+    fn notify(&self);
 
     /// Called once, on the thread that is to be woken.
-    fn listen(self: Arc<Self>) -> Box<dyn BellListener>;
+    fn listen(self: Arc<Self>) -> Box<dyn NotifierListener>;
 }
 
-/// The receiving end of a [`Bell`].
-pub trait BellListener {
+/// The receiving end of a [`Notifier`].
+pub trait NotifierListener {
     /// Ready if there was a notification since this was last ready.
-    fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()>;
+    fn poll_notified(&self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
 /// A thread's executor, and the process around it.

@@ -1,7 +1,7 @@
 //! Mail between the threads of a node.
 //!
 //! Each ordered pair of threads has a bounded, lock-free ring, so mail from one thread to another
-//! keeps its order. A parked thread is woken through its [`Bell`]; a busy one costs no system call.
+//! keeps its order. A parked thread is woken through its [`Notifier`]; a busy one costs no system call.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -12,20 +12,20 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 use std::task::{Context, Poll};
 
-use crate::{Bell, BellListener, Machine};
+use crate::{Machine, Notifier, NotifierListener};
 
 /// How many messages a ring holds. More wait at the sender, whose admission control limits them.
 const RING: usize = 256;
 
 /// Connects `threads` threads to each other and to themselves. Each gets the mailbox at its index.
-pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<SealedMailbox<T>>> {
+pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<UnopenedMailbox<T>>> {
     let flag = |_| {
-        let (bell, parked) = (machine.bell()?, AtomicBool::new(false));
-        Ok(WakeFlag { bell, parked })
+        let (notifier, parked) = (machine.notifier()?, AtomicBool::new(false));
+        Ok(WakeFlag { notifier, parked })
     };
     let flags: Arc<[WakeFlag]> = (0..threads).map(flag).collect::<io::Result<_>>()?;
     let mut boxes: Vec<_> = (0..threads)
-        .map(|index| SealedMailbox {
+        .map(|index| UnopenedMailbox {
             index,
             flags: Arc::clone(&flags),
             outgoing: Vec::new(),
@@ -46,7 +46,7 @@ pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<Seale
 /// Whether a thread is parked, and how to wake it. Aligned to have a cache line of its own.
 #[repr(align(128))]
 struct WakeFlag {
-    bell: Arc<dyn Bell>,
+    notifier: Arc<dyn Notifier>,
     parked: AtomicBool,
 }
 
@@ -55,7 +55,7 @@ impl WakeFlag {
         // Pairs with the fence in `poll_receive`: it sees our change, or we see that it parked.
         fence(SeqCst);
         if self.parked.load(Relaxed) && self.parked.swap(false, Relaxed) {
-            self.bell.ring();
+            self.notifier.notify();
         }
     }
 }
@@ -88,19 +88,19 @@ impl<T> Outgoing<T> {
 }
 
 /// A mailbox that can be moved to the thread that will use it.
-pub struct SealedMailbox<T> {
+pub struct UnopenedMailbox<T> {
     index: usize,
     flags: Arc<[WakeFlag]>,
     outgoing: Vec<Outgoing<T>>,
     incoming: Vec<rtrb::Consumer<T>>,
 }
 
-impl<T> SealedMailbox<T> {
+impl<T> UnopenedMailbox<T> {
     /// Opens it on the thread that will use it.
     pub fn open(self) -> Mailbox<T> {
         Mailbox {
             index: self.index,
-            listener: Arc::clone(&self.flags[self.index].bell).listen(),
+            listener: Arc::clone(&self.flags[self.index].notifier).listen(),
             flags: self.flags,
             outgoing: RefCell::new(self.outgoing),
             incoming: RefCell::new(self.incoming),
@@ -112,7 +112,7 @@ impl<T> SealedMailbox<T> {
 pub struct Mailbox<T> {
     index: usize,
     flags: Arc<[WakeFlag]>,
-    listener: Box<dyn BellListener>,
+    listener: Box<dyn NotifierListener>,
     outgoing: RefCell<Vec<Outgoing<T>>>,
     incoming: RefCell<Vec<rtrb::Consumer<T>>>,
 }
@@ -149,7 +149,7 @@ impl<T> Mailbox<T> {
                 parked.store(false, Relaxed);
                 return Poll::Ready(());
             }
-            std::task::ready!(self.listener.poll_rung(cx));
+            std::task::ready!(self.listener.poll_notified(cx));
         }
     }
 

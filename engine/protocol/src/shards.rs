@@ -32,14 +32,14 @@ pub fn asked_for(request: &ApiVersionsRequest) -> Option<Option<u16>> {
 
 /// The shard that serves a connection, starting with the reply to [`ask_for`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct ConnectionShard {
     /// The shard that serves it.
     pub shard: u16,
     /// How many the broker has.
     pub shards: u16,
 }
 
-impl Seat {
+impl ConnectionShard {
     /// `None` from a broker that has no shards.
     pub fn read(response: &ApiVersionsResponse) -> Option<Self> {
         let mut numbers = read(&response.unknown_tagged_fields);

@@ -48,7 +48,7 @@ impl AppendQueue {
                 self.yielded_at.set(self.env.inflated_bytes());
             }
             let fenced = self.arrived.until(|| self.env.contact.is_fenced());
-            select(pin!(self.stores.room()), fenced).await;
+            select(pin!(self.stores.wait_for_capacity()), fenced).await;
             let next = || self.waiting.borrow_mut().pop_front();
             while !self.must_yield()
                 && let Some(job) = next()
@@ -61,7 +61,7 @@ impl AppendQueue {
     /// Whether an append may go ahead without queueing.
     pub fn is_open(&self) -> bool {
         self.waiting.borrow().is_empty()
-            && (self.stores.have_room() || self.env.contact.is_fenced())
+            && (self.stores.have_capacity() || self.env.contact.is_fenced())
             && !self.must_yield()
     }
 

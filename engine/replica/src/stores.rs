@@ -79,13 +79,13 @@ impl Stores {
 
     /// Whether no disk is behind. One request or frame has appends for any of them.
     #[inline]
-    pub fn have_room(&self) -> bool {
-        self.all.iter().all(|store| store.has_room())
+    pub fn have_capacity(&self) -> bool {
+        self.all.iter().all(|store| store.has_capacity())
     }
 
-    pub(super) async fn room(&self) {
-        while let Some(behind) = self.all.iter().find(|store| !store.has_room()) {
-            behind.room().await;
+    pub(super) async fn wait_for_capacity(&self) {
+        while let Some(behind) = self.all.iter().find(|store| !store.has_capacity()) {
+            behind.wait_for_capacity().await;
         }
     }
 

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures::FutureExt;
 use skidway_host::Host;
-use skidway_host::mail::{Mailbox, SealedMailbox};
+use skidway_host::mail::{Mailbox, UnopenedMailbox};
 use skidway_storage::DataDirs;
 use slab::Slab;
 
@@ -50,7 +50,7 @@ pub struct ShardMail {
 
 impl ShardMail {
     /// Call it on the thread that `mailbox` belongs to.
-    pub fn open(host: Host, mailbox: SealedMailbox<MailMessage>) -> Rc<Self> {
+    pub fn open(host: Host, mailbox: UnopenedMailbox<MailMessage>) -> Rc<Self> {
         Rc::new(Self {
             host,
             mailbox: mailbox.open(),

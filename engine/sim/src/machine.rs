@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use skidway_host::{Bell, Host, LocalFuture, Machine, System, ThreadMain, ThreadRole};
+use skidway_host::{Host, LocalFuture, Machine, Notifier, System, ThreadMain, ThreadRole};
 
 use crate::clock::SimClock;
 use crate::network::Interface;
@@ -198,7 +198,7 @@ impl SimMachine {
 }
 
 impl Machine for SimMachine {
-    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
+    fn notifier(&self) -> io::Result<Arc<dyn Notifier>> {
         let wake_queue = Arc::clone(&self.0.world.scheduler.wake_queue);
         Ok(Arc::new(SimNotifier::new(wake_queue)))
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use skidway_host::{Bell, BellListener};
+use skidway_host::{Notifier, NotifierListener};
 
 use crate::thread::WakeQueue;
 
@@ -25,22 +25,22 @@ impl SimNotifier {
     }
 }
 
-impl Bell for SimNotifier {
-    fn ring(&self) {
+impl Notifier for SimNotifier {
+    fn notify(&self) {
         let mut state = self.state.lock().expect("nothing panicked");
         state.notified = true;
         self.wake_queue.wake(state.listener.take());
     }
 
-    fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
+    fn listen(self: Arc<Self>) -> Box<dyn NotifierListener> {
         Box::new(SimNotifierListener(self))
     }
 }
 
 struct SimNotifierListener(Arc<SimNotifier>);
 
-impl BellListener for SimNotifierListener {
-    fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()> {
+impl NotifierListener for SimNotifierListener {
+    fn poll_notified(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = self.0.state.lock().expect("nothing panicked");
         if std::mem::take(&mut state.notified) {
             return Poll::Ready(());

@@ -151,7 +151,7 @@ pub struct LogConfig {
     pub compaction: Option<Compaction>,
     /// Whether the log may use the disk's reserve. Without their internal topics, consumer groups
     /// could not read from a full disk.
-    pub is_vital: bool,
+    pub may_use_reserve: bool,
 }
 
 /// When a topic is compacted. The defaults are Kafka's.
@@ -188,7 +188,7 @@ impl Default for LogConfig {
             flush_interval: Duration::from_secs(1),
             flush_messages: u64::MAX,
             compaction: None,
-            is_vital: false,
+            may_use_reserve: false,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::data_dir::{DataDir, Locked};
 use crate::env::io::Io;
 use crate::mirror;
 use crate::open_error::OpenError;
-use crate::replica_locations::{MainDirRef, Roster};
+use crate::replica_locations::{MainDirRef, ReplicaLocations};
 use crate::timeout_disk::with_disk_timeout;
 
 /// How long a new generation waits for the directories other than the main one.
@@ -23,7 +23,7 @@ const GENERATION_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct DataDirs {
     /// The main one first.
     opened: Vec<DataDir>,
-    locations: Roster,
+    locations: ReplicaLocations,
 }
 
 impl DataDirs {
@@ -49,7 +49,7 @@ impl DataDirs {
         let locations = read_replica_locations(host, &main, &others).await?;
         let main = main.recover(unlimited, shards, true).await?;
         if locations.is_none() && !others.is_empty() {
-            Roster::create(&*host.disk, main.layout()).await?;
+            ReplicaLocations::create(&*host.disk, main.layout()).await?;
         }
 
         // No directory is added until it is known that none belongs to another node.
@@ -102,12 +102,12 @@ impl DataDirs {
     }
 
     /// Which replicas are in which directory, as the last run left it.
-    pub fn roster(&self) -> &Roster {
+    pub fn replica_locations(&self) -> &ReplicaLocations {
         &self.locations
     }
 
     /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
-    pub async fn save_roster(&self, host: &Host, locations: &Roster) {
+    pub async fn save_replica_locations(&self, host: &Host, locations: &ReplicaLocations) {
         let (io, encoded) = (
             Io::new(host.clone(), self.main().clone()),
             locations.encode(),
@@ -202,10 +202,10 @@ async fn read_replica_locations(
     host: &Host,
     main: &Locked,
     others: &[Locked],
-) -> Result<Option<Roster>, OpenError> {
+) -> Result<Option<ReplicaLocations>, OpenError> {
     let [first, second] = mirror::copies(&main.layout.replica_locations());
     if main.has(&first) || main.has(&second) {
-        let locations = Roster::read(&*host.disk, &main.layout).await?;
+        let locations = ReplicaLocations::read(&*host.disk, &main.layout).await?;
         if locations.is_some() {
             return Ok(locations);
         }

@@ -46,12 +46,12 @@ pub use data_dir::DataDir;
 pub use data_dirs::DataDirs;
 pub use env::counters::Counters;
 pub use log::{
-    Lender, Loan, Log, Observer, ProducerCursor, ProducerPage, Read, ReadError, RepairError,
-    StagedProducers,
+    Log, Observer, ProducerCursor, ProducerPage, Read, ReadError, RepairBatches, RepairError,
+    RepairSource, StagedProducers,
 };
 pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState, SegmentId};
 pub use open_error::OpenError;
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
-pub use replica_locations::{Holdings, Roster};
+pub use replica_locations::{DirReplicas, ReplicaLocations};
 pub use segment_source::{SegmentData, SegmentSource, SourceFuture};
 pub use store::Store;

@@ -34,18 +34,18 @@ pub(crate) const OWNER_FORMAT: Format = Format {
 /// Only this record says which of two copies of a partition is the replica, and what a missing disk
 /// held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Roster(pub BTreeMap<Uuid, Holdings>);
+pub struct ReplicaLocations(pub BTreeMap<Uuid, DirReplicas>);
 
 /// What one directory holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Holdings {
+pub struct DirReplicas {
     /// It failed or was missing. A disk that fails may be unable to note that itself.
     pub has_failed: bool,
     /// Its replicas.
     pub partitions: Vec<PartitionId>,
 }
 
-impl Roster {
+impl ReplicaLocations {
     pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
         let document =
             mirror::restore(disk, REPLICA_LOCATIONS_FORMAT, &main.replica_locations()).await?;
@@ -86,7 +86,7 @@ impl Roster {
         };
         let directories = decode_list(&mut bytes, |bytes| {
             let directory = Uuid::from_u128(bytes.try_get_u128()?);
-            let replicas = Holdings {
+            let replicas = DirReplicas {
                 has_failed: bytes.try_get_u8()? != 0,
                 partitions: decode_list(bytes, partition)?,
             };

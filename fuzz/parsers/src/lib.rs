@@ -27,7 +27,7 @@ pub struct Target {
 
 impl Target {
     /// Writes the seeds to libFuzzer's corpus, which is the first directory on its command line.
-    pub fn sow(&self) {
+    pub fn write_seeds(&self) {
         // Making them also sets up what the checks share, which must not count as coverage.
         let seeds = (self.seeds)();
         let mut arguments = env::args_os().skip(1).map(PathBuf::from);

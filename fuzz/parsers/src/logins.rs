@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use skidway_security::scram::{Claim, Credential, Greeting, Hash, Nonce};
+use skidway_security::scram::{ClientFirstMessage, ClientLogin, Credential, Hash, Nonce};
 use skidway_security::{LoginError, Plain, Secret};
 
 use crate::parts;
@@ -14,8 +14,8 @@ const SERVER_NONCE: &Nonce = &[2; 24];
 /// For each hash, the messages of the one login that may succeed.
 static GENUINE: LazyLock<[[Vec<u8>; 4]; 2]> = LazyLock::new(|| {
     Hash::ALL.map(|hash| {
-        let (greeting, first) = Greeting::new(hash, USER, CLIENT_NONCE);
-        let claim = Claim::parse(&first).unwrap();
+        let (greeting, first) = ClientLogin::new(hash, USER, CLIENT_NONCE);
+        let claim = ClientFirstMessage::parse(&first).unwrap();
         let (challenge, second) = claim.challenge(credential(hash), SERVER_NONCE);
         let task = greeting.read_challenge(&second).unwrap();
         let (_, third) = task.prove(&salted_password(hash));
@@ -52,7 +52,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let mut messages = parts::split(messages);
     let [first, second, third, fourth] = [(); 4].map(|()| messages.next().unwrap_or_default());
 
-    let (greeting, _) = Greeting::new(hash, USER, CLIENT_NONCE);
+    let (greeting, _) = ClientLogin::new(hash, USER, CLIENT_NONCE);
     if let Ok(task) = greeting.read_challenge(second) {
         let (expectation, _) = task.prove(&salted_password(hash));
         // Extensions may follow the signature, as long as they are text.
@@ -65,11 +65,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
         assert_eq!(Plain::parse(&plain.encode()), Ok(plain));
         return true;
     }
-    let Ok(claim) = Claim::parse(first) else {
+    let Ok(claim) = ClientFirstMessage::parse(first) else {
         return false;
     };
-    let (_, again) = Greeting::new(hash, &claim.user, CLIENT_NONCE);
-    match Claim::parse(&again) {
+    let (_, again) = ClientLogin::new(hash, &claim.user, CLIENT_NONCE);
+    match ClientFirstMessage::parse(&again) {
         Ok(same) => assert_eq!(same.user, claim.user),
         // A longer nonce can take it past the limit on a message.
         Err(error) => {

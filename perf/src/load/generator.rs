@@ -356,7 +356,7 @@ impl Generator {
                     .with_client_software_name(env!("CARGO_PKG_NAME").into())
                     .with_client_software_version(env!("CARGO_PKG_VERSION").into());
                 shards::ask_for(&mut request, shard);
-                let seat = shards::Seat::read(&connection.call(3, &request)?);
+                let seat = shards::ConnectionShard::read(&connection.call(3, &request)?);
                 ensure!(seat.map(|seat| seat.shard) == shard, "it was not moved");
             }
             *pipe = Some(Pipe::new(connection, self.poll.registry(), Token(index))?);

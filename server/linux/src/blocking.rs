@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::{io, iter};
 
 use futures::channel::oneshot;
-use skidway_host::{Bell, IoFuture};
+use skidway_host::{IoFuture, Notifier};
 
 use crate::notifier::EventFdNotifier;
 use crate::placement::CpuList;
@@ -90,7 +90,7 @@ impl BlockingPool {
         let (pool, listener) = (Rc::clone(self), Arc::clone(&self.shared.notifier).listen());
         async move {
             loop {
-                poll_fn(|cx| listener.poll_rung(cx)).await;
+                poll_fn(|cx| listener.poll_notified(cx)).await;
                 for deliver in pool.deliveries.try_iter() {
                     pool.outstanding.set(pool.outstanding.get() - 1);
                     deliver();
@@ -156,7 +156,7 @@ impl PoolState {
         drop(self.cpus.confine_this_thread());
         for job in jobs {
             drop(self.deliveries.send(job()));
-            self.notifier.ring();
+            self.notifier.notify();
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use skidway_host::{Bell, Machine, ThreadMain, ThreadRole};
+use skidway_host::{Machine, Notifier, ThreadMain, ThreadRole};
 use skidway_settings::IoChoice;
 
 use crate::backend::{Backend, NoUring, check_io_uring, explain_ring_error};
@@ -133,7 +133,7 @@ impl LinuxMachine {
 }
 
 impl Machine for LinuxMachine {
-    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
+    fn notifier(&self) -> io::Result<Arc<dyn Notifier>> {
         Ok(Arc::new(EventFdNotifier::new()?))
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::AcqRel};
 use std::task::{Context, Poll};
 
-use skidway_host::{Bell, BellListener};
+use skidway_host::{Notifier, NotifierListener};
 
 use crate::checked;
 use crate::halt::halt;
@@ -31,8 +31,8 @@ impl EventFdNotifier {
     }
 }
 
-impl Bell for EventFdNotifier {
-    fn ring(&self) {
+impl Notifier for EventFdNotifier {
+    fn notify(&self) {
         if !self.is_notified.swap(true, AcqRel) {
             // SAFETY: it takes no pointer.
             checked(unsafe { libc::eventfd_write(self.eventfd.as_raw_fd(), 1) })
@@ -40,7 +40,7 @@ impl Bell for EventFdNotifier {
         }
     }
 
-    fn listen(self: Arc<Self>) -> Box<dyn BellListener> {
+    fn listen(self: Arc<Self>) -> Box<dyn NotifierListener> {
         let watch = Watch::reads(&current_reactor(), &self.eventfd);
         let watch = watch.unwrap_or_else(|error| halt(&format!("epoll failed: {error}")));
         Box::new(EventFdListener {
@@ -55,8 +55,8 @@ struct EventFdListener {
     notifier: Arc<EventFdNotifier>,
 }
 
-impl BellListener for EventFdListener {
-    fn poll_rung(&self, cx: &mut Context<'_>) -> Poll<()> {
+impl NotifierListener for EventFdListener {
+    fn poll_notified(&self, cx: &mut Context<'_>) -> Poll<()> {
         if self.notifier.is_notified.swap(false, AcqRel) {
             return Poll::Ready(());
         }

@@ -38,10 +38,7 @@ struct Session {
 struct Detached(DetachedSocket, Session);
 
 impl TlsSocket {
-    pub(super) async fn shake_hands(
-        plain: Box<dyn Socket>,
-        tls: Connection,
-    ) -> io::Result<Secured> {
+    pub(super) async fn handshake(plain: Box<dyn Socket>, tls: Connection) -> io::Result<Secured> {
         let session = Session {
             pump: TlsPump::new(tls, IdleBuffer::Free),
             may_have_input: true,

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
-use skidway_protocol::shards::{self, Seat};
+use skidway_protocol::shards::{self, ConnectionShard};
 use skidway_protocol::{ApiRequest, decode_response, encode_request};
 use skidway_test_kit::Node;
 use skidway_test_kit::client::{
@@ -42,11 +42,11 @@ impl Pipeline {
         self.queue(3, &request);
     }
 
-    fn next_shard(&mut self) -> Seat {
-        Seat::read(&decode_response(self.next_frame(), 3).unwrap().1).unwrap()
+    fn next_shard(&mut self) -> ConnectionShard {
+        ConnectionShard::read(&decode_response(self.next_frame(), 3).unwrap().1).unwrap()
     }
 
-    fn move_to_shard(&mut self, shard: Option<u16>) -> Seat {
+    fn move_to_shard(&mut self, shard: Option<u16>) -> ConnectionShard {
         self.queue_shard_request(shard);
         self.next_shard()
     }
@@ -103,7 +103,7 @@ fn traffic_on_the_owning_shard_crosses_none_and_other_traffic_is_told_so() {
     for &(partition, shard) in &owners {
         assert_eq!(
             pipeline.move_to_shard(Some(shard)),
-            Seat { shard, shards: 2 }
+            ConnectionShard { shard, shards: 2 }
         );
         pipeline.queue_produce(partition, &[1; 5000]);
         assert_eq!(pipeline.next_produced(), (0, false));

@@ -45,8 +45,11 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
             list_features(&mut response, call.shard.env.view().image.format());
         }
         if let Some(wanted_shard) = shards::asked_for(&request) {
-            let seat = call.client.routing.seat(&call.shard.env, wanted_shard);
-            seat.write(&mut response);
+            let shard = call
+                .client
+                .routing
+                .assign_shard(&call.shard.env, wanted_shard);
+            shard.write(&mut response);
         }
     } else {
         response.error_code = ResponseError::InvalidRequest.code();

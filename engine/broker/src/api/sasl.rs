@@ -10,7 +10,7 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use skidway_security::scram::{Claim, Credential};
+use skidway_security::scram::{ClientFirstMessage, Credential};
 use skidway_security::{LoginError, Mechanism, Plain};
 
 use super::access::{Authorization, Authorize, Authorizer};
@@ -168,7 +168,7 @@ async fn step(
             Err(unknown)
         }
         (Mechanism::Scram(hash), None) => {
-            let claim = Claim::parse(token)?;
+            let claim = ClientFirstMessage::parse(token)?;
             let real = image.credential(&claim.user, hash).cloned();
             let decoy = || {
                 let model = image.credentials(image.users().next()?).first()?;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use bytes::BytesMut;
 use skidway_protocol::RequestHeader;
-use skidway_protocol::shards::{self, Seat};
+use skidway_protocol::shards::{self, ConnectionShard};
 use skidway_shard::ShardEnv;
 
 /// What a client has asked of shard-aware routing. A stock client asks nothing.
@@ -32,14 +32,18 @@ impl Routing {
     }
 
     /// Grants a `wanted_shard` for any shard that there is.
-    pub(crate) fn seat(&self, here: &ShardEnv, wanted_shard: Option<u16>) -> Seat {
+    pub(crate) fn assign_shard(
+        &self,
+        here: &ShardEnv,
+        wanted_shard: Option<u16>,
+    ) -> ConnectionShard {
         let shards = here.node.resources.shards;
         let granted = wanted_shard
             .map(usize::from)
             .filter(|&wanted_shard| wanted_shard < shards);
         self.aware.set(true);
         self.destination.set(granted.filter(|&it| it != here.index));
-        Seat {
+        ConnectionShard {
             shard: granted.unwrap_or(here.index) as u16,
             shards: shards as u16,
         }

@@ -8,7 +8,7 @@ pub(crate) mod status;
 use std::io;
 use std::sync::Arc;
 
-use skidway_host::{Bell, Host, Machine, ThreadRole, mail};
+use skidway_host::{Host, Machine, Notifier, ThreadRole, mail};
 use skidway_metadata::Image;
 use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeState, Resources, ShardEnv, ShardMail};
@@ -24,7 +24,7 @@ pub struct Node {
     shared: Arc<NodeState>,
     health: Arc<HealthCell>,
     stats: Arc<StatsRequests>,
-    stop: Arc<dyn Bell>,
+    stop: Arc<dyn Notifier>,
 }
 
 /// Starts a node's threads on `machine`, and returns without waiting for them.
@@ -43,8 +43,8 @@ pub fn start(
     let node = Node {
         shared: Arc::new(NodeState::new(resources)),
         health: Arc::default(),
-        stats: Arc::new(StatsRequests::new(machine.bell()?)),
-        stop: machine.bell()?,
+        stats: Arc::new(StatsRequests::new(machine.notifier()?)),
+        stop: machine.notifier()?,
     };
 
     let accounts = Arc::<Accounts>::default();
@@ -78,7 +78,7 @@ pub fn start(
 impl Node {
     /// Asks it to hand its leaderships over, flush and stop. [`Event::Stopped`] says when it has.
     pub fn shut_down(&self) {
-        self.stop.ring();
+        self.stop.notify();
     }
 
     /// How it is.

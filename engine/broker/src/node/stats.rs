@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::{join, join_all};
 use skidway_controller::ControllerHandle;
 use skidway_coordinator::driver::{GroupStats, group_stats};
-use skidway_host::{Bell, Histogram, Host, Space};
+use skidway_host::{Histogram, Host, Notifier, Space};
 use skidway_metadata::Image;
 use skidway_protocol::ApiKey;
 use skidway_records::{NodeId, PartitionId, TopicId};
@@ -79,7 +79,7 @@ type Recipient = Box<dyn FnOnce(StatsSnapshot) + Send>;
 
 /// Where any thread may ask for a snapshot.
 pub(crate) struct StatsRequests {
-    bell: Arc<dyn Bell>,
+    notifier: Arc<dyn Notifier>,
     recipient: Mutex<Option<Recipient>>,
     /// The latest metadata. Unlike a snapshot's, it waits for no shard.
     image: Mutex<Option<Image>>,
@@ -99,9 +99,9 @@ impl StatsRequests {
         join(self.keep_image_current(control), snapshots).await;
     }
 
-    pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
+    pub(crate) fn new(notifier: Arc<dyn Notifier>) -> Self {
         Self {
-            bell,
+            notifier,
             recipient: Mutex::default(),
             image: Mutex::default(),
         }
@@ -121,7 +121,7 @@ impl StatsRequests {
 
     pub(crate) fn ask(&self, recipient: Recipient) {
         self.swap(Some(recipient));
-        self.bell.ring();
+        self.notifier.notify();
     }
 
     fn swap(&self, with: Option<Recipient>) -> Option<Recipient> {
@@ -138,10 +138,10 @@ async fn collect_stats(
     (paths, dirs): (&[PathBuf], &DataDirs),
     control: &ControllerHandle,
 ) {
-    let bell = Arc::clone(&requests.bell).listen();
+    let notifier = Arc::clone(&requests.notifier).listen();
     let shards = || 0..node.shards.len();
     loop {
-        poll_fn(|cx| bell.poll_rung(cx)).await;
+        poll_fn(|cx| notifier.poll_notified(cx)).await;
         let Some(recipient) = requests.swap(None) else {
             continue;
         };

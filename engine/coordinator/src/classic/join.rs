@@ -116,7 +116,7 @@ impl ClassicGroup {
 
     fn admit(&mut self, member: Member, join: &Join, waiter: Waiter, env: &mut GroupEnv) {
         let id = member.id.clone();
-        if join.member.is_empty() && join.instance.is_none() && join.takes_id_first {
+        if join.member.is_empty() && join.instance.is_none() && join.requires_known_id {
             self.pending_ids.insert(id.clone(), member.expires);
             return env.answer(waiter, Answer::MemberIdRequired(id));
         }

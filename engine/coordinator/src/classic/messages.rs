@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Claim, Client, Permissions, Text};
+use crate::{Client, MemberRef, Permissions, Text};
 
 /// A protocol that a member supports. Only clients interpret its metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Join<'a> {
     pub protocols: Vec<Protocol>,
     /// Whether the client can be given a member id first and told to join again (KIP-394). Joins
     /// that it abandons then leave no members behind.
-    pub takes_id_first: bool,
+    pub requires_known_id: bool,
     /// Whether the client can be told that it is the leader but must not assign.
     pub can_skip_assignment: bool,
     /// The topics that it may describe.
@@ -64,7 +64,7 @@ pub struct Joined {
 #[derive(Clone, Debug)]
 pub struct Sync<'a> {
     /// The member that sent it.
-    pub claim: Claim<'a>,
+    pub sender: MemberRef<'a>,
     /// The protocol type from the JoinGroup reply, if the client repeats it.
     pub protocol_type: Option<&'a str>,
     /// The protocol name from the JoinGroup reply, if the client repeats it.

@@ -20,7 +20,7 @@ pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, 
 use self::phase::Phase;
 use crate::env::GroupEnv;
 use crate::record::classic::{ClassicRecord, Snapshot, StoredMember};
-use crate::{Answer, Claim, MAX_GROUP_BYTES, Permissions, Text, Waiter};
+use crate::{Answer, MAX_GROUP_BYTES, MemberRef, Permissions, Text, Waiter};
 
 /// The one protocol type whose metadata a coordinator can read.
 const CONSUMER: &str = "consumer";
@@ -174,9 +174,9 @@ impl ClassicGroup {
     }
 
     /// Checks that the sender is a member of this generation, and returns its id.
-    pub(crate) fn check(&self, claim: Claim) -> Result<Text, ResponseError> {
-        let member = self.members.find(claim.member, claim.instance)?;
-        match claim.generation == self.generation {
+    pub(crate) fn check(&self, sender: MemberRef) -> Result<Text, ResponseError> {
+        let member = self.members.find(sender.member, sender.instance)?;
+        match sender.generation == self.generation {
             true => Ok(member.id.clone()),
             false => Err(ResponseError::IllegalGeneration),
         }
@@ -184,15 +184,15 @@ impl ClassicGroup {
 
     pub(crate) fn heartbeat(
         &mut self,
-        claim: Claim,
+        sender: MemberRef,
         permissions: Permissions,
         env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        self.check(claim)?;
-        self.members.renew_session(claim.member, env);
-        let member = self.members.get(claim.member);
+        self.check(sender)?;
+        self.members.renew_session(sender.member, env);
+        let member = self.members.get(sender.member);
         let is_affected = member.is_some_and(|it| self.is_affected_by(it, &permissions));
-        self.members.set_permissions(claim.member, permissions);
+        self.members.set_permissions(sender.member, permissions);
         if is_affected && !matches!(self.phase, Phase::Joining(_)) {
             self.begin_joining(env);
             self.finish_joining_if_due(env);
@@ -207,17 +207,17 @@ impl ClassicGroup {
     /// They may not between the start of the next generation and its assignment.
     pub(crate) fn admit_commit(
         &mut self,
-        claim: Claim,
+        sender: MemberRef,
         env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        if claim.generation < 0 && self.is_empty() {
+        if sender.generation < 0 && self.is_empty() {
             return Ok(());
         }
-        self.check(claim)?;
+        self.check(sender)?;
         if let Phase::Syncing(_) = self.phase {
             return Err(ResponseError::RebalanceInProgress);
         }
-        self.members.renew_session(claim.member, env);
+        self.members.renew_session(sender.member, env);
         Ok(())
     }
 
@@ -228,7 +228,7 @@ impl ClassicGroup {
         waiter: Waiter,
         env: &mut GroupEnv,
     ) -> Result<(), ResponseError> {
-        let id = self.check(sync.claim)?;
+        let id = self.check(sync.sender)?;
         let differs = |theirs: Option<&str>, ours: &str| theirs.is_some_and(|it| it != ours);
         if differs(sync.protocol_type, &self.protocol_type)
             || differs(sync.protocol, &self.protocol)
@@ -283,18 +283,18 @@ impl ClassicGroup {
     /// Removes members, each named by its id, its instance or both.
     pub(crate) fn leave(
         &mut self,
-        leaving: &[Claim],
+        leaving: &[MemberRef],
         env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
-        let mut leave = |claim: &Claim| {
-            if self.pending_ids.remove(claim.member).is_some() {
+        let mut leave = |sender: &MemberRef| {
+            if self.pending_ids.remove(sender.member).is_some() {
                 return Ok(());
             }
-            let member = match claim.instance {
-                Some(instance) if claim.member.is_empty() => {
+            let member = match sender.instance {
+                Some(instance) if sender.member.is_empty() => {
                     (self.members.of_instance(instance)).ok_or(ResponseError::UnknownMemberId)
                 }
-                instance => self.members.find(claim.member, instance),
+                instance => self.members.find(sender.member, instance),
             };
             self.remove_member(&member?.id.clone(), env);
             Ok(())

@@ -9,7 +9,8 @@ use super::member::Member;
 use super::messages::{JOINING, LEAVING, STATIC_LEAVING};
 use super::subscriptions::{MAX_PATTERNS, check_pattern};
 use super::{
-    ConsumerGroup, CurrentAssignment, Heartbeat, MemberProfile, MemberState, Refusal, Standing,
+    ConsumerGroup, CurrentAssignment, Heartbeat, HeartbeatError, HeartbeatReply, MemberProfile,
+    MemberState,
 };
 use crate::env::GroupEnv;
 use crate::record::consumer::ConsumerRecord;
@@ -30,7 +31,7 @@ impl ConsumerGroup {
         &self,
         request: &Heartbeat,
         env: &mut GroupEnv,
-    ) -> Result<Admitted, Refusal> {
+    ) -> Result<Admitted, HeartbeatError> {
         let known = self.find_member(request)?;
         let id = match request.member {
             "" => env.random_id().to_string().into(),
@@ -58,7 +59,7 @@ impl ConsumerGroup {
     }
 
     /// The member that sent `request`, or `None` if it is new.
-    fn find_member(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, Refusal> {
+    fn find_member(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, HeartbeatError> {
         if request.epoch == JOINING {
             let same_id = self.members.get(request.member).ok();
             return match request
@@ -67,7 +68,7 @@ impl ConsumerGroup {
             {
                 Some((id, member)) if **id != *request.member => match member.current.epoch {
                     STATIC_LEAVING if same_id.is_none() => Ok(Some((id, member))),
-                    _ => Err(Refusal::new(
+                    _ => Err(HeartbeatError::new(
                         ResponseError::UnreleasedInstanceId,
                         "Another member has this instance id, and has not left.",
                     )),
@@ -80,9 +81,12 @@ impl ConsumerGroup {
             .find(request.member, request.instance)
             .map_err(|error| match error {
                 ResponseError::FencedInstanceId => {
-                    Refusal::new(error, "Another member has taken this instance id.")
+                    HeartbeatError::new(error, "Another member has taken this instance id.")
                 }
-                _ => Refusal::new(error, "The member is not in the group. It must join again."),
+                _ => HeartbeatError::new(
+                    error,
+                    "The member is not in the group. It must join again.",
+                ),
             })?;
         if request.epoch > JOINING
             && !member
@@ -91,13 +95,13 @@ impl ConsumerGroup {
         {
             let (theirs, ours) = (request.epoch, member.current.epoch);
             let why = format!("The member's epoch is {ours}, not {theirs}. It must join again.");
-            return Err(Refusal::new(ResponseError::FencedMemberEpoch, why));
+            return Err(HeartbeatError::new(ResponseError::FencedMemberEpoch, why));
         }
         Ok(Some((id, member)))
     }
 
     /// Checks `pattern`, and returns the most memory that subscribing to it can add.
-    fn check_pattern(&self, pattern: &Text, env: &GroupEnv) -> Result<usize, Refusal> {
+    fn check_pattern(&self, pattern: &Text, env: &GroupEnv) -> Result<usize, HeartbeatError> {
         let patterns = self.members.iter().map(|(_, it)| &it.profile.pattern);
         let patterns = BTreeSet::from_iter(patterns.filter(|it| !it.is_empty()));
         if patterns.contains(pattern) {
@@ -106,7 +110,7 @@ impl ConsumerGroup {
             check_pattern(pattern, env.topics)
         } else {
             let why = format!("The group has its limit of {MAX_PATTERNS} regular expressions.");
-            Err(Refusal::new(ResponseError::GroupMaxSizeReached, why))
+            Err(HeartbeatError::new(ResponseError::GroupMaxSizeReached, why))
         }
     }
 
@@ -115,13 +119,13 @@ impl ConsumerGroup {
         old: Option<&MemberProfile>,
         new: &MemberProfile,
         env: &GroupEnv,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HeartbeatError> {
         let is_new = !new.pattern.is_empty() && old.is_none_or(|old| old.pattern != new.pattern);
         let matches = match is_new {
             true => self.check_pattern(&new.pattern, env)?,
             false => 0,
         };
-        let full = |why: String| Err(Refusal::new(ResponseError::GroupMaxSizeReached, why));
+        let full = |why: String| Err(HeartbeatError::new(ResponseError::GroupMaxSizeReached, why));
         let (before, after) = (old.map_or(0, MemberProfile::weight), new.weight());
         let has_memory = match old {
             Some(_) => env.has_room_to_grow(before, after + matches),
@@ -148,11 +152,11 @@ impl ConsumerGroup {
         admitted: Admitted,
         request: &Heartbeat,
         env: &mut GroupEnv,
-    ) -> Standing {
+    ) -> HeartbeatReply {
         let id = admitted.id.clone();
         if let LEAVING | STATIC_LEAVING = request.epoch {
             self.handle_leave(&id, request.epoch, env);
-            return Standing {
+            return HeartbeatReply {
                 member: id,
                 epoch: request.epoch,
                 interval: Duration::ZERO,
@@ -166,7 +170,7 @@ impl ConsumerGroup {
         self.members.renew_session(&id, env);
         let current = &self.member(&id).current;
         let assigned = || current.assigned.keys().copied().collect();
-        Standing {
+        HeartbeatReply {
             epoch: current.epoch,
             interval: env.config.consumer_heartbeat_interval,
             assignment: (has_changed || request.is_full_request()).then(assigned),

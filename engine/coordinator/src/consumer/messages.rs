@@ -45,8 +45,8 @@ pub struct Heartbeat<'a> {
 
 impl Heartbeat<'_> {
     /// Checks what can be checked without the group.
-    pub(crate) fn check(&self, config: &Config) -> Result<(), Refusal> {
-        let invalid = |why: &str| Err(Refusal::new(ResponseError::InvalidRequest, why));
+    pub(crate) fn check(&self, config: &Config) -> Result<(), HeartbeatError> {
+        let invalid = |why: &str| Err(HeartbeatError::new(ResponseError::InvalidRequest, why));
         let topics = self.topics.iter().flatten().map(|topic| &**topic);
         let names = [self.member]
             .into_iter()
@@ -79,7 +79,7 @@ impl Heartbeat<'_> {
         let offered = Vec::from_iter(config.assignors.iter().map(|it| it.name()));
         if self.assignor.is_some_and(|name| !offered.contains(&name)) {
             let why = format!("The assignor is not one of: {}.", offered.join(", "));
-            return Err(Refusal::new(ResponseError::UnsupportedAssignor, why));
+            return Err(HeartbeatError::new(ResponseError::UnsupportedAssignor, why));
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Heartbeat<'_> {
 
 /// The reply to a heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct HeartbeatReply {
     /// The member's id.
     pub member: Text,
     /// Its epoch from now on.
@@ -125,14 +125,14 @@ pub struct Standing {
 
 /// Why a heartbeat was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct HeartbeatError {
     /// Kafka's error code.
     pub error: ResponseError,
     /// The error message for the client.
     pub message: Option<String>,
 }
 
-impl Refusal {
+impl HeartbeatError {
     /// An error with the message `why`.
     pub fn new(error: ResponseError, why: impl Into<String>) -> Self {
         let message = Some(why.into());
@@ -140,7 +140,7 @@ impl Refusal {
     }
 }
 
-impl From<ResponseError> for Refusal {
+impl From<ResponseError> for HeartbeatError {
     fn from(error: ResponseError) -> Self {
         let message = None;
         Self { error, message }

@@ -26,11 +26,11 @@ use self::member::Member;
 pub use self::member::MemberProfile;
 pub(crate) use self::member::{CurrentAssignment, MemberState};
 use self::members::ConsumerMembers;
-pub use self::messages::{Description, Heartbeat, MemberView, Refusal, Standing};
+pub use self::messages::{Description, Heartbeat, HeartbeatError, HeartbeatReply, MemberView};
 use self::subscriptions::Subscriptions;
 use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
-use crate::{Claim, Commit, Config, Text, Topics};
+use crate::{Commit, Config, MemberRef, Text, Topics};
 
 /// As in Kafka, a new group has this epoch and no members. Its first member gets the next epoch.
 const FIRST_EPOCH: i32 = 1;
@@ -155,16 +155,16 @@ impl ConsumerGroup {
         commit: &Commit,
         env: &GroupEnv,
     ) -> Result<(), ResponseError> {
-        let epoch = commit.claim.generation;
+        let epoch = commit.sender.generation;
         if epoch < 0 && self.is_empty() {
             return Ok(());
         }
-        let current = &self.members.get(commit.claim.member)?.1.current;
+        let current = &self.members.get(commit.sender.member)?.1.current;
         let mut partitions = commit.offsets.iter().filter_map(|offset| {
             let (topic, index) = (env.topics.named(offset.topic)?.id, offset.partition);
             Some(PartitionId { topic, index })
         });
-        if !commit.knows_epochs {
+        if !commit.supports_epochs {
             Err(ResponseError::UnsupportedVersion)
         } else if epoch == current.epoch || partitions.all(|id| current.has_had(id, epoch)) {
             Ok(())
@@ -173,11 +173,11 @@ impl ConsumerGroup {
         }
     }
 
-    pub(crate) fn admit_fetch(&self, claim: Claim) -> Result<(), ResponseError> {
-        if claim.member.is_empty() && claim.generation < 0 {
+    pub(crate) fn admit_fetch(&self, sender: MemberRef) -> Result<(), ResponseError> {
+        if sender.member.is_empty() && sender.generation < 0 {
             return Ok(());
         }
-        let is_current = self.members.get(claim.member)?.1.current.epoch == claim.generation;
+        let is_current = self.members.get(sender.member)?.1.current.epoch == sender.generation;
         is_current
             .then_some(())
             .ok_or(ResponseError::StaleMemberEpoch)
@@ -186,13 +186,13 @@ impl ConsumerGroup {
     /// Removes members for an admin client. Each is named by its id, its instance or both.
     pub(crate) fn leave(
         &mut self,
-        leaving: &[Claim],
+        leaving: &[MemberRef],
         env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
-        let leave = |claim: &Claim| {
-            let (id, _) = match claim.instance {
-                Some(instance) if claim.member.is_empty() => self.members.of_instance(instance)?,
-                instance => self.members.find(claim.member, instance)?,
+        let leave = |sender: &MemberRef| {
+            let (id, _) = match sender.instance {
+                Some(instance) if sender.member.is_empty() => self.members.of_instance(instance)?,
+                instance => self.members.find(sender.member, instance)?,
             };
             self.remove_member(id.clone(), env);
             Ok(())

@@ -11,7 +11,7 @@ use skidway_records::TopicId;
 
 use super::member::NAME_WEIGHT;
 use super::members::ConsumerMembers;
-use super::{MemberProfile, Refusal};
+use super::{HeartbeatError, MemberProfile};
 use crate::{Pattern, Text, Topic, Topics};
 
 pub(super) const MAX_PATTERNS: usize = 32;
@@ -23,13 +23,13 @@ const MAX_COMPILED_BYTES: usize = 128 << 10;
 const ALWAYS_COMPILED_BYTES: usize = 4 << 10;
 
 /// Checks a new pattern, and returns the most memory that its matches can add.
-pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize, Refusal> {
+pub(super) fn check_pattern(pattern: &str, topics: &dyn Topics) -> Result<usize, HeartbeatError> {
     let names = topics.names();
     let bytes: usize = names.iter().map(|name| name.len()).sum();
     let limit = (MAX_MATCHING_WORK / bytes.max(1)).clamp(ALWAYS_COMPILED_BYTES, MAX_COMPILED_BYTES);
     match Pattern::for_topics(pattern, limit) {
         Ok(_) => Ok(weigh(names.len(), names.len())),
-        Err(why) => Err(Refusal::new(
+        Err(why) => Err(HeartbeatError::new(
             ResponseError::InvalidRegularExpression,
             format!("The regular expression is not valid: {why}."),
         )),

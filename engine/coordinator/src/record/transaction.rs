@@ -5,7 +5,7 @@ use skidway_records::{Producer, ProducerEpoch, ProducerId, Timestamp};
 
 use super::fields::{Encode, Reader, RecordError, Writer};
 use crate::Text;
-use crate::transaction::{Protocol, State, Transactor};
+use crate::transaction::{Protocol, State, TransactionMetadata};
 
 const KIND: i16 = 0;
 const NEWEST: i16 = 1;
@@ -14,7 +14,7 @@ const NEWEST: i16 = 1;
 const BUMPING: i16 = 2;
 
 /// The state of a transactional id, or its removal.
-pub(crate) struct TransactionRecord<'a>(pub(crate) Option<&'a Transactor>);
+pub(crate) struct TransactionRecord<'a>(pub(crate) Option<&'a TransactionMetadata>);
 
 impl Encode for TransactionRecord<'_> {
     fn encode(&self, id: &str, key: &mut Vec<u8>, value: &mut Vec<u8>) {
@@ -60,7 +60,7 @@ impl TransactionRecord<'_> {
     pub(crate) fn decode(
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> Result<Option<(Text, Option<Transactor>)>, RecordError> {
+    ) -> Result<Option<(Text, Option<TransactionMetadata>)>, RecordError> {
         let mut key = Reader::new(key);
         if key.i16()? != KIND {
             return Ok(None);
@@ -70,7 +70,7 @@ impl TransactionRecord<'_> {
     }
 }
 
-fn decode_value(mut value: Reader) -> Result<Transactor, RecordError> {
+fn decode_value(mut value: Reader) -> Result<TransactionMetadata, RecordError> {
     value.version(NEWEST)?;
     let producer = Producer {
         id: ProducerId(value.i64()?),
@@ -89,7 +89,7 @@ fn decode_value(mut value: Reader) -> Result<Transactor, RecordError> {
     let short = |field: Option<Reader>| field.map_or(Ok(-1), |mut it| it.i16());
     let previous = ProducerId::from_wire(id(previous_id)?);
     let previous = previous.zip(ProducerEpoch::from_wire(short(previous_epoch)?));
-    Ok(Transactor {
+    Ok(TransactionMetadata {
         producer,
         timeout,
         state,

@@ -9,7 +9,8 @@ use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId};
 
 use super::metadata::Init;
 use super::{
-    Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, Refusal, State, Transactor,
+    Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, State, TransactionError,
+    TransactionMetadata,
 };
 use crate::context::since;
 use crate::output::Unwritten;
@@ -27,7 +28,7 @@ const LINGER: Duration = Duration::from_millis(25);
 /// [`finish`](Self::finish).
 #[derive(Default)]
 pub struct Loader {
-    ids: BTreeMap<Text, Transactor>,
+    ids: BTreeMap<Text, TransactionMetadata>,
 }
 
 impl Loader {
@@ -68,7 +69,7 @@ impl Loader {
 /// An id's state, with its timeout, its last write and its memory charge.
 struct TransactionEntry {
     id: Text,
-    metadata: Transactor,
+    metadata: TransactionMetadata,
     /// When its open transaction times out.
     deadline: Option<Instant>,
     last_write: Round,
@@ -120,7 +121,7 @@ impl Coordinator {
         claimed: Option<Producer>,
         timeout: Duration,
         fresh: Option<ProducerId>,
-    ) -> Result<Producer, Refusal> {
+    ) -> Result<Producer, TransactionError> {
         Self::check_id(id)?;
         self.config.check_timeout(timeout)?;
         let init = match self.describe(id) {
@@ -129,7 +130,7 @@ impl Coordinator {
             None if ID_WEIGHT + id.len() + self.memory.limit() / 4 > self.memory.available() => {
                 return Err(ResponseError::PolicyViolation.into());
             }
-            None => Init::Granted(Transactor::new(claimed, timeout, fresh, cx.wall)?),
+            None => Init::Granted(TransactionMetadata::new(claimed, timeout, fresh, cx.wall)?),
         };
         match init {
             Init::Granted(next) => Ok(self.advance(cx, id, next)),
@@ -148,7 +149,7 @@ impl Coordinator {
         producer: Producer,
         partitions: &[(Text, i32)],
         protocol: Protocol,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), TransactionError> {
         let known = self.known(id)?;
         known.check(producer)?;
         let Some(next) = known.add(partitions, protocol, cx.wall) else {
@@ -170,7 +171,7 @@ impl Coordinator {
         id: &str,
         producer: Producer,
         partitions: &[(Text, i32)],
-    ) -> Result<(u64, Vec<bool>), Refusal> {
+    ) -> Result<(u64, Vec<bool>), TransactionError> {
         self.serial += 1;
         let known = self.known(id)?;
         known.check(producer)?;
@@ -187,13 +188,13 @@ impl Coordinator {
         outcome: Outcome,
         protocol: Protocol,
         fresh: Option<ProducerId>,
-    ) -> Result<Producer, Refusal> {
+    ) -> Result<Producer, TransactionError> {
         let next = (self.known(id)?).end(producer, outcome, protocol, fresh, cx.wall)?;
         Ok(self.advance(cx, id, next))
     }
 
     /// Writes the state of `id` again. Its commit proves that no newer coordinator had changed it.
-    pub fn restate(&mut self, cx: Context, id: &str) {
+    pub fn rewrite_state(&mut self, cx: Context, id: &str) {
         let state = self.describe(id).cloned();
         let round = self.write(cx, id, state.as_ref(), WriteBy::Now);
         match self.entries.get_mut(id) {
@@ -203,12 +204,12 @@ impl Coordinator {
     }
 
     /// The id's state, if it has one.
-    pub fn describe(&self, id: &str) -> Option<&Transactor> {
+    pub fn describe(&self, id: &str) -> Option<&TransactionMetadata> {
         Some(&self.entries.get(id)?.metadata)
     }
 
     /// Every id, in order.
-    pub fn list(&self) -> impl ExactSizeIterator<Item = (&Text, &Transactor)> {
+    pub fn list(&self) -> impl ExactSizeIterator<Item = (&Text, &TransactionMetadata)> {
         self.entries.iter().map(|(id, entry)| (id, &entry.metadata))
     }
 
@@ -236,7 +237,7 @@ impl Coordinator {
     }
 
     /// Call this once every partition of the [`Decision`] for `id` has its marker.
-    pub fn on_marked(&mut self, cx: Context, id: &str) {
+    pub fn on_markers_written(&mut self, cx: Context, id: &str) {
         let metadata = self.describe(id).expect("a prepared id does not expire");
         let State::Prepared(outcome) = metadata.state else {
             unreachable!("nothing else completes a transaction");
@@ -282,7 +283,7 @@ impl Coordinator {
     }
 
     fn expire(&mut self, cx: Context) {
-        let is_expired = |it: &Transactor| {
+        let is_expired = |it: &TransactionMetadata| {
             matches!(it.state, State::Empty | State::Complete(_))
                 && since(it.updated, cx.wall) >= self.config.id_expiration
         };
@@ -322,13 +323,13 @@ impl Coordinator {
         std::mem::take(&mut self.counters)
     }
 
-    fn known(&self, id: &str) -> Result<&Transactor, ResponseError> {
+    fn known(&self, id: &str) -> Result<&TransactionMetadata, ResponseError> {
         Self::check_id(id)?;
         (self.describe(id)).ok_or(ResponseError::InvalidProducerIdMapping)
     }
 
     /// Writes and applies the id's next state, and returns the producer that now owns it.
-    fn advance(&mut self, cx: Context, id: &str, next: Transactor) -> Producer {
+    fn advance(&mut self, cx: Context, id: &str, next: TransactionMetadata) -> Producer {
         let (owner, round) = (
             next.next_owner(),
             self.write(cx, id, Some(&next), WriteBy::Now),
@@ -337,7 +338,13 @@ impl Coordinator {
         owner
     }
 
-    fn write(&mut self, cx: Context, id: &str, state: Option<&Transactor>, by: WriteBy) -> Round {
+    fn write(
+        &mut self,
+        cx: Context,
+        id: &str,
+        state: Option<&TransactionMetadata>,
+        by: WriteBy,
+    ) -> Round {
         self.write_by = self.write_by.min(by);
         let round = self.unwritten.push(id, &TransactionRecord(state), cx.wall);
         self.unwritten.allow_cut();
@@ -345,7 +352,13 @@ impl Coordinator {
     }
 
     /// Applies a new or loaded state. Replies must wait for `round`, if one is given.
-    fn entry(&mut self, cx: Context, id: &str, metadata: Transactor, round: Option<Round>) {
+    fn entry(
+        &mut self,
+        cx: Context,
+        id: &str,
+        metadata: TransactionMetadata,
+        round: Option<Round>,
+    ) {
         let old = self.entries.get(id);
         let id = old.map_or_else(|| id.into(), |old| old.id.clone());
         let last_write = round.or(old.map(|old| old.last_write)).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use skidway_protocol::ResponseError::{InvalidProducerIdMapping, InvalidTxnState, ProducerFenced};
 use skidway_records::{Outcome, Producer, ProducerEpoch, ProducerId, Timestamp};
 
-use super::{Partitions, Refusal};
+use super::{Partitions, TransactionError};
 use crate::Text;
 
 /// The last epoch that a producer gets. The next is kept for the markers that fence this one.
@@ -61,7 +61,7 @@ impl State {
 
 /// The state of a transactional id. Each record in the log holds all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Transactor {
+pub struct TransactionMetadata {
     /// The id's owner. While a transaction is prepared, the producer that its markers name.
     pub producer: Producer,
     /// How long its transactions may stay open.
@@ -84,14 +84,14 @@ pub struct Transactor {
 
 /// The result of an InitProducerId.
 pub(super) enum Init {
-    Granted(Transactor),
+    Granted(TransactionMetadata),
     /// The open transaction has to be aborted first.
-    Aborting(Transactor),
+    Aborting(TransactionMetadata),
 }
 
-fn first_epoch(fresh: Option<ProducerId>) -> Result<Producer, Refusal> {
+fn first_epoch(fresh: Option<ProducerId>) -> Result<Producer, TransactionError> {
     Ok(Producer {
-        id: fresh.ok_or(Refusal::NeedsProducerId)?,
+        id: fresh.ok_or(TransactionError::NeedsProducerId)?,
         epoch: ProducerEpoch(0),
     })
 }
@@ -101,14 +101,14 @@ fn bumped(producer: Producer) -> Producer {
     Producer { epoch, ..producer }
 }
 
-impl Transactor {
+impl TransactionMetadata {
     /// The state of a new or expired id. `claimed` is the producer that held it before, if any.
     pub(super) fn new(
         claimed: Option<Producer>,
         timeout: Duration,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, TransactionError> {
         Ok(Self {
             producer: first_epoch(fresh)?,
             timeout,
@@ -129,10 +129,10 @@ impl Transactor {
         timeout: Duration,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Init, Refusal> {
+    ) -> Result<Init, TransactionError> {
         let is_owner = claimed.is_none_or(|claimed| claimed == self.producer);
         let producer = match self.state {
-            State::Prepared(_) => return Err(Refusal::Completing),
+            State::Prepared(_) => return Err(TransactionError::Completing),
             State::Ongoing if is_owner => {
                 return Ok(Init::Aborting(self.fence(claimed.is_some(), wall)));
             }
@@ -155,9 +155,9 @@ impl Transactor {
     }
 
     /// Accepts only the owner, and only once the previous transaction is complete.
-    pub(super) fn check(&self, producer: Producer) -> Result<(), Refusal> {
+    pub(super) fn check(&self, producer: Producer) -> Result<(), TransactionError> {
         if matches!(self.state, State::Prepared(_)) {
-            Err(Refusal::Completing)
+            Err(TransactionError::Completing)
         } else if producer.id != self.producer.id {
             Err(InvalidProducerIdMapping.into())
         } else if producer.epoch != self.producer.epoch || producer.epoch > LAST_EPOCH {
@@ -199,7 +199,7 @@ impl Transactor {
         protocol: Protocol,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, TransactionError> {
         if let State::Complete(decided) = self.state
             && [protocol, self.protocol] == [Protocol::Bumping; 2]
             && self.previous == Some(producer)
@@ -239,7 +239,7 @@ impl Transactor {
         asked: Outcome,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, TransactionError> {
         if asked != decided {
             Err(InvalidTxnState.into())
         } else if self.producer.epoch > LAST_EPOCH {

@@ -1,6 +1,6 @@
 //! The rules of transactions: who owns a transactional id, and how each of its transactions ends.
 //!
-//! Read [`Coordinator`] first. [`Transactor`] is the state of one id.
+//! Read [`Coordinator`] first. [`TransactionMetadata`] is the state of one id.
 
 mod coordinator;
 mod metadata;
@@ -14,7 +14,7 @@ use skidway_protocol::ResponseError;
 use skidway_records::{Outcome, Producer};
 
 pub use self::coordinator::{Coordinator, Loader};
-pub use self::metadata::{Protocol, State, Transactor};
+pub use self::metadata::{Protocol, State, TransactionMetadata};
 pub use self::partitions::Partitions;
 use crate::Text;
 
@@ -42,7 +42,7 @@ impl Config {
 
 /// Why a request did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum TransactionError {
     /// The previous transaction's markers are being written. Nothing changed: retry afterwards.
     Completing,
     /// Nothing changed: retry with an unused producer id.
@@ -51,7 +51,7 @@ pub enum Refusal {
     Error(ResponseError),
 }
 
-impl From<ResponseError> for Refusal {
+impl From<ResponseError> for TransactionError {
     fn from(error: ResponseError) -> Self {
         Self::Error(error)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use skidway_coordinator::classic::{Join, Joined, Protocol, Sync};
-use skidway_coordinator::consumer::{Assignor, Heartbeat, Partitions, Standing};
+use skidway_coordinator::consumer::{Assignor, Heartbeat, HeartbeatReply, Partitions};
 use skidway_coordinator::*;
 use skidway_host::{Budget, Instant};
 use skidway_protocol::{ResponseError, Uuid};
@@ -230,7 +230,7 @@ impl Bench {
 
     pub(crate) fn sync(&mut self, joined: &Joined, assignments: &[(&str, &[u8])]) -> Waiter {
         let sync = Sync {
-            claim: claim(joined),
+            sender: sender(joined),
             protocol_type: None,
             protocol: None,
             assignments: assignments.into(),
@@ -267,33 +267,33 @@ impl Bench {
         [leader, follower]
     }
 
-    pub(crate) fn heartbeat(&mut self, claim: Claim) -> Outcome {
+    pub(crate) fn heartbeat(&mut self, sender: MemberRef) -> Outcome {
         self.rules
-            .heartbeat(self.world.cx(), GROUP, claim, Permissions::default())
+            .heartbeat(self.world.cx(), GROUP, sender, Permissions::default())
     }
 
-    pub(crate) fn leave(&mut self, claim: Claim) -> Outcome {
-        self.rules.leave(self.world.cx(), GROUP, &[claim])?[0]
+    pub(crate) fn leave(&mut self, sender: MemberRef) -> Outcome {
+        self.rules.leave(self.world.cx(), GROUP, &[sender])?[0]
     }
 
-    pub(crate) fn beat(&mut self, beat: Heartbeat) -> Outcome<Standing> {
+    pub(crate) fn beat(&mut self, beat: Heartbeat) -> Outcome<HeartbeatReply> {
         (self.rules.consumer_heartbeat(self.world.cx(), GROUP, &beat)).map_err(|it| it.error)
     }
 
     pub(crate) fn commit(
         &mut self,
-        claim: Claim,
+        sender: MemberRef,
         topic: &str,
         partition: i32,
         offset: i64,
     ) -> Outcome {
         let offsets = [new_offset(topic, partition, offset)];
         self.rules
-            .commit(self.world.cx(), GROUP, &commit(claim, &offsets))[0]
+            .commit(self.world.cx(), GROUP, &commit(sender, &offsets))[0]
     }
 
     pub(crate) fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
-        let offsets = self.rules.offsets(GROUP, Claim::OUTSIDER).unwrap();
+        let offsets = self.rules.offsets(GROUP, MemberRef::NON_MEMBER).unwrap();
         Some(offsets.get(topic, partition)?.offset.0)
     }
 }
@@ -308,10 +308,10 @@ pub(crate) fn new_offset(topic: &str, partition: i32, offset: i64) -> NewOffset<
     }
 }
 
-pub(crate) fn commit<'a>(claim: Claim<'a>, offsets: &'a [NewOffset]) -> Commit<'a> {
+pub(crate) fn commit<'a>(sender: MemberRef<'a>, offsets: &'a [NewOffset]) -> Commit<'a> {
     Commit {
-        claim,
-        knows_epochs: true,
+        sender,
+        supports_epochs: true,
         retention: None,
         producer: None,
         offsets,
@@ -339,18 +339,18 @@ pub(crate) fn join(member: &str) -> Join<'_> {
         rebalance_timeout: REBALANCE,
         protocol_type: "consumer",
         protocols: vec![protocol("range", "a")],
-        takes_id_first: false,
+        requires_known_id: false,
         can_skip_assignment: true,
         permissions: Permissions::default(),
     }
 }
 
-pub(crate) fn claim(joined: &Joined) -> Claim<'_> {
+pub(crate) fn sender(joined: &Joined) -> MemberRef<'_> {
     at(&joined.member, joined.generation)
 }
 
-pub(crate) fn at(member: &str, generation: i32) -> Claim<'_> {
-    Claim {
+pub(crate) fn at(member: &str, generation: i32) -> MemberRef<'_> {
+    MemberRef {
         member,
         instance: None,
         generation,

@@ -1,7 +1,7 @@
 //! The classic protocol.
 
 use skidway_coordinator::classic::{Join, Protocol};
-use skidway_coordinator::{Answer, Claim, MAX_GROUP_BYTES, MAX_NAME_BYTES};
+use skidway_coordinator::{Answer, MAX_GROUP_BYTES, MAX_NAME_BYTES, MemberRef};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
@@ -20,7 +20,7 @@ fn only_the_leader_sees_the_members_and_each_gets_its_part() {
 fn a_rebalance_waits_for_a_member_that_was_given_an_id_but_only_for_its_session() {
     let mut bench = Bench::new();
     let asked = bench.join(Join {
-        takes_id_first: true,
+        requires_known_id: true,
         ..join("")
     });
     assert!(
@@ -38,24 +38,24 @@ fn heartbeats_and_commits_follow_the_phase() {
     let mut bench = Bench::new();
     let [leader, follower] = bench.pair([None, None]);
     let rejoined = bench.join(join(&leader.member));
-    assert_eq!(bench.heartbeat(claim(&follower)), Err(RebalanceInProgress));
-    assert_eq!(bench.commit(claim(&follower), "a", 0, 5), Ok(()));
+    assert_eq!(bench.heartbeat(sender(&follower)), Err(RebalanceInProgress));
+    assert_eq!(bench.commit(sender(&follower), "a", 0, 5), Ok(()));
 
     let next = bench.join_now(join(&follower.member)).unwrap();
-    assert_eq!(bench.heartbeat(claim(&next)), Ok(()));
+    assert_eq!(bench.heartbeat(sender(&next)), Ok(()));
     assert_eq!(
-        bench.commit(claim(&next), "a", 0, 6),
+        bench.commit(sender(&next), "a", 0, 6),
         Err(RebalanceInProgress)
     );
 
     let leader = bench.joined(rejoined).unwrap();
     bench.sync(&leader, &[]);
     assert_eq!(
-        bench.commit(claim(&follower), "a", 0, 7),
+        bench.commit(sender(&follower), "a", 0, 7),
         Err(IllegalGeneration)
     );
     assert_eq!(
-        bench.commit(Claim::OUTSIDER, "a", 0, 8),
+        bench.commit(MemberRef::NON_MEMBER, "a", 0, 8),
         Err(UnknownMemberId)
     );
     assert_eq!(bench.offset("a", 0), Some(5));
@@ -68,7 +68,7 @@ fn a_member_that_leaves_or_expires_during_a_rebalance_releases_the_others() {
         let [leader, follower] = bench.pair([None, None]);
         let waiting = bench.join(join(&leader.member));
         match leaves {
-            true => bench.leave(claim(&follower)).unwrap(),
+            true => bench.leave(sender(&follower)).unwrap(),
             false => bench.pass(SESSION),
         }
         assert_eq!(bench.joined(waiting).unwrap().members.len(), 1);
@@ -85,11 +85,11 @@ fn a_member_that_only_sends_heartbeats_is_left_out_at_the_rebalance_timeout() {
     };
     let waiting = bench.join(changed);
     for _ in 0..REBALANCE.as_secs() {
-        assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+        assert_eq!(bench.heartbeat(sender(&leader)), Err(RebalanceInProgress));
         bench.pass(SECOND);
     }
     assert_eq!(bench.joined(waiting).unwrap().leader, follower.member);
-    assert_eq!(bench.heartbeat(claim(&leader)), Err(UnknownMemberId));
+    assert_eq!(bench.heartbeat(sender(&leader)), Err(UnknownMemberId));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_leader_that_never_assigns_is_removed() {
     let follower = bench.join_now(join(&follower.member)).unwrap();
     let (leader, waiting) = (bench.joined(leader).unwrap(), bench.sync(&follower, &[]));
     for _ in 0..REBALANCE.as_secs() {
-        bench.heartbeat(claim(&leader)).unwrap();
+        bench.heartbeat(sender(&leader)).unwrap();
         bench.pass(SECOND);
     }
     assert_eq!(bench.assignment(waiting), Err(RebalanceInProgress));
@@ -132,11 +132,11 @@ fn a_static_member_returns_without_a_rebalance_and_its_old_id_is_fenced() {
         bench.fail_over();
         let synced = bench.sync(&new, &[]);
         assert_eq!(bench.assignment(synced).unwrap(), "left");
-        assert_eq!(bench.heartbeat(claim(&follower)), Ok(()));
+        assert_eq!(bench.heartbeat(sender(&follower)), Ok(()));
         assert_eq!(
-            bench.heartbeat(Claim {
+            bench.heartbeat(MemberRef {
                 instance,
-                ..claim(&old)
+                ..sender(&old)
             }),
             Err(FencedInstanceId)
         );
@@ -162,7 +162,7 @@ fn a_static_member_that_returns_for_other_topics_starts_a_rebalance() {
         protocols: vec![protocol(&name, "another")],
         ..join("")
     });
-    assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+    assert_eq!(bench.heartbeat(sender(&leader)), Err(RebalanceInProgress));
     bench.join_now(join(&leader.member)).unwrap();
     assert_eq!(bench.joined(waiter).unwrap().generation, 3);
 }
@@ -174,10 +174,10 @@ fn a_stable_group_survives_its_coordinator_and_its_sessions_start_anew() {
     bench.pass(SESSION - SECOND);
     bench.fail_over();
     bench.pass(SESSION - SECOND);
-    assert_eq!(bench.heartbeat(claim(&leader)), Ok(()));
+    assert_eq!(bench.heartbeat(sender(&leader)), Ok(()));
     bench.pass(SECOND);
-    assert_eq!(bench.heartbeat(claim(&follower)), Err(UnknownMemberId));
-    assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+    assert_eq!(bench.heartbeat(sender(&follower)), Err(UnknownMemberId));
+    assert_eq!(bench.heartbeat(sender(&leader)), Err(RebalanceInProgress));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn an_empty_group_waits_until_members_stop_arriving_and_only_that_once() {
     let (leader, follower) = (bench.joined(first).unwrap(), bench.joined(second).unwrap());
     assert_eq!((leader.generation, leader.members.len()), (1, 2));
 
-    bench.leave(claim(&follower)).unwrap();
+    bench.leave(sender(&follower)).unwrap();
     assert_eq!(bench.join_now(join(&leader.member)).unwrap().generation, 2);
 }
 

@@ -1,7 +1,7 @@
 //! The consumer protocol.
 
 use skidway_coordinator::consumer::{Heartbeat, Partitions};
-use skidway_coordinator::{Claim, Description};
+use skidway_coordinator::{Description, MemberRef};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
@@ -178,16 +178,16 @@ fn a_static_member_that_returns_for_other_topics_is_assigned_those() {
 fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
     let mut bench = Bench::new();
     let members = bench.pair([None, None]);
-    bench.commit(claim(&members[0]), "a", 0, 5).unwrap();
+    bench.commit(sender(&members[0]), "a", 0, 5).unwrap();
     assert_eq!(bench.beat(enter("x")), Err(GroupIdNotFound));
     members
         .iter()
-        .for_each(|member| bench.leave(claim(member)).unwrap());
+        .for_each(|member| bench.leave(sender(member)).unwrap());
 
     bench.beat(enter("x")).unwrap();
     assert_eq!(bench.join_now(join("")), Err(InconsistentGroupProtocol));
     assert_eq!(
-        bench.commit(Claim::OUTSIDER, "a", 0, 6),
+        bench.commit(MemberRef::NON_MEMBER, "a", 0, 6),
         Err(UnknownMemberId)
     );
     bench.beat(beat("x", -1)).unwrap();
@@ -196,7 +196,7 @@ fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
     bench.sync(&joined, &[]);
     bench.fail_over();
     assert_eq!(
-        (bench.heartbeat(claim(&joined)), bench.offset("a", 0)),
+        (bench.heartbeat(sender(&joined)), bench.offset("a", 0)),
         (Ok(()), Some(5))
     );
 }

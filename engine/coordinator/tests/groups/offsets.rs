@@ -1,13 +1,13 @@
 //! Offsets: their limits, their expiry and their deletion.
 
 use skidway_coordinator::classic::Join;
-use skidway_coordinator::{Claim, Commit, NewOffset, Round};
+use skidway_coordinator::{Commit, MemberRef, NewOffset, Round};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
 
 fn commit_all(bench: &mut Bench, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
-    let request = commit(Claim::OUTSIDER, offsets);
+    let request = commit(MemberRef::NON_MEMBER, offsets);
     bench.rules.commit(bench.world.cx(), group, &request)
 }
 
@@ -36,7 +36,7 @@ fn each_offset_of_a_commit_is_judged_alone() {
 #[test]
 fn a_reply_waits_for_its_own_groups_last_write_even_if_that_deleted_it() {
     let mut bench = Bench::new();
-    bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
+    bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
     assert_eq!(bench.rules.last_write("other"), Round::default());
     assert_eq!(bench.rules.last_write(GROUP), bench.rules.take_batches().0);
     bench.rules.delete(bench.world.cx(), GROUP).unwrap();
@@ -48,15 +48,15 @@ fn offsets_last_while_subscribed_to_and_for_their_retention_after() {
     for is_classic in [true, false] {
         let mut bench = Bench::new();
         bench.set_topic("b", 1);
-        bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
-        bench.commit(Claim::OUTSIDER, "b", 0, 5).unwrap();
+        bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
+        bench.commit(MemberRef::NON_MEMBER, "b", 0, 5).unwrap();
         let classic = is_classic.then(|| bench.join_now(join("")).unwrap());
         classic
             .iter()
             .for_each(|member| _ = bench.sync(member, &[]));
         for _ in 0..2 * RETENTION.as_secs() / 5 {
             match &classic {
-                Some(member) => bench.heartbeat(claim(member)).unwrap(),
+                Some(member) => bench.heartbeat(sender(member)).unwrap(),
                 None => drop(bench.beat(enter("x")).unwrap()),
             }
             bench.pass(5 * SECOND);
@@ -84,7 +84,7 @@ fn an_old_client_chooses_its_own_retention() {
     let (mut bench, offsets) = (Bench::new(), [new_offset("a", 0, 5)]);
     let request = Commit {
         retention: Some(2 * RETENTION),
-        ..commit(Claim::OUTSIDER, &offsets)
+        ..commit(MemberRef::NON_MEMBER, &offsets)
     };
     bench.rules.commit(bench.world.cx(), GROUP, &request);
     bench.fail_over();
@@ -98,7 +98,7 @@ fn an_old_client_chooses_its_own_retention() {
 fn offsets_never_carry_over_to_a_new_topic_of_the_same_name() {
     for is_watching in [true, false] {
         let mut bench = Bench::new();
-        bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
+        bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
         bench.world.set("a", 0);
         bench.world.set("a", 4);
         match is_watching {
@@ -114,7 +114,7 @@ fn what_members_use_cannot_be_deleted() {
     let mut bench = Bench::new();
     bench.set_topic("b", 1);
     let [leader, _] = bench.pair([None, None]);
-    bench.commit(claim(&leader), "b", 0, 5).unwrap();
+    bench.commit(sender(&leader), "b", 0, 5).unwrap();
     let deleted = bench
         .rules
         .delete_offsets(bench.world.cx(), GROUP, &[("a", 0), ("b", 0)]);
@@ -130,13 +130,13 @@ fn what_members_use_cannot_be_deleted() {
 fn a_flood_of_new_groups_is_refused_and_stops_no_old_one() {
     let mut bench = Bench::with(100_000, |_| ());
     let [leader, _] = bench.pair([None, None]);
-    bench.commit(claim(&leader), "a", 0, 5).unwrap();
+    bench.commit(sender(&leader), "a", 0, 5).unwrap();
     let offsets = [new_offset("a", 0, 1)];
     let flood = (0..1000).map(|group| commit_all(&mut bench, &group.to_string(), &offsets)[0]);
     assert_eq!(Vec::from_iter(flood)[999], Err(InvalidCommitOffsetSize));
     assert!(bench.memory.used() < 100_000);
     assert_eq!(bench.join_now(join("")), Err(GroupMaxSizeReached));
-    assert_eq!(bench.commit(claim(&leader), "a", 0, 6), Ok(()));
+    assert_eq!(bench.commit(sender(&leader), "a", 0, 6), Ok(()));
 }
 
 #[test]
@@ -153,12 +153,12 @@ fn a_commit_that_would_write_too_much_writes_nothing() {
 #[test]
 fn a_join_that_is_abandoned_does_not_shorten_the_retention_of_a_group_that_changed_protocol() {
     let mut bench = Bench::new();
-    bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
+    bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
     bench.pass(RETENTION * 3 / 4);
     bench.beat(enter("x")).unwrap();
     bench.beat(beat("x", -1)).unwrap();
     bench.join(Join {
-        takes_id_first: true,
+        requires_known_id: true,
         ..join("")
     });
     bench.pass(RETENTION / 3);

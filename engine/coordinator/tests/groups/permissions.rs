@@ -122,7 +122,7 @@ fn a_new_coordinator_gives_out_a_topic_that_was_allowed_while_there_was_none() {
 }
 
 fn classic_heartbeat(bench: &mut Bench, member: &Joined, topic: &'static str) -> Outcome {
-    (bench.rules).heartbeat(bench.world.cx(), GROUP, claim(member), denied(topic))
+    (bench.rules).heartbeat(bench.world.cx(), GROUP, sender(member), denied(topic))
 }
 
 /// Both join again, each denied one topic.
@@ -172,5 +172,5 @@ fn a_static_classic_member_that_returns_with_other_permissions_starts_a_rebalanc
         permissions: denied("a"),
         ..join("")
     });
-    assert_eq!(bench.heartbeat(claim(&leader)), Err(RebalanceInProgress));
+    assert_eq!(bench.heartbeat(sender(&leader)), Err(RebalanceInProgress));
 }

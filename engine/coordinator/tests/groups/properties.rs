@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use skidway_coordinator::classic::{Join, Joined};
 use skidway_coordinator::consumer::{self, Heartbeat, Partitions};
-use skidway_coordinator::{Answer, Claim, Description, Text, Waiter};
+use skidway_coordinator::{Answer, Description, MemberRef, Text, Waiter};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
@@ -17,11 +17,11 @@ const NAMES: [&str; 5] = ["v", "w", "x", "y", "z"];
 fn disturb(bench: &mut Bench, rng: &mut Rng, seed: u64) -> bool {
     match rng.u32(..40) {
         0..8 => bench.pass(SECOND * rng.u32(..4)),
-        8 => _ = bench.commit(Claim::OUTSIDER, "a", rng.i32(0..4), rng.i64(0..100)),
+        8 => _ = bench.commit(MemberRef::NON_MEMBER, "a", rng.i32(0..4), rng.i64(0..100)),
         9 => bench.compact(rng.usize(..200), rng.bool()),
         10 => {
             let successor = bench.successor();
-            let all = [&successor, &bench.rules].map(|it| it.offsets(GROUP, Claim::OUTSIDER));
+            let all = [&successor, &bench.rules].map(|it| it.offsets(GROUP, MemberRef::NON_MEMBER));
             assert_eq!(all[0], all[1], "seed {seed}");
             if !bench.state().ends_with("Rebalance") && bench.state() != "Empty" {
                 assert_eq!(
@@ -224,13 +224,13 @@ impl Classic {
         let Some(joined) = &self.joined else {
             return Some(bench.join(Join {
                 instance: self.instance,
-                takes_id_first: rng.bool(),
+                requires_known_id: rng.bool(),
                 ..join(&self.id)
             }));
         };
         if self.is_synced {
             self.joined
-                .take_if(|joined| bench.heartbeat(claim(joined)).is_err());
+                .take_if(|joined| bench.heartbeat(sender(joined)).is_err());
             return None;
         }
         let mut shares = vec![Vec::new(); joined.members.len().max(1)];

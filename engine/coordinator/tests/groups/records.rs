@@ -1,7 +1,7 @@
 //! Kafka's formats, byte for byte.
 
 use fastrand::Rng;
-use skidway_coordinator::{Claim, Loader, RecordError, partition_for};
+use skidway_coordinator::{Loader, MemberRef, RecordError, partition_for};
 use skidway_records::Timestamp;
 
 use crate::bench::*;
@@ -19,7 +19,7 @@ fn a_group_goes_to_the_partition_of_javas_hash() {
 fn an_offset_is_written_in_version_4() {
     let mut bench = Bench::new();
     bench.pass(SECOND);
-    bench.commit(Claim::OUTSIDER, "a", 2, 7).unwrap();
+    bench.commit(MemberRef::NON_MEMBER, "a", 2, 7).unwrap();
     let value = [
         &[0, 4][..],
         &7_i64.to_be_bytes(),
@@ -52,7 +52,7 @@ fn a_newer_version_is_refused_and_an_unknown_type_is_passed_over() {
 fn damaged_records_are_refused_or_loaded_but_never_panic() {
     let mut bench = Bench::new();
     let [leader, _] = bench.pair([Some("one"), None]);
-    bench.commit(claim(&leader), "a", 0, 5).unwrap();
+    bench.commit(sender(&leader), "a", 0, 5).unwrap();
     bench.pass(2 * SESSION);
     bench.beat(enter("x")).unwrap();
     bench.beat(enter("y")).unwrap();

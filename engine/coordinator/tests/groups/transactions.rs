@@ -1,7 +1,7 @@
 //! Offsets that are committed in transactions.
 
 use fastrand::Rng;
-use skidway_coordinator::{Claim, Commit};
+use skidway_coordinator::{Commit, MemberRef};
 use skidway_protocol::ResponseError::*;
 use skidway_records::Outcome::{Abort, Commit as Committed};
 use skidway_records::{Marker, Producer, ProducerEpoch, ProducerId};
@@ -17,11 +17,11 @@ fn producer(id: i64) -> Producer {
 
 impl Bench {
     /// Commits an offset of partition 0 of "a" in the transaction of producer `id`.
-    fn send(&mut self, id: i64, claim: Claim, offset: i64) -> Outcome {
+    fn send(&mut self, id: i64, sender: MemberRef, offset: i64) -> Outcome {
         let offsets = [new_offset("a", 0, offset)];
         let commit = Commit {
             producer: Some(producer(id)),
-            ..commit(claim, &offsets)
+            ..commit(sender, &offsets)
         };
         self.rules.commit(self.world.cx(), GROUP, &commit)[0]
     }
@@ -35,7 +35,7 @@ impl Bench {
     }
 
     fn reply(&self) -> (Option<i64>, bool) {
-        let offsets = self.rules.offsets(GROUP, Claim::OUTSIDER).unwrap();
+        let offsets = self.rules.offsets(GROUP, MemberRef::NON_MEMBER).unwrap();
         (self.offset("a", 0), offsets.is_pending("a", 0))
     }
 }
@@ -44,8 +44,8 @@ impl Bench {
 fn an_offset_is_pending_across_a_failover_until_its_marker_is_committed() {
     for (outcome, expected) in [(Committed, 9), (Abort, 5)] {
         let mut bench = Bench::new();
-        bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
-        bench.send(1, Claim::OUTSIDER, 9).unwrap();
+        bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
+        bench.send(1, MemberRef::NON_MEMBER, 9).unwrap();
         bench.end(2, Committed);
         bench.fail_over();
         assert_eq!(bench.reply(), (Some(5), true));
@@ -65,15 +65,15 @@ fn a_member_that_was_replaced_commits_nothing() {
     assert_eq!(bench.send(1, at("x", 2), 9), Err(UnknownMemberId));
     assert_eq!(bench.reply(), (None, false));
     assert!(bench.log().iter().all(|entry| entry.3 == Kind::Plain));
-    assert_eq!(bench.send(1, claim(&leader), 9), Ok(()));
-    assert_eq!(bench.send(2, Claim::OUTSIDER, 9), Ok(()));
+    assert_eq!(bench.send(1, sender(&leader), 9), Ok(()));
+    assert_eq!(bench.send(2, MemberRef::NON_MEMBER, 9), Ok(()));
 }
 
 #[test]
 fn a_pending_offset_does_not_expire_but_goes_with_its_topic() {
     let mut bench = Bench::new();
-    bench.commit(Claim::OUTSIDER, "a", 0, 5).unwrap();
-    bench.send(1, Claim::OUTSIDER, 9).unwrap();
+    bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
+    bench.send(1, MemberRef::NON_MEMBER, 9).unwrap();
     bench.pass(2 * RETENTION);
     assert_eq!(bench.reply(), (Some(5), true));
     bench.set_topic("a", 0);
@@ -92,11 +92,11 @@ fn the_last_record_that_stands_wins_whatever_the_order_of_markers() {
             let id = rng.i64(0..3);
             match rng.u8(..12) {
                 0..2 => {
-                    bench.commit(Claim::OUTSIDER, "a", 0, step).unwrap();
+                    bench.commit(MemberRef::NON_MEMBER, "a", 0, step).unwrap();
                     model.push((step, None));
                 }
                 2..6 => {
-                    bench.send(id, Claim::OUTSIDER, step).unwrap();
+                    bench.send(id, MemberRef::NON_MEMBER, step).unwrap();
                     model.push((step, Some(id)));
                 }
                 6..8 => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::try_join_all;
 
-use super::{Site, eventually, kind, pattern};
+use super::{TestSite, eventually, kind, pattern};
 use crate::WriteMode::{Flushed, Written};
 use crate::{BLOCK, Budget, Chunk, DirEntry, File, Host, OpenMode};
 
@@ -25,7 +25,7 @@ fn blocks(seed: u8, count: usize) -> Bytes {
     chunk.bytes()
 }
 
-async fn file_of(host: &Host, site: &Site, name: &str, data: &Bytes) -> Rc<dyn File> {
+async fn file_of(host: &Host, site: &TestSite, name: &str, data: &Bytes) -> Rc<dyn File> {
     let path = site.dir.join(name);
     let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
     file.write(0, vec![data.clone()], Written).await.unwrap();
@@ -37,12 +37,12 @@ async fn contents(file: &dyn File) -> Bytes {
     file.read(0, empty(blocks)).await.unwrap().bytes()
 }
 
-async fn names(host: &Host, site: &Site) -> Vec<String> {
+async fn names(host: &Host, site: &TestSite) -> Vec<String> {
     let entries = host.disk.list(&site.dir).await.unwrap();
     entries.into_iter().map(|entry| entry.name).collect()
 }
 
-pub async fn open_modes_find_keep_and_empty_a_file(host: Host, site: Site) {
+pub async fn open_modes_find_keep_and_empty_a_file(host: Host, site: TestSite) {
     let open = |mode| host.disk.open(&site.dir.join("file"), mode);
     assert_eq!(kind(open(OpenMode::Existing).await), ErrorKind::NotFound);
     let data = blocks(1, 1);
@@ -57,7 +57,7 @@ pub async fn open_modes_find_keep_and_empty_a_file(host: Host, site: Site) {
     assert_eq!(file.size().await.unwrap(), 0);
 }
 
-pub async fn a_missing_name_is_not_found(host: Host, site: Site) {
+pub async fn a_missing_name_is_not_found(host: Host, site: TestSite) {
     let (disk, missing) = (&host.disk, site.dir.join("missing"));
     let kinds = [
         kind(disk.open(&missing.join("file"), OpenMode::Create).await),
@@ -70,7 +70,7 @@ pub async fn a_missing_name_is_not_found(host: Host, site: Site) {
     assert_eq!(kinds, [ErrorKind::NotFound; 6]);
 }
 
-pub async fn buffers_land_back_to_back_and_a_hole_reads_as_zeros(host: Host, site: Site) {
+pub async fn buffers_land_back_to_back_and_a_hole_reads_as_zeros(host: Host, site: TestSite) {
     let (old, first, second) = (blocks(1, 1), blocks(2, 2), blocks(3, 1));
     let file = file_of(&host, &site, "file", &old).await;
     let buffers = vec![first.clone(), second.clone()];
@@ -82,7 +82,7 @@ pub async fn buffers_land_back_to_back_and_a_hole_reads_as_zeros(host: Host, sit
     assert!(contents(&*file).await == expected);
 }
 
-pub async fn a_write_takes_any_number_of_buffers(host: Host, site: Site) {
+pub async fn a_write_takes_any_number_of_buffers(host: Host, site: TestSite) {
     let file = file_of(&host, &site, "file", &blocks(1, 1)).await;
     file.write(at(9), Vec::new(), Written).await.unwrap();
     assert_eq!(file.size().await.unwrap(), at(1));
@@ -95,7 +95,7 @@ pub async fn a_write_takes_any_number_of_buffers(host: Host, site: Site) {
     assert!(contents(&*file).await == data);
 }
 
-pub async fn many_writes_can_be_in_flight(host: Host, site: Site) {
+pub async fn many_writes_can_be_in_flight(host: Host, site: TestSite) {
     let count = 600;
     let data = blocks(1, count);
     let file = file_of(&host, &site, "file", &blocks(2, 1)).await;
@@ -107,7 +107,7 @@ pub async fn many_writes_can_be_in_flight(host: Host, site: Site) {
     assert!(contents(&*file).await == data);
 }
 
-pub async fn a_read_is_short_only_at_the_end(host: Host, site: Site) {
+pub async fn a_read_is_short_only_at_the_end(host: Host, site: TestSite) {
     let data = blocks(1, 4);
     let file = file_of(&host, &site, "file", &data).await;
     let read = async |block, count| file.read(at(block), empty(count)).await.unwrap().bytes();
@@ -117,7 +117,7 @@ pub async fn a_read_is_short_only_at_the_end(host: Host, site: Site) {
     assert!(read(9, 1).await.is_empty());
 }
 
-pub async fn a_chunk_is_read_into_piece_by_piece(host: Host, site: Site) {
+pub async fn a_chunk_is_read_into_piece_by_piece(host: Host, site: TestSite) {
     let data = blocks(1, 4);
     let file = file_of(&host, &site, "file", &data).await;
     let chunk = file.read_more(at(1), BLOCK, empty(8)).await.unwrap();
@@ -126,7 +126,7 @@ pub async fn a_chunk_is_read_into_piece_by_piece(host: Host, site: Site) {
     assert!(chunk.bytes() == data[BLOCK..]);
 }
 
-pub async fn a_file_is_cut_and_extended_to_any_length(host: Host, site: Site) {
+pub async fn a_file_is_cut_and_extended_to_any_length(host: Host, site: TestSite) {
     let data = blocks(1, 3);
     let file = file_of(&host, &site, "file", &data).await;
     let mut expected = data.to_vec();
@@ -138,7 +138,7 @@ pub async fn a_file_is_cut_and_extended_to_any_length(host: Host, site: Site) {
     }
 }
 
-pub async fn allocating_extends_a_file_and_changes_no_byte(host: Host, site: Site) {
+pub async fn allocating_extends_a_file_and_changes_no_byte(host: Host, site: TestSite) {
     let data = blocks(1, 2);
     let file = file_of(&host, &site, "file", &data).await;
     for len in [0, at(1)] {
@@ -149,7 +149,7 @@ pub async fn allocating_extends_a_file_and_changes_no_byte(host: Host, site: Sit
     assert!(contents(&*file).await == [&data[..], &[0; BLOCK]].concat());
 }
 
-pub async fn dropping_an_operation_cancels_nothing(host: Host, site: Site) {
+pub async fn dropping_an_operation_cancels_nothing(host: Host, site: TestSite) {
     let path = site.dir.join("file");
     let budget = Budget::new(BLOCK);
     let mut chunk = Chunk::new(BLOCK, &budget);
@@ -169,7 +169,7 @@ pub async fn dropping_an_operation_cancels_nothing(host: Host, site: Site) {
     eventually(&host, || budget.used() == 0).await;
 }
 
-pub async fn a_listing_is_sorted_and_gives_kinds_and_lengths(host: Host, site: Site) {
+pub async fn a_listing_is_sorted_and_gives_kinds_and_lengths(host: Host, site: TestSite) {
     for _ in 0..2 {
         host.disk.create_dir(&site.dir.join("b/c/d")).await.unwrap();
     }
@@ -187,7 +187,7 @@ pub async fn a_listing_is_sorted_and_gives_kinds_and_lengths(host: Host, site: S
     assert_eq!(host.disk.list(&site.dir.join("b/c/d")).await.unwrap(), []);
 }
 
-pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, site: Site) {
+pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, site: TestSite) {
     let (disk, path) = (&host.disk, |name| site.dir.join(name));
     let (old, new) = (blocks(1, 1), blocks(2, 2));
     disk.create_dir(&path("from")).await.unwrap();
@@ -203,7 +203,7 @@ pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, si
     assert!(contents(&*replaced).await == old);
 }
 
-pub async fn a_removed_file_keeps_working_while_it_is_open(host: Host, site: Site) {
+pub async fn a_removed_file_keeps_working_while_it_is_open(host: Host, site: TestSite) {
     let data = blocks(1, 1);
     let file = file_of(&host, &site, "file", &data).await;
     host.disk.remove_file(&site.dir.join("file")).await.unwrap();
@@ -214,7 +214,7 @@ pub async fn a_removed_file_keeps_working_while_it_is_open(host: Host, site: Sit
     assert!(contents(&*file).await == data.repeat(2));
 }
 
-pub async fn only_an_empty_directory_is_removed(host: Host, site: Site) {
+pub async fn only_an_empty_directory_is_removed(host: Host, site: TestSite) {
     let (outer, inner) = (site.dir.join("outer"), site.dir.join("outer/inner"));
     host.disk.create_dir(&inner).await.unwrap();
     let refused = host.disk.remove_dir(&outer).await;
@@ -224,7 +224,7 @@ pub async fn only_an_empty_directory_is_removed(host: Host, site: Site) {
     assert!(names(&host, &site).await.is_empty());
 }
 
-pub async fn a_lock_excludes_until_it_is_dropped(host: Host, site: Site) {
+pub async fn a_lock_excludes_until_it_is_dropped(host: Host, site: TestSite) {
     let path = site.dir.join("lock");
     let lock = host.disk.lock(&path).await.unwrap();
     assert_eq!(names(&host, &site).await, ["lock"]);
@@ -233,12 +233,12 @@ pub async fn a_lock_excludes_until_it_is_dropped(host: Host, site: Site) {
     host.disk.lock(&path).await.unwrap();
 }
 
-pub async fn available_space_is_part_of_the_total(host: Host, site: Site) {
+pub async fn available_space_is_part_of_the_total(host: Host, site: TestSite) {
     let space = host.disk.space(&site.dir).await.unwrap().unwrap();
     assert!((1..=space.total).contains(&space.available), "{space:?}");
 }
 
-pub async fn a_directory_and_its_file_are_on_one_mount(host: Host, site: Site) {
+pub async fn a_directory_and_its_file_are_on_one_mount(host: Host, site: TestSite) {
     file_of(&host, &site, "file", &blocks(1, 1)).await;
     let mount = |name| host.disk.mount_id(&site.dir.join(name));
     assert_eq!(mount("").await.unwrap(), mount("file").await.unwrap());

@@ -1,4 +1,4 @@
-//! What a [`Bell`](crate::Bell) and the mail built on it promise.
+//! What a [`Notifier`](crate::Notifier) and the mail built on it promise.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -11,33 +11,33 @@ use super::{A_WHILE, CaseRunner, eventually};
 const FLOOD: usize = 5000;
 
 pub fn notifications_that_were_not_received_yet_merge(runner: &CaseRunner) {
-    let bell = runner.machine.bell().unwrap();
-    bell.ring();
+    let notifier = runner.machine.notifier().unwrap();
+    notifier.notify();
     runner.thread(async move |host, _| {
-        let listener = Arc::clone(&bell).listen();
-        let wait = || poll_fn(|cx| listener.poll_rung(cx));
+        let listener = Arc::clone(&notifier).listen();
+        let wait = || poll_fn(|cx| listener.poll_notified(cx));
         for _ in 0..2 {
             wait().await;
             assert_eq!(host.within(A_WHILE, wait()).await, None);
-            bell.ring();
-            bell.ring();
+            notifier.notify();
+            notifier.notify();
         }
     });
 }
 
 pub fn a_notifier_wakes_a_sleeping_thread(runner: &CaseRunner) {
-    let bell = runner.machine.bell().unwrap();
+    let notifier = runner.machine.notifier().unwrap();
     let notified = Arc::new(AtomicBool::new(false));
-    let (their_notifier, seen_by_them) = (Arc::clone(&bell), Arc::clone(&notified));
+    let (their_notifier, seen_by_them) = (Arc::clone(&notifier), Arc::clone(&notified));
     runner.thread(async move |_, _| {
         let listener = their_notifier.listen();
-        poll_fn(|cx| listener.poll_rung(cx)).await;
+        poll_fn(|cx| listener.poll_notified(cx)).await;
         assert!(seen_by_them.load(SeqCst));
     });
     runner.thread(async move |host, _| {
         host.sleep(A_WHILE).await;
         notified.store(true, SeqCst);
-        bell.ring();
+        notifier.notify();
     });
 }
 

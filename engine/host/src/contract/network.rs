@@ -10,10 +10,10 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::future::{join, join_all};
 
-use super::{A_WHILE, CaseRunner, Site, kind, pattern};
+use super::{A_WHILE, CaseRunner, TestSite, kind, pattern};
 use crate::{DetachedSocket, Host, Listener, Socket};
 
-async fn listen(host: &Host, site: &Site) -> (Box<dyn Listener>, String) {
+async fn listen(host: &Host, site: &TestSite) -> (Box<dyn Listener>, String) {
     let any_port = SocketAddr::new(site.ip, 0).to_string();
     let listener = host.network.listen(&any_port).await.unwrap();
     let address = listener.local_address().to_string();
@@ -25,7 +25,7 @@ async fn accept(listener: &dyn Listener) -> Box<dyn Socket> {
 }
 
 /// The dialling and the accepted end of a new connection.
-pub async fn pair(host: &Host, site: &Site) -> (Box<dyn Socket>, Box<dyn Socket>) {
+pub async fn pair(host: &Host, site: &TestSite) -> (Box<dyn Socket>, Box<dyn Socket>) {
     let (listener, address) = listen(host, site).await;
     let (client, server) = join(host.network.connect(&address), accept(&*listener)).await;
     (client.unwrap(), server)
@@ -51,7 +51,7 @@ pub async fn receive(socket: &dyn Socket, len: usize) -> BytesMut {
     data
 }
 
-pub async fn both_ends_agree_on_their_addresses(host: Host, site: Site) {
+pub async fn both_ends_agree_on_their_addresses(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
     assert_eq!(listener.local_address().ip(), site.ip);
     assert_ne!(listener.local_address().port(), 0);
@@ -62,7 +62,7 @@ pub async fn both_ends_agree_on_their_addresses(host: Host, site: Site) {
     assert_eq!(client.local_address(), server.peer_address());
 }
 
-pub async fn a_port_has_one_listener_until_it_is_dropped(host: Host, site: Site) {
+pub async fn a_port_has_one_listener_until_it_is_dropped(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
     let second = host.network.listen(&address).await;
     assert_eq!(kind(second), ErrorKind::AddrInUse);
@@ -74,21 +74,21 @@ pub async fn a_port_has_one_listener_until_it_is_dropped(host: Host, site: Site)
     assert_eq!(listener.local_address().to_string(), address);
 }
 
-pub async fn a_port_with_no_listener_refuses(host: Host, site: Site) {
+pub async fn a_port_with_no_listener_refuses(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
     drop(listener);
     let refused = host.network.connect(&address).await;
     assert_eq!(kind(refused), ErrorKind::ConnectionRefused);
 }
 
-pub async fn an_address_without_a_port_is_an_error(host: Host, site: Site) {
+pub async fn an_address_without_a_port_is_an_error(host: Host, site: TestSite) {
     for address in [String::new(), site.ip.to_string()] {
         assert!(host.network.listen(&address).await.is_err());
         assert!(host.network.connect(&address).await.is_err());
     }
 }
 
-pub async fn every_connection_of_a_burst_is_accepted(host: Host, site: Site) {
+pub async fn every_connection_of_a_burst_is_accepted(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
     let clients = join_all((0..50).map(|index| {
         let connecting = host.network.connect(&address);
@@ -107,7 +107,7 @@ pub async fn every_connection_of_a_burst_is_accepted(host: Host, site: Site) {
     assert_eq!(greetings, Vec::from_iter(0..50));
 }
 
-pub async fn receiving_appends_no_more_than_the_limit(host: Host, site: Site) {
+pub async fn receiving_appends_no_more_than_the_limit(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     send(&*client, "0123456789").await.unwrap();
     let mut data = BytesMut::with_capacity(100);
@@ -120,7 +120,7 @@ pub async fn receiving_appends_no_more_than_the_limit(host: Host, site: Site) {
     assert_eq!(data, "kept 0123456789");
 }
 
-pub async fn a_socket_is_readable_when_bytes_or_the_end_arrive(host: Host, site: Site) {
+pub async fn a_socket_is_readable_when_bytes_or_the_end_arrive(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     let readable = || poll_fn(|cx| server.poll_readable(cx));
     assert_eq!(host.within(A_WHILE, readable()).await, None);
@@ -135,7 +135,7 @@ pub async fn a_socket_is_readable_when_bytes_or_the_end_arrive(host: Host, site:
     }
 }
 
-pub async fn the_end_is_seen_when_it_comes_with_the_last_bytes(host: Host, site: Site) {
+pub async fn the_end_is_seen_when_it_comes_with_the_last_bytes(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     send(&*client, "goodbye").await.unwrap();
     drop(client);
@@ -143,7 +143,7 @@ pub async fn the_end_is_seen_when_it_comes_with_the_last_bytes(host: Host, site:
     assert_eq!(receive(&*server, 100).await, "goodbye");
 }
 
-pub async fn a_queue_of_any_shape_arrives_in_order_before_the_end(host: Host, site: Site) {
+pub async fn a_queue_of_any_shape_arrives_in_order_before_the_end(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     let data = Bytes::from(pattern(1, 1 << 20));
     let mut rest = data.clone();
@@ -159,7 +159,7 @@ pub async fn a_queue_of_any_shape_arrives_in_order_before_the_end(host: Host, si
     assert!(received == data);
 }
 
-pub async fn a_sender_waits_for_its_reader_while_another_task_receives(host: Host, site: Site) {
+pub async fn a_sender_waits_for_its_reader_while_another_task_receives(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     let client: Rc<dyn Socket> = client.into();
     let piece = Bytes::from(pattern(1, 1 << 18));
@@ -186,7 +186,7 @@ pub async fn a_sender_waits_for_its_reader_while_another_task_receives(host: Hos
     assert_eq!(receive(&*client, 8).await, "all here");
 }
 
-pub async fn sending_to_a_closed_socket_fails(host: Host, site: Site) {
+pub async fn sending_to_a_closed_socket_fails(host: Host, site: TestSite) {
     let (client, server) = pair(&host, &site).await;
     drop(server);
     while send(&*client, "anyone?").await.is_ok() {

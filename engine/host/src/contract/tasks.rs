@@ -12,10 +12,10 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::network::{pair, receive, send};
-use super::{A_WHILE, CaseRunner, Site, eventually};
+use super::{A_WHILE, CaseRunner, TestSite, eventually};
 use crate::{Host, Instant, OpenMode};
 
-pub async fn a_sleep_never_ends_early(host: Host, _: Site) {
+pub async fn a_sleep_never_ends_early(host: Host, _: TestSite) {
     let start = host.now();
     let sleep = async |micros| {
         let deadline = start + Duration::from_micros(micros);
@@ -26,14 +26,14 @@ pub async fn a_sleep_never_ends_early(host: Host, _: Site) {
     host.clock.sleep_until(Instant::default()).await;
 }
 
-pub async fn a_near_deadline_overtakes_far_ones(host: Host, _: Site) {
+pub async fn a_near_deadline_overtakes_far_ones(host: Host, _: TestSite) {
     for far in [host.now() + Duration::from_secs(3600), Instant::NEVER] {
         let sleep = host.clock.sleep_until(far);
         assert_eq!(host.within(A_WHILE, sleep).await, None);
     }
 }
 
-pub async fn a_dropped_timer_wakes_nobody(host: Host, _: Site) {
+pub async fn a_dropped_timer_wakes_nobody(host: Host, _: TestSite) {
     struct Count(AtomicU64);
     impl Wake for Count {
         fn wake(self: Arc<Self>) {
@@ -49,7 +49,7 @@ pub async fn a_dropped_timer_wakes_nobody(host: Host, _: Site) {
     assert_eq!((wakes.0.load(SeqCst), Arc::strong_count(&wakes)), (0, 1));
 }
 
-pub async fn a_timer_wakes_the_task_that_polled_it_last(host: Host, _: Site) {
+pub async fn a_timer_wakes_the_task_that_polled_it_last(host: Host, _: TestSite) {
     let deadline = host.now() + A_WHILE;
     let mut sleep = host.clock.sleep_until(deadline);
     let mut elsewhere = Context::from_waker(Waker::noop());
@@ -59,18 +59,18 @@ pub async fn a_timer_wakes_the_task_that_polled_it_last(host: Host, _: Site) {
     assert!(host.now() >= deadline);
 }
 
-pub async fn the_wall_clock_counts_milliseconds_since_1970(host: Host, _: Site) {
+pub async fn the_wall_clock_counts_milliseconds_since_1970(host: Host, _: TestSite) {
     let from_2001_to_2286 = 1_000_000_000_000..10_000_000_000_000;
     assert!(from_2001_to_2286.contains(&host.clock.unix_millis()));
 }
 
-pub async fn random_numbers_differ_and_use_every_bit(host: Host, _: Site) {
+pub async fn random_numbers_differ_and_use_every_bit(host: Host, _: TestSite) {
     let numbers: BTreeSet<_> = (0..200).map(|_| host.system.random()).collect();
     assert_eq!(numbers.len(), 200);
     assert_eq!(numbers.iter().fold(0, |all, bits| all | bits), u64::MAX);
 }
 
-pub async fn tasks_start_when_their_spawner_yields(host: Host, _: Site) {
+pub async fn tasks_start_when_their_spawner_yields(host: Host, _: TestSite) {
     let ran = Rc::new(RefCell::new(BTreeSet::new()));
     for index in 0..10 {
         let ran = Rc::clone(&ran);
@@ -81,7 +81,7 @@ pub async fn tasks_start_when_their_spawner_yields(host: Host, _: Site) {
     assert_eq!(ran.borrow().len(), 10);
 }
 
-pub async fn a_task_that_only_yields_starves_nothing(host: Host, site: Site) {
+pub async fn a_task_that_only_yields_starves_nothing(host: Host, site: TestSite) {
     let (system, turns) = (Rc::clone(&host.system), Rc::new(Cell::new(0_u64)));
     let counted = Rc::clone(&turns);
     host.spawn(async move {
@@ -99,7 +99,7 @@ pub async fn a_task_that_only_yields_starves_nothing(host: Host, site: Site) {
     assert!(turns.get() > 0);
 }
 
-pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: Site) {
+pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: TestSite) {
     let mut polls = 0;
     poll_fn(|cx| {
         polls += 1;

@@ -2,8 +2,8 @@
 //!
 //! | Message | The client | The server |
 //! |---|---|---|
-//! | The user, and a nonce | [`Greeting::new`] | [`Claim::parse`] |
-//! | The salt, and a longer nonce | [`Greeting::read_challenge`] | [`Claim::challenge`] |
+//! | The user, and a nonce | [`ClientLogin::new`] | [`ClientFirstMessage::parse`] |
+//! | The salt, and a longer nonce | [`ClientLogin::read_challenge`] | [`ClientFirstMessage::challenge`] |
 //! | The client's proof | [`ServerChallenge::prove`] | [`Challenge::verify`] |
 //! | The server's signature | [`ServerSignature::verify`] | |
 
@@ -14,9 +14,9 @@ mod server;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use self::client::{Greeting, ServerChallenge, ServerSignature};
+pub use self::client::{ClientLogin, ServerChallenge, ServerSignature};
 pub use self::keys::{Credential, Derivation, Hash, ITERATIONS};
-pub use self::server::{Challenge, Claim};
+pub use self::server::{Challenge, ClientFirstMessage};
 use crate::sasl::LoginError;
 
 /// Random bytes that are used once. With 24 of them, their base64 has no padding.

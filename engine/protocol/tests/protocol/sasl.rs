@@ -1,7 +1,9 @@
 use base64::prelude::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use skidway_protocol::sasl::scram::{Challenge, Claim, Credential, Derivation, Greeting, Hash};
+use skidway_protocol::sasl::scram::{
+    Challenge, ClientFirstMessage, ClientLogin, Credential, Derivation, Hash,
+};
 use skidway_protocol::sasl::{LoginError, Plain, Secret};
 
 const SALT: &[u8] = b"salt";
@@ -13,9 +15,9 @@ fn salted(hash: Hash, password: u8) -> Secret {
 
 /// The server's state and the client's final message, when the right password is 1.
 fn until_proof(hash: Hash, user: &str, password: u8) -> (Challenge, String) {
-    let (greeting, first) = Greeting::new(hash, user, &[1; 24]);
+    let (greeting, first) = ClientLogin::new(hash, user, &[1; 24]);
     let credential = Credential::new(hash, SALT, 4096, &salted(hash, 1));
-    let claim = Claim::parse(&first).unwrap();
+    let claim = ClientFirstMessage::parse(&first).unwrap();
     let (challenge, second) = claim.challenge(credential, &[2; 24]);
     let task = greeting.read_challenge(&second).unwrap();
     let (expectation, third) = task.prove(&salted(hash, password));
@@ -61,8 +63,8 @@ fn only_the_right_password_logs_in() {
 #[test]
 fn a_proof_is_good_for_one_login() {
     let (earlier, proof) = until_proof(Hash::Sha256, "alice", 1);
-    let (_, first) = Greeting::new(Hash::Sha256, "alice", &[1; 24]);
-    let claim = Claim::parse(&first).unwrap();
+    let (_, first) = ClientLogin::new(Hash::Sha256, "alice", &[1; 24]);
+    let claim = ClientFirstMessage::parse(&first).unwrap();
     let (challenge, _) = claim.challenge(earlier.credential, &[3; 24]);
     let refused = Err(LoginError::Malformed("nonce"));
     assert_eq!(challenge.verify(proof.as_bytes()), refused);
@@ -70,7 +72,8 @@ fn a_proof_is_good_for_one_login() {
 
 #[test]
 fn a_first_message_may_have_extensions_but_no_other_identity() {
-    let user = |message: &str| Claim::parse(message.as_bytes()).map(|claim| claim.user);
+    let user =
+        |message: &str| ClientFirstMessage::parse(message.as_bytes()).map(|claim| claim.user);
     for good in ["n,,n=a,r=x,tokenauth=no", "y,,n=a,r=x", "n,a=a,n=a,r=x"] {
         assert_eq!(user(good), Ok("a".into()));
     }
@@ -91,7 +94,7 @@ fn a_client_refuses_a_weak_or_replayed_challenge() {
         (format!("r={ours},s=AA==,i=4096"), "nonce"),
         ("r=other,s=AA==,i=4096".into(), "nonce"),
     ] {
-        let (greeting, _) = Greeting::new(Hash::Sha256, "alice", &[1; 24]);
+        let (greeting, _) = ClientLogin::new(Hash::Sha256, "alice", &[1; 24]);
         let read = greeting.read_challenge(challenge.as_bytes());
         assert_eq!(read.err(), Some(LoginError::Malformed(fault)));
     }

@@ -5,7 +5,7 @@ use skidway_protocol::messages::metadata_response::{
     MetadataResponsePartition, MetadataResponseTopic,
 };
 use skidway_protocol::messages::*;
-use skidway_protocol::shards::{self, Seat};
+use skidway_protocol::shards::{self, ConnectionShard};
 use skidway_protocol::{Request, decode_response, encode_response, split_response};
 
 use crate::{frame_of, header, mutate};
@@ -25,10 +25,13 @@ fn a_wish_for_a_shard_survives_the_guarded_decoder() {
 fn a_seat_that_makes_no_sense_reads_as_none() {
     let read = |field: &'static [u8]| {
         let response = ApiVersionsResponse::default();
-        Seat::read(&response.with_unknown_tagged_field(shards::TAG, Bytes::from(field)))
+        ConnectionShard::read(&response.with_unknown_tagged_field(shards::TAG, Bytes::from(field)))
     };
     let (shard, shards) = (1, 2);
-    assert_eq!(read(&[0, 1, 0, 2, 9]), Some(Seat { shard, shards }));
+    assert_eq!(
+        read(&[0, 1, 0, 2, 9]),
+        Some(ConnectionShard { shard, shards })
+    );
     for field in [&[][..], &[0, 1, 0], &[0, 2, 0, 2], &[0, 0, 0, 0]] {
         assert_eq!(read(field), None);
     }

@@ -24,7 +24,8 @@ impl Partition {
     /// Whether a batch of `producer` belongs to a transaction that is open here already.
     pub fn continues_transaction(&self, producer: Producer) -> bool {
         let open = self.log.open_transaction(producer.id);
-        open.is_some_and(|open| open.epoch == producer.epoch) && !self.log.doubts_transactions()
+        open.is_some_and(|open| open.epoch == producer.epoch)
+            && !self.log.has_uncertain_transactions()
     }
 
     /// Whether the log has seen a later epoch of `producer`.

@@ -441,7 +441,7 @@ fn log_config(config: &TopicConfig, internal: bool) -> LogConfig {
         retention_bytes: config.retention_bytes.filter(|_| deletes),
         flush_interval: config.flush_interval,
         flush_messages: config.flush_messages,
-        is_vital: internal,
+        may_use_reserve: internal,
         compaction: (config.cleanup.compact || internal).then_some(Compaction {
             delete_retention: config.delete_retention,
             min_lag: config.min_compaction_lag,

@@ -188,7 +188,7 @@ fn apply_requests(
     let owner = Rc::clone(&shard);
     shard.append_queue.admit(move || {
         // The append queue lets everything through on a fenced node, whose disk may take nothing.
-        let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_room();
+        let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_capacity();
         for (request, batches) in requests {
             tracing::trace!(leader = %receiver.node, ?request);
             let partition = owner.topics.here(request.partition);
@@ -219,7 +219,10 @@ async fn read_for_repair(
     purged_below: Offset,
 ) -> (Vec<Bytes>, Offset) {
     let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
-        let batches = partition.log.lend(from, purged_below, FULL_PAYLOAD).await;
+        let batches = partition
+            .log
+            .read_for_repair(from, purged_below, FULL_PAYLOAD)
+            .await;
         Ok((batches.map_err(read_error)?, partition.log.purged_below()))
     };
     let lent = shard

@@ -9,7 +9,7 @@ use std::time::Duration;
 use skidway_peer::{ConnectionError, PeerConnection, Purpose};
 use skidway_records::{NodeId, Offset, PartitionId};
 use skidway_shard::{ShardEnv, dial_broker};
-use skidway_storage::{Lender, Loan, RepairError};
+use skidway_storage::{RepairBatches, RepairError, RepairSource};
 
 use crate::partition::Partition;
 use crate::rules::{
@@ -65,14 +65,14 @@ async fn repair_from_node(
     }
     let (connection, _) = dial_broker(env, Purpose::Replication, node).await?;
     let (broken, mut tried) = (Cell::new(None), None);
-    let mut source = Lender::new(async |from, purged_below| {
+    let mut source = RepairSource::new(async |from, purged_below| {
         let fetched = fetch_batches(env, &connection, partition.id, from, purged_below).await;
         fetched.map_err(|cause| broken.set(Some(cause))).ok()
     });
     while let Some(from) = next_after(tried) {
         tried = Some(from);
         match partition.log.repair_from(from, &mut source).await {
-            Ok(()) | Err(RepairError::NotLent | RepairError::Outdated) => {}
+            Ok(()) | Err(RepairError::NotSupplied | RepairError::Outdated) => {}
             Err(error) => {
                 tracing::warn!(partition = ?partition.id, %node, %error, "cannot repair with the batches of another replica");
             }
@@ -88,7 +88,7 @@ async fn fetch_batches(
     partition: PartitionId,
     from: Offset,
     purged_below: Offset,
-) -> Result<Loan, ConnectionError> {
+) -> Result<RepairBatches, ConnectionError> {
     let request = ReplicationRequest {
         partition,
         round: Round::default(),
@@ -102,7 +102,7 @@ async fn fetch_batches(
         if let Some(FollowerState::RepairData(purged_below)) =
             reports.first().map(|report| report.state)
         {
-            break Loan {
+            break RepairBatches {
                 batches: frame.payload,
                 purged_below,
             };

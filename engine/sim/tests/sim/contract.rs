@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use skidway_host::contract::{Case, Site};
+use skidway_host::contract::{Case, TestSite};
 use skidway_sim::Sim;
 
 skidway_host::contract_tests!(run);
@@ -17,7 +17,7 @@ fn run(case: Case) {
         machine.crash();
 
         let (dir, ip) = (dir.into(), machine.ip());
-        let verdict = case.start(&machine, Site { dir, ip });
+        let verdict = case.start(&machine, TestSite { dir, ip });
         sim.run_until(Duration::from_secs(600), || machine.running_threads() == 0);
         verdict.assert_passed();
     }

@@ -147,7 +147,7 @@ impl StoreEnv {
         self.cache.dirty.used() > self.dirty_limit() / 2
     }
 
-    /// See [`crate::Store::has_room`].
+    /// See [`crate::Store::has_capacity`].
     #[inline]
     pub(crate) fn has_capacity(&self) -> bool {
         self.cache.dirty.used() < self.dirty_limit() && !self.spill_trigger.is_behind()

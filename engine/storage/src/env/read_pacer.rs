@@ -55,8 +55,8 @@ impl ReadPacer {
         mut into: Chunk,
     ) -> io::Result<Chunk> {
         loop {
-            let has_room = || self.in_flight.get() <= self.piece();
-            self.completed.until(has_room).await;
+            let has_capacity = || self.in_flight.get() <= self.piece();
+            self.completed.until(has_capacity).await;
             let (held, piece) = (into.len(), self.piece().min(into.remaining()));
             self.in_flight.update(|sum| sum + piece);
             let (in_flight, began) = (InFlight(self, piece), self.host.now());

@@ -98,7 +98,7 @@ impl Appender<'_> {
         if state.mode != Mode::Open {
             return Err(AppendError::Unavailable);
         }
-        if io.is_full() && (io.is_refused() || !(is_marker || state.config().is_vital)) {
+        if io.is_full() && (io.is_refused() || !(is_marker || state.config().may_use_reserve)) {
             return Err(AppendError::Full);
         }
         Ok(())

@@ -50,8 +50,8 @@ use self::files::LogFiles;
 pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
 use self::reader::LogReader;
 pub use self::reader::{Read, ReadError};
-pub use self::repair::{Lender, Loan, RepairError};
 use self::repair::{Repair, read::RepairReader};
+pub use self::repair::{RepairBatches, RepairError, RepairSource};
 use self::search::TimeSearch;
 use self::spill::ProducerSpill;
 pub use self::state::Observer;
@@ -272,7 +272,7 @@ impl Log {
     }
 
     /// Whether damage keeps the log from knowing which transactions are open.
-    pub fn doubts_transactions(&self) -> bool {
+    pub fn has_uncertain_transactions(&self) -> bool {
         let transactions = &self.state.borrow().manifest.transactions;
         transactions.uncertainty().is_some()
     }
@@ -488,7 +488,7 @@ impl Log {
     /// On a compacted topic they lack aborted records, and values that were replaced or deleted
     /// before that offset or before [`Log::purged_below`]. A log that cannot tell which those are
     /// gives no batches.
-    pub async fn lend(
+    pub async fn read_for_repair(
         &self,
         from: Offset,
         purged_below: Offset,
@@ -511,7 +511,7 @@ impl Log {
     pub async fn repair_from(
         &self,
         from: Offset,
-        source: &mut Lender<impl AsyncFn(Offset, Offset) -> Option<Loan>>,
+        source: &mut RepairSource<impl AsyncFn(Offset, Offset) -> Option<RepairBatches>>,
     ) -> Result<(), RepairError> {
         self.begin_repair().repair_from(from, source).await
     }

@@ -26,7 +26,7 @@ pub struct Examination {
     /// Whether the last run left everything in its segments.
     pub stopped_cleanly: bool,
     /// Copies of the status, a checkpoint or the like that are bad, while the other copy is whole.
-    pub spoiled_copies: Vec<PathBuf>,
+    pub damaged_copies: Vec<PathBuf>,
     /// Those of which no copy is whole.
     pub lost_documents: Vec<PathBuf>,
     /// In order of topic and partition.
@@ -159,7 +159,7 @@ impl Examination {
         }
         match damaged.len() {
             2 => self.lost_documents.push(path),
-            _ => self.spoiled_copies.extend(damaged),
+            _ => self.damaged_copies.extend(damaged),
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ use crate::recovery;
 
 /// A shard's logs in one directory, with the journal, cache and checkpoint that they share.
 ///
-/// [`Store::start`] it, [`Store::open`] logs, append while it [`Store::has_room`], and
+/// [`Store::start`] it, [`Store::open`] logs, append while it [`Store::has_capacity`], and
 /// [`Store::close`] it last. An I/O error other than a full disk halts the node if the directory
 /// is the main one. In another the store has then [failed](Store::failed): it never touches the disk
 /// again, so nothing more is written or flushed, and reads from disk end in an error.
@@ -200,13 +200,13 @@ impl Store {
     /// Whether to take more appends. It depends only on this node's own disk, never on readers. It
     /// is true for a full or failed disk, so that producers are refused instead of left waiting.
     #[inline]
-    pub fn has_room(&self) -> bool {
+    pub fn has_capacity(&self) -> bool {
         self.env.has_capacity()
     }
 
-    /// Completes once [`Self::has_room`] is true.
-    pub async fn room(&self) {
-        let drained = self.env.cache.drained.until(|| self.has_room());
+    /// Completes once [`Self::has_capacity`] is true.
+    pub async fn wait_for_capacity(&self) {
+        let drained = self.env.cache.drained.until(|| self.has_capacity());
         self.env.unless_failed(drained).await;
     }
 

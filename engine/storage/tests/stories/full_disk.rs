@@ -57,7 +57,7 @@ fn producers_stop_at_the_reserve_however_fast_they_are_and_only_internal_logs_go
     }
     let free = CAPACITY - node.disk().used();
     assert!((CAPACITY / 40..CAPACITY / 10).contains(&free), "{free}");
-    node.log_config.is_vital = true;
+    node.log_config.may_use_reserve = true;
     node.produce(&node.log(LOGS), 3, SMALL);
 }
 

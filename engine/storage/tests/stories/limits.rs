@@ -17,7 +17,7 @@ fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
     );
     for size in [SMALL, LARGE, SMALL] {
         for log in &logs {
-            node.wait(store.room());
+            node.wait(store.wait_for_capacity());
             node.append(log, &record(0, 1, size), true);
             assert!(store.counters().memory_bytes <= node.config.memory as u64);
         }
@@ -41,16 +41,16 @@ fn a_slow_disk_holds_back_appends_but_a_slow_reader_does_not() {
         node.produce(&log, 1, LARGE);
         held.push(log.read_cached(Offset(offset), EVERYTHING, 1, true));
     }
-    assert!(store.has_room());
+    assert!(store.has_capacity());
     assert!(store.counters().memory_bytes <= node.config.memory as u64);
 
     node.disk().stall(seconds(10));
-    while store.has_room() {
+    while store.has_capacity() {
         node.append(&log, &record(0, 1, LARGE), true);
     }
     node.sim.run_for(seconds(5));
-    assert!(!store.has_room() && store.stalled_for() >= seconds(4));
-    node.wait(store.room());
+    assert!(!store.has_capacity() && store.stalled_for() >= seconds(4));
+    node.wait(store.wait_for_capacity());
 }
 
 #[test]

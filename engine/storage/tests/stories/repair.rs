@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use skidway_records::{BatchBuilder, Codecs, Offset};
-use skidway_storage::{Compaction, Lender, Loan, Log, RepairError};
+use skidway_storage::{Compaction, Log, RepairBatches, RepairError, RepairSource};
 
 use crate::node::{Node, join, seconds};
 
@@ -64,15 +64,15 @@ fn lose_segment(node: &mut Node, index: i32, base: i64) {
     }
 }
 
-async fn lend(log: &Log, from: Offset, purged_below: Offset) -> Option<Loan> {
+async fn read_for_repair(log: &Log, from: Offset, purged_below: Offset) -> Option<RepairBatches> {
     let batches = log
-        .lend(from, purged_below, 600)
+        .read_for_repair(from, purged_below, 600)
         .await
         .ok()?
         .concat()
         .into();
     let purged_below = log.purged_below();
-    Some(Loan {
+    Some(RepairBatches {
         batches,
         purged_below,
     })
@@ -80,7 +80,9 @@ async fn lend(log: &Log, from: Offset, purged_below: Offset) -> Option<Loan> {
 
 fn repair(node: &Node, damaged: i32, source: i32) {
     let (log, other) = (node.log(damaged), node.log(source));
-    let mut source = Lender::new(async |from, purged_below| lend(&other, from, purged_below).await);
+    let mut source = RepairSource::new(async |from, purged_below| {
+        read_for_repair(&other, from, purged_below).await
+    });
     assert!(!log.damage().is_empty());
     while let Some(damage) = log.damage().first() {
         let repaired = log.repair_from(damage.start, &mut source);
@@ -126,9 +128,9 @@ fn a_repair_is_refused_if_tombstones_were_dropped_while_its_batches_were_on_thei
     let mut node = replicas(3, true);
     lose_segment(&mut node, AHEAD, 0);
     let (log, other) = (node.log(AHEAD), node.log(BEHIND));
-    let mut source = Lender::new(async |from, purged_below| {
+    let mut source = RepairSource::new(async |from, purged_below| {
         log.set_purged_below(Offset(5));
-        lend(&other, from, purged_below).await
+        read_for_repair(&other, from, purged_below).await
     });
     let repaired = node.wait(log.repair_from(Offset(0), &mut source));
     assert_eq!(repaired, Err(RepairError::Outdated));

@@ -267,7 +267,7 @@ fn a_compacted_log_sends_no_aborted_record_for_a_repair() {
     end(&node, 8, Commit);
     replicate(&node);
     let batches = node
-        .wait(node.log(0).lend(Offset(0), Offset(0), 1 << 20))
+        .wait(node.log(0).read_for_repair(Offset(0), Offset(0), 1 << 20))
         .unwrap();
     let counts = batches
         .into_iter()
@@ -282,9 +282,10 @@ fn a_log_sends_nothing_for_a_repair_if_it_lacks_an_outcome_that_the_other_may_ha
     write(&node, Some(7), 1);
     replicate(&node);
     let log = node.log(0);
-    let lend = |purged_below| node.wait(log.lend(Offset(0), purged_below, 1 << 20));
-    assert_eq!(lend(Offset(0)).unwrap().len(), 1);
-    assert_eq!(lend(Offset(2)).unwrap().len(), 0);
+    let read_for_repair =
+        |purged_below| node.wait(log.read_for_repair(Offset(0), purged_below, 1 << 20));
+    assert_eq!(read_for_repair(Offset(0)).unwrap().len(), 1);
+    assert_eq!(read_for_repair(Offset(2)).unwrap().len(), 0);
 }
 
 #[test]

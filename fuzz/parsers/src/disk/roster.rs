@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use skidway_sim::{Sim, SimMachine};
-use skidway_storage::{DataDirs, Holdings, OpenError, Roster};
+use skidway_storage::{DataDirs, DirReplicas, OpenError, ReplicaLocations};
 
 use super::files::Files;
 use super::storage::PARTITIONS;
@@ -13,12 +13,12 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let sim = Sim::new(1);
     let machine = sim.machine("node");
     let dirs = open(&sim, &machine).unwrap();
-    let holdings = Holdings {
+    let holdings = DirReplicas {
         has_failed: false,
         partitions: PARTITIONS.into(),
     };
-    let roster = Roster([(dirs.opened()[1].id(), holdings)].into());
-    sim.block_on(dirs.save_roster(&machine.host(), &roster));
+    let roster = ReplicaLocations([(dirs.opened()[1].id(), holdings)].into());
+    sim.block_on(dirs.save_replica_locations(&machine.host(), &roster));
     Files::of(&machine)
 });
 
@@ -38,10 +38,10 @@ pub(crate) fn check(edits: &[u8]) -> bool {
     let Ok(dirs) = open(&sim, &machine) else {
         return false;
     };
-    let (roster, lost) = (dirs.roster().clone(), dirs.lost());
+    let (roster, lost) = (dirs.replica_locations().clone(), dirs.lost());
     assert!(dirs.offline().iter().all(|it| lost.contains(it)));
-    sim.block_on(dirs.save_roster(&machine.host(), &roster));
+    sim.block_on(dirs.save_replica_locations(&machine.host(), &roster));
     drop(dirs);
-    assert_eq!(open(&sim, &machine).unwrap().roster(), &roster);
+    assert_eq!(open(&sim, &machine).unwrap().replica_locations(), &roster);
     true
 }

@@ -145,7 +145,7 @@ fn run_transactions(loader: transaction::Loader) {
         reload(&batches, |key, value| next.replay(key, value).unwrap());
         ids.on_committed(round);
         while let Some(decision) = ids.next_decision() {
-            ids.on_marked(after(days), &decision.id);
+            ids.on_markers_written(after(days), &decision.id);
         }
     }
 }

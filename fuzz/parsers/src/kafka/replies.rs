@@ -35,7 +35,9 @@ pub(crate) fn check(input: &[u8]) -> bool {
         }
         Ok(ApiKey::ApiVersions) => {
             let reply = decode_response::<ApiVersionsResponse>(frame.clone(), version);
-            let seat = reply.ok().and_then(|(_, it)| shards::Seat::read(&it));
+            let seat = reply
+                .ok()
+                .and_then(|(_, it)| shards::ConnectionShard::read(&it));
             assert!(seat.is_none_or(|seat| seat.shard < seat.shards));
         }
         Ok(ApiKey::Metadata) => {

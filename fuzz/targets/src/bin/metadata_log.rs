@@ -1,3 +1,3 @@
 #![no_main]
 use skidway_fuzz::METADATA_LOG as TARGET;
-libfuzzer_sys::fuzz_target!(init: TARGET.sow(), |input: &[u8]| TARGET.run(input));
+libfuzzer_sys::fuzz_target!(init: TARGET.write_seeds(), |input: &[u8]| TARGET.run(input));

@@ -127,7 +127,7 @@ fn findings(examined: &Examination, metadata: &ExaminedMetadata) -> Vec<Finding>
         let text = "both copies are damaged or missing; a start rebuilds what it can";
         add(true, file, text);
     }
-    for file in &examined.spoiled_copies {
+    for file in &examined.damaged_copies {
         let text = "this copy is damaged or missing; a start replaces it from the other";
         add(false, file, text);
     }

@@ -96,7 +96,7 @@ fn what_only_some_disks_would_refuse_is_always_refused() {
 
 #[test]
 fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
-    use skidway_host::contract::{Case, Site};
+    use skidway_host::contract::{Case, TestSite};
     let case = Case(|trial| {
         trial.thread(async |host, site| {
             let file = host.disk.open(&site.dir.join("draft"), OpenMode::Create);
@@ -109,7 +109,7 @@ fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
         let scratch = super::scratch_dir();
         let (machine, ip) = (super::machine(io, &[scratch.path()]), [127, 0, 0, 1].into());
         let dir = scratch.path().into();
-        let verdict = case.start(&machine, Site { dir, ip });
+        let verdict = case.start(&machine, TestSite { dir, ip });
         machine.join();
         verdict.assert_passed();
         let written = fs::read(scratch.path().join("file")).unwrap();

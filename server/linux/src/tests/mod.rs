@@ -8,7 +8,7 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use skidway_host::contract::{Case, Site};
+use skidway_host::contract::{Case, TestSite};
 use skidway_host::{BLOCK, Budget, Chunk};
 use skidway_settings::IoChoice;
 use tempfile::TempDir;
@@ -64,7 +64,7 @@ fn run_on(io: IoChoice, is_buffered: bool, case: Case) {
         machine_with(io, vec![dir.clone()]),
         Ipv4Addr::LOCALHOST.into(),
     );
-    let verdict = case.start(&machine, Site { dir: dir.path, ip });
+    let verdict = case.start(&machine, TestSite { dir: dir.path, ip });
     machine.join();
     verdict.assert_passed();
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use skidway_host::contract::{Case, Site, network};
-use skidway_host::{BLOCK, Bell, Host, Machine, OpenMode, ThreadMain, ThreadRole, WriteMode};
+use skidway_host::contract::{Case, TestSite, network};
+use skidway_host::{BLOCK, Host, Machine, Notifier, OpenMode, ThreadMain, ThreadRole, WriteMode};
 use skidway_settings::IoChoice;
 
 use super::{blocks, on_a_shard};
@@ -103,7 +103,7 @@ fn a_thread_that_is_refused_a_ring_works_with_those_that_have_one() {
     let mixed = || {
         let scratch = super::scratch_dir();
         let machine = super::machine(IoChoice::Auto, &[scratch.path()]);
-        let site = Site {
+        let site = TestSite {
             dir: scratch.path().into(),
             ip: [127, 0, 0, 1].into(),
         };
@@ -120,8 +120,8 @@ fn a_thread_that_is_refused_a_ring_works_with_those_that_have_one() {
 struct RingsRunOut<'a>(&'a LinuxMachine);
 
 impl Machine for RingsRunOut<'_> {
-    fn bell(&self) -> io::Result<Arc<dyn Bell>> {
-        self.0.bell()
+    fn notifier(&self) -> io::Result<Arc<dyn Notifier>> {
+        self.0.notifier()
     }
 
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {

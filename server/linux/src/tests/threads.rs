@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::task::Poll;
 use std::time::Duration;
 
-use skidway_host::{Bell, Host, LocalFuture, Machine, ThreadRole};
+use skidway_host::{Host, LocalFuture, Machine, Notifier, ThreadRole};
 use skidway_settings::IoChoice;
 
 use super::on_a_shard;
@@ -84,12 +84,12 @@ fn yielding_comes_after_all_that_has_completed() {
         for notifier in &notifiers {
             let (listener, share) = (Arc::clone(notifier).listen(), Arc::clone(&heard));
             host.spawn(async move {
-                poll_fn(|cx| listener.poll_rung(cx)).await;
+                poll_fn(|cx| listener.poll_notified(cx)).await;
                 drop(share);
             });
         }
         host.system.yield_now().await;
-        notifiers.iter().for_each(|notifier| notifier.ring());
+        notifiers.iter().for_each(|notifier| notifier.notify());
         host.system.yield_now().await;
         assert_eq!(Arc::strong_count(&heard), 1);
     });

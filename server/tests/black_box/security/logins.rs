@@ -7,7 +7,7 @@ use skidway_protocol::messages::alter_user_scram_credentials_request::{
 };
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::*;
-use skidway_security::scram::{Derivation, Greeting, Hash};
+use skidway_security::scram::{ClientLogin, Derivation, Hash};
 use skidway_security::{Mechanism, Secret};
 use skidway_test_kit::client::{encode_request, fetch_request, shard_request};
 use skidway_test_kit::http::get;
@@ -192,7 +192,7 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
         halfway.call(2, &request).unwrap()
     };
-    let (greeting, first) = Greeting::new(Hash::Sha256, "alice", &[7; 24]);
+    let (greeting, first) = ClientLogin::new(Hash::Sha256, "alice", &[7; 24]);
     let task = greeting.read_challenge(&say(first).auth_bytes).unwrap();
     let salted = task.derive(&Secret::new(PASSWORD)).finish();
 
@@ -238,7 +238,7 @@ fn a_challenge_does_not_tell_whether_its_user_exists() {
         let mut connection = connect(second_listener(&node));
         let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
         connection.call(1, &handshake).unwrap();
-        let (_, first) = Greeting::new(Hash::Sha256, user, &[7; 24]);
+        let (_, first) = ClientLogin::new(Hash::Sha256, user, &[7; 24]);
         let request = SaslAuthenticateRequest::default().with_auth_bytes(first.into());
         let challenge = connection.call(2, &request).unwrap().auth_bytes;
         let (_, rest) = str::from_utf8(&challenge).unwrap().split_once(',').unwrap();

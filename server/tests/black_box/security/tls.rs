@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use skidway_protocol::messages::FetchRequest;
-use skidway_protocol::shards::Seat;
+use skidway_protocol::shards::ConnectionShard;
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::Topic;
 use skidway_test_kit::client::{
@@ -39,7 +39,7 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
         let request = shard_request(Some(shard));
         assert_eq!(
-            Seat::read(&connection.call(3, &request).unwrap())
+            ConnectionShard::read(&connection.call(3, &request).unwrap())
                 .unwrap()
                 .shard,
             shard

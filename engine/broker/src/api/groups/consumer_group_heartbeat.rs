@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_coordinator::consumer::{Heartbeat, Partitions, Refusal, Standing};
+use skidway_coordinator::consumer::{Heartbeat, HeartbeatError, HeartbeatReply, Partitions};
 use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Client, Permissions};
 use skidway_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -25,7 +25,7 @@ impl Api for ConsumerGroupHeartbeat {
     async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupHeartbeatResponse {
         if call.version >= 1 && request.member_id.trim().is_empty() {
             let why = "From version 1 a member must choose its id.";
-            return failure(Refusal::new(ResponseError::InvalidRequest, why));
+            return failure(HeartbeatError::new(ResponseError::InvalidRequest, why));
         }
         let (group, client) = (request.group_id.0.clone(), client(call));
         let permissions = permissions(call);
@@ -41,7 +41,7 @@ impl Api for ConsumerGroupHeartbeat {
                 rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
             },
         );
-        (standing.await.map_err(Refusal::from).flatten()).map_or_else(failure, success)
+        (standing.await.map_err(HeartbeatError::from).flatten()).map_or_else(failure, success)
     }
 }
 
@@ -83,7 +83,7 @@ fn heartbeat(
     }
 }
 
-fn success(standing: Standing) -> ConsumerGroupHeartbeatResponse {
+fn success(standing: HeartbeatReply) -> ConsumerGroupHeartbeatResponse {
     let assignment = standing.assignment.map(|partitions| {
         let topics = by_topic(&partitions).into_iter().map(|(id, partitions)| {
             (TopicPartitions::default().with_topic_id(id.0)).with_partitions(partitions)
@@ -97,7 +97,7 @@ fn success(standing: Standing) -> ConsumerGroupHeartbeatResponse {
         .with_assignment(assignment)
 }
 
-fn failure(refusal: Refusal) -> ConsumerGroupHeartbeatResponse {
+fn failure(refusal: HeartbeatError) -> ConsumerGroupHeartbeatResponse {
     ConsumerGroupHeartbeatResponse::default()
         .with_error_code(refusal.error.code())
         .with_error_message(refusal.message.map(StrBytes::from))

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_coordinator::Claim;
+use skidway_coordinator::MemberRef;
 use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
@@ -26,12 +26,12 @@ impl Api for Heartbeat {
             group,
             RequestKind::SaslSession,
             move |rules, cx, group| {
-                let claim = Claim {
+                let sender = MemberRef {
                     member: &request.member_id,
                     instance: request.group_instance_id.as_deref(),
                     generation: request.generation_id,
                 };
-                rules.heartbeat(cx, group, claim, permissions)
+                rules.heartbeat(cx, group, sender, permissions)
             },
         );
         let result = match result.await {

@@ -45,7 +45,7 @@ impl Api for JoinGroup {
                         .unwrap_or(session_timeout),
                     protocol_type: &request.protocol_type,
                     protocols: protocols.collect(),
-                    takes_id_first: version >= 4,
+                    requires_known_id: version >= 4,
                     can_skip_assignment: version >= 9,
                     permissions,
                 };

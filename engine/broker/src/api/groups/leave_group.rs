@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use skidway_coordinator::Claim;
+use skidway_coordinator::MemberRef;
 use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_protocol::messages::leave_group_request::MemberIdentity;
 use skidway_protocol::messages::leave_group_response::MemberResponse;
@@ -33,12 +33,12 @@ impl Api for LeaveGroup {
             group,
             RequestKind::Write,
             move |rules, cx, group| {
-                let claims = leaving.iter().map(|member| Claim {
+                let named = leaving.iter().map(|member| MemberRef {
                     member: &member.member_id,
                     instance: member.group_instance_id.as_deref(),
-                    ..Claim::OUTSIDER
+                    ..MemberRef::NON_MEMBER
                 });
-                rules.leave(cx, group, &Vec::from_iter(claims))
+                rules.leave(cx, group, &Vec::from_iter(named))
             },
         );
         let response = LeaveGroupResponse::default();

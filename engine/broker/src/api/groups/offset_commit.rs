@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use skidway_coordinator::driver::{RequestKind, ask_group};
-use skidway_coordinator::{Claim, Commit, NewOffset};
+use skidway_coordinator::{Commit, MemberRef, NewOffset};
 use skidway_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
 use skidway_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -32,12 +32,12 @@ impl Api for OffsetCommit {
             RequestKind::Write,
             move |rules, cx, group| {
                 let commit = Commit {
-                    claim: Claim {
+                    sender: MemberRef {
                         member: &asked.member_id,
                         instance: asked.group_instance_id.as_deref(),
                         generation: asked.generation_id_or_member_epoch,
                     },
-                    knows_epochs: version >= 9,
+                    supports_epochs: version >= 9,
                     retention: duration(asked.retention_time_ms),
                     producer: None,
                     offsets: &Vec::from_iter(asked.topics.iter().flat_map(offsets)),

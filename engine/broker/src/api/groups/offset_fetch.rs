@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use skidway_coordinator::driver::{RequestKind, ask_group};
-use skidway_coordinator::{Claim, Offsets};
+use skidway_coordinator::{MemberRef, Offsets};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
@@ -124,12 +124,12 @@ async fn fetch(
         group,
         RequestKind::Read,
         move |rules, _, group| {
-            let claim = Claim {
+            let sender = MemberRef {
                 member: asked.member_id.as_deref().unwrap_or_default(),
                 instance: None,
                 generation: asked.member_epoch,
             };
-            (rules.offsets(group, claim)).map(|offsets| match &asked.topics {
+            (rules.offsets(group, sender)).map(|offsets| match &asked.topics {
                 Some(topics) => chosen(offsets, topics, stable),
                 None => all(offsets, stable),
             })

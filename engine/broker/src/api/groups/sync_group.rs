@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use skidway_coordinator::classic::Sync;
 use skidway_coordinator::driver::ask_and_wait;
-use skidway_coordinator::{Answer, Claim};
+use skidway_coordinator::{Answer, MemberRef};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use skidway_security::acl::Operation::Read;
@@ -32,7 +32,7 @@ impl Api for SyncGroup {
             move |rules, cx, group, waiter| {
                 let assignments = request.assignments.iter();
                 let sync = Sync {
-                    claim: Claim {
+                    sender: MemberRef {
                         member: &request.member_id,
                         instance: request.group_instance_id.as_deref(),
                         generation: request.generation_id,

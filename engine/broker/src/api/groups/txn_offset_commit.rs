@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use skidway_coordinator::driver::{Transaction, ask_group_in_transaction};
-use skidway_coordinator::{Claim, Commit, NewOffset};
+use skidway_coordinator::{Commit, MemberRef, NewOffset};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use skidway_protocol::messages::txn_offset_commit_response::{
@@ -95,12 +95,12 @@ async fn commit(
         transaction,
         move |rules, cx, group| {
             let commit = Commit {
-                claim: Claim {
+                sender: MemberRef {
                     member: &request.member_id,
                     instance: request.group_instance_id.as_deref(),
                     generation: request.generation_id,
                 },
-                knows_epochs: true,
+                supports_epochs: true,
                 retention: None,
                 producer: Some(producer),
                 offsets: &Vec::from_iter(request.topics.iter().flat_map(offsets)),

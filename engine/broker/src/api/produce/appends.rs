@@ -74,7 +74,7 @@ impl Appends {
     /// The first batch always passes, so a producer that retries gets everything through.
     fn has_cost_enough(&self, shard: &ShardReplicas) -> bool {
         shard.env.inflated_bytes() - self.inflated_before > MAX_INFLATED
-            || self.growth > MAX_GROWTH && !shard.stores.have_room()
+            || self.growth > MAX_GROWTH && !shard.stores.have_capacity()
     }
 
     pub(super) fn append(

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use skidway_controller::api::{distinct, topic_name};
 use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
-use skidway_coordinator::transaction::Transactor;
+use skidway_coordinator::transaction::TransactionMetadata;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_transactions_response::{
     self, TopicData, TransactionState,
@@ -59,7 +59,7 @@ impl Authorize for DescribeTransactionsRequest {
     }
 }
 
-fn describe(it: &Transactor) -> TransactionState {
+fn describe(it: &TransactionMetadata) -> TransactionState {
     let topics = it.partitions.topics().map(|(topic, indexes)| {
         TopicData::default()
             .with_topic(topic_name(topic))

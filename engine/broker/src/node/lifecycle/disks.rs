@@ -31,8 +31,13 @@ impl BrokerLifecycle {
     pub(super) async fn assign_log_dirs(&self, dirs: &DataDirs, image: &Image) -> LogDirAssignment {
         let (me, ids) = (self.settings.node_id, dirs.opened().iter().map(DataDir::id));
         let in_main = dirs.main().partitions();
-        let log_dirs =
-            LogDirAssignment::new(me, &Vec::from_iter(ids), in_main, dirs.roster(), image);
+        let log_dirs = LogDirAssignment::new(
+            me,
+            &Vec::from_iter(ids),
+            in_main,
+            dirs.replica_locations(),
+            image,
+        );
         if log_dirs.offline_replicas() > 0 {
             tracing::error!(
                 "{} replicas are offline: a data directory that held them is not listed, is \
@@ -66,7 +71,7 @@ impl BrokerLifecycle {
         log_dirs
     }
 
-    /// The next update for the shards, once the roster has what it puts in which directory.
+    /// The next update for the shards, once the list of replica locations has what it puts in which directory.
     pub(super) async fn place(
         &self,
         dirs: &DataDirs,
@@ -81,8 +86,8 @@ impl BrokerLifecycle {
         let offline = self.settings.data_dirs.len() - opened + failed.len();
         self.node.metrics.offline_directories.set(offline as u64);
         let update = publisher.advance(image, failed.into());
-        if let Some(roster) = publisher.log_dirs.take_roster() {
-            dirs.save_roster(&self.host, &roster).await;
+        if let Some(locations) = publisher.log_dirs.take_locations() {
+            dirs.save_replica_locations(&self.host, &locations).await;
         }
         update
     }

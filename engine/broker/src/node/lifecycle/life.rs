@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 use skidway_controller::{Config, ControllerHandle};
-use skidway_host::BellListener;
+use skidway_host::NotifierListener;
 use skidway_metadata::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
 use skidway_settings::Address;
 use skidway_shard::Recipients;
@@ -30,7 +30,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The life of the controller's thread.
 pub(crate) async fn run(
     lifecycle: Rc<BrokerLifecycle>,
-    stop: Box<dyn BellListener>,
+    stop: Box<dyn NotifierListener>,
     on_event: Box<dyn Fn(Event)>,
 ) {
     let (host, mail) = (&lifecycle.host, &lifecycle.mail);
@@ -65,7 +65,7 @@ pub(crate) async fn run(
 async fn live(
     lifecycle: &Rc<BrokerLifecycle>,
     dirs: &Arc<DataDirs>,
-    stop: &dyn BellListener,
+    stop: &dyn NotifierListener,
     on_event: &dyn Fn(Event),
 ) -> Result<(), NodeError> {
     let (host, settings) = (&lifecycle.host, &lifecycle.settings);
@@ -93,7 +93,7 @@ async fn live(
         pending::<()>().await;
     };
     let (announce, fatal) = (pin!(announce), pin!(control.fatal()));
-    let told_to_stop = select(poll_fn(|cx| stop.poll_rung(cx)), announce);
+    let told_to_stop = select(poll_fn(|cx| stop.poll_notified(cx)), announce);
     let outcome = match select(told_to_stop, fatal).await {
         Either::Left(_) => Ok(()),
         Either::Right((fatal, _)) => Err(fatal.into()),
@@ -116,7 +116,8 @@ async fn start_control(
     let config = Config {
         settings: lifecycle.settings.clone(),
         dir: dirs.main().metadata_path(),
-        holds_partitions: !dirs.main().partitions().is_empty() || !dirs.roster().0.is_empty(),
+        holds_partitions: !dirs.main().partitions().is_empty()
+            || !dirs.replica_locations().0.is_empty(),
         generation: Generation(dirs.main().generation()),
     };
     let hooks = Rc::new(BrokerHooks {

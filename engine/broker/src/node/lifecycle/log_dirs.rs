@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use skidway_metadata::{Image, Partition, RemainingLog, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
-use skidway_storage::{Holdings, Roster};
+use skidway_storage::{DirReplicas, ReplicaLocations};
 use uuid::Uuid;
 
 /// The index of the directory that holds the metadata.
@@ -19,7 +19,7 @@ pub(super) struct LogDirAssignment {
     directories: Vec<Directory>,
     online: BTreeMap<PartitionId, usize>,
     offline: BTreeMap<PartitionId, Offline>,
-    /// Whether the roster on disk is behind.
+    /// Whether the list of replica locations on disk is behind.
     unsaved: bool,
     rebuilds: u64,
 }
@@ -58,7 +58,7 @@ impl LogDirAssignment {
         node: NodeId,
         opened: &[Uuid],
         in_main: Vec<PartitionId>,
-        roster: &Roster,
+        locations: &ReplicaLocations,
         image: &Image,
     ) -> Self {
         let directory = |&id: &Uuid| Directory {
@@ -72,11 +72,11 @@ impl LogDirAssignment {
             directories: opened.iter().map(directory).collect(),
             online: BTreeMap::new(),
             offline: BTreeMap::new(),
-            unsaved: !roster.0.is_empty(),
+            unsaved: !locations.0.is_empty(),
             rebuilds: 0,
         };
         let mut found = BTreeMap::from_iter(in_main.into_iter().map(|id| (id, opened[MAIN])));
-        for (&directory, holdings) in &roster.0 {
+        for (&directory, holdings) in &locations.0 {
             found.extend(holdings.partitions.iter().map(|&id| (id, directory)));
         }
         found.retain(|&id, _| (image.partition(id)).is_some_and(|it| it.replicas.contains(&node)));
@@ -171,22 +171,22 @@ impl LogDirAssignment {
         believed.filter_map(resign).collect()
     }
 
-    /// The roster, if it has changed. It must be durable before a shard acts on what was placed.
-    pub(super) fn take_roster(&mut self) -> Option<Roster> {
+    /// The list of replica locations, if it has changed. It must be durable before a shard acts on what was placed.
+    pub(super) fn take_locations(&mut self) -> Option<ReplicaLocations> {
         if !std::mem::take(&mut self.unsaved) {
             return None;
         }
-        let mut roster = BTreeMap::<Uuid, Holdings>::new();
+        let mut locations = BTreeMap::<Uuid, DirReplicas>::new();
         for (&id, &directory) in self.online.iter().filter(|&(_, &home)| home != MAIN) {
-            let holdings = roster.entry(self.directories[directory].id).or_default();
+            let holdings = locations.entry(self.directories[directory].id).or_default();
             holdings.partitions.push(id);
         }
         for (&id, offline) in &self.offline {
-            let holdings = roster.entry(offline.directory).or_default();
+            let holdings = locations.entry(offline.directory).or_default();
             holdings.has_failed = true;
             holdings.partitions.push(id);
         }
-        Some(Roster(roster))
+        Some(ReplicaLocations(locations))
     }
 
     fn settle(&mut self, id: PartitionId, directory: usize) {
@@ -264,8 +264,8 @@ mod tests {
     }
 
     fn log_dirs(disks: usize) -> LogDirAssignment {
-        let (roster, image) = (Roster::default(), Image::default());
-        LogDirAssignment::new(ME, &DISKS[..disks], Vec::new(), &roster, &image)
+        let (locations, image) = (ReplicaLocations::default(), Image::default());
+        LogDirAssignment::new(ME, &DISKS[..disks], Vec::new(), &locations, &image)
     }
 
     /// Partition 1 was on the second of two disks, which failed while the metadata was `then`.
@@ -294,11 +294,14 @@ mod tests {
     }
 
     #[test]
-    fn one_directory_needs_no_roster() {
+    fn one_directory_needs_no_location_list() {
         let mut log_dirs = log_dirs(1);
         log_dirs.place(id(0), &partition(0, &[1]));
         log_dirs.forget(id(0).topic);
-        assert_eq!((log_dirs.of(id(0)), log_dirs.take_roster()), (None, None));
+        assert_eq!(
+            (log_dirs.of(id(0)), log_dirs.take_locations()),
+            (None, None)
+        );
     }
 
     #[test]
@@ -314,19 +317,19 @@ mod tests {
             assert_eq!(log_dirs.place(id(1), &unsafe_yet), None);
         }
         assert_eq!(log_dirs.place(id(1), &heard(8, &[2])), Some(0));
-        assert_eq!(log_dirs.take_roster(), Some(Roster::default()));
+        assert_eq!(log_dirs.take_locations(), Some(ReplicaLocations::default()));
     }
 
     #[test]
-    fn a_replica_stays_offline_and_on_the_roster_until_its_partition_has_a_leader() {
+    fn a_replica_stays_offline_and_on_the_location_list_until_its_partition_has_a_leader() {
         let mut log_dirs = after_a_failure(&partition(5, &[1]));
         assert_eq!(log_dirs.place(id(1), &heard(6, &[])), None);
-        let holdings = Holdings {
+        let holdings = DirReplicas {
             has_failed: true,
             partitions: vec![id(1)],
         };
-        let roster = Roster([(DISKS[1], holdings)].into());
-        assert_eq!(log_dirs.take_roster(), Some(roster));
+        let locations = ReplicaLocations([(DISKS[1], holdings)].into());
+        assert_eq!(log_dirs.take_locations(), Some(locations));
         assert_eq!(log_dirs.place(id(1), &partition(7, &[1])), Some(0));
     }
 }

@@ -11,7 +11,7 @@ use skidway_replica::NodeReplicaStats;
 
 use crate::driver::shard::ShardCoordinators;
 use crate::driver::watermarks::ask_leaders;
-use crate::{Claim, Committed, Coordinator, Description, Listing};
+use crate::{Committed, Coordinator, Description, Listing, MemberRef};
 
 /// Clients decide how many groups there are, so a snapshot keeps only those that lag most.
 const MOST_GROUPS: usize = 1000;
@@ -128,7 +128,10 @@ impl GroupStats {
 }
 
 fn measure(rules: &Coordinator, listing: &Listing, ends: &mut Ends<'_>) -> Option<GroupLag> {
-    let offsets = rules.offsets(&listing.id, Claim::OUTSIDER).ok()?.topics();
+    let offsets = rules
+        .offsets(&listing.id, MemberRef::NON_MEMBER)
+        .ok()?
+        .topics();
     let topics = offsets.filter_map(|(name, offsets)| topic_lag(name, offsets, ends));
     let mut topics: Vec<_> = topics.collect();
     topics.sort_by_key(|topic| Reverse(topic.lag));

@@ -3,7 +3,7 @@
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 
-use crate::consumer::{Refusal, Standing};
+use crate::consumer::{HeartbeatError, HeartbeatReply};
 use crate::driver::errors::is_final;
 use crate::{Answer, Description};
 
@@ -31,7 +31,7 @@ impl GroupResult for Answer {
     }
 }
 
-impl GroupResult for Result<Standing, Refusal> {
+impl GroupResult for Result<HeartbeatReply, HeartbeatError> {
     fn has_final_refusal(&self) -> bool {
         self.as_ref().is_err_and(|refusal| is_final(refusal.error))
     }

@@ -35,8 +35,8 @@ impl TransactionRules {
         receiver
     }
 
-    pub(super) fn on_marked(&mut self, cx: Context, id: &str) {
-        self.rules.on_marked(cx, id);
+    pub(super) fn on_markers_written(&mut self, cx: Context, id: &str) {
+        self.rules.on_markers_written(cx, id);
         // Dropping a sender wakes its receiver.
         self.waiting.remove(id);
     }

@@ -67,7 +67,7 @@ pub(super) async fn send_markers(
         let view_changed = shard.env.view_changed.next();
         let failures = attempt(&shard, txn_marker, unmarked).await;
         let Some(&((topic, partition), error)) = failures.first() else {
-            let _ = coordinator.with(&shard, |it, cx| it.on_marked(cx, &decision.id));
+            let _ = coordinator.with(&shard, |it, cx| it.on_markers_written(cx, &decision.id));
             return;
         };
         if shard.env.host.now() >= warn_at {

@@ -25,7 +25,7 @@ use self::coordinator::TransactionRules;
 use super::active::{ActiveCoordinators, RequestKind};
 use super::routing::on_coordinator;
 use super::shard::ShardCoordinators;
-use crate::transaction::{Config, Coordinator, Refusal};
+use crate::transaction::{Config, Coordinator, TransactionError};
 use crate::{Context, Text};
 
 type TxnCoordinator = Rc<super::active::ActiveCoordinator<TransactionRules>>;
@@ -100,7 +100,7 @@ pub async fn ask_transaction<T: Send + 'static>(
     shard: &Rc<ShardCoordinators>,
     id: &str,
     access: RequestKind,
-    job: impl Fn(TxnAttempt) -> Result<T, Refusal> + Send + 'static,
+    job: impl Fn(TxnAttempt) -> Result<T, TransactionError> + Send + 'static,
 ) -> Result<T, ResponseError> {
     Coordinator::check_id(id)?;
     let ask = move |shard: Rc<ShardCoordinators>, coordinator: TxnCoordinator, id: Text| async move {
@@ -121,9 +121,11 @@ pub async fn ask_transaction<T: Send + 'static>(
             };
             match coordinator.with(&shard, attempt)? {
                 Ok(value) => break Ok(value),
-                Err(Refusal::Error(error)) => break Err(error),
-                Err(Refusal::NeedsProducerId) => fresh = Some(producer_id(&shard.env).await?),
-                Err(Refusal::Completing) => {
+                Err(TransactionError::Error(error)) => break Err(error),
+                Err(TransactionError::NeedsProducerId) => {
+                    fresh = Some(producer_id(&shard.env).await?)
+                }
+                Err(TransactionError::Completing) => {
                     let completion = coordinator.with(&shard, |it, _| it.completion(&id))?;
                     let waited = shard.env.host.before(deadline, completion).await;
                     let _ = waited.ok_or(ResponseError::ConcurrentTransactions)?;
@@ -134,7 +136,7 @@ pub async fn ask_transaction<T: Send + 'static>(
             // Clients give up on these, so they must not come from a coordinator that was replaced.
             Err(ProducerFenced | InvalidProducerIdMapping | InvalidTxnState) => {
                 coordinator.admit(RequestKind::Write)?;
-                coordinator.with(&shard, |it, cx| it.rules.restate(cx, &id))?;
+                coordinator.with(&shard, |it, cx| it.rules.rewrite_state(cx, &id))?;
             }
             Err(PolicyViolation) => shard.transactions.warn_of_limit(shard.env.host.now(), &id),
             Ok(_) if refuses.get() => coordinator.confirm().await?,

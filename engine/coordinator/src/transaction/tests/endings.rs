@@ -48,7 +48,7 @@ fn a_repeated_end_and_a_restatement_wait_for_a_write_of_their_own() {
     let repeated = bench.rules.last_write(ID);
     bench.flush();
     for id in [ID, "unknown"] {
-        bench.rules.restate(bench.cx(), id);
+        bench.rules.rewrite_state(bench.cx(), id);
         assert!(decided < repeated && repeated < bench.rules.last_write(id));
     }
     bench.flush();
@@ -61,7 +61,10 @@ fn a_repeated_bumping_end_gets_the_same_epoch() {
     let mut bench = Bench::new();
     let first = bench.begin();
     assert_eq!(bench.end(first, Commit, Bumping), Ok(producer(1, 1)));
-    assert_eq!(bench.end(first, Commit, Bumping), Err(Refusal::Completing));
+    assert_eq!(
+        bench.end(first, Commit, Bumping),
+        Err(TransactionError::Completing)
+    );
     assert!(bench.complete().bumped);
     assert_eq!(bench.end(first, Commit, Bumping), Ok(producer(1, 1)));
     assert_eq!(bench.end(first, Abort, Bumping), refused(InvalidTxnState));
@@ -111,7 +114,7 @@ fn verifications_are_ordered_among_the_markers() {
     bench.end(producer, Abort, Old).unwrap();
     assert_eq!(
         bench.rules.verify(ID, producer, &asked),
-        Err(Refusal::Completing)
+        Err(TransactionError::Completing)
     );
     let marker = bench.complete().serial;
     let (after, included) = bench.rules.verify(ID, producer, &asked).unwrap();

@@ -56,7 +56,7 @@ fn producer(id: i64, epoch: i16) -> Producer {
     }
 }
 
-fn refused<T>(error: ResponseError) -> Result<T, Refusal> {
+fn refused<T>(error: ResponseError) -> Result<T, TransactionError> {
     Err(error.into())
 }
 
@@ -112,18 +112,18 @@ impl Bench {
         context(self.now)
     }
 
-    fn state(&self) -> &Transactor {
+    fn state(&self) -> &TransactionMetadata {
         self.rules.describe(ID).unwrap()
     }
 
     /// Runs `request`, again with a new producer id if it needs one.
     fn ask<T>(
         &mut self,
-        request: impl Fn(&mut Coordinator, Context, Option<ProducerId>) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        request: impl Fn(&mut Coordinator, Context, Option<ProducerId>) -> Result<T, TransactionError>,
+    ) -> Result<T, TransactionError> {
         let cx = self.cx();
         match request(&mut self.rules, cx, None) {
-            Err(Refusal::NeedsProducerId) => {
+            Err(TransactionError::NeedsProducerId) => {
                 self.ids += 1;
                 request(&mut self.rules, cx, Some(ProducerId(self.ids)))
             }
@@ -131,12 +131,12 @@ impl Bench {
         }
     }
 
-    fn init(&mut self, claimed: Option<Producer>) -> Result<Producer, Refusal> {
+    fn init(&mut self, claimed: Option<Producer>) -> Result<Producer, TransactionError> {
         self.ask(|rules, cx, fresh| rules.init(cx, ID, claimed, TIMEOUT, fresh))
     }
 
     /// Adds a partition of the topic "a".
-    fn add(&mut self, producer: Producer, index: i32) -> Result<(), Refusal> {
+    fn add(&mut self, producer: Producer, index: i32) -> Result<(), TransactionError> {
         let partitions = [("a".into(), index)];
         self.ask(|rules, cx, _| rules.add(cx, ID, producer, &partitions, Protocol::Old))
     }
@@ -146,7 +146,7 @@ impl Bench {
         producer: Producer,
         outcome: Outcome,
         protocol: Protocol,
-    ) -> Result<Producer, Refusal> {
+    ) -> Result<Producer, TransactionError> {
         self.ask(|rules, cx, fresh| rules.end(cx, ID, producer, outcome, protocol, fresh))
     }
 
@@ -170,7 +170,7 @@ impl Bench {
     fn complete(&mut self) -> Decision {
         self.flush();
         let decision = self.rules.next_decision().unwrap();
-        self.rules.on_marked(self.cx(), &decision.id);
+        self.rules.on_markers_written(self.cx(), &decision.id);
         decision
     }
 

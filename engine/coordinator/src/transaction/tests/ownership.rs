@@ -28,7 +28,7 @@ fn a_new_instance_waits_until_the_open_transaction_is_aborted() {
     let mut bench = Bench::new();
     bench.begin();
     assert_eq!(bench.init(None), refused(ConcurrentTransactions));
-    assert_eq!(bench.init(None), Err(Refusal::Completing));
+    assert_eq!(bench.init(None), Err(TransactionError::Completing));
     let decision = bench.complete();
     assert_eq!(
         (decision.producer, decision.outcome),
@@ -83,7 +83,10 @@ fn a_commit_in_the_last_epoch_is_marked_under_the_old_producer_id() {
     assert_eq!(bench.end(last, Commit, Bumping), Ok(producer(2, 0)));
     bench.flush();
     bench.fail_over();
-    assert_eq!(bench.add(producer(2, 0), 0), Err(Refusal::Completing));
+    assert_eq!(
+        bench.add(producer(2, 0), 0),
+        Err(TransactionError::Completing)
+    );
     assert_eq!(bench.complete().producer, producer(1, i16::MAX));
     assert_eq!(bench.end(last, Commit, Bumping), Ok(producer(2, 0)));
     assert_eq!(bench.add(producer(2, 0), 0), Ok(()));

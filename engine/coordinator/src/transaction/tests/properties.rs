@@ -51,7 +51,7 @@ struct World {
     delayed: Vec<Request>,
     in_flight: Option<(Round, Vec<Entry>)>,
     committed: Round,
-    replies: Vec<(Round, Request, Result<Producer, Refusal>, Stamp)>,
+    replies: Vec<(Round, Request, Result<Producer, TransactionError>, Stamp)>,
     marking: Option<(Decision, Vec<usize>)>,
     partitions: [Partition; PARTITIONS],
     owners: BTreeMap<(ProducerId, ProducerEpoch), u32>,
@@ -176,13 +176,16 @@ impl World {
     }
 
     /// A client acts on the reply to its request.
-    fn hear(&mut self, request: Request, result: Result<Producer, Refusal>) {
+    fn hear(&mut self, request: Request, result: Result<Producer, TransactionError>) {
         let (client, rng) = (&mut self.clients[request.client], &mut self.rng);
         self.numbers += 1;
         client.current.ask = match (request.ask, result) {
             (
                 _,
-                Err(Refusal::Completing | Refusal::Error(ResponseError::ConcurrentTransactions)),
+                Err(
+                    TransactionError::Completing
+                    | TransactionError::Error(ResponseError::ConcurrentTransactions),
+                ),
             ) => {
                 return;
             }
@@ -228,7 +231,7 @@ impl World {
             return;
         };
         let Some(index) = unmarked.pop() else {
-            self.bench.rules.on_marked(self.bench.cx(), ID);
+            self.bench.rules.on_markers_written(self.bench.cx(), ID);
             self.marking = None;
             return;
         };

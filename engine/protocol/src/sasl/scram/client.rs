@@ -10,13 +10,13 @@ const HEADER: &str = "n,,";
 const MAX_ITERATIONS: u32 = 1_000_000;
 
 /// A login that waits for the server's challenge.
-pub struct Greeting {
+pub struct ClientLogin {
     hash: Hash,
     message: String,
     nonce: String,
 }
 
-impl Greeting {
+impl ClientLogin {
     /// Starts a login, and gives the message to send.
     pub fn new(hash: Hash, user: &str, nonce: &Nonce) -> (Self, Vec<u8>) {
         let (user, nonce) = (user.replace('=', "=3D").replace(',', "=2C"), base64(nonce));

@@ -8,7 +8,7 @@ use crate::sasl::LoginError;
 const MAX_FIRST_MESSAGE: usize = 2560;
 
 /// A client's first message.
-pub struct Claim {
+pub struct ClientFirstMessage {
     /// Whom it claims to be.
     pub user: String,
     /// The part before the user's name, which the final message must repeat.
@@ -17,7 +17,7 @@ pub struct Claim {
     nonce: String,
 }
 
-impl Claim {
+impl ClientFirstMessage {
     /// Parses it. Extensions are ignored, except mandatory ones, which are an error.
     pub fn parse(token: &[u8]) -> Result<Self, LoginError> {
         if token.len() > MAX_FIRST_MESSAGE {

@@ -41,7 +41,7 @@ pub enum RepairError {
     Mismatch(Offset),
     /// The replica sent no batches.
     #[error("the replica cannot supply the batches now")]
-    NotLent,
+    NotSupplied,
     /// Tombstones were dropped here while the batches were on their way. Fetch them again.
     #[error("the batches may hold records that have since been deleted")]
     Outdated,
@@ -50,9 +50,9 @@ pub enum RepairError {
     Damaged(#[from] BatchError),
 }
 
-/// What another replica has [read for a repair](crate::Log::lend).
+/// What another replica has [read for a repair](crate::Log::read_for_repair).
 #[derive(Clone, Debug, Default)]
-pub struct Loan {
+pub struct RepairBatches {
     /// Whole batches.
     pub batches: Bytes,
     /// The replica's [`crate::Log::purged_below`] after it had read them.
@@ -60,14 +60,14 @@ pub struct Loan {
 }
 
 /// The replica from which one attempt at repair fetches batches.
-pub struct Lender<F> {
+pub struct RepairSource<F> {
     fetch: F,
     /// Its `purged_below` when this log last removed the records that the replica lacks.
     pruned_below: Offset,
 }
 
-impl<F: AsyncFn(Offset, Offset) -> Option<Loan>> Lender<F> {
-    /// `fetch` has the replica call [`crate::Log::lend`] with the two offsets.
+impl<F: AsyncFn(Offset, Offset) -> Option<RepairBatches>> RepairSource<F> {
+    /// `fetch` has the replica call [`crate::Log::read_for_repair`] with the two offsets.
     pub fn new(fetch: F) -> Self {
         Self {
             fetch,
@@ -75,7 +75,7 @@ impl<F: AsyncFn(Offset, Offset) -> Option<Loan>> Lender<F> {
         }
     }
 
-    async fn fetch(&self, from: Offset, purged_below: Offset) -> Option<Loan> {
+    async fn fetch(&self, from: Offset, purged_below: Offset) -> Option<RepairBatches> {
         let fetched = (self.fetch)(from, purged_below).await;
         fetched.filter(|fetched| !fetched.batches.is_empty())
     }
@@ -97,11 +97,11 @@ impl Repair<'_> {
     pub(super) async fn repair_from(
         &self,
         from: Offset,
-        source: &mut Lender<impl AsyncFn(Offset, Offset) -> Option<Loan>>,
+        source: &mut RepairSource<impl AsyncFn(Offset, Offset) -> Option<RepairBatches>>,
     ) -> Result<(), RepairError> {
         let ours = self.state.purged_below();
         let fetched = source.fetch(from.max(self.state.start()), ours).await;
-        let fetched = fetched.ok_or(RepairError::NotLent)?;
+        let fetched = fetched.ok_or(RepairError::NotSupplied)?;
         let theirs = fetched.purged_below;
         let batches = Batches::new(fetched.batches).collect::<Result<Vec<_>, _>>()?;
         if source.pruned_below < theirs && self.may_miss_tombstones(&batches, theirs)? {
@@ -114,7 +114,7 @@ impl Repair<'_> {
             };
             let fetch = async |from| Some(source.fetch(from, Offset(0)).await?.batches);
             let pruned = prune::prune(self.env, self.state, self.rewriter, damaged, fetch).await;
-            pruned.ok_or(RepairError::NotLent)?;
+            pruned.ok_or(RepairError::NotSupplied)?;
             source.pruned_below = theirs;
         }
         self.put_back(&batches, ours, theirs).await

@@ -112,7 +112,7 @@ impl Model {
                 node.start();
                 let log = node.log(0);
                 log.set_high_watermark(committed);
-                assert!(node.within(1, || !log.doubts_transactions()));
+                assert!(node.within(1, || !log.has_uncertain_transactions()));
             }
             _ => self.check(),
         }

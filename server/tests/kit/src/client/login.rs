@@ -5,7 +5,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use skidway_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
-use skidway_protocol::sasl::scram::{Greeting, Nonce};
+use skidway_protocol::sasl::scram::{ClientLogin, Nonce};
 use skidway_protocol::sasl::{Mechanism, Plain, Secret};
 
 use super::{Connection, check};
@@ -41,7 +41,7 @@ impl Connection {
         if let Mechanism::Scram(hash) = mechanism {
             let mut nonce = Nonce::default();
             File::open("/dev/urandom")?.read_exact(&mut nonce)?;
-            let (greeting, first) = Greeting::new(hash, user, &nonce);
+            let (greeting, first) = ClientLogin::new(hash, user, &nonce);
             let task = greeting.read_challenge(&exchange(first)?)?;
             let salted = task.derive(&password).finish();
             let (expectation, proof) = task.prove(&salted);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use skidway_protocol::messages::describe_user_scram_credentials_request::UserName;
 use skidway_protocol::messages::*;
-use skidway_security::scram::{Greeting, Hash};
+use skidway_security::scram::{ClientLogin, Hash};
 
 use super::{HASH, PASSWORD, handshake, prove, text, token, upsertion};
 use crate::session::Session;
@@ -64,7 +64,7 @@ pub(crate) fn authentications(s: &mut Session<'_>) -> Result<()> {
         let proof = s.begin_login(&alice, password)?;
         ask(s, step, proof)?;
     }
-    let unknown = Greeting::new(HASH, "nobody", &[7; 24]).1;
+    let unknown = ClientLogin::new(HASH, "nobody", &[7; 24]).1;
     for (step, first) in [("an unknown user", unknown), ("nonsense", b"n,,".into())] {
         s.connect_to_login_port()?;
         s.call(1, &handshake(SCRAM))?;

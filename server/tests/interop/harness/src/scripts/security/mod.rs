@@ -12,7 +12,7 @@ use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCrede
 use skidway_protocol::messages::{
     AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
-use skidway_security::scram::{Derivation, Greeting, Hash};
+use skidway_security::scram::{ClientLogin, Derivation, Hash};
 use skidway_security::{Mechanism, Secret};
 use skidway_test_kit::client::Connection;
 use skidway_test_kit::{Layout, Product};
@@ -68,7 +68,7 @@ fn prove(
     password: &str,
     say: impl FnOnce(Vec<u8>) -> Result<bytes::Bytes>,
 ) -> Result<Vec<u8>> {
-    let (greeting, first) = Greeting::new(HASH, user, &[7; 24]);
+    let (greeting, first) = ClientLogin::new(HASH, user, &[7; 24]);
     let task = greeting.read_challenge(&say(first)?)?;
     let salted = task.derive(&Secret::new(password)).finish();
     Ok(task.prove(&salted).1)
